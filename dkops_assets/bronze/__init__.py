@@ -1,0 +1,1 @@
+"""What is new in Landing, and how to read it."""

@@ -1,0 +1,1 @@
+"""Frozen models of the files that users write, and how they are loaded."""

@@ -1,0 +1,24 @@
+"""How names are compared and simplified."""
+
+import re
+import unicodedata
+
+TIERS = ("bronze", "silver", "gold")
+
+
+def unaccented(text: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+
+
+def loose(name: str) -> str:
+    """A name without case, accents, spaces and punctuation: how files' columns are matched."""
+    return "".join(c for c in unaccented(name).lower() if c.isalnum()) or name.strip()
+
+
+def snake_case(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unaccented(name))
+    return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
+
+
+def entity_name(tier: str, name: str) -> str:
+    return name if name.startswith(f"{tier}_") else f"{tier}_{name}"

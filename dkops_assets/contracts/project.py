@@ -1,0 +1,87 @@
+"""The project file, `dkops.yaml`."""
+
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import AfterValidator, Field, model_validator
+
+from dkops_assets.contracts.base import Lower, Model, Name, Segment, Text
+from dkops_assets.errors import did_you_mean
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'"{name}" is not a time zone.{did_you_mean(name, available_timezones())}') from None
+    return name
+
+
+class DomainRef(Model):
+    path: Name | None = None
+    """The domain's folder, relative to this file. Default: its name."""
+    name: Segment | None = None
+    """Default: the folder's name."""
+    external: bool = False
+    """Governed and readable here, and run by its own team."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not (value.get("path") or value.get("name")):
+            raise ValueError('a domain needs a "path" or a "name".')
+        return {"path": value} if isinstance(value, str) else value
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
+        schema = super().__get_pydantic_json_schema__(core_schema, handler)
+        handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
+        return schema
+
+
+class SparkSettings(Model):
+    master: Name | None = None
+    """A cluster's master URL. Default: local, on all cores."""
+    remote: Name | None = None
+    """A Spark Connect URL, `sc://host:port`."""
+    jars_dir: Name | None = None
+    """A folder that holds the jars, so that none is downloaded."""
+    conf: dict[str, Text] = Field(default_factory=dict)
+    """Spark settings. They win over the defaults."""
+
+
+class Alerts(Model):
+    webhook: Name | None = None
+    """A URL that gets failed runs and stale tables as JSON."""
+
+
+class Environment(Model):
+    runtime: Annotated[Literal["spark", "databricks"], Lower] = "spark"
+    """Where the tables are written."""
+    use_catalog: bool = False
+    """Create and address tables by name. Always so on Databricks."""
+    env_short: Name | None = None
+    """The value of `{env_short}`. Default: the name's first letter."""
+    catalogs: dict[str, Name] = Field(default_factory=dict)
+    """The values of `{catalog.NAME}`."""
+    paths: dict[str, Name] = Field(default_factory=dict)
+    """The values of `{path.NAME}`: `landing`, `lake`, `checkpoint`, `ops` and your own."""
+    spark: SparkSettings = SparkSettings()
+    """How Spark is started or reached."""
+    storage_options: dict[str, Text] = Field(default_factory=dict)
+    """Credentials and endpoints of object storage."""
+    alerts: Alerts = Alerts()
+    """Where failures are announced."""
+
+
+class ProjectFile(Model):
+    domains: tuple[DomainRef, ...] = ()
+    """The domains' folders. Without any, the project is one domain."""
+    policy: Name | None = None
+    """The governance policy. Default: `governance.yaml`, if it exists."""
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    """Of `_ingested_date`, of schedules, and of timestamps without an offset."""
+    default_env: Name | None = None
+    """The environment when neither `--env` nor DKOPS_ENV names one."""
+    environments: dict[str, Environment] = Field(default_factory=dict)
+    """Environments by name."""

@@ -1,0 +1,1 @@
+"""Finds Java and jars, and starts or reaches Spark."""

@@ -1,0 +1,1 @@
+"""Graph and policy in, findings and the map out."""

@@ -1,0 +1,1 @@
+"""Resolves contracts into plain data: entities, edges, locations and lineage."""

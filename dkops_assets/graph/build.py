@@ -1,0 +1,276 @@
+"""Resolves the contract files of all domains into entities, flows and consumers."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dkops_assets.contracts.documents import Unreadable, read_text
+from dkops_assets.contracts.flow import DataContract, FlowContract, FlowInput, FlowOutput
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.loading import Field, Loader
+from dkops_assets.contracts.names import TIERS, entity_name
+from dkops_assets.contracts.settings import Settings, is_url, resolve_path
+from dkops_assets.contracts.table import TableContract, TableKeys
+from dkops_assets.errors import did_you_mean
+from dkops_assets.graph import discovery
+from dkops_assets.graph.consistency import check_entities, in_order
+from dkops_assets.graph.model import (
+    Consumer,
+    Domain,
+    Entity,
+    Flow,
+    Graph,
+    Ingest,
+    Input,
+    Key,
+    Place,
+    Producer,
+    Promote,
+    PythonFlow,
+    SqlFlow,
+    input_named,
+)
+from dkops_assets.graph.places import in_lake, places
+from dkops_assets.graph.sql import BadSql, parse_query
+
+
+@dataclass(frozen=True)
+class _TableFile:
+    domain: Domain
+    contract: TableContract | None  # None if it has mistakes, which are already reported
+    tier: str | None
+
+
+def build_graph(loader: Loader, settings: Settings) -> Graph:
+    return _Builder(loader, settings).build()
+
+
+class _Builder:
+    def __init__(self, loader: Loader, settings: Settings) -> None:
+        self.loader, self.settings = loader, settings
+        self.domains = discovery.find_domains(loader, settings)
+        self.tables: dict[Path, _TableFile] = {}
+        self.entities: dict[Key, Entity] = {}
+        self.by_table_file: dict[Path, Key] = {}
+        self.claimed: set[Path] = set()  # table contracts that some flow names, even a broken or disabled one
+        self.disabled: dict[Path, Entity] = {}
+        self.sources: dict[Key, Path] = {}
+        self.flows: list[Flow] = []
+        self.consumers: list[Consumer] = []
+
+    def build(self) -> Graph:
+        for domain in self.domains.values():
+            self.loader.domain = domain.name
+            for file in discovery.contract_files(domain.folder / "tables"):
+                self._table(domain, file)
+        for domain in self.domains.values():
+            self.loader.domain = domain.name
+            for file in discovery.contract_files(domain.folder / "ingestion"):
+                self._ingestion(domain, file)
+            for file in discovery.flow_files(domain.folder):
+                self._flow(domain, file)
+            for file in discovery.contract_files(domain.folder / "consumers"):
+                self._consumer(domain, file)
+        self._add_unwritten_tables()
+        for key, source in self.sources.items():
+            if source in self.by_table_file:
+                self.entities[key] = replace(self.entities[key], inputs=(Input(self.by_table_file[source]),))
+        check_entities(self.loader, self.entities)
+        entities, cyclic = in_order(self.loader, self.entities)
+        self.loader.domain = None
+        return Graph(self.domains, entities, tuple(self.flows), tuple(self.consumers), cyclic)
+
+    def _table(self, domain: Domain, file: Path) -> TableContract | None:
+        if file not in self.tables:
+            document = self.loader.read(file)
+            contract = None if document is None else self.loader.validate(TableContract, document, file)
+            self.tables[file] = _TableFile(domain, contract, contract and _own_tier(contract, document or {}, file))
+        return self.tables[file].contract
+
+    def _referenced(self, domain: Domain, file: Path, field: str, written: str) -> Path | None:
+        """The table contract that a field names, if it exists and has no mistakes."""
+        target = Path(resolve_path(written, file.parent))
+        if target not in self.tables and not target.is_file():
+            known = [os.path.relpath(path, file.parent) for path in self.tables]
+            self.loader.report_all(file, [f'{field}: "{written}" does not exist.{did_you_mean(written, known)}'])
+            return None
+        return target if self._table(domain, target) else None
+
+    def _ingestion(self, domain: Domain, file: Path) -> None:
+        if (document := self.loader.read(file)) is None:
+            return
+        if isinstance(named := document.get("destination_contract"), str):
+            self.claimed.add(Path(resolve_path(named, file.parent)))
+        if str(document.get("enabled")).lower() in ("false", "no", "off", "0"):
+            self._disabled(domain, file, document)
+            return
+        if not (contract := self.loader.validate(IngestionContract, document, file)):
+            return
+        self.loader.report_all(file, mistakes := list(contract.mistakes()))
+        target = self._referenced(domain, file, "destination_contract", contract.destination_contract)
+        source = contract.source_contract and self._referenced(
+            domain, file, "source_contract", contract.source_contract
+        )
+        if mistakes or not target:
+            return
+        self.settings.placeholders.secrets.add_options(contract.source.options)
+        path = resolve_path(contract.source.path, file.parent) if contract.source.path else None
+        entity = replace(
+            self._table_entity(domain, target, "silver" if contract.strategy else "bronze", contract.name, file),
+            producer=Promote(contract) if contract.strategy else Ingest(contract, path),
+            external=domain.external,
+            description=contract.description,
+            schedule=contract.schedule,
+        )
+        if self._add(entity) and source:
+            self.sources[entity.key] = source
+
+    def _disabled(self, domain: Domain, file: Path, document: dict[str, Any]) -> None:
+        """A disabled flow's table stays where it was written, for those that still read it."""
+        target = Path(resolve_path(str(document.get("destination_contract")), file.parent))
+        if target in self.tables and self.tables[target].contract:
+            tier = "silver" if document.get("strategy") else "bronze"
+            self.disabled[target] = self._table_entity(domain, target, tier, str(document.get("name")), file)
+
+    def _table_entity(self, domain: Domain, table_file: Path, tier: str, flow: str | None, file: Path) -> Entity:
+        table = self.tables[table_file].contract
+        assert table
+        key = Key(domain.name, entity_name(tier, table.name))
+        dataset = key.entity.removeprefix(f"{tier}_")
+        path = f"{domain.name}/{tier}/{flow or dataset}/{dataset}"
+        place, quarantine = places(self.settings, key, tier, path, table, table_file)
+        return Entity(key, tier, flow or dataset, file, table_file, table, place, quarantine, path, external=True)
+
+    def _flow(self, domain: Domain, file: Path) -> None:
+        name = file.parent.name
+        if not (contract := self.loader.load(FlowContract, file) if file.is_file() else FlowContract()):
+            return
+        declared = contract.data_contract
+        inputs = self._inputs(domain, declared.inputs if declared else ())
+        outputs = []
+        for index, output in enumerate(declared.outputs if declared else ()):
+            assert declared
+            entity = self._output(domain, file, declared, output, inputs, ("data_contract", "outputs", index))
+            if entity and self._add(entity):
+                outputs.append(entity.key)
+        called_by = contract.flow_dependencies.called_by
+        self.flows.append(Flow(domain.name, name, file, bool(declared), inputs, tuple(outputs), called_by))
+
+    def _output(
+        self, domain: Domain, file: Path, flow: DataContract, output: FlowOutput, inputs: tuple[Input, ...], at: Field
+    ) -> Entity | None:
+        self.loader.report_all(file, mistakes := list(output.flow_mistakes()), within=at)
+        table_file = self._referenced(domain, file, "contract", output.contract) if output.contract else file
+        if table_file:
+            self.claimed.add(table_file)
+        if mistakes or not table_file:
+            return None
+        table: TableKeys = output
+        if output.contract and (described := self.tables[table_file].contract):
+            own = output.model_fields_set & {*TableKeys.model_fields, "name"}
+            table = described.model_copy(update={name: getattr(output, name) for name in own})
+        inherited = {"partitions": output.partition_by or table.partitions, "owner": table.owner or flow.owner}
+        table = table.model_copy(update=inherited)
+        key, tier = Key(domain.name, output.entity), output.tier or ""
+        path = output.path or f"{domain.name}/{tier}/{file.parent.name}/{key.entity.removeprefix(f'{tier}_')}"
+        producer = self._code(file, output, at)
+        if len(flow.outputs) > 1 and isinstance(producer, SqlFlow) and producer.query:
+            read = {input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads}
+            inputs = tuple(source for source in inputs if source in read)
+        return Entity(
+            key,
+            tier,
+            file.parent.name,
+            file,
+            table_file,
+            table,
+            *places(self.settings, key, tier, path, table, table_file),
+            path.rstrip("/"),
+            producer=producer,
+            inputs=inputs,
+            output=output,
+            external=domain.external or not producer,
+            description=output.description or flow.description,
+            schedule=output.schedule or flow.schedule,
+        )
+
+    def _code(self, file: Path, output: FlowOutput, at: Field) -> Producer | None:
+        written, _, function = output.python.rpartition(":") if output.python else (output.sql, "", "")
+        if not written:
+            return None
+        code = Path(resolve_path(written, file.parent))
+        self.loader.files.add(code)
+        if not (exists := code.is_file()):
+            hint = did_you_mean(written, [path.name for path in file.parent.glob(f"*{code.suffix}")])
+            mistake = f'{"python" if output.python else "sql"}: "{written}" does not exist.{hint}'
+            self.loader.report_all(file, [mistake], output.entity, at)
+        if output.python:
+            return PythonFlow(code, function)
+        try:
+            return SqlFlow(code, parse_query(read_text(code)) if exists else None)
+        except (BadSql, Unreadable) as error:
+            self.loader.report(code, str(error), error.line, output.entity)
+            return SqlFlow(code, None)
+
+    def _inputs(self, domain: Domain, declared: tuple[FlowInput, ...]) -> tuple[Input, ...]:
+        def resolve(source: FlowInput) -> Input:
+            first = source.path.split("/")[0] if source.path and not is_url(source.path) else ""
+            name = source.domain or first or domain.name
+            listed = next((known for known in self.domains if known.replace("-", "_") == name.replace("-", "_")), name)
+            place = Place(in_lake(self.settings, source.path)) if source.path else None
+            return Input(Key(name if name in self.domains else listed, source.entity), source, place)
+
+        return tuple(map(resolve, declared))
+
+    def _consumer(self, domain: Domain, file: Path) -> None:
+        if not (contract := self.loader.load(FlowContract, file)):
+            return
+        if not (declared := contract.data_contract) or declared.outputs:
+            self.loader.report_all(file, ["data_contract: a consumer needs one, with inputs and no outputs."])
+            return
+        inputs = self._inputs(domain, declared.inputs)
+        self.consumers.append(Consumer(Key(domain.name, file.stem), file, inputs, declared.description, declared.owner))
+
+    def _add(self, entity: Entity) -> bool:
+        rival = self.entities.get(entity.key)
+        if not rival and entity.table_file != entity.file and entity.table_file in self.by_table_file:
+            rival = self.entities[self.by_table_file[entity.table_file]]
+        if rival:
+            self.loader.report(
+                entity.file,
+                f"writes {entity.name}, and so does {self.loader.label(rival.file)}. "
+                "A table has one writer: give each flow its own.",
+            )
+            return False
+        self.entities[entity.key] = entity
+        self.by_table_file[entity.table_file] = entity.key
+        return True
+
+    def _add_unwritten_tables(self) -> None:
+        read_files = set(self.sources.values())
+        readers: list[Flow | Consumer] = [*self.flows, *self.consumers]
+        read_keys = {source.key for reader in readers for source in reader.inputs}
+        for file, table in self.tables.items():
+            if file in self.by_table_file or not table.contract:
+                continue
+            self.loader.domain = table.domain.name
+            if idle := self.disabled.get(file):
+                if (file in read_files or idle.key in read_keys) and idle.key not in self.entities:
+                    self._add(idle)
+            elif not table.tier:
+                if file not in self.claimed:
+                    self.loader.report(file, 'its tier is unknown, as no flow writes it. Set "properties.layer".')
+            elif rival := self.entities.get(Key(table.domain.name, entity_name(table.tier, table.contract.name))):
+                self.by_table_file[file] = rival.key
+                message = f"is left out: no flow writes it, and {self.loader.label(rival.table_file)} has its name."
+                self.loader.report(file, message, entity=rival.name, severity="warning")
+            else:
+                self._add(self._table_entity(table.domain, file, table.tier, None, file))
+
+
+def _own_tier(contract: TableContract, document: dict[str, Any], file: Path) -> str | None:
+    placeholder = re.fullmatch(r"\{catalog\.(\w+)\}", str(document.get("catalog")))
+    hints = (contract.properties.get("layer", "").lower(), placeholder and placeholder[1], file.parent.name)
+    return next((hint for hint in hints if hint in TIERS), None)

@@ -1,0 +1,80 @@
+"""Mistakes that show only once contracts are put together."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from dkops_assets.contracts.loading import Loader
+from dkops_assets.errors import did_you_mean
+from dkops_assets.graph.model import Entity, Ingest, Key, Promote
+from dkops_assets.graph.promotion import promotion_mistakes
+from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
+from dkops_assets.graph.technical import ARRIVAL, BATCH, column_names, technical_columns
+
+
+def check_entities(loader: Loader, entities: dict[Key, Entity]) -> None:
+    writers: dict[str, Entity] = {}
+    for entity in entities.values():
+        loader.domain = entity.key.domain
+        loader.report_all(entity.table_file, _table_mistakes(entity), entity.name)
+        loader.report_all(entity.file, _flow_mistakes(entity, entities), entity.name)
+        if not entity.producer:
+            continue
+        for address in filter(None, (entity.place.location, ".".join(entity.place.name or ()).lower())):
+            if (rival := writers.setdefault(address, entity)) is not entity:
+                message = f"{entity.name} would be stored as {address}, like {rival.key}. Give each its own table."
+                loader.report(entity.file, message)
+
+
+def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Entity], frozenset[Key]]:
+    """The entities with inputs first, and those that lie on a cycle."""
+    edges = {key: [i.key for i in entity.inputs if i.key in entities] for key, entity in entities.items()}
+    cyclic: set[Key] = set()
+    while True:
+        try:
+            return {key: entities[key] for key in TopologicalSorter(edges).static_order()}, frozenset(cyclic)
+        except CycleError as error:
+            cycle: list[Key] = error.args[1]
+            for key in cycle[1:]:
+                loader.domain = key.domain
+                message = f"{key.entity} depends on itself: {' -> '.join(map(str, cycle))}. Remove one of these inputs."
+                loader.report(entities[key].file, message, entity=key.entity, rule="cycle")
+                edges[key] = [source for source in edges[key] if source not in cycle]
+            cyclic.update(cycle)
+
+
+def _table_mistakes(entity: Entity) -> Iterator[str]:
+    table = entity.table
+    added = technical_columns(table, entity.ingestion)
+    yield from table.mistakes(tuple(added))
+    for check in table.checks:
+        yield from _sql_mistakes(f"checks.{check.name}", check.expr, entity)
+    for column in table.columns:
+        if column.default is not None:
+            yield from _sql_mistakes(f"columns.{column.name}.default", column.default, entity)
+        if column.name.lower() in added and column.name.lower() in (BATCH, *ARRIVAL):
+            yield f'columns: Bronze keeps "{column.name}" for itself. Rename it, and put this name in "aliases".'
+
+
+def _flow_mistakes(entity: Entity, entities: dict[Key, Entity]) -> Iterator[str]:
+    producer = entity.producer
+    if isinstance(producer, Promote) and entity.inputs:
+        yield from promotion_mistakes(entity, producer.contract, entities[entity.inputs[0].key])
+    if isinstance(producer, Ingest) and producer.contract.filter:
+        yield from _sql_mistakes("filter", producer.contract.filter, None)
+    for key in entity.output.merge_keys if entity.output and entity.table.columns else ():
+        if not entity.table.column(key):
+            yield f'merge_keys: "{key}" is not a column.{did_you_mean(key, column_names(entity))}'
+
+
+def _sql_mistakes(field: str, text: str, over: Entity | None) -> Iterator[str]:
+    try:
+        read = columns_in(parse_expression(text))
+    except BadSql as error:
+        yield f"{field}: {error}"
+        return
+    if over and over.table.columns and not over.table.flag("merge_schema"):
+        names = column_names(over)
+        for name in sorted(read):
+            if name.lower() not in map(str.lower, names):
+                hint = f" Text needs quotes: \"'{name}'\"." if field.endswith("default") else did_you_mean(name, names)
+                yield f'{field}: "{name}" is not a column.{hint}'

@@ -1,0 +1,75 @@
+"""Finds the domains' folders and the contract files in them."""
+
+import os
+from pathlib import Path
+
+from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document
+from dkops_assets.contracts.loading import Loader
+from dkops_assets.contracts.settings import Settings, resolve_path
+from dkops_assets.errors import did_you_mean
+from dkops_assets.graph.model import Domain
+
+
+def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
+    if not settings.project.domains:
+        name = _shared_first_segment(settings.root) or settings.root.name
+        return {name: Domain(name, settings.root)}
+    domains: dict[str, Domain] = {}
+    for index, listed in enumerate(settings.project.domains):
+
+        def report(message: str, index: int = index) -> None:
+            loader.report(settings.file, f"domains[{index}]: {message}", line_of(settings.file, ("domains", index)))
+
+        try:
+            written = settings.placeholders.fill(str(listed.path or listed.name))
+        except ValueError as error:
+            report(str(error))
+            continue
+        folder = Path(resolve_path(written, settings.root))
+        name = listed.name or folder.name
+        if not folder.is_dir():
+            nearby = [path.name for path in folder.parent.glob("[!.]*") if path.is_dir()]
+            report(f'the folder "{written}" does not exist.{did_you_mean(folder.name, nearby)}')
+        elif name in domains or any(domain.folder == folder for domain in domains.values()):
+            report(f'"{name}" is listed twice. Remove one, or give each its own "name" and "path".')
+        else:
+            domains[name] = Domain(name, folder, listed.external)
+    return domains
+
+
+def contract_files(folder: Path) -> list[Path]:
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = filter(_is_visible, folders)
+        found += [Path(parent, name) for name in files if _is_visible(name) and name.lower().endswith(SUFFIXES)]
+    return sorted(found, key=str)
+
+
+def flow_files(domain_folder: Path) -> list[Path]:
+    """The settings file of each `flows/<tier>/<flow>` folder, whether or not it exists."""
+    found = []
+    root = str(domain_folder / "flows")
+    for parent, folders, files in os.walk(root):
+        folders[:] = sorted(filter(_is_visible, folders))
+        settings = next((name for suffix in SUFFIXES if (name := f"settings{suffix}") in files), None)
+        depth = parent[len(root) :].count(os.sep)
+        if depth and (settings or (depth == 2 and any(map(_is_visible, files)))):
+            found.append(Path(parent, settings or "settings.yaml"))
+            folders.clear()
+    return found
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$", "__"))
+
+
+def _shared_first_segment(folder: Path) -> str | None:
+    segments = set()
+    for file in flow_files(folder):
+        try:
+            outputs = read_document(file)["data_contract"]["outputs"]
+            segments |= {output["path"].split("/")[0] for output in outputs if output.get("path")}
+        except (Unreadable, KeyError, TypeError, AttributeError):
+            continue  # reported when the flow is loaded
+    segment = segments.pop() if len(segments) == 1 else ""
+    return segment if segment.replace("-", "_").isidentifier() else None

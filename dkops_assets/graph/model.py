@@ -1,0 +1,171 @@
+"""The graph: what a project's contracts mean, as plain data."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from dkops_assets.contracts.flow import FlowInput, FlowOutput
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.graph.sql import Query
+
+
+class Key(NamedTuple):
+    domain: str
+    entity: str
+
+    def __str__(self) -> str:
+        return f"{self.domain}.{self.entity}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a table is. Only a table that Databricks manages has no location."""
+
+    location: str | None
+    name: tuple[str, str, str] | None = None
+
+    @property
+    def sql(self) -> str:
+        return ".".join(map(quote_name, self.name)) if self.name else f"delta.{quote_name(str(self.location))}"
+
+    def __str__(self) -> str:
+        return self.location or ".".join(self.name or ())
+
+
+@dataclass(frozen=True)
+class Input:
+    key: Key  # may name an entity that the graph lacks
+    declared: FlowInput | None = None  # None for a Silver promotion's source
+    place: Place | None = None  # from the declared path
+
+
+@dataclass(frozen=True)
+class Ingest:
+    contract: IngestionContract
+    path: str | None  # the source, resolved
+
+
+@dataclass(frozen=True)
+class Promote:
+    contract: IngestionContract
+
+
+@dataclass(frozen=True)
+class SqlFlow:
+    file: Path
+    query: Query | None  # None if it cannot be parsed, which is a finding
+
+
+@dataclass(frozen=True)
+class PythonFlow:
+    file: Path
+    function: str
+
+
+Producer = Ingest | Promote | SqlFlow | PythonFlow
+
+
+@dataclass(frozen=True)
+class Entity:
+    key: Key
+    tier: str  # as written: governance reports one that is not bronze, silver or gold
+    flow: str
+    file: Path  # the contract that defines the flow
+    table_file: Path  # the contract that defines the table
+    table: TableKeys
+    place: Place
+    quarantine: Place
+    path: str  # relative to the lake: as declared, else the default
+    producer: Producer | None = None  # None: produced elsewhere
+    inputs: tuple[Input, ...] = ()
+    output: FlowOutput | None = None  # set if a flow contract defines it
+    external: bool = False  # not run by this project
+    description: str = ""
+    schedule: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.key.entity
+
+    @property
+    def ingestion(self) -> IngestionContract | None:
+        return self.producer.contract if isinstance(self.producer, Ingest | Promote) else None
+
+    @property
+    def format(self) -> str:
+        return self.output.format if self.output else "delta"
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A folder under `flows/`."""
+
+    domain: str
+    name: str
+    file: Path  # its settings file, which may be missing
+    declared: bool  # it has a data_contract
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[Key, ...] = ()
+    called_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Consumer:
+    key: Key
+    file: Path
+    inputs: tuple[Input, ...]
+    description: str = ""
+    owner: str = ""
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    folder: Path
+    external: bool = False
+
+
+@dataclass(frozen=True)
+class Graph:
+    domains: dict[str, Domain]
+    entities: dict[Key, Entity]  # inputs before their readers, cycles apart
+    flows: tuple[Flow, ...]
+    consumers: tuple[Consumer, ...]
+    cyclic: frozenset[Key]
+
+    @cached_property
+    def readers(self) -> dict[Key, list[Entity | Consumer]]:
+        readers: dict[Key, list[Entity | Consumer]] = defaultdict(list)
+        everyone: list[Entity | Consumer] = [*self.entities.values(), *self.consumers]
+        for reader in everyone:
+            for key in dict.fromkeys(source.key for source in reader.inputs):
+                readers[key].append(reader)
+        return dict(readers)
+
+    def downstream(self, keys: Iterable[Key]) -> set[Key]:
+        """These keys and every entity that depends on them."""
+        found, waiting = set(), list(keys)
+        while waiting:
+            if (key := waiting.pop()) not in found:
+                found.add(key)
+                waiting += [reader.key for reader in self.readers.get(key, ()) if isinstance(reader, Entity)]
+        return found
+
+
+def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]) -> Input | None:
+    """The declared input that a name in SQL, `entity` or `domain.entity`, stands for."""
+
+    def plain(name: str) -> str:
+        return name.lower().replace("-", "_")
+
+    if len(parts) not in (1, 2):
+        return None
+    named = [source for source in inputs if source.key.entity.lower() == parts[-1].lower()]
+    domain = plain(parts[0] if len(parts) == 2 else own_domain)
+    in_domain = next((source for source in named if plain(source.key.domain) == domain), None)
+    return in_domain or (named[0] if len(parts) == 1 and len(named) == 1 else None)

@@ -1,0 +1,79 @@
+"""A loaded project: its settings, policy and graph."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dkops_assets.contracts.documents import SUFFIXES
+from dkops_assets.contracts.finding import Finding
+from dkops_assets.contracts.loading import Loader
+from dkops_assets.contracts.policy import Policy
+from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
+from dkops_assets.errors import ContractError, did_you_mean
+from dkops_assets.graph.build import build_graph
+from dkops_assets.graph.model import Entity, Graph
+
+
+@dataclass(frozen=True, repr=False)
+class Project:
+    settings: Settings
+    graph: Graph
+    policy: Policy
+    policy_file: Path | None
+    mistakes: tuple[Finding, ...]  # in the files themselves; governance adds its own findings to these
+    files: frozenset[Path]  # everything that was read
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.settings.root)!r}, env={self.settings.env!r})"
+
+    def label(self, path: Path) -> str:
+        return Loader(self.settings.root).label(path)
+
+    def entity(self, name: str) -> Entity:
+        """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""
+        entities = self.graph.entities
+        found = [entity for key, entity in entities.items() if name in (key.entity, str(key), "/".join(key))]
+        if not found and name.endswith(SUFFIXES):
+            files = {Path(resolve_path(name, base)) for base in (self.settings.root, Path.cwd())}
+            found = [entity for entity in entities.values() if entity.table_file in files]
+        if len(found) > 1:
+            raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(str(entity.key) for entity in found)}.')
+        if not found:
+            known = [str(key) if "." in name else key.entity for key in entities]
+            raise ContractError(f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.')
+        return found[0]
+
+
+def inspect_project(folder: str | Path | None = None, env: str | None = None) -> Project:
+    """Loads as much as can be loaded; what cannot is in `mistakes`."""
+    loader = Loader(find_root(folder))
+    settings = load_settings(loader, env)
+    policy_file = _policy_file(loader, settings)
+    policy = (loader.load(Policy, policy_file) if policy_file else None) or Policy()
+    graph = build_graph(loader, settings)
+    return Project(settings, graph, policy, policy_file, tuple(loader.findings), frozenset(loader.files))
+
+
+def load_project(folder: str | Path | None = None, env: str | None = None) -> Project:
+    """Loads a project, or raises ContractError with all its mistakes.
+
+    A mistake that belongs to one entity does not stop the loading: it fails that entity's asset and no other.
+    """
+    project = inspect_project(folder, env)
+    errors = [mistake for mistake in project.mistakes if mistake.severity == "error"]
+    if any(mistake.entity is None for mistake in errors):
+        raise ContractError("\n".join(map(str, errors)))
+    return project
+
+
+def _policy_file(loader: Loader, settings: Settings) -> Path | None:
+    if not (written := settings.project.policy):
+        return next((file for suffix in SUFFIXES if (file := settings.root / f"governance{suffix}").is_file()), None)
+    try:
+        file = Path(resolve_path(settings.placeholders.fill(written), settings.root))
+    except ValueError as error:
+        loader.report_all(settings.file, [f"policy: {error}"])
+        return None
+    if not file.is_file():
+        loader.report_all(settings.file, [f'policy: "{written}" does not exist. Create it, or correct the path.'])
+        return None
+    return file

@@ -1,0 +1,64 @@
+"""Checks that a Silver promotion's source can supply what the promotion asks of it."""
+
+from collections.abc import Iterator
+
+from dkops_assets.contracts.ingestion import Cdc, IngestionContract
+from dkops_assets.errors import did_you_mean
+from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
+from dkops_assets.graph.technical import INGESTED_DATE, IS_DELETED, column_names, technical_columns
+
+
+def replaced_column(entity: Entity, contract: IngestionContract) -> str:
+    """The column whose values `incremental_replace` replaces."""
+    return next(iter((*contract.watermarks, *entity.table.partitions)), INGESTED_DATE)
+
+
+def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Entity) -> Iterator[str]:
+    table = entity.table
+    declared = [column.name for column in table.columns]
+    offered = column_names(source)
+    selected = {name.lower() for name in contract.select}
+    is_open = source.table.flag("merge_schema") or not source.table.columns  # it may hold more than it declares
+    in_source = {name.lower() for name in offered}
+
+    def lacks(name: str, or_selected: bool = True) -> bool:
+        return not (is_open or name.lower() in in_source or (or_selected and name.lower() in selected))
+
+    def absent(name: str) -> str:
+        return f'{source.name} has no column "{name}".{did_you_mean(name, offered)}'
+
+    for key in contract.merge_keys:
+        if not table.column(key):
+            yield f'merge_keys: "{key}" is not a column of {entity.name}.{did_you_mean(key, declared)}'
+    yield from (f"watermark_col: {absent(name)}" for name in contract.watermarks if lacks(name))
+    op_col = (contract.cdc or Cdc()).op_col
+    needs_operations = contract.cdc or (contract.strategy == "cdc_merge" and source.tier == "bronze")
+    if needs_operations and lacks(op_col):
+        yield f"cdc.op_col: {absent(op_col)}"
+
+    used = {name.lower() for name in (*declared, *contract.watermarks, op_col)}
+    for name in contract.select:
+        if name.lower() not in used:
+            yield f"select.{name}: is not a column of {entity.name}.{did_you_mean(name, declared)}"
+    for field, text in {
+        "filter": contract.filter,
+        **{f"select.{n}": sql for n, sql in contract.select.items()},
+    }.items():
+        try:
+            names = sorted(columns_in(parse_expression(text))) if text else []
+        except BadSql as error:
+            yield f"{field}: {error}"
+        else:
+            yield from (f"{field}: {absent(name)}" for name in names if lacks(name, or_selected=False))
+
+    filled = {*technical_columns(table, contract), *([IS_DELETED] if contract.strategy == "cdc_merge" else [])}
+    for column in table.columns:
+        names = [column.name, *([column.renamed_from] if column.renamed_from else [])]
+        if column.name.lower() not in filled and column.default is None and all(map(lacks, names)):
+            yield f'destination_contract: {absent(column.name)} Compute it in "select", or give it a "default".'
+
+    if contract.delete_missing and isinstance(source.producer, Ingest) and not source.producer.contract.is_snapshot:
+        yield f'delete_missing: needs snapshots, but {source.name} does not have "load_type": "full".'
+    if contract.strategy == "incremental_replace" and lacks(name := replaced_column(entity, contract)):
+        yield f"watermark_col: incremental_replace needs the column to replace by, and {absent(name)}"

@@ -1,0 +1,57 @@
+"""The columns that flows add to a table, declared or not."""
+
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.contracts.types import BOOLEAN, DATE, INTEGER, LONG, STRING, TIMESTAMP, VOID, Type
+from dkops_assets.graph.model import Entity
+
+INGESTED_AT, INGESTED_DATE = "_ingested_at", "_ingested_date"
+SOURCE_FILE, RESCUED, RAW_VALUE = "_source_file", "_rescued_data", "_raw_value"
+CREATED_AT, MODIFIED_AT = "_silver_created_at", "_silver_modified_at"
+VALID_FROM, VALID_TO, IS_CURRENT = "_valid_from", "_valid_to", "_is_current"
+IS_DELETED = "is_deleted"
+
+# The commit that wrote a Bronze row, and its arrival order: load, then file, then row. A reload keeps the order.
+BATCH, LOAD, FILE_ID, ROW = "_batch", "_load", "_file_id", "_row"
+ARRIVAL = (LOAD, FILE_ID, ROW)
+
+KAFKA_COLUMNS = {
+    "_kafka_topic": STRING,
+    "_kafka_partition": INTEGER,
+    "_kafka_offset": LONG,
+    "_kafka_ts": TIMESTAMP,
+    RAW_VALUE: STRING,
+}
+
+
+def technical_columns(table: TableKeys, contract: IngestionContract | None) -> dict[str, Type]:
+    """The validity columns of scd2 are VOID here: they take the watermark's type."""
+    if contract is None:
+        return {}
+    metadata = contract.metadata
+    if contract.strategy:
+        stamps = [name for name in (CREATED_AT, MODIFIED_AT) if table.column(name)] or [CREATED_AT, MODIFIED_AT]
+        history = {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN} if contract.strategy == "scd2" else {}
+        return history | (dict.fromkeys(stamps, TIMESTAMP) if metadata.add_silver_timestamps else {})
+    optional = (
+        (INGESTED_AT, TIMESTAMP, metadata.add_ingested_at),
+        (INGESTED_DATE, DATE, metadata.add_ingested_date),
+        (SOURCE_FILE, STRING, metadata.add_source_file),
+    )
+    columns = {name: kind for name, kind, wanted in optional if wanted or table.column(name)}
+    if contract.source.format == "kafka":
+        columns |= {n: kind for n, kind in KAFKA_COLUMNS.items() if metadata.add_kafka_metadata or table.column(n)}
+    return columns | {RESCUED: STRING} | dict.fromkeys((BATCH, *ARRIVAL), LONG)
+
+
+def column_names(entity: Entity) -> list[str]:
+    """Every column that the entity's table is known to have."""
+    added = technical_columns(entity.table, entity.ingestion)
+    return [column.name for column in entity.table.columns] + [name for name in added if not entity.table.column(name)]
+
+
+def partition_columns(entity: Entity) -> tuple[str, ...]:
+    table = entity.table
+    says_otherwise = "partitions" in table.model_fields_set or table.cluster_columns
+    by_day = not says_otherwise and INGESTED_DATE in technical_columns(table, entity.ingestion)
+    return (INGESTED_DATE,) if by_day else table.partitions

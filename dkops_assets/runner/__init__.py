@@ -1,0 +1,1 @@
+"""Operations on whole entities, without Dagster: run, check, plan, compare, maintain."""
