@@ -1,0 +1,31 @@
+"""What a write, or a check, came to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+SCHEMA, GOVERNANCE, PRIMARY_KEY, FRESHNESS = "schema", "governance", "primary_key", "freshness"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str  # one of the four above, or a contract check's name as written
+    passed: bool
+    severity: Literal["error", "warning"] = "error"
+    message: str = ""
+    count: int = 0  # of rows, or keys, that fail
+    samples: tuple[str, ...] = ()  # keys or values, never of masked columns
+
+
+@dataclass
+class Outcome:
+    status: Literal["written", "unchanged", "failed"] = "unchanged"
+    rows_read: int = 0
+    rows_written: int = 0
+    rows_quarantined: int = 0
+    rows_filtered: int = 0
+    checks: list[CheckResult] = field(default_factory=list)  # a check that was not reached is absent
+    warnings: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # JSON values: files, skipped names, input versions
+    error: str | None = None
+    version: int | None = None  # the table's, afterwards
+    row_count: int | None = None  # the table's, afterwards
