@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import Shop
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+for name in ("DAGSTER_HOME", "DKOPS_ENV", "DATABRICKS_TARGET"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """One session for all tests, started the way the product starts it."""
+    shop = Shop(tmp_path_factory.mktemp("engine"))
+    shop.bronze("needs_the_avro_jar", "id LONG", "avro")
+    engine = shop.engine()
+    yield engine.spark
+    engine.close()
+
+
+@pytest.fixture
+def shop(tmp_path, request):
+    return Shop(tmp_path / "shop", lambda: request.getfixturevalue("spark"))
