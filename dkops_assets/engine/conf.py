@@ -1,0 +1,123 @@
+"""Spark's settings, as plain data."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from dkops_assets.engine import needs
+from dkops_assets.graph.project import Project
+from dkops_assets.storage.files import spark_path
+from dkops_assets.storage.options import hadoop_options
+
+LOOPBACK = "127.0.0.1"
+_DELTA = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+_QUIET = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+_JVM_OPTIONS = ("-XX:+UseParallelGC",)
+# Settings that are lists, with their separators.
+_LISTS = {
+    "spark.sql.extensions": ",",
+    "spark.jars": ",",
+    "spark.driver.extraClassPath": os.pathsep,
+    "spark.driver.extraJavaOptions": " ",
+}
+
+
+def local_conf(jars: Sequence[Path]) -> dict[str, str]:
+    """Spark with Delta on this machine's cores, reachable from this machine only."""
+    cores = os.cpu_count() or 2
+    return {
+        **_DELTA,
+        **_QUIET,
+        "spark.master": "local[*]",
+        "spark.driver.host": LOOPBACK,
+        "spark.driver.bindAddress": LOOPBACK,
+        "spark.driver.memory": "4g",
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.driver.extraJavaOptions": " ".join(_JVM_OPTIONS),
+        "spark.pyspark.python": sys.executable,
+        "spark.sql.shuffle.partitions": str(cores),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
+    }
+
+
+def cluster_conf(jars: Sequence[Path], master: str) -> dict[str, str]:
+    """The driver here, and executors elsewhere that get the jars from it."""
+    conf = {
+        **_DELTA,
+        **_QUIET,
+        "spark.master": master,
+        "spark.driver.memory": "4g",
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+        "spark.jars": ",".join(jar.as_uri() for jar in jars),
+    }
+    on_this_machine = {"spark.driver.host": LOOPBACK, "spark.driver.bindAddress": LOOPBACK}
+    return conf | (on_this_machine if is_on_this_machine(master) else {})
+
+
+def is_local(master: str) -> bool:
+    return master == "local" or master.startswith("local[")
+
+
+def is_on_this_machine(master: str) -> bool:
+    return master.startswith(("local", f"spark://{LOOPBACK}:", "spark://localhost:"))
+
+
+def meaning_conf(project: Project) -> dict[str, str]:
+    """The settings that change what values mean. Every session gets them, whoever started it."""
+    conf = {"spark.sql.session.timeZone": project.settings.project.timezone, "spark.sql.ansi.enabled": "true"}
+    if not project.settings.on_databricks:
+        conf["spark.sql.legacy.javaCharsets"] = "true"
+    return conf
+
+
+def storage_conf(project: Project) -> dict[str, str]:
+    """Hadoop's settings for the clouds that the project uses."""
+    options = project.settings.environment.storage_options
+    conf = {key: value for cloud in needs.clouds(project) for key, value in hadoop_options(options, cloud).items()}
+    secret = ("access.key", "secret.key", "session.token", "account.key", "fixed.token", "client.secret")
+    project.settings.placeholders.secrets.add_options({key: conf[key] for key in conf if key.endswith(secret)})
+    if "aws" in needs.clouds(project):
+        conf["fs.s3.impl"] = "org.apache.hadoop.fs.s3a.S3AFileSystem"
+    return conf
+
+
+def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
+    """All the settings of a Spark that is started for this project."""
+    settings, chosen = project.settings, project.settings.environment.spark
+    master = chosen.master or chosen.conf.get("spark.master") or "local[*]"
+    conf = local_conf(jars) | {"spark.master": master} if is_local(master) else cluster_conf(jars, master)
+    conf |= meaning_conf(project) | {f"spark.hadoop.{key}": value for key, value in storage_conf(project).items()}
+    conf["spark.app.name"] = f"dkops {settings.root.name}"
+    conf["spark.sql.warehouse.dir"] = spark_path(f"{settings.path('lake')}/_warehouse")
+    derby = java_option(f"-Dderby.system.home={settings.home}")
+    return merged(merged(conf, {"spark.driver.extraJavaOptions": derby}), chosen.conf)
+
+
+def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
+    """`added` wins, except that it extends a list."""
+    result = conf | added
+    for key, separator in _LISTS.items():
+        if conf.get(key) and added.get(key):
+            ours = conf[key]
+            if "GC" in added[key]:  # Java refuses two collectors
+                ours = ours.replace("-XX:+UseParallelGC", "").strip()
+            if separator == " ":
+                result[key] = f"{ours} {added[key]}"
+            else:
+                result[key] = separator.join(dict.fromkeys([*ours.split(separator), *added[key].split(separator)]))
+    return result
+
+
+def java_option(option: str) -> str:
+    """Quoted as Spark's launcher reads it."""
+    escaped = option.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"'

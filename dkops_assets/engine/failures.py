@@ -1,0 +1,75 @@
+"""Says in a line or two what an exception of Spark or deltalake means."""
+
+import logging
+import re
+
+_LIBRARIES = ("pyspark", "py4j", "grpc", "delta", "deltalake", "_internal", "obstore")
+_CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+([\w$]+)(?:: (.*))?$", re.MULTILINE)
+_NOISE = re.compile(
+    r"\n\s*(?:at [\w.$/<>]+\(|JVM stacktrace|== (?:SQL|DataFrame)|Driver stacktrace|=== Streaming Query|'?[A-Z]\w+ [\[(`])"
+    r"|;\n|\n[+:]- "
+)
+_CONDITION = re.compile(r"\[([A-Z][A-Z_]+(?:\.[A-Z_]+)?)\]")
+_LONGEST = 600
+_GONE = "Spark stopped or cannot be reached. Run again; if it stops again, raise spark.driver.memory in spark.conf."
+
+
+def is_engine_failure(error: BaseException) -> bool:
+    if any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in type(error).__mro__):
+        return True
+    # deltalake reports storage faults, and py4j a dead JVM, as built-in errors.
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    raiser = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
+    return isinstance(error, OSError) and raiser.partition(".")[0] in ("py4j", "deltalake")
+
+
+def explain(error: BaseException, masked: bool = False) -> str:
+    """With `masked`, an error that was raised over rows is only named, since its text may quote them."""
+    kind = type(error).__name__
+    if isinstance(error, ConnectionError) or kind in ("Py4JNetworkError", "Py4JError", "RetriesExceeded"):
+        return _GONE
+    text = _text(error)
+    if "java.lang.OutOfMemoryError" in text:
+        return "Spark ran out of memory. Raise spark.driver.memory (on a cluster, the executors') in spark.conf."
+    if "StatusCode.UNAVAILABLE" in text or "[RETRIES_EXCEEDED]" in text:
+        return _GONE
+    head, causes = _first_part(text), _CAUSE.findall(text)
+    if masked and kind not in ("AnalysisException", "ParseException"):
+        conditions = _CONDITION.findall(text)
+        name = conditions[-1] if conditions else causes[-1][0] if causes else kind
+        return f"Spark failed with {name}. Its message is withheld, because it may quote a masked column."
+    if causes:
+        root_kind, root = causes[-1]
+        root = _first_part(root) if _CONDITION.match(root) else f"{root_kind}: {_first_part(root)}".rstrip(": ")
+        head = f"{head} {root}" if "FAILED_READ_FILE" in head and root not in head else root
+    return head if len(head) <= _LONGEST else f"{head[:_LONGEST]}..."
+
+
+def _text(error: BaseException) -> str:
+    """The message with its chain of causes, which PySpark keeps apart."""
+    from py4j.protocol import Py4JError
+
+    try:
+        stack = error.getStackTrace() if hasattr(error, "getStackTrace") else getattr(error, "_stackTrace", None)
+        text = str(error)
+    except (Py4JError, OSError):
+        return _GONE
+    if type(error).__name__ == "PythonException":
+        return text.strip().splitlines()[-1]
+    return f"{text}\nJVM stacktrace\n{stack}" if stack and "AnalysisException" not in type(error).__name__ else text
+
+
+def _first_part(text: str) -> str:
+    text = _NOISE.split(re.sub(r"\x1b\[[0-9;]*m", "", text), maxsplit=1)[0]
+    return " ".join(re.sub(r" ?SQLSTATE: \w+", "", text).split())
+
+
+def silence_libraries() -> None:
+    """PySpark logs each failed query to standard error, with its stack, before raising it."""
+    from pyspark.logger import PySparkLogger
+
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)

@@ -1,0 +1,109 @@
+"""Starts and stops Spark's JVM as a child of this process."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.conf import LOOPBACK
+from dkops_assets.engine.jars import spark_home
+from dkops_assets.errors import EngineError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Only these go on the command line, where other users can see them; credentials follow over the gateway.
+_AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
+_LOGS_KEPT = 10
+_STANDARD_ERROR = 2
+
+
+def start_jvm(conf: dict[str, str], logs: Path, verbose: bool = False) -> "SparkSession":
+    """The JVM ends when its standard input closes, and so never outlives this process."""
+    from pyspark import SparkConf, SparkContext
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    log = _new_log(logs)
+    launch = SparkConf(loadDefaults=False).setAll([item for item in conf.items() if _AT_LAUNCH.match(item[0])])
+    variables = {"SPARK_HOME": str(spark_home())}
+    if conf.get("spark.driver.bindAddress") == LOOPBACK:
+        variables |= {"SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": conf.get("spark.pyspark.python", sys.executable)}
+    with _environment(variables), log.open("ab") as file:
+        output = _STANDARD_ERROR if verbose else file
+        try:
+            gateway = SparkContext._gateway or launch_gateway(launch, {"stdout": output, "stderr": output})
+        except PySparkRuntimeError as error:
+            raise EngineError(
+                f"Spark's JVM did not start: {_last_words(log)}\nCheck spark.conf in dkops.yaml. The log is {log}."
+            ) from error
+        try:
+            SparkContext._ensure_initialized(gateway=gateway)
+            return SparkSession.builder.config(map=dict(conf)).getOrCreate()
+        except BaseException:
+            _end_gateway()
+            raise
+
+
+def stop_jvm(spark: "SparkSession") -> None:
+    from py4j.protocol import Py4JError
+
+    try:
+        with suppress(Py4JError, ConnectionError):  # it has died already
+            spark.stop()
+    finally:
+        _end_gateway()
+
+
+def _end_gateway() -> None:
+    """PySpark would keep the JVM, and give its class path to the next project."""
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    gateway, SparkContext._gateway, SparkContext._jvm = SparkContext._gateway, None, None
+    SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
+    if gateway is None:
+        return
+    gateway.close()
+    if process := getattr(gateway, "proc", None):
+        process.stdin.close()
+        try:
+            process.wait(timeout=20)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _new_log(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in sorted(folder.glob("spark-*.log"))[: 1 - _LOGS_KEPT]:
+        old.unlink(missing_ok=True)
+    log = folder / f"spark-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
+    log.touch(mode=0o600)  # Spark's own messages may quote data
+    return log
+
+
+def _last_words(log: Path) -> str:
+    lines = [line for line in log.read_text(errors="replace").splitlines() if line[:1].strip()]
+    return " ".join(line for line in lines if not line.startswith("WARNING"))[-300:] or "see its output above."
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """PySpark takes the JVM's environment from this process's, and from nowhere else."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

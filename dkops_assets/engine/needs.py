@@ -1,0 +1,25 @@
+"""Which connectors a project uses."""
+
+from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.project import Project
+from dkops_assets.storage.options import Cloud, cloud_of
+
+
+def formats(project: Project) -> set[str]:
+    entities = project.graph.entities.values()
+    sources = (entity.producer.contract.source for entity in entities if isinstance(entity.producer, Ingest))
+    return {source.format for source in sources} | {entity.format for entity in entities}
+
+
+def remote_paths(project: Project) -> list[str]:
+    paths = list(project.settings.placeholders.paths[name] for name in ("lake", "checkpoint", "ops"))
+    for entity in project.graph.entities.values():
+        places = [entity.place, *(source.place for source in entity.inputs)]
+        paths += [place.location for place in places if place and place.location]
+        if isinstance(entity.producer, Ingest) and entity.producer.path:
+            paths.append(entity.producer.path)
+    return [path for path in paths if cloud_of(path)]
+
+
+def clouds(project: Project) -> list[Cloud]:
+    return sorted({cloud for path in remote_paths(project) if (cloud := cloud_of(path))})

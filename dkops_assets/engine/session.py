@@ -1,0 +1,67 @@
+"""A project's Spark session and storage. Spark is started or reached only when it is first needed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
+from dkops_assets.errors import DkopsError, EngineError
+from dkops_assets.graph.project import Project
+from dkops_assets.storage.files import Storage
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+class Engine:
+    def __init__(self, project: Project, spark: "SparkSession | None" = None, verbose: bool = False) -> None:
+        self.project = project
+        self.settings = project.settings
+        self.storage = Storage(project.settings.environment.storage_options)
+        self._given, self._verbose = spark, verbose
+        self._spark: SparkSession | None = None
+        self._failure: EngineError | None = None
+        self._closing = ExitStack()
+        self._starting = threading.Lock()
+
+    @property
+    def started(self) -> bool:
+        return self._spark is not None
+
+    @property
+    def spark(self) -> "SparkSession":
+        """A failed start is raised again at once, so that every asset of a run does not wait for it."""
+        with self._starting:
+            if self._failure:
+                raise self._failure
+            if self._spark is None:
+                from dkops_assets.engine.connecting import open_session
+
+                try:
+                    with self.errors():
+                        if not self._verbose:
+                            silence_libraries()
+                        session = open_session(self.project, self._given, self._verbose)
+                        self._spark = self._closing.enter_context(session)
+                except EngineError as error:
+                    self._failure = error
+                    raise
+            return self._spark
+
+    def close(self) -> None:
+        """Stops a session that was started here. One that was given or found is left as it was."""
+        self._spark = None
+        self._closing.close()
+
+    @contextmanager
+    def errors(self, masked: bool = False) -> Iterator[None]:
+        """Turns the exceptions of Spark and deltalake into a short EngineError. With `masked` it quotes no data."""
+        try:
+            yield
+        except DkopsError:
+            raise
+        except Exception as error:
+            if not is_engine_failure(error):
+                raise
+            raise EngineError(self.settings.redact(explain(error, masked))) from error

@@ -1,0 +1,114 @@
+"""Files in a bucket of S3, Azure or Google Cloud Storage."""
+
+import io
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from obstore.exceptions import BaseError
+from obstore.store import from_url
+
+from dkops_assets.errors import EngineError
+from dkops_assets.storage.base import FileInfo
+from dkops_assets.storage.options import Address, address, store_and_client_options
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
+
+FAILURES = (BaseError, ValueError)
+_PAGE = 1000
+_READ_AHEAD = 1 << 20
+_RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
+
+
+class Bucket:
+    def __init__(self, place: Address, options: dict[str, str]) -> None:
+        self._url = place.bucket_url
+        config, client = store_and_client_options(options, place.cloud)
+        connect: Any = from_url
+        self._store = connect(self._url, config=config, client_options=client, retry_config=_RETRIES)
+
+    def walk(self, root: str) -> Iterator[FileInfo]:
+        key, found = address(root).key, False
+        for page in self._store.list(key or None, chunk_size=_PAGE):
+            for item in page:
+                # A folder's marker is listed as an empty file, but there is no file of that name.
+                if item["size"] or self.stat(f"{self._url}/{item['path']}"):
+                    found = True
+                    yield self._info(item, item["path"].removeprefix(key).lstrip("/"))
+        if not found and (file := self.stat(root)):
+            yield file
+
+    def folders(self, root: str) -> list[str]:
+        listing = self._store.list_with_delimiter(address(root).key or None)
+        return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in listing["common_prefixes"])
+
+    def stat(self, path: str) -> FileInfo | None:
+        if not (key := address(path).key):
+            return None
+        try:
+            return self._info(self._store.head(key), key.rpartition("/")[2])
+        except FileNotFoundError:
+            return None
+
+    def open(self, path: str) -> BinaryIO:
+        return io.BufferedReader(_Ranges(self._store, self._store.head(address(path).key), path), _READ_AHEAD)
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return bytes(self._store.get(address(path).key).bytes())
+        except FileNotFoundError:
+            return None
+
+    def write(self, path: str, data: bytes) -> None:
+        self._store.put(address(path).key, data)
+
+    def receive(self, path: str, content: BinaryIO) -> None:
+        self._store.put(address(path).key, content)
+
+    def remove_tree(self, path: str) -> None:
+        keys = [address(file.path).key for file in self.walk(path)]
+        for start in range(0, len(keys), _PAGE):
+            self._store.delete(keys[start : start + _PAGE])
+
+    def _info(self, item: "ObjectMeta", name: str) -> FileInfo:
+        return FileInfo(f"{self._url}/{item['path']}", name, item["size"], item["last_modified"].timestamp())
+
+
+class _Ranges(io.RawIOBase):
+    """Reads one version of an object in pieces, so that memory stays flat and a replaced file is never mixed."""
+
+    def __init__(self, store: Any, item: "ObjectMeta", path: str) -> None:
+        self._store, self._item, self._path, self._position = store, item, path, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._item["size"])[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._next(self._item["size"])
+
+    def _next(self, size: int) -> bytes:
+        end = min(self._position + size, self._item["size"])
+        if end <= self._position:
+            return b""
+        options = {"range": (self._position, end)} | ({"if_match": tag} if (tag := self._item["e_tag"]) else {})
+        try:
+            data = bytes(self._store.get(self._item["path"], options=options).bytes())
+        except BaseError as error:
+            raise EngineError(
+                f"{self._path} changed or became unreachable while it was read ({type(error).__name__}). Run again."
+            ) from error
+        self._position += len(data)
+        return data

@@ -1,0 +1,112 @@
+"""Files on a local or mounted disk."""
+
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from dkops_assets.storage.base import FileInfo
+
+_MISSING = (FileNotFoundError, NotADirectoryError)
+
+
+class Disk:
+    def walk(self, root: str) -> Iterator[FileInfo]:
+        if file := self.stat(root):
+            yield file
+        else:
+            yield from self._walk(root, "", frozenset())
+
+    def _walk(self, folder: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[FileInfo]:
+        try:
+            status = os.stat(folder)
+            if (identity := (status.st_dev, status.st_ino)) in ancestors:
+                return  # a link back to a folder above
+            with os.scandir(folder) as scan:
+                entries = sorted(scan, key=lambda entry: entry.name)
+        except _MISSING:
+            return
+        for entry in entries:
+            try:
+                status = entry.stat()
+            except _MISSING:
+                continue  # removed meanwhile, or a link to nothing
+            if stat.S_ISDIR(status.st_mode):
+                yield from self._walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+            elif stat.S_ISREG(status.st_mode):
+                yield FileInfo(entry.path, prefix + entry.name, status.st_size, status.st_mtime)
+
+    def folders(self, root: str) -> list[str]:
+        try:
+            with os.scandir(root) as scan:
+                return sorted(entry.name for entry in scan if entry.is_dir())
+        except _MISSING:
+            return []
+
+    def stat(self, path: str) -> FileInfo | None:
+        try:
+            status = os.stat(path)
+        except _MISSING:
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return FileInfo(path, os.path.basename(path), status.st_size, status.st_mtime)
+
+    def open(self, path: str) -> BinaryIO:
+        return open(path, "rb")
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return Path(path).read_bytes()
+        except _MISSING:
+            return None
+
+    def write(self, path: str, data: bytes) -> None:
+        target = Path(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        _sync_folder(target.parent)
+
+    def receive(self, path: str, content: BinaryIO) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "wb") as file:
+            shutil.copyfileobj(content, file)
+
+    def remove_tree(self, path: str) -> None:
+        while os.path.lexists(path):
+            with suppress(FileNotFoundError):  # another process is removing it too
+                if os.path.isdir(path) and not os.path.islink(path):
+                    shutil.rmtree(path)
+                else:
+                    os.unlink(path)
+
+    def rename(self, source: str, target: str) -> bool:
+        """Moves a folder in one step. False where that cannot be done: to another disk, or onto files."""
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.rename(source, target)
+        except OSError:
+            return False
+        _sync_folder(Path(target).parent)
+        return True
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network mounts cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,133 @@
+"""One way to list, read and write files, on a disk or in object storage."""
+
+import builtins
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from dkops_assets.contracts.settings import is_url
+from dkops_assets.errors import EngineError
+from dkops_assets.storage.base import FileInfo
+from dkops_assets.storage.disk import Disk
+from dkops_assets.storage.options import address, deltalake_options
+
+if TYPE_CHECKING:
+    from dkops_assets.storage.bucket import Bucket
+
+__all__ = ["FileInfo", "Storage", "spark_path"]
+
+_LOG = "_delta_log"
+
+
+def spark_path(path: str) -> str:
+    """The path as Spark must be given it."""
+    return f"s3a{path[2:]}" if path.startswith("s3://") else path
+
+
+class Storage:
+    def __init__(self, options: dict[str, str]) -> None:
+        self._options = options
+        self._disk = Disk()
+        self._buckets: dict[str, Bucket] = {}
+
+    def list(self, root: str) -> Iterator[FileInfo]:
+        """Every file under a folder, or the file itself. Nothing if it is missing."""
+        with self._reach(root, "listed") as files:
+            yield from files.walk(root)
+
+    def folders(self, root: str) -> builtins.list[str]:
+        with self._reach(root, "listed") as files:
+            return files.folders(root)
+
+    def stat(self, path: str) -> FileInfo | None:
+        """None for a folder, too."""
+        with self._reach(path, "read") as files:
+            return files.stat(path)
+
+    def open(self, path: str) -> BinaryIO:
+        """A seekable stream. Raises FileNotFoundError if the file is gone."""
+        with self._reach(path, "read") as files:
+            try:
+                return files.open(path)
+            except FileNotFoundError:
+                pass
+        raise FileNotFoundError(f"{path} does not exist.")
+
+    def read(self, path: str) -> bytes | None:
+        with self._reach(path, "read") as files:
+            return files.read(path)
+
+    def write(self, path: str, data: bytes) -> None:
+        """A reader sees the old content or the new, also after a crash."""
+        with self._reach(path, "written") as files:
+            files.write(path, data)
+
+    def upload_tree(self, local: Path, path: str) -> None:
+        for file in self.list(str(local)):
+            self._copy(file, path)
+
+    def remove_tree(self, path: str) -> None:
+        with self._reach(path, "removed") as files:
+            files.remove_tree(path)
+
+    def move_tree(self, source: str, target: str) -> None:
+        """Safe to repeat after a crash: nothing is removed until all is copied, and a table's log is copied last."""
+        if f"{target}/".startswith(f"{source}/") or source.startswith(f"{target}/"):
+            raise EngineError(f"{source} cannot be moved to {target}: one holds the other. Choose another place.")
+        if not is_url(source) and not is_url(target):
+            with self._reach(target, "written"):
+                if not Path(source).exists() or self._disk.rename(source, target):
+                    return
+        for file in sorted(self.list(source), key=lambda file: (_LOG in file.name.split("/"), file.name)):
+            self._copy(file, target)
+        self.remove_tree(f"{source}/{_LOG}")
+        self.remove_tree(source)
+
+    def delta_options(self, path: str) -> dict[str, str]:
+        """The `storage_options` for deltalake."""
+        return deltalake_options(self._options, address(path).cloud) if is_url(path) else {}
+
+    def _copy(self, file: FileInfo, folder: str) -> None:
+        with self._reach(folder, "written") as files, self.open(file.path) as content:
+            if _LOG in file.name.split("/"):
+                files.write(f"{folder}/{file.name}", content.read())  # half a commit would corrupt the table
+            else:
+                files.receive(f"{folder}/{file.name}", content)
+
+    @contextmanager
+    def _reach(self, path: str, verb: str) -> Iterator["Disk | Bucket"]:
+        if not is_url(path):
+            try:
+                yield self._disk
+            except OSError as error:
+                raise EngineError(
+                    f"{error.filename or path} cannot be {verb}: {error.strerror or error}.\n"
+                    "Check the path, its permissions and the disk's free space."
+                ) from error
+            return
+        from dkops_assets.storage.bucket import FAILURES, Bucket
+
+        place = address(path)
+        try:
+            if place.bucket_url not in self._buckets:
+                self._buckets[place.bucket_url] = Bucket(place, self._options)
+            yield self._buckets[place.bucket_url]
+        except (*FAILURES, OSError) as error:
+            raise EngineError(f"{path} cannot be {verb}: {_explain(str(error))}") from error
+
+
+def _explain(message: str) -> str:
+    """The store's own answer may repeat keys and signatures, so only its code is shown."""
+    summary = message.partition("Debug source")[0]
+    code = re.search(r"<Code>(\w+)</Code>", summary)
+    status = re.search(r"status code: (\d{3})|\b(40[134]) (?:Unauthorized|Forbidden|Not Found)", summary)
+    answer = code[1] if code else f"HTTP {status[1] or status[2]}" if status else ""
+    if answer in ("NoSuchBucket", "ContainerNotFound", "FilesystemNotFound", "HTTP 404"):
+        return f"the bucket does not exist ({answer}).\nCreate it, or correct the path."
+    if answer:
+        return f"the store refused ({answer}).\nCheck the credentials and the region in storage_options."
+    if re.search(r"error sending request|timed out|[Cc]onnect", summary):
+        return "the store does not answer.\nCheck the network, and the endpoint and credentials in storage_options."
+    return f"{' '.join(summary.split())[:300]}\nCheck the path and storage_options."

@@ -1,0 +1,178 @@
+"""Turns `storage_options`, spelled as deltalake or fsspec spell them, into what each client wants."""
+
+import os
+import re
+from typing import Literal, NamedTuple
+
+from dkops_assets.errors import EngineError, did_you_mean
+
+Cloud = Literal["aws", "azure", "google"]
+_CLOUDS: dict[str, Cloud] = {"s3": "aws", "s3a": "aws", "abfs": "azure", "abfss": "azure", "gs": "google"}
+_CLIENT_KEYS = ("allow_http", "allow_invalid_certificates", "connect_timeout", "timeout", "proxy_url")
+_KEYS: dict[Cloud, str] = {
+    "aws": "access_key_id secret_access_key session_token region endpoint skip_signature virtual_hosted_style_request"
+    " request_payer server_side_encryption sse_kms_key_id",
+    "azure": "account_name account_key sas_key client_id client_secret tenant_id authority_host endpoint"
+    " msi_endpoint federated_token_file",
+    "google": "service_account application_credentials base_url skip_signature",
+}
+_ALIASES: dict[Cloud, dict[str, str]] = {
+    "aws": {
+        "key": "access_key_id",
+        "secret": "secret_access_key",
+        "token": "session_token",
+        "endpoint_url": "endpoint",
+        "region_name": "region",
+        "default_region": "region",
+        "anon": "skip_signature",
+        "requester_pays": "request_payer",
+    },
+    "azure": {"access_key": "account_key", "master_key": "account_key", "sas_token": "sas_key"},
+    "google": {
+        "token": "service_account",
+        "service_account_path": "service_account",
+        "endpoint_url": "base_url",
+        "anon": "skip_signature",
+    },
+}
+_PREFIXED = re.compile(r"(?:(aws|azure|google)_(?:storage_)?)?(.*)", re.DOTALL)
+_NOT_OURS = ("s3_allow_unsafe_rename", "conditional_put")  # deltalake needs them to write; here Spark writes
+
+
+class Address(NamedTuple):
+    cloud: Cloud
+    bucket_url: str
+    key: str
+
+
+def cloud_of(path: str) -> Cloud | None:
+    return _CLOUDS.get(path.partition("://")[0])
+
+
+def address(url: str) -> Address:
+    """Splits by hand: to a URL parser, `#` and `?` would end a file's name."""
+    scheme, _, rest = url.partition("://")
+    bucket, _, key = rest.partition("/")
+    if scheme not in _CLOUDS or not bucket:
+        raise EngineError(f"{url} cannot be reached. Use a local path, or s3://, abfss:// or gs:// and a bucket.")
+    return Address(_CLOUDS[scheme], f"{scheme}://{bucket}", key.strip("/"))
+
+
+def _canonical(written: str, cloud: Cloud) -> str | None:
+    match = _PREFIXED.fullmatch(written.lower())
+    if not match or match[1] not in (None, cloud):
+        return None
+    key = _ALIASES[cloud].get(match[2], match[2])
+    return key if key in (*_KEYS[cloud].split(), *_CLIENT_KEYS) else None
+
+
+def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
+    """One cloud's options under their plain names. The environment's variables fill what is not written."""
+    for written in options:
+        if not any(_canonical(written, other) for other in _KEYS) and not written.lower().endswith(_NOT_OURS):
+            known = [*_KEYS[cloud].split(), *_CLIENT_KEYS]
+            raise EngineError(f"storage_options: {written}: unknown key.{did_you_mean(written, known)}")
+    chosen = {key: value for written, value in options.items() if (key := _canonical(written, cloud))}
+    variables = {name: value for name, value in os.environ.items() if name.startswith(f"{cloud.upper()}_") and value}
+    inherited = {key: value for name, value in variables.items() if (key := _canonical(name, cloud))}
+    if "access_key_id" in chosen:
+        inherited.pop("session_token", None)  # it belongs to another key
+    chosen = inherited | chosen
+    if chosen.get("endpoint", chosen.get("base_url", "")).startswith("http://"):
+        chosen.setdefault("allow_http", "true")
+    if cloud == "aws" and "endpoint" in chosen:
+        chosen.setdefault("region", "us-east-1")
+    return {"connect_timeout": "5s"} | chosen
+
+
+def store_and_client_options(options: dict[str, str], cloud: Cloud) -> tuple[dict[str, str], dict[str, str]]:
+    chosen = cloud_options(options, cloud)
+    client = {key: chosen.pop(key) for key in _CLIENT_KEYS if key in chosen}
+    return chosen, client
+
+
+def deltalake_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
+    store, client = store_and_client_options(options, cloud)
+    names = {"endpoint": "endpoint_url"} if cloud == "aws" else {}
+    prefix = "azure_storage" if cloud == "azure" else cloud
+    plain = ("msi_endpoint", "federated_token_file")
+    store = {key if key in plain else f"{prefix}_{names.get(key, key)}": value for key, value in store.items()}
+    return store | client | {"max_retries": "3", "retry_timeout": "20s"}
+
+
+def hadoop_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
+    """The same credentials and endpoint, for Spark's file system."""
+    chosen = cloud_options(options, cloud)
+    return {"aws": _s3a, "azure": _abfs, "google": _gcs}[cloud](chosen)
+
+
+def _renamed(chosen: dict[str, str], prefix: str, names: dict[str, str]) -> dict[str, str]:
+    return {prefix + name: chosen[key] for key, name in names.items() if key in chosen}
+
+
+def _is_on(chosen: dict[str, str], key: str) -> bool:
+    return chosen.get(key, "").lower() in ("true", "1", "yes", "on")
+
+
+def _s3a(chosen: dict[str, str]) -> dict[str, str]:
+    names = {
+        "access_key_id": "access.key",
+        "secret_access_key": "secret.key",
+        "session_token": "session.token",
+        "endpoint": "endpoint",
+        "region": "endpoint.region",
+        "request_payer": "requester.pays.enabled",
+        "sse_kms_key_id": "encryption.key",
+    }
+    conf = _renamed(chosen, "fs.s3a.", names) | {"fs.s3a.attempts.maximum": "3", "fs.s3a.retry.limit": "3"}
+    if "endpoint" in chosen:
+        conf["fs.s3a.path.style.access"] = str(not _is_on(chosen, "virtual_hosted_style_request")).lower()
+    if encryption := chosen.get("server_side_encryption"):
+        algorithms = {"aws:kms": "SSE-KMS", "aws:kms:dsse": "DSSE-KMS"}
+        conf["fs.s3a.encryption.algorithm"] = algorithms.get(encryption, encryption)
+    if _is_on(chosen, "skip_signature"):
+        provider = "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider"
+    elif "access_key_id" in chosen:
+        provider = f"org.apache.hadoop.fs.s3a.{'Temporary' if 'session_token' in chosen else 'Simple'}"
+        provider += "AWSCredentialsProvider"
+    else:
+        provider = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+    return conf | {"fs.s3a.aws.credentials.provider": provider}
+
+
+def _abfs(chosen: dict[str, str]) -> dict[str, str]:
+    conf = {"fs.azure.io.retry.max.retries": "3"}
+    if "account_key" in chosen:
+        return conf | {"fs.azure.account.auth.type": "SharedKey", "fs.azure.account.key": chosen["account_key"]}
+    if "sas_key" in chosen:
+        return conf | {"fs.azure.account.auth.type": "SAS", "fs.azure.sas.fixed.token": chosen["sas_key"].lstrip("?")}
+    names = {
+        "client_id": "client.id",
+        "client_secret": "client.secret",
+        "tenant_id": "msi.tenant",
+        "msi_endpoint": "msi.endpoint",
+        "federated_token_file": "token.file",
+    }
+    conf |= _renamed(chosen, "fs.azure.account.oauth2.", names)
+    if "client_secret" in chosen:
+        provider = "ClientCreds"
+        authority = chosen.get("authority_host", "https://login.microsoftonline.com").rstrip("/")
+        conf["fs.azure.account.oauth2.client.endpoint"] = f"{authority}/{chosen.get('tenant_id')}/oauth2/token"
+    elif "client_id" in chosen:
+        provider = "WorkloadIdentity" if "federated_token_file" in chosen else "Msi"
+    else:
+        return conf  # the cluster's own settings decide
+    return conf | {
+        "fs.azure.account.auth.type": "OAuth",
+        "fs.azure.account.oauth.provider.type": f"org.apache.hadoop.fs.azurebfs.oauth2.{provider}TokenProvider",
+    }
+
+
+def _gcs(chosen: dict[str, str]) -> dict[str, str]:
+    conf = _renamed(chosen, "fs.gs.", {"base_url": "storage.root.url"})
+    if _is_on(chosen, "skip_signature"):
+        return conf | {"fs.gs.auth.type": "UNAUTHENTICATED"}
+    if key_file := chosen.get("service_account") or chosen.get("application_credentials"):
+        keyed = {"fs.gs.auth.type": "SERVICE_ACCOUNT_JSON_KEYFILE", "fs.gs.auth.service.account.json.keyfile": key_file}
+        return conf | keyed
+    return conf | {"fs.gs.auth.type": "APPLICATION_DEFAULT"}
