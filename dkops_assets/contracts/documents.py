@@ -94,7 +94,10 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def line_of(path: Path, field: Sequence[str | int]) -> int | None:
-    """The line of a field, or of the nearest thing around it. JSON is read as the YAML that it also is."""
+    """The line of a field, or of the nearest thing around it. A list's item is given by position or by name.
+
+    JSON is read as the YAML that it also is.
+    """
     try:
         node = yaml.compose(read_text(path).replace("\t", " "), _Loader)
     except (yaml.YAMLError, Unreadable):
@@ -106,7 +109,15 @@ def line_of(path: Path, field: Sequence[str | int]) -> int | None:
         elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
             node = node.value[step]
             line = node.start_mark.line
+        elif isinstance(node, yaml.SequenceNode) and (items := [item for item in node.value if _is_named(item, step)]):
+            node = items[0]
+            line = node.start_mark.line
     return line + 1
+
+
+def _is_named(item: Any, name: str | int) -> bool:
+    pairs = item.value if isinstance(item, yaml.MappingNode) else ()
+    return any(key.value in ("name", "entity") and value.value == name for key, value in pairs)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -119,7 +119,9 @@ class _Preparation:
             return {
                 key: self.of(inner, (*where, key))
                 for key, inner in value.items()
-                if key not in IGNORED_KEYS and inner is not None and not (key == "kafka" and inner == {})
+                if key not in IGNORED_KEYS
+                and (inner is not None or where == ("access",))  # dropping an empty class would open it to anyone
+                and not (key == "kafka" and inner == {})
             }
         if isinstance(value, list):
             return [self.of(inner, (*where, index)) for index, inner in enumerate(value)]

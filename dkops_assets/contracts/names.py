@@ -15,6 +15,11 @@ def loose(name: str) -> str:
     return "".join(c for c in unaccented(name).lower() if c.isalnum()) or name.strip()
 
 
+def underscored(name: str) -> str:
+    """Domains and the segments of a path are compared with "-" and "_" as equal."""
+    return name.replace("-", "_")
+
+
 def snake_case(name: str) -> str:
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unaccented(name))
     return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()

@@ -1,11 +1,14 @@
 """The governance policy, `governance.yaml`."""
 
+from collections import Counter
+from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from dkops_assets.contracts.base import Lower, Model, Name, Names
+from dkops_assets.errors import did_you_mean
 
 RuleName = Literal[
     "contract_declared",
@@ -49,3 +52,30 @@ class Policy(Model):
     """Severities that differ from the defaults."""
     waivers: tuple[Waiver, ...] = ()
     """Breaches that are accepted for a time."""
+
+    def known(self, classification: str | None) -> str | None:
+        """A classification as this policy spells it."""
+        return next((name for name in self.classifications if name.lower() == (classification or "").lower()), None)
+
+    def rank(self, classification: str | None) -> int:
+        """Higher is more restricted. Unclassified is lowest."""
+        return self.classifications.index(known) if (known := self.known(classification)) else -1
+
+    def allowed(self, classification: str | None) -> tuple[str, ...] | None:
+        """Who may read a class. None: anyone."""
+        wanted = (classification or "").lower()
+        return next((names for name, names in self.access.items() if name.lower() == wanted), None)
+
+    def mistakes(self) -> Iterator[str]:
+        if not self.classifications:
+            yield "classifications: must not be empty. Remove the key to get the default ones."
+        for key, names in (("classifications", self.classifications), ("access", tuple(self.access))):
+            for name, count in Counter(name.lower() for name in names).items():
+                if count > 1:
+                    yield f'{key}: "{name}" is listed {count} times. Keep one.'
+        for key, names in (("classifications", self.classifications), *(("access", n) for n in self.access.values())):
+            yield from (f'{key}: "{name}" is one name. Write a list: [{name}].' for name in names if "," in name)
+        named = {"default_classification": self.default_classification} | {f"access.{n}": n for n in self.access}
+        for key, used in named.items():
+            if used is not None and not self.known(used):
+                yield f'{key}: "{used}" is not a classification.{did_you_mean(used, self.classifications)}'

@@ -49,6 +49,8 @@ def inspect_project(folder: str | Path | None = None, env: str | None = None) ->
     settings = load_settings(loader, env)
     policy_file = _policy_file(loader, settings)
     policy = (loader.load(Policy, policy_file) if policy_file else None) or Policy()
+    if policy_file:
+        loader.report_all(policy_file, policy.mistakes())
     graph = build_graph(loader, settings)
     return Project(settings, graph, policy, policy_file, tuple(loader.findings), frozenset(loader.files))
 

@@ -1,0 +1,91 @@
+"""Applies the policy's severities and waivers to the rules' breaches."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+from dkops_assets.contracts.documents import line_of
+from dkops_assets.contracts.finding import Finding, Severity
+from dkops_assets.errors import did_you_mean
+from dkops_assets.governance.review import Breach, Review, key_of, table_breach
+from dkops_assets.governance.rules import RULES
+from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.project import Project
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: tuple[Finding, ...]
+    classification: dict[Key, str | None]
+    _by_entity: dict[Key, list[Finding]] = field(repr=False)
+
+    def of(self, key: Key) -> list[Finding]:
+        """An entity's findings. Those of a consumer or a flow folder with the same name are not among them."""
+        return list(self._by_entity.get(key, ()))
+
+
+def evaluate(project: Project, today: date | None = None) -> Report:
+    review = start_review(project, today)
+    judged = [(mistake, True) for mistake in project.mistakes]
+    judged += [
+        (to_finding(project, breach, rule, severity), isinstance(breach.subject, Entity))
+        for breach, rule, severity in _verdicts(review)
+    ]
+    judged += [(finding, False) for finding in _waiver_mistakes(review)]
+    by_entity = defaultdict(list)
+    for finding, is_of_entity in dict.fromkeys(judged):
+        if is_of_entity and finding.domain and finding.entity:
+            by_entity[Key(finding.domain, finding.entity)].append(finding)
+    return Report(tuple(dict.fromkeys(finding for finding, _ in judged)), review.classification, dict(by_entity))
+
+
+def start_review(project: Project, today: date | None = None) -> Review:
+    return Review(project, today or datetime.now(ZoneInfo(project.settings.project.timezone)).date())
+
+
+def to_finding(project: Project, breach: Breach, rule: str, severity: Severity) -> Finding:
+    file = breach.file or breach.subject.file
+    line = breach.line or line_of(file, breach.field)
+    return Finding(
+        project.label(file), project.settings.redact(breach.message), rule, severity, *key_of(breach.subject), line
+    )
+
+
+def _verdicts(review: Review) -> Iterator[tuple[Breach, str, Severity]]:
+    if not review.unloaded.policy:
+        yield from ((breach, "classification", "error") for breach in _unknown_classifications(review))
+    for rule, (breaches, default) in RULES.items():
+        level = review.policy.rules.get(rule)
+        if level == "off" or (review.unloaded.policy and rule in ("classification", "access")):
+            continue
+        for breach in breaches(review):
+            severity: Severity = level or ("warning" if breach.mild else default)
+            key = key_of(breach.subject)
+            if not (waiver := review.waivers.latest(rule, key)):
+                yield breach, rule, severity
+            elif not review.waivers.active(rule, key):
+                yield replace(breach, message=f"{breach.message} Its waiver ended on {waiver.until}."), rule, severity
+            elif review.waivers.ends_soon(waiver):
+                yield replace(breach, message=f"{breach.message} Its waiver ends on {waiver.until}."), rule, "warning"
+
+
+def _unknown_classifications(review: Review) -> Iterator[Breach]:
+    """No policy can excuse these: a misspelt class would escape `access`."""
+    for entity in review.entities:
+        if (written := entity.table.classification) and not review.policy.known(written):
+            hint = did_you_mean(written, review.policy.classifications)
+            yield table_breach(entity, f'"{written}" is not one of the policy\'s classes.{hint}', "classification")
+
+
+def _waiver_mistakes(review: Review) -> Iterator[Finding]:
+    project = review.project
+    for index, named, message in review.waivers.unmatched():
+        if project.policy_file and not review.unloaded.may_define(named):
+            yield Finding(
+                project.label(project.policy_file),
+                project.settings.redact(f"waivers[{index}].entity: {message}"),
+                severity="warning",
+                line=line_of(project.policy_file, ("waivers", index, "entity")),
+            )

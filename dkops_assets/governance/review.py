@@ -1,0 +1,125 @@
+"""What the rules look at, worked out once for a project."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+
+from dkops_assets.contracts.loading import Field
+from dkops_assets.contracts.names import TIERS
+from dkops_assets.governance.unloaded import Unloaded
+from dkops_assets.governance.waivers import Waivers
+from dkops_assets.graph.lineage import Lineage, trace
+from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
+from dkops_assets.graph.project import Project
+
+Subject = Entity | Consumer | Flow
+
+
+@dataclass(frozen=True)
+class Breach:
+    subject: Subject
+    message: str
+    field: Field = ()  # where it is in the file
+    file: Path | None = None  # default: the subject's
+    line: int | None = None
+    mild: bool = False  # a warning, unless the policy sets the rule's severity
+
+
+def key_of(subject: Subject) -> Key:
+    return Key(subject.domain, subject.name) if isinstance(subject, Flow) else subject.key
+
+
+def output_field(entity: Entity, *steps: str | int) -> Field:
+    """Where a key of an entity is in its flow's file."""
+    return ("data_contract", "outputs", entity.name, *steps) if entity.output else steps
+
+
+def table_breach(entity: Entity, message: str, key: str, *steps: str | int, mild: bool = False) -> Breach:
+    """A breach at a table's key, which stands in the flow's output or in a table contract."""
+    if entity.output and (entity.table_file == entity.file or key in entity.output.model_fields_set):
+        return Breach(entity, message, output_field(entity, key, *steps), mild=mild)
+    return Breach(entity, message, (key, *steps), entity.table_file, mild=mild)
+
+
+@dataclass(frozen=True)
+class Reading:
+    reader: Subject
+    input: Input
+    source: Entity | None
+
+    def breach(self, message: str, *steps: str, mild: bool = False) -> Breach:
+        field = ("data_contract", "inputs", self.input.key.entity) if self.input.declared else ("source_contract",)
+        return Breach(self.reader, message, (*field, *steps), mild=mild)
+
+    @property
+    def crosses_domains(self) -> bool:
+        return key_of(self.reader).domain != self.input.key.domain
+
+    def columns(self, lineage: Lineage | None) -> set[str] | None:
+        """The columns that are read, in lower case, given the reader's lineage. None if they are not known."""
+        declared = self.input.declared.columns if self.input.declared else None
+        if declared is None and lineage is None:
+            return None
+        traced = [name for key, name in lineage.reads if key == self.input.key] if lineage else []
+        return {name.lower() for name in (*(declared or ()), *traced)}
+
+
+class Review:
+    def __init__(self, project: Project, today: date) -> None:
+        self.project, self.graph, self.policy = project, project.graph, project.policy
+        self.entities = list(project.graph.entities.values())
+        self.unloaded = Unloaded(project)
+        self.waivers = Waivers(project, today)
+        self._lineages: dict[Key, Lineage | None] = {}
+
+    def lineage(self, subject: Subject) -> Lineage | None:
+        if not isinstance(subject, Entity):
+            return None
+        if subject.key not in self._lineages:
+            self._lineages[subject.key] = trace(self.graph.entities, subject)
+        return self._lineages[subject.key]
+
+    @cached_property
+    def readings(self) -> list[Reading]:
+        """A flow is itself the reader of the inputs that none of its outputs takes."""
+        entities = self.graph.entities
+        readers: list[Entity | Consumer] = [*self.entities, *self.graph.consumers]
+        pairs: list[tuple[Subject, Input]] = [(reader, source) for reader in readers for source in reader.inputs]
+        for flow in self.graph.flows:
+            taken = {source.key for key in flow.outputs for source in entities[key].inputs}
+            pairs += [(flow, source) for source in flow.inputs if source.key not in taken]
+        return [Reading(reader, source, entities.get(source.key)) for reader, source in pairs]
+
+    @cached_property
+    def readings_of(self) -> dict[Key, list[Reading]]:
+        grouped = defaultdict(list)
+        for reading in self.readings:
+            grouped[reading.input.key].append(reading)
+        return dict(grouped)
+
+    def tier_read(self, reading: Reading) -> str | None:
+        """Of a domain that is not listed, only what the reader says is known."""
+        key, declared = reading.input.key, reading.input.declared
+        if reading.source or key.domain in self.graph.domains:
+            hints = [reading.source.tier] if reading.source else []
+        else:
+            hints = [key.entity.partition("_")[0], ((declared and declared.tier) or "").lower()]
+        return next((hint for hint in hints if hint in TIERS), None)
+
+    @cached_property
+    def classification(self) -> dict[Key, str | None]:
+        """A declared class that is too low counts only where that breach is waived, or the rule is off."""
+        found: dict[Key, str | None] = {}
+        policy = self.policy
+        default = policy.known(policy.default_classification)
+        for entity in self.entities:
+            declared = policy.known(entity.table.classification)
+            inherited = max((found.get(source.key, default) for source in entity.inputs), key=policy.rank, default=None)
+            accepted = policy.rules.get("classification") == "off" or self.waivers.active("classification", entity.key)
+            if not entity.inputs or (declared and accepted):
+                found[entity.key] = declared or default
+            else:
+                found[entity.key] = max(declared, inherited, key=policy.rank)
+        return found

@@ -1,0 +1,249 @@
+"""Follows columns through one parsed query, in a single pass over its tree."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from dkops_assets.graph.model import Key
+
+ColumnRef = tuple[Key, str]
+
+# Expressions whose result still shows a value of their argument, unlike a hash, a count or a sum.
+_SHOWING = (
+    *(exp.Cast, exp.Coalesce, exp.Nullif, exp.Case, exp.If, exp.Dot, exp.Bracket, exp.Paren, exp.Alias),
+    *(exp.Trim, exp.Upper, exp.Lower, exp.Initcap, exp.Concat, exp.ConcatWs, exp.DPipe, exp.Struct, exp.PropertyEQ),
+    *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.ArgMax, exp.ArgMin, exp.FirstValue, exp.LastValue),
+    *(exp.Lag, exp.Lead, exp.Window, exp.IgnoreNulls, exp.Distinct, exp.Array, exp.ArrayAgg, exp.ArrayUniqueAgg),
+    exp.Explode,
+)
+_ONLY_FIRST_SHOWS = (exp.Window, exp.ArgMax, exp.ArgMin, exp.Nullif, exp.Bracket)
+_NOT_CLAUSES = ("expressions", "from_", "joins", "laterals", "with_")
+
+
+@dataclass(frozen=True)
+class Origin:
+    sources: frozenset[ColumnRef] = frozenset()
+    shown: frozenset[ColumnRef] = frozenset()  # the sources whose values can be read from the result
+    plain: bool = False  # one source, at most renamed
+
+    @staticmethod
+    def copy_of(key: Key, column: str) -> "Origin":
+        return Origin(only := frozenset({(key, column)}), only, plain=True)
+
+    def __or__(self, other: "Origin") -> "Origin":
+        return Origin(self.sources | other.sources, self.shown | other.shown)
+
+
+@dataclass
+class Relation:
+    columns: list[tuple[str, Origin]] = field(default_factory=list)  # names in lower case
+    open: tuple[Key, ...] = ()  # inputs that may supply columns that nobody declared
+
+    def declared(self, name: str) -> Origin | None:
+        return next((origin for known, origin in self.columns if known == name), None)
+
+    def find(self, name: str) -> Origin | None:
+        return self.declared(name) or (Origin.copy_of(self.open[0], name) if self.open else None)
+
+
+@dataclass
+class _Scope:
+    ctes: dict[str, Relation]
+    outer: "_Scope | None" = None
+    tables: dict[str, Relation] = field(default_factory=dict)
+    joined: Relation = field(default_factory=Relation)
+    aliases: Relation = field(default_factory=Relation)  # Spark lets a projection use an earlier one
+
+
+@dataclass
+class Tracer:
+    table: Callable[[tuple[str, ...]], Relation]
+    mentioned: set[ColumnRef] = field(default_factory=set)  # in any clause
+    reshapes: bool = False  # it joins, groups, explodes or unites rows
+
+    def trace(self, query: exp.Expr) -> Relation:
+        return self._query(query, _Scope({}))
+
+    def trace_expression(self, expression: exp.Expr, over: Relation) -> Origin:
+        return self._expression(expression, _Scope({}, joined=over))
+
+    def _query(self, node: exp.Expr, outer: _Scope) -> Relation:
+        scope = _Scope(dict(outer.ctes), outer)
+        for cte in getattr(node, "ctes", ()):
+            scope.ctes[cte.alias.lower()] = _renamed(self._query(cte.this, scope), cte.alias_column_names)
+        if isinstance(node, exp.Select):
+            return self._select(node, scope)
+        if isinstance(node, exp.SetOperation):
+            return self._set_operation(node, scope)
+        if isinstance(node, exp.Subquery):
+            return self._query(node.this, scope)
+        if isinstance(node, exp.Table):
+            self._add_source(node, scope)
+        return scope.joined
+
+    def _set_operation(self, node: exp.SetOperation, scope: _Scope) -> Relation:
+        self.reshapes = True
+        branches = []
+        left: exp.Expr = node
+        while isinstance(left, exp.SetOperation):  # a loop, as generated SQL unites hundreds of branches
+            branches.append((left, self._query(left.expression, scope)))
+            left = left.this
+        result = self._query(left, scope)
+        for operation, right in reversed(branches):
+            if operation.args.get("distinct") or not isinstance(operation, exp.Union):
+                self._mention(origin for _, origin in (*result.columns, *right.columns))
+            if not isinstance(operation, exp.Except):
+                pairs = zip(result.columns, right.columns, strict=False)
+                united = [(name, first | second) for (name, first), (_, second) in pairs]
+                result = Relation(united + result.columns[len(united) :], result.open + right.open)
+        return result
+
+    def _select(self, node: exp.Select, scope: _Scope) -> Relation:
+        if source := node.args.get("from_"):
+            self._add_source(source.this, scope)
+        self._add_joins(node, scope)
+        result = scope.aliases
+        for projection in node.expressions:
+            if isinstance(projection, exp.Star | exp.Column) and projection.is_star:
+                expanded = self._star(projection, scope)
+                result.columns += expanded.columns
+                result.open += expanded.open
+            elif isinstance(projection, exp.Aliases):
+                origin = self._expression(projection.this, scope)
+                result.columns += [(alias.name.lower(), origin) for alias in projection.aliases]
+            else:
+                result.columns.append((projection.output_name.lower(), self._expression(projection, scope)))
+        for name, clause in node.args.items():
+            if name not in _NOT_CLAUSES:
+                for part in clause if isinstance(clause, list) else [clause]:
+                    if isinstance(part, exp.Expr):
+                        self._expression(part, scope)
+        if node.args.get("distinct"):
+            self._mention(origin for _, origin in result.columns)
+        self.reshapes |= bool(node.args.get("group"))
+        return result
+
+    def _add_joins(self, node: exp.Expr, scope: _Scope) -> None:
+        for lateral in node.args.get("laterals") or ():
+            self._add_source(lateral, scope)
+        for join in node.args.get("joins") or ():
+            self.reshapes = True
+            left = Relation(list(scope.joined.columns), scope.joined.open)
+            right = self._add_source(join.this, scope)
+            shared = [name.name.lower() for name in join.args.get("using") or ()]
+            if join.method == "NATURAL":
+                shared = [name for name, _ in left.columns if right.declared(name)]
+            if condition := join.args.get("on"):
+                self._expression(condition, scope)
+            if shared:
+                keys = [(name, (left.find(name) or Origin()) | (right.find(name) or Origin())) for name in shared]
+                self._mention(origin for _, origin in keys)
+                scope.joined.columns = keys + [column for column in scope.joined.columns if column[0] not in shared]
+            if join.kind in ("SEMI", "ANTI"):
+                scope.joined = left
+
+    def _add_source(self, node: exp.Expr, scope: _Scope) -> Relation:
+        name = node.alias
+        if isinstance(node, exp.Table) and not isinstance(node.this, exp.Func):
+            parts, name = tuple(part.name for part in node.parts), name or node.name
+            relation = (scope.ctes.get(parts[0].lower()) if len(parts) == 1 else None) or self.table(parts)
+            relation = _renamed(relation, node.alias_column_names)
+        elif isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table) and not name:
+            return self._add_source(node.this, scope)  # joins in brackets
+        elif isinstance(node, exp.Subquery) or isinstance(node.this, exp.Subquery):
+            relation = _renamed(self._query(node.this, scope), node.alias_column_names)
+        else:  # VALUES, or a generator such as explode
+            self.reshapes = True
+            origin = self._expression(node.this, scope) if isinstance(node.this, exp.Expr) else Origin()
+            relation = Relation([(column.lower(), origin) for column in node.alias_column_names or ["col"]])
+        for pivot in node.args.get("pivots") or ():
+            relation, name = self._pivot(pivot, relation), pivot.alias or name
+        scope.tables[name.lower()] = relation
+        scope.joined = Relation(scope.joined.columns + relation.columns, scope.joined.open + relation.open)
+        self._add_joins(node, scope)
+        return relation
+
+    def _pivot(self, pivot: exp.Expr, source: Relation) -> Relation:
+        """Every column is read: those that the clause does not name are grouped by."""
+        self.reshapes = True
+        self._mention(origin for _, origin in source.columns)
+        named = {identifier.name.lower() for identifier in pivot.find_all(exp.Identifier)}
+        used = frozenset(ref for name, origin in source.columns if name in named for ref in origin.sources)
+        made = [column.name.lower() for column in pivot.args.get("columns") or ()]
+        made = made or sorted(name for name in named if not source.declared(name))
+        kept = [column for column in source.columns if column[0] not in named]
+        origin = Origin(used, used if pivot.args.get("unpivot") else frozenset())
+        return Relation(kept + [(name, origin) for name in made], source.open)
+
+    def _star(self, node: exp.Expr, scope: _Scope) -> Relation:
+        star, relation = node, scope.joined
+        if isinstance(node, exp.Column):
+            star = node.this
+            if node.table.lower() not in scope.tables:  # the fields of a STRUCT, whose names are not followed
+                self._column([part.name.lower() for part in node.parts[:-1]], scope)
+                self.reshapes = True
+                return Relation()
+            relation = scope.tables[node.table.lower()]
+        left_out = {column.name.lower() for column in star.args.get("except_") or ()}
+        return Relation([column for column in relation.columns if column[0] not in left_out], relation.open)
+
+    def _expression(self, node: exp.Expr, scope: _Scope) -> Origin:
+        while isinstance(node, exp.Alias | exp.Paren):
+            node = node.this
+        origins = list(self._leaves(node, scope))
+        if isinstance(node, exp.Column) and origins:
+            return origins[0][0]
+        return Origin(
+            frozenset(ref for origin, _ in origins for ref in origin.sources),
+            frozenset(ref for origin, shows in origins if shows for ref in origin.shown),
+        )
+
+    def _leaves(self, root: exp.Expr, scope: _Scope) -> Iterator[tuple[Origin, bool]]:
+        """What an expression reads, and whether each value shows in its result."""
+        waiting = [(root, True)]
+        while waiting:
+            node, shows = waiting.pop()
+            if isinstance(node, exp.Query):
+                yield from ((origin, shows) for _, origin in self._query(node, scope).columns)
+            elif isinstance(node, exp.Star | exp.Column) and node.is_star:
+                if not isinstance(node.parent, exp.Count):
+                    self._mention(origins := [origin for _, origin in self._star(node, scope).columns])
+                    yield from ((origin, shows) for origin in origins)
+            elif isinstance(node, exp.Column):
+                if origin := self._column([part.name.lower() for part in node.parts], scope):
+                    yield origin, shows
+            else:
+                waiting += [(child, shows and _shows(node, child)) for child in node.iter_expressions()]
+
+    def _column(self, parts: list[str], innermost: _Scope) -> Origin | None:
+        scope: _Scope | None = innermost
+        while scope:
+            # `column`, `table.column` or `domain.table.column`, then any fields of a STRUCT
+            at = next((index + 1 for index, part in enumerate(parts[:-1][:2]) if part in scope.tables), 0)
+            if at:
+                origin = scope.tables[parts[at - 1]].find(parts[at])
+            else:
+                name = parts[0]
+                origin = scope.joined.declared(name) or scope.aliases.declared(name) or scope.joined.find(name)
+            if origin:
+                self.mentioned |= origin.sources
+                return origin if at == len(parts) - 1 else Origin(origin.sources, origin.shown)
+            scope = scope.outer
+        return None
+
+    def _mention(self, origins: Iterable[Origin]) -> None:
+        self.mentioned.update(ref for origin in origins for ref in origin.sources)
+
+
+def _shows(parent: exp.Expr, child: exp.Expr) -> bool:
+    if isinstance(parent, exp.Case | exp.If):
+        return child.arg_key != "this"  # the condition
+    return isinstance(parent, _SHOWING) and (child.arg_key == "this" or not isinstance(parent, _ONLY_FIRST_SHOWS))
+
+
+def _renamed(relation: Relation, names: list[str]) -> Relation:
+    if not names:
+        return relation
+    origins = [origin for _, origin in relation.columns] + [Origin()] * len(names)
+    return Relation([(name.lower(), origin) for name, origin in zip(names, origins, strict=False)])
