@@ -40,6 +40,7 @@ class Loader:
     findings: list[Finding] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
     domain: str | None = None  # of the findings that are reported next
+    relocate: Callable[[Path], Path] = Path  # where a domain's folder or the policy is read from
 
     def label(self, path: Path) -> str:
         return os.path.relpath(path, self.root).replace(os.sep, "/")

@@ -14,7 +14,7 @@ from dkops_assets.errors import ContractError, did_you_mean
 
 _PROJECT_FILES = ("dkops.yaml", "dkops.yml", "dkops.json")
 _DKOPS_FILES = ("config.json", "config/config.json")
-_CONTRACT_FOLDERS = ("tables", "ingestion", "flows", "consumers")
+CONTRACT_FOLDERS = ("tables", "ingestion", "flows", "consumers")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def resolve_path(path: str, base: Path) -> str:
 
 
 def is_project(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (*_PROJECT_FILES, *_DKOPS_FILES, *_CONTRACT_FOLDERS))
+    return any((folder / name).exists() for name in (*_PROJECT_FILES, *_DKOPS_FILES, *CONTRACT_FOLDERS))
 
 
 def find_root(folder: str | Path | None) -> Path:
@@ -87,12 +87,11 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
     file = file or root / _PROJECT_FILES[0]
     if file.name == "config.json":
         document, env = _from_dkops(document, env)
-    reported = len(loader.findings)
     project = loader.validate(ProjectFile, document, file, fill=False)
     if project is None:
-        project = loader.validate(ProjectFile, {"domains": document.get("domains")}, file, fill=False) or ProjectFile()
-        loader.findings[reported:] = dict.fromkeys(loader.findings[reported:])
-        env = None
+        project = _sound_part(document, file)
+        if not project.environments:
+            project, env = project.model_copy(update={"default_env": None}), None
     names = list(project.environments) or ["local"]
     name = env or project.default_env or (names[0] if len(names) == 1 else "local")
     if name not in names and (env or project.default_env):
@@ -109,6 +108,13 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
     if environment.spark.master and environment.spark.remote:
         loader.report(file, f'environments.{name}.spark: set "master" or "remote", not both.')
     return Settings(root, file, project, environment, loader.placeholders)
+
+
+def _sound_part(document: dict[str, Any], file: Path) -> ProjectFile:
+    """The keys of a project file that have no mistakes. Those of the others are already reported."""
+    quiet = Loader(file.parent)
+    sound = {key: value for key, value in document.items() if quiet.validate(ProjectFile, {key: value}, file)}
+    return quiet.validate(ProjectFile, sound, file) or ProjectFile()
 
 
 def _resolve_names(loader: Loader, placeholders: Placeholders, written: Environment, file: Path) -> None:

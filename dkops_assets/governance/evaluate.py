@@ -1,16 +1,18 @@
 """Applies the policy's severities and waivers to the rules' breaches."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 from dkops_assets.contracts.documents import line_of
 from dkops_assets.contracts.finding import Finding, Severity
-from dkops_assets.errors import did_you_mean
+from dkops_assets.contracts.names import underscored
+from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.review import Breach, Review, key_of, table_breach
 from dkops_assets.governance.rules import RULES
+from dkops_assets.governance.unloaded import Unloaded
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 
@@ -39,6 +41,26 @@ def evaluate(project: Project, today: date | None = None) -> Report:
         if is_of_entity and finding.domain and finding.entity:
             by_entity[Key(finding.domain, finding.entity)].append(finding)
     return Report(tuple(dict.fromkeys(finding for finding, _ in judged)), review.classification, dict(by_entity))
+
+
+def of_domain(project: Project, findings: Iterable[Finding], domain: str | None) -> list[Finding]:
+    """A domain's findings, the project's own, and the files that cannot be loaded in the domains that it reads."""
+    graph = project.graph
+    if domain is None:
+        return list(findings)
+    own = domain_named(project, domain)
+    readers = [r for rs in graph.readers.values() for r in rs if r.key.domain == own]
+    inputs = [*(r.inputs for r in readers), *(flow.inputs for flow in graph.flows if flow.domain == own)]
+    read = {source.key.domain for sources in inputs for source in sources}
+    return [f for f in findings if f.domain in (None, own) or (f.entity is None and f.domain in read)]
+
+
+def domain_named(project: Project, name: str) -> str:
+    domains = project.graph.domains
+    found = name if name in domains else next((d for d in domains if underscored(d) == underscored(name)), None)
+    if found is None and not Unloaded(project).domains:
+        raise ContractError(f'There is no domain "{name}".{did_you_mean(name, domains)}')
+    return found or name
 
 
 def start_review(project: Project, today: date | None = None) -> Review:

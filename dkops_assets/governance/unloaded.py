@@ -22,8 +22,10 @@ class Unloaded:
 
     @cached_property
     def domains(self) -> bool:
-        """A listed domain was not found."""
-        return any(error.domain is None and error.message.startswith("domains") for error in self._errors)
+        """A listed domain was not found, or the list itself could not be read."""
+        settings = self._project.settings
+        errors = [error for error in self._errors if error.file == self._project.label(settings.file)]
+        return any(error.message.startswith("domains") or not settings.project.domains for error in errors)
 
     def may_define(self, key: Key) -> bool:
         if key.domain not in self._project.graph.domains:

@@ -5,13 +5,16 @@ from pathlib import Path
 
 from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document
 from dkops_assets.contracts.loading import Loader
-from dkops_assets.contracts.settings import Settings, resolve_path
+from dkops_assets.contracts.settings import CONTRACT_FOLDERS, Settings, resolve_path
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Domain
 
 
 def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
     if not settings.project.domains:
+        if not _holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
+            message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
+            loader.report(settings.file, message, 1)
         name = _shared_first_segment(settings.root) or settings.root.name
         return {name: Domain(name, settings.root)}
     domains: dict[str, Domain] = {}
@@ -25,11 +28,13 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
         except ValueError as error:
             report(str(error))
             continue
-        folder = Path(resolve_path(written, settings.root))
+        folder = loader.relocate(Path(resolve_path(written, settings.root)))
         name = listed.name or folder.name
         if not folder.is_dir():
             nearby = [path.name for path in folder.parent.glob("[!.]*") if path.is_dir()]
             report(f'the folder "{written}" does not exist.{did_you_mean(folder.name, nearby)}')
+        elif not _holds_contracts(folder) and (inner := _domain_folders_in(folder)):
+            report(f'"{written}" holds no contracts. Did you mean "{written}/{inner[0]}"?')
         elif name in domains or any(domain.folder == folder for domain in domains.values()):
             report(f'"{name}" is listed twice. Remove one, or give each its own "name" and "path".')
         else:
@@ -57,6 +62,15 @@ def flow_files(domain_folder: Path) -> list[Path]:
             found.append(Path(parent, settings or "settings.yaml"))
             folders.clear()
     return found
+
+
+def _holds_contracts(folder: Path) -> bool:
+    return any(os.path.isdir(folder / name) for name in CONTRACT_FOLDERS)
+
+
+def _domain_folders_in(folder: Path) -> list[str]:
+    inner = [*folder.glob("[!.]*"), *folder.glob("contracts/[!.]*")]
+    return sorted(path.relative_to(folder).as_posix() for path in inner if _holds_contracts(path))
 
 
 def _is_visible(name: str) -> bool:

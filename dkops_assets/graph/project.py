@@ -45,7 +45,10 @@ class Project:
 
 def inspect_project(folder: str | Path | None = None, env: str | None = None) -> Project:
     """Loads as much as can be loaded; what cannot is in `mistakes`."""
-    loader = Loader(find_root(folder))
+    return read_project(Loader(find_root(folder)), env)
+
+
+def read_project(loader: Loader, env: str | None) -> Project:
     settings = load_settings(loader, env)
     policy_file = _policy_file(loader, settings)
     policy = (loader.load(Policy, policy_file) if policy_file else None) or Policy()
@@ -71,7 +74,7 @@ def _policy_file(loader: Loader, settings: Settings) -> Path | None:
     if not (written := settings.project.policy):
         return next((file for suffix in SUFFIXES if (file := settings.root / f"governance{suffix}").is_file()), None)
     try:
-        file = Path(resolve_path(settings.placeholders.fill(written), settings.root))
+        file = loader.relocate(Path(resolve_path(settings.placeholders.fill(written), settings.root)))
     except ValueError as error:
         loader.report_all(settings.file, [f"policy: {error}"])
         return None
