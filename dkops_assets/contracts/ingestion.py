@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dkops_assets.contracts.base import Cron, Lower, Model, Name, Names, Segment, Text
+from dkops_assets.contracts.options import option_mistakes
 from dkops_assets.contracts.table import TypeText
 
 OnInvalid = Literal["fail", "quarantine", "rescue"]
@@ -158,6 +159,7 @@ class IngestionContract(Model):
             yield 'source.path: is required, as in "{path.landing}/orders".'
         if self.source.snapshot == "latest_file" and not self.is_snapshot:
             yield 'source.snapshot: needs "load_type": "full" in a batch flow.'
+        yield from option_mistakes(self.source)
 
     def _silver_mistakes(self) -> Iterator[str]:
         if not self.source_contract:

@@ -1,0 +1,108 @@
+"""Takes a private, unpacked copy of a Landing file, and tells what kind of file it is."""
+
+import gzip
+import re
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+from xxhash import xxh3_128
+
+from dkops_assets.bronze.files.limits import UnreadableFile
+
+CHUNK_SIZE = 2**20
+_GZIP = b"\x1f\x8b"
+_BINARY_KINDS = (
+    (rb"PK\x03\x04.*(xl/|\[Content_Types\])", "an Excel workbook (xlsx) or another Office document"),
+    (rb"PK\x03\x04.*opendocument", "an OpenDocument spreadsheet (ods)"),
+    (rb"PK(\x03\x04|\x05\x06)", "a ZIP archive"),
+    (rb"\xd0\xcf\x11\xe0", "an Excel workbook (xls) or another Office document"),
+    (rb"%PDF-", "a PDF document"),
+    (rb"PAR1[\x00-\x08\x15\x19]", "a Parquet file"),
+    (rb"Obj\x01", "an Avro file"),
+    (rb"ORC[\x00-\x08\x11]", "an ORC file"),
+    (rb"ARROW1\x00", "an Arrow file"),
+    (rb"SQLite format 3\x00", "an SQLite database"),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", "an image"),
+    (rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", "an archive other than gzip"),
+    (rb"\x1f\x8b", "a gzip archive inside another"),
+    (rb".{257}ustar[\x00 ]", "a tar archive"),
+)
+
+
+def chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    stream.seek(0)
+    while chunk := stream.read(CHUNK_SIZE):
+        yield chunk
+
+
+def head_of(stream: IO[bytes], size: int = 4096) -> bytes:
+    stream.seek(0)
+    return stream.read(size)
+
+
+def size_of(stream: IO[bytes]) -> int:
+    return stream.seek(0, 2)
+
+
+def digest_of(stream: IO[bytes]) -> str:
+    digest = xxh3_128()
+    for chunk in chunks(stream):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def scratch(directory: Path | None, size: int) -> IO[bytes]:
+    """Room for about `size` bytes, which vanishes when it is closed."""
+    return BytesIO() if size <= CHUNK_SIZE else TemporaryFile(dir=directory)
+
+
+@contextmanager
+def private_copy(stream: IO[bytes], directory: Path | None) -> Iterator[tuple[IO[bytes], str]]:
+    """The file's bytes and their digest. Landing is read once, so the two agree even if the file is changing."""
+    digest = xxh3_128()
+    with scratch(directory, size_of(stream)) as copy:
+        for chunk in chunks(stream):
+            digest.update(chunk)
+            copy.write(chunk)
+        yield copy, digest.hexdigest()
+
+
+@contextmanager
+def unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[IO[bytes]]:
+    if head_of(stream, len(_GZIP)) != _GZIP:
+        yield stream
+        return
+    with TemporaryFile(dir=directory) as content:
+        stream.seek(0)
+        try:
+            with gzip.GzipFile(fileobj=stream, mode="rb") as packed:
+                shutil.copyfileobj(packed, content, CHUNK_SIZE)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UnreadableFile("the gzip archive is cut short or damaged. Deliver it again") from error
+        yield content
+
+
+def binary_kind(head: bytes) -> str | None:
+    return next((kind for magic, kind in _BINARY_KINDS if re.match(magic, head, re.DOTALL)), None)
+
+
+def text_kind(head: bytes) -> str | None:
+    """For UTF-8 text that is plainly not CSV."""
+    if re.match(rb"\s*<(!doctype|html|head|body|table|meta)\b", head, re.IGNORECASE):
+        return "an HTML page"
+    if re.match(rb"\s*<(\?xml|\w+>\s*<)", head):
+        return "an XML document"
+    if re.match(rb'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:', head):
+        return "JSON"
+    return None
+
+
+def wrong_kind(kind: str, format: str) -> UnreadableFile:
+    name = format.upper() if format in ("csv", "json") else format.title()
+    return UnreadableFile(f"the file is {kind}, not {name}. Deliver it as {name}, or take it out of the folder")

@@ -1,0 +1,226 @@
+"""Finds a CSV file's separator and header from its first lines."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from dkops_assets.bronze.files.encoding import Text, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.bronze.files.limits import MAX_RECORD_SIZE, TOO_LARGE, UnreadableFile
+from dkops_assets.bronze.files.splitting import Dialect, Splitter, figures, lines_of
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.options import unescaped
+from dkops_assets.contracts.table import MAX_COLUMNS, Column
+
+_SEPARATORS = (",", "\t", ";", "|")
+_SAMPLE_LINES = 200
+_SAMPLE_SIZE = 2**20
+_LONGEST_NAME = 500
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    names: tuple[str, ...]  # unique, and none empty
+    skipped: int  # lines before the first record
+    header: tuple[str, ...] = ()  # as written; empty if the file has none
+    titles: int = 0
+    recognised: bool = True  # false if the file has none of the declared columns
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The first rows that are not blank, as one separator splits them."""
+
+    dialect: Dialect
+    rows: list[list[str]]
+    spans: list[tuple[int, int]]  # for each row, the lines before it and the lines up to its end
+
+    @property
+    def width(self) -> int:
+        counts = Counter(map(len, self.rows))
+        return max(counts, key=lambda width: (counts[width] * min(width, 2), width))
+
+    def agreement(self, width: int, start: int = 0) -> float:
+        rows = self.rows[start:]
+        return sum(len(row) == width for row in rows) / len(rows)
+
+
+class LayoutFinder:
+    """Without columns, as when inferring a contract, the header is found by its shape alone."""
+
+    def __init__(self, source: Source, columns: Sequence[Column]) -> None:
+        self._source, self._columns = source, columns
+        self._known = {
+            loose(name): column.name
+            for column in columns
+            for name in (column.name, *column.aliases, column.renamed_from)
+            if name
+        }
+        self._has_header = source.enabled("header") if source.option("header") else None
+
+    def find(self, text: Text) -> Layout | None:
+        """None for a file that holds nothing."""
+        dialect = _dialect_of(self._source)
+        skipped = int(self._source.option("skipRows") or 0)
+        skipped, lines = _first_lines(islice(lines_of(text.pieces(), dialect.line_end), skipped, None), skipped)
+        separators: Sequence[str] = _SEPARATORS
+        if lines and (hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.IGNORECASE)):
+            separators, lines, skipped = [hint[1]], lines[1:], skipped + 1
+        if chosen := self._source.option("sep", "delimiter"):
+            separators = [unescaped(chosen)]
+        # Of the separators that do not occur, one is enough: they all give the same single column.
+        joined = "".join(lines)
+        absent = [separator for separator in separators if separator not in joined][1:]
+        samples = [_sample(replace(dialect, separator=s), lines, skipped) for s in separators if s not in absent]
+        if not any(sample.rows for sample in samples) or not all(sample.spans for sample in samples):
+            return None
+        layout = self._named(samples) if self._has_header is not False else None
+        layout = layout or self._by_shape(max(samples, key=_regularity))
+        if len(layout.names) > MAX_COLUMNS:
+            raise UnreadableFile(f"the file has {len(layout.names):,} columns; the limit is {MAX_COLUMNS:,}")
+        return layout
+
+    def _named(self, samples: list[_Sample]) -> Layout | None:
+        """The header is the row that names the most columns."""
+        best: tuple[tuple[float, ...], _Sample, int] | None = None
+        for sample in samples:
+            for index, row in enumerate(sample.rows):
+                if not (found := self._matches(row)):
+                    continue
+                if found == 1 and any(_filled(above) >= _filled(row) > 1 for above in sample.rows[:index]):
+                    continue  # a value that happens to equal a column's name
+                fits = index + 1 == len(sample.rows) or len(row) >= _used(sample.rows[index + 1])
+                rank = (found, fits, -index, len(row) > 1, sample.agreement(len(row), index))
+                if best is None or rank > best[0]:
+                    best = rank, sample, index
+                if found > 1 and found * 2 > _filled(row):
+                    break
+        return _under_header(best[1], best[2]) if best else None
+
+    def _matches(self, row: list[str]) -> int:
+        names = (loose(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME)
+        return len({self._known[name] for name in names if name in self._known})
+
+    def _by_shape(self, sample: _Sample) -> Layout:
+        width = sample.width
+        widest = max(map(_filled, sample.rows))
+        full = (i for i, row in enumerate(sample.rows) if len(row) >= min(width, widest) and _filled(row) * 2 > widest)
+        first = next(full, 0)
+        is_header = _is_header(sample.rows[first], sample.rows[first + 1 :])
+        if not self._columns and self._has_header is not False and (self._has_header or is_header is not False):
+            return _under_header(sample, first)
+        start = sample.spans[0][0]
+        names = tuple(field.name for field in self._source.fields)
+        if not self._columns:
+            return Layout(sample.dialect, _unique([""] * max(map(_used, sample.rows))), start)
+        if self._has_header is False:
+            names = names or tuple(column.name for column in self._columns)
+            return Layout(sample.dialect, names[: max(map(len, sample.rows))], start)
+        if self._has_header is None and not is_header and max(map(_used, sample.rows)) <= len(names) <= width:
+            return Layout(sample.dialect, names, start)
+        # The first row goes to quarantine with the rest unless it is surely a header.
+        start = sample.spans[first][1] if is_header and not first else start
+        return Layout(sample.dialect, _unique(sample.rows[first]), start, recognised=False)
+
+
+def _dialect_of(source: Source) -> Dialect:
+    def text(name: str, default: str = "") -> str:
+        value = source.option(name)
+        return default if value is None else unescaped(value).replace("\0", "")
+
+    return Dialect(
+        quote=text("quote", '"'),
+        escape=text("escape"),
+        comment=text("comment"),
+        line_end=text("lineSep") if text("lineSep").strip("\r\n") else "",
+        multi_line=source.option("multiLine") is None or source.enabled("multiLine"),
+        quoted_empty=source.option("emptyValue") or "",
+    )
+
+
+def _first_lines(lines: Iterable[str], skipped: int) -> tuple[int, list[str]]:
+    """The sample, and the lines before it, which grow by the blank ones at the top."""
+    kept: list[str] = []
+    size = 0
+    for line in lines:
+        if len(line) > MAX_RECORD_SIZE:
+            if not kept:
+                raise UnreadableFile(f"in the first line, {TOO_LARGE.partition(';')[0]}")
+            break
+        if not kept and not line.strip(" \t\r\n,;|"):
+            skipped += 1
+            continue
+        kept.append(line)
+        size += len(line)
+        if len(kept) == _SAMPLE_LINES or size > _SAMPLE_SIZE:
+            break
+    return skipped, kept
+
+
+def _sample(dialect: Dialect, lines: list[str], skipped: int) -> _Sample:
+    sample = _Sample(dialect, [], [])
+    for number, text, cells, error in Splitter(dialect).rows(lines, skipped + 1):
+        cells = [cell.strip() for cell in ([text] if error else cells)]
+        if any(cells):
+            sample.rows.append(cells)
+            breaks = len(re.findall(r"\r\n?|\n", text.rstrip("\r\n")))
+            sample.spans.append((number - 1, number + breaks))
+    return sample
+
+
+def _regularity(sample: _Sample) -> tuple[bool, float, bool, int]:
+    """A decimal comma splits rows evenly too, so a tie goes to any other separator."""
+    width = sample.width
+    agreement = sample.agreement(width)
+    splits = width > 1 and (agreement > 0.5 or len(sample.rows[0]) > 1)
+    # One name above values such as 5,2 is a single column.
+    lone_name = len(sample.rows[0]) == 1 and all(all(figures(row)) for row in sample.rows[1:])
+    return splits and not lone_name, agreement, sample.dialect.separator != "," and width > 1, width
+
+
+def _is_header(row: list[str], below: list[list[str]]) -> bool | None:
+    """None where text stands above text, which shows nothing."""
+    numbers = [cell for cell, is_figure in zip(row, figures(row), strict=True) if is_figure]
+    if numbers and not (len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d(-\d\d)?", cell) for cell in numbers)):
+        return len(numbers) * 2 < sum(figures(below[0])) if below else False
+    return True if any(any(figures(other)) for other in below) else None
+
+
+def _under_header(sample: _Sample, index: int) -> Layout:
+    header, below = sample.rows[index], sample.rows[index + 1 :]
+    if any(map(has_bad_bytes, header)):
+        header = [with_bad_bytes_shown(cell) for cell in header]
+    # Trailing separators make no columns, unless there are values under them.
+    header = header[: max(map(_used, [header, *(row[: len(header)] for row in below)]))]
+    skipped, titles = sample.spans[index][1], index
+    if below and any(shape := figures(below[0])):
+        # Records above the header, as in a file that was sorted whole, are no titles.
+        alike = (i for i in range(index) if figures(sample.rows[i]) == shape and _filled(sample.rows[i]) > 1)
+        if (first := next(alike, None)) is not None and (len(header) > 2 or shape[0]):
+            skipped, titles = sample.spans[first][0], first
+    return Layout(sample.dialect, _unique(header), skipped, tuple(header), titles)
+
+
+def _filled(row: list[str]) -> int:
+    return len(row) - row.count("")
+
+
+def _used(row: list[str]) -> int:
+    """The width without trailing empty cells."""
+    return next((len(row) - index for index, cell in enumerate(reversed(row)) if cell), 0)
+
+
+def _unique(header: list[str]) -> tuple[str, ...]:
+    written = set(header)
+    names: dict[str, None] = {}
+    copies: Counter[str] = Counter()
+    for position, cell in enumerate(header, 1):
+        name = stem = cell or f"column_{position}"
+        while name in names or (name != cell and name in written):
+            copies[stem] += 1
+            name = f"{stem}_{copies[stem] + 1}"
+        names[name] = None
+    return tuple(names)

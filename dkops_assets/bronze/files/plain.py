@@ -1,0 +1,175 @@
+"""The fast lane: proves a whole file valid with one regular expression, with no Python on each row."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dkops_assets.bronze.files.content import CHUNK_SIZE
+from dkops_assets.bronze.files.csv_records import header_word
+from dkops_assets.bronze.files.encoding import Text
+from dkops_assets.bronze.files.grammar import csv_cell, json_scalar, literal
+from dkops_assets.bronze.files.layout import Layout
+from dkops_assets.bronze.files.matching import match_names
+from dkops_assets.bronze.files.parts import FILE_INDEX
+from dkops_assets.bronze.files.splitting import Dialect
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.table import Column
+from dkops_assets.contracts.types import STRING, TIMES, Type
+
+_VALUE_OPTIONS = ("nullValue", "nanValue", "positiveInf", "negativeInf", "lineSep")
+_TIME_OPTIONS = ("dateFormat", "timestampFormat", "timestampNTZFormat", "timeZone")
+_LONGEST_PATTERN = 200_000
+_SAMPLE_SIZE = 2**16
+_COMMA, _COLON = " ?, ?", " ?: ?"
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What each line of a plain file matches, and how Spark then reads it."""
+
+    format: str
+    options: tuple[tuple[str, str], ...]
+    fields: tuple[tuple[str, Type], ...]
+    line: str
+    forbidden: str | None = None  # lines that match and are no records
+    separator: str = ""
+
+    def copy(self, text: Text, skipped: int, index: int, target: IO[bytes]) -> int | None:
+        """Writes the records, each led by `index`, and counts them. None, with some written, if one is not plain."""
+        stream = text.stream
+        stream.seek(text.start)
+        if any(b"\r" in stream.readline(CHUNK_SIZE)[:-2] for _ in range(skipped)):
+            return None
+        opening, indexed = "\n", f"\n{index}{self.separator}"
+        if self.format == "json":
+            opening, indexed = "\n{", f'\n{{"{FILE_INDEX}":{index},'
+        records = 0
+        while chunk := stream.read(4 * CHUNK_SIZE):
+            rest = stream.readline(CHUNK_SIZE)
+            if len(rest) == CHUNK_SIZE:
+                return None
+            # Each line is led by its line break, so that one replacement reaches them all.
+            lines = b"".join((b"\n", chunk, rest)).rstrip(b"\r\n")
+            if not lines:
+                continue
+            if not _matches(lines, rf"\A(?:\n{self.line}\r?)*\z"):
+                return None
+            if self.forbidden and _matches(lines, self.forbidden):
+                return None
+            marked = lines.replace(opening.encode(), indexed.encode())
+            records += (len(marked) - len(lines)) // (len(indexed) - len(opening))
+            target.write(memoryview(marked)[1:])
+            target.write(b"\n")
+        return records
+
+
+def _matches(data: bytes, pattern: str) -> bool:
+    offsets = pa.py_buffer(b"\0\0\0\0" + len(data).to_bytes(4, "little"))
+    value = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return bool(pc.match_substring_regex(value, pattern)[0].as_py())
+
+
+def csv_proof(layout: Layout, source: Source, columns: Sequence[Column]) -> Proof | None:
+    separator = layout.dialect.separator
+    if separator not in ",;|\t^~\x01" or layout.dialect not in (Dialect(separator), Dialect(separator, escape='"')):
+        return None
+    trims = source.enabled("ignoreLeadingWhiteSpace") or source.enabled("ignoreTrailingWhiteSpace")
+    if len(separator) > 1 or trims or (filled := _filled_columns(layout.names, source, columns)) is None:
+        return None
+    fields = tuple((name, filled[name].data_type if name in filled else STRING) for name in layout.names)
+    required = {name for name, column in filled.items() if not column.nullable}
+    cells = [csv_cell(type, name not in required, separator, source.decimal) for name, type in fields]
+    line = literal(separator).join(cell or "" for cell in cells)
+    if not all(cells) or len(line) > _LONGEST_PATTERN:
+        return None
+    options = (("sep", separator), ("quote", '"'), ("escape", '"'), ("header", "false"))
+    # A required number or date already rules out blank rows, and any number or date a repeated header.
+    typed = {name for name, type in fields if type.kind != "STRING"}
+    forbidden = [] if typed & required else [rf'[{literal(separator)}" \t\r\xc2\xa0]*(?:\n|\z)']
+    if len(layout.header) > 1 and (not typed or any(name[0].isdigit() for name in layout.names)):
+        words = {form for cell in layout.header for form in (cell, header_word(cell), cell.upper())}
+        word = rf'[\xef\xbb\xbf" ]*(?i:{"|".join(map(literal, sorted(words)))})[" ]*'
+        forbidden.append(rf"{word}{literal(separator)}{word}(?:[{literal(separator)}\r\n]|\z)")
+    return Proof("csv", options, fields, line, rf"\n(?:{'|'.join(forbidden)})" if forbidden else None, separator)
+
+
+def json_proof(text: Text, source: Source, columns: Sequence[Column]) -> Proof | None:
+    """For JSON lines whose keys all show in the first records, in one order."""
+    head = text.head(_SAMPLE_SIZE)
+    lines = head.splitlines()[: -1 if len(head) == _SAMPLE_SIZE else None]
+    try:
+        samples = json.loads(b"[%b]" % b",".join(filter(None, lines)))
+    except (ValueError, RecursionError):
+        return None  # the slow lane names the fault
+    if not head.startswith(b"{") or not (keys := _key_order(samples)):
+        return None
+    if (filled := _filled_columns(keys, source, columns)) is None or len(filled) < len(keys):
+        return None
+    types = {key: filled[key].data_type for key in keys}
+    line = _json_object(samples, types, {key for key in keys if not filled[key].nullable})
+    return Proof("json", (), tuple(sorted(types.items())), line) if line and len(line) < _LONGEST_PATTERN else None
+
+
+def _filled_columns(names: Sequence[str], source: Source, columns: Sequence[Column]) -> dict[str, Column] | None:
+    """The column that each name fills. None if the values need more than a typed read."""
+    matched = match_names(names, columns)
+    filled = {matched[column.name][0]: column for column in columns if column.name in matched}
+    has_times = any(column.data_type.contains(kind) for column in filled.values() for kind in TIMES)
+    if (
+        source.option(*_VALUE_OPTIONS)
+        or (has_times and source.option(*_TIME_OPTIONS))
+        or any(column.format for column in filled.values())
+        or any(len(found) > 1 for found in matched.values())
+        or any(not column.nullable and column.name not in matched for column in columns)
+        or len({name.lower() for name in (*names, FILE_INDEX, "_metadata")}) < len(names) + 2
+        or any(re.search("[\ud800-\udfff]", name) for name in names)
+    ):
+        return None
+    return filled
+
+
+def _key_order(objects: list[Any]) -> list[str]:
+    """One order that every object follows; empty if there is none."""
+    sorter: TopologicalSorter[str] = TopologicalSorter()
+    for keys in dict.fromkeys(tuple(found) for found in objects if isinstance(found, dict) and found):
+        sorter.add(keys[0])
+        for earlier, later in pairwise(keys):
+            sorter.add(later, earlier)
+    try:
+        return list(sorter.static_order())
+    except CycleError:
+        return []
+
+
+def _json_object(samples: list[Any], types: dict[str, Type], required: set[str]) -> str | None:
+    objects = [sample for sample in samples if isinstance(sample, dict)]
+    members: list[str] = []
+    for key in _key_order(objects) or types:
+        value = _json_value([found.get(key) for found in objects], types[key]) if key in types else None
+        if not value:
+            return None
+        spellings = dict.fromkeys(literal(json.dumps(key, ensure_ascii=escaped)) for escaped in (False, True))
+        member = f"(?:{'|'.join(spellings)}){_COLON}(?:{value}{'' if key in required else '|null'})"
+        # The first key is always there, which keeps the commas regular.
+        members.append(f"(?:{_COMMA}{member}){'' if key in required else '?'}" if members else member)
+    return rf"\{{ ?{''.join(members)} ?\}}"
+
+
+def _json_value(samples: list[Any], type: Type) -> str | None:
+    if type.is_bare:
+        return None
+    if type.kind == "STRUCT":
+        return _json_object(samples, dict(type.fields), set())
+    if type.kind == "ARRAY":
+        element = _json_value([item for found in samples if isinstance(found, list) for item in found], type.element)
+        if not element or len(element) > _LONGEST_PATTERN:
+            return None
+        return rf"\[ ?(?:(?:{element}|null)(?:{_COMMA}(?:{element}|null))* ?)?\]"
+    return json_scalar(type)

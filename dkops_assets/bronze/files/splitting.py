@@ -1,0 +1,175 @@
+"""Splits CSV text into records and cells. A fault costs the line that it is on, and no other."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from io import StringIO
+
+from dkops_assets.bronze.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
+
+UNCLOSED = "a quote is opened and never closed"
+_FIGURES = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
+
+Row = tuple[int, str, list[str], str | None]
+"""The number of its first line, its text with the line end, its cells, and why it has none."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = ","
+    quote: str = '"'  # empty for none
+    escape: str = ""  # besides the doubled quote
+    comment: str = ""
+    line_end: str = ""  # empty for any of CR, LF and CRLF
+    multi_line: bool = True
+    quoted_empty: str = ""
+
+
+def figures(cells: Iterable[str]) -> list[bool]:
+    """Which cells look like numbers or dates. Rows of one table mostly agree on it, and differ from their header."""
+    return [len(cell) < 64 and _FIGURES.fullmatch(cell) is not None for cell in cells]
+
+
+def lines_of(pieces: Iterable[str], line_end: str = "") -> Iterator[str]:
+    """Lines with their ends. One that is too long is cut just above the limit, so memory stays bounded."""
+    held: list[str] = []
+    size, carried = 0, ""
+    for piece in pieces:
+        piece, carried = carried + piece, ""
+        if line_end:
+            *whole, rest = piece.split(line_end)
+            lines = [f"{line}\n" for line in whole]
+            cut = max(0, len(rest) - len(line_end) + 1)
+            rest, carried = rest[:cut], rest[cut:]
+        else:
+            if piece.endswith("\r"):
+                piece, carried = piece[:-1], "\r"
+            lines = StringIO(piece, newline="").readlines()
+            rest = lines.pop() if lines and lines[-1][-1] not in "\r\n" else ""
+        if lines:
+            lines[0] = "".join([*held, lines[0]])
+            held, size = [], 0
+            yield from lines
+        if size <= MAX_RECORD_SIZE:
+            held.append(rest)
+            size += len(rest)
+    if last := "".join([*held, carried]):
+        yield last
+
+
+class Splitter:
+    """`width` is the header's, once known: it tells a line break in a cell from a quote that was never closed."""
+
+    def __init__(self, dialect: Dialect, width: int | None = None) -> None:
+        self.dialect, self.width = dialect, width
+        self._quoting = _Quoting(dialect, dialect.escape)
+        self._backslashed = _Quoting(dialect, "\\")
+
+    def rows(self, lines: Iterable[str], first: int = 1) -> Iterator[Row]:
+        separator, quote, comment = self.dialect.separator, self.dialect.quote, self.dialect.comment
+        source, number = iter(lines), first
+        ahead: deque[str] = deque()
+        while line := ahead.popleft() if ahead else next(source, ""):
+            taken = 1
+            if len(line) > MAX_RECORD_SIZE:
+                yield number, line[:KEPT_OF_OVERSIZED], [], TOO_LARGE
+            elif comment and line.startswith(comment):
+                pass
+            elif not quote or quote not in line:
+                yield number, line, line.rstrip("\r\n").split(separator), None
+            else:
+                cells, taken = self._quoted(line, ahead, source)
+                text = line + "".join(ahead.popleft() for _ in range(taken - 1))
+                yield number, text, cells or [], None if cells else UNCLOSED
+            number += taken
+
+    def _quoted(self, line: str, ahead: deque[str], source: Iterator[str]) -> tuple[list[str] | None, int]:
+        cells, is_open, strays = self._quoting.split(line)
+        if is_open and self.dialect.multi_line and (found := self._continued(line, len(cells), ahead, source)):
+            return found
+        if (is_open or strays) and f"\\{self.dialect.quote}" in line:
+            # Spark and MySQL write a quote inside a cell as \" unless told otherwise.
+            other, other_is_open, other_strays = self._backslashed.split(line)
+            if not other_is_open and not other_strays:
+                return other, 1
+        return None if is_open else cells, 1
+
+    def _continued(
+        self, line: str, column: int, ahead: deque[str], source: Iterator[str]
+    ) -> tuple[list[str], int] | None:
+        """The record's cells and its number of lines, if the lines ahead close the open cell properly."""
+        lines, size, waiting = [line], len(line), iter(list(ahead))
+        while size <= MAX_RECORD_SIZE:
+            if not (following := next(waiting, "")):
+                if not (following := next(source, "")):
+                    return None
+                ahead.append(following)
+            lines.append(following)
+            size += len(following)
+            if self._quoting.stays_open(following):
+                continue
+            if not self._quoting.closes(following):
+                return None
+            cells, is_open, _ = self._quoting.split("".join(lines))
+            if self.width and any(cells[self.width :]):
+                return None
+            if not is_open:
+                return None if self._are_rows(lines, column, len(cells)) else (cells, len(lines))
+        return None
+
+    def _are_rows(self, lines: list[str], column: int, joined_width: int) -> bool:
+        """Whether lines that could be one record are rather several, with two stray quotes that happen to pair."""
+        rows = [line.rstrip("\r\n").split(self.dialect.separator) for line in lines if line.strip()]
+        if not self.width or self.width == 1 or any(len(row) != self.width for row in rows):
+            return False
+        if joined_width != self.width:
+            return True
+        shapes = [figures(row[:column] + row[column + 1 :]) for row in rows]
+        inches = re.search(rf"\d{re.escape(self.dialect.quote)}", lines[-1]) is not None
+        signs = any(shapes[0][:column]) + inches + (self.width > 2) + (len(rows) > 2)
+        return signs >= 2 and all(shape == shapes[0] for shape in shapes)
+
+
+class _Quoting:
+    def __init__(self, dialect: Dialect, escape: str) -> None:
+        self._dialect = dialect
+        mark = dialect.quote or '"'
+        quote, separator = re.escape(mark), re.escape(dialect.separator)
+        self._escaped = None
+        body = f"(?:[^{quote}]++|{quote}{quote})*+"
+        if escape and escape != mark:
+            escape = re.escape(escape)
+            body = f"(?:[^{quote}{escape}]++|{escape}[{quote}{escape}]?+|{quote}{quote})*+"
+            self._escaped = re.compile(f"{escape}([{quote}{escape}])|{quote}({quote})")
+        padding = "" if " " in dialect.separator else " *+"
+        ending = rf"{quote}{padding}(?={separator}|\Z)"
+        self._cell = re.compile(f"{padding}{quote}({body})(?:({ending})|({quote}))?")
+        self._body, self._closing = re.compile(body), re.compile(body + ending)
+
+    def stays_open(self, line: str) -> bool:
+        return self._body.fullmatch(line) is not None
+
+    def closes(self, line: str) -> bool:
+        return self._closing.match(line.rstrip("\r\n")) is not None
+
+    def split(self, record: str) -> tuple[list[str], bool, bool]:
+        """The complete cells, whether one more is left open, and whether one has text after its closing quote."""
+        text, separator, quote = record.rstrip("\r\n"), self._dialect.separator, self._dialect.quote
+        cells: list[str] = []
+        position, strays = 0, False
+        while position <= len(text):
+            match = self._cell.match(text, position)
+            if match and match[2]:
+                end = match.end()
+                cell = self._escaped.sub(r"\1\2", match[1]) if self._escaped else match[1].replace(quote * 2, quote)
+                cells.append(cell or self._dialect.quoted_empty)
+            elif match and not match[3]:
+                return cells, True, strays
+            else:
+                strays = strays or match is not None
+                end = text.find(separator, match.end() if match else position)
+                end = len(text) if end < 0 else end
+                cells.append(text[position:end])
+            position = end + len(separator)
+        return cells, False, strays

@@ -1,0 +1,146 @@
+"""A private copy of a run's files, in the forms that `parts` describes."""
+
+import shutil
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from dkops_assets.bronze.files.content import CHUNK_SIZE, digest_of, private_copy, size_of, unpacked
+from dkops_assets.bronze.files.csv_records import CsvRecords
+from dkops_assets.bronze.files.encoding import Text
+from dkops_assets.bronze.files.json_records import json_records
+from dkops_assets.bronze.files.layout import Layout, LayoutFinder
+from dkops_assets.bronze.files.limits import UnreadableFile
+from dkops_assets.bronze.files.native import inspect_native
+from dkops_assets.bronze.files.opening import opened_text
+from dkops_assets.bronze.files.parts import CellsPart, NativePart, Part, PlainPart, RecordsPart, Spooled
+from dkops_assets.bronze.files.plain import Proof, csv_proof, json_proof
+from dkops_assets.bronze.files.staging import Staging
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.table import Column
+
+__all__ = ["Spool", "digest_of"]
+
+# Each part is a Spark scan. Small JSON files with optional keys could otherwise make one each.
+_MOST_PARTS_FOR_SMALL_FILES = 4
+_NAMES_SHOWN = 8
+
+
+class Spool:
+    def __init__(self, directory: Path, source: Source, columns: Sequence[Column]) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self._directory, self._source, self._columns = directory, source, columns
+        self._finder = LayoutFinder(source, columns)
+        self._staging = Staging(directory)
+        self._folders: dict[Hashable, str] = {}
+        self._parts: dict[str, tuple[Part, list[int]]] = {}
+        self._csv_proofs: dict[Layout, Proof | None] = {}
+
+    def add(self, index: int, name: str, stream: IO[bytes]) -> Spooled:
+        """The content alone decides how a file is read. `name` stands in as the record of one that cannot be."""
+        with private_copy(stream, self._directory) as (copy, digest):
+            try:
+                with unpacked(copy, self._directory) as content:
+                    records, notes = self._add_content(index, content)
+            except UnreadableFile as error:
+                self._add_records(index, [(name.encode(errors="backslashreplace").decode(), str(error))])
+                return Spooled(digest, 1, error=str(error))
+        return Spooled(digest, records, tuple(notes))
+
+    def close(self) -> list[Part]:
+        self._staging.flush()
+        return [replace(part, files=tuple(files)) for part, files in self._parts.values()]
+
+    def _add_content(self, index: int, content: IO[bytes]) -> tuple[int, list[str]]:
+        if not size_of(content):
+            return 0, []
+        if self._source.format in ("parquet", "avro"):
+            return self._add_native(index, content), []
+        with opened_text(content, self._source, self._directory) as text:
+            if self._source.format == "csv":
+                records, notes = self._add_csv(index, text)
+                return records, [*text.notes, *notes]
+            plain = self._add_plain(index, text, json_proof(text, self._source, self._columns), skipped=0)
+            return plain or self._add_records(index, json_records(text, self._source)), list(text.notes)
+
+    def _add_csv(self, index: int, text: Text) -> tuple[int, list[str]]:
+        if not (layout := self._finder.find(text)):
+            return 0, []
+        reader = CsvRecords(text, layout, self._source)
+        if not layout.recognised:
+            error = self._unrecognised(layout)
+            return self._add_records(index, ((record.rstrip("\r\n"), error) for _, record, _ in reader)), []
+        notes = [f"{layout.titles} row(s) above the header were skipped."] if layout.titles else []
+        notes += [
+            f'the header has "{written}" more than once. The later column is read as "{name}".'
+            for written, name in zip(layout.header, layout.names, strict=False)
+            if written and written != name
+        ]
+        if layout not in self._csv_proofs:
+            self._csv_proofs[layout] = csv_proof(layout, self._source, self._columns)
+        if records := self._add_plain(index, text, self._csv_proofs[layout], layout.skipped):
+            return records, notes
+        part = CellsPart(
+            self._folder((layout.names, layout.dialect.separator)), (), layout.names, layout.dialect.separator
+        )
+        records = 0
+        for cells, record, fault in reader:
+            self._staging.add(part.folder, True, (index, records, cells, record if fault else None, fault), len(record))
+            records += 1
+        return self._enlist(part, index, records), notes + reader.notes
+
+    def _unrecognised(self, layout: Layout) -> str:
+        # The first row may be data, so it is not shown where a column is masked.
+        found = "" if any(column.mask for column in self._columns) else f"found {_listed(layout.names)}; "
+        return (
+            f"the file has none of the declared columns ({found}expected {_listed([c.name for c in self._columns])})."
+            ' Give the columns "aliases", or, for a file without a header, name its columns in source.schema'
+        )
+
+    def _add_plain(self, index: int, text: Text, proof: Proof | None, skipped: int) -> int:
+        """Zero if the file is not plain, and then nothing of it is left."""
+        if not proof or text.damaged:
+            return 0
+        folder = self._folder((proof.format, proof.options, proof.fields))
+        is_small_json = proof.format == "json" and size_of(text.stream) < CHUNK_SIZE
+        if is_small_json and folder not in self._parts and len(self._parts) >= _MOST_PARTS_FOR_SMALL_FILES:
+            return 0
+        path = self._directory / folder / f"records.{proof.format}"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as target:
+            start = target.tell()
+            if not (records := proof.copy(text, skipped, index, target) or 0):
+                target.truncate(start)
+        return self._enlist(PlainPart(folder, (), proof.format, dict(proof.options), proof.fields), index, records)
+
+    def _add_records(self, index: int, found: Iterable[tuple[str, str | None]]) -> int:
+        folder, records = self._folder("records"), 0
+        for record, error in found:
+            self._staging.add(folder, False, (index, records, None, record, error), len(record))
+            records += 1
+        return self._enlist(RecordsPart(folder, ()), index, records)
+
+    def _add_native(self, index: int, content: IO[bytes]) -> int:
+        format = self._source.format
+        schema, records = inspect_native(content, format)
+        folder = self._folder((format, schema))
+        if records:
+            (self._directory / folder).mkdir(exist_ok=True)
+            content.seek(0)
+            with (self._directory / folder / f"{index}.{format}").open("wb") as target:
+                shutil.copyfileobj(content, target, CHUNK_SIZE)
+        return self._enlist(NativePart(folder, (), format), index, records)
+
+    def _folder(self, key: Hashable) -> str:
+        return self._folders.setdefault(key, f"part{len(self._folders)}")
+
+    def _enlist(self, part: Part, index: int, records: int) -> int:
+        if records:
+            self._parts.setdefault(part.folder, (part, []))[1].append(index)
+        return records
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(ascii(name[:40]) if not name.isprintable() else name[:40] for name in names[:_NAMES_SHOWN])
+    return shown + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -1,0 +1,89 @@
+"""The reader options of a file source: what their values mean, and which cannot be honoured."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dkops_assets.errors import did_you_mean
+
+if TYPE_CHECKING:
+    from dkops_assets.contracts.ingestion import Source
+
+_FLAGS = ("header", "multiLine", "ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace", "recursiveFileLookup")
+_CHARACTERS = ("quote", "escape", "comment")
+_HONOURED = (
+    *_FLAGS,
+    *_CHARACTERS,
+    *("sep", "delimiter", "encoding", "charset", "lineSep", "nullValue", "emptyValue", "skipRows"),
+    *("dateFormat", "timestampFormat", "timestampNTZFormat", "timeZone", "nanValue", "positiveInf", "negativeInf"),
+    *("pathGlobFilter", "maxFilesPerTrigger"),
+)
+# The contract decides what these would: the types, and the fate of an invalid record.
+_WITHOUT_EFFECT = (
+    *("inferSchema", "mode", "mergeSchema", "enforceSchema", "samplingRatio", "preferDate", "primitivesAsString"),
+    *("prefersDecimal", "inferTimestamp", "dropFieldIfAllNull", "columnNameOfCorruptRecord", "rescuedDataColumn"),
+    *("badRecordsPath", "maxColumns", "maxCharsPerColumn", "unescapedQuoteHandling", "charToEscapeQuoteEscaping"),
+    *("escapeQuotes", "quoteAll", "compression", "ignoreCorruptFiles", "ignoreMissingFiles", "locale", "basePath"),
+    *("latestFirst", "maxBytesPerTrigger", "readerCaseSensitive", "enableDateTimeParsingFallback"),
+)
+_REFUSED = {
+    "modifiedbefore": "each run finds the new files by itself",
+    "modifiedafter": "each run finds the new files by itself",
+    "cleansource": "files in Landing are never moved or deleted",
+}
+_ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "f": "\f", "b": "\b", "0": "\0"}
+
+
+def unescaped(value: str) -> str:
+    r"""Spark takes the two characters `\t` for a tab, and `\u0001` for that character."""
+
+    def character(match: re.Match[str]) -> str:
+        return chr(int(match[1], 16)) if match[1] else _ESCAPES.get(match[2], match[2])
+
+    return re.sub(r"""\\(?:u([0-9a-cA-C][0-9a-fA-F]{3})|([trnfb0\\"']))""", character, value)
+
+
+def codec_of(charset: str) -> str | None:
+    """Python's codec for a name that Java or a person would use."""
+    name = re.sub(r"^(x-)?(windows-|ms)(?=\d)|^ibm-?", "cp", charset.strip().lower()).removeprefix("x-")
+    try:
+        codec = codecs.lookup({"ansi": "cp1252", "utf-8-bom": "utf-8"}.get(name, name)).name
+        "a".encode(codec)  # refuses codecs that are not for text, such as base64
+    except (LookupError, ValueError):
+        return None
+    return codec.removesuffix("-sig")
+
+
+def option_mistakes(source: "Source") -> Iterator[str]:
+    if source.format not in ("csv", "json"):
+        return
+    for key, value in source.options.items():
+        if "${" not in value and (mistake := _mistake(key, value)):
+            yield f"source.options.{key}: {mistake}"
+    separator = unescaped(source.option("sep", "delimiter") or "")
+    if separator and separator == unescaped(source.option("quote") or '"'):
+        yield "source.options: the separator and the quote are the same character. Change one."
+
+
+def _mistake(key: str, value: str) -> str | None:
+    name = key.lower()
+    if name in _REFUSED:
+        return f"is not supported: {_REFUSED[name]}. Remove it."
+    if "." in name or name.startswith("allow"):
+        return None
+    if name not in map(str.lower, (*_HONOURED, *_WITHOUT_EFFECT)):
+        return f"is not an option for CSV or JSON files.{did_you_mean(key, _HONOURED) or ' Remove it.'}"
+    if name in map(str.lower, _FLAGS) and value.lower() not in ("true", "false"):
+        return f'must be true or false, not "{value}".'
+    if name in _CHARACTERS and len(unescaped(value)) > 1:
+        return f'must be one character, not "{value}".'
+    if name in ("sep", "delimiter") and not re.fullmatch(r"[^\r\n]+", unescaped(value)):
+        return 'must be the text between two cells, such as ";" or "\\t".'
+    if name == "linesep" and not value:
+        return "must not be empty."
+    if name in ("encoding", "charset") and not codec_of(value):
+        return f'"{value}" is not an encoding. Write it like UTF-8, UTF-16 or windows-1252.'
+    if name in ("skiprows", "maxfilespertrigger") and not re.fullmatch(r"[0-9]{1,9}", value):
+        return f'must be a whole number, not "{value}".'
+    return None
