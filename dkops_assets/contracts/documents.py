@@ -11,6 +11,7 @@ import yaml
 
 SUFFIXES = (".json", ".yaml", ".yml")
 MAX_BYTES = 8 * 2**20
+_SAFE_DEPTH = 2000
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -78,6 +79,7 @@ def read_document(path: Path) -> dict[str, Any]:
         if path.suffix.lower() == ".json" and text.strip():
             document = json.loads(text, object_pairs_hook=_unique_keys, parse_float=str)
         else:
+            _refuse_deep_nesting(text)
             document = yaml.load(text, _Loader)
     except json.JSONDecodeError as error:
         raise Unreadable(f"is not valid JSON: {error.msg}.{_hint(text, error.lineno)}", error.lineno) from error
@@ -86,7 +88,7 @@ def read_document(path: Path) -> dict[str, Any]:
         line = mark.line + 1 if mark else None
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise Unreadable(f"is not valid YAML: {cause}.{_hint(text, line or 1)}", line) from error
-    except (RecursionError, ValueError) as error:
+    except (RecursionError, ValueError, KeyError, AttributeError) as error:  # the last two from tags, as in `!!bool x`
         raise Unreadable(f"cannot be parsed: {error}.") from error
     if not isinstance(document, dict | None):
         raise Unreadable("must hold keys and values, not a list or a single value.", 1)
@@ -118,6 +120,16 @@ def line_of(path: Path, field: Sequence[str | int]) -> int | None:
 def _is_named(item: Any, name: str | int) -> bool:
     pairs = item.value if isinstance(item, yaml.MappingNode) else ()
     return any(key.value in ("name", "entity") and value.value == name for key, value in pairs)
+
+
+def _refuse_deep_nesting(text: str) -> None:
+    """libyaml builds its tree recursively, and overflowing its stack would end the process."""
+    if sum(map(text.count, "[{-?:")) > _SAFE_DEPTH:
+        depth = 0
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _SAFE_DEPTH:
+                raise Unreadable("is nested too deeply.", event.start_mark.line + 1)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

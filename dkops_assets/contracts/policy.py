@@ -1,5 +1,6 @@
 """The governance policy, `governance.yaml`."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import date
@@ -30,6 +31,12 @@ RuleName = Literal[
 Level = Annotated[Literal["error", "warning", "off"], Lower, BeforeValidator(lambda v: "off" if v is False else v)]
 
 
+def _day(value: object) -> object:
+    if isinstance(value, int | str) and not re.match(r"\d{4}-", str(value)):  # a number would count as seconds
+        raise ValueError(f'"{value}" is not a date. Write it like 2027-06-30.')
+    return value
+
+
 class Waiver(Model):
     rule: RuleName
     """The rule that is waived."""
@@ -37,7 +44,7 @@ class Waiver(Model):
     """`domain.entity`."""
     reason: Name
     """Why the breach is acceptable."""
-    until: date
+    until: Annotated[date, BeforeValidator(_day)]
     """The last day on which the waiver counts."""
 
 

@@ -83,7 +83,8 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
     """Mistakes go to the loader, and defaults stand in, so that the contracts can still be checked."""
     root, env = loader.root, env or os.environ.get("DKOPS_ENV") or None
     file = next((root / name for name in (*_PROJECT_FILES, *_DKOPS_FILES) if (root / name).is_file()), None)
-    document = (loader.read(file) if file else None) or {}
+    if (document := loader.read(file) if file else {}) is None:
+        document, env = {}, None
     file = file or root / _PROJECT_FILES[0]
     if file.name == "config.json":
         document, env = _from_dkops(document, env)

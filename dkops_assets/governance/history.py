@@ -1,6 +1,7 @@
 """Loads a project as it was at a git ref, from a temporary copy. The work tree and the index are never touched."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -54,13 +55,12 @@ def _repository_of(path: Path) -> Path | None:
 
 
 def _commit(repository: Path, ref: str) -> str:
-    _git(repository, "rev-parse", "--git-dir")  # so that a repository that git refuses is not taken for a bad ref
-    try:
-        found = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-    except EngineError as error:
+    # On standard input a ref cannot pass for an option. One that is not found comes back with "missing".
+    found = _git(repository, "cat-file", "--batch-check=%(objectname)", feed=os.fsencode(f"{ref}^{{commit}}\n"))
+    if not re.fullmatch(rb"[0-9a-f]+\n", found):
         raise ContractError(
             f'"{ref}" is not a commit, branch or tag of {repository}. In a shallow clone, `git fetch` it first.'
-        ) from error
+        )
     return found.decode().strip()
 
 

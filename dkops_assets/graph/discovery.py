@@ -1,18 +1,20 @@
 """Finds the domains' folders and the contract files in them."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS, Settings, resolve_path
-from dkops_assets.errors import did_you_mean
+from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Domain
 
 
 def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
     if not settings.project.domains:
-        if not _holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
+        is_sound = all(finding.file != loader.label(settings.file) for finding in loader.findings)
+        if is_sound and not _holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
             message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
             loader.report(settings.file, message, 1)
         name = _shared_first_segment(settings.root) or settings.root.name
@@ -44,8 +46,7 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
 
 def contract_files(folder: Path) -> list[Path]:
     found = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = filter(_is_visible, folders)
+    for parent, _, files in _walk(str(folder)):
         found += [Path(parent, name) for name in files if _is_visible(name) and name.lower().endswith(SUFFIXES)]
     return sorted(found, key=str)
 
@@ -54,14 +55,30 @@ def flow_files(domain_folder: Path) -> list[Path]:
     """The settings file of each `flows/<tier>/<flow>` folder, whether or not it exists."""
     found = []
     root = str(domain_folder / "flows")
-    for parent, folders, files in os.walk(root):
-        folders[:] = sorted(filter(_is_visible, folders))
+    for parent, folders, files in _walk(root):
         settings = next((name for suffix in SUFFIXES if (name := f"settings{suffix}") in files), None)
         depth = parent[len(root) :].count(os.sep)
         if depth and (settings or (depth == 2 and any(map(_is_visible, files)))):
             found.append(Path(parent, settings or "settings.yaml"))
             folders.clear()
     return found
+
+
+def _walk(root: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Visible folders in order, through links, each once. One that cannot be listed is an error, never empty."""
+
+    def refuse(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise ContractError(f"{error.filename} cannot be listed: {error.strerror}.") from error
+
+    seen = set()
+    for parent, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        status = os.stat(parent)
+        is_new = (identity := (status.st_dev, status.st_ino or parent)) not in seen
+        seen.add(identity)
+        folders[:] = sorted(filter(_is_visible, folders)) if is_new else []
+        if is_new:
+            yield parent, folders, files
 
 
 def _holds_contracts(folder: Path) -> bool:

@@ -1,5 +1,5 @@
 // Tiers are columns and domains are bands. Within a band, dagre orders the nodes and routes the edges.
-const NODE = { width: 184, height: 40 };
+const NODE = { width: 204, height: 40 };
 const GAP = { column: 40, row: 12, band: 12, margin: 24, title: 34, header: 36 };
 const LANES = ["callers", "bronze", "silver", "gold", "other", "consumers"];
 
