@@ -1,0 +1,92 @@
+"""`dkops dev`."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.discovery import contract_files, flow_files
+from dkops_assets.graph.project import Project
+
+if TYPE_CHECKING:
+    from dkops_assets.orchestration.dev import DevServer
+
+
+@command("dev")
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port.")
+def dev_command(invocation: Invocation, port: int) -> None:
+    """Starts Dagster's UI and daemon: deliveries are loaded as they land."""
+    project = invocation.load()
+    with suppress(KeyboardInterrupt), _interrupted_once():
+        from dkops_assets.engine.warm import warm_engine
+        from dkops_assets.orchestration.dev import dev_server, reserved
+
+        with reserved(project.settings, port):
+            invocation.note("Starting Spark and Dagster...")
+            with warm_engine(project, invocation.verbose), dev_server(project.settings, port, invocation.verbose) as ui:
+                try:
+                    _serve(invocation, project, ui)
+                finally:
+                    invocation.note("Stopping...")
+
+
+def _serve(invocation: Invocation, project: Project, server: "DevServer") -> None:
+    loaded = _contracts(project)
+    while not server.is_ready():
+        server.require_running()
+        time.sleep(0.5)
+    invocation.say(f"Dagster is at {server.url}. Press Ctrl-C to stop.")
+    invocation.emit({"url": server.url})
+    while True:
+        time.sleep(2)
+        server.require_running()
+        if (found := _contracts(project)) == loaded:
+            continue
+        loaded = found
+        try:
+            project = invocation.load()
+            loaded = _contracts(project) | {file: found[file] for file in found.keys() & project.files}
+            server.reload()
+            invocation.note("Contracts changed, and Dagster has loaded them.")
+        except DkopsError as error:
+            invocation.note(str(error))
+
+
+def _contracts(project: Project) -> dict[os.PathLike[str], int]:
+    """When each contract last changed, new ones included."""
+    files = {*project.files}
+    for domain in project.graph.domains.values():
+        files.update(flow_files(domain.folder))
+        files.update(*(contract_files(domain.folder / name) for name in ("tables", "ingestion", "consumers")))
+    times: dict[os.PathLike[str], int] = {}
+    for file in files:
+        with suppress(FileNotFoundError):
+            times[file] = file.stat().st_mtime_ns
+    return times
+
+
+@contextmanager
+def _interrupted_once() -> Iterator[None]:
+    """Any request to stop is a KeyboardInterrupt. A second one must not cut short the stopping of the children."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    previous = {number: signal.getsignal(number) for number in numbers}
+    for number in numbers:
+        if (number, previous[number]) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+            signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

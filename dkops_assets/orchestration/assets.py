@@ -1,0 +1,99 @@
+"""The bodies of compiled assets, and of checks on tables that are produced elsewhere."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dagster as dg
+
+from dkops_assets.contracts.finding import Finding
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.model import Entity
+from dkops_assets.orchestration.names import checks_of
+from dkops_assets.orchestration.resources import IO_MANAGER, RUN, DeltaIOManager, RunResource
+from dkops_assets.orchestration.results import check_result, outcome_metadata, standing_checks, standing_metadata
+from dkops_assets.orchestration.scope import Scope
+from dkops_assets.orchestration.specs import check_descriptions, check_specs
+from dkops_assets.runner.checks import check_stored
+from dkops_assets.tables.outcome import Outcome
+
+# Told of an entity when its step starts (with None), and when it has an outcome.
+Observer = Callable[[Entity, Outcome | None], None]
+
+
+def flow_asset(
+    scope: Scope, entity: Entity, spec: dg.AssetSpec, findings: list[Finding], observer: Observer | None
+) -> dg.AssetsDefinition:
+    @dg.multi_asset(
+        name=scope.names.op(entity.key),
+        specs=[spec],
+        check_specs=check_specs(scope.project, scope.names, entity),
+        can_subset=True,
+        pool=scope.names.op(entity.key),
+        required_resource_keys={IO_MANAGER, RUN},
+    )
+    def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        if not context.selected_asset_keys:
+            yield from _stored_checks(context, entity, spec.key, findings)
+            return
+        if observer:
+            observer(entity, None)
+        outcome = _materialize(context, scope, entity, findings)
+        descriptions = check_descriptions(scope.project, entity)
+        if outcome.status == "unchanged":
+            outcome.checks += standing_checks(context.instance, spec.key, outcome, descriptions)
+        if observer:
+            observer(entity, outcome)
+        for warning in outcome.warnings:
+            context.log.warning(warning)
+        # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
+        if outcome.status != "failed":
+            metadata = outcome_metadata(outcome) | standing_metadata(outcome.checks, descriptions)
+            yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=metadata)
+        # Checks come second, or Dagster would attach them to the materialization before this one.
+        selected = _selected_checks(context, entity)
+        for name, check in {check.name: check for check in outcome.checks if check.name in selected}.items():
+            yield check_result(spec.key, selected[name], check)
+        if outcome.status == "failed":
+            raise dg.Failure(outcome.error)
+
+    return body
+
+
+def external_checks(scope: Scope, entity: Entity, findings: list[Finding]) -> dg.AssetsDefinition:
+    @dg.multi_asset_check(
+        name=scope.names.op(entity.key),
+        specs=check_specs(scope.project, scope.names, entity),
+        can_subset=True,
+        required_resource_keys={IO_MANAGER},
+    )
+    def body(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        yield from _stored_checks(context, entity, scope.asset(entity.key), findings)
+
+    return body
+
+
+def _materialize(context: dg.AssetExecutionContext, scope: Scope, entity: Entity, findings: list[Finding]) -> Outcome:
+    manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
+    run: RunResource = getattr(context.resources, RUN)
+    try:
+        options = run.options(context, scope.project, entity)
+    except DkopsError as error:
+        return Outcome("failed", error=str(error))
+    return manager.materialize(entity, options, findings)
+
+
+def _stored_checks(
+    context: Any, entity: Entity, asset: dg.AssetKey, findings: list[Finding]
+) -> Iterator[dg.AssetCheckResult]:
+    engine = getattr(context.resources, IO_MANAGER).spark.engine
+    selected = _selected_checks(context, entity)
+    try:
+        checks = check_stored(engine, entity, list(selected), findings)
+    except DkopsError as error:
+        raise dg.Failure(engine.settings.redact(str(error))) from None
+    yield from (check_result(asset, selected[check.name], check) for check in checks if check.name in selected)
+
+
+def _selected_checks(context: Any, entity: Entity) -> dict[str, str]:
+    selected = {key.name for key in context.selected_asset_check_keys}
+    return {written: name for written, name in checks_of(entity).items() if name in selected}

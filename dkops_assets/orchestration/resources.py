@@ -1,0 +1,185 @@
+"""What a run holds: its Spark session, its options, and the IO manager that writes its tables."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from datetime import date as Date
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import dagster as dg
+from dagster_pyspark import LazyPySparkResource
+from dagster_spark.utils import flatten_dict
+from pydantic import Field, PrivateAttr
+from pyspark.sql import DataFrame, SparkSession
+
+from dkops_assets.contracts.finding import Finding
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError, DkopsError, did_you_mean
+from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.graph.model import Entity
+from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.names import Names
+from dkops_assets.orchestration.results import check_evaluation, outcome_metadata
+from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.state.control import record
+from dkops_assets.tables.outcome import SCHEMA, CheckResult, Outcome
+from dkops_assets.tables.reader import TableReader
+from dkops_assets.tables.writer import TableWriter
+
+IO_MANAGER, SPARK, RUN = "dkops_io", "dkops_spark", "dkops_run"
+SCHEDULE_TAG = "dkops/schedule"
+_MODES = ("overwrite", "append", "upsert")
+
+
+class SparkResource(LazyPySparkResource):
+    """The session that the project's environment describes. It starts on first use and ends with the run."""
+
+    project: dg.ResourceDependency[Project]
+    spark_config: dict[str, Any] = Field(default={}, description="Spark settings. They win over dkops.yaml.")
+    verbose: bool = Field(default=False, description="Show Spark's log.")
+    _engine: Engine | None = PrivateAttr(default=None)
+
+    @classmethod
+    def _is_dagster_maintained(cls) -> bool:
+        return False
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            self._engine = Engine(_with_conf(self.project, self.spark_config), verbose=self.verbose)
+        return self._engine
+
+    @property
+    def spark_session(self) -> SparkSession:
+        return self.engine.spark
+
+    @property
+    def spark_context(self) -> Any:
+        return self.spark_session.sparkContext
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        if self._engine:
+            self._engine.close()
+
+
+class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
+    """The options of one run, given once for all its assets."""
+
+    date: str = Field(default="", description="The day to load Bronze as, like 2026-03-01. Default: today.")
+    reload: str = Field(default="", description="Read the Landing files that match this glob again.")
+    full_refresh: bool = Field(default=False, description="Rebuild Silver and Gold from their inputs.")
+    settle_seconds: float = Field(default=0, description="Leave files that changed this recently for a later run.")
+
+    def options(self, context: dg.AssetExecutionContext, project: Project, entity: Entity) -> RunOptions:
+        return RunOptions(
+            run_id=context.run.run_id,
+            date=self._day(context, project),
+            full_refresh=self.full_refresh,
+            reload=self.reload or None,
+            scheduled=bool(entity.schedule) and context.run.tags.get(SCHEDULE_TAG) == entity.schedule,
+            settle_seconds=self.settle_seconds,
+        )
+
+    def _day(self, context: dg.AssetExecutionContext, project: Project) -> Date:
+        if self.date:
+            try:
+                return Date.fromisoformat(self.date)
+            except ValueError:
+                raise ContractError(f'{RUN}.date: "{self.date}" is not a date. Write it like 2026-03-01.') from None
+        # The run's own start, so that steps on both sides of midnight, or in several processes, agree.
+        run = context.instance.get_run_record_by_id(context.run.run_id)
+        zone = ZoneInfo(project.settings.project.timezone)
+        return (datetime.fromtimestamp(run.start_time, zone) if run and run.start_time else datetime.now(zone)).date()
+
+
+class DeltaIOManager(dg.ConfigurableIOManager):
+    """Writes and reads the tables of a project's contracts.
+
+    A hand-written asset names its contract in the metadata `contract`, or has the contract's asset key. The metadata
+    `mode` is overwrite (the default), append, or upsert with `merge_keys`. A streaming frame is appended exactly once.
+    """
+
+    spark: dg.ResourceDependency[SparkResource]
+
+    def materialize(self, entity: Entity, options: RunOptions, findings: list[Finding]) -> Outcome:
+        """Writes a compiled asset. Its body calls this, as a body cannot see what `handle_output` raises."""
+        return materialize(self.spark.engine, entity, options, findings)
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        if isinstance(obj, Outcome):
+            return
+        engine, started_at = self.spark.engine, datetime.now(UTC)
+        metadata = context.definition_metadata or {}
+        entity = self._entity(context.asset_key, _plain(metadata.get("contract")))
+        try:
+            outcome = self._write(entity, obj, metadata)
+        except DkopsError as error:
+            message = engine.settings.redact(str(error))
+            outcome = Outcome("failed", error=message, checks=list(getattr(error, "checks", ())))
+            _report_refusal(context, outcome)
+        record(engine, entity, context.run_id, started_at, outcome)
+        if outcome.error:
+            raise dg.Failure(outcome.error)
+        context.add_output_metadata(outcome_metadata(outcome))
+
+    def load_input(self, context: dg.InputContext) -> DataFrame:
+        upstream = (context.upstream_output and context.upstream_output.definition_metadata) or {}
+        entity = self._entity(context.asset_key, _plain(upstream.get("contract")))
+        return TableReader(self.spark.spark_session, self.spark.project, str(entity.key)).read()
+
+    def _entity(self, asset: dg.AssetKey, contract: Any) -> Entity:
+        project = self.spark.project
+        names = Names(project.graph)
+        keyed = next((entity for key, entity in project.graph.entities.items() if names.asset(key) == asset), None)
+        try:
+            return keyed or project.entity(str(contract or asset.path[-1]))
+        except ContractError as error:
+            advice = 'Name its table contract in the asset\'s metadata, as "contract".'
+            raise dg.Failure(f"{asset.to_user_string()}: {error} {advice}") from None
+
+    def _write(self, entity: Entity, frame: Any, metadata: Any) -> Outcome:
+        project = self.spark.project
+        mode, keys = _plain(metadata.get("mode")), _plain(metadata.get("merge_keys")) or entity.table.primary_key
+        if not isinstance(frame, DataFrame):
+            raise ContractError(f"{entity.name}: the asset must return a Spark DataFrame, not {type(frame).__name__}.")
+        if entity.producer:
+            raise ContractError(f"{entity.name} is written by {project.label(entity.file)}. A table has one writer.")
+        if mode not in (None, *_MODES):
+            raise ContractError(f'{entity.name}: mode "{mode}" is not allowed.{did_you_mean(str(mode), _MODES)}')
+        if frame.isStreaming and mode not in (None, "append"):
+            raise ContractError(f'{entity.name}: a streaming frame is appended. Remove the mode "{mode}".')
+        if mode == "upsert" and not keys:
+            raise ContractError(f'{entity.name}: an upsert needs the metadata "merge_keys", or a primary key.')
+        if errors := [finding for finding in evaluate(project).of(entity.key) if finding.severity == "error"]:
+            raise ContractError("\n".join(map(str, errors)))
+        writer = TableWriter(self.spark.spark_session, project, str(entity.key))
+        if frame.isStreaming:
+            return writer.stream(frame)
+        if mode == "upsert":
+            return writer.upsert(frame, [keys] if isinstance(keys, str) else list(keys))
+        return writer.append(frame) if mode == "append" else writer.overwrite(frame)
+
+
+def _report_refusal(context: dg.OutputContext, outcome: Outcome) -> None:
+    """The asset's body has yielded and will not resume, so the checks that it declares are failed from here."""
+    failed = {SCHEMA: CheckResult(SCHEMA, False, message=outcome.error or "")}
+    failed |= {check.name: check for check in outcome.checks if not check.passed}
+    step = context.step_context
+    for name, check in failed.items():
+        if dg.AssetCheckKey(context.asset_key, name) in step.job_def.asset_layer.asset_graph.asset_check_keys:
+            dg.DagsterEvent.asset_check_evaluation(step, check_evaluation(context.asset_key, name, check))
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, dg.MetadataValue) else value
+
+
+def _with_conf(project: Project, conf: dict[str, Any]) -> Project:
+    if not conf:
+        return project
+    flat = flatten_dict(conf)  # type: ignore[no-untyped-call]
+    added = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in flat}
+    environment = project.settings.environment
+    spark = environment.spark.model_copy(update={"conf": environment.spark.conf | added})
+    settings = replace(project.settings, environment=environment.model_copy(update={"spark": spark}))
+    return replace(project, settings=settings)

@@ -1,0 +1,94 @@
+"""The part of a project that one code location defines."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from dagster import AssetKey
+
+from dkops_assets.contracts.flow import FlowOutput
+from dkops_assets.graph.model import Entity, Ingest, Key
+from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.names import Names
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that changes outside this location's runs."""
+
+    asset: AssetKey
+    entity: Entity  # as `source_token` must be given it
+    downstream: frozenset[Key]  # the flows here that a change reaches
+    defined_here: bool  # else its materializations are another's to record
+
+
+@dataclass(frozen=True)
+class Scope:
+    project: Project
+    domain: str | None = None
+    hand_written: frozenset[AssetKey] = frozenset()
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.project.graph)
+
+    @cached_property
+    def entities(self) -> dict[Key, Entity]:
+        """Those that are defined here, inputs first."""
+        return {
+            key: entity
+            for key, entity in self.project.graph.entities.items()
+            if self.domain in (None, key.domain) and not (entity.external and self.asset(key) in self.hand_written)
+        }
+
+    @cached_property
+    def flows(self) -> dict[Key, Entity]:
+        """Those that are run here."""
+        return {key: entity for key, entity in self.entities.items() if not entity.external}
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        sources = [
+            Source(self.names.source(entity), entity, self.downstream([key]), True)
+            for key, entity in self.flows.items()
+            if isinstance(entity.producer, Ingest)
+        ]
+        tables = {key: replace(entity, producer=None) for key, entity in self.entities.items() if entity.external}
+        for reader in self.flows.values():
+            for read in reader.inputs:
+                if read.key in self.flows or read.key in tables:
+                    continue
+                if known := self.project.graph.entities.get(read.key):
+                    tables[read.key] = replace(known, producer=None, external=True)
+                elif read.place and read.declared and read.key.domain not in self.project.graph.domains:
+                    output = FlowOutput.model_validate(
+                        {"entity": read.key.entity, "format": read.declared.format or "delta"}
+                    )
+                    tables[read.key] = replace(
+                        reader,
+                        key=read.key,
+                        table=output,
+                        place=read.place,
+                        output=output,
+                        producer=None,
+                        external=True,
+                    )
+        return sources + [
+            Source(self.asset(key), table, self.downstream([key]), key in self.entities)
+            for key, table in tables.items()
+        ]
+
+    def asset(self, key: Key) -> AssetKey:
+        return self.names.asset(key)
+
+    def downstream(self, keys: list[Key]) -> frozenset[Key]:
+        """These flows and all that follow them here. A path through another's table is that table's to trigger."""
+        found, waiting = set(), list(keys)
+        while waiting:
+            if (key := waiting.pop()) not in found:
+                found.add(key)
+                waiting += [r.key for r in self.project.graph.readers.get(key, ()) if self.flows.get(r.key) is r]
+        return frozenset(key for key in found if key in self.flows)
+
+    def named(self, name: str) -> str:
+        """The name of a job or sensor of which each location has its own."""
+        return f"{self.names.domain(self.domain)}_{name}" if self.domain else name

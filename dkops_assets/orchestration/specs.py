@@ -1,0 +1,127 @@
+"""Describes entities and their sources to Dagster. Nothing here runs anything."""
+
+from typing import Any
+
+import dagster as dg
+
+from dkops_assets.governance.evaluate import Report
+from dkops_assets.graph.lineage import column_lineage
+from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
+from dkops_assets.graph.project import Project
+from dkops_assets.graph.technical import technical_columns
+from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
+from dkops_assets.orchestration.resources import IO_MANAGER
+from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
+
+
+def table_spec(project: Project, names: Names, report: Report, entity: Entity) -> dg.AssetSpec:
+    table, redact = entity.table, project.settings.redact
+    upstream = _upstream(project, entity)
+    deps = [names.asset(key) for key in upstream]
+    if isinstance(entity.producer, Ingest) and not entity.external:
+        deps.append(names.source(entity))
+    classified = {"classification": found} if (found := report.classification.get(entity.key)) else {}
+    metadata: dict[str, Any] = {
+        "dagster/table_name": redact(".".join(entity.place.name or entity.key)),
+        "dagster/column_schema": _schema(project, entity),
+        "dagster/code_references": _files(project, entity),
+        "contract": project.label(entity.file),
+        "location": dg.MetadataValue.path(redact(str(entity.place))),
+        **classified,
+    }
+    lineage = {
+        column: [dg.TableColumnDep(names.asset(key), name) for key, name in sources if key in upstream]
+        for column, sources in column_lineage(project.graph, entity).items()
+    }
+    if any(lineage.values()):
+        metadata["dagster/column_lineage"] = dg.TableColumnLineage(lineage)
+    if isinstance(entity.producer, Promote):
+        metadata["strategy"] = entity.producer.contract.strategy
+    return dg.AssetSpec(
+        names.asset(entity.key),
+        deps=deps,
+        description=redact("\n\n".join(dict.fromkeys(filter(None, (table.comment, entity.description))))) or None,
+        owners=owners(redact(table.owner)),
+        group_name=names.domain(entity.key.domain),
+        kinds=_kinds(entity),
+        tags=tags({key: redact(value) for key, value in table.tags.items()} | {"tier": entity.tier} | classified),
+        metadata=metadata,
+    ).with_io_manager_key(IO_MANAGER)
+
+
+def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
+    assert isinstance(entity.producer, Ingest)
+    source = entity.producer.contract.source
+    where = f"topic {source.kafka.topic}" if source.format == "kafka" and source.kafka else str(entity.producer.path)
+    return dg.AssetSpec(
+        names.source(entity),
+        description=f"What {entity.name} reads.",
+        owners=owners(project.settings.redact(entity.table.owner)),
+        group_name=names.domain(entity.key.domain),
+        kinds={"deltalake" if source.format == "delta" else source.format},
+        metadata={"location": dg.MetadataValue.path(project.settings.redact(where))},
+    )
+
+
+def check_specs(project: Project, names: Names, entity: Entity) -> list[dg.AssetCheckSpec]:
+    asset, described = names.asset(entity.key), check_descriptions(project, entity)
+    return [
+        dg.AssetCheckSpec(name, asset=asset, description=described.get(written))
+        for written, name in checks_of(entity).items()
+    ]
+
+
+def check_descriptions(project: Project, entity: Entity) -> dict[str, str]:
+    table = entity.table
+    return {
+        SCHEMA: "Columns, types and rows fit the contract.",
+        GOVERNANCE: "The contract keeps the policy's rules.",
+        PRIMARY_KEY: f"No two rows share {', '.join(table.primary_key)}.",
+        FRESHNESS: f"The data changed in the last {table.freshness}.",
+    } | {
+        check.name: project.settings.redact(f"Each row meets `{check.expr}`. On failure: {check.on_failure}.")
+        for check in table.checks
+    }
+
+
+def _upstream(project: Project, entity: Entity) -> list[Key]:
+    """Without a cycle's edges, which Dagster refuses, and mistyped inputs, which it would draw as assets."""
+    graph = project.graph
+    return [
+        key
+        for key in dict.fromkeys(source.key for source in entity.inputs)
+        if (key in graph.entities or key.domain not in graph.domains)
+        and not (key in graph.cyclic and key in graph.downstream([entity.key]))
+    ]
+
+
+def _kinds(entity: Entity) -> set[str]:
+    languages: dict[type, str] = {SqlFlow: "sql", PythonFlow: "python", Ingest: "spark", Promote: "spark"}
+    storage = "deltalake" if entity.format == "delta" else entity.format
+    return {simple(kind)[:63] for kind in (entity.tier, storage, languages.get(type(entity.producer))) if kind}
+
+
+def _schema(project: Project, entity: Entity) -> dg.TableSchema:
+    declared = [
+        dg.TableColumn(
+            column.name,
+            column.type,
+            project.settings.redact(column.comment) or None,
+            dg.TableColumnConstraints(nullable=column.nullable, other=["masked"] if column.mask else None),
+        )
+        for column in entity.table.columns
+    ]
+    added = technical_columns(entity.table, entity.ingestion)
+    return dg.TableSchema(
+        declared + [dg.TableColumn(name, str(kind)) for name, kind in added.items() if not entity.table.column(name)]
+    )
+
+
+def _files(project: Project, entity: Entity) -> dg.CodeReferencesMetadataValue:
+    code = [entity.producer.file] if isinstance(entity.producer, SqlFlow | PythonFlow) else []
+    return dg.CodeReferencesMetadataValue(
+        code_references=[
+            dg.LocalFileCodeReference(file_path=str(file), line_number=1, label=project.label(file))
+            for file in dict.fromkeys((entity.file, entity.table_file, *code))
+        ]
+    )

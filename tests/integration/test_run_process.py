@@ -1,0 +1,63 @@
+"""What only a whole `dkops run` shows: signals, file descriptors, and commands that start together."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import dagster as dg
+import psutil
+import pytest
+
+from tests.support import DKOPS, Shop
+
+pytestmark = pytest.mark.integration
+
+SLOW = """
+import os
+from pyspark.sql import SparkSession
+
+def build():
+    os.system("echo a child process talks")
+    open(os.environ["STARTED"], "w").close()
+    SparkSession.active().sql("SELECT reflect('java.lang.Thread', 'sleep', 600000L)").collect()
+"""
+
+
+def start(shop, **variables):
+    line = [DKOPS, "run", "--json", "--project", shop.root]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(line, env=os.environ | variables, start_new_session=True, **pipes)
+
+
+def test_ctrl_c_during_a_spark_job_is_clean(tmp_path):
+    shop, started = Shop(tmp_path / "shop"), tmp_path / "started"
+    shop.gold("a_slow", [], "id LONG", python=SLOW)
+    shop.gold("b_next", [], "id LONG", "select 1 id")
+    process = start(shop, STARTED=str(started))
+    while not started.exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.2)
+    time.sleep(3)
+    children = psutil.Process(process.pid).children(recursive=True)
+    os.killpg(process.pid, signal.SIGINT)
+    stdout, stderr = process.communicate(timeout=120)
+    assert process.returncode == 1
+    assert [asset["status"] for asset in json.loads(stdout)["assets"]] == ["failed", "skipped"]
+    assert "a child process talks" in stderr and "Interrupted." in stderr
+    assert "Traceback" not in stderr, stderr
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 30)[1])
+
+
+def test_commands_that_start_together_share_one_history_and_say_an_engine_error_once(tmp_path):
+    shop = Shop(tmp_path / "shop")
+    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"jars_dir": "no_such_jars"}}}})
+    for name in "abc":
+        shop.bronze(name, "id LONG")
+    for process in [start(shop) for _ in range(3)]:
+        stdout, stderr = process.communicate(timeout=300)
+        assert [asset["status"] for asset in json.loads(stdout)["assets"]] == ["failed"] * 3
+        assert stderr.count("Error:") == 1 and "no_such_jars" in stderr, stderr
+    with dg.DagsterInstance.from_config(str(shop.root / ".dkops/dagster")) as instance:
+        assert instance.get_runs_count() == 3

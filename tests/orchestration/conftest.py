@@ -1,0 +1,8 @@
+import dagster as dg
+import pytest
+
+
+@pytest.fixture
+def instance():
+    with dg.DagsterInstance.ephemeral() as made:
+        yield made

@@ -1,0 +1,68 @@
+import pytest
+
+from dkops_assets import load_project
+from dkops_assets.orchestration.definitions import definitions_of
+from dkops_assets.orchestration.scope import Scope
+from dkops_assets.orchestration.selection import BadSelection, select
+from tests.support import REPOSITORY
+
+GOLD = "gold_daily_revenue gold_best_sellers"
+MARKETING = "bronze_page_views_raw silver_page_views gold_best_sellers"
+
+
+@pytest.fixture(scope="module")
+def names():
+    scope = Scope(load_project(REPOSITORY / "contracts"))
+    definitions = definitions_of(scope)
+    return lambda *texts: {key.entity for key in select(scope, definitions, texts)}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("silver_orders", "silver_orders"),
+        ("sales.silver_orders", "silver_orders"),
+        ("sales/silver_orders", "silver_orders"),
+        ("key:silver_orders", "silver_orders"),
+        ('key:"sales/silver_orders"+', f"silver_orders {GOLD}"),
+        ("silver_orders+", f"silver_orders {GOLD}"),
+        ("silver_orders*", f"silver_orders {GOLD}"),
+        ("silver_orders+1", "silver_orders gold_daily_revenue"),
+        ("+silver_orders", "bronze_orders_raw silver_orders"),
+        ("*silver_orders", "bronze_orders_raw silver_orders"),
+        ("silver_orders, silver_products", "silver_orders silver_products"),
+        ("silver_orders silver_products", "silver_orders silver_products"),
+        ('key:"*gold_*"', GOLD),
+        ("tag:tier=gold", GOLD),
+        ("kind:python", "gold_best_sellers"),
+        ("marketing", MARKETING),
+        ("group:marketing and not gold_best_sellers", "bronze_page_views_raw silver_page_views"),
+        ("sales/landing/landing_orders_raw+1", "bronze_orders_raw"),
+        ("sinks(*)", "gold_best_sellers"),
+    ],
+)
+def test_a_selection(names, text, expected):
+    assert names(text) == set(expected.split())
+
+
+def test_selections_add_up(names):
+    assert names("silver_orders", "marketing") == {"silver_orders", *MARKETING.split()}
+    assert len(names()) == len(names("*")) == 10
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("silver_order", 'Did you mean "silver_orders"'),
+        ("+gold_best_seller", 'Did you mean "gold_best_sellers"'),
+        ("group:sale", 'Did you mean "sales"'),
+        ("tag:tier=platinum", "selects nothing"),
+        ("sales/landing/landing_orders_raw", r"Add \+"),
+        ("(silver_orders", "is not a selection"),
+        ("colour:red", "is not a selection"),
+        ("", "is not a selection"),
+    ],
+)
+def test_a_wrong_selection(names, text, message):
+    with pytest.raises(BadSelection, match=message):
+        names(text)
