@@ -20,7 +20,15 @@ _QUIET = {
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
-_JVM_OPTIONS = ("-XX:+UseParallelGC",)
+_JVM_OPTIONS = (
+    "-XX:+UseParallelGC",
+    # The optimizing compiler would spend a third of a short run on Spark's planner. Code that runs for each row
+    # passes these thresholds early in a large load.
+    "-XX:Tier4InvocationThreshold=100000",
+    "-XX:Tier4MinInvocationThreshold=12000",
+    "-XX:Tier4CompileThreshold=300000",
+    "-XX:Tier4BackEdgeThreshold=400000",
+)
 # Settings that are lists, with their separators.
 _LISTS = {
     "spark.sql.extensions": ",",
@@ -45,6 +53,7 @@ def local_conf(jars: Sequence[Path]) -> dict[str, str]:
         "spark.pyspark.python": sys.executable,
         "spark.sql.shuffle.partitions": str(cores),
         "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.codegen.cache.maxEntries": "2000",  # Delta's own queries overflow the default 100
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
     }
 
@@ -61,6 +70,11 @@ def cluster_conf(jars: Sequence[Path], master: str) -> dict[str, str]:
     }
     on_this_machine = {"spark.driver.host": LOOPBACK, "spark.driver.bindAddress": LOOPBACK}
     return conf | (on_this_machine if is_on_this_machine(master) else {})
+
+
+def master_of(project: Project) -> str:
+    chosen = project.settings.environment.spark
+    return chosen.conf.get("spark.master") or chosen.master or "local[*]"
 
 
 def is_local(master: str) -> bool:
@@ -93,7 +107,7 @@ def storage_conf(project: Project) -> dict[str, str]:
 def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
     """All the settings of a Spark that is started for this project."""
     settings, chosen = project.settings, project.settings.environment.spark
-    master = chosen.master or chosen.conf.get("spark.master") or "local[*]"
+    master = master_of(project)
     conf = local_conf(jars) | {"spark.master": master} if is_local(master) else cluster_conf(jars, master)
     conf |= meaning_conf(project) | {f"spark.hadoop.{key}": value for key, value in storage_conf(project).items()}
     conf["spark.app.name"] = f"dkops {settings.root.name}"

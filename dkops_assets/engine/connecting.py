@@ -1,23 +1,37 @@
 """Chooses where a project's Spark is: in this process already, on Databricks, on a server, or in a new JVM."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
-from dkops_assets.engine.conf import meaning_conf, project_conf
+from dkops_assets.engine import remote
+from dkops_assets.engine.conf import master_of, meaning_conf, project_conf, storage_conf
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import find_java
-from dkops_assets.engine.jvm import start_jvm, stop_jvm
+from dkops_assets.engine.jvm import jvm_session
+from dkops_assets.engine.warm import warm_url
+from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
 
 def open_session(project: Project, given: SparkSession | None, verbose: bool) -> AbstractContextManager[SparkSession]:
+    settings, chosen = project.settings, project.settings.environment.spark
     if existing := given or _active_session():
         return _borrowed(project, existing)
-    return _started(project, verbose)
+    if settings.on_databricks:
+        return _configured(project, remote.databricks(chosen.remote))
+    if url := chosen.remote or os.environ.get("SPARK_REMOTE"):
+        return _configured(project, remote.connect(url))
+    find_java()
+    conf = project_conf(project, project_jars(project))
+    if url := warm_url(project, conf):
+        return remote.connect(url, direct=True)
+    remote.require_master(master_of(project))
+    return jvm_session(conf, settings.home / "logs", verbose)
 
 
 def _active_session() -> SparkSession | None:
@@ -27,28 +41,41 @@ def _active_session() -> SparkSession | None:
         return None
 
 
+def _session_conf(project: Project) -> dict[str, str]:
+    """On Databricks, Unity Catalog gives access to storage."""
+    return meaning_conf(project) | ({} if project.settings.on_databricks else storage_conf(project))
+
+
+@contextmanager
+def _configured(project: Project, session: AbstractContextManager[SparkSession]) -> Iterator[SparkSession]:
+    written = project.settings.environment.spark.conf
+    with session as spark:
+        # On a running Spark, Hadoop's settings count only without their prefix.
+        conf = _session_conf(project) | {key.removeprefix("spark.hadoop."): text for key, text in written.items()}
+        for key, value in conf.items():
+            try:
+                spark.conf.set(key, value)
+            except AnalysisException as error:
+                raise EngineError(
+                    f"spark.conf: {key} cannot be set on a Spark that is running already.\n"
+                    "Set it where the server or cluster is started, and remove it from dkops.yaml."
+                ) from error
+        yield spark
+
+
 @contextmanager
 def _borrowed(project: Project, spark: SparkSession) -> Iterator[SparkSession]:
-    before = {}
-    wanted = meaning_conf(project)
-    for key, value in wanted.items():
-        value = project.settings.environment.spark.conf.get(key, value)
-        if (current := spark.conf.get(key)) != value:
-            before[key] = str(current)
+    written, before = project.settings.environment.spark.conf, {}
+    for key, default in _session_conf(project).items():
+        if (current := spark.conf.get(key, None)) != (value := written.get(key, default)):
+            before[key] = current
             spark.conf.set(key, value)
     try:
         yield spark
     finally:
         with suppress(Py4JError, PySparkException, ConnectionError):  # its owner has stopped it
-            for key, value in before.items():
-                spark.conf.set(key, value)
-
-
-@contextmanager
-def _started(project: Project, verbose: bool) -> Iterator[SparkSession]:
-    find_java()
-    spark = start_jvm(project_conf(project, project_jars(project)), project.settings.home / "logs", verbose)
-    try:
-        yield spark
-    finally:
-        stop_jvm(spark)
+            for key, previous in before.items():
+                if previous is None:
+                    spark.conf.unset(key)
+                else:
+                    spark.conf.set(key, previous)

@@ -6,10 +6,12 @@ import re
 _LIBRARIES = ("pyspark", "py4j", "grpc", "delta", "deltalake", "_internal", "obstore")
 _CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+([\w$]+)(?:: (.*))?$", re.MULTILINE)
 _NOISE = re.compile(
-    r"\n\s*(?:at [\w.$/<>]+\(|JVM stacktrace|== (?:SQL|DataFrame)|Driver stacktrace|=== Streaming Query|'?[A-Z]\w+ [\[(`])"
-    r"|;\n|\n[+:]- "
+    r"\n\s*(?:at [\w.$/<>]+\(|JVM stacktrace|== (?:SQL|DataFrame)|Driver stacktrace|=== Streaming Query)"
+    r"|\n'?[A-Z]\w+ [\[(`]|;\n|\n[+:]- "
 )
 _CONDITION = re.compile(r"\[([A-Z][A-Z_]+(?:\.[A-Z_]+)?)\]")
+_PADDING = re.compile(r"An error occurred while calling \S+\s+: [\w.$]+: | ?SQLSTATE: \w+")
+_BEFORE_ANY_ROW = ("AnalysisException", "ParseException", "TableNotFoundError", "OSError")
 _LONGEST = 600
 _GONE = "Spark stopped or cannot be reached. Run again; if it stops again, raise spark.driver.memory in spark.conf."
 
@@ -36,14 +38,14 @@ def explain(error: BaseException, masked: bool = False) -> str:
     if "StatusCode.UNAVAILABLE" in text or "[RETRIES_EXCEEDED]" in text:
         return _GONE
     head, causes = _first_part(text), _CAUSE.findall(text)
-    if masked and kind not in ("AnalysisException", "ParseException"):
+    if masked and (causes or kind not in _BEFORE_ANY_ROW):
         conditions = _CONDITION.findall(text)
         name = conditions[-1] if conditions else causes[-1][0] if causes else kind
         return f"Spark failed with {name}. Its message is withheld, because it may quote a masked column."
     if causes:
         root_kind, root = causes[-1]
         root = _first_part(root) if _CONDITION.match(root) else f"{root_kind}: {_first_part(root)}".rstrip(": ")
-        head = f"{head} {root}" if "FAILED_READ_FILE" in head and root not in head else root
+        head = head if root in head else f"{head} {root}" if kind == "AnalysisException" or "_FILE" in head else root
     return head if len(head) <= _LONGEST else f"{head[:_LONGEST]}..."
 
 
@@ -58,12 +60,12 @@ def _text(error: BaseException) -> str:
         return _GONE
     if type(error).__name__ == "PythonException":
         return text.strip().splitlines()[-1]
-    return f"{text}\nJVM stacktrace\n{stack}" if stack and "AnalysisException" not in type(error).__name__ else text
+    return f"{text}\nJVM stacktrace\n{stack}" if stack else text
 
 
 def _first_part(text: str) -> str:
     text = _NOISE.split(re.sub(r"\x1b\[[0-9;]*m", "", text), maxsplit=1)[0]
-    return " ".join(re.sub(r" ?SQLSTATE: \w+", "", text).split())
+    return " ".join(_PADDING.sub("", text).split())
 
 
 def silence_libraries() -> None:
@@ -73,3 +75,8 @@ def silence_libraries() -> None:
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
         PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
     logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    logging.getLogger().addFilter(_is_not_from_py4j)  # it reports a dead JVM to the root logger
+
+
+def _is_not_from_py4j(record: logging.LogRecord) -> bool:
+    return record.module not in ("clientserver", "java_gateway")

@@ -23,8 +23,24 @@ _LOGS_KEPT = 10
 _STANDARD_ERROR = 2
 
 
-def start_jvm(conf: dict[str, str], logs: Path, verbose: bool = False) -> "SparkSession":
+@contextmanager
+def jvm_session(conf: dict[str, str], logs: Path, verbose: bool = False) -> Iterator["SparkSession"]:
     """The JVM ends when its standard input closes, and so never outlives this process."""
+    spark = _start(conf, logs, verbose)
+    try:
+        yield spark
+    finally:
+        _stop(spark)
+
+
+def wait_for_jvm() -> None:
+    from pyspark import SparkContext
+
+    if process := getattr(SparkContext._gateway, "proc", None):
+        process.wait()
+
+
+def _start(conf: dict[str, str], logs: Path, verbose: bool) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
@@ -51,7 +67,7 @@ def start_jvm(conf: dict[str, str], logs: Path, verbose: bool = False) -> "Spark
             raise
 
 
-def stop_jvm(spark: "SparkSession") -> None:
+def _stop(spark: "SparkSession") -> None:
     from py4j.protocol import Py4JError
 
     try:
@@ -70,7 +86,7 @@ def _end_gateway() -> None:
     SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
     if gateway is None:
         return
-    gateway.close()
+    gateway.shutdown()
     if process := getattr(gateway, "proc", None):
         process.stdin.close()
         try:

@@ -12,7 +12,7 @@ def formats(project: Project) -> set[str]:
 
 
 def remote_paths(project: Project) -> list[str]:
-    paths = list(project.settings.placeholders.paths[name] for name in ("lake", "checkpoint", "ops"))
+    paths = [project.settings.path(name) for name in ("lake", "checkpoint", "ops")]
     for entity in project.graph.entities.values():
         places = [entity.place, *(source.place for source in entity.inputs)]
         paths += [place.location for place in places if place and place.location]

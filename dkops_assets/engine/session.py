@@ -45,8 +45,8 @@ class Engine:
                         session = open_session(self.project, self._given, self._verbose)
                         self._spark = self._closing.enter_context(session)
                 except EngineError as error:
-                    self._failure = error
-                    raise
+                    self._failure = EngineError(self.settings.redact(str(error)))
+                    raise self._failure from error
             return self._spark
 
     def close(self) -> None:

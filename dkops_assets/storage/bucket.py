@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from obstore import open_writer
 from obstore.exceptions import BaseError
 from obstore.store import from_url
 
@@ -64,7 +65,10 @@ class Bucket:
         self._store.put(address(path).key, data)
 
     def receive(self, path: str, content: BinaryIO) -> None:
-        self._store.put(address(path).key, content)
+        writer = open_writer(self._store, address(path).key)  # put() cannot read from another bucket's stream
+        while piece := content.read(_READ_AHEAD):
+            writer.write(piece)
+        writer.close()  # the object appears only now
 
     def remove_tree(self, path: str) -> None:
         keys = [address(file.path).key for file in self.walk(path)]

@@ -1,0 +1,41 @@
+import pytest
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import EngineError
+
+BAD_CAST = "SELECT CAST(concat('card-', id) AS INT) FROM range(1)"
+
+
+def test_a_running_session_is_borrowed_and_left_as_it_was(shop, spark):
+    shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})
+    before, engine = spark.conf.get("spark.sql.session.timeZone"), Engine(shop.project())
+    assert not engine.started
+    assert engine.spark.sql("SELECT current_timezone()").first()[0] == "Asia/Tokyo"
+    engine.close()
+    assert spark.sql("SELECT current_timezone()").first()[0] == before
+
+
+@pytest.mark.parametrize(
+    ("query", "masked", "shown", "hidden"),
+    [
+        (BAD_CAST, False, "'card-0'", "org.apache"),
+        (BAD_CAST, True, "CAST_INVALID_INPUT", "card-0"),
+        ("SELECT nope FROM range(1)", True, "`nope` cannot be resolved", "Project"),
+        ("SELECT raise_error('key hush-hush')", False, "key ***", "hush-hush"),
+        (f"SELECT * FROM parquet.`{__file__}`", False, "not a Parquet file", "\tat "),
+    ],
+)
+def test_a_failure_is_one_line(shop, query, masked, shown, hidden):
+    shop.write("dkops.yaml", {"environments": {"local": {"storage_options": {"secret": "hush-hush"}}}})
+    engine = shop.engine()
+    with pytest.raises(EngineError) as failure, engine.errors(masked):
+        engine.spark.sql(query).collect()
+    [line] = str(failure.value).splitlines()
+    assert shown in line
+    assert hidden not in line
+
+
+def test_a_bug_is_not_taken_for_a_failure_of_spark(shop):
+    shop.write("dkops.yaml", {})
+    with pytest.raises(KeyError), shop.engine().errors():
+        raise KeyError("bug")

@@ -1,0 +1,114 @@
+"""Starting, sharing and losing Spark, each seen from a process that has no session yet."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from dkops_assets.engine.warm import free_port
+from tests.integration.servers import wait_until
+
+pytestmark = pytest.mark.integration
+
+PRELUDE = """
+import sys
+from dkops_assets import load_project
+from dkops_assets.engine.session import Engine
+from dkops_assets.engine.warm import warm_engine
+from dkops_assets.errors import EngineError
+project = load_project(sys.argv[1])
+engine = Engine(project)
+"""
+WHICH_SPARK = """
+try:
+    print(type(engine.spark).__module__, engine.spark.sql("SELECT current_timezone()").first()[0])
+except EngineError as error:
+    print(error)
+engine.close()
+"""
+
+
+def python(shop, code):
+    done = subprocess.run(
+        [sys.executable, "-c", PRELUDE + code, shop.root], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
+@contextmanager
+def holding(shop, code, cwd=None):
+    """A process that prints a line and then waits to be killed."""
+    command = [sys.executable, "-u", "-c", PRELUDE + code, shop.root]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=cwd) as process:
+        try:
+            assert process.stdout.readline() == "up\n"
+            yield psutil.Process(process.pid)
+        finally:
+            process.kill()
+
+
+def jvms(process):
+    return [child for child in process.children(recursive=True) if child.name() == "java"]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def assert_only_on_loopback(jvm):
+    listening = {socket.laddr.ip for socket in jvm.net_connections() if socket.status == psutil.CONN_LISTEN}
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+
+
+def test_a_local_spark_is_private_tidy_and_dies_with_its_python(shop, tmp_path_factory):
+    shop.write("dkops.yaml", {})
+    cwd = tmp_path_factory.mktemp("cwd")
+    with holding(shop, "engine.spark.sql('SHOW TABLES').count(); print('up'); input()", cwd) as owner:
+        [jvm] = jvms(owner)
+        assert_only_on_loopback(jvm)
+        assert list(cwd.iterdir()) == []
+    wait_until(lambda: has_ended(jvm), "the JVM to end")
+
+
+def test_the_warm_engine_is_shared_restarted_and_stopped(shop):
+    shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})
+    with holding(shop, "with warm_engine(project): print('up'); input()") as dev:
+        assert python(shop, WHICH_SPARK) == "pyspark.sql.connect.session Asia/Tokyo\n"
+        [first] = jvms(dev)
+        assert_only_on_loopback(first)
+        assert (shop.root / ".dkops/engine.json").stat().st_mode & 0o077 == 0
+        first.kill()
+        assert python(shop, WHICH_SPARK) == "pyspark.sql.connect.session Asia/Tokyo\n"
+        [second] = jvms(dev)
+        assert second != first
+        shop.write("dkops.yaml", {"timezone": "Europe/Madrid"})
+        assert python(shop, WHICH_SPARK) == "pyspark.sql.session Europe/Madrid\n"
+    wait_until(lambda: has_ended(second), "the server to end")
+
+
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [
+        (
+            {"spark": {"remote": "sc://localhost:PORT/;token=hush-hush"}},
+            "Spark Connect server of spark.remote does not",
+        ),
+        ({"spark": {"remote": "localhost:PORT/;token=hush-hush"}}, "not a Spark Connect URL"),
+        ({"spark": {"master": "spark://127.0.0.1:PORT"}}, "Spark master spark://127.0.0.1"),
+        ({"spark": {"conf": {"spark.driver.memory": "much"}}}, "did not start"),
+        ({"runtime": "databricks"}, "needs Databricks Connect"),
+    ],
+)
+def test_a_spark_that_cannot_be_had_is_two_lines(shop, environment, cause):
+    file = shop.write("dkops.yaml", {"environments": {"local": environment}})
+    file.write_text(file.read_text().replace("PORT", str(free_port())))
+    said, remedy = python(shop, WHICH_SPARK).splitlines()
+    assert cause in said
+    assert "hush-hush" not in said + remedy

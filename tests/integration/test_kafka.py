@@ -1,0 +1,88 @@
+import json
+import subprocess
+
+import pytest
+from confluent_kafka import Producer
+
+from dkops_assets.engine.kafka import end_offsets
+from dkops_assets.engine.warm import free_port
+from dkops_assets.errors import EngineError
+from tests.integration.servers import KAFKA_PASSWORD, KAFKA_USER, kafka_broker, wait_until
+from tests.support import DKOPS, Shop
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with kafka_broker(tmp_path_factory.mktemp("kafka")) as address:
+        yield address
+
+
+@pytest.fixture(autouse=True)
+def login(broker, monkeypatch):
+    monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVERS", broker)
+    monkeypatch.setenv("KAFKA_SECURITY_PROTOCOL", "SASL_PLAINTEXT")
+    monkeypatch.setenv("KAFKA_SASL_USERNAME", KAFKA_USER)
+    monkeypatch.setenv("KAFKA_SASL_PASSWORD", KAFKA_PASSWORD)
+
+
+def send(broker, topic, values):
+    login = {"sasl.mechanism": "PLAIN", "sasl.username": KAFKA_USER, "sasl.password": KAFKA_PASSWORD}
+    producer = Producer(
+        {"bootstrap.servers": broker, "security.protocol": "SASL_PLAINTEXT", "enable.idempotence": True} | login
+    )
+    for number, value in enumerate(values):
+        producer.produce(topic, value, partition=number % 3)
+    assert producer.flush(120) == 0
+
+
+def reading(root, topic, **options):
+    shop, source = Shop(root), {"path": None, "kafka": {"topic": topic}, "options": options}
+    shop.bronze("clicks", "id LONG!", "kafka", source, ingest_type="streaming", metadata={"add_kafka_metadata": True})
+    return shop
+
+
+def offsets(shop):
+    project = shop.project()
+    return end_offsets(project.entity("bronze_clicks").ingestion.source, project.settings)
+
+
+def test_end_offsets_are_read_and_faults_are_named(broker, tmp_path, monkeypatch):
+    send(broker, "views", ["{}"] * 4)
+    assert offsets(reading(tmp_path, "views")) == {"views/0": 2, "views/1": 1, "views/2": 1}
+    with pytest.raises(EngineError, match=r'no topic "veiws".*Did you mean "views"'):
+        offsets(reading(tmp_path, "veiws"))
+    monkeypatch.setenv("KAFKA_SASL_PASSWORD", "wrong-hush")
+    with pytest.raises(EngineError, match="refused the login"):
+        offsets(reading(tmp_path, "views"))
+    monkeypatch.setenv("KAFKA_BOOTSTRAP_SERVERS", f"127.0.0.1:{free_port()}")
+    with pytest.raises(EngineError, match="cannot be reached"):
+        offsets(reading(tmp_path, "views"))
+
+
+def test_a_load_that_is_killed_midway_keeps_each_message_once(broker, tmp_path):
+    messages = [json.dumps({"id": number}) for number in range(300)]
+    messages.insert(10, '{"id": 1, broken')
+    send(broker, "clicks", messages)
+    shop = reading(tmp_path / "shop", "clicks", maxOffsetsPerTrigger="110")
+
+    with subprocess.Popen([DKOPS, "run", "--project", shop.root]) as run:
+        try:
+            wait_until(lambda: run.poll() is not None or shop.records("bronze_clicks"), "the first batch")
+        finally:
+            run.kill()
+    assert 0 < len(shop.records("bronze_clicks")) < 300
+
+    done = shop.command("run")
+    assert shop.rows("bronze_clicks", "id") == [(number,) for number in range(300)]
+    assert len(set(shop.rows("bronze_clicks", "_kafka_topic _kafka_partition _kafka_offset"))) == 300
+    [malformed] = shop.quarantine("bronze_clicks")
+    assert "broken" in malformed["_record"]
+    assert KAFKA_PASSWORD not in done.stdout + done.stderr
+    kept = [path for path in shop.root.rglob("*") if path.is_file()]
+    assert [path for path in kept if KAFKA_PASSWORD.encode() in path.read_bytes()] == []
+
+    version = shop.delta("bronze_clicks").version()
+    assert [asset["status"] for asset in json.loads(shop.command("run", "--json").stdout)["assets"]] == ["unchanged"]
+    assert shop.delta("bronze_clicks").version() == version
