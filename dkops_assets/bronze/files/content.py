@@ -6,7 +6,7 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -60,6 +60,14 @@ def digest_of(stream: IO[bytes]) -> str:
 def scratch(directory: Path | None, size: int) -> IO[bytes]:
     """Room for about `size` bytes, which vanishes when it is closed."""
     return BytesIO() if size <= CHUNK_SIZE else TemporaryFile(dir=directory)
+
+
+def is_readable_in_place(stream: IO[bytes]) -> bool:
+    """A file on a disk that is large enough for a copy to cost, and has no padding to cut off."""
+    if not isinstance(getattr(stream, "raw", None), FileIO) or size_of(stream) < 4 * CHUNK_SIZE:
+        return False
+    stream.seek(-1, 2)
+    return stream.read(1) not in b"\0\x1a"
 
 
 @contextmanager

@@ -63,7 +63,7 @@ def with_bad_bytes_shown(record: str) -> str:
 
 @contextmanager
 def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> Iterator[Text]:
-    """`content` must be a private copy: padding is cut off its end."""
+    """Padding is cut off the end of `content`, which must be a private copy if it has any."""
     head = head_of(content)
     start, marked = next(((len(mark), codec) for mark, codec in _MARKS if head.startswith(mark)), (0, None))
     wanted = codec_of(charset) if charset else None
@@ -72,7 +72,7 @@ def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> 
     # A byte order mark is proof, so it wins even over the option.
     encoding = marked or wanted or _wide_encoding(head)
     is_ascii = is_utf8 = False
-    notes = []
+    notes: list[str] = []
     if not (encoding or "").startswith(("utf-16", "utf-32")):
         _cut_padding(content)
         is_ascii, is_utf8 = _survey(content)

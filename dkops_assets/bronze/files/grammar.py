@@ -1,18 +1,18 @@
-"""RE2 patterns for values that are certainly valid, and that Spark's typed readers take exactly.
+"""Patterns for values that are certainly valid, and that Spark's typed readers take exactly.
 
-They run over bytes. Whatever they refuse is only read more slowly, so each errs on the strict side.
+They run over bytes, in RE2 and in Python. What they refuse is only read more slowly, so each errs on the strict side.
 """
 
 from dkops_assets.contracts.types import INTEGER_BITS, Type
 
 _MONTH_AND_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
 _LEAP_YEAR = r"(?:[2-9]\d|19)(?:0[48]|[2468][048]|[13579][26])|2000"
-_DATE = rf"(?:(?:[2-9]\d|19)\d\d-{_MONTH_AND_DAY}|(?:{_LEAP_YEAR})-02-29)"
+ISO_DATE = rf"(?:(?:[2-9]\d|19)\d\d-{_MONTH_AND_DAY}|(?:{_LEAP_YEAR})-02-29)"
 _TIME = r"[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
 _TIMES = {
-    "DATE": _DATE,
-    "TIMESTAMP_NTZ": _DATE + _TIME,
-    "TIMESTAMP": rf"{_DATE}{_TIME}(?:Z|[+-](?:0\d|1[0-3]):[0-5]\d)?",
+    "DATE": ISO_DATE,
+    "TIMESTAMP_NTZ": ISO_DATE + _TIME,
+    "TIMESTAMP": rf"{ISO_DATE}{_TIME}(?:Z|[+-](?:0\d|1[0-3]):[0-5]\d)?",
 }
 _WHOLE_DIGITS = {"DOUBLE": 15, "FLOAT": 7}
 _LONGEST_COUNTED = 255

@@ -29,6 +29,15 @@ class Layout:
     titles: int = 0
     recognised: bool = True  # false if the file has none of the declared columns
 
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"{self.titles} row(s) above the header were skipped."] if self.titles else []
+        return notes + [
+            f'the header has "{written}" more than once. The later column is read as "{name}".'
+            for written, name in zip(self.header, self.names, strict=False)
+            if written and written != name
+        ]
+
 
 @dataclass(frozen=True)
 class _Sample:
@@ -86,9 +95,9 @@ class LayoutFinder:
     def _named(self, samples: list[_Sample]) -> Layout | None:
         """The header is the row that names the most columns."""
         best: tuple[tuple[float, ...], _Sample, int] | None = None
-        for sample in samples:
-            for index, row in enumerate(sample.rows):
-                if not (found := self._matches(row)):
+        for index in range(_SAMPLE_LINES):
+            for sample in samples:
+                if index >= len(sample.rows) or not (found := self._matches(row := sample.rows[index])):
                     continue
                 if found == 1 and any(_filled(above) >= _filled(row) > 1 for above in sample.rows[:index]):
                     continue  # a value that happens to equal a column's name
@@ -96,8 +105,8 @@ class LayoutFinder:
                 rank = (found, fits, -index, len(row) > 1, sample.agreement(len(row), index))
                 if best is None or rank > best[0]:
                     best = rank, sample, index
-                if found > 1 and found * 2 > _filled(row):
-                    break
+            if best and best[0][0] > 1 and best[0][1] and best[0][0] * 2 > _filled(best[1].rows[best[2]]):
+                break
         return _under_header(best[1], best[2]) if best else None
 
     def _matches(self, row: list[str]) -> int:
@@ -163,10 +172,10 @@ def _first_lines(lines: Iterable[str], skipped: int) -> tuple[int, list[str]]:
 def _sample(dialect: Dialect, lines: list[str], skipped: int) -> _Sample:
     sample = _Sample(dialect, [], [])
     for number, text, cells, error in Splitter(dialect).rows(lines, skipped + 1):
-        cells = [cell.strip() for cell in ([text] if error else cells)]
-        if any(cells):
+        if any(cells := list(map(str.strip, [text] if error else cells))):
             sample.rows.append(cells)
-            breaks = len(re.findall(r"\r\n?|\n", text.rstrip("\r\n")))
+            inner = text.rstrip("\r\n")
+            breaks = inner.count("\n") + inner.count("\r") - inner.count("\r\n")
             sample.spans.append((number - 1, number + breaks))
     return sample
 

@@ -27,6 +27,7 @@ _VALUE_OPTIONS = ("nullValue", "nanValue", "positiveInf", "negativeInf", "lineSe
 _TIME_OPTIONS = ("dateFormat", "timestampFormat", "timestampNTZFormat", "timeZone")
 _LONGEST_PATTERN = 200_000
 _SAMPLE_SIZE = 2**16
+_SHORT_FILE = 2**15
 _COMMA, _COLON = " ?, ?", " ?: ?"
 
 
@@ -59,15 +60,21 @@ class Proof:
             lines = b"".join((b"\n", chunk, rest)).rstrip(b"\r\n")
             if not lines:
                 continue
-            if not _matches(lines, rf"\A(?:\n{self.line}\r?)*\z"):
-                return None
-            if self.forbidden and _matches(lines, self.forbidden):
+            if not self._admits(lines):
                 return None
             marked = lines.replace(opening.encode(), indexed.encode())
             records += (len(marked) - len(lines)) // (len(indexed) - len(opening))
             target.write(memoryview(marked)[1:])
             target.write(b"\n")
         return records
+
+    def _admits(self, lines: bytes) -> bool:
+        if len(lines) < _SHORT_FILE and len(self.line) < _SHORT_FILE:
+            # pyarrow compiles the pattern at each call, which for a small file takes longer than Python's search.
+            whole = re.fullmatch(rf"(?:\n{self.line}\r?(?=\n|$))*+".encode(), lines)
+            return bool(whole) and not (self.forbidden and re.search(self.forbidden.encode(), lines))
+        whole_lines = _matches(lines, rf"^(?:\n{self.line}\r?)*$")
+        return whole_lines and not (self.forbidden and _matches(lines, self.forbidden))
 
 
 def _matches(data: bytes, pattern: str) -> bool:
@@ -92,11 +99,11 @@ def csv_proof(layout: Layout, source: Source, columns: Sequence[Column]) -> Proo
     options = (("sep", separator), ("quote", '"'), ("escape", '"'), ("header", "false"))
     # A required number or date already rules out blank rows, and any number or date a repeated header.
     typed = {name for name, type in fields if type.kind != "STRING"}
-    forbidden = [] if typed & required else [rf'[{literal(separator)}" \t\r\xc2\xa0]*(?:\n|\z)']
+    forbidden = [] if typed & required else [rf'[{literal(separator)}" \t\r\xc2\xa0]*(?:\n|$)']
     if len(layout.header) > 1 and (not typed or any(name[0].isdigit() for name in layout.names)):
         words = {form for cell in layout.header for form in (cell, header_word(cell), cell.upper())}
         word = rf'[\xef\xbb\xbf" ]*(?i:{"|".join(map(literal, sorted(words)))})[" ]*'
-        forbidden.append(rf"{word}{literal(separator)}{word}(?:[{literal(separator)}\r\n]|\z)")
+        forbidden.append(rf"{word}{literal(separator)}{word}(?:[{literal(separator)}\r\n]|$)")
     return Proof("csv", options, fields, line, rf"\n(?:{'|'.join(forbidden)})" if forbidden else None, separator)
 
 

@@ -1,12 +1,20 @@
 """A private copy of a run's files, in the forms that `parts` describes."""
 
 import shutil
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from dkops_assets.bronze.files.content import CHUNK_SIZE, digest_of, private_copy, size_of, unpacked
+from dkops_assets.bronze.files.content import (
+    CHUNK_SIZE,
+    digest_of,
+    is_readable_in_place,
+    private_copy,
+    size_of,
+    unpacked,
+)
 from dkops_assets.bronze.files.csv_records import CsvRecords
 from dkops_assets.bronze.files.encoding import Text
 from dkops_assets.bronze.files.json_records import json_records
@@ -25,6 +33,7 @@ __all__ = ["Spool", "digest_of"]
 # Each part is a Spark scan. Small JSON files with optional keys could otherwise make one each.
 _MOST_PARTS_FOR_SMALL_FILES = 4
 _NAMES_SHOWN = 8
+_NATIVE = ("parquet", "avro")
 
 
 class Spool:
@@ -39,6 +48,9 @@ class Spool:
 
     def add(self, index: int, name: str, stream: IO[bytes]) -> Spooled:
         """The content alone decides how a file is read. `name` stands in as the record of one that cannot be."""
+        in_place = self._source.format not in _NATIVE and is_readable_in_place(stream)
+        if in_place and (spooled := self._add_in_place(index, stream)):
+            return spooled
         with private_copy(stream, self._directory) as (copy, digest):
             try:
                 with unpacked(copy, self._directory) as content:
@@ -52,43 +64,46 @@ class Spool:
         self._staging.flush()
         return [replace(part, files=tuple(files)) for part, files in self._parts.values()]
 
-    def _add_content(self, index: int, content: IO[bytes]) -> tuple[int, list[str]]:
-        if not size_of(content):
-            return 0, []
-        if self._source.format in ("parquet", "avro"):
-            return self._add_native(index, content), []
-        with opened_text(content, self._source, self._directory) as text:
-            if self._source.format == "csv":
-                records, notes = self._add_csv(index, text)
-                return records, [*text.notes, *notes]
-            plain = self._add_plain(index, text, json_proof(text, self._source, self._columns), skipped=0)
-            return plain or self._add_records(index, json_records(text, self._source)), list(text.notes)
+    def _add_in_place(self, index: int, stream: IO[bytes]) -> Spooled | None:
+        """Spares a large plain file its private copy. The digest, taken twice, shows that it did not change."""
+        digest = digest_of(stream)
+        # Whatever is wrong with the file is found again, and reported, on its copy.
+        with suppress(UnreadableFile), opened_text(stream, self._source, self._directory) as text:
+            layout = self._layout(text)
+            if records := self._add_plain(index, text, layout, lambda: digest_of(stream) == digest):
+                return Spooled(digest, records, (*text.notes, *(layout.notes if layout else ())))
+        return None
 
-    def _add_csv(self, index: int, text: Text) -> tuple[int, list[str]]:
-        if not (layout := self._finder.find(text)):
-            return 0, []
-        reader = CsvRecords(text, layout, self._source)
+    def _add_content(self, index: int, content: IO[bytes]) -> tuple[int, Sequence[str]]:
+        if not size_of(content):
+            return 0, ()
+        if self._source.format in _NATIVE:
+            return self._add_native(index, content), ()
+        with opened_text(content, self._source, self._directory) as text:
+            layout = self._layout(text)
+            notes = (*text.notes, *(layout.notes if layout else ()))
+            if records := self._add_plain(index, text, layout):
+                return records, notes
+            if self._source.format == "json":
+                return self._add_records(index, json_records(text, self._source)), notes
+            if not layout:
+                return 0, ()
+            reader = CsvRecords(text, layout, self._source)
+            return self._add_cells(index, layout, reader), (*notes, *reader.notes)
+
+    def _layout(self, text: Text) -> Layout | None:
+        return self._finder.find(text) if self._source.format == "csv" else None
+
+    def _add_cells(self, index: int, layout: Layout, reader: CsvRecords) -> int:
         if not layout.recognised:
             error = self._unrecognised(layout)
-            return self._add_records(index, ((record.rstrip("\r\n"), error) for _, record, _ in reader)), []
-        notes = [f"{layout.titles} row(s) above the header were skipped."] if layout.titles else []
-        notes += [
-            f'the header has "{written}" more than once. The later column is read as "{name}".'
-            for written, name in zip(layout.header, layout.names, strict=False)
-            if written and written != name
-        ]
-        if layout not in self._csv_proofs:
-            self._csv_proofs[layout] = csv_proof(layout, self._source, self._columns)
-        if records := self._add_plain(index, text, self._csv_proofs[layout], layout.skipped):
-            return records, notes
-        part = CellsPart(
-            self._folder((layout.names, layout.dialect.separator)), (), layout.names, layout.dialect.separator
-        )
-        records = 0
+            return self._add_records(index, ((record.rstrip("\r\n"), error) for _, record, _ in reader))
+        separator = layout.dialect.separator
+        folder, records = self._folder((layout.names, separator)), 0
         for cells, record, fault in reader:
-            self._staging.add(part.folder, True, (index, records, cells, record if fault else None, fault), len(record))
+            self._staging.add(folder, True, (index, records, cells, record if fault else None, fault), len(record))
             records += 1
-        return self._enlist(part, index, records), notes + reader.notes
+        return self._enlist(CellsPart(folder, (), layout.names, separator), index, records)
 
     def _unrecognised(self, layout: Layout) -> str:
         # The first row may be data, so it is not shown where a column is masked.
@@ -98,9 +113,20 @@ class Spool:
             ' Give the columns "aliases", or, for a file without a header, name its columns in source.schema'
         )
 
-    def _add_plain(self, index: int, text: Text, proof: Proof | None, skipped: int) -> int:
+    def _proof(self, text: Text, layout: Layout | None) -> Proof | None:
+        if self._source.format == "json":
+            return json_proof(text, self._source, self._columns)
+        if not layout or not layout.recognised:
+            return None
+        if layout not in self._csv_proofs:
+            self._csv_proofs[layout] = csv_proof(layout, self._source, self._columns)
+        return self._csv_proofs[layout]
+
+    def _add_plain(
+        self, index: int, text: Text, layout: Layout | None, is_unchanged: Callable[[], bool] = lambda: True
+    ) -> int:
         """Zero if the file is not plain, and then nothing of it is left."""
-        if not proof or text.damaged:
+        if text.damaged or not (proof := self._proof(text, layout)):
             return 0
         folder = self._folder((proof.format, proof.options, proof.fields))
         is_small_json = proof.format == "json" and size_of(text.stream) < CHUNK_SIZE
@@ -110,8 +136,10 @@ class Spool:
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as target:
             start = target.tell()
-            if not (records := proof.copy(text, skipped, index, target) or 0):
+            records = proof.copy(text, layout.skipped if layout else 0, index, target)
+            if not records or not is_unchanged():
                 target.truncate(start)
+                return 0
         return self._enlist(PlainPart(folder, (), proof.format, dict(proof.options), proof.fields), index, records)
 
     def _add_records(self, index: int, found: Iterable[tuple[str, str | None]]) -> int:

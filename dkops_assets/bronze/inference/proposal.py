@@ -1,0 +1,132 @@
+"""From the files under a path, or a Delta table, to the columns and source of a contract."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from dkops_assets.bronze.inference.choosing import CHOICES, Chooser, common_type, shown
+from dkops_assets.bronze.inference.evidence import Evidence
+from dkops_assets.bronze.inference.naming import aliases_of, column_names
+from dkops_assets.bronze.inference.survey import Survey, survey_file
+from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.table import MAX_COLUMNS
+from dkops_assets.contracts.types import STRING, VOID, from_schema_json
+from dkops_assets.errors import DataError
+from dkops_assets.storage.files import FileInfo, Storage
+
+_CHARSETS = {"cp1252": "windows-1252", "utf-8": "UTF-8"}
+_DOUBTS = {
+    "decimal": "the files do not show whether 1,234 or 1.234 is a fraction. Set source.decimal, and a DECIMAL type",
+    "date_order": "the files do not show whether the day or the month comes first. Set source.date_order, and DATE",
+}
+
+
+@dataclass
+class Proposal:
+    columns: list[dict[str, Any]]
+    source: dict[str, Any]  # without its path
+    files: int = 0
+    records: int = 0
+    has_invalid: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def propose(storage: Storage, path: str) -> Proposal:
+    if "_delta_log" in storage.folders(path):
+        return _from_delta(storage, path)
+    surveys = [_survey(storage, file) for file in storage.list(path) if not is_skipped(file.name)]
+    formats = Counter(survey.format for survey in surveys if survey.format and survey.columns)
+    faults = [f"{survey.name}: {survey.fault}." for survey in surveys if survey.fault]
+    if not formats:
+        raise DataError("\n".join([f"{path} holds no CSV, JSON, Parquet or Avro file with data.", *faults[:5]]))
+    format = formats.most_common(1)[0][0]
+    chosen = [survey for survey in surveys if survey.format == format]
+    pinned = {
+        setting: values.pop()
+        for setting in CHOICES
+        if len(values := {value for survey in chosen for value in shown(survey, setting)}) == 1
+    }
+    proposal = Proposal([], {"format": format}, len(chosen), sum(survey.records for survey in chosen))
+    proposal.columns = list(_columns(chosen, pinned, proposal.notes))
+    if len(proposal.columns) > MAX_COLUMNS:
+        raise DataError(f"{path}: the files have {len(proposal.columns):,} columns; the limit is {MAX_COLUMNS:,}.")
+    if format == "csv":
+        proposal.source |= _dialect(chosen, proposal.notes)
+    proposal.source |= {key: value for key, value in pinned.items() if format == "csv" or key != "decimal"}
+    faults += [f"{s.name}: the file is {s.format}, unlike most." for s in surveys if s.format not in (None, format)]
+    if faults:
+        proposal.has_invalid = True
+        summary = f'{len(faults):,} file(s) hold what cannot be read, so "on_invalid" is "quarantine".'
+        proposal.notes += [*faults[:5], summary]
+    return proposal
+
+
+def is_skipped(name: str) -> bool:
+    parts = name.split("/")
+    hidden = any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
+    return hidden or name.lower().endswith((".tmp", ".part", ".crdownload"))
+
+
+def _survey(storage: Storage, file: FileInfo) -> Survey:
+    with storage.open(file.path) as stream:
+        survey = survey_file(file.name, stream)
+    for key, value in re.findall(r"([^/=]+)=([^/]*)/", file.name):
+        if survey.columns and loose(key) not in map(loose, survey.columns):
+            survey.columns[unquote(key)] = evidence = Evidence()
+            evidence.add_texts([] if value == "__HIVE_DEFAULT_PARTITION__" else [unquote(value)])
+    return survey
+
+
+def _columns(surveys: list[Survey], pinned: dict[str, str], notes: list[str]) -> Iterator[dict[str, Any]]:
+    for name, spellings in column_names(list(survey.columns) for survey in surveys).items():
+        found = [(Chooser(pinned, s), s.columns[key]) for s in surveys for key in spellings if key in s.columns]
+        types = dict.fromkeys(chooser.type_of(evidence) for chooser, evidence in found)
+        type = common_type(types)
+        if doubt := next((chooser.doubt for chooser, _ in found if chooser.doubt), None):
+            notes.append(f"{name} stays text: {_DOUBTS[doubt]}.")
+        elif set(types) == {VOID}:
+            notes.append(f"{name} has no values yet, so it is text.")
+        elif type == STRING and set(types) - {STRING, VOID}:
+            notes.append(f"{name} stays text: its type differs from file to file.")
+        aliases = aliases_of(name, spellings)
+        text = re.sub(r"`([A-Za-z_]\w*)`:", r"\1:", type.sql)
+        yield {"name": name, "type": text} | ({"aliases": aliases} if aliases else {})
+
+
+def _dialect(surveys: list[Survey], notes: list[str]) -> dict[str, Any]:
+    """Only what holds for every file is pinned. The rest is still decided for each."""
+    layouts = [survey.layout for survey in surveys if survey.layout]
+    encodings = {survey.encoding for survey in surveys}
+    found: dict[str, set[Any]] = {
+        "header": {str(bool(layout.header)).lower() for layout in layouts},
+        "sep": {layout.dialect.separator if len(layout.names) > 1 else None for layout in layouts},
+        # ASCII fits either of these; UTF-16 announces itself.
+        "encoding": {_CHARSETS.get(encoding) for encoding in encodings if encoding},
+    }
+    options = {key: value for key, values in found.items() if len(values) == 1 and (value := values.pop())}
+    dialect: dict[str, Any] = {"options": options} if options else {}
+    if unnamed := [layout.names for layout in layouts if not layout.header]:
+        dialect["schema"] = [{"name": name} for name in max(unnamed, key=len)]
+        notes.append("Files without a header take their names from source.schema. Rename them in both contracts.")
+    return dialect
+
+
+def _from_delta(storage: Storage, path: str) -> Proposal:
+    from deltalake import DeltaTable
+    from deltalake.exceptions import DeltaError
+
+    try:
+        schema = json.loads(DeltaTable(path, storage_options=storage.delta_options(path)).schema().to_json())
+    except DeltaError as error:
+        raise DataError(f"{path} has a _delta_log, but is no Delta table that can be read: {error}") from error
+    survey = Survey(path, "delta", dict(from_schema_json(schema).fields))
+    proposal = Proposal([], {"format": "delta"})
+    proposal.columns = list(_columns([survey], {}, proposal.notes))
+    for column, stored in zip(proposal.columns, schema["fields"], strict=True):
+        if comment := stored.get("metadata", {}).get("comment"):
+            column["comment"] = comment
+    return proposal

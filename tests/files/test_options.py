@@ -1,0 +1,38 @@
+import pytest
+
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.options import option_mistakes
+
+
+def mistakes(options):
+    return list(option_mistakes(Source(format="csv", options=options)))
+
+
+def test_what_people_write_for_spark_is_accepted():
+    written = {
+        "HEADER": "True",
+        "inferSchema": True,
+        "delimiter": "\\t",
+        "encoding": "ISO-8859-1",
+        "mode": "PERMISSIVE",
+    }
+    assert mistakes(written | {"cloudFiles.schemaLocation": "x", "allowComments": True, "escape": "\\"}) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"seperator": ";"}, "is not an option"),
+        ({"heder": True}, 'Did you mean "header"'),
+        ({"header": "yes"}, "true or false"),
+        ({"sep": ""}, "between two cells"),
+        ({"quote": "''"}, "one character"),
+        ({"encoding": "base64"}, "not an encoding"),
+        ({"skipRows": "-1"}, "whole number"),
+        ({"sep": '"'}, "same character"),
+        ({"cleanSource": "delete"}, "never moved or deleted"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_a_mistake(options, words):
+    (mistake,) = mistakes(options)
+    assert words in mistake
