@@ -36,6 +36,8 @@ class _Loader(_BaseLoader):  # type: ignore[misc]
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise Unreadable("a key must be plain text.", key.start_mark.line + 1)
+            if key.value.startswith("\u00a0"):  # it looks indented, and would land silently on the level above
+                raise Unreadable("is indented with non-breaking spaces. Use plain ones.", key.start_mark.line + 1)
             if key.value in seen:
                 raise Unreadable(f'the key "{key.value}" appears twice. Keep one.', key.start_mark.line + 1)
             seen.add(key.value)
@@ -78,6 +80,8 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() == ".json" and text.strip():
             document = json.loads(text, object_pairs_hook=_unique_keys, parse_float=str)
+            if "\\u" in text:
+                json.dumps(document, ensure_ascii=False).encode()  # refuses half of a surrogate pair
         else:
             _refuse_deep_nesting(text)
             document = yaml.load(text, _Loader)
@@ -123,13 +127,13 @@ def _is_named(item: Any, name: str | int) -> bool:
 
 
 def _refuse_deep_nesting(text: str) -> None:
-    """libyaml builds its tree recursively, and overflowing its stack would end the process."""
+    """libyaml before 0.2.6 has no limit, and overflowing its stack would end the process."""
     if sum(map(text.count, "[{-?:")) > _SAFE_DEPTH:
         depth = 0
         for event in yaml.parse(text, _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > _SAFE_DEPTH:
-                raise Unreadable("is nested too deeply.", event.start_mark.line + 1)
+                raise Unreadable("is nested too deeply.", 1)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -142,6 +146,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _hint(text: str, line: int) -> str:
     near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
     hints = {
+        r"(?m)^```": "Remove the ``` lines that were copied with it.",
         r":\s+\$?\{[\w.]+\}": "Put quotes around a value that starts with a placeholder.",
         r",\s*[}\]]": "Remove the comma before the closing bracket.",
         r"(?m)(^|\s)(//|/\*)": 'JSON has no comments: use a "_doc" key.',

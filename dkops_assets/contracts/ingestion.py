@@ -41,7 +41,7 @@ class Source(Model):
     """A folder, a file or a glob. A relative path starts at this contract."""
     options: dict[str, Text] = Field(default_factory=dict)
     """Spark reader options. They win over what a file shows."""
-    fields: tuple[SourceField, ...] = Field((), alias="schema")
+    fields: tuple[SourceField, ...] = Field(default=(), alias="schema")
     """Types undeclared columns, and names those of a file with no header."""
     kafka: Kafka | None = None
     """The topic to read."""

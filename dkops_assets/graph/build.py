@@ -86,7 +86,8 @@ class _Builder:
         if file not in self.tables:
             document = self.loader.read(file)
             contract = None if document is None else self.loader.validate(TableContract, document, file)
-            self.tables[file] = _TableFile(domain, contract, contract and _own_tier(contract, document or {}, file))
+            tier = _own_tier(contract, document or {}, file) if contract else None
+            self.tables[file] = _TableFile(domain, contract, tier)
         return self.tables[file].contract
 
     def _referenced(self, domain: Domain, file: Path, field: str, written: str) -> Path | None:

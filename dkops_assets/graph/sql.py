@@ -54,10 +54,14 @@ def parse_query(text: str) -> Query:
     if len(statements) != 1 or not isinstance(statements[0], exp.Query | exp.Values):
         raise BadSql("must hold exactly one query (SELECT or WITH), and nothing that changes a table.")
     tree = statements[0]
-    reads = []
+    reads: list[Read] = []
     for node in tree.walk():
         if isinstance(node, exp.DML | exp.DDL | exp.Into):
             raise BadSql("must only read: remove the statement that changes a table.")
+        if isinstance(node, exp.QueryTransform):
+            raise BadSql("must not run a script with TRANSFORM ... USING. Write a Python flow.")
+        if isinstance(node, exp.Alias) and _is_table_statement(node):
+            raise BadSql('cannot be checked: write "SELECT * FROM name" for "TABLE name".', node.this.this.meta["line"])
         if isinstance(node, exp.Table):
             reads += _reads(node)
     return Query(text, tree, tuple(reads))
@@ -104,6 +108,12 @@ def _reads(table: exp.Table) -> Iterator[Read]:
     first, last = parts[0].meta, parts[-1].meta
     names = tuple(part.name for part in parts)
     yield Read(names, first.get("line", 1), first.get("start", 0), last.get("end", 0) + 1, bool(table.alias))
+
+
+def _is_table_statement(node: exp.Alias) -> bool:
+    """In `(TABLE name)`, Spark reads a table where sqlglot sees a column with an alias."""
+    is_bracketed = not isinstance(node.parent, exp.Select)
+    return is_bracketed and isinstance(node.this, exp.Column) and node.this.sql().lower() == "table"
 
 
 def _names_a_cte(table: exp.Table) -> bool:

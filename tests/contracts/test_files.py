@@ -30,15 +30,19 @@ def test_json_and_yaml_mean_the_same_in_any_encoding(shop, suffix, text, encodin
         ("a.json", '{"name": "a",\n}', "a.json:2: is not valid JSON"),
         ("a.json", '{"name": "a", "name": "b"}', '"name" appears twice'),
         ("a.json", "{\n// note\n}", 'use a "_doc" key'),
+        ("a.json", '{"name": "\\ud800"}', "surrogates not allowed"),
         ("a.json", "[]", "must hold keys and values"),
         ("a.json", "[" * 100_000, "cannot be parsed"),
-        ("a.yaml", "[" * 100_000, "nested"),
+        ("a.yaml", "[" * 100_000, "nest"),
         ("a.yaml", "name: a\nname: b", 'a.yaml:2: the key "name" appears twice'),
         ("a.yaml", "name: a\nlocation: {path.lake}/a", "Put quotes around"),
         ("a.yaml", "columns:\n\t- name: a", "indent with spaces"),
         ("a.yaml", "name: !!python/name:os.getcwd", "is not valid YAML"),
         ("a.yaml", "columns: &loop [*loop]", "levels deep"),
         ("a.yaml", "name: !!bool maybe", "cannot be parsed"),
+        ("a.yaml", "```yaml\nname: a\n```", "Remove the ``` lines"),
+        ("a.json", "```json\n{}\n```", "Remove the ``` lines"),
+        ("a.yaml", "tags:\n\u00a0\u00a0team: a", "a.yaml:2: is indented with non-breaking spaces"),
         ("a.yaml", "", "name: is required"),
     ],
     ids=lambda text: text[:30],
@@ -109,3 +113,20 @@ def test_keys_of_the_user_in_a_flows_settings_are_left_alone(shop):
     settings = {"retries": "${NOT_SET}", "data_contract": {"outputs": [{"entity": "gold_a", "tier": "gold"}]}}
     shop.write("flows/gold/a/settings.json", json.dumps(settings))
     assert shop.project().entity("gold_a").external
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT 1 n; SELECT 2 n", "exactly one query"),
+        ("SELECT 1 n\nFROM (", "query.sql:2: cannot be parsed"),
+        ("WITH t AS (TABLE secret) SELECT * FROM t", "cannot be checked"),
+        ("SELECT (table secret) n", "cannot be checked"),
+        ("SELECT (table hr.secret) n", "cannot be parsed"),
+        ("SELECT TRANSFORM(1) USING 'cat' AS n", "must not run a script"),
+    ],
+)
+def test_sql_whose_reads_cannot_be_known_is_refused(shop, sql, said):
+    shop.gold("a", [], "n LONG", sql)
+    [mistake] = mistakes(shop)
+    assert said in mistake

@@ -83,7 +83,7 @@ def test_300_entities_do_not_overlap_and_can_be_narrowed(open_map, tmp_path):
         "report",
     }
     page.get_by_label("Domain").select_option("domain_9")
-    assert 31 < len(boxes(page)) <= 34
+    assert len(boxes(page)) == 31 + 4  # its own, and the Gold that it reads elsewhere
 
 
 def test_a_cycle_and_a_wrong_tier_are_drawn(open_map, tmp_path):

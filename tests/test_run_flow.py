@@ -1,0 +1,76 @@
+"""`dkops_assets.testing.run_flow` runs a flow on given rows."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from dkops_assets import ContractError, DataError
+from dkops_assets.testing import run_flow
+
+SALES = "day DATE; at TIMESTAMP; price DECIMAL(8,2); units INTEGER; place STRUCT<city: STRING>; tags MAP<STRING, DATE>"
+BUILD = "def build(silver_sales):\n    return silver_sales.select('units')"
+
+
+@pytest.fixture
+def project(shop):
+    shop.table("silver", "sales", SALES)
+    shop.gold("same", ["silver_sales"], SALES, "SELECT * FROM silver_sales")
+    shop.gold("units", ["silver_sales"], "units INTEGER!", python=BUILD)
+    return shop.root
+
+
+def test_rows_are_typed_by_the_contract_and_nothing_is_written(project, spark):
+    files = set(project.rglob("*"))
+    row = {
+        "day": "2026-03-01",
+        "at": "2026-03-01 10:00",
+        "price": 1.1,
+        "place": {"city": "Lima"},
+        "tags": {"a": "2026-03-02"},
+    }
+    assert run_flow(project, "gold_same", {"silver_sales": [row]}, spark=spark) == [
+        {
+            "day": date(2026, 3, 1),
+            "at": datetime(2026, 3, 1, 10, tzinfo=UTC),
+            "price": Decimal("1.10"),
+            "units": None,
+            "place": {"city": "Lima"},
+            "tags": {"a": date(2026, 3, 2)},
+        }
+    ]
+    assert set(project.rglob("*")) == files
+
+
+def test_a_python_flow_is_held_to_its_contract(project, spark):
+    assert run_flow(project, "gold_units", {"shop.silver_sales": []}, spark=spark) == []
+    with pytest.raises(DataError, match="units"):
+        run_flow(project, "gold_units", {"silver_sales": [{"units": None}]}, spark=spark)
+
+
+@pytest.mark.parametrize(
+    ("row", "said"),
+    [
+        ({"unit": 1}, 'Did you mean "units"'),
+        ({"units": 1.5}, "has a fraction"),
+        ({"units": "many"}, "units: a given value is not INTEGER"),
+        ({"price": "0.001"}, "price: a given value is not DECIMAL"),
+        ({"place": {"town": "Lima"}}, 'no field "town"'),
+    ],
+)
+def test_a_row_that_the_input_could_not_hold_is_refused(project, spark, row, said):
+    with pytest.raises(DataError, match=said):
+        run_flow(project, "gold_units", {"silver_sales": [row]}, spark=spark)
+
+
+@pytest.mark.parametrize(
+    ("entity", "inputs", "said"),
+    [
+        ("gold_units", {}, "also reads shop.silver_sales"),
+        ("gold_units", {"silver_sale": []}, 'has no input "silver_sale"'),
+        ("silver_sales", {}, "not a SQL or Python flow"),
+    ],
+)
+def test_a_wrong_call_is_refused(project, entity, inputs, said):
+    with pytest.raises(ContractError, match=said):
+        run_flow(project, entity, inputs)
