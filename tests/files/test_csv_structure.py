@@ -77,6 +77,7 @@ def test_a_fault_costs_only_its_line(tmp_path, body, expected):
     ("content", "source", "expected"),
     [
         ("1,a\n2,name\n", {"schema": [{"name": "id"}, {"name": "name"}]}, rows("a", "name")),
+        ("1,name\n2,b\n", {"schema": [{"name": "id"}, {"name": "name"}]}, rows("name", "b")),
         ("id,name\n1,a\n", {"schema": [{"name": "id"}, {"name": "name"}]}, rows("a")),
         ("1;a\n2;b\n", {"options": {"header": False}}, rows("a", "b")),
         ("Title\nid,name\n1,a\n", {"options": {"header": True}}, rows("a")),
@@ -109,6 +110,8 @@ def test_options_win(tmp_path, content, source, expected):
         ("id,name\n1,a\n2,Peñ".encode()[:-1], rows("a", Bad("not UTF-8"))),
         ("id,name\n1,café".encode("cp1252"), rows("café")),
         ("\n \n", []),
+        ("id,name,x\nEnd of report\n", [Bad("footer", "End of report")]),
+        ("a,a,a\nb,b,b\nid,name,x\nc,c,c\n", [dict.fromkeys(("id", "name", "x"), cell) for cell in "abc"]),
     ],
 )
 def test_odd_headers_and_bytes(tmp_path, content, expected):

@@ -44,7 +44,7 @@ def test_records_keep_their_text_and_a_broken_one_costs_only_itself(tmp_path, co
 
 @pytest.mark.parametrize("indent", [None, 0, 2])
 def test_an_array_larger_than_the_buffer(tmp_path, indent):
-    records = [{"id": n, "s": 'a"},{"id' * (n % 300), "x": [{"id": n}, {"id": 0}]} for n in range(1500)]
+    records = [{"id": n, "x": [{"id": n}, {"id": 0}], "s": 'a"},{"id' * (n % 300)} for n in range(1500)]
     assert list(map(json.loads, read(tmp_path, json.dumps(records, indent=indent), SPEC, "json"))) == records
 
 
@@ -54,4 +54,5 @@ def test_an_oversized_record_costs_only_itself(tmp_path):
 
 
 def test_spark_judges_the_syntax_when_an_option_relaxes_it(tmp_path):
-    assert read(tmp_path, "{id: 1}\n", SPEC, "json", options={"allowUnquotedFieldNames": True}) == ["{id: 1}"]
+    options = {"allowUnquotedFieldNames": True, "allowComments": True}
+    assert read(tmp_path, "// exported\n{id: 1}\n", SPEC, "json", options=options) == ["{id: 1}"]

@@ -81,6 +81,8 @@ class CsvRecords:
             if "".join(cells[width:]).strip():
                 return f"the row has more cells than the header: {counts}"
             del cells[width:]
+        elif len(cells) == 1 and width > 2:
+            return f"the line has no separator, like a footer: {counts}"
         elif text[-1] not in "\r\n" and not self._short:
             return f"the last line seems cut short: {counts}"
         else:

@@ -26,6 +26,7 @@ _ANY_ARRAY = re.compile(r'\[\s*(?:[{\]\["]|(?:null|true|false|-?[\d.]+)\s*[,\]])
 _AFTER_RECORD = re.compile(r"[ \t,]*(?:[\r\n{\x1e\ufeff]|\Z)")
 _AFTER_ELEMENT = re.compile(r"\s*(?:[,\]{]|\Z)")
 _SPANS_LINES = re.compile(r'\{[ \t]*[\r\n]|[^\r\n]*[,{\[][ \t]*\r?\n[ \t]+"')
+_COMMENT = re.compile(r"//.*|/\*(?:(?!\*/).)*\*/")
 _LINE_END = re.compile(r"(?=[\r\n])")
 _FIRST_KEY = re.compile(rf"\{{\s*{_STRING}")
 
@@ -38,6 +39,8 @@ def json_records(text: Text, source: Source) -> Iterator[JsonRecord]:
     if (line_end := source.option("lineSep") or "").strip() and len(line_end) == 1:
         pieces = (piece.replace(line_end, "\n") for piece in pieces)
     for record, error in _Scanner(pieces, lenient).records():
+        if lenient and source.enabled("allowComments") and _COMMENT.fullmatch(record):
+            continue
         if text.damaged and has_bad_bytes(record):
             yield with_bad_bytes_shown(record), NOT_UTF8
         else:
@@ -113,7 +116,8 @@ class _Scanner:
         try:
             value, end = self._decoder.raw_decode(self._buffer, self._at)
         except json.JSONDecodeError as error:
-            if error.pos + _LOOKAHEAD > len(self._buffer) and not self._ended:
+            at_the_end = error.pos + _LOOKAHEAD > len(self._buffer) or error.msg.startswith("Unterminated")
+            if at_the_end and not self._ended:
                 return len(self._buffer), "", True  # more text may complete it
             cause = re.sub(r"( starting)? at$", "", error.msg)
             return None, f"the record is not valid JSON: {cause[0].lower()}{cause[1:]}", True

@@ -99,8 +99,8 @@ class LayoutFinder:
             for sample in samples:
                 if index >= len(sample.rows) or not (found := self._matches(row := sample.rows[index])):
                     continue
-                if found == 1 and any(_filled(above) >= _filled(row) > 1 for above in sample.rows[:index]):
-                    continue  # a value that happens to equal a column's name
+                if found == 1 and self._is_record(sample, index):
+                    continue
                 fits = index + 1 == len(sample.rows) or len(row) >= _used(sample.rows[index + 1])
                 rank = (found, fits, -index, len(row) > 1, sample.agreement(len(row), index))
                 if best is None or rank > best[0]:
@@ -108,6 +108,13 @@ class LayoutFinder:
             if best and best[0][0] > 1 and best[0][1] and best[0][0] * 2 > _filled(best[1].rows[best[2]]):
                 break
         return _under_header(best[1], best[2]) if best else None
+
+    def _is_record(self, sample: _Sample, index: int) -> bool:
+        """Whether the one cell that equals a column's name is rather a value."""
+        row = sample.rows[index]
+        if len(row) == len(self._source.fields) and any(figures(row)):
+            return True
+        return any(_filled(above) >= _filled(row) > 1 for above in sample.rows[:index])
 
     def _matches(self, row: list[str]) -> int:
         names = (loose(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME)
@@ -204,13 +211,19 @@ def _under_header(sample: _Sample, index: int) -> Layout:
         header = [with_bad_bytes_shown(cell) for cell in header]
     # Trailing separators make no columns, unless there are values under them.
     header = header[: max(map(_used, [header, *(row[: len(header)] for row in below)]))]
-    skipped, titles = sample.spans[index][1], index
-    if below and any(shape := figures(below[0])):
-        # Records above the header, as in a file that was sorted whole, are no titles.
-        alike = (i for i in range(index) if figures(sample.rows[i]) == shape and _filled(sample.rows[i]) > 1)
-        if (first := next(alike, None)) is not None and (len(header) > 2 or shape[0]):
-            skipped, titles = sample.spans[first][0], first
+    titles = _first_record_above(sample, index)
+    skipped = sample.spans[index][1] if titles == index else sample.spans[titles][0]
     return Layout(sample.dialect, _unique(header), skipped, tuple(header), titles)
+
+
+def _first_record_above(sample: _Sample, index: int) -> int:
+    """Records above the header, as in a file that was sorted whole, are no titles. `index` if there are none."""
+    header, shape = sample.rows[index], figures(sample.rows[min(index + 1, len(sample.rows) - 1)])
+    alike = [i for i, row in enumerate(sample.rows[:index]) if figures(row) == shape and _filled(row) > 1]
+    if not any(shape):  # text alone shows less: it takes two rows as full as the header
+        alike = [i for i in alike if _filled(sample.rows[i]) >= _filled(header)]
+        return alike[0] if len(alike) > 1 and len(header) > 2 else index
+    return alike[0] if alike and (len(header) > 2 or shape[0]) else index
 
 
 def _filled(row: list[str]) -> int:

@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -28,6 +30,7 @@ _TIME_OPTIONS = ("dateFormat", "timestampFormat", "timestampNTZFormat", "timeZon
 _LONGEST_PATTERN = 200_000
 _SAMPLE_SIZE = 2**16
 _SHORT_FILE = 2**15
+_CHUNKS_IN_FLIGHT = 2
 _COMMA, _COLON = " ?, ?", " ?: ?"
 
 
@@ -52,21 +55,21 @@ class Proof:
         if self.format == "json":
             opening, indexed = "\n{", f'\n{{"{FILE_INDEX}":{index},'
         records = 0
-        while chunk := stream.read(4 * CHUNK_SIZE):
-            rest = stream.readline(CHUNK_SIZE)
-            if len(rest) == CHUNK_SIZE:
-                return None
-            # Each line is led by its line break, so that one replacement reaches them all.
-            lines = b"".join((b"\n", chunk, rest)).rstrip(b"\r\n")
-            if not lines:
-                continue
-            if not self._admits(lines):
-                return None
-            marked = lines.replace(opening.encode(), indexed.encode())
-            records += (len(marked) - len(lines)) // (len(indexed) - len(opening))
-            target.write(memoryview(marked)[1:])
-            target.write(b"\n")
-        return records
+        # RE2 runs without Python's lock, so one chunk is proven while it is written and the next is read.
+        with ThreadPoolExecutor(_CHUNKS_IN_FLIGHT) as pool:
+            verdicts: deque[Future[bool]] = deque()
+            while chunk := stream.read(4 * CHUNK_SIZE):
+                rest = stream.readline(CHUNK_SIZE)
+                if len(rest) == CHUNK_SIZE or (len(verdicts) == _CHUNKS_IN_FLIGHT and not verdicts.popleft().result()):
+                    return None
+                # Each line is led by its line break, so that one replacement reaches them all.
+                if lines := b"".join((b"\n", chunk, rest)).rstrip(b"\r\n"):
+                    verdicts.append(pool.submit(self._admits, lines))
+                    marked = lines.replace(opening.encode(), indexed.encode())
+                    records += (len(marked) - len(lines)) // (len(indexed) - len(opening))
+                    target.write(memoryview(marked)[1:])
+                    target.write(b"\n")
+            return records if all(verdict.result() for verdict in verdicts) else None
 
     def _admits(self, lines: bytes) -> bool:
         if len(lines) < _SHORT_FILE and len(self.line) < _SHORT_FILE:
