@@ -22,7 +22,7 @@ _QUIET = {
 }
 _JVM_OPTIONS = (
     "-XX:+UseParallelGC",
-    # The optimizing compiler would spend a third of a short run on Spark's planner. Code that runs for each row
+    # The optimizing compiler would spend much of a short run on Spark's planner. Code that runs for each row
     # passes these thresholds early in a large load.
     "-XX:Tier4InvocationThreshold=100000",
     "-XX:Tier4MinInvocationThreshold=12000",

@@ -13,7 +13,7 @@ from dkops_assets.engine.conf import master_of, meaning_conf, project_conf, stor
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import find_java
 from dkops_assets.engine.jvm import jvm_session
-from dkops_assets.engine.warm import warm_url
+from dkops_assets.engine.warm import find_warm_engine, warm_session
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
@@ -28,8 +28,8 @@ def open_session(project: Project, given: SparkSession | None, verbose: bool) ->
         return _configured(project, remote.connect(url))
     find_java()
     conf = project_conf(project, project_jars(project))
-    if url := warm_url(project, conf):
-        return remote.connect(url, direct=True)
+    if address := find_warm_engine(project, conf):
+        return warm_session(address)
     remote.require_master(master_of(project))
     return jvm_session(conf, settings.home / "logs", verbose)
 

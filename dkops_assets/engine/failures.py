@@ -10,7 +10,7 @@ _NOISE = re.compile(
     r"|\n'?[A-Z]\w+ [\[(`]|;\n|\n[+:]- "
 )
 _CONDITION = re.compile(r"\[([A-Z][A-Z_]+(?:\.[A-Z_]+)?)\]")
-_PADDING = re.compile(r"An error occurred while calling \S+\s+: [\w.$]+: | ?SQLSTATE: \w+")
+_PADDING = re.compile(r"An error occurred while calling \S+\s+: (?:[\w.$]+: )?| ?SQLSTATE: \w+")
 _BEFORE_ANY_ROW = ("AnalysisException", "ParseException", "TableNotFoundError", "OSError")
 _LONGEST = 600
 _GONE = "Spark stopped or cannot be reached. Run again; if it stops again, raise spark.driver.memory in spark.conf."

@@ -25,13 +25,20 @@ class Jar(NamedTuple):
     group: str
     artifact: str
     version: str
+    classifier: str = ""
 
     def __str__(self) -> str:
-        return ":".join(self)
+        return ":".join(self).rstrip(":")
 
     @property
     def file(self) -> str:
-        return f"{self.artifact}-{self.version}.jar"
+        return f"{self.artifact}-{self.version}-{self.classifier}".rstrip("-") + ".jar"
+
+    @property
+    def for_ivy(self) -> str:
+        dependency = f'<dependency org="{self.group}" name="{self.artifact}" rev="{self.version}" transitive="false"'
+        variant = f'<artifact name="{self.artifact}" type="jar" m:classifier="{self.classifier}"/>'
+        return f'{dependency} conf="default->master">{variant if self.classifier else ""}</dependency>'
 
 
 def spark_home() -> Path:
@@ -78,7 +85,7 @@ def _catalogue() -> dict[str, list[str]]:
             openssl,
         ],
         "azure": [f"org.apache.hadoop:hadoop-azure:{hadoop}", "org.hdrhistogram:HdrHistogram:2.1.12", openssl],
-        "google": [f"org.apache.hadoop:hadoop-gcp:{hadoop}"],
+        "google": ["com.google.cloud.bigdataoss:gcs-connector:3.0.4:shaded"],
     }
 
 
@@ -134,18 +141,24 @@ def fetch(jars: list[Jar], ivy_settings: str | None = None) -> list[Path]:
 
 
 def _download(jars: list[Jar], folder: Path, ivy_settings: str | None) -> None:
-    entries = "".join(
-        f'<dependency org="{jar.group}" name="{jar.artifact}" rev="{jar.version}" transitive="false"'
-        ' conf="default->master"/>'
-        for jar in jars
+    module = (
+        '<ivy-module version="2.0" xmlns:m="http://ant.apache.org/ivy/maven"><info organisation="dkops" module="jars"/>'
+        f"<dependencies>{''.join(jar.for_ivy for jar in jars)}</dependencies></ivy-module>"
     )
-    module = f'<ivy-module version="2.0"><info organisation="dkops" module="jars"/><dependencies>{entries}'
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as work:
-        Path(work, "ivy.xml").write_text(f"{module}</dependencies></ivy-module>")
+        Path(work, "ivy.xml").write_text(module)
         ivy = next(spark_home().glob("jars/ivy-*.jar"))
         java = [find_java().program, "-Dsun.net.client.defaultConnectTimeout=5000"]
         java += ["-Dsun.net.client.defaultReadTimeout=60000", "-cp", str(ivy), "org.apache.ivy.Main"]
-        arguments = ["-ivy", "ivy.xml", "-cache", "cache", "-retrieve", "[artifact]-[revision].[ext]", "-warn"]
+        arguments = [
+            "-ivy",
+            "ivy.xml",
+            "-cache",
+            "cache",
+            "-retrieve",
+            "[artifact]-[revision](-[classifier]).[ext]",
+            "-warn",
+        ]
         arguments += ["-settings", ivy_settings] if ivy_settings else []
         log = folder / "download.log"
         with log.open("wb") as output:

@@ -116,7 +116,7 @@ def end_offsets(source: Source, settings: Settings) -> dict[str, int]:
     try:
         admin = AdminClient(_client_settings(options) | {"error_cb": faults.append}, logger=silent)
         known = admin.list_topics(timeout=_PATIENCE_SECONDS - 5).topics
-        partitions = {}
+        partitions: dict[Any, Any] = {}
         for topic in _topics(source):
             if topic not in known or known[topic].error:
                 hint = did_you_mean(topic, [name for name in known if not name.startswith("__")])

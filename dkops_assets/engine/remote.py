@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 from dkops_assets.errors import EngineError
 
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
 _PATIENCE_SECONDS = 15
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # tells pyspark.sql.functions which kind of column to build
 
@@ -24,7 +25,7 @@ def connect(url: str, direct: bool = False) -> Iterator[SparkSession]:
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
     try:
-        channels = DefaultChannelBuilder(url, [("grpc.enable_http_proxy", 0)] if direct else None)
+        channels = DefaultChannelBuilder(url, NO_PROXY if direct else None)
     except (PySparkException, ValueError):
         raise EngineError("spark.remote is not a Spark Connect URL.\nWrite it as sc://host:port/;token=...") from None
     with channels.toChannel() as probe:

@@ -9,10 +9,11 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
 from filelock import FileLock, Timeout
@@ -20,7 +21,11 @@ from filelock import FileLock, Timeout
 from dkops_assets.engine.conf import LOOPBACK, is_local, master_of, project_conf
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import find_java
+from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 _ADDRESS_FILE = "engine.json"
 _STARTUP_SECONDS = 180
@@ -28,10 +33,7 @@ _FAILED_STARTS = 3
 _SERVER = {
     "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
     "spark.connect.grpc.binding.address": LOOPBACK,
-    # A killed run loses its table locks at once, so what it left running here must stop too.
-    "spark.connect.execute.manager.detachedTimeout": "3s",
-    "spark.connect.execute.manager.maintenanceInterval": "1s",
-    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.artifact.isolation.enabled": "false",  # sessions then share the code that Spark generates
 }
 
 
@@ -39,21 +41,37 @@ class Address(NamedTuple):
     owner: int  # the process of `dkops dev`
     fingerprint: str
     port: int
+    tether_port: int
     token: str
 
-    @property
-    def url(self) -> str:
-        return f"sc://localhost:{self.port}/;token={self.token}"
+    def url(self, session: uuid.UUID) -> str:
+        return f"sc://localhost:{self.port}/;token={self.token};user_id=dkops;session_id={session}"
 
 
-def warm_url(project: Project, conf: dict[str, str]) -> str | None:
-    """The server's URL, if one runs with these very settings. Waits for one that is starting."""
+@contextmanager
+def warm_session(address: Address) -> Iterator["SparkSession"]:
+    """A killed run loses its table locks, so its writes must stop too: a session ends when its tether does."""
+    from dkops_assets.engine.remote import connect
+
+    session = uuid.uuid4()
+    try:
+        tether = socket.create_connection((LOOPBACK, address.tether_port))
+    except OSError as error:
+        raise EngineError("The warm engine has just stopped.\nRun again.") from error
+    with tether:
+        tether.sendall(session.bytes)
+        with connect(address.url(session), direct=True) as spark:
+            yield spark
+
+
+def find_warm_engine(project: Project, conf: dict[str, str]) -> Address | None:
+    """The server, if one runs with these very settings. Waits for one that is starting."""
     from dkops_assets.engine.remote import is_listening
 
     deadline = time.monotonic() + _STARTUP_SECONDS
     while (address := _announced(project.settings.home)) and address.fingerprint == _fingerprint(conf):
         if is_listening(LOOPBACK, address.port):
-            return address.url
+            return address
         if time.monotonic() > deadline:
             break
         time.sleep(0.2)
@@ -141,7 +159,7 @@ class _Keeper:
                 self._launch()
 
     def _launch(self) -> None:
-        address = Address(os.getpid(), _fingerprint(self._conf), free_port(), secrets.token_hex(24))
+        address = Address(os.getpid(), _fingerprint(self._conf), free_port(), free_port(), secrets.token_hex(24))
         conf = self._conf | _SERVER
         conf["spark.plugins"] = ",".join(filter(None, [self._conf.get("spark.plugins"), _SERVER["spark.plugins"]]))
         conf["spark.connect.grpc.binding.port"] = str(address.port)
@@ -150,7 +168,7 @@ class _Keeper:
         self._child = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
         )
-        order = {"conf": conf, "logs": str(self._settings.home / "logs"), "verbose": self._verbose}
+        order = {"conf": conf, "address": address, "logs": str(self._settings.home / "logs"), "verbose": self._verbose}
         with suppress(BrokenPipeError):  # it has died already, which _keep sees
             print(json.dumps(order), file=self._child.stdin, flush=True)
         partial = self._file.with_suffix(".tmp")

@@ -169,7 +169,22 @@ def _abfs(chosen: dict[str, str]) -> dict[str, str]:
 
 
 def _gcs(chosen: dict[str, str]) -> dict[str, str]:
-    conf = _renamed(chosen, "fs.gs.", {"base_url": "storage.root.url"})
+    conf = {
+        "fs.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",
+        "fs.AbstractFileSystem.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFS",
+        "fs.gs.http.max.retry": "3",
+    }
+    # Hadoop has defaults for these with units, such as "64m", which Google's connector cannot read.
+    megabytes = {
+        "block.size": 64,
+        "rewrite.max.chunk.size": 512,
+        "outputstream.buffer.size": 8,
+        "inputstream.inplace.seek.limit": 8,
+        "inputstream.min.range.request.size": 2,
+    }
+    conf |= {f"fs.gs.{key}": str(size << 20) for key, size in megabytes.items()}
+    if "base_url" in chosen:
+        conf["fs.gs.storage.root.url"] = f"{chosen['base_url'].rstrip('/')}/"
     if _is_on(chosen, "skip_signature"):
         return conf | {"fs.gs.auth.type": "UNAUTHENTICATED"}
     if key_file := chosen.get("service_account") or chosen.get("application_credentials"):

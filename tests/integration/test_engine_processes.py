@@ -93,6 +93,23 @@ def test_the_warm_engine_is_shared_restarted_and_stopped(shop):
     wait_until(lambda: has_ended(second), "the server to end")
 
 
+ENDLESS_WRITE = """
+endless = engine.spark.range(1 << 60, numPartitions=1).where("id < 5000 OR hash(id) = id")
+print("up")
+endless.write.parquet(sys.argv[1] + "/out")
+"""
+
+
+def test_the_warm_engine_stops_the_write_of_a_killed_run(shop):
+    shop.write("dkops.yaml", {})
+    unfinished = shop.root / "out/_temporary"
+    with holding(shop, "with warm_engine(project): print('up'); input()"):
+        with holding(shop, ENDLESS_WRITE):
+            wait_until(unfinished.exists, "the write to start")
+        wait_until(lambda: not unfinished.exists(), "the write to be abandoned", seconds=60)
+        assert not (shop.root / "out/_SUCCESS").exists()
+
+
 @pytest.mark.parametrize(
     ("environment", "cause"),
     [
