@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class DkopsError(Exception):
     """Base of every error that is shown without a traceback."""
+
+    def __init__(self, message: str, checks: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.checks = list(checks)  # the results behind a refused write
 
 
 class ContractError(DkopsError):

@@ -1,0 +1,68 @@
+"""Bronze's cursor: which files, snapshots and pulls the table holds, and what it has withdrawn."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dkops_assets.graph.technical import FILE_ID
+
+_REMEMBERED_WITHDRAWALS = 100  # a reader that is further behind compares everything
+
+
+class Entry(NamedTuple):
+    """The newest loaded version of a file."""
+
+    size: int
+    modified: float
+    digest: str | None  # None: taken over from the table, so whatever lies there counts as loaded
+    id: int
+    load: int
+    date: str
+
+
+class Withdrawal(NamedTuple):
+    batch: int
+    version: int  # a version of the table that still had the rows
+    condition: str
+    oldest_load: int
+
+
+@dataclass
+class Ledger:
+    batch: int = 0
+    next_id: int = 1
+    date: str = ""  # the newest that was loaded
+    files: dict[str, Entry] = field(default_factory=dict)  # by name in the source
+    superseded: dict[str, list[Entry]] = field(default_factory=dict)  # earlier days' versions, still in the table
+    retracted: dict[str, list[str]] = field(default_factory=dict)  # digests that are skipped
+    passed_over: dict[str, list[float]] = field(default_factory=dict)  # size and time of files known not to load
+    snapshots: list[dict[str, Any]] = field(default_factory=list)  # load, date, and whether no file was missing
+    withdrawals: list[Withdrawal] = field(default_factory=list)
+    withdrawals_since: int = 0
+    stream: dict[str, Any] = field(default_factory=dict)  # folder, pull and the source's position
+
+    @classmethod
+    def of(cls, cursor: dict[str, Any]) -> "Ledger":
+        """A copy that can be changed freely."""
+        ledger = cls(**cursor)
+        ledger.files = {name: Entry(*entry) for name, entry in ledger.files.items()}
+        ledger.superseded = {name: [Entry(*e) for e in entries] for name, entries in ledger.superseded.items()}
+        ledger.retracted = {name: list(digests) for name, digests in ledger.retracted.items()}
+        ledger.withdrawals = [Withdrawal(*withdrawal) for withdrawal in ledger.withdrawals]
+        ledger.snapshots = [dict(snapshot) for snapshot in ledger.snapshots]
+        ledger.passed_over, ledger.stream = dict(ledger.passed_over), dict(ledger.stream)
+        return ledger
+
+    def cursor(self) -> dict[str, Any]:
+        return vars(self)
+
+    def withdraw(self, version: int, condition: str, oldest_load: int) -> None:
+        self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load))
+        if len(self.withdrawals) > _REMEMBERED_WITHDRAWALS:
+            self.withdrawals_since = self.withdrawals.pop(0).batch
+
+    def supersede(self, name: str) -> None:
+        self.superseded.setdefault(name, []).append(self.files.pop(name))
+
+
+def rows_of(entries: list[Entry]) -> str:
+    return f"{FILE_ID} IN ({', '.join(str(entry.id) for entry in entries)})"

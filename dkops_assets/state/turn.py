@@ -1,0 +1,184 @@
+"""One entity's turn at its table: under its lock, with writes in a fixed order of steps, each safe to repeat."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import StateError
+from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.state.agreement import Disagreement, agree
+from dkops_assets.state.moves import find_move, perform_move, project_address, stored_location
+from dkops_assets.state.options import RunOptions
+from dkops_assets.state.store import State, load_state, save_state
+from dkops_assets.tables.layout import Layout, layout_of
+from dkops_assets.tables.lock import locked
+from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register, replace_table
+from dkops_assets.tables.outcome import Outcome
+from dkops_assets.tables.quarantine import set_aside
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import Staging, private_folder
+from dkops_assets.tables.write import Merge, Replace, Write, commit
+
+
+@dataclass
+class Turn:
+    engine: Engine
+    entity: Entity
+    options: RunOptions
+    staging: Staging
+    outcome: Outcome = field(default_factory=Outcome)
+    state: State = field(default_factory=State)
+    table: Snapshot | None = None  # as a plan should see it: None also when a full refresh reshapes it
+    adopting: bool = False  # the state was rebuilt from the table, by a full refresh
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    _outdated: Snapshot | None = None
+    _saved: State | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.engine.project.graph, self.entity)
+
+    @property
+    def contract_file(self) -> str:
+        return self.engine.project.label(self.entity.file)
+
+    def warn(self, message: str) -> None:
+        if message not in self.outcome.warnings:
+            self.outcome.warnings.append(message)
+
+    def open(self) -> None:
+        """Finds the table, makes the state agree with it, and performs the contract's safe changes."""
+        engine, entity = self.engine, self.entity
+        stored, self.table = load_state(engine, entity.key), open_table(engine, entity.place)
+        if move := find_move(engine, entity, stored, self.table):
+            perform_move(engine, entity, move)
+            self._did(str(move))
+            stored, self.table = load_state(engine, entity.key), open_table(engine, entity.place)
+        self._saved = stored and replace(stored)
+        self._agree(stored)
+        place = entity.place
+        if place.name and place.location and (self.state.name != list(place.name) or move or not self.table):
+            register(engine, self.layout, self.table)
+        may_reshape = self.options.full_refresh and not isinstance(entity.producer, Ingest)
+        if self.table and may_reshape and any(s.refusal for s in pending_steps(engine, self.layout, self.table)):
+            self._outdated, self.table = self.table, None
+        elif self.table:
+            self._migrate(self.layout)
+        self._clean_up()
+
+    def perform(self, write: Write) -> None:
+        """Intent, quarantine, table, cursor."""
+        state = self.state
+        if write.rows is None and write.rejected is None and not write.stale_rejects and not write.withdrawn_rejects:
+            state.cursor, state.pending = write.cursor or state.cursor, None
+            return
+        if not self._outdated:
+            self._migrate(self.layout.holding(write.types))
+        self._record_intent(write)
+        self._write_quarantine(write)
+        self._write_table(write)
+        self._record_cursor(write)
+        self._clean_up()
+
+    def close(self) -> None:
+        """A flow with no input yet still leaves its table."""
+        if not self.table and not self._outdated:
+            self._migrate(self.layout)
+        self.save()
+
+    def save(self) -> None:
+        state, place = self.state, self.entity.place
+        if table := self.table or self._outdated:
+            state.table_id, state.version = table.id, table.version
+        state.location, state.name = stored_location(self.engine, place), place.name and list(place.name)
+        state.flow, state.project = self.entity.flow, project_address(self.engine)
+        if state != self._saved:
+            save_state(self.engine, self.entity.key, state)
+            self._saved = replace(state)
+
+    def _agree(self, stored: State | None) -> None:
+        try:
+            self.state = agree(self.entity, stored, self.table)
+        except Disagreement:
+            if not self.options.full_refresh:
+                raise
+            assert self.table
+            self.state, self.adopting = State(cursor=stored.cursor if stored else {}, edited=self.table.version), True
+        if stored and stored.table_id and not self.table:
+            self.warn("The table was deleted, and is rebuilt from what its inputs still hold.")
+        elif stored and self.state.edited > stored.edited and not self.adopting:
+            self.warn("Something else changed the table's rows. They stay so, and what is downstream follows.")
+
+    def _migrate(self, layout: Layout) -> None:
+        rebuilds = "" if isinstance(self.entity.producer, Ingest) else " `--full-refresh` rebuilds it from its inputs."
+        way_out = f"`dkops plan` compares the table with its contract.{rebuilds}"
+        is_new = not self.table
+        self.table, steps = apply_contract_metadata(self.engine, layout, self.table, self.entity.name, way_out)
+        for step in steps:
+            self._did(step.description)
+        if is_new and self.table:
+            self.outcome.status, self.state.changed_at = "written", time.time()
+
+    def _record_intent(self, write: Write) -> None:
+        self.state.transaction += 1
+        self.state.pending = {"cursor": write.cursor, "cleanup": write.withdrawn_rejects}
+        self.save()
+
+    def _write_quarantine(self, write: Write) -> None:
+        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects):
+            self.outcome.status = "written"
+
+    def _write_table(self, write: Write) -> None:
+        before = self.table or self._outdated
+        if write.rows is None or before is None:
+            return
+        if (current := open_table(self.engine, self.entity.place)) and any(
+            commit.changes_rows for commit in current.commits_after(before.version)
+        ):
+            raise StateError(f"{self.entity.name}: another writer changed the table during this run. Run it again.")
+        if self._outdated:
+            assert write.mode == Replace()
+            replace_table(self.engine, self.layout, before, write.rows)
+            changed = None
+        else:
+            changed = commit(before, write.rows, write.mode, (self.state.generation, self.state.transaction))
+        self.table = open_table(self.engine, self.entity.place)
+        assert self.table
+        self.outcome.rows_written += (changed or 0) if isinstance(write.mode, Merge) else write.count
+        if self.table.version > before.version:
+            self.outcome.status = "written"
+            self.state.data_version, self.state.changed_at = self.table.version, time.time()
+        if self._outdated:
+            self._outdated = None
+            self._migrate(self.layout.holding(write.types))
+
+    def _record_cursor(self, write: Write) -> None:
+        state = self.state
+        state.cursor, state.pending, state.cleanup = write.cursor or {}, None, write.withdrawn_rejects
+        self.save()
+
+    def _clean_up(self) -> None:
+        if self.state.cleanup:
+            set_aside(self.engine, self.entity, None, self.state.cleanup)
+            self.state.cleanup = None
+
+    def _did(self, description: str) -> None:
+        self.outcome.details.setdefault("steps", []).append(description)
+
+
+@contextmanager
+def take_turn(engine: Engine, entity: Entity, options: RunOptions, outcome: Outcome) -> Iterator[Turn]:
+    """Waits for the table's lock. Whatever a dead writer left in staging is cleared."""
+    with locked(engine.settings, str(entity.key)):
+        staging = Staging(engine, f"{private_folder(engine, entity.key)}/staging")
+        staging.clear()
+        try:
+            turn = Turn(engine, entity, options, staging, outcome)
+            turn.open()
+            yield turn
+            turn.close()
+        finally:
+            staging.clear()

@@ -1,0 +1,50 @@
+"""Drains a stream into a private Delta table, from which it is validated and written like any batch.
+
+Delta's own sink makes the draining exactly-once, and it runs no Python on the cluster. Rows are stamped with the
+number of the pull that they wait for, which only moves on once their table has them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Place
+from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.write import delete
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_PULL = "dkops_pull"
+
+
+@dataclass(frozen=True)
+class Inbox:
+    engine: Engine
+    folder: str
+
+    @property
+    def place(self) -> Place:
+        return Place(f"{self.folder}/inbox")
+
+    def drain(self, stream: DataFrame, pull: int) -> None:
+        writer = stream.selectExpr("*", f"{pull}L AS {_PULL}").writeStream.format("delta").partitionBy(_PULL)
+        writer = writer.options(checkpointLocation=spark_path(f"{self.folder}/offsets"), mergeSchema=True)
+        query = writer.trigger(availableNow=True).start(spark_path(str(self.place.location)))
+        try:
+            query.awaitTermination()
+        finally:
+            query.stop()
+
+    def waiting(self, pull: int) -> DataFrame | None:
+        table = open_table(self.engine, self.place)
+        if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
+            return None
+        return table.frame().where(f"{_PULL} = {pull}").drop(_PULL)
+
+    def discard_before(self, pull: int) -> None:
+        if open_table(self.engine, self.place):
+            delete(self.engine, self.place, f"{_PULL} < {pull}")

@@ -1,0 +1,97 @@
+"""What a contract asks of a stored table."""
+
+from dataclasses import dataclass, replace
+
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.contracts.types import DATE, LONG, STRING, TIMESTAMP, VOID, Type
+from dkops_assets.graph.model import Entity, Graph, Place, Promote
+from dkops_assets.graph.technical import (
+    BATCH,
+    FILE_ID,
+    INGESTED_DATE,
+    LOAD,
+    SOURCE_FILE,
+    partition_columns,
+    technical_columns,
+)
+from dkops_assets.tables.snapshot import Snapshot, StoredColumn
+
+FORMAT = "dkops.format"
+# Quarantine shares Bronze's bookkeeping columns, so one condition withdraws a delivery from both.
+QUARANTINE_COLUMNS = {
+    "_record": STRING,
+    "_reason": STRING,
+    SOURCE_FILE: STRING,
+    "_quarantined_at": TIMESTAMP,
+    INGESTED_DATE: DATE,
+    BATCH: LONG,
+    LOAD: LONG,
+    FILE_ID: LONG,
+}
+_INDEXED_BY_DEFAULT = 32
+
+
+@dataclass(frozen=True)
+class Layout:
+    place: Place
+    table: TableKeys
+    columns: tuple[StoredColumn, ...]  # some may still wait for their shape
+    partitions: tuple[str, ...]
+    properties: dict[str, str]
+    initial_properties: dict[str, str]  # our defaults: set at creation, then left alone
+
+    @property
+    def shaped(self) -> tuple[StoredColumn, ...]:
+        return tuple(column for column in self.columns if not column.type.is_bare and column.type != VOID)
+
+    def holding(self, types: dict[str, Type]) -> "Layout":
+        """Takes missing shapes, and undeclared columns, from what is about to be written."""
+        offered = {name.lower(): StoredColumn(name, kind) for name, kind in types.items()}
+        columns = []
+        for column in self.columns:
+            given = offered.pop(column.name.lower(), None)
+            waits = column.type.is_bare or column.type == VOID
+            columns.append(replace(column, type=given.type) if given and waits else column)
+        return replace(self, columns=(*columns, *offered.values()))
+
+
+def layout_of(graph: Graph, entity: Entity) -> Layout:
+    table, contract = entity.table, entity.ingestion
+    columns = [StoredColumn(c.name, c.data_type, c.nullable, c.comment) for c in table.columns]
+    columns += [StoredColumn(n, kind) for n, kind in technical_columns(table, contract).items() if not table.column(n)]
+    properties = dict(table.table_properties)
+    feeds_silver = entity.tier != "bronze" and any(
+        isinstance(reader, Entity) and isinstance(reader.producer, Promote) for reader in graph.readers.get(entity.key, ())
+    )
+    if table.flag("change_data_feed") or feeds_silver:
+        properties["delta.enableChangeDataFeed"] = "true"
+    initial = {FORMAT: "1"}
+    if contract and contract.strategy:
+        initial["delta.enableDeletionVectors"] = "true"  # a merge then rewrites changed rows, not their files
+    elif contract and len(columns) > _INDEXED_BY_DEFAULT:
+        initial["delta.dataSkippingNumIndexedCols"] = "-1"  # Silver skips files by `_batch`, which comes last
+    return Layout(entity.place, table, tuple(columns), partition_columns(entity), properties, initial)
+
+
+def quarantine_layout(entity: Entity) -> Layout:
+    """As restricted as its table. A raw record cannot be masked, so with masks only the owner gets to read it."""
+    table = entity.table
+    permissions = tuple(
+        permission.model_copy(update={"operation": "REVOKE"}) if table.masked else permission
+        for permission in table.permissions
+    )
+    kept = {"owner": table.owner, "tags": table.tags, "classification": table.classification}
+    keys = TableKeys().model_copy(
+        update=kept | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
+    )
+    columns = tuple(StoredColumn(name, kind) for name, kind in QUARANTINE_COLUMNS.items())
+    return Layout(entity.quarantine, keys, columns, (), {}, {FORMAT: "1"})
+
+
+def target_types(table: TableKeys, stored: Snapshot | None) -> dict[str, Type]:
+    """The declared columns' types, with bare ones as the table has them."""
+    types = {}
+    for column in table.columns:
+        kept = stored.column(column.name) if stored and column.data_type.is_bare else None
+        types[column.name] = kept.type if kept else column.data_type
+    return types

@@ -1,0 +1,86 @@
+"""Brings a stored table in line with its contract, whichever path created it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import StateError
+from dkops_assets.graph.model import Place
+from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.sql import literal
+from dkops_assets.tables.steps import Step, constraint_drops, schema_step, table_steps
+from dkops_assets.tables.unity import Access, access_steps, read_access
+from dkops_assets.tables.verdict import wrong_shape
+from dkops_assets.tables.write import reshape
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
+    steps = table_steps(layout, stored)
+    if not engine.settings.on_databricks:
+        return steps
+    if layout.table.masked:
+        refusal = "Writing it again could store masked values. Create a new table instead."
+        steps = [replace(step, refusal=refusal) if step.rewrite else step for step in steps]
+    return [*steps, *access_steps(layout, read_access(engine, layout.place) if stored else Access())]
+
+
+def refuse_lossy(label: str, steps: list[Step], way_out: str) -> None:
+    if lossy := [f"The contract would {step.description}. {step.refusal}" for step in steps if step.refusal]:
+        raise wrong_shape(label, lossy, way_out)
+
+
+def apply_contract_metadata(
+    engine: Engine, layout: Layout, stored: Snapshot | None, label: str, way_out: str = "`dkops plan` lists the steps."
+) -> tuple[Snapshot | None, list[Step]]:
+    """Creates the table or performs the differences; none means no commit and no JVM. Returns the table and the steps."""
+    steps = pending_steps(engine, layout, stored)
+    refuse_lossy(label, steps, way_out)
+    for done, step in enumerate(steps, 1):
+        if step.sql:
+            engine.spark.sql(step.sql).collect()
+            continue
+        before = open_table(engine, layout.place)
+        assert before
+        reshape(layout.place, before.frame().selectExpr(*step.rewrite), layout.partitions)
+        stored, rest = apply_contract_metadata(engine, layout, open_table(engine, layout.place), label, way_out)
+        return stored, steps[:done] + rest  # a rewrite drops some metadata, so the rest was planned again
+    return (open_table(engine, layout.place) if steps else stored), steps
+
+
+def replace_table(engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame) -> None:
+    """For a full refresh under a contract that the stored rows cannot follow."""
+    for step in constraint_drops(layout, stored):
+        engine.spark.sql(str(step.sql)).collect()
+    reshape(layout.place, rows, layout.partitions)
+
+
+def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:
+    """Makes a catalog name point at the table's location, or frees the name of a table that is gone."""
+    place, spark = layout.place, engine.spark
+    assert place.name and place.location
+    for step in schema_step(layout):
+        spark.sql(str(step.sql)).collect()
+    if spark.catalog.tableExists(place.sql):
+        described = spark.sql(f"DESCRIBE EXTENDED {place.sql}").where("col_name = 'Location'").collect()
+        named = open_table(engine, Place(_plain(described[-1]["data_type"]))) if described else None
+        if named and stored and named.id == stored.id:
+            return
+        if named or not described:
+            raise StateError(
+                f"The catalog already has {'.'.join(place.name)}, and it is not the table at {place.location}.\n"
+                'Give the contract another "name" or "schema", or make it EXTERNAL at that table\'s location.'
+            )
+        spark.sql(f"DROP TABLE {place.sql}").collect()  # only the name is left: its files were deleted or moved
+    if stored:
+        spark.sql(f"CREATE TABLE {place.sql} USING DELTA LOCATION {literal(spark_path(place.location))}").collect()
+
+
+def _plain(location: str) -> str:
+    return "/" + location.removeprefix("file:").lstrip("/") if location.startswith("file:") else location

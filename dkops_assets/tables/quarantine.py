@@ -1,0 +1,35 @@
+"""The table of records that a flow set aside."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Entity
+from dkops_assets.tables.layout import quarantine_layout
+from dkops_assets.tables.migrate import apply_contract_metadata, register
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.write import Append, commit, delete
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale: str | None) -> bool:
+    """Removes the stale rows, then adds the rejected ones. Returns whether anything changed."""
+    if rejected is None and stale is None:
+        return False
+    stored = open_table(engine, entity.quarantine)
+    removes = bool(stored and stale and stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1"))
+    if rejected is None and not removes:
+        return False
+    layout = quarantine_layout(entity)
+    if layout.place.name and layout.place.location:
+        register(engine, layout, stored)
+    stored, _ = apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
+    assert stored
+    if removes:
+        delete(engine, entity.quarantine, str(stale))
+    if rejected is not None:
+        commit(stored, rejected, Append())
+    return True

@@ -1,0 +1,38 @@
+"""Appends single rows to a log-like table, without a JVM wherever `deltalake` reaches it."""
+
+from typing import Any
+
+from deltalake import DeltaTable, write_deltalake
+
+from dkops_assets.contracts.types import Type
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Place
+from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.layout import FORMAT
+from dkops_assets.tables.snapshot import native_address, reaches_natively
+
+_COMPACT_EVERY = 200  # commits; each leaves a file of one row
+
+
+def append_record(engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]) -> None:
+    import pyarrow as pa
+
+    arrow = {"STRING": pa.string(), "LONG": pa.int64(), "TIMESTAMP": pa.timestamp("us", "UTC")}
+    row = pa.Table.from_pylist([record], pa.schema({name: arrow[kind.kind] for name, kind in types.items()}))
+    location = str(place.location)
+    if not reaches_natively(engine, place):
+        writer = engine.spark.createDataFrame(row).write.format("delta").mode("append")
+        writer.option("mergeSchema", True).save(spark_path(location))
+        return
+    address, options = native_address(location), engine.storage.delta_options(location)
+    table = DeltaTable.create(
+        address,
+        row.schema,
+        mode="ignore",
+        configuration={FORMAT: "1", "delta.checkpointInterval": "20"},
+        storage_options=options,
+        raise_if_key_not_exists=False,
+    )
+    write_deltalake(table, row, mode="append", schema_mode="merge")
+    if table.version() % _COMPACT_EVERY == 0:
+        table.optimize.compact()

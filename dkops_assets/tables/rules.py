@@ -1,0 +1,141 @@
+"""Conditions on rows, all counted in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.graph.sql import columns_in, parse_expression
+from dkops_assets.tables.layout import QUARANTINE_COLUMNS
+from dkops_assets.tables.sql import any_of, enclosed, lookup, null_of, row_json
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+Action = Literal["fail", "quarantine", "rescue", "warn"]
+BROKEN = "__broken"  # the rules that a row breaks, as (rule, value); null for a good row
+NONE_BROKEN = "CAST(NULL AS ARRAY<STRUCT<rule: INT, value: STRING>>)"
+_SAMPLES, _SAMPLE_LENGTH = 5, 120
+
+
+@dataclass(frozen=True)
+class Rule:
+    check: str  # the asset check that reports it
+    subject: str  # a column or a check
+    complaint: str  # reads on after a sample value
+    action: Action
+    broken: str = "false"
+    sample: str | None = None
+
+
+@dataclass(frozen=True)
+class Breach:
+    rule: Rule
+    count: int
+    samples: tuple[str, ...]
+    files: tuple[str, ...]
+
+    def __str__(self) -> str:
+        shown = ", ".join(sample if sample.startswith("{") else f'"{sample}"' for sample in self.samples[:3])
+        return f"{self.rule.subject}: {shown}{' ' if shown else ''}{self.rule.complaint} ({rows(self.count)})"
+
+
+@dataclass
+class Tally:
+    total: int
+    filtered: int = 0
+    rejected: int = 0  # break a rule that fails or quarantines
+    flagged: int = 0  # meet the caller's own condition
+    breaches: list[Breach] = field(default_factory=list)
+
+
+def rows(count: int) -> str:
+    return f"{count:,} row{'' if count == 1 else 's'}"
+
+
+def check_rules(table: TableKeys, keys: Sequence[str], hidden: Collection[str], only_if: str = "true") -> list[Rule]:
+    """The contract's checks. A failing row is shown by its key, or else by what the check reads."""
+    rules = []
+    for check in table.checks:
+        shown = [name for name in keys or sorted(columns_in(parse_expression(check.expr))) if name.lower() not in hidden]
+        broken = f"{only_if} AND NOT {enclosed(check.expr)}"
+        sample = row_json(shown) if shown else None
+        rules.append(Rule(check.name, check.name, f"fails {check.expr.strip()}", check.on_failure, broken, sample))
+    return rules
+
+
+def breaks(conditions: Sequence[tuple[int, str, str | None]]) -> str:
+    """The value of BROKEN, given each rule's number, condition and sample."""
+    if not conditions:
+        return NONE_BROKEN
+    entries = ", ".join(
+        f"CASE WHEN {broken} THEN named_struct('rule', {number}, 'value', "
+        f"substring(CAST({sample or 'NULL'} AS STRING), 1, {_SAMPLE_LENGTH})) END"
+        for number, broken, sample in conditions
+    )
+    return f"CASE WHEN {any_of(broken for _, broken, _ in conditions)} THEN array_compact(array({entries})) END"
+
+
+def judge(frame: DataFrame, rules: Sequence[Rule]) -> DataFrame:
+    conditions = [(number, rule.broken, rule.sample) for number, rule in enumerate(rules)]
+    return frame.selectExpr("*", f"{breaks(conditions)} AS {BROKEN}")
+
+
+def broke(numbers: Sequence[int]) -> str:
+    listed = ", ".join(map(str, numbers))
+    return f"coalesce(exists({BROKEN}, __b -> __b.rule IN ({listed})), false)" if numbers else "false"
+
+
+def is_rejected(rules: Sequence[Rule]) -> str:
+    return broke([number for number, rule in enumerate(rules) if rule.action in ("fail", "quarantine")])
+
+
+def tally(
+    judged: DataFrame, rules: Sequence[Rule], file: str = "NULL", kept: str = "true", flagged: str = "false"
+) -> Tally:
+    """One pass, and a second only over the rows that break something."""
+    counts = judged.selectExpr(
+        "count(*)",
+        f"count_if(NOT {kept})",
+        f"count_if({kept} AND {is_rejected(rules)})",
+        f"count_if({kept} AND NOT {is_rejected(rules)} AND {flagged})",
+        f"count_if({kept} AND {BROKEN} IS NOT NULL)",
+    ).collect()[0]
+    result = Tally(*counts[:4])
+    if not counts[4]:
+        return result
+    from pyspark.sql.functions import expr
+
+    each = judged.where(kept).selectExpr(f"CAST({file} AS STRING) AS file", f"inline({BROKEN})")
+    by_file = each.groupBy("rule", "file").agg(
+        expr("count(*) AS n"), expr("array(min(value), first(value), max(value)) AS samples")
+    )
+    by_rule = by_file.groupBy("rule").agg(
+        expr("sum(n)"),
+        expr(f"slice(array_distinct(array_compact(flatten(collect_list(samples)))), 1, {_SAMPLES})"),
+        expr(f"slice(sort_array(collect_list(file)), 1, {_SAMPLES + 1})"),
+    )
+    for number, count, samples, files in sorted(by_rule.collect()):
+        result.breaches.append(Breach(rules[number], count, tuple(samples), tuple(files)))
+    return result
+
+
+def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, str]) -> DataFrame:
+    """The rejected rows, in quarantine's shape. `known` gives the SQL of `_record` and of where a row came from."""
+    subject = lookup([rule.subject for rule in rules], "string", "__b.rule")
+    complaint = lookup([rule.complaint for rule in rules], "string", "__b.rule")
+    counts = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
+    reason = f"""concat({subject}, ': ', coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
+    values = known | {
+        "_reason": f"array_join(transform(filter({BROKEN}, __b -> {counts}), __b -> {reason}), '; ')",
+        "_quarantined_at": "current_timestamp()",
+    }
+    return judged.where(is_rejected(rules)).selectExpr(
+        *(
+            f"CAST({values.get(name, null_of(kind))} AS {kind.sql}) AS {quote_name(name)}"
+            for name, kind in QUARANTINE_COLUMNS.items()
+        )
+    )

@@ -1,0 +1,190 @@
+"""A stored table at one version: read with `deltalake` wherever that reaches it, else through Spark."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from deltalake import DeltaTable, QueryBuilder
+from deltalake.exceptions import TableNotFoundError
+
+from dkops_assets.contracts.types import Type, from_schema_json
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Place
+from dkops_assets.storage.files import spark_path
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_KEEPS_ROWS = ("OPTIMIZE", "VACUUM", "SET ", "UNSET ", "ADD ", "DROP ", "CHANGE COLUMN", "RENAME COLUMN", "CLUSTER BY")
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    name: str
+    type: Type
+    nullable: bool = True
+    comment: str = ""
+
+
+@dataclass(frozen=True)
+class Commit:
+    version: int
+    operation: str
+    at: datetime
+    parameters: dict[str, str]
+    metrics: dict[str, Any]
+    note: str | None  # userMetadata
+
+    @property
+    def changes_rows(self) -> bool:
+        return not self.operation.startswith((*_KEEPS_ROWS, "UPGRADE PROTOCOL", "REORG"))
+
+
+@dataclass
+class Snapshot:
+    engine: Engine
+    place: Place
+    id: str
+    version: int
+    columns: tuple[StoredColumn, ...]
+    partitions: tuple[str, ...]
+    properties: dict[str, str]
+    comment: str
+    _native: DeltaTable | None = field(default=None, repr=False)
+
+    @property
+    def types(self) -> dict[str, Type]:
+        return {column.name: column.type for column in self.columns}
+
+    def column(self, name: str) -> StoredColumn | None:
+        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+
+    def frame(self, version: int | None = None) -> DataFrame:
+        reader = self.engine.spark.read.option("versionAsOf", self.version if version is None else version)
+        return load(reader, self.place)
+
+    def commits_after(self, version: int) -> list[Commit]:
+        """Newest first. Shorter than the distance if the log was cleaned."""
+        return [c for c in self._history(self.version - version) if c.version > version] if version < self.version else []
+
+    @cached_property
+    def last_change(self) -> Commit:
+        """The newest commit that changed rows, or the oldest that the log still has."""
+        limit = 4
+        while True:
+            commits = self._history(limit)
+            if found := next((commit for commit in commits if commit.changes_rows), None):
+                return found
+            if len(commits) < limit:
+                return commits[-1]
+            limit *= 8
+
+    def has_transaction(self, app: str, number: int, after: int) -> bool:
+        if self._native:
+            return self._native.transaction_version(app) == number
+        return any(commit.note == f"{app}:{number}" for commit in self.commits_after(after))
+
+    @cached_property
+    def row_count(self) -> int:
+        return int(self.query("SELECT count(*) AS n FROM t")[0]["n"])
+
+    def query(self, sql: str) -> list[dict[str, Any]]:
+        """Runs SQL that both engines understand, with names in backticks, on this table as `t`."""
+        if self._native:
+            import pyarrow as pa
+
+            return list(pa.table(QueryBuilder().register("t", self._native).execute(sql).read_all()).to_pylist())
+        source = f"WITH t AS (SELECT * FROM {address(self.place)} VERSION AS OF {self.version})"
+        return [row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()]
+
+    def _history(self, limit: int) -> list[Commit]:
+        if self._native:
+            entries: Iterable[dict[str, Any]] = self._native.history(limit)
+        else:
+            history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}")
+            history = history.where(f"version <= {self.version}").orderBy("version", ascending=False).limit(limit)
+            entries = (row.asDict() | {"timestamp": row["timestamp"].timestamp() * 1000} for row in history.collect())
+        return list(_commits(entries))
+
+
+def address(place: Place) -> str:
+    return Place(place.location and spark_path(place.location), place.name).sql
+
+
+def load(reader: Any, place: Place) -> DataFrame:
+    """Reading by location also works for a table that another project registered, or that none has yet."""
+    frame: DataFrame
+    frame = reader.format("delta").load(spark_path(place.location)) if place.location else reader.table(place.sql)
+    return frame
+
+
+def reaches_natively(engine: Engine, place: Place) -> bool:
+    """On Databricks, credentials and table features belong to the workspace."""
+    local_or_store = ("/", "s3:", "s3a:", "abfss:", "gs:")
+    return str(place.location).startswith(local_or_store) and not engine.settings.on_databricks
+
+
+def open_table(engine: Engine, place: Place) -> Snapshot | None:
+    if not reaches_natively(engine, place):
+        return _open_with_spark(engine, place)
+    location = str(place.location)
+    if not engine.storage.stat(f"{location}/_delta_log/_last_checkpoint") and not any(
+        file.name.endswith(".json") for file in engine.storage.list(f"{location}/_delta_log")
+    ):
+        return None
+    try:
+        native = DeltaTable(native_address(location), storage_options=engine.storage.delta_options(location))
+    except TableNotFoundError:
+        return None
+    metadata = native.metadata()
+    columns = _columns(json.loads(native.schema().to_json()))
+    partitions, comment = tuple(metadata.partition_columns), metadata.description or ""
+    return Snapshot(
+        engine, place, str(metadata.id), native.version(), columns, partitions, metadata.configuration, comment, native
+    )
+
+
+def native_address(location: str) -> str:
+    return Path(location).as_uri() if location.startswith("/") else location
+
+
+def _open_with_spark(engine: Engine, place: Place) -> Snapshot | None:
+    from pyspark.errors import AnalysisException
+
+    spark, name = engine.spark, address(Place(place.location) if place.location else place)
+    try:
+        version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]
+    except AnalysisException as error:
+        absent = ("NOT_FOUND", "DELTA_MISSING_DELTA_TABLE", "DELTA_PATH_DOES_NOT_EXIST", "DELTA_ONLY_OPERATION")
+        if any(word in (error.getCondition() or "") for word in absent):
+            return None
+        raise
+    detail = spark.sql(f"DESCRIBE DETAIL {name}").collect()[0]
+    columns = _columns(spark.table(name).schema.jsonValue())
+    partitions, comment = tuple(detail["partitionColumns"]), detail["description"] or ""
+    return Snapshot(engine, place, detail["id"], version, columns, partitions, detail["properties"], comment)
+
+
+def _columns(schema: dict[str, Any]) -> tuple[StoredColumn, ...]:
+    return tuple(
+        StoredColumn(f["name"], from_schema_json(f["type"]), f["nullable"], f["metadata"].get("comment") or "")
+        for f in schema["fields"]
+    )
+
+
+def _commits(entries: Iterable[dict[str, Any]]) -> Iterator[Commit]:
+    for entry in entries:
+        yield Commit(
+            entry["version"],
+            entry.get("operation") or "",
+            datetime.fromtimestamp((entry.get("timestamp") or 0) / 1000, UTC),
+            entry.get("operationParameters") or {},
+            entry.get("operationMetrics") or {},
+            entry.get("userMetadata"),
+        )

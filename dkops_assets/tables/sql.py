@@ -1,0 +1,74 @@
+"""Builds SQL in which users' text stays text."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from dkops_assets.contracts.types import Type, quote_name
+
+# Spark's default JSON cuts times to milliseconds and leaves out nulls.
+_EXACT_JSON = (
+    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", "
+    "'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\", 'ignoreNullFields', 'false')"
+)
+
+
+def literal(text: str) -> str:
+    # Spark substitutes ${...} even inside quotes, so that is escaped too.
+    return "'" + re.sub(r"['\\]", r"\\\g<0>", text).replace("${", "$\\u007B") + "'"
+
+
+def names(columns: Iterable[str]) -> str:
+    return ", ".join(map(quote_name, columns))
+
+
+def enclosed(expression: str) -> str:
+    """A user's expression, safe beside others even if it ends in a comment or a semicolon."""
+    return f"({expression.rstrip().rstrip(';')}\n)"
+
+
+def any_of(conditions: Iterable[str | None]) -> str | None:
+    return _balanced([condition for condition in conditions if condition], "OR")
+
+
+def all_of(conditions: Iterable[str | None]) -> str | None:
+    return _balanced([condition for condition in conditions if condition], "AND")
+
+
+def null_of(kind: Type) -> str:
+    return f"CAST(NULL AS {kind.sql})"
+
+
+def json_of(expression: str) -> str:
+    return f"to_json({expression}, {_EXACT_JSON})"
+
+
+def row_json(columns: Iterable[str], prefix: str = "") -> str:
+    pairs = ", ".join(f"{literal(name)}, {prefix}{quote_name(name)}" for name in columns)
+    return json_of(f"named_struct({pairs})")
+
+
+def json_object(entries: Sequence[tuple[str, str]]) -> str | None:
+    """A JSON object of the entries whose value, a JSON text, is not null; null if none is."""
+    if not entries:
+        return None
+    members = ", ".join(f"concat({literal(json.dumps(key, ensure_ascii=False) + ':')}, {v})" for key, v in entries)
+    return f"nullif(concat('{{', concat_ws(',', {members}), '}}'), '{{}}')"
+
+
+def comparable(expression: str, kind: Type) -> str:
+    """Spark cannot compare maps or variants, so those are compared as JSON."""
+    return json_of(expression) if kind.contains("MAP") or kind.contains("VARIANT") else expression
+
+
+def lookup(values: Sequence[object], kind: str, index: str) -> str:
+    """`values[index]`. Spark folds the list into a constant, so this costs no join."""
+    return f"from_json({literal(json.dumps(values))}, 'array<{kind}>')[{index}]"
+
+
+def _balanced(conditions: list[str], operator: str) -> str | None:
+    """A chain of hundreds of conditions would overflow the parser's stack."""
+    if len(conditions) < 2:
+        return f"({conditions[0]})" if conditions else None
+    half = len(conditions) // 2
+    return f"({_balanced(conditions[:half], operator)} {operator} {_balanced(conditions[half:], operator)})"

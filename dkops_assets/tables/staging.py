@@ -1,0 +1,54 @@
+"""Scratch space that executors can reach, so that what was validated is what is written."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Key
+from dkops_assets.storage.files import spark_path
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def private_folder(engine: Engine, key: Key) -> str:
+    """Holds an entity's state, staged files and stream checkpoint."""
+    return f"{engine.settings.path('checkpoint')}/{key.domain}/{key.entity}"
+
+
+def literal_path(path: str) -> str:
+    """A path for Spark's file readers, which take it for a glob."""
+    return "".join(f"\\{c}" if c in "\\{}[]*?" else c for c in spark_path(path))
+
+
+@dataclass(frozen=True)
+class Staging:
+    engine: Engine
+    folder: str
+
+    def new_folder(self) -> str:
+        return f"{self.folder}/{uuid.uuid4().hex[:12]}"
+
+    def keep(self, frame: DataFrame) -> DataFrame:
+        """Computes a frame once. Unlike a cache, this works on serverless and is never computed again."""
+        folder = self.new_folder()
+        frame.write.parquet(spark_path(folder))
+        return self.engine.spark.read.schema(frame.schema).parquet(literal_path(folder))
+
+    def clear(self) -> None:
+        self.engine.storage.remove_tree(self.folder)
+
+
+@contextmanager
+def scratch(engine: Engine) -> Iterator[Staging]:
+    """Staging for work that holds no lock."""
+    staging = Staging(engine, f"{engine.settings.path('checkpoint')}/_scratch/{uuid.uuid4().hex}")
+    try:
+        yield staging
+    finally:
+        staging.clear()

@@ -1,0 +1,79 @@
+"""Turns counts into check results, and refuses a write with everything that is wrong with it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.errors import DataError, SchemaError
+from dkops_assets.tables.outcome import PRIMARY_KEY, SCHEMA, CheckResult
+from dkops_assets.tables.rules import Breach, Tally
+from dkops_assets.tables.sql import row_json
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def results_of(table: TableKeys, counted: Tally) -> list[CheckResult]:
+    names = (SCHEMA, *(check.name for check in table.checks))
+    return [_result(name, [b for b in counted.breaches if b.rule.check == name]) for name in names]
+
+
+def repeated_keys(frame: DataFrame, keys: Sequence[str], hidden: Collection[str], name: str = PRIMARY_KEY) -> CheckResult:
+    from pyspark.sql.functions import expr
+
+    repeated = frame.groupBy(*map(quote_name, keys)).agg(expr("count(*) AS __n")).where("__n > 1")
+    shown = [key for key in keys if key.lower() not in hidden]
+    sample = row_json(shown) if shown else "CAST(NULL AS STRING)"
+    count, *found = repeated.selectExpr("count(*)", f"min({sample})", f"max({sample})").collect()[0]
+    if not count:
+        return CheckResult(name, True)
+    samples = tuple(dict.fromkeys(filter(None, found)))
+    message = f"{', '.join(keys)}: {count:,} {'key is' if count == 1 else 'keys are'} in more than one row"
+    return CheckResult(name, False, "error", f"{message}{': ' if samples else ''}{', '.join(samples)}", count, samples)
+
+
+def enforce(label: str, counted: Tally, results: Sequence[CheckResult], way_out: str) -> None:
+    """Raises if any result is an error."""
+    if all(result.passed or result.severity == "warning" for result in results):
+        return
+    failing = [breach for breach in counted.breaches if breach.rule.action == "fail"]
+    where = listed([file for breach in failing for file in breach.files])
+    head = f" {counted.rejected:,} of {counted.total:,} rows{where and f' in {where}'} are invalid." if failing else ""
+    lines = [line for result in results if result.severity == "error" for line in result.message.splitlines()]
+    raise DataError("\n  ".join([f"{label}: nothing was written.{head}", *lines]) + f"\n{way_out}", results)
+
+
+def wrong_shape(label: str, problems: Sequence[str], way_out: str) -> SchemaError:
+    message = "\n  ".join([f"{label}: nothing was written.", *problems]) + f"\n{way_out}"
+    return SchemaError(message, [CheckResult(SCHEMA, False, "error", "\n".join(problems), len(problems))])
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + (" and more" if len(distinct) > most else "")
+
+
+def merged(earlier: CheckResult, later: CheckResult) -> CheckResult:
+    """One result for a run that wrote in several steps."""
+    if earlier.passed or later.passed:
+        return later if earlier.passed else earlier
+    message = "\n".join(dict.fromkeys(f"{earlier.message}\n{later.message}".splitlines()[-20:]))
+    return CheckResult(later.name, False, later.severity, message, earlier.count + later.count, later.samples)
+
+
+def _result(name: str, breaches: list[Breach]) -> CheckResult:
+    if not breaches:
+        return CheckResult(name, True)
+    fates = {"fail": "", "warn": "", "quarantine": ", quarantined", "rescue": ", kept in _rescued_data"}
+    lines = [f"{b}{fates[b.rule.action]}{f' in {listed(b.files)}' if b.files else ''}" for b in breaches]
+    return CheckResult(
+        name,
+        False,
+        "error" if any(breach.rule.action == "fail" for breach in breaches) else "warning",
+        "\n".join(lines),
+        sum(breach.count for breach in breaches),
+        tuple(sample for breach in breaches for sample in breach.samples)[:10],
+    )
