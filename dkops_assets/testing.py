@@ -99,8 +99,8 @@ def _frame(
         kind = types.get(name)
         try:
             values = [_typed(row.get(name), kind, zone) if kind else row.get(name) for row in rows]
-            is_known = kind and not kind.is_bare and kind.kind != "VOID"
-            arrays[name] = pa.array(values, to_arrow_type(DataType.fromDDL(kind.sql)) if kind and is_known else None)
+            declared = DataType.fromDDL(kind.sql) if kind and not kind.is_bare and kind.kind != "VOID" else None
+            arrays[name] = pa.array(values, None if declared is None else to_arrow_type(declared, timezone="UTC"))
         except (ValueError, TypeError, ArithmeticError) as error:
             raise DataError(f"{key}.{name}: a given value is not {kind or 'like the others'}: {error}") from error
     return spark.createDataFrame(pa.table(arrays))
