@@ -53,7 +53,7 @@ def _caught_up(entity: Entity, state: State, table: Snapshot) -> State:
     is_complete = len(commits) == table.version - state.version
     state = replace(state)
     if pending := state.pending:
-        if table.has_transaction(state.generation, state.transaction, state.version):
+        if table.transaction(state.generation) == state.transaction:
             state.cursor, state.cleanup, state.pending = pending["cursor"], pending["cleanup"], None
         if changes:
             state.data_version, state.changed_at = changes[0].version, changes.pop().at.timestamp()

@@ -34,11 +34,12 @@ class Ledger:
     files: dict[str, Entry] = field(default_factory=dict)  # by name in the source
     superseded: dict[str, list[Entry]] = field(default_factory=dict)  # earlier days' versions, still in the table
     retracted: dict[str, list[str]] = field(default_factory=dict)  # digests that are skipped
-    passed_over: dict[str, list[float]] = field(default_factory=dict)  # size and time of files known not to load
+    retracted_ids: dict[str, int] = field(default_factory=dict)  # the last version of each that was taken out
+    hashed: dict[str, list[Any]] = field(default_factory=dict)  # size, time and digest of files that were not loaded
     snapshots: list[dict[str, Any]] = field(default_factory=list)  # load, date, and whether no file was missing
     withdrawals: list[Withdrawal] = field(default_factory=list)
     withdrawals_since: int = 0
-    stream: dict[str, Any] = field(default_factory=dict)  # folder, pull and the source's position
+    stream: dict[str, Any] = field(default_factory=dict)  # checkpoint suffix, pull, and the source's position
 
     @classmethod
     def of(cls, cursor: dict[str, Any]) -> "Ledger":
@@ -49,11 +50,12 @@ class Ledger:
         ledger.retracted = {name: list(digests) for name, digests in ledger.retracted.items()}
         ledger.withdrawals = [Withdrawal(*withdrawal) for withdrawal in ledger.withdrawals]
         ledger.snapshots = [dict(snapshot) for snapshot in ledger.snapshots]
-        ledger.passed_over, ledger.stream = dict(ledger.passed_over), dict(ledger.stream)
+        ledger.hashed, ledger.stream = dict(ledger.hashed), dict(ledger.stream)
+        ledger.retracted_ids = dict(ledger.retracted_ids)
         return ledger
 
     def cursor(self) -> dict[str, Any]:
-        return vars(self)
+        return dict(vars(self))
 
     def withdraw(self, version: int, condition: str, oldest_load: int) -> None:
         self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load))
@@ -62,6 +64,29 @@ class Ledger:
 
     def supersede(self, name: str) -> None:
         self.superseded.setdefault(name, []).append(self.files.pop(name))
+
+    def versions(self, name: str) -> list[Entry]:
+        return [*self.superseded.get(name, ()), *([self.files[name]] if name in self.files else [])]
+
+    def newest(self, name: str) -> Entry | None:
+        return next(reversed(self.versions(name)), None)
+
+    def amend(self, name: str, entry: Entry) -> None:
+        if name in self.files:
+            self.files[name] = entry
+        else:
+            self.superseded[name][-1] = entry
+
+    def forget(self, name: str, entry: Entry, keep_earlier: bool) -> list[Entry]:
+        """Removes a version, which several snapshots may hold. With `keep_earlier`, the one before is current again."""
+        versions = self.versions(name)
+        removed = [other for other in versions if other.digest == entry.digest]
+        self.files.pop(name, None)
+        self.superseded[name] = [other for other in versions if other not in removed]
+        if keep_earlier and self.superseded[name]:
+            self.files[name] = self.superseded[name].pop()
+        self.retracted_ids[name] = entry.id
+        return removed
 
 
 def rows_of(entries: list[Entry]) -> str:

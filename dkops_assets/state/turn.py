@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.state.agreement import Disagreement, agree
 from dkops_assets.state.moves import find_move, perform_move, project_address, stored_location
 from dkops_assets.state.options import RunOptions
@@ -20,7 +20,7 @@ from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.quarantine import set_aside
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import Staging, private_folder
-from dkops_assets.tables.write import Merge, Replace, Write, commit
+from dkops_assets.tables.write import Replace, Write, commit
 
 
 @dataclass
@@ -49,6 +49,12 @@ class Turn:
         if message not in self.outcome.warnings:
             self.outcome.warnings.append(message)
 
+    def lacks_input(self, name: str, place: Place) -> None:
+        """An input that never existed means an empty table; one that is gone must not empty it."""
+        if self.state.cursor:
+            raise StateError(f"{self.entity.name}: its input {name} is gone from {place}. Rebuild or restore it first.")
+        self.warn(f"Waiting for {name}, which has no table at {place} yet.")
+
     def open(self) -> None:
         """Finds the table, makes the state agree with it, and performs the contract's safe changes."""
         engine, entity = self.engine, self.entity
@@ -67,13 +73,14 @@ class Turn:
             self._outdated, self.table = self.table, None
         elif self.table:
             self._migrate(self.layout)
-        self._clean_up()
+        self.clean_up()
 
     def perform(self, write: Write) -> None:
         """Intent, quarantine, table, cursor."""
         state = self.state
         if write.rows is None and write.rejected is None and not write.stale_rejects and not write.withdrawn_rejects:
-            state.cursor, state.pending = write.cursor or state.cursor, None
+            if write.cursor is not None:
+                state.cursor, state.pending = write.cursor, None
             return
         if not self._outdated:
             self._migrate(self.layout.holding(write.types))
@@ -81,7 +88,7 @@ class Turn:
         self._write_quarantine(write)
         self._write_table(write)
         self._record_cursor(write)
-        self._clean_up()
+        self.clean_up()
 
     def close(self) -> None:
         """A flow with no input yet still leaves its table."""
@@ -147,8 +154,9 @@ class Turn:
             changed = commit(before, write.rows, write.mode, (self.state.generation, self.state.transaction))
         self.table = open_table(self.engine, self.entity.place)
         assert self.table
-        self.outcome.rows_written += (changed or 0) if isinstance(write.mode, Merge) else write.count
         if self.table.version > before.version:
+            reported = int(self.table.last_change.metrics.get("numOutputRows", 0))
+            self.outcome.rows_written += next(n for n in (changed, write.count, reported) if n is not None)
             self.outcome.status = "written"
             self.state.data_version, self.state.changed_at = self.table.version, time.time()
         if self._outdated:
@@ -160,7 +168,7 @@ class Turn:
         state.cursor, state.pending, state.cleanup = write.cursor or {}, None, write.withdrawn_rejects
         self.save()
 
-    def _clean_up(self) -> None:
+    def clean_up(self) -> None:
         if self.state.cleanup:
             set_aside(self.engine, self.entity, None, self.state.cleanup)
             self.state.cleanup = None

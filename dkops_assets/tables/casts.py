@@ -75,7 +75,9 @@ class Caster:
             return f"({expression}).{quote_name(name)}"
 
         casts = {
-            name: self.cast(field(pairs[name]), given[pairs[name]], kind, depth) if name in pairs else Cast(null_of(kind))
+            name: self.cast(field(pairs[name]), given[pairs[name]], kind, depth)
+            if name in pairs
+            else Cast(null_of(kind))
             for name, kind in target.fields
         }
         unused = [(name, json_value(field(name), kind)) for name, kind in given.items() if name not in pairs.values()]

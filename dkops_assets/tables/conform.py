@@ -99,7 +99,9 @@ def fit_frame(
     renamed = {(column.renamed_from or "").lower() for column in table.columns}
     others = {name: kind for name, kind in offered.items() if not table.column(name) and name.lower() not in renamed}
     if others and not table.flag("merge_schema"):
-        fit.warnings.append(f'{", ".join(others)}: not in the contract, so not written. Declare, or set "merge_schema".')
+        fit.warnings.append(
+            f'{", ".join(others)}: not in the contract, so not written. Declare, or set "merge_schema".'
+        )
         others = {}
     for name, kind in others.items():
         kept = stored.column(name) if stored else None

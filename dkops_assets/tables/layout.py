@@ -61,7 +61,8 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
     columns += [StoredColumn(n, kind) for n, kind in technical_columns(table, contract).items() if not table.column(n)]
     properties = dict(table.table_properties)
     feeds_silver = entity.tier != "bronze" and any(
-        isinstance(reader, Entity) and isinstance(reader.producer, Promote) for reader in graph.readers.get(entity.key, ())
+        isinstance(reader, Entity) and isinstance(reader.producer, Promote)
+        for reader in graph.readers.get(entity.key, ())
     )
     if table.flag("change_data_feed") or feeds_silver:
         properties["delta.enableChangeDataFeed"] = "true"

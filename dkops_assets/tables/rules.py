@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Action = Literal["fail", "quarantine", "rescue", "warn"]
 BROKEN = "__broken"  # the rules that a row breaks, as (rule, value); null for a good row
 NONE_BROKEN = "CAST(NULL AS ARRAY<STRUCT<rule: INT, value: STRING>>)"
-_SAMPLES, _SAMPLE_LENGTH = 5, 120
+_SAMPLES, _SAMPLE_LENGTH = 5, 300
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Breach:
     files: tuple[str, ...]
 
     def __str__(self) -> str:
+        if not self.rule.complaint:  # each sample says what is wrong
+            return f"{self.rule.subject}: {'; '.join(self.samples[:3])} ({rows(self.count)})"
         shown = ", ".join(sample if sample.startswith("{") else f'"{sample}"' for sample in self.samples[:3])
         return f"{self.rule.subject}: {shown}{' ' if shown else ''}{self.rule.complaint} ({rows(self.count)})"
 
@@ -60,7 +62,9 @@ def check_rules(table: TableKeys, keys: Sequence[str], hidden: Collection[str], 
     """The contract's checks. A failing row is shown by its key, or else by what the check reads."""
     rules = []
     for check in table.checks:
-        shown = [name for name in keys or sorted(columns_in(parse_expression(check.expr))) if name.lower() not in hidden]
+        shown = [
+            name for name in keys or sorted(columns_in(parse_expression(check.expr))) if name.lower() not in hidden
+        ]
         broken = f"{only_if} AND NOT {enclosed(check.expr)}"
         sample = row_json(shown) if shown else None
         rules.append(Rule(check.name, check.name, f"fails {check.expr.strip()}", check.on_failure, broken, sample))
@@ -128,7 +132,8 @@ def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, s
     subject = lookup([rule.subject for rule in rules], "string", "__b.rule")
     complaint = lookup([rule.complaint for rule in rules], "string", "__b.rule")
     counts = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
-    reason = f"""concat({subject}, ': ', coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
+    explained = f"""concat(coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
+    reason = f"concat({subject}, ': ', CASE WHEN {complaint} = '' THEN __b.value ELSE {explained} END)"
     values = known | {
         "_reason": f"array_join(transform(filter({BROKEN}, __b -> {counts}), __b -> {reason}), '; ')",
         "_quarantined_at": "current_timestamp()",

@@ -71,7 +71,9 @@ class Snapshot:
 
     def commits_after(self, version: int) -> list[Commit]:
         """Newest first. Shorter than the distance if the log was cleaned."""
-        return [c for c in self._history(self.version - version) if c.version > version] if version < self.version else []
+        return (
+            [c for c in self._history(self.version - version) if c.version > version] if version < self.version else []
+        )
 
     @cached_property
     def last_change(self) -> Commit:
@@ -85,10 +87,12 @@ class Snapshot:
                 return commits[-1]
             limit *= 8
 
-    def has_transaction(self, app: str, number: int, after: int) -> bool:
+    def transaction(self, app: str) -> int | None:
+        """The number of an application's last commit. Spark cannot tell it, so there the commits' notes are read."""
         if self._native:
-            return self._native.transaction_version(app) == number
-        return any(commit.note == f"{app}:{number}" for commit in self.commits_after(after))
+            return self._native.transaction_version(app)
+        notes = (commit.note or "" for commit in self.commits_after(-1))
+        return next((int(note.removeprefix(f"{app}:")) for note in notes if note.startswith(f"{app}:")), None)
 
     @cached_property
     def row_count(self) -> int:

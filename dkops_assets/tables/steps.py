@@ -117,7 +117,9 @@ class _Comparison:
 
     def _stays(self, held: StoredColumn) -> bool:
         """Columns that a flow once added stay when the flag that added them is turned off."""
-        return self.layout.table.flag("merge_schema") or held.name.startswith(("_ingested", "_source", "_kafka", "_silver", "_raw"))
+        return self.layout.table.flag("merge_schema") or held.name.startswith(
+            ("_ingested", "_source", "_kafka", "_silver", "_raw")
+        )
 
     def _rewritten_columns(self) -> Iterator[str]:
         shaped = {column.name.lower(): column for column in self.layout.shaped}

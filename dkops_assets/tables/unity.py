@@ -30,7 +30,9 @@ def read_access(engine: Engine, place: Place) -> Access:
         found = engine.spark.sql(f"SELECT {columns} FROM {quote_name(catalog)}.information_schema.{view} WHERE {where}")
         return [tuple(row) for row in found.collect()]
 
-    grants = rows("table_privileges", "replace(privilege_type, '_', ' '), lower(grantee)", also="inherited_from = 'NONE'")
+    grants = rows(
+        "table_privileges", "replace(privilege_type, '_', ' '), lower(grantee)", also="inherited_from = 'NONE'"
+    )
     return Access(
         next((owner for (owner,) in rows("tables", "lower(table_owner)")), ""),
         {name: value for name, value in rows("table_tags", "tag_name, tag_value", "schema_name")},

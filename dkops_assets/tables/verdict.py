@@ -21,7 +21,9 @@ def results_of(table: TableKeys, counted: Tally) -> list[CheckResult]:
     return [_result(name, [b for b in counted.breaches if b.rule.check == name]) for name in names]
 
 
-def repeated_keys(frame: DataFrame, keys: Sequence[str], hidden: Collection[str], name: str = PRIMARY_KEY) -> CheckResult:
+def repeated_keys(
+    frame: DataFrame, keys: Sequence[str], hidden: Collection[str], name: str = PRIMARY_KEY
+) -> CheckResult:
     from pyspark.sql.functions import expr
 
     repeated = frame.groupBy(*map(quote_name, keys)).agg(expr("count(*) AS __n")).where("__n > 1")

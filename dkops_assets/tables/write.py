@@ -46,7 +46,7 @@ Mode = Append | Replace | Merge
 class Write:
     rows: DataFrame | None = None
     mode: Mode = Append()
-    count: int = 0  # of rows, unless they are merged
+    count: int | None = None  # of rows, if they are already counted
     rejected: DataFrame | None = None
     stale_rejects: str | None = None  # quarantine rows that `rejected` replaces, before the table's commit
     withdrawn_rejects: str | None = None  # quarantine rows that go once the table has its commit
