@@ -1,0 +1,78 @@
+"""Lists a source's files, in the order of their arrival."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.storage.files import FileInfo, Storage
+
+_HIDDEN = (".", "_", "~$")
+_UNFINISHED = (".tmp", ".part", ".crdownload")
+_DESKTOP_LITTER = ("thumbs.db", "desktop.ini")
+
+
+@dataclass
+class Listing:
+    root: str
+    files: list[FileInfo] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    unfinished: bool = False  # one of the skipped is still being uploaded
+    growing: list[FileInfo] = field(default_factory=list)  # too young to be read yet
+
+    def label(self, name: str) -> str:
+        folder = self.root.rpartition("/")[2]
+        return name if folder == name else f"{folder}/{name}"
+
+    def matches(self, name: str, glob: str) -> bool:
+        spellings = (name, name.rpartition("/")[2], self.label(name), f"{self.root}/{name}")
+        return any(text == glob or fnmatchcase(text, glob) or fnmatchcase(text, f"*/{glob}") for text in spellings)
+
+
+def list_landing(storage: Storage, path: str, source: Source, settle_seconds: float = 0) -> Listing:
+    root, pattern = _split_glob(path)
+    listing, now = Listing(root), time.time()
+    only, is_flat = source.option("pathGlobFilter"), (source.option("recursiveFileLookup") or "").lower() == "false"
+    for file in storage.list(root):
+        segments = file.name.split("/")
+        if pattern and (len(segments) < len(pattern) or not all(map(_fits, segments, pattern))):
+            continue
+        if (only and not _fits(segments[-1], only)) or (
+            is_flat and any("=" not in s for s in segments[len(pattern) : -1])
+        ):
+            continue
+        is_unfinished = file.name.lower().endswith(_UNFINISHED) or "_temporary" in segments
+        is_hidden = segments[-1].startswith(_HIDDEN) or any(s.startswith(_HIDDEN) and "=" not in s for s in segments)
+        if is_unfinished or is_hidden or segments[-1].lower() in _DESKTOP_LITTER:
+            listing.skipped.append(file.name)
+            listing.unfinished |= is_unfinished
+        elif 0 <= now - file.modified < settle_seconds:
+            listing.growing.append(file)
+        else:
+            listing.files.append(file)
+    listing.files.sort(key=lambda file: (int(file.modified), file.name))
+    return listing
+
+
+def folder_values(name: str) -> dict[str, str | None]:
+    """The columns that `key=value` folders give."""
+    pairs = (segment.partition("=") for segment in name.split("/")[:-1] if segment.find("=") > 0)
+    return {
+        unquote(key): None if value in ("", "__HIVE_DEFAULT_PARTITION__") else unquote(value) for key, _, value in pairs
+    }
+
+
+def _split_glob(path: str) -> tuple[str, list[str]]:
+    """Only `*` makes a glob of a path: brackets are common in real folders' names."""
+    segments = path.split("/")
+    first = next((index for index, segment in enumerate(segments) if "*" in segment), len(segments))
+    pattern = segments[first:]
+    return "/".join(segments[:first]), pattern[: pattern.index("**")] if "**" in pattern else pattern
+
+
+def _fits(name: str, glob: str) -> bool:
+    if choice := re.search(r"\{([^{}]*)\}", glob):
+        return any(_fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(","))
+    return fnmatchcase(name, glob)

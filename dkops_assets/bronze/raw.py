@@ -1,0 +1,94 @@
+"""Records as Spark first sees them: named fields, not yet matched to the contract or typed by it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from dkops_assets.bronze.files.parts import FILE_INDEX, CellsPart, NativePart, Part, PlainPart
+from dkops_assets.bronze.values import VARIANT_FIELDS
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.table import MAX_COLUMNS
+from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
+from dkops_assets.errors import DataError
+from dkops_assets.tables.frames import types_of
+from dkops_assets.tables.sql import json_of, literal, row_json
+from dkops_assets.tables.staging import literal_path
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+# Ids rise within a task, and a task reads one block of a file from its start.
+ROW_ORDER = "shiftleft(_metadata.file_block_start DIV 1024, 33) + (monotonically_increasing_id() & 8589934591)"
+_STAGED = f"{FILE_INDEX} INT, __row LONG, __record STRING, __error STRING"
+
+
+@dataclass(frozen=True)
+class Field:
+    sql: str
+    type: Type
+    files: frozenset[int] | None = None  # that have it; None: all
+    present: str = "true"  # in this record
+    from_folder: bool = False  # named by a `key=value` folder
+
+
+@dataclass
+class Raw:
+    """The frame has FILE_INDEX and `__row`, and whatever the fields' SQL reads."""
+
+    frame: DataFrame
+    files: tuple[int, ...]
+    fields: dict[str, Field]
+    record: str
+    error: str | None = None
+    proven: bool = False  # its own fields are known to be valid
+    likely_dot: bool = True
+    carried: list[str] = field(default_factory=list)  # columns that pass through as they are
+
+
+def read_part(spark: SparkSession, folder: str, part: Part, source: Source) -> Raw:
+    path = literal_path(f"{folder}/{part.folder}")
+    if isinstance(part, PlainPart):
+        schema = ", ".join([f"{FILE_INDEX} INT", *(f"{quote_name(name)} {kind.sql}" for name, kind in part.fields)])
+        frame = spark.read.schema(schema).options(**part.options | {"mode": "FAILFAST"}).format(part.format).load(path)
+        raw = named_fields(frame.selectExpr("*", f"{ROW_ORDER} AS __row"), part.files, dict(part.fields))
+        raw.proven = True
+        return raw
+    if isinstance(part, NativePart):
+        frame = spark.read.format(part.format).options(**source.options | {"pathGlobFilter": "*"}).load(path)
+        index = "CAST(substring_index(_metadata.file_name, '.', 1) AS INT)"
+        ordered = frame.selectExpr("*", f"{index} AS {FILE_INDEX}", f"{ROW_ORDER} AS __row")
+        return named_fields(ordered, part.files, types_of(frame))
+    if isinstance(part, CellsPart):
+        frame = spark.read.schema(f"{_STAGED}, __cells ARRAY<STRING>").parquet(path)
+        fields = {name: Field(f"get(__cells, {index})", STRING) for index, name in enumerate(part.header)}
+        header = f"array({', '.join(map(literal, part.header))})"
+        record = f"coalesce(__record, {json_of(f'map_from_arrays({header}, __cells)')})"
+        return Raw(frame, part.files, fields, record, "__error", likely_dot=part.separator != ";")
+    return json_records(spark.read.schema(_STAGED).parquet(path), part.files, source)
+
+
+def named_fields(frame: DataFrame, files: tuple[int, ...], types: dict[str, Type]) -> Raw:
+    return Raw(frame, files, {name: Field(quote_name(name), kind) for name, kind in types.items()}, row_json(types))
+
+
+def json_records(frame: DataFrame, files: tuple[int, ...], source: Source) -> Raw:
+    """VARIANT keeps every digit and tells a number from text. One pass finds the keys that the records have."""
+    from pyspark.sql.functions import expr
+
+    lenient = [literal(text) for pair in source.options.items() if pair[0].lower().startswith("allow") for text in pair]
+    parsed = f"from_json(__record, 'variant', map({', '.join(lenient)}))" if lenient else "try_parse_json(__record)"
+    opened = f"CASE WHEN __error IS NULL THEN try_cast({parsed} AS {VARIANT_FIELDS.sql}) END"
+    frame = frame.selectExpr("*", f"{opened} AS __fields")
+    keys = frame.selectExpr(FILE_INDEX, "explode(map_keys(__fields)) AS key").groupBy("key")
+    found = keys.agg(expr(f"collect_set({FILE_INDEX})")).limit(MAX_COLUMNS + 1).collect()
+    if len(found) > MAX_COLUMNS:
+        raise DataError(f"the records have over {MAX_COLUMNS:,} different keys. Put keys that are data under one key.")
+    fields = {
+        key: Field(
+            f"__fields[{literal(key)}]", VARIANT, frozenset(where), f"map_contains_key(__fields, {literal(key)})"
+        )
+        for key, where in sorted(found)
+    }
+    error = "coalesce(__error, CASE WHEN __fields IS NULL THEN 'is not a JSON object, or repeats a key' END)"
+    return Raw(frame, files, fields, "__record", error)

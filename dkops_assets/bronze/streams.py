@@ -1,0 +1,177 @@
+"""Sources that Spark reads itself: Kafka, Delta tables, and `cloudFiles` on Databricks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from dkops_assets.bronze.files.parts import FILE_INDEX
+from dkops_assets.bronze.replacing import Replacement
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import EngineError
+from dkops_assets.graph.model import Entity, Ingest, Place
+from dkops_assets.graph.technical import KAFKA_COLUMNS, technical_columns
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.store import State
+from dkops_assets.state.turn import Turn
+from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.frames import types_of
+from dkops_assets.tables.inbox import Inbox
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.sql import literal
+from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.write import Write
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from dkops_assets.bronze.raw import Raw
+
+_SOURCE, _FILE, _ROW = "dkops_source", "dkops_file", "dkops_row"  # the inbox's own columns
+_FILE_ORDER = f"unix_millis(_metadata.file_modification_time) AS {_FILE}"
+_MOST_RESTARTS = 100
+
+
+def uses_cloud_files(engine: Engine, ingest: Ingest) -> bool:
+    source = ingest.contract.source
+    is_files = source.format not in ("kafka", "delta")
+    return engine.settings.on_databricks and ingest.contract.is_streaming and is_files and source.auto_loader
+
+
+def is_read_by_spark(engine: Engine, ingest: Ingest) -> bool:
+    return ingest.contract.source.format in ("kafka", "delta") or uses_cloud_files(engine, ingest)
+
+
+def position_of(engine: Engine, ingest: Ingest) -> Any:
+    """How far a topic or a Delta source has come, without a JVM. None if the table does not exist yet."""
+    if ingest.contract.source.format == "kafka":
+        from dkops_assets.engine.kafka import end_offsets
+
+        return end_offsets(ingest.contract.source, engine.settings)
+    table = open_table(engine, Place(ingest.path))
+    return table and [table.id, table.last_change.version]
+
+
+def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
+    """Every value arrives as text, and is then typed by the contract like any other."""
+    defaults = {
+        "cloudFiles.format": source.format,
+        "cloudFiles.schemaLocation": f"{folder}/schema",
+        "cloudFiles.schemaEvolutionMode": "addNewColumns",
+    }
+    csv = {"header": "true", "escape": '"', "multiLine": "true"} if source.format == "csv" else {}
+    given = {key: value for key, value in source.options.items() if key.lower() != "inferschema"}
+    chosen = {key: value for key, value in (defaults | csv).items() if source.option(key) is None}
+    return chosen | given | {"cloudFiles.inferColumnTypes": "false"}
+
+
+def load_delta_snapshot(turn: Turn, ingest: Ingest) -> Iterator[Write]:
+    table = open_table(turn.engine, Place(ingest.path))
+    if not table or (position := [table.id, table.last_change.version]) == turn.state.cursor.get("stream", {}).get(
+        "at"
+    ):
+        return
+    change = Replacement(turn)
+    change.ledger.stream["at"] = position
+    change.start_snapshot(whole=True)
+    turn.outcome.details["source_version"] = table.version
+    rows = table.frame().selectExpr("*", *_origin_columns(literal(str(ingest.path))))
+    yield _delivered(turn, ingest, rows, change)
+
+
+def load_stream(turn: Turn, ingest: Ingest) -> Iterator[Write]:
+    engine, stream = turn.engine, Ledger.of(turn.state.cursor).stream
+    is_watched = not uses_cloud_files(engine, ingest)
+    position = position_of(engine, ingest) if is_watched else None
+    if is_watched and (position is None or position == stream.get("at")) and not turn.state.pending:
+        return
+    if "pull" not in stream:
+        suffix = (ingest.contract.checkpoint_suffix or "").strip("/")
+        stream = {"pull": 1, "suffix": suffix}
+        turn.state.cursor = turn.state.cursor | {"stream": stream}
+        turn.close()  # the checkpoint is tied to this table from now on
+    inbox = inbox_of(engine, turn.entity, turn.state)
+    _drain(turn, ingest, inbox, stream["pull"])
+    if (rows := inbox.waiting(stream["pull"])) is None:
+        turn.state.cursor = turn.state.cursor | {"stream": stream | {"at": position}}
+        return
+    change = Replacement(turn)
+    change.ledger.stream |= {"pull": stream["pull"] + 1, "at": position}
+    change.ledger.date = turn.options.date.isoformat()
+    yield _delivered(turn, ingest, rows, change)
+    inbox.discard_before(stream["pull"] + 1)
+
+
+def inbox_of(engine: Engine, entity: Entity, state: State) -> Inbox:
+    suffix = state.cursor["stream"]["suffix"]
+    parent = (
+        f"{engine.settings.path('checkpoint')}/{suffix}" if suffix else f"{private_folder(engine, entity.key)}/stream"
+    )
+    return Inbox(engine, f"{parent}/{state.generation}")
+
+
+def _drain(turn: Turn, ingest: Ingest, inbox: Inbox, pull: int) -> None:
+    """Auto Loader stops its stream once for each new column, and goes on when it is started again."""
+    for restarts in range(_MOST_RESTARTS + 1):
+        try:
+            with turn.engine.errors(masked=bool(turn.entity.table.masked)):
+                return inbox.drain(_open_stream(turn, ingest, inbox.folder), pull)
+        except EngineError as error:
+            if "CF_EMPTY_DIR_FOR_SCHEMA_INFERENCE" in str(error.__cause__):
+                return None  # no file yet
+            if "UNKNOWN_FIELD_EXCEPTION" not in str(error.__cause__) or restarts == _MOST_RESTARTS:
+                raise
+    return None
+
+
+def _open_stream(turn: Turn, ingest: Ingest, folder: str) -> DataFrame:
+    source, reader = ingest.contract.source, turn.engine.spark.readStream
+    if source.format == "kafka":
+        from dkops_assets.engine.kafka import kafka_options
+
+        messages = reader.format("kafka").options(**kafka_options(source, turn.engine.settings)).load()
+        where = (
+            f"concat('kafka://', topic, '/', partition) AS {_SOURCE}",
+            f"partition AS {_FILE}",
+            f"offset AS {_ROW}",
+        )
+        return messages.selectExpr("value", "topic", "partition", "offset", "timestamp", *where)
+    path = spark_path(str(ingest.path))
+    if source.format == "delta":
+        rows = reader.format("delta").options(**source.options).load(path)
+        return rows.selectExpr("*", *_origin_columns(literal(str(ingest.path))))
+    rows = reader.format("cloudFiles").options(**cloud_files_options(source, folder)).load(path)
+    decoded = "url_decode(replace(_metadata.file_path, '+', '%2B'))"
+    return rows.selectExpr("*", f"{decoded} AS {_SOURCE}", _FILE_ORDER, f"_metadata.file_block_start AS {_ROW}")
+
+
+def _origin_columns(source: str) -> tuple[str, ...]:
+    return f"{source} AS {_SOURCE}", _FILE_ORDER, f"_metadata.row_index AS {_ROW}"
+
+
+def _delivered(turn: Turn, ingest: Ingest, rows: DataFrame, change: Replacement) -> Write:
+    from dkops_assets.bronze.delivery import Origin, deliver
+
+    raw = _raw(turn, ingest, rows)
+    raw.carried += [_SOURCE, _FILE]
+    batch, today = change.ledger.batch, literal(turn.options.date.isoformat())
+    origin = Origin(batch, str(batch), _FILE, today, _SOURCE, _SOURCE)
+    return change.describe(deliver(turn, ingest.contract, [raw], origin, change.mode))
+
+
+def _raw(turn: Turn, ingest: Ingest, rows: DataFrame) -> Raw:
+    from dkops_assets.bronze.raw import json_records, named_fields
+
+    placed = rows.selectExpr("*", f"0 AS {FILE_INDEX}", f"{_ROW} AS __row")
+    if ingest.contract.source.format != "kafka":
+        return named_fields(placed, (0,), {n: t for n, t in types_of(rows).items() if n not in (_SOURCE, _FILE, _ROW)})
+    text = "CAST(value AS STRING)"
+    is_text = f"is_valid_utf8({text})"
+    record = f"CASE WHEN {is_text} THEN {text} ELSE base64(value) END"
+    error = f"CASE WHEN value IS NULL THEN 'has no value' WHEN NOT {is_text} THEN 'is not UTF-8 text' END"
+    metadata = zip(("topic", "partition", "offset", "timestamp", record), KAFKA_COLUMNS, strict=True)
+    columns = (f"{record} AS __record", f"{error} AS __error", *(f"{sql} AS {name}" for sql, name in metadata))
+    raw = json_records(placed.selectExpr("*", *columns), (0,), ingest.contract.source)
+    raw.carried += [name for name in KAFKA_COLUMNS if name in technical_columns(turn.entity.table, ingest.contract)]
+    return raw
