@@ -1,0 +1,57 @@
+"""Runs a flow's SQL or Python on given frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.errors import ContractError
+from dkops_assets.gold.python import call_flow
+from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow, input_named
+from dkops_assets.graph.sql import Query
+from dkops_assets.tables.frames import view_of
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+@contextmanager
+def flow_frame(spark: SparkSession, entity: Entity, frames: dict[Key, DataFrame]) -> Iterator[DataFrame]:
+    """The frame can be used until the context ends."""
+    producer = entity.producer
+    if isinstance(producer, PythonFlow):
+        with call_flow(spark, entity, producer, frames) as frame:
+            yield frame
+        return
+    if not isinstance(producer, SqlFlow) or not producer.query:
+        raise ContractError(f"{entity.name} has no SQL or Python that can be run. `dkops check` says why.")
+    with ExitStack() as stack:
+        views = {key: stack.enter_context(view_of(frame)) for key, frame in frames.items()}
+        yield spark.sql(_over_views(entity, producer, producer.query, views))
+
+
+def _over_views(entity: Entity, flow: SqlFlow, query: Query, views: dict[Key, str]) -> str:
+    """The user's own text, with each table's name replaced by its view. Whatever the policy says, it reads no other."""
+    from sqlglot import exp
+
+    edits = []
+    for read in query.reads:
+        source = input_named(entity.inputs, entity.key.domain, read.parts)
+        if not source or source.key not in views:
+            raise ContractError(
+                f"{flow.file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
+            )
+        edits.append(
+            (read.start, read.end, views[source.key] + ("" if read.aliased else f" AS {quote_name(read.parts[-1])}"))
+        )
+    qualified = {tuple(map(str.lower, read.parts)) for read in query.reads if len(read.parts) == 2}
+    for column in query.tree.find_all(exp.Column):
+        parts = column.parts
+        if len(parts) > 2 and (parts[0].name.lower(), parts[1].name.lower()) in qualified:
+            edits.append((parts[0].meta["start"], parts[1].meta["start"], ""))
+    text = query.text
+    for start, end, replacement in sorted(edits, reverse=True):
+        text = text[:start] + replacement + text[end:]
+    return text

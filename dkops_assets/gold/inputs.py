@@ -1,0 +1,55 @@
+"""A flow's inputs, each at a fixed version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError
+from dkops_assets.graph.model import Input, Place
+from dkops_assets.state.store import fingerprint
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.staging import literal_path
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Pinned:
+    token: str  # changes when the data or the columns do
+    version: int | None
+    frame: Callable[[], DataFrame]
+
+
+def place_of(engine: Engine, source: Input) -> tuple[Place, str]:
+    """Where an input is, and its format. One from a domain that is not listed is read at its declared path."""
+    if entity := engine.project.graph.entities.get(source.key):
+        return entity.place, entity.format
+    if not source.place:
+        raise ContractError(f'the input {source.key} is not in this project. List its domain, or give it a "path".')
+    return source.place, (source.declared and source.declared.format) or "delta"
+
+
+def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
+    """None if there is nothing there yet."""
+    if format == "delta":
+        if not (table := open_table(engine, place)):
+            return None
+        columns = [(name, kind.sql) for name, kind in table.types.items()]
+        return Pinned(fingerprint(table.id, table.last_change.version, columns), table.version, table.frame)
+    if not (
+        files := sorted((file.name, file.size, file.modified) for file in engine.storage.list(str(place.location)))
+    ):
+        return None
+    options = (
+        {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"} if format == "csv" else {}
+    )
+
+    def read() -> DataFrame:
+        reader = engine.spark.read.format(format).options(**options, mode="FAILFAST")
+        return reader.load(literal_path(str(place.location)))
+
+    return Pinned(fingerprint(files), None, read)

@@ -1,0 +1,97 @@
+"""Calls a flow's Python function."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from dkops_assets.engine.failures import is_engine_failure
+from dkops_assets.errors import ContractError, did_you_mean
+from dkops_assets.graph.model import Entity, Key, PythonFlow
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+@contextmanager
+def call_flow(
+    spark: SparkSession, entity: Entity, flow: PythonFlow, frames: dict[Key, DataFrame]
+) -> Iterator[DataFrame]:
+    from pyspark.sql import DataFrame
+
+    with _importable(flow.file.parent):
+        module = ModuleType(f"dkops_flow_{flow.file.stem}")
+        module.__file__ = str(flow.file)
+        with _users_errors(flow):
+            sys.modules[module.__name__] = module  # dataclasses look their module up
+            try:
+                exec(compile(flow.file.read_bytes(), str(flow.file), "exec"), module.__dict__)
+            finally:
+                del sys.modules[module.__name__]  # so that its UDFs are shipped whole, not by name
+        if not callable(function := getattr(module, flow.function, None)):
+            known = [name for name, value in vars(module).items() if inspect.isfunction(value)]
+            raise ContractError(f'{flow.file}: has no function "{flow.function}".{did_you_mean(flow.function, known)}')
+        arguments = _arguments(flow, inspect.signature(function), {"spark": spark} | _by_name(entity, frames))
+        with _users_errors(flow):
+            result = function(**arguments)
+        if not isinstance(result, DataFrame) or result.isStreaming:
+            raise ContractError(
+                f"{flow.file}: {flow.function} must return a Spark DataFrame, not {type(result).__name__}."
+            )
+        yield result
+
+
+def _by_name(entity: Entity, frames: dict[Key, DataFrame]) -> dict[str, Any]:
+    """By entity, and as `domain_entity`. Where two inputs share an entity's name, the own domain's has it."""
+    named = {}
+    for key, frame in sorted(frames.items(), key=lambda item: item[0].domain == entity.key.domain):
+        if key.domain == entity.key.domain or sum(other.entity == key.entity for other in frames) == 1:
+            named[key.entity.replace("-", "_")] = frame
+        named[f"{key.domain}_{key.entity}".replace("-", "_")] = frame
+    return named
+
+
+def _arguments(flow: PythonFlow, signature: inspect.Signature, offered: dict[str, Any]) -> dict[str, Any]:
+    arguments = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            return {key: value for key, value in offered.items() if key != "spark"} | arguments
+        if name in offered:
+            arguments[name] = offered[name]
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+            raise ContractError(
+                f'{flow.file}: the parameter "{name}" is not a declared input.{did_you_mean(name, offered)}'
+            )
+    return arguments
+
+
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """A flow may import the modules beside it. They are forgotten afterwards, as another flow's may share a name."""
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - before:
+            if str(vars(sys.modules[name]).get("__file__")).startswith(f"{folder}/"):
+                del sys.modules[name]
+
+
+@contextmanager
+def _users_errors(flow: PythonFlow) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, Exception) and is_engine_failure(error):
+            raise
+        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(str(flow.file.parent))]
+        where = f"{own[-1].filename}:{own[-1].lineno}" if own else flow.file
+        raise ContractError(f"{where}: {type(error).__name__}: {error}") from error

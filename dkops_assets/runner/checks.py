@@ -1,0 +1,122 @@
+"""An entity's checks, made against its stored table. They write nothing."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from dkops_assets.contracts.base import duration
+from dkops_assets.contracts.finding import Finding
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.model import Entity
+from dkops_assets.graph.technical import IS_DELETED, LOAD, VALID_FROM
+from dkops_assets.state.store import State, fingerprint, load_state
+from dkops_assets.tables.casts import same_shape
+from dkops_assets.tables.layout import layout_of
+from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA, CheckResult
+from dkops_assets.tables.rules import Rule, Tally, check_rules, judge, tally
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.sql import names as quoted
+from dkops_assets.tables.verdict import repeated_keys, results_of
+
+
+def check_names(entity: Entity) -> list[str]:
+    table = entity.table
+    optional = [name for name, wanted in ((PRIMARY_KEY, table.primary_key), (FRESHNESS, table.freshness)) if wanted]
+    return [SCHEMA, GOVERNANCE, *(check.name for check in table.checks), *optional]
+
+
+def checks_fingerprint(entity: Entity) -> str:
+    return fingerprint([check.model_dump() for check in entity.table.checks], entity.table.primary_key)
+
+
+def touches_masks(engine: Engine, entity: Entity) -> bool:
+    entities = engine.project.graph.entities
+    return bool(entity.table.masked) or any(entities[i.key].table.masked for i in entity.inputs if i.key in entities)
+
+
+def check_stored(
+    engine: Engine, entity: Entity, names: Collection[str], findings: Sequence[Finding]
+) -> list[CheckResult]:
+    """A check that cannot be made fails, and says why."""
+    results = [governance(engine, entity, findings)]
+    try:
+        with engine.errors(touches_masks(engine, entity)):
+            table = open_table(engine, entity.place) if set(names) - {GOVERNANCE} else None
+            results += filter(None, [freshness(entity, table, load_state(engine, entity.key))])
+            if set(names) - {GOVERNANCE, FRESHNESS}:
+                results += table_checks(engine, entity, table)
+    except (DkopsError, OSError) as error:
+        made = {result.name for result in results}
+        results += [CheckResult(name, False, "error", str(error)) for name in names if name not in made]
+    return [replace(r, message=engine.settings.redact(r.message)) for r in results if r.name in names]
+
+
+def governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> CheckResult:
+    lines = [f"{finding} [{finding.rule}]" for finding in findings]
+    if (entity.table.masked or entity.table.permissions) and not engine.settings.on_databricks:
+        lines.append("Masks and permissions are not enforced off Databricks: whoever can read the files sees all.")
+    is_error = not lines or any(finding.severity == "error" for finding in findings)
+    message = engine.settings.redact("\n".join(lines))
+    return CheckResult(GOVERNANCE, not lines, "error" if is_error else "warning", message, len(lines))
+
+
+def changed_at(table: Snapshot, state: State | None) -> float:
+    """The log forgets after 30 days; the state does not."""
+    is_current = (
+        state and state.table_id == table.id and not any(c.changes_rows for c in table.commits_after(state.version))
+    )
+    return state.changed_at if state and is_current and state.changed_at else table.last_change.at.timestamp()
+
+
+def freshness(entity: Entity, table: Snapshot | None, state: State | None) -> CheckResult | None:
+    if not (limit := entity.table.freshness):
+        return None
+    if not table:
+        return CheckResult(FRESHNESS, False, "warning", "The table has not been written yet.")
+    age = timedelta(seconds=round(time.time() - changed_at(table, state)))
+    return CheckResult(
+        FRESHNESS, age <= duration(limit), "warning", f"Data last changed {age} ago; the limit is {limit}."
+    )
+
+
+def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> list[CheckResult]:
+    table = entity.table
+    if not stored:
+        missing = [name for name in check_names(entity) if name not in (GOVERNANCE, FRESHNESS)]
+        return [CheckResult(name, False, "warning", "The table has not been written yet.") for name in missing]
+    problems, rules = [], []
+    for column in layout_of(engine.project.graph, entity).shaped:
+        if not (held := stored.column(column.name)):
+            problems.append(f"{column.name}: the table does not have it.")
+        elif not same_shape(held.type, column.type):
+            problems.append(f"{column.name}: is {held.type} in the table, and {column.type} in the contract.")
+        elif held.nullable and not column.nullable:
+            rules.append(
+                Rule(SCHEMA, column.name, "is null, but is required", "fail", f"{quoted([held.name])} IS NULL")
+            )
+    contract = entity.ingestion
+    is_live = (
+        f"NOT {IS_DELETED}" if contract and contract.strategy == "cdc_merge" and table.column(IS_DELETED) else "true"
+    )
+    keys = table.primary_key or (contract.merge_keys if contract and contract.strategy else ())
+    checks = check_rules(table, keys, table.masked, is_live)
+    rules += [replace(rule, action="warn") if rule.action == "quarantine" else rule for rule in checks]
+    has_rows = bool(rules or table.primary_key) and stored.row_count > 0
+    results = results_of(table, tally(judge(stored.frame(), rules), rules) if rules and has_rows else Tally(0))
+    if problems:
+        results[0] = CheckResult(
+            SCHEMA, False, "error", "\n".join([*problems, results[0].message]).strip(), len(problems)
+        )
+    if table.primary_key:
+        versions = (
+            [VALID_FROM]
+            if contract and contract.strategy == "scd2"
+            else [LOAD]
+            if contract and contract.is_snapshot
+            else []
+        )
+        key = tuple(dict.fromkeys((*table.primary_key, *versions)))
+        results.append(repeated_keys(stored.frame(), key, table.masked) if has_rows else CheckResult(PRIMARY_KEY, True))
+    return results

@@ -1,0 +1,40 @@
+"""OPTIMIZE and VACUUM."""
+
+from dkops_assets.bronze.streams import inbox_of
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Entity, Place
+from dkops_assets.state.store import load_state
+from dkops_assets.tables.lock import locked
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.upkeep import optimize, vacuum
+
+
+def maintain(engine: Engine, entity: Entity) -> str:
+    """Silver and Gold need no old file to catch up. A stream does, so VACUUM waits for those that lag."""
+    with engine.errors(), locked(engine.settings, str(entity.key)):
+        if not (table := open_table(engine, entity.place)):
+            return f"{entity.name}: no table yet."
+        compacted = optimize(table)
+        lagging = _lagging_streams(engine, entity.place, [table.id, table.last_change.version])
+        if not lagging:
+            vacuum(table)
+        state = load_state(engine, entity.key)
+        stream = state.cursor.get("stream", {}) if state else {}
+        inbox = [inbox_of(engine, entity, state).place] if state and "pull" in stream else []
+        for place in (entity.quarantine, *inbox):
+            if private := open_table(engine, place):
+                optimize(private)
+                vacuum(private)
+    vacuumed = f"VACUUM waits for {', '.join(lagging)}, which has not read it all" if lagging else "vacuumed"
+    return f"{entity.name}: {compacted:,} files compacted; {vacuumed}."
+
+
+def _lagging_streams(engine: Engine, place: Place, position: list[object]) -> list[str]:
+    lagging = []
+    for reader in engine.project.graph.entities.values():
+        contract = reader.ingestion
+        if contract and contract.is_streaming and getattr(reader.producer, "path", None) == place.location is not None:
+            state = load_state(engine, reader.key)
+            if state and state.cursor.get("stream", {}).get("at", position) != position:
+                lagging.append(reader.name)
+    return lagging
