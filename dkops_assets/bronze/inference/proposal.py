@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
 
 from dkops_assets.bronze.inference.choosing import CHOICES, Chooser, common_type, shown
 from dkops_assets.bronze.inference.evidence import Evidence
 from dkops_assets.bronze.inference.naming import aliases_of, column_names
 from dkops_assets.bronze.inference.survey import Survey, survey_file
+from dkops_assets.bronze.landing import folder_values, list_landing
+from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VOID, from_schema_json
@@ -38,7 +39,7 @@ class Proposal:
 def propose(storage: Storage, path: str) -> Proposal:
     if "_delta_log" in storage.folders(path):
         return _from_delta(storage, path)
-    surveys = [_survey(storage, file) for file in storage.list(path) if not is_skipped(file.name)]
+    surveys = [_survey(storage, file) for file in list_landing(storage, path, Source()).files]
     formats = Counter(survey.format for survey in surveys if survey.format and survey.columns)
     faults = [f"{survey.name}: {survey.fault}." for survey in surveys if survey.fault]
     if not formats:
@@ -65,19 +66,13 @@ def propose(storage: Storage, path: str) -> Proposal:
     return proposal
 
 
-def is_skipped(name: str) -> bool:
-    parts = name.split("/")
-    hidden = any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
-    return hidden or name.lower().endswith((".tmp", ".part", ".crdownload"))
-
-
 def _survey(storage: Storage, file: FileInfo) -> Survey:
     with storage.open(file.path) as stream:
         survey = survey_file(file.name, stream)
-    for key, value in re.findall(r"([^/=]+)=([^/]*)/", file.name):
+    for key, value in folder_values(file.name).items():
         if survey.columns and loose(key) not in map(loose, survey.columns):
-            survey.columns[unquote(key)] = evidence = Evidence()
-            evidence.add_texts([] if value == "__HIVE_DEFAULT_PARTITION__" else [unquote(value)])
+            survey.columns[key] = evidence = Evidence()
+            evidence.add_texts([value or ""])
     return survey
 
 
