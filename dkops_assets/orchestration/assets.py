@@ -10,9 +10,9 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.orchestration.names import checks_of
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, DeltaIOManager, RunResource
-from dkops_assets.orchestration.results import check_result, outcome_metadata, standing_checks, standing_metadata
+from dkops_assets.orchestration.results import check_result, outcome_metadata
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.specs import check_descriptions, check_specs
+from dkops_assets.orchestration.specs import check_specs
 from dkops_assets.runner.checks import check_stored
 from dkops_assets.tables.outcome import Outcome
 
@@ -38,17 +38,13 @@ def flow_asset(
         if observer:
             observer(entity, None)
         outcome = _materialize(context, scope, entity, findings)
-        descriptions = check_descriptions(scope.project, entity)
-        if outcome.status == "unchanged":
-            outcome.checks += standing_checks(context.instance, spec.key, outcome, descriptions)
         if observer:
             observer(entity, outcome)
         for warning in outcome.warnings:
             context.log.warning(warning)
         # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
         if outcome.status != "failed":
-            metadata = outcome_metadata(outcome) | standing_metadata(outcome.checks, descriptions)
-            yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=metadata)
+            yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=outcome_metadata(outcome))
         # Checks come second, or Dagster would attach them to the materialization before this one.
         selected = _selected_checks(context, entity)
         for name, check in {check.name: check for check in outcome.checks if check.name in selected}.items():

@@ -6,13 +6,16 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
+from dkops_assets.contracts.base import duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, EngineError
+from dkops_assets.graph.model import Entity
 from dkops_assets.orchestration.alerts import ALERT_TAG, UNSENT, announce_failure, announce_freshness
 from dkops_assets.orchestration.results import check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.runner.checks import check_stored
 from dkops_assets.tables.outcome import FRESHNESS
+from dkops_assets.tables.snapshot import open_table
 
 _REPEAT_SECONDS = 3600
 _ALERT_WINDOW_SECONDS = 24 * 3600
@@ -31,18 +34,28 @@ def freshness_sensor(scope: Scope) -> dg.SensorDefinition:
         for key, entity in scope.entities.items():
             try:
                 for check in check_stored(engine, entity, [FRESHNESS], []) if entity.table.freshness else ():
-                    passed, at = reported.get(str(key), (None, 0))
+                    passed, at, since = reported.get(str(key), (None, 0, now))
                     if passed != check.passed or now > at + _REPEAT_SECONDS:
                         evaluations.append(check_evaluation(scope.asset(key), FRESHNESS, check))
-                        reported[str(key)] = (check.passed, now)
-                    announce_freshness(scope.project, context.instance, entity, check)
+                        reported[str(key)] = (check.passed, now, since)
+                    if check.passed or not _is_awaited(engine, entity, now - since):
+                        announce_freshness(scope.project, context.instance, entity, check)
             except DkopsError as error:
                 problems.append(engine.settings.redact(f"{key}: {error}"))
                 context.log.warning(problems[-1])
+        engine.close()
         reason = "\n".join(problems) or (None if evaluations else "No table's freshness has changed.")
         return dg.SensorResult(asset_events=list(evaluations), skip_reason=reason, cursor=json.dumps(reported))
 
     return sensor
+
+
+def _is_awaited(engine: Engine, entity: Entity, watched_seconds: float) -> bool:
+    """A new table has as long as its freshness to appear before anyone is alerted."""
+    if watched_seconds > duration(str(entity.table.freshness)).total_seconds():
+        return False
+    with engine.errors():
+        return not open_table(engine, entity.place)
 
 
 def alert_sensor(scope: Scope) -> dg.SensorDefinition:

@@ -1,13 +1,10 @@
 """Outcomes and check results, as Dagster's events."""
 
-from dataclasses import asdict
 from typing import Any
 
 import dagster as dg
 
-from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, CheckResult, Outcome
-
-_STANDING = "checks"
+from dkops_assets.tables.outcome import CheckResult, Outcome
 
 
 def outcome_metadata(outcome: Outcome) -> dict[str, Any]:
@@ -25,7 +22,7 @@ def outcome_metadata(outcome: Outcome) -> dict[str, Any]:
         "delta_version": outcome.version,
         "warnings": "\n".join(outcome.warnings) or None,
     }
-    return {name: value for name, value in (metadata | details | metadata).items() if value is not None}
+    return {name: value for name, value in (metadata | details).items() if value is not None}
 
 
 def check_result(asset: dg.AssetKey, name: str, check: CheckResult) -> dg.AssetCheckResult:
@@ -35,29 +32,6 @@ def check_result(asset: dg.AssetKey, name: str, check: CheckResult) -> dg.AssetC
 def check_evaluation(asset: dg.AssetKey, name: str, check: CheckResult) -> dg.AssetCheckEvaluation:
     """For those that report outside an asset's body."""
     return dg.AssetCheckEvaluation(asset_key=asset, check_name=name, **_verdict(check))
-
-
-def standing_metadata(checks: list[CheckResult], descriptions: dict[str, str]) -> dict[str, Any]:
-    """Keeps, on a materialization, the results that hold until the table's data changes."""
-    kept = [check for check in checks if check.name not in (GOVERNANCE, FRESHNESS)]
-    return {_STANDING: dg.MetadataValue.json([asdict(c) | {"rule": descriptions.get(c.name)} for c in kept])}
-
-
-def standing_checks(
-    instance: dg.DagsterInstance, asset: dg.AssetKey, outcome: Outcome, descriptions: dict[str, str]
-) -> list[CheckResult]:
-    """What the last write found. Dagster would otherwise show a failing check as skipped after an idle run."""
-    reached = {check.name for check in outcome.checks}
-    event = instance.get_latest_materialization_event(asset)
-    metadata = event.asset_materialization.metadata if event and event.asset_materialization else {}
-    if _STANDING not in metadata or metadata.get("delta_version") != dg.MetadataValue.int(outcome.version or 0):
-        return []
-    kept: Any = metadata[_STANDING].value
-    return [
-        CheckResult(c["name"], c["passed"], c["severity"], c["message"], c["count"], tuple(c["samples"]))
-        for c in kept
-        if c["name"] not in reached and c["rule"] == descriptions.get(c["name"])
-    ]
 
 
 def _verdict(check: CheckResult) -> dict[str, Any]:

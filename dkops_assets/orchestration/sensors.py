@@ -102,6 +102,7 @@ def _look(
     looks = {_name(source): pool.submit(source_token, engine, source.entity, SETTLE_SECONDS) for source in sources}
     answered = wait(looks.values(), _LOOK_SECONDS).done
     pool.shutdown(wait=False, cancel_futures=True)
+    engine.close()
     tokens, problems = {}, []
     for name, look in looks.items():
         if look not in answered:

@@ -64,14 +64,14 @@ def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
 
 
 def check_specs(project: Project, names: Names, entity: Entity) -> list[dg.AssetCheckSpec]:
-    asset, described = names.asset(entity.key), check_descriptions(project, entity)
+    asset, described = names.asset(entity.key), _descriptions(project, entity)
     return [
         dg.AssetCheckSpec(name, asset=asset, description=described.get(written))
         for written, name in checks_of(entity).items()
     ]
 
 
-def check_descriptions(project: Project, entity: Entity) -> dict[str, str]:
+def _descriptions(project: Project, entity: Entity) -> dict[str, str]:
     table = entity.table
     return {
         SCHEMA: "Columns, types and rows fit the contract.",

@@ -72,6 +72,7 @@ def test_a_table_goes_stale_with_no_run_and_is_posted_once_each_time(shop, insta
     def verdicts():
         return [event.passed for _ in range(2) for event in daemon.tick("freshness_sensor").asset_events]
 
+    assert (verdicts(), hook.received) == ([False], [])  # not written yet, which is no news
     for times in (1, 2):
         write_elsewhere(shop, "bronze_theirs", times)
         assert verdicts() == [True]
