@@ -30,7 +30,7 @@ def load_files(turn: Turn, ingest: Ingest) -> Iterator[Write]:
         turn.outcome.details["skipped_files"] = skipped[:_LISTED]
     if news.ignored_changes:
         turn.warn(
-            f"{listed([listing.label(name) for name in news.ignored_changes])} changed after being loaded, and a stream "
+            f"{listed([listing.label(name) for name in news.ignored_changes])} changed after being loaded. A stream "
             'loads a file once. Use `dkops run --reload`, or set the option "cloudFiles.allowOverwrites".'
         )
     if not contract.is_snapshot:

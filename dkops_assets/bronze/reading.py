@@ -1,9 +1,7 @@
 """Copies a batch of Landing files to staging, and opens the copy in Spark."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from dkops_assets.bronze.columns import described_columns, known_columns
 from dkops_assets.bronze.delivery import way_out
@@ -13,7 +11,6 @@ from dkops_assets.bronze.landing import Listing, folder_values
 from dkops_assets.bronze.raw import Field, Raw, read_part
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose
-from dkops_assets.contracts.settings import is_url
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING
 from dkops_assets.errors import DataError
@@ -37,18 +34,13 @@ def stage_files(turn: Turn, contract: IngestionContract, listing: Listing, files
     storage = turn.engine.storage
     while True:
         folder = turn.staging.new_folder()
-        with tempfile.TemporaryDirectory(prefix="dkops-") as temporary:
-            local = Path(temporary if is_url(folder) else folder)
-            local.mkdir(parents=True, exist_ok=True)
+        with turn.staging.local(folder) as local:
             spool = Spool(local, contract.source, _expected(turn, contract, files))
             spooled = [_copy(turn, spool, index, file) for index, file in enumerate(files)]
-            parts = spool.close()
-            if all(spooled):
-                batch = Batch(files, list(filter(None, spooled)), folder, parts)
-                _report(turn, contract, listing, batch)
-                if is_url(folder):
-                    storage.upload_tree(local, folder)
-                return batch
+            batch = Batch(files, list(filter(None, spooled)), folder, spool.close())
+        if all(spooled):
+            _report(turn, contract, listing, batch)
+            return batch
         unsteady = [listing.label(file.name) for file, copy in zip(files, spooled, strict=True) if not copy]
         turn.warn(f"{listed(unsteady)} changed while being read, and will be loaded by a later run.")
         storage.remove_tree(folder)

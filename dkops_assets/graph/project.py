@@ -28,6 +28,10 @@ class Project:
     def label(self, path: Path) -> str:
         return Loader(self.settings.root).label(path)
 
+    def errors_of(self, entity: Entity) -> str:
+        """The mistakes in an entity's own contracts, a line each; empty if it has none."""
+        return "\n".join(str(m) for m in self.mistakes if (m.domain, m.entity) == entity.key and m.severity == "error")
+
     def entity(self, name: str) -> Entity:
         """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""
         entities = self.graph.entities

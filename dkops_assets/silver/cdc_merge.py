@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
+def _ordered(shape: Shape) -> str:
+    return f"PARTITION BY {names(shape.keys)} ORDER BY {shape.newest_first}"
+
+
 def _since_last_upsert(shape: Shape, events: DataFrame) -> DataFrame:
     if not shape.table.column(IS_DELETED):
         return latest(shape, events)
-    later = f"PARTITION BY {names(shape.keys)} ORDER BY {shape.newest_first} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+    later = f"{_ordered(shape)} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
     return (
         events.selectExpr("*", f"count_if(NOT {DELETE}) OVER ({later}) AS __later").where("__later = 0").drop("__later")
     )
@@ -25,7 +29,7 @@ def _since_last_upsert(shape: Shape, events: DataFrame) -> DataFrame:
 def _rows(shape: Shape, events: DataFrame) -> DataFrame:
     if not (flag := shape.table.column(IS_DELETED)):
         return live(shape, latest(shape, events))
-    ordered = f"PARTITION BY {names(shape.keys)} ORDER BY {shape.newest_first}"
+    ordered = _ordered(shape)
     whole = f"{ordered} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
     filled = _since_last_upsert(shape, events).selectExpr(
         *(

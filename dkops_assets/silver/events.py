@@ -70,7 +70,7 @@ class Events:
         return kept.selectExpr(*shape.columns, *shape.watermarks, *shape.arrival, DELETE, *extra)
 
     def _select(self, rows: DataFrame) -> DataFrame:
-        """Nothing is computed for a row that the filter drops, as it may be there to keep an expression from failing."""
+        """Nothing is computed for a row that the filter drops: it may be there to keep a cast from failing."""
         condition = enclosed(self._contract.filter) if self._contract.filter else "true"
         rows = rows.selectExpr("*", f"coalesce({condition}, false) AS {KEPT}")
         columns = [KEPT, *map(quote_name, self._passed), f"{self._record} AS {RECORD}"]
@@ -83,7 +83,7 @@ class Events:
                 ]
         types = self._source_types
         columns += [f"{name if name in types else 'CAST(NULL AS STRING)'} AS {alias}" for name, alias in ORIGIN.items()]
-        # Without Bronze's arrival order, a tie is broken by the row's content, so that it is broken the same way always.
+        # Without Bronze's arrival order, the row's content breaks a tie, so that it is always broken alike.
         by_content = f"xxhash64({self._record})"
         by_time = "unix_micros(CAST(_ingested_at AS TIMESTAMP))" if technical.INGESTED_AT in types else "0L"
         file, row = (FILE_ID, technical.ROW) if technical.ROW in types else ("NULL", "NULL")

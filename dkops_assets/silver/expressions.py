@@ -1,5 +1,7 @@
 """Makes a `select` expression's failed casts into invalid rows, instead of errors or silent nulls."""
 
+from itertools import pairwise
+
 from sqlglot import exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.tokens import TokenType
@@ -64,7 +66,7 @@ def _sql(node: exp.Expr) -> str:
 
 def _forgiving(text: str) -> str:
     tokens = Dialect.get_or_raise(DIALECT).tokenize(text)
-    for token, following in reversed(list(zip(tokens, tokens[1:], strict=False))):
+    for token, following in reversed(list(pairwise(tokens))):
         if token.text.lower() in _FORGIVING and following.token_type == TokenType.L_PAREN:
             text = f"{text[: token.start]}try_{text[token.start :]}"
     return text

@@ -66,13 +66,9 @@ class Promotion:
         turn, events = self.turn, self.events
         removed = self._removed_scope()
         gained = self.changes.source.rows(self.changes.batch)
-        judged = events.judged(gained)
-        counted = tally(judged, events.rules, f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)", KEPT)
-        way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {turn.contract_file}.'
-        enforce(turn.entity.name, counted, results_of(turn.entity.table, counted), way_out)
-
+        judged, counted = self._judge(gained)
         touched = self._touched(gained, removed, counted.total)
-        rows = self.rows(touched, counted.total)
+        rows = self._rows(touched, counted.total)
         results = self._check_rows(rows, touched, counted)
         enforce(turn.entity.name, counted, results, "Mend or retract the delivery, or change the contract.")
         account(turn.outcome, counted, results)
@@ -84,7 +80,19 @@ class Promotion:
             rows, mode, None, rejected if counted.rejected else None, self.changes.stale_rejects, None, self.cursor
         )
 
-    def rows(self, touched: DataFrame | None = None, gained: int = 0, summarize: bool = True) -> DataFrame:
+    def preview(self) -> DataFrame:
+        """What a rebuild would give. Writes nothing, not even a summary."""
+        self._judge(self.changes.source.rows())
+        return self._rows(summarize=False)
+
+    def _judge(self, rows: DataFrame) -> tuple[DataFrame, Tally]:
+        entity, judged = self.turn.entity, self.events.judged(rows)
+        counted = tally(judged, self.events.rules, f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)", KEPT)
+        way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {self.turn.contract_file}.'
+        enforce(entity.name, counted, results_of(entity.table, counted), way_out)
+        return judged, counted
+
+    def _rows(self, touched: DataFrame | None = None, gained: int = 0, summarize: bool = True) -> DataFrame:
         """The table's rows for the touched scope, or all of them."""
         turn, events, cursor = self.turn, self.events, self.cursor
         is_continued = self.changes.since is not None

@@ -39,7 +39,7 @@ def refuse_lossy(label: str, steps: list[Step], way_out: str) -> None:
 def apply_contract_metadata(
     engine: Engine, layout: Layout, stored: Snapshot | None, label: str, way_out: str = "`dkops plan` lists the steps."
 ) -> tuple[Snapshot | None, list[Step]]:
-    """Creates the table or performs the differences; none means no commit and no JVM. Returns the table and the steps."""
+    """Creates the table or performs the differences; none means no commit and no JVM. Returns table and steps."""
     steps = pending_steps(engine, layout, stored)
     refuse_lossy(label, steps, way_out)
     for done, step in enumerate(steps, 1):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Key
 from dkops_assets.storage.files import spark_path
@@ -33,6 +36,17 @@ class Staging:
 
     def new_folder(self) -> str:
         return f"{self.folder}/{uuid.uuid4().hex[:12]}"
+
+    @contextmanager
+    def local(self, folder: str) -> Iterator[Path]:
+        """A folder on this disk, whose files are at `folder` afterwards."""
+        if not is_url(folder):
+            Path(folder).mkdir(parents=True)
+            yield Path(folder)
+            return
+        with tempfile.TemporaryDirectory(prefix="dkops-") as temporary:
+            yield Path(temporary)
+            self.engine.storage.upload_tree(Path(temporary), folder)
 
     def keep(self, frame: DataFrame) -> DataFrame:
         """Computes a frame once. Unlike a cache, this works on serverless and is never computed again."""

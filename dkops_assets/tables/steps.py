@@ -103,7 +103,7 @@ class _Comparison:
                 if not self._stays(held):
                     yield self._lossy(
                         f"drop the column {held.name}",
-                        'Declare it again, name it in the new column\'s "renamed_from", or keep it with "merge_schema".',
+                        'Declare it again, name it in a column\'s "renamed_from", or keep it with "merge_schema".',
                     )
             elif column.type == VOID or same_shape(held.type, column.type):
                 continue

@@ -40,9 +40,8 @@ class TableWriter:
         self._layout = layout_of(project.graph, self._entity)
         if project.graph.domains[self._entity.key.domain].external:
             raise ContractError(f"{self._entity.key} belongs to an external domain, whose own team writes it.")
-        mistakes = [m for m in project.mistakes if (m.domain, m.entity) == self._entity.key and m.severity == "error"]
-        if mistakes:
-            raise ContractError("\n".join(map(str, mistakes)))
+        if mistakes := project.errors_of(self._entity):
+            raise ContractError(mistakes)
 
     def overwrite(self, df: DataFrame) -> Outcome:
         return self._write(df, Replace())

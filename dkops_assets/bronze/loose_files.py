@@ -1,0 +1,57 @@
+"""Reads CSV or JSON files that have no contract, with the care that a Bronze load takes."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import TYPE_CHECKING
+
+from dkops_assets.bronze.columns import delivered_columns
+from dkops_assets.bronze.conversion import Conversion
+from dkops_assets.bronze.files.matching import match_names
+from dkops_assets.bronze.files.spool import Spool
+from dkops_assets.bronze.raw import read_part
+from dkops_assets.contracts.ingestion import IngestionContract, Source
+from dkops_assets.contracts.table import Column, TableKeys
+from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.errors import DataError
+from dkops_assets.storage.files import FileInfo
+from dkops_assets.tables.rules import tally
+from dkops_assets.tables.staging import Staging
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]) -> DataFrame:
+    """CSV has no types, so a column takes the one in `like` if all its values fit it, and is text if they do not."""
+    engine = staging.engine
+    source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
+    folder = staging.new_folder()
+    with staging.local(folder) as local:
+        spool = Spool(local, source, [])
+        for index, file in enumerate(files):
+            with engine.storage.open(file.path) as stream:
+                if error := spool.add(index, file.name, stream).error:
+                    raise DataError(f"{file.path}: {error}.")
+        parts = spool.close()
+    if not (raws := [read_part(engine.spark, folder, part, source) for part in parts]):
+        raise DataError(f"{files[0].path} has no rows to compare.")
+    found = list(dict.fromkeys(name for raw in raws for name in raw.fields))
+    expected = [Column(name=name, type=kind.sql) for name, kind in like.items()]
+    typed = [column for column in expected if format == "csv" and column.name in match_names(found, expected)]
+    typed += [
+        Column(name=name, type="STRING") for name in found if name.startswith("_") and not match_names([name], typed)
+    ]
+    columns = delivered_columns(typed, raws, TableKeys(merge_schema=True), source)
+    columns += [Column(name=name, type="STRING") for name in found if not match_names([name], columns)]  # all null
+    contract = IngestionContract(name="files", destination_contract="none", source=source)
+    while True:
+        conversion = Conversion(contract, columns, frozenset(name.lower() for name in found))
+        fresh = (read_part(engine.spark, folder, part, source) for part in parts)
+        frame = reduce(lambda one, other: one.union(other), (conversion.convert(raw, by_file=True) for raw in fresh))
+        if not (breaches := tally(frame, conversion.rules).breaches):
+            return frame.selectExpr(*(quote_name(column.name) for column in columns))
+        if unreadable := [breach for breach in breaches if not breach.rule.complaint]:
+            raise DataError(f"{files[0].path}: {unreadable[0]}")
+        misfits = {breach.rule.subject for breach in breaches}
+        columns = [c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns]

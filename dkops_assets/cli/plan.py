@@ -1,0 +1,122 @@
+"""`dkops plan` and `dkops apply`."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError, EngineError
+from dkops_assets.graph.model import Entity
+from dkops_assets.runner.plan import auto_loader_options, is_managed_here, plan, unclaimed_tables
+from dkops_assets.tables.steps import Step
+
+_entities = click.argument("names", nargs=-1, metavar="[ENTITY]...")
+
+
+@command("plan", on_error={"tables": []})
+@_entities
+@click.option("--sql", "with_sql", is_flag=True, help="Also print each statement. Always so for Databricks.")
+def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> int:
+    """Show the steps between the contracts and the stored tables. Exits 1 if one would lose data."""
+    with closing(Engine(call.load(), verbose=call.verbose)) as engine:
+        as_new = not _reaches_workspace(call, engine)
+        tables = []
+        for entity in _chosen(engine, names):
+            steps, error = _planned(engine, entity, as_new)
+            tables.append(_report(call, entity, steps, error, with_sql or engine.settings.on_databricks))
+            for key, value in auto_loader_options(engine, entity).items():
+                call.say(f"  cloudFiles stream option {key} = {value}")
+        return _close(call, tables, [] if as_new else unclaimed_tables(engine), "`dkops apply` performs them.")
+
+
+@command("apply", on_error={"tables": []})
+@_entities
+def apply_command(call: Invocation, names: tuple[str, ...]) -> int:
+    """Perform the steps that `plan` shows. A table with a step that would lose data is left as it is."""
+    with closing(Engine(call.load(), verbose=call.verbose)) as engine:
+        tables = []
+        for entity in _chosen(engine, names):
+            steps, error = _planned(engine, entity, as_new=False)
+            if steps and not any(step.refusal for step in steps):
+                error = _apply(engine, entity)
+            tables.append(_report(call, entity, steps, error, with_sql=False))
+        return _close(call, tables, unclaimed_tables(engine), "Done.")
+
+
+def _chosen(engine: Engine, names: Sequence[str]) -> list[Entity]:
+    entities = list(map(engine.project.entity, names)) or engine.project.graph.entities.values()
+    return [entity for entity in entities if is_managed_here(engine, entity)]
+
+
+def _reaches_workspace(call: Invocation, engine: Engine) -> bool:
+    try:
+        return not engine.settings.on_databricks or bool(engine.spark)
+    except EngineError as error:
+        call.note(f"{error}\nThe stored tables cannot be seen, so these are the statements for tables that are new.\n")
+        return False
+
+
+def _planned(engine: Engine, entity: Entity, as_new: bool) -> tuple[list[Step], str | None]:
+    if mistakes := engine.project.errors_of(entity):
+        return [], mistakes
+    try:
+        return plan(engine, entity, as_new), None
+    except DkopsError as error:
+        return [], str(error)
+
+
+def _apply(engine: Engine, entity: Entity) -> str | None:
+    from dkops_assets.runner.materialize import RunOptions, execute
+    from dkops_assets.tables.writer import TableWriter
+
+    if not entity.external:  # a turn starts by moving and migrating its table
+        return execute(engine, entity, RunOptions(str(uuid.uuid4()), datetime.now(UTC).date()), lambda _: None).error
+    try:
+        TableWriter(engine.spark, engine.project, str(entity.key)).apply_contract_metadata()
+    except DkopsError as error:
+        return str(error)
+    return None
+
+
+def _report(call: Invocation, entity: Entity, steps: list[Step], error: str | None, with_sql: bool) -> dict[str, Any]:
+    if steps or error:
+        call.say(str(entity.key))
+    for step in steps:
+        rebuilds = (
+            "" if entity.tier == "bronze" or entity.external else " Or rebuild it with `dkops run --full-refresh`."
+        )
+        call.say(
+            f"  REFUSED: {step.description}. {step.refusal}{rebuilds}" if step.refusal else f"  {step.description}"
+        )
+        if with_sql and step.sql:
+            call.say(f"    {step.sql}")
+    if error:
+        call.say(f"  FAILED: {error}")
+    described = [{k: v and call.redact(v) for k, v in asdict(step).items() if k != "rewrite"} for step in steps]
+    return {
+        "domain": entity.key.domain,
+        "entity": entity.name,
+        "steps": described,
+        "error": error and call.redact(error),
+    }
+
+
+def _close(call: Invocation, tables: list[dict[str, Any]], warnings: list[str], last_word: str) -> int:
+    tables = [table for table in tables if table["steps"] or table["error"]]
+    blocked = sum(bool(table["error"]) or any(step["refusal"] for step in table["steps"]) for table in tables)
+    for warning in warnings:
+        call.say(f"Warning: {warning}")
+    if blocked:
+        call.say(
+            f"\n{blocked} of {len(tables)} tables with changes cannot follow their contract, and stay as they are."
+        )
+    else:
+        call.say(f"\n{last_word}" if tables else "Every table matches its contract.")
+    call.emit({"tables": tables, "warnings": list(map(call.redact, warnings))})
+    return 1 if blocked else 0

@@ -1,0 +1,55 @@
+"""`dkops show`."""
+
+from contextlib import closing
+
+import click
+
+from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Entity, Promote
+from dkops_assets.graph.project import Project
+from dkops_assets.graph.technical import ARRIVAL, BATCH, RAW_VALUE, RESCUED
+from dkops_assets.tables.reader import existing_table
+from dkops_assets.tables.snapshot import open_table
+
+_WIDEST_CELL = 100
+
+
+@command("show")
+@click.argument("name", metavar="ENTITY")
+@click.option("--quarantine", is_flag=True, help="Show the records that were set aside.")
+@click.option("--limit", type=click.IntRange(0, 10**9), default=20, show_default=True, help="The most rows to show.")
+def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> None:
+    """Show a table's rows. Masked columns are hidden."""
+    project = call.load()
+    entity = project.entity(name)
+    with closing(Engine(project, verbose=call.verbose)) as engine, engine.errors():
+        table = open_table(engine, entity.quarantine) if quarantine else existing_table(engine, entity)
+        if not table:
+            call.emit([])
+            call.say(f"{entity.name} has nothing in quarantine.")
+            return
+        hidden = _hidden(project, entity)
+        columns = [column for column in table.types if column not in (BATCH, *ARRIVAL)]
+        selected = (
+            f"'***' AS {quote_name(column)}" if column.lower() in hidden else quote_name(column) for column in columns
+        )
+        rows, count = table.query(f"SELECT {', '.join(selected)} FROM t LIMIT {limit}"), table.row_count
+    call.emit([{key: call.redact(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows])
+    widest = None if quarantine else _WIDEST_CELL
+    call.table(columns, ([_cut(call, row[column], widest) for column in columns] for row in rows))
+    call.say(f"{len(rows):,} of {count:,} rows.")
+
+
+def _hidden(project: Project, entity: Entity) -> set[str]:
+    """A raw record holds masked values too: the table's own, or those of the Bronze that it came from."""
+    sources = [project.graph.entities[i.key] for i in entity.inputs if isinstance(entity.producer, Promote)]
+    earlier = {(column.renamed_from or "").lower() for column in entity.table.columns if column.mask}
+    has_masks = any(other.table.masked for other in (entity, *sources))
+    return {*entity.table.masked, *earlier, *(("_record", RESCUED, RAW_VALUE) if has_masks else ())}
+
+
+def _cut(call: Invocation, value: object, widest: int | None) -> str:
+    text = "" if value is None else call.redact(str(value))
+    return f"{text[: widest - 3]}..." if widest and len(text) > widest else text
