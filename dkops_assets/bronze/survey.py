@@ -50,7 +50,8 @@ def survey(raw: Raw, read: Sequence[tuple[Column, Field]], source: Source) -> Co
     ]
     if not numbers and not dates:
         return conventions
-    signs = [_signs(given, _NUMBER_SIGNS) for _, given in numbers] + [_signs(given, _DATE_SIGNS) for _, given in dates]
+    signs = [_signs(given, _NUMBER_SIGNS, "'[.,]'") for _, given in numbers]
+    signs += [_signs(given, _DATE_SIGNS, "'^[^0-9]*[0-9]{1,2}[-/.]'") for _, given in dates]
     found = {row[0]: row[1:] for row in raw.frame.groupBy(FILE_INDEX).agg(*map(expr, signs)).collect()}
     silent_mark = values.LIKELY_DOT if raw.likely_dot else values.UNKNOWN
     codes = [""] * (max(raw.files) + 1)
@@ -76,9 +77,11 @@ _DATE_SIGNS = (
 )
 
 
-def _signs(given: Field, signs: str) -> str:
-    shown = values.let("__t", values.trimmed(given.sql, given.type), signs)
-    return f"coalesce(bit_or(CASE WHEN {values.is_text(given.sql, given.type)} THEN {shown} END), 0)"
+def _signs(given: Field, signs: str, hint: str) -> str:
+    """`hint` is a cheap pattern that spares most values the costly ones."""
+    shown = values.let("__t", values.signed(values.trimmed(given.sql, given.type)), signs)
+    may_show = f"{values.is_text(given.sql, given.type)} AND {values.text_of(given.sql, given.type)} RLIKE {hint}"
+    return f"coalesce(bit_or(CASE WHEN {may_show} THEN {shown} END), 0)"
 
 
 def _codes(shown: Sequence[int], meanings: dict[int, str], silent: str) -> str:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from dkops_assets.bronze.files.grammar import unmistakable
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose, unaccented
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
@@ -29,6 +30,8 @@ def _number_form(mark: str, group: str) -> str:
 DOT_FORM, COMMA_FORM = literal(_number_form(".", ",")), literal(_number_form(",", "."))
 EITHER_FORM = literal(r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\z")
 _WHOLE_FORM, _NOT_ALPHANUMERIC = literal(r"^[+-]?[0-9]+\z"), literal(r"[^\p{L}\p{N}]")
+_NEGATIVE = literal(r"^(?:\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*))\z")
+_END = r"\z"
 _LOCAL_DATE = literal(r"^([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?=\z|[ T,])")
 _ISO_DATE = literal(r"^([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?=\z|[ T,])")
 _COMPACT_DATE = literal(r"^((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})(?=\z|[ T])")
@@ -55,6 +58,11 @@ def text_of(expression: str, kind: Type) -> str:
 
 def trimmed(expression: str, kind: Type) -> str:
     return f"nullif(btrim({text_of(expression, kind)}, {_PADDING}), '')"
+
+
+def signed(text: str) -> str:
+    """Accountants write a negative number as (5) or 5-, and word processors with a longer dash."""
+    return f"regexp_replace({text}, {_NEGATIVE}, '-$1$2$3')"
 
 
 def is_text(expression: str, kind: Type) -> str:
@@ -116,12 +124,32 @@ class TextCaster(Caster):
             body = "try_to_binary(__t, 'base64')"
         else:
             body = f"CASE WHEN lower(__t) IN ({_TRUE}) THEN true WHEN lower(__t) IN ({_FALSE}) THEN false END"
-        value = let("__t", trimmed(expression, source), body)
+        text = trimmed(expression, source)
+        value = let("__t", signed(text) if target.is_number else text, body)
+        if shortcut := self._shortcut(expression, source, target):
+            value = f"CASE {shortcut} ELSE {value} END"
         return Cast(value, f"{trimmed(expression, source)} IS NOT NULL AND {value} IS NULL")
+
+    def _shortcut(self, expression: str, source: Type, target: Type) -> str | None:
+        """Most values of an untidy file are tidy. They need one match and a cast, which Spark compiles."""
+        if target.kind in TIMES and (self.patterns(target) or self.source.option("timeZone")):
+            return None
+        if source.kind not in ("STRING", "VARIANT") or not (form := unmistakable(target, self.source.decimal)):
+            return None
+        text = text_of(expression, source)
+        # Under a decimal comma a point is never a decimal mark.
+        has_point = target.is_number and r"\." in form
+        guard = f" AND {self.mark} != '{COMMA}'" if has_point else ""
+        shortcut = f"WHEN {text} RLIKE {literal(rf'^{form}{_END}')}{guard} THEN try_cast({text} AS {target.sql})"
+        if target.is_number and r"\." in (dotted := unmistakable(target, ".") or "") and source.kind == "STRING":
+            with_comma = literal("^" + dotted.replace(r"\.", ",") + _END)
+            number = f"try_cast(replace({text}, ',', '.') AS {target.sql})"
+            shortcut += f" WHEN {self.mark} = '{COMMA}' AND {text} RLIKE {with_comma} THEN {number}"
+        return shortcut
 
     def ambiguous(self, expression: str, source: Type, target: Type) -> str | None:
         """For a value that could not be read: whether a setting would settle it."""
-        text = trimmed(expression, source)
+        text = signed(trimmed(expression, source)) if target.is_number else trimmed(expression, source)
         if source.kind not in ("STRING", "VARIANT"):
             return None
         if target.is_number and not self.source.decimal:
@@ -172,8 +200,9 @@ class TextCaster(Caster):
         if target.kind in FLOATS:
             whole = "try_cast(__n AS DECIMAL(38,0))"
             exact = (
-                f"abs(__v) < CAST('Infinity' AS DOUBLE) AND (__v != 0 OR NOT __n RLIKE '^[^eE]*[1-9]') AND (length(__n) < 8 "
-                f"OR __n RLIKE '[.eE]' OR {whole} IS NULL OR try_cast(CAST(__v AS STRING) AS DECIMAL(38,0)) = {whole})"
+                f"abs(__v) < CAST('Infinity' AS DOUBLE) AND (__v != 0 OR NOT __n RLIKE '^[^eE]*[1-9]') "
+                f"AND (length(__n) < 8 OR __n RLIKE '[.eE]' OR {whole} IS NULL "
+                f"OR try_cast(CAST(__v AS STRING) AS DECIMAL(38,0)) = {whole})"
             )
             read = let("__v", f"try_cast(__n AS {target.sql})", f"CASE WHEN {exact} THEN __v END")
             return f"coalesce({let('__n', canonical, read)}, {self._not_finite(target)})"
@@ -237,7 +266,10 @@ class TextCaster(Caster):
             )
             timed = f"CASE WHEN {exact} THEN try_cast({zoned} AS {target.sql}) END"
         midnight = "__p.day" if target.kind == "DATE" else f"concat(__p.day, ' 00:00:00 ', {default_zone})"
-        return f"CASE WHEN __p.time = '' THEN try_cast({midnight} AS {target.sql}) WHEN __p.time RLIKE {_TIME} THEN {timed} END"
+        return (
+            f"CASE WHEN __p.time = '' THEN try_cast({midnight} AS {target.sql}) "
+            f"WHEN __p.time RLIKE {_TIME} THEN {timed} END"
+        )
 
     def _patterned(self, pattern: str, target: Type) -> str:
         parsed = f"try_to_timestamp(__t, {literal(pattern)})"

@@ -76,6 +76,11 @@ def test_binary_files_are_grouped_by_schema(tmp_path, format, contents):
     assert (tmp_path / parts[0].folder / f"0.{format}").read_bytes() == contents[0]
 
 
+def test_untidy_files_with_the_same_columns_share_a_scan(tmp_path):
+    _, (part,) = spool(tmp_path, ["id,name\n 1,a\n", "NAME\tId\nb\t 2\n"], "id LONG; name STRING")
+    assert staged(tmp_path, part) == [{"id": " 1", "name": "a"}, {"id": " 2", "name": "b"}]
+
+
 def test_many_small_files_become_few(tmp_path):
     _, parts = spool(tmp_path, [f"id\n{' ' * (n % 2)}{n}\n" for n in range(200)], "id LONG")
     assert [len(part.files) for part in parts] == [100, 100]

@@ -48,6 +48,12 @@ def test_an_array_larger_than_the_buffer(tmp_path, indent):
     assert list(map(json.loads, read(tmp_path, json.dumps(records, indent=indent), SPEC, "json"))) == records
 
 
+def test_numbers_that_spark_would_refuse_or_respell_are_quoted(tmp_path):
+    content = '{"V": 1.10, "n": 1.10, "x": {"V": 2.0, "s": "NaN"}, "y": [NaN, -Infinity]}'
+    expected = '{"V": "1.10", "n": 1.10, "x": {"V": 2.0, "s": "NaN"}, "y": ["NaN", "-Infinity"]}'
+    assert read(tmp_path, content, "v STRING; n DOUBLE", "json") == [expected]
+
+
 def test_an_oversized_record_costs_only_itself(tmp_path):
     content = f'{A}\n{{"s": "{"x" * (3 * MAX_RECORD_SIZE)}"}}\n{B}\n'
     assert read(tmp_path, content, SPEC, "json") == [A, Bad("16 MiB"), B]

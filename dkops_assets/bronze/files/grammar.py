@@ -1,6 +1,6 @@
 """Patterns for values that are certainly valid, and that Spark's typed readers take exactly.
 
-They run over bytes, in RE2 and in Python. What they refuse is only read more slowly, so each errs on the strict side.
+They run over bytes, in RE2, Python and Java. What they refuse is only read more slowly, so each is strict.
 """
 
 from dkops_assets.contracts.types import INTEGER_BITS, Type
@@ -34,6 +34,13 @@ def csv_cell(type: Type, nullable: bool, separator: str, decimal: str | None) ->
     else:
         value = _TIMES.get(type.kind) or _number(type, decimal, dot_may_group=separator == ";" and not decimal)
     return value and (f'(?:{value}|"{value}"|""|)' if nullable else f'(?:{value}|"{value}")')
+
+
+def unmistakable(type: Type, decimal: str | None) -> str | None:
+    """Text that means the same in any file, and that a cast takes exactly."""
+    if type.kind == "BOOLEAN":
+        return "(?:true|false)"
+    return _TIMES.get(type.kind) or _number(type, decimal, dot_may_group=not decimal)
 
 
 def json_scalar(type: Type) -> str | None:

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 from dkops_assets.bronze.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
 from dkops_assets.bronze.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
+from dkops_assets.bronze.files.matching import match_names
 from dkops_assets.contracts.ingestion import Source
-from dkops_assets.contracts.table import MAX_COLUMNS
+from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.types import MAX_NESTING
 
 JsonRecord = tuple[str, str | None]
@@ -17,9 +19,11 @@ JsonRecord = tuple[str, str | None]
 _TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
 _NOT_AN_OBJECT = "the record is not a JSON object"
 _LOOKAHEAD = 256
+_EXACT_DIGITS = 38
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
 _TOKEN = re.compile(rf'{_STRING}|[\[\]{{}},"]')
+_VALUE_TOKEN = re.compile(rf"{_STRING}|[\[\]{{}}]|NaN|-?Infinity|-?\d[\d.eE+-]*")
 _ALL_BUT_BRACKETS = re.compile(rf'{_STRING}|[^\[\]{{}}"]+|"')
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[{\]]")
 _ANY_ARRAY = re.compile(r'\[\s*(?:[{\]\["]|(?:null|true|false|-?[\d.]+)\s*[,\]])')
@@ -31,14 +35,16 @@ _LINE_END = re.compile(r"(?=[\r\n])")
 _FIRST_KEY = re.compile(rf"\{{\s*{_STRING}")
 
 
-def json_records(text: Text, source: Source) -> Iterator[JsonRecord]:
+def json_records(text: Text, source: Source, columns: Sequence[Column] = ()) -> Iterator[JsonRecord]:
     """From JSON lines, arrays or pretty-printed objects, in any mixture."""
     # With options such as allowComments, Spark is the judge of what Python's parser refuses.
     lenient = any(key.lower().startswith("allow") and source.enabled(key) for key in source.options)
     pieces = text.pieces()
     if (line_end := source.option("lineSep") or "").strip() and len(line_end) == 1:
         pieces = (piece.replace(line_end, "\n") for piece in pieces)
-    for record, error in _Scanner(pieces, lenient).records():
+    texts = {column.name for column in columns if column.data_type.kind == "STRING"}
+    fills_text = lru_cache(MAX_COLUMNS)(lambda key: not texts.isdisjoint(match_names([key], columns)))
+    for record, error in _Scanner(pieces, lenient, fills_text).records():
         if lenient and source.enabled("allowComments") and _COMMENT.fullmatch(record):
             continue
         if text.damaged and has_bad_bytes(record):
@@ -54,13 +60,32 @@ def _is_too_deep(record: str) -> bool:
     return any(depth > MAX_NESTING + 1 for depth in accumulate(steps))
 
 
+def _with_quotes(record: str, keys: set[str]) -> str:
+    """Quotes what Spark would refuse (NaN), or would respell on its way to a text column (1.10 as 1.1)."""
+    depth, key = 0, ""
+
+    def token(match: re.Match[str]) -> str:
+        nonlocal depth, key
+        text = match[0]
+        if text[0] == '"':
+            key = text
+        elif text in "[]{}":
+            depth += 1 if text in "[{" else -1
+        elif text[-1].isalpha() or (depth == 1 and json.loads(key) in keys):
+            return f'"{text}"'
+        return text
+
+    return _VALUE_TOKEN.sub(token, record)
+
+
 class _Scanner:
-    def __init__(self, pieces: Iterator[str], lenient: bool) -> None:
-        self._pieces, self._lenient = pieces, lenient
+    def __init__(self, pieces: Iterator[str], lenient: bool, fills_text: Callable[[str], bool]) -> None:
+        self._pieces, self._lenient, self._fills_text = pieces, lenient, fills_text
+        self._numbers_for_text: set[str] = set()  # keys of the record last parsed
         self._buffer, self._at, self._ended = "", 0, False
         self._in_array = False
-        # Numbers are only checked, never converted: Python refuses very long integers.
-        self._decoder = json.JSONDecoder(parse_int=len, parse_float=len)
+        # Of a whole number only the length matters, and Python refuses to convert very long ones.
+        self._decoder = json.JSONDecoder(parse_int=len)
 
     def records(self) -> Iterator[JsonRecord]:
         opening = _ANY_ARRAY
@@ -109,7 +134,11 @@ class _Scanner:
         record, self._at = self._buffer[self._at : end], end
         if len(record) > MAX_RECORD_SIZE:
             return record[:KEPT_OF_OVERSIZED], TOO_LARGE
-        return (record.rstrip(", \t\r\n"), None if is_syntax and self._lenient else error) if error else (record, None)
+        if error:
+            return record.rstrip(", \t\r\n"), None if is_syntax and self._lenient else error
+        if self._numbers_for_text or "NaN" in record or "Infinity" in record:
+            record = _with_quotes(record, self._numbers_for_text)
+        return record, None
 
     def _parse(self) -> tuple[int | None, str | None, bool]:
         """Where the value ends if it is sound, what is wrong with it, and whether that is its syntax."""
@@ -129,6 +158,11 @@ class _Scanner:
             return end, _NOT_AN_OBJECT, False
         if len(value) > MAX_COLUMNS:
             return end, f"the record has {len(value):,} keys; the limit is {MAX_COLUMNS:,}", False
+        self._numbers_for_text = {
+            key
+            for key, found in value.items()
+            if (type(found) is float or (type(found) is int and found > _EXACT_DIGITS)) and self._fills_text(key)
+        }
         return end, None, False
 
     def _boundary(self) -> re.Pattern[str] | None:

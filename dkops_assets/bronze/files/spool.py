@@ -20,6 +20,7 @@ from dkops_assets.bronze.files.encoding import Text
 from dkops_assets.bronze.files.json_records import json_records
 from dkops_assets.bronze.files.layout import Layout, LayoutFinder
 from dkops_assets.bronze.files.limits import UnreadableFile
+from dkops_assets.bronze.files.matching import match_names
 from dkops_assets.bronze.files.native import inspect_native
 from dkops_assets.bronze.files.opening import opened_text
 from dkops_assets.bronze.files.parts import CellsPart, NativePart, Part, PlainPart, RecordsPart, Spooled
@@ -30,7 +31,7 @@ from dkops_assets.contracts.table import Column
 
 __all__ = ["Spool", "digest_of"]
 
-# Each part is a Spark scan. Small JSON files with optional keys could otherwise make one each.
+# Each part is a Spark scan. Small files that differ in their keys or dialect could otherwise make one each.
 _MOST_PARTS_FOR_SMALL_FILES = 4
 _NAMES_SHOWN = 8
 _NATIVE = ("parquet", "avro")
@@ -44,6 +45,7 @@ class Spool:
         self._staging = Staging(directory)
         self._folders: dict[Hashable, str] = {}
         self._parts: dict[str, tuple[Part, list[int]]] = {}
+        self._cells_parts: dict[str, tuple[CellsPart, list[str]]] = {}
         self._csv_proofs: dict[Layout, Proof | None] = {}
 
     def add(self, index: int, name: str, stream: IO[bytes]) -> Spooled:
@@ -85,7 +87,7 @@ class Spool:
             if records := self._add_plain(index, text, layout):
                 return records, notes
             if self._source.format == "json":
-                return self._add_records(index, json_records(text, self._source)), notes
+                return self._add_records(index, json_records(text, self._source, self._columns)), notes
             if not layout:
                 return 0, ()
             reader = CsvRecords(text, layout, self._source)
@@ -98,12 +100,26 @@ class Spool:
         if not layout.recognised:
             error = self._unrecognised(layout)
             return self._add_records(index, ((record.rstrip("\r\n"), error) for _, record, _ in reader))
-        separator = layout.dialect.separator
-        folder, records = self._folder((layout.names, separator)), 0
+        part, order = self._cells_part(layout)
+        records = 0
         for cells, record, fault in reader:
-            self._staging.add(folder, True, (index, records, cells, record if fault else None, fault), len(record))
+            cells = [cells[position] for position in order] if cells and order else cells
+            self._staging.add(part.folder, True, (index, records, cells, record if fault else None, fault), len(record))
             records += 1
-        return self._enlist(CellsPart(folder, (), layout.names, separator), index, records)
+        return self._enlist(part, index, records)
+
+    def _cells_part(self, layout: Layout) -> tuple[CellsPart, list[int] | None]:
+        """Files with the same columns share a part, however they spell and order them. Gives the order to take."""
+        matched = match_names(layout.names, self._columns)
+        declared = {names[0]: column for column, names in matched.items() if len(names) == 1}
+        meanings = {declared.get(name, name): position for position, name in enumerate(layout.names)}
+        separator = layout.dialect.separator
+        # Semicolons hint at decimal commas, so those files are converted apart.
+        folder = self._folder((frozenset(meanings), separator == ";"))
+        part, first = self._cells_parts.setdefault(
+            folder, (CellsPart(folder, (), layout.names, separator), [*meanings])
+        )
+        return part, None if first == [*meanings] else [meanings[name] for name in first]
 
     def _unrecognised(self, layout: Layout) -> str:
         # The first row may be data, so it is not shown where a column is masked.
@@ -129,8 +145,8 @@ class Spool:
         if text.damaged or not (proof := self._proof(text, layout)):
             return 0
         folder = self._folder((proof.format, proof.options, proof.fields))
-        is_small_json = proof.format == "json" and size_of(text.stream) < CHUNK_SIZE
-        if is_small_json and folder not in self._parts and len(self._parts) >= _MOST_PARTS_FOR_SMALL_FILES:
+        is_small = size_of(text.stream) < CHUNK_SIZE
+        if is_small and folder not in self._parts and len(self._parts) >= _MOST_PARTS_FOR_SMALL_FILES:
             return 0
         path = self._directory / folder / f"records.{proof.format}"
         path.parent.mkdir(exist_ok=True)

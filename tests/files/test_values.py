@@ -1,0 +1,74 @@
+"""Text becomes the value that its writer meant, or is invalid."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from dkops_assets.bronze.values import COMMA, DOT, LIKELY_DOT, UNKNOWN, TextCaster
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.types import STRING, parse_type
+
+INVALID = "invalid"
+DAY, MORNING = date(2026, 3, 25), datetime(2026, 3, 25, 9, 30, tzinfo=UTC)
+
+# For each type: the text, what its file shows of the decimal mark or date order, and the value.
+CASES = {
+    "INTEGER": [
+        *((text, LIKELY_DOT, 12) for text in ("12", " 12\u00a0", "+12", "012", "12.0")),
+        *((text, LIKELY_DOT, -12) for text in ("-12", "(12)", "12-", "\u221212")),
+        *(
+            (text, LIKELY_DOT, INVALID)
+            for text in ("12d", "1.5", "2147483648", "1,234", "1.000", "1E+3", "(-1)", "1-2")
+        ),
+        ("1,234", DOT, 1234),
+        ("1.234", COMMA, 1234),
+        (" ", LIKELY_DOT, None),
+    ],
+    "DECIMAL(8,3)": [
+        *((text, DOT, Decimal("1234.5")) for text in ("1234.5", "1,234.50", "1'234.5", "1.2345E+3", "1234.50000")),
+        *((text, COMMA, Decimal("1234.5")) for text in ("1234,5", "1.234,50", "1\u202f234,5")),
+        *((text, DOT, INVALID) for text in ("0.0001", "100000", "5,2", "12,34.5", "NaN", "$5", "5%")),
+        ("1.234", LIKELY_DOT, Decimal("1.234")),
+        ("1.234", COMMA, Decimal(1234)),
+        ("1,234", COMMA, Decimal("1.234")),
+        ("1.234", UNKNOWN, INVALID),
+        ("1,234", LIKELY_DOT, INVALID),
+        ("1.5", COMMA, INVALID),
+        ("(1.234,50)", COMMA, Decimal("-1234.5")),
+    ],
+    "DOUBLE": [
+        ("1.5e-07", DOT, 1.5e-07),
+        ("0,1", COMMA, 0.1),
+        ("-Infinity", DOT, float("-inf")),
+        *((text, DOT, INVALID) for text in ("1e400", "1e-400", "9007199254740993", "1f")),
+    ],
+    "BOOLEAN": [
+        *((text, UNKNOWN, True) for text in ("true", "TRUE", " Sí ", "yes", "1")),
+        *((text, UNKNOWN, False) for text in ("false", "No", "0")),
+        ("2", UNKNOWN, INVALID),
+    ],
+    "DATE": [
+        *((text, UNKNOWN, DAY) for text in ("2026-03-25", "2026/3/25", "20260325", "25.03.2026", "3/25/26")),
+        *((text, UNKNOWN, DAY) for text in ("25 Mar 2026", "March 25, 2026", "2026-03-25T23:00:00-05:00")),
+        *((text, UNKNOWN, INVALID) for text in ("01/02/2026", "2026", "2026-02-30", "46106", "2026-03-25 soon")),
+        ("01/02/2026", "d", date(2026, 2, 1)),
+        ("01/02/2026", "m", date(2026, 1, 2)),
+        ("25/03/2026", "m", INVALID),
+    ],
+    "TIMESTAMP": [
+        *((text, "d", MORNING) for text in ("2026-03-25T09:30:00Z", "2026-03-25 10:30:00+01:00", "25/03/2026 9:30")),
+        *((text, "m", MORNING) for text in ("3/25/2026 9:30 AM", "2026-03-25T15:00:00+0530", "2026-03-25T09:30")),
+        ("2026-03-25 09:30:00.123456000", "d", MORNING.replace(microsecond=123456)),
+        ("2026-03-25", "d", MORNING.replace(hour=0, minute=0)),
+        *((text, "d", INVALID) for text in ("2026-03-25 25:00:00", "2026-03-25 09:30:00.1234567", "09:30")),
+    ],
+}
+
+
+@pytest.mark.parametrize("type", CASES)
+def test_text_as_people_write_it(spark, type):
+    cast = TextCaster(Source(), "shown", "shown").cast("text", STRING, parse_type(type))
+    frame = spark.createDataFrame([case[:2] for case in CASES[type]], "text STRING, shown STRING").coalesce(1)
+    rows = frame.selectExpr("text", "shown", f"{cast.value} AS value", f"{cast.bad} AS bad").toArrow().to_pylist()
+    assert [(row["text"], row["shown"], INVALID if row["bad"] else row["value"]) for row in rows] == CASES[type]
