@@ -4,10 +4,11 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
+import psutil
 
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.errors import DkopsError
@@ -23,17 +24,19 @@ if TYPE_CHECKING:
 def dev_command(invocation: Invocation, port: int) -> None:
     """Starts Dagster's UI and daemon: deliveries are loaded as they land."""
     project = invocation.load()
-    with suppress(KeyboardInterrupt), _interrupted_once():
+    with suppress(KeyboardInterrupt), _interrupted_once(), ExitStack() as started:
         from dkops_assets.engine.warm import warm_engine
-        from dkops_assets.orchestration.dev import dev_server, reserved
+        from dkops_assets.orchestration.dev import dev_server, end_processes, reserved
 
-        with reserved(project.settings, port):
-            invocation.note("Starting Spark and Dagster...")
-            with warm_engine(project, invocation.verbose), dev_server(project.settings, port, invocation.verbose) as ui:
-                try:
-                    _serve(invocation, project, ui)
-                finally:
-                    invocation.note("Stopping...")
+        started.enter_context(reserved(project.settings, port))
+        invocation.note("Starting Spark and Dagster...")
+        children: list[psutil.Process] = []
+        started.callback(end_processes, children)  # a JVM outlives its parent by some seconds
+        started.enter_context(warm_engine(project, invocation.verbose))
+        started.callback(lambda: children.extend(psutil.Process().children(recursive=True)))
+        server = started.enter_context(dev_server(project.settings, port, invocation.verbose))
+        started.callback(invocation.note, "Stopping...")
+        _serve(invocation, project, server)
 
 
 def _serve(invocation: Invocation, project: Project, server: "DevServer") -> None:

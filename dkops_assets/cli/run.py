@@ -113,7 +113,8 @@ def _warnings(outcome: Outcome) -> list[str]:
     failed = [check for check in outcome.checks if not check.passed and check.message not in said]
     # A check's message may repeat the outcome's warnings, with more to say.
     alone = [warning for warning in outcome.warnings if not any(warning in check.message for check in failed)]
-    return list(dict.fromkeys([*alone, *(f"check {check.name}: {check.message}" for check in failed)]))
+    checks = [f"check {check.name}: {check.message.removeprefix(f'{check.name}: ')}" for check in failed]
+    return list(dict.fromkeys([*alone, *checks]))
 
 
 def _status(outcome: Outcome | None) -> str:

@@ -5,7 +5,8 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
@@ -121,19 +122,32 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     with suppress(subprocess.TimeoutExpired):
         process.communicate(timeout=15)
     # Dagster leaves runs to finish. Cutting one short is safe, and the delivery sensor will repeat it.
-    for end, patience in ((psutil.Process.terminate, 8), (psutil.Process.kill, 5)):
-        family |= _family(process)
-        for member in family:
+    end_processes(family | _family(process))
+
+
+def end_processes(processes: Iterable[psutil.Process]) -> None:
+    """Returns when they are gone. Not `wait_procs`: in a container, nobody may ever reap an orphan."""
+    for end, patience in ((psutil.Process.terminate, 10), (psutil.Process.kill, 5)):
+        for process in (processes := list(filter(_is_running, processes))):
             with suppress(psutil.NoSuchProcess):
-                end(member)
-        family = set(psutil.wait_procs(family, patience)[1])
+                end(process)
+        deadline = time.monotonic() + patience
+        while any(map(_is_running, processes)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _family(process: subprocess.Popen[bytes]) -> set[psutil.Process]:
     family = set()
     for other in psutil.process_iter():
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
-            if os.getsid(other.pid) == process.pid and other.status() != psutil.STATUS_ZOMBIE:
+            if os.getsid(other.pid) == process.pid:
                 family |= {other, *other.children(recursive=True)}
     return family
 

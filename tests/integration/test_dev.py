@@ -126,20 +126,22 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
 
 
 @pytest.mark.long
-def test_a_new_contract_is_loaded_and_a_killed_dev_leaves_nothing_running(tmp_path):
+def test_a_new_contract_is_loaded_and_a_killed_dev_leaves_nothing_running_and_loses_nothing(tmp_path):
     shop = Shop(tmp_path / "shop")
     shop.bronze("old", "id LONG")
     with dev(shop) as (process, instance):
         shop.bronze("new", "id LONG")
         shop.land("new/1.json", jsonl({"id": 1}))
-        until(lambda: any(run.is_success for run in instance.get_runs()), process)
-        assert shop.rows("bronze_new", "id") == [(1,)]
+        until(lambda: any(run.status == dg.DagsterRunStatus.STARTED for run in instance.get_runs()), process)
         children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         deadline = time.monotonic() + 120
         while survivors(children):
             assert time.monotonic() < deadline, survivors(children)
             time.sleep(0.5)
+    with dev(shop) as (process, instance):
+        until(lambda: any(run.is_success for run in instance.get_runs()), process)
+    assert shop.rows("bronze_new", "id") == [(1,)]
 
 
 @pytest.mark.long
