@@ -91,7 +91,7 @@ def _batch(
     entries, replaced = [], []
     for file, spooled in zip(batch.files, batch.spooled, strict=True):
         old = ledger.newest(file.name) if load is None else ledger.files.get(file.name)
-        if old and (load is None or (old.date == today and not contract.is_streaming)):
+        if old and (load is None or (old.id and old.date == today and not contract.is_streaming)):
             replaced.append(old)
         elif old:
             ledger.supersede(file.name)

@@ -29,6 +29,11 @@ def plan_bronze(turn: Turn, ingest: Ingest) -> Iterator[Write]:
         load = load_delta_snapshot if contract.is_snapshot else load_stream
         if turn.options.reload:
             turn.warn("--reload reads files again, and this source keeps no ledger of files.")
+    if turn.state.cursor.get("batch") and (load is load_stream) != ("pull" in turn.state.cursor["stream"]):
+        raise StateError(
+            f"{turn.entity.name}: {turn.contract_file} now reads its source another way, which would load it twice.\n"
+            "Change the contract back, or delete the table to load the source anew."
+        )
     deadline = time.monotonic() + _CONTINUOUS_SECONDS
     while True:
         batch = turn.state.cursor.get("batch", 0)

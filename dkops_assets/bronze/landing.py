@@ -32,12 +32,14 @@ class Listing:
 
 
 def list_landing(storage: Storage, path: str, source: Source, settle_seconds: float = 0) -> Listing:
-    root, pattern = _split_glob(path)
+    root, pattern, ending = _split_glob(path)
     listing, now = Listing(root), time.time()
     only, is_flat = source.option("pathGlobFilter"), (source.option("recursiveFileLookup") or "").lower() == "false"
     for file in storage.list(root):
         segments = file.name.split("/")
-        if pattern and (len(segments) < len(pattern) or not all(map(_fits, segments, pattern))):
+        if len(segments) < len(pattern) + len(ending) or not all(map(_fits, segments, pattern)):
+            continue
+        if not all(map(_fits, reversed(segments), reversed(ending))):
             continue
         if (only and not _fits(segments[-1], only)) or (
             is_flat and any("=" not in s for s in segments[len(pattern) : -1])
@@ -64,12 +66,12 @@ def folder_values(name: str) -> dict[str, str | None]:
     }
 
 
-def _split_glob(path: str) -> tuple[str, list[str]]:
-    """Only `*` makes a glob of a path: brackets are common in real folders' names."""
+def _split_glob(path: str) -> tuple[str, list[str], list[str]]:
+    """The root, and the segments before and after `**`. Only `*` makes a glob: real names often have brackets."""
     segments = path.split("/")
     first = next((index for index, segment in enumerate(segments) if "*" in segment), len(segments))
-    pattern = segments[first:]
-    return "/".join(segments[:first]), pattern[: pattern.index("**")] if "**" in pattern else pattern
+    any_depth = segments.index("**") if "**" in segments else len(segments)
+    return "/".join(segments[:first]), segments[first:any_depth], segments[any_depth + 1 :]
 
 
 def _fits(name: str, glob: str) -> bool:

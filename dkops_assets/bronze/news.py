@@ -36,7 +36,7 @@ def find_news(storage: Storage, listing: Listing, ledger: Ledger, contract: Inge
             news.retracted.append(file.name)
             continue
         news.current.append(file)
-        if entry and entry.digest in (digest, None):
+        if entry and (entry.digest == digest or (entry.digest is None and file.modified <= entry.modified)):
             ledger.files[file.name] = entry._replace(size=file.size, modified=file.modified, digest=digest)
             ledger.hashed.pop(file.name, None)
         elif entry and loads_once:

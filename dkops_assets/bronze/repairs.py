@@ -7,7 +7,7 @@ from dkops_assets.bronze.replacing import Replacement
 from dkops_assets.bronze.streams import is_read_by_spark
 from dkops_assets.errors import ContractError, StateError, did_you_mean
 from dkops_assets.graph.model import Ingest
-from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, SOURCE_FILE
+from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_AT, INGESTED_DATE, LOAD, SOURCE_FILE
 from dkops_assets.state.ledger import Entry, Ledger, rows_of
 from dkops_assets.state.turn import Turn
 from dkops_assets.tables.write import Write
@@ -63,9 +63,11 @@ def adopt(turn: Turn, ingest: Ingest) -> None:
         )
     day = f"CAST({INGESTED_DATE} AS STRING)" if table.column(INGESTED_DATE) else "''"
     source, file_id = ("''", "0") if is_stream else (SOURCE_FILE, FILE_ID)
+    at = INGESTED_AT if table.column(INGESTED_AT) else "CAST(NULL AS TIMESTAMP)"
     found = table.query(
-        f"SELECT path, id, loaded, day, max({BATCH}) AS batch FROM (SELECT {source} AS path, {file_id} AS id, "
-        f"{LOAD} AS loaded, {day} AS day, {BATCH} FROM t) files GROUP BY path, id, loaded, day"
+        f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment FROM (SELECT {source} AS path, "
+        f"{file_id} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, {at} AS moment FROM t) files "
+        "GROUP BY path, id, loaded, day"
     )
     root = list_landing(turn.engine.storage, str(ingest.path), ingest.contract.source).root
     recorded = {entry.id: entry for name in {*old.files, *old.superseded} for entry in old.versions(name)}
@@ -78,7 +80,8 @@ def adopt(turn: Turn, ingest: Ingest) -> None:
         name = path.removeprefix(f"{root}/") if path.startswith(f"{root}/") else name
         if name in ledger.files:
             ledger.supersede(name)
-        unknown = Entry(-1, 0, "" if old.newest(name) else None, row["id"] or 0, row["loaded"] or 0, date)
+        loaded_at = (row["moment"] or turn.now).timestamp()
+        unknown = Entry(-1, loaded_at, "" if old.newest(name) else None, row["id"] or 0, row["loaded"] or 0, date)
         ledger.files[name] = recorded.get(row["id"], unknown)
         ledger.date = max(ledger.date, date)
     if ingest.contract.is_snapshot:

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.files.parts import FILE_INDEX
+from dkops_assets.bronze.raw import ROW_ORDER
 from dkops_assets.bronze.replacing import Replacement
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Ingest, Place
-from dkops_assets.graph.technical import KAFKA_COLUMNS, technical_columns
+from dkops_assets.graph.technical import KAFKA_COLUMNS, RESCUED, technical_columns
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.store import State
 from dkops_assets.state.turn import Turn
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.frames import types_of
-from dkops_assets.tables.inbox import Inbox
+from dkops_assets.tables.inbox import POSITION, Inbox
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.sql import literal
+from dkops_assets.tables.sql import constants, literal
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.write import Write
 
@@ -76,7 +77,7 @@ def load_delta_snapshot(turn: Turn, ingest: Ingest) -> Iterator[Write]:
     change.ledger.stream["at"] = position
     change.start_snapshot(whole=True)
     turn.outcome.details["source_version"] = table.version
-    rows = table.frame().selectExpr("*", *_origin_columns(literal(str(ingest.path))))
+    rows = table.frame().selectExpr("*", *_origin_columns(literal(str(ingest.path)), ROW_ORDER))
     yield _delivered(turn, ingest, rows, change)
 
 
@@ -99,7 +100,7 @@ def load_stream(turn: Turn, ingest: Ingest) -> Iterator[Write]:
     change = Replacement(turn)
     change.ledger.stream |= {"pull": stream["pull"] + 1, "at": position}
     change.ledger.date = turn.options.date.isoformat()
-    yield _delivered(turn, ingest, rows, change)
+    yield _delivered(turn, ingest, _in_arrival_order(turn, ingest, rows), change)
     inbox.discard_before(stream["pull"] + 1)
 
 
@@ -138,16 +139,33 @@ def _open_stream(turn: Turn, ingest: Ingest, folder: str) -> DataFrame:
         )
         return messages.selectExpr("value", "topic", "partition", "offset", "timestamp", *where)
     path = spark_path(str(ingest.path))
-    if source.format == "delta":
+    if source.format == "delta":  # whose stream has no `_metadata`; Unity Catalog allows no input_file_name()
         rows = reader.format("delta").options(**source.options).load(path)
-        return rows.selectExpr("*", *_origin_columns(literal(str(ingest.path))))
+        file, block = (
+            ("''", "0L") if turn.engine.settings.on_databricks else ("input_file_name()", "input_file_block_start()")
+        )
+        return rows.selectExpr(
+            "*", f"{literal(str(ingest.path))} AS {_SOURCE}", f"{file} AS {_FILE}", f"{block} AS {_ROW}"
+        )
     rows = reader.format("cloudFiles").options(**cloud_files_options(source, folder)).load(path)
     decoded = "url_decode(replace(_metadata.file_path, '+', '%2B'))"
     return rows.selectExpr("*", f"{decoded} AS {_SOURCE}", _FILE_ORDER, f"_metadata.file_block_start AS {_ROW}")
 
 
-def _origin_columns(source: str) -> tuple[str, ...]:
-    return f"{source} AS {_SOURCE}", _FILE_ORDER, f"_metadata.row_index AS {_ROW}"
+def _in_arrival_order(turn: Turn, ingest: Ingest, rows: DataFrame) -> DataFrame:
+    """A stream knows a row's file and block. The inbox keeps a block's order, and storage the files'."""
+    from pyspark.sql.functions import expr
+
+    if ingest.contract.source.format == "kafka":
+        return rows.drop(POSITION)
+    rows = rows.withColumn(_ROW, expr(f"shiftleft({_ROW} DIV 1024, 33) + {POSITION}")).drop(POSITION)
+    if ingest.contract.source.format != "delta":
+        return rows
+    written = {file.name.rpartition("/")[2]: file.modified for file in turn.engine.storage.list(str(ingest.path))}
+    files = [row[0] for row in rows.select(_FILE).distinct().collect()]
+    times = [int(1000 * written.get(file.rpartition("/")[2], 0)) for file in files]
+    by_file = f"map_from_arrays({constants(files, 'string')}, {constants(times, 'long')})"
+    return rows.withColumn(_FILE, expr(f"{by_file}[{_FILE}]"))
 
 
 def _delivered(turn: Turn, ingest: Ingest, rows: DataFrame, change: Replacement) -> Write:
@@ -165,6 +183,8 @@ def _raw(turn: Turn, ingest: Ingest, rows: DataFrame) -> Raw:
 
     placed = rows.selectExpr("*", f"0 AS {FILE_INDEX}", f"{_ROW} AS __row")
     if ingest.contract.source.format != "kafka":
+        if RESCUED in rows.columns and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():  # Auto Loader always adds it
+            rows = rows.drop(RESCUED)
         return named_fields(placed, (0,), {n: t for n, t in types_of(rows).items() if n not in (_SOURCE, _FILE, _ROW)})
     text = "CAST(value AS STRING)"
     is_text = f"is_valid_utf8({text})"

@@ -7,7 +7,7 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Promote
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical import ARRIVAL, BATCH, RAW_VALUE, RESCUED
 from dkops_assets.tables.reader import existing_table
@@ -44,9 +44,8 @@ def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> N
 
 def _hidden(project: Project, entity: Entity) -> set[str]:
     """A raw record holds masked values too: the table's own, or those of the Bronze that it came from."""
-    sources = [project.graph.entities[i.key] for i in entity.inputs if isinstance(entity.producer, Promote)]
     earlier = {(column.renamed_from or "").lower() for column in entity.table.columns if column.mask}
-    has_masks = any(other.table.masked for other in (entity, *sources))
+    has_masks = project.graph.touches_masks(entity)
     return {*entity.table.masked, *earlier, *(("_record", RESCUED, RAW_VALUE) if has_masks else ())}
 
 

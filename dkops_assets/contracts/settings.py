@@ -146,12 +146,14 @@ def _from_dkops(config: dict[str, Any], env: str | None) -> tuple[dict[str, Any]
     listed = config.get("environments") or {"local": {}}
     if not isinstance(listed, dict):
         return {"environments": listed}, None
+    is_databricks = "DATABRICKS_RUNTIME_VERSION" in os.environ or config.get("EXECUTION_ENVIRONMENT") == "databricks"
     environments = {}
     for identifier, entry in listed.items():
         if not isinstance(entry, dict):
             continue  # a note, such as "_doc"
         name, paths = str(entry.get("env") or identifier), entry.get("paths") or {}
         environments[name] = {
+            "runtime": "databricks" if is_databricks else "spark",
             "env_short": entry.get("env_short"),
             "catalogs": entry.get("catalogs"),
             "paths": lake | paths if isinstance(paths, dict) else paths,

@@ -147,6 +147,11 @@ class Graph:
                 readers[key].append(reader)
         return dict(readers)
 
+    def touches_masks(self, entity: Entity) -> bool:
+        """Whether its records, or those that it reads, hold masked values."""
+        sources = (self.entities[source.key] for source in entity.inputs if source.key in self.entities)
+        return any(other.table.masked for other in (entity, *sources))
+
     def downstream(self, keys: Iterable[Key]) -> set[Key]:
         """These keys and every entity that depends on them."""
         found, waiting = set(), list(keys)

@@ -31,18 +31,13 @@ def checks_fingerprint(entity: Entity) -> str:
     return fingerprint([check.model_dump() for check in entity.table.checks], entity.table.primary_key)
 
 
-def touches_masks(engine: Engine, entity: Entity) -> bool:
-    entities = engine.project.graph.entities
-    return bool(entity.table.masked) or any(entities[i.key].table.masked for i in entity.inputs if i.key in entities)
-
-
 def check_stored(
     engine: Engine, entity: Entity, names: Collection[str], findings: Sequence[Finding]
 ) -> list[CheckResult]:
     """A check that cannot be made fails, and says why."""
     results = [governance(engine, entity, findings)]
     try:
-        with engine.errors(touches_masks(engine, entity)):
+        with engine.errors(engine.project.graph.touches_masks(entity)):
             table = open_table(engine, entity.place) if set(names) - {GOVERNANCE} else None
             results += filter(None, [freshness(entity, table, load_state(engine, entity.key))])
             if set(names) - {GOVERNANCE, FRESHNESS}:

@@ -10,7 +10,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, EngineError
 from dkops_assets.gold.flow import plan_gold
 from dkops_assets.graph.model import Entity, Ingest, Promote
-from dkops_assets.runner.checks import checks_fingerprint, freshness, governance, table_checks, touches_masks
+from dkops_assets.runner.checks import checks_fingerprint, freshness, governance, table_checks
 from dkops_assets.silver.flow import plan_silver
 from dkops_assets.state.control import record
 from dkops_assets.state.options import RunOptions
@@ -45,7 +45,10 @@ def execute(
     try:
         if refusal:
             raise ContractError(refusal)
-        with engine.errors(touches_masks(engine, entity)), take_turn(engine, entity, options, outcome) as turn:
+        with (
+            engine.errors(engine.project.graph.touches_masks(entity)),
+            take_turn(engine, entity, options, outcome) as turn,
+        ):
             work(turn)
             if turn.table:
                 outcome.version, outcome.row_count = turn.table.version, turn.table.row_count

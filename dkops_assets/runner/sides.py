@@ -23,7 +23,6 @@ from dkops_assets.gold.flow import pin_inputs
 from dkops_assets.gold.frames import flow_frame
 from dkops_assets.graph.model import Entity, Ingest, Place, Promote
 from dkops_assets.graph.technical import IS_CURRENT, RESCUED, VALID_FROM, VALID_TO, technical_columns
-from dkops_assets.runner.checks import touches_masks
 from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.source import Changes, open_source
 from dkops_assets.state.options import RunOptions
@@ -68,7 +67,7 @@ def diff(engine: Engine, first: str, second: str, keys: Sequence[str], tolerance
     entities = [side.entity for side in sides if side.entity]
     hidden = {name for entity in entities for name in entity.table.masked}
     hidden |= {RESCUED, "_raw_value"} if hidden else set()
-    with engine.errors(any(touches_masks(engine, e) for e in entities)), ExitStack() as stack:
+    with engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)), ExitStack() as stack:
         staging = stack.enter_context(scratch(engine))
         frames: dict[int, DataFrame] = {}
         for index in sorted((0, 1), key=lambda index: sides[index].format == "csv"):

@@ -10,7 +10,7 @@ from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.technical import BATCH
 from dkops_assets.state.agreement import committed_view
 from dkops_assets.state.ledger import Ledger, Withdrawal
-from dkops_assets.tables.snapshot import Snapshot, load, open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import any_of
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Changes:
         table = self.source.table
         if self.since and not self.source.ledger:
             span = {"startingVersion": self.since["version"] + 1, "endingVersion": table.version}
-            return [load(table.engine.spark.read.options(readChangeFeed=True, **span), table.place)]
+            return [table.load(table.engine.spark.read.options(readChangeFeed=True, **span))]
         return [table.frame(withdrawal.version).where(withdrawal.condition) for withdrawal in self.withdrawals]
 
 

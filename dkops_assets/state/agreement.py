@@ -16,9 +16,13 @@ class Disagreement(StateError):
     """The table is not what its state describes. A full refresh settles it."""
 
 
+def kind_of(entity: Entity) -> str:
+    return "ingestion" if isinstance(entity.producer, Ingest) else "promotion" if entity.ingestion else "flow"
+
+
 def agree(entity: Entity, state: State | None, table: Snapshot | None) -> State:
     """The state that describes the table as it is now. Writes nothing."""
-    if table and state and state.table_id == table.id:
+    if table and state and (state.table_id, state.kind) == (table.id, kind_of(entity)):
         return _caught_up(entity, state, table)
     is_derived = table and FORMAT in table.properties and not isinstance(entity.producer, Ingest)
     if table and not is_derived and table.row_count:
@@ -53,9 +57,10 @@ def _caught_up(entity: Entity, state: State, table: Snapshot) -> State:
     is_complete = len(commits) == table.version - state.version
     state = replace(state)
     if pending := state.pending:
-        if table.transaction(state.generation) == state.transaction:
+        has_landed = table.transaction(state.generation) == state.transaction
+        if has_landed:
             state.cursor, state.cleanup, state.pending = pending["cursor"], pending["cleanup"], None
-        if changes:
+        if changes and (has_landed or not isinstance(entity.producer, Ingest)):  # a merge carries no transaction
             state.data_version, state.changed_at = changes[0].version, changes.pop().at.timestamp()
     if changes or not is_complete:
         state.edited = table.version

@@ -36,7 +36,7 @@ def record(engine: Engine, entity: Entity, run_id: str, started_at: datetime, ou
 
 
 def last_executions(engine: Engine) -> dict[Key, dict[str, Any]]:
-    if not (table := open_table(engine, control_place(engine))):
+    if not (table := open_table(engine, control_place(engine))) or not table.column("entity"):
         return {}
     rank = "row_number() OVER (PARTITION BY pipeline, entity ORDER BY finished_at DESC)"
     rows = table.query(f"SELECT * FROM (SELECT *, {rank} AS place FROM t) ranked WHERE place = 1")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dkops_assets.errors import StateError
 from dkops_assets.graph.technical import FILE_ID
 
 _REMEMBERED_WITHDRAWALS = 100  # a reader that is further behind compares everything
@@ -13,7 +14,7 @@ class Entry(NamedTuple):
 
     size: int
     modified: float
-    digest: str | None  # None: taken over from the table, so whatever lies there counts as loaded
+    digest: str | None  # None: taken over from the table, and `modified` is when it was loaded
     id: int
     load: int
     date: str
@@ -90,4 +91,6 @@ class Ledger:
 
 
 def rows_of(entries: list[Entry]) -> str:
+    if not all(entry.id for entry in entries):
+        raise StateError("those rows were loaded by another tool, so they cannot be told apart. Delete them by hand.")
     return f"{FILE_ID} IN ({', '.join(str(entry.id) for entry in entries)})"

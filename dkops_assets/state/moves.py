@@ -8,7 +8,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.places import in_lake
-from dkops_assets.state.store import State, load_state
+from dkops_assets.state.store import State, load_state, save_state
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 
@@ -82,8 +82,16 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
         elif not new.location and old.name and old.name != new.name and engine.spark.catalog.tableExists(old.sql):
             engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
     if move.key != entity.key:
-        engine.storage.remove_tree(private_folder(engine, entity.key))
-        engine.storage.move_tree(private_folder(engine, move.key), private_folder(engine, entity.key))
+        old_folder, new_folder = private_folder(engine, move.key), private_folder(engine, entity.key)
+        engine.storage.move_tree(f"{old_folder}/stream", f"{new_folder}/stream")
+        if state := load_state(engine, move.key):
+            save_state(engine, entity.key, state)
+        engine.storage.remove_tree(old_folder)
+
+
+def _is_written_in(engine: Engine, key: Key, state: State) -> bool:
+    """Whether its own domain still has the flow's contract, disabled for now."""
+    return (engine.project.graph.domains[key.domain].folder / state.file).exists()
 
 
 def _renamed(engine: Engine, entity: Entity, table: Snapshot | None) -> Move | None:
@@ -93,10 +101,18 @@ def _renamed(engine: Engine, entity: Entity, table: Snapshot | None) -> Move | N
         place = stored_place(engine, state)
         if table and table.id == state.table_id:
             return Move(key, place)
-        same_flow = key.domain == entity.key.domain and key.entity.startswith(entity.tier) and state.flow == entity.flow
-        is_ours = key.domain in graph.domains or state.project == project_address(engine)
-        same_name = key.entity == entity.name and is_ours
-        if not table and (same_flow or same_name) and open_table(engine, place):
+        if state.flow != entity.flow and key.entity != entity.name:
+            continue
+        if key.domain == entity.key.domain:  # one of a flow's several outputs is not another renamed
+            is_alone = not any(len(flow.outputs) > 1 for flow in graph.flows if entity.key in flow.outputs)
+            continues = key.entity.startswith(entity.tier) and is_alone
+        elif key.domain in graph.domains:
+            continues = (key.entity, state.flow) == (entity.name, entity.flow) and not _is_written_in(
+                engine, key, state
+            )
+        else:
+            continues = key.entity == entity.name and state.project == project_address(engine)
+        if not table and continues and open_table(engine, place):
             found.append(Move(key, place))
     if len(found) > 1:
         raise StateError(

@@ -22,6 +22,8 @@ class State:
     location: str | None = None  # relative to the lake if it lies in it, so a lake can be moved whole
     name: list[str] | None = None  # in the catalog
     flow: str = ""
+    file: str = ""  # the flow's contract, relative to its domain
+    kind: str = ""  # of flow, which decides what the cursor holds
     project: str = ""
     version: int = -1  # the table's, when this was saved
     data_version: int = -1  # of our last commit that changed rows

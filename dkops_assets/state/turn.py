@@ -1,16 +1,25 @@
 """One entity's turn at its table: under its lock, with writes in a fixed order of steps, each safe to repeat."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import StateError
+from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.model import Entity, Ingest, Place
-from dkops_assets.state.agreement import Disagreement, agree
-from dkops_assets.state.moves import find_move, perform_move, project_address, stored_location
+from dkops_assets.state.agreement import Disagreement, agree, kind_of
+from dkops_assets.state.moves import (
+    find_move,
+    left_behind,
+    perform_move,
+    project_address,
+    stored_location,
+    stored_place,
+)
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.store import State, load_state, save_state
 from dkops_assets.tables.layout import Layout, layout_of
@@ -63,6 +72,10 @@ class Turn:
             perform_move(engine, entity, move)
             self._did(str(move))
             stored, self.table = load_state(engine, entity.key), open_table(engine, entity.place)
+        if not stored and not self.table:
+            for key, left in left_behind(engine).items():
+                if key.domain == entity.key.domain and key.entity.startswith(entity.tier):
+                    self.warn(f"This table starts empty. {key} still has its data at {stored_place(engine, left)}.")
         self._saved = stored and replace(stored)
         self._agree(stored)
         place = entity.place
@@ -101,7 +114,8 @@ class Turn:
         if table := self.table or self._outdated:
             state.table_id, state.version = table.id, table.version
         state.location, state.name = stored_location(self.engine, place), place.name and list(place.name)
-        state.flow, state.project = self.entity.flow, project_address(self.engine)
+        state.flow, state.kind, state.project = self.entity.flow, kind_of(self.entity), project_address(self.engine)
+        state.file = os.path.relpath(self.entity.file, self.engine.project.graph.domains[self.entity.key.domain].folder)
         if state != self._saved:
             save_state(self.engine, self.entity.key, state)
             self._saved = replace(state)
@@ -113,7 +127,8 @@ class Turn:
             if not self.options.full_refresh:
                 raise
             assert self.table
-            self.state, self.adopting = State(cursor=stored.cursor if stored else {}, edited=self.table.version), True
+            self.state, self.adopting = State(edited=self.table.version), True
+            self.state.cursor = stored.cursor if stored and stored.kind == kind_of(self.entity) else {}
         if stored and stored.table_id and not self.table:
             self.warn("The table was deleted, and is rebuilt from what its inputs still hold.")
         elif stored and self.state.edited > stored.edited and not self.adopting:
@@ -180,6 +195,9 @@ class Turn:
 @contextmanager
 def take_turn(engine: Engine, entity: Entity, options: RunOptions, outcome: Outcome) -> Iterator[Turn]:
     """Waits for the table's lock. Whatever a dead writer left in staging is cleared."""
+    for name in ("checkpoint", "ops") if engine.settings.on_databricks else ():
+        if not (is_url(path := engine.settings.path(name)) or path.startswith("/Volumes/")):
+            raise ContractError(f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket.")
     with locked(engine.settings, str(entity.key)):
         staging = Staging(engine, f"{private_folder(engine, entity.key)}/staging")
         staging.clear()

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.frames import empty_frame, types_of
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import delete
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+POSITION = "dkops_position"  # of a waiting row, among those that were drained with it
 _PULL = "dkops_pull"
 
 
@@ -31,7 +33,11 @@ class Inbox:
         return Place(f"{self.folder}/inbox")
 
     def drain(self, stream: DataFrame, pull: int) -> None:
-        writer = stream.selectExpr("*", f"{pull}L AS {_PULL}").writeStream.format("delta").partitionBy(_PULL)
+        stamped = stream.selectExpr("*", f"{pull}L AS {_PULL}")
+        if not open_table(self.engine, self.place):  # column mapping lets it hold any name
+            empty = empty_frame(self.engine.spark, types_of(stamped)).write.format("delta").partitionBy(_PULL)
+            empty.option("delta.columnMapping.mode", "name").save(spark_path(str(self.place.location)))
+        writer = stamped.writeStream.format("delta").partitionBy(_PULL)
         writer = writer.options(checkpointLocation=spark_path(f"{self.folder}/offsets"), mergeSchema=True)
         query = writer.trigger(availableNow=True).start(spark_path(str(self.place.location)))
         try:
@@ -43,7 +49,9 @@ class Inbox:
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
             return None
-        return table.frame().where(f"{_PULL} = {pull}").drop(_PULL)
+        return (
+            table.frame().selectExpr("*", f"_metadata.row_index AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
+        )
 
     def discard_before(self, pull: int) -> None:
         if open_table(self.engine, self.place):

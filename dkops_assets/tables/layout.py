@@ -74,11 +74,11 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
     return Layout(entity.place, table, tuple(columns), partition_columns(entity), properties, initial)
 
 
-def quarantine_layout(entity: Entity) -> Layout:
+def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
     """As restricted as its table. A raw record cannot be masked, so with masks only the owner gets to read it."""
     table = entity.table
     permissions = tuple(
-        permission.model_copy(update={"operation": "REVOKE"}) if table.masked else permission
+        permission.model_copy(update={"operation": "REVOKE"}) if graph.touches_masks(entity) else permission
         for permission in table.permissions
     )
     kept = {"owner": table.owner, "tags": table.tags, "classification": table.classification}

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
-    steps = table_steps(layout, stored)
+    steps = table_steps(layout, stored, engine.settings.on_databricks)
     if not engine.settings.on_databricks:
         return steps
     if layout.table.masked:
@@ -48,7 +48,7 @@ def apply_contract_metadata(
             continue
         before = open_table(engine, layout.place)
         assert before
-        reshape(layout.place, before.frame().selectExpr(*step.rewrite), layout.partitions)
+        reshape(before, before.frame().selectExpr(*step.rewrite), layout.partitions)
         stored, rest = apply_contract_metadata(engine, layout, open_table(engine, layout.place), label, way_out)
         return stored, steps[:done] + rest  # a rewrite drops some metadata, so the rest was planned again
     return (open_table(engine, layout.place) if steps else stored), steps
@@ -58,7 +58,7 @@ def replace_table(engine: Engine, layout: Layout, stored: Snapshot, rows: DataFr
     """For a full refresh under a contract that the stored rows cannot follow."""
     for step in constraint_drops(layout, stored):
         engine.spark.sql(str(step.sql)).collect()
-    reshape(layout.place, rows, layout.partitions)
+    reshape(stored, rows, layout.partitions)
 
 
 def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:

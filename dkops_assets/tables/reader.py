@@ -11,7 +11,7 @@ from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical import column_names, partition_columns
-from dkops_assets.tables.snapshot import Snapshot, load, open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import all_of, literal
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class TableReader:
     def read_stream(self) -> DataFrame:
         """A streaming frame of the rows that are appended."""
         with self._engine.errors():
-            return load(self._engine.spark.readStream, self._table().place)
+            return self._table().load(self._engine.spark.readStream)
 
     def read_cdf(self, starting_version: int, ending_version: int | None = None) -> DataFrame:
         """The changes between two versions, both included, with `_change_type` and `_commit_version`."""
@@ -54,7 +54,7 @@ class TableReader:
                 raise ContractError(f'{name} records no change data feed. Set "change_data_feed": true, and apply it.')
             end = checked_version(table, name, table.version if ending_version is None else ending_version)
             span = {"startingVersion": checked_version(table, name, starting_version), "endingVersion": end}
-            return load(self._engine.spark.read.options(readChangeFeed=True, **span), table.place)
+            return table.load(self._engine.spark.read.options(readChangeFeed=True, **span))
 
     def _table(self) -> Snapshot:
         return existing_table(self._engine, self._entity)

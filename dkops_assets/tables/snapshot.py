@@ -19,7 +19,8 @@ from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, DataFrameReader
+    from pyspark.sql.streaming.readwriter import DataStreamReader
 
 _KEEPS_ROWS = ("OPTIMIZE", "VACUUM", "SET ", "UNSET ", "ADD ", "DROP ", "CHANGE COLUMN", "RENAME COLUMN", "CLUSTER BY")
 
@@ -66,8 +67,22 @@ class Snapshot:
         return next((column for column in self.columns if column.name.lower() == name.lower()), None)
 
     def frame(self, version: int | None = None) -> DataFrame:
-        reader = self.engine.spark.read.option("versionAsOf", self.version if version is None else version)
-        return load(reader, self.place)
+        reader = self.engine.spark.read
+        if version is not None or self.can_time_travel:
+            reader = reader.option("versionAsOf", self.version if version is None else version)
+        return self.load(reader)
+
+    def load(self, reader: DataFrameReader | DataStreamReader) -> DataFrame:
+        """A location also reaches a table that no catalog has yet; Unity Catalog wants names."""
+        if self.place.name and self.engine.settings.on_databricks:
+            return reader.table(self.place.sql)
+        return reader.format("delta").load(spark_path(str(self.place.location)))
+
+    @property
+    def can_time_travel(self) -> bool:
+        """Databricks refuses it for a table with masks, which is then read as it is at that moment."""
+        entities = self.engine.project.graph.entities.values() if self.engine.settings.on_databricks else ()
+        return not any(entity.place == self.place and entity.table.masked for entity in entities)
 
     def commits_after(self, version: int) -> list[Commit]:
         """Newest first. Shorter than the distance if the log was cleaned."""
@@ -104,28 +119,31 @@ class Snapshot:
             import pyarrow as pa
 
             return list(pa.table(QueryBuilder().register("t", self._native).execute(sql).read_all()).to_pylist())
-        source = f"WITH t AS (SELECT * FROM {address(self.place)} VERSION AS OF {self.version})"
+        version = f" VERSION AS OF {self.version}" if self.can_time_travel else ""
+        source = f"WITH t AS (SELECT * FROM {address(self.place)}{version})"
         return [row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()]
 
     def _history(self, limit: int) -> list[Commit]:
         if self._native:
-            entries: Iterable[dict[str, Any]] = self._native.history(limit)
+            entries: Iterable[dict[str, Any]] = self._native_history(self._native, limit)
         else:
             history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}")
             history = history.where(f"version <= {self.version}").orderBy("version", ascending=False).limit(limit)
             entries = (row.asDict() | {"timestamp": row["timestamp"].timestamp() * 1000} for row in history.collect())
         return list(_commits(entries))
 
+    def _native_history(self, native: DeltaTable, limit: int) -> list[dict[str, Any]]:
+        """`deltalake` counts back from the log's newest commit, which may be newer than this snapshot."""
+        ahead = 0
+        while True:
+            entries = list(native.history(limit + ahead))
+            if not entries or entries[0]["version"] - self.version <= ahead:
+                return [entry for entry in entries if entry["version"] <= self.version][:limit]
+            ahead = entries[0]["version"] - self.version
+
 
 def address(place: Place) -> str:
     return Place(place.location and spark_path(place.location), place.name).sql
-
-
-def load(reader: Any, place: Place) -> DataFrame:
-    """Reading by location also works for a table that another project registered, or that none has yet."""
-    frame: DataFrame
-    frame = reader.format("delta").load(spark_path(place.location)) if place.location else reader.table(place.sql)
-    return frame
 
 
 def reaches_natively(engine: Engine, place: Place) -> bool:
@@ -161,7 +179,7 @@ def native_address(location: str) -> str:
 def _open_with_spark(engine: Engine, place: Place) -> Snapshot | None:
     from pyspark.errors import AnalysisException
 
-    spark, name = engine.spark, address(Place(place.location) if place.location else place)
+    spark, name = engine.spark, address(place if engine.settings.on_databricks else Place(place.location))
     try:
         version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]
     except AnalysisException as error:

@@ -61,9 +61,14 @@ def comparable(expression: str, kind: Type) -> str:
     return json_of(expression) if kind.contains("MAP") or kind.contains("VARIANT") else expression
 
 
+def constants(values: Sequence[object], kind: str) -> str:
+    """An array that Spark folds into one constant, however long."""
+    return f"from_json({literal(json.dumps(values))}, 'array<{kind}>')"
+
+
 def lookup(values: Sequence[object], kind: str, index: str) -> str:
-    """`values[index]`. Spark folds the list into a constant, so this costs no join."""
-    return f"from_json({literal(json.dumps(values))}, 'array<{kind}>')[{index}]"
+    """`values[index]`, at no join's cost."""
+    return f"{constants(values, kind)}[{index}]"
 
 
 def _balanced(conditions: list[str], operator: str) -> str | None:

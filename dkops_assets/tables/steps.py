@@ -26,10 +26,10 @@ class Step:
     refusal: str | None = None  # the way forward, if the step would lose data
 
 
-def table_steps(layout: Layout, stored: Snapshot | None) -> list[Step]:
+def table_steps(layout: Layout, stored: Snapshot | None, on_databricks: bool = False) -> list[Step]:
     if stored is None:
         return _creation(layout)
-    return list(_Comparison(layout, stored).steps())
+    return list(_Comparison(layout, stored, on_databricks).steps())
 
 
 def schema_step(layout: Layout) -> list[Step]:
@@ -65,8 +65,8 @@ def _creation(layout: Layout) -> list[Step]:
 
 
 class _Comparison:
-    def __init__(self, layout: Layout, stored: Snapshot) -> None:
-        self.layout, self.stored = layout, stored
+    def __init__(self, layout: Layout, stored: Snapshot, on_databricks: bool) -> None:
+        self.layout, self.stored, self.on_databricks = layout, stored, on_databricks
         self.alter = f"ALTER TABLE {address(layout.place)}"
         self.renames = {
             old.name: column.name
@@ -155,9 +155,10 @@ class _Comparison:
             elif not column.nullable and (not held or held.nullable) and constraint not in self.stored.properties:
                 is_null = f"{quote_name(held.name)} IS NULL" if held else "true"
                 nulls = self.stored.query(f"SELECT count(*) AS n FROM t WHERE {is_null}")[0]["n"]
+                check = f"ADD CONSTRAINT {constraint.rpartition('.')[2]} CHECK ({name} IS NOT NULL)"
                 yield Step(
                     f"require a value in {column.name}",
-                    f"{self.alter} ADD CONSTRAINT {constraint.rpartition('.')[2]} CHECK ({name} IS NOT NULL)",
+                    f"{self.alter} {f'ALTER COLUMN {name} SET NOT NULL' if self.on_databricks else check}",
                     refusal=f"{nulls:,} stored rows have none. Leave it nullable." if nulls else None,
                 )
 

@@ -71,14 +71,14 @@ def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: tuple[str,
     if transaction:
         app, number = transaction
         writer = writer.options(txnAppId=app, txnVersion=number, userMetadata=f"{app}:{number}")
-    _save(writer, table.place, by_name=isinstance(mode, Append))
+    _save(writer, table, by_name=isinstance(mode, Append))
     return None
 
 
-def reshape(place: Place, rows: DataFrame, partitions: tuple[str, ...]) -> None:
+def reshape(table: Snapshot, rows: DataFrame, partitions: tuple[str, ...]) -> None:
     """Replaces a table's columns and rows in one commit."""
     writer = rows.write.format("delta").mode("overwrite").options(overwriteSchema=True, partitionOverwriteMode="static")
-    _save(writer.partitionBy(*map(quote_name, partitions)) if partitions else writer, place, by_name=False)
+    _save(writer.partitionBy(*map(quote_name, partitions)) if partitions else writer, table, by_name=False)
 
 
 def delete(engine: Engine, place: Place, condition: str) -> int:
@@ -86,9 +86,10 @@ def delete(engine: Engine, place: Place, condition: str) -> int:
     return max(int(result[0][0]), 0) if result else 0
 
 
-def _save(writer: Any, place: Place, by_name: bool) -> None:
+def _save(writer: Any, table: Snapshot, by_name: bool) -> None:
+    place = table.place
     # Open Spark's catalog recreates a table that is overwritten by name, which would drop its metadata.
-    if place.name and (by_name or not place.location):
+    if place.name and (by_name or table.engine.settings.on_databricks):
         writer.saveAsTable(place.sql)
     else:
         writer.save(spark_path(str(place.location)))

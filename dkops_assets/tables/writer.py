@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, SchemaError, did_you_mean
+from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_mean
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql import BadSql, parse_expression
 from dkops_assets.graph.technical import BATCH
-from dkops_assets.tables.inbox import Inbox
+from dkops_assets.tables.inbox import POSITION, Inbox
 from dkops_assets.tables.layout import Layout, layout_of
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, refuse_lossy, register
@@ -89,7 +89,11 @@ class TableWriter:
             pull = (table.transaction(table.id) or 0) + 1
             inbox.drain(df, pull)
             if (rows := inbox.waiting(pull)) is not None:
-                self._screen_and_commit(rows, Append(), outcome, (table.id, pull))
+                self._screen_and_commit(rows.drop(POSITION), Append(), outcome, (table.id, pull))
+                if existing_table(self._engine, self._entity).transaction(table.id) != pull:
+                    raise StateError(
+                        f"{self._entity.name}: the table's history no longer tells how far its stream came."
+                    )
                 inbox.discard_before(pull + 1)
         return outcome
 
