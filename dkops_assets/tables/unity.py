@@ -1,6 +1,7 @@
 """Owner, tags, masks and grants in Unity Catalog, as differences. Open-source Spark has none of them."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from dkops_assets.contracts.types import quote_name
@@ -10,6 +11,10 @@ from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.sql import literal
 from dkops_assets.tables.steps import Step
 
+_ALL = "ALL PRIVILEGES"
+_BEYOND_ALL = "MANAGE"  # neither granted nor revoked with ALL PRIVILEGES
+_NAME_PART = re.compile(r"`((?:[^`]|``)+)`|([^.]+)")
+
 
 @dataclass(frozen=True)
 class Access:
@@ -17,7 +22,7 @@ class Access:
 
     owner: str = ""
     tags: dict[str, str] = field(default_factory=dict)
-    masks: dict[str, str] = field(default_factory=dict)
+    masks: dict[str, str] = field(default_factory=dict)  # by column: catalog.schema.function
     grants: frozenset[tuple[str, str]] = frozenset()  # privilege and principal
 
 
@@ -25,46 +30,90 @@ def read_access(engine: Engine, place: Place) -> Access:
     assert place.name
     catalog, schema, table = (part.lower() for part in place.name)
 
-    def rows(view: str, columns: str, schema_column: str = "table_schema", also: str = "true") -> list[tuple[str, ...]]:
-        where = f"{schema_column} = {literal(schema)} AND table_name = {literal(table)} AND {also}"
-        found = engine.spark.sql(f"SELECT {columns} FROM {quote_name(catalog)}.information_schema.{view} WHERE {where}")
-        return [tuple(row) for row in found.collect()]
+    def rows(view: str) -> list[dict[str, str]]:
+        source = f"{quote_name(catalog)}.information_schema.{view}"
+        found = engine.spark.sql(f"SELECT * FROM {source} WHERE table_name = {literal(table)}").collect()
+        return rows_in_schema((row.asDict() for row in found), schema)
 
-    grants = rows(
-        "table_privileges", "replace(privilege_type, '_', ' '), lower(grantee)", also="inherited_from = 'NONE'"
-    )
+    # information_schema hides other principals' grants from one who manages the table without owning it.
+    grants = engine.spark.sql(f"SHOW GRANTS ON TABLE {place.sql}").collect()
     return Access(
-        next((owner for (owner,) in rows("tables", "lower(table_owner)")), ""),
-        {name: value for name, value in rows("table_tags", "tag_name, tag_value", "schema_name")},
-        {name: mask for name, mask in rows("column_masks", "lower(column_name), lower(mask_name)")},
-        frozenset((privilege, principal) for privilege, principal in grants),
+        next((row["table_owner"].lower() for row in rows("tables")), ""),
+        {row["tag_name"]: row["tag_value"] for row in rows("table_tags")},
+        {row["column_name"].lower(): mask_of(row) for row in rows("column_masks")},
+        direct_grants(tuple(row) for row in grants),
+    )
+
+
+def rows_in_schema(rows: Iterable[Mapping[str, str]], schema: str) -> list[dict[str, str]]:
+    """The views name the schema's column in two ways, and for `column_masks` both are in use."""
+    lowered = ({key.lower(): value for key, value in row.items()} for row in rows)
+    return [row for row in lowered if schema in (row.get("table_schema"), row.get("schema_name"))]
+
+
+def mask_of(row: Mapping[str, str]) -> str:
+    """The function's name comes whole or in three columns."""
+    parts = (row.get("mask_catalog"), row.get("mask_schema"), *_name_parts(row["mask_name"]))
+    return ".".join([part for part in parts if part][-3:]).lower()
+
+
+def direct_grants(rows: Iterable[tuple[str, ...]]) -> frozenset[tuple[str, str]]:
+    """SHOW GRANTS also lists what the table inherits from its schema and catalog."""
+    return frozenset(
+        (action.upper().replace("_", " "), principal.lower())
+        for principal, action, granted_on, *_ in rows
+        if granted_on.upper() == "TABLE"
     )
 
 
 def access_steps(layout: Layout, held: Access) -> Iterator[Step]:
     """Masks come before grants, so nobody reads an unmasked value; the owner last, as that ends our own rights."""
     table, name = layout.table, layout.place.sql
-    shaped = {column.name for column in layout.shaped}
-    for column in table.columns:
-        current = held.masks.get(column.name.lower())
-        alter = f"ALTER TABLE {name} ALTER COLUMN {quote_name(column.name)}"
-        function = [part.strip("`") for part in (column.mask or "").split(".")]
-        if column.mask and column.name in shaped and not f".{current}".endswith(f".{'.'.join(function).lower()}"):
-            qualified = [*(layout.place.name or ())[: max(3 - len(function), 0)], *function]
-            yield Step(f"mask {column.name}", f"{alter} SET MASK {'.'.join(map(quote_name, qualified))}")
-        elif current and not column.mask:
-            yield Step(f"unmask {column.name}", f"{alter} DROP MASK")
+    yield from _masks(layout, held)
     tags = ({"classification": table.classification} if table.classification else {}) | table.tags
     if changed := {key: value for key, value in tags.items() if held.tags.get(key) != value}:
         pairs = ", ".join(f"{literal(key)} = {literal(value)}" for key, value in changed.items())
         yield Step(f"tag {', '.join(changed)}", f"ALTER TABLE {name} SET TAGS ({pairs})")
-    for permission in table.permissions:
-        action, principal = permission.action, permission.principal
-        granted = (action.replace("_", " "), principal.lower()) in held.grants
-        if permission.operation == "GRANT" and not granted:
-            yield Step(f"grant {action} to {principal}", f"GRANT {action} ON TABLE {name} TO {quote_name(principal)}")
-        if permission.operation == "REVOKE" and granted:
-            revoke = f"REVOKE {action} ON TABLE {name} FROM {quote_name(principal)}"
-            yield Step(f"revoke {action} from {principal}", revoke)
+    for principal in {entry.principal.lower(): entry.principal for entry in table.permissions}.values():
+        yield from _privileges(layout, principal, {action for action, who in held.grants if who == principal.lower()})
     if (owner := table.owner.removeprefix("team:")) and owner.lower() != held.owner:
         yield Step(f"give the table to {owner}", f"ALTER TABLE {name} SET OWNER TO {quote_name(owner)}")
+
+
+def _masks(layout: Layout, held: Access) -> Iterator[Step]:
+    shaped = {column.name for column in layout.shaped}
+    for column in layout.table.columns:
+        current = held.masks.get(column.name.lower())
+        alter = f"ALTER TABLE {layout.place.sql} ALTER COLUMN {quote_name(column.name)}"
+        given = _name_parts(column.mask or "")
+        function = [*(layout.place.name or ())[: max(3 - len(given), 0)], *given]
+        if column.mask and column.name in shaped and current != ".".join(function).lower():
+            yield Step(f"mask {column.name}", f"{alter} SET MASK {'.'.join(map(quote_name, function))}")
+        elif current and not column.mask:
+            yield Step(f"unmask {column.name}", f"{alter} DROP MASK")
+
+
+def _privileges(layout: Layout, principal: str, held: set[str]) -> Iterator[Step]:
+    """Revocations come first, because revoking ALL PRIVILEGES also takes the single ones that it implies."""
+    own = (entry for entry in layout.table.permissions if entry.principal.lower() == principal.lower())
+    operations = {entry.action.replace("_", " "): entry for entry in own}  # the last word on a privilege counts
+    wanted = {action for action, entry in operations.items() if entry.operation == "GRANT"}
+    on, who = f"ON TABLE {layout.place.sql}", quote_name(principal)
+    if _ALL in operations and _ALL not in wanted and held - wanted - {_BEYOND_ALL}:
+        yield Step(f"revoke {_ALL} from {principal}", f"REVOKE {_ALL} {on} FROM {who}")
+        held = held & {_BEYOND_ALL}
+    for action, entry in operations.items():
+        if action in wanted:
+            continue
+        description = f"revoke {entry.action} from {principal}"
+        if _ALL in held | wanted and action != _BEYOND_ALL:
+            yield Step(description, refusal=f"{_ALL} would still give it. Revoke that too, and grant what may stay.")
+        elif action in held:
+            yield Step(description, f"REVOKE {entry.action} {on} FROM {who}")
+    for action, entry in operations.items():
+        if action in wanted - held:
+            yield Step(f"grant {entry.action} to {principal}", f"GRANT {entry.action} {on} TO {who}")
+
+
+def _name_parts(name: str) -> list[str]:
+    return [quoted.replace("``", "`") or plain for quoted, plain in _NAME_PART.findall(name)]

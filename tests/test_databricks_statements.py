@@ -1,0 +1,266 @@
+"""The statements and options that are generated for Databricks. None of them is run on it."""
+
+from dataclasses import replace
+
+import pytest
+import sqlglot
+from sqlglot import exp
+from sqlglot.tokens import TokenType
+
+from dkops_assets.bronze.streams import cloud_files_options
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.engine.session import Engine
+from dkops_assets.tables.layout import layout_of, quarantine_layout
+from dkops_assets.tables.migrate import pending_steps
+from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.tables.steps import table_steps
+from dkops_assets.tables.unity import Access, access_steps, direct_grants, mask_of, rows_in_schema
+
+TABLE = "`ct_bronze`.`shop`.`orders`"
+ALTER = f"ALTER TABLE {TABLE}"
+ID, EMAIL = {"name": "id", "type": "LONG", "nullable": False}, {"name": "email", "type": "STRING"}
+MASKED = EMAIL | {"mask": "security.hide"}
+GOVERNED = {
+    "owner": "team:data-eng",
+    "classification": "internal",
+    "tags": {"area": "sales"},
+    "permissions": [{"action": "SELECT", "principal": "Analysts"}],
+}
+IN_PLACE = Access(
+    "data-eng",
+    {"classification": "internal", "area": "sales"},
+    {"email": "ct_bronze.security.hide"},
+    frozenset({("SELECT", "analysts")}),
+)
+
+
+@pytest.fixture
+def orders(shop):
+    """Gives the project and its one entity."""
+
+    def build(columns=(ID, EMAIL), **table):
+        paths = {name: f"/Volumes/ops/dkops/{name}" for name in ("landing", "checkpoint", "ops")}
+        prod = {"runtime": "databricks", "catalogs": {"bronze": "ct_bronze"}, "paths": paths}
+        shop.write("dkops.yaml", {"environments": {"prod": prod}})
+        shop.bronze("orders", list(columns), table=table)
+        project = shop.project()
+        assert not project.mistakes
+        return project, project.entity("bronze_orders")
+
+    return build
+
+
+@pytest.fixture
+def layout(orders):
+    def build(*columns, **table):
+        project, entity = orders(*columns, **table)
+        return layout_of(project.graph, entity)
+
+    return build
+
+
+def statements(steps):
+    return [step.sql for step in steps]
+
+
+def creation(project, entity):
+    return statements(pending_steps(Engine(project), layout_of(project.graph, entity), None))
+
+
+def stored_as(layout):
+    return Snapshot(None, layout.place, "id", 0, layout.columns, layout.partitions, {}, layout.table.comment)
+
+
+def permissions(*entries):
+    return [
+        dict(zip(("operation", "action"), entry.split(maxsplit=1), strict=True), principal="bi") for entry in entries
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "name", "location"),
+    [
+        ({}, ("ct_bronze", "shop", "orders"), None),
+        ({"catalog": "main", "schema": "raw"}, ("main", "raw", "orders"), None),
+        ({"type": "EXTERNAL", "location": "s3://lake/orders"}, ("ct_bronze", "shop", "orders"), "s3://lake/orders"),
+    ],
+)
+def test_tables_have_unity_names_and_only_external_ones_a_location(orders, keys, name, location):
+    _, entity = orders(**keys)
+    assert (entity.place.name, entity.place.location) == (name, location)
+    assert (entity.quarantine.name, entity.quarantine.location) == ((*name[:2], "orders_quarantine"), None)
+
+
+def test_a_new_table_is_masked_before_it_is_granted_and_given_away_last(orders):
+    schema, create, *access = creation(*orders([ID, MASKED], **GOVERNED))
+    assert schema == "CREATE SCHEMA IF NOT EXISTS `ct_bronze`.`shop`"
+    assert create.startswith(f"CREATE TABLE {TABLE} (")
+    assert access == [
+        f"{ALTER} ALTER COLUMN `email` SET MASK `ct_bronze`.`security`.`hide`",
+        f"{ALTER} SET TAGS ('classification' = 'internal', 'area' = 'sales')",
+        f"GRANT SELECT ON TABLE {TABLE} TO `Analysts`",
+        f"{ALTER} SET OWNER TO `data-eng`",
+    ]
+
+
+def test_the_creation_parses_back_to_its_contract(layout):
+    location = "abfss://lake@shop.dfs.core.windows.net/orders"
+    wanted = layout(type="EXTERNAL", location=location, comment="All orders", change_data_feed=True)
+    tree = sqlglot.parse_one(table_steps(wanted, None)[-1].sql, dialect="databricks")
+    assert [part.name for part in tree.this.this.parts] == ["ct_bronze", "shop", "orders"]
+    assert [column.name for column in tree.this.expressions] == [column.name for column in wanted.columns]
+    assert [c.name for c in tree.this.expressions if c.find(exp.NotNullColumnConstraint)] == ["id"]
+    assert tree.find(exp.LocationProperty).name == location
+    assert tree.find(exp.SchemaCommentProperty).name == "All orders"
+    assert tree.find(exp.PartitionedByProperty).find(exp.Identifier).name == "_ingested_date"
+    properties = {p.name: p.text("value") for p in tree.find_all(exp.Property) if type(p) is exp.Property}
+    assert properties["delta.enableChangeDataFeed"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys", "expected"),
+    [
+        ([ID, EMAIL], {}, []),
+        ([ID, EMAIL], {"comment": "New"}, [f"COMMENT ON TABLE {TABLE} IS 'New'"]),
+        ([ID, EMAIL | {"comment": "Work"}], {}, [f"{ALTER} ALTER COLUMN `email` COMMENT 'Work'"]),
+        ([ID | {"nullable": True}, EMAIL], {}, [f"{ALTER} ALTER COLUMN `id` DROP NOT NULL"]),
+        ([ID, EMAIL, {"name": "n", "type": "DATE"}], {}, [f"{ALTER} ADD COLUMNS (`n` DATE AFTER `email`)"]),
+        (
+            [ID, {"name": "mail", "type": "STRING", "renamed_from": "email"}],
+            {},
+            [
+                f"{ALTER} SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')",
+                f"{ALTER} RENAME COLUMN `email` TO `mail`",
+            ],
+        ),
+    ],
+)
+def test_a_stored_table_gets_only_what_differs(layout, columns, keys, expected):
+    stored = stored_as(layout())
+    assert statements(table_steps(layout(columns, **keys), stored, on_databricks=True)) == expected
+
+
+@pytest.mark.parametrize(
+    ("drift", "expected"),
+    [
+        ({}, []),
+        ({"tags": IN_PLACE.tags | {"theirs": "stays"}, "grants": IN_PLACE.grants | {("MODIFY", "theirs")}}, []),
+        ({"owner": "other"}, [f"{ALTER} SET OWNER TO `data-eng`"]),
+        ({"tags": IN_PLACE.tags | {"area": "old"}}, [f"{ALTER} SET TAGS ('area' = 'sales')"]),
+        ({"grants": frozenset()}, [f"GRANT SELECT ON TABLE {TABLE} TO `Analysts`"]),
+        ({"masks": IN_PLACE.masks | {"id": "a.b.c"}}, [f"{ALTER} ALTER COLUMN `id` DROP MASK"]),
+        (
+            {"masks": {"email": "other.security.hide"}},
+            [f"{ALTER} ALTER COLUMN `email` SET MASK `ct_bronze`.`security`.`hide`"],
+        ),
+    ],
+)
+def test_access_gets_only_what_differs(layout, drift, expected):
+    assert statements(access_steps(layout([ID, MASKED], **GOVERNED), replace(IN_PLACE, **drift))) == expected
+
+
+@pytest.mark.parametrize(
+    ("mask", "function"),
+    [
+        ("hide", "`ct_bronze`.`shop`.`hide`"),
+        ("main.security.hide", "`main`.`security`.`hide`"),
+        ("`my-catalog`.security.`a``b`", "`my-catalog`.`security`.`a``b`"),
+    ],
+)
+def test_a_mask_is_looked_for_beside_its_table(layout, mask, function):
+    steps = access_steps(layout([ID, EMAIL | {"mask": mask}]), Access())
+    assert statements(steps) == [f"{ALTER} ALTER COLUMN `email` SET MASK {function}"]
+
+
+@pytest.mark.parametrize(
+    ("contract", "held", "expected"),
+    [
+        (["REVOKE SELECT"], [], []),
+        (["REVOKE SELECT"], ["SELECT", "MODIFY"], ["REVOKE SELECT"]),
+        (["GRANT SELECT", "REVOKE SELECT"], [], []),
+        (["REVOKE ALL PRIVILEGES"], ["SELECT"], ["REVOKE ALL PRIVILEGES"]),
+        (["REVOKE ALL PRIVILEGES"], ["MANAGE"], []),
+        (["GRANT SELECT", "REVOKE ALL PRIVILEGES"], ["SELECT", "MODIFY"], ["REVOKE ALL PRIVILEGES", "GRANT SELECT"]),
+        (["GRANT SELECT", "REVOKE ALL PRIVILEGES"], ["SELECT"], []),
+        (["REVOKE MODIFY", "REVOKE ALL PRIVILEGES"], ["ALL PRIVILEGES"], ["REVOKE ALL PRIVILEGES"]),
+        (["REVOKE MANAGE"], ["ALL PRIVILEGES", "MANAGE"], ["REVOKE MANAGE"]),
+    ],
+)
+def test_privileges_end_as_the_contract_says(layout, contract, held, expected):
+    access = Access(grants=frozenset((action, "bi") for action in held))
+    found = statements(access_steps(layout(permissions=permissions(*contract)), access))
+    assert found == [f"{head} ON TABLE {TABLE} {'TO' if 'GRANT' in head else 'FROM'} `bi`" for head in expected]
+    for statement in found:
+        assert isinstance(sqlglot.parse_one(statement, dialect="databricks"), exp.Grant | exp.Revoke)
+
+
+def test_a_revocation_that_all_privileges_would_defeat_is_refused(layout):
+    held = Access(grants=frozenset({("ALL PRIVILEGES", "bi")}))
+    (step,) = access_steps(layout(permissions=permissions("REVOKE SELECT")), held)
+    assert (step.sql, step.description) == (None, "revoke SELECT from bi")
+    assert "ALL PRIVILEGES would still give it" in step.refusal
+
+
+@pytest.mark.parametrize(("column", "held", "verb"), [(EMAIL, [], "GRANT"), (MASKED, [("SELECT", "bi")], "REVOKE")])
+def test_quarantine_has_the_grants_of_its_table_unless_that_has_masks(orders, column, held, verb):
+    project, entity = orders([ID, column], permissions=permissions("GRANT SELECT"))
+    (statement,) = statements(access_steps(quarantine_layout(project.graph, entity), Access(grants=frozenset(held))))
+    assert statement.startswith(f"{verb} SELECT ON TABLE `ct_bronze`.`shop`.`orders_quarantine`")
+
+
+@pytest.mark.parametrize("text", ["it's", "x'; DROP TABLE t; --", "x`; DROP TABLE t; --", "ends in \\", "año /* é"])
+def test_hostile_text_stays_one_name_or_string(orders, text):
+    def tokens(value):
+        column = {"name": value, "type": "STRING", "comment": value, "mask": f"`{value.replace('`', '``')}`"}
+        keys = {"comment": value, "owner": value, "schema": value, "tags": {value: value}, "properties": {"k": value}}
+        grants = [{"action": "SELECT", "principal": value}]
+        found = creation(*orders([ID, column], permissions=grants, **keys))
+        return [
+            (token.token_type, "TEXT" if token.text == value else token.text)
+            for statement in found
+            for token in sqlglot.tokenize(statement, dialect="databricks")
+        ]
+
+    hostile = tokens(text)
+    assert hostile == tokens("two words" if " " in text else "word")
+    assert {kind for kind, value in hostile if value == "TEXT"} == {TokenType.STRING, TokenType.IDENTIFIER}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"SCHEMA_NAME": "shop", "MASK_CATALOG": "main", "MASK_SCHEMA": "security", "MASK_NAME": "Hide"},
+        {"table_schema": "shop", "mask_name": "main.security.hide"},
+    ],
+)
+def test_both_shapes_of_the_masks_view_are_read(row):
+    elsewhere = {"table_schema": "other", "mask_name": "a.b.c"}
+    assert [mask_of(found) for found in rows_in_schema([elsewhere, row], "shop")] == ["main.security.hide"]
+
+
+def test_inherited_grants_are_not_the_tables_own():
+    shown = [("BI", "ALL_PRIVILEGES", "TABLE", "c.s.t"), ("all", "SELECT", "SCHEMA", "c.s")]
+    assert direct_grants(shown) == {("ALL PRIVILEGES", "bi")}
+
+
+CSV = {"header": "true", "escape": '"', "multiLine": "true"}
+
+
+@pytest.mark.parametrize(
+    ("format", "given", "added"),
+    [
+        ("json", {}, {}),
+        ("csv", {}, CSV),
+        ("csv", {"HEADER": "false", "sep": ";"}, {"HEADER": "false", "sep": ";", "escape": '"', "multiLine": "true"}),
+        ("json", {"inferSchema": "true", "cloudFiles.inferColumnTypes": "true"}, {}),
+        ("json", {"cloudFiles.schemaEvolutionMode": "rescue"}, {"cloudFiles.schemaEvolutionMode": "rescue"}),
+    ],
+)
+def test_auto_loader_takes_the_contracts_options_but_never_infers_types(format, given, added):
+    always = {
+        "cloudFiles.format": format,
+        "cloudFiles.schemaLocation": "/Volumes/c/s/v/schema",
+        "cloudFiles.schemaEvolutionMode": "addNewColumns",
+        "cloudFiles.inferColumnTypes": "false",
+    }
+    assert cloud_files_options(Source(format=format, options=given), "/Volumes/c/s/v") == always | added
