@@ -1,0 +1,215 @@
+"""What each workload runs. Each returns the figures of its sides, after checking that they did the same work."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from benchmarks.commands import BenchmarkError, Finished, execute
+from benchmarks.data import WIDE, date_of
+from benchmarks.equality import require_equal
+from benchmarks.scenes import LAST_DAY, Scenes, keys_on_last_day
+from benchmarks.sides import JOBS, Dkops, Floor, Ours, Side
+from dkops_assets import load_project
+from dkops_assets.engine.warm import warm_engine
+
+Figures = dict[str, list[float]]
+
+FEEDS, FEED_ROWS, DELIVERY_ROWS = 10, 10_000, 100
+LARGE_ROWS, KEYS, FILES, CONTRACTS = 5_000_000, 2_000_000, 100_000, 1000
+PYTHON_MB = 600
+
+
+@dataclass(frozen=True)
+class Bench:
+    scenes: Scenes
+    repeats: int
+    scale: float
+
+    def sized(self, size: int) -> int:
+        return max(1, round(size * self.scale))
+
+    def interleave(self, sides: dict[str, Callable[[], float]]) -> Figures:
+        """Each round runs every side once, so that a drift of the machine reaches all alike."""
+        figures: Figures = {name: [] for name in sides}
+        for number in range(1, self.repeats + 1):
+            for name, measure in sides.items():
+                figures[name].append(measure())
+                print(f"  {number}/{self.repeats} {name}: {figures[name][-1]:.2f} s", file=sys.stderr, flush=True)
+        return figures
+
+
+def _timed(reset: Callable[[], None], run: Callable[[], Finished]) -> Callable[[], float]:
+    def measure() -> float:
+        reset()
+        return run().seconds
+
+    return measure
+
+
+def _job(side: Side, name: str, *arguments: str) -> Finished:
+    return execute([sys.executable, JOBS / f"{name}.py", *arguments], side.root)
+
+
+def _feeds(bench: Bench) -> tuple[Ours, Dkops, int]:
+    number, rows = bench.sized(FEEDS), bench.sized(FEED_ROWS)
+    return bench.scenes.feeds(Ours, number, rows), bench.scenes.feeds(Dkops, number, rows), rows
+
+
+def first_load(bench: Bench) -> Figures:
+    ours, dkops, rows = _feeds(bench)
+    figures = bench.interleave({"ours": _timed(ours.empty, ours.run), "DKOps": _timed(dkops.empty, dkops.run)})
+    require_equal([ours, dkops], rows)
+    ours.save()
+    dkops.save()
+    return figures
+
+
+def nothing_new(bench: Bench) -> Figures:
+    ours, dkops, rows = _feeds(bench)
+    ours.prepare(ours.run)
+    dkops.prepare(dkops.run)
+    figures = bench.interleave({"ours": _timed(ours.restore, ours.run_idle), "DKOps": _timed(dkops.restore, dkops.run)})
+    require_equal([ours, dkops], rows)
+    return figures
+
+
+def large_file(format: str, bench: Bench) -> Figures:
+    rows = bench.sized(LARGE_ROWS)
+    ours, floor = bench.scenes.large_file(Ours, format, rows), bench.scenes.large_file(Floor, format, rows)
+    figures = bench.interleave({"ours": _timed(ours.empty, ours.run), "floor": _timed(floor.empty, floor.run)})
+    require_equal([ours, floor], rows)
+    return figures
+
+
+def _last_day(side: Side) -> Callable[[], float]:
+    if isinstance(side, Floor):
+        return _timed(side.restore, partial(side.run, LAST_DAY, f"{date_of(LAST_DAY)}.csv"))
+    return _timed(side.restore, partial(side.run, LAST_DAY))
+
+
+def _compare_last_day(bench: Bench, sides: dict[str, Side]) -> Figures:
+    figures = bench.interleave({name: _last_day(side) for name, side in sides.items()})
+    require_equal(list(sides.values()), keys_on_last_day(bench.sized(KEYS)))
+    return figures
+
+
+def cdc_day(peer: str, bench: Bench) -> Figures:
+    keys, kind = bench.sized(KEYS), {"DKOps": Dkops, "floor": Floor}[peer]
+    return _compare_last_day(bench, {"ours": bench.scenes.cdc(Ours, keys), peer: bench.scenes.cdc(kind, keys)})
+
+
+def long_history(bench: Bench) -> Figures:
+    after = partial(bench.scenes.cdc, Ours, bench.sized(KEYS))
+    return _compare_last_day(bench, {"300 days": after(months=10), "30 days": after(months=1)})
+
+
+def small_delivery(bench: Bench) -> Figures:
+    """Both sides take the same run of deliveries, since a table restored under a running engine is another test."""
+    rows, scenes = bench.sized(FEED_ROWS), bench.scenes
+    cold, warm = scenes.feeds(Ours, 1, rows, "cold"), scenes.feeds(Ours, 1, rows, "warm")
+    days = {cold: count(2), warm: count(2)}
+
+    def deliver(side: Ours) -> float:
+        if (day := next(days[side])) == 2:  # untimed: the first load, and one delivery
+            side.empty()
+            if side is warm:
+                engine.enter_context(warm_engine(load_project(side.root)))
+            side.run()
+            land_and_run(side, day)
+            day = next(days[side])
+        return land_and_run(side, day)
+
+    def land_and_run(side: Ours, day: int) -> float:
+        side.land(side.feeds[0], scenes.data.orders("delivery", WIDE, min(rows, DELIVERY_ROWS), day=day))
+        finished = side.run(day)
+        if finished.started_spark != (side is cold):
+            raise BenchmarkError(f"Only the cold run should start a Spark of its own. See {side.root}.")
+        return finished.seconds
+
+    with ExitStack() as engine:
+        figures = bench.interleave({"cold": partial(deliver, cold), "warm": partial(deliver, warm)})
+    require_equal([cold, warm], rows)
+    return figures
+
+
+def landed_files(bench: Bench) -> Figures:
+    measures = {}
+    for name, files in {"many": bench.sized(FILES), "few": bench.sized(FILES // 10)}.items():
+        side = bench.scenes.landed_files(files)
+        side.prepare(side.run)
+        side.restore()
+        require_equal([side], files)
+        measures[f"idle, {name}"] = _timed(side.restore, side.run_idle)
+        measures[f"tick, {name}"] = partial(_tick_seconds, side)
+    return bench.interleave(measures)
+
+
+def _tick_seconds(side: Ours) -> float:
+    """The tick alone: a sensor's process is already running, and start-up would hide the growth."""
+    return float(_job(side, "sensor_tick").output)
+
+
+def many_contracts(bench: Bench) -> Figures:
+    side = bench.scenes.contracts(bench.sized(CONTRACTS))
+    loaded = _job(side, "definitions", "shape.json").output
+
+    def load(job: str, *arguments: str) -> float:
+        finished = _job(side, job, *arguments)
+        if finished.output != loaded:
+            raise BenchmarkError(f"{job} loaded {finished.output.strip()}, and not {loaded.strip()}.")
+        return finished.seconds
+
+    return bench.interleave(
+        {
+            "check": lambda: side.command("check").seconds,
+            "bare parsing": lambda: _job(side, "bare_parsing").seconds,
+            "definitions": partial(load, "definitions"),
+            "bare assets": partial(load, "bare_assets", "shape.json"),
+        }
+    )
+
+
+def _peak(*runs: Finished) -> Figures:
+    return {"Python": [max(run.python_mb for run in runs)], "limit": [PYTHON_MB]}
+
+
+def _first_load_memory(side: Ours, rows: int, *then: Callable[[], Finished]) -> Figures:
+    side.empty()
+    figures = _peak(side.run(), *(run() for run in then))
+    require_equal([side], rows)
+    side.empty()
+    return figures
+
+
+def feeds_memory(bench: Bench) -> Figures:
+    rows = bench.sized(10 * FEED_ROWS)
+    side = bench.scenes.feeds(Ours, bench.sized(FEEDS), rows)
+    return _first_load_memory(side, rows, side.run_idle)
+
+
+def large_file_memory(format: str, bench: Bench) -> Figures:
+    rows = bench.sized(10 * LARGE_ROWS)
+    return _first_load_memory(bench.scenes.large_file(Ours, format, rows), rows)
+
+
+def landed_files_memory(bench: Bench) -> Figures:
+    files = bench.sized(10 * FILES)
+    side = bench.scenes.landed_files(files)
+    return _first_load_memory(side, files, side.run_idle, partial(_job, side, "sensor_tick"))
+
+
+def cdc_memory(bench: Bench) -> Figures:
+    keys = bench.sized(10 * KEYS)
+    side = bench.scenes.cdc(Ours, keys)
+    side.restore()
+    figures = _peak(side.run(LAST_DAY))
+    require_equal([side], keys_on_last_day(keys))
+    return figures
+
+
+def contracts_memory(bench: Bench) -> Figures:
+    side = bench.scenes.contracts(bench.sized(10 * CONTRACTS))
+    return _peak(side.command("check"), _job(side, "definitions"))
