@@ -55,6 +55,7 @@ def local_conf(jars: Sequence[Path]) -> dict[str, str]:
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.sql.codegen.cache.maxEntries": "2000",  # Delta's own queries overflow the default 100
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),  # or VACUUM makes 10,000 tasks
     }
 
 

@@ -28,8 +28,8 @@ def deploy(shop, **environment):
     shop.write("dkops.yaml", project | {"environments": {"local": environment}})
 
 
-def run(shop, **options):
-    done = shop.command("run", "--json", "--date", "2026-03-01", **options)
+def run(shop):
+    done = shop.command("run", "--json", "--date", "2026-03-01")
     return {asset["status"] for asset in json.loads(done.stdout)["assets"]}
 
 
@@ -55,15 +55,16 @@ def shop(tmp_path):
     return example(tmp_path / "contracts")
 
 
-def test_through_spark_connect(shop, tmp_path, local_gold):
+def test_through_spark_connect(shop, tmp_path, local_gold, monkeypatch):
     with connect_server(tmp_path / "server", "right-hush") as port:
         deploy(shop, spark={"remote": f"sc://localhost:{port}/;token=${{TOKEN}}"})
-        without_java = {"JAVA_HOME": str(tmp_path / "none")}
-        refused = shop.command("run", status=1, env=without_java | {"TOKEN": "wrong-hush"})
+        monkeypatch.setenv("JAVA_HOME", str(tmp_path / "no-java"))
+        monkeypatch.setenv("TOKEN", "right-hush")
+        refused = shop.command("run", status=1, env={"TOKEN": "wrong-hush"})
         assert "refused the login" in refused.stdout + refused.stderr
         assert "wrong-hush" not in refused.stdout + refused.stderr
         assert not any(gold(shop).values())
-        assert run(shop, env=without_java | {"TOKEN": "right-hush"}) == {"written"}
+        assert run(shop) == {"written"}
     assert gold(shop) == local_gold
 
 

@@ -48,6 +48,10 @@ def offsets(shop):
     return end_offsets(project.entity("bronze_clicks").ingestion.source, project.settings)
 
 
+def finished_batches(shop):
+    return len(list(shop.root.glob(".lake/_checkpoints/*/*/stream/*/offsets/commits/[0-9]")))
+
+
 def test_end_offsets_are_read_and_faults_are_named(broker, tmp_path, monkeypatch):
     send(broker, "views", ["{}"] * 4)
     assert offsets(reading(tmp_path, "views")) == {"views/0": 2, "views/1": 1, "views/2": 1}
@@ -69,10 +73,10 @@ def test_a_load_that_is_killed_midway_keeps_each_message_once(broker, tmp_path):
 
     with subprocess.Popen([DKOPS, "run", "--project", shop.root]) as run:
         try:
-            wait_until(lambda: run.poll() is not None or shop.records("bronze_clicks"), "the first batch")
+            wait_until(lambda: run.poll() is not None or finished_batches(shop), "the first of three batches")
         finally:
             run.kill()
-    assert 0 < len(shop.records("bronze_clicks")) < 300
+    assert 0 < finished_batches(shop) < 3
 
     done = shop.command("run")
     assert shop.rows("bronze_clicks", "id") == [(number,) for number in range(300)]
