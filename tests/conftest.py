@@ -19,6 +19,9 @@ def spark(tmp_path_factory):
     """One session for all tests, started the way the product starts it."""
     shop = Shop(tmp_path_factory.mktemp("engine"))
     shop.bronze("needs_the_avro_jar", "id LONG", "avro")
+    # The tests' tables are tiny, so the optimizing compiler would only cost time.
+    conf = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}
+    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": conf}}}})
     engine = shop.engine()
     yield engine.spark
     engine.close()

@@ -97,6 +97,9 @@ class Shop:
         os.utime(path, (self.clock, self.clock))
         return path
 
+    def today(self, day):
+        return date(2026, 5, day)
+
     def project(self):
         return load_project(self.root)
 
@@ -110,7 +113,7 @@ class Shop:
         from dkops_assets.runner.materialize import RunOptions, materialize
 
         engine, outcomes = self.engine(), {}
-        options = RunOptions(uuid.uuid4().hex, date(2026, 5, day), **options)
+        options = RunOptions(uuid.uuid4().hex, self.today(day), **options)
         for entity in engine.project.graph.entities.values():
             if not entity.external and (entity.name in names or not names):
                 outcomes[entity.name] = materialize(engine, entity, options, [])

@@ -30,7 +30,7 @@ def retract(turn: Turn, ingest: Ingest, glob: str) -> Write:
     withdrawn: list[Entry] = []
     for name in names:
         entry = ledger.newest(name)
-        is_loaded = entry and entry.id > ledger.retracted_ids.get(name, 0)
+        is_loaded = entry and entry.id > ledger.retracted_ids.get(name, -1)
         digest = entry.digest if entry and is_loaded else None
         if entry and is_loaded:
             withdrawn += ledger.forget(name, entry, keep_earlier=not ingest.contract.is_snapshot)

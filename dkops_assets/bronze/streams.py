@@ -51,7 +51,7 @@ def position_of(engine: Engine, ingest: Ingest) -> Any:
 
         return end_offsets(ingest.contract.source, engine.settings)
     table = open_table(engine, Place(ingest.path))
-    return table and [table.id, table.last_change.version]
+    return table and table.position
 
 
 def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
@@ -68,17 +68,16 @@ def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
 
 
 def load_delta_snapshot(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    table = open_table(turn.engine, Place(ingest.path))
-    if not table or (position := [table.id, table.last_change.version]) == turn.state.cursor.get("stream", {}).get(
-        "at"
-    ):
+    if not (table := open_table(turn.engine, Place(ingest.path))):
+        return
+    if (position := table.position) == turn.state.cursor.get("stream", {}).get("at"):
         return
     change = Replacement(turn)
     change.ledger.stream["at"] = position
     change.start_snapshot(whole=True)
     turn.outcome.details["source_version"] = table.version
-    rows = table.frame().selectExpr("*", *_origin_columns(literal(str(ingest.path)), ROW_ORDER))
-    yield _delivered(turn, ingest, rows, change)
+    where = (f"{literal(str(ingest.path))} AS {_SOURCE}", _FILE_ORDER, f"{ROW_ORDER} AS {_ROW}")
+    yield _delivered(turn, ingest, table.frame().selectExpr("*", *where), change)
 
 
 def load_stream(turn: Turn, ingest: Ingest) -> Iterator[Write]:
@@ -158,7 +157,7 @@ def _in_arrival_order(turn: Turn, ingest: Ingest, rows: DataFrame) -> DataFrame:
 
     if ingest.contract.source.format == "kafka":
         return rows.drop(POSITION)
-    rows = rows.withColumn(_ROW, expr(f"shiftleft({_ROW} DIV 1024, 33) + {POSITION}")).drop(POSITION)
+    rows = rows.withColumn(_ROW, expr(f"shiftleft({_ROW} DIV 1048576, 46) + {POSITION}")).drop(POSITION)
     if ingest.contract.source.format != "delta":
         return rows
     written = {file.name.rpartition("/")[2]: file.modified for file in turn.engine.storage.list(str(ingest.path))}

@@ -126,7 +126,7 @@ class IngestionContract(Model):
     """How the feed names its operations."""
     delete_missing: bool = False
     """With `full_merge` over a `full` load, delete keys that the newest snapshot lacks."""
-    max_delete_fraction: float = Field(0.5, ge=0, le=1)
+    max_delete_fraction: float = Field(default=0.5, ge=0, le=1)
     """The share of keys above which `delete_missing` withholds its deletes."""
 
     @property

@@ -77,9 +77,9 @@ class TableKeys(Model):
 
     catalog: Name | None = None
     """The catalog, usually `{catalog.<tier>}`."""
-    schema_name: Name | None = Field(None, alias="schema")
+    schema_name: Name | None = Field(default=None, alias="schema")
     """The schema in the catalog. Default: the domain."""
-    columns: tuple[Column, ...] = Field((), max_length=MAX_COLUMNS)
+    columns: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
     """The columns, in their stored order."""
     type: Annotated[Literal["MANAGED", "EXTERNAL"], Upper] = "MANAGED"
     """An EXTERNAL table lives at its `location`."""

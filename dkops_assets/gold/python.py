@@ -58,7 +58,7 @@ def _by_name(entity: Entity, frames: dict[Key, DataFrame]) -> dict[str, Any]:
 
 
 def _arguments(flow: PythonFlow, signature: inspect.Signature, offered: dict[str, Any]) -> dict[str, Any]:
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             return {key: value for key, value in offered.items() if key != "spark"} | arguments

@@ -15,7 +15,7 @@ def maintain(engine: Engine, entity: Entity) -> str:
         if not (table := open_table(engine, entity.place)):
             return f"{entity.name}: no table yet."
         compacted = optimize(table)
-        lagging = _lagging_streams(engine, entity.place, [table.id, table.last_change.version])
+        lagging = _lagging_streams(engine, entity.place, table.position)
         if not lagging:
             vacuum(table)
         state = load_state(engine, entity.key)

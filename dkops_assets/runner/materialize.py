@@ -86,7 +86,7 @@ def _remember_checks(turn: Turn) -> None:
     """With nothing new, the last results still stand, unless the checks themselves changed."""
     state, outcome, checked = turn.state, turn.outcome, checks_fingerprint(turn.entity)
     if not outcome.checks and state.checked == checked:
-        outcome.checks = [CheckResult(**kept | {"samples": tuple(kept["samples"])}) for kept in state.checks]
+        outcome.checks = [CheckResult(**kept) for kept in state.checks]
         return
     if not outcome.checks:
         outcome.checks = table_checks(turn.engine, turn.entity, turn.table)

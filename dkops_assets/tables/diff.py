@@ -105,7 +105,7 @@ def _schema_changes(old: dict[str, Type], new: dict[str, tuple[str, Type]]) -> l
     for name, kind in old.items():
         _, now = unseen.pop(name.lower(), (name, None))
         if now is None or not same_shape(kind, now):
-            changes.append((name, "retyped" if now else "removed", str(kind), now and str(now)))
+            changes.append((name, "retyped" if now else "removed", str(kind), str(now) if now else None))
     changes += [(name, "added", "", str(kind)) for name, kind in unseen.values()]
     return [
         {"column": name, "change": change, "before": was or None, "after": now} for name, change, was, now in changes

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 POSITION = "dkops_position"  # of a waiting row, among those that were drained with it
 _PULL = "dkops_pull"
+_ORDER = "shiftleft(_metadata.file_block_start DIV 1048576, 33) + (monotonically_increasing_id() & 8589934591)"
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,7 @@ class Inbox:
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
             return None
-        return (
-            table.frame().selectExpr("*", f"_metadata.row_index AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
-        )
+        return table.frame().selectExpr("*", f"{_ORDER} AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
 
     def discard_before(self, pull: int) -> None:
         if open_table(self.engine, self.place):

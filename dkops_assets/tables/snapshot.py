@@ -102,6 +102,11 @@ class Snapshot:
                 return commits[-1]
             limit *= 8
 
+    @property
+    def position(self) -> list[object]:
+        """Changes when the rows do."""
+        return [self.id, self.last_change.version]
+
     def transaction(self, app: str) -> int | None:
         """The number of an application's last commit. Spark cannot tell it, so there the commits' notes are read."""
         if self._native:

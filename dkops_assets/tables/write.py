@@ -78,7 +78,7 @@ def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: tuple[str,
 def reshape(table: Snapshot, rows: DataFrame, partitions: tuple[str, ...]) -> None:
     """Replaces a table's columns and rows in one commit."""
     writer = rows.write.format("delta").mode("overwrite").options(overwriteSchema=True, partitionOverwriteMode="static")
-    _save(writer.partitionBy(*map(quote_name, partitions)) if partitions else writer, table, by_name=False)
+    _save(writer.partitionBy(*partitions) if partitions else writer, table, by_name=False)
 
 
 def delete(engine: Engine, place: Place, condition: str) -> int:

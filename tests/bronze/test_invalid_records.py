@@ -1,0 +1,62 @@
+import json
+
+from tests.support import columns, jsonl, read_table
+
+MIXED = (
+    jsonl(
+        {"id": 1, "n": 5, "kind": "sale", "at": {"X": 1, "z": 2}},
+        {"id": 2, "n": "many", "kind": "sale", "origin": None},
+        {"n": 7, "kind": "sale"},
+        {"id": 4, "n": "many", "kind": "test"},
+        {"id": 5, "n": -1, "kind": "sale"},
+    )
+    + '{"id": 6, "n\n'
+)
+SPEC = [*columns("id LONG!; n INTEGER; at STRUCT<x: INT>"), {"name": "origin", "type": "STRING", "default": "'web'"}]
+CHECKED = {"checks": [{"name": "positive", "expr": "n > 0", "on_failure": "quarantine"}]}
+
+
+def test_every_record_is_written_quarantined_filtered_or_named(shop):
+    for action in ("fail", "quarantine", "rescue"):
+        shop.bronze(action, SPEC, on_invalid=action, filter="kind != 'test'", table=CHECKED)
+        shop.land(f"{action}/mixed.json", MIXED)
+    outcomes = shop.run(failing=["bronze_fail"])
+
+    refused = outcomes["bronze_fail"]
+    assert all(words in refused.error for words in ("fail/mixed.json", 'n: "many" is not an INTEGER', "on_invalid"))
+    assert [(check.passed, check.severity) for check in refused.checks if check.name == "schema"] == [(False, "error")]
+    assert shop.records("bronze_fail") == []
+
+    def counts(outcome):
+        return outcome.rows_read, outcome.rows_written, outcome.rows_quarantined, outcome.rows_filtered
+
+    assert counts(outcomes["bronze_quarantine"]) == (6, 1, 4, 1)
+    assert sorted(row["_reason"].split(":")[0] for row in shop.quarantine("bronze_quarantine")) == [
+        "id",
+        "n",
+        "positive",
+        "record",
+    ]
+    assert counts(outcomes["bronze_rescue"]) == (6, 2, 3, 1)
+    assert shop.rows("bronze_rescue", "id n at origin") == [(1, 5, {"x": 1}, "web"), (2, None, None, None)]
+    assert [json.loads(text) for _, text in shop.rows("bronze_rescue", "id _rescued_data")] == [
+        {"kind": "sale", "at": {"z": 2}},
+        {"kind": "sale", "n": "many"},
+    ]
+    control = read_table(shop.root / ".lake/_ops/control")
+    assert {row["dataset"]: (row["status"], row["rows_quarantined"]) for row in control} == {
+        "fail": ("FAILED", 0),
+        "quarantine": ("SUCCESS", 4),
+        "rescue": ("SUCCESS", 3),
+    }
+    assert "many" in shop.cli("status").stdout
+
+
+def test_a_masked_value_is_in_no_message(shop):
+    spec = columns("id LONG; card INTEGER")
+    spec[1]["mask"] = "security.hide"
+    shop.bronze("cards", spec)
+    shop.land("cards/1.json", jsonl({"id": 1, "card": "4111-1111"}) + '{"card": "4111-2222"\n')
+    outcome = shop.run(failing=["bronze_cards"])["bronze_cards"]
+    assert "card: is not an INTEGER" in outcome.error
+    assert "4111" not in repr(outcome)

@@ -1,0 +1,40 @@
+from decimal import Decimal
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import write_deltalake
+
+
+def test_parquet_and_avro_are_matched_by_name_and_lose_no_digit(shop):
+    for format in ("parquet", "avro"):
+        shop.bronze(format, "id INTEGER!; price DECIMAL(6,2)", format, on_invalid="quarantine")
+    rows = [{"Price": 1.25, "ID": 1}, {"Price": 0.001, "ID": 2}, {"Price": 1.0, "ID": 2**40}]
+    pq.write_table(pa.Table.from_pylist(rows), shop.land("parquet/a [1].parquet", b""))
+    pq.write_table(pa.table({"id": ["3"], "other": [True]}), shop.land("parquet/b.parquet", b""))
+    schema = {
+        "type": "record",
+        "name": "r",
+        "fields": [{"name": "Price", "type": "double"}, {"name": "ID", "type": "long"}],
+    }
+    with shop.land("avro/a.avro", b"").open("wb") as file:
+        fastavro.writer(file, schema, rows)
+    shop.run()
+    assert shop.rows("bronze_parquet", "id price _rescued_data") == [
+        (1, Decimal("1.25"), None),
+        (3, None, '{"other":true}'),
+    ]
+    assert shop.rows("bronze_avro", "id price") == [(1, Decimal("1.25"))]
+    assert len(shop.quarantine("bronze_parquet")) == len(shop.quarantine("bronze_avro")) == 2
+
+
+def test_a_delta_source_as_a_snapshot_and_as_a_stream(shop, tmp_path):
+    source = {"path": str(tmp_path / "upstream")}
+    shop.bronze("snapshot", "id INTEGER", "delta", source)
+    shop.bronze("stream", "id INTEGER", "delta", source, ingest_type="streaming")
+    for day in (1, 2):
+        write_deltalake(source["path"], pa.table({"id": [day]}), mode="append")
+        shop.run(day=day)
+    assert {outcome.status for outcome in shop.run(day=3).values()} == {"unchanged"}
+    assert [(day.day, n) for day, n in shop.rows("bronze_snapshot", "_ingested_date id")] == [(1, 1), (2, 1), (2, 2)]
+    assert [(day.day, n) for day, n in shop.rows("bronze_stream", "_ingested_date id")] == [(1, 1), (2, 2)]

@@ -1,0 +1,110 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+
+import pytest
+
+from dkops_assets.bronze.files.spool import Spool
+from dkops_assets.state import turn
+from dkops_assets.tables.snapshot import Snapshot
+from tests.faults.harness import ENTITIES, STEPS, contents, event
+from tests.support import jsonl
+
+long = pytest.mark.long
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextmanager
+def crash_after(step):
+    original = getattr(turn.Turn, step)
+
+    def crashing(self, write):
+        original(self, write)
+        raise Crash
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(turn.Turn, step, crashing)
+        yield
+
+
+@pytest.mark.parametrize(
+    "step", [s if "quarantine" in s or "table" in s else pytest.param(s, marks=long) for s in STEPS]
+)
+def test_a_crash_after_each_step(victim, undisturbed, step):
+    for name in ENTITIES:
+        with crash_after(step):
+            victim.run(name)
+        victim.run(name)
+    assert contents(victim) == undisturbed
+
+
+def crash_then_archive_then_midnight(shop):
+    with crash_after("_write_table"):
+        shop.run("bronze_orders")
+    (shop.root / "landing/orders/c.json").unlink()
+    shop.run("bronze_orders", day=2)
+    return contents(shop)["bronze_orders"]
+
+
+def test_a_commit_counts_though_its_file_is_archived_and_midnight_passes(victim, undisturbed):
+    assert crash_then_archive_then_midnight(victim) == undisturbed["bronze_orders"]
+
+
+def test_the_harness_fails_without_the_ledgers_guard(victim, undisturbed, monkeypatch):
+    monkeypatch.setattr(Snapshot, "transaction", lambda *_: None)
+    assert crash_then_archive_then_midnight(victim) != undisturbed["bronze_orders"]
+
+
+def three_writers(shop, *names):
+    with ThreadPoolExecutor(3) as pool:
+        for running in [pool.submit(shop.run, *names) for _ in range(3)]:
+            running.result()
+    return contents(shop)
+
+
+def test_three_writers_at_once(victim, undisturbed):
+    assert three_writers(victim) == undisturbed
+
+
+@long
+def test_the_harness_fails_without_the_lock(victim, undisturbed, monkeypatch):
+    monkeypatch.setattr(turn, "locked", lambda *_: nullcontext())
+    with pytest.raises((AssertionError, OSError)):
+        assert three_writers(victim) == undisturbed
+
+
+@pytest.mark.parametrize("fate", ["changed", pytest.param("removed", marks=long)])
+def test_a_file_that_does_not_hold_still_waits_for_the_next_run(victim, fate, monkeypatch):
+    add, file = Spool.add, victim.root / "landing/orders/c.json"
+
+    def meddling(self, index, name, stream):
+        if name == file.name:
+            file.unlink() if fate == "removed" else file.write_text(jsonl(event(9, 64, 1)))
+        return add(self, index, name, stream)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Spool, "add", meddling)
+        assert "changed while being read" in victim.run("bronze_orders")["bronze_orders"].warnings[0]
+    victim.run("bronze_orders")
+    assert [id for (id,) in victim.rows("bronze_orders", "id")] == [1, 2, 4] + [9] * (fate == "changed")
+
+
+@pytest.mark.parametrize("name", [pytest.param("bronze_orders", marks=long), "silver_orders"])
+def test_a_deleted_table_is_rebuilt(victim, undisturbed, name):
+    shutil.rmtree(victim.location(name))
+    victim.run()
+    assert victim.rows("silver_orders", "id n") == [(1, 1), (4, 16), (7, 32)]
+    assert [len(victim.quarantine(name)) for name in ENTITIES] == [1, 1, 0]
+    assert contents(victim)["gold_total"] == undisturbed["gold_total"]
+
+
+@long
+def test_a_restored_silver_stops_and_its_repair_works(victim, undisturbed, spark):
+    victim.run()
+    spark.sql(f"RESTORE delta.`{victim.location('silver_orders')}` TO VERSION AS OF 1").collect()
+    assert "--full-refresh" in victim.run("silver_orders", failing=["silver_orders"])["silver_orders"].error
+    victim.run(full_refresh=True)
+    assert contents(victim) == undisturbed
