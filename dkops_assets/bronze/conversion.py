@@ -141,7 +141,8 @@ class Conversion:
             return [(misfit, is_bad, sample)]
         setting = 'source.decimal to "." or ","' if target.is_number else 'source.date_order to "dmy" or "mdy"'
         unsure = self._number(Rule(SCHEMA, column.name, f"can be read in two ways: set {setting}", action))
-        is_unsure = f"coalesce({ambiguous}, false)"
+        # Spark computes a repeated expression for every row, unless it stands in a branch.
+        is_unsure = f"CASE WHEN {is_bad} THEN coalesce({ambiguous}, false) END"
         return [(misfit, f"{is_bad} AND NOT {is_unsure}", sample), (unsure, f"{is_bad} AND {is_unsure}", sample)]
 
     def _error(self, raw: Raw, read: dict[str, Field], by_file: bool) -> str | None:

@@ -71,7 +71,8 @@ def is_text(expression: str, kind: Type) -> str:
 
 def local_part(text: str, group: int) -> str:
     """The first (1) or second (3) number of a date like 25/03/2026, or null."""
-    return f"try_cast(regexp_extract({text}, {_LOCAL_DATE}, {group}) AS INT)"
+    # A failed try_cast builds an exception in the JVM, at a great cost for each row, so it never gets empty text.
+    return f"try_cast(nullif(regexp_extract({text}, {_LOCAL_DATE}, {group}), '') AS INT)"
 
 
 @dataclass
@@ -128,7 +129,7 @@ class TextCaster(Caster):
         value = let("__t", signed(text) if target.is_number else text, body)
         if shortcut := self._shortcut(expression, source, target):
             value = f"CASE {shortcut} ELSE {value} END"
-        return Cast(value, f"{trimmed(expression, source)} IS NOT NULL AND {value} IS NULL")
+        return Cast(value, f"{value} IS NULL AND {text} IS NOT NULL")
 
     def _shortcut(self, expression: str, source: Type, target: Type) -> str | None:
         """Most values of an untidy file are tidy. They need one match and a cast, which Spark compiles."""
