@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 RECORD = "__record"
 _UNREADABLE = 0  # the first rule
+_Check = tuple[int, str, str | None]  # a rule's number, the condition that breaks it, and the value to show
 
 
 @dataclass
@@ -60,9 +61,10 @@ class Conversion:
         # In steps, so that the plan names each costly value once.
         error = self._error(raw, read, by_file)
         first = [f"{given.sql} AS __raw{n}" for n, given in enumerate(read.values())]
-        values, checks = [], [(_UNREADABLE, "__why IS NOT NULL", self._shown_error())] if error else []
+        checks: list[_Check] = [(_UNREADABLE, "__why IS NOT NULL", self._shown_error())] if error else []
         rescued = self._undeclared(raw, matched)
-        flags, defaults = [], {}
+        flags: list[str] = []
+        values, defaults = [], {}
         for column in self.columns:
             name, target = quote_name(column.name), column.data_type
             given, is_bad, proven = read.get(column.name), "false", False
@@ -132,7 +134,7 @@ class Conversion:
 
     def _value_checks(
         self, column: Column, is_bad: str, ambiguous: str | None, text: str, given: Field
-    ) -> list[tuple[int, str, str | None]]:
+    ) -> list[_Check]:
         target, action = column.data_type, self._action(column.nullable)
         sample = None if column.name.lower() in self.hidden else text_of(text, given.type)
         article = "an" if target.kind[0] in "AI" else "a"
