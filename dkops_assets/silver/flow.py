@@ -30,7 +30,8 @@ def plan_silver(turn: Turn, contract: IngestionContract) -> Iterator[Write]:
     }
     starts_over = _starts_over(turn, now)
     has_no_input_yet = not (old or turn.options.full_refresh or source.table.row_count or _has_rows(turn))
-    if (starts_over or turn.state.pending or old["source"] != source.position) and not has_no_input_yet:
+    can_wait = has_no_input_yet and contract.strategy != "scd2"  # whose table gets its types from the source
+    if (starts_over or turn.state.pending or old["source"] != source.position) and not can_wait:
         yield _write(turn, contract, changes_since(source, None if starts_over else old["source"]), now)
         drop_old_summaries(turn)
         turn.outcome.details["inputs"] = {str(upstream.key): source.table.version}

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameReader
     from pyspark.sql.streaming.readwriter import DataStreamReader
 
+# What `deltalake`'s query engine reads; a table with more, such as type widening, is queried through Spark.
+_QUERYABLE_FEATURES = {"deletionVectors", "columnMapping", "timestampNtz", "vacuumProtocolCheck", "variantType"}
 _KEEPS_ROWS = ("OPTIMIZE", "VACUUM", "SET ", "UNSET ", "ADD ", "DROP ", "CHANGE COLUMN", "RENAME COLUMN", "CLUSTER BY")
 
 
@@ -120,13 +122,17 @@ class Snapshot:
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         """Runs SQL that both engines understand, with names in backticks, on this table as `t`."""
-        if self._native:
+        if self._native and self._is_queryable(self._native):
             import pyarrow as pa
 
             return list(pa.table(QueryBuilder().register("t", self._native).execute(sql).read_all()).to_pylist())
         version = f" VERSION AS OF {self.version}" if self.can_time_travel else ""
         source = f"WITH t AS (SELECT * FROM {address(self.place)}{version})"
         return [row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()]
+
+    @staticmethod
+    def _is_queryable(native: DeltaTable) -> bool:
+        return set(native.protocol().reader_features or ()) <= _QUERYABLE_FEATURES
 
     def _history(self, limit: int) -> list[Commit]:
         if self._native:
