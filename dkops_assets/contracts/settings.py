@@ -102,6 +102,7 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
     written = project.environments.get(name, Environment())
     loader.placeholders = Placeholders(name, written.env_short or name[0], Secrets())
     _resolve_names(loader, loader.placeholders, written, file)
+    _check_lake(loader, loader.placeholders, file)
     as_written = written.model_dump(exclude={"paths", "catalogs"})
     environment = loader.validate(Environment, as_written, file, within=("environments", name)) or Environment()
     loader.placeholders.secrets.add_options(environment.storage_options | environment.spark.conf)
@@ -138,6 +139,15 @@ def _resolve_names(loader: Loader, placeholders: Placeholders, written: Environm
         ready = (key for key, text in waiting.items() if not any(f"{{path.{other}}}" in text for other in waiting))
         key = next(ready, next(iter(waiting)))
         placeholders.paths[key] = resolve_path(filled("paths", key, waiting.pop(key)), loader.root)
+
+
+def _check_lake(loader: Loader, placeholders: Placeholders, file: Path) -> None:
+    """`deltalake` cannot write under a bracket, and reads `%20` as a space."""
+    for key in ("lake", "checkpoint", "ops"):
+        if found := re.search(r"[\[\]]|%[0-9A-Fa-f]{2}", path := placeholders.paths[key]):
+            remedy = f'Rename the folder, or set "paths.{key}" to another.'
+            loader.report(file, f'Delta tables cannot be kept in {path}, as it has "{found[0]}" in it. {remedy}')
+            return
 
 
 def _from_dkops(config: dict[str, Any], env: str | None) -> tuple[dict[str, Any], str | None]:

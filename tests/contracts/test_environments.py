@@ -88,3 +88,9 @@ def test_a_dkops_project_loads_unchanged(shop, monkeypatch, target):
     assert (entity.table.catalog, entity.producer.path) == ("raw_d", "/in/d")
     assert entity.place.location == "/wh/shop/bronze/ventas/ventas_raw"
     assert (entity.table.flag("merge_schema"), entity.table.table_properties) == (True, {"delta.appendOnly": "false"})
+
+
+@pytest.mark.parametrize("folder", ["lake [copy]", "my%20lake"])
+def test_a_lake_path_that_delta_cannot_use_is_refused(shop, folder):
+    shop.write("dkops.yaml", {"environments": {"local": {"paths": {"lake": folder}}}})
+    assert "paths.lake" in shop.cli("check", status=1).output
