@@ -1,5 +1,6 @@
 """A project's Spark session and storage. Spark is started or reached only when it is first needed."""
 
+import atexit
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -44,6 +45,8 @@ class Engine:
                             silence_libraries()
                         session = open_session(self.project, self._given, self._verbose)
                         self._spark = self._closing.enter_context(session)
+                    if self._given is None:  # frames outlive the reader that made them, so the session must too
+                        atexit.register(self.close)
                 except EngineError as error:
                     self._failure = EngineError(self.settings.redact(str(error)))
                     raise self._failure from error
@@ -52,6 +55,7 @@ class Engine:
     def close(self) -> None:
         """Stops a session that was started here. One that was given or found is left as it was."""
         self._spark = None
+        atexit.unregister(self.close)
         self._closing.close()
 
     @contextmanager
