@@ -67,19 +67,31 @@ def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:
     assert place.name and place.location
     for step in schema_step(layout):
         spark.sql(str(step.sql)).collect()
-    if spark.catalog.tableExists(place.sql):
-        described = spark.sql(f"DESCRIBE EXTENDED {place.sql}").where("col_name = 'Location'").collect()
-        named = open_table(engine, Place(_plain(described[-1]["data_type"]))) if described else None
+    if described := _description(engine, place):
+        is_delta = described.get("Provider", "").lower() == "delta" and "Location" in described
+        named = open_table(engine, Place(_plain(described["Location"]))) if is_delta else None
         if named and stored and named.id == stored.id:
             return
-        if named or not described:
+        if named or not is_delta:
             raise StateError(
                 f"The catalog already has {'.'.join(place.name)}, and it is not the table at {place.location}.\n"
                 'Give the contract another "name" or "schema", or make it EXTERNAL at that table\'s location.'
             )
-        spark.sql(f"DROP TABLE {place.sql}").collect()  # only the name is left: its files were deleted or moved
+    spark.sql(f"DROP TABLE IF EXISTS {place.sql}").collect()  # at most a name is left, whose files are gone
     if stored:
         spark.sql(f"CREATE TABLE {place.sql} USING DELTA LOCATION {literal(spark_path(place.location))}").collect()
+
+
+def _description(engine: Engine, place: Place) -> dict[str, str]:
+    """Empty if the name is free, or is that of a Delta table whose files were deleted or moved."""
+    from pyspark.errors import AnalysisException
+
+    try:
+        return {row[0]: row[1] for row in engine.spark.sql(f"DESCRIBE EXTENDED {place.sql}").collect()}
+    except AnalysisException as error:
+        if error.getCondition() in ("TABLE_OR_VIEW_NOT_FOUND", "DELTA_PATH_DOES_NOT_EXIST"):
+            return {}
+        raise
 
 
 def _plain(location: str) -> str:
