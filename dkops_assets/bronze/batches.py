@@ -1,10 +1,11 @@
 """Loads a folder of files: snapshots, increments, streams and reloads, each batch in one commit."""
 
 from collections.abc import Iterator
+from heapq import nsmallest
 
 from dkops_assets.bronze.files.parts import FILE_INDEX
-from dkops_assets.bronze.landing import Listing, list_landing
-from dkops_assets.bronze.news import find_news
+from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_landing
+from dkops_assets.bronze.news import News, find_news
 from dkops_assets.bronze.replacing import Replacement
 from dkops_assets.graph.model import Ingest
 from dkops_assets.state.ledger import Entry, Ledger, rows_of
@@ -15,17 +16,49 @@ from dkops_assets.tables.verdict import listed
 from dkops_assets.tables.write import Write
 
 MAX_FILES, MAX_BYTES = 10_000, 4 * 2**30  # of one batch; a snapshot is always one
+WINDOW = 100_000  # files of a backlog that are held in memory at once
 _LISTED = 50
 
 
 def load_files(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    contract, storage = ingest.contract, turn.engine.storage
-    listing = list_landing(storage, str(ingest.path), contract.source, turn.options.settle_seconds)
     if turn.options.reload:
-        yield from _reload(turn, ingest, listing, turn.options.reload)
-    ledger = Ledger.of(turn.state.cursor)
-    news = find_news(storage, listing, ledger, contract)
-    turn.state.cursor = ledger.cursor()
+        yield from _reload(turn, ingest, turn.options.reload)
+    yield from _load_snapshot(turn, ingest) if ingest.contract.is_snapshot else _load_increments(turn, ingest)
+
+
+def _load_increments(turn: Turn, ingest: Ingest) -> Iterator[Write]:
+    storage, source = turn.engine.storage, ingest.contract.source
+    limit = int(source.option("cloudFiles.maxFilesPerTrigger", "maxFilesPerTrigger") or MAX_FILES)
+    load, done = turn.state.cursor.get("batch", 0) + 1, None
+    while True:
+        ledger = Ledger.of(turn.state.cursor)
+        listing, found = walk_landing(storage, str(ingest.path), source, turn.options.settle_seconds)
+        later = (file for file in found if done is None or arrival(file) > done)
+        listing.files = nsmallest(WINDOW, turn.archive.unsettled(ledger, later), key=arrival)
+        for files in _bounded(_news(turn, ingest, listing, ledger).due, max(limit, 1)):
+            yield _batch(turn, ingest, listing, files, load)
+        turn.archive.seal(ledger := Ledger.of(turn.state.cursor))
+        _keep(turn, ledger)
+        if len(listing.files) < WINDOW:
+            return
+        done = arrival(listing.files[-1])
+
+
+def _load_snapshot(turn: Turn, ingest: Ingest) -> Iterator[Write]:
+    source, ledger = ingest.contract.source, turn.archive.whole(turn.state.cursor)
+    listing = list_landing(turn.engine.storage, str(ingest.path), source, turn.options.settle_seconds)
+    news = _news(turn, ingest, listing, ledger)
+    if not news.current:
+        if ledger.batch and not listing.growing:
+            turn.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
+    elif not listing.growing and (news.due or len(news.current) != len(ledger.files)):
+        whole = not listing.unfinished and (not news.retracted or source.snapshot == "latest_file")
+        yield _batch(turn, ingest, listing, news.current, ledger.batch + 1, whole)
+
+
+def _news(turn: Turn, ingest: Ingest, listing: Listing, ledger: Ledger) -> News:
+    news = find_news(turn.engine.storage, listing, ledger, ingest.contract)
+    _keep(turn, ledger)
     if skipped := listing.skipped + news.retracted:
         turn.outcome.details["skipped_files"] = skipped[:_LISTED]
     if news.ignored_changes:
@@ -33,19 +66,18 @@ def load_files(turn: Turn, ingest: Ingest) -> Iterator[Write]:
             f"{listed([listing.label(name) for name in news.ignored_changes])} changed after being loaded. A stream "
             'loads a file once. Use `dkops run --reload`, or set the option "cloudFiles.allowOverwrites".'
         )
-    if not contract.is_snapshot:
-        limit = int(contract.source.option("cloudFiles.maxFilesPerTrigger", "maxFilesPerTrigger") or MAX_FILES)
-        for files in _bounded(news.due, max(limit, 1)):
-            yield _batch(turn, ingest, listing, files, ledger.batch + 1)
-    elif not news.current:
-        if ledger.batch and not listing.growing:
-            turn.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
-    elif not listing.growing and (news.due or len(news.current) != len(ledger.files)):
-        whole = not listing.unfinished and (not news.retracted or contract.source.snapshot == "latest_file")
-        yield _batch(turn, ingest, listing, news.current, ledger.batch + 1, whole)
+    return news
 
 
-def _reload(turn: Turn, ingest: Ingest, listing: Listing, glob: str) -> Iterator[Write]:
+def _keep(turn: Turn, ledger: Ledger) -> None:
+    """A cursor that is left as it was read is not written again."""
+    if ledger != Ledger.of(turn.state.cursor):
+        turn.state.cursor = ledger.cursor()
+
+
+def _reload(turn: Turn, ingest: Ingest, glob: str) -> Iterator[Write]:
+    listing = list_landing(turn.engine.storage, str(ingest.path), ingest.contract.source, turn.options.settle_seconds)
+    _keep(turn, turn.archive.whole(turn.state.cursor))
     ledger = Ledger.of(turn.state.cursor)
     retracted = find_news(turn.engine.storage, listing, ledger, ingest.contract).retracted
     matching = [file for file in listing.files if listing.matches(file.name, glob) and file.name not in retracted]

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
@@ -31,9 +32,30 @@ class Listing:
         return any(text == glob or fnmatchcase(text, glob) or fnmatchcase(text, f"*/{glob}") for text in spellings)
 
 
+def arrival(file: FileInfo) -> tuple[int, str]:
+    return int(file.modified), file.name
+
+
+def root_of(path: str) -> str:
+    return _split_glob(path)[0]
+
+
 def list_landing(storage: Storage, path: str, source: Source, settle_seconds: float = 0) -> Listing:
+    listing, files = walk_landing(storage, path, source, settle_seconds)
+    listing.files = sorted(files, key=arrival)
+    return listing
+
+
+def walk_landing(
+    storage: Storage, path: str, source: Source, settle_seconds: float = 0
+) -> tuple[Listing, Iterator[FileInfo]]:
+    """The files one by one, in no order, for a caller that keeps few. The listing notes the others on the way."""
+    listing = Listing(root_of(path))
+    return listing, _readable(listing, _matching(storage, path, source), settle_seconds)
+
+
+def _matching(storage: Storage, path: str, source: Source) -> Iterator[FileInfo]:
     root, pattern, ending = _split_glob(path)
-    listing, now = Listing(root), time.time()
     only, is_flat = source.option("pathGlobFilter"), (source.option("recursiveFileLookup") or "").lower() == "false"
     for file in storage.list(root):
         segments = file.name.split("/")
@@ -45,6 +67,13 @@ def list_landing(storage: Storage, path: str, source: Source, settle_seconds: fl
             is_flat and any("=" not in s for s in segments[len(pattern) : -1])
         ):
             continue
+        yield file
+
+
+def _readable(listing: Listing, files: Iterator[FileInfo], settle_seconds: float) -> Iterator[FileInfo]:
+    now = time.time()
+    for file in files:
+        segments = file.name.split("/")
         is_unfinished = file.name.lower().endswith(_UNFINISHED) or "_temporary" in segments
         is_hidden = segments[-1].startswith(_HIDDEN) or any(s.startswith(_HIDDEN) and "=" not in s for s in segments)
         if is_unfinished or is_hidden or segments[-1].lower() in _DESKTOP_LITTER:
@@ -53,9 +82,7 @@ def list_landing(storage: Storage, path: str, source: Source, settle_seconds: fl
         elif 0 <= now - file.modified < settle_seconds:
             listing.growing.append(file)
         else:
-            listing.files.append(file)
-    listing.files.sort(key=lambda file: (int(file.modified), file.name))
-    return listing
+            yield file
 
 
 def folder_values(name: str) -> dict[str, str | None]:

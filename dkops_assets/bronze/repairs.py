@@ -2,7 +2,7 @@
 
 from urllib.parse import unquote
 
-from dkops_assets.bronze.landing import list_landing
+from dkops_assets.bronze.landing import list_landing, root_of
 from dkops_assets.bronze.replacing import Replacement
 from dkops_assets.bronze.streams import is_read_by_spark
 from dkops_assets.errors import ContractError, StateError, did_you_mean
@@ -21,6 +21,7 @@ def retract(turn: Turn, ingest: Ingest, glob: str) -> Write:
         raise ContractError(
             f"{turn.entity.name} keeps no ledger of files. Delete the rows by hand: Silver will follow."
         )
+    turn.state.cursor = turn.archive.whole(turn.state.cursor).cursor()
     storage, change = turn.engine.storage, Replacement(turn)
     ledger, listing = change.ledger, list_landing(storage, str(ingest.path), ingest.contract.source)
     present = {file.name: file for file in listing.files}
@@ -53,7 +54,7 @@ def retract(turn: Turn, ingest: Ingest, glob: str) -> Write:
 
 def adopt(turn: Turn, ingest: Ingest) -> None:
     """Rebuilds the ledger from the rows that the table has, so that no file is loaded twice."""
-    table, old = turn.table, Ledger.of(turn.state.cursor)
+    table, old = turn.table, turn.archive.whole(turn.state.cursor)
     assert table
     is_stream = is_read_by_spark(turn.engine, ingest)
     if (is_stream and not ingest.contract.is_snapshot) or not (is_stream or table.column(SOURCE_FILE)):
@@ -69,7 +70,7 @@ def adopt(turn: Turn, ingest: Ingest) -> None:
         f"{file_id} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, {at} AS moment FROM t) files "
         "GROUP BY path, id, loaded, day"
     )
-    root = list_landing(turn.engine.storage, str(ingest.path), ingest.contract.source).root
+    root = root_of(str(ingest.path))
     recorded = {entry.id: entry for name in {*old.files, *old.superseded} for entry in old.versions(name)}
     ledger = Ledger(batch=max((row["batch"] or 0 for row in found), default=0), retracted=old.retracted)
     ledger.next_id = max([old.next_id, *((row["id"] or 0) + 1 for row in found)])

@@ -134,7 +134,7 @@ def _rebuilt(entity: Entity, staging: Staging) -> DataFrame:
         raise ContractError(mistakes)
     if producer is None or (isinstance(producer, Ingest) and is_read_by_spark(engine, producer)):
         raise ContractError(f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream.")
-    turn = Turn(engine, entity, RunOptions("diff", datetime.now(UTC).date()), Staging(engine, staging.new_folder()))
+    turn = Turn(engine, entity, RunOptions("diff", datetime.now(UTC).date()), staging.new_folder())
     if isinstance(producer, Ingest):
         batches = [empty_frame(engine.spark, {column.name: column.type for column in turn.layout.shaped})]
         for write in load_files(turn, producer):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from dkops_assets.bronze.landing import list_landing
+from dkops_assets.bronze.landing import arrival, walk_landing
 from dkops_assets.bronze.news import find_news
 from dkops_assets.bronze.streams import is_read_by_spark, position_of, uses_cloud_files
 from dkops_assets.engine.session import Engine
@@ -14,8 +14,10 @@ from dkops_assets.graph.model import Entity, Ingest, Promote
 from dkops_assets.runner.checks import changed_at, freshness
 from dkops_assets.silver.source import open_source
 from dkops_assets.state.agreement import committed_view
+from dkops_assets.state.archive import Archive
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.staging import private_folder
 
 
 @dataclass
@@ -69,8 +71,10 @@ def _inspect(engine: Engine, entity: Entity, status: Status) -> None:
         seen = cursor.get("inputs", {})
         status.waiting = [key.entity for key, now in pinned.items() if now and now.token != seen.get(str(key))]
     elif not is_read_by_spark(engine, producer):
-        listing = list_landing(engine.storage, str(producer.path), producer.contract.source)
-        due = find_news(engine.storage, listing, Ledger.of(cursor), producer.contract).due
+        listing, found = walk_landing(engine.storage, str(producer.path), producer.contract.source)
+        archive, ledger = Archive(engine.storage, private_folder(engine, entity.key)), Ledger.of(cursor)
+        listing.files = sorted(archive.unsettled(ledger, found), key=arrival)
+        due = find_news(engine.storage, listing, ledger, producer.contract).due
         status.waiting_files, status.waiting = len(due), [listing.label(file.name) for file in due]
     elif not uses_cloud_files(engine, producer) and position_of(engine, producer) != cursor.get("stream", {}).get("at"):
         status.waiting = ["its source"]

@@ -1,6 +1,8 @@
 """Cheap signs that something changed, for sensors."""
 
-from dkops_assets.bronze.landing import list_landing
+from xxhash import xxh3_128_intdigest
+
+from dkops_assets.bronze.landing import walk_landing
 from dkops_assets.bronze.streams import position_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.gold.inputs import pin
@@ -18,5 +20,7 @@ def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str |
         if ingest.contract.source.format in ("kafka", "delta"):
             position = position_of(engine, ingest)
             return fingerprint(position) if position else None
-        files = list_landing(engine.storage, str(ingest.path), ingest.contract.source, settle_seconds).files
-        return fingerprint([file[1:] for file in files]) if files else None
+        _, files = walk_landing(engine.storage, str(ingest.path), ingest.contract.source, settle_seconds)
+        # A sum needs neither an order nor the whole listing.
+        total = sum(xxh3_128_intdigest(ascii(file[1:]).encode()) for file in files)
+        return fingerprint(total) if total else None

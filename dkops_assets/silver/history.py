@@ -15,7 +15,7 @@ from dkops_assets.silver.strategy import Strategy
 from dkops_assets.state.turn import Turn
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.sql import names
-from dkops_assets.tables.staging import literal_path, private_folder
+from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -58,7 +58,7 @@ def drop_old_summaries(turn: Turn) -> None:
 
 
 def _parent(turn: Turn) -> str:
-    return f"{private_folder(turn.engine, turn.entity.key)}/summary"
+    return f"{turn.folder}/summary"
 
 
 def _keys(turn: Turn, events: Events, frame: DataFrame, tail: int) -> int:

@@ -33,6 +33,7 @@ class Ledger:
     next_id: int = 1
     date: str = ""  # the newest that was loaded
     files: dict[str, Entry] = field(default_factory=dict)  # by name in the source
+    pages: list[str] = field(default_factory=list)  # of the archive, which holds the other files
     superseded: dict[str, list[Entry]] = field(default_factory=dict)  # earlier days' versions, still in the table
     retracted: dict[str, list[str]] = field(default_factory=dict)  # digests that are skipped
     retracted_ids: dict[str, int] = field(default_factory=dict)  # the last version of each that was taken out

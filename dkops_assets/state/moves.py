@@ -8,6 +8,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.places import in_lake
+from dkops_assets.state import archive
 from dkops_assets.state.store import State, load_state, save_state
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
@@ -83,7 +84,8 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
             engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
     if move.key != entity.key:
         old_folder, new_folder = private_folder(engine, move.key), private_folder(engine, entity.key)
-        engine.storage.move_tree(f"{old_folder}/stream", f"{new_folder}/stream")
+        for kept in ("stream", archive.FOLDER):
+            engine.storage.move_tree(f"{old_folder}/{kept}", f"{new_folder}/{kept}")
         if state := load_state(engine, move.key):
             save_state(engine, entity.key, state)
         engine.storage.remove_tree(old_folder)

@@ -12,6 +12,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.state.agreement import Disagreement, agree, kind_of
+from dkops_assets.state.archive import Archive
 from dkops_assets.state.moves import (
     find_move,
     left_behind,
@@ -37,7 +38,7 @@ class Turn:
     engine: Engine
     entity: Entity
     options: RunOptions
-    staging: Staging
+    folder: str  # for what is kept beside the table
     outcome: Outcome = field(default_factory=Outcome)
     state: State = field(default_factory=State)
     table: Snapshot | None = None  # as a plan should see it: None also when a full refresh reshapes it
@@ -49,6 +50,14 @@ class Turn:
     @property
     def layout(self) -> Layout:
         return layout_of(self.engine.project.graph, self.entity)
+
+    @property
+    def staging(self) -> Staging:
+        return Staging(self.engine, f"{self.folder}/staging")
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self.engine.storage, self.folder)
 
     @property
     def contract_file(self) -> str:
@@ -199,12 +208,13 @@ def take_turn(engine: Engine, entity: Entity, options: RunOptions, outcome: Outc
         if not (is_url(path := engine.settings.path(name)) or path.startswith("/Volumes/")):
             raise ContractError(f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket.")
     with locked(engine.settings, str(entity.key)):
-        staging = Staging(engine, f"{private_folder(engine, entity.key)}/staging")
-        staging.clear()
+        turn = Turn(engine, entity, options, private_folder(engine, entity.key), outcome)
+        turn.staging.clear()
         try:
-            turn = Turn(engine, entity, options, staging, outcome)
             turn.open()
             yield turn
             turn.close()
+            if isinstance(entity.producer, Ingest):
+                turn.archive.sweep(turn.state)
         finally:
-            staging.clear()
+            turn.staging.clear()

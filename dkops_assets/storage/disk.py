@@ -26,19 +26,18 @@ class Disk:
             status = os.stat(folder)
             if (identity := (status.st_dev, status.st_ino)) in ancestors:
                 return  # a link back to a folder above
-            with os.scandir(folder) as scan:
-                entries = sorted(scan, key=lambda entry: entry.name)
+            names = sorted(os.listdir(folder))
         except _MISSING:
             return
-        for entry in entries:
+        for name in names:
             try:
-                status = entry.stat()
+                status = os.stat(path := os.path.join(folder, name))
             except _MISSING:
                 continue  # removed meanwhile, or a link to nothing
             if stat.S_ISDIR(status.st_mode):
-                yield from self._walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
+                yield from self._walk(path, f"{prefix}{name}/", ancestors | {identity})
             elif stat.S_ISREG(status.st_mode):
-                yield FileInfo(entry.path, prefix + entry.name, status.st_size, status.st_mtime)
+                yield FileInfo(path, prefix + name, status.st_size, status.st_mtime)
 
     def folders(self, root: str) -> list[str]:
         try:

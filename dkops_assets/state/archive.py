@@ -1,0 +1,92 @@
+"""The settled part of a long ledger, in pages that never change, so that a run neither holds nor rewrites it.
+
+A file's entry is in `Ledger.files` or on one page. A page is reopened, whole, before one of its entries is used.
+"""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from dkops_assets.errors import StateError
+from dkops_assets.state.ledger import Entry, Ledger
+from dkops_assets.state.store import State
+from dkops_assets.storage.files import FileInfo, Storage
+
+PAGE_FILES = 10_000
+FOLDER = "ledger"
+
+
+@dataclass(frozen=True)
+class Archive:
+    storage: Storage
+    parent: str  # the folder of the entity's state
+
+    def seal(self, ledger: Ledger) -> None:
+        """Moves the oldest entries to as many pages as they fill."""
+        names = sorted(ledger.files, key=lambda name: ledger.files[name].id)
+        for end in range(PAGE_FILES, len(names) + 1, PAGE_FILES):
+            content = json.dumps({name: ledger.files.pop(name) for name in names[end - PAGE_FILES : end]}).encode()
+            if self.storage.read(self._path(page := _page_name(content))) != content:
+                self.storage.write(self._path(page), content)
+            ledger.pages = sorted([*ledger.pages, page])
+
+    def whole(self, cursor: dict[str, Any]) -> Ledger:
+        """The ledger with every entry at hand."""
+        ledger = Ledger.of(cursor)
+        for page in ledger.pages:
+            self._reopen(ledger, page)
+        return ledger
+
+    def unsettled(self, ledger: Ledger, files: Iterable[FileInfo]) -> Iterator[FileInfo]:
+        """Leaves out the files that a page has with their size and time, and reopens the page of one that differs."""
+        if not ledger.pages:
+            yield from files
+            return
+        with closing(sqlite3.connect(":memory:")) as index:  # a third of the size of a dictionary
+            index.execute("CREATE TABLE files (name PRIMARY KEY, page, size, modified) WITHOUT ROWID")
+            for number, page in enumerate(pages := ledger.pages):
+                rows = ((_key(name), number, *entry[:2]) for name, entry in self._read(page).items())
+                index.executemany("INSERT INTO files VALUES (?, ?, ?, ?)", rows)
+            for file in files:
+                known = index.execute("SELECT * FROM files WHERE name = ?", (_key(file.name),)).fetchone()
+                if known and known[2:] == (file.size, file.modified):
+                    continue
+                if known and pages[known[1]] in ledger.pages:
+                    self._reopen(ledger, pages[known[1]])
+                yield file
+
+    def sweep(self, saved: State) -> None:
+        """Removes the pages that a saved state does not name."""
+        cursors = (saved.cursor, (saved.pending or {}).get("cursor") or {})
+        named = {page for cursor in cursors for page in cursor.get("pages", ())}
+        for file in list(self.storage.list(f"{self.parent}/{FOLDER}")):
+            if file.name not in named:
+                self.storage.remove_tree(file.path)
+
+    def _reopen(self, ledger: Ledger, page: str) -> None:
+        ledger.files.update((name, Entry(*entry)) for name, entry in self._read(page).items())
+        ledger.pages = [other for other in ledger.pages if other != page]
+
+    def _read(self, page: str) -> dict[str, list[Any]]:
+        content = self.storage.read(self._path(page))
+        if content is None or _page_name(content) != page:
+            raise StateError(
+                f"{self._path(page)}, a part of the ledger, is missing or damaged.\n"
+                f"Restore it, or delete {self.parent}/state.json and run the table with --full-refresh."
+            )
+        return dict(json.loads(content))
+
+    def _path(self, page: str) -> str:
+        return f"{self.parent}/{FOLDER}/{page}"
+
+
+def _page_name(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:24]}.json"
+
+
+def _key(name: str) -> bytes:
+    return name.encode(errors="surrogatepass")  # a file's name need not be valid text
