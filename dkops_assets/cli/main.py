@@ -1,5 +1,7 @@
 """The `dkops` command."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -46,6 +48,9 @@ def dkops() -> None:
 
 
 def main() -> None:
+    # Most objects are modules and definitions that stay to the end, so searching them for garbage only costs time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     dkops(prog_name="dkops")

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,6 +53,8 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["
 
 def marked_encoding(head: bytes) -> str | None:
     """The encoding that a byte-order mark, or the zero bytes of UTF-16, show."""
+    if head[:64].isascii() and 0 not in head[:64]:
+        return None
     if marked := next((encoding for bom, encoding in _BOMS if head.startswith(bom)), None):
         return marked
     even, odd = head[0:64:2].count(0), head[1:64:2].count(0)
@@ -62,9 +65,10 @@ def marked_encoding(head: bytes) -> str | None:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MB. Is it data? Move it to Landing.")
-        data = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MB. Is it data? Move it to Landing.")
+            data = file.readall()
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}.") from error
     for encoding in [marked] if (marked := marked_encoding(data)) else ["utf-8", "cp1252"]:

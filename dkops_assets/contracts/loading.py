@@ -43,7 +43,8 @@ class Loader:
     relocate: Callable[[Path], Path] = Path  # where a domain's folder or the policy is read from
 
     def label(self, path: Path) -> str:
-        return os.path.relpath(path, self.root).replace(os.sep, "/")
+        inside = str(path).removeprefix(f"{self.root}{os.sep}")
+        return (os.path.relpath(path, self.root) if os.path.isabs(inside) else inside).replace(os.sep, "/")
 
     def report(
         self,
@@ -107,18 +108,18 @@ class _Preparation:
     values: int = 0
 
     def of(self, value: Any, where: Field) -> Any:
-        self.values += 1
         if isinstance(value, str):
             try:
                 return self.fill(value, where[-1] in _PROSE) if self.fill and where and "{" in value else value
             except ValueError as error:
                 self.problems.append((where, str(error)))
                 return value
+        self.values += len(value) if isinstance(value, dict | list) else 0
         if len(where) > _MAX_DEPTH or self.values > _MAX_VALUES:
             raise Unreadable(f"is nested over {_MAX_DEPTH} levels deep, or holds over {_MAX_VALUES:,} values.")
         if isinstance(value, dict):
             return {
-                key: self.of(inner, (*where, key))
+                key: inner if type(inner) is str and "{" not in inner else self.of(inner, (*where, key))
                 for key, inner in value.items()
                 if key not in IGNORED_KEYS
                 and (inner is not None or where == ("access",))  # dropping an empty class would open it to anyone

@@ -32,12 +32,6 @@ class DomainRef(Model):
             raise ValueError('a domain needs a "path" or a "name".')
         return {"path": value} if isinstance(value, str) else value
 
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
-        schema = super().__get_pydantic_json_schema__(core_schema, handler)
-        handler.resolve_ref_schema(schema)["type"] = ["object", "string"]
-        return schema
-
 
 class SparkSettings(Model):
     master: Name | None = None

@@ -50,7 +50,7 @@ class Settings:
 
 
 def is_url(path: str) -> bool:
-    return bool(re.match(r"[a-z][a-z0-9+]+:/", path))
+    return ":/" in path and bool(re.match(r"[a-z][a-z0-9+]+:/", path))
 
 
 def resolve_path(path: str, base: Path) -> str:
@@ -59,7 +59,7 @@ def resolve_path(path: str, base: Path) -> str:
         path = unquote(re.sub(r"^file:(//)?", "", path))
     if is_url(path):
         return path.rstrip("/")
-    return os.path.normpath(base / os.path.expanduser(path.replace("\\", "/")))
+    return os.path.normpath(os.path.join(base, os.path.expanduser(path.replace("\\", "/"))))
 
 
 def is_project(folder: Path) -> bool:

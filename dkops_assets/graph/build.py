@@ -52,6 +52,7 @@ class _Builder:
         self.loader, self.settings = loader, settings
         self.domains = discovery.find_domains(loader, settings)
         self.tables: dict[Path, _TableFile] = {}
+        self.table_paths: dict[str, Path] = {}  # making a Path costs more than reading a contract
         self.entities: dict[Key, Entity] = {}
         self.by_table_file: dict[Path, Key] = {}
         self.claimed: set[Path] = set()  # table contracts that some flow names, even a broken or disabled one
@@ -87,12 +88,16 @@ class _Builder:
             document = self.loader.read(file)
             contract = None if document is None else self.loader.validate(TableContract, document, file)
             tier = _own_tier(contract, document or {}, file) if contract else None
-            self.tables[file] = _TableFile(domain, contract, tier)
+            self.tables[file], self.table_paths[str(file)] = _TableFile(domain, contract, tier), file
         return self.tables[file].contract
+
+    def _beside(self, file: Path, written: str) -> Path:
+        path = resolve_path(written, file.parent)
+        return self.table_paths.get(path) or Path(path)
 
     def _referenced(self, domain: Domain, file: Path, field: str, written: str) -> Path | None:
         """The table contract that a field names, if it exists and has no mistakes."""
-        target = Path(resolve_path(written, file.parent))
+        target = self._beside(file, written)
         if target not in self.tables and not target.is_file():
             known = [os.path.relpath(path, file.parent) for path in self.tables]
             self.loader.report_all(file, [f'{field}: "{written}" does not exist.{did_you_mean(written, known)}'])
@@ -103,7 +108,7 @@ class _Builder:
         if (document := self.loader.read(file)) is None:
             return
         if isinstance(named := document.get("destination_contract"), str):
-            self.claimed.add(Path(resolve_path(named, file.parent)))
+            self.claimed.add(self._beside(file, named))
         if str(document.get("enabled")).lower() in ("false", "no", "off", "0"):
             self._disabled(domain, file, document)
             return
@@ -130,7 +135,7 @@ class _Builder:
 
     def _disabled(self, domain: Domain, file: Path, document: dict[str, Any]) -> None:
         """A disabled flow's table stays where it was written, for those that still read it."""
-        target = Path(resolve_path(str(document.get("destination_contract")), file.parent))
+        target = self._beside(file, str(document.get("destination_contract")))
         if target in self.tables and self.tables[target].contract:
             tier = "silver" if document.get("strategy") else "bronze"
             self.disabled[target] = self._table_entity(domain, target, tier, str(document.get("name")), file)
@@ -201,7 +206,7 @@ class _Builder:
         written, _, function = output.python.rpartition(":") if output.python else (output.sql, "", "")
         if not written:
             return None
-        code = Path(resolve_path(written, file.parent))
+        code = self._beside(file, written)
         self.loader.files.add(code)
         if not (exists := code.is_file()):
             hint = did_you_mean(written, [path.name for path in file.parent.glob(f"*{code.suffix}")])

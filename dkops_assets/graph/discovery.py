@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document
+from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document, read_text
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS, Settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
@@ -98,7 +98,7 @@ def _shared_first_segment(folder: Path) -> str | None:
     segments = set()
     for file in flow_files(folder):
         try:
-            outputs = read_document(file)["data_contract"]["outputs"]
+            outputs = read_document(file)["data_contract"]["outputs"] if "path" in read_text(file) else ()
             segments |= {output["path"].split("/")[0] for output in outputs if output.get("path")}
         except (Unreadable, KeyError, TypeError, AttributeError):
             continue  # reported when the flow is loaded

@@ -1,7 +1,9 @@
 """A project's contracts as Dagster definitions."""
 
+import gc
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,19 @@ from dkops_assets.orchestration.sensors import delivery_sensor, landing_sensor
 from dkops_assets.orchestration.specs import source_spec, table_spec
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes many objects and no garbage, and Python's collector would search them all again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def build_definitions(
     project: Project | str | Path,
     *,
