@@ -32,5 +32,5 @@ def test_commits_and_jobs_for_each_asset(shop, spark):
     assert versions == [[1, 1, 1], [2, 2, 2], [2, 2, 2]]  # the table's creation is version 0
     assert jobs[2] == [0, 0, 0]
     # Jobs vary a little with which stage adaptive execution finishes first.
-    for measured, most in zip(jobs, ([5, 13, 15], [1, 27, 15]), strict=False):
+    for measured, most in zip(jobs, ([1, 9, 10], [1, 27, 15]), strict=False):
         assert all(0 < count <= limit + 2 for count, limit in zip(measured, most, strict=True)), jobs

@@ -53,6 +53,10 @@ def local_conf(jars: Sequence[Path]) -> dict[str, str]:
         "spark.pyspark.python": sys.executable,
         "spark.sql.shuffle.partitions": str(cores),
         "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.databricks.delta.allFilesInCrc.enabled": "false",  # a copy of the file list that open Delta never reads
+        # As safe as the default under a table's lock, which starts `readlink` processes for each commit.
+        "spark.delta.logStore.file.impl": "io.delta.storage.LocalLogStore",
+        "spark.sql.ui.explainMode": "simple",  # there is no UI to show plans in
         "spark.sql.codegen.cache.maxEntries": "2000",  # Delta's own queries overflow the default 100
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),  # or VACUUM makes 10,000 tasks

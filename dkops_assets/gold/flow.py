@@ -9,7 +9,7 @@ from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow
 from dkops_assets.state.store import fingerprint
 from dkops_assets.state.turn import Turn
 from dkops_assets.tables.screening import screen
-from dkops_assets.tables.write import Merge, Mode, Replace, Write
+from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
 
 
 def plan_gold(turn: Turn, flow: SqlFlow | PythonFlow) -> Iterator[Write]:
@@ -30,7 +30,11 @@ def plan_gold(turn: Turn, flow: SqlFlow | PythonFlow) -> Iterator[Write]:
         write = screen(
             entity, frame, mode, None if options.full_refresh else turn.table, turn.staging, turn.outcome, hidden
         )
-    yield replace(write, mode=Replace() if options.full_refresh else mode, stale_rejects="true", cursor=cursor)
+    if options.full_refresh:
+        mode = Replace()
+    elif not turn.table:
+        mode = Append()  # there is nothing to look for in a new table
+    yield replace(write, mode=mode, stale_rejects="true", cursor=cursor)
 
 
 def pin_inputs(turn: Turn) -> dict[Key, Pinned] | None:

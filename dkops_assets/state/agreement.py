@@ -58,6 +58,11 @@ def _caught_up(entity: Entity, state: State, table: Snapshot) -> State:
     state = replace(state)
     if pending := state.pending:
         has_landed = table.transaction(state.generation) == state.transaction
+        if not has_landed and not is_complete and state.version == 0 and isinstance(entity.producer, Ingest):
+            raise Disagreement(
+                f"{entity.name}: its first load was interrupted, and the table's log no longer tells how far it came.\n"
+                f"To go on, {_repair(entity)}"
+            )
         if has_landed:
             state.cursor, state.cleanup, state.pending = pending["cursor"], pending["cleanup"], None
         if changes and (has_landed or not isinstance(entity.producer, Ingest)):  # a merge carries no transaction

@@ -30,7 +30,7 @@ from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.quarantine import set_aside
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import Staging, private_folder
-from dkops_assets.tables.write import Replace, Write, commit
+from dkops_assets.tables.write import Replace, Transaction, Write, commit
 
 
 @dataclass
@@ -175,7 +175,10 @@ class Turn:
             replace_table(self.engine, self.layout, before, write.rows)
             changed = None
         else:
-            changed = commit(before, write.rows, write.mode, (self.state.generation, self.state.transaction))
+            # Silver and Gold can repeat a write, and a table's first commit is known by its place in the log.
+            lasting = isinstance(self.entity.producer, Ingest) and before.version > 0
+            transaction = Transaction(self.state.generation, self.state.transaction, lasting)
+            changed = commit(before, write.rows, write.mode, transaction)
         self.table = open_table(self.engine, self.entity.place)
         assert self.table
         if self.table.version > before.version:

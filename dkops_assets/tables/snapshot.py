@@ -110,9 +110,9 @@ class Snapshot:
         return [self.id, self.last_change.version]
 
     def transaction(self, app: str) -> int | None:
-        """The number of an application's last commit. Spark cannot tell it, so there the commits' notes are read."""
-        if self._native:
-            return self._native.transaction_version(app)
+        """The number of an application's last commit. Where Delta has none, or only Spark reaches it, by its note."""
+        if self._native and (number := self._native.transaction_version(app)) is not None:
+            return number
         notes = (commit.note or "" for commit in self.commits_after(-1))
         return next((int(note.removeprefix(f"{app}:")) for note in notes if note.startswith(f"{app}:")), None)
 

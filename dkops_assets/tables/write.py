@@ -58,8 +58,17 @@ class Write:
         return {name: kind for name, kind in offered.items() if not name.startswith("__")}
 
 
-def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: tuple[str, int] | None = None) -> int | None:
-    """Returns the number of rows that a merge changed. A transaction lets a later run see whether this one landed."""
+@dataclass(frozen=True)
+class Transaction:
+    """Lets a later run see whether a commit landed. It is the commit's note, which goes when the log is cleaned."""
+
+    app: str
+    number: int
+    lasting: bool = True  # also as Delta's own transaction, which stays, but costs a replay of the log
+
+
+def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: Transaction | None = None) -> int | None:
+    """Returns the number of rows that a merge changed."""
     if isinstance(mode, Merge):
         return _merge(table, rows, mode)
     writer = with_all_columns(rows, table.types).write.format("delta")
@@ -69,8 +78,9 @@ def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: tuple[str,
     if isinstance(mode, Replace) and mode.where:
         writer = writer.option("replaceWhere", mode.where)
     if transaction:
-        app, number = transaction
-        writer = writer.options(txnAppId=app, txnVersion=number, userMetadata=f"{app}:{number}")
+        writer = writer.option("userMetadata", f"{transaction.app}:{transaction.number}")
+    if transaction and transaction.lasting:
+        writer = writer.options(txnAppId=transaction.app, txnVersion=transaction.number)
     _save(writer, table, by_name=isinstance(mode, Append))
     return None
 

@@ -22,7 +22,7 @@ from dkops_assets.tables.screening import screen
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import enclosed
 from dkops_assets.tables.staging import private_folder, scratch
-from dkops_assets.tables.write import Append, Merge, Mode, Replace, commit, delete
+from dkops_assets.tables.write import Append, Merge, Mode, Replace, Transaction, commit, delete
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -89,7 +89,7 @@ class TableWriter:
             pull = (table.transaction(table.id) or 0) + 1
             inbox.drain(df, pull)
             if (rows := inbox.waiting(pull)) is not None:
-                self._screen_and_commit(rows.drop(POSITION), Append(), outcome, (table.id, pull))
+                self._screen_and_commit(rows.drop(POSITION), Append(), outcome, Transaction(table.id, pull))
                 if existing_table(self._engine, self._entity).transaction(table.id) != pull:
                     raise StateError(
                         f"{self._entity.name}: the table's history no longer tells how far its stream came."
@@ -110,9 +110,7 @@ class TableWriter:
             self._screen_and_commit(df, mode, outcome)
         return outcome
 
-    def _screen_and_commit(
-        self, df: DataFrame, mode: Mode, outcome: Outcome, pull: tuple[str, int] | None = None
-    ) -> None:
+    def _screen_and_commit(self, df: DataFrame, mode: Mode, outcome: Outcome, pull: Transaction | None = None) -> None:
         engine, entity = self._engine, self._entity
         stored = open_table(engine, entity.place)
         with scratch(engine) as staging:
@@ -126,8 +124,8 @@ class TableWriter:
                 from pyspark.sql.functions import lit
 
                 rejected, stale = (
-                    rejected and rejected.withColumn(BATCH, lit(pull[1]).cast("long")),
-                    f"{BATCH} = {pull[1]}",
+                    rejected and rejected.withColumn(BATCH, lit(pull.number).cast("long")),
+                    f"{BATCH} = {pull.number}",
                 )
             set_aside(engine, entity, rejected, stale)
             changed = commit(table, write.rows, mode, pull)

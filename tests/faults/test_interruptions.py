@@ -1,6 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,23 @@ def crash_then_archive_then_midnight(shop):
 
 def test_a_commit_counts_though_its_file_is_archived_and_midnight_passes(victim, undisturbed):
     assert crash_then_archive_then_midnight(victim) == undisturbed["bronze_orders"]
+
+
+@pytest.mark.parametrize("log", ["whole", "cleaned"])
+def test_a_first_load_that_crashed_is_never_lost(shop, log):
+    shop.bronze("feed", "id LONG")
+    file = shop.land("feed/a.json", jsonl({"id": 1}))
+    with crash_after("_write_table"):
+        shop.run()
+    file.unlink()
+    if log == "cleaned":
+        shop.delta("bronze_feed").alter.set_table_description("A later commit")
+        shop.delta("bronze_feed").create_checkpoint()
+        for commit in Path(shop.location("bronze_feed")).glob("_delta_log/*0[01].*"):
+            commit.unlink()
+        assert "--full-refresh" in shop.run(failing=["bronze_feed"])["bronze_feed"].error
+    shop.run(full_refresh=log == "cleaned")
+    assert shop.rows("bronze_feed", "id") == [(1,)]
 
 
 def test_the_harness_fails_without_the_ledgers_guard(victim, undisturbed, monkeypatch):
