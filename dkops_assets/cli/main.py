@@ -49,7 +49,7 @@ def dkops() -> None:
 
 def main() -> None:
     # Most objects are modules and definitions that stay to the end, so searching them for garbage only costs time.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

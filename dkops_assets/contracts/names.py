@@ -7,6 +7,8 @@ TIERS = ("bronze", "silver", "gold")
 
 
 def unaccented(text: str) -> str:
+    if text.isascii():
+        return text
     return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
 
 

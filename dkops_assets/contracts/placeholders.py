@@ -29,7 +29,7 @@ class Secrets:
         if self._labels:
             longest_first = sorted(self._labels, key=len, reverse=True)
             text = re.sub("|".join(map(re.escape, longest_first)), lambda match: self._labels[match[0]], text)
-        return _IN_URL.sub(r"\1=***", text)
+        return _IN_URL.sub(r"\1=***", text) if "=" in text else text
 
 
 @dataclass

@@ -129,7 +129,11 @@ class TableKeys(Model):
         return frozenset(column.name.lower() for column in self.columns if column.mask)
 
     def column(self, name: str) -> Column | None:
-        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+        name = name.lower()
+        for column in self.columns:
+            if column.name.lower() == name:
+                return column
+        return None
 
     def mistakes(self, added: tuple[str, ...] = ()) -> Iterator[str]:
         """Contradictions between keys. `added` are the columns that the table gets without declaring them."""

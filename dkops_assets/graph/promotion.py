@@ -54,8 +54,8 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
 
     filled = {*technical_columns(table, contract), *([IS_DELETED] if contract.strategy == "cdc_merge" else [])}
     for column in table.columns:
-        names = [column.name, *([column.renamed_from] if column.renamed_from else [])]
-        if column.name.lower() not in filled and column.default is None and all(map(lacks, names)):
+        is_unsupplied = lacks(column.name) and lacks(column.renamed_from or column.name)
+        if is_unsupplied and column.name.lower() not in filled and column.default is None:
             yield f'destination_contract: {absent(column.name)} Compute it in "select", or give it a "default".'
 
     if contract.delete_missing and isinstance(source.producer, Ingest) and not source.producer.contract.is_snapshot:

@@ -47,7 +47,9 @@ def technical_columns(table: TableKeys, contract: IngestionContract | None) -> d
 def column_names(entity: Entity) -> list[str]:
     """Every column that the entity's table is known to have."""
     added = technical_columns(entity.table, entity.ingestion)
-    return [column.name for column in entity.table.columns] + [name for name in added if not entity.table.column(name)]
+    declared = [column.name for column in entity.table.columns]
+    taken = set(map(str.lower, declared))
+    return declared + [name for name in added if name not in taken]
 
 
 def partition_columns(entity: Entity) -> tuple[str, ...]:
