@@ -1,11 +1,12 @@
 """The bodies of compiled assets, and of checks on tables that are produced elsewhere."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 import dagster as dg
 
 from dkops_assets.contracts.finding import Finding
+from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.orchestration.names import checks_of
@@ -14,14 +15,18 @@ from dkops_assets.orchestration.results import check_result, outcome_metadata
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import check_specs
 from dkops_assets.runner.checks import check_stored
+from dkops_assets.runner.materialize import RunOptions
 from dkops_assets.tables.outcome import Outcome
 
-# Told of an entity when its step starts (with None), and when it has an outcome.
-Observer = Callable[[Entity, Outcome | None], None]
+
+class Driver(Protocol):
+    """A command that executes the assets in its own process, and follows their outcomes."""
+
+    def materialize(self, engine: Engine, entity: Entity, options: RunOptions) -> Outcome: ...
 
 
 def flow_asset(
-    scope: Scope, entity: Entity, spec: dg.AssetSpec, findings: list[Finding], observer: Observer | None
+    scope: Scope, entity: Entity, spec: dg.AssetSpec, findings: list[Finding], driver: Driver | None
 ) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=scope.names.op(entity.key),
@@ -35,11 +40,7 @@ def flow_asset(
         if not context.selected_asset_keys:
             yield from _stored_checks(context, entity, spec.key, findings)
             return
-        if observer:
-            observer(entity, None)
-        outcome = _materialize(context, scope, entity, findings)
-        if observer:
-            observer(entity, outcome)
+        outcome = _materialize(context, scope, entity, findings, driver)
         for warning in outcome.warnings:
             context.log.warning(warning)
         # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
@@ -68,13 +69,17 @@ def external_checks(scope: Scope, entity: Entity, findings: list[Finding]) -> dg
     return body
 
 
-def _materialize(context: dg.AssetExecutionContext, scope: Scope, entity: Entity, findings: list[Finding]) -> Outcome:
+def _materialize(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, findings: list[Finding], driver: Driver | None
+) -> Outcome:
     manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
     run: RunResource = getattr(context.resources, RUN)
     try:
         options = run.options(context, scope.project, entity)
     except DkopsError as error:
         return Outcome("failed", error=str(error))
+    if driver:
+        return driver.materialize(manager.spark.engine, entity, options)
     return manager.materialize(entity, options, findings)
 
 

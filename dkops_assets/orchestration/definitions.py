@@ -10,10 +10,9 @@ from typing import Any
 import dagster as dg
 
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.project import Project, load_project
-from dkops_assets.orchestration.assets import Observer, external_checks, flow_asset
+from dkops_assets.orchestration.assets import Driver, external_checks, flow_asset
 from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
 from dkops_assets.orchestration.monitoring import alert_sensor, freshness_sensor
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, SPARK, DeltaIOManager, RunResource, SparkResource
@@ -57,10 +56,10 @@ def build_definitions(
     return dg.Definitions.merge(definitions_of(scope), dg.Definitions(assets=assets))
 
 
-def definitions_of(scope: Scope, observer: Observer | None = None, verbose: bool = False) -> dg.Definitions:
+def definitions_of(scope: Scope, driver: Driver | None = None, verbose: bool = False) -> dg.Definitions:
     spark = SparkResource(project=scope.project, verbose=verbose)
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # links to files are in beta
-        assets = list(_assets(scope, observer))
+        assets = list(_assets(scope, driver))
     return dg.Definitions(
         assets=assets,
         jobs=[*asset_jobs(scope), maintain_job(scope)],
@@ -71,8 +70,8 @@ def definitions_of(scope: Scope, observer: Observer | None = None, verbose: bool
     )
 
 
-def _assets(scope: Scope, observer: Observer | None) -> Iterator[Any]:
-    report = evaluate(scope.project)
+def _assets(scope: Scope, driver: Driver | None) -> Iterator[Any]:
+    report = scope.report
     for key, entity in scope.entities.items():
         spec, table = table_spec(scope.project, scope.names, report, entity), entity.table
         if entity.external:
@@ -82,7 +81,7 @@ def _assets(scope: Scope, observer: Observer | None) -> Iterator[Any]:
             continue
         if isinstance(entity.producer, Ingest):
             yield source_spec(scope.project, scope.names, entity)
-        yield flow_asset(scope, entity, spec, report.of(key), observer)
+        yield flow_asset(scope, entity, spec, report.of(key), driver)
 
 
 def _sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:

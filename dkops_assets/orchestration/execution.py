@@ -3,7 +3,7 @@
 import os
 import signal
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,19 +11,23 @@ from typing import Any
 import dagster as dg
 import psutil
 
+from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.alerts import ALERT_TAG, OWN, announce_failure, announce_freshness, step_errors
-from dkops_assets.orchestration.assets import Observer
 from dkops_assets.orchestration.definitions import definitions_of
 from dkops_assets.orchestration.instance import open_instance
 from dkops_assets.orchestration.resources import RUN
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.selection import select
+from dkops_assets.runner.ahead import Ahead
+from dkops_assets.runner.materialize import RunOptions
 from dkops_assets.tables.outcome import FRESHNESS, Outcome
 
 PROCESS_TAG = "dkops/process"
+# Told of an entity when its step starts (with None), and when it has an outcome.
+Observer = Callable[[Entity, Outcome | None], None]
 
 
 @dataclass
@@ -39,9 +43,10 @@ class Execution:
 
     def __init__(self, project: Project, selections: tuple[str, ...], observer: Observer, verbose: bool) -> None:
         self._scope, self._observer, self._verbose = Scope(project), observer, verbose
-        self._definitions = definitions_of(self._scope, self._observe, verbose)
+        self._definitions = definitions_of(self._scope, self, verbose)
         self.keys = select(self._scope, self._definitions, selections)
         self._report = RunReport(dict.fromkeys(self.keys))
+        self._ahead = Ahead(self.keys, self._scope.report.of)
 
     def run(self, **config: Any) -> RunReport:
         """`config` is that of the resource `dkops_run`."""
@@ -60,9 +65,11 @@ class Execution:
                 self._announce(instance, run_id)
         return self._report
 
-    def _observe(self, entity: Entity, outcome: Outcome | None) -> None:
-        self._report.outcomes[entity.key] = outcome
+    def materialize(self, engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
+        self._observer(entity, None)
+        outcome = self._report.outcomes[entity.key] = self._ahead.outcome(engine, entity, options)
         self._observer(entity, outcome)
+        return outcome
 
     def _execute(self, instance: dg.DagsterInstance, run_id: str, config: dict[str, Any]) -> bool:
         result = self._definitions.resolve_implicit_global_asset_job_def().execute_in_process(

@@ -6,6 +6,7 @@ from functools import cached_property
 from dagster import AssetKey
 
 from dkops_assets.contracts.flow import FlowOutput
+from dkops_assets.governance.evaluate import Report, evaluate
 from dkops_assets.graph.model import Entity, Ingest, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names
@@ -30,6 +31,10 @@ class Scope:
     @cached_property
     def names(self) -> Names:
         return Names(self.project.graph)
+
+    @cached_property
+    def report(self) -> Report:
+        return evaluate(self.project)
 
     @cached_property
     def entities(self) -> dict[Key, Entity]:
