@@ -14,7 +14,7 @@ def unaccented(text: str) -> str:
 
 def loose(name: str) -> str:
     """A name without case, accents, spaces and punctuation: how files' columns are matched."""
-    return "".join(c for c in unaccented(name).lower() if c.isalnum()) or name.strip()
+    return "".join(filter(str.isalnum, unaccented(name).lower())) or name.strip()
 
 
 def underscored(name: str) -> str:

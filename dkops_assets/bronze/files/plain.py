@@ -64,7 +64,10 @@ class Proof:
                     return None
                 # Each line is led by its line break, so that one replacement reaches them all.
                 if lines := b"".join((b"\n", chunk, rest)).rstrip(b"\r\n"):
-                    verdicts.append(pool.submit(self._admits, lines))
+                    if len(lines) > CHUNK_SIZE:
+                        verdicts.append(pool.submit(self._admits, lines))
+                    elif not self._admits(lines):  # starting a thread would take longer
+                        return None
                     marked = lines.replace(opening.encode(), indexed.encode())
                     records += (len(marked) - len(lines)) // (len(indexed) - len(opening))
                     target.write(memoryview(marked)[1:])
