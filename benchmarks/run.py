@@ -43,7 +43,7 @@ def _measure(name: str, bench: Bench) -> list[Result]:
         f"{bench.repeats} of {workload.repeats} runs": bench.repeats < workload.repeats,
     }
     trial = ", ".join(reason for reason, holds in reasons.items() if holds)
-    note = "DKOps with one day of Bronze" if name == "cdc-dkops" and bench.scenes.short_dkops_history else ""
+    note = "DKOps with one day of Bronze" if name == "cdc" and bench.scenes.short_dkops_history else ""
     print(f"{name} (load average {os.getloadavg()[0]:.1f})", file=sys.stderr, flush=True)
     try:
         figures = workload.measure(bench)

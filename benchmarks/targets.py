@@ -42,11 +42,13 @@ WORKLOADS = {
     "feeds": Workload(workloads.first_load, _faster_than_dkops("First load of 10 feeds", 3)),
     "csv": Workload(partial(workloads.large_file, "csv"), _near_the_floor("5 million rows of CSV")),
     "json": Workload(partial(workloads.large_file, "json"), _near_the_floor("5 million rows of JSON")),
-    "cdc-dkops": Workload(partial(workloads.cdc_day, "DKOps"), _faster_than_dkops("Day 31 of a CDC feed", 5)),
-    "cdc-floor": Workload(partial(workloads.cdc_day, "floor"), _near_the_floor("Day 31 of a CDC feed")),
-    "history": Workload(
-        workloads.long_history,
-        [Target("The same day with ten times the history", "300 days", "30 days", "at most", 1.5)],
+    "cdc": Workload(
+        workloads.cdc_day,
+        [
+            *_faster_than_dkops("Day 31 of a CDC feed", 5),
+            *_near_the_floor("Day 31 of a CDC feed"),
+            Target("The same day with ten times the history", "300 days", "ours", "at most", 1.5),
+        ],
     ),
     "idle": Workload(workloads.nothing_new, _faster_than_dkops("10 feeds with nothing new and no JVM", 20)),
     "warm": Workload(

@@ -90,20 +90,17 @@ def _last_day(side: Side) -> Callable[[], float]:
     return _timed(side.restore, partial(side.run, LAST_DAY))
 
 
-def _compare_last_day(bench: Bench, sides: dict[str, Side]) -> Figures:
+def cdc_day(bench: Bench) -> Figures:
+    keys, after = bench.sized(KEYS), bench.scenes.cdc
+    sides: dict[str, Side] = {
+        "ours": after(Ours, keys),
+        "floor": after(Floor, keys),
+        "300 days": after(Ours, keys, months=10),
+        "DKOps": after(Dkops, keys),
+    }
     figures = bench.interleave({name: _last_day(side) for name, side in sides.items()})
-    require_equal(list(sides.values()), keys_on_last_day(bench.sized(KEYS)))
+    require_equal(list(sides.values()), keys_on_last_day(keys))
     return figures
-
-
-def cdc_day(peer: str, bench: Bench) -> Figures:
-    keys, kind = bench.sized(KEYS), {"DKOps": Dkops, "floor": Floor}[peer]
-    return _compare_last_day(bench, {"ours": bench.scenes.cdc(Ours, keys), peer: bench.scenes.cdc(kind, keys)})
-
-
-def long_history(bench: Bench) -> Figures:
-    after = partial(bench.scenes.cdc, Ours, bench.sized(KEYS))
-    return _compare_last_day(bench, {"300 days": after(months=10), "30 days": after(months=1)})
 
 
 def small_delivery(bench: Bench) -> Figures:
