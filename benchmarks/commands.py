@@ -58,14 +58,17 @@ def execute(command: Sequence[object], folder: Path, variables: dict[str, str] |
 
 def _watch(root: psutil.Process, finished: Finished, ended: threading.Event) -> None:
     while not ended.wait(_SAMPLE_SECONDS):
+        resident, processes = 0, []
         with suppress(psutil.NoSuchProcess):  # it ended during the sample
-            resident = 0
-            for process in (root, *root.children(recursive=True)):
-                if process.name() != "java":
+            processes = [root, *root.children(recursive=True)]
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                # Not by name: a child that the JVM is spawning has the JVM's memory, and the name of a thread.
+                if (line := process.cmdline()) and Path(line[0]).name != "java":
                     resident += process.memory_info().rss
-                elif not finished.started_spark:
-                    finished.started_spark = "org.apache.spark.deploy.SparkSubmit" in process.cmdline()
-            finished.python_mb = max(finished.python_mb, resident / 1e6, _high_water_mb(root))
+                elif "org.apache.spark.deploy.SparkSubmit" in line:
+                    finished.started_spark = True
+        finished.python_mb = max(finished.python_mb, resident / 1e6, _high_water_mb(root))
 
 
 def _high_water_mb(process: psutil.Process) -> float:
