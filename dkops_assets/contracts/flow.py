@@ -51,6 +51,8 @@ class FlowOutput(TableKeys):
     """How the result is written."""
     merge_keys: Names = ()
     """The keys of an upsert."""
+    delete_missing: bool | None = None
+    """Whether an upsert deletes the keys that the result no longer has. Default: it keeps them, and warns."""
     schedule: Cron | None = None
     """Also rebuild at these times."""
 
@@ -67,6 +69,8 @@ class FlowOutput(TableKeys):
             yield "merge_keys: an upsert needs them."
         if self.mode != "upsert" and self.merge_keys:
             yield 'merge_keys: only "mode: upsert" takes them.'
+        if self.mode != "upsert" and self.delete_missing is not None:
+            yield 'delete_missing: only "mode: upsert" takes it.'
 
 
 class DataContract(Model):

@@ -51,6 +51,8 @@ class Source(Model):
     """How to read `01/02/2026`. Default: what each file shows."""
     snapshot: Annotated[Literal["folder", "latest_file"], Lower] = "folder"
     """What a `full` load reads."""
+    on_change: Annotated[Literal["append", "replace"], Lower] = "append"
+    """With `replace`, a changed file replaces all its earlier deliveries."""
     auto_loader: bool = True
     """On Databricks, stream files with `cloudFiles`."""
 
@@ -159,6 +161,8 @@ class IngestionContract(Model):
             yield 'source.path: is required, as in "{path.landing}/orders".'
         if self.source.snapshot == "latest_file" and not self.is_snapshot:
             yield 'source.snapshot: needs "load_type": "full" in a batch flow.'
+        if self.source.on_change == "replace" and (self.is_snapshot or self.source.format in ("kafka", "delta")):
+            yield 'source.on_change: "replace" is for files that are loaded one by one, not for snapshots or topics.'
         yield from option_mistakes(self.source)
 
     def _silver_mistakes(self) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dkops_assets.contracts.flow import FlowInput, FlowOutput
 from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.settings import Settings
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.graph.sql import Query
@@ -48,6 +49,18 @@ class Input:
 class Ingest:
     contract: IngestionContract
     path: str | None  # the source, resolved
+
+    def uses_cloud_files(self, settings: Settings) -> bool:
+        source = self.contract.source
+        is_files = source.format not in ("kafka", "delta")
+        return settings.on_databricks and self.contract.is_streaming and is_files and source.auto_loader
+
+    def is_read_by_spark(self, settings: Settings) -> bool:
+        """Such a source has no ledger of files."""
+        return self.contract.source.format in ("kafka", "delta") or self.uses_cloud_files(settings)
+
+    def is_spark_stream(self, settings: Settings) -> bool:
+        return self.is_read_by_spark(settings) and not self.contract.is_snapshot
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from dkops_assets.errors import StateError
 from dkops_assets.state.ledger import Entry, Ledger
-from dkops_assets.state.store import State
 from dkops_assets.storage.files import FileInfo, Storage
 
 PAGE_FILES = 10_000
@@ -34,12 +34,17 @@ class Archive:
                 self.storage.write(self._path(page), content)
             ledger.pages = sorted([*ledger.pages, page])
 
-    def whole(self, cursor: dict[str, Any]) -> Ledger:
-        """The ledger with every entry at hand."""
-        ledger = Ledger.of(cursor)
+    def whole(self, ledger: Ledger) -> Ledger:
+        """A copy with every entry at hand."""
+        ledger = ledger.copy()
         for page in ledger.pages:
             self._reopen(ledger, page)
         return ledger
+
+    def holds_content(self, ledger: Ledger, digest: str) -> bool:
+        """Whether any delivery in the table has this content."""
+        archived = (Entry(*entry) for page in ledger.pages for entry in self._read(page).values())
+        return any(entry.digest == digest for entry in chain((entry for _, entry in ledger.loaded()), archived))
 
     def unsettled(self, ledger: Ledger, files: Iterable[FileInfo]) -> Iterator[FileInfo]:
         """Leaves out the files that a page has with their size and time, and reopens the page of one that differs."""
@@ -59,10 +64,9 @@ class Archive:
                     self._reopen(ledger, pages[known[1]])
                 yield file
 
-    def sweep(self, saved: State) -> None:
-        """Removes the pages that a saved state does not name."""
-        cursors = (saved.cursor, (saved.pending or {}).get("cursor") or {})
-        named = {page for cursor in cursors for page in cursor.get("pages", ())}
+    def sweep(self, saved: Iterable[Ledger]) -> None:
+        """Removes the pages that no saved ledger names."""
+        named = {page for ledger in saved for page in ledger.pages}
         for file in list(self.storage.list(f"{self.parent}/{FOLDER}")):
             if file.name not in named:
                 self.storage.remove_tree(file.path)

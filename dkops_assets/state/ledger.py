@@ -1,23 +1,48 @@
-"""Bronze's cursor: which files, snapshots and pulls the table holds, and what it has withdrawn."""
+"""Bronze's cursor: the deliveries that the table holds, those that it does not, and what it has withdrawn.
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+A delivery is one arrival of a file's content. Its number is the `_file_id` of its rows.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from dkops_assets.errors import StateError
 from dkops_assets.graph.technical import FILE_ID
 
 _REMEMBERED_WITHDRAWALS = 100  # a reader that is further behind compares everything
+UNKNOWN_SIZE = -1
+
+# held: a run began to load it; refused: and found it invalid; lifted: its retraction was undone
+Fate = Literal["held", "refused", "replaced", "retracted", "lifted"]
 
 
 class Entry(NamedTuple):
-    """The newest loaded version of a file."""
+    """A delivery whose rows are in the table."""
 
     size: int
     modified: float
     digest: str | None  # None: taken over from the table, and `modified` is when it was loaded
-    id: int
+    id: int  # 0: loaded by another tool
     load: int
     date: str
+
+
+class Unloaded(NamedTuple):
+    """A delivery whose rows are not in the table."""
+
+    id: int
+    fate: Fate
+    digest: str | None
+    size: int
+    date: str
+    load: int = 0  # where it stood in the order of arrival, if it was ever loaded
+
+
+class SnapshotLoad(NamedTuple):
+    load: int
+    date: str
+    whole: bool  # no file was missing
 
 
 class Withdrawal(NamedTuple):
@@ -25,47 +50,55 @@ class Withdrawal(NamedTuple):
     version: int  # a version of the table that still had the rows
     condition: str
     oldest_load: int
+    replaced: bool = False  # by other content; else retracted
+
+
+@dataclass(frozen=True)
+class StreamPosition:
+    """Of a source that Spark reads itself."""
+
+    at: Any = None  # how far the source had come
+    pull: int = 0  # the next one; 0 for a source that is no stream
+    suffix: str = ""  # of the checkpoint's folder
 
 
 @dataclass
 class Ledger:
+    kind: Literal["ledger/2"] = "ledger/2"
     batch: int = 0
+    written: int = 0  # the last batch that made a commit
     next_id: int = 1
-    date: str = ""  # the newest that was loaded
-    files: dict[str, Entry] = field(default_factory=dict)  # by name in the source
-    pages: list[str] = field(default_factory=list)  # of the archive, which holds the other files
-    superseded: dict[str, list[Entry]] = field(default_factory=dict)  # earlier days' versions, still in the table
-    retracted: dict[str, list[str]] = field(default_factory=dict)  # digests that are skipped
-    retracted_ids: dict[str, int] = field(default_factory=dict)  # the last version of each that was taken out
-    hashed: dict[str, list[Any]] = field(default_factory=dict)  # size, time and digest of files that were not loaded
-    snapshots: list[dict[str, Any]] = field(default_factory=list)  # load, date, and whether no file was missing
+    date: str = ""  # no delivery in the table is newer
+    folder: str | None = None  # where the names start; relative to the project if it lies in it
+    files: dict[str, Entry] = field(default_factory=dict)  # each file's newest delivery
+    pages: list[str] = field(default_factory=list)  # of the archive, which holds the rest of `files`
+    superseded: dict[str, tuple[Entry, ...]] = field(default_factory=dict)  # earlier ones, still in the table
+    unloaded: dict[str, tuple[Unloaded, ...]] = field(default_factory=dict)
+    retracted_ids: dict[str, int] = field(default_factory=dict)  # each file's newest retraction
+    retractions: int = 0  # counts each change to them
+    hashed: dict[str, tuple[int, float, str]] = field(default_factory=dict)  # size, time, digest of files not loaded
+    noticed: dict[str, float] = field(default_factory=dict)  # the time of each skipped file that a run has named
+    snapshots: list[SnapshotLoad] = field(default_factory=list)
     withdrawals: list[Withdrawal] = field(default_factory=list)
     withdrawals_since: int = 0
-    stream: dict[str, Any] = field(default_factory=dict)  # checkpoint suffix, pull, and the source's position
+    stream: StreamPosition = field(default_factory=StreamPosition)
 
-    @classmethod
-    def of(cls, cursor: dict[str, Any]) -> "Ledger":
-        """A copy that can be changed freely."""
-        ledger = cls(**cursor)
-        ledger.files = {name: Entry(*entry) for name, entry in ledger.files.items()}
-        ledger.superseded = {name: [Entry(*e) for e in entries] for name, entries in ledger.superseded.items()}
-        ledger.retracted = {name: list(digests) for name, digests in ledger.retracted.items()}
-        ledger.withdrawals = [Withdrawal(*withdrawal) for withdrawal in ledger.withdrawals]
-        ledger.snapshots = [dict(snapshot) for snapshot in ledger.snapshots]
-        ledger.hashed, ledger.stream = dict(ledger.hashed), dict(ledger.stream)
-        ledger.retracted_ids = dict(ledger.retracted_ids)
-        return ledger
+    def copy(self) -> "Ledger":
+        """What the containers hold is immutable, so they alone are copied."""
+        containers: dict[str, Any] = {k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list)}
+        return replace(self, **containers)
 
-    def cursor(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def without_table(self) -> "Ledger":
+        """What still holds when the table is deleted: retracted content stays retracted."""
+        kept = Ledger(next_id=self.next_id, folder=self.folder, retractions=self.retractions)
+        kept.retracted_ids = dict(self.retracted_ids)
+        for name, record in self.with_fate("retracted"):
+            kept.note(name, record._replace(load=0))
+        return kept
 
-    def withdraw(self, version: int, condition: str, oldest_load: int) -> None:
-        self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load))
-        if len(self.withdrawals) > _REMEMBERED_WITHDRAWALS:
-            self.withdrawals_since = self.withdrawals.pop(0).batch
-
-    def supersede(self, name: str) -> None:
-        self.superseded.setdefault(name, []).append(self.files.pop(name))
+    def new_id(self) -> int:
+        self.next_id += 1
+        return self.next_id - 1
 
     def versions(self, name: str) -> list[Entry]:
         return [*self.superseded.get(name, ()), *([self.files[name]] if name in self.files else [])]
@@ -73,25 +106,74 @@ class Ledger:
     def newest(self, name: str) -> Entry | None:
         return next(reversed(self.versions(name)), None)
 
+    def loaded(self) -> Iterator[tuple[str, Entry]]:
+        """Without those on the archive's pages."""
+        yield from ((name, entry) for name, entries in self.superseded.items() for entry in entries)
+        yield from self.files.items()
+
+    def with_fate(self, *fates: Fate) -> list[tuple[str, Unloaded]]:
+        return [(name, record) for name, records in self.unloaded.items() for record in records if record.fate in fates]
+
+    def find(self, name: str, digest: str | None, *fates: Fate) -> Unloaded | None:
+        """The newest delivery of this content that has one of these fates."""
+        records = reversed(self.unloaded.get(name, ()))
+        return next((record for record in records if record.digest == digest and record.fate in fates), None)
+
+    def has_later_delivery(self, name: str, entry: Entry) -> bool:
+        """Whether other content came under this name after the entry, and is not in the table."""
+        return any(record.id > entry.id and record.digest != entry.digest for record in self.unloaded.get(name, ()))
+
+    def note(self, name: str, record: Unloaded) -> None:
+        others = (other for other in self.unloaded.get(name, ()) if other.id != record.id)
+        self.unloaded[name] = tuple(sorted([*others, record], key=lambda other: other.id))
+
+    def strike(self, name: str, id: int) -> None:
+        """Removes the note of a delivery that is being loaded, or gets another number."""
+        _put(self.unloaded, name, tuple(record for record in self.unloaded.get(name, ()) if record.id != id))
+
+    def supersede(self, name: str) -> None:
+        self.superseded[name] = (*self.superseded.get(name, ()), self.files.pop(name))
+
     def amend(self, name: str, entry: Entry) -> None:
+        """Changes the newest delivery in its place."""
         if name in self.files:
             self.files[name] = entry
         else:
-            self.superseded[name][-1] = entry
+            self.superseded[name] = (*self.superseded[name][:-1], entry)
 
-    def forget(self, name: str, entry: Entry, keep_earlier: bool) -> list[Entry]:
-        """Removes a version, which several snapshots may hold. With `keep_earlier`, the one before is current again."""
-        versions = self.versions(name)
-        removed = [other for other in versions if other.digest == entry.digest]
-        self.files.pop(name, None)
-        self.superseded[name] = [other for other in versions if other not in removed]
-        if keep_earlier and self.superseded[name]:
-            self.files[name] = self.superseded[name].pop()
-        self.retracted_ids[name] = entry.id
-        return removed
+    def unload(self, name: str, entry: Entry, fate: Fate) -> None:
+        if self.files.get(name) == entry:
+            del self.files[name]
+        _put(self.superseded, name, tuple(other for other in self.superseded.get(name, ()) if other != entry))
+        if entry.id:
+            self.note(name, Unloaded(entry.id, fate, entry.digest, entry.size, entry.date, entry.load))
+
+    def reinstate(self, name: str) -> None:
+        """Makes the delivery before a retracted one the file's newest again."""
+        if name not in self.files and (earlier := self.superseded.get(name)):
+            self.files[name] = earlier[-1]
+            _put(self.superseded, name, earlier[:-1])
+
+    def withdraw(self, version: int, condition: str, oldest_load: int, replaced: bool) -> None:
+        self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load, replaced))
+        if len(self.withdrawals) > _REMEMBERED_WITHDRAWALS:
+            self.withdrawals_since = self.withdrawals.pop(0).batch
+
+    def rename(self, new_name: Callable[[str], str]) -> None:
+        """For a ledger with no pages."""
+        for attribute in ("files", "superseded", "unloaded", "retracted_ids", "hashed", "noticed"):
+            setattr(self, attribute, {new_name(name): value for name, value in getattr(self, attribute).items()})
 
 
-def rows_of(entries: list[Entry]) -> str:
-    if not all(entry.id for entry in entries):
+def rows_of(entries: Iterable[Entry]) -> str:
+    ids = [entry.id for entry in entries]
+    if not all(ids):
         raise StateError("those rows were loaded by another tool, so they cannot be told apart. Delete them by hand.")
-    return f"{FILE_ID} IN ({', '.join(str(entry.id) for entry in entries)})"
+    return f"{FILE_ID} IN ({', '.join(map(str, ids))})"
+
+
+def _put(by_name: dict[str, Any], name: str, records: tuple[Any, ...]) -> None:
+    if records:
+        by_name[name] = records
+    else:
+        by_name.pop(name, None)

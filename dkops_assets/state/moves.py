@@ -9,7 +9,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.graph.places import in_lake
 from dkops_assets.state import archive
-from dkops_assets.state.store import State, load_state, save_state
+from dkops_assets.state.store import State, load_state, state_path
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 
@@ -37,7 +37,7 @@ def stored_place(engine: Engine, state: State) -> Place:
     location = state.location
     if location and not is_url(location):
         location = in_lake(engine.settings, location)
-    return Place(location, (state.name[0], state.name[1], state.name[2]) if state.name else None)
+    return Place(location, state.name)
 
 
 def left_behind(engine: Engine) -> dict[Key, State]:
@@ -86,8 +86,8 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
         old_folder, new_folder = private_folder(engine, move.key), private_folder(engine, entity.key)
         for kept in ("stream", archive.FOLDER):
             engine.storage.move_tree(f"{old_folder}/{kept}", f"{new_folder}/{kept}")
-        if state := load_state(engine, move.key):
-            save_state(engine, entity.key, state)
+        if state := engine.storage.read(state_path(engine, move.key)):  # as it is: converting it needs its entity
+            engine.storage.write(state_path(engine, entity.key), state)
         engine.storage.remove_tree(old_folder)
 
 

@@ -54,11 +54,11 @@ def apply_contract_metadata(
     return (open_table(engine, layout.place) if steps else stored), steps
 
 
-def replace_table(engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame) -> None:
+def replace_table(engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame, note: str) -> None:
     """For a full refresh under a contract that the stored rows cannot follow."""
     for step in constraint_drops(layout, stored):
         engine.spark.sql(str(step.sql)).collect()
-    reshape(stored, rows, layout.partitions)
+    reshape(stored, rows, layout.partitions, note)
 
 
 def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:

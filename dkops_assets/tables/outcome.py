@@ -29,3 +29,7 @@ class Outcome:
     error: str | None = None
     version: int | None = None  # the table's, afterwards
     row_count: int | None = None  # the table's, afterwards
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)

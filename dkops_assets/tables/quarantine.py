@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.tables.layout import quarantine_layout
-from dkops_assets.tables.migrate import apply_contract_metadata, register
+from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.steps import Step
 from dkops_assets.tables.write import Append, commit, delete
 
 if TYPE_CHECKING:
@@ -33,3 +35,11 @@ def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale:
     if rejected is not None:
         commit(stored, rejected, Append())
     return True
+
+
+def quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
+    """What makes an existing quarantine as restricted as its table is now. Only Databricks enforces that."""
+    if not engine.settings.on_databricks or not (stored := open_table(engine, entity.quarantine)):
+        return []
+    steps = pending_steps(engine, quarantine_layout(engine.project.graph, entity), stored)
+    return [replace(step, description=f"quarantine: {step.description}") for step in steps]

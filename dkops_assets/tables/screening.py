@@ -59,7 +59,8 @@ def key_results(
     if not (keys := entity.table.primary_key):
         return []
     together = rows.selectExpr(*map(quote_name, keys))
-    if stored and stored.row_count and mode != Replace():
+    replaces_all = mode == Replace() or (isinstance(mode, Merge) and mode.deletes_missing)
+    if stored and stored.row_count and not replaces_all:
         staying = stored.frame()
         if isinstance(mode, Merge):
             staying = join_on(staying, rows, mode.keys, "left_anti")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,6 +17,7 @@ from dkops_assets.contracts.types import Type, from_schema_json
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.log import Commit, history_commit, read_commit
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameReader
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 # What `deltalake`'s query engine reads; a table with more, such as type widening, is queried through Spark.
 _QUERYABLE_FEATURES = {"deletionVectors", "columnMapping", "timestampNtz", "vacuumProtocolCheck", "variantType"}
-_KEEPS_ROWS = ("OPTIMIZE", "VACUUM", "SET ", "UNSET ", "ADD ", "DROP ", "CHANGE COLUMN", "RENAME COLUMN", "CLUSTER BY")
+
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,6 @@ class StoredColumn:
     type: Type
     nullable: bool = True
     comment: str = ""
-
-
-@dataclass(frozen=True)
-class Commit:
-    version: int
-    operation: str
-    at: datetime
-    parameters: dict[str, str]
-    metrics: dict[str, Any]
-    note: str | None  # userMetadata
-
-    @property
-    def changes_rows(self) -> bool:
-        return not self.operation.startswith((*_KEEPS_ROWS, "UPGRADE PROTOCOL", "REORG"))
 
 
 @dataclass
@@ -88,21 +75,16 @@ class Snapshot:
 
     def commits_after(self, version: int) -> list[Commit]:
         """Newest first. Shorter than the distance if the log was cleaned."""
-        return (
-            [c for c in self._history(self.version - version) if c.version > version] if version < self.version else []
-        )
+        return list(self._history(version)) if version < self.version else []
 
     @cached_property
     def last_change(self) -> Commit:
-        """The newest commit that changed rows, or the oldest that the log still has."""
-        limit = 4
-        while True:
-            commits = self._history(limit)
-            if found := next((commit for commit in commits if commit.changes_rows), None):
-                return found
-            if len(commits) < limit:
-                return commits[-1]
-            limit *= 8
+        """The newest commit that wrote rows, or the oldest that the log still has."""
+        commit = Commit(self.version, "", datetime.now(UTC), {}, {}, None, False)  # if only a checkpoint is left
+        for commit in self._history(-1):
+            if commit.is_write:
+                break
+        return commit
 
     @property
     def position(self) -> list[object]:
@@ -111,10 +93,14 @@ class Snapshot:
 
     def transaction(self, app: str) -> int | None:
         """The number of an application's last commit. Where Delta has none, or only Spark reaches it, by its note."""
-        if self._native and (number := self._native.transaction_version(app)) is not None:
+        if (number := self.lasting_transaction(app)) is not None:
             return number
-        notes = (commit.note or "" for commit in self.commits_after(-1))
+        notes = (commit.note or "" for commit in self._history(-1))
         return next((int(note.removeprefix(f"{app}:")) for note in notes if note.startswith(f"{app}:")), None)
+
+    def lasting_transaction(self, app: str) -> int | None:
+        """Delta's own record, which outlives the log's cleanup. Spark does not show it."""
+        return self._native.transaction_version(app) if self._native else None
 
     @cached_property
     def row_count(self) -> int:
@@ -134,23 +120,21 @@ class Snapshot:
     def _is_queryable(native: DeltaTable) -> bool:
         return set(native.protocol().reader_features or ()) <= _QUERYABLE_FEATURES
 
-    def _history(self, limit: int) -> list[Commit]:
+    def _history(self, after: int) -> Iterator[Commit]:
+        """Newest first. `DeltaTable.history` is not used: it misnumbers commits once another writer has added one."""
         if self._native:
-            entries: Iterable[dict[str, Any]] = self._native_history(self._native, limit)
-        else:
-            history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}")
-            history = history.where(f"version <= {self.version}").orderBy("version", ascending=False).limit(limit)
-            entries = (row.asDict() | {"timestamp": row["timestamp"].timestamp() * 1000} for row in history.collect())
-        return list(_commits(entries))
-
-    def _native_history(self, native: DeltaTable, limit: int) -> list[dict[str, Any]]:
-        """`deltalake` counts back from the log's newest commit, which may be newer than this snapshot."""
-        ahead = 0
-        while True:
-            entries = list(native.history(limit + ahead))
-            if not entries or entries[0]["version"] - self.version <= ahead:
-                return [entry for entry in entries if entry["version"] <= self.version][:limit]
-            ahead = entries[0]["version"] - self.version
+            for version in range(self.version, after, -1):
+                if not (commit := read_commit(self.engine.storage, str(self.place.location), version)):
+                    return
+                yield commit
+            return
+        history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}").orderBy("version", ascending=False)
+        newest, page = self.version, 4
+        while rows := history.where(f"version > {after} AND version <= {newest}").limit(page).collect():
+            yield from (history_commit(row.asDict()) for row in rows)
+            if len(rows) < page:
+                return
+            newest, page = rows[-1]["version"] - 1, page * 8
 
 
 def address(place: Place) -> str:
@@ -209,15 +193,3 @@ def _columns(schema: dict[str, Any]) -> tuple[StoredColumn, ...]:
         StoredColumn(f["name"], from_schema_json(f["type"]), f["nullable"], f["metadata"].get("comment") or "")
         for f in schema["fields"]
     )
-
-
-def _commits(entries: Iterable[dict[str, Any]]) -> Iterator[Commit]:
-    for entry in entries:
-        yield Commit(
-            entry["version"],
-            entry.get("operation") or "",
-            datetime.fromtimestamp((entry.get("timestamp") or 0) / 1000, UTC),
-            entry.get("operationParameters") or {},
-            entry.get("operationMetrics") or {},
-            entry.get("userMetadata"),
-        )

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 GONE = "__gone"  # in a merge's rows: true deletes the match
+RESHAPE_NOTE = "dkops:reshape"  # of a commit that writes the same rows again in another layout
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class Merge:
 
     keys: tuple[str, ...] = ()
     on: str | None = None
+    deletes_missing: bool = False  # stored rows that match none are deleted
+
+
+@dataclass(frozen=True)
+class Delete:
+    where: str
 
 
 Mode = Append | Replace | Merge
@@ -45,12 +52,15 @@ Mode = Append | Replace | Merge
 @dataclass(frozen=True)
 class Write:
     rows: DataFrame | None = None
-    mode: Mode = Append()
+    mode: Mode | Delete = Append()
     count: int | None = None  # of rows, if they are already counted
     rejected: DataFrame | None = None
     stale_rejects: str | None = None  # quarantine rows that `rejected` replaces, before the table's commit
     withdrawn_rejects: str | None = None  # quarantine rows that go once the table has its commit
-    cursor: dict[str, Any] | None = None  # what the flow has consumed once this is written
+
+    @property
+    def touches_table(self) -> bool:
+        return self.rows is not None or isinstance(self.mode, Delete)
 
     @property
     def types(self) -> dict[str, Type]:
@@ -66,6 +76,10 @@ class Transaction:
     number: int
     lasting: bool = True  # also as Delta's own transaction, which stays, but costs a replay of the log
 
+    @property
+    def note(self) -> str:
+        return f"{self.app}:{self.number}"
+
 
 def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: Transaction | None = None) -> int | None:
     """Returns the number of rows that a merge changed."""
@@ -78,16 +92,17 @@ def commit(table: Snapshot, rows: DataFrame, mode: Mode, transaction: Transactio
     if isinstance(mode, Replace) and mode.where:
         writer = writer.option("replaceWhere", mode.where)
     if transaction:
-        writer = writer.option("userMetadata", f"{transaction.app}:{transaction.number}")
+        writer = writer.option("userMetadata", transaction.note)
     if transaction and transaction.lasting:
         writer = writer.options(txnAppId=transaction.app, txnVersion=transaction.number)
     _save(writer, table, by_name=isinstance(mode, Append))
     return None
 
 
-def reshape(table: Snapshot, rows: DataFrame, partitions: tuple[str, ...]) -> None:
+def reshape(table: Snapshot, rows: DataFrame, partitions: tuple[str, ...], note: str = RESHAPE_NOTE) -> None:
     """Replaces a table's columns and rows in one commit."""
     writer = rows.write.format("delta").mode("overwrite").options(overwriteSchema=True, partitionOverwriteMode="static")
+    writer = writer.option("userMetadata", note)
     _save(writer.partitionBy(*partitions) if partitions else writer, table, by_name=False)
 
 
@@ -123,6 +138,7 @@ def _merge(table: Snapshot, rows: DataFrame, mode: Merge) -> int:
         clauses.append(f"WHEN MATCHED AND {differs} THEN UPDATE SET {assignments}")
     values = ", ".join(f"s.{quote_name(name)}" for name in columns)
     clauses.append(f"WHEN NOT MATCHED AND NOT {gone} THEN INSERT ({names(columns)}) VALUES ({values})")
+    clauses += ["WHEN NOT MATCHED BY SOURCE THEN DELETE"] if mode.deletes_missing else []
     with view_of(rows) as view:
         statement = f"MERGE INTO {address(table.place)} t USING {view} s ON {on} {' '.join(clauses)}"
         return int(table.engine.spark.sql(statement).collect()[0][0])

@@ -1,0 +1,34 @@
+"""The commands that messages name, written so that they can be pasted."""
+
+import shlex
+from collections.abc import Iterable
+
+from dkops_assets.graph.model import Entity
+from dkops_assets.graph.project import Project
+
+
+def full_refresh_command(project: Project, entity: Entity) -> str:
+    return _command(project, "run", "--select", _name(project, entity), "--full-refresh")
+
+
+def reload_command(project: Project, entity: Entity, glob: str) -> str:
+    return _command(project, "run", "--select", _name(project, entity), "--reload", glob)
+
+
+def files_command(project: Project, entity: Entity) -> str:
+    return _command(project, "files", _name(project, entity))
+
+
+def retract_command(project: Project, entity: Entity, deliveries: Iterable[int], undo: bool = False) -> str:
+    numbers = [word for number in sorted(set(deliveries)) for word in ("--delivery", str(number))]
+    return _command(project, "retract", _name(project, entity), *numbers, *["--undo"] * undo)
+
+
+def _name(project: Project, entity: Entity) -> str:
+    is_shared = sum(key.entity == entity.name for key in project.graph.entities) > 1
+    return str(entity.key) if is_shared else entity.name
+
+
+def _command(project: Project, *words: str) -> str:
+    env = ("--env", project.settings.env) if len(project.settings.project.environments) > 1 else ()
+    return f"`{shlex.join(('dkops', *words, *env))}`"

@@ -1,0 +1,70 @@
+"""What a Silver or Gold flow has consumed, and under which recipe. Bronze's cursor is its ledger."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+from dkops_assets.graph.recipe import Recipe
+from dkops_assets.state.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class SourcePosition:
+    """Bronze is followed by its batch numbers, and any other table by its version."""
+
+    table: str
+    generation: str = ""
+    edited: int = -1
+    batch: int = 0
+    written: int = 0  # the last batch that made a commit
+    version: int = -1  # of the last commit that wrote rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of the events that can still matter, up to a batch."""
+
+    folder: str | None = None
+    batch: int = 0
+    tail: int = 0  # rows that came after it
+
+
+@dataclass(frozen=True)
+class SilverCursor:
+    kind: Literal["silver/2"] = "silver/2"
+    source: SourcePosition | None = None  # None: everything has to be compared
+    seen_version: int = -1  # of the source
+    recipe: Recipe = field(default_factory=dict)  # under which all rows were last derived
+    last_recipe: str = ""  # the fingerprint of the one that the last write followed
+    mixed: bool = False  # rows have since been written under another recipe
+    keys: str = ""  # the fingerprint of what identifies a row
+    edited: int = -1  # hand edits up to this version have been overruled
+    whole: bool = False  # the last write compared everything
+    summary: Summary | None = None
+    applied: tuple[int, ...] = ()  # the last snapshots that deleted the keys that they lack
+    held: str = ""  # why keys stay that the source no longer has
+    checks_since: dict[str, int] = field(default_factory=dict)  # by condition: the batch after which it applies
+
+    def copy(self) -> Self:
+        return replace(self, recipe=dict(self.recipe), checks_since=dict(self.checks_since))
+
+    def rewound(self) -> Self:
+        return replace(self, source=None, keys="")
+
+
+@dataclass(frozen=True)
+class GoldCursor:
+    kind: Literal["gold/2"] = "gold/2"
+    inputs: dict[str, str] | None = None  # a token for each; None: the flow is due
+    recipe: Recipe = field(default_factory=dict)
+    edited: int = -1  # hand edits up to this version have been overruled
+    kept: int = 0  # rows of an upsert whose keys the last result lacked
+    mixed: bool = False  # some of those may follow an earlier recipe
+
+    def copy(self) -> Self:
+        return replace(self, inputs=None if self.inputs is None else dict(self.inputs), recipe=dict(self.recipe))
+
+    def rewound(self) -> Self:
+        return replace(self, inputs=None)
+
+
+Cursor = Ledger | SilverCursor | GoldCursor

@@ -1,0 +1,100 @@
+"""What a planner is given, and what it gives back. Only the runner writes tables and saves state."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import StateError
+from dkops_assets.graph.model import Entity, Place
+from dkops_assets.state.archive import Archive
+from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.options import RunOptions
+from dkops_assets.tables.layout import Layout, layout_of
+from dkops_assets.tables.outcome import Outcome
+from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.tables.staging import Staging
+from dkops_assets.tables.write import Transaction, Write
+
+C = TypeVar("C", Ledger, SilverCursor, GoldCursor)
+
+
+@dataclass(frozen=True)
+class TableView(Generic[C]):
+    """An entity's table and cursor at one moment. A planner gets a new view after each write."""
+
+    engine: Engine
+    entity: Entity
+    options: RunOptions
+    folder: str  # scratch space, and caches that are kept beside the table
+    outcome: Outcome = field(default_factory=Outcome)  # takes the run's counts and warnings
+    table: Snapshot | None = None  # None also when a full refresh reshapes it
+    _cursor: C | None = None
+    unfinished: C | None = None  # the cursor of a write that began, and was never seen to land
+    generation: str = ""
+    edited: int = -1  # the last version at which something else changed the table's rows
+    adopting: bool = False  # the state does not describe the table, and a full refresh is to rebuild it
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def cursor(self) -> C | None:
+        """A copy, from which the next one can be made."""
+        return None if self._cursor is None else self._cursor.copy()
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.engine.project.graph, self.entity)
+
+    @property
+    def staging(self) -> Staging:
+        return Staging(self.engine, f"{self.folder}/staging")
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self.engine.storage, self.folder)
+
+    @property
+    def contract_file(self) -> str:
+        return self.engine.project.label(self.entity.file)
+
+    def warn(self, message: str) -> None:
+        self.outcome.warn(message)
+
+    def lacks_input(self, name: str, place: Place) -> None:
+        """An input that never existed means an empty table; one that is gone must not empty it."""
+        if self._cursor:
+            raise StateError(f"{self.entity.name}: its input {name} is gone from {place}. Rebuild or restore it first.")
+        self.warn(f"Waiting for {name}, which has no table at {place} yet.")
+
+
+@dataclass(frozen=True)
+class PlannedWrite:
+    write: Write | None  # None: only the cursor moves. An empty write makes sure of the table.
+    cursor: Cursor | None = None  # what the flow has consumed afterwards
+    compact: bool = False  # the ledger's settled entries may go to the archive
+    transaction: Transaction | None = None  # for a table that has no state to number its writes
+
+
+# Yields writes one by one, is sent the view after each, and returns the last view.
+Plan = Generator[PlannedWrite, TableView[C], TableView[C]]
+
+
+@dataclass(frozen=True)
+class FlowKind:
+    """What the runner asks of a tier."""
+
+    plan: Callable[[TableView[Any]], Plan[Any]]
+    # The files, or the inputs, that the next run would take up.
+    waiting: Callable[[TableView[Any]], "Waiting"]
+    # Why the table is not what a rebuild would give, and the command that mends it. None for a kind with no recipe.
+    staleness: Callable[[TableView[Any]], str | None] | None = None
+    # Once the state is saved: removes the caches that it does not name.
+    tidy: Callable[[TableView[Any]], None] | None = None
+
+
+@dataclass(frozen=True)
+class Waiting:
+    names: list[str]
+    are_files: bool = False
