@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
@@ -10,22 +10,14 @@ from dkops_assets.contracts.documents import line_of
 from dkops_assets.contracts.finding import Finding, Severity
 from dkops_assets.contracts.names import underscored
 from dkops_assets.errors import ContractError, did_you_mean
+from dkops_assets.governance.report import Report
 from dkops_assets.governance.review import Breach, Review, key_of, table_breach
 from dkops_assets.governance.rules import RULES
 from dkops_assets.governance.unloaded import Unloaded
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 
-
-@dataclass(frozen=True)
-class Report:
-    findings: tuple[Finding, ...]
-    classification: dict[Key, str | None]
-    _by_entity: dict[Key, list[Finding]] = field(repr=False)
-
-    def of(self, key: Key) -> list[Finding]:
-        """An entity's findings. Those of a consumer or a flow folder with the same name are not among them."""
-        return list(self._by_entity.get(key, ()))
+__all__ = ["Report", "domain_named", "evaluate", "of_domain", "start_review", "to_finding"]
 
 
 def evaluate(project: Project, today: date | None = None) -> Report:
@@ -36,11 +28,14 @@ def evaluate(project: Project, today: date | None = None) -> Report:
         for breach, rule, severity in _verdicts(review)
     ]
     judged += [(finding, False) for finding in _waiver_mistakes(review)]
-    by_entity = defaultdict(list)
+    by_entity, listed = defaultdict(list), []
     for finding, is_of_entity in dict.fromkeys(judged):
-        if is_of_entity and finding.domain and finding.entity:
-            by_entity[Key(finding.domain, finding.entity)].append(finding)
-    return Report(tuple(dict.fromkeys(finding for finding, _ in judged)), review.classification, dict(by_entity))
+        key = Key(finding.domain, finding.entity) if is_of_entity and finding.domain and finding.entity else None
+        if key:
+            by_entity[key].append(finding)
+        if key not in project.graph.dormant:  # a dormant table's findings concern only one who writes it
+            listed.append(finding)
+    return Report(tuple(dict.fromkeys(listed)), review.classification, dict(by_entity), review)
 
 
 def of_domain(project: Project, findings: Iterable[Finding], domain: str | None) -> list[Finding]:
@@ -51,7 +46,7 @@ def of_domain(project: Project, findings: Iterable[Finding], domain: str | None)
     own = domain_named(project, domain)
     readers = [r for rs in graph.readers.values() for r in rs if r.key.domain == own]
     inputs = [*(r.inputs for r in readers), *(flow.inputs for flow in graph.flows if flow.domain == own)]
-    read = {source.key.domain for sources in inputs for source in sources}
+    read = {source.origin.domain for sources in inputs for source in sources}
     return [f for f in findings if f.domain in (None, own) or (f.entity is None and f.domain in read)]
 
 

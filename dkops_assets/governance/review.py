@@ -1,6 +1,7 @@
 """What the rules look at, worked out once for a project."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -50,19 +51,23 @@ class Reading:
     source: Entity | None
 
     def breach(self, message: str, *steps: str, mild: bool = False) -> Breach:
-        field = ("data_contract", "inputs", self.input.key.entity) if self.input.declared else ("source_contract",)
+        field: Field = ("source_contract",)
+        if self.input.declared:
+            field = ("data_contract", "inputs", self.input.key.entity)
+        elif isinstance(self.reader, Entity) and self.reader.source_tables:
+            field = ("source", "path")
         return Breach(self.reader, message, (*field, *steps), mild=mild)
 
     @property
     def crosses_domains(self) -> bool:
-        return key_of(self.reader).domain != self.input.key.domain
+        return key_of(self.reader).domain != self.input.origin.domain
 
     def columns(self, lineage: Lineage | None) -> set[str] | None:
         """The columns that are read, in lower case, given the reader's lineage. None if they are not known."""
         declared = self.input.declared.columns if self.input.declared else None
         if declared is None and lineage is None:
             return None
-        traced = [name for key, name in lineage.reads if key == self.input.key] if lineage else []
+        traced = [name for key, name in lineage.reads if key == self.input.origin] if lineage else []
         return {name.lower() for name in (*(declared or ()), *traced)}
 
 
@@ -90,13 +95,19 @@ class Review:
         for flow in self.graph.flows:
             taken = {source.key for key in flow.outputs for source in entities[key].inputs}
             pairs += [(flow, source) for source in flow.inputs if source.key not in taken]
-        return [Reading(reader, source, entities.get(source.key)) for reader, source in pairs]
+        return [Reading(reader, source, entities.get(source.origin)) for reader, source in pairs]
+
+    @cached_property
+    def path_readings(self) -> list[Reading]:
+        """Bronze flows whose `source.path` lies in a table. Only the rules that protect data look at these."""
+        entities = self.graph.entities
+        return [Reading(reader, Input(key), entities[key]) for reader in self.entities for key in reader.source_tables]
 
     @cached_property
     def readings_of(self) -> dict[Key, list[Reading]]:
         grouped = defaultdict(list)
         for reading in self.readings:
-            grouped[reading.input.key].append(reading)
+            grouped[reading.input.origin].append(reading)
         return dict(grouped)
 
     def tier_read(self, reading: Reading) -> str | None:
@@ -108,18 +119,46 @@ class Review:
             hints = [key.entity.partition("_")[0], ((declared and declared.tier) or "").lower()]
         return next((hint for hint in hints if hint in TIERS), None)
 
+    def reached_from(self, keys: Iterable[Key]) -> set[Key]:
+        """These keys, and every entity that their data reaches, by name or by path."""
+        found, waiting = set(), list(keys)
+        while waiting:
+            if (key := waiting.pop()) not in found:
+                found.add(key)
+                waiting += self._followers.get(key, ())
+        return found
+
+    @cached_property
+    def _followers(self) -> dict[Key, list[Key]]:
+        followers = defaultdict(list)
+        for key, entity in self.graph.known.items():
+            for source in entity.upstream:
+                followers[source].append(key)
+        return followers
+
     @cached_property
     def classification(self) -> dict[Key, str | None]:
-        """A declared class that is too low counts only where that breach is waived, or the rule is off."""
-        found: dict[Key, str | None] = {}
-        policy = self.policy
-        default = policy.known(policy.default_classification)
-        for entity in self.entities:
-            declared = policy.known(entity.table.classification)
-            inherited = max((found.get(source.key, default) for source in entity.inputs), key=policy.rank, default=None)
-            accepted = policy.rules.get("classification") == "off" or self.waivers.active("classification", entity.key)
-            if not entity.inputs or (declared and accepted):
-                found[entity.key] = declared or default
-            else:
-                found[entity.key] = max(declared, inherited, key=policy.rank)
+        """A `source.path` may lead back to an earlier entity, so a class is passed on until none rises."""
+        known = self.graph.known
+        found: dict[Key, str | None] = dict.fromkeys(known)
+        waiting, queued = deque(known), set(known)
+        while waiting:
+            queued.remove(key := waiting.popleft())
+            if (level := self._class_of(known[key], found)) != found[key]:
+                found[key] = level
+                affected = set(self._followers.get(key, ())) - queued
+                waiting += affected
+                queued |= affected
         return found
+
+    def _class_of(self, entity: Entity, found: dict[Key, str | None]) -> str | None:
+        """A declared class that is too low counts only where that breach is waived, or the rule is off."""
+        policy = self.policy
+        declared, default = policy.known(entity.table.classification), policy.known(policy.default_classification)
+        if declared and (
+            policy.rules.get("classification") == "off" or self.waivers.active("classification", entity.key)
+        ):
+            return declared
+        is_source = not entity.inputs or entity.key in self.graph.cyclic
+        own = declared or (default if is_source else None)
+        return max([own, *(found.get(key, default) for key in entity.upstream)], key=policy.rank)

@@ -25,6 +25,9 @@ class Waivers:
         for key in (*graph.entities, *(consumer.key for consumer in graph.consumers), *flows):
             for name in (key.entity, f"{underscored(key.domain)}.{key.entity}"):
                 self._named[name].add(key)
+        for key in graph.dormant:  # it never makes a name ambiguous
+            for name in (key.entity, f"{underscored(key.domain)}.{key.entity}"):
+                self._named.setdefault(name, {key})
         for waiver in sorted(project.policy.waivers, key=lambda waiver: waiver.until):
             if len(keys := self._keys(waiver)) == 1:
                 self._latest[waiver.rule, min(keys)] = waiver

@@ -16,6 +16,8 @@ from dkops_assets.contracts.table import TableContract, TableKeys
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph import discovery
 from dkops_assets.graph.consistency import check_entities, in_order
+from dkops_assets.graph.disabled import is_disabled, unused, valid_part
+from dkops_assets.graph.locations import Locations
 from dkops_assets.graph.model import (
     Consumer,
     Domain,
@@ -56,7 +58,9 @@ class _Builder:
         self.entities: dict[Key, Entity] = {}
         self.by_table_file: dict[Path, Key] = {}
         self.claimed: set[Path] = set()  # table contracts that some flow names, even a broken or disabled one
-        self.disabled: dict[Path, Entity] = {}
+        self.disabled_flows: list[tuple[Domain, Path, dict[str, Any]]] = []
+        self.disabled_files: set[Path] = set()  # table contracts outside `tables/` that only disabled flows name
+        self.disabled: set[Key] = set()  # the entities that are there only for a disabled flow
         self.sources: dict[Key, Path] = {}
         self.flows: list[Flow] = []
         self.consumers: list[Consumer] = []
@@ -74,14 +78,26 @@ class _Builder:
                 self._flow(domain, file)
             for file in discovery.contract_files(domain.folder / "consumers"):
                 self._consumer(domain, file)
-        self._add_unwritten_tables()
+        self._add_tables_without_runs()
         for key, source in self.sources.items():
             if source in self.by_table_file:
                 self.entities[key] = replace(self.entities[key], inputs=(Input(self.by_table_file[source]),))
-        check_entities(self.loader, self.entities)
-        entities, cyclic = in_order(self.loader, self.entities)
+            elif key in self.disabled:  # a promotion cannot be followed without its source
+                self.entities[key] = replace(self.entities[key], producer=None)
+        return self._graph()
+
+    def _graph(self) -> Graph:
+        locations = Locations(self.entities)
+        known = {key: locations.linked(entity) for key, entity in self.entities.items()}
+        flows = tuple(replace(flow, inputs=locations.linked_inputs(flow.inputs)) for flow in self.flows)
+        consumers = tuple(replace(reader, inputs=locations.linked_inputs(reader.inputs)) for reader in self.consumers)
+        idle = unused(known, self.disabled, (*flows, *consumers))
+        entities = {key: entity for key, entity in known.items() if key not in idle}
+        check_entities(self.loader, entities, self.disabled)
+        entities, cyclic = in_order(self.loader, entities)
         self.loader.domain = None
-        return Graph(self.domains, entities, tuple(self.flows), tuple(self.consumers), cyclic)
+        dormant = {key: entity for key, entity in known.items() if key in idle}
+        return Graph(self.domains, entities, flows, consumers, cyclic, dormant)
 
     def _table(self, domain: Domain, file: Path) -> TableContract | None:
         if file not in self.tables:
@@ -109,10 +125,11 @@ class _Builder:
             return
         if isinstance(named := document.get("destination_contract"), str):
             self.claimed.add(self._beside(file, named))
-        if str(document.get("enabled")).lower() in ("false", "no", "off", "0"):
-            self._disabled(domain, file, document)
+        contract = None if is_disabled(document) else self.loader.validate(IngestionContract, document, file)
+        if is_disabled(document) or (contract and not contract.enabled):  # the latter through a variable
+            self.disabled_flows.append((domain, file, document))
             return
-        if not (contract := self.loader.validate(IngestionContract, document, file)):
+        if not contract:
             return
         self.loader.report_all(file, mistakes := list(contract.mistakes()))
         target = self._referenced(domain, file, "destination_contract", contract.destination_contract)
@@ -121,24 +138,44 @@ class _Builder:
         )
         if mistakes or not target:
             return
+        entity = self._ingested(domain, file, contract, target, "silver" if contract.strategy else "bronze")
+        if self._add(entity) and source:
+            self.sources[entity.key] = source
+
+    def _ingested(self, domain: Domain, file: Path, contract: IngestionContract, target: Path, tier: str) -> Entity:
         self.settings.placeholders.secrets.add_options(contract.source.options)
         path = resolve_path(contract.source.path, file.parent) if contract.source.path else None
-        entity = replace(
-            self._table_entity(domain, target, "silver" if contract.strategy else "bronze", contract.name, file),
+        return replace(
+            self._table_entity(domain, target, tier, contract.name, file),
             producer=Promote(contract) if contract.strategy else Ingest(contract, path),
             external=domain.external,
             description=contract.description,
             schedule=contract.schedule,
         )
-        if self._add(entity) and source:
-            self.sources[entity.key] = source
 
-    def _disabled(self, domain: Domain, file: Path, document: dict[str, Any]) -> None:
-        """A disabled flow's table stays where it was written, for those that still read it."""
-        target = self._beside(file, str(document.get("destination_contract")))
-        if target in self.tables and self.tables[target].contract:
-            tier = "silver" if document.get("strategy") else "bronze"
-            self.disabled[target] = self._table_entity(domain, target, tier, str(document.get("name")), file)
+    def _paused(self, domain: Domain, file: Path, document: dict[str, Any]) -> tuple[Entity, Path | None] | None:
+        """A disabled flow's entity and the table contract that it reads, as far as they can be told."""
+        if not (contract := valid_part(self.loader, document, file)):
+            return None
+        if not (target := self._referenced_quietly(domain, file, contract.destination_contract)):
+            return None
+        is_silver = bool(document.get("strategy"))
+        source = self._referenced_quietly(domain, file, contract.source_contract) if is_silver else None
+        entity = self._ingested(domain, file, contract, target, "silver" if is_silver else "bronze")
+        producer = None if is_silver and not (contract.strategy and source) else entity.producer
+        return replace(entity, producer=producer, external=True, paused=not domain.external), source
+
+    def _referenced_quietly(self, domain: Domain, file: Path, written: str | None) -> Path | None:
+        """Like `_referenced`, for a disabled flow, whose mistakes must not stop the project."""
+        if not written:
+            return None
+        target = self._beside(file, written)
+        if target not in self.tables and target.is_file():
+            reported = len(self.loader.findings)
+            if self._table(domain, target):
+                self.disabled_files.add(target)
+            del self.loader.findings[reported:]
+        return target if target in self.tables and self.tables[target].contract else None
 
     def _table_entity(self, domain: Domain, table_file: Path, tier: str, flow: str | None, file: Path) -> Entity:
         table = self.tables[table_file].contract
@@ -254,26 +291,50 @@ class _Builder:
         self.by_table_file[entity.table_file] = entity.key
         return True
 
-    def _add_unwritten_tables(self) -> None:
-        read_files = set(self.sources.values())
+    def _add_tables_without_runs(self) -> None:
+        """A name goes first to a disabled flow's table that is read, then to a bare table contract."""
+        found = filter(None, [self._paused(*flow) for flow in self.disabled_flows])
+        paused = {entity.table_file: (entity, source) for entity, source in found}
+        read_files = {*self.sources.values(), *(source for _, source in paused.values())}
         readers: list[Flow | Consumer] = [*self.flows, *self.consumers]
         read_keys = {source.key for reader in readers for source in reader.inputs}
+        for file, (entity, source) in paused.items():
+            if file in read_files or entity.key in read_keys:
+                self._add_disabled(entity, source)
         for file, table in self.tables.items():
-            if file in self.by_table_file or not table.contract:
-                continue
-            self.loader.domain = table.domain.name
-            if idle := self.disabled.get(file):
-                if (file in read_files or idle.key in read_keys) and idle.key not in self.entities:
-                    self._add(idle)
-            elif not table.tier:
-                if file not in self.claimed:
-                    self.loader.report(file, 'its tier is unknown, as no flow writes it. Set "properties.layer".')
-            elif rival := self.entities.get(Key(table.domain.name, entity_name(table.tier, table.contract.name))):
-                self.by_table_file[file] = rival.key
-                message = f"is left out: no flow writes it, and {self.loader.label(rival.table_file)} has its name."
-                self.loader.report(file, message, entity=rival.name, severity="warning")
-            else:
-                self._add(self._table_entity(table.domain, file, table.tier, None, file))
+            if file not in self.by_table_file and file not in paused:
+                self._add_bare_table(file, table)
+        for entity, source in paused.values():
+            self._add_disabled(entity, source)
+
+    def _add_disabled(self, entity: Entity, source: Path | None = None) -> None:
+        """It gives way, without a finding, to whatever has its table contract or its name."""
+        if entity.table_file in self.by_table_file:
+            return
+        self.by_table_file[entity.table_file] = entity.key
+        if entity.key not in self.entities:
+            self.entities[entity.key] = entity
+            self.disabled.add(entity.key)
+            if source:
+                self.sources[entity.key] = source
+
+    def _add_bare_table(self, file: Path, table: _TableFile) -> None:
+        if not table.contract:
+            return
+        self.loader.domain = table.domain.name
+        if not table.tier:
+            if file not in self.claimed and file not in self.disabled_files:
+                self.loader.report(file, 'its tier is unknown, as no flow writes it. Set "properties.layer".')
+            return
+        entity = self._table_entity(table.domain, file, table.tier, None, file)
+        if file in self.disabled_files:
+            self._add_disabled(entity)
+        elif rival := self.entities.get(entity.key):
+            self.by_table_file[file] = rival.key
+            message = f"is left out: no flow writes it, and {self.loader.label(rival.table_file)} has its name."
+            self.loader.report(file, message, entity=rival.name, severity="warning")
+        else:
+            self._add(entity)
 
 
 def _own_tier(contract: TableContract, document: dict[str, Any], file: Path) -> str | None:

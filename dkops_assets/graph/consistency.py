@@ -1,8 +1,9 @@
 """Mistakes that show only once contracts are put together."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
 
+from dkops_assets.contracts.documents import line_of
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Ingest, Key, Promote
@@ -11,12 +12,17 @@ from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
 from dkops_assets.graph.technical import ARRIVAL, BATCH, column_names, technical_columns
 
 
-def check_entities(loader: Loader, entities: dict[Key, Entity]) -> None:
+def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collection[Key]) -> None:
+    """A disabled flow writes nothing, so only its table is checked."""
     writers: dict[str, Entity] = {}
     for entity in entities.values():
         loader.domain = entity.key.domain
         loader.report_all(entity.table_file, _table_mistakes(entity), entity.name)
+        if entity.key in disabled:
+            continue
         loader.report_all(entity.file, _flow_mistakes(entity, entities), entity.name)
+        if isinstance(entity.producer, Promote) and entity.table.flag("merge_schema"):
+            _warn_of_merge_schema(loader, entity)
         if not entity.producer:
             continue
         for address in filter(None, (entity.place.location, ".".join(entity.place.name or ()).lower())):
@@ -27,7 +33,7 @@ def check_entities(loader: Loader, entities: dict[Key, Entity]) -> None:
 
 def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Entity], frozenset[Key]]:
     """The entities with inputs first, and those that lie on a cycle."""
-    edges = {key: [i.key for i in entity.inputs if i.key in entities] for key, entity in entities.items()}
+    edges = {key: [i.origin for i in entity.inputs if i.origin in entities] for key, entity in entities.items()}
     cyclic: set[Key] = set()
     while True:
         try:
@@ -40,6 +46,15 @@ def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Ent
                 loader.report(entities[key].file, message, entity=key.entity, rule="cycle")
                 edges[key] = [source for source in edges[key] if source not in cycle]
             cyclic.update(cycle)
+
+
+def _warn_of_merge_schema(loader: Loader, entity: Entity) -> None:
+    field = ("properties", "merge_schema") if "merge_schema" in entity.table.properties else ("merge_schema",)
+    message = (
+        f"{'.'.join(field)}: adds no columns to {entity.name}, as a promotion writes only those that are declared. "
+        "Declare the ones that you want. Remove the key, unless it keeps a stored column that is no longer declared."
+    )
+    loader.report(entity.table_file, message, line_of(entity.table_file, field), entity.name, "warning")
 
 
 def _table_mistakes(entity: Entity) -> Iterator[str]:

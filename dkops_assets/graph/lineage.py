@@ -19,7 +19,7 @@ class Lineage:
 
 def column_lineage(graph: Graph, entity: Entity) -> dict[str, tuple[tuple[Key, str], ...]]:
     """The input columns that each column comes from. Empty unless the flow is SQL or a Silver promotion."""
-    lineage = trace(graph.entities, entity)
+    lineage = trace(graph.known, entity)
     origins = lineage.columns.items() if lineage else ()
     return {name: tuple(sorted(origin.sources)) for name, origin in origins if origin.sources}
 
@@ -45,7 +45,7 @@ def _relation(entities: Mapping[Key, Entity], key: Key) -> Relation:
 def _of_query(entities: Mapping[Key, Entity], entity: Entity, query: Query) -> Lineage:
     def table(parts: tuple[str, ...]) -> Relation:
         source = input_named(entity.inputs, entity.key.domain, parts)
-        return _relation(entities, source.key) if source else Relation()
+        return _relation(entities, source.origin) if source else Relation()
 
     tracer = Tracer(table)
     result = tracer.trace(query.tree)

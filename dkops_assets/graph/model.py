@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +42,12 @@ class Input:
     key: Key  # may name an entity that the graph lacks
     declared: FlowInput | None = None  # None for a Silver promotion's source
     place: Place | None = None  # from the declared path
+    lies_in: Key | None = None  # the entity whose table or quarantine holds that path, if `key` names none
+
+    @property
+    def origin(self) -> Key:
+        """The entity whose data is read. `key` is what the reader's code calls it."""
+        return self.lies_in or self.key
 
 
 @dataclass(frozen=True)
@@ -87,10 +93,17 @@ class Entity:
     external: bool = False  # not run by this project
     description: str = ""
     schedule: str | None = None
+    paused: bool = False  # a flow of ours with `enabled: false`: external to runs, but with its producer and inputs
+    source_tables: tuple[Key, ...] = ()  # the entities that a Bronze flow's `source.path` lies in
 
     @property
     def name(self) -> str:
         return self.key.entity
+
+    @property
+    def upstream(self) -> tuple[Key, ...]:
+        """The entities whose data it reads, by name or by path."""
+        return (*(source.origin for source in self.inputs), *self.source_tables)
 
     @property
     def ingestion(self) -> IngestionContract | None:
@@ -137,19 +150,26 @@ class Graph:
     flows: tuple[Flow, ...]
     consumers: tuple[Consumer, ...]
     cyclic: frozenset[Key]
+    # The tables of disabled flows that nothing in `entities` depends on. They are not listed, and are no assets.
+    dormant: dict[Key, Entity] = field(default_factory=dict)
+
+    @cached_property
+    def known(self) -> dict[Key, Entity]:
+        """Every table that a contract describes, dormant or not."""
+        return self.entities | self.dormant
 
     @cached_property
     def readers(self) -> dict[Key, list[Entity | Consumer]]:
         readers: dict[Key, list[Entity | Consumer]] = defaultdict(list)
         everyone: list[Entity | Consumer] = [*self.entities.values(), *self.consumers]
         for reader in everyone:
-            for key in dict.fromkeys(source.key for source in reader.inputs):
+            for key in dict.fromkeys(source.origin for source in reader.inputs):
                 readers[key].append(reader)
         return dict(readers)
 
     def touches_masks(self, entity: Entity) -> bool:
         """Whether its records, or those that it reads, hold masked values."""
-        sources = (self.entities[source.key] for source in entity.inputs if source.key in self.entities)
+        sources = (self.known[key] for key in entity.upstream if key in self.known)
         return any(other.table.masked for other in (entity, *sources))
 
     def downstream(self, keys: Iterable[Key]) -> set[Key]:

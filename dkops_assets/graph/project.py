@@ -10,7 +10,7 @@ from dkops_assets.contracts.policy import Policy
 from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.build import build_graph
-from dkops_assets.graph.model import Entity, Graph
+from dkops_assets.graph.model import Entity, Graph, Key
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,17 +34,20 @@ class Project:
 
     def entity(self, name: str) -> Entity:
         """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""
-        entities = self.graph.entities
+        found = self._named(name, self.graph.entities) or self._named(name, self.graph.dormant)
+        if len(found) > 1:
+            raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(str(entity.key) for entity in found)}.')
+        if not found:
+            known = [str(key) if "." in name else key.entity for key in self.graph.entities]
+            raise ContractError(f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.')
+        return found[0]
+
+    def _named(self, name: str, entities: dict[Key, Entity]) -> list[Entity]:
         found = [entity for key, entity in entities.items() if name in (key.entity, str(key), "/".join(key))]
         if not found and name.endswith(SUFFIXES):
             files = {Path(resolve_path(name, base)) for base in (self.settings.root, Path.cwd())}
             found = [entity for entity in entities.values() if entity.table_file in files]
-        if len(found) > 1:
-            raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(str(entity.key) for entity in found)}.')
-        if not found:
-            known = [str(key) if "." in name else key.entity for key in entities]
-            raise ContractError(f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.')
-        return found[0]
+        return found
 
 
 def inspect_project(folder: str | Path | None = None, env: str | None = None) -> Project:

@@ -60,10 +60,10 @@ class Scope:
         tables = {key: replace(entity, producer=None) for key, entity in self.entities.items() if entity.external}
         for reader in self.flows.values():
             for read in reader.inputs:
-                if read.key in self.flows or read.key in tables:
+                if read.origin in self.flows or read.origin in tables:
                     continue
-                if known := self.project.graph.entities.get(read.key):
-                    tables[read.key] = replace(known, producer=None, external=True)
+                if known := self.project.graph.entities.get(read.origin):
+                    tables[read.origin] = replace(known, producer=None, external=True)
                 elif read.place and read.declared and read.key.domain not in self.project.graph.domains:
                     output = FlowOutput.model_validate(
                         {"entity": read.key.entity, "format": read.declared.format or "delta"}

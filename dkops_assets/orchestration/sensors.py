@@ -142,9 +142,9 @@ def _with_unbuilt_inputs(instance: dg.DagsterInstance, scope: Scope, keys: set[K
     waiting = list(keys)
     while waiting:
         for source in scope.flows[waiting.pop()].inputs:
-            if source.key in scope.flows and source.key not in keys and source.key not in built:
-                keys.add(source.key)
-                waiting.append(source.key)
+            if (key := source.origin) in scope.flows and key not in keys and key not in built:
+                keys.add(key)
+                waiting.append(key)
     return keys
 
 

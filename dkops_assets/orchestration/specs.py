@@ -75,7 +75,7 @@ def _descriptions(project: Project, entity: Entity) -> dict[str, str]:
     table = entity.table
     return {
         SCHEMA: "Columns, types and rows fit the contract.",
-        GOVERNANCE: "The contract keeps the policy's rules.",
+        GOVERNANCE: f"The contract keeps the policy's rules{'' if entity.external else ', and none upstream has an error'}.",
         PRIMARY_KEY: f"No two rows share {', '.join(table.primary_key)}.",
         FRESHNESS: f"The data changed in the last {table.freshness}.",
     } | {
@@ -89,7 +89,7 @@ def _upstream(project: Project, entity: Entity) -> list[Key]:
     graph = project.graph
     return [
         key
-        for key in dict.fromkeys(source.key for source in entity.inputs)
+        for key in dict.fromkeys(source.origin for source in entity.inputs)
         if (key in graph.entities or key.domain not in graph.domains)
         and not (key in graph.cyclic and key in graph.downstream([entity.key]))
     ]

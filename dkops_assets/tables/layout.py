@@ -75,10 +75,12 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
 
 
 def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
-    """As restricted as its table. A raw record cannot be masked, so with masks only the owner gets to read it."""
+    """Has its table's permissions, but each is a revocation for a principal who may not see the records."""
     table = entity.table
     permissions = tuple(
-        permission.model_copy(update={"operation": "REVOKE"}) if graph.touches_masks(entity) else permission
+        permission
+        if _may_see_records(graph, entity, permission.principal)
+        else permission.model_copy(update={"operation": "REVOKE"})
         for permission in table.permissions
     )
     kept = {"owner": table.owner, "tags": table.tags, "classification": table.classification}
@@ -87,6 +89,20 @@ def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
     )
     columns = tuple(StoredColumn(name, kind) for name, kind in QUARANTINE_COLUMNS.items())
     return Layout(entity.quarantine, keys, columns, (), {}, {FORMAT: "1"})
+
+
+def _may_see_records(graph: Graph, entity: Entity, principal: str) -> bool:
+    """A record is one text that may hold any column of a source, so it can be neither masked nor shown in part."""
+    sources = map(graph.known.get, entity.upstream)
+    return not graph.touches_masks(entity) and all(source and _may_read(source.table, principal) for source in sources)
+
+
+def _may_read(table: TableKeys, principal: str) -> bool:
+    """By its contract alone. The last entry on a privilege counts."""
+    name = principal.lower()
+    operations = {entry.action: entry.operation for entry in table.permissions if entry.principal.lower() == name}
+    is_owner = table.owner.removeprefix("team:").lower() == name
+    return is_owner or operations.get("SELECT", operations.get("ALL PRIVILEGES")) == "GRANT"
 
 
 def target_types(table: TableKeys, stored: Snapshot | None) -> dict[str, Type]:

@@ -20,8 +20,8 @@ def describe(project: Project) -> Json:
     others += [reading.reader for reading in review.readings if isinstance(reading.reader, Flow)]
     nodes = [*(_entity(project, report, entity) for entity in review.entities), *_others(project, report, others)]
     edges = []
-    for reading in review.readings:
-        key = reading.input.key
+    for reading in (*review.readings, *review.path_readings):
+        key = reading.input.origin
         if not reading.source:
             nodes.append(_node("missing", key, tier=review.tier_read(reading) or key.entity.partition("_")[0]))
         edges.append(_edge(str(key), _id(reading.reader), "reads", reading.crosses_domains))

@@ -11,7 +11,7 @@ def gold_is_thin(review: Review) -> Iterator[Breach]:
     for entity in _gold(review):
         if not isinstance(entity.producer, SqlFlow):
             continue
-        for source in filter(None, (review.graph.entities.get(read.key) for read in entity.inputs)):
+        for source in filter(None, (review.graph.entities.get(read.origin) for read in entity.inputs)):
             if source.tier == "silver" and _is_copy(review, entity, source):
                 message = (
                     f"{entity.name} is {source.name} under another name: all its columns, at most renamed or "

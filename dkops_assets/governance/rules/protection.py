@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 
 from dkops_assets.contracts.names import underscored
+from dkops_assets.contracts.policy import Policy
+from dkops_assets.contracts.table import Permission
 from dkops_assets.governance.review import Breach, Review, key_of, table_breach
 
 
 def classification(review: Review) -> Iterator[Breach]:
     policy = review.policy
     for entity in review.entities:
-        if not entity.inputs or not (declared := policy.known(entity.table.classification)):
+        if not entity.upstream or not (declared := policy.known(entity.table.classification)):
             continue
-        classes = {i.key: review.classification.get(i.key, policy.default_classification) for i in entity.inputs}
+        classes = {key: review.classification.get(key, policy.default_classification) for key in entity.upstream}
         source, inherited = max(classes.items(), key=lambda item: policy.rank(item[1]))
         if policy.rank(declared) < policy.rank(inherited):
             message = (
@@ -21,29 +23,41 @@ def classification(review: Review) -> Iterator[Breach]:
             yield table_breach(entity, message, "classification")
 
 
-def access(review: Review) -> Iterator[Breach]:
-    def limit(level: str | None, allowed: tuple[str, ...]) -> str:
-        return f'which is {level}: the policy\'s "access" allows {", ".join(allowed) or "nobody"}.'
+def is_forbidden(policy: Policy, permission: Permission, level: str | None) -> bool:
+    """Whether it grants something on a table of this class to a principal outside `access`."""
+    allowed = policy.allowed(level)
+    if allowed is None or permission.operation != "GRANT":
+        return False
+    return permission.principal.lower() not in map(str.lower, allowed)
 
-    for entity in review.entities:
-        if (allowed := review.policy.allowed(level := review.classification[entity.key])) is None:
-            continue
+
+def access(review: Review) -> Iterator[Breach]:
+    policy = review.policy
+
+    def limit(level: str | None) -> str:
+        return f'which is {level}: the policy\'s "access" allows {", ".join(policy.allowed(level) or ()) or "nobody"}.'
+
+    for entity in review.graph.known.values():  # TableWriter can write a dormant table
+        level = review.classification[entity.key]
         for index, grant in enumerate(entity.table.permissions):
-            if grant.operation == "GRANT" and grant.principal.lower() not in map(str.lower, allowed):
-                message = f"{grant.principal} is granted {grant.action} on {entity.name}, {limit(level, allowed)}"
+            if is_forbidden(policy, grant, level):
+                message = f"{grant.principal} is granted {grant.action} on {entity.name}, {limit(level)}"
                 yield table_breach(entity, f"{message} Remove the grant, or add the principal.", "permissions", index)
-        for reading in review.readings_of.get(entity.key, ()):
-            reader = key_of(reading.reader)
-            if reading.crosses_domains and underscored(reader.domain) not in map(underscored, allowed):
-                message = f"{reader.entity} reads {entity.key}, {limit(level, allowed)}"
-                yield reading.breach(f"{message} Read a less restricted table, or add {reader.domain}.")
+    for reading in (*review.readings, *review.path_readings):
+        if not (reading.source and reading.crosses_domains):
+            continue
+        reader, level = key_of(reading.reader), review.classification[reading.source.key]
+        allowed = policy.allowed(level)
+        if allowed is not None and underscored(reader.domain) not in map(underscored, allowed):
+            message = f"{reader.entity} reads {reading.source.key}, {limit(level)}"
+            yield reading.breach(f"{message} Read a less restricted table, or add {reader.domain}.")
 
 
 def mask_inherited(review: Review) -> Iterator[Breach]:
     masks = {(e.key, c.name): c.mask for e in review.entities for c in e.table.columns if c.mask}
     masked_entities = {key for key, _ in masks}
     for entity in review.entities:
-        if not (inputs := masked_entities.intersection(source.key for source in entity.inputs)):
+        if not (inputs := masked_entities.intersection(source.origin for source in entity.inputs)):
             continue
         lineage = review.lineage(entity)
         for column in entity.table.columns:

@@ -12,7 +12,9 @@ from dkops_assets.graph.technical import column_names
 
 def input_resolves(review: Review) -> Iterator[Breach]:
     for reading in review.readings:
-        if reading.source and reading.input.declared:
+        if reading.input.lies_in:
+            yield _misnamed(review, reading)
+        elif reading.source and reading.input.declared:
             yield from _mismatches(reading, reading.input.declared, reading.source)
         elif not reading.source and not review.unloaded.may_define(reading.input.key):
             yield _unresolved(review, reading)
@@ -43,7 +45,9 @@ def layer_order(review: Review) -> Iterator[Breach]:
         own = reader.tier if isinstance(reader, Entity) else isinstance(reader, Flow) and reader.file.parts[-3]
         if not read or own not in TIERS:
             continue
-        said = f"{key_of(reader).entity} is {str(own).title()} and reads {reading.input.key}, which is {read.title()}."
+        said = (
+            f"{key_of(reader).entity} is {str(own).title()} and reads {reading.input.origin}, which is {read.title()}."
+        )
         if (own, read) == ("gold", "bronze"):
             yield reading.breach(f"{said} Promote it to Silver, and read that.")
         elif TIERS.index(read) > TIERS.index(str(own)):
@@ -51,14 +55,24 @@ def layer_order(review: Review) -> Iterator[Breach]:
 
 
 def domain_boundary(review: Review) -> Iterator[Breach]:
-    for reading in review.readings:
+    for reading in (*review.readings, *review.path_readings):
         leaves = reading.crosses_domains or isinstance(reading.reader, Consumer)
         if leaves and (tier := review.tier_read(reading)) and tier != "gold":
-            key = reading.input.key
+            key = reading.input.origin
             yield reading.breach(
                 f"{key_of(reading.reader).entity} reads {key}, which is {tier.title()}. Only Gold crosses a domain "
                 f"or reaches a consumer: publish a Gold table in {key.domain}, and read that."
             )
+
+
+def _misnamed(review: Review, reading: Reading) -> Breach:
+    """As severe as if the path led to no table."""
+    key, origin = reading.input.key, reading.input.origin
+    message = (
+        f"{key_of(reading.reader).entity} reads {key} at a path that lies in {origin}, so it is governed as that table. "
+        f'Write "entity: {origin.entity}" and "domain: {origin.domain}".'
+    )
+    return reading.breach(message, "path", mild=key.domain not in review.graph.domains)
 
 
 def _unresolved(review: Review, reading: Reading) -> Breach:

@@ -1,0 +1,87 @@
+"""Which table a path lies in, however the path is spelt."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from dkops_assets.contracts.settings import is_url
+from dkops_assets.graph.model import Entity, Ingest, Input, Key
+
+_SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
+
+
+@dataclass
+class _Folder:
+    tables: list[Key] = field(default_factory=list)
+    children: dict[str, "_Folder"] = field(default_factory=dict)
+
+
+class Locations:
+    """The folders of tables and quarantines, as a tree, so that a look-up costs the depth of its path."""
+
+    def __init__(self, entities: dict[Key, Entity]) -> None:
+        self._entities, self._root = entities, _Folder()
+        self._real: dict[str, str] = {}
+        for key, entity in entities.items():
+            for location in filter(None, (entity.place.location, entity.quarantine.location)):
+                folder = self._root
+                for name in self._segments(location):
+                    folder = folder.children.get(name) or folder.children.setdefault(name, _Folder())
+                folder.tables.append(key)
+
+    def linked(self, entity: Entity) -> Entity:
+        """The entity, knowing the tables that its paths lie in."""
+        if isinstance(entity.producer, Ingest) and (path := entity.producer.path):
+            tables = tuple(key for key in self._tables_at(path, is_glob="*" in path) if key != entity.key)
+            return replace(entity, source_tables=tables) if tables else entity
+        inputs = self.linked_inputs(entity.inputs)
+        return entity if inputs == entity.inputs else replace(entity, inputs=inputs)
+
+    def linked_inputs(self, inputs: Iterable[Input]) -> tuple[Input, ...]:
+        return tuple(map(self._linked_input, inputs))
+
+    def _linked_input(self, source: Input) -> Input:
+        """An input that names an entity is read where that entity is, so its path leads nowhere else."""
+        if source.key in self._entities or not (source.place and source.place.location):
+            return source
+        tables = self._tables_at(source.place.location, is_glob=False)
+        return replace(source, lies_in=tables[0]) if tables else source
+
+    def _tables_at(self, path: str, is_glob: bool) -> list[Key]:
+        """Innermost first."""
+        folders = [self._root]
+        found: list[Key] = []
+        for name in self._segments(path):
+            folders = [child for folder in folders for child in _children(folder, name, is_glob)]
+            found = [key for folder in folders for key in folder.tables] + found
+        return list(dict.fromkeys(found))
+
+    def _segments(self, path: str) -> list[str]:
+        if not is_url(path):
+            return self._real_path(path).split(os.sep)
+        scheme, _, rest = path.partition(":")
+        return [f"{_SAME_SCHEME.get(scheme, scheme)}:", *posixpath.normpath(f"/{rest.lstrip('/')}").split("/")]
+
+    def _real_path(self, path: str) -> str:
+        """`os.path.realpath`, which looks at each folder once: a lake's tables share most of theirs."""
+        if path not in self._real:
+            parent, name = os.path.split(path)
+            joined = os.path.join(self._real_path(parent), name) if name else parent
+            self._real[path] = os.path.realpath(joined) if os.path.islink(joined) else joined
+        return self._real[path]
+
+
+def _children(folder: _Folder, name: str, is_glob: bool) -> Iterator[_Folder]:
+    if name in folder.children:
+        yield folder.children[name]
+    elif is_glob and re.search(r"[*?\[{]", name):
+        yield from (child for known, child in folder.children.items() if _fits(known, name))
+
+
+def _fits(name: str, glob: str) -> bool:
+    if choice := re.search(r"\{([^{}]*)\}", glob):
+        return any(_fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(","))
+    return fnmatchcase(name, glob)
