@@ -73,7 +73,7 @@ def _annotation(project: Project, finding: Finding) -> str:
 
 
 def _summary(project: Project, findings: list[Finding], domain: str | None) -> str:
-    entities = sum(domain in (None, key.domain) for key in project.graph.entities)
+    entities = sum(domain in (None, key.domain) for key in project.graph.listed)
     counts = Counter(finding.severity for finding in findings)
     tally = ", ".join(f"{count:,} {severity}{'s' * (count != 1)}" for severity, count in counts.items())
     return f"Checked {entities:,} {'entity' if entities == 1 else 'entities'}: {tally or 'no findings'}."

@@ -8,7 +8,7 @@ from dkops_assets.governance.evaluate import evaluate
 def ls_command(call: Invocation) -> None:
     """List the entities, and where they are stored."""
     project = call.load()
-    classes, entities = evaluate(project).classification, project.graph.entities
+    classes, entities = evaluate(project).classification, project.graph.listed
     call.emit(
         [
             {

@@ -22,7 +22,7 @@ class Report:
         return list(self._by_entity.get(key, ()))
 
     def gate(self, key: Key) -> list[Finding]:
-        """What a write must heed: the entity's findings, then the errors of all that is upstream of it.
+        """The errors that stop an entity: its own, then those of all that is upstream of it.
 
         An upstream error keeps the `domain` and `entity` of the table that has it.
         """
@@ -32,7 +32,11 @@ class Report:
             for error in self._by_entity[source]
             if error.severity == "error"
         ]
-        return self.of(key) + inherited
+        return [finding for finding in self.of(key) if finding.severity == "error"] + inherited
+
+    def for_write(self, key: Key) -> list[Finding]:
+        """What the `governance` check of a write reports: the errors that stop it, and the entity's warnings."""
+        return self.gate(key) + [finding for finding in self.of(key) if finding.severity != "error"]
 
     def without_forbidden_grants(self, entity: Entity) -> Entity:
         """The entity without the grants that are errors under `access`. A waived grant stays, as in a run."""

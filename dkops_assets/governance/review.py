@@ -55,7 +55,7 @@ class Reading:
         if self.input.declared:
             field = ("data_contract", "inputs", self.input.key.entity)
         elif isinstance(self.reader, Entity) and self.reader.source_tables:
-            field = ("source", "path")
+            field = ("source", "path") if self.reader.producer else ("location",)
         return Breach(self.reader, message, (*field, *steps), mild=mild)
 
     @property
@@ -99,7 +99,7 @@ class Review:
 
     @cached_property
     def path_readings(self) -> list[Reading]:
-        """Bronze flows whose `source.path` lies in a table. Only the rules that protect data look at these."""
+        """Entities whose `source.path` or location lies in a table. Only the rules that protect data look at these."""
         entities = self.graph.entities
         return [Reading(reader, Input(key), entities[key]) for reader in self.entities for key in reader.source_tables]
 

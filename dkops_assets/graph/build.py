@@ -16,7 +16,7 @@ from dkops_assets.contracts.table import TableContract, TableKeys
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph import discovery
 from dkops_assets.graph.consistency import check_entities, in_order
-from dkops_assets.graph.disabled import is_disabled, unused, valid_part
+from dkops_assets.graph.disabled import is_disabled, unread, unused, valid_part
 from dkops_assets.graph.locations import Locations
 from dkops_assets.graph.model import (
     Consumer,
@@ -97,7 +97,8 @@ class _Builder:
         entities, cyclic = in_order(self.loader, entities)
         self.loader.domain = None
         dormant = {key: entity for key, entity in known.items() if key in idle}
-        return Graph(self.domains, entities, flows, consumers, cyclic, dormant)
+        unlisted = unread(entities, self.disabled, (*flows, *consumers))
+        return Graph(self.domains, entities, flows, consumers, cyclic, dormant, unlisted)
 
     def _table(self, domain: Domain, file: Path) -> TableContract | None:
         if file not in self.tables:

@@ -34,6 +34,16 @@ def valid_part(loader: Loader, document: dict[str, Any], file: Path) -> Ingestio
     return validated(kept)
 
 
+def unread(
+    entities: dict[Key, Entity], disabled: Collection[Key], readers: Iterable[Flow | Consumer]
+) -> frozenset[Key]:
+    """Those of the disabled entities that are the input of no enabled entity, and of none of the readers."""
+    inputs = [entity.inputs for key, entity in entities.items() if key not in disabled]
+    inputs += [reader.inputs for reader in readers]
+    read = {source.origin for sources in inputs for source in sources}
+    return frozenset(key for key in disabled if key in entities and key not in read)
+
+
 def unused(entities: dict[Key, Entity], optional: Collection[Key], readers: Iterable[Flow | Consumer]) -> set[Key]:
     """Those of the optional entities that are upstream of no other entity, and of none of the readers."""
     found = set(optional)

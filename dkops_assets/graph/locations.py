@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.graph.model import Entity, Ingest, Input, Key
@@ -35,8 +36,13 @@ class Locations:
     def linked(self, entity: Entity) -> Entity:
         """The entity, knowing the tables that its paths lie in."""
         if isinstance(entity.producer, Ingest) and (path := entity.producer.path):
-            tables = tuple(key for key in self._tables_at(path, is_glob="*" in path) if key != entity.key)
+            found = self._tables_at(path, is_glob="*" in path)
+            found += self._tables_below(path, entity.producer.contract.source.format)
+            tables = tuple(key for key in dict.fromkeys(found) if key != entity.key)
             return replace(entity, source_tables=tables) if tables else entity
+        if not entity.producer and (location := entity.place.location):  # it may be another name for a flow's table
+            written = [key for key in self._tables_at(location, is_glob=False) if self._entities[key].producer]
+            entity = replace(entity, source_tables=tuple(written)) if written else entity
         inputs = self.linked_inputs(entity.inputs)
         return entity if inputs == entity.inputs else replace(entity, inputs=inputs)
 
@@ -58,6 +64,18 @@ class Locations:
             folders = [child for folder in folders for child in _children(folder, name, is_glob)]
             found = [key for folder in folders for key in folder.tables] + found
         return list(dict.fromkeys(found))
+
+    def _tables_below(self, path: str, format: str) -> Iterator[Key]:
+        """A folder is read at any depth, hidden folders apart, and a Delta table's files are Parquet."""
+        folders = [self._root]
+        for name in takewhile(lambda name: name != "**", self._segments(path)):
+            folders = [child for folder in folders for child in _children(folder, name, "*" in path)]
+        while folders:
+            folder = folders.pop()
+            yield from (
+                key for key in folder.tables if self._entities[key].format.replace("delta", "parquet") == format
+            )
+            folders += [child for name, child in folder.children.items() if not name.startswith((".", "_"))]
 
     def _segments(self, path: str) -> list[str]:
         if not is_url(path):

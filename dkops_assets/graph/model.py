@@ -94,7 +94,7 @@ class Entity:
     description: str = ""
     schedule: str | None = None
     paused: bool = False  # a flow of ours with `enabled: false`: external to runs, but with its producer and inputs
-    source_tables: tuple[Key, ...] = ()  # the entities that a Bronze flow's `source.path` lies in
+    source_tables: tuple[Key, ...] = ()  # the tables that hold its `source.path`, or its location if it has no flow
 
     @property
     def name(self) -> str:
@@ -150,8 +150,15 @@ class Graph:
     flows: tuple[Flow, ...]
     consumers: tuple[Consumer, ...]
     cyclic: frozenset[Key]
-    # The tables of disabled flows that nothing in `entities` depends on. They are not listed, and are no assets.
+    # The tables of disabled flows that nothing in `entities` depends on.
     dormant: dict[Key, Entity] = field(default_factory=dict)
+    # The tables of disabled flows that are in `entities` only because their data reaches one that is in use.
+    unlisted: frozenset[Key] = frozenset()
+
+    @cached_property
+    def listed(self) -> dict[Key, Entity]:
+        """What `dkops ls` and Dagster show. A disabled flow's table needs an enabled reader that names it."""
+        return {key: entity for key, entity in self.entities.items() if key not in self.unlisted}
 
     @cached_property
     def known(self) -> dict[Key, Entity]:

@@ -81,7 +81,7 @@ def _assets(scope: Scope, driver: Driver | None) -> Iterator[Any]:
             continue
         if isinstance(entity.producer, Ingest):
             yield source_spec(scope.project, scope.names, entity)
-        yield flow_asset(scope, entity, spec, report.gate(key), driver)
+        yield flow_asset(scope, entity, spec, report.for_write(key), driver)
 
 
 def _sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:

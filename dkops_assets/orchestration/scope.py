@@ -41,7 +41,7 @@ class Scope:
         """Those that are defined here, inputs first."""
         return {
             key: entity
-            for key, entity in self.project.graph.entities.items()
+            for key, entity in self.project.graph.listed.items()
             if self.domain in (None, key.domain) and not (entity.external and self.asset(key) in self.hand_written)
         }
 

@@ -22,7 +22,7 @@ def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) ->
     """The flows that any of the texts selects, inputs first. No text selects all."""
     if not texts:
         return list(scope.flows)
-    graph = definitions.resolve_asset_graph()
+    graph = _cut_at_paused(scope, definitions).resolve_asset_graph()
     assets: set[dg.AssetKey] = set()
     for text in texts:
         try:
@@ -40,6 +40,17 @@ def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) ->
     return [key for key in scope.flows if scope.asset(key) in assets]
 
 
+def _cut_at_paused(scope: Scope, definitions: dg.Definitions) -> dg.Definitions:
+    """No new data passes a disabled flow, so `+` does not either."""
+    if not (paused := {scope.asset(key) for key, entity in scope.entities.items() if entity.paused}):
+        return definitions
+    assets = [
+        asset.replace_attributes(deps=[]) if isinstance(asset, dg.AssetSpec) and asset.key in paused else asset
+        for asset in definitions.assets or ()
+    ]
+    return dg.Definitions(assets=assets, resources=definitions.resources)
+
+
 def _with_keys(scope: Scope, text: str) -> str:
     """Spells entities and domains as Dagster's syntax needs them."""
     graph = scope.project.graph
@@ -50,7 +61,11 @@ def _with_keys(scope: Scope, text: str) -> str:
     def key(name: str) -> str:
         if name not in assets and name in graph.domains and all(name != known.entity for known in graph.entities):
             return f'group:"{scope.names.domain(name)}"'
-        return f'key:"{name if name in assets else scope.asset(scope.project.entity(name).key).to_user_string()}"'
+        if name in assets:
+            return f'key:"{name}"'
+        if (entity := scope.project.entity(name)).key not in graph.listed:
+            raise ContractError(f'{entity.name} is not run: {scope.project.label(entity.file)} has "enabled": false.')
+        return f'key:"{scope.asset(entity.key).to_user_string()}"'
 
     def spelled(term: re.Match[str]) -> str:
         value = (term["value"] or term[0]).strip('"')

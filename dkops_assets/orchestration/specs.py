@@ -73,9 +73,10 @@ def check_specs(project: Project, names: Names, entity: Entity) -> list[dg.Asset
 
 def _descriptions(project: Project, entity: Entity) -> dict[str, str]:
     table = entity.table
+    upstream = "" if entity.external else ", and nothing upstream has an error"
     return {
         SCHEMA: "Columns, types and rows fit the contract.",
-        GOVERNANCE: f"The contract keeps the policy's rules{'' if entity.external else ', and none upstream has an error'}.",
+        GOVERNANCE: f"The contract keeps the policy's rules{upstream}.",
         PRIMARY_KEY: f"No two rows share {', '.join(table.primary_key)}.",
         FRESHNESS: f"The data changed in the last {table.freshness}.",
     } | {
@@ -90,7 +91,7 @@ def _upstream(project: Project, entity: Entity) -> list[Key]:
     return [
         key
         for key in dict.fromkeys(source.origin for source in entity.inputs)
-        if (key in graph.entities or key.domain not in graph.domains)
+        if (key in graph.listed or key.domain not in graph.domains)
         and not (key in graph.cyclic and key in graph.downstream([entity.key]))
     ]
 

@@ -83,7 +83,8 @@ def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
         else permission.model_copy(update={"operation": "REVOKE"})
         for permission in table.permissions
     )
-    kept = {"owner": table.owner, "tags": table.tags, "classification": table.classification}
+    owner = table.owner if _may_read_sources(graph, entity, table.owner.removeprefix("team:")) else ""
+    kept = {"owner": owner, "tags": table.tags, "classification": table.classification}
     keys = TableKeys().model_copy(
         update=kept | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
     )
@@ -93,16 +94,23 @@ def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
 
 def _may_see_records(graph: Graph, entity: Entity, principal: str) -> bool:
     """A record is one text that may hold any column of a source, so it can be neither masked nor shown in part."""
+    return not graph.touches_masks(entity) and _may_read_sources(graph, entity, principal)
+
+
+def _may_read_sources(graph: Graph, entity: Entity, principal: str) -> bool:
     sources = map(graph.known.get, entity.upstream)
-    return not graph.touches_masks(entity) and all(source and _may_read(source.table, principal) for source in sources)
+    return all(source and _may_read(source.table, principal) for source in sources)
 
 
 def _may_read(table: TableKeys, principal: str) -> bool:
-    """By its contract alone. The last entry on a privilege counts."""
+    """Judged by its contract alone. A revocation outweighs a grant."""
     name = principal.lower()
-    operations = {entry.action: entry.operation for entry in table.permissions if entry.principal.lower() == name}
-    is_owner = table.owner.removeprefix("team:").lower() == name
-    return is_owner or operations.get("SELECT", operations.get("ALL PRIVILEGES")) == "GRANT"
+    operations = {
+        entry.operation
+        for entry in table.permissions
+        if entry.principal.lower() == name and entry.action in ("SELECT", "ALL PRIVILEGES")
+    }
+    return operations == {"GRANT"} or table.owner.removeprefix("team:").lower() == name
 
 
 def target_types(table: TableKeys, stored: Snapshot | None) -> dict[str, Type]:

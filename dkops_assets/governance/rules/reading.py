@@ -69,8 +69,8 @@ def _misnamed(review: Review, reading: Reading) -> Breach:
     """As severe as if the path led to no table."""
     key, origin = reading.input.key, reading.input.origin
     message = (
-        f"{key_of(reading.reader).entity} reads {key} at a path that lies in {origin}, so it is governed as that table. "
-        f'Write "entity: {origin.entity}" and "domain: {origin.domain}".'
+        f"{key_of(reading.reader).entity} reads {key} at a path that lies in {origin}, so it is governed as that "
+        f'table. Write "entity: {origin.entity}" and "domain: {origin.domain}".'
     )
     return reading.breach(message, "path", mild=key.domain not in review.graph.domains)
 
