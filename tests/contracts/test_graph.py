@@ -113,3 +113,12 @@ def test_linked_folders_are_read_once(shop):
     (shop.root / "tables/loop").symlink_to(shop.root / "tables")
     project = shop.project()
     assert ([key.entity for key in project.graph.entities], project.mistakes) == (["bronze_a", "silver_rates"], ())
+
+
+@pytest.mark.parametrize("table", [{"merge_schema": True}, {"properties": {"merge_schema": "true"}}])
+def test_merge_schema_on_a_promotion_is_a_warning(shop, table):
+    shop.bronze("a", "id LONG; n LONG", table=table)
+    shop.silver("a", "bronze_a", "id LONG", table=table)
+    [warning] = shop.project().mistakes
+    assert (warning.file, warning.severity) == ("tables/silver/a.json", "warning")
+    assert "merge_schema: adds no columns to silver_a" in shop.cli("check").stdout
