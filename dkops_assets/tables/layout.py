@@ -75,18 +75,42 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
 
 
 def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
-    """As restricted as its table. A raw record cannot be masked, so with masks only the owner gets to read it."""
+    """Has its table's permissions, but each is a revocation for a principal who may not see the records."""
     table = entity.table
     permissions = tuple(
-        permission.model_copy(update={"operation": "REVOKE"}) if graph.touches_masks(entity) else permission
+        permission
+        if _may_see_records(graph, entity, permission.principal)
+        else permission.model_copy(update={"operation": "REVOKE"})
         for permission in table.permissions
     )
-    kept = {"owner": table.owner, "tags": table.tags, "classification": table.classification}
+    owner = table.owner if _may_read_sources(graph, entity, table.owner.removeprefix("team:")) else ""
+    kept = {"owner": owner, "tags": table.tags, "classification": table.classification}
     keys = TableKeys().model_copy(
         update=kept | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
     )
     columns = tuple(StoredColumn(name, kind) for name, kind in QUARANTINE_COLUMNS.items())
     return Layout(entity.quarantine, keys, columns, (), {}, {FORMAT: "1"})
+
+
+def _may_see_records(graph: Graph, entity: Entity, principal: str) -> bool:
+    """A record is one text that may hold any column of a source, so it can be neither masked nor shown in part."""
+    return not graph.touches_masks(entity) and _may_read_sources(graph, entity, principal)
+
+
+def _may_read_sources(graph: Graph, entity: Entity, principal: str) -> bool:
+    sources = map(graph.known.get, entity.upstream)
+    return all(source and _may_read(source.table, principal) for source in sources)
+
+
+def _may_read(table: TableKeys, principal: str) -> bool:
+    """Judged by its contract alone. A revocation outweighs a grant."""
+    name = principal.lower()
+    operations = {
+        entry.operation
+        for entry in table.permissions
+        if entry.principal.lower() == name and entry.action in ("SELECT", "ALL PRIVILEGES")
+    }
+    return operations == {"GRANT"} or table.owner.removeprefix("team:").lower() == name
 
 
 def target_types(table: TableKeys, stored: Snapshot | None) -> dict[str, Type]:
