@@ -3,91 +3,122 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from dkops_assets.bronze.files.parts import FILE_INDEX
+from dkops_assets.bronze.globs import matching
 from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_landing
-from dkops_assets.bronze.news import News, find_news
-from dkops_assets.bronze.replacing import Replacement
+from dkops_assets.bronze.news import News, digest_in_landing, find_news
+from dkops_assets.bronze.numbering import Numbering
+from dkops_assets.bronze.replacing import ledger_of
+from dkops_assets.bronze.skipped import report_skipped
+from dkops_assets.graph.commands import retract_command
 from dkops_assets.graph.model import Ingest
-from dkops_assets.state.ledger import Entry, Ledger, rows_of
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.sql import lookup
 from dkops_assets.tables.verdict import listed
-from dkops_assets.tables.write import Write
 
 MAX_FILES, MAX_BYTES = 10_000, 4 * 2**30  # of one batch; a snapshot is always one
 WINDOW = 100_000  # files of a backlog that are held in memory at once
-_LISTED = 50
 
 
-def load_files(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    if turn.options.reload:
-        yield from _reload(turn, ingest, turn.options.reload)
-    yield from _load_snapshot(turn, ingest) if ingest.contract.is_snapshot else _load_increments(turn, ingest)
+def load_files(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    if view.options.reload:
+        view = yield from _reload(view, ingest, view.options.reload)
+    return (yield from (_load_snapshot if ingest.contract.is_snapshot else _load_increments)(view, ingest))
 
 
-def _load_increments(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    storage, source = turn.engine.storage, ingest.contract.source
+def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    storage, source = view.engine.storage, ingest.contract.source
     limit = int(source.option("cloudFiles.maxFilesPerTrigger", "maxFilesPerTrigger") or MAX_FILES)
-    load, done = turn.state.cursor.get("batch", 0) + 1, None
+    numbering, done = _numbering(view, ingest), None
     while True:
-        ledger = Ledger.of(turn.state.cursor)
-        listing, found = walk_landing(storage, str(ingest.path), source, turn.options.settle_seconds)
+        ledger = ledger_of(view)
+        listing, found = walk_landing(storage, str(ingest.path), source, view.options.settle_seconds)
         later = (file for file in found if done is None or arrival(file) > done)
-        listing.files = nsmallest(WINDOW, turn.archive.unsettled(ledger, later), key=arrival)
-        for files in _bounded(_news(turn, ingest, listing, ledger).due, max(limit, 1)):
-            yield _batch(turn, ingest, listing, files, load)
-        turn.archive.seal(ledger := Ledger.of(turn.state.cursor))
-        _keep(turn, ledger)
+        listing.files = nsmallest(WINDOW, view.archive.unsettled(ledger, later), key=arrival)
+        due = _news(view, ingest, listing, ledger).due
+        view = yield PlannedWrite(None, ledger, compact=not due)
+        for files in _bounded(due, max(limit, 1)):
+            from dkops_assets.bronze.loading import load_batch  # an idle run needs none of this
+
+            view = yield from load_batch(view, ingest.contract, listing, files, numbering)
+        if due:
+            view = yield PlannedWrite(None, view.cursor, compact=True)
         if len(listing.files) < WINDOW:
-            return
+            return view
         done = arrival(listing.files[-1])
 
 
-def _load_snapshot(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    source, ledger = ingest.contract.source, turn.archive.whole(turn.state.cursor)
-    listing = list_landing(turn.engine.storage, str(ingest.path), source, turn.options.settle_seconds)
-    news = _news(turn, ingest, listing, ledger)
+def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    source, ledger = ingest.contract.source, view.archive.whole(ledger_of(view))
+    listing = list_landing(view.engine.storage, str(ingest.path), source, view.options.settle_seconds)
+    ledger.noticed = {file.name: ledger.noticed[file.name] for file in listing.files if file.name in ledger.noticed}
+    news = _news(view, ingest, listing, ledger)
+    view = yield PlannedWrite(None, ledger)
+    has_lost_files = ledger.files.keys() - {file.name for file in (*news.current, *news.retracted)}
     if not news.current:
         if ledger.batch and not listing.growing:
-            turn.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
-    elif not listing.growing and (news.due or len(news.current) != len(ledger.files)):
+            view.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
+    elif not listing.growing and (news.due or has_lost_files):
+        from dkops_assets.bronze.loading import load_batch
+
         whole = not listing.unfinished and (not news.retracted or source.snapshot == "latest_file")
-        yield _batch(turn, ingest, listing, news.current, ledger.batch + 1, whole)
+        view = yield from load_batch(view, ingest.contract, listing, news.current, _numbering(view, ingest), whole)
+    return view
 
 
-def _news(turn: Turn, ingest: Ingest, listing: Listing, ledger: Ledger) -> News:
-    news = find_news(turn.engine.storage, listing, ledger, ingest.contract)
-    _keep(turn, ledger)
-    if skipped := listing.skipped + news.retracted:
-        turn.outcome.details["skipped_files"] = skipped[:_LISTED]
-    if news.ignored_changes:
-        turn.warn(
-            f"{listed([listing.label(name) for name in news.ignored_changes])} changed after being loaded. A stream "
-            'loads a file once. Use `dkops run --reload`, or set the option "cloudFiles.allowOverwrites".'
-        )
+def _numbering(view: TableView[Ledger], ingest: Ingest) -> Numbering:
+    return Numbering(ledger_of(view).batch + 1, view.options.date.isoformat(), ingest.contract.is_snapshot)
+
+
+def _news(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> News:
+    news = find_news(view, listing, ledger, ingest.contract)
+    report_skipped(view, listing, news, ledger)
     return news
 
 
-def _keep(turn: Turn, ledger: Ledger) -> None:
-    """A cursor that is left as it was read is not written again."""
-    if ledger != Ledger.of(turn.state.cursor):
-        turn.state.cursor = ledger.cursor()
+def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
+    from dkops_assets.bronze.loading import reload_batch
+
+    listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds)
+    ledger, present = view.archive.whole(ledger_of(view)), {file.name for file in listing.files}
+    names = set(matching(listing.root, {*present, *ledger.files}, glob))
+    listing.files = [file for file in listing.files if file.name in names]
+    if gone := sorted(names - present):
+        view.warn(f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are.")
+    elif not names:
+        view.warn(f'--reload "{glob}" matches no file in {listing.root}.')
+    files = _reloadable(view, ingest, listing, ledger)
+    view = yield PlannedWrite(None, ledger)
+    for batch in _bounded(files, MAX_FILES):
+        view = yield from reload_batch(view, ingest.contract, listing, batch)
+    return view
 
 
-def _reload(turn: Turn, ingest: Ingest, glob: str) -> Iterator[Write]:
-    listing = list_landing(turn.engine.storage, str(ingest.path), ingest.contract.source, turn.options.settle_seconds)
-    _keep(turn, turn.archive.whole(turn.state.cursor))
-    ledger = Ledger.of(turn.state.cursor)
-    retracted = find_news(turn.engine.storage, listing, ledger, ingest.contract).retracted
-    matching = [file for file in listing.files if listing.matches(file.name, glob) and file.name not in retracted]
-    present = {file.name for file in listing.files}
-    if gone := [name for name in ledger.files if name not in present and listing.matches(name, glob)]:
-        turn.warn(f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are.")
-    elif not matching:
-        turn.warn(f'--reload "{glob}" matches no file in {listing.root}.')
-    for files in _bounded([file for file in matching if ledger.newest(file.name)], MAX_FILES):
-        yield _batch(turn, ingest, listing, files, load=None)
+def _reloadable(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> list[FileInfo]:
+    """Content that came after a refused or retracted delivery is a delivery of its own, and replaces no other day's."""
+    files, retracted, following = [], [], {}
+    for file in listing.files:
+        entry, is_noted = ledger.newest(file.name), file.name in ledger.unloaded
+        digest = digest_in_landing(view.engine.storage, file, ledger) if is_noted else None
+        if entry and (not is_noted or digest == entry.digest):
+            files.append(file)
+        elif is_noted and ledger.find(file.name, digest, "retracted"):
+            retracted.append(listing.label(file.name))
+        elif entry and ledger.has_later_delivery(file.name, entry):
+            following[listing.label(file.name)] = entry
+        elif entry:
+            files.append(file)
+    if retracted:
+        view.warn(f"{listed(retracted)}: retracted, so not reloaded. `dkops retract --undo` lifts a retraction.")
+    today, contract = view.options.date.isoformat(), ingest.contract
+    staying = {label: entry for label, entry in following.items() if entry.date != today and entry.id}
+    if staying and contract.source.on_change == "append" and not contract.is_snapshot:
+        command = retract_command(view.engine.project, view.entity, (entry.id for entry in staying.values()))
+        view.warn(
+            f"{listed(list(staying))}: loaded as a new delivery, as the one before it was refused or retracted. "
+            f"The rows of earlier days stay; {command} takes them out."
+        )
+    return files
 
 
 def _bounded(files: list[FileInfo], most: int) -> Iterator[list[FileInfo]]:
@@ -101,62 +132,3 @@ def _bounded(files: list[FileInfo], most: int) -> Iterator[list[FileInfo]]:
         size += file.size
     if batch:
         yield batch
-
-
-def _batch(
-    turn: Turn, ingest: Ingest, listing: Listing, files: list[FileInfo], load: int | None, whole: bool = True
-) -> Write:
-    """`load` is None for a reload, whose files keep their place."""
-    from dkops_assets.bronze.delivery import Origin, deliver  # an idle run needs none of this
-    from dkops_assets.bronze.reading import open_batch, stage_files
-
-    contract, today = ingest.contract, turn.options.date.isoformat()
-    turn.staging.clear()
-    batch = stage_files(turn, contract, listing, files)
-    is_snapshot = contract.is_snapshot and load is not None
-    if not batch.files or (is_snapshot and len(batch.files) < len(files)):
-        return Write()
-    change = Replacement(turn)
-    ledger = change.ledger
-    if is_snapshot:
-        change.start_snapshot(whole)
-    entries, replaced = [], []
-    for file, spooled in zip(batch.files, batch.spooled, strict=True):
-        old = ledger.newest(file.name) if load is None else ledger.files.get(file.name)
-        if old and (load is None or (old.id and old.date == today and not contract.is_streaming)):
-            replaced.append(old)
-        elif old:
-            ledger.supersede(file.name)
-        if old and load is None:
-            entry = old._replace(size=file.size, modified=file.modified, digest=spooled.digest)
-            ledger.amend(file.name, entry)
-        else:
-            entry = ledger.files[file.name] = Entry(
-                file.size, file.modified, spooled.digest, ledger.next_id, load or 0, today
-            )
-            ledger.next_id, ledger.date = ledger.next_id + 1, today
-        ledger.hashed.pop(file.name, None)
-        entries.append(entry)
-    if replaced:
-        change.withdraw(rows_of(replaced), min(entry.load for entry in replaced))
-
-    names = [listing.label(file.name) for file in batch.files]
-    details = turn.outcome.details
-    details["files"], details["file_count"] = names[:_LISTED], details.get("file_count", 0) + len(names)
-    if not batch.parts:
-        return change.describe(Write())
-
-    def each(values: list[object], kind: str) -> str:
-        return lookup(values, kind, FILE_INDEX) if len(set(values)) > 1 else lookup(values[:1], kind, "0")
-
-    origin = Origin(
-        ledger.batch,
-        each([entry.load for entry in entries], "long"),
-        each([entry.id for entry in entries], "long"),
-        each([entry.date for entry in entries], "string"),
-        each([file.path for file in batch.files], "string"),
-        each(list(names), "string"),
-        names,
-        sum(spooled.records for spooled in batch.spooled),
-    )
-    return change.describe(deliver(turn, contract, open_batch(turn, contract, batch), origin, change.mode))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -12,12 +12,14 @@ from dkops_assets.bronze.conversion import RECORD, Conversion
 from dkops_assets.bronze.raw import Raw
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
-from dkops_assets.errors import ContractError, did_you_mean
+from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph import technical
 from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RESCUED, SOURCE_FILE
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.view import TableView
 from dkops_assets.tables.conform import passing
+from dkops_assets.tables.outcome import CheckResult
 from dkops_assets.tables.rules import BROKEN, Tally, breaks, broke, check_rules, quarantine_rows, rows, tally
 from dkops_assets.tables.screening import account, key_results
 from dkops_assets.tables.sql import enclosed, literal
@@ -28,6 +30,14 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _KEPT, _LABEL = "__kept", "__label"
+
+
+class Refusal(DataError):
+    """Names the files whose records are at fault, as far as they are known."""
+
+    def __init__(self, message: str, checks: Iterable[CheckResult], files: Iterable[str]) -> None:
+        super().__init__(message, checks)
+        self.files = frozenset(files)
 
 
 @dataclass(frozen=True)
@@ -44,14 +54,14 @@ class Origin:
     records: int | None = None  # if they are already counted
 
 
-def deliver(turn: Turn, contract: IngestionContract, raws: Sequence[Raw], origin: Origin, mode: Mode) -> Write:
+def deliver(view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Origin, mode: Mode) -> Write:
     """Raises DataError if the contract says that an invalid record stops the load."""
-    entity, table = turn.entity, turn.entity.table
-    known = known_columns(table, contract, turn.table)
+    entity, table = view.entity, view.entity.table
+    known = known_columns(table, contract, view.table)
     conversion = Conversion(contract, delivered_columns(known, raws, table, contract.source), table.masked)
     parts = [conversion.convert(raw, by_file=bool(origin.names)) for raw in raws]
-    _warn(turn, conversion, origin)
-    stamped = _stamp(turn, reduce(lambda one, other: one.union(other), parts), origin)
+    _warn(view, conversion, origin)
+    stamped = _stamp(view, reduce(lambda one, other: one.union(other), parts), origin)
     stored = [*(column.name for column in conversion.columns), *technical.technical_columns(table, contract)]
 
     rules = conversion.rules
@@ -60,16 +70,16 @@ def deliver(turn: Turn, contract: IngestionContract, raws: Sequence[Raw], origin
         and origin.records is not None
     ):
         counted = Tally(origin.records)  # proven valid, so one scan takes the records straight to the table
-        account(turn.outcome, counted, results_of(table, counted))
+        account(view.outcome, counted, results_of(table, counted))
         return Write(stamped.selectExpr(*map(quote_name, stored)), mode, counted.total)
 
     unreadable = broke(conversion.rules_of(set()))
     checks = check_rules(table, table.primary_key, table.masked, only_if=f"NOT {unreadable}")
     failed = breaks([(number, rule.broken, rule.sample) for number, rule in enumerate(checks, len(rules))])
-    judged = _filter(turn, stamped, contract, conversion).selectExpr("*", f"{failed} AS __failed")
+    judged = _filter(view, stamped, contract, conversion).selectExpr("*", f"{failed} AS __failed")
     rules = [*rules, *checks]
     together = f"coalesce(concat({BROKEN}, __failed), {BROKEN}, __failed)"
-    judged = turn.staging.keep(
+    judged = view.staging.keep(
         judged.selectExpr(
             *map(quote_name, dict.fromkeys([*stored, SOURCE_FILE, INGESTED_DATE, _KEPT, _LABEL])),
             f"{together} AS {BROKEN}",
@@ -81,29 +91,33 @@ def deliver(turn: Turn, contract: IngestionContract, raws: Sequence[Raw], origin
     results = results_of(table, counted)
     if table.primary_key and contract.is_snapshot:  # every snapshot has the keys again
         results.append(
-            repeated_keys(good, (*table.primary_key, *([LOAD] if turn.options.reload else [])), table.masked)
+            repeated_keys(good, (*table.primary_key, *([LOAD] if view.options.reload else [])), table.masked)
         )
     else:
-        results += key_results(entity, good, mode, turn.table, table.masked)
-    enforce(entity.name, counted, results, way_out(turn, any(b.rule in conversion.rules for b in counted.breaches)))
-    account(turn.outcome, counted, results)
+        results += key_results(entity, good, mode, view.table, table.masked)
+    try:
+        enforce(entity.name, counted, results, way_out(view, any(b.rule in conversion.rules for b in counted.breaches)))
+    except DataError as error:
+        at_fault = (file for breach in counted.breaches if breach.rule.action == "fail" for file in breach.files)
+        raise Refusal(str(error), error.checks, at_fault) from None
+    account(view.outcome, counted, results)
     if counted.flagged and not conversion.undeclared:
-        turn.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
+        view.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
     where_from = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)}
     rejected = quarantine_rows(judged.where(_KEPT), rules, where_from | {"_record": RECORD})
     write = Write(good, mode, counted.total - counted.filtered - counted.rejected)
     return replace(write, rejected=rejected) if counted.rejected else write
 
 
-def way_out(turn: Turn, is_invalid: bool = True) -> str:
+def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
     if is_invalid:
-        return f'Mend the file, or set "on_invalid": "quarantine" in {turn.contract_file}.'
-    return f"Mend the file, or change the check in {turn.engine.project.label(turn.entity.table_file)}."
+        return f'Mend the file, or set "on_invalid": "quarantine" in {view.contract_file}.'
+    return f"Mend the file, or change the check in {view.engine.project.label(view.entity.table_file)}."
 
 
-def _stamp(turn: Turn, frame: DataFrame, origin: Origin) -> DataFrame:
+def _stamp(view: TableView[Ledger], frame: DataFrame, origin: Origin) -> DataFrame:
     stamps = {
-        technical.INGESTED_AT: f"TIMESTAMP {literal(turn.now.isoformat())}",
+        technical.INGESTED_AT: f"TIMESTAMP {literal(view.now.isoformat())}",
         INGESTED_DATE: f"CAST({origin.date} AS DATE)",
         SOURCE_FILE: origin.source_file,
         BATCH: f"{origin.batch}L",
@@ -111,14 +125,14 @@ def _stamp(turn: Turn, frame: DataFrame, origin: Origin) -> DataFrame:
         FILE_ID: f"CAST({origin.file_id} AS LONG)",
         technical.ROW: "CAST(__row AS LONG)",
     }
-    declared = {name: column.data_type for name in stamps if (column := turn.entity.table.column(name))}
+    declared = {name: column.data_type for name in stamps if (column := view.entity.table.column(name))}
     typed = (
         f"CAST({sql} AS {declared[n].sql}) AS {n}" if n in declared else f"{sql} AS {n}" for n, sql in stamps.items()
     )
     return frame.selectExpr("*", *typed, f"{origin.label} AS {_LABEL}")
 
 
-def _filter(turn: Turn, frame: DataFrame, contract: IngestionContract, conversion: Conversion) -> DataFrame:
+def _filter(view: TableView[Ledger], frame: DataFrame, contract: IngestionContract, conversion: Conversion) -> DataFrame:
     """A row is never filtered out for a value that could not be read: it stays, and is invalid."""
     if not contract.filter:
         return frame.selectExpr("*", f"true AS {_KEPT}")
@@ -127,26 +141,26 @@ def _filter(turn: Turn, frame: DataFrame, contract: IngestionContract, conversio
     for name in sorted(read - {name.lower() for name in frame.columns}):
         if name not in undeclared:
             hint = did_you_mean(name, [*(column.name for column in conversion.columns), *conversion.undeclared])
-            raise ContractError(f'{turn.contract_file}: filter: "{name}" is neither declared nor in the files.{hint}')
+            raise ContractError(f'{view.contract_file}: filter: "{name}" is neither declared nor in the files.{hint}')
         value = f"from_json({RESCUED}, 'map<string,string>')[{literal(undeclared[name])}]"
         frame = frame.selectExpr("*", f"{value} AS {quote_name(name)}")
     kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(conversion.rules_of(read))}"
     return frame.selectExpr("*", f"{kept} AS {_KEPT}")
 
 
-def _warn(turn: Turn, conversion: Conversion, origin: Origin) -> None:
+def _warn(view: TableView[Ledger], conversion: Conversion, origin: Origin) -> None:
     def where(files: Collection[int]) -> str:
         return f" in {listed([origin.names[index] for index in sorted(files)], 3)}" if origin.names else ""
 
     if undeclared := conversion.undeclared:
-        turn.warn(
+        view.warn(
             f"{listed(list(undeclared), 10)}{where(set().union(*undeclared.values()))}: not in the contract, "
             f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
         )
     for name, files in conversion.absent.items():
-        turn.warn(f"{name}: absent{where(files)}, so it is null there.")
+        view.warn(f"{name}: absent{where(files)}, so it is null there.")
     for order, dated in conversion.dated_by_file.items():
-        turn.warn(
+        view.warn(
             f"Dates{where(dated)} were read as {order}, which the values show. The next file may not: "
-            f'set "source.date_order": "{order}" in {turn.contract_file}.'
+            f'set "source.date_order": "{order}" in {view.contract_file}.'
         )

@@ -1,45 +1,114 @@
 """Plans a Bronze table's writes. Each is performed before the next is planned."""
 
 import time
-from collections.abc import Iterator
+from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.batches import load_files
-from dkops_assets.bronze.repairs import adopt
-from dkops_assets.bronze.replacing import Replacement
-from dkops_assets.bronze.streams import is_read_by_spark, load_delta_snapshot, load_stream
+from dkops_assets.bronze.catching_up import catch_up, current_ledger
+from dkops_assets.bronze.landing import arrival, walk_landing
+from dkops_assets.bronze.news import find_news
+from dkops_assets.bronze.replacing import Replacement, ledger_of
+from dkops_assets.bronze.retraction import Request, Retraction, withdrawal
+from dkops_assets.bronze.skipped import LISTED
+from dkops_assets.bronze.streams import inbox_of, load_delta_snapshot, load_stream, position_of
 from dkops_assets.errors import StateError
+from dkops_assets.graph.commands import retract_command
 from dkops_assets.graph.model import Ingest
-from dkops_assets.state.turn import Turn
+from dkops_assets.graph.technical import INGESTED_DATE
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.retractions import back_up_retractions
+from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting
 from dkops_assets.tables.write import Write
 
 _CONTINUOUS_SECONDS = 60  # then what is downstream gets its turn
 
 
-def plan_bronze(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    contract = ingest.contract
-    if turn.adopting:
-        adopt(turn, ingest)
-    if turn.options.date.isoformat() < (newest := turn.state.cursor.get("date", "")):
+def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
+    ingest = _ingest(view)
+    view = yield from catch_up(view, ingest)
+    view = yield from _check_date(view, ingest)
+    load, ledger = load_files, ledger_of(view)
+    if ingest.is_read_by_spark(view.engine.settings):
+        load = load_delta_snapshot if ingest.contract.is_snapshot else load_stream
+        if view.options.reload:
+            view.warn("--reload reads files again, and this source keeps no ledger of files.")
+    if ledger.batch and (load is load_stream) != bool(ledger.stream.pull):
         raise StateError(
-            f"{turn.entity.name}: the run's date, {turn.options.date}, is before the newest one loaded, {newest}.\n"
-            "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
-        )
-    load = load_files
-    if is_read_by_spark(turn.engine, ingest):
-        load = load_delta_snapshot if contract.is_snapshot else load_stream
-        if turn.options.reload:
-            turn.warn("--reload reads files again, and this source keeps no ledger of files.")
-    if turn.state.cursor.get("batch") and (load is load_stream) != ("pull" in turn.state.cursor["stream"]):
-        raise StateError(
-            f"{turn.entity.name}: {turn.contract_file} now reads its source another way, which would load it twice.\n"
+            f"{view.entity.name}: {view.contract_file} now reads its source another way, which would load it twice.\n"
             "Change the contract back, or delete the table to load the source anew."
         )
     deadline = time.monotonic() + _CONTINUOUS_SECONDS
     while True:
-        batch = turn.state.cursor.get("batch", 0)
-        yield from load(turn, ingest)
-        goes_on = contract.trigger == "continuous" and not turn.options.reload and time.monotonic() < deadline
-        if not goes_on or turn.state.cursor.get("batch", 0) == batch:
+        batch = ledger_of(view).batch
+        view = yield from load(view, ingest)
+        goes_on = ingest.contract.trigger == "continuous" and not view.options.reload and time.monotonic() < deadline
+        if not goes_on or ledger_of(view).batch == batch:
             break
-    if turn.state.pending:  # an attempt died, and its files have since left
-        yield Replacement(turn).describe(Write())
+    if view.unfinished:  # an attempt died, and its files have since left
+        view = yield Replacement(view).planned(Write())
+    return view
+
+
+def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
+    ingest = _ingest(view)
+    view = yield from catch_up(view, ingest)
+    ledger = view.archive.whole(ledger_of(view))
+    return (yield withdrawal(view, ledger, Retraction(view, ingest, ledger).decide(request)))
+
+
+def preview_retraction(view: TableView[Ledger], request: Request) -> None:
+    ingest = _ingest(view)
+    Retraction(view, ingest, view.archive.whole(current_ledger(view, ingest))).decide(request)
+
+
+def _ingest(view: TableView[Ledger]) -> Ingest:
+    assert isinstance(view.entity.producer, Ingest)
+    return view.entity.producer
+
+
+def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    """Days only move forward, from the newest one of which the table still has a delivery."""
+    date, ledger = view.options.date.isoformat(), ledger_of(view)
+    if view.options.date > view.now.astimezone(ZoneInfo(view.engine.settings.project.timezone)).date():
+        view.warn(f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted.")
+    if date >= ledger.date:
+        return view
+    later = [entry for _, entry in view.archive.whole(ledger).loaded() if entry.date > date]
+    days = [*(entry.date for entry in later), *(snapshot.date for snapshot in ledger.snapshots)]
+    if ingest.is_read_by_spark(view.engine.settings):  # its rows are deleted by hand
+        dated = view.table if view.table and view.table.column(INGESTED_DATE) else None
+        days = [str(dated.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")[0]["day"] or "") if dated else ledger.date]
+    if (newest := max(days, default="")) <= date:
+        return (yield PlannedWrite(None, replace(ledger, date=date)))
+    numbers = [entry.id for entry in later if entry.id]
+    undo = retract_command(view.engine.project, view.entity, numbers) if 0 < len(numbers) <= LISTED else None
+    raise StateError(
+        f"{view.entity.name}: the run's date, {date}, is before the newest one loaded, {newest}.\n"
+        "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
+        + (f"\nIf the later date was a mistake, {undo} takes out what was loaded after {date}." if undo else "")
+    )
+
+
+def _waiting(view: TableView[Ledger]) -> Waiting:
+    engine, ingest = view.engine, _ingest(view)
+    ledger = current_ledger(view, ingest)
+    if ingest.is_read_by_spark(engine.settings):
+        is_ahead = not ingest.uses_cloud_files(engine.settings) and position_of(engine, ingest) != ledger.stream.at
+        return Waiting(["its source"] * is_ahead)
+    listing, found = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
+    listing.files = sorted(view.archive.unsettled(ledger, found), key=arrival)
+    due = find_news(view, listing, ledger, ingest.contract).due
+    return Waiting([listing.label(file.name) for file in due], are_files=True)
+
+
+def _tidy(view: TableView[Ledger]) -> None:
+    ledger = ledger_of(view)
+    view.archive.sweep(filter(None, (ledger, view.unfinished)))
+    if view.table:
+        back_up_retractions(view.engine, view.table.id, ledger)
+    if ledger.stream.pull and view.outcome.rows_read:
+        inbox_of(view.engine, view.entity, ledger, view.generation).discard_before(ledger.stream.pull)
+
+
+BRONZE = FlowKind(plan_bronze, _waiting, tidy=_tidy)

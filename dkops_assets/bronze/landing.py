@@ -25,11 +25,7 @@ class Listing:
 
     def label(self, name: str) -> str:
         folder = self.root.rpartition("/")[2]
-        return name if folder == name else f"{folder}/{name}"
-
-    def matches(self, name: str, glob: str) -> bool:
-        spellings = (name, name.rpartition("/")[2], self.label(name), f"{self.root}/{name}")
-        return any(text == glob or fnmatchcase(text, glob) or fnmatchcase(text, f"*/{glob}") for text in spellings)
+        return name if folder == name or name.startswith("../") else f"{folder}/{name}"
 
 
 def arrival(file: FileInfo) -> tuple[int, str]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from dkops_assets.bronze.landing import Listing
+from dkops_assets.bronze.landing import Listing, arrival, folder_values
 from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, Unloaded
+from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo, Storage
 
 
@@ -12,47 +13,113 @@ from dkops_assets.storage.files import FileInfo, Storage
 class News:
     current: list[FileInfo] = field(default_factory=list)  # what counts as being in the source
     due: list[FileInfo] = field(default_factory=list)  # new or changed
-    ignored_changes: list[str] = field(default_factory=list)  # of files that a stream has loaded
-    retracted: list[str] = field(default_factory=list)
+    ignored_changes: list[FileInfo] = field(default_factory=list)  # of files that a stream has loaded
+    retracted: list[FileInfo] = field(default_factory=list)
+    renamed: dict[FileInfo, int] = field(default_factory=dict)  # those of them that were retracted under another name
+    passed_over: list[FileInfo] = field(default_factory=list)  # by `latest_file`, and never loaded
+    touched: list[FileInfo] = field(default_factory=list)  # older snapshots whose time alone is new
 
 
-def find_news(storage: Storage, listing: Listing, ledger: Ledger, contract: IngestionContract) -> News:
-    """Notes in the ledger what it learns, so that no file is hashed twice."""
-    news = News()
-    loads_once = contract.is_streaming and not contract.source.enabled("cloudFiles.allowOverwrites")
-    newest_only = contract.is_snapshot and contract.source.snapshot == "latest_file"
+def find_news(view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> News:
+    """Notes in the given ledger what it learns, so that no file is hashed twice."""
+    comparison = _Comparison(view, ledger, contract)
+    news, is_latest_only = comparison.news, contract.is_snapshot and contract.source.snapshot == "latest_file"
+    newest_loaded = _newest_arrival(ledger) if is_latest_only else None
     for file in reversed(listing.files):
-        if newest_only and news.current:
-            break
-        entry = ledger.files.get(file.name)
-        if entry and (entry.size, entry.modified) == (file.size, file.modified):
-            news.current.append(file)
-            continue
+        is_older = newest_loaded and arrival(file) < newest_loaded and file.name not in ledger.files
         try:
-            digest = _digest(storage, file, ledger) if entry or file.name in ledger.retracted else None
+            if is_latest_only and (news.current or is_older):
+                comparison.pass_over(file)
+            elif is_latest_only and comparison.is_earlier_snapshot(file):
+                news.touched.append(file)
+            else:
+                comparison.compare(file)
         except FileNotFoundError:
             continue  # it left Landing after the listing
-        if digest in ledger.retracted.get(file.name, ()):
-            news.retracted.append(file.name)
-            continue
-        news.current.append(file)
-        if entry and (entry.digest == digest or (entry.digest is None and file.modified <= entry.modified)):
-            ledger.files[file.name] = entry._replace(size=file.size, modified=file.modified, digest=digest)
-            ledger.hashed.pop(file.name, None)
-        elif entry and loads_once:
-            news.ignored_changes.append(file.name)
-        else:
-            news.due.append(file)
     news.current.reverse()
     news.due.reverse()
     return news
 
 
-def _digest(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
+def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
+    entry = ledger.files.get(file.name)
+    if entry and entry.digest and (entry.size, entry.modified) == (file.size, file.modified):
+        return entry.digest
     known = ledger.hashed.get(file.name)
-    if not known or known[:2] != [file.size, file.modified]:
+    if not known or known[:2] != (file.size, file.modified):
         from dkops_assets.bronze.files.spool import digest_of
 
         with storage.open(file.path) as stream:
-            known = ledger.hashed[file.name] = [file.size, file.modified, digest_of(stream)]
-    return str(known[2])
+            known = ledger.hashed[file.name] = (file.size, file.modified, digest_of(stream))
+    return known[2]
+
+
+def has_content_of(entry: Entry, file: FileInfo, digest: str) -> bool:
+    """An entry that was taken over from the table has no digest. Then a file counts unless it is younger."""
+    return entry.digest == digest or (entry.digest is None and file.modified <= entry.modified)
+
+
+def _newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
+    known = ((int(entry.modified), name) for name, entry in ledger.loaded() if entry.size != UNKNOWN_SIZE)
+    return max(known, default=None)
+
+
+class _Comparison:
+    def __init__(self, view: TableView[Ledger], ledger: Ledger, contract: IngestionContract) -> None:
+        self.news, self._view, self._ledger = News(), view, ledger
+        source = contract.source
+        takes_changes = source.enabled("cloudFiles.allowOverwrites") or source.on_change == "replace"
+        self._loads_once = contract.is_streaming and not takes_changes
+        self._retracted: dict[str | None, list[tuple[str, Unloaded]]] = {}
+        for name, record in ledger.with_fate("retracted"):
+            self._retracted.setdefault(record.digest, []).append((name, record))
+        self._retracted_sizes = {record.size for _, record in ledger.with_fate("retracted") if record.digest}
+
+    def compare(self, file: FileInfo) -> None:
+        ledger, news = self._ledger, self.news
+        entry = ledger.files.get(file.name)
+        if entry and (entry.size, entry.modified) == (file.size, file.modified):
+            news.current.append(file)
+        elif entry and has_content_of(entry, file, digest := self._digest(file)):
+            ledger.files[file.name] = entry._replace(size=file.size, modified=file.modified, digest=digest)
+            ledger.hashed.pop(file.name, None)
+            news.current.append(file)
+        elif self._is_retracted(file):
+            news.retracted.append(file)
+        else:
+            is_ignored = entry and self._loads_once and not ledger.has_later_delivery(file.name, entry)
+            (news.ignored_changes if is_ignored else news.due).append(file)
+            news.current.append(file)
+
+    def pass_over(self, file: FileInfo) -> None:
+        fates = {record.fate for record in self._ledger.unloaded.get(file.name, ())}
+        if not self._ledger.versions(file.name) and not fates & {"replaced", "retracted"}:
+            self.news.passed_over.append(file)
+
+    def is_earlier_snapshot(self, file: FileInfo) -> bool:
+        """Whether this very content was loaded before a snapshot that the table still has."""
+        ledger = self._ledger
+        replaced = (record for record in ledger.unloaded.get(file.name, ()) if record.fate == "replaced")
+        earlier: list[Entry | Unloaded] = [*ledger.superseded.get(file.name, ()), *replaced]
+        if file.name in ledger.files or not earlier:
+            return False
+        newest = max(earlier, key=lambda delivery: delivery.id)
+        is_outdated = any(entry.id > newest.id for _, entry in ledger.loaded())
+        return is_outdated and newest.digest == self._digest(file)
+
+    def _is_retracted(self, file: FileInfo) -> bool:
+        if not self._retracted_sizes & {file.size, UNKNOWN_SIZE}:
+            return False
+        digest = self._digest(file)
+        same = self._retracted.get(digest, [])
+        if any(name == file.name for name, _ in same):
+            return True
+        # Empty files are all alike. And if the table has this content, what was retracted was a duplicate.
+        ids = [record.id for name, record in same if folder_values(name) == folder_values(file.name)]
+        if not ids or not file.size or self._view.archive.holds_content(self._ledger, digest):
+            return False
+        self.news.renamed[file] = max(ids)
+        return True
+
+    def _digest(self, file: FileInfo) -> str:
+        return digest_in_landing(self._view.engine.storage, file, self._ledger)

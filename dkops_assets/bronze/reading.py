@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dkops_assets.bronze.columns import described_columns, known_columns
-from dkops_assets.bronze.delivery import way_out
+from dkops_assets.bronze.delivery import Refusal, way_out
 from dkops_assets.bronze.files.parts import FILE_INDEX, Part, Spooled
 from dkops_assets.bronze.files.spool import Spool
 from dkops_assets.bronze.landing import Listing, folder_values
@@ -13,8 +13,8 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING
-from dkops_assets.errors import DataError
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.outcome import SCHEMA, CheckResult
 from dkops_assets.tables.sql import lookup
@@ -29,26 +29,36 @@ class Batch:
     parts: list[Part]
 
 
-def stage_files(turn: Turn, contract: IngestionContract, listing: Listing, files: list[FileInfo]) -> Batch:
+def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]) -> Batch:
     """A file that changes or vanishes while it is copied is left out, and waits for the next run."""
-    storage = turn.engine.storage
+    storage = view.engine.storage
+    view.staging.clear()
     while True:
-        folder = turn.staging.new_folder()
-        with turn.staging.local(folder) as local:
-            spool = Spool(local, contract.source, _expected(turn, contract, files))
-            spooled = [_copy(turn, spool, index, file) for index, file in enumerate(files)]
+        folder = view.staging.new_folder()
+        with view.staging.local(folder) as local:
+            spool = Spool(local, contract.source, _expected(view, contract, files))
+            spooled = [_copy(view, spool, index, file) for index, file in enumerate(files)]
             batch = Batch(files, list(filter(None, spooled)), folder, spool.close())
         if all(spooled):
-            _report(turn, contract, listing, batch)
+            _report(view, listing, batch)
             return batch
         unsteady = [listing.label(file.name) for file, copy in zip(files, spooled, strict=True) if not copy]
-        turn.warn(f"{listed(unsteady)} changed while being read, and will be loaded by a later run.")
+        view.warn(f"{listed(unsteady)} changed while being read, and will be loaded by a later run.")
         storage.remove_tree(folder)
         files = [file for file, copy in zip(files, spooled, strict=True) if copy]
 
 
-def open_batch(turn: Turn, contract: IngestionContract, batch: Batch) -> list[Raw]:
-    raws = [read_part(turn.engine.spark, batch.folder, part, contract.source) for part in batch.parts]
+def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch) -> None:
+    pairs = zip(batch.files, batch.spooled, strict=True)
+    errors = {listing.label(file.name): spooled.error for file, spooled in pairs if spooled.error}
+    if errors and contract.invalid_action == "fail":
+        lines = [f"{label}: {error}." for label, error in errors.items()][:20]
+        message = "\n  ".join([f"{view.entity.name}: nothing was written.", *lines]) + f"\n{way_out(view)}"
+        raise Refusal(message, [CheckResult(SCHEMA, False, "error", "\n".join(lines), len(errors))], errors)
+
+
+def open_batch(view: TableView[Ledger], contract: IngestionContract, batch: Batch) -> list[Raw]:
+    raws = [read_part(view.engine.spark, batch.folder, part, contract.source) for part in batch.parts]
     values = [folder_values(file.name) for file in batch.files]
     for raw in raws:
         own = {loose(name) for name in raw.fields}
@@ -59,8 +69,8 @@ def open_batch(turn: Turn, contract: IngestionContract, batch: Batch) -> list[Ra
     return raws
 
 
-def _expected(turn: Turn, contract: IngestionContract, files: Sequence[FileInfo]) -> list[Column]:
-    known = known_columns(turn.entity.table, contract, turn.table)
+def _expected(view: TableView[Ledger], contract: IngestionContract, files: Sequence[FileInfo]) -> list[Column]:
+    known = known_columns(view.entity.table, contract, view.table)
     in_folders = {loose(key) for file in files if "=" in file.name for key in folder_values(file.name)}
 
     def as_files_have_it(column: Column) -> Column:
@@ -73,8 +83,8 @@ def _expected(turn: Turn, contract: IngestionContract, files: Sequence[FileInfo]
     return [*map(as_files_have_it, known), *described_columns(known, contract.source)]
 
 
-def _copy(turn: Turn, spool: Spool, index: int, file: FileInfo) -> Spooled | None:
-    storage = turn.engine.storage
+def _copy(view: TableView[Ledger], spool: Spool, index: int, file: FileInfo) -> Spooled | None:
+    storage = view.engine.storage
     try:
         with storage.open(file.path) as stream:
             spooled = spool.add(index, file.name, stream)
@@ -84,15 +94,10 @@ def _copy(turn: Turn, spool: Spool, index: int, file: FileInfo) -> Spooled | Non
     return spooled if after and (after.size, after.modified) == (file.size, file.modified) else None
 
 
-def _report(turn: Turn, contract: IngestionContract, listing: Listing, batch: Batch) -> None:
+def _report(view: TableView[Ledger], listing: Listing, batch: Batch) -> None:
     notes: dict[str, list[str]] = {}
-    errors = []
     for file, spooled in zip(batch.files, batch.spooled, strict=True):
         for note in spooled.notes:
             notes.setdefault(note, []).append(listing.label(file.name))
-        errors += [f"{listing.label(file.name)}: {spooled.error}."] if spooled.error else []
     for note, names in list(notes.items())[:20]:
-        turn.warn(f"{listed(names, 3)}: {note}")
-    if errors and contract.invalid_action == "fail":
-        message = "\n  ".join([f"{turn.entity.name}: nothing was written.", *errors[:20]]) + f"\n{way_out(turn)}"
-        raise DataError(message, [CheckResult(SCHEMA, False, "error", "\n".join(errors[:20]), len(errors))])
+        view.warn(f"{listed(names, 3)}: {note}")

@@ -3,21 +3,26 @@
 from dataclasses import replace
 
 from dkops_assets.graph.technical import BATCH, LOAD
-from dkops_assets.state.ledger import Ledger
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.ledger import Ledger, SnapshotLoad
+from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.frames import empty_frame
 from dkops_assets.tables.sql import any_of
 from dkops_assets.tables.write import Append, Mode, Replace, Write
 
 
+def ledger_of(view: TableView[Ledger]) -> Ledger:
+    """A copy that can be changed freely."""
+    return view.cursor or Ledger()
+
+
 class Replacement:
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-        self.ledger = Ledger.of(turn.state.cursor)
+    def __init__(self, view: TableView[Ledger], ledger: Ledger | None = None) -> None:
+        self._view = view
+        self.ledger = ledger or ledger_of(view)
         self.ledger.batch += 1
         self._withdrawn: str | None = None
         # An attempt that died may have left rows of this batch in quarantine, or be committing still on a server.
-        self._is_retry = turn.state.pending is not None
+        self._is_retry = view.unfinished is not None
 
     @property
     def mode(self) -> Mode:
@@ -25,38 +30,43 @@ class Replacement:
             return Append()
         return Replace(any_of([f"{BATCH} = {self.ledger.batch}", self._withdrawn]))
 
-    def withdraw(self, condition: str, oldest_load: int) -> None:
-        assert self.turn.table
+    def withdraw(self, condition: str, oldest_load: int, replaced: bool) -> None:
+        assert self._view.table
         self._withdrawn = any_of([self._withdrawn, condition])
-        self.ledger.withdraw(self.turn.table.version, condition, oldest_load)
+        self.ledger.withdraw(self._view.table.version, condition, oldest_load, replaced)
 
     def start_snapshot(self, whole: bool) -> None:
         """Takes out all that was loaded today. What earlier days loaded stays, in their partitions."""
-        ledger, today = self.ledger, self.turn.options.date.isoformat()
+        ledger, today = self.ledger, self._view.options.date.isoformat()
+        loads = {snapshot.load for snapshot in ledger.snapshots if snapshot.date == today}
+        for name, entry in list(ledger.loaded()):
+            if entry.date == today:
+                loads.add(entry.load)
+                ledger.unload(name, entry, "replaced")
         for name in list(ledger.files):
             ledger.supersede(name)
-        loads = {entry.load for entries in ledger.superseded.values() for entry in entries if entry.date == today}
-        loads |= {snapshot["load"] for snapshot in ledger.snapshots if snapshot["date"] == today}
-        earlier = {name: [e for e in entries if e.date != today] for name, entries in ledger.superseded.items()}
-        ledger.superseded = {name: entries for name, entries in earlier.items() if entries}
-        ledger.snapshots = [snapshot for snapshot in ledger.snapshots if snapshot["date"] != today]
-        ledger.snapshots.append({"load": ledger.batch, "date": today, "whole": whole})
+        ledger.snapshots = [snapshot for snapshot in ledger.snapshots if snapshot.date != today]
+        ledger.snapshots.append(SnapshotLoad(ledger.batch, today, whole))
         ledger.date = today
         if loads:
-            self.withdraw(f"{LOAD} IN ({', '.join(map(str, sorted(loads)))})", min(loads))
+            self.withdraw(f"{LOAD} IN ({', '.join(map(str, sorted(loads)))})", min(loads), replaced=True)
 
-    def describe(self, write: Write) -> Write:
+    def planned(self, write: Write) -> PlannedWrite:
         """Completes a write with what it replaces and what it consumes."""
-        batch, rows, table = self.ledger.batch, write.rows, self.turn.table
+        batch, rows, table = self.ledger.batch, write.rows, self._view.table
         if self.mode == Append() and not write.count:
             rows = None
         elif rows is None and table:
-            rows = empty_frame(self.turn.engine.spark, table.types)
-        return replace(
+            rows = empty_frame(self._view.engine.spark, table.types)
+        if rows is not None:
+            self.ledger.written = batch
+        elif write.rejected is None:
+            return PlannedWrite(None, self.ledger)
+        whole = replace(
             write,
             rows=rows,
             mode=self.mode,
             stale_rejects=f"{BATCH} = {batch}" if self._is_retry else None,
             withdrawn_rejects=self._withdrawn and f"{self._withdrawn} AND {BATCH} < {batch}",
-            cursor=self.ledger.cursor(),
         )
+        return PlannedWrite(whole, self.ledger)

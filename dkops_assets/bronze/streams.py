@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.files.parts import FILE_INDEX
 from dkops_assets.bronze.raw import ROW_ORDER
-from dkops_assets.bronze.replacing import Replacement
+from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.graph.technical import KAFKA_COLUMNS, RESCUED, technical_columns
-from dkops_assets.state.ledger import Ledger
-from dkops_assets.state.store import State
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.ledger import Ledger, StreamPosition
+from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.frames import types_of
 from dkops_assets.tables.inbox import POSITION, Inbox
@@ -32,16 +31,6 @@ if TYPE_CHECKING:
 _SOURCE, _FILE, _ROW = "dkops_source", "dkops_file", "dkops_row"  # the inbox's own columns
 _FILE_ORDER = f"unix_millis(_metadata.file_modification_time) AS {_FILE}"
 _MOST_RESTARTS = 100
-
-
-def uses_cloud_files(engine: Engine, ingest: Ingest) -> bool:
-    source = ingest.contract.source
-    is_files = source.format not in ("kafka", "delta")
-    return engine.settings.on_databricks and ingest.contract.is_streaming and is_files and source.auto_loader
-
-
-def is_read_by_spark(engine: Engine, ingest: Ingest) -> bool:
-    return ingest.contract.source.format in ("kafka", "delta") or uses_cloud_files(engine, ingest)
 
 
 def position_of(engine: Engine, ingest: Ingest) -> Any:
@@ -67,56 +56,51 @@ def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
     return chosen | given | {"cloudFiles.inferColumnTypes": "false"}
 
 
-def load_delta_snapshot(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    if not (table := open_table(turn.engine, Place(ingest.path))):
-        return
-    if (position := table.position) == turn.state.cursor.get("stream", {}).get("at"):
-        return
-    change = Replacement(turn)
-    change.ledger.stream["at"] = position
+def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    table = open_table(view.engine, Place(ingest.path))
+    if not table or table.position == ledger_of(view).stream.at:
+        return view
+    change = Replacement(view)
+    change.ledger.stream = StreamPosition(table.position)
     change.start_snapshot(whole=True)
-    turn.outcome.details["source_version"] = table.version
+    view.outcome.details["source_version"] = table.version
     where = (f"{literal(str(ingest.path))} AS {_SOURCE}", _FILE_ORDER, f"{ROW_ORDER} AS {_ROW}")
-    yield _delivered(turn, ingest, table.frame().selectExpr("*", *where), change)
+    return (yield _delivered(view, ingest, table.frame().selectExpr("*", *where), change))
 
 
-def load_stream(turn: Turn, ingest: Ingest) -> Iterator[Write]:
-    engine, stream = turn.engine, Ledger.of(turn.state.cursor).stream
-    is_watched = not uses_cloud_files(engine, ingest)
+def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    engine, ledger = view.engine, ledger_of(view)
+    is_watched = not ingest.uses_cloud_files(engine.settings)
     position = position_of(engine, ingest) if is_watched else None
-    if is_watched and (position is None or position == stream.get("at")) and not turn.state.pending:
-        return
-    if "pull" not in stream:
-        suffix = (ingest.contract.checkpoint_suffix or "").strip("/")
-        stream = {"pull": 1, "suffix": suffix}
-        turn.state.cursor = turn.state.cursor | {"stream": stream}
-        turn.close()  # the checkpoint is tied to this table from now on
-    inbox = inbox_of(engine, turn.entity, turn.state)
-    _drain(turn, ingest, inbox, stream["pull"])
-    if (rows := inbox.waiting(stream["pull"])) is None:
-        turn.state.cursor = turn.state.cursor | {"stream": stream | {"at": position}}
-        return
-    change = Replacement(turn)
-    change.ledger.stream |= {"pull": stream["pull"] + 1, "at": position}
-    change.ledger.date = turn.options.date.isoformat()
-    yield _delivered(turn, ingest, _in_arrival_order(turn, ingest, rows), change)
-    inbox.discard_before(stream["pull"] + 1)
+    if is_watched and position in (None, ledger.stream.at) and not view.unfinished:
+        return view
+    if not ledger.stream.pull:
+        ledger.stream = StreamPosition(None, 1, (ingest.contract.checkpoint_suffix or "").strip("/"))
+        view = yield PlannedWrite(Write(), ledger)  # the checkpoint is tied to this table from now on
+    inbox, stream = inbox_of(engine, view.entity, ledger, view.generation), ledger.stream
+    _drain(view, ingest, inbox, stream.pull)
+    if (rows := inbox.waiting(stream.pull)) is None:
+        return (yield PlannedWrite(None, replace(ledger, stream=replace(stream, at=position))))
+    change = Replacement(view)
+    change.ledger.stream = replace(stream, at=position, pull=stream.pull + 1)
+    change.ledger.date = view.options.date.isoformat()
+    return (yield _delivered(view, ingest, _in_arrival_order(view, ingest, rows), change))
 
 
-def inbox_of(engine: Engine, entity: Entity, state: State) -> Inbox:
-    suffix = state.cursor["stream"]["suffix"]
+def inbox_of(engine: Engine, entity: Entity, ledger: Ledger, generation: str) -> Inbox:
+    suffix = ledger.stream.suffix
     parent = (
         f"{engine.settings.path('checkpoint')}/{suffix}" if suffix else f"{private_folder(engine, entity.key)}/stream"
     )
-    return Inbox(engine, f"{parent}/{state.generation}")
+    return Inbox(engine, f"{parent}/{generation}")
 
 
-def _drain(turn: Turn, ingest: Ingest, inbox: Inbox, pull: int) -> None:
+def _drain(view: TableView[Ledger], ingest: Ingest, inbox: Inbox, pull: int) -> None:
     """Auto Loader stops its stream once for each new column, and goes on when it is started again."""
     for restarts in range(_MOST_RESTARTS + 1):
         try:
-            with turn.engine.errors(masked=bool(turn.entity.table.masked)):
-                return inbox.drain(_open_stream(turn, ingest, inbox.folder), pull)
+            with view.engine.errors(masked=bool(view.entity.table.masked)):
+                return inbox.drain(_open_stream(view, ingest, inbox.folder), pull)
         except EngineError as error:
             if "CF_EMPTY_DIR_FOR_SCHEMA_INFERENCE" in str(error.__cause__):
                 return None  # no file yet
@@ -125,12 +109,12 @@ def _drain(turn: Turn, ingest: Ingest, inbox: Inbox, pull: int) -> None:
     return None
 
 
-def _open_stream(turn: Turn, ingest: Ingest, folder: str) -> DataFrame:
-    source, reader = ingest.contract.source, turn.engine.spark.readStream
+def _open_stream(view: TableView[Ledger], ingest: Ingest, folder: str) -> DataFrame:
+    source, reader = ingest.contract.source, view.engine.spark.readStream
     if source.format == "kafka":
         from dkops_assets.engine.kafka import kafka_options
 
-        messages = reader.format("kafka").options(**kafka_options(source, turn.engine.settings)).load()
+        messages = reader.format("kafka").options(**kafka_options(source, view.engine.settings)).load()
         where = (
             f"concat('kafka://', topic, '/', partition) AS {_SOURCE}",
             f"partition AS {_FILE}",
@@ -141,7 +125,7 @@ def _open_stream(turn: Turn, ingest: Ingest, folder: str) -> DataFrame:
     if source.format == "delta":  # whose stream has no `_metadata`; Unity Catalog allows no input_file_name()
         rows = reader.format("delta").options(**source.options).load(path)
         file, block = (
-            ("''", "0L") if turn.engine.settings.on_databricks else ("input_file_name()", "input_file_block_start()")
+            ("''", "0L") if view.engine.settings.on_databricks else ("input_file_name()", "input_file_block_start()")
         )
         return rows.selectExpr(
             "*", f"{literal(str(ingest.path))} AS {_SOURCE}", f"{file} AS {_FILE}", f"{block} AS {_ROW}"
@@ -151,7 +135,7 @@ def _open_stream(turn: Turn, ingest: Ingest, folder: str) -> DataFrame:
     return rows.selectExpr("*", f"{decoded} AS {_SOURCE}", _FILE_ORDER, f"_metadata.file_block_start AS {_ROW}")
 
 
-def _in_arrival_order(turn: Turn, ingest: Ingest, rows: DataFrame) -> DataFrame:
+def _in_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> DataFrame:
     """A stream knows a row's file and block. The inbox keeps a block's order, and storage the files'."""
     from pyspark.sql.functions import expr
 
@@ -160,24 +144,24 @@ def _in_arrival_order(turn: Turn, ingest: Ingest, rows: DataFrame) -> DataFrame:
     rows = rows.withColumn(_ROW, expr(f"shiftleft({_ROW} DIV 1048576, 46) + {POSITION}")).drop(POSITION)
     if ingest.contract.source.format != "delta":
         return rows
-    written = {file.name.rpartition("/")[2]: file.modified for file in turn.engine.storage.list(str(ingest.path))}
+    written = {file.name.rpartition("/")[2]: file.modified for file in view.engine.storage.list(str(ingest.path))}
     files = [row[0] for row in rows.select(_FILE).distinct().collect()]
     times = [int(1000 * written.get(file.rpartition("/")[2], 0)) for file in files]
     by_file = f"map_from_arrays({constants(files, 'string')}, {constants(times, 'long')})"
     return rows.withColumn(_FILE, expr(f"{by_file}[{_FILE}]"))
 
 
-def _delivered(turn: Turn, ingest: Ingest, rows: DataFrame, change: Replacement) -> Write:
+def _delivered(view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement) -> PlannedWrite:
     from dkops_assets.bronze.delivery import Origin, deliver
 
-    raw = _raw(turn, ingest, rows)
+    raw = _raw(view, ingest, rows)
     raw.carried += [_SOURCE, _FILE]
-    batch, today = change.ledger.batch, literal(turn.options.date.isoformat())
+    batch, today = change.ledger.batch, literal(view.options.date.isoformat())
     origin = Origin(batch, str(batch), _FILE, today, _SOURCE, _SOURCE)
-    return change.describe(deliver(turn, ingest.contract, [raw], origin, change.mode))
+    return change.planned(deliver(view, ingest.contract, [raw], origin, change.mode))
 
 
-def _raw(turn: Turn, ingest: Ingest, rows: DataFrame) -> Raw:
+def _raw(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> Raw:
     from dkops_assets.bronze.raw import json_records, named_fields
 
     placed = rows.selectExpr("*", f"0 AS {FILE_INDEX}", f"{_ROW} AS __row")
@@ -192,5 +176,5 @@ def _raw(turn: Turn, ingest: Ingest, rows: DataFrame) -> Raw:
     metadata = zip(("topic", "partition", "offset", "timestamp", record), KAFKA_COLUMNS, strict=True)
     columns = (f"{record} AS __record", f"{error} AS __error", *(f"{sql} AS {name}" for sql, name in metadata))
     raw = json_records(placed.selectExpr("*", *columns), (0,), ingest.contract.source)
-    raw.carried += [name for name in KAFKA_COLUMNS if name in technical_columns(turn.entity.table, ingest.contract)]
+    raw.carried += [name for name in KAFKA_COLUMNS if name in technical_columns(view.entity.table, ingest.contract)]
     return raw

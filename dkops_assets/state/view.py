@@ -73,6 +73,7 @@ class TableView(Generic[C]):
 class PlannedWrite:
     write: Write | None  # None: only the cursor moves. An empty write makes sure of the table.
     cursor: Cursor | None = None  # what the flow has consumed afterwards
+    cleanup: str | None = None  # quarantine rows that go with a cursor that moves alone
     compact: bool = False  # the ledger's settled entries may go to the archive
     transaction: Transaction | None = None  # for a table that has no state to number its writes
 

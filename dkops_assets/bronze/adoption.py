@@ -1,0 +1,143 @@
+"""Rebuilds a ledger that was lost or outrun from the rows that the table has, so that no file is loaded twice."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from dkops_assets.bronze.landing import list_landing, root_of
+from dkops_assets.errors import StateError
+from dkops_assets.graph.commands import reload_command
+from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_AT, INGESTED_DATE, LOAD, SOURCE_FILE
+from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.verdict import listed
+
+_NAMED = 1000  # files in the warning
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A delivery, as its rows describe it."""
+
+    name: str
+    id: int
+    load: int
+    date: str
+    batch: int
+    loaded_at: float
+
+
+def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledger, str]:
+    """The ledger, and the quarantine rows that belong to nothing in it. `old` has no pages."""
+    engine, table = view.engine, view.table
+    assert table
+    has_files = not ingest.is_read_by_spark(engine.settings)
+    if ingest.is_spark_stream(engine.settings) or (has_files and not table.column(SOURCE_FILE)):
+        raise StateError(
+            f"{view.entity.name}: its rows do not tell what was loaded.\n"
+            "Put back the table and checkpoint that belong together, or delete the table to load its source again."
+        )
+    files = list_landing(engine.storage, str(ingest.path), ingest.contract.source).files if has_files else []
+    reader = _Reader(view, ingest, old, {file.name for file in files})
+    stored = reader.deliveries(table, INGESTED_AT, has_files)
+    batch = max((delivery.batch for delivery in stored), default=0)
+    kept, dropped = _set_aside(view, reader, stored) if has_files else ([], [])
+    ledger = _rebuilt(old, [*stored, *kept], batch, ingest.contract.is_snapshot, has_files)
+    ledger.next_id = max([ledger.next_id, *(id + 1 for id in dropped)])
+    if unsure := [name for name, entry in ledger.files.items() if entry.digest is None and name in reader.present]:
+        view.warn(
+            f"The rebuilt ledger cannot vouch for {listed(unsure, _NAMED)}: their rows are in the table, but not what "
+            "their content was. Each counts as loaded unless its time is later than its load. If one may have changed, "
+            f"read it again, as in {reload_command(engine.project, view.entity, unsure[0])}."
+        )
+    kept_ids = ", ".join(str(id) for id in (-1, *(delivery.id for delivery in kept)))
+    orphans = f"({BATCH} > {batch} AND {FILE_ID} NOT IN ({kept_ids}))"
+    return ledger, f"{orphans} OR {FILE_ID} IN ({', '.join(map(str, dropped))})" if dropped else orphans
+
+
+class _Reader:
+    def __init__(self, view: TableView[Ledger], ingest: Ingest, old: Ledger, present: Collection[str]) -> None:
+        self.present, self._root, self._now = present, root_of(str(ingest.path)), view.now
+        self._names = {record.id: name for name, records in old.unloaded.items() for record in records}
+        self._names |= {entry.id: name for name, entry in old.loaded() if entry.id}
+
+    def deliveries(self, table: Snapshot, stamp: str, has_files: bool = True) -> list[_Stored]:
+        def column(name: str, absent: str) -> str:
+            return name if table.column(name) else absent
+
+        day = f"CAST({INGESTED_DATE} AS STRING)" if table.column(INGESTED_DATE) else "''"
+        source, id = (SOURCE_FILE, FILE_ID) if has_files else ("''", "0")
+        found = table.query(
+            f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment FROM (SELECT {source} AS path, "
+            f"{id} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, {column(stamp, 'CAST(NULL AS TIMESTAMP)')} AS moment "
+            "FROM t) files GROUP BY path, id, loaded, day"
+        )
+        return [self._stored(row) for row in found]
+
+    def _stored(self, row: dict[str, Any]) -> _Stored:
+        # Rows from before this product have a URL for a path, and no id; no later delivery replaces them.
+        path = (row["path"] or "") if row["id"] else unquote(row["path"] or "")
+        name, loaded_at = self._names.get(row["id"]) or self._name(path), (row["moment"] or self._now).timestamp()
+        return _Stored(name, row["id"] or 0, row["loaded"] or 0, row["day"] or "", row["batch"] or 0, loaded_at)
+
+    def _name(self, path: str) -> str:
+        """The project, or its Landing, may have been moved since."""
+        if path.startswith(f"{self._root}/"):
+            return path.removeprefix(f"{self._root}/")
+        if below := path.rpartition(f"/{self._root.rpartition('/')[2]}/")[2].removeprefix(path):
+            return below
+        segments = path.split("/")
+        endings = ("/".join(segments[start:]) for start in range(len(segments)))
+        return next((ending for ending in endings if ending in self.present), segments[-1])
+
+
+def _set_aside(view: TableView[Ledger], reader: _Reader, stored: list[_Stored]) -> tuple[list[_Stored], list[int]]:
+    """Deliveries that only the quarantine has: those that stay, and the numbers of those that are read again.
+
+    A restored table may have lost their good rows, so one is read again wherever Landing still can have it.
+    """
+    quarantine, in_table = open_table(view.engine, view.entity.quarantine), {delivery.id for delivery in stored}
+    found = reader.deliveries(quarantine, "_quarantined_at") if quarantine else []
+    only = [delivery for delivery in found if delivery.id and delivery.id not in in_table]
+    newest = {delivery.name: delivery.id for delivery in sorted([*stored, *only], key=lambda delivery: delivery.id)}
+    again = {d.id for d in only if d.name in reader.present and newest[d.name] == d.id}
+    return [delivery for delivery in only if delivery.id not in again], sorted(again)
+
+
+def _rebuilt(old: Ledger, stored: list[_Stored], table_batch: int, is_snapshot: bool, has_files: bool) -> Ledger:
+    ledger = old.without_table()
+    ledger.unloaded = dict(old.unloaded)
+    ledger.batch = ledger.written = max([old.batch, *(delivery.batch for delivery in stored)])
+    ledger.withdrawals_since = ledger.batch
+    ledger.next_id = max([old.next_id, *(delivery.id + 1 for delivery in stored)])
+    recorded = {entry.id: entry for _, entry in old.loaded() if entry.id}
+    # A reload that only one of the two knows of may have put other content under the same number.
+    reloaded_from = min((w.oldest_load for w in old.withdrawals if w.batch > table_batch), default=ledger.batch + 1)
+    for delivery in sorted(stored, key=lambda delivery: (delivery.date, delivery.id)) if has_files else ():
+        name, entry = delivery.name, recorded.get(delivery.id)
+        if not entry or delivery.batch > old.batch or entry.load >= reloaded_from:
+            entry = _unvouched(old, delivery)
+        if name in ledger.files:
+            ledger.supersede(name)
+        ledger.files[name] = entry
+        if not any(record.id == entry.id and record.fate == "retracted" for record in old.unloaded.get(name, ())):
+            ledger.strike(name, entry.id)
+    ledger.date = max((delivery.date for delivery in stored), default="")
+    if is_snapshot:
+        days = {delivery.load: delivery.date for delivery in stored if delivery.load}
+        whole = {snapshot.load: snapshot.whole for snapshot in old.snapshots}
+        ledger.snapshots = [SnapshotLoad(load, days[load], whole.get(load, False)) for load in sorted(days)]
+        for name in [name for name, entry in ledger.files.items() if entry.load < max(days, default=0)]:
+            ledger.supersede(name)
+    return ledger
+
+
+def _unvouched(old: Ledger, delivery: _Stored) -> Entry:
+    """If the old ledger knows a later delivery, which a restored table has lost, Landing cannot have this one."""
+    gone = (record for record in old.unloaded.get(delivery.name, ()) if record.id == delivery.id and record.load)
+    newest = old.newest(delivery.name)
+    digest = next((record.digest for record in gone), "" if newest and newest.id > delivery.id > 0 else None)
+    return Entry(UNKNOWN_SIZE, delivery.loaded_at, digest, delivery.id, delivery.load, delivery.date)

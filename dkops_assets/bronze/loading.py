@@ -1,0 +1,160 @@
+"""Plans the one commit of a batch of files, and what becomes of their deliveries in the ledger."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from dkops_assets.bronze.delivery import Origin, Refusal, deliver
+from dkops_assets.bronze.files.parts import FILE_INDEX
+from dkops_assets.bronze.landing import Listing
+from dkops_assets.bronze.numbering import Numbering
+from dkops_assets.bronze.reading import Batch, open_batch, refuse_unreadable, stage_files
+from dkops_assets.bronze.replacing import Replacement, ledger_of
+from dkops_assets.bronze.retraction import row_counts
+from dkops_assets.bronze.skipped import LISTED
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.errors import DataError
+from dkops_assets.graph.commands import files_command, retract_command
+from dkops_assets.state.ledger import Entry, Ledger, Unloaded, rows_of
+from dkops_assets.state.view import Plan, PlannedWrite, TableView
+from dkops_assets.storage.files import FileInfo
+from dkops_assets.tables.rules import rows
+from dkops_assets.tables.sql import lookup
+from dkops_assets.tables.verdict import listed
+from dkops_assets.tables.write import Write
+
+
+def load_batch(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    files: list[FileInfo],
+    numbering: Numbering,
+    whole: bool = True,
+) -> Plan[Ledger]:
+    """Each file becomes a delivery. If the batch is refused, the ledger still records that."""
+    batch = stage_files(view, contract, listing, files)
+    if not batch.files or (contract.is_snapshot and len(batch.files) < len(files)):
+        return view
+    ledger = ledger_of(view)
+    held = [numbering.hold(ledger, file, copy.digest) for file, copy in zip(batch.files, batch.spooled, strict=True)]
+    view = yield PlannedWrite(None, ledger)
+    change = Replacement(view)
+    if contract.is_snapshot:
+        change.start_snapshot(whole)
+    entries = _enter(change, contract, batch.files, held, numbering.load)
+    try:
+        planned = _read(view, contract, listing, batch, entries, change)
+    except DataError as error:
+        ledger, culprits = ledger_of(view), _culprits(error, listing, batch)
+        for index in culprits:
+            if (record := held[index]) in ledger.unloaded.get(name := batch.files[index].name, ()):
+                ledger.note(name, record._replace(fate="refused"))
+        yield PlannedWrite(None, ledger)
+        raise _with_repair(view, error, [held[index].id for index in culprits]) from error
+    return (yield planned)
+
+
+def reload_batch(
+    view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
+) -> Plan[Ledger]:
+    """Each file's newest delivery is read again, and keeps its number, its day and its place in the order."""
+    batch = stage_files(view, contract, listing, files)
+    if not batch.files:
+        return view
+    change, before, entries = Replacement(view), [], []
+    for file, copy in zip(batch.files, batch.spooled, strict=True):
+        old = change.ledger.newest(file.name)
+        assert old
+        before.append(old)
+        entries.append(old._replace(size=file.size, modified=file.modified, digest=copy.digest))
+        change.ledger.amend(file.name, entries[-1])
+        change.ledger.hashed.pop(file.name, None)
+    change.withdraw(rows_of(before), min(entry.load for entry in before), replaced=True)
+    changed = [index for index, old in enumerate(before) if old.digest != entries[index].digest]
+    try:
+        planned = _read(view, contract, listing, batch, entries, change)
+    except DataError as error:  # other content has no number yet, and retracting the old one would not help
+        same = set(_culprits(error, listing, batch)) - set(changed)
+        raise _with_repair(view, error, [before[index].id for index in same]) from error
+    counts, by_day = row_counts(view.table, [before[index] for index in changed]), Counter[str]()
+    for index in changed:
+        by_day[before[index].date] += counts.get(before[index].id, 0)
+    view = yield planned
+    if changed:
+        gone = listed([f"{rows(count)} of {day}" for day, count in sorted(by_day.items())], LISTED)
+        labels = listed([listing.label(batch.files[index].name) for index in changed])
+        view.warn(f"{labels}: reloaded with content that is not known to be the same, in place of {gone}.")
+    return view
+
+
+def _enter(
+    change: Replacement, contract: IngestionContract, files: list[FileInfo], held: list[Unloaded], load: int
+) -> list[Entry]:
+    """Makes each delivery its file's newest, and withdraws those that it replaces."""
+    ledger, entries, replaced = change.ledger, [], []
+    for file, record in zip(files, held, strict=True):
+        name, old = file.name, ledger.files.get(file.name)
+        is_same_day = old and old.id and old.date == record.date and not contract.is_streaming
+        for entry in ledger.versions(name) if contract.source.on_change == "replace" else [old] * bool(is_same_day):
+            assert entry
+            replaced.append(entry)
+            ledger.unload(name, entry, "replaced")
+        if name in ledger.files:
+            ledger.supersede(name)
+        entry = Entry(file.size, file.modified, record.digest, record.id, record.load or load, record.date)
+        ledger.files[name], ledger.date = entry, max(ledger.date, entry.date)
+        ledger.strike(name, entry.id)
+        for notes in (ledger.hashed, ledger.noticed, ledger.retracted_ids):
+            notes.pop(name, None)
+        entries.append(entry)
+    if replaced:
+        change.withdraw(rows_of(replaced), min(entry.load for entry in replaced), replaced=True)
+    return entries
+
+
+def _read(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    batch: Batch,
+    entries: list[Entry],
+    change: Replacement,
+) -> PlannedWrite:
+    refuse_unreadable(view, contract, listing, batch)
+    names, details = [listing.label(file.name) for file in batch.files], view.outcome.details
+    details["files"], details["file_count"] = names[:LISTED], details.get("file_count", 0) + len(names)
+    if not batch.parts:
+        return change.planned(Write())
+
+    def each(values: Sequence[object], kind: str) -> str:
+        return lookup(values, kind, FILE_INDEX) if len(set(values)) > 1 else lookup(values[:1], kind, "0")
+
+    origin = Origin(
+        change.ledger.batch,
+        each([entry.load for entry in entries], "long"),
+        each([entry.id for entry in entries], "long"),
+        each([entry.date for entry in entries], "string"),
+        each([file.path for file in batch.files], "string"),
+        each(names, "string"),
+        names,
+        sum(spooled.records for spooled in batch.spooled),
+    )
+    return change.planned(deliver(view, contract, open_batch(view, contract, batch), origin, change.mode))
+
+
+def _culprits(error: DataError, listing: Listing, batch: Batch) -> list[int]:
+    """The files that the error names. Where it names none, as for a repeated key, any of them may be at fault."""
+    named = error.files if isinstance(error, Refusal) else ()
+    return [index for index, file in enumerate(batch.files) if not named or listing.label(file.name) in named]
+
+
+def _with_repair(view: TableView[Ledger], error: DataError, deliveries: list[int]) -> DataError:
+    project, entity = view.engine.project, view.entity
+    if len(deliveries) == 1 or (deliveries and isinstance(error, Refusal) and error.files):
+        repair = f"\nTo go on without it, run {retract_command(project, entity, deliveries[:LISTED])}."
+    elif deliveries:
+        last = retract_command(project, entity, [max(deliveries)])
+        repair = f"\n{files_command(project, entity)} lists the deliveries. To go on without the last, run {last}."
+    else:
+        repair = ""
+    return DataError(f"{error}{repair}", error.checks)
