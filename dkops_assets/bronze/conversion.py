@@ -15,7 +15,7 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VARIANT, quote_name
 from dkops_assets.graph.technical import RESCUED
-from dkops_assets.tables.casts import json_value, same_shape
+from dkops_assets.tables.casts import as_partition_value, can_be_empty, json_value, same_shape
 from dkops_assets.tables.outcome import SCHEMA
 from dkops_assets.tables.rules import BROKEN, Action, Rule, breaks
 from dkops_assets.tables.sql import any_of, enclosed, json_object, literal, null_of
@@ -40,6 +40,7 @@ class Conversion:
     undeclared: dict[str, set[int]] = field(default_factory=dict)  # the files, by name
     absent: dict[str, set[int]] = field(default_factory=dict)
     dated_by_file: dict[str, list[int]] = field(default_factory=dict)
+    partitions: Sequence[str] = ()  # the table's partition columns
 
     def __post_init__(self) -> None:
         self.rules.append(Rule(SCHEMA, "record", "", self._action(rescuable=False)))
@@ -94,6 +95,8 @@ class Conversion:
                 )
             elif column.nullable and by_file:
                 self._note_absence(column, given, raw, read)
+            if can_be_empty(target) and column.name.lower() in map(str.lower, self.partitions):
+                defaults[column.name], proven = as_partition_value(defaults.get(column.name, name), target), False
             if not column.nullable and not proven:
                 rule = self._number(
                     Rule(SCHEMA, column.name, "is null or absent, but is required", self._action(False))

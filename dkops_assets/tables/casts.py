@@ -22,6 +22,15 @@ def same_shape(one: Type, other: Type) -> bool:
     return one.sql.lower() == other.sql.lower()
 
 
+def as_partition_value(expression: str, kind: Type) -> str:
+    """Delta stores an empty partition value as null, so it must be judged and compared as one."""
+    return f"CASE WHEN length({expression}) > 0 THEN {expression} END" if can_be_empty(kind) else expression
+
+
+def can_be_empty(kind: Type) -> bool:
+    return kind.kind in ("STRING", "BINARY")
+
+
 def json_value(expression: str, kind: Type) -> str:
     if kind.is_nested or kind.kind == "VARIANT":
         return json_of(expression)

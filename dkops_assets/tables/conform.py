@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import VOID, Type, quote_name
 from dkops_assets.errors import SchemaError, did_you_mean
-from dkops_assets.tables.casts import Cast, Caster, Incompatible
+from dkops_assets.tables.casts import Cast, Caster, Incompatible, as_partition_value
 from dkops_assets.tables.frames import types_of
 from dkops_assets.tables.layout import target_types
 from dkops_assets.tables.outcome import SCHEMA
@@ -35,6 +35,7 @@ class Fit:
     rules: dict[str, list[Rule]] = field(default_factory=dict)  # by column
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    partitions: frozenset[str] = frozenset()  # in lower case
 
     @property
     def all_rules(self) -> list[Rule]:
@@ -44,8 +45,12 @@ class Fit:
         given = (f"{sql} AS {quote_name(name)}" for name, sql in self.values.items())
         fitted = frame.selectExpr(*given, *self.helpers, *also)
         for name, sql in self.defaults.items():
-            fitted = fitted.selectExpr("*", f"CAST({enclosed(sql)} AS {self.types[name].sql}) AS {quote_name(name)}")
+            value = self.as_stored(name, f"CAST({enclosed(sql)} AS {self.types[name].sql})", self.types[name])
+            fitted = fitted.selectExpr("*", f"{value} AS {quote_name(name)}")
         return fitted
+
+    def as_stored(self, name: str, value: str, kind: Type) -> str:
+        return as_partition_value(value, kind) if name.lower() in self.partitions else value
 
 
 def fit_columns(
@@ -57,7 +62,7 @@ def fit_columns(
     skip: Collection[str] = (),
 ) -> Fit:
     """The declared columns, but for those in `skip`, which the caller fills."""
-    fit = Fit()
+    fit = Fit(partitions=frozenset(map(str.lower, table.partitions)))
     by_lower = {name.lower(): name for name in offered}
     for column, (name, target) in zip(table.columns, target_types(table, stored).items(), strict=True):
         if name.lower() in skip:
@@ -143,7 +148,7 @@ def with_all_columns(frame: DataFrame, types: dict[str, Type]) -> DataFrame:
 
 def _add(fit: Fit, name: str, given: str, target: Type, cast: Cast, action: Action, secret: bool) -> str:
     """Returns the condition under which the value does not fit."""
-    fit.types[name], fit.values[name] = target, cast.value
+    fit.types[name], fit.values[name] = target, fit.as_stored(name, cast.value, target)
     if cast.extra:
         fit.warnings.append(f"{name}: has fields that the contract does not declare, which are not written.")
     if not cast.bad:

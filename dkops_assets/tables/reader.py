@@ -11,6 +11,7 @@ from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical import column_names, partition_columns
+from dkops_assets.tables.casts import can_be_empty
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import all_of, literal
 
@@ -85,5 +86,7 @@ def partition_condition(entity: Entity, partition: Mapping[str, object]) -> str:
             hint = did_you_mean(name, known or column_names(entity))
             raise ContractError(f'{entity.name}: "{name}" is not a partition column.{hint}')
         text = str(value).lower() if isinstance(value, bool) else str(value)
-        conditions.append(f"{quote_name(name)} {'IS NULL' if value is None else f'= {literal(text)}'}")
+        column = entity.table.column(name)
+        is_null = value is None or (not text and (column is None or can_be_empty(column.data_type)))
+        conditions.append(f"{quote_name(name)} {'IS NULL' if is_null else f'= {literal(text)}'}")
     return str(all_of(conditions))
