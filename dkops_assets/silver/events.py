@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.ingestion import Cdc, IngestionContract
 from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.engine.failures import is_engine_failure
+from dkops_assets.errors import EngineError
 from dkops_assets.graph import technical
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.promotion import replaced_column
 from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, IS_DELETED, SOURCE_FILE
-from dkops_assets.silver.expressions import guarded
+from dkops_assets.silver.expressions import computed, guarded, raises
 from dkops_assets.silver.strategy import DAY, DELETE, LOAD, PART, Shape
 from dkops_assets.tables.conform import fit_columns
 from dkops_assets.tables.frames import types_of
@@ -27,25 +31,31 @@ if TYPE_CHECKING:
 
 KEPT, RECORD = "__kept", "__record"
 ORIGIN = {name: f"_{name}" for name in (SOURCE_FILE, INGESTED_DATE, BATCH, technical.LOAD, FILE_ID)}
+_NOT_COMPUTED = 'cannot be cast, parsed or computed as "select" says'
+_WITH_DELETES = ("cdc_merge", "scd2")
+_Failure = tuple[str, EngineError]  # a selected column, and what Spark says of it
 
 
 class Events:
     def __init__(
         self, entity: Entity, contract: IngestionContract, source: Entity, rows: Snapshot, stored: Snapshot | None
     ):
-        self._entity, self._contract = entity, contract
+        self._entity, self._contract, self._engine = entity, contract, rows.engine
         self._source_types = {name.lower(): kind for name, kind in rows.types.items()}
         self._action: Action = "fail" if contract.invalid_action == "fail" else "quarantine"
         masked = set(source.table.masked)
-        self._selected = {name.lower(): guarded(text) for name, text in contract.select.items()}
+        self._selected = {name.lower(): guarded(text, self._source_types) for name, text in contract.select.items()}
         reads = {n.lower(): set(map(str.lower, columns_in(parse_expression(t)))) for n, t in contract.select.items()}
         self.hidden = {*entity.table.masked, *masked, *(name for name, read in reads.items() if read & masked)}
         self._passed = [name for name in rows.types if name.lower() not in self._selected]
         self._record = row_json(name for name in rows.types if name not in (BATCH, *technical.ARRIVAL))
         self._mentions_deleted = any(IS_DELETED in read for read in reads.values())
+        self._cdc = contract.cdc or Cdc()
+        self._present = {*self._source_types, *self._selected}
 
-        selected = self._select(rows.frame())
-        offered = {name: kind for name, kind in types_of(selected).items() if not name.startswith("__")}
+        frame = rows.frame()
+        with self._naming(lambda: self._failure_among_kept(frame.limit(0))):
+            offered = {name: kind for name, kind in types_of(self._select(frame)).items() if not name.startswith("__")}
         filled = {*technical.technical_columns(entity.table, contract)}
         filled |= {IS_DELETED} if contract.strategy == "cdc_merge" else set()
         self._fit = fit_columns(entity.table, offered, stored, self._action, self.hidden, filled)
@@ -69,18 +79,102 @@ class Events:
         extra = (PART, DAY) if self._contract.strategy == "incremental_replace" else ()
         return kept.selectExpr(*shape.columns, *shape.watermarks, *shape.arrival, DELETE, *extra)
 
+    def failing_column(self, rows: DataFrame) -> str | None:
+        """The `select` column that Spark fails on in these source rows. It costs a job a column: ask after a failure."""
+        failure = self._failure(rows)
+        return failure[0] if failure else None
+
+    def naming_failures(self, rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
+        """If Spark fails in the block, and a `select` column fails on these source rows, the error names it."""
+        return self._naming(lambda: self._failure(rows()))
+
+    @contextmanager
+    def _naming(self, find: Callable[[], _Failure | None]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not (isinstance(error, EngineError) or is_engine_failure(error)) or not (failure := find()):
+                raise
+            name, cause = failure
+            raise EngineError(
+                f"{self._entity.name}: nothing was written.\n  select.{name}: {cause}\n"
+                'Change that expression, or keep such rows from it with "filter".'
+            ) from error
+
+    def _failure(self, rows: DataFrame) -> _Failure | None:
+        """If the rows can be judged, only the valid ones are to blame: no more is computed for the others."""
+        valid, shape = self.valid(rows), self.shape
+        if self._error_of(lambda: valid, "1"):
+            return self._failure_among_kept(rows)
+        held = dict(zip(shape.watermark_names, shape.watermarks, strict=True)) | {name: name for name in shape.types}
+        held = {name.lower(): quote_name(column) for name, column in held.items()}
+        for name in self._contract.select:
+            if name.lower() in held and (error := self._error_of(lambda: valid, held[name.lower()])):
+                return name, error
+        return None
+
+    def _failure_among_kept(self, rows: DataFrame) -> _Failure | None:
+        if self._error_of(lambda: self._filtered(rows, lets_deletes_pass=False), KEPT):
+            return None  # the source or the filter is at fault
+        # The column that marks a delete comes first, since the others cannot be tried without it.
+        for name in sorted(self._contract.select, key=lambda name: name.lower() != self._delete_column):
+            value = f"CASE WHEN {KEPT} THEN {self._selected[name.lower()][0]} END"
+            if error := self._error_of(lambda: self._filtered(rows), value):
+                return name, error
+        return None
+
+    def _error_of(self, frame: Callable[[], DataFrame], value: str) -> EngineError | None:
+        masked = bool(self.hidden) or self._engine.project.graph.touches_masks(self._entity)
+        try:
+            with self._engine.errors(masked):
+                frame().selectExpr(f"{value} AS __value").selectExpr(f"max({computed('__value')})").collect()
+        except EngineError as error:
+            return error
+        return None
+
+    @property
+    def _has_operations(self) -> bool:
+        contract = self._contract
+        is_implied = contract.strategy == "cdc_merge" and BATCH in self._source_types
+        is_offered = self._cdc.op_col.lower() in self._present
+        return contract.strategy in _WITH_DELETES and bool(contract.cdc or is_offered or is_implied)
+
+    @property
+    def _delete_column(self) -> str | None:
+        """In lower case, the source's or selected column that tells a delete."""
+        if self._has_operations:
+            return self._cdc.op_col.lower()
+        # A row that the Silver upstream marks as deleted is a delete, unless this one carries the mark along.
+        declares = self._entity.table.column(IS_DELETED) and self._contract.strategy != "cdc_merge"
+        is_marked = IS_DELETED in self._present and BATCH not in self._source_types
+        return IS_DELETED if is_marked and not (self._mentions_deleted or declares) else None
+
+    def _is_delete(self, value: str) -> str:
+        return _is_one_of(value, self._cdc.delete) if self._has_operations else f"coalesce({value}, false)"
+
+    def _filtered(self, rows: DataFrame, lets_deletes_pass: bool = True) -> DataFrame:
+        """A delete may carry only its key, so a filter that is null for it keeps it."""
+        contract, name, if_null = self._contract, self._delete_column, "false"
+        if not contract.filter:
+            return rows.selectExpr("*", f"true AS {KEPT}")
+        if lets_deletes_pass and contract.strategy in _WITH_DELETES and name and name in self._present:
+            text = next((text for selected, text in contract.select.items() if selected.lower() == name), None)
+            anchor = next(iter(self._source_types))
+            value = f"CASE WHEN NOT {raises(text, anchor)} THEN {enclosed(text)} END" if text else quote_name(name)
+            if_null = self._is_delete(value)
+        return rows.selectExpr("*", f"coalesce({enclosed(contract.filter)}, {if_null}) AS {KEPT}")
+
     def _select(self, rows: DataFrame) -> DataFrame:
         """Nothing is computed for a row that the filter drops: it may be there to keep a cast from failing."""
-        condition = enclosed(self._contract.filter) if self._contract.filter else "true"
-        rows = rows.selectExpr("*", f"coalesce({condition}, false) AS {KEPT}")
-        columns = [KEPT, *map(quote_name, self._passed), f"{self._record} AS {RECORD}"]
+        columns, flags = [KEPT, *map(quote_name, self._passed), f"{self._record} AS {RECORD}"], []
         for index, (name, (value, failed, sample)) in enumerate(self._selected.items()):
-            columns.append(f"CASE WHEN {KEPT} THEN {value} END AS {quote_name(name)}")
             if failed:
-                columns += [
-                    f"{KEPT} AND {failed} AS __failed{index}",
-                    f"CASE WHEN {KEPT} THEN {sample} END AS __on{index}",
-                ]
+                flag = f"__failed{index}"
+                flags.append(f"CASE WHEN {KEPT} THEN {failed} ELSE false END AS {flag}")
+                columns += [flag, f"CASE WHEN {flag} THEN {sample or 'CAST(NULL AS STRING)'} END AS __on{index}"]
+                value = value.replace(failed, flag)  # so that a row is tried once
+            columns.append(f"CASE WHEN {KEPT} THEN {value} END AS {quote_name(name)}")
+        rows = self._filtered(rows).selectExpr("*", *flags) if flags else self._filtered(rows)
         types = self._source_types
         columns += [f"{name if name in types else 'CAST(NULL AS STRING)'} AS {alias}" for name, alias in ORIGIN.items()]
         # Without Bronze's arrival order, the row's content breaks a tie, so that it is always broken alike.
@@ -92,12 +186,13 @@ class Events:
 
     def _ordering(self, offered: dict[str, Type]) -> list[str]:
         contract, types = self._contract, self._source_types
-        present = {name.lower() for name in offered}
+        present = {name.lower(): kind for name, kind in offered.items()}
 
         def column(name: str) -> str:
             if name.lower() not in present:
                 self._fit.problems.append(f"{name}: the source does not have it.")
-            return quote_name(name)
+                return quote_name(name)
+            return self._fit.as_stored(name, quote_name(name), present[name.lower()])
 
         helpers = [f"{column(name)} AS __mark{index}" for index, name in enumerate(contract.watermarks)]
         if contract.strategy == "incremental_replace":
@@ -105,30 +200,22 @@ class Events:
             part = replaced_column(self._entity, contract)
             typed = next((sql for name, sql in self._fit.values.items() if name.lower() == part.lower()), None)
             helpers += [f"{typed or column(part)} AS {PART}", f"{day} AS {DAY}"]
-        cdc = contract.cdc or Cdc()
-        has_operations = cdc.op_col.lower() in present or (contract.strategy == "cdc_merge" and BATCH in types)
-        if contract.strategy in ("cdc_merge", "scd2") and (contract.cdc or has_operations):
-            operation = f"upper(trim(CAST({column(cdc.op_col)} AS STRING)))"
-            deletes, known = (
-                ", ".join(literal(op.upper()) for op in ops) or "NULL" for ops in (cdc.delete, cdc.upsert + cdc.delete)
-            )
-            unknown = f"NOT coalesce({operation} IN ({known}), false) AS __unknown"
-            sample = f"coalesce(CAST({quote_name(cdc.op_col)} AS STRING), 'null') AS __operation"
-            return [*helpers, f"coalesce({operation} IN ({deletes}), false) AS {DELETE}", unknown, sample]
-        # A row that the Silver upstream marks as deleted is a delete, unless this one carries the mark along.
-        carries = self._mentions_deleted or (self._entity.table.column(IS_DELETED) and contract.strategy != "cdc_merge")
-        is_marked = IS_DELETED in present and BATCH not in types and not carries
-        return [*helpers, f"{f'coalesce({IS_DELETED}, false)' if is_marked else 'false'} AS {DELETE}"]
+        if self._has_operations:
+            operation, cdc = column(self._cdc.op_col), self._cdc
+            unknown = f"NOT {_is_one_of(operation, cdc.upsert + cdc.delete)} AS __unknown"
+            sample = f"coalesce(CAST({operation} AS STRING), 'null') AS __operation"
+            return [*helpers, f"{self._is_delete(operation)} AS {DELETE}", unknown, sample]
+        return [*helpers, f"{self._is_delete(IS_DELETED) if self._delete_column else 'false'} AS {DELETE}"]
 
     def _rules(self) -> list[Rule]:
         """A delete needs only its key, and its place in time."""
-        contract, cdc = self._contract, self._contract.cdc or Cdc()
+        contract, cdc = self._contract, self._cdc
         always = {name.lower() for name in (*contract.merge_keys, *contract.watermarks, cdc.op_col)}
         rules, failed = [], {}
         for index, (name, (_, can_fail, _)) in enumerate(self._selected.items()):
             if can_fail:
                 sample, failed[name] = None if name in self.hidden else f"__on{index}", f"__failed{index}"
-                rules.append(Rule(SCHEMA, name, 'cannot be cast as "select" says', self._action, failed[name], sample))
+                rules.append(Rule(SCHEMA, name, _NOT_COMPUTED, self._action, failed[name], sample))
         for rule in self._fit.all_rules:
             rules.append(replace(rule, broken=f"{rule.broken} AND NOT {failed.get(rule.subject.lower(), 'false')}"))
         rules = [r if r.subject.lower() in always else replace(r, broken=f"NOT {DELETE} AND {r.broken}") for r in rules]
@@ -143,3 +230,8 @@ class Events:
     def is_on_events(self, check: str) -> bool:
         """A check that reads what the strategy adds, such as `_valid_to`, can only be made on the derived rows."""
         return {name.lower() for name in columns_in(parse_expression(check))} <= set(map(str.lower, self._fit.types))
+
+
+def _is_one_of(operation: str, codes: Sequence[str]) -> str:
+    listed = ", ".join(literal(code.upper()) for code in codes) or "NULL"
+    return f"coalesce(upper(trim(CAST({operation} AS STRING))) IN ({listed}), false)"

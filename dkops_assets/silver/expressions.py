@@ -1,72 +1,65 @@
-"""Makes a `select` expression's failed casts into invalid rows, instead of errors or silent nulls."""
+"""Makes the rows on which a `select` expression fails to cast, parse or compute into invalid rows.
 
-from itertools import pairwise
+Spark tries the user's own text on each row, and computes it only where that went well. So its value and type never
+change, and Spark alone decides which branches it reaches and which casts it implies.
+"""
+
+from collections.abc import Collection
 
 from sqlglot import exp
-from sqlglot.dialects.dialect import Dialect
-from sqlglot.tokens import TokenType
 
-from dkops_assets.graph.sql import DIALECT, parse_expression
-from dkops_assets.tables.sql import all_of, any_of, enclosed
-
-_FORGIVING = {"cast", "to_date", "to_timestamp", "to_number", "parse_json"}
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.graph.sql import columns_in, parse_expression
+from dkops_assets.silver.stopping import stopping_parts
+from dkops_assets.tables.sql import enclosed, json_of, literal
 
 
-def guarded(text: str) -> tuple[str, str | None, str | None]:
-    """The expression with casts that give null, when one of them fails, and the value that it fails on."""
-    failures = []
+def guarded(text: str, available: Collection[str] | None = None) -> tuple[str, str | None, str | None]:
+    """The expression, null on an invalid row; the condition for such a row; and the values that it reads there.
+
+    `available` are the source's lower-case column names. The last two results are None if there is nothing to say.
+    """
     tree = parse_expression(text)
-    for node in tree.walk():
-        if _can_fail(node) and not node.find_ancestor(exp.Lambda):
-            operand = _sql(node.this)
-            failed = all_of([*_reached(node), f"({operand}) IS NOT NULL", f"({_sql(node)}) IS NULL"])
-            failures.append((str(failed), operand))
-    if not failures or any(_can_fail(node) and node.find_ancestor(exp.Lambda) for node in tree.walk()):
-        return enclosed(text), None, None  # a cast inside a lambda raises, which also loses no row
-    # sqlglot reads `x::int`; Spark's own text is kept wherever that form is not used.
-    safe = _sql(tree) if "::" in text else _forgiving(text)
-    sample = f"CASE {' '.join(f'WHEN {failed} THEN CAST({operand} AS STRING)' for failed, operand in failures)} END"
-    return enclosed(safe), f"coalesce({any_of(failed for failed, _ in failures)}, false)", sample
+    read = sorted(name for name in map(str.lower, columns_in(tree)) if available is None or name in available)
+    anchor = next(iter(read or available or ()), None)
+    if anchor is None or isinstance(tree, exp.Column | exp.Literal | exp.Null | exp.Boolean):
+        return enclosed(text), None, None
+    failed = raises(text, anchor)
+    if (tolerant := _without_stopping(text, anchor)) != text:
+        failed = f"CASE WHEN {failed} THEN {raises(tolerant, anchor)} ELSE false END"
+    return f"CASE WHEN NOT {failed} THEN {enclosed(text)} END", failed, _sample(tree, read)
 
 
-def _can_fail(node: exp.Expr) -> bool:
-    converts = (exp.Cast, exp.TsOrDsToDate, exp.StrToTime, exp.StrToDate, exp.ToNumber, exp.ParseJSON)
-    if not isinstance(node, converts) or isinstance(node, exp.TryCast) or node.args.get("safe"):
-        return False
-    return not isinstance(node.this, exp.Literal | exp.Null)
+def raises(text: str, anchor: str) -> str:
+    """True on the rows where the expression raises. `anchor` is any column.
+
+    Spark has no TRY(), but `try_to_binary` also catches what its argument raises. The condition on `anchor` is always
+    true: it keeps Spark from computing a repeated part of the expression beforehand, where nothing would catch it.
+    """
+    attempt = f"CASE WHEN {computed(quote_name(anchor))} = 1 THEN CAST({computed(enclosed(text))} AS STRING) END"
+    return f"(try_to_binary({attempt}, 'utf-8') IS NULL)"
 
 
-def _reached(node: exp.Expr) -> list[str]:
-    """The conditions under which Spark evaluates a node: a cast in a branch not taken does not fail."""
-    conditions, child = [], node
-    while (parent := child.parent) is not None:
-        earlier: list[str] = []
-        if isinstance(parent, exp.If) and child.arg_key in ("true", "false"):
-            conditions.append(f"{'' if child.arg_key == 'true' else 'NOT '}coalesce({_test(parent)}, false)")
-        elif isinstance(parent, exp.Case) and child.arg_key != "this":
-            earlier = [_test(branch) for branch in parent.args["ifs"][: child.index]]
-        elif isinstance(parent, exp.Coalesce) and child.arg_key == "expressions":
-            earlier = [f"({_sql(value)}) IS NOT NULL" for value in (parent.this, *parent.expressions[: child.index])]
-        elif isinstance(parent, exp.And | exp.Or) and child.arg_key == "expression":
-            earlier = [f"{'NOT ' if isinstance(parent, exp.And) else ''}({_sql(parent.this)})"]
-        conditions += [f"NOT coalesce({test}, false)" for test in earlier]
-        child = parent
-    return conditions
+def computed(sql: str) -> str:
+    """1, once Spark has computed a value of any type."""
+    return f"size(array({sql}))"
 
 
-def _test(branch: exp.If) -> str:
-    case = branch.parent
-    compared = case.this if isinstance(case, exp.Case) and branch.arg_key == "ifs" else None
-    return f"({_sql(compared)}) = ({_sql(branch.this)})" if compared else f"({_sql(branch.this)})"
-
-
-def _sql(node: exp.Expr) -> str:
-    return _forgiving(node.sql(DIALECT))
-
-
-def _forgiving(text: str) -> str:
-    tokens = Dialect.get_or_raise(DIALECT).tokenize(text)
-    for token, following in reversed(list(pairwise(tokens))):
-        if token.text.lower() in _FORGIVING and following.token_type == TokenType.L_PAREN:
-            text = f"{text[: token.start]}try_{text[token.start :]}"
+def _without_stopping(text: str, anchor: str) -> str:
+    """The expression with null for each failure that stops the run, so that it raises only on an invalid row."""
+    insertions = []  # at one position, a part closes before another opens, and the longest opens first
+    for part in stopping_parts(text):
+        operands_fail = raises(f"struct({part.operands})", anchor)
+        opening = f" CASE WHEN {operands_fail} OR NOT {raises(part.attempt, anchor)} THEN "
+        insertions += [(part.start, 1, -part.end, opening), (part.end, 0, 0, " END ")]
+    for position, _, _, sql in sorted(insertions, reverse=True):
+        text = f"{text[:position]}{sql}{text[position:]}"
     return text
+
+
+def _sample(tree: exp.Expr, read: list[str]) -> str | None:
+    paths = ([part.name for part in column.parts] for column in tree.find_all(exp.Column, bfs=False))
+    values = {".".join(p): f"CAST({'.'.join(map(quote_name, p))} AS STRING)" for p in paths if p[0].lower() in read}
+    if len(values) < 2:
+        return next(iter(values.values()), None)
+    return json_of(f"named_struct({', '.join(f'{literal(name)}, {sql}' for name, sql in values.items())})")
