@@ -79,13 +79,11 @@ class Events:
         extra = (PART, DAY) if self._contract.strategy == "incremental_replace" else ()
         return kept.selectExpr(*shape.columns, *shape.watermarks, *shape.arrival, DELETE, *extra)
 
-    def failing_column(self, rows: DataFrame) -> str | None:
-        """The `select` column that Spark fails on in these source rows. It costs a job a column: ask after a failure."""
-        failure = self._failure(rows)
-        return failure[0] if failure else None
-
     def naming_failures(self, rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
-        """If Spark fails in the block, and a `select` column fails on these source rows, the error names it."""
+        """If Spark fails in the block, and a `select` column fails on these source rows, the error names it.
+
+        Frames are lazy, so the block must hold the write too. Only a failure costs anything: a job a column.
+        """
         return self._naming(lambda: self._failure(rows()))
 
     @contextmanager
@@ -157,7 +155,7 @@ class Events:
         contract, name, if_null = self._contract, self._delete_column, "false"
         if not contract.filter:
             return rows.selectExpr("*", f"true AS {KEPT}")
-        if lets_deletes_pass and contract.strategy in _WITH_DELETES and name and name in self._present:
+        if lets_deletes_pass and name and name in self._present:
             text = next((text for selected, text in contract.select.items() if selected.lower() == name), None)
             anchor = next(iter(self._source_types))
             value = f"CASE WHEN NOT {raises(text, anchor)} THEN {enclosed(text)} END" if text else quote_name(name)

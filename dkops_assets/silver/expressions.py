@@ -41,8 +41,8 @@ def raises(text: str, anchor: str) -> str:
 
 
 def computed(sql: str) -> str:
-    """1, once Spark has computed a value of any type."""
-    return f"size(array({sql}))"
+    """1, once Spark has computed a value of any type. It would reduce `size(array(x))` to 1 without computing x."""
+    return f"size(array_repeat({sql}, 1))"
 
 
 def _without_stopping(text: str, anchor: str) -> str:

@@ -25,7 +25,7 @@ INVALID = [
     "coalesce(cast(s AS INT), -1)", "concat('a', 10 / n) -- why", "10 / n + 10 / n", "nullif(10 / n, 5)",
     "10 / n BETWEEN 1 AND 9", "(10 / n) IS NULL", "try_add(cast(s AS INT), 1)", "transform(xs, x -> cast(x AS INT))",
     "CASE WHEN cast(s AS INT) > 0 OR s IS NULL THEN 1 ELSE raise_error('no') END",
-    "cast(xs[0] AS INT)", "box.end[cast(s AS INT) - 12]", "element_at(xs, 2 DIV n)", "split(s, ',')[0]::int",
+    "cast(xs[0] AS INT)", "box.end[cast(s AS INT) - 12]", "element_at(xs, 3 % n)", "split(s, ',')[0]::int",
     "CASE WHEN n > 0 THEN xs ELSE array(s) END[0]::int", "cast(regexp_extract(s, '(.*)', 1) AS INT)",
     "s NOT RLIKE cast(1 / n AS STRING) AND s LIKE ('1%')", "transform(xs, x -> map('k', x)['k']::int)",
 ]  # fmt: skip
@@ -36,11 +36,11 @@ VALID = [
     "to_date(d)", "upper(s) || 'cast(' || \"xs[\"", "price + 1", "row_number() OVER (ORDER BY id)", "1 + 1",
     "CASE WHEN size(xs) > 1 THEN xs[1] END", "s LIKE ANY ('1%', 'y') OR s LIKE '!%' ESCAPE '!' OR rlike(s, 'x')",
     "CASE WHEN s RLIKE '^[0-9]+$' THEN s::int ELSE end END", "parse_json('{\"a\": [1]}'):a[0]::int + n",
-    "(xs)[0] || array(xs)[0][0]", "map()['a']", "date_add(DAY, n, DATE '2026-01-01')", "trim(BOTH 'x' FROM xs[0])",
+    "(xs)[0] || array(xs)[0][0]", "map('a', n)['a']", "date_add(DAY, n, DATE '2026-01-01')", "trim(BOTH 'x' FROM xs[0])",
 ]  # fmt: skip
 STOPPING = [
     "if(n = 0, raise_error('no'), 10 / n)", "element_at(xs, 2)::int", "xs[1]::int", "box.end[1]", "split(d, '0')[2]",
-    "d RLIKE if(n = 0, '(', 'a')", "regexp_replace(d, if(n = 0, '(', 'a'), '')", "map(s, 1, 'x', 2)['x']",
+    "d RLIKE repeat('(', 2 - n)", "regexp_replace(d, if(n = 0, '(', 'a'), '')", "map(s, 1, 'x', 2)['x']",
 ]  # fmt: skip
 
 
@@ -50,7 +50,6 @@ def rows(spark, request):
     settings = {
         "spark.sql.codegen.factoryMode": request.param,
         "spark.sql.codegen.wholeStage": str(request.param == "CODEGEN_ONLY"),
-        "spark.sql.legacy.timeParserPolicy": "EXCEPTION" if request.param == "NO_CODEGEN" else "CORRECTED",
     }
     for key, value in settings.items():
         spark.conf.set(key, value)
@@ -121,8 +120,8 @@ def events_of(shop, spec, **select):
     [
         ("STRING", "element_at(tags, 2)", "out of bounds"),
         ("STRING!", "if(n = 2, raise_error('two'), 'a')", "two"),
-        ("STRING", "regexp_extract(d, '(', 1)", "regexp_extract"),
-        ("DATE", "to_date(d, 'yyyy-MM-dd {')", "pattern"),
+        ("STRING", "regexp_extract(d, '(', 1)", "Unclosed group"),
+        ("DATE", "to_date(d, 'yyyy-MM-dd {')", "reserved character"),
         ("STRING", "no_such_function(d)", "no_such_function"),
     ],
 )
@@ -137,4 +136,29 @@ def test_a_failure_that_is_not_of_a_select_is_left_as_it_is(orders):
     events, rows = events_of(orders, "id LONG; day DATE; tag STRING", day="to_date(d, 'yyyy-MM-dd')", tag="tags[0]")
     with pytest.raises(EngineError, match=r"^The disk is full$"), events.naming_failures(rows):
         raise EngineError("The disk is full")
-    assert events.failing_column(rows().selectExpr("* EXCEPT (d)", "'2026-03-05' AS d")) == "tag"
+
+
+def test_by_default_an_invalid_row_stops_the_promotion(orders):
+    orders.silver("strict", "bronze_o", "id LONG; unit DOUBLE", select={"unit": "total / n"})
+    error = orders.run("silver_strict", failing=["silver_strict"])["silver_strict"].error
+    assert "1 of 4 rows in o/1.json are invalid" in error
+    assert 'unit: {"total":"4.0","n":"0"} cannot be cast, parsed or computed' in error
+
+
+def test_a_run_names_the_column_that_stops_it(orders):
+    select = {"unit": "total / n", "tag": "element_at(tags, 2)"}
+    orders.silver("stopped", "bronze_o", "id LONG; unit DOUBLE; tag STRING", select=select, on_invalid="quarantine")
+    error = orders.run("silver_stopped", failing=["silver_stopped"])["silver_stopped"].error
+    assert "select.tag: [INVALID_ARRAY_INDEX_IN_ELEMENT_AT]" in error
+    assert orders.records("silver_stopped") == orders.quarantine("silver_stopped") == []
+
+
+def test_no_failure_quotes_a_masked_value(shop):
+    shop.bronze("c", [{"name": "id", "type": "LONG"}, {"name": "pin", "type": "STRING", "mask": "security.hide"}])
+    shop.silver("invalid", "bronze_c", "id LONG; v LONG", select={"v": "id + cast(pin AS INT)"})
+    shop.silver("stopped", "bronze_c", "id LONG; v STRING", select={"v": "if(id = 1, raise_error(pin), 'a')"})
+    shop.land("c/1.json", jsonl({"id": 1, "pin": "s3cr3t"}))
+    outcomes = shop.run(failing=["silver_invalid", "silver_stopped"])
+    invalid, stopped = outcomes["silver_invalid"].error, outcomes["silver_stopped"].error
+    assert "v: cannot be cast" in invalid and "select.v: " in stopped
+    assert "s3cr3t" not in invalid + stopped

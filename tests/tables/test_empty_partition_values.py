@@ -44,3 +44,29 @@ def test_bronze_sets_aside_an_empty_value_in_a_required_partition_column(shop, f
     shop.run()
     assert shop.rows("bronze_stock", "site") == [("x",)]
     assert [row["_reason"] for row in shop.quarantine("bronze_stock")] == ["site: is null or absent, but is required"]
+
+
+def test_gold_compares_and_requires_keys_as_they_are_stored(shop):
+    shop.bronze("stock", STOCK)
+    shop.silver("stock", "bronze_stock", STOCK, merge_keys=["sku"])
+    sql, by_site = "SELECT sku, site, n FROM silver_stock", {"partition_by": ["site"]}
+    shop.gold("stock", ["silver_stock"], STOCK, sql, mode="upsert", merge_keys=["sku", "site"], **by_site)
+    shop.gold("strict", ["silver_stock"], "sku STRING; site STRING!; n LONG", sql, **by_site)
+    for n in (1, 2):
+        shop.land(f"stock/{n}.json", jsonl({"sku": "a", "site": "", "n": n}))
+        outcomes = shop.run(day=n, failing=["gold_strict"])
+        assert shop.rows("gold_stock", "site n") == [(None, n)]
+    assert "site: is null, but is required" in outcomes["gold_strict"].error
+    assert shop.rows("silver_stock", "site") == [("",)]
+
+
+def test_a_promotion_replaces_and_requires_a_partition_as_it_is_stored(shop):
+    shop.bronze("stock", STOCK)
+    shop.silver("slices", "bronze_stock", STOCK, "incremental_replace", merge_keys=[], table=BY_SITE)
+    strict = {"merge_keys": ["sku"], "table": BY_SITE, "on_invalid": "quarantine"}
+    shop.silver("strict", "bronze_stock", "sku STRING; site STRING!", **strict)
+    for n, site in enumerate(("", None, ""), 1):
+        shop.land(f"stock/{n}.json", jsonl({"sku": "a", "site": site, "n": n}))
+        shop.run(day=n)
+        assert shop.rows("silver_slices", "site n") == [(None, n)]
+    assert [row["_reason"] for row in shop.quarantine("silver_strict")] == ["site: is null, but is required"] * 3
