@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -53,9 +53,7 @@ class Events:
         self._cdc = contract.cdc or Cdc()
         self._present = {*self._source_types, *self._selected}
 
-        frame = rows.frame()
-        with self._naming(lambda: self._failure_among_kept(frame.limit(0))):
-            offered = {name: kind for name, kind in types_of(self._select(frame)).items() if not name.startswith("__")}
+        offered = {name: kind for name, kind in self._selected_types(rows.frame()).items() if not name.startswith("__")}
         filled = {*technical.technical_columns(entity.table, contract)}
         filled |= {IS_DELETED} if contract.strategy == "cdc_merge" else set()
         self._fit = fit_columns(entity.table, offered, stored, self._action, self.hidden, filled)
@@ -86,6 +84,16 @@ class Events:
         """
         return self._naming(lambda: self._failure(rows()))
 
+    def _selected_types(self, rows: DataFrame) -> dict[str, Type]:
+        """Spark may refuse a guard where it wants a constant. Any failure of that column then stops the run."""
+        with suppress(EngineError), self._engine.errors():
+            return types_of(self._select(rows))
+        for name, text in self._contract.select.items():
+            if self._error_of(lambda: rows.limit(0), self._selected[name.lower()][0]):
+                self._selected[name.lower()] = enclosed(text), None, None
+        with self._naming(lambda: self._failure_among_kept(rows.limit(0))):
+            return types_of(self._select(rows))
+
     @contextmanager
     def _naming(self, find: Callable[[], _Failure | None]) -> Iterator[None]:
         try:
@@ -95,7 +103,7 @@ class Events:
                 raise
             name, cause = failure
             raise EngineError(
-                f"{self._entity.name}: nothing was written.\n  select.{name}: {cause}\n"
+                f"{self._entity.name}: the table was not written.\n  select.{name}: {cause}\n"
                 'Change that expression, or keep such rows from it with "filter".'
             ) from error
 

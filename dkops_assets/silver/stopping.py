@@ -77,13 +77,18 @@ class _Tokens:
                 yield from self._pattern(index)
             elif self._words[index] in _STOPPING_FUNCTIONS and self._word(index + 1) == "(":
                 last = self._partner[index + 1]
-                if "=>" not in self._words[index:last]:
+                if "=>" not in self._words[index:last] and not self._is_options(index, last):
                     yield self._part(index, last, self._between(index + 2, last - 1))
             elif self._words[index] == "[" and (first := self._start_of_operand(index - 1)) is not None:
                 last = self._partner[index]
                 yield self._part(
                     first, last, f"{self._between(first, index - 1)}, {self._between(index + 1, last - 1)}"
                 )
+
+    def _is_options(self, first: int, last: int) -> bool:
+        """Functions such as `from_json` take their options only as a plain call of `map`."""
+        kinds = {token.token_type for token in self._tokens[first + 2 : last]}
+        return self._words[first] == "map" and kinds <= {TokenType.STRING, TokenType.COMMA}
 
     def _pattern(self, operator: int) -> Iterator[StoppingPart]:
         """The right side of LIKE or RLIKE, unless it is a list or has an ESCAPE."""

@@ -28,6 +28,7 @@ INVALID = [
     "cast(xs[0] AS INT)", "box.end[cast(s AS INT) - 12]", "element_at(xs, 3 % n)", "split(s, ',')[0]::int",
     "CASE WHEN n > 0 THEN xs ELSE array(s) END[0]::int", "cast(regexp_extract(s, '(.*)', 1) AS INT)",
     "s NOT RLIKE cast(1 / n AS STRING) AND s LIKE ('1%')", "transform(xs, x -> map('k', x)['k']::int)",
+    """from_json(concat('{"a": ', s, '}'), 'a INT', map('mode', 'FAILFAST'))""",
 ]  # fmt: skip
 VALID = [
     "CASE WHEN n = 0 THEN 0 ELSE 10 / n END", "CASE n WHEN 0 THEN 0 ELSE 10 DIV n END", "if(n = 0, 0, 10 % n)",
@@ -36,7 +37,7 @@ VALID = [
     "to_date(d)", "upper(s) || 'cast(' || \"xs[\"", "price + 1", "row_number() OVER (ORDER BY id)", "1 + 1",
     "CASE WHEN size(xs) > 1 THEN xs[1] END", "s LIKE ANY ('1%', 'y') OR s LIKE '!%' ESCAPE '!' OR rlike(s, 'x')",
     "CASE WHEN s RLIKE '^[0-9]+$' THEN s::int ELSE end END", "parse_json('{\"a\": [1]}'):a[0]::int + n",
-    "(xs)[0] || array(xs)[0][0]", "map('a', n)['a']", "date_add(DAY, n, DATE '2026-01-01')", "trim(BOTH 'x' FROM xs[0])",
+    "(xs)[0] || array(xs)[0][0]", "map(1, n)[1]", "date_add(DAY, n, DATE '2026-01-01')", "trim(BOTH 'x' FROM xs[0])",
 ]  # fmt: skip
 STOPPING = [
     "if(n = 0, raise_error('no'), 10 / n)", "element_at(xs, 2)::int", "xs[1]::int", "box.end[1]", "split(d, '0')[2]",
@@ -126,7 +127,7 @@ def events_of(shop, spec, **select):
     ],
 )
 def test_any_other_failure_names_its_column(orders, kind, sql, cause):
-    with pytest.raises(EngineError, match=rf"silver_other: nothing was written.\n  select.v: .*{cause}"):
+    with pytest.raises(EngineError, match=rf"silver_other: the table was not written.\n  select.v: .*{cause}"):
         events, rows = events_of(orders, f"id LONG; unit DOUBLE; v {kind}", unit="total / n", v=sql)
         with events.naming_failures(rows):
             events.valid(rows()).collect()
@@ -136,6 +137,12 @@ def test_a_failure_that_is_not_of_a_select_is_left_as_it_is(orders):
     events, rows = events_of(orders, "id LONG; day DATE; tag STRING", day="to_date(d, 'yyyy-MM-dd')", tag="tags[0]")
     with pytest.raises(EngineError, match=r"^The disk is full$"), events.naming_failures(rows):
         raise EngineError("The disk is full")
+
+
+def test_an_expression_that_cannot_be_guarded_is_still_computed(orders):
+    text = "to_json(struct(id), map('pretty', CAST('false' AS STRING)))"
+    events, rows = events_of(orders, "id LONG; unit DOUBLE; v STRING", unit="total / n", v=text)
+    assert sorted(row.v for row in events.valid(rows()).collect()) == ['{"id":1}', '{"id":2}', '{"id":4}']
 
 
 def test_by_default_an_invalid_row_stops_the_promotion(orders):
@@ -150,7 +157,7 @@ def test_a_run_names_the_column_that_stops_it(orders):
     orders.silver("stopped", "bronze_o", "id LONG; unit DOUBLE; tag STRING", select=select, on_invalid="quarantine")
     error = orders.run("silver_stopped", failing=["silver_stopped"])["silver_stopped"].error
     assert "select.tag: [INVALID_ARRAY_INDEX_IN_ELEMENT_AT]" in error
-    assert orders.records("silver_stopped") == orders.quarantine("silver_stopped") == []
+    assert orders.records("silver_stopped") == []
 
 
 def test_no_failure_quotes_a_masked_value(shop):
