@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from dkops_assets.orchestration.component import DkopsProjectComponent
     from dkops_assets.orchestration.definitions import build_definitions
     from dkops_assets.orchestration.resources import DeltaIOManager, SparkResource
+    from dkops_assets.runner.writer import TableWriter
     from dkops_assets.tables.reader import TableReader
-    from dkops_assets.tables.writer import TableWriter
 
 __all__ = [
     "ContractError",
@@ -37,7 +37,7 @@ _HOMES = {
     "DeltaIOManager": "orchestration.resources",
     "SparkResource": "orchestration.resources",
     "TableReader": "tables.reader",
-    "TableWriter": "tables.writer",
+    "TableWriter": "runner.writer",
 }
 
 

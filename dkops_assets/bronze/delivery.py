@@ -54,7 +54,9 @@ class Origin:
     records: int | None = None  # if they are already counted
 
 
-def deliver(view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Origin, mode: Mode) -> Write:
+def deliver(
+    view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Origin, mode: Mode
+) -> Write:
     """Raises DataError if the contract says that an invalid record stops the load."""
     entity, table = view.entity, view.entity.table
     known = known_columns(table, contract, view.table)
@@ -132,7 +134,9 @@ def _stamp(view: TableView[Ledger], frame: DataFrame, origin: Origin) -> DataFra
     return frame.selectExpr("*", *typed, f"{origin.label} AS {_LABEL}")
 
 
-def _filter(view: TableView[Ledger], frame: DataFrame, contract: IngestionContract, conversion: Conversion) -> DataFrame:
+def _filter(
+    view: TableView[Ledger], frame: DataFrame, contract: IngestionContract, conversion: Conversion
+) -> DataFrame:
     """A row is never filtered out for a value that could not be read: it stays, and is invalid."""
     if not contract.filter:
         return frame.selectExpr("*", f"true AS {_KEPT}")

@@ -71,14 +71,18 @@ def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     """Days only move forward, from the newest one of which the table still has a delivery."""
     date, ledger = view.options.date.isoformat(), ledger_of(view)
     if view.options.date > view.now.astimezone(ZoneInfo(view.engine.settings.project.timezone)).date():
-        view.warn(f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted.")
+        view.warn(
+            f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted."
+        )
     if date >= ledger.date:
         return view
     later = [entry for _, entry in view.archive.whole(ledger).loaded() if entry.date > date]
     days = [*(entry.date for entry in later), *(snapshot.date for snapshot in ledger.snapshots)]
     if ingest.is_read_by_spark(view.engine.settings):  # its rows are deleted by hand
         dated = view.table if view.table and view.table.column(INGESTED_DATE) else None
-        days = [str(dated.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")[0]["day"] or "") if dated else ledger.date]
+        days = [
+            str(dated.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")[0]["day"] or "") if dated else ledger.date
+        ]
     if (newest := max(days, default="")) <= date:
         return (yield PlannedWrite(None, replace(ledger, date=date)))
     numbers = [entry.id for entry in later if entry.id]

@@ -70,7 +70,9 @@ class Retraction:
     def _matching(self, glob: str) -> list[str]:
         known = {*self._present, *self._ledger.files, *self._ledger.superseded, *self._ledger.unloaded}
         if not (names := matching(self._listing.root, known, glob)):
-            raise ContractError(f'{self._view.entity.name} has no file that matches "{glob}".{did_you_mean(glob, known)}')
+            raise ContractError(
+                f'{self._view.entity.name} has no file that matches "{glob}".{did_you_mean(glob, known)}'
+            )
         return names
 
     def _newest_of(self, name: str) -> Sequence[Entry | Unloaded]:
@@ -87,7 +89,9 @@ class Retraction:
             return []
         if name in ledger.retracted_ids and newest.id <= ledger.retracted_ids[name]:
             earlier = retract_command(self._view.engine.project, self._view.entity, [newest.id])
-            self._view.warn(f"{self._listing.label(name)} was retracted before. {earlier} takes its rows of {newest.date}.")
+            self._view.warn(
+                f"{self._listing.label(name)} was retracted before. {earlier} takes its rows of {newest.date}."
+            )
             return []
         copies = self._is_snapshot and newest.digest  # each day's snapshot has an unchanged file again
         return [entry for entry in ledger.versions(name) if entry.digest == newest.digest] if copies else [newest]

@@ -34,7 +34,9 @@ def report_skipped(view: TableView[Ledger], listing: Listing, news: News, ledger
         )
     if files := unnoticed(news.renamed):
         undo = retract_command(project, entity, (news.renamed[file] for file in files[:LISTED]), undo=True)
-        view.warn(f"{labels(files, LISTED)}: skipped, as this content was retracted under another name. {undo} loads it.")
+        view.warn(
+            f"{labels(files, LISTED)}: skipped, as this content was retracted under another name. {undo} loads it."
+        )
     if files := unnoticed(news.passed_over):
         view.warn(
             f'{labels(files, LISTED)}: never loaded, as "latest_file" takes only the newest file. '

@@ -21,7 +21,8 @@ _COMMANDS = {
     "diff": "diff",
     "init": "init",
     "infer": "infer",
-    "retract": "retract",
+    "files": "deliveries",
+    "retract": "deliveries",
     "maintain": "maintain",
 }
 

@@ -17,7 +17,7 @@ def maintain_command(call: Invocation, names: tuple[str, ...]) -> int:
     """Compact small files (OPTIMIZE), and remove those past their retention (VACUUM)."""
     project, tables = call.load(), []
     with closing(Engine(project, verbose=call.verbose)) as engine:
-        for entity in list(map(project.entity, names)) or project.graph.entities.values():
+        for entity in list(map(project.entity, names)) or project.graph.listed.values():
             if not is_managed_here(engine, entity):
                 continue
             try:

@@ -1,10 +1,8 @@
 """`dkops plan` and `dkops apply`."""
 
-import uuid
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -12,8 +10,9 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, EngineError
+from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.plan import auto_loader_options, is_managed_here, plan, unclaimed_tables
+from dkops_assets.runner.plan import apply, auto_loader_options, is_managed_here, plan, unclaimed_tables
 from dkops_assets.tables.steps import Step
 
 _entities = click.argument("names", nargs=-1, metavar="[ENTITY]...")
@@ -40,17 +39,17 @@ def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> in
 def apply_command(call: Invocation, names: tuple[str, ...]) -> int:
     """Perform the steps that `plan` shows. A table with a step that would lose data is left as it is."""
     with closing(Engine(call.load(), verbose=call.verbose)) as engine:
-        tables = []
+        report, tables = evaluate(engine.project), []
         for entity in _chosen(engine, names):
             steps, error = _planned(engine, entity, as_new=False)
             if steps and not any(step.refusal for step in steps):
-                error = _apply(engine, entity)
+                error = apply(engine, entity, report.gate(entity.key)).error
             tables.append(_report(call, entity, steps, error, with_sql=False))
         return _close(call, tables, unclaimed_tables(engine), "Done.")
 
 
 def _chosen(engine: Engine, names: Sequence[str]) -> list[Entity]:
-    entities = list(map(engine.project.entity, names)) or engine.project.graph.entities.values()
+    entities = list(map(engine.project.entity, names)) or engine.project.graph.listed.values()
     return [entity for entity in entities if is_managed_here(engine, entity)]
 
 
@@ -69,19 +68,6 @@ def _planned(engine: Engine, entity: Entity, as_new: bool) -> tuple[list[Step], 
         return plan(engine, entity, as_new), None
     except DkopsError as error:
         return [], str(error)
-
-
-def _apply(engine: Engine, entity: Entity) -> str | None:
-    from dkops_assets.runner.materialize import RunOptions, execute
-    from dkops_assets.tables.writer import TableWriter
-
-    if not entity.external:  # a turn starts by moving and migrating its table
-        return execute(engine, entity, RunOptions(str(uuid.uuid4()), datetime.now(UTC).date()), lambda _: None).error
-    try:
-        TableWriter(engine.spark, engine.project, str(entity.key)).apply_contract_metadata()
-    except DkopsError as error:
-        return str(error)
-    return None
 
 
 def _report(call: Invocation, entity: Entity, steps: list[Step], error: str | None, with_sql: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`dkops show`."""
 
 from contextlib import closing
+from datetime import UTC
 
 import click
 
@@ -10,6 +11,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical import ARRIVAL, BATCH, RAW_VALUE, RESCUED
+from dkops_assets.state.masks import may_show_masked
 from dkops_assets.tables.reader import existing_table
 from dkops_assets.tables.snapshot import open_table
 
@@ -36,6 +38,10 @@ def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> N
             f"'***' AS {quote_name(column)}" if column.lower() in hidden else quote_name(column) for column in columns
         )
         rows, count = table.query(f"SELECT {', '.join(selected)} FROM t LIMIT {limit}"), table.row_count
+        until = may_show_masked(engine, entity) if quarantine else None
+    for row in rows:
+        if until and row["_quarantined_at"].astimezone(UTC) < until:  # its reason may quote what is masked now
+            row["_reason"] = f"{(row['_reason'] or '').partition(':')[0]}: ***"
     call.emit([{key: call.redact(v) if isinstance(v, str) else v for key, v in row.items()} for row in rows])
     widest = None if quarantine else _WIDEST_CELL
     call.table(columns, ([_cut(call, row[column], widest) for column in columns] for row in rows))

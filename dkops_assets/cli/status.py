@@ -14,11 +14,11 @@ from dkops_assets.state.control import last_executions
 
 @command("status", on_error={"tables": []})
 def status_command(call: Invocation) -> None:
-    """Show each table's size and last run, and what is late, failed or waiting."""
+    """Show each table's size and last run, and what is late, stale, failed or waiting."""
     project = call.load()
     with closing(Engine(project, verbose=call.verbose)) as engine, engine.errors():
         executions = last_executions(engine)
-        entities = [entity for entity in project.graph.entities.values() if entity.format == "delta"]
+        entities = [entity for entity in project.graph.listed.values() if entity.format == "delta"]
         statuses = [status_of(engine, entity, executions.get(entity.key)) for entity in entities]
         warnings = list(map(call.redact, unclaimed_tables(engine)))
 
@@ -36,6 +36,8 @@ def status_command(call: Invocation) -> None:
     for status in statuses:
         if status.error:
             call.say(f"\n{status.domain}.{status.entity} failed:\n{status.error}")
+        if status.stale:
+            call.say(f"\n{status.domain}.{status.entity} is stale. {status.stale_reason}")
         if status.waiting_files:
             more = " and more" if status.waiting_files > 5 else ""
             call.say(f"\nWaiting for {status.domain}.{status.entity}: {', '.join(status.waiting[:5])}{more}")
@@ -48,6 +50,7 @@ def _condition(status: Status) -> str:
     signs = (
         (status.error, "failed"),
         (status.late, "late"),
+        (status.stale, "stale"),
         (status.waiting, files if status.waiting_files else f"behind {', '.join(status.waiting)}"),
     )
     return ", ".join(text for shows, text in signs if shows) or ("no table" if status.rows is None else "ok")

@@ -95,7 +95,7 @@ class IngestionContract(Model):
     description: str = ""
     """Shown in Dagster."""
     enabled: bool = True
-    """With false, the flow is left out."""
+    """With false, the flow is paused: it does not run, and its table stays governed."""
     ingest_type: Annotated[Literal["batch", "streaming"], Lower] = "batch"
     """`streaming` loads each file or message once."""
     load_type: Annotated[Literal["incremental", "full", "cdc", "streaming"], Lower] = "incremental"

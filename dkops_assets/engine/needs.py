@@ -7,7 +7,7 @@ from dkops_assets.storage.options import Cloud, cloud_of
 
 def formats(project: Project) -> set[str]:
     entities = project.graph.entities.values()
-    sources = (entity.producer.contract.source for entity in entities if isinstance(entity.producer, Ingest))
+    sources = (e.producer.contract.source for e in entities if isinstance(e.producer, Ingest) and not e.paused)
     return {source.format for source in sources} | {entity.format for entity in entities}
 
 
@@ -16,7 +16,7 @@ def remote_paths(project: Project) -> list[str]:
     for entity in project.graph.entities.values():
         places = [entity.place, *(source.place for source in entity.inputs)]
         paths += [place.location for place in places if place and place.location]
-        if isinstance(entity.producer, Ingest) and entity.producer.path:
+        if isinstance(entity.producer, Ingest) and entity.producer.path and not entity.paused:
             paths.append(entity.producer.path)
     return [path for path in paths if cloud_of(path)]
 

@@ -1,62 +1,103 @@
-"""Plans the write of a SQL or Python flow, when an input's data, its code or its contract changed."""
+"""Plans the write of a SQL or Python flow, when an input's data or its recipe changed."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
+from dkops_assets.contracts.types import quote_name
 from dkops_assets.gold.frames import flow_frame
 from dkops_assets.gold.inputs import Pinned, pin, place_of
-from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow
-from dkops_assets.state.store import fingerprint
-from dkops_assets.state.turn import Turn
+from dkops_assets.graph.commands import full_refresh_command
+from dkops_assets.graph.model import Key
+from dkops_assets.graph.recipe import changed_keys, recipe_of
+from dkops_assets.state.cursors import GoldCursor
+from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting
+from dkops_assets.tables.frames import join_on
+from dkops_assets.tables.rules import rows
 from dkops_assets.tables.screening import screen
-from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
+from dkops_assets.tables.write import GONE, Append, Merge, Replace, Write
 
 
-def plan_gold(turn: Turn, flow: SqlFlow | PythonFlow) -> Iterator[Write]:
-    engine, entity, options = turn.engine, turn.entity, turn.options
-    if (inputs := pin_inputs(turn)) is None:
-        return
-    cursor = {"inputs": {str(key): pinned.token for key, pinned in inputs.items()}, "code": _code(entity, flow)}
-    is_due = options.full_refresh or turn.state.pending or (options.scheduled and entity.schedule)
-    if cursor == turn.state.cursor and not is_due:
-        return
-    turn.outcome.details["inputs"] = {str(key): pinned.version for key, pinned in inputs.items()}
-    assert entity.output
-    keys = entity.output.merge_keys
-    mode: Mode = Merge(keys) if keys else Replace()
-    entities = engine.project.graph.entities
-    hidden = {name for key in inputs if key in entities for name in entities[key].table.masked}
-    with flow_frame(engine.spark, entity, {key: pinned.frame() for key, pinned in inputs.items()}) as frame:
-        write = screen(
-            entity, frame, mode, None if options.full_refresh else turn.table, turn.staging, turn.outcome, hidden
+def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
+    entity, options, old = view.entity, view.options, view.cursor or GoldCursor()
+    if (inputs := pin_inputs(view)) is None:
+        return view
+    tokens = {str(key): pinned.token for key, pinned in inputs.items()}
+    cursor = GoldCursor(inputs=tokens, recipe=recipe_of(view.engine.project, entity), edited=view.edited)
+    is_due = options.full_refresh or view.unfinished or (options.scheduled and entity.schedule)
+    if is_due or (cursor.inputs, cursor.recipe) != (old.inputs, old.recipe):
+        view.outcome.details["inputs"] = {str(key): pinned.version for key, pinned in inputs.items()}
+        view = yield _planned(view, inputs, cursor)
+    if (kept := (view.cursor or old).kept) and entity.output and entity.output.delete_missing is None:
+        view.warn(
+            f'The table keeps {rows(kept)} whose keys the flow no longer gives. Set "delete_missing" in '
+            f"{view.contract_file}: true deletes such rows, and false keeps them without this warning. "
+            f"{full_refresh_command(view.engine.project, entity)} drops them once."
         )
-    if options.full_refresh:
-        mode = Replace()
-    elif not turn.table:
-        mode = Append()  # there is nothing to look for in a new table
-    yield replace(write, mode=mode, stale_rejects="true", cursor=cursor)
+    return view
 
 
-def pin_inputs(turn: Turn) -> dict[Key, Pinned] | None:
+def pin_inputs(view: TableView[GoldCursor]) -> dict[Key, Pinned] | None:
     """None if one does not exist yet."""
     inputs = {}
-    for source in turn.entity.inputs:
-        place, format = place_of(turn.engine, source)
-        if not (pinned := pin(turn.engine, place, format)):
-            turn.lacks_input(str(source.key), place)
+    for source in view.entity.inputs:
+        place, format = place_of(view.engine, source)
+        if not (pinned := pin(view.engine, place, format)):
+            view.lacks_input(str(source.key), place)
             return None
         inputs[source.key] = pinned
     return inputs
 
 
-def _code(entity: Entity, flow: SqlFlow | PythonFlow) -> str:
-    """Comments, owners and the like are left out: changing them needs no rebuild."""
-    if isinstance(flow, SqlFlow):
-        code: object = flow.query and flow.query.text
-    else:
-        code = [flow.function, *(path.read_bytes().hex() for path in sorted(flow.file.parent.rglob("*.py")))]
-    table = entity.table
-    columns = [(column.name, column.data_type.sql, column.nullable, column.default) for column in table.columns]
-    checks = [(check.expr, check.on_failure) for check in table.checks]
-    keys = entity.output and entity.output.merge_keys
-    return fingerprint(code, columns, checks, table.primary_key, table.flag("merge_schema"), keys)
+def _planned(view: TableView[GoldCursor], inputs: dict[Key, Pinned], cursor: GoldCursor) -> PlannedWrite:
+    engine, entity, output = view.engine, view.entity, view.entity.output
+    assert output
+    merge = Merge(output.merge_keys, deletes_missing=bool(output.delete_missing)) if output.merge_keys else None
+    stored, known = None if view.options.full_refresh else view.table, engine.project.graph.known
+    hidden = {name for key in entity.upstream if key in known for name in known[key].table.masked}
+    with flow_frame(engine.spark, entity, {key: pinned.frame() for key, pinned in inputs.items()}) as frame:
+        write = screen(entity, frame, merge or Replace(), stored, view.staging, view.outcome, hidden)
+    write = replace(write, stale_rejects="true")
+    if not view.table and not view.options.full_refresh:
+        return PlannedWrite(replace(write, mode=Append()), cursor)  # there is nothing to look for in a new table
+    if not merge or not stored:
+        return PlannedWrite(replace(write, mode=Replace()), cursor)
+    return _upsert(view, write, merge, cursor)
+
+
+def _upsert(view: TableView[GoldCursor], write: Write, merge: Merge, cursor: GoldCursor) -> PlannedWrite:
+    """A changed recipe rebuilds the table, unless that would drop rows that the upsert keeps."""
+    assert view.table and view.entity.output and write.rows is not None
+    earlier = [other for other in (view.cursor, view.unfinished) if other]
+    is_mixed = any(other.mixed or changed_keys(other.recipe, cursor.recipe) - {"delete_missing"} for other in earlier)
+    is_suspect = is_mixed or any(view.edited > other.edited for other in earlier)
+    kept = 0
+    if not merge.deletes_missing and (is_suspect or view.entity.output.delete_missing is None):
+        keys = [quote_name(key) for key in merge.keys]
+        kept = join_on(view.table.frame().selectExpr(*keys), write.rows, merge.keys, "left_anti").count()
+    if is_suspect and not kept:
+        return PlannedWrite(replace(write, mode=Replace()), cursor)
+    marked = write.rows.selectExpr("*", f"false AS {GONE}")  # by which the log shows that the merge is ours
+    return PlannedWrite(replace(write, rows=marked), replace(cursor, kept=kept, mixed=is_mixed))
+
+
+def _staleness(view: TableView[GoldCursor]) -> str | None:
+    cursor, command = view.cursor, full_refresh_command(view.engine.project, view.entity)
+    if cursor and cursor.mixed:
+        return (
+            f"Its code or contract changed, and it keeps {rows(cursor.kept)} from before, whose keys the flow no longer "
+            f"gives. {command} rebuilds it without them."
+        )
+    if cursor and view.edited > cursor.edited:
+        return f"Something else has changed its rows, so they may not be what its inputs give. {command} mends them."
+    return None
+
+
+def _waiting(view: TableView[GoldCursor]) -> Waiting:
+    engine, cursor = view.engine, view.cursor
+    pinned = {source.key: pin(engine, *place_of(engine, source)) for source in view.entity.inputs}
+    seen = (cursor and cursor.inputs) or {}
+    ahead = [key.entity for key, now in pinned.items() if now and now.token != seen.get(str(key))]
+    is_edited = cursor and cursor.recipe != recipe_of(engine.project, view.entity)
+    return Waiting(ahead or (["its contract"] if is_edited else []))
+
+
+GOLD = FlowKind(plan_gold, _waiting, _staleness)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.model import Input, Place
-from dkops_assets.state.store import fingerprint
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import literal_path
 

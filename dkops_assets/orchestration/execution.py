@@ -46,7 +46,7 @@ class Execution:
         self._definitions = definitions_of(self._scope, self, verbose)
         self.keys = select(self._scope, self._definitions, selections)
         self._report = RunReport(dict.fromkeys(self.keys))
-        self._ahead = Ahead(self.keys, self._scope.report.of)
+        self._ahead = Ahead(self.keys, self._scope.report.for_write)
 
     def run(self, **config: Any) -> RunReport:
         """`config` is that of the resource `dkops_run`."""

@@ -1,8 +1,9 @@
 """What a run holds: its Spark session, its options, and the IO manager that writes its tables."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 from datetime import date as Date
+from datetime import datetime
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -14,17 +15,20 @@ from pyspark.sql import DataFrame, SparkSession
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, DkopsError, did_you_mean
+from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names
 from dkops_assets.orchestration.results import check_evaluation, outcome_metadata
+from dkops_assets.runner.execute import execute, refuse
+from dkops_assets.runner.handwritten import plan_frame, plan_stream
 from dkops_assets.runner.materialize import RunOptions, materialize
-from dkops_assets.state.control import record
+from dkops_assets.runner.table_run import Planner, TableRun
+from dkops_assets.runner.writer import require_writable, upsert_by
 from dkops_assets.tables.outcome import SCHEMA, CheckResult, Outcome
 from dkops_assets.tables.reader import TableReader
-from dkops_assets.tables.writer import TableWriter
+from dkops_assets.tables.write import Append, Replace
 
 IO_MANAGER, SPARK, RUN = "dkops_io", "dkops_spark", "dkops_run"
 SCHEDULE_TAG = "dkops/schedule"
@@ -108,17 +112,17 @@ class DeltaIOManager(dg.ConfigurableIOManager):
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         if isinstance(obj, Outcome):
             return
-        engine, started_at = self.spark.engine, datetime.now(UTC)
         metadata = context.definition_metadata or {}
         entity = self._entity(context.asset_key, _plain(metadata.get("contract")))
+        run = TableRun(self.spark.engine, entity, RunOptions.of_today(context.run_id))
         try:
-            outcome = self._write(entity, obj, metadata)
-        except DkopsError as error:
-            message = engine.settings.redact(str(error))
-            outcome = Outcome("failed", error=message, checks=list(getattr(error, "checks", ())))
-            _report_refusal(context, outcome)
-        record(engine, entity, context.run_id, started_at, outcome)
+            planner, findings = self._planner(entity, obj, metadata), evaluate(self.spark.project).gate(entity.key)
+        except ContractError as error:
+            outcome = refuse(run, error)
+        else:
+            outcome = execute(run, lambda: run.follow(planner), findings)
         if outcome.error:
+            _report_refusal(context, outcome)
             raise dg.Failure(outcome.error)
         context.add_output_metadata(outcome_metadata(outcome))
 
@@ -137,12 +141,12 @@ class DeltaIOManager(dg.ConfigurableIOManager):
             advice = 'Name its table contract in the asset\'s metadata, as "contract".'
             raise dg.Failure(f"{asset.to_user_string()}: {error} {advice}") from None
 
-    def _write(self, entity: Entity, frame: Any, metadata: Any) -> Outcome:
+    def _planner(self, entity: Entity, frame: Any, metadata: Any) -> Planner:
         project = self.spark.project
         mode, keys = _plain(metadata.get("mode")), _plain(metadata.get("merge_keys")) or entity.table.primary_key
         if not isinstance(frame, DataFrame):
             raise ContractError(f"{entity.name}: the asset must return a Spark DataFrame, not {type(frame).__name__}.")
-        if entity.producer:
+        if entity.producer and not entity.paused:
             raise ContractError(f"{entity.name} is written by {project.label(entity.file)}. A table has one writer.")
         if mode not in (None, *_MODES):
             raise ContractError(f'{entity.name}: mode "{mode}" is not allowed.{did_you_mean(str(mode), _MODES)}')
@@ -150,14 +154,11 @@ class DeltaIOManager(dg.ConfigurableIOManager):
             raise ContractError(f'{entity.name}: a streaming frame is appended. Remove the mode "{mode}".')
         if mode == "upsert" and not keys:
             raise ContractError(f'{entity.name}: an upsert needs the metadata "merge_keys", or a primary key.')
-        if errors := [finding for finding in evaluate(project).of(entity.key) if finding.severity == "error"]:
-            raise ContractError("\n".join(map(str, errors)))
-        writer = TableWriter(self.spark.spark_session, project, str(entity.key))
+        require_writable(project, entity)
         if frame.isStreaming:
-            return writer.stream(frame)
-        if mode == "upsert":
-            return writer.upsert(frame, [keys] if isinstance(keys, str) else list(keys))
-        return writer.append(frame) if mode == "append" else writer.overwrite(frame)
+            return partial(plan_stream, stream=frame)
+        how = upsert_by(entity, keys) if mode == "upsert" else Append() if mode == "append" else Replace()
+        return partial(plan_frame, frame=frame, mode=how)
 
 
 def _report_refusal(context: dg.OutputContext, outcome: Outcome) -> None:

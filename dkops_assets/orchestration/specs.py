@@ -11,6 +11,7 @@ from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical import technical_columns
 from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
 from dkops_assets.orchestration.resources import IO_MANAGER
+from dkops_assets.runner.checks import up_to_date_name
 from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 
 
@@ -78,6 +79,7 @@ def _descriptions(project: Project, entity: Entity) -> dict[str, str]:
         SCHEMA: "Columns, types and rows fit the contract.",
         GOVERNANCE: f"The contract keeps the policy's rules{upstream}.",
         PRIMARY_KEY: f"No two rows share {', '.join(table.primary_key)}.",
+        up_to_date_name(entity): "The table is what a rebuild under today's contracts would give.",
         FRESHNESS: f"The data changed in the last {table.freshness}.",
     } | {
         check.name: project.settings.redact(f"Each row meets `{check.expr}`. On failure: {check.on_failure}.")

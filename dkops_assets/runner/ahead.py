@@ -39,7 +39,7 @@ class Ahead:
             if room <= 0:
                 return
             # A user's Python is imported through process-wide state, so it waits for its turn.
-            if isinstance(entity.producer, PythonFlow) or any(read.key in self._unfinished for read in entity.inputs):
+            if isinstance(entity.producer, PythonFlow) or not self._unfinished.isdisjoint(entity.upstream):
                 continue
             room -= 1
             del self._waiting[entity.key]

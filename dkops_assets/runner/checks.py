@@ -4,17 +4,23 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from dkops_assets.contracts.base import duration
 from dkops_assets.contracts.finding import Finding
+from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical import IS_DELETED, LOAD, VALID_FROM
-from dkops_assets.state.store import State, fingerprint, load_state
+from dkops_assets.runner.flow_run import read_only_view
+from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.state.masks import masked_columns
+from dkops_assets.state.store import State, load_state
+from dkops_assets.state.view import TableView
 from dkops_assets.tables.casts import same_shape
 from dkops_assets.tables.layout import layout_of
-from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA, CheckResult
+from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA, UP_TO_DATE, CheckResult
 from dkops_assets.tables.rules import Rule, Tally, check_rules, judge, tally
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import names as quoted
@@ -24,11 +30,31 @@ from dkops_assets.tables.verdict import repeated_keys, results_of
 def check_names(entity: Entity) -> list[str]:
     table = entity.table
     optional = [name for name, wanted in ((PRIMARY_KEY, table.primary_key), (FRESHNESS, table.freshness)) if wanted]
-    return [SCHEMA, GOVERNANCE, *(check.name for check in table.checks), *optional]
+    derived = [up_to_date_name(entity)] if _has_recipe(entity) else []
+    return [SCHEMA, GOVERNANCE, *(check.name for check in table.checks), *optional, *derived]
 
 
-def checks_fingerprint(entity: Entity) -> str:
-    return fingerprint([check.model_dump() for check in entity.table.checks], entity.table.primary_key)
+def up_to_date_name(entity: Entity) -> str:
+    """A contract's own check keeps its name."""
+    return f"dkops_{UP_TO_DATE}" if any(check.name == UP_TO_DATE for check in entity.table.checks) else UP_TO_DATE
+
+
+def up_to_date(view: TableView[Any]) -> CheckResult | None:
+    """Fails, as a warning, while a Silver or Gold table is not what a rebuild would give."""
+    if not (staleness := flow_kind(view.entity).staleness):
+        return None
+    reason = view.engine.settings.redact(staleness(view) or "")
+    return CheckResult(up_to_date_name(view.entity), not reason, "warning", reason and f"The table is stale. {reason}")
+
+
+def _has_recipe(entity: Entity) -> bool:
+    return bool(not entity.external and entity.producer and flow_kind(entity).staleness)
+
+
+def checks_fingerprint(engine: Engine, entity: Entity) -> str:
+    """With the masks, as a remembered result may quote a value."""
+    masks = masked_columns(engine, entity)
+    return fingerprint([check.model_dump() for check in entity.table.checks], entity.table.primary_key, *masks)
 
 
 def check_stored(
@@ -40,7 +66,9 @@ def check_stored(
         with engine.errors(engine.project.graph.touches_masks(entity)):
             table = open_table(engine, entity.place) if set(names) - {GOVERNANCE} else None
             results += filter(None, [freshness(entity, table, load_state(engine, entity.key))])
-            if set(names) - {GOVERNANCE, FRESHNESS}:
+            if _has_recipe(entity) and up_to_date_name(entity) in names:
+                results += filter(None, [up_to_date(read_only_view(engine, entity)[0])])
+            if set(names) - {GOVERNANCE, FRESHNESS, up_to_date_name(entity)}:
                 results += table_checks(engine, entity, table)
     except (DkopsError, OSError) as error:
         made = {result.name for result in results}
@@ -79,7 +107,7 @@ def freshness(entity: Entity, table: Snapshot | None, state: State | None) -> Ch
 def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> list[CheckResult]:
     table = entity.table
     if not stored:
-        missing = [name for name in check_names(entity) if name not in (GOVERNANCE, FRESHNESS)]
+        missing = [name for name in check_names(entity) if name not in (GOVERNANCE, FRESHNESS, up_to_date_name(entity))]
         return [CheckResult(name, False, "warning", "The table has not been written yet.") for name in missing]
     problems, rules = [], []
     for column in layout_of(engine.project.graph, entity).shaped:

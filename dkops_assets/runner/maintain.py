@@ -3,7 +3,8 @@
 from dkops_assets.bronze.streams import inbox_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Place
-from dkops_assets.state.store import load_state
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.store import State, load_state
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.upkeep import optimize, vacuum
@@ -19,8 +20,8 @@ def maintain(engine: Engine, entity: Entity) -> str:
         if not lagging:
             vacuum(table)
         state = load_state(engine, entity.key)
-        stream = state.cursor.get("stream", {}) if state else {}
-        inbox = [inbox_of(engine, entity, state).place] if state and "pull" in stream else []
+        ledger = _ledger(state)
+        inbox = [inbox_of(engine, entity, ledger, state.generation).place] if state and ledger.stream.pull else []
         for place in (entity.quarantine, *inbox):
             if private := open_table(engine, place):
                 optimize(private)
@@ -31,10 +32,13 @@ def maintain(engine: Engine, entity: Entity) -> str:
 
 def _lagging_streams(engine: Engine, place: Place, position: list[object]) -> list[str]:
     lagging = []
-    for reader in engine.project.graph.entities.values():
+    for reader in engine.project.graph.known.values():
         contract = reader.ingestion
         if contract and contract.is_streaming and getattr(reader.producer, "path", None) == place.location is not None:
-            state = load_state(engine, reader.key)
-            if state and state.cursor.get("stream", {}).get("at", position) != position:
+            if _ledger(load_state(engine, reader.key)).stream.at not in (None, position):
                 lagging.append(reader.name)
     return lagging
+
+
+def _ledger(state: State | None) -> Ledger:
+    return state.cursor if state and isinstance(state.cursor, Ledger) else Ledger()

@@ -1,12 +1,22 @@
 """What stands between an entity's contract and its stored table."""
 
-from dkops_assets.bronze.streams import cloud_files_options, uses_cloud_files
+from collections.abc import Sequence
+
+from dkops_assets.bronze.streams import cloud_files_options
+from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.runner.execute import execute
+from dkops_assets.runner.flow_run import FlowRun
+from dkops_assets.runner.table_run import TableRun
+from dkops_assets.state.environments import claim
 from dkops_assets.state.moves import find_move, left_behind, project_address, stored_place
+from dkops_assets.state.options import RunOptions
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.layout import layout_of
 from dkops_assets.tables.migrate import pending_steps
+from dkops_assets.tables.outcome import Outcome
+from dkops_assets.tables.quarantine import quarantine_steps
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.steps import Step
@@ -14,8 +24,8 @@ from dkops_assets.tables.steps import Step
 
 def is_managed_here(engine: Engine, entity: Entity) -> bool:
     """Our flows' tables, and those of our domains' bare table contracts, which hand-written code fills."""
-    is_bare_contract = entity.file == entity.table_file and not entity.output
-    return not entity.external or (is_bare_contract and not engine.project.graph.domains[entity.key.domain].external)
+    is_bare_or_paused = entity.paused or (entity.file == entity.table_file and not entity.output)
+    return not entity.external or (is_bare_or_paused and not engine.project.graph.domains[entity.key.domain].external)
 
 
 def plan(engine: Engine, entity: Entity, as_new: bool = False) -> list[Step]:
@@ -26,14 +36,21 @@ def plan(engine: Engine, entity: Entity, as_new: bool = False) -> list[Step]:
             return pending_steps(engine, layout, None)
         table = open_table(engine, entity.place)
         if entity.external:
-            return pending_steps(engine, layout, table) if table else []
-        if not (move := find_move(engine, entity, load_state(engine, entity.key), table)):
-            return pending_steps(engine, layout, table)
+            return [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)] if table else []
+        claim(engine, entity, state := load_state(engine, entity.key), table)
+        if not (move := find_move(engine, entity, state, table)):
+            return [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
         return [Step(str(move)), *pending_steps(engine, layout, open_table(engine, move.place))]
 
 
+def apply(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> Outcome:
+    """A run starts by moving and migrating its table, so this is one that writes no rows."""
+    run = (TableRun if entity.external else FlowRun)(engine, entity, RunOptions.of_today())
+    return execute(run, run.ensure_table, findings)
+
+
 def auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
-    if not isinstance(ingest := entity.producer, Ingest) or not uses_cloud_files(engine, ingest):
+    if not isinstance(ingest := entity.producer, Ingest) or not ingest.uses_cloud_files(engine.settings):
         return {}
     return cloud_files_options(ingest.contract.source, f"{private_folder(engine, entity.key)}/stream/...")
 

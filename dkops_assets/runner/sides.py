@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.batches import load_files
 from dkops_assets.bronze.landing import list_landing
 from dkops_assets.bronze.loose_files import read_loose_files
-from dkops_assets.bronze.streams import is_read_by_spark
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.contracts.types import Type, quote_name
@@ -25,8 +23,9 @@ from dkops_assets.graph.model import Entity, Ingest, Place, Promote
 from dkops_assets.graph.technical import IS_CURRENT, RESCUED, VALID_FROM, VALID_TO, technical_columns
 from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.source import Changes, open_source
+from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.options import RunOptions
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.diff import Difference, compare
 from dkops_assets.tables.frames import empty_frame, types_of
@@ -132,21 +131,35 @@ def _rebuilt(entity: Entity, staging: Staging) -> DataFrame:
     engine, producer = staging.engine, entity.producer
     if mistakes := engine.project.errors_of(entity):
         raise ContractError(mistakes)
-    if producer is None or (isinstance(producer, Ingest) and is_read_by_spark(engine, producer)):
+    if (
+        producer is None
+        or entity.paused
+        or (isinstance(producer, Ingest) and producer.is_read_by_spark(engine.settings))
+    ):
         raise ContractError(f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream.")
-    turn = Turn(engine, entity, RunOptions("diff", datetime.now(UTC).date()), staging.new_folder())
+    view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), staging.new_folder())
     if isinstance(producer, Ingest):
-        batches = [empty_frame(engine.spark, {column.name: column.type for column in turn.layout.shaped})]
-        for write in load_files(turn, producer):
-            batches += [staging.keep(write.rows)] if write.rows is not None else []
-            turn.state.cursor = write.cursor or turn.state.cursor
-        return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), batches)
+        return _rehearsed(view, producer, staging)
     if isinstance(producer, Promote):
         if source := open_source(engine, engine.project.graph.entities[entity.inputs[0].key]):
-            return Promotion(turn, producer.contract, Changes(source, None), {}).preview()
-    elif (inputs := pin_inputs(turn)) is not None:
+            return Promotion(view, producer.contract, Changes(source)).preview()
+    elif (inputs := pin_inputs(view)) is not None:
         with flow_frame(engine.spark, entity, {key: pinned.frame() for key, pinned in inputs.items()}) as frame:
-            rows = screen(entity, frame, Replace(), None, staging, turn.outcome).rows
+            rows = screen(entity, frame, Replace(), None, staging, view.outcome).rows
         assert rows is not None
         return rows
     raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
+
+
+def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> DataFrame:
+    """The rows of every batch that a first load would write."""
+    batches = [empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})]
+    plan = load_files(view, ingest)
+    with suppress(StopIteration):
+        planned = next(plan)
+        while True:
+            if planned.write and planned.write.rows is not None:
+                batches.append(staging.keep(planned.write.rows))
+            assert isinstance(planned.cursor, Ledger)
+            planned = plan.send(replace(view, _cursor=planned.cursor))
+    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), batches)

@@ -4,10 +4,10 @@ from xxhash import xxh3_128_intdigest
 
 from dkops_assets.bronze.landing import walk_landing
 from dkops_assets.bronze.streams import position_of
+from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.gold.inputs import pin
 from dkops_assets.graph.model import Entity, Ingest
-from dkops_assets.state.store import fingerprint
 
 
 def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -64,7 +64,11 @@ class Events:
         keys = tuple(column.name for key in contract.merge_keys if (column := entity.table.column(key)))
         marks = tuple(f"__mark{index}" for index in range(len(contract.watermarks)))
         self.shape = Shape(entity.table, self._fit.types, keys, marks, contract.watermarks, (LOAD, "__file", "__row"))
-        self.rules = self._rules()
+        self.rules = self._rules({})
+
+    def spare(self, checks_since: Mapping[str, int]) -> None:
+        """A check does not apply to the batches that were accepted before it was added."""
+        self.rules = self._rules(checks_since)
 
     def judged(self, rows: DataFrame) -> DataFrame:
         selected = self._select(rows)
@@ -72,8 +76,10 @@ class Events:
         return judge(self._fit.apply(selected, *carried, *self._helpers), self.rules)
 
     def valid(self, rows: DataFrame) -> DataFrame:
+        """An event that breaks a `fail` check has either stopped the run or was accepted before that check."""
         shape = self.shape
-        kept = self.judged(rows).where(f"{KEPT} AND NOT {is_rejected(self.rules)}")
+        rules = [replace(r, action="warn") if r.check != SCHEMA and r.action == "fail" else r for r in self.rules]
+        kept = self.judged(rows).where(f"{KEPT} AND NOT {is_rejected(rules)}")
         extra = (PART, DAY) if self._contract.strategy == "incremental_replace" else ()
         return kept.selectExpr(*shape.columns, *shape.watermarks, *shape.arrival, DELETE, *extra)
 
@@ -213,7 +219,7 @@ class Events:
             return [*helpers, f"{self._is_delete(operation)} AS {DELETE}", unknown, sample]
         return [*helpers, f"{self._is_delete(IS_DELETED) if self._delete_column else 'false'} AS {DELETE}"]
 
-    def _rules(self) -> list[Rule]:
+    def _rules(self, checks_since: Mapping[str, int]) -> list[Rule]:
         """A delete needs only its key, and its place in time."""
         contract, cdc = self._contract, self._cdc
         always = {name.lower() for name in (*contract.merge_keys, *contract.watermarks, cdc.op_col)}
@@ -231,7 +237,11 @@ class Events:
             rules.append(Rule(SCHEMA, cdc.op_col, complaint, self._action, "__unknown", sample))
         table = self._entity.table
         on_events = table.model_copy(update={"checks": tuple(c for c in table.checks if self.is_on_events(c.expr))})
-        return rules + check_rules(on_events, self.shape.keys or table.primary_key, self.hidden, f"NOT {DELETE}")
+        checks = check_rules(on_events, self.shape.keys or table.primary_key, self.hidden, f"NOT {DELETE}")
+        for check, rule in zip(on_events.checks, checks, strict=True):
+            since = checks_since.get(check.expr)
+            rules.append(replace(rule, broken=f"{ORIGIN[BATCH]} > {since} AND {rule.broken}") if since else rule)
+        return rules
 
     def is_on_events(self, check: str) -> bool:
         """A check that reads what the strategy adds, such as `_valid_to`, can only be made on the derived rows."""

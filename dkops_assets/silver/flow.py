@@ -1,81 +1,127 @@
-"""Decides whether a Silver table has anything to do, and how much."""
+"""Decides whether a Silver table has anything to do, and how much, and tells when it is stale."""
 
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
+from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
+from dkops_assets.graph.recipe import Recipe, changed_keys, recipe_of
 from dkops_assets.silver.history import drop_old_summaries
 from dkops_assets.silver.promotion import Promotion
-from dkops_assets.silver.source import Changes, changes_since, open_source
-from dkops_assets.state.store import fingerprint
-from dkops_assets.state.turn import Turn
-from dkops_assets.tables.write import Write
+from dkops_assets.silver.source import Changes, Source, changes_since, open_source
+from dkops_assets.state.cursors import SilverCursor
+from dkops_assets.state.view import FlowKind, Plan, TableView, Waiting
 
-_LOGIC = {"strategy", "merge_keys", "watermark_col", "filter", "select", "cdc", "delete_missing"}
-
-
-def plan_silver(turn: Turn, contract: IngestionContract) -> Iterator[Write]:
-    entity = turn.entity
-    upstream = turn.engine.project.graph.entities[entity.inputs[0].key]
-    if not (source := open_source(turn.engine, upstream)):
-        turn.lacks_input(upstream.name, upstream.place)
-        return
-    old, logic = turn.state.cursor, _logic(entity, contract)
-    now = {
-        "source": source.position,
-        "strategy": contract.strategy,
-        "logic": logic,
-        "columns": _columns(entity, contract),
-    }
-    starts_over = _starts_over(turn, now)
-    has_no_input_yet = not (old or turn.options.full_refresh or source.table.row_count or _has_rows(turn))
-    can_wait = has_no_input_yet and contract.strategy != "scd2"  # whose table gets its types from the source
-    if (starts_over or turn.state.pending or old["source"] != source.position) and not can_wait:
-        yield _write(turn, contract, changes_since(source, None if starts_over else old["source"]), now)
-        drop_old_summaries(turn)
-        turn.outcome.details["inputs"] = {str(upstream.key): source.table.version}
-        if turn.options.full_refresh:
-            turn.outcome.status = "written"
-    if turn.state.cursor.get("derived_by", logic) != logic:
-        turn.warn(
-            f"{turn.contract_file} changed how rows are derived, and only keys that arrive from now on follow it. "
-            f"Run `dkops run --select {entity.name} --full-refresh` to apply it to all."
-        )
+# A change to one of these reaches all rows at once, unless that would also apply one that waits for a full refresh.
+_APPLIED_AT_ONCE = {"columns", "metadata", "max_delete_fraction", "partitions", "merge_schema"}
+_APPLIED_WITH_THEM = {"nullable", "primary_key", "on_invalid", "checks"}
 
 
-def _starts_over(turn: Turn, now: dict[str, Any]) -> bool:
-    old, pending = turn.state.cursor, turn.state.pending
-    if turn.options.full_refresh or old.get("strategy") != now["strategy"] or (pending and pending["cursor"]["whole"]):
+def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
+    contract, upstream = _contract(view), _upstream(view)
+    if not (source := open_source(view.engine, upstream)):
+        view.lacks_input(upstream.name, upstream.place)
+        return view
+    old, recipe = view.cursor or SilverCursor(), recipe_of(view.engine.project, view.entity)
+    starts_over = view.options.full_refresh or _starts_over(view, old, recipe)
+    if not (starts_over or view.unfinished or old.source != source.position) or _can_wait(view, source):
+        return view
+    promotion = Promotion(view, contract, Changes(source) if starts_over else changes_since(source, old))
+    with promotion.naming_failures():
+        view = yield promotion.plan(lambda changes: _next_cursor(view, old, recipe, changes))
+    view.outcome.details["inputs"] = {str(upstream.key): source.table.version}
+    if view.options.full_refresh:
+        view.outcome.status = "written"
+    return view
+
+
+def _contract(view: TableView[SilverCursor]) -> IngestionContract:
+    assert view.entity.ingestion
+    return view.entity.ingestion
+
+
+def _upstream(view: TableView[SilverCursor]) -> Entity:
+    return view.engine.project.graph.entities[view.entity.inputs[0].key]
+
+
+def _starts_over(view: TableView[SilverCursor], old: SilverCursor, recipe: Recipe) -> bool:
+    changed = changed_keys(old.recipe, recipe)
+    if old.source is None or "strategy" in changed or (view.unfinished and view.unfinished.whole):
         return True
-    # A new column is filled for old rows too, unless that would also apply changes that wait for a refresh.
-    return bool(old["columns"] != now["columns"] and old["derived_by"] == now["logic"])
+    # A check that is new to the table would take accepted events out of it.
+    is_new_check = any(c.on_failure != "warn" and c.expr not in old.checks_since for c in view.entity.table.checks)
+    allowed = _APPLIED_AT_ONCE | _APPLIED_WITH_THEM - ({"checks"} if is_new_check else set())
+    return bool(changed & _APPLIED_AT_ONCE) and changed <= allowed
 
 
-def _write(turn: Turn, contract: IngestionContract, changes: Changes, now: dict[str, Any]) -> Write:
-    old, edited = turn.state.cursor, turn.state.edited
-    cursor, overwrite = old | now, False
-    if (old.get("logic"), old.get("columns")) != (now["logic"], now["columns"]):
-        cursor.pop("summary", None)
-    if changes.since is None:
-        keys = fingerprint(contract.strategy, contract.merge_keys)
-        cursor |= {"derived_by": now["logic"], "keys": keys, "edited": edited}
-        # A merge keeps `_silver_created_at`, but cannot remove rows that share a key.
-        is_suspect = turn.options.full_refresh and (not turn.table or edited > old.get("edited", -1))
-        overwrite = is_suspect or (old.get("keys") != keys and _has_rows(turn))
-    cursor["whole"] = changes.since is None
-    return Promotion(turn, contract, changes, cursor).write(overwrite)
+def _can_wait(view: TableView[SilverCursor], source: Source) -> bool:
+    has_rows = (
+        view.cursor or view.options.full_refresh or source.table.row_count or (view.table and view.table.row_count)
+    )
+    return not has_rows and _contract(view).strategy != "scd2"  # whose table gets its types from the source
 
 
-def _has_rows(turn: Turn) -> bool:
-    return bool(turn.table and turn.table.row_count)
+def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recipe, changes: Changes) -> SilverCursor:
+    contract, source = _contract(view), changes.source
+    checks = [check.expr for check in view.entity.table.checks if check.on_failure != "warn"]
+    new = SilverCursor(
+        source=source.position,
+        seen_version=source.table.version,
+        recipe=recipe,
+        last_recipe=fingerprint(recipe),
+        keys=fingerprint(contract.strategy, contract.merge_keys),
+        edited=view.edited,
+        whole=True,
+        checks_since=dict.fromkeys(checks, 0),
+    )
+    if not changes.are_known:
+        return new
+    is_edited = bool(changed_keys(old.recipe, recipe))
+    return replace(
+        new,
+        recipe=old.recipe if is_edited else recipe,
+        mixed=is_edited or _is_mixed(view, old),
+        keys=old.keys,
+        edited=old.edited,
+        whole=False,
+        summary=old.summary if old.last_recipe == new.last_recipe else None,
+        applied=old.applied,
+        checks_since={check: old.checks_since.get(check, changes.batch) for check in checks},
+    )
 
 
-def _logic(entity: Entity, contract: IngestionContract) -> str:
-    removing = [check.expr for check in entity.table.checks if check.on_failure == "quarantine"]
-    return fingerprint(contract.model_dump(include=_LOGIC, exclude_defaults=True), removing)
+def _is_mixed(view: TableView[SilverCursor], cursor: SilverCursor) -> bool:
+    """A merge that was never seen to land may have landed all the same."""
+    return cursor.mixed or bool(view.unfinished and view.unfinished.mixed)
 
 
-def _columns(entity: Entity, contract: IngestionContract) -> str:
-    columns = [(column.name, column.data_type.sql, column.default) for column in entity.table.columns]
-    return fingerprint(columns, contract.metadata.add_silver_timestamps, contract.max_delete_fraction)
+def _staleness(view: TableView[SilverCursor]) -> str | None:
+    project, cursor = view.engine.project, view.cursor
+    recipe = recipe_of(project, view.entity)
+    if not cursor or _starts_over(view, cursor, recipe):
+        return None
+    command = full_refresh_command(project, view.entity)
+    if changed := changed_keys(cursor.recipe, recipe):
+        return (
+            f"A change to its contracts ({', '.join(sorted(changed))}) decides how rows are derived, and only keys "
+            f"that arrive from now on follow it. Run {command} to apply it to all."
+        )
+    if _is_mixed(view, cursor):
+        return f"Some rows were derived under an edit of its contracts that was since reverted. Run {command} to mend them."
+    if cursor.held:
+        return f"{cursor.held} The source no longer has their rows, so {command} drops them."
+    if view.edited > cursor.edited:
+        return f"Something else has changed its rows, so they may not be what its source gives. {command} mends them."
+    return None
+
+
+def _waiting(view: TableView[SilverCursor]) -> Waiting:
+    source, cursor = open_source(view.engine, _upstream(view)), view.cursor
+    if source and source.position != (cursor and cursor.source) and (cursor or source.table.row_count):
+        return Waiting([source.entity.name])
+    is_edited = cursor and _starts_over(view, cursor, recipe_of(view.engine.project, view.entity))
+    return Waiting(["its contract"] if is_edited else [])
+
+
+SILVER = FlowKind(plan_silver, _waiting, _staleness, drop_old_summaries)

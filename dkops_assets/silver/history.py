@@ -7,12 +7,14 @@ are read beside it. The summary is a cache: without it the result is the same.
 from __future__ import annotations
 
 import uuid
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dkops_assets.silver.events import Events
 from dkops_assets.silver.source import Changes
 from dkops_assets.silver.strategy import Strategy
-from dkops_assets.state.turn import Turn
+from dkops_assets.state.cursors import SilverCursor, Summary
+from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.sql import names
 from dkops_assets.tables.staging import literal_path
@@ -24,46 +26,57 @@ MIN_TAIL_ROWS = 200_000  # below this, reading Bronze costs less than keeping a 
 
 
 def history(
-    turn: Turn, events: Events, strategy: Strategy, changes: Changes, kept: dict[str, Any], gained: int
-) -> tuple[DataFrame, dict[str, Any]]:
+    view: TableView[SilverCursor],
+    events: Events,
+    strategy: Strategy,
+    changes: Changes,
+    kept: Summary | None,
+    gained: int,
+) -> tuple[DataFrame, Summary]:
     """The events, and what the cursor keeps of the summary: its folder, its last batch, and the rows since."""
-    source, parent = changes.source, _parent(turn)
-    if kept.get("folder") and (
-        any(withdrawal.oldest_load <= kept["batch"] for withdrawal in changes.withdrawals)
-        or not turn.engine.storage.stat(f"{parent}/{kept['folder']}/_SUCCESS")
+    source, parent = changes.source, _parent(view)
+    if (
+        kept
+        and kept.folder
+        and (
+            any(withdrawal.oldest_load <= kept.batch for withdrawal in changes.withdrawals)
+            or not view.engine.storage.stat(f"{parent}/{kept.folder}/_SUCCESS")
+        )
     ):
-        kept = {}
-    tail = kept["tail"] + gained if kept else source.table.row_count
-    frame = events.valid(source.rows(kept.get("batch", 0)))
+        kept = None
+    tail = kept.tail + gained if kept else source.table.row_count
+    kept = kept or Summary()
+    frame = events.valid(source.rows(kept.batch))
 
     def read(folder: str) -> DataFrame:
-        return turn.engine.spark.read.schema(frame.schema).parquet(literal_path(f"{parent}/{folder}"))
+        return view.engine.spark.read.schema(frame.schema).parquet(literal_path(f"{parent}/{folder}"))
 
-    if kept.get("folder"):
-        frame = read(kept["folder"]).union(frame)
+    if kept.folder:
+        frame = read(kept.folder).union(frame)
     if not (
-        strategy.summary and source.ledger and tail > MIN_TAIL_ROWS and tail > 2 * _keys(turn, events, frame, tail)
+        strategy.summary and source.ledger and tail > MIN_TAIL_ROWS and tail > 2 * _keys(view, events, frame, tail)
     ):
-        return frame, kept | {"tail": tail}
+        return frame, replace(kept, tail=tail)
     folder = uuid.uuid4().hex[:12]
     strategy.summary(events.shape, frame).write.parquet(spark_path(f"{parent}/{folder}"))
-    return read(folder), {"folder": folder, "batch": source.ledger.batch, "tail": 0}
+    return read(folder), Summary(folder, source.ledger.written)
 
 
-def drop_old_summaries(turn: Turn) -> None:
-    storage, parent = turn.engine.storage, _parent(turn)
+def drop_old_summaries(view: TableView[SilverCursor]) -> None:
+    storage, parent = view.engine.storage, _parent(view)
+    summary = view.cursor and view.cursor.summary
     for folder in storage.folders(parent):
-        if folder != turn.state.cursor.get("summary", {}).get("folder"):
+        if folder != (summary and summary.folder):
             storage.remove_tree(f"{parent}/{folder}")
 
 
-def _parent(turn: Turn) -> str:
-    return f"{turn.folder}/summary"
+def _parent(view: TableView[SilverCursor]) -> str:
+    return f"{view.folder}/summary"
 
 
-def _keys(turn: Turn, events: Events, frame: DataFrame, tail: int) -> int:
+def _keys(view: TableView[SilverCursor], events: Events, frame: DataFrame, tail: int) -> int:
     """Silver's size says enough, unless it is small beside the tail: this load may be the one that fills it."""
-    stored = turn.table.row_count if turn.table else 0
+    stored = view.table.row_count if view.table else 0
     if tail <= 2 * stored:
         return stored
     return int(frame.selectExpr(f"approx_count_distinct(xxhash64({names(events.shape.keys)}))").collect()[0][0])

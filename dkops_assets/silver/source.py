@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.technical import BATCH
-from dkops_assets.state.agreement import committed_view
+from dkops_assets.state.cursors import SilverCursor, SourcePosition
 from dkops_assets.state.ledger import Ledger, Withdrawal
+from dkops_assets.state.recovery import committed_view
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import any_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+_FEED_COLUMNS = ("_change_type", "_commit_version", "_commit_timestamp")
+_ARRIVED = "_change_type IN ('insert', 'update_postimage')"
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Source:
     entity: Entity
     table: Snapshot
     ledger: Ledger | None
-    position: dict[str, Any]
+    position: SourcePosition
 
     def rows(self, after_batch: int = 0) -> DataFrame:
         frame = self.table.frame()
@@ -33,29 +38,34 @@ class Source:
 
 @dataclass(frozen=True)
 class Changes:
-    """`since` is None if they cannot be told, and everything must be compared."""
+    """Unless they are known, everything must be compared."""
 
     source: Source
-    since: dict[str, Any] | None
+    are_known: bool = False
+    batch: int = 0  # of Bronze: the last that was read
     withdrawals: list[Withdrawal] = field(default_factory=list)
+    version: int = -1  # of any other table: the last that was read
 
     @property
-    def batch(self) -> int:
-        return int(self.since["batch"]) if self.since and self.source.ledger else 0
+    def has_feed(self) -> bool:
+        return self.are_known and not self.source.ledger
 
     @property
     def stale_rejects(self) -> str:
-        """The quarantine rows that judging the gained rows replaces."""
+        """The quarantine rows that judging the source's rows after `batch` replaces."""
         conditions = [f"{BATCH} > {self.batch}", *(withdrawal.condition for withdrawal in self.withdrawals)]
         return str(any_of(conditions)) if self.batch else "true"
 
-    def removed_rows(self) -> list[DataFrame]:
-        """Rows that only an earlier version has. Reading them fails once that version is vacuumed."""
+    def feed(self, arrived: bool) -> DataFrame:
+        """The rows that came, or those that left. Reading them fails once they are vacuumed."""
         table = self.source.table
-        if self.since and not self.source.ledger:
-            span = {"startingVersion": self.since["version"] + 1, "endingVersion": table.version}
-            return [table.load(table.engine.spark.read.options(readChangeFeed=True, **span))]
-        return [table.frame(withdrawal.version).where(withdrawal.condition) for withdrawal in self.withdrawals]
+        span = {"startingVersion": self.version + 1, "endingVersion": table.version}
+        changes = table.load(table.engine.spark.read.options(readChangeFeed=True, **span))
+        return changes.where(_ARRIVED if arrived else f"NOT {_ARRIVED}").drop(*_FEED_COLUMNS)
+
+    def withdrawn_rows(self, withdrawals: Iterable[Withdrawal]) -> list[DataFrame]:
+        """Rows that only an earlier version has. Reading them fails once that version is vacuumed."""
+        return [self.source.table.frame(withdrawal.version).where(withdrawal.condition) for withdrawal in withdrawals]
 
 
 def open_source(engine: Engine, entity: Entity) -> Source | None:
@@ -64,19 +74,21 @@ def open_source(engine: Engine, entity: Entity) -> Source | None:
     if table is None:
         return None
     if state is None:
-        return Source(entity, table, None, {"table": table.id, "version": table.last_change.version})
-    ledger = Ledger.of(state.cursor)
-    position = {"table": table.id, "generation": state.generation, "edited": state.edited, "batch": ledger.batch}
+        return Source(entity, table, None, SourcePosition(table.id, version=table.last_change.version))
+    ledger = state.cursor if isinstance(state.cursor, Ledger) else Ledger()
+    position = SourcePosition(table.id, state.generation, state.edited, ledger.batch, ledger.written)
     return Source(entity, table, ledger, position)
 
 
-def changes_since(source: Source, since: dict[str, Any] | None) -> Changes:
-    moving = "batch" if source.ledger else "version"
-    if not since or since | {moving: 0} != source.position | {moving: 0} or since[moving] > source.position[moving]:
-        return Changes(source, None)
+def changes_since(source: Source, cursor: SilverCursor) -> Changes:
+    since, now = cursor.source, source.position
+    if not since or replace(since, batch=now.batch, written=now.written, version=now.version) != now:
+        return Changes(source)
+    if since.written > now.written or since.version > now.version:
+        return Changes(source)
     if not source.ledger:
         has_feed = source.table.properties.get("delta.enableChangeDataFeed") == "true"
-        return Changes(source, since if has_feed else None)
-    if since["batch"] < source.ledger.withdrawals_since:
-        return Changes(source, None)
-    return Changes(source, since, [w for w in source.ledger.withdrawals if w.batch > since["batch"]])
+        return Changes(source, has_feed, version=cursor.seen_version)
+    if since.batch < source.ledger.withdrawals_since:
+        return Changes(source)
+    return Changes(source, True, since.written, [w for w in source.ledger.withdrawals if w.batch > since.written])

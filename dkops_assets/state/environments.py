@@ -83,7 +83,7 @@ def _sharing(engine: Engine, entity: Entity) -> Iterator[tuple[Project, Entity]]
     for name in engine.settings.project.environments:
         if name != engine.settings.env:
             project = inspect_project(engine.settings.root, name)
-            if (other := project.graph.entities.get(entity.key)) and str(other.place) == str(entity.place):
+            if (other := project.graph.known.get(entity.key)) and str(other.place) == str(entity.place):
                 yield project, other
 
 

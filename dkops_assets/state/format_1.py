@@ -18,7 +18,7 @@ _LOGIC = {"strategy", "merge_keys", "watermark_col", "filter", "select", "cdc", 
 
 
 def converted(state: _Stored, project: Project, key: Key) -> _Stored:
-    entity = project.graph.entities.get(key)
+    entity = project.graph.known.get(key)
 
     def cursor(stored: _Stored | None) -> Cursor | None:
         if not stored:
@@ -37,7 +37,9 @@ def _ledger(stored: _Stored) -> Ledger:
     ledger = Ledger(**{key: stored[key] for key in kept if key in stored}, written=stored.get("batch", 0))
     ledger.files = {name: Entry(*entry) for name, entry in stored.get("files", {}).items()}
     earlier = stored.get("superseded", {})
-    ledger.superseded = {name: tuple(Entry(*entry) for entry in entries) for name, entries in earlier.items() if entries}
+    ledger.superseded = {
+        name: tuple(Entry(*entry) for entry in entries) for name, entries in earlier.items() if entries
+    }
     ledger.hashed = {name: tuple(known) for name, known in stored.get("hashed", {}).items()}
     ledger.snapshots = [SnapshotLoad(**snapshot) for snapshot in stored.get("snapshots", ())]
     for batch, version, condition, oldest_load in stored.get("withdrawals", ()):
@@ -83,9 +85,12 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
         whole=stored["whole"],
         summary=Summary(**stored["summary"]) if stored.get("summary") else None,
         applied=tuple(stored.get("applied", ())),
-        checks_since={check.expr: 0 for check in table.checks if check.on_failure == "quarantine"}
-        if stored["logic"] == logic
-        else {},
+        checks_since={
+            check.expr: 0
+            if check.on_failure == "quarantine" and stored["derived_by"] == logic
+            else source.get("batch", 0)
+            for check in table.checks
+        },
     )
 
 

@@ -10,8 +10,8 @@ from dkops_assets.tables.staging import private_folder
 
 def masked_columns(engine: Engine, entity: Entity) -> list[str]:
     """Its own, and those of the tables that it reads."""
-    entities = engine.project.graph.entities
-    sources = [entities[source.key] for source in entity.inputs if source.key in entities]
+    known = engine.project.graph.known
+    sources = [known[key] for key in entity.upstream if key in known]
     return sorted({name for other in (entity, *sources) for name in other.table.masked})
 
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 SCHEMA, GOVERNANCE, PRIMARY_KEY, FRESHNESS = "schema", "governance", "primary_key", "freshness"
+UP_TO_DATE = "up_to_date"
 
 
 @dataclass(frozen=True)
 class CheckResult:
-    name: str  # one of the four above, or a contract check's name as written
+    name: str  # one of those above, or a contract check's name as written
     passed: bool
     severity: Literal["error", "warning"] = "error"
     message: str = ""

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 _QUERYABLE_FEATURES = {"deletionVectors", "columnMapping", "timestampNtz", "vacuumProtocolCheck", "variantType"}
 
 
-
 @dataclass(frozen=True)
 class StoredColumn:
     name: str

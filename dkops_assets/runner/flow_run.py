@@ -1,0 +1,224 @@
+"""The write path of a table that a flow fills. It alone saves state, in a fixed order of steps, each safe to repeat."""
+
+import os
+import time
+from dataclasses import replace
+from typing import Any
+
+from dkops_assets.contracts.settings import is_url
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError, StateError
+from dkops_assets.graph.model import Entity
+from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.table_run import TableRun
+from dkops_assets.state.environments import claim
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.moves import (
+    find_move,
+    left_behind,
+    perform_move,
+    project_address,
+    stored_location,
+    stored_place,
+)
+from dkops_assets.state.options import RunOptions
+from dkops_assets.state.recovery import BRONZE, Disagreement, check_quarantine, committed_view, kind_of, recovered
+from dkops_assets.state.store import Intent, State, load_state, save_state
+from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.tables.migrate import pending_steps, register, replace_table
+from dkops_assets.tables.outcome import CheckResult
+from dkops_assets.tables.quarantine import set_aside
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.write import Replace, Transaction, Write
+
+
+class FlowRun(TableRun):
+    """A repair sets `follows_contract` to false: it must work whatever state the contract is in."""
+
+    def __init__(self, engine: Engine, entity: Entity, options: RunOptions, follows_contract: bool = True) -> None:
+        super().__init__(engine, entity, options)
+        self.state = State()
+        self._follows_contract, self._is_bronze = follows_contract, kind_of(entity) == BRONZE
+        self._saved: State | None = None
+        self._outdated: Snapshot | None = None  # the table, if a full refresh is to reshape it
+        self._adopting = False
+
+    def view(self) -> TableView[Any]:
+        return replace(with_state(super().view(), self.state), adopting=self._adopting)
+
+    def ensure_table(self) -> None:
+        if not self._outdated:
+            super().ensure_table()
+
+    def remember_checks(self, checked: str, results: list[CheckResult]) -> None:
+        self.state = replace(self.state, checked=checked, checks=tuple(results))
+
+    def _open(self) -> None:
+        """Finds the table, makes the state agree with it, and performs the contract's safe changes."""
+        engine, entity, place = self.engine, self.entity, self.entity.place
+        _require_shared_paths(engine)
+        stored, self.table = load_state(engine, entity.key), open_table(engine, place)
+        owner = claim(engine, entity, stored, self.table)
+        if move := find_move(engine, entity, stored, self.table):
+            if move.key != entity.key:
+                owner = claim(engine, entity, load_state(engine, move.key), None)
+            perform_move(engine, entity, move)
+            self._did(str(move))
+            stored, self.table = load_state(engine, entity.key), open_table(engine, place)
+        if not stored and not self.table:
+            for key, left in left_behind(engine).items():
+                if key.domain == entity.key.domain and key.entity.startswith(entity.tier):
+                    self.outcome.warn(
+                        f"This table starts empty. {key} still has its data at {stored_place(engine, left)}."
+                    )
+        self._saved, self.state = stored, replace(self._recovered(stored), owner=owner)
+        if place.name and place.location and (self.state.name != place.name or move or not self.table):
+            register(engine, self._layout, self.table)
+        may_reshape = self.options.full_refresh and not self._is_bronze
+        if self.table and may_reshape and any(s.refusal for s in pending_steps(engine, self._layout, self.table)):
+            self._outdated, self.table = self.table, None
+        if self._follows_contract:
+            self._follow_contract()
+        self._clean_up()
+
+    def _close(self) -> None:
+        self._save()
+        if tidy := flow_kind(self.entity).tidy:
+            tidy(self.view())
+        super()._close()
+
+    def _recovered(self, stored: State | None) -> State:
+        try:
+            state = recovered(self.entity, stored, self.table)
+            if self._is_bronze and self.table and stored and stored.table_id == self.table.id:
+                check_quarantine(self.engine, self.entity, state, self.table)
+        except Disagreement:
+            if not self.options.full_refresh:
+                raise
+            assert self.table
+            self._adopting = self._is_bronze
+            ledger = stored.cursor if stored and self._is_bronze and isinstance(stored.cursor, Ledger) else None
+            return State(edited=self.table.version, cursor=ledger)
+        if stored and stored.table_id and not self.table:
+            self.outcome.warn("The table was deleted, and is rebuilt from what its inputs still hold.")
+        elif stored and state.edited > stored.edited and not self.options.full_refresh:
+            self.outcome.warn("Something else changed the table's rows. They stay so, and what is downstream follows.")
+        return state
+
+    def _perform(self, planned: PlannedWrite) -> None:
+        """Intent, quarantine, table, cursor."""
+        if (write := planned.write) is None:
+            self._move_cursor(planned)
+            return
+        if self._follows_contract and not self._outdated:
+            self._migrate(self._layout.holding(write.types))
+        if write == Write():
+            self._move_cursor(planned)
+            return
+        self._record_intent(Intent(planned.cursor, write.withdrawn_rejects))
+        self._write_quarantine(write)
+        self._write_table(write, self._transaction())
+        self._record_cursor()
+        self._clean_up()
+
+    def _move_cursor(self, planned: PlannedWrite) -> None:
+        """An unfinished write stays unfinished."""
+        cursor = planned.cursor and planned.cursor.copy()
+        if planned.compact and isinstance(cursor, Ledger):
+            self.view().archive.seal(cursor)
+        self.state, self._adopting = replace(self.state, cursor=cursor, cleanup=planned.cleanup), False
+        if cursor != (self._saved and self._saved.cursor) or planned.write:
+            self._save()
+        self._clean_up()
+
+    def _record_intent(self, intent: Intent) -> None:
+        self.state = replace(self.state, transaction=self.state.transaction + 1, pending=intent)
+        self._save()
+
+    def _transaction(self) -> Transaction:
+        # Silver and Gold can repeat a write, and a table's first commit is known by its place in the log.
+        lasting = self._is_bronze and bool(self.table and self.table.version > 0)
+        return Transaction(self.state.generation, self.state.transaction, lasting)
+
+    def _write_table(self, write: Write, transaction: Transaction | None) -> None:
+        if write.rows is None or not (before := self.table or self._outdated):
+            return
+        current = open_table(self.engine, self.entity.place)
+        if current and any(commit.changes_rows for commit in current.commits_after(before.version)):
+            raise StateError(f"{self.entity.name}: another writer changed the table during this run. Run it again.")
+        if self._outdated:
+            assert write.mode == Replace() and transaction
+            replace_table(self.engine, self._layout, before, write.rows, transaction.note)
+            self._confirm(before, write, None, transaction)
+        else:
+            super()._write_table(write, transaction)
+        assert self.table
+        if self.table.version > before.version:
+            self.state = replace(self.state, data_version=self.table.version, changed_at=time.time())
+        if self._outdated:
+            self._outdated = None
+            self._migrate(self._layout.holding(write.types))
+
+    def _record_cursor(self) -> None:
+        intent = self.state.pending
+        assert intent
+        self.state = replace(self.state, cursor=intent.cursor, pending=None, cleanup=intent.cleanup)
+        self._save()
+
+    def _clean_up(self) -> None:
+        if self.state.cleanup:
+            set_aside(self.engine, self.entity, None, self.state.cleanup)
+            self.state = replace(self.state, cleanup=None)
+
+    def _note_migration(self) -> None:
+        """For a flow, a new table counts as a write, and a change of metadata does not."""
+        if self.state.table_id is None and self.state.changed_at is None and self.table and not self.table.version:
+            self.outcome.status, self.state = "written", replace(self.state, changed_at=time.time())
+
+    def _way_out(self) -> str:
+        rebuilds = "" if self._is_bronze else " `--full-refresh` rebuilds it from its inputs."
+        return f"`dkops plan` compares the table with its contract.{rebuilds}"
+
+    def _save(self) -> None:
+        engine, entity = self.engine, self.entity
+        if self._adopting:
+            return  # the old ledger must not come to look as if it described the table
+        if table := self.table or self._outdated:
+            self.state = replace(self.state, table_id=table.id, version=table.version)
+        self.state = replace(
+            self.state,
+            location=stored_location(engine, entity.place),
+            name=entity.place.name,
+            flow=entity.flow,
+            kind=kind_of(entity),
+            project=project_address(engine),
+            file=os.path.relpath(entity.file, engine.project.graph.domains[entity.key.domain].folder),
+        )
+        if self.state != self._saved:
+            save_state(engine, entity.key, self.state)
+            self._saved = self.state
+
+
+def with_state(view: TableView[Any], state: State) -> TableView[Any]:
+    unfinished = state.pending and state.pending.cursor
+    return replace(view, _cursor=state.cursor, unfinished=unfinished, generation=state.generation, edited=state.edited)
+
+
+def read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
+    """What a run would start from, without its lock. Data that has yet to be moved is seen where it is."""
+    stored, table = load_state(engine, entity.key), open_table(engine, entity.place)
+    claim(engine, entity, stored, table)
+    move = find_move(engine, entity, stored, table)
+    held = replace(entity, key=move.key, place=move.place) if move else entity
+    table, state = committed_view(engine, held)
+    view: TableView[Any] = TableView(
+        engine, entity, RunOptions.of_today(), private_folder(engine, held.key), table=table
+    )
+    return with_state(view, state) if state else view, state
+
+
+def _require_shared_paths(engine: Engine) -> None:
+    for name in ("checkpoint", "ops") if engine.settings.on_databricks else ():
+        if not (is_url(path := engine.settings.path(name)) or path.startswith("/Volumes/")):
+            raise ContractError(f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket.")

@@ -1,0 +1,152 @@
+"""The one write path: under the table's lock, brings it in line with its contract and performs a planner's writes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import StateError
+from dkops_assets.graph.model import Entity
+from dkops_assets.state.options import RunOptions
+from dkops_assets.state.view import Plan, PlannedWrite, TableView
+from dkops_assets.tables.layout import Layout, layout_of
+from dkops_assets.tables.lock import locked
+from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, refuse_lossy, register
+from dkops_assets.tables.outcome import Outcome
+from dkops_assets.tables.quarantine import quarantine_steps, set_aside
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.write import Delete, Transaction, Write, commit, delete
+
+Planner = Callable[[TableView[Any]], Plan[Any]]
+
+
+class TableRun:
+    """Of a table that hand-written code fills. With `dry_run`, writes are validated and counted, and not performed."""
+
+    def __init__(self, engine: Engine, entity: Entity, options: RunOptions, dry_run: bool = False) -> None:
+        self.engine, self.entity, self.options, self.dry_run = engine, entity, options, dry_run
+        self.outcome, self.started_at = Outcome(), datetime.now(UTC)
+        self.table: Snapshot | None = None
+        self.failure: Exception | None = None  # behind the outcome's error
+        self._layout = layout_of(engine.project.graph, entity)
+        self._now = self.started_at
+
+    def view(self) -> TableView[Any]:
+        folder = private_folder(self.engine, self.entity.key)
+        return TableView(self.engine, self.entity, self.options, folder, self.outcome, self.table, now=self._now)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Waits for the table's lock. Whatever a dead writer left in staging is cleared."""
+        with locked(self.engine.settings, str(self.entity.key)):
+            self._now, staging = datetime.now(UTC), self.view().staging
+            staging.clear()
+            try:
+                self._open()
+                yield
+                self._close()
+            finally:
+                staging.clear()
+
+    def follow(self, planner: Planner) -> None:
+        """Each write is performed before the next is planned. If one fails, the planner may say more about why."""
+        plan = planner(self.view())
+        try:
+            planned = next(plan)
+            while True:
+                try:
+                    self._perform(planned)
+                except Exception as error:
+                    plan.throw(error)
+                    raise
+                planned = plan.send(self.view())
+        except StopIteration:
+            return
+
+    def ensure_table(self) -> None:
+        if not self.table:
+            self._migrate(self._layout)
+
+    def _open(self) -> None:
+        self.table = open_table(self.engine, self.entity.place)
+        if self.entity.place.name and self.entity.place.location and not self.dry_run:
+            register(self.engine, self._layout, self.table)
+        self._follow_contract()
+
+    def _close(self) -> None:
+        if self.table:
+            self.outcome.version, self.outcome.row_count = self.table.version, self.table.row_count
+
+    def _follow_contract(self) -> None:
+        if self.table:
+            self._migrate(self._layout)
+        for step in quarantine_steps(self.engine, self.entity):
+            if step.sql and not self.dry_run:
+                self.engine.spark.sql(step.sql).collect()
+            self._did(step.description)
+
+    def _perform(self, planned: PlannedWrite) -> None:
+        write = planned.write
+        assert write, "only a flow has a cursor to move"
+        self._migrate(self._layout.holding(write.types))
+        if self.dry_run:
+            self.outcome.rows_written += write.count or 0
+            return
+        self._write_quarantine(write)
+        self._write_table(write, planned.transaction)
+
+    def _migrate(self, layout: Layout) -> None:
+        if self.dry_run:
+            steps = pending_steps(self.engine, layout, self.table)
+            refuse_lossy(self.entity.name, steps, self._way_out())
+        else:
+            self.table, steps = apply_contract_metadata(
+                self.engine, layout, self.table, self.entity.name, self._way_out()
+            )
+        for step in steps:
+            self._did(step.description)
+        if steps and not self.dry_run:
+            self._note_migration()
+
+    def _note_migration(self) -> None:
+        self.outcome.status = "written"
+
+    def _way_out(self) -> str:
+        return "`dkops plan` lists the steps."
+
+    def _write_quarantine(self, write: Write) -> None:
+        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects):
+            self.outcome.status = "written"
+
+    def _write_table(self, write: Write, transaction: Transaction | None) -> None:
+        if not write.touches_table or not (before := self.table):
+            return
+        if isinstance(write.mode, Delete):
+            delete(self.engine, self.entity.place, write.mode.where)
+            changed = write.count
+        else:
+            assert write.rows is not None
+            changed = commit(before, write.rows, write.mode, transaction)
+        self._confirm(before, write, changed, transaction)
+
+    def _confirm(self, before: Snapshot, write: Write, changed: int | None, transaction: Transaction | None) -> None:
+        """A commit counts only once the log shows it: Delta silently skips one whose transaction it has seen."""
+        self.table = table = open_table(self.engine, self.entity.place)
+        commits = table.commits_after(before.version) if table and table.id == before.id else []
+        if transaction and changed is None:
+            commits = [commit for commit in commits if commit.note == transaction.note]
+        is_due = changed if changed is not None else write.count or (transaction and transaction.lasting)
+        if not table or (is_due and not commits):
+            raise StateError(
+                f"{self.entity.name}: its write does not show in the table's log, so it does not count. Run it again."
+            )
+        if commits:
+            reported = int(commits[0].metrics.get("numOutputRows", 0))
+            self.outcome.rows_written += next(n for n in (changed, write.count, reported) if n is not None)
+            self.outcome.status = "written"
+
+    def _did(self, description: str) -> None:
+        if description not in (steps := self.outcome.details.setdefault("steps", [])):
+            steps.append(description)

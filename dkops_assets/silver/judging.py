@@ -1,0 +1,54 @@
+"""Judges the rows that a promotion's source has gained, and names the deliveries that stop it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dkops_assets.graph.commands import files_command, retract_command
+from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.technical import FILE_ID, SOURCE_FILE
+from dkops_assets.silver.events import KEPT, ORIGIN, Events
+from dkops_assets.silver.source import Source
+from dkops_assets.silver.strategy import DELETE
+from dkops_assets.state.cursors import SilverCursor
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.rules import Tally, broke, tally
+from dkops_assets.tables.sql import any_of
+from dkops_assets.tables.verdict import enforce, results_of
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_NAMED = 50  # deliveries in one command
+
+
+def judge_events(
+    view: TableView[SilverCursor], events: Events, source: Source, rows: DataFrame
+) -> tuple[DataFrame, Tally]:
+    """Raises DataError if the contract says that an invalid event stops the promotion."""
+    entity, shape, judged = view.entity, events.shape, events.judged(rows)
+    undated = f"{DELETE} AND {any_of(f'{mark} IS NULL' for mark in shape.watermarks) or 'false'}"
+    counted = tally(judged, events.rules, f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)", KEPT, undated)
+    if failing := [number for number, rule in enumerate(events.rules) if rule.action == "fail"]:
+        is_stopped = any(breach.rule.action == "fail" for breach in counted.breaches)
+        repair = retraction_of(source, judged.where(f"{KEPT} AND {broke(failing)}")) if is_stopped else ""
+        way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
+        enforce(entity.name, counted, results_of(entity.table, counted), way_out + repair)
+    if counted.flagged:
+        view.warn(
+            f"{counted.flagged:,} {'delete has' if counted.flagged == 1 else 'deletes have'} a null watermark "
+            f"({', '.join(shape.watermark_names)}), and a delete without one loses to every event of its key that has "
+            'one. Deliver it with a watermark, or give it one in "select".'
+        )
+    return judged, counted
+
+
+def retraction_of(source: Source, events: DataFrame) -> str:
+    """A line with the command that retracts the deliveries of these events. Empty if they came from none."""
+    project, ingest = source.table.engine.project, source.entity.producer
+    if not source.ledger or not isinstance(ingest, Ingest) or ingest.is_read_by_spark(project.settings):
+        return ""
+    ids = events.selectExpr(f"{ORIGIN[FILE_ID]} AS id").where("id IS NOT NULL").distinct().orderBy("id").limit(_NAMED)
+    if not (deliveries := [row[0] for row in ids.collect()]):
+        return f"\n{files_command(project, source.entity)} lists the deliveries."
+    return f"\nTo go on without it, run {retract_command(project, source.entity, deliveries)}."
