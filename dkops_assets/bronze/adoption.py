@@ -65,15 +65,13 @@ class _Reader:
         self._names |= {entry.id: name for name, entry in old.loaded() if entry.id}
 
     def deliveries(self, table: Snapshot, stamp: str, has_files: bool = True) -> list[_Stored]:
-        def column(name: str, absent: str) -> str:
-            return name if table.column(name) else absent
-
+        moment = stamp if table.column(stamp) else "CAST(NULL AS TIMESTAMP)"
         day = f"CAST({INGESTED_DATE} AS STRING)" if table.column(INGESTED_DATE) else "''"
         source, id = (SOURCE_FILE, FILE_ID) if has_files else ("''", "0")
+        each = f"{source} AS path, {id} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, {moment} AS moment"
         found = table.query(
-            f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment FROM (SELECT {source} AS path, "
-            f"{id} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, {column(stamp, 'CAST(NULL AS TIMESTAMP)')} AS moment "
-            "FROM t) files GROUP BY path, id, loaded, day"
+            f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment "
+            f"FROM (SELECT {each} FROM t) files GROUP BY path, id, loaded, day"
         )
         return [self._stored(row) for row in found]
 

@@ -60,7 +60,8 @@ def deliver(
     """Raises DataError if the contract says that an invalid record stops the load."""
     entity, table = view.entity, view.entity.table
     known = known_columns(table, contract, view.table)
-    conversion = Conversion(contract, delivered_columns(known, raws, table, contract.source), table.masked)
+    columns = delivered_columns(known, raws, table, contract.source)
+    conversion = Conversion(contract, columns, table.masked, partitions=table.partitions)
     parts = [conversion.convert(raw, by_file=bool(origin.names)) for raw in raws]
     _warn(view, conversion, origin)
     stamped = _stamp(view, reduce(lambda one, other: one.union(other), parts), origin)

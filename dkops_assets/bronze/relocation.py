@@ -78,7 +78,11 @@ def _same_files(
 ) -> Iterator[tuple[str, FileInfo]]:
     """Names in the ledger, each with the file in Landing that has its content."""
     known: dict[str, list[tuple[str, Entry | Unloaded]]] = {}
-    for name, delivery in (*ledger.loaded(), *ledger.with_fate("retracted", "refused", "lifted")):
+    everything: list[tuple[str, Entry | Unloaded]] = [
+        *ledger.loaded(),
+        *ledger.with_fate("retracted", "refused", "lifted"),
+    ]
+    for name, delivery in everything:
         known.setdefault(posixpath.basename(name), []).append((name, delivery))
     hashes = Ledger()  # the real one's names do not fit these files yet
     for file in _files(view, ingest):

@@ -67,7 +67,8 @@ def retract_command(
             "warnings": list(map(call.redact, outcome.warnings)),
         }
     )
-    which = f"{listed(files, 50)} ({'delivery' if len(deliveries) == 1 else 'deliveries'} {listed(list(map(str, deliveries)), 50)})"
+    numbered = f"{'delivery' if len(deliveries) == 1 else 'deliveries'} {listed(list(map(str, deliveries)), 50)}"
+    which = f"{listed(files, 50)} ({numbered})"
     if not deliveries:
         nothing = "has no retraction to lift" if undo else f"is retracted already: 0 rows left {entity.name}"
         call.say(f"{listed(files, 50)} {nothing}.")
@@ -82,7 +83,7 @@ def retract_command(
 
 
 def _load(call: Invocation, name: str) -> tuple[Project, Entity]:
-    """A mistake in another contract must not stand in the way of a repair. One in the project file could misplace it."""
+    """A mistake in another contract must not stop a repair. One in the project file could misplace it."""
     project = call.load(tolerant=True)
     unloaded = [mistake for mistake in project.mistakes if mistake.severity == "error" and mistake.entity is None]
     if any(mistake.file == project.label(project.settings.file) for mistake in unloaded):

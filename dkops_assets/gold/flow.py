@@ -83,8 +83,8 @@ def _staleness(view: TableView[GoldCursor]) -> str | None:
     cursor, command = view.cursor, full_refresh_command(view.engine.project, view.entity)
     if cursor and cursor.mixed:
         return (
-            f"Its code or contract changed, and it keeps {rows(cursor.kept)} from before, whose keys the flow no longer "
-            f"gives. {command} rebuilds it without them."
+            f"Its code or contract changed, and it keeps {rows(cursor.kept)} from before, whose keys the flow "
+            f"no longer gives. {command} rebuilds it without them."
         )
     if cursor and view.edited > cursor.edited:
         return f"Something else has changed its rows, so they may not be what its inputs give. {command} mends them."

@@ -2,7 +2,7 @@
 
 from dkops_assets.bronze.streams import inbox_of
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Place
+from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.store import State, load_state
 from dkops_assets.tables.lock import locked
@@ -31,13 +31,12 @@ def maintain(engine: Engine, entity: Entity) -> str:
 
 
 def _lagging_streams(engine: Engine, place: Place, position: list[object]) -> list[str]:
-    lagging = []
-    for reader in engine.project.graph.known.values():
-        contract = reader.ingestion
-        if contract and contract.is_streaming and getattr(reader.producer, "path", None) == place.location is not None:
-            if _ledger(load_state(engine, reader.key)).stream.at not in (None, position):
-                lagging.append(reader.name)
-    return lagging
+    def streams_it(reader: Entity) -> bool:
+        ingest = reader.producer
+        return isinstance(ingest, Ingest) and ingest.contract.is_streaming and ingest.path == place.location is not None
+
+    readers = filter(streams_it, engine.project.graph.known.values())
+    return [r.name for r in readers if _ledger(load_state(engine, r.key)).stream.at not in (None, position)]
 
 
 def _ledger(state: State | None) -> Ledger:

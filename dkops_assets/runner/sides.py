@@ -142,7 +142,9 @@ def _rebuilt(entity: Entity, staging: Staging) -> DataFrame:
         return _rehearsed(view, producer, staging)
     if isinstance(producer, Promote):
         if source := open_source(engine, engine.project.graph.entities[entity.inputs[0].key]):
-            return Promotion(view, producer.contract, Changes(source)).preview()
+            promotion = Promotion(view, producer.contract, Changes(source))
+            with promotion.naming_failures():
+                return staging.keep(promotion.preview())
     elif (inputs := pin_inputs(view)) is not None:
         with flow_frame(engine.spark, entity, {key: pinned.frame() for key, pinned in inputs.items()}) as frame:
             rows = screen(entity, frame, Replace(), None, staging, view.outcome).rows

@@ -108,7 +108,7 @@ def _staleness(view: TableView[SilverCursor]) -> str | None:
             f"that arrive from now on follow it. Run {command} to apply it to all."
         )
     if _is_mixed(view, cursor):
-        return f"Some rows were derived under an edit of its contracts that was since reverted. Run {command} to mend them."
+        return f"Some rows were derived under an edit of its contracts that was reverted. Run {command} to mend them."
     if cursor.held:
         return f"{cursor.held} The source no longer has their rows, so {command} drops them."
     if view.edited > cursor.edited:

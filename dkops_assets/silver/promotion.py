@@ -109,7 +109,7 @@ class Promotion:
 
     def _rows(self, past: DataFrame, touched: DataFrame | None, survivors: Survivors | None) -> DataFrame:
         """The table's rows for the touched scope, or all of them."""
-        for scope in (touched, survivors and survivors.events):
+        for scope in (touched, survivors.events if survivors else None):
             if scope is not None:
                 past = join_on(past, scope, self.scope, "left_semi")
         rows, table = self.strategy.rows(self.events.shape, past), self.view.entity.table

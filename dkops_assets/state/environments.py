@@ -24,11 +24,11 @@ def portable(settings: Settings, path: str) -> str:
 def claim(engine: Engine, entity: Entity, state: State | None, table: Snapshot | None) -> Owner:
     """The owner to record. Raises if the table is another environment's, and this run would change what it holds."""
     mine, known = _owner(engine.project, entity), engine.settings.project.environments
-    owner = state and state.owner
+    owner = state.owner if state else None
     if (owner and owner.env == mine.env) or len(known) < 2:
         return mine
     if not owner or owner.env not in known:
-        owner = table and _likely_owner(engine, entity, state, table, mine)
+        owner = _likely_owner(engine, entity, state, table, mine) if table else None
     if not owner:
         return mine
     place = stored_place(engine, state) if state and state.table_id else entity.place

@@ -1,6 +1,7 @@
 """Converts a state of format 1 to format 2, so that nothing is loaded again, rebuilt or made stale.
 
 Format 1 kept fingerprints of parts of a contract. Where they match today's contract, so does the table's recipe.
+Silver's summaries are caches, and are dropped: format 1 left deletes out of them that a filter now keeps.
 """
 
 from typing import Any
@@ -9,7 +10,7 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.recipe import recipe_of
-from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor, SourcePosition, Summary
+from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor, SourcePosition
 from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad, StreamPosition, Unloaded, Withdrawal
 
 _Stored = dict[str, Any]
@@ -26,7 +27,7 @@ def converted(state: _Stored, project: Project, key: Key) -> _Stored:
         if state["kind"] == "ingestion":
             return _ledger(stored)
         convert = _silver if state["kind"] == "promotion" else _gold
-        return entity and convert(stored, project, entity, state["edited"])
+        return convert(stored, project, entity, state["edited"]) if entity else None
 
     pending = state["pending"] and state["pending"] | {"cursor": cursor(state["pending"]["cursor"])}
     return state | {"format": 2, "cursor": cursor(state["cursor"]), "pending": pending}
@@ -83,7 +84,6 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
         keys=stored["keys"],
         edited=edited,
         whole=stored["whole"],
-        summary=Summary(**stored["summary"]) if stored.get("summary") else None,
         applied=tuple(stored.get("applied", ())),
         checks_since={
             check.expr: 0
