@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from tests.support import Shop
 
+pytest.register_assert_rewrite("tests.lifecycle.operating")
+
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in ("DAGSTER_HOME", "DKOPS_ENV", "DATABRICKS_TARGET"):

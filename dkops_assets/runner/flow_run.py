@@ -8,6 +8,7 @@ from typing import Any
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
+from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.runner.table_run import TableRun
@@ -177,7 +178,8 @@ class FlowRun(TableRun):
             self.outcome.status, self.state = "written", replace(self.state, changed_at=time.time())
 
     def _way_out(self) -> str:
-        rebuilds = "" if self._is_bronze else " `--full-refresh` rebuilds it from its inputs."
+        command = full_refresh_command(self.engine.project, self.entity)
+        rebuilds = "" if self._is_bronze else f" {command} rebuilds it from its inputs."
         return f"`dkops plan` compares the table with its contract.{rebuilds}"
 
     def _save(self) -> None:

@@ -67,4 +67,4 @@ def test_repairs_and_a_new_name_reach_the_pages(long):
     assert "is missing or damaged" in long.run(failing=["bronze_orders"])["bronze_orders"].error
     state_file(long).unlink()
     long.run(full_refresh=True)
-    assert long.rows("bronze_orders", "id n") == LOADED  # the retraction was in the state that is gone
+    assert long.rows("bronze_orders", "id n") == [(0, 0), *LOADED[2:]]  # the retraction outlives the state

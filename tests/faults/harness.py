@@ -1,8 +1,12 @@
 """A delivery that takes every kind of step, and what the lake must hold after it, whatever happened on the way."""
 
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
+from dkops_assets.runner.flow_run import FlowRun
 from tests.support import Shop, in_order, jsonl
 
 STEPS = ("_record_intent", "_write_quarantine", "_write_table", "_record_cursor")
@@ -47,3 +51,27 @@ def contents(shop):
         return in_order((repr(record),) for record in found)
 
     return {name: (stable(shop.records(name)), stable(shop.quarantine(name))) for name in ENTITIES}
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextmanager
+def crashing_after(step):
+    """Ends a run as a kill would, if it reaches this step of a write."""
+    original = getattr(FlowRun, step)
+
+    def crashing(self, *arguments):
+        original(self, *arguments)
+        raise Crash
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FlowRun, step, crashing)
+        yield
+
+
+@contextmanager
+def crash_after(step):
+    with pytest.raises(Crash), crashing_after(step):
+        yield

@@ -1,34 +1,17 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from dkops_assets.bronze.files.spool import Spool
-from dkops_assets.state import turn
+from dkops_assets.runner import table_run
 from dkops_assets.tables.snapshot import Snapshot
-from tests.faults.harness import ENTITIES, STEPS, contents, event
+from tests.faults.harness import ENTITIES, STEPS, contents, crash_after, event
 from tests.support import jsonl
 
 long = pytest.mark.long
-
-
-class Crash(BaseException):
-    pass
-
-
-@contextmanager
-def crash_after(step):
-    original = getattr(turn.Turn, step)
-
-    def crashing(self, write):
-        original(self, write)
-        raise Crash
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(turn.Turn, step, crashing)
-        yield
 
 
 @pytest.mark.parametrize(
@@ -89,7 +72,7 @@ def test_three_writers_at_once(victim, undisturbed):
 
 @long
 def test_the_harness_fails_without_the_lock(victim, undisturbed, monkeypatch):
-    monkeypatch.setattr(turn, "locked", lambda *_: nullcontext())
+    monkeypatch.setattr(table_run, "locked", lambda *_: nullcontext())
     with pytest.raises((AssertionError, OSError)):
         assert three_writers(victim) == undisturbed
 

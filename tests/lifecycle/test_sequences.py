@@ -1,0 +1,62 @@
+"""Seeded sequences of deliveries, repairs, edits and accidents.
+
+DKOPS_SEQUENCES sets how many there are, and DKOPS_SEED the first one's seed.
+"""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from dkops_assets.bronze.retraction import Retraction
+from dkops_assets.silver import flow as silver_flow
+from dkops_assets.state import recovery
+from tests.lifecycle.operating import Operator
+from tests.support import Shop
+
+FIRST = int(os.environ.get("DKOPS_SEED", "1"))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("DKOPS_SEQUENCES", "40")))
+QUICK = len(SEEDS) if "DKOPS_SEQUENCES" in os.environ else 3
+STORIES = 3
+
+
+def play(shop, seed):
+    operator = Operator(shop, seed)
+    try:
+        operator.play(STORIES)
+    except AssertionError as error:
+        error.add_note("\n".join([f"With DKOPS_SEED={seed} DKOPS_SEQUENCES=1:", *operator.done]))
+        raise
+
+
+@pytest.mark.parametrize(
+    "seed", [seed if at < QUICK else pytest.param(seed, marks=pytest.mark.long) for at, seed in enumerate(SEEDS)]
+)
+def test_the_law_holds_after_every_run(shop, seed):
+    play(shop, seed)
+
+
+def without_seeing_restored_state(patch):
+    patch.setattr(recovery, "_is_behind", lambda *_: False)
+
+
+def without_remembering_reverted_edits(patch):
+    next_cursor = silver_flow._next_cursor
+    patch.setattr(silver_flow, "_next_cursor", lambda *arguments: replace(next_cursor(*arguments), mixed=False))
+
+
+def without_retracting_the_refused_delivery(patch):
+    patch.setattr(Retraction, "_newest_of", lambda self, name: self._ledger.versions(name)[-1:])
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "sabotage",
+    [without_seeing_restored_state, without_remembering_reverted_edits, without_retracting_the_refused_delivery],
+)
+def test_the_sequences_fail_without_a_fix(shop, monkeypatch, sabotage):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError) as failure:
+        for seed in range(1, 41):
+            play(Shop(shop.root / str(seed) / "shop", shop.spark), seed)
+    print(failure.value, *failure.value.__notes__)
