@@ -1,18 +1,34 @@
-"""A lake that an earlier release wrote must open whole, and go on. Never write the fixture again: add another."""
+"""A lake that an earlier release wrote must open whole, and go on. Never write a fixture again: add another."""
 
+import json
 import tarfile
 from pathlib import Path
+
+import pytest
 
 from tests.faults.harness import event
 from tests.support import Shop, jsonl
 
 
-def test_a_lake_of_format_1_is_continued(shop, tmp_path):
-    with tarfile.open(Path(__file__).with_name("fixtures") / "lake-format-1.tar.gz") as archive:
-        archive.extractall(tmp_path / "stored", filter="data")
-    stored = Shop(tmp_path / "stored/shop", shop.spark)
-    stored.clock += 50_000
+@pytest.fixture
+def unpack(shop, tmp_path):
+    def unpacked(name):
+        with tarfile.open(Path(__file__).with_name("fixtures") / f"{name}.tar.gz") as archive:
+            archive.extractall(tmp_path / "stored", filter="data")
+        stored = Shop(tmp_path / "stored/shop", shop.spark)
+        stored.clock += 50_000
+        return stored
 
+    return unpacked
+
+
+def deliveries(shop):
+    listed = json.loads(shop.cli("files", "bronze_orders", "--json").stdout)
+    return [(delivery["delivery"], delivery["file"], delivery["state"]) for delivery in listed]
+
+
+def test_a_lake_of_format_1_is_continued(unpack):
+    stored = unpack("lake-format-1")
     assert {outcome.status for outcome in stored.run().values()} == {"unchanged"}
     assert stored.rows("silver_orders", "id n") == [(1, 1), (4, 16), (7, 32)]
 
@@ -22,3 +38,34 @@ def test_a_lake_of_format_1_is_continued(shop, tmp_path):
     assert stored.rows("silver_orders", "id n") == [(1, 1), (7, 32), (9, 64)]
     assert stored.rows("gold_total", "n") == [(97,)]
     assert [len(stored.quarantine(name)) for name in ("bronze_orders", "silver_orders")] == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["lake-format-1-repaired", "lake-format-2"])
+def test_a_lake_with_retractions_quarantines_and_pages_is_continued(unpack, name):
+    stored = unpack(name)
+    loaded = [(id, f"{file}.json", "loaded") for id, file in enumerate((1, 2, 3, 4, 5, 6, 1), 1)]
+    for _ in range(2):
+        assert deliveries(stored) == [*loaded, (8, "2.json", "retracted"), (9, "never.json", "retracted")]
+        assert {(outcome.status, *outcome.warnings) for outcome in stored.run(day=2).values()} == {("unchanged",)}
+    assert [len(stored.quarantine(name)) for name in ("bronze_orders", "silver_orders")] == [1, 1]
+
+    stored.cli("retract", "bronze_orders", "--delivery", 7)
+    stored.cli("retract", "bronze_orders", "--delivery", 8, "--undo")
+    stored.land("stock/all.json", jsonl({"id": 2}))
+    stored.run(day=3)
+    assert stored.rows("silver_copy", "id n") == [(1, 10), (2, 2000), (3, 30), (4, 40), (5, 50)]
+    assert (stored.rows("gold_total", "n"), stored.rows("silver_stock", "id")) == ([(2130,)], [(2,)])
+
+
+def test_a_lake_of_format_1_is_kept_from_another_environment(unpack):
+    stored = unpack("lake-format-1-repaired")
+    environments = {"prod": {}, "dev": {"paths": {"landing": "landing/dev"}}}
+    stored.write("dkops.yaml", {"environments": environments, "default_env": "dev"})
+    assert '"prod"' in stored.run("bronze_orders", day=2, failing=["bronze_orders"])["bronze_orders"].error
+
+
+def test_an_edit_that_was_made_before_the_upgrade_is_still_stale(unpack):
+    stored = unpack("lake-format-1-repaired")
+    contract = stored.root / "ingestion/silver/orders.json"
+    contract.write_text(json.dumps(json.loads(contract.read_text()) | {"filter": "id > 1"}))
+    assert "--full-refresh" in stored.run("silver_orders")["silver_orders"].warnings[0]

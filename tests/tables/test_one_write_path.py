@@ -1,0 +1,52 @@
+"""Governance, the control table and masks hold for every way to write."""
+
+import json
+
+from dkops_assets import TableWriter
+from tests.support import columns, jsonl, read_table
+
+BREACH = {"classification": "confidential", "permissions": [{"action": "SELECT", "principal": "everyone"}]}
+
+
+def test_an_error_stops_apply_there_and_downstream(shop):
+    shop.write("governance.yaml", {"access": {"confidential": ["sales"]}})
+    shop.bronze("people", "id LONG", table=BREACH)
+    shop.silver("people", "bronze_people", "id LONG")
+    tables = json.loads(shop.cli("apply", "--json", status=1).stdout)["tables"]
+    assert ["everyone" in table["error"] for table in tables] == [True, True]
+    assert not list(shop.root.glob(".lake/shop/**/_delta_log"))
+
+
+def test_the_writer_returns_findings_and_leaves_a_control_row(shop, spark):
+    shop.write("governance.yaml", {"access": {"confidential": ["sales"]}})
+    shop.table("silver", "people", "id LONG", **BREACH)
+    TableWriter(spark, shop.project(), "silver_people", dry_run=True).append(spark.range(5))
+    outcome = TableWriter(spark, shop.project(), "silver_people").append(spark.range(2))
+    assert any("everyone" in warning and "[access]" in warning for warning in outcome.warnings)
+    control = read_table(shop.root / ".lake/_ops/control")
+    assert [(row["entity"], row["status"], row["rows_written"]) for row in control] == [("silver_people", "SUCCESS", 2)]
+
+
+def test_a_new_mask_hides_what_was_said_before_it(shop):
+    def contract(on_invalid, **mask):
+        id, pin = columns("id LONG; pin LONG")
+        shop.bronze("cards", [id, pin | mask], on_invalid=on_invalid)
+
+    def shown():
+        return shop.cli("show", "bronze_cards", "--quarantine").output + shop.cli("status").output
+
+    contract("quarantine")
+    shop.land("cards/1.json", jsonl({"id": 1, "pin": "s3cr3t"}))
+    shop.run()
+    contract("fail")
+    bad = shop.land("cards/2.json", jsonl({"id": 2, "pin": "t0p"}))
+    shop.run(failing=["bronze_cards"])
+    assert "s3cr3t" in shown() and "t0p" in shown()
+
+    contract("quarantine", mask="security.hide")
+    assert "s3cr3t" not in shown() and "t0p" not in shown()
+    bad.unlink()
+    assert "s3cr3t" not in repr(shop.run())
+    shop.land("cards/3.json", jsonl({"id": "three", "pin": 1}))
+    shop.run()
+    assert "s3cr3t" not in shown() and "pin: ***" in shown() and '"three"' in shown()
