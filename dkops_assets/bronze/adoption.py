@@ -6,11 +6,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from dkops_assets.bronze.landing import list_landing, root_of
+from dkops_assets.bronze.relocation import seen_from
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import reload_command
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_AT, INGESTED_DATE, LOAD, SOURCE_FILE
 from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad
+from dkops_assets.state.retractions import stored_retractions
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.verdict import listed
@@ -46,12 +48,17 @@ def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledge
     batch = max((delivery.batch for delivery in stored), default=0)
     kept, dropped = _set_aside(view, reader, stored) if has_files else ([], [])
     ledger = _rebuilt(old, [*stored, *kept], batch, ingest.contract.is_snapshot, has_files)
+    copy = stored_retractions(engine, table.id)
+    partial = {*(copy.partial if copy else ()), *(snapshot.load for snapshot in old.snapshots if not snapshot.whole)}
+    ledger.snapshots = [snapshot._replace(whole=snapshot.load not in partial) for snapshot in ledger.snapshots]
     ledger.next_id = max([ledger.next_id, *(id + 1 for id in dropped)])
     if unsure := [name for name, entry in ledger.files.items() if entry.digest is None and name in reader.present]:
+        ours = next((name for name in unsure if ledger.files[name].id), None)
+        example = ours and reload_command(engine.project, view.entity, ours)
+        reload = f" If one may have changed, read it again, as in {example}." if example else ""
         view.warn(
             f"The rebuilt ledger cannot vouch for {listed(unsure, _NAMED)}: their rows are in the table, but not what "
-            "their content was. Each counts as loaded unless its time is later than its load. If one may have changed, "
-            f"read it again, as in {reload_command(engine.project, view.entity, unsure[0])}."
+            f"their content was. Each counts as loaded unless its time is later than its load.{reload}"
         )
     kept_ids = ", ".join(str(id) for id in (-1, *(delivery.id for delivery in kept)))
     orphans = f"({BATCH} > {batch} AND {FILE_ID} NOT IN ({kept_ids}))"
@@ -61,6 +68,7 @@ def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledge
 class _Reader:
     def __init__(self, view: TableView[Ledger], ingest: Ingest, old: Ledger, present: Collection[str]) -> None:
         self.present, self._root, self._now = present, root_of(str(ingest.path)), view.now
+        self._claimed: dict[str, str] = {}  # the stored path behind each name
         self._names = {record.id: name for name, records in old.unloaded.items() for record in records}
         self._names |= {entry.id: name for name, entry in old.loaded() if entry.id}
 
@@ -73,23 +81,28 @@ class _Reader:
             f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment "
             f"FROM (SELECT {each} FROM t) files GROUP BY path, id, loaded, day"
         )
-        return [self._stored(row) for row in found]
-
-    def _stored(self, row: dict[str, Any]) -> _Stored:
         # Rows from before this product have a URL for a path, and no id; no later delivery replaces them.
-        path = (row["path"] or "") if row["id"] else unquote(row["path"] or "")
-        name, loaded_at = self._names.get(row["id"]) or self._name(path), (row["moment"] or self._now).timestamp()
+        paths = [(row["path"] or "") if row["id"] else unquote(row["path"] or "") for row in found]
+        self._claimed |= {name: path for path in paths if (name := self._inside(path))}
+        return [self._stored(row, path) for row, path in zip(found, paths, strict=True)]
+
+    def _stored(self, row: dict[str, Any], path: str) -> _Stored:
+        name = self._names.get(row["id"]) or self._inside(path) or self._outside(path)
+        loaded_at = (row["moment"] or self._now).timestamp()
         return _Stored(name, row["id"] or 0, row["loaded"] or 0, row["day"] or "", row["batch"] or 0, loaded_at)
 
-    def _name(self, path: str) -> str:
-        """The project, or its Landing, may have been moved since."""
+    def _inside(self, path: str) -> str:
+        """Its name if it lies in the feed's folder, also where the project or its Landing has moved since."""
         if path.startswith(f"{self._root}/"):
             return path.removeprefix(f"{self._root}/")
-        if below := path.rpartition(f"/{self._root.rpartition('/')[2]}/")[2].removeprefix(path):
-            return below
+        return path.rpartition(f"/{self._root.rpartition('/')[2]}/")[2].removeprefix(path)
+
+    def _outside(self, path: str) -> str:
+        """The file was either moved into the feed, or left behind by it. Two stored files never share a name."""
         segments = path.split("/")
         endings = ("/".join(segments[start:]) for start in range(len(segments)))
-        return next((ending for ending in endings if ending in self.present), segments[-1])
+        moved = (end for end in endings if end in self.present and self._claimed.setdefault(end, path) == path)
+        return next(moved, None) or seen_from("", self._root)(path)
 
 
 def _set_aside(view: TableView[Ledger], reader: _Reader, stored: list[_Stored]) -> tuple[list[_Stored], list[int]]:
@@ -126,8 +139,7 @@ def _rebuilt(old: Ledger, stored: list[_Stored], table_batch: int, is_snapshot: 
     ledger.date = max((delivery.date for delivery in stored), default="")
     if is_snapshot:
         days = {delivery.load: delivery.date for delivery in stored if delivery.load}
-        whole = {snapshot.load: snapshot.whole for snapshot in old.snapshots}
-        ledger.snapshots = [SnapshotLoad(load, days[load], whole.get(load, False)) for load in sorted(days)]
+        ledger.snapshots = [SnapshotLoad(load, days[load], True) for load in sorted(days)]
         for name in [name for name, entry in ledger.files.items() if entry.load < max(days, default=0)]:
             ledger.supersede(name)
     return ledger

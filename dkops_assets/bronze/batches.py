@@ -5,7 +5,7 @@ from heapq import nsmallest
 
 from dkops_assets.bronze.globs import matching
 from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_landing
-from dkops_assets.bronze.news import News, digest_in_landing, find_news
+from dkops_assets.bronze.news import Comparison, News, digest_in_landing, find_news
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.replacing import ledger_of
 from dkops_assets.bronze.skipped import report_skipped
@@ -97,14 +97,15 @@ def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
 def _reloadable(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> list[FileInfo]:
     """Content that came after a refused or retracted delivery is a delivery of its own, and replaces no other day's."""
     files, retracted, following = [], [], {}
+    comparison = Comparison(view, ledger, ingest.contract)
     for file in listing.files:
-        entry, is_noted = ledger.newest(file.name), file.name in ledger.unloaded
-        digest = digest_in_landing(view.engine.storage, file, ledger) if is_noted else None
-        if entry and (not is_noted or digest == entry.digest):
+        entry = ledger.newest(file.name)
+        digest = digest_in_landing(view.engine.storage, file, ledger) if ledger.unloaded else None
+        if entry and digest in (None, entry.digest):
             files.append(file)
-        elif is_noted and ledger.find(file.name, digest, "retracted"):
+        elif comparison.is_retracted(file):
             retracted.append(listing.label(file.name))
-        elif entry and ledger.has_later_delivery(file.name, entry):
+        elif entry and ledger.has_later_delivery(file.name, entry, digest):
             following[listing.label(file.name)] = entry
         elif entry:
             files.append(file)

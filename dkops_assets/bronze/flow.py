@@ -86,12 +86,16 @@ def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     if (newest := max(days, default="")) <= date:
         return (yield PlannedWrite(None, replace(ledger, date=date)))
     numbers = [entry.id for entry in later if entry.id]
-    undo = retract_command(view.engine.project, view.entity, numbers) if 0 < len(numbers) <= LISTED else None
-    raise StateError(
+    message = (
         f"{view.entity.name}: the run's date, {date}, is before the newest one loaded, {newest}.\n"
         "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
-        + (f"\nIf the later date was a mistake, {undo} takes out what was loaded after {date}." if undo else "")
     )
+    if 0 < len(numbers) <= LISTED:
+        take, lift = (retract_command(view.engine.project, view.entity, numbers, undo) for undo in (False, True))
+        message += (
+            f"\nIf the later date was a mistake, {take} takes out what it loaded. {lift} then lets it load again."
+        )
+    raise StateError(message)
 
 
 def _waiting(view: TableView[Ledger]) -> Waiting:

@@ -51,7 +51,11 @@ def load_batch(
                 ledger.note(name, record._replace(fate="refused"))
         yield PlannedWrite(None, ledger)
         raise _with_repair(view, error, [held[index].id for index in culprits]) from error
-    return (yield planned)
+    view = yield planned
+    foreign = [file.name for file in batch.files if not all(entry.id for entry in change.ledger.versions(file.name))]
+    if foreign and contract.source.on_change == "replace":
+        view.warn(f"{listed(foreign)}: the rows that another tool loaded from it stay. Delete them by hand.")
+    return view
 
 
 def reload_batch(
@@ -73,9 +77,14 @@ def reload_batch(
     changed = [index for index, old in enumerate(before) if old.digest != entries[index].digest]
     try:
         planned = _read(view, contract, listing, batch, entries, change)
-    except DataError as error:  # other content has no number yet, and retracting the old one would not help
-        same = set(_culprits(error, listing, batch)) - set(changed)
-        raise _with_repair(view, error, [before[index].id for index in same]) from error
+    except DataError as error:
+        ledger, numbers = ledger_of(view), []
+        for index in _culprits(error, listing, batch):
+            numbers.append(
+                _refuse(ledger, batch.files[index].name, entries[index]) if index in changed else before[index].id
+            )
+        yield PlannedWrite(None, ledger)
+        raise _with_repair(view, error, numbers) from error
     counts, by_day = row_counts(view.table, [before[index] for index in changed]), Counter[str]()
     for index in changed:
         by_day[before[index].date] += counts.get(before[index].id, 0)
@@ -87,6 +96,13 @@ def reload_batch(
     return view
 
 
+def _refuse(ledger: Ledger, name: str, content: Entry) -> int:
+    """Other content that a reload could not take is a delivery of its own, so retracting it costs no loaded row."""
+    known = ledger.find(name, content.digest, "refused")
+    ledger.note(name, record := known or Unloaded(ledger.new_id(), "refused", content.digest, content.size, ""))
+    return record.id
+
+
 def _enter(
     change: Replacement, contract: IngestionContract, files: list[FileInfo], held: list[Unloaded], load: int
 ) -> list[Entry]:
@@ -94,11 +110,12 @@ def _enter(
     ledger, entries, replaced = change.ledger, [], []
     for file, record in zip(files, held, strict=True):
         name, old = file.name, ledger.files.get(file.name)
-        is_same_day = old and old.id and old.date == record.date and not contract.is_streaming
-        for entry in ledger.versions(name) if contract.source.on_change == "replace" else [old] * bool(is_same_day):
-            assert entry
-            replaced.append(entry)
-            ledger.unload(name, entry, "replaced")
+        is_same_day = old and old.date == record.date and not contract.is_streaming
+        outdated = ledger.versions(name) if contract.source.on_change == "replace" else [old] * bool(is_same_day)
+        for entry in outdated:
+            if entry and entry.id:  # rows that another tool loaded cannot be told apart
+                replaced.append(entry)
+                ledger.unload(name, entry, "replaced")
         if name in ledger.files:
             ledger.supersede(name)
         entry = Entry(file.size, file.modified, record.digest, record.id, record.load or load, record.date)

@@ -22,7 +22,7 @@ class News:
 
 def find_news(view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> News:
     """Notes in the given ledger what it learns, so that no file is hashed twice."""
-    comparison = _Comparison(view, ledger, contract)
+    comparison = Comparison(view, ledger, contract)
     news, is_latest_only = comparison.news, contract.is_snapshot and contract.source.snapshot == "latest_file"
     newest_loaded = _newest_arrival(ledger) if is_latest_only else None
     for file in reversed(listing.files):
@@ -64,10 +64,12 @@ def _newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
     return max(known, default=None)
 
 
-class _Comparison:
+class Comparison:
+    """Of files with a ledger, one by one."""
+
     def __init__(self, view: TableView[Ledger], ledger: Ledger, contract: IngestionContract) -> None:
         self.news, self._view, self._ledger = News(), view, ledger
-        source = contract.source
+        source, self._is_snapshot = contract.source, contract.is_snapshot
         takes_changes = source.enabled("cloudFiles.allowOverwrites") or source.on_change == "replace"
         self._loads_once = contract.is_streaming and not takes_changes
         self._retracted: dict[str | None, list[tuple[str, Unloaded]]] = {}
@@ -78,16 +80,21 @@ class _Comparison:
     def compare(self, file: FileInfo) -> None:
         ledger, news = self._ledger, self.news
         entry = ledger.files.get(file.name)
+        again = entry and self._is_snapshot and ledger.find(file.name, entry.digest, "retracted")
+        if entry and again and again.id > entry.id:
+            entry = None  # an unchanged file was refused in a later snapshot, and retracted from that
         if entry and (entry.size, entry.modified) == (file.size, file.modified):
             news.current.append(file)
         elif entry and has_content_of(entry, file, digest := self._digest(file)):
             ledger.files[file.name] = entry._replace(size=file.size, modified=file.modified, digest=digest)
             ledger.hashed.pop(file.name, None)
             news.current.append(file)
-        elif self._is_retracted(file):
+        elif self.is_retracted(file):
             news.retracted.append(file)
         else:
-            is_ignored = entry and self._loads_once and not ledger.has_later_delivery(file.name, entry)
+            is_ignored = (
+                entry and self._loads_once and not ledger.has_later_delivery(file.name, entry, self._digest(file))
+            )
             (news.ignored_changes if is_ignored else news.due).append(file)
             news.current.append(file)
 
@@ -105,9 +112,11 @@ class _Comparison:
             return False
         newest = max(earlier, key=lambda delivery: delivery.id)
         is_outdated = any(entry.id > newest.id for _, entry in ledger.loaded())
+        if is_outdated and isinstance(newest, Entry):
+            return has_content_of(newest, file, self._digest(file))
         return is_outdated and newest.digest == self._digest(file)
 
-    def _is_retracted(self, file: FileInfo) -> bool:
+    def is_retracted(self, file: FileInfo) -> bool:
         if not self._retracted_sizes & {file.size, UNKNOWN_SIZE}:
             return False
         digest = self._digest(file)

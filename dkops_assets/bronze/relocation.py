@@ -3,9 +3,10 @@
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice, takewhile
 
-from dkops_assets.bronze.landing import root_of, walk_landing
+from dkops_assets.bronze.landing import folder_values, root_of, walk_landing
 from dkops_assets.bronze.news import digest_in_landing
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.graph.model import Ingest
@@ -66,11 +67,26 @@ def _new_names(
     pairs = list(islice(_same_files(view, ingest, ledger, stayed), _SAMPLE))
     if any(stayed(name) == file.name for name, file in pairs):
         return stayed
-    if pairs:
-        lost, gained = Counter(_shift(name, file.name) for name, file in pairs).most_common(1)[0][0]
-        return lambda name: posixpath.normpath(gained + seen_from("", lost)(name)) if name[:3] != "../" else name
-    is_another_folder = old and (is_nested(old, new) or any(view.engine.storage.list(old)))
-    return stayed if is_another_folder else str
+    shifts = Counter(_shift(name, file.name) for name, file in pairs)
+    if old and is_nested(old, new):  # the files stayed, unless they were moved along under the same names
+        return str if ("", "") in shifts else stayed
+    for (lost, gained), _ in shifts.most_common():
+        if old is None and lost and gained:
+            continue  # nothing says that the path has changed, and a feed may well repeat a file in a new subfolder
+        if lost or gained:
+            view.warn(f'Loaded files were found at a new place: "{lost}" is now "{gained}" in their names.')
+        return partial(_shifted, lost=lost, gained=gained)
+    if not old or not any(view.engine.storage.list(old)):
+        return str
+    view.warn(
+        f"source.path was {old}, which still has files, and none of the loaded ones is in {new}. "
+        "So this is taken for another folder: a file that you move there later is loaded again."
+    )
+    return stayed
+
+
+def _shifted(name: str, lost: str, gained: str) -> str:
+    return name if name.startswith("../") else posixpath.normpath(gained + seen_from("", lost)(name))
 
 
 def _same_files(
@@ -89,14 +105,21 @@ def _same_files(
         alike = [
             (name, delivery)
             for name, delivery in known.get(posixpath.basename(file.name), ())
-            if delivery.size in (file.size, UNKNOWN_SIZE)
+            if delivery.size in (file.size, UNKNOWN_SIZE) and _may_be_moved(name, delivery, file, stayed)
         ]
         digest = digest_in_landing(view.engine.storage, file, hashes) if alike else None
         if names := [name for name, delivery in alike if delivery.digest in (digest, None)]:
             yield min(names, key=lambda name: (stayed(name) != file.name, len(_shift(name, file.name)[0]))), file
 
 
+def _may_be_moved(name: str, delivery: Entry | Unloaded, file: FileInfo, stayed: Callable[[str], str]) -> bool:
+    """The same bytes under other `key=value` folders are other rows, unless they are the very same file."""
+    is_same_file = stayed(name) == file.name or (isinstance(delivery, Entry) and delivery.modified == file.modified)
+    return is_same_file or folder_values(name) == folder_values(file.name)
+
+
 def _shift(old: str, new: str) -> _Shift:
     before, after = old.split("/"), new.split("/")
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(before[::-1], after[::-1], strict=False))))
-    return "/".join(before[:-shared]), "".join(f"{segment}/" for segment in after[:-shared])
+    lost, gained = ("".join(f"{segment}/" for segment in name[:-shared]) for name in (before, after))
+    return lost, gained

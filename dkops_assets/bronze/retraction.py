@@ -125,9 +125,10 @@ class Retraction:
         ledger.retracted_ids.pop(name, None)
         if remaining := [record.id for record in ledger.unloaded[name] if record.fate == "retracted"]:
             ledger.retracted_ids[name] = max(remaining)
-        if self._landed(name) != delivery.digest:
+        alike = (other for other, file in self._present.items() if other == name or file.size == delivery.size)
+        if not any(self._landed(other) == delivery.digest for other in alike):
             self._view.warn(
-                f"Landing no longer has the content of delivery {delivery.id} as {self._listing.label(name)}. "
+                f"Landing no longer has the content of delivery {delivery.id} ({self._listing.label(name)}). "
                 "Its rows return once you deliver it again."
             )
 

@@ -20,10 +20,15 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     entity, options, old = view.entity, view.options, view.cursor or GoldCursor()
     if (inputs := pin_inputs(view)) is None:
         return view
-    tokens = {str(key): pinned.token for key, pinned in inputs.items()}
-    cursor = GoldCursor(inputs=tokens, recipe=recipe_of(view.engine.project, entity), edited=view.edited)
+    cursor = GoldCursor(
+        inputs={str(key): pinned.token for key, pinned in inputs.items()},
+        written_at={str(key): pinned.written_at for key, pinned in inputs.items()},
+        recipe=recipe_of(view.engine.project, entity),
+        edited=view.edited,
+    )
+    is_ahead = any(_is_ahead(old, key, pinned) for key, pinned in inputs.items())
     is_due = options.full_refresh or view.unfinished or (options.scheduled and entity.schedule)
-    if is_due or (cursor.inputs, cursor.recipe) != (old.inputs, old.recipe):
+    if is_due or is_ahead or (cursor.inputs, cursor.recipe) != (old.inputs, old.recipe):
         view.outcome.details["inputs"] = {str(key): pinned.version for key, pinned in inputs.items()}
         view = yield _planned(view, inputs, cursor)
     if (kept := (view.cursor or old).kept) and entity.output and entity.output.delete_missing is None:
@@ -47,6 +52,11 @@ def pin_inputs(view: TableView[GoldCursor]) -> dict[Key, Pinned] | None:
     return inputs
 
 
+def _is_ahead(cursor: GoldCursor, key: Key, pinned: Pinned) -> bool:
+    token, written_at = (cursor.inputs or {}).get(str(key)), cursor.written_at.get(str(key), pinned.written_at)
+    return (token, written_at) != (pinned.token, pinned.written_at)
+
+
 def _planned(view: TableView[GoldCursor], inputs: dict[Key, Pinned], cursor: GoldCursor) -> PlannedWrite:
     engine, entity, output = view.engine, view.entity, view.entity.output
     assert output
@@ -67,16 +77,19 @@ def _upsert(view: TableView[GoldCursor], write: Write, merge: Merge, cursor: Gol
     """A changed recipe rebuilds the table, unless that would drop rows that the upsert keeps."""
     assert view.table and view.entity.output and write.rows is not None
     earlier = [other for other in (view.cursor, view.unfinished) if other]
-    is_mixed = any(other.mixed or changed_keys(other.recipe, cursor.recipe) - {"delete_missing"} for other in earlier)
-    is_suspect = is_mixed or any(view.edited > other.edited for other in earlier)
-    kept = 0
-    if not merge.deletes_missing and (is_suspect or view.entity.output.delete_missing is None):
+    changed = {key for other in earlier for key in changed_keys(other.recipe, cursor.recipe)} - {"delete_missing"}
+    is_mixed, edited = bool(changed) or any(other.mixed for other in earlier), min([o.edited for o in earlier] or [-1])
+    is_edited, kept = bool(earlier) and view.edited > edited, 0
+    if not merge.deletes_missing and (is_mixed or is_edited or view.entity.output.delete_missing is None):
         keys = [quote_name(key) for key in merge.keys]
         kept = join_on(view.table.frame().selectExpr(*keys), write.rows, merge.keys, "left_anti").count()
-    if is_suspect and not kept:
+    # A merge can neither remove rows that share a key nor clear a column that the result lacks.
+    lacks_columns = len(write.types) < len(view.table.columns)
+    if not kept and (is_edited or "merge_keys" in changed or (is_mixed and lacks_columns)):
         return PlannedWrite(replace(write, mode=Replace()), cursor)
     marked = write.rows.selectExpr("*", f"false AS {GONE}")  # by which the log shows that the merge is ours
-    return PlannedWrite(replace(write, rows=marked), replace(cursor, kept=kept, mixed=is_mixed))
+    after = replace(cursor, kept=kept, mixed=is_mixed and kept > 0, edited=edited if is_edited else cursor.edited)
+    return PlannedWrite(replace(write, rows=marked), after)
 
 
 def _staleness(view: TableView[GoldCursor]) -> str | None:
@@ -94,8 +107,7 @@ def _staleness(view: TableView[GoldCursor]) -> str | None:
 def _waiting(view: TableView[GoldCursor]) -> Waiting:
     engine, cursor = view.engine, view.cursor
     pinned = {source.key: pin(engine, *place_of(engine, source)) for source in view.entity.inputs}
-    seen = (cursor and cursor.inputs) or {}
-    ahead = [key.entity for key, now in pinned.items() if now and now.token != seen.get(str(key))]
+    ahead = [key.entity for key, now in pinned.items() if now and _is_ahead(cursor or GoldCursor(), key, now)]
     is_edited = cursor and cursor.recipe != recipe_of(engine.project, view.entity)
     return Waiting(ahead or (["its contract"] if is_edited else []))
 

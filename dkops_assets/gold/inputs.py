@@ -22,6 +22,7 @@ class Pinned:
     token: str  # changes when the data or the columns do
     version: int | None
     frame: Callable[[], DataFrame]
+    written_at: float = 0  # tells two commits apart that have one number, before and after a restored backup
 
 
 def place_of(engine: Engine, source: Input) -> tuple[Place, str]:
@@ -39,7 +40,8 @@ def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
         if not (table := open_table(engine, place)):
             return None
         columns = [(name, kind.sql) for name, kind in table.types.items()]
-        return Pinned(fingerprint(table.id, table.last_change.version, columns), table.version, table.frame)
+        change = table.last_change
+        return Pinned(fingerprint(table.id, change.version, columns), table.version, table.frame, change.at.timestamp())
     if not (
         files := sorted((file.name, file.size, file.modified) for file in engine.storage.list(str(place.location)))
     ):

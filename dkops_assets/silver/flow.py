@@ -25,7 +25,7 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
         return view
     old, recipe = view.cursor or SilverCursor(), recipe_of(view.engine.project, view.entity)
     starts_over = view.options.full_refresh or _starts_over(view, old, recipe)
-    if not (starts_over or view.unfinished or old.source != source.position) or _can_wait(view, source):
+    if not (starts_over or view.unfinished or not source.is_read_by(old)) or _can_wait(view, source):
         return view
     promotion = Promotion(view, contract, Changes(source) if starts_over else changes_since(source, old))
     with promotion.naming_failures():
@@ -68,6 +68,7 @@ def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recip
     new = SilverCursor(
         source=source.position,
         seen_version=source.table.version,
+        seen_at=source.table.time_of(source.table.version),
         recipe=recipe,
         last_recipe=fingerprint(recipe),
         keys=fingerprint(contract.strategy, contract.merge_keys),
@@ -118,7 +119,7 @@ def _staleness(view: TableView[SilverCursor]) -> str | None:
 
 def _waiting(view: TableView[SilverCursor]) -> Waiting:
     source, cursor = open_source(view.engine, _upstream(view)), view.cursor
-    if source and source.position != (cursor and cursor.source) and (cursor or source.table.row_count):
+    if source and not (cursor and source.is_read_by(cursor)) and (cursor or source.table.row_count):
         return Waiting([source.entity.name])
     is_edited = cursor and _starts_over(view, cursor, recipe_of(view.engine.project, view.entity))
     return Waiting(["its contract"] if is_edited else [])

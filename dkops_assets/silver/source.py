@@ -11,7 +11,7 @@ from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.technical import BATCH
 from dkops_assets.state.cursors import SilverCursor, SourcePosition
 from dkops_assets.state.ledger import Ledger, Withdrawal
-from dkops_assets.state.recovery import committed_view
+from dkops_assets.state.recovery import committed_view, require_ledger
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import any_of
 
@@ -34,6 +34,13 @@ class Source:
     def rows(self, after_batch: int = 0) -> DataFrame:
         frame = self.table.frame()
         return frame.where(f"{BATCH} > {after_batch}") if after_batch else frame
+
+    def is_read_by(self, cursor: SilverCursor) -> bool:
+        return cursor.source == self.position and self.continues(cursor)
+
+    def continues(self, cursor: SilverCursor) -> bool:
+        """False if the source was restored with its state, and has other commits than those that were read."""
+        return cursor.seen_at is None or self.table.time_of(cursor.seen_version) in (None, cursor.seen_at)
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,8 @@ def open_source(engine: Engine, entity: Entity) -> Source | None:
     if table is None:
         return None
     if state is None:
+        if is_bronze and (entity.paused or not entity.external):
+            require_ledger(entity, table)
         return Source(entity, table, None, SourcePosition(table.id, version=table.last_change.version))
     ledger = state.cursor if isinstance(state.cursor, Ledger) else Ledger()
     position = SourcePosition(table.id, state.generation, state.edited, ledger.batch, ledger.written)
@@ -84,7 +93,7 @@ def changes_since(source: Source, cursor: SilverCursor) -> Changes:
     since, now = cursor.source, source.position
     if not since or replace(since, batch=now.batch, written=now.written, version=now.version) != now:
         return Changes(source)
-    if since.written > now.written or since.version > now.version:
+    if since.written > now.written or since.version > now.version or not source.continues(cursor):
         return Changes(source)
     if not source.ledger:
         has_feed = source.table.properties.get("delta.enableChangeDataFeed") == "true"

@@ -1,5 +1,6 @@
 """What a Silver or Gold flow has consumed, and under which recipe. Bronze's cursor is its ledger."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -33,6 +34,7 @@ class SilverCursor:
     kind: Literal["silver/2"] = "silver/2"
     source: SourcePosition | None = None  # None: everything has to be compared
     seen_version: int = -1  # of the source
+    seen_at: float | None = None  # the time of that version's commit
     recipe: Recipe = field(default_factory=dict)  # under which all rows were last derived
     last_recipe: str = ""  # the fingerprint of the one that the last write followed
     mixed: bool = False  # rows have since been written under another recipe
@@ -45,7 +47,7 @@ class SilverCursor:
     checks_since: dict[str, int] = field(default_factory=dict)  # by condition: the batch after which it applies
 
     def copy(self) -> Self:
-        return replace(self, recipe=dict(self.recipe), checks_since=dict(self.checks_since))
+        return deepcopy(self)
 
     def rewound(self) -> Self:
         return replace(self, source=None, keys="")
@@ -55,13 +57,14 @@ class SilverCursor:
 class GoldCursor:
     kind: Literal["gold/2"] = "gold/2"
     inputs: dict[str, str] | None = None  # a token for each; None: the flow is due
+    written_at: dict[str, float] = field(default_factory=dict)  # the time of each input's last write
     recipe: Recipe = field(default_factory=dict)
     edited: int = -1  # hand edits up to this version have been overruled
     kept: int = 0  # rows of an upsert whose keys the last result lacked
     mixed: bool = False  # some of those may follow an earlier recipe
 
     def copy(self) -> Self:
-        return replace(self, inputs=None if self.inputs is None else dict(self.inputs), recipe=dict(self.recipe))
+        return deepcopy(self)
 
     def rewound(self) -> Self:
         return replace(self, inputs=None)

@@ -35,7 +35,7 @@ class Unloaded(NamedTuple):
     fate: Fate
     digest: str | None
     size: int
-    date: str
+    date: str  # empty for a refused reload, and for a retraction of format 1
     load: int = 0  # where it stood in the order of arrival, if it was ever loaded
 
 
@@ -119,9 +119,13 @@ class Ledger:
         records = reversed(self.unloaded.get(name, ()))
         return next((record for record in records if record.digest == digest and record.fate in fates), None)
 
-    def has_later_delivery(self, name: str, entry: Entry) -> bool:
-        """Whether other content came under this name after the entry, and is not in the table."""
-        return any(record.id > entry.id and record.digest != entry.digest for record in self.unloaded.get(name, ()))
+    def has_later_delivery(self, name: str, entry: Entry, landed: str | None) -> bool:
+        """Whether other content came under this name after the entry, and is not in the table.
+
+        A refused reload was meant to correct the entry, so it counts only while Landing still has its content.
+        """
+        later = (other for other in self.unloaded.get(name, ()) if other.id > entry.id and other.digest != entry.digest)
+        return any(other.fate != "refused" or other.date or other.digest == landed for other in later)
 
     def note(self, name: str, record: Unloaded) -> None:
         others = (other for other in self.unloaded.get(name, ()) if other.id != record.id)

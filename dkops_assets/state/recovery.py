@@ -61,6 +61,12 @@ def committed_view(engine: Engine, entity: Entity) -> tuple[Snapshot | None, Sta
             return table, recovered(entity, state, table)
 
 
+def require_ledger(entity: Entity, table: Snapshot) -> None:
+    """For a Bronze table with no state. Without its snapshots and withdrawals, a reader would revive deleted keys."""
+    if _newest_batch(table):
+        recovered(entity, None, table)
+
+
 def outrun(entity: Entity, table: Snapshot) -> Disagreement:
     return Disagreement(
         f"{entity.name}: the table has loads that its state does not know, as when the checkpoint folder is restored "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -79,11 +79,20 @@ class Snapshot:
     @cached_property
     def last_change(self) -> Commit:
         """The newest commit that wrote rows, or the oldest that the log still has."""
-        commit = Commit(self.version, "", datetime.now(UTC), {}, {}, None, False)  # if only a checkpoint is left
+        commit = Commit(
+            self.version, "", datetime.fromtimestamp(0, UTC), {}, {}, None, False
+        )  # if only a checkpoint is left
         for commit in self._history(-1):
             if commit.is_write:
                 break
         return commit
+
+    def time_of(self, version: int) -> float | None:
+        """Tells a commit from one that took its number after a backup was restored. None if the log lacks it."""
+        if not 0 <= version <= self.version:
+            return None
+        commit = next(replace(self, version=version)._history(version - 1), None)
+        return commit.at.timestamp() if commit else None
 
     @property
     def position(self) -> list[object]:

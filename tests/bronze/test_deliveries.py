@@ -183,3 +183,52 @@ def test_nothing_else_in_the_project_stops_a_retraction(shop):
     shop.bronze("feed", "id LONG", table=grant, enabled=False)
     shop.write("ingestion/batch/broken.json", "{")
     assert retract(shop, "--file", "a.json")["rows_withdrawn"] == 1
+
+
+def test_a_refused_reload_is_a_delivery_of_its_own_until_it_is_mended(shop):
+    shop.bronze("feed", "id LONG")
+    shop.land("feed/a.json", jsonl({"id": 1}))
+    shop.run()
+    shop.land("feed/a.json", jsonl({"id": "two"}))
+    assert "--delivery 2`" in shop.run(day=2, reload="a.json", failing=["bronze_feed"])["bronze_feed"].error
+    assert retract(shop, "--file", "a.json", "--dry-run")["rows_withdrawn"] == 0
+    shop.land("feed/a.json", jsonl({"id": 2}))
+    shop.run(day=2, reload="a.json")
+    assert shop.rows("bronze_feed", "id _ingested_date") == [(2, shop.today(1))]
+
+    shop.land("feed/b.json", jsonl({"id": 3}))
+    retract(shop, "--file", "b.json")
+    shop.land("feed/a.json", jsonl({"id": 3}))
+    assert "retracted, so not reloaded" in warnings(shop.run(day=2, reload="*"))
+    assert ids(shop) == [2]
+
+
+def test_an_unchanged_file_can_be_retracted_from_the_snapshot_that_it_stops(shop):
+    shop.bronze("feed", "id LONG", load_type="full")
+    shop.land("feed/a.json", jsonl({"id": -1}))
+    shop.run()
+    positive = {"checks": [{"name": "positive", "expr": "id > 0", "on_failure": "fail"}]}
+    shop.bronze("feed", "id LONG", load_type="full", table=positive)
+    shop.land("feed/b.json", jsonl({"id": 2}))
+    assert "--delivery 2`" in shop.run(day=2, failing=["bronze_feed"])["bronze_feed"].error
+    retract(shop, "--delivery", 2)
+    shop.run(day=2)
+    assert shop.rows("bronze_feed", "id _ingested_date") == [(-1, shop.today(1)), (2, shop.today(2))]
+
+
+def test_neither_a_coincidence_nor_a_lost_ledger_mixes_two_folders(shop):
+    def read(path, **options):
+        shop.bronze("feed", "id LONG", source={"path": f"{{path.landing}}/{path}", "on_change": "replace"})
+        shop.run(**options)
+        return ids(shop)
+
+    shop.land("feed/eu/orders.json", jsonl({"id": 1}))
+    purged = shop.land("feed/eu/returns.json", "[]")
+    read("feed/eu")
+    purged.unlink()
+    shop.land("feed/eu/orders.json", jsonl({"id": 10}))
+    shop.land("feed/us/returns.json", "[]")
+    shop.land("feed/us/orders.json", jsonl({"id": 2}))
+    assert read("feed") == [2, 10]
+    shutil.rmtree(shop.root / ".lake/_checkpoints")
+    assert read("feed/eu", full_refresh=True, reload="orders.json") == [2, 10]

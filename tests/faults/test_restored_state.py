@@ -117,3 +117,37 @@ def test_state_keeps_a_name_that_is_not_valid_text(shop):
     shop.cli("retract", "bronze_feed", "--file", "caf*", "--json")
     [delivery] = json.loads(shop.cli("files", "bronze_feed", "--json").stdout)
     assert (delivery["file"], delivery["state"]) == ("caf\udce9.json", "retracted")
+
+
+def test_readers_notice_a_table_that_was_restored_with_its_state(shop):
+    shop.bronze("feed", "id LONG")
+    shop.silver("feed", "bronze_feed", "id LONG")
+    shop.gold("total", ["bronze_feed"], "n LONG", "SELECT sum(id) AS n FROM bronze_feed")
+    shop.land("feed/1.json", jsonl({"id": 1}))
+    shop.run()
+    folders = [shop.root / ".lake/shop/bronze", shop.root / ".lake/_checkpoints/shop/bronze_feed"]
+    backups = [shutil.copytree(folder, shop.root.with_name(folder.name)) for folder in folders]
+    shop.land("feed/2.json", jsonl({"id": 2}))
+    shop.run()
+    for folder, backup in zip(folders, backups, strict=True):
+        shutil.rmtree(folder)
+        shutil.copytree(backup, folder)
+    shop.land("feed/3.json", jsonl({"id": 3}))
+    shop.run()
+    assert (shop.rows("silver_feed", "id"), shop.rows("gold_total", "n")) == ([(1,), (2,), (3,)], [(6,)])
+
+
+def test_a_lost_checkpoint_revives_no_deleted_key(shop):
+    shop.bronze("feed", "id LONG", load_type="full")
+    shop.silver("feed", "bronze_feed", "id LONG", delete_missing=True)
+    for day, ids in enumerate(([1, 2, 3, 4], [1, 2, 3], [1, 2]), 1):
+        shop.land("feed/all.json", jsonl(*({"id": id} for id in ids)))
+        if day == 3:
+            shop.land("feed/rest.json.part", "")
+        shop.run("bronze_feed", day=day)
+    shop.run("silver_feed")
+    shutil.rmtree(shop.root / ".lake/_checkpoints")
+    assert "bronze_feed --full-refresh" in shop.run("silver_feed", failing=["silver_feed"])["silver_feed"].error
+    shop.run("bronze_feed", day=3, full_refresh=True)
+    shop.run("silver_feed")
+    assert shop.rows("silver_feed", "id") == [(1,), (2,), (3,)]

@@ -15,6 +15,7 @@ class Delivery:
     day: int = 0
     place: int | None = None  # in the order of loading, once it has been loaded
     number: int | None = None  # as `dkops files` gave it
+    is_correction: bool = False  # only a reload has tried it
 
 
 def is_bad(content):
@@ -60,6 +61,7 @@ class Feed:
                 if delivery:
                     delivery.state = "replaced"
                 self.deliveries.append(delivery := Delivery(file, self.landing[file], next(self.clock), "attempted"))
+            delivery.is_correction = False
             taken.append(delivery)
         return taken
 
@@ -78,8 +80,9 @@ class Feed:
         if not newest or newest.content == self.landing[file]:
             return False
         others = self.of(file, "attempted", "retracted", "lifted", "replaced")
-        is_retracted = any(d.state == "retracted" and d.content == self.landing[file] for d in others)
-        return not is_retracted and not any(d.arrival > newest.arrival and d.content != newest.content for d in others)
+        later = [d for d in others if d.arrival > newest.arrival and d.content != newest.content]
+        between = [d for d in later if d.state != "attempted" or not d.is_correction or d.content == self.landing[file]]
+        return not between and not self.is_skipped(file)
 
     def rows(self):
         """(id, n, team, day), in the order of loading."""

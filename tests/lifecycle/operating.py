@@ -29,6 +29,7 @@ STORIES = (
     ("retract_delivery", "run", "undo", "run"),
     ("retract_file", "copy", "run"),
     ("next_day", "resend", "reload"),
+    ("next_day", "deliver_bad", "reload", "retract_file", "run"),
     ("edit", "deliver", "run", "revert", "run"),
     ("edit", "run"),
     ("pause", "deliver", "run", "resume", "run"),
@@ -248,6 +249,8 @@ class Operator:
         if reload and feed.reloads_in_place(reload):
             if is_bad(feed.landing[reload]):
                 assert reload in outcome.error
+                refused = Delivery(reload, feed.landing[reload], next(feed.clock), "attempted", is_correction=True)
+                feed.deliveries.append(refused)
                 return self.check_bronze()
             assert str(self.shop.today(feed.newest(reload).day)) in said(outcome)
             feed.newest(reload).content = feed.landing[reload]

@@ -40,7 +40,7 @@ def test_an_asset_carries_its_contract(example):
 
 def test_each_check_of_a_contract_is_an_asset_check(example):
     orders = example.resolve_asset_graph().get(key("silver_orders", "sales"))
-    built_in = {"schema", "governance", "primary_key", "freshness"}
+    built_in = {"schema", "governance", "primary_key", "freshness", "up_to_date"}
     assert {check.name for check in orders.check_keys} == built_in | {"amount_is_not_negative", "quantity_is_plausible"}
 
 
