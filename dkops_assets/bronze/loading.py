@@ -13,7 +13,7 @@ from dkops_assets.bronze.retraction import row_counts
 from dkops_assets.bronze.skipped import LISTED
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.errors import DataError
-from dkops_assets.graph.commands import files_command, retract_command
+from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
@@ -162,16 +162,11 @@ def _read(
 def _culprits(error: DataError, listing: Listing, batch: Batch) -> list[int]:
     """The files that the error names. Where it names none, as for a repeated key, any of them may be at fault."""
     named = error.files if isinstance(error, Refusal) else ()
-    return [index for index, file in enumerate(batch.files) if not named or listing.label(file.name) in named]
+    found = [index for index, file in enumerate(batch.files) if listing.label(file.name) in named]
+    return found or list(range(len(batch.files)))
 
 
 def _with_repair(view: TableView[Ledger], error: DataError, deliveries: list[int]) -> DataError:
-    project, entity = view.engine.project, view.entity
-    if len(deliveries) == 1 or (deliveries and isinstance(error, Refusal) and error.files):
-        repair = f"\nTo go on without it, run {retract_command(project, entity, deliveries[:LISTED])}."
-    elif deliveries:
-        last = retract_command(project, entity, [max(deliveries)])
-        repair = f"\n{files_command(project, entity)} lists the deliveries. To go on without the last, run {last}."
-    else:
-        repair = ""
-    return DataError(f"{error}{repair}", error.checks)
+    are_at_fault = isinstance(error, Refusal) and bool(error.files)
+    advice = retraction_advice(view.engine.project, view.entity, deliveries[-LISTED:], are_at_fault)
+    return DataError(f"{error}\n{advice}", error.checks)

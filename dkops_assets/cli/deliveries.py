@@ -70,7 +70,7 @@ def retract_command(
     numbered = f"{'delivery' if len(deliveries) == 1 else 'deliveries'} {listed(list(map(str, deliveries)), 50)}"
     which = f"{listed(files, 50)} ({numbered})"
     if not deliveries:
-        nothing = "has no retraction to lift" if undo else f"is retracted already: 0 rows left {entity.name}"
+        nothing = "has no retraction to lift" if undo else f"has nothing more to retract: 0 rows left {entity.name}"
         call.say(f"{listed(files, 50)} {nothing}.")
     elif undo:
         call.say(f"{'Would lift' if dry_run else 'Lifted'} the retraction of {which}. `dkops run` loads it again.")

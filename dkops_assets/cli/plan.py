@@ -42,8 +42,9 @@ def apply_command(call: Invocation, names: tuple[str, ...]) -> int:
         report, tables = evaluate(engine.project), []
         for entity in _chosen(engine, names):
             steps, error = _planned(engine, entity, as_new=False)
-            if steps and not any(step.refusal for step in steps):
-                error = apply(engine, entity, report.gate(entity.key)).error
+            breaches = report.gate(entity.key)
+            if not error and (breaches or (steps and not any(step.refusal for step in steps))):
+                error = apply(engine, entity, breaches).error
             tables.append(_report(call, entity, steps, error, with_sql=False))
         return _close(call, tables, unclaimed_tables(engine), "Done.")
 

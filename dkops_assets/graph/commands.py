@@ -1,7 +1,7 @@
 """The commands that messages name, written so that they can be pasted."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
@@ -22,6 +22,15 @@ def files_command(project: Project, entity: Entity) -> str:
 def retract_command(project: Project, entity: Entity, deliveries: Iterable[int], undo: bool = False) -> str:
     numbers = [word for number in sorted(set(deliveries)) for word in ("--delivery", str(number))]
     return _command(project, "retract", _name(project, entity), *numbers, *["--undo"] * undo)
+
+
+def retraction_advice(project: Project, entity: Entity, deliveries: Collection[int], are_at_fault: bool) -> str:
+    """For an error about these deliveries' rows. If it is not known which is at fault, only the last is named."""
+    if are_at_fault or len(deliveries) == 1:
+        which = "that delivery" if len(deliveries) == 1 else "those deliveries"
+        return f"To go on without {which}, run {retract_command(project, entity, deliveries)}."
+    last = retract_command(project, entity, [max(deliveries)])
+    return f"{files_command(project, entity)} lists the deliveries. To go on without the last, run {last}."
 
 
 def _name(project: Project, entity: Entity) -> str:

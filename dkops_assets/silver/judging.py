@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dkops_assets.graph.commands import files_command, retract_command
+from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import FILE_ID, SOURCE_FILE
 from dkops_assets.silver.events import KEPT, ORIGIN, Events
@@ -43,12 +43,11 @@ def judge_events(
     return judged, counted
 
 
-def retraction_of(source: Source, events: DataFrame) -> str:
-    """A line with the command that retracts the deliveries of these events. Empty if they came from none."""
+def retraction_of(source: Source, events: DataFrame, are_at_fault: bool = True) -> str:
+    """A line with the command that retracts these events' deliveries, or the last if any of them may be at fault."""
     project, ingest = source.table.engine.project, source.entity.producer
     if not source.ledger or not isinstance(ingest, Ingest) or ingest.is_read_by_spark(project.settings):
         return ""
-    ids = events.selectExpr(f"{ORIGIN[FILE_ID]} AS id").where("id IS NOT NULL").distinct().orderBy("id").limit(_NAMED)
-    if not (deliveries := [row[0] for row in ids.collect()]):
-        return f"\n{files_command(project, source.entity)} lists the deliveries."
-    return f"\nTo go on without it, run {retract_command(project, source.entity, deliveries)}."
+    ids = events.selectExpr(f"{ORIGIN[FILE_ID]} AS id").where("id IS NOT NULL").distinct()
+    deliveries = [row[0] for row in ids.orderBy("id", ascending=False).limit(_NAMED).collect()]
+    return f"\n{retraction_advice(project, source.entity, deliveries, are_at_fault)}" if deliveries else ""

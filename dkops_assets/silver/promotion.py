@@ -197,7 +197,7 @@ class Promotion:
     ) -> list[CheckResult]:
         results = self._results(rows, touched, counted)
         if any(not result.passed and result.severity == "error" for result in results):
-            repair = retraction_of(self.changes.source, judged.where(KEPT)) if self.changes.batch else ""
+            repair = retraction_of(self.changes.source, judged.where(KEPT), are_at_fault=False)
             way_out = f"Mend or retract the delivery, or change the contract.{repair}"
             enforce(self.view.entity.name, counted, results, way_out)
         return results
