@@ -57,9 +57,10 @@ def test_a_lake_with_retractions_quarantines_and_pages_is_continued(unpack, name
     assert (stored.rows("gold_total", "n"), stored.rows("silver_stock", "id")) == ([(2130,)], [(2,)])
 
 
-def test_a_lake_of_format_1_is_kept_from_another_environment(unpack):
+@pytest.mark.parametrize("paths", [{"landing": "landing/dev"}, {"lake": "dev", "checkpoint": ".lake/_checkpoints"}])
+def test_a_lake_of_format_1_is_kept_from_another_environment(unpack, paths):
     stored = unpack("lake-format-1-repaired")
-    environments = {"prod": {}, "dev": {"paths": {"landing": "landing/dev"}}}
+    environments = {"prod": {}, "dev": {"paths": paths}}
     stored.write("dkops.yaml", {"environments": environments, "default_env": "dev"})
     assert '"prod"' in stored.run("bronze_orders", day=2, failing=["bronze_orders"])["bronze_orders"].error
 

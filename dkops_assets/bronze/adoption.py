@@ -49,8 +49,8 @@ def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledge
     kept, dropped = _set_aside(view, reader, stored) if has_files else ([], [])
     ledger = _rebuilt(old, [*stored, *kept], batch, ingest.contract.is_snapshot, has_files)
     copy = stored_retractions(engine, table.id)
-    partial = {*(copy.partial if copy else ()), *(snapshot.load for snapshot in old.snapshots if not snapshot.whole)}
-    ledger.snapshots = [snapshot._replace(whole=snapshot.load not in partial) for snapshot in ledger.snapshots]
+    whole = set(copy.whole if copy else (snapshot.load for snapshot in old.snapshots if snapshot.whole))
+    ledger.snapshots = [snapshot._replace(whole=snapshot.load in whole) for snapshot in ledger.snapshots]
     ledger.next_id = max([ledger.next_id, *(id + 1 for id in dropped)])
     if unsure := [name for name, entry in ledger.files.items() if entry.digest is None and name in reader.present]:
         ours = next((name for name in unsure if ledger.files[name].id), None)

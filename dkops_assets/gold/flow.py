@@ -80,11 +80,17 @@ def _upsert(view: TableView[GoldCursor], write: Write, merge: Merge, cursor: Gol
     changed = {key for other in earlier for key in changed_keys(other.recipe, cursor.recipe)} - {"delete_missing"}
     is_mixed, edited = bool(changed) or any(other.mixed for other in earlier), min([o.edited for o in earlier] or [-1])
     is_edited, kept = bool(earlier) and view.edited > edited, 0
-    if not merge.deletes_missing and (is_mixed or is_edited or view.entity.output.delete_missing is None):
+    is_unknown = not earlier and view.table.row_count > 0
+    if not merge.deletes_missing and (is_mixed or is_edited or is_unknown or view.entity.output.delete_missing is None):
         keys = [quote_name(key) for key in merge.keys]
         kept = join_on(view.table.frame().selectExpr(*keys), write.rows, merge.keys, "left_anti").count()
+    if kept and is_unknown:
+        view.warn(
+            f"Its state was lost, so it is not known whether the {rows(kept)} that it keeps follow today's code. "
+            f"{full_refresh_command(view.engine.project, view.entity)} rebuilds it without them."
+        )
     # A merge can neither remove rows that share a key nor clear a column that the result lacks.
-    lacks_columns = len(write.types) < len(view.table.columns)
+    lacks_columns = bool({*map(str.lower, view.table.types)} - {*map(str.lower, write.types)})
     if not kept and (is_edited or "merge_keys" in changed or (is_mixed and lacks_columns)):
         return PlannedWrite(replace(write, mode=Replace()), cursor)
     marked = write.rows.selectExpr("*", f"false AS {GONE}")  # by which the log shows that the merge is ours

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dkops_assets.contracts.base import IGNORED_KEYS
 from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.flow import FlowContract
+from dkops_assets.contracts.loading import Loader
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.graph.model import Entity, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
@@ -52,6 +55,7 @@ def recipe_of(project: Project, entity: Entity) -> Recipe:
         parts["sql"] = flow.query and flow.query.text
     elif isinstance(flow, PythonFlow):
         parts["python"] = [flow.file.name, flow.function, sorted(_python_files(entity, flow))]
+        parts["settings"] = _own_settings(project, entity)
     return {key: fingerprint(value) for key, value in parts.items()}
 
 
@@ -66,6 +70,13 @@ def changed_keys(before: Recipe, now: Recipe) -> set[str]:
         "on_invalid" if part == _SETS_ASIDE else "checks" if part.startswith((_CHECK, _SETS_ASIDE)) else part
         for part in telling
     }
+
+
+def _own_settings(project: Project, entity: Entity) -> list[str]:
+    """The top-level keys of a flow's settings that belong to the user, whose code may read them."""
+    document = Loader(project.settings.root).read(entity.file) or {}
+    ours = {*FlowContract.model_fields, *IGNORED_KEYS, *_DESCRIPTIONS}
+    return sorted(repr(item) for item in document.items() if item[0] not in ours)
 
 
 def _python_files(entity: Entity, flow: PythonFlow) -> Iterator[tuple[str, str]]:

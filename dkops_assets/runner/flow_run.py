@@ -35,12 +35,10 @@ from dkops_assets.tables.write import Replace, Transaction, Write
 
 
 class FlowRun(TableRun):
-    """A repair sets `follows_contract` to false: it must work whatever state the contract is in."""
-
     def __init__(self, engine: Engine, entity: Entity, options: RunOptions, follows_contract: bool = True) -> None:
-        super().__init__(engine, entity, options)
+        super().__init__(engine, entity, options, follows_contract=follows_contract)
         self.state = State()
-        self._follows_contract, self._is_bronze = follows_contract, kind_of(entity) == BRONZE
+        self._is_bronze = kind_of(entity) == BRONZE
         self._saved: State | None = None
         self._outdated: Snapshot | None = None  # the table, if a full refresh is to reshape it
         self._adopting = False
@@ -136,6 +134,13 @@ class FlowRun(TableRun):
     def _record_intent(self, intent: Intent) -> None:
         self.state = replace(self.state, transaction=self.state.transaction + 1, pending=intent)
         self._save()
+
+    def _write_quarantine(self, write: Write) -> None:
+        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects):
+            self.outcome.status = "written"
+
+    def _counts_as_written(self, has_commit: bool, changed: int | None) -> bool:
+        return has_commit
 
     def _transaction(self) -> Transaction:
         # Silver and Gold can repeat a write, and a table's first commit is known by its place in the log.

@@ -23,15 +23,20 @@ Planner = Callable[[TableView[Any]], Plan[Any]]
 
 
 class TableRun:
-    """Of a table that hand-written code fills. With `dry_run`, writes are validated and counted, and not performed."""
+    """Of a table that hand-written code fills. With `dry_run`, writes are validated and counted, and not performed.
 
-    def __init__(self, engine: Engine, entity: Entity, options: RunOptions, dry_run: bool = False) -> None:
+    What only removes rows sets `follows_contract` to false: it must work while the table cannot follow its contract.
+    """
+
+    def __init__(
+        self, engine: Engine, entity: Entity, options: RunOptions, dry_run: bool = False, follows_contract: bool = True
+    ) -> None:
         self.engine, self.entity, self.options, self.dry_run = engine, entity, options, dry_run
         self.outcome, self.started_at = Outcome(), datetime.now(UTC)
         self.table: Snapshot | None = None
         self.failure: Exception | None = None  # behind the outcome's error
         self._layout = layout_of(engine.project.graph, entity)
-        self._now = self.started_at
+        self._now, self._follows_contract = self.started_at, follows_contract
 
     def view(self) -> TableView[Any]:
         folder = private_folder(self.engine, self.entity.key)
@@ -71,6 +76,8 @@ class TableRun:
 
     def _open(self) -> None:
         self.table = open_table(self.engine, self.entity.place)
+        if not self._follows_contract:
+            return
         if self.entity.place.name and self.entity.place.location and not self.dry_run:
             register(self.engine, self._layout, self.table)
         self._follow_contract()
@@ -90,7 +97,8 @@ class TableRun:
     def _perform(self, planned: PlannedWrite) -> None:
         write = planned.write
         assert write, "only a flow has a cursor to move"
-        self._migrate(self._layout.holding(write.types))
+        if self._follows_contract:
+            self._migrate(self._layout.holding(write.types))
         if self.dry_run:
             self.outcome.rows_written += write.count or 0
             return
@@ -117,8 +125,7 @@ class TableRun:
         return "`dkops plan` lists the steps."
 
     def _write_quarantine(self, write: Write) -> None:
-        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects):
-            self.outcome.status = "written"
+        set_aside(self.engine, self.entity, write.rejected, write.stale_rejects)
 
     def _write_table(self, write: Write, transaction: Transaction | None) -> None:
         if not write.touches_table or not (before := self.table):
@@ -145,7 +152,11 @@ class TableRun:
         if commits:
             reported = int(commits[0].metrics.get("numOutputRows", 0))
             self.outcome.rows_written += next(n for n in (changed, write.count, reported) if n is not None)
+        if self._counts_as_written(bool(commits), changed):
             self.outcome.status = "written"
+
+    def _counts_as_written(self, has_commit: bool, changed: int | None) -> bool:
+        return changed != 0
 
     def _did(self, description: str) -> None:
         if description not in (steps := self.outcome.details.setdefault("steps", [])):

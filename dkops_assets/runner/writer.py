@@ -59,7 +59,7 @@ class TableWriter:
             parse_expression(condition)
         except BadSql as error:
             raise ContractError(f"{self._entity.name}: the condition {error}") from error
-        return self._follow(partial(plan_deletion, condition=enclosed(condition)))
+        return self._follow(partial(plan_deletion, condition=enclosed(condition)), follows_contract=False)
 
     def stream(self, df: DataFrame) -> Outcome:
         """Appends what a streaming frame has available now, exactly once across calls and crashes."""
@@ -76,8 +76,8 @@ class TableWriter:
             raise ContractError(f"{self._entity.name}: this DataFrame is a stream. Write it with `stream`.")
         return self._follow(partial(plan_frame, frame=df, mode=mode))
 
-    def _follow(self, planner: Planner) -> Outcome:
-        run = TableRun(self._engine, self._entity, RunOptions.of_today(), self._dry_run)
+    def _follow(self, planner: Planner, follows_contract: bool = True) -> Outcome:
+        run = TableRun(self._engine, self._entity, RunOptions.of_today(), self._dry_run, follows_contract)
         outcome = execute(run, lambda: run.follow(planner), self._findings, only_warns=True)
         if run.failure:
             raise run.failure

@@ -50,7 +50,8 @@ def _starts_over(view: TableView[SilverCursor], old: SilverCursor, recipe: Recip
     if old.source is None or "strategy" in changed or (view.unfinished and view.unfinished.whole):
         return True
     # A check that is new to the table would take accepted events out of it.
-    is_new_check = any(c.on_failure != "warn" and c.expr not in old.checks_since for c in view.entity.table.checks)
+    checks = (check.expr for check in view.entity.table.checks if check.on_failure != "warn")
+    is_new_check = any(old.checks_since.get(check) != 0 for check in checks)
     allowed = _APPLIED_AT_ONCE | _APPLIED_WITH_THEM - ({"checks"} if is_new_check else set())
     return bool(changed & _APPLIED_AT_ONCE) and changed <= allowed
 
@@ -64,7 +65,6 @@ def _can_wait(view: TableView[SilverCursor], source: Source) -> bool:
 
 def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recipe, changes: Changes) -> SilverCursor:
     contract, source = _contract(view), changes.source
-    checks = [check.expr for check in view.entity.table.checks if check.on_failure != "warn"]
     new = SilverCursor(
         source=source.position,
         seen_version=source.table.version,
@@ -74,7 +74,7 @@ def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recip
         keys=fingerprint(contract.strategy, contract.merge_keys),
         edited=view.edited,
         whole=True,
-        checks_since=dict.fromkeys(checks, 0),
+        checks_since=_checks_since(view, old, source),
     )
     if not changes.are_known:
         return new
@@ -88,8 +88,16 @@ def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recip
         whole=False,
         summary=old.summary if old.last_recipe == new.last_recipe else None,
         applied=old.applied,
-        checks_since={check: old.checks_since.get(check, changes.batch) for check in checks},
     )
+
+
+def _checks_since(view: TableView[SilverCursor], old: SilverCursor, source: Source) -> dict[str, int]:
+    """Only a full refresh lets a check judge the events that were accepted before it was added."""
+    checks = [check.expr for check in view.entity.table.checks if check.on_failure != "warn"]
+    if view.options.full_refresh or (old.source and old.source.table != source.position.table):
+        return dict.fromkeys(checks, 0)
+    known = (view.unfinished if view.unfinished and view.unfinished.whole else old).checks_since
+    return {check: known.get(check, old.source.written if old.source else 0) for check in checks}
 
 
 def _is_mixed(view: TableView[SilverCursor], cursor: SilverCursor) -> bool:
@@ -110,6 +118,8 @@ def _staleness(view: TableView[SilverCursor]) -> str | None:
         )
     if _is_mixed(view, cursor):
         return f"Some rows were derived under an edit of its contracts that was reverted. Run {command} to mend them."
+    if any(cursor.checks_since.values()):
+        return f"It holds events that were accepted before one of its checks was added. {command} judges them too."
     if cursor.held:
         return f"{cursor.held} The source no longer has their rows, so {command} drops them."
     if view.edited > cursor.edited:

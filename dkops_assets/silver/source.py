@@ -40,6 +40,8 @@ class Source:
 
     def continues(self, cursor: SilverCursor) -> bool:
         """False if the source was restored with its state, and has other commits than those that were read."""
+        if cursor.seen_version > self.table.version:
+            return False
         return cursor.seen_at is None or self.table.time_of(cursor.seen_version) in (None, cursor.seen_at)
 
 

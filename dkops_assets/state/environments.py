@@ -28,7 +28,11 @@ def claim(engine: Engine, entity: Entity, state: State | None, table: Snapshot |
     if (owner and owner.env == mine.env) or len(known) < 2:
         return mine
     if not owner or owner.env not in known:
-        owner = _likely_owner(engine, entity, state, table, mine) if table else None
+        owner = (
+            _likely_owner(engine, entity, state, table, mine)
+            if table
+            else _owner_elsewhere(engine, entity, state, mine)
+        )
     if not owner:
         return mine
     place = stored_place(engine, state) if state and state.table_id else entity.place
@@ -62,9 +66,9 @@ def _owner(project: Project, entity: Entity) -> Owner:
 
 def _likely_owner(engine: Engine, entity: Entity, state: State | None, table: Snapshot, mine: Owner) -> Owner | None:
     """For a table whose state names no environment of today's: it is older than they are, or is kept elsewhere."""
-    for project, other in _sharing(engine, entity):
+    for project, other in _other_environments(engine, entity):
         theirs = _owner(project, other)
-        if theirs.sources == mine.sources:
+        if theirs.sources == mine.sources or str(other.place) != str(entity.place):
             continue
         if not state:
             found = load_state(Engine(project), other.key) if theirs.checkpoint != mine.checkpoint else None
@@ -78,12 +82,21 @@ def _likely_owner(engine: Engine, entity: Entity, state: State | None, table: Sn
     return None
 
 
-def _sharing(engine: Engine, entity: Entity) -> Iterator[tuple[Project, Entity]]:
-    """The entity in each other environment that keeps it in the same place."""
+def _owner_elsewhere(engine: Engine, entity: Entity, state: State | None, mine: Owner) -> Owner | None:
+    """For a state whose table is not here: the environment that shares its folder, and has the table in its lake."""
+    for project, other in _other_environments(engine, entity) if state and state.table_id else ():
+        theirs = _owner(project, other)
+        table = open_table(Engine(project), other.place) if theirs.checkpoint == mine.checkpoint else None
+        if table and state and table.id == state.table_id:
+            return theirs
+    return None
+
+
+def _other_environments(engine: Engine, entity: Entity) -> Iterator[tuple[Project, Entity]]:
     for name in engine.settings.project.environments:
         if name != engine.settings.env:
             project = inspect_project(engine.settings.root, name)
-            if (other := project.graph.known.get(entity.key)) and str(other.place) == str(entity.place):
+            if other := project.graph.known.get(entity.key):
                 yield project, other
 
 

@@ -87,9 +87,8 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
         applied=tuple(stored.get("applied", ())),
         checks_since={
             check.expr: 0
-            if check.on_failure == "quarantine" and stored["derived_by"] == logic
-            else source.get("batch", 0)
             for check in table.checks
+            if check.on_failure == "fail" or (check.on_failure == "quarantine" and stored["derived_by"] == logic)
         },
     )
 

@@ -21,7 +21,7 @@ class Retractions:
     count: int  # of changes, as in the ledger
     folder: str | None
     records: list[tuple[str, Unloaded]]
-    partial: list[int]  # the loads of snapshots that lacked files, which must not come to delete keys
+    whole: list[int]  # the loads of the snapshots that lacked no file, and so may delete keys
 
 
 def stored_retractions(engine: Engine, table_id: str) -> Retractions | None:
@@ -34,10 +34,10 @@ def stored_retractions(engine: Engine, table_id: str) -> Retractions | None:
 
 
 def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
-    partial = [snapshot.load for snapshot in ledger.snapshots if not snapshot.whole]
-    if not ledger.retractions and not partial:
+    whole = [snapshot.load for snapshot in ledger.snapshots if snapshot.whole]
+    if not ledger.retractions and not whole:
         return
-    copy = Retractions(FORMAT, ledger.retractions, ledger.folder, ledger.with_fate("retracted", "lifted"), partial)
+    copy = Retractions(FORMAT, ledger.retractions, ledger.folder, ledger.with_fate("retracted", "lifted"), whole)
     stored = stored_retractions(engine, table_id)
     if not stored or (stored.count <= copy.count and stored != copy):
         engine.storage.write(_path(engine, table_id), json.dumps(vars(copy)).encode())

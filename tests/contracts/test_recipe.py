@@ -58,3 +58,12 @@ def test_a_file_beside_a_python_flow(shop, file, text, changed):
     before = recipe(shop, "gold_total")
     shop.write(file, text)
     assert changed_keys(before, recipe(shop, "gold_total")) == changed
+
+
+def test_a_python_flow_may_read_its_own_settings(shop):
+    shop.gold("total", [], "n LONG", python="def build(spark): ...")
+    before, settings = recipe(shop, "gold_total"), shop.root / "flows/gold/total/settings.yaml"
+    settings.write_text(f"{settings.read_text()}# a comment\n")
+    assert recipe(shop, "gold_total") == before
+    settings.write_text(f"{settings.read_text()}threshold: 5\n")
+    assert changed_keys(before, recipe(shop, "gold_total")) == {"settings"}

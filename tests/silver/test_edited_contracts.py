@@ -45,6 +45,14 @@ def test_a_new_check_keeps_the_events_that_were_accepted(shop):
     assert is_stale(shop, shop.run()["silver_feed"])
     assert (shop.rows("silver_feed", "n at"), len(shop.quarantine("silver_feed"))) == ([(-5, 10)], 1)
 
+    # Neither a new column nor a comparison of everything is the full refresh that the user has to ask for.
+    shop.silver("feed", "bronze_feed", f"{spec}; _source_file STRING", watermark_col="at", table={"checks": checks})
+    shop.spark().sql(f"DELETE FROM delta.`{shop.location('bronze_feed')}` WHERE n = 7").collect()
+    assert is_stale(shop, shop.run()["silver_feed"])
+    assert shop.rows("silver_feed", "n at") == [(-5, 10)]
+    assert not is_stale(shop, shop.run(full_refresh=True)["silver_feed"])
+    assert shop.rows("silver_feed", "n at") == []
+
 
 def test_a_snapshot_that_is_replaced_on_its_day_is_guarded(shop):
     def deliver(*ids):

@@ -50,3 +50,12 @@ def test_a_new_mask_hides_what_was_said_before_it(shop):
     shop.land("cards/3.json", jsonl({"id": "three", "pin": 1}))
     shop.run()
     assert "s3cr3t" not in shown() and "pin: ***" in shown() and '"three"' in shown()
+
+
+def test_rows_can_be_deleted_while_they_keep_the_table_from_its_contract(shop, spark):
+    shop.table("silver", "people", "id LONG")
+    writer = TableWriter(spark, shop.project(), "silver_people")
+    writer.append(spark.sql("SELECT explode(array(1L, NULL)) AS id"))
+    assert writer.upsert(spark.sql("SELECT 1L AS id"), ["id"]).status == "unchanged"
+    shop.table("silver", "people", "id LONG!")
+    assert TableWriter(spark, shop.project(), "silver_people").delete("id IS NULL").rows_written == 1
