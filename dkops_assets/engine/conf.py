@@ -1,6 +1,7 @@
 """Spark's settings, as plain data."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -127,7 +128,7 @@ def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
     for key, separator in _LISTS.items():
         if conf.get(key) and added.get(key):
             ours = conf[key]
-            if "GC" in added[key]:  # Java refuses two collectors
+            if re.search(r"\+Use\w+GC", added[key]):  # Java refuses two collectors
                 ours = ours.replace("-XX:+UseParallelGC", "").strip()
             if separator == " ":
                 result[key] = f"{ours} {added[key]}"

@@ -1,5 +1,6 @@
 """Starts and stops Spark's JVM as a child of this process."""
 
+import logging
 import os
 import re
 import subprocess
@@ -8,9 +9,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
-from dkops_assets.engine.conf import LOOPBACK
+from dkops_assets.engine.class_archive import archive_for
+from dkops_assets.engine.conf import LOOPBACK, merged
 from dkops_assets.engine.jars import spark_home
 from dkops_assets.errors import EngineError
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 # Only these go on the command line, where other users can see them; credentials follow over the gateway.
 _AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
+_JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGS_KEPT = 10
 _STANDARD_ERROR = 2
 
@@ -26,11 +29,21 @@ _STANDARD_ERROR = 2
 @contextmanager
 def jvm_session(conf: dict[str, str], logs: Path, verbose: bool = False) -> Iterator["SparkSession"]:
     """The JVM ends when its standard input closes, and so never outlives this process."""
-    spark = _start(conf, logs, verbose)
+    log, archive = _new_log(logs), archive_for(conf)
+    loaded = log.with_suffix(".classes")
+    spark = _start(merged(conf, {_JAVA_OPTIONS: archive.options(loaded)}) if archive else conf, log, verbose)
     try:
+        system = cast(Any, spark)._jvm.System
+        class_path, was_shared = system.getProperty("java.class.path"), "sharing" in system.getProperty("java.vm.info")
         yield spark
     finally:
         _stop(spark)
+    if archive and loaded.exists():
+        try:
+            archive.refresh(loaded, class_path, was_shared)
+        except OSError as error:  # a full cache must not fail a run that has done its work
+            logging.getLogger(__name__).warning("Spark will start more slowly, as its cache is not written: %s", error)
+        loaded.unlink()
 
 
 def wait_for_jvm() -> None:
@@ -40,13 +53,12 @@ def wait_for_jvm() -> None:
         process.wait()
 
 
-def _start(conf: dict[str, str], logs: Path, verbose: bool) -> "SparkSession":
+def _start(conf: dict[str, str], log: Path, verbose: bool) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
 
-    log = _new_log(logs)
     launch = SparkConf(loadDefaults=False).setAll([item for item in conf.items() if _AT_LAUNCH.match(item[0])])
     variables = {"SPARK_HOME": str(spark_home())}
     if conf.get("spark.driver.bindAddress") == LOOPBACK:
@@ -100,6 +112,7 @@ def _new_log(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for old in sorted(folder.glob("spark-*.log"))[: 1 - _LOGS_KEPT]:
         old.unlink(missing_ok=True)
+        old.with_suffix(".classes").unlink(missing_ok=True)
     log = folder / f"spark-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
     log.touch(mode=0o600)  # Spark's own messages may quote data
     return log
