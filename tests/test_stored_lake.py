@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.harness import event
+from tests.stores.choosing import use_stores
 from tests.support import Shop, jsonl
 
 
@@ -27,7 +28,9 @@ def deliveries(shop):
     return [(delivery["delivery"], delivery["file"], delivery["state"]) for delivery in listed]
 
 
-def test_a_lake_of_format_1_is_continued(unpack):
+@pytest.mark.parametrize("stores", ["auto", "spark"])
+def test_a_lake_of_format_1_is_continued(unpack, stores, monkeypatch):
+    use_stores(monkeypatch, stores)
     stored = unpack("lake-format-1")
     assert {outcome.status for outcome in stored.run().values()} == {"unchanged"}
     assert stored.rows("silver_orders", "id n") == [(1, 1), (4, 16), (7, 32)]

@@ -74,7 +74,7 @@ def deliver(
     ):
         counted = Tally(origin.records)  # proven valid, so one scan takes the records straight to the table
         account(view.outcome, counted, results_of(table, counted))
-        return Write(stamped.selectExpr(*map(quote_name, stored)), mode, counted.total)
+        return Write(stamped.selectExpr(*map(quote_name, stored)), mode, counted.total, size=counted.total)
 
     unreadable = broke(conversion.rules_of(set()))
     checks = check_rules(table, table.primary_key, table.masked, only_if=f"NOT {unreadable}")
@@ -108,7 +108,7 @@ def deliver(
         view.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
     where_from = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)}
     rejected = quarantine_rows(judged.where(_KEPT), rules, where_from | {"_record": RECORD})
-    write = Write(good, mode, counted.total - counted.filtered - counted.rejected)
+    write = Write(good, mode, counted.total - counted.filtered - counted.rejected, size=counted.total)
     return replace(write, rejected=rejected) if counted.rejected else write
 
 

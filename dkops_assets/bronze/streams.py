@@ -65,7 +65,7 @@ def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]
     change.start_snapshot(whole=True)
     view.outcome.details["source_version"] = table.version
     where = (f"{literal(str(ingest.path))} AS {_SOURCE}", _FILE_ORDER, f"{ROW_ORDER} AS {_ROW}")
-    return (yield _delivered(view, ingest, table.frame().selectExpr("*", *where), change))
+    return (yield _delivered(view, ingest, table.delta_frame().selectExpr("*", *where), change))
 
 
 def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:

@@ -96,6 +96,19 @@ def parse_type(text: str, observed: bool = False) -> Type:
     return parsed
 
 
+def to_schema_json(kind: Type) -> Any:
+    """The form that Delta's log uses. Whatever is nested may be null."""
+    inner = {name: to_schema_json(field) for name, field in kind.fields}
+    if kind.kind == "ARRAY":
+        return {"type": "array", "elementType": inner["element"], "containsNull": True}
+    if kind.kind == "MAP":
+        return {"type": "map", "keyType": inner["key"], "valueType": inner["value"], "valueContainsNull": True}
+    if kind.kind == "STRUCT":
+        fields = [{"name": name, "type": node, "nullable": True, "metadata": {}} for name, node in inner.items()]
+        return {"type": "struct", "fields": fields}
+    return kind.sql.lower()
+
+
 def from_schema_json(node: Any) -> Type:
     """Reads the JSON form that both Spark's schemas and Delta's log use."""
     if isinstance(node, str):

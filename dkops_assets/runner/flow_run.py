@@ -28,9 +28,10 @@ from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.migrate import pending_steps, register, replace_table
 from dkops_assets.tables.outcome import CheckResult
-from dkops_assets.tables.quarantine import set_aside
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
+from dkops_assets.tables.stores.store import Store
 from dkops_assets.tables.write import Replace, Transaction, Write
 
 
@@ -115,9 +116,10 @@ class FlowRun(TableRun):
         if write == Write():
             self._move_cursor(planned)
             return
+        store = self._store_for(write)
         self._record_intent(Intent(planned.cursor, write.withdrawn_rejects))
         self._write_quarantine(write)
-        self._write_table(write, self._transaction())
+        self._write_table(write, self._transaction(), store)
         self._record_cursor()
         self._clean_up()
 
@@ -136,7 +138,7 @@ class FlowRun(TableRun):
         self._save()
 
     def _write_quarantine(self, write: Write) -> None:
-        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects):
+        if self._set_aside(write):
             self.outcome.status = "written"
 
     def _counts_as_written(self, has_commit: bool, changed: int | None) -> bool:
@@ -147,7 +149,7 @@ class FlowRun(TableRun):
         lasting = self._is_bronze and bool(self.table and self.table.version > 0)
         return Transaction(self.state.generation, self.state.transaction, lasting)
 
-    def _write_table(self, write: Write, transaction: Transaction | None) -> None:
+    def _write_table(self, write: Write, transaction: Transaction | None, store: Store | None) -> None:
         if write.rows is None or not (before := self.table or self._outdated):
             return
         current = open_table(self.engine, self.entity.place)
@@ -156,9 +158,10 @@ class FlowRun(TableRun):
         if self._outdated:
             assert write.mode == Replace() and transaction
             replace_table(self.engine, self._layout, before, write.rows, transaction.note)
+            self.outcome.details["store"] = DeltaSparkStore.name
             self._confirm(before, write, None, transaction)
         else:
-            super()._write_table(write, transaction)
+            super()._write_table(write, transaction, store)
         assert self.table
         if self.table.version > before.version:
             self.state = replace(self.state, data_version=self.table.version, changed_at=time.time())
@@ -174,7 +177,7 @@ class FlowRun(TableRun):
 
     def _clean_up(self) -> None:
         if self.state.cleanup:
-            set_aside(self.engine, self.entity, None, self.state.cleanup)
+            self._set_aside(Write(stale_rejects=self.state.cleanup))
             self.state = replace(self.state, cleanup=None)
 
     def _note_migration(self) -> None:

@@ -17,7 +17,8 @@ from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.quarantine import quarantine_steps, set_aside
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
-from dkops_assets.tables.write import Delete, Transaction, Write, commit, delete
+from dkops_assets.tables.stores.store import Store, store_to_write
+from dkops_assets.tables.write import Delete, Transaction, Write
 
 Planner = Callable[[TableView[Any]], Plan[Any]]
 
@@ -102,8 +103,17 @@ class TableRun:
         if self.dry_run:
             self.outcome.rows_written += write.count or 0
             return
+        store = self._store_for(write)
         self._write_quarantine(write)
-        self._write_table(write, planned.transaction)
+        self._write_table(write, planned.transaction, store)
+
+    def _store_for(self, write: Write) -> Store | None:
+        """None if there is no table to commit to."""
+        if not write.touches_table or not self.table:
+            return None
+        store = store_to_write(self.table, write)
+        self.outcome.details["store"] = store.name
+        return store
 
     def _migrate(self, layout: Layout) -> None:
         if self.dry_run:
@@ -125,18 +135,17 @@ class TableRun:
         return "`dkops plan` lists the steps."
 
     def _write_quarantine(self, write: Write) -> None:
-        set_aside(self.engine, self.entity, write.rejected, write.stale_rejects)
+        self._set_aside(write)
 
-    def _write_table(self, write: Write, transaction: Transaction | None) -> None:
-        if not write.touches_table or not (before := self.table):
+    def _set_aside(self, write: Write) -> bool:
+        staging = self.view().staging
+        return set_aside(self.engine, self.entity, staging, write.rejected, write.stale_rejects, write.size)
+
+    def _write_table(self, write: Write, transaction: Transaction | None, store: Store | None) -> None:
+        if not store or not (before := self.table):
             return
-        if isinstance(write.mode, Delete):
-            delete(self.engine, self.entity.place, write.mode.where)
-            changed = write.count
-        else:
-            assert write.rows is not None
-            changed = commit(before, write.rows, write.mode, transaction)
-        self._confirm(before, write, changed, transaction)
+        merged = store.write(before, write, transaction, self.view().staging)
+        self._confirm(before, write, write.count if isinstance(write.mode, Delete) else merged, transaction)
 
     def _confirm(self, before: Snapshot, write: Write, changed: int | None, transaction: Transaction | None) -> None:
         """A commit counts only once the log shows it: Delta silently skips one whose transaction it has seen."""

@@ -86,7 +86,8 @@ class Promotion:
             view.warn(survivors.withheld)
         rows, mode = self._against_table(rows, touched, held, overwrite)
         cursor = replace(cursor, summary=summary, applied=survivors.applied if survivors else (), held=objection)
-        return PlannedWrite(Write(rows, mode, None, rejected if counted.rejected else None, stale_rejects), cursor)
+        write = Write(rows, mode, None, rejected if counted.rejected else None, stale_rejects, size=counted.total)
+        return PlannedWrite(write, cursor)
 
     def preview(self) -> DataFrame:
         """What a rebuild would give. Writes nothing, not even a summary."""

@@ -14,7 +14,7 @@ from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.frames import empty_frame, types_of
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.write import delete
+from dkops_assets.tables.stores.delta_spark import delete
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -50,7 +50,7 @@ class Inbox:
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
             return None
-        return table.frame().selectExpr("*", f"{_ORDER} AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
+        return table.delta_frame().selectExpr("*", f"{_ORDER} AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
 
     def discard_before(self, pull: int) -> None:
         if open_table(self.engine, self.place):

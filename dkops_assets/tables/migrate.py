@@ -12,10 +12,11 @@ from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.sql import literal
-from dkops_assets.tables.steps import Step, constraint_drops, schema_step, table_steps
+from dkops_assets.tables.steps import CREATION, Step, constraint_drops, schema_step, table_steps
+from dkops_assets.tables.stores.delta_spark import reshape
+from dkops_assets.tables.stores.store import store_to_create
 from dkops_assets.tables.unity import Access, access_steps, read_access
 from dkops_assets.tables.verdict import wrong_shape
-from dkops_assets.tables.write import reshape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -43,12 +44,15 @@ def apply_contract_metadata(
     steps = pending_steps(engine, layout, stored)
     refuse_lossy(label, steps, way_out)
     for done, step in enumerate(steps, 1):
+        if step.description == CREATION:
+            store_to_create(engine, layout).create(engine, layout, step)
+            continue
         if step.sql:
             engine.spark.sql(step.sql).collect()
             continue
         before = open_table(engine, layout.place)
         assert before
-        reshape(before, before.frame().selectExpr(*step.rewrite), layout.partitions)
+        reshape(before, before.delta_frame().selectExpr(*step.rewrite), layout.partitions)
         stored, rest = apply_contract_metadata(engine, layout, open_table(engine, layout.place), label, way_out)
         return stored, steps[:done] + rest  # a rewrite drops some metadata, so the rest was planned again
     return (open_table(engine, layout.place) if steps else stored), steps

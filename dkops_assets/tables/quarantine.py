@@ -10,14 +10,18 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.tables.layout import quarantine_layout
 from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.steps import Step
-from dkops_assets.tables.write import Append, commit, delete
+from dkops_assets.tables.stores.store import store_to_write
+from dkops_assets.tables.write import Append, Delete, Write
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale: str | None) -> bool:
+def set_aside(
+    engine: Engine, entity: Entity, staging: Staging, rejected: DataFrame | None, stale: str | None, size: int = 0
+) -> bool:
     """Removes the stale rows, then adds the rejected ones. Returns whether anything changed."""
     if rejected is None and stale is None:
         return False
@@ -28,12 +32,12 @@ def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale:
     layout = quarantine_layout(engine.project.graph, entity)
     if layout.place.name and layout.place.location:
         register(engine, layout, stored)
-    stored, _ = apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
-    assert stored
-    if removes:
-        delete(engine, entity.quarantine, str(stale))
-    if rejected is not None:
-        commit(stored, rejected, Append())
+    apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
+    for write in (Write(mode=Delete(str(stale)) if removes else Append()), Write(rejected, size=size)):
+        if write.touches_table:
+            table = open_table(engine, entity.quarantine)
+            assert table
+            store_to_write(table, write).write(table, write, None, staging)
     return True
 
 

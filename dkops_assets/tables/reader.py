@@ -31,7 +31,7 @@ class TableReader:
         """The table as it is now, or at a version. Later writes do not change what the frame gives."""
         with self._engine.errors(masked=bool(self._entity.table.masked)):
             table = self._table()
-            frame = table.frame(None if version is None else checked_version(table, self._entity.name, version))
+            frame = table.delta_frame(None if version is None else checked_version(table, self._entity.name, version))
             for name in columns or ():
                 if name.lower() not in map(str.lower, frame.columns):
                     raise SchemaError(f'{self._entity.name} has no column "{name}".{did_you_mean(name, frame.columns)}')

@@ -49,7 +49,7 @@ def screen(
     account(outcome, counted, results)
     outcome.warnings += fit.warnings
     rejected = quarantine_rows(judged, rules, {"_record": row_json(fit.types)}) if counted.rejected else None
-    return Write(rows, mode, counted.total - counted.rejected, rejected)
+    return Write(rows, mode, counted.total - counted.rejected, rejected, size=counted.total)
 
 
 def key_results(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,11 +13,14 @@ from typing import TYPE_CHECKING, Any
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import TableNotFoundError
 
-from dkops_assets.contracts.types import Type, from_schema_json
+from dkops_assets.contracts.types import Type, from_schema_json, quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.data_files import PARTITION_KINDS, DataFile, bypasses_delta_spark, is_plain_type, small_files
+from dkops_assets.tables.frames import empty_frame
 from dkops_assets.tables.log import Commit, history_commit, read_commit
+from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameReader
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
 # What `deltalake`'s query engine reads; a table with more, such as type widening, is queried through Spark.
 _QUERYABLE_FEATURES = {"deletionVectors", "columnMapping", "timestampNtz", "vacuumProtocolCheck", "variantType"}
+_LISTABLE_FEATURES = {"deletionVectors", "timestampNtz"}  # with which a table may still be read as its files
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Snapshot:
     partitions: tuple[str, ...]
     properties: dict[str, str]
     comment: str
-    _native: DeltaTable | None = field(default=None, repr=False)
+    native: DeltaTable | None = field(default=None, repr=False)
 
     @property
     def types(self) -> dict[str, Type]:
@@ -55,6 +59,53 @@ class Snapshot:
         return next((column for column in self.columns if column.name.lower() == name.lower()), None)
 
     def frame(self, version: int | None = None) -> DataFrame:
+        """The rows, read in the cheapest way."""
+        if version in (None, self.version) and self.is_list_of_files:
+            return self.frame_of(self.small_files or ())
+        return self.delta_frame(version)
+
+    def frame_of(self, files: Sequence[DataFile]) -> DataFrame:
+        from pyspark.sql.types import StructType
+
+        assert self.native
+        if not files:
+            return empty_frame(self.engine.spark, self.types)
+        location, schema = str(self.place.location), StructType.fromJson(json.loads(self.native.schema().to_json()))
+        reader = self.engine.spark.read.schema(schema).option("ignoreMissingFiles", False)
+        paths = [literal_path(f"{location}/{file.path}") for file in files]
+        if not self.partitions:
+            return reader.parquet(*paths)
+        # The reader puts partition columns last.
+        return reader.option("basePath", spark_path(location)).parquet(*paths).selectExpr(*map(quote_name, self.types))
+
+    def files_with(self, condition: str) -> list[DataFile]:
+        """Those that hold a matching row, of a table that is a list of files."""
+        if not (files := self.small_files):
+            return []
+        found = self.frame_of(files).where(condition).selectExpr("_metadata.file_name").distinct().collect()
+        return [file for file in files if (file.name,) in found]
+
+    @cached_property
+    def small_files(self) -> tuple[DataFile, ...] | None:
+        """None if the table is large, or is to be left to delta-spark."""
+        if not (self.native and bypasses_delta_spark(self.engine, self.place) and self.has_plain_columns):
+            return None
+        is_known = set(self.native.protocol().reader_features or ()) <= _LISTABLE_FEATURES and all(
+            self.types[name].kind in PARTITION_KINDS for name in self.partitions
+        )
+        return small_files(self.native) if is_known else None
+
+    @property
+    def is_list_of_files(self) -> bool:
+        return self.small_files is not None and all(file.is_read_as_it_lies for file in self.small_files)
+
+    @cached_property
+    def has_plain_columns(self) -> bool:
+        """False with column mapping, generated columns and the like, and with a name that Spark or we use."""
+        is_taken = any(name.lower() == "_metadata" or name.startswith("__") for name in self.types)
+        return bool(self.native and not is_taken and is_plain_type(json.loads(self.native.schema().to_json())))
+
+    def delta_frame(self, version: int | None = None) -> DataFrame:
         reader = self.engine.spark.read
         if version is not None or self.can_time_travel:
             reader = reader.option("versionAsOf", self.version if version is None else version)
@@ -108,7 +159,7 @@ class Snapshot:
 
     def lasting_transaction(self, app: str) -> int | None:
         """Delta's own record, which outlives the log's cleanup. Spark does not show it."""
-        return self._native.transaction_version(app) if self._native else None
+        return self.native.transaction_version(app) if self.native else None
 
     @cached_property
     def row_count(self) -> int:
@@ -116,10 +167,10 @@ class Snapshot:
 
     def query(self, sql: str) -> list[dict[str, Any]]:
         """Runs SQL that both engines understand, with names in backticks, on this table as `t`."""
-        if self._native and self._is_queryable(self._native):
+        if self.native and self._is_queryable(self.native):
             import pyarrow as pa
 
-            return list(pa.table(QueryBuilder().register("t", self._native).execute(sql).read_all()).to_pylist())
+            return list(pa.table(QueryBuilder().register("t", self.native).execute(sql).read_all()).to_pylist())
         version = f" VERSION AS OF {self.version}" if self.can_time_travel else ""
         source = f"WITH t AS (SELECT * FROM {address(self.place)}{version})"
         return [row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()]
@@ -130,7 +181,7 @@ class Snapshot:
 
     def _history(self, after: int) -> Iterator[Commit]:
         """Newest first. `DeltaTable.history` is not used: it misnumbers commits once another writer has added one."""
-        if self._native:
+        if self.native:
             for version in range(self.version, after, -1):
                 if not (commit := read_commit(self.engine.storage, str(self.place.location), version)):
                     return

@@ -14,7 +14,8 @@ from dkops_assets.tables.snapshot import Snapshot, StoredColumn, address
 from dkops_assets.tables.sql import literal, names, null_of
 
 _CLUSTERING, _MANAGED, _MAPPING = "dkops.clustering", "dkops.properties", "delta.columnMapping.mode"
-_REQUIRED = "delta.constraints.dkops_required_"  # open Delta cannot add NOT NULL to an existing column
+REQUIRED = "delta.constraints.dkops_required_"  # open Delta cannot add NOT NULL to an existing column
+CREATION = "create the table"
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
 
@@ -40,9 +41,18 @@ def schema_step(layout: Layout) -> list[Step]:
 
 def constraint_drops(layout: Layout, stored: Snapshot, keep: frozenset[str] = frozenset()) -> Iterator[Step]:
     for key, condition in stored.properties.items():
-        if key.startswith(_REQUIRED) and key not in keep:
+        if key.startswith(REQUIRED) and key not in keep:
             drop = f"ALTER TABLE {address(layout.place)} DROP CONSTRAINT {key.rpartition('.')[2]}"
             yield Step(f"stop requiring {condition}", drop)
+
+
+def creation_properties(layout: Layout) -> dict[str, str]:
+    mapping = {_MAPPING: "name"} if _needs_mapping(layout) else {}
+    return mapping | layout.initial_properties | _wanted_properties(layout)
+
+
+def is_required(table: Snapshot, column: StoredColumn) -> bool:
+    return not column.nullable or _constraint(column.name) in table.properties
 
 
 def _creation(layout: Layout) -> list[Step]:
@@ -50,18 +60,15 @@ def _creation(layout: Layout) -> list[Step]:
     columns = ", ".join(_definition(column, column.nullable) for column in layout.shaped)
     if not columns:
         return []  # every column waits for its shape
-    properties = layout.initial_properties | _wanted_properties(layout)
-    if _needs_mapping(layout):
-        properties.setdefault(_MAPPING, "name")
     clauses = [
         f"CREATE TABLE {address(place)} ({columns}) USING DELTA",
         layout.partitions and f"PARTITIONED BY ({names(layout.partitions)})",
         table.cluster_columns and f"CLUSTER BY ({names(table.cluster_columns)})",
         place.name and place.location and f"LOCATION {literal(spark_path(place.location))}",
         table.comment and f"COMMENT {literal(table.comment)}",
-        f"TBLPROPERTIES ({_assignments(properties)})",
+        f"TBLPROPERTIES ({_assignments(creation_properties(layout))})",
     ]
-    return [*schema_step(layout), Step("create the table", " ".join(str(clause) for clause in clauses if clause))]
+    return [*schema_step(layout), Step(CREATION, " ".join(str(clause) for clause in clauses if clause))]
 
 
 class _Comparison:
@@ -213,7 +220,7 @@ def _needs_mapping(layout: Layout) -> bool:
 
 
 def _constraint(column: str) -> str:
-    return _REQUIRED + hashlib.sha256(column.lower().encode()).hexdigest()[:12]
+    return REQUIRED + hashlib.sha256(column.lower().encode()).hexdigest()[:12]
 
 
 def _definition(column: StoredColumn, nullable: bool) -> str:

@@ -1,6 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,15 +10,19 @@ from dkops_assets.bronze.files.spool import Spool
 from dkops_assets.runner import table_run
 from dkops_assets.tables.snapshot import Snapshot
 from tests.faults.harness import ENTITIES, STEPS, contents, crash_after, event
+from tests.stores.choosing import STORES, use_stores
 from tests.support import jsonl
 
 long = pytest.mark.long
+QUICK = {("_write_quarantine", "auto"), ("_write_table", "auto"), ("_write_table", "spark")}
 
 
 @pytest.mark.parametrize(
-    "step", [s if "quarantine" in s or "table" in s else pytest.param(s, marks=long) for s in STEPS]
+    ("step", "stores"),
+    [pytest.param(*case, marks=() if case in QUICK else long) for case in product(STEPS, STORES)],
 )
-def test_a_crash_after_each_step(victim, undisturbed, step):
+def test_a_crash_after_each_step(victim, undisturbed, step, stores, monkeypatch):
+    use_stores(monkeypatch, stores)
     for name in ENTITIES:
         with crash_after(step):
             victim.run(name)

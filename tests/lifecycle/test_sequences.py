@@ -1,6 +1,7 @@
 """Seeded sequences of deliveries, repairs, edits and accidents.
 
-DKOPS_SEQUENCES sets how many there are, and DKOPS_SEED the first one's seed.
+DKOPS_SEQUENCES sets how many there are, and DKOPS_SEED the first one's seed. The seed chooses the stores,
+unless DKOPS_STORES is auto, spark or alternating.
 """
 
 import os
@@ -12,6 +13,7 @@ from dkops_assets.bronze.retraction import Retraction
 from dkops_assets.silver import flow as silver_flow
 from dkops_assets.state import recovery
 from tests.lifecycle.operating import Operator
+from tests.stores.choosing import STORES, use_stores
 from tests.support import Shop
 
 FIRST = int(os.environ.get("DKOPS_SEED", "1"))
@@ -32,7 +34,8 @@ def play(shop, seed):
 @pytest.mark.parametrize(
     "seed", [seed if at < QUICK else pytest.param(seed, marks=pytest.mark.long) for at, seed in enumerate(SEEDS)]
 )
-def test_the_law_holds_after_every_run(shop, seed):
+def test_the_law_holds_after_every_run(shop, seed, monkeypatch):
+    use_stores(monkeypatch, os.environ.get("DKOPS_STORES") or STORES[seed % len(STORES)], seed)
     play(shop, seed)
 
 

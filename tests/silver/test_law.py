@@ -6,6 +6,7 @@ from itertools import groupby
 import pytest
 
 from dkops_assets.silver import history
+from tests.stores.choosing import STORES, use_stores
 from tests.support import in_order, jsonl
 
 BUSINESS = "a STRING; b INTEGER; v INTEGER"
@@ -53,8 +54,12 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.long) for seed in (2, 3, 4))])
-def test_run_by_run_equals_the_model_and_a_rebuild(shop, seed, monkeypatch):
+@pytest.mark.parametrize(
+    ("seed", "stores"),
+    [(1, "alternating"), *(pytest.param(seed, on, marks=pytest.mark.long) for seed in (2, 3, 4) for on in STORES)],
+)
+def test_run_by_run_equals_the_model_and_a_rebuild(shop, seed, stores, monkeypatch):
+    use_stores(monkeypatch, stores, seed)
     monkeypatch.setattr(history, "MIN_TAIL_ROWS", 0)  # so that summaries are made, used and outdated
     rng = random.Random(seed)
     keyed = {"merge_keys": ["a", "b"], "watermark_col": "at"}

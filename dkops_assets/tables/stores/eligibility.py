@@ -1,0 +1,94 @@
+"""Whether `deltalake` can commit an operation exactly as delta-spark would. What is not known here, it cannot."""
+
+import os
+
+from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, VOID, Type
+from dkops_assets.engine.session import Engine
+from dkops_assets.tables.data_files import PARTITION_KINDS, SMALL_ROWS, bypasses_delta_spark
+from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.tables.steps import REQUIRED, creation_properties
+from dkops_assets.tables.write import Append, Merge, Replace, Write
+
+_CHANGE_FEED = "delta.enableChangeDataFeed"
+_OUR_PROPERTIES = {
+    _CHANGE_FEED: "true",
+    "delta.enableDeletionVectors": "true",
+    "delta.dataSkippingNumIndexedCols": "-1",
+}
+# None of these asks anything of a writer that only adds and removes whole files.
+_HARMLESS_PROPERTIES = {
+    *_OUR_PROPERTIES,
+    *("delta.checkpointInterval", "delta.logRetentionDuration", "delta.deletedFileRetentionDuration"),
+}
+# CREATE TABLE refuses these properties, or takes them for clauses.
+_RESERVED = (
+    *("delta.", "spark.", "option", "comment", "collation", "location", "path", "owner", "provider", "external"),
+    *("is_managed_location", "table_type", "clusteringcolumns"),
+)
+# A table uses these only through a property or a column's metadata, which are checked too.
+_WRITER_FEATURES = {"appendOnly", "invariants", "checkConstraints", "generatedColumns"}
+_WRITER_FEATURES |= {"changeDataFeed", "deletionVectors", "timestampNtz"}
+_PLAINEST_KINDS = {"STRING", "BOOLEAN", "BINARY", "DECIMAL", "DATE", "TIMESTAMP", "ARRAY", "MAP", "STRUCT"}
+_PLAINEST_KINDS |= {*INTEGER_BITS, *FLOATS}
+
+
+def can_create(engine: Engine, layout: Layout) -> bool:
+    if not bypasses_delta_spark(engine, layout.place) or layout.table.cluster_columns:
+        return False
+    types, location = {column.name: column.type for column in layout.shaped}, str(layout.place.location)
+    return (
+        not (os.path.isdir(location) and os.listdir(location))  # delta-spark refuses a folder that holds files
+        and all(map(_needs_no_feature, types.values()))
+        and not any(name.lower().startswith(("_change_type", "_commit_")) for name in types)
+        and _has_plain_partitions(types, layout.partitions)
+        and all(
+            _OUR_PROPERTIES.get(key) == value or not key.lower().startswith(_RESERVED)
+            for key, value in creation_properties(layout).items()
+        )
+    )
+
+
+def can_write(table: Snapshot, write: Write) -> bool:
+    if write.size > SMALL_ROWS or not _is_writable(table) or not _needs_no_cast(table, write):
+        return False
+    if write.mode == Append():
+        return True
+    if table.small_files is None:
+        return False
+    if write.mode == Replace():
+        return True
+    # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
+    if table.properties.get(_CHANGE_FEED, "false").lower() != "false":
+        return False
+    return isinstance(write.mode, Merge) or table.is_list_of_files
+
+
+def _is_writable(table: Snapshot) -> bool:
+    if not (table.native and bypasses_delta_spark(table.engine, table.place) and table.has_plain_columns):
+        return False
+    protocol = table.native.protocol()
+    return (
+        protocol.min_writer_version not in (5, 6)  # these imply column mapping and identity columns
+        and set(protocol.writer_features or ()) <= _WRITER_FEATURES
+        and _has_plain_partitions(table.types, table.partitions)
+        and all(
+            key in _HARMLESS_PROPERTIES or key.startswith(REQUIRED) or not key.lower().startswith("delta.")
+            for key in table.properties
+        )
+    )
+
+
+def _needs_no_cast(table: Snapshot, write: Write) -> bool:
+    stored = {name.lower(): kind for name, kind in table.types.items()}
+    return all(kind in (VOID, stored.get(name.lower(), kind)) for name, kind in write.types.items())
+
+
+def _needs_no_feature(kind: Type) -> bool:
+    return kind.kind in _PLAINEST_KINDS and all(_needs_no_feature(inner) for _, inner in kind.fields)
+
+
+def _has_plain_partitions(types: dict[str, Type], partitions: tuple[str, ...]) -> bool:
+    return len(partitions) < len(types) and all(
+        name in types and types[name].kind in PARTITION_KINDS for name in partitions
+    )
