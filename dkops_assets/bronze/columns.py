@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from dkops_assets.bronze.files.matching import match_names
 from dkops_assets.bronze.raw import Field, Raw
 from dkops_assets.contracts.ingestion import IngestionContract, Source
 from dkops_assets.contracts.names import loose, snake_case
 from dkops_assets.contracts.table import MAX_COLUMNS, Column, TableKeys
 from dkops_assets.contracts.types import STRING, VARIANT, VOID, Type, map_of, parse_type
 from dkops_assets.errors import DataError
+from dkops_assets.files.matching import match_names
 from dkops_assets.graph.technical import technical_columns
 from dkops_assets.tables.layout import target_types
 from dkops_assets.tables.snapshot import Snapshot

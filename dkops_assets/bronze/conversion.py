@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.files.matching import match_names
-from dkops_assets.bronze.files.parts import FILE_INDEX
 from dkops_assets.bronze.raw import Field, Raw
 from dkops_assets.bronze.survey import stated, survey
 from dkops_assets.bronze.values import TextCaster, text_of
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VARIANT, quote_name
+from dkops_assets.files.matching import match_names
+from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.tables.casts import as_partition_value, can_be_empty, json_value, same_shape
 from dkops_assets.tables.outcome import SCHEMA

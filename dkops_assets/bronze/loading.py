@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dkops_assets.bronze.delivery import Origin, Refusal, deliver
-from dkops_assets.bronze.files.parts import FILE_INDEX
 from dkops_assets.bronze.landing import Listing
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.reading import Batch, open_batch, refuse_unreadable, stage_files
@@ -13,6 +12,7 @@ from dkops_assets.bronze.retraction import row_counts
 from dkops_assets.bronze.skipped import LISTED
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.errors import DataError
+from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import Plan, PlannedWrite, TableView

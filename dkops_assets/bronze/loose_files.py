@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.columns import delivered_columns
 from dkops_assets.bronze.conversion import Conversion
-from dkops_assets.bronze.files.matching import match_names
-from dkops_assets.bronze.files.spool import Spool
 from dkops_assets.bronze.raw import read_part
 from dkops_assets.contracts.ingestion import IngestionContract, Source
 from dkops_assets.contracts.table import Column, TableKeys
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.errors import DataError
+from dkops_assets.files.matching import match_names
+from dkops_assets.files.spool import Spool
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.rules import tally
 from dkops_assets.tables.staging import Staging

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from dkops_assets.bronze.columns import described_columns, known_columns
 from dkops_assets.bronze.delivery import Refusal, way_out
-from dkops_assets.bronze.files.parts import FILE_INDEX, Part, Spooled
-from dkops_assets.bronze.files.spool import Spool
 from dkops_assets.bronze.landing import Listing, folder_values
 from dkops_assets.bronze.raw import Field, Raw, read_part
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING
+from dkops_assets.files.parts import FILE_INDEX, Part, Spooled
+from dkops_assets.files.spool import Spool
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo

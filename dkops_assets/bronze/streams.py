@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.bronze.files.parts import FILE_INDEX
 from dkops_assets.bronze.raw import ROW_ORDER
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
+from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.graph.technical import KAFKA_COLUMNS, RESCUED, technical_columns
 from dkops_assets.state.ledger import Ledger, StreamPosition

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dkops_assets.bronze import values
-from dkops_assets.bronze.files.parts import FILE_INDEX
 from dkops_assets.bronze.raw import Field, Raw
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import TIMES
+from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.tables.sql import lookup
 
 _MARKS = {1: values.DOT, 2: values.COMMA}

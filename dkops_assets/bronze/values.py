@@ -4,10 +4,10 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from dkops_assets.bronze.files.grammar import unmistakable
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose, unaccented
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
+from dkops_assets.files.grammar import unmistakable
 from dkops_assets.tables.casts import Cast, Caster, Incompatible, json_value, struct_of
 from dkops_assets.tables.sql import any_of, json_of, literal, null_of
 

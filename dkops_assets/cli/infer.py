@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from dkops_assets.bronze.inference.proposal import Proposal, propose
 from dkops_assets.cli.init import create_file
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.json_schema import schema_file, schema_files
@@ -17,6 +16,7 @@ from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph.model import Domain, Key
 from dkops_assets.graph.project import Project
+from dkops_assets.inference.proposal import Proposal, propose
 from dkops_assets.storage.files import Storage
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dkops_assets.bronze.files.spool import Spool
+from dkops_assets.files.spool import Spool
 from dkops_assets.runner import table_run
 from dkops_assets.tables.snapshot import Snapshot
 from tests.faults.harness import ENTITIES, STEPS, contents, crash_after, event

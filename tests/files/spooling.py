@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import pyarrow.parquet as pq
 
-from dkops_assets.bronze.files.parts import CellsPart, PlainPart, RecordsPart
-from dkops_assets.bronze.files.spool import Spool
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import Column
+from dkops_assets.files.parts import CellsPart, PlainPart, RecordsPart
+from dkops_assets.files.spool import Spool
 from tests.support import columns
 
 

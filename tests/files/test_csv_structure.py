@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkops_assets.bronze.files.limits import MAX_RECORD_SIZE
-from dkops_assets.bronze.files.splitting import lines_of
+from dkops_assets.files.limits import MAX_RECORD_SIZE
+from dkops_assets.files.splitting import lines_of
 from tests.files.spooling import Bad, read, spool
 
 SPEC = "id INTEGER; name STRING"

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dkops_assets.bronze.inference.survey import survey_file
+from dkops_assets.inference.survey import survey_file
 from tests.files.spooling import read
 from tests.files.test_file_kinds import avro, parquet
 from tests.support import jsonl

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from dkops_assets.bronze.files.parts import FILE_INDEX, PlainPart
-from dkops_assets.bronze.files.spool import Spool, digest_of
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.files.parts import FILE_INDEX, PlainPart
+from dkops_assets.files.spool import Spool, digest_of
 from tests.files.spooling import spool, staged
 from tests.support import jsonl
 

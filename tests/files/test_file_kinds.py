@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets.bronze.files.spool import digest_of
+from dkops_assets.files.spool import digest_of
 from tests.files.spooling import Bad, spool, staged
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dkops_assets.bronze.files.limits import MAX_RECORD_SIZE
+from dkops_assets.files.limits import MAX_RECORD_SIZE
 from tests.files.spooling import Bad, read
 
 SPEC = "id INTEGER; n DECIMAL(38,2)"

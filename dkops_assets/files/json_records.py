@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-from dkops_assets.bronze.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.bronze.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
-from dkops_assets.bronze.files.matching import match_names
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.types import MAX_NESTING
+from dkops_assets.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
+from dkops_assets.files.matching import match_names
 
 JsonRecord = tuple[str, str | None]
 """Its text, and why it cannot be read."""

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dkops_assets.bronze.files.parts import FILE_INDEX
+from dkops_assets.files.parts import FILE_INDEX
 
 _BUFFER_SIZE = 48 * 2**20
 _OBJECT_SIZE = 64  # what Python spends on each text and list, beyond its content

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from dkops_assets.bronze.inference.choosing import CHOICES, Chooser, common_type, shown
-from dkops_assets.bronze.inference.evidence import Evidence
-from dkops_assets.bronze.inference.naming import aliases_of, column_names
-from dkops_assets.bronze.inference.survey import Survey, survey_file
 from dkops_assets.bronze.landing import folder_values, list_landing
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VOID, from_schema_json
 from dkops_assets.errors import DataError
+from dkops_assets.inference.choosing import CHOICES, Chooser, common_type, shown
+from dkops_assets.inference.evidence import Evidence
+from dkops_assets.inference.naming import aliases_of, column_names
+from dkops_assets.inference.survey import Survey, survey_file
 from dkops_assets.storage.files import FileInfo, Storage
 
 _CHARSETS = {"cp1252": "windows-1252", "utf-8": "UTF-8"}

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from dkops_assets.bronze.inference.evidence import MOST_FIELDS, Evidence
-from dkops_assets.bronze.inference.survey import Survey
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.types import BOOLEAN, DATE, FLOATS, INTEGER_BITS, LONG, STRING, TIMESTAMP, VOID, Type
+from dkops_assets.inference.evidence import MOST_FIELDS, Evidence
+from dkops_assets.inference.survey import Survey
 
 DOUBLE = Type("DOUBLE")
 CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}

@@ -7,10 +7,10 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dkops_assets.bronze.files.content import binary_kind, head_of, size_of, text_kind, wrong_kind
-from dkops_assets.bronze.files.limits import UnreadableFile
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import MAX_NESTING
+from dkops_assets.files.content import binary_kind, head_of, size_of, text_kind, wrong_kind
+from dkops_assets.files.limits import UnreadableFile
 
 _MAGIC = {"parquet": b"PAR1", "avro": b"Obj\x01"}
 _SYNC_SIZE = 16

@@ -13,7 +13,7 @@ from typing import IO
 
 from xxhash import xxh3_128
 
-from dkops_assets.bronze.files.limits import UnreadableFile
+from dkops_assets.files.limits import UnreadableFile
 
 CHUNK_SIZE = 2**20
 _GZIP = b"\x1f\x8b"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import StringIO
 
-from dkops_assets.bronze.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
+from dkops_assets.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
 UNCLOSED = "a quote is opened and never closed"
 _FIGURES = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")

@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from dkops_assets.bronze.files.content import (
+from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.table import Column
+from dkops_assets.files.content import (
     CHUNK_SIZE,
     digest_of,
     is_readable_in_place,
@@ -15,19 +17,17 @@ from dkops_assets.bronze.files.content import (
     size_of,
     unpacked,
 )
-from dkops_assets.bronze.files.csv_records import CsvRecords
-from dkops_assets.bronze.files.encoding import Text
-from dkops_assets.bronze.files.json_records import json_records
-from dkops_assets.bronze.files.layout import Layout, LayoutFinder
-from dkops_assets.bronze.files.limits import UnreadableFile
-from dkops_assets.bronze.files.matching import match_names
-from dkops_assets.bronze.files.native import inspect_native
-from dkops_assets.bronze.files.opening import opened_text
-from dkops_assets.bronze.files.parts import CellsPart, NativePart, Part, PlainPart, RecordsPart, Spooled
-from dkops_assets.bronze.files.plain import Proof, csv_proof, json_proof
-from dkops_assets.bronze.files.staging import Staging
-from dkops_assets.contracts.ingestion import Source
-from dkops_assets.contracts.table import Column
+from dkops_assets.files.csv_records import CsvRecords
+from dkops_assets.files.encoding import Text
+from dkops_assets.files.json_records import json_records
+from dkops_assets.files.layout import Layout, LayoutFinder
+from dkops_assets.files.limits import UnreadableFile
+from dkops_assets.files.matching import match_names
+from dkops_assets.files.native import inspect_native
+from dkops_assets.files.opening import opened_text
+from dkops_assets.files.parts import CellsPart, NativePart, Part, PlainPart, RecordsPart, Spooled
+from dkops_assets.files.plain import Proof, csv_proof, json_proof
+from dkops_assets.files.staging import Staging
 
 __all__ = ["Spool", "digest_of"]
 

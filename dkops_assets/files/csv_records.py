@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from dkops_assets.bronze.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.bronze.files.layout import Layout
-from dkops_assets.bronze.files.splitting import Splitter, lines_of
 from dkops_assets.contracts.ingestion import Source
+from dkops_assets.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.files.layout import Layout
+from dkops_assets.files.splitting import Splitter, lines_of
 
 CsvRecord = tuple[list[str] | None, str, str | None]
 """Its cells (empty text is null), its text, and why it has no cells."""

@@ -13,17 +13,17 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.bronze.files.content import CHUNK_SIZE
-from dkops_assets.bronze.files.csv_records import header_word
-from dkops_assets.bronze.files.encoding import Text
-from dkops_assets.bronze.files.grammar import csv_cell, json_scalar, literal
-from dkops_assets.bronze.files.layout import Layout
-from dkops_assets.bronze.files.matching import match_names
-from dkops_assets.bronze.files.parts import FILE_INDEX
-from dkops_assets.bronze.files.splitting import Dialect
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, TIMES, Type
+from dkops_assets.files.content import CHUNK_SIZE
+from dkops_assets.files.csv_records import header_word
+from dkops_assets.files.encoding import Text
+from dkops_assets.files.grammar import csv_cell, json_scalar, literal
+from dkops_assets.files.layout import Layout
+from dkops_assets.files.matching import match_names
+from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.files.splitting import Dialect
 
 _VALUE_OPTIONS = ("nullValue", "nanValue", "positiveInf", "negativeInf", "lineSep")
 _TIME_OPTIONS = ("dateFormat", "timestampFormat", "timestampNTZFormat", "timeZone")

@@ -8,17 +8,17 @@ from typing import IO, Any, TypeVar
 
 import pyarrow.parquet as pq
 
-from dkops_assets.bronze.files.content import binary_kind, head_of, private_copy, size_of, text_kind, unpacked
-from dkops_assets.bronze.files.csv_records import CsvRecords
-from dkops_assets.bronze.files.encoding import Text, decoded
-from dkops_assets.bronze.files.json_records import json_records
-from dkops_assets.bronze.files.layout import Layout, LayoutFinder
-from dkops_assets.bronze.files.limits import UnreadableFile
-from dkops_assets.bronze.files.native import avro_schema, inspect_native
-from dkops_assets.bronze.inference.evidence import Evidence, Number, by_key
-from dkops_assets.bronze.inference.stored_types import from_arrow, from_avro
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.types import Type
+from dkops_assets.files.content import binary_kind, head_of, private_copy, size_of, text_kind, unpacked
+from dkops_assets.files.csv_records import CsvRecords
+from dkops_assets.files.encoding import Text, decoded
+from dkops_assets.files.json_records import json_records
+from dkops_assets.files.layout import Layout, LayoutFinder
+from dkops_assets.files.limits import UnreadableFile
+from dkops_assets.files.native import avro_schema, inspect_native
+from dkops_assets.inference.evidence import Evidence, Number, by_key
+from dkops_assets.inference.stored_types import from_arrow, from_avro
 
 T = TypeVar("T")
 _BATCH_SIZE = 2**21  # characters

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from dkops_assets.bronze.files.encoding import Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.bronze.files.limits import MAX_RECORD_SIZE, TOO_LARGE, UnreadableFile
-from dkops_assets.bronze.files.splitting import Dialect, Splitter, figures, lines_of
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.options import unescaped
 from dkops_assets.contracts.table import MAX_COLUMNS, Column
+from dkops_assets.files.encoding import Text, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.files.limits import MAX_RECORD_SIZE, TOO_LARGE, UnreadableFile
+from dkops_assets.files.splitting import Dialect, Splitter, figures, lines_of
 
 _SEPARATORS = (",", "\t", ";", "|")
 _SAMPLE_LINES = 200

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from dkops_assets.bronze.files.content import CHUNK_SIZE, chunks, head_of, scratch, size_of
-from dkops_assets.bronze.files.limits import UnreadableFile
 from dkops_assets.contracts.options import codec_of
+from dkops_assets.files.content import CHUNK_SIZE, chunks, head_of, scratch, size_of
+from dkops_assets.files.limits import UnreadableFile
 
 NOT_UTF8 = "the record has bytes that are not UTF-8, unlike the rest of the file. Save the file in one encoding"
 _SET_IT = 'Name its encoding in source.options, as in "encoding": "windows-1250"'
