@@ -11,7 +11,7 @@ from dkops_assets.contracts.types import STRING, VARIANT, VOID, Type, map_of, pa
 from dkops_assets.errors import DataError
 from dkops_assets.files.matching import match_names
 from dkops_assets.graph.technical import technical_columns
-from dkops_assets.tables.layout import target_types
+from dkops_assets.tables.conform import target_types
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.sql import literal
 
@@ -21,7 +21,7 @@ _WHOLE, _FRACTION = r"^-?(0|[1-9][0-9]{0,17})\z", r"^-?(0|[1-9][0-9]{0,14})([.][
 def known_columns(table: TableKeys, contract: IngestionContract, stored: Snapshot | None) -> list[Column]:
     """The business columns before this delivery."""
     technical = technical_columns(table, contract)
-    types = target_types(table, stored)
+    types = target_types(table, stored.types if stored else None)
     columns = [
         column.model_copy(update={"type": _written(types[column.name])})
         for column in table.columns

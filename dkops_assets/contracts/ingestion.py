@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dkops_assets.contracts.base import Cron, Lower, Model, Name, Names, Segment, Text
-from dkops_assets.contracts.options import option_mistakes
+from dkops_assets.contracts.options import option_mistakes, option_value
 from dkops_assets.contracts.table import TypeText
 
 OnInvalid = Literal["fail", "quarantine", "rescue"]
@@ -57,9 +57,7 @@ class Source(Model):
     """On Databricks, stream files with `cloudFiles`."""
 
     def option(self, *names: str) -> str | None:
-        """The first of these options that is set. Spark ignores their case."""
-        options = {key.lower(): value for key, value in self.options.items()}
-        return next((options[name.lower()] for name in names if name.lower() in options), None)
+        return option_value(self.options, *names)
 
     def enabled(self, name: str) -> bool:
         return (self.option(name) or "").lower() == "true"
@@ -163,7 +161,8 @@ class IngestionContract(Model):
             yield 'source.snapshot: needs "load_type": "full" in a batch flow.'
         if self.source.on_change == "replace" and (self.is_snapshot or self.source.format in ("kafka", "delta")):
             yield 'source.on_change: "replace" is for files that are loaded one by one, not for snapshots or topics.'
-        yield from option_mistakes(self.source)
+        if self.source.format in ("csv", "json"):
+            yield from option_mistakes(self.source.options)
 
     def _silver_mistakes(self) -> Iterator[str]:
         if not self.source_contract:

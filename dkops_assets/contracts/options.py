@@ -3,12 +3,8 @@
 import codecs
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from dkops_assets.errors import did_you_mean
-
-if TYPE_CHECKING:
-    from dkops_assets.contracts.ingestion import Source
 
 _FLAGS = ("header", "multiLine", "ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace", "recursiveFileLookup")
 _CHARACTERS = ("quote", "escape", "comment")
@@ -35,6 +31,12 @@ _REFUSED = {
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "f": "\f", "b": "\b", "0": "\0"}
 
 
+def option_value(options: dict[str, str], *names: str) -> str | None:
+    """The first of these options that is set. Spark ignores their case."""
+    lowered = {key.lower(): value for key, value in options.items()}
+    return next((lowered[name.lower()] for name in names if name.lower() in lowered), None)
+
+
 def unescaped(value: str) -> str:
     r"""Spark takes the two characters `\t` for a tab, and `\u0001` for that character."""
 
@@ -55,14 +57,13 @@ def codec_of(charset: str) -> str | None:
     return codec.removesuffix("-sig")
 
 
-def option_mistakes(source: "Source") -> Iterator[str]:
-    if source.format not in ("csv", "json"):
-        return
-    for key, value in source.options.items():
+def option_mistakes(options: dict[str, str]) -> Iterator[str]:
+    """Of a CSV or JSON source."""
+    for key, value in options.items():
         if "${" not in value and (mistake := _mistake(key, value)):
             yield f"source.options.{key}: {mistake}"
-    separator = unescaped(source.option("sep", "delimiter") or "")
-    if separator and separator == unescaped(source.option("quote") or '"'):
+    separator = unescaped(option_value(options, "sep", "delimiter") or "")
+    if separator and separator == unescaped(option_value(options, "quote") or '"'):
         yield "source.options: the separator and the quote are the same character. Change one."
 
 

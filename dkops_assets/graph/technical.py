@@ -22,6 +22,17 @@ KAFKA_COLUMNS = {
     "_kafka_ts": TIMESTAMP,
     RAW_VALUE: STRING,
 }
+# Quarantine shares Bronze's bookkeeping columns, so one condition withdraws a delivery from both.
+QUARANTINE_COLUMNS = {
+    "_record": STRING,
+    "_reason": STRING,
+    SOURCE_FILE: STRING,
+    "_quarantined_at": TIMESTAMP,
+    INGESTED_DATE: DATE,
+    BATCH: LONG,
+    LOAD: LONG,
+    FILE_ID: LONG,
+}
 
 
 def technical_columns(table: TableKeys, contract: IngestionContract | None) -> dict[str, Type]:

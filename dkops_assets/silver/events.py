@@ -56,7 +56,8 @@ class Events:
         offered = {name: kind for name, kind in self._selected_types(rows.frame()).items() if not name.startswith("__")}
         filled = {*technical.technical_columns(entity.table, contract)}
         filled |= {IS_DELETED} if contract.strategy == "cdc_merge" else set()
-        self._fit = fit_columns(entity.table, offered, stored, self._action, self.hidden, filled)
+        stored_types = stored.types if stored else None
+        self._fit = fit_columns(entity.table, offered, stored_types, self._action, self.hidden, filled)
         self._helpers = self._ordering(offered)
         if self._fit.problems:
             raise wrong_shape(entity.name, self._fit.problems, 'Compute such a column in "select", or change its type.')

@@ -11,16 +11,15 @@ from dkops_assets.contracts.types import VOID, Type, quote_name
 from dkops_assets.errors import SchemaError, did_you_mean
 from dkops_assets.tables.casts import Cast, Caster, Incompatible, as_partition_value
 from dkops_assets.tables.frames import types_of
-from dkops_assets.tables.layout import target_types
 from dkops_assets.tables.outcome import SCHEMA
 from dkops_assets.tables.rules import Action, Rule, check_rules, is_rejected, judge, tally
-from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.sql import enclosed, null_of
 from dkops_assets.tables.verdict import enforce, repeated_keys, results_of, wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+StoredTypes = dict[str, Type] | None  # of the columns that the table has, if it exists
 MEND = "Mend the data, or change the contract."
 
 
@@ -53,10 +52,23 @@ class Fit:
         return as_partition_value(value, kind) if name.lower() in self.partitions else value
 
 
+def target_types(table: TableKeys, stored: StoredTypes) -> dict[str, Type]:
+    """The declared columns' types, with bare ones as the table has them."""
+    types = {}
+    for column in table.columns:
+        kept = _stored_column(stored, column.name) if column.data_type.is_bare else None
+        types[column.name] = kept[1] if kept else column.data_type
+    return types
+
+
+def _stored_column(stored: StoredTypes, name: str) -> tuple[str, Type] | None:
+    return next((column for column in (stored or {}).items() if column[0].lower() == name.lower()), None)
+
+
 def fit_columns(
     table: TableKeys,
     offered: dict[str, Type],
-    stored: Snapshot | None = None,
+    stored: StoredTypes = None,
     action: Action = "fail",
     hidden: Collection[str] = (),
     skip: Collection[str] = (),
@@ -93,7 +105,7 @@ def fit_columns(
 
 
 def fit_frame(
-    frame: DataFrame, table: TableKeys, label: str, stored: Snapshot | None = None, hidden: Collection[str] = ()
+    frame: DataFrame, table: TableKeys, label: str, stored: StoredTypes = None, hidden: Collection[str] = ()
 ) -> Fit:
     """Declared columns first, then the others as `merge_schema` says. Raises if the shape is wrong."""
     try:
@@ -109,14 +121,14 @@ def fit_frame(
         )
         others = {}
     for name, kind in others.items():
-        kept = stored.column(name) if stored else None
+        kept = _stored_column(stored, name)
+        written, target = kept or (name, kind)
         try:
             if kept or kind != VOID:
-                target = kept.type if kept else kind
                 cast = Caster().cast(quote_name(name), kind, target)
-                _add(fit, kept.name if kept else name, name, target, cast, "fail", name.lower() in hidden)
+                _add(fit, written, name, target, cast, "fail", name.lower() in hidden)
         except Incompatible:
-            fit.problems.append(f"{name}: is {kind}, but the table holds {kept and kept.type}. Cast it.")
+            fit.problems.append(f"{name}: is {kind}, but the table holds {target}. Cast it.")
     if fit.problems:
         raise wrong_shape(label, fit.problems + _row_problems(frame, fit), MEND)
     return fit

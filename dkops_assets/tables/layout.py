@@ -3,31 +3,16 @@
 from dataclasses import dataclass, replace
 
 from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import DATE, LONG, STRING, TIMESTAMP, VOID, Type
+from dkops_assets.contracts.types import VOID, Type
 from dkops_assets.graph.model import Entity, Graph, Place, Promote
 from dkops_assets.graph.technical import (
-    BATCH,
-    FILE_ID,
-    INGESTED_DATE,
-    LOAD,
-    SOURCE_FILE,
+    QUARANTINE_COLUMNS,
     partition_columns,
     technical_columns,
 )
-from dkops_assets.tables.snapshot import Snapshot, StoredColumn
+from dkops_assets.tables.snapshot import StoredColumn
 
 FORMAT = "dkops.format"
-# Quarantine shares Bronze's bookkeeping columns, so one condition withdraws a delivery from both.
-QUARANTINE_COLUMNS = {
-    "_record": STRING,
-    "_reason": STRING,
-    SOURCE_FILE: STRING,
-    "_quarantined_at": TIMESTAMP,
-    INGESTED_DATE: DATE,
-    BATCH: LONG,
-    LOAD: LONG,
-    FILE_ID: LONG,
-}
 _INDEXED_BY_DEFAULT = 32
 
 
@@ -111,12 +96,3 @@ def _may_read(table: TableKeys, principal: str) -> bool:
         if entry.principal.lower() == name and entry.action in ("SELECT", "ALL PRIVILEGES")
     }
     return operations == {"GRANT"} or table.owner.removeprefix("team:").lower() == name
-
-
-def target_types(table: TableKeys, stored: Snapshot | None) -> dict[str, Type]:
-    """The declared columns' types, with bare ones as the table has them."""
-    types = {}
-    for column in table.columns:
-        kept = stored.column(column.name) if stored and column.data_type.is_bare else None
-        types[column.name] = kept.type if kept else column.data_type
-    return types

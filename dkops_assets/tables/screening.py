@@ -32,7 +32,7 @@ def screen(
 ) -> Write:
     """Raises SchemaError or DataError. Counts, checks and warnings go to the outcome."""
     table, hidden = entity.table, {*hidden, *entity.table.masked}
-    fit = fit_frame(frame, table, entity.name, stored, hidden)
+    fit = fit_frame(frame, table, entity.name, stored.types if stored else None, hidden)
     keys = mode.keys if isinstance(mode, Merge) else ()
     rules = fit.all_rules + check_rules(table, table.primary_key or keys, hidden)
     if isinstance(mode, Replace) and mode.where:

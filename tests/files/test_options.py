@@ -5,7 +5,7 @@ from dkops_assets.contracts.options import option_mistakes
 
 
 def mistakes(options):
-    return list(option_mistakes(Source(format="csv", options=options)))
+    return list(option_mistakes(Source(options=options).options))
 
 
 def test_what_people_write_for_spark_is_accepted():
