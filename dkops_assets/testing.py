@@ -46,7 +46,7 @@ def run_flow(
     """
     from dkops_assets.engine.session import Engine
     from dkops_assets.gold.frames import flow_frame
-    from dkops_assets.tables.conform import conform
+    from dkops_assets.validation.conform import conform
 
     project = load_project(project_dir, env)
     flow = project.entity(entity)

@@ -15,7 +15,7 @@ from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad
 from dkops_assets.state.retractions import stored_retractions
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.verdict import listed
+from dkops_assets.validation.verdict import listed
 
 _NAMED = 1000  # files in the warning
 

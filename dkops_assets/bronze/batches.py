@@ -14,7 +14,7 @@ from dkops_assets.graph.model import Ingest
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.verdict import listed
+from dkops_assets.validation.verdict import listed
 
 MAX_FILES, MAX_BYTES = 10_000, 4 * 2**30  # of one batch; a snapshot is always one
 WINDOW = 100_000  # files of a backlog that are held in memory at once

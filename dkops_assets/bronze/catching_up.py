@@ -8,7 +8,7 @@ from dkops_assets.graph.model import Ingest
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.retractions import Retractions, stored_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
-from dkops_assets.tables.verdict import listed
+from dkops_assets.validation.verdict import listed
 
 
 def current_ledger(view: TableView[Ledger], ingest: Ingest) -> Ledger:

@@ -8,12 +8,12 @@ from dkops_assets.contracts.ingestion import IngestionContract, Source
 from dkops_assets.contracts.names import loose, snake_case
 from dkops_assets.contracts.table import MAX_COLUMNS, Column, TableKeys
 from dkops_assets.contracts.types import STRING, VARIANT, VOID, Type, map_of, parse_type
+from dkops_assets.engine.sql import literal
 from dkops_assets.errors import DataError
 from dkops_assets.files.matching import match_names
 from dkops_assets.graph.technical import technical_columns
-from dkops_assets.tables.conform import target_types
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.sql import literal
+from dkops_assets.validation.conform import target_types
 
 _WHOLE, _FRACTION = r"^-?(0|[1-9][0-9]{0,17})\z", r"^-?(0|[1-9][0-9]{0,14})([.][0-9]+)?\z"
 

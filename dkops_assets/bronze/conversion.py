@@ -12,13 +12,13 @@ from dkops_assets.bronze.values import TextCaster, text_of
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VARIANT, quote_name
+from dkops_assets.engine.sql import any_of, enclosed, json_object, literal, null_of
 from dkops_assets.files.matching import match_names
 from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.technical import RESCUED
-from dkops_assets.tables.casts import as_partition_value, can_be_empty, json_value, same_shape
-from dkops_assets.tables.outcome import SCHEMA
-from dkops_assets.tables.rules import BROKEN, Action, Rule, breaks
-from dkops_assets.tables.sql import any_of, enclosed, json_object, literal, null_of
+from dkops_assets.validation.casts import as_partition_value, can_be_empty, json_value, same_shape
+from dkops_assets.validation.outcome import SCHEMA
+from dkops_assets.validation.rules import BROKEN, Action, Rule, breaks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

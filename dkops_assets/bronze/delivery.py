@@ -12,19 +12,19 @@ from dkops_assets.bronze.conversion import RECORD, Conversion
 from dkops_assets.bronze.raw import Raw
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph import technical
 from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RESCUED, SOURCE_FILE
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.conform import passing
-from dkops_assets.tables.outcome import CheckResult
-from dkops_assets.tables.rules import BROKEN, Tally, breaks, broke, check_rules, quarantine_rows, rows, tally
 from dkops_assets.tables.screening import account, key_results
-from dkops_assets.tables.sql import enclosed, literal
-from dkops_assets.tables.verdict import enforce, listed, repeated_keys, results_of
 from dkops_assets.tables.write import Mode, Write
+from dkops_assets.validation.conform import passing
+from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.rules import BROKEN, Tally, breaks, broke, check_rules, quarantine_rows, rows, tally
+from dkops_assets.validation.verdict import enforce, listed, repeated_keys, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

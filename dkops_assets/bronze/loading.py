@@ -11,16 +11,16 @@ from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.retraction import row_counts
 from dkops_assets.bronze.skipped import LISTED
 from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.engine.sql import lookup
 from dkops_assets.errors import DataError
 from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.rules import rows
-from dkops_assets.tables.sql import lookup
-from dkops_assets.tables.verdict import listed
 from dkops_assets.tables.write import Write
+from dkops_assets.validation.rules import rows
+from dkops_assets.validation.verdict import listed
 
 
 def load_batch(

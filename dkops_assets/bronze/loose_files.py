@@ -15,8 +15,8 @@ from dkops_assets.errors import DataError
 from dkops_assets.files.matching import match_names
 from dkops_assets.files.spool import Spool
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.rules import tally
 from dkops_assets.tables.staging import Staging
+from dkops_assets.validation.rules import tally
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

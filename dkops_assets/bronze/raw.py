@@ -9,10 +9,10 @@ from dkops_assets.bronze.values import VARIANT_FIELDS
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
+from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.sql import json_of, literal, row_json
 from dkops_assets.errors import DataError
 from dkops_assets.files.parts import FILE_INDEX, CellsPart, NativePart, Part, PlainPart
-from dkops_assets.tables.frames import types_of
-from dkops_assets.tables.sql import json_of, literal, row_json
 from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:

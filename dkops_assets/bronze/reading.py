@@ -11,14 +11,14 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING
+from dkops_assets.engine.sql import lookup
 from dkops_assets.files.parts import FILE_INDEX, Part, Spooled
 from dkops_assets.files.spool import Spool
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.outcome import SCHEMA, CheckResult
-from dkops_assets.tables.sql import lookup
-from dkops_assets.tables.verdict import listed
+from dkops_assets.validation.outcome import SCHEMA, CheckResult
+from dkops_assets.validation.verdict import listed
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from dkops_assets.engine.frames import empty_frame
+from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.technical import BATCH, LOAD
 from dkops_assets.state.ledger import Ledger, SnapshotLoad
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.frames import empty_frame
-from dkops_assets.tables.sql import any_of
 from dkops_assets.tables.write import Append, Mode, Replace, Write
 
 

@@ -8,7 +8,7 @@ from dkops_assets.graph.commands import files_command, retract_command
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.verdict import listed
+from dkops_assets.validation.verdict import listed
 
 LISTED = 50  # names in a run's metadata
 

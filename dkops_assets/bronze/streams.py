@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from dkops_assets.bronze.raw import ROW_ORDER
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.contracts.ingestion import Source
+from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import constants, literal
 from dkops_assets.errors import EngineError
 from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.model import Entity, Ingest, Place
@@ -16,10 +18,8 @@ from dkops_assets.graph.technical import KAFKA_COLUMNS, RESCUED, technical_colum
 from dkops_assets.state.ledger import Ledger, StreamPosition
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.frames import types_of
 from dkops_assets.tables.inbox import POSITION, Inbox
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.sql import constants, literal
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.write import Write
 

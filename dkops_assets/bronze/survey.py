@@ -8,8 +8,8 @@ from dkops_assets.bronze.raw import Field, Raw
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import TIMES
+from dkops_assets.engine.sql import lookup
 from dkops_assets.files.parts import FILE_INDEX
-from dkops_assets.tables.sql import lookup
 
 _MARKS = {1: values.DOT, 2: values.COMMA}
 _ORDERS = {1: values.DAY_FIRST, 2: values.MONTH_FIRST}

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose, unaccented
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
+from dkops_assets.engine.sql import any_of, json_of, literal, null_of
 from dkops_assets.files.grammar import unmistakable
-from dkops_assets.tables.casts import Cast, Caster, Incompatible, json_value, struct_of
-from dkops_assets.tables.sql import any_of, json_of, literal, null_of
+from dkops_assets.validation.casts import Cast, Caster, Incompatible, json_value, struct_of
 
 # What is known of a value's decimal mark, and of its date order.
 DOT, COMMA, UNKNOWN = ".", ",", "?"

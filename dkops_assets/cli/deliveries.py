@@ -12,7 +12,7 @@ from dkops_assets.errors import ContractError, DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.runner.deliveries import list_deliveries, retract
-from dkops_assets.tables.verdict import listed
+from dkops_assets.validation.verdict import listed
 
 _entity = click.argument("name", metavar="ENTITY")
 

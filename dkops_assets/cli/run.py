@@ -14,7 +14,7 @@ import click
 
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.tables.outcome import Outcome
+from dkops_assets.validation.outcome import Outcome
 
 if TYPE_CHECKING:
     from dkops_assets.orchestration.execution import RunReport

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.frames import view_of
 from dkops_assets.errors import ContractError
 from dkops_assets.gold.python import call_flow
 from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow, input_named
 from dkops_assets.graph.sql import Query
-from dkops_assets.tables.frames import view_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -12,7 +12,7 @@ from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import digest
-from dkops_assets.tables.outcome import CheckResult
+from dkops_assets.validation.outcome import CheckResult
 
 ALERT_TAG = "dkops/alert"
 SENT, UNSENT, OWN = "sent", "unsent", "by_command"

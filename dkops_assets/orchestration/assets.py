@@ -16,7 +16,7 @@ from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import check_specs
 from dkops_assets.runner.checks import check_stored
 from dkops_assets.runner.materialize import RunOptions
-from dkops_assets.tables.outcome import Outcome
+from dkops_assets.validation.outcome import Outcome
 
 
 class Driver(Protocol):

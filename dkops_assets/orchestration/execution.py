@@ -23,7 +23,7 @@ from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.selection import select
 from dkops_assets.runner.ahead import Ahead
 from dkops_assets.runner.materialize import RunOptions
-from dkops_assets.tables.outcome import FRESHNESS, Outcome
+from dkops_assets.validation.outcome import FRESHNESS, Outcome
 
 PROCESS_TAG = "dkops/process"
 # Told of an entity when its step starts (with None), and when it has an outcome.

@@ -14,8 +14,8 @@ from dkops_assets.orchestration.alerts import ALERT_TAG, UNSENT, announce_failur
 from dkops_assets.orchestration.results import check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.runner.checks import check_stored
-from dkops_assets.tables.outcome import FRESHNESS
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.validation.outcome import FRESHNESS
 
 _REPEAT_SECONDS = 3600
 _ALERT_WINDOW_SECONDS = 24 * 3600

@@ -26,9 +26,9 @@ from dkops_assets.runner.handwritten import plan_frame, plan_stream
 from dkops_assets.runner.materialize import RunOptions, materialize
 from dkops_assets.runner.table_run import Planner, TableRun
 from dkops_assets.runner.writer import require_writable, upsert_by
-from dkops_assets.tables.outcome import SCHEMA, CheckResult, Outcome
 from dkops_assets.tables.reader import TableReader
 from dkops_assets.tables.write import Append, Replace
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 
 IO_MANAGER, SPARK, RUN = "dkops_io", "dkops_spark", "dkops_run"
 SCHEDULE_TAG = "dkops/schedule"

@@ -4,7 +4,7 @@ from typing import Any
 
 import dagster as dg
 
-from dkops_assets.tables.outcome import CheckResult, Outcome
+from dkops_assets.validation.outcome import CheckResult, Outcome
 
 
 def outcome_metadata(outcome: Outcome) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from dkops_assets.graph.technical import technical_columns
 from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
 from dkops_assets.orchestration.resources import IO_MANAGER
 from dkops_assets.runner.checks import up_to_date_name
-from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
+from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 
 
 def table_spec(project: Project, names: Names, report: Report, entity: Entity) -> dg.AssetSpec:

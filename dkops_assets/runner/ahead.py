@@ -8,7 +8,7 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key, PythonFlow
 from dkops_assets.runner.materialize import RunOptions, materialize
-from dkops_assets.tables.outcome import Outcome
+from dkops_assets.validation.outcome import Outcome
 
 _AHEAD = 2  # flows that run beside the one whose turn it is
 

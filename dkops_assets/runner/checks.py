@@ -10,6 +10,7 @@ from dkops_assets.contracts.base import duration
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import names as quoted
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical import IS_DELETED, LOAD, VALID_FROM
@@ -18,13 +19,12 @@ from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.masks import masked_columns
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.casts import same_shape
 from dkops_assets.tables.layout import layout_of
-from dkops_assets.tables.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA, UP_TO_DATE, CheckResult
-from dkops_assets.tables.rules import Rule, Tally, check_rules, judge, tally
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.sql import names as quoted
-from dkops_assets.tables.verdict import repeated_keys, results_of
+from dkops_assets.validation.casts import same_shape
+from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA, UP_TO_DATE, CheckResult
+from dkops_assets.validation.rules import Rule, Tally, check_rules, judge, tally
+from dkops_assets.validation.verdict import repeated_keys, results_of
 
 
 def check_names(entity: Entity) -> list[str]:

@@ -12,7 +12,7 @@ from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.runner.execute import execute
 from dkops_assets.runner.flow_run import FlowRun, read_only_view
 from dkops_assets.state.options import RunOptions
-from dkops_assets.tables.outcome import Outcome
+from dkops_assets.validation.outcome import Outcome
 
 
 def list_deliveries(engine: Engine, entity: Entity) -> list[Delivery]:

@@ -8,7 +8,7 @@ from dkops_assets.errors import ContractError, DkopsError, EngineError
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.control import record
 from dkops_assets.state.masks import note_masks
-from dkops_assets.tables.outcome import Outcome
+from dkops_assets.validation.outcome import Outcome
 
 
 def execute(

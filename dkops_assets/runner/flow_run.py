@@ -27,12 +27,12 @@ from dkops_assets.state.recovery import BRONZE, Disagreement, check_quarantine, 
 from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.migrate import pending_steps, register, replace_table
-from dkops_assets.tables.outcome import CheckResult
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
 from dkops_assets.tables.stores.store import Store
 from dkops_assets.tables.write import Replace, Transaction, Write
+from dkops_assets.validation.outcome import CheckResult
 
 
 class FlowRun(TableRun):

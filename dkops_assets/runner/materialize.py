@@ -10,7 +10,7 @@ from dkops_assets.runner.execute import execute
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.options import RunOptions
-from dkops_assets.tables.outcome import CheckResult, Outcome
+from dkops_assets.validation.outcome import CheckResult, Outcome
 
 __all__ = ["RunOptions", "materialize"]
 

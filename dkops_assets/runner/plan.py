@@ -15,11 +15,11 @@ from dkops_assets.state.options import RunOptions
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.layout import layout_of
 from dkops_assets.tables.migrate import pending_steps
-from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.quarantine import quarantine_steps
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.steps import Step
+from dkops_assets.validation.outcome import Outcome
 
 
 def is_managed_here(engine: Engine, entity: Entity) -> bool:

@@ -15,6 +15,7 @@ from dkops_assets.bronze.loose_files import read_loose_files
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DataError, StateError, did_you_mean
 from dkops_assets.gold.flow import pin_inputs
@@ -28,7 +29,6 @@ from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.diff import Difference, compare
-from dkops_assets.tables.frames import empty_frame, types_of
 from dkops_assets.tables.reader import checked_version, existing_table
 from dkops_assets.tables.screening import screen
 from dkops_assets.tables.snapshot import Snapshot, open_table

@@ -13,12 +13,12 @@ from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.layout import Layout, layout_of
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, refuse_lossy, register
-from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.quarantine import quarantine_steps, set_aside
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.stores.store import Store, store_to_write
 from dkops_assets.tables.write import Delete, Transaction, Write
+from dkops_assets.validation.outcome import Outcome
 
 Planner = Callable[[TableView[Any]], Plan[Any]]
 

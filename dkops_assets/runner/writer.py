@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import enclosed
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.model import Entity
@@ -16,10 +17,9 @@ from dkops_assets.runner.execute import execute
 from dkops_assets.runner.handwritten import plan_deletion, plan_frame, plan_metadata, plan_stream
 from dkops_assets.runner.table_run import Planner, TableRun
 from dkops_assets.state.options import RunOptions
-from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.reader import partition_condition
-from dkops_assets.tables.sql import enclosed
 from dkops_assets.tables.write import Append, Merge, Mode, Replace
+from dkops_assets.validation.outcome import Outcome
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

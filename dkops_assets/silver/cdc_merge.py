@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.sql import all_of, names
 from dkops_assets.graph.technical import IS_DELETED
 from dkops_assets.silver.strategy import DELETE, Shape, Strategy, latest, live
-from dkops_assets.tables.sql import all_of, names
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
-from dkops_assets.tables.frames import join_on
-from dkops_assets.tables.sql import row_json
+from dkops_assets.engine.frames import join_on
+from dkops_assets.engine.sql import row_json
 from dkops_assets.tables.write import GONE, Merge
 
 if TYPE_CHECKING:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.ingestion import Cdc, IngestionContract
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.engine.failures import is_engine_failure
+from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.sql import enclosed, literal, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph import technical
 from dkops_assets.graph.model import Entity
@@ -18,13 +20,11 @@ from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, IS_DELETED, SOURCE_FILE
 from dkops_assets.silver.expressions import computed, guarded, raises
 from dkops_assets.silver.strategy import DAY, DELETE, LOAD, PART, Shape
-from dkops_assets.tables.conform import fit_columns
-from dkops_assets.tables.frames import types_of
-from dkops_assets.tables.outcome import SCHEMA
-from dkops_assets.tables.rules import Action, Rule, check_rules, is_rejected, judge
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.sql import enclosed, literal, row_json
-from dkops_assets.tables.verdict import wrong_shape
+from dkops_assets.validation.conform import fit_columns
+from dkops_assets.validation.outcome import SCHEMA
+from dkops_assets.validation.rules import Action, Rule, check_rules, is_rejected, judge
+from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -9,9 +9,9 @@ from collections.abc import Collection
 from sqlglot import exp
 
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.sql import enclosed, json_of, literal
 from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.silver.stopping import stopping_parts
-from dkops_assets.tables.sql import enclosed, json_of, literal
 
 
 def guarded(text: str, available: Collection[str] | None = None) -> tuple[str, str | None, str | None]:

@@ -10,13 +10,13 @@ import uuid
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dkops_assets.engine.sql import names
 from dkops_assets.silver.events import Events
 from dkops_assets.silver.source import Changes
 from dkops_assets.silver.strategy import Strategy
 from dkops_assets.state.cursors import SilverCursor, Summary
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.sql import names
 from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import FILE_ID, SOURCE_FILE
@@ -12,9 +13,8 @@ from dkops_assets.silver.source import Source
 from dkops_assets.silver.strategy import DELETE
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.rules import Tally, broke, tally
-from dkops_assets.tables.sql import any_of
-from dkops_assets.tables.verdict import enforce, results_of
+from dkops_assets.validation.rules import Tally, broke, tally
+from dkops_assets.validation.verdict import enforce, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.frames import join_on
+from dkops_assets.engine.sql import literal, names
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.promotion import replaced_column
 from dkops_assets.graph.technical import CREATED_AT, MODIFIED_AT, VALID_FROM, technical_columns
@@ -23,13 +25,11 @@ from dkops_assets.silver.source import Changes
 from dkops_assets.silver.strategy import PART
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.frames import join_on
-from dkops_assets.tables.outcome import PRIMARY_KEY, CheckResult
-from dkops_assets.tables.rules import Tally, check_rules, is_rejected, judge, quarantine_rows, tally
 from dkops_assets.tables.screening import account
-from dkops_assets.tables.sql import literal, names
-from dkops_assets.tables.verdict import enforce, repeated_keys, results_of
 from dkops_assets.tables.write import Append, Mode, Replace, Write
+from dkops_assets.validation.outcome import PRIMARY_KEY, CheckResult
+from dkops_assets.validation.rules import Tally, check_rules, is_rejected, judge, quarantine_rows, tally
+from dkops_assets.validation.verdict import enforce, repeated_keys, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -12,8 +12,8 @@ from dkops_assets.silver.events import KEPT, Events
 from dkops_assets.silver.source import Changes, Source
 from dkops_assets.silver.strategy import LOAD
 from dkops_assets.state.ledger import SnapshotLoad
-from dkops_assets.tables.rules import is_rejected
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.validation.rules import is_rejected
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.technical import BATCH
 from dkops_assets.state.cursors import SilverCursor, SourcePosition
 from dkops_assets.state.ledger import Ledger, Withdrawal
 from dkops_assets.state.recovery import committed_view, require_ledger
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.sql import any_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import Type, quote_name
-from dkops_assets.tables.sql import names
+from dkops_assets.engine.sql import names
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

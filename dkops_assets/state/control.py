@@ -7,9 +7,9 @@ from dkops_assets.contracts.types import LONG, STRING, TIMESTAMP
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key, Place
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.records import append_record
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.validation.outcome import Outcome
 
 _COLUMNS = {
     **dict.fromkeys(("run_id", "pipeline", "dataset", "status"), STRING),

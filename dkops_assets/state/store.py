@@ -12,8 +12,8 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Key
 from dkops_assets.state.cursors import Cursor
-from dkops_assets.tables.outcome import CheckResult
 from dkops_assets.tables.staging import private_folder
+from dkops_assets.validation.outcome import CheckResult
 
 FORMAT = 2
 _TaggedCursor = Annotated[Cursor, Field(discriminator="kind")]

@@ -13,10 +13,10 @@ from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.options import RunOptions
 from dkops_assets.tables.layout import Layout, layout_of
-from dkops_assets.tables.outcome import Outcome
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import Transaction, Write
+from dkops_assets.validation.outcome import Outcome
 
 C = TypeVar("C", Ledger, SilverCursor, GoldCursor)
 

@@ -1,1 +1,1 @@
-"""The only code that writes Delta: validate, write, migrate, lock, inspect, diff."""
+"""The only code that writes Delta: write, migrate, lock, inspect."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.contracts.types import STRING, TIMES, TIMESTAMP, Type, quote_name
+from dkops_assets.engine.frames import join_on, types_of
+from dkops_assets.engine.sql import any_of, comparable, names, row_json
 from dkops_assets.errors import DataError, SchemaError, did_you_mean
-from dkops_assets.tables.casts import same_shape, widens
-from dkops_assets.tables.frames import join_on, types_of
-from dkops_assets.tables.sql import any_of, comparable, names, row_json
 from dkops_assets.tables.staging import Staging
-from dkops_assets.tables.verdict import repeated_keys
+from dkops_assets.validation.casts import same_shape, widens
+from dkops_assets.validation.verdict import repeated_keys
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.frames import empty_frame, types_of
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores.delta_spark import delete
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import literal
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.sql import literal
 from dkops_assets.tables.steps import CREATION, Step, constraint_drops, schema_step, table_steps
 from dkops_assets.tables.stores.delta_spark import reshape
 from dkops_assets.tables.stores.store import store_to_create
 from dkops_assets.tables.unity import Access, access_steps, read_access
-from dkops_assets.tables.verdict import wrong_shape
+from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

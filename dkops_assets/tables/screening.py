@@ -6,16 +6,16 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.frames import join_on
+from dkops_assets.engine.sql import row_json
 from dkops_assets.graph.model import Entity
-from dkops_assets.tables.conform import MEND, fit_frame, passing
-from dkops_assets.tables.frames import join_on
-from dkops_assets.tables.outcome import SCHEMA, CheckResult, Outcome
-from dkops_assets.tables.rules import Rule, Tally, check_rules, judge, quarantine_rows, tally
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.sql import row_json
 from dkops_assets.tables.staging import Staging
-from dkops_assets.tables.verdict import enforce, merged, repeated_keys, results_of
 from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
+from dkops_assets.validation.conform import MEND, fit_frame, passing
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
+from dkops_assets.validation.rules import Rule, Tally, check_rules, judge, quarantine_rows, tally
+from dkops_assets.validation.verdict import enforce, merged, repeated_keys, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

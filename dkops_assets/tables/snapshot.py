@@ -14,11 +14,11 @@ from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import TableNotFoundError
 
 from dkops_assets.contracts.types import Type, from_schema_json, quote_name
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.data_files import PARTITION_KINDS, DataFile, bypasses_delta_spark, is_plain_type, small_files
-from dkops_assets.tables.frames import empty_frame
 from dkops_assets.tables.log import Commit, history_commit, read_commit
 from dkops_assets.tables.staging import literal_path
 

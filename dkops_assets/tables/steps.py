@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dkops_assets.contracts.types import VOID, quote_name
+from dkops_assets.engine.sql import literal, names, null_of
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.casts import Caster, same_shape, widens
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, StoredColumn, address
-from dkops_assets.tables.sql import literal, names, null_of
+from dkops_assets.validation.casts import Caster, same_shape, widens
 
 _CLUSTERING, _MANAGED, _MAPPING = "dkops.clustering", "dkops.properties", "delta.columnMapping.mode"
 REQUIRED = "delta.constraints.dkops_required_"  # open Delta cannot add NOT NULL to an existing column

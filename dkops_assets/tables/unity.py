@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import literal
 from dkops_assets.graph.model import Place
 from dkops_assets.tables.layout import Layout
-from dkops_assets.tables.sql import literal
 from dkops_assets.tables.steps import Step
 
 _ALL = "ALL PRIVILEGES"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type
-from dkops_assets.tables.frames import types_of
+from dkops_assets.engine.frames import types_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

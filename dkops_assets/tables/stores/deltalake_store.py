@@ -16,11 +16,11 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from dkops_assets.contracts.types import quote_name, to_schema_json
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import StateError
 from dkops_assets.tables.data_files import DataFile
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, native_address
-from dkops_assets.tables.sql import enclosed, literal
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.steps import Step, creation_properties, is_required
 from dkops_assets.tables.stores.merging import DELETED, FATE, INSERTED, KEPT, UPDATED, merged_rows

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.sql import any_of, enclosed, lookup, null_of, row_json
 from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import QUARANTINE_COLUMNS
-from dkops_assets.tables.sql import any_of, enclosed, lookup, null_of, row_json
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import VOID, Type, quote_name
+from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.sql import enclosed, null_of
 from dkops_assets.errors import SchemaError, did_you_mean
-from dkops_assets.tables.casts import Cast, Caster, Incompatible, as_partition_value
-from dkops_assets.tables.frames import types_of
-from dkops_assets.tables.outcome import SCHEMA
-from dkops_assets.tables.rules import Action, Rule, check_rules, is_rejected, judge, tally
-from dkops_assets.tables.sql import enclosed, null_of
-from dkops_assets.tables.verdict import enforce, repeated_keys, results_of, wrong_shape
+from dkops_assets.validation.casts import Cast, Caster, Incompatible, as_partition_value
+from dkops_assets.validation.outcome import SCHEMA
+from dkops_assets.validation.rules import Action, Rule, check_rules, is_rejected, judge, tally
+from dkops_assets.validation.verdict import enforce, repeated_keys, results_of, wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

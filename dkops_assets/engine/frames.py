@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type, from_schema_json, quote_name
+from dkops_assets.engine.sql import all_of, null_of
 from dkops_assets.errors import SchemaError
-from dkops_assets.tables.sql import all_of, null_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import DataError, SchemaError
-from dkops_assets.tables.outcome import PRIMARY_KEY, SCHEMA, CheckResult
-from dkops_assets.tables.rules import Breach, Tally
-from dkops_assets.tables.sql import row_json
+from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult
+from dkops_assets.validation.rules import Breach, Tally
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, TIMES, VOID, Type, quote_name
-from dkops_assets.tables.sql import any_of, json_object, json_of, literal, null_of
+from dkops_assets.engine.sql import any_of, json_object, json_of, literal, null_of
 
 
 class Incompatible(Exception):
