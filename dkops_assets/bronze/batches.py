@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
+from dkops_assets.bronze.changed_files import ChangedFiles, Comparison, digest_in_landing, find_changed_files
 from dkops_assets.bronze.globs import matching
 from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_landing
-from dkops_assets.bronze.news import Comparison, News, digest_in_landing, find_news
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.replacing import ledger_of
 from dkops_assets.bronze.skipped import report_skipped
@@ -35,7 +35,7 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         listing, found = walk_landing(storage, str(ingest.path), source, view.options.settle_seconds)
         later = (file for file in found if done is None or arrival(file) > done)
         listing.files = nsmallest(WINDOW, view.archive.unsettled(ledger, later), key=arrival)
-        due = _news(view, ingest, listing, ledger).due
+        due = _compare(view, ingest, listing, ledger).due
         view = yield PlannedWrite(None, ledger, compact=not due)
         for files in _bounded(due, max(limit, 1)):
             from dkops_assets.bronze.loading import load_batch  # an idle run needs none of this
@@ -52,17 +52,17 @@ def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     source, ledger = ingest.contract.source, view.archive.whole(ledger_of(view))
     listing = list_landing(view.engine.storage, str(ingest.path), source, view.options.settle_seconds)
     ledger.noticed = {file.name: ledger.noticed[file.name] for file in listing.files if file.name in ledger.noticed}
-    news = _news(view, ingest, listing, ledger)
+    found = _compare(view, ingest, listing, ledger)
     view = yield PlannedWrite(None, ledger)
-    has_lost_files = ledger.files.keys() - {file.name for file in (*news.current, *news.retracted)}
-    if not news.current:
+    has_lost_files = ledger.files.keys() - {file.name for file in (*found.current, *found.retracted)}
+    if not found.current:
         if ledger.batch and not listing.growing:
             view.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
-    elif not listing.growing and (news.due or has_lost_files):
+    elif not listing.growing and (found.due or has_lost_files):
         from dkops_assets.bronze.loading import load_batch
 
-        whole = not listing.unfinished and (not news.retracted or source.snapshot == "latest_file")
-        view = yield from load_batch(view, ingest.contract, listing, news.current, _numbering(view, ingest), whole)
+        whole = not listing.unfinished and (not found.retracted or source.snapshot == "latest_file")
+        view = yield from load_batch(view, ingest.contract, listing, found.current, _numbering(view, ingest), whole)
     return view
 
 
@@ -70,10 +70,10 @@ def _numbering(view: TableView[Ledger], ingest: Ingest) -> Numbering:
     return Numbering(ledger_of(view).batch + 1, view.options.date.isoformat(), ingest.contract.is_snapshot)
 
 
-def _news(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> News:
-    news = find_news(view, listing, ledger, ingest.contract)
-    report_skipped(view, listing, news, ledger)
-    return news
+def _compare(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> ChangedFiles:
+    found = find_changed_files(view, listing, ledger, ingest.contract)
+    report_skipped(view, listing, found, ledger)
+    return found
 
 
 def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:

@@ -41,7 +41,7 @@ class Refusal(DataError):
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """Where a delivery's records come from, as SQL over a raw frame."""
 
     batch: int
@@ -55,7 +55,7 @@ class Origin:
 
 
 def deliver(
-    view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Origin, mode: Mode
+    view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Provenance, mode: Mode
 ) -> Write:
     """Raises DataError if the contract says that an invalid record stops the load."""
     entity, table = view.entity, view.entity.table
@@ -118,7 +118,7 @@ def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
     return f"Mend the file, or change the check in {view.engine.project.label(view.entity.table_file)}."
 
 
-def _stamp(view: TableView[Ledger], frame: DataFrame, origin: Origin) -> DataFrame:
+def _stamp(view: TableView[Ledger], frame: DataFrame, origin: Provenance) -> DataFrame:
     stamps = {
         technical.INGESTED_AT: f"TIMESTAMP {literal(view.now.isoformat())}",
         INGESTED_DATE: f"CAST({origin.date} AS DATE)",
@@ -153,7 +153,7 @@ def _filter(
     return frame.selectExpr("*", f"{kept} AS {_KEPT}")
 
 
-def _warn(view: TableView[Ledger], conversion: Conversion, origin: Origin) -> None:
+def _warn(view: TableView[Ledger], conversion: Conversion, origin: Provenance) -> None:
     def where(files: Collection[int]) -> str:
         return f" in {listed([origin.names[index] for index in sorted(files)], 3)}" if origin.names else ""
 

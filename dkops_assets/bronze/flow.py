@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.batches import load_files
 from dkops_assets.bronze.catching_up import catch_up, current_ledger
+from dkops_assets.bronze.changed_files import find_changed_files
 from dkops_assets.bronze.landing import arrival, walk_landing
-from dkops_assets.bronze.news import find_news
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.retraction import Request, Retraction, withdrawal
 from dkops_assets.bronze.skipped import LISTED
@@ -106,7 +106,7 @@ def _waiting(view: TableView[Ledger]) -> Waiting:
         return Waiting(["its source"] * is_ahead)
     listing, found = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
     listing.files = sorted(view.archive.unsettled(ledger, found), key=arrival)
-    due = find_news(view, listing, ledger, ingest.contract).due
+    due = find_changed_files(view, listing, ledger, ingest.contract).due
     return Waiting([listing.label(file.name) for file in due], are_files=True)
 
 

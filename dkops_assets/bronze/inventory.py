@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dkops_assets.bronze.catching_up import current_ledger
+from dkops_assets.bronze.changed_files import digest_in_landing, find_changed_files
 from dkops_assets.bronze.landing import arrival, list_landing
-from dkops_assets.bronze.news import digest_in_landing, find_news
 from dkops_assets.bronze.retraction import row_counts
 from dkops_assets.graph.model import Ingest
 from dkops_assets.state.ledger import Ledger
@@ -26,8 +26,8 @@ def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
     """Oldest first."""
     storage, ledger = view.engine.storage, view.archive.whole(current_ledger(view, ingest))
     listing, counts = list_landing(storage, str(ingest.path), ingest.contract.source), row_counts(view.table)
-    news = find_news(view, listing, ledger, ingest.contract)
-    next_read = news.current if ingest.contract.is_snapshot and news.due else news.due
+    found = find_changed_files(view, listing, ledger, ingest.contract)
+    next_read = found.current if ingest.contract.is_snapshot and found.due else found.due
     landed = {f.name: digest_in_landing(storage, f, ledger) for f in next_read if f.name in ledger.unloaded}
 
     def numbered() -> Iterator[Delivery]:
@@ -41,9 +41,9 @@ def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
                 else:
                     yield Delivery(id, name, date or None, fate)
 
-    waiting = {f for f in news.due if not ledger.find(f.name, landed.get(f.name), "held", "refused", "lifted")}
-    passed_over = (file for file in news.passed_over if file.name not in ledger.unloaded)
-    unread = sorted({*waiting, *news.ignored_changes, *news.renamed, *passed_over}, key=arrival)
+    waiting = {f for f in found.due if not ledger.find(f.name, landed.get(f.name), "held", "refused", "lifted")}
+    passed_over = (file for file in found.passed_over if file.name not in ledger.unloaded)
+    unread = sorted({*waiting, *found.ignored_changes, *found.renamed, *passed_over}, key=arrival)
     return [
         *sorted(numbered(), key=lambda delivery: delivery.delivery or 0),
         *(Delivery(None, file.name, None, "waiting" if file in waiting else "skipped") for file in unread),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dkops_assets.bronze.delivery import Origin, Refusal, deliver
+from dkops_assets.bronze.delivery import Provenance, Refusal, deliver
 from dkops_assets.bronze.landing import Listing
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.reading import Batch, open_batch, refuse_unreadable, stage_files
@@ -146,7 +146,7 @@ def _read(
     def each(values: Sequence[object], kind: str) -> str:
         return lookup(values, kind, FILE_INDEX) if len(set(values)) > 1 else lookup(values[:1], kind, "0")
 
-    origin = Origin(
+    origin = Provenance(
         change.ledger.batch,
         each([entry.load for entry in entries], "long"),
         each([entry.id for entry in entries], "long"),

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice, takewhile
 
+from dkops_assets.bronze.changed_files import digest_in_landing
 from dkops_assets.bronze.landing import folder_values, root_of, walk_landing
-from dkops_assets.bronze.news import digest_in_landing
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.graph.model import Ingest
 from dkops_assets.state.environments import portable

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dkops_assets.bronze.changed_files import digest_in_landing, has_content_of
 from dkops_assets.bronze.globs import matching
 from dkops_assets.bronze.landing import list_landing
-from dkops_assets.bronze.news import digest_in_landing, has_content_of
 from dkops_assets.bronze.replacing import Replacement
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.commands import files_command, retract_command

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from dkops_assets.bronze.changed_files import ChangedFiles
 from dkops_assets.bronze.landing import Listing
-from dkops_assets.bronze.news import News
 from dkops_assets.graph.commands import files_command, retract_command
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
@@ -13,7 +13,7 @@ from dkops_assets.validation.verdict import listed
 LISTED = 50  # names in a run's metadata
 
 
-def report_skipped(view: TableView[Ledger], listing: Listing, news: News, ledger: Ledger) -> None:
+def report_skipped(view: TableView[Ledger], listing: Listing, found: ChangedFiles, ledger: Ledger) -> None:
     """What will stay as it is gets one warning, which the given ledger then remembers."""
     project, entity = view.engine.project, view.entity
 
@@ -25,24 +25,24 @@ def report_skipped(view: TableView[Ledger], listing: Listing, news: News, ledger
         ledger.noticed.update((file.name, file.modified) for file in new)
         return new
 
-    if skipped := [*listing.skipped, *(file.name for file in news.retracted)]:
+    if skipped := [*listing.skipped, *(file.name for file in found.retracted)]:
         view.outcome.details["skipped_files"] = skipped[:LISTED]
-    if news.ignored_changes:
+    if found.ignored_changes:
         view.warn(
-            f"{labels(news.ignored_changes)} changed after being loaded. A stream "
+            f"{labels(found.ignored_changes)} changed after being loaded. A stream "
             'loads a file once. Use `dkops run --reload`, or set the option "cloudFiles.allowOverwrites".'
         )
-    if files := unnoticed(news.renamed):
-        undo = retract_command(project, entity, (news.renamed[file] for file in files[:LISTED]), undo=True)
+    if files := unnoticed(found.renamed):
+        undo = retract_command(project, entity, (found.renamed[file] for file in files[:LISTED]), undo=True)
         view.warn(
             f"{labels(files, LISTED)}: skipped, as this content was retracted under another name. {undo} loads it."
         )
-    if files := unnoticed(news.passed_over):
+    if files := unnoticed(found.passed_over):
         view.warn(
             f'{labels(files, LISTED)}: never loaded, as "latest_file" takes only the newest file. '
             f"{files_command(project, entity)} lists all that were passed over."
         )
-    if files := unnoticed(news.touched):
+    if files := unnoticed(found.touched):
         view.warn(
             f"{labels(files)}: has a new time, but the content of an earlier snapshot, so it is not loaded. "
             "To go back to it, retract the newer file."

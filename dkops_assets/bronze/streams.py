@@ -152,12 +152,12 @@ def _in_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) 
 
 
 def _delivered(view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement) -> PlannedWrite:
-    from dkops_assets.bronze.delivery import Origin, deliver
+    from dkops_assets.bronze.delivery import Provenance, deliver
 
     raw = _raw(view, ingest, rows)
     raw.carried += [_SOURCE, _FILE]
     batch, today = change.ledger.batch, literal(view.options.date.isoformat())
-    origin = Origin(batch, str(batch), _FILE, today, _SOURCE, _SOURCE)
+    origin = Provenance(batch, str(batch), _FILE, today, _SOURCE, _SOURCE)
     return change.planned(deliver(view, ingest.contract, [raw], origin, change.mode))
 
 

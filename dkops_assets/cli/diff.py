@@ -8,7 +8,7 @@ import click
 
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner.sides import diff
+from dkops_assets.runner.diff import diff
 
 
 @command("diff")

@@ -37,7 +37,7 @@ _SERVER = {
 }
 
 
-class Address(NamedTuple):
+class EngineAddress(NamedTuple):
     owner: int  # the process of `dkops dev`
     fingerprint: str
     port: int
@@ -49,7 +49,7 @@ class Address(NamedTuple):
 
 
 @contextmanager
-def warm_session(address: Address) -> Iterator["SparkSession"]:
+def warm_session(address: EngineAddress) -> Iterator["SparkSession"]:
     """A killed run loses its table locks, so its writes must stop too: a session ends when its tether does."""
     from dkops_assets.engine.remote import connect
 
@@ -64,7 +64,7 @@ def warm_session(address: Address) -> Iterator["SparkSession"]:
             yield spark
 
 
-def find_warm_engine(project: Project, conf: dict[str, str]) -> Address | None:
+def find_warm_engine(project: Project, conf: dict[str, str]) -> EngineAddress | None:
     """The server, if one runs with these very settings. Waits for one that is starting."""
     from dkops_assets.engine.remote import is_listening
 
@@ -78,11 +78,11 @@ def find_warm_engine(project: Project, conf: dict[str, str]) -> Address | None:
     return None
 
 
-def _announced(home: Path) -> Address | None:
+def _announced(home: Path) -> EngineAddress | None:
     """A file is left behind when its owner is killed, and the owner's id may be given out again."""
     file = home / _ADDRESS_FILE
     try:
-        address = Address(**json.loads(file.read_bytes()))
+        address = EngineAddress(**json.loads(file.read_bytes()))
         owner = psutil.Process(address.owner)
         alive = owner.status() != psutil.STATUS_ZOMBIE and owner.create_time() < file.stat().st_mtime + 2
     except (OSError, ValueError, TypeError, psutil.Error):
@@ -159,7 +159,7 @@ class _Keeper:
                 self._launch()
 
     def _launch(self) -> None:
-        address = Address(os.getpid(), _fingerprint(self._conf), free_port(), free_port(), secrets.token_hex(24))
+        address = EngineAddress(os.getpid(), _fingerprint(self._conf), free_port(), free_port(), secrets.token_hex(24))
         conf = self._conf | _SERVER
         conf["spark.plugins"] = ",".join(filter(None, [self._conf.get("spark.plugins"), _SERVER["spark.plugins"]]))
         conf["spark.connect.grpc.binding.port"] = str(address.port)

@@ -16,7 +16,7 @@ from dkops_assets.engine.conf import LOOPBACK
 from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
 from dkops_assets.engine.jvm import jvm_session, wait_for_jvm
 from dkops_assets.engine.remote import NO_PROXY
-from dkops_assets.engine.warm import Address
+from dkops_assets.engine.warm import EngineAddress
 from dkops_assets.errors import EngineError
 
 _SESSION_BYTES = 16
@@ -27,12 +27,12 @@ def _end_with_owner() -> None:
     os.killpg(0, signal.SIGTERM)  # this process leads a group of its own, with the JVM in it
 
 
-def _accept_tethers(listener: socket.socket, address: Address) -> None:
+def _accept_tethers(listener: socket.socket, address: EngineAddress) -> None:
     while True:
         threading.Thread(target=_end_with_run, args=(listener.accept()[0], address), daemon=True).start()
 
 
-def _end_with_run(tether: socket.socket, address: Address) -> None:
+def _end_with_run(tether: socket.socket, address: EngineAddress) -> None:
     """Releasing a session interrupts its queries and stops its streams."""
     with tether:
         session = tether.recv(_SESSION_BYTES, socket.MSG_WAITALL)
@@ -49,7 +49,7 @@ def _end_with_run(tether: socket.socket, address: Address) -> None:
 def main() -> None:
     order = json.loads(sys.stdin.readline())
     threading.Thread(target=_end_with_owner, daemon=True).start()
-    address = Address(*order["address"])
+    address = EngineAddress(*order["address"])
     listener = socket.create_server((LOOPBACK, address.tether_port))
     threading.Thread(target=_accept_tethers, args=(listener, address), daemon=True).start()
     silence_libraries()

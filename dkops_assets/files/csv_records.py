@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from dkops_assets.contracts.ingestion import Source
+from dkops_assets.files.csv_layout import CsvLayout
 from dkops_assets.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.files.layout import Layout
 from dkops_assets.files.splitting import Splitter, lines_of
 
 CsvRecord = tuple[list[str] | None, str, str | None]
@@ -20,7 +20,7 @@ def header_word(cell: str) -> str:
 class CsvRecords:
     """Iterate once; `notes` are complete afterwards."""
 
-    def __init__(self, text: Text, layout: Layout, source: Source) -> None:
+    def __init__(self, text: Text, layout: CsvLayout, source: Source) -> None:
         self._text, self._layout = text, layout
         self._null = source.option("nullValue")
         self._trims_left = source.enabled("ignoreLeadingWhiteSpace")

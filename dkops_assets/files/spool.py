@@ -17,17 +17,17 @@ from dkops_assets.files.content import (
     size_of,
     unpacked,
 )
+from dkops_assets.files.csv_layout import CsvLayout, LayoutFinder
 from dkops_assets.files.csv_records import CsvRecords
 from dkops_assets.files.encoding import Text
+from dkops_assets.files.fast_path import Proof, csv_proof, json_proof
 from dkops_assets.files.json_records import json_records
-from dkops_assets.files.layout import Layout, LayoutFinder
 from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.matching import match_names
 from dkops_assets.files.native import inspect_native
 from dkops_assets.files.opening import opened_text
 from dkops_assets.files.parts import CellsPart, NativePart, Part, PlainPart, RecordsPart, Spooled
-from dkops_assets.files.plain import Proof, csv_proof, json_proof
-from dkops_assets.files.staging import Staging
+from dkops_assets.files.record_files import RecordFiles
 
 __all__ = ["Spool", "digest_of"]
 
@@ -42,11 +42,11 @@ class Spool:
         directory.mkdir(parents=True, exist_ok=True)
         self._directory, self._source, self._columns = directory, source, columns
         self._finder = LayoutFinder(source, columns)
-        self._staging = Staging(directory)
+        self._staging = RecordFiles(directory)
         self._folders: dict[Hashable, str] = {}
         self._parts: dict[str, tuple[Part, list[int]]] = {}
         self._cells_parts: dict[str, tuple[CellsPart, list[str]]] = {}
-        self._csv_proofs: dict[Layout, Proof | None] = {}
+        self._csv_proofs: dict[CsvLayout, Proof | None] = {}
 
     def add(self, index: int, name: str, stream: IO[bytes]) -> Spooled:
         """The content alone decides how a file is read. `name` stands in as the record of one that cannot be."""
@@ -93,10 +93,10 @@ class Spool:
             reader = CsvRecords(text, layout, self._source)
             return self._add_cells(index, layout, reader), (*notes, *reader.notes)
 
-    def _layout(self, text: Text) -> Layout | None:
+    def _layout(self, text: Text) -> CsvLayout | None:
         return self._finder.find(text) if self._source.format == "csv" else None
 
-    def _add_cells(self, index: int, layout: Layout, reader: CsvRecords) -> int:
+    def _add_cells(self, index: int, layout: CsvLayout, reader: CsvRecords) -> int:
         if not layout.recognised:
             error = self._unrecognised(layout)
             return self._add_records(index, ((record.rstrip("\r\n"), error) for _, record, _ in reader))
@@ -108,7 +108,7 @@ class Spool:
             records += 1
         return self._enlist(part, index, records)
 
-    def _cells_part(self, layout: Layout) -> tuple[CellsPart, list[int] | None]:
+    def _cells_part(self, layout: CsvLayout) -> tuple[CellsPart, list[int] | None]:
         """Files with the same columns share a part, however they spell and order them. Gives the order to take."""
         matched = match_names(layout.names, self._columns)
         declared = {names[0]: column for column, names in matched.items() if len(names) == 1}
@@ -121,7 +121,7 @@ class Spool:
         )
         return part, None if first == [*meanings] else [meanings[name] for name in first]
 
-    def _unrecognised(self, layout: Layout) -> str:
+    def _unrecognised(self, layout: CsvLayout) -> str:
         # The first row may be data, so it is not shown where a column is masked.
         found = "" if any(column.mask for column in self._columns) else f"found {_listed(layout.names)}; "
         return (
@@ -129,7 +129,7 @@ class Spool:
             ' Give the columns "aliases", or, for a file without a header, name its columns in source.schema'
         )
 
-    def _proof(self, text: Text, layout: Layout | None) -> Proof | None:
+    def _proof(self, text: Text, layout: CsvLayout | None) -> Proof | None:
         if self._source.format == "json":
             return json_proof(text, self._source, self._columns)
         if not layout or not layout.recognised:
@@ -139,7 +139,7 @@ class Spool:
         return self._csv_proofs[layout]
 
     def _add_plain(
-        self, index: int, text: Text, layout: Layout | None, is_unchanged: Callable[[], bool] = lambda: True
+        self, index: int, text: Text, layout: CsvLayout | None, is_unchanged: Callable[[], bool] = lambda: True
     ) -> int:
         """Zero if the file is not plain, and then nothing of it is left."""
         if text.damaged or not (proof := self._proof(text, layout)):

@@ -11,9 +11,9 @@ from dkops_assets.contracts.finding import Finding, Severity
 from dkops_assets.contracts.names import underscored
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.report import Report
-from dkops_assets.governance.review import Breach, Review, key_of, table_breach
+from dkops_assets.governance.review import Review, Violation, key_of, table_breach
 from dkops_assets.governance.rules import RULES
-from dkops_assets.governance.unloaded import Unloaded
+from dkops_assets.governance.unloaded import UnreadableContracts
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 
@@ -53,7 +53,7 @@ def of_domain(project: Project, findings: Iterable[Finding], domain: str | None)
 def domain_named(project: Project, name: str) -> str:
     domains = project.graph.domains
     found = name if name in domains else next((d for d in domains if underscored(d) == underscored(name)), None)
-    if found is None and not Unloaded(project).domains:
+    if found is None and not UnreadableContracts(project).domains:
         raise ContractError(f'There is no domain "{name}".{did_you_mean(name, domains)}')
     return found or name
 
@@ -62,7 +62,7 @@ def start_review(project: Project, today: date | None = None) -> Review:
     return Review(project, today or datetime.now(ZoneInfo(project.settings.project.timezone)).date())
 
 
-def to_finding(project: Project, breach: Breach, rule: str, severity: Severity) -> Finding:
+def to_finding(project: Project, breach: Violation, rule: str, severity: Severity) -> Finding:
     file = breach.file or breach.subject.file
     line = breach.line or line_of(file, breach.field)
     return Finding(
@@ -70,7 +70,7 @@ def to_finding(project: Project, breach: Breach, rule: str, severity: Severity) 
     )
 
 
-def _verdicts(review: Review) -> Iterator[tuple[Breach, str, Severity]]:
+def _verdicts(review: Review) -> Iterator[tuple[Violation, str, Severity]]:
     if not review.unloaded.policy:
         yield from ((breach, "classification", "error") for breach in _unknown_classifications(review))
     for rule, (breaches, default) in RULES.items():
@@ -88,7 +88,7 @@ def _verdicts(review: Review) -> Iterator[tuple[Breach, str, Severity]]:
                 yield replace(breach, message=f"{breach.message} Its waiver ends on {waiver.until}."), rule, "warning"
 
 
-def _unknown_classifications(review: Review) -> Iterator[Breach]:
+def _unknown_classifications(review: Review) -> Iterator[Violation]:
     """No policy can excuse these: a misspelt class would escape `access`."""
     for entity in review.entities:
         if (written := entity.table.classification) and not review.policy.known(written):

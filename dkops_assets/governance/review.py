@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dkops_assets.contracts.loading import Field
 from dkops_assets.contracts.names import TIERS
-from dkops_assets.governance.unloaded import Unloaded
+from dkops_assets.governance.unloaded import UnreadableContracts
 from dkops_assets.governance.waivers import Waivers
 from dkops_assets.graph.lineage import Lineage, trace
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
@@ -19,7 +19,7 @@ Subject = Entity | Consumer | Flow
 
 
 @dataclass(frozen=True)
-class Breach:
+class Violation:
     subject: Subject
     message: str
     field: Field = ()  # where it is in the file
@@ -37,11 +37,11 @@ def output_field(entity: Entity, *steps: str | int) -> Field:
     return ("data_contract", "outputs", entity.name, *steps) if entity.output else steps
 
 
-def table_breach(entity: Entity, message: str, key: str, *steps: str | int, mild: bool = False) -> Breach:
+def table_breach(entity: Entity, message: str, key: str, *steps: str | int, mild: bool = False) -> Violation:
     """A breach at a table's key, which stands in the flow's output or in a table contract."""
     if entity.output and (entity.table_file == entity.file or key in entity.output.model_fields_set):
-        return Breach(entity, message, output_field(entity, key, *steps), mild=mild)
-    return Breach(entity, message, (key, *steps), entity.table_file, mild=mild)
+        return Violation(entity, message, output_field(entity, key, *steps), mild=mild)
+    return Violation(entity, message, (key, *steps), entity.table_file, mild=mild)
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ class Reading:
     input: Input
     source: Entity | None
 
-    def breach(self, message: str, *steps: str, mild: bool = False) -> Breach:
+    def breach(self, message: str, *steps: str, mild: bool = False) -> Violation:
         field: Field = ("source_contract",)
         if self.input.declared:
             field = ("data_contract", "inputs", self.input.key.entity)
         elif isinstance(self.reader, Entity) and self.reader.source_tables:
             field = ("source", "path") if self.reader.producer else ("location",)
-        return Breach(self.reader, message, (*field, *steps), mild=mild)
+        return Violation(self.reader, message, (*field, *steps), mild=mild)
 
     @property
     def crosses_domains(self) -> bool:
@@ -75,7 +75,7 @@ class Review:
     def __init__(self, project: Project, today: date) -> None:
         self.project, self.graph, self.policy = project, project.graph, project.policy
         self.entities = list(project.graph.entities.values())
-        self.unloaded = Unloaded(project)
+        self.unloaded = UnreadableContracts(project)
         self.waivers = Waivers(project, today)
         self._lineages: dict[Key, Lineage | None] = {}
 

@@ -9,7 +9,7 @@ from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
 
 
-class Unloaded:
+class UnreadableContracts:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._errors = [m for m in project.mistakes if m.severity == "error" and m.entity is None]

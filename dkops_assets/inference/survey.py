@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.types import Type
 from dkops_assets.files.content import binary_kind, head_of, private_copy, size_of, text_kind, unpacked
+from dkops_assets.files.csv_layout import CsvLayout, LayoutFinder
 from dkops_assets.files.csv_records import CsvRecords
 from dkops_assets.files.encoding import Text, decoded
 from dkops_assets.files.json_records import json_records
-from dkops_assets.files.layout import Layout, LayoutFinder
 from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.native import avro_schema, inspect_native
 from dkops_assets.inference.evidence import Evidence, Number, by_key
@@ -34,7 +34,7 @@ class Survey:
     invalid: int = 0
     fault: str | None = None  # the first
     encoding: str | None = None  # None for ASCII, which fits most
-    layout: Layout | None = None
+    layout: CsvLayout | None = None
 
     def reject(self, fault: str) -> None:
         self.invalid, self.fault = self.invalid + 1, self.fault or fault

@@ -21,8 +21,8 @@ from dkops_assets.orchestration.instance import open_instance
 from dkops_assets.orchestration.resources import RUN
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.selection import select
-from dkops_assets.runner.ahead import Ahead
 from dkops_assets.runner.materialize import RunOptions
+from dkops_assets.runner.parallel_flows import ParallelFlows
 from dkops_assets.validation.outcome import FRESHNESS, Outcome
 
 PROCESS_TAG = "dkops/process"
@@ -46,7 +46,7 @@ class Execution:
         self._definitions = definitions_of(self._scope, self, verbose)
         self.keys = select(self._scope, self._definitions, selections)
         self._report = RunReport(dict.fromkeys(self.keys))
-        self._ahead = Ahead(self.keys, self._scope.report.for_write)
+        self._flows = ParallelFlows(self.keys, self._scope.report.for_write)
 
     def run(self, **config: Any) -> RunReport:
         """`config` is that of the resource `dkops_run`."""
@@ -67,7 +67,7 @@ class Execution:
 
     def materialize(self, engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
         self._observer(entity, None)
-        outcome = self._report.outcomes[entity.key] = self._ahead.outcome(engine, entity, options)
+        outcome = self._report.outcomes[entity.key] = self._flows.outcome(engine, entity, options)
         self._observer(entity, outcome)
         return outcome
 

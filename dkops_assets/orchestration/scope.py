@@ -13,7 +13,7 @@ from dkops_assets.orchestration.names import Names
 
 
 @dataclass(frozen=True)
-class Source:
+class WatchedSource:
     """Something that changes outside this location's runs."""
 
     asset: AssetKey
@@ -51,9 +51,9 @@ class Scope:
         return {key: entity for key, entity in self.entities.items() if not entity.external}
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[WatchedSource]:
         sources = [
-            Source(self.names.source(entity), entity, self.downstream([key]), True)
+            WatchedSource(self.names.source(entity), entity, self.downstream([key]), True)
             for key, entity in self.flows.items()
             if isinstance(entity.producer, Ingest)
         ]
@@ -78,7 +78,7 @@ class Scope:
                         external=True,
                     )
         return sources + [
-            Source(self.asset(key), table, self.downstream([key]), key in self.entities)
+            WatchedSource(self.asset(key), table, self.downstream([key]), key in self.entities)
             for key, table in tables.items()
         ]
 

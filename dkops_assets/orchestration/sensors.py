@@ -18,7 +18,7 @@ from dkops_assets.graph.model import Key
 from dkops_assets.orchestration.deliveries import SETTLE_SECONDS, Deliveries, Feed, Watch
 from dkops_assets.orchestration.names import digest
 from dkops_assets.orchestration.resources import RUN
-from dkops_assets.orchestration.scope import Scope, Source
+from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.runner.watch import source_token
 
 DELIVERY_TAG = "dkops/delivery"
@@ -90,12 +90,12 @@ def delivery_sensor(scope: Scope) -> dg.SensorDefinition:
     return sensor
 
 
-def _name(source: Source) -> str:
+def _name(source: WatchedSource) -> str:
     return source.asset.to_user_string()
 
 
 def _look(
-    context: dg.SensorEvaluationContext, scope: Scope, sources: list[Source]
+    context: dg.SensorEvaluationContext, scope: Scope, sources: list[WatchedSource]
 ) -> tuple[dict[str, str | None], str]:
     """The token of each source that answers in time, and what is wrong with the others."""
     engine, pool = Engine(scope.project), ThreadPoolExecutor(max_workers=32)
@@ -116,7 +116,9 @@ def _look(
     return tokens, report
 
 
-def _levels(context: dg.SensorEvaluationContext, scope: Scope, sources: list[Source]) -> tuple[dict[str, str], str]:
+def _levels(
+    context: dg.SensorEvaluationContext, scope: Scope, sources: list[WatchedSource]
+) -> tuple[dict[str, str], str]:
     tokens, problems = _look(context, scope, [source for source in sources if not source.defined_here])
     levels = {name: token for name, token in tokens.items() if token}
     here = [source.asset for source in sources if source.defined_here]
@@ -155,7 +157,7 @@ def _built(instance: dg.DagsterInstance, scope: Scope, keys: set[Key]) -> set[Ke
 
 
 def _settle(
-    instance: dg.DagsterInstance, scope: Scope, sources: dict[str, Source], deliveries: Deliveries, running: Any
+    instance: dg.DagsterInstance, scope: Scope, sources: dict[str, WatchedSource], deliveries: Deliveries, running: Any
 ) -> bool:
     """Books the result of the run that was requested last. False while it is still going."""
     now = time.time()

@@ -9,7 +9,7 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.recipe import Recipe, changed_keys, recipe_of
 from dkops_assets.silver.history import drop_old_summaries
 from dkops_assets.silver.promotion import Promotion
-from dkops_assets.silver.source import Changes, Source, changes_since, open_source
+from dkops_assets.silver.source import Changes, SourceTable, changes_since, open_source
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import FlowKind, Plan, TableView, Waiting
 
@@ -56,7 +56,7 @@ def _starts_over(view: TableView[SilverCursor], old: SilverCursor, recipe: Recip
     return bool(changed & _APPLIED_AT_ONCE) and changed <= allowed
 
 
-def _can_wait(view: TableView[SilverCursor], source: Source) -> bool:
+def _can_wait(view: TableView[SilverCursor], source: SourceTable) -> bool:
     has_rows = (
         view.cursor or view.options.full_refresh or source.table.row_count or (view.table and view.table.row_count)
     )
@@ -91,7 +91,7 @@ def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recip
     )
 
 
-def _checks_since(view: TableView[SilverCursor], old: SilverCursor, source: Source) -> dict[str, int]:
+def _checks_since(view: TableView[SilverCursor], old: SilverCursor, source: SourceTable) -> dict[str, int]:
     """Only a full refresh lets a check judge the events that were accepted before it was added."""
     checks = [check.expr for check in view.entity.table.checks if check.on_failure != "warn"]
     if view.options.full_refresh or (old.source and old.source.table != source.position.table):

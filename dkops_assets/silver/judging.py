@@ -9,7 +9,7 @@ from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import FILE_ID, SOURCE_FILE
 from dkops_assets.silver.events import KEPT, ORIGIN, Events
-from dkops_assets.silver.source import Source
+from dkops_assets.silver.source import SourceTable
 from dkops_assets.silver.strategy import DELETE
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
@@ -23,7 +23,7 @@ _NAMED = 50  # deliveries in one command
 
 
 def judge_events(
-    view: TableView[SilverCursor], events: Events, source: Source, rows: DataFrame
+    view: TableView[SilverCursor], events: Events, source: SourceTable, rows: DataFrame
 ) -> tuple[DataFrame, Tally]:
     """Raises DataError if the contract says that an invalid event stops the promotion."""
     entity, shape, judged = view.entity, events.shape, events.judged(rows)
@@ -43,7 +43,7 @@ def judge_events(
     return judged, counted
 
 
-def retraction_of(source: Source, events: DataFrame, are_at_fault: bool = True) -> str:
+def retraction_of(source: SourceTable, events: DataFrame, are_at_fault: bool = True) -> str:
     """A line with the command that retracts these events' deliveries, or the last if any of them may be at fault."""
     project, ingest = source.table.engine.project, source.entity.producer
     if not source.ledger or not isinstance(ingest, Ingest) or ingest.is_read_by_spark(project.settings):

@@ -9,7 +9,7 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.graph import technical
 from dkops_assets.silver.events import KEPT, Events
-from dkops_assets.silver.source import Changes, Source
+from dkops_assets.silver.source import Changes, SourceTable
 from dkops_assets.silver.strategy import LOAD
 from dkops_assets.state.ledger import SnapshotLoad
 from dkops_assets.tables.snapshot import open_table
@@ -84,7 +84,7 @@ def _objection(
     return None
 
 
-def _quarantined_loads(source: Source) -> set[int]:
+def _quarantined_loads(source: SourceTable) -> set[int]:
     quarantine = open_table(source.table.engine, source.entity.quarantine)
     found = quarantine.query(f"SELECT DISTINCT {technical.LOAD} FROM t") if quarantine else []
     return {row[technical.LOAD] for row in found}

@@ -23,7 +23,7 @@ _ARRIVED = "_change_type IN ('insert', 'update_postimage')"
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceTable:
     """Bronze is followed by its batch numbers; any other table by its change data feed."""
 
     entity: Entity
@@ -49,7 +49,7 @@ class Source:
 class Changes:
     """Unless they are known, everything must be compared."""
 
-    source: Source
+    source: SourceTable
     are_known: bool = False
     batch: int = 0  # of Bronze: the last that was read
     withdrawals: list[Withdrawal] = field(default_factory=list)
@@ -77,7 +77,7 @@ class Changes:
         return [self.source.table.frame(withdrawal.version).where(withdrawal.condition) for withdrawal in withdrawals]
 
 
-def open_source(engine: Engine, entity: Entity) -> Source | None:
+def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
     is_bronze = isinstance(entity.producer, Ingest)
     table, state = committed_view(engine, entity) if is_bronze else (open_table(engine, entity.place), None)
     if table is None:
@@ -85,13 +85,13 @@ def open_source(engine: Engine, entity: Entity) -> Source | None:
     if state is None:
         if is_bronze and (entity.paused or not entity.external):
             require_ledger(entity, table)
-        return Source(entity, table, None, SourcePosition(table.id, version=table.last_change.version))
+        return SourceTable(entity, table, None, SourcePosition(table.id, version=table.last_change.version))
     ledger = state.cursor if isinstance(state.cursor, Ledger) else Ledger()
     position = SourcePosition(table.id, state.generation, state.edited, ledger.batch, ledger.written)
-    return Source(entity, table, ledger, position)
+    return SourceTable(entity, table, ledger, position)
 
 
-def changes_since(source: Source, cursor: SilverCursor) -> Changes:
+def changes_since(source: SourceTable, cursor: SilverCursor) -> Changes:
     since, now = cursor.source, source.position
     if not since or replace(since, batch=now.batch, written=now.written, version=now.version) != now:
         return Changes(source)

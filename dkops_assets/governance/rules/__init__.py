@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 from dkops_assets.contracts.finding import Severity
 from dkops_assets.contracts.policy import RuleName
-from dkops_assets.governance.review import Breach, Review
+from dkops_assets.governance.review import Review, Violation
 from dkops_assets.governance.rules import declarations, gold, protection, reading
 
-RULES: dict[RuleName, tuple[Callable[[Review], Iterator[Breach]], Severity]] = {
+RULES: dict[RuleName, tuple[Callable[[Review], Iterator[Violation]], Severity]] = {
     "contract_declared": (declarations.contract_declared, "error"),
     "entity_prefix": (declarations.entity_prefix, "error"),
     "path_pattern": (declarations.path_pattern, "error"),

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from dkops_assets.governance.review import Breach, Review, output_field, table_breach
+from dkops_assets.governance.review import Review, Violation, output_field, table_breach
 from dkops_assets.graph.model import Entity, SqlFlow
 from dkops_assets.graph.technical import IS_DELETED
 
 
-def gold_is_thin(review: Review) -> Iterator[Breach]:
+def gold_is_thin(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
         if not isinstance(entity.producer, SqlFlow):
             continue
@@ -17,17 +17,17 @@ def gold_is_thin(review: Review) -> Iterator[Breach]:
                     f"{entity.name} is {source.name} under another name: all its columns, at most renamed or "
                     "filtered. Keep only the columns that its readers need, or aggregate or join."
                 )
-                yield Breach(entity, message, output_field(entity, "sql"))
+                yield Violation(entity, message, output_field(entity, "sql"))
 
 
-def gold_is_read(review: Review) -> Iterator[Breach]:
+def gold_is_read(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
         if entity.key not in review.readings_of and not review.unloaded.may_read(entity.key):
             message = f"No flow or consumer reads {entity.name}. Declare its reader under consumers/, or remove it."
-            yield Breach(entity, message, output_field(entity, "entity"))
+            yield Violation(entity, message, output_field(entity, "entity"))
 
 
-def gold_columns_read(review: Review) -> Iterator[Breach]:
+def gold_columns_read(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
         readings = review.readings_of.get(entity.key, [])
         unread = _business_columns(entity) if readings and not review.unloaded.may_read(entity.key) else []

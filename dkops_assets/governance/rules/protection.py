@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dkops_assets.contracts.names import underscored
 from dkops_assets.contracts.policy import Policy
 from dkops_assets.contracts.table import Permission
-from dkops_assets.governance.review import Breach, Review, key_of, table_breach
+from dkops_assets.governance.review import Review, Violation, key_of, table_breach
 
 
-def classification(review: Review) -> Iterator[Breach]:
+def classification(review: Review) -> Iterator[Violation]:
     policy = review.policy
     for entity in review.entities:
         if not entity.upstream or not (declared := policy.known(entity.table.classification)):
@@ -31,7 +31,7 @@ def is_forbidden(policy: Policy, permission: Permission, level: str | None) -> b
     return permission.principal.lower() not in map(str.lower, allowed)
 
 
-def access(review: Review) -> Iterator[Breach]:
+def access(review: Review) -> Iterator[Violation]:
     policy = review.policy
 
     def limit(level: str | None) -> str:
@@ -53,7 +53,7 @@ def access(review: Review) -> Iterator[Breach]:
             yield reading.breach(f"{message} Read a less restricted table, or add {reader.domain}.")
 
 
-def mask_inherited(review: Review) -> Iterator[Breach]:
+def mask_inherited(review: Review) -> Iterator[Violation]:
     masks = {(e.key, c.name): c.mask for e in review.entities for c in e.table.columns if c.mask}
     masked_entities = {key for key, _ in masks}
     for entity in review.entities:

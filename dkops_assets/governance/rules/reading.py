@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dkops_assets.contracts.flow import FlowInput
 from dkops_assets.contracts.names import TIERS
 from dkops_assets.errors import did_you_mean
-from dkops_assets.governance.review import Breach, Reading, Review, key_of
+from dkops_assets.governance.review import Reading, Review, Violation, key_of
 from dkops_assets.graph.model import Consumer, Entity, Flow, SqlFlow, input_named
 from dkops_assets.graph.technical import column_names
 
 
-def input_resolves(review: Review) -> Iterator[Breach]:
+def input_resolves(review: Review) -> Iterator[Violation]:
     for reading in review.readings:
         if reading.input.lies_in:
             yield _misnamed(review, reading)
@@ -20,7 +20,7 @@ def input_resolves(review: Review) -> Iterator[Breach]:
             yield _unresolved(review, reading)
 
 
-def inputs_declared(review: Review) -> Iterator[Breach]:
+def inputs_declared(review: Review) -> Iterator[Violation]:
     for entity in review.entities:
         if not (isinstance(code := entity.producer, SqlFlow) and code.query):
             continue
@@ -31,7 +31,7 @@ def inputs_declared(review: Review) -> Iterator[Breach]:
                 f"{entity.name} reads {name}, which is not a declared input. SQL names an input as entity or "
                 f'domain.entity: add it to "inputs" in {entity.file.name}, or correct the name.'
             )
-            yield Breach(entity, message, file=code.file, line=line)
+            yield Violation(entity, message, file=code.file, line=line)
         used = {source.key for _, source in named if source}
         for source in entity.inputs:
             if source.key not in used and not undeclared:
@@ -39,7 +39,7 @@ def inputs_declared(review: Review) -> Iterator[Breach]:
                 yield Reading(entity, source, None).breach(f"{message} Remove it.", mild=True)
 
 
-def layer_order(review: Review) -> Iterator[Breach]:
+def layer_order(review: Review) -> Iterator[Violation]:
     for reading in review.readings:
         reader, read = reading.reader, review.tier_read(reading)
         own = reader.tier if isinstance(reader, Entity) else isinstance(reader, Flow) and reader.file.parts[-3]
@@ -54,7 +54,7 @@ def layer_order(review: Review) -> Iterator[Breach]:
             yield reading.breach(f"{said} Data only moves up: read an earlier table, or move this flow up.")
 
 
-def domain_boundary(review: Review) -> Iterator[Breach]:
+def domain_boundary(review: Review) -> Iterator[Violation]:
     for reading in (*review.readings, *review.path_readings):
         leaves = reading.crosses_domains or isinstance(reading.reader, Consumer)
         if leaves and (tier := review.tier_read(reading)) and tier != "gold":
@@ -65,7 +65,7 @@ def domain_boundary(review: Review) -> Iterator[Breach]:
             )
 
 
-def _misnamed(review: Review, reading: Reading) -> Breach:
+def _misnamed(review: Review, reading: Reading) -> Violation:
     """As severe as if the path led to no table."""
     key, origin = reading.input.key, reading.input.origin
     message = (
@@ -75,7 +75,7 @@ def _misnamed(review: Review, reading: Reading) -> Breach:
     return reading.breach(message, "path", mild=key.domain not in review.graph.domains)
 
 
-def _unresolved(review: Review, reading: Reading) -> Breach:
+def _unresolved(review: Review, reading: Reading) -> Violation:
     key, graph = reading.input.key, review.graph
     said = f"{key_of(reading.reader).entity} reads {key}"
     if key.domain not in graph.domains:
@@ -88,7 +88,7 @@ def _unresolved(review: Review, reading: Reading) -> Breach:
     return reading.breach(f"{said}, which no flow writes.{hint or ' `dkops ls` lists the entities.'}")
 
 
-def _mismatches(reading: Reading, declared: FlowInput, source: Entity) -> Iterator[Breach]:
+def _mismatches(reading: Reading, declared: FlowInput, source: Entity) -> Iterator[Violation]:
     at_its_place = reading.input.place and reading.input.place.location == source.place.location
     if declared.path and declared.path.rstrip("/") != source.path and not at_its_place:
         yield reading.breach(f'{source.key} is at "{source.path}", not "{declared.path}". Correct the path.', "path")

@@ -13,7 +13,7 @@ from dkops_assets.validation.outcome import Outcome
 _AHEAD = 2  # flows that run beside the one whose turn it is
 
 
-class Ahead:
+class ParallelFlows:
     """For a caller that asks for the outcome of each of `keys` in turn, unless one of its inputs has failed."""
 
     def __init__(self, keys: Sequence[Key], findings: Callable[[Key], Sequence[Finding]]) -> None:

@@ -10,7 +10,7 @@ from dkops_assets.storage.files import FileInfo, Storage
 
 
 @dataclass
-class News:
+class ChangedFiles:
     current: list[FileInfo] = field(default_factory=list)  # what counts as being in the source
     due: list[FileInfo] = field(default_factory=list)  # new or changed
     ignored_changes: list[FileInfo] = field(default_factory=list)  # of files that a stream has loaded
@@ -20,25 +20,27 @@ class News:
     touched: list[FileInfo] = field(default_factory=list)  # older snapshots whose time alone is new
 
 
-def find_news(view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> News:
+def find_changed_files(
+    view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
+) -> ChangedFiles:
     """Notes in the given ledger what it learns, so that no file is hashed twice."""
     comparison = Comparison(view, ledger, contract)
-    news, is_latest_only = comparison.news, contract.is_snapshot and contract.source.snapshot == "latest_file"
+    found, is_latest_only = comparison.found, contract.is_snapshot and contract.source.snapshot == "latest_file"
     newest_loaded = _newest_arrival(ledger) if is_latest_only else None
     for file in reversed(listing.files):
         is_older = newest_loaded and arrival(file) < newest_loaded and file.name not in ledger.files
         try:
-            if is_latest_only and (news.current or is_older):
+            if is_latest_only and (found.current or is_older):
                 comparison.pass_over(file)
             elif is_latest_only and comparison.is_earlier_snapshot(file):
-                news.touched.append(file)
+                found.touched.append(file)
             else:
                 comparison.compare(file)
         except FileNotFoundError:
             continue  # it left Landing after the listing
-    news.current.reverse()
-    news.due.reverse()
-    return news
+    found.current.reverse()
+    found.due.reverse()
+    return found
 
 
 def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
@@ -68,7 +70,7 @@ class Comparison:
     """Of files with a ledger, one by one."""
 
     def __init__(self, view: TableView[Ledger], ledger: Ledger, contract: IngestionContract) -> None:
-        self.news, self._view, self._ledger = News(), view, ledger
+        self.found, self._view, self._ledger = ChangedFiles(), view, ledger
         source, self._is_snapshot = contract.source, contract.is_snapshot
         takes_changes = source.enabled("cloudFiles.allowOverwrites") or source.on_change == "replace"
         self._loads_once = contract.is_streaming and not takes_changes
@@ -78,30 +80,30 @@ class Comparison:
         self._retracted_sizes = {record.size for _, record in ledger.with_fate("retracted") if record.digest}
 
     def compare(self, file: FileInfo) -> None:
-        ledger, news = self._ledger, self.news
+        ledger, found = self._ledger, self.found
         entry = ledger.files.get(file.name)
         again = entry and self._is_snapshot and ledger.find(file.name, entry.digest, "retracted")
         if entry and again and again.id > entry.id:
             entry = None  # an unchanged file was refused in a later snapshot, and retracted from that
         if entry and (entry.size, entry.modified) == (file.size, file.modified):
-            news.current.append(file)
+            found.current.append(file)
         elif entry and has_content_of(entry, file, digest := self._digest(file)):
             ledger.files[file.name] = entry._replace(size=file.size, modified=file.modified, digest=digest)
             ledger.hashed.pop(file.name, None)
-            news.current.append(file)
+            found.current.append(file)
         elif self.is_retracted(file):
-            news.retracted.append(file)
+            found.retracted.append(file)
         else:
             is_ignored = (
                 entry and self._loads_once and not ledger.has_later_delivery(file.name, entry, self._digest(file))
             )
-            (news.ignored_changes if is_ignored else news.due).append(file)
-            news.current.append(file)
+            (found.ignored_changes if is_ignored else found.due).append(file)
+            found.current.append(file)
 
     def pass_over(self, file: FileInfo) -> None:
         fates = {record.fate for record in self._ledger.unloaded.get(file.name, ())}
         if not self._ledger.versions(file.name) and not fates & {"replaced", "retracted"}:
-            self.news.passed_over.append(file)
+            self.found.passed_over.append(file)
 
     def is_earlier_snapshot(self, file: FileInfo) -> bool:
         """Whether this very content was loaded before a snapshot that the table still has."""
@@ -127,7 +129,7 @@ class Comparison:
         ids = [record.id for name, record in same if folder_values(name) == folder_values(file.name)]
         if not ids or not file.size or self._view.archive.holds_content(self._ledger, digest):
             return False
-        self.news.renamed[file] = max(ids)
+        self.found.renamed[file] = max(ids)
         return True
 
     def _digest(self, file: FileInfo) -> str:

@@ -28,7 +28,7 @@ from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.diff import Difference, compare
+from dkops_assets.tables.comparison import Difference, compare
 from dkops_assets.tables.reader import checked_version, existing_table
 from dkops_assets.tables.screening import screen
 from dkops_assets.tables.snapshot import Snapshot, open_table

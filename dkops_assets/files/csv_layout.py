@@ -21,7 +21,7 @@ _LONGEST_NAME = 500
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     dialect: Dialect
     names: tuple[str, ...]  # unique, and none empty
     skipped: int  # lines before the first record
@@ -70,7 +70,7 @@ class LayoutFinder:
         }
         self._has_header = source.enabled("header") if source.option("header") else None
 
-    def find(self, text: Text) -> Layout | None:
+    def find(self, text: Text) -> CsvLayout | None:
         """None for a file that holds nothing."""
         dialect = _dialect_of(self._source)
         skipped = int(self._source.option("skipRows") or 0)
@@ -92,7 +92,7 @@ class LayoutFinder:
             raise UnreadableFile(f"the file has {len(layout.names):,} columns; the limit is {MAX_COLUMNS:,}")
         return layout
 
-    def _named(self, samples: list[_Sample]) -> Layout | None:
+    def _named(self, samples: list[_Sample]) -> CsvLayout | None:
         """The header is the row that names the most columns."""
         best: tuple[tuple[float, ...], _Sample, int] | None = None
         for index in range(_SAMPLE_LINES):
@@ -120,7 +120,7 @@ class LayoutFinder:
         names = (loose(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME)
         return len({self._known[name] for name in names if name in self._known})
 
-    def _by_shape(self, sample: _Sample) -> Layout:
+    def _by_shape(self, sample: _Sample) -> CsvLayout:
         width = sample.width
         widest = max(map(_filled, sample.rows))
         full = (i for i, row in enumerate(sample.rows) if len(row) >= min(width, widest) and _filled(row) * 2 > widest)
@@ -131,15 +131,15 @@ class LayoutFinder:
         start = sample.spans[0][0]
         names = tuple(field.name for field in self._source.fields)
         if not self._columns:
-            return Layout(sample.dialect, _unique([""] * max(map(_used, sample.rows))), start)
+            return CsvLayout(sample.dialect, _unique([""] * max(map(_used, sample.rows))), start)
         if self._has_header is False:
             names = names or tuple(column.name for column in self._columns)
-            return Layout(sample.dialect, names[: max(map(len, sample.rows))], start)
+            return CsvLayout(sample.dialect, names[: max(map(len, sample.rows))], start)
         if self._has_header is None and not is_header and max(map(_used, sample.rows)) <= len(names) <= width:
-            return Layout(sample.dialect, names, start)
+            return CsvLayout(sample.dialect, names, start)
         # The first row goes to quarantine with the rest unless it is surely a header.
         start = sample.spans[first][1] if is_header and not first else start
-        return Layout(sample.dialect, _unique(sample.rows[first]), start, recognised=False)
+        return CsvLayout(sample.dialect, _unique(sample.rows[first]), start, recognised=False)
 
 
 def _dialect_of(source: Source) -> Dialect:
@@ -205,7 +205,7 @@ def _is_header(row: list[str], below: list[list[str]]) -> bool | None:
     return True if any(any(figures(other)) for other in below) else None
 
 
-def _under_header(sample: _Sample, index: int) -> Layout:
+def _under_header(sample: _Sample, index: int) -> CsvLayout:
     header, below = sample.rows[index], sample.rows[index + 1 :]
     if any(map(has_bad_bytes, header)):
         header = [with_bad_bytes_shown(cell) for cell in header]
@@ -213,7 +213,7 @@ def _under_header(sample: _Sample, index: int) -> Layout:
     header = header[: max(map(_used, [header, *(row[: len(header)] for row in below)]))]
     titles = _first_record_above(sample, index)
     skipped = sample.spans[index][1] if titles == index else sample.spans[titles][0]
-    return Layout(sample.dialect, _unique(header), skipped, tuple(header), titles)
+    return CsvLayout(sample.dialect, _unique(header), skipped, tuple(header), titles)
 
 
 def _first_record_above(sample: _Sample, index: int) -> int:

@@ -17,10 +17,10 @@ from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, TIMES, Type
 from dkops_assets.files.content import CHUNK_SIZE
+from dkops_assets.files.csv_layout import CsvLayout
 from dkops_assets.files.csv_records import header_word
 from dkops_assets.files.encoding import Text
 from dkops_assets.files.grammar import csv_cell, json_scalar, literal
-from dkops_assets.files.layout import Layout
 from dkops_assets.files.matching import match_names
 from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.files.splitting import Dialect
@@ -89,7 +89,7 @@ def _matches(data: bytes, pattern: str) -> bool:
     return bool(pc.match_substring_regex(value, pattern)[0].as_py())
 
 
-def csv_proof(layout: Layout, source: Source, columns: Sequence[Column]) -> Proof | None:
+def csv_proof(layout: CsvLayout, source: Source, columns: Sequence[Column]) -> Proof | None:
     separator = layout.dialect.separator
     if separator not in ",;|\t^~\x01" or layout.dialect not in (Dialect(separator), Dialect(separator, escape='"')):
         return None

@@ -15,7 +15,7 @@ StagedRow = tuple[int, int, list[str] | None, str | None, str | None]
 """File, row, cells, record and error."""
 
 
-class Staging:
+class RecordFiles:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._rows: dict[tuple[str, bool], list[StagedRow]] = {}
