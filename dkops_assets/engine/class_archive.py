@@ -21,7 +21,9 @@ from dkops_assets.engine.jars import cache_folder, spark_home
 from dkops_assets.engine.java import find_java
 
 _OWN_CHOICE = ("-Xshare", "SharedArchiveFile", "ArchiveClassesAtExit", "DumpLoadedClassList")
-_KEPT = 3  # archives, of about 150 MB each
+_REWRITE_CLASSES = ("-javaagent", "-agentlib", "-agentpath", "FlightRecord")  # Java 17 can crash on an archived one
+_OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "SPARK_SUBMIT_OPTS")
+_KEPT = 3  # archives, of about 200 MB each
 _GROWTH = 1.15  # a run that loads this many times the archive's classes replaces it
 _RETRY_SECONDS = 86_400
 
@@ -78,9 +80,10 @@ class ClassArchive:
 
 
 def archive_for(conf: dict[str, str]) -> ClassArchive | None:
-    """One for each Java and set of jars. None if the user's options see to it, or the cache cannot be written."""
-    options = " ".join([conf.get("spark.driver.extraJavaOptions", ""), os.environ.get("JAVA_TOOL_OPTIONS", "")])
-    if any(word in options for word in _OWN_CHOICE) or not os.access(cache_folder(), os.W_OK):
+    """One for each Java and set of jars. None if the user's options rule it out, or the cache cannot be written."""
+    given = [value for key, value in conf.items() if key.endswith("JavaOptions")]
+    options = " ".join([*given, *(os.environ.get(name, "") for name in _OPTION_VARIABLES)])
+    if any(word in options for word in (*_OWN_CHOICE, *_REWRITE_CLASSES)) or not os.access(cache_folder(), os.W_OK):
         return None
     extra = map(Path, filter(None, conf.get("spark.driver.extraClassPath", "").split(os.pathsep)))
     jars = [(jar, jar.stat()) for jar in (*extra, *sorted(spark_home().glob("jars/*"))) if jar.exists()]
