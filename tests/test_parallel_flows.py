@@ -1,11 +1,30 @@
 import json
 import threading
 
-from dkops_assets.runner import parallel_flows
+import dagster as dg
+import pytest
+
+from dkops_assets import build_definitions
+from dkops_assets.engine.session import Engine
+from dkops_assets.runner import parallel_flows, small_runs
+from tests.orchestration.support import execute, key
 from tests.support import jsonl
 
 
-def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(shop, spark, monkeypatch):
+def by_command(shop):
+    assets = json.loads(shop.cli("run", "--json", status=1).stdout)["assets"]
+    others = {asset["entity"]: asset["status"] for asset in assets if asset["status"] != "written"}
+    assert others == {"bronze_c": "failed", "silver_c": "skipped"}
+
+
+def by_dagster(shop):
+    result = execute(build_definitions(shop.root), dg.DagsterInstance.ephemeral())
+    written = {event.asset_key.path[-1] for event in result.get_asset_materialization_events()}
+    assert written == {"bronze_a", "bronze_b", "silver_b"}
+
+
+@pytest.mark.parametrize("run", [by_command, by_dagster])
+def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(shop, spark, monkeypatch, run):
     for name in "abc":
         shop.bronze(name, "id LONG")
         shop.land(f"{name}/1.json", jsonl({"id": "bad" if name == "c" else 1}))
@@ -19,8 +38,37 @@ def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(sho
         return materialize(engine, entity, *rest)
 
     monkeypatch.setattr(parallel_flows, "materialize", meeting)
-    assets = json.loads(shop.cli("run", "--json", status=1).stdout)["assets"]
-    others = {asset["entity"]: asset["status"] for asset in assets if asset["status"] != "written"}
-    assert others == {"bronze_c": "failed", "silver_c": "skipped"}
+    run(shop)
     assert shop.rows("silver_b", "id") == [(1,)]
     assert not list(shop.root.glob(".lake/*/silver/c"))
+
+
+def test_a_flow_waits_for_the_hand_written_asset_that_it_reads(shop, spark):
+    shop.bronze("a", "id LONG")
+    shop.land("a/1.json", jsonl({"id": 1}))
+    shop.table("silver", "stock", "id LONG")
+    shop.gold("total", ["silver_stock"], "n LONG", "select count(*) n from silver_stock")
+    shop.gold("first", ["bronze_a"], "id LONG", "select id from bronze_a")
+
+    @dg.asset(key=key("silver_stock"), deps=[key("gold_first")], io_manager_key="dkops_io")
+    def stock():
+        return spark.range(3)
+
+    assert execute(build_definitions(shop.root, assets=[stock]), dg.DagsterInstance.ephemeral()).success
+    assert shop.rows("gold_total", "n") == [(3,)]
+
+
+def test_only_flows_whose_size_is_known_make_a_small_run(shop, monkeypatch):
+    def is_small():
+        project = shop.project()
+        return small_runs.is_small_run(Engine(project), project.graph.entities.values())
+
+    shop.bronze("a", "id LONG")
+    shop.gold("copy", ["bronze_a"], "id LONG", "select id from bronze_a")
+    shop.land("a/1.json", jsonl({"id": 1}))
+    assert is_small()
+    with monkeypatch.context() as patch:
+        patch.setattr(small_runs, "_BYTES", 5)
+        assert not is_small()
+    shop.gold("any", [], "id LONG", python="def build(spark): return spark.range(10**10)")
+    assert not is_small()

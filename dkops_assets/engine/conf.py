@@ -29,7 +29,11 @@ _JVM_OPTIONS = (
     "-XX:Tier4MinInvocationThreshold=12000",
     "-XX:Tier4CompileThreshold=300000",
     "-XX:Tier4BackEdgeThreshold=400000",
+    # Hadoop starts a `chmod` for each file and folder that it makes, and Java's default way starts a helper first.
+    *(["-Djdk.lang.Process.launchMechanism=VFORK"] if sys.platform == "linux" else []),
 )
+# Without tiers, Java reserves too little room for Spark's compiled code.
+_QUICK_COMPILER_ONLY = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 # Settings that are lists, with their separators.
 _LISTS = {
     "spark.sql.extensions": ",",
@@ -120,6 +124,11 @@ def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
     conf["spark.sql.warehouse.dir"] = spark_path(f"{settings.path('lake')}/_warehouse")
     derby = java_option(f"-Dderby.system.home={settings.home}")
     return merged(merged(conf, {"spark.driver.extraJavaOptions": derby}), chosen.conf)
+
+
+def for_short_run(conf: dict[str, str]) -> dict[str, str]:
+    """The user's own options come later, and so win."""
+    return merged({"spark.driver.extraJavaOptions": _QUICK_COMPILER_ONLY}, conf)
 
 
 def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Chooses where a project's Spark is: in this process already, on Databricks, on a server, or in a new JVM."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from py4j.protocol import Py4JError
@@ -9,7 +9,7 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
 from dkops_assets.engine import remote
-from dkops_assets.engine.conf import master_of, meaning_conf, project_conf, storage_conf
+from dkops_assets.engine.conf import for_short_run, master_of, meaning_conf, project_conf, storage_conf
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import find_java
 from dkops_assets.engine.jvm import jvm_session
@@ -18,7 +18,9 @@ from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
 
-def open_session(project: Project, given: SparkSession | None, verbose: bool) -> AbstractContextManager[SparkSession]:
+def open_session(
+    project: Project, given: SparkSession | None, verbose: bool, has_little_work: Callable[[], bool]
+) -> AbstractContextManager[SparkSession]:
     settings, chosen = project.settings, project.settings.environment.spark
     if existing := given or _active_session():
         return _borrowed(project, existing)
@@ -31,7 +33,7 @@ def open_session(project: Project, given: SparkSession | None, verbose: bool) ->
     if address := find_warm_engine(project, conf):
         return warm_session(address)
     remote.require_master(master_of(project))
-    return jvm_session(conf, settings.home / "logs", verbose)
+    return jvm_session(for_short_run(conf) if has_little_work() else conf, settings.home / "logs", verbose)
 
 
 def _active_session() -> SparkSession | None:

@@ -2,7 +2,7 @@
 
 import atexit
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ class Engine:
         self.project = project
         self.settings = project.settings
         self.storage = Storage(project.settings.environment.storage_options)
+        self.has_little_work: Callable[[], bool] = lambda: False  # asked only if a JVM has to be started
         self._given, self._verbose = spark, verbose
         self._spark: SparkSession | None = None
         self._failure: EngineError | None = None
@@ -43,7 +44,7 @@ class Engine:
                     with self.errors():
                         if not self._verbose:
                             silence_libraries()
-                        session = open_session(self.project, self._given, self._verbose)
+                        session = open_session(self.project, self._given, self._verbose, self.has_little_work)
                         self._spark = self._closing.enter_context(session)
                     if self._given is None:  # frames outlive the reader that made them, so the session must too
                         atexit.register(self.close)

@@ -1,12 +1,12 @@
 """The bodies of compiled assets, and of checks on tables that are produced elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Protocol
 
 import dagster as dg
 
 from dkops_assets.contracts.finding import Finding
-from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.orchestration.names import checks_of
@@ -15,14 +15,13 @@ from dkops_assets.orchestration.results import check_result, outcome_metadata
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import check_specs
 from dkops_assets.runner.checks import check_stored
-from dkops_assets.runner.materialize import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
 
 class Driver(Protocol):
     """A command that executes the assets in its own process, and follows their outcomes."""
 
-    def materialize(self, engine: Engine, entity: Entity, options: RunOptions) -> Outcome: ...
+    def follow(self, entity: Entity, materialize: Callable[[], Outcome]) -> Outcome: ...
 
 
 def flow_asset(
@@ -40,7 +39,7 @@ def flow_asset(
         if not context.selected_asset_keys:
             yield from _stored_checks(context, entity, spec.key, findings)
             return
-        outcome = _materialize(context, scope, entity, findings, driver)
+        outcome = _materialize(context, scope, entity, driver)
         for warning in outcome.warnings:
             context.log.warning(warning)
         # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
@@ -69,18 +68,18 @@ def external_checks(scope: Scope, entity: Entity, findings: list[Finding]) -> dg
     return body
 
 
-def _materialize(
-    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, findings: list[Finding], driver: Driver | None
-) -> Outcome:
+def _materialize(context: dg.AssetExecutionContext, scope: Scope, entity: Entity, driver: Driver | None) -> Outcome:
     manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
     run: RunResource = getattr(context.resources, RUN)
     try:
-        options = run.options(context, scope.project, entity)
+        options = run.options(context, scope.project)
     except DkopsError as error:
         return Outcome("failed", error=str(error))
-    if driver:
-        return driver.materialize(manager.spark.engine, entity, options)
-    return manager.materialize(entity, options, findings)
+    if flows := run.parallel_flows(context, scope, manager.spark.engine):
+        materialize = partial(flows.outcome, entity, options)
+    else:
+        materialize = partial(manager.materialize, entity, options(entity), scope.report.for_write(entity.key))
+    return driver.follow(entity, materialize) if driver else materialize()
 
 
 def _stored_checks(

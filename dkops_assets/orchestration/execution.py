@@ -11,7 +11,6 @@ from typing import Any
 import dagster as dg
 import psutil
 
-from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
@@ -21,8 +20,6 @@ from dkops_assets.orchestration.instance import open_instance
 from dkops_assets.orchestration.resources import RUN
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.selection import select
-from dkops_assets.runner.materialize import RunOptions
-from dkops_assets.runner.parallel_flows import ParallelFlows
 from dkops_assets.validation.outcome import FRESHNESS, Outcome
 
 PROCESS_TAG = "dkops/process"
@@ -46,7 +43,6 @@ class Execution:
         self._definitions = definitions_of(self._scope, self, verbose)
         self.keys = select(self._scope, self._definitions, selections)
         self._report = RunReport(dict.fromkeys(self.keys))
-        self._flows = ParallelFlows(self.keys, self._scope.report.for_write)
 
     def run(self, **config: Any) -> RunReport:
         """`config` is that of the resource `dkops_run`."""
@@ -65,9 +61,9 @@ class Execution:
                 self._announce(instance, run_id)
         return self._report
 
-    def materialize(self, engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
+    def follow(self, entity: Entity, materialize: Callable[[], Outcome]) -> Outcome:
         self._observer(entity, None)
-        outcome = self._report.outcomes[entity.key] = self._flows.outcome(engine, entity, options)
+        outcome = self._report.outcomes[entity.key] = materialize()
         self._observer(entity, outcome)
         return outcome
 

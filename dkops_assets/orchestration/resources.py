@@ -17,13 +17,15 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.evaluate import evaluate
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names
 from dkops_assets.orchestration.results import check_evaluation, outcome_metadata
+from dkops_assets.orchestration.scope import Scope
 from dkops_assets.runner.execute import execute, refuse
 from dkops_assets.runner.handwritten import plan_frame, plan_stream
 from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.runner.parallel_flows import Options, ParallelFlows
 from dkops_assets.runner.table_run import Planner, TableRun
 from dkops_assets.runner.writer import require_writable, upsert_by
 from dkops_assets.tables.reader import TableReader
@@ -73,14 +75,23 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     reload: str = Field(default="", description="Read the Landing files that match this glob again.")
     full_refresh: bool = Field(default=False, description="Rebuild Silver and Gold from their inputs.")
     settle_seconds: float = Field(default=0, description="Leave files that changed this recently for a later run.")
+    _flows: ParallelFlows | None = PrivateAttr(default=None)
 
-    def options(self, context: dg.AssetExecutionContext, project: Project, entity: Entity) -> RunOptions:
-        return RunOptions(
+    def parallel_flows(self, context: dg.AssetExecutionContext, scope: Scope, engine: Engine) -> ParallelFlows | None:
+        """None if the run's flows have to go one at a time."""
+        if self._flows is None and (keys := _only_flows(context, scope)):
+            self._flows = ParallelFlows(engine, keys, scope.report.for_write)
+        return self._flows
+
+    def options(self, context: dg.AssetExecutionContext, project: Project) -> Options:
+        """Gives those of each flow of the run."""
+        day, schedule = self._day(context, project), context.run.tags.get(SCHEDULE_TAG)
+        return lambda entity: RunOptions(
             run_id=context.run.run_id,
-            date=self._day(context, project),
+            date=day,
             full_refresh=self.full_refresh,
             reload=self.reload or None,
-            scheduled=bool(entity.schedule) and context.run.tags.get(SCHEDULE_TAG) == entity.schedule,
+            scheduled=bool(entity.schedule) and schedule == entity.schedule,
             settle_seconds=self.settle_seconds,
         )
 
@@ -159,6 +170,16 @@ class DeltaIOManager(dg.ConfigurableIOManager):
             return partial(plan_stream, stream=frame)
         how = upsert_by(entity, keys) if mode == "upsert" else Append() if mode == "append" else Replace()
         return partial(plan_frame, frame=frame, mode=how)
+
+
+def _only_flows(context: dg.AssetExecutionContext, scope: Scope) -> list[Key]:
+    """The flows that this process is to run, inputs first. Empty if it has other work, for which one might wait."""
+    step = context.get_step_execution_context()
+    if context.job_def.executor_def.name != dg.in_process_executor.name:
+        return []
+    steps, selected = set(step.execution_plan.step_keys_to_execute), context.job_def.asset_layer.selected_asset_keys
+    keys = [key for key in scope.flows if scope.names.op(key) in steps and scope.asset(key) in selected]
+    return keys if steps <= set(map(scope.names.op, scope.entities)) else []
 
 
 def _report_refusal(context: dg.OutputContext, outcome: Outcome) -> None:

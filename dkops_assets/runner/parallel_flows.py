@@ -1,4 +1,4 @@
-"""Starts flows before their turn, so that independent ones share a JVM. Planning a small write keeps one core busy."""
+"""Starts flows before their step, so that independent ones share a JVM. Planning a small write keeps one core busy."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -8,48 +8,54 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key, PythonFlow
 from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.runner.small_runs import is_small_run
 from dkops_assets.validation.outcome import Outcome
 
-_AHEAD = 2  # flows that run beside the one whose turn it is
+_EARLY = 2  # flows that run beside the one whose step it is
+Options = Callable[[Entity], RunOptions]
 
 
 class ParallelFlows:
-    """For a caller that asks for the outcome of each of `keys` in turn, unless one of its inputs has failed."""
+    """For a run that has nothing to do but ask for the outcome of each of `keys`, unless one of its inputs failed."""
 
-    def __init__(self, keys: Sequence[Key], findings: Callable[[Key], Sequence[Finding]]) -> None:
-        self._findings = findings
-        self._waiting = dict.fromkeys(keys)
+    def __init__(self, engine: Engine, keys: Sequence[Key], findings: Callable[[Key], Sequence[Finding]]) -> None:
+        self._engine, self._findings = engine, findings
+        self._waiting = {key: engine.project.graph.entities[key] for key in keys}
         self._unfinished = set(keys)  # a flow that failed stays here, and so holds back its readers
         self._started: dict[Key, Future[Outcome]] = {}
+        flows = list(self._waiting.values())
+        engine.has_little_work = lambda: is_small_run(engine, flows)
 
-    def outcome(self, engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
-        self._waiting.pop(entity.key, None)
-        started = self._started.pop(entity.key, None)
+    def outcome(self, entity: Entity, options: Options) -> Outcome:
+        engine, key = self._engine, entity.key
+        self._waiting.pop(key, None)
+        started = self._started.pop(key, None)
         # A run with nothing new needs no threads, and flows would race to create a catalog's schemas.
         if engine.started and not engine.settings.uses_catalog:
-            self._start_ready(engine, options)
-        outcome = started.result() if started else materialize(engine, entity, options, self._findings(entity.key))
+            self._start_ready(options)
+        outcome = started.result() if started else materialize(engine, entity, options(entity), self._findings(key))
         if outcome.status != "failed":
-            self._unfinished.discard(entity.key)
+            self._unfinished.discard(key)
         return outcome
 
-    def _start_ready(self, engine: Engine, options: RunOptions) -> None:
-        room = _AHEAD - sum(not future.done() for future in self._started.values())
-        for entity in map(engine.project.graph.entities.__getitem__, list(self._waiting)):
+    def _start_ready(self, options: Options) -> None:
+        room = _EARLY - sum(not future.done() for future in self._started.values())
+        for entity in list(self._waiting.values()):
             if room <= 0:
                 return
-            # A user's Python is imported through process-wide state, so it waits for its turn.
+            # A user's Python is imported through process-wide state, so it waits for its step.
             if isinstance(entity.producer, PythonFlow) or not self._unfinished.isdisjoint(entity.upstream):
                 continue
+            # It only borrows the session, and is a daemon: an interrupted run neither waits for it nor restarts Spark.
+            engine, future = Engine(self._engine.project, self._engine.spark), Future[Outcome]()
+            arguments = (future, engine, entity, options(entity))
             room -= 1
             del self._waiting[entity.key]
-            future = self._started[entity.key] = Future[Outcome]()
-            # It only borrows the session, and is a daemon: an interrupted run neither waits for it nor restarts Spark.
-            arguments = (future, Engine(engine.project, engine.spark), entity, options)
+            self._started[entity.key] = future
             threading.Thread(target=self._run, args=arguments, name=str(entity.key), daemon=True).start()
 
     def _run(self, future: Future[Outcome], engine: Engine, entity: Entity, options: RunOptions) -> None:
         try:
             future.set_result(materialize(engine, entity, options, self._findings(entity.key)))
-        except BaseException as error:  # noqa: BLE001 - it is raised in the flow's turn
+        except BaseException as error:  # noqa: BLE001 - it is raised in the flow's step
             future.set_exception(error)
