@@ -48,9 +48,9 @@ def test_a_flow_waits_for_the_hand_written_asset_that_it_reads(shop, spark):
     shop.land("a/1.json", jsonl({"id": 1}))
     shop.table("silver", "stock", "id LONG")
     shop.gold("total", ["silver_stock"], "n LONG", "select count(*) n from silver_stock")
-    shop.gold("first", ["bronze_a"], "id LONG", "select id from bronze_a")
+    shop.silver("a", "bronze_a", "id LONG")
 
-    @dg.asset(key=key("silver_stock"), deps=[key("gold_first")], io_manager_key="dkops_io")
+    @dg.asset(key=key("silver_stock"), deps=[key("silver_a")], io_manager_key="dkops_io")
     def stock():
         return spark.range(3)
 

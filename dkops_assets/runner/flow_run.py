@@ -27,6 +27,7 @@ from dkops_assets.state.recovery import BRONZE, Disagreement, check_quarantine, 
 from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.migrate import pending_steps, register, replace_table
+from dkops_assets.tables.quarantine import set_aside
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
@@ -138,7 +139,7 @@ class FlowRun(TableRun):
         self._save()
 
     def _write_quarantine(self, write: Write) -> None:
-        if self._set_aside(write):
+        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size):
             self.outcome.status = "written"
 
     def _counts_as_written(self, has_commit: bool, changed: int | None) -> bool:
@@ -177,7 +178,7 @@ class FlowRun(TableRun):
 
     def _clean_up(self) -> None:
         if self.state.cleanup:
-            self._set_aside(Write(stale_rejects=self.state.cleanup))
+            set_aside(self.engine, self.entity, None, self.state.cleanup)
             self.state = replace(self.state, cleanup=None)
 
     def _note_migration(self) -> None:

@@ -135,16 +135,12 @@ class TableRun:
         return "`dkops plan` lists the steps."
 
     def _write_quarantine(self, write: Write) -> None:
-        self._set_aside(write)
-
-    def _set_aside(self, write: Write) -> bool:
-        staging = self.view().staging
-        return set_aside(self.engine, self.entity, staging, write.rejected, write.stale_rejects, write.size)
+        set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size)
 
     def _write_table(self, write: Write, transaction: Transaction | None, store: Store | None) -> None:
         if not store or not (before := self.table):
             return
-        merged = store.write(before, write, transaction, self.view().staging)
+        merged = store.write(before, write, transaction)
         self._confirm(before, write, write.count if isinstance(write.mode, Delete) else merged, transaction)
 
     def _confirm(self, before: Snapshot, write: Write, changed: int | None, transaction: Transaction | None) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 from deltalake import DeltaTable
 
-from dkops_assets.contracts.settings import is_url
 from dkops_assets.contracts.types import INTEGER_BITS
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
@@ -45,7 +44,7 @@ def bypasses_delta_spark(engine: Engine, place: Place) -> bool:
     settings, spark = engine.settings, engine.settings.environment.spark
     return (
         spark.commits == "auto"
-        and not (settings.on_databricks or place.name or is_url(settings.path("checkpoint")))
+        and not (settings.on_databricks or place.name)
         and str(place.location).startswith("/")
         and not any(".delta." in key for key in spark.conf)
     )

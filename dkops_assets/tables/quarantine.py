@@ -10,7 +10,6 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.tables.layout import quarantine_layout
 from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores.store import store_to_write
 from dkops_assets.tables.write import Append, Delete, Write
@@ -19,9 +18,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def set_aside(
-    engine: Engine, entity: Entity, staging: Staging, rejected: DataFrame | None, stale: str | None, size: int = 0
-) -> bool:
+def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale: str | None, size: int = 0) -> bool:
     """Removes the stale rows, then adds the rejected ones. Returns whether anything changed."""
     if rejected is None and stale is None:
         return False
@@ -37,7 +34,7 @@ def set_aside(
         if write.touches_table:
             table = open_table(engine, entity.quarantine)
             assert table
-            store_to_write(table, write).write(table, write, None, staging)
+            store_to_write(table, write).write(table, write, None)
     return True
 
 

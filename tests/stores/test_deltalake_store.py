@@ -7,7 +7,6 @@ import pytest
 from dkops_assets import EngineError, StateError, TableReader, TableWriter
 from dkops_assets.tables import data_files
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.staging import scratch
 from dkops_assets.tables.stores import eligibility
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore
 from dkops_assets.tables.write import Merge, Replace, Transaction, Write
@@ -37,8 +36,8 @@ class Stock:
     def write(self, write, transaction=None, table=None):
         """Past the validation that every planner does."""
         table = table or self.table()
-        with table.engine.errors(), scratch(table.engine) as staging:
-            return DeltalakeStore().write(table, write, transaction, staging)
+        with table.engine.errors():
+            return DeltalakeStore().write(table, write, transaction)
 
     def rows(self):
         return self.shop.rows("silver_stock", "id n")
@@ -53,6 +52,7 @@ def stock(shop, spark):
     "keys",
     [
         {"properties": {"delta.appendOnly": "true"}},
+        {"properties": {"delta.logRetentionDuration": "365 days"}},
         {"properties": {"delta.columnMapping.mode": "name"}},
         {"spec": "id LONG; n DOUBLE", "partitions": ["n"]},
     ],
@@ -84,6 +84,8 @@ def test_the_guards_of_a_commit(stock):
         stock.write(Write(stock.frame("(NULL, 1)")))
     with pytest.raises(StateError, match="Several rows match"):
         stock.write(Write(stock.frame("(1, 2), (1, 3)"), Merge(("id",))))
+    with pytest.raises(EngineError, match="2 rows were due"):
+        stock.write(Write(stock.frame("(3, 3)"), Replace(), count=2))
     for _ in range(2):
         stock.write(Write(stock.frame("(2, 2)")), Transaction("app", 1))
     assert stock.rows() == [(1, 1), (2, 2)]
@@ -105,8 +107,21 @@ def test_files_that_do_not_change_stay(stock):
     stock.writer.append(stock.frame("(1, 1)"))
     [first] = stock.shop.delta("silver_stock").file_uris()
     stock.writer.upsert(stock.frame("(1, 1), (2, 2)"), ["id"])
+    stock.writer.upsert(stock.frame("(1, 1), (2, 3)"), ["id"])
+    assert stock.rows() == [(1, 1), (2, 3)]
     stock.writer.delete("id = 2")
     assert stock.shop.delta("silver_stock").file_uris() == [first]
+    assert not list(Path(first).parent.glob("dkops-staging-*"))
+
+
+def test_a_sessions_default_properties_reach_a_new_table(stock):
+    default = "spark.databricks.delta.properties.defaults.enableChangeDataFeed"
+    stock.spark.conf.set(default, "true")
+    try:
+        stock.writer.apply_contract_metadata()
+    finally:
+        stock.spark.conf.unset(default)
+    assert stock.table().properties["delta.enableChangeDataFeed"] == "true"
 
 
 def test_spark_goes_on_from_the_librarys_checkpoint(stock):

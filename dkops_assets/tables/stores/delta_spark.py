@@ -12,7 +12,6 @@ from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, address
-from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores.merging import merge_terms
 from dkops_assets.tables.write import RESHAPE_NOTE, Append, Delete, Merge, Replace, Transaction, Write
@@ -28,7 +27,7 @@ class DeltaSparkStore:
     def create(self, engine: Engine, layout: Layout, step: Step) -> None:
         engine.spark.sql(str(step.sql)).collect()
 
-    def write(self, table: Snapshot, write: Write, transaction: Transaction | None, staging: Staging) -> int | None:
+    def write(self, table: Snapshot, write: Write, transaction: Transaction | None) -> int | None:
         mode = write.mode
         if isinstance(mode, Delete):
             delete(table.engine, table.place, mode.where)

@@ -1,6 +1,7 @@
 """Whether `deltalake` can commit an operation exactly as delta-spark would. What is not known here, it cannot."""
 
 import os
+import re
 
 from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, VOID, Type
 from dkops_assets.engine.session import Engine
@@ -17,10 +18,11 @@ _OUR_PROPERTIES = {
     "delta.dataSkippingNumIndexedCols": "-1",
 }
 # None of these asks anything of a writer that only adds and removes whole files.
-_HARMLESS_PROPERTIES = {
-    *_OUR_PROPERTIES,
-    *("delta.checkpointInterval", "delta.logRetentionDuration", "delta.deletedFileRetentionDuration"),
-}
+_HARMLESS_PROPERTIES = {*_OUR_PROPERTIES, "delta.checkpointInterval"}
+_RETENTIONS = ("delta.logRetentionDuration", "delta.deletedFileRetentionDuration")
+# The library takes any other spelling for its own default, and would clean up history that was to be kept.
+_INTERVAL = re.compile(r"interval [0-9]+ (second|minute|hour|day|week)s?")
+_SESSION_DEFAULTS = "spark.databricks.delta.properties.defaults."
 # CREATE TABLE refuses these properties, or takes them for clauses.
 _RESERVED = (
     *("delta.", "spark.", "option", "comment", "collation", "location", "path", "owner", "provider", "external"),
@@ -46,6 +48,7 @@ def can_create(engine: Engine, layout: Layout) -> bool:
             _OUR_PROPERTIES.get(key) == value or not key.lower().startswith(_RESERVED)
             for key, value in creation_properties(layout).items()
         )
+        and not any(key.startswith(_SESSION_DEFAULTS) for key in engine.spark.conf.getAll)
     )
 
 
@@ -72,11 +75,21 @@ def _is_writable(table: Snapshot) -> bool:
         protocol.min_writer_version not in (5, 6)  # these imply column mapping and identity columns
         and set(protocol.writer_features or ()) <= _WRITER_FEATURES
         and _has_plain_partitions(table.types, table.partitions)
-        and all(
-            key in _HARMLESS_PROPERTIES or key.startswith(REQUIRED) or not key.lower().startswith("delta.")
-            for key in table.properties
-        )
+        and all(_is_harmless(key, value) for key, value in table.properties.items())
+        and not _may_confuse_partitions(table)
     )
+
+
+def _is_harmless(key: str, value: str) -> bool:
+    if key in _RETENTIONS:
+        return bool(_INTERVAL.fullmatch(value))
+    return key in _HARMLESS_PROPERTIES or key.startswith(REQUIRED) or not key.lower().startswith("delta.")
+
+
+def _may_confuse_partitions(table: Snapshot) -> bool:
+    """Partition values are read back from the names of folders, and some disks ignore their case."""
+    has_text = any(table.types[name].kind == "STRING" for name in table.partitions)
+    return has_text and os.path.exists(f"{table.place.location}/_DELTA_LOG")
 
 
 def _needs_no_cast(table: Snapshot, write: Write) -> bool:

@@ -14,8 +14,11 @@ from dkops_assets.tables.write import GONE, Merge
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-FATE = "__fate"
-KEPT, INSERTED, UPDATED, DELETED = "kept", "inserted", "updated", "deleted"
+FILE, FATE = "__file", "__fate"
+INSERTED, UPDATED = "inserted", "updated"
+COPIED, UNTOUCHED = "copied", "untouched"  # a row that stays as it is, in a file that loses another, or does not
+LEFT = "left-"  # before the name of the file that held a row which was updated or deleted
+_KEPT, _DELETED = "kept", "deleted"
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,15 @@ def merge_terms(types: dict[str, Type], offered_columns: Sequence[str], mode: Me
 
 
 def merged_rows(stored: DataFrame, types: dict[str, Type], rows: DataFrame, mode: Merge) -> DataFrame:
-    """Every stored row as the merge leaves it, and every new one, each with its FATE."""
+    """Every stored row and every new one, with its FATE. An updated row is there twice. `stored` has a FILE."""
     from pyspark.sql.functions import expr
 
     terms = merge_terms(types, rows.columns, mode)
     gone = terms.gone or "false"
     fate = (
-        f"CASE WHEN t.__stored IS NULL THEN CASE WHEN NOT {gone} THEN '{INSERTED}' END "
-        f"WHEN s.__offered IS NULL THEN '{DELETED if mode.deletes_missing else KEPT}' "
-        f"WHEN {gone} THEN '{DELETED}' WHEN {terms.differs or 'false'} THEN '{UPDATED}' ELSE '{KEPT}' END"
+        f"CASE WHEN t.{FILE} IS NULL THEN CASE WHEN NOT {gone} THEN '{INSERTED}' END "
+        f"WHEN s.__offered IS NULL THEN '{_DELETED if mode.deletes_missing else _KEPT}' "
+        f"WHEN {gone} THEN '{_DELETED}' WHEN {terms.differs or 'false'} THEN '{UPDATED}' ELSE '{_KEPT}' END"
     )
 
     def value(name: str) -> str:
@@ -58,6 +61,13 @@ def merged_rows(stored: DataFrame, types: dict[str, Type], rows: DataFrame, mode
         takes_new = f"{FATE} IN ('{INSERTED}', '{UPDATED}')" if name in terms.updated else f"{FATE} = '{INSERTED}'"
         return f"CASE WHEN {takes_new} THEN {new} ELSE t.{quoted} END AS {quoted}"
 
-    table, offered = stored.selectExpr("*", "true AS __stored"), rows.selectExpr("*", "true AS __offered")
-    joined = table.alias("t").join(offered.alias("s"), expr(terms.on), "full").selectExpr("*", f"{fate} AS {FATE}")
-    return joined.where(f"{FATE} IS NOT NULL").selectExpr(*map(value, types), FATE)
+    offered = rows.selectExpr("*", "true AS __offered").alias("s")
+    joined = stored.alias("t").join(offered, expr(terms.on), "full").selectExpr("*", f"{fate} AS {FATE}")
+    is_touched = f"max({FATE} != '{_KEPT}') OVER (PARTITION BY t.{FILE}) AS __touched"
+    judged = joined.where(f"{FATE} IS NOT NULL").selectExpr(*map(value, types), FATE, f"t.{FILE}", is_touched)
+    left = f"concat('{LEFT}', {FILE})"
+    fates = (
+        f"CASE {FATE} WHEN '{_KEPT}' THEN array(IF(__touched, '{COPIED}', '{UNTOUCHED}')) "
+        f"WHEN '{UPDATED}' THEN array({FATE}, {left}) WHEN '{_DELETED}' THEN array({left}) ELSE array({FATE}) END"
+    )
+    return judged.selectExpr(*map(quote_name, types), f"explode({fates}) AS {FATE}")

@@ -1,10 +1,12 @@
-"""Parquet files that Spark wrote in staging, and what a Delta commit has to say about each."""
+"""Parquet files that Spark wrote for a commit, and what the commit has to say about each."""
 
 from __future__ import annotations
 
 import json
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,10 +15,10 @@ from urllib.parse import unquote
 from deltalake.transaction import AddAction
 
 from dkops_assets.contracts.types import INTEGER_BITS
+from dkops_assets.errors import EngineError
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.data_files import NULL_FOLDER, partition_folder
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.staging import Staging
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -58,11 +60,26 @@ class StagedFile:
         return json.dumps({"numRecords": self.rows, "minValues": lowest, "maxValues": highest, "nullCount": nulls})
 
 
-def stage(rows: DataFrame, split_by: tuple[str, ...], staging: Staging) -> list[StagedFile]:
+@contextmanager
+def staging_in(table: Snapshot) -> Iterator[Path]:
+    """Spark and this process both reach the table's own folder. VACUUM removes what a killed run leaves there."""
+    folder = f"{table.place.location}/dkops-staging-{uuid.uuid4().hex[:12]}"
+    try:
+        yield Path(folder)
+    finally:
+        table.engine.storage.remove_tree(folder)
+
+
+def stage(rows: DataFrame, split_by: tuple[str, ...], folder: Path) -> list[StagedFile]:
     from pyarrow.parquet import read_metadata
 
-    folder, files = Path(staging.new_folder()), []
     rows.write.parquet(spark_path(str(folder)), partitionBy=list(split_by) or None)
+    if not folder.is_dir():  # or it would pass for a write of no rows
+        raise EngineError(
+            f"Spark wrote to {folder}, and this process does not see it, so nothing was committed.\n"
+            "Mount the lake at the same path on Spark's machines and on this one."
+        )
+    files = []
     for path in sorted(folder.rglob("part-*.parquet")):
         texts = (part.partition("=")[2] for part in path.relative_to(folder).parts[:-1])
         values = {n: None if text == NULL_FOLDER else unquote(text) for n, text in zip(split_by, texts, strict=True)}

@@ -7,7 +7,6 @@ from typing import Protocol
 from dkops_assets.engine.session import Engine
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores import eligibility
 from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
@@ -20,7 +19,7 @@ class Store(Protocol):
 
     def create(self, engine: Engine, layout: Layout, step: Step) -> None: ...
 
-    def write(self, table: Snapshot, write: Write, transaction: Transaction | None, staging: Staging) -> int | None:
+    def write(self, table: Snapshot, write: Write, transaction: Transaction | None) -> int | None:
         """One commit, or none if nothing changes. Returns the number of rows that a merge changed."""
 
 
