@@ -30,15 +30,16 @@ def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(sho
         shop.land(f"{name}/1.json", jsonl({"id": "bad" if name == "c" else 1}))
     for name in "bc":
         shop.silver(name, f"bronze_{name}", "id LONG")
-    materialize, together = parallel_flows.materialize, threading.Barrier(2, timeout=120)
+    materialize, together, met = parallel_flows.materialize, threading.Barrier(2, timeout=120), []
 
     def meeting(engine, entity, *rest):
         if entity.name in ("bronze_b", "bronze_c"):
-            together.wait()
+            met.append(together.wait())
         return materialize(engine, entity, *rest)
 
     monkeypatch.setattr(parallel_flows, "materialize", meeting)
     run(shop)
+    assert sorted(met) == [0, 1]
     assert shop.rows("silver_b", "id") == [(1,)]
     assert not list(shop.root.glob(".lake/*/silver/c"))
 

@@ -34,6 +34,7 @@ from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 
 IO_MANAGER, SPARK, RUN = "dkops_io", "dkops_spark", "dkops_run"
 SCHEDULE_TAG = "dkops/schedule"
+_IN_PROCESS = ("in_process", "execute_in_process_executor")  # of Dagster's executors
 _MODES = ("overwrite", "append", "upsert")
 
 
@@ -175,7 +176,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
 def _only_flows(context: dg.AssetExecutionContext, scope: Scope) -> list[Key]:
     """The flows that this process is to run, inputs first. Empty if it has other work, for which one might wait."""
     step = context.get_step_execution_context()
-    if context.job_def.executor_def.name != dg.in_process_executor.name:
+    if context.job_def.executor_def.name not in _IN_PROCESS:
         return []
     steps, selected = set(step.execution_plan.step_keys_to_execute), context.job_def.asset_layer.selected_asset_keys
     keys = [key for key in scope.flows if scope.names.op(key) in steps and scope.asset(key) in selected]
