@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from dkops_assets.engine.class_archive import no_build
+
 _SAMPLE_SECONDS = 0.2
 _CHOOSE_ANOTHER_ENGINE = ("SPARK_", "PYSPARK_", "DAGSTER_HOME", "DKOPS_ENV", "DATABRICKS_")
 
@@ -34,7 +36,8 @@ def execute(command: Sequence[object], folder: Path, variables: dict[str, str] |
     environment = inherited | {"TZ": "UTC"} | (variables or {})
     line, log = list(map(str, command)), folder / "last.log"
     finished, ended = Finished(), threading.Event()
-    os.sync()  # so that no side pays for the writes of the one before
+    with no_build():  # the class archive of an earlier command would be built beside this one
+        os.sync()  # so that no side pays for the writes of the one before
     with log.open("w") as errors, tempfile.TemporaryFile() as output:  # a JVM that lingers would hold a pipe open
         began = time.perf_counter()
         with subprocess.Popen(

@@ -30,7 +30,7 @@ def judge(target: Target, unit: str, figures: Figures, trial: str, note: str = "
         sides = (target.numerator, target.denominator)
         ratio = median(figures[target.numerator]) / median(figures[target.denominator])
         result.ratio, result.figures = round(ratio, 3), {side: [round(f, 3) for f in figures[side]] for side in sides}
-        result.met = not trial and (ratio >= target.ratio if target.bound == "at least" else ratio <= target.ratio)
+        result.met = not trial and (ratio <= target.ratio if target.bound == "at most" else ratio >= target.ratio)
     return result
 
 
@@ -59,6 +59,7 @@ def as_markdown(results: Sequence[Result]) -> str:
         )
         ratio = "failed" if row.ratio is None else f"{row.ratio:.2f}"
         remarks = "; ".join(filter(None, [row.trial and f"trial: {row.trial}", row.note]))
-        verdict = ("yes" if row.met else "no") + (f" ({remarks})" if remarks else "")
-        lines.append(f"| {row.workload} | {medians} | {ratio} | {row.bound} {row.target:.3g} | {verdict} |")
+        target, met = (f"{row.bound} {row.target:.3g}", "yes" if row.met else "no") if row.bound else ("none", "")
+        verdict = met + (f" ({remarks})" if remarks else "")
+        lines.append(f"| {row.workload} | {medians} | {ratio} | {target} | {verdict} |")
     return "\n".join(lines)

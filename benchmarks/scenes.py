@@ -8,7 +8,7 @@ from typing import TypeVar
 from benchmarks.contracts import Feed
 from benchmarks.data import CHANGES, MONTH, NARROW, WIDE, Data, changed_keys
 from benchmarks.folders import discard
-from benchmarks.sides import Dkops, Ours, Side
+from benchmarks.sides import Dkops, Ours, Release, Side
 
 LAST_DAY = MONTH + 1
 S = TypeVar("S", bound=Side)
@@ -25,7 +25,7 @@ class Scenes:
 
     def side(self, kind: type[S], scene: str, feeds: Sequence[Feed]) -> S:
         root = self.work / "scenes" / scene / kind.__name__.lower()
-        return kind(root, feeds, self.work) if issubclass(kind, Dkops) else kind(root, feeds)
+        return kind(root, feeds, self.work) if issubclass(kind, Dkops | Release) else kind(root, feeds)
 
     def feeds(self, kind: type[S], count: int, rows: int, scene: str = "feeds") -> S:
         """Feeds to Gold, each with one file in Landing."""

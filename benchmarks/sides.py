@@ -1,11 +1,13 @@
-"""The three sides: this product, DKOps and the floor. Each has a project folder and a lake of its own."""
+"""This product, its first release, DKOps, the floor and the limit. Each has a project and a lake of its own."""
 
 import json
 import os
 import shlex
+import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import dkops_assets
@@ -19,6 +21,8 @@ from dkops_assets.engine.jars import project_jars
 
 _HERE = Path(__file__).parent
 JOBS = _HERE / "jobs"
+REPOSITORY = _HERE.parent
+FIRST_RELEASE = "e757f68"
 DKOPS_RELEASE = "DKOps[local]==0.3.6"
 _STATE = (".lake", ".dkops")
 
@@ -87,7 +91,20 @@ class Side(ABC):
 
 class Ours(Side):
     def command(self, *arguments: str, variables: dict[str, str] | None = None) -> Finished:
-        return execute([Path(sys.executable).with_name("dkops"), *arguments], self.root, variables)
+        return execute(
+            [Path(sys.executable).with_name("dkops"), *arguments], self.root, self._variables() | (variables or {})
+        )
+
+    @contextmanager
+    def warm(self) -> Iterator[None]:
+        line, pipe = [sys.executable, JOBS / "warm_engine.py"], subprocess.PIPE
+        with subprocess.Popen(line, cwd=self.root, env=os.environ | self._variables(), stdin=pipe, stdout=pipe) as job:
+            if not job.stdout or not job.stdout.readline():
+                raise BenchmarkError(f"The warm engine of {self.root} did not start.")
+            yield
+
+    def _variables(self) -> dict[str, str]:
+        return {}
 
     def run(self, day: int = 1) -> Finished:
         return self._run(day, "written")
@@ -109,6 +126,25 @@ class Ours(Side):
         return Path(dkops_assets.__file__).parent.rglob("*.py")
 
 
+class Release(Ours):
+    """The first release's code, from this repository's history, with today's libraries."""
+
+    def __init__(self, root: Path, feeds: Sequence[Feed], work: Path) -> None:
+        super().__init__(root, feeds)
+        self._home = kept(work / "release", FIRST_RELEASE, _unpack_release)
+
+    def _variables(self) -> dict[str, str]:
+        return {"PYTHONPATH": str(self._home)}
+
+    def _code(self) -> Iterable[Path]:
+        return self._home.rglob("*.py")
+
+
+def _unpack_release(home: Path) -> None:
+    execute(["git", "-C", REPOSITORY, "archive", "--output", home / "code.tar", FIRST_RELEASE, "dkops_assets"], home)
+    execute(["tar", "xf", "code.tar"], home)
+
+
 class Floor(Side):
     """Has one feed. The harness works out our Spark settings for it, and tells it which files are new."""
 
@@ -127,6 +163,21 @@ class Floor(Side):
 
     def _code(self) -> Iterable[Path]:
         return [JOBS / "floor.py"]
+
+
+class Limit(Floor):
+    """Reads CSV only."""
+
+    def run(self, day: int = 1, files: str = "*") -> Finished:
+        feeds = [
+            (feed.name, feed.strategy, {n: kind.replace("STAMP", "STAMPTZ") for n, kind in feed.columns.items()})
+            for feed in self.feeds
+        ]
+        order = {"feeds": feeds, "files": files, "date": date_of(day)}
+        return execute([sys.executable, JOBS / "limit.py", json.dumps(order)], self.root)
+
+    def _code(self) -> Iterable[Path]:
+        return [JOBS / "limit.py"]
 
 
 class Dkops(Side):

@@ -14,8 +14,8 @@ class Target(NamedTuple):
     title: str
     numerator: str
     denominator: str
-    bound: str  # "at least" or "at most"
-    ratio: float
+    bound: str = ""  # "at least" or "at most"; without one, the ratio is only published
+    ratio: float = 0
 
 
 class Workload(NamedTuple):
@@ -29,8 +29,20 @@ def _faster_than_dkops(title: str, times: float) -> list[Target]:
     return [Target(f"{title}, against DKOps", "DKOps", "ours", "at least", times)]
 
 
-def _near_the_floor(title: str) -> list[Target]:
-    return [Target(f"{title}, against the floor", "ours", "floor", "at most", 1.5)]
+def _faster_than_the_release(title: str, times: float) -> list[Target]:
+    return [Target(f"{title}, against the first release", "release", "ours", "at least", times)]
+
+
+def _near_the_floor(title: str, times: float = 1.5) -> list[Target]:
+    return [Target(f"{title}, against the floor", "ours", "floor", "at most", times)]
+
+
+def _beside_the_limit(title: str) -> list[Target]:
+    return [Target(f"{title}, against the limit", "ours", "limit")]
+
+
+def _merge_at(size: str, title: str, bound: str = "", ratio: float = 0) -> Target:
+    return Target(f"A merge into {title}", f"delta-spark, {size}", f"deltalake, {size}", bound, ratio)
 
 
 def _memory(title: str, measure: Callable[[Bench], Figures]) -> Workload:
@@ -39,20 +51,34 @@ def _memory(title: str, measure: Callable[[Bench], Figures]) -> Workload:
 
 
 WORKLOADS = {
-    "feeds": Workload(workloads.first_load, _faster_than_dkops("First load of 10 feeds", 3)),
-    "csv": Workload(partial(workloads.large_file, "csv"), _near_the_floor("5 million rows of CSV")),
+    "example": Workload(workloads.example, _faster_than_the_release("The example's first two days", 2.5)),
+    "feeds": Workload(
+        workloads.first_load,
+        [*_faster_than_dkops("First load of 10 feeds", 8), *_beside_the_limit("First load of 10 feeds")],
+    ),
+    "csv": Workload(
+        partial(workloads.large_file, "csv"),
+        [*_near_the_floor("5 million rows of CSV"), *_beside_the_limit("5 million rows of CSV")],
+    ),
     "json": Workload(partial(workloads.large_file, "json"), _near_the_floor("5 million rows of JSON")),
     "cdc": Workload(
         workloads.cdc_day,
         [
-            *_faster_than_dkops("Day 31 of a CDC feed", 5),
-            *_near_the_floor("Day 31 of a CDC feed"),
+            *_faster_than_dkops("Day 31 of a CDC feed", 6),
+            *_near_the_floor("Day 31 of a CDC feed", 1.25),
+            *_beside_the_limit("Day 31 of a CDC feed"),
             Target("The same day with ten times the history", "300 days", "ours", "at most", 1.5),
         ],
     ),
     "idle": Workload(workloads.nothing_new, _faster_than_dkops("10 feeds with nothing new and no JVM", 20)),
-    "warm": Workload(
-        workloads.small_delivery, [Target("A small delivery on the warm engine", "warm", "cold", "at most", 1 / 3)]
+    "warm": Workload(workloads.small_delivery, _faster_than_the_release("A small delivery on the warm engine", 3)),
+    "stores": Workload(
+        workloads.stores,
+        [
+            _merge_at("a quarter", "a quarter of the largest small table"),
+            _merge_at("at the limit", "the largest small table", "at least", 1),
+            _merge_at("four times", "four times the largest small table"),
+        ],
     ),
     "files": Workload(
         workloads.landed_files,

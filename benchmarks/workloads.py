@@ -1,5 +1,6 @@
 """What each workload runs. Each returns the figures of its sides, after checking that they did the same work."""
 
+import json
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -10,10 +11,10 @@ from itertools import count
 from benchmarks.commands import BenchmarkError, Finished, execute
 from benchmarks.data import WIDE, date_of
 from benchmarks.equality import require_equal
+from benchmarks.example import require_equal_gold, two_days
 from benchmarks.scenes import LAST_DAY, Scenes, keys_on_last_day
-from benchmarks.sides import JOBS, Dkops, Floor, Ours, Side
-from dkops_assets import load_project
-from dkops_assets.engine.warm import warm_engine
+from benchmarks.sides import JOBS, Dkops, Floor, Limit, Ours, Release, Side
+from dkops_assets.tables.data_files import SMALL_BYTES
 
 Figures = dict[str, list[float]]
 
@@ -58,10 +59,30 @@ def _feeds(bench: Bench) -> tuple[Ours, Dkops, int]:
     return bench.scenes.feeds(Ours, number, rows), bench.scenes.feeds(Dkops, number, rows), rows
 
 
+def _first_loads(bench: Bench, sides: dict[str, Side], rows: int) -> Figures:
+    figures = bench.interleave({name: _timed(side.empty, side.run) for name, side in sides.items()})
+    require_equal(list(sides.values()), rows)
+    return figures
+
+
+def example(bench: Bench) -> Figures:
+    ours, release = (bench.scenes.side(kind, "example", []) for kind in (Ours, Release))
+    figures = bench.interleave({"ours": partial(two_days, ours), "release": partial(two_days, release)})
+    require_equal_gold(ours.root, release.root)
+    return figures
+
+
+def stores(bench: Bench) -> Figures:
+    side, limit = bench.scenes.side(Ours, "stores", []), bench.sized(SMALL_BYTES)
+    side.empty()
+    sizes = {"a quarter": limit // 4, "at the limit": limit, "four times": limit * 4}
+    return dict(json.loads(_job(side, "stores", str(bench.repeats), json.dumps(sizes)).output))
+
+
 def first_load(bench: Bench) -> Figures:
     ours, dkops, rows = _feeds(bench)
-    figures = bench.interleave({"ours": _timed(ours.empty, ours.run), "DKOps": _timed(dkops.empty, dkops.run)})
-    require_equal([ours, dkops], rows)
+    sides: dict[str, Side] = {"ours": ours, "limit": bench.scenes.feeds(Limit, len(ours.feeds), rows), "DKOps": dkops}
+    figures = _first_loads(bench, sides, rows)
     ours.save()
     dkops.save()
     return figures
@@ -78,10 +99,10 @@ def nothing_new(bench: Bench) -> Figures:
 
 def large_file(format: str, bench: Bench) -> Figures:
     rows = bench.sized(LARGE_ROWS)
-    ours, floor = bench.scenes.large_file(Ours, format, rows), bench.scenes.large_file(Floor, format, rows)
-    figures = bench.interleave({"ours": _timed(ours.empty, ours.run), "floor": _timed(floor.empty, floor.run)})
-    require_equal([ours, floor], rows)
-    return figures
+    kinds: dict[str, type[Side]] = {"ours": Ours, "floor": Floor, **({"limit": Limit} if format == "csv" else {})}
+    return _first_loads(
+        bench, {name: bench.scenes.large_file(kind, format, rows) for name, kind in kinds.items()}, rows
+    )
 
 
 def _last_day(side: Side) -> Callable[[], float]:
@@ -95,6 +116,7 @@ def cdc_day(bench: Bench) -> Figures:
     sides: dict[str, Side] = {
         "ours": after(Ours, keys),
         "floor": after(Floor, keys),
+        "limit": after(Limit, keys),
         "300 days": after(Ours, keys, months=10),
         "DKOps": after(Dkops, keys),
     }
@@ -106,29 +128,25 @@ def cdc_day(bench: Bench) -> Figures:
 def small_delivery(bench: Bench) -> Figures:
     """Both sides take the same run of deliveries, since a table restored under a running engine is another test."""
     rows, scenes = bench.sized(FEED_ROWS), bench.scenes
-    cold, warm = scenes.feeds(Ours, 1, rows, "cold"), scenes.feeds(Ours, 1, rows, "warm")
-    days = {cold: count(2), warm: count(2)}
+    ours, release = (scenes.feeds(kind, 1, rows, "warm") for kind in (Ours, Release))
+    days = {ours: count(2), release: count(2)}
 
     def deliver(side: Ours) -> float:
-        if (day := next(days[side])) == 2:  # untimed: the first load, and one delivery
-            side.empty()
-            if side is warm:
-                engine.enter_context(warm_engine(load_project(side.root)))
-            side.run()
-            land_and_run(side, day)
-            day = next(days[side])
-        return land_and_run(side, day)
-
-    def land_and_run(side: Ours, day: int) -> float:
+        day = next(days[side])
         side.land(side.feeds[0], scenes.data.orders("delivery", WIDE, min(rows, DELIVERY_ROWS), day=day))
         finished = side.run(day)
-        if finished.started_spark != (side is cold):
-            raise BenchmarkError(f"Only the cold run should start a Spark of its own. See {side.root}.")
+        if finished.started_spark:
+            raise BenchmarkError(f"The run should not have started a Spark of its own. See {side.root}.")
         return finished.seconds
 
-    with ExitStack() as engine:
-        figures = bench.interleave({"cold": partial(deliver, cold), "warm": partial(deliver, warm)})
-    require_equal([cold, warm], rows)
+    with ExitStack() as engines:
+        for side in days:  # untimed: the first load, and one delivery
+            side.empty()
+            engines.enter_context(side.warm())
+            side.run()
+            deliver(side)
+        figures = bench.interleave({"ours": partial(deliver, ours), "release": partial(deliver, release)})
+    require_equal([ours, release], rows)
     return figures
 
 

@@ -23,8 +23,8 @@ ROWS = {"id": [1, 2, 3], "note": ["a", None, "c"]}
 @pytest.mark.parametrize(
     ("target", "figures", "trial", "ratio", "met"),
     [
-        (FASTER, {"ours": [10, 99, 9], "DKOps": [30, 31, 1]}, "", 3, True),
-        (FASTER, {"ours": [10], "DKOps": [29]}, "", 2.9, False),
+        (FASTER, {"ours": [10, 99, 9], "DKOps": [80, 81, 1]}, "", 8, True),
+        (FASTER, {"ours": [10], "DKOps": [79]}, "", 7.9, False),
         (FASTER, {"ours": [10], "DKOps": [90]}, "scale 0.1", 9, False),
         (NEAR, {"ours": [15], "floor": [10]}, "", 1.5, True),
         (NEAR, {"ours": [16], "floor": [10]}, "", 1.6, False),
