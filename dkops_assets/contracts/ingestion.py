@@ -7,10 +7,10 @@ from pydantic import Field
 
 from dkops_assets.contracts.base import Cron, Lower, Model, Name, Names, Segment, Text
 from dkops_assets.contracts.options import option_mistakes, option_value
+from dkops_assets.contracts.strategies import TRAITS, StrategyName, Traits, strategies_with
 from dkops_assets.contracts.table import TypeText
 
 OnInvalid = Literal["fail", "quarantine", "rescue"]
-Strategy = Literal["full_merge", "cdc_merge", "append_dedup", "incremental_replace", "scd2"]
 _SILVER_ONLY = ("source_contract", "select", "cdc", "delete_missing")
 
 
@@ -112,7 +112,7 @@ class IngestionContract(Model):
     """What happens to an invalid record. Default: `rescue` for streams, else `fail`."""
     schedule: Cron | None = None
     """Also run at these times."""
-    strategy: Annotated[Strategy | None, Lower] = None
+    strategy: Annotated[StrategyName | None, Lower] = None
     """Makes this a Silver promotion."""
     source_contract: Name | None = None
     """The table contract that Silver reads, relative to this file."""
@@ -128,6 +128,11 @@ class IngestionContract(Model):
     """With `full_merge` over a `full` load, delete keys that the newest snapshot lacks."""
     max_delete_fraction: float = Field(default=0.5, ge=0, le=1)
     """The share of keys above which `delete_missing` withholds its deletes."""
+
+    @property
+    def traits(self) -> Traits:
+        """Those of its strategy. A Bronze contract has none of them."""
+        return TRAITS[self.strategy] if self.strategy else Traits()
 
     @property
     def is_streaming(self) -> bool:
@@ -167,13 +172,13 @@ class IngestionContract(Model):
     def _silver_mistakes(self) -> Iterator[str]:
         if not self.source_contract:
             yield "source_contract: a Silver promotion needs the table contract that it reads."
-        if not self.merge_keys and self.strategy != "incremental_replace":
+        if not self.merge_keys and not self.traits.replaces_partitions:
             yield f"merge_keys: {self.strategy} needs the columns that identify a row."
-        if self.strategy == "scd2" and not self.watermarks:
-            yield "watermark_col: scd2 needs the column that dates a version."
-        if self.cdc and self.strategy not in ("cdc_merge", "scd2"):
-            yield "cdc: only cdc_merge and scd2 take it."
+        if self.traits.keeps_versions and not self.watermarks:
+            yield f"watermark_col: {self.strategy} needs the column that dates a version."
+        if self.cdc and not self.traits.takes_operations:
+            yield f"cdc: only {strategies_with('takes_operations')} take it."
         if self.cdc and (both := {op.upper() for op in self.cdc.upsert} & {op.upper() for op in self.cdc.delete}):
             yield f'cdc: "{min(both)}" is both an upsert and a delete.'
-        if self.delete_missing and self.strategy != "full_merge":
-            yield "delete_missing: only full_merge takes it."
+        if self.delete_missing and not self.traits.takes_delete_missing:
+            yield f"delete_missing: only {strategies_with('takes_delete_missing')} takes it."

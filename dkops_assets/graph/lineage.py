@@ -77,7 +77,7 @@ def _of_promotion(entities: Mapping[Key, Entity], entity: Entity, contract: Inge
         if column.name not in filled and (origin := named(column.name) or named(column.renamed_from or column.name))
     }
     steering = [named(name) for name in contract.watermarks]
-    if contract.cdc or contract.strategy == "cdc_merge":
+    if contract.cdc or contract.traits.expects_operations:
         steering.append(named((contract.cdc or Cdc()).op_col))
     if contract.filter:
         steering.append(computed(contract.filter))

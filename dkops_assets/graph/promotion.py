@@ -33,7 +33,7 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
             yield f'merge_keys: "{key}" is not a column of {entity.name}.{did_you_mean(key, declared)}'
     yield from (f"watermark_col: {absent(name)}" for name in contract.watermarks if lacks(name))
     op_col = (contract.cdc or Cdc()).op_col
-    needs_operations = contract.cdc or (contract.strategy == "cdc_merge" and source.tier == "bronze")
+    needs_operations = contract.cdc or (contract.traits.expects_operations and source.tier == "bronze")
     if needs_operations and lacks(op_col):
         yield f"cdc.op_col: {absent(op_col)}"
 
@@ -52,7 +52,7 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
         else:
             yield from (f"{field}: {absent(name)}" for name in names if lacks(name, or_selected=False))
 
-    filled = {*technical_columns(table, contract), *([IS_DELETED] if contract.strategy == "cdc_merge" else [])}
+    filled = {*technical_columns(table, contract), *([IS_DELETED] if contract.traits.marks_deletes else [])}
     for column in table.columns:
         is_unsupplied = lacks(column.name) and lacks(column.renamed_from or column.name)
         if is_unsupplied and column.name.lower() not in filled and column.default is None:
@@ -60,5 +60,5 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
 
     if contract.delete_missing and isinstance(source.producer, Ingest) and not source.producer.contract.is_snapshot:
         yield f'delete_missing: needs snapshots, but {source.name} does not have "load_type": "full".'
-    if contract.strategy == "incremental_replace" and lacks(name := replaced_column(entity, contract)):
+    if contract.traits.replaces_partitions and lacks(name := replaced_column(entity, contract)):
         yield f"watermark_col: incremental_replace needs the column to replace by, and {absent(name)}"

@@ -42,7 +42,7 @@ def technical_columns(table: TableKeys, contract: IngestionContract | None) -> d
     metadata = contract.metadata
     if contract.strategy:
         stamps = [name for name in (CREATED_AT, MODIFIED_AT) if table.column(name)] or [CREATED_AT, MODIFIED_AT]
-        history = {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN} if contract.strategy == "scd2" else {}
+        history = {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN} if contract.traits.keeps_versions else {}
         return history | (dict.fromkeys(stamps, TIMESTAMP) if metadata.add_silver_timestamps else {})
     optional = (
         (INGESTED_AT, TIMESTAMP, metadata.add_ingested_at),

@@ -120,9 +120,7 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
                 Rule(SCHEMA, column.name, "is null, but is required", "fail", f"{quoted([held.name])} IS NULL")
             )
     contract = entity.ingestion
-    is_live = (
-        f"NOT {IS_DELETED}" if contract and contract.strategy == "cdc_merge" and table.column(IS_DELETED) else "true"
-    )
+    is_live = f"NOT {IS_DELETED}" if contract and contract.traits.marks_deletes and table.column(IS_DELETED) else "true"
     keys = table.primary_key or (contract.merge_keys if contract and contract.strategy else ())
     checks = check_rules(table, keys, table.masked, is_live)
     rules += [replace(rule, action="warn") if rule.action == "quarantine" else rule for rule in checks]
@@ -135,7 +133,7 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
     if table.primary_key:
         versions = (
             [VALID_FROM]
-            if contract and contract.strategy == "scd2"
+            if contract and contract.traits.keeps_versions
             else [LOAD]
             if contract and contract.is_snapshot
             else []

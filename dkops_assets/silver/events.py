@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 KEPT, RECORD = "__kept", "__record"
 ORIGIN = {name: f"_{name}" for name in (SOURCE_FILE, INGESTED_DATE, BATCH, technical.LOAD, FILE_ID)}
 _NOT_COMPUTED = 'cannot be cast, parsed or computed as "select" says'
-_WITH_DELETES = ("cdc_merge", "scd2")
 _Failure = tuple[str, EngineError]  # a selected column, and what Spark says of it
 
 
@@ -55,7 +54,7 @@ class Events:
 
         offered = {name: kind for name, kind in self._selected_types(rows.frame()).items() if not name.startswith("__")}
         filled = {*technical.technical_columns(entity.table, contract)}
-        filled |= {IS_DELETED} if contract.strategy == "cdc_merge" else set()
+        filled |= {IS_DELETED} if contract.traits.marks_deletes else set()
         stored_types = stored.types if stored else None
         self._fit = fit_columns(entity.table, offered, stored_types, self._action, self.hidden, filled)
         self._helpers = self._ordering(offered)
@@ -81,7 +80,7 @@ class Events:
         shape = self.shape
         rules = [replace(r, action="warn") if r.check != SCHEMA and r.action == "fail" else r for r in self.rules]
         kept = self.judged(rows).where(f"{KEPT} AND NOT {is_rejected(rules)}")
-        extra = (PART, DAY) if self._contract.strategy == "incremental_replace" else ()
+        extra = (PART, DAY) if self._contract.traits.replaces_partitions else ()
         return kept.selectExpr(*shape.columns, *shape.watermarks, *shape.arrival, DELETE, *extra)
 
     def naming_failures(self, rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
@@ -148,9 +147,9 @@ class Events:
     @property
     def _has_operations(self) -> bool:
         contract = self._contract
-        is_implied = contract.strategy == "cdc_merge" and BATCH in self._source_types
+        is_implied = contract.traits.expects_operations and BATCH in self._source_types
         is_offered = self._cdc.op_col.lower() in self._present
-        return contract.strategy in _WITH_DELETES and bool(contract.cdc or is_offered or is_implied)
+        return contract.traits.takes_operations and bool(contract.cdc or is_offered or is_implied)
 
     @property
     def _delete_column(self) -> str | None:
@@ -158,7 +157,7 @@ class Events:
         if self._has_operations:
             return self._cdc.op_col.lower()
         # A row that the Silver upstream marks as deleted is a delete, unless this one carries the mark along.
-        declares = self._entity.table.column(IS_DELETED) and self._contract.strategy != "cdc_merge"
+        declares = self._entity.table.column(IS_DELETED) and not self._contract.traits.marks_deletes
         is_marked = IS_DELETED in self._present and BATCH not in self._source_types
         return IS_DELETED if is_marked and not (self._mentions_deleted or declares) else None
 
@@ -208,7 +207,7 @@ class Events:
             return self._fit.as_stored(name, quote_name(name), present[name.lower()])
 
         helpers = [f"{column(name)} AS __mark{index}" for index, name in enumerate(contract.watermarks)]
-        if contract.strategy == "incremental_replace":
+        if contract.traits.replaces_partitions:
             day = next((ORIGIN[name] for name in (INGESTED_DATE, technical.LOAD) if name in types), "0")
             part = replaced_column(self._entity, contract)
             typed = next((sql for name, sql in self._fit.values.items() if name.lower() == part.lower()), None)

@@ -60,7 +60,7 @@ def _can_wait(view: TableView[SilverCursor], source: SourceTable) -> bool:
     has_rows = (
         view.cursor or view.options.full_refresh or source.table.row_count or (view.table and view.table.row_count)
     )
-    return not has_rows and _contract(view).strategy != "scd2"  # whose table gets its types from the source
+    return not has_rows and not _contract(view).traits.keeps_versions  # versions take their type from the source
 
 
 def _next_cursor(view: TableView[SilverCursor], old: SilverCursor, recipe: Recipe, changes: Changes) -> SilverCursor:

@@ -52,9 +52,9 @@ class Promotion:
         self.strategy = STRATEGIES[str(self.contract.strategy)]
         self.scope = self.events.shape.keys  # what an event touches: its columns in events, and below in the table
         self.stored_scope, self.identity = self.scope, self.scope
-        if self.contract.strategy == "scd2":
+        if self.contract.traits.keeps_versions:
             self.identity = (*self.scope, VALID_FROM)
-        elif self.contract.strategy == "incremental_replace":
+        elif self.contract.traits.replaces_partitions:
             stored = entity.table.column(replaced_column(entity, self.contract))
             self.stored_scope = (stored.name,) if stored else ()
             self.identity = tuple(dict.fromkeys((*self.stored_scope, *self.scope))) if stored and self.scope else ()
@@ -214,7 +214,7 @@ class Promotion:
         results = results_of(table, counted)
         if not (key := table.primary_key):
             return results
-        if self.contract.strategy == "scd2" and VALID_FROM not in key:
+        if self.contract.traits.keeps_versions and VALID_FROM not in key:
             key = (*key, VALID_FROM)
         if self.identity and set(map(str.lower, self.identity)) <= set(map(str.lower, key)):
             return [*results, CheckResult(PRIMARY_KEY, True)]  # the strategy gives one row an identity
