@@ -40,7 +40,7 @@ class SparkSettings(Model):
     """A Spark Connect URL, `sc://host:port`."""
     jars_dir: Name | None = None
     """A folder that holds the jars, so that none is downloaded."""
-    commits: Literal["auto", "spark"] = "auto"
+    commits: Annotated[Literal["auto", "spark"], Lower] = "auto"
     """With `auto`, small reads and writes bypass delta-spark, for speed. With `spark`, none does."""
     conf: dict[str, Text] = Field(default_factory=dict)
     """Spark settings. They win over the defaults."""
