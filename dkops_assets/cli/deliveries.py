@@ -58,7 +58,6 @@ def retract_command(
     if outcome.error:
         raise DkopsError(outcome.error)
     files, deliveries, rows = (outcome.details[key] for key in ("files", "deliveries", "rows_withdrawn"))
-    gone = f"{rows:,} row{'' if rows == 1 else 's'}"
     call.emit(
         {
             **entity.key._asdict(),
@@ -76,9 +75,9 @@ def retract_command(
     elif undo:
         call.say(f"{'Would lift' if dry_run else 'Lifted'} the retraction of {which}. `dkops run` loads it again.")
     elif dry_run:
-        call.say(f"Would retract {which}: {gone} would leave {entity.name}. Nothing was changed.")
+        call.say(f"Would retract {which}: {rows:,} rows would leave {entity.name}. Nothing was changed.")
     else:
-        call.say(f"Retracted {which}: {gone} left {entity.name}. `dkops run` corrects what is downstream.")
+        call.say(f"Retracted {which}: {rows:,} rows left {entity.name}. `dkops run` corrects what is downstream.")
     for warning in outcome.warnings:
         call.note(f"Warning: {warning}")
 
