@@ -39,7 +39,7 @@ def flow_asset(
         if not context.selected_asset_keys:
             yield from _stored_checks(context, entity, spec.key, findings)
             return
-        outcome = _materialize(context, scope, entity, driver)
+        outcome = _materialize(context, scope, entity, findings, driver)
         for warning in outcome.warnings:
             context.log.warning(warning)
         # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
@@ -68,7 +68,9 @@ def external_checks(scope: Scope, entity: Entity, findings: list[Finding]) -> dg
     return body
 
 
-def _materialize(context: dg.AssetExecutionContext, scope: Scope, entity: Entity, driver: Driver | None) -> Outcome:
+def _materialize(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, findings: list[Finding], driver: Driver | None
+) -> Outcome:
     manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
     run: RunResource = getattr(context.resources, RUN)
     try:
@@ -78,7 +80,7 @@ def _materialize(context: dg.AssetExecutionContext, scope: Scope, entity: Entity
     if flows := run.parallel_flows(context, scope, manager.spark.engine):
         materialize = partial(flows.outcome, entity, options)
     else:
-        materialize = partial(manager.materialize, entity, options(entity), scope.report.for_write(entity.key))
+        materialize = partial(manager.materialize, entity, options(entity), findings)
     return driver.follow(entity, materialize) if driver else materialize()
 
 

@@ -13,7 +13,7 @@ from dkops_assets.contracts.types import INTEGER_BITS
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 
-# What counts as small. The manual's page on performance has the measurements behind these.
+# What counts as small. The bytes are measured, in the benchmark `stores`; the other two are estimates.
 SMALL_ROWS, SMALL_BYTES, SMALL_FILES = 200_000, 16 * 2**20, 100
 PARTITION_KINDS = {"STRING", "DATE", "BOOLEAN", *INTEGER_BITS}  # each has one spelling, whatever the time zone
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"

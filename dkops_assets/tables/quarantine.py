@@ -9,10 +9,10 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.tables.layout import quarantine_layout
 from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores.store import store_to_write
-from dkops_assets.tables.write import Append, Delete, Write
+from dkops_assets.tables.write import Delete, Write
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -29,13 +29,17 @@ def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale:
     layout = quarantine_layout(engine.project.graph, entity)
     if layout.place.name and layout.place.location:
         register(engine, layout, stored)
-    apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
-    for write in (Write(mode=Delete(str(stale)) if removes else Append()), Write(rejected, size=size)):
-        if write.touches_table:
-            table = open_table(engine, entity.quarantine)
-            assert table
-            store_to_write(table, write).write(table, write, None)
+    stored, _ = apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
+    if removes:
+        _commit(stored, Write(mode=Delete(str(stale))))
+    if rejected is not None:
+        _commit(open_table(engine, entity.quarantine) if removes else stored, Write(rejected, size=size))
     return True
+
+
+def _commit(table: Snapshot | None, write: Write) -> None:
+    assert table
+    store_to_write(table, write).write(table, write, None)
 
 
 def quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:

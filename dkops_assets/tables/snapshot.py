@@ -130,9 +130,8 @@ class Snapshot:
     @cached_property
     def last_change(self) -> Commit:
         """The newest commit that wrote rows, or the oldest that the log still has."""
-        commit = Commit(
-            self.version, "", datetime.fromtimestamp(0, UTC), {}, {}, None, False
-        )  # if only a checkpoint is left
+        # If only a checkpoint is left:
+        commit = Commit(self.version, "", datetime.fromtimestamp(0, UTC), {}, {}, None, False)
         for commit in self._history(-1):
             if commit.is_write:
                 break
