@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from dkops_assets.engine.conf import small_query_conf
 from tests.support import Shop
 
 pytest.register_assert_rewrite("tests.lifecycle.operating")
@@ -21,9 +22,9 @@ def spark(tmp_path_factory):
     """One session for all tests, started the way the product starts it."""
     shop = Shop(tmp_path_factory.mktemp("engine"))
     shop.bronze("needs_the_avro_jar", "id LONG", "avro")
-    # The tests' tables are tiny, so the optimizing compiler would only cost time.
+    # The tests' tables are tiny, so Spark is tuned as for a small run.
     conf = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"}
-    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": conf}}}})
+    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": conf | small_query_conf(shop.project())}}}})
     engine = shop.engine()
     yield engine.spark
     engine.close()

@@ -6,7 +6,7 @@ import pytest
 
 from dkops_assets import build_definitions
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner import parallel_flows, small_runs
+from dkops_assets.runner import forecasting, parallel_flows
 from tests.orchestration.support import execute, key
 from tests.support import jsonl
 
@@ -62,14 +62,26 @@ def test_a_flow_waits_for_the_hand_written_asset_that_it_reads(shop, spark):
 def test_only_flows_whose_size_is_known_make_a_small_run(shop, monkeypatch):
     def is_small():
         project = shop.project()
-        return small_runs.is_small_run(Engine(project), project.graph.entities.values())
+        return forecasting.is_small_run(Engine(project), project.graph.entities.values())
 
     shop.bronze("a", "id LONG")
     shop.gold("copy", ["bronze_a"], "id LONG", "select id from bronze_a")
     shop.land("a/1.json", jsonl({"id": 1}))
     assert is_small()
     with monkeypatch.context() as patch:
-        patch.setattr(small_runs, "_BYTES", 5)
+        patch.setattr(forecasting, "_BYTES", 5)
         assert not is_small()
     shop.gold("any", [], "id LONG", python="def build(spark): return spark.range(10**10)")
     assert not is_small()
+
+
+def test_the_case_tables_are_loaded_ahead_only_for_sql_that_needs_them(shop):
+    def changes_case():
+        project = shop.project()
+        return forecasting.forecast(Engine(project), list(project.graph.entities.values())).changes_case
+
+    shop.bronze("a", "id LONG; flower STRING")
+    shop.gold("copy", ["bronze_a"], "flower STRING", "select flower from bronze_a")
+    assert not changes_case()
+    shop.silver("a", "bronze_a", "id LONG; flower STRING", select={"flower": "UPPER (flower)"})
+    assert changes_case()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose, unaccented
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
-from dkops_assets.engine.sql import any_of, json_of, literal, null_of
+from dkops_assets.engine.sql import any_of, is_one_of, json_of, literal, null_of
 from dkops_assets.files.grammar import unmistakable
 from dkops_assets.validation.casts import Cast, Caster, Incompatible, json_value, struct_of
 
@@ -40,7 +40,7 @@ _ZONE = r"Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?"
 _TIME = literal(
     rf"(?i)^,?[ T]+([0-9]{{1,2}})(:[0-9]{{2}}(?::[0-9]{{2}}(?:[.,][0-9]+)?)?)\h*(?:([AP])\.?\h?M\.?)?\h*({_ZONE})?\z"
 )
-_TRUE, _FALSE = "'true','t','yes','y','sí','si','1','verdadero'", "'false','f','no','n','0','falso'"
+_TRUE, _FALSE = ("true", "t", "yes", "y", "sí", "si", "1", "verdadero"), ("false", "f", "no", "n", "0", "falso")
 _ACCENTED = "".join(c for c in map(chr, range(0xE0, 0x180)) if len(unaccented(c)) == 1 and unicodedata.decomposition(c))
 VARIANT_FIELDS = map_of(STRING, VARIANT)
 
@@ -124,7 +124,7 @@ class TextCaster(Caster):
         elif target.kind == "BINARY":
             body = "try_to_binary(__t, 'base64')"
         else:
-            body = f"CASE WHEN lower(__t) IN ({_TRUE}) THEN true WHEN lower(__t) IN ({_FALSE}) THEN false END"
+            body = f"CASE WHEN {is_one_of('__t', _TRUE)} THEN true WHEN {is_one_of('__t', _FALSE)} THEN false END"
         text = trimmed(expression, source)
         value = let("__t", signed(text) if target.is_number else text, body)
         if shortcut := self._shortcut(expression, source, target):
@@ -253,7 +253,7 @@ class TextCaster(Caster):
         on_the_clock = f"CAST({hour} AS INT)"
         hours = (
             f"CASE WHEN {half} = '' THEN {on_the_clock} WHEN {on_the_clock} BETWEEN 1 AND 12 "
-            f"THEN {on_the_clock} % 12 + if(upper({half}) = 'P', 12, 0) END"
+            f"THEN {on_the_clock} % 12 + if({half} IN ('P', 'p'), 12, 0) END"
         )
         clock = f"rpad(replace({rest}, ',', '.'), greatest(length({rest}), 6), ':00')"
         moment = f"concat(__p.day, ' ', CAST({hours} AS STRING), {clock})"
@@ -261,7 +261,9 @@ class TextCaster(Caster):
         if target.kind == "DATE":
             timed = f"CAST(try_cast({moment} AS TIMESTAMP_NTZ) AS DATE)"
         else:
-            zoned = f"concat({moment}, ' ', coalesce(nullif(upper({zone}), ''), {default_zone}))"
+            zoned = (
+                f"concat({moment}, ' ', coalesce(nullif(translate({zone}, 'zutcgm', 'ZUTCGM'), ''), {default_zone}))"
+            )
             exact = f"NOT {rest} RLIKE '[.,][0-9]{{6,}}[1-9]'" + (
                 "" if target.kind == "TIMESTAMP" else f" AND {zone} = ''"
             )

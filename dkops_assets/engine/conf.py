@@ -34,6 +34,13 @@ _JVM_OPTIONS = (
 )
 # Without tiers, Java reserves too little room for Spark's compiled code.
 _QUICK_COMPILER_ONLY = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
+# Each of these spares planning or compiling, which a few rows never repay.
+_SMALL_QUERIES = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+}
 # Settings that are lists, with their separators.
 _LISTS = {
     "spark.sql.extensions": ",",
@@ -129,6 +136,12 @@ def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
 def for_short_run(conf: dict[str, str]) -> dict[str, str]:
     """The user's own options come later, and so win."""
     return merged({"spark.driver.extraJavaOptions": _QUICK_COMPILER_ONLY}, conf)
+
+
+def small_query_conf(project: Project) -> dict[str, str]:
+    """Without those that the user has set."""
+    written = project.settings.environment.spark.conf
+    return {key: value for key, value in _SMALL_QUERIES.items() if key not in written}
 
 
 def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:

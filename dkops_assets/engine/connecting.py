@@ -9,7 +9,15 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
 from dkops_assets.engine import remote
-from dkops_assets.engine.conf import for_short_run, master_of, meaning_conf, project_conf, storage_conf
+from dkops_assets.engine.conf import (
+    for_short_run,
+    master_of,
+    meaning_conf,
+    project_conf,
+    small_query_conf,
+    storage_conf,
+)
+from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import find_java
 from dkops_assets.engine.jvm import jvm_session
@@ -19,7 +27,7 @@ from dkops_assets.graph.project import Project
 
 
 def open_session(
-    project: Project, given: SparkSession | None, verbose: bool, has_little_work: Callable[[], bool]
+    project: Project, given: SparkSession | None, verbose: bool, forecast: Callable[[], Forecast]
 ) -> AbstractContextManager[SparkSession]:
     settings, chosen = project.settings, project.settings.environment.spark
     if existing := given or _active_session():
@@ -30,10 +38,12 @@ def open_session(
         return _configured(project, remote.connect(url))
     find_java()
     conf = project_conf(project, project_jars(project))
+    ahead = forecast()
     if address := find_warm_engine(project, conf):
-        return warm_session(address)
+        return warm_session(address, small_query_conf(project) if ahead.is_small else {})
     remote.require_master(master_of(project))
-    return jvm_session(for_short_run(conf) if has_little_work() else conf, settings.home / "logs", verbose)
+    conf = for_short_run(conf) | small_query_conf(project) if ahead.is_small else conf
+    return jvm_session(conf, settings.home / "logs", verbose, ahead.changes_case)
 
 
 def _active_session() -> SparkSession | None:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,14 +25,20 @@ _AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|k
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGS_KEPT = 10
 _STANDARD_ERROR = 2
+# The first lower() or upper() in a JVM waits for seconds while this class fills a table of all Unicode characters.
+_CASE_TABLES = "org.apache.spark.sql.catalyst.util.CollationAwareUTF8String"
 
 
 @contextmanager
-def jvm_session(conf: dict[str, str], logs: Path, verbose: bool = False) -> Iterator["SparkSession"]:
+def jvm_session(
+    conf: dict[str, str], logs: Path, verbose: bool = False, changes_case: bool = False
+) -> Iterator["SparkSession"]:
     """The JVM ends when its standard input closes, and so never outlives this process."""
     log, archive = _new_log(logs), archive_for(conf)
     loaded = log.with_suffix(".classes")
-    spark = _start(merged(conf, {_JAVA_OPTIONS: archive.options(loaded)}) if archive else conf, log, verbose)
+    spark = _start(
+        merged(conf, {_JAVA_OPTIONS: archive.options(loaded)}) if archive else conf, log, verbose, changes_case
+    )
     try:
         system = cast(Any, spark)._jvm.System
         class_path, was_shared = system.getProperty("java.class.path"), "sharing" in system.getProperty("java.vm.info")
@@ -53,7 +60,7 @@ def wait_for_jvm() -> None:
         process.wait()
 
 
-def _start(conf: dict[str, str], log: Path, verbose: bool) -> "SparkSession":
+def _start(conf: dict[str, str], log: Path, verbose: bool, changes_case: bool) -> "SparkSession":
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
@@ -73,10 +80,19 @@ def _start(conf: dict[str, str], log: Path, verbose: bool) -> "SparkSession":
             ) from error
         try:
             SparkContext._ensure_initialized(gateway=gateway)
+            if changes_case:
+                threading.Thread(target=_load_case_tables, args=(gateway,), daemon=True).start()
             return SparkSession.builder.config(map=dict(conf)).getOrCreate()
         except BaseException:
             _end_gateway()
             raise
+
+
+def _load_case_tables(gateway: Any) -> None:
+    from py4j.protocol import Py4JError
+
+    with suppress(Py4JError, ConnectionError):  # the JVM has ended first, and no query needs them any more
+        gateway.jvm.Class.forName(_CASE_TABLES)
 
 
 def _stop(spark: "SparkSession") -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
+from dkops_assets.engine.forecast import Forecast
 from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.files import Storage
@@ -20,7 +21,7 @@ class Engine:
         self.project = project
         self.settings = project.settings
         self.storage = Storage(project.settings.environment.storage_options)
-        self.has_little_work: Callable[[], bool] = lambda: False  # asked only if a JVM has to be started
+        self.forecast: Callable[[], Forecast] = Forecast  # asked only if the session is ours to tune
         self._given, self._verbose = spark, verbose
         self._spark: SparkSession | None = None
         self._failure: EngineError | None = None
@@ -44,7 +45,7 @@ class Engine:
                     with self.errors():
                         if not self._verbose:
                             silence_libraries()
-                        session = open_session(self.project, self._given, self._verbose, self.has_little_work)
+                        session = open_session(self.project, self._given, self._verbose, self.forecast)
                         self._spark = self._closing.enter_context(session)
                     if self._given is None:  # frames outlive the reader that made them, so the session must too
                         atexit.register(self.close)

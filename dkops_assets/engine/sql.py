@@ -35,6 +35,12 @@ def all_of(conditions: Iterable[str | None]) -> str | None:
     return _balanced([condition for condition in conditions if condition], "AND")
 
 
+def is_one_of(text: str, words: Iterable[str]) -> str:
+    """In any case. The first upper() or lower() in a JVM costs seconds, so this is a pattern."""
+    escaped = (re.sub(r"\W", lambda found: f"\\x{{{ord(found[0]):x}}}", word) for word in words)
+    return f"{text} RLIKE " + literal(rf"(?iu)^(?:{'|'.join(escaped) or '(?!)'})\z")
+
+
 def null_of(kind: Type) -> str:
     return f"CAST(NULL AS {kind.sql})"
 

@@ -49,7 +49,7 @@ class EngineAddress(NamedTuple):
 
 
 @contextmanager
-def warm_session(address: EngineAddress) -> Iterator["SparkSession"]:
+def warm_session(address: EngineAddress, conf: dict[str, str]) -> Iterator["SparkSession"]:
     """A killed run loses its table locks, so its writes must stop too: a session ends when its tether does."""
     from dkops_assets.engine.remote import connect
 
@@ -61,6 +61,8 @@ def warm_session(address: EngineAddress) -> Iterator["SparkSession"]:
     with tether:
         tether.sendall(session.bytes)
         with connect(address.url(session), direct=True) as spark:
+            for key, value in conf.items():
+                spark.conf.set(key, value)
             yield spark
 
 

@@ -54,7 +54,7 @@ def main() -> None:
     threading.Thread(target=_accept_tethers, args=(listener, address), daemon=True).start()
     silence_libraries()
     try:
-        with jvm_session(order["conf"], Path(order["logs"]), order["verbose"]):
+        with jvm_session(order["conf"], Path(order["logs"]), order["verbose"], changes_case=True):
             print("ready", flush=True)
             wait_for_jvm()
     except Exception as error:

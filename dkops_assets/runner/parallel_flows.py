@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key, PythonFlow
+from dkops_assets.runner.forecasting import forecast
 from dkops_assets.runner.materialize import RunOptions, materialize
-from dkops_assets.runner.small_runs import is_small_run
 from dkops_assets.validation.outcome import Outcome
 
 _EARLY = 2  # flows that run beside the one whose step it is
@@ -24,7 +24,7 @@ class ParallelFlows:
         self._unfinished = set(keys)  # a flow that failed stays here, and so holds back its readers
         self._started: dict[Key, Future[Outcome]] = {}
         flows = list(self._waiting.values())
-        engine.has_little_work = lambda: is_small_run(engine, flows)
+        engine.forecast = lambda: forecast(engine, flows)
 
     def outcome(self, entity: Entity, options: Options) -> Outcome:
         engine, key = self._engine, entity.key

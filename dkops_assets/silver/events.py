@@ -11,7 +11,7 @@ from dkops_assets.contracts.ingestion import Cdc, IngestionContract
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.engine.failures import is_engine_failure
 from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import enclosed, literal, row_json
+from dkops_assets.engine.sql import enclosed, is_one_of, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph import technical
 from dkops_assets.graph.model import Entity
@@ -249,5 +249,4 @@ class Events:
 
 
 def _is_one_of(operation: str, codes: Sequence[str]) -> str:
-    listed = ", ".join(literal(code.upper()) for code in codes) or "NULL"
-    return f"coalesce(upper(trim(CAST({operation} AS STRING))) IN ({listed}), false)"
+    return f"coalesce({is_one_of(f'trim(CAST({operation} AS STRING))', codes)}, false)"

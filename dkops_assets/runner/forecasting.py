@@ -1,12 +1,27 @@
-"""Tells, before a JVM starts, that flows cannot have much to compute. Its optimizing compiler would only cost time."""
+"""Tells from the contracts and the sizes of folders what a run has ahead of it."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from dkops_assets.bronze.landing import root_of
+from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest, PythonFlow
+from dkops_assets.graph.model import Entity, Ingest, SqlFlow
 
 _BYTES, _FILES = 32 * 2**20, 5000
+_CHANGES_CASE = re.compile(r"\b(lower|upper|lcase|ucase|initcap)\s*\(|\bilike\b", re.IGNORECASE)
+
+
+def forecast(engine: Engine, flows: Sequence[Entity]) -> Forecast:
+    return Forecast(is_small_run(engine, flows), any(_CHANGES_CASE.search(sql) for flow in flows for sql in _sql(flow)))
+
+
+def _sql(entity: Entity) -> Iterator[str]:
+    yield from (check.expr for check in entity.table.checks)
+    if contract := entity.ingestion:
+        yield from (contract.filter or "", *contract.select.values())
+    if isinstance(entity.producer, SqlFlow) and entity.producer.query:
+        yield entity.producer.query.text
 
 
 def is_small_run(engine: Engine, flows: Iterable[Entity]) -> bool:
@@ -23,8 +38,8 @@ def is_small_run(engine: Engine, flows: Iterable[Entity]) -> bool:
 
 
 def _folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
-    """None for what has no known size."""
-    yield None if isinstance(entity.producer, PythonFlow) else entity.place.location
+    """None for what has no known size, such as a flow that has no input and so fetches its own rows."""
+    yield entity.place.location if entity.inputs or isinstance(entity.producer, Ingest) else None
     if isinstance(entity.producer, Ingest):
         yield entity.producer.path and root_of(entity.producer.path)
     for source in entity.inputs:
