@@ -18,6 +18,7 @@ class Feed:
     columns: dict[str, str]
     format: str = "csv"
     strategy: str | None = None  # without one, the feed ends in Bronze
+    records: str | None = None
 
     @property
     def results(self) -> dict[str, dict[str, str]]:
@@ -77,7 +78,7 @@ def _bronze(feed: Feed) -> dict[str, Any]:
         "path": f"{{path.landing}}/{feed.name}",
         "options": {"header": "true"} if feed.format == "csv" else {},
         "schema": _typed(feed.columns),  # spares DKOps a pass to infer it
-    }
+    } | ({"records": feed.records} if feed.records else {})
     return {
         f"tables/bronze/{feed.name}.json": table | {"partitions": ["_ingested_date"]},
         f"ingestion/batch/{feed.name}.json": {

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from benchmarks.contracts import Feed
 from benchmarks.data import CHANGES, MONTH, NARROW, WIDE, Data, changed_keys
-from benchmarks.folders import discard
+from benchmarks.folders import discard, kept
+from benchmarks.formats import FORMS
 from benchmarks.sides import Dkops, Ours, Release, Side
 
 LAST_DAY = MONTH + 1
@@ -37,6 +38,15 @@ class Scenes:
     def large_file(self, kind: type[S], format: str, rows: int) -> S:
         side = self.side(kind, f"{format}-{rows}", [Feed("orders", NARROW, format)])
         side.land_only([[self.data.orders("orders", NARROW, rows, format)]])
+        return side
+
+    def saved_as(self, form: str, rows: int) -> Ours:
+        format, save = FORMS[form]
+        plain = self.data.orders("orders", NARROW, rows, "json" if format == "json" else "csv")
+        feed = Feed("orders", NARROW, format, records="result.data" if form == "wrapped" else None)
+        side = self.side(Ours, f"{form}-as-{rows}", [feed])
+        folder = kept(plain.parent.with_name(f"{plain.parent.name}-{form}"), str(plain.stat().st_mtime), lambda to: save(plain, to / form))
+        side.land_only([[folder / form]])
         return side
 
     def cdc(self, kind: type[S], keys: int, months: int = 1) -> S:

@@ -61,6 +61,18 @@ WORKLOADS = {
         [*_near_the_floor("5 million rows of CSV"), *_beside_the_limit("5 million rows of CSV")],
     ),
     "json": Workload(partial(workloads.large_file, "json"), _near_the_floor("5 million rows of JSON")),
+    "archives": Workload(
+        partial(workloads.file_forms, ("gzip", "zip", "zstd"), workloads.LARGE_ROWS),
+        [Target(f"5 million rows in {form}, against gzip", form, "gzip", "at most", 1.3) for form in ("zip", "zstd")],
+    ),
+    "parquet": Workload(
+        partial(workloads.file_forms, ("microseconds", "nanoseconds"), workloads.LARGE_ROWS),
+        [Target("5 million rows of Parquet with nanoseconds", "nanoseconds", "microseconds", "at most", 1.5)],
+    ),
+    "workbook": Workload(
+        partial(workloads.file_forms, ("csv", "workbook"), workloads.WORKBOOK_ROWS),
+        [Target("500,000 rows in a workbook, against CSV", "workbook", "csv", "at most", 2)],
+    ),
     "cdc": Workload(
         workloads.cdc_day,
         [
@@ -97,6 +109,7 @@ WORKLOADS = {
     "memory-feeds": _memory("10 feeds of 100,000 rows", workloads.feeds_memory),
     "memory-csv": _memory("50 million rows of CSV", partial(workloads.large_file_memory, "csv")),
     "memory-json": _memory("50 million rows of JSON", partial(workloads.large_file_memory, "json")),
+    "memory-wrapped": _memory("5 million records in one wrapped array", workloads.wrapped_memory),
     "memory-cdc": _memory("day 31 with 20 million keys", workloads.cdc_memory),
     "memory-files": _memory("1 million landed files", workloads.landed_files_memory),
     "memory-contracts": _memory("10,000 contracts", workloads.contracts_memory),

@@ -20,7 +20,7 @@ Figures = dict[str, list[float]]
 
 FEEDS, FEED_ROWS, DELIVERY_ROWS = 10, 10_000, 100
 LARGE_ROWS, KEYS, FILES, CONTRACTS = 5_000_000, 2_000_000, 100_000, 1000
-PYTHON_MB = 600
+WORKBOOK_ROWS, PYTHON_MB = 500_000, 600
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,11 @@ def large_file(format: str, bench: Bench) -> Figures:
     return _first_loads(
         bench, {name: bench.scenes.large_file(kind, format, rows) for name, kind in kinds.items()}, rows
     )
+
+
+def file_forms(forms: tuple[str, ...], rows: int, bench: Bench) -> Figures:
+    rows = bench.sized(rows)
+    return _first_loads(bench, {form: bench.scenes.saved_as(form, rows) for form in forms}, rows)
 
 
 def _last_day(side: Side) -> Callable[[], float]:
@@ -208,6 +213,11 @@ def feeds_memory(bench: Bench) -> Figures:
 def large_file_memory(format: str, bench: Bench) -> Figures:
     rows = bench.sized(10 * LARGE_ROWS)
     return _first_load_memory(bench.scenes.large_file(Ours, format, rows), rows)
+
+
+def wrapped_memory(bench: Bench) -> Figures:
+    rows = bench.sized(LARGE_ROWS)
+    return _first_load_memory(bench.scenes.saved_as("wrapped", rows), rows)
 
 
 def landed_files_memory(bench: Bench) -> Figures:

@@ -8,7 +8,7 @@ from sqlglot import exp
 from sqlglot.tokens import TokenType
 
 from dkops_assets.bronze.streams import cloud_files_options
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.engine.session import Engine
 from dkops_assets.tables.layout import layout_of, quarantine_layout
 from dkops_assets.tables.migrate import pending_steps

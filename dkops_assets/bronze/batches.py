@@ -9,6 +9,7 @@ from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_lan
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.replacing import ledger_of
 from dkops_assets.bronze.skipped import report_skipped
+from dkops_assets.errors import ContractError
 from dkops_assets.graph.commands import retract_command
 from dkops_assets.graph.model import Ingest
 from dkops_assets.state.ledger import Ledger
@@ -51,7 +52,8 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     source, ledger = ingest.contract.source, view.archive.whole(ledger_of(view))
     listing = list_landing(view.engine.storage, str(ingest.path), source, view.options.settle_seconds)
-    ledger.noticed = {file.name: ledger.noticed[file.name] for file in listing.files if file.name in ledger.noticed}
+    present = (file.name for file in (*listing.files, *listing.overlooked))
+    ledger.noticed = {name: ledger.noticed[name] for name in present if name in ledger.noticed}
     found = _compare(view, ingest, listing, ledger)
     view = yield PlannedWrite(None, ledger)
     has_lost_files = ledger.files.keys() - {file.name for file in (*found.current, *found.retracted)}
@@ -71,15 +73,25 @@ def _numbering(view: TableView[Ledger], ingest: Ingest) -> Numbering:
 
 
 def _compare(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> ChangedFiles:
+    _refuse_delta_table(view, ingest, listing)
     found = find_changed_files(view, listing, ledger, ingest.contract)
     report_skipped(view, listing, found, ledger)
     return found
+
+
+def _refuse_delta_table(view: TableView[Ledger], ingest: Ingest, listing: Listing) -> None:
+    if listing.delta_table and ingest.contract.source.format == "parquet":
+        raise ContractError(
+            f"{view.contract_file}: {listing.delta_table} is a Delta table, whose Parquet files also hold the rows "
+            "that were deleted or overwritten. Read that folder with `format: delta`."
+        )
 
 
 def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
     from dkops_assets.bronze.loading import reload_batch
 
     listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds)
+    _refuse_delta_table(view, ingest, listing)
     ledger, present = view.archive.whole(ledger_of(view)), {file.name for file in listing.files}
     names = set(matching(listing.root, {*present, *ledger.files}, glob))
     listing.files = [file for file in listing.files if file.name in names]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dkops_assets.bronze.landing import Listing, arrival, folder_values
+from dkops_assets.bronze.landing import Listing, arrival, gives_same_values
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, Unloaded
 from dkops_assets.state.view import TableView
@@ -72,6 +72,7 @@ class Comparison:
     def __init__(self, view: TableView[Ledger], ledger: Ledger, contract: IngestionContract) -> None:
         self.found, self._view, self._ledger = ChangedFiles(), view, ledger
         source, self._is_snapshot = contract.source, contract.is_snapshot
+        self._source = source
         takes_changes = source.enabled("cloudFiles.allowOverwrites") or source.on_change == "replace"
         self._loads_once = contract.is_streaming and not takes_changes
         self._retracted: dict[str | None, list[tuple[str, Unloaded]]] = {}
@@ -126,7 +127,7 @@ class Comparison:
         if any(name == file.name for name, _ in same):
             return True
         # Empty files are all alike. And if the table has this content, what was retracted was a duplicate.
-        ids = [record.id for name, record in same if folder_values(name) == folder_values(file.name)]
+        ids = [record.id for name, record in same if gives_same_values(name, file.name, self._source)]
         if not ids or not file.size or self._view.archive.holds_content(self._ledger, digest):
             return False
         self.found.renamed[file] = max(ids)

@@ -1,13 +1,17 @@
 """Decides which columns a delivery fills: the declared ones, and under `merge_schema` those it brings."""
 
+import json
 import re
 from collections.abc import Sequence
+from itertools import count
 
+from dkops_assets.bronze.avro_values import is_union
 from dkops_assets.bronze.raw import Field, Raw
-from dkops_assets.contracts.ingestion import IngestionContract, Source
-from dkops_assets.contracts.names import loose, snake_case
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.names import loose, signs, snake_case
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS, Column, TableKeys
-from dkops_assets.contracts.types import STRING, VARIANT, VOID, Type, map_of, parse_type
+from dkops_assets.contracts.types import STRING, TIMESTAMP, VARIANT, VOID, Type, map_of, parse_type
 from dkops_assets.engine.sql import literal
 from dkops_assets.errors import DataError
 from dkops_assets.files.matching import match_names
@@ -16,6 +20,22 @@ from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.conform import target_types
 
 _WHOLE, _FRACTION = r"^-?(0|[1-9][0-9]{0,17})\z", r"^-?(0|[1-9][0-9]{0,14})([.][0-9]+)?\z"
+
+_ADDED_FROM = re.compile(r'Added from ("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*")\.')
+
+
+class AddedColumn(Column):
+    """One that `merge_schema` added. Its comment, which is committed with it, remembers what the files call it."""
+
+    @property
+    def name_in_files(self) -> str:
+        noted = _ADDED_FROM.fullmatch(self.comment)
+        return str(json.loads(noted[1])) if noted else self.name
+
+    @staticmethod
+    def of(source_name: str, name: str, type: str) -> "AddedColumn":
+        comment = "" if source_name == name else f"Added from {json.dumps(source_name, ensure_ascii=False)}."
+        return AddedColumn(name=name, type=type, comment=comment)
 
 
 def known_columns(table: TableKeys, contract: IngestionContract, stored: Snapshot | None) -> list[Column]:
@@ -29,7 +49,7 @@ def known_columns(table: TableKeys, contract: IngestionContract, stored: Snapsho
     ]
     if table.flag("merge_schema") and stored:
         gained = (c for c in stored.columns if not table.column(c.name) and not c.name.startswith("_"))
-        columns += [Column(name=column.name, type=column.type.sql) for column in gained]
+        columns += [AddedColumn(name=column.name, type=column.type.sql, comment=column.comment) for column in gained]
     return columns
 
 
@@ -50,12 +70,20 @@ def delivered_columns(known: list[Column], raws: Sequence[Raw], table: TableKeys
         columns += [column for column in described if column.name in typed]
         new = {name: given for name, given in new.items() if not any(name in names for names in typed.values())}
         for name, kind in zip(new, _observe(raw, list(new.values()), source.enabled("inferSchema")), strict=True):
-            plain = name if re.fullmatch(r"\w+", name) else snake_case(name)
-            if kind != VOID and plain and loose(plain) not in {loose(column.name) for column in columns}:
-                columns.append(Column(name=plain, type=_written(kind), aliases=(name,)))
+            if kind != VOID and (plain := _new_name(name, columns)):
+                columns.append(AddedColumn.of(name, plain, _written(kind)))
     if len(columns) > MAX_COLUMNS:
         raise DataError(f'the files would give the table over {MAX_COLUMNS:,} columns. Turn off "merge_schema".')
     return [shaped for column in columns if (shaped := _shaped(column, raws))]
+
+
+def _new_name(name: str, columns: Sequence[Column]) -> str | None:
+    """None for another spelling of a column's name. One that differs only in its signs gets a number."""
+    if any((loose(name), signs(name)) == (loose(c.name_in_files), signs(c.name_in_files)) for c in columns):
+        return None
+    stem, taken = name if re.fullmatch(r"\w+", name) else snake_case(name), {loose(c.name) for c in columns}
+    numbered = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+    return next(free for free in numbered if loose(free) not in taken) if stem else None
 
 
 def _written(kind: Type) -> str:
@@ -92,11 +120,19 @@ def _observe(raw: Raw, fields: Sequence[Field], infer: bool) -> list[Type]:
     )
     try:
         return [
-            _storable(parse_type(answers[index], observed=True)) if index in answers else given.type
+            _storable(parse_type(answers[index], observed=True)) if index in answers else _plainest(given.type)
             for index, given in enumerate(fields)
         ]
     except ValueError as error:
         raise DataError(f"a new column cannot be added: {error} Declare it as STRING.") from error
+
+
+def _plainest(kind: Type) -> Type:
+    """A time without a zone would raise the table's protocol, which no contract has asked for."""
+    if is_union(kind):
+        return STRING
+    fields = tuple((name, _plainest(inner)) for name, inner in kind.fields)
+    return TIMESTAMP if kind.kind == "TIMESTAMP_NTZ" else Type(kind.kind, kind.size, fields)
 
 
 def _storable(kind: Type) -> Type:

@@ -151,7 +151,7 @@ class Conversion:
         return [(misfit, f"{is_bad} AND NOT {is_unsure}", sample), (unsure, f"{is_bad} AND {is_unsure}", sample)]
 
     def _error(self, raw: Raw, read: dict[str, Field], by_file: bool) -> str | None:
-        own = [given for given in read.values() if not given.from_folder]
+        own = [given for given in read.values() if not given.from_path]
         if by_file:
             lacking = set(raw.files).difference(*(raw.files if g.files is None else g.files for g in own))
             condition = f"{FILE_INDEX} IN ({', '.join(map(str, lacking))})" if lacking else None
@@ -176,7 +176,7 @@ class Conversion:
         for names in matched.values():
             for position, name in enumerate(names[1:], 1):
                 given, better = raw.fields[name], any_of(raw.fields[other].present for other in names[:position])
-                if not given.from_folder:
+                if not given.from_path:
                     entries.append((name, f"CASE WHEN {better} THEN {json_value(given.sql, given.type)} END"))
         return entries
 

@@ -16,7 +16,7 @@ from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph import technical
 from dkops_assets.graph.sql import columns_in, parse_expression
-from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RESCUED, SOURCE_FILE
+from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RESCUED, SOURCE_FILE, TOMBSTONE
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.screening import account, key_results
@@ -67,17 +67,20 @@ def deliver(
     stamped = _stamp(view, reduce(lambda one, other: one.union(other), parts), origin)
     stored = [*(column.name for column in conversion.columns), *technical.technical_columns(table, contract)]
 
-    rules = conversion.rules
+    rules, comments = conversion.rules, {column.name: column.comment for column in columns}
     if (
         not (conversion.may_break or contract.filter or table.checks or table.primary_key)
         and origin.records is not None
     ):
         counted = Tally(origin.records)  # proven valid, so one scan takes the records straight to the table
         account(view.outcome, counted, results_of(table, counted))
-        return Write(stamped.selectExpr(*map(quote_name, stored)), mode, counted.total, size=counted.total)
+        return Write(
+            stamped.selectExpr(*map(quote_name, stored)), mode, counted.total, size=counted.total, comments=comments
+        )
 
     unreadable = broke(conversion.rules_of(set()))
-    checks = check_rules(table, table.primary_key, table.masked, only_if=f"NOT {unreadable}")
+    is_tombstone = TOMBSTONE if contract.source.tombstones == "delete" else "false"
+    checks = check_rules(table, table.primary_key, table.masked, only_if=f"NOT {unreadable} AND NOT {is_tombstone}")
     failed = breaks([(number, rule.broken, rule.sample) for number, rule in enumerate(checks, len(rules))])
     judged = _filter(view, stamped, contract, conversion).selectExpr("*", f"{failed} AS __failed")
     rules = [*rules, *checks]
@@ -108,7 +111,9 @@ def deliver(
         view.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
     where_from = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)}
     rejected = quarantine_rows(judged.where(_KEPT), rules, where_from | {"_record": RECORD})
-    write = Write(good, mode, counted.total - counted.filtered - counted.rejected, size=counted.total)
+    write = Write(
+        good, mode, counted.total - counted.filtered - counted.rejected, size=counted.total, comments=comments
+    )
     return replace(write, rejected=rejected) if counted.rejected else write
 
 
@@ -139,8 +144,9 @@ def _filter(
     view: TableView[Ledger], frame: DataFrame, contract: IngestionContract, conversion: Conversion
 ) -> DataFrame:
     """A row is never filtered out for a value that could not be read: it stays, and is invalid."""
+    wanted = f"NOT {TOMBSTONE}" if contract.source.tombstones == "skip" else "true"
     if not contract.filter:
-        return frame.selectExpr("*", f"true AS {_KEPT}")
+        return frame.selectExpr("*", f"{wanted} AS {_KEPT}")
     read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
     undeclared = {name.lower(): name for name in conversion.undeclared}
     for name in sorted(read - {name.lower() for name in frame.columns}):
@@ -149,8 +155,9 @@ def _filter(
             raise ContractError(f'{view.contract_file}: filter: "{name}" is neither declared nor in the files.{hint}')
         value = f"from_json({RESCUED}, 'map<string,string>')[{literal(undeclared[name])}]"
         frame = frame.selectExpr("*", f"{value} AS {quote_name(name)}")
-    kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(conversion.rules_of(read))}"
-    return frame.selectExpr("*", f"{kept} AS {_KEPT}")
+    if_null = TOMBSTONE if contract.source.tombstones == "delete" else "false"  # a delete has only its key
+    kept = f"coalesce({enclosed(contract.filter)}, {if_null}) OR {broke(conversion.rules_of(read))}"
+    return frame.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
 
 
 def _warn(view: TableView[Ledger], conversion: Conversion, origin: Provenance) -> None:

@@ -1,18 +1,19 @@
 """Lists a source's files, in the order of their arrival."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from urllib.parse import unquote
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
+from dkops_assets.files.skipping import is_hidden, is_unfinished, looks_like_data
 from dkops_assets.storage.files import FileInfo, Storage
 
-_HIDDEN = (".", "_", "~$")
-_UNFINISHED = (".tmp", ".part", ".crdownload")
-_DESKTOP_LITTER = ("thumbs.db", "desktop.ini")
+_DELTA_LOG = "_delta_log"
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Listing:
     skipped: list[str] = field(default_factory=list)
     unfinished: bool = False  # one of the skipped is still being uploaded
     growing: list[FileInfo] = field(default_factory=list)  # too young to be read yet
+    overlooked: list[FileInfo] = field(default_factory=list)  # those of the skipped that look like data
+    delta_table: str | None = None  # a folder that the source reaches, and that holds one
 
     def label(self, name: str) -> str:
         folder = self.root.rpartition("/")[2]
@@ -47,14 +50,19 @@ def walk_landing(
 ) -> tuple[Listing, Iterator[FileInfo]]:
     """The files one by one, in no order, for a caller that keeps few. The listing notes the others on the way."""
     listing = Listing(root_of(path))
-    return listing, _readable(listing, _matching(storage, path, source), settle_seconds)
+    listing.delta_table = _table_above(listing.root)
+    return listing, _readable(listing, _matching(listing, storage, path, source), settle_seconds)
 
 
-def _matching(storage: Storage, path: str, source: Source) -> Iterator[FileInfo]:
+def _matching(listing: Listing, storage: Storage, path: str, source: Source) -> Iterator[FileInfo]:
     root, pattern, ending = _split_glob(path)
     only, is_flat = source.option("pathGlobFilter"), (source.option("recursiveFileLookup") or "").lower() == "false"
     for file in storage.list(root):
         segments = file.name.split("/")
+        if _DELTA_LOG in segments[:-1]:
+            table = segments[: segments.index(_DELTA_LOG)]
+            if all(map(_fits, table, pattern)) and not is_hidden("/".join([*table, "part"])):
+                listing.delta_table = "/".join([root, *table])
         if len(segments) < len(pattern) + len(ending) or not all(map(_fits, segments, pattern)):
             continue
         if not all(map(_fits, reversed(segments), reversed(ending))):
@@ -69,16 +77,38 @@ def _matching(storage: Storage, path: str, source: Source) -> Iterator[FileInfo]
 def _readable(listing: Listing, files: Iterator[FileInfo], settle_seconds: float) -> Iterator[FileInfo]:
     now = time.time()
     for file in files:
-        segments = file.name.split("/")
-        is_unfinished = file.name.lower().endswith(_UNFINISHED) or "_temporary" in segments
-        is_hidden = segments[-1].startswith(_HIDDEN) or any(s.startswith(_HIDDEN) and "=" not in s for s in segments)
-        if is_unfinished or is_hidden or segments[-1].lower() in _DESKTOP_LITTER:
+        if is_unfinished(file.name):
             listing.skipped.append(file.name)
-            listing.unfinished |= is_unfinished
+            listing.unfinished = True
+        elif is_hidden(file.name):
+            listing.skipped.append(file.name)
+            listing.overlooked += [file] * looks_like_data(file.name)
         elif 0 <= now - file.modified < settle_seconds:
             listing.growing.append(file)
         else:
             yield file
+
+
+def _table_above(root: str) -> str | None:
+    """A source may name one partition of a Delta table on this disk."""
+    while root.startswith("/") and "=" in os.path.basename(root):
+        root = os.path.dirname(root)
+        if os.path.isdir(f"{root}/{_DELTA_LOG}"):
+            return root
+    return None
+
+
+def captured_values(name: str, source: Source) -> dict[str, str | None] | None:
+    """The columns that `columns_from_path` gives. None if the file does not match it."""
+    if not source.path_columns:
+        return {}
+    found = re.search(str(source.columns_from_path), name)
+    return {group: value or None for group, value in found.groupdict().items()} if found else None
+
+
+def gives_same_values(name: str, other: str, source: Source) -> bool:
+    """Whether the same bytes give the same rows under both names."""
+    return all(values(name) == values(other) for values in (folder_values, partial(captured_values, source=source)))
 
 
 def folder_values(name: str) -> dict[str, str | None]:

@@ -143,7 +143,8 @@ def _read(
     if not batch.parts:
         return change.planned(Write())
 
-    def each(values: Sequence[object], kind: str) -> str:
+    def each(by_file: Sequence[object], kind: str) -> str:
+        values = [by_file[member.file] for member in batch.members]
         return lookup(values, kind, FILE_INDEX) if len(set(values)) > 1 else lookup(values[:1], kind, "0")
 
     origin = Provenance(
@@ -153,7 +154,7 @@ def _read(
         each([entry.date for entry in entries], "string"),
         each([file.path for file in batch.files], "string"),
         each(names, "string"),
-        names,
+        [names[member.file] for member in batch.members],
         sum(spooled.records for spooled in batch.spooled),
     )
     return change.planned(deliver(view, contract, open_batch(view, contract, batch), origin, change.mode))

@@ -1,4 +1,4 @@
-"""Reads CSV or JSON files that have no contract, with the care that a Bronze load takes."""
+"""Reads files that have no contract, with the care that a Bronze load takes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.columns import delivered_columns
 from dkops_assets.bronze.conversion import Conversion
-from dkops_assets.bronze.raw import read_part
-from dkops_assets.contracts.ingestion import IngestionContract, Source
+from dkops_assets.bronze.path_fields import add_path_fields
+from dkops_assets.bronze.raw import Raw, read_parts
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column, TableKeys
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.errors import DataError
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]) -> DataFrame:
-    """CSV has no types, so a column takes the one in `like` if all its values fit it, and is text if they do not."""
+    """In CSV and workbooks, a column takes the one in `like` if all its values fit it, and is text if they do not."""
     engine = staging.engine
     source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
     folder = staging.new_folder()
@@ -34,21 +36,30 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
                 if error := spool.add(index, file.name, stream).error:
                     raise DataError(f"{file.path}: {error}.")
         parts = spool.close()
-    if not (raws := [read_part(engine.spark, folder, part, source) for part in parts]):
+
+    def opened() -> list[Raw]:
+        raws = [raw for part in parts for raw in read_parts(engine.spark, folder, part, source)]
+        for raw in raws if format == "parquet" else ():
+            add_path_fields(raw, [files[member.file].name for member in spool.members], source)
+        return raws
+
+    if not (raws := opened()):
         raise DataError(f"{files[0].path} has no rows to compare.")
     found = list(dict.fromkeys(name for raw in raws for name in raw.fields))
+
+    def is_taken(name: str, columns: list[Column]) -> bool:
+        return any(name in names for names in match_names(found, columns).values())
+
     expected = [Column(name=name, type=kind.sql) for name, kind in like.items()]
-    typed = [column for column in expected if format == "csv" and column.name in match_names(found, expected)]
-    typed += [
-        Column(name=name, type="STRING") for name in found if name.startswith("_") and not match_names([name], typed)
-    ]
+    is_untyped = format == "csv" or source.is_workbook
+    typed = [column for column in expected if is_untyped and column.name in match_names(found, expected)]
+    typed += [Column(name=name, type="STRING") for name in found if name.startswith("_") and not is_taken(name, typed)]
     columns = delivered_columns(typed, raws, TableKeys(merge_schema=True), source)
-    columns += [Column(name=name, type="STRING") for name in found if not match_names([name], columns)]  # all null
+    columns += [Column(name=name, type="STRING") for name in found if not is_taken(name, columns)]  # all null
     contract = IngestionContract(name="files", destination_contract="none", source=source)
     while True:
         conversion = Conversion(contract, columns, frozenset(name.lower() for name in found))
-        fresh = (read_part(engine.spark, folder, part, source) for part in parts)
-        frame = reduce(lambda one, other: one.union(other), (conversion.convert(raw, by_file=True) for raw in fresh))
+        frame = reduce(lambda one, other: one.union(other), (conversion.convert(raw, by_file=True) for raw in opened()))
         if not (breaches := tally(frame, conversion.rules).breaches):
             return frame.selectExpr(*(quote_name(column.name) for column in columns))
         if unreadable := [breach for breach in breaches if not breach.rule.complaint]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.values import VARIANT_FIELDS
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
 from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import json_of, literal, row_json
+from dkops_assets.engine.sql import json_of, literal, lookup, row_json
 from dkops_assets.errors import DataError
-from dkops_assets.files.parts import FILE_INDEX, CellsPart, NativePart, Part, PlainPart
+from dkops_assets.files.matching import competing
+from dkops_assets.files.parts import FILE_INDEX, CellsPart, Member, NativePart, Part, PlainPart
 from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class Field:
     type: Type
     files: frozenset[int] | None = None  # that have it; None: all
     present: str = "true"  # in this record
-    from_folder: bool = False  # named by a `key=value` folder
+    from_path: bool = False
 
 
 @dataclass
@@ -46,7 +48,33 @@ class Raw:
     carried: list[str] = field(default_factory=list)  # columns that pass through as they are
 
 
-def read_part(spark: SparkSession, folder: str, part: Part, source: Source) -> Raw:
+def read_parts(spark: SparkSession, folder: str, part: Part, source: Source) -> list[Raw]:
+    """JSON files whose keys compete are read apart, so that a key's column never depends on another file."""
+    raw = _read_part(spark, folder, part, source)
+    rivals = [raw.fields[name].files for name in sorted(competing(raw.fields))]
+    groups: dict[tuple[bool, ...], list[int]] = {}
+    for file in raw.files if rivals else ():
+        groups.setdefault(tuple(having is None or file in having for having in rivals), []).append(file)
+    return [_only(raw, files) for files in groups.values()] if len(groups) > 1 else [raw]
+
+
+def in_member_order(frame: DataFrame, members: Sequence[Member]) -> DataFrame:
+    """The members of an archive are one delivery. 14 bits for the member, 19 for the block, and 30 for the row."""
+    from pyspark.sql.functions import expr
+
+    position = lookup([member.position for member in members], "long", FILE_INDEX)
+    row = f"shiftleft({position}, 49) + shiftleft(shiftright(__row, 43), 30) + (__row & {2**30 - 1})"
+    return frame.withColumn("__row", expr(row))
+
+
+def _only(raw: Raw, files: list[int]) -> Raw:
+    having = {name: (given.files or frozenset()).intersection(files) for name, given in raw.fields.items()}
+    fields = {name: replace(given, files=having[name]) for name, given in raw.fields.items() if having[name]}
+    frame = raw.frame.where(f"{FILE_INDEX} IN ({', '.join(map(str, files))})")
+    return replace(raw, frame=frame, files=tuple(files), fields=fields)
+
+
+def _read_part(spark: SparkSession, folder: str, part: Part, source: Source) -> Raw:
     path = literal_path(f"{folder}/{part.folder}")
     if isinstance(part, PlainPart):
         schema = ", ".join([f"{FILE_INDEX} INT", *(f"{quote_name(name)} {kind.sql}" for name, kind in part.fields)])

@@ -1,19 +1,18 @@
 """Copies a batch of Landing files to staging, and opens the copy in Spark."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dkops_assets.bronze.columns import described_columns, known_columns
 from dkops_assets.bronze.delivery import Refusal, way_out
-from dkops_assets.bronze.landing import Listing, folder_values
-from dkops_assets.bronze.raw import Field, Raw, read_part
+from dkops_assets.bronze.landing import Listing, captured_values, folder_values
+from dkops_assets.bronze.path_fields import add_path_fields
+from dkops_assets.bronze.raw import Raw, in_member_order, read_parts
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
-from dkops_assets.contracts.types import STRING
-from dkops_assets.engine.sql import lookup
-from dkops_assets.files.parts import FILE_INDEX, Part, Spooled
-from dkops_assets.files.spool import Spool
+from dkops_assets.files.parts import Member, Part, Spooled
+from dkops_assets.files.spool import Spool, digest_of
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
@@ -27,6 +26,7 @@ class Batch:
     spooled: list[Spooled]
     folder: str
     parts: list[Part]
+    members: list[Member]  # by the index that the parts' records carry
 
 
 def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]) -> Batch:
@@ -36,9 +36,10 @@ def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: L
     while True:
         folder = view.staging.new_folder()
         with view.staging.local(folder) as local:
-            spool = Spool(local, contract.source, _expected(view, contract, files))
-            spooled = [_copy(view, spool, index, file) for index, file in enumerate(files)]
-            batch = Batch(files, list(filter(None, spooled)), folder, spool.close())
+            in_folders = {loose(key) for file in files if "=" in file.name for key in folder_values(file.name)}
+            spool = Spool(local, contract.source, _expected(view, contract, in_folders), in_folders)
+            spooled = [_copy(view, contract.source, spool, index, file) for index, file in enumerate(files)]
+            batch = Batch(files, list(filter(None, spooled)), folder, spool.close(), spool.members)
         if all(spooled):
             _report(view, listing, batch)
             return batch
@@ -58,36 +59,38 @@ def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, list
 
 
 def open_batch(view: TableView[Ledger], contract: IngestionContract, batch: Batch) -> list[Raw]:
-    raws = [read_part(view.engine.spark, batch.folder, part, contract.source) for part in batch.parts]
-    values = [folder_values(file.name) for file in batch.files]
+    source, names = contract.source, [batch.files[member.file].name for member in batch.members]
+    raws = [raw for part in batch.parts for raw in read_parts(view.engine.spark, batch.folder, part, source)]
     for raw in raws:
-        own = {loose(name) for name in raw.fields}
-        for key in dict.fromkeys(key for index in raw.files for key in values[index] if loose(key) not in own):
-            having = frozenset(index for index in raw.files if key in values[index])
-            sql = lookup([folders.get(key) for folders in values], "string", FILE_INDEX)
-            raw.fields[key] = Field(sql, STRING, having, from_folder=True)
+        add_path_fields(raw, names, source)
+        if any(member.position for member in batch.members):
+            raw.frame = in_member_order(raw.frame, batch.members)
     return raws
 
 
-def _expected(view: TableView[Ledger], contract: IngestionContract, files: Sequence[FileInfo]) -> list[Column]:
+def _expected(view: TableView[Ledger], contract: IngestionContract, in_folders: set[str]) -> list[Column]:
     known = known_columns(view.entity.table, contract, view.table)
-    in_folders = {loose(key) for file in files if "=" in file.name for key in folder_values(file.name)}
+    in_path = in_folders | set(map(loose, contract.source.path_columns))
 
     def as_files_have_it(column: Column) -> Column:
         if column.default is not None and contract.source.format == "json":
             # A typed read cannot tell an absent key, which takes the default, from a null.
             return column.model_copy(update={"nullable": False})
-        optional = column.default is not None or loose(column.name) in in_folders
+        optional = column.default is not None or loose(column.name) in in_path
         return column.model_copy(update={"nullable": True}) if optional and not column.nullable else column
 
     return [*map(as_files_have_it, known), *described_columns(known, contract.source)]
 
 
-def _copy(view: TableView[Ledger], spool: Spool, index: int, file: FileInfo) -> Spooled | None:
+def _copy(view: TableView[Ledger], source: Source, spool: Spool, index: int, file: FileInfo) -> Spooled | None:
     storage = view.engine.storage
     try:
         with storage.open(file.path) as stream:
-            spooled = spool.add(index, file.name, stream)
+            if captured_values(file.name, source) is None:
+                cause = "its path does not match source.columns_from_path. Rename it, or correct that pattern"
+                spooled = spool.refuse(index, file.name, digest_of(stream), cause)
+            else:
+                spooled = spool.add(index, file.name, stream)
     except FileNotFoundError:
         return None
     after = storage.stat(file.path)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice, takewhile
 
 from dkops_assets.bronze.changed_files import digest_in_landing
-from dkops_assets.bronze.landing import folder_values, root_of, walk_landing
+from dkops_assets.bronze.landing import gives_same_values, root_of, walk_landing
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.graph.model import Ingest
 from dkops_assets.state.environments import portable
@@ -105,17 +105,19 @@ def _same_files(
         alike = [
             (name, delivery)
             for name, delivery in known.get(posixpath.basename(file.name), ())
-            if delivery.size in (file.size, UNKNOWN_SIZE) and _may_be_moved(name, delivery, file, stayed)
+            if delivery.size in (file.size, UNKNOWN_SIZE) and _may_be_moved(name, delivery, file, stayed, ingest)
         ]
         digest = digest_in_landing(view.engine.storage, file, hashes) if alike else None
         if names := [name for name, delivery in alike if delivery.digest in (digest, None)]:
             yield min(names, key=lambda name: (stayed(name) != file.name, len(_shift(name, file.name)[0]))), file
 
 
-def _may_be_moved(name: str, delivery: Entry | Unloaded, file: FileInfo, stayed: Callable[[str], str]) -> bool:
-    """The same bytes under other `key=value` folders are other rows, unless they are the very same file."""
+def _may_be_moved(
+    name: str, delivery: Entry | Unloaded, file: FileInfo, stayed: Callable[[str], str], ingest: Ingest
+) -> bool:
+    """The same bytes under a path that gives other column values are other rows, unless it is the very same file."""
     is_same_file = stayed(name) == file.name or (isinstance(delivery, Entry) and delivery.modified == file.modified)
-    return is_same_file or folder_values(name) == folder_values(file.name)
+    return is_same_file or gives_same_values(name, file.name, ingest.contract.source)
 
 
 def _shift(old: str, new: str) -> _Shift:

@@ -32,6 +32,11 @@ def report_skipped(view: TableView[Ledger], listing: Listing, found: ChangedFile
             f"{labels(found.ignored_changes)} changed after being loaded. A stream "
             'loads a file once. Use `dkops run --reload`, or set the option "cloudFiles.allowOverwrites".'
         )
+    if files := unnoticed(listing.overlooked):
+        view.warn(
+            f'{labels(files, LISTED)}: not loaded, as a file or folder whose name starts with "_" or "." is skipped. '
+            "If it is data, rename it."
+        )
     if files := unnoticed(found.renamed):
         undo = retract_command(project, entity, (found.renamed[file] for file in files[:LISTED]), undo=True)
         view.warn(

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.raw import ROW_ORDER
 from dkops_assets.bronze.replacing import Replacement, ledger_of
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import constants, literal
 from dkops_assets.errors import EngineError
 from dkops_assets.files.parts import FILE_INDEX
 from dkops_assets.graph.model import Entity, Ingest, Place
-from dkops_assets.graph.technical import KAFKA_COLUMNS, RESCUED, technical_columns
+from dkops_assets.graph.technical import RESCUED
 from dkops_assets.state.ledger import Ledger, StreamPosition
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import spark_path
@@ -120,7 +120,7 @@ def _open_stream(view: TableView[Ledger], ingest: Ingest, folder: str) -> DataFr
             f"partition AS {_FILE}",
             f"offset AS {_ROW}",
         )
-        return messages.selectExpr("value", "topic", "partition", "offset", "timestamp", *where)
+        return messages.selectExpr("value", "key", "topic", "partition", "offset", "timestamp", *where)
     path = spark_path(str(ingest.path))
     if source.format == "delta":  # whose stream has no `_metadata`; Unity Catalog allows no input_file_name()
         rows = reader.format("delta").options(**source.options).load(path)
@@ -162,19 +162,12 @@ def _delivered(view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change:
 
 
 def _raw(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> Raw:
-    from dkops_assets.bronze.raw import json_records, named_fields
+    from dkops_assets.bronze.messages import message_records
+    from dkops_assets.bronze.raw import named_fields
 
     placed = rows.selectExpr("*", f"0 AS {FILE_INDEX}", f"{_ROW} AS __row")
     if ingest.contract.source.format != "kafka":
         if RESCUED in rows.columns and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():  # Auto Loader always adds it
             rows = rows.drop(RESCUED)
         return named_fields(placed, (0,), {n: t for n, t in types_of(rows).items() if n not in (_SOURCE, _FILE, _ROW)})
-    text = "CAST(value AS STRING)"
-    is_text = f"is_valid_utf8({text})"
-    record = f"CASE WHEN {is_text} THEN {text} ELSE base64(value) END"
-    error = f"CASE WHEN value IS NULL THEN 'has no value' WHEN NOT {is_text} THEN 'is not UTF-8 text' END"
-    metadata = zip(("topic", "partition", "offset", "timestamp", record), KAFKA_COLUMNS, strict=True)
-    columns = (f"{record} AS __record", f"{error} AS __error", *(f"{sql} AS {name}" for sql, name in metadata))
-    raw = json_records(placed.selectExpr("*", *columns), (0,), ingest.contract.source)
-    raw.carried += [name for name in KAFKA_COLUMNS if name in technical_columns(view.entity.table, ingest.contract)]
-    return raw
+    return message_records(placed, ingest.contract, view.entity.table)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dkops_assets.bronze import values
+from dkops_assets.bronze import times, values
 from dkops_assets.bronze.raw import Field, Raw
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import TIMES
-from dkops_assets.engine.sql import lookup
+from dkops_assets.engine.sql import let, lookup
 from dkops_assets.files.parts import FILE_INDEX
 
 _MARKS = {1: values.DOT, 2: values.COMMA}
-_ORDERS = {1: values.DAY_FIRST, 2: values.MONTH_FIRST}
+_ORDERS = {1: times.DAY_FIRST, 2: times.MONTH_FIRST}
 
 
 @dataclass
@@ -60,7 +60,7 @@ def survey(raw: Raw, read: Sequence[tuple[Column, Field]], source: Source) -> Co
         orders = _codes(shown[len(numbers) :], _ORDERS, values.UNKNOWN)
         codes[file] = marks[0] + orders[0] + marks[1:] + orders[1:]
         for order in set(orders) - {values.UNKNOWN}:
-            conventions.dated_by_file.setdefault("dmy" if order == values.DAY_FIRST else "mdy", []).append(file)
+            conventions.dated_by_file.setdefault("dmy" if order == times.DAY_FIRST else "mdy", []).append(file)
     raw.frame = raw.frame.selectExpr("*", f"{lookup(codes, 'string', FILE_INDEX)} AS __codes")
     conventions.mark = "substr(__codes, 1, 1)" if numbers else conventions.mark
     conventions.order = "substr(__codes, 2, 1)" if dates else conventions.order
@@ -70,7 +70,7 @@ def survey(raw: Raw, read: Sequence[tuple[Column, Field]], source: Source) -> Co
 
 _DOT, _COMMA = f"__t RLIKE {values.DOT_FORM}", f"__t RLIKE {values.COMMA_FORM}"
 _NUMBER_SIGNS = f"CASE WHEN NOT __t RLIKE '[.,]' THEN 0 WHEN {_DOT} THEN if({_COMMA}, 0, 1) WHEN {_COMMA} THEN 2 END"
-_FIRST, _SECOND = values.local_part("__t", 1), values.local_part("__t", 3)
+_FIRST, _SECOND = times.local_part("__t", 1), times.local_part("__t", 3)
 _DATE_SIGNS = (
     f"CASE WHEN {_FIRST} BETWEEN 13 AND 31 AND {_SECOND} BETWEEN 1 AND 12 THEN 1 "
     f"WHEN {_SECOND} BETWEEN 13 AND 31 AND {_FIRST} BETWEEN 1 AND 12 THEN 2 END"
@@ -79,7 +79,7 @@ _DATE_SIGNS = (
 
 def _signs(given: Field, signs: str, hint: str) -> str:
     """`hint` is a cheap pattern that spares most values the costly ones."""
-    shown = values.let("__t", values.signed(values.trimmed(given.sql, given.type)), signs)
+    shown = let("__t", values.signed(values.trimmed(given.sql, given.type)), signs)
     may_show = f"{values.is_text(given.sql, given.type)} AND {values.text_of(given.sql, given.type)} RLIKE {hint}"
     return f"coalesce(bit_or(CASE WHEN {may_show} THEN {shown} END), 0)"
 

@@ -1,21 +1,23 @@
 """Reads numbers, dates and booleans from text as people write them, in SQL that never raises or guesses."""
 
-import re
 import unicodedata
 from dataclasses import dataclass
 
-from dkops_assets.contracts.ingestion import Source
-from dkops_assets.contracts.names import loose, unaccented
+from dkops_assets.bronze.avro_values import is_union, unwrapped
+from dkops_assets.bronze.times import UNKNOWN, local_part, time_value
+from dkops_assets.contracts.names import UNSIGNED, loose, signs, unaccented
+from dkops_assets.contracts.source import Source
+from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
-from dkops_assets.engine.sql import any_of, is_one_of, json_of, literal, null_of
+from dkops_assets.engine.sql import any_of, is_one_of, json_of, let, literal, null_of
 from dkops_assets.files.grammar import unmistakable
+from dkops_assets.files.matching import match_names
 from dkops_assets.validation.casts import Cast, Caster, Incompatible, json_value, struct_of
 
-# What is known of a value's decimal mark, and of its date order.
-DOT, COMMA, UNKNOWN = ".", ",", "?"
+# What is known of a value's decimal mark, besides UNKNOWN.
+DOT, COMMA = ".", ","
 LIKELY_DOT = "l"  # nothing shows a decimal comma, and the file is not of the kind that has them
 NATIVE = "n"  # it was a number, not text
-DAY_FIRST, MONTH_FIRST = "d", "m"
 
 _PADDING = literal(" \t\r\n\u00a0\u202f\ufeff")
 _SPACES = " '\u00a0\u202f\u2019"
@@ -32,22 +34,11 @@ EITHER_FORM = literal(r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\z")
 _WHOLE_FORM, _NOT_ALPHANUMERIC = literal(r"^[+-]?[0-9]+\z"), literal(r"[^\p{L}\p{N}]")
 _NEGATIVE = literal(r"^(?:\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*))\z")
 _END = r"\z"
-_LOCAL_DATE = literal(r"^([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?=\z|[ T,])")
-_ISO_DATE = literal(r"^([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?=\z|[ T,])")
-_COMPACT_DATE = literal(r"^((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})(?=\z|[ T])")
-_NAMED_DATE = literal(r"^([0-9]{1,2}[- ][A-Za-z]{3,9}[- ]([0-9]{4}|[0-9]{2})|[A-Za-z]{3,9} [0-9]{1,2},? [0-9]{4})")
-_ZONE = r"Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?"
-_TIME = literal(
-    rf"(?i)^,?[ T]+([0-9]{{1,2}})(:[0-9]{{2}}(?::[0-9]{{2}}(?:[.,][0-9]+)?)?)\h*(?:([AP])\.?\h?M\.?)?\h*({_ZONE})?\z"
-)
+_ENDS = (literal(r"^[^\p{L}\p{N}]*"), literal(r"[^\p{L}\p{N}]*\z"))
+_IDLE_ZEROS = literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
 _TRUE, _FALSE = ("true", "t", "yes", "y", "sí", "si", "1", "verdadero"), ("false", "f", "no", "n", "0", "falso")
-_ACCENTED = "".join(c for c in map(chr, range(0xE0, 0x180)) if len(unaccented(c)) == 1 and unicodedata.decomposition(c))
+_ACCENTED = "".join(c for c in map(chr, range(0xC0, 0x180)) if len(unaccented(c)) == 1 and unicodedata.decomposition(c))
 VARIANT_FIELDS = map_of(STRING, VARIANT)
-
-
-def let(name: str, value: str, body: str) -> str:
-    """Computes a value once, however often the body uses it."""
-    return f"transform(array({value}), {name} -> {body})[0]"
 
 
 def text_of(expression: str, kind: Type) -> str:
@@ -69,12 +60,6 @@ def is_text(expression: str, kind: Type) -> str:
     return f"schema_of_variant({expression}) = 'STRING'" if kind == VARIANT else str(kind.kind == "STRING").lower()
 
 
-def local_part(text: str, group: int) -> str:
-    """The first (1) or second (3) number of a date like 25/03/2026, or null."""
-    # A failed try_cast builds an exception in the JVM, at a great cost for each row, so it never gets empty text.
-    return f"try_cast(nullif(regexp_extract({text}, {_LOCAL_DATE}, {group}), '') AS INT)"
-
-
 @dataclass
 class TextCaster(Caster):
     """The rules for Landing: any value may fill any type that its text fits exactly."""
@@ -87,6 +72,15 @@ class TextCaster(Caster):
     def cast(self, expression: str, source: Type, target: Type, depth: int = 0) -> Cast:
         if source == target:
             return Cast(expression)
+        if self.source.format == "avro" and (meant := unwrapped(expression, source)):
+            return self.cast(*meant, target, depth)
+        if self.source.format == "avro" and is_union(source) and not is_union(target):
+            members = [self.cast(f"({expression}).{name}", kind, target, depth) for name, kind in source.fields]
+            value = f"coalesce({', '.join(member.value for member in members)})"
+            return Cast(value, any_of(member.bad for member in members), joined_objects(*(m.extra for m in members)))
+        if source == VARIANT and self.source.null_values:
+            nulls = ", ".join(map(literal, self.source.null_values))
+            expression = f"CASE WHEN {text_of(expression, source)} NOT IN ({nulls}) THEN {expression} END"
         present = f"{trimmed(expression, source)} IS NOT NULL"
         if source.kind == "STRING" and (target.is_nested or target == VARIANT):
             parsed = f"try_parse_json({expression})"
@@ -110,7 +104,8 @@ class TextCaster(Caster):
             return super().scalar(expression, source, target)
         if target.kind == "STRING":
             garbled = f"NOT is_valid_utf8({text_of(expression, source)})" if source.kind == "BINARY" else None
-            cast = super().scalar(text_of(expression, source), STRING, target)
+            text = _float_text(expression) if source.kind in FLOATS else text_of(expression, source)
+            cast = super().scalar(text, STRING, target)
             return Cast(cast.value, any_of([cast.bad, garbled]))
         if target == VARIANT:
             return Cast(f"try_parse_json({json_value(expression, source)})")
@@ -120,7 +115,7 @@ class TextCaster(Caster):
             mark = f"CASE WHEN {is_text(expression, source)} THEN {self.mark} ELSE '{NATIVE}' END"
             body = let("__m", mark, self._number(target))
         elif target.kind in TIMES:
-            body = self._time(target)
+            body = time_value(target, self.patterns(target), self.order, self.source.option("timeZone"))
         elif target.kind == "BINARY":
             body = "try_to_binary(__t, 'base64')"
         else:
@@ -166,20 +161,18 @@ class TextCaster(Caster):
         return self.formats or tuple(filter(None, [self.source.option(option)]))
 
     def pair_fields(self, given: list[str], wanted: list[str]) -> dict[str, str]:
-        exact = super().pair_fields(given, wanted)
-        spare = {loose(name): name for name in given if name not in exact.values()}
-        return {name: spare[loose(name)] for name in wanted if loose(name) in spare} | exact
+        matched = match_names(given, [Column.model_construct(name=name, type="STRING") for name in wanted])
+        return {name: found[0] for name, found in matched.items()}
 
     def _object(self, fields: str, target: Type, depth: int) -> Cast:
         """A JSON object as a STRUCT. A key is looked for as declared, then loosely."""
         key, item = f"__key{depth}", f"__item{depth}"
-        plain = f"translate(lower({key}), {literal(_ACCENTED)}, {literal(unaccented(_ACCENTED))})"
-        loosened = f"regexp_replace({plain}, {_NOT_ALPHANUMERIC}, '')"
-        declared = ", ".join(literal(name) for name, _ in target.fields)
+        names = [name for name, _ in target.fields]
+        declared = ", ".join(map(literal, names))
         others = f"map_filter({fields}, ({key}, {item}) -> {key} NOT IN ({declared}))"
         casts, taken = {}, []
         for name, kind in target.fields:
-            similar = f"try_element_at(filter(map_keys({others}), {key} -> {loosened} = {literal(loose(name))}), 1)"
+            similar = f"try_element_at(filter(map_keys({others}), {key} -> {_spells(key, name, names, fields)}), 1)"
             chosen = f"CASE WHEN map_contains_key({fields}, {literal(name)}) THEN {literal(name)} ELSE {similar} END"
             inner = self.cast(item, VARIANT, kind, depth + 1)
             value = f"try_element_at({fields}, {chosen})"
@@ -226,60 +219,31 @@ class TextCaster(Caster):
         )
         return f"CASE {cases} END"
 
-    def _time(self, target: Type) -> str:
-        patterns = self.patterns(target)
-        first, second = local_part("__t", 1), local_part("__t", 3)
-        year = let("__y", f"regexp_extract(__t, {_LOCAL_DATE}, 4)", _full_year("__y"))
-        day_first = (
-            f"{self.order} = '{DAY_FIRST}' OR {self.order} = '{UNKNOWN}' AND ({first} > 12 OR {first} = {second})"
-        )
-        month_first = f"{self.order} = '{MONTH_FIRST}' OR {self.order} = '{UNKNOWN}' AND {second} > 12"
-        local = (
-            f"CASE WHEN {day_first} THEN concat({year}, regexp_replace(__t, {_LOCAL_DATE}, '-$3-$1')) "
-            f"WHEN {month_first} THEN concat({year}, regexp_replace(__t, {_LOCAL_DATE}, '-$1-$3')) END"
-        )
-        canonical = (
-            f"CASE WHEN __t RLIKE {_ISO_DATE} THEN regexp_replace(__t, {_ISO_DATE}, '$1-$3-$4') "
-            + ("" if patterns else f"WHEN __t RLIKE {_LOCAL_DATE} THEN {local} ")
-            + f"WHEN __t RLIKE {_COMPACT_DATE} THEN regexp_replace(__t, {_COMPACT_DATE}, '$1-$2-$3') "
-            f"WHEN __t RLIKE {_NAMED_DATE} THEN concat({_named_date()}, regexp_replace(__t, {_NAMED_DATE}, '')) END"
-        )
-        split = "named_struct('day', regexp_extract(__c, '^[0-9-]+', 0), 'time', regexp_replace(__c, '^[0-9-]+', ''))"
-        usual = let("__c", canonical, let("__p", split, self._moment(target)))
-        return f"coalesce({', '.join([*(self._patterned(pattern, target) for pattern in patterns), usual])})"
 
-    def _moment(self, target: Type) -> str:
-        hour, rest, half, zone = (f"regexp_extract(__p.time, {_TIME}, {group})" for group in (1, 2, 3, 4))
-        on_the_clock = f"CAST({hour} AS INT)"
-        hours = (
-            f"CASE WHEN {half} = '' THEN {on_the_clock} WHEN {on_the_clock} BETWEEN 1 AND 12 "
-            f"THEN {on_the_clock} % 12 + if({half} IN ('P', 'p'), 12, 0) END"
-        )
-        clock = f"rpad(replace({rest}, ',', '.'), greatest(length({rest}), 6), ':00')"
-        moment = f"concat(__p.day, ' ', CAST({hours} AS STRING), {clock})"
-        default_zone = literal(self.source.option("timeZone") or "") if target.kind == "TIMESTAMP" else "''"
-        if target.kind == "DATE":
-            timed = f"CAST(try_cast({moment} AS TIMESTAMP_NTZ) AS DATE)"
-        else:
-            zoned = (
-                f"concat({moment}, ' ', coalesce(nullif(translate({zone}, 'zutcgm', 'ZUTCGM'), ''), {default_zone}))"
-            )
-            exact = f"NOT {rest} RLIKE '[.,][0-9]{{6,}}[1-9]'" + (
-                "" if target.kind == "TIMESTAMP" else f" AND {zone} = ''"
-            )
-            timed = f"CASE WHEN {exact} THEN try_cast({zoned} AS {target.sql}) END"
-        midnight = "__p.day" if target.kind == "DATE" else f"concat(__p.day, ' 00:00:00 ', {default_zone})"
-        return (
-            f"CASE WHEN __p.time = '' THEN try_cast({midnight} AS {target.sql}) "
-            f"WHEN __p.time RLIKE {_TIME} THEN {timed} END"
-        )
+def _float_text(number: str) -> str:
+    """12345678, and not 1.2345678E7: pandas turns a column of ids into floats as soon as one is missing."""
+    text = f"CAST({number} AS STRING)"
+    in_full = f"CAST(CAST({text} AS DECIMAL(38,12)) AS STRING)"
+    written = f"CASE WHEN abs({number}) >= 1e7 AND abs({number}) < 1e25 THEN {in_full} ELSE {text} END"
+    return f"regexp_replace({written}, {_IDLE_ZEROS}, '$1')"
 
-    def _patterned(self, pattern: str, target: Type) -> str:
-        parsed = f"try_to_timestamp(__t, {literal(pattern)})"
-        zone = self.source.option("timeZone")
-        if zone and target.kind == "TIMESTAMP" and not re.search("[XxZzVO]", re.sub("'[^']*'", "", pattern)):
-            return f"try_to_timestamp(concat(__t, ' ', {literal(zone)}), {literal(f'{pattern} VV')})"
-        return f"CAST({parsed} AS {target.sql})"
+
+def _spells(key: str, name: str, declared: list[str], fields: str) -> str:
+    """`match_names` for the keys of one JSON object, which only Spark sees."""
+
+    def is_alike(text: str) -> str:
+        plain = f"translate({text}, {literal(_ACCENTED)}, {literal(unaccented(_ACCENTED))})"
+        return is_one_of(f"regexp_replace({plain}, {_NOT_ALPHANUMERIC}, '')", [loose(name)])
+
+    def has(wanted: tuple[str, str]) -> str:
+        ends = zip(_ENDS, ("[^-+%#_]", "[^-+%#]"), wanted, strict=True)
+        return " AND ".join(f"regexp_replace(regexp_extract({key}, {e}, 0), '{o}', '') = '{s}'" for e, o, s in ends)
+
+    signed = has(signs(name))
+    if sum(loose(other) == loose(name) for other in declared) == 1:
+        is_alone = f"size(filter(map_keys({fields}), __rival -> {is_alike('__rival')})) = 1"
+        signed += f" OR {'true' if signs(name) == UNSIGNED else has(UNSIGNED)} AND {is_alone}"
+    return f"{is_alike(key)} AND ({signed})"
 
 
 def joined_objects(*objects: str | None) -> str | None:
@@ -289,15 +253,3 @@ def joined_objects(*objects: str | None) -> str | None:
         return given[0] if given else None
     members = ", ".join(f"regexp_replace({text}, '^.|.$', '')" for text in given)
     return f"nullif(concat('{{', concat_ws(',', {members}), '}}'), '{{}}')"
-
-
-def _full_year(year: str) -> str:
-    """Two digits mean 1969 to 2068, as in POSIX."""
-    return f"concat(CASE WHEN length({year}) = 4 THEN '' WHEN {year} < '69' THEN '20' ELSE '19' END, {year})"
-
-
-def _named_date() -> str:
-    words = f"split(regexp_extract(__t, {_NAMED_DATE}, 0), '[-, ]+')"
-    text = f"concat_ws(' ', __w[0], __w[1], {_full_year('__w[2]')})"
-    tries = ", ".join(f"try_to_date({text}, '{p} yyyy')" for p in ("d MMM", "d MMMM", "MMM d", "MMMM d"))
-    return let("__w", words, f"CAST(coalesce({tries}) AS STRING)")

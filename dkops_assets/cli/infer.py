@@ -31,7 +31,9 @@ def infer_command(invocation: Invocation, path: str, name: str | None, domain: s
     storage = Storage(project.settings.environment.storage_options)
     path = _existing(project, path)
     base = PurePosixPath(path).name
-    name = snake_case(name or (re.sub(r"(\.\w+)?(\.gz)?$", "", base) if storage.stat(path) else base))
+    name = snake_case(
+        name or (re.sub(r"(\.\w+)?(\.(gz|bz2|xz|zstd?|zip))?$", "", base) if storage.stat(path) else base)
+    )
     if not name:
         raise ContractError("The table's name needs a letter or a digit. Give one with --name.")
     table_file = home.folder / "tables" / "bronze" / f"{name}.json"

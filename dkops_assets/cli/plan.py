@@ -81,6 +81,8 @@ def _report(call: Invocation, entity: Entity, steps: list[Step], error: str | No
         call.say(
             f"  REFUSED: {step.description}. {step.refusal}{rebuilds}" if step.refusal else f"  {step.description}"
         )
+        if step.shuts_out:
+            call.say(f"    This shuts out {step.shuts_out}.")
         if with_sql and step.sql:
             call.say(f"    {step.sql}")
     if error:

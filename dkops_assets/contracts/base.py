@@ -33,6 +33,13 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _as_texts(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else [value]
+    if None in values:
+        raise ValueError('YAML reads a bare NULL, null or ~ as no text at all. Quote it, as in ["NULL"].')
+    return values
+
+
 def _name(text: str) -> str:
     if not (name := text.strip()):
         raise ValueError("must not be empty.")
@@ -69,6 +76,11 @@ Names = Annotated[
     tuple[Name, ...],
     BeforeValidator(_as_list),
     WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
+]
+Texts = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(_as_texts),
+    WithJsonSchema({"type": ["array", "string"], "items": {"type": ["string", "number"]}}),
 ]
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 Cron = Annotated[str, AfterValidator(_cron)]

@@ -6,61 +6,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dkops_assets.contracts.base import Cron, Lower, Model, Name, Names, Segment, Text
-from dkops_assets.contracts.options import option_mistakes, option_value
+from dkops_assets.contracts.options import option_mistakes
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.strategies import TRAITS, StrategyName, Traits, strategies_with
-from dkops_assets.contracts.table import TypeText
 
 OnInvalid = Literal["fail", "quarantine", "rescue"]
 _SILVER_ONLY = ("source_contract", "select", "cdc", "delete_missing")
-
-
-class SourceField(Model):
-    name: Name
-    """The field's name."""
-    type: TypeText = "STRING"
-    """Its type, unless the table declares one."""
-    nullable: bool = True
-    """Accepted and unused: the table contract decides."""
-    comment: str = ""
-    """For the contract's readers."""
-
-
-class Kafka(Model):
-    topic: Name
-    """The topic, or several with commas between."""
-    bootstrap_servers: str = ""
-    """`host:port`. Default: the variable KAFKA_BOOTSTRAP_SERVERS."""
-    starting_offsets: Name = "earliest"
-    """Where the first run starts: `earliest`, `latest` or Spark's JSON of offsets."""
-
-
-class Source(Model):
-    format: Annotated[Literal["json", "csv", "parquet", "avro", "delta", "kafka"], Lower] = "json"
-    """What the source holds."""
-    path: str | None = None
-    """A folder, a file or a glob. A relative path starts at this contract."""
-    options: dict[str, Text] = Field(default_factory=dict)
-    """Spark reader options. They win over what a file shows."""
-    fields: tuple[SourceField, ...] = Field(default=(), alias="schema")
-    """Types undeclared columns, and names those of a file with no header."""
-    kafka: Kafka | None = None
-    """The topic to read."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. Default: what each file shows."""
-    date_order: Annotated[Literal["dmy", "mdy"] | None, Lower] = None
-    """How to read `01/02/2026`. Default: what each file shows."""
-    snapshot: Annotated[Literal["folder", "latest_file"], Lower] = "folder"
-    """What a `full` load reads."""
-    on_change: Annotated[Literal["append", "replace"], Lower] = "append"
-    """With `replace`, a changed file replaces all its earlier deliveries."""
-    auto_loader: bool = True
-    """On Databricks, stream files with `cloudFiles`."""
-
-    def option(self, *names: str) -> str | None:
-        return option_value(self.options, *names)
-
-    def enabled(self, name: str) -> bool:
-        return (self.option(name) or "").lower() == "true"
 
 
 class Metadata(Model):
@@ -71,7 +22,7 @@ class Metadata(Model):
     add_source_file: bool = True
     """Add `_source_file` to Bronze."""
     add_kafka_metadata: bool = False
-    """Add `_kafka_topic`, `_kafka_partition`, `_kafka_offset`, `_kafka_ts` and `_raw_value`."""
+    """Add `_kafka_topic`, `_kafka_partition`, `_kafka_offset`, `_kafka_ts`, `_kafka_key` and `_raw_value`."""
     add_silver_timestamps: bool = False
     """Fill `_silver_created_at` and `_silver_modified_at`."""
 
@@ -166,7 +117,7 @@ class IngestionContract(Model):
             yield 'source.snapshot: needs "load_type": "full" in a batch flow.'
         if self.source.on_change == "replace" and (self.is_snapshot or self.source.format in ("kafka", "delta")):
             yield 'source.on_change: "replace" is for files that are loaded one by one, not for snapshots or topics.'
-        if self.source.format in ("csv", "json"):
+        if self.source.format in ("csv", "json") or self.source.is_workbook:
             yield from option_mistakes(self.source.options)
 
     def _silver_mistakes(self) -> Iterator[str]:

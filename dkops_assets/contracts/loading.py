@@ -19,6 +19,7 @@ from dkops_assets.errors import did_you_mean
 M = TypeVar("M", bound=BaseModel)
 Field = tuple[str | int, ...]
 _PROSE = ("comment", "description", "reason")
+_NULL_MATTERS = ("null_values",)
 _MAX_DEPTH = 16
 _MAX_VALUES = 200_000  # YAML aliases can make a small file expand without end
 _WORDING = {
@@ -59,11 +60,18 @@ class Loader:
             message = self.placeholders.secrets.redact(message)
         self.findings.append(Finding(self.label(path), message, rule, severity, self.domain, entity, line))
 
-    def report_all(self, path: Path, mistakes: Iterable[str], entity: str | None = None, within: Field = ()) -> None:
+    def report_all(
+        self,
+        path: Path,
+        mistakes: Iterable[str],
+        entity: str | None = None,
+        within: Field = (),
+        severity: Severity = "error",
+    ) -> None:
         """Each mistake starts with its field and a colon."""
         for mistake in mistakes:
             line = line_of(path, (*within, *mistake.partition(":")[0].split(".")))
-            self.report(path, f"{_dotted(within)}.{mistake}" if within else mistake, line, entity)
+            self.report(path, f"{_dotted(within)}.{mistake}" if within else mistake, line, entity, severity)
 
     def read(self, path: Path) -> dict[str, Any] | None:
         self.files.add(path)
@@ -101,7 +109,7 @@ class Loader:
 
 @dataclass
 class _Preparation:
-    """Drops ignored keys and nulls, and fills placeholders."""
+    """Drops ignored keys and nulls, and fills placeholders. Dropping an empty `access` class would open it to all."""
 
     fill: Callable[[str, bool], str] | None
     problems: list[tuple[Field, str]]
@@ -122,7 +130,7 @@ class _Preparation:
                 key: inner if type(inner) is str and "{" not in inner else self.of(inner, (*where, key))
                 for key, inner in value.items()
                 if key not in IGNORED_KEYS
-                and (inner is not None or where == ("access",))  # dropping an empty class would open it to anyone
+                and (inner is not None or where == ("access",) or key in _NULL_MATTERS)
                 and not (key == "kafka" and inner == {})
             }
         if isinstance(value, list):

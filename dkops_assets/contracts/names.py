@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 TIERS = ("bronze", "silver", "gold")
+UNSIGNED = ("", "")
 
 
 def unaccented(text: str) -> str:
@@ -15,6 +16,13 @@ def unaccented(text: str) -> str:
 def loose(name: str) -> str:
     """A name without case, accents, spaces and punctuation: how files' columns are matched."""
     return "".join(filter(str.isalnum, unaccented(name).lower())) or name.strip()
+
+
+def signs(name: str) -> tuple[str, str]:
+    """Those before and after a name, which tell `+1` from `-1` and `Margin %` from `Margin`."""
+    before, after = re.match(r"[\W_]*", name), re.match(r"[\W_]*", name[::-1])
+    assert before and after
+    return re.sub("[^-+%#_]", "", before[0]), re.sub("[^-+%#]", "", after[0][::-1])
 
 
 def underscored(name: str) -> str:

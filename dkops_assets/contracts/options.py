@@ -28,6 +28,13 @@ _REFUSED = {
     "modifiedafter": "each run finds the new files by itself",
     "cleansource": "files in Landing are never moved or deleted",
 }
+_CSV_ONLY = ("sep", "delimiter", *_CHARACTERS, "emptyValue", "ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace")
+_FORMATS_OF_OPTIONS = {
+    **dict.fromkeys((*_CSV_ONLY, "nullValue"), ("csv",)),
+    **dict.fromkeys(("header", "skipRows"), ("csv", "xlsx")),
+    **dict.fromkeys(("encoding", "charset", "lineSep", "multiLine"), ("csv", "json")),
+}
+_HONOURED_ANYWAY = ("inferSchema", "mergeSchema")  # files are always matched by name, and typed
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "f": "\f", "b": "\b", "0": "\0"}
 
 
@@ -74,7 +81,7 @@ def _mistake(key: str, value: str) -> str | None:
     if "." in name or name.startswith("allow"):
         return None
     if name not in map(str.lower, (*_HONOURED, *_WITHOUT_EFFECT)):
-        return f"is not an option for CSV or JSON files.{did_you_mean(key, _HONOURED) or ' Remove it.'}"
+        return f"is not an option for CSV or JSON files, or workbooks.{did_you_mean(key, _HONOURED) or ' Remove it.'}"
     if name in map(str.lower, _FLAGS) and value.lower() not in ("true", "false"):
         return f'must be true or false, not "{value}".'
     if name in _CHARACTERS and len(unescaped(value)) > 1:
@@ -88,3 +95,15 @@ def _mistake(key: str, value: str) -> str | None:
     if name in ("skiprows", "maxfilespertrigger") and not re.fullmatch(r"[0-9]{1,9}", value):
         return f'must be a whole number, not "{value}".'
     return None
+
+
+def idle_options(options: dict[str, str], format: str) -> Iterator[tuple[str, str]]:
+    """Those that have no effect on this format, each with what to do instead."""
+    formats = {key.lower(): formats for key, formats in _FORMATS_OF_OPTIONS.items()}
+    overruled = {key.lower() for key in _WITHOUT_EFFECT if key not in _HONOURED_ANYWAY}
+    for key in options:
+        name = key.lower()
+        if name in overruled and format in ("csv", "json", "xlsx"):
+            yield key, 'The contract\'s types and "on_invalid" decide. Remove it.'
+        elif format not in formats.get(name, ("json", "kafka") if name.startswith("allow") else (format,)):
+            yield key, 'Use "source.null_values".' if name == "nullvalue" else "Remove it."

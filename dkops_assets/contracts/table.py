@@ -11,6 +11,7 @@ from dkops_assets.contracts.types import Type, parse_type
 from dkops_assets.errors import did_you_mean
 
 MAX_COLUMNS = 2000
+EPOCH_MICROS = {"epoch_seconds": 10**6, "epoch_millis": 1000, "epoch_micros": 1, "epoch_days": 86_400 * 10**6}
 _FLAGS = ("merge_schema", "change_data_feed")
 _BUILT_IN_CHECKS = ("schema", "governance", "primary_key", "freshness")
 
@@ -40,13 +41,21 @@ class Column(Model):
     aliases: Names = ()
     """Other names of the column in source files."""
     format: Names = ()
-    """One or more Spark date patterns, such as `dd.MM.yyyy`."""
+    """Spark date patterns, such as `dd.MM.yyyy`, or `epoch_seconds`, `epoch_millis`, `epoch_micros`, `epoch_days`."""
     renamed_from: Name | None = None
     """The column's earlier name in the stored table."""
 
     @property
     def data_type(self) -> Type:
         return parse_type(self.type)
+
+    @property
+    def name_in_files(self) -> str:
+        return self.name
+
+    @property
+    def other_names(self) -> tuple[str, ...]:
+        return (*self.aliases, *([self.renamed_from] if self.renamed_from else []))
 
 
 class Check(Model):
@@ -148,6 +157,9 @@ class TableKeys(Model):
                 if names and name.lower() not in known:
                     yield f'{key}: "{name}" is not a column.{did_you_mean(name, names)}'
         for column in self.columns:
+            for format in column.format:
+                if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
+                    yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
             if column.renamed_from and self.column(column.renamed_from) not in (None, column):
                 yield f'columns: "{column.name}" is renamed from "{column.renamed_from}", which is still declared.'
         if self.partitions and self.cluster_columns:

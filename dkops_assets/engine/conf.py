@@ -107,6 +107,8 @@ def meaning_conf(project: Project) -> dict[str, str]:
     conf = {"spark.sql.session.timeZone": project.settings.project.timezone, "spark.sql.ansi.enabled": "true"}
     if not project.settings.on_databricks:
         conf["spark.sql.legacy.javaCharsets"] = "true"
+        # From Spark's default, INT96, Arrow and Polars read the year 9999 as 1816 and 2262.
+        conf["spark.sql.parquet.outputTimestampType"] = "TIMESTAMP_MICROS"
     return conf
 
 

@@ -6,8 +6,8 @@ import re
 import time
 from typing import Any
 
-from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.settings import Settings
+from dkops_assets.contracts.source import Source
 from dkops_assets.errors import ContractError, EngineError, did_you_mean
 
 _PATIENCE_SECONDS = 15
@@ -28,6 +28,7 @@ def kafka_options(source: Source, settings: Settings) -> dict[str, str]:
         "kafka.bootstrap.servers": source.kafka.bootstrap_servers or os.environ.get("KAFKA_BOOTSTRAP_SERVERS", ""),
         "subscribe": ",".join(_topics(source)),
         "startingOffsets": source.kafka.starting_offsets,
+        "kafka.isolation.level": "read_committed",
         **_login(source, settings),
     }
     overridden = {key.lower() for key in source.options}
@@ -36,6 +37,8 @@ def kafka_options(source: Source, settings: Settings) -> dict[str, str]:
     secrets = settings.placeholders.secrets
     secrets.add_options({key: text for key, text in options.items() if not key.endswith((".type", ".location"))})
     secrets.add(_credentials(options).get("password", ""))
+    if options["kafka.isolation.level"] not in ("read_committed", "read_uncommitted"):
+        raise ContractError('source.options: "kafka.isolation.level" must be read_committed or read_uncommitted.')
     if not options["kafka.bootstrap.servers"].strip():
         raise EngineError(
             f'The topic "{source.kafka.topic}" has no broker.\n'
@@ -106,7 +109,7 @@ def _client_settings(options: dict[str, str]) -> dict[str, Any]:
 
 def end_offsets(source: Source, settings: Settings) -> dict[str, int]:
     """The offset after the last message, by "topic/partition"."""
-    from confluent_kafka import KafkaException, TopicPartition
+    from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
     from confluent_kafka.admin import AdminClient, OffsetSpec
 
     options, deadline = kafka_options(source, settings), time.monotonic() + _PATIENCE_SECONDS
@@ -125,7 +128,9 @@ def end_offsets(source: Source, settings: Settings) -> dict[str, int]:
                     "Create it, or correct source.kafka.topic."
                 )
             partitions |= {TopicPartition(topic, number): OffsetSpec.latest() for number in known[topic].partitions}
-        answers = admin.list_offsets(partitions, request_timeout=max(1, deadline - time.monotonic()))
+        level = IsolationLevel[options["kafka.isolation.level"].upper()]
+        timeout = max(1, deadline - time.monotonic())
+        answers = admin.list_offsets(partitions, isolation_level=level, request_timeout=timeout)
         return dict(sorted((f"{at.topic}/{at.partition}", end.result().offset) for at, end in answers.items()))
     except KafkaException as error:
         if admin is not None:

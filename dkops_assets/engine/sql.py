@@ -41,6 +41,11 @@ def is_one_of(text: str, words: Iterable[str]) -> str:
     return f"{text} RLIKE " + literal(rf"(?iu)^(?:{'|'.join(escaped) or '(?!)'})\z")
 
 
+def let(name: str, value: str, body: str) -> str:
+    """Computes a value once, however often the body uses it."""
+    return f"transform(array({value}), {name} -> {body})[0]"
+
+
 def null_of(kind: Type) -> str:
     return f"CAST(NULL AS {kind.sql})"
 

@@ -1,9 +1,6 @@
-"""Takes a private, unpacked copy of a Landing file, and tells what kind of file it is."""
+"""Takes a private copy of a Landing file, and tells what kind of file it is."""
 
-import gzip
 import re
-import shutil
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO, FileIO
@@ -16,7 +13,6 @@ from xxhash import xxh3_128
 from dkops_assets.files.limits import UnreadableFile
 
 CHUNK_SIZE = 2**20
-_GZIP = b"\x1f\x8b"
 _BINARY_KINDS = (
     (rb"PK\x03\x04.*(xl/|\[Content_Types\])", "an Excel workbook (xlsx) or another Office document"),
     (rb"PK\x03\x04.*opendocument", "an OpenDocument spreadsheet (ods)"),
@@ -29,8 +25,8 @@ _BINARY_KINDS = (
     (rb"ARROW1\x00", "an Arrow file"),
     (rb"SQLite format 3\x00", "an SQLite database"),
     (rb"\x89PNG|\xff\xd8\xff|GIF8[79]a", "an image"),
-    (rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", "an archive other than gzip"),
-    (rb"\x1f\x8b", "a gzip archive inside another"),
+    (rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|\x1f\x8b", "an archive"),
+    (rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", "an archive other than gzip, bz2, xz, zstd or zip"),
     (rb".{257}ustar[\x00 ]", "a tar archive"),
 )
 
@@ -81,21 +77,6 @@ def private_copy(stream: IO[bytes], directory: Path | None) -> Iterator[tuple[IO
         yield copy, digest.hexdigest()
 
 
-@contextmanager
-def unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[IO[bytes]]:
-    if head_of(stream, len(_GZIP)) != _GZIP:
-        yield stream
-        return
-    with TemporaryFile(dir=directory) as content:
-        stream.seek(0)
-        try:
-            with gzip.GzipFile(fileobj=stream, mode="rb") as packed:
-                shutil.copyfileobj(packed, content, CHUNK_SIZE)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise UnreadableFile("the gzip archive is cut short or damaged. Deliver it again") from error
-        yield content
-
-
 def binary_kind(head: bytes) -> str | None:
     return next((kind for magic, kind in _BINARY_KINDS if re.match(magic, head, re.DOTALL)), None)
 
@@ -112,5 +93,5 @@ def text_kind(head: bytes) -> str | None:
 
 
 def wrong_kind(kind: str, format: str) -> UnreadableFile:
-    name = format.upper() if format in ("csv", "json") else format.title()
+    name = format.upper() if format in ("csv", "json", "xlsx", "xls", "ods") else format.title()
     return UnreadableFile(f"the file is {kind}, not {name}. Deliver it as {name}, or take it out of the folder")

@@ -1,14 +1,14 @@
-"""Finds a CSV file's separator and header from its first lines."""
+"""Finds a CSV file's separator, and its header or a sheet's, from the first rows."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.options import unescaped
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.files.encoding import Text, has_bad_bytes, with_bad_bytes_shown
 from dkops_assets.files.limits import MAX_RECORD_SIZE, TOO_LARGE, UnreadableFile
@@ -28,10 +28,17 @@ class CsvLayout:
     header: tuple[str, ...] = ()  # as written; empty if the file has none
     titles: int = 0
     recognised: bool = True  # false if the file has none of the declared columns
+    unfilled: tuple[str, ...] = ()  # the columns for which the rows of a file without a header are too short
 
     @property
     def notes(self) -> list[str]:
         notes = [f"{self.titles} row(s) above the header were skipped."] if self.titles else []
+        if self.unfilled:
+            notes.append(
+                f"it has no header, and its rows have only {len(self.names)} cell(s), so its columns may be shifted. "
+                f"They were read as {', '.join(self.names[:8])}, with none for {', '.join(self.unfilled[:8])}. "
+                "If that is wrong, load such files with a contract of their own."
+            )
         return notes + [
             f'the header has "{written}" more than once. The later column is read as "{name}".'
             for written, name in zip(self.header, self.names, strict=False)
@@ -60,14 +67,10 @@ class _Sample:
 class LayoutFinder:
     """Without columns, as when inferring a contract, the header is found by its shape alone."""
 
-    def __init__(self, source: Source, columns: Sequence[Column]) -> None:
-        self._source, self._columns = source, columns
-        self._known = {
-            loose(name): column.name
-            for column in columns
-            for name in (column.name, *column.aliases, column.renamed_from)
-            if name
-        }
+    def __init__(self, source: Source, columns: Sequence[Column], in_folders: Collection[str] = ()) -> None:
+        """`in_folders` are the loose names of the columns that `key=value` folders fill."""
+        self._source, self._columns, self._in_folders = source, columns, in_folders
+        self._known = {loose(name): c.name for c in columns for name in (c.name_in_files, *c.other_names)}
         self._has_header = source.enabled("header") if source.option("header") else None
 
     def find(self, text: Text) -> CsvLayout | None:
@@ -86,6 +89,20 @@ class LayoutFinder:
         samples = [_sample(replace(dialect, separator=s), lines, skipped) for s in separators if s not in absent]
         if not any(sample.rows for sample in samples) or not all(sample.spans for sample in samples):
             return None
+        return self._layout(samples)
+
+    def find_in_sheet(self, rows: Iterable[list[str]]) -> CsvLayout | None:
+        numbered = islice(enumerate(rows), int(self._source.option("skipRows") or 0), None)
+        filled = list(islice(((number, row) for number, row in numbered if any(row)), _SAMPLE_LINES))
+        width = max((_used(row) for _, row in filled), default=0)
+        sample = _Sample(Dialect(), [row[:width] for _, row in filled], [(number, number + 1) for number, _ in filled])
+        return self._layout([sample]) if filled else None
+
+    def declared_in(self, layout: CsvLayout) -> int:
+        """How many of the columns its header names."""
+        return self._matches(list(layout.header))
+
+    def _layout(self, samples: list[_Sample]) -> CsvLayout:
         layout = self._named(samples) if self._has_header is not False else None
         layout = layout or self._by_shape(max(samples, key=_regularity))
         if len(layout.names) > MAX_COLUMNS:
@@ -133,8 +150,11 @@ class LayoutFinder:
         if not self._columns:
             return CsvLayout(sample.dialect, _unique([""] * max(map(_used, sample.rows))), start)
         if self._has_header is False:
-            names = names or tuple(column.name for column in self._columns)
-            return CsvLayout(sample.dialect, names[: max(map(len, sample.rows))], start)
+            from_path = set(map(str.lower, self._source.path_columns))
+            names = names or tuple(c.name_in_files for c in self._columns if c.name.lower() not in from_path)
+            cells = max(map(len, sample.rows))
+            unfilled = tuple(name for name in names[cells:] if loose(name) not in self._in_folders)
+            return CsvLayout(sample.dialect, names[:cells], start, unfilled=unfilled)
         if self._has_header is None and not is_header and max(map(_used, sample.rows)) <= len(names) <= width:
             return CsvLayout(sample.dialect, names, start)
         # The first row goes to quarantine with the rest unless it is surely a header.
@@ -154,6 +174,7 @@ def _dialect_of(source: Source) -> Dialect:
         line_end=text("lineSep") if text("lineSep").strip("\r\n") else "",
         multi_line=source.option("multiLine") is None or source.enabled("multiLine"),
         quoted_empty=source.option("emptyValue") or "",
+        nulls=frozenset(source.null_values),
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.files.csv_layout import CsvLayout
 from dkops_assets.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.files.splitting import Splitter, lines_of
+from dkops_assets.files.splitting import Quoted, Splitter, lines_of
 
 CsvRecord = tuple[list[str] | None, str, str | None]
 """Its cells (empty text is null), its text, and why it has no cells."""
@@ -22,7 +22,8 @@ class CsvRecords:
 
     def __init__(self, text: Text, layout: CsvLayout, source: Source) -> None:
         self._text, self._layout = text, layout
-        self._null = source.option("nullValue")
+        self._null, self._nulls = source.option("nullValue"), frozenset(source.null_values)
+        self._splitter = Splitter(layout.dialect, len(layout.names))
         self._trims_left = source.enabled("ignoreLeadingWhiteSpace")
         self._trims_right = source.enabled("ignoreTrailingWhiteSpace")
         self._words = [header_word(cell) for cell in layout.header]
@@ -34,6 +35,12 @@ class CsvRecords:
         if self._short:
             where = f"{self._short:,} row(s), the first on line {self._first_short:,},"
             notes.append(f"{where} have fewer cells than the header. The missing cells are null.")
+        if self._splitter.doubtful:
+            notes.append(
+                f"{self._splitter.doubtful:,} record(s), the first on line {self._splitter.first_doubtful:,}, span "
+                "lines that could each be a row, and were read as one. If their quotes are stray, set "
+                "multiLine: false in source.options, and --reload the file."
+            )
         if self._headers:
             notes.append(f"the header is repeated {self._headers:,} time(s). Those rows were skipped.")
         return notes
@@ -43,10 +50,10 @@ class CsvRecords:
         width = len(layout.names)
         # In a single column, a value that equals the name cannot be told from a repeated header.
         words = set(self._words) if width > 1 else set()
-        cleans = self._null or self._trims_left or self._trims_right
+        cleans = self._null or self._nulls or self._trims_left or self._trims_right
         order: list[int] | None = None
         lines = islice(lines_of(self._text.pieces(), layout.dialect.line_end), layout.skipped, None)
-        for number, text, cells, error in Splitter(layout.dialect, width).rows(lines, layout.skipped + 1):
+        for number, text, cells, error in self._splitter.rows(lines, layout.skipped + 1):
             if damaged and has_bad_bytes(text):
                 text, error = with_bad_bytes_shown(text), NOT_UTF8
             if not error:
@@ -91,6 +98,8 @@ class CsvRecords:
         return None
 
     def _cleaned(self, cells: list[str]) -> list[str]:
+        if nulls := self._nulls:
+            cells = ["" if cell.strip() in nulls and type(cell) is not Quoted else cell for cell in cells]
         if self._trims_left:
             cells = [cell.lstrip() for cell in cells]
         if self._trims_right:

@@ -13,7 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, TIMES, Type
 from dkops_assets.files.content import CHUNK_SIZE
@@ -137,6 +137,7 @@ def _filled_columns(names: Sequence[str], source: Source, columns: Sequence[Colu
     has_times = any(column.data_type.contains(kind) for column in filled.values() for kind in TIMES)
     if (
         source.option(*_VALUE_OPTIONS)
+        or source.null_values
         or (has_times and source.option(*_TIME_OPTIONS))
         or any(column.format for column in filled.values())
         or any(len(found) > 1 for found in matched.values())

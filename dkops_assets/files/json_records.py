@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.types import MAX_NESTING
 from dkops_assets.files.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
@@ -18,6 +18,7 @@ JsonRecord = tuple[str, str | None]
 
 _TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
 _NOT_AN_OBJECT = "the record is not a JSON object"
+_NOT_CLOSED = "the file ends before its array is closed, so it seems cut short"
 _LOOKAHEAD = 256
 _EXACT_DIGITS = 38
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
@@ -32,6 +33,8 @@ _AFTER_ELEMENT = re.compile(r"\s*(?:[,\]{]|\Z)")
 _SPANS_LINES = re.compile(r'\{[ \t]*[\r\n]|[^\r\n]*[,{\[][ \t]*\r?\n[ \t]+"')
 _COMMENT = re.compile(r"//.*|/\*(?:(?!\*/).)*\*/")
 _LINE_END = re.compile(r"(?=[\r\n])")
+_NEXT_DOCUMENT = re.compile(r"[\r\n](?=\{)")
+_KEY = re.compile(rf"({_STRING})\s*:\s*")
 _FIRST_KEY = re.compile(rf"\{{\s*{_STRING}")
 
 
@@ -44,13 +47,21 @@ def json_records(text: Text, source: Source, columns: Sequence[Column] = ()) -> 
         pieces = (piece.replace(line_end, "\n") for piece in pieces)
     texts = {column.name for column in columns if column.data_type.kind == "STRING"}
     fills_text = lru_cache(MAX_COLUMNS)(lambda key: not texts.isdisjoint(match_names([key], columns)))
-    for record, error in _Scanner(pieces, lenient, fills_text).records():
+    scanner = _Scanner(pieces, lenient, fills_text)
+    for record, error in scanner.records_at(source.records) if source.records else scanner.records():
         if lenient and source.enabled("allowComments") and _COMMENT.fullmatch(record):
             continue
         if text.damaged and has_bad_bytes(record):
             yield with_bad_bytes_shown(record), NOT_UTF8
         else:
             yield record, _TOO_DEEP if _is_too_deep(record) else error
+
+
+def _unquoted(key: str) -> str:
+    try:
+        return str(json.loads(key))
+    except ValueError as error:
+        raise _BrokenDocument from error
 
 
 def _is_too_deep(record: str) -> bool:
@@ -78,6 +89,10 @@ def _with_quotes(record: str, keys: set[str]) -> str:
     return _VALUE_TOKEN.sub(token, record)
 
 
+class _BrokenDocument(Exception):
+    """What surrounds the records cannot be followed."""
+
+
 class _Scanner:
     def __init__(self, pieces: Iterator[str], lenient: bool, fills_text: Callable[[str], bool]) -> None:
         self._pieces, self._lenient, self._fills_text = pieces, lenient, fills_text
@@ -98,7 +113,77 @@ class _Scanner:
                 yield self._record()
             opening = _ARRAY_OF_RECORDS
         if self._in_array:
-            yield "", "the file ends before its array is closed, so it seems cut short"
+            yield "", _NOT_CLOSED
+
+    def records_at(self, path: str) -> Iterator[JsonRecord]:
+        """The elements of one array in each document. Neither the document nor the array is ever held whole."""
+        in_list = False  # of documents
+        while self._skip_to_value():
+            if self._buffer[self._at] == ("]" if in_list else "["):
+                in_list, self._at = not in_list, self._at + 1
+                continue
+            while len(self._buffer) - self._at < KEPT_OF_OVERSIZED and self._read_more():
+                pass
+            start = self._buffer[self._at : self._at + KEPT_OF_OVERSIZED]
+            try:
+                if not (yield from self._object(path)):
+                    yield start, f'the document has no array at "{path}". Correct source.records, or mend the file'
+            except _BrokenDocument:
+                yield start, f'the document around "{path}" is cut short or is not valid JSON; only its start is kept'
+                self._in_array = False
+                self._skip_to(_NEXT_DOCUMENT)
+        if in_list:
+            yield "", _NOT_CLOSED
+
+    def _object(self, path: str) -> Generator[JsonRecord, None, bool]:
+        """Returns whether it has the array. A key may itself hold dots."""
+        if self._buffer[self._at] != "{":
+            raise _BrokenDocument
+        self._at, found = self._at + 1, False
+        while self._next() != "}":
+            while not (key := _KEY.match(self._buffer, self._at)):
+                if len(self._buffer) - self._at > KEPT_OF_OVERSIZED or not self._read_more():
+                    raise _BrokenDocument
+            self._at = key.end()
+            name, opening = _unquoted(key[1]), self._next()
+            if name == path and opening == "[":
+                self._in_array, self._at, found = True, self._at + 1, True
+                while self._next() != "]":
+                    yield self._record()
+                self._in_array, self._at = False, self._at + 1
+            elif path.startswith(f"{name}.") and opening == "{":
+                found |= yield from self._object(path[len(name) + 1 :])
+            else:
+                self._skip_value()
+        self._at += 1
+        return found
+
+    def _next(self) -> str:
+        if not self._skip_to_value():
+            raise _BrokenDocument
+        return self._buffer[self._at]
+
+    def _skip_value(self) -> None:
+        depth = 0
+        while True:
+            token = _TOKEN.search(self._buffer, self._at)
+            self._at = token.start() if token else len(self._buffer)
+            if not token or token[0] == '"':
+                is_broken = self._buffer.find("\n", self._at) > 0 or len(self._buffer) - self._at > MAX_RECORD_SIZE
+                if is_broken or not self._read_more():
+                    raise _BrokenDocument
+            elif not depth and token[0] in ",}]":
+                return
+            else:
+                depth, self._at = depth + (token[0] in "[{") - (token[0] in "]}"), token.end()
+
+    def _skip_to(self, boundary: re.Pattern[str]) -> None:
+        """Or to the end."""
+        while not (found := boundary.search(self._buffer, self._at)):
+            self._at = max(self._at, len(self._buffer) - 1)
+            if not self._read_more():
+                break
+        self._at = found.end() if found else len(self._buffer)
 
     def _skip_to_value(self) -> bool:
         while True:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.files.content import binary_kind, head_of, text_kind, wrong_kind
 from dkops_assets.files.encoding import Text, decoded
 

@@ -1,4 +1,7 @@
-"""What a spool hands to Spark. `folder` is relative to the spool, and `files` are the indexes of the files in it."""
+"""What a spool hands to Spark. `folder` is relative to the spool, and `files` are the indexes of the files in it.
+
+Here each member of a zip archive counts as a file, with an index of its own.
+"""
 
 from dataclasses import dataclass
 
@@ -60,10 +63,18 @@ Part = PlainPart | CellsPart | RecordsPart | NativePart
 
 
 @dataclass(frozen=True)
+class Member:
+    """Where the file of one index came from."""
+
+    file: int  # the Landing file
+    position: int = 0  # in that file, if it is an archive
+
+
+@dataclass(frozen=True)
 class Spooled:
     """What was learnt of one file."""
 
     digest: str  # of its bytes as stored
     records: int
     notes: tuple[str, ...] = ()  # warnings, such as skipped title rows
-    error: str | None = None  # why the whole file cannot be read; it is in a RecordsPart too
+    error: str | None = None  # why the file, or a member of it, cannot be read; it is in a RecordsPart too

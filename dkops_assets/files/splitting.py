@@ -9,6 +9,7 @@ from io import StringIO
 from dkops_assets.files.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
 UNCLOSED = "a quote is opened and never closed"
+_PAIRED = "a quoted cell spans lines that each look like a row, and together they do not fit the header"
 _FIGURES = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
 
 Row = tuple[int, str, list[str], str | None]
@@ -24,6 +25,11 @@ class Dialect:
     line_end: str = ""  # empty for any of CR, LF and CRLF
     multi_line: bool = True
     quoted_empty: str = ""
+    nulls: frozenset[str] = frozenset()  # texts that mean null unless they are quoted
+
+
+class Quoted(str):
+    """A cell that would mean null if it were not quoted."""
 
 
 def figures(cells: Iterable[str]) -> list[bool]:
@@ -63,6 +69,7 @@ class Splitter:
 
     def __init__(self, dialect: Dialect, width: int | None = None) -> None:
         self.dialect, self.width = dialect, width
+        self.doubtful = self.first_doubtful = 0  # records whose every line could also be a row
         self._quoting = _Quoting(dialect, dialect.escape)
         self._backslashed = _Quoting(dialect, "\\")
 
@@ -80,13 +87,19 @@ class Splitter:
                 yield number, line, line.rstrip("\r\n").split(separator), None
             else:
                 cells, taken = self._quoted(line, ahead, source)
-                text = line + "".join(ahead.popleft() for _ in range(taken - 1))
-                yield number, text, cells or [], None if cells else UNCLOSED
+                spanned = [line, *(ahead.popleft() for _ in range(taken - 1))]
+                error = None if cells else UNCLOSED
+                if cells and taken > 1 and self._could_be_rows(spanned):
+                    if len(cells) == self.width:
+                        self.doubtful, self.first_doubtful = self.doubtful + 1, self.first_doubtful or number
+                    else:
+                        cells, error = None, _PAIRED
+                yield number, "".join(spanned), cells or [], error
             number += taken
 
     def _quoted(self, line: str, ahead: deque[str], source: Iterator[str]) -> tuple[list[str] | None, int]:
         cells, is_open, strays = self._quoting.split(line)
-        if is_open and self.dialect.multi_line and (found := self._continued(line, len(cells), ahead, source)):
+        if is_open and self.dialect.multi_line and (found := self._continued(line, ahead, source)):
             return found
         if (is_open or strays) and f"\\{self.dialect.quote}" in line:
             # Spark and MySQL write a quote inside a cell as \" unless told otherwise.
@@ -95,9 +108,7 @@ class Splitter:
                 return other, 1
         return None if is_open else cells, 1
 
-    def _continued(
-        self, line: str, column: int, ahead: deque[str], source: Iterator[str]
-    ) -> tuple[list[str], int] | None:
+    def _continued(self, line: str, ahead: deque[str], source: Iterator[str]) -> tuple[list[str], int] | None:
         """The record's cells and its number of lines, if the lines ahead close the open cell properly."""
         lines, size, waiting = [line], len(line), iter(list(ahead))
         while size <= MAX_RECORD_SIZE:
@@ -112,23 +123,20 @@ class Splitter:
             if not self._quoting.closes(following):
                 return None
             cells, is_open, _ = self._quoting.split("".join(lines))
+            if not is_open:
+                return None if len(cells) != self.width and self._ends_in_inches(lines) else (cells, len(lines))
             if self.width and any(cells[self.width :]):
                 return None
-            if not is_open:
-                return None if self._are_rows(lines, column, len(cells)) else (cells, len(lines))
         return None
 
-    def _are_rows(self, lines: list[str], column: int, joined_width: int) -> bool:
-        """Whether lines that could be one record are rather several, with two stray quotes that happen to pair."""
-        rows = [line.rstrip("\r\n").split(self.dialect.separator) for line in lines if line.strip()]
-        if not self.width or self.width == 1 or any(len(row) != self.width for row in rows):
-            return False
-        if joined_width != self.width:
-            return True
-        shapes = [figures(row[:column] + row[column + 1 :]) for row in rows]
-        inches = re.search(rf"\d{re.escape(self.dialect.quote)}", lines[-1]) is not None
-        signs = any(shapes[0][:column]) + inches + (self.width > 2) + (len(rows) > 2)
-        return signs >= 2 and all(shape == shapes[0] for shape in shapes)
+    def _could_be_rows(self, lines: list[str]) -> bool:
+        widths = {line.count(self.dialect.separator) + 1 for line in lines if line.strip()}
+        return widths == {self.width} and self.width != 1
+
+    def _ends_in_inches(self, lines: list[str]) -> bool:
+        """An unclosed quote, and then a row with a value such as 27". The two only happen to pair."""
+        is_inches = re.search(rf"\d{re.escape(self.dialect.quote)}", lines[-1]) is not None
+        return is_inches and self._could_be_rows([lines[0], lines[-1]])
 
 
 class _Quoting:
@@ -157,13 +165,13 @@ class _Quoting:
         """The complete cells, whether one more is left open, and whether one has text after its closing quote."""
         text, separator, quote = record.rstrip("\r\n"), self._dialect.separator, self._dialect.quote
         cells: list[str] = []
-        position, strays = 0, False
+        position, strays, nulls = 0, False, self._dialect.nulls
         while position <= len(text):
             match = self._cell.match(text, position)
             if match and match[2]:
                 end = match.end()
                 cell = self._escaped.sub(r"\1\2", match[1]) if self._escaped else match[1].replace(quote * 2, quote)
-                cells.append(cell or self._dialect.quoted_empty)
+                cells.append((Quoted(cell) if nulls and cell.strip() in nulls else cell) or self._dialect.quoted_empty)
             elif match and not match[3]:
                 return cells, True, strays
             else:

@@ -1,22 +1,17 @@
 """A private copy of a run's files, in the forms that `parts` describes."""
 
-import shutil
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
-from dkops_assets.files.content import (
-    CHUNK_SIZE,
-    digest_of,
-    is_readable_in_place,
-    private_copy,
-    size_of,
-    unpacked,
-)
+from dkops_assets.files.archives import Contents, unpacked
+from dkops_assets.files.avro import AvroFile
+from dkops_assets.files.content import CHUNK_SIZE, digest_of, is_readable_in_place, private_copy, size_of
 from dkops_assets.files.csv_layout import CsvLayout, LayoutFinder
 from dkops_assets.files.csv_records import CsvRecords
 from dkops_assets.files.encoding import Text
@@ -24,9 +19,10 @@ from dkops_assets.files.fast_path import Proof, csv_proof, json_proof
 from dkops_assets.files.json_records import json_records
 from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.matching import match_names
-from dkops_assets.files.native import inspect_native
+from dkops_assets.files.native import NativeFile
 from dkops_assets.files.opening import opened_text
-from dkops_assets.files.parts import CellsPart, NativePart, Part, PlainPart, RecordsPart, Spooled
+from dkops_assets.files.parquet import ParquetFile
+from dkops_assets.files.parts import CellsPart, Member, NativePart, Part, PlainPart, RecordsPart, Spooled
 from dkops_assets.files.record_files import RecordFiles
 
 __all__ = ["Spool", "digest_of"]
@@ -34,37 +30,62 @@ __all__ = ["Spool", "digest_of"]
 # Each part is a Spark scan. Small files that differ in their keys or dialect could otherwise make one each.
 _MOST_PARTS_FOR_SMALL_FILES = 4
 _NAMES_SHOWN = 8
-_NATIVE = ("parquet", "avro")
+_NATIVE: dict[str, type[NativeFile]] = {"parquet": ParquetFile, "avro": AvroFile}
 
 
 class Spool:
-    def __init__(self, directory: Path, source: Source, columns: Sequence[Column]) -> None:
+    def __init__(
+        self, directory: Path, source: Source, columns: Sequence[Column], in_folders: Collection[str] = ()
+    ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._directory, self._source, self._columns = directory, source, columns
-        self._finder = LayoutFinder(source, columns)
+        self.members: list[Member] = []  # by index
+        self._finder = LayoutFinder(source, columns, in_folders)
         self._staging = RecordFiles(directory)
         self._folders: dict[Hashable, str] = {}
         self._parts: dict[str, tuple[Part, list[int]]] = {}
         self._cells_parts: dict[str, tuple[CellsPart, list[str]]] = {}
         self._csv_proofs: dict[CsvLayout, Proof | None] = {}
 
-    def add(self, index: int, name: str, stream: IO[bytes]) -> Spooled:
+    def add(self, file: int, name: str, stream: IO[bytes]) -> Spooled:
         """The content alone decides how a file is read. `name` stands in as the record of one that cannot be."""
-        in_place = self._source.format not in _NATIVE and is_readable_in_place(stream)
-        if in_place and (spooled := self._add_in_place(index, stream)):
+        in_place = self._source.format in ("csv", "json") and is_readable_in_place(stream)
+        if in_place and (spooled := self._add_in_place(len(self.members), stream)):
+            self.members.append(Member(file))
             return spooled
         with private_copy(stream, self._directory) as (copy, digest):
             try:
-                with unpacked(copy, self._directory) as content:
-                    records, notes = self._add_content(index, content)
+                with unpacked(copy, self._directory) as contents:
+                    return self._add_members(file, name, contents, digest)
             except UnreadableFile as error:
-                self._add_records(index, [(name.encode(errors="backslashreplace").decode(), str(error))])
-                return Spooled(digest, 1, error=str(error))
-        return Spooled(digest, records, tuple(notes))
+                return self.refuse(file, name, digest, str(error))
+
+    def refuse(self, file: int, name: str, digest: str, error: str) -> Spooled:
+        """Adds a whole file as one invalid record."""
+        self.members.append(Member(file))
+        return Spooled(digest, self._add_unreadable(len(self.members) - 1, name, error), error=error)
 
     def close(self) -> list[Part]:
         self._staging.flush()
         return [replace(part, files=tuple(files)) for part, files in self._parts.values()]
+
+    def _add_members(self, file: int, name: str, contents: Contents, digest: str) -> Spooled:
+        total, errors = 0, []
+        notes = [f"{_listed(contents.skipped)} in it: not read, because of the name."] if contents.skipped else []
+        for position, (member, content) in enumerate(contents):
+            index, where = len(self.members), member and f"in {_listed([member])}, "
+            self.members.append(Member(file, position))
+            try:
+                records, said = self._add_content(index, content)
+            except UnreadableFile as error:
+                errors.append(f"{where}{error}")
+                records, said = self._add_unreadable(index, name, errors[-1]), ()
+            total += records
+            notes += [f"{where}{note}" for note in said]
+        return Spooled(digest, total, tuple(notes), next(iter(errors), None))
+
+    def _add_unreadable(self, index: int, name: str, error: str) -> int:
+        return self._add_records(index, [(name.encode(errors="backslashreplace").decode(), error)])
 
     def _add_in_place(self, index: int, stream: IO[bytes]) -> Spooled | None:
         """Spares a large plain file its private copy. The digest, taken twice, shows that it did not change."""
@@ -77,10 +98,12 @@ class Spool:
         return None
 
     def _add_content(self, index: int, content: IO[bytes]) -> tuple[int, Sequence[str]]:
-        if not size_of(content):
+        if not size_of(content) and not self._source.is_workbook:
             return 0, ()
         if self._source.format in _NATIVE:
-            return self._add_native(index, content), ()
+            return self._add_native(index, content)
+        if self._source.is_workbook:
+            return self._add_workbook(index, content)
         with opened_text(content, self._source, self._directory) as text:
             layout = self._layout(text)
             notes = (*text.notes, *(layout.notes if layout else ()))
@@ -111,7 +134,7 @@ class Spool:
     def _cells_part(self, layout: CsvLayout) -> tuple[CellsPart, list[int] | None]:
         """Files with the same columns share a part, however they spell and order them. Gives the order to take."""
         matched = match_names(layout.names, self._columns)
-        declared = {names[0]: column for column, names in matched.items() if len(names) == 1}
+        declared = {names[0]: f"\0{column}" for column, names in matched.items() if len(names) == 1}
         meanings = {declared.get(name, name): position for position, name in enumerate(layout.names)}
         separator = layout.dialect.separator
         # Semicolons hint at decimal commas, so those files are converted apart.
@@ -130,7 +153,9 @@ class Spool:
         )
 
     def _proof(self, text: Text, layout: CsvLayout | None) -> Proof | None:
-        if self._source.format == "json":
+        if self._source.format == "json" and self._source.records:
+            return None
+        if self._source.format != "csv":
             return json_proof(text, self._source, self._columns)
         if not layout or not layout.recognised:
             return None
@@ -165,16 +190,36 @@ class Spool:
             records += 1
         return self._enlist(RecordsPart(folder, ()), index, records)
 
-    def _add_native(self, index: int, content: IO[bytes]) -> int:
-        format = self._source.format
-        schema, records = inspect_native(content, format)
-        folder = self._folder((format, schema))
-        if records:
-            (self._directory / folder).mkdir(exist_ok=True)
-            content.seek(0)
-            with (self._directory / folder / f"{index}.{format}").open("wb") as target:
-                shutil.copyfileobj(content, target, CHUNK_SIZE)
-        return self._enlist(NativePart(folder, (), format), index, records)
+    def _add_workbook(self, index: int, content: IO[bytes]) -> tuple[int, Sequence[str]]:
+        from dkops_assets.files.workbooks import Workbook
+
+        book, errors = Workbook(content, self._source, self._columns, self._finder), {}
+        if book.sheet.layout and not book.sheet.layout.recognised:
+            raise UnreadableFile(self._unrecognised(book.sheet.layout))
+        with TemporaryFile(dir=self._directory) as lines:
+            for number, (record, error) in enumerate(book):
+                lines.write(f"{record}\n".encode())
+                if error:
+                    errors[number] = error
+            text = Text(lines, 0, "utf-8", is_ascii=False, damaged=False, notes=())
+            if not errors and (records := self._add_plain(index, text, None)):
+                return records, book.notes
+            lines.seek(0)
+            found = ((line[:-1].decode(), errors.get(number)) for number, line in enumerate(lines))
+            return self._add_records(index, found), book.notes
+
+    def _add_native(self, index: int, content: IO[bytes]) -> tuple[int, Sequence[str]]:
+        file, records = _NATIVE[self._source.format](content, self._columns), 0
+        folder = self._folder((file.format, file.schema_key))
+        path = self._directory / folder / f"{index}.{file.format}"
+        path.parent.mkdir(exist_ok=True)
+        try:
+            with path.open("wb") as target:
+                records = file.copy(target)
+        finally:
+            if not records:
+                path.unlink(missing_ok=True)
+        return self._enlist(NativePart(folder, (), file.format), index, records), file.notes
 
     def _folder(self, key: Hashable) -> str:
         return self._folders.setdefault(key, f"part{len(self._folders)}")

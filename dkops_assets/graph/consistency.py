@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from dkops_assets.contracts.documents import line_of
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.model import Entity, Ingest, Key, Promote
+from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow
 from dkops_assets.graph.promotion import promotion_mistakes
 from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
 from dkops_assets.graph.technical import ARRIVAL, BATCH, column_names, technical_columns
@@ -23,6 +23,7 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
         loader.report_all(entity.file, _flow_mistakes(entity, entities), entity.name)
         if isinstance(entity.producer, Promote) and entity.table.flag("merge_schema"):
             _warn_of_merge_schema(loader, entity)
+        loader.report_all(entity.file, _flow_warnings(entity), entity.name, severity="warning")
         if not entity.producer:
             continue
         for address in filter(None, (entity.place.location, ".".join(entity.place.name or ()).lower())):
@@ -76,9 +77,23 @@ def _flow_mistakes(entity: Entity, entities: dict[Key, Entity]) -> Iterator[str]
         yield from promotion_mistakes(entity, producer.contract, entities[entity.inputs[0].key])
     if isinstance(producer, Ingest) and producer.contract.filter:
         yield from _sql_mistakes("filter", producer.contract.filter, None)
+    for name in producer.contract.source.path_columns if isinstance(producer, Ingest) else ():
+        if not entity.table.column(name):
+            hint = did_you_mean(name, [column.name for column in entity.table.columns])
+            yield f'source.columns_from_path: the group "{name}" is not a column of {entity.name}.{hint}'
     for key in entity.output.merge_keys if entity.output and entity.table.columns else ():
         if not entity.table.column(key):
             yield f'merge_keys: "{key}" is not a column.{did_you_mean(key, column_names(entity))}'
+
+
+def _flow_warnings(entity: Entity) -> Iterator[str]:
+    if isinstance(entity.producer, Ingest):
+        yield from entity.producer.contract.source.warnings()
+    if isinstance(entity.producer, PythonFlow) and not (entity.inputs or entity.schedule or entity.external):
+        yield (
+            f"data_contract.inputs: {entity.name} has no input and no schedule, so once it is written it will never "
+            'run again, unless its code changes. Give it a "schedule", or let a loader such as dlt write to Landing.'
+        )
 
 
 def _sql_mistakes(field: str, text: str, over: Entity | None) -> Iterator[str]:

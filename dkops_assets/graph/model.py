@@ -57,9 +57,7 @@ class Ingest:
     path: str | None  # the source, resolved
 
     def uses_cloud_files(self, settings: Settings) -> bool:
-        source = self.contract.source
-        is_files = source.format not in ("kafka", "delta")
-        return settings.on_databricks and self.contract.is_streaming and is_files and source.auto_loader
+        return settings.on_databricks and self.contract.is_streaming and self.contract.source.suits_auto_loader
 
     def is_read_by_spark(self, settings: Settings) -> bool:
         """Such a source has no ledger of files."""

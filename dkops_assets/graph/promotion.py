@@ -6,7 +6,14 @@ from dkops_assets.contracts.ingestion import Cdc, IngestionContract
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
-from dkops_assets.graph.technical import INGESTED_DATE, IS_DELETED, column_names, technical_columns
+from dkops_assets.graph.technical import (
+    INGESTED_DATE,
+    IS_DELETED,
+    KAFKA_ORDER,
+    TOMBSTONE,
+    column_names,
+    technical_columns,
+)
 
 
 def replaced_column(entity: Entity, contract: IngestionContract) -> str:
@@ -32,8 +39,12 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
         if not table.column(key):
             yield f'merge_keys: "{key}" is not a column of {entity.name}.{did_you_mean(key, declared)}'
     yield from (f"watermark_col: {absent(name)}" for name in contract.watermarks if lacks(name))
+    if has_tombstones := bool(source.ingestion and source.ingestion.source.tombstones == "delete"):
+        yield from _tombstone_mistakes(entity, contract, source)
     op_col = (contract.cdc or Cdc()).op_col
-    needs_operations = contract.cdc or (contract.traits.expects_operations and source.tier == "bronze")
+    needs_operations = contract.cdc or (
+        contract.traits.expects_operations and source.tier == "bronze" and not has_tombstones
+    )
     if needs_operations and lacks(op_col):
         yield f"cdc.op_col: {absent(op_col)}"
 
@@ -62,3 +73,17 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
         yield f'delete_missing: needs snapshots, but {source.name} does not have "load_type": "full".'
     if contract.traits.replaces_partitions and lacks(name := replaced_column(entity, contract)):
         yield f"watermark_col: incremental_replace needs the column to replace by, and {absent(name)}"
+
+
+def _tombstone_mistakes(entity: Entity, contract: IngestionContract, source: Entity) -> Iterator[str]:
+    if not contract.traits.takes_operations:
+        if not entity.table.column(TOMBSTONE) and TOMBSTONE not in f"{contract.filter} {contract.select}".lower():
+            yield (
+                f"strategy: {contract.strategy} would take the tombstones of {source.name} for rows of nulls. "
+                f'Use cdc_merge or scd2, or leave them out with "filter": "NOT {TOMBSTONE}".'
+            )
+        return
+    selected = {name.lower(): text for name, text in contract.select.items()}
+    first = next((selected.get(name.lower(), name).lower() for name in contract.watermarks), "")
+    if not any(name in first for name in KAFKA_ORDER):
+        yield f"watermark_col: a tombstone has only its key, so the watermark must be {' or '.join(KAFKA_ORDER)}."

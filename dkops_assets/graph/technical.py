@@ -21,7 +21,9 @@ KAFKA_COLUMNS = {
     "_kafka_offset": LONG,
     "_kafka_ts": TIMESTAMP,
     RAW_VALUE: STRING,
+    "_kafka_key": STRING,
 }
+TOMBSTONE, KAFKA_ORDER = "_kafka_tombstone", ("_kafka_offset", "_kafka_ts")
 # Quarantine shares Bronze's bookkeeping columns, so one condition withdraws a delivery from both.
 QUARANTINE_COLUMNS = {
     "_record": STRING,
@@ -52,6 +54,8 @@ def technical_columns(table: TableKeys, contract: IngestionContract | None) -> d
     columns = {name: kind for name, kind, wanted in optional if wanted or table.column(name)}
     if contract.source.format == "kafka":
         columns |= {n: kind for n, kind in KAFKA_COLUMNS.items() if metadata.add_kafka_metadata or table.column(n)}
+    if contract.source.tombstones == "delete":
+        columns |= {name: KAFKA_COLUMNS[name] for name in KAFKA_ORDER} | {TOMBSTONE: BOOLEAN}
     return columns | {RESCUED: STRING} | dict.fromkeys((BATCH, *ARRIVAL), LONG)
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.types import BOOLEAN, DATE, FLOATS, INTEGER_BITS, LONG, STRING, TIMESTAMP, VOID, Type
-from dkops_assets.inference.evidence import MOST_FIELDS, Evidence
+from dkops_assets.inference.evidence import MOST_FIELDS, NULLS, SURE_NULLS, Evidence
 from dkops_assets.inference.survey import Survey
 
 DOUBLE = Type("DOUBLE")
@@ -39,11 +39,14 @@ class Chooser:
 
     pinned: dict[str, str]  # the settings that the contract will state
     survey: Survey
+    nulls: frozenset[str] = NULLS  # the contract's `null_values`
     doubt: str | None = None  # the setting that would have given a better type
 
     def type_of(self, evidence: Evidence | Type) -> Type:
         if isinstance(evidence, Type):
             return evidence
+        if not evidence.nulls <= self.nulls:
+            return STRING
         if len(evidence.kinds) != 1:
             return STRING if evidence.kinds else VOID
         if "scalar" in evidence.kinds:
@@ -63,7 +66,7 @@ class Chooser:
             return BOOLEAN
         if "whole" in forms:
             digits = evidence.digits["."][0]
-            is_counted = self.survey.format == "json" and digits <= _MOST_DIGITS  # in CSV, so long a number is a code
+            is_counted = self.survey.format != "csv" and digits <= _MOST_DIGITS  # in CSV, so long a number is a code
             return LONG if digits <= _LONG_DIGITS else Type("DECIMAL", (_MOST_DIGITS, 0)) if is_counted else STRING
         if "iso" in forms or self._settled(evidence, "date_order"):
             return TIMESTAMP if evidence.has_time else DATE
@@ -83,6 +86,25 @@ class Chooser:
         if fitting:
             self.doubt = setting
         return None
+
+
+def null_values(surveys: list[Survey], pinned: dict[str, str]) -> frozenset[str]:
+    """They hold for every column, so one that may be a value of some text column is not proposed."""
+    marked = [(survey, found) for survey in surveys for found in _with_nulls(survey.columns.values())]
+    chosen = frozenset(text for _, evidence in marked for text in evidence.nulls)
+    while True:
+        types = [(evidence.nulls, Chooser(pinned, survey, chosen).type_of(evidence)) for survey, evidence in marked]
+        among_values = {text for nulls, type in types if type not in (STRING, VOID) for text in nulls}
+        among_texts = {text for nulls, type in types if type == STRING for text in nulls}
+        if (fewer := chosen & (SURE_NULLS | (among_values - among_texts))) == chosen:
+            return chosen
+        chosen = fewer
+
+
+def _with_nulls(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
+    for column in columns:
+        if isinstance(column, Evidence):
+            yield from [column] if column.nulls else _with_nulls(column.fields.values())
 
 
 def common_type(types: Iterable[Type]) -> Type:

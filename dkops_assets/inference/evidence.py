@@ -33,6 +33,12 @@ _FORMS = {
 }
 NUMBER_FORMS = frozenset({"whole", ".", ",", "scientific"})
 TIME_FORMS = frozenset({"iso", "dmy", "mdy"})
+# Texts that often stand for null. The second kind may also be a value, as NA is for Namibia.
+SURE_NULLS, LIKELY_NULLS = (
+    frozenset({"NULL", "null", "\\N"}),
+    frozenset({"NA", "N/A", "n/a", "#N/A", "None", "NaN", "nan"}),
+)
+NULLS = SURE_NULLS | LIKELY_NULLS
 MOST_FIELDS = 200  # an object with more keys is a dictionary of values, not a structure
 
 
@@ -46,9 +52,11 @@ class Evidence:
     kinds: set[str] = field(default_factory=set)  # scalar, object and array
     digits: dict[str, tuple[int, int]] = field(default_factory=dict)  # before and after each decimal mark
     has_time: bool = False
+    nulls: set[str] = field(default_factory=set)  # those of NULLS that it has; they show nothing else
     fields: dict[str, "Evidence"] = field(default_factory=dict)  # an array's is "element"
 
     def add_texts(self, texts: Sequence[str]) -> None:
+        texts = self._without_nulls(texts)
         if self.kinds and not self.forms:
             return
         values = pc.unique(pc.utf8_trim_whitespace(pa.array(texts, pa.string())))
@@ -68,16 +76,24 @@ class Evidence:
                 max(after, _longest(values, rf"^[^{mark}]*[{mark}]?")),
             )
 
+    def _without_nulls(self, texts: Sequence[str]) -> Sequence[str]:
+        if NULLS.isdisjoint(texts):
+            return texts
+        self.nulls.update(text for text in texts if text in NULLS and type(text) is str)
+        return [text for text in texts if text not in NULLS or type(text) is not str]
+
     def add_json(self, values: list[Any]) -> None:
         """JSON shows what is a number, so text in quotes can only turn out to be a date."""
         by_type: dict[type, list[Any]] = {}
         for value in values:
             by_type.setdefault(type(value), []).append(value)
+        if str in by_type and (texts := self._without_nulls(by_type.pop(str))):
+            by_type[str] = list(texts)
         for kind, forms in ((Number, NUMBER_FORMS - {","}), (bool, {"boolean"}), (str, TIME_FORMS)):
             if kind in by_type:
                 self.kinds.add("scalar")
                 self.forms &= set() if kind is str and "" in by_type[kind] else forms
-                self.add_texts(list(map(str, by_type[kind])))
+                self.add_texts(by_type[kind] if kind is Number else list(map(str, by_type[kind])))
         if list in by_type:
             self.kinds.add("array")
             self.fields.setdefault("element", Evidence()).add_json([item for items in by_type[list] for item in items])

@@ -19,22 +19,21 @@ _ARROW = {
 _AVRO = {"boolean": "BOOLEAN", "int": "INTEGER", "long": "LONG", "float": "FLOAT", "double": "DOUBLE"}
 _AVRO_LOGICAL = {
     "date": "DATE",
-    **dict.fromkeys(("timestamp-millis", "timestamp-micros"), "TIMESTAMP"),
-    **dict.fromkeys(("local-timestamp-millis", "local-timestamp-micros"), "TIMESTAMP_NTZ"),
+    **dict.fromkeys(("timestamp-millis", "timestamp-micros", "timestamp-nanos"), "TIMESTAMP"),
+    **dict.fromkeys(("time-millis", "time-micros", "uuid"), "STRING"),
+    **dict.fromkeys(("local-timestamp-millis", "local-timestamp-micros", "local-timestamp-nanos"), "TIMESTAMP_NTZ"),
 }
 
 
 def from_arrow(type: pa.DataType) -> Type:
     if pa.types.is_null(type):
         return VOID
-    if pa.types.is_dictionary(type):
-        return from_arrow(type.value_type)
     if pa.types.is_timestamp(type):
         return TIMESTAMP
     if pa.types.is_duration(type):
         return LONG
     if pa.types.is_decimal(type):
-        return Type("DECIMAL", (min(type.precision, 38), min(type.scale, 38)))
+        return Type("DECIMAL", (type.precision, type.scale))
     if pa.types.is_map(type):
         return map_of(from_arrow(type.key_type), from_arrow(type.item_type))
     if pa.types.is_struct(type):
@@ -50,8 +49,7 @@ def from_avro(schema: Any, named: dict[str, Type]) -> Type:
         members = [from_avro(member, named) for member in schema if member != "null"]
         if len(members) > 1 and set(members) in ({parse_type("INT"), LONG}, {Type("FLOAT"), Type("DOUBLE")}):
             return LONG if LONG in members else Type("DOUBLE")
-        as_struct = Type("STRUCT", fields=tuple((f"member{n}", member) for n, member in enumerate(members)))
-        return as_struct if len(members) > 1 else next(iter(members), VOID)
+        return STRING if len(members) > 1 else next(iter(members), VOID)
     if isinstance(schema, str):
         if schema in ("bytes", "fixed"):
             return Type("BINARY")
@@ -65,7 +63,11 @@ def from_avro(schema: Any, named: dict[str, Type]) -> Type:
 def _avro_object(schema: dict[str, Any], named: dict[str, Type]) -> Type:
     logical = schema.get("logicalType")
     if logical == "decimal":
-        return Type("DECIMAL", (min(schema["precision"], 38), schema.get("scale", 0)))
+        return (
+            Type("DECIMAL", (schema["precision"], schema.get("scale", 0)))
+            if schema["precision"] <= 38
+            else Type("BINARY")
+        )
     if logical in _AVRO_LOGICAL:
         return parse_type(_AVRO_LOGICAL[logical])
     if schema["type"] == "record":

@@ -3,26 +3,27 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, TypeVar
 
-import pyarrow.parquet as pq
-
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.types import Type
-from dkops_assets.files.content import binary_kind, head_of, private_copy, size_of, text_kind, unpacked
+from dkops_assets.files.archives import unpacked
+from dkops_assets.files.avro import AvroFile
+from dkops_assets.files.content import binary_kind, head_of, private_copy, size_of, text_kind
 from dkops_assets.files.csv_layout import CsvLayout, LayoutFinder
 from dkops_assets.files.csv_records import CsvRecords
 from dkops_assets.files.encoding import Text, decoded
-from dkops_assets.files.json_records import json_records
+from dkops_assets.files.json_records import JsonRecord, json_records
 from dkops_assets.files.limits import UnreadableFile
-from dkops_assets.files.native import avro_schema, inspect_native
-from dkops_assets.inference.evidence import Evidence, Number, by_key
+from dkops_assets.files.parquet import ParquetFile
+from dkops_assets.files.workbooks import MAGIC, AmbiguousSheet, Workbook
+from dkops_assets.inference.evidence import NULLS, Evidence, Number, by_key
 from dkops_assets.inference.stored_types import from_arrow, from_avro
+from dkops_assets.inference.wrappers import records_path
 
 T = TypeVar("T")
 _BATCH_SIZE = 2**21  # characters
-_MAGIC = {b"PAR1": "parquet", b"Obj\x01": "avro"}
 
 
 @dataclass
@@ -35,39 +36,54 @@ class Survey:
     fault: str | None = None  # the first
     encoding: str | None = None  # None for ASCII, which fits most
     layout: CsvLayout | None = None
+    keys: dict[str, str] = field(default_factory=dict)  # of the source, which say where in the file the records are
 
     def reject(self, fault: str) -> None:
         self.invalid, self.fault = self.invalid + 1, self.fault or fault
 
 
-def survey_file(name: str, stream: IO[bytes]) -> Survey:
+def survey_file(name: str, stream: IO[bytes], settled: Source | None = None) -> list[Survey]:
+    """One for each member of an archive. Unless `settled` gives them, the sheet and the wrapper are looked for."""
+    try:
+        with private_copy(stream, None) as (copy, _), unpacked(copy, None) as contents:
+            return [_survey(name, content, settled) for _, content in contents]
+    except UnreadableFile as error:
+        return [Survey(name, invalid=1, fault=str(error))]
+
+
+def _survey(name: str, content: IO[bytes], settled: Source | None) -> Survey:
     survey = Survey(name)
     try:
-        with private_copy(stream, None) as (copy, _), unpacked(copy, None) as content:
-            if size_of(content):
-                _read(survey, content)
+        if size_of(content):
+            _read(survey, content, settled)
     except UnreadableFile as error:
         return Survey(name, invalid=1, fault=str(error))
     return survey
 
 
-def _read(survey: Survey, content: IO[bytes]) -> None:
+def _read(survey: Survey, content: IO[bytes], settled: Source | None) -> None:
     head = head_of(content)
-    if (kind := binary_kind(head)) and (format := _MAGIC.get(head[:4])):
-        survey.format, (_, survey.records) = format, inspect_native(content, format)
-        if format == "avro":
-            survey.columns = dict(from_avro(avro_schema(content), {}).fields)
-        else:
-            survey.columns = {column.name: from_arrow(column.type) for column in pq.read_schema(content)}
-        return
+    kind = binary_kind(head)
+    if kind and head.startswith(AvroFile.magic):
+        survey.format, survey.records = "avro", (avro := AvroFile(content)).count()
+        survey.columns = dict(from_avro(avro.schema, {}).fields)
+        return None
+    if kind and head.startswith(ParquetFile.magic):
+        survey.format, survey.records = "parquet", (parquet := ParquetFile(content)).count()
+        survey.columns = {column.name: from_arrow(column.type) for column in parquet.schema}
+        return None
+    if head.startswith(MAGIC):
+        return _read_workbook(survey, content, settled.sheet if settled else None)
     if not kind:
         with decoded(content, None, None) as text:
             survey.encoding = None if text.is_ascii else text.encoding
             if (kind := text_kind(text.head())) == "JSON" or re.match(rb"[\s\x1e]*(\{|\[\s*[{\]])", text.head()):
-                return _read_json(survey, text)
+                path = settled.records if settled else records_path(text.head(2**20).decode(errors="replace"))
+                survey.format, survey.keys = "json", {"records": path} if path else {}
+                return _read_records(survey, json_records(text, Source(records=path)))
             if not kind:
                 return _read_csv(survey, text)
-    raise UnreadableFile(f"the file is {kind}. Save it as CSV, JSON, Parquet or Avro")
+    raise UnreadableFile(f"the file is {kind}. Save it as CSV, JSON, Parquet, Avro or a workbook")
 
 
 def _read_csv(survey: Survey, text: Text) -> None:
@@ -77,8 +93,10 @@ def _read_csv(survey: Survey, text: Text) -> None:
     columns = {name: Evidence() for name in layout.names}
     survey.format, survey.layout, survey.columns = "csv", layout, dict(columns)
 
+    marking = replace(layout, dialect=replace(layout.dialect, nulls=NULLS))  # so that a quoted one is told apart
+
     def rows() -> Iterator[tuple[list[str], int]]:
-        for cells, record, fault in CsvRecords(text, layout, source):
+        for cells, record, fault in CsvRecords(text, marking, source):
             if cells:
                 yield cells, len(record)
             else:
@@ -90,12 +108,22 @@ def _read_csv(survey: Survey, text: Text) -> None:
             evidence.add_texts(values)
 
 
-def _read_json(survey: Survey, text: Text) -> None:
+def _read_workbook(survey: Survey, content: IO[bytes], sheet: str | None) -> None:
+    source = Source(format="xlsx", sheet=sheet)
+    try:
+        book = Workbook(content, source, (), LayoutFinder(source, ()))
+    except AmbiguousSheet as doubt:
+        return _read_workbook(survey, content, doubt.largest)
+    survey.format, survey.layout, survey.keys = "xlsx", book.sheet.layout, {"sheet": sheet} if sheet else {}
+    return _read_records(survey, book)
+
+
+def _read_records(survey: Survey, records: Iterable[JsonRecord]) -> None:
     columns: dict[str, Evidence] = {}
     decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number)
 
     def objects() -> Iterator[tuple[dict[str, Any], int]]:
-        for record, fault in json_records(text, Source()):
+        for record, fault in records:
             if fault:
                 survey.reject(fault)
             else:
@@ -106,7 +134,7 @@ def _read_json(survey: Survey, text: Text) -> None:
         survey.records += len(batch)
         for key, values in by_key(batch).items():
             columns.setdefault(key, Evidence()).add_json(values)
-    survey.format, survey.columns = "json", dict(columns)
+    survey.columns = dict(columns)
 
 
 def _batches(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:

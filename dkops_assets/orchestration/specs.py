@@ -56,6 +56,7 @@ def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
     where = f"topic {source.kafka.topic}" if source.format == "kafka" and source.kafka else str(entity.producer.path)
     return dg.AssetSpec(
         names.source(entity),
+        deps=[dg.AssetKey(key.split("/")) for key in source.upstream],
         description=f"What {entity.name} reads.",
         owners=owners(project.settings.redact(entity.table.owner)),
         group_name=names.domain(entity.key.domain),

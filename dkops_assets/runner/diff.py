@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -12,12 +13,15 @@ from typing import TYPE_CHECKING, Any
 from dkops_assets.bronze.batches import load_files
 from dkops_assets.bronze.landing import list_landing
 from dkops_assets.bronze.loose_files import read_loose_files
-from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.settings import is_url, resolve_path
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DataError, StateError, did_you_mean
+from dkops_assets.files.archives import unpacked
+from dkops_assets.files.limits import UnreadableFile
+from dkops_assets.files.parquet import ParquetFile
 from dkops_assets.gold.flow import pin_inputs
 from dkops_assets.gold.frames import flow_frame
 from dkops_assets.graph.model import Entity, Ingest, Place, Promote
@@ -46,6 +50,8 @@ _FORMATS = {
     "jsonl": "json",
     "ndjson": "json",
     "parquet": "parquet",
+    **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), "xlsx"),
+    "zip": "zip",
 }
 
 
@@ -69,7 +75,7 @@ def diff(engine: Engine, first: str, second: str, keys: Sequence[str], tolerance
     with engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)), ExitStack() as stack:
         staging = stack.enter_context(scratch(engine))
         frames: dict[int, DataFrame] = {}
-        for index in sorted((0, 1), key=lambda index: sides[index].format == "csv"):
+        for index in sorted((0, 1), key=lambda index: sides[index].format in ("csv", "xlsx")):
             other = sides[1 - index]
             like = types_of(frames[1 - index]) if frames else {}
             frames[index] = _without_stamps(_frame(sides[index], staging, like), sides[index], other)
@@ -95,14 +101,33 @@ def _resolve(engine: Engine, text: str) -> Side:
     if not (files := list_landing(engine.storage, path, Source()).files):
         nearby = [str(Path(name).with_name(other.name)) for other in Path(path).parent.glob("*")]
         raise DataError(f"{name} does not exist, or holds no file.{did_you_mean(name, nearby)}")
-    formats = {_format_of(file.name) for file in files}
+    formats = {_format_inside(engine, file) for file in files}
     if version or len(formats) > 1 or not (format := formats.pop()):
-        raise DataError(f"{text} must be a Delta table, or files that are all .parquet, all .csv or all .json.")
+        raise DataError(
+            f"{text} must be a Delta table, or files that are all .parquet, all .csv, all .json or all workbooks."
+        )
     return Side(files=tuple(files), format=format)
 
 
 def _format_of(name: str) -> str | None:
-    return _FORMATS.get(name.lower().removesuffix(".gz").rpartition(".")[2])
+    return _FORMATS.get(re.sub(r"\.(gz|bz2|xz|zstd?)$", "", name.lower()).rpartition(".")[2])
+
+
+def _format_inside(engine: Engine, file: FileInfo) -> str | None:
+    """That of a zip archive is its first member's."""
+    if (format := _format_of(file.name)) != "zip":
+        return format
+    try:
+        with engine.storage.open(file.path) as stream, unpacked(stream, None) as contents:
+            return _format_of(next(iter(contents))[0])
+    except UnreadableFile as error:
+        raise DataError(f"{file.path}: {error}.") from error
+
+
+def _is_read_as_it_is(engine: Engine, file: FileInfo) -> bool:
+    with suppress(UnreadableFile), engine.storage.open(file.path) as stream:  # any fault is reported when it is read
+        return not ParquetFile(stream).needs_conversion
+    return False
 
 
 def _frame(side: Side, staging: Staging, like: dict[str, Type]) -> DataFrame:
@@ -110,7 +135,7 @@ def _frame(side: Side, staging: Staging, like: dict[str, Type]) -> DataFrame:
         return side.table.frame(side.version)
     if side.entity:
         return _rebuilt(side.entity, staging)
-    if side.format != "parquet":
+    if side.format != "parquet" or not all(_is_read_as_it_is(staging.engine, file) for file in side.files):
         return read_loose_files(staging, list(side.files), side.format, like)
     root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
     reader = staging.engine.spark.read.options(mergeSchema=True, basePath=root)

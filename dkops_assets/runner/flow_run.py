@@ -113,7 +113,7 @@ class FlowRun(TableRun):
             self._move_cursor(planned)
             return
         if self._follows_contract and not self._outdated:
-            self._migrate(self._layout.holding(write.types))
+            self._migrate(self._layout.holding(write))
         if write == Write():
             self._move_cursor(planned)
             return
@@ -168,7 +168,7 @@ class FlowRun(TableRun):
             self.state = replace(self.state, data_version=self.table.version, changed_at=time.time())
         if self._outdated:
             self._outdated = None
-            self._migrate(self._layout.holding(write.types))
+            self._migrate(self._layout.holding(write))
 
     def _record_cursor(self) -> None:
         intent = self.state.pending

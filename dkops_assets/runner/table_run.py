@@ -99,7 +99,7 @@ class TableRun:
         write = planned.write
         assert write, "only a flow has a cursor to move"
         if self._follows_contract:
-            self._migrate(self._layout.holding(write.types))
+            self._migrate(self._layout.holding(write))
         if self.dry_run:
             self.outcome.rows_written += write.count or 0
             return

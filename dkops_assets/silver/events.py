@@ -11,13 +11,13 @@ from dkops_assets.contracts.ingestion import Cdc, IngestionContract
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.engine.failures import is_engine_failure
 from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import enclosed, is_one_of, row_json
+from dkops_assets.engine.sql import any_of, enclosed, is_one_of, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph import technical
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.promotion import replaced_column
 from dkops_assets.graph.sql import columns_in, parse_expression
-from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, IS_DELETED, SOURCE_FILE
+from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, IS_DELETED, SOURCE_FILE, TOMBSTONE
 from dkops_assets.silver.expressions import computed, guarded, raises
 from dkops_assets.silver.strategy import DAY, DELETE, LOAD, PART, Shape
 from dkops_assets.tables.snapshot import Snapshot
@@ -147,9 +147,15 @@ class Events:
     @property
     def _has_operations(self) -> bool:
         contract = self._contract
-        is_implied = contract.traits.expects_operations and BATCH in self._source_types
+        is_implied = contract.traits.expects_operations and BATCH in self._source_types and not self._tombstone
         is_offered = self._cdc.op_col.lower() in self._present
         return contract.traits.takes_operations and bool(contract.cdc or is_offered or is_implied)
+
+    @property
+    def _tombstone(self) -> str | None:
+        """True for a Kafka message that deletes its key."""
+        is_read = self._contract.traits.takes_operations and {TOMBSTONE, BATCH} <= set(self._source_types)
+        return f"coalesce({TOMBSTONE}, false)" if is_read else None
 
     @property
     def _delete_column(self) -> str | None:
@@ -174,6 +180,7 @@ class Events:
             anchor = next(iter(self._source_types))
             value = f"CASE WHEN NOT {raises(text, anchor)} THEN {enclosed(text)} END" if text else quote_name(name)
             if_null = self._is_delete(value)
+        if_null = str(any_of([if_null, self._tombstone]))
         return rows.selectExpr("*", f"coalesce({enclosed(contract.filter)}, {if_null}) AS {KEPT}")
 
     def _select(self, rows: DataFrame) -> DataFrame:
@@ -214,10 +221,13 @@ class Events:
             helpers += [f"{typed or column(part)} AS {PART}", f"{day} AS {DAY}"]
         if self._has_operations:
             operation, cdc = column(self._cdc.op_col), self._cdc
-            unknown = f"NOT {_is_one_of(operation, cdc.upsert + cdc.delete)} AS __unknown"
+            unknown = f"NOT {any_of([_is_one_of(operation, cdc.upsert + cdc.delete), self._tombstone])} AS __unknown"
             sample = f"coalesce(CAST({operation} AS STRING), 'null') AS __operation"
-            return [*helpers, f"{self._is_delete(operation)} AS {DELETE}", unknown, sample]
-        return [*helpers, f"{self._is_delete(IS_DELETED) if self._delete_column else 'false'} AS {DELETE}"]
+            return [*helpers, f"{any_of([self._is_delete(operation), self._tombstone])} AS {DELETE}", unknown, sample]
+        return [
+            *helpers,
+            f"{self._is_delete(IS_DELETED) if self._delete_column else self._tombstone or 'false'} AS {DELETE}",
+        ]
 
     def _rules(self, checks_since: Mapping[str, int]) -> list[Rule]:
         """A delete needs only its key, and its place in time."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import VOID, Type
+from dkops_assets.contracts.types import VOID
 from dkops_assets.graph.model import Entity, Graph, Place, Promote
 from dkops_assets.graph.technical import (
     QUARANTINE_COLUMNS,
@@ -11,6 +11,7 @@ from dkops_assets.graph.technical import (
     technical_columns,
 )
 from dkops_assets.tables.snapshot import StoredColumn
+from dkops_assets.tables.write import Write
 
 FORMAT = "dkops.format"
 _INDEXED_BY_DEFAULT = 32
@@ -24,14 +25,18 @@ class Layout:
     partitions: tuple[str, ...]
     properties: dict[str, str]
     initial_properties: dict[str, str]  # our defaults: set at creation, then left alone
+    stays_plain: bool = False  # a rename writes it again, as column mapping would shut readers out
 
     @property
     def shaped(self) -> tuple[StoredColumn, ...]:
         return tuple(column for column in self.columns if not column.type.is_bare and column.type != VOID)
 
-    def holding(self, types: dict[str, Type]) -> "Layout":
+    def holding(self, write: Write) -> "Layout":
         """Takes missing shapes, and undeclared columns, from what is about to be written."""
-        offered = {name.lower(): StoredColumn(name, kind) for name, kind in types.items()}
+        offered = {
+            name.lower(): StoredColumn(name, kind, comment=write.comments.get(name, ""))
+            for name, kind in write.types.items()
+        }
         columns = []
         for column in self.columns:
             given = offered.pop(column.name.lower(), None)
@@ -56,7 +61,9 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
         initial["delta.enableDeletionVectors"] = "true"  # a merge then rewrites changed rows, not their files
     elif contract and len(columns) > _INDEXED_BY_DEFAULT:
         initial["delta.dataSkippingNumIndexedCols"] = "-1"  # Silver skips files by `_batch`, which comes last
-    return Layout(entity.place, table, tuple(columns), partition_columns(entity), properties, initial)
+    return Layout(
+        entity.place, table, tuple(columns), partition_columns(entity), properties, initial, entity.tier == "gold"
+    )
 
 
 def quarantine_layout(graph: Graph, entity: Entity) -> Layout:

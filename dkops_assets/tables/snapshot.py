@@ -18,6 +18,7 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.arrow_rows import python_rows
 from dkops_assets.tables.data_files import PARTITION_KINDS, DataFile, bypasses_delta_spark, is_plain_type, small_files
 from dkops_assets.tables.log import Commit, history_commit, read_commit
 from dkops_assets.tables.staging import literal_path
@@ -169,7 +170,8 @@ class Snapshot:
         if self.native and self._is_queryable(self.native):
             import pyarrow as pa
 
-            return list(pa.table(QueryBuilder().register("t", self.native).execute(sql).read_all()).to_pylist())
+            found = pa.table(QueryBuilder().register("t", self.native).execute(sql).read_all())
+            return python_rows(found, self.engine.settings.project.timezone)
         version = f" VERSION AS OF {self.version}" if self.can_time_travel else ""
         source = f"WITH t AS (SELECT * FROM {address(self.place)}{version})"
         return [row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()]

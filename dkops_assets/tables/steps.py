@@ -10,6 +10,7 @@ from dkops_assets.contracts.types import VOID, quote_name
 from dkops_assets.engine.sql import literal, names, null_of
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.other_readers import shut_out
 from dkops_assets.tables.snapshot import Snapshot, StoredColumn, address
 from dkops_assets.validation.casts import Caster, same_shape, widens
 
@@ -25,6 +26,7 @@ class Step:
     sql: str | None = None
     rewrite: tuple[str, ...] = ()  # instead of SQL: the table is written again as these columns
     refusal: str | None = None  # the way forward, if the step would lose data
+    shuts_out: str | None = None  # the readers that cannot open the table afterwards
 
 
 def table_steps(layout: Layout, stored: Snapshot | None, on_databricks: bool = False) -> list[Step]:
@@ -68,7 +70,11 @@ def _creation(layout: Layout) -> list[Step]:
         table.comment and f"COMMENT {literal(table.comment)}",
         f"TBLPROPERTIES ({_assignments(creation_properties(layout))})",
     ]
-    return [*schema_step(layout), Step(CREATION, " ".join(str(clause) for clause in clauses if clause))]
+    statement = " ".join(str(clause) for clause in clauses if clause)
+    return [
+        *schema_step(layout),
+        Step(CREATION, statement, shuts_out=shut_out(creation_properties(layout), layout.shaped)),
+    ]
 
 
 class _Comparison:
@@ -84,13 +90,13 @@ class _Comparison:
         self.required = {_constraint(c.name): c for c in layout.shaped if not c.nullable}
 
     def steps(self) -> Iterator[Step]:
-        reshapes = list(self._reshapes())
+        rewrites_names = self._renames_by_rewrite
+        renamed = [Step(f"rename {old} to {new}") for old, new in self.renames.items()] if rewrites_names else []
+        reshapes = [*renamed, *self._reshapes()]
         yield from constraint_drops(self.layout, self.stored, frozenset(() if reshapes else self.required))
-        if (self.renames or _needs_mapping(self.layout)) and self.stored.properties.get(_MAPPING, "none") == "none":
-            yield Step("turn on column mapping", f"{self.alter} SET TBLPROPERTIES ({_assignments({_MAPPING: 'name'})})")
-        for old, new in self.renames.items():
-            yield Step(f"rename {old} to {new}", f"{self.alter} RENAME COLUMN {quote_name(old)} TO {quote_name(new)}")
-        yield from self._additions()
+        if not rewrites_names:
+            yield from self._renames()
+            yield from self._additions()
         if refused := [step for step in reshapes if step.refusal]:
             yield from refused
         elif reshapes:
@@ -99,6 +105,25 @@ class _Comparison:
         yield from self._nullability()
         yield from self._comments()
         yield from self._properties()
+
+    @property
+    def _has_mapping(self) -> bool:
+        return self.stored.properties.get(_MAPPING, "none") != "none"
+
+    @property
+    def _renames_by_rewrite(self) -> bool:
+        """On Databricks, reading a table to write it again could store masked values."""
+        table = self.layout.table
+        is_plain = not (self._has_mapping or _needs_mapping(self.layout) or table.cluster_columns)
+        may_rewrite = self.layout.stays_plain and not (self.on_databricks and table.masked)
+        return bool(self.renames) and is_plain and may_rewrite and _MAPPING not in self.layout.properties
+
+    def _renames(self) -> Iterator[Step]:
+        if (self.renames or _needs_mapping(self.layout)) and not self._has_mapping:
+            statement = f"{self.alter} SET TBLPROPERTIES ({_assignments({_MAPPING: 'name'})})"
+            yield Step("turn on column mapping", statement, shuts_out=shut_out({_MAPPING: "name"}))
+        for old, new in self.renames.items():
+            yield Step(f"rename {old} to {new}", f"{self.alter} RENAME COLUMN {quote_name(old)} TO {quote_name(new)}")
 
     def _lossy(self, description: str, way_forward: str) -> Step:
         return Step(description, refusal=way_forward if self.stored.row_count else None)
@@ -132,10 +157,11 @@ class _Comparison:
         shaped = {column.name.lower(): column for column in self.layout.shaped}
         for column in self.layout.columns:
             held, name = self.held.get(column.name.lower()), quote_name(column.name)
+            old = quote_name(held.name) if held and self._renames_by_rewrite else name
             if column.name.lower() not in shaped:
-                yield from [name] if held and column.type.kind in (held.type.kind, "VOID") else []
+                yield from [f"{old} AS {name}"] if held and column.type.kind in (held.type.kind, "VOID") else []
             elif held and widens(held.type, column.type):
-                yield f"{Caster().cast(name, held.type, column.type).value} AS {name}"
+                yield f"{Caster().cast(old, held.type, column.type).value} AS {name}"
             else:
                 yield f"{null_of(column.type)} AS {name}"
         declared = {column.name.lower() for column in self.layout.columns}
@@ -151,7 +177,11 @@ class _Comparison:
                 added[column.name] = f"{_definition(column, nullable=True)} {position if is_declared else ''}".strip()
             position = f"AFTER {quote_name(column.name)}"
         if added:
-            yield Step(f"add {', '.join(added)}", f"{self.alter} ADD COLUMNS ({', '.join(added.values())})")
+            yield Step(
+                f"add {', '.join(added)}",
+                f"{self.alter} ADD COLUMNS ({', '.join(added.values())})",
+                shuts_out=shut_out({}, [c for c in self.layout.shaped if c.name in added]),
+            )
 
     def _nullability(self) -> Iterator[Step]:
         for column in self.layout.shaped:
@@ -201,7 +231,11 @@ class _Comparison:
             if (is_new if key.lower().startswith(absorbed) else held.get(key.lower()) != value)
         }
         if changed:
-            yield Step(f"set {', '.join(changed)}", f"{self.alter} SET TBLPROPERTIES ({_assignments(changed)})")
+            yield Step(
+                f"set {', '.join(changed)}",
+                f"{self.alter} SET TBLPROPERTIES ({_assignments(changed)})",
+                shuts_out=shut_out(changed),
+            )
 
 
 def _wanted_properties(layout: Layout) -> dict[str, str]:

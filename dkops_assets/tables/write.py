@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type
@@ -51,6 +52,7 @@ class Write:
     stale_rejects: str | None = None  # quarantine rows that `rejected` replaces, before the table's commit
     withdrawn_rejects: str | None = None  # quarantine rows that go once the table has its commit
     size: int = 0  # about how many records it was made from, by which a store is chosen
+    comments: Mapping[str, str] = field(default_factory=dict)  # for the columns that it adds to the table
 
     @property
     def touches_table(self) -> bool:

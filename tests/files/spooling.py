@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow.parquet as pq
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.files.parts import CellsPart, PlainPart, RecordsPart
 from dkops_assets.files.spool import Spool

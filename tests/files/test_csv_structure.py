@@ -57,7 +57,9 @@ BODIES = [
     ('1,"open\n2,b\n3,c\n', rows(Bad("never closed", '1,"open'), "b", "c")),
     ('1,"open\n2,b\n3,"c"\n', rows(UNCLOSED, "b", "c")),
     ('1,"open\n2,5" nail\n', rows(UNCLOSED, '5" nail')),
-    ('1,"open\n2,screen 27"\n3,c\n', rows(UNCLOSED, 'screen 27"', "c")),
+    ('1,"open\n2,screen 27"\n3,c\n', rows("open\n2,screen 27", "c")),
+    ('1,"Calle Mayor\n3, B",Izq\n4,d\n', rows(Bad("more cells"), "d")),
+    ('1,"Calle\nMayor",Izq\n', rows(Bad("do not fit the header"))),
     ('1,"open\n2,"open\n3,"c\nd"\n', rows(UNCLOSED, UNCLOSED, "c\nd")),
     ('1,"open\n2,""\n', rows(UNCLOSED, None)),
     ("1,a,b\n2,c\n", rows(Bad("more cells", "1,a,b"), "c")),
@@ -130,12 +132,23 @@ def test_the_encoding_is_decided_on_the_whole_file(tmp_path):
         ("id,name\n1,a\n2\n", "line 3"),
         ("id,name\n1,a\nid,name\n", "header is repeated"),
         ("id,name,name\n1,a,b\n", "name_2"),
+        ('id,name\n1,a\n2,"open\n3,27"\n', "first on line 3, span lines that could each be a row"),
         ("id,name\n1,Peña\n".encode("cp850"), "encoding"),
     ],
 )
 def test_what_is_skipped_or_guessed_earns_a_note(tmp_path, content, note):
     (result,), _ = spool(tmp_path, [content], SPEC)
     assert note in " ".join(result.notes)
+
+
+def test_a_short_file_without_a_header_may_be_shifted(tmp_path):
+    results, _ = spool(tmp_path, ["a\nb\n", "1,a\n2\n"], SPEC, options={"header": "false"})
+    assert ["may be shifted" in " ".join(result.notes) for result in results] == [True, False]
+
+
+def test_a_null_marker_is_null_unless_it_is_quoted(tmp_path):
+    found = read(tmp_path, 'id,name\n1,NA\n2,"NA"\n\\N, NA\n', SPEC, null_values=["NA", "\\N"])
+    assert found == [*rows(None, "NA"), {"id": None, "name": None}]
 
 
 def test_a_first_row_is_not_quoted_where_a_column_is_masked(tmp_path):

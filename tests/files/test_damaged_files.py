@@ -37,7 +37,7 @@ def test_damaged_text(tmp_path_factory, format, data, edits):
 @pytest.mark.parametrize("format", SOUND)
 @given(st.data(), EDITS)
 def test_inference_gives_a_reason_for_what_it_rejects(format, data, edits):
-    survey = survey_file("file", io.BytesIO(damaged(data.draw(st.sampled_from(SOUND[format])), edits)))
+    [survey] = survey_file("file", io.BytesIO(damaged(data.draw(st.sampled_from(SOUND[format])), edits)))
     assert bool(survey.invalid) == bool(survey.fault)
 
 

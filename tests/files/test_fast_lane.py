@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.files.parts import FILE_INDEX, PlainPart

@@ -9,29 +9,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from dkops_assets.files.spool import digest_of
+from tests.files.samples import avro_of, parquet, zipped
 from tests.files.spooling import Bad, spool, staged
 
 
-def parquet(**columns):
-    pq.write_table(pa.table(columns), target := io.BytesIO())
-    return target.getvalue()
-
-
 def avro(type, *values):
-    schema = {"type": "record", "name": "row", "fields": [{"name": "id", "type": type}]}
-    fastavro.writer(target := io.BytesIO(), schema, [{"id": value} for value in values], codec="deflate")
-    return target.getvalue()
-
-
-def zipped(name):
-    with zipfile.ZipFile(target := io.BytesIO(), "w") as archive:
-        archive.writestr(name, "id\n1\n")
-    return target.getvalue()
+    return avro_of({"id": type}, *({"id": value} for value in values))
 
 
 CASES = [
-    ("csv", zipped("xl/workbook.xml"), "Excel workbook"),
-    ("csv", zipped("data.csv"), "ZIP archive"),
+    ("csv", zipped({"xl/workbook.xml": ""}), "Excel workbook"),
     ("csv", b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel workbook"),
     ("json", b"%PDF-1.7", "PDF"),
     ("csv", b"<!DOCTYPE html><html>", "HTML"),

@@ -1,7 +1,7 @@
 import pytest
 
-from dkops_assets.contracts.ingestion import Source
 from dkops_assets.contracts.options import option_mistakes
+from dkops_assets.contracts.source import Source
 
 
 def mistakes(options):

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from dkops_assets.bronze.values import COMMA, DOT, LIKELY_DOT, UNKNOWN, TextCaster
-from dkops_assets.contracts.ingestion import Source
+from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.types import STRING, parse_type
 
 INVALID = "invalid"
@@ -52,6 +52,9 @@ CASES = {
         *((text, UNKNOWN, DAY) for text in ("2026-03-25", "2026/3/25", "20260325", "25.03.2026", "3/25/26")),
         *((text, UNKNOWN, DAY) for text in ("25 Mar 2026", "March 25, 2026", "2026-03-25T23:00:00-05:00")),
         *((text, UNKNOWN, INVALID) for text in ("01/02/2026", "2026", "2026-02-30", "46106", "2026-03-25 soon")),
+        *((text, UNKNOWN, DAY) for text in ("25-MAR-26", "25/mar./2026", "25 de marzo de 2026", "marzo 25, 2026")),
+        ("1 sept 2026", UNKNOWN, date(2026, 9, 1)),
+        *((text, UNKNOWN, INVALID) for text in ("31 abr 2026", "25 marte 2026")),
         ("01/02/2026", "d", date(2026, 2, 1)),
         ("01/02/2026", "m", date(2026, 1, 2)),
         ("25/03/2026", "m", INVALID),
@@ -72,3 +75,33 @@ def test_text_as_people_write_it(spark, type):
     frame = spark.createDataFrame([case[:2] for case in CASES[type]], "text STRING, shown STRING").coalesce(1)
     rows = frame.selectExpr("text", "shown", f"{cast.value} AS value", f"{cast.bad} AS bad").toArrow().to_pylist()
     assert [(row["text"], row["shown"], INVALID if row["bad"] else row["value"]) for row in rows] == CASES[type]
+
+
+def test_a_format_follows_the_rules_of_values_without_one(spark):
+    cases = [
+        ("DATE", "dd/MM/yy", "25/03/85", "1985-03-25"),
+        ("DATE", "dd/MM/yy", "25/03/68", "2068-03-25"),
+        ("DATE", "ddMMMyyyy", "25AGO2026", "2026-08-25"),
+        ("DATE", "MMMM 'de' yyyy", "diciembre de 2026", "2026-12-01"),
+        ("DATE", "dd/MM/yyyy HH:mmXXX", "25/03/2026 23:00-05:00", "2026-03-25"),
+        ("TIMESTAMP", "dd/MM/yy HH:mmXXX", "29/02/72 23:00-05:00", "1972-03-01 04:00:00"),
+        ("TIMESTAMP", "dd/MM/yyyy HH:mm[XXX]", "25/03/2026 09:00", "2026-03-25 14:00:00"),
+        ("TIMESTAMP", "dd/MM/yyyy HH:mm[XXX]", "25/03/2026 09:00+01:00", "2026-03-25 08:00:00"),
+        ("TIMESTAMP", "yyyyMMddHHmm'Z'", "202603250900Z", "2026-03-25 09:00:00"),
+        ("TIMESTAMP_NTZ", "dd/MM/yyyy HH:mmXXX", "25/03/2026 23:00-05:00", None),
+        ("TIMESTAMP", "epoch_seconds", "1772366400.25", "2026-03-01 12:00:00.25"),
+        ("TIMESTAMP", "epoch_seconds", "1772366400000", None),
+        ("TIMESTAMP", "epoch_millis", "1.7723664E12", "2026-03-01 12:00:00"),
+        ("TIMESTAMP_NTZ", "epoch_micros", "1772366400000001", "2026-03-01 12:00:00.000001"),
+        ("DATE", "epoch_millis", "-1", "1969-12-31"),
+        ("DATE", "epoch_days", "20513", "2026-03-01"),
+        ("DATE", "epoch_days", "20513.5", None),
+    ]
+    source = Source(options={"timeZone": "America/Lima"})
+    casts = (
+        TextCaster(source, "'.'", "'?'", (format,)).cast(f"texts[{at}]", STRING, parse_type(type))
+        for at, (type, format, _, _) in enumerate(cases)
+    )
+    frame = spark.createDataFrame([([case[2] for case in cases],)], "texts ARRAY<STRING>")
+    values = frame.selectExpr(*(f"CAST({cast.value} AS STRING)" for cast in casts)).collect()[0]
+    assert [(*case[:3], value) for case, value in zip(cases, values, strict=True)] == cases

@@ -80,6 +80,9 @@ def kafka_broker(folder):
         "log.dirs": folder / "data",
         "num.partitions": 3,
         "offsets.topic.replication.factor": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
     }
     file = folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))

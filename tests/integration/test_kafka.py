@@ -27,11 +27,14 @@ def login(broker, monkeypatch):
     monkeypatch.setenv("KAFKA_SASL_PASSWORD", KAFKA_PASSWORD)
 
 
-def send(broker, topic, values):
+def producer_of(broker, **settings):
     login = {"sasl.mechanism": "PLAIN", "sasl.username": KAFKA_USER, "sasl.password": KAFKA_PASSWORD}
-    producer = Producer(
-        {"bootstrap.servers": broker, "security.protocol": "SASL_PLAINTEXT", "enable.idempotence": True} | login
-    )
+    address = {"bootstrap.servers": broker, "security.protocol": "SASL_PLAINTEXT", "enable.idempotence": True}
+    return Producer(address | login | settings)
+
+
+def send(broker, topic, values):
+    producer = producer_of(broker)
     for number, value in enumerate(values):
         producer.produce(topic, value, partition=number % 3)
     assert producer.flush(120) == 0
@@ -90,3 +93,36 @@ def test_a_load_that_is_killed_midway_keeps_each_message_once(broker, tmp_path):
     version = shop.delta("bronze_clicks").version()
     assert [asset["status"] for asset in json.loads(shop.command("run", "--json").stdout)["assets"]] == ["unchanged"]
     assert shop.delta("bronze_clicks").version() == version
+
+
+def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_path):
+    shop = Shop(tmp_path / "shop")
+    for fate in ("delete", "skip", "invalid"):
+        source = {"path": None, "kafka": {"topic": "users", "tombstones": fate}}
+        shop.bronze(fate, "id LONG!; name STRING", "kafka", source, metadata={"add_kafka_metadata": True})
+    shop.silver("users", "bronze_delete", "id LONG; name STRING", "cdc_merge", watermark_col="_kafka_offset", filter="name > ''")
+    producer = producer_of(broker, **{"transactional.id": "users"})
+    producer.init_transactions(120)
+
+    def transaction(end, *messages):
+        producer.begin_transaction()
+        for id, value in messages:
+            producer.produce("users", json.dumps({"id": id, "name": value}) if type(value) is str else value, f'{{"id":{id}}}', 0)
+        assert producer.flush(120) == 0
+        end(120)
+
+    transaction(producer.commit_transaction, (1, "Ana"), (2, "Luis"), (4, b"\0\0\0\0\7{}"))
+    transaction(producer.abort_transaction, (3, "Aborted"), (2, None))
+    transaction(producer.commit_transaction, (1, None))
+    report = {asset["entity"]: asset for asset in json.loads(shop.command("run", "--json").stdout)["assets"]}
+
+    assert shop.rows("bronze_delete", "_kafka_key name _kafka_tombstone") == [
+        ('{"id":1}', "Ana", False),
+        ('{"id":1}', None, True),
+        ('{"id":2}', "Luis", False),
+    ]
+    assert shop.rows("silver_users", "id name") == [(2, "Luis")]
+    assert shop.rows("bronze_skip", "id") == shop.rows("bronze_invalid", "id") == [(1,), (2,)]
+    assert (report["bronze_skip"]["rows_read"], report["bronze_skip"]["rows_quarantined"]) == (4, 1)
+    reasons = " ".join(row["_reason"] for row in shop.quarantine("bronze_invalid"))
+    assert "tombstone" in reasons and "Schema Registry" in reasons

@@ -1,0 +1,57 @@
+"""Kafka's messages as JSON records."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dkops_assets.bronze.raw import Raw, json_records
+from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.engine.sql import literal
+from dkops_assets.graph.technical import KAFKA_COLUMNS, TOMBSTONE, technical_columns
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_NO_VALUE = 'has no value. If it is a tombstone, set source.kafka.tombstones to "skip" or "delete"'
+_NO_KEY = "is a tombstone whose key is not a JSON object, so it does not say which row to delete"
+_REGISTRY = "starts with a Schema Registry prefix (a zero byte and a schema's id). Produce it as plain JSON"
+
+
+def message_records(messages: DataFrame, contract: IngestionContract, table: TableKeys) -> Raw:
+    source = contract.source
+    key = "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"  # an inbox of the first release has none
+    deletes = source.tombstones == "delete"
+    body = f"coalesce(value, {key})" if deletes else "value"
+    faults = {
+        _has_prefix(body): _REGISTRY,
+        f"value IS NULL AND NOT coalesce(CAST({body} AS STRING) RLIKE '^[ ]*[{{]', false)": _NO_KEY
+        if deletes
+        else _NO_VALUE,
+        f"NOT is_valid_utf8(CAST({body} AS STRING))": "is not UTF-8 text",
+    }
+    error = " ".join(f"WHEN {condition} THEN {literal(cause)}" for condition, cause in faults.items())
+    metadata = zip(
+        ("topic", "partition", "offset", "timestamp", _text("value"), _text(key)), KAFKA_COLUMNS, strict=True
+    )
+    frame = messages.selectExpr(
+        "*",
+        f"{_text(body)} AS __record",
+        f"CASE {error} END AS __error",
+        f"value IS NULL AS {TOMBSTONE}",
+        *(f"{sql} AS {name}" for sql, name in metadata),
+    )
+    raw = json_records(frame, (0,), source)
+    raw.carried += [name for name in KAFKA_COLUMNS if name in technical_columns(table, contract)]
+    raw.carried += [TOMBSTONE] * (source.tombstones != "invalid")
+    return raw
+
+
+def _has_prefix(data: str) -> str:
+    return f"(length({data}) >= 5 AND startswith({data}, X'00'))"
+
+
+def _text(data: str) -> str:
+    """Base64 for what is not text."""
+    text = f"CAST({data} AS STRING)"
+    return f"CASE WHEN is_valid_utf8({text}) AND NOT {_has_prefix(data)} THEN {text} ELSE base64({data}) END"
