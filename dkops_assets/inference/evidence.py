@@ -36,7 +36,7 @@ TIME_FORMS = frozenset({"iso", "dmy", "mdy"})
 # Texts that often stand for null. The second kind may also be a value, as NA is for Namibia.
 SURE_NULLS, LIKELY_NULLS = (
     frozenset({"NULL", "null", "\\N"}),
-    frozenset({"NA", "N/A", "n/a", "#N/A", "None", "NaN", "nan"}),
+    frozenset({"NA", "N/A", "#N/A", "None", "NaN", "nan"}),
 )
 NULLS = SURE_NULLS | LIKELY_NULLS
 MOST_FIELDS = 200  # an object with more keys is a dictionary of values, not a structure

@@ -49,8 +49,8 @@ def test_parquet_types_that_spark_refuses(shop):
 
 
 def test_avro_unions_and_logical_types(shop):
-    def logical(kind, name, **more):
-        return {"type": kind, "logicalType": name} | more
+    def logical(kind, meaning, **more):
+        return {"type": kind, "logicalType": meaning} | more
 
     types = {
         "ref": ["null", "long", "string"],
@@ -97,6 +97,7 @@ def test_a_zip_is_one_delivery_whose_members_keep_their_order(shop):
 def test_a_workbook_is_inferred_loaded_and_compared(shop):
     rows = [["Stock"], [], ["Id", "Zip", "Price", "Day"], [1, "08001", 1.234, date(2026, 3, 1)], [2, 26001, 2, None]]
     path = shop.land("stock/march.xlsx", xlsx(notes=[["Made by us"]], data=rows))
+    shop.cli("init")
     shop.cli("infer", path.parent)
     shop.run()
     assert shop.rows("bronze_stock", "id zip price day") == [
@@ -112,6 +113,7 @@ def test_null_markers_and_wrappers_are_inferred(shop):
         "pages/1.json", json.dumps({"next": 2, "result": {"data": [{"n": 1, "o": {"v": "NULL"}}, {"n": "NULL"}]}})
     )
     shop.land("pages/2.json", json.dumps({"next": None, "result": {"data": []}}))
+    shop.cli("init")
     for feed in ("marked", "pages"):
         shop.cli("infer", shop.root / "landing" / feed)
     shop.run()
