@@ -5,12 +5,12 @@ from dataclasses import replace
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.gold.frames import flow_frame
-from dkops_assets.gold.inputs import Pinned, pin, place_of
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.recipe import changed_keys, recipe_of
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting
+from dkops_assets.tables.pinned import Pinned, pin, place_of
 from dkops_assets.tables.screening import screen
 from dkops_assets.tables.write import GONE, Append, Merge, Replace, Write
 from dkops_assets.validation.rules import rows

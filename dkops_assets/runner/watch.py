@@ -6,8 +6,8 @@ from dkops_assets.bronze.landing import walk_landing
 from dkops_assets.bronze.streams import position_of
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
-from dkops_assets.gold.inputs import pin
 from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.tables.pinned import pin
 
 
 def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
