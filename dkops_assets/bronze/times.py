@@ -14,8 +14,8 @@ _LOCAL_DATE = literal(r"^([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?=
 _ISO_DATE = literal(r"^([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?=\z|[ T,])")
 _COMPACT_DATE = literal(r"^((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})(?=\z|[ T])")
 _BETWEEN, _MONTH_NAME = r"(?: (?i:del?) |[-/ ])", r"([A-Za-z]{3,10})\.?"
-_DAY_THEN_NAME = literal(rf"^([0-9]{{1,2}}){_BETWEEN}{_MONTH_NAME}{_BETWEEN}([0-9]{{4}}|[0-9]{{2}})")
-_NAME_THEN_DAY = literal(rf"^{_MONTH_NAME} ([0-9]{{1,2}}),?(?: de)? ([0-9]{{4}})")
+_DAY_THEN_NAME = literal(rf"^([0-9]{{1,2}}){_BETWEEN}{_MONTH_NAME}{_BETWEEN}([0-9]{{4}}|[0-9]{{2}})(?![0-9])")
+_NAME_THEN_DAY = literal(rf"^{_MONTH_NAME} ([0-9]{{1,2}}),?(?: de)? ([0-9]{{4}})(?![0-9])")
 _ZONE = r"Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?"
 _TIME = literal(
     rf"(?i)^,?[ T]+([0-9]{{1,2}})(:[0-9]{{2}}(?::[0-9]{{2}}(?:[.,][0-9]+)?)?)\h*(?:([AP])\.?\h?M\.?)?\h*({_ZONE})?\z"

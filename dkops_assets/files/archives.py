@@ -21,11 +21,11 @@ from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.skipping import is_documentation, is_hidden, is_unfinished, looks_like_data
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_STREAMS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
-    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.open),
-    "xz": (rb"\xfd7zXZ", lzma.open),
-    "zstd": (rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18", lambda stream: pa.CompressedInputStream(stream, "zstd")),
+_STREAMS: dict[str, tuple[bytes, Callable[[IO[bytes]], Iterator[bytes]]]] = {
+    "gzip": (rb"\x1f\x8b", lambda stream: _read(gzip.GzipFile(fileobj=stream, mode="rb"))),
+    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", lambda stream: _joined(stream, bz2.BZ2Decompressor)),
+    "xz": (rb"\xfd7zXZ", lambda stream: _joined(stream, lzma.LZMADecompressor)),
+    "zstd": (rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18", lambda stream: _read(pa.CompressedInputStream(stream, "zstd"))),
 }
 DAMAGE = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _OF_DOCUMENTS = ("[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml")
@@ -98,18 +98,24 @@ class _Unpacker:
         kind = str(_kind_of(stream))
         stream.seek(0)
         if kind != "zip":
-            self._take(lambda: _STREAMS[kind][1](stream), kind, name, depth)
+            self._take(_STREAMS[kind][1](stream), kind, name, depth)
             return
         with zipfile.ZipFile(stream) as archive:
             for path, member in self._wanted(archive):
-                self._take(lambda: archive.open(member), kind, f"{name}/{path}".lstrip("/"), depth)  # noqa: B023
+                self._take(_member(archive, member), kind, f"{name}/{path}".lstrip("/"), depth)
 
     def _wanted(self, archive: zipfile.ZipFile) -> list[tuple[str, zipfile.ZipInfo]]:
+        if min((member.header_offset for member in archive.infolist()), default=0):
+            raise UnreadableFile("the zip archive is damaged, or is several that were joined. Deliver each by itself")
         wanted = []
         for member in archive.infolist():
             path = re.sub(r"^(\.{0,2}/)+", "", member.filename.replace("\\", "/"))
             if not path or path.endswith("/"):
                 continue
+            if "_delta_log" in path.split("/"):
+                raise UnreadableFile(
+                    'the zip archive holds a Delta table. Unpack it, and read it with "format": "delta"'
+                )
             if not (is_hidden(path) or is_unfinished(path) or is_documentation(path)):
                 wanted.append((path, member))
             elif looks_like_data(path) or not is_hidden(path):
@@ -124,10 +130,10 @@ class _Unpacker:
         check_unpacked_size(self._size + sum(member.file_size for _, member in wanted), self._packed_size)
         return sorted(wanted, key=lambda pair: pair[0])
 
-    def _take(self, opened: Callable[[], IO[bytes]], kind: str, name: str, depth: int) -> None:
+    def _take(self, chunks: Iterator[bytes], kind: str, name: str, depth: int) -> None:
         self._files += 1
         with (path := self._folder / str(self._files)).open("w+b") as content:
-            for chunk in _chunks(opened, kind):
+            for chunk in _undamaged(chunks, kind):
                 self._size += content.write(chunk)
                 check_unpacked_size(self._size, self._packed_size)
             if _kind_of(content):
@@ -136,8 +142,32 @@ class _Unpacker:
                 self.contents.members.append((name, path))
 
 
-def _chunks(opened: Callable[[], IO[bytes]], kind: str) -> Iterator[bytes]:
+def _undamaged(chunks: Iterator[bytes], kind: str) -> Iterator[bytes]:
     """Apart from the writing, so that a full disk is not taken for damage."""
-    with _reading(f"{kind} archive"), opened() as packed:
-        while chunk := packed.read(CHUNK_SIZE):
+    with _reading(f"{kind} archive"):
+        yield from chunks
+
+
+def _read(unpacking: Any) -> Iterator[bytes]:
+    with unpacking:
+        while chunk := unpacking.read(CHUNK_SIZE):
             yield chunk
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    yield from _read(archive.open(member))
+
+
+def _joined(stream: IO[bytes], start: Callable[[], Any]) -> Iterator[bytes]:
+    """`bz2.open` and `lzma.open` end without a word at a later stream that is damaged, or that follows padding."""
+    ahead = b""
+    while ahead or (ahead := stream.read(CHUNK_SIZE)):
+        if not (ahead := ahead.lstrip(b"\0")):
+            continue
+        decompressor = start()
+        yield decompressor.decompress(ahead, CHUNK_SIZE)
+        while not decompressor.eof:
+            if not (more := stream.read(CHUNK_SIZE) if decompressor.needs_input else b"") and decompressor.needs_input:
+                raise EOFError
+            yield decompressor.decompress(more, CHUNK_SIZE)
+        ahead = decompressor.unused_data

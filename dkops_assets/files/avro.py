@@ -41,6 +41,7 @@ class AvroFile(NativeFile):
         types = {column.name: column.data_type for column in self._columns}
         declared = {found[0]: types[column] for column, found in match_names(names, self._columns).items()}
         self._numbers = count()
+        self._with_lost_types: dict[str, Any] = {}  # the named types that are converted anew for each use
         fields = [
             field
             | {"type": self._portable(field["type"], field["name"], declared.get(field["name"]), *self._names(schema))}
@@ -86,8 +87,12 @@ class AvroFile(NativeFile):
         if isinstance(schema, str):
             if schema in within:
                 raise unreadable_column(column, "holds a record of its own type, which a table cannot")
+            if known := self._with_lost_types.get(schema):
+                return self._portable(self._renamed(known), column, wanted, *within)
             return schema
         kind, logical = schema["type"], schema.get("logicalType")
+        if "name" in schema and self._has_lost_type(schema):
+            self._with_lost_types |= dict.fromkeys(self._names(schema), schema)
         inner = wanted if wanted and wanted.fields else None
         if kind == "record":
             within = (*within, *self._names(schema))
@@ -108,6 +113,22 @@ class AvroFile(NativeFile):
             self.note_cut_digits(column)
         field = {"name": WRAPPED + logical.replace("-", "_"), "type": bare}
         return {"type": "record", "name": f"dkops_wrapper_{next(self._numbers)}", "fields": [field]}
+
+    def _has_lost_type(self, schema: Any) -> bool:
+        if isinstance(schema, str):
+            return schema in self._with_lost_types
+        if isinstance(schema, list):
+            return any(map(self._has_lost_type, schema))
+        inner = [field["type"] for field in schema.get("fields", ())] or schema.get("items") or schema.get("values")
+        return (schema.get("logicalType"), str(schema["type"])) in _LOST_BY_SPARK or self._has_lost_type(inner or [])
+
+    def _renamed(self, schema: Any) -> Any:
+        """A schema may define a name only once."""
+        if not isinstance(schema, dict):
+            return list(map(self._renamed, schema)) if isinstance(schema, list) else schema
+        copy = {key: self._renamed(value) for key, value in schema.items()}
+        is_named = schema.get("type") in ("record", "enum", "fixed")
+        return copy | {"name": f"{schema['name']}_dkops_{next(self._numbers)}"} if is_named else copy
 
     def _names(self, record: dict[str, Any]) -> tuple[str, ...]:
         name = record["name"]

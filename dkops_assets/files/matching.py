@@ -38,11 +38,13 @@ def _across_signs(free: list[str], given: list[str], columns: Sequence[Column]) 
     for column in columns:
         for text in (column.name_in_files, *column.other_names):
             in_contract.setdefault(loose(text), set()).add((column.name, signs(text)))
+    # A column that remembers the name that it was added from takes no other.
+    remembering = {column.name for column in columns if column.name_in_files != column.name}
     matched = {}
     for name in free:
         if in_file[loose(name)] == 1 and len(rivals := in_contract.get(loose(name), set())) == 1:
             ((owner, wanted),) = rivals
-            if UNSIGNED in (wanted, signs(name)):
+            if UNSIGNED in (wanted, signs(name)) and owner not in remembering:
                 matched[owner] = [name]
     return matched
 

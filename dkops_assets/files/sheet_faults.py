@@ -63,6 +63,9 @@ def _xlsx_faults(archive: zipfile.ZipFile, sheet: str) -> Faults:
     """A pattern shows that most sheets have none, which spares them being parsed twice."""
     member, rest = _xlsx_member(archive, sheet), b""
     columns, may_have_faults = 0, False
+    is_uncomputed = bool(
+        re.search(rb"""fullCalcOnLoad=["'](1|true)""", archive.read(_xlsx_names(archive)["xl/workbook.xml"]))
+    )
     with archive.open(member) as stream:
         while chunk := stream.read(4 * CHUNK_SIZE):
             text, rest = rest + chunk, chunk[-1000:]
@@ -70,17 +73,21 @@ def _xlsx_faults(archive: zipfile.ZipFile, sheet: str) -> Faults:
                 columns = max(columns, *(_column_number(found.decode()) for found in letters))
                 _check_size(sheet, int(last[2]) if (last := _LAST_ROW.match(text)) else 0, columns)
             is_suspect = b'"e"' in text or b"'e'" in text or b"f>" in text or b"<f " in text
-            may_have_faults = may_have_faults or (is_suspect and bool(_MAY_BE_FAULTY.search(text)))
+            may_have_faults = may_have_faults or (is_suspect and (is_uncomputed or bool(_MAY_BE_FAULTY.search(text))))
     faults: Faults = {}
     if may_have_faults:
         with archive.open(member) as stream:
-            for row, column, shown in _xlsx_faulty_cells(stream):
+            for row, column, shown in _xlsx_faulty_cells(stream, is_uncomputed):
                 faults.setdefault(row, {})[column] = shown
     return faults
 
 
+def _xlsx_names(archive: zipfile.ZipFile) -> dict[str, str]:
+    return {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+
+
 def _xlsx_member(archive: zipfile.ZipFile, sheet: str) -> str:
-    members = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+    members = _xlsx_names(archive)
     book, links = (
         ElementTree.fromstring(archive.read(members[name]))
         for name in ("xl/workbook.xml", "xl/_rels/workbook.xml.rels")
@@ -91,8 +98,9 @@ def _xlsx_member(archive: zipfile.ZipFile, sheet: str) -> str:
     return members[posixpath.normpath(posixpath.join("/xl", target)).lstrip("/").lower()]
 
 
-def _xlsx_faulty_cells(stream: IO[bytes]) -> Iterator[tuple[int, int, str]]:
-    row = 0
+def _xlsx_faulty_cells(stream: IO[bytes], is_uncomputed: bool) -> Iterator[tuple[int, int, str]]:
+    """Some writers ask Excel to compute the workbook when it opens, and save 0 as the result of every formula."""
+    row, zeros = 0, []
     for _, element in ElementTree.iterparse(stream):
         if element.tag.rpartition("}")[2] != "row":
             continue
@@ -105,7 +113,10 @@ def _xlsx_faulty_cells(stream: IO[bytes]) -> Iterator[tuple[int, int, str]]:
                 value = cell.findtext("{*}v")
                 if value is None or (not value and cell.get("t") != "str"):
                     yield row - 1, column - 1, NOT_COMPUTED
+                elif is_uncomputed := is_uncomputed and value == "0":
+                    zeros.append((row - 1, column - 1, NOT_COMPUTED))
         element.clear()
+    yield from zeros if is_uncomputed else ()
 
 
 def _ods_faults(archive: zipfile.ZipFile) -> dict[str, Faults]:

@@ -130,8 +130,13 @@ class Splitter:
         return None
 
     def _could_be_rows(self, lines: list[str]) -> bool:
-        widths = {line.count(self.dialect.separator) + 1 for line in lines if line.strip()}
-        return widths == {self.width} and self.width != 1
+        separator, quote = re.escape(self.dialect.separator), re.escape(self.dialect.quote or '"')
+        whole_cell = rf"(?:^|(?<={separator})){quote}[^{quote}]*{quote}(?={separator}|\s*$)"
+        return self.width != 1 and all(
+            self.width in [text.count(self.dialect.separator) + 1 for text in (line, re.sub(whole_cell, "", line))]
+            for line in lines
+            if line.strip()
+        )
 
     def _ends_in_inches(self, lines: list[str]) -> bool:
         """An unclosed quote, and then a row with a value such as 27". The two only happen to pair."""

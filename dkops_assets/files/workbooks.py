@@ -25,6 +25,7 @@ from dkops_assets.files.matching import match_names
 from dkops_assets.files.sheet_faults import NOT_COMPUTED, Faults, SheetFaults
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FAULTS = (CalamineError, ParseError, LookupError, OverflowError, struct.error, *DAMAGE)
 _quoted: Callable[[str], str] = json.encoder.encode_basestring
 
 
@@ -44,7 +45,8 @@ class Sheet:
 
     def rows(self) -> Iterator[list[Any]]:
         """From the sheet's first row, and its first column that holds anything."""
-        yield from self.cells.iter_rows() if self.cells.start else ()
+        with _reading():
+            yield from self.cells.iter_rows() if self.cells.start else ()
 
 
 class Workbook:
@@ -136,7 +138,8 @@ class Workbook:
             raise UnreadableFile('no sheet has the declared columns. Give them "aliases", and set source.sheet')
         if rivals:
             raise AmbiguousSheet([best, *rivals])
-        if others := [f'"{sheet.name}"' for count, sheet in named if most > count > most / 2]:
+        alike = (s for count, s in named if count >= most / 2 or (not count and s.cells.width == best.cells.width))
+        if others := [f'"{sheet.name}"' for sheet in alike if sheet is not best]:
             self.notes.append(f'"{best.name}" was read, and not {", ".join(others)}. Name the sheet in source.sheet.')
         return best
 
@@ -149,7 +152,7 @@ def _reading() -> Iterator[None]:
         raise UnreadableFile("the workbook is encrypted. Save it without a password") from error
     except BaseException as error:
         is_panic = type(error).__name__ == "PanicException"  # of the library's Rust, and no Exception
-        if not is_panic and not isinstance(error, (CalamineError, ParseError, LookupError, struct.error, *DAMAGE)):
+        if not is_panic and not isinstance(error, _FAULTS):
             raise
         raise UnreadableFile(
             "the workbook is damaged or encrypted, or is another document. Deliver it again"

@@ -1,11 +1,13 @@
 """What other tools write gives the values that they meant."""
 
+import io
 import json
 import uuid
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import duckdb
+import fastavro
 import numpy as np
 import pyarrow as pa
 from deltalake import write_deltalake
@@ -136,10 +138,31 @@ def test_signs_tell_names_apart_in_each_file_and_in_structs(shop):
 
 def test_an_added_column_remembers_its_name_in_the_files(shop):
     shop.bronze("a", "item STRING", "csv", table={"merge_schema": True})
-    for day, content in enumerate(["Item,Margin %\nx,1\n", "Item,margin,Margin %\ny,20,2\n", "Item,margin\nz,30\n"], 1):
+    for day, content in enumerate(["Item,Margin %\nx,1\n", "Item,margin\nz,30\n", "Item,margin,Margin %\ny,20,2\n"], 1):
         shop.land(f"a/{day}.csv", content)
         shop.run(day=day)
     assert shop.rows("bronze_a", "item margin margin_2") == [("x", "1", None), ("y", "2", "20"), ("z", None, "30")]
+
+
+def test_a_year_with_a_digit_too_few_or_too_many_is_invalid(shop):
+    shop.bronze("a", "day DATE", "csv", on_invalid="quarantine")
+    shop.land("a/1.csv", "day\n1 Mar 202\n2-Mar-20261\nMar 1 20261\n1 ene 26\n")
+    shop.run()
+    assert (shop.rows("bronze_a", "day"), len(shop.quarantine("bronze_a"))) == ([(date(2026, 1, 1),)], 3)
+
+
+def test_an_avro_record_that_is_used_twice_is_converted_for_each_use(shop):
+    slot = {
+        "type": "record",
+        "name": "Slot",
+        "fields": [{"name": "t", "type": {"type": "int", "logicalType": "time-millis"}}],
+    }
+    schema = {"type": "record", "name": "r", "fields": [{"name": "a", "type": slot}, {"name": "b", "type": "Slot"}]}
+    fastavro.writer(content := io.BytesIO(), schema, [{"a": {"t": 1}, "b": {"t": 34_200_000}}])
+    shop.bronze("a", "b STRUCT<t: STRING>", "avro")
+    shop.land("a/1.avro", content.getvalue())
+    shop.run()
+    assert shop.rows("bronze_a", "b") == [({"t": "09:30:00"},)]
 
 
 def test_columns_from_the_path(shop):

@@ -65,3 +65,18 @@ def test_the_limits(tmp_path, monkeypatch):
     assert "nested" in error_of(tmp_path / "deep", gzip.compress(bz2.compress(gzip.compress(gzip.compress(ROWS)))))
     for kind in ("bz2", "zip"):
         assert "250 times" in error_of(tmp_path / kind, PACKERS[kind](b"1" * 10**6))
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
+def test_a_later_stream_is_read_after_padding_and_never_dropped_when_damaged(tmp_path, pack):
+    first, second = pack(b"id\n1\n"), pack(b"2\n" * 600_000)
+    assert len(read(tmp_path / "padded", first + bytes(4) + pack(b"2\n") + bytes(4), "id LONG")) == 2
+    for name, damaged in {"flipped": b"?" + second[1:], "cut": second[:-9]}.items():
+        assert read(tmp_path / name, first + damaged, "id LONG") == [Bad("cut short or damaged")]
+
+
+def test_joined_zips_and_a_zipped_delta_table_are_refused(tmp_path):
+    joined = zipped({"a.csv": "id\n1\n"}) + zipped({"b.csv": "id\n2\n"})
+    assert read(tmp_path / "joined", joined, "id LONG") == [Bad("several that were joined")]
+    table = zipped({"t/_delta_log/0.json": "{}", "t/a.csv": "id\n1\n"})
+    assert read(tmp_path / "delta", table, "id LONG") == [Bad("holds a Delta table")]

@@ -1,11 +1,7 @@
 import gzip
 import io
 import random
-import zipfile
 
-import fastavro
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from dkops_assets.files.spool import digest_of

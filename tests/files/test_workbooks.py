@@ -1,5 +1,7 @@
 import io
 import json
+import re
+import zipfile
 from datetime import date, datetime, time, timedelta
 
 import pytest
@@ -109,3 +111,15 @@ def test_ods(tmp_path):
     book.spreadsheet.addElement(sheet)
     book.save(content := io.BytesIO())
     assert records(tmp_path, content.getvalue()) == [(1, "a"), Bad('"Name" is #REF!')]
+
+
+@pytest.mark.parametrize(
+    ("results", "expected"), [((0, 0), [Bad("no saved result")] * 2), ((0, 7), [(0, "a"), (7, "b")])]
+)
+def test_zeros_in_all_formulas_of_an_uncomputed_workbook_are_no_results(tmp_path, results, expected):
+    with zipfile.ZipFile(io.BytesIO(xlsx(data=[HEADER, ["=0", "a"], ["=7", "b"]]))) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    for result in results:
+        sheet = "xl/worksheets/sheet1.xml"
+        members[sheet] = re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % result, members[sheet], count=1)
+    assert records(tmp_path, zipped(members)) == expected
