@@ -6,14 +6,14 @@ from pathlib import Path
 from benchmarks.commands import BenchmarkError
 from benchmarks.equality import content_of
 from benchmarks.folders import discard
-from benchmarks.sides import REPOSITORY, Ours
+from benchmarks.sides import Ours
 from dkops_assets import load_project
 
 
-def two_days(side: Ours) -> float:
+def two_days(side: Ours, example: Path) -> float:
     """Seconds of two cold commands."""
     discard(side.root)
-    shutil.copytree(REPOSITORY / "contracts", side.root, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    shutil.copytree(example, side.root, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     seconds = side.command("run", "--date", "2026-03-01").seconds
     shutil.copytree(side.root / "next_delivery", side.root / "landing", dirs_exist_ok=True)
     return seconds + side.command("run", "--date", "2026-03-02").seconds

@@ -45,7 +45,11 @@ class Scenes:
         plain = self.data.orders("orders", NARROW, rows, "json" if format == "json" else "csv")
         feed = Feed("orders", NARROW, format, records="result.data" if form == "wrapped" else None)
         side = self.side(Ours, f"{form}-as-{rows}", [feed])
-        folder = kept(plain.parent.with_name(f"{plain.parent.name}-{form}"), str(plain.stat().st_mtime), lambda to: save(plain, to / form))
+        folder = kept(
+            plain.parent.with_name(f"{plain.parent.name}-{form}"),
+            str(plain.stat().st_mtime),
+            lambda to: save(plain, to / form),
+        )
         side.land_only([[folder / form]])
         return side
 

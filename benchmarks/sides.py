@@ -131,7 +131,8 @@ class Release(Ours):
 
     def __init__(self, root: Path, feeds: Sequence[Feed], work: Path) -> None:
         super().__init__(root, feeds)
-        self._home = kept(work / "release", FIRST_RELEASE, _unpack_release)
+        self._home = kept(work / "release", f"{FIRST_RELEASE} with its example", _unpack_release)
+        self.example = self._home / "contracts"  # today's has keys that the release does not know
 
     def _variables(self) -> dict[str, str]:
         return {"PYTHONPATH": str(self._home)}
@@ -141,7 +142,10 @@ class Release(Ours):
 
 
 def _unpack_release(home: Path) -> None:
-    execute(["git", "-C", REPOSITORY, "archive", "--output", home / "code.tar", FIRST_RELEASE, "dkops_assets"], home)
+    execute(
+        ["git", "-C", REPOSITORY, "archive", "--output", home / "code.tar", FIRST_RELEASE, "dkops_assets", "contracts"],
+        home,
+    )
     execute(["tar", "xf", "code.tar"], home)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import workloads
+from benchmarks.feed_keys import VARIANTS
 from benchmarks.workloads import Bench, Figures
 
 REPEATS = 3
@@ -82,6 +83,19 @@ WORKLOADS = {
             Target("The same day with ten times the history", "300 days", "ours", "at most", 1.5),
         ],
     ),
+    "feed-keys": Workload(
+        workloads.feed_keys_day,
+        [
+            target
+            for variant, title in VARIANTS.items()
+            for target in (
+                Target(f"Day 31 with {title}, against the plain day", variant, "plain", "at most", 1.5),
+                Target(
+                    f"That day with {title} and ten times the history", f"{variant}, 300 days", variant, "at most", 1.5
+                ),
+            )
+        ],
+    ),
     "idle": Workload(workloads.nothing_new, _faster_than_dkops("10 feeds with nothing new and no JVM", 20)),
     "warm": Workload(workloads.small_delivery, _faster_than_the_release("A small delivery on the warm engine", 3)),
     "stores": Workload(
@@ -111,6 +125,7 @@ WORKLOADS = {
     "memory-json": _memory("50 million rows of JSON", partial(workloads.large_file_memory, "json")),
     "memory-wrapped": _memory("5 million records in one wrapped array", workloads.wrapped_memory),
     "memory-cdc": _memory("day 31 with 20 million keys", workloads.cdc_memory),
+    "memory-reference": _memory("that day with 20 million parents", workloads.reference_memory),
     "memory-files": _memory("1 million landed files", workloads.landed_files_memory),
     "memory-contracts": _memory("10,000 contracts", workloads.contracts_memory),
 }

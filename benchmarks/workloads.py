@@ -12,6 +12,7 @@ from benchmarks.commands import BenchmarkError, Finished, execute
 from benchmarks.data import WIDE, date_of
 from benchmarks.equality import require_equal
 from benchmarks.example import require_equal_gold, two_days
+from benchmarks.feed_keys import VARIANTS, cdc_variant
 from benchmarks.scenes import LAST_DAY, Scenes, keys_on_last_day
 from benchmarks.sides import JOBS, Dkops, Floor, Limit, Ours, Release, Side
 from dkops_assets.tables.data_files import SMALL_BYTES
@@ -67,7 +68,9 @@ def _first_loads(bench: Bench, sides: dict[str, Side], rows: int) -> Figures:
 
 def example(bench: Bench) -> Figures:
     ours, release = (bench.scenes.side(kind, "example", []) for kind in (Ours, Release))
-    figures = bench.interleave({"ours": partial(two_days, ours), "release": partial(two_days, release)})
+    assert isinstance(release, Release)
+    sides = {"ours": ours, "release": release}
+    figures = bench.interleave({name: partial(two_days, side, release.example) for name, side in sides.items()})
     require_equal_gold(ours.root, release.root)
     return figures
 
@@ -126,6 +129,19 @@ def cdc_day(bench: Bench) -> Figures:
         "DKOps": after(Dkops, keys),
     }
     figures = bench.interleave({name: _last_day(side) for name, side in sides.items()})
+    require_equal(list(sides.values()), keys_on_last_day(keys))
+    return figures
+
+
+def feed_keys_day(bench: Bench) -> Figures:
+    keys = bench.sized(KEYS)
+    sides = {
+        f"{variant}{suffix}": cdc_variant(bench.scenes, variant, keys, months)
+        for variant in ("plain", *VARIANTS)
+        for suffix, months in {"": 1, ", 300 days": 10}.items()
+        if variant in VARIANTS or months == 1
+    }
+    figures = bench.interleave({name: _timed(side.restore, side.run_last_day) for name, side in sides.items()})
     require_equal(list(sides.values()), keys_on_last_day(keys))
     return figures
 
@@ -231,6 +247,15 @@ def cdc_memory(bench: Bench) -> Figures:
     side = bench.scenes.cdc(Ours, keys)
     side.restore()
     figures = _peak(side.run(LAST_DAY))
+    require_equal([side], keys_on_last_day(keys))
+    return figures
+
+
+def reference_memory(bench: Bench) -> Figures:
+    keys = bench.sized(10 * KEYS)
+    side = cdc_variant(bench.scenes, "reference", keys, 1)
+    side.restore()
+    figures = _peak(side.run_last_day())
     require_equal([side], keys_on_last_day(keys))
     return figures
 

@@ -21,6 +21,7 @@ from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.screening import account, key_results
 from dkops_assets.tables.write import Mode, Write
+from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import passing
 from dkops_assets.validation.outcome import CheckResult
 from dkops_assets.validation.rules import BROKEN, Tally, breaks, broke, check_rules, quarantine_rows, rows, tally
@@ -94,6 +95,7 @@ def deliver(
     )
     counted = tally(judged, rules, _LABEL, _KEPT, flagged=f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL")
     good = passing(judged.where(_KEPT), rules, stored)
+    counted.breaches += aggregate_breaches(table, good)
     results = results_of(table, counted)
     if table.primary_key and contract.is_snapshot:  # every snapshot has the keys again
         results.append(
@@ -155,8 +157,9 @@ def _filter(
             raise ContractError(f'{view.contract_file}: filter: "{name}" is neither declared nor in the files.{hint}')
         value = f"from_json({RESCUED}, 'map<string,string>')[{literal(undeclared[name])}]"
         frame = frame.selectExpr("*", f"{value} AS {quote_name(name)}")
-    if_null = TOMBSTONE if contract.source.tombstones == "delete" else "false"  # a delete has only its key
-    kept = f"coalesce({enclosed(contract.filter)}, {if_null}) OR {broke(conversion.rules_of(read))}"
+    kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(conversion.rules_of(read))}"
+    if contract.source.tombstones == "delete" and TOMBSTONE not in read:
+        kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
     return frame.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
 
 

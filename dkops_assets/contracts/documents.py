@@ -116,8 +116,8 @@ def line_of(path: Path, field: Sequence[str | int]) -> int | None:
     for step in field:
         if isinstance(node, yaml.MappingNode) and (pairs := [pair for pair in node.value if pair[0].value == step]):
             line, node = pairs[0][0].start_mark.line, pairs[0][1]
-        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
-            node = node.value[step]
+        elif isinstance(node, yaml.SequenceNode) and str(step).isdecimal() and int(step) < len(node.value):
+            node = node.value[int(step)]
             line = node.start_mark.line
         elif isinstance(node, yaml.SequenceNode) and (items := [item for item in node.value if _is_named(item, step)]):
             node = items[0]

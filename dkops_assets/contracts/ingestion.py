@@ -1,17 +1,33 @@
 """The ingestion contract: how a Bronze table is loaded, or a Silver table promoted."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from dkops_assets.contracts.base import Cron, Lower, Model, Name, Names, Segment, Text
+from dkops_assets.contracts.feeds import Cdc, KeepPreviousOrFlag, SilverSource, TrackHistory
 from dkops_assets.contracts.options import option_mistakes
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.strategies import TRAITS, StrategyName, Traits, strategies_with
 
 OnInvalid = Literal["fail", "quarantine", "rescue"]
-_SILVER_ONLY = ("source_contract", "select", "cdc", "delete_missing")
+FEED_KEYS = ("sources", "explode", "keep_previous", "track_history", "snapshot_col")
+_SILVER_ONLY = ("source_contract", "select", "cdc", "delete_missing", *FEED_KEYS)
+_TRAIT_NEEDED = {
+    "cdc": "takes_operations",
+    "delete_missing": "takes_delete_missing",
+    "keep_previous": "takes_latest",
+    "track_history": "keeps_versions",
+    "snapshot_col": "takes_snapshots",
+}
+_AT_ODDS = {
+    ("snapshot_col", "watermark_col"): "it is itself the watermark",
+    ("snapshot_col", "delete_missing"): "it already deletes the keys that a snapshot lacks",
+    ("snapshot_col", "cdc"): "a snapshot holds rows, and no operations",
+    ("keep_previous", "delete_missing"): 'a key that came back would revive its old values. "snapshot_col" does not',
+}
 
 
 class Metadata(Model):
@@ -25,15 +41,6 @@ class Metadata(Model):
     """Add `_kafka_topic`, `_kafka_partition`, `_kafka_offset`, `_kafka_ts`, `_kafka_key` and `_raw_value`."""
     add_silver_timestamps: bool = False
     """Fill `_silver_created_at` and `_silver_modified_at`."""
-
-
-class Cdc(Model):
-    op_col: Name = "op_type"
-    """The column that holds the operation."""
-    upsert: Names = ("I", "U")
-    """Operations that insert or update, in any case."""
-    delete: Names = ("D",)
-    """Operations that delete, in any case."""
 
 
 class IngestionContract(Model):
@@ -67,10 +74,20 @@ class IngestionContract(Model):
     """Makes this a Silver promotion."""
     source_contract: Name | None = None
     """The table contract that Silver reads, relative to this file."""
+    sources: tuple[SilverSource, ...] = ()
+    """Instead of `source_contract`: several tables whose events fill this one."""
     merge_keys: Names = ()
     """The columns that identify a row."""
     watermark_col: Names | None = None
     """The column, or columns, whose highest value is the latest."""
+    snapshot_col: Name | None = None
+    """Instead of `watermark_col`: the rows that share a value of it are one whole snapshot."""
+    explode: dict[Name, Name] = Field(default_factory=dict)
+    """A name, and an array: the table has a row for each element, which `select` sees by that name."""
+    keep_previous: KeepPreviousOrFlag = None
+    """Where an event leaves a column out, the column keeps its earlier value."""
+    track_history: TrackHistory | None = None
+    """Which columns open a version of `scd2`. Default: all."""
     select: dict[str, Text] = Field(default_factory=dict)
     """SQL for the columns that do not pass by name."""
     cdc: Cdc | None = None
@@ -78,7 +95,7 @@ class IngestionContract(Model):
     delete_missing: bool = False
     """With `full_merge` over a `full` load, delete keys that the newest snapshot lacks."""
     max_delete_fraction: float = Field(default=0.5, ge=0, le=1)
-    """The share of keys above which `delete_missing` withholds its deletes."""
+    """The share of keys above which `delete_missing` and `snapshot_col` withhold their deletes."""
 
     @property
     def traits(self) -> Traits:
@@ -99,7 +116,34 @@ class IngestionContract(Model):
 
     @property
     def watermarks(self) -> tuple[str, ...]:
-        return self.watermark_col or ()
+        return (self.snapshot_col,) if self.snapshot_col else self.watermark_col or ()
+
+    @property
+    def source_contracts(self) -> dict[str, str]:
+        """The table contracts that a promotion reads, by the field that names each."""
+        listed = {f"sources.{index}.contract": source.contract for index, source in enumerate(self.sources)}
+        return listed or ({"source_contract": self.source_contract} if self.source_contract else {})
+
+    @property
+    def by_source(self) -> list["IngestionContract"]:
+        """For each source, the promotion with that source's `select` and `filter` worked in."""
+        return [self._with(source) for source in self.sources] or [self]
+
+    @property
+    def line_name(self) -> str | None:
+        """In lower case, what `select` calls an element of the exploded array."""
+        return next(map(str.lower, self.explode), None)
+
+    @property
+    def truncates(self) -> tuple[str, ...]:
+        return self.cdc.truncate if self.cdc else ()
+
+    def _with(self, source: SilverSource) -> "IngestionContract":
+        own = set(map(str.lower, source.select))
+        select = {name: sql for name, sql in self.select.items() if name.lower() not in own} | source.select
+        filters = [text for text in (self.filter, source.filter) if text]
+        both = " AND ".join(f"({text.rstrip().rstrip(';')}\n)" for text in filters)
+        return self.model_copy(update={"select": select, "filter": both or None})
 
     def mistakes(self) -> Iterator[str]:
         if ".." in (self.checkpoint_suffix or "").replace("\\", "/").split("/"):
@@ -121,15 +165,36 @@ class IngestionContract(Model):
             yield from option_mistakes(self.source.options)
 
     def _silver_mistakes(self) -> Iterator[str]:
-        if not self.source_contract:
+        if not self.source_contracts:
             yield "source_contract: a Silver promotion needs the table contract that it reads."
         if not self.merge_keys and not self.traits.replaces_partitions:
             yield f"merge_keys: {self.strategy} needs the columns that identify a row."
         if self.traits.keeps_versions and not self.watermarks:
             yield f"watermark_col: {self.strategy} needs the column that dates a version."
-        if self.cdc and not self.traits.takes_operations:
-            yield f"cdc: only {strategies_with('takes_operations')} take it."
-        if self.cdc and (both := {op.upper() for op in self.cdc.upsert} & {op.upper() for op in self.cdc.delete}):
-            yield f'cdc: "{min(both)}" is both an upsert and a delete.'
-        if self.delete_missing and not self.traits.takes_delete_missing:
-            yield f"delete_missing: only {strategies_with('takes_delete_missing')} takes it."
+        for key, trait in _TRAIT_NEEDED.items():
+            if getattr(self, key) and not getattr(self.traits, trait):
+                yield f"{key}: only {strategies_with(trait)} it."
+        for (key, other), reason in _AT_ODDS.items():
+            if getattr(self, key) and getattr(self, other):
+                yield f'{key}: does not go with "{other}", as {reason}. Remove one.'
+        for (one, codes), (other, more) in combinations((self.cdc or Cdc()).operations.items(), 2):
+            if both := set(map(str.upper, codes)) & set(map(str.upper, more)):
+                yield f'cdc: "{min(both)}" is both {one} and {other}.'
+        if self.truncates and not self.watermarks:
+            yield "watermark_col: a truncate needs it, to tell which events came before."
+        if len(self.explode) > 1:
+            yield "explode: takes one array. For an array inside its elements, explode again in a second Silver table."
+        if self.track_history and bool(self.track_history.columns) == bool(self.track_history.untracked):
+            yield 'track_history: needs either "columns" or "except".'
+        if self.sources and self.source_contract:
+            yield 'sources: stands instead of "source_contract". Move that one into the list.'
+        if len(self.sources) > 1:
+            yield from self._mistakes_of_several_sources()
+
+    def _mistakes_of_several_sources(self) -> Iterator[str]:
+        if not self.traits.takes_latest:
+            yield f"sources: only {strategies_with('takes_latest')} several, as the loads of two tables have no order."
+        elif key := next((key for key in ("delete_missing", "snapshot_col") if getattr(self, key)), None):
+            yield f'sources: several do not go with "{key}", as a snapshot of one lacks the keys of the others.'
+        elif not self.watermarks:
+            yield "watermark_col: several sources need it, to put their events in one order."

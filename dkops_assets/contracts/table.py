@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from dkops_assets.contracts.base import Duration, Lower, Model, Name, Names, Segment, Text, Upper
+from dkops_assets.contracts.base import Duration, Model, Name, Names, Segment, Text, Upper
+from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.types import Type, parse_type
 from dkops_assets.errors import did_you_mean
 
@@ -56,15 +57,6 @@ class Column(Model):
     @property
     def other_names(self) -> tuple[str, ...]:
         return (*self.aliases, *([self.renamed_from] if self.renamed_from else []))
-
-
-class Check(Model):
-    name: Name
-    """The asset check's name."""
-    expr: Name
-    """SQL that is true for a good row. A null result passes."""
-    on_failure: Annotated[Literal["warn", "quarantine", "fail"], Lower] = "warn"
-    """What happens to a row that fails."""
 
 
 class Permission(Model):
@@ -119,7 +111,7 @@ class TableKeys(Model):
     freshness: Duration | None = None
     """How old the last change of data may be, such as `24h`."""
     checks: tuple[Check, ...] = ()
-    """Conditions on each row."""
+    """Conditions on each row, on the whole table, or against another table."""
 
     def flag(self, name: Literal["merge_schema", "change_data_feed"]) -> bool:
         return self.properties[name].lower() == "true" if name in self.properties else bool(getattr(self, name))
@@ -136,6 +128,18 @@ class TableKeys(Model):
     def masked(self) -> frozenset[str]:
         """Lower-case names of the masked columns."""
         return frozenset(column.name.lower() for column in self.columns if column.mask)
+
+    @property
+    def row_checks(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if check.expr)
+
+    @property
+    def references(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if check.references)
+
+    @property
+    def aggregates(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if check.aggregate)
 
     def column(self, name: str) -> Column | None:
         name = name.lower()
@@ -169,6 +173,8 @@ class TableKeys(Model):
         for flag in _FLAGS:
             if self.properties.get(flag, "true").lower() not in ("true", "false"):
                 yield f"properties.{flag}: must be true or false."
+        for check in self.checks:
+            yield from check.mistakes()
         for name, count in Counter([*(check.name for check in self.checks), *_BUILT_IN_CHECKS]).items():
             if count > 1:
                 yield f'checks: the name "{name}" is taken. Choose another.'

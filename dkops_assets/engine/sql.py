@@ -67,6 +67,11 @@ def json_object(entries: Sequence[tuple[str, str]]) -> str | None:
     return f"nullif(concat('{{', concat_ws(',', {members}), '}}'), '{{}}')"
 
 
+def hash_of(columns: Iterable[str]) -> str:
+    """Spark's hash skips nulls, so (1, null) and (null, 1) would have the same."""
+    return f"xxhash64({', '.join(f'{name}, {name} IS NULL' for name in map(quote_name, columns))})"
+
+
 def comparable(expression: str, kind: Type) -> str:
     """Spark cannot compare maps or variants, so those are compared as JSON."""
     return json_of(expression) if kind.contains("MAP") or kind.contains("VARIANT") else expression

@@ -18,7 +18,7 @@ from dkops_assets.validation.rules import rows
 
 def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     entity, options, old = view.entity, view.options, view.cursor or GoldCursor()
-    if (inputs := pin_inputs(view)) is None:
+    if (inputs := view.pinned(entity.dependencies)) is None:
         return view
     cursor = GoldCursor(
         inputs={str(key): pinned.token for key, pinned in inputs.items()},
@@ -40,18 +40,6 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     return view
 
 
-def pin_inputs(view: TableView[GoldCursor]) -> dict[Key, Pinned] | None:
-    """None if one does not exist yet."""
-    inputs = {}
-    for source in view.entity.inputs:
-        place, format = place_of(view.engine, source)
-        if not (pinned := pin(view.engine, place, format)):
-            view.lacks_input(str(source.key), place)
-            return None
-        inputs[source.key] = pinned
-    return inputs
-
-
 def _is_ahead(cursor: GoldCursor, key: Key, pinned: Pinned) -> bool:
     token, written_at = (cursor.inputs or {}).get(str(key)), cursor.written_at.get(str(key), pinned.written_at)
     return (token, written_at) != (pinned.token, pinned.written_at)
@@ -63,8 +51,10 @@ def _planned(view: TableView[GoldCursor], inputs: dict[Key, Pinned], cursor: Gol
     merge = Merge(output.merge_keys, deletes_missing=bool(output.delete_missing)) if output.merge_keys else None
     stored, known = None if view.options.full_refresh else view.table, engine.project.graph.known
     hidden = {name for key in entity.upstream if key in known for name in known[key].table.masked}
-    with flow_frame(engine.spark, entity, {key: pinned.frame() for key, pinned in inputs.items()}) as frame:
-        write = screen(entity, frame, merge or Replace(), stored, view.staging, view.outcome, hidden)
+    with flow_frame(
+        engine.spark, entity, {source.key: inputs[source.key].frame() for source in entity.inputs}
+    ) as frame:
+        write = screen(entity, frame, merge or Replace(), stored, view.staging, view.outcome, hidden, inputs)
     write = replace(write, stale_rejects="true")
     if not view.table and not view.options.full_refresh:
         return PlannedWrite(replace(write, mode=Append()), cursor)  # there is nothing to look for in a new table
@@ -112,7 +102,7 @@ def _staleness(view: TableView[GoldCursor]) -> str | None:
 
 def _waiting(view: TableView[GoldCursor]) -> Waiting:
     engine, cursor = view.engine, view.cursor
-    pinned = {source.key: pin(engine, *place_of(engine, source)) for source in view.entity.inputs}
+    pinned = {source.key: pin(engine, *place_of(engine, source)) for source in view.entity.dependencies}
     ahead = [key.entity for key, now in pinned.items() if now and _is_ahead(cursor or GoldCursor(), key, now)]
     is_edited = cursor and cursor.recipe != recipe_of(engine.project, view.entity)
     return Waiting(ahead or (["its contract"] if is_edited else []))

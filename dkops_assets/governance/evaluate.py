@@ -45,7 +45,7 @@ def of_domain(project: Project, findings: Iterable[Finding], domain: str | None)
         return list(findings)
     own = domain_named(project, domain)
     readers = [r for rs in graph.readers.values() for r in rs if r.key.domain == own]
-    inputs = [*(r.inputs for r in readers), *(flow.inputs for flow in graph.flows if flow.domain == own)]
+    inputs = [*(r.dependencies for r in readers), *(flow.inputs for flow in graph.flows if flow.domain == own)]
     read = {source.origin.domain for sources in inputs for source in sources}
     return [f for f in findings if f.domain in (None, own) or (f.entity is None and f.domain in read)]
 

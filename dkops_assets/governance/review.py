@@ -51,7 +51,11 @@ class Reading:
     source: Entity | None
 
     def breach(self, message: str, *steps: str, mild: bool = False) -> Violation:
+        if self.input.check and isinstance(self.reader, Entity):
+            return table_breach(self.reader, message, "checks", self.input.check.name, mild=mild)
         field: Field = ("source_contract",)
+        if isinstance(self.reader, Entity) and self.reader.ingestion and self.reader.ingestion.sources:
+            field = ("sources",)
         if self.input.declared:
             field = ("data_contract", "inputs", self.input.key.entity)
         elif isinstance(self.reader, Entity) and self.reader.source_tables:
@@ -64,6 +68,8 @@ class Reading:
 
     def columns(self, lineage: Lineage | None) -> set[str] | None:
         """The columns that are read, in lower case, given the reader's lineage. None if they are not known."""
+        if self.input.check:
+            return set(map(str.lower, self.input.check.parent.columns))
         declared = self.input.declared.columns if self.input.declared else None
         if declared is None and lineage is None:
             return None
@@ -91,7 +97,7 @@ class Review:
         """A flow is itself the reader of the inputs that none of its outputs takes."""
         entities = self.graph.entities
         readers: list[Entity | Consumer] = [*self.entities, *self.graph.consumers]
-        pairs: list[tuple[Subject, Input]] = [(reader, source) for reader in readers for source in reader.inputs]
+        pairs: list[tuple[Subject, Input]] = [(reader, source) for reader in readers for source in reader.dependencies]
         for flow in self.graph.flows:
             taken = {source.key for key in flow.outputs for source in entities[key].inputs}
             pairs += [(flow, source) for source in flow.inputs if source.key not in taken]

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ class _Builder:
         self.disabled_flows: list[tuple[Domain, Path, dict[str, Any]]] = []
         self.disabled_files: set[Path] = set()  # table contracts outside `tables/` that only disabled flows name
         self.disabled: set[Key] = set()  # the entities that are there only for a disabled flow
-        self.sources: dict[Key, Path] = {}
+        self.sources: dict[Key, list[Path]] = {}  # of each promotion
         self.flows: list[Flow] = []
         self.consumers: list[Consumer] = []
 
@@ -79,16 +80,17 @@ class _Builder:
             for file in discovery.contract_files(domain.folder / "consumers"):
                 self._consumer(domain, file)
         self._add_tables_without_runs()
-        for key, source in self.sources.items():
-            if source in self.by_table_file:
-                self.entities[key] = replace(self.entities[key], inputs=(Input(self.by_table_file[source]),))
+        for key, sources in self.sources.items():
+            if all(source in self.by_table_file for source in sources):
+                inputs = tuple(Input(self.by_table_file[source]) for source in sources)
+                self.entities[key] = replace(self.entities[key], inputs=inputs)
             elif key in self.disabled:  # a promotion cannot be followed without its source
                 self.entities[key] = replace(self.entities[key], producer=None)
         return self._graph()
 
     def _graph(self) -> Graph:
         locations = Locations(self.entities)
-        known = {key: locations.linked(entity) for key, entity in self.entities.items()}
+        known = {key: locations.linked(self._with_parents(entity)) for key, entity in self.entities.items()}
         flows = tuple(replace(flow, inputs=locations.linked_inputs(flow.inputs)) for flow in self.flows)
         consumers = tuple(replace(reader, inputs=locations.linked_inputs(reader.inputs)) for reader in self.consumers)
         idle = unused(known, self.disabled, (*flows, *consumers))
@@ -99,6 +101,17 @@ class _Builder:
         dormant = {key: entity for key, entity in known.items() if key in idle}
         unlisted = unread(entities, self.disabled, (*flows, *consumers))
         return Graph(self.domains, entities, flows, consumers, cyclic, dormant, unlisted)
+
+    def _with_parents(self, entity: Entity) -> Entity:
+        parents = tuple(
+            Input(Key(self._domain_named(check.parent.domain or entity.key.domain), check.parent.entity), check=check)
+            for check in entity.table.references
+        )
+        return replace(entity, parents=parents) if parents else entity
+
+    def _domain_named(self, name: str) -> str:
+        alike = (known for known in self.domains if known.replace("-", "_") == name.replace("-", "_"))
+        return name if name in self.domains else next(alike, name)
 
     def _table(self, domain: Domain, file: Path) -> TableContract | None:
         if file not in self.tables:
@@ -134,14 +147,12 @@ class _Builder:
             return
         self.loader.report_all(file, mistakes := list(contract.mistakes()))
         target = self._referenced(domain, file, "destination_contract", contract.destination_contract)
-        source = contract.source_contract and self._referenced(
-            domain, file, "source_contract", contract.source_contract
-        )
+        sources = [self._referenced(domain, file, *named) for named in contract.source_contracts.items()]
         if mistakes or not target:
             return
         entity = self._ingested(domain, file, contract, target, "silver" if contract.strategy else "bronze")
-        if self._add(entity) and source:
-            self.sources[entity.key] = source
+        if self._add(entity) and sources and all(sources):
+            self.sources[entity.key] = list(filter(None, sources))
 
     def _ingested(self, domain: Domain, file: Path, contract: IngestionContract, target: Path, tier: str) -> Entity:
         self.settings.placeholders.secrets.add_options(contract.source.options)
@@ -154,17 +165,18 @@ class _Builder:
             schedule=contract.schedule,
         )
 
-    def _paused(self, domain: Domain, file: Path, document: dict[str, Any]) -> tuple[Entity, Path | None] | None:
-        """A disabled flow's entity and the table contract that it reads, as far as they can be told."""
+    def _paused(self, domain: Domain, file: Path, document: dict[str, Any]) -> tuple[Entity, list[Path]] | None:
+        """A disabled flow's entity and the table contracts that it reads, as far as they can be told."""
         if not (contract := valid_part(self.loader, document, file)):
             return None
         if not (target := self._referenced_quietly(domain, file, contract.destination_contract)):
             return None
         is_silver = bool(document.get("strategy"))
-        source = self._referenced_quietly(domain, file, contract.source_contract) if is_silver else None
+        named = contract.source_contracts.values() if is_silver else ()
+        sources = list(filter(None, (self._referenced_quietly(domain, file, written) for written in named)))
         entity = self._ingested(domain, file, contract, target, "silver" if is_silver else "bronze")
-        producer = None if is_silver and not (contract.strategy and source) else entity.producer
-        return replace(entity, producer=producer, external=True, paused=not domain.external), source
+        producer = None if is_silver and not (contract.strategy and sources) else entity.producer
+        return replace(entity, producer=producer, external=True, paused=not domain.external), sources
 
     def _referenced_quietly(self, domain: Domain, file: Path, written: str | None) -> Path | None:
         """Like `_referenced`, for a disabled flow, whose mistakes must not stop the project."""
@@ -261,10 +273,8 @@ class _Builder:
     def _inputs(self, domain: Domain, declared: tuple[FlowInput, ...]) -> tuple[Input, ...]:
         def resolve(source: FlowInput) -> Input:
             first = source.path.split("/")[0] if source.path and not is_url(source.path) else ""
-            name = source.domain or first or domain.name
-            listed = next((known for known in self.domains if known.replace("-", "_") == name.replace("-", "_")), name)
             place = Place(in_lake(self.settings, source.path)) if source.path else None
-            return Input(Key(name if name in self.domains else listed, source.entity), source, place)
+            return Input(Key(self._domain_named(source.domain or first or domain.name), source.entity), source, place)
 
         return tuple(map(resolve, declared))
 
@@ -295,20 +305,20 @@ class _Builder:
     def _add_tables_without_runs(self) -> None:
         """A name goes first to a disabled flow's table that is read, then to a bare table contract."""
         found = filter(None, [self._paused(*flow) for flow in self.disabled_flows])
-        paused = {entity.table_file: (entity, source) for entity, source in found}
-        read_files = {*self.sources.values(), *(source for _, source in paused.values())}
+        paused = {entity.table_file: (entity, sources) for entity, sources in found}
+        read_files = set(chain(*self.sources.values(), *(sources for _, sources in paused.values())))
         readers: list[Flow | Consumer] = [*self.flows, *self.consumers]
         read_keys = {source.key for reader in readers for source in reader.inputs}
-        for file, (entity, source) in paused.items():
+        for file, (entity, sources) in paused.items():
             if file in read_files or entity.key in read_keys:
-                self._add_disabled(entity, source)
+                self._add_disabled(entity, sources)
         for file, table in self.tables.items():
             if file not in self.by_table_file and file not in paused:
                 self._add_bare_table(file, table)
-        for entity, source in paused.values():
-            self._add_disabled(entity, source)
+        for entity, sources in paused.values():
+            self._add_disabled(entity, sources)
 
-    def _add_disabled(self, entity: Entity, source: Path | None = None) -> None:
+    def _add_disabled(self, entity: Entity, sources: list[Path] | None = None) -> None:
         """It gives way, without a finding, to whatever has its table contract or its name."""
         if entity.table_file in self.by_table_file:
             return
@@ -316,8 +326,8 @@ class _Builder:
         if entity.key not in self.entities:
             self.entities[entity.key] = entity
             self.disabled.add(entity.key)
-            if source:
-                self.sources[entity.key] = source
+            if sources:
+                self.sources[entity.key] = sources
 
     def _add_bare_table(self, file: Path, table: _TableFile) -> None:
         if not table.contract:

@@ -1,13 +1,17 @@
 """Mistakes that show only once contracts are put together."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
+
+from sqlglot import exp
 
 from dkops_assets.contracts.documents import line_of
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow
+from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.promotion import promotion_mistakes
+from dkops_assets.graph.references import reference_mistakes
+from dkops_assets.graph.runnable import aggregate_mistake, query_mistakes, row_mistake
 from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
 from dkops_assets.graph.technical import ARRIVAL, BATCH, column_names, technical_columns
 
@@ -20,7 +24,11 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
         loader.report_all(entity.table_file, _table_mistakes(entity), entity.name)
         if entity.key in disabled:
             continue
+        loader.report_all(entity.table_file, reference_mistakes(entity, entities), entity.name)
         loader.report_all(entity.file, _flow_mistakes(entity, entities), entity.name)
+        if isinstance(flow := entity.producer, SqlFlow) and flow.query and not entity.external:
+            for message, line in query_mistakes(entity, flow.query, entities):
+                loader.report(flow.file, message, line, entity.name)
         if isinstance(entity.producer, Promote) and entity.table.flag("merge_schema"):
             _warn_of_merge_schema(loader, entity)
         loader.report_all(entity.file, _flow_warnings(entity), entity.name, severity="warning")
@@ -34,16 +42,18 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
 
 def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Entity], frozenset[Key]]:
     """The entities with inputs first, and those that lie on a cycle."""
-    edges = {key: [i.origin for i in entity.inputs if i.origin in entities] for key, entity in entities.items()}
+    edges = {key: [i.origin for i in entity.dependencies if i.origin in entities] for key, entity in entities.items()}
     cyclic: set[Key] = set()
     while True:
         try:
             return {key: entities[key] for key in TopologicalSorter(edges).static_order()}, frozenset(cyclic)
         except CycleError as error:
             cycle: list[Key] = error.args[1]
+            refers = any(parent.key in cycle for key in cycle for parent in entities[key].parents if parent.key != key)
+            edge = "inputs or references" if refers else "inputs"
             for key in cycle[1:]:
                 loader.domain = key.domain
-                message = f"{key.entity} depends on itself: {' -> '.join(map(str, cycle))}. Remove one of these inputs."
+                message = f"{key.entity} depends on itself: {' -> '.join(map(str, cycle))}. Remove one of these {edge}."
                 loader.report(entities[key].file, message, entity=key.entity, rule="cycle")
                 edges[key] = [source for source in edges[key] if source not in cycle]
             cyclic.update(cycle)
@@ -63,7 +73,12 @@ def _table_mistakes(entity: Entity) -> Iterator[str]:
     added = technical_columns(table, entity.ingestion)
     yield from table.mistakes(tuple(added))
     for check in table.checks:
-        yield from _sql_mistakes(f"checks.{check.name}", check.expr, entity)
+        if check.expr:
+            yield from _sql_mistakes(
+                f"checks.{check.name}", check.expr, entity, None if entity.external else row_mistake
+            )
+        elif check.aggregate:
+            yield from _sql_mistakes(f"checks.{check.name}", check.aggregate, entity, aggregate_mistake)
     for column in table.columns:
         if column.default is not None:
             yield from _sql_mistakes(f"columns.{column.name}.default", column.default, entity)
@@ -74,9 +89,9 @@ def _table_mistakes(entity: Entity) -> Iterator[str]:
 def _flow_mistakes(entity: Entity, entities: dict[Key, Entity]) -> Iterator[str]:
     producer = entity.producer
     if isinstance(producer, Promote) and entity.inputs:
-        yield from promotion_mistakes(entity, producer.contract, entities[entity.inputs[0].key])
+        yield from promotion_mistakes(entity, producer.contract, [entities[source.key] for source in entity.inputs])
     if isinstance(producer, Ingest) and producer.contract.filter:
-        yield from _sql_mistakes("filter", producer.contract.filter, None)
+        yield from _sql_mistakes("filter", producer.contract.filter, None, None if entity.external else row_mistake)
     for name in producer.contract.source.path_columns if isinstance(producer, Ingest) else ():
         if not entity.table.column(name):
             hint = did_you_mean(name, [column.name for column in entity.table.columns])
@@ -96,12 +111,16 @@ def _flow_warnings(entity: Entity) -> Iterator[str]:
         )
 
 
-def _sql_mistakes(field: str, text: str, over: Entity | None) -> Iterator[str]:
+def _sql_mistakes(
+    field: str, text: str, over: Entity | None, judge: Callable[[exp.Expr], str | None] | None = None
+) -> Iterator[str]:
     try:
-        read = columns_in(parse_expression(text))
+        read = columns_in(expression := parse_expression(text))
     except BadSql as error:
         yield f"{field}: {error}"
         return
+    if judge and (mistake := judge(expression)):
+        yield f"{field}: {mistake}"
     if over and over.table.columns and not over.table.flag("merge_schema"):
         names = column_names(over)
         for name in sorted(read):

@@ -38,7 +38,7 @@ def unread(
     entities: dict[Key, Entity], disabled: Collection[Key], readers: Iterable[Flow | Consumer]
 ) -> frozenset[Key]:
     """Those of the disabled entities that are the input of no enabled entity, and of none of the readers."""
-    inputs = [entity.inputs for key, entity in entities.items() if key not in disabled]
+    inputs = [entity.dependencies for key, entity in entities.items() if key not in disabled]
     inputs += [reader.inputs for reader in readers]
     read = {source.origin for sources in inputs for source in sources}
     return frozenset(key for key in disabled if key in entities and key not in read)

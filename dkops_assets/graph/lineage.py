@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dkops_assets.contracts.ingestion import Cdc, IngestionContract
+from dkops_assets.contracts.feeds import Cdc
+from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.graph.model import Entity, Graph, Key, Promote, SqlFlow, input_named
 from dkops_assets.graph.sql import BadSql, Query, parse_expression
 from dkops_assets.graph.technical import column_names, technical_columns
@@ -57,7 +58,18 @@ def _of_query(entities: Mapping[Key, Entity], entity: Entity, query: Query) -> L
 
 
 def _of_promotion(entities: Mapping[Key, Entity], entity: Entity, contract: IngestionContract) -> Lineage:
-    source = _relation(entities, entity.inputs[0].key)
+    columns: dict[str, Origin] = {}
+    reads: set[ColumnRef] = set()
+    for source, own in zip(entity.inputs, contract.by_source, strict=False):
+        lineage = _of_source(_relation(entities, source.key), entity, own)
+        columns |= {
+            name: columns[name] | origin if name in columns else origin for name, origin in lineage.columns.items()
+        }
+        reads |= lineage.reads
+    return Lineage(columns, frozenset(reads), reshapes=bool(contract.explode) or len(entity.inputs) > 1)
+
+
+def _of_source(source: Relation, entity: Entity, contract: IngestionContract) -> Lineage:
     tracer = Tracer(lambda _: source)
     selected = {name.lower(): text for name, text in contract.select.items()}
 
@@ -70,13 +82,16 @@ def _of_promotion(entities: Mapping[Key, Entity], entity: Entity, contract: Inge
     def named(name: str) -> Origin | None:
         return computed(selected[name.lower()]) if name.lower() in selected else source.find(name.lower())
 
+    arrays = {name.lower(): computed(text) or Origin() for name, text in contract.explode.items()}
+    # An element shows what its array does, through whatever function made that.
+    source.columns += [(name, Origin(array.sources, array.sources)) for name, array in arrays.items()]
     filled = technical_columns(entity.table, contract)
     columns = {
         column.name: origin
         for column in entity.table.columns
         if column.name not in filled and (origin := named(column.name) or named(column.renamed_from or column.name))
     }
-    steering = [named(name) for name in contract.watermarks]
+    steering = [*(named(name) for name in contract.watermarks), *arrays.values()]
     if contract.cdc or contract.traits.expects_operations:
         steering.append(named((contract.cdc or Cdc()).op_col))
     if contract.filter:

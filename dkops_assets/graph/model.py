@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.flow import FlowInput, FlowOutput
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
@@ -44,6 +45,7 @@ class Input:
     declared: FlowInput | None = None  # None for a Silver promotion's source
     place: Place | None = None  # from the declared path
     lies_in: Key | None = None  # the entity whose table or quarantine holds that path, if `key` names none
+    check: Check | None = None  # the one that refers to it, if it is read for that alone
 
     @property
     def origin(self) -> Key:
@@ -106,15 +108,21 @@ class Entity:
     schedule: str | None = None
     paused: bool = False  # a flow of ours with `enabled: false`: external to runs, but with its producer and inputs
     source_tables: tuple[Key, ...] = ()  # the tables that hold its `source.path`, or its location if it has no flow
+    parents: tuple[Input, ...] = ()  # one for each check with `references`
 
     @property
     def name(self) -> str:
         return self.key.entity
 
     @property
+    def dependencies(self) -> tuple[Input, ...]:
+        """Its edges in the graph: its inputs, and the other tables that its checks refer to."""
+        return (*self.inputs, *(parent for parent in self.parents if parent.key != self.key))
+
+    @property
     def upstream(self) -> tuple[Key, ...]:
         """The entities whose data it reads, by name or by path."""
-        return (*(source.origin for source in self.inputs), *self.source_tables)
+        return (*(source.origin for source in self.dependencies), *self.source_tables)
 
     @property
     def ingestion(self) -> IngestionContract | None:
@@ -145,6 +153,10 @@ class Consumer:
     inputs: tuple[Input, ...]
     description: str = ""
     owner: str = ""
+
+    @property
+    def dependencies(self) -> tuple[Input, ...]:
+        return self.inputs
 
 
 @dataclass(frozen=True)
@@ -181,7 +193,7 @@ class Graph:
         readers: dict[Key, list[Entity | Consumer]] = defaultdict(list)
         everyone: list[Entity | Consumer] = [*self.entities.values(), *self.consumers]
         for reader in everyone:
-            for key in dict.fromkeys(source.origin for source in reader.inputs):
+            for key in dict.fromkeys(source.origin for source in reader.dependencies):
                 readers[key].append(reader)
         return dict(readers)
 

@@ -1,18 +1,24 @@
 """Checks that a Silver promotion's source can supply what the promotion asks of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from dkops_assets.contracts.ingestion import Cdc, IngestionContract
+from dkops_assets.contracts.feeds import Cdc
+from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.errors import did_you_mean
+from dkops_assets.graph.feed_columns import (
+    checks_after_filling,
+    filled_by_strategy,
+    line_columns,
+    required_after_filling,
+)
 from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.runnable import row_mistake
 from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
 from dkops_assets.graph.technical import (
     INGESTED_DATE,
-    IS_DELETED,
     KAFKA_ORDER,
     TOMBSTONE,
     column_names,
-    technical_columns,
 )
 
 
@@ -21,8 +27,70 @@ def replaced_column(entity: Entity, contract: IngestionContract) -> str:
     return next(iter((*contract.watermarks, *entity.table.partitions)), INGESTED_DATE)
 
 
-def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Entity) -> Iterator[str]:
+def promotion_mistakes(entity: Entity, contract: IngestionContract, sources: Sequence[Entity]) -> Iterator[str]:
     table = entity.table
+    declared = [column.name for column in table.columns]
+    keep, track = contract.keep_previous, contract.track_history
+    listed = {
+        "merge_keys": contract.merge_keys,
+        "keep_previous.columns": [name for name in keep.columns if name.lower() != contract.line_name] if keep else (),
+        "track_history": (*track.columns, *track.untracked) if track else (),
+    }
+    for field, names in listed.items():
+        for name in names:
+            if not table.column(name):
+                yield f'{field}: "{name}" is not a column of {entity.name}.{did_you_mean(name, declared)}'
+    found: list[str] = []
+    for index, (own, source) in enumerate(zip(contract.by_source, sources, strict=True)):
+        overridden = tuple(f"select.{name}:" for name in contract.sources[index].select) if contract.sources else ()
+        for mistake in _source_mistakes(entity, own, source):
+            found.append(f"sources.{index}.{mistake}" if mistake.startswith(overridden) else mistake)
+    yield from dict.fromkeys(found)
+    yield from _line_mistakes(entity, contract)
+    yield from _filling_mistakes(entity, contract)
+
+
+def _line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:
+    if not (lines := line_columns(entity.table, contract)):
+        return
+    steering = {"merge_keys": contract.merge_keys, "watermark_col": contract.watermarks}
+    steering["cdc.op_col"] = ((contract.cdc or Cdc()).op_col,) if contract.traits.takes_operations else ()
+    if contract.traits.replaces_partitions:
+        steering["watermark_col"] = (replaced_column(entity, contract),)
+    for field, names in steering.items():
+        for name in (name for name in names if name.lower() in lines):
+            yield (
+                f'{field}: "{name}" comes from a line, but this key describes the whole document. '
+                'What identifies a line belongs in the table\'s "primary_key".'
+            )
+    for name in contract.keep_previous.columns if contract.keep_previous else ():
+        if name.lower() in lines - {contract.line_name}:
+            yield (
+                f'keep_previous.columns: "{name}" comes from a line, and a new version replaces all lines. '
+                f'To keep them when the array is null, list "{contract.line_name}".'
+            )
+    track = contract.track_history
+    if track and len({track.tracks(name) for name in lines if entity.table.column(name)}) > 1:
+        yield "track_history: a version holds all the lines of a document, so track all of their columns, or none."
+
+
+def _filling_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:
+    table, steering = entity.table, {name.lower() for name in (*contract.merge_keys, *contract.watermarks)}
+    for name in contract.keep_previous.columns if contract.keep_previous else ():
+        if name.lower() in steering:
+            yield f'keep_previous.columns: "{name}" places an event, so each event needs its own. Remove it.'
+    if not (contract.keep_previous and contract.snapshot_col):
+        return
+    by_check = any(check.on_failure == "quarantine" for check in checks_after_filling(table, contract))
+    if by_check or (contract.invalid_action != "fail" and required_after_filling(table, contract)):
+        yield (
+            'keep_previous: with "snapshot_col", a kept column cannot send a row to quarantine: that row would stop '
+            "its snapshot's deletes, which decide what is kept. Let such a row fail, or do not keep that column."
+        )
+
+
+def _source_mistakes(entity: Entity, contract: IngestionContract, source: Entity) -> Iterator[str]:
+    table, line = entity.table, contract.line_name
     declared = [column.name for column in table.columns]
     offered = column_names(source)
     selected = {name.lower() for name in contract.select}
@@ -35,10 +103,11 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
     def absent(name: str) -> str:
         return f'{source.name} has no column "{name}".{did_you_mean(name, offered)}'
 
-    for key in contract.merge_keys:
-        if not table.column(key):
-            yield f'merge_keys: "{key}" is not a column of {entity.name}.{did_you_mean(key, declared)}'
-    yield from (f"watermark_col: {absent(name)}" for name in contract.watermarks if lacks(name))
+    if line in in_source:
+        yield f'explode: {source.name} already has a column "{line}". Give the element another name.'
+    selected |= {line} if line else set()
+    field = "snapshot_col" if contract.snapshot_col else "watermark_col"
+    yield from (f"{field}: {absent(name)}" for name in contract.watermarks if lacks(name))
     if has_tombstones := bool(source.ingestion and source.ingestion.source.tombstones == "delete"):
         yield from _tombstone_mistakes(entity, contract, source)
     op_col = (contract.cdc or Cdc()).op_col
@@ -52,18 +121,24 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, source: Enti
     for name in contract.select:
         if name.lower() not in used:
             yield f"select.{name}: is not a column of {entity.name}.{did_you_mean(name, declared)}"
-    for field, text in {
-        "filter": contract.filter,
-        **{f"select.{n}": sql for n, sql in contract.select.items()},
-    }.items():
+    expressions = {"filter": contract.filter} | {f"explode.{name}": sql for name, sql in contract.explode.items()}
+    for field, text in (expressions | {f"select.{name}": sql for name, sql in contract.select.items()}).items():
         try:
-            names = sorted(columns_in(parse_expression(text))) if text else []
+            expression = parse_expression(text) if text else None
         except BadSql as error:
             yield f"{field}: {error}"
-        else:
-            yield from (f"{field}: {absent(name)}" for name in names if lacks(name, or_selected=False))
-
-    filled = {*technical_columns(table, contract), *([IS_DELETED] if contract.traits.marks_deletes else [])}
+            continue
+        if expression and not entity.external and (mistake := row_mistake(expression)):
+            yield f"{field}: {mistake}"
+        for name in sorted(columns_in(expression)) if expression else ():
+            if name.lower() != line:
+                yield from [f"{field}: {absent(name)}"] * lacks(name, or_selected=False)
+            elif field in expressions:
+                yield f'{field}: only "select" sees "{name}". To drop lines, explode filter(array, x -> ...).'
+    for name, text in contract.explode.items():
+        if (array := source.table.column(text)) and array.data_type.kind != "ARRAY":
+            yield f"explode.{name}: {text} is {array.data_type}, not an ARRAY. Write SQL that gives one."
+    filled = filled_by_strategy(table, contract)
     for column in table.columns:
         is_unsupplied = lacks(column.name) and lacks(column.renamed_from or column.name)
         if is_unsupplied and column.name.lower() not in filled and column.default is None:

@@ -24,7 +24,7 @@ _NAMES_AND_PATHS = {
 }
 _DESCRIPTIONS = {"comment", "description", "owner", "tags", "permissions", "classification", "freshness"}
 _OPERATION = {"schedule", "enabled", "properties", "change_data_feed", "clustering"}
-_TAKEN_APART = {"columns", "checks", "merge_schema", "on_invalid", "partition_by"}
+_TAKEN_APART = {"columns", "checks", "merge_schema", "on_invalid", "partition_by", "sources"}
 _LEFT_OUT = _NAMES_AND_PATHS | _DESCRIPTIONS | _OPERATION | _TAKEN_APART
 _LEFT_OUT_OF_COLUMNS = {"comment", "mask", "renamed_from", "nullable"}
 _CHECK, _SETS_ASIDE = "checks:", "quarantine:"
@@ -46,11 +46,18 @@ def recipe_of(project: Project, entity: Entity) -> Recipe:
     parts["timezone"] = project.settings.project.timezone
     for check in table.checks:
         if check.on_failure != "warn":
-            parts[_CHECK + fingerprint(check.expr)] = True
+            parts[_CHECK + fingerprint(check.condition)] = True
         if check.on_failure == "quarantine":
-            parts[_SETS_ASIDE + fingerprint(check.expr)] = True
+            parts[_SETS_ASIDE + fingerprint(check.condition)] = True
     if contract and contract.invalid_action != "fail":
         parts[_SETS_ASIDE] = True
+    sources = (
+        [source.model_dump(exclude={"contract"}, exclude_defaults=True) for source in contract.sources]
+        if contract
+        else []
+    )
+    if any(sources):
+        parts["sources"] = sources
     if isinstance(flow := entity.producer, SqlFlow):
         parts["sql"] = flow.query and flow.query.text
     elif isinstance(flow, PythonFlow):

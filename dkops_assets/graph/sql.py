@@ -84,6 +84,24 @@ def columns_in(expression: exp.Expr) -> set[str]:
     return {name for name in names if name.lower() not in variables}
 
 
+def names_read(text: str) -> set[str]:
+    """In lower case, the columns that an expression reads. Empty if it is no expression, which `check` reports."""
+    try:
+        return set(map(str.lower, columns_in(parse_expression(text))))
+    except BadSql:
+        return set()
+
+
+def has_window(text: str) -> bool:
+    return parse_expression(text).find(exp.Window) is not None
+
+
+def is_generator(node: exp.Expr) -> bool:
+    """A function that gives rows, or several columns."""
+    is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _GENERATORS - {"range", "generate_series"}
+    return is_named or isinstance(node, exp.Explode | exp.Inline)
+
+
 def _parse(text: str) -> list[exp.Expr]:
     try:
         parsed = sqlglot.parse(text, read=DIALECT)

@@ -35,6 +35,9 @@ QUARANTINE_COLUMNS = {
     LOAD: LONG,
     FILE_ID: LONG,
 }
+# Only the quarantines that need them have these: the place of a record's source in `sources`, a hash of the key of an
+# event that may yet become valid, and a hash of that key with the parents that the event lacks.
+SOURCE_NUMBER, KEY_HASH, ORPHAN_HASH = "_source_number", "_key_hash", "_orphan_hash"
 
 
 def technical_columns(table: TableKeys, contract: IngestionContract | None) -> dict[str, Type]:

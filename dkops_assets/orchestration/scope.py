@@ -59,7 +59,7 @@ class Scope:
         ]
         tables = {key: replace(entity, producer=None) for key, entity in self.entities.items() if entity.external}
         for reader in self.flows.values():
-            for read in reader.inputs:
+            for read in reader.dependencies:
                 if read.origin in self.flows or read.origin in tables:
                     continue
                 if known := self.project.graph.entities.get(read.origin):

@@ -143,7 +143,7 @@ def _with_unbuilt_inputs(instance: dg.DagsterInstance, scope: Scope, keys: set[K
     built = _built(instance, scope, set(scope.flows) - keys)
     waiting = list(keys)
     while waiting:
-        for source in scope.flows[waiting.pop()].inputs:
+        for source in scope.flows[waiting.pop()].dependencies:
             if (key := source.origin) in scope.flows and key not in keys and key not in built:
                 keys.add(key)
                 waiting.append(key)

@@ -83,7 +83,7 @@ def _descriptions(project: Project, entity: Entity) -> dict[str, str]:
         up_to_date_name(entity): "The table is what a rebuild under today's contracts would give.",
         FRESHNESS: f"The data changed in the last {table.freshness}.",
     } | {
-        check.name: project.settings.redact(f"Each row meets `{check.expr}`. On failure: {check.on_failure}.")
+        check.name: project.settings.redact(f"{check.description} On failure: {check.on_failure}.")
         for check in table.checks
     }
 
@@ -93,7 +93,7 @@ def _upstream(project: Project, entity: Entity) -> list[Key]:
     graph = project.graph
     return [
         key
-        for key in dict.fromkeys(source.origin for source in entity.inputs)
+        for key in dict.fromkeys(source.origin for source in entity.dependencies)
         if (key in graph.listed or key.domain not in graph.domains)
         and not (key in graph.cyclic and key in graph.downstream([entity.key]))
     ]

@@ -12,18 +12,21 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import names as quoted
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.model import Entity
-from dkops_assets.graph.technical import IS_DELETED, LOAD, VALID_FROM
+from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.technical import BATCH, IS_DELETED, LOAD, VALID_FROM
 from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.masks import masked_columns
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.layout import layout_of
+from dkops_assets.tables.pinned import parent_frames
 from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.casts import same_shape
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA, UP_TO_DATE, CheckResult
-from dkops_assets.validation.rules import Rule, Tally, check_rules, judge, tally
+from dkops_assets.validation.references import reference_breaches
+from dkops_assets.validation.rules import Breach, Rule, Tally, check_rules, judge, tally
 from dkops_assets.validation.verdict import repeated_keys, results_of
 
 
@@ -54,7 +57,8 @@ def _has_recipe(entity: Entity) -> bool:
 def checks_fingerprint(engine: Engine, entity: Entity) -> str:
     """With the masks, as a remembered result may quote a value."""
     masks = masked_columns(engine, entity)
-    return fingerprint([check.model_dump() for check in entity.table.checks], entity.table.primary_key, *masks)
+    checks = [{key: value for key, value in check.model_dump().items() if value} for check in entity.table.checks]
+    return fingerprint(checks, entity.table.primary_key, *masks)
 
 
 def check_stored(
@@ -125,7 +129,13 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
     checks = check_rules(table, keys, table.masked, is_live)
     rules += [replace(rule, action="warn") if rule.action == "quarantine" else rule for rule in checks]
     has_rows = bool(rules or table.primary_key) and stored.row_count > 0
-    results = results_of(table, tally(judge(stored.frame(), rules), rules) if rules and has_rows else Tally(0))
+    counted = tally(judge(stored.frame(), rules), rules) if rules and has_rows else Tally(0)
+    if table.references and stored.row_count:
+        parents = parent_frames(engine, entity)
+        counted.breaches += reference_breaches(table.references, stored.frame(), parents, table.masked, is_live)
+    if table.aggregates:
+        counted.breaches += _stored_aggregate_breaches(entity, stored)
+    results = results_of(table, counted)
     if problems:
         results[0] = CheckResult(
             SCHEMA, False, "error", "\n".join([*problems, results[0].message]).strip(), len(problems)
@@ -141,3 +151,11 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
         key = tuple(dict.fromkeys((*table.primary_key, *versions)))
         results.append(repeated_keys(stored.frame(), key, table.masked) if has_rows else CheckResult(PRIMARY_KEY, True))
     return results
+
+
+def _stored_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
+    """In Bronze an aggregate is about one load, so it is judged on the last."""
+    if not isinstance(entity.producer, Ingest):
+        return aggregate_breaches(entity.table, stored.frame())
+    last = stored.query(f"SELECT max({BATCH}) AS n FROM t")[0]["n"]
+    return [] if last is None else aggregate_breaches(entity.table, stored.frame().where(f"{BATCH} = {last}"))

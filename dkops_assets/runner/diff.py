@@ -22,12 +22,11 @@ from dkops_assets.errors import ContractError, DataError, StateError, did_you_me
 from dkops_assets.files.archives import unpacked
 from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.parquet import ParquetFile
-from dkops_assets.gold.flow import pin_inputs
 from dkops_assets.gold.frames import flow_frame
 from dkops_assets.graph.model import Entity, Ingest, Place, Promote
 from dkops_assets.graph.technical import IS_CURRENT, RESCUED, VALID_FROM, VALID_TO, technical_columns
 from dkops_assets.silver.promotion import Promotion
-from dkops_assets.silver.source import Changes, open_source
+from dkops_assets.silver.source import Changes, open_inputs
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import TableView
@@ -166,13 +165,15 @@ def _rebuilt(entity: Entity, staging: Staging) -> DataFrame:
     if isinstance(producer, Ingest):
         return _rehearsed(view, producer, staging)
     if isinstance(producer, Promote):
-        if source := open_source(engine, engine.project.graph.entities[entity.inputs[0].key]):
-            promotion = Promotion(view, producer.contract, Changes(source))
+        if read := open_inputs(view):
+            promotion = Promotion(view, producer.contract, [Changes(source) for source in read.sources], read.parents)
             with promotion.naming_failures():
                 return staging.keep(promotion.preview())
-    elif (inputs := pin_inputs(view)) is not None:
-        with flow_frame(engine.spark, entity, {key: pinned.frame() for key, pinned in inputs.items()}) as frame:
-            rows = screen(entity, frame, Replace(), None, staging, view.outcome).rows
+    elif (inputs := view.pinned(entity.dependencies)) is not None:
+        with flow_frame(
+            engine.spark, entity, {source.key: inputs[source.key].frame() for source in entity.inputs}
+        ) as frame:
+            rows = screen(entity, frame, Replace(), None, staging, view.outcome, pinned=inputs).rows
         assert rows is not None
         return rows
     raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")

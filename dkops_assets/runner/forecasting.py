@@ -17,8 +17,8 @@ def forecast(engine: Engine, flows: Sequence[Entity]) -> Forecast:
 
 
 def _sql(entity: Entity) -> Iterator[str]:
-    yield from (check.expr for check in entity.table.checks)
-    if contract := entity.ingestion:
+    yield from (check.condition for check in entity.table.checks)
+    for contract in entity.ingestion.by_source if entity.ingestion else ():
         yield from (contract.filter or "", *contract.select.values())
     if isinstance(entity.producer, SqlFlow) and entity.producer.query:
         yield entity.producer.query.text
@@ -42,7 +42,7 @@ def _folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
     yield entity.place.location if entity.inputs or isinstance(entity.producer, Ingest) else None
     if isinstance(entity.producer, Ingest):
         yield entity.producer.path and root_of(entity.producer.path)
-    for source in entity.inputs:
+    for source in entity.dependencies:
         known = engine.project.graph.entities.get(source.key)
         places = [place for place in (source.place, known and known.place) if place]
         yield from (place.location for place in places) if places else [None]

@@ -1,87 +1,133 @@
-"""Turns a source's rows into events: filtered, selected, typed, ordered and judged."""
+"""Turns one source's rows into events: typed, ordered and judged, each by itself."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.ingestion import Cdc, IngestionContract
+from dkops_assets.contracts.checks import Check
+from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import Type, quote_name
 from dkops_assets.engine.failures import is_engine_failure
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import any_of, enclosed, is_one_of, row_json
+from dkops_assets.engine.sql import all_of, any_of
 from dkops_assets.errors import EngineError
 from dkops_assets.graph import technical
+from dkops_assets.graph.feed_columns import (
+    checks_after_filling,
+    filled_by_strategy,
+    keeps_lines,
+    kept_columns,
+    line_columns,
+)
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.promotion import replaced_column
-from dkops_assets.graph.sql import columns_in, parse_expression
-from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, IS_DELETED, SOURCE_FILE, TOMBSTONE
-from dkops_assets.silver.expressions import computed, guarded, raises
-from dkops_assets.silver.strategy import DAY, DELETE, LOAD, PART, Shape
+from dkops_assets.graph.sql import names_read
+from dkops_assets.graph.technical import BATCH, INGESTED_DATE, IS_DELETED
+from dkops_assets.silver import filling, lines
+from dkops_assets.silver.selection import KEPT, ORIGIN, RECORD, Failure, Selection, is_operation
+from dkops_assets.silver.strategy import DAY, DELETE, LOAD, PART, SOURCE, TRUNCATE, Shape
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.validation.conform import fit_columns
+from dkops_assets.validation.conform import REQUIRED, fit_columns
 from dkops_assets.validation.outcome import SCHEMA
-from dkops_assets.validation.rules import Action, Rule, check_rules, is_rejected, judge
+from dkops_assets.validation.references import parent_key
+from dkops_assets.validation.rules import Action, Rule, check_rule, is_rejected, judge
 from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-KEPT, RECORD = "__kept", "__record"
-ORIGIN = {name: f"_{name}" for name in (SOURCE_FILE, INGESTED_DATE, BATCH, technical.LOAD, FILE_ID)}
 _NOT_COMPUTED = 'cannot be cast, parsed or computed as "select" says'
-_Failure = tuple[str, EngineError]  # a selected column, and what Spark says of it
 
 
 class Events:
-    def __init__(
-        self, entity: Entity, contract: IngestionContract, source: Entity, rows: Snapshot, stored: Snapshot | None
-    ):
-        self._entity, self._contract, self._engine = entity, contract, rows.engine
-        self._source_types = {name.lower(): kind for name, kind in rows.types.items()}
-        self._action: Action = "fail" if contract.invalid_action == "fail" else "quarantine"
-        masked = set(source.table.masked)
-        self._selected = {name.lower(): guarded(text, self._source_types) for name, text in contract.select.items()}
-        reads = {n.lower(): set(map(str.lower, columns_in(parse_expression(t)))) for n, t in contract.select.items()}
-        self.hidden = {*entity.table.masked, *masked, *(name for name, read in reads.items() if read & masked)}
-        self._passed = [name for name in rows.types if name.lower() not in self._selected]
-        self._record = row_json(name for name in rows.types if name not in (BATCH, *technical.ARRIVAL))
-        self._mentions_deleted = any(IS_DELETED in read for read in reads.values())
-        self._cdc = contract.cdc or Cdc()
-        self._present = {*self._source_types, *self._selected}
+    """`number` is the source's place in the promotion's list."""
 
-        offered = {name: kind for name, kind in self._selected_types(rows.frame()).items() if not name.startswith("__")}
-        filled = {*technical.technical_columns(entity.table, contract)}
-        filled |= {IS_DELETED} if contract.traits.marks_deletes else set()
-        stored_types = stored.types if stored else None
-        self._fit = fit_columns(entity.table, offered, stored_types, self._action, self.hidden, filled)
-        self._helpers = self._ordering(offered)
+    def __init__(
+        self,
+        entity: Entity,
+        contract: IngestionContract,
+        source: Entity,
+        rows: Snapshot,
+        stored: Snapshot | None,
+        number: int = 0,
+    ):
+        table = entity.table
+        self._entity, self._contract, self._number = entity, contract.by_source[number], number
+        self._selection = selection = Selection(entity, self._contract, source, rows)
+        self.action: Action = "fail" if contract.invalid_action == "fail" else "quarantine"
+        self.hidden = selection.hidden
+        with self._naming(lambda: selection.failure(rows.frame().limit(0))):
+            offered = {name: kind for name, kind in selection.types(rows.frame()).items() if not name.startswith("__")}
+        stored_types, filled = stored.types if stored else None, filled_by_strategy(table, contract)
+        self._fit = fit_columns(table, offered, stored_types, self.action, self.hidden, filled)
+        self._in_line = [name for name in self._fit.types if name.lower() in line_columns(table, contract)]
+        self._kept = [name for name in kept_columns(table, contract) if name in self._fit.types]
+        self._markers = self._marker_flags(offered)
+        self._helpers = [*self._ordering(offered), *(f"{sql} AS {flag}" for flag, sql in self._markers.values())]
         if self._fit.problems:
             raise wrong_shape(entity.name, self._fit.problems, 'Compute such a column in "select", or change its type.')
         self.warnings = self._fit.warnings
-        keys = tuple(column.name for key in contract.merge_keys if (column := entity.table.column(key)))
+        keys = tuple(column.name for key in contract.merge_keys if (column := table.column(key)))
         marks = tuple(f"__mark{index}" for index in range(len(contract.watermarks)))
-        self.shape = Shape(entity.table, self._fit.types, keys, marks, contract.watermarks, (LOAD, "__file", "__row"))
-        self.rules = self._rules({})
+        types = lines.document_types(self._fit.types, self._in_line) if contract.explode else self._fit.types
+        arrival = (*([SOURCE] if len(contract.sources) > 1 else []), LOAD, "__file", "__row")
+        self.shape = Shape(table, types, keys, marks, contract.watermarks, arrival)
+        self.kept = [*self._kept, *([lines.LINES] if keeps_lines(contract) else [])]
+        # What can only be judged among other events, or against another table. Events carry what that needs.
+        self.checks_after_filling = checks_after_filling(table, contract)
+        self.references = [check for check in table.references if check.on_failure == "quarantine"]
+        self.spare({})
 
     def spare(self, checks_since: Mapping[str, int]) -> None:
         """A check does not apply to the batches that were accepted before it was added."""
-        self.rules = self._rules(checks_since)
+        self._checks_since = checks_since
+        self.rules = self._rules()
 
     def judged(self, rows: DataFrame) -> DataFrame:
-        selected = self._select(rows)
+        selected = self._selection.apply(rows)
         carried = [name for name in selected.columns if name.startswith("__")]
-        return judge(self._fit.apply(selected, *carried, *self._helpers), self.rules)
+        fitted = self._fit.apply(selected, *carried, *self._helpers, f"{self._number} AS {SOURCE}")
+        judged = judge(
+            filling.without_markers(fitted, {name: flag for name, (flag, _) in self._markers.items()}), self.rules
+        )
+        if self.references:
+            keys = (
+                parent_key(check, f"NOT {DELETE} AND {self._applies(check, check.columns)}")
+                for check in self.references
+            )
+            judged = judged.selectExpr(
+                "*",
+                *(
+                    f"CASE WHEN {key} IS NOT NULL THEN array({key}) END AS {parents_column(n)}"
+                    for n, key in enumerate(keys)
+                ),
+            )
+        if not self._contract.explode:
+            return judged
+        lists = [parents_column(n) for n in range(len(self.references))]
+        return lines.gathered(judged, self.shape.keys, self._in_line, lists, lines.LINES in self.kept)
 
-    def valid(self, rows: DataFrame) -> DataFrame:
+    def valid(self, rows: DataFrame, with_origin: bool = False) -> DataFrame:
         """An event that breaks a `fail` check has either stopped the run or was accepted before that check."""
-        shape = self.shape
+        shape, contract = self.shape, self._contract
         rules = [replace(r, action="warn") if r.check != SCHEMA and r.action == "fail" else r for r in self.rules]
         kept = self.judged(rows).where(f"{KEPT} AND NOT {is_rejected(rules)}")
-        extra = (PART, DAY) if self._contract.traits.replaces_partitions else ()
-        return kept.selectExpr(*shape.columns, *shape.watermarks, *shape.arrival, DELETE, *extra)
+        helpers = [*shape.watermarks, *shape.arrival, DELETE, *map(parents_column, range(len(self.references)))]
+        helpers += [PART, DAY] if contract.traits.replaces_partitions else []
+        helpers += [TRUNCATE, SOURCE] if contract.truncates else []
+        helpers += [RECORD, SOURCE, *ORIGIN.values()] if with_origin else []
+        if contract.keep_previous:
+            markers = {name: flag for name, (flag, _) in self._markers.items()}
+            helpers += filling.gap_flags(contract.keep_previous, self.kept, markers)
+        for number, check in enumerate(self.checks_after_filling):
+            helpers.append(f"{self._applies(check, ())} AS {filling.applies_column(number)}")
+        return kept.selectExpr(*shape.columns, *dict.fromkeys(helpers))
+
+    def is_on_events(self, check: Check) -> bool:
+        """A check that reads what is added later, such as `_valid_to` or a kept value, cannot judge a lone event."""
+        return names_read(check.condition) <= {name.lower() for name in self._fit.types if name not in self._kept}
 
     def naming_failures(self, rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
         """If Spark fails in the block, and a `select` column fails on these source rows, the error names it.
@@ -90,122 +136,45 @@ class Events:
         """
         return self._naming(lambda: self._failure(rows()))
 
-    def _selected_types(self, rows: DataFrame) -> dict[str, Type]:
-        """Spark may refuse a guard where it wants a constant. Any failure of that column then stops the run."""
-        with suppress(EngineError), self._engine.errors():
-            return types_of(self._select(rows))
-        for name, text in self._contract.select.items():
-            if self._error_of(lambda: rows.limit(0), self._selected[name.lower()][0]):
-                self._selected[name.lower()] = enclosed(text), None, None
-        with self._naming(lambda: self._failure_among_kept(rows.limit(0))):
-            return types_of(self._select(rows))
-
     @contextmanager
-    def _naming(self, find: Callable[[], _Failure | None]) -> Iterator[None]:
+    def _naming(self, find: Callable[[], Failure | None]) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not (isinstance(error, EngineError) or is_engine_failure(error)) or not (failure := find()):
+            is_of_spark = isinstance(error, EngineError) or is_engine_failure(error)
+            if isinstance(error, _NamedFailure) or not is_of_spark or not (failure := find()):
                 raise
             name, cause = failure
-            raise EngineError(
+            raise _NamedFailure(
                 f"{self._entity.name}: the table was not written.\n  select.{name}: {cause}\n"
                 'Change that expression, or keep such rows from it with "filter".'
             ) from error
 
-    def _failure(self, rows: DataFrame) -> _Failure | None:
+    def _failure(self, rows: DataFrame) -> Failure | None:
         """If the rows can be judged, only the valid ones are to blame: no more is computed for the others."""
-        valid, shape = self.valid(rows), self.shape
-        if self._error_of(lambda: valid, "1"):
-            return self._failure_among_kept(rows)
+        valid, shape, error_of = self.valid(rows), self.shape, self._selection.error_of
+        if self._contract.explode or error_of(lambda: valid, "1"):
+            return self._selection.failure(rows)
         held = dict(zip(shape.watermark_names, shape.watermarks, strict=True)) | {name: name for name in shape.types}
         held = {name.lower(): quote_name(column) for name, column in held.items()}
         for name in self._contract.select:
-            if name.lower() in held and (error := self._error_of(lambda: valid, held[name.lower()])):
+            if name.lower() in held and (error := error_of(lambda: valid, held[name.lower()])):
                 return name, error
         return None
 
-    def _failure_among_kept(self, rows: DataFrame) -> _Failure | None:
-        if self._error_of(lambda: self._filtered(rows, lets_deletes_pass=False), KEPT):
-            return None  # the source or the filter is at fault
-        # The column that marks a delete comes first, since the others cannot be tried without it.
-        for name in sorted(self._contract.select, key=lambda name: name.lower() != self._delete_column):
-            value = f"CASE WHEN {KEPT} THEN {self._selected[name.lower()][0]} END"
-            if error := self._error_of(lambda: self._filtered(rows), value):
-                return name, error
-        return None
-
-    def _error_of(self, frame: Callable[[], DataFrame], value: str) -> EngineError | None:
-        masked = bool(self.hidden) or self._engine.project.graph.touches_masks(self._entity)
-        try:
-            with self._engine.errors(masked):
-                frame().selectExpr(f"{value} AS __value").selectExpr(f"max({computed('__value')})").collect()
-        except EngineError as error:
-            return error
-        return None
-
-    @property
-    def _has_operations(self) -> bool:
-        contract = self._contract
-        is_implied = contract.traits.expects_operations and BATCH in self._source_types and not self._tombstone
-        is_offered = self._cdc.op_col.lower() in self._present
-        return contract.traits.takes_operations and bool(contract.cdc or is_offered or is_implied)
-
-    @property
-    def _tombstone(self) -> str | None:
-        """True for a Kafka message that deletes its key."""
-        is_read = self._contract.traits.takes_operations and {TOMBSTONE, BATCH} <= set(self._source_types)
-        return f"coalesce({TOMBSTONE}, false)" if is_read else None
-
-    @property
-    def _delete_column(self) -> str | None:
-        """In lower case, the source's or selected column that tells a delete."""
-        if self._has_operations:
-            return self._cdc.op_col.lower()
-        # A row that the Silver upstream marks as deleted is a delete, unless this one carries the mark along.
-        declares = self._entity.table.column(IS_DELETED) and not self._contract.traits.marks_deletes
-        is_marked = IS_DELETED in self._present and BATCH not in self._source_types
-        return IS_DELETED if is_marked and not (self._mentions_deleted or declares) else None
-
-    def _is_delete(self, value: str) -> str:
-        return _is_one_of(value, self._cdc.delete) if self._has_operations else f"coalesce({value}, false)"
-
-    def _filtered(self, rows: DataFrame, lets_deletes_pass: bool = True) -> DataFrame:
-        """A delete may carry only its key, so a filter that is null for it keeps it."""
-        contract, name, if_null = self._contract, self._delete_column, "false"
-        if not contract.filter:
-            return rows.selectExpr("*", f"true AS {KEPT}")
-        if lets_deletes_pass and name and name in self._present:
-            text = next((text for selected, text in contract.select.items() if selected.lower() == name), None)
-            anchor = next(iter(self._source_types))
-            value = f"CASE WHEN NOT {raises(text, anchor)} THEN {enclosed(text)} END" if text else quote_name(name)
-            if_null = self._is_delete(value)
-        if_null = str(any_of([if_null, self._tombstone]))
-        return rows.selectExpr("*", f"coalesce({enclosed(contract.filter)}, {if_null}) AS {KEPT}")
-
-    def _select(self, rows: DataFrame) -> DataFrame:
-        """Nothing is computed for a row that the filter drops: it may be there to keep a cast from failing."""
-        columns, flags = [KEPT, *map(quote_name, self._passed), f"{self._record} AS {RECORD}"], []
-        for index, (name, (value, failed, sample)) in enumerate(self._selected.items()):
-            if failed:
-                flag = f"__failed{index}"
-                flags.append(f"CASE WHEN {KEPT} THEN {failed} ELSE false END AS {flag}")
-                columns += [flag, f"CASE WHEN {flag} THEN {sample or 'CAST(NULL AS STRING)'} END AS __on{index}"]
-                value = value.replace(failed, flag)  # so that a row is tried once
-            columns.append(f"CASE WHEN {KEPT} THEN {value} END AS {quote_name(name)}")
-        rows = self._filtered(rows).selectExpr("*", *flags) if flags else self._filtered(rows)
-        types = self._source_types
-        columns += [f"{name if name in types else 'CAST(NULL AS STRING)'} AS {alias}" for name, alias in ORIGIN.items()]
-        # Without Bronze's arrival order, the row's content breaks a tie, so that it is always broken alike.
-        by_content = f"xxhash64({self._record})"
-        by_time = "unix_micros(CAST(_ingested_at AS TIMESTAMP))" if technical.INGESTED_AT in types else "0L"
-        file, row = (FILE_ID, technical.ROW) if technical.ROW in types else ("NULL", "NULL")
-        columns += [f"coalesce({file}, {by_time}) AS __file", f"coalesce({row}, {by_content}) AS __row"]
-        return rows.selectExpr(*columns)
+    def _marker_flags(self, offered: dict[str, Type]) -> dict[str, tuple[str, str]]:
+        """By kept column: a helper's name, and the condition that the source sent a marker for it."""
+        if not (markers := self._contract.keep_previous.markers if self._contract.keep_previous else ()):
+            return {}
+        present, raw, flags = {name.lower(): kind for name, kind in offered.items()}, self._selection.raw_values, {}
+        for index, name in enumerate(name for name in self._kept if name.lower() in present):
+            given = raw[name.lower()][0] if name.lower() in raw else None
+            flags[name] = f"__marked{index}", filling.is_marker(quote_name(name), present[name.lower()], given, markers)
+        return flags
 
     def _ordering(self, offered: dict[str, Type]) -> list[str]:
-        contract, types = self._contract, self._source_types
-        present = {name.lower(): kind for name, kind in offered.items()}
+        contract, selection, cdc = self._contract, self._selection, self._selection.cdc
+        present, tombstone = {name.lower(): kind for name, kind in offered.items()}, selection.tombstone
 
         def column(name: str) -> str:
             if name.lower() not in present:
@@ -215,48 +184,71 @@ class Events:
 
         helpers = [f"{column(name)} AS __mark{index}" for index, name in enumerate(contract.watermarks)]
         if contract.traits.replaces_partitions:
-            day = next((ORIGIN[name] for name in (INGESTED_DATE, technical.LOAD) if name in types), "0")
+            day = next(
+                (ORIGIN[name] for name in (INGESTED_DATE, technical.LOAD) if name in selection.source_types), "0"
+            )
             part = replaced_column(self._entity, contract)
             typed = next((sql for name, sql in self._fit.values.items() if name.lower() == part.lower()), None)
             helpers += [f"{typed or column(part)} AS {PART}", f"{day} AS {DAY}"]
-        if self._has_operations:
-            operation, cdc = column(self._cdc.op_col), self._cdc
-            unknown = f"NOT {any_of([_is_one_of(operation, cdc.upsert + cdc.delete), self._tombstone])} AS __unknown"
-            sample = f"coalesce(CAST({operation} AS STRING), 'null') AS __operation"
-            return [*helpers, f"{any_of([self._is_delete(operation), self._tombstone])} AS {DELETE}", unknown, sample]
+        if not selection.has_operations:
+            is_delete = selection.is_delete(IS_DELETED) if selection.delete_column else tombstone or "false"
+            return [*helpers, f"{is_delete} AS {DELETE}"]
+        operation = column(cdc.op_col)
         return [
             *helpers,
-            f"{self._is_delete(IS_DELETED) if self._delete_column else self._tombstone or 'false'} AS {DELETE}",
+            f"{any_of([selection.is_delete(operation), tombstone])} AS {DELETE}",
+            *([f"{is_operation(operation, cdc.truncate)} AS {TRUNCATE}"] if cdc.truncate else []),
+            f"NOT {any_of([is_operation(operation, cdc.upsert + cdc.delete + cdc.truncate), tombstone])} AS __unknown",
+            f"coalesce(CAST({operation} AS STRING), 'null') AS __operation",
         ]
 
-    def _rules(self, checks_since: Mapping[str, int]) -> list[Rule]:
-        """A delete needs only its key, and its place in time."""
-        contract, cdc = self._contract, self._cdc
-        always = {name.lower() for name in (*contract.merge_keys, *contract.watermarks, cdc.op_col)}
+    def _rules(self) -> list[Rule]:
+        contract, table, cdc = self._contract, self._entity.table, self._selection.cdc
         rules, failed = [], {}
-        for index, (name, (_, can_fail, _)) in enumerate(self._selected.items()):
+        for index, (name, (_, can_fail, _)) in enumerate(self._selection.selected.items()):
             if can_fail:
                 sample, failed[name] = None if name in self.hidden else f"__on{index}", f"__failed{index}"
-                rules.append(Rule(SCHEMA, name, _NOT_COMPUTED, self._action, failed[name], sample))
+                rules.append(Rule(SCHEMA, name, _NOT_COMPUTED, self.action, failed[name], sample))
         for rule in self._fit.all_rules:
-            rules.append(replace(rule, broken=f"{rule.broken} AND NOT {failed.get(rule.subject.lower(), 'false')}"))
-        rules = [r if r.subject.lower() in always else replace(r, broken=f"NOT {DELETE} AND {r.broken}") for r in rules]
-        if any(helper.endswith("__unknown") for helper in self._helpers):
-            complaint = f"is not an operation ({', '.join(cdc.upsert + cdc.delete)})"
+            if rule.complaint != REQUIRED or rule.subject not in self._kept:
+                rules.append(replace(rule, broken=f"{rule.broken} AND NOT {failed.get(rule.subject.lower(), 'false')}"))
+        rules = [replace(rule, broken=str(all_of([*self._needs(rule.subject), rule.broken]))) for rule in rules]
+        if self._selection.has_operations:
+            complaint = f"is not an operation ({', '.join(cdc.upsert + cdc.delete + cdc.truncate)})"
             sample = None if cdc.op_col.lower() in self.hidden else "__operation"
-            rules.append(Rule(SCHEMA, cdc.op_col, complaint, self._action, "__unknown", sample))
-        table = self._entity.table
-        on_events = table.model_copy(update={"checks": tuple(c for c in table.checks if self.is_on_events(c.expr))})
-        checks = check_rules(on_events, self.shape.keys or table.primary_key, self.hidden, f"NOT {DELETE}")
-        for check, rule in zip(on_events.checks, checks, strict=True):
-            since = checks_since.get(check.expr)
-            rules.append(replace(rule, broken=f"{ORIGIN[BATCH]} > {since} AND {rule.broken}") if since else rule)
+            rules.append(Rule(SCHEMA, cdc.op_col, complaint, self.action, "__unknown", sample))
+        if contract.snapshot_col or contract.truncates:
+            why = "a row needs its snapshot" if contract.snapshot_col else "a truncate needs its place in time"
+            broken = f"__mark0 IS NULL AND {TRUNCATE if contract.truncates else 'true'}"
+            rules.append(Rule(SCHEMA, contract.watermarks[0], f"is null, but {why}", self.action, broken))
+        for check in filter(self.is_on_events, table.row_checks):
+            only_if = f"NOT {DELETE} AND {self._applies(check, names_read(check.condition))}"
+            rules.append(check_rule(check, self.shape.keys or table.primary_key, self.hidden, only_if))
         return rules
 
-    def is_on_events(self, check: str) -> bool:
-        """A check that reads what the strategy adds, such as `_valid_to`, can only be made on the derived rows."""
-        return {name.lower() for name in columns_in(parse_expression(check))} <= set(map(str.lower, self._fit.types))
+    def _needs(self, column: str) -> Iterator[str]:
+        """When an event needs a good value there. A delete needs its key and watermark, and a truncate no key."""
+        contract, name = self._contract, column.lower()
+        if name in map(str.lower, contract.merge_keys):
+            yield from [f"NOT {TRUNCATE}"] if contract.truncates else []
+        elif name not in map(str.lower, (*contract.watermarks, self._selection.cdc.op_col)):
+            yield f"NOT {DELETE}"
+        if name in map(str.lower, self._in_line):
+            yield lines.IS_LINE
+        yield from (f"NOT {flag}" for kept, (flag, _) in self._markers.items() if kept.lower() == name)
+
+    def _applies(self, check: Check, read: Iterable[str]) -> str:
+        since = self._checks_since.get(check.condition)
+        is_of_line = set(map(str.lower, read)) & set(map(str.lower, self._in_line))
+        return (
+            all_of([f"{ORIGIN[BATCH]} > {since}" if since else None, lines.IS_LINE if is_of_line else None]) or "true"
+        )
 
 
-def _is_one_of(operation: str, codes: Sequence[str]) -> str:
-    return f"coalesce({is_one_of(f'trim(CAST({operation} AS STRING))', codes)}, false)"
+class _NamedFailure(EngineError):
+    """No other source need be searched for its cause."""
+
+
+def parents_column(number: int) -> str:
+    """Of an event: all that it refers to by that reference, as an array; null if nothing."""
+    return f"__parents{number}"

@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.sql import names
-from dkops_assets.silver.events import Events
-from dkops_assets.silver.source import Changes
-from dkops_assets.silver.strategy import Strategy
+from dkops_assets.silver.derivation import Derivation
+from dkops_assets.silver.strategy import Shape
+from dkops_assets.silver.stream import EventStream
 from dkops_assets.state.cursors import SilverCursor, Summary
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import spark_path
@@ -26,40 +26,40 @@ MIN_TAIL_ROWS = 200_000  # below this, reading Bronze costs less than keeping a 
 
 
 def history(
-    view: TableView[SilverCursor],
-    events: Events,
-    strategy: Strategy,
-    changes: Changes,
-    kept: Summary | None,
-    gained: int,
+    view: TableView[SilverCursor], stream: EventStream, derivation: Derivation, kept: Summary | None, gained: int
 ) -> tuple[DataFrame, Summary]:
-    """The events, and what the cursor keeps of the summary: its folder, its last batch, and the rows since."""
-    source, parent = changes.source, _parent(view)
-    if (
-        kept
-        and kept.folder
-        and (
-            any(withdrawal.oldest_load <= kept.batch for withdrawal in changes.withdrawals)
-            or not view.engine.storage.stat(f"{parent}/{kept.folder}/_SUCCESS")
-        )
-    ):
+    """The events, and what the cursor keeps of the summary: its folder, its last batches, and the rows since."""
+    parent, sources = _parent(view), [feed.source for feed in stream.feeds]
+    if kept and kept.folder and not (derivation.can_summarize and _still_holds(view, stream, kept)):
         kept = None
-    tail = kept.tail + gained if kept else source.table.row_count
+    tail = kept.tail + gained if kept else sum(source.table.row_count for source in sources)
     kept = kept or Summary()
-    frame = events.valid(source.rows(kept.batch))
+    frame = stream.valid(kept.batches)
 
     def read(folder: str) -> DataFrame:
         return view.engine.spark.read.schema(frame.schema).parquet(literal_path(f"{parent}/{folder}"))
 
     if kept.folder:
         frame = read(kept.folder).union(frame)
-    if not (
-        strategy.summary and source.ledger and tail > MIN_TAIL_ROWS and tail > 2 * _keys(view, events, frame, tail)
-    ):
+    ledgers = [source.ledger for source in sources if source.ledger]
+    is_possible = derivation.can_summarize and len(ledgers) == len(sources)
+    if not (is_possible and tail > MIN_TAIL_ROWS and tail > 2 * _keys(view, stream.shape, frame, tail)):
         return frame, replace(kept, tail=tail)
     folder = uuid.uuid4().hex[:12]
-    strategy.summary(events.shape, frame).write.parquet(spark_path(f"{parent}/{folder}"))
-    return read(folder), Summary(folder, source.ledger.written)
+    derivation.summary(frame).write.parquet(spark_path(f"{parent}/{folder}"))
+    return read(folder), Summary(folder, tuple(ledger.written for ledger in ledgers))
+
+
+def _still_holds(view: TableView[SilverCursor], stream: EventStream, summary: Summary) -> bool:
+    return (
+        len(summary.batches) == len(stream.feeds)
+        and not any(
+            withdrawal.oldest_load <= batch
+            for feed, batch in zip(stream.feeds, summary.batches, strict=True)
+            for withdrawal in feed.changes.withdrawals
+        )
+        and bool(view.engine.storage.stat(f"{_parent(view)}/{summary.folder}/_SUCCESS"))
+    )
 
 
 def drop_old_summaries(view: TableView[SilverCursor]) -> None:
@@ -74,9 +74,9 @@ def _parent(view: TableView[SilverCursor]) -> str:
     return f"{view.folder}/summary"
 
 
-def _keys(view: TableView[SilverCursor], events: Events, frame: DataFrame, tail: int) -> int:
+def _keys(view: TableView[SilverCursor], shape: Shape, frame: DataFrame, tail: int) -> int:
     """Silver's size says enough, unless it is small beside the tail: this load may be the one that fills it."""
     stored = view.table.row_count if view.table else 0
     if tail <= 2 * stored:
         return stored
-    return int(frame.selectExpr(f"approx_count_distinct(xxhash64({names(events.shape.keys)}))").collect()[0][0])
+    return int(frame.selectExpr(f"approx_count_distinct(xxhash64({names(shape.keys)}))").collect()[0][0])

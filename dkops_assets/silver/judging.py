@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import FILE_ID, SOURCE_FILE
-from dkops_assets.silver.events import KEPT, ORIGIN, Events
+from dkops_assets.silver.events import Events
+from dkops_assets.silver.selection import KEPT, ORIGIN
 from dkops_assets.silver.source import SourceTable
-from dkops_assets.silver.strategy import DELETE
+from dkops_assets.silver.strategy import DELETE, SOURCE
+from dkops_assets.silver.stream import EventStream
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.rules import Tally, broke, tally
+from dkops_assets.validation.rules import Rule, Tally, broke, tally
 from dkops_assets.validation.verdict import enforce, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_FILE = f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)"
 _NAMED = 50  # deliveries in one command
 
 
@@ -26,14 +31,12 @@ def judge_events(
     view: TableView[SilverCursor], events: Events, source: SourceTable, rows: DataFrame
 ) -> tuple[DataFrame, Tally]:
     """Raises DataError if the contract says that an invalid event stops the promotion."""
-    entity, shape, judged = view.entity, events.shape, events.judged(rows)
+    shape, judged = events.shape, events.judged(rows)
     undated = f"{DELETE} AND {any_of(f'{mark} IS NULL' for mark in shape.watermarks) or 'false'}"
-    counted = tally(judged, events.rules, f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)", KEPT, undated)
-    if failing := [number for number, rule in enumerate(events.rules) if rule.action == "fail"]:
-        is_stopped = any(breach.rule.action == "fail" for breach in counted.breaches)
-        repair = retraction_of(source, judged.where(f"{KEPT} AND {broke(failing)}")) if is_stopped else ""
-        way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
-        enforce(entity.name, counted, results_of(entity.table, counted), way_out + repair)
+    counted = tally(judged, events.rules, _FILE, KEPT, undated)
+    _stop_if_due(
+        view, events.rules, counted, lambda at_fault: retraction_of(source, judged.where(f"{KEPT} AND {at_fault}"))
+    )
     if counted.flagged:
         view.warn(
             f"{counted.flagged:,} {'delete has' if counted.flagged == 1 else 'deletes have'} a null watermark "
@@ -41,6 +44,31 @@ def judge_events(
             'one. Deliver it with a watermark, or give it one in "select".'
         )
     return judged, counted
+
+
+def judge_in_context(
+    view: TableView[SilverCursor], stream: EventStream, rules: Sequence[Rule], rejected: DataFrame, read: int
+) -> Tally:
+    """Counts the events that are invalid among their key's others, or orphans. Raises as `judge_events` does."""
+
+    def repair(at_fault: str) -> str:
+        return "".join(
+            retraction_of(feed.source, rejected.where(f"{SOURCE} = {number} AND {at_fault}"))
+            for number, feed in enumerate(stream.feeds)
+        )
+
+    counted = tally(rejected, rules, _FILE)
+    _stop_if_due(view, rules, replace(counted, total=max(read, counted.total)), repair)
+    return replace(counted, total=0)
+
+
+def _stop_if_due(
+    view: TableView[SilverCursor], rules: Sequence[Rule], counted: Tally, repair: Callable[[str], str]
+) -> None:
+    if any(breach.rule.action == "fail" for breach in counted.breaches):
+        at_fault = broke([number for number, rule in enumerate(rules) if rule.action == "fail"])
+        way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
+        enforce(view.entity.name, counted, results_of(view.entity.table, counted), way_out + repair(at_fault))
 
 
 def retraction_of(source: SourceTable, events: DataFrame, are_at_fault: bool = True) -> str:

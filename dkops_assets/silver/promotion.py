@@ -2,247 +2,286 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import join_on
-from dkops_assets.engine.sql import literal, names
+from dkops_assets.engine.sql import all_of, any_of, hash_of
 from dkops_assets.errors import EngineError
-from dkops_assets.graph.promotion import replaced_column
-from dkops_assets.graph.technical import CREATED_AT, MODIFIED_AT, VALID_FROM, technical_columns
-from dkops_assets.silver import append_dedup, cdc_merge, full_merge, incremental_replace, scd2
-from dkops_assets.silver.difference import as_bags, by_identity
-from dkops_assets.silver.events import KEPT, ORIGIN, RECORD, Events
+from dkops_assets.graph.model import Key
+from dkops_assets.graph.technical import IS_DELETED, KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER
+from dkops_assets.silver.derivation import ORPHAN, Derivation, Findings
 from dkops_assets.silver.history import history
-from dkops_assets.silver.judging import judge_events, retraction_of
+from dkops_assets.silver.judging import judge_events, judge_in_context, retraction_of
+from dkops_assets.silver.selection import KEPT, ORIGIN, RECORD
 from dkops_assets.silver.snapshots import Survivors, surviving_keys
 from dkops_assets.silver.source import Changes
-from dkops_assets.silver.strategy import PART
+from dkops_assets.silver.strategy import SOURCE, TRUNCATE
+from dkops_assets.silver.stream import EventStream, Feed, union_of
+from dkops_assets.silver.suspended import IS_SUSPENDED, Remainder, Suspended, still_waiting
+from dkops_assets.silver.target import Target
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.tables.pinned import Pinned, parent_frames
 from dkops_assets.tables.screening import account
-from dkops_assets.tables.write import Append, Mode, Replace, Write
-from dkops_assets.validation.outcome import PRIMARY_KEY, CheckResult
-from dkops_assets.validation.rules import Tally, check_rules, is_rejected, judge, quarantine_rows, tally
-from dkops_assets.validation.verdict import enforce, repeated_keys, results_of
+from dkops_assets.tables.write import Write
+from dkops_assets.validation.aggregates import aggregate_breaches
+from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.references import reference_breaches
+from dkops_assets.validation.rules import Tally, check_rule, is_rejected, judge, quarantine_rows, tally
+from dkops_assets.validation.verdict import enforce, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-STRATEGIES = {
-    "full_merge": full_merge.STRATEGY,
-    "cdc_merge": cdc_merge.STRATEGY,
-    "append_dedup": append_dedup.STRATEGY,
-    "incremental_replace": incremental_replace.STRATEGY,
-    "scd2": scd2.STRATEGY,
-}
 _BROADCAST_KEYS = 500_000
 
 
+@dataclass(frozen=True)
+class _Arrivals:
+    """What one source has gained."""
+
+    feed: Feed
+    judged: DataFrame
+    counted: Tally
+    stale_rejects: str | None  # the quarantine rows that this verdict replaces
+
+
 class Promotion:
-    def __init__(self, view: TableView[SilverCursor], contract: IngestionContract, changes: Changes) -> None:
-        self.view, self.contract, self.changes = view, contract, changes
-        source, entity = changes.source, view.entity
-        self.events = Events(entity, contract, source.entity, source.table, view.table)
-        self.strategy = STRATEGIES[str(self.contract.strategy)]
-        self.scope = self.events.shape.keys  # what an event touches: its columns in events, and below in the table
-        self.stored_scope, self.identity = self.scope, self.scope
-        if self.contract.traits.keeps_versions:
-            self.identity = (*self.scope, VALID_FROM)
-        elif self.contract.traits.replaces_partitions:
-            stored = entity.table.column(replaced_column(entity, self.contract))
-            self.stored_scope = (stored.name,) if stored else ()
-            self.identity = tuple(dict.fromkeys((*self.stored_scope, *self.scope))) if stored and self.scope else ()
-            self.scope = (PART,)
+    def __init__(
+        self,
+        view: TableView[SilverCursor],
+        contract: IngestionContract,
+        changes: Sequence[Changes],
+        parents: Mapping[Key, Pinned],
+    ) -> None:
+        self.view, self.contract = view, contract
+        self._stream = stream = EventStream(view, contract, changes)
+        self._parents = parent_frames(view.engine, view.entity, parents)
+        self._derivation = Derivation(view, contract, stream, self._parents)
+        self._target, self._scope = Target(view, contract, stream.shape.keys), self._derivation.scope
 
     def naming_failures(self) -> AbstractContextManager[None]:
-        return self.events.naming_failures(self.changes.source.rows)
+        return self._stream.naming_failures()
 
-    def plan(self, next_cursor: Callable[[Changes], SilverCursor]) -> PlannedWrite:
-        """Raises DataError if an invalid event, or a check, stops the promotion."""
-        view, events = self.view, self.events
+    def plan(self, next_cursor: Callable[[bool], SilverCursor]) -> PlannedWrite:
+        """`next_cursor` is told whether the changes are known. Raises DataError if an event or a check fails."""
+        view, stream, derivation, old = self.view, self._stream, self._derivation, self.view.cursor or SilverCursor()
+        suspended = Suspended(view, self._scope)
+        # The quarantine is the only record of the orphans, and a run that died may have left it in part.
+        if suspended.count != old.suspended or (view.unfinished and (stream.judges_in_context or old.suspended)):
+            stream.compare_everything()
         removed = self._removed_scope()
-        cursor = next_cursor(self.changes)
-        events.spare(cursor.checks_since)
-        gained, stale_rejects = self._gained()
-        judged, counted = judge_events(view, events, self.changes.source, gained)
-        touched = self._touched(gained, removed, counted.total)
-        past, summary = history(view, events, self.strategy, self.changes, cursor.summary, counted.total)
+        cursor = next_cursor(stream.are_changes_known)
+        for feed, read in zip(stream.feeds, cursor.sources, strict=True):
+            feed.events.spare(read.checks_since)
+        arrivals = [self._arrivals(feed) for feed in stream.feeds]
+        counted = sum((own.counted for own in arrivals), Tally(0))
+        past, summary = history(view, stream, derivation, cursor.summary, counted.total)
+        touched, size = self._touched(arrivals, removed, counted.total), counted.total
+        if touched is not None and stream.references and cursor.parents != old.parents:
+            waking = suspended.with_other_parents(past, derivation.orphans(past))
+            if waking is not None:
+                touched, size = view.staging.keep(touched.union(waking).distinct()), size + waking.count()
         survivors = self._survivors(cursor.applied)
-        rows = self._rows(past, touched, survivors)
-        results = self._check_rows(rows, touched, judged, counted)
-        account(view.outcome, counted, results)
-        for warning in events.warnings:
-            view.warn(warning)
-        rejected = quarantine_rows(judged.where(KEPT), events.rules, ORIGIN | {"_record": RECORD})
-        overwrite = cursor.whole and self._must_overwrite(cursor)
-        held, objection = self._held_keys(rows, survivors) if survivors and not overwrite else (None, "")
-        if survivors and survivors.withheld and not objection:
-            view.warn(survivors.withheld)
-        rows, mode = self._against_table(rows, touched, held, overwrite)
-        cursor = replace(cursor, summary=summary, applied=survivors.applied if survivors else (), held=objection)
-        write = Write(rows, mode, None, rejected if counted.rejected else None, stale_rejects, size=counted.total)
-        return PlannedWrite(write, cursor)
+        rows, findings = self._derive(past, touched, survivors)
+        in_context = self._judged_in_context(findings, counted.total)
+        remainder = suspended.remainder(touched)
+        counted += in_context + Tally(0, breaches=still_waiting(remainder, derivation.rules[: len(stream.references)]))
+        overwrite = cursor.whole and self._target.must_overwrite(cursor)
+        held, objection = self._held_keys(survivors) if survivors and not overwrite else (None, "")
+        account(view.outcome, counted, self._check_rows(rows, touched, held, arrivals, counted))
+        withheld = survivors.withheld if survivors and not objection else None
+        for warning in (*(w for feed in stream.feeds for w in feed.events.warnings), *findings.warnings, withheld):
+            if warning:
+                view.warn(warning)
+        rows, mode = self._target.write(rows, touched, held, cursor, overwrite)
+        rejected, stale = (
+            self._rejected(arrivals, findings, remainder),
+            self._stale_rejects(arrivals, suspended, remainder),
+        )
+        cursor = replace(
+            cursor,
+            summary=summary,
+            applied=survivors.applied if survivors else (),
+            held=objection,
+            suspended=remainder.count + in_context.rejected,
+        )
+        return PlannedWrite(Write(rows, mode, None, rejected, stale, size=size), cursor)
 
     def preview(self) -> DataFrame:
         """What a rebuild would give. Writes nothing, not even a summary."""
-        source = self.changes.source
-        judge_events(self.view, self.events, source, source.rows())
-        return self._rows(self.events.valid(source.rows()), None, self._survivors(()))
+        read = sum(self._arrivals(feed).counted.total for feed in self._stream.feeds)
+        rows, findings = self._derive(self._stream.valid(), None, self._survivors(()))
+        self._judged_in_context(findings, read)
+        return rows
 
-    def _gained(self) -> tuple[DataFrame, str | None]:
-        """The source's rows that are to be judged, and the quarantine rows that their verdict replaces."""
-        changes = self.changes
+    def _arrivals(self, feed: Feed) -> _Arrivals:
+        changes, events = feed.changes, feed.events
+        rows = feed.source.rows(changes.batch)
+        stale: str | None = changes.stale_rejects
         if changes.has_feed and not self.view.unfinished:
             # Nothing ties a quarantined record to its source row, so if one has left, all are judged again.
-            left = self.events.judged(changes.feed(arrived=False))
-            if left.where(f"{KEPT} AND {is_rejected(self.events.rules)}").isEmpty():
-                return changes.feed(arrived=True), None
-        return changes.source.rows(changes.batch), changes.stale_rejects
+            left = events.judged(changes.feed(arrived=False))
+            if left.where(f"{KEPT} AND {is_rejected(events.rules)}").isEmpty():
+                rows, stale = changes.feed(arrived=True), None
+        return _Arrivals(feed, *judge_events(self.view, events, feed.source, rows), stale)
 
-    def _survivors(self, applied: tuple[int, ...]) -> Survivors | None:
-        return surviving_keys(self.contract, self.events, self.changes, applied) if self._deletes_missing else None
-
-    def _rows(self, past: DataFrame, touched: DataFrame | None, survivors: Survivors | None) -> DataFrame:
-        """The table's rows for the touched scope, or all of them."""
-        for scope in (touched, survivors.events if survivors else None):
-            if scope is not None:
-                past = join_on(past, scope, self.scope, "left_semi")
-        rows, table = self.strategy.rows(self.events.shape, past), self.view.entity.table
-        declared = {name: column.data_type for name in rows.columns if (column := table.column(name))}
-        added = technical_columns(table, self.contract)
-        return rows.selectExpr(
-            *(
-                f"CAST({n} AS {declared[n].sql}) AS {n}" if n in added and n in declared else quote_name(n)
-                for n in rows.columns
-            )
+    def _derive(
+        self, past: DataFrame, touched: DataFrame | None, survivors: Survivors | None
+    ) -> tuple[DataFrame, Findings]:
+        scopes = [scope for scope in (touched, survivors.events if survivors else None) if scope is not None]
+        rows, findings = self._derivation.derive(past, scopes)
+        table = self.view.entity.table
+        is_read_again = (
+            table.aggregates or self._whole_table_references or (self.contract.explode and table.primary_key)
         )
+        return self.view.staging.keep(rows) if is_read_again else rows, findings
+
+    def _judged_in_context(self, findings: Findings, read: int) -> Tally:
+        if findings.rejected is None:
+            return Tally(0)
+        return judge_in_context(self.view, self._stream, self._derivation.rules, findings.rejected, read)
+
+    # What is touched
 
     @property
     def _deletes_missing(self) -> bool:
-        return self.contract.delete_missing and self.changes.source.ledger is not None
+        return self.contract.delete_missing and self._stream.feeds[0].source.ledger is not None
 
-    def _scope_of(self, parts: Sequence[DataFrame]) -> DataFrame:
-        scopes = (self.events.judged(rows).where(KEPT).selectExpr(*map(quote_name, self.scope)) for rows in parts)
-        return reduce(lambda one, other: one.union(other), scopes).distinct()
+    def _survivors(self, applied: tuple[int, ...]) -> Survivors | None:
+        feed = self._stream.feeds[0]
+        return surviving_keys(self.contract, feed.events, feed.changes, applied) if self._deletes_missing else None
+
+    def _scope_of(self, judged: Iterable[DataFrame]) -> DataFrame:
+        """With `cdc.truncate` it has one more column, TRUNCATE."""
+        columns = [*map(quote_name, self._scope), *([TRUNCATE] if self.contract.truncates else [])]
+        return union_of(events.where(KEPT).selectExpr(*columns) for events in judged).distinct()
 
     def _removed_scope(self) -> DataFrame | None:
         """Read at once, so that if the old version is gone there is still time to compare everything instead."""
-        changes = self.changes
         try:
             with self.view.engine.errors(masked=True):
-                both_sides = [changes.feed(arrived) for arrived in (True, False)] if changes.has_feed else []
-                parts = both_sides or changes.withdrawn_rows(changes.withdrawals)
-                return self.view.staging.keep(self._scope_of(parts)) if parts else None
+                judged = [
+                    feed.events.judged(rows) for feed in self._stream.feeds for rows in feed.changes.perishable_rows()
+                ]
+                return self.view.staging.keep(self._scope_of(judged)) if judged else None
         except EngineError as error:
             self.view.outcome.details["compared_everything"] = f"The source's earlier rows cannot be read: {error}"
-            self.changes = Changes(changes.source)
+            self._stream.compare_everything()
             return None
 
-    def _touched(self, gained: DataFrame, removed: DataFrame | None, count: int) -> DataFrame | None:
-        if not self.changes.are_known or self._deletes_missing or not self.stored_scope:
+    def _touched(self, arrivals: list[_Arrivals], removed: DataFrame | None, count: int) -> DataFrame | None:
+        is_by_key = self._derivation.is_by_key and self._target.scope and not self._deletes_missing
+        if not (self._stream.are_changes_known and is_by_key):
             return None
-        if self.changes.has_feed:
-            return removed  # it has both sides
-        touched = self._scope_of([gained])
-        if removed is not None:
-            return touched.union(removed).distinct()
-        return touched.hint("broadcast") if count < _BROADCAST_KEYS else touched
+        gained = [own.judged for own in arrivals if not own.feed.changes.has_feed]  # a feed's are among the removed
+        scopes = [scope for scope in (self._scope_of(gained) if gained else None, removed) if scope is not None]
+        touched = union_of(scopes).distinct() if len(scopes) > 1 else scopes[0]
+        if self.contract.truncates:
+            if not touched.where(TRUNCATE).isEmpty():
+                return None
+            touched = touched.drop(TRUNCATE)
+        return touched.hint("broadcast") if removed is None and count < _BROADCAST_KEYS else touched
 
-    def _must_overwrite(self, cursor: SilverCursor) -> bool:
-        """A merge keeps `_silver_created_at`, but cannot remove rows that share a key."""
-        view, table, old = self.view, self.view.table, self.view.cursor or SilverCursor()
-        if not table:
-            return view.options.full_refresh
-        if not table.row_count or not self.identity or not all(map(table.column, self.identity)):
-            return False
-        if old.keys and old.keys != cursor.keys:
-            return True
-        is_suspect = (
-            view.options.full_refresh or view.unfinished or view.edited > old.edited or old.mixed or not old.keys
-        )
-        stored = names(column.name for name in self.identity if (column := table.column(name)))
-        return bool(
-            is_suspect and table.query(f"SELECT 1 AS found FROM t GROUP BY {stored} HAVING count(*) > 1 LIMIT 1")
-        )
-
-    def _held_keys(self, rows: DataFrame, survivors: Survivors) -> tuple[DataFrame | None, str]:
+    def _held_keys(self, survivors: Survivors) -> tuple[DataFrame | None, str]:
         """A snapshot that is replaced on its own day leaves Bronze, so only Silver can still guard its keys."""
-        view, changes, old, ledger = self.view, self.changes, self.view.cursor, self.changes.source.ledger
-        if not (view.table and old and ledger) or view.options.full_refresh:
+        view, old, feed = self.view, self.view.cursor, self._stream.feeds[0]
+        if not (view.table and old and (ledger := feed.source.ledger)) or view.options.full_refresh:
             return None, ""
-        seen = old.source.written if old.source else 0
+        seen = read.position.written if (read := old.of_sources(1)[0]) else 0
         if not old.held and not any(
             withdrawal.replaced and withdrawal.batch > seen for withdrawal in ledger.withdrawals
         ):
             return None, ""
-        going = join_on(view.table.frame().selectExpr(*map(quote_name, self.scope)), rows, self.scope, "left_anti")
-        if retracted := changes.withdrawn_rows(w for w in changes.withdrawals if not w.replaced):
-            going = join_on(going, self._scope_of(retracted), self.scope, "left_anti")
+        stored = view.table.frame().selectExpr(*map(quote_name, self._scope))
+        stored = stored.distinct() if self.contract.explode else stored
+        leaving = [
+            feed.events.judged(gone)
+            for gone in feed.changes.withdrawn_rows(w for w in feed.changes.withdrawals if not w.replaced)
+        ]
+        going = stored
+        for accounted in (survivors.events, self._scope_of(leaving) if leaving else None):
+            going = going if accounted is None else join_on(going, accounted, self._scope, "left_anti")
         count = (going := view.staging.keep(going)).count()
-        objection = count and survivors.objection_to_losing(self.contract, count, view.table.row_count)
+        total = stored.count() if self.contract.explode else view.table.row_count
+        objection = count and survivors.objection_to_losing(self.contract, count, total)
         return (going, objection) if objection else (None, "")
 
-    def _stored(self, touched: DataFrame | None, how: str) -> DataFrame:
-        assert self.view.table
-        frame = self.view.table.frame()
-        return frame if touched is None else join_on(frame, touched.toDF(*self.stored_scope), self.stored_scope, how)
+    # Checks and quarantine
+
+    @property
+    def _whole_table_references(self) -> list[Check]:
+        return [check for check in self.view.entity.table.references if check not in self._stream.references]
 
     def _check_rows(
-        self, rows: DataFrame, touched: DataFrame | None, judged: DataFrame, counted: Tally
+        self,
+        rows: DataFrame,
+        touched: DataFrame | None,
+        held: DataFrame | None,
+        arrivals: list[_Arrivals],
+        counted: Tally,
     ) -> list[CheckResult]:
-        results = self._results(rows, touched, counted)
+        """What only the derived rows can show. With no record to set aside, a `quarantine` check fails here."""
+        table, events, hidden = self.view.entity.table, self._stream.first, self._stream.hidden
+        is_live = f"NOT {IS_DELETED}" if self.contract.traits.marks_deletes and table.column(IS_DELETED) else "true"
+        late = [c for c in table.row_checks if not events.is_on_events(c) and c not in events.checks_after_filling]
+        if rules := [check_rule(check, events.shape.keys, hidden) for check in late]:
+            rules = [rule if rule.action == "warn" else replace(rule, action="fail") for rule in rules]
+            counted.breaches += tally(judge(self._target.stamped(rows), rules), rules).breaches
+        results = []
+        if table.primary_key or table.aggregates or self._whole_table_references:
+            whole = self._target.as_it_would_be(rows, touched, held)
+            counted.breaches += reference_breaches(self._whole_table_references, whole, self._parents, hidden, is_live)
+            counted.breaches += aggregate_breaches(table, whole)
+            results = self._target.key_results(whole, hidden)
+        results = [*results_of(table, counted), *results]
         if any(not result.passed and result.severity == "error" for result in results):
-            repair = retraction_of(self.changes.source, judged.where(KEPT), are_at_fault=False)
-            way_out = f"Mend or retract the delivery, or change the contract.{repair}"
-            enforce(self.view.entity.name, counted, results, way_out)
+            repair = "".join(
+                retraction_of(own.feed.source, own.judged.where(KEPT), are_at_fault=False) for own in arrivals
+            )
+            enforce(
+                self.view.entity.name,
+                counted,
+                results,
+                f"Mend or retract the delivery, or change the contract.{repair}",
+            )
         return results
 
-    def _results(self, rows: DataFrame, touched: DataFrame | None, counted: Tally) -> list[CheckResult]:
-        """What only the derived rows can show. With no record to set aside, a `quarantine` check fails here."""
-        table, hidden = self.view.entity.table, self.events.hidden
-        late = tuple(check for check in table.checks if not self.events.is_on_events(check.expr))
-        if late:
-            rules = check_rules(table.model_copy(update={"checks": late}), self.events.shape.keys, hidden)
-            rules = [rule if rule.action == "warn" else replace(rule, action="fail") for rule in rules]
-            counted.breaches += tally(judge(self._stamped(rows), rules), rules).breaches
-        results = results_of(table, counted)
-        if not (key := table.primary_key):
-            return results
-        if self.contract.traits.keeps_versions and VALID_FROM not in key:
-            key = (*key, VALID_FROM)
-        if self.identity and set(map(str.lower, self.identity)) <= set(map(str.lower, key)):
-            return [*results, CheckResult(PRIMARY_KEY, True)]  # the strategy gives one row an identity
-        keys = rows.selectExpr(*map(quote_name, key))
-        if touched is not None and self.view.table:
-            keys = keys.union(self._stored(touched, "left_anti").selectExpr(*map(quote_name, key)))
-        return [*results, repeated_keys(keys, key, hidden)]
+    def _rejected(self, arrivals: list[_Arrivals], findings: Findings, remainder: Remainder) -> DataFrame | None:
+        known = ORIGIN | {"_record": RECORD} | ({SOURCE_NUMBER: SOURCE} if len(arrivals) > 1 else {})
+        parts = [
+            quarantine_rows(own.judged.where(KEPT), own.feed.events.rules, known)
+            for own in arrivals
+            if own.counted.rejected
+        ]
+        if findings.rejected is not None:
+            hashes = {KEY_HASH: hash_of(self._scope), ORPHAN_HASH: ORPHAN}
+            parts.append(quarantine_rows(findings.rejected, self._derivation.rules, known | hashes))
+        if remainder.is_replaced and remainder.rows is not None:
+            parts.append(remainder.rows)
+        return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), parts) if parts else None
 
-    def _stamped(self, rows: DataFrame) -> DataFrame:
-        added, now = technical_columns(self.view.entity.table, self.contract), literal(self.view.now.isoformat())
-        return rows.selectExpr(
-            "*", *(f"TIMESTAMP {now} AS {name}" for name in (CREATED_AT, MODIFIED_AT) if name in added)
+    def _stale_rejects(self, arrivals: list[_Arrivals], suspended: Suspended, remainder: Remainder) -> str | None:
+        if not self._stream.are_changes_known:
+            return "true"
+        if len(arrivals) == 1:
+            stale = arrivals[0].stale_rejects
+        elif suspended.quarantine and suspended.quarantine.column(SOURCE_NUMBER):
+            stale = any_of(
+                own.stale_rejects and f"{SOURCE_NUMBER} = {n} AND ({own.stale_rejects})"
+                for n, own in enumerate(arrivals)
+            )
+        else:
+            stale = None
+        if not suspended.count:
+            return stale
+        return any_of(
+            [stale and all_of([stale, f"NOT {IS_SUSPENDED}"]), IS_SUSPENDED if remainder.is_replaced else None]
         )
-
-    def _against_table(
-        self, rows: DataFrame, touched: DataFrame | None, held: DataFrame | None, overwrite: bool
-    ) -> tuple[DataFrame, Mode]:
-        table, stamped = self.view.table, self._stamped(rows)
-        if overwrite or (table and not all(map(table.column, self.identity))):
-            return stamped, Replace()
-        if not table or not table.row_count:
-            # A run that died may be committing still on a server; an overwrite conflicts with it, an append would not.
-            return stamped, Replace() if self.view.unfinished else Append()
-        if not self.identity:
-            return as_bags(stamped, self._stored(touched, "left_semi"), [c for c in rows.columns if table.column(c)])
-        if touched is not None and self.identity == self.scope:
-            return by_identity(stamped, touched, self.identity)
-        stored = self._stored(touched, "left_semi").selectExpr(*map(quote_name, self.identity)).distinct()
-        if held is not None:
-            stored = join_on(stored, held, self.identity, "left_anti")
-        return by_identity(stamped, stored, self.identity)

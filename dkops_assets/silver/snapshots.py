@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.graph import technical
-from dkops_assets.silver.events import KEPT, Events
+from dkops_assets.silver.events import Events
+from dkops_assets.silver.selection import KEPT
 from dkops_assets.silver.source import Changes, SourceTable
 from dkops_assets.silver.strategy import LOAD
 from dkops_assets.state.ledger import SnapshotLoad

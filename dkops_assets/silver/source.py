@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity, Ingest, Key
 from dkops_assets.graph.technical import BATCH
-from dkops_assets.state.cursors import SilverCursor, SourcePosition
+from dkops_assets.state.cursors import SilverCursor, SourceCursor, SourcePosition
 from dkops_assets.state.ledger import Ledger, Withdrawal
 from dkops_assets.state.recovery import committed_view, require_ledger
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.pinned import Pinned
 from dkops_assets.tables.snapshot import Snapshot, open_table
 
 if TYPE_CHECKING:
@@ -35,10 +37,10 @@ class SourceTable:
         frame = self.table.frame()
         return frame.where(f"{BATCH} > {after_batch}") if after_batch else frame
 
-    def is_read_by(self, cursor: SilverCursor) -> bool:
-        return cursor.source == self.position and self.continues(cursor)
+    def is_read_by(self, cursor: SourceCursor | None) -> bool:
+        return bool(cursor and cursor.position == self.position and self.continues(cursor))
 
-    def continues(self, cursor: SilverCursor) -> bool:
+    def continues(self, cursor: SourceCursor) -> bool:
         """False if the source was restored with its state, and has other commits than those that were read."""
         if cursor.seen_version > self.table.version:
             return False
@@ -68,13 +70,37 @@ class Changes:
     def feed(self, arrived: bool) -> DataFrame:
         """The rows that came, or those that left. Reading them fails once they are vacuumed."""
         table = self.source.table
+        if self.version >= table.version:
+            return table.frame().limit(0)
         span = {"startingVersion": self.version + 1, "endingVersion": table.version}
         changes = table.load(table.engine.spark.read.options(readChangeFeed=True, **span))
         return changes.where(_ARRIVED if arrived else f"NOT {_ARRIVED}").drop(*_FEED_COLUMNS)
 
+    def perishable_rows(self) -> list[DataFrame]:
+        """Those of the changed rows that VACUUM takes: both sides of a feed, or what Bronze withdrew."""
+        return [self.feed(True), self.feed(False)] if self.has_feed else self.withdrawn_rows(self.withdrawals)
+
     def withdrawn_rows(self, withdrawals: Iterable[Withdrawal]) -> list[DataFrame]:
         """Rows that only an earlier version has. Reading them fails once that version is vacuumed."""
         return [self.source.table.frame(withdrawal.version).where(withdrawal.condition) for withdrawal in withdrawals]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: list[SourceTable]
+    parents: dict[Key, Pinned]  # the other tables that its checks refer to
+
+
+def open_inputs(view: TableView[SilverCursor]) -> Inputs | None:
+    """None if one of them has no table yet."""
+    sources = []
+    for entity in (view.engine.project.graph.entities[source.key] for source in view.entity.inputs):
+        if not (source := open_source(view.engine, entity)):
+            view.lacks_input(entity.name, entity.place)
+            return None
+        sources.append(source)
+    parents = view.pinned(source for source in view.entity.dependencies if source.check)
+    return None if parents is None else Inputs(sources, parents)
 
 
 def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
@@ -91,12 +117,16 @@ def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
     return SourceTable(entity, table, ledger, position)
 
 
-def changes_since(source: SourceTable, cursor: SilverCursor) -> Changes:
-    since, now = cursor.source, source.position
-    if not since or replace(since, batch=now.batch, written=now.written, version=now.version) != now:
+def changes_since(source: SourceTable, cursor: SourceCursor | None) -> Changes:
+    if not cursor:
+        return Changes(source)
+    since, now = cursor.position, source.position
+    if replace(since, batch=now.batch, written=now.written, version=now.version) != now:
         return Changes(source)
     if since.written > now.written or since.version > now.version or not source.continues(cursor):
         return Changes(source)
+    if not source.ledger and since == now:
+        return Changes(source, True, version=source.table.version)
     if not source.ledger:
         has_feed = source.table.properties.get("delta.enableChangeDataFeed") == "true"
         return Changes(source, has_feed, version=cursor.seen_version)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # An event has Silver's columns, and these.
 DELETE, LOAD, DAY, PART = "__delete", "__load", "__day", "__part"
+SOURCE, TRUNCATE = "__source", "__truncate"  # its source's place in the list; a truncate is also a DELETE
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class Shape:
     @property
     def newest_first(self) -> str:
         return ", ".join(f"{name} DESC NULLS LAST" for name in (*self.watermarks, *self.arrival))
+
+    @property
+    def oldest_first(self) -> str:
+        return names((*self.watermarks, *self.arrival))
+
+    @property
+    def moment(self) -> str:
+        """An event's watermarks as one value, which is never null and sorts as they do."""
+        return f"struct({names(self.watermarks)})"
 
 
 @dataclass(frozen=True)

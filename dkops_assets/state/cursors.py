@@ -21,20 +21,29 @@ class SourcePosition:
 
 
 @dataclass(frozen=True)
+class SourceCursor:
+    """How far a promotion has read one of its sources."""
+
+    position: SourcePosition
+    seen_version: int = -1
+    seen_at: float | None = None  # the time of that version's commit
+    checks_since: dict[str, int] = field(default_factory=dict)  # by condition: the batch after which it applies
+
+
+@dataclass(frozen=True)
 class Summary:
-    """Of the events that can still matter, up to a batch."""
+    """Of the events that can still matter, up to a batch of each source."""
 
     folder: str | None = None
-    batch: int = 0
-    tail: int = 0  # rows that came after it
+    batches: tuple[int, ...] = ()
+    tail: int = 0  # rows that came after them
 
 
 @dataclass(frozen=True)
 class SilverCursor:
     kind: Literal["silver/2"] = "silver/2"
-    source: SourcePosition | None = None  # None: everything has to be compared
-    seen_version: int = -1  # of the source
-    seen_at: float | None = None  # the time of that version's commit
+    sources: tuple[SourceCursor, ...] = ()
+    is_rewound: bool = False  # everything has to be compared
     recipe: Recipe = field(default_factory=dict)  # under which all rows were last derived
     last_recipe: str = ""  # the fingerprint of the one that the last write followed
     mixed: bool = False  # rows have since been written under another recipe
@@ -44,13 +53,18 @@ class SilverCursor:
     summary: Summary | None = None
     applied: tuple[int, ...] = ()  # the last snapshots that deleted the keys that they lack
     held: str = ""  # why keys stay that the source no longer has
-    checks_since: dict[str, int] = field(default_factory=dict)  # by condition: the batch after which it applies
+    parents: dict[str, str] = field(default_factory=dict)  # a token for each other table that a check refers to
+    suspended: int = 0  # events in quarantine that may yet become valid
 
     def copy(self) -> Self:
         return deepcopy(self)
 
+    def of_sources(self, count: int) -> list[SourceCursor | None]:
+        """How far each has been read. That is not known if their number has changed."""
+        return [*self.sources] if len(self.sources) == count and not self.is_rewound else [None] * count
+
     def rewound(self) -> Self:
-        return replace(self, source=None, keys="")
+        return replace(self, is_rewound=True, keys="")
 
 
 @dataclass(frozen=True)

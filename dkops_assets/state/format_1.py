@@ -7,15 +7,16 @@ Silver's summaries are caches, and are dropped: format 1 left deletes out of the
 from typing import Any
 
 from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.ingestion import FEED_KEYS
 from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.recipe import recipe_of
-from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor, SourcePosition
+from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor, SourceCursor, SourcePosition
 from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad, StreamPosition, Unloaded, Withdrawal
 
 _Stored = dict[str, Any]
 _EDITED = "edited before the upgrade"
-_LOGIC = {"strategy", "merge_keys", "watermark_col", "filter", "select", "cdc", "delete_missing"}
+_LOGIC = {"strategy", "merge_keys", "watermark_col", "filter", "select", "cdc", "delete_missing", *FEED_KEYS}
 
 
 def converted(state: _Stored, project: Project, key: Key) -> _Stored:
@@ -66,7 +67,7 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
     contract, table = entity.ingestion, entity.table
     if not contract or not contract.strategy:
         return None
-    removing = [check.expr for check in table.checks if check.on_failure == "quarantine"]
+    removing = [check.condition for check in table.checks if check.on_failure == "quarantine"]
     logic = fingerprint(contract.model_dump(include=_LOGIC, exclude_defaults=True), removing)
     described = [(column.name, column.data_type.sql, column.default) for column in table.columns]
     columns = fingerprint(described, contract.metadata.add_silver_timestamps, contract.max_delete_fraction)
@@ -75,9 +76,14 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
     recipe |= {} if stored["derived_by"] == logic else {"select": _EDITED}
     recipe |= {} if stored["columns"] == columns else {"columns": _EDITED}
     source = stored["source"]
+    checks_since = {
+        check.condition: 0
+        for check in table.checks
+        if check.on_failure == "fail" or (check.on_failure == "quarantine" and stored["derived_by"] == logic)
+    }
+    position = SourcePosition(**source, written=source.get("batch", 0))
     return SilverCursor(
-        source=SourcePosition(**source, written=source.get("batch", 0)),
-        seen_version=source.get("version", -1),
+        sources=(SourceCursor(position, source.get("version", -1), checks_since=checks_since),),
         recipe=recipe,
         last_recipe=fingerprint(now) if (stored["logic"], stored["columns"]) == (logic, columns) else _EDITED,
         mixed=stored["logic"] != stored["derived_by"],
@@ -85,11 +91,6 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
         edited=edited,
         whole=stored["whole"],
         applied=tuple(stored.get("applied", ())),
-        checks_since={
-            check.expr: 0
-            for check in table.checks
-            if check.on_failure == "fail" or (check.on_failure == "quarantine" and stored["derived_by"] == logic)
-        },
     )
 
 
@@ -102,7 +103,7 @@ def _gold(stored: _Stored, project: Project, entity: Entity, edited: int) -> Gol
     else:
         return None
     columns = [(column.name, column.data_type.sql, column.nullable, column.default) for column in table.columns]
-    checks = [(check.expr, check.on_failure) for check in table.checks]
+    checks = [(check.condition, check.on_failure) for check in table.checks]
     keys = entity.output and entity.output.merge_keys
     is_same = stored["code"] == fingerprint(code, columns, checks, table.primary_key, table.flag("merge_schema"), keys)
     recipe = recipe_of(project, entity) | ({} if is_same else {"columns": _EDITED})

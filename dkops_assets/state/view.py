@@ -1,18 +1,19 @@
 """What a planner is given, and what it gives back. Only the runner writes tables and saves state."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.model import Entity, Place
+from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.state.archive import Archive
 from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.options import RunOptions
 from dkops_assets.tables.layout import Layout, layout_of
+from dkops_assets.tables.pinned import Pinned, pin, place_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import Transaction, Write
@@ -61,6 +62,17 @@ class TableView(Generic[C]):
 
     def warn(self, message: str) -> None:
         self.outcome.warn(message)
+
+    def pinned(self, sources: Iterable[Input]) -> dict[Key, Pinned] | None:
+        """None if one does not exist yet."""
+        found: dict[Key, Pinned] = {}
+        for source in sources:
+            place, format = place_of(self.engine, source)
+            if not (table := found.get(source.key) or pin(self.engine, place, format)):
+                self.lacks_input(str(source.key), place)
+                return None
+            found[source.key] = table
+        return found
 
     def lacks_input(self, name: str, place: Place) -> None:
         """An input that never existed means an empty table; one that is gone must not empty it."""

@@ -51,7 +51,9 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
     columns += [StoredColumn(n, kind) for n, kind in technical_columns(table, contract).items() if not table.column(n)]
     properties = dict(table.table_properties)
     feeds_silver = entity.tier != "bronze" and any(
-        isinstance(reader, Entity) and isinstance(reader.producer, Promote)
+        isinstance(reader, Entity)
+        and isinstance(reader.producer, Promote)
+        and any(i.key == entity.key for i in reader.inputs)
         for reader in graph.readers.get(entity.key, ())
     )
     if table.flag("change_data_feed") or feeds_silver:
@@ -76,7 +78,8 @@ def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
         for permission in table.permissions
     )
     owner = table.owner if _may_read_sources(graph, entity, table.owner.removeprefix("team:")) else ""
-    kept = {"owner": owner, "tags": table.tags, "classification": table.classification}
+    kept: dict[str, object] = {"owner": owner, "tags": table.tags, "classification": table.classification}
+    kept |= {"merge_schema": True}  # some writes add columns of bookkeeping
     keys = TableKeys().model_copy(
         update=kept | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
     )

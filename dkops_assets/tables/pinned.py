@@ -1,15 +1,15 @@
-"""A flow's inputs, each at a fixed version."""
+"""The tables that a flow reads or refers to, each at a fixed version."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError
-from dkops_assets.graph.model import Input, Place
+from dkops_assets.errors import ContractError, StateError
+from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import literal_path
 
@@ -55,3 +55,16 @@ def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
         return reader.load(literal_path(str(place.location)))
 
     return Pinned(fingerprint(files), None, read)
+
+
+def parent_frames(engine: Engine, entity: Entity, pinned: Mapping[Key, Pinned] | None = None) -> dict[str, DataFrame]:
+    """By check, the other table that it refers to: as it was pinned, or else as it is now."""
+    frames = {}
+    for parent in (source for source in entity.dependencies if source.check):
+        assert parent.check
+        if not (table := (pinned or {}).get(parent.key) or pin(engine, *place_of(engine, parent))):
+            raise StateError(
+                f"{entity.name}: {parent.check.name} refers to {parent.key}, which has no table yet. Write it first."
+            )
+        frames[parent.check.name] = table.frame()
+    return frames

@@ -26,7 +26,7 @@ def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale:
     removes = bool(stored and stale and stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1"))
     if rejected is None and not removes:
         return False
-    layout = quarantine_layout(engine.project.graph, entity)
+    layout = quarantine_layout(engine.project.graph, entity).holding(Write(rejected))
     if layout.place.name and layout.place.location:
         register(engine, layout, stored)
     stored, _ = apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.sql import row_json
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Entity, Key
+from dkops_assets.tables.pinned import Pinned, parent_frames
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
+from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import MEND, fit_frame, passing
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
-from dkops_assets.validation.rules import Rule, Tally, check_rules, judge, quarantine_rows, tally
+from dkops_assets.validation.references import orphan_rule, reference_breaches, settled, with_missing
+from dkops_assets.validation.rules import Rule, Tally, check_rules, judge, judge_further, quarantine_rows, tally
 from dkops_assets.validation.verdict import enforce, merged, repeated_keys, results_of
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ def screen(
     staging: Staging,
     outcome: Outcome,
     hidden: Collection[str] = (),
+    pinned: Mapping[Key, Pinned] | None = None,
 ) -> Write:
     """Raises SchemaError or DataError. Counts, checks and warnings go to the outcome."""
     table, hidden = entity.table, {*hidden, *entity.table.masked}
@@ -39,8 +43,29 @@ def screen(
         outside = f"NOT coalesce({mode.where}, false)"
         rules.append(Rule(SCHEMA, "partition", "lies outside the one that is replaced", "fail", outside))
     judged = staging.keep(judge(fit.apply(frame), rules))
+    parents = parent_frames(staging.engine, entity, pinned)
+
+    def as_it_would_be(rows: DataFrame) -> DataFrame:
+        staying = _staying(rows, mode, stored)
+        return rows if staying is None else rows.unionByName(staying, allowMissingColumns=True)
+
+    if setting_aside := [check for check in table.references if check.on_failure == "quarantine"]:
+        orphan_rules = [orphan_rule(check, f"__missing{n}", hidden) for n, check in enumerate(setting_aside)]
+        first, rules, plain = len(rules), [*rules, *orphan_rules], judged
+
+        def derive(parent_keys: Mapping[str, DataFrame]) -> tuple[DataFrame, DataFrame]:
+            marked = plain
+            for n, check in enumerate(setting_aside):
+                marked = with_missing(marked, check, parent_keys.get(check.name), f"__missing{n}")
+            marked = staging.keep(judge_further(marked, orphan_rules, first))
+            return as_it_would_be(passing(marked, rules, fit.types)), marked
+
+        judged = settled(entity.name, setting_aside, parents, derive, staging.keep)[1]
     counted = tally(judged, rules)
     rows = passing(judged, rules, fit.types)
+    if (others := [check for check in table.references if check not in setting_aside]) or table.aggregates:
+        whole = as_it_would_be(rows)
+        counted.breaches += [*reference_breaches(others, whole, parents, hidden), *aggregate_breaches(table, whole)]
     results = results_of(table, counted)
     if keys:
         results[0] = merged(results[0], repeated_keys(rows, keys, hidden, SCHEMA))
@@ -59,15 +84,18 @@ def key_results(
     if not (keys := entity.table.primary_key):
         return []
     together = rows.selectExpr(*map(quote_name, keys))
-    replaces_all = mode == Replace() or (isinstance(mode, Merge) and mode.deletes_missing)
-    if stored and stored.row_count and not replaces_all:
-        staying = stored.frame()
-        if isinstance(mode, Merge):
-            staying = join_on(staying, rows, mode.keys, "left_anti")
-        elif not isinstance(mode, Append):
-            staying = staying.where(f"NOT coalesce({mode.where}, false)")
+    if (staying := _staying(rows, mode, stored)) is not None:
         together = together.union(join_on(staying, together, keys, "left_semi").selectExpr(*map(quote_name, keys)))
     return [repeated_keys(together, keys, hidden)]
+
+
+def _staying(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame | None:
+    """The stored rows that the write leaves as they are."""
+    if not (stored and stored.row_count) or mode == Replace() or (isinstance(mode, Merge) and mode.deletes_missing):
+        return None
+    if isinstance(mode, Merge):
+        return join_on(stored.frame(), rows, mode.keys, "left_anti")
+    return stored.frame() if isinstance(mode, Append) else stored.frame().where(f"NOT coalesce({mode.where}, false)")
 
 
 def account(outcome: Outcome, counted: Tally, results: list[CheckResult]) -> None:

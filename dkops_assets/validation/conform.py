@@ -11,6 +11,7 @@ from dkops_assets.contracts.types import VOID, Type, quote_name
 from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.sql import enclosed, null_of
 from dkops_assets.errors import SchemaError, did_you_mean
+from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.casts import Cast, Caster, Incompatible, as_partition_value
 from dkops_assets.validation.outcome import SCHEMA
 from dkops_assets.validation.rules import Action, Rule, check_rules, is_rejected, judge, tally
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 StoredTypes = dict[str, Type] | None  # of the columns that the table has, if it exists
+REQUIRED = "is null, but is required"
 MEND = "Mend the data, or change the contract."
 
 
@@ -100,7 +102,7 @@ def fit_columns(
             is_bad = _add(fit, name, given, target, cast, action, bool({name.lower(), given.lower()} & set(hidden)))
         if not column.nullable:
             missing = f"{quote_name(name)} IS NULL AND NOT {is_bad}"
-            fit.rules[name].append(Rule(SCHEMA, name, "is null, but is required", action, missing))
+            fit.rules[name].append(Rule(SCHEMA, name, REQUIRED, action, missing))
     return fit
 
 
@@ -141,6 +143,7 @@ def conform(frame: DataFrame, table: TableKeys, label: str) -> DataFrame:
     judged = judge(fit.apply(frame), rules)
     counted = tally(judged, rules)
     typed = passing(judged, rules, fit.types)
+    counted.breaches += aggregate_breaches(table, typed)
     keys = [repeated_keys(typed, table.primary_key, table.masked)] if table.primary_key else []
     enforce(label, counted, results_of(table, counted) + keys, MEND)
     return typed

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types import LONG, quote_name
 from dkops_assets.engine.sql import any_of, enclosed, lookup, null_of, row_json
 from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import QUARANTINE_COLUMNS
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 Action = Literal["fail", "quarantine", "rescue", "warn"]
 BROKEN = "__broken"  # the rules that a row breaks, as (rule, value); null for a good row
-NONE_BROKEN = "CAST(NULL AS ARRAY<STRUCT<rule: INT, value: STRING>>)"
+BROKEN_TYPE = "ARRAY<STRUCT<rule: INT, value: STRING>>"
+NONE_BROKEN = f"CAST(NULL AS {BROKEN_TYPE})"
 _SAMPLES, _SAMPLE_LENGTH = 5, 300
 
 
@@ -53,22 +55,27 @@ class Tally:
     flagged: int = 0  # meet the caller's own condition
     breaches: list[Breach] = field(default_factory=list)
 
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
 
 def rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
 def check_rules(table: TableKeys, keys: Sequence[str], hidden: Collection[str], only_if: str = "true") -> list[Rule]:
-    """The contract's checks. A failing row is shown by its key, or else by what the check reads."""
-    rules = []
-    for check in table.checks:
-        shown = [
-            name for name in keys or sorted(columns_in(parse_expression(check.expr))) if name.lower() not in hidden
-        ]
-        broken = f"{only_if} AND NOT {enclosed(check.expr)}"
-        sample = row_json(shown) if shown else None
-        rules.append(Rule(check.name, check.name, f"fails {check.expr.strip()}", check.on_failure, broken, sample))
-    return rules
+    """The contract's checks on single rows."""
+    return [check_rule(check, keys, hidden, only_if) for check in table.row_checks]
+
+
+def check_rule(check: Check, keys: Sequence[str], hidden: Collection[str], only_if: str = "true") -> Rule:
+    """A failing row is shown by its key, or else by what the check reads."""
+    sql = check.condition
+    shown = [name for name in keys or sorted(columns_in(parse_expression(sql))) if name.lower() not in hidden]
+    sample = row_json(shown) if shown else None
+    return Rule(
+        check.name, check.name, f"fails {sql.strip()}", check.on_failure, f"{only_if} AND NOT {enclosed(sql)}", sample
+    )
 
 
 def breaks(conditions: Sequence[tuple[int, str, str | None]]) -> str:
@@ -86,6 +93,14 @@ def breaks(conditions: Sequence[tuple[int, str, str | None]]) -> str:
 def judge(frame: DataFrame, rules: Sequence[Rule]) -> DataFrame:
     conditions = [(number, rule.broken, rule.sample) for number, rule in enumerate(rules)]
     return frame.selectExpr("*", f"{breaks(conditions)} AS {BROKEN}")
+
+
+def judge_further(judged: DataFrame, rules: Sequence[Rule], first: int) -> DataFrame:
+    """Adds to a frame's verdicts those of more rules, which are numbered from `first`."""
+    more = breaks([(number, rule.broken, rule.sample) for number, rule in enumerate(rules, first)])
+    others = [quote_name(name) for name in judged.columns if name != BROKEN]
+    both = f"coalesce(concat({BROKEN}, __more), {BROKEN}, __more) AS {BROKEN}"
+    return judged.selectExpr("*", f"{more} AS __more").selectExpr(*others, both)
 
 
 def broke(numbers: Sequence[int]) -> str:
@@ -128,7 +143,10 @@ def tally(
 
 
 def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, str]) -> DataFrame:
-    """The rejected rows, in quarantine's shape. `known` gives the SQL of `_record` and of where a row came from."""
+    """The rejected rows, in quarantine's shape. `known` gives the SQL of `_record` and of where a row came from.
+
+    Any other column in it is a number of bookkeeping.
+    """
     subject = lookup([rule.subject for rule in rules], "string", "__b.rule")
     complaint = lookup([rule.complaint for rule in rules], "string", "__b.rule")
     counts = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
@@ -141,6 +159,6 @@ def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, s
     return judged.where(is_rejected(rules)).selectExpr(
         *(
             f"CAST({values.get(name, null_of(kind))} AS {kind.sql}) AS {quote_name(name)}"
-            for name, kind in QUARANTINE_COLUMNS.items()
+            for name, kind in (QUARANTINE_COLUMNS | {n: LONG for n in known if n not in QUARANTINE_COLUMNS}).items()
         )
     )

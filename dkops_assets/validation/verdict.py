@@ -43,7 +43,8 @@ def enforce(label: str, counted: Tally, results: Sequence[CheckResult], way_out:
         return
     failing = [breach for breach in counted.breaches if breach.rule.action == "fail"]
     where = listed([file for breach in failing for file in breach.files])
-    head = f" {counted.rejected:,} of {counted.total:,} rows{where and f' in {where}'} are invalid." if failing else ""
+    head = f" {counted.rejected:,} of {counted.total:,} rows{where and f' in {where}'} are invalid."
+    head = head if failing and counted.rejected else ""
     lines = [line for result in results if result.severity == "error" for line in result.message.splitlines()]
     raise DataError("\n  ".join([f"{label}: nothing was written.{head}", *lines]) + f"\n{way_out}", results)
 

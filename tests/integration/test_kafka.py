@@ -8,6 +8,7 @@ from dkops_assets.engine.kafka import end_offsets
 from dkops_assets.engine.warm import free_port
 from dkops_assets.errors import EngineError
 from tests.integration.servers import KAFKA_PASSWORD, KAFKA_USER, kafka_broker, wait_until
+from tests.recipes import write_recipe
 from tests.support import DKOPS, Shop
 
 pytestmark = pytest.mark.integration
@@ -100,14 +101,18 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
     for fate in ("delete", "skip", "invalid"):
         source = {"path": None, "kafka": {"topic": "users", "tombstones": fate}}
         shop.bronze(fate, "id LONG!; name STRING", "kafka", source, metadata={"add_kafka_metadata": True})
-    shop.silver("users", "bronze_delete", "id LONG; name STRING", "cdc_merge", watermark_col="_kafka_offset", filter="name > ''")
+    shop.silver(
+        "users", "bronze_delete", "id LONG; name STRING", "cdc_merge", watermark_col="_kafka_offset", filter="name > ''"
+    )
     producer = producer_of(broker, **{"transactional.id": "users"})
     producer.init_transactions(120)
 
     def transaction(end, *messages):
         producer.begin_transaction()
         for id, value in messages:
-            producer.produce("users", json.dumps({"id": id, "name": value}) if type(value) is str else value, f'{{"id":{id}}}', 0)
+            producer.produce(
+                "users", json.dumps({"id": id, "name": value}) if type(value) is str else value, f'{{"id":{id}}}', 0
+            )
         assert producer.flush(120) == 0
         end(120)
 
@@ -126,3 +131,24 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
     assert (report["bronze_skip"]["rows_read"], report["bronze_skip"]["rows_quarantined"]) == (4, 1)
     reasons = " ".join(row["_reason"] for row in shop.quarantine("bronze_invalid"))
     assert "tombstone" in reasons and "Schema Registry" in reasons
+
+
+def test_the_debezium_recipe_keeps_unchanged_values_and_follows_truncates(broker, tmp_path):
+    def change(op, lsn, id=None, **after):
+        row = {"before": {"id": id}} if op == "d" else {"after": {"id": id} | after} if after else {}
+        return json.dumps({"op": op, "source": {"lsn": lsn, "table": "customers"}, "ts_ms": 1} | row)
+
+    shop, unchanged = Shop(tmp_path / "shop"), "__debezium_unavailable_value"
+    write_recipe(shop, "debezium", **{"localhost:9092": broker})
+    messages = [
+        change("r", 1, 1, name="truncated", notes="old"),
+        change("t", 2),
+        *(change("c", 3, id, name="first", notes="long") for id in (2, 3, 4)),
+        change("u", 4, 2, name=None, notes=unchanged),
+        change("u", 4, 3, name="second", notes=None),
+        change("d", 5, 4),
+        None,
+    ]
+    send(broker, "shop.public.customers", reversed(messages))
+    shop.command("run")
+    assert shop.rows("silver_customers", "id name notes") == [(2, None, "long"), (3, "second", None)]

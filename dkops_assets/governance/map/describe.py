@@ -24,7 +24,8 @@ def describe(project: Project) -> Json:
         key = reading.input.origin
         if not reading.source:
             nodes.append(_node("missing", key, tier=review.tier_read(reading) or key.entity.partition("_")[0]))
-        edges.append(_edge(str(key), _id(reading.reader), "reads", reading.crosses_domains))
+        kind = "references" if reading.input.check else "reads"
+        edges.append(_edge(str(key), _id(reading.reader), kind, reading.crosses_domains))
     for flow in graph.flows:
         for caller in flow.called_by:
             nodes.append(node := _node("caller", Key(flow.domain, project.settings.redact(caller))))
@@ -36,7 +37,7 @@ def describe(project: Project) -> Json:
         "classifications": list(project.policy.classifications),
         "domains": domains + [{"name": name, "external": True, "listed": False} for name in unlisted],
         "nodes": list({node["id"]: node for node in nodes}.values()),
-        "edges": list({(edge["from"], edge["to"]): edge for edge in edges}.values()),
+        "edges": list(_distinct(edges)),
         "findings": [asdict(finding) for finding in report.findings],
     }
 
@@ -54,6 +55,15 @@ def _node(kind: str, key: Key, **details: Any) -> Json:
 
 def _edge(source: str, target: str, kind: str, crosses: bool = False) -> Json:
     return {"from": source, "to": target, "kind": kind, "crosses_domains": crosses}
+
+
+def _distinct(edges: list[Json]) -> Iterator[Json]:
+    """One a pair. An input comes before a reference to the same table, and says more."""
+    seen = set()
+    for edge in edges:
+        if (pair := (edge["from"], edge["to"])) not in seen:
+            seen.add(pair)
+            yield edge
 
 
 def _entity(project: Project, report: Report, entity: Entity) -> Json:

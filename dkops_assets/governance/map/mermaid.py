@@ -27,6 +27,7 @@ def as_mermaid(data: Json) -> str:
         lines.append("end")
     for edge in data["edges"]:
         arrow = "-.->" if edge["kind"] == "calls" else "==>" if edge["crosses_domains"] else "-->"
+        arrow += "|referred to by|" * (edge["kind"] == "references")
         lines.append(f"{ids[edge['from']]} {arrow} {ids[edge['to']]}")
     for name, style in _STYLES.items():
         if members := [ids[node["id"]] for node in data["nodes"] if name in _classes(node)]:

@@ -183,7 +183,7 @@ function describeProject() {
     Domains: data.domains.length, Entities: data.nodes.filter((node) => node.kind === "entity").length,
     Consumers: data.nodes.filter((node) => node.kind === "consumer").length, Findings: data.findings.length,
   };
-  const keys = { reads: "is read by", crossing: "crosses a domain", calls: "calls", external: "produced elsewhere" };
+  const keys = { reads: "is read by", crossing: "crosses a domain", references: "is referred to by", calls: "calls", external: "produced elsewhere" };
   return [
     element("h2", "", "Overview"), element("p", "muted", "Click an entity for its columns, owner and readers."),
     element("dl", "", ...Object.entries(counts).flatMap(([name, n]) => [element("dt", "", name), element("dd", "", String(n))])),

@@ -83,6 +83,7 @@ def _unresolved(review: Review, reading: Reading) -> Violation:
         return reading.breach(message + did_you_mean(key.domain, graph.domains), mild=True)
     if elsewhere := next((other for other in graph.entities if other.entity == key.entity), None):
         hint = f' Add "domain: {elsewhere.domain}" to read {elsewhere}.'
+        hint = f' Start the reference with "{elsewhere.domain}.".' if reading.input.check else hint
     else:
         hint = did_you_mean(key.entity, [other.entity for other in graph.entities if other.domain == key.domain])
     return reading.breach(f"{said}, which no flow writes.{hint or ' `dkops ls` lists the entities.'}")
