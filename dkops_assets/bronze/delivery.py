@@ -12,6 +12,7 @@ from dkops_assets.bronze.conversion import RECORD, Conversion
 from dkops_assets.bronze.raw import Raw
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph import technical
@@ -20,7 +21,7 @@ from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RE
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.screening import account, key_results
-from dkops_assets.tables.write import Mode, Write
+from dkops_assets.tables.write import Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import passing
 from dkops_assets.validation.outcome import CheckResult
@@ -117,6 +118,17 @@ def deliver(
         good, mode, counted.total - counted.filtered - counted.rejected, size=counted.total, comments=comments
     )
     return replace(write, rejected=rejected) if counted.rejected else write
+
+
+def judge_no_records(view: TableView[Ledger]) -> None:
+    """An empty delivery can break only a check on the whole of it."""
+    table, counted = view.entity.table, Tally(0)
+    if table.aggregates:
+        nothing = empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})
+        counted.breaches += aggregate_breaches(table, nothing)
+        results = results_of(table, counted) + key_results(view.entity, nothing, Replace(), None, table.masked)
+        enforce(view.entity.name, counted, results, way_out(view, is_invalid=False))
+        account(view.outcome, counted, results)
 
 
 def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:

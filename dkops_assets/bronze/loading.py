@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from dkops_assets.bronze.delivery import Provenance, Refusal, deliver
+from dkops_assets.bronze.delivery import Provenance, Refusal, deliver, judge_no_records
 from dkops_assets.bronze.landing import Listing
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.reading import Batch, open_batch, refuse_unreadable, stage_files
@@ -141,6 +141,7 @@ def _read(
     names, details = [listing.label(file.name) for file in batch.files], view.outcome.details
     details["files"], details["file_count"] = names[:LISTED], details.get("file_count", 0) + len(names)
     if not batch.parts:
+        judge_no_records(view)
         return change.planned(Write())
 
     def each(by_file: Sequence[object], kind: str) -> str:

@@ -78,7 +78,7 @@ def _invents_names(tree: exp.Expr) -> bool:
     """Whether the query may have columns whose names stand nowhere in it."""
     tables = {source.alias_or_name.lower() for source in tree.find_all(exp.Table, exp.Subquery, exp.Values)}
     for node in tree.walk():
-        if isinstance(node, exp.Pivot | exp.Inline) or (
+        if isinstance(node, exp.Pivot | exp.Inline | exp.Stack) or (
             isinstance(node, exp.Table) and isinstance(node.this, exp.Func)
         ):
             return True

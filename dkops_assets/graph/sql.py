@@ -99,7 +99,7 @@ def has_window(text: str) -> bool:
 def is_generator(node: exp.Expr) -> bool:
     """A function that gives rows, or several columns."""
     is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _GENERATORS - {"range", "generate_series"}
-    return is_named or isinstance(node, exp.Explode | exp.Inline)
+    return is_named or isinstance(node, exp.Explode | exp.Inline | exp.Stack)
 
 
 def _parse(text: str) -> list[exp.Expr]:

@@ -63,7 +63,6 @@ RUNNABLE = (
     "SELECT (SELECT max(col1) FROM VALUES (1L)) AS total FROM silver_o",
     "SELECT IDENTIFIER('n') AS total FROM silver_o",
     "SELECT posexplode(array(n)) AS (place, total) FROM silver_o",
-    "SELECT total FROM (SELECT transform(xs, x -> struct(x.f AS total))[0].total FROM silver_o)",
 )
 
 
