@@ -4,4 +4,4 @@ policy: governance.yaml
 timezone: UTC
 environments:
   local:
-    paths: {landing: landing, lake: .lake}
+    paths: {landing: landing, lake: .lake, site: .lake/site}

@@ -90,6 +90,10 @@ class Shop:
         inputs = [{"entity": entry} if isinstance(entry, str) else entry for entry in inputs]
         self.write(f"flows/gold/{name}/settings.yaml", {"data_contract": {"inputs": inputs, "outputs": [output]}})
 
+    def consumer(self, name, *inputs, **keys):
+        inputs = [{"entity": entry} if isinstance(entry, str) else entry for entry in inputs]
+        self.write(f"consumers/{name}.yaml", {"data_contract": {"inputs": inputs} | keys})
+
     def land(self, name, content):
         """Dates each file in the past, after the one before."""
         path = self.write(f"landing/{name}", content)
@@ -111,12 +115,16 @@ class Shop:
     def run(self, *names, day=1, failing=(), **options):
         """Materializes the named entities, or all, without Dagster. Returns their outcomes by name."""
         from dkops_assets.runner.materialize import RunOptions, materialize
+        from dkops_assets.runner.publishing import publish
 
         engine, outcomes = self.engine(), {}
         options = RunOptions(uuid.uuid4().hex, self.today(day), **options)
         for entity in engine.project.graph.entities.values():
             if not entity.external and (entity.name in names or not names):
                 outcomes[entity.name] = materialize(engine, entity, options, [])
+        for consumer in engine.project.graph.consumers:
+            if consumer.exports and (consumer.name in names or not names):
+                outcomes[consumer.name] = publish(engine, consumer, options, [])
         errors = {name: outcome.error for name, outcome in outcomes.items() if outcome.status == "failed"}
         assert set(errors) == set(failing), errors
         return outcomes

@@ -13,6 +13,7 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column, TableKeys
 from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
 from dkops_assets.files.matching import match_names
 from dkops_assets.files.spool import Spool
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]) -> DataFrame:
-    """In CSV and workbooks, a column takes the one in `like` if all its values fit it, and is text if they do not."""
+    """But in Parquet, a column takes its type in `like` if all its values fit it, and is text if they do not."""
     engine = staging.engine
     source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
     folder = staging.new_folder()
@@ -43,7 +44,9 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
             add_path_fields(raw, [files[member.file].name for member in spool.members], source)
         return raws
 
-    if not (raws := opened()):
+    if not (raws := opened()) and like:
+        return empty_frame(engine.spark, like)
+    if not raws:
         raise DataError(f"{files[0].path} has no rows to compare.")
     found = list(dict.fromkeys(name for raw in raws for name in raw.fields))
 
@@ -51,8 +54,7 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
         return any(name in names for names in match_names(found, columns).values())
 
     expected = [Column(name=name, type=kind.sql) for name, kind in like.items()]
-    is_untyped = format == "csv" or source.is_workbook
-    typed = [column for column in expected if is_untyped and column.name in match_names(found, expected)]
+    typed = [column for column in expected if format != "parquet" and column.name in match_names(found, expected)]
     typed += [Column(name=name, type="STRING") for name in found if name.startswith("_") and not is_taken(name, typed)]
     columns = delivered_columns(typed, raws, TableKeys(merge_schema=True), source)
     columns += [Column(name=name, type="STRING") for name in found if not is_taken(name, columns)]  # all null

@@ -15,6 +15,7 @@ _COMMANDS = {
     "map": "map",
     "ls": "ls",
     "show": "show",
+    "sql": "sql",
     "status": "status",
     "plan": "plan",
     "apply": "plan",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.model import CONSUMERS, Key
 from dkops_assets.validation.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -59,10 +59,10 @@ class _Progress:
         self.invocation, self.total, self.count = invocation, 0, 0
         self.began = self.step_began = time.monotonic()
 
-    def observe(self, entity: Entity, outcome: Outcome | None) -> None:
+    def observe(self, key: Key, outcome: Outcome | None) -> None:
         if outcome is None:
             self.count, self.step_began = self.count + 1, time.monotonic()
-            self.invocation.note(f"[{self.count}/{self.total}] {entity.key}")
+            self.invocation.note(f"[{self.count}/{self.total}] {key}")
         elif outcome.status != "unchanged":
             rows = f"{outcome.rows_written:,} {'row' if outcome.rows_written == 1 else 'rows'} written"
             result = "failed" if outcome.status == "failed" else rows
@@ -99,9 +99,9 @@ def _close(invocation: Invocation, report: "RunReport", seconds: float) -> None:
     errors: dict[str, list[Key]] = defaultdict(list)
     for key, outcome in report.outcomes.items():
         for warning in _warnings(outcome) if outcome else ():
-            invocation.note(f"\nWarning: {key}: {warning.removeprefix(f'{key.entity}: ')}")
+            invocation.note(f"\nWarning: {key}: {warning.removeprefix(f'{_name(key)}: ')}")
         if outcome and outcome.error:
-            errors[outcome.error.removeprefix(f"{key.entity}: ")].append(key)
+            errors[outcome.error.removeprefix(f"{_name(key)}: ")].append(key)
     for error, keys in errors.items():  # a missing Java fails every flow in the same words
         invocation.note(f"\nError: {', '.join(map(str, keys))}: {error}")
     for problem in [*report.problems, *([_INTERRUPTED] if report.interrupted else [])]:
@@ -115,6 +115,10 @@ def _warnings(outcome: Outcome) -> list[str]:
     alone = [warning for warning in outcome.warnings if not any(warning in check.message for check in failed)]
     checks = [f"check {check.name}: {check.message.removeprefix(f'{check.name}: ')}" for check in failed]
     return list(dict.fromkeys([*alone, *checks]))
+
+
+def _name(key: Key) -> str:
+    return key.entity.removeprefix(CONSUMERS)
 
 
 def _status(outcome: Outcome | None) -> str:
@@ -137,7 +141,7 @@ def _as_json(invocation: Invocation, key: Key, outcome: Outcome | None) -> dict[
     known = outcome or Outcome()
     return {
         "domain": key.domain,
-        "entity": key.entity,
+        "entity": _name(key),
         "status": _status(outcome),
         "rows_written": known.rows_written,
         "rows_read": known.rows_read,

@@ -8,9 +8,7 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity
-from dkops_assets.graph.project import Project
-from dkops_assets.graph.technical import ARRIVAL, BATCH, RAW_VALUE, RESCUED
+from dkops_assets.graph.technical import ARRIVAL, BATCH, hidden_columns
 from dkops_assets.state.masks import may_show_masked
 from dkops_assets.tables.reader import existing_table
 from dkops_assets.tables.snapshot import open_table
@@ -32,7 +30,7 @@ def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> N
             call.emit([])
             call.say(f"{entity.name} has nothing in quarantine.")
             return
-        hidden = _hidden(project, entity)
+        hidden = hidden_columns(project.graph, entity)
         columns = [column for column in table.types if column not in (BATCH, *ARRIVAL)]
         selected = (
             f"'***' AS {quote_name(column)}" if column.lower() in hidden else quote_name(column) for column in columns
@@ -46,13 +44,6 @@ def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> N
     widest = None if quarantine else _WIDEST_CELL
     call.table(columns, ([_cut(call, row[column], widest) for column in columns] for row in rows))
     call.say(f"{len(rows):,} of {count:,} rows.")
-
-
-def _hidden(project: Project, entity: Entity) -> set[str]:
-    """A raw record holds masked values too: the table's own, or those of the Bronze that it came from."""
-    earlier = {(column.renamed_from or "").lower() for column in entity.table.columns if column.mask}
-    has_masks = project.graph.touches_masks(entity)
-    return {*entity.table.masked, *earlier, *(("_record", RESCUED, RAW_VALUE) if has_masks else ())}
 
 
 def _cut(call: Invocation, value: object, widest: int | None) -> str:

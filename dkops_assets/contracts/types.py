@@ -96,6 +96,13 @@ def parse_type(text: str, observed: bool = False) -> Type:
     return parsed
 
 
+def is_as_needed(kind: Type, needed: Type) -> bool:
+    """A type without its shape says no more than its kind."""
+    if kind == VOID or kind.is_bare or needed.is_bare:
+        return kind == VOID or kind.kind == needed.kind
+    return kind.sql.lower() == needed.sql.lower()
+
+
 def to_schema_json(kind: Type) -> Any:
     """The form that Delta's log uses. Whatever is nested may be null."""
     inner = {name: to_schema_json(field) for name, field in kind.fields}

@@ -8,7 +8,7 @@ from dkops_assets.contracts.types import Type, quote_name
 
 # Spark's default JSON cuts times to milliseconds and leaves out nulls.
 _EXACT_JSON = (
-    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX\", "
+    "map('timestampFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXXXX\", "
     "'timestampNTZFormat', \"yyyy-MM-dd'T'HH:mm:ss.SSSSSS\", 'ignoreNullFields', 'false')"
 )
 

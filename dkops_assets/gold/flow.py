@@ -5,6 +5,7 @@ from dataclasses import replace
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.gold.frames import flow_frame
+from dkops_assets.gold.slices import changed_slices, read_versions
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.recipe import changed_keys, recipe_of
@@ -25,8 +26,9 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
         written_at={str(key): pinned.written_at for key, pinned in inputs.items()},
         recipe=recipe_of(view.engine.project, entity),
         edited=view.edited,
+        versions=read_versions(entity, inputs),
     )
-    is_ahead = any(_is_ahead(old, key, pinned) for key, pinned in inputs.items())
+    is_ahead = not all(old.has_read(key, pinned) for key, pinned in inputs.items())
     is_due = options.full_refresh or view.unfinished or (options.scheduled and entity.schedule)
     if is_due or is_ahead or (cursor.inputs, cursor.recipe) != (old.inputs, old.recipe):
         view.outcome.details["inputs"] = {str(key): pinned.version for key, pinned in inputs.items()}
@@ -40,21 +42,26 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     return view
 
 
-def _is_ahead(cursor: GoldCursor, key: Key, pinned: Pinned) -> bool:
-    token, written_at = (cursor.inputs or {}).get(str(key)), cursor.written_at.get(str(key), pinned.written_at)
-    return (token, written_at) != (pinned.token, pinned.written_at)
-
-
 def _planned(view: TableView[GoldCursor], inputs: dict[Key, Pinned], cursor: GoldCursor) -> PlannedWrite:
     engine, entity, output = view.engine, view.entity, view.entity.output
     assert output
     merge = Merge(output.merge_keys, deletes_missing=bool(output.delete_missing)) if output.merge_keys else None
     stored, known = None if view.options.full_refresh else view.table, engine.project.graph.known
     hidden = {name for key in entity.upstream if key in known for name in known[key].table.masked}
-    with flow_frame(
-        engine.spark, entity, {source.key: inputs[source.key].frame() for source in entity.inputs}
-    ) as frame:
-        write = screen(entity, frame, merge or Replace(), stored, view.staging, view.outcome, hidden, inputs)
+    slices = changed_slices(view, inputs, cursor) if entity.slice_by else None
+    if slices and not slices.values:
+        return PlannedWrite(None, cursor)
+    frames = {source.key: inputs[source.key].frame() for source in entity.inputs}
+    sliced = {source.key: sql for source in entity.inputs if (sql := entity.slice_of(source))}
+    frames |= {key: slices.rows_of(frames[key], sql) for key, sql in sliced.items()} if slices else {}
+    with flow_frame(engine.spark, entity, frames) as frame:
+        mode = merge or Replace(slices.condition if slices else None)
+        write = screen(entity, frame, mode, stored, view.staging, view.outcome, hidden, inputs)
+    if sliced:
+        view.outcome.rows_read = sum(frames[key].count() for key in sliced)
+    if slices:
+        view.outcome.details["slices"] = len(slices.values)
+        return PlannedWrite(replace(write, stale_rejects=slices.rejects(engine)), cursor)
     write = replace(write, stale_rejects="true")
     if not view.table and not view.options.full_refresh:
         return PlannedWrite(replace(write, mode=Append()), cursor)  # there is nothing to look for in a new table
@@ -103,7 +110,7 @@ def _staleness(view: TableView[GoldCursor]) -> str | None:
 def _waiting(view: TableView[GoldCursor]) -> Waiting:
     engine, cursor = view.engine, view.cursor
     pinned = {source.key: pin(engine, *place_of(engine, source)) for source in view.entity.dependencies}
-    ahead = [key.entity for key, now in pinned.items() if now and _is_ahead(cursor or GoldCursor(), key, now)]
+    ahead = [key.entity for key, now in pinned.items() if now and not (cursor or GoldCursor()).has_read(key, now)]
     is_edited = cursor and cursor.recipe != recipe_of(engine.project, view.entity)
     return Waiting(ahead or (["its contract"] if is_edited else []))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from dkops_assets.engine.frames import view_of
 from dkops_assets.errors import ContractError
 from dkops_assets.gold.python import call_flow
 from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow, input_named
-from dkops_assets.graph.sql import Query
+from dkops_assets.graph.sql import Query, Read
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -27,25 +27,35 @@ def flow_frame(spark: SparkSession, entity: Entity, frames: dict[Key, DataFrame]
         return
     if not isinstance(producer, SqlFlow) or not producer.query:
         raise ContractError(f"{entity.name} has no SQL or Python that can be run. `dkops check` says why.")
+    tables = {}
+    for read in producer.query.reads:  # whatever the policy says, it reads no other table
+        source = input_named(entity.inputs, entity.key.domain, read.parts)
+        if not source or source.key not in frames:
+            raise ContractError(
+                f"{producer.file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
+            )
+        tables[read] = source.key
+    with query_frame(spark, producer.query, tables, frames) as frame:
+        yield frame
+
+
+@contextmanager
+def query_frame(
+    spark: SparkSession, query: Query, tables: Mapping[Read, Key], frames: Mapping[Key, DataFrame]
+) -> Iterator[DataFrame]:
     with ExitStack() as stack:
         views = {key: stack.enter_context(view_of(frame)) for key, frame in frames.items()}
-        yield spark.sql(_over_views(entity, producer, producer.query, views))
+        yield spark.sql(_over_views(query, {read: views[key] for read, key in tables.items()}))
 
 
-def _over_views(entity: Entity, flow: SqlFlow, query: Query, views: dict[Key, str]) -> str:
-    """The user's own text, with each table's name replaced by its view. Whatever the policy says, it reads no other."""
+def _over_views(query: Query, views: Mapping[Read, str]) -> str:
+    """The user's own text, with each table's name replaced by its view."""
     from sqlglot import exp
 
-    edits = []
-    for read in query.reads:
-        source = input_named(entity.inputs, entity.key.domain, read.parts)
-        if not source or source.key not in views:
-            raise ContractError(
-                f"{flow.file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
-            )
-        edits.append(
-            (read.start, read.end, views[source.key] + ("" if read.aliased else f" AS {quote_name(read.parts[-1])}"))
-        )
+    edits = [
+        (read.start, read.end, view + ("" if read.aliased else f" AS {quote_name(read.parts[-1])}"))
+        for read, view in views.items()
+    ]
     qualified = {tuple(map(str.lower, read.parts)) for read in query.reads if len(read.parts) == 2}
     for column in query.tree.find_all(exp.Column):
         parts = column.parts

@@ -7,7 +7,7 @@ from functools import cached_property
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.review import Review
 from dkops_assets.governance.rules.protection import is_forbidden
-from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.model import Consumer, Entity, Key
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,12 @@ class Report:
     def for_write(self, key: Key) -> list[Finding]:
         """What the `governance` check of a write reports: the errors that stop it, and the entity's warnings."""
         return self.gate(key) + [finding for finding in self.of(key) if finding.severity != "error"]
+
+    def for_export(self, consumer: Consumer) -> list[Finding]:
+        """The consumer's own findings, and the errors that stop its inputs."""
+        file = self._review.project.label(consumer.file)
+        own = [finding for finding in self.findings if (finding.entity, finding.file) == (consumer.name, file)]
+        return own + [error for key in dict.fromkeys(consumer.upstream) for error in self.gate(key)]
 
     def without_forbidden_grants(self, entity: Entity) -> Entity:
         """The entity without the grants that are errors under `access`. A waived grant stays, as in a run."""

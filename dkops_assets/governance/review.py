@@ -73,8 +73,12 @@ class Reading:
         declared = self.input.declared.columns if self.input.declared else None
         if declared is None and lineage is None:
             return None
+        names = [column.name for column in declared or ()]
+        if isinstance(reader := self.reader, Consumer):
+            exports = (export for export in reader.exports if reader.input_of(export) == self.input)
+            names += [name for export in exports for name in (*export.path_columns, *export.order_by)]
         traced = [name for key, name in lineage.reads if key == self.input.origin] if lineage else []
-        return {name.lower() for name in (*(declared or ()), *traced)}
+        return {name.lower() for name in (*names, *traced)}
 
 
 class Review:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dkops_assets.contracts.documents import Unreadable, read_text
+from dkops_assets.contracts.finding import Severity
 from dkops_assets.contracts.flow import DataContract, FlowContract, FlowInput, FlowOutput
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.loading import Field, Loader
@@ -18,6 +19,7 @@ from dkops_assets.errors import did_you_mean
 from dkops_assets.graph import discovery
 from dkops_assets.graph.consistency import check_entities, in_order
 from dkops_assets.graph.disabled import is_disabled, unread, unused, valid_part
+from dkops_assets.graph.exporting import check_exports
 from dkops_assets.graph.locations import Locations
 from dkops_assets.graph.model import (
     Consumer,
@@ -96,6 +98,7 @@ class _Builder:
         idle = unused(known, self.disabled, (*flows, *consumers))
         entities = {key: entity for key, entity in known.items() if key not in idle}
         check_entities(self.loader, entities, self.disabled)
+        check_exports(self.loader, consumers, entities)
         entities, cyclic = in_order(self.loader, entities)
         self.loader.domain = None
         dormant = {key: entity for key, entity in known.items() if key in idle}
@@ -205,6 +208,8 @@ class _Builder:
             return
         declared = contract.data_contract
         inputs = self._inputs(domain, declared.inputs if declared else ())
+        if declared:
+            self.loader.report_all(file, declared.flow_mistakes(), within=("data_contract",))
         outputs = []
         for index, output in enumerate(declared.outputs if declared else ()):
             assert declared
@@ -285,7 +290,12 @@ class _Builder:
             self.loader.report_all(file, ["data_contract: a consumer needs one, with inputs and no outputs."])
             return
         inputs = self._inputs(domain, declared.inputs)
-        self.consumers.append(Consumer(Key(domain.name, file.stem), file, inputs, declared.description, declared.owner))
+        key = Key(domain.name, file.stem)
+        if rival := next((other for other in self.consumers if other.key == key), None):
+            severity: Severity = "error" if declared.exports or rival.exports else "warning"
+            message = f"has the name of {self.loader.label(rival.file)}, so the two are one asset. Rename one."
+            self.loader.report(file, message, entity=key.entity, severity=severity)
+        self.consumers.append(Consumer(key, file, inputs, declared.description, declared.owner, declared.exports))
 
     def _add(self, entity: Entity) -> bool:
         rival = self.entities.get(entity.key)

@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Collection, Iterable
 
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.graph.project import Project
 
 
-def full_refresh_command(project: Project, entity: Entity) -> str:
+def full_refresh_command(project: Project, entity: Entity | Consumer) -> str:
     return _command(project, "run", "--select", _name(project, entity), "--full-refresh")
 
 
@@ -33,9 +33,10 @@ def retraction_advice(project: Project, entity: Entity, deliveries: Collection[i
     return f"{files_command(project, entity)} lists the deliveries. To go on without the last, run {last}."
 
 
-def _name(project: Project, entity: Entity) -> str:
-    is_shared = sum(key.entity == entity.name for key in project.graph.entities) > 1
-    return str(entity.key) if is_shared else entity.name
+def _name(project: Project, entity: Entity | Consumer) -> str:
+    keys = [*project.graph.entities, *(consumer.key for consumer in project.graph.consumers)]
+    is_shared = sum(key.entity == entity.name for key in keys) > 1
+    return str(entity.node) if is_shared else entity.name
 
 
 def _command(project: Project, *words: str) -> str:

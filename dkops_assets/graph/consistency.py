@@ -12,6 +12,7 @@ from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow, S
 from dkops_assets.graph.promotion import promotion_mistakes
 from dkops_assets.graph.references import reference_mistakes
 from dkops_assets.graph.runnable import aggregate_mistake, query_mistakes, row_mistake
+from dkops_assets.graph.slices import check_slices
 from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
 from dkops_assets.graph.technical import ARRIVAL, BATCH, column_names, technical_columns
 
@@ -29,6 +30,8 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
         if isinstance(flow := entity.producer, SqlFlow) and flow.query and not entity.external:
             for message, line in query_mistakes(entity, flow.query, entities):
                 loader.report(flow.file, message, line, entity.name)
+        if entity.slice_by and not entity.external:
+            check_slices(loader, entity, entities)
         if isinstance(entity.producer, Promote) and entity.table.flag("merge_schema"):
             _warn_of_merge_schema(loader, entity)
         loader.report_all(entity.file, _flow_warnings(entity), entity.name, severity="warning")

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.flow import FlowInput, FlowOutput
+from dkops_assets.contracts.flow import Export, FlowInput, FlowOutput
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.graph.sql import Query
+
+CONSUMERS = "consumers/"
 
 
 class Key(NamedTuple):
@@ -120,6 +122,20 @@ class Entity:
         return (*self.inputs, *(parent for parent in self.parents if parent.key != self.key))
 
     @property
+    def node(self) -> Key:
+        return self.key
+
+    @property
+    def slice_by(self) -> tuple[str, ...]:
+        return self.output.slice_by if self.output else ()
+
+    def slice_of(self, source: Input) -> list[str] | None:
+        """For each slice column, SQL over that input. None if the flow sees the whole input."""
+        given = {name.lower(): sql for name, sql in source.declared.slice.items()} if source.declared else {}
+        is_sliced = self.slice_by and all(name.lower() in given for name in self.slice_by)
+        return [given[name.lower()] for name in self.slice_by] if is_sliced else None
+
+    @property
     def upstream(self) -> tuple[Key, ...]:
         """The entities whose data it reads, by name or by path."""
         return (*(source.origin for source in self.dependencies), *self.source_tables)
@@ -153,10 +169,31 @@ class Consumer:
     inputs: tuple[Input, ...]
     description: str = ""
     owner: str = ""
+    exports: tuple[Export, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.key.entity
+
+    @property
+    def node(self) -> Key:
+        """Its key among the things that a run brings up to date, where a table may have its name."""
+        return Key(self.key.domain, f"{CONSUMERS}{self.name}")
 
     @property
     def dependencies(self) -> tuple[Input, ...]:
         return self.inputs
+
+    @property
+    def upstream(self) -> tuple[Key, ...]:
+        return tuple(source.origin for source in self.inputs)
+
+    @property
+    def flow(self) -> str:
+        return self.name
+
+    def input_of(self, export: Export) -> Input | None:
+        return input_named(self.inputs, self.key.domain, tuple(export.source.split(".")))
 
 
 @dataclass(frozen=True)
@@ -197,10 +234,23 @@ class Graph:
                 readers[key].append(reader)
         return dict(readers)
 
-    def touches_masks(self, entity: Entity) -> bool:
-        """Whether its records, or those that it reads, hold masked values."""
-        sources = (self.known[key] for key in entity.upstream if key in self.known)
-        return any(other.table.masked for other in (entity, *sources))
+    def masked_around(self, reader: Entity | Consumer) -> list[str]:
+        """The masked columns of its own table, and of those that it reads."""
+        sources = (self.known[key] for key in reader.upstream if key in self.known)
+        own = [reader] if isinstance(reader, Entity) else []
+        return sorted({name for entity in (*own, *sources) for name in entity.table.masked})
+
+    def touches_masks(self, reader: Entity | Consumer) -> bool:
+        return bool(self.masked_around(reader))
+
+    def ancestry(self, keys: Iterable[Key]) -> set[Key]:
+        """These keys and every entity that they depend on."""
+        found, waiting = set(), list(keys)
+        while waiting:
+            if (key := waiting.pop()) not in found and key in self.entities:
+                found.add(key)
+                waiting += self.entities[key].upstream
+        return found
 
     def downstream(self, keys: Iterable[Key]) -> set[Key]:
         """These keys and every entity that depends on them."""

@@ -10,7 +10,7 @@ from dkops_assets.contracts.policy import Policy
 from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.build import build_graph
-from dkops_assets.graph.model import Entity, Graph, Key
+from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +28,7 @@ class Project:
     def label(self, path: Path) -> str:
         return Loader(self.settings.root).label(path)
 
-    def errors_of(self, entity: Entity) -> str:
+    def errors_of(self, entity: Entity | Consumer) -> str:
         """The mistakes in an entity's own contracts, a line each; empty if it has none."""
         return "\n".join(str(m) for m in self.mistakes if (m.domain, m.entity) == entity.key and m.severity == "error")
 
@@ -41,6 +41,19 @@ class Project:
             known = [str(key) if "." in name else key.entity for key in self.graph.entities]
             raise ContractError(f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.')
         return found[0]
+
+    def consumer(self, name: str) -> Consumer | None:
+        """A table of the same name comes first; `consumers/NAME` is always the consumer."""
+        if self._named(name, self.graph.known):
+            return None
+        found = [
+            consumer
+            for consumer in self.graph.consumers
+            if any(name in (key.entity, str(key), "/".join(key)) for key in (consumer.key, consumer.node))
+        ]
+        if len(found) > 1:
+            raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(str(other.key) for other in found)}.')
+        return found[0] if found else None
 
     def _named(self, name: str, entities: dict[Key, Entity]) -> list[Entity]:
         found = [entity for key, entity in entities.items() if name in (key.entity, str(key), "/".join(key))]

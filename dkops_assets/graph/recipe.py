@@ -58,6 +58,8 @@ def recipe_of(project: Project, entity: Entity) -> Recipe:
     )
     if any(sources):
         parts["sources"] = sources
+    if entity.slice_by:
+        parts["slice"] = sorted((str(source.key), entity.slice_of(source) or []) for source in entity.inputs)
     if isinstance(flow := entity.producer, SqlFlow):
         parts["sql"] = flow.query and flow.query.text
     elif isinstance(flow, PythonFlow):

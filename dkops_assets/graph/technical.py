@@ -3,12 +3,13 @@
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import BOOLEAN, DATE, INTEGER, LONG, STRING, TIMESTAMP, VOID, Type
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Entity, Graph
 
 INGESTED_AT, INGESTED_DATE = "_ingested_at", "_ingested_date"
 SOURCE_FILE, RESCUED, RAW_VALUE = "_source_file", "_rescued_data", "_raw_value"
 CREATED_AT, MODIFIED_AT = "_silver_created_at", "_silver_modified_at"
 VALID_FROM, VALID_TO, IS_CURRENT = "_valid_from", "_valid_to", "_is_current"
+HISTORY = (VALID_FROM, VALID_TO, IS_CURRENT)
 IS_DELETED = "is_deleted"
 
 # The commit that wrote a Bronze row, and its arrival order: load, then file, then row. A reload keeps the order.
@@ -35,8 +36,8 @@ QUARANTINE_COLUMNS = {
     LOAD: LONG,
     FILE_ID: LONG,
 }
-# Only the quarantines that need them have these: the place of a record's source in `sources`, a hash of the key of an
-# event that may yet become valid, and a hash of that key with the parents that the event lacks.
+# Only the quarantines that need them have these: the place of a record's source in `sources`; a hash of the key of an
+# event that may yet become valid, or of a Gold row's slice; and a hash of that key with the parents that it lacks.
 SOURCE_NUMBER, KEY_HASH, ORPHAN_HASH = "_source_number", "_key_hash", "_orphan_hash"
 
 
@@ -75,3 +76,9 @@ def partition_columns(entity: Entity) -> tuple[str, ...]:
     says_otherwise = "partitions" in table.model_fields_set or table.cluster_columns
     by_day = not says_otherwise and INGESTED_DATE in technical_columns(table, entity.ingestion)
     return (INGESTED_DATE,) if by_day else table.partitions
+
+
+def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
+    """In lower case, those that nothing prints. A raw record holds masked values too: its table's, or its source's."""
+    earlier = {column.renamed_from.lower() for column in entity.table.columns if column.mask and column.renamed_from}
+    return {*entity.table.masked, *earlier, *(("_record", RESCUED, RAW_VALUE) if graph.touches_masks(entity) else ())}

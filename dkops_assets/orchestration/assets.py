@@ -8,20 +8,21 @@ import dagster as dg
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.orchestration.names import checks_of
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, DeltaIOManager, RunResource
 from dkops_assets.orchestration.results import check_result, outcome_metadata
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import check_specs
 from dkops_assets.runner.checks import check_stored
+from dkops_assets.runner.publishing import publish
 from dkops_assets.validation.outcome import Outcome
 
 
 class Driver(Protocol):
     """A command that executes the assets in its own process, and follows their outcomes."""
 
-    def follow(self, entity: Entity, materialize: Callable[[], Outcome]) -> Outcome: ...
+    def follow(self, key: Key, materialize: Callable[[], Outcome]) -> Outcome: ...
 
 
 def flow_asset(
@@ -55,6 +56,24 @@ def flow_asset(
     return body
 
 
+def export_asset(scope: Scope, consumer: Consumer, spec: dg.AssetSpec, driver: Driver | None) -> dg.AssetsDefinition:
+    name = scope.names.op(consumer.node)
+
+    @dg.multi_asset(name=name, specs=[spec], pool=name, required_resource_keys={IO_MANAGER, RUN})
+    def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        engine, run = getattr(context.resources, IO_MANAGER).spark.engine, getattr(context.resources, RUN)
+        work = partial(publish, engine, consumer, run.options(context, scope.project)(None))
+        findings = scope.report.for_export(consumer)
+        outcome = driver.follow(consumer.node, partial(work, findings)) if driver else work(findings)
+        for warning in outcome.warnings:
+            context.log.warning(warning)
+        if outcome.status == "failed":
+            raise dg.Failure(outcome.error)
+        yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=outcome_metadata(outcome))
+
+    return body
+
+
 def external_checks(scope: Scope, entity: Entity, findings: list[Finding]) -> dg.AssetsDefinition:
     @dg.multi_asset_check(
         name=scope.names.op(entity.key),
@@ -81,7 +100,7 @@ def _materialize(
         materialize = partial(flows.outcome, entity, options)
     else:
         materialize = partial(manager.materialize, entity, options(entity), findings)
-    return driver.follow(entity, materialize) if driver else materialize()
+    return driver.follow(entity.key, materialize) if driver else materialize()
 
 
 def _stored_checks(

@@ -12,13 +12,13 @@ import dagster as dg
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.project import Project, load_project
-from dkops_assets.orchestration.assets import Driver, external_checks, flow_asset
+from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
 from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
 from dkops_assets.orchestration.monitoring import alert_sensor, freshness_sensor
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, SPARK, DeltaIOManager, RunResource, SparkResource
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors import delivery_sensor, landing_sensor
-from dkops_assets.orchestration.specs import source_spec, table_spec
+from dkops_assets.orchestration.specs import consumer_spec, source_spec, table_spec
 
 
 @contextmanager
@@ -82,6 +82,9 @@ def _assets(scope: Scope, driver: Driver | None) -> Iterator[Any]:
         if isinstance(entity.producer, Ingest):
             yield source_spec(scope.project, scope.names, entity)
         yield flow_asset(scope, entity, spec, report.for_write(key), driver)
+    for key, consumer in scope.consumers.items():
+        spec = consumer_spec(scope.project, scope.names, consumer)
+        yield export_asset(scope, consumer, spec, driver) if key in scope.runnable else spec
 
 
 def _sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:

@@ -12,7 +12,7 @@ import dagster as dg
 import psutil
 
 from dkops_assets.errors import EngineError
-from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.alerts import ALERT_TAG, OWN, announce_failure, announce_freshness, step_errors
 from dkops_assets.orchestration.definitions import definitions_of
@@ -23,8 +23,8 @@ from dkops_assets.orchestration.selection import select
 from dkops_assets.validation.outcome import FRESHNESS, Outcome
 
 PROCESS_TAG = "dkops/process"
-# Told of an entity when its step starts (with None), and when it has an outcome.
-Observer = Callable[[Entity, Outcome | None], None]
+# Told of an asset when its step starts (with None), and when it has an outcome.
+Observer = Callable[[Key, Outcome | None], None]
 
 
 @dataclass
@@ -61,10 +61,10 @@ class Execution:
                 self._announce(instance, run_id)
         return self._report
 
-    def follow(self, entity: Entity, materialize: Callable[[], Outcome]) -> Outcome:
-        self._observer(entity, None)
-        outcome = self._report.outcomes[entity.key] = materialize()
-        self._observer(entity, outcome)
+    def follow(self, key: Key, materialize: Callable[[], Outcome]) -> Outcome:
+        self._observer(key, None)
+        outcome = self._report.outcomes[key] = materialize()
+        self._observer(key, outcome)
         return outcome
 
     def _execute(self, instance: dg.DagsterInstance, run_id: str, config: dict[str, Any]) -> bool:

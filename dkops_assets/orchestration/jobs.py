@@ -16,7 +16,7 @@ from dkops_assets.runner.maintain import maintain
 
 def asset_jobs(scope: Scope) -> Iterator[Any]:
     domains: dict[str, list[Key]] = defaultdict(list)
-    for key in scope.flows:
+    for key in scope.runnable:
         domains[key.domain].append(key)
     for domain, keys in domains.items():
         yield _job(scope, f"run_{scope.names.domain(domain)}", keys, f"Brings every table of {domain} up to date.")

@@ -68,7 +68,7 @@ def alert_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        assets = {*map(scope.asset, scope.entities), *scope.hand_written}
+        assets = {*map(scope.asset, (*scope.entities, *scope.consumers)), *scope.hand_written}
         since = datetime.fromtimestamp(time.time() - _ALERT_WINDOW_SECONDS, UTC)
         failed = context.instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=since))
         unsent = [run for run in reversed(failed) if run.tags.get(ALERT_TAG, UNSENT) == UNSENT]

@@ -10,7 +10,7 @@ from hashlib import sha256
 from dagster import AssetKey
 
 from dkops_assets.contracts.names import unaccented
-from dkops_assets.graph.model import Entity, Graph, Ingest, Key
+from dkops_assets.graph.model import CONSUMERS, Entity, Graph, Ingest, Key
 from dkops_assets.runner.checks import check_names
 
 _EMAIL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._%+-]*@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")
@@ -45,9 +45,14 @@ class Names:
         self._domains = distinct({*graph.domains, *(key.domain for key in keys)}, "-")
         self._identifiers = distinct(self._domains)
         self._entities = distinct((key.entity for key in keys), "-")
-        self._ops = distinct(f"{key.domain}__{key.entity}" for key in keys)
+        self._consumers = distinct((consumer.name for consumer in graph.consumers), "-")
+        nodes = (*keys, *(consumer.node for consumer in graph.consumers))
+        self._ops = distinct(f"{key.domain}__{key.entity}" for key in nodes)
 
     def asset(self, key: Key) -> AssetKey:
+        if key.entity.startswith(CONSUMERS):
+            name = self._consumers[key.entity.removeprefix(CONSUMERS)]
+            return AssetKey([self._domains[key.domain], CONSUMERS.rstrip("/"), name])
         return AssetKey([self._domains[key.domain], self._entities[key.entity]])
 
     def source(self, entity: Entity) -> AssetKey:

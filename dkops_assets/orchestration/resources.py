@@ -87,14 +87,8 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     def options(self, context: dg.AssetExecutionContext, project: Project) -> Options:
         """Gives those of each flow of the run."""
         day, schedule = self._day(context, project), context.run.tags.get(SCHEDULE_TAG)
-        return lambda entity: RunOptions(
-            run_id=context.run.run_id,
-            date=day,
-            full_refresh=self.full_refresh,
-            reload=self.reload or None,
-            scheduled=bool(entity.schedule) and schedule == entity.schedule,
-            settle_seconds=self.settle_seconds,
-        )
+        shared = RunOptions(context.run.run_id, day, self.full_refresh, self.reload or None, False, self.settle_seconds)
+        return lambda entity: replace(shared, scheduled=bool(entity and schedule and schedule == entity.schedule))
 
     def _day(self, context: dg.AssetExecutionContext, project: Project) -> Date:
         if self.date:
@@ -180,7 +174,7 @@ def _only_flows(context: dg.AssetExecutionContext, scope: Scope) -> list[Key]:
         return []
     steps, selected = set(step.execution_plan.step_keys_to_execute), context.job_def.asset_layer.selected_asset_keys
     keys = [key for key in scope.flows if scope.names.op(key) in steps and scope.asset(key) in selected]
-    return keys if steps <= set(map(scope.names.op, scope.entities)) else []
+    return keys if steps <= set(map(scope.names.op, (*scope.entities, *scope.consumers))) else []
 
 
 def _report_refusal(context: dg.OutputContext, outcome: Outcome) -> None:

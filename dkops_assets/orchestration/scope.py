@@ -7,7 +7,7 @@ from dagster import AssetKey
 
 from dkops_assets.contracts.flow import FlowOutput
 from dkops_assets.governance.evaluate import Report, evaluate
-from dkops_assets.graph.model import Entity, Ingest, Key
+from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names
 
@@ -51,6 +51,17 @@ class Scope:
         return {key: entity for key, entity in self.entities.items() if not entity.external}
 
     @cached_property
+    def consumers(self) -> dict[Key, Consumer]:
+        return {c.node: c for c in self.project.graph.consumers if self.domain in (None, c.key.domain)}
+
+    @cached_property
+    def runnable(self) -> dict[Key, Entity | Consumer]:
+        """The flows, and then the consumers whose files are written here."""
+        domains = self.project.graph.domains
+        exporting = {key: c for key, c in self.consumers.items() if c.exports and not domains[key.domain].external}
+        return {**self.flows, **exporting}
+
+    @cached_property
     def sources(self) -> list[WatchedSource]:
         sources = [
             WatchedSource(self.names.source(entity), entity, self.downstream([key]), True)
@@ -58,7 +69,7 @@ class Scope:
             if isinstance(entity.producer, Ingest)
         ]
         tables = {key: replace(entity, producer=None) for key, entity in self.entities.items() if entity.external}
-        for reader in self.flows.values():
+        for reader in self.runnable.values():
             for read in reader.dependencies:
                 if read.origin in self.flows or read.origin in tables:
                     continue
@@ -68,14 +79,9 @@ class Scope:
                     output = FlowOutput.model_validate(
                         {"entity": read.key.entity, "format": read.declared.format or "delta"}
                     )
-                    tables[read.key] = replace(
-                        reader,
-                        key=read.key,
-                        table=output,
-                        place=read.place,
-                        output=output,
-                        producer=None,
-                        external=True,
+                    file, place = reader.file, read.place
+                    tables[read.key] = Entity(
+                        read.key, "", "", file, file, output, place, place, "", output=output, external=True
                     )
         return sources + [
             WatchedSource(self.asset(key), table, self.downstream([key]), key in self.entities)
@@ -91,8 +97,8 @@ class Scope:
         while waiting:
             if (key := waiting.pop()) not in found:
                 found.add(key)
-                waiting += [r.key for r in self.project.graph.readers.get(key, ()) if self.flows.get(r.key) is r]
-        return frozenset(key for key in found if key in self.flows)
+                waiting += [r.node for r in self.project.graph.readers.get(key, ()) if self.runnable.get(r.node) is r]
+        return frozenset(key for key in found if key in self.runnable)
 
     def named(self, name: str) -> str:
         """The name of a job or sensor of which each location has its own."""

@@ -21,7 +21,7 @@ class BadSelection(DkopsError):
 def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) -> list[Key]:
     """The flows that any of the texts selects, inputs first. No text selects all."""
     if not texts:
-        return list(scope.flows)
+        return list(scope.runnable)
     graph = _cut_at_paused(scope, definitions).resolve_asset_graph()
     assets: set[dg.AssetKey] = set()
     for text in texts:
@@ -33,11 +33,11 @@ def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) ->
         except (dg.DagsterError, NotImplementedError):
             example = '"silver_orders+" or "group:sales and tag:tier=gold"'
             raise BadSelection(f'"{text}" is not a selection. Write an entity, or something like {example}.') from None
-        if not any(scope.asset(key) in found for key in scope.flows):
+        if not any(scope.asset(key) in found for key in scope.runnable):
             advice = "Add + for what is downstream." if found else "`dkops ls` lists the entities."
             raise BadSelection(f'"{text}" selects nothing that this project runs. {advice}')
         assets |= found
-    return [key for key in scope.flows if scope.asset(key) in assets]
+    return [key for key in scope.runnable if scope.asset(key) in assets]
 
 
 def _cut_at_paused(scope: Scope, definitions: dg.Definitions) -> dg.Definitions:
@@ -54,7 +54,7 @@ def _cut_at_paused(scope: Scope, definitions: dg.Definitions) -> dg.Definitions:
 def _with_keys(scope: Scope, text: str) -> str:
     """Spells entities and domains as Dagster's syntax needs them."""
     graph = scope.project.graph
-    assets = {scope.asset(key).to_user_string() for key in scope.entities}
+    assets = {scope.asset(key).to_user_string() for key in (*scope.entities, *scope.consumers)}
     assets |= {source.asset.to_user_string() for source in scope.sources}
     groups = {scope.names.domain(name) for name in graph.domains}
 
@@ -63,6 +63,8 @@ def _with_keys(scope: Scope, text: str) -> str:
             return f'group:"{scope.names.domain(name)}"'
         if name in assets:
             return f'key:"{name}"'
+        if consumer := scope.project.consumer(name):
+            return f'key:"{scope.asset(consumer.node).to_user_string()}"'
         if (entity := scope.project.entity(name)).key not in graph.listed:
             raise ContractError(f'{entity.name} is not run: {scope.project.label(entity.file)} has "enabled": false.')
         return f'key:"{scope.asset(entity.key).to_user_string()}"'
@@ -77,7 +79,7 @@ def _with_keys(scope: Scope, text: str) -> str:
             return key(value) if term["filter"] == "key" and "*" not in value else term[0]
         return term[0] if term[0].isdigit() or term[0].lower() in _WORDS else key(value)
 
-    if any(text in (known.entity, str(known)) for known in graph.entities):
+    if any(text in (known.entity, str(known)) for known in (*graph.entities, *(c.key for c in graph.consumers))):
         return key(text)  # it may hold spaces
     # Dagster's older syntax has * for all that is upstream or downstream, and commas between its clauses.
     clauses = [re.sub(r"^\*(?=\w)|(?<=\w)\*$", "+", c) if ":" not in c else c for c in map(str.strip, text.split(","))]

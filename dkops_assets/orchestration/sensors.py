@@ -58,7 +58,7 @@ def delivery_sensor(scope: Scope) -> dg.SensorDefinition:
     @dg.sensor(
         name=scope.named("delivery_sensor"),
         description="Runs all that is downstream of a source's materialization, until a run succeeds.",
-        asset_selection=dg.AssetSelection.assets(*map(scope.asset, scope.flows)),
+        asset_selection=dg.AssetSelection.assets(*map(scope.asset, scope.runnable)),
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
@@ -143,7 +143,7 @@ def _with_unbuilt_inputs(instance: dg.DagsterInstance, scope: Scope, keys: set[K
     built = _built(instance, scope, set(scope.flows) - keys)
     waiting = list(keys)
     while waiting:
-        for source in scope.flows[waiting.pop()].dependencies:
+        for source in scope.runnable[waiting.pop()].dependencies:
             if (key := source.origin) in scope.flows and key not in keys and key not in built:
                 keys.add(key)
                 waiting.append(key)

@@ -5,8 +5,9 @@ from typing import Any
 import dagster as dg
 
 from dkops_assets.governance.evaluate import Report
+from dkops_assets.graph.exporting import path_of
 from dkops_assets.graph.lineage import column_lineage
-from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
+from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical import technical_columns
 from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
@@ -46,6 +47,29 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
         group_name=names.domain(entity.key.domain),
         kinds=_kinds(entity),
         tags=tags({key: redact(value) for key, value in table.tags.items()} | {"tier": entity.tier} | classified),
+        metadata=metadata,
+    ).with_io_manager_key(IO_MANAGER)
+
+
+def consumer_spec(project: Project, names: Names, consumer: Consumer) -> dg.AssetSpec:
+    graph, redact = project.graph, project.settings.redact
+    link = dg.LocalFileCodeReference(file_path=str(consumer.file), line_number=1, label=project.label(consumer.file))
+    metadata: dict[str, Any] = {
+        "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
+        "contract": project.label(consumer.file),
+    }
+    if consumer.exports:
+        metadata["exports"] = dg.MetadataValue.json([redact(path_of(consumer, export)) for export in consumer.exports])
+    upstream = [
+        key for key in dict.fromkeys(consumer.upstream) if key in graph.listed or key.domain not in graph.domains
+    ]
+    return dg.AssetSpec(
+        names.asset(consumer.node),
+        deps=list(map(names.asset, upstream)),
+        description=redact(consumer.description) or None,
+        owners=owners(redact(consumer.owner)),
+        group_name=names.domain(consumer.key.domain),
+        kinds=set(sorted({export.format for export in consumer.exports})[:3]),
         metadata=metadata,
     ).with_io_manager_key(IO_MANAGER)
 

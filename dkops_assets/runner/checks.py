@@ -16,7 +16,6 @@ from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.technical import BATCH, IS_DELETED, LOAD, VALID_FROM
 from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.kinds import flow_kind
-from dkops_assets.state.masks import masked_columns
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.layout import layout_of
@@ -56,7 +55,7 @@ def _has_recipe(entity: Entity) -> bool:
 
 def checks_fingerprint(engine: Engine, entity: Entity) -> str:
     """With the masks, as a remembered result may quote a value."""
-    masks = masked_columns(engine, entity)
+    masks = engine.project.graph.masked_around(entity)
     checks = [{key: value for key, value in check.model_dump().items() if value} for check in entity.table.checks]
     return fingerprint(checks, entity.table.primary_key, *masks)
 

@@ -5,38 +5,31 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.batches import load_files
 from dkops_assets.bronze.landing import list_landing
 from dkops_assets.bronze.loose_files import read_loose_files
 from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.types import Type, quote_name
-from dkops_assets.engine.frames import empty_frame, types_of
+from dkops_assets.contracts.types import STRING, Type, quote_name
+from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, DataError, StateError, did_you_mean
+from dkops_assets.engine.sql import any_of, literal
+from dkops_assets.errors import ContractError, DataError, did_you_mean
+from dkops_assets.exports.lines import FORMULA
 from dkops_assets.files.archives import unpacked
 from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.parquet import ParquetFile
-from dkops_assets.gold.frames import flow_frame
-from dkops_assets.graph.model import Entity, Ingest, Place, Promote
-from dkops_assets.graph.technical import IS_CURRENT, RESCUED, VALID_FROM, VALID_TO, technical_columns
-from dkops_assets.silver.promotion import Promotion
-from dkops_assets.silver.source import Changes, open_inputs
-from dkops_assets.state.ledger import Ledger
-from dkops_assets.state.options import RunOptions
-from dkops_assets.state.view import TableView
+from dkops_assets.graph.model import Entity, Place
+from dkops_assets.graph.technical import HISTORY, RESCUED, technical_columns
+from dkops_assets.runner.preview import rebuilt, with_rebuilt
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.comparison import Difference, compare
 from dkops_assets.tables.reader import checked_version, existing_table
-from dkops_assets.tables.screening import screen
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import Staging, literal_path, scratch
-from dkops_assets.tables.write import Replace
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -52,6 +45,7 @@ _FORMATS = {
     **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), "xlsx"),
     "zip": "zip",
 }
+_READING_ORDER = {"json": 1, "csv": 2, "xlsx": 2}  # a side with fewer types takes the other's
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,9 @@ class Side:
     format: str = "delta"
 
 
-def diff(engine: Engine, first: str, second: str, keys: Sequence[str], tolerance: float) -> Difference:
+def diff(
+    engine: Engine, first: str, second: str, keys: Sequence[str], tolerance: float, upstream: bool = False
+) -> Difference:
     with engine.errors():
         sides = [_resolve(engine, text) for text in (first, second)]  # wrong names are found before Spark starts
     entities = [side.entity for side in sides if side.entity]
@@ -73,11 +69,16 @@ def diff(engine: Engine, first: str, second: str, keys: Sequence[str], tolerance
     hidden |= {RESCUED, "_raw_value"} if hidden else set()
     with engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)), ExitStack() as stack:
         staging = stack.enter_context(scratch(engine))
+        if upstream:
+            new = [side.entity for side in sides if side.entity and not side.table]
+            staging = with_rebuilt(staging, [key for entity in new for key in entity.upstream])
         frames: dict[int, DataFrame] = {}
-        for index in sorted((0, 1), key=lambda index: sides[index].format in ("csv", "xlsx")):
+        for index in sorted((0, 1), key=lambda index: _READING_ORDER.get(sides[index].format, 0)):
             other = sides[1 - index]
             like = types_of(frames[1 - index]) if frames else {}
             frames[index] = _without_stamps(_frame(sides[index], staging, like), sides[index], other)
+        if entities and any(side.format == "csv" for side in sides):
+            frames = {index: _as_csv_can_tell(frame) for index, frame in frames.items()}
         return compare(frames[0], frames[1], keys, tolerance, hidden, staging)
 
 
@@ -133,7 +134,7 @@ def _frame(side: Side, staging: Staging, like: dict[str, Type]) -> DataFrame:
     if side.table:
         return side.table.frame(side.version)
     if side.entity:
-        return _rebuilt(side.entity, staging)
+        return rebuilt(side.entity, staging)
     if side.format != "parquet" or not all(_is_read_as_it_is(staging.engine, file) for file in side.files):
         return read_loose_files(staging, list(side.files), side.format, like)
     root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
@@ -141,53 +142,21 @@ def _frame(side: Side, staging: Staging, like: dict[str, Type]) -> DataFrame:
     return reader.parquet(*(literal_path(file.path) for file in side.files))
 
 
+def _as_csv_can_tell(frame: DataFrame) -> DataFrame:
+    """Empty text counts as null, a row of nulls as no row, and the mark before a formula as nothing."""
+    mark = literal(f"^'{FORMULA}")
+    values = {
+        quote_name(name): f"nullif(regexp_replace({quote_name(name)}, {mark}, ''), '')" if kind == STRING else None
+        for name, kind in types_of(frame).items()
+    }
+    plain = frame.selectExpr(*(f"{sql or name} AS {name}" for name, sql in values.items()))
+    return plain.where(str(any_of(f"{name} IS NOT NULL" for name in values)))
+
+
 def _without_stamps(frame: DataFrame, side: Side, other: Side) -> DataFrame:
     """When and from where a row was loaded counts only between stored tables."""
     if not side.entity or (side.table and other.table):
         return frame
-    stamps = set(technical_columns(side.entity.table, side.entity.ingestion)) - {VALID_FROM, VALID_TO, IS_CURRENT}
+    stamps = set(technical_columns(side.entity.table, side.entity.ingestion)) - set(HISTORY)
     stamps -= {RESCUED} if other.entity else set()
     return frame.selectExpr(*(quote_name(name) for name in frame.columns if name not in stamps))
-
-
-def _rebuilt(entity: Entity, staging: Staging) -> DataFrame:
-    """What the current contract and code give from the inputs as they are stored. Touches no table and no state."""
-    engine, producer = staging.engine, entity.producer
-    if mistakes := engine.project.errors_of(entity):
-        raise ContractError(mistakes)
-    if (
-        producer is None
-        or entity.paused
-        or (isinstance(producer, Ingest) and producer.is_read_by_spark(engine.settings))
-    ):
-        raise ContractError(f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream.")
-    view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), staging.new_folder())
-    if isinstance(producer, Ingest):
-        return _rehearsed(view, producer, staging)
-    if isinstance(producer, Promote):
-        if read := open_inputs(view):
-            promotion = Promotion(view, producer.contract, [Changes(source) for source in read.sources], read.parents)
-            with promotion.naming_failures():
-                return staging.keep(promotion.preview())
-    elif (inputs := view.pinned(entity.dependencies)) is not None:
-        with flow_frame(
-            engine.spark, entity, {source.key: inputs[source.key].frame() for source in entity.inputs}
-        ) as frame:
-            rows = screen(entity, frame, Replace(), None, staging, view.outcome, pinned=inputs).rows
-        assert rows is not None
-        return rows
-    raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
-
-
-def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> DataFrame:
-    """The rows of every batch that a first load would write."""
-    batches = [empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})]
-    plan = load_files(view, ingest)
-    with suppress(StopIteration):
-        planned = next(plan)
-        while True:
-            if planned.write and planned.write.rows is not None:
-                batches.append(staging.keep(planned.write.rows))
-            assert isinstance(planned.cursor, Ledger)
-            planned = plan.send(replace(view, _cursor=planned.cursor))
-    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), batches)

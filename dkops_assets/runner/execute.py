@@ -5,20 +5,18 @@ from dataclasses import replace
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.errors import ContractError, DkopsError, EngineError
-from dkops_assets.runner.table_run import TableRun
+from dkops_assets.runner.run import Run
 from dkops_assets.state.control import record
 from dkops_assets.state.masks import note_masks
 from dkops_assets.validation.outcome import Outcome
 
 
-def execute(
-    run: TableRun, work: Callable[[], None], findings: Sequence[Finding], *, only_warns: bool = False
-) -> Outcome:
+def execute(run: Run, work: Callable[[], None], findings: Sequence[Finding], *, only_warns: bool = False) -> Outcome:
     """Does some work in the run. A failure that a user can mend is returned, not raised.
 
     With `only_warns`, neither a finding nor a control table that cannot be written fails it.
     """
-    engine, entity, outcome = run.engine, run.entity, run.outcome
+    engine, entity, outcome = run.engine, run.subject, run.outcome
     lines = [f"{finding} [{finding.rule}]" for finding in findings]
     try:
         if not run.dry_run:
@@ -34,17 +32,17 @@ def execute(
     return _recorded(run, only_warns)
 
 
-def refuse(run: TableRun, error: Exception, only_warns: bool = False) -> Outcome:
+def refuse(run: Run, error: Exception, only_warns: bool = False) -> Outcome:
     """Ends a run as failed."""
-    name, outcome = run.entity.name, run.outcome
+    name, outcome = run.subject.name, run.outcome
     is_named = str(error).startswith(name) or isinstance(error, EngineError)
     outcome.status, outcome.error = "failed", str(error) if is_named else f"{name}: {error}"
     run.failure, outcome.checks = error, list(getattr(error, "checks", ()))
     return _recorded(run, only_warns)
 
 
-def _recorded(run: TableRun, only_warns: bool) -> Outcome:
-    engine, entity, outcome = run.engine, run.entity, run.outcome
+def _recorded(run: Run, only_warns: bool) -> Outcome:
+    engine, entity, outcome = run.engine, run.subject, run.outcome
     try:
         if not run.dry_run:
             record(engine, entity, run.options.run_id, run.started_at, outcome)

@@ -12,7 +12,7 @@ from dkops_assets.runner.materialize import RunOptions, materialize
 from dkops_assets.validation.outcome import Outcome
 
 _EARLY = 2  # flows that run beside the one whose step it is
-Options = Callable[[Entity], RunOptions]
+Options = Callable[[Entity | None], RunOptions]
 
 
 class ParallelFlows:

@@ -8,6 +8,7 @@ from typing import Any
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity
+from dkops_assets.runner.run import Run
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.layout import Layout, layout_of
@@ -18,12 +19,11 @@ from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.stores.store import Store, store_to_write
 from dkops_assets.tables.write import Delete, Transaction, Write
-from dkops_assets.validation.outcome import Outcome
 
 Planner = Callable[[TableView[Any]], Plan[Any]]
 
 
-class TableRun:
+class TableRun(Run):
     """Of a table that hand-written code fills. With `dry_run`, writes are validated and counted, and not performed.
 
     What only removes rows sets `follows_contract` to false: it must work while the table cannot follow its contract.
@@ -32,10 +32,9 @@ class TableRun:
     def __init__(
         self, engine: Engine, entity: Entity, options: RunOptions, dry_run: bool = False, follows_contract: bool = True
     ) -> None:
-        self.engine, self.entity, self.options, self.dry_run = engine, entity, options, dry_run
-        self.outcome, self.started_at = Outcome(), datetime.now(UTC)
+        super().__init__(engine, entity, options, dry_run)
+        self.entity = entity
         self.table: Snapshot | None = None
-        self.failure: Exception | None = None  # behind the outcome's error
         self._layout = layout_of(engine.project.graph, entity)
         self._now, self._follows_contract = self.started_at, follows_contract
 

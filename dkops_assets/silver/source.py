@@ -15,13 +15,12 @@ from dkops_assets.state.ledger import Ledger, Withdrawal
 from dkops_assets.state.recovery import committed_view, require_ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.pinned import Pinned
-from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.snapshot import ARRIVED, Snapshot, open_table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _FEED_COLUMNS = ("_change_type", "_commit_version", "_commit_timestamp")
-_ARRIVED = "_change_type IN ('insert', 'update_postimage')"
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,8 @@ class Changes:
         table = self.source.table
         if self.version >= table.version:
             return table.frame().limit(0)
-        span = {"startingVersion": self.version + 1, "endingVersion": table.version}
-        changes = table.load(table.engine.spark.read.options(readChangeFeed=True, **span))
-        return changes.where(_ARRIVED if arrived else f"NOT {_ARRIVED}").drop(*_FEED_COLUMNS)
+        changes = table.change_feed(self.version + 1)
+        return changes.where(ARRIVED if arrived else f"NOT {ARRIVED}").drop(*_FEED_COLUMNS)
 
     def perishable_rows(self) -> list[DataFrame]:
         """Those of the changed rows that VACUUM takes: both sides of a feed, or what Bronze withdrew."""
@@ -128,8 +126,7 @@ def changes_since(source: SourceTable, cursor: SourceCursor | None) -> Changes:
     if not source.ledger and since == now:
         return Changes(source, True, version=source.table.version)
     if not source.ledger:
-        has_feed = source.table.properties.get("delta.enableChangeDataFeed") == "true"
-        return Changes(source, has_feed, version=cursor.seen_version)
+        return Changes(source, source.table.has_change_feed, version=cursor.seen_version)
     if since.batch < source.ledger.withdrawals_since:
         return Changes(source)
     return Changes(source, True, since.written, [w for w in source.ledger.withdrawals if w.batch > since.written])

@@ -5,7 +5,7 @@ from typing import Any
 
 from dkops_assets.contracts.types import LONG, STRING, TIMESTAMP
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Key, Place
+from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.records import append_record
 from dkops_assets.tables.snapshot import open_table
@@ -24,12 +24,12 @@ def control_place(engine: Engine) -> Place:
     return Place(f"{engine.settings.path('ops')}/control")
 
 
-def record(engine: Engine, entity: Entity, run_id: str, started_at: datetime, outcome: Outcome) -> None:
+def record(engine: Engine, entity: Entity | Consumer, run_id: str, started_at: datetime, outcome: Outcome) -> None:
     notes = outcome.error or "\n".join([outcome.status, *outcome.warnings])
     values = (
         *(run_id, entity.key.domain, entity.flow, "FAILED" if outcome.status == "failed" else "SUCCESS"),
         *(outcome.rows_read, outcome.rows_written, outcome.rows_quarantined),
-        *(started_at, datetime.now(UTC), engine.settings.redact(notes), entity.name),
+        *(started_at, datetime.now(UTC), engine.settings.redact(notes), entity.node.entity),
     )
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
         append_record(engine, control_place(engine), _COLUMNS, dict(zip(_COLUMNS, values, strict=True)))

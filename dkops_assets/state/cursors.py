@@ -4,8 +4,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from dkops_assets.graph.model import Key
 from dkops_assets.graph.recipe import Recipe
 from dkops_assets.state.ledger import Ledger
+from dkops_assets.tables.pinned import Pinned
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,15 @@ class SilverCursor:
 
 
 @dataclass(frozen=True)
+class ReadVersion:
+    """The version of a sliced input that was last read."""
+
+    shape: str  # a fingerprint of the table's id and columns
+    version: int
+    at: float | None  # the time of that version's commit
+
+
+@dataclass(frozen=True)
 class GoldCursor:
     kind: Literal["gold/2"] = "gold/2"
     inputs: dict[str, str] | None = None  # a token for each; None: the flow is due
@@ -76,12 +87,17 @@ class GoldCursor:
     edited: int = -1  # hand edits up to this version have been overruled
     kept: int = 0  # rows of an upsert whose keys the last result lacked
     mixed: bool = False  # some of those may follow an earlier recipe
+    versions: dict[str, ReadVersion] = field(default_factory=dict)
 
     def copy(self) -> Self:
         return deepcopy(self)
 
     def rewound(self) -> Self:
         return replace(self, inputs=None)
+
+    def has_read(self, key: Key, pinned: Pinned) -> bool:
+        read = (self.inputs or {}).get(str(key)), self.written_at.get(str(key), pinned.written_at)
+        return read == (pinned.token, pinned.written_at)
 
 
 Cursor = Ledger | SilverCursor | GoldCursor

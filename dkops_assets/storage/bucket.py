@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -69,6 +70,12 @@ class Bucket:
         while piece := content.read(_READ_AHEAD):
             writer.write(piece)
         writer.close()  # the object appears only now
+
+    publish = receive
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._store.delete(address(path).key)
 
     def remove_tree(self, path: str) -> None:
         keys = [address(file.path).key for file in self.walk(path)]

@@ -1,5 +1,6 @@
 """Files on a local or mounted disk."""
 
+import io
 import os
 import shutil
 import stat
@@ -65,18 +66,17 @@ class Disk:
             return None
 
     def write(self, path: str, data: bytes) -> None:
-        target = Path(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-        _sync_folder(target.parent)
+        _replace(Path(path), io.BytesIO(data), Path(path).with_name(f".{uuid.uuid4().hex}.tmp"))
+
+    def publish(self, path: str, content: BinaryIO) -> None:
+        _replace(Path(path), content, _partial_of(Path(path)))
+
+    def remove(self, path: str) -> None:
+        if self.stat(path):
+            os.unlink(path)
+
+    def abandon(self, path: str) -> None:
+        self.remove(str(_partial_of(Path(path))))
 
     def receive(self, path: str, content: BinaryIO) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -100,6 +100,24 @@ class Disk:
             return False
         _sync_folder(Path(target).parent)
         return True
+
+
+def _partial_of(target: Path) -> Path:
+    """Always the same, so that what a crash left can be found."""
+    return target.with_name(f".{uuid.uuid5(uuid.NAMESPACE_URL, target.name).hex}.tmp")
+
+
+def _replace(target: Path, content: BinaryIO, partial: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            shutil.copyfileobj(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(target.parent)
 
 
 def _sync_folder(folder: Path) -> None:

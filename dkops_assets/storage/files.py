@@ -64,6 +64,22 @@ class Storage:
         with self._reach(path, "written") as files:
             files.write(path, data)
 
+    def publish(self, path: str, content: BinaryIO) -> None:
+        """Like `write`, for a stream, and a file that has one writer."""
+        with self._reach(path, "written") as files:
+            files.publish(path, content)
+
+    def abandon(self, path: str) -> None:
+        """Removes what an interrupted `publish` left beside the file. In a bucket it leaves no object."""
+        if not is_url(path):
+            with self._reach(path, "removed"):
+                self._disk.abandon(path)
+
+    def remove(self, path: str) -> None:
+        """One file, if it is there. Never a folder."""
+        with self._reach(path, "removed") as files:
+            files.remove(path)
+
     def upload_tree(self, local: Path, path: str) -> None:
         for file in self.list(str(local)):
             self._copy(file, path)

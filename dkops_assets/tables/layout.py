@@ -10,7 +10,7 @@ from dkops_assets.graph.technical import (
     partition_columns,
     technical_columns,
 )
-from dkops_assets.tables.snapshot import StoredColumn
+from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
 from dkops_assets.tables.write import Write
 
 FORMAT = "dkops.format"
@@ -26,6 +26,13 @@ class Layout:
     properties: dict[str, str]
     initial_properties: dict[str, str]  # our defaults: set at creation, then left alone
     stays_plain: bool = False  # a rename writes it again, as column mapping would shut readers out
+    feeds_slices: bool = False
+
+    def for_size_of(self, stored: Snapshot | None) -> "Layout":
+        """A change feed finds the changed slices. A small table is compared instead, as a feed slows its merges."""
+        if self.feeds_slices and stored and (stored.has_change_feed or stored.small_files is None):
+            return replace(self, properties=self.properties | {CHANGE_FEED: "true"})
+        return self
 
     @property
     def shaped(self) -> tuple[StoredColumn, ...]:
@@ -57,15 +64,18 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
         for reader in graph.readers.get(entity.key, ())
     )
     if table.flag("change_data_feed") or feeds_silver:
-        properties["delta.enableChangeDataFeed"] = "true"
+        properties[CHANGE_FEED] = "true"
     initial = {FORMAT: "1"}
     if contract and contract.strategy:
         initial["delta.enableDeletionVectors"] = "true"  # a merge then rewrites changed rows, not their files
     elif contract and len(columns) > _INDEXED_BY_DEFAULT:
         initial["delta.dataSkippingNumIndexedCols"] = "-1"  # Silver skips files by `_batch`, which comes last
-    return Layout(
-        entity.place, table, tuple(columns), partition_columns(entity), properties, initial, entity.tier == "gold"
+    feeds_slices = entity.tier == "silver" and any(
+        isinstance(reader, Entity) and any(i.key == entity.key and reader.slice_of(i) for i in reader.inputs)
+        for reader in graph.readers.get(entity.key, ())
     )
+    partitions, stays_plain = partition_columns(entity), entity.tier == "gold"
+    return Layout(entity.place, table, tuple(columns), partitions, properties, initial, stays_plain, feeds_slices)
 
 
 def quarantine_layout(graph: Graph, entity: Entity) -> Layout:

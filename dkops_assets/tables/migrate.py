@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
-    steps = table_steps(layout, stored, engine.settings.on_databricks)
+    steps = table_steps(layout.for_size_of(stored), stored, engine.settings.on_databricks)
     if not engine.settings.on_databricks:
         return steps
     if layout.table.masked:

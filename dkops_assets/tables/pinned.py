@@ -10,7 +10,7 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.model import Entity, Input, Key, Place
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Pinned:
     version: int | None
     frame: Callable[[], DataFrame]
     written_at: float = 0  # tells two commits apart that have one number, before and after a restored backup
+    table: Snapshot | None = None  # None for files
 
 
 def place_of(engine: Engine, source: Input) -> tuple[Place, str]:
@@ -41,7 +42,9 @@ def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
             return None
         columns = [(name, kind.sql) for name, kind in table.types.items()]
         change = table.last_change
-        return Pinned(fingerprint(table.id, change.version, columns), table.version, table.frame, change.at.timestamp())
+        return Pinned(
+            fingerprint(table.id, change.version, columns), table.version, table.frame, change.at.timestamp(), table
+        )
     if not (
         files := sorted((file.name, file.size, file.modified) for file in engine.storage.list(str(place.location)))
     ):

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import join_on
-from dkops_assets.engine.sql import row_json
+from dkops_assets.engine.sql import hash_of, row_json
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.technical import KEY_HASH
 from dkops_assets.tables.pinned import Pinned, parent_frames
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
@@ -22,6 +23,9 @@ from dkops_assets.validation.verdict import enforce, merged, repeated_keys, resu
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+
+_OUTSIDE_PARTITION = ("partition", "lies outside the one that is replaced")
 
 
 def screen(
@@ -41,7 +45,9 @@ def screen(
     rules = fit.all_rules + check_rules(table, table.primary_key or keys, hidden)
     if isinstance(mode, Replace) and mode.where:
         outside = f"NOT coalesce({mode.where}, false)"
-        rules.append(Rule(SCHEMA, "partition", "lies outside the one that is replaced", "fail", outside))
+        shown = [name for name in entity.slice_by if name.lower() not in hidden]
+        said = ("slice", "lies outside the slices that the flow was given") if entity.slice_by else _OUTSIDE_PARTITION
+        rules.append(Rule(SCHEMA, *said, "fail", outside, row_json(shown) if shown else None))
     judged = staging.keep(judge(fit.apply(frame), rules))
     parents = parent_frames(staging.engine, entity, pinned)
 
@@ -73,7 +79,8 @@ def screen(
     enforce(entity.name, counted, results, MEND)
     account(outcome, counted, results)
     outcome.warnings += fit.warnings
-    rejected = quarantine_rows(judged, rules, {"_record": row_json(fit.types)}) if counted.rejected else None
+    known = {"_record": row_json(fit.types)} | ({KEY_HASH: hash_of(entity.slice_by)} if entity.slice_by else {})
+    rejected = quarantine_rows(judged, rules, known) if counted.rejected else None
     return Write(rows, mode, counted.total - counted.rejected, rejected, size=counted.total)
 
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameReader
     from pyspark.sql.streaming.readwriter import DataStreamReader
 
+CHANGE_FEED = "delta.enableChangeDataFeed"
+ARRIVED = "_change_type IN ('insert', 'update_postimage')"  # of a change feed's rows
 # What `deltalake`'s query engine reads; a table with more, such as type widening, is queried through Spark.
 _QUERYABLE_FEATURES = {"deletionVectors", "columnMapping", "timestampNtz", "vacuumProtocolCheck", "variantType"}
 _LISTABLE_FEATURES = {"deletionVectors", "timestampNtz"}  # with which a table may still be read as its files
@@ -111,6 +113,23 @@ class Snapshot:
         if version is not None or self.can_time_travel:
             reader = reader.option("versionAsOf", self.version if version is None else version)
         return self.load(reader)
+
+    @property
+    def has_change_feed(self) -> bool:
+        return self.properties.get(CHANGE_FEED, "false").lower() != "false"
+
+    def change_feed(self, first: int) -> DataFrame:
+        """From that version to this one. Reading it fails once it is vacuumed."""
+        span = {"startingVersion": first, "endingVersion": self.version}
+        return self.load(self.engine.spark.read.options(readChangeFeed=True, **span))
+
+    def as_of(self, version: int) -> Snapshot:
+        """An earlier version that had the same columns."""
+        location = str(self.place.location)
+        options = self.engine.storage.delta_options(location) if self.native else None
+        native = self.native and DeltaTable(native_address(location), version, options)
+        properties = native.metadata().configuration if native else self.properties
+        return replace(self, version=version, native=native, properties=properties)
 
     def load(self, reader: DataFrameReader | DataStreamReader) -> DataFrame:
         """A location also reaches a table that no catalog has yet; Unity Catalog wants names."""

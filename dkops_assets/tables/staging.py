@@ -48,6 +48,15 @@ class Staging:
             yield Path(temporary)
             self.engine.storage.upload_tree(Path(temporary), folder)
 
+    @contextmanager
+    def on_this_disk(self) -> Iterator[Path]:
+        """A folder for files that Spark never sees."""
+        parent = None if is_url(self.folder) or self.engine.settings.on_databricks else self.folder
+        if parent:
+            Path(parent).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="dkops-", dir=parent) as folder:
+            yield Path(folder)
+
     def keep(self, frame: DataFrame) -> DataFrame:
         """Computes a frame once. Unlike a cache, this works on serverless and is never computed again."""
         folder = self.new_folder()

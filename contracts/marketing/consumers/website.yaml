@@ -3,4 +3,8 @@ data_contract:
   owner: marketing
   inputs:
     - entity: gold_best_sellers
-      columns: [sku, product, units, visitors]
+      columns: [sku, product, {name: units, type: LONG}, visitors]
+  exports:
+    - from: gold_best_sellers
+      format: json
+      path: "{path.site}/best_sellers.json"

@@ -31,6 +31,8 @@ def gold_columns_read(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
         readings = review.readings_of.get(entity.key, [])
         unread = _business_columns(entity) if readings and not review.unloaded.may_read(entity.key) else []
+        keys = (*entity.table.primary_key, *entity.slice_by, *(entity.output.merge_keys if entity.output else ()))
+        unread = [name for name in unread if name.lower() not in map(str.lower, keys)]
         for reading in readings:
             if unread:
                 read = reading.columns(review.lineage(reading.reader))

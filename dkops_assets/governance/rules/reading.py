@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from dkops_assets.contracts.flow import FlowInput
 from dkops_assets.contracts.names import TIERS
+from dkops_assets.contracts.types import is_as_needed, parse_type
 from dkops_assets.errors import did_you_mean
 from dkops_assets.governance.review import Reading, Review, Violation, key_of
 from dkops_assets.graph.model import Consumer, Entity, Flow, SqlFlow, input_named
-from dkops_assets.graph.technical import column_names
+from dkops_assets.graph.technical import column_names, technical_columns
 
 
 def input_resolves(review: Review) -> Iterator[Violation]:
@@ -97,6 +98,11 @@ def _mismatches(reading: Reading, declared: FlowInput, source: Entity) -> Iterat
         yield reading.breach(f"{source.key} is {source.format}, not {declared.format}. Correct the format.", "format")
     if declared.columns and source.table.columns:
         offered = column_names(source)
-        for name in declared.columns:
+        for wanted in declared.columns:
+            name, column = wanted.name, source.table.column(wanted.name)
+            kind = column.data_type if column else technical_columns(source.table, source.ingestion).get(name.lower())
             if name.lower() not in map(str.lower, offered):
                 yield reading.breach(f'{source.key} has no column "{name}".{did_you_mean(name, offered)}', "columns")
+            elif wanted.type and kind and not is_as_needed(kind, needed := parse_type(wanted.type)):
+                message = f'"{name}" is {kind} in {source.key}, and {key_of(reading.reader).entity} needs {needed}.'
+                yield reading.breach(f"{message} Agree the type with that table's owner.", "columns")

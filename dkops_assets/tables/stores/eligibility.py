@@ -7,13 +7,12 @@ from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, VOID, Type
 from dkops_assets.engine.session import Engine
 from dkops_assets.tables.data_files import PARTITION_KINDS, SMALL_ROWS, bypasses_delta_spark
 from dkops_assets.tables.layout import Layout
-from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot
 from dkops_assets.tables.steps import REQUIRED, creation_properties
 from dkops_assets.tables.write import Append, Merge, Replace, Write
 
-_CHANGE_FEED = "delta.enableChangeDataFeed"
 _OUR_PROPERTIES = {
-    _CHANGE_FEED: "true",
+    CHANGE_FEED: "true",
     "delta.enableDeletionVectors": "true",
     "delta.dataSkippingNumIndexedCols": "-1",
 }
@@ -62,7 +61,7 @@ def can_write(table: Snapshot, write: Write) -> bool:
     if write.mode == Replace():
         return True
     # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
-    if table.properties.get(_CHANGE_FEED, "false").lower() != "false":
+    if table.has_change_feed:
         return False
     return isinstance(write.mode, Merge) or table.is_list_of_files
 

@@ -3,12 +3,16 @@ data_contract:
   owner: sales
   inputs:
     - entity: silver_orders
+      slice: {sold_on: ordered_on}
     - entity: silver_market_sales
+      slice: {sold_on: sold_on}
     - entity: silver_products
   outputs:
     - entity: gold_daily_revenue
       tier: gold
       sql: daily_revenue.sql
+      mode: slices  # only the days on which a sale came, changed or went are built again
+      slice_by: [sold_on]
       primary_key: [sold_on, sku, origin]
       columns:
         - {name: sold_on, type: DATE, nullable: false}

@@ -1,0 +1,112 @@
+"""What today's contracts would give, built in scratch space. No table and no state is touched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+from dkops_assets.bronze.batches import load_files
+from dkops_assets.contracts.table import TableKeys
+from dkops_assets.engine.frames import empty_frame
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError, StateError
+from dkops_assets.gold.frames import flow_frame
+from dkops_assets.graph.model import Entity, Ingest, Key, Place, Promote
+from dkops_assets.graph.recipe import recipe_of
+from dkops_assets.graph.technical import technical_columns
+from dkops_assets.runner.flow_run import read_only_view
+from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.silver.promotion import Promotion
+from dkops_assets.silver.source import Changes, open_inputs
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.options import RunOptions
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.migrate import apply_contract_metadata
+from dkops_assets.tables.screening import screen
+from dkops_assets.tables.staging import Staging
+from dkops_assets.tables.stores.store import store_to_write
+from dkops_assets.tables.write import Replace, Write
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def with_rebuilt(staging: Staging, keys: Iterable[Key]) -> Staging:
+    """Its engine finds these tables, and the Silver and Gold above them, as a rebuild would leave them."""
+    engine, graph = staging.engine, staging.engine.project.graph
+    above, changed = graph.ancestry(keys), set[Key]()
+    for key, entity in graph.entities.items():
+        if key not in above or entity.external or isinstance(entity.producer, Ingest):
+            continue
+        if changed.intersection(entity.upstream) or _is_outdated(engine, entity):
+            changed.add(key)
+            project = staging.engine.project
+            entities = project.graph.entities | {key: replace(entity, place=_stored(entity, staging))}
+            project = replace(project, graph=replace(project.graph, entities=entities))
+            staging = Staging(Engine(project, engine.spark), staging.folder)
+    return staging
+
+
+def _is_outdated(engine: Engine, entity: Entity) -> bool:
+    view, kind = read_only_view(engine, entity)[0], flow_kind(entity)
+    if not view.table or not view.cursor or view.unfinished or view.cursor.recipe != recipe_of(engine.project, entity):
+        return True
+    return bool(kind.waiting(view).names or (kind.staleness and kind.staleness(view)))
+
+
+def _stored(entity: Entity, staging: Staging) -> Place:
+    rows, place = rebuilt(entity, staging), Place(staging.new_folder())
+    stamps = (name for name in technical_columns(entity.table, entity.ingestion) if name not in rows.columns)
+    write = Write(rows.selectExpr("*", *(f"current_timestamp() AS {name}" for name in stamps)), size=rows.count())
+    layout = Layout(place, TableKeys(), (), (), {}, {}).holding(write)
+    table, _ = apply_contract_metadata(staging.engine, layout, None, entity.name)
+    assert table
+    store_to_write(table, write).write(table, write, None)
+    return place
+
+
+def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
+    """What the current contract and code give from the inputs as they are stored. Touches no table and no state."""
+    engine, producer = staging.engine, entity.producer
+    if mistakes := engine.project.errors_of(entity):
+        raise ContractError(mistakes)
+    if (
+        producer is None
+        or entity.paused
+        or (isinstance(producer, Ingest) and producer.is_read_by_spark(engine.settings))
+    ):
+        raise ContractError(f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream.")
+    view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), staging.new_folder())
+    if isinstance(producer, Ingest):
+        return _rehearsed(view, producer, staging)
+    if isinstance(producer, Promote):
+        if read := open_inputs(view):
+            promotion = Promotion(view, producer.contract, [Changes(source) for source in read.sources], read.parents)
+            with promotion.naming_failures():
+                return staging.keep(promotion.preview())
+    elif (inputs := view.pinned(entity.dependencies)) is not None:
+        with flow_frame(
+            engine.spark, entity, {source.key: inputs[source.key].frame() for source in entity.inputs}
+        ) as frame:
+            rows = screen(entity, frame, Replace(), None, staging, view.outcome, pinned=inputs).rows
+        assert rows is not None
+        return rows
+    raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
+
+
+def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> DataFrame:
+    """The rows of every batch that a first load would write."""
+    batches = [empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})]
+    plan = load_files(view, ingest)
+    with suppress(StopIteration):
+        planned = next(plan)
+        while True:
+            if planned.write and planned.write.rows is not None:
+                batches.append(staging.keep(planned.write.rows))
+            assert isinstance(planned.cursor, Ledger)
+            planned = plan.send(replace(view, _cursor=planned.cursor))
+    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), batches)

@@ -1,0 +1,80 @@
+"""Brings a consumer's files up to date. Each step is safe to repeat."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from dkops_assets.contracts.finding import Finding
+from dkops_assets.engine.session import Engine
+from dkops_assets.errors import StateError
+from dkops_assets.exports.planning import PublishPlan, pinned_exports, plan_exports
+from dkops_assets.graph.model import Consumer
+from dkops_assets.runner.execute import execute
+from dkops_assets.runner.run import Run
+from dkops_assets.state.options import RunOptions
+from dkops_assets.state.published import Published, load_published, save_published
+from dkops_assets.tables.lock import locked
+from dkops_assets.tables.staging import Staging, private_folder
+from dkops_assets.validation.outcome import Outcome
+from dkops_assets.validation.verdict import listed
+
+_LISTED = 20
+
+
+def publish(engine: Engine, consumer: Consumer, options: RunOptions, findings: Sequence[Finding]) -> Outcome:
+    """A failure that a user can mend is returned, not raised."""
+    run = PublishRun(engine, consumer, options)
+    return execute(run, run.publish, findings)
+
+
+class PublishRun(Run):
+    def __init__(self, engine: Engine, consumer: Consumer, options: RunOptions) -> None:
+        super().__init__(engine, consumer, options)
+        self._consumer = consumer
+        self._staging = Staging(engine, f"{private_folder(engine, consumer.node)}/staging")
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with locked(self.engine.settings, str(self._consumer.node).replace("/", ".")):
+            self._staging.clear()
+            try:
+                yield
+            finally:
+                self._staging.clear()
+
+    def publish(self) -> None:
+        engine, consumer, outcome = self.engine, self._consumer, self.outcome
+        before, inputs = load_published(engine, consumer), pinned_exports(engine, consumer)
+        for path in before.intended:
+            engine.storage.abandon(path)
+        if missing := listed([export.source for export, pinned in inputs.items() if not pinned]):
+            if before.files:
+                raise StateError(f"{consumer.name}: its input {missing} is gone. Rebuild or restore it first.")
+            outcome.warn(f"Waiting for {missing}, which has no table yet.")
+            return
+        present = {export: pinned for export, pinned in inputs.items() if pinned}
+        with self._staging.on_this_disk() as local:
+            plan = plan_exports(consumer, present, before, self._staging, local, self.options.full_refresh)
+            if plan.writes or plan.removals:
+                self._perform(plan, before)
+        if plan.after != before:
+            save_published(engine, consumer, plan.after)
+        if plan.mended:
+            outcome.warn(f"Something else deleted or changed {listed(plan.mended)}, which was written again.")
+        outcome.rows_read, outcome.rows_written = plan.rows_read, sum(file.rows for file in plan.writes)
+        outcome.details |= {"file_count": len(plan.after.files), "files_removed": len(plan.removals)}
+        outcome.details |= {"files_written": len(plan.writes), "files": [file.path for file in plan.writes[:_LISTED]]}
+
+    def _perform(self, plan: PublishPlan, before: Published) -> None:
+        """Old files go last, so that no row is ever in none, unless a new file needs their name."""
+        storage, intended = self.engine.storage, {file.path: file.digest for file in plan.writes}
+        save_published(self.engine, self._consumer, replace(before, exports=(), intended=intended))
+        needed = {path.casefold() for path in intended}
+        for path in (path for path in plan.removals if path.casefold() in needed):
+            storage.remove(path)
+        for file in plan.writes:
+            with file.local.open("rb") as content:
+                storage.publish(file.path, content)
+        for path in (path for path in plan.removals if path.casefold() not in needed):
+            storage.remove(path)
+        self.outcome.status = "written"
