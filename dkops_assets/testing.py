@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from dkops_assets.contracts.types import INTEGER_BITS, Type
+from dkops_assets.contracts.types import INTEGER_BITS, VOID, Type
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.governance.evaluate import evaluate, of_domain
-from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow, input_named
+from dkops_assets.graph.model import Entity, Key, Promote, PythonFlow, SqlFlow, input_named
 from dkops_assets.graph.project import inspect_project, load_project
-from dkops_assets.graph.technical import technical_columns
+from dkops_assets.graph.technical import BATCH, FILE_ID, LOAD, ROW, technical_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+    from dkops_assets.engine.session import Engine
 
 __all__ = ["assert_governed", "run_flow"]
 
@@ -40,9 +43,10 @@ def run_flow(
     env: str | None = None,
     spark: "SparkSession | None" = None,
 ) -> list[dict[str, Any]]:
-    """The rows that a SQL or Python flow makes of these rows, validated by its contract. No table is touched.
+    """The rows that a flow or a promotion makes of these rows, validated by its contract. No table is touched.
 
-    Inputs are named as in SQL, and typed by their contracts. A column that a row leaves out is null.
+    Inputs are named as in SQL, and typed by their contracts. A column that a row leaves out is null. A promotion's
+    rows arrive in the order given, as one delivery.
     """
     from dkops_assets.engine.session import Engine
     from dkops_assets.gold.frames import flow_frame
@@ -50,8 +54,10 @@ def run_flow(
 
     project = load_project(project_dir, env)
     flow = project.entity(entity)
-    if not isinstance(flow.producer, SqlFlow | PythonFlow):
-        raise ContractError(f"{flow.name} is not a SQL or Python flow, so it cannot run on given rows.")
+    if not isinstance(flow.producer, SqlFlow | PythonFlow | Promote):
+        raise ContractError(
+            f"{flow.name} is not a SQL or Python flow, nor a promotion, so it cannot run on given rows."
+        )
     if mistakes := [m for m in project.mistakes if m.severity == "error" and (m.domain, m.entity) == flow.key]:
         raise ContractError("\n".join(map(str, mistakes)))
     given, zone = _by_input(flow, inputs), ZoneInfo(project.settings.project.timezone)
@@ -59,20 +65,36 @@ def run_flow(
     with engine.errors():
         sources = project.graph.entities
         frames = {key: _frame(engine.spark, key, sources.get(key), rows, zone) for key, rows in given.items()}
-        with flow_frame(engine.spark, flow, frames) as result:
-            table = conform(result, flow.table, flow.name).toArrow()
+        if isinstance(flow.producer, Promote):
+            table = _promoted(engine, flow, frames)
+        else:
+            with flow_frame(engine.spark, flow, frames) as result:
+                table = conform(result, flow.table, flow.name).toArrow()
     rows: list[dict[str, Any]] = table.to_pylist(maps_as_pydicts="strict")
     return rows
 
 
+def _promoted(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFrame"]) -> Any:
+    """Silver reads tables, so the given rows become tables in scratch space."""
+    from dkops_assets.runner.preview import rebuilt, with_rows
+    from dkops_assets.tables.staging import scratch
+
+    with scratch(engine) as staging:
+        for key, frame in frames.items():
+            staging = with_rows(staging, engine.project.graph.entities[key], frame)
+        rows = rebuilt(flow, staging)
+        return rows.drop(*(name for name in rows.columns if name.startswith("__"))).toArrow()
+
+
 def _by_input(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Mapping[str, Any]]]:
-    given = {}
+    given, wanted = {}, flow.dependencies if isinstance(flow.producer, Promote) else flow.inputs
+    wanted = tuple({source.key: source for source in wanted}.values())
     for name, rows in inputs.items():
-        if not (source := input_named(flow.inputs, flow.key.domain, tuple(name.split(".")))):
-            known = [str(source.key) for source in flow.inputs]
+        if not (source := input_named(wanted, flow.key.domain, tuple(name.split(".")))):
+            known = [str(source.key) for source in wanted]
             raise ContractError(f'{flow.name} has no input "{name}".{did_you_mean(name, known)}')
         given[source.key] = list(rows)
-    if missing := [str(source.key) for source in flow.inputs if source.key not in given]:
+    if missing := [str(source.key) for source in wanted if source.key not in given]:
         raise ContractError(f"{flow.name} also reads {', '.join(missing)}. Give rows for each input, or [] for none.")
     return given
 
@@ -89,11 +111,15 @@ def _frame(
     if source:
         types = {column.name: column.data_type for column in source.table.columns}
         types |= {n: kind for n, kind in technical_columns(source.table, source.ingestion).items() if n not in types}
+        if ROW in types:
+            rows = [{BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row} for number, row in enumerate(rows)]
     names = list(dict.fromkeys([*types, *(name for row in rows for name in row)]))
     if source and source.table.columns and not source.table.flag("merge_schema") and names[len(types) :]:
         raise DataError(f'{key} has no column "{names[len(types)]}".{did_you_mean(names[len(types)], types)}')
     if not names:
         raise DataError(f"No contract gives the columns of {key}. Give it at least one row.")
+    if not rows:  # Spark Connect cannot send a table without rows
+        return empty_frame(spark, {name: VOID if kind.is_bare else kind for name, kind in types.items()})
     arrays = {}
     for name in names:
         kind = types.get(name)

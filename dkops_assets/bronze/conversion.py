@@ -23,7 +23,7 @@ from dkops_assets.validation.rules import BROKEN, Action, Rule, breaks
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-RECORD = "__record"
+RECORD, PLACE = "__record", "__place"
 _UNREADABLE = 0  # the first rule
 _Check = tuple[int, str, str | None]  # a rule's number, the condition that breaks it, and the value to show
 
@@ -112,12 +112,13 @@ class Conversion:
             *(FILE_INDEX, "__row", *raw.carried, *kept_helpers, *first),
             *(f"{sql} AS {alias}" for (_, sql), (_, alias) in zip(rescued, early, strict=False)),
             f"{raw.record} AS {RECORD}",
+            f"CAST({raw.place} AS STRING) AS {PLACE}",
             f"CAST({error or 'NULL'} AS STRING) AS __why",
         )
         frame = frame.selectExpr("*", *values).selectExpr("*", *flags)
         return frame.selectExpr(
             *(f"{defaults.get(c.name, quote_name(c.name))} AS {quote_name(c.name)}" for c in self.columns),
-            *(FILE_INDEX, "__row", RECORD, *raw.carried),
+            *(FILE_INDEX, "__row", RECORD, PLACE, *raw.carried),
             f"CAST({json_object(early + rescued[len(early) :]) or 'NULL'} AS STRING) AS {RESCUED}",
             f"{breaks(checks)} AS {BROKEN}",
         )

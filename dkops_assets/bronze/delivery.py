@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.columns import delivered_columns, known_columns
-from dkops_assets.bronze.conversion import RECORD, Conversion
+from dkops_assets.bronze.conversion import PLACE, RECORD, Conversion
 from dkops_assets.bronze.raw import Raw
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
@@ -25,7 +25,17 @@ from dkops_assets.tables.write import Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import passing
 from dkops_assets.validation.outcome import CheckResult
-from dkops_assets.validation.rules import BROKEN, Tally, breaks, broke, check_rules, quarantine_rows, rows, tally
+from dkops_assets.validation.rules import (
+    BROKEN,
+    Tally,
+    breaks,
+    broke,
+    check_rules,
+    quarantine_rows,
+    row_context,
+    rows,
+    tally,
+)
 from dkops_assets.validation.verdict import enforce, listed, repeated_keys, results_of
 
 if TYPE_CHECKING:
@@ -90,11 +100,13 @@ def deliver(
     judged = view.staging.keep(
         judged.selectExpr(
             *map(quote_name, dict.fromkeys([*stored, SOURCE_FILE, INGESTED_DATE, _KEPT, _LABEL])),
+            f"CASE WHEN {together} IS NOT NULL THEN {PLACE} END AS {PLACE}",
             f"{together} AS {BROKEN}",
             f"CASE WHEN {together} IS NOT NULL THEN {RECORD} END AS {RECORD}",
         )
     )
-    counted = tally(judged, rules, _LABEL, _KEPT, flagged=f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL")
+    context = f"nullif(concat_ws(', ', {PLACE}, {row_context(table, table.primary_key, judged, table.masked)}), '')"
+    counted = tally(judged, rules, _LABEL, _KEPT, f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL", context)
     good = passing(judged.where(_KEPT), rules, stored)
     counted.breaches += aggregate_breaches(table, good)
     results = results_of(table, counted)

@@ -24,6 +24,7 @@ class Listing:
     unfinished: bool = False  # one of the skipped is still being uploaded
     growing: list[FileInfo] = field(default_factory=list)  # too young to be read yet
     overlooked: list[FileInfo] = field(default_factory=list)  # those of the skipped that look like data
+    unreachable: list[str] = field(default_factory=list)  # keys of objects that cannot be opened
     delta_table: str | None = None  # a folder that the source reaches, and that holds one
 
     def label(self, name: str) -> str:
@@ -77,7 +78,9 @@ def _matching(listing: Listing, storage: Storage, path: str, source: Source) -> 
 def _readable(listing: Listing, files: Iterator[FileInfo], settle_seconds: float) -> Iterator[FileInfo]:
     now = time.time()
     for file in files:
-        if is_unfinished(file.name):
+        if not file.is_reachable:
+            listing.unreachable.append(file.path)
+        elif is_unfinished(file.name):
             listing.skipped.append(file.name)
             listing.unfinished = True
         elif is_hidden(file.name):

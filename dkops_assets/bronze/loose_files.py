@@ -53,7 +53,8 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
     def is_taken(name: str, columns: list[Column]) -> bool:
         return any(name in names for names in match_names(found, columns).values())
 
-    expected = [Column(name=name, type=kind.sql) for name, kind in like.items()]
+    encoded = [name for name, kind in like.items() if kind.kind == "BINARY" and format != "parquet"]
+    expected = [Column(name=name, type="STRING" if name in encoded else kind.sql) for name, kind in like.items()]
     typed = [column for column in expected if format != "parquet" and column.name in match_names(found, expected)]
     typed += [Column(name=name, type="STRING") for name in found if name.startswith("_") and not is_taken(name, typed)]
     columns = delivered_columns(typed, raws, TableKeys(merge_schema=True), source)
@@ -63,8 +64,14 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
         conversion = Conversion(contract, columns, frozenset(name.lower() for name in found))
         frame = reduce(lambda one, other: one.union(other), (conversion.convert(raw, by_file=True) for raw in opened()))
         if not (breaches := tally(frame, conversion.rules).breaches):
-            return frame.selectExpr(*(quote_name(column.name) for column in columns))
+            return frame.selectExpr(*(_decoded(c.name) if c.name in encoded else quote_name(c.name) for c in columns))
         if unreadable := [breach for breach in breaches if not breach.rule.complaint]:
             raise DataError(f"{files[0].path}: {unreadable[0]}")
         misfits = {breach.rule.subject for breach in breaches}
         columns = [c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns]
+
+
+def _decoded(column: str) -> str:
+    """Text holds binary data as Base64."""
+    name = quote_name(column)
+    return f"coalesce(try_to_binary({name}, 'base64'), CAST({name} AS BINARY)) AS {name}"

@@ -46,6 +46,7 @@ class Raw:
     proven: bool = False  # its own fields are known to be valid
     likely_dot: bool = True
     carried: list[str] = field(default_factory=list)  # columns that pass through as they are
+    place: str = "NULL"  # where a person finds the record in its file, as far as that is known
 
 
 def read_parts(spark: SparkSession, folder: str, part: Part, source: Source) -> list[Raw]:
@@ -88,12 +89,15 @@ def _read_part(spark: SparkSession, folder: str, part: Part, source: Source) -> 
         ordered = frame.selectExpr("*", f"{index} AS {FILE_INDEX}", f"{ROW_ORDER} AS __row")
         return named_fields(ordered, part.files, types_of(frame))
     if isinstance(part, CellsPart):
-        frame = spark.read.schema(f"{_STAGED}, __cells ARRAY<STRING>").parquet(path)
+        frame = spark.read.schema(f"{_STAGED}, __line LONG, __cells ARRAY<STRING>").parquet(path)
         fields = {name: Field(f"get(__cells, {index})", STRING) for index, name in enumerate(part.header)}
         header = f"array({', '.join(map(literal, part.header))})"
         record = f"coalesce(__record, {json_of(f'map_from_arrays({header}, __cells)')})"
-        return Raw(frame, part.files, fields, record, "__error", likely_dot=part.separator != ";")
-    return json_records(spark.read.schema(_STAGED).parquet(path), part.files, source)
+        return Raw(
+            frame, part.files, fields, record, "__error", likely_dot=part.separator != ";", place="'line ' || __line"
+        )
+    raw = json_records(spark.read.schema(_STAGED).parquet(path), part.files, source)
+    return replace(raw, place="'record ' || (__row + 1)")
 
 
 def named_fields(frame: DataFrame, files: tuple[int, ...], types: dict[str, Type]) -> Raw:

@@ -27,6 +27,11 @@ def report_skipped(view: TableView[Ledger], listing: Listing, found: ChangedFile
 
     if skipped := [*listing.skipped, *(file.name for file in found.retracted)]:
         view.outcome.details["skipped_files"] = skipped[:LISTED]
+    if listing.unreachable:
+        view.warn(
+            f"{listed([repr(path)[1:-1] for path in listing.unreachable], LISTED)}: not loaded, as a key with an empty "
+            'or "." segment, or a control character, cannot be opened. Copy it to a plain key, and delete it.'
+        )
     if found.ignored_changes:
         view.warn(
             f"{labels(found.ignored_changes)} changed after being loaded. A stream "

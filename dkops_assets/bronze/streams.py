@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 _SOURCE, _FILE, _ROW = "dkops_source", "dkops_file", "dkops_row"  # the inbox's own columns
 _FILE_ORDER = f"unix_millis(_metadata.file_modification_time) AS {_FILE}"
 _MOST_RESTARTS = 100
+_CORRUPT = "_corrupt_record"
+_READ_EVERY_FILE = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
 
 
 def position_of(engine: Engine, ingest: Ingest) -> Any:
@@ -51,9 +53,14 @@ def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
         "cloudFiles.schemaEvolutionMode": "addNewColumns",
     }
     csv = {"header": "true", "escape": '"', "multiLine": "true"} if source.format == "csv" else {}
-    given = {key: value for key, value in source.options.items() if key.lower() != "inferschema"}
+    forced = {"cloudFiles.inferColumnTypes": "false", "rescuedDataColumn": RESCUED} | _READ_EVERY_FILE
+    if source.format in ("csv", "json"):  # without a column for its text, a malformed record is a row of nulls
+        hints = ", ".join(filter(None, [source.option("cloudFiles.schemaHints"), f"{_CORRUPT} STRING"]))
+        forced |= {"mode": "PERMISSIVE", "columnNameOfCorruptRecord": _CORRUPT, "cloudFiles.schemaHints": hints}
+    overruled = {"inferschema", "badrecordspath", "mode", *map(str.lower, forced)}
+    given = {key: value for key, value in source.options.items() if key.lower() not in overruled}
     chosen = {key: value for key, value in (defaults | csv).items() if source.option(key) is None}
-    return chosen | given | {"cloudFiles.inferColumnTypes": "false"}
+    return chosen | given | forced
 
 
 def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
@@ -169,5 +176,10 @@ def _raw(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> Raw:
     if ingest.contract.source.format != "kafka":
         if RESCUED in rows.columns and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():  # Auto Loader always adds it
             rows = rows.drop(RESCUED)
-        return named_fields(placed, (0,), {n: t for n, t in types_of(rows).items() if n not in (_SOURCE, _FILE, _ROW)})
+        own = (_SOURCE, _FILE, _ROW, *([_CORRUPT] if ingest.uses_cloud_files(view.engine.settings) else []))
+        raw = named_fields(placed, (0,), {name: kind for name, kind in types_of(rows).items() if name not in own})
+        if _CORRUPT in own and _CORRUPT in rows.columns:
+            raw.record = f"coalesce({_CORRUPT}, {raw.record})"
+            raw.error = f"CASE WHEN {_CORRUPT} IS NOT NULL THEN 'is malformed, so Auto Loader cannot parse it' END"
+        return raw
     return message_records(placed, ingest.contract, view.entity.table)

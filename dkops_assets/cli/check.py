@@ -33,7 +33,7 @@ def check_command(invocation: Invocation, domain: str | None, against: str | Non
     annotate = style == "github" or (style is None and os.environ.get("GITHUB_ACTIONS") == "true")
     if not invocation.as_json:
         for finding in findings:
-            invocation.say(_annotation(project, finding) if annotate else _line(finding))
+            invocation.say(_annotation(project, finding) if annotate else finding_line(finding))
         invocation.say(_summary(project, findings, domain))
     invocation.emit({"findings": [asdict(finding) for finding in findings]})
     return int(any(finding.severity == "error" for finding in findings))
@@ -56,7 +56,7 @@ def _changes(invocation: Invocation, project: Project, ref: str, domain: str | N
         return list(breaking_changes(past.project, project))
 
 
-def _line(finding: Finding) -> str:
+def finding_line(finding: Finding) -> str:
     return f"{finding.severity}: {finding} [{finding.rule}]"
 
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 import click
 import psutil
 
+from dkops_assets.cli.check import finding_line
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.errors import DkopsError
+from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.discovery import contract_files, flow_files
 from dkops_assets.graph.project import Project
 
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port.")
 def dev_command(invocation: Invocation, port: int) -> None:
     """Starts Dagster's UI and daemon: deliveries are loaded as they land."""
-    project = invocation.load()
+    project = invocation.load_for_running()
+    _print_findings(invocation, project)
     with suppress(KeyboardInterrupt), _interrupted_once(), ExitStack() as started:
         from dkops_assets.engine.warm import warm_engine
         from dkops_assets.orchestration.dev import dev_server, end_processes, reserved
@@ -53,12 +56,18 @@ def _serve(invocation: Invocation, project: Project, server: "DevServer") -> Non
             continue
         loaded = found
         try:
-            project = invocation.load()
+            project = invocation.load_for_running()
             loaded = _contracts(project) | {file: found[file] for file in found.keys() & project.files}
             server.reload()
             invocation.note("Contracts changed, and Dagster has loaded them.")
+            _print_findings(invocation, project)
         except DkopsError as error:
             invocation.note(str(error))
+
+
+def _print_findings(invocation: Invocation, project: Project) -> None:
+    for finding in sorted(evaluate(project).findings, key=lambda finding: finding.severity):
+        invocation.note(finding_line(finding))
 
 
 def _contracts(project: Project) -> dict[os.PathLike[str], int]:

@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
-from dkops_assets.cli.init import create_file
 from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.cli.new_contracts import chosen_domain, domain_option, require_free
 from dkops_assets.contracts.json_schema import schema_file, schema_files
 from dkops_assets.contracts.names import entity_name, snake_case
 from dkops_assets.contracts.settings import is_url, resolve_path
+from dkops_assets.contracts.starter import create_file
 from dkops_assets.errors import ContractError, DataError, did_you_mean
-from dkops_assets.graph.model import Domain, Key
+from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
 from dkops_assets.inference.proposal import Proposal, propose
 from dkops_assets.storage.files import Storage
@@ -23,11 +24,11 @@ from dkops_assets.storage.files import Storage
 @command("infer")
 @click.argument("path")
 @click.option("--name", metavar="NAME", help="The table's name. Default: the folder's.")
-@click.option("--domain", metavar="D", help="The domain that gets the contracts, if there are several.")
+@domain_option
 def infer_command(invocation: Invocation, path: str, name: str | None, domain: str | None) -> None:
     """Write Bronze contracts for the files, or the Delta table, at PATH. No file is overwritten."""
     project = invocation.load(tolerant=True)
-    home = _domain(project, domain)
+    home = chosen_domain(project, domain)
     storage = Storage(project.settings.environment.storage_options)
     path = _existing(project, path)
     base = PurePosixPath(path).name
@@ -39,11 +40,7 @@ def infer_command(invocation: Invocation, path: str, name: str | None, domain: s
     table_file = home.folder / "tables" / "bronze" / f"{name}.json"
     ingestion_file = home.folder / "ingestion" / "batch" / f"{name}.json"
     entity = entity_name("bronze", name)
-    taken = [file for file in (table_file, ingestion_file) if os.path.lexists(file)]
-    if existing := project.graph.entities.get(Key(home.name, entity)):
-        taken.append(existing.file)
-    if taken:
-        raise ContractError(f"{project.label(taken[0])} already exists. Remove it, or choose another name with --name.")
+    require_free(project, Key(home.name, entity), [table_file, ingestion_file], " with --name")
 
     proposal = propose(storage, path)
     documents = {
@@ -57,22 +54,6 @@ def infer_command(invocation: Invocation, path: str, name: str | None, domain: s
         if not create_file(file, _as_json({"$schema": schema, **document})):
             raise ContractError(f"{project.label(file)} appeared meanwhile, and was left as it is.")
     _report(invocation, entity, proposal, [project.label(file) for file in documents])
-
-
-def _domain(project: Project, name: str | None) -> Domain:
-    own = {domain.name: domain for domain in project.graph.domains.values() if not domain.external}
-    if name is None and len(own) == 1:
-        return next(iter(own.values()))
-    if name in own:
-        return own[name]
-    if not own:
-        raise ContractError(
-            "\n".join(["The project has no domain of its own to write to.", *map(str, project.mistakes)])
-        )
-    problem = (
-        f'There is no domain "{name}" here.' if name else "The project has several domains: name one with --domain."
-    )
-    raise click.UsageError(problem + did_you_mean(name or "", own))
 
 
 def _existing(project: Project, written: str) -> str:

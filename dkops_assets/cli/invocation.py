@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.project import Project, inspect_project, load_project
+from dkops_assets.graph.project import Project, inspect_project, load_for_running, load_project
 
 
 @dataclass
@@ -24,6 +24,11 @@ class Invocation:
     def load(self, tolerant: bool = False) -> Project:
         """With `tolerant`, mistakes in the files are left in the project instead of raised."""
         project = (inspect_project if tolerant else load_project)(self.folder, self.env)
+        self.redact = project.settings.redact
+        return project
+
+    def load_for_running(self) -> Project:
+        project = load_for_running(self.folder, self.env)
         self.redact = project.settings.redact
         return project
 

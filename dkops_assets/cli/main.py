@@ -22,6 +22,8 @@ _COMMANDS = {
     "diff": "diff",
     "init": "init",
     "infer": "infer",
+    "new": "new",
+    "odcs": "odcs",
     "files": "deliveries",
     "retract": "deliveries",
     "maintain": "maintain",

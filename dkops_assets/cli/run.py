@@ -31,7 +31,9 @@ def run_command(
     invocation: Invocation, select: tuple[str, ...], date: datetime | None, full_refresh: bool, reload: str | None
 ) -> int:
     """Brings tables up to date."""
-    project = invocation.load()
+    project = invocation.load_for_running()
+    for domain, errors in project.unloadable.items():
+        invocation.note("\n".join([f"{domain} and its readers cannot run:", *map(str, errors), ""]))
     progress = _Progress(invocation)
     with _quiet(invocation.verbose):
         from dkops_assets.orchestration.execution import Execution
@@ -48,10 +50,10 @@ def run_command(
     if refusal:
         invocation.note(f"--select: {refusal}")
         invocation.emit({"assets": [], "error": invocation.redact(refusal)})
-        return 2
+        return 1 if project.unloadable else 2
     _close(invocation, report, time.monotonic() - progress.began)
     invocation.emit({"assets": [_as_json(invocation, key, outcome) for key, outcome in report.outcomes.items()]})
-    return 0 if report.succeeded else 1
+    return 0 if report.succeeded and (select or not project.unloadable) else 1
 
 
 class _Progress:
@@ -110,7 +112,7 @@ def _close(invocation: Invocation, report: "RunReport", seconds: float) -> None:
 
 def _warnings(outcome: Outcome) -> list[str]:
     said = "\n".join([outcome.error or "", *outcome.warnings])
-    failed = [check for check in outcome.checks if not check.passed and check.message not in said]
+    failed = [check for check in outcome.checks if not (check.passed or check.is_earlier or check.message in said)]
     # A check's message may repeat the outcome's warnings, with more to say.
     alone = [warning for warning in outcome.warnings if not any(warning in check.message for check in failed)]
     checks = [f"check {check.name}: {check.message.removeprefix(f'{check.name}: ')}" for check in failed]

@@ -51,6 +51,17 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|Nu
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
+class _NumberLoader(_Loader):
+    """For documents of other standards, in which a number is not text."""
+
+
+_NumberLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:int", re.compile(r"^[-+]?(0|[1-9][0-9]*)$"), list("-+0123456789")
+)
+_FLOAT = re.compile(r"^[-+]?[0-9]+(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+]?[0-9]+)$")
+_NumberLoader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+0123456789"))
+
+
 def marked_encoding(head: bytes) -> str | None:
     """The encoding that a byte-order mark, or the zero bytes of UTF-16, show."""
     if head[:64].isascii() and 0 not in head[:64]:
@@ -79,16 +90,16 @@ def read_text(path: Path) -> str:
     raise Unreadable("is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json" and text.strip():
-            document = json.loads(text, object_pairs_hook=_unique_keys, parse_float=str)
+            document = json.loads(text, object_pairs_hook=_unique_keys, parse_float=float if with_numbers else str)
             if "\\u" in text:
                 json.dumps(document, ensure_ascii=False).encode()  # refuses half of a surrogate pair
         else:
             _refuse_deep_nesting(text)
-            document = yaml.load(text, _Loader)
+            document = yaml.load(text, _NumberLoader if with_numbers else _Loader)
     except json.JSONDecodeError as error:
         raise Unreadable(f"is not valid JSON: {error.msg}.{_hint(text, error.lineno)}", error.lineno) from error
     except yaml.YAMLError as error:

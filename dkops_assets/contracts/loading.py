@@ -107,6 +107,11 @@ class Loader:
         return None if problems else parsed
 
 
+def require_bounded(document: dict[str, Any]) -> None:
+    """Raises Unreadable for a document that is too deep or too large to be walked."""
+    _Preparation(None, [], deepest=4 * _MAX_DEPTH).of(document, ())
+
+
 @dataclass
 class _Preparation:
     """Drops ignored keys and nulls, and fills placeholders. Dropping an empty `access` class would open it to all."""
@@ -114,6 +119,7 @@ class _Preparation:
     fill: Callable[[str, bool], str] | None
     problems: list[tuple[Field, str]]
     values: int = 0
+    deepest: int = _MAX_DEPTH
 
     def of(self, value: Any, where: Field) -> Any:
         if isinstance(value, str):
@@ -123,8 +129,8 @@ class _Preparation:
                 self.problems.append((where, str(error)))
                 return value
         self.values += len(value) if isinstance(value, dict | list) else 0
-        if len(where) > _MAX_DEPTH or self.values > _MAX_VALUES:
-            raise Unreadable(f"is nested over {_MAX_DEPTH} levels deep, or holds over {_MAX_VALUES:,} values.")
+        if len(where) > self.deepest or self.values > _MAX_VALUES:
+            raise Unreadable(f"is nested over {self.deepest} levels deep, or holds over {_MAX_VALUES:,} values.")
         if isinstance(value, dict):
             return {
                 key: inner if type(inner) is str and "{" not in inner else self.of(inner, (*where, key))

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, Field, model_validator
 
-from dkops_assets.contracts.base import Lower, Model, Name, Segment, Text
+from dkops_assets.contracts.base import Duration, Lower, Model, Name, Segment, Text, duration
 from dkops_assets.errors import did_you_mean
 
 
@@ -51,6 +51,13 @@ class Alerts(Model):
     """A URL that gets failed runs and stale tables as JSON."""
 
 
+class Sensors(Model):
+    landing: Duration | None = None
+    """How often sources are looked at. Default: `5s`, and `1h` on Databricks."""
+    freshness: Duration | None = None
+    """How often freshness is evaluated. Default: `1m`, and `1h` on Databricks."""
+
+
 class Environment(Model):
     runtime: Annotated[Literal["spark", "databricks"], Lower] = "spark"
     """Where the tables are written."""
@@ -68,6 +75,13 @@ class Environment(Model):
     """Credentials and endpoints of object storage."""
     alerts: Alerts = Alerts()
     """Where failures are announced."""
+    sensors: Sensors = Sensors()
+    """How often Dagster's sensors look."""
+
+    def sensor_seconds(self, name: Literal["landing", "freshness"]) -> int:
+        """On Databricks every look at a table wakes compute, which is billed."""
+        default = "1h" if self.runtime == "databricks" else {"landing": "5s", "freshness": "1m"}[name]
+        return max(1, int(duration(getattr(self.sensors, name) or default).total_seconds()))
 
 
 class ProjectFile(Model):

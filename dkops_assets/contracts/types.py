@@ -66,6 +66,11 @@ class Type:
             return f"STRUCT<{', '.join(f'{quote_name(name)}: {inner.sql}' for name, inner in self.fields)}>"
         return f"{self.kind}<{', '.join(inner.sql for _, inner in self.fields)}>"
 
+    @property
+    def written(self) -> str:
+        """As a person would put it in a contract."""
+        return re.sub(r"`([A-Za-z_]\w*)`:", r"\1:", self.sql)
+
     def __str__(self) -> str:
         return f"VARCHAR({self.size[0]})" if self.kind == "STRING" and self.size else self.sql.replace("`", "")
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from py4j.protocol import Py4JError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 
@@ -17,6 +16,7 @@ from dkops_assets.engine.conf import (
     small_query_conf,
     storage_conf,
 )
+from dkops_assets.engine.failures import gateway_errors
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import find_java
@@ -85,7 +85,7 @@ def _borrowed(project: Project, spark: SparkSession) -> Iterator[SparkSession]:
     try:
         yield spark
     finally:
-        with suppress(Py4JError, PySparkException, ConnectionError):  # its owner has stopped it
+        with suppress(*gateway_errors(), PySparkException, ConnectionError):  # its owner has stopped it
             for key, previous in before.items():
                 if previous is None:
                     spark.conf.unset(key)

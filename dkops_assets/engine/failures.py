@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 
 _LIBRARIES = ("pyspark", "py4j", "grpc", "delta", "deltalake", "_internal", "obstore")
 _CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+([\w$]+)(?:: (.*))?$", re.MULTILINE)
@@ -25,6 +26,12 @@ def is_engine_failure(error: BaseException) -> bool:
         trace = trace.tb_next
     raiser = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
     return isinstance(error, OSError) and raiser.partition(".")[0] in ("py4j", "deltalake")
+
+
+def gateway_errors() -> tuple[type[Exception], ...]:
+    """Those of py4j, which a client of Spark Connect does not have."""
+    protocol = sys.modules.get("py4j.protocol")
+    return (protocol.Py4JError,) if protocol else ()
 
 
 def explain(error: BaseException, masked: bool = False) -> str:
@@ -51,12 +58,11 @@ def explain(error: BaseException, masked: bool = False) -> str:
 
 def _text(error: BaseException) -> str:
     """The message with its chain of causes, which PySpark keeps apart."""
-    from py4j.protocol import Py4JError
-
+    gone: tuple[type[Exception], ...] = (*gateway_errors(), OSError)
     try:
         stack = error.getStackTrace() if hasattr(error, "getStackTrace") else getattr(error, "_stackTrace", None)
         text = str(error)
-    except (Py4JError, OSError):
+    except gone:
         return _GONE
     if type(error).__name__ == "PythonException":
         return text.strip().splitlines()[-1]

@@ -4,16 +4,20 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies_environment
+from xml.sax.saxutils import quoteattr
 
 from filelock import FileLock
 
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.engine import needs
+from dkops_assets.engine.conf import java_option
 from dkops_assets.engine.java import find_java
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
@@ -100,8 +104,9 @@ def project_jars(project: Project, also: Iterable[str] = ()) -> list[Path]:
     jars = jars_for([*needs.formats(project), *needs.clouds(project), *also])
     if chosen.jars_dir:
         return _from_folder(Path(resolve_path(chosen.jars_dir, settings.root)), jars)
+    repositories = chosen.conf.get("spark.jars.repositories", "").replace(",", " ").split()
     ivy_settings = chosen.conf.get("spark.jars.ivySettings")
-    return fetch(jars, resolve_path(ivy_settings, settings.root) if ivy_settings else None)
+    return fetch(jars, resolve_path(ivy_settings, settings.root) if ivy_settings else None, repositories)
 
 
 def _from_folder(folder: Path, jars: list[Jar]) -> list[Path]:
@@ -121,7 +126,7 @@ def _prefixes(jar: Jar) -> tuple[str, ...]:
     return tuple(f"{group}{jar.artifact}-{digit}" for group in ("", f"{jar.group}_") for digit in range(10))
 
 
-def fetch(jars: list[Jar], ivy_settings: str | None = None) -> list[Path]:
+def fetch(jars: list[Jar], ivy_settings: str | None = None, repositories: Sequence[str] = ()) -> list[Path]:
     folder = cache_folder() / "jars"
     paths = [folder / jar.file for jar in jars]
     if all(path.exists() for path in paths):
@@ -131,7 +136,7 @@ def fetch(jars: list[Jar], ivy_settings: str | None = None) -> list[Path]:
         with FileLock(folder / ".lock"):
             if missing := [jar for jar in jars if not (folder / jar.file).exists()]:
                 print(f"Downloading {len(missing)} jars for Spark, once, to {folder}", file=sys.stderr, flush=True)
-                _download(missing, folder, ivy_settings)
+                _download(missing, folder, ivy_settings, repositories)
     except OSError as error:
         raise EngineError(
             f"Spark's jars cannot be kept in {folder}: {error.strerror}.\n"
@@ -140,7 +145,7 @@ def fetch(jars: list[Jar], ivy_settings: str | None = None) -> list[Path]:
     return paths
 
 
-def _download(jars: list[Jar], folder: Path, ivy_settings: str | None) -> None:
+def _download(jars: list[Jar], folder: Path, ivy_settings: str | None, repositories: Sequence[str]) -> None:
     module = (
         '<ivy-module version="2.0" xmlns:m="http://ant.apache.org/ivy/maven"><info organisation="dkops" module="jars"/>'
         f"<dependencies>{''.join(jar.for_ivy for jar in jars)}</dependencies></ivy-module>"
@@ -148,7 +153,12 @@ def _download(jars: list[Jar], folder: Path, ivy_settings: str | None) -> None:
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as work:
         Path(work, "ivy.xml").write_text(module)
         ivy = next(spark_home().glob("jars/ivy-*.jar"))
-        java = [find_java().program, "-Dsun.net.client.defaultConnectTimeout=5000"]
+        # In a file, as a command line would show the proxy's password to other users.
+        Path(work, "options").write_text("\n".join(map(java_option, _proxy_options())), "utf-8")
+        if repositories and not ivy_settings:
+            Path(work, "settings.xml").write_text(_ivy_settings(repositories), "utf-8")
+            ivy_settings = "settings.xml"
+        java = [find_java().program, "@options", "-Dsun.net.client.defaultConnectTimeout=5000"]
         java += ["-Dsun.net.client.defaultReadTimeout=60000", "-cp", str(ivy), "org.apache.ivy.Main"]
         arguments = [
             "-ivy",
@@ -166,7 +176,29 @@ def _download(jars: list[Jar], folder: Path, ivy_settings: str | None) -> None:
         if missing := [jar for jar in jars if not Path(work, jar.file).exists()]:
             raise EngineError(
                 f"Spark's jars cannot be downloaded: {', '.join(map(str, missing))} (details in {log}).\n"
-                f"Check the network, name a mirror in spark.jars.ivySettings, or set {_OFFLINE} to a folder of them."
+                f"Check the network, name a mirror in spark.jars.repositories, or set {_OFFLINE} to a folder of them."
             )
         for jar in jars:
             Path(work, jar.file).replace(folder / jar.file)
+
+
+def _ivy_settings(repositories: Sequence[str]) -> str:
+    """The named repositories come first, and then Maven Central."""
+    mirrors = [f'<ibiblio name="{n}" m2compatible="true" root={quoteattr(url)}/>' for n, url in enumerate(repositories)]
+    central = '<ibiblio name="central" m2compatible="true"/>'
+    chain = f'<chain name="dkops" returnFirst="true">{"".join(mirrors)}{central}</chain>'
+    return f'<ivysettings><settings defaultResolver="dkops"/><resolvers>{chain}</resolvers></ivysettings>'
+
+
+def _proxy_options() -> Iterator[str]:
+    """Java does not read HTTPS_PROXY, HTTP_PROXY or NO_PROXY."""
+    proxies = getproxies_environment()
+    for scheme in {"http", "https"} & set(proxies):
+        proxy = urlsplit(proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}")
+        yield from (f"-D{scheme}.proxyHost={proxy.hostname}", f"-D{scheme}.proxyPort={proxy.port or 80}")
+        if proxy.username:
+            yield f"-Dhttp.proxyUser={unquote(proxy.username)}"
+            yield f"-Dhttp.proxyPassword={unquote(proxy.password or '')}"
+            yield "-Djdk.http.auth.tunneling.disabledSchemes="
+    if hosts := [host.lstrip("*.") or "*" for host in proxies.get("no", "").replace(",", " ").split()]:
+        yield f"-Dhttp.nonProxyHosts={'|'.join(f'{host}|*.{host}' for host in hosts)}"

@@ -72,8 +72,7 @@ def databricks(url: str | None) -> Iterator[SparkSession]:
     except ImportError:
         raise EngineError(
             'Outside a workspace, "runtime: databricks" needs Databricks Connect, which conflicts with pyspark.\n'
-            "In a virtual environment of its own, install this package with its [databricks] extra, then run:"
-            " pip uninstall -y pyspark && pip install --force-reinstall --no-deps databricks-connect"
+            'Install databricks-connect as "Install without PySpark" in docs/databricks.md shows.'
         ) from None
     with _connect_mode():
         try:

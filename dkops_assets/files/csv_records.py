@@ -28,6 +28,7 @@ class CsvRecords:
         self._trims_right = source.enabled("ignoreTrailingWhiteSpace")
         self._words = [header_word(cell) for cell in layout.header]
         self._short = self._first_short = self._headers = 0
+        self.line = 0  # on which the last record starts
 
     @property
     def notes(self) -> list[str]:
@@ -54,6 +55,7 @@ class CsvRecords:
         order: list[int] | None = None
         lines = islice(lines_of(self._text.pieces(), layout.dialect.line_end), layout.skipped, None)
         for number, text, cells, error in self._splitter.rows(lines, layout.skipped + 1):
+            self.line = number
             if damaged and has_bad_bytes(text):
                 text, error = with_bad_bytes_shown(text), NOT_UTF8
             if not error:

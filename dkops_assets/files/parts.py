@@ -26,7 +26,7 @@ class PlainPart:
 
 @dataclass(frozen=True)
 class CellsPart:
-    """CSV records as Parquet: FILE_INDEX int, `__row` long, `__cells` array<string>, `__record`, `__error`.
+    """CSV records as Parquet: FILE_INDEX int, `__row` long, `__line`, `__cells`, `__record`, `__error`.
 
     `__cells` is as long as the header, with null for an empty cell. A record that cannot be split has instead its
     text in `__record` and the cause in `__error`.

@@ -11,8 +11,8 @@ from dkops_assets.files.parts import FILE_INDEX
 _BUFFER_SIZE = 48 * 2**20
 _OBJECT_SIZE = 64  # what Python spends on each text and list, beyond its content
 
-StagedRow = tuple[int, int, list[str] | None, str | None, str | None]
-"""File, row, cells, record and error."""
+StagedRow = tuple[int, int, list[str] | None, str | None, str | None, int | None]
+"""File, row, cells, record, error and line."""
 
 
 class RecordFiles:
@@ -29,10 +29,11 @@ class RecordFiles:
 
     def flush(self) -> None:
         for (folder, with_cells), rows in self._rows.items():
-            files, numbers, cells, records, errors = zip(*rows, strict=True)
+            files, numbers, cells, records, errors, lines = zip(*rows, strict=True)
             columns = {FILE_INDEX: pa.array(files, pa.int32()), "__row": pa.array(numbers, pa.int64())}
             if with_cells:
                 columns["__cells"] = _empty_as_null(pa.array(cells, pa.list_(pa.string())))
+                columns["__line"] = pa.array(lines, pa.int64())
             columns |= {"__record": pa.array(records, pa.string()), "__error": pa.array(errors, pa.string())}
             path = self._directory / folder / f"{self._flushes:06}.parquet"
             path.parent.mkdir(exist_ok=True)

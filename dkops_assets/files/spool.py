@@ -127,7 +127,8 @@ class Spool:
         records = 0
         for cells, record, fault in reader:
             cells = [cells[position] for position in order] if cells and order else cells
-            self._staging.add(part.folder, True, (index, records, cells, record if fault else None, fault), len(record))
+            row = (index, records, cells, record if fault else None, fault, reader.line)
+            self._staging.add(part.folder, True, row, len(record))
             records += 1
         return self._enlist(part, index, records)
 
@@ -186,7 +187,7 @@ class Spool:
     def _add_records(self, index: int, found: Iterable[tuple[str, str | None]]) -> int:
         folder, records = self._folder("records"), 0
         for record, error in found:
-            self._staging.add(folder, False, (index, records, None, record, error), len(record))
+            self._staging.add(folder, False, (index, records, None, record, error, None), len(record))
             records += 1
         return self._enlist(RecordsPart(folder, ()), index, records)
 

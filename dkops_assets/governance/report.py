@@ -32,7 +32,19 @@ class Report:
             for error in self._by_entity[source]
             if error.severity == "error"
         ]
-        return [finding for finding in self.of(key) if finding.severity == "error"] + inherited
+        return [finding for finding in self.of(key) if finding.severity == "error"] + inherited + self._unloadable(key)
+
+    def _unloadable(self, key: Key) -> list[Finding]:
+        """A file that cannot be loaded may hold any table, mask or class, so it stops its domain and all readers."""
+        errors = self._review.project.unloadable
+        return [error for domain, stopped in self._stopped.items() if key in stopped for error in errors[domain]]
+
+    @cached_property
+    def _stopped(self) -> dict[str, set[Key]]:
+        review = self._review
+        keys = {*review.graph.known, *review.graph.readers} if review.project.unloadable else set()
+        domains = filter(None, review.project.unloadable)
+        return {domain: review.reached_from(key for key in keys if key.domain == domain) for domain in domains}
 
     def for_write(self, key: Key) -> list[Finding]:
         """What the `governance` check of a write reports: the errors that stop it, and the entity's warnings."""
@@ -42,7 +54,8 @@ class Report:
         """The consumer's own findings, and the errors that stop its inputs."""
         file = self._review.project.label(consumer.file)
         own = [finding for finding in self.findings if (finding.entity, finding.file) == (consumer.name, file)]
-        return own + [error for key in dict.fromkeys(consumer.upstream) for error in self.gate(key)]
+        own += self._review.project.unloadable.get(consumer.key.domain, ())
+        return list(dict.fromkeys([*own, *(error for key in consumer.upstream for error in self.gate(key))]))
 
     def without_forbidden_grants(self, entity: Entity) -> Entity:
         """The entity without the grants that are errors under `access`. A waived grant stays, as in a run."""

@@ -17,7 +17,7 @@ from dkops_assets.contracts.settings import Settings, is_url, resolve_path
 from dkops_assets.contracts.table import TableContract, TableKeys
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph import discovery
-from dkops_assets.graph.consistency import check_entities, in_order
+from dkops_assets.graph.consistency import check_entities, check_tags, in_order
 from dkops_assets.graph.disabled import is_disabled, unread, unused, valid_part
 from dkops_assets.graph.exporting import check_exports
 from dkops_assets.graph.locations import Locations
@@ -98,6 +98,7 @@ class _Builder:
         idle = unused(known, self.disabled, (*flows, *consumers))
         entities = {key: entity for key, entity in known.items() if key not in idle}
         check_entities(self.loader, entities, self.disabled)
+        check_tags(self.loader, self.settings, entities.values())
         check_exports(self.loader, consumers, entities)
         entities, cyclic = in_order(self.loader, entities)
         self.loader.domain = None

@@ -15,6 +15,10 @@ def reload_command(project: Project, entity: Entity, glob: str) -> str:
     return _command(project, "run", "--select", _name(project, entity), "--reload", glob)
 
 
+def quarantine_command(project: Project, entity: Entity) -> str:
+    return _command(project, "show", _name(project, entity), "--quarantine")
+
+
 def files_command(project: Project, entity: Entity) -> str:
     return _command(project, "files", _name(project, entity))
 

@@ -1,12 +1,15 @@
 """Mistakes that show only once contracts are put together."""
 
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from sqlglot import exp
 
 from dkops_assets.contracts.documents import line_of
+from dkops_assets.contracts.finding import Severity
 from dkops_assets.contracts.loading import Loader
+from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.promotion import promotion_mistakes
@@ -15,6 +18,8 @@ from dkops_assets.graph.runnable import aggregate_mistake, query_mistakes, row_m
 from dkops_assets.graph.slices import check_slices
 from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
 from dkops_assets.graph.technical import ARRIVAL, BATCH, column_names, technical_columns
+
+_NOT_IN_TAGS = re.compile(r"[.,\-=/:]")
 
 
 def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collection[Key]) -> None:
@@ -41,6 +46,22 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
             if (rival := writers.setdefault(address, entity)) is not entity:
                 message = f"{entity.name} would be stored as {address}, like {rival.key}. Give each its own table."
                 loader.report(entity.file, message)
+
+
+def check_tags(loader: Loader, settings: Settings, entities: Iterable[Entity]) -> None:
+    """An error where the tables are in Unity Catalog, and a warning if they are in another environment."""
+    if not any(environment.runtime == "databricks" for environment in settings.project.environments.values()):
+        return
+    for entity in entities:
+        loader.domain = entity.key.domain
+        mistakes = [
+            f'tags: Unity Catalog refuses the key "{key}", which may have up to 255 characters, none of . , - = / : '
+            f'and no space at either end. Write "{_NOT_IN_TAGS.sub("_", key.strip())[:255]}".'
+            for key in entity.table.tags
+            if _NOT_IN_TAGS.search(key) or key != key.strip() or len(key) > 255
+        ]
+        severity: Severity = "error" if settings.on_databricks else "warning"
+        loader.report_all(entity.table_file, mistakes, entity.name, severity=severity)
 
 
 def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Entity], frozenset[Key]]:

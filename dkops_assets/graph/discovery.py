@@ -14,7 +14,7 @@ from dkops_assets.graph.model import Domain
 def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
     if not settings.project.domains:
         is_sound = all(finding.file != loader.label(settings.file) for finding in loader.findings)
-        if is_sound and not _holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
+        if is_sound and not holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
             message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
             loader.report(settings.file, message, 1)
         name = _shared_first_segment(settings.root) or settings.root.name
@@ -35,7 +35,7 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
         if not folder.is_dir():
             nearby = [path.name for path in folder.parent.glob("[!.]*") if path.is_dir()]
             report(f'the folder "{written}" does not exist.{did_you_mean(folder.name, nearby)}')
-        elif not _holds_contracts(folder) and (inner := _domain_folders_in(folder)):
+        elif not holds_contracts(folder) and (inner := _domain_folders_in(folder)):
             report(f'"{written}" holds no contracts. Did you mean "{written}/{inner[0]}"?')
         elif name in domains or any(domain.folder == folder for domain in domains.values()):
             report(f'"{name}" is listed twice. Remove one, or give each its own "name" and "path".')
@@ -81,13 +81,13 @@ def _walk(root: str) -> Iterator[tuple[str, list[str], list[str]]]:
             yield parent, folders, files
 
 
-def _holds_contracts(folder: Path) -> bool:
+def holds_contracts(folder: Path) -> bool:
     return any(os.path.isdir(folder / name) for name in CONTRACT_FOLDERS)
 
 
 def _domain_folders_in(folder: Path) -> list[str]:
     inner = [*folder.glob("[!.]*"), *folder.glob("contracts/[!.]*")]
-    return sorted(path.relative_to(folder).as_posix() for path in inner if _holds_contracts(path))
+    return sorted(path.relative_to(folder).as_posix() for path in inner if holds_contracts(path))
 
 
 def _is_visible(name: str) -> bool:

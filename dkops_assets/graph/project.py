@@ -1,6 +1,8 @@
 """A loaded project: its settings, policy and graph."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from dkops_assets.contracts.documents import SUFFIXES
@@ -31,6 +33,15 @@ class Project:
     def errors_of(self, entity: Entity | Consumer) -> str:
         """The mistakes in an entity's own contracts, a line each; empty if it has none."""
         return "\n".join(str(m) for m in self.mistakes if (m.domain, m.entity) == entity.key and m.severity == "error")
+
+    @cached_property
+    def unloadable(self) -> dict[str | None, list[Finding]]:
+        """By domain, the errors that kept a file from loading. Those of the project's own files are under None."""
+        errors = defaultdict(list)
+        for mistake in self.mistakes:
+            if mistake.severity == "error" and mistake.entity is None:
+                errors[mistake.domain].append(mistake)
+        return dict(errors)
 
     def entity(self, name: str) -> Entity:
         """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""
@@ -84,10 +95,23 @@ def load_project(folder: str | Path | None = None, env: str | None = None) -> Pr
     A mistake that belongs to one entity does not stop the loading: it fails that entity's asset and no other.
     """
     project = inspect_project(folder, env)
-    errors = [mistake for mistake in project.mistakes if mistake.severity == "error"]
-    if any(mistake.entity is None for mistake in errors):
-        raise ContractError("\n".join(map(str, errors)))
+    if project.unloadable:
+        raise _all_errors(project)
     return project
+
+
+def load_for_running(folder: str | Path | None, env: str | None, domain: str | None = None) -> Project:
+    """Raises only if no domain, or not that one, can run. A domain whose file cannot be loaded stops at its gate."""
+    project = inspect_project(folder, env)
+    own = {name for name, known in project.graph.domains.items() if not known.external}
+    wanted = {domain} if domain else own
+    if None in project.unloadable or (project.unloadable and wanted <= set(project.unloadable)):
+        raise _all_errors(project)
+    return project
+
+
+def _all_errors(project: Project) -> ContractError:
+    return ContractError("\n".join(str(mistake) for mistake in project.mistakes if mistake.severity == "error"))
 
 
 def _policy_file(loader: Loader, settings: Settings) -> Path | None:

@@ -7,7 +7,7 @@ import sqlglot
 from sqlglot.tokens import TokenType
 
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.model import Entity, Graph, Input, input_named
+from dkops_assets.graph.model import Entity, Graph, Input, Key, input_named
 from dkops_assets.graph.sql import DIALECT, BadSql, Query, Read, parse_query
 
 # These call Java, read a file or a service, or name a table or function at run time.
@@ -23,14 +23,18 @@ def parse_question(graph: Graph, text: str) -> tuple[Query, dict[Read, Entity]]:
         query = parse_query(_checked_tokens(text))
     except BadSql as error:
         raise ContractError(f"The query {error}") from error
+    return query, {read: graph.known[key] for read, key in entities_read(graph, query).items()}
+
+
+def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read, Key]:
     inputs, tables = [Input(key) for key in graph.known], {}
     for read in query.reads:
-        if not (source := input_named(inputs, "", read.parts)):
+        if not (source := input_named(inputs, own_domain, read.parts)):
             named = [str(key) for key in graph.known if key.entity == read.parts[-1].lower()]
             hint = f" Write {' or '.join(named)}." if named else did_you_mean(str(read), [i.key.entity for i in inputs])
             raise ContractError(f"The query reads {read}, which names no single entity.{hint} `dkops ls` lists them.")
-        tables[read] = graph.known[source.key]
-    return query, tables
+        tables[read] = source.key
+    return tables
 
 
 def _checked_tokens(text: str) -> str:

@@ -1,7 +1,6 @@
 """From the files under a path, or a Delta table, to the columns and source of a contract."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -115,8 +114,7 @@ def _columns(
         elif type == STRING and set(types) - {STRING, VOID}:
             notes.append(f"{name} stays text: its type differs from file to file.")
         aliases = aliases_of(name, spellings)
-        text = re.sub(r"`([A-Za-z_]\w*)`:", r"\1:", type.sql)
-        yield {"name": name, "type": text} | ({"aliases": aliases} if aliases else {})
+        yield {"name": name, "type": type.written} | ({"aliases": aliases} if aliases else {})
 
 
 def _dialect(surveys: list[Survey], notes: list[str]) -> dict[str, Any]:
@@ -142,7 +140,8 @@ def _from_delta(storage: Storage, path: str) -> Proposal:
     from deltalake.exceptions import DeltaError
 
     try:
-        schema = json.loads(DeltaTable(path, storage_options=storage.delta_options(path)).schema().to_json())
+        with storage.for_deltalake(path) as options:
+            schema = json.loads(DeltaTable(path, storage_options=options).schema().to_json())
     except DeltaError as error:
         raise DataError(f"{path} has a _delta_log, but is no Delta table that can be read: {error}") from error
     survey = Survey(path, "delta", dict(from_schema_json(schema).fields))

@@ -1,21 +1,27 @@
 """Tells the environment's webhook of failed runs and stale tables, once each."""
 
 import json
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+import time
+from datetime import UTC, datetime
 
 import dagster as dg
 
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.budget import TICK_SECONDS
 from dkops_assets.orchestration.names import digest
+from dkops_assets.orchestration.scope import Scope
+from dkops_assets.orchestration.webhook import POST_SECONDS, post
 from dkops_assets.validation.outcome import CheckResult
 
-ALERT_TAG = "dkops/alert"
-SENT, UNSENT, OWN = "sent", "unsent", "by_command"
+_ALERT_TAG, _RUN_TAG = "dkops/alert", "dkops/alert_run"
+_SENT, _UNSENT, BY_COMMAND = "sent", "unsent", "by_command"
+_DAY, _FAILURES_A_TICK = 24 * 3600, 3
+
+
+def alert_tags(run_id: str, state: str) -> dict[str, str]:
+    return {_ALERT_TAG: state, _RUN_TAG: run_id}
 
 
 def announce_failure(project: Project, instance: dg.DagsterInstance, run_id: str) -> None:
@@ -25,11 +31,12 @@ def announce_failure(project: Project, instance: dg.DagsterInstance, run_id: str
     failures = {step: project.settings.redact(error) for step, error in step_errors(instance, run_id).items()}
     lines = "\n".join(dict.fromkeys(failures.values())) or "It ended outside any step: see its log in Dagster."
     try:
-        _post(project, "run_failed", f"Run {run_id[:8]} failed.\n{lines}", run_id=run_id, failures=failures)
+        text = f"Run {run_id[:8]} failed.\n{lines}"
+        post(project.settings, instance, "run_failed", text, run_id=run_id, failures=failures)
     except EngineError:
-        instance.add_run_tags(run_id, {ALERT_TAG: UNSENT})
+        instance.add_run_tags(run_id, alert_tags(run_id, _UNSENT))
         raise
-    instance.add_run_tags(run_id, {ALERT_TAG: SENT})
+    instance.add_run_tags(run_id, alert_tags(run_id, _SENT))
 
 
 def announce_freshness(project: Project, instance: dg.DagsterInstance, entity: Entity, check: CheckResult) -> None:
@@ -42,7 +49,7 @@ def announce_freshness(project: Project, instance: dg.DagsterInstance, entity: E
         return
     if not check.passed:
         text = f"{entity.key} is stale. {check.message}"
-        _post(project, "table_stale", text, domain=entity.key.domain, entity=entity.name)
+        post(project.settings, instance, "table_stale", text, domain=entity.key.domain, entity=entity.name)
     store.set_cursor_values({key: state})
 
 
@@ -56,18 +63,59 @@ def step_errors(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
     return errors
 
 
-def _post(project: Project, event: str, text: str, **fields: Any) -> None:
-    settings = project.settings
-    url = str(settings.environment.alerts.webhook)
-    if not url.lower().startswith(("http://", "https://")):
-        raise EngineError(f"{settings.file.name}: alerts.webhook must start with https:// or http://.")
-    body = {"event": event, "text": settings.redact(text), "project": settings.root.name, "env": settings.env} | fields
-    try:
-        with urlopen(Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"}), timeout=10):
-            return
-    except (OSError, HTTPException, ValueError) as error:
-        # Not the error's own text: that may quote a part of the URL, which is a secret.
-        reason = getattr(error, "reason", error)
-        cause = f"HTTP {error.code}" if isinstance(error, HTTPError) else getattr(reason, "strerror", None)
-        message = f"The alert was not delivered: {cause or type(reason).__name__}."
-        raise EngineError(f"{message} Check alerts.webhook in {settings.file.name}.") from None
+def alert_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Unlike Dagster's run failure sensor, it tries again when the webhook is down."""
+
+    @dg.sensor(
+        name=scope.named("alert_sensor"),
+        description="Posts each failed run to alerts.webhook.",
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        deadline, last_tried = time.monotonic() + TICK_SECONDS - POST_SECONDS, json.loads(context.cursor or "{}")
+        tried = {run_id: last_tried.get(run_id, 0) for run_id in _unposted(context, scope)}
+        posted, problems = 0, list[str]()
+        for run_id in sorted(tried, key=tried.__getitem__):  # so that one which is always rejected holds up no other
+            if time.monotonic() > deadline or len(problems) == _FAILURES_A_TICK:
+                break
+            try:
+                announce_failure(scope.project, context.instance, run_id)
+                posted += 1
+            except EngineError as error:
+                tried[run_id] = time.time()
+                problems.append(str(error))
+                context.log.warning(problems[-1])
+        reason = "\n".join(dict.fromkeys(problems)) or f"Failed runs posted: {posted}."
+        return dg.SensorResult(skip_reason=reason, cursor=json.dumps(tried))
+
+    return sensor
+
+
+def _unposted(context: dg.SensorEvaluationContext, scope: Scope) -> list[str]:
+    """This location's runs that failed in the last day, oldest first."""
+    assets, since = {*map(scope.asset, (*scope.entities, *scope.consumers)), *scope.hand_written}, time.time() - _DAY
+    recent = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.fromtimestamp(since, UTC))
+    records = context.instance.get_run_records(recent, ascending=True)
+    runs = [
+        record.dagster_run for record in records if (record.end_time or record.create_timestamp.timestamp()) > since
+    ]
+    return [
+        run.run_id
+        for run in runs
+        if not _is_dealt_with(run) and (run.job_name == scope.named("maintain") or assets & _assets(context, run))
+    ]
+
+
+def _is_dealt_with(run: dg.DagsterRun) -> bool:
+    """A re-executed run inherits its parent's tags, so they name the run that they are about."""
+    is_about_it = run.tags[_RUN_TAG] == run.run_id if _RUN_TAG in run.tags else not run.parent_run_id
+    return is_about_it and run.tags.get(_ALERT_TAG, _UNSENT) != _UNSENT
+
+
+def _assets(context: dg.SensorEvaluationContext, run: dg.DagsterRun) -> set[dg.AssetKey]:
+    """A run of a whole job names its assets only in its plan."""
+    named = {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
+    if named or not run.execution_plan_snapshot_id:
+        return named
+    return set(context.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection)

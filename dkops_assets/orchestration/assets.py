@@ -11,12 +11,20 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.orchestration.names import checks_of
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, DeltaIOManager, RunResource
-from dkops_assets.orchestration.results import check_result, outcome_metadata
+from dkops_assets.orchestration.results import (
+    check_evaluation,
+    check_result,
+    glance_metadata,
+    outcome_metadata,
+    report_not_evaluated,
+    way_out,
+)
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import check_specs
-from dkops_assets.runner.checks import check_stored
+from dkops_assets.runner.checks import check_stored, refusing_checks
+from dkops_assets.runner.glance import glance
 from dkops_assets.runner.publishing import publish
-from dkops_assets.validation.outcome import Outcome
+from dkops_assets.validation.outcome import CheckResult, Outcome
 
 
 class Driver(Protocol):
@@ -38,19 +46,24 @@ def flow_asset(
     )
     def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
         if not context.selected_asset_keys:
-            yield from _stored_checks(context, entity, spec.key, findings)
+            yield from _stored_checks(context, scope, entity, findings)
             return
         outcome = _materialize(context, scope, entity, findings, driver)
         for warning in outcome.warnings:
             context.log.warning(warning)
         # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
         if outcome.status != "failed":
-            yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=outcome_metadata(outcome))
+            metadata = outcome_metadata(outcome) | _glance(context, scope, entity)
+            version = dg.DataVersion(str(outcome.version))
+            yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=metadata, data_version=version)
         # Checks come second, or Dagster would attach them to the materialization before this one.
         selected = _selected_checks(context, entity)
-        for name, check in {check.name: check for check in outcome.checks if check.name in selected}.items():
-            yield check_result(spec.key, selected[name], check)
+        reached = {check.name: check for check in outcome.checks if check.name in selected}
+        for name, check in reached.items():
+            yield _reported(scope, entity, selected[name], check, outcome.error)
         if outcome.status == "failed":
+            own = [dg.AssetCheckKey(spec.key, selected[name]) for name in selected if name not in reached]
+            report_not_evaluated(context.instance, [*own, *_checks_held_back(context, scope, entity)])
             raise dg.Failure(outcome.error)
 
     return body
@@ -82,7 +95,7 @@ def external_checks(scope: Scope, entity: Entity, findings: list[Finding]) -> dg
         required_resource_keys={IO_MANAGER},
     )
     def body(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        yield from _stored_checks(context, entity, scope.asset(entity.key), findings)
+        yield from _stored_checks(context, scope, entity, findings)
 
     return body
 
@@ -103,16 +116,41 @@ def _materialize(
     return driver.follow(entity.key, materialize) if driver else materialize()
 
 
-def _stored_checks(
-    context: Any, entity: Entity, asset: dg.AssetKey, findings: list[Finding]
-) -> Iterator[dg.AssetCheckResult]:
+def _stored_checks(context: Any, scope: Scope, entity: Entity, findings: list[Finding]) -> Iterator[Any]:
     engine = getattr(context.resources, IO_MANAGER).spark.engine
     selected = _selected_checks(context, entity)
     try:
         checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(engine.settings.redact(str(error))) from None
-    yield from (check_result(asset, selected[check.name], check) for check in checks if check.name in selected)
+    yield from (
+        _reported(scope, entity, selected[check.name], check, None) for check in checks if check.name in selected
+    )
+
+
+def _reported(scope: Scope, entity: Entity, name: str, check: CheckResult, error: str | None) -> Any:
+    """A blocking check that fails on stored rows has refused nothing, so it must not fail the step."""
+    would_block = not check.passed and check.severity == "error" and check.name in refusing_checks(entity)
+    report = check_evaluation if would_block and not error else check_result
+    return report(scope.asset(entity.key), name, check, **way_out(scope.project, entity, check, error))
+
+
+def _glance(context: dg.AssetExecutionContext, scope: Scope, entity: Entity) -> dict[str, Any]:
+    engine = getattr(context.resources, IO_MANAGER).spark.engine
+    try:
+        seen = glance(engine, entity, scope.report.classification.get(entity.key))
+    except DkopsError as error:  # the write stands
+        context.log.warning(f"{entity.name} cannot be previewed: {error}")
+        return {}
+    return glance_metadata(scope.project, entity, seen)
+
+
+def _checks_held_back(context: dg.AssetExecutionContext, scope: Scope, entity: Entity) -> list[dg.AssetCheckKey]:
+    """Those of the run's steps that will not start, now that this one has failed."""
+    steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
+    running = {key for key in scope.flows if scope.names.op(key) in steps}
+    assets = set(map(scope.asset, scope.downstream([entity.key], running) - {entity.key}))
+    return [key for key in context.job_def.asset_layer.asset_graph.asset_check_keys if key.asset_key in assets]
 
 
 def _selected_checks(context: Any, entity: Entity) -> dict[str, str]:

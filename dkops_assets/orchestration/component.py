@@ -1,11 +1,34 @@
 """A project as a Dagster Component."""
 
-import dagster as dg
-from pydantic import Field
+import os
 
+import dagster as dg
+from pydantic import BaseModel, Field
+
+from dkops_assets.contracts.settings import is_project
+from dkops_assets.contracts.starter import start_project
 from dkops_assets.orchestration.definitions import build_definitions
 
 
+class _ScaffoldOptions(BaseModel):
+    project: str = Field(default="contracts", description="The folder of contracts, relative to the dg project's root.")
+
+
+class DkopsProjectScaffolder(dg.Scaffolder[_ScaffoldOptions]):
+    """Points the Component at a project, and starts one there if there is none."""
+
+    @classmethod
+    def get_scaffold_params(cls) -> type[_ScaffoldOptions]:
+        return _ScaffoldOptions
+
+    def scaffold(self, request: dg.ScaffoldRequest[_ScaffoldOptions]) -> None:
+        root = (request.project_root or request.target_path) / request.params.project
+        if not is_project(root):
+            start_project(root)
+        dg.scaffold_component(request, {"project": os.path.relpath(root, request.target_path)})
+
+
+@dg.scaffold_with(DkopsProjectScaffolder)
 class DkopsProjectComponent(dg.Component, dg.Model, dg.Resolvable):
     """The assets, checks, jobs, sensors and schedules of a folder of data contracts."""
 

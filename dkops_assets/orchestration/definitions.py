@@ -11,10 +11,11 @@ import dagster as dg
 
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Ingest
-from dkops_assets.graph.project import Project, load_project
+from dkops_assets.graph.project import Project, load_for_running
+from dkops_assets.orchestration.alerts import alert_sensor
 from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
 from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
-from dkops_assets.orchestration.monitoring import alert_sensor, freshness_sensor
+from dkops_assets.orchestration.monitoring import freshness_sensor, governance_sensor
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, SPARK, DeltaIOManager, RunResource, SparkResource
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors import delivery_sensor, landing_sensor
@@ -47,9 +48,9 @@ def build_definitions(
     and take the place of the external assets whose keys they have.
     """
     if not isinstance(project, Project):
-        project = load_project(project, env)
+        project = load_for_running(project, env, domain)
     elif env not in (None, project.settings.env):
-        project = load_project(project.settings.root, env)
+        project = load_for_running(project.settings.root, env, domain)
     if domain is not None and domain not in project.graph.domains:
         raise ContractError(f'There is no domain "{domain}".{did_you_mean(domain, project.graph.domains)}')
     scope = Scope(project, domain, frozenset(key for asset in assets for key in asset.keys))
@@ -73,10 +74,10 @@ def definitions_of(scope: Scope, driver: Driver | None = None, verbose: bool = F
 def _assets(scope: Scope, driver: Driver | None) -> Iterator[Any]:
     report = scope.report
     for key, entity in scope.entities.items():
-        spec, table = table_spec(scope.project, scope.names, report, entity), entity.table
+        spec = table_spec(scope.project, scope.names, report, entity)
         if entity.external:
             yield spec
-            if table.freshness or table.checks or table.primary_key:
+            if key in scope.checked:
                 yield external_checks(scope, entity, report.of(key))
             continue
         if isinstance(entity.producer, Ingest):
@@ -94,5 +95,7 @@ def _sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
         yield delivery_sensor(scope)
     if any(entity.table.freshness for entity in scope.entities.values()):
         yield freshness_sensor(scope)
+    if scope.checked:
+        yield governance_sensor(scope)
     if scope.project.settings.environment.alerts.webhook:
         yield alert_sensor(scope)

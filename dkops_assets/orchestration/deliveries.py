@@ -14,7 +14,7 @@ class Watch:
     seen: str | None = None
     changed_at: float | None = None  # of the first change that is not recorded yet
 
-    def observe(self, token: str | None, now: float) -> bool:
+    def observe(self, token: str | None, now: float, patience: float = RESTLESS_SECONDS) -> bool:
         """Whether to record a delivery: when the source holds still, or has not for a minute, as a busy topic.
 
         A source that changes and changes back counts too, as a run may have seen it in between.
@@ -22,7 +22,7 @@ class Watch:
         still, self.seen = token == self.seen, token
         if not still and self.changed_at is None:
             self.changed_at = now
-        if token is None or self.changed_at is None or not (still or now - self.changed_at >= RESTLESS_SECONDS):
+        if token is None or self.changed_at is None or not (still or now - self.changed_at >= patience):
             return False
         self.changed_at = None
         return True

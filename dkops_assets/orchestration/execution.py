@@ -14,7 +14,7 @@ import psutil
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
-from dkops_assets.orchestration.alerts import ALERT_TAG, OWN, announce_failure, announce_freshness, step_errors
+from dkops_assets.orchestration.alerts import BY_COMMAND, alert_tags, announce_failure, announce_freshness, step_errors
 from dkops_assets.orchestration.definitions import definitions_of
 from dkops_assets.orchestration.instance import open_instance
 from dkops_assets.orchestration.resources import RUN
@@ -76,7 +76,7 @@ class Execution:
             asset_selection=list(map(self._scope.asset, self.keys)),
             instance=instance,
             run_id=run_id,
-            tags={PROCESS_TAG: process_identity(os.getpid()), ALERT_TAG: OWN},
+            tags={PROCESS_TAG: process_identity(os.getpid())} | alert_tags(run_id, BY_COMMAND),
             raise_on_error=False,
         )
         return result.success

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.model import Key
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.orchestration.names import distinct
 from dkops_assets.orchestration.resources import SCHEDULE_TAG, SPARK
 from dkops_assets.orchestration.scope import Scope
@@ -31,22 +31,24 @@ def asset_jobs(scope: Scope) -> Iterator[Any]:
 
 
 def maintain_job(scope: Scope) -> dg.JobDefinition:
-    @dg.op(name=scope.named("maintain_tables"), required_resource_keys={SPARK})
-    def maintain_tables(context: dg.OpExecutionContext) -> None:
-        engine, errors = getattr(context.resources, SPARK).engine, []
-        for entity in scope.flows.values():
-            try:
-                context.log.info(engine.settings.redact(maintain(engine, entity)))
-            except DkopsError as error:
-                errors.append(engine.settings.redact(f"{entity.key}: {error}"))
-        if errors:
-            raise dg.Failure("\n".join(errors))
+    """A step for each table, in that table's pool, so that on no host it runs beside the table's writer."""
+    steps = [_maintain_step(scope, entity) for entity in scope.flows.values()]
+    description = "Compacts tables, and removes files that no flow needs."
+    return dg.GraphDefinition(scope.named("maintain"), node_defs=steps).to_job(description=description)
 
-    @dg.job(name=scope.named("maintain"), description="Compacts tables, and removes files that no flow needs.")
-    def job() -> None:
-        maintain_tables()
 
-    return job
+def _maintain_step(scope: Scope, entity: Entity) -> dg.OpDefinition:
+    pool = scope.names.op(entity.key)
+
+    @dg.op(name=f"maintain_{pool}", pool=pool, required_resource_keys={SPARK}, out={})
+    def step(context: dg.OpExecutionContext) -> None:
+        engine = getattr(context.resources, SPARK).engine
+        try:
+            context.log.info(engine.settings.redact(maintain(engine, entity)))
+        except DkopsError as error:
+            raise dg.Failure(engine.settings.redact(f"{entity.key}: {error}")) from None
+
+    return step
 
 
 def schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:

@@ -1,5 +1,6 @@
 """The part of a project that one code location defines."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -51,6 +52,15 @@ class Scope:
         return {key: entity for key, entity in self.entities.items() if not entity.external}
 
     @cached_property
+    def checked(self) -> dict[Key, Entity]:
+        """Those that have asset checks. A table that is produced elsewhere has them if it declares any."""
+        return {
+            key: entity
+            for key, entity in self.entities.items()
+            if not entity.external or entity.table.freshness or entity.table.checks or entity.table.primary_key
+        }
+
+    @cached_property
     def consumers(self) -> dict[Key, Consumer]:
         return {c.node: c for c in self.project.graph.consumers if self.domain in (None, c.key.domain)}
 
@@ -91,11 +101,11 @@ class Scope:
     def asset(self, key: Key) -> AssetKey:
         return self.names.asset(key)
 
-    def downstream(self, keys: list[Key]) -> frozenset[Key]:
+    def downstream(self, keys: list[Key], among: Container[Key] | None = None) -> frozenset[Key]:
         """These flows and all that follow them here. A path through another's table is that table's to trigger."""
         found, waiting = set(), list(keys)
         while waiting:
-            if (key := waiting.pop()) not in found:
+            if (key := waiting.pop()) not in found and (among is None or key in among):
                 found.add(key)
                 waiting += [r.node for r in self.project.graph.readers.get(key, ()) if self.runnable.get(r.node) is r]
         return frozenset(key for key in found if key in self.runnable)

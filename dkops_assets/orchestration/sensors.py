@@ -15,24 +15,27 @@ import dagster as dg
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Key
-from dkops_assets.orchestration.deliveries import SETTLE_SECONDS, Deliveries, Feed, Watch
+from dkops_assets.orchestration.deliveries import RESTLESS_SECONDS, SETTLE_SECONDS, Deliveries, Feed, Watch
 from dkops_assets.orchestration.names import digest
 from dkops_assets.orchestration.resources import RUN
 from dkops_assets.orchestration.scope import Scope, WatchedSource
 from dkops_assets.runner.watch import source_token
 
 DELIVERY_TAG = "dkops/delivery"
-_TICK_SECONDS = 5
+_LONGEST_DELIVERY_TICK = 300
 _LOOK_SECONDS = 40  # Dagster gives a tick 60
 _LAUNCH_SECONDS = 120
 _SILENT_SECONDS = 6 * 3600
 
 
 def landing_sensor(scope: Scope) -> dg.SensorDefinition:
+    interval = scope.project.settings.environment.sensor_seconds("landing")
+    patience = RESTLESS_SECONDS if interval < RESTLESS_SECONDS else 0  # a second look would come too late
+
     @dg.sensor(
         name=scope.named("landing_sensor"),
         description="Records a materialization on each source that has a new, complete delivery.",
-        minimum_interval_seconds=_TICK_SECONDS,
+        minimum_interval_seconds=interval,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -43,7 +46,7 @@ def landing_sensor(scope: Scope) -> dg.SensorDefinition:
         delivered = [
             dg.AssetMaterialization(source.asset, metadata={"state": tokens[name]})
             for source in sources
-            if (name := _name(source)) in tokens and watches[name].observe(tokens[name], time.time())
+            if (name := _name(source)) in tokens and watches[name].observe(tokens[name], time.time(), patience)
         ]
         return dg.SensorResult(
             asset_events=list(delivered),
@@ -55,11 +58,14 @@ def landing_sensor(scope: Scope) -> dg.SensorDefinition:
 
 
 def delivery_sensor(scope: Scope) -> dg.SensorDefinition:
+    interval = scope.project.settings.environment.sensor_seconds("landing")
+    looks_at_tables = not all(source.defined_here for source in scope.sources)
+
     @dg.sensor(
         name=scope.named("delivery_sensor"),
         description="Runs all that is downstream of a source's materialization, until a run succeeds.",
         asset_selection=dg.AssetSelection.assets(*map(scope.asset, scope.runnable)),
-        minimum_interval_seconds=_TICK_SECONDS,
+        minimum_interval_seconds=interval if looks_at_tables else min(interval, _LONGEST_DELIVERY_TICK),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -125,7 +131,9 @@ def _levels(
     for record in context.instance.get_asset_records(here) if here else ():
         if last := record.asset_entry.last_materialization_record:
             levels[record.asset_entry.asset_key.to_user_string()] = str(last.storage_id)
-    return levels, problems
+    # A delivery is due again for a flow that has come to be downstream of it, as by a mended typo.
+    readers = {_name(source): digest(repr(sorted(source.downstream))) for source in sources}
+    return {name: f"{level} {readers[name]}" for name, level in levels.items()}, problems
 
 
 def _contracts_state(scope: Scope) -> str:

@@ -1,19 +1,26 @@
 """Describes entities and their sources to Dagster. Nothing here runs anything."""
 
+from datetime import timedelta
 from typing import Any
 
 import dagster as dg
 
+from dkops_assets.contracts.base import duration
+from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.table import Column
 from dkops_assets.governance.evaluate import Report
 from dkops_assets.graph.exporting import path_of
 from dkops_assets.graph.lineage import column_lineage
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
+from dkops_assets.graph.recipe import recipe_of
 from dkops_assets.graph.technical import technical_columns
 from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
 from dkops_assets.orchestration.resources import IO_MANAGER
-from dkops_assets.runner.checks import up_to_date_name
+from dkops_assets.runner.checks import refusing_checks, up_to_date_name
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
+
+_SHORTEST_WINDOW = timedelta(minutes=1)  # that Dagster takes
 
 
 def table_spec(project: Project, names: Names, report: Report, entity: Entity) -> dg.AssetSpec:
@@ -23,9 +30,10 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
     if isinstance(entity.producer, Ingest) and not entity.external:
         deps.append(names.source(entity))
     classified = {"classification": found} if (found := report.classification.get(entity.key)) else {}
+    origins = column_lineage(project.graph, entity)
     metadata: dict[str, Any] = {
         "dagster/table_name": redact(".".join(entity.place.name or entity.key)),
-        "dagster/column_schema": _schema(project, entity),
+        "dagster/column_schema": _schema(project, entity, origins),
         "dagster/code_references": _files(project, entity),
         "contract": project.label(entity.file),
         "location": dg.MetadataValue.path(redact(str(entity.place))),
@@ -33,7 +41,7 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
     }
     lineage = {
         column: [dg.TableColumnDep(names.asset(key), name) for key, name in sources if key in upstream]
-        for column, sources in column_lineage(project.graph, entity).items()
+        for column, sources in origins.items()
     }
     if any(lineage.values()):
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(lineage)
@@ -48,7 +56,13 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
         kinds=_kinds(entity),
         tags=tags({key: redact(value) for key, value in table.tags.items()} | {"tier": entity.tier} | classified),
         metadata=metadata,
+        code_version=None if entity.external else fingerprint(recipe_of(project, entity)),
+        freshness_policy=_freshness_policy(table.freshness) if table.freshness else None,
     ).with_io_manager_key(IO_MANAGER)
+
+
+def _freshness_policy(freshness: str) -> dg.FreshnessPolicy:
+    return dg.FreshnessPolicy.time_window(fail_window=max(duration(freshness), _SHORTEST_WINDOW))
 
 
 def consumer_spec(project: Project, names: Names, consumer: Consumer) -> dg.AssetSpec:
@@ -91,8 +105,9 @@ def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
 
 def check_specs(project: Project, names: Names, entity: Entity) -> list[dg.AssetCheckSpec]:
     asset, described = names.asset(entity.key), _descriptions(project, entity)
+    blocking = refusing_checks(entity)
     return [
-        dg.AssetCheckSpec(name, asset=asset, description=described.get(written))
+        dg.AssetCheckSpec(name, asset=asset, description=described.get(written), blocking=written in blocking)
         for written, name in checks_of(entity).items()
     ]
 
@@ -129,12 +144,17 @@ def _kinds(entity: Entity) -> set[str]:
     return {simple(kind)[:63] for kind in (entity.tier, storage, languages.get(type(entity.producer))) if kind}
 
 
-def _schema(project: Project, entity: Entity) -> dg.TableSchema:
+def _schema(project: Project, entity: Entity, origins: dict[str, tuple[tuple[Key, str], ...]]) -> dg.TableSchema:
+    def description(column: Column) -> str | None:
+        """The open-source UI draws no column lineage, so it is put in words."""
+        sources = ", ".join(f"{key.entity}.{name}" for key, name in origins.get(column.name, ()))
+        return " ".join(filter(None, (project.settings.redact(column.comment), sources and f"From {sources}."))) or None
+
     declared = [
         dg.TableColumn(
             column.name,
             column.type,
-            project.settings.redact(column.comment) or None,
+            description(column),
             dg.TableColumnConstraints(nullable=column.nullable, other=["masked"] if column.mask else None),
         )
         for column in entity.table.columns

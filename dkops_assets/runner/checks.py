@@ -36,6 +36,12 @@ def check_names(entity: Entity) -> list[str]:
     return [SCHEMA, GOVERNANCE, *(check.name for check in table.checks), *optional, *derived]
 
 
+def refusing_checks(entity: Entity) -> set[str]:
+    """Those whose failure can refuse a write."""
+    own = {check.name for check in entity.table.checks if check.on_failure == "fail"}
+    return set() if entity.external else {SCHEMA, GOVERNANCE, PRIMARY_KEY, *own}
+
+
 def up_to_date_name(entity: Entity) -> str:
     """A contract's own check keeps its name."""
     return f"dkops_{UP_TO_DATE}" if any(check.name == UP_TO_DATE for check in entity.table.checks) else UP_TO_DATE

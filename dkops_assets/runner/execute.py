@@ -8,7 +8,7 @@ from dkops_assets.errors import ContractError, DkopsError, EngineError
 from dkops_assets.runner.run import Run
 from dkops_assets.state.control import record
 from dkops_assets.state.masks import note_masks
-from dkops_assets.validation.outcome import Outcome
+from dkops_assets.validation.outcome import CheckResult, Outcome
 
 
 def execute(run: Run, work: Callable[[], None], findings: Sequence[Finding], *, only_warns: bool = False) -> Outcome:
@@ -59,10 +59,14 @@ def _redacted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
     def detail(value: object) -> object:
         return [redact(v) if isinstance(v, str) else v for v in value] if isinstance(value, list) else value
 
+    def check(result: CheckResult) -> CheckResult:
+        samples, examples = (tuple(map(redact, texts)) for texts in (result.samples, result.examples))
+        return replace(result, message=redact(result.message), samples=samples, examples=examples)
+
     return replace(
         outcome,
         error=outcome.error and redact(outcome.error),
         warnings=list(map(redact, outcome.warnings)),
-        checks=[replace(c, message=redact(c.message), samples=tuple(map(redact, c.samples))) for c in outcome.checks],
+        checks=list(map(check, outcome.checks)),
         details={key: detail(value) for key, value in outcome.details.items()},
     )

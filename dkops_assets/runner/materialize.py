@@ -1,6 +1,7 @@
 """Brings one entity's table up to date."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
@@ -23,12 +24,12 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions, findings: S
     def work() -> None:
         try:
             run.follow(flow_kind(entity).plan)
+            run.ensure_table()  # a flow with no input yet still leaves its table
         finally:
-            standing.extend(filter(None, [up_to_date(run.view())]))
-            run.outcome.warnings += [check.message for check in standing if not check.passed]
-        run.ensure_table()  # a flow with no input yet still leaves its table
+            staleness = up_to_date(run.view())
+            run.outcome.warnings += [staleness.message] if staleness and not staleness.passed else []
+            standing.extend(filter(None, [freshness(entity, run.table, run.state), staleness]))
         _remember_checks(run)
-        run.outcome.checks += filter(None, [freshness(entity, run.table, run.state)])
 
     outcome = execute(run, work, findings)
     outcome.checks += [*standing, governance(engine, entity, findings)]
@@ -38,7 +39,8 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions, findings: S
 def _remember_checks(run: FlowRun) -> None:
     """With nothing new, the last results still stand, unless the checks themselves changed."""
     outcome, checked = run.outcome, checks_fingerprint(run.engine, run.entity)
-    if not outcome.checks:
-        is_known = run.state.checked == checked
-        outcome.checks = list(run.state.checks) if is_known else table_checks(run.engine, run.entity, run.table)
+    if not outcome.checks and run.state.checked == checked:
+        outcome.checks = [replace(check, is_earlier=True) for check in run.state.checks]
+        return
+    outcome.checks = outcome.checks or table_checks(run.engine, run.entity, run.table)
     run.remember_checks(checked, outcome.checks)

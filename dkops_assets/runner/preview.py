@@ -44,11 +44,26 @@ def with_rebuilt(staging: Staging, keys: Iterable[Key]) -> Staging:
             continue
         if changed.intersection(entity.upstream) or _is_outdated(engine, entity):
             changed.add(key)
-            project = staging.engine.project
-            entities = project.graph.entities | {key: replace(entity, place=_stored(entity, staging))}
-            project = replace(project, graph=replace(project.graph, entities=entities))
-            staging = Staging(Engine(project, engine.spark), staging.folder)
+            rows = rebuilt(entity, staging)
+            stamps = (name for name in technical_columns(entity.table, entity.ingestion) if name not in rows.columns)
+            staging = with_rows(staging, entity, rows.selectExpr("*", *(f"now() AS {name}" for name in stamps)))
     return staging
+
+
+def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
+    """Its engine finds these rows as the entity's table, with no state beside it."""
+    engine, place, write = staging.engine, Place(staging.new_folder()), Write(rows, size=rows.count())
+    table, _ = apply_contract_metadata(
+        engine, Layout(place, TableKeys(), (), (), {}, {}).holding(write), None, entity.name
+    )
+    assert table
+    store_to_write(table, write).write(table, write, None)
+    graph = engine.project.graph
+    producer = None if isinstance(entity.producer, Ingest) else entity.producer
+    entities = graph.entities | {entity.key: replace(entity, place=place, producer=producer)}
+    return Staging(
+        Engine(replace(engine.project, graph=replace(graph, entities=entities)), engine.spark), staging.folder
+    )
 
 
 def _is_outdated(engine: Engine, entity: Entity) -> bool:
@@ -56,17 +71,6 @@ def _is_outdated(engine: Engine, entity: Entity) -> bool:
     if not view.table or not view.cursor or view.unfinished or view.cursor.recipe != recipe_of(engine.project, entity):
         return True
     return bool(kind.waiting(view).names or (kind.staleness and kind.staleness(view)))
-
-
-def _stored(entity: Entity, staging: Staging) -> Place:
-    rows, place = rebuilt(entity, staging), Place(staging.new_folder())
-    stamps = (name for name in technical_columns(entity.table, entity.ingestion) if name not in rows.columns)
-    write = Write(rows.selectExpr("*", *(f"current_timestamp() AS {name}" for name in stamps)), size=rows.count())
-    layout = Layout(place, TableKeys(), (), (), {}, {}).holding(write)
-    table, _ = apply_contract_metadata(staging.engine, layout, None, entity.name)
-    assert table
-    store_to_write(table, write).write(table, write, None)
-    return place
 
 
 def rebuilt(entity: Entity, staging: Staging) -> DataFrame:

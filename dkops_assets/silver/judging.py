@@ -17,7 +17,7 @@ from dkops_assets.silver.strategy import DELETE, SOURCE
 from dkops_assets.silver.stream import EventStream
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.rules import Rule, Tally, broke, tally
+from dkops_assets.validation.rules import Rule, Tally, broke, row_context, tally
 from dkops_assets.validation.verdict import enforce, results_of
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def judge_events(
     """Raises DataError if the contract says that an invalid event stops the promotion."""
     shape, judged = events.shape, events.judged(rows)
     undated = f"{DELETE} AND {any_of(f'{mark} IS NULL' for mark in shape.watermarks) or 'false'}"
-    counted = tally(judged, events.rules, _FILE, KEPT, undated)
+    context = row_context(view.entity.table, shape.keys, judged, events.hidden)
+    counted = tally(judged, events.rules, _FILE, KEPT, undated, context)
     _stop_if_due(
         view, events.rules, counted, lambda at_fault: retraction_of(source, judged.where(f"{KEPT} AND {at_fault}"))
     )

@@ -1,6 +1,7 @@
 """Files in a bucket of S3, Azure or Google Cloud Storage."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -12,13 +13,14 @@ from obstore.store import from_url
 
 from dkops_assets.errors import EngineError
 from dkops_assets.storage.base import FileInfo
-from dkops_assets.storage.options import Address, address, store_and_client_options
+from dkops_assets.storage.options import Address, address, store_and_client_options, without_variables
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
 
 FAILURES = (BaseError, ValueError)
 _PAGE = 1000
+_BAD_KEY = re.compile(r"empty path segment|BadSegment|EmptySegment|Encountered illegal character")
 _READ_AHEAD = 1 << 20
 _RETRIES = {"max_retries": 3, "retry_timeout": timedelta(seconds=20)}
 
@@ -28,18 +30,46 @@ class Bucket:
         self._url = place.bucket_url
         config, client = store_and_client_options(options, place.cloud)
         connect: Any = from_url
-        self._store = connect(self._url, config=config, client_options=client, retry_config=_RETRIES)
+        self._cloud, self._config = place.cloud, config
+        with without_variables(place.cloud):
+            self._store = connect(self._url, config=config, client_options=client, retry_config=_RETRIES)
 
     def walk(self, root: str) -> Iterator[FileInfo]:
-        key, found = address(root).key, False
-        for page in self._store.list(key or None, chunk_size=_PAGE):
-            for item in page:
-                # A folder's marker is listed as an empty file, but there is no file of that name.
-                if item["size"] or self.stat(f"{self._url}/{item['path']}"):
-                    found = True
-                    yield self._info(item, item["path"].removeprefix(key).lstrip("/"))
-        if not found and (file := self.stat(root)):
+        key, last = address(root).key, ""
+        try:
+            for page in self._store.list(key or None, chunk_size=_PAGE):
+                for item in page:
+                    # A folder's marker is listed as an empty file, but there is no file of that name.
+                    if item["size"] or self.stat(f"{self._url}/{item['path']}"):
+                        last = item["path"]
+                        yield self._info(item, last.removeprefix(key).lstrip("/"))
+        except FAILURES as error:
+            if self._cloud != "aws" or not _BAD_KEY.search(str(error)):
+                raise
+            yield from (file for file in self._walk_odd_keys(key) if file.path > f"{self._url}/{last}")
+            return
+        if not last and (file := self.stat(root)):
             yield file
+
+    def _walk_odd_keys(self, key: str) -> Iterator[FileInfo]:
+        """obstore fails a whole page for one key such as `a//b`. Arrow lists it, though nothing of ours can open it."""
+        from pyarrow import fs
+
+        config, bucket = self._config, self._url.partition("://")[2]
+        with without_variables("aws"):
+            s3 = fs.S3FileSystem(
+                access_key=config.get("access_key_id"),
+                secret_key=config.get("secret_access_key"),
+                session_token=config.get("session_token"),
+                anonymous=config.get("skip_signature", "").lower() == "true",
+                region=config.get("region"),
+                endpoint_override=config.get("endpoint"),
+            )
+        folder = f"{bucket}/{key}".rstrip("/")
+        for found in s3.get_file_info(fs.FileSelector(folder, recursive=True)):
+            if found.is_file:
+                path = self._url + found.path.removeprefix(bucket)
+                yield FileInfo(path, found.path.removeprefix(f"{folder}/"), found.size, found.mtime.timestamp())
 
     def folders(self, root: str) -> list[str]:
         listing = self._store.list_with_delimiter(address(root).key or None)

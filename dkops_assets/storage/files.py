@@ -3,7 +3,7 @@
 import builtins
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -11,7 +11,7 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.errors import EngineError
 from dkops_assets.storage.base import FileInfo
 from dkops_assets.storage.disk import Disk
-from dkops_assets.storage.options import address, deltalake_options
+from dkops_assets.storage.options import address, deltalake_options, without_variables
 
 if TYPE_CHECKING:
     from dkops_assets.storage.bucket import Bucket
@@ -104,6 +104,13 @@ class Storage:
     def delta_options(self, path: str) -> dict[str, str]:
         """The `storage_options` for deltalake."""
         return deltalake_options(self._options, address(path).cloud) if is_url(path) else {}
+
+    @contextmanager
+    def for_deltalake(self, path: str) -> Iterator[dict[str, str]]:
+        """Its options, for a block that opens or creates a table."""
+        options = self.delta_options(path)
+        with without_variables(address(path).cloud) if is_url(path) else nullcontext():
+            yield options
 
     def _copy(self, file: FileInfo, folder: str) -> None:
         with self._reach(folder, "written") as files, self.open(file.path) as content:

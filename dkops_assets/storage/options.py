@@ -2,6 +2,9 @@
 
 import os
 import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from dkops_assets.errors import EngineError, did_you_mean
@@ -22,6 +25,7 @@ _ALIASES: dict[Cloud, dict[str, str]] = {
         "secret": "secret_access_key",
         "token": "session_token",
         "endpoint_url": "endpoint",
+        "endpoint_url_s3": "endpoint",
         "region_name": "region",
         "default_region": "region",
         "anon": "skip_signature",
@@ -37,6 +41,10 @@ _ALIASES: dict[Cloud, dict[str, str]] = {
 }
 _PREFIXED = re.compile(r"(?:(aws|azure|google)_(?:storage_)?)?(.*)", re.DOTALL)
 _NOT_OURS = ("s3_allow_unsafe_rename", "conditional_put")  # deltalake needs them to write; here Spark writes
+_PREFERRED = ("AWS_REGION", "AWS_ENDPOINT_URL_S3")  # to the other variables that give the same key
+_IDENTITIES = {"access_key_id", "account_key", "sas_key", "client_secret", "service_account", "application_credentials"}
+_WITH_IDENTITIES = ("session_token", "skip_signature", "federated_token_file")
+_ENVIRONMENT = threading.RLock()
 
 
 class Address(NamedTuple):
@@ -66,6 +74,22 @@ def _canonical(written: str, cloud: Cloud) -> str | None:
     return key if key in (*_KEYS[cloud].split(), *_CLIENT_KEYS) else None
 
 
+def _variables(cloud: Cloud) -> dict[str, str]:
+    prefix = f"{cloud.upper()}_"
+    return {name: value for name, value in os.environ.items() if name.startswith(prefix) and _canonical(name, cloud)}
+
+
+@contextmanager
+def without_variables(cloud: Cloud) -> Iterator[None]:
+    """For making a client. Each reads the environment anew, and would mix it into the options that were chosen."""
+    with _ENVIRONMENT:
+        hidden = {name: os.environ.pop(name) for name in _variables(cloud)}
+        try:
+            yield
+        finally:
+            os.environ.update(hidden)
+
+
 def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     """One cloud's options under their plain names. The environment's variables fill what is not written."""
     for written in options:
@@ -73,10 +97,11 @@ def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
             known = [*_KEYS[cloud].split(), *_CLIENT_KEYS]
             raise EngineError(f"storage_options: {written}: unknown key.{did_you_mean(written, known)}")
     chosen = {key: value for written, value in options.items() if (key := _canonical(written, cloud))}
-    variables = {name: value for name, value in os.environ.items() if name.startswith(f"{cloud.upper()}_") and value}
-    inherited = {key: value for name, value in variables.items() if (key := _canonical(name, cloud))}
-    if "access_key_id" in chosen:
-        inherited.pop("session_token", None)  # it belongs to another key
+    with _ENVIRONMENT:
+        variables = sorted(_variables(cloud).items(), key=lambda variable: variable[0] in _PREFERRED)
+    inherited = {key: value for name, value in variables if value and (key := _canonical(name, cloud))}
+    if not _IDENTITIES.isdisjoint(chosen):  # the environment's belong to someone else
+        inherited = {key: value for key, value in inherited.items() if key not in (*_IDENTITIES, *_WITH_IDENTITIES)}
     chosen = inherited | chosen
     if chosen.get("endpoint", chosen.get("base_url", "")).startswith("http://"):
         chosen.setdefault("allow_http", "true")

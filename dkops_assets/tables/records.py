@@ -24,15 +24,15 @@ def append_record(engine: Engine, place: Place, types: dict[str, Type], record: 
         writer = engine.spark.createDataFrame(row).write.format("delta").mode("append")
         writer.option("mergeSchema", True).save(spark_path(location))
         return
-    address, options = native_address(location), engine.storage.delta_options(location)
-    table = DeltaTable.create(
-        address,
-        row.schema,
-        mode="ignore",
-        configuration={FORMAT: "1", "delta.checkpointInterval": "20"},
-        storage_options=options,
-        raise_if_key_not_exists=False,
-    )
+    with engine.storage.for_deltalake(location) as options:
+        table = DeltaTable.create(
+            native_address(location),
+            row.schema,
+            mode="ignore",
+            configuration={FORMAT: "1", "delta.checkpointInterval": "20"},
+            storage_options=options,
+            raise_if_key_not_exists=False,
+        )
     write_deltalake(table, row, mode="append", schema_mode="merge")
     if table.version() % _COMPACT_EVERY == 0:
         table.optimize.compact()

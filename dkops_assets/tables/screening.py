@@ -18,7 +18,16 @@ from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import MEND, fit_frame, passing
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 from dkops_assets.validation.references import orphan_rule, reference_breaches, settled, with_missing
-from dkops_assets.validation.rules import Rule, Tally, check_rules, judge, judge_further, quarantine_rows, tally
+from dkops_assets.validation.rules import (
+    Rule,
+    Tally,
+    check_rules,
+    judge,
+    judge_further,
+    quarantine_rows,
+    row_context,
+    tally,
+)
 from dkops_assets.validation.verdict import enforce, merged, repeated_keys, results_of
 
 if TYPE_CHECKING:
@@ -67,7 +76,7 @@ def screen(
             return as_it_would_be(passing(marked, rules, fit.types)), marked
 
         judged = settled(entity.name, setting_aside, parents, derive, staging.keep)[1]
-    counted = tally(judged, rules)
+    counted = tally(judged, rules, context=row_context(table, table.primary_key or keys, judged, hidden))
     rows = passing(judged, rules, fit.types)
     if (others := [check for check in table.references if check not in setting_aside]) or table.aggregates:
         whole = as_it_would_be(rows)

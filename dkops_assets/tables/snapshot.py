@@ -126,10 +126,11 @@ class Snapshot:
     def as_of(self, version: int) -> Snapshot:
         """An earlier version that had the same columns."""
         location = str(self.place.location)
-        options = self.engine.storage.delta_options(location) if self.native else None
-        native = self.native and DeltaTable(native_address(location), version, options)
-        properties = native.metadata().configuration if native else self.properties
-        return replace(self, version=version, native=native, properties=properties)
+        if not self.native:
+            return replace(self, version=version)
+        with self.engine.storage.for_deltalake(location) as options:
+            native = DeltaTable(native_address(location), version, options)
+        return replace(self, version=version, native=native, properties=native.metadata().configuration)
 
     def load(self, reader: DataFrameReader | DataStreamReader) -> DataFrame:
         """A location also reaches a table that no catalog has yet; Unity Catalog wants names."""
@@ -235,7 +236,8 @@ def open_table(engine: Engine, place: Place) -> Snapshot | None:
     ):
         return None
     try:
-        native = DeltaTable(native_address(location), storage_options=engine.storage.delta_options(location))
+        with engine.storage.for_deltalake(location) as options:
+            native = DeltaTable(native_address(location), storage_options=options)
     except TableNotFoundError:
         return None
     metadata = native.metadata()

@@ -34,13 +34,18 @@ class Staging:
     engine: Engine
     folder: str
 
+    @property
+    def _is_on_disk(self) -> bool:
+        """A Volume looks like a disk, but its files can only be written once, from start to end."""
+        return not (is_url(self.folder) or self.engine.settings.on_databricks)
+
     def new_folder(self) -> str:
         return f"{self.folder}/{uuid.uuid4().hex[:12]}"
 
     @contextmanager
     def local(self, folder: str) -> Iterator[Path]:
         """A folder on this disk, whose files are at `folder` afterwards."""
-        if not is_url(folder):
+        if self._is_on_disk:
             Path(folder).mkdir(parents=True)
             yield Path(folder)
             return
@@ -51,7 +56,7 @@ class Staging:
     @contextmanager
     def on_this_disk(self) -> Iterator[Path]:
         """A folder for files that Spark never sees."""
-        parent = None if is_url(self.folder) or self.engine.settings.on_databricks else self.folder
+        parent = self.folder if self._is_on_disk else None
         if parent:
             Path(parent).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="dkops-", dir=parent) as folder:

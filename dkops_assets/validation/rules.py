@@ -10,7 +10,7 @@ from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import LONG, quote_name
 from dkops_assets.engine.sql import any_of, enclosed, lookup, null_of, row_json
-from dkops_assets.graph.sql import columns_in, parse_expression
+from dkops_assets.graph.sql import columns_in, names_read, parse_expression
 from dkops_assets.graph.technical import QUARANTINE_COLUMNS
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Breach:
     count: int
     samples: tuple[str, ...]
     files: tuple[str, ...]
+    example: str = ""
 
     def __str__(self) -> str:
         if not self.rule.complaint:  # each sample says what is wrong
@@ -78,6 +79,14 @@ def check_rule(check: Check, keys: Sequence[str], hidden: Collection[str], only_
     )
 
 
+def row_context(table: TableKeys, keys: Sequence[str], judged: DataFrame, hidden: Collection[str]) -> str:
+    """A row's key, and the columns that the checks read."""
+    read = (name for check in table.row_checks for name in sorted(names_read(check.condition)))
+    present = {name.lower(): name for name in judged.columns if name.lower() not in hidden}
+    shown = dict.fromkeys(present[name] for name in (*map(str.lower, keys), *read) if name in present)
+    return f"substring({row_json(shown)}, 1, {_SAMPLE_LENGTH})" if shown else "NULL"
+
+
 def breaks(conditions: Sequence[tuple[int, str, str | None]]) -> str:
     """The value of BROKEN, given each rule's number, condition and sample."""
     if not conditions:
@@ -113,9 +122,14 @@ def is_rejected(rules: Sequence[Rule]) -> str:
 
 
 def tally(
-    judged: DataFrame, rules: Sequence[Rule], file: str = "NULL", kept: str = "true", flagged: str = "false"
+    judged: DataFrame,
+    rules: Sequence[Rule],
+    file: str = "NULL",
+    kept: str = "true",
+    flagged: str = "false",
+    context: str = "NULL",
 ) -> Tally:
-    """One pass, and a second only over the rows that break something."""
+    """One pass, and a second only over the rows that break something. `context` tells a person which row it is."""
     counts = judged.selectExpr(
         "count(*)",
         f"count_if(NOT {kept})",
@@ -128,17 +142,23 @@ def tally(
         return result
     from pyspark.sql.functions import expr
 
-    each = judged.where(kept).selectExpr(f"CAST({file} AS STRING) AS file", f"inline({BROKEN})")
+    each = judged.where(kept).selectExpr(
+        f"CAST({file} AS STRING) AS file", f"{context} AS context", f"inline({BROKEN})"
+    )
+    value = """CASE WHEN NOT startswith(value, '{') THEN concat('value "', value, '"') END"""
     by_file = each.groupBy("rule", "file").agg(
-        expr("count(*) AS n"), expr("array(min(value), first(value), max(value)) AS samples")
+        expr("count(*) AS n"),
+        expr("array(min(value), first(value), max(value)) AS samples"),
+        expr(f"min(concat_ws(', ', file, context, {value})) AS example"),
     )
     by_rule = by_file.groupBy("rule").agg(
         expr("sum(n)"),
         expr(f"slice(array_distinct(array_compact(flatten(collect_list(samples)))), 1, {_SAMPLES})"),
         expr(f"slice(sort_array(collect_list(file)), 1, {_SAMPLES + 1})"),
+        expr("min(example)"),
     )
-    for number, count, samples, files in sorted(by_rule.collect()):
-        result.breaches.append(Breach(rules[number], count, tuple(samples), tuple(files)))
+    for number, count, samples, files, example in sorted(by_rule.collect()):
+        result.breaches.append(Breach(rules[number], count, tuple(samples), tuple(files), example))
     return result
 
 

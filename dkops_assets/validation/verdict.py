@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.table import TableKeys
@@ -64,7 +65,7 @@ def merged(earlier: CheckResult, later: CheckResult) -> CheckResult:
     if earlier.passed or later.passed:
         return later if earlier.passed else earlier
     message = "\n".join(dict.fromkeys(f"{earlier.message}\n{later.message}".splitlines()[-20:]))
-    return CheckResult(later.name, False, later.severity, message, earlier.count + later.count, later.samples)
+    return replace(later, message=message, count=earlier.count + later.count)
 
 
 def _result(name: str, breaches: list[Breach]) -> CheckResult:
@@ -79,4 +80,5 @@ def _result(name: str, breaches: list[Breach]) -> CheckResult:
         "\n".join(lines),
         sum(breach.count for breach in breaches),
         tuple(sample for breach in breaches for sample in breach.samples)[:10],
+        tuple(breach.example for breach in breaches if breach.example)[:10],
     )

@@ -15,7 +15,7 @@ SPEC = "id LONG; topic STRING; note STRING"
 def site(shop, *records, path="{column.topic}.json", format="json", **keys):
     shop.bronze("notes", SPEC)
     shop.silver("notes", "bronze_notes", SPEC)
-    shop.gold("notes", ["silver_notes"], SPEC, "SELECT id, topic, note FROM silver_notes")
+    shop.gold("notes", ["silver_notes"], SPEC, "SELECT id + 0 AS id, topic, note FROM silver_notes")
     shop.consumer(
         "site", "gold_notes", exports=[{"from": "gold_notes", "format": format, "path": f"../site/{path}"} | keys]
     )

@@ -1,14 +1,15 @@
 """The map as plain data, which is also its JSON form."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
+from dkops_assets.contracts.table import Column
 from dkops_assets.governance.evaluate import Report, evaluate, start_review
 from dkops_assets.governance.review import Subject, key_of
 from dkops_assets.graph.lineage import column_lineage
-from dkops_assets.graph.model import Consumer, Entity, Flow, Key
+from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
 
 Json = dict[str, Any]
@@ -66,19 +67,29 @@ def _distinct(edges: list[Json]) -> Iterator[Json]:
             yield edge
 
 
+def _column(project: Project, column: Column, origins: Iterable[tuple[Key, str]]) -> Json:
+    return {
+        "name": column.name,
+        "type": str(column.data_type),
+        "nullable": column.nullable,
+        "masked": bool(column.mask),
+        "comment": project.settings.redact(column.comment),
+        "from": [f"{key}.{name}" for key, name in origins],
+    }
+
+
+def _columns_read(project: Project, source: Input) -> Iterator[Json]:
+    """A consumer that lists no columns reads them all."""
+    entity, listed = project.graph.entities.get(source.origin), source.declared and source.declared.columns
+    for wanted in listed or (entity.table.columns if entity else ()):
+        column = entity.table.column(wanted.name) if entity else None
+        described = _column(project, column or Column(name=wanted.name, type="STRING"), [(source.origin, wanted.name)])
+        yield described if column else described | {"type": wanted.type or ""}
+
+
 def _entity(project: Project, report: Report, entity: Entity) -> Json:
     redact, lineage = project.settings.redact, column_lineage(project.graph, entity)
-    columns = [
-        {
-            "name": column.name,
-            "type": str(column.data_type),
-            "nullable": column.nullable,
-            "masked": bool(column.mask),
-            "comment": redact(column.comment),
-            "from": [f"{key}.{name}" for key, name in lineage.get(column.name, ())],
-        }
-        for column in entity.table.columns
-    ]
+    columns = [_column(project, column, lineage.get(column.name, ())) for column in entity.table.columns]
     return _node(
         "entity",
         entity.key,
@@ -104,4 +115,5 @@ def _others(project: Project, report: Report, subjects: list[Consumer | Flow]) -
         if isinstance(subject, Consumer):
             redact = project.settings.redact
             node |= {"owner": redact(subject.owner), "description": redact(subject.description)}
+            node["columns"] = [column for source in subject.inputs for column in _columns_read(project, source)]
         yield node | {"findings": findings[file, key.entity]}

@@ -54,7 +54,7 @@ function matches() {
   if (!words.length) return null;
   const has = (texts) => words.every((word) => texts.join(" ").toLowerCase().includes(word));
   const all = [...nodes.values()];
-  const byDetail = all.filter((n) => has([n.id, n.owner, n.classification, n.description, ...n.columns.map((c) => c.name)]));
+  const byDetail = all.filter((n) => has([n.id, n.owner, n.classification, n.description, ...n.columns.flatMap((c) => [c.name, c.comment])]));
   return new Set([...all.filter((node) => has([node.id])), ...byDetail].map((node) => node.id));
 }
 

@@ -1,0 +1,64 @@
+"""The standard's rules of quality, bounds and relationships, as checks."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dkops_assets.contracts.types import quote_name
+from dkops_assets.engine.sql import literal
+
+Element = dict[str, Any]
+_OPERATORS = {"mustBe": "=", "mustNotBe": "<>", "mustBeGreaterThan": ">", "mustBeGreaterOrEqualTo": ">="}
+_OPERATORS |= {"mustBeLessThan": "<", "mustBeLessOrEqualTo": "<="}
+_BOUNDS = {"minimum": "{} >=", "maximum": "{} <=", "exclusiveMinimum": "{} >", "exclusiveMaximum": "{} <"}
+_BOUNDS |= {"minLength": "length({}) >=", "maxLength": "length({}) <=", "pattern": "{} RLIKE"}
+_BOUNDS |= {"minItems": "size({}) >=", "maxItems": "size({}) <="}
+
+
+def bounds(column: str, options: Element) -> Iterator[tuple[str, Element | None]]:
+    """For each option, its check. None if it has no equivalent."""
+    for key, value in options.items():
+        if key in _BOUNDS and not isinstance(value, bool):
+            yield key, {"name": f"{column}_{key}", "expr": f"{_BOUNDS[key].format(quote_name(column))} {_sql(value)}"}
+        elif key != "format" or not isinstance(value, str) or not value[1:].isdigit():  # as i32, which is in the type
+            yield key, None
+
+
+def quality_check(rule: Element, column: str | None, judges_whole_table: bool) -> Element | None:
+    """None if it has no equivalent. In Bronze an aggregate is about one load, so a rule on the table has none."""
+    metric, arguments, name = rule.get("metric"), rule.get("arguments", {}), quote_name(column or "")
+    failing = {"nullValues": f"{name} IS NULL"} if column else {}
+    if column and (values := [value for value in arguments.get("validValues", ()) if value is not None]):
+        failing["invalidValues"] = f"{name} NOT IN ({', '.join(map(_sql, values))})"
+    elif column and "pattern" in arguments:
+        failing["invalidValues"] = f"{name} NOT RLIKE {_sql(arguments['pattern'])}"
+    measures = {key: f"count_if({sql})" for key, sql in failing.items()}
+    measures |= {"duplicateValues": f"count({name}) - count(DISTINCT {name})"} if column else {"rowCount": "count(*)"}
+    check = {"name": rule.get("name") or "_".join(filter(None, (column, metric)))}
+    check |= {"on_failure": "fail"} if rule.get("severity") == "error" else {}
+    if metric in failing and rule.get("mustBe") == 0:
+        return check | {"expr": f"NOT ({failing[metric]})"}
+    if metric not in measures or not judges_whole_table or not (comparison := _comparison(rule)):
+        return None
+    measure = f"try_divide(100 * ({measures[metric]}), count(*))" if rule.get("unit") == "percent" else measures[metric]
+    return check | {"aggregate": f"{measure} {comparison}"}
+
+
+def reference_check(columns: list[str], targets: list[str], known: Mapping[str, tuple[str, str]]) -> Element | None:
+    """`known` gives the entity and column of each `object.property` in the file."""
+    found = [known[target] for target in targets if target in known]
+    if len(found) != len(columns) or len({entity for entity, _ in found}) != 1:
+        return None
+    parent = f"{found[0][0]}({', '.join(column for _, column in found)})"
+    return {"name": f"{'_'.join(columns)}_exists", "columns": columns, "references": parent}
+
+
+def _comparison(rule: Element) -> str | None:
+    for key, words in (("mustBeBetween", "BETWEEN"), ("mustNotBeBetween", "NOT BETWEEN")):
+        if key in rule:
+            return f"{words} {min(rule[key])} AND {max(rule[key])}"
+    numbers = (f"{sign} {rule[key]}" for key, sign in _OPERATORS.items() if type(rule.get(key)) in (int, float))
+    return next(numbers, None)
+
+
+def _sql(value: object) -> str:
+    return str(value).lower() if isinstance(value, int | float) else literal(str(value))
