@@ -74,3 +74,13 @@ def test_a_row_that_the_input_could_not_hold_is_refused(project, spark, row, sai
 def test_a_wrong_call_is_refused(project, entity, inputs, said):
     with pytest.raises(ContractError, match=said):
         run_flow(project, entity, inputs)
+
+
+def test_a_promotion_runs_on_given_rows_in_their_order(shop):
+    shop.bronze("o", "id LONG; n LONG; op_type STRING")
+    shop.silver("o", "bronze_o", "id LONG; n LONG", "cdc_merge", select={"n": "n * 2"})
+    events = [(1, 9, "I"), (1, 2, "U"), (2, 1, "I"), (2, None, "D")]
+    rows = [dict(zip(("id", "n", "op_type"), event, strict=True)) for event in events]
+    assert run_flow(shop.root, "silver_o", {"bronze_o": rows}, spark=shop.spark()) == [{"id": 1, "n": 4}]
+    assert run_flow(shop.root, "silver_o", {"bronze_o": []}, spark=shop.spark()) == []
+    assert not [file for file in shop.root.rglob("*") if file.is_file() and ".lake" in file.parts]

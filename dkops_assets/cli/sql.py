@@ -27,7 +27,7 @@ def sql_command(call: Invocation, query: str, style: str | None, limit: int) -> 
     """Run one read-only query over entities. Masked values are hidden."""
     if call.as_json and style not in (None, "json"):
         raise click.UsageError(f"--json and --format {style} contradict each other.")
-    with closing(Engine(call.load(), verbose=call.verbose)) as engine, answer(engine, query) as frame:
+    with closing(Engine(call.load(), verbose=call.verbose)) as engine, answer(engine, query, call.note) as frame:
         if call.as_json or style == "json":
             _stream(call, frame, row_json(frame.columns), "[", ",", "\n]\n")
         elif style == "csv":

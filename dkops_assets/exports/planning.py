@@ -13,8 +13,9 @@ from dkops_assets.exports.rendering import RenderedFile, render
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.exporting import path_of
 from dkops_assets.graph.model import Consumer
+from dkops_assets.graph.project import inspect_project
 from dkops_assets.state.environments import portable
-from dkops_assets.state.published import Published, PublishedFile, as_it_is
+from dkops_assets.state.published import Published, PublishedFile, as_it_is, load_published
 from dkops_assets.tables.pinned import Pinned, pin, place_of
 from dkops_assets.tables.staging import Staging
 from dkops_assets.validation.verdict import listed
@@ -26,6 +27,7 @@ class PublishPlan:
     writes: list[RenderedFile] = field(default_factory=list)
     removals: list[str] = field(default_factory=list)
     mended: list[str] = field(default_factory=list)  # files of ours that someone deleted or edited
+    abandoned: list[str] = field(default_factory=list)  # no longer exported, and edited by someone, so left alone
     rows_read: int = 0
 
 
@@ -61,11 +63,16 @@ def plan_exports(
     require_distinct([*kept, *(file.path for _, file in rendered)])
     files = kept | {file.path: PublishedFile(token, file.digest) for token, file in rendered}
     plan = PublishPlan(Published(exports=tuple(tokens.values()), files=files))
-    plan.removals = [path for path in present if path not in files]
+    obsolete = [path for path in present if path not in files]
+    plan.abandoned = [path for path in obsolete if path in damaged and present[path]]
+    taken = _of_other_consumers(engine, consumer) if obsolete else set()
+    plan.removals = [path for path in obsolete if path not in plan.abandoned and path not in taken]
     plan.mended = [path for path in damaged if path in files]
     # On a disk that ignores case, a file that is to go may be what lies at a new path.
     leaving = {path.casefold(): old.digest for path in plan.removals if (old := present[path])}
     foreign = []
+    if new := {file.path for _, file in rendered} - set(present):
+        _require_not_of_another_environment(engine, consumer, new)
     for token, file in rendered:
         plan.rows_read += file.rows
         found = present[file.path] if file.path in present else as_it_is(engine.storage, file.path)
@@ -81,6 +88,27 @@ def plan_exports(
             f"Move it away, or let {full_refresh_command(engine.project, consumer)} take it over."
         )
     return plan
+
+
+def _of_other_consumers(engine: Engine, consumer: Consumer) -> set[str]:
+    """An export that was moved to another consumer takes its files along."""
+    others = (other for other in engine.project.graph.consumers if other.exports and other.key != consumer.key)
+    return {path for other in others for path in load_published(engine, other).files}
+
+
+def _require_not_of_another_environment(engine: Engine, consumer: Consumer, paths: set[str]) -> None:
+    settings, templates = engine.settings, {path_of(consumer, export) for export in consumer.exports}
+    for name in set(settings.project.environments) - {settings.env}:
+        project = inspect_project(settings.root, name)
+        twin = next((other for other in project.graph.consumers if other.key == consumer.key), None)
+        if not twin or templates.isdisjoint(path_of(twin, export) for export in twin.exports):
+            continue
+        is_other_lake = project.settings.path("lake") != settings.path("lake")
+        if is_other_lake and (theirs := sorted(paths.intersection(load_published(Engine(project), twin).files))):
+            raise StateError(
+                f'nothing was written. {listed(theirs)} belongs to the environment "{name}", and this run '
+                "would replace it.\nStart the export's path with a {path.NAME} that differs between the two."
+            )
 
 
 def _token(engine: Engine, consumer: Consumer, export: Export, pinned: Pinned) -> str:

@@ -12,7 +12,7 @@ from dkops_assets.contracts.loading import Loader
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
-from dkops_assets.graph.promotion import promotion_mistakes
+from dkops_assets.graph.promotion import promotion_mistakes, promotion_warnings
 from dkops_assets.graph.references import reference_mistakes
 from dkops_assets.graph.runnable import aggregate_mistake, query_mistakes, row_mistake
 from dkops_assets.graph.slices import check_slices
@@ -128,6 +128,8 @@ def _flow_mistakes(entity: Entity, entities: dict[Key, Entity]) -> Iterator[str]
 def _flow_warnings(entity: Entity) -> Iterator[str]:
     if isinstance(entity.producer, Ingest):
         yield from entity.producer.contract.source.warnings()
+    if isinstance(entity.producer, Promote):
+        yield from promotion_warnings(entity, entity.producer.contract)
     if isinstance(entity.producer, PythonFlow) and not (entity.inputs or entity.schedule or entity.external):
         yield (
             f"data_contract.inputs: {entity.name} has no input and no schedule, so once it is written it will never "

@@ -35,9 +35,9 @@ def kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
 
 
 def keeps_lines(contract: IngestionContract) -> bool:
-    """Whether an event whose array is null leaves the lines as they were."""
+    """Whether an event whose array is left out leaves the lines as they were."""
     keep, line = contract.keep_previous, contract.line_name
-    return bool(keep and line and None in keep.when and (not keep.columns or line in map(str.lower, keep.columns)))
+    return bool(keep and line and (not keep.columns or line in map(str.lower, keep.columns)))
 
 
 def checks_after_filling(table: TableKeys, contract: IngestionContract) -> list[Check]:

@@ -1,5 +1,6 @@
 """Checks that a Silver promotion's source can supply what the promotion asks of it."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from dkops_assets.contracts.feeds import Cdc
@@ -8,18 +9,22 @@ from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.feed_columns import (
     checks_after_filling,
     filled_by_strategy,
+    kept_columns,
     line_columns,
     required_after_filling,
 )
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.runnable import row_mistake
-from dkops_assets.graph.sql import BadSql, columns_in, parse_expression
+from dkops_assets.graph.sql import BadSql, columns_in, names_read, parse_expression
 from dkops_assets.graph.technical import (
     INGESTED_DATE,
     KAFKA_ORDER,
     TOMBSTONE,
     column_names,
 )
+
+_HANDLES_NULL = re.compile(r"\bnull\b|coalesce|nvl|<=>", re.IGNORECASE)
+_GIVES_A_VALUE = re.compile(r"\belse\s+['\dtf]|\bconcat_ws\b|\bis\s+(not\s+)?null\s*$", re.IGNORECASE)
 
 
 def replaced_column(entity: Entity, contract: IngestionContract) -> str:
@@ -48,6 +53,23 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, sources: Seq
     yield from dict.fromkeys(found)
     yield from _line_mistakes(entity, contract)
     yield from _filling_mistakes(entity, contract)
+
+
+def promotion_warnings(entity: Entity, contract: IngestionContract) -> Iterator[str]:
+    """`filter` and `select` see an event as it came, before its gaps are filled."""
+    kept = set(map(str.lower, kept_columns(entity.table, contract)))
+    for own in contract.by_source if kept else ():
+        if own.filter and (read := sorted(names_read(own.filter) & kept)) and not _HANDLES_NULL.search(own.filter):
+            yield (
+                f'filter: reads "{read[0]}", which an event may leave out, and such an event is then dropped. Let it '
+                f'pass with "OR {read[0]} IS NULL", or filter in Gold.'
+            )
+        for name, sql in own.select.items() if own.keep_previous and None in own.keep_previous.when else ():
+            if name.lower() in kept and _GIVES_A_VALUE.search(sql):
+                yield (
+                    f"select.{name}: may give a value where the event left its input out, which then replaces the "
+                    "kept one. Let it give null there, or compute it in Gold."
+                )
 
 
 def _line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:

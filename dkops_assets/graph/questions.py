@@ -51,7 +51,7 @@ def _checked_tokens(text: str) -> str:
     blanked = re.sub(r"\S", " ", text)
     pieces, end = [], 0
     for token in tokens:
-        if token.token_type not in (TokenType.HINT, TokenType.SEMICOLON):
+        if token.token_type not in (TokenType.HINT, TokenType.SEMICOLON) and token.start >= end:  # 1L is three tokens
             pieces += [blanked[end : token.start], text[token.start : token.end + 1]]
             end = token.end + 1
     return "".join(pieces)

@@ -48,7 +48,8 @@ def recipe_of(project: Project, entity: Entity) -> Recipe:
         if check.on_failure != "warn":
             parts[_CHECK + fingerprint(check.condition)] = True
         if check.on_failure == "quarantine":
-            parts[_SETS_ASIDE + fingerprint(check.condition)] = True
+            # Under `fail` a reference judged rows, and now it judges each event.
+            parts[(f"{_CHECK}events:" if check.references else _SETS_ASIDE) + fingerprint(check.condition)] = True
     if contract and contract.invalid_action != "fail":
         parts[_SETS_ASIDE] = True
     sources = (

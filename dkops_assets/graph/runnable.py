@@ -17,7 +17,7 @@ _AGGREGATES = (
 )
 # Spark knows these names, though no table has them: functions without brackets, units, and what generators give.
 _BUILT_IN = re.compile(
-    r"current_\w+|(session_)?user|_metadata|grouping__id|(nano|micro|milli)?seconds?|minutes?|hours?|days?|dayofyear"
+    r"current_\w+|(session_)?(user|window)|_metadata|grouping__id|(nano|micro|milli)?seconds?|minutes?|hours?|days?|dayofyear"
     r"|weeks?|months?|quarter|years?|col\d*|c\d+|pos|key|value|default|all|both|leading|trailing|x|table"
 )
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, takewhile
 
 from sqlglot import exp
 
-from dkops_assets.graph.model import Entity, Key, input_named
+from dkops_assets.graph.model import Entity, Input, Key, input_named
 from dkops_assets.graph.sql import DIALECT, Query, columns_in, parse_expression
 from dkops_assets.graph.technical import column_names
 
@@ -39,6 +39,7 @@ class _Term:
 
 _Slices = tuple[frozenset[_Term], ...]  # for each slice column, the terms that give it in every row
 _Columns = list[tuple[str, _Term]]
+_WITHIN_DAY = "truncated"
 _Pairs = Sequence[tuple[_Term, _Term]]
 
 
@@ -55,6 +56,7 @@ class _Scope:
     tables: dict[str, _Columns] = field(default_factory=dict)
     columns: _Columns = field(default_factory=list)
     slices: _Slices | None = None
+    matched: list[tuple[_Term, _Term]] = field(default_factory=list)  # by outer joins: equal, or the second is null
 
     def find(self, parts: list[str]) -> _Term | None:
         for start in (1, 2, 0):  # table.column, domain.table.column, column.field
@@ -68,6 +70,11 @@ def unproven_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity
     """Raises AcrossSlices. Returns the slice columns that the result is not seen to take from the inputs' slices."""
     proof = _Proof(entity, entities)
     result = proof.relation(query.tree, _Scope({}))
+    for table in query.tree.find_all(exp.Table):
+        cte, source = table.find_ancestor(exp.CTE), proof.input_of(table)
+        is_used = not cte or id(cte) in proof.followed
+        if is_used and source and entity.slice_of(source) and id(table) not in proof.followed:
+            raise AcrossSlices(f"{table.name} is read where its slice cannot be followed", table)
     given = dict(reversed(result.columns))
     return [
         name
@@ -79,6 +86,10 @@ def unproven_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity
 class _Proof:
     def __init__(self, entity: Entity, entities: Mapping[Key, Entity]) -> None:
         self.entity, self.entities, self.numbers = entity, entities, count()
+        self.followed: set[int] = set()  # the ids of tables and CTEs
+
+    def input_of(self, table: exp.Table) -> Input | None:
+        return input_named(self.entity.inputs, self.entity.key.domain, tuple(part.name for part in table.parts))
 
     def fresh(self) -> _Term:
         return _Term(str(next(self.numbers)), varies=True)
@@ -113,15 +124,16 @@ class _Proof:
         return replace(relation, columns=columns) if names else relation
 
     def _table(self, node: exp.Table, scope: _Scope) -> _Relation:
-        parts = tuple(part.name for part in node.parts)
-        if len(parts) == 1 and (cte := scope.ctes.get(parts[0].lower())):
-            others = {name: other for name, other in scope.ctes.items() if other is not cte}
-            result = self.relation(cte.this, _Scope(others))
+        self.followed.add(id(node))
+        if len(node.parts) == 1 and (cte := scope.ctes.get(node.name.lower())):
+            self.followed.add(id(cte))
+            earlier = dict(takewhile(lambda named: named[1] is not cte, scope.ctes.items()))
+            result = self.relation(cte.this, _Scope(earlier))
             calls_itself = any(table.name.lower() == cte.alias.lower() for table in cte.find_all(exp.Table))
             if result.slices and calls_itself and cte.parent and cte.parent.args.get("recursive"):
                 raise AcrossSlices(f"{cte.alias} is recursive", cte)
             return self._renamed(result, cte.alias_column_names)
-        if not (source := input_named(self.entity.inputs, self.entity.key.domain, parts)):
+        if not (source := self.input_of(node)):
             return _Relation([])
         table, expressions = self.entities.get(source.key), [*map(parse_expression, self.entity.slice_of(source) or ())]
         names = [*(column_names(table) if table else ()), *(name for e in expressions for name in columns_in(e))]
@@ -157,7 +169,7 @@ class _Proof:
             if isinstance(node, exp.Window) and node.arg_key != "windows":
                 keys = (self.term(key, scope) for key in _partition_of(node, select))
                 _require(scope.slices, keys, "A window is not partitioned by the slice", node)
-            elif isinstance(node, exp.Query) and node is not select and not isinstance(node.parent, exp.Join | exp.CTE):
+            elif isinstance(node, exp.Query) and node is not select and not _is_source(node):
                 self._subquery(node, scope)
         if select.args.get("distinct"):
             _require(scope.slices, (term for _, term in projected), "DISTINCT leaves the slice out", select)
@@ -170,7 +182,7 @@ class _Proof:
 
     def _subquery(self, query: exp.Expr, scope: _Scope) -> None:
         inner, pairs = self.relation(query, scope), []
-        if isinstance(query.parent, exp.In) and not isinstance(query.parent.parent, exp.Not):
+        if isinstance(query.parent, exp.In) and _only_filters(query.parent):
             asked = query.parent.this
             values = asked.expressions if isinstance(asked, exp.Tuple) else [asked]
             pairs = [(self.term(value, scope), term) for value, (_, term) in zip(values, inner.columns, strict=False)]
@@ -183,6 +195,7 @@ class _Proof:
                 _require(scope.slices, (), "An aggregate has no GROUP BY", aggregate)
             return
         keys = [key for key in group.expressions if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets)]
+        keys = [inner for key in keys for inner in (key.expressions if isinstance(key, exp.Tuple) else [key])]
         if group.args.get("all"):
             keys = [projection for projection in select.expressions if not any(_aggregates(projection))]
         elif group.args.get("grouping_sets") or any(not e.expressions for e in group.find_all(exp.Rollup, exp.Cube)):
@@ -212,7 +225,12 @@ class _Proof:
             shared = {name: (ours[name], theirs[name]) for name in using if name in ours and name in theirs}
             pairs = [*shared.values(), *self._equalities(join.args.get("on"), scope)]
             pairs += [] if side else self._equalities(select.args.get("where"), scope)
-            scope.slices = _joined(left.slices, right.slices, side, pairs, join)
+            strict = isinstance(on := join.args.get("on"), exp.Expr) and not on.find(exp.NullSafeEQ)
+            through = [(a, d) for a, b in scope.matched for c, d in _both_ways(pairs) if b == c] if strict else []
+            scope.slices = _joined(left.slices, right.slices, side, [*pairs, *through], join)
+            if side == "LEFT":
+                own = {term for _, term in right.columns}
+                scope.matched += [(one, other) for one, other in _both_ways([*pairs, *through]) if other in own]
             merged = [(name, _kept(side, *pair)) for name, pair in shared.items()]
             offered = left.columns if join.kind in ("SEMI", "ANTI") else scope.columns
             scope.columns = merged + [column for column in offered if column[0] not in shared]
@@ -261,7 +279,9 @@ class _Proof:
         if isinstance(node, exp.Date | exp.TsOrDsToDate) and len(given) == 1:
             return _cast(self.term(node.this, scope), exp.DataType.build("DATE"))
         if isinstance(node, exp.Coalesce):
-            return _Term("coalesce", tuple(self.term(value, scope) for value in (node.this, *node.expressions)))
+            return _coalesced(*(self.term(value, scope) for value in (node.this, *node.expressions)))
+        if isinstance(node, exp.TimestampTrunc) and node.text("unit").upper() in ("DAY", "HOUR", "MINUTE", "SECOND"):
+            return _Term(_WITHIN_DAY, (self.term(node.this, scope), _Term(node.text("unit").upper())))
         if isinstance(node, exp.Anonymous):
             given["this"] = node.name.lower()
         return _Term(f"{node.key}{list(given)}", tuple(self.term(value, scope) for value in given.values()))
@@ -270,6 +290,27 @@ class _Proof:
 def _cast(term: _Term, to: exp.Expr) -> _Term:
     name = f"cast to {to.sql(DIALECT)}"
     return term if term.name == name else _Term(name, (term,))
+
+
+def _coalesced(*terms: _Term) -> _Term:
+    flat = (inner for term in terms for inner in (term.arguments if term.name == "coalesce" else (term,)))
+    return _Term("coalesce", tuple(flat))
+
+
+def _dates_of(key: _Term) -> list[_Term]:
+    """A time that is cut to a day, or less, still tells its date."""
+    return [_cast(key.arguments[0], exp.DataType.build("DATE"))] if key.name == _WITHIN_DAY else []
+
+
+def _is_source(query: exp.Expr) -> bool:
+    return query.arg_key == "this" and isinstance(query.parent, exp.Join | exp.CTE)
+
+
+def _only_filters(condition: exp.Expr) -> bool:
+    """Elsewhere null is not false, and whether IN is null depends on the rows of every slice."""
+    while isinstance(condition.parent, exp.And | exp.Paren):
+        condition = condition.parent
+    return isinstance(condition.parent, exp.Where | exp.Having | exp.Join)
 
 
 def _aggregates(node: exp.Expr) -> Iterator[exp.Expr]:
@@ -286,15 +327,18 @@ def _partition_of(window: exp.Window, select: exp.Select) -> list[exp.Expr]:
 
 def _require(slices: _Slices | None, keys: Iterable[_Term], cause: str, node: exp.Expr) -> None:
     """Rows that agree on the keys must lie in one slice."""
-    known = {key: key for key in keys}
+    known = {term: term for key in keys for term in (key, *_dates_of(key))}
     if not all(any(term.through(known) for term in terms) for terms in slices or ()):
         raise AcrossSlices(cause, node)
 
 
+def _both_ways(pairs: _Pairs) -> list[tuple[_Term, _Term]]:
+    return [*pairs, *((other, one) for one, other in pairs)]
+
+
 def _equal_terms(terms: frozenset[_Term], pairs: _Pairs) -> frozenset[_Term]:
     """What else gives the same value, in rows where the pairs are equal."""
-    both_ways = dict(pairs) | {other: one for one, other in pairs}
-    direct = (new for one, other in pairs for old, new in ((one, other), (other, one)) if old in terms)
+    both_ways, direct = dict(_both_ways(pairs)), (new for old, new in _both_ways(pairs) if old in terms)
     return frozenset(filter(None, (*(term.through(both_ways) for term in terms), *direct)))
 
 
@@ -305,7 +349,7 @@ def _are_tied(left: _Slices | None, right: _Slices | None, pairs: _Pairs) -> boo
 
 
 def _kept(side: str, left: _Term, right: _Term) -> _Term:
-    return _Term("coalesce", (left, right)) if side == "FULL" else right if side == "RIGHT" else left
+    return _coalesced(left, right) if side == "FULL" else right if side == "RIGHT" else left
 
 
 def _joined(left: _Slices | None, right: _Slices | None, side: str, pairs: _Pairs, join: exp.Join) -> _Slices | None:

@@ -10,7 +10,7 @@ from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Input, Key, SqlFlow
 from dkops_assets.graph.runnable import row_mistake
 from dkops_assets.graph.slice_proof import AcrossSlices, unproven_columns
-from dkops_assets.graph.sql import BadSql, columns_in, has_window, parse_expression
+from dkops_assets.graph.sql import DIALECT, BadSql, columns_in, has_window, parse_expression
 from dkops_assets.graph.technical import column_names
 
 _SLICE_KINDS = {"STRING", "BOOLEAN", "DECIMAL", *INTEGER_BITS, *TIMES}
@@ -25,6 +25,13 @@ def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity])
     loader.report_all(entity.file, mistakes, entity.name)
     if mistakes or not (isinstance(flow := entity.producer, SqlFlow) and flow.query):
         return
+    for node in filter(_changes, flow.query.tree.walk()):
+        is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is flow.query.tree
+        if not (is_stamp or entity.schedule) or node.name.lower() == "monotonically_increasing_id":
+            message = (
+                f"{node.sql(DIALECT)} gives each run another value, and a slice is built only when its rows change."
+            )
+            loader.report(flow.file, f'{message} Remove it, or use "mode: overwrite".', 1, entity.name)
     try:
         unproven = unproven_columns(entity, flow.query, entities)
     except AcrossSlices as error:

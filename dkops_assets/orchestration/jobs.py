@@ -40,7 +40,7 @@ def maintain_job(scope: Scope) -> dg.JobDefinition:
 def _maintain_step(scope: Scope, entity: Entity) -> dg.OpDefinition:
     pool = scope.names.op(entity.key)
 
-    @dg.op(name=f"maintain_{pool}", pool=pool, required_resource_keys={SPARK}, out={})
+    @dg.op(name=f"maintain_{pool}", pool=pool, required_resource_keys={SPARK})
     def step(context: dg.OpExecutionContext) -> None:
         engine = getattr(context.resources, SPARK).engine
         try:

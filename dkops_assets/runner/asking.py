@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from sqlglot import exp
 
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.session import Engine
@@ -20,9 +22,12 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def answer(engine: Engine, text: str) -> Iterator[DataFrame]:
+def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[DataFrame]:
     """The query never sees a masked value, so it can neither show one nor filter by one."""
     query, tables = parse_question(engine.project.graph, text)
+    hidden = {name for entity in tables.values() for name in hidden_columns(engine.project.graph, entity)}
+    if named := sorted(hidden & {name.name.lower() for name in query.tree.find_all(exp.Identifier)}):
+        note(f"Warning: the query sees {', '.join(named)} as '***', also where it counts, joins or filters.")
     with engine.errors():
         entities = {entity.key: entity for entity in tables.values()}
         frames = {key: _visible(engine, entity) for key, entity in entities.items()}

@@ -23,7 +23,7 @@ from dkops_assets.files.archives import unpacked
 from dkops_assets.files.limits import UnreadableFile
 from dkops_assets.files.parquet import ParquetFile
 from dkops_assets.graph.model import Entity, Place
-from dkops_assets.graph.technical import HISTORY, RESCUED, technical_columns
+from dkops_assets.graph.technical import HISTORY, RESCUED, hidden_columns, technical_columns
 from dkops_assets.runner.preview import rebuilt, with_rebuilt
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.comparison import Difference, compare
@@ -65,13 +65,12 @@ def diff(
     with engine.errors():
         sides = [_resolve(engine, text) for text in (first, second)]  # wrong names are found before Spark starts
     entities = [side.entity for side in sides if side.entity]
-    hidden = {name for entity in entities for name in entity.table.masked}
-    hidden |= {RESCUED, "_raw_value"} if hidden else set()
+    hidden = {name for entity in entities for name in hidden_columns(engine.project.graph, entity)}
     with engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)), ExitStack() as stack:
         staging = stack.enter_context(scratch(engine))
         if upstream:
             new = [side.entity for side in sides if side.entity and not side.table]
-            staging = with_rebuilt(staging, [key for entity in new for key in entity.upstream])
+            staging = with_rebuilt(staging, new)
         frames: dict[int, DataFrame] = {}
         for index in sorted((0, 1), key=lambda index: _READING_ORDER.get(sides[index].format, 0)):
             other = sides[1 - index]

@@ -25,7 +25,7 @@ def diff_files(engine: Engine, consumer: Consumer, upstream: bool, new_first: bo
         )
     has_masks = project.graph.touches_masks(consumer)  # an old file may hold a column that is masked now
     with engine.errors(has_masks), scratch(engine) as staging, staging.on_this_disk() as local:
-        staging = with_rebuilt(staging, consumer.upstream) if upstream else staging
+        staging = with_rebuilt(staging, [consumer]) if upstream else staging
         rendered: list[RenderedFile] = []
         for export, pinned in pinned_exports(staging.engine, consumer).items():
             if not pinned:

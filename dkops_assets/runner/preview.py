@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.batches import load_files
 from dkops_assets.contracts.table import TableKeys
-from dkops_assets.engine.frames import empty_frame
+from dkops_assets.engine.frames import empty_frame, join_on, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.gold.frames import flow_frame
-from dkops_assets.graph.model import Entity, Ingest, Key, Place, Promote
+from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Place, Promote
 from dkops_assets.graph.recipe import recipe_of
 from dkops_assets.graph.technical import technical_columns
 from dkops_assets.runner.flow_run import read_only_view
@@ -27,24 +27,31 @@ from dkops_assets.state.view import TableView
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.migrate import apply_contract_metadata
 from dkops_assets.tables.screening import screen
+from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.store import store_to_write
 from dkops_assets.tables.write import Replace, Write
+from dkops_assets.validation.conform import with_all_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def with_rebuilt(staging: Staging, keys: Iterable[Key]) -> Staging:
-    """Its engine finds these tables, and the Silver and Gold above them, as a rebuild would leave them."""
+def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Staging:
+    """Its engine finds the Silver and Gold above these readers as a rebuild would leave them."""
     engine, graph = staging.engine, staging.engine.project.graph
-    above, changed = graph.ancestry(keys), set[Key]()
+    above, changed = graph.ancestry(key for reader in readers for key in reader.upstream), set[Key]()
+    for reader in (*readers, *map(graph.entities.__getitem__, above)):
+        if misnamed := next((source for source in reader.inputs if source.lies_in), None):
+            raise ContractError(
+                f"{reader.name} reads {misnamed.origin} by its path, which --upstream cannot follow. Name it."
+            )
     for key, entity in graph.entities.items():
         if key not in above or entity.external or isinstance(entity.producer, Ingest):
             continue
         if changed.intersection(entity.upstream) or _is_outdated(engine, entity):
             changed.add(key)
-            rows = rebuilt(entity, staging)
+            rows = _with_kept(engine, entity, rebuilt(entity, staging))
             stamps = (name for name in technical_columns(entity.table, entity.ingestion) if name not in rows.columns)
             staging = with_rows(staging, entity, rows.selectExpr("*", *(f"now() AS {name}" for name in stamps)))
     return staging
@@ -64,6 +71,14 @@ def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     return Staging(
         Engine(replace(engine.project, graph=replace(graph, entities=entities)), engine.spark), staging.folder
     )
+
+
+def _with_kept(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
+    """A run leaves an upsert the keys that its flow no longer gives."""
+    keys = entity.output.merge_keys if entity.output and not entity.output.delete_missing else ()
+    if not (keys and (stored := open_table(engine, entity.place))):
+        return rows
+    return rows.union(with_all_columns(join_on(stored.frame(), rows, keys, "left_anti"), types_of(rows)))
 
 
 def _is_outdated(engine: Engine, entity: Entity) -> bool:

@@ -61,6 +61,8 @@ class PublishRun(Run):
             save_published(engine, consumer, plan.after)
         if plan.mended:
             outcome.warn(f"Something else deleted or changed {listed(plan.mended)}, which was written again.")
+        if plan.abandoned:
+            outcome.warn(f"{listed(plan.abandoned)} is no longer exported, but stays, as something else changed it.")
         outcome.rows_read, outcome.rows_written = plan.rows_read, sum(file.rows for file in plan.writes)
         outcome.details |= {"file_count": len(plan.after.files), "files_removed": len(plan.removals)}
         outcome.details |= {"files_written": len(plan.writes), "files": [file.path for file in plan.writes[:_LISTED]]}

@@ -56,7 +56,18 @@ def deleting_snapshots(
     steps = seen.selectExpr("__number", following).groupBy("__number", "__next").agg(expr("count(*)")).collect()
     deleting, warnings = _replayed(contract, snapshots, [tuple(step) for step in steps])
     cuts = numbers.where(f"array_contains({constants(deleting, 'int')}, __number)")
-    return cuts.selectExpr(f"{shape.moment} AS {CUT}"), warnings[-_WARNED:]
+    return cuts.selectExpr(f"{shape.moment} AS {CUT}"), [*warnings[-_WARNED:], *_doubts(feed)]
+
+
+def _doubts(feed: Feed) -> list[str]:
+    """Only Bronze's quarantine tells which snapshot a record was in."""
+    source = feed.source
+    quarantine = None if source.ledger else open_table(source.table.engine, source.entity.quarantine)
+    doubt = (
+        f"snapshot_col: {source.entity.name} has rows in quarantine. If one belongs to a snapshot, its key counts as "
+        "deleted there. Mend them, or read the snapshots from Bronze."
+    )
+    return [doubt] if quarantine and quarantine.row_count else []
 
 
 def _described(feed: Feed, parts: Collection[tuple[Any, ...]]) -> list[_Snapshot]:

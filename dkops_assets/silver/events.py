@@ -77,7 +77,8 @@ class Events:
         self.kept = [*self._kept, *([lines.LINES] if keeps_lines(contract) else [])]
         # What can only be judged among other events, or against another table. Events carry what that needs.
         self.checks_after_filling = checks_after_filling(table, contract)
-        self.references = [check for check in table.references if check.on_failure == "quarantine"]
+        setting_aside = (check for check in table.references if check.on_failure == "quarantine")
+        self.references = sorted(setting_aside, key=lambda check: check.condition)  # the summary has them by position
         self.spare({})
 
     def spare(self, checks_since: Mapping[str, int]) -> None:

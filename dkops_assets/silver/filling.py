@@ -11,6 +11,7 @@ from dkops_assets.contracts.feeds import KeepPrevious
 from dkops_assets.contracts.types import STRING, Type, quote_name
 from dkops_assets.engine.sql import any_of, let, literal, names
 from dkops_assets.graph.sql import names_read
+from dkops_assets.silver.lines import LINES
 from dkops_assets.silver.strategy import DELETE, Shape
 from dkops_assets.validation.conform import REQUIRED
 from dkops_assets.validation.outcome import SCHEMA
@@ -47,10 +48,11 @@ def without_markers(rows: DataFrame, flags: Mapping[str, str]) -> DataFrame:
 
 def gap_flags(keep: KeepPrevious, kept: Sequence[str], marked: Mapping[str, str]) -> list[str]:
     """For each kept column, a helper that is true where an event leaves it out."""
-    return [
-        f"{f'{quote_name(name)} IS NULL' if None in keep.when else marked.get(name, 'false')} AS {_gap(index)}"
-        for index, name in enumerate(kept)
-    ]
+    flags = (
+        f"{quote_name(name)} IS NULL" if None in keep.when or name == LINES else marked.get(name, "false")
+        for name in kept
+    )
+    return [f"{flag} AS {_gap(index)}" for index, flag in enumerate(flags)]
 
 
 def applies_column(number: int) -> str:

@@ -5,7 +5,7 @@ So a strategy chooses among whole documents, and only what it has chosen becomes
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type, quote_name
@@ -19,17 +19,19 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 LINES = "__lines"
-_DOCUMENT, _POSITION, _IS_NULL = HELPERS = ("__document", "__position", "__no_array")
+_DOCUMENT, _POSITION, _LEFT_OUT = HELPERS = ("__document", "__position", "__no_array")
 IS_LINE = f"{_POSITION} IS NOT NULL"  # a document with no lines still has a row
 
 
-def spread(label: str, rows: DataFrame, name: str, array: str, record: str) -> DataFrame:
-    """A row for each element. Only a document's first row keeps its `record`."""
+def spread(
+    label: str, rows: DataFrame, name: str, array: str, record: str, left_out: Callable[[str, Type], str]
+) -> DataFrame:
+    """A row for each element. Only a document's first row keeps its `record`. An array that is `left_out` has none."""
     documents = rows.selectExpr("*", f"{array} AS __array", f"monotonically_increasing_id() AS {_DOCUMENT}")
     if (kind := types_of(documents)["__array"]).kind != "ARRAY":
         raise wrong_shape(label, [f"explode.{name}: is {kind}, not an ARRAY."], "Write SQL that gives one.")
-    each = documents.selectExpr(
-        "*", f"__array IS NULL AS {_IS_NULL}", f"posexplode_outer(__array) AS ({_POSITION}, {quote_name(name)})"
+    each = documents.selectExpr("*", f"{left_out('__array', kind)} AS {_LEFT_OUT}").selectExpr(
+        "*", f"posexplode_outer(CASE WHEN NOT {_LEFT_OUT} THEN __array END) AS ({_POSITION}, {quote_name(name)})"
     )
     first_only = f"CASE WHEN coalesce({_POSITION}, 0) = 0 THEN {record} END AS {record}"
     return each.selectExpr(*(quote_name(column) for column in each.columns if column != record), first_only)
@@ -46,7 +48,7 @@ def gathered(
 ) -> DataFrame:
     """One row a document again, with all that its lines break. `lists` are the array columns to join together.
 
-    A delete has null for its lines, and so has a null array that `may_be_absent`.
+    A delete has null for its lines, and so has an array that `may_be_absent` and was left out.
     """
     from pyspark.sql.functions import expr
 
@@ -62,7 +64,7 @@ def gathered(
     )
     return documents.selectExpr(
         *map(quote_name, (*keys, *others)),
-        f"CASE WHEN NOT ({DELETE} OR {_IS_NULL if may_be_absent else 'false'}) THEN {LINES} END AS {LINES}",
+        f"CASE WHEN NOT ({DELETE} OR {_LEFT_OUT if may_be_absent else 'false'}) THEN {LINES} END AS {LINES}",
         *(f"CASE WHEN size({name}) > 0 THEN {name} END AS {name}" for name in merged),
     )
 

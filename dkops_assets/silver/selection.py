@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.feeds import Cdc
@@ -13,11 +14,13 @@ from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.sql import any_of, enclosed, is_one_of, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph import technical
+from dkops_assets.graph.feed_columns import keeps_lines
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql import names_read
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, IS_DELETED, SOURCE_FILE, TOMBSTONE
 from dkops_assets.silver import lines
 from dkops_assets.silver.expressions import computed, guarded, only_value_read, raises
+from dkops_assets.silver.filling import is_marker
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.verdict import wrong_shape
 
@@ -130,6 +133,8 @@ class Selection:
         return is_operation(value, codes) if self.has_operations else f"coalesce({value}, false)"
 
     def _is_due(self, name: str) -> str:
+        if name == (self._contract.snapshot_col or "").lower():
+            return "true"  # a snapshot counts even if the filter drops all its rows
         return f"{KEPT} AND {lines.IS_LINE}" if self._reads[name].intersection(self._line) else KEPT
 
     def _prepared(self, rows: DataFrame, lets_deletes_pass: bool = True) -> DataFrame:
@@ -144,8 +149,18 @@ class Selection:
         helpers += [f"coalesce({file}, {by_time}) AS __file", f"coalesce({row}, {by_content}) AS __row"]
         rows = rows.selectExpr("*", *helpers)
         for name, array in self._contract.explode.items():
-            rows = lines.spread(self._entity.name, rows, name, f"CASE WHEN {KEPT} THEN {enclosed(array)} END", RECORD)
+            due = f"CASE WHEN {KEPT} THEN {enclosed(array)} END"
+            rows = lines.spread(self._entity.name, rows, name, due, RECORD, partial(self._is_left_out, array))
         return rows
+
+    def _is_left_out(self, sql: str, array: str, kind: Type) -> str:
+        """Whether the source sent, for the exploded array or the text that it is parsed from, what keeps the lines."""
+        if not ((keep := self._contract.keep_previous) and keeps_lines(self._contract)):
+            return "false"
+        is_marked = (
+            is_marker(array, kind, only_value_read(sql, self.source_types), keep.markers) if keep.markers else None
+        )
+        return str(any_of([is_marked, f"{array} IS NULL" if None in keep.when else "false"]))
 
     def _is_kept(self, lets_deletes_pass: bool) -> str:
         """A delete may carry only its key, so a filter that is null for it keeps it."""

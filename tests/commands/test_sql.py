@@ -23,6 +23,8 @@ def test_answers_come_in_three_forms_and_hide_masked_values(people):
     table = people.cli("sql", "SELECT /*+ COALESCE(1) */ * FROM bronze_people").stdout
     assert "100 rows. There are more" in table and "4711" not in table
     assert people.cli("sql", "SELECT id FROM bronze_people WHERE pin = '4711'", "--json").stdout == "[\n]\n"
+    counted = people.cli("sql", "SELECT count(DISTINCT pin) + 1L AS n FROM bronze_people", "--json")
+    assert json.loads(counted.stdout) == [{"n": 2}] and "sees pin as '***'" in counted.stderr
     assert "nmae" in people.cli("sql", "SELECT nmae FROM bronze_people", status=1).stderr
 
 

@@ -61,6 +61,7 @@ RUNNABLE = (
     "SELECT /*+ BROADCAST(b), REPARTITION(2) */ a.n AS total FROM silver_o a JOIN silver_o b USING (id)",
     "SELECT count(*) AS total FROM silver_o GROUP BY ALL ORDER BY ALL",
     "SELECT (SELECT max(col1) FROM VALUES (1L)) AS total FROM silver_o",
+    "SELECT unix_seconds(window.start) AS total FROM silver_o GROUP BY id, window(timestamp_seconds(n), '1 day')",
     "SELECT IDENTIFIER('n') AS total FROM silver_o",
     "SELECT posexplode(array(n)) AS (place, total) FROM silver_o",
 )

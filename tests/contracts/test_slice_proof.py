@@ -16,6 +16,10 @@ WITHIN = (
     "WITH a(x, y) AS (SELECT d, id FROM o), b AS (SELECT * FROM a) SELECT x AS day, sum(y) AS n FROM b GROUP BY x",
     "SELECT d AS day, rank() OVER (PARTITION BY d, id ORDER BY id) AS n FROM o",
     "SELECT d AS day, sum(id) OVER w AS n FROM o WINDOW w AS (PARTITION BY d)",
+    "SELECT d AS day, count(*) AS n FROM o GROUP BY (d, id)",
+    "SELECT o.d AS day, q.id AS n FROM o LEFT JOIN p ON o.d = p.d LEFT JOIN p q ON q.d = p.d",
+    "SELECT coalesce(o.d, p.d, q.d) day, 1 n FROM o FULL JOIN p USING (d) FULL JOIN p q USING (d)",
+    "SELECT d AS day, id AS n FROM o WHERE id > 0 AND (d, id) IN (SELECT d, id FROM p)",
     "SELECT DISTINCT d AS day, id AS n FROM o",
     "SELECT o.d AS day, count(DISTINCT dim.id) AS n FROM o LEFT JOIN dim ON o.id = dim.id GROUP BY o.d",
     "SELECT dim.d AS day, count(*) AS n FROM dim JOIN o ON o.d = dim.d GROUP BY dim.d",
@@ -54,6 +58,10 @@ ACROSS = (
     "SELECT d AS day, id AS n FROM o WHERE EXISTS (SELECT 1 FROM p WHERE p.id = o.id)",
     "SELECT o.d AS day, o.id AS n FROM o JOIN dim ON dim.id = (SELECT max(id) FROM p)",
     "SELECT d AS day, id AS n FROM dim WHERE id IN (SELECT id FROM o)",
+    "SELECT d AS day, id AS n FROM o WHERE NOT (d IN (SELECT d FROM p))",
+    "SELECT d AS day, id AS n FROM explode((SELECT collect_list(id) FROM p)) x JOIN o ON o.id = x.col",
+    "SELECT o.d AS day, o.id AS n FROM o JOIN dim ON (SELECT count(*) > 5 FROM p)",
+    "WITH a AS (SELECT sum(id) t FROM silver_p), silver_p AS (SELECT * FROM dim) SELECT d AS day, t AS n FROM o, a",
     "WITH t AS (SELECT sum(id) AS s FROM o) SELECT d AS day, s AS n FROM o CROSS JOIN t",
 )
 
@@ -82,6 +90,11 @@ def test_a_query_that_looks_across_slices_is_refused(shop, sql):
 def test_a_finer_grouping_keeps_a_coarser_slice(shop):
     sql = "SELECT trunc(x, 'MM') AS day, max(n) AS n FROM (SELECT d AS x, count(*) AS n FROM o GROUP BY d) GROUP BY 1"
     assert mistakes(shop, sql, "trunc(d, 'MM')") == []
+
+
+def test_a_query_that_reads_the_clock_is_refused(shop):
+    [(severity, message)] = mistakes(shop, "SELECT d AS day, id AS n FROM o WHERE d > current_date() - 30")
+    assert severity == "error" and "another value" in message
 
 
 def test_a_slice_column_that_is_computed_otherwise_gets_a_warning(shop):

@@ -24,6 +24,7 @@ def options_with(shop, monkeypatch):
 def test_a_login_is_quoted_encrypted_and_never_printed(options_with):
     options, redact = options_with(LOGIN | {"SASL_MECHANISM": "scram-sha-512"}, startingoffsets="latest")
     assert options == {
+        "kafka.isolation.level": "read_committed",
         "kafka.bootstrap.servers": "127.0.0.1:9092",
         "subscribe": "a,b",
         "startingoffsets": "latest",

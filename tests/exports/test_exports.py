@@ -172,3 +172,19 @@ def test_mistakes_in_an_export_are_named(shop, keys, said):
     shop.table("gold", "g", [*columns("id LONG"), {"name": "secret", "type": "STRING", "mask": "hide"}])
     shop.consumer("site", "gold_g", exports=[{"from": "gold_g", "format": "csv", "path": "a.csv"} | keys])
     assert any(said in mistake.message for mistake in inspect_project(shop.root).mistakes)
+
+
+def test_a_file_is_not_lost_to_a_moved_export_a_hand_edit_or_another_environment(shop):
+    def export(name):
+        return {"from": "gold_one", "format": "csv", "path": f"../site/{name}"}
+
+    shop.gold("one", [], "id LONG", "SELECT 1L AS id")
+    shop.consumer("web", "gold_one", exports=list(map(export, "xyz")))
+    shop.run()
+    shop.consumer("web", "gold_one", exports=[export("x")])
+    shop.consumer("app", "gold_one", exports=[export("y")])
+    shop.write("site/z", "by hand")
+    assert "stays" in shop.run()["web"].warnings[0]
+    assert files(shop) == {"x": "id\n1\n", "y": "id\n1\n", "z": "by hand"}
+    shop.write("dkops.yaml", {"default_env": "dev", "environments": {"local": {}, "dev": {"paths": {"lake": ".dev"}}}})
+    assert 'belongs to the environment "local"' in shop.run(failing=["web", "app"])["web"].error

@@ -75,7 +75,8 @@ def test_a_removed_entity_is_named_and_the_work_tree_is_left_alone(mesh):
 
 def test_harmless_changes_pass(mesh):
     commit(mesh.root)
-    mesh.totals(spec=f"orders LONG; {TOTALS.replace('STRING', 'string!')}", comment="New")
+    sql = "SELECT count(*) AS orders, region, sum(amount) AS amount FROM silver_orders GROUP BY region"
+    mesh.totals(sql, spec=f"orders LONG; {TOTALS.replace('STRING', 'string!')}", comment="New")
     assert changes(mesh, status=0) == []
 
 
@@ -92,7 +93,7 @@ def test_a_domain_in_another_repository_is_compared_there_when_asked(mesh, absol
     commit(mesh.root)
     commit(mesh.sales.root)
     mesh.totals(spec="region STRING")
-    assert "sales is in another repository" in mesh.cli("check", "--against", "HEAD").stderr
+    assert "sales is in another repository" in mesh.cli("check", "--against", "HEAD", status=1).stderr
     assert ['"amount" was dropped' in message for _, message in changes(mesh, "--domain", "sales")] == [True]
 
 

@@ -96,8 +96,18 @@ BREACHES = [
     ("inputs_declared", E, "gold_totals", totals(TOTALS_SQL.format("main.sales.silver_orders"))),
     ("inputs_declared", E, "gold_totals", totals(TOTALS_SQL.format("read_files('/data')"))),
     ("inputs_declared", E, "gold_totals", totals(TOTALS_SQL.format("IDENTIFIER('bronze_orders')"))),
-    ("inputs_declared", E, "gold_totals", totals("SELECT (SELECT max(a) FROM secret) region FROM silver_orders")),
-    ("inputs_declared", E, "gold_totals", totals("WITH t AS (SELECT * FROM t) SELECT 1 FROM t, silver_orders")),
+    (
+        "inputs_declared",
+        E,
+        "gold_totals",
+        totals("SELECT (SELECT max(a) FROM secret) region, amount FROM silver_orders"),
+    ),
+    (
+        "inputs_declared",
+        E,
+        "gold_totals",
+        totals("WITH t AS (SELECT * FROM t) SELECT region, amount FROM t, silver_orders"),
+    ),
     ("inputs_declared", W, "gold_totals", totals("SELECT 'north' region, 1.0 amount")),
     ("layer_order", E, "gold_totals", totals(inputs=["bronze_orders"])),
     (
@@ -127,7 +137,7 @@ BREACHES = [
         "mask_inherited",
         W,
         "gold_totals",
-        steps(masked_silver, totals("SELECT upper(region) region FROM silver_orders")),
+        steps(masked_silver, totals("SELECT upper(region) region, 1D amount FROM silver_orders")),
     ),
     ("caller_exists", W, "gold_export", elsewhere(called_by=["flows/gold/sync/flow.py:main"])),
     ("caller_exists", W, "gold_export", elsewhere(called_by=["../dkops.yaml:main"])),
@@ -168,8 +178,11 @@ NEAR_MISSES = [
     ),
     ("gold_columns_read", best("SELECT region FROM sales.gold_totals WHERE amount > 0")),
     ("gold_columns_read", steps(best("SELECT region FROM sales.gold_totals"), site("gold_best", FROM_SALES))),
-    ("mask_inherited", steps(masked_silver, totals("SELECT sha2(region, 256) region FROM silver_orders"))),
-    ("mask_inherited", steps(masked_silver, totals("SELECT if(region = 'a', 'x', 'y') region FROM silver_orders"))),
+    ("mask_inherited", steps(masked_silver, totals("SELECT sha2(region, 256) region, 1D amount FROM silver_orders"))),
+    (
+        "mask_inherited",
+        steps(masked_silver, totals("SELECT if(region = 'a', 'x', 'y') region, 1D amount FROM silver_orders")),
+    ),
     (
         "mask_inherited",
         steps(

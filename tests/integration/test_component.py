@@ -32,19 +32,13 @@ defs = dg.load_from_defs_folder(path_within_project=Path(__file__).parent)
 """
 
 
-def test_the_component_passes_dg_check_defs(tmp_path):
+def test_a_scaffolded_component_passes_dg_check_defs(tmp_path):
     team, shop = Shop(tmp_path), Shop(tmp_path / "contracts")
-    shop.bronze("orders", "id LONG")
     team.write("pyproject.toml", PYPROJECT)
     home = team.write("home/dagster.yaml", {"telemetry": {"enabled": False}}).parent
     team.write("team/definitions.py", DEFINITIONS)
     for package in ("team", "team/defs"):
         team.write(f"{package}/__init__.py", "")
-    component = {
-        "type": "dkops_assets.orchestration.component.DkopsProjectComponent",
-        "attributes": {"project": "../../../contracts"},
-    }
-    team.write("team/defs/shop/defs.yaml", component)
 
     def dg(*arguments):
         quiet = {"DAGSTER_HOME": str(home), "DAGSTER_DG_UPDATE_CHECK_ENABLED": "0"}
@@ -52,8 +46,11 @@ def test_the_component_passes_dg_check_defs(tmp_path):
         done = subprocess.run(line, cwd=tmp_path, env=os.environ | quiet, capture_output=True, text=True, timeout=300)
         return done.returncode, done.stdout + done.stderr
 
+    status, said = dg("scaffold", "defs", "dkops_assets.orchestration.component.DkopsProjectComponent", "shop")
+    assert status == 0, said
     status, said = dg("check", "defs")
     assert status == 0, said
+    shop.bronze("orders", "id LONG")
     assert "contracts/bronze_orders" in dg("list", "defs", "--json")[1]
     shop.bronze("orders", "id LONG", load_typ="full")
     status, said = dg("check", "defs")

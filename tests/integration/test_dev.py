@@ -117,6 +117,27 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
                 "Invalid Date",
             )
 
+            sees(page, "/assets/sales/silver_orders?view=overview", "columns", "From bronze_orders_raw.", "preview")
+
+            shop.land("products/bad.csv", "sku;name;price\nX-1;Broken;free\n")
+            until(lambda: any(run.is_failure for run in instance.get_runs(limit=1)), process)
+            products = "/assets/sales/bronze_products_raw?view=checks&checkDetail=schema"
+            sees(page, products, "refusal", "line 2", "free", "dkops retract", "Blocking")
+            sees(page, "/assets/sales/silver_products?view=checks&checkDetail=schema", "unreached", "Not evaluated")
+
+            (shop.root / "marketing/consumers/website.yaml").unlink()
+            until(lambda: "[gold_is_read]" in process.said(), process)
+            governance = dg.AssetCheckKey(dg.AssetKey(["marketing", "gold_best_sellers"]), "governance")
+            until(
+                lambda: "FAILED" in str(instance.get_latest_asset_check_evaluation_record(governance).status), process
+            )
+            sees(
+                page,
+                "/assets/marketing/gold_best_sellers?view=checks&checkDetail=governance",
+                "finding",
+                "gold_is_read",
+            )
+
         assert "already running" in shop.command("dev", "--port", free_port(), status=1).stderr
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)

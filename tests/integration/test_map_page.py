@@ -91,3 +91,17 @@ def test_a_cycle_and_a_wrong_tier_are_drawn(open_map, tmp_path):
     mesh.totals(inputs=["gold_totals", "gold_export", "gold_nowhere"])
     mesh.elsewhere(inputs=["gold_totals"], tier="platinum")
     assert len(boxes(open_map(mesh))) == 7
+
+
+def test_the_page_follows_a_dark_theme_finds_comments_and_shows_a_consumers_columns(open_map, tmp_path):
+    mesh = Mesh(tmp_path / "mesh")
+    mesh.totals(
+        spec=[{"name": "region", "type": "STRING", "comment": "Catchment"}, {"name": "amount", "type": "DOUBLE"}]
+    )
+    page = open_map(mesh)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 22, 29)")
+    page.fill("#search", "catchment")
+    expect(page.locator(".node.match")).to_have_attribute("data-id", "sales.gold_totals")
+    page.click(".node.consumer")
+    expect(page.locator("aside .column")).to_contain_text("from web-shop.gold_best.region")

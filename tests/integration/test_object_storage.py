@@ -1,11 +1,17 @@
 import io
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
 import pytest
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import DeltaError
 
 from dkops_assets.engine.warm import free_port
+from dkops_assets.engine.session import Engine
+from dkops_assets.graph.model import Place
+from dkops_assets.tables.snapshot import open_table
 from dkops_assets.errors import EngineError
 from dkops_assets.storage.files import Storage
 from tests.integration.servers import s3_server
@@ -77,3 +83,56 @@ def test_a_run_with_bad_credentials_says_so_and_writes_nothing(s3, shop):
     assert "storage_options" in done.stderr
     assert s3.options["secret"] not in done.stdout + done.stderr
     assert list(Storage(s3.options).list("s3://lake/refused")) == []
+
+
+def test_written_options_win_over_the_environment_in_every_client(s3, shop, tmp_path, monkeypatch):
+    storage, seen = Storage(s3.options), []
+    write_deltalake(tmp_path / "t", pa.table({"id": [7]}))
+    storage.upload_tree(tmp_path / "t", "s3://lake/won")
+
+    class Recorder(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append({name.lower(): value for name, value in self.headers.items()})
+            self.send_error(403)
+
+        do_HEAD = do_GET
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "someone-elses")
+    shop.write("dkops.yaml", {"environments": {"local": {"storage_options": s3.options}}})
+    assert open_table(Engine(shop.project()), Place("s3://lake/won")).row_count == 1
+
+    monkeypatch.setenv("AWS_REGION", "eu-west-3")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-west-1")
+    with HTTPServer(("127.0.0.1", 0), Recorder) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        storage = Storage({"endpoint": f"http://127.0.0.1:{server.server_port}", "key": "a", "secret": "b"})
+        with pytest.raises(EngineError):
+            storage.read("s3://lake/x")
+        with storage.for_deltalake("s3://lake/x") as options, pytest.raises((OSError, DeltaError)):
+            DeltaTable("s3://lake/x", storage_options=options)
+        server.shutdown()
+    assert len(seen) > 1 and all("x-amz-security-token" not in h and "/eu-west-3/" in h["authorization"] for h in seen)
+
+
+def test_a_key_that_is_no_path_is_named_and_the_rest_is_loaded(s3, shop):
+    for key in ("land/a.csv", "land//b.csv", "land/z.csv"):
+        s3.put(key, b"id\n1\n")
+    shop.write("dkops.yaml", {"environments": {"local": {"storage_options": s3.options}}})
+    shop.bronze("o", "id LONG", "csv", {"path": "s3://lake/land"})
+    outcome = shop.run()["bronze_o"]
+    assert outcome.rows_written == 2 and "s3://lake/land//b.csv: not loaded" in outcome.warnings[0]
+
+
+def test_an_export_reaches_a_bucket(s3, shop):
+    shop.write("dkops.yaml", {"environments": {"local": {"storage_options": s3.options}}})
+    shop.consumer(
+        "site", "gold_g", exports=[{"from": "gold_g", "format": "csv", "path": "s3://lake/site/{column.t}.csv"}]
+    )
+    for text, name in (("a/é", "a%2F%C3%A9.csv"), ("b", "b.csv")):
+        shop.gold("g", [], "t STRING", f"SELECT '{text}' AS t")
+        assert [shop.run()["site"].status for _ in range(2)] == ["written", "unchanged"]
+        storage = Storage(s3.options)
+        assert {file.name: storage.read(file.path) for file in storage.list("s3://lake/site")} == {
+            name: f"t\n{text}\n".encode()
+        }

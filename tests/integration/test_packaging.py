@@ -4,10 +4,16 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
+import uuid
+from importlib.metadata import version
 
 import pytest
 
-from tests.support import REPOSITORY, read_table
+from dkops_assets.engine.conf import project_conf
+from dkops_assets.engine.jars import project_jars
+from dkops_assets.engine.warm import find_warm_engine, warm_engine
+from tests.support import REPOSITORY, Shop, jsonl, read_table
 
 pytestmark = pytest.mark.integration
 
@@ -45,3 +51,42 @@ def test_from_a_csv_file_to_a_table(package, tmp_path):
     [table] = json.loads(call(dkops, "ls", "--json", cwd=shop))
     assert [(row["code"], float(row["price"])) for row in read_table(table["location"])] == [("007", 9.5)]
     assert "bronze_orders" in call(dkops, "map", "--format", "mermaid", cwd=shop)
+
+
+CLIENT_SCRIPT = """
+import importlib.util
+from dkops_assets.testing import run_flow
+assert not any(map(importlib.util.find_spec, ("py4j", "delta")))
+print(run_flow(".", "gold_n", {"silver_o": []}))
+"""
+
+
+@pytest.mark.long
+def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
+    """The steps of docs/databricks.md, with Apache Spark's own client in the place of Databricks'."""
+    call(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
+    pip = [tmp_path / "venv/bin/pip", "install", "--no-compile", "--constraint", REPOSITORY / "requirements.lock"]
+    call(*pip, "-r", REPOSITORY / "docs/requirements-client.txt", f"pyspark-client=={version('pyspark')}", cwd=tmp_path)
+    call(*pip, "--no-deps", "dagster-pyspark", wheel(tmp_path), cwd=tmp_path)
+    server, shop = Shop(tmp_path / "server"), Shop(tmp_path / "shop")
+    server.write("dkops.yaml", {"timezone": "UTC"})
+    shop.bronze("o", "id LONG")
+    shop.silver("o", "bronze_o", "id LONG")
+    shop.gold("n", ["silver_o"], "n LONG", "SELECT count(*) AS n FROM silver_o")
+    shop.land("o/1.json", jsonl({"id": 1}, {"id": 1}, {"id": 2}))
+    project = server.project()
+    with warm_engine(project):
+        address = find_warm_engine(project, project_conf(project, project_jars(project)))
+        shop.write(
+            "dkops.yaml",
+            {"environments": {"local": {"spark": {"remote": address.url(uuid.uuid4()).partition(";session_id")[0]}}}},
+        )
+        call(tmp_path / "venv/bin/dkops", "run", cwd=shop.root)
+        assert call(tmp_path / "venv/bin/python", "-c", CLIENT_SCRIPT, cwd=shop.root).strip() == "[{'n': 0}]"
+    assert shop.rows("gold_n", "n") == [(2,)]
+
+
+def test_the_clients_requirements_are_the_packages_without_spark():
+    wanted = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = (REPOSITORY / "docs/requirements-client.txt").read_text().splitlines()[1:]
+    assert [line for line in listed if "spark" not in line] == sorted(line for line in wanted if "spark" not in line)

@@ -65,16 +65,19 @@ def webhook():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if server.status == 200:
+            status = server.answer(body) or server.status
+            if status == 200:
                 server.received.append(body)
-            self.send_response(server.status)
+            self.send_response(status)
+            for name, value in server.headers.items():
+                self.send_header(name, value)
             self.end_headers()
 
         def log_message(self, *_):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.status = [], 200
+        server.received, server.status, server.headers, server.answer = [], 200, {}, lambda body: None
         server.url = f"http://127.0.0.1:{server.server_port}/hooks/s3cr3t-token"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

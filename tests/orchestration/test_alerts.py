@@ -1,10 +1,14 @@
 import json
 import os
+import threading
+import time
 from pathlib import Path
 
 import dagster as dg
 import pytest
 
+from dkops_assets.orchestration import alerts, monitoring
+from dkops_assets.orchestration.webhook import post
 from tests.orchestration.support import Daemon, execute, webhook, write_elsewhere
 
 
@@ -81,3 +85,85 @@ def test_a_table_goes_stale_with_no_run_and_is_posted_once_each_time(shop, insta
         assert [(alert["event"], alert["entity"]) for alert in hook.received] == [
             ("table_stale", "bronze_theirs")
         ] * times
+
+
+def failed_run(daemon, **arguments):
+    job = daemon.definitions.resolve_job_def("run_shop")
+    return job.execute_in_process(instance=daemon.instance, raise_on_error=False, **arguments).run_id
+
+
+def posted(hook):
+    return [alert["run_id"] for alert in hook.received]
+
+
+def test_a_post_that_is_always_rejected_holds_up_no_other_and_ends_after_a_day(shop, instance, hook, monkeypatch):
+    daemon = Daemon(shop, instance)
+    *rejected, good = [failed_run(daemon) for _ in range(5)]
+    hook.answer = lambda body: 400 if body["run_id"] in rejected else None
+    daemon.tick("alert_sensor")
+    daemon.tick("alert_sensor")
+    assert posted(hook) == [good]
+    monkeypatch.setattr(alerts, "_DAY", time.time() - instance.get_run_record_by_id(good).end_time)
+    instance.add_run_tags(rejected[0], {"touched": "now"})
+    assert daemon.tick("alert_sensor").skip_message == "Failed runs posted: 0."
+
+
+def test_a_run_that_inherits_its_tags_is_posted_too(shop, instance, hook):
+    daemon = Daemon(shop, instance)
+    first = failed_run(daemon)
+    daemon.tick("alert_sensor")
+    again = failed_run(daemon, tags=instance.get_run_by_id(first).tags)
+    daemon.tick("alert_sensor")
+    assert posted(hook) == [first, again]
+
+
+def test_a_redirect_is_no_delivery_and_retry_after_is_obeyed(shop, instance, hook):
+    daemon = Daemon(shop, instance)
+    failed_run(daemon)
+    hook.status, hook.headers = 302, {"Location": hook.url}
+    assert "a redirect" in daemon.tick("alert_sensor").skip_message
+    hook.status, hook.headers = 429, {"Retry-After": "600"}
+    daemon.tick("alert_sensor")
+    hook.status = 200
+    assert "more seconds" in daemon.tick("alert_sensor").skip_message and hook.received == []
+
+
+def test_a_webhook_that_never_answers_is_given_up_on(shop, instance, hook, monkeypatch):
+    daemon, release = Daemon(shop, instance), threading.Event()
+    failed_run(daemon)
+    hook.answer = lambda body: release.wait() and 500
+    monkeypatch.setattr("dkops_assets.orchestration.webhook.POST_SECONDS", 0.2)
+    said = daemon.tick("alert_sensor").skip_message
+    release.set()
+    assert "Timeout" in said
+
+
+def test_a_table_that_does_not_answer_is_left_for_the_next_tick(shop, instance, hook, monkeypatch):
+    shop.table("bronze", "zeta", "id LONG", freshness="1h")
+    daemon, release, check_stored = Daemon(shop, instance), threading.Event(), monitoring.check_stored
+
+    def slowly(engine, entity, *rest):
+        return release.wait() and [] if entity.name == "bronze_theirs" else check_stored(engine, entity, *rest)
+
+    monkeypatch.setattr(monitoring, "check_stored", slowly)
+    monkeypatch.setattr(monitoring, "TICK_SECONDS", 2)
+    ticks = [daemon.tick("freshness_sensor") for _ in range(2)]
+    release.set()
+    assert "did not answer in time" in ticks[0].skip_message
+    assert [event.asset_key.path[-1] for tick in ticks for event in tick.asset_events] == ["bronze_zeta"]
+
+
+def test_the_body_is_capped_and_suits_slack_and_teams(shop, instance, hook):
+    failures = {f"step_{number}": "é\U0001f600" * 5000 for number in range(500)}
+    post(
+        shop.project().settings,
+        instance,
+        "run_failed",
+        "<!channel> n < 3\n" + "\U0001f600\n" * 50_000,
+        failures=failures,
+    )
+    [body] = hook.received
+    assert len(json.dumps(body)) < 28_000 and body["text"].startswith("&lt;!channel> n < 3") and body["failures"]
+    [card] = body["attachments"]
+    assert (body["type"], card["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
+    assert card["content"]["body"][0]["inlines"] == [{"type": "TextRun", "text": "<!channel> n < 3"}]

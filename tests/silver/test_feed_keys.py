@@ -110,3 +110,47 @@ def test_a_snapshot_with_a_quarantined_record_or_too_few_keys_deletes_nothing(sh
     shop.land("s/2026-01-02.csv", "id\n1\n2\n3\n")
     shop.run(day=2, reload="2026-01-02.csv")
     assert shop.rows("silver_s", "id day") == [(1, date(2026, 1, 3)), (2, date(2026, 1, 2)), (3, date(2026, 1, 2))]
+
+
+def test_a_marker_for_the_exploded_array_keeps_the_lines(shop):
+    marker = "__debezium_unavailable_value"
+    shop.bronze("o", "id LONG; at LONG; text STRING; tags ARRAY<STRING>")
+    keys = {"watermark_col": "at", "keep_previous": {"when": [marker]}}
+    shop.silver("a", "bronze_o", "id LONG; tag STRING", explode={"tag": "from_json(text, 'array<string>')"}, **keys)
+    shop.silver("b", "bronze_o", "id LONG; tag STRING", explode={"tag": "tags"}, **keys)
+    whole = ({"id": id, "at": 1, "text": '["x"]', "tags": ["x"]} for id in (1, 2))
+    shop.land("o/1.json", jsonl(*whole, {"id": 1, "at": 2, "text": marker, "tags": [marker]}, {"id": 2, "at": 2}))
+    shop.run()
+    assert shop.rows("silver_a", "id tag") == shop.rows("silver_b", "id tag") == [(1, "x")]
+
+
+def test_references_may_change_places_in_the_contract(shop, monkeypatch):
+    monkeypatch.setattr("dkops_assets.silver.history.MIN_TAIL_ROWS", 0)
+    shop.bronze("p", "c LONG; s LONG")
+    shop.bronze("o", "id LONG; at LONG; c LONG; s LONG")
+    checks = [{"name": name, "columns": [name], "references": f"bronze_p.{name}", **QUARANTINE} for name in "cs"]
+    shop.land("o/1.json", jsonl(*({"id": 1, "at": at, "c": 1, "s": 100} for at in range(4))))
+    for number, order in enumerate((checks, checks[::-1]), 1):
+        shop.silver("o", "bronze_o", "id LONG; c LONG; s LONG", watermark_col="at", table={"checks": order})
+        shop.land(f"p/{number}.json", jsonl({"c": number, "s": 100 * number}))
+        shop.run()
+        assert shop.rows("silver_o", "id c s") == [(1, 1, 100)]
+
+
+def test_a_snapshot_counts_even_if_the_filter_drops_all_its_rows(shop):
+    shop.bronze("o", "id LONG; d STRING; state STRING")
+    keys = {"select": {"as_of": "to_date(d)"}, "filter": "state = 'open'", "max_delete_fraction": 1}
+    shop.silver("o", "bronze_o", "id LONG", snapshot_col="as_of", **keys)
+    shop.land("o/1.json", jsonl({"id": 1, "d": "2026-01-01", "state": "open"}))
+    shop.run()
+    assert shop.rows("silver_o", "id") == [(1,)]
+    shop.land("o/2.json", jsonl({"id": 1, "d": "2026-01-02", "state": "closed"}))
+    shop.run()
+    assert shop.rows("silver_o", "id") == []
+
+
+def test_what_would_defeat_keep_previous_is_warned_of(shop):
+    shop.bronze("o", "id LONG; tier STRING")
+    keys = {"filter": "tier <> 'x'", "select": {"vip": "CASE WHEN tier = 'gold' THEN true ELSE false END"}}
+    shop.silver("o", "bronze_o", "id LONG; tier STRING; vip BOOLEAN", keep_previous=True, **keys)
+    assert [mistake.message.partition(":")[0] for mistake in shop.project().mistakes] == ["filter", "select.vip"]
