@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.columns import delivered_columns, known_columns
 from dkops_assets.bronze.conversion import PLACE, RECORD, Conversion
+from dkops_assets.bronze.erased_records import ErasedRecords
 from dkops_assets.bronze.raw import Raw
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
-from dkops_assets.engine.frames import empty_frame
+from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph import technical
@@ -20,13 +21,16 @@ from dkops_assets.graph.sql import columns_in, parse_expression
 from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RESCUED, SOURCE_FILE, TOMBSTONE
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
+from dkops_assets.tables.data_files import SMALL_ROWS
 from dkops_assets.tables.screening import account, key_results
-from dkops_assets.tables.write import Mode, Replace, Write
+from dkops_assets.tables.write import Append, Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import passing
+from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.outcome import CheckResult
 from dkops_assets.validation.rules import (
     BROKEN,
+    ERASED,
     Tally,
     breaks,
     broke,
@@ -70,6 +74,8 @@ def deliver(
     view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Provenance, mode: Mode
 ) -> Write:
     """Raises DataError if the contract says that an invalid record stops the load."""
+    from pyspark.sql.functions import expr
+
     entity, table = view.entity, view.entity.table
     known = known_columns(table, contract, view.table)
     columns = delivered_columns(known, raws, table, contract.source)
@@ -80,26 +86,33 @@ def deliver(
     stored = [*(column.name for column in conversion.columns), *technical.technical_columns(table, contract)]
 
     rules, comments = conversion.rules, {column.name: column.comment for column in columns}
-    if (
-        not (conversion.may_break or contract.filter or table.checks or table.primary_key)
-        and origin.records is not None
-    ):
+    subjects = erased_rows(view.engine, entity)
+    erased = (
+        subjects
+        and ErasedRecords.of(subjects, entity, types_of(stamped.selectExpr(*map(quote_name, stored)))).in_rows()
+    )
+    is_proven = not (conversion.may_break or contract.filter or table.checks or table.primary_key)
+    if is_proven and origin.records is not None and (not erased or (mode == Append() and origin.records > SMALL_ROWS)):
         counted = Tally(origin.records)  # proven valid, so one scan takes the records straight to the table
         account(view.outcome, counted, results_of(table, counted))
-        return Write(
+        write = Write(
             stamped.selectExpr(*map(quote_name, stored)), mode, counted.total, size=counted.total, comments=comments
         )
+        return write.leaving_out(erased) if erased else write
 
     unreadable = broke(conversion.rules_of(set()))
     is_tombstone = TOMBSTONE if contract.source.tombstones == "delete" else "false"
     checks = check_rules(table, table.primary_key, table.masked, only_if=f"NOT {unreadable} AND NOT {is_tombstone}")
     failed = breaks([(number, rule.broken, rule.sample) for number, rule in enumerate(checks, len(rules))])
     judged = _filter(view, stamped, contract, conversion).selectExpr("*", f"{failed} AS __failed")
+    if erased:
+        judged = judged.selectExpr("*", f"{erased} AS {ERASED}").withColumn(_KEPT, expr(f"{_KEPT} AND NOT {ERASED}"))
     rules = [*rules, *checks]
     together = f"coalesce(concat({BROKEN}, __failed), {BROKEN}, __failed)"
     judged = view.staging.keep(
         judged.selectExpr(
             *map(quote_name, dict.fromkeys([*stored, SOURCE_FILE, INGESTED_DATE, _KEPT, _LABEL])),
+            ERASED if erased else f"false AS {ERASED}",
             f"CASE WHEN {together} IS NOT NULL THEN {PLACE} END AS {PLACE}",
             f"{together} AS {BROKEN}",
             f"CASE WHEN {together} IS NOT NULL THEN {RECORD} END AS {RECORD}",
@@ -126,9 +139,8 @@ def deliver(
         view.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
     where_from = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)}
     rejected = quarantine_rows(judged.where(_KEPT), rules, where_from | {"_record": RECORD})
-    write = Write(
-        good, mode, counted.total - counted.filtered - counted.rejected, size=counted.total, comments=comments
-    )
+    count = counted.total - counted.filtered - counted.erased - counted.rejected
+    write = Write(good, mode, count, size=counted.total, comments=comments)
     return replace(write, rejected=rejected) if counted.rejected else write
 
 

@@ -57,6 +57,12 @@ def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
     return (yield withdrawal(view, ledger, Retraction(view, ingest, ledger).decide(request)))
 
 
+def _plan_erasure(view: TableView[Ledger], condition: str, are_inherited: bool) -> Plan[Ledger]:
+    """An erasure is a batch that withdraws rows, so Silver follows it as it does a retraction."""
+    view = yield from catch_up(view, _ingest(view))
+    return (yield Replacement(view).erasure(condition))
+
+
 def preview_retraction(view: TableView[Ledger], request: Request) -> None:
     ingest = _ingest(view)
     Retraction(view, ingest, view.archive.whole(current_ledger(view, ingest))).decide(request)
@@ -119,4 +125,4 @@ def _tidy(view: TableView[Ledger]) -> None:
         inbox_of(view.engine, view.entity, ledger, view.generation).discard_before(ledger.stream.pull)
 
 
-BRONZE = FlowKind(plan_bronze, _waiting, tidy=_tidy)
+BRONZE = FlowKind(plan_bronze, _waiting, _plan_erasure, tidy=_tidy)

@@ -35,6 +35,17 @@ class Replacement:
         self._withdrawn = any_of([self._withdrawn, condition])
         self.ledger.withdraw(self._view.table.version, condition, oldest_load, replaced)
 
+    def erasure(self, condition: str) -> PlannedWrite:
+        """The ledger keeps no condition that would tell whose rows went."""
+        assert self._view.table
+        self.ledger.withdraw(self._view.table.version, "false", 0, replaced=False, erased=True)
+        self.ledger.written, own = self.ledger.batch, f"{BATCH} = {self.ledger.batch}"
+        nothing = empty_frame(self._view.engine.spark, self._view.table.types)
+        stale = own if self._is_retry else None
+        return PlannedWrite(
+            Write(nothing, Replace(any_of([stale, condition])), 0, stale_rejects=stale, erases=True), self.ledger
+        )
+
     def start_snapshot(self, whole: bool) -> None:
         """Takes out all that was loaded today. What earlier days loaded stays, in their partitions."""
         ledger, today = self.ledger, self._view.options.date.isoformat()
@@ -54,7 +65,7 @@ class Replacement:
     def planned(self, write: Write) -> PlannedWrite:
         """Completes a write with what it replaces and what it consumes."""
         batch, rows, table = self.ledger.batch, write.rows, self._view.table
-        if self.mode == Append() and not write.count:
+        if self.mode == Append() and not (write.count or write.offered):
             rows = None
         elif rows is None and table:
             rows = empty_frame(self._view.engine.spark, table.types)

@@ -19,7 +19,7 @@ from dkops_assets.state.ledger import Ledger, StreamPosition
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.inbox import POSITION, Inbox
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.write import Write
 
@@ -95,11 +95,20 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 
 
 def inbox_of(engine: Engine, entity: Entity, ledger: Ledger, generation: str) -> Inbox:
-    suffix = ledger.stream.suffix
-    parent = (
+    return Inbox(engine, f"{_inbox_parent(engine, entity, ledger.stream.suffix)}/{generation}")
+
+
+def inboxes(engine: Engine, entity: Entity, ledger: Ledger) -> list[Snapshot]:
+    """Also those of hand-written streams."""
+    parents = {_inbox_parent(engine, entity, suffix) for suffix in ("", ledger.stream.suffix)}
+    found = (open_table(engine, inbox.place) for parent in parents for inbox in Inbox.all_in(engine, parent))
+    return list(filter(None, found))
+
+
+def _inbox_parent(engine: Engine, entity: Entity, suffix: str) -> str:
+    return (
         f"{engine.settings.path('checkpoint')}/{suffix}" if suffix else f"{private_folder(engine, entity.key)}/stream"
     )
-    return Inbox(engine, f"{parent}/{generation}")
 
 
 def _drain(view: TableView[Ledger], ingest: Ingest, inbox: Inbox, pull: int) -> None:

@@ -166,14 +166,12 @@ class TextCaster(Caster):
 
     def _object(self, fields: str, target: Type, depth: int) -> Cast:
         """A JSON object as a STRUCT. A key is looked for as declared, then loosely."""
-        key, item = f"__key{depth}", f"__item{depth}"
+        item = f"__item{depth}"
         names = [name for name, _ in target.fields]
-        declared = ", ".join(map(literal, names))
-        others = f"map_filter({fields}, ({key}, {item}) -> {key} NOT IN ({declared}))"
+        others = _undeclared(fields, names, depth)
         casts, taken = {}, []
         for name, kind in target.fields:
-            similar = f"try_element_at(filter(map_keys({others}), {key} -> {_spells(key, name, names, fields)}), 1)"
-            chosen = f"CASE WHEN map_contains_key({fields}, {literal(name)}) THEN {literal(name)} ELSE {similar} END"
+            chosen = key_for(fields, name, names, depth)
             inner = self.cast(item, VARIANT, kind, depth + 1)
             value = f"try_element_at({fields}, {chosen})"
             bad, extra = (sql and let(item, value, sql) for sql in (inner.bad, inner.extra))
@@ -226,6 +224,18 @@ def _float_text(number: str) -> str:
     in_full = f"CAST(CAST({text} AS DECIMAL(38,12)) AS STRING)"
     written = f"CASE WHEN abs({number}) >= 1e7 AND abs({number}) < 1e25 THEN {in_full} ELSE {text} END"
     return f"regexp_replace({written}, {_IDLE_ZEROS}, '$1')"
+
+
+def key_for(fields: str, name: str, declared: list[str], depth: int) -> str:
+    """The key of a JSON object that fills one of the declared names; null if none does."""
+    key, others = f"__key{depth}", _undeclared(fields, declared, depth)
+    similar = f"try_element_at(filter(map_keys({others}), {key} -> {_spells(key, name, declared, fields)}), 1)"
+    return f"CASE WHEN map_contains_key({fields}, {literal(name)}) THEN {literal(name)} ELSE {similar} END"
+
+
+def _undeclared(fields: str, declared: list[str], depth: int) -> str:
+    key, names = f"__key{depth}", ", ".join(map(literal, declared))
+    return f"map_filter({fields}, ({key}, __item{depth}) -> {key} NOT IN ({names}))"
 
 
 def _spells(key: str, name: str, declared: list[str], fields: str) -> str:

@@ -26,6 +26,7 @@ _COMMANDS = {
     "odcs": "odcs",
     "files": "deliveries",
     "retract": "deliveries",
+    "erase": "erase",
     "maintain": "maintain",
 }
 

@@ -1,5 +1,6 @@
 """`dkops maintain`."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 import click
@@ -7,24 +8,41 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
+from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.subjects import upstream_first
 from dkops_assets.runner.maintain import maintain
 from dkops_assets.runner.plan import is_managed_here
+from dkops_assets.runner.purging import has_data, purge_all
 
 
 @command("maintain", on_error={"tables": []})
 @click.argument("names", nargs=-1, metavar="[ENTITY]...")
-def maintain_command(call: Invocation, names: tuple[str, ...]) -> int:
+@click.option("--purge", is_flag=True, help="Instead, remove all that is left of deleted rows. It ends time travel.")
+def maintain_command(call: Invocation, names: tuple[str, ...], purge: bool) -> int:
     """Compact small files (OPTIMIZE), and remove those past their retention (VACUUM)."""
     project, tables = call.load(), []
     with closing(Engine(project, verbose=call.verbose)) as engine:
-        for entity in list(map(project.entity, names)) or project.graph.listed.values():
-            if not is_managed_here(engine, entity):
-                continue
-            try:
-                message, failed = maintain(engine, entity), False
-            except DkopsError as error:
-                message, failed = f"{entity.name}: {error}", True
-            call.say(message)
-            tables.append({**entity.key._asdict(), "failed": failed, "message": call.redact(message)})
+        every = upstream_first(project.graph) if purge else project.graph.listed.values()
+        entities = [entity for entity in list(map(project.entity, names)) or every if is_managed_here(engine, entity)]
+        for key, message, failed in _purged(call, engine, entities) if purge else _maintained(engine, entities):
+            call.say(f"{key.entity}: {message.removeprefix(f'{key.entity}: ')}")
+            tables.append({**key._asdict(), "failed": failed, "message": call.redact(message)})
     call.emit({"tables": tables})
     return int(any(table["failed"] for table in tables))
+
+
+def _maintained(engine: Engine, entities: list[Entity]) -> Iterator[tuple[Key, str, bool]]:
+    for entity in entities:
+        try:
+            yield entity.key, maintain(engine, entity), False
+        except DkopsError as error:
+            yield entity.key, f"{entity.name}: {error}", True
+
+
+def _purged(call: Invocation, engine: Engine, entities: list[Entity]) -> Iterator[tuple[Key, str, bool]]:
+    entities = [entity for entity in entities if has_data(engine, entity)]
+    call.note(f"This ends time travel on {', '.join(str(entity.key) for entity in entities) or 'no table'}.")
+    purged = purge_all(engine, entities, call.note)
+    for key in dict.fromkeys([*(entity.key for entity in entities), *purged.errors]):
+        done = "its old files are gone, but its log cannot be rewritten." if key in purged.kept_logs else "purged."
+        yield key, purged.errors.get(key, f"{key.entity}: {done}"), key in purged.errors

@@ -12,7 +12,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.plan import apply, auto_loader_options, is_managed_here, plan, unclaimed_tables
+from dkops_assets.runner.plan import apply, auto_loader_options, drop_warnings, is_managed_here, plan, unclaimed_tables
 from dkops_assets.tables.steps import Step
 
 _entities = click.argument("names", nargs=-1, metavar="[ENTITY]...")
@@ -36,17 +36,22 @@ def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> in
 
 @command("apply", on_error={"tables": []})
 @_entities
-def apply_command(call: Invocation, names: tuple[str, ...]) -> int:
+@click.option("--drop", "drops", multiple=True, metavar="COLUMN", help="Lose a column that the contract no longer has.")
+def apply_command(call: Invocation, names: tuple[str, ...], drops: tuple[str, ...]) -> int:
     """Perform the steps that `plan` shows. A table with a step that would lose data is left as it is."""
+    if drops and len(names) != 1:
+        raise click.UsageError("--drop needs exactly one ENTITY.")
     with closing(Engine(call.load(), verbose=call.verbose)) as engine:
-        report, tables = evaluate(engine.project), []
+        report, tables, warnings = evaluate(engine.project), [], []
         for entity in _chosen(engine, names):
-            steps, error = _planned(engine, entity, as_new=False)
+            remains = drop_warnings(engine, entity, drops) if drops else []
+            steps, error = _planned(engine, entity, False, drops)
             breaches = report.gate(entity.key)
             if not error and (breaches or (steps and not any(step.refusal for step in steps))):
-                error = apply(engine, entity, breaches).error
+                error = apply(engine, entity, breaches, drops).error
+                warnings += [] if error else remains
             tables.append(_report(call, entity, steps, error, with_sql=False))
-        return _close(call, tables, unclaimed_tables(engine), "Done.")
+        return _close(call, tables, [*warnings, *unclaimed_tables(engine)], "Done.")
 
 
 def _chosen(engine: Engine, names: Sequence[str]) -> list[Entity]:
@@ -62,11 +67,11 @@ def _reaches_workspace(call: Invocation, engine: Engine) -> bool:
         return False
 
 
-def _planned(engine: Engine, entity: Entity, as_new: bool) -> tuple[list[Step], str | None]:
+def _planned(engine: Engine, entity: Entity, as_new: bool, drops: Sequence[str] = ()) -> tuple[list[Step], str | None]:
     if mistakes := engine.project.errors_of(entity):
         return [], mistakes
     try:
-        return plan(engine, entity, as_new), None
+        return plan(engine, entity, as_new, drops), None
     except DkopsError as error:
         return [], str(error)
 

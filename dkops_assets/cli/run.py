@@ -148,6 +148,7 @@ def _as_json(invocation: Invocation, key: Key, outcome: Outcome | None) -> dict[
         "rows_written": known.rows_written,
         "rows_read": known.rows_read,
         "rows_quarantined": known.rows_quarantined,
+        "rows_erased": known.rows_erased,
         "warnings": list(map(invocation.redact, _warnings(known))),
         "error": known.error and invocation.redact(known.error),
     }

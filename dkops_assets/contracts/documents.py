@@ -82,6 +82,10 @@ def read_text(path: Path) -> str:
             data = file.readall()
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}.") from error
+    return decoded(data)
+
+
+def decoded(data: bytes) -> str:
     for encoding in [marked] if (marked := marked_encoding(data)) else ["utf-8", "cp1252"]:
         try:
             return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")

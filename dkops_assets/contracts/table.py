@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from dkops_assets.contracts.base import Duration, Model, Name, Names, Segment, Text, Upper
 from dkops_assets.contracts.checks import Check
+from dkops_assets.contracts.subjects import subject_mistake
 from dkops_assets.contracts.types import Type, parse_type
 from dkops_assets.errors import did_you_mean
 
@@ -45,6 +46,15 @@ class Column(Model):
     """Spark date patterns, such as `dd.MM.yyyy`, or `epoch_seconds`, `epoch_millis`, `epoch_micros`, `epoch_days`."""
     renamed_from: Name | None = None
     """The column's earlier name in the stored table."""
+    subject: Name | dict[Name, Name] | None = None
+    """Whom it identifies, for `dkops erase`, such as `customer`. For a STRUCT also the field: `{customer: id}`."""
+
+    @property
+    def subject_paths(self) -> dict[str, tuple[str, ...]]:
+        """By subject, the fields that lead to its identifier."""
+        if isinstance(self.subject, str):
+            return {self.subject: ()}
+        return {subject: tuple(field.split(".")) for subject, field in (self.subject or {}).items()}
 
     @property
     def data_type(self) -> Type:
@@ -164,6 +174,9 @@ class TableKeys(Model):
             for format in column.format:
                 if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
                     yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
+            for subject, path in column.subject_paths.items():
+                if mistake := subject_mistake(column.data_type, subject, path):
+                    yield f"columns.{column.name}.subject: {mistake}"
             if column.renamed_from and self.column(column.renamed_from) not in (None, column):
                 yield f'columns: "{column.name}" is renamed from "{column.renamed_from}", which is still declared.'
         if self.partitions and self.cluster_columns:

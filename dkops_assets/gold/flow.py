@@ -10,7 +10,7 @@ from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.recipe import changed_keys, recipe_of
 from dkops_assets.state.cursors import GoldCursor
-from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting
+from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting, deletion_of
 from dkops_assets.tables.pinned import Pinned, pin, place_of
 from dkops_assets.tables.screening import screen
 from dkops_assets.tables.write import GONE, Append, Merge, Replace, Write
@@ -95,6 +95,12 @@ def _upsert(view: TableView[GoldCursor], write: Write, merge: Merge, cursor: Gol
     return PlannedWrite(replace(write, rows=marked), after)
 
 
+def _plan_erasure(view: TableView[GoldCursor], condition: str, are_inherited: bool) -> Plan[GoldCursor]:
+    if view.cursor and view.cursor.kept:  # so that the next run counts them again
+        view = yield PlannedWrite(None, view.cursor.rewound())
+    return (yield deletion_of(view, condition))
+
+
 def _staleness(view: TableView[GoldCursor]) -> str | None:
     cursor, command = view.cursor, full_refresh_command(view.engine.project, view.entity)
     if cursor and cursor.mixed:
@@ -115,4 +121,4 @@ def _waiting(view: TableView[GoldCursor]) -> Waiting:
     return Waiting(ahead or (["its contract"] if is_edited else []))
 
 
-GOLD = FlowKind(plan_gold, _waiting, _staleness)
+GOLD = FlowKind(plan_gold, _waiting, _plan_erasure, _staleness)

@@ -19,6 +19,10 @@ def quarantine_command(project: Project, entity: Entity) -> str:
     return _command(project, "show", _name(project, entity), "--quarantine")
 
 
+def resume_erasure_command(project: Project) -> str:
+    return _command(project, "erase", "--resume")
+
+
 def files_command(project: Project, entity: Entity) -> str:
     return _command(project, "files", _name(project, entity))
 

@@ -84,7 +84,9 @@ def _of_source(source: Relation, entity: Entity, contract: IngestionContract) ->
 
     arrays = {name.lower(): computed(text) or Origin() for name, text in contract.explode.items()}
     # An element shows what its array does, through whatever function made that.
-    source.columns += [(name, Origin(array.sources, array.sources)) for name, array in arrays.items()]
+    source.columns += [
+        (name, Origin(array.sources, array.sources, copies=array.copies)) for name, array in arrays.items()
+    ]
     filled = technical_columns(entity.table, contract)
     columns = {
         column.name: origin

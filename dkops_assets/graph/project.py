@@ -13,6 +13,7 @@ from dkops_assets.contracts.settings import Settings, find_root, load_settings, 
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.build import build_graph
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
+from dkops_assets.graph.subjects import SubjectColumns, subject_columns
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +43,10 @@ class Project:
             if mistake.severity == "error" and mistake.entity is None:
                 errors[mistake.domain].append(mistake)
         return dict(errors)
+
+    @cached_property
+    def subjects(self) -> SubjectColumns:
+        return subject_columns(self.graph)
 
     def entity(self, name: str) -> Entity:
         """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""

@@ -26,7 +26,7 @@ _DESCRIPTIONS = {"comment", "description", "owner", "tags", "permissions", "clas
 _OPERATION = {"schedule", "enabled", "properties", "change_data_feed", "clustering"}
 _TAKEN_APART = {"columns", "checks", "merge_schema", "on_invalid", "partition_by", "sources"}
 _LEFT_OUT = _NAMES_AND_PATHS | _DESCRIPTIONS | _OPERATION | _TAKEN_APART
-_LEFT_OUT_OF_COLUMNS = {"comment", "mask", "renamed_from", "nullable"}
+_LEFT_OUT_OF_COLUMNS = {"comment", "mask", "renamed_from", "nullable", "subject"}
 _CHECK, _SETS_ASIDE = "checks:", "quarantine:"
 
 

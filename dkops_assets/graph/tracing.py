@@ -1,13 +1,17 @@
 """Follows columns through one parsed query, in a single pass over its tree."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
 from dkops_assets.graph.model import Key
 
 ColumnRef = tuple[Key, str]
+FieldRef = tuple[Key, str, tuple[str, ...]]  # a column, and the fields that lead into it, in lower case
+# For each way in which a value can come about, the fields that it then equals. A constant adds no way.
+Copies = frozenset[frozenset[FieldRef]]
+_COMPUTED: Copies = frozenset({frozenset()})
 
 # Expressions whose result still shows a value of their argument, unlike a hash, a count or a sum.
 _SHOWING = (
@@ -18,6 +22,11 @@ _SHOWING = (
     exp.Explode,
 )
 _ONLY_FIRST_SHOWS = (exp.Window, exp.ArgMax, exp.ArgMin, exp.Nullif, exp.Bracket)
+# Expressions that give a value of their first argument, or an element of it.
+_PASSING = (
+    *(exp.Cast, exp.Nullif, exp.Paren, exp.Alias, exp.Trim, exp.Explode, exp.Window, exp.IgnoreNulls, exp.Filter),
+    *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.ArgMax, exp.ArgMin, exp.FirstValue, exp.LastValue),
+)
 _NOT_CLAUSES = ("expressions", "from_", "joins", "laterals", "with_")
 
 
@@ -26,13 +35,22 @@ class Origin:
     sources: frozenset[ColumnRef] = frozenset()
     shown: frozenset[ColumnRef] = frozenset()  # the sources whose values can be read from the result
     plain: bool = False  # one source, at most renamed
+    copies: Copies = _COMPUTED
 
     @staticmethod
     def copy_of(key: Key, column: str) -> "Origin":
-        return Origin(only := frozenset({(key, column)}), only, plain=True)
+        return Origin(
+            only := frozenset({(key, column)}), only, True, frozenset({frozenset({(key, column.lower(), ())})})
+        )
 
     def __or__(self, other: "Origin") -> "Origin":
-        return Origin(self.sources | other.sources, self.shown | other.shown)
+        return Origin(self.sources | other.sources, self.shown | other.shown, copies=self.copies | other.copies)
+
+    def joined_to(self, other: "Origin", side: str) -> "Origin":
+        """The one column that USING makes of two."""
+        if side:
+            return replace(self | other, copies={"LEFT": self, "RIGHT": other}.get(side, self | other).copies)
+        return replace(self | other, copies=frozenset(one | two for one in self.copies for two in other.copies))
 
 
 @dataclass
@@ -137,7 +155,10 @@ class Tracer:
             if condition := join.args.get("on"):
                 self._expression(condition, scope)
             if shared:
-                keys = [(name, (left.find(name) or Origin()) | (right.find(name) or Origin())) for name in shared]
+                keys = [
+                    (name, (left.find(name) or Origin()).joined_to(right.find(name) or Origin(), join.side))
+                    for name in shared
+                ]
                 self._mention(origin for _, origin in keys)
                 scope.joined.columns = keys + [column for column in scope.joined.columns if column[0] not in shared]
             if join.kind in ("SEMI", "ANTI"):
@@ -197,7 +218,23 @@ class Tracer:
         return Origin(
             frozenset(ref for origin, _ in origins for ref in origin.sources),
             frozenset(ref for origin, shows in origins if shows for ref in origin.shown),
+            copies=self._copies(node, scope),
         )
+
+    def _copies(self, node: exp.Expr, scope: _Scope) -> Copies:
+        if isinstance(node, exp.Column) and not node.is_star:
+            return (self._column([part.name.lower() for part in node.parts], scope) or Origin()).copies
+        if isinstance(node, _PASSING) and isinstance(node.this, exp.Expr):
+            return self._copies(node.this, scope)
+        if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
+            return _within(self._copies(node.this, scope), [node.name])
+        if isinstance(node, exp.Bracket):
+            fields = [index.name for index in node.expressions if index.is_string]
+            return _within(self._copies(node.this, scope), fields)
+        if isinstance(node, exp.Coalesce | exp.Case | exp.If):
+            ways = (child for child in node.iter_expressions() if _shows(node, child))
+            return frozenset(way for child in ways for way in self._copies(child, scope))
+        return frozenset() if isinstance(node, exp.Null | exp.Literal) else _COMPUTED
 
     def _leaves(self, root: exp.Expr, scope: _Scope) -> Iterator[tuple[Origin, bool]]:
         """What an expression reads, and whether each value shows in its result."""
@@ -228,12 +265,18 @@ class Tracer:
                 origin = scope.joined.declared(name) or scope.aliases.declared(name) or scope.joined.find(name)
             if origin:
                 self.mentioned |= origin.sources
-                return origin if at == len(parts) - 1 else Origin(origin.sources, origin.shown)
+                fields = parts[at + 1 :]
+                return replace(origin, plain=False, copies=_within(origin.copies, fields)) if fields else origin
             scope = scope.outer
         return None
 
     def _mention(self, origins: Iterable[Origin]) -> None:
         self.mentioned.update(ref for origin in origins for ref in origin.sources)
+
+
+def _within(copies: Copies, fields: list[str]) -> Copies:
+    deeper = tuple(map(str.lower, fields))
+    return frozenset(frozenset((key, column, path + deeper) for key, column, path in way) for way in copies)
 
 
 def _shows(parent: exp.Expr, child: exp.Expr) -> bool:

@@ -28,6 +28,7 @@ def outcome_metadata(outcome: Outcome) -> dict[str, Any]:
         "rows_written": outcome.rows_written,
         "rows_quarantined": outcome.rows_quarantined,
         "rows_filtered": outcome.rows_filtered,
+        "rows_erased": outcome.rows_erased or None,
         "delta_version": outcome.version,
         "warnings": "\n".join(outcome.warnings) or None,
     }

@@ -55,6 +55,14 @@ class FlowRun(TableRun):
     def remember_checks(self, checked: str, results: list[CheckResult]) -> None:
         self.state = replace(self.state, checked=checked, checks=tuple(results))
 
+    def remember_erasure(self, erased: str) -> None:
+        self.state = replace(self.state, erased=erased)
+
+    def forget_samples(self) -> None:
+        """The next run makes the checks again."""
+        if not all(check.passed for check in self.state.checks):
+            self.state = replace(self.state, checked="", checks=())
+
     def _open(self) -> None:
         """Finds the table, makes the state agree with it, and performs the contract's safe changes."""
         engine, entity, place = self.engine, self.entity, self.entity.place
@@ -112,6 +120,10 @@ class FlowRun(TableRun):
         if (write := planned.write) is None:
             self._move_cursor(planned)
             return
+        if planned.transaction:  # it moves no cursor, so an unfinished write stays unfinished
+            self._write_table(write, planned.transaction, self._store_for(write))
+            self._save()
+            return
         if self._follows_contract and not self._outdated:
             self._migrate(self._layout.holding(write))
         if write == Write():
@@ -120,7 +132,7 @@ class FlowRun(TableRun):
         store = self._store_for(write)
         self._record_intent(Intent(planned.cursor, write.withdrawn_rejects))
         self._write_quarantine(write)
-        self._write_table(write, self._transaction(), store)
+        self._write_table(write, replace(self._transaction(), erases=write.erases), store)
         self._record_cursor()
         self._clean_up()
 

@@ -23,6 +23,7 @@ def glance(engine: Engine, entity: Entity, classification: str | None) -> Glance
         quarantine = open_table(engine, entity.quarantine)
         is_restricted = engine.project.policy.allowed(classification) is not None
         is_shown = not is_restricted and (classification or "").lower() not in _NEVER_SHOWN
+        is_shown &= entity.key not in engine.project.subjects  # Dagster's history is beyond an erasure
         return Glance(_first_rows(engine, entity) if is_shown else [], quarantine.row_count if quarantine else 0)
 
 

@@ -1,12 +1,12 @@
 """OPTIMIZE and VACUUM."""
 
-from dkops_assets.bronze.streams import inbox_of
+from dkops_assets.bronze.streams import inboxes
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest, Place
+from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.state.ledger import Ledger
-from dkops_assets.state.store import State, load_state
+from dkops_assets.state.store import load_state
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.upkeep import optimize, vacuum
 
 
@@ -16,28 +16,31 @@ def maintain(engine: Engine, entity: Entity) -> str:
         if not (table := open_table(engine, entity.place)):
             return f"{entity.name}: no table yet."
         compacted = optimize(table)
-        lagging = _lagging_streams(engine, entity.place, table.position)
+        lagging = [reader.name for reader in lagging_streams(table)]
         if not lagging:
             vacuum(table)
-        state = load_state(engine, entity.key)
-        ledger = _ledger(state)
-        inbox = [inbox_of(engine, entity, ledger, state.generation).place] if state and ledger.stream.pull else []
-        for place in (entity.quarantine, *inbox):
-            if private := open_table(engine, place):
-                optimize(private)
-                vacuum(private)
+        for private in private_tables(engine, entity):
+            optimize(private)
+            vacuum(private)
     vacuumed = f"VACUUM waits for {', '.join(lagging)}, which has not read it all" if lagging else "vacuumed"
     return f"{entity.name}: {compacted:,} files compacted; {vacuumed}."
 
 
-def _lagging_streams(engine: Engine, place: Place, position: list[object]) -> list[str]:
+def private_tables(engine: Engine, entity: Entity) -> list[Snapshot]:
+    """Its quarantine and inboxes."""
+    quarantine = open_table(engine, entity.quarantine)
+    return [*filter(None, [quarantine]), *inboxes(engine, entity, stored_ledger(engine, entity))]
+
+
+def lagging_streams(table: Snapshot) -> list[Entity]:
     def streams_it(reader: Entity) -> bool:
-        ingest = reader.producer
-        return isinstance(ingest, Ingest) and ingest.contract.is_streaming and ingest.path == place.location is not None
+        ingest, location = reader.producer, table.place.location
+        return isinstance(ingest, Ingest) and ingest.contract.is_streaming and ingest.path == location is not None
 
-    readers = filter(streams_it, engine.project.graph.known.values())
-    return [r.name for r in readers if _ledger(load_state(engine, r.key)).stream.at not in (None, position)]
+    readers = filter(streams_it, table.engine.project.graph.known.values())
+    return [r for r in readers if stored_ledger(table.engine, r).stream.at not in (None, table.position)]
 
 
-def _ledger(state: State | None) -> Ledger:
+def stored_ledger(engine: Engine, entity: Entity) -> Ledger:
+    state = load_state(engine, entity.key)
     return state.cursor if state and isinstance(state.cursor, Ledger) else Ledger()

@@ -7,6 +7,7 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.checks import checks_fingerprint, freshness, governance, table_checks, up_to_date
+from dkops_assets.runner.erased_tables import keep_erased_out
 from dkops_assets.runner.execute import execute
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.kinds import flow_kind
@@ -23,6 +24,7 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions, findings: S
 
     def work() -> None:
         try:
+            keep_erased_out(run)
             run.follow(flow_kind(entity).plan)
             run.ensure_table()  # a flow with no input yet still leaves its table
         finally:

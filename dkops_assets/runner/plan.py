@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dkops_assets.bronze.streams import cloud_files_options
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.technical import RESCUED, column_names
 from dkops_assets.runner.execute import execute
-from dkops_assets.runner.flow_run import FlowRun
+from dkops_assets.runner.flow_run import FlowRun, read_only_view
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.environments import claim
 from dkops_assets.state.moves import find_move, left_behind, project_address, stored_place
@@ -16,6 +18,7 @@ from dkops_assets.state.store import load_state
 from dkops_assets.tables.layout import layout_of
 from dkops_assets.tables.migrate import pending_steps
 from dkops_assets.tables.quarantine import quarantine_steps
+from dkops_assets.tables.reader import existing_table
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.steps import Step
@@ -28,9 +31,9 @@ def is_managed_here(engine: Engine, entity: Entity) -> bool:
     return not entity.external or (is_bare_or_paused and not engine.project.graph.domains[entity.key.domain].external)
 
 
-def plan(engine: Engine, entity: Entity, as_new: bool = False) -> list[Step]:
+def plan(engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[str] = ()) -> list[Step]:
     """The steps that `apply`, or the next run, performs. With `as_new`, the stored table is not looked at."""
-    layout = layout_of(engine.project.graph, entity)
+    layout = layout_of(engine.project.graph, entity).dropping(drops)
     with engine.errors():
         if as_new:
             return pending_steps(engine, layout, None)
@@ -43,10 +46,32 @@ def plan(engine: Engine, entity: Entity, as_new: bool = False) -> list[Step]:
         return [Step(str(move)), *pending_steps(engine, layout, open_table(engine, move.place))]
 
 
-def apply(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> Outcome:
+def apply(engine: Engine, entity: Entity, findings: Sequence[Finding], drops: Sequence[str] = ()) -> Outcome:
     """A run starts by moving and migrating its table, so this is one that writes no rows."""
     run = (TableRun if entity.external else FlowRun)(engine, entity, RunOptions.of_today())
+    run.allow_dropping(drops)
     return execute(run, run.ensure_table, findings)
+
+
+def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> list[str]:
+    """What dropping these stored columns leaves to be done. Raises if one cannot be dropped."""
+    with engine.errors():
+        stored = existing_table(engine, entity) if entity.external else read_only_view(engine, entity)[0].table
+    for name in columns:
+        kept = (*column_names(entity), *(column.renamed_from or "" for column in entity.table.columns))
+        if name.lower() in map(str.lower, kept):
+            file = engine.project.label(entity.table_file)
+            raise ContractError(f'{entity.name} still has "{name}" by its contract. Remove it from {file} first.')
+        if not stored or not stored.column(name):
+            hint = did_you_mean(name, stored.types if stored else ())
+            raise ContractError(f'{entity.name} stores no column "{name}", so nothing was dropped.{hint}')
+    warnings = [
+        "Old files keep the values until `dkops maintain --purge`. Quarantined and rescued records keep theirs."
+    ]
+    if isinstance(entity.producer, Ingest):
+        fate = "added to the table again" if entity.table.flag("merge_schema") else f"rescued, and kept in {RESCUED}"
+        warnings.append(f"Later deliveries of {', '.join(columns)} would be {fate}. Have the sender leave it out.")
+    return warnings
 
 
 def auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from dkops_assets.contracts.finding import Finding
+from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.exports.planning import PublishPlan, pinned_exports, plan_exports
+from dkops_assets.graph.exporting import path_of
 from dkops_assets.graph.model import Consumer
 from dkops_assets.runner.execute import execute
 from dkops_assets.runner.run import Run
@@ -79,4 +82,14 @@ class PublishRun(Run):
                 storage.publish(file.path, content)
         for path in (path for path in plan.removals if path.casefold() not in needed):
             storage.remove(path)
+            self._remove_emptied_folders(path)
         self.outcome.status = "written"
+
+    def _remove_emptied_folders(self, path: str) -> None:
+        """Those that are named after a column's value."""
+        templates = [path_of(self._consumer, export) for export in self._consumer.exports]
+        roots = [Path(template.partition("{")[0] + "x").parent for template in templates if not is_url(template)]
+        for folder in Path(path).parents:
+            if not any(root in folder.parents for root in roots) or (folder.is_dir() and any(folder.iterdir())):
+                return
+            self.engine.storage.remove_tree(str(folder))

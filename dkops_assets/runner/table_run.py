@@ -1,6 +1,6 @@
 """The one write path: under the table's lock, brings it in line with its contract and performs a planner's writes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -69,6 +69,9 @@ class TableRun(Run):
                 planned = plan.send(self.view())
         except StopIteration:
             return
+
+    def allow_dropping(self, columns: Iterable[str]) -> None:
+        self._layout = self._layout.dropping(columns)
 
     def ensure_table(self) -> None:
         if not self.table:
@@ -156,6 +159,7 @@ class TableRun(Run):
         if commits:
             reported = int(commits[0].metrics.get("numOutputRows", 0))
             self.outcome.rows_written += next(n for n in (changed, write.count, reported) if n is not None)
+            self.outcome.rows_erased += write.offered and write.offered - reported
         if self._counts_as_written(bool(commits), changed):
             self.outcome.status = "written"
 

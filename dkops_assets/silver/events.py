@@ -30,9 +30,10 @@ from dkops_assets.silver.selection import KEPT, ORIGIN, RECORD, Failure, Selecti
 from dkops_assets.silver.strategy import DAY, DELETE, LOAD, PART, SOURCE, TRUNCATE, Shape
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.conform import REQUIRED, fit_columns
+from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.outcome import SCHEMA
 from dkops_assets.validation.references import parent_key
-from dkops_assets.validation.rules import Action, Rule, check_rule, is_rejected, judge
+from dkops_assets.validation.rules import ERASED, Action, Rule, check_rule, is_rejected, judge
 from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Events:
         self.checks_after_filling = checks_after_filling(table, contract)
         setting_aside = (check for check in table.references if check.on_failure == "quarantine")
         self.references = sorted(setting_aside, key=lambda check: check.condition)  # the summary has them by position
+        self._subjects = erased_rows(rows.engine, entity)
         self.spare({})
 
     def spare(self, checks_since: Mapping[str, int]) -> None:
@@ -90,6 +92,7 @@ class Events:
         selected = self._selection.apply(rows)
         carried = [name for name in selected.columns if name.startswith("__")]
         fitted = self._fit.apply(selected, *carried, *self._helpers, f"{self._number} AS {SOURCE}")
+        fitted = self._without_erased(fitted)
         judged = judge(
             filling.without_markers(fitted, {name: flag for name, (flag, _) in self._markers.items()}), self.rules
         )
@@ -109,6 +112,24 @@ class Events:
             return judged
         lists = [parents_column(n) for n in range(len(self.references))]
         return lines.gathered(judged, self.shape.keys, self._in_line, lists, lines.LINES in self.kept)
+
+    @property
+    def touching(self) -> str:
+        """True for a judged event whose key is derived again when it comes or goes."""
+        return f"{KEPT} OR {ERASED}" if self._subjects else KEPT
+
+    def _without_erased(self, fitted: DataFrame) -> DataFrame:
+        """The event of an erased subject is not kept. If only a line is theirs, that line alone goes."""
+        from pyspark.sql.functions import expr
+
+        if not self._subjects:
+            return fitted
+        types = self._fit.types
+        if is_their_line := self._subjects.condition({name: types[name] for name in self._in_line}):
+            fitted = lines.without(fitted, is_their_line)
+        is_theirs = self._subjects.condition({name: kind for name, kind in types.items() if name not in self._in_line})
+        marked = fitted.selectExpr("*", f"{KEPT} AND {is_theirs or 'false'} AS {ERASED}")
+        return marked.withColumn(KEPT, expr(f"{KEPT} AND NOT {ERASED}"))
 
     def valid(self, rows: DataFrame, with_origin: bool = False) -> DataFrame:
         """An event that breaks a `fail` check has either stopped the run or was accepted before that check."""

@@ -13,7 +13,7 @@ from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.source import Inputs, SourceTable, changes_since, open_inputs, open_source
 from dkops_assets.silver.target import identity_fingerprint
 from dkops_assets.state.cursors import SilverCursor, SourceCursor
-from dkops_assets.state.view import FlowKind, Plan, TableView, Waiting
+from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting, deletion_of
 from dkops_assets.tables.pinned import Pinned, pin, place_of
 
 # A change to one of these reaches all rows at once, unless that would also apply one that waits for a full refresh.
@@ -38,6 +38,13 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
     if view.options.full_refresh:
         view.outcome.status = "written"
     return view
+
+
+def _plan_erasure(view: TableView[SilverCursor], condition: str, are_inherited: bool) -> Plan[SilverCursor]:
+    """If the source keeps the events, nothing tells which keys they touched, so all are derived again."""
+    if view.cursor and not are_inherited:
+        view = yield PlannedWrite(None, view.cursor.rewound())
+    return (yield deletion_of(view, condition))
 
 
 def _contract(view: TableView[SilverCursor]) -> IngestionContract:
@@ -164,4 +171,4 @@ def _waiting(view: TableView[SilverCursor]) -> Waiting:
     return Waiting(["its contract"] if is_edited else [])
 
 
-SILVER = FlowKind(plan_silver, _waiting, _staleness, drop_old_summaries)
+SILVER = FlowKind(plan_silver, _waiting, _plan_erasure, _staleness, drop_old_summaries)

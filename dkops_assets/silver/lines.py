@@ -37,6 +37,13 @@ def spread(
     return each.selectExpr(*(quote_name(column) for column in each.columns if column != record), first_only)
 
 
+def without(spread: DataFrame, condition: str) -> DataFrame:
+    """The rows of those lines stay, as rows that are no line."""
+    from pyspark.sql.functions import expr
+
+    return spread.withColumn(_POSITION, expr(f"CASE WHEN NOT {condition} THEN {_POSITION} END"))
+
+
 def document_types(types: dict[str, Type], in_line: Collection[str]) -> dict[str, Type]:
     line = Type("STRUCT", fields=tuple((name, kind) for name, kind in types.items() if name in in_line))
     own = {name: kind for name, kind in types.items() if name not in in_line}

@@ -162,7 +162,7 @@ class Promotion:
     def _scope_of(self, judged: Iterable[DataFrame]) -> DataFrame:
         """With `cdc.truncate` it has one more column, TRUNCATE."""
         columns = [*map(quote_name, self._scope), *([TRUNCATE] if self.contract.truncates else [])]
-        return union_of(events.where(KEPT).selectExpr(*columns) for events in judged).distinct()
+        return union_of(events.where(self._stream.first.touching).selectExpr(*columns) for events in judged).distinct()
 
     def _removed_scope(self) -> DataFrame | None:
         """Read at once, so that if the old version is gone there is still time to compare everything instead."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import any_of
+from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.graph.model import Entity, Ingest, Key
 from dkops_assets.graph.technical import BATCH
 from dkops_assets.state.cursors import SilverCursor, SourceCursor, SourcePosition
@@ -80,7 +80,17 @@ class Changes:
 
     def withdrawn_rows(self, withdrawals: Iterable[Withdrawal]) -> list[DataFrame]:
         """Rows that only an earlier version has. Reading them fails once that version is vacuumed."""
-        return [self.source.table.frame(withdrawal.version).where(withdrawal.condition) for withdrawal in withdrawals]
+        return [
+            self._erased(w.version) if w.erased else self.source.table.frame(w.version).where(w.condition)
+            for w in withdrawals
+        ]
+
+    def _erased(self, version: int) -> DataFrame:
+        before, after = (self.source.table.frame(number) for number in (version, version + 1))
+        content = f"sha2({row_json(before.columns)}, 256) AS __content"
+        return (
+            before.selectExpr("*", content).join(after.selectExpr(content), "__content", "left_anti").drop("__content")
+        )
 
 
 @dataclass(frozen=True)

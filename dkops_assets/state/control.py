@@ -1,5 +1,6 @@
 """The control table: a row for each execution."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,7 +8,8 @@ from dkops_assets.contracts.types import LONG, STRING, TIMESTAMP
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.records import append_record
+from dkops_assets.tables.purge import purge
+from dkops_assets.tables.records import append_record, update_records
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import Outcome
 
@@ -18,6 +20,7 @@ _COLUMNS = {
     **dict.fromkeys(("notes", "entity"), STRING),
 }
 CONTROL_LOCK = "_control"
+_PURGED = "Its messages were purged, as they may have quoted rows."
 
 
 def control_place(engine: Engine) -> Place:
@@ -33,6 +36,22 @@ def record(engine: Engine, entity: Entity | Consumer, run_id: str, started_at: d
     )
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
         append_record(engine, control_place(engine), _COLUMNS, dict(zip(_COLUMNS, values, strict=True)))
+
+
+def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
+    """A run's error or warnings may quote rows. The runs themselves stay on record."""
+    with locked(engine.settings, CONTROL_LOCK), engine.errors():
+        if not (table := open_table(engine, control_place(engine))) or not table.column("entity") or not keys:
+            return
+        runs = table.query("SELECT DISTINCT pipeline, entity FROM t")
+        names = {f"{run['pipeline']}/{run['entity']}" for run in runs if (run["pipeline"], run["entity"]) in keys}
+        quoted = ", ".join(["''", *("'" + name.replace("'", "''") + "'" for name in names)])
+        is_theirs = (
+            f"concat(pipeline, '/', entity) IN ({quoted}) AND notes NOT IN ('written', 'unchanged', '{_PURGED}')"
+        )
+        update_records(table, "notes", f"'{_PURGED}'", is_theirs)
+        if table := open_table(engine, table.place):
+            purge(table, keeps_history=False)
 
 
 def last_executions(engine: Engine) -> dict[Key, dict[str, Any]]:

@@ -51,6 +51,7 @@ class Withdrawal(NamedTuple):
     condition: str
     oldest_load: int
     replaced: bool = False  # by other content; else retracted
+    erased: bool = False  # the rows are those that the next version lacks
 
 
 @dataclass(frozen=True)
@@ -158,8 +159,8 @@ class Ledger:
             self.files[name] = earlier[-1]
             _put(self.superseded, name, earlier[:-1])
 
-    def withdraw(self, version: int, condition: str, oldest_load: int, replaced: bool) -> None:
-        self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load, replaced))
+    def withdraw(self, version: int, condition: str, oldest_load: int, replaced: bool, erased: bool = False) -> None:
+        self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load, replaced, erased))
         if len(self.withdrawals) > _REMEMBERED_WITHDRAWALS:
             self.withdrawals_since = self.withdrawals.pop(0).batch
 

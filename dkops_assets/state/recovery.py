@@ -15,9 +15,9 @@ from dkops_assets.state.store import State, load_state
 from dkops_assets.tables.layout import FORMAT
 from dkops_assets.tables.log import Commit
 from dkops_assets.tables.snapshot import Snapshot, address, open_table
-from dkops_assets.tables.write import GONE, RESHAPE_NOTE
+from dkops_assets.tables.write import ERASURE_NOTE, GONE, RESHAPE_NOTE
 
-_OUR_NOTE = re.compile(r"([0-9a-f]{32}):(\d+)")  # a state's generation, and a transaction
+_OUR_NOTE = re.compile(rf"([0-9a-f]{{32}}):(\d+)(?:{ERASURE_NOTE})?")  # a state's generation, and a transaction
 BRONZE = "ingestion"
 
 
@@ -91,7 +91,7 @@ def _caught_up(entity: Entity, state: State, table: Snapshot) -> State:
         )
     is_complete = len(commits) == table.version - state.version
     ours = [commit for commit in commits if _is_ours(commit, state)]
-    edits = [c for c in commits if c.changes_rows and c not in ours and c.note != RESHAPE_NOTE]
+    edits = [c for c in commits if c.changes_rows and c not in ours and c.note != RESHAPE_NOTE and not c.is_erasure]
     if _is_behind(state, table, ours, is_complete):
         if state.kind == BRONZE:
             raise outrun(entity, table)

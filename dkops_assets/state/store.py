@@ -57,6 +57,7 @@ class State:
     cursor: _TaggedCursor | None = None  # what the flow has consumed
     pending: Intent | None = None
     cleanup: str | None = None  # quarantine rows that are still to be removed
+    erased: str = ""  # fingerprint of the list of erased subjects, and of its columns, when their rows last went
     checked: str = ""  # fingerprint of the checks behind `checks`
     checks: tuple[CheckResult, ...] = ()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Input, Key, Place
@@ -16,7 +17,7 @@ from dkops_assets.tables.layout import Layout, layout_of
 from dkops_assets.tables.pinned import Pinned, pin, place_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
-from dkops_assets.tables.write import Transaction, Write
+from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write
 from dkops_assets.validation.outcome import Outcome
 
 C = TypeVar("C", Ledger, SilverCursor, GoldCursor)
@@ -94,6 +95,13 @@ class PlannedWrite:
 Plan = Generator[PlannedWrite, TableView[C], TableView[C]]
 
 
+def deletion_of(view: TableView[Any], condition: str) -> PlannedWrite:
+    """Of erased subjects' rows, from a table whose cursor need not know of it."""
+    assert view.table
+    nothing = empty_frame(view.engine.spark, view.table.types)
+    return PlannedWrite(Write(nothing, Replace(condition), 0, erases=True), transaction=UNNUMBERED_ERASURE)
+
+
 @dataclass(frozen=True)
 class FlowKind:
     """What the runner asks of a tier."""
@@ -101,6 +109,8 @@ class FlowKind:
     plan: Callable[[TableView[Any]], Plan[Any]]
     # The files, or the inputs, that the next run would take up.
     waiting: Callable[[TableView[Any]], "Waiting"]
+    # Deletes the rows that meet a condition. It is told whether the subjects' columns are all inherited.
+    erase: Callable[[TableView[Any], str, bool], Plan[Any]]
     # Why the table is not what a rebuild would give, and the command that mends it. None for a kind with no recipe.
     staleness: Callable[[TableView[Any]], str | None] | None = None
     # Once the state is saved: removes the caches that it does not name.

@@ -52,6 +52,11 @@ class Inbox:
             return None
         return table.delta_frame().selectExpr("*", f"{_ORDER} AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
 
+    @staticmethod
+    def all_in(engine: Engine, parent: str) -> list[Inbox]:
+        """A rebuilt table has a new one, and leaves the old."""
+        return [Inbox(engine, f"{parent}/{name}") for name in engine.storage.folders(parent)]
+
     def discard_before(self, pull: int) -> None:
         if open_table(self.engine, self.place):
             delete(self.engine, self.place, f"{_PULL} < {pull}")

@@ -1,5 +1,6 @@
 """What a contract asks of a stored table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from dkops_assets.contracts.table import TableKeys
@@ -27,6 +28,10 @@ class Layout:
     initial_properties: dict[str, str]  # our defaults: set at creation, then left alone
     stays_plain: bool = False  # a rename writes it again, as column mapping would shut readers out
     feeds_slices: bool = False
+    dropped: frozenset[str] = frozenset()  # in lower case: stored columns that someone has agreed to lose
+
+    def dropping(self, columns: Iterable[str]) -> "Layout":
+        return replace(self, dropped=frozenset(map(str.lower, columns)))
 
     def for_size_of(self, stored: Snapshot | None) -> "Layout":
         """A change feed finds the changed slices. A small table is compared instead, as a feed slows its merges."""

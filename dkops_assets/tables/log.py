@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dkops_assets.storage.files import Storage
+from dkops_assets.tables.write import ERASURE_NOTE
 
 _WRITES = ("WRITE", "MERGE", "STREAMING UPDATE", "DELETE", "UPDATE", "RESTORE")
 # Spark's history does not show a commit's actions, so there the operation's name has to tell.
@@ -30,6 +31,10 @@ class Commit:
     changes_rows: bool
 
     @property
+    def is_erasure(self) -> bool:
+        return (self.note or "").endswith(ERASURE_NOTE)
+
+    @property
     def is_write(self) -> bool:
         """Also true of a write that happened to have no rows."""
         return self.changes_rows or self.operation in _WRITES
@@ -43,7 +48,8 @@ def read_commit(storage: Storage, location: str, version: int) -> Commit | None:
     info = json.loads(line[0])["commitInfo"] or {} if (line := _COMMIT_INFO.search(actions)) else {}
     if not info.get("timestamp") and (file := storage.stat(path)):
         info["timestamp"] = file.modified * 1000
-    return _commit(version, info, bool(_DATA_CHANGE.search(actions)))
+    is_erasure = (info.get("userMetadata") or "").endswith(ERASURE_NOTE)  # its actions hide that from streams
+    return _commit(version, info, is_erasure or bool(_DATA_CHANGE.search(actions)))
 
 
 def history_commit(entry: dict[str, Any]) -> Commit:

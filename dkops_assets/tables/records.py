@@ -9,9 +9,17 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.layout import FORMAT
-from dkops_assets.tables.snapshot import native_address, reaches_natively
+from dkops_assets.tables.snapshot import Snapshot, address, native_address, reaches_natively
 
 _COMPACT_EVERY = 200  # commits; each leaves a file of one row
+
+
+def update_records(table: Snapshot, column: str, value: str, condition: str) -> None:
+    """With SQL that both engines understand."""
+    if table.native:
+        table.native.update({column: value}, predicate=condition)
+    else:
+        table.engine.spark.sql(f"UPDATE {address(table.place)} SET {column} = {value} WHERE {condition}").collect()
 
 
 def append_record(engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]) -> None:

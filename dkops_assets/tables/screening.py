@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import quote_name
-from dkops_assets.engine.frames import join_on
+from dkops_assets.engine.frames import join_on, types_of
 from dkops_assets.engine.sql import hash_of, row_json
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical import KEY_HASH
@@ -16,9 +17,11 @@ from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.conform import MEND, fit_frame, passing
+from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 from dkops_assets.validation.references import orphan_rule, reference_breaches, settled, with_missing
 from dkops_assets.validation.rules import (
+    ERASED,
     Rule,
     Tally,
     check_rules,
@@ -57,7 +60,7 @@ def screen(
         shown = [name for name in entity.slice_by if name.lower() not in hidden]
         said = ("slice", "lies outside the slices that the flow was given") if entity.slice_by else _OUTSIDE_PARTITION
         rules.append(Rule(SCHEMA, *said, "fail", outside, row_json(shown) if shown else None))
-    judged = staging.keep(judge(fit.apply(frame), rules))
+    judged, erased = _without_erased(entity, judge(fit.apply(frame), rules), staging)
     parents = parent_frames(staging.engine, entity, pinned)
 
     def as_it_would_be(rows: DataFrame) -> DataFrame:
@@ -86,11 +89,20 @@ def screen(
         results[0] = merged(results[0], repeated_keys(rows, keys, hidden, SCHEMA))
     results += key_results(entity, rows, mode, stored, hidden)
     enforce(entity.name, counted, results, MEND)
-    account(outcome, counted, results)
+    account(outcome, replace(counted, total=counted.total + erased, erased=erased), results)
     outcome.warnings += fit.warnings
     known = {"_record": row_json(fit.types)} | ({KEY_HASH: hash_of(entity.slice_by)} if entity.slice_by else {})
     rejected = quarantine_rows(judged, rules, known) if counted.rejected else None
     return Write(rows, mode, counted.total - counted.rejected, rejected, size=counted.total)
+
+
+def _without_erased(entity: Entity, judged: DataFrame, staging: Staging) -> tuple[DataFrame, int]:
+    """The other rows, staged, and the number of those that were left out."""
+    subjects = erased_rows(staging.engine, entity)
+    if not (condition := subjects and subjects.condition(types_of(judged))):
+        return staging.keep(judged), 0
+    marked = staging.keep(judged.selectExpr("*", f"{condition} AS {ERASED}"))
+    return marked.where(f"NOT {ERASED}").drop(ERASED), marked.where(ERASED).count()
 
 
 def key_results(
@@ -117,6 +129,7 @@ def _staying(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame 
 def account(outcome: Outcome, counted: Tally, results: list[CheckResult]) -> None:
     outcome.rows_read += counted.total
     outcome.rows_filtered += counted.filtered
+    outcome.rows_erased += counted.erased
     outcome.rows_quarantined += counted.rejected
     earlier = {result.name: result for result in outcome.checks}
     outcome.checks = [merged(earlier[r.name], r) if r.name in earlier else r for r in results]

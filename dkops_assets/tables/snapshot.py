@@ -175,7 +175,7 @@ class Snapshot:
         if (number := self.lasting_transaction(app)) is not None:
             return number
         notes = (commit.note or "" for commit in self._history(-1))
-        return next((int(note.removeprefix(f"{app}:")) for note in notes if note.startswith(f"{app}:")), None)
+        return next((int(note.split(":")[1]) for note in notes if note.startswith(f"{app}:")), None)
 
     def lasting_transaction(self, app: str) -> int | None:
         """Delta's own record, which outlives the log's cleanup. Spark does not show it."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -132,10 +133,13 @@ class _Comparison:
         wanted = {column.name.lower(): column for column in self.layout.columns}
         for name, held in self.held.items():
             if not (column := wanted.get(name)):
-                if not self._stays(held):
+                if name in self.layout.dropped:
+                    yield Step(f"drop the column {held.name}")
+                elif not self._stays(held):
                     yield self._lossy(
                         f"drop the column {held.name}",
-                        'Declare it again, name it in a column\'s "renamed_from", or keep it with "merge_schema".',
+                        'Declare it again, name it in a column\'s "renamed_from", or keep it with "merge_schema". '
+                        f"To lose its values, run `dkops apply ENTITY --drop {shlex.quote(held.name)}`.",
                     )
             elif column.type == VOID or same_shape(held.type, column.type):
                 continue
@@ -149,9 +153,8 @@ class _Comparison:
 
     def _stays(self, held: StoredColumn) -> bool:
         """Columns that a flow once added stay when the flag that added them is turned off."""
-        return self.layout.table.flag("merge_schema") or held.name.startswith(
-            ("_ingested", "_source", "_kafka", "_silver", "_raw")
-        )
+        is_added = held.name.startswith(("_ingested", "_source", "_kafka", "_silver", "_raw"))
+        return (self.layout.table.flag("merge_schema") or is_added) and held.name.lower() not in self.layout.dropped
 
     def _rewritten_columns(self) -> Iterator[str]:
         shaped = {column.name.lower(): column for column in self.layout.shaped}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 GONE = "__gone"  # in a merge's rows: true deletes the match
 RESHAPE_NOTE = "dkops:reshape"  # of a commit that writes the same rows again in another layout
+ERASURE_NOTE = ":erasure"  # ends the note of a commit that only deletes the rows of erased subjects
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,13 @@ class Write:
     withdrawn_rejects: str | None = None  # quarantine rows that go once the table has its commit
     size: int = 0  # about how many records it was made from, by which a store is chosen
     comments: Mapping[str, str] = field(default_factory=dict)  # for the columns that it adds to the table
+    offered: int = 0  # rows before those of erased subjects were left out, if only the commit counts the others
+    erases: bool = False  # it only deletes the rows of erased subjects
+
+    def leaving_out(self, erased: str) -> Write:
+        """For an append of counted rows."""
+        assert self.rows is not None and self.count
+        return replace(self, rows=self.rows.where(f"NOT {erased}"), count=None, offered=self.count)
 
     @property
     def touches_table(self) -> bool:
@@ -71,7 +79,11 @@ class Transaction:
     app: str
     number: int
     lasting: bool = True  # also as Delta's own transaction, which stays, but costs a replay of the log
+    erases: bool = False
 
     @property
     def note(self) -> str:
-        return f"{self.app}:{self.number}"
+        return f"{self.app}:{self.number}{ERASURE_NOTE * self.erases}"
+
+
+UNNUMBERED_ERASURE = Transaction("dkops", 0, lasting=False, erases=True)  # it moves no cursor, and is safe to repeat

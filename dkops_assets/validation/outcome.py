@@ -32,6 +32,7 @@ class Outcome:
     error: str | None = None
     version: int | None = None  # the table's, afterwards
     row_count: int | None = None  # the table's, afterwards
+    rows_erased: int = 0  # records of erased subjects, which were left out
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

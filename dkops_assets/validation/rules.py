@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Action = Literal["fail", "quarantine", "rescue", "warn"]
 BROKEN = "__broken"  # the rules that a row breaks, as (rule, value); null for a good row
+ERASED = "__erased"  # true for the row of an erased subject, which is not kept either
 BROKEN_TYPE = "ARRAY<STRUCT<rule: INT, value: STRING>>"
 NONE_BROKEN = f"CAST(NULL AS {BROKEN_TYPE})"
 _SAMPLES, _SAMPLE_LENGTH = 5, 300
@@ -54,6 +55,7 @@ class Tally:
     filtered: int = 0
     rejected: int = 0  # break a rule that fails or quarantines
     flagged: int = 0  # meet the caller's own condition
+    erased: int = 0
     breaches: list[Breach] = field(default_factory=list)
 
     def __add__(self, other: Tally) -> Tally:
@@ -130,15 +132,17 @@ def tally(
     context: str = "NULL",
 ) -> Tally:
     """One pass, and a second only over the rows that break something. `context` tells a person which row it is."""
+    erased = ERASED if ERASED in judged.columns else "false"
     counts = judged.selectExpr(
         "count(*)",
-        f"count_if(NOT {kept})",
+        f"count_if(NOT {kept} AND NOT {erased})",
         f"count_if({kept} AND {is_rejected(rules)})",
         f"count_if({kept} AND NOT {is_rejected(rules)} AND {flagged})",
+        f"count_if({erased})",
         f"count_if({kept} AND {BROKEN} IS NOT NULL)",
     ).collect()[0]
-    result = Tally(*counts[:4])
-    if not counts[4]:
+    result = Tally(*counts[:5])
+    if not counts[5]:
         return result
     from pyspark.sql.functions import expr
 

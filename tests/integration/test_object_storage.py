@@ -8,12 +8,12 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import DeltaError
 
-from dkops_assets.engine.warm import free_port
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Place
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.engine.warm import free_port
 from dkops_assets.errors import EngineError
+from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import Storage
+from dkops_assets.tables.snapshot import open_table
 from tests.integration.servers import s3_server
 from tests.support import read_table
 

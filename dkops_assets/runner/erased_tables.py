@@ -1,0 +1,149 @@
+"""Finds and deletes the rows of erased subjects in one entity's table, quarantine and inboxes."""
+
+import json
+from typing import Any
+
+from dkops_assets.bronze.erased_records import ErasedRecords, values_in_paths
+from dkops_assets.bronze.streams import inboxes
+from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.engine.frames import empty_frame
+from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import any_of, constants, row_json
+from dkops_assets.graph.commands import resume_erasure_command
+from dkops_assets.graph.model import Entity, Ingest, Promote
+from dkops_assets.graph.subjects import in_source_records
+from dkops_assets.graph.technical import SOURCE_FILE
+from dkops_assets.runner.flow_run import FlowRun
+from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.table_run import TableRun
+from dkops_assets.state.erasures import Found, is_unfinished
+from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.view import Plan, TableView, deletion_of
+from dkops_assets.tables.log_rewriting import hide_erasures_from_streams
+from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.tables.stores.store import store_to_write
+from dkops_assets.tables.write import Replace, Write
+from dkops_assets.validation.erased_rows import listed_in
+from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list
+from dkops_assets.validation.rules import rows
+
+
+class SubjectRows:
+    """The conditions that tell them, in each place. None where that place can have none."""
+
+    def __init__(self, engine: Engine, entity: Entity, table: Snapshot | None, erased: ErasureList) -> None:
+        self._engine, self._entity, self._table, self._erased = engine, entity, table, erased
+        self.quarantine = open_table(engine, entity.quarantine)
+        own = listed_in(erased, engine.project.subjects.get(entity.key, ()))
+        self._records = own and ErasedRecords.of(own, entity, table.types if table else {})
+        self.are_inherited = not own or all(column.is_inherited for column in own.columns)
+        self.in_table = self._records.in_rows() if self._records and table else None
+
+    def in_quarantine(self) -> str | None:
+        engine, entity, records = self._engine, self._entity, self._records
+        if not self.quarantine:
+            return None
+        if not isinstance(entity.producer, Promote):
+            return any_of([records.in_text("_record"), self._by_path(records)]) if records else None
+        graph = engine.project.graph
+        own = listed_in(self._erased, sorted(in_source_records(graph, entity, engine.project.subjects)))
+        sources = [graph.known[source.key] for source in entity.inputs if source.key in graph.known]
+        types = (table.types if (table := open_table(engine, source.place)) else {} for source in sources)
+        each = (ErasedRecords.of(own, *pair) for pair in zip(sources, types, strict=True)) if own else ()
+        return any_of(dict.fromkeys(records.in_text("_record") for records in each))
+
+    def in_inbox(self, inbox: Snapshot) -> str | None:
+        if not (records := self._records):
+            return None
+        if records.source.format != "kafka":
+            return records.in_text(row_json(inbox.types))
+        return records.in_text(f"CAST(coalesce(value, {'key' if inbox.column('key') else 'NULL'}) AS STRING)")
+
+    def find(self) -> Found:
+        counts, sources = [], set[str]()
+        for table, condition in ((self._table, self.in_table), (self.quarantine, self.in_quarantine())):
+            by_source = _by_source(table, condition) if table and condition else {}
+            counts.append(sum(by_source.values()))
+            sources.update(filter(None, by_source))
+        return Found(counts[0], counts[1], sorted(sources) if isinstance(self._entity.producer, Ingest) else [])
+
+    def _by_path(self, records: ErasedRecords) -> str | None:
+        if not (isinstance(ingest := self._entity.producer, Ingest) and self.quarantine):
+            return None
+        files = self.quarantine.query(f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL")
+        if not (given := values_in_paths(ingest, (file[SOURCE_FILE] for file in files))):
+            return None
+        texts = constants([json.dumps(values) for values in given.values()], "string")
+        by_file = f"try_element_at(map_from_arrays({constants(list(given), 'string')}, {texts}), {SOURCE_FILE})"
+        return records.in_text(by_file)
+
+
+def delete_erased(run: TableRun, erased: ErasureList) -> Found:
+    """In a run that holds the lock."""
+    engine, entity = run.engine, run.entity
+    subjects = SubjectRows(engine, entity, run.table, erased)
+    found, cursor = subjects.find(), run.view().cursor
+    # Silver can hold events of the subject that no row shows, and it follows what leaves Bronze's quarantine.
+    may_hold_events = isinstance(entity.producer, Promote) and not subjects.are_inherited
+    if subjects.in_table and (found.rows or found.quarantined or may_hold_events):
+        delete_rows(run, subjects.in_table, subjects.are_inherited)
+    if found.quarantined and subjects.quarantine:
+        _delete(subjects.quarantine, str(subjects.in_quarantine()))
+    for inbox in inboxes(engine, entity, cursor if isinstance(cursor, Ledger) else Ledger()):
+        if (condition := subjects.in_inbox(inbox)) and _by_source(inbox, condition):
+            _delete(inbox, condition)
+    if isinstance(run, FlowRun):
+        run.remember_erasure(_token(run, erased))
+    return found
+
+
+def delete_rows(run: TableRun, condition: str, are_inherited: bool = True) -> None:
+    erase = flow_kind(run.entity).erase if isinstance(run, FlowRun) else _plan_deletion
+    run.follow(lambda view: erase(view, condition, are_inherited))
+    if run.table:
+        hide_erasures_from_streams(run.table)
+
+
+def keep_erased_out(run: FlowRun) -> None:
+    """Before each run. A restored backup, a newly marked column or an interrupted erasure may have left some."""
+    engine, entity = run.engine, run.entity
+    columns = engine.project.subjects.get(entity.key, ())
+    if not (erased := load_erasure_list(engine)):
+        return
+    for subject, tables in erased.tables.items():
+        if str(entity.key) in tables and subject not in {column.subject for column in columns}:
+            run.outcome.warn(
+                f"No column identifies a {subject} any more, so those who were erased can come back. Mark it again. If "
+                f"the table has none now, {resume_erasure_command(engine.project)} takes note of that."
+            )
+    if is_unfinished(engine) and listed_in(erased, columns):
+        run.outcome.warn(
+            f"An erasure is not finished. If none is running, run {resume_erasure_command(engine.project)}."
+        )
+    if run.state.erased != _token(run, erased) and listed_in(erased, columns):
+        found = delete_erased(run, erased)
+        if count := found.rows + found.quarantined:
+            command = resume_erasure_command(engine.project)
+            run.outcome.warn(f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left.")
+
+
+def _token(run: FlowRun, erased: ErasureList) -> str:
+    columns = run.engine.project.subjects.get(run.entity.key, ())
+    return fingerprint(erased.identity, erased.size, [(own.subject, own.column, own.path) for own in columns])
+
+
+def _plan_deletion(view: TableView[Any], condition: str, are_inherited: bool) -> Plan[Any]:
+    return (yield deletion_of(view, condition))
+
+
+def _by_source(table: Snapshot, condition: str) -> dict[str | None, int]:
+    if not table.row_count:
+        return {}
+    source = SOURCE_FILE if table.column(SOURCE_FILE) else "CAST(NULL AS STRING)"
+    counts = table.frame().where(condition).selectExpr(f"{source} AS source").groupBy("source").count()
+    return {row[0]: row[1] for row in counts.collect()}
+
+
+def _delete(table: Snapshot, condition: str) -> None:
+    write = Write(empty_frame(table.engine.spark, table.types), Replace(condition), 0)
+    store_to_write(table, write).write(table, write, None)
