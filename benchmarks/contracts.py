@@ -63,7 +63,7 @@ def _commented(columns: dict[str, str]) -> list[dict[str, str]]:
     return [{"name": name, "type": kind, "comment": f"The {name} of the order."} for name, kind in columns.items()]
 
 
-def _typed(columns: dict[str, str]) -> list[dict[str, str]]:
+def typed(columns: dict[str, str]) -> list[dict[str, str]]:
     return [{"name": name, "type": kind} for name, kind in columns.items()]
 
 
@@ -72,12 +72,12 @@ def _table(tier: str, feed: Feed, columns: list[dict[str, str]]) -> dict[str, An
 
 
 def _bronze(feed: Feed) -> dict[str, Any]:
-    table = _table("bronze", feed, _commented(feed.columns) + _typed(_STAMPS))
+    table = _table("bronze", feed, _commented(feed.columns) + typed(_STAMPS))
     source = {
         "format": feed.format,
         "path": f"{{path.landing}}/{feed.name}",
         "options": {"header": "true"} if feed.format == "csv" else {},
-        "schema": _typed(feed.columns),  # spares DKOps a pass to infer it
+        "schema": typed(feed.columns),  # spares DKOps a pass to infer it
     } | ({"records": feed.records} if feed.records else {})
     return {
         f"tables/bronze/{feed.name}.json": table | {"partitions": ["_ingested_date"]},

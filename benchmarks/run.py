@@ -51,7 +51,7 @@ def _measure(name: str, bench: Bench) -> list[Result]:
         print(f"{name} failed: {error}", file=sys.stderr)
         figures, note = {}, str(error).partition("\n")[0]
     print(f"  {(time.monotonic() - began) / 60:.1f} minutes in all", file=sys.stderr, flush=True)
-    return [judge(target, workload.unit, figures, trial, note) for target in workload.targets]
+    return [judge(target, target.unit or workload.unit, figures, trial, note) for target in workload.targets]
 
 
 def main() -> int:

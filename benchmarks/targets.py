@@ -17,6 +17,7 @@ class Target(NamedTuple):
     denominator: str
     bound: str = ""  # "at least" or "at most"; without one, the ratio is only published
     ratio: float = 0
+    unit: str = ""  # if it is not its workload's
 
 
 class Workload(NamedTuple):
@@ -95,6 +96,21 @@ WORKLOADS = {
                 ),
             )
         ],
+    ),
+    "slices": Workload(
+        workloads.sliced_step,
+        [Target("Gold's step after 1% of the days of 20 million rows changed", "overwrite", "sliced", "at least", 5)],
+    ),
+    "export": Workload(
+        workloads.export,
+        [
+            Target("5 million rows to 500 files, against Spark's own write", "ours", "Spark", "at most", 2),
+            Target("Memory: that export", "Python", "limit", "at most", 1, "MB"),
+        ],
+    ),
+    "erasure": Workload(
+        workloads.erased_subjects,
+        [Target("5 million rows of CSV with 10,000 erased subjects", "with the list", "without", "at most", 1.2)],
     ),
     "idle": Workload(workloads.nothing_new, _faster_than_dkops("10 feeds with nothing new and no JVM", 20)),
     "warm": Workload(workloads.small_delivery, _faster_than_the_release("A small delivery on the warm engine", 3)),

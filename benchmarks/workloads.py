@@ -8,12 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import DeltaTable
+
 from benchmarks.commands import BenchmarkError, Finished, execute
 from benchmarks.data import WIDE, date_of
 from benchmarks.equality import require_equal
 from benchmarks.example import require_equal_gold, two_days
 from benchmarks.feed_keys import VARIANTS, cdc_variant
+from benchmarks.folders import discard
 from benchmarks.scenes import LAST_DAY, Scenes, keys_on_last_day
+from benchmarks.serving import EXPORTED_FILES, erasing_project, exporting_project, sliced_project
 from benchmarks.sides import JOBS, Dkops, Floor, Limit, Ours, Release, Side
 from dkops_assets.tables.data_files import SMALL_BYTES
 
@@ -21,7 +27,7 @@ Figures = dict[str, list[float]]
 
 FEEDS, FEED_ROWS, DELIVERY_ROWS = 10, 10_000, 100
 LARGE_ROWS, KEYS, FILES, CONTRACTS = 5_000_000, 2_000_000, 100_000, 1000
-WORKBOOK_ROWS, PYTHON_MB = 500_000, 600
+WORKBOOK_ROWS, SLICED_ROWS, ERASED, PYTHON_MB = 500_000, 20_000_000, 10_000, 600
 
 
 @dataclass(frozen=True)
@@ -168,6 +174,49 @@ def small_delivery(bench: Bench) -> Figures:
             deliver(side)
         figures = bench.interleave({"ours": partial(deliver, ours), "release": partial(deliver, release)})
     require_equal([ours, release], rows)
+    return figures
+
+
+def sliced_step(bench: Bench) -> Figures:
+    side = sliced_project(bench.scenes)
+    side.empty()
+    with side.warm():
+        return dict(json.loads(_job(side, "slices", str(bench.sized(SLICED_ROWS)), str(bench.repeats)).output))
+
+
+def export(bench: Bench) -> Figures:
+    side, peaks = exporting_project(bench.scenes, rows := bench.sized(LARGE_ROWS)), []
+    side.prepare(lambda: side.command("run", "--select", "+gold_orders"))
+
+    def ours() -> float:
+        side.restore()
+        discard(side.root / "site")
+        finished = side.command("run", "--select", "site")
+        peaks.append(finished.python_mb)
+        return finished.seconds
+
+    figures = bench.interleave({"ours": ours, "Spark": lambda: _job(side, "partitioned_write", "by-spark").seconds})
+    for folder in ("site", "by-spark"):
+        lines = [file.read_bytes().count(b"\n") - 1 for file in (side.root / folder).rglob("*.csv")]
+        if (len(lines), sum(lines)) != (min(rows, EXPORTED_FILES), rows):
+            raise BenchmarkError(f"{side.root / folder} has {sum(lines):,} rows in {len(lines)} files.")
+    side.command(
+        "run", "--select", "site", variables={"JAVA_HOME": str(side.root / "no-java")}
+    )  # fails if it needs one
+    return figures | {"Python": peaks, "limit": [PYTHON_MB]}
+
+
+def erased_subjects(bench: Bench) -> Figures:
+    rows, lists = bench.sized(LARGE_ROWS), {"with the list": ERASED, "without": 0}
+    sides = {name: erasing_project(bench.scenes, rows, subjects) for name, subjects in lists.items()}
+    figures = bench.interleave({name: _timed(side.restore, side.run) for name, side in sides.items()})
+    kept, every = (
+        DeltaTable(side.location("bronze", side.feeds[0])).to_pyarrow_table(columns=["customer"])[0]
+        for side in sides.values()
+    )
+    is_listed = pc.is_in(every, pa.array([f"customer-{number}" for number in range(ERASED)]))
+    if not kept.sort().equals(every.filter(pc.invert(is_listed)).sort()):
+        raise BenchmarkError("The load with the list should lack exactly the rows of the erased customers.")
     return figures
 
 

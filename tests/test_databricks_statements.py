@@ -7,12 +7,16 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
-from dkops_assets.bronze.streams import cloud_files_options
+from dkops_assets.bronze.streams import _raw, cloud_files_options
 from dkops_assets.contracts.source import Source
 from dkops_assets.engine.session import Engine
+from dkops_assets.graph.project import inspect_project
+from dkops_assets.runner.table_run import TableRun
+from dkops_assets.state.options import RunOptions
 from dkops_assets.tables.layout import layout_of, quarantine_layout
 from dkops_assets.tables.migrate import pending_steps
 from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.steps import table_steps
 from dkops_assets.tables.unity import Access, access_steps, direct_grants, mask_of, rows_in_schema
 
@@ -212,7 +216,7 @@ def test_quarantine_has_the_grants_of_its_table_unless_that_has_masks(orders, co
 def test_hostile_text_stays_one_name_or_string(orders, text):
     def tokens(value):
         column = {"name": value, "type": "STRING", "comment": value, "mask": f"`{value.replace('`', '``')}`"}
-        keys = {"comment": value, "owner": value, "schema": value, "tags": {value: value}, "properties": {"k": value}}
+        keys = {"comment": value, "owner": value, "schema": value, "tags": {"k": value}, "properties": {"k": value}}
         grants = [{"action": "SELECT", "principal": value}]
         found = creation(*orders([ID, column], permissions=grants, **keys))
         return [
@@ -252,6 +256,7 @@ CSV = {"header": "true", "escape": '"', "multiLine": "true"}
         ("json", {}, {}),
         ("csv", {}, CSV),
         ("csv", {"HEADER": "false", "sep": ";"}, {"HEADER": "false", "sep": ";", "escape": '"', "multiLine": "true"}),
+        ("json", {"mode": "DROPMALFORMED", "badRecordsPath": "/bad", "IGNORECORRUPTFILES": "true"}, {}),
         ("json", {"inferSchema": "true", "cloudFiles.inferColumnTypes": "true"}, {}),
         ("json", {"cloudFiles.schemaEvolutionMode": "rescue"}, {"cloudFiles.schemaEvolutionMode": "rescue"}),
     ],
@@ -262,5 +267,34 @@ def test_auto_loader_takes_the_contracts_options_but_never_infers_types(format, 
         "cloudFiles.schemaLocation": "/Volumes/c/s/v/schema",
         "cloudFiles.schemaEvolutionMode": "addNewColumns",
         "cloudFiles.inferColumnTypes": "false",
+        "cloudFiles.schemaHints": "_corrupt_record STRING",
+        "columnNameOfCorruptRecord": "_corrupt_record",
+        "rescuedDataColumn": "_rescued_data",
+        "mode": "PERMISSIVE",
+        "ignoreCorruptFiles": "false",
+        "ignoreMissingFiles": "false",
     }
     assert cloud_files_options(Source(format=format, options=given), "/Volumes/c/s/v") == always | added
+
+
+def test_a_record_that_auto_loader_could_not_parse_is_invalid_and_keeps_its_text(orders, shop, spark):
+    orders()
+    shop.bronze("orders", [ID], ingest_type="streaming")
+    entity = (project := shop.project()).entity("bronze_orders")
+    drained = spark.sql("SELECT *, 1L dkops_row FROM VALUES ('1', NULL), (NULL, '{bro') t(id, _corrupt_record)")
+    raw = _raw(TableRun(Engine(project), entity, RunOptions.of_today()).view(), entity.producer, drained)
+    judged = raw.frame.selectExpr(raw.record, f"{raw.error} IS NOT NULL").collect()
+    assert sorted(map(tuple, judged)) == [('{"id":"1"}', False), ("{bro", True)]
+
+
+def test_a_tag_key_that_unity_catalog_refuses_is_a_finding(orders, shop):
+    orders()
+    shop.bronze("orders", [ID], table={"tags": {"cost-center": "7"}})
+    assert ['Write "cost_center"' in str(mistake) for mistake in inspect_project(shop.root).mistakes] == [True]
+
+
+def test_a_file_reaches_a_volume_only_once_it_is_whole(orders, tmp_path):
+    with Staging(Engine(orders()[0]), str(tmp_path / "volume")).local(str(tmp_path / "volume/a")) as local:
+        (local / "part").write_text("whole")
+        assert not (tmp_path / "volume").exists()
+    assert (tmp_path / "volume/a/part").read_text() == "whole"

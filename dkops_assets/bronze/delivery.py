@@ -18,7 +18,16 @@ from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph import technical
 from dkops_assets.graph.sql import columns_in, parse_expression
-from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_DATE, LOAD, RESCUED, SOURCE_FILE, TOMBSTONE
+from dkops_assets.graph.technical import (
+    BATCH,
+    FILE_ID,
+    INGESTED_DATE,
+    LOAD,
+    RESCUED,
+    SOURCE_FILE,
+    TOMBSTONE,
+    hidden_columns,
+)
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.data_files import SMALL_ROWS
@@ -118,7 +127,8 @@ def deliver(
             f"CASE WHEN {together} IS NOT NULL THEN {RECORD} END AS {RECORD}",
         )
     )
-    context = f"nullif(concat_ws(', ', {PLACE}, {row_context(table, table.primary_key, judged, table.masked)}), '')"
+    shown = row_context(table, table.primary_key, judged, hidden_columns(view.engine.project.graph, entity))
+    context = f"nullif(concat_ws(', ', {PLACE}, {shown}), '')"
     counted = tally(judged, rules, _LABEL, _KEPT, f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL", context)
     good = passing(judged.where(_KEPT), rules, stored)
     counted.breaches += aggregate_breaches(table, good)

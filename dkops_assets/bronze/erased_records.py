@@ -9,7 +9,7 @@ from dkops_assets.bronze.values import VARIANT_FIELDS, TextCaster, key_for
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column, TableKeys
 from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
-from dkops_assets.engine.sql import any_of, let
+from dkops_assets.engine.sql import any_of, let, literal
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical import RESCUED
@@ -33,13 +33,26 @@ class ErasedRecords:
         """For the table's own rows. Bronze rescues a column that was not declared, or that had a bad field."""
         found, stored = [self.rows.condition(self.types)], {name.lower() for name in self.types}
         for own in self.rows.columns if RESCUED in stored else ():
-            is_null = f"{quote_name(own.column)} IS NULL" if own.column.lower() in stored else "true"
+            is_null = f"{quote_name(own.column)} IS NULL" if own.column.lower() in stored and not own.path else "true"
             if inside := self._inside(RESCUED, own, is_whole=False):
                 found.append(f"CASE WHEN {RESCUED} IS NOT NULL AND {is_null} THEN {inside} ELSE false END")
         return any_of(found)
 
     def in_text(self, record: str) -> str | None:
         return any_of(self._inside(record, own, is_whole=True) for own in self.rows.columns)
+
+    def in_row_text(self, record: str) -> str | None:
+        """For a stored row as JSON, which may have rescued values of its own."""
+
+        def field(name: str) -> str:
+            fields = f"try_cast(try_parse_json({record}) AS {VARIANT_FIELDS.sql})"
+            return f"try_cast(try_element_at({fields}, {literal(name)}) AS STRING)"
+
+        found = [self.in_text(record)]
+        for own in self.rows.columns:
+            if inside := self._inside(field(RESCUED), own, is_whole=False):
+                found.append(inside if own.path else f"{field(own.column)} IS NULL AND {inside}")
+        return any_of(found)
 
     def _inside(self, record: str, own: SubjectColumn, is_whole: bool) -> str | None:
         column = self.table.column(own.column) or Column(name=own.column, type="STRING")

@@ -40,7 +40,7 @@ def _import(call: Invocation, file: Path, tier: str, domain: str | None) -> None
         texts[target] = as_yaml(project, target, "table", table)
     created = write_contracts(call, project, texts, must_run=False)
     left_out = [f"These have no equivalent, and were left out: {', '.join(importer.left_out)}."]
-    warnings = importer.warnings + (left_out if importer.left_out else [])
+    warnings = list(dict.fromkeys(importer.warnings)) + (left_out if importer.left_out else [])
     for warning in warnings:
         call.note(f"Warning: {warning}")
     call.emit({"entities": entities, "created": created, "warnings": warnings})

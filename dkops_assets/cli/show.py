@@ -8,6 +8,8 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import ContractError
+from dkops_assets.governance.evaluate import evaluate
 from dkops_assets.graph.technical import ARRIVAL, BATCH, hidden_columns
 from dkops_assets.state.masks import may_show_masked
 from dkops_assets.tables.reader import existing_table
@@ -22,7 +24,9 @@ _WIDEST_CELL = 100
 @click.option("--limit", type=click.IntRange(0, 10**9), default=20, show_default=True, help="The most rows to show.")
 def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> None:
     """Show a table's rows. Masked columns are hidden."""
-    project = call.load()
+    project = call.load_for_running()
+    if project.unloadable and (errors := evaluate(project).unloadable(project.entity(name).key)):
+        raise ContractError("\n".join(map(str, errors)))  # a mask may be in such a file
     entity = project.entity(name)
     with closing(Engine(project, verbose=call.verbose)) as engine, engine.errors():
         table = open_table(engine, entity.quarantine) if quarantine else existing_table(engine, entity)

@@ -7,7 +7,8 @@ from functools import cached_property
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.review import Review
 from dkops_assets.governance.rules.protection import is_forbidden
-from dkops_assets.graph.model import Consumer, Entity, Key
+from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
+from dkops_assets.graph.places import in_lake
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Report:
             for error in self._by_entity[source]
             if error.severity == "error"
         ]
-        return [finding for finding in self.of(key) if finding.severity == "error"] + inherited + self._unloadable(key)
+        return [finding for finding in self.of(key) if finding.severity == "error"] + inherited + self.unloadable(key)
 
-    def _unloadable(self, key: Key) -> list[Finding]:
+    def unloadable(self, key: Key) -> list[Finding]:
         """A file that cannot be loaded may hold any table, mask or class, so it stops its domain and all readers."""
         errors = self._review.project.unloadable
         return [error for domain, stopped in self._stopped.items() if key in stopped for error in errors[domain]]
@@ -44,7 +45,18 @@ class Report:
         review = self._review
         keys = {*review.graph.known, *review.graph.readers} if review.project.unloadable else set()
         domains = filter(None, review.project.unloadable)
-        return {domain: review.reached_from(key for key in keys if key.domain == domain) for domain in domains}
+        return {
+            domain: review.reached_from(key for key in keys if key.domain == domain or self._reads_from(key, domain))
+            for domain in domains
+        }
+
+    def _reads_from(self, key: Key, domain: str) -> bool:
+        """By a path in that domain's part of the lake, which may be a table whose contract cannot be loaded."""
+        if not (entity := self._review.graph.known.get(key)):
+            return False
+        paths = [source.place.location for source in entity.inputs if source.place]
+        paths += [entity.producer.path] if isinstance(entity.producer, Ingest) else []
+        return any(f"{path}/".startswith(f"{in_lake(self._review.project.settings, domain)}/") for path in paths)
 
     def for_write(self, key: Key) -> list[Finding]:
         """What the `governance` check of a write reports: the errors that stop it, and the entity's warnings."""

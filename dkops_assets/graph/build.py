@@ -239,7 +239,7 @@ class _Builder:
         path = output.path or f"{domain.name}/{tier}/{file.parent.name}/{key.entity.removeprefix(f'{tier}_')}"
         producer = self._code(file, output, at)
         if len(flow.outputs) > 1 and isinstance(producer, SqlFlow) and producer.query:
-            read = {input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads}
+            read = [input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads]
             inputs = tuple(source for source in inputs if source in read)
         return Entity(
             key,

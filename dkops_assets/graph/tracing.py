@@ -24,7 +24,7 @@ _SHOWING = (
 _ONLY_FIRST_SHOWS = (exp.Window, exp.ArgMax, exp.ArgMin, exp.Nullif, exp.Bracket)
 # Expressions that give a value of their first argument, or an element of it.
 _PASSING = (
-    *(exp.Cast, exp.Nullif, exp.Paren, exp.Alias, exp.Trim, exp.Explode, exp.Window, exp.IgnoreNulls, exp.Filter),
+    *(exp.Nullif, exp.Paren, exp.Alias, exp.Trim, exp.Explode, exp.Window, exp.IgnoreNulls, exp.Filter),
     *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.ArgMax, exp.ArgMin, exp.FirstValue, exp.LastValue),
 )
 _NOT_CLAUSES = ("expressions", "from_", "joins", "laterals", "with_")
@@ -114,7 +114,10 @@ class Tracer:
             if not isinstance(operation, exp.Except):
                 pairs = zip(result.columns, right.columns, strict=False)
                 united = [(name, first | second) for (name, first), (_, second) in pairs]
-                result = Relation(united + result.columns[len(united) :], result.open + right.open)
+                united += result.columns[len(united) :]
+                if len(result.columns) != len(right.columns) or right.open or result.open:  # their places are not known
+                    united = [(name, replace(origin, copies=_COMPUTED)) for name, origin in united]
+                result = Relation(united, result.open + right.open)
         return result
 
     def _select(self, node: exp.Select, scope: _Scope) -> Relation:
@@ -129,7 +132,7 @@ class Tracer:
                 result.open += expanded.open
             elif isinstance(projection, exp.Aliases):
                 origin = self._expression(projection.this, scope)
-                result.columns += [(alias.name.lower(), origin) for alias in projection.aliases]
+                result.columns += _generated(projection.this, [alias.name for alias in projection.aliases], origin)
             else:
                 result.columns.append((projection.output_name.lower(), self._expression(projection, scope)))
         for name, clause in node.args.items():
@@ -177,7 +180,7 @@ class Tracer:
         else:  # VALUES, or a generator such as explode
             self.reshapes = True
             origin = self._expression(node.this, scope) if isinstance(node.this, exp.Expr) else Origin()
-            relation = Relation([(column.lower(), origin) for column in node.alias_column_names or ["col"]])
+            relation = Relation(_generated(node.this, node.alias_column_names or ["col"], origin))
         for pivot in node.args.get("pivots") or ():
             relation, name = self._pivot(pivot, relation), pivot.alias or name
         scope.tables[name.lower()] = relation
@@ -224,7 +227,7 @@ class Tracer:
     def _copies(self, node: exp.Expr, scope: _Scope) -> Copies:
         if isinstance(node, exp.Column) and not node.is_star:
             return (self._column([part.name.lower() for part in node.parts], scope) or Origin()).copies
-        if isinstance(node, _PASSING) and isinstance(node.this, exp.Expr):
+        if _passes(node):
             return self._copies(node.this, scope)
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
             return _within(self._copies(node.this, scope), [node.name])
@@ -272,6 +275,20 @@ class Tracer:
 
     def _mention(self, origins: Iterable[Origin]) -> None:
         self.mentioned.update(ref for origin in origins for ref in origin.sources)
+
+
+def _passes(node: exp.Expr) -> bool:
+    """Not what may make one identifier of several."""
+    if isinstance(node, exp.Cast):
+        return not node.to.is_type("float", "double", "boolean")
+    is_cut = isinstance(node, exp.Trim) and bool(node.expression)
+    return isinstance(node, _PASSING) and isinstance(node.this, exp.Expr) and not is_cut
+
+
+def _generated(generator: exp.Expr | None, names: list[str], origin: Origin) -> list[tuple[str, Origin]]:
+    """An element's position is no copy of it."""
+    first = replace(origin, copies=_COMPUTED) if isinstance(generator, exp.Posexplode) else origin
+    return [(name.lower(), origin if index else first) for index, name in enumerate(names)]
 
 
 def _within(copies: Copies, fields: list[str]) -> Copies:

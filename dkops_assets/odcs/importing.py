@@ -8,7 +8,7 @@ from dkops_assets.contracts.names import TIERS, entity_name, snake_case
 from dkops_assets.contracts.policy import Policy
 from dkops_assets.errors import ContractError
 from dkops_assets.odcs.quality import Element, bounds, quality_check, reference_check
-from dkops_assets.odcs.types import name_of, type_of, written
+from dkops_assets.odcs.types import is_guessed, name_of, type_of, written
 
 OURS = "dkops."  # the start of a custom property that holds one of our own keys
 _OF_ELEMENTS = {"id", "name", "physicalName", "physicalType", "logicalType", "description", "customProperties"}
@@ -68,6 +68,10 @@ class Importer:
             "checks": None if "checks" in own else _named_apart(self._checks(name, found)),
         }
         table = {key: value for key, value in table.items() if value} | own
+        if table.get("classification") and (least := self._classification(name, properties)):
+            table["classification"] = max(
+                filter(None, [self._policy.known(str(table["classification"])), least]), key=self._policy.rank
+            )
         table = _in_tier(table, self._tier) | {"name": name}
         table["columns"] = [self._column(name, column) for column in properties]
         return {key: value for key, value in table.items() if value is not None}
@@ -75,10 +79,22 @@ class Importer:
     def _column(self, table: str, found: Element) -> Element:
         place = f"{table}.{name_of(found)}"
         self._leave(place, found, _OF_ELEMENTS | _OF_PROPERTIES)
+        self._leave_nested(place, found)
+        if is_guessed(found):
+            self.warnings.append(f"{place}: {found['physicalType']} became {written(type_of(found))}. Check that.")
         column: Element = {"name": name_of(found), "type": written(type_of(found))}
         column |= {"nullable": False} if found.get("required") else {}
         column |= {"comment": found["description"]} if found.get("description") else {}
         return {key: value for key, value in (column | self._own_keys(place, found)).items() if value is not None}
+
+    def _leave_nested(self, place: str, found: Element) -> None:
+        """Only a whole column can be required or checked."""
+        inner = {f"{place}.{name_of(field)}": field for field in found.get("properties", ())}
+        for at, field in (inner | ({f"{place}.items": found["items"]} if found.get("items") else {})).items():
+            rules = [key for key in ("required", "unique", "quality", "relationships") if field.get(key)]
+            rules += [key for key in field.get("logicalTypeOptions", {}) if key != "format"]
+            self.left_out += [f"{at}.{key}" for key in rules]
+            self._leave_nested(at, field)
 
     def _own_keys(self, place: str, element: Element) -> Element:
         custom = {entry["property"]: entry["value"] for entry in element.get("customProperties", ())}

@@ -1,5 +1,6 @@
 """The standard's rules of quality, bounds and relationships, as checks."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,8 @@ _BOUNDS |= {"minItems": "size({}) >=", "maxItems": "size({}) <="}
 def bounds(column: str, options: Element) -> Iterator[tuple[str, Element | None]]:
     """For each option, its check. None if it has no equivalent."""
     for key, value in options.items():
-        if key in _BOUNDS and not isinstance(value, bool):
+        is_in_own_format = key != "pattern" and isinstance(value, str) and not re.match(r"\d{4}-\d\d-\d\d", value)
+        if key in _BOUNDS and not isinstance(value, bool) and not is_in_own_format:
             yield key, {"name": f"{column}_{key}", "expr": f"{_BOUNDS[key].format(quote_name(column))} {_sql(value)}"}
         elif key != "format" or not isinstance(value, str) or not value[1:].isdigit():  # as i32, which is in the type
             yield key, None
@@ -27,10 +29,12 @@ def quality_check(rule: Element, column: str | None, judges_whole_table: bool) -
     """None if it has no equivalent. In Bronze an aggregate is about one load, so a rule on the table has none."""
     metric, arguments, name = rule.get("metric"), rule.get("arguments", {}), quote_name(column or "")
     failing = {"nullValues": f"{name} IS NULL"} if column else {}
-    if column and (values := [value for value in arguments.get("validValues", ()) if value is not None]):
-        failing["invalidValues"] = f"{name} NOT IN ({', '.join(map(_sql, values))})"
-    elif column and "pattern" in arguments:
-        failing["invalidValues"] = f"{name} NOT RLIKE {_sql(arguments['pattern'])}"
+    if not isinstance(listed := arguments.get("validValues", []), list):
+        return None
+    values = ", ".join(_sql(value) for value in listed if value is not None)
+    invalid = [f"{name} NOT IN ({values})"] if values else []
+    invalid += [f"{name} NOT RLIKE {_sql(arguments['pattern'])}"] if "pattern" in arguments else []
+    failing |= {"invalidValues": " OR ".join(invalid)} if column and invalid else {}
     measures = {key: f"count_if({sql})" for key, sql in failing.items()}
     measures |= {"duplicateValues": f"count({name}) - count(DISTINCT {name})"} if column else {"rowCount": "count(*)"}
     check = {"name": rule.get("name") or "_".join(filter(None, (column, metric)))}

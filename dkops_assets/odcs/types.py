@@ -26,7 +26,8 @@ def type_of(element: dict[str, Any]) -> Type:
     """By its `physicalType` if that is a type of some common database, else by its `logicalType`."""
     options = element.get("logicalTypeOptions", {})
     logical = _BY_FORMAT.get(options.get("format", "")) or _BY_LOGICAL.get(element.get("logicalType", ""), "STRING")
-    kind = _physical(element.get("physicalType", "")) or parse_type(logical)
+    physical = _physical(element.get("physicalType", ""))
+    kind = physical if physical and _agrees(physical, element) else parse_type(logical)
     if kind.kind == "FLOAT" and logical != "FLOAT":
         return Type("DOUBLE")  # most databases' FLOAT has eight bytes
     if kind.is_nested and not kind.is_bare:
@@ -49,6 +50,23 @@ def as_property(kind: Type) -> dict[str, Any]:
 
 def written(kind: Type) -> str:
     return kind.written if kind.is_nested else str(kind)
+
+
+def is_guessed(element: dict[str, Any]) -> bool:
+    """Whether its `physicalType` was given, and may hold values that the type which it gets does not."""
+    text, kind = element.get("physicalType", ""), type_of(element)
+    physical = _physical(text)
+    return bool(text) and kind != STRING and not kind.is_nested and not (physical and _agrees(physical, element))
+
+
+def _agrees(kind: Type, element: dict[str, Any]) -> bool:
+    """Databases use one word for different types: Oracle's DATE has a time, and its LONG is text."""
+    logical, ours = element.get("logicalType"), _LOGICAL.get(kind.kind, "string")
+    if logical == "time" or "unsigned" in element["physicalType"].lower():
+        return False
+    alike = {("number", "integer"), ("integer", "number"), ("date", "timestamp"), ("map", "object")}
+    is_text_of_another = logical == "string" and element["physicalType"].upper() != "LONG"
+    return logical in (None, ours) or (logical, ours) in alike or is_text_of_another or kind == STRING
 
 
 def _physical(text: str) -> Type | None:

@@ -39,6 +39,9 @@ def _errors(path: Path, document: Document, version: str) -> Iterator[str]:
     schema = json.loads(files("open_data_contract_standard").joinpath("schema.json").read_bytes())
     if version < "v3.2":  # the package has only the newest schema, in which this became optional
         schema["required"].append("status")
+    for rule in schema["$defs"]["SchemaBaseProperty"]["allOf"]:
+        if rule.get("then", {}).get("required"):  # it would also hold for a property that names no logical type
+            rule["if"]["required"] = ["logicalType"]
     errors = list(validator_for(schema)(schema).iter_errors(document))
     places = [tuple(error.absolute_path) for error in errors]
     for number, (error, place) in enumerate(zip(errors, places, strict=True)):
@@ -54,15 +57,21 @@ def _errors(path: Path, document: Document, version: str) -> Iterator[str]:
 
 
 def _rename_rules(node: Any) -> None:
-    """Version 3.0 has `rule`, with any name, where later ones have `metric`."""
+    """Version 3.0 has `rule` where later ones have `metric`, and a bound is made exclusive by a flag."""
     for inner in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         _rename_rules(inner)
+    for bound in ("minimum", "maximum") if isinstance(node, dict) else ():
+        flag = f"exclusive{bound.title()}"
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
     quality = node.get("quality") if isinstance(node, dict) else None
     for rule in quality if isinstance(quality, list) else ():
         if isinstance(rule, dict) and "rule" in rule and "metric" not in rule:
             name = rule.pop("rule")
             if name in ("rowCount", "nullValues", "invalidValues", "duplicateValues", "missingValues"):
                 rule["metric"] = name
+            elif name == "validValues" and name in rule:
+                rule.update(metric="invalidValues", arguments={name: rule.pop(name)}, mustBe=0)
             else:
                 rule.clear()
                 rule.update(type="text", description=str(name))

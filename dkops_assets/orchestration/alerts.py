@@ -45,9 +45,11 @@ def announce_freshness(project: Project, instance: dg.DagsterInstance, entity: E
         return
     store, key = instance.daemon_cursor_storage, f"dkops/stale/{entity.key}/{digest(str(entity.place))}"
     state = "fresh" if check.passed else "stale"
-    if store.get_cursor_values({key}).get(key, "fresh") == state:
+    if (known := store.get_cursor_values({key}).get(key, "fresh")) == state:
         return
-    if not check.passed:
+    first_tried = float(known) if known[0].isdigit() else time.time()
+    if not check.passed and time.time() < first_tried + _DAY:
+        store.set_cursor_values({key: str(first_tried)})
         text = f"{entity.key} is stale. {check.message}"
         post(project.settings, instance, "table_stale", text, domain=entity.key.domain, entity=entity.name)
     store.set_cursor_values({key: state})

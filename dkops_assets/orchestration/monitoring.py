@@ -42,7 +42,11 @@ def freshness_sensor(scope: Scope) -> dg.SensorDefinition:
             entity, (passed, at, since) = scope.entities[key], reported.get(str(key), (None, 0, now))
             try:
                 for check in budget.spend(partial(check_stored, engine, entity, [FRESHNESS], [])):
-                    if passed != check.passed or now > at + _REPEAT_SECONDS or _is_skipped(shown.get(key)):
+                    if (
+                        passed != check.passed
+                        or now > at + _REPEAT_SECONDS
+                        or _is_skipped(context.instance, shown.get(key))
+                    ):
                         evaluations.append(check_evaluation(scope.asset(key), FRESHNESS, check))
                         reported[str(key)] = (check.passed, now, since)
                     if check.passed or not budget.spend(partial(_is_awaited, engine, entity, now - since)):
@@ -74,7 +78,8 @@ def governance_sensor(scope: Scope) -> dg.SensorDefinition:
             findings = scope.report.of(key) if entity.external else scope.report.for_write(key)
             new = check_evaluation(scope.asset(key), GOVERNANCE, governance(engine, entity, findings))
             last = shown.get(key)
-            if not last or _is_skipped(last) or (last.evaluation and last.evaluation.metadata != new.metadata):
+            is_current = last and (_is_planned(last) or last.evaluation.metadata == new.metadata)
+            if not is_current or _is_skipped(context.instance, last):
                 evaluations.append(new)
         reason = None if evaluations else "No finding has changed."
         return dg.SensorResult(asset_events=list(evaluations[:_EVALUATIONS_A_TICK]), skip_reason=reason)
@@ -89,9 +94,15 @@ def _shown(context: dg.SensorEvaluationContext, scope: Scope, keys: Iterable[Key
     return {checks[check]: record for check, record in records.items()}
 
 
-def _is_skipped(record: Any) -> bool:
-    """As `report_not_evaluated` leaves it."""
-    return bool(record and not record.run_id and not record.evaluation)
+def _is_planned(record: Any) -> bool:
+    return bool(record and record.status.value == "PLANNED")
+
+
+def _is_skipped(instance: dg.DagsterInstance, record: Any) -> bool:
+    """Planned, and in no run that may still evaluate it."""
+    if not _is_planned(record):
+        return False
+    return not record.run_id or not (run := instance.get_run_by_id(record.run_id)) or run.is_finished
 
 
 def _is_awaited(engine: Engine, entity: Entity, watched_seconds: float) -> bool:

@@ -17,7 +17,7 @@ from dkops_assets.errors import EngineError
 from dkops_assets.orchestration.budget import Budget
 from dkops_assets.orchestration.names import digest
 
-POST_SECONDS = 10
+POST_SECONDS, _MOST_UNANSWERED = 10, 3
 _MOST_BYTES = 24_000  # Teams refuses 28 KB
 _SLACK_CODE = re.compile(r"<(?=[!@#]|[a-z]+:)")  # a mention or a link, which data must not be able to make
 
@@ -36,6 +36,8 @@ def post(settings: Settings, instance: dg.DagsterInstance, event: str, text: str
     try:
         response = Budget(POST_SECONDS).spend(send)
     except (OSError, ValueError) as error:
+        if isinstance(error, TimeoutError | requests.ReadTimeout) and _is_last_unanswered(instance, event, fields):
+            return
         # Not the error's own text: that may quote a part of the URL, which is a secret.
         raise EngineError(f"The alert was not delivered: {type(error).__name__}. {advice}") from None
     response.close()
@@ -46,6 +48,14 @@ def post(settings: Settings, instance: dg.DagsterInstance, event: str, text: str
         store.set_cursor_values({key: str(time.time() + wait)})
     redirect = ", a redirect, which is not followed" if response.status_code < 400 else ""
     raise EngineError(f"The alert was not delivered: HTTP {response.status_code}{redirect}. {advice}")
+
+
+def _is_last_unanswered(instance: dg.DagsterInstance, event: str, fields: dict[str, Any]) -> bool:
+    """A post that got no answer may have arrived, so it is not repeated without end."""
+    store, key = instance.daemon_cursor_storage, f"dkops/unanswered/{digest(repr((event, fields)))}"
+    count = int(store.get_cursor_values({key}).get(key, 0)) + 1
+    store.set_cursor_values({key: str(count % _MOST_UNANSWERED)})
+    return count == _MOST_UNANSWERED
 
 
 def _body(fields: dict[str, Any], text: str, room: int = 6000) -> bytes:

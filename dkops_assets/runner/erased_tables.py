@@ -1,6 +1,8 @@
 """Finds and deletes the rows of erased subjects in one entity's table, quarantine and inboxes."""
 
 import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dkops_assets.bronze.erased_records import ErasedRecords, values_in_paths
@@ -11,7 +13,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, constants, row_json
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity, Ingest, Promote
-from dkops_assets.graph.subjects import in_source_records
+from dkops_assets.graph.subjects import SubjectColumn, in_source_records
 from dkops_assets.graph.technical import SOURCE_FILE
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.kinds import flow_kind
@@ -34,7 +36,7 @@ class SubjectRows:
     def __init__(self, engine: Engine, entity: Entity, table: Snapshot | None, erased: ErasureList) -> None:
         self._engine, self._entity, self._table, self._erased = engine, entity, table, erased
         self.quarantine = open_table(engine, entity.quarantine)
-        own = listed_in(erased, engine.project.subjects.get(entity.key, ()))
+        own = listed_in(erased, _as_stored(engine.project.subjects.get(entity.key, ()), entity, table))
         self._records = own and ErasedRecords.of(own, entity, table.types if table else {})
         self.are_inherited = not own or all(column.is_inherited for column in own.columns)
         self.in_table = self._records.in_rows() if self._records and table else None
@@ -50,7 +52,7 @@ class SubjectRows:
         sources = [graph.known[source.key] for source in entity.inputs if source.key in graph.known]
         types = (table.types if (table := open_table(engine, source.place)) else {} for source in sources)
         each = (ErasedRecords.of(own, *pair) for pair in zip(sources, types, strict=True)) if own else ()
-        return any_of(dict.fromkeys(records.in_text("_record") for records in each))
+        return any_of(dict.fromkeys(records.in_row_text("_record") for records in each))
 
     def in_inbox(self, inbox: Snapshot) -> str | None:
         if not (records := self._records):
@@ -125,6 +127,15 @@ def keep_erased_out(run: FlowRun) -> None:
         if count := found.rows + found.quarantined:
             command = resume_erasure_command(engine.project)
             run.outcome.warn(f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left.")
+
+
+def _as_stored(columns: Iterable[SubjectColumn], entity: Entity, table: Snapshot | None) -> Iterator[SubjectColumn]:
+    """Also under the name that a column has until its rename is applied."""
+    for own in columns:
+        yield own
+        earlier = column.renamed_from if (column := entity.table.column(own.column)) else None
+        if table and earlier and table.column(earlier) and not table.column(own.column):
+            yield replace(own, column=earlier)
 
 
 def _token(run: FlowRun, erased: ErasureList) -> str:

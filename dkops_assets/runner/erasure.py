@@ -186,16 +186,13 @@ class _Erasure:
         if not any(entity.key in consumer.upstream for entity in self._affected):
             return
         try:
-            if not (before := load_published(engine, consumer)).files:
+            if not load_published(engine, consumer).files:
                 return
             if mistakes := engine.project.errors_of(consumer):
                 raise StateError(mistakes)
             self._note(f"Exporting {consumer.key}.")
             if error := publish(engine, consumer, RunOptions.of_today(), ()).error:
                 raise StateError(error)
-            after = load_published(engine, consumer)
-            if left := sum(bool(engine.storage.stat(path)) for path in before.files if path not in after.files):
-                raise StateError(f"{left:,} files that it no longer exports were edited, and stay. Delete them.")
         except DkopsError as error:
             self._errors[consumer.node] = f"its files were not brought up to date. {error}"
 

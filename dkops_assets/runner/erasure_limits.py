@@ -1,16 +1,19 @@
 """What an erasure cannot reach, as the sentences of its receipt."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.lineage import trace
-from dkops_assets.graph.model import Entity, Ingest, Key, PythonFlow
+from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, PythonFlow
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.runner.kept_keys import kept_keys
 from dkops_assets.runner.plan import is_managed_here
 from dkops_assets.state.erasures import Found
 from dkops_assets.state.moves import left_behind, stored_place
+from dkops_assets.state.published import load_published
 from dkops_assets.tables.snapshot import open_table
 
 _NO_COLUMN = 'Mark its column with "subject", and run `dkops erase --resume`.'
@@ -28,9 +31,8 @@ def beyond_reach(
             yield from _of_table(engine, entity, columns, found.get(str(entity.key), Found()))
         else:
             yield f"{entity.key} is written elsewhere, and was not changed. Ask its owner to erase the subject."
-    marked_first = [key for key, own in columns.items() if not all(column.is_inherited for column in own)]
-    for key in sorted(graph.ancestry(marked_first) - set(columns)):
-        yield f"{key} is upstream of the subject's rows, but has no subject column, so it keeps its own. {_NO_COLUMN}"
+    for entity in (entity for entity in affected if entity.key in columns):
+        yield from _of_sources(engine, entity, columns, found)
     for key, entity in graph.known.items():
         if key not in keys and (not entity.producer or isinstance(entity.producer, PythonFlow)) and not entity.inputs:
             yield f"{key} is filled by code whose lineage is unknown, and has no subject column to search."
@@ -40,7 +42,8 @@ def beyond_reach(
             yield f"{key} has data at {place}, but no contract of this project, so it was not searched."
     for consumer in graph.consumers:
         if keys.intersection(consumer.upstream):
-            yield f"The consumer {consumer.key} may have kept copies of what it read."
+            yield f"The consumer {consumer.key} may have kept copies of what it read, or exported elsewhere."
+            yield from _abandoned_files(engine, consumer)
     yield "Ledgers keep the names of Landing's files, also if a name holds the subject."
     yield "Dagster's history, Spark's and Dagster's logs, and alerts that were sent may quote rows."
     yield "Backups, and the earlier versions of objects in a bucket that keeps them."
@@ -69,6 +72,38 @@ def _of_table(engine: Engine, entity: Entity, columns: _Columns, found: Found) -
             f"{key} may keep rows of earlier runs that were computed from the subject's. "
             f"{full_refresh_command(engine.project, entity)} drops all it keeps. Then run `dkops maintain --purge`."
         )
+
+
+def _of_sources(engine: Engine, entity: Entity, columns: _Columns, found: Mapping[str, Found]) -> Iterator[str]:
+    graph, own, contract = engine.project.graph, columns[entity.key], entity.ingestion
+    lineage, unmarked = trace(graph.known, entity), set[tuple[Key, str]]()
+    for column in own if lineage else ():
+        origin = lineage.columns.get(column.column) if lineage else None
+        copied = {(key, name) for way in origin.copies for key, name, _ in way} if origin else set()
+        unmarked |= copied or {(key, name.lower()) for key, name in (origin.sources if origin else ())}
+    unmarked -= {(key, column.column.lower()) for key, theirs in columns.items() for column in theirs}
+    for key, name in sorted(unmarked):
+        yield f"{key} is upstream of {entity.key}, and keeps the rows whose {name} is the subject. {_NO_COLUMN}"
+    feeding = [key for key, _ in unmarked] if lineage else entity.upstream
+    for key in sorted(graph.ancestry(feeding) - set(columns) - {key for key, _ in unmarked}):
+        yield f"{key} is upstream of {entity.key}, but has no subject column, so it keeps its rows. {_NO_COLUMN}"
+    if not (contract and contract.strategy):
+        return
+    counts = [found.get(str(key), Found()).rows for key in (entity.key, *entity.upstream)]
+    if counts[0] and not any(counts[1:]) and not unmarked:
+        yield f"{entity.key} held the subject, and its source did not. Erase the value as the source spells it, too."
+    is_by_key = any(column.column.lower() in map(str.lower, contract.merge_keys) for column in own)
+    if not is_by_key and (contract.keep_previous or contract.traits.takes_operations):
+        yield (
+            f"{entity.key} is not keyed by the subject. Events of its keys that do not name the subject stay, such as "
+            "partial updates and those of an earlier owner, and now decide those keys' rows."
+        )
+
+
+def _abandoned_files(engine: Engine, consumer: Consumer) -> Iterator[str]:
+    with suppress(DkopsError):  # its export has reported that
+        for path in load_published(engine, consumer).abandoned:
+            yield f"{path} was exported by {consumer.key} and then edited, so it was left. Delete it."
 
 
 def _holds_only_copies(engine: Engine, entity: Entity, columns: _Columns) -> bool:

@@ -17,6 +17,9 @@ def maintain(engine: Engine, entity: Entity) -> str:
             return f"{entity.name}: no table yet."
         compacted = optimize(table)
         lagging = [reader.name for reader in lagging_streams(table)]
+        lagging += [
+            f"the streams of {domain}, whose contracts cannot be loaded" for domain in engine.project.unloadable
+        ]
         if not lagging:
             vacuum(table)
         for private in private_tables(engine, entity):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dkops_assets.contracts.finding import Finding
-from dkops_assets.contracts.settings import is_url
+from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.exports.planning import PublishPlan, pinned_exports, plan_exports
@@ -14,6 +14,7 @@ from dkops_assets.graph.exporting import path_of
 from dkops_assets.graph.model import Consumer
 from dkops_assets.runner.execute import execute
 from dkops_assets.runner.run import Run
+from dkops_assets.state.environments import portable
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.published import Published, load_published, save_published
 from dkops_assets.tables.lock import locked
@@ -60,6 +61,9 @@ class PublishRun(Run):
             plan = plan_exports(consumer, present, before, self._staging, local, self.options.full_refresh)
             if plan.writes or plan.removals:
                 self._perform(plan, before)
+        left = {resolve_path(path, engine.settings.root) for path in (*before.abandoned, *plan.abandoned)}
+        left = {portable(engine.settings, path) for path in left - set(plan.after.files) if engine.storage.stat(path)}
+        plan.after = replace(plan.after, abandoned=tuple(sorted(left)))
         if plan.after != before:
             save_published(engine, consumer, plan.after)
         if plan.mended:

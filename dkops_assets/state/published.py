@@ -36,6 +36,7 @@ class Published:
     exports: tuple[str, ...] = ()  # a token for each that is complete: its contract and its input's version
     files: dict[str, PublishedFile] = field(default_factory=dict)
     intended: dict[str, str] = field(default_factory=dict)  # digests of the files of a run that has not ended
+    abandoned: tuple[str, ...] = ()  # files that are no longer exported, and were left as someone had edited them
 
 
 def digest_of(stream: BinaryIO) -> str:

@@ -28,7 +28,8 @@ def hide_erasures_from_streams(table: Snapshot) -> None:
 
     def hidden(actions: _Actions) -> _Actions:
         files = [action[kind] for action in actions for kind in _FILE_ACTIONS if kind in action]
-        if not any(file.get("dataChange") for file in files):
+        notes = ((action.get("commitInfo") or {}).get("userMetadata") or "" for action in actions)
+        if not (any(note.endswith(ERASURE_NOTE) for note in notes) and any(file.get("dataChange") for file in files)):
             return actions
         for file in files:
             file["dataChange"] = False

@@ -25,7 +25,7 @@ def test_from_bronze_to_gold_with_masks_and_types_worked_out(shop):
     before = sorted(shop.root.rglob("*.yaml"))
     refusals = {
         ("silver", "bronze_orders", "--key", "id"): "already exists",
-        ("silver", "bronze_orders", "--key", "di", "--name", "b"): 'Did you mean "id"',
+        ("silver", "bronze_orders", "--key", "di", "--name", "b"): "Choose from: id",
         ("gold", "b", "--sql", "SELECT count(*) FROM silver_orders"): "needs a name",
         ("gold", "b", "--sql", "SELECT id, price, mail FROM silver_orders"): "gold_is_thin",
         ("gold", "../b", "--sql", "SELECT 1 AS a"): "folder's name",

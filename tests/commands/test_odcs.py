@@ -93,3 +93,25 @@ def test_an_invalid_file_gets_its_errors_with_their_paths_and_nothing_is_written
         "the document",
     ]
     assert not (shop.root / "tables").exists()
+
+
+def test_what_other_databases_mean_by_a_type_and_a_nested_rule_are_not_lost_in_silence(shop):
+    shop.write("dkops.yaml", {})
+    zip_code = {"name": "zip", "logicalType": "string", "required": True}
+    properties = [
+        {"name": "at", "logicalType": "timestamp", "physicalType": "DATE", "classification": "restricted"},
+        {"name": "text", "logicalType": "string", "physicalType": "LONG"},
+        {"name": "n", "logicalType": "integer", "physicalType": "bigint unsigned"},
+        {"name": "x", "logicalType": "number", "logicalTypeOptions": {"minimum": 0, "exclusiveMinimum": True}},
+        {"name": "address", "logicalType": "object", "properties": [zip_code]},
+    ]
+    lowered = [{"property": "dkops.classification", "value": "public"}]
+    head = {"apiVersion": "v3.0.2", "kind": "DataContract", "id": "a", "version": "1", "status": "active"}
+    file = shop.write(
+        "in.yaml", head | {"schema": [{"name": "t", "properties": properties, "customProperties": lowered}]}
+    )
+    said = shop.cli("odcs", "import", file, "--tier", "silver").stderr
+    table = shop.project().entity("silver_t").table
+    assert [column.type for column in table.columns[:3]] == ["TIMESTAMP", "STRING", "LONG"]
+    assert (table.classification, table.checks[0].expr) == ("restricted", "`x` > 0")
+    assert "bigint unsigned became LONG" in said and "t.address.zip.required" in said

@@ -59,7 +59,7 @@ ACROSS = (
     "SELECT o.d AS day, o.id AS n FROM o JOIN dim ON dim.id = (SELECT max(id) FROM p)",
     "SELECT d AS day, id AS n FROM dim WHERE id IN (SELECT id FROM o)",
     "SELECT d AS day, id AS n FROM o WHERE NOT (d IN (SELECT d FROM p))",
-    "SELECT d AS day, id AS n FROM explode((SELECT collect_list(id) FROM p)) x JOIN o ON o.id = x.col",
+    "SELECT d AS day, id AS n FROM explode((SELECT collect_list(id) FROM o)) x JOIN o ON o.id = x.col",
     "SELECT o.d AS day, o.id AS n FROM o JOIN dim ON (SELECT count(*) > 5 FROM p)",
     "WITH a AS (SELECT sum(id) t FROM silver_p), silver_p AS (SELECT * FROM dim) SELECT d AS day, t AS n FROM o, a",
     "WITH t AS (SELECT sum(id) AS s FROM o) SELECT d AS day, s AS n FROM o CROSS JOIN t",

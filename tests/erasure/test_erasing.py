@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_a_person_leaves_every_file_and_stays_out(shop, stores, monkeypatch):
     assert tables == {"bronze_orders": (3, 1), "silver_orders": (1, 1), "gold_sizes": (1, 0)}
     assert "orders/1.json held" in beyond and "orders/2.json held" in beyond and ANA not in beyond
     assert_erased(shop)
-    with pytest.raises(Exception, match="purged-|FILE_NOT_EXIST"):
+    with pytest.raises(Exception, match=r"purged-|FILE_NOT_EXIST"):
         TableReader(shop.spark(), shop.project(), "bronze_orders").read(version=1).collect()
 
     orders(shop, (7, ANA, 1), (8, ANA, "bad"), (2, "bo", 8), name=3)
@@ -176,12 +177,16 @@ def test_a_mark_in_silver_alone_holds_through_a_rebuild_and_takes_only_its_line(
     assert all("bronze" in path for path in traces(shop))
 
 
-def test_a_stream_of_an_erased_table_goes_on(shop):
+@pytest.mark.parametrize("log", [pytest.param("whole", marks=long), "expired"])
+def test_a_stream_of_an_erased_table_goes_on(shop, log):
     feed(shop)
     source = {"path": shop.location("bronze_orders")}
     shop.bronze("copy", "id LONG; note STRING", "delta", source, ingest_type="streaming")
     orders(shop, (1, ANA, 1), (2, "bo", 1), name=1)
     shop.run("bronze_orders"), shop.run("bronze_copy")
+    if log == "expired":
+        shop.delta("bronze_orders").create_checkpoint()
+        Path(source["path"], f"_delta_log/{0:020}.json").unlink()
     orders(shop, (3, ANA, 1), (4, "bo", 1), name=2)
     shop.run("bronze_orders")
     assert erase(shop, "customer", ANA)[0] == {"bronze_orders": (2, 0), "bronze_copy": (1, 0)}
@@ -280,3 +285,36 @@ def test_a_column_is_dropped_only_by_name_and_then_purged(shop):
     assert "would be rescued" in done["warnings"][1] and traces(shop)
     shop.cli("maintain", "--purge")
     assert traces(shop) == [] and shop.rows("bronze_people", "id") == [(1,)] and is_at_rest(shop.run())
+
+
+def test_neither_a_waiting_rename_nor_a_rescued_value_hides_the_subject(shop):
+    shop.bronze("feed", "who STRING; n LONG; after STRUCT<id: STRING, age: LONG>", on_invalid="rescue")
+    shop.silver("feed", "bronze_feed", "id STRING!", select={"id": "after.id"}, on_invalid="quarantine")
+    shop.land("feed/1.json", jsonl({"who": ANA}, {"after": {"id": ANA, "age": "old"}}, {"who": "bo", "n": 1}))
+    shop.run()
+    after = marked("after", "STRUCT<id: STRING, age: LONG>", {"customer": "id"})
+    shop.bronze("feed", [marked("customer", renamed_from="who"), *columns("n LONG"), after], on_invalid="rescue")
+    assert erase(shop, "customer", ANA)[0] == {"bronze_feed": (2, 0), "silver_feed": (0, 2)}
+    assert traces(shop) == []
+
+
+@long
+def test_a_late_resume_takes_no_key_that_left_for_another_reason(shop, monkeypatch):
+    feed(shop)
+    shop.silver("orders", "bronze_orders", "id LONG; n LONG")
+    shop.gold(
+        "open",
+        ["silver_orders"],
+        "id LONG",
+        "SELECT id FROM silver_orders WHERE n = 1",
+        mode="upsert",
+        merge_keys=["id"],
+    )
+    orders(shop, (1, ANA, 1), (2, "bo", 1), name=1)
+    shop.run()
+    with crash_after("_write_table"):
+        erase(shop, "customer", ANA)
+    orders(shop, (2, "bo", 2), name=2)
+    shop.run()
+    assert "gold_open may keep rows" in erase(shop, "--resume")[1]
+    assert (2,) in shop.rows("gold_open", "id")

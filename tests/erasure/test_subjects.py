@@ -39,6 +39,9 @@ def subjects_of(shop, name):
         ("SELECT if(id > 1, other, NULL) AS x FROM bronze_a", False),
         ("SELECT after.age AS x FROM bronze_a", False),
         ("SELECT count(id) AS x FROM bronze_a", False),
+        ("SELECT p AS x FROM bronze_a LATERAL VIEW posexplode(guests.id) t AS p, g", False),
+        ("SELECT id AS x FROM bronze_a UNION ALL SELECT after.* FROM bronze_a", False),
+        ("SELECT trim(LEADING '1' FROM id) AS x FROM bronze_a", False),
         ("SELECT id + 1 AS x FROM bronze_a", False),
     ],
 )

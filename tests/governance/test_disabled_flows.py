@@ -80,7 +80,7 @@ def test_its_table_is_an_external_asset_if_an_enabled_flow_reads_it(mesh, folder
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
     assert {row["entity"] for row in json.loads(mesh.cli("ls", "--json").stdout)} == listed | gold
-    assert {key.path[-1] for key in graph.get_all_asset_keys() if "landing" not in key.path} == listed | gold
+    assert {key.path[-1] for key in graph.get_all_asset_keys() if len(key.path) == 2} == listed | gold
     assert {key.path[-1] for key in graph.materializable_asset_keys} == run | gold
 
 

@@ -4,6 +4,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import DeltaError
@@ -14,8 +15,9 @@ from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import Storage
 from dkops_assets.tables.snapshot import open_table
+from tests.erasure.searching import ANA, marked
 from tests.integration.servers import s3_server
-from tests.support import read_table
+from tests.support import columns, jsonl, read_table
 
 pytestmark = pytest.mark.integration
 
@@ -136,3 +138,27 @@ def test_an_export_reaches_a_bucket(s3, shop):
         assert {file.name: storage.read(file.path) for file in storage.list("s3://lake/site")} == {
             name: f"t\n{text}\n".encode()
         }
+
+
+@pytest.mark.long
+def test_an_erasure_purges_a_lake_in_a_bucket(s3, shop):
+    shop.bronze("orders", [marked("who"), *columns("n LONG")], on_invalid="quarantine")
+    shop.silver("orders", "bronze_orders", "who STRING; n LONG", merge_keys=["who"])
+    environment = {"paths": {"lake": "s3://lake/erased"}, "storage_options": s3.options}
+    shop.write("dkops.yaml", {"environments": {"local": environment}})
+    storage = Storage(s3.options)
+
+    def holding():
+        def content(data):
+            return str(pq.read_table(io.BytesIO(data)).to_pylist()).encode() if data.startswith(b"PAR1") else data
+
+        return [f.name for f in storage.list("s3://lake/erased") if ANA.encode() in content(storage.read(f.path))]
+
+    shop.land("orders/1.json", jsonl({"who": ANA, "n": 1}, {"who": ANA, "n": "bad"}, {"who": "bo", "n": 1}))
+    shop.command("run")
+    assert holding()
+    shop.command("erase", "customer", ANA)
+    shop.land("orders/2.json", jsonl({"who": ANA, "n": 2}, {"who": "cy", "n": 2}))
+    assert "Warning" not in shop.command("run").stderr
+    rows = read_table(location := shop.location("silver_orders"), storage.delta_options(location))
+    assert holding() == [] and sorted(row["who"] for row in rows) == ["bo", "cy"]

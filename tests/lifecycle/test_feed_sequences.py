@@ -1,4 +1,4 @@
-"""Silver's keys for feeds, alone and together, through deliveries in any order, repairs and crashes."""
+"""Silver's keys for feeds, alone and together, through deliveries in any order, repairs, erasures and crashes."""
 
 import random
 from contextlib import suppress
@@ -8,10 +8,11 @@ from itertools import combinations
 import pytest
 
 from dkops_assets.silver import history
+from tests.erasure.searching import marked, traces
 from tests.faults.harness import STEPS, Crash, crashing_after
 from tests.lifecycle.feed_model import MARKER, Design, Event
 from tests.stores.choosing import use_stores
-from tests.support import in_order, jsonl
+from tests.support import columns, in_order, jsonl
 
 KEYS = ("sources", "explode", "keep", "truncate", "track", "snapshot", "reference", "check")
 REFUSED = ({"snapshot", "sources"}, {"snapshot", "truncate"})
@@ -27,7 +28,9 @@ STEPS_OF_PEOPLE = ("deliver", "deliver", "change_owners", "change_owners", "retr
 
 
 class Feeder:
-    def __init__(self, shop, keys, seed):
+    def __init__(self, shop, keys, seed, is_thorough):
+        """A thorough one also has a sliced Gold, and erases someone."""
+        self.is_thorough, self.erased = is_thorough, set()
         self.shop, self.rng, self.keys = shop, random.Random(f"{keys} {seed}"), frozenset(keys.split())
         strategies = {"scd2"} if "track" in self.keys else {"full_merge", "cdc_merge", "scd2"}
         strategies -= {"full_merge"} if "truncate" in self.keys else {"cdc_merge"} if "snapshot" in self.keys else set()
@@ -39,7 +42,8 @@ class Feeder:
     def write_contracts(self):
         shop, keys = self.shop, self.keys
         for feed in self.feeds:
-            shop.bronze(feed, "id LONG; at LONG; op STRING; note STRING; n LONG; owner LONG; lines ARRAY<LONG>")
+            spec = columns("id LONG; at LONG; op STRING; note STRING; n LONG; owner LONG; lines ARRAY<LONG>")
+            shop.bronze(feed, [*spec, marked("who")])
         shop.bronze("owners", "id LONG; op_type STRING")
         shop.silver("owners", "bronze_owners", "id LONG; is_deleted BOOLEAN", "cdc_merge")
         checks = {
@@ -66,6 +70,12 @@ class Feeder:
         spec = "; ".join(f"{name} {'STRING' if name == 'note' else 'LONG'}" for name in self.fields.split())
         shop.silver("t", "bronze_a", spec.replace("id LONG", "id LONG!"), self.design.strategy, table=table, **contract)
         self.fields += " _valid_from _valid_to" * (self.design.strategy == "scd2")
+        if self.is_thorough:
+            sliced, query = (
+                {"entity": "silver_t", "slice": {"n": "n"}},
+                "SELECT n, sum(id) ids FROM silver_t GROUP BY n",
+            )
+            shop.gold("t", [sliced], "n LONG; ids LONG", query, mode="slices", slice_by=["n"])
 
     def events(self, source):
         rng, is_snapshot = self.rng, "snapshot" in self.keys
@@ -91,7 +101,13 @@ class Feeder:
     def land(self, feed, name):
         self.files[feed, name] = events = self.events(self.feeds.index(feed))
         records = ({key: value for key, value in asdict(event).items() if key != "source"} for event in events)
-        self.shop.land(f"{feed}/{name}", jsonl(*records))
+        self.shop.land(f"{feed}/{name}", jsonl(*(record | {"who": f"person-{record['id']}."} for record in records)))
+
+    def erase(self):
+        self.erased.add(id := self.rng.randrange(8))
+        with suppress(Crash), crashing_after(self.rng.choice(STEPS)):
+            self.shop.cli("erase", "customer", f"person-{id}.")
+        self.shop.cli("erase", "--resume")
 
     def deliver(self, feed=None):
         self.land(feed or self.rng.choice(self.feeds), f"{self.day}.json")
@@ -127,13 +143,21 @@ class Feeder:
         self.day = 1
         for feed in self.feeds:
             self.deliver(feed)
-        for step in ("change_owners", "deliver", *self.rng.sample(STEPS_OF_PEOPLE, steps)):
+        later = self.rng.sample(STEPS_OF_PEOPLE, steps)
+        if self.is_thorough:
+            later.insert(self.rng.randrange(steps), "erase")
+        for step in ("change_owners", "deliver", *later):
             self.day += 1
             getattr(self, step)()
             self.shop.run(day=self.day)
-            rows, rejected = self.design.expected([e for events in self.files.values() for e in events], self.owners)
+            events = [e for events in self.files.values() for e in events if e.id not in self.erased]
+            rows, rejected = self.design.expected(events, self.owners)
             assert self.shop.rows("silver_t", self.fields) == in_order(rows), (self.design, step, self.day)
             assert len(self.shop.quarantine("silver_t")) == rejected, (self.design, step, self.day)
+            if self.is_thorough:
+                sums = [(n, sum(row[0] for row in rows if row[2] == n)) for n in {row[2] for row in rows}]
+                assert self.shop.rows("gold_t", "n ids") == in_order(sums), (self.design, step, self.day)
+            assert [path for id in self.erased for path in traces(self.shop, f"person-{id}.")] == []
         self.shop.cli("diff", "silver_t", "silver_t@new")
 
 
@@ -141,4 +165,4 @@ class Feeder:
 def test_run_by_run_equals_the_model(shop, keys, monkeypatch):
     use_stores(monkeypatch, "auto" if keys in QUICK else "alternating", len(keys))
     monkeypatch.setattr(history, "MIN_TAIL_ROWS", 0)  # so that summaries are made, used and outdated
-    Feeder(shop, keys, 1).play(3)
+    Feeder(shop, keys, 1, is_thorough=keys not in QUICK[1:]).play(3)

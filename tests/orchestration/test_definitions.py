@@ -53,13 +53,15 @@ def test_landing_is_an_external_asset(example):
 
 def test_sensors_are_on_and_a_run_keeps_to_one_process(example):
     statuses = {sensor.name: sensor.default_status.name for sensor in example.sensors}
-    assert statuses == dict.fromkeys(["landing_sensor", "delivery_sensor", "freshness_sensor"], "RUNNING")
+    assert statuses == dict.fromkeys(
+        ["landing_sensor", "delivery_sensor", "freshness_sensor", "governance_sensor"], "RUNNING"
+    )
     assert {job.executor_def.name for job in example.resolve_all_job_defs()} == {"in_process"}
 
 
 def test_each_table_has_its_own_pool(example):
     pools = [asset.op.pool for asset in example.assets if isinstance(asset, dg.AssetsDefinition)]
-    assert len(set(pools) - {None}) == 10
+    assert len(set(pools) - {None}) == 13
 
 
 def test_a_domain_is_a_code_location_that_depends_on_the_others():

@@ -7,7 +7,8 @@ from dkops_assets.orchestration.selection import BadSelection, select
 from tests.support import REPOSITORY
 
 GOLD = "gold_daily_revenue gold_best_sellers"
-MARKETING = "bronze_page_views_raw silver_page_views gold_best_sellers"
+SITE = "consumers/website"
+MARKETING = f"bronze_page_views_raw silver_page_views gold_best_sellers {SITE}"
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +25,9 @@ def names():
         ("sales.silver_orders", "silver_orders"),
         ("sales/silver_orders", "silver_orders"),
         ("key:silver_orders", "silver_orders"),
-        ('key:"sales/silver_orders"+', f"silver_orders {GOLD}"),
-        ("silver_orders+", f"silver_orders {GOLD}"),
-        ("silver_orders*", f"silver_orders {GOLD}"),
+        ('key:"sales/silver_orders"+', f"silver_orders {GOLD} {SITE}"),
+        ("silver_orders+", f"silver_orders {GOLD} {SITE}"),
+        ("silver_orders*", f"silver_orders {GOLD} {SITE}"),
         ("silver_orders+1", "silver_orders gold_daily_revenue"),
         ("+silver_orders", "bronze_orders_raw silver_orders"),
         ("*silver_orders", "bronze_orders_raw silver_orders"),
@@ -36,9 +37,9 @@ def names():
         ("tag:tier=gold", GOLD),
         ("kind:python", "gold_best_sellers"),
         ("marketing", MARKETING),
-        ("group:marketing and not gold_best_sellers", "bronze_page_views_raw silver_page_views"),
+        ("group:marketing and not gold_best_sellers", f"bronze_page_views_raw silver_page_views {SITE}"),
         ("sales/landing/landing_orders_raw+1", "bronze_orders_raw"),
-        ("sinks(*)", "gold_best_sellers"),
+        ("sinks(*)", f"silver_order_lines {SITE}"),
     ],
 )
 def test_a_selection(names, text, expected):
@@ -47,7 +48,7 @@ def test_a_selection(names, text, expected):
 
 def test_selections_add_up(names):
     assert names("silver_orders", "marketing") == {"silver_orders", *MARKETING.split()}
-    assert len(names()) == len(names("*")) == 10
+    assert len(names()) == len(names("*")) == 13
 
 
 @pytest.mark.parametrize(

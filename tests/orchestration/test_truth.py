@@ -4,10 +4,14 @@ import asyncio
 import json
 
 import dagster as dg
+import pyarrow as pa
 import pytest
 from dagster._core.loader import LoadingContextForTest
+from deltalake import write_deltalake
 
 from dkops_assets import ContractError, build_definitions
+from dkops_assets.engine.session import Engine
+from dkops_assets.runner.glance import glance
 from tests.orchestration.support import Daemon, checks, execute, key, selected, write_elsewhere
 from tests.support import Shop, columns, jsonl
 
@@ -40,6 +44,8 @@ def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):
         "SKIPPED",
     ]
     assert shown(instance, "silver_o", "schema") == "SKIPPED"
+    Daemon(shop, instance).tick("governance_sensor")
+    assert shown(instance, "silver_o", "governance") == "SUCCEEDED"
 
 
 def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_warning(shop, instance):
@@ -107,14 +113,17 @@ def test_one_domains_broken_file_stops_only_it_and_its_readers(shop):
         Shop(shop.root / name).gold("x", [], "id LONG", "SELECT 1L AS id")
     Shop(shop.root / "board").gold("y", [{"entity": "gold_x", "domain": "ads"}], "id LONG", "SELECT id FROM gold_x")
     shop.write("ads/tables/gold/bad.yaml", {"name": "bad", "colums": []})
+    Shop(shop.root / "board").bronze("copy", "id LONG", "delta", {"path": "{path.lake}/ads/gold/bad/bad"})
     shop.spark()
     assert "colums" in shop.cli("run", "--select", "sales").stderr
     assets = json.loads(shop.cli("run", "--json", status=1).stdout)["assets"]
-    assert {asset["domain"]: asset["status"] for asset in assets} == {
-        "sales": "unchanged",
-        "ads": "failed",
-        "board": "skipped",
-    }
+    assert sorted((asset["domain"], asset["status"]) for asset in assets) == [
+        ("ads", "failed"),
+        ("board", "failed"),
+        ("board", "skipped"),
+        ("sales", "unchanged"),
+    ]
+    assert json.loads(shop.cli("show", "sales.gold_x", "--json").stdout) == [{"id": 1}]
     assert "colums" in shop.cli("run", "--select", "board", status=1).stderr
     assert build_definitions(shop.root, domain="sales").resolve_job_def("run_sales")
     with pytest.raises(ContractError, match="colums"):
@@ -153,3 +162,12 @@ def test_sensors_look_as_often_as_the_environment_says(shop, environment, second
     shop.bronze("o", "id LONG", table={"freshness": "1d"})
     sensors = {sensor.name: sensor.minimum_interval_seconds for sensor in build_definitions(shop.root).sensors}
     assert [sensors[f"{name}_sensor"] for name in ("landing", "delivery", "freshness")] == seconds
+
+
+def test_a_preview_leaves_out_what_is_copied_from_a_masked_column(shop):
+    shop.bronze("o", [*columns("id LONG"), {"name": "pin", "type": "STRING", "mask": "hide"}])
+    shop.silver("o", "bronze_o", "id LONG; pin STRING")
+    shop.gold("o", ["silver_o"], "id LONG; code STRING", "SELECT id, pin AS code FROM silver_o")
+    write_deltalake(shop.location("gold_o"), pa.table({"id": [1], "code": ["4711"], "old": ["4711"]}))
+    engine = Engine(shop.project())
+    assert glance(engine, engine.project.entity("gold_o"), None).rows == [{"id": "1"}]
