@@ -1,4 +1,4 @@
-"""Times a sliced Gold's step and an overwriting one's, after 1% of the days have changed. Prints the seconds as JSON."""
+"""Times a sliced Gold's step and an overwriting one's, after 1% of the days have changed. Prints JSON."""
 
 import json
 import sys

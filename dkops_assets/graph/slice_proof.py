@@ -70,10 +70,12 @@ def unproven_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity
     """Raises AcrossSlices. Returns the slice columns that the result is not seen to take from the inputs' slices."""
     proof = _Proof(entity, entities)
     result = proof.relation(query.tree, _Scope({}))
+    every_cte = _Scope({cte.alias.lower(): cte for cte in query.tree.find_all(exp.CTE, bfs=False)})
     for table in query.tree.find_all(exp.Table):
         cte, source = table.find_ancestor(exp.CTE), proof.input_of(table)
-        is_used = not cte or id(cte) in proof.followed
-        if is_used and source and entity.slice_of(source) and id(table) not in proof.followed:
+        if id(table) in proof.followed or (cte and id(cte) not in proof.followed):
+            continue
+        if (source and entity.slice_of(source)) or proof.relation(table, every_cte).slices:
             raise AcrossSlices(f"{table.name} is read where its slice cannot be followed", table)
     given = dict(reversed(result.columns))
     return [
