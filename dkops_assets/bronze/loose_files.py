@@ -12,7 +12,7 @@ from dkops_assets.bronze.raw import Raw, read_parts
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column, TableKeys
-from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.contracts.types import INTEGER_BITS, STRING, Type, quote_name
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
 from dkops_assets.files.matching import match_names
@@ -56,6 +56,9 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
     encoded = [name for name, kind in like.items() if kind.kind == "BINARY" and format != "parquet"]
     expected = [Column(name=name, type="STRING" if name in encoded else kind.sql) for name, kind in like.items()]
     typed = [column for column in expected if format != "parquet" and column.name in match_names(found, expected)]
+    if format == "json" and typed:
+        own = {c.name_in_files: c.data_type for c in delivered_columns([], raws, TableKeys(merge_schema=True), source)}
+        typed = [column for column in typed if _json_can_be(own.get(column.name), column.data_type)]
     typed += [Column(name=name, type="STRING") for name in found if name.startswith("_") and not is_taken(name, typed)]
     columns = delivered_columns(typed, raws, TableKeys(merge_schema=True), source)
     columns += [Column(name=name, type="STRING") for name in found if not is_taken(name, columns)]  # all null
@@ -69,6 +72,13 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
             raise DataError(f"{files[0].path}: {unreadable[0]}")
         misfits = {breach.rule.subject for breach in breaches}
         columns = [c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns]
+
+
+def _json_can_be(own: Type | None, wanted: Type) -> bool:
+    """JSON tells numbers and booleans from text. It has only text for a time, and for a float that is no number."""
+    if own == STRING:
+        return wanted.kind not in (*INTEGER_BITS, "DECIMAL", "BOOLEAN")
+    return own is None or wanted != STRING
 
 
 def _decoded(column: str) -> str:

@@ -74,7 +74,7 @@ def diff(
         frames: dict[int, DataFrame] = {}
         for index in sorted((0, 1), key=lambda index: _READING_ORDER.get(sides[index].format, 0)):
             other = sides[1 - index]
-            like = types_of(frames[1 - index]) if frames else {}
+            like = types_of(frames[1 - index]) if frames and not sides[index].format == other.format == "json" else {}
             frames[index] = _without_stamps(_frame(sides[index], staging, like), sides[index], other)
         if entities and any(side.format == "csv" for side in sides):
             frames = {index: _as_csv_can_tell(frame) for index, frame in frames.items()}

@@ -37,6 +37,9 @@ def test_versions_and_what_a_rebuild_would_give(shop, diff):
     shop.land("feed/1.json", jsonl({"id": 1, "n": 1}, {"id": 2, "n": 0}))
     shop.run()
     assert counts(diff("bronze_feed", "bronze_feed@new", status=0)) == (0, 0, 0)
+    as_text = shop.write("text.json", jsonl({"id": 1, "n": "1"}, {"id": 2, "n": "0"}))
+    for other in ("silver_feed", shop.root / "landing/feed/1.json"):
+        assert [change["column"] for change in diff(other, as_text)["schema_changes"]] == ["n"]
     assert counts(diff("silver_feed@0", "silver_feed")) == (2, 0, 0)
     shop.silver("feed", "bronze_feed", "id LONG; n LONG", select={"n": "n * 2"})
     assert diff("silver_feed", "silver_feed@new", "--key", "id")["samples"] == [
