@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.erasure.searching import ANA
 from tests.faults.harness import event
 from tests.stores.choosing import use_stores
 from tests.support import Shop, jsonl
@@ -73,3 +74,11 @@ def test_an_edit_that_was_made_before_the_upgrade_is_still_stale(unpack):
     contract = stored.root / "ingestion/silver/orders.json"
     contract.write_text(json.dumps(json.loads(contract.read_text()) | {"filter": "id > 1"}))
     assert "--full-refresh" in stored.run("silver_orders")["silver_orders"].warnings[0]
+
+
+def test_a_lake_of_format_2_keeps_its_erased_out_and_its_slices_and_exports_going(unpack):
+    stored = unpack("lake-format-2")
+    stored.land("visits/2.json", jsonl({"who": ANA, "day": 2}, {"who": "cy", "day": 2}))
+    outcomes = stored.run(day=3)
+    assert (outcomes["bronze_visits"].rows_erased, outcomes["gold_days"].details["slices"]) == (1, 1)
+    assert (stored.root / "site/days.csv").read_text().split() == ["day,n", "1,1", "2,2"]
