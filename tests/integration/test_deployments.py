@@ -23,9 +23,10 @@ def example(folder):
     return Shop(folder)
 
 
-def deploy(shop, **environment):
+def deploy(shop, **settings):
     project = yaml.safe_load((shop.root / "dkops.yaml").read_text())
-    shop.write("dkops.yaml", project | {"environments": {"local": environment}})
+    project["environments"]["local"] |= settings
+    shop.write("dkops.yaml", project)
 
 
 def run(shop):
@@ -89,7 +90,8 @@ def test_with_landing_and_lake_on_s3(shop, tmp_path, local_gold):
         for number in range(1100):
             s3.put(f"landing/orders/0-{number}.json", event)
         shutil.rmtree(landing)
-        deploy(shop, paths={"landing": "s3://lake/landing", "lake": "s3://lake/tables"}, storage_options=s3.options)
+        paths = {"landing": "s3://lake/landing", "lake": "s3://lake/tables", "site": "s3://lake/site"}
+        deploy(shop, paths=paths, storage_options=s3.options)
 
         assert run(shop) == {"written"}
         assert gold(shop) == local_gold
