@@ -28,9 +28,11 @@ def error_of(folder, content):
 @pytest.mark.parametrize("kind", PACKERS)
 def test_an_archive_gives_its_rows_or_none(tmp_path, kind):
     packed = PACKERS[kind](ROWS)
-    assert read(tmp_path / "whole", packed, "id LONG") == read(tmp_path / "plain", ROWS, "id LONG")
-    assert f"{kind} archive" in error_of(tmp_path / "cut", packed[:-30])
-    assert not list(tmp_path.parent.rglob("a.csv"))
+    deep = tmp_path / "two" / "down"  # so that a member named ../../a.csv would land in tmp_path
+    deep.mkdir(parents=True)
+    assert read(deep / "whole", packed, "id LONG") == read(deep / "plain", ROWS, "id LONG")
+    assert f"{kind} archive" in error_of(deep / "cut", packed[:-30])
+    assert not list(tmp_path.rglob("a.csv"))
 
 
 @pytest.mark.parametrize("kind", ["gzip", "bz2", "xz", "zstd"])
