@@ -40,7 +40,9 @@ def test_a_write_an_idle_run_checks_alone_and_a_refusal(shop, instance):
 
     idle = execute(definitions, instance)
     assert metadata(idle, "bronze_x")["status"] == "unchanged"
-    assert checks(idle)["bronze_x", "id_is_small"].metadata == warned.metadata
+    repeated = dict(checks(idle)["bronze_x", "id_is_small"].metadata)
+    assert "found nothing new" in repeated.pop("evaluated").value
+    assert repeated == warned.metadata
 
     shop.land("x/2.json", jsonl({"id": "n/a"}))
     alone = only_checks(definitions, instance, "bronze_x", "id_is_small")
