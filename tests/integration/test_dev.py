@@ -119,10 +119,11 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
 
             sees(page, "/assets/sales/silver_orders?view=overview", "columns", "From bronze_orders_raw.", "preview")
 
-            shop.land("products/bad.csv", "SKU;Product name;Category;List price\nX-1;Broken;tea;free\n")
+            # Not land(), which dates a file in the past: this feed reads only its newest file.
+            shop.write("landing/products/bad.csv", "SKU;Product name;Category;List price\nX-1;Broken;tea;free\n")
             until(lambda: any(run.is_failure for run in instance.get_runs(limit=1)), process)
             products = "/assets/sales/bronze_products_raw?view=checks&checkDetail=schema"
-            sees(page, products, "refusal", "line 2", "free", "dkops retract", "Blocking")
+            sees(page, products, "refusal", "line 2", "free", "dkops retract", "This is a blocking asset check")
             sees(page, "/assets/sales/silver_products?view=checks&checkDetail=schema", "unreached", "Not evaluated")
 
             (shop.root / "marketing/consumers/website.yaml").unlink()
