@@ -56,6 +56,7 @@ def shop(tmp_path):
     return example(tmp_path / "contracts")
 
 
+@pytest.mark.long
 def test_through_spark_connect(shop, tmp_path, local_gold, monkeypatch):
     with connect_server(tmp_path / "server", "right-hush") as port:
         deploy(shop, spark={"remote": f"sc://localhost:{port}/;token=${{TOKEN}}"})

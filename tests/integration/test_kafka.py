@@ -69,6 +69,7 @@ def test_end_offsets_are_read_and_faults_are_named(broker, tmp_path, monkeypatch
         offsets(reading(tmp_path, "views"))
 
 
+@pytest.mark.long
 def test_a_load_that_is_killed_midway_keeps_each_message_once(broker, tmp_path):
     messages = [json.dumps({"id": number}) for number in range(300)]
     messages.insert(10, '{"id": 1, broken')

@@ -16,9 +16,11 @@ from tests.support import columns, in_order, jsonl
 
 KEYS = ("sources", "explode", "keep", "truncate", "track", "snapshot", "reference", "check")
 REFUSED = ({"snapshot", "sources"}, {"snapshot", "truncate"})
-QUICK = ("sources truncate reference", "explode keep check truncate", "snapshot track reference", "keep sources track")
+QUICK = ("sources truncate reference", "snapshot track reference")
 SLOW = [" ".join(keys) for size in (1, 2) for keys in combinations(KEYS, size) if set(keys) not in REFUSED]
 SLOW += [
+    "explode keep check truncate",
+    "keep sources track",
     "sources truncate keep check",
     "explode reference keep sources",
     "explode snapshot reference",

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support import jsonl
 
 MEND = "`dkops run --select silver_feed --full-refresh`"
@@ -78,6 +80,7 @@ def test_an_error_names_the_delivery_and_an_undated_delete_is_reported(shop):
     assert "1 delete has a null watermark (at)" in shop.run()["silver_feed"].warnings[0]
 
 
+@pytest.mark.long
 def test_silver_over_silver_judges_what_changed(shop):
     def deliver(name, *records):
         shop.land(f"feed/{name}.json", jsonl(*records))
