@@ -50,6 +50,8 @@ def erase(engine: Engine, request: ErasureRequest | None, dry_run: bool, note: C
         if not dry_run:
             stack.enter_context(locked(engine.settings, _LOCK))
         stored, unfinished = load_erasure_list(engine), load_unfinished(engine)
+        if not request and unfinished and unfinished.list_size > (stored.size if stored else 0):
+            raise StateError("The last erasure stopped before it had saved its values.\nRepeat it, with the values.")
         if not (request or stored):
             raise ContractError("Nobody has been erased from this lake, so there is nothing to resume.")
         stored = stored or ErasureList()
@@ -117,15 +119,19 @@ class _Erasure:
         return found
 
     def _list(self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None) -> dict[str, Found]:
-        """Saves the list, after what it is going to take. A repeated request counts no row twice."""
+        """Saves the list, and what it is going to take. A repeated request counts no row twice."""
         engine, found = self._engine, self._find(asked)
         is_repeat = stored.extended(asked).size == stored.size
         for key, earlier in unfinished.found.items() if unfinished else ():
             found[key] = earlier if is_repeat else earlier + found.get(key, Found())
         columns = engine.project.subjects.items()
         tables = {s: [str(key) for key, own in columns if any(c.subject == s for c in own)] for s in self._subjects}
-        save_erasure_list(engine, stored.extended(replace(asked, tables=tables)))
-        save_unfinished(engine, UnfinishedErasure(subjects=sorted(self._subjects), found=found))
+        extended = stored.extended(replace(asked, tables=tables))
+        # Marked before the list is saved, so that runs warn of any crash; counted after, as only then will rows go.
+        begun = replace(unfinished or UnfinishedErasure(), subjects=sorted(self._subjects), list_size=extended.size)
+        save_unfinished(engine, begun)
+        save_erasure_list(engine, extended)
+        save_unfinished(engine, replace(begun, found=found))
         return found
 
     def _remember_kept_keys(self, is_resumed: bool) -> None:

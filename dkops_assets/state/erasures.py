@@ -27,6 +27,7 @@ class UnfinishedErasure:
     format: int = FORMAT
     subjects: list[str] = field(default_factory=list)
     found: dict[str, Found] = field(default_factory=dict)  # by table
+    list_size: int = 0  # that of the list of erased subjects, once it has this erasure's values
 
 
 def is_unfinished(engine: Engine) -> bool:

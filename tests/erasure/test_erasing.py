@@ -86,7 +86,6 @@ def failing_at(patch, module, name):
 
 
 PHASES = [
-    (erasure, "save_unfinished"),
     (erasure, "publish"),
     (purge, "remove_values"),
     (purge, "_remove_old_files"),
@@ -95,7 +94,9 @@ PHASES = [
 
 
 @pytest.mark.parametrize(
-    "where", [pytest.param(at, marks=() if at == "_write_table" else long) for at in (*STEPS, *PHASES)], ids=str
+    "where",
+    [pytest.param(at, marks=() if at == "_write_table" else long) for at in (*STEPS, *PHASES)],
+    ids=lambda at: at if at in STEPS else at[1],
 )
 def test_an_erasure_resumes_after_a_crash_without_its_values(shop, where, monkeypatch):
     whole_shop(shop)
@@ -108,8 +109,32 @@ def test_an_erasure_resumes_after_a_crash_without_its_values(shop, where, monkey
             erase(shop, "customer", ANA)
     assert "dkops erase --resume" in str(shop.run("bronze_orders")["bronze_orders"].warnings)
     tables, _ = erase(shop, "--resume")
-    assert tables["bronze_orders"] == (3, 1) or where == PHASES[0]
+    assert tables["bronze_orders"] == (3, 1)
     assert_erased(shop)
+
+
+def test_a_crash_on_either_side_of_saving_the_list_is_never_taken_for_an_erasure(shop, monkeypatch):
+    feed(shop)
+    orders(shop, (1, ANA, 1), (2, "bo", 2), name=1)
+    shop.run()
+    save = erasure.save_erasure_list
+
+    def save_and_crash(*arguments):
+        save(*arguments)
+        raise Crash
+
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        failing_at(patch, erasure, "save_erasure_list")
+        erase(shop, "customer", ANA)
+    assert "Repeat it, with the values" in shop.cli("erase", "--resume", status=1).output
+
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(erasure, "save_erasure_list", save_and_crash)
+        erase(shop, "customer", ANA)
+    assert erase(shop, "--resume", "--dry-run")[0] == {"bronze_orders": (1, 0)}
+    assert "dkops erase --resume" in str(shop.run()["bronze_orders"].warnings)
+    erase(shop, "--resume")
+    assert traces(shop) == [] and shop.rows("bronze_orders", "id") == [(2,)]
 
 
 def test_an_identifier_is_found_as_loading_reads_it_and_nowhere_else(shop):
