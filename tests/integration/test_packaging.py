@@ -82,7 +82,8 @@ def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
             {"environments": {"local": {"spark": {"remote": address.url(uuid.uuid4()).partition(";session_id")[0]}}}},
         )
         call(tmp_path / "venv/bin/dkops", "run", cwd=shop.root)
-        assert call(tmp_path / "venv/bin/python", "-c", CLIENT_SCRIPT, cwd=shop.root).strip() == "[{'n': 0}]"
+        script = server.write("client.py", CLIENT_SCRIPT)  # the client takes `python -c` for its own doctests
+        assert call(tmp_path / "venv/bin/python", script, cwd=shop.root).strip() == "[{'n': 0}]"
     assert shop.rows("gold_n", "n") == [(2,)]
 
 
