@@ -30,8 +30,17 @@ def sliced_project(scenes: Scenes) -> Ours:
 def exporting_project(scenes: Scenes, rows: int) -> Ours:
     side = scenes.side(Ours, f"export-{rows}", [Feed("orders", NARROW)])
     side.land_only([[scenes.data.orders("orders", NARROW, rows)]])
-    query = f"SELECT {', '.join(NARROW)}, id % {EXPORTED_FILES} AS shop FROM bronze_orders"
-    _flow(side, "orders", [{"entity": "bronze_orders"}], query, NARROW | {"shop": "LONG"})
+    _write(side.root / "tables/silver/orders.json", {"name": "orders", "columns": typed(NARROW)})
+    promotion = {
+        "name": "orders",
+        "strategy": "full_merge",
+        "source_contract": "../../tables/bronze/orders.json",
+        "destination_contract": "../../tables/silver/orders.json",
+        "merge_keys": ["id"],
+    }
+    _write(side.root / "ingestion/silver/orders.json", promotion)
+    query = f"SELECT {', '.join(NARROW)}, id % {EXPORTED_FILES} AS shop FROM silver_orders"
+    _flow(side, "orders", [{"entity": "silver_orders"}], query, NARROW | {"shop": "LONG"})
     export = {"from": "gold_orders", "format": "csv", "path": "../site/{column.shop}.csv", "order_by": ["id"]}
     contract = {"inputs": [{"entity": "gold_orders"}], "exports": [export]}
     _write(side.root / "consumers/site.json", {"data_contract": contract})
