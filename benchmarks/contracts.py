@@ -50,7 +50,7 @@ def write_project(root: Path, feeds: Sequence[Feed]) -> None:
         }
     }
     for feed in feeds:
-        files |= _bronze(feed) | (_silver(feed) | _gold(feed) if feed.strategy else {})
+        files |= _bronze(feed) | (silver_contracts(feed) | _gold(feed) if feed.strategy else {})
     if read := [{"entity": f"gold_{feed.name}"} for feed in feeds if feed.strategy]:
         files["consumers/report.yaml"] = {"data_contract": {"inputs": read}}
     for name, content in files.items():
@@ -90,7 +90,7 @@ def _bronze(feed: Feed) -> dict[str, Any]:
     }
 
 
-def _silver(feed: Feed) -> dict[str, Any]:
+def silver_contracts(feed: Feed) -> dict[str, Any]:
     return {
         f"tables/silver/{feed.name}.json": _table("silver", feed, _commented(feed.results["silver"])),
         f"ingestion/silver/{feed.name}.json": {

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contracts import Feed, typed
+from benchmarks.contracts import Feed, silver_contracts, typed
 from benchmarks.data import NARROW
 from benchmarks.scenes import Scenes
 from benchmarks.sides import Ours
@@ -30,15 +30,8 @@ def sliced_project(scenes: Scenes) -> Ours:
 def exporting_project(scenes: Scenes, rows: int) -> Ours:
     side = scenes.side(Ours, f"export-{rows}", [Feed("orders", NARROW)])
     side.land_only([[scenes.data.orders("orders", NARROW, rows)]])
-    _write(side.root / "tables/silver/orders.json", {"name": "orders", "columns": typed(NARROW)})
-    promotion = {
-        "name": "orders",
-        "strategy": "full_merge",
-        "source_contract": "../../tables/bronze/orders.json",
-        "destination_contract": "../../tables/silver/orders.json",
-        "merge_keys": ["id"],
-    }
-    _write(side.root / "ingestion/silver/orders.json", promotion)
+    for name, contract in silver_contracts(Feed("orders", NARROW, strategy="full_merge")).items():
+        _write(side.root / name, contract)
     query = f"SELECT {', '.join(NARROW)}, id % {EXPORTED_FILES} AS shop FROM silver_orders"
     _flow(side, "orders", [{"entity": "silver_orders"}], query, NARROW | {"shop": "LONG"})
     export = {"from": "gold_orders", "format": "csv", "path": "../site/{column.shop}.csv", "order_by": ["id"]}

@@ -121,12 +121,12 @@ class _Erasure:
     def _list(self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None) -> dict[str, Found]:
         """Saves the list, and what it is going to take. A repeated request counts no row twice."""
         engine, found = self._engine, self._find(asked)
-        is_repeat = stored.extended(asked).size == stored.size
-        for key, earlier in unfinished.found.items() if unfinished else ():
-            found[key] = earlier if is_repeat else earlier + found.get(key, Found())
         columns = engine.project.subjects.items()
         tables = {s: [str(key) for key, own in columns if any(c.subject == s for c in own)] for s in self._subjects}
         extended = stored.extended(replace(asked, tables=tables))
+        is_repeat = extended.size == stored.size
+        for key, earlier in unfinished.found.items() if unfinished else ():
+            found[key] = earlier if is_repeat else earlier + found.get(key, Found())
         # Marked before the list is saved, so that runs warn of any crash; counted after, as only then will rows go.
         begun = replace(unfinished or UnfinishedErasure(), subjects=sorted(self._subjects), list_size=extended.size)
         save_unfinished(engine, begun)
