@@ -33,7 +33,8 @@ class Finished:
 def execute(command: Sequence[object], folder: Path, variables: dict[str, str] | None = None) -> Finished:
     """Standard error goes to `last.log` in the folder."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_CHOOSE_ANOTHER_ENGINE)}
-    environment = inherited | {"TZ": "UTC"} | (variables or {})
+    # Installed code has its bytecode. A checkout writes its own, or it alone would be compiled at every start.
+    environment = inherited | {"TZ": "UTC", "PYTHONDONTWRITEBYTECODE": ""} | (variables or {})
     line, log = list(map(str, command)), folder / "last.log"
     finished, ended = Finished(), threading.Event()
     with no_build():  # the class archive of an earlier command would be built beside this one

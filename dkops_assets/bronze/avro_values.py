@@ -2,7 +2,6 @@
 
 from dkops_assets.contracts.types import STRING, TIMESTAMP, Type, quote_name
 from dkops_assets.engine.sql import literal
-from dkops_assets.files.avro import WRAPPED
 
 _WHOLE_MICROS = "(%(value)s - pmod(%(value)s, 1000)) DIV 1000"
 _EPOCH = "TIMESTAMP_NTZ '1970-01-01 00:00:00'"
@@ -15,7 +14,11 @@ def is_union(kind: Type) -> bool:
 
 def unwrapped(expression: str, kind: Type) -> tuple[str, Type] | None:
     """The value that a wrapper stands for. None for any other type."""
-    if kind.kind != "STRUCT" or len(kind.fields) != 1 or not (name := kind.fields[0][0]).startswith(WRAPPED):
+    if kind.kind != "STRUCT" or len(kind.fields) != 1:
+        return None
+    from dkops_assets.files.avro import WRAPPED  # brings Arrow, which an idle run does not need
+
+    if not (name := kind.fields[0][0]).startswith(WRAPPED):
         return None
     value, logical = f"({expression}).{quote_name(name)}", name.removeprefix(WRAPPED)
     if logical == "uuid":

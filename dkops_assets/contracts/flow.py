@@ -154,5 +154,5 @@ class FlowContract(Model):
 
     data_contract: DataContract | None = None
     """Inputs and outputs."""
-    flow_dependencies: FlowDependencies = FlowDependencies()
+    flow_dependencies: FlowDependencies = Field(default_factory=FlowDependencies)
     """Who calls the flow."""

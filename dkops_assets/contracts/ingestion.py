@@ -62,9 +62,9 @@ class IngestionContract(Model):
     """`continuous` keeps loading while data arrives."""
     checkpoint_suffix: str | None = None
     """The folder under `{path.checkpoint}` in which a new stream keeps its checkpoint."""
-    source: Source = Source()
+    source: Source = Field(default_factory=Source)
     """What Bronze reads."""
-    metadata: Metadata = Metadata()
+    metadata: Metadata = Field(default_factory=Metadata)
     """Technical columns."""
     on_invalid: Annotated[OnInvalid | None, Lower] = None
     """What happens to an invalid record. Default: `rescue` for streams, else `fail`."""

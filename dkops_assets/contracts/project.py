@@ -69,13 +69,13 @@ class Environment(Model):
     """The values of `{catalog.NAME}`."""
     paths: dict[str, Name] = Field(default_factory=dict)
     """The values of `{path.NAME}`: `landing`, `lake`, `checkpoint`, `ops` and your own."""
-    spark: SparkSettings = SparkSettings()
+    spark: SparkSettings = Field(default_factory=SparkSettings)
     """How Spark is started or reached."""
     storage_options: dict[str, Text] = Field(default_factory=dict)
     """Credentials and endpoints of object storage."""
-    alerts: Alerts = Alerts()
+    alerts: Alerts = Field(default_factory=Alerts)
     """Where failures are announced."""
-    sensors: Sensors = Sensors()
+    sensors: Sensors = Field(default_factory=Sensors)
     """How often Dagster's sensors look."""
 
     def sensor_seconds(self, name: Literal["landing", "freshness"]) -> int:

@@ -47,10 +47,10 @@ def aggregate_mistake(expression: exp.Expr) -> str | None:
 def query_mistakes(entity: Entity, query: Query, entities: Mapping[Key, Entity]) -> Iterator[tuple[str, int]]:
     """Each with its line."""
     offered = _input_columns(entity, query, entities)
-    if _invents_names(query.tree):
+    if _invents_names(query):
         return
     if offered is not None:
-        for name in _unknown_columns(query.tree, set(map(str.lower, offered))):
+        for name in _unknown_columns(query, set(map(str.lower, offered))):
             message = f'no input of {entity.name} has a column "{name.name}".{did_you_mean(name.name, offered)}'
             yield message, name.meta.get("line", 1)
     if (given := _result_names(query, offered)) is None:
@@ -74,10 +74,10 @@ def _input_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity])
     return names
 
 
-def _invents_names(tree: exp.Expr) -> bool:
+def _invents_names(query: Query) -> bool:
     """Whether the query may have columns whose names stand nowhere in it."""
-    tables = {source.alias_or_name.lower() for source in tree.find_all(exp.Table, exp.Subquery, exp.Values)}
-    for node in tree.walk():
+    tables = {source.alias_or_name.lower() for source in query.all_of(exp.Table, exp.Subquery, exp.Values)}
+    for node in query.nodes:
         if isinstance(node, exp.Pivot | exp.Inline | exp.Stack) or (
             isinstance(node, exp.Table) and isinstance(node.this, exp.Func)
         ):
@@ -90,12 +90,12 @@ def _invents_names(tree: exp.Expr) -> bool:
     return False
 
 
-def _unknown_columns(tree: exp.Expr, offered: set[str]) -> Iterator[exp.Expr]:
+def _unknown_columns(query: Query, offered: set[str]) -> Iterator[exp.Expr]:
     """Names that neither an input nor any part of the query defines. Scopes are not told apart."""
-    tables = {node.name.lower() for node in tree.find_all(exp.TableAlias)}
-    tables |= {part.name.lower() for table in tree.find_all(exp.Table) for part in table.parts}
+    tables = {node.name.lower() for node in query.all_of(exp.TableAlias)}
+    tables |= {part.name.lower() for table in query.all_of(exp.Table) for part in table.parts}
     used = []
-    for node in tree.find_all(exp.Column):
+    for node in query.all_of(exp.Column):
         parts = node.parts
         at = next((index for index, part in enumerate(parts) if part.name.lower() not in tables), None)
         is_field = at and any(part.name.lower() in offered for part in parts[:at])
@@ -103,12 +103,12 @@ def _unknown_columns(tree: exp.Expr, offered: set[str]) -> Iterator[exp.Expr]:
             used.append(parts[at])
     in_use = set(map(id, used))
     defined = [
-        node for node in tree.find_all(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey) if id(node) not in in_use
+        node for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey) if id(node) not in in_use
     ]
     # In `t.field`, the qualifier may be a STRUCT that the query made, and that shares a table's name.
-    aliases = {node.alias.lower() for node in tree.find_all(exp.Alias)}
-    aliases |= {name.lower() for alias in tree.find_all(exp.TableAlias) for name in (c.name for c in alias.columns)}
-    aliases |= {name.name.lower() for function in tree.find_all(exp.Lambda) for name in function.expressions}
+    aliases = {node.alias.lower() for node in query.all_of(exp.Alias)}
+    aliases |= {name.lower() for alias in query.all_of(exp.TableAlias) for name in (c.name for c in alias.columns)}
+    aliases |= {name.name.lower() for function in query.all_of(exp.Lambda) for name in function.expressions}
     reported: set[str] = set()
     for name in used:
         lower, column = name.name.lower(), name.parent

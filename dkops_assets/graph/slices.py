@@ -25,7 +25,7 @@ def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity])
     loader.report_all(entity.file, mistakes, entity.name)
     if mistakes or not (isinstance(flow := entity.producer, SqlFlow) and flow.query):
         return
-    for node in filter(_changes, flow.query.tree.walk()):
+    for node in filter(_changes, flow.query.nodes):
         is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is flow.query.tree
         if not (is_stamp or entity.schedule) or node.name.lower() == "monotonically_increasing_id":
             message = (

@@ -4,11 +4,13 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
+E = TypeVar("E", bound=exp.Expr)
 DIALECT = "databricks"  # a superset of Spark's
 _GENERATORS = {"range", "explode", "explode_outer", "inline", "inline_outer", "posexplode", "posexplode_outer"} | {
     "stack",
@@ -47,6 +49,10 @@ class Query:
     text: str
     tree: exp.Expr = field(compare=False, repr=False)
     reads: tuple[Read, ...]
+    nodes: tuple[exp.Expr, ...] = field(compare=False, repr=False)  # the tree's, breadth first: a walk is slow
+
+    def all_of(self, *kinds: type[E]) -> list[E]:
+        return [node for node in self.nodes if isinstance(node, kinds)]
 
 
 def parse_query(text: str) -> Query:
@@ -55,7 +61,7 @@ def parse_query(text: str) -> Query:
         raise BadSql("must hold exactly one query (SELECT or WITH), and nothing that changes a table.")
     tree = statements[0]
     reads: list[Read] = []
-    for node in tree.walk():
+    for node in (nodes := tuple(tree.walk())):
         if isinstance(node, exp.DML | exp.DDL | exp.Into):
             raise BadSql("must only read: remove the statement that changes a table.")
         if isinstance(node, exp.QueryTransform):
@@ -64,7 +70,7 @@ def parse_query(text: str) -> Query:
             raise BadSql('cannot be checked: write "SELECT * FROM name" for "TABLE name".', node.this.this.meta["line"])
         if isinstance(node, exp.Table):
             reads += _reads(node)
-    return Query(text, tree, tuple(reads))
+    return Query(text, tree, tuple(reads), nodes)
 
 
 def parse_expression(text: str) -> exp.Expr:

@@ -1,14 +1,13 @@
 """A project's contracts as Dagster definitions."""
 
-import gc
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
+from dkops_assets.collector import collector_paused
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.project import Project, load_for_running
@@ -22,19 +21,7 @@ from dkops_assets.orchestration.sensors import delivery_sensor, landing_sensor
 from dkops_assets.orchestration.specs import consumer_spec, source_spec, table_spec
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Loading makes many objects and no garbage, and Python's collector would search them all again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def build_definitions(
     project: Project | str | Path,
     *,

@@ -38,17 +38,17 @@ def maintain_job(scope: Scope) -> dg.JobDefinition:
 
 
 def _maintain_step(scope: Scope, entity: Entity) -> dg.OpDefinition:
-    pool = scope.names.op(entity.key)
-
-    @dg.op(name=f"maintain_{pool}", pool=pool, required_resource_keys={SPARK})
-    def step(context: dg.OpExecutionContext) -> None:
+    def step(context: dg.OpExecutionContext, _inputs: object) -> Iterator[Any]:
         engine = getattr(context.resources, SPARK).engine
         try:
             context.log.info(engine.settings.redact(maintain(engine, entity)))
         except DkopsError as error:
             raise dg.Failure(engine.settings.redact(f"{entity.key}: {error}")) from None
+        yield from ()  # Dagster reports a Failure as such only from a generator
 
-    return step
+    pool = scope.names.op(entity.key)
+    # Not `dg.op`, which inspects its function a dozen times, and gives it an output to store.
+    return dg.OpDefinition(step, f"maintain_{pool}", outs={}, pool=pool, required_resource_keys={SPARK})
 
 
 def schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:

@@ -1,6 +1,7 @@
 """Describes entities and their sources to Dagster. Nothing here runs anything."""
 
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -151,18 +152,18 @@ def _schema(project: Project, entity: Entity, origins: dict[str, tuple[tuple[Key
         return " ".join(filter(None, (project.settings.redact(column.comment), sources and f"From {sources}."))) or None
 
     declared = [
-        dg.TableColumn(
-            column.name,
-            column.type,
-            description(column),
-            dg.TableColumnConstraints(nullable=column.nullable, other=["masked"] if column.mask else None),
-        )
+        dg.TableColumn(column.name, column.type, description(column), _constraints(column.nullable, bool(column.mask)))
         for column in entity.table.columns
     ]
     added = technical_columns(entity.table, entity.ingestion)
     return dg.TableSchema(
         declared + [dg.TableColumn(name, str(kind)) for name, kind in added.items() if not entity.table.column(name)]
     )
+
+
+@cache
+def _constraints(nullable: bool, masked: bool) -> dg.TableColumnConstraints:
+    return dg.TableColumnConstraints(nullable=nullable, other=["masked"] if masked else None)
 
 
 def _files(project: Project, entity: Entity) -> dg.CodeReferencesMetadataValue:

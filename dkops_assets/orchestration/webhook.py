@@ -8,9 +8,6 @@ from functools import partial
 from typing import Any
 
 import dagster as dg
-import requests
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import EngineError
@@ -24,6 +21,11 @@ _SLACK_CODE = re.compile(r"<(?=[!@#]|[a-z]+:)")  # a mention or a link, which da
 
 def post(settings: Settings, instance: dg.DagsterInstance, event: str, text: str, **fields: Any) -> None:
     """Raises EngineError unless the webhook takes it."""
+    # Every run loads this module, and few post anything.
+    import requests
+    from urllib3.exceptions import InvalidHeader
+    from urllib3.util import Retry
+
     url, advice = str(settings.environment.alerts.webhook), f"Check alerts.webhook in {settings.file.name}."
     if not url.lower().startswith(("http://", "https://")):
         raise EngineError(f"{settings.file.name}: alerts.webhook must start with https:// or http://.")

@@ -1,4 +1,5 @@
 from datetime import date, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import dagster as dg
@@ -78,6 +79,11 @@ def test_a_schedule_rebuilds_a_flow_whose_inputs_have_not_changed_and_maintain_r
 
     maintained = definitions.resolve_job_def("maintain").execute_in_process(instance=instance)
     assert any("gold_now" in entry.user_message for entry in instance.all_logs(maintained.run_id))
+
+    next(Path(shop.location("gold_now"), "_delta_log").glob("*0.json")).write_text("damaged")
+    failed = definitions.resolve_job_def("maintain").execute_in_process(instance=instance, raise_on_error=False)
+    failure = failed.failure_data_for_node("maintain_shop__gold_now").user_failure_data
+    assert failure.description.startswith("shop.gold_now: ")
 
 
 @pytest.mark.usefixtures("spark")
