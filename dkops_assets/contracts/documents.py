@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,7 @@ def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json" and text.strip():
-            document = json.loads(text, object_pairs_hook=_unique_keys, parse_float=float if with_numbers else str)
+            document = _json_decoder(with_numbers).decode(text)
             if "\\u" in text:
                 json.dumps(document, ensure_ascii=False).encode()  # refuses half of a surrogate pair
         else:
@@ -153,6 +154,11 @@ def _refuse_deep_nesting(text: str) -> None:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > _SAFE_DEPTH:
                 raise Unreadable("is nested too deeply.", 1)
+
+
+@cache
+def _json_decoder(with_numbers: bool) -> json.JSONDecoder:
+    return json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=float if with_numbers else str)
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def is_url(path: str) -> bool:
     return ":/" in path and bool(re.match(r"[a-z][a-z0-9+]+:/", path))
 
 
-def resolve_path(path: str, base: Path) -> str:
+def resolve_path(path: str, base: Path | str) -> str:
     """An absolute local path, or a URL without its trailing slash."""
     if path.startswith("file:"):
         path = unquote(re.sub(r"^file:(//)?", "", path))

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ def build_graph(loader: Loader, settings: Settings) -> Graph:
 class _Builder:
     def __init__(self, loader: Loader, settings: Settings) -> None:
         self.loader, self.settings = loader, settings
-        self.domains = discovery.find_domains(loader, settings)
+        self.flow_files = cache(discovery.flow_files)
+        self.domains = discovery.find_domains(loader, settings, self.flow_files)
         self.tables: dict[Path, _TableFile] = {}
         self.table_paths: dict[str, Path] = {}  # making a Path costs more than reading a contract
         self.entities: dict[Key, Entity] = {}
@@ -77,7 +79,7 @@ class _Builder:
             self.loader.domain = domain.name
             for file in discovery.contract_files(domain.folder / "ingestion"):
                 self._ingestion(domain, file)
-            for file in discovery.flow_files(domain.folder):
+            for file in self.flow_files(domain.folder):
                 self._flow(domain, file)
             for file in discovery.contract_files(domain.folder / "consumers"):
                 self._consumer(domain, file)
@@ -126,7 +128,7 @@ class _Builder:
         return self.tables[file].contract
 
     def _beside(self, file: Path, written: str) -> Path:
-        path = resolve_path(written, file.parent)
+        path = resolve_path(written, os.path.dirname(file))
         return self.table_paths.get(path) or Path(path)
 
     def _referenced(self, domain: Domain, file: Path, field: str, written: str) -> Path | None:
