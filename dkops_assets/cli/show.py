@@ -39,7 +39,7 @@ def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> N
         selected = (
             f"'***' AS {quote_name(column)}" if column.lower() in hidden else quote_name(column) for column in columns
         )
-        rows, count = table.query(f"SELECT {', '.join(selected)} FROM t LIMIT {limit}"), table.row_count
+        rows, count = table.first_rows(selected, limit), table.row_count
         until = may_show_masked(engine, entity) if quarantine else None
     for row in rows:
         if until and row["_quarantined_at"].astimezone(UTC) < until:  # its reason may quote what is masked now

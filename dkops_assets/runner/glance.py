@@ -39,7 +39,7 @@ def _first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
         return []
     return [
         {name: None if value is None else engine.settings.redact(str(value))[:_WIDEST] for name, value in row.items()}
-        for row in table.query(f"SELECT {', '.join(map(quote_name, names))} FROM t LIMIT {_ROWS}")
+        for row in table.first_rows(map(quote_name, names), _ROWS)
     ]
 
 

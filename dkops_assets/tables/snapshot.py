@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -185,12 +185,17 @@ class Snapshot:
     def row_count(self) -> int:
         return int(self.query("SELECT count(*) AS n FROM t")[0]["n"])
 
-    def query(self, sql: str) -> list[dict[str, Any]]:
+    def first_rows(self, columns: Iterable[str], limit: int) -> list[dict[str, Any]]:
+        """`columns` are SQL. Left alone, `deltalake` would load a row group for each core, however low the limit."""
+        one_at_a_time = {"datafusion.execution.target_partitions": "1"}
+        return self.query(f"SELECT {', '.join(columns)} FROM t LIMIT {limit}", one_at_a_time)
+
+    def query(self, sql: str, native_settings: dict[str, str] | None = None) -> list[dict[str, Any]]:
         """Runs SQL that both engines understand, with names in backticks, on this table as `t`."""
         if self.native and self._is_queryable(self.native):
             import pyarrow as pa
 
-            found = pa.table(QueryBuilder().register("t", self.native).execute(sql).read_all())
+            found = pa.table(QueryBuilder(native_settings).register("t", self.native).execute(sql).read_all())
             return python_rows(found, self.engine.settings.project.timezone)
         version = f" VERSION AS OF {self.version}" if self.can_time_travel else ""
         source = f"WITH t AS (SELECT * FROM {address(self.place)}{version})"
