@@ -132,8 +132,6 @@ class _Preparation:
         if len(where) > self.deepest or self.values > _MAX_VALUES:
             raise Unreadable(f"is nested over {self.deepest} levels deep, or holds over {_MAX_VALUES:,} values.")
         if isinstance(value, dict):
-            if _is_ready(value):
-                return value
             return {
                 key: inner if type(inner) is str and "{" not in inner else self.of(inner, (*where, key))
                 for key, inner in value.items()
@@ -144,14 +142,6 @@ class _Preparation:
         if isinstance(value, list):
             return [self.of(inner, (*where, index)) for index, inner in enumerate(value)]
         return value
-
-
-def _is_ready(mapping: dict[str, Any]) -> bool:
-    """Holds only text with nothing to fill or drop, as most columns do."""
-    for inner in mapping.values():
-        if type(inner) is not str or "{" in inner:
-            return False
-    return mapping.keys().isdisjoint(IGNORED_KEYS)
 
 
 def _dotted(where: Field) -> str:

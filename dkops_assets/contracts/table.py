@@ -161,9 +161,10 @@ class TableKeys(Model):
     def mistakes(self, added: tuple[str, ...] = ()) -> Iterator[str]:
         """Contradictions between keys. `added` are the columns that the table gets without declaring them."""
         names = [column.name for column in self.columns]
-        for name, count in _repeated(list(map(str.lower, names))):
-            yield f'columns: "{name}" is declared {count} times. Keep one.'
-        known = set(map(str.lower, (*names, *added)))
+        for name, count in Counter(name.lower() for name in names).items():
+            if count > 1:
+                yield f'columns: "{name}" is declared {count} times. Keep one.'
+        known = {name.lower() for name in (*names, *added)}
         lists = {"partitions": self.partitions, "clustering": self.cluster_columns, "primary_key": self.primary_key}
         for key, listed in lists.items():
             for name in listed:
@@ -173,7 +174,7 @@ class TableKeys(Model):
             for format in column.format:
                 if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
                     yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
-            for subject, path in column.subject_paths.items() if column.subject else ():
+            for subject, path in column.subject_paths.items():
                 if mistake := subject_mistake(column.data_type, subject, path):
                     yield f"columns.{column.name}.subject: {mistake}"
             if column.renamed_from and self.column(column.renamed_from) not in (None, column):
@@ -187,12 +188,9 @@ class TableKeys(Model):
                 yield f"properties.{flag}: must be true or false."
         for check in self.checks:
             yield from check.mistakes()
-        for name, _ in _repeated([*(check.name for check in self.checks), *_BUILT_IN_CHECKS]):
-            yield f'checks: the name "{name}" is taken. Choose another.'
-
-
-def _repeated(names: list[str]) -> list[tuple[str, int]]:
-    return [] if len(set(names)) == len(names) else [pair for pair in Counter(names).items() if pair[1] > 1]
+        for name, count in Counter([*(check.name for check in self.checks), *_BUILT_IN_CHECKS]).items():
+            if count > 1:
+                yield f'checks: the name "{name}" is taken. Choose another.'
 
 
 class TableContract(TableKeys):

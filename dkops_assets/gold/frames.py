@@ -57,7 +57,7 @@ def _over_views(query: Query, views: Mapping[Read, str]) -> str:
         for read, view in views.items()
     ]
     qualified = {tuple(map(str.lower, read.parts)) for read in query.reads if len(read.parts) == 2}
-    for column in query.tree.find_all(exp.Column):
+    for column in query.all_of(exp.Column):
         parts = column.parts
         if len(parts) > 2 and (parts[0].name.lower(), parts[1].name.lower()) in qualified:
             edits.append((parts[0].meta["start"], parts[1].meta["start"], ""))

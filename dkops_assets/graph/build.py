@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -56,8 +55,7 @@ def build_graph(loader: Loader, settings: Settings) -> Graph:
 class _Builder:
     def __init__(self, loader: Loader, settings: Settings) -> None:
         self.loader, self.settings = loader, settings
-        self.flow_files = cache(discovery.flow_files)
-        self.domains = discovery.find_domains(loader, settings, self.flow_files)
+        self.domains = discovery.find_domains(loader, settings)
         self.tables: dict[Path, _TableFile] = {}
         self.table_paths: dict[str, Path] = {}  # making a Path costs more than reading a contract
         self.entities: dict[Key, Entity] = {}
@@ -79,7 +77,7 @@ class _Builder:
             self.loader.domain = domain.name
             for file in discovery.contract_files(domain.folder / "ingestion"):
                 self._ingestion(domain, file)
-            for file in self.flow_files(domain.folder):
+            for file in discovery.flow_files(domain.folder):
                 self._flow(domain, file)
             for file in discovery.contract_files(domain.folder / "consumers"):
                 self._consumer(domain, file)

@@ -1,7 +1,7 @@
 """Finds the domains' folders and the contract files in them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document, read_text
@@ -11,13 +11,13 @@ from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Domain
 
 
-def find_domains(loader: Loader, settings: Settings, flows_in: Callable[[Path], list[Path]]) -> dict[str, Domain]:
+def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
     if not settings.project.domains:
         is_sound = all(finding.file != loader.label(settings.file) for finding in loader.findings)
         if is_sound and not holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
             message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
             loader.report(settings.file, message, 1)
-        name = _shared_first_segment(flows_in(settings.root)) or settings.root.name
+        name = _shared_first_segment(settings.root) or settings.root.name
         return {name: Domain(name, settings.root)}
     domains: dict[str, Domain] = {}
     for index, listed in enumerate(settings.project.domains):
@@ -94,9 +94,9 @@ def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$", "__"))
 
 
-def _shared_first_segment(flows: list[Path]) -> str | None:
+def _shared_first_segment(folder: Path) -> str | None:
     segments = set()
-    for file in flows:
+    for file in flow_files(folder):
         try:
             outputs = read_document(file)["data_contract"]["outputs"] if "path" in read_text(file) else ()
             segments |= {output["path"].split("/")[0] for output in outputs if output.get("path")}

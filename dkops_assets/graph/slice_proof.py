@@ -71,7 +71,7 @@ def unproven_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity
     proof = _Proof(entity, entities)
     result = proof.relation(query.tree, _Scope({}))
     every_cte = _Scope({cte.alias.lower(): cte for cte in query.tree.find_all(exp.CTE, bfs=False)})
-    for table in query.tree.find_all(exp.Table):
+    for table in query.all_of(exp.Table):
         cte, source = table.find_ancestor(exp.CTE), proof.input_of(table)
         if id(table) in proof.followed or (cte and id(cte) not in proof.followed):
             continue

@@ -26,7 +26,7 @@ def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[D
     """The query never sees a masked value, so it can neither show one nor filter by one."""
     query, tables = parse_question(engine.project.graph, text)
     hidden = {name for entity in tables.values() for name in hidden_columns(engine.project.graph, entity)}
-    if named := sorted(hidden & {name.name.lower() for name in query.tree.find_all(exp.Identifier)}):
+    if named := sorted(hidden & {name.name.lower() for name in query.all_of(exp.Identifier)}):
         note(f"Warning: the query sees {', '.join(named)} as '***', also where it counts, joins or filters.")
     with engine.errors():
         entities = {entity.key: entity for entity in tables.values()}
