@@ -1,5 +1,6 @@
 """Copies a batch of Landing files to staging, and opens the copy in Spark."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from dkops_assets.bronze.columns import described_columns, known_columns
@@ -19,6 +20,8 @@ from dkops_assets.storage.files import FileInfo
 from dkops_assets.validation.outcome import SCHEMA, CheckResult
 from dkops_assets.validation.verdict import listed
 
+_SLOW_COPY_BYTES = 64 * 2**20
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -33,9 +36,10 @@ def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: L
     """A file that changes or vanishes while it is copied is left out, and waits for the next run."""
     storage = view.engine.storage
     view.staging.clear()
+    is_slow = sum(file.size for file in files) > _SLOW_COPY_BYTES
     while True:
         folder = view.staging.new_folder()
-        with view.staging.local(folder) as local:
+        with view.engine.starting() if is_slow else nullcontext(), view.staging.local(folder) as local:
             in_folders = {loose(key) for file in files if "=" in file.name for key in folder_values(file.name)}
             spool = Spool(local, contract.source, _expected(view, contract, in_folders), in_folders)
             spooled = [_copy(view, contract.source, spool, index, file) for index, file in enumerate(files)]

@@ -3,6 +3,7 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
@@ -53,6 +54,16 @@ class Engine:
                     self._failure = EngineError(self.settings.redact(str(error)))
                     raise self._failure from error
             return self._spark
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Spark starts while the block does work that needs none."""
+        import dkops_assets.engine.connecting  # noqa: F401 - two threads that import PySpark can see it half made
+
+        with ThreadPoolExecutor(1) as pool:
+            session = pool.submit(lambda: self.spark)
+            yield
+            session.result()
 
     def close(self) -> None:
         """Stops a session that was started here. One that was given or found is left as it was."""

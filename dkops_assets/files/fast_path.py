@@ -45,8 +45,8 @@ class Proof:
     forbidden: str | None = None  # lines that match and are no records
     separator: str = ""
 
-    def copy(self, text: Text, skipped: int, index: int, target: IO[bytes]) -> int | None:
-        """Writes the records, each led by `index`, and counts them. None, with some written, if one is not plain."""
+    def copy(self, text: Text, skipped: int, index: int | None, target: IO[bytes]) -> int | None:
+        """Writes the records, led by any `index`, and counts them. None, with some written, if one is not plain."""
         stream = text.stream
         stream.seek(text.start)
         if any(b"\r" in stream.readline(CHUNK_SIZE)[:-2] for _ in range(skipped)):
@@ -68,8 +68,8 @@ class Proof:
                         verdicts.append(pool.submit(self._admits, lines))
                     elif not self._admits(lines):  # starting a thread would take longer
                         return None
-                    marked = lines.replace(opening.encode(), indexed.encode())
-                    records += (len(marked) - len(lines)) // (len(indexed) - len(opening))
+                    records += lines.count(b"\n")
+                    marked = lines if index is None else lines.replace(opening.encode(), indexed.encode())
                     target.write(memoryview(marked)[1:])
                     target.write(b"\n")
             return records if all(verdict.result() for verdict in verdicts) else None

@@ -14,7 +14,8 @@ FILE_INDEX = "__file"
 class PlainPart:
     """Text that is proven to hold only valid values, which a typed Spark read takes exactly.
 
-    Each record starts with FILE_INDEX. A Landing file's records lie in order in one staged file. CSV has no header.
+    A Landing file's records lie in order in one staged file. CSV has no header. Either each record starts with
+    FILE_INDEX, or each file has a folder of its own whose name gives it, as a partition's does.
     """
 
     folder: str

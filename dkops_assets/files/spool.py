@@ -22,7 +22,7 @@ from dkops_assets.files.matching import match_names
 from dkops_assets.files.native import NativeFile
 from dkops_assets.files.opening import opened_text
 from dkops_assets.files.parquet import ParquetFile
-from dkops_assets.files.parts import CellsPart, Member, NativePart, Part, PlainPart, RecordsPart, Spooled
+from dkops_assets.files.parts import FILE_INDEX, CellsPart, Member, NativePart, Part, PlainPart, RecordsPart, Spooled
 from dkops_assets.files.record_files import RecordFiles
 
 __all__ = ["Spool", "digest_of"]
@@ -170,15 +170,17 @@ class Spool:
         """Zero if the file is not plain, and then nothing of it is left."""
         if text.damaged or not (proof := self._proof(text, layout)):
             return 0
-        folder = self._folder((proof.format, proof.options, proof.fields))
         is_small = size_of(text.stream) < CHUNK_SIZE
+        # An index costs JSON one more key to parse. A CSV line needs it, or Spark would skip one that seems blank.
+        is_alone = proof.format == "json" and not is_small
+        folder = self._folder((proof.format, proof.options, proof.fields, is_alone))
         if is_small and folder not in self._parts and len(self._parts) >= _MOST_PARTS_FOR_SMALL_FILES:
             return 0
-        path = self._directory / folder / f"records.{proof.format}"
-        path.parent.mkdir(exist_ok=True)
+        path = self._directory / folder / (f"{FILE_INDEX}={index}" if is_alone else "") / f"records.{proof.format}"
+        path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as target:
             start = target.tell()
-            records = proof.copy(text, layout.skipped if layout else 0, index, target)
+            records = proof.copy(text, layout.skipped if layout else 0, None if is_alone else index, target)
             if not records or not is_unchanged():
                 target.truncate(start)
                 return 0
