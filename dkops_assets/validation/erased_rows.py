@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from dkops_assets.contracts.subjects import Spelling, spelling_of
 from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, Type, quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import any_of, let, literal, lookup
+from dkops_assets.engine.sql import any_of, literal, lookup
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.validation.erasure_list import HASH_LENGTH, ErasureList, load_erasure_list
@@ -43,10 +43,11 @@ class ErasedRows:
         buckets: list[list[str]] = [[] for _ in range(16**digits)]
         for digest in hashes:
             buckets[int(digest[:digits], 16)].append(digest)
-        number = f"CAST(conv(substring(__hash, 1, {digits}), 16, 10) AS INT)"
+        # Naming the hash twice costs less than naming it in a lambda, which Spark does not compile.
+        hashed = f"sha2(concat('{self.erased.salt(subject, spelling)}', {_as_text(value, kind)}), 256)"
+        number = f"CAST(conv(substring({hashed}, 1, {digits}), 16, 10) AS INT)"
         bucket = lookup([",".join(bucket) for bucket in buckets], "string", number)
-        digest = f"sha2(concat('{self.erased.salt(subject, spelling)}', {_as_text(value, kind)}), 256)"
-        return let("__hash", f"substring({digest}, 1, {HASH_LENGTH})", f"contains({bucket}, __hash)")
+        return f"contains({bucket}, substring({hashed}, 1, {HASH_LENGTH}))"
 
     def _within(self, subject: str, value: str, kind: Type, path: Sequence[str], depth: int = 0) -> str | None:
         if kind.kind == "ARRAY" and kind.fields:
