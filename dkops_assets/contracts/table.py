@@ -174,7 +174,7 @@ class TableKeys(Model):
             for format in column.format:
                 if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
                     yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
-            for subject, path in column.subject_paths.items():
+            for subject, path in column.subject_paths.items() if column.subject else ():
                 if mistake := subject_mistake(column.data_type, subject, path):
                     yield f"columns.{column.name}.subject: {mistake}"
             if column.renamed_from and self.column(column.renamed_from) not in (None, column):

@@ -1,19 +1,24 @@
 """What the rules look at, worked out once for a project."""
 
+from __future__ import annotations
+
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.loading import Field
 from dkops_assets.contracts.names import TIERS
 from dkops_assets.governance.unloaded import UnreadableContracts
 from dkops_assets.governance.waivers import Waivers
-from dkops_assets.graph.lineage import Lineage, trace
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
+
+if TYPE_CHECKING:
+    from dkops_assets.graph.lineage import Lineage
 
 Subject = Entity | Consumer | Flow
 
@@ -93,6 +98,8 @@ class Review:
         if not isinstance(subject, Entity):
             return None
         if subject.key not in self._lineages:
+            from dkops_assets.graph.lineage import trace
+
             self._lineages[subject.key] = trace(self.graph.entities, subject)
         return self._lineages[subject.key]
 

@@ -26,6 +26,7 @@ class Locations:
     def __init__(self, entities: dict[Key, Entity]) -> None:
         self._entities, self._root = entities, _Folder()
         self._real: dict[str, str] = {}
+        self._absent: set[str] = set()
         for key, entity in entities.items():
             for location in filter(None, (entity.place.location, entity.quarantine.location)):
                 folder = self._root
@@ -87,8 +88,12 @@ class Locations:
         """`os.path.realpath`, which looks at each folder once: a lake's tables share most of theirs."""
         if path not in self._real:
             parent, name = os.path.split(path)
-            joined = os.path.join(self._real_path(parent), name) if name else parent
-            self._real[path] = os.path.realpath(joined) if os.path.islink(joined) else joined
+            real = os.path.join(above := self._real_path(parent), name) if name else parent
+            if name and (above in self._absent or not os.path.lexists(real)):
+                self._absent.add(real)
+            elif os.path.islink(real):
+                real = os.path.realpath(real)
+            self._real[path] = real
         return self._real[path]
 
 

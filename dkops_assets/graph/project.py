@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.documents import SUFFIXES
 from dkops_assets.contracts.finding import Finding
@@ -13,7 +14,9 @@ from dkops_assets.contracts.settings import Settings, find_root, load_settings, 
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.build import build_graph
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
-from dkops_assets.graph.subjects import SubjectColumns, subject_columns
+
+if TYPE_CHECKING:
+    from dkops_assets.graph.subjects import SubjectColumns
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +48,9 @@ class Project:
         return dict(errors)
 
     @cached_property
-    def subjects(self) -> SubjectColumns:
+    def subjects(self) -> "SubjectColumns":
+        from dkops_assets.graph.subjects import subject_columns
+
         return subject_columns(self.graph)
 
     def entity(self, name: str) -> Entity:

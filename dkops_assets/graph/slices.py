@@ -9,7 +9,6 @@ from dkops_assets.contracts.types import INTEGER_BITS, TIMES
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Input, Key, SqlFlow
 from dkops_assets.graph.runnable import row_mistake
-from dkops_assets.graph.slice_proof import AcrossSlices, unproven_columns
 from dkops_assets.graph.sql import DIALECT, BadSql, columns_in, has_window, parse_expression
 from dkops_assets.graph.technical import column_names
 
@@ -19,6 +18,8 @@ _CHANGING |= {"current_date", "current_timestamp", "uniform", "monotonically_inc
 
 
 def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity]) -> None:
+    from dkops_assets.graph.slice_proof import AcrossSlices, unproven_columns
+
     mistakes = [*_output_mistakes(entity)]
     for source in entity.inputs:
         mistakes += _input_mistakes(entity, source, entities.get(source.key))
