@@ -1,7 +1,7 @@
 """Copies a batch of Landing files to staging, and opens the copy in Spark."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from dkops_assets.bronze.columns import described_columns, known_columns
 from dkops_assets.bronze.delivery import Refusal, way_out
@@ -34,22 +34,23 @@ class Batch:
 
 def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]) -> Batch:
     """A file that changes or vanishes while it is copied is left out, and waits for the next run."""
-    storage = view.engine.storage
+    engine = view.engine
     view.staging.clear()
-    is_slow = sum(file.size for file in files) > _SLOW_COPY_BYTES
     while True:
         folder = view.staging.new_folder()
-        with view.engine.starting() if is_slow else nullcontext(), view.staging.local(folder) as local:
+        with view.staging.local(folder) as local:
             in_folders = {loose(key) for file in files if "=" in file.name for key in folder_values(file.name)}
             spool = Spool(local, contract.source, _expected(view, contract, in_folders), in_folders)
-            spooled = [_copy(view, contract.source, spool, index, file) for index, file in enumerate(files)]
+            copy_all = partial(_copy_all, view, contract.source, spool, files)
+            is_slow = not engine.started and sum(file.size for file in files) > _SLOW_COPY_BYTES
+            spooled = engine.start_during(copy_all) if is_slow else copy_all()
             batch = Batch(files, list(filter(None, spooled)), folder, spool.close(), spool.members)
         if all(spooled):
             _report(view, listing, batch)
             return batch
         unsteady = [listing.label(file.name) for file, copy in zip(files, spooled, strict=True) if not copy]
         view.warn(f"{listed(unsteady)} changed while being read, and will be loaded by a later run.")
-        storage.remove_tree(folder)
+        engine.storage.remove_tree(folder)
         files = [file for file, copy in zip(files, spooled, strict=True) if copy]
 
 
@@ -84,6 +85,10 @@ def _expected(view: TableView[Ledger], contract: IngestionContract, in_folders: 
         return column.model_copy(update={"nullable": True}) if optional and not column.nullable else column
 
     return [*map(as_files_have_it, known), *described_columns(known, contract.source)]
+
+
+def _copy_all(view: TableView[Ledger], source: Source, spool: Spool, files: list[FileInfo]) -> list[Spooled | None]:
+    return [_copy(view, source, spool, index, file) for index, file in enumerate(files)]
 
 
 def _copy(view: TableView[Ledger], source: Source, spool: Spool, index: int, file: FileInfo) -> Spooled | None:

@@ -3,9 +3,9 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, TypeVar
 
 from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
 from dkops_assets.engine.forecast import Forecast
@@ -15,6 +15,8 @@ from dkops_assets.storage.files import Storage
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
+
+T = TypeVar("T")
 
 
 class Engine:
@@ -55,15 +57,20 @@ class Engine:
                     raise self._failure from error
             return self._spark
 
-    @contextmanager
-    def starting(self) -> Iterator[None]:
-        """Spark starts while the block does work that needs none."""
-        import dkops_assets.engine.connecting  # noqa: F401 - two threads that import PySpark can see it half made
+    def start_during(self, work: Callable[[], T]) -> T:
+        """For work that needs no Spark. The session starts on this thread, as only there is it the active one."""
+        done = Future[T]()
 
-        with ThreadPoolExecutor(1) as pool:
-            session = pool.submit(lambda: self.spark)
-            yield
-            session.result()
+        def run() -> None:
+            try:
+                done.set_result(work())
+            except BaseException as error:  # noqa: BLE001 - it is raised below
+                done.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()  # an interrupted run does not wait for it
+        with suppress(EngineError):  # it is raised again when the session is first used
+            _ = self.spark
+        return done.result()
 
     def close(self) -> None:
         """Stops a session that was started here. One that was given or found is left as it was."""

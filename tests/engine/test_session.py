@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from dkops_assets.engine.session import Engine
@@ -39,3 +41,13 @@ def test_a_bug_is_not_taken_for_a_failure_of_spark(shop):
     shop.write("dkops.yaml", {})
     with pytest.raises(KeyError), shop.engine().errors():
         raise KeyError("bug")
+
+
+def test_work_that_overlaps_the_start_runs_elsewhere_and_keeps_its_own_failure(shop, spark):
+    shop.bronze("a", "id LONG")
+    engine = Engine(shop.project(), spark)
+    assert engine.start_during(threading.get_ident) != threading.get_ident()
+    assert engine.started
+    with pytest.raises(ValueError, match="not a number"):
+        engine.start_during(lambda: int("not a number"))
+    engine.close()
