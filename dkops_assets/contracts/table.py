@@ -161,10 +161,11 @@ class TableKeys(Model):
     def mistakes(self, added: tuple[str, ...] = ()) -> Iterator[str]:
         """Contradictions between keys. `added` are the columns that the table gets without declaring them."""
         names = [column.name for column in self.columns]
-        for name, count in Counter(name.lower() for name in names).items():
+        counts = Counter(map(str.lower, names))
+        for name, count in counts.items():
             if count > 1:
                 yield f'columns: "{name}" is declared {count} times. Keep one.'
-        known = {name.lower() for name in (*names, *added)}
+        known = {*counts, *map(str.lower, added)}
         lists = {"partitions": self.partitions, "clustering": self.cluster_columns, "primary_key": self.primary_key}
         for key, listed in lists.items():
             for name in listed:

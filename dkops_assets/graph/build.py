@@ -77,7 +77,7 @@ class _Builder:
             self.loader.domain = domain.name
             for file in discovery.contract_files(domain.folder / "ingestion"):
                 self._ingestion(domain, file)
-            for file in discovery.flow_files(domain.folder):
+            for file in domain.flow_files:
                 self._flow(domain, file)
             for file in discovery.contract_files(domain.folder / "consumers"):
                 self._consumer(domain, file)

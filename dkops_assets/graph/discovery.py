@@ -17,8 +17,8 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
         if is_sound and not holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
             message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
             loader.report(settings.file, message, 1)
-        name = _shared_first_segment(settings.root) or settings.root.name
-        return {name: Domain(name, settings.root)}
+        name = _shared_first_segment(flows := flow_files(settings.root)) or settings.root.name
+        return {name: Domain(name, settings.root, flows)}
     domains: dict[str, Domain] = {}
     for index, listed in enumerate(settings.project.domains):
 
@@ -40,7 +40,7 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
         elif name in domains or any(domain.folder == folder for domain in domains.values()):
             report(f'"{name}" is listed twice. Remove one, or give each its own "name" and "path".')
         else:
-            domains[name] = Domain(name, folder, listed.external)
+            domains[name] = Domain(name, folder, flow_files(folder), listed.external)
     return domains
 
 
@@ -51,7 +51,7 @@ def contract_files(folder: Path) -> list[Path]:
     return sorted(found, key=str)
 
 
-def flow_files(domain_folder: Path) -> list[Path]:
+def flow_files(domain_folder: Path) -> tuple[Path, ...]:
     """The settings file of each `flows/<tier>/<flow>` folder, whether or not it exists."""
     found = []
     root = str(domain_folder / "flows")
@@ -61,7 +61,7 @@ def flow_files(domain_folder: Path) -> list[Path]:
         if depth and (settings or (depth == 2 and any(map(_is_visible, files)))):
             found.append(Path(parent, settings or "settings.yaml"))
             folders.clear()
-    return found
+    return tuple(found)
 
 
 def _walk(root: str) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -94,9 +94,9 @@ def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$", "__"))
 
 
-def _shared_first_segment(folder: Path) -> str | None:
+def _shared_first_segment(flows: tuple[Path, ...]) -> str | None:
     segments = set()
-    for file in flow_files(folder):
+    for file in flows:
         try:
             outputs = read_document(file)["data_contract"]["outputs"] if "path" in read_text(file) else ()
             segments |= {output["path"].split("/")[0] for output in outputs if output.get("path")}

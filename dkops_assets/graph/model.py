@@ -200,6 +200,7 @@ class Consumer:
 class Domain:
     name: str
     folder: Path
+    flow_files: tuple[Path, ...]
     external: bool = False
 
 

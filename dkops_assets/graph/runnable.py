@@ -77,17 +77,13 @@ def _input_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity])
 def _invents_names(query: Query) -> bool:
     """Whether the query may have columns whose names stand nowhere in it."""
     tables = {source.alias_or_name.lower() for source in query.all_of(exp.Table, exp.Subquery, exp.Values)}
-    for node in query.nodes:
-        if isinstance(node, exp.Pivot | exp.Inline | exp.Stack) or (
-            isinstance(node, exp.Table) and isinstance(node.this, exp.Func)
-        ):
-            return True
-        if isinstance(node, exp.Anonymous) and (is_generator(node) or node.name.lower() == "identifier"):
-            return True
-        is_star = isinstance(node, exp.Column | exp.Dot) and node.is_star
-        if is_star and not (isinstance(node, exp.Column) and node.table.lower() in tables):
-            return True  # the fields of a STRUCT
-    return False
+    stars = (node for node in query.all_of(exp.Column, exp.Dot) if node.is_star)
+    return (
+        bool(query.all_of(exp.Pivot, exp.Inline, exp.Stack))
+        or any(isinstance(table.this, exp.Func) for table in query.all_of(exp.Table))
+        or any(is_generator(call) or call.name.lower() == "identifier" for call in query.all_of(exp.Anonymous))
+        or any(not (isinstance(star, exp.Column) and star.table.lower() in tables) for star in stars)  # of a STRUCT
+    )
 
 
 def _unknown_columns(query: Query, offered: set[str]) -> Iterator[exp.Expr]:
@@ -101,6 +97,8 @@ def _unknown_columns(query: Query, offered: set[str]) -> Iterator[exp.Expr]:
         is_field = at and any(part.name.lower() in offered for part in parts[:at])
         if at is not None and not is_field and isinstance(parts[at], exp.Identifier):
             used.append(parts[at])
+    if all(name.name.lower() in offered for name in used):
+        return
     in_use = set(map(id, used))
     defined = [
         node for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey) if id(node) not in in_use

@@ -12,6 +12,7 @@ from sqlglot.errors import ParseError, SqlglotError
 
 E = TypeVar("E", bound=exp.Expr)
 DIALECT = "databricks"  # a superset of Spark's
+_CHANGES = (exp.DML, exp.DDL, exp.Into)
 _GENERATORS = {"range", "explode", "explode_outer", "inline", "inline_outer", "posexplode", "posexplode_outer"} | {
     "stack",
     "json_tuple",
@@ -62,7 +63,7 @@ def parse_query(text: str) -> Query:
     tree = statements[0]
     reads: list[Read] = []
     for node in (nodes := tuple(tree.walk())):
-        if isinstance(node, exp.DML | exp.DDL | exp.Into):
+        if isinstance(node, _CHANGES):
             raise BadSql("must only read: remove the statement that changes a table.")
         if isinstance(node, exp.QueryTransform):
             raise BadSql("must not run a script with TRANSFORM ... USING. Write a Python flow.")
