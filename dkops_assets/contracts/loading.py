@@ -43,6 +43,7 @@ class Loader:
     files: set[Path] = field(default_factory=set)
     domain: str | None = None  # of the findings that are reported next
     relocate: Callable[[Path], Path] = Path  # where a domain's folder or the policy is read from
+    _peeked: dict[Path, dict[str, Any]] = field(default_factory=dict)
 
     def label(self, path: Path) -> str:
         inside = str(path).removeprefix(f"{self.root}{os.sep}")
@@ -74,10 +75,15 @@ class Loader:
             line = line_of(path, (*within, *mistake.partition(":")[0].split(".")))
             self.report(path, f"{_dotted(within)}.{mistake}" if within else mistake, line, entity, severity)
 
+    def peek(self, path: Path) -> dict[str, Any]:
+        """Raises Unreadable and reports nothing. The document is kept for `read`."""
+        document = self._peeked[path] = read_document(path)
+        return document
+
     def read(self, path: Path) -> dict[str, Any] | None:
         self.files.add(path)
         try:
-            return read_document(path)
+            return self._peeked.pop(path, None) or read_document(path)
         except Unreadable as error:
             self.report(path, str(error), error.line)
             return None

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document, read_text
+from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS, Settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
@@ -17,7 +17,7 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
         if is_sound and not holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
             message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
             loader.report(settings.file, message, 1)
-        name = _shared_first_segment(flows := flow_files(settings.root)) or settings.root.name
+        name = _shared_first_segment(loader, flows := flow_files(settings.root)) or settings.root.name
         return {name: Domain(name, settings.root, flows)}
     domains: dict[str, Domain] = {}
     for index, listed in enumerate(settings.project.domains):
@@ -94,11 +94,11 @@ def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$", "__"))
 
 
-def _shared_first_segment(flows: tuple[Path, ...]) -> str | None:
+def _shared_first_segment(loader: Loader, flows: tuple[Path, ...]) -> str | None:
     segments = set()
     for file in flows:
         try:
-            outputs = read_document(file)["data_contract"]["outputs"] if "path" in read_text(file) else ()
+            outputs = loader.peek(file)["data_contract"]["outputs"]
             segments |= {output["path"].split("/")[0] for output in outputs if output.get("path")}
         except (Unreadable, KeyError, TypeError, AttributeError):
             continue  # reported when the flow is loaded

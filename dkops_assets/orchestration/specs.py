@@ -27,7 +27,8 @@ _SHORTEST_WINDOW = timedelta(minutes=1)  # that Dagster takes
 def table_spec(project: Project, names: Names, report: Report, entity: Entity) -> dg.AssetSpec:
     table, redact = entity.table, project.settings.redact
     upstream = _upstream(project, entity)
-    deps = [names.asset(key) for key in upstream]
+    assets = {key: names.asset(key) for key in upstream}
+    deps = list(assets.values())
     if isinstance(entity.producer, Ingest) and not entity.external:
         deps.append(names.source(entity))
     classified = {"classification": found} if (found := report.classification.get(entity.key)) else {}
@@ -41,7 +42,7 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
         **classified,
     }
     lineage = {
-        column: [dg.TableColumnDep(names.asset(key), name) for key, name in sources if key in upstream]
+        column: [dg.TableColumnDep(assets[key], name) for key, name in sources if key in assets]
         for column, sources in origins.items()
     }
     if any(lineage.values()):
