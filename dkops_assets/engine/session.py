@@ -3,10 +3,10 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
+from dkops_assets.background import in_background
 from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.errors import DkopsError, EngineError
@@ -59,15 +59,7 @@ class Engine:
 
     def start_during(self, work: Callable[[], T]) -> T:
         """For work that needs no Spark. The session starts on this thread, as only there is it the active one."""
-        done = Future[T]()
-
-        def run() -> None:
-            try:
-                done.set_result(work())
-            except BaseException as error:  # noqa: BLE001 - it is raised below
-                done.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()  # an interrupted run does not wait for it
+        done = in_background(work)
         with suppress(EngineError):  # it is raised again when the session is first used
             _ = self.spark
         return done.result()

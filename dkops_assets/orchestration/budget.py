@@ -1,10 +1,12 @@
 """Keeps a sensor's tick within the 60 seconds that Dagster gives it, whatever it waits for."""
 
-import threading
+import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
+
+from dkops_assets.background import in_background
 
 T = TypeVar("T")
 TICK_SECONDS = 40
@@ -18,13 +20,13 @@ class Budget:
         """Raises TimeoutError once the time is up. The work is then left to end by itself."""
         if (left := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        future = Future[T]()
+        future = in_background(work)
+        if not wait([future], left).done:
+            future.add_done_callback(_log_failure)
+            raise TimeoutError
+        return future.result()
 
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except BaseException as error:  # noqa: BLE001 - it is raised in the caller
-                future.set_exception(error)
 
-        threading.Thread(target=run, daemon=True).start()
-        return future.result(left)
+def _log_failure(future: Future[T]) -> None:
+    if error := future.exception():  # its text may quote a secret
+        logging.getLogger(__name__).warning("Work that ran out of time has since failed: %s.", type(error).__name__)

@@ -1,9 +1,10 @@
 """Starts flows before their step, so that independent ones share a JVM. Planning a small write keeps one core busy."""
 
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 
+from dkops_assets.background import in_background
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key, PythonFlow
@@ -46,16 +47,9 @@ class ParallelFlows:
             # A user's Python is imported through process-wide state, so it waits for its step.
             if isinstance(entity.producer, PythonFlow) or not self._unfinished.isdisjoint(entity.upstream):
                 continue
-            # It only borrows the session, and is a daemon: an interrupted run neither waits for it nor restarts Spark.
-            engine, future = Engine(self._engine.project, self._engine.spark), Future[Outcome]()
-            arguments = (future, engine, entity, options(entity))
+            # It only borrows the session, so that it never starts Spark again after an interrupt.
+            engine = Engine(self._engine.project, self._engine.spark)
+            work = partial(materialize, engine, entity, options(entity), self._findings(entity.key))
             room -= 1
             del self._waiting[entity.key]
-            self._started[entity.key] = future
-            threading.Thread(target=self._run, args=arguments, name=str(entity.key), daemon=True).start()
-
-    def _run(self, future: Future[Outcome], engine: Engine, entity: Entity, options: RunOptions) -> None:
-        try:
-            future.set_result(materialize(engine, entity, options, self._findings(entity.key)))
-        except BaseException as error:  # noqa: BLE001 - it is raised in the flow's step
-            future.set_exception(error)
+            self._started[entity.key] = in_background(work, str(entity.key))
