@@ -59,7 +59,8 @@ def resolve_path(path: str, base: Path | str) -> str:
         path = unquote(re.sub(r"^file:(//)?", "", path))
     if is_url(path):
         return path.rstrip("/")
-    return os.path.normpath(os.path.join(base, os.path.expanduser(path.replace("\\", "/"))))
+    path = path.replace("\\", "/")
+    return os.path.normpath(path if path.startswith("/") else os.path.join(base, os.path.expanduser(path)))
 
 
 def is_project(folder: Path) -> bool:

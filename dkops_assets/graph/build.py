@@ -40,6 +40,8 @@ from dkops_assets.graph.model import (
 from dkops_assets.graph.places import in_lake, places
 from dkops_assets.graph.sql import BadSql, parse_query
 
+_OF_TABLE = {*TableKeys.model_fields, "name"}
+
 
 @dataclass(frozen=True)
 class _TableFile:
@@ -160,7 +162,7 @@ class _Builder:
 
     def _ingested(self, domain: Domain, file: Path, contract: IngestionContract, target: Path, tier: str) -> Entity:
         self.settings.placeholders.secrets.add_options(contract.source.options)
-        path = resolve_path(contract.source.path, file.parent) if contract.source.path else None
+        path = resolve_path(contract.source.path, os.path.dirname(file)) if contract.source.path else None
         return replace(
             self._table_entity(domain, target, tier, contract.name, file),
             producer=Promote(contract) if contract.strategy else Ingest(contract, path),
@@ -204,7 +206,7 @@ class _Builder:
         return Entity(key, tier, flow or dataset, file, table_file, table, place, quarantine, path, external=True)
 
     def _flow(self, domain: Domain, file: Path) -> None:
-        name = file.parent.name
+        name = _folder_name(file)
         if not (contract := self.loader.load(FlowContract, file) if file.is_file() else FlowContract()):
             return
         declared = contract.data_contract
@@ -231,12 +233,13 @@ class _Builder:
             return None
         table: TableKeys = output
         if output.contract and (described := self.tables[table_file].contract):
-            own = output.model_fields_set & {*TableKeys.model_fields, "name"}
-            table = described.model_copy(update={name: getattr(output, name) for name in own})
+            table = described.model_copy(
+                update={key: getattr(output, key) for key in output.model_fields_set & _OF_TABLE}
+            )
         inherited = {"partitions": output.partition_by or table.partitions, "owner": table.owner or flow.owner}
         table = table.model_copy(update=inherited)
-        key, tier = Key(domain.name, output.entity), output.tier or ""
-        path = output.path or f"{domain.name}/{tier}/{file.parent.name}/{key.entity.removeprefix(f'{tier}_')}"
+        key, tier, name = Key(domain.name, output.entity), output.tier or "", _folder_name(file)
+        path = output.path or f"{domain.name}/{tier}/{name}/{key.entity.removeprefix(f'{tier}_')}"
         producer = self._code(file, output, at)
         if len(flow.outputs) > 1 and isinstance(producer, SqlFlow) and producer.query:
             read = [input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads]
@@ -244,7 +247,7 @@ class _Builder:
         return Entity(
             key,
             tier,
-            file.parent.name,
+            name,
             file,
             table_file,
             table,
@@ -359,7 +362,11 @@ class _Builder:
             self._add(entity)
 
 
+def _folder_name(file: Path) -> str:
+    return file.parts[-2]
+
+
 def _own_tier(contract: TableContract, document: dict[str, Any], file: Path) -> str | None:
     placeholder = re.fullmatch(r"\{catalog\.(\w+)\}", str(document.get("catalog")))
-    hints = (contract.properties.get("layer", "").lower(), placeholder and placeholder[1], file.parent.name)
+    hints = (contract.properties.get("layer", "").lower(), placeholder and placeholder[1], _folder_name(file))
     return next((hint for hint in hints if hint in TIERS), None)
