@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from importlib import import_module
 
@@ -58,4 +59,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    dkops(prog_name="dkops")
+    try:
+        dkops(prog_name="dkops")
+    except SystemExit as end:
+        # `check` runs on every commit and holds nothing open, so it need not wait for Python to take itself apart.
+        if sys.argv[1:2] != ["check"] or not isinstance(end.code, int):
+            raise
+        os._exit(end.code)  # click has flushed each line

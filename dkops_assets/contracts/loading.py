@@ -135,10 +135,15 @@ class _Preparation:
             except ValueError as error:
                 self.problems.append((where, str(error)))
                 return value
-        self.values += len(value) if isinstance(value, dict | list) else 0
+        self.values += len(value) if isinstance(value, (dict, list)) else 0
         if len(where) > self.deepest or self.values > _MAX_VALUES:
             raise Unreadable(f"is nested over {self.deepest} levels deep, or holds over {_MAX_VALUES:,} values.")
         if isinstance(value, dict):
+            for key, inner in value.items():
+                if type(inner) is not str or "{" in inner or key in IGNORED_KEYS:
+                    break
+            else:  # as most columns are, and they are most of a contract
+                return value
             return {
                 key: inner if type(inner) is str and "{" not in inner else self.of(inner, (*where, key))
                 for key, inner in value.items()

@@ -90,3 +90,11 @@ def test_checking_imports_no_engine_and_no_user_code(mesh):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "sqlglot" in imported
     assert not imported & {"pyspark", "dagster", "deltalake", "pyarrow"}
+
+
+def test_the_real_command_ends_with_its_status_and_all_its_output(mesh):
+    mesh.write("sales/tables/bronze/returns.json", "{")
+    line = [sys.executable, "-c", "from dkops_assets.cli.main import main; main()", "check", "--json"]
+    done = subprocess.run([*line, "--project", mesh.root], capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert [finding["rule"] for finding in json.loads(done.stdout)["findings"]] == ["contract"]
