@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, StringConstraints, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
 IGNORED_KEYS = ("_doc", "$schema")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -40,9 +40,15 @@ def _as_texts(value: Any) -> Any:
     return values
 
 
-def _segment(name: str) -> str:
-    if re.search(r"[/\\:*?\[\]{}%#`\x00-\x1f]|^\.", name):
-        raise ValueError(f'"{name}" becomes a folder\'s name: use letters, digits, "_" and "-".')
+def _name(text: str) -> str:
+    if not (name := text.strip()):
+        raise ValueError("must not be empty.")
+    return name
+
+
+def _segment(text: str) -> str:
+    if re.search(r"[/\\:*?\[\]{}%#`\x00-\x1f]|^\.", name := _name(text)):
+        raise ValueError(f'"{text}" becomes a folder\'s name: use letters, digits, "_" and "-".')
     return name
 
 
@@ -64,8 +70,8 @@ def _cron(text: str) -> str:
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
 Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Segment = Annotated[Name, AfterValidator(_segment)]
+Name = Annotated[str, AfterValidator(_name)]
+Segment = Annotated[str, AfterValidator(_segment)]
 Names = Annotated[
     tuple[Name, ...],
     BeforeValidator(_as_list),

@@ -25,7 +25,6 @@ _MAX_VALUES = 200_000  # YAML aliases can make a small file expand without end
 _WORDING = {
     "missing": "is required.",
     "too_short": "must not be empty.",
-    "string_too_short": "must not be empty.",
     "tuple_type": "must be a list.",
     "dict_type": "must hold keys and values.",
     "model_type": "must hold keys and values.",
