@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -88,13 +89,22 @@ class Locations:
         """`os.path.realpath`, which looks at each folder once: a lake's tables share most of theirs."""
         if path not in self._real:
             parent, name = os.path.split(path)
-            real = os.path.join(above := self._real_path(parent), name) if name else parent
-            if name and (above in self._absent or not os.path.lexists(real)):
+            above = self._real_path(parent) if name else None
+            real = parent if above is None else os.path.join(above, name)
+            if (mode := None if above in self._absent else _mode_of(real)) is None:
                 self._absent.add(real)
-            elif os.path.islink(real):
+            elif stat.S_ISLNK(mode):
                 real = os.path.realpath(real)
             self._real[path] = real
         return self._real[path]
+
+
+def _mode_of(path: str) -> int | None:
+    """None for what `os.path.lexists` denies."""
+    try:
+        return os.lstat(path).st_mode
+    except (OSError, ValueError):
+        return None
 
 
 def _children(folder: _Folder, name: str, is_glob: bool) -> Iterator[_Folder]:
