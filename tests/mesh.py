@@ -40,8 +40,7 @@ class Mesh(Shop):
         self.web.gold("best", [entry], "region STRING", sql)
 
     def site(self, *inputs):
-        inputs = [{"entity": entry} if isinstance(entry, str) else entry for entry in inputs]
-        self.web.write("consumers/site.yaml", {"data_contract": {"inputs": inputs, "owner": "web@example.com"}})
+        self.web.consumer("site", *inputs, owner="web@example.com")
 
     def elsewhere(self, inputs=("silver_orders",), called_by=(), **output):
         """A flow of sales that another tool runs, and that the site reads."""
@@ -74,6 +73,5 @@ def large_mesh(root, domains=10, feeds=10):
                 other = {"entity": f"gold_totals_{choose.randrange(feeds)}", "domain": choose.choice(names[:number])}
                 inputs, sql = [*inputs, other], f"{sql} UNION ALL SELECT * FROM {other['domain']}.{other['entity']}"
             domain.gold(f"totals_{feed}", inputs, TOTALS, sql)
-        read = [{"entity": f"gold_totals_{feed}"} for feed in range(feeds - 1)]
-        domain.write("consumers/report.yaml", {"data_contract": {"inputs": read}})
+        domain.consumer("report", *(f"gold_totals_{feed}" for feed in range(feeds - 1)))
     return project

@@ -114,8 +114,9 @@ class Shop:
 
     def run(self, *names, day=1, failing=(), **options):
         """Materializes the named entities, or all, without Dagster. Returns their outcomes by name."""
-        from dkops_assets.runner.materialize import RunOptions, materialize
+        from dkops_assets.runner.materialize import materialize
         from dkops_assets.runner.publishing import publish
+        from dkops_assets.state.options import RunOptions
 
         engine, outcomes = self.engine(), {}
         options = RunOptions(uuid.uuid4().hex, self.today(day), **options)
@@ -157,3 +158,7 @@ class Shop:
 
     def rows(self, name, fields):
         return in_order(tuple(record[field] for field in fields.split()) for record in self.records(name))
+
+
+def said(outcome):
+    return "\n".join([*outcome.warnings, outcome.error or ""])

@@ -6,7 +6,8 @@ import time
 
 from dkops_assets import TableReader, TableWriter, load_project
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.options import RunOptions
 
 rows, repeats = map(int, sys.argv[1:])
 DAYS, project = 1000, load_project(".")

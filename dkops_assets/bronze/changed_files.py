@@ -49,7 +49,7 @@ def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
         return entry.digest
     known = ledger.hashed.get(file.name)
     if not known or known[:2] != (file.size, file.modified):
-        from dkops_assets.files.spool import digest_of
+        from dkops_assets.files.content import digest_of
 
         with storage.open(file.path) as stream:
             known = ledger.hashed[file.name] = (file.size, file.modified, digest_of(stream))

@@ -64,6 +64,7 @@ class Conversion:
         first = [f"{given.sql} AS __raw{n}" for n, given in enumerate(read.values())]
         checks: list[_Check] = [(_UNREADABLE, "__why IS NOT NULL", self._shown_error())] if error else []
         rescued = self._undeclared(raw, matched)
+        early = [(key, f"__extra{n}") for n, (key, _) in enumerate(rescued)]
         flags: list[str] = []
         values, defaults = [], {}
         for column in self.columns:
@@ -107,7 +108,6 @@ class Conversion:
 
         # The source's own columns are left behind here, so none can be taken for a declared one of the same name.
         kept_helpers = [name for name in raw.frame.columns if name in ("__codes", "__fields")]
-        early = [(key, f"__extra{n}") for n, (key, _) in enumerate(rescued[: len(self._undeclared(raw, matched))])]
         frame = raw.frame.selectExpr(
             *(FILE_INDEX, "__row", *raw.carried, *kept_helpers, *first),
             *(f"{sql} AS {alias}" for (_, sql), (_, alias) in zip(rescued, early, strict=False)),

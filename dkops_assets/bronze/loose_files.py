@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]) -> DataFrame:
-    """But in Parquet, a column takes its type in `like` if all its values fit it, and is text if they do not."""
+    """Except in Parquet, a column takes its type in `like` if all its values fit it, and is text if they do not."""
     engine = staging.engine
     source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
     folder = staging.new_folder()

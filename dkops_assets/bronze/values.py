@@ -9,7 +9,7 @@ from dkops_assets.contracts.names import UNSIGNED, loose, signs, unaccented
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
-from dkops_assets.engine.sql import any_of, is_one_of, json_of, let, literal, null_of
+from dkops_assets.engine.sql import any_of, is_one_of, json_of, let, literal, null_of, without_idle_zeros
 from dkops_assets.files.grammar import unmistakable
 from dkops_assets.files.matching import match_names
 from dkops_assets.validation.casts import Cast, Caster, Incompatible, json_value, struct_of
@@ -35,7 +35,6 @@ _WHOLE_FORM, _NOT_ALPHANUMERIC = literal(r"^[+-]?[0-9]+\z"), literal(r"[^\p{L}\p
 _NEGATIVE = literal(r"^(?:\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*))\z")
 _END = r"\z"
 _ENDS = (literal(r"^[^\p{L}\p{N}]*"), literal(r"[^\p{L}\p{N}]*\z"))
-_IDLE_ZEROS = literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
 _TRUE, _FALSE = ("true", "t", "yes", "y", "sí", "si", "1", "verdadero"), ("false", "f", "no", "n", "0", "falso")
 _ACCENTED = "".join(c for c in map(chr, range(0xC0, 0x180)) if len(unaccented(c)) == 1 and unicodedata.decomposition(c))
 VARIANT_FIELDS = map_of(STRING, VARIANT)
@@ -223,7 +222,7 @@ def _float_text(number: str) -> str:
     text = f"CAST({number} AS STRING)"
     in_full = f"CAST(CAST({text} AS DECIMAL(38,12)) AS STRING)"
     written = f"CASE WHEN abs({number}) >= 1e7 AND abs({number}) < 1e25 THEN {in_full} ELSE {text} END"
-    return f"regexp_replace({written}, {_IDLE_ZEROS}, '$1')"
+    return without_idle_zeros(written)
 
 
 def key_for(fields: str, name: str, declared: list[str], depth: int) -> str:

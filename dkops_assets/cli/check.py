@@ -52,7 +52,7 @@ def _changes(invocation: Invocation, project: Project, ref: str, domain: str | N
             return []
         for name in () if chosen else past.elsewhere:
             invocation.note(f"{name} is in another repository and is not compared. To compare it, add --domain {name}.")
-        unloaded = {m.file for m in past.project.mistakes if m.severity == "error" and m.domain and not m.entity}
+        unloaded = {error.file for error in past.project.loading_errors if error.domain}
         for file in sorted(unloaded):
             invocation.note(f"{file} cannot be loaded as it was at {ref}, so it is not compared.")
         return list(breaking_changes(past.project, project))

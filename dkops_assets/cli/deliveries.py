@@ -12,6 +12,7 @@ from dkops_assets.errors import ContractError, DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.runner.deliveries import list_deliveries, retract
+from dkops_assets.validation.rules import rows
 from dkops_assets.validation.verdict import listed
 
 _entity = click.argument("name", metavar="ENTITY")
@@ -29,8 +30,8 @@ def files_command(call: Invocation, name: str) -> None:
         call.say(f"{entity.name} has no deliveries yet, and Landing has no file for it.")
         return
     # A number has no thousands mark here, so that it can be copied into a command.
-    rows = ((str(delivery.delivery or ""), *astuple(delivery)[1:]) for delivery in deliveries)
-    call.table(("delivery", "file", "date", "state", "rows"), rows)
+    lines = ((str(delivery.delivery or ""), *astuple(delivery)[1:]) for delivery in deliveries)
+    call.table(("delivery", "file", "date", "state", "rows"), lines)
 
 
 @command("retract")
@@ -57,13 +58,13 @@ def retract_command(
         outcome = retract(engine, entity, Request(glob, numbers, undo), dry_run)
     if outcome.error:
         raise DkopsError(outcome.error)
-    files, deliveries, rows = (outcome.details[key] for key in ("files", "deliveries", "rows_withdrawn"))
+    files, deliveries, count = (outcome.details[key] for key in ("files", "deliveries", "rows_withdrawn"))
     call.emit(
         {
             **entity.key._asdict(),
             "files": list(map(call.redact, files)),
             "deliveries": deliveries,
-            "rows_withdrawn": rows,
+            "rows_withdrawn": count,
             "warnings": list(map(call.redact, outcome.warnings)),
         }
     )
@@ -75,9 +76,9 @@ def retract_command(
     elif undo:
         call.say(f"{'Would lift' if dry_run else 'Lifted'} the retraction of {which}. `dkops run` loads it again.")
     elif dry_run:
-        call.say(f"Would retract {which}: {rows:,} rows would leave {entity.name}. Nothing was changed.")
+        call.say(f"Would retract {which}: {rows(count)} would leave {entity.name}. Nothing was changed.")
     else:
-        call.say(f"Retracted {which}: {rows:,} rows left {entity.name}. `dkops run` corrects what is downstream.")
+        call.say(f"Retracted {which}: {rows(count)} left {entity.name}. `dkops run` corrects what is downstream.")
     for warning in outcome.warnings:
         call.note(f"Warning: {warning}")
 
@@ -85,7 +86,7 @@ def retract_command(
 def _load(call: Invocation, name: str) -> tuple[Project, Entity]:
     """A mistake in another contract must not stop a repair. One in the project file could misplace it."""
     project = call.load(tolerant=True)
-    unloaded = [mistake for mistake in project.mistakes if mistake.severity == "error" and mistake.entity is None]
+    unloaded = project.loading_errors
     if any(mistake.file == project.label(project.settings.file) for mistake in unloaded):
         raise ContractError("\n".join(map(str, unloaded)))
     try:

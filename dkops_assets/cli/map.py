@@ -37,7 +37,6 @@ def map_command(invocation: Invocation, style: str | None, output: Path | None) 
     elif not invocation.as_json:
         click.echo(text.encode(errors="replace"))
     invocation.emit(data)
-    unloaded = [mistake for mistake in project.mistakes if mistake.severity == "error" and not mistake.entity]
-    if unloaded:
+    if unloaded := project.loading_errors:
         invocation.note("\n".join(["The map is incomplete:", *map(str, unloaded)]))
     return int(bool(unloaded))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
 IGNORED_KEYS = ("_doc", "$schema")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+DURATION_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Model(BaseModel):
@@ -17,7 +17,7 @@ class Model(BaseModel):
 def duration(text: str) -> timedelta:
     if not (match := re.fullmatch(r"\s*(\d{1,6})\s*([smhdw])\s*", text.lower())):
         raise ValueError(f'"{text}" is not a duration. Write it like 30m, 24h or 7d.')
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+    return timedelta(**{DURATION_UNITS[match[2]]: int(match[1])})
 
 
 def _checked_duration(text: str) -> str:

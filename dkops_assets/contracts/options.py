@@ -65,7 +65,7 @@ def codec_of(charset: str) -> str | None:
 
 
 def option_mistakes(options: dict[str, str]) -> Iterator[str]:
-    """Of a CSV or JSON source."""
+    """Of a source of CSV, JSON or workbooks."""
     for key, value in options.items():
         if "${" not in value and (mistake := _mistake(key, value)):
             yield f"source.options.{key}: {mistake}"

@@ -14,6 +14,7 @@ from dkops_assets.errors import ContractError, did_you_mean
 
 _PROJECT_FILES = ("dkops.yaml", "dkops.yml", "dkops.json")
 _DKOPS_FILES = ("config.json", "config/config.json")
+SETTINGS_FILES = (*_PROJECT_FILES, *_DKOPS_FILES)
 CONTRACT_FOLDERS = ("tables", "ingestion", "flows", "consumers")
 
 
@@ -64,7 +65,7 @@ def resolve_path(path: str, base: Path | str) -> str:
 
 
 def is_project(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (*_PROJECT_FILES, *_DKOPS_FILES, *CONTRACT_FOLDERS))
+    return any((folder / name).exists() for name in (*SETTINGS_FILES, *CONTRACT_FOLDERS))
 
 
 def find_root(folder: str | Path | None) -> Path:
@@ -83,7 +84,7 @@ def find_root(folder: str | Path | None) -> Path:
 def load_settings(loader: Loader, env: str | None) -> Settings:
     """Mistakes go to the loader, and defaults stand in, so that the contracts can still be checked."""
     root, env = loader.root, env or os.environ.get("DKOPS_ENV") or None
-    file = next((root / name for name in (*_PROJECT_FILES, *_DKOPS_FILES) if (root / name).is_file()), None)
+    file = next((root / name for name in SETTINGS_FILES if (root / name).is_file()), None)
     if (document := loader.read(file) if file else {}) is None:
         document, env = {}, None
     file = file or root / _PROJECT_FILES[0]

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from dkops_assets.contracts.json_schema import schema_file, schema_files
+from dkops_assets.contracts.settings import SETTINGS_FILES
 
 _PROJECT_FILE = f"""\
 # yaml-language-server: $schema={schema_file("project")}
@@ -15,7 +16,6 @@ environments:
       lake: .lake # the Delta tables
 """
 IGNORED = ("/landing/", "/.lake/", "/.dkops/", "__pycache__/")
-_SETTINGS = ("dkops.yaml", "dkops.yml", "dkops.json", "config.json", "config/config.json")
 
 
 def create_file(path: Path, text: str) -> bool:
@@ -32,7 +32,7 @@ def create_file(path: Path, text: str) -> bool:
 def start_project(root: Path) -> dict[str, bool]:
     """For each file, whether it was created. None is overwritten."""
     # A second settings file would take precedence over the one that is there.
-    settings = next((name for name in _SETTINGS if (root / name).exists()), _SETTINGS[0])
+    settings = next((name for name in SETTINGS_FILES if (root / name).exists()), SETTINGS_FILES[0])
     files = {settings: _PROJECT_FILE, ".gitignore": "".join(f"{line}\n" for line in IGNORED), **schema_files()}
     created = {name: create_file(root / name, text) for name, text in files.items()}
     if created[settings]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type, from_schema_json, quote_name
@@ -26,6 +27,11 @@ def types_of(frame: DataFrame) -> dict[str, Type]:
 
 def empty_frame(spark: SparkSession, types: dict[str, Type]) -> DataFrame:
     return spark.range(0).selectExpr(*(f"{null_of(kind)} AS {quote_name(name)}" for name, kind in types.items()))
+
+
+def union_of(frames: Iterable[DataFrame], fills_missing: bool = False) -> DataFrame:
+    """By name. With `fills_missing`, a frame gets null for a column that only others have."""
+    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=fills_missing), frames)
 
 
 def join_on(left: DataFrame, right: DataFrame, keys: Sequence[str], how: str) -> DataFrame:

@@ -99,9 +99,9 @@ def jars_for(features: Iterable[str]) -> list[Jar]:
     return [Jar(*coordinate.split(":")) for coordinate in dict.fromkeys(listed)]
 
 
-def project_jars(project: Project, also: Iterable[str] = ()) -> list[Path]:
+def project_jars(project: Project) -> list[Path]:
     settings, chosen = project.settings, project.settings.environment.spark
-    jars = jars_for([*needs.formats(project), *needs.clouds(project), *also])
+    jars = jars_for([*needs.formats(project), *needs.clouds(project)])
     if chosen.jars_dir:
         return _from_folder(Path(resolve_path(chosen.jars_dir, settings.root)), jars)
     repositories = chosen.conf.get("spark.jars.repositories", "").replace(",", " ").split()

@@ -15,7 +15,6 @@ _REMEDY = f"Install Java {OLDEST} or 21 (such as openjdk-{OLDEST}-jre-headless),
 
 class Java(NamedTuple):
     program: str
-    major: int
     build: str  # all that `java -version` says
 
 
@@ -35,4 +34,4 @@ def find_java() -> Java:
         raise EngineError(f"Spark needs Java, and {program} does not run: {' '.join(build.split())[:200]}\n{_REMEDY}")
     if int(version[1]) < OLDEST:
         raise EngineError(f"Spark needs Java {OLDEST} or later, and {program} is Java {version[1]}.\n{_REMEDY}")
-    return Java(program, int(version[1]), build)
+    return Java(program, build)

@@ -11,15 +11,15 @@ def formats(project: Project) -> set[str]:
     return {source.format for source in sources} | {entity.format for entity in entities}
 
 
-def remote_paths(project: Project) -> list[str]:
+def _paths(project: Project) -> list[str]:
     paths = [project.settings.path(name) for name in ("lake", "checkpoint", "ops")]
     for entity in project.graph.entities.values():
         places = [entity.place, *(source.place for source in entity.inputs)]
         paths += [place.location for place in places if place and place.location]
         if isinstance(entity.producer, Ingest) and entity.producer.path and not entity.paused:
             paths.append(entity.producer.path)
-    return [path for path in paths if cloud_of(path)]
+    return paths
 
 
 def clouds(project: Project) -> list[Cloud]:
-    return sorted({cloud for path in remote_paths(project) if (cloud := cloud_of(path))})
+    return sorted({cloud for path in _paths(project) if (cloud := cloud_of(path))})

@@ -50,6 +50,12 @@ def null_of(kind: Type) -> str:
     return f"CAST(NULL AS {kind.sql})"
 
 
+def without_idle_zeros(number: str) -> str:
+    """Of a number's text: `1.50` gives `1.5`, and `2.0` gives `2`."""
+    zeros = literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
+    return f"regexp_replace({number}, {zeros}, '$1')"
+
+
 def json_of(expression: str) -> str:
     return f"to_json({expression}, {_EXACT_JSON})"
 

@@ -45,10 +45,10 @@ class Text:
         self.stream.seek(self.start)
         return self.stream.read(size)
 
-    def pieces(self, size: int = 2**16) -> Iterator[str]:
+    def pieces(self) -> Iterator[str]:
         decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self.stream.seek(self.start)
-        while chunk := self.stream.read(size):
+        while chunk := self.stream.read(2**16):
             yield decoder.decode(chunk)
         yield decoder.decode(b"", final=True)
 

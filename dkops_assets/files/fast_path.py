@@ -1,4 +1,4 @@
-"""The fast lane: proves a whole file valid with one regular expression, with no Python on each row."""
+"""The fast path: proves a whole file valid with one regular expression, with no Python on each row."""
 
 import json
 import re
@@ -120,7 +120,7 @@ def json_proof(text: Text, source: Source, columns: Sequence[Column]) -> Proof |
     try:
         samples = json.loads(b"[%b]" % b",".join(filter(None, lines)))
     except (ValueError, RecursionError):
-        return None  # the slow lane names the fault
+        return None  # the slow path names the fault
     if not head.startswith(b"{") or not (keys := _key_order(samples)):
         return None
     if (filled := _filled_columns(keys, source, columns)) is None or len(filled) < len(keys):

@@ -25,8 +25,6 @@ from dkops_assets.files.parquet import ParquetFile
 from dkops_assets.files.parts import FILE_INDEX, CellsPart, Member, NativePart, Part, PlainPart, RecordsPart, Spooled
 from dkops_assets.files.record_files import RecordFiles
 
-__all__ = ["Spool", "digest_of"]
-
 # Each part is a Spark scan. Small files that differ in their keys or dialect could otherwise make one each.
 _MOST_PARTS_FOR_SMALL_FILES = 4
 _NAMES_SHOWN = 8

@@ -17,8 +17,6 @@ from dkops_assets.governance.unloaded import UnreadableContracts
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 
-__all__ = ["Report", "domain_named", "evaluate", "of_domain", "start_review", "to_finding"]
-
 
 def evaluate(project: Project, today: date | None = None) -> Report:
     review = start_review(project, today)

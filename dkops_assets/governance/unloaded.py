@@ -12,7 +12,7 @@ from dkops_assets.graph.project import Project
 class UnreadableContracts:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._errors = [m for m in project.mistakes if m.severity == "error" and m.entity is None]
+        self._errors = project.loading_errors
 
     @cached_property
     def policy(self) -> bool:

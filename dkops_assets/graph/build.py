@@ -12,7 +12,7 @@ from dkops_assets.contracts.finding import Severity
 from dkops_assets.contracts.flow import DataContract, FlowContract, FlowInput, FlowOutput
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.loading import Field, Loader
-from dkops_assets.contracts.names import TIERS, entity_name
+from dkops_assets.contracts.names import TIERS, entity_name, underscored
 from dkops_assets.contracts.settings import Settings, is_url, resolve_path
 from dkops_assets.contracts.table import TableContract, TableKeys
 from dkops_assets.errors import did_you_mean
@@ -116,7 +116,7 @@ class _Builder:
         return replace(entity, parents=parents) if parents else entity
 
     def _domain_named(self, name: str) -> str:
-        alike = (known for known in self.domains if known.replace("-", "_") == name.replace("-", "_"))
+        alike = (known for known in self.domains if underscored(known) == underscored(name))
         return name if name in self.domains else next(alike, name)
 
     def _table(self, domain: Domain, file: Path) -> TableContract | None:

@@ -1,4 +1,4 @@
-"""Which of a Silver table's columns belong to an exploded line, and which keep their previous value."""
+"""Which of a Silver table's columns its strategy fills, belong to an exploded line, or keep their previous value."""
 
 from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.ingestion import IngestionContract
@@ -9,6 +9,11 @@ from dkops_assets.graph.technical import IS_DELETED, technical_columns
 
 def filled_by_strategy(table: TableKeys, contract: IngestionContract) -> set[str]:
     return {*technical_columns(table, contract), *([IS_DELETED] if contract.traits.marks_deletes else [])}
+
+
+def live_rows(table: TableKeys, contract: IngestionContract | None) -> str:
+    """True for a row that the strategy has not marked as deleted."""
+    return f"NOT {IS_DELETED}" if contract and contract.traits.marks_deletes and table.column(IS_DELETED) else "true"
 
 
 def line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.flow import Export, FlowInput, FlowOutput
 from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.names import underscored
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.contracts.types import quote_name
@@ -267,7 +268,7 @@ def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]
     """The declared input that a name in SQL, `entity` or `domain.entity`, stands for."""
 
     def plain(name: str) -> str:
-        return name.lower().replace("-", "_")
+        return underscored(name.lower())
 
     if len(parts) not in (1, 2):
         return None

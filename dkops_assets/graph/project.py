@@ -38,13 +38,17 @@ class Project:
         """The mistakes in an entity's own contracts, a line each; empty if it has none."""
         return "\n".join(str(m) for m in self.mistakes if (m.domain, m.entity) == entity.key and m.severity == "error")
 
+    @property
+    def loading_errors(self) -> list[Finding]:
+        """The errors that kept a file from loading."""
+        return [mistake for mistake in self.mistakes if mistake.severity == "error" and mistake.entity is None]
+
     @cached_property
     def unloadable(self) -> dict[str | None, list[Finding]]:
-        """By domain, the errors that kept a file from loading. Those of the project's own files are under None."""
+        """The loading errors by domain. Those of the project's own files are under None."""
         errors = defaultdict(list)
-        for mistake in self.mistakes:
-            if mistake.severity == "error" and mistake.entity is None:
-                errors[mistake.domain].append(mistake)
+        for error in self.loading_errors:
+            errors[error.domain].append(error)
         return dict(errors)
 
     @cached_property

@@ -58,15 +58,8 @@ def _output_mistakes(entity: Entity) -> Iterator[str]:
         yield f'slice_by: no input has a "slice" that gives {" and ".join(entity.slice_by)}. Add one.'
     own = [parent.check for parent in entity.parents if parent.check and parent.key == entity.key]
     across = [check for check in own if check.on_failure == "quarantine"]
-    for check in across + [check for check in table.row_checks if _has_window(check.condition)]:
+    for check in across + [check for check in table.row_checks if has_window(check.condition)]:
         yield f'checks.{check.name}: judges a row by others, which may lie in another slice. Use "mode: overwrite".'
-
-
-def _has_window(sql: str) -> bool:
-    try:
-        return has_window(sql)
-    except BadSql:
-        return False  # it is reported as the table's mistake
 
 
 def _input_mistakes(entity: Entity, source: Input, table: Entity | None) -> Iterator[str]:

@@ -100,7 +100,11 @@ def names_read(text: str) -> set[str]:
 
 
 def has_window(text: str) -> bool:
-    return parse_expression(text).find(exp.Window) is not None
+    """False if it is no expression, which `check` reports."""
+    try:
+        return parse_expression(text).find(exp.Window) is not None
+    except BadSql:
+        return False
 
 
 def is_generator(node: exp.Expr) -> bool:

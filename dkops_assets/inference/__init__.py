@@ -1,1 +1,1 @@
-"""Proposes a Bronze table and its ingestion contract from the data itself. Needs no Spark."""
+"""Writes contracts from a user's files and queries."""

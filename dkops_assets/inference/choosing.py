@@ -7,7 +7,7 @@ from functools import reduce
 
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.types import BOOLEAN, DATE, FLOATS, INTEGER_BITS, LONG, STRING, TIMESTAMP, VOID, Type
-from dkops_assets.inference.evidence import MOST_FIELDS, NULLS, SURE_NULLS, Evidence
+from dkops_assets.inference.evidence import MOST_FIELDS, SURE_NULLS, Evidence
 from dkops_assets.inference.survey import Survey
 
 DOUBLE = Type("DOUBLE")
@@ -39,7 +39,7 @@ class Chooser:
 
     pinned: dict[str, str]  # the settings that the contract will state
     survey: Survey
-    nulls: frozenset[str] = NULLS  # the contract's `null_values`
+    nulls: frozenset[str]  # the contract's `null_values`
     doubt: str | None = None  # the setting that would have given a better type
 
     def type_of(self, evidence: Evidence | Type) -> Type:

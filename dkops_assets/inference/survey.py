@@ -32,14 +32,13 @@ class Survey:
     format: str | None = None  # None for a file that is empty or cannot be read
     columns: dict[str, Evidence | Type] = field(default_factory=dict)
     records: int = 0
-    invalid: int = 0
     fault: str | None = None  # the first
     encoding: str | None = None  # None for ASCII, which fits most
     layout: CsvLayout | None = None
     keys: dict[str, str] = field(default_factory=dict)  # of the source, which say where in the file the records are
 
     def reject(self, fault: str) -> None:
-        self.invalid, self.fault = self.invalid + 1, self.fault or fault
+        self.fault = self.fault or fault
 
 
 def survey_file(name: str, stream: IO[bytes], settled: Source | None = None) -> list[Survey]:
@@ -48,7 +47,7 @@ def survey_file(name: str, stream: IO[bytes], settled: Source | None = None) -> 
         with private_copy(stream, None) as (copy, _), unpacked(copy, None) as contents:
             return [_survey(name, content, settled) for _, content in contents]
     except UnreadableFile as error:
-        return [Survey(name, invalid=1, fault=str(error))]
+        return [Survey(name, fault=str(error))]
 
 
 def _survey(name: str, content: IO[bytes], settled: Source | None) -> Survey:
@@ -57,7 +56,7 @@ def _survey(name: str, content: IO[bytes], settled: Source | None) -> Survey:
         if size_of(content):
             _read(survey, content, settled)
     except UnreadableFile as error:
-        return Survey(name, invalid=1, fault=str(error))
+        return Survey(name, fault=str(error))
     return survey
 
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
+from dkops_assets.contracts.base import DURATION_UNITS
 from dkops_assets.contracts.loading import Loader
 from dkops_assets.contracts.table import Column, TableContract, TableKeys
 from dkops_assets.errors import ContractError
@@ -12,8 +13,6 @@ from dkops_assets.graph.project import Project
 from dkops_assets.odcs.importing import OURS, Importer
 from dkops_assets.odcs.quality import Element
 from dkops_assets.odcs.types import as_property
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def as_document(project: Project, entity: Entity, classification: str | None) -> Element:
@@ -41,7 +40,8 @@ def as_document(project: Project, entity: Entity, classification: str | None) ->
         "schema": [found],
     } | _given(
         team=table.owner and {"name": table.owner},
-        slaProperties=latency and [{"property": "latency", "value": int(latency[:-1]), "unit": _UNITS[latency[-1]]}],
+        slaProperties=latency
+        and [{"property": "latency", "value": int(latency[:-1]), "unit": DURATION_UNITS[latency[-1]]}],
     )
     # Whatever an import would not give back is added, so a key that contracts gain later needs nothing here.
     [back], wanted = Importer(document, entity.tier, project.policy).tables(), _dump(table)

@@ -7,7 +7,8 @@ from functools import cached_property
 from dagster import AssetKey
 
 from dkops_assets.contracts.flow import FlowOutput
-from dkops_assets.governance.evaluate import Report, evaluate
+from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.report import Report
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names

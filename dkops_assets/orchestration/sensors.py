@@ -15,6 +15,7 @@ import dagster as dg
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Key
+from dkops_assets.orchestration.budget import TICK_SECONDS
 from dkops_assets.orchestration.deliveries import RESTLESS_SECONDS, SETTLE_SECONDS, Deliveries, Feed, Watch
 from dkops_assets.orchestration.names import digest
 from dkops_assets.orchestration.resources import RUN
@@ -23,7 +24,6 @@ from dkops_assets.runner.watch import source_token
 
 DELIVERY_TAG = "dkops/delivery"
 _LONGEST_DELIVERY_TICK = 300
-_LOOK_SECONDS = 40  # Dagster gives a tick 60
 _LAUNCH_SECONDS = 120
 _SILENT_SECONDS = 6 * 3600
 
@@ -106,13 +106,13 @@ def _look(
     """The token of each source that answers in time, and what is wrong with the others."""
     engine, pool = Engine(scope.project), ThreadPoolExecutor(max_workers=32)
     looks = {_name(source): pool.submit(source_token, engine, source.entity, SETTLE_SECONDS) for source in sources}
-    answered = wait(looks.values(), _LOOK_SECONDS).done
+    answered = wait(looks.values(), TICK_SECONDS).done
     pool.shutdown(wait=False, cancel_futures=True)
     engine.close()
     tokens, problems = {}, []
     for name, look in looks.items():
         if look not in answered:
-            problems.append(f"{name} did not answer in {_LOOK_SECONDS} seconds.")
+            problems.append(f"{name} did not answer in {TICK_SECONDS} seconds.")
         elif error := look.exception():
             problems.append(f"{name} cannot be watched: {error if isinstance(error, DkopsError) else repr(error)}")
         else:

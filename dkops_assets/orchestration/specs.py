@@ -9,7 +9,7 @@ import dagster as dg
 from dkops_assets.contracts.base import duration
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.table import Column
-from dkops_assets.governance.evaluate import Report
+from dkops_assets.governance.report import Report
 from dkops_assets.graph.exporting import path_of
 from dkops_assets.graph.lineage import column_lineage
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Promote, PythonFlow, SqlFlow

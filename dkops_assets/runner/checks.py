@@ -12,8 +12,9 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import names as quoted
 from dkops_assets.errors import DkopsError
+from dkops_assets.graph.feed_columns import live_rows
 from dkops_assets.graph.model import Entity, Ingest
-from dkops_assets.graph.technical import BATCH, IS_DELETED, LOAD, VALID_FROM
+from dkops_assets.graph.technical import BATCH, LOAD, VALID_FROM
 from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.store import State, load_state
@@ -129,7 +130,7 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
                 Rule(SCHEMA, column.name, "is null, but is required", "fail", f"{quoted([held.name])} IS NULL")
             )
     contract = entity.ingestion
-    is_live = f"NOT {IS_DELETED}" if contract and contract.traits.marks_deletes and table.column(IS_DELETED) else "true"
+    is_live = live_rows(table, contract)
     keys = table.primary_key or (contract.merge_keys if contract and contract.strategy else ())
     checks = check_rules(table, keys, table.masked, is_live)
     rules += [replace(rule, action="warn") if rule.action == "quarantine" else rule for rule in checks]

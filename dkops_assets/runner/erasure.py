@@ -180,7 +180,7 @@ class _Erasure:
             return "Its flow is disabled. Enable it."
         if mistakes := project.errors_of(entity):
             return mistakes
-        if not (breaches := [finding for finding in self._report.gate(entity.key) if finding.severity == "error"]):
+        if not (breaches := self._report.gate(entity.key)):
             return None
         cursor = state.cursor if (state := load_state(self._engine, entity.key)) else None
         if cursor and not isinstance(cursor, Ledger) and cursor.recipe == recipe_of(project, entity):

@@ -14,8 +14,6 @@ from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
-__all__ = ["RunOptions", "materialize"]
-
 
 def materialize(engine: Engine, entity: Entity, options: RunOptions, findings: Sequence[Finding]) -> Outcome:
     """A failure that a user can mend is returned, not raised."""

@@ -9,7 +9,8 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key, PythonFlow
 from dkops_assets.runner.forecasting import forecast
-from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
 _EARLY = 2  # flows that run beside the one whose step it is

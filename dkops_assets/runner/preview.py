@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.batches import load_files
 from dkops_assets.contracts.table import TableKeys
-from dkops_assets.engine.frames import empty_frame, join_on, types_of
+from dkops_assets.engine.frames import empty_frame, join_on, types_of, union_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.gold.frames import flow_frame
@@ -128,4 +127,4 @@ def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> Dat
                 batches.append(staging.keep(planned.write.rows))
             assert isinstance(planned.cursor, Ledger)
             planned = plan.send(replace(view, _cursor=planned.cursor))
-    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), batches)
+    return union_of(batches, fills_missing=True)

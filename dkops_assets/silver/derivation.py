@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
-from dkops_assets.engine.frames import join_on
+from dkops_assets.engine.frames import join_on, union_of
 from dkops_assets.engine.sql import hash_of
 from dkops_assets.graph.feed_columns import line_columns
 from dkops_assets.graph.technical import technical_columns
@@ -19,7 +19,7 @@ from dkops_assets.silver.filling import EVENT_ID
 from dkops_assets.silver.orphans import Orphans, orphan_rules
 from dkops_assets.silver.selection import ORIGIN, RECORD
 from dkops_assets.silver.strategy import DELETE, LOAD, PART, SOURCE, TRUNCATE
-from dkops_assets.silver.stream import EventStream, union_of
+from dkops_assets.silver.stream import EventStream
 from dkops_assets.silver.tracking import with_last_values
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView

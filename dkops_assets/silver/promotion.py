@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import quote_name
-from dkops_assets.engine.frames import join_on
+from dkops_assets.engine.frames import join_on, union_of
 from dkops_assets.engine.sql import all_of, any_of, hash_of
 from dkops_assets.errors import EngineError
+from dkops_assets.graph.feed_columns import live_rows
 from dkops_assets.graph.model import Key
-from dkops_assets.graph.technical import IS_DELETED, KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER
+from dkops_assets.graph.technical import KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER
+from dkops_assets.silver.delete_missing import Survivors, surviving_keys
 from dkops_assets.silver.derivation import ORPHAN, Derivation, Findings
 from dkops_assets.silver.history import history
 from dkops_assets.silver.judging import judge_events, judge_in_context, retraction_of
 from dkops_assets.silver.selection import KEPT, ORIGIN, RECORD
-from dkops_assets.silver.snapshots import Survivors, surviving_keys
 from dkops_assets.silver.source import Changes
 from dkops_assets.silver.strategy import SOURCE, TRUNCATE
-from dkops_assets.silver.stream import EventStream, Feed, union_of
+from dkops_assets.silver.stream import EventStream, Feed
 from dkops_assets.silver.suspended import IS_SUSPENDED, Remainder, Suspended, still_waiting
 from dkops_assets.silver.target import Target
 from dkops_assets.state.cursors import SilverCursor
@@ -230,7 +230,7 @@ class Promotion:
     ) -> list[CheckResult]:
         """What only the derived rows can show. With no record to set aside, a `quarantine` check fails here."""
         table, events, hidden = self.view.entity.table, self._stream.first, self._stream.hidden
-        is_live = f"NOT {IS_DELETED}" if self.contract.traits.marks_deletes and table.column(IS_DELETED) else "true"
+        is_live = live_rows(table, self.contract)
         late = [c for c in table.row_checks if not events.is_on_events(c) and c not in events.checks_after_filling]
         if rules := [check_rule(check, events.shape.keys, hidden) for check in late]:
             rules = [rule if rule.action == "warn" else replace(rule, action="fail") for rule in rules]
@@ -266,7 +266,7 @@ class Promotion:
             parts.append(quarantine_rows(findings.rejected, self._derivation.rules, known | hashes))
         if remainder.is_replaced and remainder.rows is not None:
             parts.append(remainder.rows)
-        return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), parts) if parts else None
+        return union_of(parts, fills_missing=True) if parts else None
 
     def _stale_rejects(self, arrivals: list[_Arrivals], suspended: Suspended, remainder: Remainder) -> str | None:
         if not self._stream.are_changes_known:

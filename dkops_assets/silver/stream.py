@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.types import TIMES, VOID
-from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.frames import types_of, union_of
 from dkops_assets.graph.feed_columns import required_after_filling
 from dkops_assets.silver.events import Events
 from dkops_assets.silver.filling import FilledRules
@@ -101,7 +100,3 @@ class EventStream:
                     yield f"{name}: is {one} in {first.source.entity.name}, and {other} in {feed.source.entity.name}."
             for name in (name for name in self.shape.types if (name in ours) != (name in theirs)):
                 yield f"{name}: has no type yet in one of the sources."
-
-
-def union_of(frames: Iterable[DataFrame]) -> DataFrame:
-    return reduce(lambda one, other: one.unionByName(other), frames)

@@ -34,9 +34,8 @@ class Target:
 
     def __init__(self, view: TableView[SilverCursor], contract: IngestionContract, keys: tuple[str, ...]) -> None:
         self._view, self._contract, table = view, contract, view.entity.table
-        self.scope = self._identity = (
-            keys  # the columns that hold what an event touches, and those that tell rows apart
-        )
+        self.scope = keys  # the columns that hold what an event touches
+        self._identity = keys  # those that tell rows apart
         self._versions = (VALID_FROM,) if contract.traits.keeps_versions else ()
         if contract.traits.replaces_partitions:
             stored = table.column(replaced_column(view.entity, contract))

@@ -51,7 +51,7 @@ class TableReader:
         """The changes between two versions, both included, with `_change_type` and `_commit_version`."""
         with self._engine.errors():
             table, name = self._table(), self._entity.name
-            if table.properties.get("delta.enableChangeDataFeed") != "true":
+            if not table.has_change_feed:
                 raise ContractError(f'{name} records no change data feed. Set "change_data_feed": true, and apply it.')
             end = checked_version(table, name, table.version if ending_version is None else ending_version)
             span = {"startingVersion": checked_version(table, name, starting_version), "endingVersion": end}

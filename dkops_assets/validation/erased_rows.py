@@ -9,12 +9,11 @@ from decimal import Decimal, InvalidOperation
 from dkops_assets.contracts.subjects import Spelling, spelling_of
 from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, Type, quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import any_of, literal, lookup
+from dkops_assets.engine.sql import any_of, lookup, without_idle_zeros
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.validation.erasure_list import HASH_LENGTH, ErasureList, load_erasure_list
 
-_IDLE_ZEROS = literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
 _MOST_DIGITS = 38
 
 
@@ -103,4 +102,4 @@ def _as_text(value: str, kind: Type) -> str:
     text = f"CAST({value} AS STRING)"
     if kind.kind in FLOATS:  # without an exponent
         text = f"CAST(try_cast({text} AS DECIMAL(38,12)) AS STRING)"
-    return f"regexp_replace({text}, {_IDLE_ZEROS}, '$1')" if kind.kind in (*FLOATS, "DECIMAL") else text
+    return without_idle_zeros(text) if kind.kind in (*FLOATS, "DECIMAL") else text

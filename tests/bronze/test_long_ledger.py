@@ -54,7 +54,7 @@ def test_a_backlog_loads_in_order_and_an_idle_run_writes_nothing(long):
 
 def test_repairs_and_a_new_name_reach_the_pages(long):
     assert long.run(reload="9.json")["bronze_feed"].rows_written == 1
-    assert "1 rows" in long.cli("retract", "bronze_feed", "--file", "8.json").stdout
+    assert ": 1 row left" in long.cli("retract", "bronze_feed", "--file", "8.json").stdout
     assert long.run()["bronze_feed"].status == "unchanged"
     assert len(pages(long)) == 3
 

@@ -1,7 +1,8 @@
 import os
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.options import RunOptions
 from tests.support import jsonl
 
 

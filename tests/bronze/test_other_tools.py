@@ -13,15 +13,11 @@ import pyarrow as pa
 from deltalake import write_deltalake
 
 from tests.files.samples import avro_of, parquet, xlsx, zipped
-from tests.support import jsonl
+from tests.support import jsonl, said
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 NANOS = int(NOON.timestamp()) * 10**9
 UID = uuid.UUID("3f2c8a10-5b7e-4d21-9c44-0a1b2c3d4e5f")
-
-
-def said(outcome):
-    return " ".join([*outcome.warnings, outcome.error or ""])
 
 
 def test_parquet_types_that_spark_refuses(shop):

@@ -324,7 +324,7 @@ def test_neither_a_waiting_rename_nor_a_rescued_value_hides_the_subject(shop):
 
 
 @long
-def test_a_late_resume_takes_no_key_that_left_for_another_reason(shop, monkeypatch):
+def test_a_late_resume_takes_no_key_that_left_for_another_reason(shop):
     feed(shop)
     shop.silver("orders", "bronze_orders", "id LONG; n LONG")
     shop.gold(

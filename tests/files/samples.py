@@ -37,3 +37,7 @@ def xlsx(**sheets):
             sheet.__setitem__(row, rows[row]) if isinstance(rows, dict) else sheet.append(row)
     book.save(target := io.BytesIO())
     return target.getvalue()
+
+
+def avro(type, *values):
+    return avro_of({"id": type}, *({"id": value} for value in values))

@@ -4,14 +4,9 @@ import random
 
 import pytest
 
-from dkops_assets.files.spool import digest_of
-from tests.files.samples import avro_of, parquet, zipped
+from dkops_assets.files.content import digest_of
+from tests.files.samples import avro, parquet, zipped
 from tests.files.spooling import Bad, spool, staged
-
-
-def avro(type, *values):
-    return avro_of({"id": type}, *({"id": value} for value in values))
-
 
 CASES = [
     ("csv", zipped({"xl/workbook.xml": ""}), "Excel workbook"),

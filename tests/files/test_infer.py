@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from tests.files.test_file_kinds import avro, parquet
+from tests.files.samples import avro, parquet
 from tests.support import jsonl
 
 

@@ -8,6 +8,7 @@ import urllib.request
 from contextlib import contextmanager
 
 import boto3
+import psutil
 
 from dkops_assets.engine.conf import LOOPBACK, local_conf
 from dkops_assets.engine.jars import Jar, fetch, jars_for, spark_home
@@ -44,6 +45,13 @@ def wait_until(condition, what, seconds=300):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return result
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @contextmanager

@@ -16,6 +16,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from dkops_assets.engine.warm import free_port
+from tests.integration.servers import has_ended
 from tests.support import DKOPS, REPOSITORY, Shop, jsonl
 
 pytestmark = pytest.mark.integration
@@ -32,13 +33,7 @@ def until(condition, process, seconds=600):
 
 
 def survivors(processes):
-    def is_alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return [process for process in processes if is_alive(process)]
+    return [process for process in processes if not has_ended(process)]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from dkops_assets.engine.warm import free_port
-from tests.integration.servers import wait_until
+from tests.integration.servers import has_ended, wait_until
 
 pytestmark = pytest.mark.integration
 
@@ -53,13 +53,6 @@ def holding(shop, code, cwd=None):
 
 def jvms(process):
     return [child for child in process.children(recursive=True) if child.name() == "java"]
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def assert_only_on_loopback(jvm):

@@ -10,6 +10,7 @@ import dagster as dg
 import psutil
 import pytest
 
+from tests.integration.servers import wait_until
 from tests.support import DKOPS, Shop
 
 pytestmark = pytest.mark.integration
@@ -36,9 +37,8 @@ def test_ctrl_c_during_a_spark_job_is_clean(tmp_path):
     shop.gold("a_slow", [], "id LONG", python=SLOW)
     shop.gold("b_next", [], "id LONG", "select 1 id")
     process = start(shop, STARTED=str(started))
-    while not started.exists():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.2)
+    wait_until(lambda: started.exists() or process.poll() is not None, "the flow to start")
+    assert process.poll() is None, process.communicate()
     time.sleep(3)
     children = psutil.Process(process.pid).children(recursive=True)
     os.killpg(process.pid, signal.SIGINT)

@@ -13,10 +13,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from dkops_assets.runner.materialize import RunOptions, materialize
+from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.options import RunOptions
 from tests.faults.harness import ENTITIES, STEPS, Crash, crashing_after
 from tests.lifecycle.model import BAD, Contracts, Delivery, Feed, is_bad
-from tests.support import in_order, jsonl
+from tests.support import in_order, jsonl, said
 
 BRONZE, SILVER, GOLD = ENTITIES
 # Things that people do one after the other. Several stories are under way at once, and their steps interleave.
@@ -309,7 +310,3 @@ class Operator:
     def is_right(self, name):
         stored, expected = self.compared(name)
         return stored == expected
-
-
-def said(outcome):
-    return "\n".join([*outcome.warnings, outcome.error or ""])

@@ -57,7 +57,7 @@ def without_retracting_the_refused_delivery(patch):
     "sabotage",
     [without_seeing_restored_state, without_remembering_reverted_edits, without_retracting_the_refused_delivery],
 )
-def test_the_sequences_fail_without_a_fix(shop, monkeypatch, sabotage):
+def test_the_sequences_fail_without_a_guard(shop, monkeypatch, sabotage):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError) as failure:
         for seed in range(1, 41):

@@ -82,3 +82,8 @@ def webhook():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def metadata(result, entity):
+    [event] = [e for e in result.get_asset_materialization_events() if e.asset_key == key(entity)]
+    return {name: value.value for name, value in event.materialization.metadata.items()}

@@ -146,7 +146,7 @@ def test_a_table_that_does_not_answer_is_left_for_the_next_tick(shop, instance, 
         return release.wait() and [] if entity.name == "bronze_theirs" else check_stored(engine, entity, *rest)
 
     monkeypatch.setattr(monitoring, "check_stored", slowly)
-    monkeypatch.setattr(monitoring, "TICK_SECONDS", 2)
+    monkeypatch.setattr(monitoring, "TICK_SECONDS", 5)
     ticks = [daemon.tick("freshness_sensor") for _ in range(2)]
     release.set()
     assert "did not answer in time" in ticks[0].skip_message

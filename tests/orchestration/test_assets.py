@@ -6,15 +6,10 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from tests.orchestration.support import checks, execute, key, write_elsewhere
+from tests.orchestration.support import checks, execute, key, metadata, write_elsewhere
 from tests.support import jsonl
 
 SMALL = {"checks": [{"name": "id is small", "expr": "id < 10"}]}
-
-
-def metadata(result, entity):
-    (materialization,) = result.asset_materializations_for_node(f"shop__{entity}")
-    return {name: value.value for name, value in materialization.metadata.items()}
 
 
 def only_checks(definitions, instance, entity, *names):

@@ -12,7 +12,7 @@ from deltalake import write_deltalake
 from dkops_assets import ContractError, build_definitions
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner.glance import glance
-from tests.orchestration.support import Daemon, checks, execute, key, selected, write_elsewhere
+from tests.orchestration.support import Daemon, checks, execute, key, metadata, selected, write_elsewhere
 from tests.support import Shop, columns, jsonl
 
 
@@ -21,11 +21,6 @@ def shown(instance, entity, name):
     check = dg.AssetCheckKey(key(entity), name)
     record = instance.event_log_storage.get_latest_asset_check_execution_by_key([check])[check]
     return asyncio.run(record.resolve_status(LoadingContextForTest(instance))).value
-
-
-def metadata(result, entity):
-    [event] = [e for e in result.get_asset_materialization_events() if e.asset_key == key(entity)]
-    return {name: value.value for name, value in event.materialization.metadata.items()}
 
 
 def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):

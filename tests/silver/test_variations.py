@@ -23,10 +23,10 @@ def test_awkward_names_an_external_location_and_declared_technical_columns(shop,
     assert (first["a.b"], first["at"]) == ("b", datetime(2026, 3, 1, 15, tzinfo=UTC))
     assert shop.location("silver_Pedidos-año") == external["location"]
     assert shop.rows("gold_n", "n") == [(6,)]
-    assert "compacted" in shop.cli("maintain", "bronze_Pedidos-año").stdout
+    assert "files compacted; vacuumed." in shop.cli("maintain", "bronze_Pedidos-año").stdout
 
 
-def test_the_dms_recipe_a_second_key_and_a_delete_by_hand(shop, spark):
+def test_a_defaulted_operation_a_second_key_and_a_delete_by_hand(shop, spark):
     shop.bronze("dms", "Op STRING; dms_timestamp TIMESTAMP; id LONG; email STRING", "csv")
     recipe = {"cdc": {"op_col": "operation"}, "select": {"operation": "coalesce(Op, 'I')"}}
     shop.silver(

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from dkops_assets.contracts.table import Column
-from dkops_assets.governance.evaluate import Report, evaluate, start_review
+from dkops_assets.governance.evaluate import evaluate, start_review
+from dkops_assets.governance.report import Report
 from dkops_assets.governance.review import Subject, key_of
 from dkops_assets.graph.lineage import column_lineage
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key

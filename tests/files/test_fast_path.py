@@ -9,8 +9,9 @@ import pytest
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import quote_name
+from dkops_assets.files.content import digest_of
 from dkops_assets.files.parts import FILE_INDEX, PlainPart
-from dkops_assets.files.spool import Spool, digest_of
+from dkops_assets.files.spool import Spool
 from tests.files.spooling import spool, staged
 from tests.support import jsonl
 

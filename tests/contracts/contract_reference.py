@@ -1,4 +1,4 @@
-"""Keeps the tables of docs/contracts.md in step with the models: `python -m tests.files.contract_reference`."""
+"""Keeps the tables of docs/contracts.md in step with the models: `python -m tests.contracts.contract_reference`."""
 
 import json
 import re

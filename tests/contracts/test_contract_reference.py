@@ -6,13 +6,13 @@ import pytest
 import yaml
 
 from dkops_assets.contracts.json_schema import MODELS, schema_of
-from tests.files.contract_reference import PAGE, TABLE, objects, refreshed
+from tests.contracts.contract_reference import PAGE, TABLE, objects, refreshed
 
 
 def test_the_reference_is_in_step_with_the_models():
     page = PAGE.read_text("utf-8")
     assert sorted(TABLE.findall(page)) == sorted(objects())
-    assert page == refreshed(page), "Run: python -m tests.files.contract_reference"
+    assert page == refreshed(page), "Run: python -m tests.contracts.contract_reference"
 
 
 @pytest.mark.parametrize("kind", MODELS)
