@@ -106,6 +106,7 @@ class Caster:
             return Cast(value, bad, extra)
         key = self.cast(item, source.fields[0][1], target.fields[0][1], depth + 1)
         keys = f"transform(map_keys({expression}), {item} -> {key.value})"
+        bad = any_of([bad, key.bad and f"exists(map_keys({expression}), {item} -> coalesce({key.bad}, false))"])
         if key.value == item:
             return Cast(f"map_from_arrays({keys}, {value})", bad, extra)
         clash = f"size(array_distinct(array_compact({keys}))) < size({expression})"

@@ -119,3 +119,12 @@ def test_wrong_names_suggest_the_right_ones(shop):
         TableReader(None, shop.project(), "silver_stok")
     with pytest.raises(StateError, match="no table yet"):
         TableReader(None, shop.project(), "silver_stock").read()
+
+
+@pytest.mark.parametrize(("kind", "good", "bad"), [("INT", "1.0D", "1.5D"), ("VARCHAR(2)", "'ab'", "'abc'")])
+def test_a_maps_key_must_fit_like_any_value(shop, spark, kind, good, bad):
+    shop.table("silver", "t", f"m MAP<{kind}, STRING>")
+    writer = TableWriter(spark, shop.project(), "silver_t")
+    with pytest.raises(DataError):
+        writer.append(spark.sql(f"SELECT map({bad}, 'x') AS m"))
+    assert writer.append(spark.sql(f"SELECT map({good}, 'x') AS m")).rows_written == 1
