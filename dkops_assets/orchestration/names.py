@@ -55,6 +55,9 @@ class Names:
             return AssetKey([self._domains[key.domain], CONSUMERS.rstrip("/"), name])
         return AssetKey([self._domains[key.domain], self._entities[key.entity]])
 
+    def domain_of(self, asset: AssetKey) -> str | None:
+        return next((domain for domain, part in self._domains.items() if [part] == list(asset.path[-2:-1])), None)
+
     def source(self, entity: Entity) -> AssetKey:
         """The external asset that stands for what a Bronze flow reads."""
         assert isinstance(entity.producer, Ingest)

@@ -142,8 +142,9 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         project = self.spark.project
         names = Names(project.graph)
         keyed = next((entity for key, entity in project.graph.entities.items() if names.asset(key) == asset), None)
+        domain = names.domain_of(asset)  # a key that names one domain never stands for another's table
         try:
-            return keyed or project.entity(str(contract or asset.path[-1]))
+            return keyed or project.entity(str(contract or "/".join(filter(None, (domain, asset.path[-1])))))
         except ContractError as error:
             advice = 'Name its table contract in the asset\'s metadata, as "contract".'
             raise dg.Failure(f"{asset.to_user_string()}: {error} {advice}") from None

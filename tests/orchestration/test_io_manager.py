@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame
 
 from dkops_assets import DeltaIOManager, SparkResource, build_definitions
 from tests.orchestration.support import execute, key, write_elsewhere
-from tests.support import read_table
+from tests.support import Shop, read_table
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -105,3 +105,19 @@ def test_spark_config_is_laid_over_the_projects(shop):
     shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": {"spark.a": "1", "spark.b": "1"}}}}})
     resource = SparkResource(project=shop.project(), spark_config={"spark": {"b": True}})
     assert resource.engine.settings.environment.spark.conf == {"spark.a": "1", "spark.b": "true"}
+
+
+def test_a_key_in_one_domain_does_not_write_the_table_of_another(shop):
+    shop.write("dkops.yaml", {"domains": ["crm", "sales"]})
+    Shop(shop.root / "crm").table("silver", "leads", "id LONG")
+    Shop(shop.root / "sales").table("silver", "users", "id LONG")
+
+    @dg.asset(key=["crm", "silver_users"])
+    def users(spark: SparkResource):
+        return spark.spark_session.range(1)
+
+    spark = SparkResource(project=shop.project())
+    resources = {"spark": spark, "io_manager": DeltaIOManager(spark=spark)}
+    result = dg.materialize([users], resources=resources, raise_on_error=False)
+    assert "There is no entity" in result.failure_data_for_node("crm__silver_users").user_failure_data.description
+    assert shop.records("silver_users") == []
