@@ -39,7 +39,7 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
         parts = spool.close()
 
     def opened() -> list[Raw]:
-        raws = [raw for part in parts for raw in read_parts(engine.spark, folder, part, source)]
+        raws = [raw for part in parts for raw in read_parts(engine.spark, folder, part, source, {})]
         for raw in raws if format == "parquet" else ():
             add_path_fields(raw, [files[member.file].name for member in spool.members], source)
         return raws

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.values import VARIANT_FIELDS
+from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
@@ -49,10 +50,13 @@ class Raw:
     place: str = "NULL"  # where a person finds the record in its file, as far as that is known
 
 
-def read_parts(spark: SparkSession, folder: str, part: Part, source: Source) -> list[Raw]:
-    """JSON files whose keys compete are read apart, so that a key's column never depends on another file."""
+def read_parts(
+    spark: SparkSession, folder: str, part: Part, source: Source, in_folders: Mapping[str, Collection[int]]
+) -> list[Raw]:
+    """Files are read apart where one's key or folder could decide another's column. `in_folders` is by loose name."""
     raw = _read_part(spark, folder, part, source)
-    rivals = [raw.fields[name].files for name in sorted(competing(raw.fields))]
+    contested = {*competing(raw.fields), *(name for name in raw.fields if loose(name) in in_folders)}
+    rivals = [*(raw.fields[name].files for name in contested), *in_folders.values()]
     groups: dict[tuple[bool, ...], list[int]] = {}
     for file in raw.files if rivals else ():
         groups.setdefault(tuple(having is None or file in having for having in rivals), []).append(file)
@@ -69,8 +73,11 @@ def in_member_order(frame: DataFrame, members: Sequence[Member]) -> DataFrame:
 
 
 def _only(raw: Raw, files: list[int]) -> Raw:
-    having = {name: (given.files or frozenset()).intersection(files) for name, given in raw.fields.items()}
-    fields = {name: replace(given, files=having[name]) for name, given in raw.fields.items() if having[name]}
+    fields = {
+        name: replace(given, files=given.files and given.files.intersection(files))
+        for name, given in raw.fields.items()
+        if given.files is None or not given.files.isdisjoint(files)
+    }
     frame = raw.frame.where(f"{FILE_INDEX} IN ({', '.join(map(str, files))})")
     return replace(raw, frame=frame, files=tuple(files), fields=fields)
 

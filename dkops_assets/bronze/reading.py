@@ -1,5 +1,6 @@
 """Copies a batch of Landing files to staging, and opens the copy in Spark."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,8 +41,8 @@ def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: L
     while True:
         folder = view.staging.new_folder()
         with view.staging.local(folder) as local:
-            in_folders = {loose(key) for file in files if "=" in file.name for key in folder_values(file.name)}
-            spool = Spool(local, contract.source, _expected(view, contract, in_folders), in_folders)
+            in_folders = _folder_keys(file.name for file in files)
+            spool = Spool(local, contract.source, _expected(view, contract), in_folders)
             copy_all = partial(_copy_all, view, contract.source, spool, files)
             is_slow = not engine.started and sum(file.size for file in files) > _SLOW_COPY_BYTES
             spooled = engine.start_during(copy_all) if is_slow else copy_all()
@@ -66,7 +67,8 @@ def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, list
 
 def open_batch(view: TableView[Ledger], contract: IngestionContract, batch: Batch) -> list[Raw]:
     source, names = contract.source, [batch.files[member.file].name for member in batch.members]
-    raws = [raw for part in batch.parts for raw in read_parts(view.engine.spark, batch.folder, part, source)]
+    spark, in_folders = view.engine.spark, _given_by_folders(view, contract, names)
+    raws = [raw for part in batch.parts for raw in read_parts(spark, batch.folder, part, source, in_folders)]
     for raw in raws:
         add_path_fields(raw, names, source)
         if any(member.position for member in batch.members):
@@ -74,16 +76,30 @@ def open_batch(view: TableView[Ledger], contract: IngestionContract, batch: Batc
     return raws
 
 
-def _expected(view: TableView[Ledger], contract: IngestionContract, in_folders: set[str]) -> list[Column]:
+def _folder_keys(paths: Iterable[str]) -> set[str]:
+    return {loose(key) for path in paths if "=" in path for key in folder_values(path)}
+
+
+def _given_by_folders(view: TableView[Ledger], contract: IngestionContract, paths: list[str]) -> dict[str, set[int]]:
+    """The members whose path has each key. The other names of a column that a key fills are there too."""
+    given: dict[str, set[int]] = {}
+    for index, path in enumerate(paths):
+        for key in _folder_keys([path]):
+            given.setdefault(key, set()).add(index)
+    for column in known_columns(view.entity.table, contract, view.table) if given else ():
+        names = {loose(name) for name in (column.name_in_files, *column.other_names)}
+        given |= {name: set() for name in names - set(given)} if names & set(given) else {}
+    return given
+
+
+def _expected(view: TableView[Ledger], contract: IngestionContract) -> list[Column]:
     known = known_columns(view.entity.table, contract, view.table)
-    in_path = in_folders | set(map(loose, contract.source.path_columns))
 
     def as_files_have_it(column: Column) -> Column:
         if column.default is not None and contract.source.format == "json":
             # A typed read cannot tell an absent key, which takes the default, from a null.
             return column.model_copy(update={"nullable": False})
-        optional = column.default is not None or loose(column.name) in in_path
-        return column.model_copy(update={"nullable": True}) if optional and not column.nullable else column
+        return column
 
     return [*map(as_files_have_it, known), *described_columns(known, contract.source)]
 

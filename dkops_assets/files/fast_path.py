@@ -3,7 +3,7 @@
 import json
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -13,6 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, TIMES, Type
@@ -89,12 +90,12 @@ def _matches(data: bytes, pattern: str) -> bool:
     return bool(pc.match_substring_regex(value, pattern)[0].as_py())
 
 
-def csv_proof(layout: CsvLayout, source: Source, columns: Sequence[Column]) -> Proof | None:
+def csv_proof(layout: CsvLayout, source: Source, columns: Sequence[Column], in_path: Collection[str]) -> Proof | None:
     separator = layout.dialect.separator
     if separator not in ",;|\t^~\x01" or layout.dialect not in (Dialect(separator), Dialect(separator, escape='"')):
         return None
     trims = source.enabled("ignoreLeadingWhiteSpace") or source.enabled("ignoreTrailingWhiteSpace")
-    if len(separator) > 1 or trims or (filled := _filled_columns(layout.names, source, columns)) is None:
+    if len(separator) > 1 or trims or (filled := _filled_columns(layout.names, source, columns, in_path)) is None:
         return None
     fields = tuple((name, filled[name].data_type if name in filled else STRING) for name in layout.names)
     required = {name for name, column in filled.items() if not column.nullable}
@@ -113,7 +114,7 @@ def csv_proof(layout: CsvLayout, source: Source, columns: Sequence[Column]) -> P
     return Proof("csv", options, fields, line, rf"\n(?:{'|'.join(forbidden)})" if forbidden else None, separator)
 
 
-def json_proof(text: Text, source: Source, columns: Sequence[Column]) -> Proof | None:
+def json_proof(text: Text, source: Source, columns: Sequence[Column], in_path: Collection[str]) -> Proof | None:
     """For JSON lines whose keys all show in the first records, in one order."""
     head = text.head(_SAMPLE_SIZE)
     lines = head.splitlines()[: -1 if len(head) == _SAMPLE_SIZE else None]
@@ -123,17 +124,20 @@ def json_proof(text: Text, source: Source, columns: Sequence[Column]) -> Proof |
         return None  # the slow path names the fault
     if not head.startswith(b"{") or not (keys := _key_order(samples)):
         return None
-    if (filled := _filled_columns(keys, source, columns)) is None or len(filled) < len(keys):
+    if (filled := _filled_columns(keys, source, columns, in_path)) is None or len(filled) < len(keys):
         return None
     types = {key: filled[key].data_type for key in keys}
     line = _json_object(samples, types, {key for key in keys if not filled[key].nullable})
     return Proof("json", (), tuple(sorted(types.items())), line) if line and len(line) < _LONGEST_PATTERN else None
 
 
-def _filled_columns(names: Sequence[str], source: Source, columns: Sequence[Column]) -> dict[str, Column] | None:
-    """The column that each name fills. None if the values need more than a typed read."""
+def _filled_columns(
+    names: Sequence[str], source: Source, columns: Sequence[Column], in_path: Collection[str]
+) -> dict[str, Column] | None:
+    """The column that each name fills. None if the values need more than a typed read. `in_path` are loose names."""
     matched = match_names(names, columns)
     filled = {matched[column.name][0]: column for column in columns if column.name in matched}
+    absent = (column for column in columns if column.name not in matched)
     has_times = any(column.data_type.contains(kind) for column in filled.values() for kind in TIMES)
     if (
         source.option(*_VALUE_OPTIONS)
@@ -141,7 +145,7 @@ def _filled_columns(names: Sequence[str], source: Source, columns: Sequence[Colu
         or (has_times and source.option(*_TIME_OPTIONS))
         or any(column.format for column in filled.values())
         or any(len(found) > 1 for found in matched.values())
-        or any(not column.nullable and column.name not in matched for column in columns)
+        or any(not (c.nullable or c.default is not None or loose(c.name) in in_path) for c in absent)
         or len({name.lower() for name in (*names, FILE_INDEX, "_metadata")}) < len(names) + 2
         or any(re.search("[\ud800-\udfff]", name) for name in names)
     ):

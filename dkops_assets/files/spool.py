@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.files.archives import Contents, unpacked
@@ -39,6 +40,7 @@ class Spool:
         self._directory, self._source, self._columns = directory, source, columns
         self.members: list[Member] = []  # by index
         self._finder = LayoutFinder(source, columns, in_folders)
+        self._in_path = {*in_folders, *map(loose, source.path_columns)}
         self._staging = RecordFiles(directory)
         self._folders: dict[Hashable, str] = {}
         self._parts: dict[str, tuple[Part, list[int]]] = {}
@@ -155,11 +157,11 @@ class Spool:
         if self._source.format == "json" and self._source.records:
             return None
         if self._source.format != "csv":
-            return json_proof(text, self._source, self._columns)
+            return json_proof(text, self._source, self._columns, self._in_path)
         if not layout or not layout.recognised:
             return None
         if layout not in self._csv_proofs:
-            self._csv_proofs[layout] = csv_proof(layout, self._source, self._columns)
+            self._csv_proofs[layout] = csv_proof(layout, self._source, self._columns, self._in_path)
         return self._csv_proofs[layout]
 
     def _add_plain(
