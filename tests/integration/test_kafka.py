@@ -134,6 +134,7 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
     assert "tombstone" in reasons and "Schema Registry" in reasons
 
 
+@pytest.mark.long
 def test_the_debezium_recipe_keeps_unchanged_values_and_follows_truncates(broker, tmp_path):
     def change(op, lsn, id=None, **after):
         row = {"before": {"id": id}} if op == "d" else {"after": {"id": id} | after} if after else {}
