@@ -37,8 +37,10 @@ def survive(waiting, undisturbed, folder, kills, served=None):
     rng, done, span = random.Random(8), 0, None
     for attempt in range(10 * kills):
         shop = copy_of(waiting, folder / str(attempt) / "shop")
-        for _ in range(rng.randint(1, 3) if span else 0):
-            if work(shop, served, rng.uniform(0.01, span)):
+        for killed in range(rng.randint(1, 3) if span else 0):
+            if took := work(shop, served, rng.uniform(0.01, span)):
+                if not killed:  # a whole run; an engine gets quicker as it warms, and later kills would miss
+                    span = took
                 break
             done += 1
         took = work(shop, served)
