@@ -9,12 +9,10 @@ from dkops_assets.contracts.types import INTEGER_BITS, TIMES
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Input, Key, SqlFlow
 from dkops_assets.graph.runnable import row_mistake
-from dkops_assets.graph.sql import DIALECT, BadSql, columns_in, has_window, parse_expression
+from dkops_assets.graph.sql import DIALECT, BadSql, changing_function, columns_in, has_window, parse_expression
 from dkops_assets.graph.technical import column_names
 
 _SLICE_KINDS = {"STRING", "BOOLEAN", "DECIMAL", *INTEGER_BITS, *TIMES}
-_CHANGING = {"rand", "random", "randn", "uuid", "now", "curdate", "getdate", "localtimestamp", "shuffle", "randstr"}
-_CHANGING |= {"current_date", "current_timestamp", "uniform", "monotonically_increasing_id", "input_file_name"}
 
 
 def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity]) -> None:
@@ -26,7 +24,7 @@ def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity])
     loader.report_all(entity.file, mistakes, entity.name)
     if mistakes or not (isinstance(flow := entity.producer, SqlFlow) and flow.query):
         return
-    for node in filter(_changes, flow.query.nodes):
+    for node in filter(changing_function, flow.query.nodes):
         is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is flow.query.tree
         if not (is_stamp or entity.schedule) or node.name.lower() == "monotonically_increasing_id":
             message = (
@@ -73,15 +71,10 @@ def _input_mistakes(entity: Entity, source: Input, table: Entity | None) -> Iter
         except BadSql as error:
             yield f"{field}: {error}"
             continue
-        if row_mistake(expression) or expression.find(exp.Window) or any(map(_changes, expression.walk())):
+        if row_mistake(expression) or expression.find(exp.Window) or any(map(changing_function, expression.walk())):
             yield f"{field}: {sql} must follow from one row alone, and never change. Use the row's own columns."
         if table and table.table.columns and not table.table.flag("merge_schema"):
             offered = column_names(table)
             for name in sorted(columns_in(expression)):
                 if name.lower() not in map(str.lower, offered):
                     yield f'{field}: "{name}" is not a column of {table.name}.{did_you_mean(name, offered)}'
-
-
-def _changes(node: exp.Expr) -> bool:
-    name = node.name if isinstance(node, exp.Anonymous) else node.sql_name() if isinstance(node, exp.Func) else ""
-    return name.lower() in _CHANGING

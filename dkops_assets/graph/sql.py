@@ -20,6 +20,9 @@ _GENERATORS = {"range", "explode", "explode_outer", "inline", "inline_outer", "p
     "variant_explode_outer",
     "generate_series",
 }
+_CHANGING = {"rand", "random", "randn", "uuid", "now", "curdate", "getdate", "localtimestamp", "shuffle", "randstr"}
+_CHANGING |= {"current_date", "current_timestamp", "uniform", "monotonically_increasing_id", "input_file_name"}
+_CHANGING |= {"current_time", "spark_partition_id"}
 
 # sqlglot logs a warning for each statement that it keeps as text; those are refused here with a message.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -111,6 +114,12 @@ def is_generator(node: exp.Expr) -> bool:
     """A function that gives rows, or several columns."""
     is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _GENERATORS - {"range", "generate_series"}
     return is_named or isinstance(node, exp.Explode | exp.Inline | exp.Stack)
+
+
+def changing_function(node: exp.Expr) -> str | None:
+    """The name of a function that gives each run another value."""
+    name = node.name if isinstance(node, exp.Anonymous) else node.sql_name() if isinstance(node, exp.Func) else ""
+    return name.lower() if name.lower() in _CHANGING else None
 
 
 def _parse(text: str) -> list[exp.Expr]:

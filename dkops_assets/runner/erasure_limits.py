@@ -8,6 +8,7 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.lineage import trace
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, PythonFlow
+from dkops_assets.graph.repeatability import repeatability_of
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.runner.kept_keys import kept_keys
 from dkops_assets.runner.plan import is_managed_here
@@ -107,9 +108,11 @@ def _abandoned_files(engine: Engine, consumer: Consumer) -> Iterator[str]:
 
 
 def _holds_only_copies(engine: Engine, entity: Entity, columns: _Columns) -> bool:
-    """Whether each row says whose it is: by a key that is a subject column."""
-    own = {column.column.lower() for column in columns.get(entity.key, ())}
-    return bool(trace(engine.project.graph.known, entity) and own.intersection(map(str.lower, kept_keys(entity))))
+    """Whether each row says whose it is: by a key that copies a subject column."""
+    own = {column.column.lower() for column in columns.get(entity.key, ()) if column.is_inherited}
+    return (
+        not own.isdisjoint(map(str.lower, kept_keys(entity))) and repeatability_of(engine.project, entity) == "always"
+    )
 
 
 def _unparsed(engine: Engine, entity: Entity) -> int:

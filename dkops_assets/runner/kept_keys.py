@@ -1,7 +1,8 @@
 """An upsert keeps the keys that its flow stops giving. Those that it stops giving because of an erasure must go."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.types import quote_name
@@ -10,6 +11,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import hash_of
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.recipe import recipe_of
+from dkops_assets.graph.repeatability import derived_again, repeatability_of
 from dkops_assets.runner.erased_tables import delete_rows
 from dkops_assets.runner.preview import rebuilt
 from dkops_assets.runner.table_run import TableRun
@@ -25,31 +27,43 @@ def kept_keys(entity: Entity) -> tuple[str, ...]:
 
 
 def remember_keys(run: TableRun) -> None:
-    """Before the erasure."""
-    forget_keys(run.engine, run.entity)
-    given = rebuilt(run.entity, run.view().staging).selectExpr(*map(quote_name, kept_keys(run.entity)))
-    given.write.parquet(spark_path(_folder(run.engine, run.entity)), mode="overwrite")
+    """Before the erasure. A flow that loses keys by itself is not compared, as those are other people's."""
+    engine, entity, keys = run.engine, run.entity, kept_keys(run.entity)
+    forget_keys(engine, entity)
+    if repeatability_of(engine.project, entity) == "never":
+        return
+    folder = _folder(engine, entity)  # named first, so that keys of one day never pass for the next's
+    given, again = (rebuilt(entity, run.view().staging).selectExpr(*map(quote_name, keys)) for _ in range(2))
+    if join_on(given, again, keys, "left_anti").isEmpty():  # the only way to see chance in Python
+        given.write.parquet(spark_path(folder), mode="overwrite")
 
 
 def has_remembered_keys(engine: Engine, entity: Entity) -> bool:
-    return bool(engine.storage.stat(f"{_folder(engine, entity)}/_SUCCESS"))
+    return _is_written(engine, _folder(engine, entity))
 
 
 def delete_lost_keys(run: TableRun) -> int:
     """After the erasure upstream. Returns the number of rows."""
     engine, entity, keys = run.engine, run.entity, kept_keys(run.entity)
-    if not (run.table and has_remembered_keys(engine, entity)):
+    folder = _folder(engine, entity)
+    if not (run.table and _is_written(engine, folder)):
         return 0
-    before = engine.spark.read.parquet(literal_path(_folder(engine, entity)))
+    before = engine.spark.read.parquet(literal_path(folder))
     lost = join_on(before, rebuilt(entity, run.view().staging), keys, "left_anti")
     stored = join_on(run.table.frame(), lost, keys, "left_semi")
-    if hashes := [str(row[0]) for row in stored.selectExpr(hash_of(keys)).collect()]:
-        delete_rows(run, f"{hash_of(keys)} IN ({', '.join(hashes)})")
+    hashes = [str(row[0]) for row in stored.selectExpr(hash_of(keys)).collect()]
+    if not hashes or folder != _folder(engine, entity):  # midnight or a load may have come meanwhile
+        return 0
+    delete_rows(run, f"{hash_of(keys)} IN ({', '.join(hashes)})")
     return len(hashes)
 
 
 def forget_keys(engine: Engine, entity: Entity) -> None:
     engine.storage.remove_tree(_parent(engine, entity))
+
+
+def _is_written(engine: Engine, folder: str) -> bool:
+    return bool(engine.storage.stat(f"{folder}/_SUCCESS"))
 
 
 def _parent(engine: Engine, entity: Entity) -> str:
@@ -58,9 +72,12 @@ def _parent(engine: Engine, entity: Entity) -> str:
 
 def _folder(engine: Engine, entity: Entity) -> str:
     """It is named after all else that decides the keys. Once that changes, a key may be missing for another reason."""
-    project, causes = engine.project, list[object]([datetime.now(UTC).date().isoformat()])
+    project, causes = engine.project, list[object]()
+    if repeatability_of(project, entity) == "day":
+        causes.append(datetime.now(ZoneInfo(project.settings.project.timezone)).date().isoformat())
+    derived = {above.key for above in derived_again(project, entity)}
     for above in (project.graph.entities[key] for key in sorted(project.graph.ancestry([entity.key]))):
-        if above.inputs and not above.external:
+        if above.key in derived:
             causes.append(recipe_of(project, above))
         elif table := open_table(engine, above.place):
             while table.last_change.is_erasure:
