@@ -21,6 +21,7 @@ from dkops_assets.graph.sql import changing_function, names_read, parse_expressi
 from dkops_assets.graph.technical import FILE_ID, RESCUED, technical_columns
 from dkops_assets.state.ledger import Entry, Ledger, rows_of
 from dkops_assets.state.view import TableView
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.write import Write
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def refuse_lost_records(view: TableView[Ledger], listing: Listing, overwrites: l
     old_ids = constants([overwrite.old.id for overwrite in overwrites], "long")
     new_ids = constants([overwrite.new_id for overwrite in overwrites], "long")
     old_rows = view.table.frame().where(rows_of(overwrite.old for overwrite in overwrites))
-    new_rows = old_rows.limit(0) if write.rows is None else write.rows
+    new_rows = old_rows.limit(0) if write.rows is None else frame_of(write.rows)
     columns = _compared_columns(view, old_rows, new_rows)
 
     # A dated snapshot that is sent again may lack keys, but not a whole date.

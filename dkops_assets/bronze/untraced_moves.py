@@ -23,6 +23,7 @@ from dkops_assets.graph.technical import FILE_ID, technical_columns
 from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, rows_of
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.validation.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def _contents_of_files(
         with closing(reload_batch(trial, contract, listing, files)) as plan:
             planned = next(plan, None)
     if planned and planned.write and planned.write.rows is not None:
-        contents = _contents(view, contract, planned.write.rows)
+        contents = _contents(view, contract, frame_of(planned.write.rows))
         return {numbered[number]: content for number, content in contents.items()}
     if len(files) == 1:
         return {}

@@ -17,6 +17,7 @@ from dkops_assets.graph.technical import FILE_ID, technical_columns
 from dkops_assets.state.ledger import Entry, Ledger, rows_of
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Outcome
@@ -58,11 +59,11 @@ def _differing_deliveries(
     assert view.table and write.rows is not None
     table = view.entity.table
     ignored = {*technical_columns(table, contract), *(column.name for column in table.columns if column.default)}
-    offered = {name.lower() for name in write.rows.columns} - {name.lower() for name in ignored}
+    offered = {name.lower() for name in frame_of(write.rows).columns} - {name.lower() for name in ignored}
     columns = {name: kind for name, kind in view.table.types.items() if name.lower() in offered}
     as_stored = [f"CAST({quote_name(name)} AS {kind.sql}) AS {quote_name(name)}" for name, kind in columns.items()]
     content = f"sha2({row_json([FILE_ID, *columns])}, 256) AS content"
-    read = write.rows.selectExpr(FILE_ID, *as_stored).selectExpr(FILE_ID, content, "1 AS side")
+    read = frame_of(write.rows).selectExpr(FILE_ID, *as_stored).selectExpr(FILE_ID, content, "1 AS side")
     stored = view.table.frame().where(rows_of(entries)).selectExpr(FILE_ID, content, "-1 AS side")
     balance = read.union(stored).groupBy(FILE_ID, "content").sum("side").toDF(FILE_ID, "content", "surplus")
     return {row[0] for row in balance.where("surplus != 0").select(FILE_ID).distinct().collect()}
@@ -73,5 +74,5 @@ def _with_more_rejects(view: TableView[Ledger], write: Write, entries: list[Entr
     if write.rejected is None or not entries:
         return set()
     stored = row_counts(open_table(view.engine, view.entity.quarantine), entries)
-    read = write.rejected.where(rows_of(entries)).groupBy(FILE_ID).count().collect()
+    read = frame_of(write.rejected).where(rows_of(entries)).groupBy(FILE_ID).count().collect()
     return {id for id, count in read if count > stored.get(id, 0)}

@@ -17,6 +17,7 @@ from dkops_assets.errors import DataError
 from dkops_assets.graph.commands import drop_command, full_refresh_command
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import GONE, Merge, Replace, Write
 from dkops_assets.validation.rules import rows
@@ -54,7 +55,7 @@ class Upsert:
                 refuse_losing_kept_rows(view)
             return replacement
 
-        missing = 0 if self._delete_missing else self._count_missing(stored, write.rows)
+        missing = 0 if self._delete_missing else self._count_missing(stored, frame_of(write.rows))
         if missing and self._delete_missing is None:
             if not self._is_only_edited(cursor):
                 raise self._choice_error(missing)
@@ -73,7 +74,7 @@ class Upsert:
             return replacement  # a merge cannot remove rows that share a key
         merge = Merge(self._keys, deletes_missing=bool(self._delete_missing))
         after = replace(cursor, kept=missing, edited=overruled)
-        return PlannedWrite(replace(write, rows=_merged_rows(write.rows, stored), mode=merge), after)
+        return PlannedWrite(replace(write, rows=_merged_rows(frame_of(write.rows), stored), mode=merge), after)
 
     def _has_other_keys(self) -> bool:
         """Tell whether the stored rows were merged by other columns. A key that was only renamed is the same one."""

@@ -28,6 +28,7 @@ from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import BRONZE, Disagreement, check_quarantine, committed_view, kind_of, recovered
 from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.migrate import pending_steps, register, replace_table
 from dkops_assets.tables.quarantine import set_aside
@@ -174,7 +175,9 @@ class FlowRun(TableRun):
             return
         self._require_storable(write)
         if self._is_migration_due and write.rows is not None and self.table and renames(self._layout, self.table):
-            write = replace(write, rows=self.view().staging.keep(write.rows))  # they may read the table's old names
+            write = replace(
+                write, rows=self.view().staging.keep(frame_of(write.rows))
+            )  # they may read the table's old names
         if self._follows_contract:
             self._migrate_for(write)
         if write == Write():
@@ -221,7 +224,7 @@ class FlowRun(TableRun):
             raise StateError(f"{self.entity.name}: another writer changed the table during this run. Run it again.")
         if self._outdated:
             assert write.mode == Replace() and transaction
-            replace_table(self.engine, self._layout, before, write.rows, transaction.note)
+            replace_table(self.engine, self._layout, before, frame_of(write.rows), transaction.note)
             self.outcome.details["store"] = DeltaSparkStore.name
             self._confirm(before, write, None, transaction)
         else:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dkops_assets.errors import SchemaError, StateError
 from dkops_assets.graph.technical import BATCH
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.inbox import POSITION, Inbox
 from dkops_assets.tables.reader import existing_table
 from dkops_assets.tables.screening import screen
@@ -40,7 +41,7 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
     if (rows := inbox.waiting(pull)) is None:
         return view
     write = screen(view.entity, rows.drop(POSITION), Append(), table, view.staging, view.outcome)
-    rejected = write.rejected and write.rejected.withColumn(BATCH, lit(pull).cast("long"))
+    rejected = write.rejected and frame_of(write.rejected).withColumn(BATCH, lit(pull).cast("long"))
     write = replace(write, rejected=rejected, stale_rejects=f"{BATCH} = {pull}")
     view = yield PlannedWrite(write, transaction=Transaction(table.id, pull))
     if not view.table or view.table.transaction(table.id) != pull:

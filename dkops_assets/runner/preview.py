@@ -22,6 +22,7 @@ from dkops_assets.silver.source import Changes, open_inputs
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import TableView
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.migrate import apply_contract_metadata
 from dkops_assets.tables.screening import screen
@@ -111,7 +112,7 @@ def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
         ) as frame:
             rows = screen(entity, frame, Replace(), None, staging, view.outcome, pinned=inputs).rows
         assert rows is not None
-        return rows
+        return frame_of(rows)
     raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
 
 
@@ -123,7 +124,7 @@ def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> Dat
         planned = next(plan)
         while True:
             if planned.write and planned.write.rows is not None:
-                batches.append(staging.keep(planned.write.rows))
+                batches.append(staging.keep(frame_of(planned.write.rows)))
             assert isinstance(planned.cursor, Ledger)
             planned = plan.send(replace(view, _cursor=planned.cursor))
     return union_of(batches, fills_missing=True)

@@ -1,38 +1,82 @@
-"""Arrow's rows as Python values, also where a time lies outside Python's years 1 to 9999."""
+"""Rows that a write offers as Arrow batches, so that committing them needs no JVM.
 
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import Any
-from zoneinfo import ZoneInfo
+Bronze's planner makes them from staged files. The `deltalake` store writes them as they are, and whoever needs Spark
+calls `frame_of`.
+"""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-def python_rows(table: Any, time_zone: str) -> list[dict[str, Any]]:
-    try:
-        return list(table.to_pylist())
-    except OverflowError:
-        columns = [[_value(cell, ZoneInfo(time_zone)) for cell in column] for column in table.columns]
-        return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+from dkops_assets.contracts.types import VOID, Type, quote_name
+from dkops_assets.engine.frames import empty_frame, types_of
+from dkops_assets.engine.sql import null_of
+from dkops_assets.tables.staging import Staging, literal_path
 
-
-def _value(cell: Any, zone: ZoneInfo) -> Any:
-    """The last second of 9999 in Lima is in the year 10000 in UTC, so it is given in the zone. Beyond, as text."""
-    import numpy as np
+if TYPE_CHECKING:
     import pyarrow as pa
+    from pyspark.sql import DataFrame
 
-    with suppress(OverflowError):
-        return cell.as_py()
-    if pa.types.is_struct(cell.type):
-        return {name: _value(inner, zone) for name, inner in cell.items()}
-    if cell.type.num_fields:
-        values = [_value(inner, zone) for inner in cell.values]
-        return [tuple(entry.values()) for entry in values] if pa.types.is_map(cell.type) else values
-    if pa.types.is_date(cell.type):
-        return str(np.datetime64(cell.value, "D"))
-    micros = cell.cast(pa.timestamp("us", cell.type.tz)).value
-    near = datetime(9999, 12, 30, tzinfo=UTC) if micros > 0 else datetime(1, 1, 3, tzinfo=UTC)
-    with suppress(OverflowError):
-        if cell.type.tz:
-            return near.astimezone(zone) + (timedelta(microseconds=micros) - (near - _EPOCH))
-    return str(np.datetime64(micros, "us")).replace("T", " ").removesuffix(".000000") + "+00:00" * bool(cell.type.tz)
+
+@dataclass(frozen=True)
+class ArrowRows:
+    """Rows that are read one batch at a time, since they may not fit in memory.
+
+    Args:
+        types: The columns, in order. Each batch has these, with the Arrow types that `arrow_type` gives.
+        batches: Starts a new pass over the rows. It may be called several times, and must give the same rows.
+        staging: Where the rows are written if Spark needs them.
+    """
+
+    types: dict[str, Type]
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    staging: Staging
+
+    @staticmethod
+    def empty(types: dict[str, Type], staging: Staging) -> ArrowRows:
+        """Return no rows, for a write that only takes rows out."""
+        return ArrowRows(types, lambda: iter(()), staging)
+
+    def frame(self) -> DataFrame:
+        """Return the same rows in Spark. The first call stages them as Parquet, and starts the JVM."""
+        return self._staged_frame
+
+    @cached_property
+    def _staged_frame(self) -> DataFrame:
+        from dkops_assets.tables.parquet_files import write_parquet_files
+
+        spark = self.staging.engine.spark
+        stored_types = {name: kind for name, kind in self.types.items() if kind != VOID}  # Parquet has no VOID
+        folder = self.staging.new_folder()
+        with self.staging.local(folder) as local_folder:
+            files = write_parquet_files(self.batches(), stored_types, (), local_folder)
+        if not files:
+            return empty_frame(spark, self.types)
+        schema = ", ".join(f"{quote_name(name)} {kind.sql}" for name, kind in stored_types.items())
+        frame = spark.read.schema(schema).option("ignoreMissingFiles", False).parquet(literal_path(folder))
+        if stored_types == self.types:
+            return frame
+        columns = []
+        for name in self.types:
+            if name in stored_types:
+                columns.append(quote_name(name))
+            else:
+                columns.append(f"{null_of(VOID)} AS {quote_name(name)}")
+        return frame.selectExpr(*columns)
+
+
+def frame_of(rows: DataFrame | ArrowRows) -> DataFrame:
+    """Return a write's rows in Spark, whichever form they have."""
+    if isinstance(rows, ArrowRows):
+        return rows.frame()
+    return rows
+
+
+def column_types(rows: DataFrame | ArrowRows) -> dict[str, Type]:
+    """Return the columns of a write's rows, without starting Spark for rows that are not in it."""
+    if isinstance(rows, ArrowRows):
+        return rows.types
+    return types_of(rows)

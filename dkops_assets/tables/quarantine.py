@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
+from dkops_assets.tables.arrow_rows import ArrowRows
 from dkops_assets.tables.layout import quarantine_layout
 from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register
 from dkops_assets.tables.snapshot import Snapshot, open_table
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def set_aside(engine: Engine, entity: Entity, rejected: DataFrame | None, stale: str | None, size: int = 0) -> bool:
+def set_aside(
+    engine: Engine, entity: Entity, rejected: DataFrame | ArrowRows | None, stale: str | None, size: int = 0
+) -> bool:
     """Removes the stale rows, then adds the rejected ones. Returns whether anything changed."""
     if rejected is None and stale is None:
         return False

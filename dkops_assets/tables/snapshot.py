@@ -18,12 +18,12 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.arrow_rows import python_rows
 from dkops_assets.tables.damage import check_data_files, check_log, refuse_faults
 from dkops_assets.tables.data_files import PARTITION_KINDS, DataFile, bypasses_delta_spark, is_plain_type, small_files
 from dkops_assets.tables.log import Commit, history_commit, read_commit
 from dkops_assets.tables.log_folder import LogFolder
 from dkops_assets.tables.purge_record import PurgeRecord, read_purge_record
+from dkops_assets.tables.python_rows import python_rows
 from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:

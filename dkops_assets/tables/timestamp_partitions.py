@@ -10,24 +10,24 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import TIMESTAMP, quote_name
-from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DataError
+from dkops_assets.tables.arrow_rows import ArrowRows, column_types, frame_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def refuse_repeated_times(engine: Engine, rows: DataFrame, partitions: Iterable[str]) -> None:
+def refuse_repeated_times(engine: Engine, rows: DataFrame | ArrowRows, partitions: Iterable[str]) -> None:
     """Raise DataError if a row would be stored under another instant than its own."""
     zone, lowered = engine.settings.project.timezone, {name.lower() for name in partitions}
     if zone == "UTC" or not lowered:
         return
-    for name, kind in types_of(rows).items():
+    for name, kind in column_types(rows).items():
         if kind != TIMESTAMP or name.lower() not in lowered:
             continue
         column = quote_name(name)
-        if not rows.where(f"CAST(CAST({column} AS STRING) AS TIMESTAMP) <> {column}").isEmpty():
+        if not frame_of(rows).where(f"CAST(CAST({column} AS STRING) AS TIMESTAMP) <> {column}").isEmpty():
             raise DataError(
                 f"nothing was written. A value of {name} lies in the hour that the clocks of {zone} repeat, and a "
                 "TIMESTAMP partition would store it an hour early.\n"

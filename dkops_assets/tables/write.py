@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types import Type
-from dkops_assets.engine.frames import types_of
+from dkops_assets.tables.arrow_rows import ArrowRows, column_types, frame_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -46,10 +46,10 @@ Mode = Append | Replace | Merge
 
 @dataclass(frozen=True)
 class Write:
-    rows: DataFrame | None = None
+    rows: DataFrame | ArrowRows | None = None
     mode: Mode | Delete = Append()
     count: int | None = None  # of rows, if they are already counted
-    rejected: DataFrame | None = None
+    rejected: DataFrame | ArrowRows | None = None
     stale_rejects: str | None = None  # quarantine rows that `rejected` replaces, before the table's commit
     withdrawn_rejects: str | None = None  # quarantine rows that go once the table has its commit
     size: int = 0  # about how many records it was made from, by which a store is chosen
@@ -60,7 +60,7 @@ class Write:
     def leaving_out(self, erased: str) -> Write:
         """For an append of counted rows."""
         assert self.rows is not None and self.count
-        return replace(self, rows=self.rows.where(f"NOT {erased}"), count=None, offered=self.count)
+        return replace(self, rows=frame_of(self.rows).where(f"NOT {erased}"), count=None, offered=self.count)
 
     @property
     def touches_table(self) -> bool:
@@ -68,7 +68,7 @@ class Write:
 
     @property
     def types(self) -> dict[str, Type]:
-        offered = types_of(self.rows) if self.rows is not None else {}
+        offered = column_types(self.rows) if self.rows is not None else {}
         return {name: kind for name, kind in offered.items() if not name.startswith("__")}
 
 

@@ -11,6 +11,7 @@ from dkops_assets.engine.sql import names
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.storage.lease import innermost_lease
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.commits import committing, with_permit
 from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, address
@@ -37,7 +38,7 @@ class DeltaSparkStore:
                 return None
             rows, mode = empty_frame(engine.spark, table.types), Replace(mode.where)  # a DELETE can read no permit
         assert rows is not None
-        rows = with_permit(engine, rows)
+        rows = with_permit(engine, frame_of(rows))
         if isinstance(mode, Merge):
             return _merge(table, rows, mode)
         writer = with_all_columns(rows, table.types).write.format("delta")

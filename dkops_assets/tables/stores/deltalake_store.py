@@ -19,6 +19,7 @@ from dkops_assets.contracts.types import quote_name, to_schema_json
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import EngineError, StateError
+from dkops_assets.tables.arrow_rows import frame_of
 from dkops_assets.tables.commits import committing
 from dkops_assets.tables.data_files import DataFile
 from dkops_assets.tables.durability import sync_files
@@ -75,6 +76,7 @@ def _staged(table: Snapshot, write: Write, folder: Path) -> _Change:
     if isinstance(mode, Delete):
         return _replacing(table, mode.where, None, folder)
     assert rows is not None
+    rows = frame_of(rows)
     if isinstance(mode, Merge):
         return _merging(table, rows, mode, folder)
     if isinstance(mode, Replace) and mode.where:
