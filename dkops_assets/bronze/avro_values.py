@@ -16,7 +16,7 @@ def unwrapped(expression: str, kind: Type) -> tuple[str, Type] | None:
     """The value that a wrapper stands for. None for any other type."""
     if kind.kind != "STRUCT" or len(kind.fields) != 1:
         return None
-    from dkops_assets.files.avro import WRAPPED  # brings Arrow, which loading the definitions does not need
+    from dkops_assets.formats.binary.avro import WRAPPED  # brings Arrow, which loading the definitions does not need
 
     if not (name := kind.fields[0][0]).startswith(WRAPPED):
         return None

@@ -28,7 +28,7 @@ from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import types_of, union_of
 from dkops_assets.engine.sql import lookup
 from dkops_assets.errors import StateError
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.commands import reload_command, retract_command
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.sql import names_read

@@ -14,7 +14,7 @@ from dkops_assets.contracts.table import MAX_COLUMNS, Column, TableKeys
 from dkops_assets.contracts.types import STRING, TIMESTAMP, VARIANT, VOID, Type, map_of, parse_type
 from dkops_assets.engine.sql import literal
 from dkops_assets.errors import DataError
-from dkops_assets.files.matching import match_names
+from dkops_assets.formats.matching import match_names
 from dkops_assets.graph.technical import technical_columns
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.conform import target_types

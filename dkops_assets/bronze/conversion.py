@@ -15,8 +15,8 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VARIANT, quote_name
 from dkops_assets.engine.sql import any_of, enclosed, json_object, literal, null_of
-from dkops_assets.files.matching import match_names
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.validation.casts import as_partition_value, can_be_empty, json_value, same_shape
 from dkops_assets.validation.outcome import SCHEMA

@@ -13,7 +13,7 @@ def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
     if known and is_on_record(known, file):
         return known.digest
 
-    from dkops_assets.files.content import digest_of
+    from dkops_assets.formats.content.streams import digest_of
 
     with storage.open(file.path) as stream:
         digest = digest_of(stream)

@@ -7,7 +7,7 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VARIANT, quote_name
 from dkops_assets.engine.sql import comparable, enclosed
-from dkops_assets.files.matching import match_names
+from dkops_assets.formats.matching import match_names
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.state.readings import FileReading
 

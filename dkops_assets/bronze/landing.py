@@ -11,7 +11,7 @@ from functools import partial
 from urllib.parse import unquote
 
 from dkops_assets.contracts.source import Source
-from dkops_assets.files.skipping import is_hidden, is_unfinished, looks_like_data
+from dkops_assets.formats.content.skipping import is_hidden, is_unfinished, looks_like_data
 from dkops_assets.storage.files import FileInfo, Storage
 
 _DELTA_LOG = "_delta_log"

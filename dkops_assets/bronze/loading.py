@@ -16,7 +16,7 @@ from dkops_assets.bronze.skipped import LISTED
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.engine.sql import lookup
 from dkops_assets.errors import DataError
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import Plan, PlannedWrite, TableView

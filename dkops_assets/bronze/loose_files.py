@@ -15,8 +15,8 @@ from dkops_assets.contracts.table import Column, TableKeys
 from dkops_assets.contracts.types import INTEGER_BITS, STRING, Type, quote_name
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
-from dkops_assets.files.matching import match_names
-from dkops_assets.files.spool import Spool
+from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.spool import Spool
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
 from dkops_assets.validation.rules import tally

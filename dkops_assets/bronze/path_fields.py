@@ -8,7 +8,7 @@ from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.types import STRING
 from dkops_assets.engine.sql import lookup
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.parts import FILE_INDEX
 
 
 def add_path_fields(raw: Raw, paths: Sequence[str], source: Source) -> None:

@@ -14,8 +14,8 @@ from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
 from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.sql import json_of, literal, lookup, row_json
 from dkops_assets.errors import DataError
-from dkops_assets.files.matching import competing
-from dkops_assets.files.parts import FILE_INDEX, CellsPart, Member, NativePart, Part, PlainPart
+from dkops_assets.formats.matching import competing
+from dkops_assets.formats.parts import FILE_INDEX, CellsPart, Member, NativePart, Part, PlainPart
 from dkops_assets.tables.staging import literal_path
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
-from dkops_assets.files.content import digest_of
-from dkops_assets.files.parts import Member, Part, Spooled
-from dkops_assets.files.spool import Spool
+from dkops_assets.formats.content.streams import digest_of
+from dkops_assets.formats.parts import Member, Part, Spooled
+from dkops_assets.formats.spool import Spool
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo

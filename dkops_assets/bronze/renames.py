@@ -17,8 +17,8 @@ from dkops_assets.bronze.replacing import ledger_of
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose, signs
 from dkops_assets.contracts.table import Column
-from dkops_assets.files.matching import match_names
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.technical import FILE_ID, LOAD
 from dkops_assets.state.ledger import Entry, Ledger
 from dkops_assets.state.readings import FileReading

@@ -19,8 +19,8 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
 from dkops_assets.engine.sql import any_of, comparable, json_object, json_of, literal, null_of
-from dkops_assets.files.matching import match_names
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.technical import RESCUED, ROW
 from dkops_assets.state.readings import Readings
 from dkops_assets.validation.casts import json_value

@@ -14,7 +14,7 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING
 from dkops_assets.engine.sql import constants
-from dkops_assets.files.matching import match_names
+from dkops_assets.formats.matching import match_names
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import INGESTED_DATE, SOURCE_FILE
 from dkops_assets.state.ledger import Entry, Ledger, RowlessDeliveries

@@ -14,8 +14,8 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, VARIANT, Type, parse_type, quote_name
 from dkops_assets.engine.sql import any_of, constants
-from dkops_assets.files.matching import match_names
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import FILE_ID, LOAD, ROW
 from dkops_assets.state.ledger import Ledger

@@ -14,8 +14,8 @@ from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import constants, literal
 from dkops_assets.errors import EngineError
-from dkops_assets.files.parts import FILE_INDEX
-from dkops_assets.files.skipping import UNFINISHED_PATH
+from dkops_assets.formats.content.skipping import UNFINISHED_PATH
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.state.ledger import Ledger, StreamPosition

@@ -11,7 +11,7 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import TIMES
 from dkops_assets.engine.sql import let, lookup
-from dkops_assets.files.parts import FILE_INDEX
+from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.state.readings import FileReading
 
 # A sign is one bit, so that the signs of many values can be put together.

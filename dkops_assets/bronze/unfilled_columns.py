@@ -8,7 +8,7 @@ from dkops_assets.bronze.columns import known_columns
 from dkops_assets.bronze.contract_edits import declared_columns, earlier_type
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VOID, Type
-from dkops_assets.files.matching import match_names
+from dkops_assets.formats.matching import match_names
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.state.ledger import Ledger

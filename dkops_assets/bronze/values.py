@@ -10,8 +10,8 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import FLOATS, STRING, TIMES, VARIANT, Type, array_of, map_of
 from dkops_assets.engine.sql import any_of, is_one_of, json_of, let, literal, null_of, without_idle_zeros
-from dkops_assets.files.grammar import unmistakable
-from dkops_assets.files.matching import match_names
+from dkops_assets.formats.grammar import unmistakable
+from dkops_assets.formats.matching import match_names
 from dkops_assets.validation.casts import Cast, Caster, Incompatible, json_value, struct_of
 
 # What is known of a value's decimal mark, besides UNKNOWN.

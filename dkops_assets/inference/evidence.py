@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.files.grammar import ISO_DATE
+from dkops_assets.formats.grammar import ISO_DATE
 
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"
 _DAY, _MONTH, _YEAR = r"(?:0?[1-9]|1\d|2[0-8])", r"(?:0?[1-9]|1[0-2])", r"(?:19|2\d)\d\d"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from dkops_assets.contracts.names import loose, signs, snake_case
-from dkops_assets.files.matching import competing
+from dkops_assets.formats.matching import competing
 
 
 def column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]]:

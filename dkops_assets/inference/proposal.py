@@ -13,7 +13,7 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VOID, from_schema_json
 from dkops_assets.errors import DataError
-from dkops_assets.files.splitting import Quoted
+from dkops_assets.formats.csv.splitting import Quoted
 from dkops_assets.inference.choosing import CHOICES, Chooser, common_type, null_values, shown
 from dkops_assets.inference.evidence import Evidence
 from dkops_assets.inference.naming import aliases_of, column_names

@@ -8,16 +8,16 @@ from typing import IO, Any, TypeVar
 
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.types import Type
-from dkops_assets.files.archives import unpacked
-from dkops_assets.files.avro import AvroFile
-from dkops_assets.files.content import binary_kind, head_of, private_copy, size_of, text_kind
-from dkops_assets.files.csv_layout import CsvLayout, LayoutFinder
-from dkops_assets.files.csv_records import CsvRecords
-from dkops_assets.files.encoding import Text, decoded
-from dkops_assets.files.json_records import JsonRecord, json_records
-from dkops_assets.files.limits import UnreadableFile
-from dkops_assets.files.parquet import ParquetFile
-from dkops_assets.files.workbooks import MAGIC, AmbiguousSheet, Workbook
+from dkops_assets.formats.binary.avro import AvroFile
+from dkops_assets.formats.binary.parquet import ParquetFile
+from dkops_assets.formats.content.archives import unpacked
+from dkops_assets.formats.content.encoding import Text, decoded
+from dkops_assets.formats.content.streams import binary_kind, head_of, private_copy, size_of, text_kind
+from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
+from dkops_assets.formats.csv.records import CsvRecords
+from dkops_assets.formats.json.scanner import JsonRecord, json_records
+from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.workbooks.workbook import MAGIC, AmbiguousSheet, Workbook
 from dkops_assets.inference.evidence import NULLS, Evidence, Number, by_key
 from dkops_assets.inference.stored_types import from_arrow, from_avro
 from dkops_assets.inference.wrappers import records_path

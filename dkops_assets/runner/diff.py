@@ -19,9 +19,9 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.exports.lines import FORMULA
-from dkops_assets.files.archives import unpacked
-from dkops_assets.files.limits import UnreadableFile
-from dkops_assets.files.parquet import ParquetFile
+from dkops_assets.formats.binary.parquet import ParquetFile
+from dkops_assets.formats.content.archives import unpacked
+from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.graph.technical import HISTORY, RESCUED, hidden_columns, technical_columns
 from dkops_assets.runner.preview import rebuilt, with_rebuilt

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from deltalake import write_deltalake
 
-from tests.files.samples import avro_of, parquet, xlsx, zipped
+from tests.formats.samples import avro_of, parquet, xlsx, zipped
 from tests.support import jsonl, said
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -10,7 +10,7 @@ from dkops_assets.bronze.stream_sources import SourceState
 from dkops_assets.bronze.streams import is_finished_upload
 from dkops_assets.contracts.source import Source
 from dkops_assets.engine.sql import constants
-from dkops_assets.files.skipping import is_unfinished
+from dkops_assets.formats.content.skipping import is_unfinished
 from dkops_assets.state.ledger import StreamPosition
 
 CLUSTER, ORDERS, RETURNS = "the Kafka cluster", 'the topic "orders"', 'the topic "returns"'

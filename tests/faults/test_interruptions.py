@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dkops_assets.files.spool import Spool
+from dkops_assets.formats.spool import Spool
 from dkops_assets.runner import table_run
 from dkops_assets.state import owners
 from dkops_assets.tables.snapshot import Snapshot

@@ -1,0 +1,1 @@
+"""Parquet and Avro, whose files carry their own types."""

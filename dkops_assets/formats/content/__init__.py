@@ -1,0 +1,1 @@
+"""What comes before any format: copying a file, unpacking it, decoding it and cutting it into lines."""

@@ -1,0 +1,1 @@
+"""JSON: `scanner` finds where each record starts and ends, and `parsing` turns those texts into fields."""
