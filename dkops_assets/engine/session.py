@@ -44,6 +44,11 @@ class Engine:
         return self._spark is not None
 
     @property
+    def has_session(self) -> bool:
+        """Whether Spark is running for this engine already, so that using it starts no JVM."""
+        return self._spark is not None or self._given is not None
+
+    @property
     def spark(self) -> "SparkSession":
         """A failed start is raised again at once, so that every asset of a run does not wait for it."""
         with self._starting:
