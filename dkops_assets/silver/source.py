@@ -33,8 +33,9 @@ class SourceTable:
     position: SourcePosition
 
     def rows(self, after_batch: int = 0) -> DataFrame:
-        frame = self.table.frame()
-        return frame.where(f"{BATCH} > {after_batch}") if after_batch else frame
+        if after_batch:
+            return self.table.frame_above(BATCH, after_batch)
+        return self.table.frame()
 
     def is_read_by(self, cursor: SourceCursor | None) -> bool:
         return bool(cursor and cursor.position == self.position and self.continues(cursor))

@@ -14,6 +14,8 @@ from dkops_assets.tables.layout import Layout
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.steps import CREATION, Step, constraint_drops, schema_step, table_steps
 from dkops_assets.tables.stores.delta_spark import reshape
+from dkops_assets.tables.stores.deltalake_store import append_columns
+from dkops_assets.tables.stores.eligibility import can_append_columns
 from dkops_assets.tables.stores.store import store_to_create
 from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
 from dkops_assets.tables.unity import Access, access_steps, read_access
@@ -49,6 +51,8 @@ def apply_contract_metadata(
         if step.description == CREATION:
             store_to_create(engine, layout).create(engine, layout, step)
             continue
+        if step.appended and _append_without_spark(engine, layout, step):
+            continue
         if step.sql:
             engine.spark.sql(step.sql).collect()
             continue
@@ -60,6 +64,15 @@ def apply_contract_metadata(
         stored, rest = apply_contract_metadata(engine, layout, open_table(engine, layout.place), label, way_out)
         return stored, steps[:done] + rest  # a rewrite drops some metadata, so the rest was planned again
     return (open_table(engine, layout.place) if steps else stored), steps
+
+
+def _append_without_spark(engine: Engine, layout: Layout, step: Step) -> bool:
+    """Add a step's columns through `deltalake`, if it can. Return whether it did."""
+    table = open_table(engine, layout.place)
+    if not table or not can_append_columns(table, step.appended):
+        return False
+    append_columns(table, step.appended)
+    return True
 
 
 def replace_table(engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame, note: str) -> None:

@@ -19,7 +19,15 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.damage import check_data_files, check_log, refuse_faults
-from dkops_assets.tables.data_files import PARTITION_KINDS, DataFile, bypasses_delta_spark, is_plain_type, small_files
+from dkops_assets.tables.data_files import (
+    PARTITION_KINDS,
+    SMALL_FILES,
+    DataFile,
+    bypasses_delta_spark,
+    is_plain_type,
+    is_small,
+    list_files,
+)
 from dkops_assets.tables.log import Commit, history_commit, read_commit
 from dkops_assets.tables.log_folder import LogFolder
 from dkops_assets.tables.purge_record import PurgeRecord, read_purge_record
@@ -70,6 +78,18 @@ class Snapshot:
             return self.frame_of(self.small_files or ())
         return self.delta_frame(version)
 
+    def frame_above(self, column: str, number: int) -> DataFrame:
+        """Return the rows in which one of Bronze's bookkeeping numbers, such as `_batch`, is above a number.
+
+        Only the files that may hold such rows are read, so the cost does not grow with the table.
+        """
+        condition = f"{column} > {number}"
+        if self._may_list_files:
+            files = [file for file in self.files if column not in file.ranges or file.ranges[column][1] > number]
+            if len(files) <= SMALL_FILES and all(file.is_read_as_it_lies for file in files):
+                return self.frame_of(files).where(condition)
+        return self.delta_frame().where(condition)
+
     def frame_of(self, files: Sequence[DataFile]) -> DataFrame:
         from pyspark.sql.types import StructType
 
@@ -92,14 +112,29 @@ class Snapshot:
         return [file for file in files if (file.name,) in found]
 
     @cached_property
+    def files(self) -> tuple[DataFile, ...]:
+        """The files that hold the rows of a table which `deltalake` reaches."""
+        assert self.native
+        return list_files(self.native)
+
+    def path_of(self, file: DataFile) -> Path:
+        """Return where a file with a plain path lies, of a table on a disk."""
+        return Path(str(self.place.location), file.path)
+
+    @cached_property
     def small_files(self) -> tuple[DataFile, ...] | None:
         """None if the table is large, or is to be left to delta-spark."""
+        if self._may_list_files and is_small(self.files):
+            return self.files
+        return None
+
+    @cached_property
+    def _may_list_files(self) -> bool:
+        """Whether the table has nothing that Spark's Parquet reader would miss, unless a single file has."""
         if not (self.native and bypasses_delta_spark(self.engine, self.place) and self.has_plain_columns):
-            return None
-        is_known = set(self.native.protocol().reader_features or ()) <= _LISTABLE_FEATURES and all(
-            self.types[name].kind in PARTITION_KINDS for name in self.partitions
-        )
-        return small_files(self.native) if is_known else None
+            return False
+        has_known_features = set(self.native.protocol().reader_features or ()) <= _LISTABLE_FEATURES
+        return has_known_features and all(self.types[name].kind in PARTITION_KINDS for name in self.partitions)
 
     @property
     def is_list_of_files(self) -> bool:

@@ -28,6 +28,7 @@ class Step:
     rewrite: tuple[str, ...] = ()  # instead of SQL: the table is written again as these columns
     refusal: str | None = None  # the way forward, if the step would lose data
     shuts_out: str | None = None  # the readers that cannot open the table afterwards
+    appended: tuple[StoredColumn, ...] = ()  # the columns, if the SQL only adds some after the table's last
 
 
 def table_steps(layout: Layout, stored: Snapshot | None, on_databricks: bool = False) -> list[Step]:
@@ -201,10 +202,13 @@ class _Comparison:
                 added[column.name] = f"{_definition(column, nullable=True)} {position if is_declared else ''}".strip()
             position = f"AFTER {quote_name(column.name)}"
         if added:
+            columns = tuple(column for column in self.layout.shaped if column.name in added)
+            has_position = any(self.layout.table.column(name) for name in added)
             yield Step(
                 f"add {', '.join(added)}",
                 f"{self.alter} ADD COLUMNS ({', '.join(added.values())})",
-                shuts_out=shut_out({}, [c for c in self.layout.shaped if c.name in added]),
+                shuts_out=shut_out({}, columns),
+                appended=() if has_position else columns,
             )
 
     def _nullability(self) -> Iterator[Step]:

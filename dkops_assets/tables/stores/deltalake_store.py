@@ -1,16 +1,17 @@
-"""Commits through `deltalake`, in milliseconds. Spark writes every data file, and the library never opens one."""
+"""Commits through `deltalake`, in milliseconds. Spark or Arrow writes the data files, and the library opens none."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deltalake import CommitProperties, DeltaTable, Schema
+from deltalake import CommitProperties, DeltaTable, Field, Schema
 from deltalake import Transaction as DeltaTransaction
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
@@ -19,18 +20,19 @@ from dkops_assets.contracts.types import quote_name, to_schema_json
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import EngineError, StateError
-from dkops_assets.tables.arrow_rows import frame_of
+from dkops_assets.tables.arrow_rows import ArrowRows, frame_of
 from dkops_assets.tables.commits import committing
-from dkops_assets.tables.data_files import DataFile
+from dkops_assets.tables.data_files import NULL_FOLDER, DataFile
 from dkops_assets.tables.durability import sync_files
 from dkops_assets.tables.layout import Layout
-from dkops_assets.tables.snapshot import Snapshot, native_address
+from dkops_assets.tables.snapshot import Snapshot, StoredColumn, native_address
 from dkops_assets.tables.steps import Step, creation_properties, is_required
 from dkops_assets.tables.stores.merging import COPIED, FATE, FILE, INSERTED, LEFT, UNTOUCHED, UPDATED, merged_rows
-from dkops_assets.tables.stores.staged_files import StagedFile, stage, staging_in
-from dkops_assets.tables.write import Append, Delete, Merge, Replace, Transaction, Write
+from dkops_assets.tables.stores.staged_files import StagedFile, stage, stage_batches, stage_copies, staging_in
+from dkops_assets.tables.write import Append, Merge, Transaction, Write
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame
 
 
@@ -46,17 +48,17 @@ class DeltalakeStore:
     name = "deltalake"
 
     def create(self, engine: Engine, layout: Layout, step: Step) -> None:
-        fields = [
-            {"name": c.name, "type": to_schema_json(c.type), "nullable": c.nullable}
-            | {"metadata": {"comment": c.comment} if c.comment else {}}
-            for c in layout.shaped
-        ]
+        fields = [_field_json(column) for column in layout.shaped]
+        properties = creation_properties(layout)
+        if any(column.type.contains("TIMESTAMP_NTZ") for column in layout.shaped):
+            # Left alone, the library would drop the feature for required columns, and Spark refuse to write the table.
+            properties["delta.minWriterVersion"] = "7"
         DeltaTable.create(
             native_address(str(layout.place.location)),
             Schema.from_json(json.dumps({"type": "struct", "fields": fields})),
             partition_by=list(layout.partitions),
             description=layout.table.comment or None,
-            configuration=creation_properties(layout),
+            configuration=properties,
             raise_if_key_not_exists=False,
         )
 
@@ -71,26 +73,79 @@ class DeltalakeStore:
         return change.merged
 
 
+def append_columns(table: Snapshot, columns: Sequence[StoredColumn]) -> None:
+    """Add nullable columns after a table's last, in one commit."""
+    fields = [Field.from_json(json.dumps(_field_json(replace(column, nullable=True)))) for column in columns]
+    with _committing_after(table) as native:
+        native.alter.add_columns(fields)
+
+
+def _field_json(column: StoredColumn) -> dict[str, object]:
+    metadata = {"comment": column.comment} if column.comment else {}
+    return {"name": column.name, "type": to_schema_json(column.type), "nullable": column.nullable, "metadata": metadata}
+
+
 def _staged(table: Snapshot, write: Write, folder: Path) -> _Change:
     rows, mode = write.rows, write.mode
-    if isinstance(mode, Delete):
-        return _replacing(table, mode.where, None, folder)
-    assert rows is not None
-    rows = frame_of(rows)
     if isinstance(mode, Merge):
-        return _merging(table, rows, mode, folder)
-    if isinstance(mode, Replace) and mode.where:
-        return _replacing(table, mode.where, rows, folder)
-    added = stage(_as_stored(table, rows), table.partitions, folder)
-    if write.count not in (None, staged := sum(file.rows for file in added)):
+        assert rows is not None
+        return _merging(table, frame_of(rows), mode, folder)
+    if isinstance(mode, Append):
+        return _Change(_stage_new_rows(table, write, folder))
+    if not mode.where:
+        return _Change(_stage_new_rows(table, write, folder), table.files, replaces_all=True)
+    return _replacing_with_arrow(table, mode.where, write, folder) or _replacing(table, mode.where, rows, folder)
+
+
+def _stage_new_rows(table: Snapshot, write: Write, folder: Path) -> list[StagedFile]:
+    """Write the rows that a write offers. Raises EngineError unless they are as many as it counted."""
+    if write.rows is None:
+        return []
+    if isinstance(write.rows, ArrowRows):
+        files = stage_batches(table, _with_required_values(table, write.rows), folder)
+    else:
+        files = stage(_as_stored(table, write.rows), table.partitions, folder)
+    staged = sum(file.rows for file in files)
+    if write.count not in (None, staged):
         raise EngineError(f"{write.count:,} rows were due at {table.place} and {staged:,} came, so none was committed.")
-    return _Change(added, table.small_files or (), replaces_all=True) if mode == Replace() else _Change(added)
+    return files
 
 
-def _replacing(table: Snapshot, where: str, rows: DataFrame | None, folder: Path) -> _Change:
+def _with_required_values(table: Snapshot, rows: ArrowRows) -> Iterator[pa.RecordBatch]:
+    """Yield the batches, and raise EngineError at a null in a required column, as the library sees no rows."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    required = [column for column in table.columns if is_required(table, column)]
+    offered = {name.lower(): name for name in rows.types}
+    for batch in rows.batches():
+        for column in required:
+            name = offered.get(column.name.lower())
+            nulls = batch[name].null_count if name else batch.num_rows
+            if not nulls and name and column.name in table.partitions and column.type.kind == "STRING":
+                nulls = pc.is_in(batch[name], pa.array(["", NULL_FOLDER])).true_count  # these are stored as null
+            if nulls:
+                raise EngineError(f"The column {column.name} requires a value.")
+        yield batch
+
+
+def _replacing_with_arrow(table: Snapshot, where: str, write: Write, folder: Path) -> _Change | None:
+    """Drop the files whose rows all match, and copy what stays of the others. None if that takes Spark."""
+    from dkops_assets.tables.stores.removal import find_removal  # an idle run needs none of this
+
+    removal = find_removal(table, where)
+    if removal is None:
+        return None
+    added = _stage_new_rows(table, write, folder)
+    for file in removal.mixed_files:
+        added += stage_copies(table, removal.staying_rows(table.path_of(file)), file.partition, folder)
+    return _Change(added, [*removal.whole_files, *removal.mixed_files])
+
+
+def _replacing(table: Snapshot, where: str, rows: DataFrame | ArrowRows | None, folder: Path) -> _Change:
     """Only the files that hold a matching row are written again."""
     touched = table.files_with(where)
-    new = None if rows is None else _as_stored(table, rows)
+    new = None if rows is None else _as_stored(table, frame_of(rows))
     if touched:
         staying = table.frame_of(touched).where(f"NOT coalesce({enclosed(where)}, false)")
         new = staying if new is None else staying.union(new)
@@ -144,15 +199,22 @@ def _commit(table: Snapshot, change: _Change, transaction: Transaction | None, i
     if not change.replaces_all:  # else the library lists them itself, with their deletion vectors
         now = int(time.time() * 1000)
         actions += [RemoveAction(file.path, True, now, file.size, file.partition) for file in change.removed]
+    mode = "overwrite" if change.replaces_all else "append"
+    with _committing_after(table) as native:
+        native.create_write_transaction(
+            actions, mode, native.schema(), list(table.partitions), commit_properties=properties
+        )
+
+
+@contextmanager
+def _committing_after(table: Snapshot) -> Iterator[DeltaTable]:
+    """Give the library's table at the snapshot's version, for a block that makes one commit."""
     # The library may replace `_last_checkpoint`, and Spark would find its own checksum of that file wrong.
     Path(str(table.place.location), "_delta_log/._last_checkpoint.crc").unlink(missing_ok=True)
     native = DeltaTable(native_address(str(table.place.location)), version=table.version)
-    mode = "overwrite" if change.replaces_all else "append"
     try:
         with committing(table.engine, table.place):
-            native.create_write_transaction(
-                actions, mode, native.schema(), list(table.partitions), commit_properties=properties
-            )
+            yield native
     except CommitFailedError as error:
         raise StateError(
             f"Another writer committed to the table at {table.place} during this write. Run it again. ({error})"

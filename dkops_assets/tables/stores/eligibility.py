@@ -5,11 +5,12 @@ import re
 
 from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, VOID, Type
 from dkops_assets.engine.session import Engine
-from dkops_assets.tables.data_files import PARTITION_KINDS, SMALL_ROWS, bypasses_delta_spark
+from dkops_assets.tables.arrow_rows import ArrowRows
+from dkops_assets.tables.data_files import ARROW_PARTITION_KINDS, PARTITION_KINDS, SMALL_ROWS, bypasses_delta_spark
 from dkops_assets.tables.layout import Layout
-from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot
+from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
 from dkops_assets.tables.steps import REQUIRED, creation_properties
-from dkops_assets.tables.write import Append, Merge, Replace, Write
+from dkops_assets.tables.write import Append, Delete, Merge, Replace, Write
 
 _OUR_PROPERTIES = {
     CHANGE_FEED: "true",
@@ -17,7 +18,7 @@ _OUR_PROPERTIES = {
     "delta.dataSkippingNumIndexedCols": "-1",
 }
 # None of these asks anything of a writer that only adds and removes whole files.
-_HARMLESS_PROPERTIES = {*_OUR_PROPERTIES, "delta.checkpointInterval"}
+_HARMLESS_PROPERTIES = {*_OUR_PROPERTIES, "delta.checkpointInterval", "delta.minWriterVersion"}
 _RETENTIONS = ("delta.logRetentionDuration", "delta.deletedFileRetentionDuration")
 # The library takes any other spelling for its own default, and would clean up history that was to be kept.
 _INTERVAL = re.compile(r"interval [0-9]+ (second|minute|hour|day|week)s?")
@@ -31,7 +32,7 @@ _RESERVED = (
 _WRITER_FEATURES = {"appendOnly", "invariants", "checkConstraints", "generatedColumns"}
 _WRITER_FEATURES |= {"changeDataFeed", "deletionVectors", "timestampNtz"}
 _PLAINEST_KINDS = {"STRING", "BOOLEAN", "BINARY", "DECIMAL", "DATE", "TIMESTAMP", "ARRAY", "MAP", "STRUCT"}
-_PLAINEST_KINDS |= {*INTEGER_BITS, *FLOATS}
+_PLAINEST_KINDS |= {"TIMESTAMP_NTZ", *INTEGER_BITS, *FLOATS}
 
 
 def can_create(engine: Engine, layout: Layout) -> bool:
@@ -41,39 +42,77 @@ def can_create(engine: Engine, layout: Layout) -> bool:
     return (
         not (os.path.isdir(location) and os.listdir(location))  # delta-spark refuses a folder that holds files
         and all(map(_needs_no_feature, types.values()))
-        and not any(name.lower().startswith(("_change_type", "_commit_")) for name in types)
-        and _has_plain_partitions(types, layout.partitions)
+        and not any(map(_is_feed_name, types))
+        and _has_partitions_of(ARROW_PARTITION_KINDS, types, layout.partitions)
         and all(
             _OUR_PROPERTIES.get(key) == value or not key.lower().startswith(_RESERVED)
             for key, value in creation_properties(layout).items()
         )
-        and not any(key.startswith(_SESSION_DEFAULTS) for key in engine.spark.conf.getAll)
+        and not _has_default_properties(engine)
     )
 
 
 def can_write(table: Snapshot, write: Write) -> bool:
-    if write.size > SMALL_ROWS or not _is_writable(table) or not _needs_no_cast(table, write):
+    if not is_writable(table) or not _needs_no_cast(table, write):
         return False
-    if write.mode == Append():
-        return True
-    if table.small_files is None:
+    is_in_spark = write.rows is not None and not isinstance(write.rows, ArrowRows)
+    if is_in_spark and not _can_stage_with_spark(table, write):
         return False
-    if write.mode == Replace():
+    mode = write.mode
+    if mode == Append():
         return True
+    if mode == Replace():
+        return all(file.has_plain_path for file in table.files)
+    if isinstance(mode, Replace | Delete) and _can_remove_with_arrow(table, str(mode.where)):
+        return True
+    if table.small_files is None or not _can_stage_with_spark(table, write):
+        return False
     # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
     if table.has_change_feed:
         return False
-    return isinstance(write.mode, Merge) or table.is_list_of_files
+    return isinstance(mode, Merge) or table.is_list_of_files
 
 
-def _is_writable(table: Snapshot) -> bool:
+def can_append_columns(table: Snapshot, columns: tuple[StoredColumn, ...]) -> bool:
+    """Tell whether the library can add these nullable columns after a table's last."""
+    return is_writable(table) and all(
+        _needs_no_feature(column.type) and not column.type.contains("TIMESTAMP_NTZ") and not _is_feed_name(column.name)
+        for column in columns
+    )
+
+
+def _can_stage_with_spark(table: Snapshot, write: Write) -> bool:
+    return write.size <= SMALL_ROWS and _has_partitions_of(PARTITION_KINDS, table.types, table.partitions)
+
+
+def _can_remove_with_arrow(table: Snapshot, where: str) -> bool:
+    from dkops_assets.tables.stores.removal import find_removal  # an idle run needs none of this
+
+    return find_removal(table, where) is not None
+
+
+def _has_default_properties(engine: Engine) -> bool:
+    """Tell whether Spark would give a new table properties of its own. No JVM is started to find out."""
+    has_server = engine.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
+    if not (engine.started or has_server):
+        return False
+    return any(key.startswith(_SESSION_DEFAULTS) for key in engine.spark.conf.getAll)
+
+
+def _is_feed_name(name: str) -> bool:
+    """Tell whether a column may clash with those that a change data feed adds."""
+    return name.lower().startswith(("_change_type", "_commit_"))
+
+
+def is_writable(table: Snapshot) -> bool:
+    """Tell whether the library may commit to a table at all."""
     if not (table.native and bypasses_delta_spark(table.engine, table.place) and table.has_plain_columns):
         return False
     protocol = table.native.protocol()
     return (
         protocol.min_writer_version not in (5, 6)  # these imply column mapping and identity columns
         and set(protocol.writer_features or ()) <= _WRITER_FEATURES
-        and _has_plain_partitions(table.types, table.partitions)
+        and _has_partitions_of(ARROW_PARTITION_KINDS, table.types, table.partitions)
         and all(_is_harmless(key, value) for key, value in table.properties.items())
         and not _may_confuse_partitions(table)
     )
@@ -100,7 +139,5 @@ def _needs_no_feature(kind: Type) -> bool:
     return kind.kind in _PLAINEST_KINDS and all(_needs_no_feature(inner) for _, inner in kind.fields)
 
 
-def _has_plain_partitions(types: dict[str, Type], partitions: tuple[str, ...]) -> bool:
-    return len(partitions) < len(types) and all(
-        name in types and types[name].kind in PARTITION_KINDS for name in partitions
-    )
+def _has_partitions_of(kinds: set[str], types: dict[str, Type], partitions: tuple[str, ...]) -> bool:
+    return len(partitions) < len(types) and all(name in types and types[name].kind in kinds for name in partitions)

@@ -1,11 +1,11 @@
-"""Parquet files that Spark wrote for a commit, and what the commit has to say about each."""
+"""Parquet files that Spark or Arrow wrote for a commit, and what the commit has to say about each."""
 
 from __future__ import annotations
 
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from dkops_assets.tables.data_files import NULL_FOLDER, partition_folder
 from dkops_assets.tables.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame
 
 
@@ -86,3 +87,28 @@ def stage(rows: DataFrame, split_by: tuple[str, ...], folder: Path) -> list[Stag
         with path.open("rb") as stream:
             files.append(StagedFile(path, values, read_metadata(stream)))
     return [file for file in files if file.rows]
+
+
+def stage_batches(table: Snapshot, batches: Iterable[pa.RecordBatch], folder: Path) -> list[StagedFile]:
+    """Write rows in the table's columns, with a file or more for each partition."""
+    from pyarrow.parquet import read_metadata
+
+    from dkops_assets.tables.parquet_files import write_parquet_files
+
+    files = []
+    for path, partition in write_parquet_files(batches, table.types, table.partitions, folder):
+        files.append(StagedFile(path, dict(zip(table.partitions, partition, strict=True)), read_metadata(path)))
+    return files
+
+
+def stage_copies(
+    table: Snapshot, batches: Iterable[pa.RecordBatch], partition: dict[str, str | None], folder: Path
+) -> list[StagedFile]:
+    """Write rows again that were read from the table's files of one partition."""
+    from pyarrow.parquet import read_metadata
+
+    from dkops_assets.tables.parquet_files import write_parquet_files
+
+    types = {name: kind for name, kind in table.types.items() if name not in table.partitions}
+    written = write_parquet_files(batches, types, (), folder)
+    return [StagedFile(path, partition, read_metadata(path)) for path, _ in written]

@@ -1,0 +1,130 @@
+"""Finds the files that lose rows to a condition on Bronze's bookkeeping numbers, without a JVM.
+
+A snapshot, a reload, a retraction and a retry all take rows out by `_batch`, `_load` or `_file_id`. Such a condition
+only compares integers, so Arrow gives exactly Spark's answer. Any other condition is left to Spark.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlglot import exp
+
+from dkops_assets.contracts.types import LONG
+from dkops_assets.graph.sql import BadSql, parse_expression
+from dkops_assets.tables.data_files import NUMBER_COLUMNS, DataFile
+from dkops_assets.tables.parquet_files import is_read_alike, read_batches
+from dkops_assets.tables.snapshot import Snapshot
+
+_NUMBER = r"\d{1,18}"
+_COLUMN = "|".join(NUMBER_COLUMNS)
+_COMPARISON = rf"(?:{_COLUMN}) (?:[=<>] {_NUMBER}|IN \({_NUMBER}(?:, {_NUMBER})*+\))"
+_TERM = rf"\(*(?:{_COMPARISON}|true|false)\)*"
+_CONDITION = re.compile(rf"{_TERM}(?: (?:AND|OR) {_TERM})*+", re.ASCII)
+_COMPARE: dict[type, Any] = {exp.EQ: pc.equal, exp.LT: pc.less, exp.GT: pc.greater}
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The files that hold rows which match a condition."""
+
+    condition: exp.Expr
+    whole_files: list[DataFile]  # all their rows match
+    mixed_files: list[DataFile]  # some of their rows stay
+
+    def staying_rows(self, path: Path) -> Iterator[pa.RecordBatch]:
+        """Yield the rows of a mixed file that do not match."""
+        for batch in read_batches(path):
+            yield batch.filter(pc.invert(_matches(self.condition, batch)))
+
+
+def find_removal(table: Snapshot, where: str) -> Removal | None:
+    """Return the files that lose rows to a condition, or None if only Spark can take those rows out."""
+    condition = _parse(table, where)
+    if condition is None:
+        return None
+    columns = sorted({column.name for column in condition.find_all(exp.Column)})
+    removal = Removal(condition, [], [])
+    for file in table.files:
+        if not _may_match(condition, file):
+            continue
+        if file.has_deleted_rows or not file.has_plain_path:
+            return None
+        path = table.path_of(file)
+        matching = total = 0
+        for batch in read_batches(path, columns):
+            matching += _matches(condition, batch).true_count
+            total += batch.num_rows
+        if matching == total:
+            removal.whole_files.append(file)
+        elif matching:
+            # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
+            if table.has_change_feed or not is_read_alike(path, table.types):
+                return None
+            removal.mixed_files.append(file)
+    return removal
+
+
+def _parse(table: Snapshot, where: str) -> exp.Expr | None:
+    """Return a condition's syntax tree, if it only compares numbers that the table's files hold."""
+    if not _CONDITION.fullmatch(where):
+        return None
+    try:
+        condition = parse_expression(where)
+    except BadSql:
+        return None  # Spark says what is wrong with it
+    types = table.types
+    for column in condition.find_all(exp.Column):
+        if types.get(column.name) != LONG or column.name in table.partitions:
+            return None
+    return condition
+
+
+def _may_match(node: exp.Expr, file: DataFile) -> bool:
+    """Tell whether a file's statistics leave it open that one of its rows matches."""
+    node = node.unnest()
+    if isinstance(node, exp.Boolean):
+        return bool(node.this)
+    if isinstance(node, exp.And):
+        return _may_match(node.left, file) and _may_match(node.right, file)
+    if isinstance(node, exp.Or):
+        return _may_match(node.left, file) or _may_match(node.right, file)
+    if node.this.name not in file.ranges:
+        return True
+    lowest, highest = file.ranges[node.this.name]
+    numbers = _numbers_in(node)
+    if isinstance(node, exp.LT):
+        return lowest < numbers[0]
+    if isinstance(node, exp.GT):
+        return highest > numbers[0]
+    return any(lowest <= number <= highest for number in numbers)
+
+
+def _matches(node: exp.Expr, batch: pa.RecordBatch) -> pa.BooleanArray:
+    """Tell for each row whether it matches. With no NOT in a condition, a null can count as false at once."""
+    node = node.unnest()
+    if isinstance(node, exp.Boolean):
+        return pa.repeat(bool(node.this), batch.num_rows)
+    if isinstance(node, exp.And):
+        return pc.and_(_matches(node.left, batch), _matches(node.right, batch))
+    if isinstance(node, exp.Or):
+        return pc.or_(_matches(node.left, batch), _matches(node.right, batch))
+    if node.this.name not in batch.schema.names:  # the file is older than the column
+        return pa.repeat(False, batch.num_rows)
+    values, numbers = batch[node.this.name], _numbers_in(node)
+    if isinstance(node, exp.In):
+        return pc.is_in(values, pa.array(numbers, pa.int64()))
+    return _COMPARE[type(node)](values, numbers[0]).fill_null(False)
+
+
+def _numbers_in(comparison: exp.Expr) -> list[int]:
+    """Return the numbers that a column is compared with. A long list is converted only once."""
+    if "numbers" not in comparison.meta:
+        literals = comparison.expressions or [comparison.expression]
+        comparison.meta["numbers"] = [int(literal.name) for literal in literals]
+    numbers: list[int] = comparison.meta["numbers"]
+    return numbers
