@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
-import psutil
 
 from dkops_assets.cli.check import finding_line
 from dkops_assets.cli.invocation import Invocation, command
@@ -29,14 +28,11 @@ def dev_command(invocation: Invocation, port: int) -> None:
     _print_findings(invocation, project)
     with suppress(KeyboardInterrupt), _interrupted_once(), ExitStack() as started:
         from dkops_assets.engine.warm import warm_engine
-        from dkops_assets.orchestration.dev import dev_server, end_processes, reserved
+        from dkops_assets.orchestration.dev import dev_server, reserved
 
         started.enter_context(reserved(project.settings, port))
         invocation.note("Starting Spark and Dagster...")
-        children: list[psutil.Process] = []
-        started.callback(end_processes, children)  # a JVM outlives its parent by some seconds
         started.enter_context(warm_engine(project, invocation.verbose))
-        started.callback(lambda: children.extend(psutil.Process().children(recursive=True)))
         server = started.enter_context(dev_server(project.settings, port, invocation.verbose))
         started.callback(invocation.note, "Stopping...")
         _serve(invocation, project, server)

@@ -3,12 +3,13 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any
 
 import click
 
+from dkops_assets.cli.terminal import is_persons_terminal
 from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.project import Project, inspect_project, load_for_running, load_project
@@ -27,13 +28,16 @@ class Invocation:
     def load(self, tolerant: bool = False) -> Project:
         """With `tolerant`, mistakes in the files are left in the project instead of raised."""
         project = (inspect_project if tolerant else load_project)(self.folder, self.env)
-        self.redact = project.settings.redact
-        return project
+        return self._adopt(project)
 
     def load_for_running(self) -> Project:
-        project = load_for_running(self.folder, self.env)
+        return self._adopt(load_for_running(self.folder, self.env))
+
+    def _adopt(self, project: Project) -> Project:
+        """Hide the project's secrets in this command's output, and tell the project who is calling."""
         self.redact = project.settings.redact
-        return project
+        settings = replace(project.settings, caller="terminal" if is_persons_terminal() else "script")
+        return replace(project, settings=settings)
 
     def say(self, text: str = "") -> None:
         """The result for a person. With --json it goes to standard error."""

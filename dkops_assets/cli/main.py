@@ -12,6 +12,7 @@ import click
 _COMMANDS = {
     "run": "run",
     "dev": "dev",
+    "engine": "engine",
     "check": "check",
     "map": "map",
     "ls": "ls",

@@ -1,9 +1,10 @@
 """The project file, `dkops.yaml`."""
 
+import re
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from dkops_assets.contracts.base import Duration, Lower, Model, Name, Segment, Text, duration
 from dkops_assets.errors import did_you_mean
@@ -15,6 +16,23 @@ def _zone(name: str) -> str:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError(f'"{name}" is not a time zone.{did_you_mean(name, available_timezones())}') from None
     return name
+
+
+def _keep_warm_time(value: Any) -> Any:
+    """Return the time as a duration. A bare number counts minutes, and `false` or `off` is 0."""
+    text = str(value).strip().lower()
+    if text in ("false", "off", "never"):
+        return "0s"
+    if re.fullmatch(r"\d{1,4}(\.\d+)?", text):
+        return f"{round(float(text) * 60)}s"
+    try:
+        duration(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not a time. Write it like 30s, 10m or 1h, or 0 for never.') from None
+    return text
+
+
+KeepWarm = Annotated[str, BeforeValidator(_keep_warm_time), WithJsonSchema({"type": ["string", "number"]})]
 
 
 class DomainRef(Model):
@@ -42,6 +60,9 @@ class SparkSettings(Model):
     """A folder that holds the jars, so that none is downloaded."""
     commits: Annotated[Literal["auto", "spark"], Lower] = "auto"
     """With `auto`, small reads and writes bypass delta-spark, for speed. With `spark`, none does."""
+    keep_warm: KeepWarm | None = None
+    """How long a command leaves its JVM idle for the next: `30s`, `10m`, `1h`, or a number of minutes. 0 is never.
+    Default: `10m` on a terminal, and never without one."""
     conf: dict[str, Text] = Field(default_factory=dict)
     """Spark settings. They win over the defaults."""
 

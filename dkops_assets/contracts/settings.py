@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from dkops_assets.contracts.loading import Loader
@@ -25,6 +25,8 @@ class Settings:
     project: ProjectFile
     environment: Environment
     placeholders: Placeholders
+    # Who loaded the project: a person's command on a terminal, any other command, or a program that imports us.
+    caller: Literal["terminal", "script", "program"] = "program"
 
     @property
     def env(self) -> str:

@@ -1,4 +1,4 @@
-"""Chooses where a project's Spark is: in this process already, on Databricks, on a server, or in a new JVM."""
+"""Chooses where a project's Spark is: in this process already, on Databricks, on a server, or in a local JVM."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -19,9 +19,9 @@ from dkops_assets.engine.conf import (
 from dkops_assets.engine.failures import gateway_errors
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.jars import project_jars
-from dkops_assets.engine.java import find_java
-from dkops_assets.engine.jvm import jvm_session
-from dkops_assets.engine.warm import find_warm_engine, warm_session
+from dkops_assets.engine.java import Java, find_java
+from dkops_assets.engine.jvm import jvm_session, session_in
+from dkops_assets.engine.warm import borrowed_jvm
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
@@ -36,14 +36,28 @@ def open_session(
         return _configured(project, remote.databricks(chosen.remote))
     if url := chosen.remote or os.environ.get("SPARK_REMOTE"):
         return _configured(project, remote.connect(url))
-    find_java()
+    java = find_java()
     conf = project_conf(project, project_jars(project))
-    ahead = forecast()
-    if address := find_warm_engine(project, conf):
-        return warm_session(address, small_query_conf(project) if ahead.is_small else {})
     remote.require_master(master_of(project))
-    conf = for_short_run(conf) | small_query_conf(project) if ahead.is_small else conf
-    return jvm_session(conf, settings.home / "logs", verbose, ahead.changes_case)
+    return _with_driver_here(project, java, conf, verbose, forecast())
+
+
+@contextmanager
+def _with_driver_here(
+    project: Project, java: Java, conf: dict[str, str], verbose: bool, ahead: Forecast
+) -> Iterator[SparkSession]:
+    """Give a new Spark: in the warm engine's JVM if this process can have that, and else in a new one."""
+    tuning = small_query_conf(project) if ahead.is_small else {}
+    if not verbose:  # only a JVM of its own writes to this process's standard error
+        with borrowed_jvm(project, java, conf) as warm:
+            if warm:
+                with session_in(warm.gateway, warm.conf | conf | tuning, ahead.changes_case) as spark:
+                    yield spark
+                return
+    if ahead.is_small:
+        conf = for_short_run(conf)
+    with jvm_session(conf | tuning, project.settings.home / "logs", verbose, ahead.changes_case) as spark:
+        yield spark
 
 
 def _active_session() -> SparkSession | None:

@@ -1,4 +1,4 @@
-"""Starts and stops Spark's JVM as a child of this process."""
+"""Starts and stops a JVM, and a Spark inside one. A cold command does both; the warm engine splits them in two."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from dkops_assets.engine.class_archive import archive_for
 from dkops_assets.engine.conf import LOOPBACK, merged
@@ -34,61 +34,108 @@ _CASE_TABLES = "org.apache.spark.sql.catalyst.util.CollationAwareUTF8String"
 def jvm_session(
     conf: dict[str, str], logs: Path, verbose: bool = False, changes_case: bool = False
 ) -> Iterator["SparkSession"]:
-    """The JVM ends when its standard input closes, and so never outlives this process."""
-    log, archive = _new_log(logs), archive_for(conf)
-    loaded = log.with_suffix(".classes")
-    spark = _start(
-        merged(conf, {_JAVA_OPTIONS: archive.options(loaded)}) if archive else conf, log, verbose, changes_case
-    )
-    try:
-        system = cast(Any, spark)._jvm.System
-        class_path, was_shared = system.getProperty("java.class.path"), "sharing" in system.getProperty("java.vm.info")
+    """Give a session in a JVM of its own, whose log is a new file in the folder `logs`."""
+    with running_jvm(conf, new_log(logs), verbose) as gateway, session_in(gateway, conf, changes_case) as spark:
         yield spark
+
+
+@contextmanager
+def running_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Iterator[Any]:
+    """Start a JVM with no Spark session yet, and give its py4j gateway.
+
+    The JVM ends when its standard input closes, and so never outlives this process. It writes to `log`, or with
+    `verbose` to standard error. Raises EngineError if it does not start.
+    """
+    archive = archive_for(conf)
+    loaded = log.with_suffix(".classes")
+    if archive:
+        conf = merged(conf, {_JAVA_OPTIONS: archive.options(loaded)})
+    gateway = _launch(conf, log, verbose)
+    try:
+        system = gateway.jvm.System
+        class_path, was_shared = system.getProperty("java.class.path"), "sharing" in system.getProperty("java.vm.info")
+        yield gateway
     finally:
-        _stop(spark)
+        _end_jvm(gateway)
     if archive and loaded.exists():
         try:
             archive.refresh(loaded, class_path, was_shared)
         except OSError as error:  # a full cache must not fail a run that has done its work
             logging.getLogger(__name__).warning("Spark will start more slowly, as its cache is not written: %s", error)
-        loaded.unlink()
+        loaded.unlink(missing_ok=True)
 
 
-def wait_for_jvm() -> None:
+@contextmanager
+def session_in(gateway: Any, conf: dict[str, str], changes_case: bool = False) -> Iterator["SparkSession"]:
+    """Start a new Spark, with the settings `conf`, in the JVM behind `gateway`. Stop it after the block.
+
+    `changes_case` says that some query will call lower() or the like, for which the JVM then prepares.
+    """
+    from py4j.protocol import Py4JError
     from pyspark import SparkContext
+    from pyspark.sql import SparkSession
 
-    if process := getattr(SparkContext._gateway, "proc", None):
-        process.wait()
+    try:
+        SparkContext._ensure_initialized(gateway=gateway)
+        if changes_case:
+            threading.Thread(target=_load_case_tables, args=(gateway,), daemon=True).start()
+        # PySpark's handler of Ctrl-C calls the JVM in the middle of another call, which breaks their connection.
+        with _environment(_spark_variables(conf)), keeping_signal_handlers():
+            spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
+        try:
+            yield spark
+        finally:
+            with suppress(Py4JError, ConnectionError):  # it has died already
+                spark.stop()
+    finally:
+        # PySpark would keep the JVM, and give its class path to the next project.
+        SparkContext._gateway = SparkContext._jvm = None
+        SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
 
 
-def _start(conf: dict[str, str], log: Path, verbose: bool, changes_case: bool) -> "SparkSession":
+@contextmanager
+def attached_gateway(port: int, secret: str, frees_objects: bool = True) -> Iterator[Any]:
+    """Give a py4j gateway to a JVM that another process has started on loopback, and leave that JVM running.
+
+    Without `frees_objects`, no second connection is opened to tell the JVM which objects Python has dropped.
+    """
+    from py4j.clientserver import ClientServer, JavaParameters, PythonParameters
+
+    java = JavaParameters(port=port, auth_token=secret, auto_convert=True, enable_memory_management=frees_objects)
+    gateway = ClientServer(java, PythonParameters(port=0, eager_load=False))
+    try:
+        yield gateway
+    finally:
+        java.port = 0  # py4j connects again on any call, and a thread that is left must not reach the JVM's next user
+        gateway.close()
+
+
+def launch_conf(conf: dict[str, str]) -> dict[str, str]:
+    """Return the settings that a JVM needs when it starts."""
+    return {key: value for key, value in conf.items() if _AT_LAUNCH.match(key)}
+
+
+def _launch(conf: dict[str, str], log: Path, verbose: bool) -> Any:
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
-    from pyspark.sql import SparkSession
 
-    launch = SparkConf(loadDefaults=False).setAll([item for item in conf.items() if _AT_LAUNCH.match(item[0])])
-    variables = {"SPARK_HOME": str(spark_home())}
-    if conf.get("spark.driver.bindAddress") == LOOPBACK:
-        variables |= {"SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": conf.get("spark.pyspark.python", sys.executable)}
-    with _environment(variables), log.open("ab") as file:
+    launch = SparkConf(loadDefaults=False).setAll(list(launch_conf(conf).items()))
+    with _environment(_spark_variables(conf)), log.open("ab") as file:
         output = _STANDARD_ERROR if verbose else file
         try:
-            gateway = SparkContext._gateway or launch_gateway(launch, {"stdout": output, "stderr": output})
+            return SparkContext._gateway or launch_gateway(launch, {"stdout": output, "stderr": output})
         except PySparkRuntimeError as error:
             raise EngineError(
                 f"Spark's JVM did not start: {_last_words(log)}\nCheck spark.conf in dkops.yaml. The log is {log}."
             ) from error
-        try:
-            SparkContext._ensure_initialized(gateway=gateway)
-            if changes_case:
-                threading.Thread(target=_load_case_tables, args=(gateway,), daemon=True).start()
-            # PySpark's handler of Ctrl-C calls the JVM in the middle of another call, which breaks their connection.
-            with keeping_signal_handlers():
-                return SparkSession.builder.config(map=dict(conf)).getOrCreate()
-        except BaseException:
-            _end_gateway()
-            raise
+
+
+def _spark_variables(conf: dict[str, str]) -> dict[str, str]:
+    variables = {"SPARK_HOME": str(spark_home())}
+    if conf.get("spark.driver.bindAddress") == LOOPBACK:
+        variables |= {"SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": conf.get("spark.pyspark.python", sys.executable)}
+    return variables
 
 
 def _load_case_tables(gateway: Any) -> None:
@@ -98,25 +145,7 @@ def _load_case_tables(gateway: Any) -> None:
         gateway.jvm.Class.forName(_CASE_TABLES)
 
 
-def _stop(spark: "SparkSession") -> None:
-    from py4j.protocol import Py4JError
-
-    try:
-        with suppress(Py4JError, ConnectionError):  # it has died already
-            spark.stop()
-    finally:
-        _end_gateway()
-
-
-def _end_gateway() -> None:
-    """PySpark would keep the JVM, and give its class path to the next project."""
-    from pyspark import SparkContext
-    from pyspark.sql import SparkSession
-
-    gateway, SparkContext._gateway, SparkContext._jvm = SparkContext._gateway, None, None
-    SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
-    if gateway is None:
-        return
+def _end_jvm(gateway: Any) -> None:
     gateway.shutdown()
     if process := getattr(gateway, "proc", None):
         process.stdin.close()
@@ -127,7 +156,8 @@ def _end_gateway() -> None:
             process.wait()
 
 
-def _new_log(folder: Path) -> Path:
+def new_log(folder: Path) -> Path:
+    """Make the private file for one JVM's output, and delete the oldest ones."""
     folder.mkdir(parents=True, exist_ok=True)
     for old in sorted(folder.glob("spark-*.log"))[: 1 - _LOGS_KEPT]:
         old.unlink(missing_ok=True)

@@ -11,21 +11,20 @@ from pyspark.sql import SparkSession
 
 from dkops_assets.errors import EngineError
 
-NO_PROXY = [("grpc.enable_http_proxy", 0)]
 _PATIENCE_SECONDS = 15
 _CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # tells pyspark.sql.functions which kind of column to build
 
 
 @contextmanager
-def connect(url: str, direct: bool = False) -> Iterator[SparkSession]:
-    """A session of its own on a Spark Connect server. `direct` ignores any HTTP proxy."""
+def connect(url: str) -> Iterator[SparkSession]:
+    """A session of its own on a Spark Connect server."""
     import grpc
     from pyspark.sql.connect.client.core import DefaultChannelBuilder
     from pyspark.sql.connect.client.retries import DefaultPolicy
     from pyspark.sql.connect.session import SparkSession as ConnectSession
 
     try:
-        channels = DefaultChannelBuilder(url, NO_PROXY if direct else None)
+        channels = DefaultChannelBuilder(url)
     except (PySparkException, ValueError):
         raise EngineError("spark.remote is not a Spark Connect URL.\nWrite it as sc://host:port/;token=...") from None
     with channels.toChannel() as probe:

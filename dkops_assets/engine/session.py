@@ -1,6 +1,7 @@
 """A project's Spark session and storage. Spark is started or reached only when it is first needed."""
 
 import atexit
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 T = TypeVar("T")
+# After one of these, a JVM may fail in the same way for as long as it lives, so it is not kept warm.
+_LASTING_FAILURE = re.compile("ran out of memory|NoClassDefFoundError|ExceptionInInitializerError")
 
 
 class Engine:
@@ -29,6 +32,7 @@ class Engine:
         self.settings = project.settings
         self.storage = Storage(project.settings.environment.storage_options)
         self.forecast: Callable[[], Forecast] = Forecast  # asked only if the session is ours to tune
+        self.has_purged = False  # if so, `close` also removes what Spark's memory, spill and logs hold of old rows
         self._given, self._verbose = spark, verbose
         self._spark: SparkSession | None = None
         self._failure: EngineError | None = None
@@ -81,7 +85,14 @@ class Engine:
         """Stops a session that was started here. One that was given or found is left as it was."""
         self._spark = None
         atexit.unregister(self.close)
-        self._closing.close()
+        if not self.has_purged:
+            self._closing.close()
+            return
+        from dkops_assets.engine.warm_record import erasing_traces
+
+        self.has_purged = False
+        with erasing_traces(self.settings):
+            self._closing.close()
 
     def errors_of(self, reader: Entity | Consumer) -> AbstractContextManager[None]:
         """Like `errors`, for work on the rows of a table or a consumer. No error quotes a value that is hidden."""
@@ -102,4 +113,9 @@ class Engine:
         except Exception as error:
             if not is_engine_failure(error):
                 raise
-            raise EngineError(self.settings.redact(explain(error, masked))) from error
+            message = explain(error, masked)
+            if self.started and _LASTING_FAILURE.search(message):
+                from dkops_assets.engine.warm_record import retire_engine
+
+                retire_engine(self.settings)
+            raise EngineError(self.settings.redact(message)) from error

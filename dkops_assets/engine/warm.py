@@ -1,186 +1,208 @@
-"""The warm engine: one Spark Connect server on loopback that the runs of `dkops dev` share."""
+"""The warm engine: a JVM that outlives a command, so that the next one finds Spark's classes loaded and compiled.
 
-import hashlib
+Only the JVM is kept. Each command borrows it whole, starts a new Spark in it and stops that again, exactly as in a JVM
+of its own. So no session, cache or Python worker passes from one command to the next, and flows have all of PySpark.
+
+`connecting.py` calls `borrowed_jvm`, and `dkops dev` calls `warm_engine`. The engine's process is `warm_server.py`.
+"""
+
 import json
 import os
-import secrets
 import socket
 import subprocess
 import sys
-import threading
-import time
-import uuid
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-import psutil
-from filelock import FileLock, Timeout
-
-from dkops_assets.engine.conf import LOOPBACK, is_local, master_of, project_conf
+from dkops_assets.contracts.base import duration
+from dkops_assets.contracts.settings import Settings
+from dkops_assets.engine import warm_record
+from dkops_assets.engine.conf import is_local, master_of, project_conf
 from dkops_assets.engine.jars import project_jars
-from dkops_assets.engine.java import find_java
+from dkops_assets.engine.java import Java, find_java
+from dkops_assets.engine.jvm import attached_gateway, launch_conf, new_log
+from dkops_assets.engine.warm_identity import identity_of, lasting_variables, passing_variables
+from dkops_assets.engine.warm_record import Record
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
-_ADDRESS_FILE = "engine.json"
-_STARTUP_SECONDS = 180
-_FAILED_STARTS = 3
-_SERVER = {
-    "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
-    "spark.connect.grpc.binding.address": LOOPBACK,
-    "spark.sql.artifact.isolation.enabled": "false",  # sessions then share the code that Spark generates
-}
+_TERMINAL_SECONDS = 600
+_DEV_VARIABLE = "DKOPS_DEV_PROCESS"  # tells the runs of `dkops dev` whose engine to start, if there is none
+_LONGEST_TEMPORARY_PATH = 70  # a socket's whole path has room for about 100 bytes
 
 
-class EngineAddress(NamedTuple):
-    owner: int  # the process of `dkops dev`
-    fingerprint: str
-    port: int
-    tether_port: int
-    token: str
+class WarmJvm(NamedTuple):
+    gateway: Any  # py4j's
+    conf: dict[str, str]  # settings for the Spark that is started in it
 
-    def url(self, session: uuid.UUID) -> str:
-        return f"sc://localhost:{self.port}/;token={self.token};user_id=dkops;session_id={session}"
+
+class _Stay(NamedTuple):
+    """For how long this process wants an engine to stay. With neither field set, it starts none."""
+
+    idle_seconds: float = 0
+    dev: str = ""  # until this process of `dkops dev` ends
 
 
 @contextmanager
-def warm_session(address: EngineAddress, conf: dict[str, str]) -> Iterator["SparkSession"]:
-    """A killed run loses its table locks, so its writes must stop too: a session ends when its tether does."""
-    from dkops_assets.engine.remote import connect
+def borrowed_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator[WarmJvm | None]:
+    """Give the warm engine's JVM for the block, after starting the engine if this process may leave one behind.
 
-    session = uuid.uuid4()
-    try:
-        tether = socket.create_connection((LOOPBACK, address.tether_port))
-    except OSError as error:
-        raise EngineError("The warm engine has just stopped.\nRun again.") from error
-    with tether:
-        tether.sendall(session.bytes)
-        with connect(address.url(session), direct=True) as spark:
-            for key, value in conf.items():
-                spark.conf.set(key, value)
-            yield spark
-
-
-def find_warm_engine(project: Project, conf: dict[str, str]) -> EngineAddress | None:
-    """The server, if one runs with these very settings. Waits for one that is starting."""
-    from dkops_assets.engine.remote import is_listening
-
-    deadline = time.monotonic() + _STARTUP_SECONDS
-    while (address := _announced(project.settings.home)) and address.fingerprint == _fingerprint(conf):
-        if is_listening(LOOPBACK, address.port):
-            return address
-        if time.monotonic() > deadline:
+    Gives None if the caller needs a JVM of its own: no engine has the settings `conf`, or another command is using it.
+    Raises EngineError if the engine's JVM does not start.
+    """
+    stay = _stay_of(project.settings)
+    for _ in range(2):  # the first engine may be ending just now
+        found = _find_or_start(project, java, conf, stay) if _can_be_warm(project) else None
+        if found is None:
             break
-        time.sleep(0.2)
-    return None
-
-
-def _announced(home: Path) -> EngineAddress | None:
-    """A file is left behind when its owner is killed, and the owner's id may be given out again."""
-    file = home / _ADDRESS_FILE
-    try:
-        address = EngineAddress(**json.loads(file.read_bytes()))
-        owner = psutil.Process(address.owner)
-        alive = owner.status() != psutil.STATUS_ZOMBIE and owner.create_time() < file.stat().st_mtime + 2
-    except (OSError, ValueError, TypeError, psutil.Error):
-        return None
-    return address if alive else None
-
-
-def _fingerprint(conf: dict[str, str]) -> str:
-    return hashlib.sha256(json.dumps(conf, sort_keys=True).encode()).hexdigest()
+        record, connection, is_new = found
+        try:
+            with connection:  # the engine takes its JVM back when this closes, also if this process is killed
+                warm_record.send(connection, {"request": "borrow", "idle_seconds": stay.idle_seconds})
+                answer = warm_record.receive(connection)
+                if "port" in answer:
+                    with attached_gateway(answer["port"], answer["secret"]) as gateway:
+                        yield WarmJvm(gateway, _borrowers_conf(record))
+                    return
+            if answer.get("busy"):
+                break
+            warm_record.remove_record(record)
+            if "error" in answer:
+                raise EngineError(answer["error"])
+        finally:
+            if is_new:
+                _announce(record, stay)
+    yield None
 
 
 @contextmanager
 def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
-    """Keeps the server up, without waiting for it to start. Does nothing where Spark is not local."""
-    settings = project.settings
-    if settings.on_databricks or settings.environment.spark.remote or not is_local(master_of(project)):
+    """Keep an engine for the block, as `dkops dev` does, without waiting for it to start.
+
+    Processes that are started in the block replace the engine if it has died, or if their settings differ from its.
+    With `verbose`, the first engine's log goes to standard error. Does nothing where Spark is not local.
+    """
+    if not _can_be_warm(project):
         yield
         return
-    find_java()
-    keeper = _Keeper(project, project_conf(project, project_jars(project)), verbose)
-    settings.home.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(settings.home / "engine.lock")
+    java = find_java()
+    conf = project_conf(project, project_jars(project))
+    stay = _Stay(dev=warm_record.process_name(os.getpid()))
+    with warm_record.record_lock(project.settings.home):
+        _start(project, conf, identity_of(project, java, conf), stay, verbose)
+    os.environ[_DEV_VARIABLE] = stay.dev
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        yield  # another `dkops dev` keeps this project's server
-        return
-    try:
-        keeper.start()
         yield
     finally:
-        keeper.stop()
-        lock.release()
+        del os.environ[_DEV_VARIABLE]
+        with warm_record.stopping_engine(project.settings, waits_for_commands=False):
+            pass
 
 
-class _Keeper:
-    """Runs the server in a child that ends when its standard input closes, as it does when this process dies."""
+def _can_be_warm(project: Project) -> bool:
+    settings, chosen = project.settings, project.settings.environment.spark
+    if settings.on_databricks or chosen.remote or not is_local(master_of(project)):
+        return False
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started a JVM for this process
+        return False
+    # Hive's embedded database can be opened once in a JVM's life, and stays locked until that ends.
+    return chosen.conf.get("spark.sql.catalogImplementation") != "hive"
 
-    def __init__(self, project: Project, conf: dict[str, str], verbose: bool) -> None:
-        self._settings, self._conf, self._verbose = project.settings, conf, verbose
-        self._file = project.settings.home / _ADDRESS_FILE
-        self._stopping, self._changing = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._keep, name="warm engine", daemon=True)
-        self._child: subprocess.Popen[str] | None = None
 
-    def start(self) -> None:
-        self._launch()
-        self._thread.start()
+def _stay_of(settings: Settings) -> _Stay:
+    dev = os.environ.get(_DEV_VARIABLE, "")
+    if warm_record.is_running(dev):
+        return _Stay(dev=dev)
+    if settings.caller == "program":
+        return _Stay()
+    keep_warm = settings.environment.spark.keep_warm
+    if keep_warm is not None:
+        return _Stay(duration(keep_warm).total_seconds())
+    if settings.caller == "terminal":
+        return _Stay(_TERMINAL_SECONDS)
+    return _Stay()
 
-    def stop(self) -> None:
-        with self._changing:
-            self._stopping.set()
-            self._file.unlink(missing_ok=True)
-            if self._child and self._child.stdin:
-                with suppress(BrokenPipeError):
-                    self._child.stdin.close()
-        if self._thread.is_alive():
-            self._thread.join(timeout=30)
 
-    def _keep(self) -> None:
-        failed_starts = 0
-        while self._child and self._child.stdout:
-            said = self._child.stdout.read().strip()  # until it ends
-            self._child.wait()
-            failed_starts = 0 if said.startswith("ready") else failed_starts + 1
-            with self._changing:
-                if self._stopping.is_set():
-                    return
-                if failed_starts == _FAILED_STARTS:
-                    self._file.unlink(missing_ok=True)
-                    message = f"The warm engine does not start, so each run starts its own Spark.\n{said}"
-                    print(self._settings.redact(message), file=sys.stderr)
-                    return
-                self._launch()
+def _find_or_start(
+    project: Project, java: Java, conf: dict[str, str], stay: _Stay
+) -> tuple[Record, socket.socket, bool] | None:
+    """Return the engine that this process may use, a connection to it, and whether it was started just now."""
+    home = project.settings.home
+    may_start = bool(stay.idle_seconds or stay.dev)
+    if not may_start and not _may_use(project.settings, warm_record.read_record(home)):
+        return None
+    identity = identity_of(project, java, conf)
+    with warm_record.record_lock(home):
+        record = warm_record.read_record(home)
+        connection = warm_record.connect(record) if record else None
+        if record and connection:
+            if record.identity == identity and stay.dev in ("", record.dev):
+                return record, connection, False
+            connection.close()
+            if warm_record.is_running(record.dev) and not stay.dev:
+                return None  # the engine of `dkops dev` keeps the settings of its runs
+        if not may_start:
+            return None
+        record = _start(project, conf, identity, stay)  # an outdated engine sees the new record, and ends
+        connection = warm_record.connect(record)
+    return (record, connection, True) if connection else None
 
-    def _launch(self) -> None:
-        address = EngineAddress(os.getpid(), _fingerprint(self._conf), free_port(), free_port(), secrets.token_hex(24))
-        conf = self._conf | _SERVER
-        conf["spark.plugins"] = ",".join(filter(None, [self._conf.get("spark.plugins"), _SERVER["spark.plugins"]]))
-        conf["spark.connect.grpc.binding.port"] = str(address.port)
-        conf["spark.connect.authenticate.token"] = address.token
-        command = [sys.executable, "-P", "-m", "dkops_assets.engine.warm_server"]
-        self._child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+
+def _may_use(settings: Settings, record: Record | None) -> bool:
+    """Return whether a process that would start no engine may use this one."""
+    if record is None:
+        return False
+    if record.dev:
+        return True
+    # A program such as a notebook would hold a terminal's engine for hours. A key that is set here says "never".
+    return settings.caller == "script" and settings.environment.spark.keep_warm is None
+
+
+def _start(project: Project, conf: dict[str, str], identity: str, stay: _Stay, verbose: bool = False) -> Record:
+    """Start an engine and record it. Its socket is made here, so it can be connected to at once."""
+    home = project.settings.home
+    is_too_deep = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMPORARY_PATH
+    folder = Path(tempfile.mkdtemp(prefix=warm_record.FOLDER_PREFIX, dir="/tmp" if is_too_deep else None))
+    record = Record(str(home), str(folder), identity, stay.dev)
+    log = new_log(home / "logs")
+    with socket.socket(socket.AF_UNIX) as listener, log.open("ab") as output:
+        listener.bind(str(folder / warm_record.SOCKET))
+        listener.listen()
+        order = {
+            "record": record,
+            "listener": listener.fileno(),
+            "conf": launch_conf(conf),
+            "idle_seconds": stay.idle_seconds,
+            "log": str(log),
+            "verbose": verbose,
+        }
+        (folder / "order.json").write_text(json.dumps(order))
+        warm_record.write_record(record)
+        server = [sys.executable, "-P", "-m", "dkops_assets.engine.warm_server", str(folder / "order.json")]
+        # The shell ends at once. The engine then has no parent, terminal or pipe of this command.
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *server],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=None if verbose else output,
+            env=lasting_variables(),
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+            check=True,
         )
-        order = {"conf": conf, "address": address, "logs": str(self._settings.home / "logs"), "verbose": self._verbose}
-        with suppress(BrokenPipeError):  # it has died already, which _keep sees
-            print(json.dumps(order), file=self._child.stdin, flush=True)
-        partial = self._file.with_suffix(".tmp")
-        partial.unlink(missing_ok=True)
-        partial.touch(mode=0o600)
-        partial.write_text(json.dumps(address._asdict()))
-        partial.replace(self._file)
+    return record
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+def _borrowers_conf(record: Record) -> dict[str, str]:
+    """Return the settings that put spill in the engine's folder, and give Python workers this command's variables."""
+    variables = {f"spark.executorEnv.{name}": value for name, value in passing_variables().items()}
+    return variables | {"spark.local.dir": f"{record.folder}/spill"}
+
+
+def _announce(record: Record, stay: _Stay) -> None:
+    if stay.idle_seconds and warm_record.read_record(Path(record.home)) == record:
+        time = warm_record.format_seconds(stay.idle_seconds)
+        print(f"Spark stays warm until it has been idle for {time}. `dkops engine stop` ends it.", file=sys.stderr)

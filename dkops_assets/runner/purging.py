@@ -33,6 +33,7 @@ class Purged:
 def purge_all(engine: Engine, entities: Sequence[Entity], note: Callable[[str], None]) -> Purged:
     """`entities` are upstream first. Catching a stream up fills its inbox, so that comes before any purge."""
     purged = Purged()
+    engine.has_purged = True
     for step in (_catch_up_streams, partial(_purge, purged=purged, note=note)):
         for entity in (entity for entity in entities if entity.key not in purged.errors):
             if error := under_lock(engine, entity, step):

@@ -1,6 +1,7 @@
 """Real servers for a test's lifetime, on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -14,7 +15,6 @@ from dkops_assets.engine.conf import LOOPBACK, local_conf
 from dkops_assets.engine.jars import Jar, fetch, jars_for, spark_home
 from dkops_assets.engine.java import find_java
 from dkops_assets.engine.remote import is_listening
-from dkops_assets.engine.warm import free_port
 
 KAFKA_USER, KAFKA_PASSWORD = "loader", "kafka-hush"
 _KAFKA_PARTS = (
@@ -37,6 +37,12 @@ _KAFKA_JARS = [
     "org.hdrhistogram:HdrHistogram:2.2.2",
     "org.pcollections:pcollections:4.0.2",
 ]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]
 
 
 def wait_until(condition, what, seconds=300):

@@ -15,8 +15,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from dkops_assets.engine.warm import free_port
-from tests.integration.servers import has_ended
+from tests.integration.servers import free_port, has_ended
 from tests.support import DKOPS, REPOSITORY, Shop, jsonl
 
 pytestmark = pytest.mark.integration

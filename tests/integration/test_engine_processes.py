@@ -7,13 +7,15 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dkops_assets.engine.warm import free_port
-from tests.integration.servers import has_ended, wait_until
+from dkops_assets.engine.warm import warm_engine
+from dkops_assets.engine.warm_record import engine_status
+from tests.integration.servers import free_port, has_ended, wait_until
 
 pytestmark = pytest.mark.integration
 
 PRELUDE = """
 import sys
+import psutil
 from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.warm import warm_engine
@@ -23,7 +25,8 @@ engine = Engine(project)
 """
 WHICH_SPARK = """
 try:
-    print(type(engine.spark).__module__, engine.spark.sql("SELECT current_timezone()").first()[0])
+    zone = engine.spark.sql("SELECT current_timezone()").first()[0]
+    print("cold" if psutil.Process().children() else "warm", zone)
 except EngineError as error:
     print(error)
 engine.close()
@@ -70,20 +73,35 @@ def test_a_local_spark_is_private_tidy_and_dies_with_its_python(shop, tmp_path_f
     wait_until(lambda: has_ended(jvm), "the JVM to end")
 
 
-def test_the_warm_engine_is_shared_restarted_and_stopped(shop):
+def warm_jvm(shop):
+    [jvm] = jvms(psutil.Process(engine_status(shop.project().settings).pid))
+    return jvm
+
+
+@pytest.mark.long
+def test_the_runs_of_dev_share_its_engine_and_replace_it_when_it_is_dead_or_outdated(shop):
     shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})
-    with holding(shop, "with warm_engine(project): print('up'); input()") as dev:
-        assert python(shop, WHICH_SPARK) == "pyspark.sql.connect.session Asia/Tokyo\n"
-        [first] = jvms(dev)
-        assert_only_on_loopback(first)
-        assert (shop.root / ".dkops/engine.json").stat().st_mode & 0o077 == 0
+    with warm_engine(shop.project()):
+        assert python(shop, WHICH_SPARK) == "warm Asia/Tokyo\n"
+        first = warm_jvm(shop)
         first.kill()
-        assert python(shop, WHICH_SPARK) == "pyspark.sql.connect.session Asia/Tokyo\n"
-        [second] = jvms(dev)
-        assert second != first
+        assert python(shop, WHICH_SPARK) == "warm Asia/Tokyo\n"
+        second = warm_jvm(shop)
         shop.write("dkops.yaml", {"timezone": "Europe/Madrid"})
-        assert python(shop, WHICH_SPARK) == "pyspark.sql.session Europe/Madrid\n"
-    wait_until(lambda: has_ended(second), "the server to end")
+        assert python(shop, WHICH_SPARK) == "warm Europe/Madrid\n"
+        third = warm_jvm(shop)
+        assert len({first, second, third}) == 3
+    assert has_ended(second)
+    assert has_ended(third)
+
+
+def test_the_engine_of_dev_is_private_and_ends_with_a_killed_dev(shop):
+    shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})
+    with holding(shop, "with warm_engine(project): print('up'); input()"):
+        assert python(shop, WHICH_SPARK) == "warm Asia/Tokyo\n"
+        jvm = warm_jvm(shop)
+        assert_only_on_loopback(jvm)
+    wait_until(lambda: has_ended(jvm), "the engine to end")
 
 
 ENDLESS_WRITE = """
@@ -96,10 +114,13 @@ endless.write.parquet(sys.argv[1] + "/out")
 def test_the_warm_engine_stops_the_write_of_a_killed_run(shop):
     shop.write("dkops.yaml", {})
     unfinished = shop.root / "out/_temporary"
-    with holding(shop, "with warm_engine(project): print('up'); input()"):
+    with warm_engine(shop.project()):
         with holding(shop, ENDLESS_WRITE):
             wait_until(unfinished.exists, "the write to start")
-        wait_until(lambda: not unfinished.exists(), "the write to be abandoned", seconds=60)
+            jvm = warm_jvm(shop)
+        wait_until(lambda: not engine_status(shop.project().settings).busy, "the write to be abandoned", seconds=60)
+        assert python(shop, WHICH_SPARK) == "warm UTC\n"
+        assert warm_jvm(shop) == jvm
         assert not (shop.root / "out/_SUCCESS").exists()
 
 

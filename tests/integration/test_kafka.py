@@ -6,9 +6,8 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from dkops_assets.engine.kafka import describe_topics
-from dkops_assets.engine.warm import free_port
 from dkops_assets.errors import EngineError
-from tests.integration.servers import KAFKA_PASSWORD, KAFKA_USER, kafka_broker, wait_until
+from tests.integration.servers import KAFKA_PASSWORD, KAFKA_USER, free_port, kafka_broker, wait_until
 from tests.recipes import write_recipe
 from tests.support import DKOPS, Shop
 

@@ -10,13 +10,12 @@ from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import DeltaError
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.warm import free_port
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import Storage
 from dkops_assets.tables.snapshot import open_table
 from tests.erasure.searching import ANA, marked
-from tests.integration.servers import s3_server
+from tests.integration.servers import free_port, s3_server
 from tests.support import columns, jsonl, read_table
 
 pytestmark = pytest.mark.integration

@@ -5,14 +5,11 @@ import os
 import subprocess
 import sys
 import tomllib
-import uuid
 from importlib.metadata import version
 
 import pytest
 
-from dkops_assets.engine.conf import project_conf
-from dkops_assets.engine.jars import project_jars
-from dkops_assets.engine.warm import find_warm_engine, warm_engine
+from tests.integration.servers import connect_server
 from tests.support import REPOSITORY, Shop, jsonl, read_table
 
 pytestmark = pytest.mark.integration
@@ -69,18 +66,13 @@ def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
     call(*pip, "-r", REPOSITORY / "docs/requirements-client.txt", f"pyspark-client=={version('pyspark')}", cwd=tmp_path)
     call(*pip, "--no-deps", "dagster-pyspark", wheel(tmp_path), cwd=tmp_path)
     server, shop = Shop(tmp_path / "server"), Shop(tmp_path / "shop")
-    server.write("dkops.yaml", {"timezone": "UTC"})
     shop.bronze("o", "id LONG")
     shop.silver("o", "bronze_o", "id LONG")
     shop.gold("n", ["silver_o"], "n LONG", "SELECT count(*) AS n FROM silver_o")
     shop.land("o/1.json", jsonl({"id": 1}, {"id": 1}, {"id": 2}))
-    project = server.project()
-    with warm_engine(project):
-        address = find_warm_engine(project, project_conf(project, project_jars(project)))
-        shop.write(
-            "dkops.yaml",
-            {"environments": {"local": {"spark": {"remote": address.url(uuid.uuid4()).partition(";session_id")[0]}}}},
-        )
+    with connect_server(server.root, "hush-hush") as port:
+        remote = f"sc://localhost:{port}/;token=hush-hush"
+        shop.write("dkops.yaml", {"environments": {"local": {"spark": {"remote": remote}}}})
         call(tmp_path / "venv/bin/dkops", "run", cwd=shop.root)
         script = server.write("client.py", CLIENT_SCRIPT)  # the client takes `python -c` for its own doctests
         assert call(tmp_path / "venv/bin/python", script, cwd=shop.root).strip() == "[{'n': 0}]"

@@ -1,0 +1,197 @@
+"""Finds a project's warm engine, talks to it and ends it, without importing Spark.
+
+A private file in the project's `.dkops/` names the engine's folder, in which only its user can reach its socket. That
+record is also the engine's leave to stay: once it is deleted or names another engine, the engine ends when it is idle.
+`warm.py`, `warm_server.py` and `dkops engine` call this module.
+"""
+
+import json
+import os
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+from filelock import FileLock
+
+from dkops_assets.contracts.settings import Settings
+from dkops_assets.errors import EngineError
+
+FOLDER_PREFIX = "dkops-engine-"
+SOCKET = "socket"
+_ANSWER_SECONDS = 10
+_STOP_SECONDS = 30
+
+
+class Record(NamedTuple):
+    home: str  # the project's .dkops, so that a copy of the project does not take the engine for its own
+    folder: str  # holds the socket, and what Spark spills
+    identity: str  # a digest of all that the JVM was started with
+    dev: str  # the process of the `dkops dev` that keeps the engine, or nothing
+
+
+class Status(NamedTuple):
+    pid: int
+    busy: bool
+    stops_in_seconds: int | None  # None while it is busy, or if `dkops dev` keeps it
+    log: str
+
+
+def record_file(home: Path) -> Path:
+    """Return where this user's record is. Users who share a project have an engine each."""
+    return home / f"engine-{os.getuid()}.json"
+
+
+def record_lock(home: Path) -> FileLock:
+    """Return the lock that is held, briefly, by whoever changes the record."""
+    return FileLock(record_file(home).with_suffix(".lock"))
+
+
+def read_record(home: Path) -> Record | None:
+    """Return the record, unless it is missing, damaged, another user's or another project's."""
+    file = record_file(home)
+    try:
+        record = Record(**json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+    if record.home != str(home) or not _is_mine(file):
+        return None
+    return record
+
+
+def write_record(record: Record) -> None:
+    file = record_file(Path(record.home))
+    partial = file.with_suffix(".tmp")
+    partial.unlink(missing_ok=True)
+    partial.touch(mode=0o600)
+    partial.write_text(json.dumps(record._asdict()))
+    partial.replace(file)
+
+
+def remove_record(record: Record) -> None:
+    """Delete this record, unless that of a newer engine has taken its place."""
+    home = Path(record.home)
+    if read_record(home) != record:  # taking the lock would bring back the folder of a deleted project
+        return
+    with record_lock(home):
+        if read_record(home) == record:
+            record_file(home).unlink(missing_ok=True)
+
+
+def connect(record: Record) -> socket.socket | None:
+    """Return a connection to the engine. If it was killed, remove what it had spilled, and return None."""
+    folder = Path(record.folder)
+    if not folder.name.startswith(FOLDER_PREFIX) or not _is_mine(folder):
+        return None
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(folder / SOCKET))
+    except (ConnectionRefusedError, FileNotFoundError):
+        connection.close()
+        shutil.rmtree(folder, ignore_errors=True)  # another command may be removing it too
+        return None
+    return connection
+
+
+def send(connection: socket.socket, message: dict[str, Any]) -> None:
+    with suppress(ConnectionError):  # the other side has gone, which the next `receive` shows
+        connection.sendall(json.dumps(message).encode() + b"\n")
+
+
+def receive(connection: socket.socket) -> dict[str, Any]:
+    """Wait for the other side's one message. Return an empty one if the connection ends instead."""
+    try:
+        with connection.makefile("rb") as stream:
+            line = stream.readline()
+    except ConnectionError:
+        return {}
+    return dict(json.loads(line or "{}"))
+
+
+def engine_status(settings: Settings) -> Status | None:
+    """Return what the project's engine says of itself, or None if none is running."""
+    record = read_record(settings.home)
+    connection = connect(record) if record else None
+    if connection is None:
+        return None
+    with connection:
+        connection.settimeout(_ANSWER_SECONDS)
+        send(connection, {"request": "status"})
+        try:
+            answer = receive(connection)
+        except TimeoutError:
+            raise EngineError("The warm engine does not answer.\nEnd the process that runs warm_server.") from None
+    return Status(**answer) if answer else None
+
+
+def retire_engine(settings: Settings) -> None:
+    """Tell the project's engine, if there is one, to end once it is idle."""
+    record = read_record(settings.home)
+    if record:
+        remove_record(record)
+
+
+@contextmanager
+def stopping_engine(settings: Settings, waits_for_commands: bool = True) -> Iterator[None]:
+    """Tell the project's engine to end once it is idle, and after the block wait until it has.
+
+    Without `waits_for_commands`, an engine that stays busy for half a minute is left to end by itself.
+    """
+    record = read_record(settings.home)
+    connection = connect(record) if record else None
+    if record:
+        remove_record(record)
+    if connection is None:
+        yield
+        return
+    with connection:
+        send(connection, {"request": "watch"})
+        yield
+        connection.settimeout(None if waits_for_commands else _STOP_SECONDS)
+        with suppress(TimeoutError):
+            receive(connection)  # the connection ends with the engine's process
+
+
+@contextmanager
+def erasing_traces(settings: Settings) -> Iterator[None]:
+    """After the block, remove what Spark may still hold of purged rows: the engine, its spill, and the JVMs' logs."""
+    with stopping_engine(settings, waits_for_commands=False):
+        yield
+    for log in filter(_is_mine, settings.home.glob("logs/spark-*.log")):
+        log.unlink(missing_ok=True)
+
+
+def process_name(pid: int) -> str:
+    """Return a name for a running process, with its start time, as ids are used again. An ended one has none."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return ""
+        # Counted from the boot, so that it stays the same when the clock is set.
+        return f"{pid}-{process.create_time() - psutil.boot_time():.2f}"
+    except psutil.Error:
+        return ""
+
+
+def is_running(name: str) -> bool:
+    """Return whether the process that `process_name` gave this name is still running."""
+    pid = name.partition("-")[0]
+    return pid.isdecimal() and process_name(int(pid)) == name
+
+
+def format_seconds(seconds: float) -> str:
+    """Return a time for a sentence, such as "10 minutes"."""
+    count, unit = round(seconds), "second"
+    if count >= 120 or count == 60:
+        count, unit = round(seconds / 60), "minute"
+    return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
+
+
+def _is_mine(path: Path) -> bool:
+    try:
+        return path.lstat().st_uid == os.getuid()
+    except FileNotFoundError:
+        return False
