@@ -1,4 +1,4 @@
-"""One project in DKOps' layout, which every side is given."""
+"""Writes the project that a side is given. It is in DKOps' layout, so that DKOps and this product read the same."""
 
 import json
 from collections.abc import Sequence
@@ -8,39 +8,68 @@ from typing import Any
 
 import yaml
 
+CATALOGS = {tier: tier for tier in ("bronze", "silver", "gold")}
 _STAMPS = {"_ingested_at": "TIMESTAMP", "_ingested_date": "DATE", "_source_file": "STRING"}
 _TOTALS = {"region": "STRING", "status": "STRING", "orders": "LONG", "amount_cents": "LONG"}
 
 
 @dataclass(frozen=True)
 class Feed:
+    """A folder of Landing, and the tables that are built from it."""
+
     name: str
     columns: dict[str, str]
     format: str = "csv"
-    strategy: str | None = None  # without one, the feed ends in Bronze
-    records: str | None = None
+    last_tier: str = "bronze"
+    is_cdc: bool = False
+    is_partitioned: bool = True  # Bronze, by the day of the load, as DKOps' contracts are
+    quarantines: bool = False  # an invalid record does not fail the load
 
     @property
     def results(self) -> dict[str, dict[str, str]]:
-        """The tables that must be equal on all sides, by tier, with their columns."""
-        if not self.strategy:
+        """The columns of each table that must be equal on all sides, by tier."""
+        if self.last_tier == "bronze":
             return {"bronze": self.columns}
         silver = {name: kind for name, kind in self.columns.items() if name != "op_type"}
-        return {"silver": silver | ({"is_deleted": "BOOLEAN"} if self.is_cdc else {}), "gold": _TOTALS}
-
-    @property
-    def is_cdc(self) -> bool:
-        return self.strategy == "cdc_merge"
+        if self.is_cdc:
+            silver["is_deleted"] = "BOOLEAN"
+        if self.last_tier == "silver":
+            return {"silver": silver}
+        return {"silver": silver, "gold": _TOTALS}
 
 
 def write_project(root: Path, feeds: Sequence[Feed]) -> None:
-    environment = {
-        "env": "local",
-        "env_short": "l",
-        "catalogs": {tier: tier for tier in ("bronze", "silver", "gold")},
-        "paths": {"landing": str(root / "landing")},
-    }
-    files: dict[str, Any] = {
+    files = _describe_settings(root)
+    read_by_report = []
+    for feed in feeds:
+        files |= _describe_bronze(feed)
+        if "silver" in feed.results:
+            files |= _describe_silver(feed)
+        if "gold" in feed.results:
+            files |= _describe_gold(feed)
+            read_by_report.append({"entity": f"gold_{feed.name}"})
+    if read_by_report:
+        files["consumers/report.yaml"] = {"data_contract": {"inputs": read_by_report}}
+    write_files(root, files)
+
+
+def write_files(root: Path, files: dict[str, Any]) -> None:
+    """Write each content under its name below `root`, in the format that the name's suffix stands for."""
+    serializers = {".json": json.dumps, ".yaml": yaml.safe_dump, ".yml": yaml.safe_dump, ".sql": str}
+    for name, content in files.items():
+        file = root / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(serializers[file.suffix](content))
+
+
+def write_gold_query(root: Path, feed: Feed, condition: str) -> None:
+    """Edit a feed's Gold query, so that it counts only the rows that meet an SQL condition."""
+    write_files(root, {f"flows/gold/{feed.name}/query.sql": _format_gold_query(feed, f" WHERE {condition}")})
+
+
+def _describe_settings(root: Path) -> dict[str, Any]:
+    environment = {"env": "local", "env_short": "l", "catalogs": CATALOGS, "paths": {"landing": str(root / "landing")}}
+    return {
         "config/config.json": {
             "EXECUTION_ENVIRONMENT": "local",
             "DATABRICKS_TARGET": "local",
@@ -49,53 +78,47 @@ def write_project(root: Path, feeds: Sequence[Feed]) -> None:
             "environments": {"local": environment},
         }
     }
-    for feed in feeds:
-        files |= _bronze(feed) | (silver_contracts(feed) | _gold(feed) if feed.strategy else {})
-    if read := [{"entity": f"gold_{feed.name}"} for feed in feeds if feed.strategy]:
-        files["consumers/report.yaml"] = {"data_contract": {"inputs": read}}
-    for name, content in files.items():
-        (file := root / name).parent.mkdir(parents=True, exist_ok=True)
-        file.write_text({".json": json.dumps, ".yaml": yaml.safe_dump, ".sql": str}[file.suffix](content))
 
 
-def _commented(columns: dict[str, str]) -> list[dict[str, str]]:
-    """Without an apostrophe, which makes DKOps skip the comment."""
-    return [{"name": name, "type": kind, "comment": f"The {name} of the order."} for name, kind in columns.items()]
-
-
-def typed(columns: dict[str, str]) -> list[dict[str, str]]:
+def _list_columns(columns: dict[str, str]) -> list[dict[str, str]]:
     return [{"name": name, "type": kind} for name, kind in columns.items()]
 
 
-def _table(tier: str, feed: Feed, columns: list[dict[str, str]]) -> dict[str, Any]:
-    return {"catalog": f"{{catalog.{tier}}}", "schema": tier, "name": feed.name, "columns": columns}
+def _describe_table(tier: str, feed: Feed, columns: dict[str, str]) -> dict[str, Any]:
+    # A comment with an apostrophe would be skipped by DKOps.
+    commented = [column | {"comment": f"The {column['name']} of the order."} for column in _list_columns(columns)]
+    return {"catalog": f"{{catalog.{tier}}}", "schema": tier, "name": feed.name, "columns": commented}
 
 
-def _bronze(feed: Feed) -> dict[str, Any]:
-    table = _table("bronze", feed, _commented(feed.columns) + typed(_STAMPS))
+def _describe_bronze(feed: Feed) -> dict[str, Any]:
+    table = _describe_table("bronze", feed, feed.columns)
+    table["columns"] += _list_columns(_STAMPS)
+    if feed.is_partitioned:
+        table["partitions"] = ["_ingested_date"]
     source = {
         "format": feed.format,
         "path": f"{{path.landing}}/{feed.name}",
-        "options": {"header": "true"} if feed.format == "csv" else {},
-        "schema": typed(feed.columns),  # spares DKOps a pass to infer it
-    } | ({"records": feed.records} if feed.records else {})
-    return {
-        f"tables/bronze/{feed.name}.json": table | {"partitions": ["_ingested_date"]},
-        f"ingestion/batch/{feed.name}.json": {
-            "name": f"{feed.name}_raw",
-            "load_type": "cdc" if feed.is_cdc else "incremental",
-            "source": source,
-            "destination_contract": f"../../tables/bronze/{feed.name}.json",
-        },
+        "schema": _list_columns(feed.columns),  # spares DKOps a pass to infer it
     }
+    if feed.format == "csv":
+        source["options"] = {"header": "true"}
+    ingestion = {
+        "name": f"{feed.name}_raw",
+        "load_type": "cdc" if feed.is_cdc else "incremental",
+        "source": source,
+        "destination_contract": f"../../tables/bronze/{feed.name}.json",
+    }
+    if feed.quarantines:
+        ingestion["on_invalid"] = "quarantine"
+    return {f"tables/bronze/{feed.name}.json": table, f"ingestion/batch/{feed.name}.json": ingestion}
 
 
-def silver_contracts(feed: Feed) -> dict[str, Any]:
+def _describe_silver(feed: Feed) -> dict[str, Any]:
     return {
-        f"tables/silver/{feed.name}.json": _table("silver", feed, _commented(feed.results["silver"])),
+        f"tables/silver/{feed.name}.json": _describe_table("silver", feed, feed.results["silver"]),
         f"ingestion/silver/{feed.name}.json": {
             "name": feed.name,
-            "strategy": feed.strategy,
+            "strategy": "cdc_merge" if feed.is_cdc else "full_merge",
             "source_contract": f"../../tables/bronze/{feed.name}.json",
             "destination_contract": f"../../tables/silver/{feed.name}.json",
             "merge_keys": ["id"],
@@ -104,17 +127,21 @@ def silver_contracts(feed: Feed) -> dict[str, Any]:
     }
 
 
-def _gold(feed: Feed) -> dict[str, Any]:
-    """DKOps has no flows: its pipeline reads the query and the table contract from the flow's folder."""
+def _describe_gold(feed: Feed) -> dict[str, Any]:
+    """Describe a Gold flow. DKOps has no flows, so its pipeline reads the query and the table from this folder."""
     folder = f"flows/gold/{feed.name}"
     output = {"entity": f"gold_{feed.name}", "tier": "gold", "sql": "query.sql", "contract": "table.json"}
+    contract = {"inputs": [{"entity": f"silver_{feed.name}"}], "outputs": [output]}
+    where = " WHERE NOT is_deleted" if feed.is_cdc else ""
     return {
-        f"{folder}/table.json": _table("gold", feed, _commented(_TOTALS)),
-        f"{folder}/settings.yaml": {
-            "data_contract": {"inputs": [{"entity": f"silver_{feed.name}"}], "outputs": [output]}
-        },
-        f"{folder}/query.sql": (
-            "SELECT region, status, count(*) AS orders, sum(amount_cents) AS amount_cents\n"
-            f"FROM silver_{feed.name}{' WHERE NOT is_deleted' if feed.is_cdc else ''} GROUP BY region, status\n"
-        ),
+        f"{folder}/table.json": _describe_table("gold", feed, _TOTALS),
+        f"{folder}/settings.yaml": {"data_contract": contract},
+        f"{folder}/query.sql": _format_gold_query(feed, where),
     }
+
+
+def _format_gold_query(feed: Feed, where: str) -> str:
+    return (
+        "SELECT region, status, count(*) AS orders, sum(amount_cents) AS amount_cents\n"
+        f"FROM silver_{feed.name}{where} GROUP BY region, status\n"
+    )

@@ -1,4 +1,4 @@
-"""Seeded Landing files, written in chunks and kept between invocations."""
+"""The seeded Landing files that every side of a workload reads. Each is written once, in chunks, and then kept."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks.folders import digest_of, kept
+from benchmarks.folders import build_once, digest_files
 
 NARROW = {
     "id": "LONG",
@@ -32,124 +32,191 @@ WIDE = NARROW | {
     "note": "STRING",
 }
 CHANGES = NARROW | {"op_type": "STRING"}
-MONTH = 30
-_CHUNK = 250_000
+NESTED = {
+    "id": "LONG",
+    "updated_at": "TIMESTAMP",
+    "customer": "STRUCT<name:STRING,region:STRING>",
+    "tags": "ARRAY<STRING>",
+    "amount": "DECIMAL(10,2)",
+}
+DELIVERY_ROWS = 100
+
+_ROWS_PER_INVALID_RECORD = 1000
+_CHUNK_ROWS = 250_000
 _DAY_ZERO = date(2024, 12, 31)
+_DAY_OF_ORDERS = 25  # no month has this number, so a file shows the order of its dates
 _WORDS = {
     "region": ["Bogotá", "Medellín", "Cali", "Lima", "Quito", "Santiago", "Madrid", "Sevilla"],
     "status": ["placed", "paid", "shipped", "returned"],
     "channel": ["web", "shop", "phone"],
 }
 
+Cells = dict[str, pa.Array]  # a chunk of rows, with each column as text
 
-def date_of(day: int) -> str:
+
+def format_day(day: int) -> str:
+    """Return the ISO date of a day of the benchmarks' calendar, in which day 1 is 2025-01-01."""
     return (_DAY_ZERO + timedelta(day)).isoformat()
 
 
-def changed_keys(keys: int) -> tuple[int, int]:
-    """How many existing keys change in a day, and how many are new: 1% together."""
+def count_invalid_records(rows: int) -> int:
+    """Return how many invalid records the Spanish file holds beside its valid rows."""
+    return rows // _ROWS_PER_INVALID_RECORD
+
+
+def count_changed_keys(keys: int) -> tuple[int, int]:
+    """Return how many existing keys change in a day, and how many are new. Together they are 1% of `keys`."""
     new = max(1, keys // 2000)
     return max(1, keys // 100 - new), new
 
 
+def count_delivered_keys(deliveries: int) -> int:
+    """Return how many distinct keys that many small deliveries hold."""
+    return (deliveries + 1) * DELIVERY_ROWS // 2
+
+
 @dataclass(frozen=True)
 class Data:
+    """The files under `root`. Each method returns the path of one, after writing it if it is missing."""
+
     root: Path
 
-    def orders(self, name: str, columns: dict[str, str], rows: int, format: str = "csv", day: int = 1) -> Path:
-        """One file with the keys below `rows`."""
+    def plain_csv(self, name: str, columns: dict[str, str], rows: int) -> Path:
+        chunks = _make_orders(name, columns, rows)
+        return self._keep(f"{name}-{len(columns)}x{rows}-csv", "orders.csv", _format_csv(columns, chunks))
 
-        def write(folder: Path) -> None:
-            random = _random(f"{name} {day}")
-            chunks = (_cells(columns, ids, day, random) for ids in _ranges(rows))
-            _write(folder / f"{date_of(day)}.{format}", columns, chunks)
+    def spanish_csv(self, name: str, rows: int) -> Path:
+        """Return the rows of `plain_csv` as a Spanish spreadsheet saves them, with 0.1% of invalid records added."""
+        chunks = _make_orders(name, NARROW, rows)
+        return self._keep(f"{name}-{rows}-spanish", "orders.csv", _format_spanish_csv(chunks))
 
-        return next(self._kept(f"{name}-{len(columns)}x{rows}-day{day}-{format}", write).iterdir())
+    def plain_json(self, name: str, columns: dict[str, str], rows: int) -> Path:
+        chunks = _make_orders(name, columns, rows)
+        return self._keep(f"{name}-{len(columns)}x{rows}-json", "orders.json", _format_json(columns, chunks))
+
+    def nested_json(self, name: str, rows: int) -> Path:
+        """Return JSON lines with the columns of `NESTED`, and the key `channel`, which is not among them."""
+        chunks = _make_orders(name, WIDE, rows)
+        return self._keep(f"{name}-{rows}-nested", "orders.json", map(_format_nested_json, chunks))
 
     def changes(self, keys: int, day: int) -> Path:
-        """Day 1 inserts every key, and each later day changes 1% of them. Months before day 1 have the same shape."""
-        day_of_month = day if day > 0 else (day - 1) % MONTH + 1
+        """Return a day of a CDC feed. Day 1 inserts every key, and each later day changes 1% of them."""
+        chunks = _make_changes(keys, day)
+        return self._keep(f"changes-{keys}/day{day}", f"{format_day(day)}.csv", _format_csv(CHANGES, chunks))
 
-        def events(random: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            if day_of_month == 1:
-                yield from ((ids, np.full(len(ids), "I")) for ids in _ranges(keys))
-                return
-            old, new = changed_keys(keys)
-            yield random.choice(keys, old, replace=False), random.choice(["U", "D"], old, p=[0.95, 0.05])
-            yield keys + (day_of_month - 2) * new + np.arange(new), np.full(new, "I")
+    def small_delivery(self, day: int) -> Path:
+        """Return a day's 100 rows. Half update keys of the day before, and half are new."""
+        ids = np.arange(DELIVERY_ROWS) + (day - 1) * DELIVERY_ROWS // 2
+        cells = _make_cells(NARROW, ids, day, _seed(f"delivery {day}"))
+        return self._keep(f"deliveries/day{day}", f"{format_day(day)}.csv", _format_csv(NARROW, [cells]))
 
-        def write(folder: Path) -> None:
-            random = _random(f"changes {day}")
-            chunks = (_cells(NARROW, ids, day, random) | {"op_type": pa.array(ops)} for ids, ops in events(random))
-            _write(folder / f"{date_of(day)}.csv", CHANGES, chunks)
+    def _keep(self, folder: str, name: str, content: Iterable[bytes]) -> Path:
+        def write(target: Path) -> None:
+            with (target / name).open("wb") as file:
+                file.writelines(content)
 
-        return next(self._kept(f"changes-{keys}/day{day}", write).iterdir())
-
-    def small_files(self, count: int) -> Path:
-        """A folder of files of one row each, a thousand to a subfolder."""
-
-        def write(folder: Path) -> None:
-            random, header = _random("small files"), ",".join(NARROW) + "\n"
-            for ids in _ranges(count, 1000):
-                (inner := folder / f"{ids[0] // 1000:04}").mkdir()
-                lines = _lines(NARROW, _cells(NARROW, ids, 1, random), "csv").to_pylist()
-                for key, line in zip(ids, lines, strict=True):
-                    (inner / f"{key:07}.csv").write_text(header + line, encoding="utf-8")
-
-        return self._kept(f"small-files-{count}", write)
-
-    def _kept(self, name: str, write: Callable[[Path], None]) -> Path:
-        return kept(self.root / name, digest_of([Path(__file__)]), write)
+        return build_once(self.root / folder, digest_files([Path(__file__)]), write) / name
 
 
-def _random(seed: str) -> np.random.Generator:
-    return np.random.default_rng(zlib.crc32(seed.encode()))
+def _seed(text: str) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(text.encode()))
 
 
-def _ranges(count: int, size: int = _CHUNK) -> Iterator[np.ndarray]:
-    return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+def _split_keys(count: int) -> Iterator[np.ndarray]:
+    for start in range(0, count, _CHUNK_ROWS):
+        yield np.arange(start, min(start + _CHUNK_ROWS, count))
 
 
-def _cells(columns: dict[str, str], ids: np.ndarray, day: int, random: np.random.Generator) -> dict[str, pa.Array]:
-    """Each column as text."""
+def _make_orders(name: str, columns: dict[str, str], rows: int) -> Iterator[Cells]:
+    random = _seed(name)
+    for ids in _split_keys(rows):
+        yield _make_cells(columns, ids, _DAY_OF_ORDERS, random)
 
-    def below(limit: int) -> np.ndarray:
+
+def _make_changes(keys: int, day: int) -> Iterator[Cells]:
+    random = _seed(f"changes {day}")
+
+    def make_events(ids: np.ndarray, operations: np.ndarray) -> Cells:
+        return _make_cells(NARROW, ids, day, random) | {"op_type": pa.array(operations)}
+
+    if day == 1:
+        for ids in _split_keys(keys):
+            yield make_events(ids, np.full(len(ids), "I"))
+        return
+    old, new = count_changed_keys(keys)
+    yield make_events(random.choice(keys, old, replace=False), random.choice(["U", "D"], old, p=[0.95, 0.05]))
+    yield make_events(keys + (day - 2) * new + np.arange(new), np.full(new, "I"))
+
+
+def _make_cells(columns: dict[str, str], ids: np.ndarray, day: int, random: np.random.Generator) -> Cells:
+    def draw_below(limit: int) -> np.ndarray:
         return random.integers(0, limit, len(ids))
 
-    def values(name: str, kind: str) -> np.ndarray | pa.Array:
+    def draw_column(name: str, kind: str) -> np.ndarray | pa.Array:
         if name == "id":
             return ids
         if name in _WORDS:
-            return pa.array(_WORDS[name]).take(below(len(_WORDS[name])))
-        makers = {
-            "STRING": lambda: pc.binary_join_element_wise(name, pa.array(below(10**6)).cast(pa.string()), "-"),
-            "INTEGER": lambda: below(100),
-            "LONG": lambda: below(10**6),
-            "DOUBLE": lambda: below(10**4) / 100,
-            "BOOLEAN": lambda: below(2) == 1,
-            "DATE": lambda: np.datetime64(date_of(day)) - below(365),
-            "TIMESTAMP": lambda: np.datetime64(date_of(day), "s") + below(86_400),
+            return pa.array(_WORDS[name]).take(draw_below(len(_WORDS[name])))
+        makers: dict[str, Callable[[], np.ndarray | pa.Array]] = {
+            "STRING": lambda: _concatenate(name, "-", pa.array(draw_below(10**6)).cast(pa.string())),
+            "INTEGER": lambda: draw_below(100),
+            "LONG": lambda: draw_below(10**6),
+            "DOUBLE": lambda: draw_below(10**4) / 100,
+            "BOOLEAN": lambda: draw_below(2) == 1,
+            "DATE": lambda: np.datetime64(format_day(day)) - draw_below(365),
+            "TIMESTAMP": lambda: np.datetime64(format_day(day), "s") + draw_below(86_400),
         }
         return makers[kind]()
 
-    return {name: pa.array(values(name, kind)).cast(pa.string()) for name, kind in columns.items()}
+    return {name: pa.array(draw_column(name, kind)).cast(pa.string()) for name, kind in columns.items()}
 
 
-def _lines(columns: dict[str, str], cells: dict[str, pa.Array], format: str) -> pa.Array:
-    """No value needs escaping."""
-    parts: list[str | pa.Array] = []
-    for name, kind in columns.items():
-        quote = '"' if kind in ("STRING", "DATE", "TIMESTAMP") else ""
-        parts += [cells[name], ","] if format == "csv" else [f'"{name}":{quote}', cells[name], quote, ","]
-    opening, closing = ("", "\n") if format == "csv" else ("{", "}\n")
-    return pc.binary_join_element_wise(opening, *parts[:-1], closing, "")
+def _concatenate(*parts: str | pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
 
 
-def _write(file: Path, columns: dict[str, str], chunks: Iterable[dict[str, pa.Array]]) -> None:
-    format = file.suffix[1:]
-    with file.open("wb") as output:
-        if format == "csv":
-            output.write(f"{','.join(columns)}\n".encode())
-        for cells in chunks:
-            lines = _lines(columns, cells, format)
-            output.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+def _join_lines(lines: pa.Array, ending: str = "\n", encoding: str = "utf-8") -> bytes:
+    return (ending.join(lines.to_pylist()) + ending).encode(encoding)
+
+
+def _format_csv(columns: dict[str, str], chunks: Iterable[Cells]) -> Iterator[bytes]:
+    """Yield the header and the rows. No value needs quotes."""
+    yield f"{','.join(columns)}\n".encode()
+    for cells in chunks:
+        yield _join_lines(pc.binary_join_element_wise(*cells.values(), ","))
+
+
+def _format_spanish_csv(chunks: Iterable[Cells]) -> Iterator[bytes]:
+    """Yield the header and the rows. Every thousandth row is followed by a copy whose quantity is no number."""
+    yield f"{';'.join(NARROW)}\r\n".encode()
+    for cells in chunks:
+        cells["updated_at"] = pc.replace_substring_regex(cells["updated_at"], r"^(\d+)-(\d+)-(\d+)", r"\3/\2/\1")
+        cells["weight"] = pc.replace_substring(cells["weight"], ".", ",")
+        valid = pc.binary_join_element_wise(*cells.values(), ";")
+        invalid = pc.binary_join_element_wise(*(cells | {"quantity": "sin información"}).values(), ";")
+        is_followed = np.arange(1, len(valid) + 1) % _ROWS_PER_INVALID_RECORD == 0
+        lines = pc.if_else(is_followed, _concatenate(valid, "\r\n", invalid), valid)
+        yield _join_lines(lines, "\r\n", "windows-1252")
+
+
+def _format_json(columns: dict[str, str], chunks: Iterable[Cells]) -> Iterator[bytes]:
+    for cells in chunks:
+        members = []
+        for name, kind in columns.items():
+            if kind in ("STRING", "DATE", "TIMESTAMP"):
+                members.append(_concatenate(f'"{name}":"', cells[name], '"'))
+            else:
+                members.append(_concatenate(f'"{name}":', cells[name]))
+        yield _join_lines(_concatenate("{", pc.binary_join_element_wise(*members, ","), "}"))
+
+
+def _format_nested_json(cells: Cells) -> bytes:
+    members = [
+        _concatenate('"id":', cells["id"]),
+        _concatenate('"updated_at":"', cells["updated_at"], '"'),
+        _concatenate('"customer":{"name":"', cells["customer"], '","region":"', cells["region"], '"}'),
+        _concatenate('"tags":["', cells["status"], '","', cells["sku"], '"]'),
+        _concatenate('"amount":', cells["amount_cents"], ".", pc.utf8_lpad(cells["quantity"], 2, "0")),
+        _concatenate('"channel":"', cells["channel"], '"'),
+    ]
+    return _join_lines(_concatenate("{", pc.binary_join_element_wise(*members, ","), "}"))

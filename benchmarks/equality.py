@@ -1,16 +1,14 @@
-"""Checks, without a JVM, that all sides hold the same tables."""
+"""Checks, without a JVM, that the sides of a workload hold the same tables, and so did the same work."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-import numpy as np
+import duckdb
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder
 
 from benchmarks.commands import BenchmarkError
-from benchmarks.sides import Floor, Side
-
-_WORDS_IN_SHA256 = 4
+from benchmarks.contracts import Feed
+from benchmarks.sides import Side
 
 
 class Content(NamedTuple):
@@ -19,37 +17,39 @@ class Content(NamedTuple):
     checksum: int  # the sum of the rows' hashes, so their order does not count
 
 
-def content_of(location: str, columns: Collection[str]) -> Content:
-    table = DeltaTable(location)
-    types = {field.name: field.type.type for field in table.schema().fields if field.name in columns}
-    cells = ", ".join(f"coalesce(CAST(\"{name}\" AS VARCHAR), '<null>')" for name in columns)
-    rows = checksum = 0
-    for batch in QueryBuilder().register("t", table).execute(f"SELECT sha256(concat_ws('|', {cells})) FROM t"):
-        hashes = pa.record_batch(batch).column(0).cast(pa.binary(8 * _WORDS_IN_SHA256))
-        words = np.frombuffer(hashes.buffers()[1], np.uint64)[hashes.offset * _WORDS_IN_SHA256 :]
-        rows, checksum = rows + len(hashes), checksum + int(words[: len(hashes) * _WORDS_IN_SHA256].sum())
-    return Content(tuple(types[name] for name in columns), rows, checksum % 2**64)
+def summarize_rows(rows: pa.RecordBatchReader, columns: Collection[str]) -> Content:
+    with duckdb.connect() as database:
+        names = ", ".join(f'"{name}"' for name in columns)
+        selected = database.from_arrow(rows).select(names)
+        [(count, checksum)] = selected.aggregate(f"count(*), sum(hash({names}))").fetchall()
+        return Content(tuple(map(str, selected.types)), count, checksum)
 
 
 def require_equal(sides: Sequence[Side], rows: int) -> None:
-    """`rows` is what each feed's Silver must hold, or its Bronze if it ends there."""
+    """Raise BenchmarkError unless all sides hold the same results.
+
+    Args:
+        sides: Have the same feeds.
+        rows: How many rows each feed's Silver must hold, or its Bronze if it ends there.
+    """
     for feed in sides[0].feeds:
         for tier, columns in feed.results.items():
-            found = {side.root: content_of(side.location(tier, feed), columns) for side in sides}
-            contents = set(found.values())
-            if len(contents) > 1:
-                listed = "\n".join(f"  {root}: {content}" for root, content in found.items())
+            contents = {side.root: summarize_rows(side.read_rows(tier, feed), columns) for side in sides}
+            if len(set(contents.values())) > 1:
+                listed = "\n".join(f"  {root}: {content}" for root, content in contents.items())
                 raise BenchmarkError(f"The sides differ in {tier}_{feed.name}.\n{listed}")
-            stored = contents.pop().rows
+            stored = contents[sides[0].root].rows
             if not stored or (tier != "gold" and stored != rows):
                 raise BenchmarkError(f"{tier}_{feed.name} has {stored:,} rows, from {rows:,} keys in Landing.")
             for side in sides:
-                if tier != "bronze" and not isinstance(side, Floor):
-                    _require_comments(side.location(tier, feed), columns)
+                if tier != "bronze" and side.stores_comments:
+                    _require_comments(side, tier, feed)
 
 
-def _require_comments(location: str, columns: Collection[str]) -> None:
-    """DKOps only warns when it cannot store a comment, and then has less to do."""
-    commented = {field.name for field in DeltaTable(location).schema().fields if field.metadata.get("comment")}
-    if bare := [name for name in columns if name not in commented]:
-        raise BenchmarkError(f"{location} lacks the comments of {', '.join(bare)}.")
+def _require_comments(side: Side, tier: str, feed: Feed) -> None:
+    """Refuse a table without its column comments. DKOps only warns when it cannot store one, and then does less."""
+    fields = side.open_table(tier, feed).schema().fields
+    commented = {field.name for field in fields if field.metadata.get("comment")}
+    bare = [name for name in feed.results[tier] if name not in commented]
+    if bare:
+        raise BenchmarkError(f"{tier}_{feed.name} of {side.root} lacks the comments of {', '.join(bare)}.")

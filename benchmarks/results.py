@@ -1,65 +1,119 @@
-"""Judges figures against their targets, and keeps the verdicts in a JSON file."""
+"""The published table: its rows and targets, the file that keeps the figures, and their form in Markdown."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from benchmarks.targets import WORKLOADS, Target
-from benchmarks.workloads import Figures
+from benchmarks.bench import Figures
+from benchmarks.sides import Commit
 
 
-@dataclass
-class Result:
+@dataclass(frozen=True)
+class Target:
+    text: str
+    at_most: float
+    of_side: str | None = None  # whose figure `at_most` is a multiple of; without one, it is in the row's unit
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
     workload: str
-    ratio: float | None  # None: it failed
-    target: float
-    met: bool
-    bound: str
-    unit: str
-    figures: Figures = field(default_factory=dict)
-    trial: str = ""  # why it does not count
-    note: str = ""
+    peers: tuple[str, ...]
+    target: Target | None = None
+    ours: str = "ours"  # the name of our figure among the workload's
+    unit: str = "s"
 
 
-def judge(target: Target, unit: str, figures: Figures, trial: str, note: str = "") -> Result:
-    """Without figures, the workload failed."""
-    result = Result(target.title, None, round(target.ratio, 3), False, target.bound, unit, trial=trial, note=note)
-    if figures:
-        sides = (target.numerator, target.denominator)
-        ratio = median(figures[target.numerator]) / median(figures[target.denominator])
-        result.ratio, result.figures = round(ratio, 3), {side: [round(f, 3) for f in figures[side]] for side in sides}
-        result.met = not trial and (ratio <= target.ratio if target.bound == "at most" else ratio >= target.ratio)
-    return result
+ROWS = [
+    Row(
+        "Ten small feeds to Gold",
+        "feeds",
+        ("DKOps", "dlt with dbt", "limit"),
+        Target("8 times faster than DKOps", 1 / 8, "DKOps"),
+    ),
+    Row("The ten feeds with nothing new", "idle", ("dlt with dbt",)),
+    Row(
+        "5 million rows of plain CSV",
+        "csv",
+        ("floor", "dlt with dbt", "limit"),
+        Target("0.6 of the floor", 0.6, "floor"),
+    ),
+    Row(
+        "The Spanish form of that CSV, with 0.1% invalid records",
+        "csv",
+        ("floor",),
+        Target("The floor's time for the plain file", 1, "floor"),
+        ours="ours, Spanish",
+    ),
+    Row("5 million rows of JSON", "json", ("floor",), Target("0.8 of the floor", 0.8, "floor")),
+    Row("1 million records of nested JSON", "nested", ("floor",)),
+    Row("A day's changes to 2 million keys", "cdc", ("floor", "limit"), Target("1.46 of the floor", 1.46, "floor")),
+    Row(
+        "An edited Gold query, on a terminal",
+        "edit",
+        ("a cold command",),
+        Target("2 times faster", 1 / 2, "a cold command"),
+    ),
+    Row("The 300th small delivery", "deliveries", ("the 10th",), Target("1.3 of the 10th", 1.3, "the 10th")),
+    Row("Peak memory for 50 million rows of CSV", "memory", (), Target("Under 1 GB", 1000), unit="MB"),
+    Row(
+        "What the driver reads of a large delivery, on a cluster",
+        "cluster",
+        ("the delivery",),
+        Target("Under 5%", 0.05, "the delivery"),
+        unit="MB",
+    ),
+]
 
 
-def stored(file: Path) -> list[Result]:
-    return [Result(**row) for row in json.loads(file.read_text())] if file.exists() else []
+def read_results(file: Path) -> dict[str, Figures]:
+    """Return the stored figures, by workload."""
+    if not file.exists():
+        return {}
+    return json.loads(file.read_text())
 
 
-def merge(file: Path, results: Sequence[Result]) -> None:
-    """A trial never takes the place of a full measurement."""
-    rows = {row.workload: row for row in stored(file)}
-    for result in results:
-        if not result.trial or rows.get(result.workload, result).trial:
-            rows[result.workload] = result
-    titles = [target.title for workload in WORKLOADS.values() for target in workload.targets]
-    partial = file.with_suffix(".tmp")
-    partial.write_text(json.dumps([asdict(rows[title]) for title in titles if title in rows], indent=2) + "\n")
-    partial.replace(file)
+def store_result(file: Path, workload: str, figures: Figures) -> None:
+    """Replace a workload's stored figures. Those of a commit are left out, and empty ones mean that it failed."""
+    results = read_results(file)
+    results[workload] = {side: values for side, values in figures.items() if side != Commit.name}
+    unfinished = file.with_suffix(".tmp")
+    unfinished.write_text(json.dumps(results, indent=2) + "\n")
+    unfinished.replace(file)
 
 
-def as_markdown(results: Sequence[Result]) -> str:
-    lines = ["| Workload | Medians | Ratio | Target | Met |", "|---|---|---|---|---|"]
-    for row in results:
-        medians = " / ".join(
-            f"{side} {median(figures):.{0 if row.unit == 'MB' else 2}f} {row.unit}"
-            for side, figures in row.figures.items()
-        )
-        ratio = "failed" if row.ratio is None else f"{row.ratio:.2f}"
-        remarks = "; ".join(filter(None, [row.trial and f"trial: {row.trial}", row.note]))
-        target, met = (f"{row.bound} {row.target:.3g}", "yes" if row.met else "no") if row.bound else ("none", "")
-        verdict = met + (f" ({remarks})" if remarks else "")
-        lines.append(f"| {row.workload} | {medians} | {ratio} | {target} | {verdict} |")
+def format_table(results: dict[str, Figures], is_trial: bool = False) -> str:
+    """Return the rows of the workloads in `results` as Markdown. A trial meets no target."""
+    lines = ["| Workload | Ours | Compared with (ours / theirs) | Target | Met |", "|---|---|---|---|---|"]
+    for row in ROWS:
+        if row.workload in results:
+            cells = [row.title, *_format_cells(row, results[row.workload], is_trial)]
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def _format_cells(row: Row, figures: Figures, is_trial: bool) -> list[str]:
+    target = row.target.text if row.target else ""
+    if not figures:
+        return ["not measured", "", target, ""]
+    medians = {side: median(values) for side, values in figures.items()}
+    ours = medians[row.ours]
+    peers = list(row.peers)
+    if row.ours == "ours":
+        peers.append(Commit.name)
+    comparisons = [
+        f"{peer} {medians[peer]:,.1f} {row.unit} ({ours / medians[peer]:.3g})" for peer in peers if peer in medians
+    ]
+    verdict = "trial" if is_trial else _judge(row.target, ours, medians)
+    return [f"{ours:,.1f} {row.unit}", "; ".join(comparisons), target, verdict]
+
+
+def _judge(target: Target | None, ours: float, medians: dict[str, float]) -> str:
+    if target is None:
+        return ""
+    allowed = target.at_most
+    if target.of_side:
+        allowed *= medians[target.of_side]
+    return "yes" if ours <= allowed else "no"

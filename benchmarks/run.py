@@ -1,83 +1,116 @@
-"""Measures the workloads, merges the verdicts into results.json, and prints them as a Markdown table."""
+"""Measures the workloads, stores their figures in results.json, and prints them as a Markdown table."""
 
 import argparse
 import os
 import platform
 import sys
 import time
+import traceback
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 from filelock import FileLock, Timeout
 
+from benchmarks import cluster, workloads
+from benchmarks.bench import Bench, Figures
 from benchmarks.commands import BenchmarkError
-from benchmarks.results import Result, as_markdown, judge, merge, stored
-from benchmarks.scenes import Scenes
-from benchmarks.targets import REPEATS, WORKLOADS
-from benchmarks.workloads import Bench
+from benchmarks.results import format_table, read_results, store_result
+from benchmarks.sides import Dkops, DltWithDbt, Floor, Limit
 from dkops_assets import DkopsError
 from dkops_assets.engine.jars import fetch, jars_for
 
+WORKLOADS = {
+    "csv": workloads.measure_csv,
+    "json": workloads.measure_json,
+    "nested": workloads.measure_nested_json,
+    "feeds": workloads.measure_feeds,
+    "idle": workloads.measure_idle_run,
+    "cdc": workloads.measure_cdc_day,
+    "edit": workloads.measure_edit,
+    "deliveries": workloads.measure_late_delivery,
+    "memory": workloads.measure_memory,
+    "cluster": cluster.measure_driver_share,
+}
+_MEASURED_ONCE = ("memory", "cluster")  # these are no timings
+_ROUNDS = 3
 _HERE = Path(__file__).resolve().parent
-_WORK, _RESULTS = _HERE / ".work", _HERE / "results.json"
-
-
-def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks.run", description=__doc__)
-    add = parser.add_argument
-    add("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help=", ".join(WORKLOADS))
-    add("--repeats", type=int, default=REPEATS, metavar="N", help=f"Fewer than {REPEATS} make a trial.")
-    add("--scale", type=float, default=1, metavar="F", help="Multiplies every size, which makes a trial.")
-    add("--short-dkops-history", action="store_true", help="Leave DKOps one day of Bronze before day 31, not 30.")
-    add("--table", action="store_true", help="Print the stored results, and measure nothing.")
-    arguments = parser.parse_args()
-    if arguments.repeats < 1 or not 0 < arguments.scale < float("inf"):
-        parser.error("--repeats and --scale must be above zero.")
-    return arguments
-
-
-def _measure(name: str, bench: Bench) -> list[Result]:
-    workload, began = WORKLOADS[name], time.monotonic()
-    reasons = {
-        f"scale {bench.scale:g}": bench.scale != 1,
-        f"{bench.repeats} of {workload.repeats} runs": bench.repeats < workload.repeats,
-    }
-    trial = ", ".join(reason for reason, holds in reasons.items() if holds)
-    note = "DKOps with one day of Bronze" if name == "cdc" and bench.scenes.short_dkops_history else ""
-    print(f"{name} (load average {os.getloadavg()[0]:.1f})", file=sys.stderr, flush=True)
-    try:
-        figures = workload.measure(bench)
-    except (BenchmarkError, DkopsError, OSError) as error:
-        print(f"{name} failed: {error}", file=sys.stderr)
-        figures, note = {}, str(error).partition("\n")[0]
-    print(f"  {(time.monotonic() - began) / 60:.1f} minutes in all", file=sys.stderr, flush=True)
-    return [judge(target, target.unit or workload.unit, figures, trial, note) for target in workload.targets]
+_RESULTS = _HERE / "results.json"
 
 
 def main() -> int:
-    """The status is 1 if a workload could not be measured. A missed target is a result."""
-    arguments = _arguments()
+    """Return 1 if a workload could not be measured. A missed target is only a result."""
+    arguments = _parse_arguments()
     if arguments.table:
-        print(as_markdown(stored(_RESULTS)))
+        print(format_table({name: {} for name in WORKLOADS} | read_results(_RESULTS)))
         return 0
-    bench = Bench(Scenes(_WORK, arguments.short_dkops_history), arguments.repeats, arguments.scale)
-    _WORK.mkdir(exist_ok=True)
-    results: list[Result] = []
+    bench = Bench(
+        work=arguments.work.resolve(),
+        rounds=0 if arguments.prepare else arguments.rounds,
+        scale=arguments.scale,
+        against=arguments.against,
+        without=arguments.without,
+        accept_stale=arguments.accept_stale,
+    )
+    is_trial = bench.scale != 1 or bench.rounds < _ROUNDS or bool(bench.without)
+    bench.work.mkdir(parents=True, exist_ok=True)
+    results = {}
     try:
-        with FileLock(_WORK / "lock", blocking=False):
+        with FileLock(bench.work / "lock", blocking=False):
             fetch(jars_for([]))  # no timed run should download them
             for name in arguments.only:
-                measured = _measure(name, bench)
-                merge(_RESULTS, measured)
-                results += measured
+                results[name] = _measure(name, bench)
+                if not is_trial:
+                    store_result(_RESULTS, name, results[name] or {})
     except Timeout:
         sys.exit("Another benchmark is running here, and two would spoil each other's times. Wait for it.")
     except DkopsError as error:
         sys.exit(str(error))
-    print(as_markdown(results))
+    if not arguments.prepare:
+        print(format_table({name: figures or {} for name, figures in results.items()}, is_trial))
+        print(f"\n{_describe_machine()}")
+    return int(None in results.values())
+
+
+def _parse_arguments() -> argparse.Namespace:
+    peers = [kind.name for kind in (Dkops, DltWithDbt, Floor, Limit)]
+    parser = argparse.ArgumentParser("python -m benchmarks.run", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help=", ".join(WORKLOADS))
+    add("--rounds", type=int, default=_ROUNDS, metavar="N", help=f"Fewer than {_ROUNDS} make a trial.")
+    add("--scale", type=float, default=1, metavar="F", help="Multiplies every size, which makes a trial.")
+    add("--without", nargs="+", choices=peers, default=[], help="Leaves sides out, which makes a trial.")
+    add("--against", metavar="COMMIT", help="Adds this product at a commit as a side, which is printed but not stored.")
+    add("--prepare", action="store_true", help="Builds the files, environments and lakes, and measures nothing.")
+    add("--accept-stale", action="store_true", help="Keeps saved lakes although the code that built them has changed.")
+    add("--work", type=Path, default=_HERE / ".work", metavar="FOLDER", help="Holds all that --prepare builds.")
+    add("--table", action="store_true", help="Prints the stored results, and measures nothing.")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or not 0 < arguments.scale < float("inf"):
+        parser.error("--rounds and --scale must be above zero.")
+    return arguments
+
+
+def _measure(name: str, bench: Bench) -> Figures | None:
+    """Return a workload's figures, or None after printing why it failed, so that the others still run."""
+    if name in _MEASURED_ONCE:
+        bench = replace(bench, rounds=min(bench.rounds, 1))
+    print(f"{name} (load average {os.getloadavg()[0]:.1f})", file=sys.stderr, flush=True)
+    began = time.monotonic()
+    figures = None
+    try:
+        figures = WORKLOADS[name](bench)
+    except (BenchmarkError, DkopsError) as error:
+        print(f"{name} failed: {error}", file=sys.stderr)
+    except Exception:  # noqa: BLE001 - it is printed, and sets the exit status
+        traceback.print_exc()
+    print(f"  {(time.monotonic() - began) / 60:.1f} minutes in all", file=sys.stderr, flush=True)
+    return figures
+
+
+def _describe_machine() -> str:
     memory = psutil.virtual_memory().total / 2**30
-    print(f"\n{os.cpu_count()} cores, {memory:.0f} GiB, {platform.platform()}, Python {platform.python_version()}")
-    return int(any(result.ratio is None for result in results))
+    return f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.platform()}, Python {platform.python_version()}"
 
 
 if __name__ == "__main__":

@@ -1,314 +1,227 @@
-"""What each workload runs. Each returns the figures of its sides, after checking that they did the same work."""
+"""What each workload runs. Each function returns the figures of its sides, after checking that they did the same work.
 
-import json
+`results.ROWS` names the figures that are published.
+"""
+
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
+from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from deltalake import DeltaTable
-
-from benchmarks.commands import BenchmarkError, Finished, execute
-from benchmarks.data import WIDE, date_of
+from benchmarks.bench import Bench, Figures
+from benchmarks.commands import BenchmarkError, Finished
+from benchmarks.contracts import Feed, write_gold_query
+from benchmarks.data import (
+    CHANGES,
+    NARROW,
+    NESTED,
+    WIDE,
+    count_changed_keys,
+    count_delivered_keys,
+    count_invalid_records,
+    format_day,
+)
 from benchmarks.equality import require_equal
-from benchmarks.example import require_equal_gold, two_days
-from benchmarks.feed_keys import VARIANTS, cdc_variant
-from benchmarks.folders import discard
-from benchmarks.scenes import LAST_DAY, Scenes, keys_on_last_day
-from benchmarks.serving import EXPORTED_FILES, erasing_project, exporting_project, sliced_project
-from benchmarks.sides import JOBS, Dkops, Floor, Limit, Ours, Release, Side
-from dkops_assets.tables.data_files import SMALL_BYTES
+from benchmarks.sides import Dkops, DltWithDbt, Floor, Limit, Ours, Side
 
-Figures = dict[str, list[float]]
-
-FEEDS, FEED_ROWS, DELIVERY_ROWS = 10, 10_000, 100
-LARGE_ROWS, KEYS, FILES, CONTRACTS = 5_000_000, 2_000_000, 100_000, 1000
-WORKBOOK_ROWS, SLICED_ROWS, ERASED, PYTHON_MB = 500_000, 20_000_000, 10_000, 600
+LARGE_FILE_ROWS = 5_000_000
+_HUGE_FILE_ROWS = 50_000_000
+_NESTED_ROWS = 1_000_000
+_FEEDS = 10
+_FEED_ROWS = 10_000
+_CDC_KEYS = 2_000_000
+_CDC_DAY = 31
+_EARLY_DELIVERY = 10
+_LATE_DELIVERY = 300
 
 
-@dataclass(frozen=True)
-class Bench:
-    scenes: Scenes
-    repeats: int
-    scale: float
-
-    def sized(self, size: int) -> int:
-        return max(1, round(size * self.scale))
-
-    def interleave(self, sides: dict[str, Callable[[], float]]) -> Figures:
-        """Each round runs every side once, so that a drift of the machine reaches all alike."""
-        figures: Figures = {name: [] for name in sides}
-        for number in range(1, self.repeats + 1):
-            for name, measure in sides.items():
-                figures[name].append(measure())
-                print(f"  {number}/{self.repeats} {name}: {figures[name][-1]:.2f} s", file=sys.stderr, flush=True)
-        return figures
+def measure_feeds(bench: Bench) -> Figures:
+    """Time the first load of ten small feeds, to Gold."""
+    sides = _land_small_feeds(bench, "feeds", [Limit, DltWithDbt, Dkops])
+    return bench.take_turns(_time_first_loads(sides), partial(require_equal, sides, bench.scale_size(_FEED_ROWS)))
 
 
-def _timed(reset: Callable[[], None], run: Callable[[], Finished]) -> Callable[[], float]:
-    def measure() -> float:
-        reset()
-        return run().seconds
+def measure_idle_run(bench: Bench) -> Figures:
+    """Time a run of the ten feeds that finds nothing new."""
+    sides = _land_small_feeds(bench, "idle", [DltWithDbt])
+    for side in sides:
+        side.save_state(side.run, sorted(side.root.glob("landing/*/*")), bench.accept_stale)
 
-    return measure
+    def time_idle_run(side: Side) -> float:
+        side.restore()
+        if isinstance(side, Ours):
+            return side.run_idle().seconds
+        return side.run().seconds
 
-
-def _job(side: Side, name: str, *arguments: str) -> Finished:
-    return execute([sys.executable, JOBS / f"{name}.py", *arguments], side.root)
-
-
-def _feeds(bench: Bench) -> tuple[Ours, Dkops, int]:
-    number, rows = bench.sized(FEEDS), bench.sized(FEED_ROWS)
-    return bench.scenes.feeds(Ours, number, rows), bench.scenes.feeds(Dkops, number, rows), rows
-
-
-def _first_loads(bench: Bench, sides: dict[str, Side], rows: int) -> Figures:
-    figures = bench.interleave({name: _timed(side.empty, side.run) for name, side in sides.items()})
-    require_equal(list(sides.values()), rows)
-    return figures
+    measures = {side.name: partial(time_idle_run, side) for side in sides}
+    return bench.take_turns(measures, partial(require_equal, sides, bench.scale_size(_FEED_ROWS)))
 
 
-def example(bench: Bench) -> Figures:
-    ours, release = (bench.scenes.side(kind, "example", []) for kind in (Ours, Release))
-    assert isinstance(release, Release)
-    sides = {"ours": ours, "release": release}
-    figures = bench.interleave({name: partial(two_days, side, release.example) for name, side in sides.items()})
-    require_equal_gold(ours.root, release.root)
-    return figures
+def measure_csv(bench: Bench) -> Figures:
+    """Time the load of a large plain CSV file to Bronze, and ours of the same rows in their Spanish form."""
+    rows = bench.scale_size(LARGE_FILE_ROWS)
+    feed = Feed("orders", NARROW)
+    sides = bench.make_sides(f"csv-{rows}", [feed], [Floor, Limit, DltWithDbt])
+    for side in sides:
+        side.land(feed, [bench.data.plain_csv("orders", NARROW, rows)])
+    spanish = bench.make_ours(f"spanish-{rows}", [replace(feed, quarantines=True)])
+    spanish.land(feed, [bench.data.spanish_csv("orders", rows)])
+
+    def check() -> None:
+        require_equal([*sides, spanish], rows)
+        quarantined = spanish.open_quarantine(feed).count()
+        if quarantined != count_invalid_records(rows):
+            raise BenchmarkError(f"{quarantined:,} records are in quarantine, not {count_invalid_records(rows):,}.")
+
+    return bench.take_turns({"ours, Spanish": partial(_time_first_load, spanish)} | _time_first_loads(sides), check)
 
 
-def stores(bench: Bench) -> Figures:
-    side, limit = bench.scenes.side(Ours, "stores", []), bench.sized(SMALL_BYTES)
-    side.empty()
-    sizes = {"a quarter": limit // 4, "at the limit": limit, "four times": limit * 4}
-    return dict(json.loads(_job(side, "stores", str(bench.repeats), json.dumps(sizes)).output))
+def measure_json(bench: Bench) -> Figures:
+    """Time the load of a large file of flat JSON lines to Bronze."""
+    rows = bench.scale_size(LARGE_FILE_ROWS)
+    feed = Feed("orders", NARROW, "json")
+    sides = bench.make_sides(f"json-{rows}", [feed], [Floor])
+    for side in sides:
+        side.land(feed, [bench.data.plain_json("orders", NARROW, rows)])
+    return bench.take_turns(_time_first_loads(sides), partial(require_equal, sides, rows))
 
 
-def first_load(bench: Bench) -> Figures:
-    ours, dkops, rows = _feeds(bench)
-    sides: dict[str, Side] = {"ours": ours, "limit": bench.scenes.feeds(Limit, len(ours.feeds), rows), "DKOps": dkops}
-    figures = _first_loads(bench, sides, rows)
-    ours.save()
-    dkops.save()
-    return figures
+def measure_nested_json(bench: Bench) -> Figures:
+    """Time the load of JSON with a struct, an array, a DECIMAL and an undeclared key, which only the floor drops."""
+    rows = bench.scale_size(_NESTED_ROWS)
+    feed = Feed("orders", NESTED, "json")
+    sides = bench.make_sides(f"nested-{rows}", [feed], [Floor])
+    for side in sides:
+        side.land(feed, [bench.data.nested_json("orders", rows)])
+
+    def check() -> None:
+        require_equal(sides, rows)
+        if any(batch["_rescued_data"].null_count for batch in sides[0].read_rows("bronze", feed)):
+            raise BenchmarkError(f"Every row of {sides[0].root} should keep its undeclared key in _rescued_data.")
+
+    return bench.take_turns(_time_first_loads(sides), check)
 
 
-def nothing_new(bench: Bench) -> Figures:
-    ours, dkops, rows = _feeds(bench)
-    ours.prepare(ours.run)
-    dkops.prepare(dkops.run)
-    figures = bench.interleave({"ours": _timed(ours.restore, ours.run_idle), "DKOps": _timed(dkops.restore, dkops.run)})
-    require_equal([ours, dkops], rows)
-    return figures
+def measure_cdc_day(bench: Bench) -> Figures:
+    """Time day 31 of a CDC feed, to Gold. The first 30 days were loaded in one run, and are still in Landing."""
+    keys = bench.scale_size(_CDC_KEYS)
+    feed = Feed("orders", CHANGES, last_tier="gold", is_cdc=True)
+    sides = bench.make_sides(f"cdc-{keys}", [feed], [Floor, Limit])
+    *history, today = [bench.data.changes(keys, day) for day in range(1, _CDC_DAY + 1)]
+
+    def load_history(side: Side) -> None:
+        side.land(feed, history)
+        side.run(_CDC_DAY - 1)
+
+    for side in sides:
+        side.save_state(partial(load_history, side), history, bench.accept_stale)
+        side.land(feed, [*history, today])
+
+    _, new_keys_a_day = count_changed_keys(keys)
+    measures = {side.name: partial(_time_next_day, side, _CDC_DAY, today) for side in sides}
+    return bench.take_turns(measures, partial(require_equal, sides, keys + len(history) * new_keys_a_day))
 
 
-def large_file(format: str, bench: Bench) -> Figures:
-    rows = bench.sized(LARGE_ROWS)
-    kinds: dict[str, type[Side]] = {"ours": Ours, "floor": Floor, **({"limit": Limit} if format == "csv" else {})}
-    return _first_loads(
-        bench, {name: bench.scenes.large_file(kind, format, rows) for name, kind in kinds.items()}, rows
-    )
+def measure_edit(bench: Bench) -> Figures:
+    """Time `dkops run` after an edit of a Gold query: on a terminal, where the engine stays warm, and without one."""
+    rows = bench.scale_size(_FEED_ROWS)
+    feed = Feed("orders_0", WIDE, last_tier="gold")
+    warm = bench.make_ours(f"edit-warm-{rows}", [feed])
+    cold = bench.make_ours(f"edit-cold-{rows}", [feed])
+    for side in (warm, cold):
+        side.land(feed, [bench.data.plain_csv(feed.name, WIDE, rows)])
+    if not bench.rounds:
+        return {}
+    edits = {warm: count(1), cold: count(1)}
 
+    def run(side: Ours) -> Finished:
+        return side.call("run", "--date", format_day(1), on_terminal=side is warm)
 
-def file_forms(forms: tuple[str, ...], rows: int, bench: Bench) -> Figures:
-    rows = bench.sized(rows)
-    return _first_loads(bench, {form: bench.scenes.saved_as(form, rows) for form in forms}, rows)
-
-
-def _last_day(side: Side) -> Callable[[], float]:
-    if isinstance(side, Floor):
-        return _timed(side.restore, partial(side.run, LAST_DAY, f"{date_of(LAST_DAY)}.csv"))
-    return _timed(side.restore, partial(side.run, LAST_DAY))
-
-
-def cdc_day(bench: Bench) -> Figures:
-    keys, after = bench.sized(KEYS), bench.scenes.cdc
-    sides: dict[str, Side] = {
-        "ours": after(Ours, keys),
-        "floor": after(Floor, keys),
-        "limit": after(Limit, keys),
-        "300 days": after(Ours, keys, months=10),
-        "DKOps": after(Dkops, keys),
-    }
-    figures = bench.interleave({name: _last_day(side) for name, side in sides.items()})
-    require_equal(list(sides.values()), keys_on_last_day(keys))
-    return figures
-
-
-def feed_keys_day(bench: Bench) -> Figures:
-    keys = bench.sized(KEYS)
-    sides = {
-        f"{variant}{suffix}": cdc_variant(bench.scenes, variant, keys, months)
-        for variant in ("plain", *VARIANTS)
-        for suffix, months in {"": 1, ", 300 days": 10}.items()
-        if variant in VARIANTS or months == 1
-    }
-    figures = bench.interleave({name: _timed(side.restore, side.run_last_day) for name, side in sides.items()})
-    require_equal(list(sides.values()), keys_on_last_day(keys))
-    return figures
-
-
-def small_delivery(bench: Bench) -> Figures:
-    """Both sides take the same run of deliveries, since a table restored under a running engine is another test."""
-    rows, scenes = bench.sized(FEED_ROWS), bench.scenes
-    ours, release = (scenes.feeds(kind, 1, rows, "warm") for kind in (Ours, Release))
-    days = {ours: count(2), release: count(2)}
-
-    def deliver(side: Ours) -> float:
-        day = next(days[side])
-        side.land(side.feeds[0], scenes.data.orders("delivery", WIDE, min(rows, DELIVERY_ROWS), day=day))
-        finished = side.run(day)
-        if finished.started_spark:
-            raise BenchmarkError(f"The run should not have started a Spark of its own. See {side.root}.")
+    def time_edit(side: Ours) -> float:
+        engine_before = side.find_engine()
+        version_before = side.open_table("gold", feed).version()
+        write_gold_query(side.root, feed, f"quantity >= {next(edits[side])}")
+        finished = run(side)
+        if side.open_table("gold", feed).version() == version_before:
+            raise BenchmarkError(f"The edit did not change Gold in {side.root}.")
+        if side is cold and not finished.started_spark:
+            raise BenchmarkError(f"The cold command should have started Spark. See {side.root}.")
+        if side is warm and (finished.started_spark or not engine_before or side.find_engine() != engine_before):
+            raise BenchmarkError(f"The command should have used the engine that the last one left. See {side.root}.")
         return finished.seconds
 
-    with ExitStack() as engines:
-        for side in days:  # untimed: the first load, and one delivery
+    warm.call("engine", "stop")  # an interrupted measurement may have left one
+    try:
+        for side in (cold, warm):  # the first load is not timed; on the terminal, it leaves the engine
             side.empty()
-            engines.enter_context(side.warm())
-            side.run()
-            deliver(side)
-        figures = bench.interleave({"ours": partial(deliver, ours), "release": partial(deliver, release)})
-    require_equal([ours, release], rows)
-    return figures
+            run(side)
+        measures = {"ours": partial(time_edit, warm), "a cold command": partial(time_edit, cold)}
+        return bench.take_turns(measures, partial(require_equal, [warm, cold], rows))
+    finally:
+        warm.call("engine", "stop")
 
 
-def sliced_step(bench: Bench) -> Figures:
-    side = sliced_project(bench.scenes)
-    side.empty()
-    with side.warm():
-        return dict(json.loads(_job(side, "slices", str(bench.sized(SLICED_ROWS)), str(bench.repeats)).output))
-
-
-def export(bench: Bench) -> Figures:
-    side, peaks = exporting_project(bench.scenes, rows := bench.sized(LARGE_ROWS)), []
-    side.prepare(lambda: side.command("run", "--select", "+gold_orders"))
-
-    def ours() -> float:
-        side.restore()
-        discard(side.root / "site")
-        finished = side.command("run", "--select", "site")
-        peaks.append(finished.python_mb)
-        return finished.seconds
-
-    figures = bench.interleave({"ours": ours, "Spark": lambda: _job(side, "partitioned_write", "by-spark").seconds})
-    for folder in ("site", "by-spark"):
-        lines = [file.read_bytes().count(b"\n") - 1 for file in (side.root / folder).rglob("*.csv")]
-        if (len(lines), sum(lines)) != (min(rows, EXPORTED_FILES), rows):
-            raise BenchmarkError(f"{side.root / folder} has {sum(lines):,} rows in {len(lines)} files.")
-    side.command(
-        "run", "--select", "site", variables={"JAVA_HOME": str(side.root / "no-java")}
-    )  # fails if it needs one
-    return figures | {"Python": peaks, "limit": [PYTHON_MB]}
-
-
-def erased_subjects(bench: Bench) -> Figures:
-    rows, lists = bench.sized(LARGE_ROWS), {"with the list": ERASED, "without": 0}
-    sides = {name: erasing_project(bench.scenes, rows, subjects) for name, subjects in lists.items()}
-    figures = bench.interleave({name: _timed(side.restore, side.run) for name, side in sides.items()})
-    kept, every = (
-        DeltaTable(side.location("bronze", side.feeds[0])).to_pyarrow_table(columns=["customer"])[0]
-        for side in sides.values()
-    )
-    is_listed = pc.is_in(every, pa.array([f"customer-{number}" for number in range(ERASED)]))
-    if not kept.sort().equals(every.filter(pc.invert(is_listed)).sort()):
-        raise BenchmarkError("The load with the list should lack exactly the rows of the erased customers.")
-    return figures
-
-
-def landed_files(bench: Bench) -> Figures:
+def measure_late_delivery(bench: Bench) -> Figures:
+    """Time the 300th delivery of 100 rows to a Bronze and a Silver, and the 10th. Each earlier one had its own run."""
+    feed = Feed("orders", NARROW, last_tier="silver", is_partitioned=False)
+    days = {"ours": bench.scale_size(_LATE_DELIVERY), "the 10th": bench.scale_size(_EARLY_DELIVERY)}
     measures = {}
-    for name, files in {"many": bench.sized(FILES), "few": bench.sized(FILES // 10)}.items():
-        side = bench.scenes.landed_files(files)
-        side.prepare(side.run)
-        side.restore()
-        require_equal([side], files)
-        measures[f"idle, {name}"] = _timed(side.restore, side.run_idle)
-        measures[f"tick, {name}"] = partial(_tick_seconds, side)
-    return bench.interleave(measures)
+    expected_rows = {}
+    for name, unbounded_day in days.items():
+        day = max(2, unbounded_day)  # a trial also needs a history
+        side = bench.make_ours(f"delivery-{day}", [feed])
+        *history, today = [bench.data.small_delivery(number) for number in range(1, day + 1)]
+        side.save_state(partial(side.run_days, history), history, bench.accept_stale)
+        side.land(feed, [*history, today])
+        measures[name] = partial(_time_next_day, side, day, today)
+        expected_rows[side] = count_delivered_keys(day)
+
+    def check() -> None:
+        for side, rows in expected_rows.items():
+            require_equal([side], rows)
+
+    return bench.take_turns(measures, check)
 
 
-def _tick_seconds(side: Ours) -> float:
-    """The tick alone: a sensor's process is already running, and start-up would hide the growth."""
-    return float(_job(side, "sensor_tick").output)
+def measure_memory(bench: Bench) -> Figures:
+    """Find the peak memory, in MB, of loading one CSV file of 50 million rows to Bronze."""
+    rows = bench.scale_size(_HUGE_FILE_ROWS)
+    feed = Feed("orders", NARROW)
+    side = bench.make_ours(f"memory-{rows}", [feed])
+    side.land(feed, [bench.data.plain_csv("orders", NARROW, rows)])
+
+    def find_peak() -> float:
+        side.empty()
+        finished = side.run()
+        print(f"  The load took {finished.seconds:.0f} s.", file=sys.stderr, flush=True)
+        return finished.peak_mb
+
+    return bench.take_turns({"ours": find_peak}, partial(require_equal, [side], rows))
 
 
-def many_contracts(bench: Bench) -> Figures:
-    side = bench.scenes.contracts(bench.sized(CONTRACTS))
-    loaded = _job(side, "definitions", "shape.json").output
-
-    def load(job: str, *arguments: str) -> float:
-        finished = _job(side, job, *arguments)
-        if finished.output != loaded:
-            raise BenchmarkError(f"{job} loaded {finished.output.strip()}, and not {loaded.strip()}.")
-        return finished.seconds
-
-    return bench.interleave(
-        {
-            "check": lambda: side.command("check").seconds,
-            "bare parsing": lambda: _job(side, "bare_parsing").seconds,
-            "definitions": partial(load, "definitions"),
-            "bare assets": partial(load, "bare_assets", "shape.json"),
-        }
-    )
+def _land_small_feeds(bench: Bench, project: str, peers: Sequence[type[Side]]) -> list[Side]:
+    """Return sides with ten feeds to Gold, each with one file in Landing."""
+    rows = bench.scale_size(_FEED_ROWS)
+    feeds = [Feed(f"orders_{number}", WIDE, last_tier="gold") for number in range(bench.scale_size(_FEEDS))]
+    sides = bench.make_sides(f"{project}-{len(feeds)}x{rows}", feeds, peers)
+    for side in sides:
+        for feed in feeds:
+            side.land(feed, [bench.data.plain_csv(feed.name, WIDE, rows)])
+    return sides
 
 
-def _peak(*runs: Finished) -> Figures:
-    return {"Python": [max(run.python_mb for run in runs)], "limit": [PYTHON_MB]}
+def _time_first_loads(sides: Sequence[Side]) -> dict[str, Callable[[], float]]:
+    """Return, by side, a function that times a load into an empty lake."""
+    return {side.name: partial(_time_first_load, side) for side in sides}
 
 
-def _first_load_memory(side: Ours, rows: int, *then: Callable[[], Finished]) -> Figures:
+def _time_first_load(side: Side) -> float:
     side.empty()
-    figures = _peak(side.run(), *(run() for run in then))
-    require_equal([side], rows)
-    side.empty()
-    return figures
+    return side.run().seconds
 
 
-def feeds_memory(bench: Bench) -> Figures:
-    rows = bench.sized(10 * FEED_ROWS)
-    side = bench.scenes.feeds(Ours, bench.sized(FEEDS), rows)
-    return _first_load_memory(side, rows, side.run_idle)
-
-
-def large_file_memory(format: str, bench: Bench) -> Figures:
-    rows = bench.sized(10 * LARGE_ROWS)
-    return _first_load_memory(bench.scenes.large_file(Ours, format, rows), rows)
-
-
-def wrapped_memory(bench: Bench) -> Figures:
-    rows = bench.sized(LARGE_ROWS)
-    return _first_load_memory(bench.scenes.saved_as("wrapped", rows), rows)
-
-
-def landed_files_memory(bench: Bench) -> Figures:
-    files = bench.sized(10 * FILES)
-    side = bench.scenes.landed_files(files)
-    return _first_load_memory(side, files, side.run_idle, partial(_job, side, "sensor_tick"))
-
-
-def cdc_memory(bench: Bench) -> Figures:
-    keys = bench.sized(10 * KEYS)
-    side = bench.scenes.cdc(Ours, keys)
+def _time_next_day(side: Side, day: int, new_file: Path) -> float:
     side.restore()
-    figures = _peak(side.run(LAST_DAY))
-    require_equal([side], keys_on_last_day(keys))
-    return figures
-
-
-def reference_memory(bench: Bench) -> Figures:
-    keys = bench.sized(10 * KEYS)
-    side = cdc_variant(bench.scenes, "reference", keys, 1)
-    side.restore()
-    figures = _peak(side.run_last_day())
-    require_equal([side], keys_on_last_day(keys))
-    return figures
-
-
-def contracts_memory(bench: Bench) -> Figures:
-    side = bench.scenes.contracts(bench.sized(10 * CONTRACTS))
-    return _peak(side.command("check"), _job(side, "definitions"))
+    return side.run(day, new_file.name).seconds

@@ -9,14 +9,15 @@ from deltalake import DeltaTable, write_deltalake
 
 order = json.loads(sys.argv[1])
 duckdb.sql("SET TimeZone = 'UTC'")
-for name, strategy, columns in order["feeds"]:
+for feed in order["feeds"]:
+    name, columns = feed["name"], feed["columns"]
     bronze, silver, gold = (str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold"))
     new = duckdb.read_csv(f"landing/{name}/{order['files']}", header=True, columns=columns, filename="_source_file")
     new = new.select(f"*, DATE '{order['date']}' AS _ingested_date, now() AS _ingested_at").to_arrow_table()
     write_deltalake(bronze, new, mode="append", partition_by=["_ingested_date"])
-    if not strategy:
+    if feed["last_tier"] == "bronze":
         continue
-    kept = "* EXCLUDE (op_type), op_type = 'D' AS is_deleted" if strategy == "cdc_merge" else "*"
+    kept = "* EXCLUDE (op_type), op_type = 'D' AS is_deleted" if feed["cdc"] else "*"
     newest = "row_number() OVER (PARTITION BY id ORDER BY updated_at DESC) = 1"
     latest = duckdb.sql(f"SELECT {kept} FROM new QUALIFY {newest}").to_arrow_table()
     if Path(silver).exists():
