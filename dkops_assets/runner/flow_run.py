@@ -140,9 +140,11 @@ class FlowRun(TableRun):
 
     def _close(self) -> None:
         self._save()
+        self._compact()
+        self._save()  # with the version of the compaction, if there was one
         if tidy := flow_kind(self.entity).tidy:
             tidy(self.view())
-        super()._close()
+        self._report_table()
 
     def _recovered(self, stored: State | None) -> State:
         try:
@@ -204,9 +206,11 @@ class FlowRun(TableRun):
         self.state = replace(self.state, transaction=self.state.transaction + 1, pending=intent)
         self._save()
 
-    def _write_quarantine(self, write: Write) -> None:
-        if set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size):
+    def _write_quarantine(self, write: Write) -> bool:
+        has_changed = super()._write_quarantine(write)
+        if has_changed:
             self.outcome.status = "written"
+        return has_changed
 
     def _counts_as_written(self, has_commit: bool, changed: int | None) -> bool:
         return has_commit

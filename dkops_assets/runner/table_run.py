@@ -8,13 +8,14 @@ from typing import Any
 
 from dkops_assets.bronze.restoration import plan_restoration
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import StateError
+from dkops_assets.errors import DkopsError, StateError
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.runner.mending import Repair, check_and_sync
 from dkops_assets.runner.run import Run
 from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.commits import shut_out_earlier_writers
+from dkops_assets.tables.compaction import compact, shorten_log_replay
 from dkops_assets.tables.durability import sync_table
 from dkops_assets.tables.layout import Layout, layout_of
 from dkops_assets.tables.lock import locked
@@ -44,6 +45,7 @@ class TableRun(Run):
         self.table: Snapshot | None = None
         self._layout = layout_of(engine.project.graph, entity)
         self._now, self._follows_contract = self.started_at, follows_contract
+        self._has_written_table = self._has_written_quarantine = False
 
     def view(self) -> TableView[Any]:
         folder = private_folder(self.engine, self.entity.key)
@@ -108,8 +110,40 @@ class TableRun(Run):
             repair.finish()
 
     def _close(self) -> None:
+        self._compact()
+        self._report_table()
+
+    def _report_table(self) -> None:
         if self.table:
             self.outcome.version, self.outcome.row_count = self.table.version, self.table.row_count
+
+    def _compact(self) -> None:
+        """Join the small files of what this run wrote. Its writes have landed, so a failure is only a warning."""
+        if self.engine.settings.on_databricks or not (self._has_written_table or self._has_written_quarantine):
+            return
+        from pyarrow import ArrowException  # an idle run does not come here
+
+        try:
+            with self.engine.errors_of(self.entity):
+                if self._has_written_table and self.table:
+                    self.table = self._compact_table(self.table, "files_compacted")
+                quarantine = self._has_written_quarantine and open_table(self.engine, self.entity.quarantine)
+                if quarantine:
+                    self._compact_table(quarantine, "quarantine_files_compacted")
+        except (DkopsError, OSError, ArrowException) as error:
+            self.outcome.warn(f"The write has landed, but small files could not be compacted: {error}")
+
+    def _compact_table(self, table: Snapshot, detail: str) -> Snapshot:
+        """Compact a table if that is due, and say so under this name in the details. Return the table afterwards."""
+        count = compact(table)
+        if count:
+            self.outcome.details[detail] = count
+            after = open_table(self.engine, table.place)
+            if not after or any(commit.changes_rows for commit in after.commits_after(table.version)):
+                return table  # someone else has changed rows meanwhile, and the next run must find that commit
+            table = after
+        shorten_log_replay(table)
+        return table
 
     def _follow_contract(self) -> None:
         if self.table:
@@ -164,8 +198,10 @@ class TableRun(Run):
     def _way_out(self) -> str:
         return "`dkops plan` lists the steps."
 
-    def _write_quarantine(self, write: Write) -> None:
-        set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size)
+    def _write_quarantine(self, write: Write) -> bool:
+        """Return whether the quarantine changed."""
+        self._has_written_quarantine |= write.rejected is not None
+        return set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size)
 
     def _write_table(self, write: Write, transaction: Transaction | None, store: Store | None) -> None:
         if not store or not (before := self.table):
@@ -185,6 +221,7 @@ class TableRun(Run):
                 f"{self.entity.name}: its write does not show in the table's log, so it does not count. Run it again."
             )
         if commits:
+            self._has_written_table |= not write.erases  # an erasure adds no files
             reported = int(commits[0].metrics.get("numOutputRows", 0))
             self.outcome.rows_written += next(n for n in (changed, write.count, reported) if n is not None)
             self.outcome.rows_erased += write.offered and write.offered - reported

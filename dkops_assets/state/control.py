@@ -6,10 +6,11 @@ from typing import Any
 
 from dkops_assets.contracts.types import LONG, STRING, TIMESTAMP
 from dkops_assets.engine.session import Engine
+from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.purge import purge
-from dkops_assets.tables.records import append_record, update_records
+from dkops_assets.tables.records import append_record, compact_records, update_records
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import Outcome
 
@@ -36,7 +37,20 @@ def record(engine: Engine, entity: Entity | Consumer, run_id: str, started_at: d
         *(started_at, datetime.now(UTC), engine.settings.redact(notes), entity.node.entity),
     )
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
-        append_record(engine, control_place(engine), _COLUMNS, dict(zip(_COLUMNS, values, strict=True)))
+        is_compaction_due = append_record(
+            engine, control_place(engine), _COLUMNS, dict(zip(_COLUMNS, values, strict=True))
+        )
+        if is_compaction_due:
+            _compact(engine, outcome)
+
+
+def _compact(engine: Engine, outcome: Outcome) -> None:
+    """The run is on record by now, so a failure is only a warning."""
+    try:
+        with engine.errors():
+            compact_records(engine, control_place(engine))
+    except (DkopsError, OSError) as error:
+        outcome.warn(f"The control table's small files could not be compacted: {error}")
 
 
 def purge_notes(engine: Engine, keys: Collection[Key]) -> None:

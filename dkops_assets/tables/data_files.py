@@ -14,8 +14,8 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.graph.technical import BATCH, FILE_ID, LOAD
 
-# What counts as small. The bytes are measured, in the benchmark `stores`; the other two are estimates.
-SMALL_ROWS, SMALL_BYTES, SMALL_FILES = 200_000, 16 * 2**20, 100
+# What counts as small. At these bytes and files, delta-spark was measured to catch up. The rows are an estimate.
+SMALL_ROWS, SMALL_BYTES, SMALL_FILES = 200_000, 16 * 2**20, 1000
 PARTITION_KINDS = {"STRING", "DATE", "BOOLEAN", *INTEGER_BITS}  # each has one spelling, whatever the time zone
 # Spark's names for the folders of these are not relied on, but Arrow's rows need no folder to tell their value.
 ARROW_PARTITION_KINDS = {*PARTITION_KINDS, "DECIMAL", "TIMESTAMP_NTZ"}

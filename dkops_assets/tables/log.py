@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dkops_assets.storage.files import Storage
-from dkops_assets.tables.write import ERASURE_NOTE
+from dkops_assets.tables.write import COMPACTION_NOTE, ERASURE_NOTE
 
 SALVAGE = "FSCK"  # the operation of the commit with which a damaged table starts its log again
 _WRITES = ("WRITE", "MERGE", "STREAMING UPDATE", "DELETE", "UPDATE", "RESTORE")
@@ -59,13 +59,20 @@ def read_commit(storage: Storage, location: str, version: int) -> Commit | None:
 def history_commit(entry: dict[str, Any]) -> Commit:
     """From a row of DESCRIBE HISTORY."""
     info = entry | {"timestamp": entry["timestamp"].timestamp() * 1000}
-    return _commit(entry["version"], info, not (entry.get("operation") or "").startswith(_KEEPS_ROWS))
+    return _commit(entry["version"], info, not _operation(entry).startswith(_KEEPS_ROWS))
+
+
+def _operation(info: dict[str, Any]) -> str:
+    """`deltalake` calls every commit of our files a WRITE, so a compaction is known by its note."""
+    if info.get("userMetadata") == COMPACTION_NOTE:
+        return "OPTIMIZE"
+    return info.get("operation") or ""
 
 
 def _commit(version: int, info: dict[str, Any], changes_rows: bool) -> Commit:
     return Commit(
         version,
-        info.get("operation") or "",
+        _operation(info),
         datetime.fromtimestamp((info.get("timestamp") or 0) / 1000, UTC),
         info.get("operationParameters") or {},
         info.get("operationMetrics") or {},

@@ -20,7 +20,7 @@ from dkops_assets.contracts.types import FLOATS, Type
 from dkops_assets.tables.data_files import partition_texts
 
 FILE_BYTES = 128 * 2**20  # on disk; a file ends with the row group that passes this
-BUFFER_BYTES = 48 * 2**20  # in memory, of one row group or of the rows that are sorted into partitions at once
+BUFFER_BYTES = 32 * 2**20  # in memory, of one row group or of the rows that are sorted into partitions at once
 _BUFFER_BATCHES = 2000  # each batch costs memory of its own, however few rows it has
 _ROWS_READ_AT_ONCE = 16_384
 
@@ -56,7 +56,10 @@ def write_parquet_files(
 def read_batches(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """Yield the rows of a Parquet file in order, with all its columns or with those of the named ones that it has."""
     # Arrow's default for INT96 timestamps, nanoseconds, ends in the year 2262.
-    with pq.ParquetFile(path, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False) as file:
+    file = pq.ParquetFile(
+        path, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+    )
+    with file:
         yield from file.iter_batches(_ROWS_READ_AT_ONCE, columns=columns)
 
 
@@ -258,6 +261,7 @@ class _FileWriter:
             write_statistics=self._with_statistics,
             store_decimal_as_integer=True,
             store_schema=False,
+            write_page_checksum=True,
         )
         file.add_key_value_metadata({_SPARK_VERSION: _GREGORIAN_SINCE})
         return file

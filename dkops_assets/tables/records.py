@@ -17,7 +17,8 @@ from dkops_assets.tables.log_folder import parse_entry
 from dkops_assets.tables.snapshot import Snapshot, address, native_address, open_table, reaches_natively
 
 _CHECKPOINT_EVERY = 20  # commits
-_COMPACT_EVERY = 200  # commits; each leaves a file of one row
+_COMPACT_EVERY = 50  # commits; each leaves a file of one row
+_FULL_BYTES = 2**20  # a compaction fills files up to this size, and never copies them again
 
 
 def update_records(table: Snapshot, column: str, value: str, condition: str) -> None:
@@ -28,7 +29,8 @@ def update_records(table: Snapshot, column: str, value: str, condition: str) -> 
         table.engine.spark.sql(f"UPDATE {address(table.place)} SET {column} = {value} WHERE {condition}").collect()
 
 
-def append_record(engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]) -> None:
+def append_record(engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]) -> bool:
+    """Append one row. Return whether it is time to call `compact_records`."""
     import pyarrow as pa
 
     arrow = {"STRING": pa.string(), "LONG": pa.int64(), "TIMESTAMP": pa.timestamp("us", "UTC")}
@@ -37,9 +39,9 @@ def append_record(engine: Engine, place: Place, types: dict[str, Type], record: 
     if not reaches_natively(engine, place):
         writer = engine.spark.createDataFrame(row).write.format("delta").mode("append")
         writer.option("mergeSchema", True).save(spark_path(location))
-        return
+        return False
     try:
-        _append(engine, place, row)
+        return _append(engine, place, row)
     except (DeltaError, OSError):
         damaged = open_table(engine, place)  # names the file, if damage is the cause
         if damaged and damaged.native:
@@ -47,7 +49,7 @@ def append_record(engine: Engine, place: Place, types: dict[str, Type], record: 
         raise
 
 
-def _append(engine: Engine, place: Place, row: Any) -> None:
+def _append(engine: Engine, place: Place, row: Any) -> bool:
     location = str(place.location)
     with engine.storage.for_deltalake(location) as options:
         table = DeltaTable.create(
@@ -62,11 +64,21 @@ def _append(engine: Engine, place: Place, row: Any) -> None:
     _check_recent_entries(engine, place, before)
     check_leases()
     write_deltalake(table, row, mode="append", schema_mode="merge")
-    if table.version() % _COMPACT_EVERY == 0:
-        table.optimize.compact()
     if is_on_disk(engine, place):
         first = before + 1 if before else 0  # the table may have been created just now
         sync_commits(location, range(first, table.version() + 1))
+    return table.version() % _COMPACT_EVERY == 0
+
+
+def compact_records(engine: Engine, place: Place) -> None:
+    """Join the small files of a table that `deltalake` reaches. The caller holds its lock."""
+    table = open_table(engine, place)
+    assert table and table.native
+    check_data_files(engine, place, table.native, opens_files=True)
+    check_leases()
+    table.native.optimize.compact(target_size=_FULL_BYTES)
+    if is_on_disk(engine, place):
+        sync_commits(str(place.location), range(table.version + 1, table.native.version() + 1))
 
 
 def _check_recent_entries(engine: Engine, place: Place, newest: int) -> None:

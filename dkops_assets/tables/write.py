@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 GONE = "__gone"  # in a merge's rows: true deletes the match
 RESHAPE_NOTE = "dkops:reshape"  # of a commit that writes the same rows again in another layout
+COMPACTION_NOTE = "dkops:compact"  # of a commit that only joins small files
 ERASURE_NOTE = ":erasure"  # ends the note of a commit that only deletes the rows of erased subjects
 
 

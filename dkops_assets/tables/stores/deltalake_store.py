@@ -29,11 +29,13 @@ from dkops_assets.tables.snapshot import Snapshot, StoredColumn, native_address
 from dkops_assets.tables.steps import Step, creation_properties, is_required
 from dkops_assets.tables.stores.merging import COPIED, FATE, FILE, INSERTED, LEFT, UNTOUCHED, UPDATED, merged_rows
 from dkops_assets.tables.stores.staged_files import StagedFile, stage, stage_batches, stage_copies, staging_in
-from dkops_assets.tables.write import Append, Merge, Transaction, Write
+from dkops_assets.tables.write import COMPACTION_NOTE, Append, Merge, Transaction, Write
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
+
+_STORED_FATES = (COPIED, UPDATED, INSERTED)  # a merge only counts the rows of the others
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,32 @@ def append_columns(table: Snapshot, columns: Sequence[StoredColumn]) -> None:
     fields = [Field.from_json(json.dumps(_field_json(replace(column, nullable=True)))) for column in columns]
     with _committing_after(table) as native:
         native.alter.add_columns(fields)
+
+
+def join_files(table: Snapshot, groups: Sequence[Sequence[DataFile]]) -> None:
+    """Replace each group of one partition's files by a file with the same rows, in one commit that changes no data."""
+    from dkops_assets.tables.parquet_files import read_batches
+
+    with staging_in(table) as folder:
+        copies = []
+        for group in groups:
+            batches = (batch for file in group for batch in read_batches(table.path_of(file)))
+            copies += [(copy, group[-1]) for copy in stage_copies(table, batches, group[0].partition, folder)]
+        # A copy keeps the time of its newest rows, since a new stream reads a table's files in the order of time.
+        added = [
+            replace(copy.move_into(table), data_change=False, modification_time=newest.modified)
+            for copy, newest in copies
+        ]
+    removed = _remove_actions([file for group in groups for file in group], changes_data=False)
+    metrics = {"numAddedFiles": str(len(added)), "numRemovedFiles": str(len(removed))}
+    info = {"isBlindAppend": False, "userMetadata": COMPACTION_NOTE, "operationMetrics": metrics}
+    _commit_actions(table, added, removed, "append", CommitProperties(info, max_commit_retries=0))
+
+
+def write_checkpoint(table: Snapshot) -> None:
+    """Add a checkpoint of this version to the table's log."""
+    with _committing_after(table) as native:
+        native.create_checkpoint()
 
 
 def _field_json(column: StoredColumn) -> dict[str, object]:
@@ -161,15 +189,31 @@ def _merging(table: Snapshot, rows: DataFrame, mode: Merge, folder: Path) -> _Ch
     by_file = bool(stored) and table.is_list_of_files
     located = table.frame().selectExpr("*", f"{'_metadata.file_name' if by_file else literal('all')} AS {FILE}")
     result = _as_stored(table, merged_rows(located, table.types, rows, mode), FATE)
+    result = _without_partitions_of_counted_rows(table, result)
     files, counts = stage(result, (FATE, *table.partitions), folder), Counter[str]()
     for file in files:
         counts[str(file.values[FATE])] += file.rows
     left = {fate.removeprefix(LEFT): count for fate, count in counts.items() if fate.startswith(LEFT)}
     if counts[UNTOUCHED] + counts[COPIED] + sum(left.values()) != table.row_count:
         raise StateError(f"Several rows match one row of the table at {table.place}, so nothing was merged.")
-    added = [file for file in files if file.values[FATE] in (COPIED, UPDATED, INSERTED)]
+    added = [file for file in files if file.values[FATE] in _STORED_FATES]
     removed = [file for file in stored if (file.name if by_file else "all") in left]
     return _Change(added, removed, bool(removed) and not by_file, counts[INSERTED] + sum(left.values()))
+
+
+def _without_partitions_of_counted_rows(table: Snapshot, rows: DataFrame) -> DataFrame:
+    """Put the rows that a merge only counts in one partition, so that Spark writes no file for each of the table's."""
+    if not table.partitions:
+        return rows
+    is_stored = f"{FATE} IN ({', '.join(map(literal, _STORED_FATES))})"
+    values = []
+    for name in table.types:
+        column = quote_name(name)
+        if name in table.partitions:
+            values.append(f"CASE WHEN {is_stored} THEN {column} END AS {column}")
+        else:
+            values.append(column)
+    return rows.selectExpr(*values, FATE)
 
 
 def _as_stored(table: Snapshot, rows: DataFrame, *more: str) -> DataFrame:
@@ -194,12 +238,22 @@ def _commit(table: Snapshot, change: _Change, transaction: Transaction | None, i
         [DeltaTransaction(transaction.app, transaction.number)] if transaction and transaction.lasting else None,
     )
     added = [file.move_into(table) for file in change.added]
+    if change.replaces_all:  # the library lists the old files itself, with their deletion vectors
+        _commit_actions(table, added, [], "overwrite", properties)
+    else:
+        _commit_actions(table, added, _remove_actions(change.removed, changes_data=True), "append", properties)
+
+
+def _remove_actions(files: Sequence[DataFile], changes_data: bool) -> list[RemoveAction]:
+    now = int(time.time() * 1000)
+    return [RemoveAction(file.path, changes_data, now, file.size, file.partition) for file in files]
+
+
+def _commit_actions(
+    table: Snapshot, added: list[AddAction], removed: list[RemoveAction], mode: str, properties: CommitProperties
+) -> None:
     sync_files(Path(str(table.place.location), action.path) for action in added)  # before any entry names them
-    actions: list[AddAction | RemoveAction] = [*added]
-    if not change.replaces_all:  # else the library lists them itself, with their deletion vectors
-        now = int(time.time() * 1000)
-        actions += [RemoveAction(file.path, True, now, file.size, file.partition) for file in change.removed]
-    mode = "overwrite" if change.replaces_all else "append"
+    actions: list[AddAction | RemoveAction] = [*added, *removed]
     with _committing_after(table) as native:
         native.create_write_transaction(
             actions, mode, native.schema(), list(table.partitions), commit_properties=properties
@@ -208,7 +262,7 @@ def _commit(table: Snapshot, change: _Change, transaction: Transaction | None, i
 
 @contextmanager
 def _committing_after(table: Snapshot) -> Iterator[DeltaTable]:
-    """Give the library's table at the snapshot's version, for a block that makes one commit."""
+    """Give the library's table at the snapshot's version, for a block that adds to its log once."""
     # The library may replace `_last_checkpoint`, and Spark would find its own checksum of that file wrong.
     Path(str(table.place.location), "_delta_log/._last_checkpoint.crc").unlink(missing_ok=True)
     native = DeltaTable(native_address(str(table.place.location)), version=table.version)
