@@ -12,16 +12,16 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.columns import delivered_columns, known_columns
 from dkops_assets.bronze.contract_edits import with_columns_filled
-from dkops_assets.bronze.conversion import RECORD, Conversion
-from dkops_assets.bronze.delivery import QUARANTINED
 from dkops_assets.bronze.erased_records import ErasedRecords
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.rescued_records import CHANGED, RescuedRecords, undeclared_fields
 from dkops_assets.bronze.skipped import LISTED
+from dkops_assets.bronze.sql_columns import delivered_columns, known_columns
+from dkops_assets.bronze.sql_conversion import RECORD, Conversion
 from dkops_assets.bronze.stored_files import StoredFile, StoredFiles
 from dkops_assets.bronze.unfilled_columns import edited_columns, is_newly_merging, takes_default
+from dkops_assets.bronze.verdicts import QUARANTINED
 from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import quote_name

@@ -1,68 +1,34 @@
-"""Turns raw records into Bronze's write: types them, stamps them, and accounts for every one."""
+"""Turns a staged delivery into Bronze's write, and accounts for every record."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import TYPE_CHECKING
-
+from dkops_assets.bronze.arrow_verdicts import judge_in_arrow
 from dkops_assets.bronze.columns import delivered_columns, known_columns
-from dkops_assets.bronze.conversion import PLACE, RECORD, Conversion
-from dkops_assets.bronze.erased_records import ErasedRecords
-from dkops_assets.bronze.file_readings import read_files
-from dkops_assets.bronze.raw import Raw
+from dkops_assets.bronze.file_readings import reading_of
+from dkops_assets.bronze.provenance import Provenance
+from dkops_assets.bronze.reading_plan import plan_reading
 from dkops_assets.bronze.renames import Renames
+from dkops_assets.bronze.spark_verdicts import has_sql, judge_in_spark, snapshot_breaches
+from dkops_assets.bronze.staged_delivery import Member, StagedDelivery
+from dkops_assets.bronze.verdicts import Verdicts
 from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.contracts.types import quote_name
-from dkops_assets.engine.frames import empty_frame, types_of, union_of
-from dkops_assets.engine.sql import any_of, enclosed, literal
-from dkops_assets.errors import ContractError, DataError, did_you_mean
-from dkops_assets.graph import technical
-from dkops_assets.graph.sql import columns_in, parse_expression
-from dkops_assets.graph.technical import (
-    BATCH,
-    FILE_ID,
-    INGESTED_DATE,
-    LOAD,
-    RESCUED,
-    SOURCE_FILE,
-    TOMBSTONE,
-)
-from dkops_assets.state.ledger import Entry, Ledger, rows_of
+from dkops_assets.contracts.table import Column
+from dkops_assets.contracts.types import STRING, TIMES
+from dkops_assets.engine.frames import empty_frame
+from dkops_assets.errors import DataError
+from dkops_assets.formats.matching import match_names, undeclared_names
+from dkops_assets.graph.technical import RESCUED, technical_columns
+from dkops_assets.state.ledger import Entry, Ledger
 from dkops_assets.state.readings import FileReading
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.data_files import SMALL_ROWS
 from dkops_assets.tables.screening import account, key_results
-from dkops_assets.tables.write import Append, Mode, Replace, Write
-from dkops_assets.validation.aggregates import aggregate_breaches, breaches_by_group
-from dkops_assets.validation.conform import passing
+from dkops_assets.tables.write import Mode, Replace, Write
+from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.outcome import SCHEMA, CheckResult
-from dkops_assets.validation.rules import (
-    BROKEN,
-    ERASED,
-    Breach,
-    RowPlace,
-    Rule,
-    Tally,
-    broke,
-    check_rules,
-    is_rejected,
-    judge_further,
-    quarantine_rows,
-    row_context,
-    rows,
-    tally,
-)
-from dkops_assets.validation.verdict import enforce, listed, repeated_keys, results_of
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-_KEPT, _LABEL = "__kept", "__label"
-# What quarantine keeps of a rejected record, and the columns that give it.
-QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)} | {"_record": RECORD}
+from dkops_assets.validation.rules import Tally, rows
+from dkops_assets.validation.verdict import enforce, listed, results_of
 
 
 class Refusal(DataError):
@@ -73,169 +39,62 @@ class Refusal(DataError):
         self.files = frozenset(files)
 
 
-@dataclass(frozen=True)
-class Provenance:
-    """Where a delivery's records come from, as SQL over a raw frame."""
-
-    batch: int
-    load: str
-    file_id: str
-    date: str
-    source_file: str
-    label: str  # for messages
-    names: Sequence[str] = ()  # of the files, by index; none for a stream
-    records: int | None = None  # if they are already counted
-    entries: Sequence[Entry] = ()  # the delivery of each file, by index
-    ledger: Ledger | None = None  # as it will be after the write; it is told how the files were read
-
-
 def deliver(
-    view: TableView[Ledger], contract: IngestionContract, raws: Sequence[Raw], origin: Provenance, mode: Mode
+    view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance, mode: Mode
 ) -> Write:
-    """Raises DataError if the contract says that an invalid record stops the load."""
-    from pyspark.sql.functions import expr
+    """Return the write of a delivery that has records.
 
-    entity, table = view.entity, view.entity.table
-    known = known_columns(table, contract, view.table)
-    columns = delivered_columns(known, raws, table, contract.source)
-    hidden = view.engine.privacy.hidden(entity)
-    conversion = Conversion(contract, columns, hidden, partitions=table.partitions)
-    parts = [conversion.convert(raw, by_file=bool(origin.names)) for raw in raws]
-    readings = read_files(raws, columns, contract.source)
-    renames = Renames(view, contract, columns, raws, origin.entries, readings)
-    _remember(origin, readings)
-    _warn(view, conversion, origin)
-    stamped = _stamp(view, reduce(lambda one, other: one.union(other), parts), origin)
-    stored = [*(column.name for column in conversion.columns), *technical.technical_columns(table, contract)]
+    Raises Refusal if the contract says that an invalid record, or a failed check, stops the load.
+    """
+    staged = _with_new_columns(view, contract, staged)
+    renames = Renames(view, contract, staged, origin)
+    if renames.are_suspected and contract.invalid_action == "quarantine" and not staged.plan.keeps_records:
+        staged = staged.restage(replace(staged.plan, keeps_records=True))
+    _remember_readings(staged, origin)
+    has_undeclared = _warn_of_columns(view, staged, origin)
 
-    comments = {column.name: column.comment for column in columns}
-    subjects = erased_rows(view.engine, entity)
-    erased = (
-        subjects
-        and ErasedRecords.of(subjects, entity, types_of(stamped.selectExpr(*map(quote_name, stored)))).in_rows()
-    )
-    is_proven = not (
-        conversion.may_break or contract.filter or table.checks or table.primary_key or renames.are_suspected
-    )
-    if is_proven and origin.records is not None and (not erased or (mode == Append() and origin.records > SMALL_ROWS)):
-        counted = Tally(origin.records)  # proven valid, so one scan takes the records straight to the table
-        account(view.outcome, counted, results_of(table, counted))
-        write = Write(
-            stamped.selectExpr(*map(quote_name, stored)), mode, counted.total, size=counted.total, comments=comments
-        )
-        return write.leaving_out(erased) if erased else write
-
-    judged, rules = _judge(view, contract, stamped, conversion, renames)
-    if erased:
-        judged = judged.selectExpr("*", f"{erased} AS {ERASED}").withColumn(_KEPT, expr(f"{_KEPT} AND NOT {ERASED}"))
-    judged = view.staging.keep(
-        judged.selectExpr(
-            *map(quote_name, dict.fromkeys([*stored, SOURCE_FILE, INGESTED_DATE, _KEPT, _LABEL])),
-            ERASED if erased else f"false AS {ERASED}",
-            f"CASE WHEN {BROKEN} IS NOT NULL THEN {PLACE} END AS {PLACE}",
-            BROKEN,
-            f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END AS {RECORD}",
-        )
-    )
-    shown = row_context(table, table.primary_key, judged, hidden)
-    context = f"nullif(concat_ws(', ', {PLACE}, {shown}), '')"
-    place = _place(contract, origin) if hidden else None
-    counted = tally(judged, rules, _LABEL, _KEPT, f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL", context, place)
-    good = passing(judged.where(_KEPT), rules, stored)
-    if table.aggregates:
-        labelled = passing(judged.where(_KEPT), rules, [*stored, _LABEL])
-        counted.breaches += _aggregate_breaches(view, contract, labelled, origin)
-    results = results_of(table, counted)
-    if table.primary_key and contract.is_snapshot:  # every snapshot has the keys again
-        results.append(repeated_keys(good, (*table.primary_key, *([LOAD] if view.options.reload else [])), hidden))
+    if staged.is_at_hand and origin.files and not needs_spark(view, contract):
+        verdicts = judge_in_arrow(view, contract, staged, origin, renames)
     else:
-        results += key_results(entity, good, mode, view.table, hidden)
-    is_invalid = any(breach.rule.check == SCHEMA for breach in counted.breaches)
-    try:
-        enforce(entity.name, counted, results, way_out(view, is_invalid))
-    except DataError as error:
-        at_fault = (file for breach in counted.breaches if breach.rule.action == "fail" for file in breach.files)
-        raise Refusal(str(error), error.checks, at_fault) from None
-    account(view.outcome, counted, results)
-    if counted.flagged and not conversion.undeclared:
+        verdicts = judge_in_spark(view, contract, staged, origin, renames, mode)
+    _enforce(view, verdicts)
+    counted = verdicts.counted
+    account(view.outcome, counted, verdicts.results)
+    if counted.flagged and not has_undeclared:
         view.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
-    rejected = quarantine_rows(judged.where(_KEPT), rules, QUARANTINED)
+
     count = counted.total - counted.filtered - counted.erased - counted.rejected
-    write = Write(good, mode, count, size=counted.total, comments=comments)
-    return replace(write, rejected=rejected) if counted.rejected else write
+    comments = {column.name: column.comment for column in staged.plan.columns}
+    write = Write(verdicts.rows, mode, count, verdicts.rejected, size=counted.total, comments=comments)
+    return write.leaving_out(verdicts.erased) if verdicts.erased else write
 
 
-def _judge(
-    view: TableView[Ledger], contract: IngestionContract, records: DataFrame, conversion: Conversion, renames: Renames
-) -> tuple[DataFrame, list[Rule]]:
-    """Mark the typed records that the filter keeps and the rules that each breaks. Return them with all the rules."""
-    from pyspark.sql.functions import expr
-
+def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
+    """Tell whether it takes Spark to judge this table's records, or to give them their types."""
     table = view.entity.table
-    unreadable = broke(conversion.rules_of(set()))
-    is_tombstone = TOMBSTONE if contract.source.tombstones == "delete" else "false"
-    checks = check_rules(table, table.primary_key, conversion.hidden, f"NOT {unreadable} AND NOT {is_tombstone}")
-    judged = judge_further(_filter(view, records, contract, conversion), checks, len(conversion.rules))
-    rules = [*conversion.rules, *checks]
-
-    renamed = renames.rules(judged.where(f"{_KEPT} AND NOT {is_rejected(rules)}"))
-    if not renamed:
-        return judged, rules
-    # The filter may read the very column that is missing, so it cannot judge these records.
-    judged = judged.withColumn(_KEPT, expr(f"{_KEPT} OR {any_of(rule.broken for rule in renamed)}"))
-    return judge_further(judged, renamed, len(rules)), [*rules, *renamed]
+    for name, kind in technical_columns(table, contract).items():
+        declared = table.column(name)
+        is_another_time = declared and declared.data_type.kind in TIMES and kind.kind in TIMES
+        if declared and declared.data_type not in (kind, STRING) and not is_another_time:
+            return True
+    has_variant = any(column.data_type.contains("VARIANT") for column in known_columns(table, contract, view.table))
+    return has_sql(view, contract) or has_variant or erased_rows(view.engine, view.entity) is not None
 
 
 def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> None:
     """Judge deliveries that have no record, which can break only a check on the whole of them."""
     table, counted = view.entity.table, Tally(0)
-    if table.aggregates:
-        nothing = empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})
-        assert view.entity.ingestion
-        if view.entity.ingestion.is_snapshot and entries:
-            counted.breaches += _snapshot_breaches(view, nothing, entries, {entry.load: [] for entry in entries})
-        else:
-            counted.breaches += aggregate_breaches(table, nothing)
-        results = results_of(table, counted) + key_results(view.entity, nothing, Replace(), None, ())
-        enforce(view.entity.name, counted, results, way_out(view, is_invalid=False))
-        account(view.outcome, counted, results)
-
-
-def _aggregate_breaches(
-    view: TableView[Ledger], contract: IngestionContract, rows: DataFrame, origin: Provenance
-) -> list[Breach]:
-    """Judge each delivery, or each snapshot, apart from the others that share its commit."""
-    table = view.entity.table
-    if contract.is_snapshot and origin.entries:
-        files: dict[int, list[str]] = {}
-        for entry, name in zip(origin.entries, origin.names, strict=True):
-            files.setdefault(entry.load, []).append(name)
-        return _snapshot_breaches(view, rows, origin.entries, files)
-    if contract.is_snapshot or contract.source.format in ("kafka", "delta"):  # all that one run takes is one delivery
-        return aggregate_breaches(table, rows)
-    names = origin.names or [row[0] for row in rows.select(_LABEL).distinct().collect()]
-    return breaches_by_group(table.aggregates, rows, _LABEL, {name: [name] for name in names})
-
-
-def _snapshot_breaches(
-    view: TableView[Ledger], rows: DataFrame, entries: Sequence[Entry], files: Mapping[int, Sequence[str]]
-) -> list[Breach]:
-    """Judge each snapshot whole: a reload reads only some of its files, and the table has the others' rows."""
-    if view.table and view.options.reload:
-        loads = ", ".join(map(str, files))
-        staying = view.table.frame().where(f"{LOAD} IN ({loads}) AND NOT {rows_of(entries)}")
-        rows = union_of([rows, staying], fills_missing=True)
-    return breaches_by_group(view.entity.table.aggregates, rows, LOAD, files)
-
-
-def _remember(origin: Provenance, readings: Mapping[int, FileReading]) -> None:
-    """Tell the ledger how each delivery's files were read."""
-    if not origin.ledger:
+    if not table.aggregates:
         return
-    members: dict[int, list[FileReading]] = {}
-    for index, entry in enumerate(origin.entries):
-        members.setdefault(entry.id, []).append(readings.get(index, FileReading(())))
-    origin.ledger.readings = origin.ledger.readings.with_deliveries(members)
+    nothing = empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})
+    assert view.entity.ingestion
+    if view.entity.ingestion.is_snapshot and entries:
+        counted.breaches += snapshot_breaches(view, nothing, entries, {entry.load: [] for entry in entries})
+    else:
+        counted.breaches += aggregate_breaches(table, nothing)
+    results = results_of(table, counted) + key_results(view.entity, nothing, Replace(), None, ())
+    enforce(view.entity.name, counted, results, way_out(view, is_invalid=False))
+    account(view.outcome, counted, results)
 
 
 def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
@@ -244,67 +103,76 @@ def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
     return f"Mend the file, or change the check in {view.engine.project.label(view.entity.table_file)}."
 
 
-def _place(contract: IngestionContract, origin: Provenance) -> RowPlace | None:
-    """Return where a record is in its file or its topic, for messages that may not quote it."""
-    if contract.source.format == "kafka":
-        return RowPlace(f"'offset ' || {technical.ROW}", technical.ROW)
-    if not origin.names:
-        return None  # a stream's pull may hold only a part of a file
-    number = f"row_number() OVER (PARTITION BY {_LABEL} ORDER BY {technical.ROW})"
-    return RowPlace(f"coalesce({PLACE}, 'record ' || {number})", technical.ROW)
+def _with_new_columns(view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery) -> StagedDelivery:
+    """Stage the records again if they have shaped a bare column, or brought one that `merge_schema` adds."""
+    if not staged.plan.finds_shapes:
+        return staged
+    table = view.entity.table
+    fields = [member.staged.fields for member in staged.members]
+    columns = tuple(delivered_columns(known_columns(table, contract, view.table), fields, table, contract.source))
+    if columns == staged.plan.columns:
+        return staged
+    return staged.restage(plan_reading(view, contract, columns, staged.plan.in_folders))
 
 
-def _stamp(view: TableView[Ledger], frame: DataFrame, origin: Provenance) -> DataFrame:
-    stamps = {
-        technical.INGESTED_AT: f"TIMESTAMP {literal(view.now.isoformat())}",
-        INGESTED_DATE: f"CAST({origin.date} AS DATE)",
-        SOURCE_FILE: origin.source_file,
-        BATCH: f"{origin.batch}L",
-        LOAD: f"CAST({origin.load} AS LONG)",
-        FILE_ID: f"CAST({origin.file_id} AS LONG)",
-        technical.ROW: "CAST(__row AS LONG)",
-    }
-    declared = {name: column.data_type for name in stamps if (column := view.entity.table.column(name))}
-    typed = (
-        f"CAST({sql} AS {declared[n].sql}) AS {n}" if n in declared else f"{sql} AS {n}" for n, sql in stamps.items()
-    )
-    return frame.selectExpr("*", *typed, f"{origin.label} AS {_LABEL}")
+def _enforce(view: TableView[Ledger], verdicts: Verdicts) -> None:
+    breaches = verdicts.counted.breaches
+    is_invalid = any(breach.rule.check == SCHEMA for breach in breaches)
+    try:
+        enforce(view.entity.name, verdicts.counted, verdicts.results, way_out(view, is_invalid))
+    except DataError as error:
+        at_fault = (file for breach in breaches if breach.rule.action == "fail" for file in breach.files)
+        raise Refusal(str(error), error.checks, at_fault) from None
 
 
-def _filter(
-    view: TableView[Ledger], frame: DataFrame, contract: IngestionContract, conversion: Conversion
-) -> DataFrame:
-    """A row is never filtered out for a value that could not be read: it stays, and is invalid."""
-    wanted = f"NOT {TOMBSTONE}" if contract.source.tombstones == "skip" else "true"
-    if not contract.filter:
-        return frame.selectExpr("*", f"{wanted} AS {_KEPT}")
-    read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
-    undeclared = {name.lower(): name for name in conversion.undeclared}
-    for name in sorted(read - {name.lower() for name in frame.columns}):
-        if name not in undeclared:
-            hint = did_you_mean(name, [*(column.name for column in conversion.columns), *conversion.undeclared])
-            raise ContractError(f'{view.contract_file}: filter: "{name}" is neither declared nor in the files.{hint}')
-        value = f"from_json({RESCUED}, 'map<string,string>')[{literal(undeclared[name])}]"
-        frame = frame.selectExpr("*", f"{value} AS {quote_name(name)}")
-    kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(conversion.rules_of(read))}"
-    if contract.source.tombstones == "delete" and TOMBSTONE not in read:
-        kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
-    return frame.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
+def _remember_readings(staged: StagedDelivery, origin: Provenance) -> None:
+    """Tell the ledger how each delivery's files were read."""
+    if not origin.ledger:
+        return
+    by_delivery: dict[int, list[FileReading]] = {}
+    for member in staged.members:
+        by_delivery.setdefault(origin.files[member.file].entry.id, []).append(reading_of(member.staged, staged.plan))
+    origin.ledger.readings = origin.ledger.readings.with_deliveries(by_delivery)
 
 
-def _warn(view: TableView[Ledger], conversion: Conversion, origin: Provenance) -> None:
-    def where(files: Collection[int]) -> str:
-        return f" in {listed([origin.names[index] for index in sorted(files)], 3)}" if origin.names else ""
+def _warn_of_columns(view: TableView[Ledger], staged: StagedDelivery, origin: Provenance) -> bool:
+    """Warn of undeclared and absent columns, and of dates that were read by their values.
 
-    if undeclared := conversion.undeclared:
+    Returns whether a file has an undeclared column.
+    """
+    undeclared: dict[str, list[int]] = {}  # the files, by name
+    absent: dict[str, list[int]] = {}
+    dated: dict[str, list[int]] = {}  # the files, by the order that they show
+    for member in staged.members:
+        for name in undeclared_names(member.staged.fields, staged.plan.columns):
+            undeclared.setdefault(name, []).append(member.file)
+        for column in _absent_columns(member, staged.plan.columns) if origin.files else ():
+            absent.setdefault(column.name, []).append(member.file)
+        for order in sorted(member.staged.orders_used):
+            dated.setdefault(order, []).append(member.file)
+
+    def where(files: Iterable[int]) -> str:
+        return f" in {listed([origin.files[file].label for file in sorted(files)], 3)}" if origin.files else ""
+
+    if undeclared:
+        files = {file for having in undeclared.values() for file in having}
         view.warn(
-            f"{listed(list(undeclared), 10)}{where(set().union(*undeclared.values()))}: not in the contract, "
+            f"{listed(list(undeclared), 10)}{where(files)}: not in the contract, "
             f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
         )
-    for name, files in conversion.absent.items():
-        view.warn(f"{name}: absent{where(files)}, so it is null there.")
-    for order, dated in conversion.dated_by_file.items():
+    for name, lacking in absent.items():
+        view.warn(f"{name}: absent{where(lacking)}, so it is null there.")
+    for order, showing in dated.items():
         view.warn(
-            f"Dates{where(dated)} were read as {order}, which the values show. The next file may not: "
+            f"Dates{where(showing)} were read as {order}, which the values show. The next file may not: "
             f'set "source.date_order": "{order}" in {view.contract_file}.'
         )
+    return bool(undeclared)
+
+
+def _absent_columns(member: Member, columns: Sequence[Column]) -> list[Column]:
+    """Return the columns that are null in all of a member's rows, because it has nothing under their names."""
+    matched = match_names(member.staged.fields, columns)
+    if not matched or not member.staged.readable:
+        return []
+    return [column for column in columns if column.name not in matched and column.nullable and column.default is None]

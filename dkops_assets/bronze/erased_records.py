@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dkops_assets.bronze.landing import captured_values, folder_values, root_of
+from dkops_assets.bronze.landing import root_of
 from dkops_assets.bronze.survey import stated
 from dkops_assets.bronze.values import VARIANT_FIELDS, TextCaster, key_for
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column, TableKeys
 from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
 from dkops_assets.engine.sql import any_of, let, literal
+from dkops_assets.formats.path_values import captured_values, folder_values
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical import RESCUED

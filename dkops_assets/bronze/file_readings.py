@@ -1,40 +1,35 @@
 """Sums up what each file of a batch showed, for the ledger to remember once the file has left Landing."""
 
-from collections.abc import Sequence
-
-from dkops_assets.bronze.raw import Raw
-from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import VARIANT, quote_name
 from dkops_assets.engine.sql import comparable, enclosed
-from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.matching import undeclared_names
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.staged import StagedMember
+from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, MONTH_FIRST
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.state.readings import FileReading
 
+# A reading holds its file's signs as a sum of these.
+MARK_BITS = {DOT: 1, COMMA: 2}
+ORDER_BITS = {DAY_FIRST: 1, MONTH_FIRST: 2}
 
-def read_files(raws: Sequence[Raw], columns: Sequence[Column], source: Source) -> dict[int, FileReading]:
-    """Return the reading of each file that has records, by its index. The raws must have been converted."""
-    readings = {}
-    for raw in raws:
-        declared = {name for names in match_names(raw.fields, columns).values() for name in names}
-        own = {name: given for name, given in raw.fields.items() if not given.from_path}
-        types = tuple(
-            (name, given.type.sql) for name, given in own.items() if name not in declared and given.type != VARIANT
-        )
-        for file in raw.files:
-            names = tuple(name for name, given in own.items() if given.is_in(file) and file not in given.optional_in)
-            marks, orders = raw.signs.get(file, (0, 0))
-            was_surveyed = bool(marks) or not raw.proven
-            readings[file] = FileReading(
-                names,
-                types,
-                marks if was_surveyed else None,
-                orders,
-                raw.likely_dot,
-                source.decimal,
-                source.date_order,
-            )
-    return readings
+
+def reading_of(member: StagedMember, plan: ReadingPlan) -> FileReading:
+    """Return what the ledger remembers of one file, or of one member of an archive."""
+    if not member.records:
+        return FileReading(())
+    own = {name: summary for name, summary in member.fields.items() if not summary.from_path}
+    undeclared = [name for name in undeclared_names(member.fields, plan.columns) if name in own]
+    return FileReading(
+        names=tuple(name for name, summary in own.items() if summary.count == member.readable),
+        types=tuple((name, own[name].kind.sql) for name in undeclared if own[name].kind != VARIANT),
+        marks=sum(MARK_BITS[mark] for mark in member.marks),
+        orders=sum(ORDER_BITS[order] for order in member.orders),
+        likely_dot=member.likely_dot,
+        decimal=plan.source.decimal,
+        date_order=plan.source.date_order,
+    )
 
 
 def holds_own_value(column: Column) -> str:

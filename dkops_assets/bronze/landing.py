@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
-from urllib.parse import unquote
 
 from dkops_assets.contracts.source import Source
 from dkops_assets.formats.content.skipping import is_hidden, is_unfinished, looks_like_data
+from dkops_assets.formats.path_values import captured_values, folder_values
 from dkops_assets.storage.files import FileInfo, Storage
 
 _DELTA_LOG = "_delta_log"
@@ -109,25 +109,9 @@ def _table_above(root: str) -> str | None:
     return None
 
 
-def captured_values(name: str, source: Source) -> dict[str, str | None] | None:
-    """The columns that `columns_from_path` gives. None if the file does not match it."""
-    if not source.path_columns:
-        return {}
-    found = re.search(str(source.columns_from_path), name)
-    return {group: value or None for group, value in found.groupdict().items()} if found else None
-
-
 def gives_same_values(name: str, other: str, source: Source) -> bool:
     """Whether the same bytes give the same rows under both names."""
     return all(values(name) == values(other) for values in (folder_values, partial(captured_values, source=source)))
-
-
-def folder_values(name: str) -> dict[str, str | None]:
-    """The columns that `key=value` folders give."""
-    pairs = (segment.partition("=") for segment in name.split("/")[:-1] if segment.find("=") > 0)
-    return {
-        unquote(key): None if value in ("", "__HIVE_DEFAULT_PARTITION__") else unquote(value) for key, _, value in pairs
-    }
 
 
 def _split_glob(path: str) -> tuple[str, list[str], list[str]]:

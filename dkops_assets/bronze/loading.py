@@ -1,22 +1,20 @@
 """Plans the one commit of a batch of files, and what becomes of their deliveries in the ledger."""
 
 from collections import Counter
-from collections.abc import Sequence
 
-from dkops_assets.bronze.delivery import Provenance, Refusal, deliver, judge_no_records
+from dkops_assets.bronze.delivery import Refusal, deliver, judge_no_records
 from dkops_assets.bronze.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.landing import Listing
 from dkops_assets.bronze.numbering import Numbering
 from dkops_assets.bronze.overwrites import Overwrite, is_read_as_dated_snapshots, refuse_lost_records
-from dkops_assets.bronze.reading import Batch, open_batch, refuse_unreadable, stage_files
+from dkops_assets.bronze.provenance import DeliveredFile, Provenance
+from dkops_assets.bronze.reading import Batch, refuse_unreadable, stage_files
 from dkops_assets.bronze.renames import note_last_with_rows
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.retraction import row_counts
 from dkops_assets.bronze.skipped import LISTED
 from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.engine.sql import lookup
 from dkops_assets.errors import DataError
-from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
@@ -39,14 +37,14 @@ def load_batch(
     if not batch.files or (contract.is_snapshot and len(batch.files) < len(files)):
         return view
     ledger = ledger_of(view)
-    held = [numbering.hold(ledger, file, copy.digest) for file, copy in zip(batch.files, batch.spooled, strict=True)]
+    held = [numbering.hold(ledger, file, copy.digest) for file, copy in zip(batch.files, batch.results, strict=True)]
     view = yield PlannedWrite(None, ledger)
     change = Replacement(view)
     if contract.is_snapshot:
         change.start_snapshot(whole)
     outdated = {
         file.name: _outdated(view, contract, change.ledger, file.name, record, not copy.records and not copy.error)
-        for file, record, copy in zip(batch.files, held, batch.spooled, strict=True)
+        for file, record, copy in zip(batch.files, held, batch.results, strict=True)
     }
     entries = _enter(change, batch.files, held, outdated, numbering.load)
     if change.mode != Append():
@@ -75,7 +73,7 @@ def reload_batch(
     if not batch.files:
         return view
     change, before, entries = Replacement(view), [], []
-    for file, copy in zip(batch.files, batch.spooled, strict=True):
+    for file, copy in zip(batch.files, batch.results, strict=True):
         old = change.ledger.newest(file.name)
         assert old
         before.append(old)
@@ -171,27 +169,13 @@ def _read(
     refuse_unreadable(view, contract, listing, batch)
     names, details = [listing.label(file.name) for file in batch.files], view.outcome.details
     details["files"], details["file_count"] = names[:LISTED], details.get("file_count", 0) + len(names)
-    if not batch.parts:
+    if not batch.staged.records:
         judge_no_records(view, entries)
         return change.planned(Write())
-
-    def each(by_file: Sequence[object], kind: str) -> str:
-        values = [by_file[member.file] for member in batch.members]
-        return lookup(values, kind, FILE_INDEX) if len(set(values)) > 1 else lookup(values[:1], kind, "0")
-
-    origin = Provenance(
-        change.ledger.batch,
-        each([entry.load for entry in entries], "long"),
-        each([entry.id for entry in entries], "long"),
-        each([entry.date for entry in entries], "string"),
-        each([file.path for file in batch.files], "string"),
-        each(names, "string"),
-        [names[member.file] for member in batch.members],
-        sum(spooled.records for spooled in batch.spooled),
-        entries=[entries[member.file] for member in batch.members],
-        ledger=change.ledger,
-    )
-    return change.planned(deliver(view, contract, open_batch(view, contract, batch), origin, change.mode))
+    paths = [file.path for file in batch.files]
+    files = [DeliveredFile(*of_file) for of_file in zip(entries, paths, names, strict=True)]
+    origin = Provenance(change.ledger.batch, view.now, files, change.ledger)
+    return change.planned(deliver(view, contract, batch.staged, origin, change.mode))
 
 
 def _culprits(error: DataError, listing: Listing, batch: Batch) -> list[int]:

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.values import VARIANT_FIELDS
-from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS
-from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import json_of, literal, lookup, row_json
+from dkops_assets.contracts.types import VARIANT, Type, quote_name
+from dkops_assets.engine.sql import literal, row_json
 from dkops_assets.errors import DataError
-from dkops_assets.formats.matching import competing
-from dkops_assets.formats.parts import FILE_INDEX, CellsPart, Member, NativePart, Part, PlainPart
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.formats.parts import FILE_INDEX
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame
 
 # Ids rise within a task, and a task reads one block of a file from its start.
 ROW_ORDER = "shiftleft(_metadata.file_block_start DIV 1024, 33) + (monotonically_increasing_id() & 8589934591)"
@@ -64,66 +59,6 @@ class Raw:
     carried: list[str] = field(default_factory=list)  # columns that pass through as they are
     place: str = "NULL"  # where a person finds the record in its file, as far as that is known
     signs: dict[int, tuple[int, int]] = field(default_factory=dict)  # by file: the marks and date orders seen so far
-
-
-def read_parts(
-    spark: SparkSession, folder: str, part: Part, source: Source, in_folders: Mapping[str, Collection[int]]
-) -> list[Raw]:
-    """Files are read apart where one's key or folder could decide another's column. `in_folders` is by loose name."""
-    raw = _read_part(spark, folder, part, source)
-    contested = {*competing(raw.fields), *(name for name in raw.fields if loose(name) in in_folders)}
-    rivals = [*(raw.fields[name].files for name in contested), *in_folders.values()]
-    groups: dict[tuple[bool, ...], list[int]] = {}
-    for file in raw.files if rivals else ():
-        groups.setdefault(tuple(having is None or file in having for having in rivals), []).append(file)
-    return [_only(raw, files) for files in groups.values()] if len(groups) > 1 else [raw]
-
-
-def in_member_order(frame: DataFrame, members: Sequence[Member]) -> DataFrame:
-    """The members of an archive are one delivery. 14 bits for the member, 19 for the block, and 30 for the row."""
-    from pyspark.sql.functions import expr
-
-    position = lookup([member.position for member in members], "long", FILE_INDEX)
-    row = f"shiftleft({position}, 49) + shiftleft(shiftright(__row, 43), 30) + (__row & {2**30 - 1})"
-    return frame.withColumn("__row", expr(row))
-
-
-def _only(raw: Raw, files: list[int]) -> Raw:
-    fields = {
-        name: replace(given, files=given.files and given.files.intersection(files))
-        for name, given in raw.fields.items()
-        if given.files is None or not given.files.isdisjoint(files)
-    }
-    frame = raw.frame.where(f"{FILE_INDEX} IN ({', '.join(map(str, files))})")
-    return replace(raw, frame=frame, files=tuple(files), fields=fields)
-
-
-def _read_part(spark: SparkSession, folder: str, part: Part, source: Source) -> Raw:
-    path = literal_path(f"{folder}/{part.folder}")
-    if isinstance(part, PlainPart):
-        schema = ", ".join([f"{FILE_INDEX} INT", *(f"{quote_name(name)} {kind.sql}" for name, kind in part.fields)])
-        frame = spark.read.schema(schema).options(**part.options | {"mode": "FAILFAST"}).format(part.format).load(path)
-        raw = named_fields(frame.selectExpr("*", f"{ROW_ORDER} AS __row"), part.files, dict(part.fields))
-        for name, given in raw.fields.items():
-            optional_in = frozenset(file for file, keys in part.optional.items() if name in keys)
-            raw.fields[name] = replace(given, optional_in=optional_in)
-        raw.proven, raw.likely_dot = True, part.options.get("sep") != ";"
-        return raw
-    if isinstance(part, NativePart):
-        frame = spark.read.format(part.format).options(**source.options | {"pathGlobFilter": "*"}).load(path)
-        index = "CAST(substring_index(_metadata.file_name, '.', 1) AS INT)"
-        ordered = frame.selectExpr("*", f"{index} AS {FILE_INDEX}", f"{ROW_ORDER} AS __row")
-        return named_fields(ordered, part.files, types_of(frame))
-    if isinstance(part, CellsPart):
-        frame = spark.read.schema(f"{_STAGED}, __line LONG, __cells ARRAY<STRING>").parquet(path)
-        fields = {name: Field(f"get(__cells, {index})", STRING) for index, name in enumerate(part.header)}
-        header = f"array({', '.join(map(literal, part.header))})"
-        record = f"coalesce(__record, {json_of(f'map_from_arrays({header}, __cells)')})"
-        return Raw(
-            frame, part.files, fields, record, "__error", likely_dot=part.separator != ";", place="'line ' || __line"
-        )
-    raw = json_records(spark.read.schema(_STAGED).parquet(path), part.files, source)
-    return replace(raw, place="'record ' || (__row + 1)")
 
 
 def named_fields(frame: DataFrame, files: tuple[int, ...], types: dict[str, Type]) -> Raw:

@@ -6,22 +6,20 @@ delivery did not have.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.file_readings import holds_own_value, rescued_keys
-from dkops_assets.bronze.raw import Raw
+from dkops_assets.bronze.file_readings import holds_own_value, reading_of, rescued_keys
+from dkops_assets.bronze.provenance import Provenance
 from dkops_assets.bronze.replacing import ledger_of
+from dkops_assets.bronze.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.names import loose, signs
-from dkops_assets.contracts.table import Column
 from dkops_assets.formats.matching import match_names
-from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.technical import FILE_ID, LOAD
-from dkops_assets.state.ledger import Entry, Ledger
-from dkops_assets.state.readings import FileReading
+from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.outcome import SCHEMA
@@ -60,22 +58,17 @@ class Renames:
     """Compares each file of a batch with the delivery before it, which may be in the table or in the same batch."""
 
     def __init__(
-        self,
-        view: TableView[Ledger],
-        contract: IngestionContract,
-        columns: Sequence[Column],
-        raws: Sequence[Raw],
-        entries: Sequence[Entry],
-        readings: Mapping[int, FileReading],
+        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
     ) -> None:
-        """`entries` and `readings` are by a file's index. A stream that Spark reads has no entries."""
-        self._view, self._contract, self._columns = view, contract, columns
-        self._entries, self._readings = entries, readings
-        self._odd: dict[int, _Difference] = {}  # the files that both lack and bring a column, by the contract
+        """Here each member of an archive counts as a file, and is known by its key. A stream has no files."""
+        self._view, self._contract, self._columns = view, contract, staged.plan.columns
         takes_any_column = view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
-        if entries and not takes_any_column:
-            for raw in raws:
-                self._compare_with_contract(raw)
+        members = staged.members if origin.files and not takes_any_column else ()
+        self._entries = {member.key: origin.files[member.file].entry for member in members}
+        self._readings = {m.key: reading_of(m.staged, staged.plan) for m in members if m.staged.records}
+        self._odd: dict[int, _Difference] = {}  # the files that both lack and bring a column, by the contract
+        for member in members:
+            self._compare_with_contract(member)
 
     @cached_property
     def are_suspected(self) -> bool:
@@ -86,14 +79,11 @@ class Renames:
         headers.update(header for of_delivery in self._stored.values() for header in of_delivery)
         return any(self._since(header, odd).is_rename for odd in set(self._odd.values()) for header in headers)
 
-    def rules(self, valid_rows: DataFrame) -> list[Rule]:
-        """Return a rule for each kind of rename, which all records of the files at fault break.
+    def find(self, giving_rows: Collection[int]) -> list[tuple[Rule, list[int]]]:
+        """Return a rule for each kind of rename, with the files at fault. All their records break it.
 
-        `valid_rows` are those that the batch would write if no column had been renamed.
+        `giving_rows` are the files of which the batch would write a row if no column had been renamed.
         """
-        if not self.are_suspected:
-            return []
-        giving_rows = {row[0] for row in valid_rows.select(FILE_INDEX).distinct().collect()}
         at_fault: dict[_Difference, list[int]] = {}
         last_arrival: _Arrival = (0, 0)
         last_headers: list[_Header] = []
@@ -107,19 +97,17 @@ class Renames:
                 at_fault.setdefault(rename, []).append(file)
             elif file in giving_rows:
                 last_arrival, last_headers = self._arrival(file), [self._readings[file].names]
-        return [self._rule(rename, files) for rename, files in at_fault.items()]
+        return [(self._rule(rename), files) for rename, files in at_fault.items()]
 
-    def _compare_with_contract(self, raw: Raw) -> None:
-        matched = match_names(raw.fields, self._columns)
+    def _compare_with_contract(self, member: Member) -> None:
+        if member.key not in self._readings:
+            return
+        matched = match_names(member.staged.fields, self._columns)
         declared = {name for names in matched.values() for name in names}
-        for file in raw.files:
-            brought = tuple(name for name in self._readings[file].names if name not in declared)
-            if not brought:
-                continue
-            present = {column for column, names in matched.items() if any(raw.fields[n].is_in(file) for n in names)}
-            lacking = tuple(column.name for column in self._columns if column.name not in present)
-            if lacking:
-                self._odd[file] = _Difference(lacking, brought)
+        brought = tuple(name for name in self._readings[member.key].names if name not in declared)
+        lacking = tuple(column.name for column in self._columns if column.name not in matched)
+        if brought and lacking:
+            self._odd[member.key] = _Difference(lacking, brought)
 
     def _arrival(self, file: int) -> _Arrival:
         return self._entries[file].load, self._entries[file].id
@@ -151,7 +139,7 @@ class Renames:
         table = self._view.table
         if not table or not table.column(LOAD):
             return {}
-        loads = [entry.load for entry in self._entries]
+        loads = [entry.load for entry in self._entries.values()]
         before = table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")[0]["n"] or 0
         found = table.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}")
         ledger = ledger_of(self._view)
@@ -177,12 +165,11 @@ class Renames:
             headers[number] = [(*filled, *keys)]
         return headers
 
-    def _rule(self, rename: _Difference, files: Sequence[int]) -> Rule:
+    def _rule(self, rename: _Difference) -> Rule:
         contract_file = self._view.engine.project.label(self._view.entity.table_file)
         new = listed([f'"{name}"' for name in rename.brought])
         complaint = (
             f"was in the last delivery and is absent now, while {new} came in. If the sender renamed it, add the new "
             f'name to its "aliases" in {contract_file}. If not, declare what came in'
         )
-        in_files = f"{FILE_INDEX} IN ({', '.join(map(str, files))})"
-        return Rule(SCHEMA, listed(rename.lacking), complaint, self._contract.invalid_action, in_files)
+        return Rule(SCHEMA, listed(rename.lacking), complaint, self._contract.invalid_action)

@@ -7,6 +7,7 @@ from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.technical import BATCH, LOAD
 from dkops_assets.state.ledger import Ledger, SnapshotLoad
 from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.tables.arrow_rows import ArrowRows
 from dkops_assets.tables.write import Append, Mode, Replace, Write
 
 
@@ -68,7 +69,7 @@ class Replacement:
         if self.mode == Append() and not (write.count or write.offered):
             rows = None
         elif rows is None and table:
-            rows = empty_frame(self._view.engine.spark, table.types)
+            rows = ArrowRows.empty(table.types, self._view.staging)
         if rows is not None:
             self.ledger.written = batch
         elif write.rejected is None:

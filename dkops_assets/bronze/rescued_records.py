@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.bronze.contract_edits import earlier_type
-from dkops_assets.bronze.conversion import RECORD, Conversion
 from dkops_assets.bronze.file_readings import holds_own_value
 from dkops_assets.bronze.raw import Field, Raw, StoredValue
 from dkops_assets.bronze.rescued_values import as_in_file
+from dkops_assets.bronze.sql_conversion import RECORD, Conversion
 from dkops_assets.bronze.stored_files import StoredFile
 from dkops_assets.bronze.survey import source_for
 from dkops_assets.bronze.unfilled_columns import takes_default

@@ -4,7 +4,7 @@ A dated snapshot may be empty. No row then tells Silver its date, but its path c
 """
 
 from dkops_assets.bronze.columns import known_columns
-from dkops_assets.bronze.landing import captured_values, folder_values, root_of
+from dkops_assets.bronze.landing import root_of
 from dkops_assets.bronze.overwrites import promotions_of
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.retraction import row_counts
@@ -15,6 +15,7 @@ from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING
 from dkops_assets.engine.sql import constants
 from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.path_values import captured_values, folder_values
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import INGESTED_DATE, SOURCE_FILE
 from dkops_assets.state.ledger import Entry, Ledger, RowlessDeliveries

@@ -212,7 +212,7 @@ def _in_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) 
 
 
 def _delivered(view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement) -> PlannedWrite:
-    from dkops_assets.bronze.delivery import Provenance, deliver
+    from dkops_assets.bronze.sql_delivery import Provenance, deliver
 
     raw = _raw(view, ingest, rows)
     raw.carried += [_SOURCE, _FILE]

@@ -1,7 +1,8 @@
 """Matches a file's column names to a contract's."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 from dkops_assets.contracts.names import UNSIGNED, loose, signs
 from dkops_assets.contracts.table import Column
@@ -25,6 +26,12 @@ def match_names(names: Iterable[str], columns: Sequence[Column]) -> dict[str, li
                     taken.add(name)
             free = [name for name in free if name not in taken]
     return _across_signs(free, given, columns) | matched if free else matched
+
+
+def undeclared_names(names: Collection[str], columns: Sequence[Column]) -> list[str]:
+    """Return the names that fill no column."""
+    taken = {name for found in match_names(names, columns).values() for name in found}
+    return [name for name in names if name not in taken]
 
 
 def _signed(name: str) -> str:
@@ -55,3 +62,10 @@ def competing(names: Iterable[str]) -> set[str]:
     for name in names:
         alike.setdefault(loose(name), []).append(name)
     return {name for group in alike.values() if len(set(map(signs, group))) > 1 for name in group}
+
+
+@lru_cache(maxsize=4096)
+def pair_fields(keys: tuple[str, ...], declared: tuple[str, ...]) -> dict[str, str]:
+    """Return the key that fills each declared field of a STRUCT. Fields match as columns do."""
+    fields = [Column.model_construct(name=name, type="STRING") for name in declared]
+    return {name: found[0] for name, found in match_names(keys, fields).items()}

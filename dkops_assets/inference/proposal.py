@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from dkops_assets.bronze.landing import folder_values, list_landing
+from dkops_assets.bronze.landing import list_landing
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import STRING, VOID, from_schema_json
 from dkops_assets.errors import DataError
 from dkops_assets.formats.csv.splitting import Quoted
+from dkops_assets.formats.path_values import folder_values
 from dkops_assets.inference.choosing import CHOICES, Chooser, common_type, null_values, shown
 from dkops_assets.inference.evidence import Evidence
 from dkops_assets.inference.naming import aliases_of, column_names

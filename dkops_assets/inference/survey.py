@@ -14,7 +14,7 @@ from dkops_assets.formats.content.archives import unpacked
 from dkops_assets.formats.content.encoding import Text, decoded
 from dkops_assets.formats.content.streams import binary_kind, head_of, private_copy, size_of, text_kind
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
-from dkops_assets.formats.csv.records import CsvRecords
+from dkops_assets.formats.csv.records import CsvRows
 from dkops_assets.formats.json.scanner import JsonRecord, json_records
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.workbooks.workbook import MAGIC, AmbiguousSheet, Workbook
@@ -95,7 +95,7 @@ def _read_csv(survey: Survey, text: Text) -> None:
     marking = replace(layout, dialect=replace(layout.dialect, nulls=NULLS))  # so that a quoted one is told apart
 
     def rows() -> Iterator[tuple[list[str], int]]:
-        for cells, record, fault in CsvRecords(text, marking, source):
+        for cells, record, fault in CsvRows(marking).read_all(text):
             if cells:
                 yield cells, len(record)
             else:

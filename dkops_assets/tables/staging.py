@@ -38,7 +38,7 @@ class Staging:
     folder: str
 
     @property
-    def _is_on_disk(self) -> bool:
+    def is_on_disk(self) -> bool:
         """A Volume looks like a disk, but its files can only be written once, from start to end."""
         return not (is_url(self.folder) or self.engine.settings.on_databricks)
 
@@ -48,7 +48,7 @@ class Staging:
     @contextmanager
     def local(self, folder: str) -> Iterator[Path]:
         """A folder on this disk, whose files are at `folder` afterwards."""
-        if self._is_on_disk:
+        if self.is_on_disk:
             Path(folder).mkdir(parents=True)
             yield Path(folder)
             return
@@ -59,7 +59,7 @@ class Staging:
     @contextmanager
     def on_this_disk(self) -> Iterator[Path]:
         """A folder for files that Spark never sees."""
-        parent = self.folder if self._is_on_disk else None
+        parent = self.folder if self.is_on_disk else None
         if parent:
             Path(parent).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="dkops-", dir=parent) as folder:

@@ -21,7 +21,7 @@ BROKEN = "__broken"  # the rules that a row breaks, as (rule, value); null for a
 ERASED = "__erased"  # true for the row of an erased subject, which is not kept either
 BROKEN_TYPE = "ARRAY<STRUCT<rule: INT, value: STRING>>"
 NONE_BROKEN = f"CAST(NULL AS {BROKEN_TYPE})"
-_SAMPLES, _SAMPLE_LENGTH = 5, 300
+MOST_SAMPLES, _SAMPLE_LENGTH = 5, 300
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,19 @@ class Rule:
     broken: str = "false"
     sample: str | None = None
     about: str = ""  # what the complaint is about, where no sample is shown
+
+    @property
+    def rejects(self) -> bool:
+        """Whether a row that breaks the rule stays out of the table."""
+        return self.action in ("fail", "quarantine")
+
+    def explain(self, value: str | None) -> str:
+        """Return the reason that quarantine gives for a row with this sample. `quarantine_rows` says it in SQL."""
+        if not self.complaint:
+            return f"{self.subject}: {value}"
+        if value is None:
+            return f"{self.subject}: {self.complaint}"
+        return f'{self.subject}: "{value}" {self.complaint}'
 
 
 @dataclass(frozen=True)
@@ -131,7 +144,7 @@ def broke(numbers: Sequence[int]) -> str:
 
 
 def is_rejected(rules: Sequence[Rule]) -> str:
-    return broke([number for number, rule in enumerate(rules) if rule.action in ("fail", "quarantine")])
+    return broke([number for number, rule in enumerate(rules) if rule.rejects])
 
 
 def tally(
@@ -175,10 +188,10 @@ def tally(
     )
     by_rule = by_file.groupBy("rule").agg(
         expr("sum(n)"),
-        expr(f"slice(array_distinct(array_compact(flatten(collect_list(samples)))), 1, {_SAMPLES})"),
-        expr(f"slice(sort_array(collect_list(file)), 1, {_SAMPLES + 1})"),
+        expr(f"slice(array_distinct(array_compact(flatten(collect_list(samples)))), 1, {MOST_SAMPLES})"),
+        expr(f"slice(sort_array(collect_list(file)), 1, {MOST_SAMPLES + 1})"),
         expr("min(example)"),
-        expr(f"slice(sort_array(collect_list(concat(file, ' (first at ', first_place, ')'))), 1, {_SAMPLES + 1})"),
+        expr(f"slice(sort_array(collect_list(concat(file, ' (first at ', first_place, ')'))), 1, {MOST_SAMPLES + 1})"),
     )
     for number, count, samples, files, example, places in sorted(by_rule.collect()):
         result.breaches.append(Breach(rules[number], count, tuple(samples), tuple(files), example, tuple(places)))

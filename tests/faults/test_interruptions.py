@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dkops_assets.formats.spool import Spool
+from dkops_assets.formats.staging import Stager
 from dkops_assets.runner import table_run
 from dkops_assets.state import owners
 from dkops_assets.tables.snapshot import Snapshot
@@ -86,7 +86,7 @@ def test_the_harness_fails_without_the_lock(victim, undisturbed, monkeypatch):
 
 @pytest.mark.parametrize("fate", ["changed", pytest.param("removed", marks=long)])
 def test_a_file_that_does_not_hold_still_waits_for_the_next_run(victim, fate, monkeypatch):
-    add, file = Spool.add, victim.root / "landing/orders/c.json"
+    add, file = Stager.stage_file, victim.root / "landing/orders/c.json"
 
     def meddling(self, index, name, stream):
         if name == file.name:
@@ -94,7 +94,7 @@ def test_a_file_that_does_not_hold_still_waits_for_the_next_run(victim, fate, mo
         return add(self, index, name, stream)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Spool, "add", meddling)
+        patch.setattr(Stager, "stage_file", meddling)
         assert "changed while being read" in victim.run("bronze_orders")["bronze_orders"].warnings[0]
     victim.run("bronze_orders")
     assert [id for (id,) in victim.rows("bronze_orders", "id")] == [1, 2, 4] + [9] * (fate == "changed")

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from dkops_assets.formats import limits
+from tests.formats.reading import Bad, as_split, read, stage
 from tests.formats.samples import zipped
-from tests.formats.spooling import Bad, read, spool, staged
 
 ROWS = b"id\n" + b"".join(b"%d\n" % n for n in range(500))
 PACKERS = {
@@ -20,8 +20,8 @@ PACKERS = {
 
 
 def error_of(folder, content):
-    (result,), (part,) = spool(folder, [content], "id LONG")
-    assert staged(folder, part) == [Bad(result.error)]
+    (result,), rows = stage(folder, [content], "id LONG")
+    assert as_split(rows) == [Bad(result.error)]
     return result.error
 
 
@@ -42,13 +42,13 @@ def test_archives_that_were_joined_are_read_to_the_end(tmp_path, kind):
 
 def test_members_are_read_in_name_order_and_those_left_out_are_named(tmp_path):
     members = {"b.csv.gz": gzip.compress(b"id\n2\n"), "a.csv": "id\n1\n", "README.txt": "Hello", "_c.csv": "id\n3\n"}
-    (result,), (part,) = spool(tmp_path, [zipped(members | {"__MACOSX/._a.csv": b"\0\5"})], "id LONG")
-    assert staged(tmp_path, part) == [{"id": "1"}, {"id": "2"}]
+    (result,), rows = stage(tmp_path, [zipped(members | {"__MACOSX/._a.csv": b"\0\5"})], "id LONG")
+    assert as_split(rows) == [{"id": "1"}, {"id": "2"}]
     assert result.notes == ("README.txt, _c.csv in it: not read, because of the name.",)
 
 
 def test_a_member_of_another_kind_is_named(tmp_path):
-    (result,), _ = spool(tmp_path, [zipped({"a.csv": "id\n1\n", "b.csv": "<html>"})], "id LONG")
+    (result,), _ = stage(tmp_path, [zipped({"a.csv": "id\n1\n", "b.csv": "<html>"})], "id LONG")
     assert result.records == 2
     assert result.error.startswith("in b.csv, the file is an HTML page")
 

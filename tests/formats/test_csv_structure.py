@@ -1,12 +1,14 @@
 import gzip
+import io
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkops_assets.formats.csv.splitting import lines_of
+from dkops_assets.formats.content import lines
+from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
-from tests.formats.spooling import Bad, read, spool
+from tests.formats.reading import Bad, read, stage
 
 SPEC = "id INTEGER; name STRING"
 CLEAN = "id,name\n1,Peña €\n2,Ana\n"
@@ -138,7 +140,7 @@ def test_the_encoding_is_decided_on_the_whole_file(tmp_path):
     ],
 )
 def test_what_is_skipped_or_guessed_earns_a_note(tmp_path, content, note):
-    (result,), _ = spool(tmp_path, [content], SPEC)
+    (result,), _ = stage(tmp_path, [content], SPEC)
     assert note in " ".join(result.notes)
 
 
@@ -169,6 +171,9 @@ def test_an_oversized_record_costs_only_itself(tmp_path):
     assert read(tmp_path, content, SPEC) == rows("a", Bad("16 MiB"), "c")
 
 
-@given(st.lists(st.text("a\r\n", max_size=4)))
-def test_lines_do_not_depend_on_where_the_text_was_cut(pieces):
-    assert list(lines_of(pieces)) == "".join(pieces).splitlines(keepends=True)
+@given(st.text("a\r\n", max_size=20), st.integers(1, 5))
+def test_lines_do_not_depend_on_where_the_text_was_cut(content, block_size):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "BLOCK_SIZE", block_size)
+        blocks = list(lines.line_blocks(Text(io.BytesIO(content.encode()), 0, "utf-8", True, False)))
+    assert [line.as_py().decode() for block in blocks for line in block] == content.splitlines(keepends=True)

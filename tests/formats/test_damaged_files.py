@@ -1,4 +1,4 @@
-"""Whatever happens to a file's bytes, the spool answers with records and reasons, and never with a traceback."""
+"""Whatever happens to a file's bytes, staging answers with records and reasons, and never with a traceback."""
 
 import gzip
 import io
@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dkops_assets.inference.survey import survey_file
+from tests.formats.reading import read
 from tests.formats.samples import avro, parquet
-from tests.formats.spooling import read
 from tests.support import jsonl
 
 RECORDS = [{"id": n, "name": "Peña", "tags": [{"id": n}]} for n in range(3)]
@@ -30,7 +30,7 @@ EDITS = st.lists(st.tuples(st.floats(0, 1), st.sampled_from([0, 1, 5, 999]), st.
 @given(st.data(), EDITS)
 def test_damaged_text(tmp_path_factory, format, data, edits):
     content = damaged(data.draw(st.sampled_from(SOUND[format])), edits)
-    records = read(tmp_path_factory.mktemp("spool"), content, "id LONG; name STRING", format)
+    records = read(tmp_path_factory.mktemp("staged"), content, "id LONG; name STRING", format)
     assert all(isinstance(json.loads(record), dict) for record in records if isinstance(record, str))
 
 

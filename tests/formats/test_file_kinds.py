@@ -5,8 +5,8 @@ import random
 import pytest
 
 from dkops_assets.formats.content.streams import digest_of
+from tests.formats.reading import Bad, as_split, stage
 from tests.formats.samples import avro, parquet, zipped
-from tests.formats.spooling import Bad, spool, staged
 
 CASES = [
     ("csv", zipped({"xl/workbook.xml": ""}), "Excel workbook"),
@@ -33,9 +33,9 @@ CASES = [
 
 @pytest.mark.parametrize(("format", "content", "cause"), CASES, ids=[case[2] for case in CASES])
 def test_a_file_that_cannot_be_read_is_one_invalid_record(tmp_path, format, content, cause):
-    (result,), (part,) = spool(tmp_path, [content], "id LONG", format)
+    (result,), rows = stage(tmp_path, [content], "id LONG", format)
     assert cause in result.error
-    assert staged(tmp_path, part) == [Bad(cause)]
+    assert as_split(rows) == [Bad(cause)]
     assert result.digest == digest_of(io.BytesIO(content))
 
 
@@ -47,19 +47,14 @@ def test_a_file_that_cannot_be_read_is_one_invalid_record(tmp_path, format, cont
     ],
     ids=["parquet", "avro"],
 )
-def test_binary_files_are_grouped_by_schema(tmp_path, format, contents):
-    results, parts = spool(tmp_path, contents, "id LONG", format)
+def test_binary_files_of_one_delivery_may_differ_in_their_types(tmp_path, format, contents):
+    results, rows = stage(tmp_path, contents, "id LONG", format)
     assert [result.records for result in results] == [2, 1, 1, 0]
-    assert [part.files for part in parts] == [(0, 2), (1,)]
-    assert (tmp_path / parts[0].folder / f"0.{format}").read_bytes() == contents[0]
+    assert [(row["id"], bool(row["__faults"])) for row in rows] == [(1, False), (2, False), (None, True), (3, False)]
 
 
-def test_untidy_files_with_the_same_columns_share_a_scan(tmp_path):
-    _, (part,) = spool(tmp_path, ["id,name\n 1,a\n", "NAME\tId\nb\t 2\n"], "id LONG; name STRING")
-    assert staged(tmp_path, part) == [{"id": " 1", "name": "a"}, {"id": " 2", "name": "b"}]
-
-
-def test_many_small_files_become_few(tmp_path):
-    _, parts = spool(tmp_path, [f"id\n{' ' * (n % 2)}{n}\n" for n in range(200)], "id LONG")
-    assert [len(part.files) for part in parts] == [100, 100]
-    assert sum(path.is_file() for path in tmp_path.rglob("*")) == 2
+def test_many_small_files_become_one_however_they_are_written(tmp_path):
+    contents = [f"id,name\n {n},a\n" if n % 2 else f"NAME\tId\na\t{n}\n" for n in range(200)]
+    _, rows = stage(tmp_path, contents, "id LONG; name STRING")
+    assert [(row["id"], row["name"]) for row in rows] == [(n, "a") for n in range(200)]
+    assert sum(path.is_file() for path in tmp_path.rglob("*")) == 1

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
-from tests.formats.spooling import Bad, read
+from tests.formats.reading import Bad, read, stage
 
 SPEC = "id INTEGER; n DECIMAL(38,2)"
 A, B = '{"id": 1, "n": 12345678901234567890.10}', '{"id": 2}'
@@ -48,10 +48,11 @@ def test_an_array_larger_than_the_buffer(tmp_path, indent):
     assert list(map(json.loads, read(tmp_path, json.dumps(records, indent=indent), SPEC, "json"))) == records
 
 
-def test_numbers_that_spark_would_refuse_or_respell_are_quoted(tmp_path):
-    content = '{"V": 1.10, "n": 1.10, "x": {"V": 2.0, "s": "NaN"}, "y": [NaN, -Infinity]}'
-    expected = '{"V": "1.10", "n": 1.10, "x": {"V": 2.0, "s": "NaN"}, "y": ["NaN", "-Infinity"]}'
-    assert read(tmp_path, content, "v STRING; n DOUBLE", "json") == [expected]
+def test_a_number_keeps_its_spelling_as_text_and_nan_is_read(tmp_path):
+    content = '{"V": 1.10, "n": -Infinity, "x": {"V": 2.0, "s": "NaN"}, "y": [NaN, 1.50]}'
+    _, [row] = stage(tmp_path, [content], "v STRING; n DOUBLE", "json")
+    assert (row["v"], row["n"]) == ("1.10", float("-inf"))
+    assert row["_rescued_data"] == '{"x":{"V":2,"s":"NaN"},"y":["NaN",1.5]}'
 
 
 def test_an_oversized_record_costs_only_itself(tmp_path):

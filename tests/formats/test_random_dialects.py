@@ -13,7 +13,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.formats.spooling import read
+from tests.formats.reading import read
 
 SPEC = "id LONG!; city STRING; amount DECIMAL(12,2); day DATE; paid BOOLEAN"
 HEADERS = (("id", "city", "amount", "day", "paid"), ("ID", " City ", "AMOUNT", "Dáy", "Paid?"))
@@ -83,10 +83,10 @@ def as_json(chance, table):
 
 @settings(max_examples=300)
 @given(st.lists(st.lists(st.text('a1 ñ,;|\t"\\\n', max_size=5), min_size=2, max_size=2), max_size=5), st.randoms())
-def test_any_cells_survive_the_spool(tmp_path_factory, cells, chance):
+def test_any_cells_survive_staging(tmp_path_factory, cells, chance):
     rows = [[f"r{index}", *row] for index, row in enumerate(cells)]
     content = saved(chance, ["id", "x", "y"], rows)
-    found = read(tmp_path_factory.mktemp("spool"), content, "id STRING; x STRING; y STRING")
+    found = read(tmp_path_factory.mktemp("staged"), content, "id STRING; x STRING; y STRING")
     assert found == [{"id": id, "x": x or None, "y": y or None} for id, x, y in rows]
 
 

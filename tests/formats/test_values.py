@@ -1,13 +1,18 @@
 """Text becomes the value that its writer meant, or is invalid."""
 
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
-from dkops_assets.bronze.values import COMMA, DOT, LIKELY_DOT, UNKNOWN, TextCaster
 from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.types import STRING, parse_type
+from dkops_assets.contracts.types import parse_type
+from dkops_assets.formats.records import BULK_ROWS, Field
+from dkops_assets.formats.values.columns import read_column
+from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, LIKELY_DOT, MONTH_FIRST, UNKNOWN, Convention
+from dkops_assets.formats.values.reader import ValueReader
 
 INVALID = "invalid"
 DAY, MORNING = date(2026, 3, 25), datetime(2026, 3, 25, 9, 30, tzinfo=UTC)
@@ -55,29 +60,42 @@ CASES = {
         *((text, UNKNOWN, DAY) for text in ("25-MAR-26", "25/mar./2026", "25 de marzo de 2026", "marzo 25, 2026")),
         ("1 sept 2026", UNKNOWN, date(2026, 9, 1)),
         *((text, UNKNOWN, INVALID) for text in ("31 abr 2026", "25 marte 2026")),
-        ("01/02/2026", "d", date(2026, 2, 1)),
-        ("01/02/2026", "m", date(2026, 1, 2)),
-        ("25/03/2026", "m", INVALID),
+        ("01/02/2026", DAY_FIRST, date(2026, 2, 1)),
+        ("01/02/2026", MONTH_FIRST, date(2026, 1, 2)),
+        ("25/03/2026", MONTH_FIRST, INVALID),
     ],
     "TIMESTAMP": [
-        *((text, "d", MORNING) for text in ("2026-03-25T09:30:00Z", "2026-03-25 10:30:00+01:00", "25/03/2026 9:30")),
-        *((text, "m", MORNING) for text in ("3/25/2026 9:30 AM", "2026-03-25T15:00:00+0530", "2026-03-25T09:30")),
-        ("2026-03-25 09:30:00.123456000", "d", MORNING.replace(microsecond=123456)),
-        ("2026-03-25", "d", MORNING.replace(hour=0, minute=0)),
-        *((text, "d", INVALID) for text in ("2026-03-25 25:00:00", "2026-03-25 09:30:00.1234567", "09:30")),
+        *(
+            (text, DAY_FIRST, MORNING)
+            for text in ("2026-03-25T09:30:00Z", "2026-03-25 10:30:00+01:00", "25/03/2026 9:30")
+        ),
+        *(
+            (text, MONTH_FIRST, MORNING)
+            for text in ("3/25/2026 9:30 AM", "2026-03-25T15:00:00+0530", "2026-03-25T09:30")
+        ),
+        ("2026-03-25 09:30:00.123456000", DAY_FIRST, MORNING.replace(microsecond=123456)),
+        ("2026-03-25", DAY_FIRST, MORNING.replace(hour=0, minute=0)),
+        *((text, DAY_FIRST, INVALID) for text in ("2026-03-25 25:00:00", "2026-03-25 09:30:00.1234567", "09:30")),
     ],
 }
 
 
+def read(text, type, reader, copies=1):
+    column = read_column(Field(pa.array([text] * copies, pa.string())), parse_type(type), reader)
+    return INVALID if column.misfits else column.values[0]
+
+
+@pytest.mark.parametrize("copies", [1, BULK_ROWS], ids=["one by one", "in bulk"])
 @pytest.mark.parametrize("type", CASES)
-def test_text_as_people_write_it(spark, type):
-    cast = TextCaster(Source(), "shown", "shown").cast("text", STRING, parse_type(type))
-    frame = spark.createDataFrame([case[:2] for case in CASES[type]], "text STRING, shown STRING").coalesce(1)
-    rows = frame.selectExpr("text", "shown", f"{cast.value} AS value", f"{cast.bad} AS bad").toArrow().to_pylist()
-    assert [(row["text"], row["shown"], INVALID if row["bad"] else row["value"]) for row in rows] == CASES[type]
+def test_text_as_people_write_it(type, copies):
+    found = []
+    for text, shown, _ in CASES[type]:
+        value = read(text, type, ValueReader(Source(), "UTC", Convention(shown, shown)), copies)
+        found.append((text, shown, value if value is INVALID else value.as_py()))
+    assert found == CASES[type]
 
 
-def test_a_format_follows_the_rules_of_values_without_one(spark):
+def test_a_format_follows_the_rules_of_values_without_one():
     cases = [
         ("DATE", "dd/MM/yy", "25/03/85", "1985-03-25"),
         ("DATE", "dd/MM/yy", "25/03/68", "2068-03-25"),
@@ -98,10 +116,9 @@ def test_a_format_follows_the_rules_of_values_without_one(spark):
         ("DATE", "epoch_days", "20513.5", None),
     ]
     source = Source(options={"timeZone": "America/Lima"})
-    casts = (
-        TextCaster(source, "'.'", "'?'", (format,)).cast(f"texts[{at}]", STRING, parse_type(type))
-        for at, (type, format, _, _) in enumerate(cases)
-    )
-    frame = spark.createDataFrame([([case[2] for case in cases],)], "texts ARRAY<STRING>")
-    values = frame.selectExpr(*(f"CAST({cast.value} AS STRING)" for cast in casts)).collect()[0]
-    assert [(*case[:3], value) for case, value in zip(cases, values, strict=True)] == cases
+    found = []
+    for type, format, text, _ in cases:
+        value = read(text, type, ValueReader(source, "UTC", formats=(format,)))
+        written = None if value is INVALID else value.cast(pa.string()).as_py().removesuffix("Z")
+        found.append((type, format, text, written and re.sub(r"\.0+$|(\.\d*?)0+$", r"\1", written)))
+    assert found == cases

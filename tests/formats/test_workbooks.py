@@ -8,8 +8,8 @@ import pytest
 import xlwt
 from odf import opendocument, table, text
 
+from tests.formats.reading import Bad, read, stage
 from tests.formats.samples import xlsx, zipped
-from tests.formats.spooling import Bad, read, spool
 
 SPEC = "id LONG; name STRING"
 HEADER = ["Id", "Name"]
@@ -85,7 +85,7 @@ def test_the_sheet_is_the_named_one_or_the_one_with_the_columns(tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_workbook_that_cannot_be_read_says_why(tmp_path, content, source, cause):
-    (result,), _ = spool(tmp_path, [content], SPEC, "xlsx", **source)
+    (result,), _ = stage(tmp_path, [content], SPEC, "xlsx", **source)
     assert cause in result.error
 
 

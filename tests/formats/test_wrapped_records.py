@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dkops_assets.inference.wrappers import records_path
-from tests.formats.spooling import Bad, read
+from tests.formats.reading import Bad, read
 
 PAGE = {"data": [{"id": 0}], "meta": {"note": 'a "]}', "x": [[1]]}, "result": {"n": 2, "data": [{"id": 1}, {"id": 2}]}}
 ABSENT, BROKEN = Bad('no array at "result.data"'), Bad("cut short")

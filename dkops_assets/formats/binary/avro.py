@@ -6,6 +6,7 @@ that field is, so the copy's schema wraps each such type in one that is named af
 
 import json
 import shutil
+from collections.abc import Iterator
 from itertools import count
 from typing import IO, Any, cast
 
@@ -14,8 +15,10 @@ import fastavro
 from dkops_assets.contracts.types import Type
 from dkops_assets.formats.binary.native import NativeFile, check_shape, reading, unreadable_column
 from dkops_assets.formats.content.streams import CHUNK_SIZE, size_of
+from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.matching import match_names
+from dkops_assets.formats.records import Records
 
 WRAPPED = "__avro_"  # before the logical type, in the name of a wrapper's field
 _METADATA: Any = {"type": "map", "values": "bytes"}
@@ -24,6 +27,11 @@ _LOST_BY_SPARK = {
     *(("time-millis", "int"), ("time-micros", "long"), ("uuid", "fixed")),
     *(("timestamp-nanos", "long"), ("local-timestamp-nanos", "long")),
 }
+
+
+class AvroFormat(FileFormat):
+    def read(self, content: IO[bytes], notes: list[str]) -> Iterator[Records]:
+        raise NotImplementedError
 
 
 class AvroFile(NativeFile):

@@ -16,7 +16,6 @@ from dkops_assets.formats.limits import UnreadableFile
 class NativeFile(ABC):
     format: ClassVar[str]
     magic: ClassVar[bytes]
-    schema_key: str  # equal for files that Spark can read together
 
     def __init__(self, content: IO[bytes], columns: Sequence[Column] = ()) -> None:
         self._content, self._columns = content, columns
@@ -32,10 +31,6 @@ class NativeFile(ABC):
     @abstractmethod
     def count(self) -> int:
         """Goes through the whole file, and so finds any damage."""
-
-    @abstractmethod
-    def copy(self, target: IO[bytes]) -> int:
-        """Writes it as Spark can read it, and counts its records."""
 
     def note_cut_digits(self, column: str) -> None:
         if (

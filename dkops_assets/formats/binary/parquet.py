@@ -1,10 +1,8 @@
-"""Checks a Parquet file, and copies it in types that Spark reads."""
+"""Reads a Parquet file, and gives its columns the few Arrow types that a contract's types have."""
 
 import re
-import shutil
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack
 from itertools import groupby
 from typing import IO, Any
 
@@ -13,11 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from dkops_assets.contracts.arrow_types import arrow_type, contract_type
 from dkops_assets.formats.binary.native import NativeFile, check_shape, reading
-from dkops_assets.formats.content.streams import CHUNK_SIZE
+from dkops_assets.formats.file_format import FileFormat
+from dkops_assets.formats.records import Field, Records
 
 _REFUSED_BY_SPARK = re.compile(r"Time\(|UUID|Float16|Interval|Timestamp\(.*nanoseconds|Decimal\(precision=(39|[4-9]\d)")
 _BATCH_ROWS = 2**14
+
+
+class ParquetFormat(FileFormat):
+    def read(self, content: IO[bytes], notes: list[str]) -> Iterator[Records]:
+        file, count = ParquetFile(content), 0
+        for batch in file.batches():
+            fields = {name: Field(batch[name], contract_type(batch[name].type)) for name in batch.schema.names}
+            yield Records(np.arange(count, count + len(batch)), fields)
+            count += len(batch)
+        notes += file.notes
 
 
 class ParquetFile(NativeFile):
@@ -33,7 +43,6 @@ class ParquetFile(NativeFile):
         )
         schema, leaves = self._file.schema_arrow, list(self._file.schema)
         check_shape(schema.names, max((_depth(field.type) for field in schema), default=0))
-        self.schema_key = str([(leaf.path, leaf.physical_type, str(leaf.logical_type)) for leaf in leaves])
         self.needs_conversion = any(_REFUSED_BY_SPARK.match(str(leaf.logical_type)) for leaf in leaves)
         owners = [field.name for field in schema for _ in range(_leaf_count(field.type))]
         self._stored_as = {
@@ -50,21 +59,8 @@ class ParquetFile(NativeFile):
     def count(self) -> int:
         return sum(batch.num_rows for batch in self._batches())
 
-    def copy(self, target: IO[bytes]) -> int:
-        if not self.needs_conversion:
-            records = self.count()
-            self._content.seek(0)
-            shutil.copyfileobj(self._content, target, CHUNK_SIZE)
-            return records
-        records, writer = 0, None
-        with ExitStack() as stack:
-            for batch in map(self._converted, self._batches()):
-                writer = writer or stack.enter_context(
-                    pq.ParquetWriter(target, batch.schema, use_dictionary=False, write_statistics=False)
-                )
-                writer.write_batch(batch)
-                records += batch.num_rows
-        return records
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return map(self._converted, self._batches())
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         with reading(self.format):
@@ -94,7 +90,9 @@ class ParquetFile(NativeFile):
             return pa.array([None if v is None else f"{v:f}" for v in values.to_pylist()], pa.string())
         if kind == pa.binary(12) and "Interval" in self._stored_as[column]:
             return pa.array([value and _interval(value) for value in values.to_pylist()], pa.string())
-        return values.cast(pa.float32()) if types.is_float16(kind) else values
+        if types.is_duration(kind):
+            return values.cast(pa.int64())
+        return values.cast(arrow_type(contract_type(kind)))
 
     def _nested(self, values: Any, column: str) -> pa.Array:
         kind, nulls = values.type, values.is_null()
@@ -111,7 +109,7 @@ class ParquetFile(NativeFile):
     def _timestamps(self, values: Any, column: str) -> pa.Array:
         zone = "UTC" if values.type.tz or "INT96" in self._stored_as[column] else None  # Spark's INT96 is an instant
         if values.type.unit != "ns":
-            return values.cast(pa.timestamp(values.type.unit, zone))
+            return values.cast(pa.timestamp("us", zone))
         micros, rest = np.divmod(values.cast(pa.int64()).fill_null(0).to_numpy(), 1000)
         if rest.any():
             self.note_cut_digits(column)

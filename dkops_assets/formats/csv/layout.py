@@ -11,7 +11,8 @@ from dkops_assets.contracts.options import unescaped
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.formats.content.encoding import Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.formats.csv.splitting import Dialect, Splitter, figures, lines_of
+from dkops_assets.formats.content.lines import decode_line, line_blocks
+from dkops_assets.formats.csv.splitting import Dialect, Splitter, figures
 from dkops_assets.formats.limits import MAX_RECORD_SIZE, TOO_LARGE, UnreadableFile
 
 _SEPARATORS = (",", "\t", ";", "|")
@@ -82,7 +83,8 @@ class LayoutFinder:
         """None for a file that holds nothing."""
         dialect = _dialect_of(self._source)
         skipped = int(self._source.option("skipRows") or 0)
-        skipped, lines = _first_lines(islice(lines_of(text.pieces(), dialect.line_end), skipped, None), skipped)
+        all_lines = (decode_line(line.as_py()) for block in line_blocks(text, dialect.line_end) for line in block)
+        skipped, lines = _first_lines(islice(all_lines, skipped, None), skipped)
         separators: Sequence[str] = _SEPARATORS
         if lines and (hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.IGNORECASE)):
             separators, lines, skipped = [hint[1]], lines[1:], skipped + 1
@@ -204,7 +206,7 @@ def _first_lines(lines: Iterable[str], skipped: int) -> tuple[int, list[str]]:
 
 def _sample(dialect: Dialect, lines: list[str], skipped: int) -> _Sample:
     sample = _Sample(dialect, [], [])
-    for number, text, cells, error in Splitter(dialect).rows(lines, skipped + 1):
+    for number, _, text, cells, error in Splitter(dialect).rows(lines, skipped + 1):
         if any(cells := list(map(str.strip, [text] if error else cells))):
             sample.rows.append(cells)
             inner = text.rstrip("\r\n")

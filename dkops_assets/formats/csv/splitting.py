@@ -1,10 +1,10 @@
 """Splits CSV text into records and cells. A fault costs the line that it is on, and no other."""
 
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from io import StringIO
+from itertools import chain, islice, tee
+from typing import NamedTuple
 
 from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
@@ -16,8 +16,15 @@ _SWALLOWED = (
 _PAIRED = "a quoted cell spans lines that each look like a row, and together they do not fit the header"
 _FIGURES = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
 
-Row = tuple[int, str, list[str], str | None]
-"""The number of its first line, its text with the line end, its cells, and why it has none."""
+
+class Row(NamedTuple):
+    """One line, or the several that a quoted cell spans. A comment has neither cells nor an error."""
+
+    line: int  # the number of its first line
+    line_count: int
+    text: str  # with its line end
+    cells: list[str]
+    error: str | None = None  # why it has no cells
 
 
 @dataclass(frozen=True)
@@ -41,33 +48,6 @@ def figures(cells: Iterable[str]) -> list[bool]:
     return [len(cell) < 64 and _FIGURES.fullmatch(cell) is not None for cell in cells]
 
 
-def lines_of(pieces: Iterable[str], line_end: str = "") -> Iterator[str]:
-    """Lines with their ends. One that is too long is cut just above the limit, so memory stays bounded."""
-    held: list[str] = []
-    size, carried = 0, ""
-    for piece in pieces:
-        piece, carried = carried + piece, ""
-        if line_end:
-            *whole, rest = piece.split(line_end)
-            lines = [f"{line}\n" for line in whole]
-            cut = max(0, len(rest) - len(line_end) + 1)
-            rest, carried = rest[:cut], rest[cut:]
-        else:
-            if piece.endswith("\r"):
-                piece, carried = piece[:-1], "\r"
-            lines = StringIO(piece, newline="").readlines()
-            rest = lines.pop() if lines and lines[-1][-1] not in "\r\n" else ""
-        if lines:
-            lines[0] = "".join([*held, lines[0]])
-            held, size = [], 0
-            yield from lines
-        if size <= MAX_RECORD_SIZE:
-            held.append(rest)
-            size += len(rest)
-    if last := "".join([*held, carried]):
-        yield last
-
-
 class Splitter:
     """`width` is the header's, once known: it tells a line break in a cell from a quote that was never closed."""
 
@@ -78,59 +58,73 @@ class Splitter:
         self._backslashed = _Quoting(dialect, "\\")
 
     def rows(self, lines: Iterable[str], first: int = 1) -> Iterator[Row]:
-        separator, quote, comment = self.dialect.separator, self.dialect.quote, self.dialect.comment
-        source, number = iter(lines), first
-        ahead: deque[str] = deque()
-        while line := ahead.popleft() if ahead else next(source, ""):
-            taken = 1
-            if len(line) > MAX_RECORD_SIZE:
-                yield number, line[:KEPT_OF_OVERSIZED], [], TOO_LARGE
-            elif comment and line.startswith(comment):
-                pass
-            elif not quote or quote not in line:
-                yield number, line, line.rstrip("\r\n").split(separator), None
-            else:
-                cells, taken = self._quoted(line, ahead, source)
-                spanned = [line, *(ahead.popleft() for _ in range(taken - 1))]
-                error = None if cells else UNCLOSED
-                if cells and taken > 1 and self._could_be_rows(spanned):
-                    if len(cells) != self.width:
-                        cells, error = None, _PAIRED
-                    elif self.dialect.multi_line is None and self._look_like_rows(spanned):
-                        cells, error = None, _SWALLOWED
-                    elif self.dialect.multi_line is None:
-                        self.doubtful, self.first_doubtful = self.doubtful + 1, self.first_doubtful or number
-                yield number, "".join(spanned), cells or [], error
-            number += taken
+        """Yield the rows of some lines, the first of which has the number `first`."""
+        unread = iter(lines)
+        while True:
+            unread, ahead = tee(unread)
+            line = next(ahead, None)
+            if line is None:
+                return
+            row = self.split_row(chain([line], ahead), first)
+            yield row
+            first += row.line_count
+            next(islice(unread, row.line_count, row.line_count), None)  # passes over the row's lines
 
-    def _quoted(self, line: str, ahead: deque[str], source: Iterator[str]) -> tuple[list[str] | None, int]:
+    def split_row(self, lines: Iterator[str], number: int) -> Row:
+        """Return the row that starts with the first of these lines, which has this number. It may read on beyond it."""
+        line, dialect = next(lines), self.dialect
+        if len(line) > MAX_RECORD_SIZE:
+            return Row(number, 1, line[:KEPT_OF_OVERSIZED], [], TOO_LARGE)
+        if dialect.comment and line.startswith(dialect.comment):
+            return Row(number, 1, line, [])
+        if not dialect.quote or dialect.quote not in line:
+            return Row(number, 1, line, line.rstrip("\r\n").split(dialect.separator))
+        cells, spanned = self._split_quoted(line, lines)
+        error = self._judge_span(cells, spanned, number) if cells else UNCLOSED
+        return Row(number, len(spanned), "".join(spanned), [] if error else cells, error)
+
+    def _judge_span(self, cells: list[str], spanned: list[str], number: int) -> str | None:
+        """Return why lines that quotes have joined are rather rows with stray quotes, or None."""
+        if len(spanned) == 1 or not self._could_be_rows(spanned):
+            return None
+        if len(cells) != self.width:
+            return _PAIRED
+        if self.dialect.multi_line is None:
+            if self._look_like_rows(spanned):
+                return _SWALLOWED
+            self.doubtful += 1
+            self.first_doubtful = self.first_doubtful or number
+        return None
+
+    def _split_quoted(self, line: str, following: Iterator[str]) -> tuple[list[str], list[str]]:
+        """Return a record's cells and its lines. It has no cells if a quote is never closed."""
         cells, is_open, strays = self._quoting.split(line)
-        if is_open and self.dialect.multi_line is not False and (found := self._continued(line, ahead, source)):
-            return found
+        if is_open and self.dialect.multi_line is not False:
+            continued = self._continue_cell(line, following)
+            if continued:
+                return continued
         if (is_open or strays) and f"\\{self.dialect.quote}" in line:
             # Spark and MySQL write a quote inside a cell as \" unless told otherwise.
             other, other_is_open, other_strays = self._backslashed.split(line)
             if not other_is_open and not other_strays:
-                return other, 1
-        return None if is_open else cells, 1
+                return other, [line]
+        return [] if is_open else cells, [line]
 
-    def _continued(self, line: str, ahead: deque[str], source: Iterator[str]) -> tuple[list[str], int] | None:
-        """The record's cells and its number of lines, if the lines ahead close the open cell properly."""
-        lines, size, waiting = [line], len(line), iter(list(ahead))
-        while size <= MAX_RECORD_SIZE:
-            if not (following := next(waiting, "")):
-                if not (following := next(source, "")):
-                    return None
-                ahead.append(following)
-            lines.append(following)
-            size += len(following)
-            if self._quoting.stays_open(following):
+    def _continue_cell(self, first: str, following: Iterator[str]) -> tuple[list[str], list[str]] | None:
+        """Return the record's cells and its lines, if the following lines close the open cell properly."""
+        lines, size = [first], len(first)
+        for line in following:
+            if size > MAX_RECORD_SIZE:
+                return None
+            lines.append(line)
+            size += len(line)
+            if self._quoting.stays_open(line):
                 continue
-            if not self._quoting.closes(following):
+            if not self._quoting.closes(line):
                 return None
             cells, is_open, _ = self._quoting.split("".join(lines))
             if not is_open:
-                return None if len(cells) != self.width and self._ends_in_inches(lines) else (cells, len(lines))
+                return None if len(cells) != self.width and self._ends_in_inches(lines) else (cells, lines)
             if self.width and any(cells[self.width :]):
                 return None
         return None

@@ -2,30 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
-from functools import lru_cache
-from itertools import accumulate
+from collections.abc import Generator, Iterator
 
 from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import MAX_COLUMNS, Column
-from dkops_assets.contracts.types import MAX_NESTING
+from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.formats.content.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.formats.json.decoding import STRING_TOKEN, TOO_DEEP, describe_syntax_error, is_too_deep
+from dkops_assets.formats.json.leniency import is_lenient
+from dkops_assets.formats.json.parsing import NOT_AN_OBJECT, too_many_keys
 from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
-from dkops_assets.formats.matching import match_names
 
 JsonRecord = tuple[str, str | None]
 """Its text, and why it cannot be read."""
 
-_TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
-_NOT_AN_OBJECT = "the record is not a JSON object"
 _NOT_CLOSED = "the file ends before its array is closed, so it seems cut short"
 _LOOKAHEAD = 256
-_EXACT_DIGITS = 38
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
-_TOKEN = re.compile(rf'{_STRING}|[\[\]{{}},"]')
-_VALUE_TOKEN = re.compile(rf"{_STRING}|[\[\]{{}}]|NaN|-?Infinity|-?\d[\d.eE+-]*")
-_ALL_BUT_BRACKETS = re.compile(rf'{_STRING}|[^\[\]{{}}"]+|"')
+_TOKEN = re.compile(rf'{STRING_TOKEN}|[\[\]{{}},"]')
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[{\]]")
 _ANY_ARRAY = re.compile(r'\[\s*(?:[{\]\["]|(?:null|true|false|-?[\d.]+)\s*[,\]])')
 _AFTER_RECORD = re.compile(r"[ \t,]*(?:[\r\n{\x1e\ufeff]|\Z)")
@@ -34,27 +27,24 @@ _SPANS_LINES = re.compile(r'\{[ \t]*[\r\n]|[^\r\n]*[,{\[][ \t]*\r?\n[ \t]+"')
 _COMMENT = re.compile(r"//.*|/\*(?:(?!\*/).)*\*/")
 _LINE_END = re.compile(r"(?=[\r\n])")
 _NEXT_DOCUMENT = re.compile(r"[\r\n](?=\{)")
-_KEY = re.compile(rf"({_STRING})\s*:\s*")
-_FIRST_KEY = re.compile(rf"\{{\s*{_STRING}")
+_KEY = re.compile(rf"({STRING_TOKEN})\s*:\s*")
+_FIRST_KEY = re.compile(rf"\{{\s*{STRING_TOKEN}")
 
 
-def json_records(text: Text, source: Source, columns: Sequence[Column] = ()) -> Iterator[JsonRecord]:
+def json_records(text: Text, source: Source) -> Iterator[JsonRecord]:
     """From JSON lines, arrays or pretty-printed objects, in any mixture."""
-    # With options such as allowComments, Spark is the judge of what Python's parser refuses.
-    lenient = any(key.lower().startswith("allow") and source.enabled(key) for key in source.options)
+    lenient = is_lenient(source)  # then a fault of syntax is judged later, once the record has been made strict
     pieces = text.pieces()
     if (line_end := source.option("lineSep") or "").strip() and len(line_end) == 1:
         pieces = (piece.replace(line_end, "\n") for piece in pieces)
-    texts = {column.name for column in columns if column.data_type.kind == "STRING"}
-    fills_text = lru_cache(MAX_COLUMNS)(lambda key: not texts.isdisjoint(match_names([key], columns)))
-    scanner = _Scanner(pieces, lenient, fills_text)
+    scanner = _Scanner(pieces, lenient)
     for record, error in scanner.records_at(source.records) if source.records else scanner.records():
         if lenient and source.enabled("allowComments") and _COMMENT.fullmatch(record):
             continue
         if text.damaged and has_bad_bytes(record):
             yield with_bad_bytes_shown(record), NOT_UTF8
         else:
-            yield record, _TOO_DEEP if _is_too_deep(record) else error
+            yield record, TOO_DEEP if is_too_deep(record) else error
 
 
 def _unquoted(key: str) -> str:
@@ -64,39 +54,13 @@ def _unquoted(key: str) -> str:
         raise _BrokenDocument from error
 
 
-def _is_too_deep(record: str) -> bool:
-    if record.count("{") + record.count("[") <= MAX_NESTING:
-        return False
-    steps = (1 if bracket in "[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", record))
-    return any(depth > MAX_NESTING + 1 for depth in accumulate(steps))
-
-
-def _with_quotes(record: str, keys: set[str]) -> str:
-    """Quotes what Spark would refuse (NaN), or would respell on its way to a text column (1.10 as 1.1)."""
-    depth, key = 0, ""
-
-    def token(match: re.Match[str]) -> str:
-        nonlocal depth, key
-        text = match[0]
-        if text[0] == '"':
-            key = text
-        elif text in "[]{}":
-            depth += 1 if text in "[{" else -1
-        elif text[-1].isalpha() or (depth == 1 and json.loads(key) in keys):
-            return f'"{text}"'
-        return text
-
-    return _VALUE_TOKEN.sub(token, record)
-
-
 class _BrokenDocument(Exception):
     """What surrounds the records cannot be followed."""
 
 
 class _Scanner:
-    def __init__(self, pieces: Iterator[str], lenient: bool, fills_text: Callable[[str], bool]) -> None:
-        self._pieces, self._lenient, self._fills_text = pieces, lenient, fills_text
-        self._numbers_for_text: set[str] = set()  # keys of the record last parsed
+    def __init__(self, pieces: Iterator[str], lenient: bool) -> None:
+        self._pieces, self._lenient = pieces, lenient
         self._buffer, self._at, self._ended = "", 0, False
         self._in_array = False
         # Of a whole number only the length matters, and Python refuses to convert very long ones.
@@ -221,8 +185,6 @@ class _Scanner:
             return record[:KEPT_OF_OVERSIZED], TOO_LARGE
         if error:
             return record.rstrip(", \t\r\n"), None if is_syntax and self._lenient else error
-        if self._numbers_for_text or "NaN" in record or "Infinity" in record:
-            record = _with_quotes(record, self._numbers_for_text)
         return record, None
 
     def _parse(self) -> tuple[int | None, str | None, bool]:
@@ -233,21 +195,15 @@ class _Scanner:
             at_the_end = error.pos + _LOOKAHEAD > len(self._buffer) or error.msg.startswith("Unterminated")
             if at_the_end and not self._ended:
                 return len(self._buffer), "", True  # more text may complete it
-            cause = re.sub(r"( starting)? at$", "", error.msg)
-            return None, f"the record is not valid JSON: {cause[0].lower()}{cause[1:]}", True
+            return None, describe_syntax_error(error), True
         except RecursionError:
-            return None, _TOO_DEEP, False
+            return None, TOO_DEEP, False
         if not (_AFTER_ELEMENT if self._in_array else _AFTER_RECORD).match(self._buffer, end):
             return None, "the record is not valid JSON: text follows its end", True
         if not isinstance(value, dict):
-            return end, _NOT_AN_OBJECT, False
+            return end, NOT_AN_OBJECT, False
         if len(value) > MAX_COLUMNS:
-            return end, f"the record has {len(value):,} keys; the limit is {MAX_COLUMNS:,}", False
-        self._numbers_for_text = {
-            key
-            for key, found in value.items()
-            if (type(found) is float or (type(found) is int and found > _EXACT_DIGITS)) and self._fills_text(key)
-        }
+            return end, too_many_keys(len(value)), False
         return end, None, False
 
     def _boundary(self) -> re.Pattern[str] | None:

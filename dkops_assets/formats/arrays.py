@@ -1,0 +1,54 @@
+"""Small operations on Arrow arrays that the readers and the typing of values share."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def as_mask(conditions: pa.Array) -> np.ndarray:
+    """Return Arrow's booleans as NumPy's, with false for null."""
+    if conditions.null_count:
+        conditions = conditions.fill_null(False)
+    mask: np.ndarray = conditions.to_numpy(zero_copy_only=False)
+    return mask
+
+
+def matches_whole(texts: pa.Array, pattern: str) -> pa.Array:
+    """Tell for each text whether all of it matches a regular expression, in RE2's syntax."""
+    return pc.match_substring_regex(texts, f"^(?:{pattern})$")
+
+
+def keep_where(values: pa.Array, conditions: pa.Array) -> pa.Array:
+    """Return the values with null wherever the condition is not true."""
+    if conditions.false_count == 0 and conditions.null_count == values.null_count:
+        return values
+    return pc.if_else(conditions, values, pa.scalar(None, values.type))
+
+
+def replace_rows(values: pa.Array, rows: np.ndarray, replacements: pa.Array) -> pa.Array:
+    """Return the values with the replacements in these rows."""
+    if not len(rows):
+        return values
+    choices = np.arange(len(values))
+    choices[rows] = np.arange(len(values), len(values) + len(rows))
+    return pa.concat_arrays([values, replacements]).take(choices)
+
+
+def spread(by_row: Mapping[int, object], size: int, kind: pa.DataType) -> pa.Array:
+    """Return an array that has these values in their rows, and null in the others."""
+    rows = np.fromiter(by_row, np.int64, len(by_row))
+    if not by_row:
+        return pa.nulls(size, kind)
+    choices = np.full(size, -1)
+    choices[rows] = np.arange(len(rows))
+    return pa.array(list(by_row.values()), kind).take(pa.array(choices, mask=choices < 0))
+
+
+def joined_bytes(texts: pa.Array) -> pa.Buffer:
+    """Return the bytes of an array's texts one after another, without copying them."""
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32)
+    start, end = bounds[texts.offset], bounds[texts.offset + len(texts)]
+    return data.slice(start, end - start)

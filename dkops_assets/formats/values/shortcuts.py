@@ -1,0 +1,209 @@
+"""Types a whole Arrow array at once, as far as its values are spelled in the commonest ways.
+
+A shortcut has no rules of its own. It gives what `ValueReader` would give, or null for a value that it leaves to it.
+So each pattern here is strict: Arrow's casts would take `0x10` for 16, and fail a whole array for one bad cell.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dkops_assets.contracts.arrow_types import arrow_type
+from dkops_assets.contracts.types import DATE, INTEGER_BITS, TIMES, Type
+from dkops_assets.formats.arrays import as_mask, keep_where, matches_whole
+from dkops_assets.formats.matching import pair_fields
+from dkops_assets.formats.values import numbers
+from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
+from dkops_assets.formats.values.reader import ValueReader
+from dkops_assets.formats.values.zones import DAY, to_instant
+
+_SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 7}  # that a float keeps of any whole number
+_MOST_CHARACTERS = 39  # of a decimal that Arrow parses: 38 digits and a point
+_SPELLS_MORE_THAN_TEXT = re.compile(r"[-0-9\[{]|true\Z|false\Z")
+_DAY_AND_CLOCK = (
+    r"^(?P<day>[0-9./-]{6,10})[ T](?P<hour>[01]?[0-9]|2[0-3])(?P<rest>:[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?)"
+    r"(?P<zone>(?:Z|[+-](?:0[0-9]|1[0-7]):[0-5][0-9])?)$"
+)
+
+
+def read_in_bulk(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array | None:
+    """Return the values as the target type, with null for each that is left to `reader`. None if all of them are."""
+    if values.null_count == len(values):
+        return pa.nulls(len(values), arrow_type(target))
+    if is_json and reader.null_values:
+        if pa.types.is_string(values.type):
+            values = keep_where(values, pc.invert(pc.is_in(values, pa.array(reader.null_values))))
+        elif any(map(_SPELLS_MORE_THAN_TEXT.match, reader.null_values)):
+            return None
+    if target.kind == "VARIANT":
+        return None
+    if target.is_nested:
+        return _read_nested(values, target, reader, is_json)
+    if target.kind == "STRING":
+        return _read_strings(values, target)
+    if values.type == arrow_type(target):
+        return values
+    if target.is_number:
+        return _read_numbers(values, target, reader.convention.mark)
+    if target.kind in TIMES and target.kind != "DATE":  # a column has few different days, which are read once each
+        return _read_times(values, target, reader)
+    return None
+
+
+def _read_strings(values: pa.Array, target: Type) -> pa.Array | None:
+    if not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
+        return None
+    texts = values.cast(pa.string())
+    if not target.size:
+        return texts
+    return keep_where(texts, pc.less_equal(pc.utf8_length(texts), target.size[0]))
+
+
+def _read_numbers(values: pa.Array, target: Type, mark: str) -> pa.Array | None:
+    if pa.types.is_string(values.type):
+        texts = _with_decimal_point(pc.utf8_trim(values, PADDING), target, mark)
+    elif pa.types.is_decimal(values.type):
+        zero = pc.equal(values, pa.scalar(0, values.type))
+        texts = pc.if_else(zero, "0", values.cast(pa.string()))  # Arrow would write it as 0E-20
+    elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        texts = values.cast(pa.string())
+    else:
+        return None
+    fits = matches_whole(texts, _fitting_form(target))
+    if target.kind == "DECIMAL":
+        fits = pc.and_(fits, pc.less_equal(pc.binary_length(texts), _MOST_CHARACTERS))
+    return keep_where(texts, fits).cast(arrow_type(target))
+
+
+def _with_decimal_point(texts: pa.Array, target: Type, mark: str) -> pa.Array:
+    """Return people's numbers as programs write them. A text that could mean another number gives null."""
+    if mark not in (DOT, COMMA):
+        if numbers.takes_lone_dot_as_fraction(target, mark) or target.kind in INTEGER_BITS:
+            return texts
+        return keep_where(texts, pc.invert(matches_whole(texts, numbers.EITHER_FORM.pattern)))
+    between_thousands = "." if mark == COMMA else ","
+    is_grouped = pc.match_substring(texts, between_thousands)
+    if is_grouped.true_count:
+        grouped_form = rf"-?[1-9][0-9]{{0,2}}(?:[{between_thousands}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
+        texts = keep_where(texts, pc.or_(pc.invert(is_grouped), matches_whole(texts, grouped_form)))
+        texts = pc.replace_substring(texts, between_thousands, "")
+    return pc.replace_substring(texts, ",", ".") if mark == COMMA else texts
+
+
+def _fitting_form(target: Type) -> str:
+    """Return a pattern for numbers, as programs write them, that the target surely holds without loss."""
+    if target.kind in INTEGER_BITS:
+        largest = str(2 ** (INTEGER_BITS[target.kind] - 1))
+        digits = len(largest) - 1
+        return rf"-?[0-{int(largest[0]) - 1}]?[0-9]{{1,{digits}}}"
+    if target.kind == "DECIMAL":
+        precision, scale = target.size
+        whole = rf"[0-9]{{1,{precision - scale}}}" if precision > scale else "0"
+        fraction = rf"[0-9]{{1,{scale}}}0*" if scale else "0+"
+        return rf"-?{whole}(?:\.{fraction})?"
+    exponent = r"(?:[eE][+-]?[0-9]{1,2})?" if target.kind == "DOUBLE" else ""
+    return rf"-?[0-9]{{1,{_SURE_DIGITS[target.kind]}}}(?:\.[0-9]{{1,24}})?{exponent}"
+
+
+def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array | None:
+    if values.type == pa.timestamp("us"):
+        return _in_zone(values.cast(pa.int64()), reader.project_zone).cast(arrow_type(target))
+    if not pa.types.is_string(values.type) or reader.patterns[target.kind] or reader.patterns["DATE"]:
+        return None
+    day, hour, rest, zone = pc.extract_regex(values, _DAY_AND_CLOCK).flatten()
+    midnight = _map_distinct(day, lambda text: reader.read(text, DATE, is_json=False).value * DAY, pa.int64())
+    has_zone = pc.not_equal(zone, "")
+    on_the_first_day = pc.binary_join_element_wise(
+        "1970-01-01T", pc.ascii_lpad(hour, 2, "0"), rest, pc.if_else(has_zone, zone, "Z"), ""
+    )
+    times = pc.add(midnight, on_the_first_day.cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
+    if target.kind == "TIMESTAMP_NTZ":
+        times = keep_where(times, pc.invert(has_zone))
+    elif has_zone.false_count:
+        times = pc.if_else(has_zone, times, _in_zone(times, reader.text_zone))
+    return times.cast(arrow_type(target))
+
+
+def _in_zone(local: pa.Array, zone: tzinfo) -> pa.Array:
+    """Return the instants of local times, and null on a day when the clocks change.
+
+    Arrow's own `assume_timezone` knows no summer time after 2037.
+    """
+
+    def offset_of_day(day: int) -> int:
+        first, last = day * DAY, (day + 1) * DAY - 1
+        if to_instant(last, zone) - to_instant(first, zone) != last - first:
+            raise Misfit
+        return first - to_instant(first, zone)
+
+    days = pa.array(local.fill_null(0).to_numpy() // DAY)
+    return pc.subtract(local, _map_distinct(days, offset_of_day, pa.int64()))
+
+
+def _map_distinct(values: pa.Array, function: Callable[[Any], Any], result_type: pa.DataType) -> pa.Array:
+    """Apply a function once to each different value. Where it raises Misfit, the result is null."""
+    encoded = values.dictionary_encode()
+    results = []
+    for value in encoded.dictionary.to_pylist():
+        try:
+            results.append(function(value))
+        except Misfit:
+            results.append(None)
+    return pa.array(results, result_type).take(encoded.indices)
+
+
+def _read_nested(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array | None:
+    if not is_json and values.type == arrow_type(target) and not _limits_its_values(target):
+        return values
+    if target.kind == "STRUCT" and pa.types.is_struct(values.type):
+        return _read_structs(values, target, reader, is_json)
+    if target.kind == "ARRAY" and pa.types.is_list(values.type):
+        return _read_lists(values, target, reader, is_json)
+    return None
+
+
+def _limits_its_values(kind: Type) -> bool:
+    """Tell whether a type asks more of a text than its Arrow type does."""
+    is_limited = kind.kind == "VARIANT" or (kind.kind == "STRING" and bool(kind.size))
+    return is_limited or any(_limits_its_values(inner) for _, inner in kind.fields)
+
+
+def _read_structs(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array | None:
+    given = dict(zip(values.type.names, values.flatten(), strict=True))
+    key_of = pair_fields(tuple(given), tuple(name for name, _ in target.fields))
+    if len(key_of) < len(given):
+        return None  # the undeclared fields have to be rescued
+    is_left = as_mask(values.is_null())
+    children = []
+    for name, kind in target.fields:
+        child = given[key_of[name]] if name in key_of else pa.nulls(len(values))
+        typed, is_child_left = _read_part(child, kind, reader, is_json)
+        children.append(typed)
+        is_left |= is_child_left
+    return pa.StructArray.from_arrays(children, fields=list(arrow_type(target)), mask=pa.array(is_left))
+
+
+def _read_lists(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array:
+    lengths = values.value_lengths().fill_null(0).to_numpy()
+    items, is_item_left = _read_part(values.flatten(), target.element, reader, is_json)
+    is_left = as_mask(values.is_null())
+    row_of_item = np.repeat(np.arange(len(values)), lengths)
+    is_left[row_of_item[is_item_left]] = True
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, items, arrow_type(target))
+    return lists.take(pa.array(np.arange(len(values)), mask=is_left))
+
+
+def _read_part(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> tuple[pa.Array, np.ndarray]:
+    """Return a struct's field or a list's items as the target type, and which of them are left to `reader`."""
+    typed = read_in_bulk(values, target, reader, is_json)
+    if typed is None and pa.types.is_string(values.type) and not target.is_nested:
+        typed = _map_distinct(values, lambda text: reader.read(text, target, is_json).value, arrow_type(target))
+    if typed is None:
+        typed = pa.nulls(len(values), arrow_type(target))
+    return typed, as_mask(pc.and_(values.is_valid(), typed.is_null()))
