@@ -35,7 +35,9 @@ def stage(folder, contents, spec, format="csv", time_zone="UTC", **source):
     source = Source.model_validate({"format": format, **source})
     folder = folder / uuid.uuid4().hex
     is_masked = any(column.mask for column in declared)
-    stager = Stager(ReadingPlan(source, declared, declared, time_zone, hides_records=is_masked, keeps_records=True), folder)
+    stager = Stager(
+        ReadingPlan(source, declared, declared, time_zone, hides_records=is_masked, keeps_records=True), folder
+    )
     streams = [io.BytesIO(content.encode() if isinstance(content, str) else content) for content in contents]
     results = [stager.stage_file(index, f"file{index}", stream) for index, stream in enumerate(streams)]
     stager.close()

@@ -78,7 +78,9 @@ def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-        pyarrow.csv.ParseOptions(delimiter=dialect.separator, quote_char=dialect.quote or False, invalid_row_handler=note_misshapen),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=dialect.quote or False, invalid_row_handler=note_misshapen
+        ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(names, pa.string()),

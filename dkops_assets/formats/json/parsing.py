@@ -164,7 +164,9 @@ def _parse_with_arrow(texts: pa.Array, errors: Mapping[int, str]) -> Records | N
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=pa.schema(shape), newlines_in_values=True, unexpected_field_behavior="error"),
+            pyarrow.json.ParseOptions(
+                explicit_schema=pa.schema(shape), newlines_in_values=True, unexpected_field_behavior="error"
+            ),
         )
     except pa.ArrowInvalid:  # such as a missing comma or a repeated key, which Python then finds and names
         return None
