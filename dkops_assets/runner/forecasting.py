@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from dkops_assets.bronze.landing import root_of
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest, SqlFlow
+from dkops_assets.errors import DkopsError
+from dkops_assets.graph.model import Entity, Ingest, Place, SqlFlow
+from dkops_assets.tables.snapshot import open_table, reaches_natively
 
 _BYTES, _FILES = 32 * 2**20, 5000
 _CHANGES_CASE = re.compile(r"\b(lower|upper|lcase|ucase|initcap)\s*\(|\bilike\b", re.IGNORECASE)
@@ -29,12 +32,25 @@ def is_small_run(engine: Engine, flows: Iterable[Entity]) -> bool:
     folders = {folder for entity in flows for folder in _folders(engine, entity)}
     if not all(folder and folder.startswith("/") for folder in folders):
         return False
+    sizes = chain.from_iterable(_file_sizes(engine, str(folder)) for folder in folders)
     size = 0
-    for count, file in enumerate(file for folder in folders for file in engine.storage.list(str(folder))):
-        size += file.size
-        if size > _BYTES or count >= _FILES:
-            return False
+    try:
+        for count, file_size in enumerate(sizes):
+            size += file_size
+            if size > _BYTES or count >= _FILES:
+                return False
+    except DkopsError:
+        return False  # a table is damaged, which the step that reads it reports
     return True
+
+
+def _file_sizes(engine: Engine, folder: str) -> Iterator[int]:
+    """Yield the size of each file in a folder. Of a table, only those count that hold its present rows."""
+    place = Place(folder)
+    with engine.errors():
+        table = open_table(engine, place) if reaches_natively(engine, place) else None
+        files = table.files if table else engine.storage.list(folder)
+        yield from (file.size for file in files)
 
 
 def _folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
