@@ -20,6 +20,7 @@ from dkops_assets.tables import parquet_files
 from dkops_assets.tables.arrow_rows import ArrowRows
 from dkops_assets.tables.layout import quarantine_layout
 from dkops_assets.tables.quarantine import set_aside
+from dkops_assets.tables.salvage import finish_repair, salvage
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores.removal import find_removal
 from dkops_assets.tables.write import Append, Replace, Write
@@ -194,6 +195,16 @@ def test_a_required_column_needs_a_value(shop, row):
     with pytest.raises(EngineError, match="requires a value"):
         feed.write([{"id": 0, "part": "a"}], [row])
     assert not list(Path(feed.entity.place.location).rglob("*.parquet"))
+
+
+def test_a_lost_log_is_made_up_for_from_the_files(shop):
+    feed = Feed(shop, SPEC)
+    feed.write(delivery(1, 1, **OLD))
+    before = feed.table().types
+    Path(feed.entity.place.location, f"_delta_log/{0:020}.json").write_bytes(b"")
+    salvage(feed.engine, feed.entity.place)
+    finish_repair(feed.engine, feed.entity.place)
+    assert (feed.table().types, feed.ids()) == (before, [1])
 
 
 def test_an_undeclared_column_is_added(shop):

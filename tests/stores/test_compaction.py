@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from dkops_assets import StateError, TableReader, TableWriter
+from dkops_assets.engine.session import Engine
+from dkops_assets.runner import forecasting
 from dkops_assets.state.control import control_place, record
 from dkops_assets.tables import compaction, records
 from dkops_assets.tables.compaction import FULL_BYTES, choose_groups, compact
@@ -82,6 +84,15 @@ def test_a_compaction_keeps_the_rows_and_their_order_and_is_no_change(shop):
     assert feed.table().position == [table.id, 21]
 
 
+@pytest.mark.long
+def test_a_property_turns_it_off(shop, spark, eager):
+    shop.table("silver", "stock", "id LONG", properties={"delta.autoOptimize.autoCompact": "false"})
+    writer = TableWriter(spark, shop.project(), "silver_stock")
+    for id in range(4):
+        writer.append(spark.range(id, id + 1))
+    assert len(shop.delta("silver_stock").file_uris()) >= 4
+
+
 def test_a_failed_compaction_is_a_warning_and_the_write_stands(shop, eager):
     feed = Feed(shop)
     for number in (1, 2, 3):
@@ -110,6 +121,19 @@ def test_a_compaction_gives_way_to_another_writer(shop, monkeypatch):
     assert feed.ids() == [2, 3, 4]
 
 
+def test_replaced_files_do_not_make_a_run_look_large(shop, eager, monkeypatch):
+    feed = Feed(shop)
+    for number in (1, 2, 3, 4):
+        feed.write(delivery(number, number))
+    shop.silver("feed", "bronze_feed", "id LONG")
+    engine = Engine(shop.project())
+    flows, [file] = [engine.project.entity("silver_feed")], feed.table().files
+    monkeypatch.setattr(forecasting, "_BYTES", file.size)
+    assert forecasting.is_small_run(engine, flows)
+    monkeypatch.setattr(forecasting, "_BYTES", file.size - 1)
+    assert not forecasting.is_small_run(engine, flows)
+
+
 def test_the_control_table_keeps_few_files(shop, monkeypatch):
     monkeypatch.setattr(records, "_COMPACT_EVERY", 5)
     feed = Feed(shop)
@@ -117,6 +141,14 @@ def test_the_control_table_keeps_few_files(shop, monkeypatch):
         record(feed.engine, feed.entity, str(number), datetime.now(UTC), Outcome())
     place = control_place(feed.engine)
     assert (len(open_table(feed.engine, place).files), len(read_table(place.location))) == (2, 6)
+
+
+def test_only_the_files_of_later_batches_are_read(shop, spark):
+    feed = Feed(shop, partitions=["part"])
+    for number in (1, 2, 3):
+        feed.write(delivery(number, number, part=f"day{number}"))
+    later = open_table(shop.engine(), feed.entity.place).frame_above("_batch", 2)
+    assert ([row.id for row in later.collect()], len(later.inputFiles())) == ([3], 1)
 
 
 def test_flows_go_on_after_a_compaction(shop, spark, eager):
@@ -157,7 +189,9 @@ def test_streams_and_change_feeds_see_no_row_twice(shop, spark, eager):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("keys", [{"properties": {"delta.enableDeletionVectors": "true"}}, {"clustering": {"columns": ["id"]}}])
+@pytest.mark.parametrize(
+    "keys", [{"properties": {"delta.enableDeletionVectors": "true"}}, {"clustering": {"columns": ["id"]}}]
+)
 def test_spark_compacts_what_arrow_cannot_and_leaves_a_large_file_alone(shop, spark, eager, keys):
     shop.table("silver", "stock", "id LONG", **keys)
     writer = TableWriter(spark, shop.project(), "silver_stock")

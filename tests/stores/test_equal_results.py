@@ -39,7 +39,7 @@ def frame(spark, *rows):
 
 
 def as_texts(rows):
-    return sorted(row[0] for row in rows.selectExpr("concat(string(struct(*)), hex(blob) <=> '00FF')").collect())
+    return sorted(row[0] for row in rows.selectExpr("hex(binary(string(struct(*))))").collect())
 
 
 def with_commits(shop, commits):
