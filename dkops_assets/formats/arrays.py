@@ -49,6 +49,18 @@ def spread(by_row: Mapping[int, object], size: int, kind: pa.DataType) -> pa.Arr
 def joined_bytes(texts: pa.Array) -> pa.Buffer:
     """Return the bytes of an array's texts one after another, without copying them."""
     _, offsets, data = texts.buffers()
+    if not len(texts) or data is None:
+        return pa.py_buffer(b"")
     bounds = np.frombuffer(offsets, np.int32)
     start, end = bounds[texts.offset], bounds[texts.offset + len(texts)]
     return data.slice(start, end - start)
+
+
+def has_only(texts: pa.Array, characters: bytes) -> bool:
+    """Tell whether the texts have no other characters than these. It is far quicker than a pattern for each text."""
+    return not joined_bytes(texts).to_pybytes().translate(None, characters)
+
+
+def has_any(texts: pa.Array, character: str) -> bool:
+    """Tell whether any of the texts may have this character. What lies behind a null counts too."""
+    return character.encode() in joined_bytes(texts).to_pybytes()

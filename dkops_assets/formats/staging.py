@@ -1,9 +1,6 @@
 """The one way from a file and its contract to typed Parquet. Bronze calls it on this machine, or on executors."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +9,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.background import in_background
+from dkops_assets.background import results_in_order
 from dkops_assets.formats.content.archives import Contents, unpacked
 from dkops_assets.formats.content.streams import private_copy, size_of
 from dkops_assets.formats.conversion import Converter
@@ -27,8 +24,6 @@ from dkops_assets.formats.staged import FAULTS, StagedFile, StagedMember
 from dkops_assets.formats.survey import Decisions, Survey
 from dkops_assets.graph.technical import RESCUED
 
-_THREADS = min(os.cpu_count() or 1, 4)  # one thread splits the file, and cannot keep more of them busy
-_ROWS_WORTH_A_THREAD = 2000
 _PATH_MISMATCH = "its path does not match source.columns_from_path. Rename it, or correct that pattern"
 
 
@@ -133,15 +128,15 @@ class Stager:
         """Type batches on several threads, and add them to `rows` in their order."""
         result = _Pass()
 
-        def conversions() -> Iterator[Future[pa.RecordBatch]]:
+        def conversions() -> Iterator[Callable[[], pa.RecordBatch]]:
             for batch in batches:
                 own = survey.own_fields(batch)
                 decisions = survey.decide(own)
                 if (set(own), decisions) not in result.decisions:
                     result.decisions.append((set(own), decisions))
-                yield _start(partial(self._converter.convert, batch, own, decisions, index, position), len(batch))
+                yield partial(self._converter.convert, batch, own, decisions, index, position)
 
-        for staged in _in_order(conversions()):
+        for staged in results_in_order(conversions()):
             rows.add(staged)
             result.faulty += staged.num_rows - staged[FAULTS].null_count
             if staged[RESCUED].null_count < staged.num_rows:
@@ -153,23 +148,3 @@ def _surveyed(batches: Iterable[Records], survey: Survey) -> Iterator[Records]:
     for batch in batches:
         survey.add(batch)
         yield batch
-
-
-def _start(conversion: Callable[[], pa.RecordBatch], rows: int) -> Future[pa.RecordBatch]:
-    """Start a conversion on a thread of its own, as Arrow works without Python's lock. A small one is done at once."""
-    if rows >= _ROWS_WORTH_A_THREAD:
-        return in_background(conversion)
-    done: Future[pa.RecordBatch] = Future()
-    done.set_result(conversion())
-    return done
-
-
-def _in_order(conversions: Iterable[Future[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
-    """Yield the results, and let no more than a few conversions be under way, so that memory stays bounded."""
-    under_way: deque[Future[pa.RecordBatch]] = deque()
-    for conversion in conversions:
-        under_way.append(conversion)
-        if len(under_way) > _THREADS:
-            yield under_way.popleft().result()
-    for conversion in under_way:
-        yield conversion.result()

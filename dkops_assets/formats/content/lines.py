@@ -51,10 +51,11 @@ def is_utf8(lines: pa.Array) -> bool:
 def _split_lines(data: bytes) -> tuple[pa.Array, bytes]:
     """Return the finished lines, and the rest. A CR at the very end may be the first half of CRLF."""
     codes = np.frombuffer(data, np.uint8)
-    is_end = codes == _LF
+    ends = np.flatnonzero(codes == _LF)
     if b"\r" in data:
-        is_end[:-1] |= (codes[:-1] == _CR) & ~is_end[1:]
-    offsets = np.concatenate([[0], np.flatnonzero(is_end) + 1]).astype(np.int32)
+        returns = np.flatnonzero(codes[:-1] == _CR)
+        ends = np.sort(np.concatenate([ends, returns[codes[returns + 1] != _LF]]))
+    offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
     lines = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
     return lines, data[offsets[-1] :]
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dkops_assets.formats.arrays import as_mask, joined_bytes, matches_whole
+from dkops_assets.formats.arrays import as_mask, has_any, joined_bytes, matches_whole
 from dkops_assets.formats.content.lines import is_utf8
 from dkops_assets.formats.csv.records import HEADER_PADDING
 from dkops_assets.formats.csv.splitting import Dialect
@@ -42,6 +42,8 @@ def split_simple_lines(block: pa.Array, dialect: Dialect, width: int, header_wor
     positions = np.delete(positions, misshapen)
     first_words = pc.utf8_lower(pc.utf8_trim(columns[0].fill_null(""), HEADER_PADDING))
     is_doubtful = _is_one_of(first_words, header_words)
+    starts_blank = np.flatnonzero(as_mask(pc.equal(pc.utf8_trim_whitespace(first_words), "")))
+    is_doubtful[starts_blank] |= _is_blank(block.take(positions[starts_blank]).view(pa.string()), dialect)
     for cells in columns if dialect.nulls else ():
         # Arrow has made the bare nulls null. What is left was padded, which is null too, or quoted, which is not.
         is_doubtful |= _is_one_of(pc.utf8_trim_whitespace(cells), dialect.nulls)
@@ -53,16 +55,20 @@ def split_simple_lines(block: pa.Array, dialect: Dialect, width: int, header_wor
 def _may_be_simple(lines: pa.Array, dialect: Dialect) -> np.ndarray:
     """Tell which lines are simple, unless their width or their values say otherwise."""
     separator, quote = _literal(dialect.separator), _literal(dialect.quote)
-    odd_starts = r"\x{feff}" + _literal(dialect.comment)
-    is_blank_or_odd = pc.match_substring_regex(lines, rf"^(?:[{odd_starts}]|[{_SPACE}{separator}{quote}]*$)")
-    is_simple: np.ndarray = ~as_mask(is_blank_or_odd) & (pc.binary_length(lines).to_numpy() <= MAX_RECORD_SIZE)
-    if quote and dialect.quote.encode() in joined_bytes(lines).to_pybytes():
+    is_simple: np.ndarray = pc.binary_length(lines).to_numpy() <= MAX_RECORD_SIZE
+    for start in filter(None, ("\r", "\n", "\ufeff", dialect.comment)):  # Arrow would skip these, or keep a comment
+        is_simple &= ~as_mask(pc.starts_with(lines, start))
+    if quote and has_any(lines, dialect.quote):
         bare = rf"[^{separator}{quote}]*"
         inside = rf"(?:[^{quote}{_literal(dialect.escape)}]|{quote}{quote})"
         quoted = rf"{quote}{inside}{'+' if dialect.quoted_empty else '*'}{quote}"
         cell = f"(?:{bare}|{quoted})"
         is_simple &= as_mask(matches_whole(lines, rf"{cell}(?:{separator}{cell})*[\r\n]*"))
     return is_simple
+
+
+def _is_blank(lines: pa.Array, dialect: Dialect) -> np.ndarray:
+    return as_mask(matches_whole(lines, f"[{_SPACE}{_literal(dialect.separator + dialect.quote)}]*"))
 
 
 def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array], list[int]]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dkops_assets.background import results_in_order
 from dkops_assets.contracts.source import Source
 from dkops_assets.formats.arrays import joined_bytes
 from dkops_assets.formats.content.encoding import Text
@@ -54,19 +56,27 @@ def parse_in_batches(found: Iterable[JsonRecord], first: int, source: Source) ->
 def _read_lines(text: Text, source: Source) -> Iterator[Records]:
     """Take each line for a record, for as long as the lines look like records. The scanner reads what follows."""
     offset, count = text.start, 0
-    for block in line_blocks(text):
-        lines = _record_lines(block)
-        if lines is None:
+    blocks = (partial(_read_block, block, text, source) for block in line_blocks(text))
+    for size, batches in results_in_order(blocks):
+        if batches is None:
             yield from parse_in_batches(json_records(replace(text, start=offset), source), count, source)
             return
-        data = joined_bytes(block)
-        batches = parse_records(lines, {}, count, source)
-        if any(batch.errors for batch in batches):  # such a line may hold several records
-            alone = replace(text, stream=BytesIO(data), start=0)
-            batches = list(parse_in_batches(json_records(alone, source), count, source))
-        yield from batches
-        offset += len(data)
+        for batch in batches:
+            yield replace(batch, numbers=batch.numbers + count)
+        offset += size
         count += sum(map(len, batches))
+
+
+def _read_block(block: pa.Array, text: Text, source: Source) -> tuple[int, list[Records] | None]:
+    """Return the size of a block of lines, and its records, numbered from 0. None if a record may go beyond it."""
+    data, lines = joined_bytes(block), _record_lines(block)
+    if lines is None:
+        return len(data), None
+    batches = parse_records(lines, {}, 0, source)
+    if any(batch.errors for batch in batches):  # such a line may hold several records
+        alone = replace(text, stream=BytesIO(data), start=0)
+        batches = list(parse_in_batches(json_records(alone, source), 0, source))
+    return len(data), batches
 
 
 def _record_lines(block: pa.Array) -> pa.Array | None:

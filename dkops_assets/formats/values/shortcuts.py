@@ -6,6 +6,7 @@ So each pattern here is strict: Arrow's casts would take `0x10` for 16, and fail
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import tzinfo
 from typing import Any
 
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from dkops_assets.contracts.arrow_types import arrow_type
 from dkops_assets.contracts.types import DATE, INTEGER_BITS, TIMES, Type
-from dkops_assets.formats.arrays import as_mask, keep_where, matches_whole
+from dkops_assets.formats.arrays import as_mask, has_any, has_only, keep_where, matches_whole
 from dkops_assets.formats.matching import pair_fields
 from dkops_assets.formats.values import numbers
 from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
@@ -23,11 +24,12 @@ from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import DAY, to_instant
 
 _SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 7}  # that a float keeps of any whole number
+_OF_NUMBERS = b"-.0123456789"
 _MOST_CHARACTERS = 39  # of a decimal that Arrow parses: 38 digits and a point
 _SPELLS_MORE_THAN_TEXT = re.compile(r"[-0-9\[{]|true\Z|false\Z")
 _DAY_AND_CLOCK = (
-    r"^(?P<day>[0-9./-]{6,10})[ T](?P<hour>[01]?[0-9]|2[0-3])(?P<rest>:[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?)"
-    r"(?P<zone>(?:Z|[+-](?:0[0-9]|1[0-7]):[0-5][0-9])?)$"
+    r"[0-9./-]{6,10}[ T](?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?"
+    r"(?:Z|[+-](?:0[0-9]|1[0-7]):[0-5][0-9])?"
 )
 
 
@@ -66,7 +68,7 @@ def _read_strings(values: pa.Array, target: Type) -> pa.Array | None:
 
 def _read_numbers(values: pa.Array, target: Type, mark: str) -> pa.Array | None:
     if pa.types.is_string(values.type):
-        texts = _with_decimal_point(pc.utf8_trim(values, PADDING), target, mark)
+        texts = _with_decimal_point(_trimmed(values), target, mark)
     elif pa.types.is_decimal(values.type):
         zero = pc.equal(values, pa.scalar(0, values.type))
         texts = pc.if_else(zero, "0", values.cast(pa.string()))  # Arrow would write it as 0E-20
@@ -74,10 +76,24 @@ def _read_numbers(values: pa.Array, target: Type, mark: str) -> pa.Array | None:
         texts = values.cast(pa.string())
     else:
         return None
+    if _may_all_fit(texts, target):
+        with suppress(pa.ArrowInvalid):  # one of them is like 1-2, or too large, and the pattern finds which
+            return texts.cast(arrow_type(target))
     fits = matches_whole(texts, _fitting_form(target))
     if target.kind == "DECIMAL":
         fits = pc.and_(fits, pc.less_equal(pc.binary_length(texts), _MOST_CHARACTERS))
     return keep_where(texts, fits).cast(arrow_type(target))
+
+
+def _trimmed(texts: pa.Array) -> pa.Array:
+    return texts if has_only(texts, _OF_NUMBERS + b",") else pc.utf8_trim(texts, PADDING)
+
+
+def _may_all_fit(texts: pa.Array, target: Type) -> bool:
+    """Tell whether Arrow's own cast either refuses these texts, or reads them all rightly."""
+    if target.kind == "DECIMAL" or not has_only(texts, _OF_NUMBERS):
+        return False
+    return target.kind in INTEGER_BITS or (pc.max(pc.binary_length(texts)).as_py() or 0) <= _SURE_DIGITS[target.kind]
 
 
 def _with_decimal_point(texts: pa.Array, target: Type, mark: str) -> pa.Array:
@@ -87,12 +103,14 @@ def _with_decimal_point(texts: pa.Array, target: Type, mark: str) -> pa.Array:
             return texts
         return keep_where(texts, pc.invert(matches_whole(texts, numbers.EITHER_FORM.pattern)))
     between_thousands = "." if mark == COMMA else ","
-    is_grouped = pc.match_substring(texts, between_thousands)
-    if is_grouped.true_count:
+    if has_any(texts, between_thousands):
+        is_grouped = pc.match_substring(texts, between_thousands)
         grouped_form = rf"-?[1-9][0-9]{{0,2}}(?:[{between_thousands}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
         texts = keep_where(texts, pc.or_(pc.invert(is_grouped), matches_whole(texts, grouped_form)))
         texts = pc.replace_substring(texts, between_thousands, "")
-    return pc.replace_substring(texts, ",", ".") if mark == COMMA else texts
+    if mark == COMMA and has_any(texts, ","):
+        return pc.replace_substring(texts, ",", ".")
+    return texts
 
 
 def _fitting_form(target: Type) -> str:
@@ -115,18 +133,28 @@ def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array
         return _in_zone(values.cast(pa.int64()), reader.project_zone).cast(arrow_type(target))
     if not pa.types.is_string(values.type) or reader.patterns[target.kind] or reader.patterns["DATE"]:
         return None
-    day, hour, rest, zone = pc.extract_regex(values, _DAY_AND_CLOCK).flatten()
-    midnight = _map_distinct(day, lambda text: reader.read(text, DATE, is_json=False).value * DAY, pa.int64())
-    has_zone = pc.not_equal(zone, "")
-    on_the_first_day = pc.binary_join_element_wise(
-        "1970-01-01T", pc.ascii_lpad(hour, 2, "0"), rest, pc.if_else(has_zone, zone, "Z"), ""
-    )
-    times = pc.add(midnight, on_the_first_day.cast(pa.timestamp("us", "UTC")).cast(pa.int64()))
-    if target.kind == "TIMESTAMP_NTZ":
-        times = keep_where(times, pc.invert(has_zone))
-    elif has_zone.false_count:
-        times = pc.if_else(has_zone, times, _in_zone(times, reader.text_zone))
-    return times.cast(arrow_type(target))
+    texts = keep_where(values, matches_whole(values, _DAY_AND_CLOCK))
+    if has_any(texts, "T"):
+        texts = pc.replace_substring(texts, "T", " ")
+    parts = pc.split_pattern(texts, " ", max_splits=1)
+    days, clocks = pc.list_element(parts, 0), pc.list_element(parts, 1)
+    midnights = _map_distinct(days, lambda text: reader.read(text, DATE, is_json=False).value * DAY, pa.int64())
+    local, zoned = (pc.add(midnights, since_midnight) for since_midnight in _read_clocks(clocks))
+    if target.kind == "TIMESTAMP":
+        return pc.coalesce(zoned, _in_zone(local, reader.text_zone)).cast(arrow_type(target))
+    return local.cast(arrow_type(target))
+
+
+def _read_clocks(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return the microseconds since midnight of the clocks that name no zone, and since midnight in UTC of the others."""
+    first_day = pc.if_else(pc.equal(pc.find_substring(clocks, ":"), 1), "1970-01-01 0", "1970-01-01 ")
+    moments = pc.binary_join_element_wise(first_day, clocks, "")
+    if has_only(clocks, b":.0123456789"):
+        return moments.cast(pa.timestamp("us")).cast(pa.int64()), pa.nulls(len(clocks), pa.int64())
+    has_zone = pc.invert(pc.equal(pc.ascii_ltrim(clocks, ":.0123456789"), ""))
+    local = keep_where(moments, pc.invert(has_zone)).cast(pa.timestamp("us"))
+    zoned = keep_where(moments, has_zone).cast(pa.timestamp("us", "UTC"))
+    return local.cast(pa.int64()), zoned.cast(pa.int64())
 
 
 def _in_zone(local: pa.Array, zone: tzinfo) -> pa.Array:
