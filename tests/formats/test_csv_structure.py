@@ -112,8 +112,8 @@ def test_options_win(tmp_path, content, source, expected):
         ("name\nSmith, John\nname\n", [{"name": "Smith, John"}, {"name": "name"}]),
         ("1,a\n2,b\n", [Bad("none of the declared", "1,a"), Bad("source.schema", "2,b")]),
         ("code,label\n1,a\n", [Bad("found code, label; expected id, name", "1,a")]),
-        ("id,name\n1,Peña\n".encode() + "2,Peña\n".encode("cp1252"), rows("Peña", Bad("not UTF-8", "2,Pe\\xf1a"))),
-        ("id,name\n1,a\n2,Peñ".encode()[:-1], rows("a", Bad("not UTF-8"))),
+        ("id,name\n1,Peña\n".encode() + "2,Peña\n".encode("cp1252"), [Bad("encoding")]),
+        ("id,name\n1,a\n2,Peñ".encode()[:-1], [Bad("encoding")]),
         ("id,name\n1,café".encode("cp1252"), rows("café")),
         ("\n \n", []),
         ("id,name,x\nEnd of report\n", [Bad("footer", "End of report")]),
@@ -122,6 +122,12 @@ def test_options_win(tmp_path, content, source, expected):
 )
 def test_odd_headers_and_bytes(tmp_path, content, expected):
     assert read(tmp_path, content, SPEC) == expected
+
+
+def test_with_the_encoding_named_only_a_damaged_record_is_invalid(tmp_path):
+    content = "id,name\n1,Peña\n".encode() + "2,Peña\n".encode("cp1252") + "3,Peñ".encode()[:-1]
+    found = read(tmp_path, content, SPEC, options={"encoding": "utf-8"})
+    assert found == rows("Peña", Bad("not UTF-8", "2,Pe\\xf1a"), Bad("not UTF-8"))
 
 
 def test_the_encoding_is_decided_on_the_whole_file(tmp_path):
@@ -148,7 +154,7 @@ def test_what_is_skipped_or_guessed_earns_a_note(tmp_path, content, note):
     ("content", "options", "cause"),
     [
         ("a\nb\n", {"header": False}, "may be shifted"),
-        ("id,name\n1,Peña\n".encode("cp850"), {}, "look wrong in Windows-1252"),
+        ("id,name\n1,García\n".encode("cp850"), {}, "encoding"),
         ("id,name\n1,Peña\n", {"encoding": "windows-1252"}, "the file is UTF-8"),
     ],
 )

@@ -146,7 +146,7 @@ def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array
 
 
 def _read_clocks(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Return the microseconds since midnight of the clocks that name no zone, and since midnight in UTC of the others."""
+    """Return the microseconds since midnight: of the clocks that name no zone, and in UTC of those that do."""
     first_day = pc.if_else(pc.equal(pc.find_substring(clocks, ":"), 1), "1970-01-01 0", "1970-01-01 ")
     moments = pc.binary_join_element_wise(first_day, clocks, "")
     if has_only(clocks, b":.0123456789"):
