@@ -24,12 +24,13 @@ from dkops_assets.engine.conf import is_local, master_of, project_conf
 from dkops_assets.engine.jars import project_jars
 from dkops_assets.engine.java import Java, find_java
 from dkops_assets.engine.jvm import attached_gateway, launch_conf, new_log
-from dkops_assets.engine.warm_identity import identity_of, lasting_variables, passing_variables
+from dkops_assets.engine.warm_identity import identity_of, lasting_variables, may_name_relative_paths, passing_variables
 from dkops_assets.engine.warm_record import Record
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
 _TERMINAL_SECONDS = 600
+_STARTUP_SECONDS = 180
 _DEV_VARIABLE = "DKOPS_DEV_PROCESS"  # tells the runs of `dkops dev` whose engine to start, if there is none
 _LONGEST_TEMPORARY_PATH = 70  # a socket's whole path has room for about 100 bytes
 
@@ -61,8 +62,7 @@ def borrowed_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator
         record, connection, is_new = found
         try:
             with connection:  # the engine takes its JVM back when this closes, also if this process is killed
-                warm_record.send(connection, {"request": "borrow", "idle_seconds": stay.idle_seconds})
-                answer = warm_record.receive(connection)
+                answer = _ask_for_jvm(connection, stay)
                 if "port" in answer:
                     with attached_gateway(answer["port"], answer["secret"]) as gateway:
                         yield WarmJvm(gateway, _borrowers_conf(record))
@@ -92,7 +92,7 @@ def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
     conf = project_conf(project, project_jars(project))
     stay = _Stay(dev=warm_record.process_name(os.getpid()))
     with warm_record.record_lock(project.settings.home):
-        _start(project, conf, identity_of(project, java, conf), stay, verbose)
+        _start(project, conf, identity_of(java, conf), stay, verbose)
     os.environ[_DEV_VARIABLE] = stay.dev
     try:
         yield
@@ -100,6 +100,16 @@ def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
         del os.environ[_DEV_VARIABLE]
         with warm_record.stopping_engine(project.settings, waits_for_commands=False):
             pass
+
+
+def _ask_for_jvm(connection: socket.socket, stay: _Stay) -> dict[str, Any]:
+    """Return the engine's answer, which is empty if the engine has died or hangs."""
+    connection.settimeout(_STARTUP_SECONDS)
+    warm_record.send(connection, {"request": "borrow", "idle_seconds": stay.idle_seconds})
+    try:
+        return warm_record.receive(connection)
+    except TimeoutError:
+        return {}
 
 
 def _can_be_warm(project: Project) -> bool:
@@ -134,12 +144,13 @@ def _find_or_start(
     may_start = bool(stay.idle_seconds or stay.dev)
     if not may_start and not _may_use(project.settings, warm_record.read_record(home)):
         return None
-    identity = identity_of(project, java, conf)
+    identity = identity_of(java, conf)
     with warm_record.record_lock(home):
         record = warm_record.read_record(home)
         connection = warm_record.connect(record) if record else None
         if record and connection:
-            if record.identity == identity and stay.dev in ("", record.dev):
+            is_elsewhere = may_name_relative_paths(project) and record.working_directory != os.getcwd()
+            if record.identity == identity and not is_elsewhere and stay.dev in ("", record.dev):
                 return record, connection, False
             connection.close()
             if warm_record.is_running(record.dev) and not stay.dev:
@@ -166,7 +177,7 @@ def _start(project: Project, conf: dict[str, str], identity: str, stay: _Stay, v
     home = project.settings.home
     is_too_deep = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMPORARY_PATH
     folder = Path(tempfile.mkdtemp(prefix=warm_record.FOLDER_PREFIX, dir="/tmp" if is_too_deep else None))
-    record = Record(str(home), str(folder), identity, stay.dev)
+    record = Record(str(home), str(folder), identity, os.getcwd(), stay.dev)
     log = new_log(home / "logs")
     with socket.socket(socket.AF_UNIX) as listener, log.open("ab") as output:
         listener.bind(str(folder / warm_record.SOCKET))

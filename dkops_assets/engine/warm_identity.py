@@ -38,7 +38,7 @@ def passing_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _PASSING_VARIABLE.fullmatch(name)}
 
 
-def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
+def identity_of(java: Java, conf: dict[str, str]) -> str:
     """Return a digest that changes if a JVM started now, with the settings `conf`, could differ from an earlier one."""
     # Python reads the umask only by setting it, which would reach the files that other threads are writing.
     umask = subprocess.run(["/bin/sh", "-c", "umask"], capture_output=True, text=True, check=True).stdout
@@ -46,14 +46,14 @@ def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
         "conf": conf,
         "variables": lasting_variables(),
         "programs": [os.path.realpath(java.program), java.build, sys.executable],
-        "folder": os.getcwd() if _may_name_relative_paths(project) else None,
         "rights": [umask, os.getgid(), sorted(os.getgroups())],
         "files": {str(file): _version_of(file) for file in _files_read_once(conf)},
     }
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def _may_name_relative_paths(project: Project) -> bool:
+def may_name_relative_paths(project: Project) -> bool:
+    """Return whether the JVM's working directory can matter. Our own paths are all absolute."""
     has_python = any(isinstance(entity.producer, PythonFlow) for entity in project.graph.entities.values())
     return has_python or bool(project.settings.environment.spark.conf)
 

@@ -30,6 +30,7 @@ class Record(NamedTuple):
     home: str  # the project's .dkops, so that a copy of the project does not take the engine for its own
     folder: str  # holds the socket, and what Spark spills
     identity: str  # a digest of all that the JVM was started with
+    working_directory: str
     dev: str  # the process of the `dkops dev` that keeps the engine, or nothing
 
 

@@ -70,19 +70,18 @@ def test_only_a_person_has_a_terminal(code, piped, variables, expected):
     assert done.returncode == 10 + expected
 
 
-def test_an_engines_identity_follows_all_that_its_jvm_started_with(shop, monkeypatch, tmp_path):
+def test_an_engines_identity_follows_all_that_its_jvm_started_with(shop, monkeypatch):
     jar, seen = shop.write("own.jar", "1"), []
 
     def is_new(build="17"):
         project = shop.project()
-        identity = identity_of(project, Java("/bin/java", build), project_conf(project, [jar]))
+        identity = identity_of(Java("/bin/java", build), project_conf(project, [jar]))
         seen.append(identity)
         return seen.count(identity) == 1
 
     shop.write("dkops.yaml", {})
     assert is_new()
     monkeypatch.setenv("OLDPWD", "/elsewhere")
-    monkeypatch.chdir(tmp_path)
     assert not is_new()
     assert is_new(build="21")
     jar.write_text("22")
@@ -95,15 +94,13 @@ def test_an_engines_identity_follows_all_that_its_jvm_started_with(shop, monkeyp
     assert is_new()
     set_environment(shop, spark={"conf": {"spark.driver.memory": "1g"}})
     assert is_new()
-    monkeypatch.chdir(shop.root)
-    assert is_new()
 
 
 def test_a_stale_record_is_no_engine_and_its_spill_is_removed(shop):
     shop.write("dkops.yaml", {})
     home, folder = shop.root / ".dkops", Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX))
     home.mkdir()
-    write_record(Record(str(home), str(folder), "identity", ""))
+    write_record(Record(str(home), str(folder), "identity", "/", ""))
     assert json.loads(shop.cli("engine", "status", "--json").stdout) == {"running": False}
     assert not folder.exists()
     assert shop.cli("engine", "stop").stdout == "No engine is warm.\n"
@@ -113,7 +110,7 @@ def test_a_stale_record_is_no_engine_and_its_spill_is_removed(shop):
 def test_a_damaged_or_copied_record_is_ignored(tmp_path):
     home = tmp_path / "home"
     home.mkdir()
-    write_record(Record(str(home), "folder", "identity", ""))
+    write_record(Record(str(home), "folder", "identity", "/", ""))
     assert read_record(home)
     assert read_record(shutil.copytree(home, tmp_path / "copy")) is None
     record_file(home).write_text("{")

@@ -158,6 +158,16 @@ def test_a_python_flow_has_all_of_pyspark_and_new_workers(shop):
 
 
 @pytest.mark.long
+def test_a_flows_relative_path_starts_from_each_commands_folder(shop, monkeypatch):
+    flow = "def build(spark, bronze_o):\n    return spark.read.csv('here.csv', 'n LONG')"
+    shop.gold("here", ["bronze_o"], "n LONG", python=flow)
+    for number in (1, 2):
+        monkeypatch.chdir(shop.write(f"notes/{number}/here.csv", str(number)).parent)
+        on_terminal(shop, "run", "--full-refresh")
+        assert shop.rows("gold_here", "n") == [(number,)]
+
+
+@pytest.mark.long
 def test_an_engine_is_replaced_when_a_setting_or_a_variable_changes_or_it_is_killed(shop):
     set_query(shop, "first(current_timezone()) || first(reflect('java.lang.System', 'getenv', 'SHOP_KEY'))")
     on_terminal(shop, "run", SHOP_KEY="1")
