@@ -96,10 +96,23 @@ class _BatchConversion:
 
     def _find_errors(self) -> dict[int, str]:
         """Return why records cannot be read, by row."""
-        if self._decisions.has_declared_column:
+        lacking = self._find_rows_without_columns()
+        if not lacking:
             return self._batch.errors
         expected = ", ".join(column.name for column in self._plan.columns[:_NAMES_SHOWN])
-        return dict.fromkeys(range(self._size), f"has none of the declared columns ({expected})") | self._batch.errors
+        return dict.fromkeys(lacking, f"has none of the declared columns ({expected})") | self._batch.errors
+
+    def _find_rows_without_columns(self) -> Sequence[int]:
+        """Return the rows that have no declared column. A file is judged as a whole, and a pull record by record."""
+        if not self._plan.pull or not self._plan.columns:
+            return () if self._decisions.has_declared_column else range(self._size)
+        has_column = np.zeros(self._size, bool)
+        for names in self._decisions.names.values():
+            for name in names:
+                has_column |= self._fields[name].is_present()
+            if has_column.all():
+                return ()
+        return list(np.flatnonzero(~has_column).tolist())
 
     def _find_undeclared(self) -> list[tuple[str, pa.Array]]:
         declared = {name for names in self._decisions.names.values() for name in names}

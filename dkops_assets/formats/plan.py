@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
+from dkops_assets.formats.pull_layout import PullLayout
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,4 @@ class ReadingPlan:
     in_folders: frozenset[str] = frozenset()  # the loose names that `key=value` folders give to the delivery's files
     keeps_records: bool = False  # a valid record's text is staged too, as a later check may still quarantine it
     finds_shapes: bool = False  # undeclared fields may become columns, so their types are worked out
+    pull: PullLayout | None = None  # if the files are not a sender's, but hold what Spark has read from a stream

@@ -18,6 +18,8 @@ from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.output import RowFile, StagedOutput
 from dkops_assets.formats.path_values import captured_values, folder_values
 from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.pull_layout import PullLayout
+from dkops_assets.formats.pulls import read_pull
 from dkops_assets.formats.records import Records, unreadable_records
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, StagedFile, StagedMember
@@ -61,6 +63,8 @@ class Stager:
             stream: Its bytes, which are read once.
         """
         with private_copy(stream, self._output.folder) as (copy, digest):
+            if self._plan.pull:
+                return self._stage_pull(index, self._plan.pull, copy, digest)
             try:
                 if captured_values(name, self._plan.source) is None:
                     raise UnreadableFile(_PATH_MISMATCH)
@@ -89,6 +93,15 @@ class Stager:
 
     def close(self) -> None:
         self._output.close()
+
+    def _stage_pull(self, index: int, layout: PullLayout, content: IO[bytes], digest: str) -> StagedFile:
+        """Stage a part of a pull. No invalid record can stand in for it, as nobody could deliver it again."""
+        read = partial(read_pull, content, layout, self._plan.source)
+        try:
+            member = self.stage_records(index, 0, read, Survey(self._plan, {}, {}, is_a_file=False))
+        except UnreadableFile as error:
+            return StagedFile(digest, (), error=str(error))
+        return StagedFile(digest, (member,))
 
     def _stage_members(self, index: int, name: str, contents: Contents, digest: str) -> StagedFile:
         members, errors, notes = [], [], []
