@@ -6,6 +6,9 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.formats.pull_layout import PullLayout
 
+_CELLS_OF_A_BATCH = 2_000_000
+_FEWEST_COLUMNS = 16  # as staging adds columns of its own
+
 
 @dataclass(frozen=True)
 class ReadingPlan:
@@ -20,3 +23,7 @@ class ReadingPlan:
     keeps_records: bool = False  # a valid record's text is staged too, as a later check may still quarantine it
     finds_shapes: bool = False  # undeclared fields may become columns, so their types are worked out
     pull: PullLayout | None = None  # if the files are not a sender's, but hold what Spark has read from a stream
+
+    def batch_rows(self, fields: int = 0) -> int:
+        """Return how many records with so many fields a batch may have. A column takes room even where it is null."""
+        return _CELLS_OF_A_BATCH // max(len(self.columns), fields, _FEWEST_COLUMNS)

@@ -4,7 +4,11 @@ import random
 
 import pytest
 
+from dkops_assets.contracts.source import Source
+from dkops_assets.contracts.table import Column
 from dkops_assets.formats.content.streams import digest_of
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.registry import FORMATS
 from tests.formats.reading import Bad, as_split, stage
 from tests.formats.samples import avro, parquet, zipped
 
@@ -58,3 +62,13 @@ def test_many_small_files_become_one_however_they_are_written(tmp_path):
     _, rows = stage(tmp_path, contents, "id LONG; name STRING")
     assert [(row["id"], row["name"]) for row in rows] == [(n, "a") for n in range(200)]
     assert sum(path.is_file() for path in tmp_path.rglob("*")) == 1
+
+
+@pytest.mark.parametrize(
+    ("format", "content"), [("csv", "c0\n" + "1\n" * 5000), ("json", '{"c0": 1}\n' * 5000)], ids=["csv", "json"]
+)
+def test_short_records_of_a_wide_table_come_in_batches_that_fit_in_memory(tmp_path, format, content):
+    declared = tuple(Column(name=f"c{n}", type="LONG") for n in range(1000))
+    reader = FORMATS[format](ReadingPlan(Source(format=format), declared, declared), tmp_path)
+    sizes = [len(batch) for batch in reader.read(io.BytesIO(content.encode()), [])]
+    assert (sum(sizes), max(sizes)) == (5000, 2000)

@@ -13,7 +13,7 @@ _LONGEST_LINE = 4 * MAX_RECORD_SIZE  # bytes. Whatever its characters, a longer 
 _CR, _LF = b"\r\n"
 
 
-def line_blocks(text: Text, line_end: str = "") -> Iterator[pa.Array]:
+def line_blocks(text: Text, line_end: str = "", most_lines: int = 100_000) -> Iterator[pa.Array]:
     """Yield the text's lines in blocks. Of a line that is far too long, the middle is left out, to spare memory.
 
     A line ends with CR, LF or CRLF. If `line_end` is given, only that ends a line, and LF stands in for it.
@@ -27,8 +27,8 @@ def line_blocks(text: Text, line_end: str = "") -> Iterator[pa.Array]:
         lines, unfinished = _split_at(data, line_end.encode()) if line_end else _split_lines(data)
         if is_last and unfinished:
             lines = pa.concat_arrays([lines, pa.array([unfinished], pa.binary())])
-        if len(lines):
-            yield lines
+        for start in range(0, len(lines), most_lines):
+            yield lines.slice(start, most_lines)
         if is_last:
             return
         if len(unfinished) > _LONGEST_LINE + BLOCK_SIZE:

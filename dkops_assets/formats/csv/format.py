@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.source import Source
 from dkops_assets.formats import records
 from dkops_assets.formats.arrays import keep_where, spread
 from dkops_assets.formats.content.encoding import Text
@@ -19,6 +18,7 @@ from dkops_assets.formats.csv.layout import CsvLayout
 from dkops_assets.formats.csv.records import CsvRecord, CsvRows
 from dkops_assets.formats.csv.simple_lines import SimpleLines, split_simple_lines
 from dkops_assets.formats.file_format import FileFormat
+from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field, Records, unreadable_records
 
 _UNRECOGNISED_BATCH = 10_000
@@ -33,7 +33,7 @@ class CsvFormat(FileFormat):
             layout.require_all_cells()
             rows = CsvRows(layout)
             if layout.recognised:
-                yield from _CsvReader(text, layout, rows, self.plan.source).read_batches()
+                yield from _CsvReader(text, layout, rows, self.plan).read_batches()
             else:
                 yield from _reject_all(rows.read_all(text), self.describe_unrecognised(layout))
             notes += [*layout.notes, *rows.notes]
@@ -49,9 +49,9 @@ def _reject_all(found: Iterator[CsvRecord], error: str) -> Iterator[Records]:
 class _CsvReader:
     """Reads one file. A record that spans lines belongs to the block in which it starts."""
 
-    def __init__(self, text: Text, layout: CsvLayout, rows: CsvRows, source: Source) -> None:
-        self._layout, self._rows, self._source = layout, rows, source
-        self._unread = line_blocks(text, layout.dialect.line_end)
+    def __init__(self, text: Text, layout: CsvLayout, rows: CsvRows, plan: ReadingPlan) -> None:
+        self._layout, self._rows, self._source = layout, rows, plan.source
+        self._unread = line_blocks(text, layout.dialect.line_end, plan.batch_rows(len(layout.names)))
         self._ahead: deque[pa.Array] = deque()  # later blocks, into which a quoted cell has looked
         self._first_line = 1  # of the current block
         self._count = 0

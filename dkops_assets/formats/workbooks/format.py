@@ -20,5 +20,5 @@ class WorkbookFormat(FileFormat):
             raise UnreadableFile(self.describe_unrecognised(layout))
         if layout:
             layout.require_all_cells()
-        yield from parse_in_batches(book, 0, self.plan.source)
+        yield from parse_in_batches(book, 0, self.plan)
         notes += book.notes
