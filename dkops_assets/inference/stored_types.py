@@ -2,20 +2,10 @@
 
 from typing import Any
 
-import pyarrow as pa
+from dkops_assets.contracts.types import LONG, STRING, VOID, Type, array_of, map_of, parse_type
 
-from dkops_assets.contracts.types import LONG, STRING, TIMESTAMP, VOID, Type, array_of, map_of, parse_type
-
-_ARROW = {
-    "bool": "BOOLEAN",
-    **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16"), "INTEGER"),
-    **dict.fromkeys(("int64", "uint32"), "LONG"),
-    "uint64": "DECIMAL(20,0)",
-    "float": "FLOAT",
-    "double": "DOUBLE",
-    **dict.fromkeys(("date32", "date64"), "DATE"),
-    **dict.fromkeys(("binary", "large_binary", "binary_view", "fixed_size_binary"), "BINARY"),
-}
+# A proposal leaves small numbers room to grow. A time without a zone would raise the table's protocol.
+_PROPOSED_INSTEAD = {"BYTE": "INTEGER", "SHORT": "INTEGER", "TIMESTAMP_NTZ": "TIMESTAMP"}
 _AVRO = {"boolean": "BOOLEAN", "int": "INTEGER", "long": "LONG", "float": "FLOAT", "double": "DOUBLE"}
 _AVRO_LOGICAL = {
     "date": "DATE",
@@ -25,22 +15,10 @@ _AVRO_LOGICAL = {
 }
 
 
-def from_arrow(type: pa.DataType) -> Type:
-    if pa.types.is_null(type):
-        return VOID
-    if pa.types.is_timestamp(type):
-        return TIMESTAMP
-    if pa.types.is_duration(type):
-        return LONG
-    if pa.types.is_decimal(type):
-        return Type("DECIMAL", (type.precision, type.scale))
-    if pa.types.is_map(type):
-        return map_of(from_arrow(type.key_type), from_arrow(type.item_type))
-    if pa.types.is_struct(type):
-        return Type("STRUCT", fields=tuple((field.name, from_arrow(field.type)) for field in type))
-    if type.num_fields:
-        return array_of(from_arrow(type.value_type))
-    return parse_type(_ARROW.get(str(type).partition("[")[0], "STRING"))
+def proposed_type(stored: Type) -> Type:
+    """Return the type to propose for a Parquet column."""
+    fields = tuple((name, proposed_type(inner)) for name, inner in stored.fields)
+    return Type(_PROPOSED_INSTEAD.get(stored.kind, stored.kind), stored.size, fields)
 
 
 def from_avro(schema: Any, named: dict[str, Type]) -> Type:

@@ -19,7 +19,7 @@ from dkops_assets.formats.json.scanner import JsonRecord, json_records
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.workbooks.workbook import MAGIC, AmbiguousSheet, Workbook
 from dkops_assets.inference.evidence import NULLS, Evidence, Number, by_key
-from dkops_assets.inference.stored_types import from_arrow, from_avro
+from dkops_assets.inference.stored_types import from_avro, proposed_type
 from dkops_assets.inference.wrappers import records_path
 
 T = TypeVar("T")
@@ -65,11 +65,11 @@ def _read(survey: Survey, content: IO[bytes], settled: Source | None) -> None:
     kind = binary_kind(head)
     if kind and head.startswith(AvroFile.magic):
         survey.format, survey.records = "avro", (avro := AvroFile(content)).count()
-        survey.columns = dict(from_avro(avro.schema, {}).fields)
+        survey.columns = dict(from_avro(avro.avro_schema, {}).fields)
         return None
     if kind and head.startswith(ParquetFile.magic):
         survey.format, survey.records = "parquet", (parquet := ParquetFile(content)).count()
-        survey.columns = {column.name: from_arrow(column.type) for column in parquet.schema}
+        survey.columns = {name: proposed_type(kind) for name, kind in parquet.column_types().items()}
         return None
     if head.startswith(MAGIC):
         return _read_workbook(survey, content, settled.sheet if settled else None)

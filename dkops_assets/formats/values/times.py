@@ -139,8 +139,9 @@ def full_year(digits: str) -> int:
 
 def days_since_1970(year: int, month: int, day: int) -> int:
     """Return the number of a day. Raises Misfit if the calendar has no such day."""
-    if year == 0:  # Spark has this year, and Python does not. The calendar repeats itself every 400 years.
-        return days_since_1970(400, month, day) - _DAYS_IN_400_YEARS
+    if not 1 <= year <= 9999:  # Spark has such years, and Python does not. The calendar repeats every 400 years.
+        cycles, year_of_cycle = divmod(year - 1, 400)
+        return days_since_1970(year_of_cycle + 1, month, day) + cycles * _DAYS_IN_400_YEARS
     try:
         return date(year, month, day).toordinal() - _DAY_ZERO
     except ValueError as error:

@@ -1,10 +1,9 @@
 """Turns local times into instants, and back. Times are counted in microseconds since 1970."""
 
-import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
+from dkops_assets.contracts.time_zones import zone_with_id
 from dkops_assets.formats.values.model import Misfit
 
 SECOND = 10**6
@@ -14,26 +13,15 @@ _MICROSECOND = timedelta(microseconds=1)
 _EPOCH = datetime(1970, 1, 1)
 # Python's calendar ends with the years 1 and 9999. Beyond them, a zone is asked about the nearest day that it has.
 _EARLIEST, _LATEST = ((day - _EPOCH) // _MICROSECOND for day in (datetime(1, 1, 3), datetime(9999, 12, 29)))
-_OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])([0-9]{1,2})(?::?([0-9]{2}))?")
-_LARGEST_OFFSET = timedelta(hours=18)
 
 
 @lru_cache(maxsize=256)
 def find_zone(name: str) -> tzinfo:
     """Return the zone that is called `Europe/Madrid`, `Z`, `+01:00` or the like. Raises Misfit if there is none."""
-    if name.upper() in ("Z", "UTC", "GMT"):
-        return UTC
-    written = _OFFSET.fullmatch(name)
-    if not written:
-        try:
-            return ZoneInfo(name)
-        except (KeyError, ValueError, OSError) as error:
-            raise Misfit from error
-    sign, hours, minutes = written.groups("0")
-    offset = timedelta(hours=int(hours), minutes=int(minutes))
-    if int(minutes) > 59 or offset > _LARGEST_OFFSET:
+    zone = zone_with_id(name)
+    if zone is None:
         raise Misfit
-    return timezone(-offset if sign == "-" else offset)
+    return zone
 
 
 def to_instant(local: int, zone: tzinfo) -> int:

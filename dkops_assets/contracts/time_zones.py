@@ -1,0 +1,63 @@
+"""Finds a time zone by any id that Spark takes for one, for `dkops check` and for `formats.values.zones`."""
+
+import re
+from datetime import UTC, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+_OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])([0-9]{1,2})(?::([0-9]{1,2})(?::([0-9]{2}))?)?")
+_COMPACT_OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])([0-9]{2})([0-9]{2})([0-9]{2})?")
+_LARGEST_OFFSET = timedelta(hours=18)
+_DEPEND_ON_THE_MACHINE = ("localtime", "posixrules")
+_SHORT_IDS = {  # Java's
+    "ACT": "Australia/Darwin",
+    "AET": "Australia/Sydney",
+    "AGT": "America/Argentina/Buenos_Aires",
+    "ART": "Africa/Cairo",
+    "AST": "America/Anchorage",
+    "BET": "America/Sao_Paulo",
+    "BST": "Asia/Dhaka",
+    "CAT": "Africa/Harare",
+    "CNT": "America/St_Johns",
+    "CST": "America/Chicago",
+    "CTT": "Asia/Shanghai",
+    "EAT": "Africa/Addis_Ababa",
+    "ECT": "Europe/Paris",
+    "EST": "-05:00",
+    "HST": "-10:00",
+    "IET": "America/Indiana/Indianapolis",
+    "IST": "Asia/Kolkata",
+    "JST": "Asia/Tokyo",
+    "MIT": "Pacific/Apia",
+    "MST": "-07:00",
+    "NET": "Asia/Yerevan",
+    "NST": "Pacific/Auckland",
+    "PLT": "Asia/Karachi",
+    "PNT": "America/Phoenix",
+    "PRT": "America/Puerto_Rico",
+    "PST": "America/Los_Angeles",
+    "SST": "Pacific/Guadalcanal",
+    "VST": "Asia/Ho_Chi_Minh",
+}
+
+
+def zone_with_id(zone_id: str) -> tzinfo | None:
+    """Return the zone for `Europe/Madrid`, `PST`, `Z`, `+01:00`, `GMT-3` or the like, or None if there is none."""
+    if zone_id.upper() in ("Z", "UT", "UTC", "GMT"):
+        return UTC
+    zone_id = _SHORT_IDS.get(zone_id, zone_id)
+    offset = _OFFSET.fullmatch(zone_id) or _COMPACT_OFFSET.fullmatch(zone_id)
+    if offset:
+        return _fixed_zone(*offset.groups("0"))
+    if zone_id in _DEPEND_ON_THE_MACHINE:
+        return None
+    try:
+        return ZoneInfo(zone_id)
+    except (KeyError, ValueError, OSError):  # no such file, not a path, or a folder such as `Europe`
+        return None
+
+
+def _fixed_zone(sign: str, hours: str, minutes: str, seconds: str) -> tzinfo | None:
+    offset = timedelta(hours=int(hours), minutes=int(minutes), seconds=int(seconds))
+    if int(minutes) > 59 or int(seconds) > 59 or offset > _LARGEST_OFFSET:
+        return None
+    return timezone(-offset if sign == "-" else offset)
