@@ -7,7 +7,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
-from dkops_assets.bronze.streams import _raw, cloud_files_options
+from dkops_assets.bronze.streams import _describe_pull, cloud_files_options
 from dkops_assets.contracts.source import Source
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.project import inspect_project
@@ -301,10 +301,13 @@ def test_a_record_that_auto_loader_could_not_parse_is_invalid_and_keeps_its_text
     orders()
     shop.bronze("orders", [ID], ingest_type="streaming")
     entity = (project := shop.project()).entity("bronze_orders")
-    drained = spark.sql("SELECT *, 1L dkops_row FROM VALUES ('1', NULL), (NULL, '{bro') t(id, _corrupt_record)")
-    raw = _raw(TableRun(Engine(project), entity, RunOptions.of_today()).view(), entity.producer, drained)
-    judged = raw.frame.selectExpr(raw.record, f"{raw.error} IS NOT NULL").collect()
-    assert sorted(map(tuple, judged)) == [('{"id":"1"}', False), ("{bro", True)]
+    origin = "'a.json' dkops_source, 1L dkops_file, 1L dkops_row"
+    drained = spark.sql(f"SELECT *, {origin} FROM VALUES ('1', NULL), (NULL, '{{bro') t(id, _corrupt_record)")
+    view = TableRun(Engine(project), entity, RunOptions.of_today()).view()
+    pull = _describe_pull(view, entity.producer, drained)
+    assert list(pull.fields) == ["id"]
+    judged = drained.selectExpr("id", pull.text, f"{pull.error} IS NOT NULL").collect()
+    assert set(map(tuple, judged)) == {("1", None, False), (None, "{bro", True)}
 
 
 def test_a_tag_key_that_unity_catalog_refuses_is_a_finding(orders, shop):

@@ -87,6 +87,8 @@ def _new_type(name: str, first: FieldSummary, files: Sequence[Mapping[str, Field
     """Return the type of a new column, by its values in all the files that hold it in the same way."""
     from dkops_assets.formats.shapes import join_shapes, storable_type  # an idle run needs no Arrow
 
+    if first.kind.is_nested and first.kind.contains("VARIANT"):
+        return first.kind  # a Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
     alike = [fields[name] for fields in files if name in fields and fields[name].kind == first.kind]
     kind = storable_type(join_shapes(summary.shape or VOID for summary in alike))
     return STRING if kind == VOID and first.kind == STRING else kind

@@ -1,10 +1,11 @@
-"""Kafka's messages as JSON records."""
+"""Finds the JSON text, the faults and the metadata of Kafka's messages. `streams` calls it for each pull."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.raw import Raw, json_records
+from dkops_assets.bronze.pulls import Pull
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.table import TableKeys
 from dkops_assets.engine.sql import literal
@@ -18,7 +19,10 @@ _NO_KEY = "is a tombstone whose key is not a JSON object, so it does not say whi
 _REGISTRY = "starts with a Schema Registry prefix (a zero byte and a schema's id). Produce it as plain JSON"
 
 
-def message_records(messages: DataFrame, contract: IngestionContract, table: TableKeys) -> Raw:
+def describe_messages(
+    messages: DataFrame, origin: Mapping[str, str], contract: IngestionContract, table: TableKeys
+) -> Pull:
+    """Return the pull of these messages. Each carries the columns in `origin`, and the metadata that the table has."""
     source = contract.source
     key = "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"  # an inbox of the first release has none
     deletes = source.tombstones == "delete"
@@ -31,20 +35,12 @@ def message_records(messages: DataFrame, contract: IngestionContract, table: Tab
         f"NOT is_valid_utf8(CAST({body} AS STRING))": "is not UTF-8 text",
     }
     error = " ".join(f"WHEN {condition} THEN {literal(cause)}" for condition, cause in faults.items())
-    metadata = zip(
-        ("topic", "partition", "offset", "timestamp", _text("value"), _text(key)), KAFKA_COLUMNS, strict=True
-    )
-    frame = messages.selectExpr(
-        "*",
-        f"{_text(body)} AS __record",
-        f"CASE {error} END AS __error",
-        f"value IS NULL AS {TOMBSTONE}",
-        *(f"{sql} AS {name}" for sql, name in metadata),
-    )
-    raw = json_records(frame, (0,), source)
-    raw.carried += [name for name in KAFKA_COLUMNS if name in technical_columns(table, contract)]
-    raw.carried += [TOMBSTONE] * (source.tombstones != "invalid")
-    return raw
+    values = ("topic", "partition", "offset", "timestamp", _text("value"), _text(key))
+    stored = technical_columns(table, contract)
+    metadata = {name: sql for name, sql in zip(KAFKA_COLUMNS, values, strict=True) if name in stored}
+    if source.tombstones != "invalid":
+        metadata[TOMBSTONE] = "value IS NULL"
+    return Pull(messages, None, _text(body), f"CASE {error} END", {**origin, **metadata})
 
 
 def _has_prefix(data: str) -> str:

@@ -8,12 +8,14 @@ from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
 from dkops_assets.engine.sql import literal, lookup
-from dkops_assets.formats.staged import FILE_INDEX
+from dkops_assets.formats.staged import FILE_INDEX, POSITION
 from dkops_assets.formats.values.model import Moment
-from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_AT, INGESTED_DATE, LOAD, SOURCE_FILE
+from dkops_assets.graph.technical import BATCH, FILE_ID, INGESTED_AT, INGESTED_DATE, LOAD, ROW, SOURCE_FILE
 from dkops_assets.state.ledger import Entry, Ledger
 
 LABEL = "__label"  # how messages call a row's file
+# What each record of a pull carries: where it comes from, and its `_file_id` and `_row`. An inbox stores these names.
+PULLED_SOURCE, PULLED_FILE, PULLED_ROW = "dkops_source", "dkops_file", "dkops_row"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -42,6 +44,7 @@ class Provenance:
             BATCH: f"{self.batch}L",
             LOAD: _by_file([entry.load for entry in entries], "long"),
             FILE_ID: _by_file([entry.id for entry in entries], "long"),
+            ROW: POSITION,
             LABEL: _by_file([file.label for file in self.files], "string"),
         }
 
@@ -55,6 +58,25 @@ class Provenance:
             BATCH: self.batch,
             LOAD: file.entry.load,
             FILE_ID: file.entry.id,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class PullProvenance(Provenance):
+    """Of the records of a stream or a Delta source. They have no `files`, and each carries its own origin."""
+
+    day: date
+
+    def stamps_in_sql(self) -> dict[str, str]:
+        return {
+            INGESTED_AT: f"TIMESTAMP {literal(self.now.isoformat())}",
+            INGESTED_DATE: f"DATE {literal(self.day.isoformat())}",
+            SOURCE_FILE: PULLED_SOURCE,
+            BATCH: f"{self.batch}L",
+            LOAD: f"{self.batch}L",
+            FILE_ID: f"CAST({PULLED_FILE} AS LONG)",
+            ROW: f"CAST({PULLED_ROW} AS LONG)",
+            LABEL: PULLED_SOURCE,
         }
 
 

@@ -8,12 +8,8 @@ from dkops_assets.bronze.landing import root_of
 from dkops_assets.bronze.overwrites import promotions_of
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.retraction import row_counts
-from dkops_assets.bronze.survey import stated
-from dkops_assets.bronze.values import TextCaster
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
-from dkops_assets.contracts.types import STRING
-from dkops_assets.engine.sql import constants
 from dkops_assets.formats.matching import match_names
 from dkops_assets.formats.path_values import captured_values, folder_values
 from dkops_assets.graph.model import Ingest
@@ -21,8 +17,6 @@ from dkops_assets.graph.technical import INGESTED_DATE, SOURCE_FILE
 from dkops_assets.state.ledger import Entry, Ledger, RowlessDeliveries
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.write import Write
-
-_EXACT_TIME = "'yyyy-MM-dd HH:mm:ss.SSSSSSXXX'"
 
 
 def note_rowless_deliveries(view: TableView[Ledger], ingest: Ingest, first_new: int) -> Plan[Ledger]:
@@ -71,20 +65,34 @@ def _path_values(
         for column_name, keys in match_names(given, columns).items():
             texts[column_name][entry.id] = given[keys[0]]
     for column in columns:
-        for number, value in _typed(view, source, column, texts[column.name]).items():
+        for number, value in _read_values(view, source, column, texts[column.name]).items():
             values[number][column.name] = value
     return values
 
 
-def _typed(view: TableView[Ledger], source: Source, column: Column, texts: dict[int, str | None]) -> dict[int, str]:
+def _read_values(
+    view: TableView[Ledger], source: Source, column: Column, texts: dict[int, str | None]
+) -> dict[int, str]:
     """Read texts as a load would, and leave out those that are no value of the column."""
-    if not texts:
+    if not texts or column.data_type.is_nested:  # Spark casts no text to a nested type
         return {}
-    caster = TextCaster(source, *stated(source, likely_dot=True).of(column), column.format)
-    value = caster.cast("given", STRING, column.data_type).value
-    is_instant = column.data_type.kind == "TIMESTAMP"
-    as_text = f"date_format({value}, {_EXACT_TIME})" if is_instant else f"CAST({value} AS STRING)"
-    listed = f"posexplode({constants(list(texts.values()), 'string')}) AS (place, given)"
-    typed = view.engine.spark.range(1).selectExpr(listed).selectExpr("place", as_text).collect()
-    numbers = list(texts)
-    return {numbers[place]: text for place, text in typed if text is not None}
+    import pyarrow as pa  # an idle run needs no Arrow
+
+    from dkops_assets.formats.records import Field, python_values
+    from dkops_assets.formats.values.columns import read_column
+    from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention
+    from dkops_assets.formats.values.reader import ValueReader
+    from dkops_assets.formats.values.texts import json_text
+
+    convention = Convention(source.decimal or LIKELY_DOT, source.date_order or UNKNOWN)
+    reader = ValueReader(source, view.engine.settings.project.timezone, convention, column.format)
+    typed = read_column(Field(pa.array(texts.values(), pa.string())), column.data_type, reader)
+    values = {}
+    for number, value in zip(texts, python_values(typed.values), strict=True):
+        if value is None:
+            continue
+        if column.data_type.kind == "TIMESTAMP":  # with its offset, as a clock may show one time twice
+            values[number] = json_text(value, reader.project_zone).strip('"').replace("T", " ")
+        else:
+            values[number] = reader.text_of(value)
+    return values

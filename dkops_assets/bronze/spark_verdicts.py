@@ -139,7 +139,7 @@ class _Judge:
 
     def _with_stamps(self, records: DataFrame) -> DataFrame:
         stamps = []
-        for name, sql in (self._origin.stamps_in_sql() | {ROW: POSITION}).items():
+        for name, sql in self._origin.stamps_in_sql().items():
             declared = self._table.column(name)
             stamps.append(f"CAST({sql} AS {declared.data_type.sql}) AS {name}" if declared else f"{sql} AS {name}")
         return records.selectExpr("*", *stamps)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.delta_stream import plan_start, require_only_erasures
-from dkops_assets.bronze.raw import ROW_ORDER
+from dkops_assets.bronze.provenance import PULLED_FILE, PULLED_ROW, PULLED_SOURCE, PullProvenance
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.stream_sources import SourceState, from_its_start, require_restart, source_state
 from dkops_assets.contracts.source import Source
@@ -15,7 +15,6 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import constants, literal
 from dkops_assets.errors import EngineError
 from dkops_assets.formats.content.skipping import UNFINISHED_PATH
-from dkops_assets.formats.parts import FILE_INDEX
 from dkops_assets.graph.model import Entity, Ingest, Place
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.state.ledger import Ledger, StreamPosition
@@ -29,10 +28,11 @@ from dkops_assets.tables.write import Write
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from dkops_assets.bronze.raw import Raw
+    from dkops_assets.bronze.pulls import Pull
 
-_SOURCE, _FILE, _ROW = "dkops_source", "dkops_file", "dkops_row"  # the inbox's own columns
-_FILE_ORDER = f"unix_millis(_metadata.file_modification_time) AS {_FILE}"
+# Ids rise within a task, and a task reads one block of a file from its start.
+_ORDER_IN_FILE = "shiftleft(_metadata.file_block_start DIV 1024, 33) + (monotonically_increasing_id() & 8589934591)"
+_FILE_ORDER = f"unix_millis(_metadata.file_modification_time) AS {PULLED_FILE}"
 _MOST_RESTARTS = 100
 _CORRUPT = "_corrupt_record"
 _READ_EVERY_FILE = {"ignoreCorruptFiles": "false", "ignoreMissingFiles": "false"}
@@ -69,7 +69,7 @@ def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]
     change.ledger.stream = StreamPosition(table.position)
     change.start_snapshot(whole=True)
     view.outcome.details["source_version"] = table.version
-    where = (f"{literal(str(ingest.path))} AS {_SOURCE}", _FILE_ORDER, f"{ROW_ORDER} AS {_ROW}")
+    where = (f"{literal(str(ingest.path))} AS {PULLED_SOURCE}", _FILE_ORDER, f"{_ORDER_IN_FILE} AS {PULLED_ROW}")
     return (yield _delivered(view, ingest, table.delta_frame().selectExpr("*", *where), change))
 
 
@@ -161,7 +161,7 @@ def _drain_delta(view: TableView[Ledger], ingest: Ingest, inbox: Inbox, pull: in
     if not start:
         return
     file, block = ("''", "0L") if engine.settings.on_databricks else ("input_file_name()", "input_file_block_start()")
-    where = (f"{literal(str(ingest.path))} AS {_SOURCE}", f"{file} AS {_FILE}", f"{block} AS {_ROW}")
+    where = (f"{literal(str(ingest.path))} AS {PULLED_SOURCE}", f"{file} AS {PULLED_FILE}", f"{block} AS {PULLED_ROW}")
     with engine.errors_of(view.entity):
         rows = engine.spark.readStream.format("delta").options(**start.options).load(spark_path(str(ingest.path)))
         inbox.drain(rows.selectExpr("*", *where), pull, start.checkpoint)
@@ -175,16 +175,18 @@ def _open_stream(view: TableView[Ledger], ingest: Ingest, folder: str) -> DataFr
 
         messages = reader.format("kafka").options(**kafka_options(source, view.engine.settings)).load()
         where = (
-            f"concat('kafka://', topic, '/', partition) AS {_SOURCE}",
-            f"partition AS {_FILE}",
-            f"offset AS {_ROW}",
+            f"concat('kafka://', topic, '/', partition) AS {PULLED_SOURCE}",
+            f"partition AS {PULLED_FILE}",
+            f"offset AS {PULLED_ROW}",
         )
         return messages.selectExpr("value", "key", "topic", "partition", "offset", "timestamp", *where)
     path = spark_path(str(ingest.path))
     rows = reader.format("cloudFiles").options(**cloud_files_options(source, folder)).load(path)
     decoded = "url_decode(replace(_metadata.file_path, '+', '%2B'))"
-    rows = rows.selectExpr("*", f"{decoded} AS {_SOURCE}", _FILE_ORDER, f"_metadata.file_block_start AS {_ROW}")
-    return rows.where(is_finished_upload(_SOURCE))
+    rows = rows.selectExpr(
+        "*", f"{decoded} AS {PULLED_SOURCE}", _FILE_ORDER, f"_metadata.file_block_start AS {PULLED_ROW}"
+    )
+    return rows.where(is_finished_upload(PULLED_SOURCE))
 
 
 def is_finished_upload(path: str) -> str:
@@ -201,38 +203,38 @@ def _in_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) 
 
     if ingest.contract.source.format == "kafka":
         return rows.drop(POSITION)
-    rows = rows.withColumn(_ROW, expr(f"shiftleft({_ROW} DIV 1048576, 46) + {POSITION}")).drop(POSITION)
+    rows = rows.withColumn(PULLED_ROW, expr(f"shiftleft({PULLED_ROW} DIV 1048576, 46) + {POSITION}")).drop(POSITION)
     if ingest.contract.source.format != "delta":
         return rows
     written = {file.name.rpartition("/")[2]: file.modified for file in view.engine.storage.list(str(ingest.path))}
-    files = [row[0] for row in rows.select(_FILE).distinct().collect()]
+    files = [row[0] for row in rows.select(PULLED_FILE).distinct().collect()]
     times = [int(1000 * written.get(file.rpartition("/")[2], 0)) for file in files]
     by_file = f"map_from_arrays({constants(files, 'string')}, {constants(times, 'long')})"
-    return rows.withColumn(_FILE, expr(f"{by_file}[{_FILE}]"))
+    return rows.withColumn(PULLED_FILE, expr(f"{by_file}[{PULLED_FILE}]"))
 
 
 def _delivered(view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement) -> PlannedWrite:
-    from dkops_assets.bronze.sql_delivery import Provenance, deliver
+    from dkops_assets.bronze.delivery import deliver  # an idle run needs no Arrow
+    from dkops_assets.bronze.pulls import stage_pull
 
-    raw = _raw(view, ingest, rows)
-    raw.carried += [_SOURCE, _FILE]
-    batch, today = change.ledger.batch, literal(view.options.date.isoformat())
-    origin = Provenance(batch, str(batch), _FILE, today, _SOURCE, _SOURCE)
-    return change.planned(deliver(view, ingest.contract, [raw], origin, change.mode))
+    staged = stage_pull(view, ingest.contract, _describe_pull(view, ingest, rows))
+    origin = PullProvenance(change.ledger.batch, view.now, day=view.options.date)
+    return change.planned(deliver(view, ingest.contract, staged, origin, change.mode))
 
 
-def _raw(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> Raw:
-    from dkops_assets.bronze.messages import message_records
-    from dkops_assets.bronze.raw import named_fields
+def _describe_pull(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> Pull:
+    """Tell the source's own columns from those that Spark and the inbox have added."""
+    from dkops_assets.bronze.messages import describe_messages
+    from dkops_assets.bronze.pulls import Pull
 
-    placed = rows.selectExpr("*", f"0 AS {FILE_INDEX}", f"{_ROW} AS __row")
-    if ingest.contract.source.format != "kafka":
-        if RESCUED in rows.columns and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():  # Auto Loader always adds it
-            rows = rows.drop(RESCUED)
-        own = (_SOURCE, _FILE, _ROW, *([_CORRUPT] if ingest.uses_cloud_files(view.engine.settings) else []))
-        raw = named_fields(placed, (0,), {name: kind for name, kind in types_of(rows).items() if name not in own})
-        if _CORRUPT in own and _CORRUPT in rows.columns:
-            raw.record = f"coalesce({_CORRUPT}, {raw.record})"
-            raw.error = f"CASE WHEN {_CORRUPT} IS NOT NULL THEN 'is malformed, so Auto Loader cannot parse it' END"
-        return raw
-    return message_records(placed, ingest.contract, view.entity.table)
+    origin = {name: name for name in (PULLED_SOURCE, PULLED_FILE, PULLED_ROW)}
+    if ingest.contract.source.format == "kafka":
+        return describe_messages(rows, origin, ingest.contract, view.entity.table)
+    fields = {name: kind for name, kind in types_of(rows).items() if name not in origin}
+    if RESCUED in fields and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():  # Auto Loader always adds it
+        del fields[RESCUED]
+    if _CORRUPT not in fields or not ingest.uses_cloud_files(view.engine.settings):
+        return Pull(rows, fields, carried=origin)
+    del fields[_CORRUPT]
+    error = f"CASE WHEN {_CORRUPT} IS NOT NULL THEN 'is malformed, so Auto Loader cannot parse it' END"
+    return Pull(rows, fields, _CORRUPT, error, origin)

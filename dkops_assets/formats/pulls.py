@@ -1,4 +1,4 @@
-"""Splits the files of a pull, as `pull_layout` describes them, into records. `staging` calls it in place of a format."""
+"""Splits the files of a pull, as `pull_layout` describes them, into records. `staging` uses it as a format."""
 
 from collections.abc import Iterator
 from dataclasses import replace
