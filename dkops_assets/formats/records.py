@@ -54,7 +54,7 @@ class Field:
         A value that many rows share is given once, where that is cheap to find.
         """
         chosen = self.array if len(rows) == len(self) else self.array.take(rows)
-        if len(rows) < BULK_ROWS or chosen.type.num_fields or pa.types.is_null(chosen.type):
+        if len(rows) < BULK_ROWS or pa.types.is_nested(chosen.type) or pa.types.is_null(chosen.type):
             return python_values(chosen), np.arange(len(rows))
         encoded = chosen.dictionary_encode(null_encoding="encode")
         return python_values(encoded.dictionary), encoded.indices.to_numpy()

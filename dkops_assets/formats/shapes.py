@@ -8,6 +8,7 @@ import numpy as np
 
 from dkops_assets.contracts.types import BOOLEAN, LONG, STRING, TIMESTAMP, VARIANT, VOID, Type, array_of
 from dkops_assets.formats.arrays import matches_whole
+from dkops_assets.formats.binary.unions import is_union
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.records import Field
 from dkops_assets.formats.values.model import JsonNumber
@@ -63,6 +64,8 @@ def storable_type(shape: Type) -> Type:
     asked for, so it becomes a TIMESTAMP.
     """
     plain = {_MIXED: STRING, _BEYOND_DOUBLE: LONG, Type("TIMESTAMP_NTZ"): TIMESTAMP}
+    if is_union(shape):
+        return STRING
     if not shape.is_nested:
         return plain.get(shape, shape)
     if not shape.fields or (shape.kind == "ARRAY" and shape.element == VOID):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import EPOCH_MICROS
 from dkops_assets.contracts.types import FLOATS, TIMES, Type
+from dkops_assets.formats.binary.unions import open_union
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.matching import pair_fields
 from dkops_assets.formats.values import numbers, times
@@ -62,6 +63,7 @@ class ValueReader:
         self.convention = convention or Convention()
         self.null_values = frozenset(source.null_values)
         self.patterns = {kind: patterns_for(kind, formats, source) for kind in TIMES}
+        self._has_unions = source.format == "avro"
         self.project_zone = find_zone(time_zone)
         self._text_zone_name = source.option("timeZone") or time_zone
         self._special_floats = {
@@ -83,6 +85,8 @@ class ValueReader:
 
         `is_json` says that the value stands in a JSON document. Text from anywhere else may itself hold JSON.
         """
+        if self._has_unions:
+            value = open_union(value, target)
         if value is None:
             return _NULL
         if target.kind == "VARIANT" and is_json:
