@@ -35,6 +35,18 @@ def _keep_warm_time(value: Any) -> Any:
 KeepWarm = Annotated[str, BeforeValidator(_keep_warm_time), WithJsonSchema({"type": ["string", "number"]})]
 
 
+def _size_in_bytes(value: Any) -> int:
+    """Return the bytes of a size such as `64MB`. As in Spark's settings, each unit is 1,024 of the one before."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)?", str(value).strip().lower())
+    if not match:
+        raise ValueError(f'"{value}" is not a size. Write it like 0, 64MB or 1GB.')
+    unit = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}[match[2]]
+    return round(float(match[1]) * unit)
+
+
+Size = Annotated[int, BeforeValidator(_size_in_bytes), WithJsonSchema({"type": ["string", "integer"]})]
+
+
 class DomainRef(Model):
     path: Name | None = None
     """The domain's folder, relative to this file. Default: its name."""
@@ -63,6 +75,9 @@ class SparkSettings(Model):
     keep_warm: KeepWarm | None = None
     """How long a command leaves its JVM idle for the next: `30s`, `10m`, `1h`, or a number of minutes. 0 is never.
     Default: `10m` on a terminal, and never without one."""
+    stage_on_executors_above: Size | None = None
+    """A larger delivery is read and typed by Spark's executors, and not on this machine: `0`, `64MB` or `1GB`.
+    Default: `256MB` with a cluster, and never with a local Spark."""
     conf: dict[str, Text] = Field(default_factory=dict)
     """Spark settings. They win over the defaults."""
 
