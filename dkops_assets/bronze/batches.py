@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from dkops_assets.bronze.changed_files import ChangedFiles, find_changed_files
+from dkops_assets.bronze.changed_files import ChangedFiles, find_changed_files, prepare_comparison
 from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_landing
 from dkops_assets.bronze.moved_files import refuse_suspected_moves
 from dkops_assets.bronze.numbering import Numbering
@@ -88,6 +88,7 @@ def _numbering(view: TableView[Ledger], ingest: Ingest) -> Numbering:
 def _compare(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> ChangedFiles:
     _refuse_delta_table(view, ingest, listing)
     _refuse_unreachable_keys(view, listing)
+    prepare_comparison(view, listing, ledger, ingest.contract)
     found = find_changed_files(view, listing, ledger, ingest.contract)
     report_skipped(view, listing, found, ledger)
     return found
@@ -116,6 +117,7 @@ def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
     listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds)
     _refuse_delta_table(view, ingest, listing)
     ledger = view.archive.whole(ledger_of(view))
+    prepare_comparison(view, listing, ledger, ingest.contract)
     files = files_to_reload(view, ingest.contract, listing, ledger, glob)
     view = yield PlannedWrite(None, ledger)
     for batch in split_into_batches(files, MAX_FILES):

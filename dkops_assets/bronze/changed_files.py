@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from dkops_assets.bronze.digests import digest_in_landing, has_content_of, is_on_record
+from dkops_assets.bronze.digests import digest_in_landing, has_content_of, is_on_record, take_digests_ahead
 from dkops_assets.bronze.landing import Listing, arrival, gives_same_values
-from dkops_assets.bronze.moved_files import Move, follow_moves
+from dkops_assets.bronze.moved_files import Move, MoveSearch, follow_moves
+from dkops_assets.bronze.placement import choose_placement
 from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.state.ledger import UNKNOWN_SIZE, Entry, Ledger, Unloaded
 from dkops_assets.state.view import TableView
@@ -50,6 +51,31 @@ def find_changed_files(
     if contract.is_snapshot and found.current:
         found.lost = sorted(ledger.files.keys() - {file.name for file in (*found.current, *found.retracted)})
     return found
+
+
+def prepare_comparison(view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> None:
+    """Have executors hash the files that `find_changed_files` will compare by content, if those are large.
+
+    Only a run does this, as it starts Spark. A file that resembles no delivery is hashed as it is staged.
+    """
+    unsettled = [file for file in listing.files if not _is_loaded_as_it_is(file, ledger)]
+    if not choose_placement(view.engine, unsettled).on_executors:
+        return
+    resembling = set(MoveSearch(view, listing, ledger, contract).files_to_hash())
+    retracted_sizes = {record.size for _, record in ledger.with_fate("retracted") if record.digest}
+    if contract.is_snapshot and contract.source.snapshot == "latest_file":
+        unsettled = [file for file in unsettled if file in resembling or file == listing.files[-1]]
+    compared = [
+        file
+        for file in unsettled
+        if file in resembling or ledger.newest(file.name) or retracted_sizes & {file.size, UNKNOWN_SIZE}
+    ]
+    take_digests_ahead(view.engine, compared, ledger)
+
+
+def _is_loaded_as_it_is(file: FileInfo, ledger: Ledger) -> bool:
+    entry = ledger.newest(file.name)
+    return entry is not None and is_on_record(entry, file)
 
 
 def _newest_arrival(ledger: Ledger) -> tuple[int, str] | None:

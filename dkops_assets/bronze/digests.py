@@ -1,17 +1,18 @@
 """The digests of Landing files, which the ledger remembers so that an unchanged file is read only once."""
 
+from collections.abc import Iterable
+
+from dkops_assets.bronze.placement import choose_placement
+from dkops_assets.engine.session import Engine
 from dkops_assets.state.ledger import Entry, Hashed, Ledger
 from dkops_assets.storage.files import FileInfo, Storage
 
 
 def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
     """Return the digest of a file's content. If the file has to be read, the digest is noted in the ledger."""
-    entry = ledger.files.get(file.name)
-    if entry and entry.digest and is_on_record(entry, file):
-        return entry.digest
-    known = ledger.hashed.get(file.name)
-    if known and is_on_record(known, file):
-        return known.digest
+    known = _known_digest(file, ledger)
+    if known:
+        return known
 
     from dkops_assets.formats.content.streams import digest_of
 
@@ -19,6 +20,33 @@ def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
         digest = digest_of(stream)
     ledger.hashed[file.name] = Hashed(file.size, file.modified, digest, file.mark)
     return digest
+
+
+def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger) -> None:
+    """Have executors take the digests that are about to be asked for, if the files are large enough for that.
+
+    The digests are noted in the ledger. `digest_in_landing` takes any that are still missing on this machine.
+    """
+    unknown = [file for file in dict.fromkeys(files) if not _known_digest(file, ledger)]
+    if not choose_placement(engine, unknown).on_executors:
+        return
+
+    from dkops_assets.bronze.executors import UnfitExecutors, hash_on_executors  # an idle run needs none of this
+
+    try:
+        digests = hash_on_executors(engine, unknown)
+    except UnfitExecutors:
+        return  # staging meets the same obstacle, and reports it
+    for file, digest in zip(unknown, digests, strict=True):
+        if digest:
+            ledger.hashed[file.name] = Hashed(file.size, file.modified, digest, file.mark)
+
+
+def _known_digest(file: FileInfo, ledger: Ledger) -> str | None:
+    for record in (ledger.files.get(file.name), ledger.hashed.get(file.name)):
+        if record and record.digest and is_on_record(record, file):
+            return record.digest
+    return None
 
 
 def is_on_record(record: Entry | Hashed, file: FileInfo) -> bool:

@@ -130,9 +130,21 @@ class MoveSearch:
         self._view.archive.reopen_files(self._ledger, moves)
         return list(moves.values())
 
+    def files_to_hash(self) -> list[FileInfo]:
+        """Return the files that `moves` would read because they resemble a delivery. This reads none."""
+        unknown = [file for file in self._listing.files if not self._has_own_size_and_time(file)]
+        if not unknown:
+            return []
+        resembling = self._resembling({clue for file in unknown for clue in self._clues_of_file(file)})
+        return [file for file in unknown if any(clue in resembling for clue in self._clues_of_file(file))]
+
+    def _has_own_size_and_time(self, file: FileInfo) -> bool:
+        own = self._ledger.newest(file.name)
+        return own is not None and (own.size, own.modified) == (file.size, file.modified)
+
     def _is_unknown(self, file: FileInfo) -> bool:
         own = self._ledger.newest(file.name)
-        if not own or (own.size, own.modified) != (file.size, file.modified):
+        if not own or not self._has_own_size_and_time(file):
             return True
         if is_on_record(own, file) or self._source.snapshot == "latest_file":  # which leaves older files unread
             return False

@@ -1,11 +1,17 @@
-"""Stages a batch of Landing files: `formats` turns them into typed Parquet in the table's staging folder."""
+"""Stages a batch of Landing files: `formats` turns them into typed Parquet in the table's staging folder.
+
+`placement` decides where that runs: on this machine's threads (`file_groups`), or as Spark tasks (`executors`).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from dkops_assets.bronze.delivery import Refusal, needs_spark, way_out
+from dkops_assets.bronze.executors import UnfitExecutors, stage_on_executors
+from dkops_assets.bronze.file_groups import count_threads, stage_on_threads
 from dkops_assets.bronze.landing import Listing
+from dkops_assets.bronze.placement import Placement, choose_placement
 from dkops_assets.bronze.reading_plan import plan_reading
 from dkops_assets.bronze.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.ingestion import IngestionContract
@@ -14,10 +20,9 @@ from dkops_assets.errors import StateError
 from dkops_assets.formats.path_values import folder_values
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import StagedFile
-from dkops_assets.formats.staging import Stager
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.storage.files import FileInfo, Storage
+from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.eligibility import can_create, is_writable
 from dkops_assets.validation.outcome import SCHEMA, CheckResult
@@ -43,11 +48,17 @@ def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: L
     while True:
         view.staging.clear()
         in_folders = frozenset(loose(key) for file in files for key in folder_values(file.name))
-        stage = partial(stage_in_folder, view.staging, plan_reading(view, contract, in_folders=in_folders), files)
-        results, staged = engine.start_during(stage) if will_need_spark and not engine.started else stage()
+        plan = plan_reading(view, contract, in_folders=in_folders)
+        placement = choose_placement(engine, files)
+        stage = partial(stage_in_folder, view.staging, plan, files, placement)
+        if will_need_spark and not engine.started and not placement.on_executors:
+            results, staged = engine.start_during(stage)
+        else:
+            results, staged = stage()
         unsteady = [listing.label(file.name) for file, result in zip(files, results, strict=True) if not result]
         if not unsteady:
             batch = Batch(files, [result for result in results if result], staged)
+            report_placement(view, staged)
             _report_notes(view, listing, batch)
             return batch
         view.warn(f"{listed(unsteady)} changed while being read, and will be loaded by a later run.")
@@ -55,25 +66,46 @@ def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: L
 
 
 def stage_in_folder(
-    staging: Staging, plan: ReadingPlan, files: Sequence[FileInfo]
+    staging: Staging, plan: ReadingPlan, files: Sequence[FileInfo], placement: Placement | None = None
 ) -> tuple[list[StagedFile | None], StagedDelivery]:
-    """Stage files in a new folder. Returns a result for each, or None if it was not steady, and all their records."""
+    """Stage files in a new folder. Returns a result for each, or None if it was not steady, and all their records.
+
+    Without a `placement`, their size decides whether that is done by executors. The records are of no use unless
+    every file was steady.
+    """
+    engine = staging.engine
+    placement = placement or choose_placement(engine, files)
     folder = staging.new_folder()
-    with staging.local(folder) as local:
-        stager = Stager(plan, local)
-        results = [_stage_if_steady(staging.engine.storage, stager, index, file) for index, file in enumerate(files)]
-        stager.close()
+    parts = None
+    if placement.on_executors:
+        try:
+            results, parts = stage_on_executors(engine, plan, files, folder)
+        except UnfitExecutors as obstacle:
+            engine.storage.remove_tree(folder)
+            here = Placement(False, f"the executors cannot do it: {obstacle}")
+            return stage_in_folder(staging, plan, files, here)
+    else:
+        with staging.local(folder) as local:
+            results = stage_on_threads(engine.storage, plan, files, local, count_threads(plan, files))
 
     def restage(other: ReadingPlan) -> StagedDelivery:
-        staging.engine.storage.remove_tree(folder)
-        again, staged = stage_in_folder(staging, other, files)
+        engine.storage.remove_tree(folder)
+        again, staged = stage_in_folder(staging, other, files, placement)
         for file, before, now in zip(files, results, again, strict=True):
             if not before or not now or before.digest != now.digest:
                 raise StateError(f"{file.path} changed while it was being read, so nothing was written. Run it again.")
         return staged
 
     members = [Member(index, member) for index, result in enumerate(results) if result for member in result.members]
-    return results, StagedDelivery(plan, folder, members, restage, is_at_hand=staging.is_on_disk)
+    is_at_hand = staging.is_on_disk and not placement.on_executors
+    return results, StagedDelivery(plan, folder, members, restage, is_at_hand, parts=parts, placement=placement)
+
+
+def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
+    """Say in the run's details where a delivery was staged, and why. A run's batches may differ in that."""
+    said = view.outcome.details.setdefault("staged", [])
+    if staged.placement and str(staged.placement) not in said:
+        said.append(str(staged.placement))
 
 
 def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch) -> None:
@@ -84,18 +116,6 @@ def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, list
         lines = [f"{label}: {error}." for label, error in errors.items()][:_MOST_SHOWN]
         message = "\n  ".join([f"{view.entity.name}: nothing was written.", *lines]) + f"\n{way_out(view)}"
         raise Refusal(message, [CheckResult(SCHEMA, False, "error", "\n".join(lines), len(errors))], errors)
-
-
-def _stage_if_steady(storage: Storage, stager: Stager, index: int, file: FileInfo) -> StagedFile | None:
-    try:
-        with storage.open(file.path) as stream:
-            result = stager.stage_file(index, file.name, stream)
-    except FileNotFoundError:
-        if storage.stat(file.path):
-            raise  # it is not the file that is missing
-        return None
-    after = storage.stat(file.path)
-    return result if after and file.is_unchanged_since(after.size, after.modified, after.mark) else None
 
 
 def _report_notes(view: TableView[Ledger], listing: Listing, batch: Batch) -> None:

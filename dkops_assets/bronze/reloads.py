@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from dkops_assets.bronze.changed_files import Comparison
-from dkops_assets.bronze.digests import digest_in_landing
+from dkops_assets.bronze.digests import digest_in_landing, take_digests_ahead
 from dkops_assets.bronze.globs import matching
 from dkops_assets.bronze.landing import Listing, list_landing
 from dkops_assets.bronze.moved_files import follow_moves
@@ -67,6 +67,8 @@ def _corrections(
     """Content that came after a refused or retracted delivery is a delivery of its own, and replaces no other day's."""
     files, retracted, following = [], [], {}
     comparison, today = Comparison(view, ledger, contract), view.options.date.isoformat()
+    if ledger.unloaded:
+        take_digests_ahead(view.engine, matched, ledger)
     for file in matched:
         entry = ledger.newest(file.name)
         digest = digest_in_landing(view.engine.storage, file, ledger) if ledger.unloaded else None

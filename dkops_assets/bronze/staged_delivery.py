@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from dkops_assets.bronze.placement import Placement
 from dkops_assets.contracts.types import BOOLEAN, INTEGER, LONG, STRING, VARIANT, Type, parse_type, quote_name
+from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import (
@@ -58,6 +60,9 @@ class StagedDelivery:
     restage: Callable[[ReadingPlan], StagedDelivery]
     is_at_hand: bool  # the folder is on this machine's disk, and reading it here costs no more than staging did
     carried: dict[str, Type] = field(default_factory=dict)  # further columns, which a stream's records bring along
+    # The Parquet files that count, if executors staged them: the folder may also hold those of attempts that lost.
+    parts: Sequence[str] | None = None
+    placement: Placement | None = None  # where it was staged, and why
 
     @property
     def records(self) -> int:
@@ -84,9 +89,12 @@ class StagedDelivery:
         for position, column in enumerate(self.plan.columns):
             if column.default is not None:
                 types[absence_column(position)] = BOOLEAN
+        if not self.records:
+            return empty_frame(engine.spark, types)
         schema = ", ".join(f"{quote_name(name)} {_as_staged(kind).sql}" for name, kind in types.items())
         options = {"ignoreMissingFiles": "false", "ignoreCorruptFiles": "false", "datetimeRebaseMode": "CORRECTED"}
-        frame = engine.spark.read.schema(schema).options(**options).parquet(literal_path(self.folder))
+        paths = [self.folder] if self.parts is None else self.parts
+        frame = engine.spark.read.schema(schema).options(**options).parquet(*map(literal_path, paths))
         if not any(kind.contains("VARIANT") for kind in declared.values()):
             return frame
         return frame.selectExpr(

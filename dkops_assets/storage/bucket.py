@@ -131,11 +131,13 @@ class Bucket:
             self._store.delete(address(path).key)
 
     def remove_tree(self, path: str) -> None:
-        keys = [address(file.path).key for file in self.walk(path)]
-        if keys:
+        for _ in range(2):  # a task that outlived its run may add a file until its permit, which is in here, is gone
+            keys = [address(file.path).key for file in self.walk(path)]
+            if not keys:
+                return
             check_leases()  # after the listing, so that it holds nothing of the next holder's
-        for start in range(0, len(keys), _PAGE):
-            self._store.delete(keys[start : start + _PAGE])
+            for start in range(0, len(keys), _PAGE):
+                self._store.delete(keys[start : start + _PAGE])
 
     def _info(self, item: "ObjectMeta", name: str) -> FileInfo:
         mark = (item["e_tag"] or "").strip('"')  # a store may quote it in one answer, and not in another

@@ -14,6 +14,7 @@ from typing import BinaryIO
 from dkops_assets.storage.base import FileInfo
 
 _MISSING = (FileNotFoundError, NotADirectoryError)
+_MOST_REFILLS = 100
 
 
 class Disk:
@@ -90,12 +91,19 @@ class Disk:
             shutil.copyfileobj(content, file)
 
     def remove_tree(self, path: str) -> None:
+        refills = 0
         while os.path.lexists(path):
-            with suppress(FileNotFoundError):  # another process is removing it too
+            try:
                 if os.path.isdir(path) and not os.path.islink(path):
                     shutil.rmtree(path)
                 else:
                     os.unlink(path)
+            except FileNotFoundError:
+                continue  # another process is removing it too
+            except OSError as error:
+                refills += 1  # a task that outlived its run may add a file meanwhile
+                if error.errno != errno.ENOTEMPTY or refills > _MOST_REFILLS:
+                    raise
 
     def rename(self, source: str, target: str) -> bool:
         """Moves a folder in one step. False where that cannot be done: to another disk, or onto files."""

@@ -1,0 +1,71 @@
+"""Decides whether files are read on this machine or by executors. `reading` and `digests` ask it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from dkops_assets.engine.conf import LOOPBACK, is_local, master_of
+from dkops_assets.engine.session import Engine
+from dkops_assets.storage.files import FileInfo
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_LARGE_BYTES = 256 * 2**20
+_SETTING = "spark.stage_on_executors_above"
+
+
+class Placement(NamedTuple):
+    on_executors: bool
+    reason: str
+
+    def __str__(self) -> str:
+        place = "executors" if self.on_executors else "this machine"
+        return f"on {place}, as {self.reason}"
+
+
+def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
+    """Return where to read these files, if the executors turn out to be able to. No JVM is started to find out."""
+    limit = engine.settings.environment.spark.stage_on_executors_above
+    size = sum(file.size for file in files)
+    if limit is not None and size > limit:
+        return Placement(True, f"the files are over {_SETTING}")
+    if limit is not None:
+        return Placement(False, f"the files are not over {_SETTING}")
+    if size <= _LARGE_BYTES:
+        return Placement(False, f"the files are not over {_LARGE_BYTES // 2**20} MiB")
+    if not _has_cluster(engine):
+        return Placement(False, "Spark has no cluster")
+    return Placement(True, f"the files are over {_LARGE_BYTES // 2**20} MiB")
+
+
+def _has_cluster(engine: Engine) -> bool:
+    """Tell whether Spark's tasks run anywhere but on this machine's cores."""
+    if engine.settings.on_databricks:
+        return True
+    has_server = engine.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
+    if engine.has_session or has_server or _has_active_session():
+        return _is_server_elsewhere(engine.spark) or not is_local(engine.spark.conf.get("spark.master", None) or "")
+    return not is_local(master_of(engine.project))
+
+
+def _has_active_session() -> bool:
+    """Tell whether this process has a session of its own, as a notebook does, which the engine would use."""
+    if "pyspark.sql" not in sys.modules:
+        return False
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    try:
+        SparkSession.active()
+    except PySparkException:
+        return False
+    return True
+
+
+def _is_server_elsewhere(spark: SparkSession) -> bool:
+    is_connect = type(spark).__module__.startswith("pyspark.sql.connect.")
+    return is_connect and spark.client.host not in ("localhost", LOOPBACK, "::1", "[::1]")
