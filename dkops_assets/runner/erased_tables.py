@@ -1,20 +1,20 @@
 """Finds and deletes the rows of erased subjects in one entity's table, quarantine and inboxes."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from dkops_assets.bronze.erased_records import ErasedRecords, values_in_paths
+from dkops_assets.bronze.erased_records import ErasedRecords
 from dkops_assets.bronze.streams import inboxes
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import any_of, constants, row_json
+from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity, Ingest, Promote
 from dkops_assets.graph.subjects import SubjectColumn, in_source_records
-from dkops_assets.graph.technical import SOURCE_FILE
+from dkops_assets.graph.technical import RESCUED, SOURCE_FILE
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.runner.plan import is_managed_here
@@ -42,31 +42,43 @@ class SubjectRows:
         sources = [engine.project.graph.known.get(source.key) for source in entity.inputs]
         # A source that is written elsewhere keeps the subject's events, whatever its marks say.
         self.are_inherited = is_copy and all(source and is_managed_here(engine, source) for source in sources)
-        self.in_table = self._records.in_rows() if self._records and table else None
+        self.in_table = None
+        if self._records and table:
+            has_rescued_data = table.row_count and table.column(RESCUED)
+            self.in_table = self._records.in_rows(table.frame() if has_rescued_data else None)
 
+    @cached_property
     def in_quarantine(self) -> str | None:
         engine, entity, records = self._engine, self._entity, self._records
-        if not self.quarantine:
+        if not self.quarantine or not self.quarantine.row_count:
             return None
         if not isinstance(entity.producer, Promote):
-            return any_of([records.in_text("_record"), self._by_path(records)]) if records else None
+            if not records:
+                return None
+            return any_of([records.in_text(self.quarantine.frame(), "_record"), self._by_path(records)])
         graph = engine.project.graph
         own = listed_in(self._erased, sorted(in_source_records(graph, entity, engine.project.subjects)))
-        sources = [graph.known[source.key] for source in entity.inputs if source.key in graph.known]
-        types = (table.types if (table := open_table(engine, source.place)) else {} for source in sources)
-        each = (ErasedRecords.of(own, *pair) for pair in zip(sources, types, strict=True)) if own else ()
-        return any_of(dict.fromkeys(records.in_row_text("_record") for records in each))
+        if not own:
+            return None
+        conditions = []
+        for source in (graph.known[source.key] for source in entity.inputs if source.key in graph.known):
+            table = open_table(engine, source.place)
+            of_source = ErasedRecords.of(own, source, table.types if table else {})
+            conditions.append(of_source.in_row_text(self.quarantine.frame(), "_record"))
+        return any_of(dict.fromkeys(conditions))
 
     def in_inbox(self, inbox: Snapshot) -> str | None:
-        if not (records := self._records):
+        records = self._records
+        if not records or not inbox.row_count:
             return None
         if records.source.format != "kafka":
-            return records.in_text(row_json(inbox.types))
-        return records.in_text(f"CAST(coalesce(value, {'key' if inbox.column('key') else 'NULL'}) AS STRING)")
+            return records.in_text(inbox.frame(), row_json(inbox.types))
+        message = f"CAST(coalesce(value, {'key' if inbox.column('key') else 'NULL'}) AS STRING)"
+        return records.in_text(inbox.frame(), message)
 
     def find(self) -> Found:
         counts, sources = [], set[str]()
-        for table, condition in ((self._table, self.in_table), (self.quarantine, self.in_quarantine())):
+        for table, condition in ((self._table, self.in_table), (self.quarantine, self.in_quarantine)):
             by_source = _by_source(table, condition) if table and condition else {}
             counts.append(sum(by_source.values()))
             sources.update(filter(None, by_source))
@@ -76,11 +88,7 @@ class SubjectRows:
         if not (isinstance(ingest := self._entity.producer, Ingest) and self.quarantine):
             return None
         files = self.quarantine.query(f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL")
-        if not (given := values_in_paths(ingest, (file[SOURCE_FILE] for file in files))):
-            return None
-        texts = constants([json.dumps(values) for values in given.values()], "string")
-        by_file = f"try_element_at(map_from_arrays({constants(list(given), 'string')}, {texts}), {SOURCE_FILE})"
-        return records.in_text(by_file)
+        return records.in_paths(ingest, (file[SOURCE_FILE] for file in files))
 
 
 def delete_erased(run: TableRun, erased: ErasureList) -> Found:
@@ -93,7 +101,7 @@ def delete_erased(run: TableRun, erased: ErasureList) -> Found:
     if subjects.in_table and (found.rows or found.quarantined or may_hold_events):
         delete_rows(run, subjects.in_table, subjects.are_inherited)
     if found.quarantined and subjects.quarantine:
-        _delete(subjects.quarantine, str(subjects.in_quarantine()))
+        _delete(subjects.quarantine, str(subjects.in_quarantine))
     for inbox in inboxes(engine, entity, cursor if isinstance(cursor, Ledger) else Ledger()):
         if (condition := subjects.in_inbox(inbox)) and _by_source(inbox, condition):
             _delete(inbox, condition)

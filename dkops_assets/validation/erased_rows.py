@@ -1,5 +1,6 @@
 """SQL that tells the rows of erased subjects. It holds hashes, never a value."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class ErasedRows:
         )
         return found and f"coalesce({found}, false)"
 
-    def is_listed(self, column: SubjectColumn, value: str, kind: Type) -> str | None:
+    def _is_listed(self, column: SubjectColumn, value: str, kind: Type) -> str | None:
         """Return SQL that tells whether a value is an erased subject's, in any spelling that its flows join."""
         subject, spelling = column.subject, spelling_of(kind)
         if not spelling:
@@ -58,30 +59,41 @@ class ErasedRows:
         return any_of(conditions)
 
     def _has_hash(self, subject: str, spelling: Spelling, text: str, tidyings: Sequence[str] = ()) -> str | None:
-        """The hashes are one constant, in buckets, so neither a row nor the planner pays for the list's length."""
         hashes = self.erased.listed(subject, spelling, tidyings)
         if not hashes:
             return None
-        digits = 1 if len(hashes) < 100 else 3
-        buckets: list[list[str]] = [[] for _ in range(16**digits)]
-        for digest in hashes:
-            buckets[int(digest[:digits], 16)].append(digest)
-        # Naming the hash twice costs less than naming it in a lambda, which Spark does not compile.
-        hashed = f"sha2(concat('{self.erased.salt(subject, spelling)}', {text}), 256)"
-        number = f"CAST(conv(substring({hashed}, 1, {digits}), 16, 10) AS INT)"
-        bucket = lookup([",".join(bucket) for bucket in buckets], "string", number)
-        return f"contains({bucket}, substring({hashed}, 1, {HASH_LENGTH}))"
+        return has_listed_hash(self.erased.salt(subject, spelling), text, hashes)
 
     def _within(self, own: SubjectColumn, value: str, kind: Type, path: Sequence[str], depth: int = 0) -> str | None:
         if kind.kind == "ARRAY" and kind.fields:
             inner = self._within(own, item := f"__each{depth}", kind.element, path, depth + 1)
             return inner and f"exists({value}, {item} -> {inner})"
         if not path:
-            return self.is_listed(own, value, kind)
+            return self._is_listed(own, value, kind)
         field = next((kind for name, kind in kind.fields if name.lower() == path[0]), None)
         if not field or kind.kind != "STRUCT":
             return None
         return self._within(own, f"{value}.{quote_name(path[0])}", field, path[1:], depth)
+
+
+def has_listed_hash(salt: str, text: str, hashes: Sequence[str]) -> str:
+    """Return SQL that tells whether the `salted_hash` of a text, which is given as SQL, is among the hashes.
+
+    The hashes are one constant, in buckets, so neither a row nor the planner pays for the list's length.
+    """
+    digits = 1 if len(hashes) < 100 else 3
+    buckets: list[list[str]] = [[] for _ in range(16**digits)]
+    for digest in hashes:
+        buckets[int(digest[:digits], 16)].append(digest)
+    # Naming the hash twice costs less than naming it in a lambda, which Spark does not compile.
+    hashed = f"sha2(concat('{salt}', {text}), 256)"
+    number = f"CAST(conv(substring({hashed}, 1, {digits}), 16, 10) AS INT)"
+    bucket = lookup([",".join(bucket) for bucket in buckets], "string", number)
+    return f"contains({bucket}, substring({hashed}, 1, {HASH_LENGTH}))"
+
+
+def salted_hash(salt: str, text: bytes) -> str:
+    return hashlib.sha256(salt.encode() + text).hexdigest()[:HASH_LENGTH]
 
 
 def erased_rows(engine: Engine, entity: Entity) -> ErasedRows | None:
