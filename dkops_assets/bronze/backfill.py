@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TYPE_CHECKING
 
+from dkops_assets.bronze.columns import delivered_columns, known_columns
 from dkops_assets.bronze.contract_edits import with_columns_filled
 from dkops_assets.bronze.erased_records import ErasedRecords
+from dkops_assets.bronze.filled_rows import CHANGED, FilledRows, find_rescued_fields
+from dkops_assets.bronze.reading_plan import plan_reading
 from dkops_assets.bronze.replacing import Replacement, ledger_of
-from dkops_assets.bronze.rescued_records import CHANGED, RescuedRecords, undeclared_fields
+from dkops_assets.bronze.rescued_records import RescuedFile
 from dkops_assets.bronze.skipped import LISTED
-from dkops_assets.bronze.sql_columns import delivered_columns, known_columns
-from dkops_assets.bronze.sql_conversion import RECORD, Conversion
 from dkops_assets.bronze.stored_files import StoredFile, StoredFiles
 from dkops_assets.bronze.unfilled_columns import edited_columns, is_newly_merging, takes_default
 from dkops_assets.bronze.verdicts import QUARANTINED
@@ -28,7 +28,7 @@ from dkops_assets.contracts.types import quote_name
 from dkops_assets.engine.frames import types_of, union_of
 from dkops_assets.engine.sql import lookup
 from dkops_assets.errors import StateError
-from dkops_assets.formats.parts import FILE_INDEX
+from dkops_assets.formats.staged import FILE_INDEX, RECORD
 from dkops_assets.graph.commands import reload_command, retract_command
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.sql import names_read
@@ -154,7 +154,8 @@ class _Backfill:
         if not needs_values:
             return known
         rows = self._stored_files.rows_of(files, f"{RESCUED} IS NOT NULL")
-        return delivered_columns(known, undeclared_fields(rows, files, known, source), view.entity.table, source)
+        fields = find_rescued_fields(view.staging, rows, files, known, plan_reading(view, self._contract))
+        return delivered_columns(known, fields, view.entity.table, source)
 
     def _lacks(self, file: StoredFile, column: Column) -> bool:
         """Return whether a file's rows are due the default of a new column."""
@@ -174,31 +175,32 @@ class _Backfill:
         view, table = self._view, self._view.entity.table
         assert view.table
         rows = self._stored_files.rows_of(self._files, self._condition(set(map(self._unit_of, self._files))))
-        conversion = Conversion(self._contract, self._columns, self._hidden, partitions=table.partitions)
-        records = RescuedRecords(rows, view.table.types, conversion, self._readings)
-        parts = records.convert(self._files, self._keys, self._stored_files.has_files)
-        filled = reduce(lambda one, other: one.union(other), parts)
+        plan = plan_reading(view, self._contract, self._columns)
+        files = [
+            RescuedFile(file, keys, plan, self._readings, self._stored_files.has_files)
+            for file, keys in zip(self._files, self._keys, strict=True)
+        ]
+        filled, rules = FilledRows(view.staging, self._contract, plan, view.table.types, files).fill(rows)
         filled = filled.withColumn(BATCH, expr(f"{ledger_of(view).batch + 1}L"))
         stored = list(dict.fromkeys([*view.table.types, *(column.name for column in self._columns)]))
 
         only_if = f"{CHANGED} AND NOT {TOMBSTONE}" if self._contract.source.tombstones == "delete" else CHANGED
         checks = [check_rule(c, table.primary_key, self._hidden, only_if) for c in self._concerning(table.row_checks)]
-        judged = judge_further(filled, checks, len(conversion.rules))
+        judged = judge_further(filled, checks, len(rules))
         erased = None
         if subjects := erased_rows(view.engine, view.entity):
             types = types_of(judged.selectExpr(*map(quote_name, stored)))
-            erased = ErasedRecords.of(subjects, view.entity, types).in_rows()
+            erased = ErasedRecords.of(subjects, view.entity, types).in_rows(judged)
         judged = judged.withColumn(ERASED, expr(f"coalesce({erased or 'false'}, false)"))
         judged = judged.withColumn(RECORD, expr(f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END"))
-        result = _Judged(view.staging.keep(judged), [*conversion.rules, *checks], stored)
-        return result, self._with_signs(records.signs)
+        result = _Judged(view.staging.keep(judged), [*rules, *checks], stored)
+        return result, self._with_signs(files)
 
-    def _with_signs(self, signs: dict[int, tuple[int, int]]) -> Readings:
+    def _with_signs(self, files: Sequence[RescuedFile]) -> Readings:
         """A column that is declared later still may be silent, and is then read by what these columns showed."""
         amended: dict[int, list[FileReading]] = {}
-        for index, (marks, orders) in signs.items():
-            file = self._files[index]
-            reading = file.reading._replace(marks=marks, orders=orders)
+        for file, rescued in zip(self._files, files, strict=True):
+            reading = rescued.reading
             if self._stored_files.has_files and file.is_remembered and reading != file.reading:
                 members = amended.setdefault(file.number, list(self._readings.of_delivery(file.number)))
                 members[file.member] = reading

@@ -1,201 +1,269 @@
-"""Stored Bronze rows as raw records again, whose fields are what `_rescued_data` kept, for `backfill` to convert."""
+"""Reads the `_rescued_data` of one file's stored rows, as loading that file would read it today. It needs no Spark.
 
-from __future__ import annotations
+`filled_rows` brings the rows here, for `backfill`. They pass twice: first a file's values show their decimal mark and
+date order, and then they are typed by the rules of `formats`.
+"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from dkops_assets.bronze.contract_edits import earlier_type
-from dkops_assets.bronze.file_readings import holds_own_value
-from dkops_assets.bronze.raw import Field, Raw, StoredValue
-from dkops_assets.bronze.rescued_values import as_in_file
-from dkops_assets.bronze.sql_conversion import RECORD, Conversion
+from dkops_assets.bronze.file_readings import MARK_BITS, ORDER_BITS
+from dkops_assets.bronze.rescued_values import fill_gaps, restore_value, restored_type, split_members
 from dkops_assets.bronze.stored_files import StoredFile
-from dkops_assets.bronze.survey import source_for
 from dkops_assets.bronze.unfilled_columns import takes_default
-from dkops_assets.bronze.values import VARIANT_FIELDS, joined_objects
-from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
-from dkops_assets.contracts.types import STRING, VARIANT, Type, quote_name
-from dkops_assets.engine.sql import any_of, comparable, json_object, json_of, literal, null_of
+from dkops_assets.contracts.types import STRING, TIMES, VARIANT, VOID
+from dkops_assets.formats.json.decoding import InvalidJson, decode_json
+from dkops_assets.formats.json.parsing import JsonField, JsonObjects
 from dkops_assets.formats.matching import match_names
-from dkops_assets.formats.parts import FILE_INDEX
-from dkops_assets.graph.technical import RESCUED, ROW
-from dkops_assets.state.readings import Readings
-from dkops_assets.validation.casts import json_value
-from dkops_assets.validation.rules import BROKEN
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.records import Field
+from dkops_assets.formats.shapes import find_shape, join_shapes
+from dkops_assets.formats.signs import find_marks, find_orders
+from dkops_assets.formats.staged import Fault, FieldSummary
+from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention, Misfit
+from dkops_assets.formats.values.reader import Typed, ValueReader, patterns_for
+from dkops_assets.formats.values.texts import json_object
+from dkops_assets.state.readings import FileReading, Readings
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-CHANGED = "__changed"  # the row has gained a value
-_FIELDS = f"try_cast(try_parse_json({RESCUED}) AS {VARIANT_FIELDS.sql}) AS __fields"
-_OTHERS = "__others"  # the rescued values that no column takes, as JSON
-
-
-class _Supply(NamedTuple):
-    """What a file has for one column."""
-
-    keys: tuple[str, ...]  # in `_rescued_data`, best first
-    type: Type  # that the best had in the file
-    takes_default: bool  # in a row that has none of the keys
-    has_own_values: bool  # under a name that was already declared
+_LONGEST_SAMPLE = 300
 
 
-class _Recipe(NamedTuple):
-    """How a file's rows are filled. Files that agree on it are converted together."""
+class StoredRow(NamedTuple):
+    """What a row of the table has. The sequences follow the plan's columns."""
 
-    supplies: tuple[_Supply, ...]  # by column
-    likely_dot: bool
-    decimal: str | None
-    date_order: str | None
-    is_remembered: bool
-
-
-def undeclared_fields(
-    rows: DataFrame, files: Sequence[StoredFile], known: Sequence[Column], source: Source
-) -> list[Raw]:
-    """Return the rescued values as their files named and typed them, for new columns to take their shape from."""
-    groups: dict[tuple[tuple[str, str], ...], list[int]] = {}
-    for index, file in enumerate(files):
-        if file.keys:
-            groups.setdefault(file.reading.types, []).append(index)
-    raws = []
-    for indexes in groups.values():
-        fields = {}
-        for file in (files[index] for index in indexes):
-            declared = [name for names in match_names(file.reading.names, known).values() for name in names]
-            for key in (*declared, *file.keys):
-                fields[key] = Field(*as_in_file(f"try_element_at(__fields, {literal(key)})", file.type_of(key, source)))
-        raws.append(Raw(_of_files(rows, indexes).selectExpr(_FIELDS), tuple(indexes), fields, "NULL"))
-    return raws
+    number: int  # tells it from the other rows
+    rescued: str
+    values: Sequence[Any]  # None for null. Only a value that can gain fields is given in full.
+    are_own: Sequence[bool]  # the value is neither null nor the column's default
 
 
 @dataclass
-class RescuedRecords:
-    """Fills the conversion's columns in stored rows. Each row has FILE_INDEX beside the table's columns."""
+class FilledRow:
+    """What a row gains."""
 
-    rows: DataFrame
-    types: Mapping[str, Type]  # of the table
-    conversion: Conversion
-    readings: Readings
-    signs: dict[int, tuple[int, int]] = field(default_factory=dict)  # by file, with those of the values that were read
+    number: int
+    rescued: str | None = None  # what stays in `_rescued_data`
+    values: dict[int, Any] = field(default_factory=dict)  # by column's position, where a rescued value was taken
+    faults: list[tuple[int, str | None]] = field(default_factory=list)  # the rules that it breaks, and the values
 
-    def convert(
-        self, files: Sequence[StoredFile], keys: Sequence[Mapping[str, tuple[str, ...]]], by_file: bool
-    ) -> list[DataFrame]:
-        """Return frames with the table's columns and CHANGED, BROKEN and RECORD. `keys` are each file's, by column."""
-        groups: dict[_Recipe, list[int]] = {}
-        for index, file in enumerate(files):
-            groups.setdefault(self._recipe(file, keys[index]), []).append(index)
-            self.signs[index] = (file.reading.marks or 0, file.reading.orders)
-        return [self._converted(recipe, indexes, by_file) for recipe, indexes in groups.items()]
 
-    def _recipe(self, file: StoredFile, keys: Mapping[str, tuple[str, ...]]) -> _Recipe:
-        source = source_for(file.reading, self.conversion.contract.source)
-        in_every_record = match_names(file.reading.names, self.conversion.columns)
-        supplies = []
-        for column in self.conversion.columns:
-            own = keys.get(column.name, ())
-            is_in_table = bool(own) and source.format not in ("json", "kafka")
-            may_lack_it = column.name not in in_every_record and not is_in_table
-            has_own_values = column.name in file.filled and not (own and own[0] in file.reading.names)
-            supplies.append(
-                _Supply(
-                    own,
-                    file.type_of(own[0], source) if own else STRING,
-                    takes_default(self.readings, column) and may_lack_it and not has_own_values,
-                    has_own_values or not own,
-                )
-            )
-        return _Recipe(tuple(supplies), file.reading.likely_dot, source.decimal, source.date_order, file.is_remembered)
+def unknown_convention_rule(plan: ReadingPlan, position: int) -> int:
+    """Return the number of the rule for a value with two readings, in a file that the ledger does not remember.
 
-    def _converted(self, recipe: _Recipe, indexes: list[int], by_file: bool) -> DataFrame:
-        columns = self.conversion.columns
-        filled = {column.name.lower() for column in columns}
-        others = [quote_name(name) for name in self.types if name.lower() not in filled and name != RESCUED]
+    There is one for each column, after those of `typing_rules`.
+    """
+    return 1 + len(plan.columns) * len(Fault) + position
 
-        frame = _of_files(self.rows, indexes).selectExpr("*", _FIELDS, f"{ROW} AS __row")
-        fields, helpers = {}, {}
-        for number, (column, supply) in enumerate(zip(columns, recipe.supplies, strict=True)):
-            before, held, key = f"__before{number}", f"__held_value{number}", f"__taken{number}"
-            helpers[before] = self._stored(column)
-            helpers[held] = self._held(column, supply)
-            helpers[key] = _key(column, supply, helpers[held])
-            present = f"({key} IS NOT NULL OR {held} IS NOT NULL)" if supply.takes_default else "true"
-            stored = StoredValue(held, supply.type, earlier_type(self.readings, column), recipe.is_remembered)
-            fields[column.name_in_files] = Field(
-                f"try_element_at(__fields, {key})", VARIANT, present=present, stored=stored
-            )
-        frame = frame.selectExpr("*", *(f"{sql} AS {name}" for name, sql in helpers.items()))
-        taken = ", ".join(f"__taken{number}" for number in range(len(columns)))
-        frame = frame.selectExpr("*", f"{_rescued_without(f'array_compact(array({taken}))')} AS {_OTHERS}")
 
-        signs = {index: self.signs[index] for index in indexes}
-        carried = [*others, *helpers, _OTHERS]
-        raw = Raw(
-            frame, tuple(indexes), fields, self._record(), likely_dot=recipe.likely_dot, carried=carried, signs=signs
-        )
-        settings = {"decimal": recipe.decimal, "date_order": recipe.date_order}
-        converted = self.conversion.convert(raw, by_file, self.conversion.contract.source.model_copy(update=settings))
-        self.signs |= raw.signs
+class RescuedFile:
+    """Fills the plan's columns in the rows of one file.
 
-        differences = []
-        for number, column in enumerate(columns):
-            now, before = (comparable(sql, column.data_type) for sql in (quote_name(column.name), f"__before{number}"))
-            differences.append(f"NOT {now} <=> {before}")
-        return converted.selectExpr(
-            *(quote_name(column.name) for column in columns),
-            *others,
-            f"{joined_objects(_OTHERS, RESCUED)} AS {RESCUED}",
-            f"{any_of(differences)} AS {CHANGED}",
-            *(FILE_INDEX, BROKEN, RECORD),
+    Args:
+        file: What is known of the file.
+        keys: By column, the keys of `_rescued_data` that can fill it, best first.
+        plan: The columns to fill, and how the contracts say that values are read.
+        readings: The ledger's memory of the columns when they were last filled.
+        is_a_file: False for a stream's batch. Its records prove nothing for each other, so only settings count.
+    """
+
+    def __init__(
+        self,
+        file: StoredFile,
+        keys: Mapping[str, tuple[str, ...]],
+        plan: ReadingPlan,
+        readings: Readings,
+        is_a_file: bool,
+    ) -> None:
+        self._file, self._plan, self._readings, self._is_a_file = file, plan, readings, is_a_file
+        self._keys = [keys.get(column.name, ()) for column in plan.columns]
+        self._types = {key: file.type_of(key, plan.source) for own in self._keys for key in own}
+        self._earlier_types = [earlier_type(readings, column) for column in plan.columns]
+        # Today's settings count only where the file left a doubt.
+        self._decimal, self._date_order = file.reading.decimal, file.reading.date_order
+        if not self._decimal and file.reading.marks not in MARK_BITS.values():
+            self._decimal = plan.source.decimal
+        if not self._date_order and file.reading.orders not in ORDER_BITS.values():
+            self._date_order = plan.source.date_order
+        self._signs: list[set[str]] = [set() for _ in plan.columns]  # the marks, or the orders, that values prove
+        self._readers: dict[int, ValueReader] = {}
+
+    @property
+    def reading(self) -> FileReading:
+        """What the file showed at its load, and what its rescued values have shown since."""
+        marks, orders = self._all_signs()
+        return self._file.reading._replace(
+            marks=sum(MARK_BITS[mark] for mark in marks), orders=sum(ORDER_BITS[order] for order in orders)
         )
 
-    def _stored(self, column: Column) -> str:
-        is_stored = column.name.lower() in map(str.lower, self.types)
-        return quote_name(column.name) if is_stored else null_of(column.data_type)
+    @property
+    def needs_signs(self) -> bool:
+        return any(map(self._may_show_signs, range(len(self._keys))))
 
-    def _held(self, column: Column, supply: _Supply) -> str:
-        """Return SQL for the stored value, or for null where it is only a default that stood in for a new alias."""
-        stored = self._stored(column)
-        aliases = [key for key in supply.keys if key != column.name]
-        if column.default is None or not aliases or stored != quote_name(column.name):
-            return stored
-        has_alias = any_of(f"map_contains_key(__fields, {literal(key)})" for key in aliases)
-        stood_in = f"{has_alias} AND NOT {holds_own_value(column)}" if supply.has_own_values else has_alias
-        return f"CASE WHEN NOT coalesce({stood_in}, false) THEN {stored} END"
+    def takes_default(self, position: int) -> bool:
+        """Tell whether a row that has no value for the column at this position is due its default."""
+        column, source = self._plan.columns[position], self._plan.source
+        is_in_table = bool(self._keys[position]) and source.format not in ("json", "kafka")
+        is_in_every_record = is_in_table or column.name in match_names(self._file.reading.names, self._plan.columns)
+        return takes_default(self._readings, column) and not is_in_every_record and not self._has_own_values(position)
 
-    def _record(self) -> str:
-        """Return SQL for a row's record as JSON, for quarantine: its own values, and then the rescued ones."""
-        business = {name: kind for name, kind in self.types.items() if not name.startswith("_")}
-        own = json_object([(name, json_value(quote_name(name), kind)) for name, kind in business.items()])
-        with_values = ", ".join(
-            f"CASE WHEN {quote_name(name)} IS NOT NULL THEN {literal(name)} END" for name in business
-        )
-        # A STRUCT has its undeclared fields under its own name, and no key may stand twice.
-        key = f"if(array_contains(array_compact(array({with_values or 'NULL'})), __key), __key || ' (rescued)', __key)"
-        return str(joined_objects(own, _rescued_without("array('')", key)))
+    def add_signs(self, rows: Sequence[StoredRow]) -> None:
+        """Take note of the decimal marks and date orders that some of the file's rows prove."""
+        rows_and_members = [(row, split_members(row.rescued)) for row in rows]
+        for position in filter(self._may_show_signs, range(len(self._keys))):
+            texts = []
+            for row, members in rows_and_members:
+                key = self._choose_key(position, members, self._held_value(position, row, members))
+                if key is not None and self._types[key] in (STRING, VARIANT) and members[key].startswith('"'):
+                    texts.append(_parse_or_none(members[key]))
+            find_signs = find_marks if self._plan.columns[position].data_type.is_number else find_orders
+            self._signs[position] |= find_signs(pa.array(texts, pa.string()))
+
+    def fill(self, row: StoredRow) -> FilledRow | None:
+        """Return what a row gains, or None if it has no rescued value for the columns. All signs must be known."""
+        members = split_members(row.rescued)
+        filled = FilledRow(row.number)
+        for position, column in enumerate(self._plan.columns):
+            held = self._held_value(position, row, members)
+            key = self._choose_key(position, members, held)
+            if key is None:
+                continue
+            text = members.pop(key)
+            try:
+                filled.values[position], left = self._read(position, key, text, held)
+            except (Misfit, InvalidJson):
+                filled.values[position], left = held, text
+                filled.faults.append(self._describe_misfit(position, text))
+            if left:
+                members[key if column.name in members else column.name] = left
+        if not filled.values:
+            return None
+        filled.rescued = json_object(members.items()) if members else None
+        return filled
+
+    def _has_own_values(self, position: int) -> bool:
+        """Tell whether the file has filled a column under a name that was already declared."""
+        keys = self._keys[position]
+        has_better_name = bool(keys) and keys[0] in self._file.reading.names
+        return self._plan.columns[position].name in self._file.filled and not has_better_name
+
+    def _held_value(self, position: int, row: StoredRow, members: Collection[str]) -> Any:
+        """Return the stored value, or None where it is only a default that stood in for a new alias."""
+        column = self._plan.columns[position]
+        if column.default is None or (row.are_own[position] and self._has_own_values(position)):
+            return row.values[position]
+        has_alias = any(key != column.name and key in members for key in self._keys[position])
+        return None if has_alias else row.values[position]
+
+    def _choose_key(self, position: int, members: Collection[str], held: Any) -> str | None:
+        """Return the key from which a row's column is filled. A value that is there can only gain fields."""
+        column = self._plan.columns[position]
+        for key in self._keys[position]:
+            if key not in members:
+                continue
+            if held is None or (key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT")):
+                return key
+        return None
+
+    def _read(self, position: int, key: str, text: str, held: Any) -> Typed:
+        reader, target = self._reader(position), self._plan.columns[position].data_type
+        value, type_in_file = decode_json(text), self._types[key]
+        if held is not None:
+            return fill_gaps(reader, held, value, target, self._earlier_types[position])
+        if type_in_file.contains("VARIANT"):
+            return reader.read(value, target, is_json=True)
+        return reader.read(restore_value(value, type_in_file), target, is_json=False)
+
+    def _describe_misfit(self, position: int, text: str) -> tuple[int, str | None]:
+        """Return the rule that a rescued value breaks, and the value as a message may show it."""
+        reader, column = self._reader(position), self._plan.columns[position]
+        value = _parse_or_none(text)
+        if not reader.is_ambiguous(value, column.data_type):
+            rule = Fault.MISFIT.rule(position)
+        elif self._file.is_remembered:
+            rule = Fault.AMBIGUOUS.rule(position)
+        else:
+            rule = unknown_convention_rule(self._plan, position)
+        if column.name in self._plan.hidden:
+            return rule, None
+        shown = value if isinstance(value, str) else text
+        return rule, shown[:_LONGEST_SAMPLE]
+
+    def _may_show_signs(self, position: int) -> bool:
+        """Tell whether a column has values whose decimal mark or date order no setting gives."""
+        column = self._plan.columns[position]
+        kind = column.data_type
+        if not self._is_a_file or not self._keys[position]:
+            return False
+        if kind.kind in TIMES:
+            return not self._date_order and not patterns_for(kind.kind, column.format, self._plan.source)
+        return kind.is_number and not self._decimal
+
+    def _all_signs(self) -> tuple[set[str], set[str]]:
+        """Return the decimal marks and the date orders that any of the file's columns proves."""
+        reading, shown = self._file.reading, set[str]().union(*self._signs)
+        marks = {mark for mark, bit in MARK_BITS.items() if mark in shown or (reading.marks or 0) & bit}
+        orders = {order for order, bit in ORDER_BITS.items() if order in shown or reading.orders & bit}
+        return marks, orders
+
+    def _reader(self, position: int) -> ValueReader:
+        """Return a column's reader. Its own values decide its convention, and where they are silent the file's do."""
+        if position not in self._readers:
+            column, signs = self._plan.columns[position], self._signs[position]
+            marks, orders = self._all_signs()
+            mark = self._decimal or _settle(marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN)
+            order = self._date_order or _settle(orders, UNKNOWN)
+            if column.data_type.is_number:
+                convention = Convention(mark=_settle(signs, mark))
+            else:
+                convention = Convention(mark, _settle(signs, order))
+            self._readers[position] = ValueReader(self._plan.source, self._plan.time_zone, convention, column.format)
+        return self._readers[position]
 
 
-def _of_files(rows: DataFrame, indexes: Sequence[int]) -> DataFrame:
-    return rows.where(f"{FILE_INDEX} IN ({', '.join(map(str, indexes))})")
+class RescuedShapes:
+    """Finds the types that one file's rescued values show, for bare columns and for those that `merge_schema` adds.
+
+    `fields` then holds what staging the file would have found, as `delivered_columns` takes it.
+    """
+
+    def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
+        self._infers_numbers = plan.source.enabled("inferSchema")
+        declared = [name for names in match_names(file.reading.names, known).values() for name in names]
+        self.fields = {name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)}
+        bare = match_names(self.fields, [column for column in known if column.data_type.is_bare])
+        self._bare_keys = {key for keys in bare.values() for key in keys}
+        for summary in self.fields.values():
+            summary.kind = restored_type(summary.kind)
+            summary.shape = VOID if summary.kind in (STRING, VARIANT) else summary.kind
+        self._open_keys = [key for key in file.keys if file.type_of(key, plan.source) in (STRING, VARIANT)]
+
+    def add(self, rescued: Sequence[str]) -> None:
+        """Take note of some rows' `_rescued_data`."""
+        parsed = [record if isinstance(record, dict) else {} for record in map(_parse_or_none, rescued)]
+        objects = JsonObjects(pa.array(rescued, pa.string()), parsed)
+        for key in self._open_keys:
+            summary = self.fields[key]
+            given: Field = JsonField(key, objects)
+            if summary.kind == STRING:
+                given = Field(given.texts())
+            shape = find_shape(given, self._infers_numbers, holds_json=key in self._bare_keys)
+            summary.shape = join_shapes([summary.shape or VOID, shape])
 
 
-def _key(column: Column, supply: _Supply, held: str) -> str:
-    """Return SQL for the key from which a row's column is filled. A value that is there can only gain fields."""
-    cases = []
-    for key in supply.keys:
-        may_add_fields = key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT")
-        is_open = "true" if may_add_fields else f"{held} IS NULL"
-        cases.append(f"WHEN {is_open} AND map_contains_key(__fields, {literal(key)}) THEN {literal(key)}")
-    return f"CASE {' '.join(cases)} END" if cases else null_of(STRING)
+def _parse_or_none(text: str) -> Any:
+    try:
+        return decode_json(text)
+    except InvalidJson:
+        return None  # it shows no sign and no shape, and is a misfit once it is read
 
 
-def _rescued_without(keys: str, name: str = "__key") -> str:
-    """Return SQL for `_rescued_data` without an array of keys, in its own order. `name` is SQL that renames `__key`."""
-    left = f"filter(json_object_keys({RESCUED}), __key -> NOT array_contains({keys}, __key))"
-    member = f"concat({json_value(name, STRING)}, ':', {json_of('__fields[__key]')})"
-    rebuilt = f"nullif(concat('{{', array_join(transform({left}, __key -> {member}), ','), '}}'), '{{}}')"
-    return f"CASE WHEN __fields IS NULL THEN {RESCUED} ELSE {rebuilt} END"
+def _settle(signs: Collection[str], if_silent: str) -> str:
+    """Return the mark or order that the signs show. Signs of both kinds settle nothing."""
+    if not signs:
+        return if_silent
+    return next(iter(signs)) if len(signs) == 1 else UNKNOWN

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.file_readings import holds_own_value, rescued_keys
+from dkops_assets.bronze.file_readings import MARK_BITS, holds_own_value, rescued_keys
 from dkops_assets.bronze.landing import Listing, root_of
 from dkops_assets.bronze.replacing import ledger_of
-from dkops_assets.bronze.survey import SHOWS_DOT
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, VARIANT, Type, parse_type, quote_name
 from dkops_assets.engine.sql import any_of, constants
 from dkops_assets.formats.matching import match_names
-from dkops_assets.formats.parts import FILE_INDEX
+from dkops_assets.formats.staged import FILE_INDEX, MEMBER_SHIFT
+from dkops_assets.formats.values.model import DOT
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical import FILE_ID, LOAD, ROW
 from dkops_assets.state.ledger import Ledger
@@ -25,7 +25,6 @@ from dkops_assets.state.view import TableView
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_MEMBER_SHIFT = 49  # of `_row`, above which an archive's rows have their member's position
 _FILE_KEY = "__file_key"
 
 
@@ -80,7 +79,7 @@ class StoredFiles:
         self.has_files = not ingest.is_read_by_spark(view.engine.settings)
         self._number = f"coalesce({FILE_ID if self.has_files else LOAD}, 0)"
         archives = constants([number for number in self._names if self._may_have_members(number)], "long")
-        self._member = f"if(array_contains({archives}, {self._number}), shiftright({ROW}, {_MEMBER_SHIFT}), 0)"
+        self._member = f"if(array_contains({archives}, {self._number}), shiftright({ROW}, {MEMBER_SHIFT}), 0)"
 
     def all(self) -> list[StoredFile]:
         from pyspark.sql.functions import expr
@@ -98,7 +97,7 @@ class StoredFiles:
             filled = tuple(column.name for column, has in zip(self._columns, have_values, strict=True) if has)
             reading = self._remembered(number, member)
             if reading and reading.marks is None:  # a plain file writes every fraction with a point
-                reading = reading._replace(marks=SHOWS_DOT if has_fraction else 0)
+                reading = reading._replace(marks=MARK_BITS[DOT] if has_fraction else 0)
             is_remembered = reading is not None or not self.has_files
             label = self._label(number)
             files.append(

@@ -8,8 +8,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.formats.grammar import ISO_DATE
-
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"
 _DAY, _MONTH, _YEAR = r"(?:0?[1-9]|1\d|2[0-8])", r"(?:0?[1-9]|1[0-2])", r"(?:19|2\d)\d\d"
 _LEAP_YEAR = r"(?:(?:19|2\d)(?:0[48]|[2468][048]|[13579][26])|2000)"
@@ -19,6 +17,9 @@ _DAYS = (
     ("31", "(?:0?[13578]|1[02])", _YEAR),
     ("29", "0?2", _LEAP_YEAR),
 )
+_MONTH_AND_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+_ISO_LEAP_YEAR = r"(?:[2-9]\d|19)(?:0[48]|[2468][048]|[13579][26])|2000"
+_ISO_DATE = rf"(?:(?:[2-9]\d|19)\d\d-{_MONTH_AND_DAY}|(?:{_ISO_LEAP_YEAR})-02-29)"
 # A leading zero or a plus sign makes a code, such as a postcode or a telephone number.
 _WHOLE = r"-?(?:0|[1-9]\d*)"
 _FORMS = {
@@ -27,7 +28,7 @@ _FORMS = {
     ",": rf"(?:{_WHOLE}|-?[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d+)?",
     "scientific": rf"{_WHOLE}(?:\.\d+)?|-?\d(?:\.\d+)?[eE][+-]\d\d?",
     "boolean": "(?i:true|false|yes|no|sí|si)",
-    "iso": rf"{ISO_DATE}(?:[T ]{_CLOCK}(?:Z|[+-](?:0\d|1[0-4]):?[0-5]\d)?)?",
+    "iso": rf"{_ISO_DATE}(?:[T ]{_CLOCK}(?:Z|[+-](?:0\d|1[0-4]):?[0-5]\d)?)?",
     "dmy": f"(?:{'|'.join(f'{d}[/.-]{m}[/.-]{y}' for d, m, y in _DAYS)})(?: {_CLOCK})?",
     "mdy": f"(?:{'|'.join(f'{m}[/.-]{d}[/.-]{y}' for d, m, y in _DAYS)})(?: {_CLOCK})?",
 }

@@ -18,7 +18,7 @@ class FileReading(NamedTuple):
 
     names: tuple[str, ...]  # of the columns that every record has, as the file spells them
     types: tuple[tuple[str, str], ...] = ()  # of its undeclared columns, unless it is JSON
-    marks: int | None = 0  # the decimal marks of its numbers, as `bronze.survey` codes them; None if it was plain
+    marks: int | None = 0  # the decimal marks of its numbers, as `MARK_BITS` codes them; None if it was plain
     orders: int = 0  # the same for the order of day and month
     likely_dot: bool = True
     decimal: str | None = None  # `source.decimal` at the time

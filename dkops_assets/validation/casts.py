@@ -47,14 +47,14 @@ class Caster:
         if source == target:
             return Cast(expression)
         if not target.is_nested:
-            return self.scalar(expression, source, target)
+            return self._scalar(expression, source, target)
         if source.kind != target.kind:
             raise Incompatible
         if target.kind == "STRUCT":
             return self._struct(expression, source, target, depth)
         return self._collection(expression, source, target, depth)
 
-    def scalar(self, expression: str, source: Type, target: Type) -> Cast:
+    def _scalar(self, expression: str, source: Type, target: Type) -> Cast:
         if source.kind == target.kind == "STRING":
             return Cast(expression, f"length({expression}) > {target.size[0]}" if target.size else None)
         if source.kind in TIMES and target.kind in TIMES:
@@ -70,13 +70,10 @@ class Caster:
         fraction = f"{expression} % 1 != 0" if target.kind in INTEGER_BITS and source.kind not in INTEGER_BITS else None
         return Cast(value, f"{expression} IS NOT NULL AND {any_of([f'{value} IS NULL', fraction])}")
 
-    def pair_fields(self, given: list[str], wanted: list[str]) -> dict[str, str]:
-        by_lower = {name.lower(): name for name in given}
-        return {name: by_lower[name.lower()] for name in wanted if name.lower() in by_lower}
-
     def _struct(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
         given = dict(source.fields)
-        pairs = self.pair_fields(list(given), [name for name, _ in target.fields])
+        by_lower = {name.lower(): name for name in given}
+        pairs = {name: by_lower[name.lower()] for name, _ in target.fields if name.lower() in by_lower}
         if not pairs:
             raise Incompatible
 
@@ -90,7 +87,7 @@ class Caster:
             for name, kind in target.fields
         }
         unused = [(name, json_value(field(name), kind)) for name, kind in given.items() if name not in pairs.values()]
-        return struct_of(f"{expression} IS NOT NULL", casts, unused)
+        return _struct_of(f"{expression} IS NOT NULL", casts, unused)
 
     def _collection(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
         item = f"__item{depth}"
@@ -113,7 +110,7 @@ class Caster:
         return Cast(f"CASE WHEN NOT {clash} THEN map_from_arrays({keys}, {value}) END", any_of([bad, clash]), extra)
 
 
-def struct_of(present: str, casts: dict[str, Cast], unused: list[tuple[str, str]]) -> Cast:
+def _struct_of(present: str, casts: dict[str, Cast], unused: list[tuple[str, str]]) -> Cast:
     fields = ", ".join(f"{literal(name)}, {cast.value}" for name, cast in casts.items())
     extras = [*unused, *((name, cast.extra) for name, cast in casts.items() if cast.extra)]
     bad = any_of(cast.bad for cast in casts.values())
