@@ -12,7 +12,7 @@ from dkops_assets.contracts.types import STRING, Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.values.model import Map, Moment, Struct
 
-BULK_ROWS = 200  # for fewer rows, calling Arrow costs more than it saves
+BULK_ROWS = 100  # for fewer rows, calling Arrow costs more than it saves
 
 
 class Field:
