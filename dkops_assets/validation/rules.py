@@ -183,12 +183,13 @@ def tally(
     by_file = each.groupBy("rule", "file").agg(
         expr("count(*) AS n"),
         expr("array(min(value), first(value), max(value)) AS samples"),
-        expr(f"min(concat_ws(', ', file, context, {value})) AS example"),
+        expr(f"min(struct(__order, concat_ws(', ', file, context, {value}) AS text)).text AS example"),
         expr("min_by(__where, __order) AS first_place"),
     )
+    samples_by_file = "sort_array(collect_list(struct(file, samples))).samples"
     by_rule = by_file.groupBy("rule").agg(
         expr("sum(n)"),
-        expr(f"slice(array_distinct(array_compact(flatten(collect_list(samples)))), 1, {MOST_SAMPLES})"),
+        expr(f"slice(array_distinct(array_compact(flatten({samples_by_file}))), 1, {MOST_SAMPLES})"),
         expr(f"slice(sort_array(collect_list(file)), 1, {MOST_SAMPLES + 1})"),
         expr("min(example)"),
         expr(f"slice(sort_array(collect_list(concat(file, ' (first at ', first_place, ')'))), 1, {MOST_SAMPLES + 1})"),
