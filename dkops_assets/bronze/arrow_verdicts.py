@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from dkops_assets.bronze.erased_staged_rows import ErasedStagedRows
 from dkops_assets.bronze.provenance import Provenance
 from dkops_assets.bronze.renames import Renames
 from dkops_assets.bronze.staged_delivery import StagedDelivery, member_key
@@ -85,6 +86,7 @@ class _Judge:
         self._staged, self._origin, self._contract = staged, origin, contract
         self._rules = typing_rules(contract, staged.plan.columns)
         self._refused: dict[int, int] = {}  # by member: a rule that all its records break
+        self._erased = ErasedStagedRows(view, staged)
         self._judged_at = datetime.now(UTC)
         table = view.entity.table
         self.stored_types = {column.name: column.data_type for column in staged.plan.columns}
@@ -105,11 +107,13 @@ class _Judge:
         return {key for key, count in left.items() if count}
 
     def count(self) -> Tally:
-        members = self._staged.members
-        rescued = sum(member.staged.rescued for member in members if member.key not in self._refused)
-        counted = Tally(self._staged.records, flagged=rescued)
+        members = [member for member in self._staged.members if member.key not in self._refused]
+        rescued = sum(member.staged.rescued - self._erased.rescued[member.key] for member in members)
+        counted = Tally(self._staged.records, flagged=rescued, erased=len(self._erased))
         by_rule: dict[int, dict[int, _FileBreach]] = {}
         for record in self._all_faulty():
+            if self._erased.has(record.file, record.position):
+                continue
             counted.rejected += self._is_rejected(record)
             for rule, value in record.faults:
                 _add_to_breach(by_rule.setdefault(rule, {}), record, value)
@@ -122,6 +126,7 @@ class _Judge:
         for batch in self._staged.read_batches([*own, *_VERDICT_COLUMNS]):
             is_valid = np.ones(len(batch), bool)
             is_valid[[record.row for record in self._faulty_in(batch) if self._is_rejected(record)]] = False
+            is_valid[self._erased.rows_in(batch)] = False
             valid = batch if is_valid.all() else batch.filter(is_valid)
             columns = {name: valid[name] for name in own}
             columns |= {name: by_file.take(valid[FILE_INDEX]) for name, by_file in stamps.items()}
@@ -132,6 +137,7 @@ class _Judge:
         stamps = self._stamps_by_file({name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED})
         for batch in self._staged.read_batches([RECORD, *_VERDICT_COLUMNS]):
             records = [record for record in self._faulty_in(batch) if self._is_rejected(record)]
+            records = [record for record in records if not self._erased.has(record.file, record.position)]
             if not records:
                 continue
             rejected = batch.take([record.row for record in records])

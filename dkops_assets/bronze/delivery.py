@@ -78,7 +78,10 @@ def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
         if declared and declared.data_type not in (kind, STRING) and not is_another_time:
             return True
     has_variant = any(column.data_type.contains("VARIANT") for column in known_columns(table, contract, view.table))
-    return has_sql(view, contract) or has_variant or erased_rows(view.engine, view.entity) is not None
+    subjects = erased_rows(view.engine, view.entity)
+    marked = {own.column.lower() for own in subjects.columns} if subjects else set()
+    has_subject_in_stamp = not marked.isdisjoint(technical_columns(table, contract))  # those are not staged
+    return has_sql(view, contract) or has_variant or has_subject_in_stamp
 
 
 def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> None:

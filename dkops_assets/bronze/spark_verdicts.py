@@ -149,7 +149,8 @@ class _Judge:
         if not subjects:
             return None
         types = types_of(records.selectExpr(*map(quote_name, self._stored)))
-        return ErasedRecords.of(subjects, self._view.entity, types).in_rows()
+        has_rescued = any(member.staged.rescued or member.staged.faulty for member in self._staged.members)
+        return ErasedRecords.of(subjects, self._view.entity, types).in_rows(records if has_rescued else None)
 
     def _with_filter(self, records: DataFrame) -> DataFrame:
         """Mark the records that the filter keeps. One is never dropped for a value that could not be read."""
