@@ -23,8 +23,7 @@ _MEMBER_START = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _SKIP_VALUE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 _DOUBLE, _LOCAL_TIME = Type("DOUBLE"), Type("TIMESTAMP_NTZ")
 
-# Earlier releases had Spark read Avro. They rescued a union as a struct of `member0`, `member1` and so on, and a
-# logical type that Spark lacks as a struct of one field with this prefix.
+# Earlier releases rescued a logical type of Avro that Spark lacks as a struct of one field, with this prefix.
 _AVRO_WRAPPER = "__avro_"
 _WRAPPED_TYPES = {"timestamp_nanos": TIMESTAMP, "local_timestamp_nanos": _LOCAL_TIME}
 
@@ -58,8 +57,6 @@ def restore_value(rescued: Any, kind: Type) -> Any:
         return Map((key, restore_value(item, kind.element)) for key, item in rescued.items())
     if kind.kind == "STRUCT" and isinstance(rescued, dict):
         fields = Struct((name, restore_value(rescued.get(name), inner)) for name, inner in kind.fields)
-        if _is_avro_union(kind):
-            return next((member for member in fields.values() if member is not None), None)
         logical_type = _wrapped_avro_type(kind)
         return _unwrap_avro(logical_type, *fields.values()) if logical_type else fields
     if kind.is_nested:
@@ -69,9 +66,7 @@ def restore_value(rescued: Any, kind: Type) -> Any:
 
 
 def restored_type(kind: Type) -> Type:
-    """Return the type of what `restore_value` gives. The members of a union have only text in common."""
-    if _is_avro_union(kind):
-        return STRING
+    """Return the type of what `restore_value` gives."""
     logical_type = _wrapped_avro_type(kind)
     if logical_type:
         return _WRAPPED_TYPES.get(logical_type, STRING)
@@ -134,11 +129,6 @@ def _fill_items(reader: ValueReader, stored: list[Any], rescued: list[Any], kind
     if not any(item.undeclared for item in filled):
         return Typed(values)
     return Typed(values, f"[{','.join(item.undeclared or 'null' for item in filled)}]")
-
-
-def _is_avro_union(kind: Type) -> bool:
-    names = [name for name, _ in kind.fields]
-    return kind.kind == "STRUCT" and len(names) > 1 and names == [f"member{number}" for number in range(len(names))]
 
 
 def _wrapped_avro_type(kind: Type) -> str | None:
