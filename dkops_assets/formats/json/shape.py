@@ -39,7 +39,8 @@ def usual_shape(values: Sequence[Any]) -> pa.DataType:
     if sort == "array":
         return pa.list_(usual_shape([item for value in usual for item in value]))
     if sort == "object":
-        keys = sorted({key for value in usual for key in value})
+        # Arrow cuts a name at a NUL, and crashes the process if two names are then alike.
+        keys = sorted({key for value in usual for key in value if "\0" not in key})
         if 0 < len(keys) <= _MOST_KEYS:
             return pa.struct({key: usual_shape([value.get(key) for value in usual]) for key in keys})
     return pa.bool_() if sort == "boolean" else pa.string()
