@@ -26,7 +26,7 @@ from dkops_assets.formats.staged import (
 )
 from dkops_assets.formats.survey import Decisions, path_fields
 from dkops_assets.formats.values.columns import TypedColumn, join_members, read_column, write_json
-from dkops_assets.formats.values.model import Convention
+from dkops_assets.formats.values.model import Convention, JsonNumber
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.texts import json_text
 from dkops_assets.formats.values.zones import find_zone
@@ -132,7 +132,8 @@ class _BatchConversion:
         for row, value in typed.misfits.items():
             fault = Fault.AMBIGUOUS if reader.is_ambiguous(value, column.data_type) else Fault.MISFIT
             self._faults[row].append((fault.rule(position), self._sample(column, reader, value)))
-            rescued[row] = json_text(value, self._converter.zone)
+            is_long_code = column.data_type.kind == "STRING" and isinstance(value, JsonNumber)  # 1.50 is not 1.5
+            rescued[row] = json_text(value.text if is_long_code else value, self._converter.zone)
         if rescued:
             self._rescued.append((column.name, spread(rescued, self._size, pa.string())))
 

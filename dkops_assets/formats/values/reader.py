@@ -87,10 +87,10 @@ class ValueReader:
         """
         if self._has_unions:
             value = open_union(value, target)
+        if target.kind == "VARIANT" and is_json:  # JSON's null is one of a VARIANT's values
+            return Typed(json_text(value, self.project_zone, keeps_spelling=True))
         if value is None:
             return _NULL
-        if target.kind == "VARIANT" and is_json:
-            return Typed(self._json(value))
         if is_json and self.null_values and self.text_of(value) in self.null_values:
             return _NULL
         if target.kind == "VARIANT" or target.is_nested:

@@ -39,8 +39,11 @@ def float_as_code(number: float) -> str:
     return without_idle_zeros(_float_text(number))
 
 
-def json_text(value: Any, zone: tzinfo) -> str:
-    """Return a value as JSON. A JSON object's keys are sorted, so that equal objects give equal text."""
+def json_text(value: Any, zone: tzinfo, keeps_spelling: bool = False) -> str:
+    """Return a value as JSON. A JSON object's keys are sorted, so that equal objects give equal text.
+
+    With `keeps_spelling`, a JSON number stays as it was written. In a VARIANT, that tells 1.0 and 1e0 from 1.
+    """
     if isinstance(value, str):
         return quote_json(value)
     if value is None:
@@ -50,14 +53,14 @@ def json_text(value: Any, zone: tzinfo) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, JsonNumber):
-        return _json_number_text(value.text)
+        return value.text if keeps_spelling else _json_number_text(value.text)
     if isinstance(value, dict):
         keys = value if isinstance(value, Struct) else sorted(value)
-        return json_object((key, json_text(value[key], zone)) for key in keys)
+        return json_object((key, json_text(value[key], zone, keeps_spelling)) for key in keys)
     if isinstance(value, Map):
         return json_object((plain_text(key, zone), json_text(inner, zone)) for key, inner in value)
     if isinstance(value, list):
-        return f"[{','.join(json_text(item, zone) for item in value)}]"
+        return f"[{','.join(json_text(item, zone, keeps_spelling) for item in value)}]"
     return _typed_json_text(value, zone)
 
 
