@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import loose, signs
 from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.types import STRING, TIMES, VARIANT
 from dkops_assets.formats.limits import UnreadableFile
@@ -167,7 +167,8 @@ class Survey:
         return marks, orders
 
     def _add_shapes(self, fields: Mapping[str, Field]) -> None:
-        declared = _all_names(self._matched)
+        # `Margin %` fills `margin` only until a later record has that key, and then needs the shape of all its values.
+        declared = {name for column, names in self._matched.items() for name in names if signs(name) == signs(column)}
         bare = _all_names(match_names(fields, [column for column in self._plan.expected if column.data_type.is_bare]))
         infers_numbers = self._plan.source.enabled("inferSchema")
         for name, summary in (self._own | self._from_path).items():
