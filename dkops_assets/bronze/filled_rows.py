@@ -24,7 +24,7 @@ from dkops_assets.bronze.rescued_records import (
     StoredRow,
     unknown_convention_rule,
 )
-from dkops_assets.bronze.staged_delivery import StagedDelivery
+from dkops_assets.bronze.staged_delivery import Member, StagedDelivery
 from dkops_assets.bronze.stored_files import StoredFile
 from dkops_assets.bronze.typing_rules import missing_rule, typing_rules
 from dkops_assets.contracts.arrow_types import arrow_type
@@ -35,7 +35,7 @@ from dkops_assets.engine.sql import any_of, comparable, enclosed, json_object, j
 from dkops_assets.formats.conversion import FAULTS_TYPE
 from dkops_assets.formats.output import RowFile
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.staged import FAULTS, FILE_INDEX, POSITION, RECORD, Fault, FieldSummary
+from dkops_assets.formats.staged import FAULTS, FILE_INDEX, POSITION, RECORD, Fault, FieldSummary, StagedMember
 from dkops_assets.graph.technical import RESCUED
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.staging import Staging
@@ -120,16 +120,18 @@ class FilledRows:
 
     def _stage_gains(self, rescued_folder: str, plan: ReadingPlan) -> StagedDelivery:
         """Stage a row for each stored one that has a rescued value for the columns."""
-        folder = self._staging.new_folder()
+        folder, staged = self._staging.new_folder(), StagedMember()
         with self._staging.local(folder) as local:
             output = RowFile(local / "gains.parquet")
-            output.add(_as_batch([], plan))  # Spark needs a file, also if no row gains anything
             for file, batch in self._read_rows(rescued_folder):
-                output.add(_as_batch([filled for filled in map(file.fill, batch) if filled], plan))
+                gains = [filled for filled in map(file.fill, batch) if filled]
+                if gains:
+                    output.add(_as_batch(gains, plan))
+                    staged.records += len(gains)
             output.close()
         taken = {f"__taken{number}": BOOLEAN for number in range(len(plan.columns))}
         restage = partial(self._stage_gains, rescued_folder)
-        return StagedDelivery(plan, folder, [], restage, self._staging.is_on_disk, carried=taken)
+        return StagedDelivery(plan, folder, [Member(0, staged)], restage, self._staging.is_on_disk, carried=taken)
 
     def _with_gains(self, rows: DataFrame, gains: DataFrame) -> DataFrame:
         """Put the gained values in place of the stored ones, which are kept as `__before0` and so on."""

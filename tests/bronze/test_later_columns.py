@@ -163,6 +163,25 @@ def test_fields_inside_maps_and_other_structs_and_a_bare_type(shop):
 
 
 @pytest.mark.long
+def test_a_struct_that_gains_a_field_keeps_its_other_values_exactly(shop):
+    def declare(more=""):
+        fields = "at: TIMESTAMP, local: TIMESTAMP_NTZ, days: MAP<DATE, FLOAT>, sum: DECIMAL(9,2), raw: BINARY"
+        shop.bronze("f", f"id LONG; s STRUCT<{fields}{more}>", on_invalid="quarantine")
+
+    moment = "1500-03-25T10:00:00.123456"
+    values = {"at": f"{moment}Z", "local": moment, "days": {"2026-03-25": 0.1}, "sum": 1.5, "raw": "AP8="}
+    declare()
+    shop.land("f/1.json", jsonl({"id": 1, "s": values | {"n": 5}}, {"id": 2, "s": {"sum": 1, "n": "x"}}))
+    shop.run()
+    before = dict(shop.rows("bronze_f", "id s"))[1]
+    declare(", n: LONG")
+    shop.run()
+    assert shop.rows("bronze_f", "id s _rescued_data") == [(1, before | {"n": 5}, None)]
+    (rejected,) = shop.quarantine("bronze_f")
+    assert json.loads(rejected["_record"])["s (rescued)"] == {"n": "x"}
+
+
+@pytest.mark.long
 def test_a_later_column_follows_through_gold_beside_a_renamed_one(shop):
     def declare(spec, total):
         shop.bronze("f", spec, "csv")
