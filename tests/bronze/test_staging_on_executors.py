@@ -1,6 +1,7 @@
 """Spark tasks stage a delivery as this machine does, and leave it to this machine if they cannot."""
 
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,9 +9,17 @@ import pytest
 from dkops_assets.bronze import executors
 from dkops_assets.formats.content import streams
 from dkops_assets.formats.staging import Stager
-from tests.support import jsonl, said
+from tests.support import REPOSITORY, jsonl, said
 
 ON_EXECUTORS = ["on executors, as the files are over spark.stage_on_executors_above"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers_have_this_code(spark, tmp_path_factory):
+    """A server's workers may have another version installed, so its session is sent this one."""
+    if "SPARK_REMOTE" in os.environ:
+        package = tmp_path_factory.mktemp("artifact") / "package"
+        spark.addArtifact(shutil.make_archive(package, "zip", REPOSITORY, "dkops_assets"), pyfile=True)
 
 
 @pytest.fixture
@@ -56,7 +65,7 @@ def test_tasks_stage_restage_and_hash_a_delivery(shop, driver_reads_nothing):
     assert outcome.details["staged"] == ON_EXECUTORS
     rows = [(id, str(total), note) for id, total, note in shop.rows("bronze_orders", "id total note")]
     assert rows == [(1, "1.50", None), (2, "3.25", "new")]
-    assert [row["_record"] for row in shop.quarantine("bronze_orders")] == ["x;2,00"]
+    assert [row["_record"] for row in shop.quarantine("bronze_orders")] == ['{"id":"x","total":"2,00"}']
     assert list(shop.root.glob(".lake/**/staging")) == []
 
     os.utime(first, (shop.clock + 5, shop.clock + 5))
