@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.reading import stage_in_folder
+from dkops_assets.bronze.reading import report_placement, stage_in_folder
 from dkops_assets.bronze.reading_plan import plan_reading
 from dkops_assets.bronze.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.ingestion import IngestionContract
@@ -61,7 +61,9 @@ def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull)
         whole = _join_members([member.staged for member in staged.members], layout)
         return replace(staged, members=[Member(0, whole)], restage=stage, carried=dict(layout.carried))
 
-    return stage(plan_reading(view, contract))
+    first = stage(plan_reading(view, contract))
+    report_placement(view, first)
+    return first
 
 
 def _write_pull(pull: Pull, folder: str) -> PullLayout:
