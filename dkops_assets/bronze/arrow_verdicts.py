@@ -5,7 +5,7 @@ That is possible where the contracts have no SQL for Bronze: staging has then fo
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dkops_assets.bronze.erased_staged_rows import ErasedStagedRows
+from dkops_assets.bronze.primary_keys import check_key, write_rows_as_json
 from dkops_assets.bronze.provenance import Provenance
 from dkops_assets.bronze.renames import Renames
 from dkops_assets.bronze.staged_delivery import StagedDelivery, member_key
@@ -24,14 +25,17 @@ from dkops_assets.contracts.types import Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX, LINE, MEMBER_SHIFT, POSITION, RECORD
 from dkops_assets.formats.values.reader import ValueReader
-from dkops_assets.graph.technical import QUARANTINE_COLUMNS, RESCUED, ROW, technical_columns
+from dkops_assets.formats.values.zones import find_zone
+from dkops_assets.graph.technical import QUARANTINE_COLUMNS, ROW, technical_columns
 from dkops_assets.state.ledger import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.arrow_rows import ArrowRows
+from dkops_assets.tables.write import Mode
 from dkops_assets.validation.rules import MOST_SAMPLES, Breach, Rule, Tally
 from dkops_assets.validation.verdict import results_of
 
 _VERDICT_COLUMNS = [FILE_INDEX, POSITION, LINE, FAULTS]
+_LONGEST_KEY_SHOWN = 300
 
 
 class _Faulty(NamedTuple):
@@ -62,13 +66,24 @@ class _FileBreach:
     first: _Faulty
     first_value: str | None
     count: int = 0
-    samples: dict[str, None] = field(default_factory=dict)
+    extremes: tuple[str, ...] = ()  # the least and the greatest of the values that break it
+
+    @property
+    def samples(self) -> list[str]:
+        if not self.extremes or self.first_value is None:
+            return list(self.extremes)
+        return [self.extremes[0], self.first_value, self.extremes[1]]
 
 
 def judge_in_arrow(
-    view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance, renames: Renames
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    staged: StagedDelivery,
+    origin: Provenance,
+    renames: Renames,
+    mode: Mode,
 ) -> Verdicts:
-    """Return the verdicts on a delivery that is at hand, and whose contracts have no SQL."""
+    """Return the verdicts on a delivery that is at hand, and whose contracts have no SQL, to be written in a mode."""
     judge = _Judge(view, contract, staged, origin)
     if renames.are_suspected:
         for rule, members in renames.find(judge.members_with_rows()):
@@ -76,7 +91,8 @@ def judge_in_arrow(
     counted = judge.count()
     rows = ArrowRows(judge.stored_types, judge.valid_batches, view.staging)
     rejected = ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging) if counted.rejected else None
-    return Verdicts(rows, rejected, counted, results_of(view.entity.table, counted))
+    results = results_of(view.entity.table, counted) + check_key(view, contract, judge.valid_batches, mode)
+    return Verdicts(rows, rejected, counted, results)
 
 
 class _Judge:
@@ -93,6 +109,10 @@ class _Judge:
         for name, kind in technical_columns(table, contract).items():
             declared = table.column(name)
             self.stored_types[name] = declared.data_type if declared else kind
+        self._spellings = {name.lower(): name for name in self.stored_types}
+        hidden = view.engine.privacy.hidden(view.entity)
+        self._shown_key = [self._spellings[name.lower()] for name in table.primary_key if name.lower() not in hidden]
+        self._stamps = self._stamps_by_file(self.stored_types)
 
     def refuse_members(self, rule: Rule, members: Sequence[int]) -> None:
         self._refused |= dict.fromkeys(members, len(self._rules))
@@ -117,21 +137,19 @@ class _Judge:
             counted.rejected += self._is_rejected(record)
             for rule, value in record.faults:
                 _add_to_breach(by_rule.setdefault(rule, {}), record, value)
-        counted.breaches = [self._describe(self._rules[rule], by_rule[rule]) for rule in sorted(by_rule)]
+        keys = self._find_keys([breach.first for by_file in by_rule.values() for breach in by_file.values()])
+        counted.breaches = [self._describe(self._rules[rule], by_rule[rule], keys) for rule in sorted(by_rule)]
         return counted
 
-    def valid_batches(self) -> Iterator[pa.RecordBatch]:
-        own = [*(column.name for column in self._staged.plan.columns), RESCUED]
-        stamps = self._stamps_by_file(self.stored_types)
-        for batch in self._staged.read_batches([*own, *_VERDICT_COLUMNS]):
+    def valid_batches(self, columns: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        """Yield the rows for the table: with these columns, named in any case, or else with all."""
+        names = [self._spellings[name.lower()] for name in columns or self.stored_types]
+        for batch in self._read_staged(names):
             is_valid = np.ones(len(batch), bool)
             is_valid[[record.row for record in self._faulty_in(batch) if self._is_rejected(record)]] = False
             is_valid[self._erased.rows_in(batch)] = False
             valid = batch if is_valid.all() else batch.filter(is_valid)
-            columns = {name: valid[name] for name in own}
-            columns |= {name: by_file.take(valid[FILE_INDEX]) for name, by_file in stamps.items()}
-            columns[ROW] = valid[POSITION].cast(arrow_type(self.stored_types[ROW]))
-            yield pa.record_batch({name: columns[name] for name in self.stored_types})
+            yield pa.record_batch([self._stored_column(valid, name) for name in names], names=names)
 
     def rejected_batches(self) -> Iterator[pa.RecordBatch]:
         stamps = self._stamps_by_file({name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED})
@@ -146,6 +164,35 @@ class _Judge:
             columns["_reason"] = pa.array([self._reason(record) for record in records], pa.string())
             columns["_quarantined_at"] = pa.repeat(pa.scalar(self._judged_at, pa.timestamp("us", "UTC")), len(records))
             yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
+
+    def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yield staged rows with what it takes to judge them, and to give them these columns of the table."""
+        own = [name for name in dict.fromkeys(names) if name != ROW and name not in self._stamps]
+        return self._staged.read_batches([*own, *_VERDICT_COLUMNS])
+
+    def _stored_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name == ROW:
+            return batch[POSITION].cast(arrow_type(self.stored_types[ROW]))
+        if name in self._stamps:
+            return self._stamps[name].take(batch[FILE_INDEX])
+        return batch[name]
+
+    def _find_keys(self, records: Sequence[_Faulty]) -> dict[tuple[int, int], str]:
+        """Return the primary key of these records as JSON, by file and position, if a message may show any of it."""
+        if not records or not self._shown_key:
+            return {}
+        wanted = {(record.file, record.position) for record in records}
+        keys = {}
+        for batch in self._read_staged(self._shown_key):
+            found = [record for record in self._faulty_in(batch) if (record.file, record.position) in wanted]
+            if not found:
+                continue
+            rows = batch.take([record.row for record in found])
+            columns = {name: self._stored_column(rows, name) for name in self._shown_key}
+            texts = write_rows_as_json(columns, find_zone(self._staged.plan.time_zone)).to_pylist()
+            for record, text in zip(found, texts, strict=True):
+                keys[record.file, record.position] = text[:_LONGEST_KEY_SHOWN]
+        return keys
 
     def _all_faulty(self) -> Iterator[_Faulty]:
         if self._staged.faulty or self._refused:
@@ -168,12 +215,14 @@ class _Judge:
     def _reason(self, record: _Faulty) -> str:
         return "; ".join(self._rules[rule].explain(value) for rule, value in record.faults)
 
-    def _describe(self, rule: Rule, by_file: Mapping[int, _FileBreach]) -> Breach:
+    def _describe(self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]) -> Breach:
         labelled = sorted(((self._origin.files[file].label, breach) for file, breach in by_file.items()), key=_label)
         samples = dict.fromkeys(sample for _, breach in labelled for sample in breach.samples)
         shown = labelled[: MOST_SAMPLES + 1]
         label, first = labelled[0]
         example = f"{label}, {first.first.place}"
+        if keys:
+            example += f", {keys[first.first.file, first.first.position]}"
         if first.first_value is not None and not first.first_value.startswith("{"):
             example += f', value "{first.first_value}"'
         places = [f"{label} (first at {breach.first.place})" for label, breach in shown]
@@ -204,8 +253,9 @@ def _add_to_breach(by_file: dict[int, _FileBreach], record: _Faulty, value: str 
     breach.count += 1
     if record.position < breach.first.position:
         breach.first, breach.first_value = record, value
-    if value is not None and len(breach.samples) < MOST_SAMPLES:
-        breach.samples[value] = None
+    if value is not None:
+        values = (*breach.extremes, value)
+        breach.extremes = (min(values), max(values))
 
 
 def _label(labelled: tuple[str, _FileBreach]) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dkops_assets.bronze.arrow_verdicts import judge_in_arrow
 from dkops_assets.bronze.columns import delivered_columns, known_columns
 from dkops_assets.bronze.file_readings import reading_of
+from dkops_assets.bronze.primary_keys import can_check_key
 from dkops_assets.bronze.provenance import Provenance
 from dkops_assets.bronze.reading_plan import plan_reading
 from dkops_assets.bronze.renames import Renames
@@ -54,7 +55,7 @@ def deliver(
     has_undeclared = _warn_of_columns(view, staged, origin)
 
     if staged.is_at_hand and origin.files and not needs_spark(view, contract):
-        verdicts = judge_in_arrow(view, contract, staged, origin, renames)
+        verdicts = judge_in_arrow(view, contract, staged, origin, renames, mode)
     else:
         verdicts = judge_in_spark(view, contract, staged, origin, renames, mode)
     _enforce(view, verdicts)
@@ -81,7 +82,7 @@ def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
     subjects = erased_rows(view.engine, view.entity)
     marked = {own.column.lower() for own in subjects.columns} if subjects else set()
     has_subject_in_stamp = not marked.isdisjoint(technical_columns(table, contract))  # those are not staged
-    return has_sql(view, contract) or has_variant or has_subject_in_stamp
+    return has_sql(view, contract) or has_variant or has_subject_in_stamp or not can_check_key(view)
 
 
 def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> None:

@@ -8,27 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.delivery import Refusal
 from dkops_assets.bronze.landing import Listing
+from dkops_assets.bronze.lost_records import RecordComparison, count_lost_records
+from dkops_assets.bronze.promotions import promotions_of
 from dkops_assets.bronze.skipped import LISTED
-from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.engine.sql import constants, json_of, row_json
 from dkops_assets.graph.commands import reload_command
-from dkops_assets.graph.model import Promote
 from dkops_assets.graph.sql import changing_function, names_read, parse_expression
-from dkops_assets.graph.technical import FILE_ID, RESCUED, technical_columns
-from dkops_assets.state.ledger import Entry, Ledger, rows_of
+from dkops_assets.graph.technical import RESCUED, technical_columns
+from dkops_assets.state.ledger import Entry, Ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.arrow_rows import frame_of
+from dkops_assets.tables.arrow_rows import ArrowRows, column_types
 from dkops_assets.tables.write import Write
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-# The order of these fields depends on which files were read together.
-_RESCUED_FIELDS = json_of(f"array_sort(map_entries(from_json({RESCUED}, 'map<string,string>')))")
 
 
 @dataclass(frozen=True)
@@ -50,44 +42,35 @@ def refuse_lost_records(view: TableView[Ledger], listing: Listing, overwrites: l
     """Raise Refusal unless the write has every record that the overwritten deliveries have in the table."""
     if not overwrites or not view.table:
         return
-    old_ids = constants([overwrite.old.id for overwrite in overwrites], "long")
-    new_ids = constants([overwrite.new_id for overwrite in overwrites], "long")
-    old_rows = view.table.frame().where(rows_of(overwrite.old for overwrite in overwrites))
-    new_rows = old_rows.limit(0) if write.rows is None else frame_of(write.rows)
-    columns = _compared_columns(view, old_rows, new_rows)
+    new_rows = ArrowRows.empty(view.table.types, view.staging) if write.rows is None else write.rows
+    columns = _compared_columns(view, view.table.types, column_types(new_rows))
 
     # A dated snapshot that is sent again may lack keys, but not a whole date.
     is_by_date = is_read_as_dated_snapshots(view) and write.rejected is None
     key = _snapshot_columns(view, columns) if is_by_date else _key_columns(view, columns)
-    identity = f"{_all_values(columns.values()) if key is None else _text_of(key)} AS identity"
-    before = old_rows.selectExpr(f"array_position({old_ids}, {FILE_ID}) AS place", identity)
-    after = new_rows.selectExpr(f"array_position({new_ids}, {FILE_ID}) AS place", identity).where("place > 0")
-    missing = before.join(after, ["place", "identity"], "left_anti") if is_by_date else before.exceptAll(after)
-    counts = {overwrites[place - 1]: count for place, count in sorted(missing.groupBy("place").count().collect())}
+    comparison = RecordComparison(
+        old=[overwrite.old for overwrite in overwrites],
+        new_ids=[overwrite.new_id for overwrite in overwrites],
+        columns=list(columns.values()) if key is None else key,
+        with_rescued=key is None,
+        one_stands_for_all=is_by_date,
+    )
+    lost = count_lost_records(view.table, new_rows, comparison)
+    counts = {overwrites[place]: lost[place] for place in sorted(lost)}
     if counts:
         labels = [listing.label(overwrite.name) for overwrite in counts]
         raise Refusal(_refusal(view, listing, counts, key), (), labels)
 
 
-def promotions_of(view: TableView[Ledger]) -> list[IngestionContract]:
-    """Return the Silver contracts that read the table, paused ones too, each as it applies to this source."""
-    found = []
-    for entity in view.engine.project.graph.known.values():
-        if isinstance(entity.producer, Promote):
-            by_source = zip(entity.inputs, entity.producer.contract.by_source, strict=False)
-            found += [contract for source, contract in by_source if source.key == view.entity.key]
-    return found
-
-
-def _compared_columns(view: TableView[Ledger], old_rows: DataFrame, new_rows: DataFrame) -> dict[str, str]:
-    """Return the columns that both frames have, by their lower-case names, except those that each load fills anew."""
+def _compared_columns(view: TableView[Ledger], stored: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
+    """Return the columns that the table and the write both have, by lower-case name, but none that a load fills."""
     table = view.entity.table
     of_the_load = set(technical_columns(table, view.entity.ingestion))
     for column in table.columns:
         if column.default and any(map(changing_function, parse_expression(column.default).walk())):
             of_the_load.add(column.name.lower())
-    shared = {name.lower() for name in new_rows.columns} - of_the_load
-    return {name.lower(): name for name in old_rows.columns if name.lower() in shared}
+    shared = {name.lower() for name in offered} - of_the_load
+    return {name.lower(): name for name in stored if name.lower() in shared}
 
 
 def _key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
@@ -119,16 +102,6 @@ def _among(view: TableView[Ledger], names: list[str], columns: Mapping[str, str]
     if any(name not in columns for name in wanted):
         return None
     return [columns[name] for name in wanted]
-
-
-def _text_of(columns: Iterable[str]) -> str:
-    """Return SQL for the values of these columns as one text, which any type can be compared by."""
-    names = list(columns)
-    return row_json(names) if names else "''"
-
-
-def _all_values(columns: Iterable[str]) -> str:
-    return f"concat({_text_of(columns)}, coalesce({_RESCUED_FIELDS}, ''))"
 
 
 def _refusal(view: TableView[Ledger], listing: Listing, counts: Mapping[Overwrite, int], key: list[str] | None) -> str:

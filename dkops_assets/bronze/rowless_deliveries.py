@@ -5,7 +5,7 @@ A dated snapshot may be empty. No row then tells Silver its date, but its path c
 
 from dkops_assets.bronze.columns import known_columns
 from dkops_assets.bronze.landing import root_of
-from dkops_assets.bronze.overwrites import promotions_of
+from dkops_assets.bronze.promotions import promotions_of
 from dkops_assets.bronze.replacing import Replacement, ledger_of
 from dkops_assets.bronze.retraction import row_counts
 from dkops_assets.contracts.source import Source

@@ -59,7 +59,7 @@ def has_sql(view: TableView[Ledger], contract: IngestionContract) -> bool:
     """Tell whether the contracts have anything for Spark to evaluate in this table's records."""
     table = view.entity.table
     has_default = any(column.default is not None for column in table.columns)
-    return bool(contract.filter or has_default or table.checks or table.primary_key or contract.source.tombstones)
+    return bool(contract.filter or has_default or table.checks or contract.source.tombstones)
 
 
 def judge_in_spark(
@@ -101,7 +101,8 @@ class _Judge:
     def judge(self, renames: Renames, mode: Mode) -> Verdicts:
         records = self._with_stamps(self._with_defaults(self._staged.read_frame(self._view.engine)))
         erased = self._erased_condition(records)
-        is_settled = not (has_sql(self._view, self._contract) or self._staged.faulty or renames.are_suspected)
+        has_rules = has_sql(self._view, self._contract) or self._table.primary_key
+        is_settled = not (has_rules or self._staged.faulty or renames.are_suspected)
         # Only the commit counts the rows that are left of a large append, which spares it a second scan.
         may_stay_uncounted = mode == Append() and self._staged.records > SMALL_ROWS
         if is_settled and (not erased or may_stay_uncounted):
@@ -225,15 +226,15 @@ class _Judge:
         shown = row_context(self._table, self._table.primary_key, judged, self._hidden)
         context = f"nullif(concat_ws(', ', {_PLACE}, {shown}), '')"
         is_rescued = f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL"
-        return tally(judged, self._rules, LABEL, _KEPT, is_rescued, context, self._place_without_values())
+        return tally(judged, self._rules, LABEL, _KEPT, is_rescued, context, self._place_in_source())
 
-    def _place_without_values(self) -> RowPlace | None:
-        """Return where a record is in its file or its topic, if messages may not quote it."""
-        if not self._hidden:
-            return None
-        if self._contract.source.format == "kafka":
+    def _place_in_source(self) -> RowPlace:
+        """Return the order of the records. If messages may not quote one, also where it is in its file or its topic."""
+        if self._hidden and self._contract.source.format == "kafka":
             return RowPlace(f"'offset ' || {ROW}", ROW)
-        return RowPlace(_PLACE, ROW) if self._origin.files else None  # a stream's pull may hold only a part of a file
+        if self._hidden and self._origin.files:  # a stream's pull may hold only a part of a file
+            return RowPlace(_PLACE, ROW)
+        return RowPlace("CAST(NULL AS STRING)", ROW)
 
     def _aggregate_breaches(self, rows: DataFrame) -> list[Breach]:
         """Judge each delivery, or each snapshot, apart from the others that share its commit."""

@@ -31,6 +31,13 @@ def repeated_keys(
     shown = [key for key in keys if key.lower() not in hidden]
     sample = row_json(shown) if shown else "CAST(NULL AS STRING)"
     count, *found = repeated.selectExpr("count(*)", f"min({sample})", f"max({sample})").collect()[0]
+    return describe_repeated_keys(keys, count, found, name)
+
+
+def describe_repeated_keys(
+    keys: Sequence[str], count: int, found: Sequence[str | None], name: str = PRIMARY_KEY
+) -> CheckResult:
+    """Return the result of a check that found `count` keys in more than one row. `found` are some of them, as JSON."""
     if not count:
         return CheckResult(name, True)
     samples = tuple(dict.fromkeys(filter(None, found)))
