@@ -56,7 +56,9 @@ def test_an_offline_folder_needs_only_the_connectors_in_use(shop):
     offline = [shop.write(f"jars/{jar.group}_{jar.file}", b"") for jar in jars_for([])]
     assert project_jars(with_spark(shop, jars_dir="jars")) == sorted(offline)
     shop.bronze("clicks", "id LONG", "avro")
-    with pytest.raises(EngineError, match=r"jars lacks org.apache.spark:spark-avro\S+\nPut"):
+    assert project_jars(shop.project()) == sorted(offline)
+    shop.bronze("views", "id LONG", "kafka", {"path": None, "kafka": {"topic": "views"}}, ingest_type="streaming")
+    with pytest.raises(EngineError, match=r"jars lacks org.apache.spark:spark-sql-kafka.+\nPut"):
         project_jars(shop.project())
 
 
