@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dkops_assets.contracts.base import Cron, Lower, Model, Name, Names, Segment, Text
 from dkops_assets.contracts.feeds import Cdc, KeepPreviousOrFlag, SilverSource, TrackHistory
-from dkops_assets.contracts.options import option_mistakes
+from dkops_assets.contracts.options import option_mistakes, time_option_mistakes, typed_file_option_mistakes
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.strategies import TRAITS, StrategyName, Traits, strategies_with
 
@@ -163,6 +163,9 @@ class IngestionContract(Model):
             yield 'source.on_change: "replace" is for files that are loaded one by one, not for snapshots or topics.'
         if self.source.format in ("csv", "json") or self.source.is_workbook:
             yield from option_mistakes(self.source.options)
+        if self.source.format in ("parquet", "avro"):
+            yield from typed_file_option_mistakes(self.source.options)
+        yield from time_option_mistakes(self.source.options)
 
     def _silver_mistakes(self) -> Iterator[str]:
         if not self.source_contracts:

@@ -4,6 +4,9 @@ import codecs
 import re
 from collections.abc import Iterator
 
+from dkops_assets.contracts.table import EPOCH_MICROS
+from dkops_assets.contracts.time_patterns import pattern_mistakes
+from dkops_assets.contracts.time_zones import zone_with_id
 from dkops_assets.errors import did_you_mean
 
 _FLAGS = ("header", "multiLine", "ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace", "recursiveFileLookup")
@@ -35,6 +38,16 @@ _FORMATS_OF_OPTIONS = {
     **dict.fromkeys(("encoding", "charset", "lineSep", "multiLine"), ("csv", "json")),
 }
 _HONOURED_ANYWAY = ("inferSchema", "mergeSchema")  # files are always matched by name, and typed
+_PATTERNS = ("dateformat", "timestampformat", "timestampntzformat")
+_REBASE_MODES = ("CORRECTED", "LEGACY", "EXCEPTION")
+_OWN_SCHEMA = 'each file is read by its own schema. Give the columns "aliases" and a "default" instead'
+_UNION_NAMES = "a union fills its column with the value that it holds, or a STRUCT of member0, member1 and so on"
+_REFUSED_FOR_TYPED_FILES = {
+    **dict.fromkeys(("avroschema", "avroschemaurl"), _OWN_SCHEMA),
+    "enablestableidentifiersforuniontype": _UNION_NAMES,
+    "modifiedbefore": _REFUSED["modifiedbefore"],
+    "modifiedafter": _REFUSED["modifiedafter"],
+}
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n", "f": "\f", "b": "\b", "0": "\0"}
 
 
@@ -72,6 +85,27 @@ def option_mistakes(options: dict[str, str]) -> Iterator[str]:
     separator = unescaped(option_value(options, "sep", "delimiter") or "")
     if separator and separator == unescaped(option_value(options, "quote") or '"'):
         yield "source.options: the separator and the quote are the same character. Change one."
+
+
+def time_option_mistakes(options: dict[str, str]) -> Iterator[str]:
+    """Yield what is wrong with the options by which text becomes a date or a time, in a source of any format."""
+    for key, value in options.items():
+        name = key.lower()
+        if name in _PATTERNS and value not in EPOCH_MICROS:
+            yield from (f"source.options.{key}: {mistake}" for mistake in pattern_mistakes(value))
+        if name == "timezone" and value and "${" not in value and not zone_with_id(value):
+            yield f'source.options.{key}: "{value}" is not a time zone. Write it like Europe/Madrid, UTC or +01:00.'
+
+
+def typed_file_option_mistakes(options: dict[str, str]) -> Iterator[str]:
+    """Yield what is wrong with the options of a source of Parquet or Avro files."""
+    for key, value in options.items():
+        name = key.lower()
+        if name in _REFUSED_FOR_TYPED_FILES and value.lower() != "false":
+            yield f"source.options.{key}: is not supported: {_REFUSED_FOR_TYPED_FILES[name]}. Remove it."
+        is_rebase_mode = name in ("datetimerebasemode", "int96rebasemode")
+        if is_rebase_mode and "${" not in value and value.upper() not in _REBASE_MODES:
+            yield f'source.options.{key}: must be one of {", ".join(_REBASE_MODES)}, not "{value}".'
 
 
 def _mistake(key: str, value: str) -> str | None:

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field
 from dkops_assets.contracts.base import Duration, Model, Name, Names, Segment, Text, Upper
 from dkops_assets.contracts.checks import Check
 from dkops_assets.contracts.subjects import subject_mistake
-from dkops_assets.contracts.types import Type, parse_type
+from dkops_assets.contracts.time_patterns import pattern_mistakes
+from dkops_assets.contracts.types import TIMES, Type, parse_type
 from dkops_assets.errors import did_you_mean
 
 MAX_COLUMNS = 2000
@@ -21,6 +22,10 @@ _BUILT_IN_CHECKS = ("schema", "governance", "primary_key", "freshness")
 def _checked_type(text: str) -> str:
     parse_type(text)
     return text
+
+
+def _may_hold_times(kind: Type) -> bool:
+    return kind.kind in TIMES or kind.is_bare or any(_may_hold_times(inner) for _, inner in kind.fields)
 
 
 TypeText = Annotated[str, AfterValidator(_checked_type)]
@@ -175,6 +180,8 @@ class TableKeys(Model):
             for format in column.format:
                 if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
                     yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
+                elif format not in EPOCH_MICROS and _may_hold_times(column.data_type):
+                    yield from (f"columns.{column.name}.format: {mistake}" for mistake in pattern_mistakes(format))
             for subject, path in column.subject_paths.items() if column.subject else ():
                 if mistake := subject_mistake(column.data_type, subject, path):
                     yield f"columns.{column.name}.subject: {mistake}"

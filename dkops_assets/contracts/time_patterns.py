@@ -19,6 +19,7 @@ _WIDTHS = {
     "y": (1, 2, 3, 4, 5, 6),
     "D": (1, 2, 3),
     "S": (1, 2, 3, 4, 5, 6, 7, 8, 9),
+    "g": (1, 2, 3, 4, 5),
     "a": (1,),
     "V": (2,),
 }
@@ -40,7 +41,7 @@ class Token(NamedTuple):
 
     @property
     def is_number(self) -> bool:
-        return self.kind in "ydDHhKkmsS" or (self.kind in "ML" and len(self.text) <= 2)
+        return self.kind in "ydDgHhKkmsS" or (self.kind in "ML" and len(self.text) <= 2)
 
 
 def split_pattern(pattern: str) -> list[Token]:
@@ -55,13 +56,14 @@ def split_pattern(pattern: str) -> list[Token]:
     return tokens + [Token(SECTION_END, "]")] * open_sections
 
 
-def pattern_mistake(pattern: str) -> str | None:
-    """Return why no value can be read by a pattern, or None if it is sound."""
+def pattern_mistakes(pattern: str) -> Iterator[str]:
+    """Yield why no value can be read by a pattern, if that is so."""
+    if "${" in pattern:
+        return  # it is checked once its variable is filled in
     try:
         split_pattern(pattern)
     except ValueError as error:
-        return f'"{pattern}" {error}'
-    return None
+        yield f'"{pattern}" {error}'
 
 
 def _read_token(found: re.Match[str]) -> Token:
@@ -108,4 +110,4 @@ def _runs_of_numbers(tokens: list[Token]) -> Iterator[list[Token]]:
 def _has_any_width(number: Token) -> bool:
     if number.kind == "S":
         return len(number.text) > 1
-    return len(number.text) == 1 or number.text in ("yyy", "DD")
+    return len(number.text) == 1 or number.kind == "g" or number.text in ("yyy", "DD")

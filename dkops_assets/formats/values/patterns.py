@@ -1,7 +1,7 @@
 """Reads dates and times by one of Spark's patterns, such as `dd.MM.yyyy`, for a column that has a `format`.
 
 A pattern becomes a regular expression with a group for each field. `ValueReader` reads one text by it, and
-`pattern_shortcuts` a whole array, so the expression keeps to what both Python and Arrow understand.
+`pattern_shortcuts` a whole array. That relies on the expression telling no digit from another.
 """
 
 import re
@@ -19,12 +19,13 @@ from dkops_assets.formats.values.zones import DAY, SECOND, find_zone, to_instant
 ZONE_LETTERS = "XxZOVzv"
 
 # What each letter gives: a field, and its lowest and highest value.
-_FIELDS = {
+FIELDS = {
     "y": ("year", -290_000, 290_000),  # about what a timestamp holds
     "M": ("month", 1, 12),
     "L": ("month", 1, 12),
     "d": ("day", 1, 31),
     "D": ("day_of_year", 1, 366),
+    "g": ("modified_julian_day", 0, 10**8),
     "H": ("hour", 0, 23),
     "k": ("hour", 1, 24),
     "K": ("hour_of_half", 0, 11),
@@ -40,7 +41,8 @@ _OFFSETS = (  # by the number of letters
     "[+-][0-9]{2}:[0-9]{2}(?::[0-9]{2})?",
 )
 _ZONE_ID = rf"(?:UTC|GMT|UT)?{_OFFSETS[4]}|[a-z][a-z0-9_/+-]*?"
-_ZONE_NAME = rf"{_ZONE_ID}|[a-z][a-z .&'()-]+ (?:Time|Time \([a-z ]+\))"
+_ZONE_NAME = rf"{_ZONE_ID}|[a-z][a-z -]+ Time"
+_MODIFIED_JULIAN_DAY_0 = days_since_1970(1858, 11, 17)
 _SAYS_UTC = re.compile(r"' ?(?:Z|UTC|GMT)'\Z")
 
 
@@ -90,7 +92,7 @@ def compile_pattern(pattern: str) -> TimePattern:
         elif token.kind == SECTION_END:
             pieces.append(")?")
         else:
-            pieces.append(f"(?P<field{len(fields)}>{_field_form(token)})")
+            pieces.append(f"({_field_form(token)})")
             fields.append(token)
             if token.kind in "ML" and not token.is_number:
                 pieces.append(r"\.??")  # as in "25 ene. 2026"
@@ -100,7 +102,9 @@ def compile_pattern(pattern: str) -> TimePattern:
 
 def read_day(parts: list[tuple[Token, str]]) -> int:
     """Return the day since 1970 that a text's fields give. Raises Misfit if there is none, or if they disagree."""
-    fields = _read_numbers(parts, "yMLdD")
+    fields = _read_numbers(parts, "yMLdDg")
+    if "modified_julian_day" in fields:
+        return fields["modified_julian_day"] + _MODIFIED_JULIAN_DAY_0
     year = fields.get("year", 1970)
     for token, part in parts:
         if token.kind == "G" and year < 1:
@@ -147,7 +151,7 @@ def _read_numbers(parts: list[tuple[Token, str]], letters: str) -> dict[str, int
     for token, part in parts:
         if token.kind not in letters:
             continue
-        name, lowest, highest = _FIELDS[token.kind]
+        name, lowest, highest = FIELDS[token.kind]
         if token.text == "yy":
             number = full_year(part)
         elif token.is_number:
@@ -198,7 +202,9 @@ def _number_form(letter: str, width: int) -> str:
         return f"-?[0-9]{{{width},9}}"
     if letter == "D" and width == 2:
         return "[0-9]{2,3}"
-    return "[0-9]{1,9}" if width == 1 else f"[0-9]{{{width}}}"
+    if width == 1 or letter == "g":
+        return f"[0-9]{{{width},9}}"
+    return f"[0-9]{{{width}}}"
 
 
 def _zone_form(letter: str, width: int) -> str:

@@ -48,8 +48,8 @@ _CLOCK = re.compile(
     rf"{_SPACE}*(?:(?P<half>[AP])\.?{_SPACE}?M\.?)?{_SPACE}*(?P<zone>Z|UTC|GMT|[+-][0-9]{{2}}(?::?[0-9]{{2}})?)?",
     re.IGNORECASE,
 )
-_EPOCH_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?")
-_FIRST_MICROSECOND, _END_OF_9999 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
+EPOCH_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?")
+FIRST_MICROSECOND, END_OF_9999 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
 _DAY_ZERO = date(1970, 1, 1).toordinal()
 _DAYS_IN_400_YEARS = 146_097
 
@@ -81,10 +81,10 @@ def read_epoch(text: str, unit: int, target: Type, zone: tzinfo) -> int:
 
     A DATE or a TIMESTAMP_NTZ is the one in UTC. A count of days starts at midnight in `zone`.
     """
-    if not _EPOCH_NUMBER.fullmatch(text):
+    if not EPOCH_NUMBER.fullmatch(text):
         raise Misfit
     exact = Decimal(text) * unit
-    if not _FIRST_MICROSECOND <= exact < _END_OF_9999:
+    if not FIRST_MICROSECOND <= exact < END_OF_9999:
         raise Misfit  # the unit is surely wrong
     microseconds = int(exact.to_integral_value(ROUND_HALF_UP))
     if unit == DAY:

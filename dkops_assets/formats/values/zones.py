@@ -1,7 +1,9 @@
 """Turns local times into instants, and back. Times are counted in microseconds since 1970."""
 
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+
+import numpy as np
 
 from dkops_assets.contracts.time_zones import zone_with_id
 from dkops_assets.formats.values.model import Misfit
@@ -31,11 +33,30 @@ def to_instant(local: int, zone: tzinfo) -> int:
     return local - offset // _MICROSECOND
 
 
+def to_instants(local: np.ndarray, zone: tzinfo) -> np.ndarray:
+    """Return `to_instant` of each local time. Arrow's own `assume_timezone` knows no summer time after 2037."""
+    if isinstance(zone, timezone):
+        return np.asarray(local + to_instant(0, zone))
+    days, day_of_row = np.unique(local // DAY, return_inverse=True)
+    shifts = np.array([_shifts_of_day(day, zone) for day in days.tolist()], np.int64).reshape(-1, 2)
+    instants: np.ndarray = local + shifts[day_of_row, 0]
+    clocks_change = (shifts[:, 0] != shifts[:, 1])[day_of_row]
+    instants[clocks_change] = [to_instant(time, zone) for time in local[clocks_change].tolist()]
+    return instants
+
+
 def to_local(instant: int, zone: tzinfo) -> int:
     """Return the time that a zone's clocks show at an instant."""
     offset = _on_the_calendar(instant).replace(tzinfo=UTC).astimezone(zone).utcoffset()
     assert offset is not None
     return instant + offset // _MICROSECOND
+
+
+@lru_cache(maxsize=2**16)
+def _shifts_of_day(day: int, zone: tzinfo) -> tuple[int, int]:
+    """Return what turns a local time into its instant, at the start of a day and at its end."""
+    first, last = day * DAY, (day + 1) * DAY - 1
+    return to_instant(first, zone) - first, to_instant(last, zone) - last
 
 
 def _on_the_calendar(microseconds: int) -> datetime:
