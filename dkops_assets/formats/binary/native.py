@@ -16,7 +16,9 @@ from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import MAX_NESTING, Type
 from dkops_assets.formats.binary.julian import find_calendar
 from dkops_assets.formats.binary.plain_columns import ColumnSimplifier, Storage
+from dkops_assets.formats.binary.variants import VariantField, has_variant_layout
 from dkops_assets.formats.content.streams import binary_kind, head_of, text_kind, wrong_kind
+from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.matching import match_names
 from dkops_assets.formats.plan import ReadingPlan
@@ -44,6 +46,7 @@ class NativeFile(ABC):
     stored_schema: pa.Schema  # of the batches, in the file's own types
     leaves: Sequence[Storage]  # for each type in that schema that has no parts, in their order
     metadata: Mapping[str, bytes]
+    has_variants = False
 
     def __init__(self, content: IO[bytes], plan: ReadingPlan = _NO_CONTRACT) -> None:
         self._content, self._plan = content, plan
@@ -94,18 +97,24 @@ class NativeFile(ABC):
         records = Records(np.arange(first, first + len(batch)), {})
         leaves = iter(self.leaves)
         for name, stored in zip(batch.schema.names, batch.columns, strict=True):
-            simplifier = ColumnSimplifier(leaves, self._calendar, self._declared.get(name))
+            simplifier = ColumnSimplifier(leaves, self._calendar, self._declared.get(name), self.has_variants)
             try:
-                values = simplifier.simplify(stored)
-            except _SIGNS_OF_DAMAGE as error:
+                records.fields[name] = self._as_field(name, simplifier.simplify(stored), stored.type)
+            except (*_SIGNS_OF_DAMAGE, InvalidJson) as error:
                 raise unreadable_column(name, "has a type or a value that cannot be read") from error
-            records.fields[name] = Field(values, contract_type(values.type))
             for row in simplifier.garbled_rows:
                 records.errors.setdefault(row, f'the column "{name}" has text that is not valid UTF-8')
             note = f'the nanoseconds of "{name}" were cut to microseconds, which is all that Delta holds.'
             if simplifier.has_cut_digits and note not in notes:
                 notes.append(note)
         return records
+
+    def _as_field(self, name: str, values: pa.Array, stored_type: pa.DataType) -> Field:
+        """A variant stays JSON text for a column that holds variants, since that tells JSON's null from no value."""
+        stays_text = name in self._declared and self._declared[name].contains("VARIANT")
+        if self.has_variants and has_variant_layout(stored_type) and not stays_text:
+            return VariantField([text and decode_json(text) for text in values.to_pylist()])
+        return Field(values, contract_type(values.type))
 
 
 @contextmanager

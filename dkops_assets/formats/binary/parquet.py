@@ -47,6 +47,9 @@ class ParquetFile(NativeFile):
         self.leaves = [_find_storage(leaf) for leaf in self._file.schema]
         written = self._file.metadata.metadata or {}
         self.metadata = {key.decode(errors="replace"): value for key, value in written.items()}
+        # Arrow shows a group's logical type only in this text. Spark 4.0 wrote none, and has it in its own schema.
+        spark_schema = self.metadata.get("org.apache.spark.sql.parquet.row.metadata", b"")
+        self.has_variants = "(Variant" in str(self._file.schema) or b':"variant"' in spark_schema
 
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
         """Size each batch by the one before it. The footer cannot tell: it counts a repeated value only once."""

@@ -13,9 +13,8 @@ from dkops_assets.contracts.arrow_types import arrow_type, contract_type
 from dkops_assets.contracts.types import Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.binary.julian import Calendar
-from dkops_assets.formats.values.texts import without_idle_zeros
-
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+from dkops_assets.formats.binary.times_of_day import write_times_of_day
+from dkops_assets.formats.binary.variants import has_variant_layout, variants_as_json
 
 
 class Storage(Enum):
@@ -35,10 +34,13 @@ class ColumnSimplifier:
         leaves: How the file stores each type that has no parts. The column's own come next, and are used up.
         calendar: How the file's writer counted days.
         declared: The type of the contract's column, if there is one.
+        has_variants: Whether a struct that is laid out like a VARIANT is one. It is then given as its JSON text.
     """
 
-    def __init__(self, leaves: Iterator[Storage], calendar: Calendar, declared: Type | None) -> None:
-        self._leaves, self._calendar = leaves, calendar
+    def __init__(
+        self, leaves: Iterator[Storage], calendar: Calendar, declared: Type | None, has_variants: bool
+    ) -> None:
+        self._leaves, self._calendar, self._has_variants = leaves, calendar, has_variants
         self._wants_bytes = declared is not None and declared.kind == "BINARY"
         self.garbled_rows: list[int] = []  # with text that is not UTF-8
         self.has_cut_digits = False
@@ -53,6 +55,8 @@ class ColumnSimplifier:
             return self._simplify(values.storage, rows)
         if pa.types.is_dictionary(kind):
             return self._simplify(values.dictionary_decode(), rows)
+        if self._has_variants and has_variant_layout(kind):
+            return variants_as_json(self._simplify_struct(values, rows))
         if pa.types.is_struct(kind):
             return self._simplify_struct(values, rows)
         if kind.num_fields:
@@ -91,7 +95,7 @@ class ColumnSimplifier:
         if pa.types.is_date(kind):
             return self._calendar.correct_dates(values.cast(pa.date32()))
         if pa.types.is_time(kind):
-            return _write_times_of_day(values)
+            return write_times_of_day(values)
         if pa.types.is_decimal(kind) and kind.precision > 38:
             return pa.array([None if value is None else f"{value:f}" for value in values.to_pylist()], pa.string())
         return values.cast(arrow_type(contract_type(kind)))
@@ -133,22 +137,3 @@ def _write_uuids(values: pa.Array) -> pa.Array:
 def _write_interval(value: bytes) -> str:
     months, days, milliseconds = struct.unpack("<III", value)
     return f"P{months}M{days}DT{milliseconds / 1000:.10g}S"
-
-
-def _write_times_of_day(values: Any) -> pa.Array:
-    """Return texts such as `09:30:00.5`."""
-    per_second = _PER_SECOND[values.type.unit]
-    counts = values.view(pa.int32() if pa.types.is_time32(values.type) else pa.int64())
-    extremes = pc.min_max(counts).as_py()
-    if extremes["min"] is None or 0 <= extremes["min"] <= extremes["max"] < 86_400 * per_second:
-        return pc.replace_substring_regex(values.cast(pa.string()), r"(?:\.0+|(\.\d*[1-9])0+)$", r"\1")
-    texts = [None if count is None else _write_hours(count, per_second) for count in counts.to_pylist()]
-    return pa.array(texts, pa.string())
-
-
-def _write_hours(count: int, per_second: int) -> str:
-    """Write a time that Arrow cannot: PostgreSQL has 24:00:00, and MySQL -838:59:59."""
-    seconds, fraction = divmod(abs(count), per_second)
-    sign = "-" if count < 0 else ""
-    nanoseconds = fraction * 10**9 // per_second
-    return without_idle_zeros(f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{nanoseconds:09}")
