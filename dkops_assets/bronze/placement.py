@@ -21,6 +21,7 @@ _SETTING = "spark.stage_on_executors_above"
 class Placement(NamedTuple):
     on_executors: bool
     reason: str
+    is_fallback: bool = False  # the executors were chosen, and could not do it
 
     def __str__(self) -> str:
         place = "executors" if self.on_executors else "this machine"

@@ -82,7 +82,7 @@ def stage_in_folder(
             results, parts = stage_on_executors(engine, plan, files, folder)
         except UnfitExecutors as obstacle:
             engine.storage.remove_tree(folder)
-            here = Placement(False, f"the executors cannot do it: {obstacle}")
+            here = Placement(False, f"the executors cannot do it: {obstacle}", is_fallback=True)
             return stage_in_folder(staging, plan, files, here)
     else:
         with staging.local(folder) as local:
@@ -104,8 +104,11 @@ def stage_in_folder(
 def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
     """Say in the run's details where a delivery was staged, and why. A run's batches may differ in that."""
     said = view.outcome.details.setdefault("staged", [])
-    if staged.placement and str(staged.placement) not in said:
-        said.append(str(staged.placement))
+    if not staged.placement or str(staged.placement) in said:
+        return
+    said.append(str(staged.placement))
+    if staged.placement.is_fallback:
+        view.warn(f"The files were staged {staged.placement}")
 
 
 def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch) -> None:

@@ -147,7 +147,9 @@ def broken_python(monkeypatch):
 def test_unfit_executors_leave_the_files_to_this_machine(shop, monkeypatch, hinder, reason):
     land_two_files(shop)
     hinder(monkeypatch)
-    [staged] = shop.run()["bronze_orders"].details["staged"]
+    outcome = shop.run()["bronze_orders"]
+    [staged] = outcome.details["staged"]
+    assert staged in said(outcome)
     assert staged.startswith(f"on this machine, as the executors cannot do it: {reason}")
     assert shop.rows("bronze_orders", "id") == [(1,), (2,)]
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from contextlib import suppress
+from random import Random
 from urllib.parse import urlsplit
 
 import psutil
@@ -17,12 +18,7 @@ pytestmark = [pytest.mark.integration, pytest.mark.long]
 
 FILES, ROWS = 4, 60_000  # in each
 SMALL_CLUSTER = {"spark.sql.shuffle.partitions": "2", "spark.databricks.delta.snapshotPartitions": "1"}
-EAGER_SPECULATION = {
-    "spark.speculation": "true",
-    "spark.speculation.multiplier": "0",
-    "spark.speculation.quantile": "0.1",
-    "spark.speculation.efficiency.enabled": "false",
-}
+QUICK_START = {f"spark.{side}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for side in ("driver", "executor")}
 
 
 def logging_to(folder):
@@ -33,9 +29,9 @@ def logging_to(folder):
 
 def deliver(s3, note):
     """Put the files in Landing, and return their bytes."""
-    size = 0
+    size, randbytes = 0, Random(note).randbytes  # so that the staged rows are as large as the files
     for file in range(FILES):
-        content = "id,note\n" + "".join(f"{file * ROWS + row},{note * 100}\n" for row in range(ROWS))
+        content = "id,note\n" + "".join(f"{file * ROWS + row},{note}{randbytes(50).hex()}\n" for row in range(ROWS))
         s3.put(f"landing/orders/{file}.csv", content.encode())
         size += len(content)
     return size
@@ -66,7 +62,7 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
         standalone_cluster(tmp_path / "cluster") as master,
         open_counting_proxy(urlsplit(s3.endpoint).port, _is_port_of_executor) as proxy,
     ):
-        conf = SMALL_CLUSTER | EAGER_SPECULATION | logging_to(events)
+        conf = SMALL_CLUSTER | QUICK_START | logging_to(events)
         environment = {
             "paths": {"landing": "s3://lake/landing", "lake": "s3://lake/tables"},
             "storage_options": s3.options | {"endpoint_url": f"http://127.0.0.1:{proxy.port}"},
@@ -98,7 +94,7 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
             finally:
                 driver.kill()
         assert driver.returncode == 0
-        assert b"on executors" in output
+        assert json.loads(output)["assets"][0]["warnings"] == []
         rows = read_table(location, storage.delta_options(location))
         assert sorted(row["id"] for row in rows) == list(range(FILES * ROWS))
 
