@@ -20,6 +20,7 @@ from dkops_assets.formats.arrays import as_mask, has_any, has_only, keep_where, 
 from dkops_assets.formats.matching import pair_fields
 from dkops_assets.formats.values import numbers
 from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
+from dkops_assets.formats.values.pattern_shortcuts import read_by_patterns
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import DAY, to_instant
 
@@ -52,6 +53,8 @@ def read_in_bulk(values: pa.Array, target: Type, reader: ValueReader, is_json: b
         return values
     if target.is_number:
         return _read_numbers(values, target, reader.convention.mark)
+    if target.kind in TIMES and reader.patterns[target.kind] and not pa.types.is_timestamp(values.type):
+        return read_by_patterns(values, target, reader)
     if target.kind in TIMES and target.kind != "DATE":  # a column has few different days, which are read once each
         return _read_times(values, target, reader)
     return None
@@ -131,7 +134,7 @@ def _fitting_form(target: Type) -> str:
 def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array | None:
     if values.type == pa.timestamp("us"):
         return _in_zone(values.cast(pa.int64()), reader.project_zone).cast(arrow_type(target))
-    if not pa.types.is_string(values.type) or reader.patterns[target.kind] or reader.patterns["DATE"]:
+    if not pa.types.is_string(values.type) or reader.patterns["DATE"]:
         return None
     texts = keep_where(values, matches_whole(values, _DAY_AND_CLOCK))
     if has_any(texts, "T"):
