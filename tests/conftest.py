@@ -21,6 +21,7 @@ settings.load_profile("seeded")
 def spark(tmp_path_factory):
     """One session for all tests, started as the product starts it: on the server of SPARK_REMOTE, if that is set."""
     shop = Shop(tmp_path_factory.mktemp("engine"))
+    shop.bronze("makes_it_a_project", "id LONG")
     # The tests' tables are tiny, so Spark is tuned as for a small run.
     conf = small_query_conf(shop.project())
     if "SPARK_REMOTE" not in os.environ:
