@@ -132,6 +132,18 @@ def test_text_that_is_not_utf8_spoils_only_its_record(tmp_path):
     assert staged(tmp_path, parquet(id=texts), "id BINARY", "parquet") == [b"ok", b"caf\xe9"]
 
 
+def test_parquets_interval_is_text(tmp_path):
+    duckdb.sql(f"COPY (SELECT INTERVAL '1 month 2 days 3.5 seconds' AS id) TO '{tmp_path}/a.parquet'")
+    assert staged(tmp_path, (tmp_path / "a.parquet").read_bytes(), "id STRING", "parquet") == ["P1M2DT3.5S"]
+
+
+def test_the_usual_types_are_left_to_spark_by_diff():
+    usual = parquet(
+        a=["a"], b=[1], c=pa.array([1], pa.int8()), d=[date.min], e=[datetime.min], f=[Decimal(1)], g=[None]
+    )
+    assert not ParquetFile(io.BytesIO(usual)).needs_conversion
+
+
 def test_a_file_with_no_columns(tmp_path):
     assert staged(tmp_path, parquet(), "id LONG", "parquet") == []
     _, rows = stage(tmp_path, [avro_of({}, {})], "id LONG", "avro")

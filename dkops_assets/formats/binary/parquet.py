@@ -15,11 +15,11 @@ _BATCH_BYTES = 2**24
 _FIRST_BATCH_ROWS, _MOST_BATCH_ROWS = 2**8, 2**16
 _BUFFER_BYTES = 2**16  # for each column
 _STORAGES = {
-    **dict.fromkeys(("STRING", "ENUM", "JSON"), Storage.TEXT),
+    **dict.fromkeys(("String", "Enum", "JSON"), Storage.TEXT),
     "UUID": Storage.UUID,
-    "INTERVAL": Storage.INTERVAL,
+    "Interval": Storage.INTERVAL,
 }
-_READ_ALIKE_BY_SPARK = ("NONE", "STRING", "ENUM", "JSON", "BSON", "INT", "DATE", "UNKNOWN")
+_READ_ALIKE_BY_SPARK = ("None", "String", "Enum", "JSON", "BSON", "Int", "Date", "Null")
 
 
 class ParquetFormat(FileFormat):
@@ -72,13 +72,18 @@ class ParquetFile(NativeFile):
 def _find_storage(leaf: Any) -> Storage:
     if leaf.physical_type == "INT96":
         return Storage.INT96
-    return _STORAGES.get(leaf.logical_type.type, Storage.PLAIN)
+    return _STORAGES.get(_logical_name(leaf), Storage.PLAIN)
 
 
 def _is_known_to_spark(leaf: Any) -> bool:
-    logical = leaf.logical_type
-    if logical.type == "TIMESTAMP":
-        return "nanoseconds" not in str(logical)
-    if logical.type == "DECIMAL":
+    name = _logical_name(leaf)
+    if name == "Timestamp":
+        return "nanoseconds" not in str(leaf.logical_type)
+    if name == "Decimal":
         return bool(leaf.precision <= 38)
-    return logical.type in _READ_ALIKE_BY_SPARK
+    return name in _READ_ALIKE_BY_SPARK
+
+
+def _logical_name(leaf: Any) -> str:
+    """Return the name of a column's logical type. Arrow's attribute `type` has none for some, such as Interval."""
+    return str(leaf.logical_type).partition("(")[0]
