@@ -48,6 +48,10 @@ class Field:
         """Tell for each record whether it has this field at all, with a value or with null."""
         return np.ones(len(self), bool)
 
+    def has_json(self) -> np.ndarray:
+        """Tell for each record of a JSON field whether it has any JSON there, be that only `null`."""
+        return self.is_present()
+
     def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
         """Return the values of these rows, as `values.model` describes them, and for each row which one it has.
 

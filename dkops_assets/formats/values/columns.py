@@ -33,7 +33,7 @@ def read_column(given: Field, target: Type, reader: ValueReader) -> TypedColumn:
     """Type every value of a field: in bulk where a shortcut can, and the others one by one."""
     if given.is_json and target.contains("VARIANT"):  # Arrow's arrays do not tell JSON's null from an absent key
         column = _read_rows(given, np.arange(len(given)), target, reader)
-        column.values = keep_where(column.values, pa.array(given.is_present()))
+        column.values = keep_where(column.values, pa.array(given.has_json()))
         return column
     in_bulk = None
     if given.array is not None and len(given) >= records.BULK_ROWS:
