@@ -65,6 +65,7 @@ PARQUET_TYPES = [
     (pa.time32("ms"), 86_400_000, "STRING", "24:00:00"),
     (pa.time64("ns"), 1, "STRING", "00:00:00.000000001"),
     (pa.timestamp("s", "Asia/Tokyo"), 0, "TIMESTAMP", datetime(1970, 1, 1, tzinfo=UTC)),
+    (pa.fixed_shape_tensor(pa.int8(), [2]), [1, 2], "ARRAY<LONG>", [1, 2]),
     (pa.uuid(), UID.bytes, "STRING", str(UID)),
     (pa.map_(pa.int8(), pa.string_view()), [(1, "a")], "MAP<LONG, STRING>", [(1, "a")]),
 ]
@@ -77,6 +78,8 @@ def test_a_parquet_type_is_read(tmp_path, kind, value, declared, expected):
     values = pa.array([value, None] * 200, kind)
     content = parquet(id=values, undeclared=values)
     assert staged(tmp_path, content, f"id {declared}", "parquet") == [expected, None] * 200
+    file = ParquetFile(io.BytesIO(content))
+    assert file.column_types()["id"] == next(file.read_records([])).fields["id"].kind
 
 
 def with_logical_type(number):
@@ -109,6 +112,7 @@ def test_sparks_variants_are_read(tmp_path, name):
     objects = ['{"a":1,"b":[1.50,"x",null,{"c":true}],"d":"é"}', '{"a":"no","b":[],"e":1.0E30}', '{"a":3,"b":null}']
     expected = [*objects, None, "null", '"text"', "12345678901234567890.5"]
     assert staged(tmp_path, content, "v VARIANT", "parquet", "v") == expected
+    assert ParquetFile(io.BytesIO(content)).column_types()["v"].kind == "VARIANT"
     assert staged(tmp_path, content, "v STRING", "parquet", "v")[5] == "text"
     assert staged(tmp_path, content, "n STRUCT<x: VARIANT>", "parquet", "n")[0] == {"x": objects[0]}
 

@@ -73,7 +73,7 @@ class NativeFile(ABC):
 
     def column_types(self) -> dict[str, Type]:
         """Return the type in which `read_records` gives each column."""
-        empty = pa.RecordBatch.from_pylist([], self.stored_schema)
+        empty = pa.record_batch([pa.nulls(0, column.type) for column in self.stored_schema], self.stored_schema)
         return {name: given.kind for name, given in self._as_records(empty, 0, []).fields.items()}
 
     def read_records(self, notes: list[str]) -> Iterator[Records]:
