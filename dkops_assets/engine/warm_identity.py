@@ -12,12 +12,14 @@ from dkops_assets.engine.jars import spark_home
 from dkops_assets.engine.java import Java
 from dkops_assets.graph.model import PythonFlow
 from dkops_assets.graph.project import Project
+from dkops_assets.storage.options import all_variables
 
 # These differ between two commands of one person, and mean nothing to a JVM. Any other variable may be a credential.
+# Dagster sets SF_PARTNER in the runs that it launches.
 _PASSING_VARIABLE = re.compile(
     r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|PS[0-4]|COLORTERM|LS_COLORS|GPG_TTY|STY|WINDOW|WINDOWID|MFLAGS|SECURITYSESSIONID"
     r"|(TERM|TMUX|MAKE|SSH_|ITERM_|KITTY_|WEZTERM_|ALACRITTY_|KONSOLE_|GNOME_TERMINAL_|VTE_|WT_|WSL_|VSCODE_|ZELLIJ"
-    r"|STARSHIP_|ATUIN_|XDG_SESSION_|PYTEST_|DAGSTER_|DKOPS_(?!CACHE)).*"
+    r"|STARSHIP_|ATUIN_|XDG_SESSION_|PYTEST_|DAGSTER_|SF_PARTNER|DKOPS_(?!CACHE)).*"
 )
 _FILE_SETTINGS = re.compile(r"spark\.(jars|files|archives|submit\.pyFiles|driver\.extraClassPath|kerberos\.keytab)")
 _SETTINGS_FOLDERS = ("SPARK_CONF_DIR", "HADOOP_CONF_DIR")
@@ -30,12 +32,12 @@ _CREDENTIAL_FILES = {
 
 def lasting_variables() -> dict[str, str]:
     """Return the environment variables that the engine's JVM is started with."""
-    return {name: value for name, value in os.environ.items() if not _PASSING_VARIABLE.fullmatch(name)}
+    return {name: value for name, value in all_variables().items() if not _PASSING_VARIABLE.fullmatch(name)}
 
 
 def passing_variables() -> dict[str, str]:
     """Return the other variables, which each command hands to its own Python workers."""
-    return {name: value for name, value in os.environ.items() if _PASSING_VARIABLE.fullmatch(name)}
+    return {name: value for name, value in all_variables().items() if _PASSING_VARIABLE.fullmatch(name)}
 
 
 def identity_of(java: Java, conf: dict[str, str]) -> str:

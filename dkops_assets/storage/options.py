@@ -96,6 +96,12 @@ def without_variables(cloud: Cloud) -> Iterator[None]:
             os.environ.update(hidden)
 
 
+def all_variables() -> dict[str, str]:
+    """Return a copy of the environment, taken at a moment when no thread is in `without_variables`."""
+    with _ENVIRONMENT:
+        return dict(os.environ)
+
+
 def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     """One cloud's options under their plain names. The environment's variables fill what is not written."""
     for written in options:
