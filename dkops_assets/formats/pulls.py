@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 
 from dkops_assets.contracts.arrow_types import arrow_type
 from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.types import STRING, VARIANT, Type
+from dkops_assets.contracts.types import STRING, Type
 from dkops_assets.formats.arrays import as_mask
+from dkops_assets.formats.binary.variants import VariantField
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.json.parsing import parse_records
 from dkops_assets.formats.pull_layout import ERROR, TEXT, PullLayout, field_column, is_handed_as_json
@@ -21,29 +22,15 @@ _BATCH_BYTES = 4 * 2**20
 _MOST_BATCH_ROWS = 2**16
 
 
-class _VariantField(Field):
-    """The values of a VARIANT column, parsed from their JSON text. Every record has the field."""
+class _NullableVariantField(VariantField):
+    """A table's VARIANT column, in which SQL's NULL is not JSON's null. `is_filled` is false for the former."""
 
-    is_json = True
+    def __init__(self, values: list[Any], is_filled: np.ndarray) -> None:
+        super().__init__(values)
+        self._is_filled = is_filled
 
-    def __init__(self, values: list[Any]) -> None:
-        super().__init__(None, VARIANT)
-        self._values = values
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def take(self, rows: np.ndarray) -> Field:
-        return _VariantField([self._values[row] for row in rows])
-
-    def has_value(self) -> np.ndarray:
-        return np.array([value is not None for value in self._values], bool)
-
-    def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        return [self._values[row] for row in rows], np.arange(len(rows))
-
-    def texts(self) -> pa.Array | None:
-        return None  # they could only show a convention, which a stream's records do not do for each other
+    def has_json(self) -> np.ndarray:
+        return self._is_filled
 
 
 def read_pull(content: IO[bytes], layout: PullLayout, source: Source) -> Iterator[Records]:
@@ -110,7 +97,7 @@ def _parse_variants(texts: pa.Array, errors: dict[int, str]) -> Field:
         except InvalidJson as error:
             values.append(text)
             errors.setdefault(row, str(error))
-    return _VariantField(values)
+    return _NullableVariantField(values, as_mask(texts.is_valid()))
 
 
 def _typed_field(values: pa.Array, kind: Type) -> Field:

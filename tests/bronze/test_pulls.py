@@ -70,3 +70,13 @@ def test_a_delta_source_without_rows_empties_the_snapshot_of_its_day(shop):
     write_deltalake(source, pa.table({"id": pa.array([], pa.int64())}), mode="overwrite")
     shop.run()
     assert shop.records("bronze_f") == []
+
+
+@pytest.mark.long
+def test_a_null_in_a_delta_sources_variant_is_not_jsons_null(shop, spark):
+    rows = spark.sql("SELECT id, parse_json(text) v FROM VALUES (1, NULL), (2, 'null'), (3, '1.5') t(id, text)")
+    rows.write.format("delta").save(str(shop.root / "landing/f"))
+    shop.bronze("f", "id INT; v VARIANT", "delta", load_type="full")
+    shop.run()
+    loaded = spark.read.format("delta").load(shop.location("bronze_f")).orderBy("id").selectExpr("to_json(v)")
+    assert [row[0] for row in loaded.collect()] == [None, "null", "1.5"]
