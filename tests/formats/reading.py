@@ -29,8 +29,8 @@ class Bad:
         return same_record and (self.reason in other.reason or other.reason in self.reason)
 
 
-def stage(folder, contents, spec, format="csv", time_zone="UTC", **source):
-    """Return each file's result, and all staged rows in the order of their records."""
+def stage_table(folder, contents, spec, format="csv", time_zone="UTC", **source):
+    """Return each file's result, and an Arrow table of all staged rows in the order of their records."""
     declared = tuple(Column(**column) for column in columns(spec))
     source = Source.model_validate({"format": format, **source})
     folder = folder / uuid.uuid4().hex
@@ -41,9 +41,17 @@ def stage(folder, contents, spec, format="csv", time_zone="UTC", **source):
     streams = [io.BytesIO(content.encode() if isinstance(content, str) else content) for content in contents]
     results = [stager.stage_file(index, f"file{index}", stream) for index, stream in enumerate(streams)]
     stager.close()
-    rows = [row for path in folder.iterdir() for row in pq.read_table(path).to_pylist()]
+    rows = pq.read_table(folder)
     assert len(rows) == sum(result.records for result in results)
-    return results, sorted(rows, key=lambda row: (row[FILE_INDEX], row[POSITION]))
+    if len(rows):
+        rows = rows.sort_by([(FILE_INDEX, "ascending"), (POSITION, "ascending")])
+    return results, rows
+
+
+def stage(folder, contents, spec, format="csv", time_zone="UTC", **source):
+    """Return each file's result, and all staged rows as dicts."""
+    results, rows = stage_table(folder, contents, spec, format, time_zone, **source)
+    return results, rows.to_pylist()
 
 
 def as_split(rows, format="csv"):

@@ -87,6 +87,21 @@ def test_numbers_in_bulk(set_sizes, mark):
         assert_typed_alike(set_sizes, texts, kind, ValueReader(Source(), "UTC", Convention(mark=mark)))
 
 
+@pytest.mark.parametrize("kind", ["BYTE", "SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "TIMESTAMP"])
+def test_columns_without_an_odd_value_in_bulk(set_sizes, kind):
+    """One odd value turns the quickest paths off for its whole column, so here each value is a column."""
+    random = Random(kind)
+    texts = [generated.text_for(random, kind) for _ in range(120)]
+    texts += ["-", ".", "-.", "-.5", "5.", "1-", "--1", "1.2.3", "-0", "1.234", "0" * 30 + "1"]
+    texts += [
+        str(sign * (2**bits + step)) for bits in (7, 8, 15, 16, 31, 32, 63, 64) for sign in (1, -1) for step in (0, 1)
+    ]
+    for text in texts:
+        mark = random.choice([DOT, COMMA, LIKELY_DOT, UNKNOWN])
+        reader = ValueReader(Source(), "Europe/Madrid", Convention(mark, DAY_FIRST))
+        assert_typed_alike(set_sizes, pa.array([text, None]), kind, reader)
+
+
 @pytest.mark.parametrize("order", [DAY_FIRST, MONTH_FIRST, UNKNOWN])
 @pytest.mark.parametrize("zone", ZONES)
 def test_times_in_bulk(set_sizes, zone, order):
@@ -177,3 +192,10 @@ def test_a_quoted_cell_may_span_blocks(set_sizes, tmp_path, block_size):
     text = 'id,note\r\n1,a\r\n2,"one\r\n\r\n""two""\r\nthree"\r\n3,ñ\r\n'
     _, rows = stage(tmp_path, text, "id LONG; note STRING", "csv")
     assert rows["note"].to_pylist() == ["a", 'one\r\n\r\n"two"\r\nthree', "ñ"]
+
+
+def test_a_key_that_the_last_block_displaces_has_a_shape(set_sizes, tmp_path):
+    set_sizes(1, 100)
+    result, rows = stage(tmp_path, jsonl(*[{"Margin %": 5}] * 30, {"margin": 2}), "margin DOUBLE", "json")
+    assert rows["margin"].to_pylist() == [None] * 30 + [2]
+    assert result.members[0].fields["Margin %"].shape == parse_type("LONG")
