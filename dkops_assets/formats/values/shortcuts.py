@@ -22,7 +22,7 @@ from dkops_assets.formats.values import numbers
 from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
 from dkops_assets.formats.values.pattern_shortcuts import read_by_patterns
 from dkops_assets.formats.values.reader import ValueReader
-from dkops_assets.formats.values.zones import DAY, to_instant
+from dkops_assets.formats.values.zones import DAY, to_instants
 
 _SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 7}  # that a float keeps of any whole number
 _OF_NUMBERS = b"-.0123456789"
@@ -161,19 +161,8 @@ def _read_clocks(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def _in_zone(local: pa.Array, zone: tzinfo) -> pa.Array:
-    """Return the instants of local times, and null on a day when the clocks change.
-
-    Arrow's own `assume_timezone` knows no summer time after 2037.
-    """
-
-    def offset_of_day(day: int) -> int:
-        first, last = day * DAY, (day + 1) * DAY - 1
-        if to_instant(last, zone) - to_instant(first, zone) != last - first:
-            raise Misfit
-        return first - to_instant(first, zone)
-
-    days = pa.array(local.fill_null(0).to_numpy() // DAY)
-    return pc.subtract(local, _map_distinct(days, offset_of_day, pa.int64()))
+    """Return the instants of local times."""
+    return pa.array(to_instants(local.fill_null(0).to_numpy(), zone), mask=as_mask(local.is_null()))
 
 
 def _map_distinct(values: pa.Array, function: Callable[[Any], Any], result_type: pa.DataType) -> pa.Array:
