@@ -169,7 +169,8 @@ def test_a_flows_relative_path_starts_from_each_commands_folder(shop, monkeypatc
 
 @pytest.mark.long
 def test_an_engine_is_replaced_when_a_setting_or_a_variable_changes_or_it_is_killed(shop):
-    set_query(shop, "first(current_timezone()) || first(reflect('java.lang.System', 'getenv', 'SHOP_KEY'))")
+    seen = "current_timezone() || reflect('java.lang.System', 'getenv', 'SHOP_KEY')"
+    shop.gold("total", ["bronze_o"], "n STRING", f"SELECT {seen} AS n FROM bronze_o WHERE id = 1")
     on_terminal(shop, "run", SHOP_KEY="1")
     _, first = processes_of(shop)
     on_terminal(shop, "run", "--full-refresh", SHOP_KEY="2")
