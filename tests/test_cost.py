@@ -31,6 +31,7 @@ def test_commits_and_jobs_for_each_asset(shop, spark):
     versions, jobs = ([[pair[side] for pair in day] for day in costs] for side in (0, 1))
     assert versions == [[1, 1, 1], [2, 2, 2], [2, 2, 2]]  # the table's creation is version 0
     assert jobs[2] == [0, 0, 0]
+    assert [day[0] for day in jobs] == [0, 0, 0]  # a Bronze without SQL needs no Spark
     # Jobs vary a little with which stage adaptive execution finishes first.
-    for measured, most in zip(jobs, ([1, 9, 10], [1, 27, 15]), strict=False):
-        assert all(0 < count <= limit + 2 for count, limit in zip(measured, most, strict=True)), jobs
+    for measured, most in zip(jobs, ([9, 10], [27, 15]), strict=False):
+        assert all(0 < count <= limit + 2 for count, limit in zip(measured[1:], most, strict=True)), jobs
