@@ -43,6 +43,11 @@ def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
     return Placement(True, f"the files are over {_LARGE_BYTES // 2**20} MiB")
 
 
+def may_use_executors(engine: Engine) -> bool:
+    """Tell whether a delivery that is large enough would be read by executors."""
+    return engine.settings.environment.spark.stage_on_executors_above is not None or _has_cluster(engine)
+
+
 def _has_cluster(engine: Engine) -> bool:
     """Tell whether Spark's tasks run anywhere but on this machine's cores."""
     if engine.settings.on_databricks:

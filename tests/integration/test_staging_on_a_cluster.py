@@ -46,11 +46,6 @@ def kill_executor():
                 process.kill()
 
 
-def is_port_of_executor(port):
-    """Ask more than once, as the system's list of sockets can skip one while others open and close."""
-    return any(_is_port_of_executor(port) for _ in range(3))
-
-
 def files_with(text, *folders):
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".jar")
     return [path for path in files if text.encode() in path.read_bytes()]
@@ -65,7 +60,7 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
     with (
         s3_server(tmp_path / "s3") as s3,
         standalone_cluster(tmp_path / "cluster") as master,
-        open_counting_proxy(urlsplit(s3.endpoint).port, is_port_of_executor) as proxy,
+        open_counting_proxy(urlsplit(s3.endpoint).port, _is_port_of_executor) as proxy,
     ):
         conf = SMALL_CLUSTER | QUICK_START | logging_to(events)
         environment = {
@@ -105,7 +100,7 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
 
         deliver(s3, "b")  # the same names and sizes, so only digests tell that they are new
         [asset] = json.loads(shop.command("run", "--json").stdout)["assets"]
-        assert asset["status"] == "written"
+        assert (asset["status"], asset["warnings"]) == ("written", [])
         rows = read_table(location, storage.delta_options(location))
         assert (len(rows), {row["note"][0] for row in rows}) == (FILES * ROWS, {"b"})
 
