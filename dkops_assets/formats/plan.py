@@ -6,7 +6,7 @@ from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.formats.pull_layout import PullLayout
 
-_CELLS_OF_A_BATCH = 2_000_000
+CELLS_OF_A_BATCH = 2_000_000
 _FEWEST_COLUMNS = 16  # as staging adds columns of its own
 
 
@@ -26,4 +26,4 @@ class ReadingPlan:
 
     def batch_rows(self, fields: int = 0) -> int:
         """Return how many records with so many fields a batch may have. A column takes room even where it is null."""
-        return _CELLS_OF_A_BATCH // max(len(self.columns), fields, _FEWEST_COLUMNS)
+        return CELLS_OF_A_BATCH // max(len(self.columns), fields, _FEWEST_COLUMNS)

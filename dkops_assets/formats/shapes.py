@@ -1,5 +1,6 @@
 """Works out a type from values: for a column that `merge_schema` adds, and for a bare ARRAY, MAP or STRUCT."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
 from typing import Any
@@ -54,7 +55,15 @@ def find_shape(given: Field, infers_numbers: bool, holds_json: bool) -> Type:
 
 def join_shapes(shapes: Iterable[Type]) -> Type:
     """Return the shape that holds the values of all these."""
-    return reduce(_join_two, dict.fromkeys(shapes), VOID)
+    different = [shape for shape in dict.fromkeys(shapes) if shape != VOID]
+    if len(different) < 2:
+        return different[0] if different else VOID
+    kinds = {shape.kind for shape in different}
+    if kinds == {"ARRAY"}:
+        return array_of(join_shapes(shape.element for shape in different))
+    if kinds == {"STRUCT"}:
+        return _join_structs(different)
+    return reduce(_join_scalars, different)
 
 
 def storable_type(shape: Type) -> Type:
@@ -95,15 +104,16 @@ def _shape_of_json(value: Any) -> Type:
     return {str: STRING, bool: BOOLEAN, JsonNumber: _DOUBLE}.get(type(value), VOID)
 
 
-def _join_two(one: Type, other: Type) -> Type:
-    if other in (one, VOID):
+def _join_structs(structs: Iterable[Type]) -> Type:
+    """Join them all at once. Where keys are data, each has new ones, and joining pairs would take quadratic time."""
+    by_name: dict[str, list[Type]] = defaultdict(list)
+    for struct in structs:
+        for name, inner in struct.fields:
+            by_name[name].append(inner)
+    return Type("STRUCT", fields=tuple((name, join_shapes(by_name[name])) for name in sorted(by_name)))
+
+
+def _join_scalars(one: Type, other: Type) -> Type:
+    if one == other:
         return one
-    if one == VOID:
-        return other
-    if one.kind == other.kind == "ARRAY":
-        return array_of(_join_two(one.element, other.element))
-    if one.kind == other.kind == "STRUCT":
-        ones, others = dict(one.fields), dict(other.fields)
-        names = sorted(ones | others)
-        return Type("STRUCT", fields=tuple((n, _join_two(ones.get(n, VOID), others.get(n, VOID))) for n in names))
     return _COMMON_SHAPES.get(frozenset({one, other}), _MIXED)

@@ -1,6 +1,7 @@
 """Turns the texts of JSON records into fields. Files, workbooks and Kafka's messages all come this way."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from dkops_assets.formats.arrays import as_mask, joined_bytes, matches_whole
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.json.leniency import Leniency, is_lenient
 from dkops_assets.formats.json.shape import keys_within, null_pattern, record_pattern, usual_shape
+from dkops_assets.formats.plan import CELLS_OF_A_BATCH
 from dkops_assets.formats.records import Field, Records
 
 NOT_AN_OBJECT = "the record is not a JSON object"
@@ -38,6 +40,15 @@ class JsonObjects:
             texts = self.texts.take(unparsed).to_pylist()
             self._parsed.update(zip(unparsed, map(decode_json, texts), strict=True))
         return [self._parsed[row] for row in wanted]
+
+    @cached_property
+    def rows_by_key(self) -> dict[str, list[int]]:
+        """The rows that have each key. With it, a key that few records have costs little."""
+        found = defaultdict(list)
+        for row, record in enumerate(self.at(np.arange(len(self.texts)))):
+            for key in record:
+                found[key].append(row)
+        return dict(found)
 
 
 class JsonField(Field):
@@ -64,7 +75,10 @@ class JsonField(Field):
     def has_value(self) -> np.ndarray:
         if self.array is not None:
             return super().has_value()
-        return np.array([value is not None for value in self._values(np.arange(len(self)))], bool)
+        rows = np.flatnonzero(self._presence)
+        has_value = np.zeros(len(self), bool)
+        has_value[rows] = [value is not None for value in self._values(rows)]
+        return has_value
 
     def is_present(self) -> np.ndarray:
         return self._presence
@@ -72,12 +86,16 @@ class JsonField(Field):
     def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
         if self.array is not None and self.array.type in (pa.string(), pa.int64(), pa.bool_()):
             return super().distinct(rows)
-        return self._values(rows), np.arange(len(rows))
+        is_given = self._presence[rows]
+        values = self._values(rows[is_given])
+        if is_given.all():
+            return values, np.arange(len(rows))
+        return [None, *values], np.cumsum(is_given) * is_given  # the records that lack the key share one None
 
     def texts(self) -> pa.Array | None:
         if self.array is not None:
             return super().texts()
-        values = self._values(np.arange(len(self)))
+        values = self._values(np.flatnonzero(self._presence))
         return pa.array([value for value in values if isinstance(value, str)], pa.string())
 
     def _values(self, rows: np.ndarray) -> list[Any]:
@@ -85,9 +103,13 @@ class JsonField(Field):
 
     @cached_property
     def _presence(self) -> np.ndarray:
-        present = np.zeros(len(self), bool) if self.array is None else self.has_value()
+        if self.array is None:
+            present = np.zeros(len(self), bool)
+            present[self._objects.rows_by_key.get(self._key, [])] = True
+            return present
+        present = self.has_value()
         doubtful = np.flatnonzero(~present)
-        if self.array is None or self._is_also_nested:
+        if self._is_also_nested:
             present[doubtful] = [self._key in record for record in self._objects.at(doubtful)]
         elif len(doubtful):
             texts = self._objects.texts.take(doubtful).cast(pa.binary())
@@ -96,7 +118,7 @@ class JsonField(Field):
 
 
 def parse_records(texts: pa.Array, errors: Mapping[int, str], first: int, source: Source) -> list[Records]:
-    """Return a batch for the records that Arrow has parsed, and one for the others. An empty one is left out.
+    """Return a batch for the records that Arrow has parsed, and one or more for the others. None is empty.
 
     Args:
         texts: The text of each record.
@@ -111,7 +133,7 @@ def parse_records(texts: pa.Array, errors: Mapping[int, str], first: int, source
         is_left[by_arrow.numbers] = False
         batches.append(by_arrow)
     if is_left.any():
-        batches.append(_parse_with_python(texts, np.flatnonzero(is_left), errors, source))
+        batches.extend(_parse_with_python(texts, np.flatnonzero(is_left), errors, source))
     for batch in batches:
         batch.numbers = batch.numbers + first
     return batches
@@ -131,7 +153,10 @@ def too_many_keys(count: int) -> str:
     return f"the record has {count:,} keys; the limit is {MAX_COLUMNS:,}"
 
 
-def _parse_with_python(texts: pa.Array, rows: np.ndarray, known: Mapping[int, str], source: Source) -> Records:
+def _parse_with_python(
+    texts: pa.Array, rows: np.ndarray, known: Mapping[int, str], source: Source
+) -> Iterator[Records]:
+    """Yield the records in these rows. Every key takes room in every row, so many keys make for short batches."""
     chosen = texts if len(rows) == len(texts) else texts.take(rows)
     leniency = Leniency(source) if is_lenient(source) else None
     parsed, errors = [], {}
@@ -143,9 +168,14 @@ def _parse_with_python(texts: pa.Array, rows: np.ndarray, known: Mapping[int, st
         except InvalidJson as error:
             parsed.append({})
             errors[position] = str(error)
-    objects = JsonObjects(chosen, parsed)
-    keys = sorted({key for record in parsed for key in record})
-    return Records(rows, {key: JsonField(key, objects) for key in keys}, errors, chosen.take)
+    key_count = len(set().union(*parsed))
+    most_rows = CELLS_OF_A_BATCH // min(max(key_count, 1), MAX_COLUMNS)
+    for start in range(0, len(rows), most_rows):
+        end = start + most_rows
+        objects = JsonObjects(chosen[start:end], parsed[start:end])
+        fields: dict[str, Field] = {key: JsonField(key, objects) for key in sorted(objects.rows_by_key)}
+        own_errors = {position - start: error for position, error in errors.items() if start <= position < end}
+        yield Records(rows[start:end], fields, own_errors, objects.texts.take)
 
 
 def _parse_with_arrow(texts: pa.Array, errors: Mapping[int, str]) -> Records | None:
