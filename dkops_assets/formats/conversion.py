@@ -33,7 +33,7 @@ from dkops_assets.formats.values.zones import find_zone
 from dkops_assets.graph.technical import RESCUED
 
 FAULTS_TYPE = pa.list_(pa.field("element", pa.struct({"rule": pa.int32(), "value": pa.string()})))
-_LONGEST_SAMPLE = 300
+LONGEST_SAMPLE = 300  # characters of a value that a message shows
 _SHOWN_OF_RECORD = 80
 _NAMES_SHOWN = 8
 
@@ -167,7 +167,7 @@ class _BatchConversion:
     def _sample(self, column: Column, reader: ValueReader, value: Any) -> str | None:
         if column.name in self._plan.hidden:
             return None
-        return reader.text_of(value)[:_LONGEST_SAMPLE]
+        return reader.text_of(value)[:LONGEST_SAMPLE]
 
     def _record_texts(self) -> pa.Array:
         """Return the text of each record that quarantine may come to hold, and null for the others."""
@@ -195,7 +195,7 @@ class _BatchConversion:
         for row, error in self._errors.items():
             text = None if self._plan.hides_records else texts[row].as_py()
             shown = error if text is None else f"{error}: {text[:_SHOWN_OF_RECORD]}"
-            self._faults[row].insert(0, (UNREADABLE, shown[:_LONGEST_SAMPLE]))
+            self._faults[row].insert(0, (UNREADABLE, shown[:LONGEST_SAMPLE]))
 
 
 def _take_rows(column: TypedColumn, other: TypedColumn, is_taken: np.ndarray) -> None:

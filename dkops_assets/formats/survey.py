@@ -81,8 +81,8 @@ class Survey:
         path_values = self._path_values()
         marks, orders = self._all_signs()
         silent_mark = LIKELY_DOT if self._member.likely_dot else UNKNOWN
-        file_mark = self._plan.source.decimal or _settle(marks, silent_mark)
-        file_order = self._plan.source.date_order or _settle(orders, UNKNOWN)
+        file_mark = self._plan.source.decimal or settle_signs(marks, silent_mark)
+        file_order = self._plan.source.date_order or settle_signs(orders, UNKNOWN)
         names, conventions = {}, {}
         for column in self._plan.columns:
             found = [name for name in self._matched.get(column.name, ()) if name in own_names or name in path_values]
@@ -91,9 +91,9 @@ class Survey:
             names[column.name] = found
             kind, signs = column.data_type, self._signs_of(column)
             if kind.is_number:
-                conventions[column.name] = Convention(mark=_settle(signs, file_mark))
+                conventions[column.name] = Convention(mark=settle_signs(signs, file_mark))
             elif kind.kind in TIMES:
-                conventions[column.name] = Convention(order=_settle(signs, file_order))
+                conventions[column.name] = Convention(order=settle_signs(signs, file_order))
             elif kind.is_nested:
                 conventions[column.name] = Convention(file_mark, file_order)
         has_declared = any(name in self._own for found in self._matched.values() for name in found)
@@ -104,8 +104,10 @@ class Survey:
         member = self._member
         member.fields = self._own | self._from_path
         member.marks, member.orders = map(frozenset, self._all_signs())
-        file_order = _settle(member.orders, UNKNOWN)
-        used = {_settle(self._signs_of(column), file_order) for column in self._plan.columns if self._is_dated(column)}
+        file_order = settle_signs(member.orders, UNKNOWN)
+        used = {
+            settle_signs(self._signs_of(column), file_order) for column in self._plan.columns if self._is_dated(column)
+        }
         member.orders_used = frozenset(used - {UNKNOWN})
         return member
 
@@ -182,7 +184,7 @@ def path_fields(values: PathValues, size: int) -> dict[str, Field]:
     return {name: Field(pa.array([value], pa.string()).take(np.zeros(size, int))) for name, value in values.items()}
 
 
-def _settle(signs: Collection[str], if_silent: str) -> str:
+def settle_signs(signs: Collection[str], if_silent: str) -> str:
     """Return the mark or order that the signs show. Signs of both kinds settle nothing."""
     if not signs:
         return if_silent
