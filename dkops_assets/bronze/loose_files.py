@@ -1,4 +1,4 @@
-"""Reads files that have no contract, with the care that a Bronze load takes."""
+"""Reads files that have no contract, with the care that a Bronze load takes. `dkops diff` calls it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
 from dkops_assets.formats.matching import match_names, undeclared_names
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.staged import FAULTS
+from dkops_assets.formats.staged import FAULTS, FILE_INDEX
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
 from dkops_assets.validation.rules import BROKEN, tally
@@ -27,7 +27,15 @@ if TYPE_CHECKING:
 
 
 def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]) -> DataFrame:
-    """Except in Parquet, a column takes its type in `like` if all its values fit it, and is text if they do not."""
+    """Return the records of some files. Raises DataError for a record or a value that cannot be read even as text.
+
+    Args:
+        staging: Holds the rows for as long as the frame is used.
+        files: The files.
+        format: Their format.
+        like: The other side's columns. Except in Parquet, a column takes its type from here if all its values fit
+            it, and is text if they do not.
+    """
     engine = staging.engine
     source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
     if format != "parquet":  # only there do folders stand for columns, as Spark writes them
@@ -51,10 +59,12 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
         frame = staged.read_frame(engine).withColumnRenamed(FAULTS, BROKEN)
         if not staged.faulty:
             return frame.selectExpr(*(_decoded(c.name) if c.name in encoded else quote_name(c.name) for c in columns))
-        breaches = tally(frame, typing_rules(contract, columns)).breaches
+        breaches = tally(frame, typing_rules(contract, columns), FILE_INDEX).breaches
+        text_columns = {column.name for column in columns if column.data_type == STRING}
         for breach in breaches:
-            if not breach.rule.complaint:
-                raise DataError(f"{files[0].path}: {breach}")
+            is_unreadable = not breach.rule.complaint
+            if is_unreadable or breach.rule.subject in text_columns:  # reading it as text would not help
+                raise DataError(f"{files[int(breach.files[0])].path}: {breach}")
         misfits = {breach.rule.subject for breach in breaches}
         columns = [c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns]
 

@@ -1,0 +1,21 @@
+"""Files without a contract, as `dkops diff` reads them."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from dkops_assets.bronze.loose_files import read_loose_files
+from dkops_assets.errors import DataError
+from dkops_assets.tables.staging import Staging
+
+
+def test_bytes_that_no_text_column_can_hold_are_refused_with_their_file(shop, tmp_path):
+    folder = tmp_path / "files"
+    folder.mkdir()
+    for name, town in (("1", "Jaén"), ("2", "Jaén".encode("latin-1"))):
+        pq.write_table(pa.table({"town": [town]}), folder / f"{name}.parquet")
+    shop.bronze("makes_it_a_project", "id LONG")
+    engine = shop.engine()
+    files = sorted(engine.storage.list(str(folder)), key=lambda file: file.name)
+    with pytest.raises(DataError, match=r"2\.parquet: town: is not a STRING \(1 row\)"):
+        read_loose_files(Staging(engine, str(tmp_path / "staging")), files, "parquet", {})
