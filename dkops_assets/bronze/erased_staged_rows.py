@@ -1,10 +1,11 @@
 """Finds the rows of erased subjects in a staged delivery with no JVM, for `arrow_verdicts`.
 
-It finds the rows that `ErasedRecords.in_rows` finds in Spark.
+It finds the rows that `spark_verdicts` finds with `ErasedRecords`: by a marked column, by `_rescued_data`, and by the
+text of a record that has no values.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.subjects import spelling_of
 from dkops_assets.contracts.types import Type
 from dkops_assets.formats.arrays import as_mask
-from dkops_assets.formats.staged import FAULTS, FILE_INDEX, MEMBER_SHIFT, POSITION
+from dkops_assets.formats.staged import FAULTS, FILE_INDEX, MEMBER_SHIFT, POSITION, RECORD, UNREADABLE
 from dkops_assets.formats.values.texts import quote_json
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical import RESCUED
@@ -53,12 +54,23 @@ class ErasedStagedRows:
 
     def _find(self, searches: Sequence["_ColumnSearch"], staged: StagedDelivery) -> None:
         marked = dict.fromkeys(search.column.name for search in searches if search.column)
-        for batch in staged.read_batches([*marked, RESCUED, FAULTS, FILE_INDEX, POSITION]):
+        for batch in staged.read_batches([*marked, RESCUED, FAULTS, RECORD, FILE_INDEX, POSITION]):
             is_erased = np.logical_or.reduce([search.find(batch) for search in searches])
+            for number, text in _unreadable_records(batch):
+                is_erased[number] |= any(search.texts.is_in_record(text) for search in searches)
             for row in batch.select([RESCUED, FAULTS, FILE_INDEX, POSITION]).filter(is_erased).to_pylist():
                 self._places.add((row[FILE_INDEX], row[POSITION]))
                 if row[RESCUED] is not None and row[FAULTS] is None:
                     self.rescued[member_key(row[FILE_INDEX], row[POSITION] >> MEMBER_SHIFT)] += 1
+
+
+def _unreadable_records(batch: pa.RecordBatch) -> Iterator[tuple[int, str]]:
+    """Yield the row and the text of each record that gave no values, such as JSON that repeats a key."""
+    rows = np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
+    faults, texts = batch[FAULTS].take(rows).to_pylist(), batch[RECORD].take(rows).to_pylist()
+    for row, own_faults, text in zip(rows.tolist(), faults, texts, strict=True):
+        if text is not None and any(fault["rule"] == UNREADABLE for fault in own_faults):
+            yield row, text
 
 
 class _ColumnSearch:
@@ -71,9 +83,9 @@ class _ColumnSearch:
         self.column = next((column for column in columns if column.name.lower() == own.column.lower()), None)
         self._path, self._erased = own.path, ErasedValues(subjects.erased, own)
         types = {column.name: column.data_type for column in columns}
-        self._search = SubjectSearch(subjects.erased, own, view.entity.table, types, staged.plan.source)
+        self.texts = SubjectSearch(subjects.erased, own, view.entity.table, types, staged.plan.source)
         names = {*types, *(name for member in staged.members for name in member.staged.fields)}
-        self._keys = [f"{quote_json(name)}:" for name in names if loose(name) in self._search.loose_names]
+        self._keys = [f"{quote_json(name)}:" for name in names if loose(name) in self.texts.loose_names]
 
     def find(self, batch: pa.RecordBatch) -> np.ndarray:
         """Tell for each row whether it is an erased subject's."""
@@ -87,7 +99,7 @@ class _ColumnSearch:
         texts = batch[RESCUED].take(rows)
         for key in self._keys:
             for position in np.flatnonzero(as_mask(pc.match_substring(texts, key))).tolist():
-                is_erased[rows[position]] |= self._search.is_in_rescued(texts[position].as_py())
+                is_erased[rows[position]] |= self.texts.is_in_rescued(texts[position].as_py())
         return is_erased
 
     def _within(self, values: pa.Array, kind: Type, path: Sequence[str]) -> np.ndarray:

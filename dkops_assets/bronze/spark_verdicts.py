@@ -151,7 +151,12 @@ class _Judge:
             return None
         types = types_of(records.selectExpr(*map(quote_name, self._stored)))
         has_rescued = any(member.staged.rescued or member.staged.faulty for member in self._staged.members)
-        return ErasedRecords.of(subjects, self._view.entity, types).in_rows(records if has_rescued else None)
+        erased = ErasedRecords.of(subjects, self._view.entity, types)
+        conditions = [erased.in_rows(records if has_rescued else None)]
+        if self._staged.faulty:
+            # A record that gave no values, such as JSON that repeats a key, may still name a subject in its text.
+            conditions.append(erased.in_text(records.where(broke([UNREADABLE])), RECORD))
+        return any_of(conditions)
 
     def _with_filter(self, records: DataFrame) -> DataFrame:
         """Mark the records that the filter keeps. One is never dropped for a value that could not be read."""

@@ -161,6 +161,16 @@ def test_an_identifier_is_found_as_loading_reads_it_and_nowhere_else(shop):
     assert len(shop.quarantine("bronze_feed")) == 8
 
 
+@pytest.mark.parametrize("keys", [{}, pytest.param({"filter": "n > 0"}, marks=long)], ids=["arrow", "spark"])
+def test_a_record_that_only_its_text_gives_away_stays_out_of_quarantine(shop, keys):
+    shop.bronze("feed", [marked("id", "LONG"), *columns("n LONG")], on_invalid="quarantine", **keys)
+    erase(shop, "customer", "7")
+    shop.land("feed/1.json", '{"id":1,"n":1}\n{"id":7,"n":1,"n":2}\n{"id":8,"n":1,"n":2}\n')
+    outcome = shop.run()["bronze_feed"]
+    assert (outcome.rows_erased, outcome.rows_quarantined) == (1, 1)
+    assert '"id":7' not in f"{shop.quarantine('bronze_feed')} {outcome.checks}"
+
+
 def test_a_value_is_only_ever_text_also_in_a_folder_and_a_partition(shop):
     odd = "a' OR ${x} %"
     shop.bronze(
