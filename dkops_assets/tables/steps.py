@@ -204,12 +204,21 @@ class _Comparison:
         if added:
             columns = tuple(column for column in self.layout.shaped if column.name in added)
             has_position = any(self.layout.table.column(name) for name in added)
+            yield from self._features_for(columns)
             yield Step(
                 f"add {', '.join(added)}",
                 f"{self.alter} ADD COLUMNS ({', '.join(added.values())})",
                 shuts_out=shut_out({}, columns),
                 appended=() if has_position else columns,
             )
+
+    def _features_for(self, added: tuple[StoredColumn, ...]) -> Iterator[Step]:
+        """Delta refuses ADD COLUMNS with a table's first TIMESTAMP_NTZ until the table has that feature."""
+        is_needed = any(column.type.contains("TIMESTAMP_NTZ") for column in added)
+        is_in_use = any(column.type.contains("TIMESTAMP_NTZ") for column in self.stored.columns)
+        if is_needed and not is_in_use:
+            feature = _assignments({"delta.feature.timestampNtz": "supported"})
+            yield Step("allow TIMESTAMP_NTZ", f"{self.alter} SET TBLPROPERTIES ({feature})")
 
     def _nullability(self) -> Iterator[Step]:
         for column in self.layout.shaped:
