@@ -17,6 +17,7 @@ from dkops_assets.bronze.stored_files import StoredFile
 from dkops_assets.bronze.unfilled_columns import takes_default
 from dkops_assets.contracts.table import Column
 from dkops_assets.contracts.types import STRING, TIMES, VARIANT, VOID
+from dkops_assets.formats.conversion import LONGEST_SAMPLE
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.json.parsing import JsonField, JsonObjects
 from dkops_assets.formats.matching import match_names
@@ -25,12 +26,11 @@ from dkops_assets.formats.records import Field
 from dkops_assets.formats.shapes import find_shape, join_shapes
 from dkops_assets.formats.signs import find_marks, find_orders
 from dkops_assets.formats.staged import Fault, FieldSummary
+from dkops_assets.formats.survey import settle_signs
 from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention, Misfit
 from dkops_assets.formats.values.reader import Typed, ValueReader, patterns_for
 from dkops_assets.formats.values.texts import json_object
 from dkops_assets.state.readings import FileReading, Readings
-
-_LONGEST_SAMPLE = 300
 
 
 class StoredRow(NamedTuple):
@@ -191,7 +191,7 @@ class RescuedFile:
         if column.name in self._plan.hidden:
             return rule, None
         shown = value if isinstance(value, str) else text
-        return rule, shown[:_LONGEST_SAMPLE]
+        return rule, shown[:LONGEST_SAMPLE]
 
     def _may_show_signs(self, position: int) -> bool:
         """Tell whether a column has values whose decimal mark or date order no setting gives."""
@@ -215,12 +215,12 @@ class RescuedFile:
         if position not in self._readers:
             column, signs = self._plan.columns[position], self._signs[position]
             marks, orders = self._all_signs()
-            mark = self._decimal or _settle(marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN)
-            order = self._date_order or _settle(orders, UNKNOWN)
+            mark = self._decimal or settle_signs(marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN)
+            order = self._date_order or settle_signs(orders, UNKNOWN)
             if column.data_type.is_number:
-                convention = Convention(mark=_settle(signs, mark))
+                convention = Convention(mark=settle_signs(signs, mark))
             else:
-                convention = Convention(mark, _settle(signs, order))
+                convention = Convention(mark, settle_signs(signs, order))
             self._readers[position] = ValueReader(self._plan.source, self._plan.time_zone, convention, column.format)
         return self._readers[position]
 
@@ -260,10 +260,3 @@ def _parse_or_none(text: str) -> Any:
         return decode_json(text)
     except InvalidJson:
         return None  # it shows no sign and no shape, and is a misfit once it is read
-
-
-def _settle(signs: Collection[str], if_silent: str) -> str:
-    """Return the mark or order that the signs show. Signs of both kinds settle nothing."""
-    if not signs:
-        return if_silent
-    return next(iter(signs)) if len(signs) == 1 else UNKNOWN
