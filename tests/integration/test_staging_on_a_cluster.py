@@ -16,7 +16,8 @@ from tests.support import DKOPS, read_table
 
 pytestmark = [pytest.mark.integration, pytest.mark.long]
 
-FILES, ROWS = 4, 60_000  # in each
+# The driver reads up to 512 KiB at the end of each table file, which has to be little beside the delivery.
+FILES, ROWS = 4, 150_000  # in each
 SMALL_CLUSTER = {"spark.sql.shuffle.partitions": "2", "spark.databricks.delta.snapshotPartitions": "1"}
 QUICK_START = {f"spark.{side}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for side in ("driver", "executor")}
 
