@@ -289,3 +289,12 @@ def test_the_ledger_keeps_deliveries_that_were_read_alike_as_one_span():
     assert [readings.of_delivery(number) for number in (6, 7, 1000)] == [(usual,), (other, usual), ()]
     varied = readings.with_deliveries({number: [FileReading((str(number),))] for number in range(1000, 2000)})
     assert len(varied.files) == 200 and varied.of_delivery(1999) and not varied.of_delivery(6)
+
+
+def test_a_table_gains_its_first_timestamp_without_a_zone(shop):
+    shop.bronze("f", "id LONG")
+    shop.land("f/1.json", jsonl({"id": 1, "at": "2026-01-02 03:04:05"}))
+    shop.run()
+    shop.bronze("f", "id LONG; at TIMESTAMP_NTZ")
+    shop.run()
+    assert shop.rows("bronze_f", "id at") == [(1, datetime.fromisoformat("2026-01-02 03:04:05"))]
