@@ -166,7 +166,7 @@ class _Judge:
             return records.selectExpr("*", f"{wanted} AS {_KEPT}")
         read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
         records = self._with_rescued(records, sorted(read - {name.lower() for name in records.columns}))
-        kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(rules_that_spoil(self._columns, read))}"
+        kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(rules_that_spoil(self._rules, read))}"
         if contract.source.tombstones == "delete" and TOMBSTONE not in read:
             kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
         return records.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")

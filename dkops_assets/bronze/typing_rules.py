@@ -29,10 +29,9 @@ def missing_rule(contract: IngestionContract, column: Column) -> Rule:
     return Rule(SCHEMA, column.name, "is null or absent, but is required", _action(contract, can_be_rescued=False))
 
 
-def rules_that_spoil(columns: Sequence[Column], names: set[str]) -> list[int]:
+def rules_that_spoil(rules: Sequence[Rule], names: set[str]) -> list[int]:
     """Return the numbers of the rules that leave one of these lower-case columns without its true value."""
-    positions = [position for position, column in enumerate(columns) if column.name.lower() in names]
-    return [UNREADABLE, *(fault.rule(position) for position in positions for fault in Fault)]
+    return [UNREADABLE, *(number for number, rule in enumerate(rules) if rule.subject.lower() in names)]
 
 
 def _action(contract: IngestionContract, can_be_rescued: bool) -> Action:

@@ -60,3 +60,13 @@ def test_a_masked_value_is_in_no_message(shop):
     outcome = shop.run(failing=["bronze_cards"])["bronze_cards"]
     assert "card: is not an INTEGER" in outcome.error
     assert "4111" not in repr(outcome)
+
+
+def test_the_filter_does_not_drop_a_record_whose_required_default_is_null(shop):
+    required = {"name": "town", "type": "STRING", "nullable": False, "default": "city"}
+    spec = [{"name": "id", "type": "LONG"}, {"name": "city", "type": "STRING"}, required]
+    shop.bronze("feed", spec, on_invalid="quarantine", filter="town != 'Lugo'")
+    shop.land("feed/1.json", '{"id":1,"city":"Soria"}\n{"id":2,"city":"Lugo"}\n{"id":3}\n')
+    shop.run()
+    assert shop.rows("bronze_feed", "id town") == [(1, "Soria")]
+    assert [row["_record"] for row in shop.quarantine("bronze_feed")] == ['{"id":3}']
