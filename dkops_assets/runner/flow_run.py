@@ -177,9 +177,8 @@ class FlowRun(TableRun):
             return
         self._require_storable(write)
         if self._is_migration_due and write.rows is not None and self.table and renames(self._layout, self.table):
-            write = replace(
-                write, rows=self.view().staging.keep(frame_of(write.rows))
-            )  # they may read the table's old names
+            kept_rows = self.view().staging.keep(frame_of(write.rows))  # they may read the table's old names
+            write = replace(write, rows=kept_rows)
         if self._follows_contract:
             self._migrate_for(write)
         if write == Write():

@@ -131,7 +131,10 @@ class TableRun(Run):
                 if quarantine:
                     self._compact_table(quarantine, "quarantine_files_compacted")
         except (DkopsError, OSError, ArrowException) as error:
-            self.outcome.warn(f"The write has landed, but small files could not be compacted: {error}")
+            cause = str(error)
+            if not isinstance(error, DkopsError) and self.engine.privacy.touches_hidden(self.entity):
+                cause = f"{type(error).__name__}. Its message is withheld, because it may quote protected values."
+            self.outcome.warn(f"The write has landed, but small files could not be compacted: {cause}")
 
     def _compact_table(self, table: Snapshot, detail: str) -> Snapshot:
         """Compact a table if that is due, and say so under this name in the details. Return the table afterwards."""

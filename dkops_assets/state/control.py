@@ -36,16 +36,15 @@ def record(engine: Engine, entity: Entity | Consumer, run_id: str, started_at: d
         *(outcome.rows_read, outcome.rows_written, outcome.rows_quarantined),
         *(started_at, datetime.now(UTC), engine.settings.redact(notes), entity.node.entity),
     )
+    row = dict(zip(_COLUMNS, values, strict=True))
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
-        is_compaction_due = append_record(
-            engine, control_place(engine), _COLUMNS, dict(zip(_COLUMNS, values, strict=True))
-        )
+        is_compaction_due = append_record(engine, control_place(engine), _COLUMNS, row)
         if is_compaction_due:
             _compact(engine, outcome)
 
 
 def _compact(engine: Engine, outcome: Outcome) -> None:
-    """The run is on record by now, so a failure is only a warning."""
+    """Join the control table's small files. The run is on record by now, so a failure is only a warning."""
     try:
         with engine.errors():
             compact_records(engine, control_place(engine))

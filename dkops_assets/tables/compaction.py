@@ -39,7 +39,7 @@ def compact(table: Snapshot) -> int:
     groups = choose_groups(table.files)
     if not groups:
         return 0
-    joinable = _groups_for_arrow(table)
+    joinable = _groups_for_arrow(table, groups)
     if joinable != groups and table.engine.started:
         largest = max(file.size for group in groups for file in group)
         return optimize_files_below(table, largest + 1)
@@ -97,16 +97,16 @@ def _balanced_groups(run: Group) -> Iterator[Group]:
     yield from _balanced_groups(run[largest + 1 :])
 
 
-def _groups_for_arrow(table: Snapshot) -> list[Group]:
-    """Choose among the files that can be copied without Spark."""
-    from dkops_assets.tables.parquet_files import is_read_alike  # a run that compacts nothing needs none of this
+def _groups_for_arrow(table: Snapshot, groups: list[Group]) -> list[Group]:
+    """Choose again among those files of the groups that can be copied without Spark. No other file is opened."""
+    from dkops_assets.tables.file_reading import is_read_alike  # a run that compacts nothing needs none of this
 
     if not is_writable(table):
         return []
-    types = table.types
+    candidates = {file.path for group in groups for file in group if file.has_plain_path and not file.has_deleted_rows}
 
     def may_join(file: DataFile) -> bool:
-        return file.has_plain_path and not file.has_deleted_rows and is_read_alike(table.path_of(file), types)
+        return file.path in candidates and is_read_alike(table, file)
 
     return choose_groups(table.files, may_join)
 

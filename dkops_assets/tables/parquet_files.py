@@ -1,4 +1,4 @@
-"""Writes Arrow batches as Parquet files that Spark reads as it would its own, and reads a table's files back.
+"""Writes Arrow batches as Parquet files that Spark reads as it would its own.
 
 The `deltalake` store and compaction use it to work without a JVM. Memory stays bounded however many rows and
 partitions there are: about two row groups are held at a time.
@@ -22,12 +22,10 @@ from dkops_assets.tables.data_files import partition_texts
 FILE_BYTES = 128 * 2**20  # on disk; a file ends with the row group that passes this
 BUFFER_BYTES = 32 * 2**20  # in memory, of one row group or of the rows that are sorted into partitions at once
 _BUFFER_BATCHES = 2000  # each batch costs memory of its own, however few rows it has
-_ROWS_READ_AT_ONCE = 16_384
 
 # Spark reads dates before 1582 by the calendar that this key implies. Without it, a setting of the reader decides.
-_SPARK_VERSION = "org.apache.spark.version"
-_GREGORIAN_SINCE = "3.1.0"
-_JULIAN_MARKS = (b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96")
+SPARK_VERSION_KEY = "org.apache.spark.version"
+GREGORIAN_SINCE = "3.1.0"
 
 Partition = tuple[str | None, ...]  # a value for each partition column, as a table's log spells it
 
@@ -51,43 +49,6 @@ def write_parquet_files(
         for partition, batch in _group_by_partition(conformed, split_by, folder):
             writer.write(partition, batch)
         return writer.finish()
-
-
-def read_batches(path: Path, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of a Parquet file in order, with all its columns or with those of the named ones that it has."""
-    # Arrow's default for INT96 timestamps, nanoseconds, ends in the year 2262.
-    file = pq.ParquetFile(
-        path, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-    )
-    with file:
-        yield from file.iter_batches(_ROWS_READ_AT_ONCE, columns=columns)
-
-
-def is_read_alike(path: Path, types: dict[str, Type]) -> bool:
-    """Tell whether Arrow reads the same values from a table's data file as Spark does.
-
-    It does not if old dates are in the Julian calendar, or if a STRUCT's fields are not named as the table's are.
-    """
-    footer = pq.read_metadata(path)
-    notes = footer.metadata or {}
-    writer_version = notes.get(_SPARK_VERSION.encode(), _GREGORIAN_SINCE.encode()).decode()
-    if writer_version < _GREGORIAN_SINCE or any(mark in notes for mark in _JULIAN_MARKS):
-        return False
-    wanted = {name.lower(): kind for name, kind in types.items()}
-    for field in footer.schema.to_arrow_schema():
-        kind = wanted.get(field.name.lower())
-        if kind and _field_names(field.type) != _field_names(arrow_type(kind)):
-            return False
-    return True
-
-
-def _field_names(kind: pa.DataType) -> list[object]:
-    """Return the names of the STRUCT fields inside a type, nested as they are."""
-    if pa.types.is_map(kind):
-        return [_field_names(kind.key_type), _field_names(kind.item_type)]
-    if pa.types.is_struct(kind):
-        return [(field.name, _field_names(field.type)) for field in kind]
-    return [_field_names(kind.field(index).type) for index in range(kind.num_fields)]
 
 
 def _schema_of(types: dict[str, Type]) -> pa.Schema:
@@ -263,7 +224,7 @@ class _FileWriter:
             store_schema=False,
             write_page_checksum=True,
         )
-        file.add_key_value_metadata({_SPARK_VERSION: _GREGORIAN_SINCE})
+        file.add_key_value_metadata({SPARK_VERSION_KEY: GREGORIAN_SINCE})
         return file
 
     def _close_file(self) -> None:

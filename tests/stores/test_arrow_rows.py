@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets import EngineError, TableReader
+from dkops_assets import EngineError, StateError, TableReader
 from dkops_assets.contracts.arrow_types import arrow_type
 from dkops_assets.contracts.types import STRING
 from dkops_assets.engine.session import Engine
@@ -18,6 +18,7 @@ from dkops_assets.state.options import RunOptions
 from dkops_assets.state.view import PlannedWrite
 from dkops_assets.tables import parquet_files
 from dkops_assets.tables.arrow_rows import ArrowRows
+from dkops_assets.tables.file_reading import read_batches
 from dkops_assets.tables.layout import quarantine_layout
 from dkops_assets.tables.quarantine import set_aside
 from dkops_assets.tables.salvage import finish_repair, salvage
@@ -227,3 +228,25 @@ def test_the_quarantine_is_created_and_cleared(shop):
     assert sorted(row["_record"] for row in shop.quarantine("bronze_feed")) == ["1", "3"]
     set_aside(feed.engine, feed.entity, None, "true")
     assert shop.quarantine("bronze_feed") == []
+
+
+@pytest.mark.parametrize(("end", "fault"), [(-8, r"is garbled\."), (60, "is garbled inside, so delete that file")])
+def test_a_damaged_file_that_would_lose_rows_is_named(shop, end, fault):
+    feed = Feed(shop)
+    feed.write(delivery(1, 1), delivery(2, 2))
+    path = feed.table().path_of(feed.table().files[0])
+    content = bytearray(path.read_bytes())
+    content[4:end] = bytes(len(content[4:end]))
+    path.write_bytes(content)
+    with pytest.raises(StateError, match=f"bronze_feed is damaged: .*{path.name} {fault}"):
+        feed.write(mode=Replace("_batch = 1"))
+    assert feed.table().version == 1
+
+
+def test_wide_rows_are_read_a_few_at_a_time(shop):
+    feed = Feed(shop)
+    rows = [{"id": id, "part": f"{id:0100000}"} for id in range(200)]
+    feed.write(rows)
+    batches = list(read_batches(feed.table(), feed.table().files[0]))
+    assert max(batch.nbytes for batch in batches) < 9 * 2**20
+    assert pa.Table.from_batches(batches).select(["id", "part"]).to_pylist() == rows

@@ -102,11 +102,23 @@ def test_a_failed_compaction_is_a_warning_and_the_write_stands(shop, eager):
     path.write_bytes(bytes(len(content)))
     outcome = feed.write(delivery(4, 4))
     assert (outcome.status, outcome.version) == ("written", 4)
-    assert "could not be compacted" in outcome.warnings[0]
+    assert f"could not be compacted: bronze_feed is damaged: {path} is garbled" in outcome.warnings[0]
 
     path.write_bytes(content)
     assert feed.write(delivery(5, 5)).details["files_compacted"] == 5
     assert feed.ids() == [1, 2, 3, 4, 5]
+
+
+def test_a_failed_compaction_quotes_no_partition_of_a_masked_table(shop, eager, monkeypatch):
+    def refuse(table, groups):
+        raise PermissionError(13, "Permission denied", f"{table.place.location}/part=secret")
+
+    monkeypatch.setattr(compaction, "join_files", refuse)
+    feed = Feed(shop, partitions=["part"])
+    monkeypatch.setattr(type(feed.engine.privacy), "touches_hidden", lambda *_: True)
+    outcomes = [feed.write(delivery(number, number, part="secret")) for number in (1, 2, 3, 4)]
+    [warning] = outcomes[-1].warnings
+    assert "PermissionError" in warning and "secret" not in warning
 
 
 def test_a_compaction_gives_way_to_another_writer(shop, monkeypatch):

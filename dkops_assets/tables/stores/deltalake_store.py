@@ -84,12 +84,12 @@ def append_columns(table: Snapshot, columns: Sequence[StoredColumn]) -> None:
 
 def join_files(table: Snapshot, groups: Sequence[Sequence[DataFile]]) -> None:
     """Replace each group of one partition's files by a file with the same rows, in one commit that changes no data."""
-    from dkops_assets.tables.parquet_files import read_batches
+    from dkops_assets.tables.file_reading import read_batches
 
     with staging_in(table) as folder:
         copies = []
         for group in groups:
-            batches = (batch for file in group for batch in read_batches(table.path_of(file)))
+            batches = (batch for file in group for batch in read_batches(table, file))
             copies += [(copy, group[-1]) for copy in stage_copies(table, batches, group[0].partition, folder)]
         # A copy keeps the time of its newest rows, since a new stream reads a table's files in the order of time.
         added = [
@@ -166,7 +166,7 @@ def _replacing_with_arrow(table: Snapshot, where: str, write: Write, folder: Pat
         return None
     added = _stage_new_rows(table, write, folder)
     for file in removal.mixed_files:
-        added += stage_copies(table, removal.staying_rows(table.path_of(file)), file.partition, folder)
+        added += stage_copies(table, removal.staying_rows(table, file), file.partition, folder)
     return _Change(added, [*removal.whole_files, *removal.mixed_files])
 
 

@@ -7,7 +7,6 @@ only compares integers, so Arrow gives exactly Spark's answer. Any other conditi
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +16,7 @@ from sqlglot import exp
 from dkops_assets.contracts.types import LONG
 from dkops_assets.graph.sql import BadSql, parse_expression
 from dkops_assets.tables.data_files import NUMBER_COLUMNS, DataFile
-from dkops_assets.tables.parquet_files import is_read_alike, read_batches
+from dkops_assets.tables.file_reading import is_read_alike, read_batches
 from dkops_assets.tables.snapshot import Snapshot
 
 _NUMBER = r"\d{1,18}"
@@ -36,9 +35,9 @@ class Removal:
     whole_files: list[DataFile]  # all their rows match
     mixed_files: list[DataFile]  # some of their rows stay
 
-    def staying_rows(self, path: Path) -> Iterator[pa.RecordBatch]:
+    def staying_rows(self, table: Snapshot, file: DataFile) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a mixed file that do not match."""
-        for batch in read_batches(path):
+        for batch in read_batches(table, file):
             yield batch.filter(pc.invert(_matches(self.condition, batch)))
 
 
@@ -54,16 +53,15 @@ def find_removal(table: Snapshot, where: str) -> Removal | None:
             continue
         if file.has_deleted_rows or not file.has_plain_path:
             return None
-        path = table.path_of(file)
         matching = total = 0
-        for batch in read_batches(path, columns):
+        for batch in read_batches(table, file, columns):
             matching += _matches(condition, batch).true_count
             total += batch.num_rows
         if matching == total:
             removal.whole_files.append(file)
         elif matching:
             # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
-            if table.has_change_feed or not is_read_alike(path, table.types):
+            if table.has_change_feed or not is_read_alike(table, file):
                 return None
             removal.mixed_files.append(file)
     return removal
