@@ -16,9 +16,12 @@ from dkops_assets.tables.compaction import FULL_BYTES, choose_groups, compact
 from dkops_assets.tables.data_files import DataFile
 from dkops_assets.tables.purge import purge
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.stores import deltalake_store
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Outcome
+from tests.erasure.searching import ANA, erase, is_at_rest, marked, traces
+from tests.faults.harness import Crash
 from tests.stores.test_arrow_rows import Feed, delivery, no_server  # noqa: F401
 from tests.support import jsonl, read_table
 
@@ -247,3 +250,64 @@ def test_int96_timestamps_are_copied_exactly_and_julian_ones_not_at_all(shop, sp
     assert compact(table) == 4
     stored = TableReader(spark, shop.project(), "bronze_feed").read().selectExpr("string(at)").collect()
     assert sorted(text for (text,) in stored) == sorted([times[1], *times])
+
+
+def load_three_of_four(shop):
+    """Land four files of one row each. The run that loads the last is to compact the table."""
+    shop.bronze("feed", "id LONG")
+    for number in (1, 2, 3, 4):
+        if number > 1:
+            shop.run()
+        shop.land(f"feed/{number}.json", jsonl({"id": number}))
+
+
+@pytest.mark.parametrize("step", ["_commit_actions", "join_files"])
+def test_a_kill_before_or_after_the_commit_of_a_compaction_is_no_change(shop, eager, monkeypatch, step):
+    def die_before(table, added, removed, *more):
+        if removed:
+            raise Crash
+        commit(table, added, removed, *more)
+
+    def die_after(*arguments):
+        deltalake_store.join_files(*arguments)
+        raise Crash
+
+    load_three_of_four(shop)
+    commit = deltalake_store._commit_actions
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        if step == "join_files":
+            patch.setattr(compaction, step, die_after)
+        else:
+            patch.setattr(deltalake_store, step, die_before)
+        shop.run()
+    assert is_at_rest(shop.run())
+    assert shop.rows("bronze_feed", "id") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("lost", ["the compaction's entry", "an earlier entry", "the joined file"])
+def test_a_repair_after_a_compaction_gives_each_row_once(shop, spark, eager, lost):
+    load_three_of_four(shop)
+    assert shop.run()["bronze_feed"].details["files_compacted"] == 4
+    log = Path(shop.location("bronze_feed"), "_delta_log")
+    paths = {
+        "the compaction's entry": log / f"{5:020}.json",
+        "an earlier entry": log / f"{2:020}.json",
+        "the joined file": Path(shop.delta("bronze_feed").file_uris()[0]),
+    }
+    paths[lost].write_bytes(b"")
+    shop.run(full_refresh=True)
+    assert shop.rows("bronze_feed", "id") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.long
+def test_an_erasure_reaches_the_files_that_a_compaction_replaced(shop, spark, eager, monkeypatch):
+    monkeypatch.setattr(compaction, "_CHECKPOINT_EVERY", 2)
+    shop.bronze("feed", [marked("who")])
+    for number, who in enumerate([ANA, "bo", "cy", "di"]):
+        shop.land(f"feed/{number}.json", jsonl({"who": who}))
+        outcome = shop.run()["bronze_feed"]
+    assert outcome.details["files_compacted"] == 4
+    erase(shop, "customer", ANA)
+    assert shop.rows("bronze_feed", "who") == [("bo",), ("cy",), ("di",)]
+    assert [path for path in traces(shop) if not path.endswith("feed/0.json")] == []
