@@ -92,7 +92,7 @@ def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
     conf = project_conf(project, project_jars(project))
     stay = _Stay(dev=warm_record.process_name(os.getpid()))
     with warm_record.record_lock(project.settings.home):
-        _start(project, conf, identity_of(java, conf), stay, verbose)
+        _start(project, conf, identity_of(project, java, conf), stay, verbose)
     os.environ[_DEV_VARIABLE] = stay.dev
     try:
         yield
@@ -144,7 +144,7 @@ def _find_or_start(
     may_start = bool(stay.idle_seconds or stay.dev)
     if not may_start and not _may_use(project.settings, warm_record.read_record(home)):
         return None
-    identity = identity_of(java, conf)
+    identity = identity_of(project, java, conf)
     with warm_record.record_lock(home):
         record = warm_record.read_record(home)
         connection = warm_record.connect(record) if record else None

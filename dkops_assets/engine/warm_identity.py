@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from dkops_assets.contracts.source import Source
 from dkops_assets.engine.jars import spark_home
 from dkops_assets.engine.java import Java
-from dkops_assets.graph.model import PythonFlow
+from dkops_assets.graph.model import Ingest, PythonFlow
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.options import all_variables
 
@@ -40,12 +41,16 @@ def passing_variables() -> dict[str, str]:
     return {name: value for name, value in all_variables().items() if _PASSING_VARIABLE.fullmatch(name)}
 
 
-def identity_of(java: Java, conf: dict[str, str]) -> str:
+def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
     """Return a digest that changes if a JVM started now, with the settings `conf`, could differ from an earlier one."""
     # Python reads the umask only by setting it, which would reach the files that other threads are writing.
     umask = subprocess.run(["/bin/sh", "-c", "umask"], capture_output=True, text=True, check=True).stdout
+    with_group = [source for source in _kafka_sources(project) if source.option("kafka.group.id")]
     parts = {
         "conf": conf,
+        # Spark keeps a consumer for each group and partition. It refuses to use one with other options, and then
+        # prints both sets, passwords too. A source that names no group gets a new one in each command.
+        "consumers": [[repr(source.kafka), source.options] for source in with_group],
         "variables": lasting_variables(),
         "programs": [os.path.realpath(java.program), java.build, sys.executable],
         "rights": [umask, os.getgid(), sorted(os.getgroups())],
@@ -57,7 +62,14 @@ def identity_of(java: Java, conf: dict[str, str]) -> str:
 def may_name_relative_paths(project: Project) -> bool:
     """Return whether the JVM's working directory can matter. Our own paths are all absolute."""
     has_python = any(isinstance(entity.producer, PythonFlow) for entity in project.graph.entities.values())
-    return has_python or bool(project.settings.environment.spark.conf)
+    has_kafka_options = any(source.options for source in _kafka_sources(project))  # such as a truststore's path
+    return has_python or has_kafka_options or bool(project.settings.environment.spark.conf)
+
+
+def _kafka_sources(project: Project) -> list[Source]:
+    producers = [entity.producer for entity in project.graph.entities.values()]
+    sources = [producer.contract.source for producer in producers if isinstance(producer, Ingest)]
+    return [source for source in sources if source.format == "kafka"]
 
 
 def _files_read_once(conf: dict[str, str]) -> list[Path]:

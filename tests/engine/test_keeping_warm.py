@@ -14,7 +14,7 @@ from dkops_assets.cli.terminal import CI_VARIABLES
 from dkops_assets.contracts.base import duration
 from dkops_assets.engine.conf import project_conf
 from dkops_assets.engine.java import Java
-from dkops_assets.engine.warm_identity import identity_of
+from dkops_assets.engine.warm_identity import identity_of, may_name_relative_paths
 from dkops_assets.engine.warm_record import FOLDER_PREFIX, Record, read_record, record_file, write_record
 
 ASK = "from dkops_assets.cli.terminal import is_persons_terminal; raise SystemExit(10 + is_persons_terminal())"
@@ -75,7 +75,7 @@ def test_an_engines_identity_follows_all_that_its_jvm_started_with(shop, monkeyp
 
     def is_new(build="17"):
         project = shop.project()
-        identity = identity_of(Java("/bin/java", build), project_conf(project, [jar]))
+        identity = identity_of(project, Java("/bin/java", build), project_conf(project, [jar]))
         seen.append(identity)
         return seen.count(identity) == 1
 
@@ -94,6 +94,24 @@ def test_an_engines_identity_follows_all_that_its_jvm_started_with(shop, monkeyp
     assert is_new()
     set_environment(shop, spark={"conf": {"spark.driver.memory": "1g"}})
     assert is_new()
+
+
+def kafka_project(shop, options):
+    source = {"path": None, "kafka": {"topic": "views"}, "options": options}
+    shop.write("dkops.yaml", {})
+    shop.bronze("views", "id LONG", "kafka", source, ingest_type="streaming")
+    return shop.project()
+
+
+@pytest.mark.parametrize(("group", "engines"), [({}, 1), ({"kafka.group.id": "shop"}, 2)])
+def test_a_named_consumer_group_gets_a_new_engine_when_its_options_change(shop, group, engines):
+    projects = [kafka_project(shop, group | {"kafka.ssl.key.password": password}) for password in ("old", "new")]
+    assert len({identity_of(project, Java("/bin/java", "17"), {}) for project in projects}) == engines
+
+
+def test_kafkas_options_may_name_a_file_in_the_working_directory(shop):
+    assert not may_name_relative_paths(kafka_project(shop, {}))
+    assert may_name_relative_paths(kafka_project(shop, {"kafka.ssl.truststore.location": "ca.pem"}))
 
 
 def test_a_stale_record_is_no_engine_and_its_spill_is_removed(shop):
