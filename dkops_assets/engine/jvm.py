@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGS_KEPT = 10
+_CANCEL_SECONDS = 2
 _STANDARD_ERROR = 2
 # The first lower() or upper() in a JVM waits for seconds while this class fills a table of all Unicode characters.
 _CASE_TABLES = "org.apache.spark.sql.catalyst.util.CollationAwareUTF8String"
@@ -86,11 +87,32 @@ def session_in(gateway: Any, conf: dict[str, str], changes_case: bool = False) -
             yield spark
         finally:
             with suppress(Py4JError, ConnectionError):  # it has died already
+                cancel_jobs(gateway)
+            with suppress(Py4JError, ConnectionError):
                 spark.stop()
     finally:
         # PySpark would keep the JVM, and give its class path to the next project.
         SparkContext._gateway = SparkContext._jvm = None
         SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
+
+
+def active_context(gateway: Any) -> Any:
+    """Return the JVM's own SparkContext object, or None if no Spark is running in it."""
+    context = getattr(getattr(gateway.jvm.org.apache.spark, "SparkContext$"), "MODULE$").getActive()
+    if not context.isDefined():
+        return None
+    return context.get()
+
+
+def cancel_jobs(gateway: Any) -> None:
+    """Tell all running tasks to end. Stopping a local Spark does not: they would run on for as long as the JVM."""
+    context = active_context(gateway)
+    if context is None:
+        return
+    context.cancelAllJobs()  # only queues the request, which a stop would drop
+    deadline = time.monotonic() + _CANCEL_SECONDS
+    while len(context.statusTracker().getActiveJobIds()) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 @contextmanager

@@ -4,8 +4,11 @@ import re
 import time
 from typing import Any
 
+from dkops_assets.engine.jvm import active_context, cancel_jobs
+
 _PATIENCE_SECONDS = 10
 _COMMANDS_OBJECT = re.compile(r"o\d+")  # py4j's name for an object that it holds for Python
+_WORKING_THREADS = ("stream execution thread", "Executor task launch")  # how their names start
 _SERVES_PYTHON = re.compile(r"py4j\.(ClientServer|Gateway)Connection\.run")
 
 
@@ -32,15 +35,15 @@ def reset_jvm(gateway: Any) -> bool:
 
 def _stop_work(gateway: Any) -> bool:
     """A killed command has lost its table locks, so its queries, streams and commits must not go on."""
-    contexts = getattr(getattr(gateway.jvm.org.apache.spark, "SparkContext$"), "MODULE$")
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         threads = _threads_of_command(gateway)
         for thread in threads:
             thread.interrupt()
-        context = contexts.getActive()
-        if context.isDefined():
-            context.get().stop()
+        context = active_context(gateway)
+        if context is not None:
+            cancel_jobs(gateway)
+            context.stop()
         elif not threads:
             return True
         time.sleep(0.02)
@@ -48,13 +51,13 @@ def _stop_work(gateway: Any) -> bool:
 
 
 def _threads_of_command(gateway: Any) -> list[Any]:
-    """Return the threads that run streams, or calls from any Python but this one."""
+    """Return the threads that run streams, tasks, or calls from any Python but this one."""
     jvm = gateway.jvm
     own_id = jvm.Thread.currentThread().getId()
     found = []
     for thread in jvm.Thread.getAllStackTraces().keySet().toArray():
         name = thread.getName()
-        if name.startswith("stream execution thread"):
+        if name.startswith(_WORKING_THREADS):
             found.append(thread)
         elif name.startswith("Thread-") and thread.getId() != own_id:
             stack = jvm.org.apache.commons.lang3.ArrayUtils.toString(thread.getStackTrace())

@@ -11,6 +11,8 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from dkops_assets.errors import EngineError
 
 _LOOK_SECONDS = 0.25
 _TURN_SECONDS = 10  # a command that has had the JVM for longer is not waited for: a new JVM costs about as much
+_RESET_SECONDS = 30  # a JVM that is not clean by then is killed
 _MOST_COMMANDS = 200  # each Spark leaves a little behind in its JVM
 
 
@@ -146,13 +149,24 @@ class Server:
                 send(connection, {"port": parameters.port, "secret": parameters.auth_token})
                 receive(connection)
                 self._busy_since = time.monotonic()  # the next command waits for the cleaning
-                if reset_jvm(own):
-                    return describe_defaults(own) == self._defaults
+                with self._killing_jvm_after(_RESET_SECONDS):
+                    if reset_jvm(own):
+                        return describe_defaults(own) == self._defaults
             print("The engine ends, as a command's work did not stop.", file=sys.stderr)
         except (Py4JError, ConnectionError) as error:
             print(f"The engine ends, as its JVM failed: {error!r}", file=sys.stderr)
         self._gateway.proc.kill()
         return False
+
+    @contextmanager
+    def _killing_jvm_after(self, seconds: float) -> Iterator[None]:
+        """Limit the time of the block. A call to a JVM that hangs returns only when that JVM ends."""
+        timer = threading.Timer(seconds, self._gateway.proc.kill)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _attached(self) -> Any:
         parameters = self._gateway.gateway_parameters

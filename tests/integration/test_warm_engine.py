@@ -45,6 +45,20 @@ def build(spark, bronze_o):
         return (row.id,)
     return spark.createDataFrame(bronze_o.rdd.map(wait), "n LONG")
 """
+ENDLESS_FLOW = """
+import pathlib, threading, time
+
+def build(spark, bronze_o):
+    def tell():
+        tracker = spark.sparkContext.statusTracker()
+        while not any(tracker.getStageInfo(stage).numActiveTasks for stage in tracker.getActiveStageIds()):
+            time.sleep(0.1)
+        time.sleep(1)
+        (pathlib.Path(__file__).parents[3] / "waiting").touch()
+    endless = spark.range(0, 10**14, 1, 1).selectExpr("max(hash(id))")
+    threading.Thread(target=tell, daemon=True).start()
+    endless.collect()
+"""
 
 
 @pytest.fixture
@@ -213,6 +227,21 @@ def test_an_engine_survives_ctrl_c_and_serves_commands_that_come_together(shop):
         list(pool.map(lambda _: on_terminal(shop, "run", "--full-refresh"), range(2)))
     assert shop.rows("gold_slow", "n") == [(1,), (2,)]
     assert processes_of(shop) == engine
+
+
+@pytest.mark.long
+def test_no_task_of_an_interrupted_or_killed_command_runs_on(shop):
+    shop.gold("endless", ["bronze_o"], "n LONG", python=ENDLESS_FLOW)
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with typed(shop, "run", "--select", "+gold_endless") as (process, screen):
+            wait_until((shop.root / "waiting").exists, "the task to start")
+            _, jvm = processes_of(shop)
+            process.send_signal(stop)
+            read_screen(screen)
+        (shop.root / "waiting").unlink()
+        wait_until(lambda: not status_of(shop)["busy"], "the engine to be free")
+        wait_until(lambda jvm=jvm: jvm.cpu_percent(1) < 10, "the JVM to rest", seconds=20)
+        assert not has_ended(jvm)
 
 
 @pytest.mark.long
