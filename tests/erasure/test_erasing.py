@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dkops_assets import TableReader, TableWriter
-from dkops_assets.bronze import delivery
+from dkops_assets.bronze import spark_verdicts
 from dkops_assets.errors import DkopsError
 from dkops_assets.runner import erasure, purging
 from dkops_assets.silver import history
@@ -272,8 +272,8 @@ def test_loading_stops_without_the_list_and_a_restored_lake_is_erased_again(shop
         shutil.copytree(folder, lake / folder.name)
     assert "1 row of erased subjects" in shop.run()["bronze_orders"].warnings[0]
 
-    monkeypatch.setattr(delivery, "SMALL_ROWS", 0)  # a large load is counted by its commit
-    shop.bronze("plain", [marked("customer")])
+    monkeypatch.setattr(spark_verdicts, "SMALL_ROWS", 0)  # a large load is counted by its commit
+    shop.bronze("plain", [marked("customer"), {"name": "more", "type": "VARIANT"}])  # which only Spark can write
     shop.land("plain/1.json", jsonl({"customer": ANA}, {"customer": "bo"}, {"customer": ANA}))
     loaded = shop.run()["bronze_plain"]
     assert (loaded.rows_read, loaded.rows_written, loaded.rows_erased) == (3, 1, 2)

@@ -17,6 +17,7 @@ from dkops_assets.formats.content.opening import opened_text
 from dkops_assets.formats.csv.layout import CsvLayout
 from dkops_assets.formats.csv.records import CsvRecord, CsvRows
 from dkops_assets.formats.csv.simple_lines import SimpleLines, split_simple_lines
+from dkops_assets.formats.csv.splitting import Quoted
 from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field, Records, unreadable_records
@@ -111,9 +112,8 @@ class _CsvReader:
 
     def _assemble(self, simple: SimpleLines | None, is_simple: np.ndarray, others: dict[int, CsvRecord]) -> Records:
         """Put the simple lines' records and the others together, in the order of their lines."""
-        no_cells = [""] * len(self._layout.names)
-        cells = list(zip(*(record.cells or no_cells for record in others.values()), strict=True))
-        columns = [pa.array(column, pa.string()) for column in cells or [()] * len(no_cells)]
+        by_column = list(zip(*map(self._cells_of, others.values()), strict=True)) or [()] * len(self._layout.names)
+        columns = [pa.array(cells, pa.string()) for cells in by_column]
         positions = np.array(list(others), np.int64)
         if simple and not others and is_simple.sum() == len(simple.positions):
             positions, columns = simple
@@ -134,6 +134,13 @@ class _CsvReader:
             lines=positions + self._first_line,
             likely_dot=self._layout.dialect.separator != ";",
         )
+
+    def _cells_of(self, record: CsvRecord) -> list[str]:
+        """Return a record's cells, with those of `null_values` empty unless they were quoted."""
+        cells, nulls = record.cells or [""] * len(self._layout.names), self._layout.dialect.nulls
+        if not nulls:
+            return cells
+        return ["" if cell.strip() in nulls and not isinstance(cell, Quoted) else cell for cell in cells]
 
     def _tidy(self, cells: pa.Array) -> pa.Array:
         """Apply the options that trim cells, and make the empty cells null."""

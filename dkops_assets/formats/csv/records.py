@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dkops_assets.formats.content.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
 from dkops_assets.formats.content.lines import decode_line, line_blocks
 from dkops_assets.formats.csv.layout import CsvLayout
-from dkops_assets.formats.csv.splitting import Quoted, Row, Splitter
+from dkops_assets.formats.csv.splitting import Row, Splitter
 
 HEADER_PADDING = '\ufeff" \t'  # files that were joined bring their byte order marks along
 
@@ -77,9 +77,6 @@ class CsvRows:
             return CsvRecord(None, text.rstrip("\r\n"), error)
         if self.order:
             cells = [cells[position] for position in self.order]
-        nulls = self._layout.dialect.nulls
-        if nulls:
-            cells = ["" if cell.strip() in nulls and type(cell) is not Quoted else cell for cell in cells]
         return CsvRecord(cells, text)
 
     def _follow_header(self, cells: list[str]) -> bool:
