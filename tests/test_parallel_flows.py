@@ -5,6 +5,7 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
+from dkops_assets.engine import connecting
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner import forecasting, parallel_flows
 from tests.orchestration.support import execute, key
@@ -42,6 +43,33 @@ def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(sho
     assert sorted(met) == [0, 1]
     assert shop.rows("silver_b", "id") == [(1,)]
     assert not list(shop.root.glob(".lake/*/silver/c"))
+
+
+def test_bronze_tables_load_while_spark_starts_for_a_reader(shop, spark, monkeypatch):
+    for name in "ab":
+        shop.bronze(name, "id LONG")
+        shop.land(f"{name}/1.json", jsonl({"id": 1}))
+        shop.silver(name, f"bronze_{name}", "id LONG")
+    shop.run("bronze_a", "bronze_b")  # creating a table asks a session that already exists for its defaults
+    for name in "ab":
+        shop.land(f"{name}/2.json", jsonl({"id": 2}))
+    open_session, materialize, loaded = connecting.open_session, parallel_flows.materialize, threading.Semaphore(0)
+
+    def counting(engine, entity, *rest):
+        outcome = materialize(engine, entity, *rest)
+        loaded.release()
+        return outcome
+
+    def opening_after_both_loads(*arguments):
+        monkeypatch.setattr(connecting, "open_session", open_session)
+        assert loaded.acquire(timeout=120) and loaded.acquire(timeout=120)
+        return open_session(*arguments)
+
+    monkeypatch.setattr(parallel_flows, "materialize", counting)
+    monkeypatch.setattr(connecting, "open_session", opening_after_both_loads)
+    assets = json.loads(shop.cli("run", "--json").stdout)["assets"]
+    assert [asset["status"] for asset in assets] == ["written"] * 4
+    assert shop.rows("silver_a", "id") == shop.rows("silver_b", "id") == [(1,), (2,)]
 
 
 def test_a_flow_waits_for_the_hand_written_asset_that_it_reads(shop, spark):
