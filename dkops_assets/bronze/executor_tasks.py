@@ -21,12 +21,12 @@ from urllib.parse import quote
 from xxhash import xxh3_64
 
 from dkops_assets.bronze.file_groups import Group, read_if_steady, stage_group
-from dkops_assets.bronze.worker_scratch import worker_scratch
 from dkops_assets.contracts.placeholders import Secrets
 from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.formats.content.streams import digest_of
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.storage.files import Storage
+from dkops_assets.storage.scratch_folder import scratch_folder
 
 PERMIT = "_permit"  # a file in the staging folder, which is there for as long as the run wants the tasks' output
 # Another release of one of these may read a file otherwise, or misread the plan.
@@ -112,7 +112,7 @@ def _probe(storage: Storage, job: Job, group: Group) -> Report:
     try:
         results = [read_if_steady(storage, file, lambda stream: len(stream.read(1))) for _, file in group]
         if job.folder:
-            with worker_scratch() as scratch:
+            with scratch_folder() as scratch:
                 (scratch / "probe").touch()
                 if not _is_wanted(storage, job) or _hand_in(storage, job, scratch) is None:
                     return Report(obstacle=_NO_PERMIT)
@@ -127,7 +127,7 @@ def _stage(storage: Storage, job: Job, group: Group) -> Report:
     assert job.plan
     if not _is_wanted(storage, job):
         return Report(obstacle=_NO_PERMIT)
-    with worker_scratch() as scratch:
+    with scratch_folder() as scratch:
         results = stage_group(storage, job.plan, group, scratch)
         parts = _hand_in(storage, job, scratch)
     if parts is None:

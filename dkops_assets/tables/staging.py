@@ -14,6 +14,7 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Key
 from dkops_assets.storage.files import spark_path
+from dkops_assets.storage.scratch_folder import scratch_folder
 from dkops_assets.tables.lock import discard_lock, locked
 
 if TYPE_CHECKING:
@@ -52,17 +53,19 @@ class Staging:
             Path(folder).mkdir(parents=True)
             yield Path(folder)
             return
-        with tempfile.TemporaryDirectory(prefix="dkops-") as temporary:
-            yield Path(temporary)
-            self.engine.storage.upload_tree(Path(temporary), folder)
+        with scratch_folder() as temporary:
+            yield temporary
+            self.engine.storage.upload_tree(temporary, folder)
 
     @contextmanager
     def on_this_disk(self) -> Iterator[Path]:
         """A folder for files that Spark never sees."""
-        parent = self.folder if self.is_on_disk else None
-        if parent:
-            Path(parent).mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="dkops-", dir=parent) as folder:
+        if not self.is_on_disk:
+            with scratch_folder() as temporary:
+                yield temporary
+            return
+        Path(self.folder).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="dkops-", dir=self.folder) as folder:
             yield Path(folder)
 
     def keep(self, frame: DataFrame) -> DataFrame:

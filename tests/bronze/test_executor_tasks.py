@@ -14,7 +14,6 @@ import pytest
 from dkops_assets.bronze.executor_tasks import PERMIT, Job, TaskError, pack, run_task, unpack
 from dkops_assets.bronze.file_groups import count_threads, split_evenly, split_for_tasks, stage_on_threads
 from dkops_assets.bronze.placement import choose_placement
-from dkops_assets.bronze.worker_scratch import worker_scratch
 from dkops_assets.contracts.source import Source
 from dkops_assets.contracts.table import Column
 from dkops_assets.engine.session import Engine
@@ -22,6 +21,7 @@ from dkops_assets.errors import ContractError, EngineError
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staging import Stager
 from dkops_assets.storage.files import FileInfo, Storage
+from dkops_assets.storage.scratch_folder import scratch_folder
 
 MB = 2**20
 COLUMNS = (Column(name="id", type="LONG"),)
@@ -155,15 +155,27 @@ def test_a_failure_quotes_neither_records_nor_keys(job, worker_disk, monkeypatch
 
 KILLED_TASK = """
 import os, signal
-from dkops_assets.bronze.worker_scratch import worker_scratch
-with worker_scratch() as folder:
+from dkops_assets.storage.scratch_folder import scratch_folder
+with scratch_folder() as folder:
     (folder / "rows").write_text("Ana")
     os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
-def test_a_killed_task_leaves_nothing_on_its_worker(worker_disk):
-    assert subprocess.run([sys.executable, "-c", KILLED_TASK], check=False).returncode == -signal.SIGKILL
+# It dies before anything is uploaded, so the bucket is never reached.
+KILLED_COMMAND = """
+import os, signal
+from dkops_assets.tables.staging import Staging
+with Staging(None, "s3://lake/staging").local("s3://lake/staging/1") as folder:
+    (folder / "rows").write_text("Ana")
+    assert folder.is_relative_to(os.environ["SPARK_LOCAL_DIRS"])
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.parametrize("script", [KILLED_TASK, KILLED_COMMAND], ids=["task", "command"])
+def test_a_killed_process_leaves_no_record_on_its_disk(worker_disk, script):
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
     deadline = time.monotonic() + 60
     while list(worker_disk.iterdir()):
         assert time.monotonic() < deadline
@@ -171,9 +183,9 @@ def test_a_killed_task_leaves_nothing_on_its_worker(worker_disk):
 
 
 def test_a_task_removes_what_a_power_cut_left_but_not_what_is_in_use(worker_disk):
-    left = worker_disk / "dkops-task-old/files"
+    left = worker_disk / "dkops-scratch-old/files"
     left.mkdir(parents=True)
     (left / "rows").write_text("Ana")
-    with worker_scratch() as first, worker_scratch():
+    with scratch_folder() as first, scratch_folder():
         assert first.is_dir()
         assert not left.parent.exists()

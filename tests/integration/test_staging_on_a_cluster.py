@@ -106,7 +106,7 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
         assert (len(rows), {row["note"][0] for row in rows}) == (FILES * ROWS, {"b"})
 
         assert staged_files() == []
-        wait_until(lambda: not list(worker_disk.glob("**/dkops-task-*")), "the worker's disk to be clean")
+        wait_until(lambda: not list(worker_disk.glob("**/dkops-scratch-*")), "the worker's disk to be clean")
         assert proxy.counted_bytes + sum_task_results(events) < 0.05 * 2 * size
     assert files_with("ExecutorLostFailure", events)
     assert files_with(s3.options["secret"], events, shop.root / ".dkops") == []

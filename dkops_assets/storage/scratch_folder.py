@@ -1,7 +1,7 @@
-"""Gives a Spark task a folder on its worker's disk, which goes even if the task is killed.
+"""Gives a process a folder on its own disk for copies of records, which goes even if the process is killed.
 
-`executor_tasks` unpacks and types records there. No run can reach a worker's disk later to erase them, and Spark kills
-tasks as a matter of course: the slower of two attempts, and all those of a job that has failed.
+Spark's tasks stage files there, and so does a command whose lake is in a bucket. An erasure cannot reach those disks
+later, and Spark kills tasks as a matter of course: the slower of two attempts, and all those of a job that has failed.
 """
 
 import os
@@ -16,20 +16,20 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-_PREFIX = "dkops-task-"
-# Its standard input ends when the task's process closes it, or dies in whatever way.
+_PREFIX = "dkops-scratch-"
+# Its standard input ends when the owning process closes it, or dies in whatever way.
 _REMOVER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
 @contextmanager
-def worker_scratch() -> Iterator[Path]:
-    """Give an empty folder that only this user can open. Those that dead tasks have left are removed first."""
+def scratch_folder() -> Iterator[Path]:
+    """Give an empty folder that only this user can open. Those that dead processes have left are removed first."""
     parent = Path(os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir())
     _remove_abandoned(parent)
     folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
     remover = [sys.executable, "-I", "-S", "-c", _REMOVER, str(folder)]
     with subprocess.Popen(remover, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
-        folder.mkdir(mode=0o700)
+        folder.mkdir(mode=0o700, parents=True)
         with FileLock(folder / "lock"):
             (folder / "files").mkdir()  # only now, so that a folder that has it and is not locked is abandoned
             yield folder / "files"
@@ -37,7 +37,7 @@ def worker_scratch() -> Iterator[Path]:
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Remove the folders of tasks that died together with their remover, as in a power cut."""
+    """Remove the folders of processes that died together with their remover, as in a power cut."""
     for folder in list(parent.glob(f"{_PREFIX}*")):
         # It may be in use, be another user's, or be going already.
         with suppress(Timeout, PermissionError, FileNotFoundError):
