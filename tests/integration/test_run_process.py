@@ -66,7 +66,8 @@ def test_commands_that_start_together_share_one_history_and_say_an_engine_error_
     shop = Shop(tmp_path / "shop")
     shop.write("dkops.yaml", {"environments": {"local": {"spark": {"jars_dir": "no_such_jars"}}}})
     for name in "abc":
-        shop.bronze(name, "id LONG")
+        shop.bronze(name, "id LONG", filter="id > 0")  # which takes Spark
+        shop.land(f"{name}/1.json", '{"id": 1}')
     for process in [start(shop) for _ in range(3)]:
         stdout, stderr = process.communicate(timeout=300)
         assert [asset["status"] for asset in json.loads(stdout)["assets"]] == ["failed"] * 3
