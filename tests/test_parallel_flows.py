@@ -27,7 +27,7 @@ def by_dagster(shop):
 @pytest.mark.parametrize("run", [by_command, by_dagster])
 def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(shop, spark, monkeypatch, run):
     for name in "abc":
-        shop.bronze(name, "id LONG")
+        shop.bronze(name, "id LONG", filter="id > 0")  # which starts Spark, without which no flows overlap
         shop.land(f"{name}/1.json", jsonl({"id": "bad" if name == "c" else 1}))
     for name in "bc":
         shop.silver(name, f"bronze_{name}", "id LONG")
