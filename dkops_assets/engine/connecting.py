@@ -96,10 +96,12 @@ def _borrowed(project: Project, spark: SparkSession) -> Iterator[SparkSession]:
         if (current := spark.conf.get(key, None)) != (value := written.get(key, default)):
             before[key] = current
             spark.conf.set(key, value)
+    # Made now, as the block may end only when Python exits and has already emptied this module.
+    unless_stopped_by_its_owner = suppress(*gateway_errors(), PySparkException, ConnectionError)
     try:
         yield spark
     finally:
-        with suppress(*gateway_errors(), PySparkException, ConnectionError):  # its owner has stopped it
+        with unless_stopped_by_its_owner:
             for key, previous in before.items():
                 if previous is None:
                     spark.conf.unset(key)
