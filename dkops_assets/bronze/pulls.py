@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.reading import report_placement, stage_in_folder
@@ -17,7 +18,7 @@ from dkops_assets.contracts.ingestion import IngestionContract
 from dkops_assets.contracts.table import MAX_COLUMNS
 from dkops_assets.contracts.types import VARIANT, VOID, Type, quote_name
 from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import json_of
+from dkops_assets.engine.sql import json_of, rebuilt_struct
 from dkops_assets.errors import DataError, StateError
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.pull_layout import ERROR, TEXT, PullLayout, field_column, is_handed_as_json
@@ -99,11 +100,7 @@ def _with_times_as_numbers(value: str, kind: Type, depth: int = 0) -> str:
     if kind.kind == "TIMESTAMP":
         return f"unix_micros({value})"
     if kind.kind == "STRUCT":
-        fields = (
-            f"{_with_times_as_numbers(f'{value}.{quote_name(name)}', inner, depth)} AS {quote_name(name)}"
-            for name, inner in kind.fields
-        )
-        return f"CASE WHEN {value} IS NOT NULL THEN struct({', '.join(fields)}) END"
+        return rebuilt_struct(value, kind, partial(_with_times_as_numbers, depth=depth))
     key, item = f"__key{depth}", f"__item{depth}"
     plain_item = _with_times_as_numbers(item, kind.element, depth + 1)
     if kind.kind == "ARRAY":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ from dkops_assets.bronze.placement import Placement
 from dkops_assets.contracts.types import BOOLEAN, INTEGER, LONG, STRING, VARIANT, Type, parse_type, quote_name
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import rebuilt_struct
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import (
     FAULTS,
@@ -115,11 +117,7 @@ def _with_variants(value: str, kind: Type, depth: int = 0) -> str:
     if kind == VARIANT:
         return f"parse_json({value})"
     if kind.kind == "STRUCT":
-        fields = (
-            f"{_with_variants(f'{value}.{quote_name(name)}', inner, depth)} AS {quote_name(name)}"
-            for name, inner in kind.fields
-        )
-        return f"CASE WHEN {value} IS NOT NULL THEN struct({', '.join(fields)}) END"
+        return rebuilt_struct(value, kind, partial(_with_variants, depth=depth))
     item = _with_variants(f"__item{depth}", kind.element, depth + 1)
     if kind.kind == "ARRAY":
         return f"transform({value}, __item{depth} -> {item})"

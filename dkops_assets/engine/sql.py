@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from dkops_assets.contracts.types import Type, quote_name
 
@@ -44,6 +44,12 @@ def is_one_of(text: str, words: Iterable[str]) -> str:
 def let(name: str, value: str, body: str) -> str:
     """Computes a value once, however often the body uses it."""
     return f"transform(array({value}), {name} -> {body})[0]"
+
+
+def rebuilt_struct(value: str, kind: Type, convert: Callable[[str, Type], str]) -> str:
+    """Return SQL for a STRUCT with each field converted. `convert` gets a field's SQL and type. A null stays null."""
+    fields = (f"{convert(f'{value}.{quote_name(name)}', inner)} AS {quote_name(name)}" for name, inner in kind.fields)
+    return f"CASE WHEN {value} IS NOT NULL THEN struct({', '.join(fields)}) END"
 
 
 def null_of(kind: Type) -> str:
