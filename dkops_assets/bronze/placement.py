@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -52,8 +51,7 @@ def _has_cluster(engine: Engine) -> bool:
     """Tell whether Spark's tasks run anywhere but on this machine's cores."""
     if engine.settings.on_databricks:
         return True
-    has_server = engine.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
-    if engine.has_session or has_server or _has_active_session():
+    if engine.has_running_spark or _has_active_session():
         return _is_server_elsewhere(engine.spark) or not is_local(engine.spark.conf.get("spark.master", None) or "")
     return not is_local(master_of(engine.project))
 

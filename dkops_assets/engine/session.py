@@ -1,6 +1,7 @@
 """A project's Spark session and storage. Spark is started or reached only when it is first needed."""
 
 import atexit
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -48,9 +49,10 @@ class Engine:
         return self._spark is not None
 
     @property
-    def has_session(self) -> bool:
-        """Whether Spark is running for this engine already, so that using it starts no JVM."""
-        return self._spark is not None or self._given is not None
+    def has_running_spark(self) -> bool:
+        """Whether this engine has a session or a Connect server already, so that using Spark starts no JVM."""
+        has_server = self.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
+        return self._spark is not None or self._given is not None or bool(has_server)
 
     @property
     def spark(self) -> "SparkSession":

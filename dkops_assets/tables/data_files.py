@@ -117,7 +117,7 @@ def partition_texts(values: Any) -> list[str | None]:
 
 
 def partition_folder(values: Mapping[str, str | None]) -> str | None:
-    """As Spark names it, with a last slash. None if it would need escaping, or be too long."""
+    """Return a partition's folder, like `day=2026-03-01/`. None if its name would need escaping, or be too long."""
     pairs = [(name, NULL_FOLDER if value is None else value) for name, value in values.items()]
     if NULL_FOLDER in values.values() or not all(_UNESCAPED.fullmatch(text) for pair in pairs for text in pair):
         return None

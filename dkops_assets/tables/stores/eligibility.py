@@ -93,8 +93,7 @@ def _can_remove_with_arrow(table: Snapshot, where: str) -> bool:
 
 def _has_default_properties(engine: Engine) -> bool:
     """Tell whether Spark would give a new table properties of its own. No JVM is started to find out."""
-    has_server = engine.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
-    if not (engine.has_session or has_server):
+    if not engine.has_running_spark:
         return False
     return any(key.startswith(_SESSION_DEFAULTS) for key in engine.spark.conf.getAll)
 
