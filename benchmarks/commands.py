@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import psutil
 
-from dkops_assets.engine.class_archive import no_build
+from dkops_assets.engine.jvm.class_archive import no_build
 
 _SAMPLE_SECONDS = 0.2
 # The caller's variables that would choose another engine or environment, or keep an engine from staying warm.

@@ -18,7 +18,7 @@ from benchmarks.commands import BenchmarkError
 from benchmarks.results import format_table, read_results, store_result
 from benchmarks.sides import Dkops, DltWithDbt, Floor, Limit
 from dkops_assets import DkopsError
-from dkops_assets.engine.jars import fetch, jars_for
+from dkops_assets.engine.jvm.jars import fetch, jars_for
 
 WORKLOADS = {
     "csv": workloads.measure_csv,

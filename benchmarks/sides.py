@@ -20,7 +20,7 @@ from benchmarks.data import format_day
 from benchmarks.folders import build_once, copy_lake, digest_files, discard, read_stamp
 from dkops_assets import load_project
 from dkops_assets.engine.conf import LOOPBACK, project_conf
-from dkops_assets.engine.jars import project_jars
+from dkops_assets.engine.jvm.jars import project_jars
 from dkops_assets.storage.files import Storage
 
 _HERE = Path(__file__).resolve().parent

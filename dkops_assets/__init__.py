@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dkops_assets.orchestration.component import DkopsProjectComponent
     from dkops_assets.orchestration.definitions import build_definitions
     from dkops_assets.orchestration.resources import DeltaIOManager, SparkResource
-    from dkops_assets.runner.writer import TableWriter
+    from dkops_assets.runner.table_writer import TableWriter
     from dkops_assets.tables.reader import TableReader
 
 __all__ = [
@@ -38,7 +38,7 @@ _HOMES = {
     "DeltaIOManager": "orchestration.resources",
     "SparkResource": "orchestration.resources",
     "TableReader": "tables.reader",
-    "TableWriter": "runner.writer",
+    "TableWriter": "runner.table_writer",
 }
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from dkops_assets.contracts.types import INTEGER_BITS, VOID, Type
+from dkops_assets.contracts.types.spark_types import INTEGER_BITS, VOID, Type
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import ContractError, DataError, did_you_mean
-from dkops_assets.governance.evaluate import evaluate, of_domain
+from dkops_assets.governance.evaluation import evaluate, of_domain
 from dkops_assets.graph.model import Entity, Key, Promote, PythonFlow, SqlFlow, input_named
 from dkops_assets.graph.project import inspect_project, load_project
-from dkops_assets.graph.technical import BATCH, FILE_ID, LOAD, ROW, technical_columns
+from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, ROW, technical_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -50,7 +50,7 @@ def run_flow(
     """
     from dkops_assets.engine.session import Engine
     from dkops_assets.gold.frames import flow_frame
-    from dkops_assets.validation.conform import conform
+    from dkops_assets.validation.frame_fit import conform
 
     project = load_project(project_dir, env)
     flow = project.entity(entity)
@@ -76,7 +76,7 @@ def run_flow(
 
 def _promoted(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFrame"]) -> Any:
     """Silver reads tables, so the given rows become tables in scratch space."""
-    from dkops_assets.runner.preview import rebuilt, with_rows
+    from dkops_assets.operations.scratch_build import rebuilt, with_rows
     from dkops_assets.tables.staging import scratch
 
     with scratch(engine) as staging:

@@ -2,7 +2,7 @@
 
 import random
 
-from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.graph.project import inspect_project
 from tests.support import Shop
 

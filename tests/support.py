@@ -119,9 +119,9 @@ class Shop:
 
     def run(self, *names, day=1, failing=(), **options):
         """Materializes the named entities, or all, without Dagster. Returns their outcomes by name."""
+        from dkops_assets.runner.export_run import publish
         from dkops_assets.runner.materialize import materialize
-        from dkops_assets.runner.publishing import publish
-        from dkops_assets.state.options import RunOptions
+        from dkops_assets.state.run_options import RunOptions
 
         self.allow_gold_from_bronze()
         engine, outcomes = self.engine(), {}

@@ -7,18 +7,18 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
-from dkops_assets.bronze.streams import _describe_pull, cloud_files_options
-from dkops_assets.contracts.source import Source
+from dkops_assets.bronze.streams.planner import _describe_pull, cloud_files_options
+from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.project import inspect_project
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.options import RunOptions
-from dkops_assets.tables.layout import layout_of, quarantine_layout
-from dkops_assets.tables.migrate import pending_steps
+from dkops_assets.state.run_options import RunOptions
+from dkops_assets.tables.schema.layout import layout_of, quarantine_layout
+from dkops_assets.tables.schema.migration import pending_steps
+from dkops_assets.tables.schema.steps import table_steps
+from dkops_assets.tables.schema.unity_catalog import Access, access_steps, direct_grants, mask_of, rows_in_schema
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
-from dkops_assets.tables.steps import table_steps
-from dkops_assets.tables.unity import Access, access_steps, direct_grants, mask_of, rows_in_schema
 
 TABLE = "`ct_bronze`.`shop`.`orders`"
 ALTER = f"ALTER TABLE {TABLE}"

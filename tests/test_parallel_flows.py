@@ -5,9 +5,10 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from dkops_assets.engine import connecting
+from dkops_assets.engine import connection as connecting
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner import forecasting, parallel_flows
+from dkops_assets.runner import parallel_flows
+from dkops_assets.runner import work_estimate as forecasting
 from tests.orchestration.support import execute, key
 from tests.support import jsonl
 

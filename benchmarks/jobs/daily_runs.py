@@ -12,9 +12,9 @@ from pathlib import Path
 
 from dkops_assets import load_project
 from dkops_assets.engine.conf import project_conf, small_query_conf
-from dkops_assets.engine.jars import project_jars
-from dkops_assets.engine.jvm import jvm_session
-from dkops_assets.orchestration.execution import Execution
+from dkops_assets.engine.jvm.jars import project_jars
+from dkops_assets.engine.jvm.process import jvm_session
+from dkops_assets.orchestration.local.execution import Execution
 
 order = json.loads(sys.argv[1])
 project = load_project(".")

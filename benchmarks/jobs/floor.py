@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from dkops_assets.engine.jvm import jvm_session
+from dkops_assets.engine.jvm.process import jvm_session
 
 order = json.loads(sys.argv[1])
 name = order["name"]

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from dkops_assets.bronze.changed_files import ChangedFiles, find_changed_files, prepare_comparison
-from dkops_assets.bronze.landing import Listing, arrival, list_landing, walk_landing
-from dkops_assets.bronze.moved_files import refuse_suspected_moves
-from dkops_assets.bronze.numbering import Numbering
-from dkops_assets.bronze.reloads import files_to_reload
-from dkops_assets.bronze.replacing import ledger_of
-from dkops_assets.bronze.rowless_deliveries import note_rowless_deliveries
-from dkops_assets.bronze.skipped import LISTED, report_skipped
+from dkops_assets.bronze.landing.changed_files import ChangedFiles, find_changed_files, prepare_comparison
+from dkops_assets.bronze.landing.listing import Listing, arrival, list_landing, walk_landing
+from dkops_assets.bronze.landing.moved_files import refuse_suspected_moves
+from dkops_assets.bronze.landing.skipped_files import LISTED, report_skipped
+from dkops_assets.bronze.ledger.numbering import Numbering
+from dkops_assets.bronze.ledger.rowless_deliveries import note_rowless_deliveries
+from dkops_assets.bronze.repairs.reloads import files_to_reload
+from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.errors import ContractError, DataError
 from dkops_assets.graph.model import Ingest
-from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.validation.verdict import listed
@@ -45,7 +45,7 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         due = changed.due
         view = yield PlannedWrite(None, ledger, compact=not due)
         for files in split_into_batches(due, max(limit, 1)):
-            from dkops_assets.bronze.loading import load_batch  # an idle run needs none of this
+            from dkops_assets.bronze.batch_load import load_batch  # an idle run needs none of this
 
             view = yield from load_batch(view, ingest.contract, listing, files, numbering)
         if due:
@@ -67,7 +67,7 @@ def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         if ledger.batch and not listing.growing:
             view.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
     elif not listing.growing and (found.due or found.lost):
-        from dkops_assets.bronze.loading import load_batch
+        from dkops_assets.bronze.batch_load import load_batch
 
         lacks_parts = bool(found.retracted) or _has_broken_part(listing, ledger)
         whole = not listing.unfinished and (not lacks_parts or source.snapshot == "latest_file")
@@ -112,7 +112,7 @@ def _refuse_unreachable_keys(view: TableView[Ledger], listing: Listing) -> None:
 
 
 def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
-    from dkops_assets.bronze.loading import reload_batch
+    from dkops_assets.bronze.batch_load import reload_batch
 
     listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds)
     _refuse_delta_table(view, ingest, listing)

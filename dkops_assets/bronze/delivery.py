@@ -3,25 +3,25 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from dkops_assets.bronze.arrow_verdicts import judge_in_arrow
-from dkops_assets.bronze.columns import delivered_columns, known_columns
-from dkops_assets.bronze.file_readings import reading_of
-from dkops_assets.bronze.primary_keys import can_check_key
-from dkops_assets.bronze.provenance import Provenance
-from dkops_assets.bronze.reading_plan import plan_reading
-from dkops_assets.bronze.renames import Renames
-from dkops_assets.bronze.spark_verdicts import has_sql, judge_in_spark, snapshot_breaches
-from dkops_assets.bronze.staged_delivery import Member, StagedDelivery
-from dkops_assets.bronze.verdicts import Verdicts
-from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.contracts.table import Column
-from dkops_assets.contracts.types import STRING, TIMES
+from dkops_assets.bronze.ledger.file_readings import reading_of
+from dkops_assets.bronze.staging.columns import delivered_columns, known_columns
+from dkops_assets.bronze.staging.provenance import Provenance
+from dkops_assets.bronze.staging.reading_plan import plan_reading
+from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
+from dkops_assets.bronze.verdicts.in_arrow import judge_in_arrow
+from dkops_assets.bronze.verdicts.in_spark import has_sql, judge_in_spark, snapshot_breaches
+from dkops_assets.bronze.verdicts.model import Verdicts
+from dkops_assets.bronze.verdicts.primary_keys import can_check_key
+from dkops_assets.bronze.verdicts.renamed_columns import Renames
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.spark_types import STRING, TIMES
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
-from dkops_assets.formats.matching import match_names, undeclared_names
-from dkops_assets.graph.technical import RESCUED, technical_columns
-from dkops_assets.state.ledger import Entry, Ledger
-from dkops_assets.state.readings import FileReading
+from dkops_assets.formats.columns.name_matches import match_names, undeclared_names
+from dkops_assets.graph.technical_columns import RESCUED, technical_columns
+from dkops_assets.state.ledger.model import Entry, Ledger
+from dkops_assets.state.ledger.readings import FileReading
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.screening import account, key_results
 from dkops_assets.tables.write import Mode, Replace, Write

@@ -1,8 +1,8 @@
 """Finds how Silver reads a Bronze table. An idle run asks too, so this stands apart from the code that loads."""
 
-from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.graph.model import Promote
-from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 
 

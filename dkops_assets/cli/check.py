@@ -9,7 +9,7 @@ import click
 
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.finding import Finding
-from dkops_assets.governance.evaluate import domain_named, evaluate, of_domain
+from dkops_assets.governance.evaluation import domain_named, evaluate, of_domain
 from dkops_assets.graph.project import Project
 
 
@@ -42,8 +42,8 @@ def check_command(invocation: Invocation, domain: str | None, against: str | Non
 
 
 def _changes(invocation: Invocation, project: Project, ref: str, domain: str | None) -> list[Finding]:
-    from dkops_assets.governance.changes import breaking_changes
-    from dkops_assets.governance.history import project_at
+    from dkops_assets.governance.breaking_changes import breaking_changes
+    from dkops_assets.governance.git_history import project_at
 
     chosen = project.graph.domains.get(domain or "")
     with project_at(project, ref, chosen.folder if chosen else project.settings.root) as past:

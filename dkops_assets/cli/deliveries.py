@@ -5,13 +5,13 @@ from dataclasses import asdict, astuple
 
 import click
 
-from dkops_assets.bronze.retraction import Request
+from dkops_assets.bronze.repairs.retraction import Request
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.runner.deliveries import list_deliveries, retract
+from dkops_assets.operations.deliveries import list_deliveries, retract
 from dkops_assets.validation.rules import rows
 from dkops_assets.validation.verdict import listed
 

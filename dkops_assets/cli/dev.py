@@ -12,12 +12,12 @@ import click
 from dkops_assets.cli.check import finding_line
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.errors import DkopsError
-from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.graph.discovery import contract_files, flow_files
 from dkops_assets.graph.project import Project
 
 if TYPE_CHECKING:
-    from dkops_assets.orchestration.dev import DevServer
+    from dkops_assets.orchestration.local.dev_server import DevServer
 
 
 @command("dev")
@@ -27,8 +27,8 @@ def dev_command(invocation: Invocation, port: int) -> None:
     project = invocation.load_for_running()
     _print_findings(invocation, project)
     with suppress(KeyboardInterrupt), _interrupted_once(), ExitStack() as started:
-        from dkops_assets.engine.warm import warm_engine
-        from dkops_assets.orchestration.dev import dev_server, reserved
+        from dkops_assets.engine.warm.client import warm_engine
+        from dkops_assets.orchestration.local.dev_server import dev_server, reserved
 
         started.enter_context(reserved(project.settings, port))
         invocation.note("Starting Spark and Dagster...")

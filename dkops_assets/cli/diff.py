@@ -8,9 +8,9 @@ import click
 
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
-from dkops_assets.exports.comparing import FileDifference
-from dkops_assets.runner.diff import diff
-from dkops_assets.runner.file_diff import diff_files
+from dkops_assets.exports.comparison import FileDifference
+from dkops_assets.operations.diff import diff
+from dkops_assets.operations.file_diff import diff_files
 
 
 @command("diff")

@@ -3,7 +3,7 @@
 import click
 
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.engine.warm_record import engine_status, format_seconds, stopping_engine
+from dkops_assets.engine.warm.record import engine_status, format_seconds, stopping_engine
 
 
 @click.group("engine")

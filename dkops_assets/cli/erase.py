@@ -10,8 +10,8 @@ from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.documents import MAX_BYTES, Unreadable, decoded
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DataError
-from dkops_assets.runner.erasure import erase
-from dkops_assets.runner.erasure_request import ErasureRequest
+from dkops_assets.operations.erasure.procedure import erase
+from dkops_assets.operations.erasure.request import ErasureRequest
 
 
 @command("erase", on_error={"tables": [], "not_erased": []})

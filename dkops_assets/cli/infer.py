@@ -8,16 +8,16 @@ from typing import Any
 
 import click
 
+from dkops_assets.authoring.inference.proposal import Proposal, propose
+from dkops_assets.authoring.json_schema import schema_file, schema_files
+from dkops_assets.authoring.starter import create_file
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.cli.new_contracts import chosen_domain, domain_option, require_free
-from dkops_assets.contracts.json_schema import schema_file, schema_files
 from dkops_assets.contracts.names import entity_name, snake_case
 from dkops_assets.contracts.settings import is_url, resolve_path
-from dkops_assets.contracts.starter import create_file
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
-from dkops_assets.inference.proposal import Proposal, propose
 from dkops_assets.storage.files import Storage
 
 

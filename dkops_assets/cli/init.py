@@ -3,9 +3,9 @@
 import shlex
 from pathlib import Path
 
+from dkops_assets.authoring.starter import IGNORED, start_project
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.settings import is_project
-from dkops_assets.contracts.starter import IGNORED, start_project
 from dkops_assets.errors import ContractError
 
 

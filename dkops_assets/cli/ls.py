@@ -1,7 +1,7 @@
 """`dkops ls`."""
 
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.evaluation import evaluate
 
 
 @command("ls")

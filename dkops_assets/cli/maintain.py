@@ -10,9 +10,8 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.subjects import upstream_first
-from dkops_assets.runner.maintain import maintain
-from dkops_assets.runner.plan import is_managed_here
-from dkops_assets.runner.purging import has_data, purge_all
+from dkops_assets.operations.erasure.purge import has_data, purge_all
+from dkops_assets.operations.maintenance import maintain
 
 
 @command("maintain", on_error={"tables": []})
@@ -23,7 +22,11 @@ def maintain_command(call: Invocation, names: tuple[str, ...], purge: bool) -> i
     project, tables = call.load(), []
     with closing(Engine(project, verbose=call.verbose)) as engine:
         every = upstream_first(project.graph) if purge else project.graph.listed.values()
-        entities = [entity for entity in list(map(project.entity, names)) or every if is_managed_here(engine, entity)]
+        entities = [
+            entity
+            for entity in list(map(project.entity, names)) or every
+            if engine.project.graph.is_managed_here(entity)
+        ]
         for key, message, failed in _purged(call, engine, entities) if purge else _maintained(engine, entities):
             call.say(f"{key.entity}: {message.removeprefix(f'{key.entity}: ')}")
             tables.append({**key._asdict(), "failed": failed, "message": call.redact(message)})

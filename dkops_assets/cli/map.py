@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.governance.map.describe import describe
+from dkops_assets.governance.map.description import describe
 from dkops_assets.governance.map.mermaid import as_mermaid
 from dkops_assets.governance.map.page import as_page
 

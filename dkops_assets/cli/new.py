@@ -6,21 +6,21 @@ from pathlib import Path
 
 import click
 
+from dkops_assets.authoring.derived_contracts import gold_flow, promotion, silver_table
+from dkops_assets.authoring.domains import with_domain
+from dkops_assets.authoring.starter import create_file
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.cli.new_contracts import as_yaml, chosen_domain, domain_option, require_free, write_contracts
 from dkops_assets.contracts.documents import Unreadable, read_text
+from dkops_assets.contracts.models.strategies import TRAITS, StrategyName
 from dkops_assets.contracts.names import entity_name, underscored
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS
-from dkops_assets.contracts.starter import create_file
-from dkops_assets.contracts.strategies import TRAITS, StrategyName
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.discovery import holds_contracts
 from dkops_assets.graph.model import Key
-from dkops_assets.graph.questions import entities_read
-from dkops_assets.graph.sql import BadSql, parse_query
-from dkops_assets.inference.domains import with_domain
-from dkops_assets.inference.downstream import gold_flow, promotion, silver_table
+from dkops_assets.graph.sql.parser import BadSql, parse_query
+from dkops_assets.graph.sql.read_only_queries import entities_read
 
 
 @click.group("new")

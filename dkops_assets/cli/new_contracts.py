@@ -9,13 +9,13 @@ from typing import Any
 import click
 import yaml
 
+from dkops_assets.authoring.json_schema import schema_file, schema_files
+from dkops_assets.authoring.starter import create_file
 from dkops_assets.cli.check import finding_line
 from dkops_assets.cli.invocation import Invocation
 from dkops_assets.contracts.finding import CONTRACT
-from dkops_assets.contracts.json_schema import schema_file, schema_files
-from dkops_assets.contracts.starter import create_file
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.graph.model import Domain, Key
 from dkops_assets.graph.project import Project
 

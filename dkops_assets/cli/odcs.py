@@ -5,15 +5,15 @@ from pathlib import Path
 import click
 import yaml
 
+from dkops_assets.authoring.odcs.documents import read_contract
+from dkops_assets.authoring.odcs.exporter import as_document
+from dkops_assets.authoring.odcs.importer import Importer
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.cli.new_contracts import as_yaml, chosen_domain, domain_option, require_free, write_contracts
 from dkops_assets.contracts.names import TIERS, entity_name
 from dkops_assets.errors import ContractError
-from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.graph.model import Key
-from dkops_assets.odcs.exporting import as_document
-from dkops_assets.odcs.importing import Importer
-from dkops_assets.odcs.validating import read_contract
 
 
 @click.group("odcs")

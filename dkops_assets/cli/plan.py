@@ -10,14 +10,13 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, EngineError
-from dkops_assets.governance.evaluate import current_report
+from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.plan import (
+from dkops_assets.operations.plan import (
     TablePlan,
     apply,
     auto_loader_options,
     drop_warnings,
-    is_managed_here,
     plan,
     unclaimed_tables,
 )
@@ -65,7 +64,7 @@ def apply_command(call: Invocation, names: tuple[str, ...], drops: tuple[str, ..
 
 def _chosen(engine: Engine, names: Sequence[str]) -> list[Entity]:
     entities = list(map(engine.project.entity, names)) or engine.project.graph.listed.values()
-    return [entity for entity in entities if is_managed_here(engine, entity)]
+    return [entity for entity in entities if engine.project.graph.is_managed_here(entity)]
 
 
 def _reaches_workspace(call: Invocation, engine: Engine) -> bool:

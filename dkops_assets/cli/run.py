@@ -17,7 +17,7 @@ from dkops_assets.graph.model import CONSUMERS, Key
 from dkops_assets.validation.outcome import Outcome
 
 if TYPE_CHECKING:
-    from dkops_assets.orchestration.execution import RunReport
+    from dkops_assets.orchestration.local.execution import RunReport
 
 
 @command("run", on_error={"assets": []})
@@ -34,8 +34,8 @@ def run_command(
         invocation.note("\n".join([f"{domain} and its readers cannot run:", *map(str, errors), ""]))
     progress = _Progress(invocation)
     with _quiet(invocation.verbose):
-        from dkops_assets.orchestration.execution import Execution
-        from dkops_assets.orchestration.selection import BadSelection
+        from dkops_assets.orchestration.local.execution import Execution
+        from dkops_assets.orchestration.local.selection import BadSelection
 
         try:
             execution = Execution(project, select, progress.observe, invocation.verbose)

@@ -6,11 +6,11 @@ from datetime import UTC
 import click
 
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
-from dkops_assets.governance.evaluate import evaluate
-from dkops_assets.graph.technical import ARRIVAL, BATCH, hidden_columns
+from dkops_assets.governance.evaluation import evaluate
+from dkops_assets.graph.technical_columns import ARRIVAL, BATCH, hidden_columns
 from dkops_assets.state.masks import may_show_masked
 from dkops_assets.tables.reader import existing_table
 from dkops_assets.tables.snapshot import open_table

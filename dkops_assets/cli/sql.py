@@ -13,7 +13,7 @@ from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import row_json
 from dkops_assets.exports.lines import csv_header, csv_line, value_text
-from dkops_assets.runner.asking import answer
+from dkops_assets.operations.query import answer
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner.plan import unclaimed_tables
-from dkops_assets.runner.status import Status, statuses_of
+from dkops_assets.operations.plan import unclaimed_tables
+from dkops_assets.operations.status import Status, statuses_of
 
 
 @command("status", on_error={"tables": []})

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from dkops_assets.contracts.loading import Loader
+from dkops_assets.contracts.loader import Loader
+from dkops_assets.contracts.models.project import Environment, ProjectFile
 from dkops_assets.contracts.placeholders import Placeholders, Secrets
-from dkops_assets.contracts.project import Environment, ProjectFile
 from dkops_assets.errors import ContractError, did_you_mean
 
 _PROJECT_FILES = ("dkops.yaml", "dkops.yml", "dkops.json")

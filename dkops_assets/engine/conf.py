@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dkops_assets.engine import needs
+from dkops_assets.engine import connectors as needs
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.files import spark_path
 from dkops_assets.storage.options import hadoop_options

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import Type, from_schema_json, quote_name
+from dkops_assets.contracts.types.spark_types import Type, from_schema_json, quote_name
 from dkops_assets.engine.sql import all_of, null_of
 from dkops_assets.errors import SchemaError
 

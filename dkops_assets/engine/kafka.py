@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from dkops_assets.contracts.options import option_value
+from dkops_assets.contracts.models.reader_options import option_value
+from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.settings import Settings
-from dkops_assets.contracts.source import Source
 from dkops_assets.errors import ContractError, EngineError, did_you_mean
 
 _PATIENCE_SECONDS = 15

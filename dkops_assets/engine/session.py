@@ -13,7 +13,7 @@ from dkops_assets.background import in_background
 from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.errors import ContractError, DkopsError, EngineError
-from dkops_assets.governance.evaluate import start_review
+from dkops_assets.governance.evaluation import start_review
 from dkops_assets.governance.privacy import FlowCodeError, Privacy
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.graph.project import Project
@@ -61,7 +61,7 @@ class Engine:
             if self._failure:
                 raise self._failure
             if self._spark is None:
-                from dkops_assets.engine.connecting import open_session
+                from dkops_assets.engine.connection import open_session
 
                 try:
                     with self.errors():
@@ -90,7 +90,7 @@ class Engine:
         if not self.has_purged:
             self._closing.close()
             return
-        from dkops_assets.engine.warm_record import erasing_traces
+        from dkops_assets.engine.warm.record import erasing_traces
 
         self.has_purged = False
         with erasing_traces(self.settings):
@@ -117,7 +117,7 @@ class Engine:
                 raise
             message = explain(error, masked)
             if self.started and _LASTING_FAILURE.search(message):
-                from dkops_assets.engine.warm_record import retire_engine
+                from dkops_assets.engine.warm.record import retire_engine
 
                 retire_engine(self.settings)
             raise EngineError(self.settings.redact(message)) from error

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.contracts.types.spark_types import Type, quote_name
 
 # Spark's default JSON cuts times to milliseconds and leaves out nulls.
 _EXACT_JSON = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import json_of, literal
 
 FORMULA = r"(?=[\t\r]|\s*[=+\-@])"  # at the start of a text that a spreadsheet would run

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
-from dkops_assets.contracts.flow import PATH_COLUMN
+from dkops_assets.contracts.models.flow import PATH_COLUMN
 from dkops_assets.errors import DataError
 
 MOST_FILES = 10_000  # of one export

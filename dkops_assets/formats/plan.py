@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
-from dkops_assets.formats.pull_layout import PullLayout
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.formats.pulls.layout import PullLayout
 
 CELLS_OF_A_BATCH = 2_000_000
 _FEWEST_COLUMNS = 16  # as staging adds columns of its own

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dkops_assets.contracts.types import STRING, Type
+from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.values.model import Map, Moment, Struct
 

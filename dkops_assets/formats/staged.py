@@ -7,7 +7,7 @@ of a file is one row, also one that is invalid.
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.types.spark_types import Type
 
 FILE_INDEX = "__file"  # the file's position in its delivery
 POSITION = "__row"  # the record's position in its file, from 0; above MEMBER_SHIFT, its member's in an archive

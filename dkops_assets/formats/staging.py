@@ -10,21 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkops_assets.background import results_in_order
+from dkops_assets.formats.columns.conversion import Converter
+from dkops_assets.formats.columns.path_values import captured_values, folder_values
+from dkops_assets.formats.columns.survey import Decisions, Survey
 from dkops_assets.formats.content.archives import Contents, unpacked
 from dkops_assets.formats.content.streams import private_copy, size_of
-from dkops_assets.formats.conversion import Converter
 from dkops_assets.formats.file_format import FileFormat, list_names
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.output import RowFile, StagedOutput
-from dkops_assets.formats.path_values import captured_values, folder_values
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.pull_layout import PullLayout
-from dkops_assets.formats.pulls import read_pull
+from dkops_assets.formats.pulls.layout import PullLayout
+from dkops_assets.formats.pulls.reader import read_pull
 from dkops_assets.formats.records import Records, unreadable_records
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, StagedFile, StagedMember
-from dkops_assets.formats.survey import Decisions, Survey
-from dkops_assets.graph.technical import RESCUED
+from dkops_assets.graph.technical_columns import RESCUED
 
 _PATH_MISMATCH = "its path does not match source.columns_from_path. Rename it, or correct that pattern"
 

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import view_of
 from dkops_assets.errors import ContractError
-from dkops_assets.gold.python import call_flow
+from dkops_assets.gold.python_flows import call_flow
 from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow, input_named
-from dkops_assets.graph.sql import Query, Read
+from dkops_assets.graph.sql.parser import Query, Read
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

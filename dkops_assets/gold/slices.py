@@ -9,15 +9,15 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.types import TIMESTAMP, Type, quote_name
+from dkops_assets.contracts.types.spark_types import TIMESTAMP, Type, quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import all_of, any_of, enclosed, hash_of, literal, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.graph.technical import KEY_HASH
+from dkops_assets.graph.technical_columns import KEY_HASH
 from dkops_assets.state.cursors import GoldCursor, ReadVersion
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.pinned import Pinned
+from dkops_assets.tables.inputs import Pinned
 from dkops_assets.tables.snapshot import ARRIVED, Snapshot, open_table
 from dkops_assets.validation.casts import as_partition_value
 

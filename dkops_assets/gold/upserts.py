@@ -1,4 +1,4 @@
-"""Decides what becomes of the stored keys that a flow's result lacks. `gold/flow.py` calls it before each write.
+"""Decides what becomes of the stored keys that a flow's result lacks. `gold/planner.py` calls it before each write.
 
 An upsert may keep such keys. No input can give their rows back, so neither a run nor a rebuild drops them unasked.
 """
@@ -10,14 +10,14 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.sql import null_of
 from dkops_assets.errors import DataError
 from dkops_assets.graph.commands import drop_command, full_refresh_command
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import GONE, Merge, Replace, Write
 from dkops_assets.validation.rules import rows

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Final
 
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.names import loose
-from dkops_assets.contracts.table import Column
 from dkops_assets.governance.review import Review
 from dkops_assets.graph.model import Entity, Ingest, Key, Promote
-from dkops_assets.graph.technical import RAW_VALUE, RESCUED, technical_columns
+from dkops_assets.graph.technical_columns import RAW_VALUE, RESCUED, technical_columns
 
 if TYPE_CHECKING:
-    from dkops_assets.graph.lineage import Lineage
+    from dkops_assets.graph.sql.lineage import Lineage
 
 RULE: Final = "mask_inherited"
 _RAW_COLUMNS = (RESCUED, RAW_VALUE, "_kafka_key")

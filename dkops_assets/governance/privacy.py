@@ -10,14 +10,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from dkops_assets.contracts.flow import PATH_COLUMN
+from dkops_assets.contracts.models.flow import PATH_COLUMN
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.masks import raw_columns
 from dkops_assets.governance.review import Review
-from dkops_assets.graph.exporting import path_of
+from dkops_assets.graph.exports import path_of
 from dkops_assets.graph.model import Consumer, Entity, Key
-from dkops_assets.graph.sql import names_read
-from dkops_assets.graph.technical import column_names, hidden_columns
+from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.technical_columns import column_names, hidden_columns
 
 _PRIVATE_CLASSES = ("confidential", "restricted")
 _VALUE_IN_PATH = r"[\w.~%-]+"  # an export percent-encodes every other character

@@ -10,15 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.loading import Field
+from dkops_assets.contracts.loader import Field
 from dkops_assets.contracts.names import TIERS
-from dkops_assets.governance.unloaded import UnreadableContracts
+from dkops_assets.governance.unreadable_contracts import UnreadableContracts
 from dkops_assets.governance.waivers import Waivers
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
 
 if TYPE_CHECKING:
-    from dkops_assets.graph.lineage import Lineage
+    from dkops_assets.graph.sql.lineage import Lineage
 
 Subject = Entity | Consumer | Flow
 
@@ -99,7 +99,7 @@ class Review:
         if not isinstance(subject, Entity):
             return None
         if subject.key not in self._lineages:
-            from dkops_assets.graph.lineage import trace
+            from dkops_assets.graph.sql.lineage import trace
 
             self._lineages[subject.key] = trace(self.graph.entities, subject)
         return self._lineages[subject.key]

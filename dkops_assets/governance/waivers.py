@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
 
+from dkops_assets.contracts.models.policy import Waiver
 from dkops_assets.contracts.names import underscored
-from dkops_assets.contracts.policy import Waiver
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project

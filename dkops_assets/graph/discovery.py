@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of
-from dkops_assets.contracts.loading import Loader
+from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS, Settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Domain

@@ -1,10 +1,10 @@
 """Which of a Silver table's columns its strategy fills, belong to an exploded line, or keep their previous value."""
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.contracts.table import TableKeys
-from dkops_assets.graph.sql import has_window, names_read
-from dkops_assets.graph.technical import IS_DELETED, technical_columns
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.models.table import TableKeys
+from dkops_assets.graph.sql.parser import has_window, names_read
+from dkops_assets.graph.technical_columns import IS_DELETED, technical_columns
 
 
 def filled_by_strategy(table: TableKeys, contract: IngestionContract) -> set[str]:

@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.flow import Export, FlowInput, FlowOutput
-from dkops_assets.contracts.ingestion import IngestionContract
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.models.flow import Export, FlowInput, FlowOutput
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.names import underscored
 from dkops_assets.contracts.settings import Settings
-from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import quote_name
-from dkops_assets.graph.sql import Query
+from dkops_assets.contracts.types.spark_types import quote_name
+from dkops_assets.graph.sql.parser import Query
 
 CONSUMERS = "consumers/"
 
@@ -241,6 +241,17 @@ class Graph:
         sources = (self.known[key] for key in reader.upstream if key in self.known)
         own = [reader] if isinstance(reader, Entity) else []
         return sorted({name for entity in (*own, *sources) for name in entity.table.masked})
+
+    def is_managed_here(self, entity: Entity) -> bool:
+        """Tell whether this project looks after an entity's table.
+
+        It does for the tables of its own flows, and for those of its domains' table contracts that
+        have no flow, which hand-written code fills.
+        """
+        if not entity.external:
+            return True
+        has_no_flow = entity.file == entity.table_file and not entity.output
+        return (entity.paused or has_no_flow) and not self.domains[entity.key.domain].external
 
     def touches_masks(self, reader: Entity | Consumer) -> bool:
         return bool(self.masked_around(reader))

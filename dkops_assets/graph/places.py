@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.settings import Settings, is_url, resolve_path
-from dkops_assets.contracts.table import TableKeys
 from dkops_assets.graph.model import Key, Place
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.documents import SUFFIXES
 from dkops_assets.contracts.finding import Finding
-from dkops_assets.contracts.loading import Loader
-from dkops_assets.contracts.policy import Policy
+from dkops_assets.contracts.loader import Loader
+from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.build import build_graph
+from dkops_assets.graph.builder import build_graph
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from dkops_assets.contracts.models.subjects import type_at
 from dkops_assets.contracts.names import loose, signs
-from dkops_assets.contracts.subjects import type_at
-from dkops_assets.contracts.types import Type
-from dkops_assets.graph.copies import Copy, Tidying, tidyings_of
-from dkops_assets.graph.lineage import Lineage, trace
+from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.graph.model import Entity, Graph, Key, Promote, SqlFlow
-from dkops_assets.graph.technical import column_names
+from dkops_assets.graph.sql.copies import Copy, Tidying, tidyings_of
+from dkops_assets.graph.sql.lineage import Lineage, trace
+from dkops_assets.graph.technical_columns import column_names
 
 
 @dataclass(frozen=True, order=True)

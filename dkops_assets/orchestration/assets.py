@@ -10,6 +10,7 @@ import dagster as dg
 from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key
+from dkops_assets.operations.table_sample import glance
 from dkops_assets.orchestration.names import checks_of
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, DeltaIOManager, RunResource
 from dkops_assets.orchestration.results import (
@@ -23,8 +24,7 @@ from dkops_assets.orchestration.results import (
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import check_specs
 from dkops_assets.runner.checks import check_stored, refusing_checks
-from dkops_assets.runner.glance import glance
-from dkops_assets.runner.publishing import publish
+from dkops_assets.runner.export_run import publish
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
 Body = Callable[[dg.AssetExecutionContext], Iterator[Any]]

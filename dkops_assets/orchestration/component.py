@@ -5,8 +5,8 @@ import os
 import dagster as dg
 from pydantic import BaseModel, Field
 
+from dkops_assets.authoring.starter import start_project
 from dkops_assets.contracts.settings import is_project
-from dkops_assets.contracts.starter import start_project
 from dkops_assets.orchestration.definitions import build_definitions
 
 

@@ -11,13 +11,13 @@ from dkops_assets.collector import collector_paused
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.project import Project, load_for_running
-from dkops_assets.orchestration.alerts import alert_sensor
 from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
 from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
-from dkops_assets.orchestration.monitoring import freshness_sensor, governance_sensor
 from dkops_assets.orchestration.resources import IO_MANAGER, RUN, SPARK, DeltaIOManager, RunResource, SparkResource
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.sensors import delivery_sensor, landing_sensor
+from dkops_assets.orchestration.sensors.alerts import alert_sensor
+from dkops_assets.orchestration.sensors.check_sensors import freshness_sensor, governance_sensor
+from dkops_assets.orchestration.sensors.delivery_sensors import delivery_sensor, landing_sensor
 from dkops_assets.orchestration.specs import consumer_spec, source_spec, table_spec
 
 

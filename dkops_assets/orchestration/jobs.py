@@ -9,10 +9,10 @@ import dagster as dg
 from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.operations.maintenance import maintain
 from dkops_assets.orchestration.names import distinct
 from dkops_assets.orchestration.resources import SCHEDULE_TAG, SPARK
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.runner.maintain import maintain
 
 
 def asset_jobs(scope: Scope) -> Iterator[Any]:

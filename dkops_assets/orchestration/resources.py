@@ -22,13 +22,13 @@ from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names
 from dkops_assets.orchestration.results import check_evaluation, outcome_metadata
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.runner.execute import execute, refuse
-from dkops_assets.runner.handwritten import plan_frame, plan_stream
+from dkops_assets.runner.gate import execute, refuse
+from dkops_assets.runner.handwritten_writes import plan_frame, plan_stream
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.parallel_flows import Options, ParallelFlows
 from dkops_assets.runner.table_run import Planner, TableRun
-from dkops_assets.runner.writer import require_writable, upsert_by
-from dkops_assets.state.options import RunOptions
+from dkops_assets.runner.table_writer import require_writable, upsert_by
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import TableReader
 from dkops_assets.tables.write import Append, Replace
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome

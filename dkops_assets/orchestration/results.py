@@ -12,7 +12,7 @@ from dkops_assets.governance.review import output_field
 from dkops_assets.graph.commands import quarantine_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.runner.glance import Glance
+from dkops_assets.operations.table_sample import Glance
 from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome
 
 

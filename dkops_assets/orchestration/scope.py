@@ -6,8 +6,8 @@ from functools import cached_property
 
 from dagster import AssetKey
 
-from dkops_assets.contracts.flow import FlowOutput
-from dkops_assets.governance.evaluate import current_report
+from dkops_assets.contracts.models.flow import FlowOutput
+from dkops_assets.governance.evaluation import current_report
 from dkops_assets.governance.report import Report
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
 from dkops_assets.graph.project import Project

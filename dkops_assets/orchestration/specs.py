@@ -6,16 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from dkops_assets.contracts.base import duration
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.table import Column
+from dkops_assets.contracts.models.base import duration
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.report import Report
-from dkops_assets.graph.exporting import path_of
-from dkops_assets.graph.lineage import column_lineage
+from dkops_assets.graph.exports import path_of
+from dkops_assets.graph.flows.recipe import recipe_of
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.recipe import recipe_of
-from dkops_assets.graph.technical import technical_columns
+from dkops_assets.graph.sql.lineage import column_lineage
+from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
 from dkops_assets.orchestration.resources import IO_MANAGER
 from dkops_assets.runner.checks import refusing_checks, up_to_date_name

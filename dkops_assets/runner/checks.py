@@ -6,21 +6,21 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from dkops_assets.contracts.base import duration
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.models.base import duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import names as quoted
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.feed_columns import live_rows
 from dkops_assets.graph.model import Entity, Ingest
-from dkops_assets.graph.technical import FILE_ID, LOAD, VALID_FROM
+from dkops_assets.graph.technical_columns import FILE_ID, LOAD, VALID_FROM
 from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.layout import layout_of
-from dkops_assets.tables.pinned import parent_frames
+from dkops_assets.tables.inputs import parent_frames
+from dkops_assets.tables.schema.layout import layout_of
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.casts import same_shape

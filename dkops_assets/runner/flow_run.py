@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from dkops_assets.bronze.restoration import check_deleted_table
+from dkops_assets.bronze.repairs.restoration import check_deleted_table
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
@@ -14,8 +14,8 @@ from dkops_assets.graph.model import Entity, Key
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.runner.rebuild import pending_rebuild
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.ledger import Ledger
-from dkops_assets.state.moves import (
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.moved_tables import (
     find_move,
     left_behind,
     perform_move,
@@ -23,18 +23,18 @@ from dkops_assets.state.moves import (
     stored_location,
     stored_place,
 )
-from dkops_assets.state.options import RunOptions
 from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import BRONZE, Disagreement, check_quarantine, committed_view, kind_of, recovered
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.arrow_rows import frame_of
-from dkops_assets.tables.layout import Layout
-from dkops_assets.tables.migrate import pending_steps, register, replace_table
+from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.quarantine import set_aside
+from dkops_assets.tables.schema.layout import Layout
+from dkops_assets.tables.schema.migration import pending_steps, register, replace_table
+from dkops_assets.tables.schema.steps import leftover_columns, renames
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
-from dkops_assets.tables.steps import leftover_columns, renames
 from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
 from dkops_assets.tables.stores.store import Store
 from dkops_assets.tables.write import Replace, Transaction, Write

@@ -5,11 +5,11 @@ from dataclasses import replace
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.checks import checks_fingerprint, freshness, governance, table_checks, up_to_date
-from dkops_assets.runner.erased_tables import keep_erased_out
-from dkops_assets.runner.execute import execute, findings_of
+from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
+from dkops_assets.runner.gate import execute, findings_of
 from dkops_assets.runner.kinds import flow_kind
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
 

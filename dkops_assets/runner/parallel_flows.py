@@ -8,9 +8,9 @@ from threading import Event
 from dkops_assets.background import in_background
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Ingest, Key, PythonFlow
-from dkops_assets.runner.forecasting import forecast
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.state.options import RunOptions
+from dkops_assets.runner.work_estimate import forecast
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
 _EARLY = 2  # flows that run beside the one whose step it is

@@ -5,7 +5,7 @@ from typing import Any
 
 from dkops_assets.runner.kinds import flow_kind
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.steps import Step
+from dkops_assets.tables.schema.steps import Step
 
 
 @dataclass(frozen=True)

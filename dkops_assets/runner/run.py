@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Consumer, Entity
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
 

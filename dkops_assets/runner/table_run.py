@@ -6,26 +6,26 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from dkops_assets.bronze.restoration import plan_restoration
+from dkops_assets.bronze.repairs.restoration import plan_restoration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError
 from dkops_assets.graph.model import Entity, Ingest
-from dkops_assets.runner.mending import Repair, check_and_sync
+from dkops_assets.runner.repair import Repair, check_and_sync
 from dkops_assets.runner.run import Run
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
-from dkops_assets.tables.commits import shut_out_earlier_writers
-from dkops_assets.tables.compaction import compact, shorten_log_replay
-from dkops_assets.tables.durability import sync_table
-from dkops_assets.tables.layout import Layout, layout_of
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, refuse_lossy, register
+from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
+from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.quarantine import quarantine_steps, set_aside
-from dkops_assets.tables.salvage import Loss
+from dkops_assets.tables.schema.layout import Layout, layout_of
+from dkops_assets.tables.schema.migration import apply_contract_metadata, pending_steps, refuse_lossy, register
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.stores.store import Store, store_to_write
 from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
+from dkops_assets.tables.upkeep.compaction import compact, shorten_log_replay
+from dkops_assets.tables.upkeep.salvage import Loss
 from dkops_assets.tables.write import Delete, Transaction, Write
 
 Planner = Callable[[TableView[Any]], Plan[Any]]

@@ -6,21 +6,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on, union_of
 from dkops_assets.engine.sql import hash_of
 from dkops_assets.graph.feed_columns import line_columns
-from dkops_assets.graph.technical import technical_columns
-from dkops_assets.silver import append_dedup, cdc_merge, cuts, filling, full_merge, incremental_replace, lines, scd2
-from dkops_assets.silver.dated_snapshots import deleting_snapshots
-from dkops_assets.silver.events import parents_column
-from dkops_assets.silver.filling import EVENT_ID
-from dkops_assets.silver.orphans import Orphans, orphan_rules
-from dkops_assets.silver.selection import ORIGIN, RECORD
-from dkops_assets.silver.strategy import DELETE, PART, SOURCE, TRUNCATE
-from dkops_assets.silver.stream import EventStream
-from dkops_assets.silver.tracking import with_last_values
+from dkops_assets.graph.technical_columns import technical_columns
+from dkops_assets.silver.deletes import delete_markers as cuts
+from dkops_assets.silver.deletes.dated_snapshots import deleting_snapshots
+from dkops_assets.silver.events import exploded_lines as lines
+from dkops_assets.silver.events.event_stream import EventStream
+from dkops_assets.silver.events.orphans import Orphans, orphan_rules
+from dkops_assets.silver.events.selection import ORIGIN, RECORD
+from dkops_assets.silver.events.source_events import parents_column
+from dkops_assets.silver.partial_updates import gaps as filling
+from dkops_assets.silver.partial_updates.gaps import EVENT_ID
+from dkops_assets.silver.strategies import append_dedup, cdc_merge, full_merge, incremental_replace, scd2
+from dkops_assets.silver.strategies.model import DELETE, PART, SOURCE, TRUNCATE
+from dkops_assets.silver.strategies.tracked_columns import with_last_values
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
 from dkops_assets.validation.references import Parents, parent_keys, settled

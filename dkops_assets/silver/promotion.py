@@ -7,28 +7,28 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on, union_of
 from dkops_assets.engine.sql import all_of, any_of, hash_of
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.feed_columns import live_rows
 from dkops_assets.graph.model import Key
-from dkops_assets.graph.technical import KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER
-from dkops_assets.silver.delete_missing import Survivors, surviving_keys
+from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH, SOURCE_NUMBER
+from dkops_assets.silver.deletes.delete_missing import Survivors, surviving_keys
 from dkops_assets.silver.derivation import ORPHAN, Derivation, Findings
-from dkops_assets.silver.history import history
-from dkops_assets.silver.judging import judge_events, judge_in_context, retraction_of
-from dkops_assets.silver.selection import KEPT, ORIGIN, RECORD
-from dkops_assets.silver.source import Changes
-from dkops_assets.silver.strategy import SOURCE, TRUNCATE
-from dkops_assets.silver.stream import EventStream, Feed
-from dkops_assets.silver.suspended import IS_SUSPENDED, Remainder, Suspended, still_waiting
+from dkops_assets.silver.events.event_stream import EventStream, Feed
+from dkops_assets.silver.events.selection import KEPT, ORIGIN, RECORD
+from dkops_assets.silver.events.suspended_events import IS_SUSPENDED, Remainder, Suspended, still_waiting
+from dkops_assets.silver.events.verdicts import judge_events, judge_in_context, retraction_of
+from dkops_assets.silver.sources import Changes
+from dkops_assets.silver.strategies.model import SOURCE, TRUNCATE
+from dkops_assets.silver.summaries import history
 from dkops_assets.silver.target import Target
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.pinned import Pinned, parent_frames
+from dkops_assets.tables.inputs import Pinned, parent_frames
 from dkops_assets.tables.screening import account
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.aggregates import aggregate_breaches

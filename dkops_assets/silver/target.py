@@ -6,17 +6,17 @@ from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.ingestion import IngestionContract
-from dkops_assets.contracts.types import VOID, quote_name
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.types.spark_types import VOID, quote_name
 from dkops_assets.engine.frames import join_on, types_of
 from dkops_assets.engine.sql import literal, names
+from dkops_assets.graph.checks.promotions import replaced_column
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.promotion import replaced_column
-from dkops_assets.graph.technical import CREATED_AT, MODIFIED_AT, VALID_FROM, technical_columns
-from dkops_assets.silver.difference import as_bags, by_identity
+from dkops_assets.graph.technical_columns import CREATED_AT, MODIFIED_AT, VALID_FROM, technical_columns
+from dkops_assets.silver.merges import as_bags, by_identity
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.steps import leftover_columns
+from dkops_assets.tables.schema.steps import leftover_columns
 from dkops_assets.tables.write import Append, Mode, Replace
 from dkops_assets.validation.casts import same_shape, widens
 from dkops_assets.validation.outcome import PRIMARY_KEY, CheckResult

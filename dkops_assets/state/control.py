@@ -4,14 +4,14 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
-from dkops_assets.contracts.types import LONG, STRING, TIMESTAMP
+from dkops_assets.contracts.types.spark_types import LONG, STRING, TIMESTAMP
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.purge import purge
-from dkops_assets.tables.records import append_record, compact_records, update_records
+from dkops_assets.tables.record_tables import append_record, compact_records, update_records
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.upkeep.purge import purge
 from dkops_assets.validation.outcome import Outcome
 
 _COLUMNS = {

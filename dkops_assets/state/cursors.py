@@ -4,10 +4,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from dkops_assets.graph.flows.recipe import Recipe
 from dkops_assets.graph.model import Key
-from dkops_assets.graph.recipe import Recipe
-from dkops_assets.state.ledger import Ledger
-from dkops_assets.tables.pinned import Pinned
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.tables.inputs import Pinned
 
 
 @dataclass(frozen=True)

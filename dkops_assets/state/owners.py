@@ -1,4 +1,4 @@
-"""Keeps one environment from changing the table of another. The gate in `runner/execute.py` calls it.
+"""Keeps one environment from changing the table of another. The gate in `runner/gate.py` calls it.
 
 A table belongs to the environment that first wrote it, and to any with the same paths. That environment is recorded
 in `owner.json`, beside the table's state. For a table of an earlier release, it is worked out from what is stored.
@@ -16,14 +16,14 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import OwnershipError, StateError
 from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.technical import BATCH, SOURCE_FILE
+from dkops_assets.graph.technical_columns import BATCH, SOURCE_FILE
 from dkops_assets.state.environments import other_environments, portable
-from dkops_assets.state.moves import find_move, stored_place
+from dkops_assets.state.moved_tables import find_move, stored_place
 from dkops_assets.state.store import load_state
-from dkops_assets.tables.damage import DamagedTable
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.upkeep.damage import DamagedTable
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity, Ingest
-from dkops_assets.graph.technical import BATCH
+from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.cursors import GoldCursor, SilverCursor
-from dkops_assets.state.ledger import Ledger
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.store import State, load_state
-from dkops_assets.tables.layout import FORMAT
-from dkops_assets.tables.log import SALVAGE, Commit
+from dkops_assets.tables.log.history import SALVAGE, Commit
+from dkops_assets.tables.schema.layout import FORMAT
 from dkops_assets.tables.snapshot import Snapshot, address, open_table
 from dkops_assets.tables.write import ERASURE_NOTE, GONE, RESHAPE_NOTE
 

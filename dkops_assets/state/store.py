@@ -10,8 +10,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.model import Key
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.state.cursors import Cursor
+from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.validation.outcome import CheckResult
 
@@ -76,11 +77,11 @@ def load_state(engine: Engine, key: Key) -> State | None:
         if stored["format"] > FORMAT:
             raise StateError(f"{path} was written by a newer dkops-assets (format {stored['format']}). Upgrade it.")
         if stored["format"] == 1:
-            from dkops_assets.state import format_1
+            from dkops_assets.state.migrations import format_1
 
             stored = format_1.converted(stored, engine.project, key)
         if stored["format"] == 2:
-            from dkops_assets.state import format_2
+            from dkops_assets.state.migrations import format_2
 
             stored = format_2.converted(stored, engine.project, key)
         return _model().validate_python(stored)
@@ -99,3 +100,11 @@ def save_state(engine: Engine, key: Key, state: State) -> None:
 @cache
 def _model() -> TypeAdapter[State]:
     return TypeAdapter(State)
+
+
+def stored_ledger(engine: Engine, entity: Entity) -> Ledger:
+    """Return the ledger that a Bronze table last saved, or an empty one."""
+    state = load_state(engine, entity.key)
+    if state and isinstance(state.cursor, Ledger):
+        return state.cursor
+    return Ledger()

@@ -9,14 +9,14 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
+from dkops_assets.graph.flows.recipe import Recipe, changed_keys
 from dkops_assets.graph.model import Entity, Input, Key, Place
-from dkops_assets.graph.recipe import Recipe, changed_keys
-from dkops_assets.state.archive import Archive
 from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
-from dkops_assets.state.ledger import Ledger
-from dkops_assets.state.options import RunOptions
-from dkops_assets.tables.layout import Layout, layout_of
-from dkops_assets.tables.pinned import Pinned, pin, place_of
+from dkops_assets.state.ledger.archive import Archive
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.run_options import RunOptions
+from dkops_assets.tables.inputs import Pinned, pin, place_of
+from dkops_assets.tables.schema.layout import Layout, layout_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write

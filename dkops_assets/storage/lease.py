@@ -5,7 +5,7 @@ writer that waits takes it over once it has seen no renewal for the lease's whol
 monotonic clock, so the hosts' clocks need not agree.
 
 A holder that was only paused may wake up after that. `Storage` therefore checks the leases before it changes a file,
-and `tables/commits.py` makes sure that a late commit to a table fails.
+and `tables/log/commit_guard.py` makes sure that a late commit to a table fails.
 """
 
 import json

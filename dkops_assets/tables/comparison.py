@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.contracts.types import STRING, TIMES, TIMESTAMP, Type, quote_name
+from dkops_assets.contracts.types.spark_types import STRING, TIMES, TIMESTAMP, Type, quote_name
 from dkops_assets.engine.frames import join_on, types_of
 from dkops_assets.engine.sql import any_of, comparable, names, row_json
 from dkops_assets.errors import DataError, SchemaError, did_you_mean

@@ -13,8 +13,8 @@ from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.commits import committing, with_permit
-from dkops_assets.tables.durability import sync_folder
+from dkops_assets.tables.log.commit_guard import committing, with_permit
+from dkops_assets.tables.log.durability import sync_folder
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores.delta_spark import delete
 

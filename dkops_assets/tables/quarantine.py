@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.tables.arrow_rows import ArrowRows
-from dkops_assets.tables.layout import quarantine_layout
-from dkops_assets.tables.migrate import apply_contract_metadata, pending_steps, register
+from dkops_assets.tables.files.arrow_rows import ArrowRows
+from dkops_assets.tables.schema.layout import quarantine_layout
+from dkops_assets.tables.schema.migration import apply_contract_metadata, pending_steps, register
+from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores.store import store_to_write
 from dkops_assets.tables.write import Delete, Write
 

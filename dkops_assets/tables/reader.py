@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import all_of, literal
 from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_mean
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.technical import column_names, partition_columns
+from dkops_assets.graph.technical_columns import column_names, partition_columns
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.validation.casts import can_be_empty
 

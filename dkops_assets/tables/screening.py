@@ -6,18 +6,18 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on, types_of
 from dkops_assets.engine.sql import hash_of, row_json
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.graph.technical import KEY_HASH
-from dkops_assets.tables.pinned import Pinned, parent_frames
+from dkops_assets.graph.technical_columns import KEY_HASH
+from dkops_assets.tables.inputs import Pinned, parent_frames
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
-from dkops_assets.validation.conform import MEND, fit_frame, passing
 from dkops_assets.validation.erased_rows import erased_rows
+from dkops_assets.validation.frame_fit import MEND, fit_frame, passing
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 from dkops_assets.validation.references import orphan_rule, reference_breaches, settled, with_missing
 from dkops_assets.validation.rules import (

@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any
 from deltalake import DeltaTable, QueryBuilder
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from dkops_assets.contracts.types import Type, from_schema_json, quote_name
+from dkops_assets.contracts.types.spark_types import Type, from_schema_json, quote_name
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.damage import check_data_files, check_log, refuse_faults
-from dkops_assets.tables.data_files import (
+from dkops_assets.tables.files.data_files import (
     PARTITION_KINDS,
     SMALL_FILES,
     DataFile,
@@ -28,11 +27,12 @@ from dkops_assets.tables.data_files import (
     is_small,
     list_files,
 )
-from dkops_assets.tables.log import Commit, history_commit, read_commit
-from dkops_assets.tables.log_folder import LogFolder
-from dkops_assets.tables.purge_record import PurgeRecord, read_purge_record
-from dkops_assets.tables.python_rows import python_rows
+from dkops_assets.tables.files.python_rows import python_rows
+from dkops_assets.tables.log.folder import LogFolder
+from dkops_assets.tables.log.history import Commit, history_commit, read_commit
 from dkops_assets.tables.staging import literal_path
+from dkops_assets.tables.upkeep.damage import check_data_files, check_log, refuse_faults
+from dkops_assets.tables.upkeep.purge_record import PurgeRecord, read_purge_record
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, DataFrameReader

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import TIMESTAMP, quote_name
+from dkops_assets.contracts.types.spark_types import TIMESTAMP, quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DataError
-from dkops_assets.tables.arrow_rows import ArrowRows, column_types, frame_of
+from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types, frame_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

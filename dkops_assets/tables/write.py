@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import Type
-from dkops_assets.tables.arrow_rows import ArrowRows, column_types, frame_of
+from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types, frame_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

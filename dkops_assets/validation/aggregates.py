@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.table import TableKeys
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.engine.sql import enclosed
 from dkops_assets.validation.rules import Breach, Rule
 

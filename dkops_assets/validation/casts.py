@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, TIMES, VOID, Type, quote_name
+from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, TIMES, VOID, Type, quote_name
 from dkops_assets.engine.sql import any_of, json_object, json_of, literal, null_of
 
 

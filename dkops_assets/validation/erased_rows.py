@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal, InvalidOperation
 
-from dkops_assets.contracts.subjects import Spelling, spelling_of
-from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, LONG, Type, quote_name
+from dkops_assets.contracts.models.subjects import Spelling, spelling_of
+from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, LONG, Type, quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, lookup, without_idle_zeros
 from dkops_assets.errors import ContractError

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.subjects import Spelling, spelling_of
-from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, Type
+from dkops_assets.contracts.models.subjects import Spelling, spelling_of
+from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, Type
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.validation.erased_rows import salted_hash, spellings
 from dkops_assets.validation.erasure_list import HASH_LENGTH, TEXT_TIDYINGS, ErasureList

@@ -16,7 +16,7 @@ from itertools import combinations
 
 from pydantic import TypeAdapter
 
-from dkops_assets.contracts.subjects import Spelling
+from dkops_assets.contracts.models.subjects import Spelling
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.types import BOOLEAN, quote_name
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.types.spark_types import BOOLEAN, quote_name
 from dkops_assets.engine.frames import join_on, types_of
 from dkops_assets.engine.sql import all_of, json_of, literal
 from dkops_assets.errors import DataError
-from dkops_assets.graph.technical import IS_CURRENT, IS_DELETED
+from dkops_assets.graph.technical_columns import IS_CURRENT, IS_DELETED
 from dkops_assets.validation.rules import Breach, Rule, judge, tally
 
 if TYPE_CHECKING:

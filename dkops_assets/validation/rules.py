@@ -6,12 +6,12 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import LONG, quote_name
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.models.table import TableKeys
+from dkops_assets.contracts.types.spark_types import LONG, quote_name
 from dkops_assets.engine.sql import any_of, enclosed, lookup, null_of, row_json
-from dkops_assets.graph.sql import columns_in, names_read, parse_expression
-from dkops_assets.graph.technical import QUARANTINE_COLUMNS
+from dkops_assets.graph.sql.parser import columns_in, names_read, parse_expression
+from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -6,8 +6,8 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.models.table import TableKeys
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import DataError, SchemaError
 from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult

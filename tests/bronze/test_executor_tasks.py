@@ -11,11 +11,11 @@ from urllib.parse import unquote
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets.bronze.executor_tasks import PERMIT, Job, TaskError, pack, run_task, unpack
-from dkops_assets.bronze.file_groups import count_threads, split_evenly, split_for_tasks, stage_on_threads
-from dkops_assets.bronze.placement import choose_placement
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
+from dkops_assets.bronze.staging.executor_tasks import PERMIT, Job, TaskError, pack, run_task, unpack
+from dkops_assets.bronze.staging.file_groups import count_threads, split_evenly, split_for_tasks, stage_on_threads
+from dkops_assets.bronze.staging.placement import choose_placement
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, EngineError
 from dkops_assets.formats.plan import ReadingPlan

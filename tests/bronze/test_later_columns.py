@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
-from dkops_assets.bronze.flow import BRONZE, forecast_edits
+from dkops_assets.bronze.planner import BRONZE, forecast_edits
 from dkops_assets.runner.flow_run import FlowRun, read_only_view
-from dkops_assets.state.readings import FileReading, Readings
+from dkops_assets.state.ledger.readings import FileReading, Readings
 from dkops_assets.state.store import load_state, save_state
 from tests.formats.samples import zipped
 from tests.support import columns, jsonl, said

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from dkops_assets.bronze import batches
-from dkops_assets.state import archive
+from dkops_assets.state.ledger import archive
 from tests.support import jsonl
 
 LOADED = [(number, number) for number in range(7)]

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets.bronze.loose_files import read_loose_files
+from dkops_assets.bronze.staging.loose_files import read_loose_files
 from dkops_assets.errors import DataError
 from dkops_assets.tables.staging import Staging
 

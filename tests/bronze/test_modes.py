@@ -2,7 +2,7 @@ import os
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from tests.support import jsonl
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
-from dkops_assets.runner.status import statuses_of
-from dkops_assets.runner.watch import source_token
-from dkops_assets.state import archive
-from dkops_assets.tables.pinned import pin
+from dkops_assets.operations.source_tokens import source_token
+from dkops_assets.operations.status import statuses_of
+from dkops_assets.state.ledger import archive
+from dkops_assets.tables.inputs import pin
 from tests.bronze.test_deliveries import ids, listed, retract, warnings
 from tests.support import jsonl
 

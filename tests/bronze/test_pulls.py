@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
-from dkops_assets.contracts.types import LONG
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.spark_types import LONG
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.pull_layout import ERROR, TEXT, PullLayout
+from dkops_assets.formats.pulls.layout import ERROR, TEXT, PullLayout
 from dkops_assets.formats.staged import FAULTS, RECORD, Fault
 from dkops_assets.formats.staging import Stager
 

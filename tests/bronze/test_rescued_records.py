@@ -5,14 +5,14 @@ from decimal import Decimal
 
 import pytest
 
-from dkops_assets.bronze.rescued_records import RescuedFile, StoredRow
-from dkops_assets.bronze.rescued_values import split_members
-from dkops_assets.bronze.stored_files import StoredFile
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
+from dkops_assets.bronze.backfill.rescued_records import RescuedFile, StoredRow
+from dkops_assets.bronze.backfill.rescued_values import split_members
+from dkops_assets.bronze.backfill.stored_files import StoredFile
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import Fault
-from dkops_assets.state.readings import FileReading, Readings
+from dkops_assets.state.ledger.readings import FileReading, Readings
 
 
 def fill(kind, texts, reading, file_format="csv", stored=None):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from dkops_assets.bronze import executors
+from dkops_assets.bronze.staging import executors
 from dkops_assets.formats.content import streams
 from dkops_assets.formats.staging import Stager
 from tests.support import REPOSITORY, jsonl, said

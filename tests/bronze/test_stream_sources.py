@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from dkops_assets.bronze.stream_sources import SourceState
-from dkops_assets.bronze.streams import is_finished_upload
-from dkops_assets.contracts.source import Source
+from dkops_assets.bronze.streams.planner import is_finished_upload
+from dkops_assets.bronze.streams.sources import SourceState
+from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.sql import constants
-from dkops_assets.formats.content.skipping import is_unfinished
-from dkops_assets.state.ledger import StreamPosition
+from dkops_assets.formats.content.skipped_names import is_unfinished
+from dkops_assets.state.ledger.model import StreamPosition
 
 CLUSTER, ORDERS, RETURNS = "the Kafka cluster", 'the topic "orders"', 'the topic "returns"'
 KNOWN = StreamPosition({"orders/0": 5}, 2, identity={CLUSTER: "c", ORDERS: "t"})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.bronze.flow import forecast_edits
+from dkops_assets.bronze.planner import forecast_edits
 from tests.bronze.test_later_columns import forget_readings, view_of
 from tests.support import columns, jsonl, said
 

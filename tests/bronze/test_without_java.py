@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from dkops_assets.bronze import delivery
-from dkops_assets.bronze.arrow_verdicts import judge_in_arrow
-from dkops_assets.bronze.spark_verdicts import judge_in_spark
-from dkops_assets.tables import key_counts
-from dkops_assets.tables.arrow_rows import frame_of
+from dkops_assets.bronze.verdicts.in_arrow import judge_in_arrow
+from dkops_assets.bronze.verdicts.in_spark import judge_in_spark
+from dkops_assets.tables.files import key_counts
+from dkops_assets.tables.files.arrow_rows import frame_of
 from tests.support import Shop, columns, jsonl, said
 
 KEYED = {"primary_key": ["id"]}

@@ -2,7 +2,7 @@
 
 import yaml
 
-from dkops_assets.odcs.validating import read_contract
+from dkops_assets.authoring.odcs.documents import read_contract
 from tests.support import Shop
 
 HEAD = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": "x", "version": "1.0.0", "status": "active"}

@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 import yaml
 
-from dkops_assets.contracts.policy import Policy
-from dkops_assets.odcs.importing import Importer
+from dkops_assets.authoring.odcs.importer import Importer
+from dkops_assets.contracts.models.policy import Policy
 
 HEAD = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": "x", "version": "1.0.0", "status": "active"}
 

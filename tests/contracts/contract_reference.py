@@ -3,7 +3,7 @@
 import json
 import re
 
-from dkops_assets.contracts.json_schema import MODELS, schema_of
+from dkops_assets.authoring.json_schema import MODELS, schema_of
 from tests.support import REPOSITORY
 
 PAGE = REPOSITORY / "docs/contracts.md"

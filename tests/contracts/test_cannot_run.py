@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from dkops_assets.graph.lineage import column_lineage
 from dkops_assets.graph.project import inspect_project
+from dkops_assets.graph.sql.lineage import column_lineage
 from tests.support import Shop
 
 SPEC = "id LONG; at LONG; op_type STRING; n LONG; s STRUCT<f: LONG>; xs ARRAY<STRUCT<f: LONG>>"

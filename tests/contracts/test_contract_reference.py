@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 import yaml
 
-from dkops_assets.contracts.json_schema import MODELS, schema_of
+from dkops_assets.authoring.json_schema import MODELS, schema_of
 from tests.contracts.contract_reference import PAGE, TABLE, objects, refreshed
 
 

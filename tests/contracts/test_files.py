@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dkops_assets import ContractError
-from dkops_assets.contracts.types import parse_type
+from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.graph.project import inspect_project
 
 YAML = "name: años\ncomment: no\nproperties: {version: 1.10, code: 010}\ncolumns:\n  - {name: on, type: long}\n"

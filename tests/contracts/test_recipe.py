@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.graph.recipe import changed_keys, recipe_of
+from dkops_assets.graph.flows.recipe import changed_keys, recipe_of
 from tests.support import columns
 
 SPEC = "id LONG; n LONG"

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from dkops_assets.engine.jars import Jar, fetch
+from dkops_assets.engine.jvm.jars import Jar, fetch
 from dkops_assets.errors import EngineError
 
 JAR = Jar("org.example", "tiny", "1")

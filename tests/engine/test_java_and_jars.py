@@ -1,8 +1,8 @@
 import pytest
 
 from dkops_assets.engine.conf import merged, project_conf
-from dkops_assets.engine.jars import Jar, fetch, jars_for, project_jars
-from dkops_assets.engine.java import find_java
+from dkops_assets.engine.jvm.jars import Jar, fetch, jars_for, project_jars
+from dkops_assets.engine.jvm.java import find_java
 from dkops_assets.errors import EngineError
 
 

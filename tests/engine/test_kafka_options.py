@@ -1,6 +1,6 @@
 import pytest
 
-from dkops_assets.contracts.source import Source
+from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.kafka import kafka_options
 from dkops_assets.errors import EngineError
 

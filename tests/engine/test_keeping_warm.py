@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from dkops_assets.cli.terminal import CI_VARIABLES
-from dkops_assets.contracts.base import duration
+from dkops_assets.contracts.models.base import duration
 from dkops_assets.engine.conf import project_conf
-from dkops_assets.engine.java import Java
-from dkops_assets.engine.warm_identity import identity_of, may_name_relative_paths
-from dkops_assets.engine.warm_record import FOLDER_PREFIX, Record, read_record, record_file, write_record
+from dkops_assets.engine.jvm.java import Java
+from dkops_assets.engine.warm.identity import identity_of, may_name_relative_paths
+from dkops_assets.engine.warm.record import FOLDER_PREFIX, Record, read_record, record_file, write_record
 
 ASK = "from dkops_assets.cli.terminal import is_persons_terminal; raise SystemExit(10 + is_persons_terminal())"
 # Stands for pytest on a person's terminal: it sets the variable for a child that inherits that terminal.

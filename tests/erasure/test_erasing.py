@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 
 from dkops_assets import TableReader, TableWriter
-from dkops_assets.bronze import spark_verdicts
+from dkops_assets.bronze.verdicts import in_spark as spark_verdicts
 from dkops_assets.errors import DkopsError
-from dkops_assets.runner import erasure, purging
-from dkops_assets.silver import history
-from dkops_assets.tables import purge
+from dkops_assets.operations.erasure import procedure as erasure
+from dkops_assets.operations.erasure import purge as purging
+from dkops_assets.silver import summaries as history
+from dkops_assets.tables.upkeep import purge
 from tests.erasure.searching import ANA, SECRET, erase, is_at_rest, marked, traces
 from tests.faults.harness import STEPS, Crash, crash_after
 from tests.stores.choosing import use_stores

@@ -3,8 +3,9 @@ from hashlib import md5
 
 import pytest
 
-from dkops_assets.graph.repeatability import repeatability_of
-from dkops_assets.runner import erasure, kept_keys
+from dkops_assets.graph.flows.repeatability import repeatability_of
+from dkops_assets.operations.erasure import kept_keys
+from dkops_assets.operations.erasure import procedure as erasure
 from tests.erasure.searching import ANA, erase, marked
 from tests.support import columns, jsonl
 

@@ -16,8 +16,8 @@ from dkops_assets.errors import EngineError, StateError
 from dkops_assets.graph.model import Place
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.storage.files import Storage
-from dkops_assets.tables.purge import purge
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.upkeep.purge import purge
 from tests.erasure.searching import ANA, erase, is_at_rest, marked, traces
 from tests.faults.harness import Crash
 from tests.support import columns, jsonl, read_table

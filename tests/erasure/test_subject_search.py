@@ -6,11 +6,11 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from dkops_assets.bronze.subject_search import SubjectSearch
-from dkops_assets.contracts.arrow_types import arrow_type
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column, TableKeys
-from dkops_assets.contracts.types import parse_type
+from dkops_assets.bronze.erasure.subject_search import SubjectSearch
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column, TableKeys
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.validation.erased_rows import ErasedRows, spellings
 from dkops_assets.validation.erased_values import ErasedValues

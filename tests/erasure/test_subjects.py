@@ -1,8 +1,8 @@
 import pytest
 
-from dkops_assets.contracts.types import parse_type
+from dkops_assets.contracts.types.spark_types import parse_type
+from dkops_assets.graph.flows.recipe import recipe_of
 from dkops_assets.graph.project import inspect_project
-from dkops_assets.graph.recipe import recipe_of
 from dkops_assets.validation.erased_rows import fits
 from tests.erasure.searching import erase, marked
 from tests.support import columns

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from dkops_assets.background import in_background
-from dkops_assets.runner import purging
-from dkops_assets.runner.publishing import PublishRun
-from dkops_assets.state.options import RunOptions
+from dkops_assets.operations.erasure import purge as purging
+from dkops_assets.runner.export_run import PublishRun
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.staging import scratch
 from tests.support import Shop, jsonl
 

@@ -13,13 +13,13 @@ from dkops_assets.engine.failures import explain
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.state.control import control_place, last_executions
-from dkops_assets.tables import commits
-from dkops_assets.tables.damage import DamagedTable, check_data_files
-from dkops_assets.tables.durability import sync_table
-from dkops_assets.tables.layout import layout_of
-from dkops_assets.tables.purge import purge
-from dkops_assets.tables.salvage import finish_repair, salvage
+from dkops_assets.tables.log import commit_guard as commits
+from dkops_assets.tables.log.durability import sync_table
+from dkops_assets.tables.schema.layout import layout_of
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.upkeep.damage import DamagedTable, check_data_files
+from dkops_assets.tables.upkeep.purge import purge
+from dkops_assets.tables.upkeep.salvage import finish_repair, salvage
 from tests.erasure.searching import ANA, marked
 from tests.support import jsonl, read_table, said
 

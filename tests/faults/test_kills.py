@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dkops_assets.engine.warm import warm_engine
+from dkops_assets.engine.warm.client import warm_engine
 from tests.faults.harness import contents, copy_of
 from tests.support import REPOSITORY
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from tests.faults.harness import contents
 from tests.support import Shop
 

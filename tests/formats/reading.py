@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pyarrow.parquet as pq
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX, POSITION, RECORD, UNREADABLE
 from dkops_assets.formats.staging import Stager

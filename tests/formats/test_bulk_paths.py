@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
-from dkops_assets.contracts.types import parse_type
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.formats import records
+from dkops_assets.formats.columns.conventions import find_marks, find_orders
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field
-from dkops_assets.formats.signs import find_marks, find_orders
 from dkops_assets.formats.staged import FAULTS, POSITION
 from dkops_assets.formats.staging import Stager
 from dkops_assets.formats.values.columns import read_column

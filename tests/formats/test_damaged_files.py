@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dkops_assets.inference.survey import survey_file
+from dkops_assets.authoring.inference.survey import survey_file
 from tests.formats.reading import read
 from tests.formats.samples import avro, parquet
 from tests.support import jsonl

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.content.streams import digest_of
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.registry import FORMATS

@@ -4,10 +4,10 @@ import json
 
 import pyarrow as pa
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.types import LONG, Type
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.types.spark_types import LONG, Type
+from dkops_assets.formats.columns.shapes import join_shapes
 from dkops_assets.formats.json import parsing
-from dkops_assets.formats.shapes import join_shapes
 from dkops_assets.formats.staged import FAULTS, RECORD
 from tests.formats.reading import stage
 

@@ -1,7 +1,7 @@
 import pytest
 
-from dkops_assets.contracts.table import Column
-from dkops_assets.formats.matching import match_names
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.formats.columns.name_matches import match_names
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from dkops_assets.contracts.options import option_mistakes
-from dkops_assets.contracts.source import Source
+from dkops_assets.contracts.models.reader_options import option_mistakes
+from dkops_assets.contracts.models.source import Source
 
 
 def mistakes(options):

@@ -16,7 +16,7 @@ import pytest
 from dkops_assets.formats import records
 from dkops_assets.formats.staged import FAULTS, Fault
 from dkops_assets.formats.values.texts import without_idle_zeros
-from dkops_assets.graph.technical import RESCUED
+from dkops_assets.graph.technical_columns import RESCUED
 from tests.formats.reading import stage
 from tests.support import jsonl
 

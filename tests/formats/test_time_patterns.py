@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from dkops_assets.contracts.arrow_types import arrow_type
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.time_zones import zone_with_id
-from dkops_assets.contracts.types import DATE, TIMESTAMP, Type
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import DATE, TIMESTAMP, Type
+from dkops_assets.contracts.types.time_zones import zone_with_id
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.pattern_shortcuts import read_by_patterns
 from dkops_assets.formats.values.patterns import read_by_pattern

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets.contracts.source import Source
+from dkops_assets.contracts.models.source import Source
 from dkops_assets.formats.binary.avro import AvroFile
 from dkops_assets.formats.binary.parquet import ParquetFile
 from dkops_assets.formats.limits import UnreadableFile

@@ -7,8 +7,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.types import parse_type
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.formats.records import BULK_ROWS, Field
 from dkops_assets.formats.values.columns import read_column
 from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, LIKELY_DOT, MONTH_FIRST, UNKNOWN, Convention

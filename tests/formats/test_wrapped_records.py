@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dkops_assets.inference.wrappers import records_path
+from dkops_assets.authoring.inference.wrappers import records_path
 from tests.formats.reading import Bad, read
 
 PAGE = {"data": [{"id": 0}], "meta": {"note": 'a "]}', "x": [[1]]}, "result": {"n": 2, "data": [{"id": 1}, {"id": 2}]}}

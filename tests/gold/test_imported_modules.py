@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.graph.recipe import recipe_of
+from dkops_assets.graph.flows.recipe import recipe_of
 
 BUILD = "\ndef build(spark):\n    return spark.sql(f'SELECT {rules.LIMIT}L AS n')\n"
 

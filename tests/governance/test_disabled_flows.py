@@ -6,11 +6,11 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from dkops_assets.graph.lineage import column_lineage
 from dkops_assets.graph.model import Ingest, Key, Promote
+from dkops_assets.graph.sql.lineage import column_lineage
 from dkops_assets.orchestration.definitions import definitions_of
+from dkops_assets.orchestration.local.selection import BadSelection, select
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.selection import BadSelection, select
 from tests.mesh import ORDERS
 
 BRONZE, SILVER, BEST = Key("sales", "bronze_orders"), Key("sales", "silver_orders"), Key("web-shop", "gold_best")

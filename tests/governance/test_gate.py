@@ -9,7 +9,7 @@ import pytest
 
 from dkops_assets import ContractError, StateError, TableWriter, load_project
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner.execute import admit
+from dkops_assets.runner.gate import admit
 from tests.support import Shop, columns, jsonl, read_table
 
 PEOPLE = [{"name": "customer", "type": "STRING", "subject": "customer"}, *columns("city STRING")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.governance.evaluate import evaluate
+from dkops_assets.governance.evaluation import evaluate
 from tests.support import columns, jsonl
 
 SSN = {"name": "ssn", "type": "STRING", "mask": "hide"}

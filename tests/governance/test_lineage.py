@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.graph.lineage import column_lineage, trace
+from dkops_assets.graph.sql.lineage import column_lineage, trace
 
 INPUTS = ["silver_a", "silver_b", "silver_open"]
 

@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from dkops_assets.contracts.policy import RuleName
+from dkops_assets.contracts.models.policy import RuleName
 from dkops_assets.graph.model import Key
 from tests.mesh import FROM_SALES, ORDERS, TOTALS, TOTALS_SQL
 from tests.support import columns

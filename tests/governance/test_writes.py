@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from dkops_assets.graph.model import Key
-from dkops_assets.tables.layout import quarantine_layout
+from dkops_assets.tables.schema.layout import quarantine_layout
 from tests.mesh import ORDERS
 from tests.support import columns
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from dkops_assets.cli.main import main as dkops
 from dkops_assets.storage import lease
-from dkops_assets.tables.commits import committing
+from dkops_assets.tables.log.commit_guard import committing
 from dkops_assets.tables.stores import delta_spark
 
 

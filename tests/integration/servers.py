@@ -12,8 +12,8 @@ import boto3
 import psutil
 
 from dkops_assets.engine.conf import LOOPBACK, local_conf
-from dkops_assets.engine.jars import Jar, fetch, jars_for, spark_home
-from dkops_assets.engine.java import find_java
+from dkops_assets.engine.jvm.jars import Jar, fetch, jars_for, spark_home
+from dkops_assets.engine.jvm.java import find_java
 from dkops_assets.engine.remote import is_listening
 
 KAFKA_USER, KAFKA_PASSWORD = "loader", "kafka-hush"

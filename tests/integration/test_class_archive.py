@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from dkops_assets.engine.class_archive import no_build
-from dkops_assets.engine.jars import cache_folder
+from dkops_assets.engine.jvm.class_archive import no_build
+from dkops_assets.engine.jvm.jars import cache_folder
 from tests.support import jsonl
 
 pytestmark = [pytest.mark.integration, pytest.mark.long]

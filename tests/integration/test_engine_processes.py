@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dkops_assets.engine.warm import warm_engine
-from dkops_assets.engine.warm_record import engine_status
+from dkops_assets.engine.warm.client import warm_engine
+from dkops_assets.engine.warm.record import engine_status
 from tests.integration.servers import free_port, has_ended, wait_until
 
 pytestmark = pytest.mark.integration
@@ -18,7 +18,7 @@ import sys
 import psutil
 from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.warm import warm_engine
+from dkops_assets.engine.warm.client import warm_engine
 from dkops_assets.errors import EngineError
 project = load_project(sys.argv[1])
 engine = Engine(project)

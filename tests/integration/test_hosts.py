@@ -14,14 +14,14 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from dkops_assets.engine.jars import cache_folder
+from dkops_assets.engine.jvm.jars import cache_folder
 from dkops_assets.graph.model import Place
-from dkops_assets.runner.maintain import maintain
+from dkops_assets.operations.maintenance import maintain
 from dkops_assets.storage import lease
 from dkops_assets.storage.files import Storage
 from dkops_assets.storage.lease import Lease, LeaseLost
-from dkops_assets.tables.commits import committing, shut_out_earlier_writers
 from dkops_assets.tables.lock import locked
+from dkops_assets.tables.log.commit_guard import committing, shut_out_earlier_writers
 from tests.integration.servers import s3_server
 from tests.support import REPOSITORY, Shop, jsonl, read_table
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from dkops_assets.cli.terminal import CI_VARIABLES
-from dkops_assets.engine.warm_record import read_record, record_file
+from dkops_assets.engine.warm.record import read_record, record_file
 from tests.integration.servers import has_ended, wait_until
 from tests.support import DKOPS, jsonl
 

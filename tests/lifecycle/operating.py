@@ -21,10 +21,10 @@ import pytest
 
 from dkops_assets import DkopsError, TableWriter, load_project
 from dkops_assets.engine.session import Engine
+from dkops_assets.operations.status import statuses_of
+from dkops_assets.runner.export_run import publish
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.runner.publishing import publish
-from dkops_assets.runner.status import statuses_of
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from tests.faults.harness import STEPS, Crash, crashing_after
 from tests.lifecycle.model import BAD, Contracts, Delivery, Feed, is_bad
 from tests.support import in_order, jsonl, said

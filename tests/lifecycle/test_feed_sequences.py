@@ -7,7 +7,7 @@ from itertools import combinations
 
 import pytest
 
-from dkops_assets.silver import history
+from dkops_assets.silver import summaries as history
 from tests.erasure.searching import marked, traces
 from tests.faults.harness import STEPS, Crash, crashing_after
 from tests.lifecycle.feed_model import MARKER, Design, Event

@@ -8,8 +8,8 @@ import os
 
 import pytest
 
-from dkops_assets.bronze.retraction import Retraction
-from dkops_assets.runner import execute
+from dkops_assets.bronze.repairs.retraction import Retraction
+from dkops_assets.runner import gate as execute
 from dkops_assets.state import recovery
 from dkops_assets.state.view import TableView
 from tests.lifecycle.operating import Operator

@@ -7,8 +7,9 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from dkops_assets.orchestration import alerts, monitoring
-from dkops_assets.orchestration.webhook import post
+from dkops_assets.orchestration.sensors import alerts
+from dkops_assets.orchestration.sensors import check_sensors as monitoring
+from dkops_assets.orchestration.sensors.webhook import post
 from tests.orchestration.support import Daemon, execute, webhook, write_elsewhere
 
 
@@ -132,7 +133,7 @@ def test_a_webhook_that_never_answers_is_given_up_on(shop, instance, hook, monke
     daemon, release = Daemon(shop, instance), threading.Event()
     failed_run(daemon)
     hook.answer = lambda body: release.wait() and 500
-    monkeypatch.setattr("dkops_assets.orchestration.webhook.POST_SECONDS", 0.2)
+    monkeypatch.setattr("dkops_assets.orchestration.sensors.webhook.POST_SECONDS", 0.2)
     said = daemon.tick("alert_sensor").skip_message
     release.set()
     assert "Timeout" in said

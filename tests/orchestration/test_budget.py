@@ -5,7 +5,7 @@ from logging.handlers import QueueHandler
 
 import pytest
 
-from dkops_assets.orchestration import budget
+from dkops_assets.orchestration.sensors import tick_budget as budget
 
 
 def test_a_failure_after_the_time_is_up_is_logged_without_its_text(monkeypatch):

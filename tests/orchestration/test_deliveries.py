@@ -1,6 +1,6 @@
 import pytest
 
-from dkops_assets.orchestration.deliveries import Deliveries, Watch
+from dkops_assets.orchestration.sensors.pending_deliveries import Deliveries, Watch
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import pytest
 
 from dkops_assets import load_project
 from dkops_assets.orchestration.definitions import definitions_of
+from dkops_assets.orchestration.local.selection import BadSelection, select
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.selection import BadSelection, select
 from tests.support import REPOSITORY
 
 GOLD = "gold_daily_revenue gold_best_sellers"

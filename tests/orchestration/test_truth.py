@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 
 from dkops_assets import ContractError, build_definitions
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner.glance import glance
+from dkops_assets.operations.table_sample import glance
 from tests.orchestration.support import Daemon, checks, execute, key, metadata, selected, write_elsewhere
 from tests.support import Shop, columns, jsonl
 

@@ -125,7 +125,7 @@ def test_a_marker_for_the_exploded_array_keeps_the_lines(shop):
 
 
 def test_references_may_change_places_in_the_contract(shop, monkeypatch):
-    monkeypatch.setattr("dkops_assets.silver.history.MIN_TAIL_ROWS", 0)
+    monkeypatch.setattr("dkops_assets.silver.summaries.MIN_TAIL_ROWS", 0)
     shop.bronze("p", "c LONG; s LONG")
     shop.bronze("o", "id LONG; at LONG; c LONG; s LONG")
     checks = [{"name": name, "columns": [name], "references": f"bronze_p.{name}", **QUARANTINE} for name in "cs"]

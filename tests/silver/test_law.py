@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from dkops_assets.silver import history
+from dkops_assets.silver import summaries as history
 from tests.stores.choosing import STORES, use_stores
 from tests.support import in_order, jsonl
 

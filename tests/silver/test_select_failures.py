@@ -3,8 +3,8 @@ from datetime import date
 import pytest
 
 from dkops_assets.errors import EngineError
-from dkops_assets.silver.events import Events
-from dkops_assets.silver.expressions import guarded
+from dkops_assets.silver.events.guarded_expressions import guarded
+from dkops_assets.silver.events.source_events import Events
 from dkops_assets.tables.snapshot import open_table
 from tests.support import Shop, jsonl
 

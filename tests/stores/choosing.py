@@ -3,7 +3,7 @@
 import random
 
 from dkops_assets.tables import snapshot
-from dkops_assets.tables.data_files import bypasses_delta_spark
+from dkops_assets.tables.files.data_files import bypasses_delta_spark
 from dkops_assets.tables.stores import eligibility
 
 STORES = ("auto", "spark", "alternating")

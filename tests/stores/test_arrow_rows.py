@@ -10,20 +10,20 @@ import pyarrow.parquet as pq
 import pytest
 
 from dkops_assets import EngineError, StateError, TableReader
-from dkops_assets.contracts.arrow_types import arrow_type
-from dkops_assets.contracts.types import STRING
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import STRING
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.options import RunOptions
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import PlannedWrite
-from dkops_assets.tables import parquet_files
-from dkops_assets.tables.arrow_rows import ArrowRows
-from dkops_assets.tables.file_reading import read_batches
-from dkops_assets.tables.layout import quarantine_layout
+from dkops_assets.tables.files import arrow_writer as parquet_files
+from dkops_assets.tables.files.arrow_reader import read_batches
+from dkops_assets.tables.files.arrow_rows import ArrowRows
 from dkops_assets.tables.quarantine import set_aside
-from dkops_assets.tables.salvage import finish_repair, salvage
+from dkops_assets.tables.schema.layout import quarantine_layout
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores.removal import find_removal
+from dkops_assets.tables.upkeep.salvage import finish_repair, salvage
 from dkops_assets.tables.write import Append, Replace, Write
 from tests.stores.test_equal_results import with_commits
 from tests.support import Shop

@@ -9,15 +9,16 @@ import pytest
 
 from dkops_assets import StateError, TableReader, TableWriter
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner import forecasting
+from dkops_assets.runner import work_estimate as forecasting
 from dkops_assets.state.control import control_place, record
-from dkops_assets.tables import compaction, records
-from dkops_assets.tables.compaction import FULL_BYTES, choose_groups, compact
-from dkops_assets.tables.data_files import DataFile
-from dkops_assets.tables.purge import purge
+from dkops_assets.tables import record_tables as records
+from dkops_assets.tables.files.data_files import DataFile
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores import deltalake_store
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore
+from dkops_assets.tables.upkeep import compaction
+from dkops_assets.tables.upkeep.compaction import FULL_BYTES, choose_groups, compact
+from dkops_assets.tables.upkeep.purge import purge
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Outcome
 from tests.erasure.searching import ANA, erase, is_at_rest, marked, traces

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dkops_assets import EngineError, StateError, TableReader, TableWriter
-from dkops_assets.tables import data_files
+from dkops_assets.tables.files import data_files
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores import eligibility
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from dkops_assets.contracts.checks import Check
-from dkops_assets.contracts.table import TableKeys
-from dkops_assets.contracts.types import parse_type
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.models.table import TableKeys
+from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.errors import SchemaError
-from dkops_assets.validation.conform import fit_columns, fit_frame
+from dkops_assets.validation.frame_fit import fit_columns, fit_frame
 from dkops_assets.validation.references import orphan_rule
 from dkops_assets.validation.rules import Breach
 

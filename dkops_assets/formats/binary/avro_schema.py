@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dkops_assets.contracts.types import MAX_NESTING, Type
+from dkops_assets.contracts.types.spark_types import MAX_NESTING, Type
 from dkops_assets.formats.binary.native import too_deep, unreadable_column
 from dkops_assets.formats.binary.plain_columns import Storage
 from dkops_assets.formats.binary.unions import member_name

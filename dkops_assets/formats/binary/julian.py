@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.time_zones import zone_with_id
+from dkops_assets.contracts.types.time_zones import zone_with_id
 from dkops_assets.formats.arrays import as_mask, replace_rows
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.plan import ReadingPlan

@@ -10,17 +10,17 @@ from typing import IO, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from dkops_assets.contracts.arrow_types import contract_type
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import MAX_COLUMNS
-from dkops_assets.contracts.types import MAX_NESTING, Type
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import MAX_COLUMNS
+from dkops_assets.contracts.types.arrow_types import contract_type
+from dkops_assets.contracts.types.spark_types import MAX_NESTING, Type
 from dkops_assets.formats.binary.julian import find_calendar
 from dkops_assets.formats.binary.plain_columns import ColumnSimplifier, Storage
 from dkops_assets.formats.binary.variants import VariantField, has_variant_layout
+from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.content.streams import binary_kind, head_of, text_kind, wrong_kind
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.limits import UnreadableFile
-from dkops_assets.formats.matching import match_names
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field, Records
 

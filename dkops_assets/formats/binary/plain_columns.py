@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.arrow_types import arrow_type, contract_type
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.types.arrow_types import arrow_type, contract_type
+from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.binary.julian import Calendar
 from dkops_assets.formats.binary.times_of_day import write_times_of_day

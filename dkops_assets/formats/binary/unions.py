@@ -6,7 +6,7 @@ That keeps each value's type, also in `_rescued_data`. `ValueReader` fills a col
 from collections.abc import Iterable
 from typing import Any
 
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.values.model import Struct
 
 

@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from dkops_assets.contracts.types import VARIANT
+from dkops_assets.contracts.types.spark_types import VARIANT
 from dkops_assets.formats.binary.times_of_day import write_time_of_day
 from dkops_assets.formats.records import Field, python_values
 from dkops_assets.formats.values.model import Moment, Struct

@@ -16,7 +16,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from dkops_assets.formats import limits
-from dkops_assets.formats.content.skipping import is_documentation, is_hidden, is_unfinished, looks_like_data
+from dkops_assets.formats.content.skipped_names import is_documentation, is_hidden, is_unfinished, looks_like_data
 from dkops_assets.formats.content.streams import CHUNK_SIZE, head_of, size_of
 from dkops_assets.formats.limits import UnreadableFile
 

@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from dkops_assets.contracts.options import codec_of
+from dkops_assets.contracts.models.reader_options import codec_of
 from dkops_assets.formats.content.streams import CHUNK_SIZE, chunks, head_of, scratch, size_of
 from dkops_assets.formats.limits import UnreadableFile
 

@@ -13,7 +13,7 @@ from dkops_assets.formats import records
 from dkops_assets.formats.arrays import keep_where, spread
 from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.content.lines import decode_line, line_blocks
-from dkops_assets.formats.content.opening import opened_text
+from dkops_assets.formats.content.text_files import opened_text
 from dkops_assets.formats.csv.layout import CsvLayout
 from dkops_assets.formats.csv.records import CsvRecord, CsvRows
 from dkops_assets.formats.csv.simple_lines import SimpleLines, split_simple_lines

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from dkops_assets.contracts.models.reader_options import unescaped
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.names import loose
-from dkops_assets.contracts.options import unescaped
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import MAX_COLUMNS, Column
 from dkops_assets.formats.content.encoding import Text, has_bad_bytes, with_bad_bytes_shown
 from dkops_assets.formats.content.lines import decode_line, line_blocks
 from dkops_assets.formats.csv.splitting import Dialect, Splitter, figures

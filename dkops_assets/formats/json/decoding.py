@@ -5,7 +5,7 @@ import re
 from itertools import accumulate
 from typing import Any
 
-from dkops_assets.contracts.types import MAX_NESTING
+from dkops_assets.contracts.types.spark_types import MAX_NESTING
 from dkops_assets.formats.values.model import JsonNumber
 
 STRING_TOKEN = r'"(?:[^"\\\n]++|\\.)*+"'

@@ -13,7 +13,7 @@ from dkops_assets.background import results_in_order
 from dkops_assets.formats.arrays import joined_bytes
 from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.content.lines import BLOCK_SIZE, is_utf8, line_blocks
-from dkops_assets.formats.content.opening import opened_text
+from dkops_assets.formats.content.text_files import opened_text
 from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.json.leniency import is_lenient
 from dkops_assets.formats.json.parsing import parse_records

@@ -2,7 +2,7 @@
 
 import re
 
-from dkops_assets.contracts.source import Source
+from dkops_assets.contracts.models.source import Source
 
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import MAX_COLUMNS
-from dkops_assets.contracts.types import VARIANT
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import MAX_COLUMNS
+from dkops_assets.contracts.types.spark_types import VARIANT
 from dkops_assets.formats import records
 from dkops_assets.formats.arrays import as_mask, joined_bytes, matches_whole
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json

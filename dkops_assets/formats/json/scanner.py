@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Generator, Iterator
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import MAX_COLUMNS
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import MAX_COLUMNS
 from dkops_assets.formats.content.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
 from dkops_assets.formats.json.decoding import STRING_TOKEN, TOO_DEEP, describe_syntax_error, is_too_deep
 from dkops_assets.formats.json.leniency import is_lenient

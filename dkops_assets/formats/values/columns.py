@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.arrow_types import arrow_type
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats import records
 from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows
 from dkops_assets.formats.records import Field

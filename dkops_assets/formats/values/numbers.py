@@ -6,7 +6,7 @@ from decimal import Context, Decimal
 
 import numpy as np
 
-from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, Type
+from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, Type
 from dkops_assets.formats.values.model import COMMA, DOT, LIKELY_DOT, UNKNOWN, Misfit
 
 _GROUP_SPACES = " '\u00a0\u202f\u2019"  # may stand between thousands, whichever the decimal mark is

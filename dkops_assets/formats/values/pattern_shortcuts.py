@@ -12,10 +12,10 @@ from datetime import UTC, tzinfo
 import numpy as np
 import pyarrow as pa
 
-from dkops_assets.contracts.arrow_types import arrow_type
-from dkops_assets.contracts.table import EPOCH_MICROS
-from dkops_assets.contracts.time_patterns import Token
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.models.table import EPOCH_MICROS
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.contracts.types.time_patterns import Token
 from dkops_assets.formats.values import times
 from dkops_assets.formats.values.model import PADDING, Misfit
 from dkops_assets.formats.values.patterns import FIELDS, ZONE_LETTERS, compile_pattern, read_zone

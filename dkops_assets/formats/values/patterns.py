@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from functools import lru_cache
 
-from dkops_assets.contracts.time_patterns import LITERAL, SECTION_END, SECTION_START, Token, split_pattern
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.contracts.types.time_patterns import LITERAL, SECTION_END, SECTION_START, Token, split_pattern
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.times import MONTHS, days_since_1970, full_year
 from dkops_assets.formats.values.zone_names import find_named_zone

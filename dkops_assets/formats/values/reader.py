@@ -9,12 +9,12 @@ from datetime import tzinfo
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import EPOCH_MICROS
-from dkops_assets.contracts.types import FLOATS, TIMES, Type
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import EPOCH_MICROS
+from dkops_assets.contracts.types.spark_types import FLOATS, TIMES, Type
 from dkops_assets.formats.binary.unions import open_union
+from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
-from dkops_assets.formats.matching import pair_fields
 from dkops_assets.formats.values import numbers, times
 from dkops_assets.formats.values.model import PADDING, Convention, JsonNumber, Map, Misfit, Moment, Struct
 from dkops_assets.formats.values.patterns import read_by_pattern

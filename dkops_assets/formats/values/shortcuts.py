@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.arrow_types import arrow_type
-from dkops_assets.contracts.types import DATE, INTEGER_BITS, TIMES, Type
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import DATE, INTEGER_BITS, TIMES, Type
 from dkops_assets.formats.arrays import as_mask, has_any, has_only, keep_where, matches_whole
-from dkops_assets.formats.matching import pair_fields
+from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.values import numbers
 from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
 from dkops_assets.formats.values.pattern_shortcuts import read_by_patterns

@@ -7,7 +7,7 @@ import re
 from datetime import date, tzinfo
 from decimal import ROUND_HALF_UP, Decimal
 
-from dkops_assets.contracts.types import Type
+from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.values.model import DAY_FIRST, MONTH_FIRST, UNKNOWN, Misfit, Moment
 from dkops_assets.formats.values.zones import DAY, SECOND, find_zone, to_instant, to_local
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dkops_assets.contracts.time_zones import zone_with_id
+from dkops_assets.contracts.types.time_zones import zone_with_id
 from dkops_assets.formats.values.model import Misfit
 
 SECOND = 10**6

@@ -13,15 +13,15 @@ from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
-from dkops_assets.contracts.source import Source
-from dkops_assets.contracts.table import Column
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.content.archives import DAMAGE
 from dkops_assets.formats.content.streams import binary_kind, head_of, text_kind, wrong_kind
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
 from dkops_assets.formats.csv.records import header_word
 from dkops_assets.formats.json.scanner import JsonRecord
 from dkops_assets.formats.limits import UnreadableFile
-from dkops_assets.formats.matching import match_names
 from dkops_assets.formats.workbooks.faults import NOT_COMPUTED, Faults, SheetFaults
 
 MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

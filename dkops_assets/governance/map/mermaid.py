@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from dkops_assets.contracts.names import TIERS
-from dkops_assets.governance.map.describe import Json
+from dkops_assets.governance.map.description import Json
 
 _SHAPES = {"consumer": ("([", "])"), "caller": ("[/", "/]"), "flow": ("[[", "]]")}
 _STYLES = {

@@ -7,7 +7,7 @@ import json
 from importlib.resources import files
 from string import Template
 
-from dkops_assets.governance.map.describe import Json
+from dkops_assets.governance.map.description import Json
 
 
 def as_page(data: Json) -> str:

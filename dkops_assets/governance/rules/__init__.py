@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from dkops_assets.contracts.finding import Severity
-from dkops_assets.contracts.policy import RuleName
+from dkops_assets.contracts.models.policy import RuleName
 from dkops_assets.governance.review import Review, Violation
-from dkops_assets.governance.rules import declarations, gold, protection, reading
+from dkops_assets.governance.rules import declarations, gold, protection
+from dkops_assets.governance.rules import inputs as reading
 
 RULES: dict[RuleName, tuple[Callable[[Review], Iterator[Violation]], Severity]] = {
     "contract_declared": (declarations.contract_declared, "error"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dkops_assets.governance.review import Review, Violation, output_field, table_breach
 from dkops_assets.graph.model import Entity, SqlFlow
-from dkops_assets.graph.technical import IS_DELETED
+from dkops_assets.graph.technical_columns import IS_DELETED
 
 
 def gold_is_thin(review: Review) -> Iterator[Violation]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from dkops_assets.contracts.models.policy import Policy
+from dkops_assets.contracts.models.table import Permission
 from dkops_assets.contracts.names import underscored
-from dkops_assets.contracts.policy import Policy
-from dkops_assets.contracts.table import Permission
 from dkops_assets.governance.masks import MaskFlow, raw_columns
 from dkops_assets.governance.review import Review, Violation, key_of, table_breach
-from dkops_assets.graph.exporting import exported_columns
+from dkops_assets.graph.exports import exported_columns
 from dkops_assets.graph.model import Consumer, Entity
 
 

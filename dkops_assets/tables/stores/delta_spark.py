@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.contracts.types import quote_name
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import empty_frame, view_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import names
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.storage.lease import innermost_lease
-from dkops_assets.tables.arrow_rows import frame_of
-from dkops_assets.tables.commits import committing, with_permit
-from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.log.commit_guard import committing, with_permit
+from dkops_assets.tables.schema.layout import Layout
+from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot, address
-from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores.merging import merge_terms
 from dkops_assets.tables.write import RESHAPE_NOTE, Append, Delete, Merge, Replace, Transaction, Write
-from dkops_assets.validation.conform import with_all_columns
+from dkops_assets.validation.frame_fit import with_all_columns
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -16,17 +16,17 @@ from deltalake import Transaction as DeltaTransaction
 from deltalake.exceptions import CommitFailedError
 from deltalake.transaction import AddAction, RemoveAction
 
-from dkops_assets.contracts.types import quote_name, to_schema_json
+from dkops_assets.contracts.types.spark_types import quote_name, to_schema_json
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import EngineError, StateError
-from dkops_assets.tables.arrow_rows import ArrowRows, frame_of
-from dkops_assets.tables.commits import committing
-from dkops_assets.tables.data_files import NULL_FOLDER, DataFile
-from dkops_assets.tables.durability import sync_files
-from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.files.arrow_rows import ArrowRows, frame_of
+from dkops_assets.tables.files.data_files import NULL_FOLDER, DataFile
+from dkops_assets.tables.log.commit_guard import committing
+from dkops_assets.tables.log.durability import sync_files
+from dkops_assets.tables.schema.layout import Layout
+from dkops_assets.tables.schema.steps import Step, creation_properties, is_required
 from dkops_assets.tables.snapshot import Snapshot, StoredColumn, native_address
-from dkops_assets.tables.steps import Step, creation_properties, is_required
 from dkops_assets.tables.stores.merging import COPIED, FATE, FILE, INSERTED, LEFT, UNTOUCHED, UPDATED, merged_rows
 from dkops_assets.tables.stores.staged_files import StagedFile, stage, stage_batches, stage_copies, staging_in
 from dkops_assets.tables.write import COMPACTION_NOTE, Append, Merge, Transaction, Write
@@ -84,7 +84,7 @@ def append_columns(table: Snapshot, columns: Sequence[StoredColumn]) -> None:
 
 def join_files(table: Snapshot, groups: Sequence[Sequence[DataFile]]) -> None:
     """Replace each group of one partition's files by a file with the same rows, in one commit that changes no data."""
-    from dkops_assets.tables.file_reading import read_batches
+    from dkops_assets.tables.files.arrow_reader import read_batches
 
     with staging_in(table) as folder:
         copies = []

@@ -3,13 +3,18 @@
 import os
 import re
 
-from dkops_assets.contracts.types import FLOATS, INTEGER_BITS, VOID, Type
+from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, VOID, Type
 from dkops_assets.engine.session import Engine
-from dkops_assets.tables.arrow_rows import ArrowRows
-from dkops_assets.tables.data_files import ARROW_PARTITION_KINDS, PARTITION_KINDS, SMALL_ROWS, bypasses_delta_spark
-from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.files.arrow_rows import ArrowRows
+from dkops_assets.tables.files.data_files import (
+    ARROW_PARTITION_KINDS,
+    PARTITION_KINDS,
+    SMALL_ROWS,
+    bypasses_delta_spark,
+)
+from dkops_assets.tables.schema.layout import Layout
+from dkops_assets.tables.schema.steps import REQUIRED, creation_properties
 from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
-from dkops_assets.tables.steps import REQUIRED, creation_properties
 from dkops_assets.tables.write import Append, Delete, Merge, Replace, Write
 
 _OUR_PROPERTIES = {

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dkops_assets.contracts.types import Type, quote_name
+from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import all_of, any_of, comparable, null_of
-from dkops_assets.graph.technical import CREATED_AT, MODIFIED_AT
+from dkops_assets.graph.technical_columns import CREATED_AT, MODIFIED_AT
 from dkops_assets.tables.write import GONE, Merge
 
 if TYPE_CHECKING:

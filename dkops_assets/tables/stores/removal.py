@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlglot import exp
 
-from dkops_assets.contracts.types import LONG
-from dkops_assets.graph.sql import BadSql, parse_expression
-from dkops_assets.tables.data_files import NUMBER_COLUMNS, DataFile
-from dkops_assets.tables.file_reading import is_read_alike, read_batches
+from dkops_assets.contracts.types.spark_types import LONG
+from dkops_assets.graph.sql.parser import BadSql, parse_expression
+from dkops_assets.tables.files.arrow_reader import is_read_alike, read_batches
+from dkops_assets.tables.files.data_files import NUMBER_COLUMNS, DataFile
 from dkops_assets.tables.snapshot import Snapshot
 
 _NUMBER = r"\d{1,18}"

@@ -14,10 +14,10 @@ from urllib.parse import unquote
 
 from deltalake.transaction import AddAction
 
-from dkops_assets.contracts.types import INTEGER_BITS
+from dkops_assets.contracts.types.spark_types import INTEGER_BITS
 from dkops_assets.errors import EngineError
 from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.data_files import NULL_FOLDER, partition_folder
+from dkops_assets.tables.files.data_files import NULL_FOLDER, partition_folder
 from dkops_assets.tables.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def stage_batches(table: Snapshot, batches: Iterable[pa.RecordBatch], folder: Pa
     """Write rows in the table's columns, with a file or more for each partition."""
     from pyarrow.parquet import read_metadata
 
-    from dkops_assets.tables.parquet_files import write_parquet_files
+    from dkops_assets.tables.files.arrow_writer import write_parquet_files
 
     files = []
     for path, partition in write_parquet_files(batches, table.types, table.partitions, folder):
@@ -107,7 +107,7 @@ def stage_copies(
     """Write rows again that were read from the table's files of one partition."""
     from pyarrow.parquet import read_metadata
 
-    from dkops_assets.tables.parquet_files import write_parquet_files
+    from dkops_assets.tables.files.arrow_writer import write_parquet_files
 
     types = {name: kind for name, kind in table.types.items() if name not in table.partitions}
     written = write_parquet_files(batches, types, (), folder)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Protocol
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.tables.layout import Layout
+from dkops_assets.tables.schema.layout import Layout
+from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.steps import Step
 from dkops_assets.tables.stores import eligibility
 from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore

@@ -1,0 +1,144 @@
+"""Compares a Bronze contract with the one that the table's rows were read under.
+
+An edit that declares more is made good from `_rescued_data`, by `backfill`. Any other edit of how files are read holds
+for later deliveries only, and the user is told how to read the earlier ones again.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dkops_assets.bronze.staging.columns import known_columns
+from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.spark_types import TIMES, VOID, Type, parse_type
+from dkops_assets.graph.commands import reload_command
+from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.technical_columns import BATCH
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.ledger.readings import ColumnReading, Readings
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.validation.verdict import listed
+
+_SOURCE_KEYS = {"format", "fields", "decimal", "date_order", "sheet", "records", "null_values", "columns_from_path"}
+# Options that say which files or messages are read, how many at a time, or with which login.
+_OPTIONS_OF_ACCESS = ("kafka.", "cloudfiles.", "fs.", "max", "min", "starting", "pathglob", "recursive", "failon")
+_LOSSY_KINDS = ("DATE", "FLOAT")  # a wider type would have kept more of the file's value
+
+
+def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, ColumnReading]:
+    """Return what the contract says today of each business column."""
+    source, described = ingest.contract.source, {}
+    for column in known_columns(view.entity.table, ingest.contract, None):
+        convention: str | None = None
+        if column.data_type.is_number:
+            convention = source.decimal
+        elif column.data_type.kind in TIMES:
+            convention = source.date_order
+        described[column.name] = ColumnReading(
+            column.type, column.other_names, column.format, column.default, column.nullable, convention
+        )
+    return described
+
+
+def earlier_type(readings: Readings, column: Column) -> Type | None:
+    """Return the type that a column had when it was last filled: VOID if it is new, and None if that is not known."""
+    if readings.filled is None:
+        return None
+    earlier = _find(readings.filled, column.name, column.renamed_from)
+    return parse_type(earlier.type) if earlier else VOID
+
+
+def with_columns_filled(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
+    """Return the readings of a table in which `_rescued_data` has nothing more for today's columns."""
+    return replace(
+        readings, filled=declared_columns(view, ingest), merges_schema=view.entity.table.flag("merge_schema")
+    )
+
+
+def with_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
+    return replace(readings, columns=declared_columns(view, ingest), settings=_settings(view, ingest))
+
+
+def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> str | None:
+    """Return a warning if the contract now reads differently from how the table's deliveries were read."""
+    before = ledger.readings.columns
+    if before is None or not ledger.batch:
+        return None
+    settings, earlier_settings = _settings(view, ingest), ledger.readings.settings
+    columns = declared_columns(view, ingest)
+    if (columns, settings) == (before, earlier_settings):
+        return None
+
+    has_rejects = _has_quarantined_rows(view)
+    matters = {
+        "on_invalid": has_rejects or earlier_settings.get("on_invalid") == fingerprint("rescue"),
+        "timezone": any("TIMESTAMP" in column.type.upper() for column in before.values()),
+    }
+    keys = sorted(settings.keys() | earlier_settings.keys())
+    edits = [key for key in keys if settings.get(key) != earlier_settings.get(key) and matters.get(key, True)]
+    for name, column in columns.items():
+        if earlier := _find(before, name, *column.aliases):
+            edits += [f"the {key} of {name}" for key in _edited_keys(earlier, column)]
+    filtering = names_read(ingest.contract.filter) if ingest.contract.filter else set()
+    for name, column in columns.items():
+        if name.lower() in filtering and column != _find(before, name):
+            edits.append(f"{name}, by which records were filtered")
+    if has_rejects and columns != before:
+        edits.append("the columns, by which records were quarantined")
+    if not edits:
+        return None
+
+    if ingest.is_read_by_spark(view.engine.settings):
+        way = "This source has no files to --reload: delete the table to read again all that the source still has."
+    else:
+        way = f"{reload_command(view.engine.project, view.entity, '*')} reads again those that Landing still has."
+    return f"An edit holds only for later deliveries: {listed(edits, 10)}. Earlier ones stay as they were read. {way}"
+
+
+def has_rows_up_to(view: TableView[Ledger], batch: int) -> bool:
+    """Return whether the table or its quarantine still has a row that this batch, or an earlier one, wrote."""
+    tables = filter(None, [view.table, open_table(view.engine, view.entity.quarantine)])
+    return any(table.query(f"SELECT 1 AS found FROM t WHERE {BATCH} <= {batch} LIMIT 1") for table in tables)
+
+
+def _find(columns: dict[str, ColumnReading], *names: str | None) -> ColumnReading | None:
+    by_lower = {name.lower(): column for name, column in columns.items()}
+    return next((by_lower[name.lower()] for name in names if name and name.lower() in by_lower), None)
+
+
+def _edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]:
+    """Yield the keys whose edit could change a value that the table already has."""
+    old_type, new_type = parse_type(earlier.type), parse_type(column.type)
+    if any(old_type.contains(kind) and not new_type.contains(kind) for kind in _LOSSY_KINDS):
+        yield "type"
+    if set(earlier.aliases) - set(column.aliases):
+        yield "aliases"
+    if earlier.format != column.format:
+        yield "format"
+    if earlier.default != column.default:
+        yield "default"
+
+
+def _settings(view: TableView[Ledger], ingest: Ingest) -> dict[str, str]:
+    """Return a fingerprint of each setting that says how a record is read, under the name that a message gives it."""
+    contract, source = ingest.contract, ingest.contract.source
+    written = source.model_dump(include=_SOURCE_KEYS, by_alias=True, exclude_defaults=True)
+    settings = {f"source.{key}": value for key, value in written.items()}
+    for key, value in source.options.items():
+        if not key.lower().startswith(_OPTIONS_OF_ACCESS):
+            settings[f"source.options.{key.lower()}"] = value
+    for check in view.entity.table.row_checks:
+        if check.on_failure == "quarantine":
+            settings[f"the check {check.name}"] = check.condition
+    settings["on_invalid"] = contract.invalid_action
+    settings["filter"] = contract.filter
+    settings["source.kafka.tombstones"] = source.tombstones
+    settings["timezone"] = view.engine.settings.project.timezone
+    return {key: fingerprint(value) for key, value in settings.items() if value}
+
+
+def _has_quarantined_rows(view: TableView[Ledger]) -> bool:
+    quarantine = open_table(view.engine, view.entity.quarantine)
+    return bool(quarantine and quarantine.row_count)

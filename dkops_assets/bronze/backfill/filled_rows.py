@@ -1,0 +1,255 @@
+"""Takes stored rows from Spark to Python and back, so that `backfill` fills them by the same rules as a load.
+
+Spark writes what the rows have rescued to staging. `rescued_records` types it here, a batch at a time, and the values
+are staged and joined to their rows. So the server needs no Python, and this process holds no more than a batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+from dkops_assets.bronze.backfill.rescued_records import (
+    FilledRow,
+    RescuedFile,
+    RescuedShapes,
+    StoredRow,
+    unknown_convention_rule,
+)
+from dkops_assets.bronze.backfill.stored_files import StoredFile
+from dkops_assets.bronze.ledger.file_readings import holds_own_value
+from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
+from dkops_assets.bronze.verdicts.typing_rules import missing_rule, typing_rules
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import BOOLEAN, STRING, Type, quote_name
+from dkops_assets.engine.sql import any_of, comparable, enclosed, json_object, json_of, literal, null_of
+from dkops_assets.formats.columns.conversion import FAULTS_TYPE
+from dkops_assets.formats.output import RowFile
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.staged import FAULTS, FILE_INDEX, POSITION, RECORD, Fault, FieldSummary, StagedMember
+from dkops_assets.graph.technical_columns import RESCUED
+from dkops_assets.storage.files import spark_path
+from dkops_assets.tables.staging import Staging
+from dkops_assets.validation.casts import as_partition_value, json_value
+from dkops_assets.validation.rules import BROKEN, Rule, broke, judge_further
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+CHANGED = "__changed"  # the row has gained a value
+_GAINED_RESCUED, _HAS_GAINED = "__gained_rescued", "__has_gained"
+_BATCH_ROWS = 4096
+_READ_BUFFER = 2**20
+
+
+def find_rescued_fields(
+    staging: Staging, rows: DataFrame, files: Sequence[StoredFile], known: Sequence[Column], plan: ReadingPlan
+) -> list[dict[str, FieldSummary]]:
+    """Return each file's rescued fields with their shapes. The rows have FILE_INDEX, a position in `files`."""
+    shapes = {index: RescuedShapes(file, known, plan) for index, file in enumerate(files) if file.keys}
+    folder = _write_rescued(staging, rows, [RESCUED])
+    for index, batch in _read_by_file(staging, folder):
+        if index in shapes:
+            shapes[index].add([rescued for _, rescued in batch])
+    return [of_file.fields for of_file in shapes.values()]
+
+
+class FilledRows:
+    """Fills the plan's columns in stored rows.
+
+    Args:
+        staging: Where the rows pass through.
+        contract: The table's ingestion contract.
+        plan: The columns to fill.
+        types: The table's columns as they are stored.
+        files: The rows' files.
+    """
+
+    def __init__(
+        self,
+        staging: Staging,
+        contract: IngestionContract,
+        plan: ReadingPlan,
+        types: dict[str, Type],
+        files: Sequence[RescuedFile],
+    ) -> None:
+        self._staging, self._contract, self._plan, self._types, self._files = staging, contract, plan, types, files
+        self._stored_names = {name.lower() for name in types}
+
+    def fill(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
+        """Return the rows with their new values, and the rules that BROKEN numbers.
+
+        The rows have the table's columns, and FILE_INDEX for their file. They also gain CHANGED and RECORD.
+        """
+        numbered = self._staging.keep(rows.selectExpr("*", f"monotonically_increasing_id() AS {POSITION}"))
+        held = [f"{self._held(column)} AS __held{number}" for number, column in enumerate(self._plan.columns)]
+        are_own = [holds_own_value(column) if self._is_stored(column) else "false" for column in self._plan.columns]
+        folder = _write_rescued(self._staging, numbered, [POSITION, RESCUED, f"array({', '.join(are_own)})", *held])
+        if any(file.needs_signs for file in self._files):
+            for file, batch in self._read_rows(folder):
+                if file.needs_signs:
+                    file.add_signs(batch)
+        gains = self._stage_gains(folder, self._plan).read_frame(self._staging.engine)
+        return self._with_rules(self._with_defaults(self._with_gains(numbered, gains)))
+
+    def _is_stored(self, column: Column) -> bool:
+        return column.name.lower() in self._stored_names
+
+    def _stored(self, column: Column) -> str:
+        return quote_name(column.name) if self._is_stored(column) else null_of(column.data_type)
+
+    def _held(self, column: Column) -> str:
+        """Return SQL for a stored value if it can gain fields. Of any other, it only matters that it is there."""
+        if self._is_stored(column) and column.data_type.contains("STRUCT"):
+            return _as_plain_value(quote_name(column.name), column.data_type)
+        return f"CASE WHEN {self._stored(column)} IS NOT NULL THEN true END"
+
+    def _read_rows(self, folder: str) -> Iterator[tuple[RescuedFile, list[StoredRow]]]:
+        for index, batch in _read_by_file(self._staging, folder):
+            rows = [StoredRow(number, rescued, values, are_own) for _, number, rescued, are_own, *values in batch]
+            yield self._files[index], rows
+
+    def _stage_gains(self, rescued_folder: str, plan: ReadingPlan) -> StagedDelivery:
+        """Stage a row for each stored one that has a rescued value for the columns."""
+        folder, staged = self._staging.new_folder(), StagedMember()
+        with self._staging.local(folder) as local:
+            output = RowFile(local / "gains.parquet")
+            for file, batch in self._read_rows(rescued_folder):
+                gains = [filled for filled in map(file.fill, batch) if filled]
+                if gains:
+                    output.add(_as_batch(gains, plan))
+                    staged.records += len(gains)
+            output.close()
+        taken = {f"__taken{number}": BOOLEAN for number in range(len(plan.columns))}
+        restage = partial(self._stage_gains, rescued_folder)
+        return StagedDelivery(plan, folder, [Member(0, staged)], restage, self._staging.is_on_disk, carried=taken)
+
+    def _with_gains(self, rows: DataFrame, gains: DataFrame) -> DataFrame:
+        """Put the gained values in place of the stored ones, which are kept as `__before0` and so on."""
+        filled = {column.name.lower() for column in self._plan.columns}
+        gained = [POSITION, f"true AS {_HAS_GAINED}", f"{RESCUED} AS {_GAINED_RESCUED}", f"{FAULTS} AS {BROKEN}"]
+        result = [quote_name(name) for name in self._types if name.lower() not in filled and name != RESCUED]
+        for number, column in enumerate(self._plan.columns):
+            name, stored = quote_name(column.name), self._stored(column)
+            gained += [f"{name} AS __gained{number}", f"__taken{number}"]
+            result += [
+                f"CASE WHEN __taken{number} THEN __gained{number} ELSE {stored} END AS {name}",
+                f"{stored} AS __before{number}",
+                f"coalesce(__taken{number}, false) AS __taken{number}",
+            ]
+        rescued = f"CASE WHEN {_HAS_GAINED} THEN {_GAINED_RESCUED} ELSE {RESCUED} END AS {RESCUED}"
+        joined = rows.join(gains.selectExpr(*gained), POSITION, "left")
+        return joined.selectExpr(*result, rescued, f"{self._record()} AS {RECORD}", BROKEN, FILE_INDEX)
+
+    def _with_defaults(self, rows: DataFrame) -> DataFrame:
+        """Give a new column's default to the rows whose records lacked it. A default may read the other columns."""
+        from pyspark.sql.functions import expr
+
+        values = {}
+        for number, column in enumerate(self._plan.columns):
+            value = name = quote_name(column.name)
+            due = [index for index, file in enumerate(self._files) if file.takes_default(number)]
+            if due and column.default is not None:
+                lacks_it = f"{FILE_INDEX} IN ({', '.join(map(str, due))}) AND NOT __taken{number} AND {name} IS NULL"
+                default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
+                value = f"CASE WHEN {lacks_it} THEN {default} ELSE {name} END"
+            if column.name in self._plan.partitions:
+                value = as_partition_value(value, column.data_type)
+            values[column.name] = expr(value)
+        return rows.withColumns(values)
+
+    def _with_rules(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
+        """Mark the rows that have changed, and those that still lack a required value."""
+        rules = typing_rules(self._contract, self._plan.columns)
+        differences, required = [], []
+        for number, column in enumerate(self._plan.columns):
+            name, kind = quote_name(column.name), column.data_type
+            differences.append(f"NOT {comparable(name, kind)} <=> {comparable(f'__before{number}', kind)}")
+            # A forgotten file may well have shown how to read a value, so its row must not go to quarantine.
+            ambiguous = rules[Fault.AMBIGUOUS.rule(number)]
+            rules.append(replace(ambiguous, action="fail") if ambiguous.action == "quarantine" else ambiguous)
+            if not column.nullable:
+                misfits = [*(fault.rule(number) for fault in Fault), unknown_convention_rule(self._plan, number)]
+                is_missing = f"{name} IS NULL AND NOT {broke(misfits)}"
+                required.append(replace(missing_rule(self._contract, column), broken=is_missing))
+        rows = rows.selectExpr("*", f"{any_of(differences)} AS {CHANGED}")
+        rows = rows.drop(*(f"__before{number}" for number in range(len(self._plan.columns))))
+        return judge_further(rows, required, len(rules)), [*rules, *required]
+
+    def _record(self) -> str:
+        """Return SQL for a stored row's record as JSON, for quarantine: its own values, and then the rescued ones."""
+        business = {name: kind for name, kind in self._types.items() if not name.startswith("_")}
+        own = json_object([(name, json_value(quote_name(name), kind)) for name, kind in business.items()]) or "NULL"
+        # A STRUCT has its undeclared fields under its own name, and no key may stand twice.
+        key = f"if(array_contains(json_object_keys({own}), __field.key), __field.key || ' (rescued)', __field.key)"
+        fields = f"map_entries(try_cast(try_parse_json({RESCUED}) AS MAP<STRING, VARIANT>))"
+        member = f"concat({json_value(key, STRING)}, ':', {json_of('__field.value')})"
+        own_members = f"regexp_replace({own}, '^.|.$', '')"
+        return f"concat('{{', concat_ws(',', {own_members}, transform({fields}, __field -> {member})), '}}')"
+
+
+def _write_rescued(staging: Staging, rows: DataFrame, columns: Sequence[str]) -> str:
+    """Have Spark write FILE_INDEX and some SQL columns of the rows that have rescued values. Returns the folder."""
+    folder = staging.new_folder()
+    chosen = rows.where(f"{RESCUED} IS NOT NULL").selectExpr(FILE_INDEX, *columns)
+    chosen.toDF(*(f"column{number}" for number in range(len(columns) + 1))).write.parquet(spark_path(folder))
+    return folder
+
+
+def _read_by_file(staging: Staging, folder: str) -> Iterator[tuple[int, list[tuple[Any, ...]]]]:
+    """Yield the rows that `_write_rescued` wrote, a few thousand at a time, each batch with the index of its file."""
+    storage = staging.engine.storage
+    for file in storage.list(folder):
+        if not file.name.endswith(".parquet") or file.name.startswith(("_", ".")):
+            continue
+        with storage.open(file.path) as stream, ParquetFile(stream, buffer_size=_READ_BUFFER) as parquet:
+            for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
+                rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                for index, of_file in groupby(sorted(rows, key=itemgetter(0)), itemgetter(0)):
+                    yield index, list(of_file)
+
+
+def _as_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.RecordBatch:
+    """Return what rows gain, in the shape of staged rows. `__taken0` and so on say which columns took a value."""
+    columns = {
+        POSITION: pa.array([row.number for row in rows], pa.int64()),
+        RESCUED: pa.array([row.rescued for row in rows], pa.string()),
+        FAULTS: pa.array([row.faults or None for row in rows], FAULTS_TYPE),
+    }
+    for number, column in enumerate(plan.columns):
+        columns[column.name] = pa.array([row.values.get(number) for row in rows], arrow_type(column.data_type))
+        columns[f"__taken{number}"] = pa.array([number in row.values for row in rows], pa.bool_())
+    return pa.record_batch(columns)
+
+
+def _as_plain_value(value: str, kind: Type, depth: int = 0) -> str:
+    """Return SQL for a value as `ValueReader` would give it: with times as numbers, and a VARIANT as JSON text."""
+    item, key = f"__item{depth}", f"__key{depth}"
+    if kind.kind == "STRUCT":
+        fields = [
+            f"{literal(name)}, {_as_plain_value(f'{value}.{quote_name(name)}', inner, depth)}"
+            for name, inner in kind.fields
+        ]
+        return f"CASE WHEN {value} IS NOT NULL THEN named_struct({', '.join(fields)}) END"
+    if kind.kind == "ARRAY":
+        return f"transform({value}, {item} -> {_as_plain_value(item, kind.element, depth + 1)})"
+    if kind.kind == "MAP":
+        keys = f"transform(map_keys({value}), {key} -> {_as_plain_value(key, kind.fields[0][1], depth + 1)})"
+        items = f"transform(map_values({value}), {item} -> {_as_plain_value(item, kind.element, depth + 1)})"
+        return f"map_from_arrays({keys}, {items})"
+    plain_forms = {
+        "DATE": f"unix_date({value})",
+        "TIMESTAMP": f"unix_micros({value})",
+        "TIMESTAMP_NTZ": f"CAST(CAST({value} - TIMESTAMP_NTZ '1970-01-01' AS DECIMAL(20,6)) * 1000000 AS LONG)",
+        "VARIANT": json_of(value),
+    }
+    return plain_forms.get(kind.kind, value)

@@ -1,0 +1,262 @@
+"""Reads the `_rescued_data` of one file's stored rows, as loading that file would read it today. It needs no Spark.
+
+`filled_rows` brings the rows here, for `backfill`. They pass twice: first a file's values show their decimal mark and
+date order, and then they are typed by the rules of `formats`.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from dkops_assets.bronze.backfill.contract_edits import earlier_type
+from dkops_assets.bronze.backfill.rescued_values import fill_gaps, restore_value, restored_type, split_members
+from dkops_assets.bronze.backfill.stored_files import StoredFile
+from dkops_assets.bronze.backfill.unfilled_columns import takes_default
+from dkops_assets.bronze.ledger.file_readings import MARK_BITS, ORDER_BITS
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.spark_types import STRING, TIMES, VARIANT, VOID
+from dkops_assets.formats.columns.conventions import find_marks, find_orders
+from dkops_assets.formats.columns.conversion import LONGEST_SAMPLE
+from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.formats.columns.shapes import find_shape, join_shapes
+from dkops_assets.formats.columns.survey import settle_signs
+from dkops_assets.formats.json.decoding import InvalidJson, decode_json
+from dkops_assets.formats.json.parsing import JsonField, JsonObjects
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.records import Field
+from dkops_assets.formats.staged import Fault, FieldSummary
+from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention, Misfit
+from dkops_assets.formats.values.reader import Typed, ValueReader, patterns_for
+from dkops_assets.formats.values.texts import json_object
+from dkops_assets.state.ledger.readings import FileReading, Readings
+
+
+class StoredRow(NamedTuple):
+    """What a row of the table has. The sequences follow the plan's columns."""
+
+    number: int  # tells it from the other rows
+    rescued: str
+    values: Sequence[Any]  # None for null. Only a value that can gain fields is given in full.
+    are_own: Sequence[bool]  # the value is neither null nor the column's default
+
+
+@dataclass
+class FilledRow:
+    """What a row gains."""
+
+    number: int
+    rescued: str | None = None  # what stays in `_rescued_data`
+    values: dict[int, Any] = field(default_factory=dict)  # by column's position, where a rescued value was taken
+    faults: list[tuple[int, str | None]] = field(default_factory=list)  # the rules that it breaks, and the values
+
+
+def unknown_convention_rule(plan: ReadingPlan, position: int) -> int:
+    """Return the number of the rule for a value with two readings, in a file that the ledger does not remember.
+
+    There is one for each column, after those of `typing_rules`.
+    """
+    return 1 + len(plan.columns) * len(Fault) + position
+
+
+class RescuedFile:
+    """Fills the plan's columns in the rows of one file.
+
+    Args:
+        file: What is known of the file.
+        keys: By column, the keys of `_rescued_data` that can fill it, best first.
+        plan: The columns to fill, and how the contracts say that values are read.
+        readings: The ledger's memory of the columns when they were last filled.
+        is_a_file: False for a stream's batch. Its records prove nothing for each other, so only settings count.
+    """
+
+    def __init__(
+        self,
+        file: StoredFile,
+        keys: Mapping[str, tuple[str, ...]],
+        plan: ReadingPlan,
+        readings: Readings,
+        is_a_file: bool,
+    ) -> None:
+        self._file, self._plan, self._readings, self._is_a_file = file, plan, readings, is_a_file
+        self._keys = [keys.get(column.name, ()) for column in plan.columns]
+        self._types = {key: file.type_of(key, plan.source) for own in self._keys for key in own}
+        self._earlier_types = [earlier_type(readings, column) for column in plan.columns]
+        # Today's settings count only where the file left a doubt.
+        self._decimal, self._date_order = file.reading.decimal, file.reading.date_order
+        if not self._decimal and file.reading.marks not in MARK_BITS.values():
+            self._decimal = plan.source.decimal
+        if not self._date_order and file.reading.orders not in ORDER_BITS.values():
+            self._date_order = plan.source.date_order
+        self._signs: list[set[str]] = [set() for _ in plan.columns]  # the marks, or the orders, that values prove
+        self._readers: dict[int, ValueReader] = {}
+
+    @property
+    def reading(self) -> FileReading:
+        """What the file showed at its load, and what its rescued values have shown since."""
+        marks, orders = self._all_signs()
+        return self._file.reading._replace(
+            marks=sum(MARK_BITS[mark] for mark in marks), orders=sum(ORDER_BITS[order] for order in orders)
+        )
+
+    @property
+    def needs_signs(self) -> bool:
+        return any(map(self._may_show_signs, range(len(self._keys))))
+
+    def takes_default(self, position: int) -> bool:
+        """Tell whether a row that has no value for the column at this position is due its default."""
+        column, source = self._plan.columns[position], self._plan.source
+        is_in_table = bool(self._keys[position]) and source.format not in ("json", "kafka")
+        is_in_every_record = is_in_table or column.name in match_names(self._file.reading.names, self._plan.columns)
+        return takes_default(self._readings, column) and not is_in_every_record and not self._has_own_values(position)
+
+    def add_signs(self, rows: Sequence[StoredRow]) -> None:
+        """Take note of the decimal marks and date orders that some of the file's rows prove."""
+        rows_and_members = [(row, split_members(row.rescued)) for row in rows]
+        for position in filter(self._may_show_signs, range(len(self._keys))):
+            texts = []
+            for row, members in rows_and_members:
+                key = self._choose_key(position, members, self._held_value(position, row, members))
+                if key is not None and self._types[key] in (STRING, VARIANT) and members[key].startswith('"'):
+                    texts.append(_parse_or_none(members[key]))
+            find_signs = find_marks if self._plan.columns[position].data_type.is_number else find_orders
+            self._signs[position] |= find_signs(pa.array(texts, pa.string()))
+
+    def fill(self, row: StoredRow) -> FilledRow | None:
+        """Return what a row gains, or None if it has no rescued value for the columns. All signs must be known."""
+        members = split_members(row.rescued)
+        filled = FilledRow(row.number)
+        for position, column in enumerate(self._plan.columns):
+            held = self._held_value(position, row, members)
+            key = self._choose_key(position, members, held)
+            if key is None:
+                continue
+            text = members.pop(key)
+            try:
+                filled.values[position], left = self._read(position, key, text, held)
+            except (Misfit, InvalidJson):
+                filled.values[position], left = held, text
+                filled.faults.append(self._describe_misfit(position, text))
+            if left:
+                members[key if column.name in members else column.name] = left
+        if not filled.values:
+            return None
+        filled.rescued = json_object(members.items()) if members else None
+        return filled
+
+    def _has_own_values(self, position: int) -> bool:
+        """Tell whether the file has filled a column under a name that was already declared."""
+        keys = self._keys[position]
+        has_better_name = bool(keys) and keys[0] in self._file.reading.names
+        return self._plan.columns[position].name in self._file.filled and not has_better_name
+
+    def _held_value(self, position: int, row: StoredRow, members: Collection[str]) -> Any:
+        """Return the stored value, or None where it is only a default that stood in for a new alias."""
+        column = self._plan.columns[position]
+        if column.default is None or (row.are_own[position] and self._has_own_values(position)):
+            return row.values[position]
+        has_alias = any(key != column.name and key in members for key in self._keys[position])
+        return None if has_alias else row.values[position]
+
+    def _choose_key(self, position: int, members: Collection[str], held: Any) -> str | None:
+        """Return the key from which a row's column is filled. A value that is there can only gain fields."""
+        column = self._plan.columns[position]
+        for key in self._keys[position]:
+            if key not in members:
+                continue
+            if held is None or (key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT")):
+                return key
+        return None
+
+    def _read(self, position: int, key: str, text: str, held: Any) -> Typed:
+        reader, target = self._reader(position), self._plan.columns[position].data_type
+        value, type_in_file = decode_json(text), self._types[key]
+        if held is not None:
+            return fill_gaps(reader, held, value, target, self._earlier_types[position])
+        if type_in_file.contains("VARIANT"):
+            return reader.read(value, target, is_json=True)
+        return reader.read(restore_value(value, type_in_file), target, is_json=False)
+
+    def _describe_misfit(self, position: int, text: str) -> tuple[int, str | None]:
+        """Return the rule that a rescued value breaks, and the value as a message may show it."""
+        reader, column = self._reader(position), self._plan.columns[position]
+        value = _parse_or_none(text)
+        if not reader.is_ambiguous(value, column.data_type):
+            rule = Fault.MISFIT.rule(position)
+        elif self._file.is_remembered:
+            rule = Fault.AMBIGUOUS.rule(position)
+        else:
+            rule = unknown_convention_rule(self._plan, position)
+        if column.name in self._plan.hidden:
+            return rule, None
+        shown = value if isinstance(value, str) else text
+        return rule, shown[:LONGEST_SAMPLE]
+
+    def _may_show_signs(self, position: int) -> bool:
+        """Tell whether a column has values whose decimal mark or date order no setting gives."""
+        column = self._plan.columns[position]
+        kind = column.data_type
+        if not self._is_a_file or not self._keys[position]:
+            return False
+        if kind.kind in TIMES:
+            return not self._date_order and not patterns_for(kind.kind, column.format, self._plan.source)
+        return kind.is_number and not self._decimal
+
+    def _all_signs(self) -> tuple[set[str], set[str]]:
+        """Return the decimal marks and the date orders that any of the file's columns proves."""
+        reading, shown = self._file.reading, set[str]().union(*self._signs)
+        marks = {mark for mark, bit in MARK_BITS.items() if mark in shown or (reading.marks or 0) & bit}
+        orders = {order for order, bit in ORDER_BITS.items() if order in shown or reading.orders & bit}
+        return marks, orders
+
+    def _reader(self, position: int) -> ValueReader:
+        """Return a column's reader. Its own values decide its convention, and where they are silent the file's do."""
+        if position not in self._readers:
+            column, signs = self._plan.columns[position], self._signs[position]
+            marks, orders = self._all_signs()
+            mark = self._decimal or settle_signs(marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN)
+            order = self._date_order or settle_signs(orders, UNKNOWN)
+            if column.data_type.is_number:
+                convention = Convention(mark=settle_signs(signs, mark))
+            else:
+                convention = Convention(mark, settle_signs(signs, order))
+            self._readers[position] = ValueReader(self._plan.source, self._plan.time_zone, convention, column.format)
+        return self._readers[position]
+
+
+class RescuedShapes:
+    """Finds the types that one file's rescued values show, for bare columns and for those that `merge_schema` adds.
+
+    `fields` then holds what staging the file would have found, as `delivered_columns` takes it.
+    """
+
+    def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
+        self._infers_numbers = plan.source.enabled("inferSchema")
+        declared = [name for names in match_names(file.reading.names, known).values() for name in names]
+        self.fields = {name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)}
+        bare = match_names(self.fields, [column for column in known if column.data_type.is_bare])
+        self._bare_keys = {key for keys in bare.values() for key in keys}
+        for summary in self.fields.values():
+            summary.kind = restored_type(summary.kind)
+            summary.shape = VOID if summary.kind in (STRING, VARIANT) else summary.kind
+        self._open_keys = [key for key in file.keys if file.type_of(key, plan.source) in (STRING, VARIANT)]
+
+    def add(self, rescued: Sequence[str]) -> None:
+        """Take note of some rows' `_rescued_data`."""
+        parsed = [record if isinstance(record, dict) else {} for record in map(_parse_or_none, rescued)]
+        objects = JsonObjects(pa.array(rescued, pa.string()), parsed)
+        for key in self._open_keys:
+            summary = self.fields[key]
+            given: Field = JsonField(key, objects)
+            if summary.kind == STRING:
+                given = Field(given.texts())
+            shape = find_shape(given, self._infers_numbers, holds_json=key in self._bare_keys)
+            summary.shape = join_shapes([summary.shape or VOID, shape])
+
+
+def _parse_or_none(text: str) -> Any:
+    try:
+        return decode_json(text)
+    except InvalidJson:
+        return None  # it shows no sign and no shape, and is a misfit once it is read

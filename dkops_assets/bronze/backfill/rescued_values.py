@@ -1,0 +1,149 @@
+"""Reads one value of `_rescued_data` for a column that was declared later. `rescued_records` calls it for each row.
+
+A column that was not declared was rescued whole. Of a STRUCT, only the undeclared fields were: as an object for each
+STRUCT, and as an array, position by position, for each ARRAY or MAP that holds one. Such fields fill the gaps of the
+value that the row already has.
+"""
+
+import json
+import re
+from typing import Any
+from uuid import UUID
+
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.names import signs
+from dkops_assets.contracts.types.spark_types import FLOATS, STRING, TIMES, TIMESTAMP, VOID, Type
+from dkops_assets.formats.columns.name_matches import pair_fields
+from dkops_assets.formats.values.model import Map, Misfit, Moment, Struct
+from dkops_assets.formats.values.reader import Typed, ValueReader
+from dkops_assets.formats.values.texts import json_object, json_text
+
+_SPARK_JSON = ValueReader(Source(), "UTC")  # for typed values, which were rescued in one spelling
+_MEMBER_START = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
+_SKIP_VALUE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+_DOUBLE, _LOCAL_TIME = Type("DOUBLE"), Type("TIMESTAMP_NTZ")
+
+# Earlier releases rescued a logical type of Avro that Spark lacks as a struct of one field, with this prefix.
+_AVRO_WRAPPER = "__avro_"
+_WRAPPED_TYPES = {"timestamp_nanos": TIMESTAMP, "local_timestamp_nanos": _LOCAL_TIME}
+
+
+def split_members(text: str) -> dict[str, str]:
+    """Return the keys of a JSON object, each with its value's text as it stands. Empty for any other text."""
+    members: dict[str, str] = {}
+    position = 0
+    try:
+        while start := _MEMBER_START.match(text, position):
+            key = json.loads(start[1]) if "\\" in start[1] else start[1][1:-1]
+            if key in members:
+                return {}
+            _, position = _SKIP_VALUE(text, start.end())
+            members[key] = text[start.end() : position]
+    except json.JSONDecodeError:
+        return {}  # another tool wrote it
+    return members if text[position:].strip() == "}" else {}
+
+
+def restore_value(rescued: Any, kind: Type) -> Any:
+    """Return a parsed JSON value as the typed file had it, in the form that `formats.values.model` describes.
+
+    `kind` is its type in that file, and holds no VARIANT. Raises Misfit if the value is not of that type.
+    """
+    if rescued is None:
+        return None
+    if kind.kind == "ARRAY" and isinstance(rescued, list):
+        return [restore_value(item, kind.element) for item in rescued]
+    if kind.kind == "MAP" and isinstance(rescued, dict):
+        return Map((key, restore_value(item, kind.element)) for key, item in rescued.items())
+    if kind.kind == "STRUCT" and isinstance(rescued, dict):
+        fields = Struct((name, restore_value(rescued.get(name), inner)) for name, inner in kind.fields)
+        logical_type = _wrapped_avro_type(kind)
+        return _unwrap_avro(logical_type, *fields.values()) if logical_type else fields
+    if kind.is_nested:
+        raise Misfit
+    value = _SPARK_JSON.read(rescued, _DOUBLE if kind.kind in FLOATS else kind, is_json=True).value
+    return Moment(kind.kind, value) if kind.kind in TIMES else value
+
+
+def restored_type(kind: Type) -> Type:
+    """Return the type of what `restore_value` gives."""
+    logical_type = _wrapped_avro_type(kind)
+    if logical_type:
+        return _WRAPPED_TYPES.get(logical_type, STRING)
+    return Type(kind.kind, kind.size, tuple((name, restored_type(inner)) for name, inner in kind.fields))
+
+
+def fill_gaps(reader: ValueReader, stored: Any, rescued: Any, kind: Type, earlier: Type | None) -> Typed:
+    """Return a stored value with the fields that it gains, and what stays rescued. Raises Misfit.
+
+    Args:
+        reader: The column's reader.
+        stored: The value in the table, as `pyarrow.array` takes it.
+        rescued: What `_rescued_data` has for it, as parsed JSON.
+        kind: Its type today.
+        earlier: Its type when it was last filled: VOID if it is new, and None if that is not known.
+    """
+    if stored is None:
+        return reader.read(rescued, kind, is_json=True)
+    if rescued is None:
+        return Typed(stored)
+    if kind.kind == "STRUCT" and isinstance(rescued, dict):
+        return _fill_struct(reader, stored, rescued, kind, earlier)
+    if kind.kind in ("ARRAY", "MAP") and isinstance(rescued, list) and len(rescued) == len(stored):
+        return _fill_items(reader, stored, rescued, kind, earlier)
+    return Typed(stored, json_text(rescued, reader.project_zone))
+
+
+def _fill_struct(
+    reader: ValueReader, stored: dict[str, Any], rescued: dict[str, Any], kind: Type, earlier: Type | None
+) -> Typed:
+    key_of = pair_fields(tuple(sorted(rescued)), tuple(name for name, _ in kind.fields))
+    values, left, inner_left = dict(stored), dict(rescued), []
+    for name, field_type in kind.fields:
+        earlier_field = dict(earlier.fields).get(name, VOID) if earlier else None
+        key = key_of.get(name)
+        if key is None:
+            continue
+        if stored[name] is None:
+            # A field that was always declared may have been null beside `_id`, which must not pass for `id` now.
+            may_fill = earlier_field == VOID or signs(key) == signs(name)
+        else:
+            may_fill = key == name and field_type.contains("STRUCT")
+        if may_fill:
+            values[name], undeclared = fill_gaps(reader, stored[name], left.pop(key), field_type, earlier_field)
+            if undeclared:
+                inner_left.append((name, undeclared))
+    members = [(key, json_text(value, reader.project_zone)) for key, value in left.items()] + inner_left
+    return Typed(values, json_object(members) if members else None)
+
+
+def _fill_items(reader: ValueReader, stored: list[Any], rescued: list[Any], kind: Type, earlier: Type | None) -> Typed:
+    """Fill the items of an ARRAY, or the values of a MAP."""
+    earlier_item = earlier.element if earlier and earlier.fields else earlier
+    items = stored if kind.kind == "ARRAY" else [item for _, item in stored]
+    pairs = zip(items, rescued, strict=True)
+    filled = [fill_gaps(reader, item, addition, kind.element, earlier_item) for item, addition in pairs]
+    values = [item.value for item in filled]
+    if kind.kind == "MAP":
+        values = [(key, value) for (key, _), value in zip(stored, values, strict=True)]
+    if not any(item.undeclared for item in filled):
+        return Typed(values)
+    return Typed(values, f"[{','.join(item.undeclared or 'null' for item in filled)}]")
+
+
+def _wrapped_avro_type(kind: Type) -> str | None:
+    """Return the logical type that a wrapper stands for, or None if the type is no wrapper."""
+    if kind.kind == "STRUCT" and len(kind.fields) == 1 and kind.fields[0][0].startswith(_AVRO_WRAPPER):
+        return kind.fields[0][0].removeprefix(_AVRO_WRAPPER)
+    return None
+
+
+def _unwrap_avro(logical_type: str, value: Any) -> Any:
+    if value is None:
+        return None
+    if logical_type == "uuid":
+        return str(UUID(bytes=value))
+    if logical_type in _WRAPPED_TYPES:
+        return Moment(_WRAPPED_TYPES[logical_type].kind, value // 1000)
+    micros = {"time_millis": value * 1000, "time_micros": value}.get(logical_type, value // 1000)
+    return _SPARK_JSON.text_of(Moment(_LOCAL_TIME.kind, micros)).partition(" ")[2]

@@ -1,0 +1,109 @@
+"""Finds the columns that a backfill may have values for, without a JVM, so that `status` and an idle run can ask."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from dkops_assets.bronze.backfill.contract_edits import declared_columns, earlier_type
+from dkops_assets.bronze.staging.columns import known_columns
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.contracts.types.spark_types import VOID, Type
+from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.technical_columns import RESCUED
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.ledger.readings import Readings
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.snapshot import Snapshot
+
+_JSON_TEXT = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_KEY_OR_VALUE = rf'({_JSON_TEXT}:)|{_JSON_TEXT}|[^"{{}}]+'
+_MOST_OUTLINES = 10_000
+_Path = tuple[str, ...]  # the keys that lead to one rescued value
+
+
+def edited_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[Column]:
+    """Return the columns that are new or edited since the last backfill, or all if the ledger does not know."""
+    known = known_columns(view.entity.table, ingest.contract, view.table)
+    if readings.filled is None or is_newly_merging(view, readings):
+        return known
+    today = declared_columns(view, ingest)
+    return [column for column in known if today.get(column.name) != readings.filled.get(column.name)]
+
+
+def is_newly_merging(view: TableView[Ledger], readings: Readings) -> bool:
+    return view.entity.table.flag("merge_schema") and not readings.merges_schema
+
+
+def takes_default(readings: Readings, column: Column) -> bool:
+    """Return whether a column is new and has a default, which every earlier row is to get unless it has a value."""
+    return column.default is not None and earlier_type(readings, column) == VOID
+
+
+def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[str]:
+    """Return the names of the columns that earlier rows may gain values in. Only the backfill itself can be sure."""
+    edited, is_merging = edited_columns(view, ingest, readings), is_newly_merging(view, readings)
+    table = view.table
+    if not (edited or is_merging) or not table or not table.column(RESCUED) or not table.row_count:
+        return []
+    found = [column.name for column in edited if takes_default(readings, column)]
+    paths = _rescued_paths(table)
+    if paths is None:
+        return [column.name for column in edited] or ["the undeclared columns"]
+
+    known = known_columns(view.entity.table, ingest.contract, table)
+    edited_by_name = {column.name: column for column in edited}
+    for key, *inner in sorted(paths):
+        owner = next(iter(match_names([key], known)), None)
+        if owner is None and is_merging and not key.startswith("_"):
+            found.append(key)
+        elif owner in edited_by_name:
+            column = edited_by_name[owner]
+            is_whole = key != owner or earlier_type(readings, column) == VOID
+            if is_whole or _is_declared(inner, column.data_type):
+                found.append(owner)
+    return list(dict.fromkeys(found))
+
+
+def _rescued_paths(table: Snapshot) -> set[_Path] | None:
+    """Return the paths of all rescued values, or None if there are some that only Spark can list."""
+    if not table.query(f"SELECT 1 AS found FROM t WHERE {RESCUED} IS NOT NULL LIMIT 1"):
+        return set()
+    if not table.is_queried_natively:
+        return None
+    outline = f"regexp_replace({RESCUED}, '{_KEY_OR_VALUE}', '${{1}}', 'g')"  # only its keys and braces
+    found = table.query(
+        f"SELECT DISTINCT {outline} AS outline FROM t WHERE {RESCUED} IS NOT NULL LIMIT {_MOST_OUTLINES}"
+    )
+    if len(found) == _MOST_OUTLINES:
+        return None
+    return {path for row in found for path in _paths_in(row["outline"])}
+
+
+def _paths_in(outline: str) -> Iterator[_Path]:
+    """Yield the longest paths in an outline such as `{"a":"b":{"c":}}`, which are (a,) and (b, c)."""
+    keys: list[str] = []  # the newest key of each object that is open
+    pending: _Path = ()
+    for token in re.findall(rf"{_JSON_TEXT}|[{{}}]", outline):
+        if token == "{":
+            keys.append("")
+        elif token == "}":
+            keys.pop()
+        else:
+            keys[-1] = json.loads(token)
+            if pending and len(keys) <= len(pending):
+                yield pending
+            pending = tuple(keys)
+    if pending:
+        yield pending
+
+
+def _is_declared(path: Sequence[str], kind: Type) -> bool:
+    """Return whether a type has a place for the value at this path inside it."""
+    if kind.kind == "ARRAY" and kind.fields:
+        return _is_declared(path, kind.element)
+    if not path or kind.kind != "STRUCT" or kind.is_bare:
+        return True
+    fields = dict(kind.fields)
+    matched = match_names(path[:1], [Column.model_construct(name=name, type="STRING") for name in fields])
+    return any(_is_declared(path[1:], fields[name]) for name in matched)

@@ -1,0 +1,62 @@
+"""The digests of Landing files, which the ledger remembers so that an unchanged file is read only once."""
+
+from collections.abc import Iterable
+
+from dkops_assets.bronze.staging.placement import choose_placement
+from dkops_assets.engine.session import Engine
+from dkops_assets.state.ledger.model import Entry, Hashed, Ledger
+from dkops_assets.storage.files import FileInfo, Storage
+
+
+def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
+    """Return the digest of a file's content. If the file has to be read, the digest is noted in the ledger."""
+    known = _known_digest(file, ledger)
+    if known:
+        return known
+
+    from dkops_assets.formats.content.streams import digest_of
+
+    with storage.open(file.path) as stream:
+        digest = digest_of(stream)
+    ledger.hashed[file.name] = Hashed(file.size, file.modified, digest, file.mark)
+    return digest
+
+
+def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger) -> None:
+    """Have executors take the digests that are about to be asked for, if the files are large enough for that.
+
+    The digests are noted in the ledger. `digest_in_landing` takes any that are still missing on this machine.
+    """
+    unknown = [file for file in dict.fromkeys(files) if not _known_digest(file, ledger)]
+    if not choose_placement(engine, unknown).on_executors:
+        return
+
+    from dkops_assets.bronze.staging.executors import (  # an idle run needs none of this
+        UnfitExecutors,
+        hash_on_executors,
+    )
+
+    try:
+        digests = hash_on_executors(engine, unknown)
+    except UnfitExecutors:
+        return  # staging meets the same obstacle, and reports it
+    for file, digest in zip(unknown, digests, strict=True):
+        if digest:
+            ledger.hashed[file.name] = Hashed(file.size, file.modified, digest, file.mark)
+
+
+def _known_digest(file: FileInfo, ledger: Ledger) -> str | None:
+    for record in (ledger.files.get(file.name), ledger.hashed.get(file.name)):
+        if record and record.digest and is_on_record(record, file):
+            return record.digest
+    return None
+
+
+def is_on_record(record: Entry | Hashed, file: FileInfo) -> bool:
+    """Tell, without opening the file, that it has not been written since the record was made."""
+    return file.is_unchanged_since(record.size, record.modified, record.mark)
+
+
+def has_content_of(entry: Entry, file: FileInfo, digest: str) -> bool:
+    """Tell whether a file holds a delivery. One with no digest is held by a file that is not younger than its load."""
+    return entry.digest == digest or (entry.digest is None and file.modified <= entry.modified)

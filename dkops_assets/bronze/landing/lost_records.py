@@ -1,0 +1,128 @@
+"""Counts the stored records of overwritten files that their new versions lack. `overwrites` decides what follows.
+
+Rows that are in Arrow are compared there, so that a Bronze without SQL needs no JVM. Others are compared in Spark.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dkops_assets.engine.sql import constants, json_of, row_json
+from dkops_assets.formats.json.decoding import InvalidJson, decode_json
+from dkops_assets.formats.records import Field
+from dkops_assets.formats.values.columns import write_json
+from dkops_assets.formats.values.texts import json_text
+from dkops_assets.graph.technical_columns import FILE_ID, RESCUED
+from dkops_assets.state.ledger.model import Entry, rows_of
+from dkops_assets.tables.files.arrow_rows import ArrowRows, frame_of
+from dkops_assets.tables.files.key_counts import Keys, can_scan, count_keys, scan_columns
+from dkops_assets.tables.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+# The order of these fields depends on which files were read together.
+_RESCUED_FIELDS = json_of(f"array_sort(map_entries(from_json({RESCUED}, 'map<string,string>')))")
+
+
+@dataclass(frozen=True)
+class RecordComparison:
+    """Which deliveries are compared, and what makes two of their records the same."""
+
+    old: Sequence[Entry]  # the deliveries in the table
+    new_ids: Sequence[int]  # for each of them, the number of the one that is to replace it
+    columns: Sequence[str]  # whose values must be equal
+    with_rescued: bool  # so must the rescued fields
+    one_stands_for_all: bool  # a single new record makes up for any number of equal old ones
+
+
+def count_lost_records(table: Snapshot, rows: DataFrame | ArrowRows, comparison: RecordComparison) -> dict[int, int]:
+    """Return how many stored records are not among `rows`, by position in `comparison.old`. Zeros are left out."""
+    if not isinstance(rows, ArrowRows):
+        return _count_in_spark(table, rows, comparison)
+    offered = {name.lower(): name for name in rows.types}
+    wanted = [FILE_ID, *comparison.columns]
+    if comparison.with_rescued:
+        wanted.append(RESCUED)
+    names = [offered[name.lower()] for name in wanted]
+    if not can_scan(table, {name: rows.types[name] for name in names}):
+        return _count_in_spark(table, frame_of(rows), comparison)
+    return _count_in_arrow(table, rows, names, comparison)
+
+
+def _count_in_spark(table: Snapshot, rows: DataFrame, comparison: RecordComparison) -> dict[int, int]:
+    identity = row_json(comparison.columns) if comparison.columns else "''"  # any type can be compared as text
+    if comparison.with_rescued:
+        identity = f"concat({identity}, coalesce({_RESCUED_FIELDS}, ''))"
+
+    def identify(frame: DataFrame, ids: Sequence[int]) -> DataFrame:
+        place = f"array_position({constants(list(ids), 'long')}, {FILE_ID}) - 1 AS place"
+        return frame.selectExpr(place, f"{identity} AS identity").where("place >= 0")
+
+    before = identify(table.frame().where(rows_of(comparison.old)), [entry.id for entry in comparison.old])
+    after = identify(rows, comparison.new_ids)
+    if comparison.one_stands_for_all:
+        missing = before.join(after, ["place", "identity"], "left_anti")
+    else:
+        missing = before.exceptAll(after)
+    return {row[0]: row[1] for row in missing.groupBy("place").count().collect()}
+
+
+def _count_in_arrow(table: Snapshot, rows: ArrowRows, names: list[str], comparison: RecordComparison) -> dict[int, int]:
+    stored = scan_columns(table, names, rows_of(comparison.old))
+    offered = ([batch[name] for name in names] for batch in rows.batches())
+    before = _identify(stored, [entry.id for entry in comparison.old], comparison.with_rescued)
+    after = _identify(offered, comparison.new_ids, comparison.with_rescued)
+    lost: Counter[int] = Counter()
+    for counts in count_keys(before, after, rows.staging):
+        if comparison.one_stands_for_all:
+            missing = np.where(counts.other > 0, 0, counts.own)
+        else:
+            missing = np.maximum(counts.own - counts.other, 0)
+        by_place = np.bincount(counts.keys[0].to_numpy(), missing)
+        lost.update({int(place): int(by_place[place]) for place in np.flatnonzero(by_place)})
+    return lost
+
+
+def _identify(batches: Iterable[list[pa.Array]], ids: Sequence[int], ends_with_rescued: bool) -> Iterator[Keys]:
+    """Yield each record's place among the deliveries, and its values. A batch starts with its `_file_id`."""
+    for file_ids, *values in batches:
+        places = pc.index_in(file_ids.cast(pa.int64()), pa.array(ids, pa.int64()))
+        if ends_with_rescued:
+            values[-1] = _sort_rescued_fields(values[-1])
+        yield [column.filter(places.is_valid()) for column in (places, *map(_as_comparable, values))]
+
+
+def _as_comparable(values: pa.Array) -> pa.Array:
+    """Arrow cannot group by nested values, and as a key -0.0 would equal 0.0."""
+    if values.type.num_fields:
+        return write_json(Field(values), UTC)
+    if pa.types.is_floating(values.type):
+        return values.cast(pa.string())
+    return values
+
+
+def _sort_rescued_fields(rescued: pa.Array) -> pa.Array:
+    distinct = rescued.dictionary_encode()
+    texts = [_sort_fields(text) for text in distinct.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(distinct.indices)
+
+
+def _sort_fields(text: str) -> str:
+    """Return a JSON object with its keys in order and its values as text. Anything else is compared as it is."""
+    try:
+        fields = decode_json(text)
+    except InvalidJson:
+        return text
+    if not isinstance(fields, dict):
+        return text
+    as_text = {key: value if isinstance(value, str) else json_text(value, UTC) for key, value in fields.items()}
+    return json_text(as_text, UTC)

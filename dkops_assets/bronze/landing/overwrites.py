@@ -1,0 +1,124 @@
+"""Guards the rows of a file that is overwritten on the day of its load.
+
+Such a file is either a correction, which should replace its rows, or the next export under the same name, which should
+add to them. If it still has all its earlier records, replacing them loses nothing. Otherwise only a person can tell.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from dkops_assets.bronze.delivery import Refusal
+from dkops_assets.bronze.landing.listing import Listing
+from dkops_assets.bronze.landing.lost_records import RecordComparison, count_lost_records
+from dkops_assets.bronze.landing.skipped_files import LISTED
+from dkops_assets.bronze.promotions import promotions_of
+from dkops_assets.graph.commands import reload_command
+from dkops_assets.graph.sql.parser import changing_function, names_read, parse_expression
+from dkops_assets.graph.technical_columns import RESCUED, technical_columns
+from dkops_assets.state.ledger.model import Entry, Ledger
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types
+from dkops_assets.tables.write import Write
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """A file's delivery in the table, and the number of the one that is to replace it."""
+
+    name: str
+    old: Entry
+    new_id: int
+
+
+def is_read_as_dated_snapshots(view: TableView[Ledger]) -> bool:
+    """Tell whether Silver reads this Bronze table, and only ever with `snapshot_col`."""
+    promotions = promotions_of(view)
+    return bool(promotions) and all(promotion.snapshot_col for promotion in promotions)
+
+
+def refuse_lost_records(view: TableView[Ledger], listing: Listing, overwrites: list[Overwrite], write: Write) -> None:
+    """Raise Refusal unless the write has every record that the overwritten deliveries have in the table."""
+    if not overwrites or not view.table:
+        return
+    new_rows = ArrowRows.empty(view.table.types, view.staging) if write.rows is None else write.rows
+    columns = _compared_columns(view, view.table.types, column_types(new_rows))
+
+    # A dated snapshot that is sent again may lack keys, but not a whole date.
+    is_by_date = is_read_as_dated_snapshots(view) and write.rejected is None
+    key = _snapshot_columns(view, columns) if is_by_date else _key_columns(view, columns)
+    comparison = RecordComparison(
+        old=[overwrite.old for overwrite in overwrites],
+        new_ids=[overwrite.new_id for overwrite in overwrites],
+        columns=list(columns.values()) if key is None else key,
+        with_rescued=key is None,
+        one_stands_for_all=is_by_date,
+    )
+    lost = count_lost_records(view.table, new_rows, comparison)
+    counts = {overwrites[place]: lost[place] for place in sorted(lost)}
+    if counts:
+        labels = [listing.label(overwrite.name) for overwrite in counts]
+        raise Refusal(_refusal(view, listing, counts, key), (), labels)
+
+
+def _compared_columns(view: TableView[Ledger], stored: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
+    """Return the columns that the table and the write both have, by lower-case name, but none that a load fills."""
+    table = view.entity.table
+    of_the_load = set(technical_columns(table, view.entity.ingestion))
+    for column in table.columns:
+        if column.default and any(map(changing_function, parse_expression(column.default).walk())):
+            of_the_load.add(column.name.lower())
+    shared = {name.lower() for name in offered} - of_the_load
+    return {name.lower(): name for name in stored if name.lower() in shared}
+
+
+def _key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
+    """Return the columns that identify a record. None if it takes all its values."""
+    names = [name.lower() for name in view.entity.table.primary_key]
+    for promotion in () if names else promotions_of(view):
+        own = [name.lower() for name in (*promotion.merge_keys, *promotion.watermarks)]
+        computed = {name.lower() for name in promotion.select}
+        if not promotion.merge_keys or computed.intersection(own):
+            return None
+        names += own
+    return _among(view, names, columns) or None
+
+
+def _snapshot_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
+    """Return the columns that tell which snapshot a record is in."""
+    names: list[str] = []
+    for promotion in promotions_of(view):
+        name = str(promotion.snapshot_col).lower()
+        select = {selected.lower(): sql for selected, sql in promotion.select.items()}
+        names += sorted(names_read(select[name])) if name in select else [name]
+    return _among(view, names, columns)
+
+
+def _among(view: TableView[Ledger], names: list[str], columns: Mapping[str, str]) -> list[str] | None:
+    """Return the named columns, without those that describe the load. None if another one cannot be compared."""
+    of_the_load = technical_columns(view.entity.table, view.entity.ingestion).keys() - {RESCUED}
+    wanted = [name for name in dict.fromkeys(names) if name not in of_the_load]
+    if any(name not in columns for name in wanted):
+        return None
+    return [columns[name] for name in wanted]
+
+
+def _refusal(view: TableView[Ledger], listing: Listing, counts: Mapping[Overwrite, int], key: list[str] | None) -> str:
+    compared = ", ".join(key) if key else "all their values"
+    overwrites = list(counts)[:LISTED]
+    lines = [f"{view.entity.name}: nothing was written. A file changed on the day of its load, and lacks records."]
+    for overwrite in overwrites:
+        lines.append(
+            f"  {listing.label(overwrite.name)}: {counts[overwrite]:,} of the records of delivery {overwrite.old.id} "
+            f"would leave the table (compared by {compared})."
+        )
+    reload = reload_command(view.engine.project, view.entity, overwrites[0].name)
+    return "\n".join(
+        [
+            *lines,
+            f"If this is a correction, run {reload}.",
+            f'If a change is always a correction, set "source.on_change": "replace" in {view.contract_file}.',
+            'If it always brings new records, set "source.on_change": "append" there.',
+        ]
+    )

@@ -1,0 +1,47 @@
+"""Puts what `formats` needs to know of a Bronze table's contracts into a plan."""
+
+from collections.abc import Sequence
+
+from dkops_assets.bronze.staging.columns import described_columns, known_columns
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.view import TableView
+
+
+def plan_reading(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    columns: Sequence[Column] | None = None,
+    in_folders: frozenset[str] = frozenset(),
+) -> ReadingPlan:
+    """Return the plan for reading a delivery.
+
+    Args:
+        view: The table.
+        contract: Its ingestion contract.
+        columns: The columns to fill, once the delivery has shown them. Without them, the plan fills those whose type
+            is known, and asks for the shapes of the other fields if any could become a column.
+        in_folders: The loose names that `key=value` folders give to the delivery's files.
+    """
+    table = view.entity.table
+    known = known_columns(table, contract, view.table)
+    may_gain_columns = table.flag("merge_schema") or any(column.data_type.is_bare for column in known)
+    filled = [column for column in known if not column.data_type.is_bare] if columns is None else columns
+    hidden = view.engine.privacy.hidden(view.entity)
+    partitions = {name.lower() for name in table.partitions}
+    has_quarantining_check = any(check.on_failure == "quarantine" for check in table.row_checks)
+    has_required_default = any(column.default is not None and not column.nullable for column in filled)
+    return ReadingPlan(
+        source=contract.source,
+        columns=tuple(filled),
+        expected=(*known, *described_columns(known, contract.source)),
+        time_zone=view.engine.settings.project.timezone,
+        partitions=frozenset(column.name for column in filled if column.name.lower() in partitions),
+        hidden=frozenset(column.name for column in filled if column.name.lower() in hidden),
+        hides_records=bool(hidden),
+        in_folders=in_folders,
+        keeps_records=has_quarantining_check or (has_required_default and contract.invalid_action != "fail"),
+        finds_shapes=may_gain_columns and columns is None,
+    )

@@ -1,0 +1,133 @@
+"""A delivery's records once `formats` has typed them: Parquet files in staging, and what each file has shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from dkops_assets.bronze.staging.placement import Placement
+from dkops_assets.contracts.types.spark_types import (
+    BOOLEAN,
+    INTEGER,
+    LONG,
+    STRING,
+    VARIANT,
+    Type,
+    parse_type,
+    quote_name,
+)
+from dkops_assets.engine.frames import empty_frame
+from dkops_assets.engine.session import Engine
+from dkops_assets.engine.sql import rebuilt_struct
+from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.staged import (
+    FAULTS,
+    FILE_INDEX,
+    LINE,
+    MEMBER_SHIFT,
+    POSITION,
+    RECORD,
+    StagedMember,
+    absence_column,
+)
+from dkops_assets.graph.technical_columns import RESCUED
+from dkops_assets.tables.staging import literal_path
+from dkops_assets.validation.rules import BROKEN_TYPE
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import DataFrame
+
+_MEMBERS_OF_A_FILE = 1 << (63 - MEMBER_SHIFT)
+# Gives a staged row the `key` of its member.
+MEMBER_KEY = f"(CAST({FILE_INDEX} AS LONG) * {_MEMBERS_OF_A_FILE} + shiftright({POSITION}, {MEMBER_SHIFT}))"
+
+
+class Member(NamedTuple):
+    """A file of the delivery, or one member of a file that is an archive."""
+
+    file: int  # the file's position in the delivery
+    staged: StagedMember
+
+    @property
+    def key(self) -> int:
+        return member_key(self.file, self.staged.position)
+
+
+def member_key(file: int, position: int) -> int:
+    """Return a number that tells a member from all others in its delivery, and rises in their order."""
+    return file * _MEMBERS_OF_A_FILE + position
+
+
+@dataclass(frozen=True)
+class StagedDelivery:
+    plan: ReadingPlan
+    folder: str
+    members: Sequence[Member]
+    # Stages the same records under another plan, such as one with the columns that they turned out to bring.
+    restage: Callable[[ReadingPlan], StagedDelivery]
+    is_at_hand: bool  # the folder is on this machine's disk, and reading it here costs no more than staging did
+    carried: dict[str, Type] = field(default_factory=dict)  # further columns, which a stream's records bring along
+    # The Parquet files that count, if executors staged them: the folder may also hold those of attempts that lost.
+    parts: Sequence[str] | None = None
+    placement: Placement | None = None  # where it was staged, and why
+
+    @property
+    def records(self) -> int:
+        return sum(member.staged.records for member in self.members)
+
+    @property
+    def faulty(self) -> int:
+        return sum(member.staged.faulty for member in self.members)
+
+    def read_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """Yield some columns of the staged rows, a few megabytes at a time. The delivery must be at hand."""
+        from pyarrow.parquet import ParquetFile
+
+        for path in sorted(Path(self.folder).glob("*.parquet")):
+            with path.open("rb") as stream, ParquetFile(stream, pre_buffer=False) as file:
+                for group in range(file.num_row_groups):
+                    yield from file.read_row_group(group, columns).to_batches()
+
+    def read_frame(self, engine: Engine) -> DataFrame:
+        """Return the staged rows in Spark. A VARIANT, which was staged as JSON text, is one again."""
+        declared = {column.name: column.data_type for column in self.plan.columns}
+        types = declared | {RESCUED: STRING, FAULTS: parse_type(BROKEN_TYPE), RECORD: STRING}
+        types |= {FILE_INDEX: INTEGER, POSITION: LONG, LINE: LONG} | self.carried
+        for position, column in enumerate(self.plan.columns):
+            if column.default is not None:
+                types[absence_column(position)] = BOOLEAN
+        if not self.records:
+            return empty_frame(engine.spark, types)
+        schema = ", ".join(f"{quote_name(name)} {_as_staged(kind).sql}" for name, kind in types.items())
+        options = {"ignoreMissingFiles": "false", "ignoreCorruptFiles": "false", "datetimeRebaseMode": "CORRECTED"}
+        paths = [self.folder] if self.parts is None else self.parts
+        frame = engine.spark.read.schema(schema).options(**options).parquet(*map(literal_path, paths))
+        if not any(kind.contains("VARIANT") for kind in declared.values()):
+            return frame
+        return frame.selectExpr(
+            *(f"{_with_variants(quote_name(name), kind)} AS {quote_name(name)}" for name, kind in types.items())
+        )
+
+
+def _as_staged(kind: Type) -> Type:
+    if kind == VARIANT:
+        return STRING
+    return Type(kind.kind, kind.size, tuple((name, _as_staged(inner)) for name, inner in kind.fields))
+
+
+def _with_variants(value: str, kind: Type, depth: int = 0) -> str:
+    """Return SQL that parses the JSON text wherever the type has a VARIANT."""
+    if not kind.contains("VARIANT"):
+        return value
+    if kind == VARIANT:
+        return f"parse_json({value})"
+    if kind.kind == "STRUCT":
+        return rebuilt_struct(value, kind, partial(_with_variants, depth=depth))
+    item = _with_variants(f"__item{depth}", kind.element, depth + 1)
+    if kind.kind == "ARRAY":
+        return f"transform({value}, __item{depth} -> {item})"
+    return f"transform_values({value}, (__key{depth}, __item{depth}) -> {item})"

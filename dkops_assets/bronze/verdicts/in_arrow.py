@@ -1,0 +1,262 @@
+"""Parts a staged delivery into rows for the table and rows for quarantine, with no JVM.
+
+That is possible where the contracts have no SQL for Bronze: staging has then found all that is wrong with a record.
+`spark_verdicts` gives the same rows and the same words for the others.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dkops_assets.bronze.erasure.staged_rows import ErasedStagedRows
+from dkops_assets.bronze.staging.provenance import Provenance
+from dkops_assets.bronze.staging.staged_delivery import StagedDelivery, member_key
+from dkops_assets.bronze.verdicts.model import QUARANTINED, Verdicts
+from dkops_assets.bronze.verdicts.primary_keys import check_key, write_rows_as_json
+from dkops_assets.bronze.verdicts.renamed_columns import Renames
+from dkops_assets.bronze.verdicts.typing_rules import typing_rules
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.formats.arrays import as_mask
+from dkops_assets.formats.staged import FAULTS, FILE_INDEX, LINE, MEMBER_SHIFT, POSITION, RECORD
+from dkops_assets.formats.values.reader import ValueReader
+from dkops_assets.formats.values.zones import find_zone
+from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS, ROW, technical_columns
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.files.arrow_rows import ArrowRows
+from dkops_assets.tables.write import Mode
+from dkops_assets.validation.rules import MOST_SAMPLES, Breach, Rule, Tally
+from dkops_assets.validation.verdict import results_of
+
+_VERDICT_COLUMNS = [FILE_INDEX, POSITION, LINE, FAULTS]
+_LONGEST_KEY_SHOWN = 300
+
+
+class _Faulty(NamedTuple):
+    """A record that breaks a rule."""
+
+    row: int  # in its batch
+    file: int
+    position: int  # in its file, as POSITION has it
+    line: int | None
+    faults: list[tuple[int, str | None]]  # the number of each rule, and the value that breaks it
+
+    @property
+    def member(self) -> int:
+        return member_key(self.file, self.position >> MEMBER_SHIFT)
+
+    @property
+    def place(self) -> str:
+        """Where a person finds the record in its file."""
+        if self.line is not None:
+            return f"line {self.line}"
+        return f"record {self.position % 2**MEMBER_SHIFT + 1}"
+
+
+@dataclass
+class _FileBreach:
+    """The records of one file that break one rule."""
+
+    first: _Faulty
+    first_value: str | None
+    count: int = 0
+    extremes: tuple[str, ...] = ()  # the least and the greatest of the values that break it
+
+    @property
+    def samples(self) -> list[str]:
+        if not self.extremes or self.first_value is None:
+            return list(self.extremes)
+        return [self.extremes[0], self.first_value, self.extremes[1]]
+
+
+def judge_in_arrow(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    staged: StagedDelivery,
+    origin: Provenance,
+    renames: Renames,
+    mode: Mode,
+) -> Verdicts:
+    """Return the verdicts on a delivery that is at hand, and whose contracts have no SQL, to be written in a mode."""
+    judge = _Judge(view, contract, staged, origin)
+    if renames.are_suspected:
+        for rule, members in renames.find(judge.members_with_rows()):
+            judge.refuse_members(rule, members)
+    counted = judge.count()
+    rows = ArrowRows(judge.stored_types, judge.valid_batches, view.staging)
+    rejected = ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging) if counted.rejected else None
+    results = results_of(view.entity.table, counted) + check_key(view, contract, judge.valid_batches, mode)
+    return Verdicts(rows, rejected, counted, results)
+
+
+class _Judge:
+    def __init__(
+        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
+    ) -> None:
+        self._staged, self._origin, self._contract = staged, origin, contract
+        self._rules = typing_rules(contract, staged.plan.columns)
+        self._refused: dict[int, int] = {}  # by member: a rule that all its records break
+        self._erased = ErasedStagedRows(view, staged)
+        self._judged_at = datetime.now(UTC)
+        table = view.entity.table
+        self.stored_types = {column.name: column.data_type for column in staged.plan.columns}
+        for name, kind in technical_columns(table, contract).items():
+            declared = table.column(name)
+            self.stored_types[name] = declared.data_type if declared else kind
+        self._spellings = {name.lower(): name for name in self.stored_types}
+        hidden = view.engine.privacy.hidden(view.entity)
+        self._shown_key = [self._spellings[name.lower()] for name in table.primary_key if name.lower() not in hidden]
+        self._stamps = self._stamps_by_file(self.stored_types)
+
+    def refuse_members(self, rule: Rule, members: Sequence[int]) -> None:
+        self._refused |= dict.fromkeys(members, len(self._rules))
+        self._rules.append(rule)
+
+    def members_with_rows(self) -> set[int]:
+        """Return the keys of the members that have a record for the table."""
+        left = {member.key: member.staged.records for member in self._staged.members}
+        for record in self._all_faulty():
+            if self._is_rejected(record):
+                left[record.member] -= 1
+        return {key for key, count in left.items() if count}
+
+    def count(self) -> Tally:
+        members = [member for member in self._staged.members if member.key not in self._refused]
+        rescued = sum(member.staged.rescued - self._erased.rescued[member.key] for member in members)
+        counted = Tally(self._staged.records, flagged=rescued, erased=len(self._erased))
+        by_rule: dict[int, dict[int, _FileBreach]] = {}
+        for record in self._all_faulty():
+            if self._erased.has(record.file, record.position):
+                continue
+            counted.rejected += self._is_rejected(record)
+            for rule, value in record.faults:
+                _add_to_breach(by_rule.setdefault(rule, {}), record, value)
+        keys = self._find_keys([breach.first for by_file in by_rule.values() for breach in by_file.values()])
+        counted.breaches = [self._describe(self._rules[rule], by_rule[rule], keys) for rule in sorted(by_rule)]
+        return counted
+
+    def valid_batches(self, columns: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        """Yield the rows for the table: with these columns, named in any case, or else with all."""
+        names = [self._spellings[name.lower()] for name in columns or self.stored_types]
+        for batch in self._read_staged(names):
+            is_valid = np.ones(len(batch), bool)
+            is_valid[[record.row for record in self._faulty_in(batch) if self._is_rejected(record)]] = False
+            is_valid[self._erased.rows_in(batch)] = False
+            valid = batch if is_valid.all() else batch.filter(is_valid)
+            yield pa.record_batch([self._stored_column(valid, name) for name in names], names=names)
+
+    def rejected_batches(self) -> Iterator[pa.RecordBatch]:
+        stamps = self._stamps_by_file({name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED})
+        for batch in self._staged.read_batches([RECORD, *_VERDICT_COLUMNS]):
+            records = [record for record in self._faulty_in(batch) if self._is_rejected(record)]
+            records = [record for record in records if not self._erased.has(record.file, record.position)]
+            if not records:
+                continue
+            rejected = batch.take([record.row for record in records])
+            columns = {name: by_file.take(rejected[FILE_INDEX]) for name, by_file in stamps.items()}
+            columns["_record"] = rejected[RECORD]
+            columns["_reason"] = pa.array([self._reason(record) for record in records], pa.string())
+            columns["_quarantined_at"] = pa.repeat(pa.scalar(self._judged_at, pa.timestamp("us", "UTC")), len(records))
+            yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
+
+    def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yield staged rows with what it takes to judge them, and to give them these columns of the table."""
+        own = [name for name in dict.fromkeys(names) if name != ROW and name not in self._stamps]
+        return self._staged.read_batches([*own, *_VERDICT_COLUMNS])
+
+    def _stored_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name == ROW:
+            return batch[POSITION].cast(arrow_type(self.stored_types[ROW]))
+        if name in self._stamps:
+            return self._stamps[name].take(batch[FILE_INDEX])
+        return batch[name]
+
+    def _find_keys(self, records: Sequence[_Faulty]) -> dict[tuple[int, int], str]:
+        """Return the primary key of these records as JSON, by file and position, if a message may show any of it."""
+        if not records or not self._shown_key:
+            return {}
+        wanted = {(record.file, record.position) for record in records}
+        keys = {}
+        for batch in self._read_staged(self._shown_key):
+            found = [record for record in self._faulty_in(batch) if (record.file, record.position) in wanted]
+            if not found:
+                continue
+            rows = batch.take([record.row for record in found])
+            columns = {name: self._stored_column(rows, name) for name in self._shown_key}
+            texts = write_rows_as_json(columns, find_zone(self._staged.plan.time_zone)).to_pylist()
+            for record, text in zip(found, texts, strict=True):
+                keys[record.file, record.position] = text[:_LONGEST_KEY_SHOWN]
+        return keys
+
+    def _all_faulty(self) -> Iterator[_Faulty]:
+        if self._staged.faulty or self._refused:
+            for batch in self._staged.read_batches(_VERDICT_COLUMNS):
+                yield from self._faulty_in(batch)
+
+    def _faulty_in(self, batch: pa.RecordBatch) -> Iterator[_Faulty]:
+        rows = np.arange(len(batch)) if self._refused else np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
+        columns = (batch[name].take(rows).to_pylist() for name in _VERDICT_COLUMNS)
+        for row, file, position, line, faults in zip(rows.tolist(), *columns, strict=True):
+            record = _Faulty(row, file, position, line, [(fault["rule"], fault["value"]) for fault in faults or ()])
+            if record.member in self._refused:
+                record.faults.append((self._refused[record.member], None))
+            if record.faults:
+                yield record
+
+    def _is_rejected(self, record: _Faulty) -> bool:
+        return any(self._rules[rule].rejects for rule, _ in record.faults)
+
+    def _reason(self, record: _Faulty) -> str:
+        return "; ".join(self._rules[rule].explain(value) for rule, value in record.faults)
+
+    def _describe(self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]) -> Breach:
+        labelled = sorted(((self._origin.files[file].label, breach) for file, breach in by_file.items()), key=_label)
+        samples = dict.fromkeys(sample for _, breach in labelled for sample in breach.samples)
+        shown = labelled[: MOST_SAMPLES + 1]
+        label, first = labelled[0]
+        example = f"{label}, {first.first.place}"
+        if keys:
+            example += f", {keys[first.first.file, first.first.position]}"
+        if first.first_value is not None and not first.first_value.startswith("{"):
+            example += f', value "{first.first_value}"'
+        places = [f"{label} (first at {breach.first.place})" for label, breach in shown]
+        return Breach(
+            rule,
+            count=sum(breach.count for _, breach in labelled),
+            samples=tuple(samples)[:MOST_SAMPLES],
+            files=tuple(label for label, _ in shown),
+            example=example,
+            places=tuple(places) if self._staged.plan.hides_records else (),
+        )
+
+    def _stamps_by_file(self, types: Mapping[str, Type]) -> dict[str, pa.Array]:
+        """Return, for each technical column among these, an array with one value for each file."""
+        reader = ValueReader(self._contract.source, self._staged.plan.time_zone)
+        stamps = [self._origin.stamps_of(file) for file in self._origin.files]
+        arrays = {}
+        for name in types.keys() & stamps[0].keys():
+            values = [reader.read(of_file[name], types[name], is_json=False).value for of_file in stamps]
+            arrays[name] = pa.array(values, arrow_type(types[name]))
+        return arrays
+
+
+def _add_to_breach(by_file: dict[int, _FileBreach], record: _Faulty, value: str | None) -> None:
+    if record.file not in by_file:
+        by_file[record.file] = _FileBreach(record, value)
+    breach = by_file[record.file]
+    breach.count += 1
+    if record.position < breach.first.position:
+        breach.first, breach.first_value = record, value
+    if value is not None:
+        values = (*breach.extremes, value)
+        breach.extremes = (min(values), max(values))
+
+
+def _label(labelled: tuple[str, _FileBreach]) -> str:
+    return labelled[0]

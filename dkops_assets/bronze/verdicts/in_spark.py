@@ -1,0 +1,269 @@
+"""Judges a staged delivery in Spark, which alone evaluates the contracts' SQL: defaults, the filter and the checks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dkops_assets.bronze.erasure.text_records import ErasedRecords
+from dkops_assets.bronze.staging.provenance import LABEL, Provenance
+from dkops_assets.bronze.staging.staged_delivery import MEMBER_KEY, StagedDelivery
+from dkops_assets.bronze.verdicts.model import QUARANTINED, Verdicts
+from dkops_assets.bronze.verdicts.renamed_columns import Renames
+from dkops_assets.bronze.verdicts.typing_rules import missing_rule, rules_that_spoil, typing_rules
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.types.spark_types import quote_name
+from dkops_assets.engine.frames import types_of, union_of
+from dkops_assets.engine.sql import any_of, enclosed, literal
+from dkops_assets.errors import ContractError, did_you_mean
+from dkops_assets.formats.columns.name_matches import undeclared_names
+from dkops_assets.formats.staged import FAULTS, LINE, MEMBER_SHIFT, POSITION, RECORD, UNREADABLE, absence_column
+from dkops_assets.graph.sql.parser import columns_in, parse_expression
+from dkops_assets.graph.technical_columns import (
+    INGESTED_DATE,
+    LOAD,
+    RESCUED,
+    ROW,
+    SOURCE_FILE,
+    TOMBSTONE,
+    technical_columns,
+)
+from dkops_assets.state.ledger.model import Entry, Ledger, rows_of
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.files.data_files import SMALL_ROWS
+from dkops_assets.tables.screening import key_results
+from dkops_assets.tables.write import Append, Mode
+from dkops_assets.validation.aggregates import aggregate_breaches, breaches_by_group
+from dkops_assets.validation.casts import as_partition_value
+from dkops_assets.validation.erased_rows import erased_rows
+from dkops_assets.validation.frame_fit import passing
+from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.rules import (
+    BROKEN,
+    ERASED,
+    Breach,
+    RowPlace,
+    Rule,
+    Tally,
+    broke,
+    check_rules,
+    is_rejected,
+    judge_further,
+    quarantine_rows,
+    row_context,
+    tally,
+)
+from dkops_assets.validation.verdict import repeated_keys, results_of
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_KEPT, _PLACE = "__kept", "__place"
+_PLACE_IN_FILE = f"coalesce('line ' || {LINE}, 'record ' || ({POSITION} % {2**MEMBER_SHIFT} + 1))"
+
+
+def has_sql(view: TableView[Ledger], contract: IngestionContract) -> bool:
+    """Tell whether the contracts have anything for Spark to evaluate in this table's records."""
+    table = view.entity.table
+    has_default = any(column.default is not None for column in table.columns)
+    return bool(contract.filter or has_default or table.checks or contract.source.tombstones)
+
+
+def judge_in_spark(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    staged: StagedDelivery,
+    origin: Provenance,
+    renames: Renames,
+    mode: Mode,
+) -> Verdicts:
+    """Return the verdicts on a delivery that is to be written in this mode."""
+    return _Judge(view, contract, staged, origin).judge(renames, mode)
+
+
+def snapshot_breaches(
+    view: TableView[Ledger], rows: DataFrame, entries: Sequence[Entry], labels: Mapping[int, Sequence[str]]
+) -> list[Breach]:
+    """Judge each snapshot whole: a reload reads only some of its files, and the table has the others' rows.
+
+    `labels` are those of the files that are being read, by the load of their snapshot.
+    """
+    if view.table and view.options.reload:
+        loads = ", ".join(map(str, labels))
+        staying = view.table.frame().where(f"{LOAD} IN ({loads}) AND NOT {rows_of(entries)}")
+        rows = union_of([rows, staying], fills_missing=True)
+    return breaches_by_group(view.entity.table.aggregates, rows, LOAD, labels)
+
+
+class _Judge:
+    def __init__(
+        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
+    ) -> None:
+        self._view, self._contract, self._staged, self._origin = view, contract, staged, origin
+        self._table, self._columns = view.entity.table, staged.plan.columns
+        self._hidden = view.engine.privacy.hidden(view.entity)
+        self._rules = typing_rules(contract, self._columns)
+        self._stored = [*(column.name for column in self._columns), *technical_columns(self._table, contract)]
+
+    def judge(self, renames: Renames, mode: Mode) -> Verdicts:
+        records = self._with_stamps(self._with_defaults(self._staged.read_frame(self._view.engine)))
+        erased = self._erased_condition(records)
+        has_rules = has_sql(self._view, self._contract) or self._table.primary_key
+        is_settled = not (has_rules or self._staged.faulty or renames.are_suspected)
+        # Only the commit counts the rows that are left of a large append, which spares it a second scan.
+        may_stay_uncounted = mode == Append() and self._staged.records > SMALL_ROWS
+        if is_settled and (not erased or may_stay_uncounted):
+            counted = Tally(self._staged.records, flagged=sum(m.staged.rescued for m in self._staged.members))
+            rows = records.selectExpr(*map(quote_name, self._stored))
+            return Verdicts(rows, None, counted, results_of(self._table, counted), erased)
+
+        judged = self._keep(self._with_renames(self._with_checks(self._with_filter(records)), renames), erased)
+        counted = self._count(judged)
+        kept = judged.where(_KEPT)
+        if self._table.aggregates:
+            counted.breaches += self._aggregate_breaches(passing(kept, self._rules, [*self._stored, LABEL]))
+        rows = passing(kept, self._rules, self._stored)
+        rejected = quarantine_rows(kept, self._rules, QUARANTINED) if counted.rejected else None
+        return Verdicts(rows, rejected, counted, results_of(self._table, counted) + self._key_results(rows, mode))
+
+    def _with_defaults(self, records: DataFrame) -> DataFrame:
+        """Give each record the default of the columns that it lacks. A default may read the other columns."""
+        from pyspark.sql.functions import expr
+
+        values, lacking = {}, []
+        for position, column in enumerate(self._columns):
+            if column.default is None:
+                continue
+            name, is_absent = quote_name(column.name), absence_column(position)
+            default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
+            if column.name in self._staged.plan.partitions:
+                default = as_partition_value(default, column.data_type)
+            values[column.name] = expr(f"CASE WHEN {is_absent} THEN {default} ELSE {name} END")
+            if not column.nullable:
+                is_missing = f"{is_absent} AND {name} IS NULL AND NOT {broke([UNREADABLE])}"
+                lacking.append(replace(missing_rule(self._contract, column), broken=is_missing))
+        records = records.withColumnRenamed(FAULTS, BROKEN)
+        return self._with_rules(records.withColumns(values) if values else records, lacking)
+
+    def _with_stamps(self, records: DataFrame) -> DataFrame:
+        stamps = []
+        for name, sql in self._origin.stamps_in_sql().items():
+            declared = self._table.column(name)
+            stamps.append(f"CAST({sql} AS {declared.data_type.sql}) AS {name}" if declared else f"{sql} AS {name}")
+        return records.selectExpr("*", *stamps)
+
+    def _erased_condition(self, records: DataFrame) -> str | None:
+        subjects = erased_rows(self._view.engine, self._view.entity)
+        if not subjects:
+            return None
+        types = types_of(records.selectExpr(*map(quote_name, self._stored)))
+        has_rescued = any(member.staged.rescued or member.staged.faulty for member in self._staged.members)
+        erased = ErasedRecords.of(subjects, self._view.entity, types)
+        conditions = [erased.in_rows(records if has_rescued else None)]
+        if self._staged.faulty:
+            # A record that gave no values, such as JSON that repeats a key, may still name a subject in its text.
+            conditions.append(erased.in_text(records.where(broke([UNREADABLE])), RECORD))
+        return any_of(conditions)
+
+    def _with_filter(self, records: DataFrame) -> DataFrame:
+        """Mark the records that the filter keeps. One is never dropped for a value that could not be read."""
+        contract = self._contract
+        wanted = f"NOT {TOMBSTONE}" if contract.source.tombstones == "skip" else "true"
+        if not contract.filter:
+            return records.selectExpr("*", f"{wanted} AS {_KEPT}")
+        read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
+        records = self._with_rescued(records, sorted(read - {name.lower() for name in records.columns}))
+        kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(rules_that_spoil(self._rules, read))}"
+        if contract.source.tombstones == "delete" and TOMBSTONE not in read:
+            kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
+        return records.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
+
+    def _with_rescued(self, records: DataFrame, names: list[str]) -> DataFrame:
+        """Add the undeclared fields that the filter reads, by these lower-case names, as text."""
+        members = self._staged.members if names else ()
+        undeclared = [name for member in members for name in undeclared_names(member.staged.fields, self._columns)]
+        for name in names:
+            spellings = dict.fromkeys(spelling for spelling in undeclared if spelling.lower() == name)
+            if not spellings:
+                hint = did_you_mean(name, [*(column.name for column in self._columns), *undeclared])
+                where = self._view.contract_file
+                raise ContractError(f'{where}: filter: "{name}" is neither declared nor in the files.{hint}')
+            values = (f"from_json({RESCUED}, 'map<string,string>')[{literal(spelling)}]" for spelling in spellings)
+            records = records.selectExpr("*", f"coalesce({', '.join(values)}) AS {quote_name(name)}")
+        return records
+
+    def _with_checks(self, records: DataFrame) -> DataFrame:
+        is_tombstone = TOMBSTONE if self._contract.source.tombstones == "delete" else "false"
+        has_values = f"NOT {broke([UNREADABLE])} AND NOT {is_tombstone}"
+        return self._with_rules(records, check_rules(self._table, self._table.primary_key, self._hidden, has_values))
+
+    def _with_renames(self, records: DataFrame, renames: Renames) -> DataFrame:
+        from pyspark.sql.functions import expr
+
+        if not renames.are_suspected:
+            return records
+        valid = records.where(f"{_KEPT} AND NOT {is_rejected(self._rules)}")
+        with_rows = {row[0] for row in valid.selectExpr(MEMBER_KEY).distinct().collect()}
+        rules = [
+            replace(rule, broken=f"{MEMBER_KEY} IN ({', '.join(map(str, members))})")
+            for rule, members in renames.find(with_rows)
+        ]
+        # The filter may read the very column that is missing, so it cannot judge these records.
+        records = records.withColumn(_KEPT, expr(str(any_of([_KEPT, *(rule.broken for rule in rules)]))))
+        return self._with_rules(records, rules)
+
+    def _with_rules(self, records: DataFrame, rules: Sequence[Rule]) -> DataFrame:
+        """Add the verdicts of more rules to the records' own."""
+        if not rules:
+            return records
+        first = len(self._rules)
+        self._rules += rules
+        return judge_further(records, rules, first)
+
+    def _keep(self, judged: DataFrame, erased: str | None) -> DataFrame:
+        """Compute the verdicts once, so that what is counted is what is written."""
+        judged = judged.selectExpr("*", f"{erased or 'false'} AS {ERASED}")
+        place = _PLACE_IN_FILE if self._origin.files else "CAST(NULL AS STRING)"
+        needed = judged.selectExpr(
+            *map(quote_name, dict.fromkeys([*self._stored, SOURCE_FILE, INGESTED_DATE, LABEL, ERASED, BROKEN])),
+            f"{_KEPT} AND NOT {ERASED} AS {_KEPT}",
+            f"CASE WHEN {BROKEN} IS NOT NULL THEN {place} END AS {_PLACE}",
+            f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END AS {RECORD}",
+        )
+        if not erased and not has_sql(self._view, self._contract):
+            return needed  # nothing is computed that staging does not already hold
+        return self._view.staging.keep(needed)
+
+    def _count(self, judged: DataFrame) -> Tally:
+        shown = row_context(self._table, self._table.primary_key, judged, self._hidden)
+        context = f"nullif(concat_ws(', ', {_PLACE}, {shown}), '')"
+        is_rescued = f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL"
+        return tally(judged, self._rules, LABEL, _KEPT, is_rescued, context, self._place_in_source())
+
+    def _place_in_source(self) -> RowPlace:
+        """Return the order of the records. If messages may not quote one, also where it is in its file or its topic."""
+        if self._hidden and self._contract.source.format == "kafka":
+            return RowPlace(f"'offset ' || {ROW}", ROW)
+        if self._hidden and self._origin.files:  # a stream's pull may hold only a part of a file
+            return RowPlace(_PLACE, ROW)
+        return RowPlace("CAST(NULL AS STRING)", ROW)
+
+    def _aggregate_breaches(self, rows: DataFrame) -> list[Breach]:
+        """Judge each delivery, or each snapshot, apart from the others that share its commit."""
+        contract, files = self._contract, self._origin.files
+        if contract.is_snapshot and files:
+            by_load: dict[int, list[str]] = {}
+            for file in files:
+                by_load.setdefault(file.entry.load, []).append(file.label)
+            return snapshot_breaches(self._view, rows, [file.entry for file in files], by_load)
+        if contract.is_snapshot or contract.source.format in ("kafka", "delta"):  # all of a run is one delivery
+            return aggregate_breaches(self._table, rows)
+        labels = [file.label for file in files] or [row[0] for row in rows.select(LABEL).distinct().collect()]
+        return breaches_by_group(self._table.aggregates, rows, LABEL, {label: [label] for label in labels})
+
+    def _key_results(self, rows: DataFrame, mode: Mode) -> list[CheckResult]:
+        view, keys = self._view, self._table.primary_key
+        if keys and self._contract.is_snapshot:  # every snapshot has the keys again
+            return [repeated_keys(rows, (*keys, LOAD) if view.options.reload else keys, self._hidden)]
+        return key_results(view.entity, rows, mode, view.table, self._hidden)

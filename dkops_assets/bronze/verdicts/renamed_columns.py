@@ -1,0 +1,175 @@
+"""Notices that a sender has renamed a column, which would otherwise be loaded as null.
+
+Such a file lacks a declared column that the last delivery which gave rows had, and brings an undeclared one that that
+delivery did not have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dkops_assets.bronze.ledger.file_readings import holds_own_value, reading_of, rescued_keys
+from dkops_assets.bronze.replacement import ledger_of
+from dkops_assets.bronze.staging.provenance import Provenance
+from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
+from dkops_assets.contracts.models.ingestion import IngestionContract
+from dkops_assets.contracts.names import loose, signs
+from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.graph.technical_columns import FILE_ID, LOAD
+from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.view import TableView
+from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.validation.outcome import SCHEMA
+from dkops_assets.validation.rules import Rule
+from dkops_assets.validation.verdict import listed
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_Header = tuple[str, ...]
+_Arrival = tuple[int, int]  # a delivery's load and number
+
+
+@dataclass(frozen=True)
+class _Difference:
+    """How a file differs from the contract, or from an earlier file."""
+
+    lacking: tuple[str, ...]  # declared columns that none of its records has
+    brought: tuple[str, ...]  # undeclared ones that all of them have
+
+    @property
+    def is_rename(self) -> bool:
+        return bool(self.lacking and self.brought)
+
+
+def note_last_with_rows(table: Snapshot | None, ledger: Ledger) -> None:
+    """Note the table's newest deliveries in the ledger, as a write that gives no rows may replace them."""
+    if not table or not table.column(LOAD):
+        return
+    found = table.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} = (SELECT max({LOAD}) FROM t)")
+    newest = tuple(sorted((row[LOAD], row[FILE_ID]) for row in found))
+    ledger.readings = replace(ledger.readings, last_with_rows=max(newest, ledger.readings.last_with_rows))
+
+
+class Renames:
+    """Compares each file of a batch with the delivery before it, which may be in the table or in the same batch."""
+
+    def __init__(
+        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
+    ) -> None:
+        """Here each member of an archive counts as a file, and is known by its key. A stream has no files."""
+        self._view, self._contract, self._columns = view, contract, staged.plan.columns
+        takes_any_column = view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
+        members = staged.members if origin.files and not takes_any_column else ()
+        self._entries = {member.key: origin.files[member.file].entry for member in members}
+        self._readings = {m.key: reading_of(m.staged, staged.plan) for m in members if m.staged.records}
+        self._odd: dict[int, _Difference] = {}  # the files that both lack and bring a column, by the contract
+        for member in members:
+            self._compare_with_contract(member)
+
+    @cached_property
+    def are_suspected(self) -> bool:
+        """False if no file can be at fault, whichever of the batch's files give rows."""
+        if not self._odd:
+            return False
+        headers = {reading.names for reading in self._readings.values()}
+        headers.update(header for of_delivery in self._stored.values() for header in of_delivery)
+        return any(self._since(header, odd).is_rename for odd in set(self._odd.values()) for header in headers)
+
+    def find(self, giving_rows: Collection[int]) -> list[tuple[Rule, list[int]]]:
+        """Return a rule for each kind of rename, with the files at fault. All their records break it.
+
+        `giving_rows` are the files of which the batch would write a row if no column had been renamed.
+        """
+        at_fault: dict[_Difference, list[int]] = {}
+        last_arrival: _Arrival = (0, 0)
+        last_headers: list[_Header] = []
+        for file in sorted(self._readings, key=lambda file: (self._arrival(file), file)):
+            rename = None
+            if file in self._odd:
+                in_table = max((found for found in self._stored if found <= self._arrival(file)), default=(0, 0))
+                headers = self._stored_headers(in_table) if in_table > last_arrival else last_headers
+                rename = self._rename(self._odd[file], headers)
+            if rename:
+                at_fault.setdefault(rename, []).append(file)
+            elif file in giving_rows:
+                last_arrival, last_headers = self._arrival(file), [self._readings[file].names]
+        return [(self._rule(rename), files) for rename, files in at_fault.items()]
+
+    def _compare_with_contract(self, member: Member) -> None:
+        if member.key not in self._readings:
+            return
+        matched = match_names(member.staged.fields, self._columns)
+        declared = {name for names in matched.values() for name in names}
+        brought = tuple(name for name in self._readings[member.key].names if name not in declared)
+        lacking = tuple(column.name for column in self._columns if column.name not in matched)
+        if brought and lacking:
+            self._odd[member.key] = _Difference(lacking, brought)
+
+    def _arrival(self, file: int) -> _Arrival:
+        return self._entries[file].load, self._entries[file].id
+
+    def _since(self, header: _Header, odd: _Difference) -> _Difference:
+        """Return the part of a file's difference from the contract that is new since a file with this header."""
+        had = match_names(header, self._columns)
+        spellings = {(loose(name), signs(name)) for name in header}
+        return _Difference(
+            tuple(name for name in odd.lacking if name in had),
+            tuple(name for name in odd.brought if (loose(name), signs(name)) not in spellings),
+        )
+
+    def _rename(self, odd: _Difference, headers: Sequence[_Header]) -> _Difference | None:
+        """An archive or a snapshot has several files. A file that follows any one of them has renamed nothing."""
+        differences = [self._since(header, odd) for header in headers]
+        if differences and all(difference.is_rename for difference in differences):
+            return differences[-1]
+        return None
+
+    def _stored_headers(self, arrival: _Arrival) -> list[_Header]:
+        if not self._contract.is_snapshot:
+            return self._stored[arrival]
+        return [header for (load, _), headers in self._stored.items() if load == arrival[0] for header in headers]
+
+    @cached_property
+    def _stored(self) -> dict[_Arrival, list[_Header]]:
+        """The headers of the deliveries that gave rows, and can come just before one of the batch's files."""
+        table = self._view.table
+        if not table or not table.column(LOAD):
+            return {}
+        loads = [entry.load for entry in self._entries.values()]
+        before = table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")[0]["n"] or 0
+        found = table.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}")
+        ledger = ledger_of(self._view)
+        remembered, replaced = ledger.readings, {record.id for _, record in ledger.with_fate("replaced")}
+        arrivals = [(row[LOAD], row[FILE_ID]) for row in found]
+        arrivals += [(load, number) for load, number in remembered.last_with_rows if number in replaced]
+
+        headers = {number: [member.names for member in remembered.of_delivery(number)] for _, number in arrivals}
+        if unknown := [number for number, of_delivery in headers.items() if not of_delivery]:
+            headers |= self._headers_from_rows(table.frame(), unknown)
+        return {(load, number): [header for header in headers[number] if header] for load, number in arrivals}
+
+    def _headers_from_rows(self, rows: DataFrame, numbers: Collection[int]) -> dict[int, list[_Header]]:
+        """For deliveries that the ledger does not remember: a file had the columns in which its rows have a value."""
+        from pyspark.sql.functions import expr
+
+        columns = [column for column in self._columns if column.name in rows.columns]
+        questions = [rescued_keys(), *(f"bool_or({holds_own_value(column)})" for column in columns)]
+        deliveries = rows.where(f"{FILE_ID} IN ({', '.join(map(str, numbers))})").groupBy(FILE_ID)
+        headers = {}
+        for number, keys, *have_values in deliveries.agg(*map(expr, questions)).collect():
+            filled = [column.name for column, has_values in zip(columns, have_values, strict=True) if has_values]
+            headers[number] = [(*filled, *keys)]
+        return headers
+
+    def _rule(self, rename: _Difference) -> Rule:
+        contract_file = self._view.engine.project.label(self._view.entity.table_file)
+        new = listed([f'"{name}"' for name in rename.brought])
+        complaint = (
+            f"was in the last delivery and is absent now, while {new} came in. If the sender renamed it, add the new "
+            f'name to its "aliases" in {contract_file}. If not, declare what came in'
+        )
+        return Rule(SCHEMA, listed(rename.lacking), complaint, self._contract.invalid_action)

@@ -1,1 +1,0 @@
-"""Writes contracts from a user's files and queries."""

@@ -1,1 +1,0 @@
-"""Table contracts from and to the Open Data Contract Standard, version 3."""

@@ -1,5 +1,0 @@
-"""One row a key: the latest."""
-
-from dkops_assets.silver.strategy import Strategy, latest, live
-
-STRATEGY = Strategy(rows=lambda shape, events: live(shape, latest(shape, events)), summary=latest)

@@ -1,0 +1,89 @@
+"""Reads a table's data files with Arrow, so that compaction and the `deltalake` store can copy rows without a JVM.
+
+`parquet_files.py` writes the copies. A file that cannot be read is reported by its name, as damage of its table.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.errors import EngineError
+from dkops_assets.tables.files.arrow_writer import GREGORIAN_SINCE, SPARK_VERSION_KEY
+from dkops_assets.tables.files.data_files import DataFile
+from dkops_assets.tables.snapshot import Snapshot
+from dkops_assets.tables.upkeep.damage import check_data_files, describe_faults, refuse_faults
+
+_MOST_ROWS_AT_ONCE = 16_384
+_BYTES_AT_ONCE = 8 * 2**20
+_JULIAN_MARKS = (b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96")
+
+
+def read_batches(table: Snapshot, file: DataFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of a data file in order, with all its columns or with those of the named ones that it has.
+
+    The file must have a plain path. Its deletion vector is not applied, and its partition's values are not added.
+    """
+    with _opened(table, file) as parquet:
+        batch_size = _MOST_ROWS_AT_ONCE
+        if columns is None:
+            batch_size = _rows_that_fit(parquet.metadata)
+        yield from parquet.iter_batches(batch_size, columns=columns)
+
+
+def is_read_alike(table: Snapshot, file: DataFile) -> bool:
+    """Tell whether Arrow reads the same values from a data file as Spark does.
+
+    It does not if old dates are in the Julian calendar, or if a STRUCT's fields are not named as the table's are.
+    """
+    with _opened(table, file) as parquet:
+        notes = parquet.metadata.metadata or {}
+        schema = parquet.schema_arrow
+    writer_version = notes.get(SPARK_VERSION_KEY.encode(), GREGORIAN_SINCE.encode()).decode()
+    if writer_version < GREGORIAN_SINCE or any(mark in notes for mark in _JULIAN_MARKS):
+        return False
+    wanted = {name.lower(): kind for name, kind in table.types.items()}
+    for field in schema:
+        kind = wanted.get(field.name.lower())
+        if kind and _field_names(field.type) != _field_names(arrow_type(kind)):
+            return False
+    return True
+
+
+@contextmanager
+def _opened(table: Snapshot, file: DataFile) -> Iterator[pq.ParquetFile]:
+    """Open a data file. Raises DamagedTable if the block finds it garbled, and EngineError if the disk refuses it."""
+    engine, place, path = table.engine, table.place, table.path_of(file)
+    try:
+        # Arrow's default for INT96 timestamps, nanoseconds, ends in the year 2262.
+        with pq.ParquetFile(
+            path, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+        ) as parquet:
+            yield parquet
+    except (pa.ArrowInvalid, OSError) as error:
+        code = getattr(error, "errno", None)  # Arrow's own OSError, about a file's content, has none
+        if code and not isinstance(error, FileNotFoundError):
+            fault = f"cannot be read: {os.strerror(code)}."
+            raise EngineError(describe_faults(engine, place, {str(path): fault})) from error
+        assert table.native
+        check_data_files(engine, place, table.native, opens_files=True)
+        refuse_faults(engine, place, {str(path): "is garbled inside, so delete that file before a repair"})
+
+
+def _rows_that_fit(footer: pq.FileMetaData) -> int:
+    """Return how many rows to read at once, so that wide ones take about as much memory as narrow ones."""
+    groups = (footer.row_group(number) for number in range(footer.num_row_groups))
+    widest_row = max((group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0)
+    return min(_BYTES_AT_ONCE // (widest_row + 1) + 1, _MOST_ROWS_AT_ONCE)
+
+
+def _field_names(kind: pa.DataType) -> list[object]:
+    """Return the names of the STRUCT fields inside a type, nested as they are."""
+    if pa.types.is_map(kind):
+        return [_field_names(kind.key_type), _field_names(kind.item_type)]
+    if pa.types.is_struct(kind):
+        return [(field.name, _field_names(field.type)) for field in kind]
+    return [_field_names(kind.field(index).type) for index in range(kind.num_fields)]
