@@ -26,7 +26,7 @@ from benchmarks.folders import discard
 from benchmarks.sides import Ours
 from benchmarks.workloads import LARGE_FILE_ROWS
 from dkops_assets.engine.conf import LOOPBACK
-from tests.integration.servers import s3_server, standalone_cluster
+from tests.servers import s3_server, standalone_cluster
 
 _WORKER_CLASS = "org.apache.spark.deploy.worker.Worker"
 _EXECUTORS_STAGE_ABOVE_BYTES = 256 * 2**20  # by default

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import settings
 
 from dkops_assets.engine.conf import small_query_conf
+from tests.mesh import Mesh
 from tests.support import Shop
 
-pytest.register_assert_rewrite("tests.lifecycle.operating")
+pytest.register_assert_rewrite("tests.whole.laws.operating")
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -35,3 +36,10 @@ def spark(tmp_path_factory):
 @pytest.fixture
 def shop(tmp_path, request):
     return Shop(tmp_path / "shop", lambda: request.getfixturevalue("spark"))
+
+
+@pytest.fixture
+def mesh(tmp_path, monkeypatch):
+    for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE"):
+        monkeypatch.delenv(name, raising=False)
+    return Mesh(tmp_path / "mesh")

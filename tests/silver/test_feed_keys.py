@@ -1,4 +1,4 @@
-"""Examples of the keys for feeds. `tests/lifecycle/test_feed_sequences.py` holds them to a model."""
+"""Examples of the keys for feeds. `tests/whole/laws/test_feed_sequences.py` holds them to a model."""
 
 from datetime import date
 

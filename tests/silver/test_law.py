@@ -6,8 +6,8 @@ from itertools import groupby
 import pytest
 
 from dkops_assets.silver import summaries as history
-from tests.stores.choosing import STORES, use_stores
 from tests.support import in_order, jsonl
+from tests.tables.stores.choosing import STORES, use_stores
 
 BUSINESS = "a STRING; b INTEGER; v INTEGER"
 

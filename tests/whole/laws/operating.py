@@ -1,0 +1,476 @@
+"""Operates a lake at random, as people do, and after each run holds its tables to the model.
+
+The law: after a run that succeeds, each table and export equals a rebuild under today's contracts. A run that fails
+changes nothing, fails only where the model says that it may, and names a way out that works.
+
+    bronze_orders -> silver_orders -> silver_copy -> gold_total -> site
+                  -> silver_history (scd2)
+"""
+
+import json
+import os
+import random
+import re
+import shlex
+import shutil
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from dkops_assets import DkopsError, TableWriter, load_project
+from dkops_assets.engine.session import Engine
+from dkops_assets.operations.status import statuses_of
+from dkops_assets.runner.export_run import publish
+from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.run_options import RunOptions
+from tests.support import in_order, jsonl, said
+from tests.whole.faults.harness import STEPS, Crash, crashing_after
+from tests.whole.laws.model import BAD, Contracts, Delivery, Feed, is_bad
+
+TABLES = BRONZE, HISTORY, SILVER, COPY, GOLD = (
+    "bronze_orders",
+    "silver_history",
+    "silver_orders",
+    "silver_copy",
+    "gold_total",
+)
+SITE = "site"
+BELOW_THE_BREACH = (SILVER, COPY, GOLD, SITE)
+# Things that people do one after the other. Several stories are under way at once, and their steps interleave.
+STORIES = (
+    ("deliver", "run"),
+    ("next_day", "resend", "run"),
+    ("resend", "send_unchanged", "run"),
+    ("next_day", "deliver_bad", "run", "retract_file", "run"),
+    ("next_day", "deliver_bad", "run", "resend", "reload"),
+    ("retract_delivery", "run", "undo", "run"),
+    ("retract_file", "copy", "run"),
+    ("next_day", "resend", "reload"),
+    ("next_day", "deliver_bad", "reload", "retract_file", "run"),
+    ("edit", "deliver", "run", "revert", "run"),
+    ("edit", "run"),
+    ("pause", "deliver", "run", "resume", "run"),
+    ("back_up", "deliver", "run", "restore"),
+    ("back_up", "retract_delivery", "restore"),
+    ("retract_delivery", "maintain", "run"),
+    ("resend", "crash", "run"),
+    ("edit", "deliver", "crash", "revert", "run"),
+    ("declare_note", "run"),
+    ("deliver", "declare_note", "crash", "run"),
+    ("deliver", "run", "move", "resend", "run"),
+    ("move", "retract_file", "run"),
+    ("deliver", "run", "correct", "run"),
+    ("deliver", "run", "resend", "run", "next_day", "run"),
+    ("edit", "intrude", "revert", "intrude", "run"),
+    ("breach", "deliver", "run", "purge", "end_breach", "run"),
+    ("breach", "retract_delivery", "edit", "run", "end_breach", "run"),
+)
+EDITS = {"factor": (1, 10), "aggregate": ("sum", "max")}
+EDITS |= dict.fromkeys(("needs_team", "only_even", "n_as_text"), (False, True))
+
+
+def draw(rng, stories):
+    under_way = [list(story) for story in rng.sample(STORIES, stories)]
+    while under_way:
+        story = under_way[0] if rng.random() < 0.75 else rng.choice(under_way)
+        yield story.pop(0)
+        under_way = [story for story in under_way if story]
+
+
+class Operator:
+    def __init__(self, shop, seed):
+        self.shop, self.rng, self.done = shop, random.Random(seed), []
+        self.feed = Feed(on_change=self.rng.choice([None, None, "replace", "append"]))
+        self.contracts = self.original = Contracts(gold_deletes=self.rng.choice([None, True]))
+        self.day, self.serial, self.paused, self.backup, self.last_file = 1, 0, None, None, None
+        self.taken = set()  # files for which `retract --file` would be a repeat
+        self.is_breached = self.was_restored = False
+        self.note = "rescued"  # then "declared", and "filled" once Bronze has run
+        environments = {"prod": {}, "dev": {"paths": {"landing": "landing/dev"}}}
+        shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
+        shop.consumer(SITE, GOLD, exports=[{"from": GOLD, "format": "json", "path": "../site/total.json"}])
+        self.write_contracts()
+
+    def play(self, stories):
+        for step in ("deliver", "deliver", "run", *draw(self.rng, stories)):
+            self.done.append(step)
+            getattr(self, step)()
+        self.resume()
+        self.end_breach()
+        self.run(mends=True)
+
+    # Landing
+
+    def deliver(self):
+        self.land(f"{self.serial}.json", self.content())
+
+    def resend(self):
+        self.land(self.some_file(), self.content())
+
+    def correct(self):
+        """Sends a file's records again with other teams, and one more."""
+        file = self.some_file()
+        records = [(id, n, self.rng.choice("abc")) for id, n, _ in self.feed.landing[file] if n != BAD]
+        self.land(file, (*records, self.content()[0]))
+
+    def move(self):
+        """Moves a file that is loaded as it lies. A ledger from before could not know it, so none is kept."""
+        if self.backup or self.paused == BRONZE or not self.run_bronze(mends=True):
+            return
+        file, newest = self.some_file(), self.feed.newest
+        if newest(file) and newest(file).content == self.feed.landing[file]:
+            self.serial += 1
+            self.last_file, folder = f"done/{self.serial}-moved.json", self.shop.root / "landing/orders"
+            (folder / "done").mkdir(exist_ok=True)
+            (folder / file).rename(folder / self.last_file)
+            self.done.append(f"  {file} -> {self.last_file}")
+            self.feed.move(file, self.last_file)
+            self.taken = {(self.last_file if name == file else name, kind) for name, kind in self.taken}
+            self.run_bronze(mends=True)
+
+    def deliver_bad(self):
+        self.land(self.some_file(), (*self.content(), (0, BAD, "x")))
+
+    def send_unchanged(self):
+        if not self.backup:  # a ledger that is rebuilt could not tell this from a change, and says so
+            self.land(file := self.some_file(), self.feed.landing[file])
+
+    def copy(self):
+        self.serial += 1
+        self.land(f"{self.serial}-copy.json", self.feed.landing[self.some_file()])
+
+    def next_day(self):
+        self.day += 1
+
+    def content(self):
+        ids = self.rng.sample(range(1, 6), self.rng.randint(1, 3))
+        self.serial += len(ids)
+        return tuple((id, self.serial - at, self.rng.choice(["a", "b", "c", None])) for at, id in enumerate(ids))
+
+    def some_file(self):
+        is_same = self.last_file and self.rng.random() < 0.7
+        return self.last_file if is_same else self.rng.choice(sorted(self.feed.landing))
+
+    def land(self, file, content):
+        records = ({"id": id, "n": n, "team": team, "note": f"note {n}"} for id, n, team in content)
+        path = self.shop.write(f"landing/orders/{file}", jsonl(*records))
+        os.utime(path, (now := time.time(), now))
+        landing = self.feed.landing | {file: content}
+        arrival = {name: (int((self.shop.root / "landing/orders" / name).stat().st_mtime), name) for name in landing}
+        self.feed.landing, self.last_file = {name: landing[name] for name in sorted(landing, key=arrival.get)}, file
+        self.done.append(f"  {file} = {content}")
+        self.taken.discard((file, "waiting"))
+
+    # Repairs
+
+    def retract_file(self):
+        feed, file = self.feed, self.some_file()
+        newest = feed.newest(file)
+        if (not newest or newest.content != feed.landing[file]) and feed.waiting(file):
+            delivery = feed.waiting(file)
+        elif newest:
+            delivery = None if (file, "loaded") in self.taken and self.is_before_retraction(newest) else newest
+        elif (file, "waiting") in self.taken or any(
+            d.content == feed.landing[file] for d in feed.of(file, "retracted")
+        ):
+            delivery = None
+        else:
+            feed.deliveries.append(delivery := Delivery(file, feed.landing[file], next(feed.clock), "attempted"))
+        self.retract(delivery, "--file", file)
+        assert self.command("retract", BRONZE, "--file", file)["deliveries"] == []
+
+    def is_before_retraction(self, delivery):
+        return any(other.arrival > delivery.arrival for other in self.feed.of(delivery.file, "retracted"))
+
+    def retract_delivery(self):
+        if loaded := self.feed.of(None, "loaded"):
+            delivery = self.rng.choice(loaded)
+            wanted = (delivery.file, str(self.shop.today(delivery.day)), "loaded")
+            of_that_day = [d for d in self.feed.of(delivery.file, "loaded") if d.day == delivery.day]
+            found = [d for d in self.command("files", BRONZE) if (d["file"], d["date"], d["state"]) == wanted]
+            listed = dict(zip(of_that_day, found, strict=True))[delivery]
+            assert listed["rows"] == len(delivery.content)
+            self.retract(delivery, "--delivery", listed["delivery"])
+
+    def retract(self, delivery, *which):
+        rows = len(delivery.content) if delivery and delivery.state == "loaded" else 0
+        assert self.command("retract", BRONZE, *which, "--dry-run")["rows_withdrawn"] == rows
+        result = self.command("retract", BRONZE, *which)
+        assert (result["rows_withdrawn"], len(result["deliveries"])) == (rows, bool(delivery))
+        if delivery:
+            self.note_retraction(delivery, result["deliveries"][0])
+        self.check_bronze()
+
+    def note_retraction(self, delivery, number):
+        delivery.state, delivery.number, self.last_file = "retracted", number, delivery.file
+        self.taken |= {(delivery.file, "loaded"), (delivery.file, "waiting")}
+
+    def undo(self):
+        if retracted := self.feed.of(None, "retracted"):
+            delivery = self.rng.choice(retracted)
+            self.command("retract", BRONZE, "--delivery", delivery.number, "--undo")
+            for other in retracted:
+                if (other.file, other.content) == (delivery.file, delivery.content):
+                    other.state = "lifted"
+
+    def reload(self):
+        self.run(reload=self.some_file())
+
+    def maintain(self):
+        self.shop.cli("maintain")
+
+    def purge(self):
+        if not self.backup:  # state from before a purge cannot be held against the log any more
+            before = self.contents(*TABLES, SITE)
+            self.shop.cli("maintain", "--purge")
+            assert self.contents(*TABLES, SITE) == before
+
+    def intrude(self):
+        """Another environment, which shares the lake, tries to change a table."""
+        name, project = self.rng.choice([n for n in TABLES if n != self.paused]), load_project(self.shop.root, "dev")
+        before, options = self.contents(*TABLES), RunOptions("intruder", self.shop.today(self.day), full_refresh=True)
+        outcome = materialize(Engine(project, self.shop.spark()), project.entity(name), options)
+        assert '"prod"' in said(outcome), f"dev was let into {name}"
+        with pytest.raises(DkopsError):
+            TableWriter(self.shop.spark(), project, name).delete("true")
+        assert self.contents(*TABLES) == before
+
+    def command(self, *arguments):
+        self.done.append(f"  dkops {' '.join(map(str, arguments))}")
+        return json.loads(self.shop.cli(*arguments, "--json").stdout)
+
+    # Contracts
+
+    def edit(self):
+        key = self.rng.choice(["factor", *EDITS])
+        other = next(value for value in EDITS[key] if value != getattr(self.contracts, key))
+        self.contracts = replace(self.contracts, **{key: other})
+        self.write_contracts()
+
+    def revert(self):
+        self.contracts = self.original
+        self.write_contracts()
+
+    def declare_note(self):
+        if self.note == "rescued" and self.paused != BRONZE:
+            self.note = "declared"
+            self.write_contracts()
+
+    def breach(self):
+        self.is_breached = True
+        self.write_contracts()
+
+    def end_breach(self):
+        self.is_breached = False
+        self.write_contracts()
+
+    def pause(self):
+        self.paused = self.rng.choice([SILVER] if self.note == "declared" else [BRONZE, SILVER])
+        self.write_contracts()
+
+    def resume(self):
+        self.paused = None
+        self.write_contracts()
+
+    def write_contracts(self):
+        shop, contracts = self.shop, self.contracts
+        self.done.append(f"  {contracts}, paused: {self.paused}")
+        source = {"on_change": self.feed.on_change} if self.feed.on_change else {}
+        note = "" if self.note == "rescued" else "; note STRING"
+        table = {"classification": "confidential"} if self.is_breached else {}
+        spec = f"id LONG; n LONG; team STRING{note}"
+        shop.bronze("orders", spec, source=source, table=table, enabled=self.paused != BRONZE)
+
+        filtered = {"filter": "n % 2 = 0"} if contracts.only_even else {}
+        shop.silver("history", BRONZE, "id LONG; team STRING", "scd2", watermark_col="n", **filtered)
+        kind = "STRING" if contracts.n_as_text else "LONG"
+        keys = {
+            "select": {"n": f"CAST(n * {contracts.factor} AS {kind})"},
+            "on_invalid": "quarantine",
+            "enabled": self.paused != SILVER,
+            "table": {"classification": "public"} if self.is_breached else {},  # below what it inherits
+        }
+        shop.silver(
+            "orders", BRONZE, f"id LONG; n {kind}; team STRING{'!' * contracts.needs_team}{note}", **keys | filtered
+        )
+        shop.silver("copy", SILVER, "id LONG; n LONG; team STRING", select={"n": "CAST(n AS LONG)"})
+
+        query = f"SELECT team, {contracts.aggregate}(n) AS n FROM {COPY} GROUP BY team"
+        upsert = {"mode": "upsert", "merge_keys": ["team"], "delete_missing": contracts.gold_deletes}
+        shop.gold("total", [COPY], "team STRING; n LONG", query, **upsert)
+
+    # State
+
+    def back_up(self):
+        folder = self.shop.root.with_name(f"backup-{len(self.done)}")
+        self.backup = shutil.copytree(self.shop.root / ".lake/_checkpoints", folder), next(self.feed.clock)
+
+    def restore(self):
+        if not self.backup:
+            return
+        (folder, moment), self.backup = self.backup, None
+        shutil.rmtree(self.shop.root / ".lake/_checkpoints")
+        shutil.copytree(folder, self.shop.root / ".lake/_checkpoints")
+        self.feed.deliveries = [d for d in self.feed.deliveries if d.state != "attempted" or d.arrival < moment]
+        self.was_restored = True
+        self.resume()
+        self.run(is_restored=True)
+
+    def crash(self):
+        name, step = self.rng.choice([name for name in TABLES if name != self.paused]), self.rng.choice(STEPS)
+        self.done.append(f"  {name} after {step}")
+        if not all(self.run_entity(earlier, mends=False) for earlier in TABLES[: TABLES.index(name)]):
+            return
+        if name == BRONZE and self.note == "declared":  # its first write fills the note, and loads nothing
+            with pytest.raises(Crash), crashing_after(step):
+                self.materialize(name)
+            return
+        taken = self.feed.attempt(self.day) if name == BRONZE else []
+        with suppress(Crash), crashing_after(step):
+            self.materialize(name)
+        if STEPS.index(step) >= STEPS.index("_write_table") and not any(self.refused(taken)):
+            self.load(taken)
+
+    # Runs
+
+    def run(self, mends=False, **options):
+        """Unless it `mends`, the operator may put up with a failure, which holds back what is below it."""
+        if not self.run_entity(BRONZE, mends, **options):
+            return
+        for name in (*TABLES[1:], SITE):
+            if not self.run_entity(name, mends) and not self.is_breached:  # each has to stop by itself at a breach
+                return
+
+    def run_entity(self, name, mends, **options):
+        """Returns whether what is below it may run."""
+        if name == self.paused:
+            return True
+        mends = mends or self.rng.random() < 0.5
+        return self.run_bronze(mends, **options) if name == BRONZE else self.run_derived(name, mends)
+
+    def run_bronze(self, mends, reload=None, is_restored=False):
+        feed, outcome = self.feed, self.materialize(BRONZE, reload=reload)
+        if is_restored and "--full-refresh" in (outcome.error or ""):
+            outcome = self.obey(outcome)
+        if self.note == "declared":
+            self.note = "filled"
+        if reload and feed.reloads_in_place(reload, self.day):
+            if is_bad(feed.landing[reload]):
+                assert reload in outcome.error
+                refused = Delivery(reload, feed.landing[reload], next(feed.clock), "attempted", is_correction=True)
+                feed.deliveries.append(refused)
+                self.check_bronze()
+                return False
+            assert str(self.shop.today(feed.newest(reload).day)) in said(outcome)
+            feed.correct(reload)
+        taken = feed.attempt(self.day)
+        bad, lossy = self.refused(taken)
+        assert bool(outcome.error) == bool(bad or lossy), outcome.error
+        if not outcome.error:
+            self.load(taken)
+        self.check_bronze()
+        if not outcome.error or not mends:
+            return not outcome.error
+        if bad:
+            numbers = {d["file"]: d["delivery"] for d in self.command("files", BRONZE) if d["state"] == "refused"}
+            assert self.obey(outcome)["rows_withdrawn"] == 0
+            for delivery in bad:
+                self.note_retraction(delivery, numbers[delivery.file])
+            return self.run_bronze(mends)
+        assert "--reload" in outcome.error and "on_change" in outcome.error
+        if self.rng.random() < 0.7:
+            return self.run_bronze(mends, reload=lossy[0].file)
+        feed.on_change = self.rng.choice(["replace", "append"])
+        self.write_contracts()
+        return self.run_bronze(mends)
+
+    def refused(self, taken):
+        """The deliveries that have an invalid record, and those that would take records out of the table."""
+        return [d for d in taken if is_bad(d.content)], [d for d in taken if self.feed.loses_records(d)]
+
+    def load(self, taken):
+        self.feed.load(taken, self.day)
+        self.taken -= {(delivery.file, kind) for delivery in taken for kind in ("loaded", "waiting")}
+
+    def run_derived(self, name, mends):
+        is_announced = name == SITE or self.is_behind(name)
+        before, outcome = self.contents(name), self.materialize(name)
+        assert is_announced or self.contents(name) == before, f"{name} changed, though `status` had it up to date"
+        if self.is_breached and name in BELOW_THE_BREACH:
+            assert "classification" in (outcome.error or ""), f"{name} ran beside a breach"
+            assert self.contents(name) == before
+            return False
+        if outcome.error:
+            assert self.contents(name) == before
+            assert self.may_fail(name), outcome.error
+            if not mends:
+                return False
+            outcome = self.obey(outcome)
+            assert not outcome.error
+        stored, expected = self.compared(name)
+        assert stored == expected, f"{name} is wrong after a run that succeeded"
+        return True
+
+    def is_behind(self, name):
+        engine = self.shop.engine()
+        return statuses_of(engine, [engine.project.entity(name)])[0].behind
+
+    def may_fail(self, name):
+        """An upsert stops for a key that it would keep, and an export for a file that its restored state lacks."""
+        if name == GOLD and self.contracts.gold_deletes is None:
+            stored, expected = ({team for team, _ in rows} for rows in self.compared(GOLD))
+            return bool(stored - expected)
+        return name == SITE and self.was_restored
+
+    def obey(self, outcome):
+        """Runs the last whole command that the outcome names."""
+        words = shlex.split(re.findall(r"`dkops ((?:run --select|retract \w+ --delivery) [^`]+)`", said(outcome))[-1])
+        if words[0] == "retract":
+            return self.command(*words)
+        assert words[3:] == ["--full-refresh", "--env", "prod"]
+        return self.materialize(words[2], full_refresh=True)
+
+    def materialize(self, name, **options):
+        engine = self.shop.engine()
+        options = RunOptions("sequence", self.shop.today(self.day), **options)
+        if name == SITE:
+            outcome = publish(engine, engine.project.graph.consumers[0], options)
+        else:
+            outcome = materialize(engine, engine.project.entity(name), options)
+        self.done.append(f"  {name} {options.reload or ''}{'anew' * options.full_refresh}: {said(outcome)!r}")
+        return outcome
+
+    # What is stored, and what should be
+
+    def contents(self, *names):
+        return [self.exported() if name == SITE else sorted(map(repr, self.shop.records(name))) for name in names]
+
+    def exported(self):
+        file = self.shop.root / "site/total.json"
+        return in_order((row["team"], row["n"]) for row in json.loads(file.read_text())) if file.exists() else None
+
+    def check_bronze(self):
+        expected = [(id, n, team, self.shop.today(day)) for id, n, team, day in self.feed.rows()]
+        assert self.shop.rows(BRONZE, "id n team _ingested_date") == in_order(expected)
+        if self.note == "filled":
+            assert all(note == f"note {n}" for n, note in self.shop.rows(BRONZE, "n note"))
+
+    def compared(self, name):
+        """The stored rows, and the right ones. A table below one that may be paused is held to what that one stores."""
+        shop, contracts = self.shop, self.contracts
+        if name == SITE:
+            return self.exported(), shop.rows(GOLD, "team n")
+        if name == GOLD:
+            return shop.rows(GOLD, "team n"), in_order(contracts.gold(shop.rows(COPY, "id n team")))
+        if name == COPY:
+            return shop.rows(COPY, "id n team"), [(id, int(n), team) for id, n, team in shop.rows(SILVER, "id n team")]
+        if name == HISTORY:
+            return shop.rows(HISTORY, "id team _valid_from _valid_to"), in_order(contracts.history(self.feed.rows()))
+        rows, quarantined = contracts.silver(self.feed.rows())
+        if self.note == "rescued":
+            stored, expected = shop.rows(SILVER, "id n team"), [row[:3] for row in rows]
+        else:
+            stored, expected = shop.rows(SILVER, "id n team note"), [(*row[:3], f"note {row[3]}") for row in rows]
+        return (stored, len(shop.quarantine(SILVER))), (in_order(expected), quarantined)
