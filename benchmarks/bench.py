@@ -31,7 +31,9 @@ class Bench:
     def make_ours(self, project: str, feeds: Sequence[Feed]) -> Ours:
         return Ours(self._locate(project, Ours), feeds, self.work)
 
-    def make_sides(self, project: str, feeds: Sequence[Feed], peers: Sequence[type[Side]]) -> list[Side]:
+    def make_sides(
+        self, project: str, feeds: Sequence[Feed], peers: Sequence[type[Side]]
+    ) -> list[Side]:
         """Return our side, then its peers, then the commit if one was asked for.
 
         Args:
@@ -47,7 +49,9 @@ class Bench:
             sides.append(Commit(self._locate(project, Commit), feeds, self.work, self.against))
         return sides
 
-    def take_turns(self, measures: dict[str, Callable[[], float]], check: Callable[[], None]) -> Figures:
+    def take_turns(
+        self, measures: dict[str, Callable[[], float]], check: Callable[[], None]
+    ) -> Figures:
         """Take each side's measure once in each round, so that a drift of the machine reaches all alike.
 
         Args:

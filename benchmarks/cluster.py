@@ -58,14 +58,19 @@ def measure_driver_share(bench: Bench) -> Figures:
             side.run()
             from_s3 = proxy.counted_bytes / 1e6
             from_tasks = sum_task_results(events) / 1e6
-            print(f"  The driver read {from_s3:.2f} MB from S3 and {from_tasks:.2f} MB from tasks.", file=sys.stderr)
+            print(
+                f"  The driver read {from_s3:.2f} MB from S3 and {from_tasks:.2f} MB from tasks.",
+                file=sys.stderr,
+            )
             return from_s3 + from_tasks
 
         measures = {"ours": count_driver_mb, "the delivery": lambda: file.stat().st_size / 1e6}
         return bench.take_turns(measures, partial(require_equal, [side], rows))
 
 
-def _deploy(side: Ours, master: str, storage_options: dict[str, str], events: Path, delivery_bytes: int) -> None:
+def _deploy(
+    side: Ours, master: str, storage_options: dict[str, str], events: Path, delivery_bytes: int
+) -> None:
     """Replace a project's local settings with those of the cluster and the bucket."""
     conf = {
         "spark.eventLog.enabled": "true",
@@ -133,13 +138,17 @@ class CountingProxy(socketserver.ThreadingTCPServer):
     def finish_request(self, request: socket.socket, client_address: tuple[str, int]) -> None:
         is_counted = not self._is_exempt(client_address[1])
         with socket.create_connection((LOOPBACK, self._target_port)) as server:
-            requests = threading.Thread(target=self._forward, args=(request, server, False), daemon=True)
+            requests = threading.Thread(
+                target=self._forward, args=(request, server, False), daemon=True
+            )
             requests.start()
             self._forward(server, request, is_counted)
             requests.join()
 
     def _forward(self, source: socket.socket, target: socket.socket, is_counted: bool) -> None:
-        with suppress(ConnectionError):  # a client hangs up once it has read the range that it wanted
+        with suppress(
+            ConnectionError
+        ):  # a client hangs up once it has read the range that it wanted
             for chunk in iter(partial(source.recv, 2**16), b""):
                 if is_counted:
                     with self._lock:
@@ -150,7 +159,9 @@ class CountingProxy(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def open_counting_proxy(target_port: int, is_exempt: Callable[[int], bool]) -> Iterator[CountingProxy]:
+def open_counting_proxy(
+    target_port: int, is_exempt: Callable[[int], bool]
+) -> Iterator[CountingProxy]:
     with CountingProxy(target_port, is_exempt) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         try:

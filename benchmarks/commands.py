@@ -42,7 +42,10 @@ class Finished:
 
 
 def execute(
-    command: Sequence[object], folder: Path, variables: dict[str, str] | None = None, on_terminal: bool = False
+    command: Sequence[object],
+    folder: Path,
+    variables: dict[str, str] | None = None,
+    on_terminal: bool = False,
 ) -> Finished:
     """Run a command to its end.
 
@@ -75,7 +78,9 @@ def execute(
     if process.returncode:
         last_words = f"{finished.output[-1000:]}\n{log.read_text(errors='replace')[-1500:]}".strip()
         program = Path(arguments[0]).name
-        raise BenchmarkError(f"{program} ended with status {process.returncode}. See {log}.\n{last_words}")
+        raise BenchmarkError(
+            f"{program} ended with status {process.returncode}. See {log}.\n{last_words}"
+        )
     return finished
 
 

@@ -55,7 +55,12 @@ def write_project(root: Path, feeds: Sequence[Feed]) -> None:
 
 def write_files(root: Path, files: dict[str, Any]) -> None:
     """Write each content under its name below `root`, in the format that the name's suffix stands for."""
-    serializers = {".json": json.dumps, ".yaml": yaml.safe_dump, ".yml": yaml.safe_dump, ".sql": str}
+    serializers = {
+        ".json": json.dumps,
+        ".yaml": yaml.safe_dump,
+        ".yml": yaml.safe_dump,
+        ".sql": str,
+    }
     for name, content in files.items():
         file = root / name
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -64,11 +69,18 @@ def write_files(root: Path, files: dict[str, Any]) -> None:
 
 def write_gold_query(root: Path, feed: Feed, condition: str) -> None:
     """Edit a feed's Gold query, so that it counts only the rows that meet an SQL condition."""
-    write_files(root, {f"flows/gold/{feed.name}/query.sql": _format_gold_query(feed, f" WHERE {condition}")})
+    write_files(
+        root, {f"flows/gold/{feed.name}/query.sql": _format_gold_query(feed, f" WHERE {condition}")}
+    )
 
 
 def _describe_settings(root: Path) -> dict[str, Any]:
-    environment = {"env": "local", "env_short": "l", "catalogs": CATALOGS, "paths": {"landing": str(root / "landing")}}
+    environment = {
+        "env": "local",
+        "env_short": "l",
+        "catalogs": CATALOGS,
+        "paths": {"landing": str(root / "landing")},
+    }
     return {
         "config/config.json": {
             "EXECUTION_ENVIRONMENT": "local",
@@ -86,8 +98,16 @@ def _list_columns(columns: dict[str, str]) -> list[dict[str, str]]:
 
 def _describe_table(tier: str, feed: Feed, columns: dict[str, str]) -> dict[str, Any]:
     # A comment with an apostrophe would be skipped by DKOps.
-    commented = [column | {"comment": f"The {column['name']} of the order."} for column in _list_columns(columns)]
-    return {"catalog": f"{{catalog.{tier}}}", "schema": tier, "name": feed.name, "columns": commented}
+    commented = [
+        column | {"comment": f"The {column['name']} of the order."}
+        for column in _list_columns(columns)
+    ]
+    return {
+        "catalog": f"{{catalog.{tier}}}",
+        "schema": tier,
+        "name": feed.name,
+        "columns": commented,
+    }
 
 
 def _describe_bronze(feed: Feed) -> dict[str, Any]:
@@ -110,7 +130,10 @@ def _describe_bronze(feed: Feed) -> dict[str, Any]:
     }
     if feed.quarantines:
         ingestion["on_invalid"] = "quarantine"
-    return {f"tables/bronze/{feed.name}.json": table, f"ingestion/batch/{feed.name}.json": ingestion}
+    return {
+        f"tables/bronze/{feed.name}.json": table,
+        f"ingestion/batch/{feed.name}.json": ingestion,
+    }
 
 
 def _describe_silver(feed: Feed) -> dict[str, Any]:
@@ -130,7 +153,12 @@ def _describe_silver(feed: Feed) -> dict[str, Any]:
 def _describe_gold(feed: Feed) -> dict[str, Any]:
     """Describe a Gold flow. DKOps has no flows, so its pipeline reads the query and the table from this folder."""
     folder = f"flows/gold/{feed.name}"
-    output = {"entity": f"gold_{feed.name}", "tier": "gold", "sql": "query.sql", "contract": "table.json"}
+    output = {
+        "entity": f"gold_{feed.name}",
+        "tier": "gold",
+        "sql": "query.sql",
+        "contract": "table.json",
+    }
     contract = {"inputs": [{"entity": f"silver_{feed.name}"}], "outputs": [output]}
     where = " WHERE NOT is_deleted" if feed.is_cdc else ""
     return {

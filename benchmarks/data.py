@@ -83,7 +83,9 @@ class Data:
 
     def plain_csv(self, name: str, columns: dict[str, str], rows: int) -> Path:
         chunks = _make_orders(name, columns, rows)
-        return self._keep(f"{name}-{len(columns)}x{rows}-csv", "orders.csv", _format_csv(columns, chunks))
+        return self._keep(
+            f"{name}-{len(columns)}x{rows}-csv", "orders.csv", _format_csv(columns, chunks)
+        )
 
     def spanish_csv(self, name: str, rows: int) -> Path:
         """Return the rows of `plain_csv` as a Spanish spreadsheet saves them, with 0.1% of invalid records added."""
@@ -92,7 +94,9 @@ class Data:
 
     def plain_json(self, name: str, columns: dict[str, str], rows: int) -> Path:
         chunks = _make_orders(name, columns, rows)
-        return self._keep(f"{name}-{len(columns)}x{rows}-json", "orders.json", _format_json(columns, chunks))
+        return self._keep(
+            f"{name}-{len(columns)}x{rows}-json", "orders.json", _format_json(columns, chunks)
+        )
 
     def nested_json(self, name: str, rows: int) -> Path:
         """Return JSON lines with the columns of `NESTED`, and the key `channel`, which is not among them."""
@@ -102,13 +106,17 @@ class Data:
     def changes(self, keys: int, day: int) -> Path:
         """Return a day of a CDC feed. Day 1 inserts every key, and each later day changes 1% of them."""
         chunks = _make_changes(keys, day)
-        return self._keep(f"changes-{keys}/day{day}", f"{format_day(day)}.csv", _format_csv(CHANGES, chunks))
+        return self._keep(
+            f"changes-{keys}/day{day}", f"{format_day(day)}.csv", _format_csv(CHANGES, chunks)
+        )
 
     def small_delivery(self, day: int) -> Path:
         """Return a day's 100 rows. Half update keys of the day before, and half are new."""
         ids = np.arange(DELIVERY_ROWS) + (day - 1) * DELIVERY_ROWS // 2
         cells = _make_cells(NARROW, ids, day, _seed(f"delivery {day}"))
-        return self._keep(f"deliveries/day{day}", f"{format_day(day)}.csv", _format_csv(NARROW, [cells]))
+        return self._keep(
+            f"deliveries/day{day}", f"{format_day(day)}.csv", _format_csv(NARROW, [cells])
+        )
 
     def _keep(self, folder: str, name: str, content: Iterable[bytes]) -> Path:
         def write(target: Path) -> None:
@@ -144,11 +152,15 @@ def _make_changes(keys: int, day: int) -> Iterator[Cells]:
             yield make_events(ids, np.full(len(ids), "I"))
         return
     old, new = count_changed_keys(keys)
-    yield make_events(random.choice(keys, old, replace=False), random.choice(["U", "D"], old, p=[0.95, 0.05]))
+    yield make_events(
+        random.choice(keys, old, replace=False), random.choice(["U", "D"], old, p=[0.95, 0.05])
+    )
     yield make_events(keys + (day - 2) * new + np.arange(new), np.full(new, "I"))
 
 
-def _make_cells(columns: dict[str, str], ids: np.ndarray, day: int, random: np.random.Generator) -> Cells:
+def _make_cells(
+    columns: dict[str, str], ids: np.ndarray, day: int, random: np.random.Generator
+) -> Cells:
     def draw_below(limit: int) -> np.ndarray:
         return random.integers(0, limit, len(ids))
 
@@ -158,7 +170,9 @@ def _make_cells(columns: dict[str, str], ids: np.ndarray, day: int, random: np.r
         if name in _WORDS:
             return pa.array(_WORDS[name]).take(draw_below(len(_WORDS[name])))
         makers: dict[str, Callable[[], np.ndarray | pa.Array]] = {
-            "STRING": lambda: _concatenate(name, "-", pa.array(draw_below(10**6)).cast(pa.string())),
+            "STRING": lambda: _concatenate(
+                name, "-", pa.array(draw_below(10**6)).cast(pa.string())
+            ),
             "INTEGER": lambda: draw_below(100),
             "LONG": lambda: draw_below(10**6),
             "DOUBLE": lambda: draw_below(10**4) / 100,
@@ -168,7 +182,9 @@ def _make_cells(columns: dict[str, str], ids: np.ndarray, day: int, random: np.r
         }
         return makers[kind]()
 
-    return {name: pa.array(draw_column(name, kind)).cast(pa.string()) for name, kind in columns.items()}
+    return {
+        name: pa.array(draw_column(name, kind)).cast(pa.string()) for name, kind in columns.items()
+    }
 
 
 def _concatenate(*parts: str | pa.Array) -> pa.Array:
@@ -190,10 +206,14 @@ def _format_spanish_csv(chunks: Iterable[Cells]) -> Iterator[bytes]:
     """Yield the header and the rows. Every thousandth row is followed by a copy whose quantity is no number."""
     yield f"{';'.join(NARROW)}\r\n".encode()
     for cells in chunks:
-        cells["updated_at"] = pc.replace_substring_regex(cells["updated_at"], r"^(\d+)-(\d+)-(\d+)", r"\3/\2/\1")
+        cells["updated_at"] = pc.replace_substring_regex(
+            cells["updated_at"], r"^(\d+)-(\d+)-(\d+)", r"\3/\2/\1"
+        )
         cells["weight"] = pc.replace_substring(cells["weight"], ".", ",")
         valid = pc.binary_join_element_wise(*cells.values(), ";")
-        invalid = pc.binary_join_element_wise(*(cells | {"quantity": "sin información"}).values(), ";")
+        invalid = pc.binary_join_element_wise(
+            *(cells | {"quantity": "sin información"}).values(), ";"
+        )
         is_followed = np.arange(1, len(valid) + 1) % _ROWS_PER_INVALID_RECORD == 0
         lines = pc.if_else(is_followed, _concatenate(valid, "\r\n", invalid), valid)
         yield _join_lines(lines, "\r\n", "windows-1252")
@@ -214,9 +234,13 @@ def _format_nested_json(cells: Cells) -> bytes:
     members = [
         _concatenate('"id":', cells["id"]),
         _concatenate('"updated_at":"', cells["updated_at"], '"'),
-        _concatenate('"customer":{"name":"', cells["customer"], '","region":"', cells["region"], '"}'),
+        _concatenate(
+            '"customer":{"name":"', cells["customer"], '","region":"', cells["region"], '"}'
+        ),
         _concatenate('"tags":["', cells["status"], '","', cells["sku"], '"]'),
-        _concatenate('"amount":', cells["amount_cents"], ".", pc.utf8_lpad(cells["quantity"], 2, "0")),
+        _concatenate(
+            '"amount":', cells["amount_cents"], ".", pc.utf8_lpad(cells["quantity"], 2, "0")
+        ),
         _concatenate('"channel":"', cells["channel"], '"'),
     ]
     return _join_lines(_concatenate("{", pc.binary_join_element_wise(*members, ","), "}"))

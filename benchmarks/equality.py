@@ -34,13 +34,17 @@ def require_equal(sides: Sequence[Side], rows: int) -> None:
     """
     for feed in sides[0].feeds:
         for tier, columns in feed.results.items():
-            contents = {side.root: summarize_rows(side.read_rows(tier, feed), columns) for side in sides}
+            contents = {
+                side.root: summarize_rows(side.read_rows(tier, feed), columns) for side in sides
+            }
             if len(set(contents.values())) > 1:
                 listed = "\n".join(f"  {root}: {content}" for root, content in contents.items())
                 raise BenchmarkError(f"The sides differ in {tier}_{feed.name}.\n{listed}")
             stored = contents[sides[0].root].rows
             if not stored or (tier != "gold" and stored != rows):
-                raise BenchmarkError(f"{tier}_{feed.name} has {stored:,} rows, from {rows:,} keys in Landing.")
+                raise BenchmarkError(
+                    f"{tier}_{feed.name} has {stored:,} rows, from {rows:,} keys in Landing."
+                )
             for side in sides:
                 if tier != "bronze" and side.stores_comments:
                     _require_comments(side, tier, feed)
@@ -52,4 +56,6 @@ def _require_comments(side: Side, tier: str, feed: Feed) -> None:
     commented = {field.name for field in fields if field.metadata.get("comment")}
     bare = [name for name in feed.results[tier] if name not in commented]
     if bare:
-        raise BenchmarkError(f"{tier}_{feed.name} of {side.root} lacks the comments of {', '.join(bare)}.")
+        raise BenchmarkError(
+            f"{tier}_{feed.name} of {side.root} lacks the comments of {', '.join(bare)}."
+        )

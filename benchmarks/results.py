@@ -13,7 +13,9 @@ from benchmarks.sides import Commit
 class Target:
     text: str
     at_most: float
-    of_side: str | None = None  # whose figure `at_most` is a multiple of; without one, it is in the row's unit
+    of_side: str | None = (
+        None  # whose figure `at_most` is a multiple of; without one, it is in the row's unit
+    )
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,31 @@ ROWS = [
     ),
     Row("5 million rows of JSON", "json", ("floor",), Target("0.8 of the floor", 0.8, "floor")),
     Row("1 million records of nested JSON", "nested", ("floor",)),
-    Row("A day's changes to 2 million keys", "cdc", ("floor", "limit"), Target("1.46 of the floor", 1.46, "floor")),
+    Row(
+        "A day's changes to 2 million keys",
+        "cdc",
+        ("floor", "limit"),
+        Target("1.46 of the floor", 1.46, "floor"),
+    ),
     Row(
         "An edited Gold query, on a terminal",
         "edit",
         ("a cold command",),
         Target("2 times faster", 1 / 2, "a cold command"),
     ),
-    Row("The 300th small delivery", "deliveries", ("the 10th",), Target("1.3 of the 10th", 1.3, "the 10th")),
-    Row("Peak memory for 50 million rows of CSV", "memory", (), Target("Under 1 GB", 1000), unit="MB"),
+    Row(
+        "The 300th small delivery",
+        "deliveries",
+        ("the 10th",),
+        Target("1.3 of the 10th", 1.3, "the 10th"),
+    ),
+    Row(
+        "Peak memory for 50 million rows of CSV",
+        "memory",
+        (),
+        Target("Under 1 GB", 1000),
+        unit="MB",
+    ),
     Row(
         "What the driver reads of a large delivery, on a cluster",
         "cluster",
@@ -86,7 +104,10 @@ def store_result(file: Path, workload: str, figures: Figures) -> None:
 
 def format_table(results: dict[str, Figures], is_trial: bool = False) -> str:
     """Return the rows of the workloads in `results` as Markdown. A trial meets no target."""
-    lines = ["| Workload | Ours | Compared with (ours / theirs) | Target | Met |", "|---|---|---|---|---|"]
+    lines = [
+        "| Workload | Ours | Compared with (ours / theirs) | Target | Met |",
+        "|---|---|---|---|---|",
+    ]
     for row in ROWS:
         if row.workload in results:
             cells = [row.title, *_format_cells(row, results[row.workload], is_trial)]
@@ -104,7 +125,9 @@ def _format_cells(row: Row, figures: Figures, is_trial: bool) -> list[str]:
     if row.ours == "ours":
         peers.append(Commit.name)
     comparisons = [
-        f"{peer} {medians[peer]:,.1f} {row.unit} ({ours / medians[peer]:.3g})" for peer in peers if peer in medians
+        f"{peer} {medians[peer]:,.1f} {row.unit} ({ours / medians[peer]:.3g})"
+        for peer in peers
+        if peer in medians
     ]
     verdict = "trial" if is_trial else _judge(row.target, ours, medians)
     return [f"{ours:,.1f} {row.unit}", "; ".join(comparisons), target, verdict]

@@ -63,7 +63,9 @@ def main() -> int:
                 if not is_trial:
                     store_result(_RESULTS, name, results[name] or {})
     except Timeout:
-        sys.exit("Another benchmark is running here, and two would spoil each other's times. Wait for it.")
+        sys.exit(
+            "Another benchmark is running here, and two would spoil each other's times. Wait for it."
+        )
     except DkopsError as error:
         sys.exit(str(error))
     if not arguments.prepare:
@@ -76,14 +78,57 @@ def _parse_arguments() -> argparse.Namespace:
     peers = [kind.name for kind in (Dkops, DltWithDbt, Floor, Limit)]
     parser = argparse.ArgumentParser("python -m benchmarks.run", description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME", help=", ".join(WORKLOADS))
-    add("--rounds", type=int, default=_ROUNDS, metavar="N", help=f"Fewer than {_ROUNDS} make a trial.")
-    add("--scale", type=float, default=1, metavar="F", help="Multiplies every size, which makes a trial.")
-    add("--without", nargs="+", choices=peers, default=[], help="Leaves sides out, which makes a trial.")
-    add("--against", metavar="COMMIT", help="Adds this product at a commit as a side, which is printed but not stored.")
-    add("--prepare", action="store_true", help="Builds the files, environments and lakes, and measures nothing.")
-    add("--accept-stale", action="store_true", help="Keeps saved lakes although the code that built them has changed.")
-    add("--work", type=Path, default=_HERE / ".work", metavar="FOLDER", help="Holds all that --prepare builds.")
+    add(
+        "--only",
+        nargs="+",
+        choices=WORKLOADS,
+        default=list(WORKLOADS),
+        metavar="NAME",
+        help=", ".join(WORKLOADS),
+    )
+    add(
+        "--rounds",
+        type=int,
+        default=_ROUNDS,
+        metavar="N",
+        help=f"Fewer than {_ROUNDS} make a trial.",
+    )
+    add(
+        "--scale",
+        type=float,
+        default=1,
+        metavar="F",
+        help="Multiplies every size, which makes a trial.",
+    )
+    add(
+        "--without",
+        nargs="+",
+        choices=peers,
+        default=[],
+        help="Leaves sides out, which makes a trial.",
+    )
+    add(
+        "--against",
+        metavar="COMMIT",
+        help="Adds this product at a commit as a side, which is printed but not stored.",
+    )
+    add(
+        "--prepare",
+        action="store_true",
+        help="Builds the files, environments and lakes, and measures nothing.",
+    )
+    add(
+        "--accept-stale",
+        action="store_true",
+        help="Keeps saved lakes although the code that built them has changed.",
+    )
+    add(
+        "--work",
+        type=Path,
+        default=_HERE / ".work",
+        metavar="FOLDER",
+        help="Holds all that --prepare builds.",
+    )
     add("--table", action="store_true", help="Prints the stored results, and measures nothing.")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not 0 < arguments.scale < float("inf"):

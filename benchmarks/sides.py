@@ -29,7 +29,13 @@ _REPOSITORY = _HERE.parent
 _STATE_FOLDERS = (".lake", ".dkops")
 _DKOPS_PACKAGES = ("DKOps[local]==0.3.6",)
 # dbt-core 1.11 and later download a binary while they install.
-_DLT_PACKAGES = ("dlt==1.31.0", "dbt-core==1.10.23", "dbt-duckdb==1.12.0", "duckdb==2.0.1", "pyarrow==27.0.0")
+_DLT_PACKAGES = (
+    "dlt==1.31.0",
+    "dbt-core==1.10.23",
+    "dbt-duckdb==1.12.0",
+    "duckdb==2.0.1",
+    "pyarrow==27.0.0",
+)
 
 
 class Side(ABC):
@@ -91,7 +97,9 @@ class Side(ABC):
         for name in _STATE_FOLDERS:
             discard(self.root / name)
 
-    def save_state(self, build: Callable[[], object], files: Sequence[Path], accept_stale: bool) -> None:
+    def save_state(
+        self, build: Callable[[], object], files: Sequence[Path], accept_stale: bool
+    ) -> None:
         """Save the lake that `build` leaves, for `restore`, unless the same code has saved one from the same files.
 
         Args:
@@ -106,11 +114,15 @@ class Side(ABC):
             build()
             _copy_state(self.root, folder)
 
-        inputs = repr([str(self.root), digest_files([_HERE / "contracts.py"]), *map(_identify_file, files)])
+        inputs = repr(
+            [str(self.root), digest_files([_HERE / "contracts.py"]), *map(_identify_file, files)]
+        )
         stamp = f"{inputs} {digest_files(self._list_code())}"
         saved_stamp = read_stamp(self._saved) or ""
         if accept_stale and saved_stamp != stamp and saved_stamp.startswith(inputs):
-            print(f"  The lake of {self.root} was built by other code.", file=sys.stderr, flush=True)
+            print(
+                f"  The lake of {self.root} was built by other code.", file=sys.stderr, flush=True
+            )
             return
         build_once(self._saved, stamp, build_and_copy)
 
@@ -138,10 +150,15 @@ class Ours(Side):
         """Land and load one file a day from day 1, each in a run of its own, but all in one process."""
         [feed] = self.feeds
         self.land(feed, [])
-        order = {"feed": feed.name, "files": {format_day(day): str(file) for day, file in enumerate(files, 1)}}
+        order = {
+            "feed": feed.name,
+            "files": {format_day(day): str(file) for day, file in enumerate(files, 1)},
+        }
         _run_job(sys.executable, "daily_runs.py", order, self.root, {"PYTHONPATH": str(self.code)})
 
-    def call(self, *arguments: str, variables: dict[str, str] | None = None, on_terminal: bool = False) -> Finished:
+    def call(
+        self, *arguments: str, variables: dict[str, str] | None = None, on_terminal: bool = False
+    ) -> Finished:
         """Call the `dkops` command in this side's project."""
         program = Path(sys.executable).with_name("dkops")
         variables = {"PYTHONPATH": str(self.code)} | (variables or {})
@@ -164,7 +181,9 @@ class Ours(Side):
         finished = self.call("run", "--json", "--date", format_day(day), variables=variables)
         statuses = {asset["status"] for asset in json.loads(finished.output)["assets"]}
         if statuses != {status}:
-            raise BenchmarkError(f"Every asset of {self.root} should be {status}, and they are {sorted(statuses)}.")
+            raise BenchmarkError(
+                f"Every asset of {self.root} should be {status}, and they are {sorted(statuses)}."
+            )
         return finished
 
     def _list_code(self) -> Iterable[Path]:
@@ -178,11 +197,25 @@ class Commit(Ours):
 
     def __init__(self, root: Path, feeds: Sequence[Feed], work: Path, commit: str) -> None:
         super().__init__(root, feeds, work)
-        commit_id = execute(["git", "-C", _REPOSITORY, "rev-parse", "--verify", commit], root).output.strip()
+        commit_id = execute(
+            ["git", "-C", _REPOSITORY, "rev-parse", "--verify", commit], root
+        ).output.strip()
 
         def unpack(home: Path) -> None:
             archive = home / "code.tar"
-            execute(["git", "-C", _REPOSITORY, "archive", "--output", archive, commit_id, "dkops_assets"], home)
+            execute(
+                [
+                    "git",
+                    "-C",
+                    _REPOSITORY,
+                    "archive",
+                    "--output",
+                    archive,
+                    commit_id,
+                    "dkops_assets",
+                ],
+                home,
+            )
             execute(["tar", "xf", archive], home)
 
         self.code = build_once(work / "commit", commit_id, unpack)
@@ -205,7 +238,9 @@ class Floor(Side):
             "date": format_day(day),
             "cdc": feed.is_cdc,
         }
-        return _run_job(sys.executable, "floor.py", order, self.root, {"PYTHONPATH": str(_REPOSITORY)})
+        return _run_job(
+            sys.executable, "floor.py", order, self.root, {"PYTHONPATH": str(_REPOSITORY)}
+        )
 
     def _list_code(self) -> Iterable[Path]:
         return [_JOBS / "floor.py"]
@@ -218,7 +253,12 @@ class Limit(Side):
 
     def run(self, day: int = 1, new_files: str = "*") -> Finished:
         feeds = [
-            {"name": feed.name, "columns": _type_for_duckdb(feed), "last_tier": feed.last_tier, "cdc": feed.is_cdc}
+            {
+                "name": feed.name,
+                "columns": _type_for_duckdb(feed),
+                "last_tier": feed.last_tier,
+                "cdc": feed.is_cdc,
+            }
             for feed in self.feeds
         ]
         order = {"feeds": feeds, "files": new_files, "date": format_day(day)}
@@ -245,7 +285,9 @@ class Dkops(Side):
 
     def _download_jars(self, _: Path) -> None:
         """Start DKOps once. Its first start downloads Delta's jars, which no timed run should pay for."""
-        self._call_python("-c", "from DKOps.launcher import Launcher; Launcher('config/config.json').spark.stop()")
+        self._call_python(
+            "-c", "from DKOps.launcher import Launcher; Launcher('config/config.json').spark.stop()"
+        )
 
     def _call_python(self, *arguments: object) -> Finished:
         """Keep DKOps' own settings, but on loopback, without Spark's UI, and with our heap instead of 1 GB."""
@@ -291,10 +333,17 @@ class DltWithDbt(Side):
             "DO_NOT_TRACK": "1",
         }
         self._database.parent.mkdir(exist_ok=True)
-        order = {"database": str(self._database), "feeds": {feed.name: _type_for_duckdb(feed) for feed in self.feeds}}
-        finished = _run_job(self._programs / "python", "dlt_pipeline.py", order, self.root, variables)
+        order = {
+            "database": str(self._database),
+            "feeds": {feed.name: _type_for_duckdb(feed) for feed in self.feeds},
+        }
+        finished = _run_job(
+            self._programs / "python", "dlt_pipeline.py", order, self.root, variables
+        )
         if self._has_models:
-            finished.seconds += execute([self._programs / "dbt", "run"], self.root / "dbt", variables).seconds
+            finished.seconds += execute(
+                [self._programs / "dbt", "run"], self.root / "dbt", variables
+            ).seconds
         return finished
 
     def read_rows(self, tier: str, feed: Feed) -> pa.RecordBatchReader:
@@ -306,7 +355,11 @@ class DltWithDbt(Side):
         output = {"type": "duckdb", "path": str(self._database), "threads": os.cpu_count()}
         source = {"name": "bronze", "tables": [{"name": feed.name} for feed in self.feeds]}
         files: dict[str, Any] = {
-            "dbt_project.yml": {"name": "orders", "profile": "orders", "flags": {"send_anonymous_usage_stats": False}},
+            "dbt_project.yml": {
+                "name": "orders",
+                "profile": "orders",
+                "flags": {"send_anonymous_usage_stats": False},
+            },
             "profiles.yml": {"orders": {"target": "local", "outputs": {"local": output}}},
             "models/sources.yml": {"version": 2, "sources": [source]},
         }
@@ -320,7 +373,9 @@ class DltWithDbt(Side):
         return [_JOBS / "dlt_pipeline.py", *_JOBS.glob("dbt_*.sql")]
 
 
-def _run_job(python: object, script: str, order: dict[str, Any], root: Path, variables: dict[str, str]) -> Finished:
+def _run_job(
+    python: object, script: str, order: dict[str, Any], root: Path, variables: dict[str, str]
+) -> Finished:
     """Run a script of `jobs/` in the project at `root`. The script gets `order` as JSON, in its only argument."""
     return execute([python, _JOBS / script, json.dumps(order)], root, variables)
 

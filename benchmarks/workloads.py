@@ -40,7 +40,9 @@ _LATE_DELIVERY = 300
 def measure_feeds(bench: Bench) -> Figures:
     """Time the first load of ten small feeds, to Gold."""
     sides = _land_small_feeds(bench, "feeds", [Limit, DltWithDbt, Dkops])
-    return bench.take_turns(_time_first_loads(sides), partial(require_equal, sides, bench.scale_size(_FEED_ROWS)))
+    return bench.take_turns(
+        _time_first_loads(sides), partial(require_equal, sides, bench.scale_size(_FEED_ROWS))
+    )
 
 
 def measure_idle_run(bench: Bench) -> Figures:
@@ -73,9 +75,13 @@ def measure_csv(bench: Bench) -> Figures:
         require_equal([*sides, spanish], rows)
         quarantined = spanish.open_quarantine(feed).count()
         if quarantined != count_invalid_records(rows):
-            raise BenchmarkError(f"{quarantined:,} records are in quarantine, not {count_invalid_records(rows):,}.")
+            raise BenchmarkError(
+                f"{quarantined:,} records are in quarantine, not {count_invalid_records(rows):,}."
+            )
 
-    return bench.take_turns({"ours, Spanish": partial(_time_first_load, spanish)} | _time_first_loads(sides), check)
+    return bench.take_turns(
+        {"ours, Spanish": partial(_time_first_load, spanish)} | _time_first_loads(sides), check
+    )
 
 
 def measure_json(bench: Bench) -> Figures:
@@ -99,7 +105,9 @@ def measure_nested_json(bench: Bench) -> Figures:
     def check() -> None:
         require_equal(sides, rows)
         if any(batch["_rescued_data"].null_count for batch in sides[0].read_rows("bronze", feed)):
-            raise BenchmarkError(f"Every row of {sides[0].root} should keep its undeclared key in _rescued_data.")
+            raise BenchmarkError(
+                f"Every row of {sides[0].root} should keep its undeclared key in _rescued_data."
+            )
 
     return bench.take_turns(_time_first_loads(sides), check)
 
@@ -121,7 +129,9 @@ def measure_cdc_day(bench: Bench) -> Figures:
 
     _, new_keys_a_day = count_changed_keys(keys)
     measures = {side.name: partial(_time_next_day, side, _CDC_DAY, today) for side in sides}
-    return bench.take_turns(measures, partial(require_equal, sides, keys + len(history) * new_keys_a_day))
+    return bench.take_turns(
+        measures, partial(require_equal, sides, keys + len(history) * new_keys_a_day)
+    )
 
 
 def measure_edit(bench: Bench) -> Figures:
@@ -148,13 +158,20 @@ def measure_edit(bench: Bench) -> Figures:
             raise BenchmarkError(f"The edit did not change Gold in {side.root}.")
         if side is cold and not finished.started_spark:
             raise BenchmarkError(f"The cold command should have started Spark. See {side.root}.")
-        if side is warm and (finished.started_spark or not engine_before or side.find_engine() != engine_before):
-            raise BenchmarkError(f"The command should have used the engine that the last one left. See {side.root}.")
+        if side is warm and (
+            finished.started_spark or not engine_before or side.find_engine() != engine_before
+        ):
+            raise BenchmarkError(
+                f"The command should have used the engine that the last one left. See {side.root}."
+            )
         return finished.seconds
 
     warm.call("engine", "stop")  # an interrupted measurement may have left one
     try:
-        for side in (cold, warm):  # the first load is not timed; on the terminal, it leaves the engine
+        for side in (
+            cold,
+            warm,
+        ):  # the first load is not timed; on the terminal, it leaves the engine
             side.empty()
             run(side)
         measures = {"ours": partial(time_edit, warm), "a cold command": partial(time_edit, cold)}
@@ -204,7 +221,10 @@ def measure_memory(bench: Bench) -> Figures:
 def _land_small_feeds(bench: Bench, project: str, peers: Sequence[type[Side]]) -> list[Side]:
     """Return sides with ten feeds to Gold, each with one file in Landing."""
     rows = bench.scale_size(_FEED_ROWS)
-    feeds = [Feed(f"orders_{number}", WIDE, last_tier="gold") for number in range(bench.scale_size(_FEEDS))]
+    feeds = [
+        Feed(f"orders_{number}", WIDE, last_tier="gold")
+        for number in range(bench.scale_size(_FEEDS))
+    ]
     sides = bench.make_sides(f"{project}-{len(feeds)}x{rows}", feeds, peers)
     for side in sides:
         for feed in feeds:

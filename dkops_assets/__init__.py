@@ -4,7 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.collector import collector_paused as _collector_paused
-from dkops_assets.errors import ContractError, DataError, DkopsError, EngineError, SchemaError, StateError
+from dkops_assets.errors import (
+    ContractError,
+    DataError,
+    DkopsError,
+    EngineError,
+    SchemaError,
+    StateError,
+)
 
 if TYPE_CHECKING:
     from dkops_assets.graph.project import load_project

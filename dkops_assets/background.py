@@ -9,7 +9,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_THREADS = min(os.cpu_count() or 1, 4)  # the one thread that hands out the work cannot keep more of them busy
+_THREADS = min(
+    os.cpu_count() or 1, 4
+)  # the one thread that hands out the work cannot keep more of them busy
 
 
 def in_background(work: Callable[[], T], name: str | None = None) -> Future[T]:

@@ -23,15 +23,23 @@ if TYPE_CHECKING:
 __all__ = ["assert_governed", "run_flow"]
 
 Rows = Iterable[Mapping[str, Any]]
-_FROM_TEXT = {"DATE": date.fromisoformat, "TIMESTAMP": datetime.fromisoformat, "TIMESTAMP_NTZ": datetime.fromisoformat}
+_FROM_TEXT = {
+    "DATE": date.fromisoformat,
+    "TIMESTAMP": datetime.fromisoformat,
+    "TIMESTAMP_NTZ": datetime.fromisoformat,
+}
 
 
-def assert_governed(project_dir: str | Path, domain: str | None = None, *, env: str | None = None) -> None:
+def assert_governed(
+    project_dir: str | Path, domain: str | None = None, *, env: str | None = None
+) -> None:
     """Fails, listing the errors, where `dkops check` would exit with 1. Needs no Spark."""
     __tracebackhide__ = True  # pytest then points at the caller
     project = inspect_project(project_dir, env)
     findings = of_domain(project, evaluate(project).findings, domain)
-    if errors := [f"{finding} [{finding.rule}]" for finding in findings if finding.severity == "error"]:
+    if errors := [
+        f"{finding} [{finding.rule}]" for finding in findings if finding.severity == "error"
+    ]:
         raise AssertionError("\n".join(errors))
 
 
@@ -58,13 +66,18 @@ def run_flow(
         raise ContractError(
             f"{flow.name} is not a SQL or Python flow, nor a promotion, so it cannot run on given rows."
         )
-    if mistakes := [m for m in project.mistakes if m.severity == "error" and (m.domain, m.entity) == flow.key]:
+    if mistakes := [
+        m for m in project.mistakes if m.severity == "error" and (m.domain, m.entity) == flow.key
+    ]:
         raise ContractError("\n".join(map(str, mistakes)))
     given, zone = _by_input(flow, inputs), ZoneInfo(project.settings.project.timezone)
     engine = Engine(project, spark)  # left open: the next test reuses its session
     with engine.errors():
         sources = project.graph.entities
-        frames = {key: _frame(engine.spark, key, sources.get(key), rows, zone) for key, rows in given.items()}
+        frames = {
+            key: _frame(engine.spark, key, sources.get(key), rows, zone)
+            for key, rows in given.items()
+        }
         if isinstance(flow.producer, Promote):
             table = _promoted(engine, flow, frames)
         else:
@@ -95,12 +108,18 @@ def _by_input(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Mappin
             raise ContractError(f'{flow.name} has no input "{name}".{did_you_mean(name, known)}')
         given[source.key] = list(rows)
     if missing := [str(source.key) for source in wanted if source.key not in given]:
-        raise ContractError(f"{flow.name} also reads {', '.join(missing)}. Give rows for each input, or [] for none.")
+        raise ContractError(
+            f"{flow.name} also reads {', '.join(missing)}. Give rows for each input, or [] for none."
+        )
     return given
 
 
 def _frame(
-    spark: "SparkSession", key: Key, source: Entity | None, rows: list[Mapping[str, Any]], zone: tzinfo
+    spark: "SparkSession",
+    key: Key,
+    source: Entity | None,
+    rows: list[Mapping[str, Any]],
+    zone: tzinfo,
 ) -> "DataFrame":
     """A column whose type no contract gives takes that of its values."""
     import pyarrow as pa
@@ -110,25 +129,49 @@ def _frame(
     types: dict[str, Type] = {}
     if source:
         types = {column.name: column.data_type for column in source.table.columns}
-        types |= {n: kind for n, kind in technical_columns(source.table, source.ingestion).items() if n not in types}
+        types |= {
+            n: kind
+            for n, kind in technical_columns(source.table, source.ingestion).items()
+            if n not in types
+        }
         if ROW in types:
-            rows = [{BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row} for number, row in enumerate(rows)]
+            rows = [
+                {BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row}
+                for number, row in enumerate(rows)
+            ]
     names = list(dict.fromkeys([*types, *(name for row in rows for name in row)]))
-    if source and source.table.columns and not source.table.flag("merge_schema") and names[len(types) :]:
-        raise DataError(f'{key} has no column "{names[len(types)]}".{did_you_mean(names[len(types)], types)}')
+    if (
+        source
+        and source.table.columns
+        and not source.table.flag("merge_schema")
+        and names[len(types) :]
+    ):
+        raise DataError(
+            f'{key} has no column "{names[len(types)]}".{did_you_mean(names[len(types)], types)}'
+        )
     if not names:
         raise DataError(f"No contract gives the columns of {key}. Give it at least one row.")
     if not rows:  # Spark Connect cannot send a table without rows
-        return empty_frame(spark, {name: VOID if kind.is_bare else kind for name, kind in types.items()})
+        return empty_frame(
+            spark, {name: VOID if kind.is_bare else kind for name, kind in types.items()}
+        )
     arrays = {}
     for name in names:
         kind = types.get(name)
         try:
             values = [_typed(row.get(name), kind, zone) if kind else row.get(name) for row in rows]
-            declared = DataType.fromDDL(kind.sql) if kind and not kind.is_bare and kind.kind != "VOID" else None
-            arrays[name] = pa.array(values, None if declared is None else to_arrow_type(declared, timezone="UTC"))
+            declared = (
+                DataType.fromDDL(kind.sql)
+                if kind and not kind.is_bare and kind.kind != "VOID"
+                else None
+            )
+            arrays[name] = pa.array(
+                values, None if declared is None else to_arrow_type(declared, timezone="UTC")
+            )
         except (ValueError, TypeError, ArithmeticError) as error:
-            raise DataError(f"{key}.{name}: a given value is not {kind or 'like the others'}: {error}") from error
+            raise DataError(
+                f"{key}.{name}: a given value is not {kind or 'like the others'}: {error}"
+            ) from error
     return spark.createDataFrame(pa.table(arrays))
 
 

@@ -26,7 +26,9 @@ def spark(tmp_path_factory):
     # The tests' tables are tiny, so Spark is tuned as for a small run.
     conf = small_query_conf(shop.project())
     if "SPARK_REMOTE" not in os.environ:
-        conf["spark.driver.extraJavaOptions"] = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
+        conf["spark.driver.extraJavaOptions"] = (
+            "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
+        )
     shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": conf}}}})
     engine = shop.engine()
     yield engine.spark

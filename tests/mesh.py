@@ -36,7 +36,10 @@ class Mesh(Shop):
 
     def best(self, sql=None, **entry):
         entry = FROM_SALES | entry
-        sql = sql or f"SELECT max_by(region, amount) AS region FROM `{entry['domain']}`.{entry['entity']}"
+        sql = (
+            sql
+            or f"SELECT max_by(region, amount) AS region FROM `{entry['domain']}`.{entry['entity']}"
+        )
         self.web.gold("best", [entry], "region STRING", sql)
 
     def site(self, *inputs):
@@ -67,11 +70,19 @@ def large_mesh(root, domains=10, feeds=10):
         for feed in range(feeds):
             level = choose.choice(["public", "internal", "internal", "confidential"])
             domain.bronze(f"orders_{feed}", ORDERS, table={"classification": level})
-            domain.silver(f"orders_{feed}", f"bronze_orders_{feed}", ORDERS, merge_keys=["order_id"])
+            domain.silver(
+                f"orders_{feed}", f"bronze_orders_{feed}", ORDERS, merge_keys=["order_id"]
+            )
             inputs, sql = [f"silver_orders_{feed}"], TOTALS_SQL.format(f"silver_orders_{feed}")
             if number and feed % 3 == 0:
-                other = {"entity": f"gold_totals_{choose.randrange(feeds)}", "domain": choose.choice(names[:number])}
-                inputs, sql = [*inputs, other], f"{sql} UNION ALL SELECT * FROM {other['domain']}.{other['entity']}"
+                other = {
+                    "entity": f"gold_totals_{choose.randrange(feeds)}",
+                    "domain": choose.choice(names[:number]),
+                }
+                inputs, sql = (
+                    [*inputs, other],
+                    f"{sql} UNION ALL SELECT * FROM {other['domain']}.{other['entity']}",
+                )
             domain.gold(f"totals_{feed}", inputs, TOTALS, sql)
         domain.consumer("report", *(f"gold_totals_{feed}" for feed in range(feeds - 1)))
     return project

@@ -65,9 +65,13 @@ def serving(command, port, folder, env=()):
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "server.log"
     with log.open("ab") as output:
-        server = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, env=os.environ | dict(env))
+        server = subprocess.Popen(
+            command, cwd=folder, stdout=output, stderr=output, env=os.environ | dict(env)
+        )
     try:
-        wait_until(lambda: server.poll() is not None or is_listening(LOOPBACK, port), f"port {port}")
+        wait_until(
+            lambda: server.poll() is not None or is_listening(LOOPBACK, port), f"port {port}"
+        )
         assert server.poll() is None, log.read_text()[-3000:]
         yield server
     finally:
@@ -101,9 +105,18 @@ def kafka_broker(folder):
     file = folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     jars = fetch([Jar(*coordinate.split(":")) for coordinate in _KAFKA_JARS])
-    classes = os.pathsep.join(map(str, [*jars, spark_home() / "jars/*"]))  # Spark has Scala, Jackson and log4j
+    classes = os.pathsep.join(
+        map(str, [*jars, spark_home() / "jars/*"])
+    )  # Spark has Scala, Jackson and log4j
     java = [find_java().program, "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", classes]
-    formatting = ["kafka.tools.StorageTool", "format", "--cluster-id", "ZGtvcHMtYXNzZXRzLXRlcw", "--config", file]
+    formatting = [
+        "kafka.tools.StorageTool",
+        "format",
+        "--cluster-id",
+        "ZGtvcHMtYXNzZXRzLXRlcw",
+        "--config",
+        file,
+    ]
     subprocess.run([*java, *formatting], check=True, cwd=folder)
     with serving([*java, "kafka.Kafka", file], port, folder):
         yield f"{LOOPBACK}:{port}"
@@ -117,9 +130,17 @@ def connect_server(folder, token):
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.connect.grpc.binding.port": port,
     }
-    command = [spark_home() / "bin/spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+    command = [
+        spark_home() / "bin/spark-submit",
+        "--class",
+        "org.apache.spark.sql.connect.service.SparkConnectServer",
+    ]
     command += [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
-    env = {"SPARK_HOME": str(spark_home()), "SPARK_LOCAL_IP": LOOPBACK, "SPARK_CONNECT_AUTHENTICATE_TOKEN": token}
+    env = {
+        "SPARK_HOME": str(spark_home()),
+        "SPARK_LOCAL_IP": LOOPBACK,
+        "SPARK_CONNECT_AUTHENTICATE_TOKEN": token,
+    }
     with serving([*command, "spark-internal"], port, folder, env):
         yield port
 
@@ -150,7 +171,9 @@ class S3:
         self.endpoint = f"http://{LOOPBACK}:{port}"
         self.options = {"key": "dummy-id", "secret": "dummy-hush", "endpoint_url": self.endpoint}
         keys = {"aws_access_key_id": "dummy-id", "aws_secret_access_key": "dummy-hush"}
-        self.client = boto3.client("s3", endpoint_url=self.endpoint, region_name="us-east-1", **keys)
+        self.client = boto3.client(
+            "s3", endpoint_url=self.endpoint, region_name="us-east-1", **keys
+        )
         self.client.create_bucket(Bucket="lake")
 
     def put(self, key, content):
@@ -167,12 +190,16 @@ class S3:
 
     def _allow_unchecked(self, requests):
         headers = {"Content-Type": "text/plain"}
-        with urllib.request.urlopen(urllib.request.Request(f"{self.endpoint}/moto-api/reset-auth", requests, headers)):
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{self.endpoint}/moto-api/reset-auth", requests, headers)
+        ):
             pass
 
 
 @contextmanager
 def s3_server(folder):
     port = free_port()
-    with serving([sys.executable, "-m", "moto.server", "-H", LOOPBACK, "-p", str(port)], port, folder):
+    with serving(
+        [sys.executable, "-m", "moto.server", "-H", LOOPBACK, "-p", str(port)], port, folder
+    ):
         yield S3(port)

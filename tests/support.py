@@ -26,7 +26,10 @@ def columns(spec):
     if not isinstance(spec, str):
         return spec
     declared = [part.split(maxsplit=1) for part in spec.split(";")]
-    return [{"name": name, "type": kind.removesuffix("!"), "nullable": kind[-1] != "!"} for name, kind in declared]
+    return [
+        {"name": name, "type": kind.removesuffix("!"), "nullable": kind[-1] != "!"}
+        for name, kind in declared
+    ]
 
 
 def jsonl(*records):
@@ -37,7 +40,9 @@ def read_table(location, storage_options=None):
     if not DeltaTable.is_deltatable(str(location), storage_options):
         return []
     table = DeltaTable(location, storage_options=storage_options)
-    return pa.table(QueryBuilder().register("t", table).execute("SELECT * FROM t").read_all()).to_pylist()
+    return pa.table(
+        QueryBuilder().register("t", table).execute("SELECT * FROM t").read_all()
+    ).to_pylist()
 
 
 def in_order(rows):
@@ -56,7 +61,9 @@ class Shop:
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict | list):
-            content = json.dumps(content, indent=2) if path.suffix == ".json" else yaml.safe_dump(content)
+            content = (
+                json.dumps(content, indent=2) if path.suffix == ".json" else yaml.safe_dump(content)
+            )
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
@@ -68,10 +75,13 @@ class Shop:
         source = {"format": format, "path": f"{{path.landing}}/{name}", **dict(source)}
         target = self.table("bronze", name, spec, **dict(table))
         self.write(
-            f"ingestion/batch/{name}.json", {"name": name, "source": source, "destination_contract": target} | keys
+            f"ingestion/batch/{name}.json",
+            {"name": name, "source": source, "destination_contract": target} | keys,
         )
 
-    def silver(self, name, source, spec, strategy="full_merge", merge_keys=("id",), table=(), **keys):
+    def silver(
+        self, name, source, spec, strategy="full_merge", merge_keys=("id",), table=(), **keys
+    ):
         """`source` is an entity, such as bronze_orders."""
         contract = {
             "name": name,
@@ -88,7 +98,10 @@ class Shop:
         code = {"python": "build.py:build"} if python else {"sql": "query.sql"}
         output = {"entity": f"gold_{name}", "tier": "gold", "columns": columns(spec)} | code | keys
         inputs = [{"entity": entry} if isinstance(entry, str) else entry for entry in inputs]
-        self.write(f"flows/gold/{name}/settings.yaml", {"data_contract": {"inputs": inputs, "outputs": [output]}})
+        self.write(
+            f"flows/gold/{name}/settings.yaml",
+            {"data_contract": {"inputs": inputs, "outputs": [output]}},
+        )
 
     def consumer(self, name, *inputs, **keys):
         inputs = [{"entity": entry} if isinstance(entry, str) else entry for entry in inputs]
@@ -132,20 +145,26 @@ class Shop:
         for consumer in engine.project.graph.consumers:
             if consumer.exports and (consumer.name in names or not names):
                 outcomes[consumer.name] = publish(engine, consumer, options)
-        errors = {name: outcome.error for name, outcome in outcomes.items() if outcome.status == "failed"}
+        errors = {
+            name: outcome.error for name, outcome in outcomes.items() if outcome.status == "failed"
+        }
         assert set(errors) == set(failing), errors
         return outcomes
 
     def cli(self, *arguments, status=0):
         """Calls a command in this process. The result has `stdout`, `stderr` and `output`."""
-        result = CliRunner().invoke(dkops, [*map(str, arguments), "--project", str(self.root)], catch_exceptions=False)
+        result = CliRunner().invoke(
+            dkops, [*map(str, arguments), "--project", str(self.root)], catch_exceptions=False
+        )
         assert result.exit_code == status, result.output
         return result
 
     def command(self, *arguments, status=0, env=None):
         """Calls a command in a process of its own."""
         line = [DKOPS, *map(str, arguments), "--project", str(self.root)]
-        done = subprocess.run(line, capture_output=True, text=True, timeout=900, env=os.environ | (env or {}))
+        done = subprocess.run(
+            line, capture_output=True, text=True, timeout=900, env=os.environ | (env or {})
+        )
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stdout + done.stderr
         return done
@@ -163,7 +182,9 @@ class Shop:
         return read_table(self.project().entity(name).quarantine.location)
 
     def rows(self, name, fields):
-        return in_order(tuple(record[field] for field in fields.split()) for record in self.records(name))
+        return in_order(
+            tuple(record[field] for field in fields.split()) for record in self.records(name)
+        )
 
 
 def said(outcome):

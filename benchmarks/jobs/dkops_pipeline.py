@@ -18,6 +18,10 @@ if failed := engine.ingest_bronze() + engine.promote_silver():
     sys.exit(f"Failed: {', '.join(failed)}")
 
 for flow in sorted(Path("flows/gold").iterdir()):
-    TableReader(load_contract(f"tables/silver/{flow.name}.json")).read().createTempView(f"silver_{flow.name}")
-    TableWriter(load_contract(flow / "table.json")).overwrite(spark.sql((flow / "query.sql").read_text()))
+    TableReader(load_contract(f"tables/silver/{flow.name}.json")).read().createTempView(
+        f"silver_{flow.name}"
+    )
+    TableWriter(load_contract(flow / "table.json")).overwrite(
+        spark.sql((flow / "query.sql").read_text())
+    )
 spark.stop()

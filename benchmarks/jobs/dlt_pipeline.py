@@ -15,9 +15,15 @@ resources = []
 for name, columns in order["feeds"].items():
     folder = Path("landing", name).absolute()
     new_only = dlt.sources.incremental("modification_date")
-    files = filesystem(folder.as_uri(), file_glob="*.csv", incremental=new_only).with_name(f"{name}_files")
-    rows = files | read_csv_duckdb(chunk_size=500_000, use_pyarrow=True, header=True, columns=columns)
+    files = filesystem(folder.as_uri(), file_glob="*.csv", incremental=new_only).with_name(
+        f"{name}_files"
+    )
+    rows = files | read_csv_duckdb(
+        chunk_size=500_000, use_pyarrow=True, header=True, columns=columns
+    )
     resources.append(rows.with_name(name))
 
-pipeline = dlt.pipeline("orders", destination=dlt.destinations.duckdb(order["database"]), dataset_name="bronze")
+pipeline = dlt.pipeline(
+    "orders", destination=dlt.destinations.duckdb(order["database"]), dataset_name="bronze"
+)
 print(pipeline.run(resources, loader_file_format="parquet"))

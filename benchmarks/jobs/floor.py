@@ -8,15 +8,27 @@ from dkops_assets.engine.jvm.process import jvm_session
 
 order = json.loads(sys.argv[1])
 name = order["name"]
-bronze, silver, gold = (str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold"))
+bronze, silver, gold = (
+    str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold")
+)
 
 with jvm_session(order["conf"], Path("logs")) as spark:
-    new = spark.read.load(f"landing/{name}/{order['files']}", order["format"], order["schema"], header=True)
-    stamps = f"DATE '{order['date']}' AS _ingested_date", "now() AS _ingested_at", "_metadata.file_path AS _source_file"
+    new = spark.read.load(
+        f"landing/{name}/{order['files']}", order["format"], order["schema"], header=True
+    )
+    stamps = (
+        f"DATE '{order['date']}' AS _ingested_date",
+        "now() AS _ingested_at",
+        "_metadata.file_path AS _source_file",
+    )
     new.selectExpr("*", *stamps).write.save(bronze, "delta", "append", "_ingested_date")
     if order["cdc"]:
         rank = "row_number() OVER (PARTITION BY id ORDER BY updated_at DESC) AS rank"
-        latest = new.selectExpr("*", "op_type = 'D' AS is_deleted", rank).where("rank = 1").drop("rank", "op_type")
+        latest = (
+            new.selectExpr("*", "op_type = 'D' AS is_deleted", rank)
+            .where("rank = 1")
+            .drop("rank", "op_type")
+        )
         if Path(silver).exists():
             latest.createTempView("latest")
             spark.sql(
@@ -24,6 +36,10 @@ with jvm_session(order["conf"], Path("logs")) as spark:
                 "WHEN MATCHED AND new.updated_at >= old.updated_at THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
             )
         else:
-            latest.write.option("delta.enableDeletionVectors", "true").save(silver, "delta")  # as ours has
+            latest.write.option("delta.enableDeletionVectors", "true").save(
+                silver, "delta"
+            )  # as ours has
         spark.read.load(silver, "delta").createTempView(f"silver_{name}")
-        spark.sql(Path(f"flows/gold/{name}/query.sql").read_text()).write.save(gold, "delta", "overwrite")
+        spark.sql(Path(f"flows/gold/{name}/query.sql").read_text()).write.save(
+            gold, "delta", "overwrite"
+        )

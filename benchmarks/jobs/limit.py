@@ -11,9 +11,15 @@ order = json.loads(sys.argv[1])
 duckdb.sql("SET TimeZone = 'UTC'")
 for feed in order["feeds"]:
     name, columns = feed["name"], feed["columns"]
-    bronze, silver, gold = (str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold"))
-    new = duckdb.read_csv(f"landing/{name}/{order['files']}", header=True, columns=columns, filename="_source_file")
-    new = new.select(f"*, DATE '{order['date']}' AS _ingested_date, now() AS _ingested_at").to_arrow_table()
+    bronze, silver, gold = (
+        str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold")
+    )
+    new = duckdb.read_csv(
+        f"landing/{name}/{order['files']}", header=True, columns=columns, filename="_source_file"
+    )
+    new = new.select(
+        f"*, DATE '{order['date']}' AS _ingested_date, now() AS _ingested_at"
+    ).to_arrow_table()
     write_deltalake(bronze, new, mode="append", partition_by=["_ingested_date"])
     if feed["last_tier"] == "bronze":
         continue
@@ -22,11 +28,15 @@ for feed in order["feeds"]:
     latest = duckdb.sql(f"SELECT {kept} FROM new QUALIFY {newest}").to_arrow_table()
     if Path(silver).exists():
         merge = DeltaTable(silver).merge(latest, "old.id = new.id", "new", "old")
-        merge.when_matched_update_all("new.updated_at >= old.updated_at").when_not_matched_insert_all().execute()
+        merge.when_matched_update_all(
+            "new.updated_at >= old.updated_at"
+        ).when_not_matched_insert_all().execute()
     else:
         write_deltalake(silver, latest)
     duckdb.read_parquet(DeltaTable(silver).file_uris()).create_view(f"silver_{name}")
     totals = duckdb.sql(Path(f"flows/gold/{name}/query.sql").read_text())
     write_deltalake(
-        gold, totals.select("* REPLACE (amount_cents::LONG AS amount_cents)").to_arrow_table(), mode="overwrite"
+        gold,
+        totals.select("* REPLACE (amount_cents::LONG AS amount_cents)").to_arrow_table(),
+        mode="overwrite",
     )

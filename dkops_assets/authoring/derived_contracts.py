@@ -22,14 +22,18 @@ from dkops_assets.tables.snapshot import open_table
 Document = dict[str, Any]
 
 
-def silver_table(engine: Engine, bronze: Entity, name: str, keys: Sequence[str], keeps_versions: bool) -> Document:
+def silver_table(
+    engine: Engine, bronze: Entity, name: str, keys: Sequence[str], keeps_versions: bool
+) -> Document:
     """Bronze's own columns, with their comments and masks."""
     technical, columns = technical_columns(bronze.table, bronze.ingestion), []
     for column, kind in _types(engine, bronze).items():
         if column not in technical:
             declared = bronze.table.column(column)
             kept = (
-                declared.model_dump(include={"nullable", "comment", "mask"}, exclude_defaults=True) if declared else {}
+                declared.model_dump(include={"nullable", "comment", "mask"}, exclude_defaults=True)
+                if declared
+                else {}
             )
             columns.append({"name": column, "type": kind.written} | kept)
     names = {column["name"].lower(): column["name"] for column in columns}
@@ -49,22 +53,39 @@ def promotion(bronze: Entity, name: str, file: Path, table_file: Path, **keys: A
     } | {key: value for key, value in keys.items() if value}
 
 
-def gold_flow(engine: Engine, key: Key, query: Query, tables: dict[Read, Key], code: Path) -> Document:
+def gold_flow(
+    engine: Engine, key: Key, query: Query, tables: dict[Read, Key], code: Path
+) -> Document:
     """Spark gives the types, from the inputs' columns alone: it reads no row."""
     entities, inputs = engine.project.graph.known, list(dict.fromkeys(tables.values()))
     with engine.errors():
-        frames = {source: empty_frame(engine.spark, _shaped(_types(engine, entities[source]))) for source in inputs}
+        frames = {
+            source: empty_frame(engine.spark, _shaped(_types(engine, entities[source])))
+            for source in inputs
+        }
         with query_frame(engine.spark, query, tables, frames) as frame:
             types = types_of(frame)
     for name, kind in types.items():
         if re.search(r"[()]", name):
             raise ContractError(f'The result column "{name}" needs a name. Give it one with AS.')
         if kind.contains(VOID.kind) or not _is_storable(kind):
-            raise ContractError(f'The result column "{name}" is {kind}, which a table cannot hold. CAST it.')
+            raise ContractError(
+                f'The result column "{name}" is {kind}, which a table cannot hold. CAST it.'
+            )
     columns = [{"name": name, "type": kind.written} for name, kind in types.items()]
     table, nowhere = TableKeys.model_validate({"columns": columns}), Place(None)
     draft = Entity(
-        key, "gold", "", code, code, table, nowhere, nowhere, "", SqlFlow(code, query), tuple(map(Input, inputs))
+        key,
+        "gold",
+        "",
+        code,
+        code,
+        table,
+        nowhere,
+        nowhere,
+        "",
+        SqlFlow(code, query),
+        tuple(map(Input, inputs)),
     )
     lineage = trace(entities, draft)
     for column in columns:
@@ -74,7 +95,10 @@ def gold_flow(engine: Engine, key: Key, query: Query, tables: dict[Read, Key], c
                 column |= shown.model_dump(
                     include={"mask", "comment"} if origin.plain else {"mask"}, exclude_defaults=True
                 )
-    listed = [{"entity": s.entity} | ({} if s.domain == key.domain else {"domain": s.domain}) for s in inputs]
+    listed = [
+        {"entity": s.entity} | ({} if s.domain == key.domain else {"domain": s.domain})
+        for s in inputs
+    ]
     output = {"entity": key.entity, "tier": "gold", "sql": code.name, "columns": columns}
     return {"data_contract": {"inputs": listed, "outputs": [output]}}
 
@@ -82,10 +106,16 @@ def gold_flow(engine: Engine, key: Key, query: Query, tables: dict[Read, Key], c
 def _types(engine: Engine, entity: Entity) -> dict[str, Type]:
     """As declared, and as stored where the contract leaves a shape or a column open."""
     types = {column.name: column.type for column in layout_of(engine.project.graph, entity).columns}
-    is_open = entity.table.flag("merge_schema") or not types or any(k.is_bare or k == VOID for k in types.values())
+    is_open = (
+        entity.table.flag("merge_schema")
+        or not types
+        or any(k.is_bare or k == VOID for k in types.values())
+    )
     if is_open and (stored := open_table(engine, entity.place)):
         types |= {
-            name: kind for name, kind in stored.types.items() if types.get(name, VOID) == VOID or types[name].is_bare
+            name: kind
+            for name, kind in stored.types.items()
+            if types.get(name, VOID) == VOID or types[name].is_bare
         }
     return types
 

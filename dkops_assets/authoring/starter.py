@@ -33,7 +33,11 @@ def start_project(root: Path) -> dict[str, bool]:
     """For each file, whether it was created. None is overwritten."""
     # A second settings file would take precedence over the one that is there.
     settings = next((name for name in SETTINGS_FILES if (root / name).exists()), SETTINGS_FILES[0])
-    files = {settings: _PROJECT_FILE, ".gitignore": "".join(f"{line}\n" for line in IGNORED), **schema_files()}
+    files = {
+        settings: _PROJECT_FILE,
+        ".gitignore": "".join(f"{line}\n" for line in IGNORED),
+        **schema_files(),
+    }
     created = {name: create_file(root / name, text) for name, text in files.items()}
     if created[settings]:
         (root / "landing").mkdir(exist_ok=True)

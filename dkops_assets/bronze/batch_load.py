@@ -4,7 +4,11 @@ from collections import Counter
 
 from dkops_assets.bronze.delivery import Refusal, deliver, judge_no_records
 from dkops_assets.bronze.landing.listing import Listing
-from dkops_assets.bronze.landing.overwrites import Overwrite, is_read_as_dated_snapshots, refuse_lost_records
+from dkops_assets.bronze.landing.overwrites import (
+    Overwrite,
+    is_read_as_dated_snapshots,
+    refuse_lost_records,
+)
 from dkops_assets.bronze.landing.skipped_files import LISTED
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.ledger.numbering import Numbering
@@ -37,24 +41,33 @@ def load_batch(
     if not batch.files or (contract.is_snapshot and len(batch.files) < len(files)):
         return view
     ledger = ledger_of(view)
-    held = [numbering.hold(ledger, file, copy.digest) for file, copy in zip(batch.files, batch.results, strict=True)]
+    held = [
+        numbering.hold(ledger, file, copy.digest)
+        for file, copy in zip(batch.files, batch.results, strict=True)
+    ]
     view = yield PlannedWrite(None, ledger)
     change = Replacement(view)
     if contract.is_snapshot:
         change.start_snapshot(whole)
     outdated = {
-        file.name: _outdated(view, contract, change.ledger, file.name, record, not copy.records and not copy.error)
+        file.name: _outdated(
+            view, contract, change.ledger, file.name, record, not copy.records and not copy.error
+        )
         for file, record, copy in zip(batch.files, held, batch.results, strict=True)
     }
     entries = _enter(change, batch.files, held, outdated, numbering.load)
     if change.mode != Append():
         note_last_with_rows(view.table, change.ledger)
     try:
-        foreign = [name for name, earlier in outdated.items() if not all(entry.id for entry in earlier)]
+        foreign = [
+            name for name, earlier in outdated.items() if not all(entry.id for entry in earlier)
+        ]
         refuse_foreign_rows(view, listing, foreign)
         planned = _read(view, contract, listing, batch, entries, change)
         if contract.source.on_change is None:
-            refuse_lost_records(view, listing, _overwrites(outdated, entries), planned.write or Write())
+            refuse_lost_records(
+                view, listing, _overwrites(outdated, entries), planned.write or Write()
+            )
     except DataError as error:
         ledger, culprits = ledger_of(view), _culprits(error, listing, batch)
         for index in culprits:
@@ -77,7 +90,9 @@ def reload_batch(
         old = change.ledger.newest(file.name)
         assert old
         before.append(old)
-        entries.append(old._replace(size=file.size, modified=file.modified, digest=copy.digest, mark=file.mark))
+        entries.append(
+            old._replace(size=file.size, modified=file.modified, digest=copy.digest, mark=file.mark)
+        )
         change.ledger.amend(file.name, entries[-1])
         change.ledger.hashed.pop(file.name, None)
         attempt = change.ledger.find(file.name, copy.digest, "held", "refused")
@@ -91,7 +106,9 @@ def reload_batch(
         ledger, numbers = ledger_of(view), []
         for index in _culprits(error, listing, batch):
             numbers.append(
-                _refuse(ledger, batch.files[index].name, entries[index]) if index in changed else before[index].id
+                _refuse(ledger, batch.files[index].name, entries[index])
+                if index in changed
+                else before[index].id
             )
         yield PlannedWrite(None, ledger)
         raise _with_repair(view, error, numbers) from error
@@ -102,19 +119,29 @@ def reload_batch(
     if changed:
         gone = listed([f"{rows(count)} of {day}" for day, count in sorted(by_day.items())], LISTED)
         labels = listed([listing.label(batch.files[index].name) for index in changed])
-        view.warn(f"{labels}: reloaded with content that is not known to be the same, in place of {gone}.")
+        view.warn(
+            f"{labels}: reloaded with content that is not known to be the same, in place of {gone}."
+        )
     return view
 
 
 def _refuse(ledger: Ledger, name: str, content: Entry) -> int:
     """Other content that a reload could not take is a delivery of its own, so retracting it costs no loaded row."""
     known = ledger.find(name, content.digest, "refused")
-    ledger.note(name, record := known or Unloaded(ledger.new_id(), "refused", content.digest, content.size, ""))
+    ledger.note(
+        name,
+        record := known or Unloaded(ledger.new_id(), "refused", content.digest, content.size, ""),
+    )
     return record.id
 
 
 def _outdated(
-    view: TableView[Ledger], contract: IngestionContract, ledger: Ledger, name: str, record: Unloaded, is_empty: bool
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    ledger: Ledger,
+    name: str,
+    record: Unloaded,
+    is_empty: bool,
 ) -> list[Entry]:
     """Return the deliveries of a file that a new one replaces."""
     on_change, newest = contract.source.on_change, ledger.files.get(name)
@@ -130,7 +157,11 @@ def _outdated(
 
 
 def _enter(
-    change: Replacement, files: list[FileInfo], held: list[Unloaded], outdated: dict[str, list[Entry]], load: int
+    change: Replacement,
+    files: list[FileInfo],
+    held: list[Unloaded],
+    outdated: dict[str, list[Entry]],
+    load: int,
 ) -> list[Entry]:
     """Makes each delivery its file's newest, and withdraws those that it replaces."""
     ledger, entries = change.ledger, []
@@ -140,7 +171,15 @@ def _enter(
             ledger.unload(name, entry, "replaced")
         if name in ledger.files:
             ledger.supersede(name)
-        entry = Entry(file.size, file.modified, record.digest, record.id, record.load or load, record.date, file.mark)
+        entry = Entry(
+            file.size,
+            file.modified,
+            record.digest,
+            record.id,
+            record.load or load,
+            record.date,
+            file.mark,
+        )
         ledger.files[name], ledger.date = entry, max(ledger.date, entry.date)
         ledger.strike(name, entry.id)
         for notes in (ledger.hashed, ledger.noticed, ledger.retracted_ids):
@@ -155,7 +194,9 @@ def _enter(
 def _overwrites(outdated: dict[str, list[Entry]], entries: list[Entry]) -> list[Overwrite]:
     """Pair each delivery with those that it replaces. Both are in the order of the batch's files."""
     pairs = zip(outdated.items(), entries, strict=True)
-    return [Overwrite(name, old, new.id) for (name, earlier), new in pairs for old in earlier if old.id]
+    return [
+        Overwrite(name, old, new.id) for (name, earlier), new in pairs for old in earlier if old.id
+    ]
 
 
 def _read(
@@ -168,7 +209,10 @@ def _read(
 ) -> PlannedWrite:
     refuse_unreadable(view, contract, listing, batch)
     names, details = [listing.label(file.name) for file in batch.files], view.outcome.details
-    details["files"], details["file_count"] = names[:LISTED], details.get("file_count", 0) + len(names)
+    details["files"], details["file_count"] = (
+        names[:LISTED],
+        details.get("file_count", 0) + len(names),
+    )
     if not batch.staged.records:
         judge_no_records(view, entries)
         return change.planned(Write())

@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from heapq import nsmallest
 
-from dkops_assets.bronze.landing.changed_files import ChangedFiles, find_changed_files, prepare_comparison
+from dkops_assets.bronze.landing.changed_files import (
+    ChangedFiles,
+    find_changed_files,
+    prepare_comparison,
+)
 from dkops_assets.bronze.landing.listing import Listing, arrival, list_landing, walk_landing
 from dkops_assets.bronze.landing.moved_files import refuse_suspected_moves
 from dkops_assets.bronze.landing.skipped_files import LISTED, report_skipped
@@ -37,7 +41,9 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     numbering, done = _numbering(view, ingest), None
     while True:
         ledger = ledger_of(view)
-        listing, found = walk_landing(storage, str(ingest.path), source, view.options.settle_seconds)
+        listing, found = walk_landing(
+            storage, str(ingest.path), source, view.options.settle_seconds
+        )
         later = (file for file in found if done is None or arrival(file) > done)
         listing.files = nsmallest(WINDOW, view.archive.unsettled(ledger, later), key=arrival)
         changed = _compare(view, ingest, listing, ledger)
@@ -57,7 +63,9 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 
 def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     source, ledger = ingest.contract.source, view.archive.whole(ledger_of(view))
-    listing = list_landing(view.engine.storage, str(ingest.path), source, view.options.settle_seconds)
+    listing = list_landing(
+        view.engine.storage, str(ingest.path), source, view.options.settle_seconds
+    )
     present = (file.name for file in (*listing.files, *listing.overlooked))
     ledger.noticed = {name: ledger.noticed[name] for name in present if name in ledger.noticed}
     found = _compare(view, ingest, listing, ledger)
@@ -71,7 +79,9 @@ def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 
         lacks_parts = bool(found.retracted) or _has_broken_part(listing, ledger)
         whole = not listing.unfinished and (not lacks_parts or source.snapshot == "latest_file")
-        view = yield from load_batch(view, ingest.contract, listing, found.current, _numbering(view, ingest), whole)
+        view = yield from load_batch(
+            view, ingest.contract, listing, found.current, _numbering(view, ingest), whole
+        )
     return view
 
 
@@ -82,10 +92,14 @@ def _has_broken_part(listing: Listing, ledger: Ledger) -> bool:
 
 
 def _numbering(view: TableView[Ledger], ingest: Ingest) -> Numbering:
-    return Numbering(ledger_of(view).batch + 1, view.options.date.isoformat(), ingest.contract.is_snapshot)
+    return Numbering(
+        ledger_of(view).batch + 1, view.options.date.isoformat(), ingest.contract.is_snapshot
+    )
 
 
-def _compare(view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger) -> ChangedFiles:
+def _compare(
+    view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger
+) -> ChangedFiles:
     _refuse_delta_table(view, ingest, listing)
     _refuse_unreachable_keys(view, listing)
     prepare_comparison(view, listing, ledger, ingest.contract)
@@ -114,7 +128,9 @@ def _refuse_unreachable_keys(view: TableView[Ledger], listing: Listing) -> None:
 def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
     from dkops_assets.bronze.batch_load import reload_batch
 
-    listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds)
+    listing = list_landing(
+        view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds
+    )
     _refuse_delta_table(view, ingest, listing)
     ledger = view.archive.whole(ledger_of(view))
     prepare_comparison(view, listing, ledger, ingest.contract)

@@ -41,7 +41,11 @@ class Refusal(DataError):
 
 
 def deliver(
-    view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance, mode: Mode
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    staged: StagedDelivery,
+    origin: Provenance,
+    mode: Mode,
 ) -> Write:
     """Return the write of a delivery that has records.
 
@@ -49,7 +53,11 @@ def deliver(
     """
     staged = _with_new_columns(view, contract, staged)
     renames = Renames(view, contract, staged, origin)
-    if renames.are_suspected and contract.invalid_action == "quarantine" and not staged.plan.keeps_records:
+    if (
+        renames.are_suspected
+        and contract.invalid_action == "quarantine"
+        and not staged.plan.keeps_records
+    ):
         staged = staged.restage(replace(staged.plan, keeps_records=True))
     _remember_readings(staged, origin)
     has_undeclared = _warn_of_columns(view, staged, origin)
@@ -62,11 +70,15 @@ def deliver(
     counted = verdicts.counted
     account(view.outcome, counted, verdicts.results)
     if counted.flagged and not has_undeclared:
-        view.warn(f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}.")
+        view.warn(
+            f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}."
+        )
 
     count = counted.total - counted.filtered - counted.erased - counted.rejected
     comments = {column.name: column.comment for column in staged.plan.columns}
-    write = Write(verdicts.rows, mode, count, verdicts.rejected, size=counted.total, comments=comments)
+    write = Write(
+        verdicts.rows, mode, count, verdicts.rejected, size=counted.total, comments=comments
+    )
     return write.leaving_out(verdicts.erased) if verdicts.erased else write
 
 
@@ -78,10 +90,15 @@ def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
         is_another_time = declared and declared.data_type.kind in TIMES and kind.kind in TIMES
         if declared and declared.data_type not in (kind, STRING) and not is_another_time:
             return True
-    has_variant = any(column.data_type.contains("VARIANT") for column in known_columns(table, contract, view.table))
+    has_variant = any(
+        column.data_type.contains("VARIANT")
+        for column in known_columns(table, contract, view.table)
+    )
     subjects = erased_rows(view.engine, view.entity)
     marked = {own.column.lower() for own in subjects.columns} if subjects else set()
-    has_subject_in_stamp = not marked.isdisjoint(technical_columns(table, contract))  # those are not staged
+    has_subject_in_stamp = not marked.isdisjoint(
+        technical_columns(table, contract)
+    )  # those are not staged
     return has_sql(view, contract) or has_variant or has_subject_in_stamp or not can_check_key(view)
 
 
@@ -90,10 +107,14 @@ def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> 
     table, counted = view.entity.table, Tally(0)
     if not table.aggregates:
         return
-    nothing = empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})
+    nothing = empty_frame(
+        view.engine.spark, {column.name: column.type for column in view.layout.shaped}
+    )
     assert view.entity.ingestion
     if view.entity.ingestion.is_snapshot and entries:
-        counted.breaches += snapshot_breaches(view, nothing, entries, {entry.load: [] for entry in entries})
+        counted.breaches += snapshot_breaches(
+            view, nothing, entries, {entry.load: [] for entry in entries}
+        )
     else:
         counted.breaches += aggregate_breaches(table, nothing)
     results = results_of(table, counted) + key_results(view.entity, nothing, Replace(), None, ())
@@ -107,13 +128,19 @@ def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
     return f"Mend the file, or change the check in {view.engine.project.label(view.entity.table_file)}."
 
 
-def _with_new_columns(view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery) -> StagedDelivery:
+def _with_new_columns(
+    view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery
+) -> StagedDelivery:
     """Stage the records again if they have shaped a bare column, or brought one that `merge_schema` adds."""
     if not staged.plan.finds_shapes:
         return staged
     table = view.entity.table
     fields = [member.staged.fields for member in staged.members]
-    columns = tuple(delivered_columns(known_columns(table, contract, view.table), fields, table, contract.source))
+    columns = tuple(
+        delivered_columns(
+            known_columns(table, contract, view.table), fields, table, contract.source
+        )
+    )
     if columns == staged.plan.columns:
         return staged
     return staged.restage(plan_reading(view, contract, columns, staged.plan.in_folders))
@@ -125,7 +152,9 @@ def _enforce(view: TableView[Ledger], verdicts: Verdicts) -> None:
     try:
         enforce(view.entity.name, verdicts.counted, verdicts.results, way_out(view, is_invalid))
     except DataError as error:
-        at_fault = (file for breach in breaches if breach.rule.action == "fail" for file in breach.files)
+        at_fault = (
+            file for breach in breaches if breach.rule.action == "fail" for file in breach.files
+        )
         raise Refusal(str(error), error.checks, at_fault) from None
 
 
@@ -135,7 +164,9 @@ def _remember_readings(staged: StagedDelivery, origin: Provenance) -> None:
         return
     by_delivery: dict[int, list[FileReading]] = {}
     for member in staged.members:
-        by_delivery.setdefault(origin.files[member.file].entry.id, []).append(reading_of(member.staged, staged.plan))
+        by_delivery.setdefault(origin.files[member.file].entry.id, []).append(
+            reading_of(member.staged, staged.plan)
+        )
     origin.ledger.readings = origin.ledger.readings.with_deliveries(by_delivery)
 
 
@@ -156,7 +187,11 @@ def _warn_of_columns(view: TableView[Ledger], staged: StagedDelivery, origin: Pr
             dated.setdefault(order, []).append(member.file)
 
     def where(files: Iterable[int]) -> str:
-        return f" in {listed([origin.files[file].label for file in sorted(files)], 3)}" if origin.files else ""
+        return (
+            f" in {listed([origin.files[file].label for file in sorted(files)], 3)}"
+            if origin.files
+            else ""
+        )
 
     if undeclared:
         files = {file for having in undeclared.values() for file in having}
@@ -179,4 +214,8 @@ def _absent_columns(member: Member, columns: Sequence[Column]) -> list[Column]:
     matched = match_names(member.staged.fields, columns)
     if not matched or not member.staged.readable:
         return []
-    return [column for column in columns if column.name not in matched and column.nullable and column.default is None]
+    return [
+        column
+        for column in columns
+        if column.name not in matched and column.nullable and column.default is None
+    ]

@@ -50,13 +50,19 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
     advice, last_batch = reload_advice(view, ingest, ledger), ledger.batch
     if ledger.readings.columns is None:
         view = yield _edits_reported(view, ingest)
-    if not view.options.reload:  # which may be meant to mend a value that does not fit its new column
+    if (
+        not view.options.reload
+    ):  # which may be meant to mend a value that does not fit its new column
         view = yield from _fill_columns(view, ingest)
     deadline = time.monotonic() + _CONTINUOUS_SECONDS
     while True:
         batch = ledger_of(view).batch
         view = yield from load(view, ingest)
-        goes_on = ingest.contract.trigger == "continuous" and not view.options.reload and time.monotonic() < deadline
+        goes_on = (
+            ingest.contract.trigger == "continuous"
+            and not view.options.reload
+            and time.monotonic() < deadline
+        )
         if not goes_on or ledger_of(view).batch == batch:
             break
     if view.unfinished:  # an attempt died, and its files have since left
@@ -73,7 +79,9 @@ def forecast_edits(view: TableView[Ledger]) -> list[str]:
     ingest, ledger = _ingest(view), ledger_of(view)
     notes = []
     if unfilled := unfilled_columns(view, ingest, ledger.readings):
-        notes.append(f"The next run fills {listed(unfilled, 10)} in earlier rows, from {RESCUED} or the default.")
+        notes.append(
+            f"The next run fills {listed(unfilled, 10)} in earlier rows, from {RESCUED} or the default."
+        )
     if advice := reload_advice(view, ingest, ledger):
         notes.append(advice)
     return notes
@@ -83,7 +91,9 @@ def _fill_columns(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     """Give earlier rows the values of the columns, fields and aliases that were declared since they were loaded."""
     ledger = ledger_of(view)
     if unfilled_columns(view, ingest, ledger.readings):
-        from dkops_assets.bronze.backfill.planner import plan_backfill  # an idle run needs none of this
+        from dkops_assets.bronze.backfill.planner import (
+            plan_backfill,
+        )  # an idle run needs none of this
 
         return (yield plan_backfill(view, ingest))
     readings = with_columns_filled(view, ingest, ledger.readings)
@@ -92,7 +102,9 @@ def _fill_columns(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 
 def _edits_reported(view: TableView[Ledger], ingest: Ingest) -> PlannedWrite:
     ledger = ledger_of(view)
-    return PlannedWrite(None, replace(ledger, readings=with_edits_reported(view, ingest, ledger.readings)))
+    return PlannedWrite(
+        None, replace(ledger, readings=with_edits_reported(view, ingest, ledger.readings))
+    )
 
 
 def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
@@ -121,7 +133,10 @@ def _ingest(view: TableView[Ledger]) -> Ingest:
 def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     """Days only move forward, from the newest one of which the table still has a delivery."""
     date, ledger = view.options.date.isoformat(), ledger_of(view)
-    if view.options.date > view.now.astimezone(ZoneInfo(view.engine.settings.project.timezone)).date():
+    if (
+        view.options.date
+        > view.now.astimezone(ZoneInfo(view.engine.settings.project.timezone)).date()
+    ):
         view.warn(
             f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted."
         )
@@ -132,7 +147,9 @@ def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     if ingest.is_read_by_spark(view.engine.settings):  # its rows are deleted by hand
         dated = view.table if view.table and view.table.column(INGESTED_DATE) else None
         days = [
-            str(dated.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")[0]["day"] or "") if dated else ledger.date
+            str(dated.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")[0]["day"] or "")
+            if dated
+            else ledger.date
         ]
     if (newest := max(days, default="")) <= date:
         return (yield PlannedWrite(None, replace(ledger, date=date)))
@@ -142,10 +159,11 @@ def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
     )
     if 0 < len(numbers) <= LISTED:
-        take, lift = (retract_command(view.engine.project, view.entity, numbers, undo) for undo in (False, True))
-        message += (
-            f"\nIf the later date was a mistake, {take} takes out what it loaded. {lift} then lets it load again."
+        take, lift = (
+            retract_command(view.engine.project, view.entity, numbers, undo)
+            for undo in (False, True)
         )
+        message += f"\nIf the later date was a mistake, {take} takes out what it loaded. {lift} then lets it load again."
     raise StateError(message)
 
 
@@ -154,7 +172,9 @@ def _waiting(view: TableView[Ledger]) -> Waiting:
     ledger = current_ledger(view, ingest)
     edits = ["its contract"] if unfilled_columns(view, ingest, ledger.readings) else []
     if ingest.is_read_by_spark(engine.settings):
-        return Waiting(["its source", *edits] if is_source_ahead(engine, ingest, ledger.stream) else edits)
+        return Waiting(
+            ["its source", *edits] if is_source_ahead(engine, ingest, ledger.stream) else edits
+        )
     listing, found = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
     if ingest.contract.is_snapshot:
         ledger = view.archive.whole(ledger)
@@ -171,7 +191,9 @@ def _tidy(view: TableView[Ledger]) -> None:
     if view.table:
         back_up_retractions(view.engine, view.table.id, ledger)
     if ledger.stream.pull and view.outcome.rows_read:
-        inbox_of(view.engine, view.entity, ledger, view.generation).discard_before(ledger.stream.pull)
+        inbox_of(view.engine, view.entity, ledger, view.generation).discard_before(
+            ledger.stream.pull
+        )
 
 
 BRONZE = FlowKind(plan_bronze, _waiting, _plan_erasure, tidy=_tidy)

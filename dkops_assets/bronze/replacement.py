@@ -44,7 +44,10 @@ class Replacement:
         nothing = empty_frame(self._view.engine.spark, self._view.table.types)
         stale = own if self._is_retry else None
         return PlannedWrite(
-            Write(nothing, Replace(any_of([stale, condition])), 0, stale_rejects=stale, erases=True), self.ledger
+            Write(
+                nothing, Replace(any_of([stale, condition])), 0, stale_rejects=stale, erases=True
+            ),
+            self.ledger,
         )
 
     def start_snapshot(self, whole: bool) -> None:
@@ -61,7 +64,9 @@ class Replacement:
         ledger.snapshots.append(SnapshotLoad(ledger.batch, today, whole))
         ledger.date = today
         if loads:
-            self.withdraw(f"{LOAD} IN ({', '.join(map(str, sorted(loads)))})", min(loads), replaced=True)
+            self.withdraw(
+                f"{LOAD} IN ({', '.join(map(str, sorted(loads)))})", min(loads), replaced=True
+            )
 
     def planned(self, write: Write) -> PlannedWrite:
         """Completes a write with what it replaces and what it consumes."""

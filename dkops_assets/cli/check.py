@@ -15,14 +15,20 @@ from dkops_assets.graph.project import Project
 
 @command("check", on_error={"findings": []})
 @click.option("--domain", metavar="NAME", help="Report on this domain only.")
-@click.option("--against", metavar="GIT_REF", help="Also report breaking changes since this commit, branch or tag.")
+@click.option(
+    "--against",
+    metavar="GIT_REF",
+    help="Also report breaking changes since this commit, branch or tag.",
+)
 @click.option(
     "--format",
     "style",
     type=click.Choice(["text", "github"]),
     help="github adds annotations, and is the default in GitHub Actions.",
 )
-def check_command(invocation: Invocation, domain: str | None, against: str | None, style: str | None) -> int:
+def check_command(
+    invocation: Invocation, domain: str | None, against: str | None, style: str | None
+) -> int:
     """Report every mistake in the contracts and every breach of the policy."""
     # None of the user's code runs here, and pydantic would search every installed package for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
@@ -31,7 +37,9 @@ def check_command(invocation: Invocation, domain: str | None, against: str | Non
     found = list(evaluate(project).findings)
     if against is not None:
         found += _changes(invocation, project, against, domain)
-    findings = sorted(of_domain(project, found, domain), key=lambda f: (f.severity, f.file, f.line or 0))
+    findings = sorted(
+        of_domain(project, found, domain), key=lambda f: (f.severity, f.file, f.line or 0)
+    )
     annotate = style == "github" or (style is None and os.environ.get("GITHUB_ACTIONS") == "true")
     if not invocation.as_json:
         for finding in findings:
@@ -41,7 +49,9 @@ def check_command(invocation: Invocation, domain: str | None, against: str | Non
     return int(any(finding.severity == "error" for finding in findings))
 
 
-def _changes(invocation: Invocation, project: Project, ref: str, domain: str | None) -> list[Finding]:
+def _changes(
+    invocation: Invocation, project: Project, ref: str, domain: str | None
+) -> list[Finding]:
     from dkops_assets.governance.breaking_changes import breaking_changes
     from dkops_assets.governance.git_history import project_at
 
@@ -51,7 +61,9 @@ def _changes(invocation: Invocation, project: Project, ref: str, domain: str | N
             invocation.note(f"The project did not exist at {ref}, so there is nothing to compare.")
             return []
         for name in () if chosen else past.elsewhere:
-            invocation.note(f"{name} is in another repository and is not compared. To compare it, add --domain {name}.")
+            invocation.note(
+                f"{name} is in another repository and is not compared. To compare it, add --domain {name}."
+            )
         unloaded = {error.file for error in past.project.loading_errors if error.domain}
         for file in sorted(unloaded):
             invocation.note(f"{file} cannot be loaded as it was at {ref}, so it is not compared.")
@@ -68,8 +80,14 @@ def _annotation(project: Project, finding: Finding) -> str:
     def escaped(text: str, special: str) -> str:
         return "".join(f"%{ord(c):02X}" if c in special else c for c in text)
 
-    file = os.path.relpath(project.settings.root / finding.file, os.environ.get("GITHUB_WORKSPACE") or Path.cwd())
-    properties = {"file": Path(file).as_posix(), "line": str(finding.line or 1), "title": finding.rule}
+    file = os.path.relpath(
+        project.settings.root / finding.file, os.environ.get("GITHUB_WORKSPACE") or Path.cwd()
+    )
+    properties = {
+        "file": Path(file).as_posix(),
+        "line": str(finding.line or 1),
+        "title": finding.rule,
+    }
     listed = ",".join(key + "=" + escaped(value, "%\r\n:,") for key, value in properties.items())
     return f"::{finding.severity} {listed}::" + escaped(str(finding), "%\r\n")
 
@@ -77,5 +95,7 @@ def _annotation(project: Project, finding: Finding) -> str:
 def _summary(project: Project, findings: list[Finding], domain: str | None) -> str:
     entities = sum(domain in (None, key.domain) for key in project.graph.listed)
     counts = Counter(finding.severity for finding in findings)
-    tally = ", ".join(f"{count:,} {severity}{'s' * (count != 1)}" for severity, count in counts.items())
+    tally = ", ".join(
+        f"{count:,} {severity}{'s' * (count != 1)}" for severity, count in counts.items()
+    )
     return f"Checked {entities:,} {'entity' if entities == 1 else 'entities'}: {tally or 'no findings'}."

@@ -36,7 +36,12 @@ def files_command(call: Invocation, name: str) -> None:
 
 @command("retract")
 @_entity
-@click.option("--file", "glob", metavar="GLOB", help="One delivery of each file that matches, inside the feed.")
+@click.option(
+    "--file",
+    "glob",
+    metavar="GLOB",
+    help="One delivery of each file that matches, inside the feed.",
+)
 @click.option(
     "--delivery",
     "numbers",
@@ -46,19 +51,32 @@ def files_command(call: Invocation, name: str) -> None:
     help="A delivery that `dkops files` lists. Can be repeated.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
-@click.option("--undo", is_flag=True, help="Lift the retraction, so that the next run loads the content from Landing.")
+@click.option(
+    "--undo",
+    is_flag=True,
+    help="Lift the retraction, so that the next run loads the content from Landing.",
+)
 def retract_command(
-    call: Invocation, name: str, glob: str | None, numbers: tuple[int, ...], dry_run: bool, undo: bool
+    call: Invocation,
+    name: str,
+    glob: str | None,
+    numbers: tuple[int, ...],
+    dry_run: bool,
+    undo: bool,
 ) -> None:
     """Withdraw bad deliveries from Bronze and its quarantine, and skip their content from now on."""
     if (glob is None) != bool(numbers):
-        raise click.UsageError(f"Give either --file or --delivery. `dkops files {name}` lists the deliveries.")
+        raise click.UsageError(
+            f"Give either --file or --delivery. `dkops files {name}` lists the deliveries."
+        )
     project, entity = _load(call, name)
     with closing(Engine(project, verbose=call.verbose)) as engine:
         outcome = retract(engine, entity, Request(glob, numbers, undo), dry_run)
     if outcome.error:
         raise DkopsError(outcome.error)
-    files, deliveries, count = (outcome.details[key] for key in ("files", "deliveries", "rows_withdrawn"))
+    files, deliveries, count = (
+        outcome.details[key] for key in ("files", "deliveries", "rows_withdrawn")
+    )
     call.emit(
         {
             **entity.key._asdict(),
@@ -71,14 +89,24 @@ def retract_command(
     numbered = f"{'delivery' if len(deliveries) == 1 else 'deliveries'} {listed(list(map(str, deliveries)), 50)}"
     which = f"{listed(files, 50)} ({numbered})"
     if not deliveries:
-        nothing = "has no retraction to lift" if undo else f"has nothing more to retract: 0 rows left {entity.name}"
+        nothing = (
+            "has no retraction to lift"
+            if undo
+            else f"has nothing more to retract: 0 rows left {entity.name}"
+        )
         call.say(f"{listed(files, 50)} {nothing}.")
     elif undo:
-        call.say(f"{'Would lift' if dry_run else 'Lifted'} the retraction of {which}. `dkops run` loads it again.")
+        call.say(
+            f"{'Would lift' if dry_run else 'Lifted'} the retraction of {which}. `dkops run` loads it again."
+        )
     elif dry_run:
-        call.say(f"Would retract {which}: {rows(count)} would leave {entity.name}. Nothing was changed.")
+        call.say(
+            f"Would retract {which}: {rows(count)} would leave {entity.name}. Nothing was changed."
+        )
     else:
-        call.say(f"Retracted {which}: {rows(count)} left {entity.name}. `dkops run` corrects what is downstream.")
+        call.say(
+            f"Retracted {which}: {rows(count)} left {entity.name}. `dkops run` corrects what is downstream."
+        )
     for warning in outcome.warnings:
         call.note(f"Warning: {warning}")
 

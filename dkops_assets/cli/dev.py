@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 
 @command("dev")
-@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port.")
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="The UI's port."
+)
 def dev_command(invocation: Invocation, port: int) -> None:
     """Starts Dagster's UI and daemon: deliveries are loaded as they land."""
     project = invocation.load_for_running()
@@ -53,7 +55,9 @@ def _serve(invocation: Invocation, project: Project, server: "DevServer") -> Non
         loaded = found
         try:
             project = invocation.load_for_running()
-            loaded = _contracts(project) | {file: found[file] for file in found.keys() & project.files}
+            loaded = _contracts(project) | {
+                file: found[file] for file in found.keys() & project.files
+            }
             server.reload()
             invocation.note("Contracts changed, and Dagster has loaded them.")
             _print_findings(invocation, project)
@@ -71,7 +75,9 @@ def _contracts(project: Project) -> dict[os.PathLike[str], int]:
     files = {*project.files}
     for domain in project.graph.domains.values():
         files.update(flow_files(domain.folder))
-        files.update(*(contract_files(domain.folder / name) for name in ("tables", "ingestion", "consumers")))
+        files.update(
+            *(contract_files(domain.folder / name) for name in ("tables", "ingestion", "consumers"))
+        )
     times: dict[os.PathLike[str], int] = {}
     for file in files:
         with suppress(FileNotFoundError):

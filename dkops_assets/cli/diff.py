@@ -17,11 +17,26 @@ from dkops_assets.operations.file_diff import diff_files
 @click.argument("a")
 @click.argument("b")
 @click.option(
-    "--key", "keys", multiple=True, metavar="COLUMN", help="Match rows by this column. Repeat it, or use commas."
+    "--key",
+    "keys",
+    multiple=True,
+    metavar="COLUMN",
+    help="Match rows by this column. Repeat it, or use commas.",
 )
-@click.option("--tolerance", type=click.FloatRange(0, 1e30), default=0.0, help="Numbers this close count as equal.")
-@click.option("--upstream", is_flag=True, help="For @new, first rebuild what changed above it, in scratch space.")
-def diff_command(call: Invocation, a: str, b: str, keys: tuple[str, ...], tolerance: float, upstream: bool) -> int:
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1e30),
+    default=0.0,
+    help="Numbers this close count as equal.",
+)
+@click.option(
+    "--upstream",
+    is_flag=True,
+    help="For @new, first rebuild what changed above it, in scratch space.",
+)
+def diff_command(
+    call: Invocation, a: str, b: str, keys: tuple[str, ...], tolerance: float, upstream: bool
+) -> int:
     """Compare the columns and rows of A and B.
 
     Each is ENTITY, ENTITY@VERSION, ENTITY@new (what a rebuild would give), or a Delta, Parquet, CSV or JSON path.
@@ -34,9 +49,20 @@ def diff_command(call: Invocation, a: str, b: str, keys: tuple[str, ...], tolera
         if consumer := first or second:
             if first != second or a.endswith("@new") == b.endswith("@new") or keys or tolerance:
                 name = consumer.name
-                raise click.UsageError(f"A consumer's files are compared byte by byte: dkops diff {name} {name}@new")
-            return _report_files(call, diff_files(engine, consumer, upstream, new_first=a.endswith("@new")))
-        found = diff(engine, a, b, [name.strip() for key in keys for name in key.split(",")], tolerance, upstream)
+                raise click.UsageError(
+                    f"A consumer's files are compared byte by byte: dkops diff {name} {name}@new"
+                )
+            return _report_files(
+                call, diff_files(engine, consumer, upstream, new_first=a.endswith("@new"))
+            )
+        found = diff(
+            engine,
+            a,
+            b,
+            [name.strip() for key in keys for name in key.split(",")],
+            tolerance,
+            upstream,
+        )
     call.emit(asdict(found))
     if not found:
         call.say("No difference.")
@@ -57,7 +83,10 @@ def diff_command(call: Invocation, a: str, b: str, keys: tuple[str, ...], tolera
 
 
 def _report_files(call: Invocation, files: list[FileDifference]) -> int:
-    counts = {word: sum(file.status == word for file in files) for word in ("identical", "changed", "added", "removed")}
+    counts = {
+        word: sum(file.status == word for file in files)
+        for word in ("identical", "changed", "added", "removed")
+    }
     call.emit({**counts, "files": list(map(asdict, files))})
     for file in (file for file in files if file.status != "identical"):
         call.say(f"{file.status}: {file.path}")
@@ -65,5 +94,9 @@ def _report_files(call: Invocation, files: list[FileDifference]) -> int:
             for sign, row in (("-", sample["before"]), ("+", sample["after"])):
                 if row is not None:
                     call.say(f"  {sign} {row}")
-    call.say(", ".join(f"{count:,} {word}" for word, count in counts.items() if count or word == "identical"))
+    call.say(
+        ", ".join(
+            f"{count:,} {word}" for word, count in counts.items() if count or word == "identical"
+        )
+    )
     return int(counts["identical"] < len(files))

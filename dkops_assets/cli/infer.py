@@ -33,7 +33,10 @@ def infer_command(invocation: Invocation, path: str, name: str | None, domain: s
     path = _existing(project, path)
     base = PurePosixPath(path).name
     name = snake_case(
-        name or (re.sub(r"(\.\w+)?(\.(gz|bz2|xz|zstd?|zip))?$", "", base) if storage.stat(path) else base)
+        name
+        or (
+            re.sub(r"(\.\w+)?(\.(gz|bz2|xz|zstd?|zip))?$", "", base) if storage.stat(path) else base
+        )
     )
     if not name:
         raise ContractError("The table's name needs a letter or a digit. Give one with --name.")
@@ -45,7 +48,10 @@ def infer_command(invocation: Invocation, path: str, name: str | None, domain: s
     proposal = propose(storage, path)
     documents = {
         table_file: ("table", {"name": name, "columns": proposal.columns}),
-        ingestion_file: ("ingestion", _ingestion(name, _as_written(project, path, ingestion_file), proposal)),
+        ingestion_file: (
+            "ingestion",
+            _ingestion(name, _as_written(project, path, ingestion_file), proposal),
+        ),
     }
     for relative, text in schema_files().items():
         create_file(project.settings.root / relative, text)
@@ -75,7 +81,9 @@ def _as_written(project: Project, path: str, contract: Path) -> str:
     """A form of the path that still holds in another environment or checkout."""
     if not is_url(path):
         path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    for name, folder in sorted(project.settings.placeholders.paths.items(), key=lambda entry: -len(entry[1])):
+    for name, folder in sorted(
+        project.settings.placeholders.paths.items(), key=lambda entry: -len(entry[1])
+    ):
         for form in (folder, folder if is_url(folder) else os.path.realpath(folder)):
             if f"{path}/".startswith(f"{form}/"):
                 return f"{{path.{name}}}{path.removeprefix(form)}"
@@ -100,17 +108,33 @@ def _as_json(document: dict[str, Any]) -> str:
 
     def text(key: str, value: Any) -> str:
         if key == "columns":
-            return "[\n" + ",\n".join(f"    {json.dumps(column, ensure_ascii=False)}" for column in value) + "\n  ]"
+            return (
+                "[\n"
+                + ",\n".join(f"    {json.dumps(column, ensure_ascii=False)}" for column in value)
+                + "\n  ]"
+            )
         return json.dumps(value, ensure_ascii=False, indent=2).replace("\n", "\n  ")
 
-    return "{\n" + ",\n".join(f'  "{key}": {text(key, value)}' for key, value in document.items()) + "\n}\n"
+    return (
+        "{\n"
+        + ",\n".join(f'  "{key}": {text(key, value)}' for key, value in document.items())
+        + "\n}\n"
+    )
 
 
 def _report(invocation: Invocation, entity: str, proposal: Proposal, files: list[str]) -> None:
     if proposal.files:
         invocation.say(f"Read {proposal.records:,} record(s) in {proposal.files:,} file(s).\n")
-    invocation.table(("column", "type"), [(column["name"], column["type"]) for column in proposal.columns])
-    invocation.say("\n".join(["", *(f"note: {note}" for note in proposal.notes), *(f"created {f}" for f in files)]))
+    invocation.table(
+        ("column", "type"), [(column["name"], column["type"]) for column in proposal.columns]
+    )
+    invocation.say(
+        "\n".join(
+            ["", *(f"note: {note}" for note in proposal.notes), *(f"created {f}" for f in files)]
+        )
+    )
     invocation.say(f"\nCheck the types, then load {entity} with: dkops run")
     notes = [invocation.redact(note) for note in proposal.notes]
-    invocation.emit({"entity": entity, "created": files, "columns": proposal.columns, "notes": notes})
+    invocation.emit(
+        {"entity": entity, "created": files, "columns": proposal.columns, "notes": notes}
+    )

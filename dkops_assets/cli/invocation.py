@@ -14,7 +14,9 @@ from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.project import Project, inspect_project, load_for_running, load_project
 
-INTERRUPTED = "Interrupted. Each table is as it was before or after its write, and it is safe to run again."
+INTERRUPTED = (
+    "Interrupted. Each table is as it was before or after its write, and it is safe to run again."
+)
 
 
 @dataclass
@@ -36,7 +38,9 @@ class Invocation:
     def _adopt(self, project: Project) -> Project:
         """Hide the project's secrets in this command's output, and tell the project who is calling."""
         self.redact = project.settings.redact
-        settings = replace(project.settings, caller="terminal" if is_persons_terminal() else "script")
+        settings = replace(
+            project.settings, caller="terminal" if is_persons_terminal() else "script"
+        )
         return replace(project, settings=settings)
 
     def say(self, text: str = "") -> None:
@@ -63,9 +67,15 @@ class Invocation:
         numeric = [any(type(row[index]) is int for row in rows) for index in range(len(header))]
         lines.insert(1, ["-" * width for width in widths])
         for line in lines:
-            padding = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+            padding = [
+                " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+            ]
             cells = zip(line, padding, numeric, strict=True)
-            click.echo("  ".join(pad + cell if right else cell + pad for cell, pad, right in cells).rstrip())
+            click.echo(
+                "  ".join(
+                    pad + cell if right else cell + pad for cell, pad, right in cells
+                ).rstrip()
+            )
 
     def _cell(self, value: object) -> str:
         text = "" if value is None else f"{value:,}" if type(value) is int else str(value)
@@ -74,10 +84,15 @@ class Invocation:
 
 def _printable(text: str) -> str:
     """Data must not be able to send commands to the terminal."""
-    return "".join(c if (c >= " " and not "\x7f" <= c <= "\x9f") or c in "\n\t" else repr(c)[1:-1] for c in text)
+    return "".join(
+        c if (c >= " " and not "\x7f" <= c <= "\x9f") or c in "\n\t" else repr(c)[1:-1]
+        for c in text
+    )
 
 
-def command(name: str, on_error: dict[str, Any] | None = None) -> Callable[[Callable[..., int | None]], click.Command]:
+def command(
+    name: str, on_error: dict[str, Any] | None = None
+) -> Callable[[Callable[..., int | None]], click.Command]:
     """Makes a command of a function that takes an Invocation and its own options, and returns the exit status.
 
     `on_error` is the JSON to print, beside "error", when the command cannot start.
@@ -85,7 +100,9 @@ def command(name: str, on_error: dict[str, Any] | None = None) -> Callable[[Call
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @wraps(function)
-        def call(folder: str | None, env: str | None, as_json: bool, verbose: bool, **options: Any) -> None:
+        def call(
+            folder: str | None, env: str | None, as_json: bool, verbose: bool, **options: Any
+        ) -> None:
             invocation = Invocation(folder, env, as_json, verbose)
             try:
                 with interruptible():
@@ -103,9 +120,15 @@ def command(name: str, on_error: dict[str, Any] | None = None) -> Callable[[Call
             sys.exit(status or 0)
 
         shared = [
-            click.Option(["--project", "folder"], metavar="DIR", help="The project. Default: . or ./contracts."),
+            click.Option(
+                ["--project", "folder"],
+                metavar="DIR",
+                help="The project. Default: . or ./contracts.",
+            ),
             click.Option(["--env"], metavar="NAME", help="The environment in dkops.yaml."),
-            click.Option(["--json", "as_json"], is_flag=True, help="Print only JSON on standard output."),
+            click.Option(
+                ["--json", "as_json"], is_flag=True, help="Print only JSON on standard output."
+            ),
             click.Option(["--verbose"], is_flag=True, help="Show Spark's and Dagster's logs."),
         ]
         made = click.command(name)(call)

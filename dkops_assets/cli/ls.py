@@ -25,5 +25,8 @@ def ls_command(call: Invocation) -> None:
     root = f"{project.settings.root}/"
     call.table(
         ("domain", "entity", "tier", "classification", "location"),
-        ((*key, e.tier, classes.get(key), str(e.place).removeprefix(root)) for key, e in entities.items()),
+        (
+            (*key, e.tier, classes.get(key), str(e.place).removeprefix(root))
+            for key, e in entities.items()
+        ),
     )

@@ -16,7 +16,11 @@ from dkops_assets.operations.maintenance import maintain
 
 @command("maintain", on_error={"tables": []})
 @click.argument("names", nargs=-1, metavar="[ENTITY]...")
-@click.option("--purge", is_flag=True, help="Instead, remove all that is left of deleted rows. It ends time travel.")
+@click.option(
+    "--purge",
+    is_flag=True,
+    help="Instead, remove all that is left of deleted rows. It ends time travel.",
+)
 def maintain_command(call: Invocation, names: tuple[str, ...], purge: bool) -> int:
     """Compact small files (OPTIMIZE), and remove those past their retention (VACUUM)."""
     project, tables = call.load(), []
@@ -27,7 +31,9 @@ def maintain_command(call: Invocation, names: tuple[str, ...], purge: bool) -> i
             for entity in list(map(project.entity, names)) or every
             if engine.project.graph.is_managed_here(entity)
         ]
-        for key, message, failed in _purged(call, engine, entities) if purge else _maintained(engine, entities):
+        for key, message, failed in (
+            _purged(call, engine, entities) if purge else _maintained(engine, entities)
+        ):
             call.say(f"{key.entity}: {message.removeprefix(f'{key.entity}: ')}")
             tables.append({**key._asdict(), "failed": failed, "message": call.redact(message)})
     call.emit({"tables": tables})
@@ -42,10 +48,18 @@ def _maintained(engine: Engine, entities: list[Entity]) -> Iterator[tuple[Key, s
             yield entity.key, f"{entity.name}: {error}", True
 
 
-def _purged(call: Invocation, engine: Engine, entities: list[Entity]) -> Iterator[tuple[Key, str, bool]]:
+def _purged(
+    call: Invocation, engine: Engine, entities: list[Entity]
+) -> Iterator[tuple[Key, str, bool]]:
     entities = [entity for entity in entities if has_data(engine, entity)]
-    call.note(f"This ends time travel on {', '.join(str(entity.key) for entity in entities) or 'no table'}.")
+    call.note(
+        f"This ends time travel on {', '.join(str(entity.key) for entity in entities) or 'no table'}."
+    )
     purged = purge_all(engine, entities, call.note)
     for key in dict.fromkeys([*(entity.key for entity in entities), *purged.errors]):
-        done = "its old files are gone, but its log cannot be rewritten." if key in purged.kept_logs else "purged."
+        done = (
+            "its old files are gone, but its log cannot be rewritten."
+            if key in purged.kept_logs
+            else "purged."
+        )
         yield key, purged.errors.get(key, f"{key.entity}: {done}"), key in purged.errors

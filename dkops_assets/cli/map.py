@@ -21,15 +21,26 @@ _BY_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
     type=click.Choice(["html", "mermaid", "json"]),
     help="Default: by the output's suffix, else html; on a terminal, mermaid.",
 )
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: standard output.",
+)
 def map_command(invocation: Invocation, style: str | None, output: Path | None) -> int:
     """Draw the domains, their entities, readers and findings."""
     if invocation.as_json and not output and style not in (None, "json"):
-        raise click.UsageError(f"--json prints JSON. Add --output FILE to also write the map as {style}.")
+        raise click.UsageError(
+            f"--json prints JSON. Add --output FILE to also write the map as {style}."
+        )
     project = invocation.load(tolerant=True)
     data = describe(project)
-    style = style or (_BY_SUFFIX.get(output.suffix) if output else "mermaid" if sys.stdout.isatty() else None)
-    text = {"json": lambda d: json.dumps(d, indent=2), "mermaid": as_mermaid, "html": as_page}[style or "html"](data)
+    style = style or (
+        _BY_SUFFIX.get(output.suffix) if output else "mermaid" if sys.stdout.isatty() else None
+    )
+    text = {"json": lambda d: json.dumps(d, indent=2), "mermaid": as_mermaid, "html": as_page}[
+        style or "html"
+    ](data)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(f"{text}\n", encoding="utf-8", errors="replace")

@@ -9,7 +9,13 @@ from dkops_assets.authoring.odcs.documents import read_contract
 from dkops_assets.authoring.odcs.exporter import as_document
 from dkops_assets.authoring.odcs.importer import Importer
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.cli.new_contracts import as_yaml, chosen_domain, domain_option, require_free, write_contracts
+from dkops_assets.cli.new_contracts import (
+    as_yaml,
+    chosen_domain,
+    domain_option,
+    require_free,
+    write_contracts,
+)
 from dkops_assets.contracts.names import TIERS, entity_name
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import evaluate
@@ -28,7 +34,10 @@ def odcs_command() -> None:
 def _import(call: Invocation, file: Path, tier: str, domain: str | None) -> None:
     """Write a table contract for each schema object of a version 3 file. None is overwritten."""
     project = call.load()
-    home, importer = chosen_domain(project, domain), Importer(read_contract(file), tier, project.policy)
+    home, importer = (
+        chosen_domain(project, domain),
+        Importer(read_contract(file), tier, project.policy),
+    )
     try:
         tables = importer.tables()
     except ContractError as error:

@@ -26,7 +26,9 @@ _entities = click.argument("names", nargs=-1, metavar="[ENTITY]...")
 
 @command("plan", on_error={"tables": []})
 @_entities
-@click.option("--sql", "with_sql", is_flag=True, help="Also print each statement. Always so for Databricks.")
+@click.option(
+    "--sql", "with_sql", is_flag=True, help="Also print each statement. Always so for Databricks."
+)
 def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> int:
     """Show the steps between the contracts and the stored tables, and each rebuild. Exits 1 if data would be lost."""
     with closing(Engine(call.load(), verbose=call.verbose)) as engine:
@@ -34,7 +36,9 @@ def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> in
         tables, warnings = [], []
         for entity in _chosen(engine, names):
             planned, error = _planned(engine, entity, as_new)
-            tables.append(_report(call, entity, planned, error, with_sql or engine.settings.on_databricks))
+            tables.append(
+                _report(call, entity, planned, error, with_sql or engine.settings.on_databricks)
+            )
             warnings += planned.warnings
             for key, value in auto_loader_options(engine, entity).items():
                 call.say(f"  cloudFiles stream option {key} = {value}")
@@ -44,7 +48,13 @@ def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> in
 
 @command("apply", on_error={"tables": []})
 @_entities
-@click.option("--drop", "drops", multiple=True, metavar="COLUMN", help="Lose a column that the contract no longer has.")
+@click.option(
+    "--drop",
+    "drops",
+    multiple=True,
+    metavar="COLUMN",
+    help="Lose a column that the contract no longer has.",
+)
 def apply_command(call: Invocation, names: tuple[str, ...], drops: tuple[str, ...]) -> int:
     """Perform the steps that `plan` shows. A table with a step that would lose data is left as it is."""
     if drops and len(names) != 1:
@@ -71,11 +81,15 @@ def _reaches_workspace(call: Invocation, engine: Engine) -> bool:
     try:
         return not engine.settings.on_databricks or bool(engine.spark)
     except EngineError as error:
-        call.note(f"{error}\nThe stored tables cannot be seen, so these are the statements for tables that are new.\n")
+        call.note(
+            f"{error}\nThe stored tables cannot be seen, so these are the statements for tables that are new.\n"
+        )
         return False
 
 
-def _planned(engine: Engine, entity: Entity, as_new: bool, drops: Sequence[str] = ()) -> tuple[TablePlan, str | None]:
+def _planned(
+    engine: Engine, entity: Entity, as_new: bool, drops: Sequence[str] = ()
+) -> tuple[TablePlan, str | None]:
     if mistakes := engine.project.errors_of(entity):
         return TablePlan(), mistakes
     try:
@@ -84,16 +98,22 @@ def _planned(engine: Engine, entity: Entity, as_new: bool, drops: Sequence[str] 
         return TablePlan(), str(error)
 
 
-def _report(call: Invocation, entity: Entity, planned: TablePlan, error: str | None, with_sql: bool) -> dict[str, Any]:
+def _report(
+    call: Invocation, entity: Entity, planned: TablePlan, error: str | None, with_sql: bool
+) -> dict[str, Any]:
     steps, rebuild = planned.steps, planned.rebuild and planned.rebuild.reason
     if steps or rebuild or error:
         call.say(str(entity.key))
     for step in steps:
         rebuilds = (
-            "" if entity.tier == "bronze" or entity.external else " Or rebuild it with `dkops run --full-refresh`."
+            ""
+            if entity.tier == "bronze" or entity.external
+            else " Or rebuild it with `dkops run --full-refresh`."
         )
         call.say(
-            f"  REFUSED: {step.description}. {step.refusal}{rebuilds}" if step.refusal else f"  {step.description}"
+            f"  REFUSED: {step.description}. {step.refusal}{rebuilds}"
+            if step.refusal
+            else f"  {step.description}"
         )
         if step.shuts_out:
             call.say(f"    This shuts out {step.shuts_out}.")
@@ -103,7 +123,10 @@ def _report(call: Invocation, entity: Entity, planned: TablePlan, error: str | N
         call.say(f"  the next run rebuilds it, as {rebuild}")
     if error:
         call.say(f"  FAILED: {error}")
-    described = [{k: v and call.redact(v) for k, v in asdict(step).items() if k != "rewrite"} for step in steps]
+    described = [
+        {k: v and call.redact(v) for k, v in asdict(step).items() if k != "rewrite"}
+        for step in steps
+    ]
     return {
         "domain": entity.key.domain,
         "entity": entity.name,
@@ -113,9 +136,13 @@ def _report(call: Invocation, entity: Entity, planned: TablePlan, error: str | N
     }
 
 
-def _close(call: Invocation, tables: list[dict[str, Any]], warnings: list[str], last_word: str) -> int:
+def _close(
+    call: Invocation, tables: list[dict[str, Any]], warnings: list[str], last_word: str
+) -> int:
     tables = [table for table in tables if table["steps"] or table["rebuild"] or table["error"]]
-    blocked = sum(bool(table["error"]) or any(step["refusal"] for step in table["steps"]) for table in tables)
+    blocked = sum(
+        bool(table["error"]) or any(step["refusal"] for step in table["steps"]) for table in tables
+    )
     for warning in warnings:
         call.say(f"Warning: {warning}")
     if blocked:

@@ -21,12 +21,23 @@ if TYPE_CHECKING:
 
 
 @command("run", on_error={"assets": []})
-@click.option("--select", multiple=True, metavar="S", help="An entity, a domain, or Dagster's syntax: silver_orders+")
-@click.option("--date", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Stands for today.")
+@click.option(
+    "--select",
+    multiple=True,
+    metavar="S",
+    help="An entity, a domain, or Dagster's syntax: silver_orders+",
+)
+@click.option(
+    "--date", type=click.DateTime(["%Y-%m-%d"]), metavar="YYYY-MM-DD", help="Stands for today."
+)
 @click.option("--full-refresh", is_flag=True, help="Rebuild Silver and Gold from their inputs.")
 @click.option("--reload", metavar="GLOB", help="Read the Landing files that match again.")
 def run_command(
-    invocation: Invocation, select: tuple[str, ...], date: datetime | None, full_refresh: bool, reload: str | None
+    invocation: Invocation,
+    select: tuple[str, ...],
+    date: datetime | None,
+    full_refresh: bool,
+    reload: str | None,
 ) -> int:
     """Brings tables up to date."""
     project = invocation.load_for_running()
@@ -50,7 +61,9 @@ def run_command(
         invocation.emit({"assets": [], "error": invocation.redact(refusal)})
         return 1 if project.unloadable else 2
     _close(invocation, report, time.monotonic() - progress.began)
-    invocation.emit({"assets": [_as_json(invocation, key, outcome) for key, outcome in report.outcomes.items()]})
+    invocation.emit(
+        {"assets": [_as_json(invocation, key, outcome) for key, outcome in report.outcomes.items()]}
+    )
     return 0 if report.succeeded and (select or not project.unloadable) else 1
 
 
@@ -64,7 +77,9 @@ class _Progress:
             self.count, self.step_began = self.count + 1, time.monotonic()
             self.invocation.note(f"[{self.count}/{self.total}] {key}")
         elif outcome.status != "unchanged":
-            rows = f"{outcome.rows_written:,} {'row' if outcome.rows_written == 1 else 'rows'} written"
+            rows = (
+                f"{outcome.rows_written:,} {'row' if outcome.rows_written == 1 else 'rows'} written"
+            )
             result = "failed" if outcome.status == "failed" else rows
             self.invocation.note(f"      {result} ({time.monotonic() - self.step_began:.1f} s)")
 
@@ -88,13 +103,17 @@ def _quiet(verbose: bool) -> Iterator[None]:
 
 def _close(invocation: Invocation, report: "RunReport", seconds: float) -> None:
     if not report.outcomes:
-        invocation.say("There is nothing to run: no flow is enabled. `dkops infer PATH` writes one for your files.")
+        invocation.say(
+            "There is nothing to run: no flow is enabled. `dkops infer PATH` writes one for your files."
+        )
         return
     invocation.note("")
     header = ["asset", "status", "read", "written", "quarantined", "rows", "checks"]
     invocation.table(header, [_row(key, outcome) for key, outcome in report.outcomes.items()])
     statuses = Counter(map(_status, report.outcomes.values()))
-    invocation.say(f"{', '.join(f'{count} {status}' for status, count in statuses.items())} in {seconds:.0f} s.")
+    invocation.say(
+        f"{', '.join(f'{count} {status}' for status, count in statuses.items())} in {seconds:.0f} s."
+    )
 
     errors: dict[str, list[Key]] = defaultdict(list)
     for key, outcome in report.outcomes.items():
@@ -110,10 +129,20 @@ def _close(invocation: Invocation, report: "RunReport", seconds: float) -> None:
 
 def _warnings(outcome: Outcome) -> list[str]:
     said = "\n".join([outcome.error or "", *outcome.warnings])
-    failed = [check for check in outcome.checks if not (check.passed or check.is_earlier or check.message in said)]
+    failed = [
+        check
+        for check in outcome.checks
+        if not (check.passed or check.is_earlier or check.message in said)
+    ]
     # A check's message may repeat the outcome's warnings, with more to say.
-    alone = [warning for warning in outcome.warnings if not any(warning in check.message for check in failed)]
-    checks = [f"check {check.name}: {check.message.removeprefix(f'{check.name}: ')}" for check in failed]
+    alone = [
+        warning
+        for warning in outcome.warnings
+        if not any(warning in check.message for check in failed)
+    ]
+    checks = [
+        f"check {check.name}: {check.message.removeprefix(f'{check.name}: ')}" for check in failed
+    ]
     return list(dict.fromkeys([*alone, *checks]))
 
 
@@ -129,9 +158,12 @@ def _row(key: Key, outcome: Outcome | None) -> list[object]:
     if outcome is None:
         return [key, "skipped", None, None, None, None, None]
     verdicts = Counter(
-        "passed" if c.passed else "failed" if c.severity == "error" else "warned" for c in outcome.checks
+        "passed" if c.passed else "failed" if c.severity == "error" else "warned"
+        for c in outcome.checks
     )
-    checks = ", ".join(f"{verdicts[word]} {word}" for word in ("passed", "warned", "failed") if verdicts[word])
+    checks = ", ".join(
+        f"{verdicts[word]} {word}" for word in ("passed", "warned", "failed") if verdicts[word]
+    )
     counts = (outcome.rows_read, outcome.rows_written, outcome.rows_quarantined)
     shown = counts if outcome.status == "written" else (None, None, None)
     return [key, outcome.status, *shown, outcome.row_count, checks]

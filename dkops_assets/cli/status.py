@@ -21,13 +21,24 @@ def status_command(call: Invocation) -> None:
         warnings = list(map(call.redact, unclaimed_tables(engine)))
 
     def when(moment: datetime | None) -> str:
-        return f"{moment.astimezone(ZoneInfo(project.settings.project.timezone)):%Y-%m-%d %H:%M}" if moment else "never"
+        return (
+            f"{moment.astimezone(ZoneInfo(project.settings.project.timezone)):%Y-%m-%d %H:%M}"
+            if moment
+            else "never"
+        )
 
     call.emit({"tables": list(map(asdict, statuses)), "warnings": warnings})
     call.table(
         ("asset", "rows", "quarantined", "data changed", "last run", "condition"),
         (
-            (f"{s.domain}.{s.entity}", s.rows, s.quarantined, when(s.changed_at), when(s.last_run_at), _condition(s))
+            (
+                f"{s.domain}.{s.entity}",
+                s.rows,
+                s.quarantined,
+                when(s.changed_at),
+                when(s.last_run_at),
+                _condition(s),
+            )
             for s in statuses
         ),
     )
@@ -38,7 +49,9 @@ def status_command(call: Invocation) -> None:
             call.say(f"\n{status.domain}.{status.entity} is stale. {status.stale_reason}")
         if status.waiting_files:
             more = " and more" if status.waiting_files > 5 else ""
-            call.say(f"\nWaiting for {status.domain}.{status.entity}: {', '.join(status.waiting[:5])}{more}")
+            call.say(
+                f"\nWaiting for {status.domain}.{status.entity}: {', '.join(status.waiting[:5])}{more}"
+            )
     for warning in warnings:
         call.say(f"\nWarning: {warning}")
 
@@ -51,4 +64,6 @@ def _condition(status: Status) -> str:
         (status.stale, "stale"),
         (status.waiting, files if status.waiting_files else f"behind {', '.join(status.waiting)}"),
     )
-    return ", ".join(text for shows, text in signs if shows) or ("no table" if status.rows is None else "ok")
+    return ", ".join(text for shows, text in signs if shows) or (
+        "no table" if status.rows is None else "ok"
+    )

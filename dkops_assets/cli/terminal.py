@@ -35,7 +35,9 @@ def _has_test_made_the_terminal() -> bool:
     this_process = psutil.Process()
     try:
         for process in (this_process, *this_process.parents()):
-            if _TEST_VARIABLE not in process.environ():  # that is the environment it started with, so this is pytest
+            if (
+                _TEST_VARIABLE not in process.environ()
+            ):  # that is the environment it started with, so this is pytest
                 return process.terminal() != terminal
     except psutil.Error:  # the process has ended, or is another user's
         return False

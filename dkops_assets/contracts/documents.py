@@ -38,17 +38,27 @@ class _Loader(_BaseLoader):  # type: ignore[misc]
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise Unreadable("a key must be plain text.", key.start_mark.line + 1)
-            if key.value.startswith("\u00a0"):  # it looks indented, and would land silently on the level above
-                raise Unreadable("is indented with non-breaking spaces. Use plain ones.", key.start_mark.line + 1)
+            if key.value.startswith(
+                "\u00a0"
+            ):  # it looks indented, and would land silently on the level above
+                raise Unreadable(
+                    "is indented with non-breaking spaces. Use plain ones.", key.start_mark.line + 1
+                )
             if key.value in seen:
-                raise Unreadable(f'the key "{key.value}" appears twice. Keep one.', key.start_mark.line + 1)
+                raise Unreadable(
+                    f'the key "{key.value}" appears twice. Keep one.', key.start_mark.line + 1
+                )
             seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 
 _Loader.yaml_implicit_resolvers = {}
-_Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"(?i)^(true|false)$"), list("tTfF"))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|Null|NULL|)$"), ["~", "n", "N", ""])
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:bool", re.compile(r"(?i)^(true|false)$"), list("tTfF")
+)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:null", re.compile(r"^(~|null|Null|NULL|)$"), ["~", "n", "N", ""]
+)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
@@ -79,7 +89,9 @@ def read_text(path: Path) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MB. Is it data? Move it to Landing.")
+                raise Unreadable(
+                    f"is larger than {MAX_BYTES // 2**20} MB. Is it data? Move it to Landing."
+                )
             data = file.readall()
     except OSError as error:
         raise Unreadable(f"cannot be read: {error.strerror}.") from error
@@ -89,7 +101,13 @@ def read_text(path: Path) -> str:
 def decoded(data: bytes) -> str:
     for encoding in [marked] if (marked := marked_encoding(data)) else ["utf-8", "cp1252"]:
         try:
-            return data.decode(encoding).lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+            return (
+                data.decode(encoding)
+                .lstrip("\ufeff")
+                .rstrip("\x1a")
+                .replace("\r\n", "\n")
+                .replace("\r", "\n")
+            )
         except UnicodeDecodeError:
             continue
     raise Unreadable("is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
@@ -101,18 +119,27 @@ def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
         if path.suffix.lower() == ".json" and text.strip():
             document = _json_decoder(with_numbers).decode(text)
             if "\\u" in text:
-                json.dumps(document, ensure_ascii=False).encode()  # refuses half of a surrogate pair
+                json.dumps(
+                    document, ensure_ascii=False
+                ).encode()  # refuses half of a surrogate pair
         else:
             _refuse_deep_nesting(text)
             document = yaml.load(text, _NumberLoader if with_numbers else _Loader)
     except json.JSONDecodeError as error:
-        raise Unreadable(f"is not valid JSON: {error.msg}.{_hint(text, error.lineno)}", error.lineno) from error
+        raise Unreadable(
+            f"is not valid JSON: {error.msg}.{_hint(text, error.lineno)}", error.lineno
+        ) from error
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else None
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise Unreadable(f"is not valid YAML: {cause}.{_hint(text, line or 1)}", line) from error
-    except (RecursionError, ValueError, KeyError, AttributeError) as error:  # the last two from tags, as in `!!bool x`
+    except (
+        RecursionError,
+        ValueError,
+        KeyError,
+        AttributeError,
+    ) as error:  # the last two from tags, as in `!!bool x`
         raise Unreadable(f"cannot be parsed: {error}.") from error
     if not isinstance(document, dict | None):
         raise Unreadable("must hold keys and values, not a list or a single value.", 1)
@@ -130,12 +157,20 @@ def line_of(path: Path, field: Sequence[str | int]) -> int | None:
         return None  # the message stands without a line
     line = 0
     for step in field:
-        if isinstance(node, yaml.MappingNode) and (pairs := [pair for pair in node.value if pair[0].value == step]):
+        if isinstance(node, yaml.MappingNode) and (
+            pairs := [pair for pair in node.value if pair[0].value == step]
+        ):
             line, node = pairs[0][0].start_mark.line, pairs[0][1]
-        elif isinstance(node, yaml.SequenceNode) and str(step).isdecimal() and int(step) < len(node.value):
+        elif (
+            isinstance(node, yaml.SequenceNode)
+            and str(step).isdecimal()
+            and int(step) < len(node.value)
+        ):
             node = node.value[int(step)]
             line = node.start_mark.line
-        elif isinstance(node, yaml.SequenceNode) and (items := [item for item in node.value if _is_named(item, step)]):
+        elif isinstance(node, yaml.SequenceNode) and (
+            items := [item for item in node.value if _is_named(item, step)]
+        ):
             node = items[0]
             line = node.start_mark.line
     return line + 1
@@ -151,20 +186,26 @@ def _refuse_deep_nesting(text: str) -> None:
     if sum(map(text.count, "[{-?:")) > _SAFE_DEPTH:
         depth = 0
         for event in yaml.parse(text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
+                event, yaml.CollectionEndEvent
+            )
             if depth > _SAFE_DEPTH:
                 raise Unreadable("is nested too deeply.", 1)
 
 
 @cache
 def _json_decoder(with_numbers: bool) -> json.JSONDecoder:
-    return json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=float if with_numbers else str)
+    return json.JSONDecoder(
+        object_pairs_hook=_unique_keys, parse_float=float if with_numbers else str
+    )
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(mapping := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
-        raise Unreadable(f'the key "{next(key for key in keys if keys.count(key) > 1)}" appears twice. Keep one.')
+        raise Unreadable(
+            f'the key "{next(key for key in keys if keys.count(key) > 1)}" appears twice. Keep one.'
+        )
     return mapping
 
 

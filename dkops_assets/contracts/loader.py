@@ -46,7 +46,9 @@ class Loader:
 
     def label(self, path: Path) -> str:
         inside = str(path).removeprefix(f"{self.root}{os.sep}")
-        return (os.path.relpath(path, self.root) if os.path.isabs(inside) else inside).replace(os.sep, "/")
+        return (os.path.relpath(path, self.root) if os.path.isabs(inside) else inside).replace(
+            os.sep, "/"
+        )
 
     def report(
         self,
@@ -59,7 +61,9 @@ class Loader:
     ) -> None:
         if self.placeholders:
             message = self.placeholders.secrets.redact(message)
-        self.findings.append(Finding(self.label(path), message, rule, severity, self.domain, entity, line))
+        self.findings.append(
+            Finding(self.label(path), message, rule, severity, self.domain, entity, line)
+        )
 
     def report_all(
         self,
@@ -72,7 +76,9 @@ class Loader:
         """Each mistake starts with its field and a colon."""
         for mistake in mistakes:
             line = line_of(path, (*within, *mistake.partition(":")[0].split(".")))
-            self.report(path, f"{_dotted(within)}.{mistake}" if within else mistake, line, entity, severity)
+            self.report(
+                path, f"{_dotted(within)}.{mistake}" if within else mistake, line, entity, severity
+            )
 
     def peek(self, path: Path) -> dict[str, Any]:
         """Raises Unreadable and reports nothing. The document is kept for `read`."""
@@ -91,7 +97,9 @@ class Loader:
         document = self.read(path)
         return None if document is None else self.validate(model, document, path)
 
-    def validate(self, model: type[M], document: Any, path: Path, fill: bool = True, within: Field = ()) -> M | None:
+    def validate(
+        self, model: type[M], document: Any, path: Path, fill: bool = True, within: Field = ()
+    ) -> M | None:
         problems: list[tuple[Field, str]] = []
         if model.model_config.get("extra") == "ignore":
             document = {key: value for key, value in document.items() if key in model.model_fields}
@@ -105,11 +113,15 @@ class Loader:
             details = error.errors()
             # A list whose items are all wrong is also reported as too short, which is no news.
             problems += [
-                _explain(model, detail) for detail in details if detail["type"] != "too_short" or not detail["input"]
+                _explain(model, detail)
+                for detail in details
+                if detail["type"] != "too_short" or not detail["input"]
             ]
         for where, message in problems:
             where = (*within, *where)
-            self.report(path, f"{_dotted(where)}: {message}" if where else message, line_of(path, where))
+            self.report(
+                path, f"{_dotted(where)}: {message}" if where else message, line_of(path, where)
+            )
         return None if problems else parsed
 
 
@@ -130,13 +142,19 @@ class _Preparation:
     def of(self, value: Any, where: Field) -> Any:
         if isinstance(value, str):
             try:
-                return self.fill(value, where[-1] in _PROSE) if self.fill and where and "{" in value else value
+                return (
+                    self.fill(value, where[-1] in _PROSE)
+                    if self.fill and where and "{" in value
+                    else value
+                )
             except ValueError as error:
                 self.problems.append((where, str(error)))
                 return value
         self.values += len(value) if isinstance(value, (dict, list)) else 0
         if len(where) > self.deepest or self.values > _MAX_VALUES:
-            raise Unreadable(f"is nested over {self.deepest} levels deep, or holds over {_MAX_VALUES:,} values.")
+            raise Unreadable(
+                f"is nested over {self.deepest} levels deep, or holds over {_MAX_VALUES:,} values."
+            )
         if isinstance(value, dict):
             for key, inner in value.items():
                 if type(inner) is not str or "{" in inner or key in IGNORED_KEYS:
@@ -144,7 +162,9 @@ class _Preparation:
             else:  # as most columns are, and they are most of a contract
                 return value
             return {
-                key: inner if type(inner) is str and "{" not in inner else self.of(inner, (*where, key))
+                key: inner
+                if type(inner) is str and "{" not in inner
+                else self.of(inner, (*where, key))
                 for key, inner in value.items()
                 if key not in IGNORED_KEYS
                 and (inner is not None or where == ("access",) or key in _NULL_MATTERS)
@@ -156,7 +176,9 @@ class _Preparation:
 
 
 def _dotted(where: Field) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in where).lstrip(".")
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in where).lstrip(
+        "."
+    )
 
 
 def _explain(model: type[BaseModel], detail: Any) -> tuple[Field, str]:
@@ -165,7 +187,10 @@ def _explain(model: type[BaseModel], detail: Any) -> tuple[Field, str]:
         return where, f"unknown key.{did_you_mean(str(where[-1]), _keys_at(model, where[:-1]))}"
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
-        return where, f'"{detail["input"]}" is not allowed.{did_you_mean(str(detail["input"]), choices)}'
+        return (
+            where,
+            f'"{detail["input"]}" is not allowed.{did_you_mean(str(detail["input"]), choices)}',
+        )
     if kind == "value_error":
         return where, str(detail["ctx"]["error"])
     if kind == "too_long":
@@ -184,6 +209,10 @@ def _keys_at(model: type[BaseModel], where: Field) -> list[str]:
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if typing.get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if (
+        typing.get_origin(annotation) is None
+        and isinstance(annotation, type)
+        and issubclass(annotation, BaseModel)
+    ):
         return annotation
     return next(filter(None, map(_model_in, typing.get_args(annotation))), None)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from dkops_assets.errors import did_you_mean
 
-_PLACEHOLDER = re.compile(r"\$\{(?P<variable>\w+)\}|\{(?P<kind>[a-z]+)\.(?P<name>[\w-]+)\}|\{(?P<env>env|env_short)\}")
+_PLACEHOLDER = re.compile(
+    r"\$\{(?P<variable>\w+)\}|\{(?P<kind>[a-z]+)\.(?P<name>[\w-]+)\}|\{(?P<env>env|env_short)\}"
+)
 _SECRET_KEY = re.compile(r"secret|password|token|key|sas|jaas|credential", re.IGNORECASE)
 _IN_URL = re.compile(r"(?i)(?<=[;?&])(token|sig|password)=[^;&\s'\"]+")
 _SHORTEST_SECRET = 4  # hiding "1" or "dev" everywhere would garble messages and protect nothing
@@ -28,7 +30,9 @@ class Secrets:
     def redact(self, text: str) -> str:
         if self._labels:
             longest_first = sorted(self._labels, key=len, reverse=True)
-            text = re.sub("|".join(map(re.escape, longest_first)), lambda match: self._labels[match[0]], text)
+            text = re.sub(
+                "|".join(map(re.escape, longest_first)), lambda match: self._labels[match[0]], text
+            )
         return _IN_URL.sub(r"\1=***", text) if "=" in text else text
 
 
@@ -42,7 +46,11 @@ class Placeholders:
 
     def fill(self, text: str, lenient: bool = False) -> str:
         """Raises ValueError for what has no value. `lenient` leaves it, and all variables, as written."""
-        return _PLACEHOLDER.sub(lambda match: self._value(match, lenient), text) if "{" in text else text
+        return (
+            _PLACEHOLDER.sub(lambda match: self._value(match, lenient), text)
+            if "{" in text
+            else text
+        )
 
     def catalog(self, name: str) -> str:
         return self.catalogs.get(name, name)
@@ -63,7 +71,11 @@ class Placeholders:
             self.secrets.add(os.environ[variable], match[0])
             return os.environ[variable]
         if kind == "path":
-            raise ValueError(f'the environment "{self.env}" has no path "{name}".{did_you_mean(name, self.paths)}')
+            raise ValueError(
+                f'the environment "{self.env}" has no path "{name}".{did_you_mean(name, self.paths)}'
+            )
         if kind in ("paths", "catalogs"):
-            raise ValueError(f'{match[0]} is not a placeholder. Did you mean "{{{kind[:-1]}.{name}}}"?')
+            raise ValueError(
+                f'{match[0]} is not a placeholder. Did you mean "{{{kind[:-1]}.{name}}}"?'
+            )
         return match[0]

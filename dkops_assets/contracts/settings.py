@@ -63,7 +63,9 @@ def resolve_path(path: str, base: Path | str) -> str:
     if is_url(path):
         return path.rstrip("/")
     path = path.replace("\\", "/")
-    return os.path.normpath(path if path.startswith("/") else os.path.join(base, os.path.expanduser(path)))
+    return os.path.normpath(
+        path if path.startswith("/") else os.path.join(base, os.path.expanduser(path))
+    )
 
 
 def is_project(folder: Path) -> bool:
@@ -76,7 +78,9 @@ def find_root(folder: str | Path | None) -> Path:
         return found.resolve()
     wanted = candidates[0].resolve()
     nearby = [*wanted.parent.glob("*"), *wanted.glob("*")]
-    hint = did_you_mean(str(wanted), [str(path) for path in nearby if os.access(path, os.X_OK) and is_project(path)])
+    hint = did_you_mean(
+        str(wanted), [str(path) for path in nearby if os.access(path, os.X_OK) and is_project(path)]
+    )
     raise ContractError(
         f"{wanted} is not a project: it has no dkops.yaml and no contracts.{hint}\n"
         "Name the project with --project, or start one with `dkops init`."
@@ -108,7 +112,10 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
     _resolve_names(loader, loader.placeholders, written, file)
     _check_lake(loader, loader.placeholders, file)
     as_written = written.model_dump(exclude={"paths", "catalogs"})
-    environment = loader.validate(Environment, as_written, file, within=("environments", name)) or Environment()
+    environment = (
+        loader.validate(Environment, as_written, file, within=("environments", name))
+        or Environment()
+    )
     loader.placeholders.secrets.add_options(environment.storage_options | environment.spark.conf)
     loader.placeholders.secrets.add(environment.alerts.webhook or "")
     if environment.spark.master and environment.spark.remote:
@@ -119,19 +126,29 @@ def load_settings(loader: Loader, env: str | None) -> Settings:
 def _sound_part(document: dict[str, Any], file: Path) -> ProjectFile:
     """The keys of a project file that have no mistakes. Those of the others are already reported."""
     quiet = Loader(file.parent)
-    sound = {key: value for key, value in document.items() if quiet.validate(ProjectFile, {key: value}, file)}
+    sound = {
+        key: value
+        for key, value in document.items()
+        if quiet.validate(ProjectFile, {key: value}, file)
+    }
     return quiet.validate(ProjectFile, sound, file) or ProjectFile()
 
 
-def _resolve_names(loader: Loader, placeholders: Placeholders, written: Environment, file: Path) -> None:
+def _resolve_names(
+    loader: Loader, placeholders: Placeholders, written: Environment, file: Path
+) -> None:
     def filled(section: str, key: str, text: str) -> str:
         try:
             return placeholders.fill(text)
         except ValueError as error:
-            loader.report_all(file, [f"{section}.{key}: {error}"], within=("environments", placeholders.env))
+            loader.report_all(
+                file, [f"{section}.{key}: {error}"], within=("environments", placeholders.env)
+            )
             return text
 
-    placeholders.catalogs = {key: filled("catalogs", key, text) for key, text in written.catalogs.items()}
+    placeholders.catalogs = {
+        key: filled("catalogs", key, text) for key, text in written.catalogs.items()
+    }
     defaults = {
         "landing": "landing",
         "lake": ".lake",
@@ -140,7 +157,11 @@ def _resolve_names(loader: Loader, placeholders: Placeholders, written: Environm
     }
     waiting = defaults | written.paths
     while waiting:  # a path may be built on another
-        ready = (key for key, text in waiting.items() if not any(f"{{path.{other}}}" in text for other in waiting))
+        ready = (
+            key
+            for key, text in waiting.items()
+            if not any(f"{{path.{other}}}" in text for other in waiting)
+        )
         key = next(ready, next(iter(waiting)))
         placeholders.paths[key] = resolve_path(filled("paths", key, waiting.pop(key)), loader.root)
 
@@ -150,7 +171,10 @@ def _check_lake(loader: Loader, placeholders: Placeholders, file: Path) -> None:
     for key in ("lake", "checkpoint", "ops"):
         if found := re.search(r"[\[\]]|%[0-9A-Fa-f]{2}", path := placeholders.paths[key]):
             remedy = f'Rename the folder, or set "paths.{key}" to another.'
-            loader.report(file, f'Delta tables cannot be kept in {path}, as it has "{found[0]}" in it. {remedy}')
+            loader.report(
+                file,
+                f'Delta tables cannot be kept in {path}, as it has "{found[0]}" in it. {remedy}',
+            )
             return
 
 
@@ -160,7 +184,10 @@ def _from_dkops(config: dict[str, Any], env: str | None) -> tuple[dict[str, Any]
     listed = config.get("environments") or {"local": {}}
     if not isinstance(listed, dict):
         return {"environments": listed}, None
-    is_databricks = "DATABRICKS_RUNTIME_VERSION" in os.environ or config.get("EXECUTION_ENVIRONMENT") == "databricks"
+    is_databricks = (
+        "DATABRICKS_RUNTIME_VERSION" in os.environ
+        or config.get("EXECUTION_ENVIRONMENT") == "databricks"
+    )
     environments = {}
     for identifier, entry in listed.items():
         if not isinstance(entry, dict):

@@ -71,7 +71,9 @@ def local_conf(jars: Sequence[Path]) -> dict[str, str]:
         "spark.sql.ui.explainMode": "simple",  # there is no UI to show plans in
         "spark.sql.codegen.cache.maxEntries": "2000",  # Delta's own queries overflow the default 100
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
-        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),  # or VACUUM makes 10,000 tasks
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(
+            2 * cores
+        ),  # or VACUUM makes 10,000 tasks
     }
 
 
@@ -104,7 +106,10 @@ def is_on_this_machine(master: str) -> bool:
 
 def meaning_conf(project: Project) -> dict[str, str]:
     """The settings that change what values mean. Every session gets them, whoever started it."""
-    conf = {"spark.sql.session.timeZone": project.settings.project.timezone, "spark.sql.ansi.enabled": "true"}
+    conf = {
+        "spark.sql.session.timeZone": project.settings.project.timezone,
+        "spark.sql.ansi.enabled": "true",
+    }
     if not project.settings.on_databricks:
         conf["spark.sql.legacy.javaCharsets"] = "true"
         # From Spark's default, INT96, Arrow and Polars read the year 9999 as 1816 and 2262.
@@ -115,7 +120,11 @@ def meaning_conf(project: Project) -> dict[str, str]:
 def storage_conf(project: Project) -> dict[str, str]:
     """Hadoop's settings for the clouds that the project uses."""
     options = project.settings.environment.storage_options
-    conf = {key: value for cloud in needs.clouds(project) for key, value in hadoop_options(options, cloud).items()}
+    conf = {
+        key: value
+        for cloud in needs.clouds(project)
+        for key, value in hadoop_options(options, cloud).items()
+    }
     secret = (
         "access.key",
         "secret.key",
@@ -125,7 +134,9 @@ def storage_conf(project: Project) -> dict[str, str]:
         "client.secret",
         "refresh.token",
     )
-    project.settings.placeholders.secrets.add_options({key: conf[key] for key in conf if key.endswith(secret)})
+    project.settings.placeholders.secrets.add_options(
+        {key: conf[key] for key in conf if key.endswith(secret)}
+    )
     if "aws" in needs.clouds(project):
         conf["fs.s3.impl"] = "org.apache.hadoop.fs.s3a.S3AFileSystem"
     return conf
@@ -135,8 +146,14 @@ def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
     """All the settings of a Spark that is started for this project."""
     settings, chosen = project.settings, project.settings.environment.spark
     master = master_of(project)
-    conf = local_conf(jars) | {"spark.master": master} if is_local(master) else cluster_conf(jars, master)
-    conf |= meaning_conf(project) | {f"spark.hadoop.{key}": value for key, value in storage_conf(project).items()}
+    conf = (
+        local_conf(jars) | {"spark.master": master}
+        if is_local(master)
+        else cluster_conf(jars, master)
+    )
+    conf |= meaning_conf(project) | {
+        f"spark.hadoop.{key}": value for key, value in storage_conf(project).items()
+    }
     conf["spark.app.name"] = f"dkops {settings.root.name}"
     conf["spark.sql.warehouse.dir"] = spark_path(f"{settings.path('lake')}/_warehouse")
     derby = java_option(f"-Dderby.system.home={settings.home}")
@@ -165,7 +182,9 @@ def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
             if separator == " ":
                 result[key] = f"{ours} {added[key]}"
             else:
-                result[key] = separator.join(dict.fromkeys([*ours.split(separator), *added[key].split(separator)]))
+                result[key] = separator.join(
+                    dict.fromkeys([*ours.split(separator), *added[key].split(separator)])
+                )
     return result
 
 

@@ -51,12 +51,16 @@ def _with_driver_here(
     if not verbose:  # only a JVM of its own writes to this process's standard error
         with borrowed_jvm(project, java, conf) as warm:
             if warm:
-                with session_in(warm.gateway, warm.conf | conf | tuning, ahead.changes_case) as spark:
+                with session_in(
+                    warm.gateway, warm.conf | conf | tuning, ahead.changes_case
+                ) as spark:
                     yield spark
                 return
     if ahead.is_small:
         conf = for_short_run(conf)
-    with jvm_session(conf | tuning, project.settings.home / "logs", verbose, ahead.changes_case) as spark:
+    with jvm_session(
+        conf | tuning, project.settings.home / "logs", verbose, ahead.changes_case
+    ) as spark:
         yield spark
 
 
@@ -73,11 +77,15 @@ def _session_conf(project: Project) -> dict[str, str]:
 
 
 @contextmanager
-def _configured(project: Project, session: AbstractContextManager[SparkSession]) -> Iterator[SparkSession]:
+def _configured(
+    project: Project, session: AbstractContextManager[SparkSession]
+) -> Iterator[SparkSession]:
     written = project.settings.environment.spark.conf
     with session as spark:
         # On a running Spark, Hadoop's settings count only without their prefix.
-        conf = _session_conf(project) | {key.removeprefix("spark.hadoop."): text for key, text in written.items()}
+        conf = _session_conf(project) | {
+            key.removeprefix("spark.hadoop."): text for key, text in written.items()
+        }
         for key, value in conf.items():
             try:
                 spark.conf.set(key, value)

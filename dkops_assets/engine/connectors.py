@@ -8,8 +8,14 @@ from dkops_assets.storage.options import Cloud, cloud_of
 def formats(project: Project) -> set[str]:
     """Return the formats that Spark itself reads or writes. Landing's Avro files are read without it."""
     entities = project.graph.entities.values()
-    sources = (e.producer.contract.source for e in entities if isinstance(e.producer, Ingest) and not e.paused)
-    return {source.format for source in sources if source.format != "avro"} | {entity.format for entity in entities}
+    sources = (
+        e.producer.contract.source
+        for e in entities
+        if isinstance(e.producer, Ingest) and not e.paused
+    )
+    return {source.format for source in sources if source.format != "avro"} | {
+        entity.format for entity in entities
+    }
 
 
 def _paths(project: Project) -> list[str]:

@@ -20,7 +20,9 @@ _UNREADABLE_FILE = re.compile(
     r"\[(?:FAILED_READ_FILE[.A-Z_]*|PATH_NOT_FOUND|DELTA_FILE_NOT_FOUND[A-Z_]*)\] [A-Za-z :]+ "
     r"([a-z0-9]+:/.*?/part-[^\s/]+\.parquet)"
 )
-_CORRUPTION = re.compile(r"NOT_EXIST|NOT_FOUND|FOOTER|Checksum|EOFException|not a Parquet file|PageHeader")
+_CORRUPTION = re.compile(
+    r"NOT_EXIST|NOT_FOUND|FOOTER|Checksum|EOFException|not a Parquet file|PageHeader"
+)
 _REFUSED_BY_POLICY = re.compile(
     r"(?:COLUMN_MASKS?|ROW_LEVEL_SECURITY)_FEATURE_NOT_SUPPORTED\.(DESCRIBE_HISTORY|TIME_TRAVEL)"
 )
@@ -48,7 +50,11 @@ def gateway_errors() -> tuple[type[Exception], ...]:
 def explain(error: BaseException, masked: bool = False) -> str:
     """With `masked`, an error that was raised over rows is only named, since its text may quote them."""
     kind = type(error).__name__
-    if isinstance(error, ConnectionError) or kind in ("Py4JNetworkError", "Py4JError", "RetriesExceeded"):
+    if isinstance(error, ConnectionError) or kind in (
+        "Py4JNetworkError",
+        "Py4JError",
+        "RetriesExceeded",
+    ):
         return _GONE
     text = _text(error)
     if "java.lang.OutOfMemoryError" in text:
@@ -75,8 +81,18 @@ def explain(error: BaseException, masked: bool = False) -> str:
         return f"Spark failed with {name}. Its message is withheld, because it may quote masked or private values."
     if causes:
         root_kind, root = causes[-1]
-        root = _first_part(root) if _CONDITION.match(root) else f"{root_kind}: {_first_part(root)}".rstrip(": ")
-        head = head if root in head else f"{head} {root}" if kind == "AnalysisException" or "_FILE" in head else root
+        root = (
+            _first_part(root)
+            if _CONDITION.match(root)
+            else f"{root_kind}: {_first_part(root)}".rstrip(": ")
+        )
+        head = (
+            head
+            if root in head
+            else f"{head} {root}"
+            if kind == "AnalysisException" or "_FILE" in head
+            else root
+        )
     return head if len(head) <= _LONGEST else f"{head[:_LONGEST]}..."
 
 
@@ -89,7 +105,11 @@ def _text(error: BaseException) -> str:
     """The message with its chain of causes, which PySpark keeps apart."""
     gone: tuple[type[Exception], ...] = (*gateway_errors(), OSError)
     try:
-        stack = error.getStackTrace() if hasattr(error, "getStackTrace") else getattr(error, "_stackTrace", None)
+        stack = (
+            error.getStackTrace()
+            if hasattr(error, "getStackTrace")
+            else getattr(error, "_stackTrace", None)
+        )
         text = str(error)
     except gone:
         return _GONE

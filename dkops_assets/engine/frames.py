@@ -26,12 +26,16 @@ def types_of(frame: DataFrame) -> dict[str, Type]:
 
 
 def empty_frame(spark: SparkSession, types: dict[str, Type]) -> DataFrame:
-    return spark.range(0).selectExpr(*(f"{null_of(kind)} AS {quote_name(name)}" for name, kind in types.items()))
+    return spark.range(0).selectExpr(
+        *(f"{null_of(kind)} AS {quote_name(name)}" for name, kind in types.items())
+    )
 
 
 def union_of(frames: Iterable[DataFrame], fills_missing: bool = False) -> DataFrame:
     """By name. With `fills_missing`, a frame gets null for a column that only others have."""
-    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=fills_missing), frames)
+    return reduce(
+        lambda one, other: one.unionByName(other, allowMissingColumns=fills_missing), frames
+    )
 
 
 def join_on(left: DataFrame, right: DataFrame, keys: Sequence[str], how: str) -> DataFrame:

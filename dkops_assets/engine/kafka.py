@@ -19,7 +19,13 @@ _LOGIN_MODULES = {
     "SCRAM-SHA-512": "scram.ScramLoginModule",
 }
 _JAAS_FIELD = re.compile(r"""\b(username|password)\s*=\s*(["'])((?:\\.|(?!\2).)*)\2""")
-_SAME_IN_BOTH_CLIENTS = ("bootstrap.servers", "security.protocol", "sasl.mechanism", "client.id", "ssl.key.password")
+_SAME_IN_BOTH_CLIENTS = (
+    "bootstrap.servers",
+    "security.protocol",
+    "sasl.mechanism",
+    "client.id",
+    "ssl.key.password",
+)
 
 
 def kafka_options(source: Source, settings: Settings) -> dict[str, str]:
@@ -27,7 +33,8 @@ def kafka_options(source: Source, settings: Settings) -> dict[str, str]:
     if source.kafka is None:
         raise ContractError('source.kafka is missing. Add it, with a "topic".')
     options = {
-        "kafka.bootstrap.servers": source.kafka.bootstrap_servers or os.environ.get("KAFKA_BOOTSTRAP_SERVERS", ""),
+        "kafka.bootstrap.servers": source.kafka.bootstrap_servers
+        or os.environ.get("KAFKA_BOOTSTRAP_SERVERS", ""),
         "subscribe": ",".join(_topics(source.kafka.topic)),
         "startingOffsets": source.kafka.starting_offsets,
         "kafka.isolation.level": "read_committed",
@@ -35,12 +42,19 @@ def kafka_options(source: Source, settings: Settings) -> dict[str, str]:
     }
     overridden = {key.lower() for key in source.options}
     options = {key: value for key, value in options.items() if key.lower() not in overridden}
-    options |= {key.lower() if key.lower().startswith("kafka.") else key: text for key, text in source.options.items()}
+    options |= {
+        key.lower() if key.lower().startswith("kafka.") else key: text
+        for key, text in source.options.items()
+    }
     secrets = settings.placeholders.secrets
-    secrets.add_options({key: text for key, text in options.items() if not key.endswith((".type", ".location"))})
+    secrets.add_options(
+        {key: text for key, text in options.items() if not key.endswith((".type", ".location"))}
+    )
     secrets.add(_credentials(options).get("password", ""))
     if options["kafka.isolation.level"] not in ("read_committed", "read_uncommitted"):
-        raise ContractError('source.options: "kafka.isolation.level" must be read_committed or read_uncommitted.')
+        raise ContractError(
+            'source.options: "kafka.isolation.level" must be read_committed or read_uncommitted.'
+        )
     if not options["kafka.bootstrap.servers"].strip():
         raise EngineError(
             f'The topic "{source.kafka.topic}" has no broker.\n'
@@ -54,14 +68,19 @@ def _topics(listed: str) -> list[str]:
 
 
 def _login(source: Source, settings: Settings) -> dict[str, str]:
-    username, password = os.environ.get("KAFKA_SASL_USERNAME"), os.environ.get("KAFKA_SASL_PASSWORD")
+    username, password = (
+        os.environ.get("KAFKA_SASL_USERNAME"),
+        os.environ.get("KAFKA_SASL_PASSWORD"),
+    )
     protocol = os.environ.get("KAFKA_SECURITY_PROTOCOL", "").upper()
     if not username and not password:
         return {"kafka.security.protocol": protocol} if protocol else {}
     if not username or not password:
         missing = "KAFKA_SASL_PASSWORD" if username else "KAFKA_SASL_USERNAME"
         raise EngineError(f"Kafka's login is half set.\nExport {missing} too, or neither.")
-    mechanism = (source.option("kafka.sasl.mechanism") or os.environ.get("KAFKA_SASL_MECHANISM") or "PLAIN").upper()
+    mechanism = (
+        source.option("kafka.sasl.mechanism") or os.environ.get("KAFKA_SASL_MECHANISM") or "PLAIN"
+    ).upper()
     if mechanism not in _LOGIN_MODULES:
         raise EngineError(
             f'"{mechanism}" is no SASL mechanism with a password.{did_you_mean(mechanism, _LOGIN_MODULES)}'
@@ -88,7 +107,11 @@ def _credentials(options: dict[str, str]) -> dict[str, str]:
 
 def _client_settings(options: dict[str, str]) -> dict[str, Any]:
     """The Java client's options in librdkafka's spelling."""
-    java = {key.removeprefix("kafka."): text for key, text in options.items() if key.startswith("kafka.")}
+    java = {
+        key.removeprefix("kafka."): text
+        for key, text in options.items()
+        if key.startswith("kafka.")
+    }
     client: dict[str, Any] = {key: java[key] for key in _SAME_IN_BOTH_CLIENTS if key in java}
     client |= {f"sasl.{name}": text for name, text in _credentials(options).items()}
     renamed = {
@@ -105,7 +128,10 @@ def _client_settings(options: dict[str, str]) -> dict[str, Any]:
         if java.get("ssl.keystore.type", "").upper() == "PEM":
             client |= {"ssl.certificate.location": keystore, "ssl.key.location": keystore}
         else:
-            client |= {"ssl.keystore.location": keystore, "ssl.keystore.password": java.get("ssl.keystore.password")}
+            client |= {
+                "ssl.keystore.location": keystore,
+                "ssl.keystore.password": java.get("ssl.keystore.password"),
+            }
     return client
 
 
@@ -125,7 +151,9 @@ def describe_topics(source: Source, settings: Settings) -> Topics:
 
     options, deadline = kafka_options(source, settings), time.monotonic() + _PATIENCE_SECONDS
     faults: list[Any] = []
-    silent = logging.Logger("kafka", logging.CRITICAL + 1)  # faults arrive through the callback, and are raised
+    silent = logging.Logger(
+        "kafka", logging.CRITICAL + 1
+    )  # faults arrive through the callback, and are raised
     admin = None
     try:
         admin = AdminClient(_client_settings(options) | {"error_cb": faults.append}, logger=silent)
@@ -139,13 +167,23 @@ def describe_topics(source: Source, settings: Settings) -> Topics:
                     f'Kafka has no topic "{topic}" that this login may read.{hint}\n'
                     "Create it, or correct source.kafka.topic."
                 )
-            partitions |= {TopicPartition(topic, number): OffsetSpec.latest() for number in known[topic].partitions}
+            partitions |= {
+                TopicPartition(topic, number): OffsetSpec.latest()
+                for number in known[topic].partitions
+            }
         level = IsolationLevel[options["kafka.isolation.level"].upper()]
         timeout = max(1, deadline - time.monotonic())
         answers = admin.list_offsets(partitions, isolation_level=level, request_timeout=timeout)
-        offsets = dict(sorted((f"{at.topic}/{at.partition}", end.result().offset) for at, end in answers.items()))
+        offsets = dict(
+            sorted(
+                (f"{at.topic}/{at.partition}", end.result().offset) for at, end in answers.items()
+            )
+        )
         descriptions = admin.describe_topics(TopicCollection(topics), request_timeout=timeout)
-        ids = {topic: _id_text(description.result().topic_id) for topic, description in descriptions.items()}
+        ids = {
+            topic: _id_text(description.result().topic_id)
+            for topic, description in descriptions.items()
+        }
         return Topics(cluster.cluster_id or "", ids, offsets)
     except KafkaException as error:
         if admin is not None:
@@ -154,7 +192,9 @@ def describe_topics(source: Source, settings: Settings) -> Topics:
 
 
 def _id_text(topic_id: Any) -> str:
-    is_given = topic_id is not None and (topic_id.get_most_significant_bits() or topic_id.get_least_significant_bits())
+    is_given = topic_id is not None and (
+        topic_id.get_most_significant_bits() or topic_id.get_least_significant_bits()
+    )
     return str(topic_id) if is_given else ""
 
 

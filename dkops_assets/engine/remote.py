@@ -12,7 +12,9 @@ from pyspark.sql import SparkSession
 from dkops_assets.errors import EngineError
 
 _PATIENCE_SECONDS = 15
-_CONNECT_MODE = "SPARK_CONNECT_MODE_ENABLED"  # tells pyspark.sql.functions which kind of column to build
+_CONNECT_MODE = (
+    "SPARK_CONNECT_MODE_ENABLED"  # tells pyspark.sql.functions which kind of column to build
+)
 
 
 @contextmanager
@@ -26,7 +28,9 @@ def connect(url: str) -> Iterator[SparkSession]:
     try:
         channels = DefaultChannelBuilder(url)
     except (PySparkException, ValueError):
-        raise EngineError("spark.remote is not a Spark Connect URL.\nWrite it as sc://host:port/;token=...") from None
+        raise EngineError(
+            "spark.remote is not a Spark Connect URL.\nWrite it as sc://host:port/;token=..."
+        ) from None
     with channels.toChannel() as probe:
         try:
             grpc.channel_ready_future(probe).result(timeout=_PATIENCE_SECONDS)
@@ -38,7 +42,9 @@ def connect(url: str) -> Iterator[SparkSession]:
     with _connect_mode():
         spark: Any = ConnectSession.builder.channelBuilder(channels).create()
         try:
-            spark.client.set_retry_policies([DefaultPolicy(max_retries=5)])  # by default it waits ten minutes
+            spark.client.set_retry_policies(
+                [DefaultPolicy(max_retries=5)]
+            )  # by default it waits ten minutes
             _require_delta(spark)
             yield spark
         finally:
@@ -52,7 +58,9 @@ def _require_delta(spark: SparkSession) -> None:
     except PySparkException as error:
         if "UNAUTHENTICATED" not in str(error) and "PERMISSION_DENIED" not in str(error):
             raise
-        raise EngineError("The Spark Connect server refused the login.\nCheck the token in spark.remote.") from error
+        raise EngineError(
+            "The Spark Connect server refused the login.\nCheck the token in spark.remote."
+        ) from error
     if "delta" not in str(extensions).lower():
         raise EngineError(
             "The Spark Connect server of spark.remote runs without Delta.\n"
@@ -75,7 +83,9 @@ def databricks(url: str | None) -> Iterator[SparkSession]:
         ) from None
     with _connect_mode():
         try:
-            spark = (DatabricksSession.builder.remote(url) if url else DatabricksSession.builder).getOrCreate()
+            spark = (
+                DatabricksSession.builder.remote(url) if url else DatabricksSession.builder
+            ).getOrCreate()
         except Exception as error:  # it raises plain Exception for a missing setting
             raise EngineError(
                 f"Databricks cannot be reached: {' '.join(str(error).split())[:300]}\nSet DATABRICKS_HOST,"
@@ -106,7 +116,9 @@ def require_master(master: str) -> None:
         host, _, port = address.rstrip("/").rpartition(":")
         if port.isdecimal() and int(port) < 1 << 16 and is_listening(host.strip("[]"), int(port)):
             return
-    raise EngineError(f"The Spark master {master} does not answer.\nStart it, or correct spark.master in dkops.yaml.")
+    raise EngineError(
+        f"The Spark master {master} does not answer.\nStart it, or correct spark.master in dkops.yaml."
+    )
 
 
 def is_listening(host: str, port: int) -> bool:

@@ -28,11 +28,15 @@ _LASTING_FAILURE = re.compile("ran out of memory|NoClassDefFoundError|ExceptionI
 
 
 class Engine:
-    def __init__(self, project: Project, spark: "SparkSession | None" = None, verbose: bool = False) -> None:
+    def __init__(
+        self, project: Project, spark: "SparkSession | None" = None, verbose: bool = False
+    ) -> None:
         self.project = project
         self.settings = project.settings
         self.storage = Storage(project.settings.environment.storage_options)
-        self.forecast: Callable[[], Forecast] = Forecast  # asked only if the session is ours to tune
+        self.forecast: Callable[[], Forecast] = (
+            Forecast  # asked only if the session is ours to tune
+        )
         self.has_purged = False  # if so, `close` also removes what Spark's memory, spill and logs hold of old rows
         self._given, self._verbose = spark, verbose
         self._spark: SparkSession | None = None
@@ -67,9 +71,13 @@ class Engine:
                     with self.errors():
                         if not self._verbose:
                             silence_libraries()
-                        session = open_session(self.project, self._given, self._verbose, self.forecast)
+                        session = open_session(
+                            self.project, self._given, self._verbose, self.forecast
+                        )
                         self._spark = self._closing.enter_context(session)
-                    if self._given is None:  # frames outlive the reader that made them, so the session must too
+                    if (
+                        self._given is None
+                    ):  # frames outlive the reader that made them, so the session must too
                         atexit.register(self.close)
                 except EngineError as error:
                     self._failure = EngineError(self.settings.redact(str(error)))

@@ -48,7 +48,10 @@ def let(name: str, value: str, body: str) -> str:
 
 def rebuilt_struct(value: str, kind: Type, convert: Callable[[str, Type], str]) -> str:
     """Return SQL for a STRUCT with each field converted. `convert` gets a field's SQL and type. A null stays null."""
-    fields = (f"{convert(f'{value}.{quote_name(name)}', inner)} AS {quote_name(name)}" for name, inner in kind.fields)
+    fields = (
+        f"{convert(f'{value}.{quote_name(name)}', inner)} AS {quote_name(name)}"
+        for name, inner in kind.fields
+    )
     return f"CASE WHEN {value} IS NOT NULL THEN struct({', '.join(fields)}) END"
 
 
@@ -75,7 +78,9 @@ def json_object(entries: Sequence[tuple[str, str]]) -> str | None:
     """A JSON object of the entries whose value, a JSON text, is not null; null if none is."""
     if not entries:
         return None
-    members = ", ".join(f"concat({literal(json.dumps(key, ensure_ascii=False) + ':')}, {v})" for key, v in entries)
+    members = ", ".join(
+        f"concat({literal(json.dumps(key, ensure_ascii=False) + ':')}, {v})" for key, v in entries
+    )
     return f"nullif(concat('{{', concat_ws(',', {members}), '}}'), '{{}}')"
 
 

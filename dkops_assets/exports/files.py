@@ -36,13 +36,17 @@ class RenderedFile:
     rows: int
 
 
-def render(consumer: Consumer, export: Export, frame: DataFrame, staging: Staging, local: Path) -> list[RenderedFile]:
+def render(
+    consumer: Consumer, export: Export, frame: DataFrame, staging: Staging, local: Path
+) -> list[RenderedFile]:
     """The same rows give the same bytes."""
     source = consumer.input_of(export)
     assert source
     entity, offered = staging.engine.project.graph.entities.get(source.origin), types_of(frame)
     columns = _typed(exported_columns(source, entity, offered), offered, export)
-    order = _typed([*export.order_by, *(entity.table.primary_key if entity else ()), *columns], offered, export)
+    order = _typed(
+        [*export.order_by, *(entity.table.primary_key if entity else ()), *columns], offered, export
+    )
     naming = _typed(export.path_columns, offered, export)
     texts = {f"__name{index}": value_text(*column) for index, column in enumerate(naming.items())}
     frame = frame.selectExpr("*", *(f"{sql} AS {name}" for name, sql in texts.items()))
@@ -62,11 +66,15 @@ def render(consumer: Consumer, export: Export, frame: DataFrame, staging: Stagin
 def _typed(names: Sequence[str], offered: dict[str, Type], export: Export) -> dict[str, Type]:
     by_lower = {name.lower(): kind for name, kind in offered.items()}
     if missing := next((name for name in names if name.lower() not in by_lower), None):
-        raise SchemaError(f'{export.source} has no column "{missing}".{did_you_mean(missing, offered)} Run it first.')
+        raise SchemaError(
+            f'{export.source} has no column "{missing}".{did_you_mean(missing, offered)} Run it first.'
+        )
     return {name: by_lower[name.lower()] for name in names}
 
 
-def _files(frame: DataFrame, export: Export, template: str, texts: list[str]) -> list[tuple[int, str, int]]:
+def _files(
+    frame: DataFrame, export: Export, template: str, texts: list[str]
+) -> list[tuple[int, str, int]]:
     """Each file's number, path and count of rows. An export without path columns has its file even with no rows."""
     if not texts:
         return [(0, template, frame.count())]
@@ -83,23 +91,35 @@ def _files(frame: DataFrame, export: Export, template: str, texts: list[str]) ->
 
 
 def _staged(
-    frame: DataFrame, export: Export, columns: dict[str, Type], order: dict[str, Type], staging: Staging
+    frame: DataFrame,
+    export: Export,
+    columns: dict[str, Type],
+    order: dict[str, Type],
+    staging: Staging,
 ) -> dict[int, list[str]]:
     """By file number, the pieces that Spark wrote, in their order."""
     from pyspark.sql.functions import expr
 
     keys = [comparable(quote_name(name), kind) for name, kind in order.items()]
     # Spark sorts -0.0 and 0.0 as one value, and they are spelled differently.
-    keys += [value_text(name, kind) for name, kind in columns.items() if any(map(kind.contains, FLOATS))]
+    keys += [
+        value_text(name, kind) for name, kind in columns.items() if any(map(kind.contains, FLOATS))
+    ]
     by_file = [_FILE] if export.path_columns else []
     gathered = frame.repartition(_FILE) if by_file else frame.repartition(1)
     ordered = gathered.sortWithinPartitions(*by_file, *map(expr, keys))
     folder = staging.new_folder()
     if export.format == "parquet":
-        rows = ordered.selectExpr(*(f"{quote_name(name)} AS {quote_name(name)}" for name in columns), *by_file)
+        rows = ordered.selectExpr(
+            *(f"{quote_name(name)} AS {quote_name(name)}" for name in columns), *by_file
+        )
         rows.write.partitionBy(*by_file).parquet(spark_path(folder))
     else:
-        line = csv_line(columns, export.escape_formulas) if export.format == "csv" else row_json(columns)
+        line = (
+            csv_line(columns, export.escape_formulas)
+            if export.format == "csv"
+            else row_json(columns)
+        )
         writer = ordered.selectExpr(f"{line} AS line", *by_file).write.partitionBy(*by_file)
         writer.text(spark_path(folder), compression="none", lineSep="\n")
     pieces = defaultdict(list)
@@ -110,7 +130,9 @@ def _staged(
     return pieces
 
 
-def _assemble(storage: Storage, pieces: list[str], export: Export, columns: dict[str, Type], file: BinaryIO) -> None:
+def _assemble(
+    storage: Storage, pieces: list[str], export: Export, columns: dict[str, Type], file: BinaryIO
+) -> None:
     if export.format == "parquet":
         _rewrite_parquet(storage, pieces, file)
         return
@@ -144,5 +166,7 @@ def _rewrite_parquet(storage: Storage, pieces: list[str], file: BinaryIO) -> Non
     with pq.ParquetWriter(file, schema, store_schema=False) as writer:
         for piece in pieces:
             with storage.open(piece) as stream:
-                for batch in pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").iter_batches(_ROW_GROUP):
+                for batch in pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").iter_batches(
+                    _ROW_GROUP
+                ):
                     writer.write_batch(batch.cast(schema))

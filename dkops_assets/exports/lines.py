@@ -8,7 +8,10 @@ from dkops_assets.engine.sql import json_of, literal
 
 FORMULA = r"(?=[\t\r]|\s*[=+\-@])"  # at the start of a text that a spreadsheet would run
 _NEEDS_QUOTES = r"""[",\r\n]|^\s|\s$|^$"""
-_ISO = {"TIMESTAMP": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXXXX", "TIMESTAMP_NTZ": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"}
+_ISO = {
+    "TIMESTAMP": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXXXX",
+    "TIMESTAMP_NTZ": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
+}
 
 
 def value_text(name: str, kind: Type) -> str:
@@ -17,7 +20,9 @@ def value_text(name: str, kind: Type) -> str:
         return f"date_format({column}, {literal(_ISO[kind.kind])})"
     if kind.kind == "BINARY":
         return f"translate(base64({column}), '\\r\\n', '')"
-    return json_of(column) if kind.is_nested or kind.kind == "VARIANT" else f"CAST({column} AS STRING)"
+    return (
+        json_of(column) if kind.is_nested or kind.kind == "VARIANT" else f"CAST({column} AS STRING)"
+    )
 
 
 def csv_line(types: Mapping[str, Type], escape_formulas: bool) -> str:
@@ -37,4 +42,7 @@ def csv_line(types: Mapping[str, Type], escape_formulas: bool) -> str:
 
 def csv_header(names: Iterable[str], escape_formulas: bool) -> str:
     texts = (f"'{name}" if escape_formulas and re.match(FORMULA, name) else name for name in names)
-    return ",".join('"' + text.replace('"', '""') + '"' if re.search(_NEEDS_QUOTES, text) else text for text in texts)
+    return ",".join(
+        '"' + text.replace('"', '""') + '"' if re.search(_NEEDS_QUOTES, text) else text
+        for text in texts
+    )

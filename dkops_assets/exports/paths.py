@@ -24,8 +24,14 @@ def require_distinct(paths: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for path in paths:
         if (other := seen.get(path.casefold())) is not None:
-            same = f"Two values would share {path}" if other == path else f"{other} and {path} differ only in case"
-            raise DataError(f'nothing was written. {same}.\nMend the values, or change the export\'s "path".')
+            same = (
+                f"Two values would share {path}"
+                if other == path
+                else f"{other} and {path} differ only in case"
+            )
+            raise DataError(
+                f'nothing was written. {same}.\nMend the values, or change the export\'s "path".'
+            )
         seen[path.casefold()] = path
 
 

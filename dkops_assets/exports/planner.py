@@ -27,13 +27,17 @@ class PublishPlan:
     writes: list[RenderedFile] = field(default_factory=list)
     removals: list[str] = field(default_factory=list)
     mended: list[str] = field(default_factory=list)  # files of ours that someone deleted or edited
-    abandoned: list[str] = field(default_factory=list)  # no longer exported, and edited by someone, so left alone
+    abandoned: list[str] = field(
+        default_factory=list
+    )  # no longer exported, and edited by someone, so left alone
     rows_read: int = 0
 
 
 def pinned_exports(engine: Engine, consumer: Consumer) -> dict[Export, Pinned | None]:
     """Each export's input, or None if it has no table yet. Exports of one input see one version of it."""
-    sources = {export: source for export in consumer.exports if (source := consumer.input_of(export))}
+    sources = {
+        export: source for export in consumer.exports if (source := consumer.input_of(export))
+    }
     pinned = {source.key: pin(engine, *place_of(engine, source)) for source in sources.values()}
     return {export: pinned[source.key] for export, source in sources.items()}
 
@@ -49,9 +53,17 @@ def plan_exports(
     """Starts no Spark if no input or contract changed, and all files are as they were written."""
     engine = staging.engine
     present = {path: as_it_is(engine.storage, path, file) for path, file in before.files.items()}
-    damaged = [path for path, file in present.items() if not file or file.digest != before.files[path].digest]
+    damaged = [
+        path
+        for path, file in present.items()
+        if not file or file.digest != before.files[path].digest
+    ]
     tokens = {export: _token(engine, consumer, export, pinned) for export, pinned in inputs.items()}
-    current = set() if takes_over else set(before.exports) - {before.files[path].export for path in damaged}
+    current = (
+        set()
+        if takes_over
+        else set(before.exports) - {before.files[path].export for path in damaged}
+    )
     current &= set(tokens.values())
     kept = {path: file for path, file in present.items() if file and file.export in current}
     rendered = [
@@ -83,7 +95,9 @@ def plan_exports(
             files[file.path] = replace(found, export=token)
             continue
         plan.writes.append(file)
-        foreign += [file.path] if found and not (file.path in present or is_leaving or takes_over) else []
+        foreign += (
+            [file.path] if found and not (file.path in present or is_leaving or takes_over) else []
+        )
     if foreign:
         raise StateError(
             f"nothing was written. The export did not write {listed(foreign)}, and would replace what is there.\n"
@@ -94,16 +108,25 @@ def plan_exports(
 
 def _of_other_consumers(engine: Engine, consumer: Consumer) -> set[str]:
     """An export that was moved to another consumer takes its files along."""
-    others = (other for other in engine.project.graph.consumers if other.exports and other.key != consumer.key)
+    others = (
+        other
+        for other in engine.project.graph.consumers
+        if other.exports and other.key != consumer.key
+    )
     return {path for other in others for path in load_published(engine, other).files}
 
 
-def _require_not_of_another_environment(engine: Engine, consumer: Consumer, paths: set[str], before: Published) -> None:
+def _require_not_of_another_environment(
+    engine: Engine, consumer: Consumer, paths: set[str], before: Published
+) -> None:
     """Raise if an environment with other paths has published one of these files.
 
     An earlier release let both publish it if they shared a lake. Such a file goes with the tables that it is made from.
     """
-    settings, templates = engine.settings, {path_of(consumer, export) for export in consumer.exports}
+    settings, templates = (
+        engine.settings,
+        {path_of(consumer, export) for export in consumer.exports},
+    )
     for name, project in other_environments(engine.project).items():
         twin = next((other for other in project.graph.consumers if other.key == consumer.key), None)
         if not twin or templates.isdisjoint(path_of(twin, export) for export in twin.exports):
@@ -112,7 +135,9 @@ def _require_not_of_another_environment(engine: Engine, consumer: Consumer, path
             continue
         # The other lake may be out of our reach, so it is not read for files that are known to be ours.
         doubtful = paths - set(before.files) if has_own_inputs(engine, consumer) else paths
-        if doubtful and (theirs := doubtful.intersection(load_published(Engine(project), twin).files)):
+        if doubtful and (
+            theirs := doubtful.intersection(load_published(Engine(project), twin).files)
+        ):
             raise OwnershipError(
                 f'nothing was written. {listed(sorted(theirs))} belongs to the environment "{name}", and this run '
                 "would replace it.\nStart the export's path with a {path.NAME} that differs between the two."

@@ -47,8 +47,12 @@ class RowFile:
         if not self.held:
             return
         table = pa.Table.from_batches(self.held)
-        if not self._writer:  # the file is read once or twice, from start to end, so it is written the quickest way
-            self._writer = pq.ParquetWriter(self.path, table.schema, use_dictionary=False, write_statistics=False)
+        if (
+            not self._writer
+        ):  # the file is read once or twice, from start to end, so it is written the quickest way
+            self._writer = pq.ParquetWriter(
+                self.path, table.schema, use_dictionary=False, write_statistics=False
+            )
         self._writer.write_table(table, row_group_size=len(table))
         self.held, self._held_bytes = [], 0
 

@@ -14,15 +14,27 @@ _FEWEST_COLUMNS = 16  # as staging adds columns of its own
 class ReadingPlan:
     source: Source
     columns: tuple[Column, ...]  # that are typed and staged. None of them is bare.
-    expected: tuple[Column, ...]  # by which a header is found: also the bare columns, and those of `source.schema`
+    expected: tuple[
+        Column, ...
+    ]  # by which a header is found: also the bare columns, and those of `source.schema`
     time_zone: str = "UTC"  # the project's
-    partitions: frozenset[str] = frozenset()  # the columns in which empty text is null, as Delta stores it
+    partitions: frozenset[str] = (
+        frozenset()
+    )  # the columns in which empty text is null, as Delta stores it
     hidden: frozenset[str] = frozenset()  # the columns whose values no message may quote
     hides_records: bool = False  # no message may quote any part of a record
-    in_folders: frozenset[str] = frozenset()  # the loose names that `key=value` folders give to the delivery's files
-    keeps_records: bool = False  # a valid record's text is staged too, as a later check may still quarantine it
-    finds_shapes: bool = False  # undeclared fields may become columns, so their types are worked out
-    pull: PullLayout | None = None  # if the files are not a sender's, but hold what Spark has read from a stream
+    in_folders: frozenset[str] = (
+        frozenset()
+    )  # the loose names that `key=value` folders give to the delivery's files
+    keeps_records: bool = (
+        False  # a valid record's text is staged too, as a later check may still quarantine it
+    )
+    finds_shapes: bool = (
+        False  # undeclared fields may become columns, so their types are worked out
+    )
+    pull: PullLayout | None = (
+        None  # if the files are not a sender's, but hold what Spark has read from a stream
+    )
 
     def batch_rows(self, fields: int = 0) -> int:
         """Return how many records with so many fields a batch may have. A column takes room even where it is null."""

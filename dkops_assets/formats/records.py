@@ -58,7 +58,11 @@ class Field:
         A value that many rows share is given once, where that is cheap to find.
         """
         chosen = self.array if len(rows) == len(self) else self.array.take(rows)
-        if len(rows) < BULK_ROWS or pa.types.is_nested(chosen.type) or pa.types.is_null(chosen.type):
+        if (
+            len(rows) < BULK_ROWS
+            or pa.types.is_nested(chosen.type)
+            or pa.types.is_null(chosen.type)
+        ):
             return python_values(chosen), np.arange(len(rows))
         encoded = chosen.dictionary_encode(null_encoding="encode")
         return python_values(encoded.dictionary), encoded.indices.to_numpy()
@@ -77,9 +81,13 @@ class Records:
     errors: dict[int, str] = field(default_factory=dict)  # by row: why a record has no values
     # Returns the text of the records in some rows, or null for one that quarantine shows as the JSON of its fields.
     read_texts: Callable[[np.ndarray], pa.Array] | None = None
-    lines: np.ndarray | None = None  # on which each record starts, where a person finds a record by its line
+    lines: np.ndarray | None = (
+        None  # on which each record starts, where a person finds a record by its line
+    )
     likely_dot: bool = True  # false for the kind of file that has decimal commas
-    carried: dict[str, pa.Array] = field(default_factory=dict)  # columns that are staged as they are
+    carried: dict[str, pa.Array] = field(
+        default_factory=dict
+    )  # columns that are staged as they are
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -88,7 +96,12 @@ class Records:
 def unreadable_records(first: int, texts: list[str], error: str) -> Records:
     """Return records that have only their text, and all the same error. `first` is the first one's number."""
     array = pa.array(texts, pa.string())
-    return Records(np.arange(first, first + len(texts)), {}, dict.fromkeys(range(len(texts)), error), array.take)
+    return Records(
+        np.arange(first, first + len(texts)),
+        {},
+        dict.fromkeys(range(len(texts)), error),
+        array.take,
+    )
 
 
 def python_values(array: pa.Array) -> list[Any]:
@@ -98,12 +111,17 @@ def python_values(array: pa.Array) -> list[Any]:
         return _moments("DATE", array.cast(pa.int32()))
     if pa.types.is_timestamp(kind):
         return _moments("TIMESTAMP" if kind.tz else "TIMESTAMP_NTZ", array.cast(pa.int64()))
-    if pa.types.is_float32(kind):  # through its text, 0.1 stays 0.1, and does not become 0.10000000149
+    if pa.types.is_float32(
+        kind
+    ):  # through its text, 0.1 stays 0.1, and does not become 0.10000000149
         array = array.cast(pa.string()).cast(pa.float64())
     if not kind.num_fields:
         return list(array.to_pylist())
     values = _structs(array) if pa.types.is_struct(kind) else _collections(array)
-    return [value if is_valid else None for value, is_valid in zip(values, as_mask(array.is_valid()), strict=True)]
+    return [
+        value if is_valid else None
+        for value, is_valid in zip(values, as_mask(array.is_valid()), strict=True)
+    ]
 
 
 def _moments(kind: str, numbers: pa.Array) -> list[Moment | None]:

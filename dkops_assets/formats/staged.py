@@ -66,7 +66,9 @@ class StagedFile:
     digest: str  # of its bytes as stored
     members: tuple[StagedMember, ...]
     notes: tuple[str, ...] = ()  # warnings, such as of skipped title rows
-    error: str | None = None  # why the file, or a member, cannot be read. That is then one invalid record.
+    error: str | None = (
+        None  # why the file, or a member, cannot be read. That is then one invalid record.
+    )
 
     @property
     def records(self) -> int:

@@ -26,14 +26,18 @@ from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, StagedFile, StagedMember
 from dkops_assets.graph.technical_columns import RESCUED
 
-_PATH_MISMATCH = "its path does not match source.columns_from_path. Rename it, or correct that pattern"
+_PATH_MISMATCH = (
+    "its path does not match source.columns_from_path. Rename it, or correct that pattern"
+)
 
 
 @dataclass
 class _Pass:
     """What came of typing a file's records once."""
 
-    decisions: list[tuple[set[str], Decisions]] = field(default_factory=list)  # that were used, by a batch's fields
+    decisions: list[tuple[set[str], Decisions]] = field(
+        default_factory=list
+    )  # that were used, by a batch's fields
     faulty: int = 0
     rescued: int = 0
 
@@ -71,7 +75,9 @@ class Stager:
                 with unpacked(copy, self._output.folder) as contents:
                     return self._stage_members(index, name, contents, digest)
             except UnreadableFile as error:
-                return StagedFile(digest, (self._stage_unreadable(index, 0, name, str(error)),), error=str(error))
+                return StagedFile(
+                    digest, (self._stage_unreadable(index, 0, name, str(error)),), error=str(error)
+                )
 
     def stage_records(
         self, index: int, position: int, read: Callable[[], Iterable[Records]], survey: Survey
@@ -94,7 +100,9 @@ class Stager:
     def close(self) -> None:
         self._output.close()
 
-    def _stage_pull(self, index: int, layout: PullLayout, content: IO[bytes], digest: str) -> StagedFile:
+    def _stage_pull(
+        self, index: int, layout: PullLayout, content: IO[bytes], digest: str
+    ) -> StagedFile:
         """Stage a part of a pull. No invalid record can stand in for it, as nobody could deliver it again."""
         read = partial(read_pull, content, layout, self._plan.source)
         try:
@@ -123,7 +131,9 @@ class Stager:
     ) -> StagedMember:
         if not size_of(content) and self._format.may_be_empty:
             return StagedMember(position)
-        return self.stage_records(index, position, partial(self._format.read, content, notes), self._new_survey(name))
+        return self.stage_records(
+            index, position, partial(self._format.read, content, notes), self._new_survey(name)
+        )
 
     def _stage_unreadable(self, index: int, position: int, name: str, error: str) -> StagedMember:
         """Stage one invalid record in place of the content. The file's name stands in for its text."""
@@ -135,9 +145,13 @@ class Stager:
         return FORMATS[self._plan.source.format](self._plan, self._output.folder)
 
     def _new_survey(self, name: str) -> Survey:
-        return Survey(self._plan, captured_values(name, self._plan.source) or {}, folder_values(name))
+        return Survey(
+            self._plan, captured_values(name, self._plan.source) or {}, folder_values(name)
+        )
 
-    def _convert(self, batches: Iterable[Records], survey: Survey, index: int, position: int, rows: RowFile) -> _Pass:
+    def _convert(
+        self, batches: Iterable[Records], survey: Survey, index: int, position: int, rows: RowFile
+    ) -> _Pass:
         """Type batches on several threads, and add them to `rows` in their order."""
         result = _Pass()
 
@@ -153,7 +167,9 @@ class Stager:
             rows.add(staged)
             result.faulty += staged.num_rows - staged[FAULTS].null_count
             if staged[RESCUED].null_count < staged.num_rows:
-                result.rescued += pc.and_(staged[RESCUED].is_valid(), staged[FAULTS].is_null()).true_count
+                result.rescued += pc.and_(
+                    staged[RESCUED].is_valid(), staged[FAULTS].is_null()
+                ).true_count
         return result
 
 

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 @contextmanager
 def flow_frame(
-    spark: SparkSession, entity: Entity, frames: dict[Key, DataFrame], loaded: set[Path] | None = None
+    spark: SparkSession,
+    entity: Entity,
+    frames: dict[Key, DataFrame],
+    loaded: set[Path] | None = None,
 ) -> Iterator[DataFrame]:
     """Give the flow's result, which can be used until the context ends.
 
@@ -28,11 +31,15 @@ def flow_frame(
     """
     producer = entity.producer
     if isinstance(producer, PythonFlow):
-        with call_flow(spark, entity, producer, frames, set() if loaded is None else loaded) as frame:
+        with call_flow(
+            spark, entity, producer, frames, set() if loaded is None else loaded
+        ) as frame:
             yield frame
         return
     if not isinstance(producer, SqlFlow) or not producer.query:
-        raise ContractError(f"{entity.name} has no SQL or Python that can be run. `dkops check` says why.")
+        raise ContractError(
+            f"{entity.name} has no SQL or Python that can be run. `dkops check` says why."
+        )
     tables = {}
     for read in producer.query.reads:  # whatever the policy says, it reads no other table
         source = input_named(entity.inputs, entity.key.domain, read.parts)

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 _MARK = "dkops.masked"
 
 
-def mark_masked_columns(engine: Engine, entity: Entity, frames: dict[Key, DataFrame]) -> dict[Key, DataFrame]:
+def mark_masked_columns(
+    engine: Engine, entity: Entity, frames: dict[Key, DataFrame]
+) -> dict[Key, DataFrame]:
     """Return a flow's inputs, with a mark on each column that holds masked values if the flow is Python."""
     masks = MaskFlow(engine.privacy.review)
     if not isinstance(entity.producer, PythonFlow) or not masks.must_be_masked(entity):
@@ -27,10 +29,14 @@ def mark_masked_columns(engine: Engine, entity: Entity, frames: dict[Key, DataFr
     marked = dict(frames)
     for source in entity.inputs:
         held = masks.held_by(source.origin)
-        present = [name for name in frames[source.key].columns if name.lower() in held] if held else []
+        present = (
+            [name for name in frames[source.key].columns if name.lower() in held] if held else []
+        )
         for name in present:
             values = held[name.lower()]
-            marked[source.key] = marked[source.key].withMetadata(name, {_MARK: [values.origin, values.mask]})
+            marked[source.key] = marked[source.key].withMetadata(
+                name, {_MARK: [values.origin, values.mask]}
+            )
     return marked
 
 
@@ -39,7 +45,9 @@ def refuse_unmasked_copies(entity: Entity, result: DataFrame) -> DataFrame:
     if not isinstance(entity.producer, PythonFlow):
         return result
     table = entity.table
-    by_earlier_name = {column.renamed_from.lower(): column for column in table.columns if column.renamed_from}
+    by_earlier_name = {
+        column.renamed_from.lower(): column for column in table.columns if column.renamed_from
+    }
     for field in result.schema.fields:
         if _MARK not in field.metadata:
             continue
@@ -51,6 +59,8 @@ def refuse_unmasked_copies(entity: Entity, result: DataFrame) -> DataFrame:
                 f"{entity.name}: nothing was written. {field.name} is copied from {origin}, which is masked. "
                 f'Give it "mask": "{mask}", leave it out, or add a waiver to the policy. [{RULE}]'
             )
-        if result.columns.count(field.name) == 1:  # a repeated name is refused later, with its own message
+        if (
+            result.columns.count(field.name) == 1
+        ):  # a repeated name is refused later, with its own message
             result = result.withMetadata(field.name, {})
     return result

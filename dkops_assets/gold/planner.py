@@ -36,7 +36,9 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     lacks_a_choice = old.kept and entity.output and entity.output.delete_missing is None
     is_due = options.full_refresh or view.unfinished or is_scheduled or is_edited or lacks_a_choice
     if is_due or is_ahead or cursor.inputs != old.inputs:
-        view.outcome.details["inputs"] = {str(key): pinned.version for key, pinned in inputs.items()}
+        view.outcome.details["inputs"] = {
+            str(key): pinned.version for key, pinned in inputs.items()
+        }
         view = yield _planned(view, inputs, cursor, edits)
     return view
 
@@ -57,9 +59,13 @@ def _planned(
         return PlannedWrite(None, replace(cursor, modules=(view.cursor or cursor).modules))
     frames = {source.key: inputs[source.key].frame() for source in entity.inputs}
     sliced = {source.key: sql for source in entity.inputs if (sql := entity.slice_of(source))}
-    frames |= {key: slices.rows_of(frames[key], sql) for key, sql in sliced.items()} if slices else {}
+    frames |= (
+        {key: slices.rows_of(frames[key], sql) for key, sql in sliced.items()} if slices else {}
+    )
     loaded: set[Path] = set()
-    with flow_frame(engine.spark, entity, mark_masked_columns(engine, entity, frames), loaded) as result:
+    with flow_frame(
+        engine.spark, entity, mark_masked_columns(engine, entity, frames), loaded
+    ) as result:
         frame = refuse_unmasked_copies(entity, result)
         mode = upsert.mode if upsert else Replace(slices.condition if slices else None)
         write = screen(entity, frame, mode, stored, view.staging, view.outcome, pinned=inputs)
@@ -71,7 +77,9 @@ def _planned(
         return PlannedWrite(replace(write, stale_rejects=slices.rejects(engine)), cursor)
     write = replace(write, stale_rejects="true")
     if not (view.table or view.outdated or view.options.full_refresh):
-        return PlannedWrite(replace(write, mode=Append()), cursor)  # there is nothing to look for in a new table
+        return PlannedWrite(
+            replace(write, mode=Append()), cursor
+        )  # there is nothing to look for in a new table
     if upsert:
         return upsert.planned(write, cursor)
     return PlannedWrite(replace(write, mode=Replace()), cursor)
@@ -91,7 +99,9 @@ def _edits_since_written(view: TableView[GoldCursor], recipe: Recipe) -> set[str
     return edits
 
 
-def _plan_erasure(view: TableView[GoldCursor], condition: str, are_inherited: bool) -> Plan[GoldCursor]:
+def _plan_erasure(
+    view: TableView[GoldCursor], condition: str, are_inherited: bool
+) -> Plan[GoldCursor]:
     if view.cursor and view.cursor.kept:  # so that the next run counts them again
         view = yield PlannedWrite(None, view.cursor.rewound())
     return (yield deletion_of(view, condition))
@@ -106,8 +116,14 @@ def _staleness(view: TableView[GoldCursor]) -> str | None:
 
 def _waiting(view: TableView[GoldCursor]) -> Waiting:
     engine, cursor = view.engine, view.cursor
-    pinned = {source.key: pin(engine, *place_of(engine, source)) for source in view.entity.dependencies}
-    ahead = [key.entity for key, now in pinned.items() if now and not (cursor or GoldCursor()).has_read(key, now)]
+    pinned = {
+        source.key: pin(engine, *place_of(engine, source)) for source in view.entity.dependencies
+    }
+    ahead = [
+        key.entity
+        for key, now in pinned.items()
+        if now and not (cursor or GoldCursor()).has_read(key, now)
+    ]
     if ahead:
         return Waiting(ahead)
     if not cursor:

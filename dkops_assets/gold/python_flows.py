@@ -24,7 +24,11 @@ if TYPE_CHECKING:
 
 @contextmanager
 def call_flow(
-    spark: SparkSession, entity: Entity, flow: PythonFlow, frames: dict[Key, DataFrame], loaded: set[Path]
+    spark: SparkSession,
+    entity: Entity,
+    flow: PythonFlow,
+    frames: dict[Key, DataFrame],
+    loaded: set[Path],
 ) -> Iterator[DataFrame]:
     from pyspark.sql import DataFrame
 
@@ -39,8 +43,12 @@ def call_flow(
                 del sys.modules[module.__name__]  # so that its UDFs are shipped whole, not by name
         if not callable(function := getattr(module, flow.function, None)):
             known = [name for name, value in vars(module).items() if inspect.isfunction(value)]
-            raise ContractError(f'{flow.file}: has no function "{flow.function}".{did_you_mean(flow.function, known)}')
-        arguments = _arguments(flow, inspect.signature(function), {"spark": spark} | _by_name(entity, frames))
+            raise ContractError(
+                f'{flow.file}: has no function "{flow.function}".{did_you_mean(flow.function, known)}'
+            )
+        arguments = _arguments(
+            flow, inspect.signature(function), {"spark": spark} | _by_name(entity, frames)
+        )
         with _users_errors(flow):
             result = function(**arguments)
         if not isinstance(result, DataFrame) or result.isStreaming:
@@ -54,20 +62,27 @@ def _by_name(entity: Entity, frames: dict[Key, DataFrame]) -> dict[str, Any]:
     """By entity, and as `domain_entity`. Where two inputs share an entity's name, the own domain's has it."""
     named = {}
     for key, frame in sorted(frames.items(), key=lambda item: item[0].domain == entity.key.domain):
-        if key.domain == entity.key.domain or sum(other.entity == key.entity for other in frames) == 1:
+        if (
+            key.domain == entity.key.domain
+            or sum(other.entity == key.entity for other in frames) == 1
+        ):
             named[key.entity.replace("-", "_")] = frame
         named[f"{key.domain}_{key.entity}".replace("-", "_")] = frame
     return named
 
 
-def _arguments(flow: PythonFlow, signature: inspect.Signature, offered: dict[str, Any]) -> dict[str, Any]:
+def _arguments(
+    flow: PythonFlow, signature: inspect.Signature, offered: dict[str, Any]
+) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             return {key: value for key, value in offered.items() if key != "spark"} | arguments
         if name in offered:
             arguments[name] = offered[name]
-        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+        elif (
+            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+        ):
             raise ContractError(
                 f'{flow.file}: the parameter "{name}" is not a declared input.{did_you_mean(name, offered)}'
             )
@@ -80,9 +95,15 @@ def _importable(folder: Path, loaded: set[Path]) -> Iterator[None]:
 
     The user's modules are forgotten afterwards: they may be edited, and another flow's may share a name.
     """
-    modules_before, path_before, skipped_bytecode = set(sys.modules), list(sys.path), sys.dont_write_bytecode
+    modules_before, path_before, skipped_bytecode = (
+        set(sys.modules),
+        list(sys.path),
+        sys.dont_write_bytecode,
+    )
     sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True  # cached bytecode misses an edit that keeps a file's size, within one second
+    sys.dont_write_bytecode = (
+        True  # cached bytecode misses an edit that keeps a file's size, within one second
+    )
     importlib.invalidate_caches()
     try:
         yield
@@ -116,6 +137,10 @@ def _users_errors(flow: PythonFlow) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, Exception) and is_engine_failure(error):
             raise
-        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(str(flow.file.parent))]
+        own = [
+            f
+            for f in traceback.extract_tb(error.__traceback__)
+            if f.filename.startswith(str(flow.file.parent))
+        ]
         where = f"{own[-1].filename}:{own[-1].lineno}" if own else flow.file
         raise FlowCodeError(str(where), error) from error

@@ -64,7 +64,9 @@ class _Rebuild(Exception):
 
 
 def read_versions(entity: Entity, inputs: Mapping[Key, Pinned]) -> dict[str, ReadVersion]:
-    tables = {source.key: inputs[source.key].table for source in entity.inputs if entity.slice_of(source)}
+    tables = {
+        source.key: inputs[source.key].table for source in entity.inputs if entity.slice_of(source)
+    }
     return {
         str(key): ReadVersion(
             fingerprint(table.id, [(name, kind.sql) for name, kind in table.types.items()]),
@@ -103,7 +105,9 @@ def changed_slices(
     return Slices(entity, values)
 
 
-def _require_same_flow(view: TableView[GoldCursor], old: GoldCursor, new: GoldCursor, edits: set[str]) -> None:
+def _require_same_flow(
+    view: TableView[GoldCursor], old: GoldCursor, new: GoldCursor, edits: set[str]
+) -> None:
     if edits or old.recipe != new.recipe:
         raise _Rebuild(f"its recipe changed ({', '.join(sorted(edits)) or 'checks'})")
     if view.unfinished or old.inputs is None:
@@ -115,7 +119,11 @@ def _require_same_flow(view: TableView[GoldCursor], old: GoldCursor, new: GoldCu
 
 
 def _changed_in(
-    view: TableView[GoldCursor], key: Key, table: Snapshot, read: ReadVersion, expressions: Sequence[str]
+    view: TableView[GoldCursor],
+    key: Key,
+    table: Snapshot,
+    read: ReadVersion,
+    expressions: Sequence[str],
 ) -> dict[_Value, int]:
     lost = f"the changes of {key.entity} since its version {read.version} can no longer be read"
     if read.at is None or table.time_of(read.version) != read.at or not table.can_time_travel:
@@ -143,15 +151,26 @@ def _differing(
     from pyspark.sql.functions import expr
 
     names = [f"slice{index}" for index in range(len(expressions))]
-    values = [f"{sql} AS {name}" for sql, name in zip(_as_stored(entity, expressions), names, strict=True)]
+    values = [
+        f"{sql} AS {name}" for sql, name in zip(_as_stored(entity, expressions), names, strict=True)
+    ]
     weight = f"CAST(xxhash64({row_json(table.types)}) AS DECIMAL(20, 0))"
     weighed = (frame.selectExpr(*values, f"{sign} * {weight} AS weight") for frame, sign in sides)
-    sums = reduce(lambda one, other: one.union(other), weighed).groupBy(*names).agg(expr("sum(weight) AS weight"))
+    sums = (
+        reduce(lambda one, other: one.union(other), weighed)
+        .groupBy(*names)
+        .agg(expr("sum(weight) AS weight"))
+    )
     texts = (
         f"CAST({f'unix_micros({name})' if kind == TIMESTAMP else name} AS STRING)"
         for name, kind in zip(names, _types(entity), strict=True)
     )
-    found = sums.where("weight <> 0").selectExpr(*texts, hash_of(names)).limit(_most(entity) + 1).collect()
+    found = (
+        sums.where("weight <> 0")
+        .selectExpr(*texts, hash_of(names))
+        .limit(_most(entity) + 1)
+        .collect()
+    )
     return {tuple(row[:-1]): row[-1] for row in found}
 
 
@@ -175,7 +194,9 @@ def _as_stored(entity: Entity, expressions: Sequence[str]) -> list[str]:
 def _is_in(column: str, kind: Type, texts: list[str | None]) -> str | None:
     """A timestamp is given in microseconds, as its text is ambiguous when the clocks go back."""
     constants = [
-        f"timestamp_micros({text}L)" if kind == TIMESTAMP else f"CAST({literal(text)} AS {kind.sql})"
+        f"timestamp_micros({text}L)"
+        if kind == TIMESTAMP
+        else f"CAST({literal(text)} AS {kind.sql})"
         for text in texts
         if text is not None
     ]

@@ -61,20 +61,27 @@ class Upsert:
                 raise self._choice_error(missing)
             return replacement
         if missing and view.outdated:
-            raise view.loss_error(f"the {rows(missing)} that it keeps from earlier runs", _drop_advice(view, stored))
+            raise view.loss_error(
+                f"the {rows(missing)} that it keeps from earlier runs", _drop_advice(view, stored)
+            )
         if missing and self._edits:
             command = full_refresh_command(view.engine.project, view.entity)
             view.warn(
                 f'By "delete_missing": false, it keeps {rows(missing)} from before its edit. {command} drops them.'
             )
 
-        overruled = min((earlier.edited for earlier in (view.cursor, view.unfinished) if earlier), default=view.edited)
+        overruled = min(
+            (earlier.edited for earlier in (view.cursor, view.unfinished) if earlier),
+            default=view.edited,
+        )
         is_edited_by_hand = view.edited > overruled
         if not missing and (view.outdated or is_edited_by_hand):
             return replacement  # a merge cannot remove rows that share a key
         merge = Merge(self._keys, deletes_missing=bool(self._delete_missing))
         after = replace(cursor, kept=missing, edited=overruled)
-        return PlannedWrite(replace(write, rows=_merged_rows(frame_of(write.rows), stored), mode=merge), after)
+        return PlannedWrite(
+            replace(write, rows=_merged_rows(frame_of(write.rows), stored), mode=merge), after
+        )
 
     def _has_other_keys(self) -> bool:
         """Tell whether the stored rows were merged by other columns. A key that was only renamed is the same one."""
@@ -85,7 +92,9 @@ class Upsert:
             column = view.entity.table.column(key)
             names.append([key, column.renamed_from] if column and column.renamed_from else [key])
         same_keys = {fingerprint(keys) for keys in product(*names)}
-        return any(c.recipe.get("merge_keys") not in same_keys for c in (view.cursor, view.unfinished) if c)
+        return any(
+            c.recipe.get("merge_keys") not in same_keys for c in (view.cursor, view.unfinished) if c
+        )
 
     def _count_missing(self, stored: Snapshot, result: DataFrame) -> int:
         stored_keys = stored.frame().selectExpr(*map(quote_name, self._keys))
@@ -130,6 +139,8 @@ def _merged_rows(result: DataFrame, stored: Snapshot) -> DataFrame:
     """Add null for each stored column that the result lacks, and the column by which the log shows a merge as ours."""
     given = {name.lower() for name in result.columns}
     nulls = [
-        f"{null_of(kind)} AS {quote_name(name)}" for name, kind in stored.types.items() if name.lower() not in given
+        f"{null_of(kind)} AS {quote_name(name)}"
+        for name, kind in stored.types.items()
+        if name.lower() not in given
     ]
     return result.selectExpr("*", *nulls, f"false AS {GONE}")

@@ -24,7 +24,11 @@ def breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
                 yield Finding(file, message, RULE, "error" if readings else "warning", *key)
             continue
         changes = [
-            (change, ("columns", column.name), [r for r in readings if _reads(r, column, old, review)])
+            (
+                change,
+                ("columns", column.name),
+                [r for r in readings if _reads(r, column, old, review)],
+            )
             for column in (old.table.columns if new.table.columns or new.producer else ())
             for change in _column_changes(column, new)
         ]
@@ -37,8 +41,14 @@ def breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
 
 def _column_changes(old: Column, entity: Entity) -> Iterator[str]:
     if not (new := entity.table.column(old.name)):
-        renamed = [c.name for c in entity.table.columns if (c.renamed_from or "").lower() == old.name.lower()]
-        yield f'the column "{old.name}" was ' + (f'renamed to "{renamed[0]}"' if renamed else "dropped")
+        renamed = [
+            c.name
+            for c in entity.table.columns
+            if (c.renamed_from or "").lower() == old.name.lower()
+        ]
+        yield f'the column "{old.name}" was ' + (
+            f'renamed to "{renamed[0]}"' if renamed else "dropped"
+        )
         return
     if new.data_type != old.data_type:
         yield f'the column "{old.name}" was retyped from {old.data_type} to {new.data_type}'
@@ -48,7 +58,9 @@ def _column_changes(old: Column, entity: Entity) -> Iterator[str]:
 
 def _tightening(key: Key, before: Review, review: Review) -> str | None:
     old, new = before.classification[key], review.classification[key]
-    comparable = (old is None or review.policy.known(old)) and not (before.unloaded.policy or review.unloaded.policy)
+    comparable = (old is None or review.policy.known(old)) and not (
+        before.unloaded.policy or review.unloaded.policy
+    )
     if comparable and review.policy.rank(new) > review.policy.rank(old):
         return f"the classification was tightened from {old or 'unclassified'} to {new}"
     return None
@@ -57,13 +69,20 @@ def _tightening(key: Key, before: Review, review: Review) -> str | None:
 def _reads(reading: Reading, column: Column, old: Entity, review: Review) -> bool:
     """Today's reader is traced over the old table, where a dropped column still resolves."""
     reader = reading.reader
-    lineage = trace(review.graph.entities | {old.key: old}, reader) if isinstance(reader, Entity) else None
+    lineage = (
+        trace(review.graph.entities | {old.key: old}, reader)
+        if isinstance(reader, Entity)
+        else None
+    )
     read = reading.columns(lineage)
     return read is None or column.name.lower() in read
 
 
 def _hits(readings: list[Reading]) -> str:
-    names = {f"{'consumer ' if isinstance(r.reader, Consumer) else ''}{key_of(r.reader)}" for r in readings}
+    names = {
+        f"{'consumer ' if isinstance(r.reader, Consumer) else ''}{key_of(r.reader)}"
+        for r in readings
+    }
     if not names:
         return "It hits no declared reader."
     return f"It hits {', '.join(sorted(names))}. Agree the change with their owners first."

@@ -43,10 +43,16 @@ def evaluate(project: Project, today: date | None = None) -> Report:
     judged += [(finding, False) for finding in _waiver_mistakes(review)]
     by_entity, listed = defaultdict(list), []
     for finding, is_of_entity in dict.fromkeys(judged):
-        key = Key(finding.domain, finding.entity) if is_of_entity and finding.domain and finding.entity else None
+        key = (
+            Key(finding.domain, finding.entity)
+            if is_of_entity and finding.domain and finding.entity
+            else None
+        )
         if key:
             by_entity[key].append(finding)
-        if key not in project.graph.dormant:  # a dormant table's findings concern only one who writes it
+        if (
+            key not in project.graph.dormant
+        ):  # a dormant table's findings concern only one who writes it
             listed.append(finding)
     return Report(tuple(dict.fromkeys(listed)), review.classification, dict(by_entity), review)
 
@@ -58,14 +64,23 @@ def of_domain(project: Project, findings: Iterable[Finding], domain: str | None)
         return list(findings)
     own = domain_named(project, domain)
     readers = [r for rs in graph.readers.values() for r in rs if r.key.domain == own]
-    inputs = [*(r.dependencies for r in readers), *(flow.inputs for flow in graph.flows if flow.domain == own)]
+    inputs = [
+        *(r.dependencies for r in readers),
+        *(flow.inputs for flow in graph.flows if flow.domain == own),
+    ]
     read = {source.origin.domain for sources in inputs for source in sources}
-    return [f for f in findings if f.domain in (None, own) or (f.entity is None and f.domain in read)]
+    return [
+        f for f in findings if f.domain in (None, own) or (f.entity is None and f.domain in read)
+    ]
 
 
 def domain_named(project: Project, name: str) -> str:
     domains = project.graph.domains
-    found = name if name in domains else next((d for d in domains if underscored(d) == underscored(name)), None)
+    found = (
+        name
+        if name in domains
+        else next((d for d in domains if underscored(d) == underscored(name)), None)
+    )
     if found is None and not UnreadableContracts(project).domains:
         raise ContractError(f'There is no domain "{name}".{did_you_mean(name, domains)}')
     return found or name
@@ -79,13 +94,20 @@ def to_finding(project: Project, breach: Violation, rule: str, severity: Severit
     file = breach.file or breach.subject.file
     line = breach.line or line_of(file, breach.field)
     return Finding(
-        project.label(file), project.settings.redact(breach.message), rule, severity, *key_of(breach.subject), line
+        project.label(file),
+        project.settings.redact(breach.message),
+        rule,
+        severity,
+        *key_of(breach.subject),
+        line,
     )
 
 
 def _verdicts(review: Review) -> Iterator[tuple[Violation, str, Severity]]:
     if not review.unloaded.policy:
-        yield from ((breach, "classification", "error") for breach in _unknown_classifications(review))
+        yield from (
+            (breach, "classification", "error") for breach in _unknown_classifications(review)
+        )
     for rule, (breaches, default) in RULES.items():
         level = review.policy.rules.get(rule)
         if level == "off" or (review.unloaded.policy and rule in ("classification", "access")):
@@ -98,9 +120,19 @@ def _verdicts(review: Review) -> Iterator[tuple[Violation, str, Severity]]:
             if not (waiver := review.waivers.latest(rule, key)):
                 yield breach, rule, severity
             elif not review.waivers.active(rule, key):
-                yield replace(breach, message=f"{breach.message} Its waiver ended on {waiver.until}."), rule, severity
+                yield (
+                    replace(
+                        breach, message=f"{breach.message} Its waiver ended on {waiver.until}."
+                    ),
+                    rule,
+                    severity,
+                )
             elif review.waivers.ends_soon(waiver):
-                yield replace(breach, message=f"{breach.message} Its waiver ends on {waiver.until}."), rule, "warning"
+                yield (
+                    replace(breach, message=f"{breach.message} Its waiver ends on {waiver.until}."),
+                    rule,
+                    "warning",
+                )
 
 
 def _unknown_classifications(review: Review) -> Iterator[Violation]:
@@ -108,7 +140,9 @@ def _unknown_classifications(review: Review) -> Iterator[Violation]:
     for entity in review.entities:
         if (written := entity.table.classification) and not review.policy.known(written):
             hint = did_you_mean(written, review.policy.classifications)
-            yield table_breach(entity, f'"{written}" is not one of the policy\'s classes.{hint}', "classification")
+            yield table_breach(
+                entity, f'"{written}" is not one of the policy\'s classes.{hint}', "classification"
+            )
 
 
 def _waiver_mistakes(review: Review) -> Iterator[Finding]:

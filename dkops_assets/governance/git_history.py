@@ -23,14 +23,18 @@ _SYMLINK = b"120000"
 @dataclass(frozen=True)
 class Past:
     project: Project | None  # None if it did not exist yet
-    elsewhere: tuple[str, ...]  # domains in other repositories, where the ref means nothing; taken as they are now
+    elsewhere: tuple[
+        str, ...
+    ]  # domains in other repositories, where the ref means nothing; taken as they are now
 
 
 @contextmanager
 def project_at(project: Project, ref: str, folder: Path) -> Iterator[Past]:
     """`ref` is looked up in the repository that holds `folder`."""
     if not (repository := _repository_of(folder)):
-        raise ContractError(f"--against needs git history, and {folder} is not in a git repository.")
+        raise ContractError(
+            f"--against needs git history, and {folder} is not in a git repository."
+        )
     commit = _commit(repository, ref)
     with tempfile.TemporaryDirectory(prefix="dkops-") as name:
         mirror = Path(name).resolve()
@@ -39,24 +43,41 @@ def project_at(project: Project, ref: str, folder: Path) -> Iterator[Past]:
             return mirror / path.relative_to(path.anchor)
 
         def relocate(path: Path) -> Path:
-            real = (Path(mirror.anchor) / path.relative_to(mirror) if path.is_relative_to(mirror) else path).resolve()
+            real = (
+                Path(mirror.anchor) / path.relative_to(mirror)
+                if path.is_relative_to(mirror)
+                else path
+            ).resolve()
             return mirrored(real) if _repository_of(real) == repository else real
 
         _export(repository, commit, mirrored(repository))
         root, domains = relocate(project.settings.root), project.graph.domains.values()
-        elsewhere = tuple(domain.name for domain in domains if _repository_of(domain.folder) != repository)
-        then = read_project(Loader(root, relocate=relocate), project.settings.env) if is_project(root) else None
+        elsewhere = tuple(
+            domain.name for domain in domains if _repository_of(domain.folder) != repository
+        )
+        then = (
+            read_project(Loader(root, relocate=relocate), project.settings.env)
+            if is_project(root)
+            else None
+        )
         yield Past(then, elsewhere)
 
 
 def _repository_of(path: Path) -> Path | None:
     path = path.resolve()
-    return next((folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None)
+    return next(
+        (folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None
+    )
 
 
 def _commit(repository: Path, ref: str) -> str:
     # On standard input a ref cannot pass for an option. One that is not found comes back with "missing".
-    found = _git(repository, "cat-file", "--batch-check=%(objectname)", feed=os.fsencode(f"{ref}^{{commit}}\n"))
+    found = _git(
+        repository,
+        "cat-file",
+        "--batch-check=%(objectname)",
+        feed=os.fsencode(f"{ref}^{{commit}}\n"),
+    )
     if not re.fullmatch(rb"[0-9a-f]+\n", found):
         raise ContractError(
             f'"{ref}" is not a commit, branch or tag of {repository}. In a shallow clone, `git fetch` it first.'
@@ -73,7 +94,9 @@ def _export(repository: Path, commit: str, target: Path) -> None:
         wanted = mode == _SYMLINK or _may_be_contract(path)
         if kind == b"blob" and wanted and int(size) <= MAX_BYTES and ".." not in path.parts:
             entries.append((mode, blob, target / path))
-    contents = _git(repository, "cat-file", "--batch", feed=b"".join(blob + b"\n" for _, blob, _ in entries))
+    contents = _git(
+        repository, "cat-file", "--batch", feed=b"".join(blob + b"\n" for _, blob, _ in entries)
+    )
     links, end = [], -1
     for mode, _, path in entries:
         start = contents.index(b"\n", end + 1) + 1
@@ -90,15 +113,21 @@ def _export(repository: Path, commit: str, target: Path) -> None:
 def _may_be_contract(path: Path) -> bool:
     """Sample deliveries are JSON too, and there may be many."""
     is_data = "landing" in path.parts and not set(CONTRACT_FOLDERS).intersection(path.parts)
-    return path.suffix.lower() in (*SUFFIXES, ".sql") and not (is_data and path.suffix.lower() == ".json")
+    return path.suffix.lower() in (*SUFFIXES, ".sql") and not (
+        is_data and path.suffix.lower() == ".json"
+    )
 
 
 def _git(repository: Path, *arguments: str, feed: bytes = b"") -> bytes:
     environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     try:
-        done = subprocess.run(["git", *arguments], cwd=repository, env=environment, input=feed, capture_output=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=repository, env=environment, input=feed, capture_output=True
+        )
     except FileNotFoundError as error:
         raise EngineError("--against needs git, which is not on the PATH. Install it.") from error
     if done.returncode:
-        raise EngineError(f"git cannot read {repository}: {done.stderr.decode(errors='replace').strip()}")
+        raise EngineError(
+            f"git cannot read {repository}: {done.stderr.decode(errors='replace').strip()}"
+        )
     return done.stdout

@@ -55,7 +55,9 @@ class MaskFlow:
         if not offered:
             return {}
         lineage = self._review.lineage(entity)
-        copies = dict(self._traced(entity, lineage, offered) if lineage else _by_name(entity, offered))
+        copies = dict(
+            self._traced(entity, lineage, offered) if lineage else _by_name(entity, offered)
+        )
         return {name: values for name, values in copies.items() if name not in entity.table.masked}
 
     def must_be_masked(self, entity: Entity) -> bool:
@@ -63,7 +65,9 @@ class MaskFlow:
         is_error = self._review.policy.rules.get(RULE, "error") == "error"
         return is_error and not self._review.waivers.active(RULE, entity.key)
 
-    def _traced(self, entity: Entity, lineage: "Lineage", offered: ByColumn) -> Iterator[tuple[str, MaskedValues]]:
+    def _traced(
+        self, entity: Entity, lineage: "Lineage", offered: ByColumn
+    ) -> Iterator[tuple[str, MaskedValues]]:
         traced = {name.lower(): origin for name, origin in lineage.columns.items()}
         for name, origin in traced.items():
             for key, column in sorted(origin.shown):
@@ -73,14 +77,19 @@ class MaskFlow:
                     yield name, replace(values, is_presumed=False)
         if isinstance(entity.producer, Promote):
             return
-        for name, values in offered.items():  # what a `*` may pass on from an input with undeclared columns
+        for (
+            name,
+            values,
+        ) in offered.items():  # what a `*` may pass on from an input with undeclared columns
             if values.is_presumed and name not in traced and _takes_undeclared(entity):
                 yield name, values
 
 
 def raw_columns(entity: Entity) -> list[str]:
     """Return the technical columns of a Bronze table that keep what was delivered, whichever column it was for."""
-    return [name for name in technical_columns(entity.table, entity.ingestion) if name in _RAW_COLUMNS]
+    return [
+        name for name in technical_columns(entity.table, entity.ingestion) if name in _RAW_COLUMNS
+    ]
 
 
 def _own_masks(entity: Entity) -> ByColumn:

@@ -44,7 +44,11 @@ class Hidden:
 
     def computed_by(self, expressions: Mapping[str, str]) -> "Hidden":
         """Return the names among these SQL expressions whose expression reads a hidden column."""
-        reading = (name for name, sql in expressions.items() if any(read in self for read in names_read(sql)))
+        reading = (
+            name
+            for name, sql in expressions.items()
+            if any(read in self for read in names_read(sql))
+        )
         return Hidden(frozenset(map(str.lower, reading)))
 
 
@@ -98,7 +102,9 @@ class Privacy:
         """Return the text with each file that an export names after a hidden value given as the export's `path`."""
         if not isinstance(reader, Consumer):
             return text
-        fixed_paths = {path_of(reader, export) for export in reader.exports if not export.path_columns}
+        fixed_paths = {
+            path_of(reader, export) for export in reader.exports if not export.path_columns
+        }
         for export in reader.exports:
             source = reader.input_of(export)
             table = self._graph.known.get(source.origin) if source else None
@@ -114,7 +120,9 @@ class Privacy:
     def _lowest_private_rank(self) -> int:
         """A policy's own class is private too if it ranks above one that is."""
         policy = self.review.policy
-        ranks = [policy.rank(name) for name in (*_PRIVATE_CLASSES, *policy.access) if policy.known(name)]
+        ranks = [
+            policy.rank(name) for name in (*_PRIVATE_CLASSES, *policy.access) if policy.known(name)
+        ]
         return min(ranks, default=len(policy.classifications))
 
     def _find_hidden(self, entity: Entity) -> Hidden:
@@ -143,11 +151,17 @@ class Privacy:
         if entity.key not in self._below_masks:
             return set()
         read = [*(source.origin for source in entity.inputs), *entity.source_tables]
-        return {name for key in self._graph.ancestry(read) for name in self._graph.entities[key].table.masked}
+        return {
+            name
+            for key in self._graph.ancestry(read)
+            for name in self._graph.entities[key].table.masked
+        }
 
     @cached_property
     def _below_masks(self) -> set[Key]:
-        return self.review.reached_from(key for key, entity in self._graph.known.items() if entity.table.masked)
+        return self.review.reached_from(
+            key for key, entity in self._graph.known.items() if entity.table.masked
+        )
 
     def _is_hidden(self, key: Key, column: str) -> bool:
         source = self._graph.known.get(key)

@@ -28,17 +28,28 @@ class Report:
         An upstream error keeps the `domain` and `entity` of the table that has it.
         """
         inherited = [
-            replace(error, message=f"{source}, upstream of {key.entity}, has an error: {error.message}")
+            replace(
+                error, message=f"{source}, upstream of {key.entity}, has an error: {error.message}"
+            )
             for source in self._failing_upstream.get(key, ())
             for error in self._by_entity[source]
             if error.severity == "error"
         ]
-        return [finding for finding in self.of(key) if finding.severity == "error"] + inherited + self.unloadable(key)
+        return (
+            [finding for finding in self.of(key) if finding.severity == "error"]
+            + inherited
+            + self.unloadable(key)
+        )
 
     def unloadable(self, key: Key) -> list[Finding]:
         """A file that cannot be loaded may hold any table, mask or class, so it stops its domain and all readers."""
         errors = self._review.project.unloadable
-        return [error for domain, stopped in self._stopped.items() if key in stopped for error in errors[domain]]
+        return [
+            error
+            for domain, stopped in self._stopped.items()
+            if key in stopped
+            for error in errors[domain]
+        ]
 
     @cached_property
     def _stopped(self) -> dict[str, set[Key]]:
@@ -46,7 +57,9 @@ class Report:
         keys = {*review.graph.known, *review.graph.readers} if review.project.unloadable else set()
         domains = filter(None, review.project.unloadable)
         return {
-            domain: review.reached_from(key for key in keys if key.domain == domain or self._reads_from(key, domain))
+            domain: review.reached_from(
+                key for key in keys if key.domain == domain or self._reads_from(key, domain)
+            )
             for domain in domains
         }
 
@@ -56,7 +69,10 @@ class Report:
             return False
         paths = [source.place.location for source in entity.inputs if source.place]
         paths += [entity.producer.path] if isinstance(entity.producer, Ingest) else []
-        return any(f"{path}/".startswith(f"{in_lake(self._review.project.settings, domain)}/") for path in paths)
+        return any(
+            f"{path}/".startswith(f"{in_lake(self._review.project.settings, domain)}/")
+            for path in paths
+        )
 
     def for_write(self, key: Key) -> list[Finding]:
         """What the `governance` check of a write reports: the errors that stop it, and the entity's warnings."""
@@ -65,22 +81,36 @@ class Report:
     def for_export(self, consumer: Consumer) -> list[Finding]:
         """The consumer's own findings, and the errors that stop its inputs."""
         file = self._review.project.label(consumer.file)
-        own = [finding for finding in self.findings if (finding.entity, finding.file) == (consumer.name, file)]
+        own = [
+            finding
+            for finding in self.findings
+            if (finding.entity, finding.file) == (consumer.name, file)
+        ]
         own += self._review.project.unloadable.get(consumer.key.domain, ())
-        return list(dict.fromkeys([*own, *(error for key in consumer.upstream for error in self.gate(key))]))
+        return list(
+            dict.fromkeys([*own, *(error for key in consumer.upstream for error in self.gate(key))])
+        )
 
     def without_forbidden_grants(self, entity: Entity) -> Entity:
         """The entity without the grants that are errors under `access`. A waived grant stays, as in a run."""
         review, policy = self._review, self._review.policy
-        if policy.rules.get("access", "error") != "error" or review.waivers.active("access", entity.key):
+        if policy.rules.get("access", "error") != "error" or review.waivers.active(
+            "access", entity.key
+        ):
             return entity
         declared = policy.known(entity.table.classification) or policy.default_classification
         # A misspelt class may stand for any class.
         levels = (
-            policy.classifications if entity.key in self._misspelt else [self.classification.get(entity.key, declared)]
+            policy.classifications
+            if entity.key in self._misspelt
+            else [self.classification.get(entity.key, declared)]
         )
         permissions = entity.table.permissions
-        kept = tuple(entry for entry in permissions if not any(is_forbidden(policy, entry, level) for level in levels))
+        kept = tuple(
+            entry
+            for entry in permissions
+            if not any(is_forbidden(policy, entry, level) for level in levels)
+        )
         if kept == permissions:
             return entity
         return replace(entity, table=entity.table.model_copy(update={"permissions": kept}))
@@ -100,4 +130,6 @@ class Report:
         """The entities whose class, declared or inherited, is not one of the policy's."""
         review = self._review
         declared = {key: entity.table.classification for key, entity in review.graph.known.items()}
-        return review.reached_from(key for key, name in declared.items() if name and not review.policy.known(name))
+        return review.reached_from(
+            key for key, name in declared.items() if name and not review.policy.known(name)
+        )

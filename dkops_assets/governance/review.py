@@ -43,9 +43,13 @@ def output_field(entity: Entity, *steps: str | int) -> Field:
     return ("data_contract", "outputs", entity.name, *steps) if entity.output else steps
 
 
-def table_breach(entity: Entity, message: str, key: str, *steps: str | int, mild: bool = False) -> Violation:
+def table_breach(
+    entity: Entity, message: str, key: str, *steps: str | int, mild: bool = False
+) -> Violation:
     """A breach at a table's key, which stands in the flow's output or in a table contract."""
-    if entity.output and (entity.table_file == entity.file or key in entity.output.model_fields_set):
+    if entity.output and (
+        entity.table_file == entity.file or key in entity.output.model_fields_set
+    ):
         return Violation(entity, message, output_field(entity, key, *steps), mild=mild)
     return Violation(entity, message, (key, *steps), entity.table_file, mild=mild)
 
@@ -60,7 +64,11 @@ class Reading:
         if self.input.check and isinstance(self.reader, Entity):
             return table_breach(self.reader, message, "checks", self.input.check.name, mild=mild)
         field: Field = ("source_contract",)
-        if isinstance(self.reader, Entity) and self.reader.ingestion and self.reader.ingestion.sources:
+        if (
+            isinstance(self.reader, Entity)
+            and self.reader.ingestion
+            and self.reader.ingestion.sources
+        ):
             field = ("sources",)
         if self.input.declared:
             field = ("data_contract", "inputs", self.input.key.entity)
@@ -82,8 +90,12 @@ class Reading:
         names = [column.name for column in declared or ()]
         if isinstance(reader := self.reader, Consumer):
             exports = (export for export in reader.exports if reader.input_of(export) == self.input)
-            names += [name for export in exports for name in (*export.path_columns, *export.order_by)]
-        traced = [name for key, name in lineage.reads if key == self.input.origin] if lineage else []
+            names += [
+                name for export in exports for name in (*export.path_columns, *export.order_by)
+            ]
+        traced = (
+            [name for key, name in lineage.reads if key == self.input.origin] if lineage else []
+        )
         return {name.lower() for name in (*names, *traced)}
 
 
@@ -109,7 +121,9 @@ class Review:
         """A flow is itself the reader of the inputs that none of its outputs takes."""
         entities = self.graph.entities
         readers: list[Entity | Consumer] = [*self.entities, *self.graph.consumers]
-        pairs: list[tuple[Subject, Input]] = [(reader, source) for reader in readers for source in reader.dependencies]
+        pairs: list[tuple[Subject, Input]] = [
+            (reader, source) for reader in readers for source in reader.dependencies
+        ]
         for flow in self.graph.flows:
             taken = {source.key for key in flow.outputs for source in entities[key].inputs}
             pairs += [(flow, source) for source in flow.inputs if source.key not in taken]
@@ -119,7 +133,11 @@ class Review:
     def path_readings(self) -> list[Reading]:
         """Entities whose `source.path` or location lies in a table. Only the rules that protect data look at these."""
         entities = self.graph.entities
-        return [Reading(reader, Input(key), entities[key]) for reader in self.entities for key in reader.source_tables]
+        return [
+            Reading(reader, Input(key), entities[key])
+            for reader in self.entities
+            for key in reader.source_tables
+        ]
 
     @cached_property
     def readings_of(self) -> dict[Key, list[Reading]]:
@@ -172,9 +190,13 @@ class Review:
     def _class_of(self, entity: Entity, found: dict[Key, str | None]) -> str | None:
         """A declared class that is too low counts only where that breach is waived, or the rule is off."""
         policy = self.policy
-        declared, default = policy.known(entity.table.classification), policy.known(policy.default_classification)
+        declared, default = (
+            policy.known(entity.table.classification),
+            policy.known(policy.default_classification),
+        )
         if declared and (
-            policy.rules.get("classification") == "off" or self.waivers.active("classification", entity.key)
+            policy.rules.get("classification") == "off"
+            or self.waivers.active("classification", entity.key)
         ):
             return declared
         is_source = not entity.inputs or entity.key in self.graph.cyclic

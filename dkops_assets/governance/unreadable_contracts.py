@@ -18,14 +18,20 @@ class UnreadableContracts:
     def policy(self) -> bool:
         """The policy, or the key that names it, has a mistake."""
         label = self._project.policy_file and self._project.label(self._project.policy_file)
-        return any(error.file == label or error.message.startswith("policy:") for error in self._errors)
+        return any(
+            error.file == label or error.message.startswith("policy:") for error in self._errors
+        )
 
     @cached_property
     def domains(self) -> bool:
         """A listed domain was not found, or the list itself could not be read."""
         settings = self._project.settings
-        errors = [error for error in self._errors if error.file == self._project.label(settings.file)]
-        return any(error.message.startswith("domains") or not settings.project.domains for error in errors)
+        errors = [
+            error for error in self._errors if error.file == self._project.label(settings.file)
+        ]
+        return any(
+            error.message.startswith("domains") or not settings.project.domains for error in errors
+        )
 
     def may_define(self, key: Key) -> bool:
         if key.domain not in self._project.graph.domains:
@@ -42,6 +48,8 @@ class UnreadableContracts:
         texts = []
         for domain, label in {(error.domain, error.file) for error in self._errors if error.domain}:
             texts.append((domain, label))
-            with suppress(Unreadable):  # that is the error being reported; the file's name is then all there is
+            with suppress(
+                Unreadable
+            ):  # that is the error being reported; the file's name is then all there is
                 texts.append((domain, read_text(self._project.settings.root / label)))
         return texts

@@ -45,15 +45,27 @@ class Waivers:
         """Each waiver that names no single entity: its position, what it names, and why it does not count."""
         project = self._project
         listed = {underscored(name): name for name in project.graph.domains}
-        is_shared = not (project.policy_file and project.policy_file.is_relative_to(project.settings.root))
+        is_shared = not (
+            project.policy_file and project.policy_file.is_relative_to(project.settings.root)
+        )
         for index, waiver in enumerate(project.policy.waivers):
             domain, _, entity = waiver.entity.rpartition(".")
             named = Key(listed.get(underscored(domain), domain), entity)
             if len(keys := self._keys(waiver)) > 1:
-                yield index, named, f'"{entity}" is ambiguous. Write {" or ".join(sorted(map(str, keys)))}.'
-            elif not keys and not (is_shared and domain and named.domain not in project.graph.domains):
+                yield (
+                    index,
+                    named,
+                    f'"{entity}" is ambiguous. Write {" or ".join(sorted(map(str, keys)))}.',
+                )
+            elif not keys and not (
+                is_shared and domain and named.domain not in project.graph.domains
+            ):
                 known = sorted({str(key) for keys in self._named.values() for key in keys})
-                yield index, named, f'there is no entity "{waiver.entity}".{did_you_mean(waiver.entity, known)}'
+                yield (
+                    index,
+                    named,
+                    f'there is no entity "{waiver.entity}".{did_you_mean(waiver.entity, known)}',
+                )
 
     def _keys(self, waiver: Waiver) -> set[Key]:
         domain, dot, entity = waiver.entity.rpartition(".")

@@ -62,9 +62,13 @@ class _Builder:
         self.table_paths: dict[str, Path] = {}  # making a Path costs more than reading a contract
         self.entities: dict[Key, Entity] = {}
         self.by_table_file: dict[Path, Key] = {}
-        self.claimed: set[Path] = set()  # table contracts that some flow names, even a broken or disabled one
+        self.claimed: set[Path] = (
+            set()
+        )  # table contracts that some flow names, even a broken or disabled one
         self.disabled_flows: list[tuple[Domain, Path, dict[str, Any]]] = []
-        self.disabled_files: set[Path] = set()  # table contracts outside `tables/` that only disabled flows name
+        self.disabled_files: set[Path] = (
+            set()
+        )  # table contracts outside `tables/` that only disabled flows name
         self.disabled: set[Key] = set()  # the entities that are there only for a disabled flow
         self.sources: dict[Key, list[Path]] = {}  # of each promotion
         self.flows: list[Flow] = []
@@ -94,9 +98,17 @@ class _Builder:
 
     def _graph(self) -> Graph:
         locations = Locations(self.entities)
-        known = {key: locations.linked(self._with_parents(entity)) for key, entity in self.entities.items()}
-        flows = tuple(replace(flow, inputs=locations.linked_inputs(flow.inputs)) for flow in self.flows)
-        consumers = tuple(replace(reader, inputs=locations.linked_inputs(reader.inputs)) for reader in self.consumers)
+        known = {
+            key: locations.linked(self._with_parents(entity))
+            for key, entity in self.entities.items()
+        }
+        flows = tuple(
+            replace(flow, inputs=locations.linked_inputs(flow.inputs)) for flow in self.flows
+        )
+        consumers = tuple(
+            replace(reader, inputs=locations.linked_inputs(reader.inputs))
+            for reader in self.consumers
+        )
         idle = unused(known, self.disabled, (*flows, *consumers))
         entities = {key: entity for key, entity in known.items() if key not in idle}
         check_entities(self.loader, entities, self.disabled)
@@ -110,7 +122,13 @@ class _Builder:
 
     def _with_parents(self, entity: Entity) -> Entity:
         parents = tuple(
-            Input(Key(self._domain_named(check.parent.domain or entity.key.domain), check.parent.entity), check=check)
+            Input(
+                Key(
+                    self._domain_named(check.parent.domain or entity.key.domain),
+                    check.parent.entity,
+                ),
+                check=check,
+            )
             for check in entity.table.references
         )
         return replace(entity, parents=parents) if parents else entity
@@ -122,9 +140,14 @@ class _Builder:
     def _table(self, domain: Domain, file: Path) -> TableContract | None:
         if file not in self.tables:
             document = self.loader.read(file)
-            contract = None if document is None else self.loader.validate(TableContract, document, file)
+            contract = (
+                None if document is None else self.loader.validate(TableContract, document, file)
+            )
             tier = _own_tier(contract, document or {}, file) if contract else None
-            self.tables[file], self.table_paths[str(file)] = _TableFile(domain, contract, tier), file
+            self.tables[file], self.table_paths[str(file)] = (
+                _TableFile(domain, contract, tier),
+                file,
+            )
         return self.tables[file].contract
 
     def _beside(self, file: Path, written: str) -> Path:
@@ -136,7 +159,9 @@ class _Builder:
         target = self._beside(file, written)
         if target not in self.tables and not target.is_file():
             known = [os.path.relpath(path, file.parent) for path in self.tables]
-            self.loader.report_all(file, [f'{field}: "{written}" does not exist.{did_you_mean(written, known)}'])
+            self.loader.report_all(
+                file, [f'{field}: "{written}" does not exist.{did_you_mean(written, known)}']
+            )
             return None
         return target if self._table(domain, target) else None
 
@@ -145,24 +170,42 @@ class _Builder:
             return
         if isinstance(named := document.get("destination_contract"), str):
             self.claimed.add(self._beside(file, named))
-        contract = None if is_disabled(document) else self.loader.validate(IngestionContract, document, file)
-        if is_disabled(document) or (contract and not contract.enabled):  # the latter through a variable
+        contract = (
+            None
+            if is_disabled(document)
+            else self.loader.validate(IngestionContract, document, file)
+        )
+        if is_disabled(document) or (
+            contract and not contract.enabled
+        ):  # the latter through a variable
             self.disabled_flows.append((domain, file, document))
             return
         if not contract:
             return
         self.loader.report_all(file, mistakes := list(contract.mistakes()))
-        target = self._referenced(domain, file, "destination_contract", contract.destination_contract)
-        sources = [self._referenced(domain, file, *named) for named in contract.source_contracts.items()]
+        target = self._referenced(
+            domain, file, "destination_contract", contract.destination_contract
+        )
+        sources = [
+            self._referenced(domain, file, *named) for named in contract.source_contracts.items()
+        ]
         if mistakes or not target:
             return
-        entity = self._ingested(domain, file, contract, target, "silver" if contract.strategy else "bronze")
+        entity = self._ingested(
+            domain, file, contract, target, "silver" if contract.strategy else "bronze"
+        )
         if self._add(entity) and sources and all(sources):
             self.sources[entity.key] = list(filter(None, sources))
 
-    def _ingested(self, domain: Domain, file: Path, contract: IngestionContract, target: Path, tier: str) -> Entity:
+    def _ingested(
+        self, domain: Domain, file: Path, contract: IngestionContract, target: Path, tier: str
+    ) -> Entity:
         self.settings.placeholders.secrets.add_options(contract.source.options)
-        path = resolve_path(contract.source.path, os.path.dirname(file)) if contract.source.path else None
+        path = (
+            resolve_path(contract.source.path, os.path.dirname(file))
+            if contract.source.path
+            else None
+        )
         return replace(
             self._table_entity(domain, target, tier, contract.name, file),
             producer=Promote(contract) if contract.strategy else Ingest(contract, path),
@@ -171,7 +214,9 @@ class _Builder:
             schedule=contract.schedule,
         )
 
-    def _paused(self, domain: Domain, file: Path, document: dict[str, Any]) -> tuple[Entity, list[Path]] | None:
+    def _paused(
+        self, domain: Domain, file: Path, document: dict[str, Any]
+    ) -> tuple[Entity, list[Path]] | None:
         """A disabled flow's entity and the table contracts that it reads, as far as they can be told."""
         if not (contract := valid_part(self.loader, document, file)):
             return None
@@ -179,10 +224,14 @@ class _Builder:
             return None
         is_silver = bool(document.get("strategy"))
         named = contract.source_contracts.values() if is_silver else ()
-        sources = list(filter(None, (self._referenced_quietly(domain, file, written) for written in named)))
+        sources = list(
+            filter(None, (self._referenced_quietly(domain, file, written) for written in named))
+        )
         entity = self._ingested(domain, file, contract, target, "silver" if is_silver else "bronze")
         producer = None if is_silver and not (contract.strategy and sources) else entity.producer
-        return replace(entity, producer=producer, external=True, paused=not domain.external), sources
+        return replace(
+            entity, producer=producer, external=True, paused=not domain.external
+        ), sources
 
     def _referenced_quietly(self, domain: Domain, file: Path, written: str | None) -> Path | None:
         """Like `_referenced`, for a disabled flow, whose mistakes must not stop the project."""
@@ -196,18 +245,33 @@ class _Builder:
             del self.loader.findings[reported:]
         return target if target in self.tables and self.tables[target].contract else None
 
-    def _table_entity(self, domain: Domain, table_file: Path, tier: str, flow: str | None, file: Path) -> Entity:
+    def _table_entity(
+        self, domain: Domain, table_file: Path, tier: str, flow: str | None, file: Path
+    ) -> Entity:
         table = self.tables[table_file].contract
         assert table
         key = Key(domain.name, entity_name(tier, table.name))
         dataset = key.entity.removeprefix(f"{tier}_")
         path = f"{domain.name}/{tier}/{flow or dataset}/{dataset}"
         place, quarantine = places(self.settings, key, tier, path, table, table_file)
-        return Entity(key, tier, flow or dataset, file, table_file, table, place, quarantine, path, external=True)
+        return Entity(
+            key,
+            tier,
+            flow or dataset,
+            file,
+            table_file,
+            table,
+            place,
+            quarantine,
+            path,
+            external=True,
+        )
 
     def _flow(self, domain: Domain, file: Path) -> None:
         name = _folder_name(file)
-        if not (contract := self.loader.load(FlowContract, file) if file.is_file() else FlowContract()):
+        if not (
+            contract := self.loader.load(FlowContract, file) if file.is_file() else FlowContract()
+        ):
             return
         declared = contract.data_contract
         inputs = self._inputs(domain, declared.inputs if declared else ())
@@ -216,17 +280,29 @@ class _Builder:
         outputs = []
         for index, output in enumerate(declared.outputs if declared else ()):
             assert declared
-            entity = self._output(domain, file, declared, output, inputs, ("data_contract", "outputs", index))
+            entity = self._output(
+                domain, file, declared, output, inputs, ("data_contract", "outputs", index)
+            )
             if entity and self._add(entity):
                 outputs.append(entity.key)
         called_by = contract.flow_dependencies.called_by
-        self.flows.append(Flow(domain.name, name, file, bool(declared), inputs, tuple(outputs), called_by))
+        self.flows.append(
+            Flow(domain.name, name, file, bool(declared), inputs, tuple(outputs), called_by)
+        )
 
     def _output(
-        self, domain: Domain, file: Path, flow: DataContract, output: FlowOutput, inputs: tuple[Input, ...], at: Field
+        self,
+        domain: Domain,
+        file: Path,
+        flow: DataContract,
+        output: FlowOutput,
+        inputs: tuple[Input, ...],
+        at: Field,
     ) -> Entity | None:
         self.loader.report_all(file, mistakes := list(output.flow_mistakes()), within=at)
-        table_file = self._referenced(domain, file, "contract", output.contract) if output.contract else file
+        table_file = (
+            self._referenced(domain, file, "contract", output.contract) if output.contract else file
+        )
         if table_file:
             self.claimed.add(table_file)
         if mistakes or not table_file:
@@ -236,13 +312,18 @@ class _Builder:
             table = described.model_copy(
                 update={key: getattr(output, key) for key in output.model_fields_set & _OF_TABLE}
             )
-        inherited = {"partitions": output.partition_by or table.partitions, "owner": table.owner or flow.owner}
+        inherited = {
+            "partitions": output.partition_by or table.partitions,
+            "owner": table.owner or flow.owner,
+        }
         table = table.model_copy(update=inherited)
         key, tier, name = Key(domain.name, output.entity), output.tier or "", _folder_name(file)
         path = output.path or f"{domain.name}/{tier}/{name}/{key.entity.removeprefix(f'{tier}_')}"
         producer = self._code(file, output, at)
         if len(flow.outputs) > 1 and isinstance(producer, SqlFlow) and producer.query:
-            read = [input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads]
+            read = [
+                input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads
+            ]
             inputs = tuple(source for source in inputs if source in read)
         return Entity(
             key,
@@ -262,13 +343,17 @@ class _Builder:
         )
 
     def _code(self, file: Path, output: FlowOutput, at: Field) -> Producer | None:
-        written, _, function = output.python.rpartition(":") if output.python else (output.sql, "", "")
+        written, _, function = (
+            output.python.rpartition(":") if output.python else (output.sql, "", "")
+        )
         if not written:
             return None
         code = self._beside(file, written)
         self.loader.files.add(code)
         if not (exists := code.is_file()):
-            hint = did_you_mean(written, [path.name for path in file.parent.glob(f"*{code.suffix}")])
+            hint = did_you_mean(
+                written, [path.name for path in file.parent.glob(f"*{code.suffix}")]
+            )
             mistake = f'{"python" if output.python else "sql"}: "{written}" does not exist.{hint}'
             self.loader.report_all(file, [mistake], output.entity, at)
         if output.python:
@@ -283,7 +368,11 @@ class _Builder:
         def resolve(source: FlowInput) -> Input:
             first = source.path.split("/")[0] if source.path and not is_url(source.path) else ""
             place = Place(in_lake(self.settings, source.path)) if source.path else None
-            return Input(Key(self._domain_named(source.domain or first or domain.name), source.entity), source, place)
+            return Input(
+                Key(self._domain_named(source.domain or first or domain.name), source.entity),
+                source,
+                place,
+            )
 
         return tuple(map(resolve, declared))
 
@@ -291,7 +380,9 @@ class _Builder:
         if not (contract := self.loader.load(FlowContract, file)):
             return
         if not (declared := contract.data_contract) or declared.outputs:
-            self.loader.report_all(file, ["data_contract: a consumer needs one, with inputs and no outputs."])
+            self.loader.report_all(
+                file, ["data_contract: a consumer needs one, with inputs and no outputs."]
+            )
             return
         inputs = self._inputs(domain, declared.inputs)
         key = Key(domain.name, file.stem)
@@ -299,11 +390,17 @@ class _Builder:
             severity: Severity = "error" if declared.exports or rival.exports else "warning"
             message = f"has the name of {self.loader.label(rival.file)}, so the two are one asset. Rename one."
             self.loader.report(file, message, entity=key.entity, severity=severity)
-        self.consumers.append(Consumer(key, file, inputs, declared.description, declared.owner, declared.exports))
+        self.consumers.append(
+            Consumer(key, file, inputs, declared.description, declared.owner, declared.exports)
+        )
 
     def _add(self, entity: Entity) -> bool:
         rival = self.entities.get(entity.key)
-        if not rival and entity.table_file != entity.file and entity.table_file in self.by_table_file:
+        if (
+            not rival
+            and entity.table_file != entity.file
+            and entity.table_file in self.by_table_file
+        ):
             rival = self.entities[self.by_table_file[entity.table_file]]
         if rival:
             self.loader.report(
@@ -320,7 +417,9 @@ class _Builder:
         """A name goes first to a disabled flow's table that is read, then to a bare table contract."""
         found = filter(None, [self._paused(*flow) for flow in self.disabled_flows])
         paused = {entity.table_file: (entity, sources) for entity, sources in found}
-        read_files = set(chain(*self.sources.values(), *(sources for _, sources in paused.values())))
+        read_files = set(
+            chain(*self.sources.values(), *(sources for _, sources in paused.values()))
+        )
         readers: list[Flow | Consumer] = [*self.flows, *self.consumers]
         read_keys = {source.key for reader in readers for source in reader.inputs}
         for file, (entity, sources) in paused.items():
@@ -349,7 +448,9 @@ class _Builder:
         self.loader.domain = table.domain.name
         if not table.tier:
             if file not in self.claimed and file not in self.disabled_files:
-                self.loader.report(file, 'its tier is unknown, as no flow writes it. Set "properties.layer".')
+                self.loader.report(
+                    file, 'its tier is unknown, as no flow writes it. Set "properties.layer".'
+                )
             return
         entity = self._table_entity(table.domain, file, table.tier, None, file)
         if file in self.disabled_files:
@@ -368,5 +469,9 @@ def _folder_name(file: Path) -> str:
 
 def _own_tier(contract: TableContract, document: dict[str, Any], file: Path) -> str | None:
     placeholder = re.fullmatch(r"\{catalog\.(\w+)\}", str(document.get("catalog")))
-    hints = (contract.properties.get("layer", "").lower(), placeholder and placeholder[1], _folder_name(file))
+    hints = (
+        contract.properties.get("layer", "").lower(),
+        placeholder and placeholder[1],
+        _folder_name(file),
+    )
     return next((hint for hint in hints if hint in TIERS), None)

@@ -16,7 +16,12 @@ def reload_command(project: Project, entity: Entity, glob: str) -> str:
 
 
 def drop_command(project: Project, entity: Entity, *columns: str) -> str:
-    return _command(project, "apply", _name(project, entity), *(word for name in columns for word in ("--drop", name)))
+    return _command(
+        project,
+        "apply",
+        _name(project, entity),
+        *(word for name in columns for word in ("--drop", name)),
+    )
 
 
 def quarantine_command(project: Project, entity: Entity) -> str:
@@ -31,12 +36,16 @@ def files_command(project: Project, entity: Entity) -> str:
     return _command(project, "files", _name(project, entity))
 
 
-def retract_command(project: Project, entity: Entity, deliveries: Iterable[int], undo: bool = False) -> str:
+def retract_command(
+    project: Project, entity: Entity, deliveries: Iterable[int], undo: bool = False
+) -> str:
     numbers = [word for number in sorted(set(deliveries)) for word in ("--delivery", str(number))]
     return _command(project, "retract", _name(project, entity), *numbers, *["--undo"] * undo)
 
 
-def retraction_advice(project: Project, entity: Entity, deliveries: Collection[int], are_at_fault: bool) -> str:
+def retraction_advice(
+    project: Project, entity: Entity, deliveries: Collection[int], are_at_fault: bool
+) -> str:
     """For an error about these deliveries' rows. If it is not known which is at fault, only the last is named."""
     if are_at_fault or len(deliveries) == 1:
         which = "that delivery" if len(deliveries) == 1 else "those deliveries"

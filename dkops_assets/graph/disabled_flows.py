@@ -23,12 +23,19 @@ def valid_part(loader: Loader, document: dict[str, Any], file: Path) -> Ingestio
 
     if contract := validated(document):
         return contract
-    kept: dict[str, Any] = {"name": "unnamed", "destination_contract": document.get("destination_contract")}
+    kept: dict[str, Any] = {
+        "name": "unnamed",
+        "destination_contract": document.get("destination_contract"),
+    }
     if not validated(kept):
         return None
     for key, value in document.items():
         if key == "source" and isinstance(value, dict):
-            kept[key] = {name: inner for name, inner in value.items() if validated(kept | {key: {name: inner}})}
+            kept[key] = {
+                name: inner
+                for name, inner in value.items()
+                if validated(kept | {key: {name: inner}})
+            }
         elif validated(kept | {key: value}):
             kept[key] = value
     return validated(kept)
@@ -44,10 +51,14 @@ def unread(
     return frozenset(key for key in disabled if key in entities and key not in read)
 
 
-def unused(entities: dict[Key, Entity], optional: Collection[Key], readers: Iterable[Flow | Consumer]) -> set[Key]:
+def unused(
+    entities: dict[Key, Entity], optional: Collection[Key], readers: Iterable[Flow | Consumer]
+) -> set[Key]:
     """Those of the optional entities that are upstream of no other entity, and of none of the readers."""
     found = set(optional)
-    waiting = [source for key, entity in entities.items() if key not in found for source in entity.upstream]
+    waiting = [
+        source for key, entity in entities.items() if key not in found for source in entity.upstream
+    ]
     waiting += [source.origin for reader in readers for source in reader.inputs]
     while waiting:
         if (key := waiting.pop()) in found:

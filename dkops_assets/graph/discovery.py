@@ -14,16 +14,26 @@ from dkops_assets.graph.model import Domain
 def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
     if not settings.project.domains:
         is_sound = all(finding.file != loader.label(settings.file) for finding in loader.findings)
-        if is_sound and not holds_contracts(settings.root) and (inner := _domain_folders_in(settings.root)):
+        if (
+            is_sound
+            and not holds_contracts(settings.root)
+            and (inner := _domain_folders_in(settings.root))
+        ):
             message = f'domains: none is listed, so no contract is read. Write "domains: [{", ".join(inner)}]".'
             loader.report(settings.file, message, 1)
-        name = _shared_first_segment(loader, flows := flow_files(settings.root)) or settings.root.name
+        name = (
+            _shared_first_segment(loader, flows := flow_files(settings.root)) or settings.root.name
+        )
         return {name: Domain(name, settings.root, flows)}
     domains: dict[str, Domain] = {}
     for index, listed in enumerate(settings.project.domains):
 
         def report(message: str, index: int = index) -> None:
-            loader.report(settings.file, f"domains[{index}]: {message}", line_of(settings.file, ("domains", index)))
+            loader.report(
+                settings.file,
+                f"domains[{index}]: {message}",
+                line_of(settings.file, ("domains", index)),
+            )
 
         try:
             written = settings.placeholders.fill(str(listed.path or listed.name))
@@ -47,7 +57,11 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
 def contract_files(folder: Path) -> list[Path]:
     found = []
     for parent, _, files in _walk(str(folder)):
-        found += [Path(parent, name) for name in files if _is_visible(name) and name.lower().endswith(SUFFIXES)]
+        found += [
+            Path(parent, name)
+            for name in files
+            if _is_visible(name) and name.lower().endswith(SUFFIXES)
+        ]
     return sorted(found, key=str)
 
 
@@ -56,7 +70,9 @@ def flow_files(domain_folder: Path) -> tuple[Path, ...]:
     found = []
     root = str(domain_folder / "flows")
     for parent, folders, files in _walk(root):
-        settings = next((name for suffix in SUFFIXES if (name := f"settings{suffix}") in files), None)
+        settings = next(
+            (name for suffix in SUFFIXES if (name := f"settings{suffix}") in files), None
+        )
         depth = parent[len(root) :].count(os.sep)
         if depth and (settings or (depth == 2 and any(map(_is_visible, files)))):
             found.append(Path(parent, settings or "settings.yaml"))

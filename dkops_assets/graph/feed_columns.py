@@ -8,19 +8,28 @@ from dkops_assets.graph.technical_columns import IS_DELETED, technical_columns
 
 
 def filled_by_strategy(table: TableKeys, contract: IngestionContract) -> set[str]:
-    return {*technical_columns(table, contract), *([IS_DELETED] if contract.traits.marks_deletes else [])}
+    return {
+        *technical_columns(table, contract),
+        *([IS_DELETED] if contract.traits.marks_deletes else []),
+    }
 
 
 def live_rows(table: TableKeys, contract: IngestionContract | None) -> str:
     """True for a row that the strategy has not marked as deleted."""
-    return f"NOT {IS_DELETED}" if contract and contract.traits.marks_deletes and table.column(IS_DELETED) else "true"
+    return (
+        f"NOT {IS_DELETED}"
+        if contract and contract.traits.marks_deletes and table.column(IS_DELETED)
+        else "true"
+    )
 
 
 def line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
     """In lower case. The other columns are the document's, and the same in all its rows."""
     if not (line := contract.line_name):
         return set()
-    selects = [(name.lower(), sql) for source in contract.by_source for name, sql in source.select.items()]
+    selects = [
+        (name.lower(), sql) for source in contract.by_source for name, sql in source.select.items()
+    ]
     found = {name for name, sql in selects if line in names_read(sql)}
     found |= {line} - {name for name, _ in selects}
     for column in table.columns:
@@ -34,7 +43,11 @@ def kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
     if not (keep := contract.keep_previous):
         return []
     steering = (*contract.merge_keys, *contract.watermarks)
-    never = {*map(str.lower, steering), *filled_by_strategy(table, contract), *line_columns(table, contract)}
+    never = {
+        *map(str.lower, steering),
+        *filled_by_strategy(table, contract),
+        *line_columns(table, contract),
+    }
     wanted = {name.lower() for name in keep.columns or (column.name for column in table.columns)}
     return [column.name for column in table.columns if column.name.lower() in wanted - never]
 

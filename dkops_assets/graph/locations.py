@@ -32,7 +32,9 @@ class Locations:
             for location in filter(None, (entity.place.location, entity.quarantine.location)):
                 folder = self._root
                 for name in self._segments(location):
-                    folder = folder.children.get(name) or folder.children.setdefault(name, _Folder())
+                    folder = folder.children.get(name) or folder.children.setdefault(
+                        name, _Folder()
+                    )
                 folder.tables.append(key)
 
     def linked(self, entity: Entity) -> Entity:
@@ -42,8 +44,14 @@ class Locations:
             found += self._tables_below(path, entity.producer.contract.source.format)
             tables = tuple(key for key in dict.fromkeys(found) if key != entity.key)
             return replace(entity, source_tables=tables) if tables else entity
-        if not entity.producer and (location := entity.place.location):  # it may be another name for a flow's table
-            written = [key for key in self._tables_at(location, is_glob=False) if self._entities[key].producer]
+        if not entity.producer and (
+            location := entity.place.location
+        ):  # it may be another name for a flow's table
+            written = [
+                key
+                for key in self._tables_at(location, is_glob=False)
+                if self._entities[key].producer
+            ]
             entity = replace(entity, source_tables=tuple(written)) if written else entity
         inputs = self.linked_inputs(entity.inputs)
         return entity if inputs == entity.inputs else replace(entity, inputs=inputs)
@@ -71,19 +79,28 @@ class Locations:
         """A folder is read at any depth, hidden folders apart, and a Delta table's files are Parquet."""
         folders = [self._root]
         for name in takewhile(lambda name: name != "**", self._segments(path)):
-            folders = [child for folder in folders for child in _children(folder, name, "*" in path)]
+            folders = [
+                child for folder in folders for child in _children(folder, name, "*" in path)
+            ]
         while folders:
             folder = folders.pop()
             yield from (
-                key for key in folder.tables if self._entities[key].format.replace("delta", "parquet") == format
+                key
+                for key in folder.tables
+                if self._entities[key].format.replace("delta", "parquet") == format
             )
-            folders += [child for name, child in folder.children.items() if not name.startswith((".", "_"))]
+            folders += [
+                child for name, child in folder.children.items() if not name.startswith((".", "_"))
+            ]
 
     def _segments(self, path: str) -> list[str]:
         if not is_url(path):
             return self._real_path(path).split(os.sep)
         scheme, _, rest = path.partition(":")
-        return [f"{_SAME_SCHEME.get(scheme, scheme)}:", *posixpath.normpath(f"/{rest.lstrip('/')}").split("/")]
+        return [
+            f"{_SAME_SCHEME.get(scheme, scheme)}:",
+            *posixpath.normpath(f"/{rest.lstrip('/')}").split("/"),
+        ]
 
     def _real_path(self, path: str) -> str:
         """`os.path.realpath`, which looks at each folder once: a lake's tables share most of theirs."""
@@ -116,5 +133,7 @@ def _children(folder: _Folder, name: str, is_glob: bool) -> Iterator[_Folder]:
 
 def _fits(name: str, glob: str) -> bool:
     if choice := re.search(r"\{([^{}]*)\}", glob):
-        return any(_fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(","))
+        return any(
+            _fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(",")
+        )
     return fnmatchcase(name, glob)

@@ -36,7 +36,11 @@ class Place:
 
     @property
     def sql(self) -> str:
-        return ".".join(map(quote_name, self.name)) if self.name else f"delta.{quote_name(str(self.location))}"
+        return (
+            ".".join(map(quote_name, self.name))
+            if self.name
+            else f"delta.{quote_name(str(self.location))}"
+        )
 
     def __str__(self) -> str:
         return self.location or ".".join(self.name or ())
@@ -47,7 +51,9 @@ class Input:
     key: Key  # may name an entity that the graph lacks
     declared: FlowInput | None = None  # None for a Silver promotion's source
     place: Place | None = None  # from the declared path
-    lies_in: Key | None = None  # the entity whose table or quarantine holds that path, if `key` names none
+    lies_in: Key | None = (
+        None  # the entity whose table or quarantine holds that path, if `key` names none
+    )
     check: Check | None = None  # the one that refers to it, if it is read for that alone
 
     @property
@@ -62,7 +68,11 @@ class Ingest:
     path: str | None  # the source, resolved
 
     def uses_cloud_files(self, settings: Settings) -> bool:
-        return settings.on_databricks and self.contract.is_streaming and self.contract.source.suits_auto_loader
+        return (
+            settings.on_databricks
+            and self.contract.is_streaming
+            and self.contract.source.suits_auto_loader
+        )
 
     def is_read_by_spark(self, settings: Settings) -> bool:
         """Such a source has no ledger of files."""
@@ -110,7 +120,9 @@ class Entity:
     description: str = ""
     schedule: str | None = None
     paused: bool = False  # a flow of ours with `enabled: false`: external to runs, but with its producer and inputs
-    source_tables: tuple[Key, ...] = ()  # the tables that hold its `source.path`, or its location if it has no flow
+    source_tables: tuple[
+        Key, ...
+    ] = ()  # the tables that hold its `source.path`, or its location if it has no flow
     parents: tuple[Input, ...] = ()  # one for each check with `references`
 
     @property
@@ -132,7 +144,11 @@ class Entity:
 
     def slice_of(self, source: Input) -> list[str] | None:
         """For each slice column, SQL over that input. None if the flow sees the whole input."""
-        given = {name.lower(): sql for name, sql in source.declared.slice.items()} if source.declared else {}
+        given = (
+            {name.lower(): sql for name, sql in source.declared.slice.items()}
+            if source.declared
+            else {}
+        )
         is_sliced = self.slice_by and all(name.lower() in given for name in self.slice_by)
         return [given[name.lower()] for name in self.slice_by] if is_sliced else None
 
@@ -271,7 +287,9 @@ class Graph:
         while waiting:
             if (key := waiting.pop()) not in found:
                 found.add(key)
-                waiting += [reader.key for reader in self.readers.get(key, ()) if isinstance(reader, Entity)]
+                waiting += [
+                    reader.key for reader in self.readers.get(key, ()) if isinstance(reader, Entity)
+                ]
         return found
 
 

@@ -9,11 +9,19 @@ from dkops_assets.graph.model import Key, Place
 
 def in_lake(settings: Settings, path: str) -> str:
     lake = settings.path("lake")
-    return resolve_path(path if is_url(path) or path.startswith("/") else f"{lake}/{path}", settings.root)
+    return resolve_path(
+        path if is_url(path) or path.startswith("/") else f"{lake}/{path}", settings.root
+    )
 
 
-def places(settings: Settings, key: Key, tier: str, path: str, table: TableKeys, file: Path) -> tuple[Place, Place]:
-    external = resolve_path(table.location, file.parent) if table.type == "EXTERNAL" and table.location else None
+def places(
+    settings: Settings, key: Key, tier: str, path: str, table: TableKeys, file: Path
+) -> tuple[Place, Place]:
+    external = (
+        resolve_path(table.location, file.parent)
+        if table.type == "EXTERNAL" and table.location
+        else None
+    )
     location = external or in_lake(settings, path)
     quarantine = in_lake(settings, f"{key.domain}/_quarantine/{key.entity}")
     if not settings.uses_catalog:

@@ -19,13 +19,17 @@ if TYPE_CHECKING:
     from dkops_assets.graph.subjects import SubjectColumns
 
 
-@dataclass(frozen=True, repr=False, eq=False)  # hashed by identity, for what is worked out once a project
+@dataclass(
+    frozen=True, repr=False, eq=False
+)  # hashed by identity, for what is worked out once a project
 class Project:
     settings: Settings
     graph: Graph
     policy: Policy
     policy_file: Path | None
-    mistakes: tuple[Finding, ...]  # in the files themselves; governance adds its own findings to these
+    mistakes: tuple[
+        Finding, ...
+    ]  # in the files themselves; governance adds its own findings to these
     files: frozenset[Path]  # everything that was read
 
     def __repr__(self) -> str:
@@ -36,12 +40,20 @@ class Project:
 
     def errors_of(self, entity: Entity | Consumer) -> str:
         """The mistakes in an entity's own contracts, a line each; empty if it has none."""
-        return "\n".join(str(m) for m in self.mistakes if (m.domain, m.entity) == entity.key and m.severity == "error")
+        return "\n".join(
+            str(m)
+            for m in self.mistakes
+            if (m.domain, m.entity) == entity.key and m.severity == "error"
+        )
 
     @property
     def loading_errors(self) -> list[Finding]:
         """The errors that kept a file from loading."""
-        return [mistake for mistake in self.mistakes if mistake.severity == "error" and mistake.entity is None]
+        return [
+            mistake
+            for mistake in self.mistakes
+            if mistake.severity == "error" and mistake.entity is None
+        ]
 
     @cached_property
     def unloadable(self) -> dict[str | None, list[Finding]]:
@@ -61,10 +73,14 @@ class Project:
         """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""
         found = self._named(name, self.graph.entities) or self._named(name, self.graph.dormant)
         if len(found) > 1:
-            raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(str(entity.key) for entity in found)}.')
+            raise ContractError(
+                f'"{name}" is ambiguous. Write {" or ".join(str(entity.key) for entity in found)}.'
+            )
         if not found:
             known = [str(key) if "." in name else key.entity for key in self.graph.entities]
-            raise ContractError(f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.')
+            raise ContractError(
+                f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.'
+            )
         return found[0]
 
     def consumer(self, name: str) -> Consumer | None:
@@ -74,14 +90,23 @@ class Project:
         found = [
             consumer
             for consumer in self.graph.consumers
-            if any(name in (key.entity, str(key), "/".join(key)) for key in (consumer.key, consumer.node))
+            if any(
+                name in (key.entity, str(key), "/".join(key))
+                for key in (consumer.key, consumer.node)
+            )
         ]
         if len(found) > 1:
-            raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(str(other.key) for other in found)}.')
+            raise ContractError(
+                f'"{name}" is ambiguous. Write {" or ".join(str(other.key) for other in found)}.'
+            )
         return found[0] if found else None
 
     def _named(self, name: str, entities: dict[Key, Entity]) -> list[Entity]:
-        found = [entity for key, entity in entities.items() if name in (key.entity, str(key), "/".join(key))]
+        found = [
+            entity
+            for key, entity in entities.items()
+            if name in (key.entity, str(key), "/".join(key))
+        ]
         if not found and name.endswith(SUFFIXES):
             files = {Path(resolve_path(name, base)) for base in (self.settings.root, Path.cwd())}
             found = [entity for entity in entities.values() if entity.table_file in files]
@@ -100,7 +125,9 @@ def read_project(loader: Loader, env: str | None) -> Project:
     if policy_file:
         loader.report_all(policy_file, policy.mistakes())
     graph = build_graph(loader, settings)
-    return Project(settings, graph, policy, policy_file, tuple(loader.findings), frozenset(loader.files))
+    return Project(
+        settings, graph, policy, policy_file, tuple(loader.findings), frozenset(loader.files)
+    )
 
 
 def load_project(folder: str | Path | None = None, env: str | None = None) -> Project:
@@ -114,7 +141,9 @@ def load_project(folder: str | Path | None = None, env: str | None = None) -> Pr
     return project
 
 
-def load_for_running(folder: str | Path | None, env: str | None, domain: str | None = None) -> Project:
+def load_for_running(
+    folder: str | Path | None, env: str | None, domain: str | None = None
+) -> Project:
     """Raises only if no domain, or not that one, can run. A domain whose file cannot be loaded stops at its gate."""
     project = inspect_project(folder, env)
     own = {name for name, known in project.graph.domains.items() if not known.external}
@@ -125,18 +154,31 @@ def load_for_running(folder: str | Path | None, env: str | None, domain: str | N
 
 
 def _all_errors(project: Project) -> ContractError:
-    return ContractError("\n".join(str(mistake) for mistake in project.mistakes if mistake.severity == "error"))
+    return ContractError(
+        "\n".join(str(mistake) for mistake in project.mistakes if mistake.severity == "error")
+    )
 
 
 def _policy_file(loader: Loader, settings: Settings) -> Path | None:
     if not (written := settings.project.policy):
-        return next((file for suffix in SUFFIXES if (file := settings.root / f"governance{suffix}").is_file()), None)
+        return next(
+            (
+                file
+                for suffix in SUFFIXES
+                if (file := settings.root / f"governance{suffix}").is_file()
+            ),
+            None,
+        )
     try:
-        file = loader.relocate(Path(resolve_path(settings.placeholders.fill(written), settings.root)))
+        file = loader.relocate(
+            Path(resolve_path(settings.placeholders.fill(written), settings.root))
+        )
     except ValueError as error:
         loader.report_all(settings.file, [f"policy: {error}"])
         return None
     if not file.is_file():
-        loader.report_all(settings.file, [f'policy: "{written}" does not exist. Create it, or correct the path.'])
+        loader.report_all(
+            settings.file, [f'policy: "{written}" does not exist. Create it, or correct the path.']
+        )
         return None
     return file

@@ -69,7 +69,11 @@ class _Lineage:
         for name, origin in self._trace(entity).columns.items():
             for copy in (copy for way in origin.copies for copy in way):
                 depth = len(copy.path)
-                if (copy.key, copy.column, copy.path) == (above.key, above.column, above.path[:depth]):
+                if (copy.key, copy.column, copy.path) == (
+                    above.key,
+                    above.column,
+                    above.path[:depth],
+                ):
                     yield _Mark(above.subject, entity.key, name.lower(), above.path[depth:])
 
     def ways(self, mark: _Mark) -> list[list[_Source]]:
@@ -83,7 +87,9 @@ class _Lineage:
                 tidyings = tidyings_of(copy, self._type_of(above), target)
                 is_text_of_struct = bool(copy.steps and mark.path)
                 if tidyings is not None and not is_text_of_struct:
-                    sources.append(_Source(above, tidyings, copy.is_whole, self._is_filtered(entity, copy)))
+                    sources.append(
+                        _Source(above, tidyings, copy.is_whole, self._is_filtered(entity, copy))
+                    )
             ways.append(sources)
         return ways
 
@@ -109,7 +115,11 @@ class _Lineage:
             return bool(entity.ingestion and entity.ingestion.filter)
         lineage = self._trace(entity)
         query = entity.producer.query if isinstance(entity.producer, SqlFlow) else None
-        if query and query.tree.find(exp.Join) and any(key != copy.key for key, _ in lineage.filters):
+        if (
+            query
+            and query.tree.find(exp.Join)
+            and any(key != copy.key for key, _ in lineage.filters)
+        ):
             return True  # the joined table may be the one that tells customers from suppliers
         choosing = {name.lower() for key, name in lineage.filters if key == copy.key}
         if copy.path:  # the filter may read another field of the same column
@@ -145,8 +155,12 @@ def subject_columns(graph: Graph) -> SubjectColumns:
     for mark in marks:
         column = graph.known[mark.key].table.column(mark.column)
         name = column.name if column else mark.column
-        found[mark.key].append(SubjectColumn(mark.subject, name, mark.path, mark in inherited, tidyings[mark]))
-    return {entity.key: tuple(sorted(found[entity.key])) for entity in entities if entity.key in found}
+        found[mark.key].append(
+            SubjectColumn(mark.subject, name, mark.path, mark in inherited, tidyings[mark])
+        )
+    return {
+        entity.key: tuple(sorted(found[entity.key])) for entity in entities if entity.key in found
+    }
 
 
 def upstream_first(graph: Graph) -> list[Entity]:
@@ -198,15 +212,21 @@ def _declared(entity: Entity) -> Iterator[_Mark]:
             yield _Mark(subject, entity.key, column.name.lower(), tuple(map(str.lower, path)))
 
 
-def _follow_down(lineage: _Lineage, entities: list[Entity], stated: set[_Mark]) -> tuple[set[_Mark], set[_Mark]]:
+def _follow_down(
+    lineage: _Lineage, entities: list[Entity], stated: set[_Mark]
+) -> tuple[set[_Mark], set[_Mark]]:
     """Return the stated marks with their copies, and those of them whose every value comes from a marked field."""
     marks, inherited = set(stated), set[_Mark]()
     for entity in entities:
         upstream = {mark for mark in marks if mark.key in entity.upstream}
         for mark in {copy for above in upstream for copy in lineage.copies_of(entity, above)}:
-            is_marked = [any(source.mark in upstream for source in way) for way in lineage.ways(mark)]
+            is_marked = [
+                any(source.mark in upstream for source in way) for way in lineage.ways(mark)
+            ]
             # The sources of a load mean the same by a column. A query may mix in other people's identifiers.
-            has_a_way_for_each_source = isinstance(entity.producer, Promote) and len(entity.inputs) == len(is_marked)
+            has_a_way_for_each_source = isinstance(entity.producer, Promote) and len(
+                entity.inputs
+            ) == len(is_marked)
             if all(is_marked):
                 inherited.add(mark)
                 marks.add(mark)
@@ -215,7 +235,9 @@ def _follow_down(lineage: _Lineage, entities: list[Entity], stated: set[_Mark]) 
     return marks, inherited
 
 
-def _unmarked_sources(lineage: _Lineage, graph: Graph, marks: set[_Mark], starts: set[_Mark]) -> list[_Source]:
+def _unmarked_sources(
+    lineage: _Lineage, graph: Graph, marks: set[_Mark], starts: set[_Mark]
+) -> list[_Source]:
     """Return the unmarked fields that `starts` are copied from.
 
     A field that is another subject's, or fills a column of one through any number of tables, holds other people too.
@@ -224,7 +246,11 @@ def _unmarked_sources(lineage: _Lineage, graph: Graph, marks: set[_Mark], starts
 
     def sources_of(mark: _Mark) -> list[_Source]:
         whole = (source for source in lineage.sources(mark) if source.is_whole)
-        return [source for source in whole if source.mark.key in graph.known and source.mark not in marks]
+        return [
+            source
+            for source in whole
+            if source.mark.key in graph.known and source.mark not in marks
+        ]
 
     reached, waiting = set(marks), list(starts)
     while waiting:
@@ -232,7 +258,12 @@ def _unmarked_sources(lineage: _Lineage, graph: Graph, marks: set[_Mark], starts
         reached |= further
         waiting += further
     subject_count = Counter(mark.field for mark in reached)
-    return [source for mark in starts for source in sources_of(mark) if subject_count[source.mark.field] == 1]
+    return [
+        source
+        for mark in starts
+        for source in sources_of(mark)
+        if subject_count[source.mark.field] == 1
+    ]
 
 
 def _shared_tidyings(lineage: _Lineage, marks: set[_Mark]) -> dict[_Mark, tuple[Tidying, ...]]:
@@ -253,6 +284,14 @@ def _shared_tidyings(lineage: _Lineage, marks: set[_Mark]) -> dict[_Mark, tuple[
 
 def _filled_by(entity: Entity, name: str) -> str:
     """The column that takes a source table's column of this name. If none does, the value is rescued under it."""
-    spellings = ((text, column) for column in entity.table.columns for text in (column.name, *column.other_names))
-    alike = (column for text, column in spellings if (loose(text), signs(text)) == (loose(name), signs(name)))
+    spellings = (
+        (text, column)
+        for column in entity.table.columns
+        for text in (column.name, *column.other_names)
+    )
+    alike = (
+        column
+        for text, column in spellings
+        if (loose(text), signs(text)) == (loose(name), signs(name))
+    )
     return column.name if (column := entity.table.column(name) or next(alike, None)) else name

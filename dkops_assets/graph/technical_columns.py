@@ -2,7 +2,16 @@
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.contracts.types.spark_types import BOOLEAN, DATE, INTEGER, LONG, STRING, TIMESTAMP, VOID, Type
+from dkops_assets.contracts.types.spark_types import (
+    BOOLEAN,
+    DATE,
+    INTEGER,
+    LONG,
+    STRING,
+    TIMESTAMP,
+    VOID,
+    Type,
+)
 from dkops_assets.graph.model import Entity, Graph
 
 INGESTED_AT, INGESTED_DATE = "_ingested_at", "_ingested_date"
@@ -47,9 +56,18 @@ def technical_columns(table: TableKeys, contract: IngestionContract | None) -> d
         return {}
     metadata = contract.metadata
     if contract.strategy:
-        stamps = [name for name in (CREATED_AT, MODIFIED_AT) if table.column(name)] or [CREATED_AT, MODIFIED_AT]
-        history = {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN} if contract.traits.keeps_versions else {}
-        return history | (dict.fromkeys(stamps, TIMESTAMP) if metadata.add_silver_timestamps else {})
+        stamps = [name for name in (CREATED_AT, MODIFIED_AT) if table.column(name)] or [
+            CREATED_AT,
+            MODIFIED_AT,
+        ]
+        history = (
+            {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN}
+            if contract.traits.keeps_versions
+            else {}
+        )
+        return history | (
+            dict.fromkeys(stamps, TIMESTAMP) if metadata.add_silver_timestamps else {}
+        )
     optional = (
         (INGESTED_AT, TIMESTAMP, metadata.add_ingested_at),
         (INGESTED_DATE, DATE, metadata.add_ingested_date),
@@ -57,7 +75,11 @@ def technical_columns(table: TableKeys, contract: IngestionContract | None) -> d
     )
     columns = {name: kind for name, kind, wanted in optional if wanted or table.column(name)}
     if contract.source.format == "kafka":
-        columns |= {n: kind for n, kind in KAFKA_COLUMNS.items() if metadata.add_kafka_metadata or table.column(n)}
+        columns |= {
+            n: kind
+            for n, kind in KAFKA_COLUMNS.items()
+            if metadata.add_kafka_metadata or table.column(n)
+        }
     if contract.source.tombstones == "delete":
         columns |= {name: KAFKA_COLUMNS[name] for name in KAFKA_ORDER} | {TOMBSTONE: BOOLEAN}
     return columns | {RESCUED: STRING} | dict.fromkeys((BATCH, *ARRIVAL), LONG)
@@ -80,8 +102,16 @@ def partition_columns(entity: Entity) -> tuple[str, ...]:
 
 def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
     """In lower case, those that nothing prints. A raw record holds masked values too: its table's, or its source's."""
-    earlier = {column.renamed_from.lower() for column in entity.table.columns if column.mask and column.renamed_from}
-    return {*entity.table.masked, *earlier, *(("_record", RESCUED, RAW_VALUE) if graph.touches_masks(entity) else ())}
+    earlier = {
+        column.renamed_from.lower()
+        for column in entity.table.columns
+        if column.mask and column.renamed_from
+    }
+    return {
+        *entity.table.masked,
+        *earlier,
+        *(("_record", RESCUED, RAW_VALUE) if graph.touches_masks(entity) else ()),
+    }
 
 
 def timestamp_partitions(entity: Entity) -> list[str]:

@@ -30,15 +30,23 @@ def retract(engine: Engine, entity: Entity, request: Request, dry_run: bool = Fa
         return view.outcome
     entity = current_report(engine.project).without_forbidden_grants(entity)
     run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
-    return execute(run, lambda: run.follow(partial(plan_retraction, request=request)), only_removes=True)
+    return execute(
+        run, lambda: run.follow(partial(plan_retraction, request=request)), only_removes=True
+    )
 
 
 def _feed(engine: Engine, entity: Entity) -> Ingest:
     ingest = entity.producer
     if (entity.external and not entity.paused) or not isinstance(ingest, Ingest):
-        raise ContractError(f"{entity.name} loads no files here. Name the Bronze entity that loaded them.")
+        raise ContractError(
+            f"{entity.name} loads no files here. Name the Bronze entity that loaded them."
+        )
     if ingest.is_read_by_spark(engine.settings):
-        raise ContractError(f"{entity.name} keeps no ledger of files. Delete its rows by hand: Silver will follow.")
+        raise ContractError(
+            f"{entity.name} keeps no ledger of files. Delete its rows by hand: Silver will follow."
+        )
     if not ingest.path:
-        raise ContractError(f"{engine.project.label(entity.file)}: source.path is not valid. Mend it first.")
+        raise ContractError(
+            f"{engine.project.label(entity.file)}: source.path is not valid. Mend it first."
+        )
     return ingest

@@ -60,13 +60,23 @@ class Side:
 
 
 def diff(
-    engine: Engine, first: str, second: str, keys: Sequence[str], tolerance: float, upstream: bool = False
+    engine: Engine,
+    first: str,
+    second: str,
+    keys: Sequence[str],
+    tolerance: float,
+    upstream: bool = False,
 ) -> Difference:
     with engine.errors():
-        sides = [_resolve(engine, text) for text in (first, second)]  # wrong names are found before Spark starts
+        sides = [
+            _resolve(engine, text) for text in (first, second)
+        ]  # wrong names are found before Spark starts
     entities = [side.entity for side in sides if side.entity]
     hidden = {name for entity in entities for name in hidden_columns(engine.project.graph, entity)}
-    with engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)), ExitStack() as stack:
+    with (
+        engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)),
+        ExitStack() as stack,
+    ):
         staging = stack.enter_context(scratch(engine))
         if upstream:
             new = [side.entity for side in sides if side.entity and not side.table]
@@ -74,8 +84,14 @@ def diff(
         frames: dict[int, DataFrame] = {}
         for index in sorted((0, 1), key=lambda index: _READING_ORDER.get(sides[index].format, 0)):
             other = sides[1 - index]
-            like = types_of(frames[1 - index]) if frames and not sides[index].format == other.format == "json" else {}
-            frames[index] = _without_stamps(_frame(sides[index], staging, like), sides[index], other)
+            like = (
+                types_of(frames[1 - index])
+                if frames and not sides[index].format == other.format == "json"
+                else {}
+            )
+            frames[index] = _without_stamps(
+                _frame(sides[index], staging, like), sides[index], other
+            )
         if entities and any(side.format == "csv" for side in sides):
             frames = {index: _as_csv_can_tell(frame) for index, frame in frames.items()}
         return compare(frames[0], frames[1], keys, tolerance, hidden, staging)
@@ -88,15 +104,21 @@ def _resolve(engine: Engine, text: str) -> Side:
     if version and version != "new" and not version.isdigit():
         raise ContractError(f'"{text}": after the @ comes a version number, or "new".')
     path = resolve_path(name, Path.cwd())
-    is_entity = any(name in (key.entity, str(key), "/".join(key)) for key in engine.project.graph.entities)
+    is_entity = any(
+        name in (key.entity, str(key), "/".join(key)) for key in engine.project.graph.entities
+    )
     if is_entity or not (is_url(path) or Path(path).exists() or "/" in name or _format_of(name)):
         entity = engine.project.entity(name)
         if version == "new":
             return Side(entity)
         table = existing_table(engine, entity)
-        return Side(entity, table, checked_version(table, entity.name, int(version)) if version else None)
+        return Side(
+            entity, table, checked_version(table, entity.name, int(version)) if version else None
+        )
     if not engine.storage.stat(path) and (stored := open_table(engine, Place(path))):
-        return Side(None, stored, checked_version(stored, path, int(version)) if version.isdigit() else None)
+        return Side(
+            None, stored, checked_version(stored, path, int(version)) if version.isdigit() else None
+        )
     if not (files := list_landing(engine.storage, path, Source()).files):
         nearby = [str(Path(name).with_name(other.name)) for other in Path(path).parent.glob("*")]
         raise DataError(f"{name} does not exist, or holds no file.{did_you_mean(name, nearby)}")
@@ -124,7 +146,10 @@ def _format_inside(engine: Engine, file: FileInfo) -> str | None:
 
 
 def _is_read_as_it_is(engine: Engine, file: FileInfo) -> bool:
-    with suppress(UnreadableFile), engine.storage.open(file.path) as stream:  # any fault is reported when it is read
+    with (
+        suppress(UnreadableFile),
+        engine.storage.open(file.path) as stream,
+    ):  # any fault is reported when it is read
         return not ParquetFile(stream).needs_conversion
     return False
 
@@ -134,7 +159,9 @@ def _frame(side: Side, staging: Staging, like: dict[str, Type]) -> DataFrame:
         return side.table.frame(side.version)
     if side.entity:
         return rebuilt(side.entity, staging)
-    if side.format != "parquet" or not all(_is_read_as_it_is(staging.engine, file) for file in side.files):
+    if side.format != "parquet" or not all(
+        _is_read_as_it_is(staging.engine, file) for file in side.files
+    ):
         return read_loose_files(staging, list(side.files), side.format, like)
     root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
     reader = staging.engine.spark.read.options(mergeSchema=True, basePath=root)
@@ -145,7 +172,9 @@ def _as_csv_can_tell(frame: DataFrame) -> DataFrame:
     """Empty text counts as null, a row of nulls as no row, and the mark before a formula as nothing."""
     mark = literal(f"^'{FORMULA}")
     values = {
-        quote_name(name): f"nullif(regexp_replace({quote_name(name)}, {mark}, ''), '')" if kind == STRING else None
+        quote_name(name): f"nullif(regexp_replace({quote_name(name)}, {mark}, ''), '')"
+        if kind == STRING
+        else None
         for name, kind in types_of(frame).items()
     }
     plain = frame.selectExpr(*(f"{sql or name} AS {name}" for name, sql in values.items()))

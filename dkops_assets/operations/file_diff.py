@@ -15,7 +15,9 @@ from dkops_assets.tables.staging import scratch
 _SAMPLED_FILES = 20
 
 
-def diff_files(engine: Engine, consumer: Consumer, upstream: bool, new_first: bool = False) -> list[FileDifference]:
+def diff_files(
+    engine: Engine, consumer: Consumer, upstream: bool, new_first: bool = False
+) -> list[FileDifference]:
     project, storage = engine.project, engine.storage
     if mistakes := project.errors_of(consumer):
         raise ContractError(mistakes)
@@ -23,16 +25,23 @@ def diff_files(engine: Engine, consumer: Consumer, upstream: bool, new_first: bo
         raise ContractError(
             f'{consumer.name} has no files to compare. Add "exports" to {project.label(consumer.file)}.'
         )
-    has_masks = project.graph.touches_masks(consumer)  # an old file may hold a column that is masked now
+    has_masks = project.graph.touches_masks(
+        consumer
+    )  # an old file may hold a column that is masked now
     with engine.errors(has_masks), scratch(engine) as staging, staging.on_this_disk() as local:
         staging = with_rebuilt(staging, [consumer]) if upstream else staging
         rendered: list[RenderedFile] = []
         for export, pinned in pinned_exports(staging.engine, consumer).items():
             if not pinned:
-                raise StateError(f"{consumer.name}@new needs {export.source}. Run it, or add --upstream.")
+                raise StateError(
+                    f"{consumer.name}@new needs {export.source}. Run it, or add --upstream."
+                )
             rendered += render(consumer, export, pinned.frame(), staging, local)
         require_distinct(file.path for file in rendered)
-        new, recorded = {file.path: file for file in rendered}, load_published(engine, consumer).files
+        new, recorded = (
+            {file.path: file for file in rendered},
+            load_published(engine, consumer).files,
+        )
         differences, room = [], 0 if has_masks else _SAMPLED_FILES
         for path in sorted({*new, *recorded}):
             old, file, samples = as_it_is(storage, path, recorded.get(path)), new.get(path), []
@@ -44,6 +53,12 @@ def diff_files(engine: Engine, consumer: Consumer, upstream: bool, new_first: bo
                 continue
             if file and status == "changed" and (room := room - 1) >= 0:
                 with storage.open(path) as before, file.local.open("rb") as after:
-                    samples = sample_rows(after, before) if new_first else sample_rows(before, after)
-            differences.append(FileDifference(engine.settings.redact(portable(engine.settings, path)), status, samples))
+                    samples = (
+                        sample_rows(after, before) if new_first else sample_rows(before, after)
+                    )
+            differences.append(
+                FileDifference(
+                    engine.settings.redact(portable(engine.settings, path)), status, samples
+                )
+            )
         return differences

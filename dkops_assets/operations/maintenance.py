@@ -13,21 +13,30 @@ from dkops_assets.tables.upkeep.maintenance import optimize, vacuum
 
 def maintain(engine: Engine, entity: Entity) -> str:
     """Silver and Gold need no old file to catch up. A stream does, so VACUUM waits for those that lag."""
-    with engine.errors_of(entity), door(engine, entity, only_removes=True), locked(engine.settings, str(entity.key)):
+    with (
+        engine.errors_of(entity),
+        door(engine, entity, only_removes=True),
+        locked(engine.settings, str(entity.key)),
+    ):
         shut_out_earlier_writers(engine)
         if not (table := open_table(engine, entity.place)):
             return f"{entity.name}: no table yet."
         compacted = optimize(table)
         lagging = [reader.name for reader in lagging_streams(table)]
         lagging += [
-            f"the streams of {domain}, whose contracts cannot be loaded" for domain in engine.project.unloadable
+            f"the streams of {domain}, whose contracts cannot be loaded"
+            for domain in engine.project.unloadable
         ]
         if not lagging:
             vacuum(table)
         for private in private_tables(engine, entity):
             optimize(private)
             vacuum(private)
-    vacuumed = f"VACUUM waits for {', '.join(lagging)}, which has not read it all" if lagging else "vacuumed"
+    vacuumed = (
+        f"VACUUM waits for {', '.join(lagging)}, which has not read it all"
+        if lagging
+        else "vacuumed"
+    )
     return f"{entity.name}: {compacted:,} files compacted; {vacuumed}."
 
 
@@ -40,7 +49,13 @@ def private_tables(engine: Engine, entity: Entity) -> list[Snapshot]:
 def lagging_streams(table: Snapshot) -> list[Entity]:
     def streams_it(reader: Entity) -> bool:
         ingest, location = reader.producer, table.place.location
-        return isinstance(ingest, Ingest) and ingest.contract.is_streaming and ingest.path == location is not None
+        return (
+            isinstance(ingest, Ingest)
+            and ingest.contract.is_streaming
+            and ingest.path == location is not None
+        )
 
     readers = filter(streams_it, table.engine.project.graph.known.values())
-    return [r for r in readers if stored_ledger(table.engine, r).stream.at not in (None, table.position)]
+    return [
+        r for r in readers if stored_ledger(table.engine, r).stream.at not in (None, table.position)
+    ]

@@ -32,16 +32,26 @@ from dkops_assets.validation.outcome import Outcome
 class TablePlan:
     steps: list[Step] = field(default_factory=list)
     rebuild: Rebuild | None = None
-    warnings: list[str] = field(default_factory=list)  # what an edit means for the rows that Bronze already has
-    needs_rebuild: bool = False  # the steps would lose stored values, so only the rebuild performs them
+    warnings: list[str] = field(
+        default_factory=list
+    )  # what an edit means for the rows that Bronze already has
+    needs_rebuild: bool = (
+        False  # the steps would lose stored values, so only the rebuild performs them
+    )
 
     @property
     def can_be_applied(self) -> bool:
         """False if there is no step, if one is refused, or if only a rebuild can perform them."""
-        return bool(self.steps) and not self.needs_rebuild and not any(step.refusal for step in self.steps)
+        return (
+            bool(self.steps)
+            and not self.needs_rebuild
+            and not any(step.refusal for step in self.steps)
+        )
 
 
-def plan(engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[str] = ()) -> TablePlan:
+def plan(
+    engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[str] = ()
+) -> TablePlan:
     """Return what the next run does to the table for its contract's sake. With `as_new`, no stored table is read."""
     layout = layout_of(engine.project.graph, entity).dropping(drops)
     with engine.errors():
@@ -51,10 +61,15 @@ def plan(engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[s
         table = open_table(engine, entity.place)
         if entity.external:
             return TablePlan(
-                [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)] if table else []
+                [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
+                if table
+                else []
             )
         if move := find_move(engine, entity, load_state(engine, entity.key), table):
-            steps = [Step(str(move)), *pending_steps(engine, layout, open_table(engine, move.place))]
+            steps = [
+                Step(str(move)),
+                *pending_steps(engine, layout, open_table(engine, move.place)),
+            ]
         else:
             steps = [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
         if isinstance(entity.producer, Ingest):
@@ -68,7 +83,9 @@ def plan(engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[s
 def _bronze_warnings(engine: Engine, entity: Entity) -> list[str]:
     try:
         view, _ = read_only_view(engine, entity)
-    except Disagreement as error:  # the steps can still be shown, and the full refresh that mends this performs them
+    except (
+        Disagreement
+    ) as error:  # the steps can still be shown, and the full refresh that mends this performs them
         return [str(error)]
     return [f"{entity.name}: {note}" for note in forecast_edits(view)]
 
@@ -76,7 +93,11 @@ def _bronze_warnings(engine: Engine, entity: Entity) -> list[str]:
 def apply(engine: Engine, entity: Entity, drops: Sequence[str] = ()) -> Outcome:
     """A run starts by moving and migrating its table, so this is one that writes no rows."""
     options = RunOptions.of_today()
-    run = TableRun(engine, entity, options) if entity.external else FlowRun(engine, entity, options, rebuilds=False)
+    run = (
+        TableRun(engine, entity, options)
+        if entity.external
+        else FlowRun(engine, entity, options, rebuilds=False)
+    )
     run.allow_dropping(drops)
     return execute(run, run.ensure_table)
 
@@ -84,28 +105,49 @@ def apply(engine: Engine, entity: Entity, drops: Sequence[str] = ()) -> Outcome:
 def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> list[str]:
     """What dropping these stored columns leaves to be done. Raises if one cannot be dropped."""
     with engine.errors():
-        stored = existing_table(engine, entity) if entity.external else read_only_view(engine, entity)[0].table
+        stored = (
+            existing_table(engine, entity)
+            if entity.external
+            else read_only_view(engine, entity)[0].table
+        )
     for name in columns:
-        kept = (*column_names(entity), *(column.renamed_from or "" for column in entity.table.columns))
+        kept = (
+            *column_names(entity),
+            *(column.renamed_from or "" for column in entity.table.columns),
+        )
         if name.lower() in map(str.lower, kept):
             file = engine.project.label(entity.table_file)
-            raise ContractError(f'{entity.name} still has "{name}" by its contract. Remove it from {file} first.')
+            raise ContractError(
+                f'{entity.name} still has "{name}" by its contract. Remove it from {file} first.'
+            )
         if not stored or not stored.column(name):
             hint = did_you_mean(name, stored.types if stored else ())
-            raise ContractError(f'{entity.name} stores no column "{name}", so nothing was dropped.{hint}')
+            raise ContractError(
+                f'{entity.name} stores no column "{name}", so nothing was dropped.{hint}'
+            )
     warnings = [
         "Old files keep the values until `dkops maintain --purge`. Quarantined and rescued records keep theirs."
     ]
     if isinstance(entity.producer, Ingest):
-        fate = "added to the table again" if entity.table.flag("merge_schema") else f"rescued, and kept in {RESCUED}"
-        warnings.append(f"Later deliveries of {', '.join(columns)} would be {fate}. Have the sender leave it out.")
+        fate = (
+            "added to the table again"
+            if entity.table.flag("merge_schema")
+            else f"rescued, and kept in {RESCUED}"
+        )
+        warnings.append(
+            f"Later deliveries of {', '.join(columns)} would be {fate}. Have the sender leave it out."
+        )
     return warnings
 
 
 def auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
-    if not isinstance(ingest := entity.producer, Ingest) or not ingest.uses_cloud_files(engine.settings):
+    if not isinstance(ingest := entity.producer, Ingest) or not ingest.uses_cloud_files(
+        engine.settings
+    ):
         return {}
-    return cloud_files_options(ingest.contract.source, f"{private_folder(engine, entity.key)}/stream/...")
+    return cloud_files_options(
+        ingest.contract.source, f"{private_folder(engine, entity.key)}/stream/..."
+    )
 
 
 def unclaimed_tables(engine: Engine) -> list[str]:
@@ -120,10 +162,16 @@ def unclaimed_tables(engine: Engine) -> list[str]:
             }
         ):
             return []
-        new = [e for e in graph.entities.values() if not e.external and not load_state(engine, e.key)]
-        moves = (find_move(engine, entity, None, open_table(engine, entity.place)) for entity in new)
+        new = [
+            e for e in graph.entities.values() if not e.external and not load_state(engine, e.key)
+        ]
+        moves = (
+            find_move(engine, entity, None, open_table(engine, entity.place)) for entity in new
+        )
         claimed = {move.key for move in moves if move}
-        places = {key: stored_place(engine, state) for key, state in states.items() if key not in claimed}
+        places = {
+            key: stored_place(engine, state) for key, state in states.items() if key not in claimed
+        }
         return [
             f"{key} has data at {place}, but no enabled flow writes it. If it was renamed, change the flow's name and "
             "the table's one at a time, and its data follows. If it is not wanted, delete it."

@@ -25,13 +25,19 @@ if TYPE_CHECKING:
 def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[DataFrame]:
     """The query never sees a masked value, so it can neither show one nor filter by one."""
     query, tables = parse_question(engine.project.graph, text)
-    hidden = {name for entity in tables.values() for name in hidden_columns(engine.project.graph, entity)}
+    hidden = {
+        name for entity in tables.values() for name in hidden_columns(engine.project.graph, entity)
+    }
     if named := sorted(hidden & {name.name.lower() for name in query.all_of(exp.Identifier)}):
-        note(f"Warning: the query sees {', '.join(named)} as '***', also where it counts, joins or filters.")
+        note(
+            f"Warning: the query sees {', '.join(named)} as '***', also where it counts, joins or filters."
+        )
     with engine.errors():
         entities = {entity.key: entity for entity in tables.values()}
         frames = {key: _visible(engine, entity) for key, entity in entities.items()}
-        with query_frame(engine.spark, query, {read: entity.key for read, entity in tables.items()}, frames) as frame:
+        with query_frame(
+            engine.spark, query, {read: entity.key for read, entity in tables.items()}, frames
+        ) as frame:
             yield frame.toDF(*_distinct(frame.columns))
 
 
@@ -39,7 +45,10 @@ def _visible(engine: Engine, entity: Entity) -> DataFrame:
     if not (pinned := pin(engine, entity.place, entity.format)):
         raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
     frame, hidden = pinned.frame(), hidden_columns(engine.project.graph, entity)
-    shown = {quote_name(name): "'***'" if name.lower() in hidden else quote_name(name) for name in frame.columns}
+    shown = {
+        quote_name(name): "'***'" if name.lower() in hidden else quote_name(name)
+        for name in frame.columns
+    }
     return frame.selectExpr(*(f"{value} AS {name}" for name, value in shown.items()))
 
 

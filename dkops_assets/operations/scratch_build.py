@@ -39,7 +39,10 @@ if TYPE_CHECKING:
 def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Staging:
     """Its engine finds the Silver and Gold above these readers as a rebuild would leave them."""
     engine, graph = staging.engine, staging.engine.project.graph
-    above, changed = graph.ancestry(key for reader in readers for key in reader.upstream), set[Key]()
+    above, changed = (
+        graph.ancestry(key for reader in readers for key in reader.upstream),
+        set[Key](),
+    )
     for reader in (*readers, *map(graph.entities.__getitem__, above)):
         if misnamed := next((source for source in reader.inputs if source.lies_in), None):
             raise ContractError(
@@ -51,14 +54,24 @@ def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Stag
         if changed.intersection(entity.upstream) or _is_outdated(engine, entity):
             changed.add(key)
             rows = _with_kept(engine, entity, rebuilt(entity, staging))
-            stamps = (name for name in technical_columns(entity.table, entity.ingestion) if name not in rows.columns)
-            staging = with_rows(staging, entity, rows.selectExpr("*", *(f"now() AS {name}" for name in stamps)))
+            stamps = (
+                name
+                for name in technical_columns(entity.table, entity.ingestion)
+                if name not in rows.columns
+            )
+            staging = with_rows(
+                staging, entity, rows.selectExpr("*", *(f"now() AS {name}" for name in stamps))
+            )
     return staging
 
 
 def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     """Its engine finds these rows as the entity's table, with no state beside it."""
-    engine, place, write = staging.engine, Place(staging.new_folder()), Write(rows, size=rows.count())
+    engine, place, write = (
+        staging.engine,
+        Place(staging.new_folder()),
+        Write(rows, size=rows.count()),
+    )
     table, _ = apply_contract_metadata(
         engine, Layout(place, TableKeys(), (), (), {}, {}).holding(write), None, entity.name
     )
@@ -68,16 +81,21 @@ def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     producer = None if isinstance(entity.producer, Ingest) else entity.producer
     entities = graph.entities | {entity.key: replace(entity, place=place, producer=producer)}
     return Staging(
-        Engine(replace(engine.project, graph=replace(graph, entities=entities)), engine.spark), staging.folder
+        Engine(replace(engine.project, graph=replace(graph, entities=entities)), engine.spark),
+        staging.folder,
     )
 
 
 def _with_kept(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
     """A run leaves an upsert the keys that its flow no longer gives."""
-    keys = entity.output.merge_keys if entity.output and entity.output.delete_missing is False else ()
+    keys = (
+        entity.output.merge_keys if entity.output and entity.output.delete_missing is False else ()
+    )
     if not (keys and (stored := open_table(engine, entity.place))):
         return rows
-    return rows.union(with_all_columns(join_on(stored.frame(), rows, keys, "left_anti"), types_of(rows)))
+    return rows.union(
+        with_all_columns(join_on(stored.frame(), rows, keys, "left_anti"), types_of(rows))
+    )
 
 
 def _is_outdated(engine: Engine, entity: Entity) -> bool:
@@ -97,18 +115,24 @@ def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
         or entity.paused
         or (isinstance(producer, Ingest) and producer.is_read_by_spark(engine.settings))
     ):
-        raise ContractError(f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream.")
+        raise ContractError(
+            f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream."
+        )
     view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), staging.new_folder())
     if isinstance(producer, Ingest):
         return _rehearsed(view, producer, staging)
     if isinstance(producer, Promote):
         if read := open_inputs(view):
-            promotion = Promotion(view, producer.contract, [Changes(source) for source in read.sources], read.parents)
+            promotion = Promotion(
+                view, producer.contract, [Changes(source) for source in read.sources], read.parents
+            )
             with promotion.naming_failures():
                 return staging.keep(promotion.preview())
     elif (inputs := view.pinned(entity.dependencies)) is not None:
         with flow_frame(
-            engine.spark, entity, {source.key: inputs[source.key].frame() for source in entity.inputs}
+            engine.spark,
+            entity,
+            {source.key: inputs[source.key].frame() for source in entity.inputs},
         ) as frame:
             rows = screen(entity, frame, Replace(), None, staging, view.outcome, pinned=inputs).rows
         assert rows is not None
@@ -118,7 +142,9 @@ def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
 
 def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> DataFrame:
     """The rows of every batch that a first load would write."""
-    batches = [empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})]
+    batches = [
+        empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})
+    ]
     plan = load_files(view, ingest)
     with suppress(StopIteration):
         planned = next(plan)

@@ -20,7 +20,9 @@ def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str |
         if ingest.contract.source.format in ("kafka", "delta"):
             position = position_of(engine, ingest)
             return fingerprint(position) if position else None
-        _, files = walk_landing(engine.storage, str(ingest.path), ingest.contract.source, settle_seconds)
+        _, files = walk_landing(
+            engine.storage, str(ingest.path), ingest.contract.source, settle_seconds
+        )
         # A sum needs neither an order nor the whole listing.
         stamps = (ascii((file.name, file.size, file.modified, file.mark)) for file in files)
         total = sum(xxh3_128_intdigest(stamp.encode()) for stamp in stamps)

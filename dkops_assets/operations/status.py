@@ -17,9 +17,7 @@ from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import renames, table_steps
 from dkops_assets.tables.snapshot import Snapshot, open_table
 
-_HIDDEN = (
-    "Its message is hidden, as it may quote values that were masked or restricted since. Run it again to see the cause."
-)
+_HIDDEN = "Its message is hidden, as it may quote values that were masked or restricted since. Run it again to see the cause."
 
 
 @dataclass
@@ -38,7 +36,9 @@ class Status:
     last_status: str | None = None
     error: str | None = None  # of the last run, or of finding all this out
     waiting_files: int = 0
-    waiting: list[str] = field(default_factory=list)  # the first files, or the inputs that are ahead
+    waiting: list[str] = field(
+        default_factory=list
+    )  # the first files, or the inputs that are ahead
 
 
 def statuses_of(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
@@ -48,7 +48,10 @@ def statuses_of(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
         status = found[entity.key] = _status_of(engine, entity, executions.get(entity.key))
         behind_above = [key.entity for key in entity.upstream if key in found and found[key].behind]
         if behind_above and not entity.external:
-            status.behind, status.waiting = True, status.waiting or list(dict.fromkeys(behind_above))
+            status.behind, status.waiting = (
+                True,
+                status.waiting or list(dict.fromkeys(behind_above)),
+            )
     return list(found.values())
 
 
@@ -66,7 +69,10 @@ def _status_of(engine: Engine, entity: Entity, execution: dict[str, Any] | None)
     except DkopsError as error:
         status.error = str(error)
     redact = engine.settings.redact
-    status.error, status.waiting = status.error and redact(status.error), list(map(redact, status.waiting[:20]))
+    status.error, status.waiting = (
+        status.error and redact(status.error),
+        list(map(redact, status.waiting[:20])),
+    )
     return status
 
 
@@ -85,7 +91,10 @@ def _inspect(engine: Engine, entity: Entity, status: Status) -> None:
     if kind.staleness and (reason := kind.staleness(view)):
         status.stale, status.stale_reason = True, engine.settings.redact(reason)
     waiting = kind.waiting(view)
-    status.waiting, status.waiting_files = waiting.names, len(waiting.names) if waiting.are_files else 0
+    status.waiting, status.waiting_files = (
+        waiting.names,
+        len(waiting.names) if waiting.are_files else 0,
+    )
     if table and not status.waiting and _changes_columns(view.layout, table):
         status.waiting = ["its contract"]
     status.behind = bool(status.waiting) or not table

@@ -30,13 +30,20 @@ def _first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
     if not table:
         return []
     technical = set(technical_columns(entity.table, entity.ingestion)) - set(HISTORY)
-    names = [name for name in engine.privacy.previewed(entity, table.types) if name.lower() not in technical][:_COLUMNS]
+    names = [
+        name
+        for name in engine.privacy.previewed(entity, table.types)
+        if name.lower() not in technical
+    ][:_COLUMNS]
     if not names:
         return []
     if _is_better_read_by_executors(engine, table):
         table = replace(table, native=None)
     return [
-        {name: None if value is None else engine.settings.redact(str(value))[:_WIDEST] for name, value in row.items()}
+        {
+            name: None if value is None else engine.settings.redact(str(value))[:_WIDEST]
+            for name, value in row.items()
+        }
         for row in table.first_rows(map(quote_name, names), _ROWS)
     ]
 

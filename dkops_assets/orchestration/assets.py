@@ -42,7 +42,9 @@ def _signed(body: Body) -> Body:
     return body
 
 
-def flow_asset(scope: Scope, entity: Entity, spec: dg.AssetSpec, driver: Driver | None) -> dg.AssetsDefinition:
+def flow_asset(
+    scope: Scope, entity: Entity, spec: dg.AssetSpec, driver: Driver | None
+) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=scope.names.op(entity.key),
         specs=[spec],
@@ -63,33 +65,48 @@ def flow_asset(scope: Scope, entity: Entity, spec: dg.AssetSpec, driver: Driver 
         if outcome.status != "failed":
             metadata = outcome_metadata(outcome) | _glance(context, scope, entity)
             version = dg.DataVersion(str(outcome.version))
-            yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=metadata, data_version=version)
+            yield dg.MaterializeResult(
+                asset_key=spec.key, value=outcome, metadata=metadata, data_version=version
+            )
         # Checks come second, or Dagster would attach them to the materialization before this one.
         selected = _selected_checks(context, entity)
         reached = {check.name: check for check in outcome.checks if check.name in selected}
         for name, check in reached.items():
             yield _reported(scope, entity, selected[name], check, outcome.error)
         if outcome.status == "failed":
-            own = [dg.AssetCheckKey(spec.key, selected[name]) for name in selected if name not in reached]
-            report_not_evaluated(context.instance, [*own, *_checks_held_back(context, scope, entity)])
+            own = [
+                dg.AssetCheckKey(spec.key, selected[name])
+                for name in selected
+                if name not in reached
+            ]
+            report_not_evaluated(
+                context.instance, [*own, *_checks_held_back(context, scope, entity)]
+            )
             raise dg.Failure(outcome.error)
 
     return body
 
 
-def export_asset(scope: Scope, consumer: Consumer, spec: dg.AssetSpec, driver: Driver | None) -> dg.AssetsDefinition:
+def export_asset(
+    scope: Scope, consumer: Consumer, spec: dg.AssetSpec, driver: Driver | None
+) -> dg.AssetsDefinition:
     name = scope.names.op(consumer.node)
 
     @dg.multi_asset(name=name, specs=[spec], pool=name, required_resource_keys={IO_MANAGER, RUN})
     def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        engine, run = getattr(context.resources, IO_MANAGER).spark.engine, getattr(context.resources, RUN)
+        engine, run = (
+            getattr(context.resources, IO_MANAGER).spark.engine,
+            getattr(context.resources, RUN),
+        )
         work = partial(publish, engine, consumer, run.options(context, scope.project)(None))
         outcome = _follow(driver, consumer.node, work)
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.status == "failed":
             raise dg.Failure(outcome.error)
-        yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=outcome_metadata(outcome))
+        yield dg.MaterializeResult(
+            asset_key=spec.key, value=outcome, metadata=outcome_metadata(outcome)
+        )
 
     return body
 
@@ -107,7 +124,9 @@ def external_checks(scope: Scope, entity: Entity) -> dg.AssetsDefinition:
     return body
 
 
-def _materialize(context: dg.AssetExecutionContext, scope: Scope, entity: Entity, driver: Driver | None) -> Outcome:
+def _materialize(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, driver: Driver | None
+) -> Outcome:
     manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
     run: RunResource = getattr(context.resources, RUN)
     try:
@@ -134,22 +153,32 @@ def _follow(driver: Driver | None, key: Key, work: Callable[[], Outcome]) -> Out
 def _stored_checks(context: Any, scope: Scope, entity: Entity) -> Iterator[Any]:
     engine = getattr(context.resources, IO_MANAGER).spark.engine
     selected = _selected_checks(context, entity)
-    findings = scope.report.of(entity.key) if entity.external else scope.report.for_write(entity.key)
+    findings = (
+        scope.report.of(entity.key) if entity.external else scope.report.for_write(entity.key)
+    )
     try:
         with interruptible():
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(engine.settings.redact(str(error))) from None
     yield from (
-        _reported(scope, entity, selected[check.name], check, None) for check in checks if check.name in selected
+        _reported(scope, entity, selected[check.name], check, None)
+        for check in checks
+        if check.name in selected
     )
 
 
-def _reported(scope: Scope, entity: Entity, name: str, check: CheckResult, error: str | None) -> Any:
+def _reported(
+    scope: Scope, entity: Entity, name: str, check: CheckResult, error: str | None
+) -> Any:
     """A blocking check that fails on stored rows has refused nothing, so it must not fail the step."""
-    would_block = not check.passed and check.severity == "error" and check.name in refusing_checks(entity)
+    would_block = (
+        not check.passed and check.severity == "error" and check.name in refusing_checks(entity)
+    )
     report = check_evaluation if would_block and not error else check_result
-    return report(scope.asset(entity.key), name, check, **way_out(scope.project, entity, check, error))
+    return report(
+        scope.asset(entity.key), name, check, **way_out(scope.project, entity, check, error)
+    )
 
 
 def _glance(context: dg.AssetExecutionContext, scope: Scope, entity: Entity) -> dict[str, Any]:
@@ -163,12 +192,18 @@ def _glance(context: dg.AssetExecutionContext, scope: Scope, entity: Entity) -> 
     return glance_metadata(scope.project, entity, seen)
 
 
-def _checks_held_back(context: dg.AssetExecutionContext, scope: Scope, entity: Entity) -> list[dg.AssetCheckKey]:
+def _checks_held_back(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity
+) -> list[dg.AssetCheckKey]:
     """Those of the run's steps that will not start, now that this one has failed."""
     steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
     running = {key for key in scope.flows if scope.names.op(key) in steps}
     assets = set(map(scope.asset, scope.downstream([entity.key], running) - {entity.key}))
-    return [key for key in context.job_def.asset_layer.asset_graph.asset_check_keys if key.asset_key in assets]
+    return [
+        key
+        for key in context.job_def.asset_layer.asset_graph.asset_check_keys
+        if key.asset_key in assets
+    ]
 
 
 def _selected_checks(context: Any, entity: Entity) -> dict[str, str]:

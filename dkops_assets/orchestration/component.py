@@ -11,7 +11,10 @@ from dkops_assets.orchestration.definitions import build_definitions
 
 
 class _ScaffoldOptions(BaseModel):
-    project: str = Field(default="contracts", description="The folder of contracts, relative to the dg project's root.")
+    project: str = Field(
+        default="contracts",
+        description="The folder of contracts, relative to the dg project's root.",
+    )
 
 
 class DkopsProjectScaffolder(dg.Scaffolder[_ScaffoldOptions]):

@@ -13,7 +13,14 @@ from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.project import Project, load_for_running
 from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
 from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
-from dkops_assets.orchestration.resources import IO_MANAGER, RUN, SPARK, DeltaIOManager, RunResource, SparkResource
+from dkops_assets.orchestration.resources import (
+    IO_MANAGER,
+    RUN,
+    SPARK,
+    DeltaIOManager,
+    RunResource,
+    SparkResource,
+)
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import alert_sensor
 from dkops_assets.orchestration.sensors.check_sensors import freshness_sensor, governance_sensor
@@ -39,14 +46,20 @@ def build_definitions(
     elif env not in (None, project.settings.env):
         project = load_for_running(project.settings.root, env, domain)
     if domain is not None and domain not in project.graph.domains:
-        raise ContractError(f'There is no domain "{domain}".{did_you_mean(domain, project.graph.domains)}')
+        raise ContractError(
+            f'There is no domain "{domain}".{did_you_mean(domain, project.graph.domains)}'
+        )
     scope = Scope(project, domain, frozenset(key for asset in assets for key in asset.keys))
     return dg.Definitions.merge(definitions_of(scope), dg.Definitions(assets=assets))
 
 
-def definitions_of(scope: Scope, driver: Driver | None = None, verbose: bool = False) -> dg.Definitions:
+def definitions_of(
+    scope: Scope, driver: Driver | None = None, verbose: bool = False
+) -> dg.Definitions:
     spark = SparkResource(project=scope.project, verbose=verbose)
-    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # links to files are in beta
+    with warnings.catch_warnings(
+        action="ignore", category=dg.BetaWarning
+    ):  # links to files are in beta
         assets = list(_assets(scope, driver))
     return dg.Definitions(
         assets=assets,

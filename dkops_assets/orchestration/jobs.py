@@ -20,22 +20,36 @@ def asset_jobs(scope: Scope) -> Iterator[Any]:
     for key in scope.runnable:
         domains[key.domain].append(key)
     for domain, keys in domains.items():
-        yield _job(scope, f"run_{scope.names.domain(domain)}", keys, f"Brings every table of {domain} up to date.")
+        yield _job(
+            scope,
+            f"run_{scope.names.domain(domain)}",
+            keys,
+            f"Brings every table of {domain} up to date.",
+        )
 
     callers: dict[str, list[Key]] = defaultdict(list)
     for flow in scope.project.graph.flows:
         for caller in flow.called_by:
-            callers[f"{flow.domain}/{caller}"] += [key for key in flow.outputs if key in scope.flows]
+            callers[f"{flow.domain}/{caller}"] += [
+                key for key in flow.outputs if key in scope.flows
+            ]
     for caller, name in distinct(callers).items():
         if callers[caller]:
-            yield _job(scope, f"call_{name}", callers[caller], f"The flows that {caller} calls, inputs first.")
+            yield _job(
+                scope,
+                f"call_{name}",
+                callers[caller],
+                f"The flows that {caller} calls, inputs first.",
+            )
 
 
 def maintain_job(scope: Scope) -> dg.JobDefinition:
     """A step for each table, in that table's pool, so that the pool's limit holds for it as for the table's flow."""
     steps = [_maintain_step(scope, entity) for entity in scope.flows.values()]
     description = "Compacts tables, and removes files that no flow needs."
-    return dg.GraphDefinition(scope.named("maintain"), node_defs=steps).to_job(description=description)
+    return dg.GraphDefinition(scope.named("maintain"), node_defs=steps).to_job(
+        description=description
+    )
 
 
 def _maintain_step(scope: Scope, entity: Entity) -> dg.OpDefinition:
@@ -50,7 +64,9 @@ def _maintain_step(scope: Scope, entity: Entity) -> dg.OpDefinition:
 
     pool = scope.names.op(entity.key)
     # Not `dg.op`, which inspects its function a dozen times, and gives it an output to store.
-    return dg.OpDefinition(step, f"maintain_{pool}", outs={}, pool=pool, required_resource_keys={SPARK})
+    return dg.OpDefinition(
+        step, f"maintain_{pool}", outs={}, pool=pool, required_resource_keys={SPARK}
+    )
 
 
 def schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:

@@ -34,7 +34,10 @@ def distinct(names: Iterable[str], also: str = "") -> dict[str, str]:
     """A simple name for each. Of those that would collide, all that had to be changed get a digest."""
     simpler = {name: simple(name, also) for name in names}
     uses = Counter(simpler.values())
-    return {name: new if uses[new] == 1 or new == name else f"{new}_{digest(name)}" for name, new in simpler.items()}
+    return {
+        name: new if uses[new] == 1 or new == name else f"{new}_{digest(name)}"
+        for name, new in simpler.items()
+    }
 
 
 class Names:
@@ -56,7 +59,10 @@ class Names:
         return AssetKey([self._domains[key.domain], self._entities[key.entity]])
 
     def domain_of(self, asset: AssetKey) -> str | None:
-        return next((domain for domain, part in self._domains.items() if [part] == list(asset.path[-2:-1])), None)
+        return next(
+            (domain for domain, part in self._domains.items() if [part] == list(asset.path[-2:-1])),
+            None,
+        )
 
     def source(self, entity: Entity) -> AssetKey:
         """The external asset that stands for what a Bronze flow reads."""
@@ -73,7 +79,10 @@ class Names:
 
 def checks_of(entity: Entity) -> dict[str, str]:
     """Dagster's name for each of an entity's checks."""
-    return {name: f"{new}_" if new in _RESERVED else new for name, new in distinct(check_names(entity)).items()}
+    return {
+        name: f"{new}_" if new in _RESERVED else new
+        for name, new in distinct(check_names(entity)).items()
+    }
 
 
 def owners(owner: str) -> list[str]:
@@ -84,4 +93,6 @@ def owners(owner: str) -> list[str]:
 
 
 def tags(written: dict[str, str]) -> dict[str, str]:
-    return {simple(key, ".-")[:63]: simple(value, ".-")[:63] for key, value in written.items() if key}
+    return {
+        simple(key, ".-")[:63]: simple(value, ".-")[:63] for key, value in written.items() if key
+    }

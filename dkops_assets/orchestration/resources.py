@@ -43,7 +43,9 @@ class SparkResource(LazyPySparkResource):
     """The session that the project's environment describes. It starts on first use and ends with the run."""
 
     project: dg.ResourceDependency[Project]
-    spark_config: dict[str, Any] = Field(default={}, description="Spark settings. They win over dkops.yaml.")
+    spark_config: dict[str, Any] = Field(
+        default={}, description="Spark settings. They win over dkops.yaml."
+    )
     verbose: bool = Field(default=False, description="Show Spark's log.")
     _engine: Engine | None = PrivateAttr(default=None)
 
@@ -73,34 +75,61 @@ class SparkResource(LazyPySparkResource):
 class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     """The options of one run, given once for all its assets."""
 
-    date: str = Field(default="", description="The day to load Bronze as, like 2026-03-01. Default: today.")
-    reload: str = Field(default="", description="Read the Landing files that match this glob again.")
-    full_refresh: bool = Field(default=False, description="Rebuild Silver and Gold from their inputs.")
-    settle_seconds: float = Field(default=0, description="Leave files that changed this recently for a later run.")
+    date: str = Field(
+        default="", description="The day to load Bronze as, like 2026-03-01. Default: today."
+    )
+    reload: str = Field(
+        default="", description="Read the Landing files that match this glob again."
+    )
+    full_refresh: bool = Field(
+        default=False, description="Rebuild Silver and Gold from their inputs."
+    )
+    settle_seconds: float = Field(
+        default=0, description="Leave files that changed this recently for a later run."
+    )
     _flows: ParallelFlows | None = PrivateAttr(default=None)
 
-    def parallel_flows(self, context: dg.AssetExecutionContext, scope: Scope, engine: Engine) -> ParallelFlows | None:
+    def parallel_flows(
+        self, context: dg.AssetExecutionContext, scope: Scope, engine: Engine
+    ) -> ParallelFlows | None:
         """None if the run's flows have to go one at a time."""
         if self._flows is None and (keys := _only_flows(context, scope)):
-            self._flows = ParallelFlows(engine, keys, _waiting_for_a_slot(context.instance, scope, keys))
+            self._flows = ParallelFlows(
+                engine, keys, _waiting_for_a_slot(context.instance, scope, keys)
+            )
         return self._flows
 
     def options(self, context: dg.AssetExecutionContext, project: Project) -> Options:
         """Gives those of each flow of the run."""
         day, schedule = self._day(context, project), context.run.tags.get(SCHEDULE_TAG)
-        shared = RunOptions(context.run.run_id, day, self.full_refresh, self.reload or None, False, self.settle_seconds)
-        return lambda entity: replace(shared, scheduled=bool(entity and schedule and schedule == entity.schedule))
+        shared = RunOptions(
+            context.run.run_id,
+            day,
+            self.full_refresh,
+            self.reload or None,
+            False,
+            self.settle_seconds,
+        )
+        return lambda entity: replace(
+            shared, scheduled=bool(entity and schedule and schedule == entity.schedule)
+        )
 
     def _day(self, context: dg.AssetExecutionContext, project: Project) -> Date:
         if self.date:
             try:
                 return Date.fromisoformat(self.date)
             except ValueError:
-                raise ContractError(f'{RUN}.date: "{self.date}" is not a date. Write it like 2026-03-01.') from None
+                raise ContractError(
+                    f'{RUN}.date: "{self.date}" is not a date. Write it like 2026-03-01.'
+                ) from None
         # The run's own start, so that steps on both sides of midnight, or in several processes, agree.
         run = context.instance.get_run_record_by_id(context.run.run_id)
         zone = ZoneInfo(project.settings.project.timezone)
-        return (datetime.fromtimestamp(run.start_time, zone) if run and run.start_time else datetime.now(zone)).date()
+        return (
+            datetime.fromtimestamp(run.start_time, zone)
+            if run and run.start_time
+            else datetime.now(zone)
+        ).date()
 
 
 class DeltaIOManager(dg.ConfigurableIOManager):
@@ -144,31 +173,57 @@ class DeltaIOManager(dg.ConfigurableIOManager):
     def _entity(self, asset: dg.AssetKey, contract: Any) -> Entity:
         project = self.spark.project
         names = Names(project.graph)
-        keyed = next((entity for key, entity in project.graph.entities.items() if names.asset(key) == asset), None)
-        domain = names.domain_of(asset)  # a key that names one domain never stands for another's table
+        keyed = next(
+            (entity for key, entity in project.graph.entities.items() if names.asset(key) == asset),
+            None,
+        )
+        domain = names.domain_of(
+            asset
+        )  # a key that names one domain never stands for another's table
         try:
-            return keyed or project.entity(str(contract or "/".join(filter(None, (domain, asset.path[-1])))))
+            return keyed or project.entity(
+                str(contract or "/".join(filter(None, (domain, asset.path[-1]))))
+            )
         except ContractError as error:
             advice = 'Name its table contract in the asset\'s metadata, as "contract".'
             raise dg.Failure(f"{asset.to_user_string()}: {error} {advice}") from None
 
     def _planner(self, entity: Entity, frame: Any, metadata: Any) -> Planner:
         project = self.spark.project
-        mode, keys = _plain(metadata.get("mode")), _plain(metadata.get("merge_keys")) or entity.table.primary_key
+        mode, keys = (
+            _plain(metadata.get("mode")),
+            _plain(metadata.get("merge_keys")) or entity.table.primary_key,
+        )
         if not isinstance(frame, DataFrame):
-            raise ContractError(f"{entity.name}: the asset must return a Spark DataFrame, not {type(frame).__name__}.")
+            raise ContractError(
+                f"{entity.name}: the asset must return a Spark DataFrame, not {type(frame).__name__}."
+            )
         if entity.producer and not entity.paused:
-            raise ContractError(f"{entity.name} is written by {project.label(entity.file)}. A table has one writer.")
+            raise ContractError(
+                f"{entity.name} is written by {project.label(entity.file)}. A table has one writer."
+            )
         if mode not in (None, *_MODES):
-            raise ContractError(f'{entity.name}: mode "{mode}" is not allowed.{did_you_mean(str(mode), _MODES)}')
+            raise ContractError(
+                f'{entity.name}: mode "{mode}" is not allowed.{did_you_mean(str(mode), _MODES)}'
+            )
         if frame.isStreaming and mode not in (None, "append"):
-            raise ContractError(f'{entity.name}: a streaming frame is appended. Remove the mode "{mode}".')
+            raise ContractError(
+                f'{entity.name}: a streaming frame is appended. Remove the mode "{mode}".'
+            )
         if mode == "upsert" and not keys:
-            raise ContractError(f'{entity.name}: an upsert needs the metadata "merge_keys", or a primary key.')
+            raise ContractError(
+                f'{entity.name}: an upsert needs the metadata "merge_keys", or a primary key.'
+            )
         require_writable(project, entity)
         if frame.isStreaming:
             return partial(plan_stream, stream=frame)
-        how = upsert_by(entity, keys) if mode == "upsert" else Append() if mode == "append" else Replace()
+        how = (
+            upsert_by(entity, keys)
+            if mode == "upsert"
+            else Append()
+            if mode == "append"
+            else Replace()
+        )
         return partial(plan_frame, frame=frame, mode=how)
 
 
@@ -177,8 +232,13 @@ def _only_flows(context: dg.AssetExecutionContext, scope: Scope) -> list[Key]:
     step = context.get_step_execution_context()
     if context.job_def.executor_def.name not in _IN_PROCESS:
         return []
-    steps, selected = set(step.execution_plan.step_keys_to_execute), context.job_def.asset_layer.selected_asset_keys
-    keys = [key for key in scope.flows if scope.names.op(key) in steps and scope.asset(key) in selected]
+    steps, selected = (
+        set(step.execution_plan.step_keys_to_execute),
+        context.job_def.asset_layer.selected_asset_keys,
+    )
+    keys = [
+        key for key in scope.flows if scope.names.op(key) in steps and scope.asset(key) in selected
+    ]
     return keys if steps <= set(map(scope.names.op, (*scope.entities, *scope.consumers))) else []
 
 
@@ -188,7 +248,9 @@ def _waiting_for_a_slot(instance: dg.DagsterInstance, scope: Scope, keys: list[K
     if not storage.supports_global_concurrency_limits:
         return set()
     pools = storage.get_pool_config()
-    if pools.pool_granularity == PoolGranularity.RUN:  # the run was given all its pools before it started
+    if (
+        pools.pool_granularity == PoolGranularity.RUN
+    ):  # the run was given all its pools before it started
         return set()
     if pools.default_pool_limit is not None:
         return set(keys)
@@ -202,8 +264,13 @@ def _report_refusal(context: dg.OutputContext, outcome: Outcome) -> None:
     failed |= {check.name: check for check in outcome.checks if not check.passed}
     step = context.step_context
     for name, check in failed.items():
-        if dg.AssetCheckKey(context.asset_key, name) in step.job_def.asset_layer.asset_graph.asset_check_keys:
-            dg.DagsterEvent.asset_check_evaluation(step, check_evaluation(context.asset_key, name, check))
+        if (
+            dg.AssetCheckKey(context.asset_key, name)
+            in step.job_def.asset_layer.asset_graph.asset_check_keys
+        ):
+            dg.DagsterEvent.asset_check_evaluation(
+                step, check_evaluation(context.asset_key, name, check)
+            )
 
 
 def _plain(value: Any) -> Any:
@@ -214,8 +281,12 @@ def _with_conf(project: Project, conf: dict[str, Any]) -> Project:
     if not conf:
         return project
     flat = flatten_dict(conf)  # type: ignore[no-untyped-call]
-    added = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in flat}
+    added = {
+        key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in flat
+    }
     environment = project.settings.environment
     spark = environment.spark.model_copy(update={"conf": environment.spark.conf | added})
-    settings = replace(project.settings, environment=environment.model_copy(update={"spark": spark}))
+    settings = replace(
+        project.settings, environment=environment.model_copy(update={"spark": spark})
+    )
     return replace(project, settings=settings)

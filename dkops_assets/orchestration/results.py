@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationPlanned
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationPlanned,
+)
 from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 
 from dkops_assets.contracts.documents import line_of
@@ -41,34 +43,50 @@ def glance_metadata(project: Project, entity: Entity, seen: Glance) -> dict[str,
         metadata["show_quarantine"] = quarantine_command(project, entity).strip("`")
     if seen.rows:
         schema = dg.TableSchema([dg.TableColumn(name) for name in seen.rows[0]])
-        metadata["preview"] = dg.MetadataValue.table([dg.TableRecord(dict(row)) for row in seen.rows], schema)
+        metadata["preview"] = dg.MetadataValue.table(
+            [dg.TableRecord(dict(row)) for row in seen.rows], schema
+        )
     return metadata
 
 
-def way_out(project: Project, entity: Entity, check: CheckResult, error: str | None = None) -> dict[str, str]:
+def way_out(
+    project: Project, entity: Entity, check: CheckResult, error: str | None = None
+) -> dict[str, str]:
     """For a check on rows that failed: where its contract says so, and what to do. The others say it themselves."""
     own = next((other for other in entity.table.checks if other.name == check.name), None)
     if check.passed or not (own or check.name in (SCHEMA, PRIMARY_KEY)):
         return {}
     field = ("checks", own.name) if own else ("columns" if check.name == SCHEMA else PRIMARY_KEY,)
-    line = line_of(entity.table_file, output_field(entity, *field) if entity.table_file == entity.file else field)
-    if error and check.severity == "error":  # its first line and the indented ones repeat the reason
+    line = line_of(
+        entity.table_file,
+        output_field(entity, *field) if entity.table_file == entity.file else field,
+    )
+    if (
+        error and check.severity == "error"
+    ):  # its first line and the indented ones repeat the reason
         advice = "\n".join(text for text in error.splitlines()[1:] if not text.startswith("  "))
     elif ", quarantined" in check.message:
-        advice = f"{quarantine_command(project, entity)} shows the rows. Deliver them again, mended."
+        advice = (
+            f"{quarantine_command(project, entity)} shows the rows. Deliver them again, mended."
+        )
     else:
         advice = ""
     return {
         "contract": f"{project.label(entity.table_file)}:{line or 1}",
-        "way_out": advice or "The rows are in the table. Mend them at their source, or change the contract.",
+        "way_out": advice
+        or "The rows are in the table. Mend them at their source, or change the contract.",
     }
 
 
-def check_result(asset: dg.AssetKey, name: str, check: CheckResult, **more: str) -> dg.AssetCheckResult:
+def check_result(
+    asset: dg.AssetKey, name: str, check: CheckResult, **more: str
+) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(asset_key=asset, check_name=name, **_verdict(check, more))
 
 
-def check_evaluation(asset: dg.AssetKey, name: str, check: CheckResult, **more: str) -> dg.AssetCheckEvaluation:
+def check_evaluation(
+    asset: dg.AssetKey, name: str, check: CheckResult, **more: str
+) -> dg.AssetCheckEvaluation:
     """Unlike a result, it can be reported outside an asset's body, and never fails a step."""
     return dg.AssetCheckEvaluation(asset_key=asset, check_name=name, **_verdict(check, more))
 
@@ -83,12 +101,21 @@ def report_not_evaluated(instance: dg.DagsterInstance, keys: Iterable[dg.AssetCh
 
 
 def _verdict(check: CheckResult, more: dict[str, str]) -> dict[str, Any]:
-    texts = {"reason": check.message, "samples": ", ".join(check.samples), "example": "\n".join(check.examples)} | more
+    texts = {
+        "reason": check.message,
+        "samples": ", ".join(check.samples),
+        "example": "\n".join(check.examples),
+    } | more
     if check.is_earlier:
         texts["evaluated"] = "At the last write. This run wrote nothing, and found nothing new."
-    metadata: dict[str, Any] = {name: dg.MetadataValue.text(text) for name, text in texts.items() if text}
+    metadata: dict[str, Any] = {
+        name: dg.MetadataValue.text(text) for name, text in texts.items() if text
+    }
     return {
         "passed": check.passed,
-        "severity": dg.AssetCheckSeverity.ERROR if check.severity == "error" else dg.AssetCheckSeverity.WARN,
-        "metadata": metadata | ({"count": dg.MetadataValue.int(check.count)} if check.count else {}),
+        "severity": dg.AssetCheckSeverity.ERROR
+        if check.severity == "error"
+        else dg.AssetCheckSeverity.WARN,
+        "metadata": metadata
+        | ({"count": dg.MetadataValue.int(check.count)} if check.count else {}),
     }

@@ -44,7 +44,8 @@ class Scope:
         return {
             key: entity
             for key, entity in self.project.graph.listed.items()
-            if self.domain in (None, key.domain) and not (entity.external and self.asset(key) in self.hand_written)
+            if self.domain in (None, key.domain)
+            and not (entity.external and self.asset(key) in self.hand_written)
         }
 
     @cached_property
@@ -58,18 +59,27 @@ class Scope:
         return {
             key: entity
             for key, entity in self.entities.items()
-            if not entity.external or entity.table.freshness or entity.table.checks or entity.table.primary_key
+            if not entity.external
+            or entity.table.freshness
+            or entity.table.checks
+            or entity.table.primary_key
         }
 
     @cached_property
     def consumers(self) -> dict[Key, Consumer]:
-        return {c.node: c for c in self.project.graph.consumers if self.domain in (None, c.key.domain)}
+        return {
+            c.node: c for c in self.project.graph.consumers if self.domain in (None, c.key.domain)
+        }
 
     @cached_property
     def runnable(self) -> dict[Key, Entity | Consumer]:
         """The flows, and then the consumers whose files are written here."""
         domains = self.project.graph.domains
-        exporting = {key: c for key, c in self.consumers.items() if c.exports and not domains[key.domain].external}
+        exporting = {
+            key: c
+            for key, c in self.consumers.items()
+            if c.exports and not domains[key.domain].external
+        }
         return {**self.flows, **exporting}
 
     @cached_property
@@ -79,20 +89,38 @@ class Scope:
             for key, entity in self.flows.items()
             if isinstance(entity.producer, Ingest)
         ]
-        tables = {key: replace(entity, producer=None) for key, entity in self.entities.items() if entity.external}
+        tables = {
+            key: replace(entity, producer=None)
+            for key, entity in self.entities.items()
+            if entity.external
+        }
         for reader in self.runnable.values():
             for read in reader.dependencies:
                 if read.origin in self.flows or read.origin in tables:
                     continue
                 if known := self.project.graph.entities.get(read.origin):
                     tables[read.origin] = replace(known, producer=None, external=True)
-                elif read.place and read.declared and read.key.domain not in self.project.graph.domains:
+                elif (
+                    read.place
+                    and read.declared
+                    and read.key.domain not in self.project.graph.domains
+                ):
                     output = FlowOutput.model_validate(
                         {"entity": read.key.entity, "format": read.declared.format or "delta"}
                     )
                     file, place = reader.file, read.place
                     tables[read.key] = Entity(
-                        read.key, "", "", file, file, output, place, place, "", output=output, external=True
+                        read.key,
+                        "",
+                        "",
+                        file,
+                        file,
+                        output,
+                        place,
+                        place,
+                        "",
+                        output=output,
+                        external=True,
                     )
         return sources + [
             WatchedSource(self.asset(key), table, self.downstream([key]), key in self.entities)
@@ -108,7 +136,11 @@ class Scope:
         while waiting:
             if (key := waiting.pop()) not in found and (among is None or key in among):
                 found.add(key)
-                waiting += [r.node for r in self.project.graph.readers.get(key, ()) if self.runnable.get(r.node) is r]
+                waiting += [
+                    r.node
+                    for r in self.project.graph.readers.get(key, ())
+                    if self.runnable.get(r.node) is r
+                ]
         return frozenset(key for key in found if key in self.runnable)
 
     def named(self, name: str) -> str:

@@ -31,7 +31,9 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
     deps = list(assets.values())
     if isinstance(entity.producer, Ingest) and not entity.external:
         deps.append(names.source(entity))
-    classified = {"classification": found} if (found := report.classification.get(entity.key)) else {}
+    classified = (
+        {"classification": found} if (found := report.classification.get(entity.key)) else {}
+    )
     origins = column_lineage(project.graph, entity)
     metadata: dict[str, Any] = {
         "dagster/table_name": redact(".".join(entity.place.name or entity.key)),
@@ -52,11 +54,18 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
     return dg.AssetSpec(
         names.asset(entity.key),
         deps=deps,
-        description=redact("\n\n".join(dict.fromkeys(filter(None, (table.comment, entity.description))))) or None,
+        description=redact(
+            "\n\n".join(dict.fromkeys(filter(None, (table.comment, entity.description))))
+        )
+        or None,
         owners=owners(redact(table.owner)),
         group_name=names.domain(entity.key.domain),
         kinds=_kinds(entity),
-        tags=tags({key: redact(value) for key, value in table.tags.items()} | {"tier": entity.tier} | classified),
+        tags=tags(
+            {key: redact(value) for key, value in table.tags.items()}
+            | {"tier": entity.tier}
+            | classified
+        ),
         metadata=metadata,
         code_version=None if entity.external else fingerprint(recipe_of(project, entity)),
         freshness_policy=_freshness_policy(table.freshness) if table.freshness else None,
@@ -69,15 +78,21 @@ def _freshness_policy(freshness: str) -> dg.FreshnessPolicy:
 
 def consumer_spec(project: Project, names: Names, consumer: Consumer) -> dg.AssetSpec:
     graph, redact = project.graph, project.settings.redact
-    link = dg.LocalFileCodeReference(file_path=str(consumer.file), line_number=1, label=project.label(consumer.file))
+    link = dg.LocalFileCodeReference(
+        file_path=str(consumer.file), line_number=1, label=project.label(consumer.file)
+    )
     metadata: dict[str, Any] = {
         "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
         "contract": project.label(consumer.file),
     }
     if consumer.exports:
-        metadata["exports"] = dg.MetadataValue.json([redact(path_of(consumer, export)) for export in consumer.exports])
+        metadata["exports"] = dg.MetadataValue.json(
+            [redact(path_of(consumer, export)) for export in consumer.exports]
+        )
     upstream = [
-        key for key in dict.fromkeys(consumer.upstream) if key in graph.listed or key.domain not in graph.domains
+        key
+        for key in dict.fromkeys(consumer.upstream)
+        if key in graph.listed or key.domain not in graph.domains
     ]
     return dg.AssetSpec(
         names.asset(consumer.node),
@@ -93,7 +108,11 @@ def consumer_spec(project: Project, names: Names, consumer: Consumer) -> dg.Asse
 def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
     assert isinstance(entity.producer, Ingest)
     source = entity.producer.contract.source
-    where = f"topic {source.kafka.topic}" if source.format == "kafka" and source.kafka else str(entity.producer.path)
+    where = (
+        f"topic {source.kafka.topic}"
+        if source.format == "kafka" and source.kafka
+        else str(entity.producer.path)
+    )
     return dg.AssetSpec(
         names.source(entity),
         deps=[dg.AssetKey(key.split("/")) for key in source.upstream],
@@ -109,7 +128,9 @@ def check_specs(project: Project, names: Names, entity: Entity) -> list[dg.Asset
     asset, described = names.asset(entity.key), _descriptions(project, entity)
     blocking = refusing_checks(entity)
     return [
-        dg.AssetCheckSpec(name, asset=asset, description=described.get(written), blocking=written in blocking)
+        dg.AssetCheckSpec(
+            name, asset=asset, description=described.get(written), blocking=written in blocking
+        )
         for written, name in checks_of(entity).items()
     ]
 
@@ -141,24 +162,52 @@ def _upstream(project: Project, entity: Entity) -> list[Key]:
 
 
 def _kinds(entity: Entity) -> set[str]:
-    languages: dict[type, str] = {SqlFlow: "sql", PythonFlow: "python", Ingest: "spark", Promote: "spark"}
+    languages: dict[type, str] = {
+        SqlFlow: "sql",
+        PythonFlow: "python",
+        Ingest: "spark",
+        Promote: "spark",
+    }
     storage = "deltalake" if entity.format == "delta" else entity.format
-    return {simple(kind)[:63] for kind in (entity.tier, storage, languages.get(type(entity.producer))) if kind}
+    return {
+        simple(kind)[:63]
+        for kind in (entity.tier, storage, languages.get(type(entity.producer)))
+        if kind
+    }
 
 
-def _schema(project: Project, entity: Entity, origins: dict[str, tuple[tuple[Key, str], ...]]) -> dg.TableSchema:
+def _schema(
+    project: Project, entity: Entity, origins: dict[str, tuple[tuple[Key, str], ...]]
+) -> dg.TableSchema:
     def description(column: Column) -> str | None:
         """The open-source UI draws no column lineage, so it is put in words."""
         sources = ", ".join(f"{key.entity}.{name}" for key, name in origins.get(column.name, ()))
-        return " ".join(filter(None, (project.settings.redact(column.comment), sources and f"From {sources}."))) or None
+        return (
+            " ".join(
+                filter(
+                    None, (project.settings.redact(column.comment), sources and f"From {sources}.")
+                )
+            )
+            or None
+        )
 
     declared = [
-        dg.TableColumn(column.name, column.type, description(column), _constraints(column.nullable, bool(column.mask)))
+        dg.TableColumn(
+            column.name,
+            column.type,
+            description(column),
+            _constraints(column.nullable, bool(column.mask)),
+        )
         for column in entity.table.columns
     ]
     added = technical_columns(entity.table, entity.ingestion)
     return dg.TableSchema(
-        declared + [dg.TableColumn(name, str(kind)) for name, kind in added.items() if not entity.table.column(name)]
+        declared
+        + [
+            dg.TableColumn(name, str(kind))
+            for name, kind in added.items()
+            if not entity.table.column(name)
+        ]
     )
 
 

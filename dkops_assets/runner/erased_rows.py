@@ -32,10 +32,14 @@ from dkops_assets.validation.rules import rows
 class SubjectRows:
     """The conditions that tell them, in each place. None where that place can have none."""
 
-    def __init__(self, engine: Engine, entity: Entity, table: Snapshot | None, erased: ErasureList) -> None:
+    def __init__(
+        self, engine: Engine, entity: Entity, table: Snapshot | None, erased: ErasureList
+    ) -> None:
         self._engine, self._entity, self._table, self._erased = engine, entity, table, erased
         self.quarantine = open_table(engine, entity.quarantine)
-        own = listed_in(erased, _as_stored(engine.project.subjects.get(entity.key, ()), entity, table))
+        own = listed_in(
+            erased, _as_stored(engine.project.subjects.get(entity.key, ()), entity, table)
+        )
         self._records = own and ErasedRecords.of(own, entity, table.types if table else {})
         is_copy = not own or all(column.is_inherited for column in own.columns)
         sources = [engine.project.graph.known.get(source.key) for source in entity.inputs]
@@ -56,13 +60,19 @@ class SubjectRows:
         if not isinstance(entity.producer, Promote):
             if not records:
                 return None
-            return any_of([records.in_text(self.quarantine.frame(), "_record"), self._by_path(records)])
+            return any_of(
+                [records.in_text(self.quarantine.frame(), "_record"), self._by_path(records)]
+            )
         graph = engine.project.graph
-        own = listed_in(self._erased, sorted(in_source_records(graph, entity, engine.project.subjects)))
+        own = listed_in(
+            self._erased, sorted(in_source_records(graph, entity, engine.project.subjects))
+        )
         if not own:
             return None
         conditions = []
-        for source in (graph.known[source.key] for source in entity.inputs if source.key in graph.known):
+        for source in (
+            graph.known[source.key] for source in entity.inputs if source.key in graph.known
+        ):
             table = open_table(engine, source.place)
             of_source = ErasedRecords.of(own, source, table.types if table else {})
             conditions.append(of_source.in_row_text(self.quarantine.frame(), "_record"))
@@ -79,16 +89,25 @@ class SubjectRows:
 
     def find(self) -> Found:
         counts, sources = [], set[str]()
-        for table, condition in ((self._table, self.in_table), (self.quarantine, self.in_quarantine)):
+        for table, condition in (
+            (self._table, self.in_table),
+            (self.quarantine, self.in_quarantine),
+        ):
             by_source = _by_source(table, condition) if table and condition else {}
             counts.append(sum(by_source.values()))
             sources.update(filter(None, by_source))
-        return Found(counts[0], counts[1], sorted(sources) if isinstance(self._entity.producer, Ingest) else [])
+        return Found(
+            counts[0],
+            counts[1],
+            sorted(sources) if isinstance(self._entity.producer, Ingest) else [],
+        )
 
     def _by_path(self, records: ErasedRecords) -> str | None:
         if not (isinstance(ingest := self._entity.producer, Ingest) and self.quarantine):
             return None
-        files = self.quarantine.query(f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL")
+        files = self.quarantine.query(
+            f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL"
+        )
         return records.in_paths(ingest, (file[SOURCE_FILE] for file in files))
 
 
@@ -131,10 +150,14 @@ def keep_erased_out(run: FlowRun) -> None:
         found = delete_erased(run, erased)
         if count := found.rows + found.quarantined:
             command = resume_erasure_command(engine.project)
-            run.outcome.warn(f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left.")
+            run.outcome.warn(
+                f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left."
+            )
 
 
-def _as_stored(columns: Iterable[SubjectColumn], entity: Entity, table: Snapshot | None) -> Iterator[SubjectColumn]:
+def _as_stored(
+    columns: Iterable[SubjectColumn], entity: Entity, table: Snapshot | None
+) -> Iterator[SubjectColumn]:
     """Also under the name that a column has until its rename is applied."""
     for own in columns:
         yield own
@@ -157,7 +180,9 @@ def _by_source(table: Snapshot, condition: str) -> dict[str | None, int]:
     if not table.row_count:
         return {}
     source = SOURCE_FILE if table.column(SOURCE_FILE) else "CAST(NULL AS STRING)"
-    counts = table.frame().where(condition).selectExpr(f"{source} AS source").groupBy("source").count()
+    counts = (
+        table.frame().where(condition).selectExpr(f"{source} AS source").groupBy("source").count()
+    )
     return {row[0]: row[1] for row in counts.collect()}
 
 

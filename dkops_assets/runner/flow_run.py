@@ -24,7 +24,14 @@ from dkops_assets.state.moved_tables import (
     stored_place,
 )
 from dkops_assets.state.owners import require_ownership
-from dkops_assets.state.recovery import BRONZE, Disagreement, check_quarantine, committed_view, kind_of, recovered
+from dkops_assets.state.recovery import (
+    BRONZE,
+    Disagreement,
+    check_quarantine,
+    committed_view,
+    kind_of,
+    recovered,
+)
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
@@ -43,7 +50,12 @@ from dkops_assets.validation.outcome import CheckResult
 
 class FlowRun(TableRun):
     def __init__(
-        self, engine: Engine, entity: Entity, options: RunOptions, follows_contract: bool = True, rebuilds: bool = True
+        self,
+        engine: Engine,
+        entity: Entity,
+        options: RunOptions,
+        follows_contract: bool = True,
+        rebuilds: bool = True,
     ) -> None:
         """A run that derives no rows, as that of `apply`, sets `rebuilds` to false."""
         super().__init__(engine, entity, options, follows_contract=follows_contract)
@@ -52,11 +64,15 @@ class FlowRun(TableRun):
         self._saved: State | None = None
         self._outdated: Snapshot | None = None  # the table, if a rebuild is to replace its columns
         self._may_rebuild = rebuilds and follows_contract
-        self._is_migration_due = False  # it waits until the rows of a rebuild have passed their checks
+        self._is_migration_due = (
+            False  # it waits until the rows of a rebuild have passed their checks
+        )
         self._adopting = False
 
     def view(self) -> TableView[Any]:
-        return replace(with_state(super().view(), self.state), adopting=self._adopting, outdated=self._outdated)
+        return replace(
+            with_state(super().view(), self.state), adopting=self._adopting, outdated=self._outdated
+        )
 
     def ensure_table(self) -> None:
         if not self._outdated:
@@ -84,9 +100,18 @@ class FlowRun(TableRun):
             stored, self.table = load_state(engine, entity.key), open_table(engine, place)
         if not stored and not self.table:
             for key, left in _possible_predecessors(engine, entity).items():
-                self.outcome.warn(f"This table starts empty. {key} still has its data at {stored_place(engine, left)}.")
-        self._saved, self.state = stored, replace(self._recovered(stored), owner=None)  # the gate has recorded it
-        if place.name and place.location and (self.state.name != place.name or move or not self.table):
+                self.outcome.warn(
+                    f"This table starts empty. {key} still has its data at {stored_place(engine, left)}."
+                )
+        self._saved, self.state = (
+            stored,
+            replace(self._recovered(stored), owner=None),
+        )  # the gate has recorded it
+        if (
+            place.name
+            and place.location
+            and (self.state.name != place.name or move or not self.table)
+        ):
             register(engine, self._layout, self.table)
         if self._may_rebuild and self.table and not self._is_bronze:
             self._prepare_rebuild()
@@ -156,14 +181,22 @@ class FlowRun(TableRun):
                 raise
             assert self.table
             self._adopting = self._is_bronze
-            ledger = stored.cursor if stored and self._is_bronze and isinstance(stored.cursor, Ledger) else None
+            ledger = (
+                stored.cursor
+                if stored and self._is_bronze and isinstance(stored.cursor, Ledger)
+                else None
+            )
             return State(edited=self.table.version, cursor=ledger)
         if stored and stored.table_id and not self.table:
             if isinstance(stored.cursor, Ledger) and self._is_bronze:
                 check_deleted_table(self.view(), stored.cursor)
-            self.outcome.warn("The table was deleted, and is rebuilt from what its inputs still hold.")
+            self.outcome.warn(
+                "The table was deleted, and is rebuilt from what its inputs still hold."
+            )
         elif stored and state.edited > stored.edited and not self.options.full_refresh:
-            self.outcome.warn("Something else changed the table's rows. They stay so, and what is downstream follows.")
+            self.outcome.warn(
+                "Something else changed the table's rows. They stay so, and what is downstream follows."
+            )
         return state
 
     def _perform(self, planned: PlannedWrite) -> None:
@@ -176,8 +209,15 @@ class FlowRun(TableRun):
             self._save()
             return
         self._require_storable(write)
-        if self._is_migration_due and write.rows is not None and self.table and renames(self._layout, self.table):
-            kept_rows = self.view().staging.keep(frame_of(write.rows))  # they may read the table's old names
+        if (
+            self._is_migration_due
+            and write.rows is not None
+            and self.table
+            and renames(self._layout, self.table)
+        ):
+            kept_rows = self.view().staging.keep(
+                frame_of(write.rows)
+            )  # they may read the table's old names
             write = replace(write, rows=kept_rows)
         if self._follows_contract:
             self._migrate_for(write)
@@ -196,7 +236,10 @@ class FlowRun(TableRun):
         cursor = planned.cursor and planned.cursor.copy()
         if planned.compact and isinstance(cursor, Ledger):
             self.view().archive.seal(cursor)
-        self.state, self._adopting = replace(self.state, cursor=cursor, cleanup=planned.cleanup), False
+        self.state, self._adopting = (
+            replace(self.state, cursor=cursor, cleanup=planned.cleanup),
+            False,
+        )
         if cursor != (self._saved and self._saved.cursor) or planned.write:
             self._save()
         self._clean_up()
@@ -219,12 +262,16 @@ class FlowRun(TableRun):
         lasting = self._is_bronze and bool(self.table and self.table.version > 0)
         return Transaction(self.state.generation, self.state.transaction, lasting)
 
-    def _write_table(self, write: Write, transaction: Transaction | None, store: Store | None) -> None:
+    def _write_table(
+        self, write: Write, transaction: Transaction | None, store: Store | None
+    ) -> None:
         if write.rows is None or not (before := self.table or self._outdated):
             return
         current = open_table(self.engine, self.entity.place)
         if current and any(commit.changes_rows for commit in current.commits_after(before.version)):
-            raise StateError(f"{self.entity.name}: another writer changed the table during this run. Run it again.")
+            raise StateError(
+                f"{self.entity.name}: another writer changed the table during this run. Run it again."
+            )
         if self._outdated:
             assert write.mode == Replace() and transaction
             replace_table(self.engine, self._layout, before, frame_of(write.rows), transaction.note)
@@ -234,7 +281,9 @@ class FlowRun(TableRun):
             super()._write_table(write, transaction, store)
         assert self.table
         if self.table.version > before.version:
-            self.state = replace(self.state, data_version=self.table.version, changed_at=time.time())
+            self.state = replace(
+                self.state, data_version=self.table.version, changed_at=time.time()
+            )
         if self._outdated:
             self._outdated = None
             self._migrate(self._layout.holding(write))
@@ -252,7 +301,12 @@ class FlowRun(TableRun):
 
     def _note_migration(self) -> None:
         """For a flow, a new table counts as a write, and a change of metadata does not."""
-        if self.state.table_id is None and self.state.changed_at is None and self.table and not self.table.version:
+        if (
+            self.state.table_id is None
+            and self.state.changed_at is None
+            and self.table
+            and not self.table.version
+        ):
             self.outcome.status, self.state = "written", replace(self.state, changed_at=time.time())
 
     def _way_out(self) -> str:
@@ -273,7 +327,9 @@ class FlowRun(TableRun):
             flow=entity.flow,
             kind=kind_of(entity),
             project=project_address(engine),
-            file=os.path.relpath(entity.file, engine.project.graph.domains[entity.key.domain].folder),
+            file=os.path.relpath(
+                entity.file, engine.project.graph.domains[entity.key.domain].folder
+            ),
         )
         if self.state != self._saved:
             save_state(engine, entity.key, self.state)
@@ -282,7 +338,13 @@ class FlowRun(TableRun):
 
 def with_state(view: TableView[Any], state: State) -> TableView[Any]:
     unfinished = state.pending and state.pending.cursor
-    return replace(view, _cursor=state.cursor, unfinished=unfinished, generation=state.generation, edited=state.edited)
+    return replace(
+        view,
+        _cursor=state.cursor,
+        unfinished=unfinished,
+        generation=state.generation,
+        edited=state.edited,
+    )
 
 
 def read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
@@ -304,7 +366,9 @@ def _possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, State]:
     for key, state in left_behind(engine).items():
         is_of_tier = key.domain == entity.key.domain and key.entity.startswith(entity.tier)
         table = open_table(engine, stored_place(engine, state)) if is_of_tier else None
-        if table and declared == {name.lower() for name in table.types if name.lower() in declared or name[0] != "_"}:
+        if table and declared == {
+            name.lower() for name in table.types if name.lower() in declared or name[0] != "_"
+        }:
             found[key] = state
     return found
 
@@ -312,4 +376,6 @@ def _possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, State]:
 def _require_shared_paths(engine: Engine) -> None:
     for name in ("checkpoint", "ops") if engine.settings.on_databricks else ():
         if not (is_url(path := engine.settings.path(name)) or path.startswith("/Volumes/")):
-            raise ContractError(f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket.")
+            raise ContractError(
+                f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket."
+            )

@@ -50,7 +50,9 @@ def door(engine: Engine, subject: Entity | Consumer, only_removes: bool = False)
         yield
 
 
-def execute(run: Run, work: Callable[[], None], *, only_removes: bool = False, needs_record: bool = True) -> Outcome:
+def execute(
+    run: Run, work: Callable[[], None], *, only_removes: bool = False, needs_record: bool = True
+) -> Outcome:
     """Do some work in a run, behind the gate and under the run's lock. A failure that a user can mend is returned.
 
     `only_removes` is for work that loads and publishes nothing, as in `admit`. Without `needs_record`, a control table
@@ -90,7 +92,9 @@ def _recorded(run: Run, needs_record: bool) -> Outcome:
     try:
         if not run.dry_run and not is_foreign:
             if run.failure:
-                note_masks(engine, subject, run.started_at)  # the run may have stopped before it did this
+                note_masks(
+                    engine, subject, run.started_at
+                )  # the run may have stopped before it did this
             record(engine, subject, run.options.run_id, run.started_at, outcome)
     except (DkopsError, OSError) as error:
         message = f"The control table could not be written: {error}"
@@ -98,15 +102,24 @@ def _recorded(run: Run, needs_record: bool) -> Outcome:
             outcome.status, outcome.error = "failed", outcome.error or message
         else:
             outcome.warn(message)
-    return _redacted(outcome, lambda text: engine.settings.redact(engine.privacy.without_file_names(subject, text)))
+    return _redacted(
+        outcome,
+        lambda text: engine.settings.redact(engine.privacy.without_file_names(subject, text)),
+    )
 
 
 def _redacted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
     def detail(value: object) -> object:
-        return [redact(v) if isinstance(v, str) else v for v in value] if isinstance(value, list) else value
+        return (
+            [redact(v) if isinstance(v, str) else v for v in value]
+            if isinstance(value, list)
+            else value
+        )
 
     def check(result: CheckResult) -> CheckResult:
-        samples, examples = (tuple(map(redact, texts)) for texts in (result.samples, result.examples))
+        samples, examples = (
+            tuple(map(redact, texts)) for texts in (result.samples, result.examples)
+        )
         return replace(result, message=redact(result.message), samples=samples, examples=examples)
 
     return replace(

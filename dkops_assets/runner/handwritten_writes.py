@@ -36,7 +36,10 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
     view = yield PlannedWrite(Write())
     if not (table := view.table):
         raise SchemaError(f"{view.entity.name}: a stream needs a column whose type is complete.")
-    inbox, pull = Inbox(view.engine, f"{view.folder}/stream/{table.id}"), (table.transaction(table.id) or 0) + 1
+    inbox, pull = (
+        Inbox(view.engine, f"{view.folder}/stream/{table.id}"),
+        (table.transaction(table.id) or 0) + 1,
+    )
     inbox.drain(stream, pull)
     if (rows := inbox.waiting(pull)) is None:
         return view
@@ -45,7 +48,9 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
     write = replace(write, rejected=rejected, stale_rejects=f"{BATCH} = {pull}")
     view = yield PlannedWrite(write, transaction=Transaction(table.id, pull))
     if not view.table or view.table.transaction(table.id) != pull:
-        raise StateError(f"{view.entity.name}: the table's history no longer tells how far its stream came.")
+        raise StateError(
+            f"{view.entity.name}: the table's history no longer tells how far its stream came."
+        )
     inbox.discard_before(pull + 1)
     return view
 

@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.checks import checks_fingerprint, freshness, governance, table_checks, up_to_date
+from dkops_assets.runner.checks import (
+    checks_fingerprint,
+    freshness,
+    governance,
+    table_checks,
+    up_to_date,
+)
 from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.gate import execute, findings_of
@@ -25,7 +31,9 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
             run.ensure_table()  # a flow with no input yet still leaves its table
         finally:
             staleness = up_to_date(run.view())
-            run.outcome.warnings += [staleness.message] if staleness and not staleness.passed else []
+            run.outcome.warnings += (
+                [staleness.message] if staleness and not staleness.passed else []
+            )
             standing.extend(filter(None, [freshness(entity, run.table, run.state), staleness]))
         _remember_checks(run)
 

@@ -23,7 +23,9 @@ class ParallelFlows:
     The flows in `never_early` start only when their outcome is asked for.
     """
 
-    def __init__(self, engine: Engine, keys: Sequence[Key], never_early: Collection[Key] = ()) -> None:
+    def __init__(
+        self, engine: Engine, keys: Sequence[Key], never_early: Collection[Key] = ()
+    ) -> None:
         self._engine = engine
         flows = [engine.project.graph.entities[key] for key in keys]
         self._waiting = {flow.key: flow for flow in flows if flow.key not in never_early}
@@ -50,8 +52,14 @@ class ParallelFlows:
 
     def _load_while_spark_starts(self, options: Options) -> None:
         """Start Spark, and meanwhile load Bronze tables one after another, as most of them need none."""
-        loads = [flow for flow in self._waiting.values() if isinstance(flow.producer, Ingest) and self._is_ready(flow)]
-        works = {flow.key: partial(materialize, self._engine, flow, options(flow)) for flow in loads}
+        loads = [
+            flow
+            for flow in self._waiting.values()
+            if isinstance(flow.producer, Ingest) and self._is_ready(flow)
+        ]
+        works = {
+            flow.key: partial(materialize, self._engine, flow, options(flow)) for flow in loads
+        }
         is_over = Event()
 
         def load() -> None:

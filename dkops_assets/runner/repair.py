@@ -16,7 +16,12 @@ from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.schema.layout import layout_of, quarantine_layout
 from dkops_assets.tables.snapshot import Snapshot, open_table, reaches_natively
-from dkops_assets.tables.upkeep.damage import DamagedTable, check_data_files, describe_faults, opening_unfinished
+from dkops_assets.tables.upkeep.damage import (
+    DamagedTable,
+    check_data_files,
+    describe_faults,
+    opening_unfinished,
+)
 from dkops_assets.tables.upkeep.salvage import Loss, finish_repair, salvage
 from dkops_assets.validation.outcome import Outcome
 
@@ -38,8 +43,12 @@ class Repair:
         self._mend_control_table()
         with opening_unfinished([entity.place, entity.quarantine]):
             table_id = state.table_id if state else None
-            self.table_loss = salvage(engine, entity.place, layout_of(graph, entity), table_id, is_bronze)
-            self.quarantine_loss = salvage(engine, entity.quarantine, quarantine_layout(graph, entity))
+            self.table_loss = salvage(
+                engine, entity.place, layout_of(graph, entity), table_id, is_bronze
+            )
+            self.quarantine_loss = salvage(
+                engine, entity.quarantine, quarantine_layout(graph, entity)
+            )
             if is_bronze:
                 self._mend_inboxes()
             yield
@@ -47,7 +56,10 @@ class Repair:
 
     def finish(self) -> None:
         """Let readers in again, as the tables have all the rows that can be had."""
-        for place, loss in ((self._entity.place, self.table_loss), (self._entity.quarantine, self.quarantine_loss)):
+        for place, loss in (
+            (self._entity.place, self.table_loss),
+            (self._entity.quarantine, self.quarantine_loss),
+        ):
             if loss:
                 self._finish(place, loss)
         self.table_loss = self.quarantine_loss = None
@@ -57,7 +69,9 @@ class Repair:
         with locked(self._engine.settings, CONTROL_LOCK):
             loss = salvage(self._engine, place)
             if loss:
-                self._finish(place, loss, " The record of some earlier runs may be gone." * loss.affects_rows)
+                self._finish(
+                    place, loss, " The record of some earlier runs may be gone." * loss.affects_rows
+                )
 
     def _mend_inboxes(self) -> None:
         """A stream's private table, in which records wait until they are loaded."""
@@ -75,12 +89,18 @@ class Repair:
     def _finish(self, place: Place, loss: Loss, consequence: str = "") -> None:
         finish_repair(self._engine, place)
         faults = describe_faults(self._engine, place, loss.faults) or "its log could not be read"
-        self._outcome.warn(f"The table at {place} was damaged, and is mended: {faults}.{consequence}")
+        self._outcome.warn(
+            f"The table at {place} was damaged, and is mended: {faults}.{consequence}"
+        )
 
 
 def check_and_sync(engine: Engine, entity: Entity, table: Snapshot | None) -> None:
     """Raise DamagedTable if the table or its quarantine lacks a data file. Sync what a killed run had committed."""
-    quarantine = open_table(engine, entity.quarantine) if reaches_natively(engine, entity.quarantine) else None
+    quarantine = (
+        open_table(engine, entity.quarantine)
+        if reaches_natively(engine, entity.quarantine)
+        else None
+    )
     for stored in (table, quarantine):
         if stored and stored.native:
             check_data_files(engine, stored.place, stored.native)

@@ -11,7 +11,9 @@ from dkops_assets.validation.outcome import Outcome
 
 
 class Run(ABC):
-    def __init__(self, engine: Engine, subject: Entity | Consumer, options: RunOptions, dry_run: bool = False) -> None:
+    def __init__(
+        self, engine: Engine, subject: Entity | Consumer, options: RunOptions, dry_run: bool = False
+    ) -> None:
         self.engine, self.subject, self.options, self.dry_run = engine, subject, options, dry_run
         self.outcome, self.started_at = Outcome(), datetime.now(UTC)
         self.failure: Exception | None = None  # behind the outcome's error

@@ -19,7 +19,12 @@ from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.quarantine import quarantine_steps, set_aside
 from dkops_assets.tables.schema.layout import Layout, layout_of
-from dkops_assets.tables.schema.migration import apply_contract_metadata, pending_steps, refuse_lossy, register
+from dkops_assets.tables.schema.migration import (
+    apply_contract_metadata,
+    pending_steps,
+    refuse_lossy,
+    register,
+)
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.stores.store import Store, store_to_write
@@ -38,7 +43,12 @@ class TableRun(Run):
     """
 
     def __init__(
-        self, engine: Engine, entity: Entity, options: RunOptions, dry_run: bool = False, follows_contract: bool = True
+        self,
+        engine: Engine,
+        entity: Entity,
+        options: RunOptions,
+        dry_run: bool = False,
+        follows_contract: bool = True,
     ) -> None:
         super().__init__(engine, entity, options, dry_run)
         self.entity = entity
@@ -49,7 +59,9 @@ class TableRun(Run):
 
     def view(self) -> TableView[Any]:
         folder = private_folder(self.engine, self.entity.key)
-        return TableView(self.engine, self.entity, self.options, folder, self.outcome, self.table, now=self._now)
+        return TableView(
+            self.engine, self.entity, self.options, folder, self.outcome, self.table, now=self._now
+        )
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -104,7 +116,9 @@ class TableRun(Run):
 
     def _restore_rows(self, repair: Repair) -> None:
         """Load again what a Bronze table lost, before any new delivery. The run itself rebuilds Silver and Gold."""
-        if isinstance(self.entity.producer, Ingest) and (repair.table_loss or repair.quarantine_loss):
+        if isinstance(self.entity.producer, Ingest) and (
+            repair.table_loss or repair.quarantine_loss
+        ):
             loss, quarantine_loss = repair.table_loss or Loss(), repair.quarantine_loss or Loss()
             self.follow(partial(plan_restoration, loss=loss, quarantine_loss=quarantine_loss))
             repair.finish()
@@ -119,7 +133,9 @@ class TableRun(Run):
 
     def _compact(self) -> None:
         """Join the small files of what this run wrote. Its writes have landed, so a failure is only a warning."""
-        if self.engine.settings.on_databricks or not (self._has_written_table or self._has_written_quarantine):
+        if self.engine.settings.on_databricks or not (
+            self._has_written_table or self._has_written_quarantine
+        ):
             return
         from pyarrow import ArrowException  # an idle run does not come here
 
@@ -127,14 +143,20 @@ class TableRun(Run):
             with self.engine.errors_of(self.entity):
                 if self._has_written_table and self.table:
                     self.table = self._compact_table(self.table, "files_compacted")
-                quarantine = self._has_written_quarantine and open_table(self.engine, self.entity.quarantine)
+                quarantine = self._has_written_quarantine and open_table(
+                    self.engine, self.entity.quarantine
+                )
                 if quarantine:
                     self._compact_table(quarantine, "quarantine_files_compacted")
         except (DkopsError, OSError, ArrowException) as error:
             cause = str(error)
-            if not isinstance(error, DkopsError) and self.engine.privacy.touches_hidden(self.entity):
+            if not isinstance(error, DkopsError) and self.engine.privacy.touches_hidden(
+                self.entity
+            ):
                 cause = f"{type(error).__name__}. Its message is withheld, because it may quote protected values."
-            self.outcome.warn(f"The write has landed, but small files could not be compacted: {cause}")
+            self.outcome.warn(
+                f"The write has landed, but small files could not be compacted: {cause}"
+            )
 
     def _compact_table(self, table: Snapshot, detail: str) -> Snapshot:
         """Compact a table if that is due, and say so under this name in the details. Return the table afterwards."""
@@ -142,7 +164,9 @@ class TableRun(Run):
         if count:
             self.outcome.details[detail] = count
             after = open_table(self.engine, table.place)
-            if not after or any(commit.changes_rows for commit in after.commits_after(table.version)):
+            if not after or any(
+                commit.changes_rows for commit in after.commits_after(table.version)
+            ):
                 return table  # someone else has changed rows meanwhile, and the next run must find that commit
             table = after
         shorten_log_replay(table)
@@ -206,19 +230,27 @@ class TableRun(Run):
         self._has_written_quarantine |= write.rejected is not None
         return set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size)
 
-    def _write_table(self, write: Write, transaction: Transaction | None, store: Store | None) -> None:
+    def _write_table(
+        self, write: Write, transaction: Transaction | None, store: Store | None
+    ) -> None:
         if not store or not (before := self.table):
             return
         merged = store.write(before, write, transaction)
-        self._confirm(before, write, write.count if isinstance(write.mode, Delete) else merged, transaction)
+        self._confirm(
+            before, write, write.count if isinstance(write.mode, Delete) else merged, transaction
+        )
 
-    def _confirm(self, before: Snapshot, write: Write, changed: int | None, transaction: Transaction | None) -> None:
+    def _confirm(
+        self, before: Snapshot, write: Write, changed: int | None, transaction: Transaction | None
+    ) -> None:
         """A commit counts only once the log shows it: Delta silently skips one whose transaction it has seen."""
         self.table = table = open_table(self.engine, self.entity.place)
         commits = table.commits_after(before.version) if table and table.id == before.id else []
         if transaction and changed is None:
             commits = [commit for commit in commits if commit.note == transaction.note]
-        is_due = changed if changed is not None else write.count or (transaction and transaction.lasting)
+        is_due = (
+            changed if changed is not None else write.count or (transaction and transaction.lasting)
+        )
         if not table or (is_due and not commits):
             raise StateError(
                 f"{self.entity.name}: its write does not show in the table's log, so it does not count. Run it again."
@@ -226,7 +258,9 @@ class TableRun(Run):
         if commits:
             self._has_written_table |= not write.erases  # an erasure adds no files
             reported = int(commits[0].metrics.get("numOutputRows", 0))
-            self.outcome.rows_written += next(n for n in (changed, write.count, reported) if n is not None)
+            self.outcome.rows_written += next(
+                n for n in (changed, write.count, reported) if n is not None
+            )
             self.outcome.rows_erased += write.offered and write.offered - reported
         if self._counts_as_written(bool(commits), changed):
             self.outcome.status = "written"

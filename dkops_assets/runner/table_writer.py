@@ -13,7 +13,12 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.parser import BadSql, parse_expression
 from dkops_assets.runner.gate import execute, findings_of
-from dkops_assets.runner.handwritten_writes import plan_deletion, plan_frame, plan_metadata, plan_stream
+from dkops_assets.runner.handwritten_writes import (
+    plan_deletion,
+    plan_frame,
+    plan_metadata,
+    plan_stream,
+)
 from dkops_assets.runner.table_run import Planner, TableRun
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import partition_condition
@@ -32,7 +37,9 @@ class TableWriter:
     A governance error raises ContractError, and a table of another environment raises StateError.
     """
 
-    def __init__(self, spark: SparkSession | None, project: Project, entity: str, *, dry_run: bool = False) -> None:
+    def __init__(
+        self, spark: SparkSession | None, project: Project, entity: str, *, dry_run: bool = False
+    ) -> None:
         self._entity = project.entity(entity)
         require_writable(project, self._entity)
         self._engine, self._dry_run = Engine(project, spark), dry_run
@@ -57,12 +64,16 @@ class TableWriter:
             parse_expression(condition)
         except BadSql as error:
             raise ContractError(f"{self._entity.name}: the condition {error}") from error
-        return self._follow(partial(plan_deletion, condition=enclosed(condition)), follows_contract=False)
+        return self._follow(
+            partial(plan_deletion, condition=enclosed(condition)), follows_contract=False
+        )
 
     def stream(self, df: DataFrame) -> Outcome:
         """Appends what a streaming frame has available now, exactly once across calls and crashes."""
         if self._dry_run or not df.isStreaming:
-            raise ContractError(f"{self._entity.name}: `stream` takes a streaming DataFrame, and has no dry run.")
+            raise ContractError(
+                f"{self._entity.name}: `stream` takes a streaming DataFrame, and has no dry run."
+            )
         return self._follow(partial(plan_stream, stream=df))
 
     def apply_contract_metadata(self) -> Outcome:
@@ -71,11 +82,15 @@ class TableWriter:
 
     def _write(self, df: DataFrame, mode: Mode) -> Outcome:
         if df.isStreaming:
-            raise ContractError(f"{self._entity.name}: this DataFrame is a stream. Write it with `stream`.")
+            raise ContractError(
+                f"{self._entity.name}: this DataFrame is a stream. Write it with `stream`."
+            )
         return self._follow(partial(plan_frame, frame=df, mode=mode))
 
     def _follow(self, planner: Planner, follows_contract: bool = True) -> Outcome:
-        run = TableRun(self._engine, self._entity, RunOptions.of_today(), self._dry_run, follows_contract)
+        run = TableRun(
+            self._engine, self._entity, RunOptions.of_today(), self._dry_run, follows_contract
+        )
         for finding in findings_of(self._engine, self._entity):
             if finding.severity != "error":
                 run.outcome.warn(f"{finding} [{finding.rule}]")
@@ -87,7 +102,9 @@ class TableWriter:
 
 def require_writable(project: Project, entity: Entity) -> None:
     if project.graph.domains[entity.key.domain].external:
-        raise ContractError(f"{entity.key} belongs to an external domain, whose own team writes it.")
+        raise ContractError(
+            f"{entity.key} belongs to an external domain, whose own team writes it."
+        )
     if mistakes := project.errors_of(entity):
         raise ContractError(mistakes)
 
@@ -98,5 +115,7 @@ def upsert_by(entity: Entity, keys: Sequence[str] | None) -> Merge:
         raise ContractError(f'{name}: an upsert needs keys. Pass them, or set "primary_key".')
     for key in keys:
         if not table.column(key):
-            raise ContractError(f'{name}: "{key}" is not a column.{did_you_mean(key, [c.name for c in table.columns])}')
+            raise ContractError(
+                f'{name}: "{key}" is not a column.{did_you_mean(key, [c.name for c in table.columns])}'
+            )
     return Merge(tuple(keys))

@@ -16,7 +16,10 @@ _CHANGES_CASE = re.compile(r"\b(lower|upper|lcase|ucase|initcap)\s*\(|\bilike\b"
 
 
 def forecast(engine: Engine, flows: Sequence[Entity]) -> Forecast:
-    return Forecast(is_small_run(engine, flows), any(_CHANGES_CASE.search(sql) for flow in flows for sql in _sql(flow)))
+    return Forecast(
+        is_small_run(engine, flows),
+        any(_CHANGES_CASE.search(sql) for flow in flows for sql in _sql(flow)),
+    )
 
 
 def _sql(entity: Entity) -> Iterator[str]:

@@ -21,7 +21,13 @@ from dkops_assets.silver.events.selection import ORIGIN, RECORD
 from dkops_assets.silver.events.source_events import parents_column
 from dkops_assets.silver.partial_updates import gaps as filling
 from dkops_assets.silver.partial_updates.gaps import EVENT_ID
-from dkops_assets.silver.strategies import append_dedup, cdc_merge, full_merge, incremental_replace, scd2
+from dkops_assets.silver.strategies import (
+    append_dedup,
+    cdc_merge,
+    full_merge,
+    incremental_replace,
+    scd2,
+)
 from dkops_assets.silver.strategies.model import DELETE, PART, SOURCE, TRUNCATE
 from dkops_assets.silver.strategies.tracked_columns import with_last_values
 from dkops_assets.state.cursors import SilverCursor
@@ -44,29 +50,45 @@ _STRATEGIES = {
 
 @dataclass
 class Findings:
-    rejected: DataFrame | None = None  # events that are invalid in their context, with BROKEN and ORPHAN
+    rejected: DataFrame | None = (
+        None  # events that are invalid in their context, with BROKEN and ORPHAN
+    )
     warnings: list[str] = field(default_factory=list)
 
 
 class Derivation:
     def __init__(
-        self, view: TableView[SilverCursor], contract: IngestionContract, stream: EventStream, parents: Parents
+        self,
+        view: TableView[SilverCursor],
+        contract: IngestionContract,
+        stream: EventStream,
+        parents: Parents,
     ) -> None:
         self._view, self._contract, self._stream, self._parents = view, contract, stream, parents
-        self._shape, self._strategy, self._keep = stream.shape, _STRATEGIES[str(contract.strategy)], view.staging.keep
-        self.scope = (PART,) if contract.traits.replaces_partitions else self._shape.keys  # what an event touches
+        self._shape, self._strategy, self._keep = (
+            stream.shape,
+            _STRATEGIES[str(contract.strategy)],
+            view.staging.keep,
+        )
+        self.scope = (
+            (PART,) if contract.traits.replaces_partitions else self._shape.keys
+        )  # what an event touches
         self._orphan_rules = orphan_rules(stream.references, stream.hidden)
         self.rules = [*self._orphan_rules, *stream.filled_rules.rules]  # as BROKEN numbers them
 
     @property
     def is_by_key(self) -> bool:
         """False if any event may change the rows of any key."""
-        return not self._contract.snapshot_col and all(check.name in self._parents for check in self._stream.references)
+        return not self._contract.snapshot_col and all(
+            check.name in self._parents for check in self._stream.references
+        )
 
     @property
     def can_summarize(self) -> bool:
         """A late event may change which of the later ones are valid once filled, so all of those can still matter."""
-        return bool(self._strategy.summary) and self.is_by_key and not self._stream.filled_rules.rules
+        return (
+            bool(self._strategy.summary) and self.is_by_key and not self._stream.filled_rules.rules
+        )
 
     def summary(self, events: DataFrame) -> DataFrame:
         """The events that can still matter, whatever arrives later and whichever parents come or go."""
@@ -83,11 +105,16 @@ class Derivation:
         )
         kept = kept.unionByName(events.where(TRUNCATE)) if contract.truncates else kept
         no_record = f"CAST(NULL AS STRING) AS {RECORD}"
-        return kept.selectExpr(*(no_record if name == RECORD else quote_name(name) for name in events.columns))
+        return kept.selectExpr(
+            *(no_record if name == RECORD else quote_name(name) for name in events.columns)
+        )
 
     def orphans(self, events: DataFrame) -> DataFrame | None:
         """The scope and ORPHAN of the events that lack a parent in another table."""
-        keys = {check.name: parent_keys(check, self._parents[check.name]) for check in self._stream.references}
+        keys = {
+            check.name: parent_keys(check, self._parents[check.name])
+            for check in self._stream.references
+        }
         if not (orphans := Orphans(self._stream.references, events, keys, self._keep)):
             return None
         return (
@@ -100,14 +127,25 @@ class Derivation:
         """The table's rows for what is in all the scopes."""
         events, truncates = past, None
         if self._contract.truncates:
-            events, truncates = past.where(f"NOT {TRUNCATE}"), self._keep(cuts.truncates_in(self._shape, past))
+            events, truncates = (
+                past.where(f"NOT {TRUNCATE}"),
+                self._keep(cuts.truncates_in(self._shape, past)),
+            )
             truncates = None if truncates.isEmpty() else truncates
         for scope in scopes:
             events = join_on(events, scope, self.scope, "left_semi")
         if self._stream.filled_rules.rules or (scopes and self._stream.references):
-            events = self._keep(events.selectExpr("*", f"monotonically_increasing_id() AS {EVENT_ID}"))
+            events = self._keep(
+                events.selectExpr("*", f"monotonically_increasing_id() AS {EVENT_ID}")
+            )
         name, checks = self._view.entity.name, self._stream.references
-        return settled(name, checks, self._parents, lambda keys: self._once(events, truncates, keys), self._keep)
+        return settled(
+            name,
+            checks,
+            self._parents,
+            lambda keys: self._once(events, truncates, keys),
+            self._keep,
+        )
 
     def _once(
         self, events: DataFrame, truncates: DataFrame | None, parents: Mapping[str, DataFrame]
@@ -131,10 +169,14 @@ class Derivation:
             )
             events = cuts.ended_by_snapshots(shape, events, snapshots)
         if stream.filled_rules.rules:
-            broken = self._keep(stream.filled_rules.broken(truncated(events), len(self._orphan_rules)))
+            broken = self._keep(
+                stream.filled_rules.broken(truncated(events), len(self._orphan_rules))
+            )
             if not broken.isEmpty():
                 rejected.append(
-                    events.join(broken, EVENT_ID).selectExpr(*self._described, f"CAST(NULL AS LONG) AS {ORPHAN}")
+                    events.join(broken, EVENT_ID).selectExpr(
+                        *self._described, f"CAST(NULL AS LONG) AS {ORPHAN}"
+                    )
                 )
                 events = events.join(broken, EVENT_ID, "left_anti")
         findings.rejected = self._keep(union_of(rejected)) if rejected else None
@@ -150,10 +192,15 @@ class Derivation:
         rows = self._strategy.rows(shape, events)
         rows = lines.as_rows(rows) if contract.explode else rows
         added = {
-            name: column.data_type for name in technical_columns(table, contract) if (column := table.column(name))
+            name: column.data_type
+            for name in technical_columns(table, contract)
+            if (column := table.column(name))
         }
         return rows.selectExpr(
-            *(f"CAST({n} AS {added[n].sql}) AS {n}" if n in added else quote_name(n) for n in rows.columns)
+            *(
+                f"CAST({n} AS {added[n].sql}) AS {n}" if n in added else quote_name(n)
+                for n in rows.columns
+            )
         )
 
     def _rejected_orphans(self, events: DataFrame, orphans: Orphans) -> DataFrame:
@@ -172,7 +219,15 @@ class Derivation:
 
     @property
     def _described(self) -> list[str]:
-        columns = (*self.scope, *self._shape.watermarks, *self._shape.arrival, SOURCE, RECORD, *ORIGIN.values(), BROKEN)
+        columns = (
+            *self.scope,
+            *self._shape.watermarks,
+            *self._shape.arrival,
+            SOURCE,
+            RECORD,
+            *ORIGIN.values(),
+            BROKEN,
+        )
         return [quote_name(name) for name in dict.fromkeys(columns)]
 
     def _hash(self, orphans: Orphans) -> str:

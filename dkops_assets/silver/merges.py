@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def by_identity(rows: DataFrame, candidates: DataFrame, identity: Sequence[str]) -> tuple[DataFrame, Merge]:
+def by_identity(
+    rows: DataFrame, candidates: DataFrame, identity: Sequence[str]
+) -> tuple[DataFrame, Merge]:
     """`candidates` are the identities that may be stored; those that have no row any more are deleted."""
     joined = join_on(rows.selectExpr("*", "true AS __derived"), candidates, identity, "full")
     values = (
@@ -31,6 +33,8 @@ def as_bags(rows: DataFrame, stored: DataFrame, compared: Sequence[str]) -> tupl
     content = f"{row_json(compared)} AS __content"
     counts = rows.selectExpr(content, "1 AS __n").union(stored.selectExpr(content, "-1 AS __n"))
     changed = counts.groupBy("__content").agg(expr("sum(__n) AS __n")).where("__n != 0").drop("__n")
-    inserts = rows.selectExpr("*", content, f"false AS {GONE}").join(changed, "__content", "left_semi")
+    inserts = rows.selectExpr("*", content, f"false AS {GONE}").join(
+        changed, "__content", "left_semi"
+    )
     both = inserts.unionByName(changed.selectExpr("*", f"true AS {GONE}"), allowMissingColumns=True)
     return both, Merge(on=f"s.{GONE} AND {row_json(compared, 't.')} = s.__content")

@@ -29,21 +29,34 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
     if is_rebuild and view.cursor and view.edited > old.edited and not view.options.full_refresh:
         raise view.loss_error("the changes that were made to its rows by hand")
     reads_other_columns = old.columns_read not in ("", _columns_read(view, inputs.sources))
-    starts_over = view.options.full_refresh or is_rebuild or reads_other_columns or _has_lost_its_place(view, old)
-    has_news = _tokens(inputs.parents) != old.parents or not all(source.is_read_by(cursor) for source, cursor in read)
+    starts_over = (
+        view.options.full_refresh
+        or is_rebuild
+        or reads_other_columns
+        or _has_lost_its_place(view, old)
+    )
+    has_news = _tokens(inputs.parents) != old.parents or not all(
+        source.is_read_by(cursor) for source, cursor in read
+    )
     if not (starts_over or view.unfinished or has_news) or _can_wait(view, inputs.sources):
         return view
     changes = [changes_since(source, None if starts_over else cursor) for source, cursor in read]
     promotion = Promotion(view, _contract(view), changes, inputs.parents, edits)
     with promotion.naming_failures():
-        view = yield promotion.plan(lambda are_known: _next_cursor(view, old, recipe, inputs, are_known))
-    view.outcome.details["inputs"] = {str(source.entity.key): source.table.version for source in inputs.sources}
+        view = yield promotion.plan(
+            lambda are_known: _next_cursor(view, old, recipe, inputs, are_known)
+        )
+    view.outcome.details["inputs"] = {
+        str(source.entity.key): source.table.version for source in inputs.sources
+    }
     if view.options.full_refresh:
         view.outcome.status = "written"
     return view
 
 
-def _plan_erasure(view: TableView[SilverCursor], condition: str, are_inherited: bool) -> Plan[SilverCursor]:
+def _plan_erasure(
+    view: TableView[SilverCursor], condition: str, are_inherited: bool
+) -> Plan[SilverCursor]:
     """If the source keeps the events, nothing tells which keys they touched, so all are derived again."""
     if view.cursor and not are_inherited:
         view = yield PlannedWrite(None, view.cursor.rewound())
@@ -56,7 +69,9 @@ def _contract(view: TableView[SilverCursor]) -> IngestionContract:
 
 
 def _tokens(parents: Mapping[Key, Pinned]) -> dict[str, str]:
-    return {str(key): fingerprint(pinned.token, pinned.written_at) for key, pinned in parents.items()}
+    return {
+        str(key): fingerprint(pinned.token, pinned.written_at) for key, pinned in parents.items()
+    }
 
 
 def _columns_read(view: TableView[SilverCursor], sources: list[SourceTable]) -> str:
@@ -68,27 +83,45 @@ def _columns_read(view: TableView[SilverCursor], sources: list[SourceTable]) -> 
     for contract, source in zip(_contract(view).by_source, sources, strict=True):
         types = {name.lower(): kind.sql for name, kind in source.table.types.items()}
         names = {name.lower() for name in contract.watermarks}
-        for sql in filter(None, (contract.filter, *contract.select.values(), *contract.explode.values())):
+        for sql in filter(
+            None, (contract.filter, *contract.select.values(), *contract.explode.values())
+        ):
             names |= names_read(sql)
         for column in view.entity.table.columns:
-            names.add(column.name.lower() if column.name.lower() in types else (column.renamed_from or "").lower())
+            names.add(
+                column.name.lower()
+                if column.name.lower() in types
+                else (column.renamed_from or "").lower()
+            )
         found.append(sorted((name, types[name]) for name in names if name in types))
     return fingerprint(found)
 
 
 def _has_lost_its_place(view: TableView[SilverCursor], cursor: SilverCursor) -> bool:
     """Tell whether the cursor cannot say what is new, so that every key has to be compared."""
-    return not cursor.sources or cursor.is_rewound or bool(view.unfinished and view.unfinished.whole)
+    return (
+        not cursor.sources or cursor.is_rewound or bool(view.unfinished and view.unfinished.whole)
+    )
 
 
 def _can_wait(view: TableView[SilverCursor], sources: list[SourceTable]) -> bool:
     tables = [view.table, *(source.table for source in sources)]
-    has_rows = view.cursor or view.options.full_refresh or any(table and table.row_count for table in tables)
-    return not has_rows and not _contract(view).traits.keeps_versions  # versions take their type from the source
+    has_rows = (
+        view.cursor
+        or view.options.full_refresh
+        or any(table and table.row_count for table in tables)
+    )
+    return (
+        not has_rows and not _contract(view).traits.keeps_versions
+    )  # versions take their type from the source
 
 
 def _next_cursor(
-    view: TableView[SilverCursor], old: SilverCursor, recipe: Recipe, inputs: Inputs, are_known: bool
+    view: TableView[SilverCursor],
+    old: SilverCursor,
+    recipe: Recipe,
+    inputs: Inputs,
+    are_known: bool,
 ) -> SilverCursor:
     new = SilverCursor(
         sources=tuple(
@@ -110,7 +143,9 @@ def _next_cursor(
     if not are_known:
         return new
     summary = old.summary if old.recipe == recipe else None
-    return replace(new, keys=old.keys, edited=old.edited, whole=False, summary=summary, applied=old.applied)
+    return replace(
+        new, keys=old.keys, edited=old.edited, whole=False, summary=summary, applied=old.applied
+    )
 
 
 def _edits(view: TableView[SilverCursor]) -> set[str]:
@@ -148,22 +183,34 @@ def _staleness(view: TableView[SilverCursor]) -> str | None:
 
 def _waiting(view: TableView[SilverCursor]) -> Waiting:
     engine, entity, cursor = view.engine, view.entity, view.cursor
-    sources = [open_source(engine, engine.project.graph.entities[source.key]) for source in entity.inputs]
+    sources = [
+        open_source(engine, engine.project.graph.entities[source.key]) for source in entity.inputs
+    ]
     ahead = [
         source.entity.name
-        for source, read in zip(sources, (cursor or SilverCursor()).of_sources(len(sources)), strict=True)
+        for source, read in zip(
+            sources, (cursor or SilverCursor()).of_sources(len(sources)), strict=True
+        )
         if source and not source.is_read_by(read) and (cursor or source.table.row_count)
     ]
     for parent in (source for source in entity.dependencies if source.check and cursor):
         pinned = pin(engine, *place_of(engine, parent))
-        if cursor and pinned and not _tokens({parent.key: pinned}).items() <= cursor.parents.items():
+        if (
+            cursor
+            and pinned
+            and not _tokens({parent.key: pinned}).items() <= cursor.parents.items()
+        ):
             ahead.append(parent.key.entity)
     if ahead:
         return Waiting(list(dict.fromkeys(ahead)))
     if cursor and _edits(view):
         return Waiting(["its contract"])
     present = [source for source in sources if source]
-    if cursor and len(present) == len(sources) and cursor.columns_read not in ("", _columns_read(view, present)):
+    if (
+        cursor
+        and len(present) == len(sources)
+        and cursor.columns_read not in ("", _columns_read(view, present))
+    ):
         return Waiting([source.entity.name for source in present])
     is_interrupted = view.unfinished or (cursor and cursor.is_rewound)
     return Waiting(["an unfinished write"] if is_interrupted else [])

@@ -20,7 +20,12 @@ from dkops_assets.silver.deletes.delete_missing import Survivors, surviving_keys
 from dkops_assets.silver.derivation import ORPHAN, Derivation, Findings
 from dkops_assets.silver.events.event_stream import EventStream, Feed
 from dkops_assets.silver.events.selection import KEPT, ORIGIN, RECORD
-from dkops_assets.silver.events.suspended_events import IS_SUSPENDED, Remainder, Suspended, still_waiting
+from dkops_assets.silver.events.suspended_events import (
+    IS_SUSPENDED,
+    Remainder,
+    Suspended,
+    still_waiting,
+)
 from dkops_assets.silver.events.verdicts import judge_events, judge_in_context, retraction_of
 from dkops_assets.silver.sources import Changes
 from dkops_assets.silver.strategies.model import SOURCE, TRUNCATE
@@ -34,7 +39,14 @@ from dkops_assets.tables.write import Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.outcome import CheckResult
 from dkops_assets.validation.references import reference_breaches
-from dkops_assets.validation.rules import Tally, check_rule, is_rejected, judge, quarantine_rows, tally
+from dkops_assets.validation.rules import (
+    Tally,
+    check_rule,
+    is_rejected,
+    judge,
+    quarantine_rows,
+    tally,
+)
 from dkops_assets.validation.verdict import enforce, results_of
 
 if TYPE_CHECKING:
@@ -68,17 +80,27 @@ class Promotion:
         self._stream = stream = EventStream(view, contract, changes)
         self._parents = parent_frames(view.engine, view.entity, parents)
         self._derivation = Derivation(view, contract, stream, self._parents)
-        self._target, self._scope = Target(view, contract, stream.shape.keys), self._derivation.scope
+        self._target, self._scope = (
+            Target(view, contract, stream.shape.keys),
+            self._derivation.scope,
+        )
 
     def naming_failures(self) -> AbstractContextManager[None]:
         return self._stream.naming_failures()
 
     def plan(self, next_cursor: Callable[[bool], SilverCursor]) -> PlannedWrite:
         """`next_cursor` is told whether the changes are known. Raises DataError if an event or a check fails."""
-        view, stream, derivation, old = self.view, self._stream, self._derivation, self.view.cursor or SilverCursor()
+        view, stream, derivation, old = (
+            self.view,
+            self._stream,
+            self._derivation,
+            self.view.cursor or SilverCursor(),
+        )
         suspended = Suspended(view, self._scope)
         # The quarantine is the only record of the orphans, and a run that died may have left it in part.
-        if suspended.count != old.suspended or (view.unfinished and (stream.judges_in_context or old.suspended)):
+        if suspended.count != old.suspended or (
+            view.unfinished and (stream.judges_in_context or old.suspended)
+        ):
             stream.compare_everything()
         removed = self._removed_scope()
         cursor = next_cursor(stream.are_changes_known)
@@ -89,19 +111,28 @@ class Promotion:
         if touched is not None and stream.references and cursor.parents != old.parents:
             waking = suspended.with_other_parents(past, derivation.orphans(past))
             if waking is not None:
-                touched, size = view.staging.keep(touched.union(waking).distinct()), size + waking.count()
+                touched, size = (
+                    view.staging.keep(touched.union(waking).distinct()),
+                    size + waking.count(),
+                )
         survivors = self._survivors(cursor.applied)
         rows, findings = self._derive(past, touched, survivors)
         in_context = self._judged_in_context(findings, counted.total)
         remainder = suspended.remainder(touched)
-        counted += in_context + Tally(0, breaches=still_waiting(remainder, derivation.rules[: len(stream.references)]))
+        counted += in_context + Tally(
+            0, breaches=still_waiting(remainder, derivation.rules[: len(stream.references)])
+        )
         overwrite = cursor.whole and self._target.must_overwrite(cursor, rows)
         if self._is_rebuild or view.options.full_refresh:
             overwrite = overwrite or self._target.has_leftover_columns(rows)
         held, objection = self._held_keys(survivors, overwrite)
         account(view.outcome, counted, self._check_rows(rows, touched, held, arrivals, counted))
         withheld = survivors.withheld if survivors and not objection else None
-        for warning in (*(w for feed in stream.feeds for w in feed.events.warnings), *findings.warnings, withheld):
+        for warning in (
+            *(w for feed in stream.feeds for w in feed.events.warnings),
+            *findings.warnings,
+            withheld,
+        ):
             if warning:
                 view.warn(warning)
         rows, mode = self._target.write(rows, touched, held, cursor, overwrite)
@@ -139,18 +170,26 @@ class Promotion:
     def _derive(
         self, past: DataFrame, touched: DataFrame | None, survivors: Survivors | None
     ) -> tuple[DataFrame, Findings]:
-        scopes = [scope for scope in (touched, survivors.events if survivors else None) if scope is not None]
+        scopes = [
+            scope
+            for scope in (touched, survivors.events if survivors else None)
+            if scope is not None
+        ]
         rows, findings = self._derivation.derive(past, scopes)
         table = self.view.entity.table
         is_read_again = (
-            table.aggregates or self._whole_table_references or (self.contract.explode and table.primary_key)
+            table.aggregates
+            or self._whole_table_references
+            or (self.contract.explode and table.primary_key)
         )
         return self.view.staging.keep(rows) if is_read_again else rows, findings
 
     def _judged_in_context(self, findings: Findings, read: int) -> Tally:
         if findings.rejected is None:
             return Tally(0)
-        return judge_in_context(self.view, self._stream, self._derivation.rules, findings.rejected, read)
+        return judge_in_context(
+            self.view, self._stream, self._derivation.rules, findings.rejected, read
+        )
 
     # What is touched
 
@@ -160,32 +199,50 @@ class Promotion:
 
     def _survivors(self, applied: tuple[int, ...]) -> Survivors | None:
         feed = self._stream.feeds[0]
-        return surviving_keys(self.contract, feed.events, feed.changes, applied) if self._deletes_missing else None
+        return (
+            surviving_keys(self.contract, feed.events, feed.changes, applied)
+            if self._deletes_missing
+            else None
+        )
 
     def _scope_of(self, judged: Iterable[DataFrame]) -> DataFrame:
         """With `cdc.truncate` it has one more column, TRUNCATE."""
         columns = [*map(quote_name, self._scope), *([TRUNCATE] if self.contract.truncates else [])]
-        return union_of(events.where(self._stream.first.touching).selectExpr(*columns) for events in judged).distinct()
+        return union_of(
+            events.where(self._stream.first.touching).selectExpr(*columns) for events in judged
+        ).distinct()
 
     def _removed_scope(self) -> DataFrame | None:
         """Read at once, so that if the old version is gone there is still time to compare everything instead."""
         try:
             with self.view.engine.errors(masked=True):
                 judged = [
-                    feed.events.judged(rows) for feed in self._stream.feeds for rows in feed.changes.perishable_rows()
+                    feed.events.judged(rows)
+                    for feed in self._stream.feeds
+                    for rows in feed.changes.perishable_rows()
                 ]
                 return self.view.staging.keep(self._scope_of(judged)) if judged else None
         except EngineError as error:
-            self.view.outcome.details["compared_everything"] = f"The source's earlier rows cannot be read: {error}"
+            self.view.outcome.details["compared_everything"] = (
+                f"The source's earlier rows cannot be read: {error}"
+            )
             self._stream.compare_everything()
             return None
 
-    def _touched(self, arrivals: list[_Arrivals], removed: DataFrame | None, count: int) -> DataFrame | None:
+    def _touched(
+        self, arrivals: list[_Arrivals], removed: DataFrame | None, count: int
+    ) -> DataFrame | None:
         is_by_key = self._derivation.is_by_key and self._target.scope and not self._deletes_missing
         if not (self._stream.are_changes_known and is_by_key):
             return None
-        gained = [own.judged for own in arrivals if not own.feed.changes.has_feed]  # a feed's are among the removed
-        scopes = [scope for scope in (self._scope_of(gained) if gained else None, removed) if scope is not None]
+        gained = [
+            own.judged for own in arrivals if not own.feed.changes.has_feed
+        ]  # a feed's are among the removed
+        scopes = [
+            scope
+            for scope in (self._scope_of(gained) if gained else None, removed)
+            if scope is not None
+        ]
         touched = union_of(scopes).distinct() if len(scopes) > 1 else scopes[0]
         if self.contract.truncates:
             if not touched.where(TRUNCATE).isEmpty():
@@ -193,14 +250,20 @@ class Promotion:
             touched = touched.drop(TRUNCATE)
         return touched.hint("broadcast") if removed is None and count < _BROADCAST_KEYS else touched
 
-    def _held_keys(self, survivors: Survivors | None, overwrite: bool) -> tuple[DataFrame | None, str]:
+    def _held_keys(
+        self, survivors: Survivors | None, overwrite: bool
+    ) -> tuple[DataFrame | None, str]:
         """Return the keys that stay though the source no longer has them, and why they stay.
 
         A snapshot that is replaced on its own day leaves Bronze, so only Silver can still guard its keys. Their rows
         cannot be derived again, so a rebuild raises StateError while there are any.
         """
         view, old = self.view, self.view.cursor
-        if not old or view.options.full_refresh or not (old.held or (survivors and self._has_lost_a_snapshot(old))):
+        if (
+            not old
+            or view.options.full_refresh
+            or not (old.held or (survivors and self._has_lost_a_snapshot(old)))
+        ):
             return None, ""
         loss = "the keys that a snapshot's guard holds back"
         if survivors and self._target.has_keys_of_today():
@@ -227,11 +290,15 @@ class Promotion:
         stored = stored.distinct() if self.contract.explode else stored
         leaving = [
             feed.events.judged(gone)
-            for gone in feed.changes.withdrawn_rows(w for w in feed.changes.withdrawals if not w.replaced)
+            for gone in feed.changes.withdrawn_rows(
+                w for w in feed.changes.withdrawals if not w.replaced
+            )
         ]
         going = stored
         for accounted in (survivors.events, self._scope_of(leaving) if leaving else None):
-            going = going if accounted is None else join_on(going, accounted, self._scope, "left_anti")
+            going = (
+                going if accounted is None else join_on(going, accounted, self._scope, "left_anti")
+            )
         count = (going := view.staging.keep(going)).count()
         total = stored.count() if self.contract.explode else table.row_count
         objection = count and survivors.objection_to_losing(self.contract, count, total)
@@ -241,7 +308,11 @@ class Promotion:
 
     @property
     def _whole_table_references(self) -> list[Check]:
-        return [check for check in self.view.entity.table.references if check not in self._stream.references]
+        return [
+            check
+            for check in self.view.entity.table.references
+            if check not in self._stream.references
+        ]
 
     def _check_rows(
         self,
@@ -254,20 +325,29 @@ class Promotion:
         """What only the derived rows can show. With no record to set aside, a `quarantine` check fails here."""
         table, events, hidden = self.view.entity.table, self._stream.first, self._stream.hidden
         is_live = live_rows(table, self.contract)
-        late = [c for c in table.row_checks if not events.is_on_events(c) and c not in events.checks_after_filling]
+        late = [
+            c
+            for c in table.row_checks
+            if not events.is_on_events(c) and c not in events.checks_after_filling
+        ]
         if rules := [check_rule(check, events.shape.keys, hidden) for check in late]:
-            rules = [rule if rule.action == "warn" else replace(rule, action="fail") for rule in rules]
+            rules = [
+                rule if rule.action == "warn" else replace(rule, action="fail") for rule in rules
+            ]
             counted.breaches += tally(judge(self._target.stamped(rows), rules), rules).breaches
         results = []
         if table.primary_key or table.aggregates or self._whole_table_references:
             whole = self._target.as_it_would_be(rows, touched, held)
-            counted.breaches += reference_breaches(self._whole_table_references, whole, self._parents, hidden, is_live)
+            counted.breaches += reference_breaches(
+                self._whole_table_references, whole, self._parents, hidden, is_live
+            )
             counted.breaches += aggregate_breaches(table, whole)
             results = self._target.key_results(whole, hidden)
         results = [*results_of(table, counted), *results]
         if any(not result.passed and result.severity == "error" for result in results):
             repair = "".join(
-                retraction_of(own.feed.source, own.judged.where(KEPT), are_at_fault=False) for own in arrivals
+                retraction_of(own.feed.source, own.judged.where(KEPT), are_at_fault=False)
+                for own in arrivals
             )
             enforce(
                 self.view.entity.name,
@@ -277,8 +357,12 @@ class Promotion:
             )
         return results
 
-    def _rejected(self, arrivals: list[_Arrivals], findings: Findings, remainder: Remainder) -> DataFrame | None:
-        known = ORIGIN | {"_record": RECORD} | ({SOURCE_NUMBER: SOURCE} if len(arrivals) > 1 else {})
+    def _rejected(
+        self, arrivals: list[_Arrivals], findings: Findings, remainder: Remainder
+    ) -> DataFrame | None:
+        known = (
+            ORIGIN | {"_record": RECORD} | ({SOURCE_NUMBER: SOURCE} if len(arrivals) > 1 else {})
+        )
         parts = [
             quarantine_rows(own.judged.where(KEPT), own.feed.events.rules, known)
             for own in arrivals
@@ -291,7 +375,9 @@ class Promotion:
             parts.append(remainder.rows)
         return union_of(parts, fills_missing=True) if parts else None
 
-    def _stale_rejects(self, arrivals: list[_Arrivals], suspended: Suspended, remainder: Remainder) -> str | None:
+    def _stale_rejects(
+        self, arrivals: list[_Arrivals], suspended: Suspended, remainder: Remainder
+    ) -> str | None:
         if not self._stream.are_changes_known:
             return "true"
         if len(arrivals) == 1:
@@ -306,5 +392,8 @@ class Promotion:
         if not suspended.count:
             return stale
         return any_of(
-            [stale and all_of([stale, f"NOT {IS_SUSPENDED}"]), IS_SUSPENDED if remainder.is_replaced else None]
+            [
+                stale and all_of([stale, f"NOT {IS_SUSPENDED}"]),
+                IS_SUSPENDED if remainder.is_replaced else None,
+            ]
         )

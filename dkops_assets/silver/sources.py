@@ -44,7 +44,10 @@ class SourceTable:
         """False if the source was restored with its state, and has other commits than those that were read."""
         if cursor.seen_version > self.table.version:
             return False
-        return cursor.seen_at is None or self.table.time_of(cursor.seen_version) in (None, cursor.seen_at)
+        return cursor.seen_at is None or self.table.time_of(cursor.seen_version) in (
+            None,
+            cursor.seen_at,
+        )
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,10 @@ class Changes:
     @property
     def stale_rejects(self) -> str:
         """The quarantine rows that judging the source's rows after `batch` replaces."""
-        conditions = [f"{BATCH} > {self.batch}", *(withdrawal.condition for withdrawal in self.withdrawals)]
+        conditions = [
+            f"{BATCH} > {self.batch}",
+            *(withdrawal.condition for withdrawal in self.withdrawals),
+        ]
         return str(any_of(conditions)) if self.batch else "true"
 
     def feed(self, arrived: bool) -> DataFrame:
@@ -77,12 +83,18 @@ class Changes:
 
     def perishable_rows(self) -> list[DataFrame]:
         """Those of the changed rows that VACUUM takes: both sides of a feed, or what Bronze withdrew."""
-        return [self.feed(True), self.feed(False)] if self.has_feed else self.withdrawn_rows(self.withdrawals)
+        return (
+            [self.feed(True), self.feed(False)]
+            if self.has_feed
+            else self.withdrawn_rows(self.withdrawals)
+        )
 
     def withdrawn_rows(self, withdrawals: Iterable[Withdrawal]) -> list[DataFrame]:
         """Rows that only an earlier version has. Reading them fails once that version is vacuumed."""
         return [
-            self._erased(w.version) if w.erased else self.source.table.frame(w.version).where(w.condition)
+            self._erased(w.version)
+            if w.erased
+            else self.source.table.frame(w.version).where(w.condition)
             for w in withdrawals
         ]
 
@@ -90,7 +102,9 @@ class Changes:
         before, after = (self.source.table.frame(number) for number in (version, version + 1))
         content = f"sha2({row_json(before.columns)}, 256) AS __content"
         return (
-            before.selectExpr("*", content).join(after.selectExpr(content), "__content", "left_anti").drop("__content")
+            before.selectExpr("*", content)
+            .join(after.selectExpr(content), "__content", "left_anti")
+            .drop("__content")
         )
 
 
@@ -114,15 +128,21 @@ def open_inputs(view: TableView[SilverCursor]) -> Inputs | None:
 
 def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
     is_bronze = isinstance(entity.producer, Ingest)
-    table, state = committed_view(engine, entity) if is_bronze else (open_table(engine, entity.place), None)
+    table, state = (
+        committed_view(engine, entity) if is_bronze else (open_table(engine, entity.place), None)
+    )
     if table is None:
         return None
     if state is None:
         if is_bronze and (entity.paused or not entity.external):
             require_ledger(entity, table)
-        return SourceTable(entity, table, None, SourcePosition(table.id, version=table.last_change.version))
+        return SourceTable(
+            entity, table, None, SourcePosition(table.id, version=table.last_change.version)
+        )
     ledger = state.cursor if isinstance(state.cursor, Ledger) else Ledger()
-    position = SourcePosition(table.id, state.generation, state.edited, ledger.batch, ledger.written)
+    position = SourcePosition(
+        table.id, state.generation, state.edited, ledger.batch, ledger.written
+    )
     return SourceTable(entity, table, ledger, position)
 
 
@@ -137,11 +157,18 @@ def changes_since(source: SourceTable, cursor: SourceCursor | None) -> Changes:
     if not source.ledger and since == now:
         return Changes(source, True, version=source.table.version)
     if not source.ledger:
-        has_feed = source.table.has_change_feed and not _was_overwritten(source.table, cursor.seen_version)
+        has_feed = source.table.has_change_feed and not _was_overwritten(
+            source.table, cursor.seen_version
+        )
         return Changes(source, has_feed, version=cursor.seen_version)
     if since.batch < source.ledger.withdrawals_since:
         return Changes(source)
-    return Changes(source, True, since.written, [w for w in source.ledger.withdrawals if w.batch > since.written])
+    return Changes(
+        source,
+        True,
+        since.written,
+        [w for w in source.ledger.withdrawals if w.batch > since.written],
+    )
 
 
 def _was_overwritten(table: Snapshot, since_version: int) -> bool:

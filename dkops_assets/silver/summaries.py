@@ -27,7 +27,11 @@ MIN_TAIL_ROWS = 200_000  # below this, reading Bronze costs less than keeping a 
 
 
 def history(
-    view: TableView[SilverCursor], stream: EventStream, derivation: Derivation, kept: Summary | None, gained: int
+    view: TableView[SilverCursor],
+    stream: EventStream,
+    derivation: Derivation,
+    kept: Summary | None,
+    gained: int,
 ) -> tuple[DataFrame, Summary]:
     """The events, and what the cursor keeps of the summary: its folder, its last batches, and the rows since."""
     parent, sources = _parent(view), [feed.source for feed in stream.feeds]
@@ -38,13 +42,17 @@ def history(
     frame = stream.valid(kept.batches)
 
     def read(folder: str) -> DataFrame:
-        return view.engine.spark.read.schema(frame.schema).parquet(literal_path(f"{parent}/{folder}"))
+        return view.engine.spark.read.schema(frame.schema).parquet(
+            literal_path(f"{parent}/{folder}")
+        )
 
     if kept.folder:
         frame = read(kept.folder).union(frame)
     ledgers = [source.ledger for source in sources if source.ledger]
     is_possible = derivation.can_summarize and len(ledgers) == len(sources)
-    if not (is_possible and tail > MIN_TAIL_ROWS and tail > 2 * _keys(view, stream.shape, frame, tail)):
+    if not (
+        is_possible and tail > MIN_TAIL_ROWS and tail > 2 * _keys(view, stream.shape, frame, tail)
+    ):
         return frame, replace(kept, tail=tail)
     folder = uuid.uuid4().hex[:12]
     derivation.summary(frame).write.parquet(spark_path(f"{parent}/{folder}"))
@@ -81,4 +89,6 @@ def _keys(view: TableView[SilverCursor], shape: Shape, frame: DataFrame, tail: i
     stored = view.table.row_count if view.table else 0
     if tail <= 2 * stored:
         return stored
-    return int(frame.selectExpr(f"approx_count_distinct(xxhash64({names(shape.keys)}))").collect()[0][0])
+    return int(
+        frame.selectExpr(f"approx_count_distinct(xxhash64({names(shape.keys)}))").collect()[0][0]
+    )

@@ -28,11 +28,18 @@ def control_place(engine: Engine) -> Place:
     return Place(f"{engine.settings.path('ops')}/control")
 
 
-def record(engine: Engine, entity: Entity | Consumer, run_id: str, started_at: datetime, outcome: Outcome) -> None:
+def record(
+    engine: Engine, entity: Entity | Consumer, run_id: str, started_at: datetime, outcome: Outcome
+) -> None:
     notes = outcome.error or "\n".join([outcome.status, *outcome.warnings])
     notes = engine.privacy.without_file_names(entity, notes)
     values = (
-        *(run_id, entity.key.domain, entity.flow, "FAILED" if outcome.status == "failed" else "SUCCESS"),
+        *(
+            run_id,
+            entity.key.domain,
+            entity.flow,
+            "FAILED" if outcome.status == "failed" else "SUCCESS",
+        ),
         *(outcome.rows_read, outcome.rows_written, outcome.rows_quarantined),
         *(started_at, datetime.now(UTC), engine.settings.redact(notes), entity.node.entity),
     )
@@ -55,14 +62,20 @@ def _compact(engine: Engine, outcome: Outcome) -> None:
 def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
     """A run's error or warnings may quote rows. The runs themselves stay on record."""
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
-        if not (table := open_table(engine, control_place(engine))) or not table.column("entity") or not keys:
+        if (
+            not (table := open_table(engine, control_place(engine)))
+            or not table.column("entity")
+            or not keys
+        ):
             return
         runs = table.query("SELECT DISTINCT pipeline, entity FROM t")
-        names = {f"{run['pipeline']}/{run['entity']}" for run in runs if (run["pipeline"], run["entity"]) in keys}
+        names = {
+            f"{run['pipeline']}/{run['entity']}"
+            for run in runs
+            if (run["pipeline"], run["entity"]) in keys
+        }
         quoted = ", ".join(["''", *("'" + name.replace("'", "''") + "'" for name in names)])
-        is_theirs = (
-            f"concat(pipeline, '/', entity) IN ({quoted}) AND notes NOT IN ('written', 'unchanged', '{_PURGED}')"
-        )
+        is_theirs = f"concat(pipeline, '/', entity) IN ({quoted}) AND notes NOT IN ('written', 'unchanged', '{_PURGED}')"
         update_records(table, "notes", f"'{_PURGED}'", is_theirs)
         if table := open_table(engine, table.place):
             purge(table)

@@ -47,14 +47,18 @@ class SilverCursor:
     sources: tuple[SourceCursor, ...] = ()
     is_rewound: bool = False  # everything has to be compared
     recipe: Recipe = field(default_factory=dict)  # under which the rows were derived
-    columns_read: str = ""  # the fingerprint of the source columns that they were derived from; empty: not known
+    columns_read: str = (
+        ""  # the fingerprint of the source columns that they were derived from; empty: not known
+    )
     keys: str = ""  # the fingerprint of what identifies a row
     edited: int = -1  # hand edits up to this version have been overruled
     whole: bool = False  # the last write compared everything
     summary: Summary | None = None
     applied: tuple[int, ...] = ()  # the last snapshots that deleted the keys that they lack
     held: str = ""  # why keys stay that the source no longer has
-    parents: dict[str, str] = field(default_factory=dict)  # a token for each other table that a check refers to
+    parents: dict[str, str] = field(
+        default_factory=dict
+    )  # a token for each other table that a check refers to
     suspended: int = 0  # events in quarantine that may yet become valid
 
     def copy(self) -> Self:
@@ -62,7 +66,11 @@ class SilverCursor:
 
     def of_sources(self, count: int) -> list[SourceCursor | None]:
         """How far each has been read. That is not known if their number has changed."""
-        return [*self.sources] if len(self.sources) == count and not self.is_rewound else [None] * count
+        return (
+            [*self.sources]
+            if len(self.sources) == count and not self.is_rewound
+            else [None] * count
+        )
 
     def rewound(self) -> Self:
         return replace(self, is_rewound=True, keys="")
@@ -81,11 +89,17 @@ class ReadVersion:
 class GoldCursor:
     kind: Literal["gold/2"] = "gold/2"
     inputs: dict[str, str] | None = None  # a token for each; None: the flow is due
-    written_at: dict[str, float] = field(default_factory=dict)  # the time of each input's last write
+    written_at: dict[str, float] = field(
+        default_factory=dict
+    )  # the time of each input's last write
     recipe: Recipe = field(default_factory=dict)
     edited: int = -1  # hand edits up to this version have been overruled
-    kept: int | None = 0  # rows of an upsert whose keys the last result lacked; None: they were not counted
-    modules: dict[str, str] = field(default_factory=dict)  # a digest of each of the user's modules that Python loaded
+    kept: int | None = (
+        0  # rows of an upsert whose keys the last result lacked; None: they were not counted
+    )
+    modules: dict[str, str] = field(
+        default_factory=dict
+    )  # a digest of each of the user's modules that Python loaded
     versions: dict[str, ReadVersion] = field(default_factory=dict)
 
     def copy(self) -> Self:

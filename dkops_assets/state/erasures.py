@@ -42,7 +42,9 @@ def load_unfinished(engine: Engine) -> UnfinishedErasure | None:
     try:
         return TypeAdapter(UnfinishedErasure).validate_json(data)
     except ValueError as error:
-        raise StateError(f"{_path(engine)} is damaged.\nDelete it: it only holds the counts for a receipt.") from error
+        raise StateError(
+            f"{_path(engine)} is damaged.\nDelete it: it only holds the counts for a receipt."
+        ) from error
 
 
 def save_unfinished(engine: Engine, erasure: UnfinishedErasure) -> None:

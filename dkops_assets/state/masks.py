@@ -38,7 +38,9 @@ def may_show_masked(engine: Engine, entity: Entity | Consumer) -> datetime | Non
     if not columns:
         return None
     noted = _noted(engine, entity)
-    return datetime.fromtimestamp(noted.since, UTC) if set(columns) <= set(noted.columns) else _NEVER
+    return (
+        datetime.fromtimestamp(noted.since, UTC) if set(columns) <= set(noted.columns) else _NEVER
+    )
 
 
 def may_show_hidden(engine: Engine, entity: Entity | Consumer) -> datetime | None:

@@ -53,7 +53,9 @@ def left_behind(engine: Engine) -> dict[Key, State]:
     return {key: state for key, state in states.items() if state and state.table_id}
 
 
-def find_move(engine: Engine, entity: Entity, state: State | None, table: Snapshot | None) -> Move | None:
+def find_move(
+    engine: Engine, entity: Entity, state: State | None, table: Snapshot | None
+) -> Move | None:
     if state and state.table_id:
         old = stored_place(engine, state)
         if str(old) == str(entity.place) or (table and table.id == state.table_id):
@@ -74,19 +76,32 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
     old_quarantine = in_lake(engine.settings, f"{move.key.domain}/_quarantine/{move.key.entity}")
     old_name = move.place.name
     pairs = (
-        (Place(old_quarantine, old_name and (*old_name[:2], f"{old_name[2]}_quarantine")), entity.quarantine),
+        (
+            Place(old_quarantine, old_name and (*old_name[:2], f"{old_name[2]}_quarantine")),
+            entity.quarantine,
+        ),
         (move.place, entity.place),
     )
     for old, new in pairs:
         if new.location and old.location and old.location != new.location:
             engine.storage.move_tree(old.location, new.location)
-        elif not new.location and old.name and old.name != new.name and engine.spark.catalog.tableExists(old.sql):
+        elif (
+            not new.location
+            and old.name
+            and old.name != new.name
+            and engine.spark.catalog.tableExists(old.sql)
+        ):
             engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
     if move.key != entity.key:
-        old_folder, new_folder = private_folder(engine, move.key), private_folder(engine, entity.key)
+        old_folder, new_folder = (
+            private_folder(engine, move.key),
+            private_folder(engine, entity.key),
+        )
         for kept in ("stream", archive.FOLDER):
             engine.storage.move_tree(f"{old_folder}/{kept}", f"{new_folder}/{kept}")
-        if state := engine.storage.read(state_path(engine, move.key)):  # as it is: converting it needs its entity
+        if state := engine.storage.read(
+            state_path(engine, move.key)
+        ):  # as it is: converting it needs its entity
             engine.storage.write(state_path(engine, entity.key), state)
         engine.storage.remove_tree(old_folder)
 
@@ -105,13 +120,18 @@ def _renamed(engine: Engine, entity: Entity, table: Snapshot | None) -> Move | N
             return Move(key, place)
         if state.flow != entity.flow and key.entity != entity.name:
             continue
-        if key.domain == entity.key.domain:  # one of a flow's several outputs is not another renamed
-            is_alone = not any(len(flow.outputs) > 1 for flow in graph.flows if entity.key in flow.outputs)
+        if (
+            key.domain == entity.key.domain
+        ):  # one of a flow's several outputs is not another renamed
+            is_alone = not any(
+                len(flow.outputs) > 1 for flow in graph.flows if entity.key in flow.outputs
+            )
             continues = key.entity.startswith(entity.tier) and is_alone
         elif key.domain in graph.domains:
-            continues = (key.entity, state.flow) == (entity.name, entity.flow) and not _is_written_in(
-                engine, key, state
-            )
+            continues = (key.entity, state.flow) == (
+                entity.name,
+                entity.flow,
+            ) and not _is_written_in(engine, key, state)
         else:
             continues = key.entity == entity.name and state.project == project_address(engine)
         if not table and continues and open_table(engine, place):

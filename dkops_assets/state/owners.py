@@ -118,7 +118,9 @@ def _is_recorded_as_mine(engine: Engine, entity: Entity) -> bool:
     if len(engine.settings.project.environments) < 2:
         return True
     try:
-        table = open_table(engine, entity.place)  # another environment may have written a new table in its place
+        table = open_table(
+            engine, entity.place
+        )  # another environment may have written a new table in its place
     except DamagedTable:
         return False
     return table is not None and table.id == stored.table_id
@@ -160,7 +162,11 @@ def _recorded_owner(engine: Engine, entity: Entity, table: Snapshot | None) -> _
         if claim and _is_about(engine, entity, claim):
             owners.append(_Owner(claim, _claim_file(keeper, entity.key)))
     # A claim on this very table beats one on a table that is gone, or was never written.
-    owners.sort(key=lambda owner: owner.claim.table_id != table.id if table else owner.claim.table_id is None)
+    owners.sort(
+        key=lambda owner: (
+            owner.claim.table_id != table.id if table else owner.claim.table_id is None
+        )
+    )
     return owners[0] if owners else None
 
 
@@ -184,7 +190,9 @@ def _owner_of_shared_state(engine: Engine, entity: Entity) -> _Owner | None:
         return None
     for project in other_environments(engine.project).values():
         twin = project.graph.known.get(entity.key)
-        if twin is None or project.settings.path("checkpoint") != engine.settings.path("checkpoint"):
+        if twin is None or project.settings.path("checkpoint") != engine.settings.path(
+            "checkpoint"
+        ):
             continue
         place = stored_place(Engine(project), state)
         table = open_table(engine, place) if str(place) != str(entity.place) else None
@@ -206,7 +214,9 @@ def _likely_owner(engine: Engine, entity: Entity) -> Project | None:
     candidates = {project.settings.env: project for project in (engine.project, *rivals)}
     graph = engine.project.graph
     above = graph.ancestry([entity.key])
-    for witness in sorted(graph.known.values(), key=lambda other: (other.key != entity.key, other.key not in above)):
+    for witness in sorted(
+        graph.known.values(), key=lambda other: (other.key != entity.key, other.key not in above)
+    ):
         name = _evident_owner(engine, witness)
         if name in candidates:
             return candidates[name]
@@ -221,7 +231,9 @@ def _evident_owner(engine: Engine, entity: Entity) -> str | None:
             return None
         owner = _recorded_owner(engine, entity, table)
         return owner.claim.env if owner else _loader_of(engine, entity, table)
-    except StateError:  # a damaged table or state is for its own run to report, and must not stop the others
+    except (
+        StateError
+    ):  # a damaged table or state is for its own run to report, and must not stop the others
         return None
 
 
@@ -230,7 +242,11 @@ def _loader_of(engine: Engine, entity: Entity, table: Snapshot) -> str | None:
     if not isinstance(entity.producer, Ingest):
         return None
     projects = [engine.project, *_sharing(engine.project, entity)]
-    feeds = [(project, project.graph.known[entity.key]) for project in projects if entity.key in project.graph.known]
+    feeds = [
+        (project, project.graph.known[entity.key])
+        for project in projects
+        if entity.key in project.graph.known
+    ]
     if len({_sources(project, feed) for project, feed in feeds}) < 2:
         return None
 
@@ -243,7 +259,9 @@ def _loader_of(engine: Engine, entity: Entity, table: Snapshot) -> str | None:
         return None
     newest = table.query(f"SELECT {SOURCE_FILE} AS path FROM t ORDER BY {BATCH} DESC LIMIT 1")
     folders = {project.settings.env: _source_folder(project, feed) for project, feed in feeds}
-    matching = [name for name in folders if newest and f"/{folders[name]}/" in f"/{newest[0]['path']}/"]
+    matching = [
+        name for name in folders if newest and f"/{folders[name]}/" in f"/{newest[0]['path']}/"
+    ]
     return max(matching, key=lambda name: len(folders[name]), default=None)
 
 
@@ -266,7 +284,9 @@ def _has_same_paths(project: Project, entity: Entity, claim: Claim) -> bool:
 def _reach(project: Project, key: Key) -> dict[Key, tuple[str, str]]:
     """Return the places and sources of a table and all above it, which `{env}` or a catalog can set apart too."""
     graph = project.graph
-    entities = [graph.known[above] for above in {key, *graph.ancestry([key])} if above in graph.known]
+    entities = [
+        graph.known[above] for above in {key, *graph.ancestry([key])} if above in graph.known
+    ]
     return {entity.key: (str(entity.place), _sources(project, entity)) for entity in entities}
 
 
@@ -275,7 +295,12 @@ def _sources(project: Project, entity: Entity) -> str:
     settings, ingest = project.settings, entity.producer
     if isinstance(ingest, Ingest):
         kafka = ingest.contract.source.kafka
-        return fingerprint([portable(settings, ingest.path or ""), kafka and (kafka.topic, kafka.bootstrap_servers)])
+        return fingerprint(
+            [
+                portable(settings, ingest.path or ""),
+                kafka and (kafka.topic, kafka.bootstrap_servers),
+            ]
+        )
     return fingerprint([portable(settings, str(source.place)) for source in entity.inputs])
 
 
@@ -300,7 +325,10 @@ def _claim_of(project: Project, entity: Entity) -> Claim:
 def _paths_of(project: Project) -> dict[str, str]:
     """Return a fingerprint of each path, which stays the same when the project is moved."""
     settings = project.settings
-    return {name: fingerprint(portable(settings, path)) for name, path in settings.placeholders.paths.items()}
+    return {
+        name: fingerprint(portable(settings, path))
+        for name, path in settings.placeholders.paths.items()
+    }
 
 
 def _stored_claim(engine: Engine, key: Key) -> Claim | None:
@@ -309,7 +337,11 @@ def _stored_claim(engine: Engine, key: Key) -> Claim | None:
     if claim or len(engine.settings.project.environments) < 2:
         return claim
     state = load_state(engine, key)
-    if state is None or state.owner is None or state.owner.env not in engine.settings.project.environments:
+    if (
+        state is None
+        or state.owner is None
+        or state.owner.env not in engine.settings.project.environments
+    ):
         return None
     return Claim(state.owner.env, {"lake": fingerprint(state.owner.lake)}, table_id=state.table_id)
 
@@ -323,7 +355,9 @@ def _read_claim(engine: Engine, key: Key) -> Claim | None:
         return _CLAIM.validate_json(data)
     except ValueError as error:
         example = json.dumps({"env": engine.settings.env})
-        raise StateError(f"{path} is damaged.\nName the table's environment in it, like {example}.") from error
+        raise StateError(
+            f"{path} is damaged.\nName the table's environment in it, like {example}."
+        ) from error
 
 
 def _save_claim(engine: Engine, key: Key, claim: Claim) -> None:

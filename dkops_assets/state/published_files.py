@@ -38,10 +38,16 @@ class PublishedFile:
 @dataclass(frozen=True)
 class Published:
     format: int = FORMAT
-    exports: tuple[str, ...] = ()  # a token for each that is complete: its contract and its input's version
+    exports: tuple[
+        str, ...
+    ] = ()  # a token for each that is complete: its contract and its input's version
     files: dict[str, PublishedFile] = field(default_factory=dict)
-    intended: dict[str, str] = field(default_factory=dict)  # digests of the files of a run that has not ended
-    abandoned: tuple[str, ...] = ()  # files that are no longer exported, and were left as someone had edited them
+    intended: dict[str, str] = field(
+        default_factory=dict
+    )  # digests of the files of a run that has not ended
+    abandoned: tuple[
+        str, ...
+    ] = ()  # files that are no longer exported, and were left as someone had edited them
     # By table, the token of the rows that the files were made from. None if not known, as while files are written.
     inputs: dict[str, str] | None = None
 
@@ -50,7 +56,9 @@ def digest_of(stream: BinaryIO) -> str:
     return str(hashlib.file_digest(stream, xxh3_128).hexdigest())  # type: ignore[call-overload]
 
 
-def as_it_is(storage: Storage, path: str, recorded: PublishedFile | None = None) -> PublishedFile | None:
+def as_it_is(
+    storage: Storage, path: str, recorded: PublishedFile | None = None
+) -> PublishedFile | None:
     """None if there is no file."""
     if not (found := storage.stat(path)):
         return None
@@ -71,14 +79,18 @@ def stored_consumers(engine: Engine) -> list[Key]:
     return [
         Key(domain, f"{CONSUMERS}{name}")
         for domain in engine.project.graph.domains
-        for name in engine.storage.folders(private_folder(engine, Key(domain, CONSUMERS.rstrip("/"))))
+        for name in engine.storage.folders(
+            private_folder(engine, Key(domain, CONSUMERS.rstrip("/")))
+        )
     ]
 
 
 def published_paths(engine: Engine, node: Key) -> dict[str, str]:
     """Return the path of each record of a consumer, by the environment that wrote it."""
     files = engine.storage.list(private_folder(engine, node))
-    return {unquote(found[1]): file.path for file in files if (found := _RECORD.fullmatch(file.name))}
+    return {
+        unquote(found[1]): file.path for file in files if (found := _RECORD.fullmatch(file.name))
+    }
 
 
 def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
@@ -89,7 +101,9 @@ def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
     if engine.storage.stat(_path(engine, consumer)):
         return
     templates = [PATH_COLUMN.split(path_of(consumer, export))[::2] for export in consumer.exports]
-    exported = re.compile("|".join("[^/]+".join(map(re.escape, fixed_parts)) for fixed_parts in templates))
+    exported = re.compile(
+        "|".join("[^/]+".join(map(re.escape, fixed_parts)) for fixed_parts in templates)
+    )
     for env, path in published_paths(engine, consumer.node).items():
         if env in engine.settings.project.environments:
             continue
@@ -108,9 +122,13 @@ def read_published(engine: Engine, path: str) -> Published:
     try:
         stored = _model().validate_json(data)
     except ValueError as error:
-        raise StateError(f"{path} is damaged.\nRestore it, or delete it and run with --full-refresh.") from error
+        raise StateError(
+            f"{path} is damaged.\nRestore it, or delete it and run with --full-refresh."
+        ) from error
     if stored.format > FORMAT:
-        raise StateError(f"{path} was written by a newer dkops-assets (format {stored.format}). Upgrade it.")
+        raise StateError(
+            f"{path} was written by a newer dkops-assets (format {stored.format}). Upgrade it."
+        )
     files = {resolve_path(name, root): file for name, file in stored.files.items()}
     intended = {resolve_path(name, root): digest for name, digest in stored.intended.items()}
     for name, digest in intended.items():

@@ -17,7 +17,9 @@ from dkops_assets.tables.schema.layout import FORMAT
 from dkops_assets.tables.snapshot import Snapshot, address, open_table
 from dkops_assets.tables.write import ERASURE_NOTE, GONE, RESHAPE_NOTE
 
-_OUR_NOTE = re.compile(rf"([0-9a-f]{{32}}):(\d+)(?:{ERASURE_NOTE})?")  # a state's generation, and a transaction
+_OUR_NOTE = re.compile(
+    rf"([0-9a-f]{{32}}):(\d+)(?:{ERASURE_NOTE})?"
+)  # a state's generation, and a transaction
 BRONZE = "ingestion"
 
 
@@ -26,7 +28,13 @@ class Disagreement(StateError):
 
 
 def kind_of(entity: Entity) -> str:
-    return BRONZE if isinstance(entity.producer, Ingest) else "promotion" if entity.ingestion else "flow"
+    return (
+        BRONZE
+        if isinstance(entity.producer, Ingest)
+        else "promotion"
+        if entity.ingestion
+        else "flow"
+    )
 
 
 def recovered(entity: Entity, state: State | None, table: Snapshot | None) -> State:
@@ -91,7 +99,11 @@ def _caught_up(entity: Entity, state: State, table: Snapshot) -> State:
         )
     is_complete = len(commits) == table.version - state.version
     ours = [commit for commit in commits if _is_ours(commit, state)]
-    edits = [c for c in commits if c.changes_rows and c not in ours and c.note != RESHAPE_NOTE and not c.is_erasure]
+    edits = [
+        c
+        for c in commits
+        if c.changes_rows and c not in ours and c.note != RESHAPE_NOTE and not c.is_erasure
+    ]
     if _is_behind(state, table, ours, is_complete):
         if state.kind == BRONZE:
             raise outrun(entity, table)
@@ -99,12 +111,18 @@ def _caught_up(entity: Entity, state: State, table: Snapshot) -> State:
     elif state.pending:
         state = _settled(entity, state, table, is_complete)
     if any(commit.operation == SALVAGE for commit in commits):
-        state = replace(state, erased="", checked="")  # a lost commit may have deleted erased subjects' rows
+        state = replace(
+            state, erased="", checked=""
+        )  # a lost commit may have deleted erased subjects' rows
     if ours:
         state = replace(state, data_version=ours[0].version)
     if newest := next((commit for commit in commits if commit in ours or commit in edits), None):
         state = replace(state, changed_at=newest.at.timestamp())
-    return replace(state, version=table.version, edited=table.version if edits or not is_complete else state.edited)
+    return replace(
+        state,
+        version=table.version,
+        edited=table.version if edits or not is_complete else state.edited,
+    )
 
 
 def _is_ours(commit: Commit, state: State) -> bool:
@@ -138,7 +156,9 @@ def _settled(entity: Entity, state: State, table: Snapshot, is_complete: bool) -
     """An intent counts once its commit is seen. Else it stays, and the write is planned again."""
     assert state.pending
     if table.transaction(state.generation) == state.transaction:
-        return replace(state, cursor=state.pending.cursor, cleanup=state.pending.cleanup, pending=None)
+        return replace(
+            state, cursor=state.pending.cursor, cleanup=state.pending.cleanup, pending=None
+        )
     if not is_complete and state.version == 0 and state.kind == BRONZE:
         raise Disagreement(
             f"{entity.name}: its first load was interrupted, and the table's log no longer tells how far it came.\n"
@@ -153,7 +173,11 @@ def _last_batch(state: State) -> int:
 
 
 def _newest_batch(table: Snapshot) -> int:
-    return int(table.query(f"SELECT max({BATCH}) AS n FROM t")[0]["n"] or 0) if table.column(BATCH) else 0
+    return (
+        int(table.query(f"SELECT max({BATCH}) AS n FROM t")[0]["n"] or 0)
+        if table.column(BATCH)
+        else 0
+    )
 
 
 def _is_restored(commits: list[Commit], state: State) -> bool:

@@ -41,9 +41,13 @@ class Owner:
 @dataclass(frozen=True)
 class State:
     format: int = FORMAT
-    generation: str = field(default_factory=lambda: uuid.uuid4().hex)  # Delta's txnAppId; new for a rebuilt table
+    generation: str = field(
+        default_factory=lambda: uuid.uuid4().hex
+    )  # Delta's txnAppId; new for a rebuilt table
     table_id: str | None = None
-    location: str | None = None  # relative to the lake if it lies in it, so a lake can be moved whole
+    location: str | None = (
+        None  # relative to the lake if it lies in it, so a lake can be moved whole
+    )
     name: tuple[str, str, str] | None = None  # in the catalog
     flow: str = ""
     file: str = ""  # the flow's contract, relative to its domain
@@ -75,7 +79,9 @@ def load_state(engine: Engine, key: Key) -> State | None:
     try:
         stored = json.loads(data)
         if stored["format"] > FORMAT:
-            raise StateError(f"{path} was written by a newer dkops-assets (format {stored['format']}). Upgrade it.")
+            raise StateError(
+                f"{path} was written by a newer dkops-assets (format {stored['format']}). Upgrade it."
+            )
         if stored["format"] == 1:
             from dkops_assets.state.migrations import format_1
 

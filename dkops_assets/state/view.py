@@ -39,8 +39,12 @@ class TableView(Generic[C]):
     unfinished: C | None = None  # the cursor of a write that began, and was never seen to land
     generation: str = ""
     edited: int = -1  # the last version at which something else changed the table's rows
-    adopting: bool = False  # the state does not describe the table, and a full refresh is to rebuild it
-    outdated: Snapshot | None = None  # the table, if a rebuild is to replace its columns along with its rows
+    adopting: bool = (
+        False  # the state does not describe the table, and a full refresh is to rebuild it
+    )
+    outdated: Snapshot | None = (
+        None  # the table, if a rebuild is to replace its columns along with its rows
+    )
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -100,7 +104,9 @@ class TableView(Generic[C]):
     def lacks_input(self, name: str, place: Place) -> None:
         """Let the table stay empty while none of its inputs has rows. Raise StateError where that would be wrong."""
         if self._cursor:
-            raise StateError(f"{self.entity.name}: its input {name} is gone from {place}. Rebuild or restore it first.")
+            raise StateError(
+                f"{self.entity.name}: its input {name} is gone from {place}. Rebuild or restore it first."
+            )
         for source in self.entity.dependencies:
             other = pin(self.engine, *place_of(self.engine, source))
             if other and (not other.table or other.table.row_count):
@@ -128,7 +134,9 @@ def deletion_of(view: TableView[Any], condition: str) -> PlannedWrite:
     """Of erased subjects' rows, from a table whose cursor need not know of it."""
     assert view.table
     nothing = empty_frame(view.engine.spark, view.table.types)
-    return PlannedWrite(Write(nothing, Replace(condition), 0, erases=True), transaction=UNNUMBERED_ERASURE)
+    return PlannedWrite(
+        Write(nothing, Replace(condition), 0, erases=True), transaction=UNNUMBERED_ERASURE
+    )
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,12 @@ from obstore.store import from_url
 from dkops_assets.errors import EngineError
 from dkops_assets.storage.base import FileInfo
 from dkops_assets.storage.lease import Revision, check_leases
-from dkops_assets.storage.options import Address, address, store_and_client_options, without_variables
+from dkops_assets.storage.options import (
+    Address,
+    address,
+    store_and_client_options,
+    without_variables,
+)
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -33,7 +38,9 @@ class Bucket:
         connect: Any = from_url
         self._cloud, self._config = place.cloud, config
         with without_variables(place.cloud):
-            self._store = connect(self._url, config=config, client_options=client, retry_config=_RETRIES)
+            self._store = connect(
+                self._url, config=config, client_options=client, retry_config=_RETRIES
+            )
 
     def walk(self, root: str) -> Iterator[FileInfo]:
         key, last = address(root).key, ""
@@ -47,7 +54,9 @@ class Bucket:
         except FAILURES as error:
             if self._cloud != "aws" or not _BAD_KEY.search(str(error)):
                 raise
-            yield from (file for file in self._walk_odd_keys(key) if file.path > f"{self._url}/{last}")
+            yield from (
+                file for file in self._walk_odd_keys(key) if file.path > f"{self._url}/{last}"
+            )
             return
         if not last and (file := self.stat(root)):
             yield file
@@ -70,11 +79,15 @@ class Bucket:
         for found in s3.get_file_info(fs.FileSelector(folder, recursive=True)):
             if found.is_file:
                 path = self._url + found.path.removeprefix(bucket)
-                yield FileInfo(path, found.path.removeprefix(f"{folder}/"), found.size, found.mtime.timestamp())
+                yield FileInfo(
+                    path, found.path.removeprefix(f"{folder}/"), found.size, found.mtime.timestamp()
+                )
 
     def folders(self, root: str) -> list[str]:
         listing = self._store.list_with_delimiter(address(root).key or None)
-        return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in listing["common_prefixes"])
+        return sorted(
+            prefix.rstrip("/").rpartition("/")[2] for prefix in listing["common_prefixes"]
+        )
 
     def stat(self, path: str) -> FileInfo | None:
         if not (key := address(path).key):
@@ -85,7 +98,9 @@ class Bucket:
             return None
 
     def open(self, path: str) -> BinaryIO:
-        return io.BufferedReader(_Ranges(self._store, self._store.head(address(path).key), path), _READ_AHEAD)
+        return io.BufferedReader(
+            _Ranges(self._store, self._store.head(address(path).key), path), _READ_AHEAD
+        )
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -118,7 +133,9 @@ class Bucket:
         return True
 
     def receive(self, path: str, content: BinaryIO) -> None:
-        writer = open_writer(self._store, address(path).key)  # put() cannot read from another bucket's stream
+        writer = open_writer(
+            self._store, address(path).key
+        )  # put() cannot read from another bucket's stream
         while piece := content.read(_READ_AHEAD):
             writer.write(piece)
         check_leases()
@@ -131,7 +148,9 @@ class Bucket:
             self._store.delete(address(path).key)
 
     def remove_tree(self, path: str) -> None:
-        for _ in range(2):  # a task that outlived its run may add a file until its permit, which is in here, is gone
+        for _ in range(
+            2
+        ):  # a task that outlived its run may add a file until its permit, which is in here, is gone
             keys = [address(file.path).key for file in self.walk(path)]
             if not keys:
                 return
@@ -140,8 +159,16 @@ class Bucket:
                 self._store.delete(keys[start : start + _PAGE])
 
     def _info(self, item: "ObjectMeta", name: str) -> FileInfo:
-        mark = (item["e_tag"] or "").strip('"')  # a store may quote it in one answer, and not in another
-        return FileInfo(f"{self._url}/{item['path']}", name, item["size"], item["last_modified"].timestamp(), mark)
+        mark = (item["e_tag"] or "").strip(
+            '"'
+        )  # a store may quote it in one answer, and not in another
+        return FileInfo(
+            f"{self._url}/{item['path']}",
+            name,
+            item["size"],
+            item["last_modified"].timestamp(),
+            mark,
+        )
 
 
 def _revision_of(item: "ObjectMeta") -> Revision:
@@ -178,7 +205,9 @@ class _Ranges(io.RawIOBase):
         end = min(self._position + size, self._item["size"])
         if end <= self._position:
             return b""
-        options = {"range": (self._position, end)} | ({"if_match": tag} if (tag := self._item["e_tag"]) else {})
+        options = {"range": (self._position, end)} | (
+            {"if_match": tag} if (tag := self._item["e_tag"]) else {}
+        )
         try:
             data = bytes(self._store.get(self._item["path"], options=options).bytes())
         except BaseError as error:

@@ -27,10 +27,16 @@ class Disk:
             status = os.stat(root)
         except _MISSING:
             return
-        yield from self._walk(root, "", frozenset([_identity(status)]), [] if broken_links is None else broken_links)
+        yield from self._walk(
+            root, "", frozenset([_identity(status)]), [] if broken_links is None else broken_links
+        )
 
     def _walk(
-        self, folder: str, prefix: str, ancestors: frozenset[tuple[int, int]], broken_links: list[str]
+        self,
+        folder: str,
+        prefix: str,
+        ancestors: frozenset[tuple[int, int]],
+        broken_links: list[str],
     ) -> Iterator[FileInfo]:
         try:
             names = sorted(os.listdir(folder))
@@ -49,11 +55,15 @@ class Disk:
             elif _identity(status) in ancestors or _is_link_to_folder_above(path):
                 broken_links.append(prefix + name)
             else:
-                yield from self._walk(path, f"{prefix}{name}/", ancestors | {_identity(status)}, broken_links)
+                yield from self._walk(
+                    path, f"{prefix}{name}/", ancestors | {_identity(status)}, broken_links
+                )
 
     def folders(self, root: str) -> list[str]:
         try:
-            return sorted(name for name in os.listdir(root) if os.path.isdir(os.path.join(root, name)))
+            return sorted(
+                name for name in os.listdir(root) if os.path.isdir(os.path.join(root, name))
+            )
         except _MISSING:
             return []
 

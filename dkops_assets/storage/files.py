@@ -39,7 +39,9 @@ class Storage:
         A symbolic link that loops or leads nowhere is skipped, and its name is added to `broken_links`.
         """
         with self._reach(root, "listed") as files:
-            yield from files.walk(root, broken_links) if isinstance(files, Disk) else files.walk(root)
+            yield from (
+                files.walk(root, broken_links) if isinstance(files, Disk) else files.walk(root)
+            )
 
     def folders(self, root: str) -> builtins.list[str]:
         with self._reach(root, "listed") as files:
@@ -120,12 +122,16 @@ class Storage:
     def move_tree(self, source: str, target: str) -> None:
         """Safe to repeat after a crash: nothing is removed until all is copied, and a table's log is copied last."""
         if f"{target}/".startswith(f"{source}/") or source.startswith(f"{target}/"):
-            raise EngineError(f"{source} cannot be moved to {target}: one holds the other. Choose another place.")
+            raise EngineError(
+                f"{source} cannot be moved to {target}: one holds the other. Choose another place."
+            )
         if not is_url(source) and not is_url(target):
             with self._reach(target, "written"):
                 if not Path(source).exists() or self._disk.rename(source, target):
                     return
-        for file in sorted(self.list(source), key=lambda file: (_LOG in file.name.split("/"), file.name)):
+        for file in sorted(
+            self.list(source), key=lambda file: (_LOG in file.name.split("/"), file.name)
+        ):
             self._copy(file, target)
         self.remove_tree(f"{source}/{_LOG}")
         self.remove_tree(source)
@@ -144,7 +150,9 @@ class Storage:
     def _copy(self, file: FileInfo, folder: str) -> None:
         with self._reach(folder, "written") as files, self.open(file.path) as content:
             if _LOG in file.name.split("/"):
-                files.write(f"{folder}/{file.name}", content.read())  # half a commit would corrupt the table
+                files.write(
+                    f"{folder}/{file.name}", content.read()
+                )  # half a commit would corrupt the table
             else:
                 files.receive(f"{folder}/{file.name}", content)
 
@@ -174,7 +182,9 @@ def _explain(message: str) -> str:
     """The store's own answer may repeat keys and signatures, so only its code is shown."""
     summary = message.partition("Debug source")[0]
     code = re.search(r"<Code>(\w+)</Code>", summary)
-    status = re.search(r"status code: (\d{3})|\b(40[134]) (?:Unauthorized|Forbidden|Not Found)", summary)
+    status = re.search(
+        r"status code: (\d{3})|\b(40[134]) (?:Unauthorized|Forbidden|Not Found)", summary
+    )
     answer = code[1] if code else f"HTTP {status[1] or status[2]}" if status else ""
     if answer in ("NoSuchBucket", "ContainerNotFound", "FilesystemNotFound", "HTTP 404"):
         return f"the bucket does not exist ({answer}).\nCreate it, or correct the path."

@@ -12,8 +12,19 @@ from dkops_assets.errors import EngineError
 # The keys that say who we are. Each tuple is one way to sign in, and the first that is there is used.
 _WAYS: dict[str, list[tuple[str, ...]]] = {
     "aws": [("skip_signature",), ("access_key_id", "secret_access_key", "session_token")],
-    "azure": [("token",), ("account_key",), ("sas_key",), ("client_secret",), ("federated_token_file",)],
-    "google": [("skip_signature",), ("service_account",), ("service_account_key",), ("application_credentials",)],
+    "azure": [
+        ("token",),
+        ("account_key",),
+        ("sas_key",),
+        ("client_secret",),
+        ("federated_token_file",),
+    ],
+    "google": [
+        ("skip_signature",),
+        ("service_account",),
+        ("service_account_key",),
+        ("application_credentials",),
+    ],
 }
 
 
@@ -21,15 +32,22 @@ def is_on(options: dict[str, str], key: str) -> bool:
     return options.get(key, "").lower() in ("true", "1", "yes", "on")
 
 
-def with_one_identity(cloud: str, written: dict[str, str], inherited: dict[str, str]) -> dict[str, str]:
+def with_one_identity(
+    cloud: str, written: dict[str, str], inherited: dict[str, str]
+) -> dict[str, str]:
     """Merge the written options with the environment's, keeping one way to sign in. A written one comes first."""
     ways = _WAYS[cloud]
     merged = _without_strangers(written, inherited) | written
     present = [way for options in (written, merged) for way in ways if _has(options, way)]
     unused = {key for way in ways for key in way if present and way != present[0]}
     merged = {key: value for key, value in merged.items() if key not in unused}
-    if "service_account" in merged and _read_file(merged["service_account"])["type"] != "service_account":
-        merged["application_credentials"] = merged.pop("service_account")  # fsspec's `token` may be any kind of file
+    if (
+        "service_account" in merged
+        and _read_file(merged["service_account"])["type"] != "service_account"
+    ):
+        merged["application_credentials"] = merged.pop(
+            "service_account"
+        )  # fsspec's `token` may be any kind of file
     return merged
 
 
@@ -37,7 +55,10 @@ def google_sign_in(path: str) -> dict[str, str]:
     """Return the settings with which Spark's connector uses a Google credentials file, which depend on its type."""
     content = _read_file(path)
     if content["type"] == "service_account":
-        return {"fs.gs.auth.type": "SERVICE_ACCOUNT_JSON_KEYFILE", "fs.gs.auth.service.account.json.keyfile": path}
+        return {
+            "fs.gs.auth.type": "SERVICE_ACCOUNT_JSON_KEYFILE",
+            "fs.gs.auth.service.account.json.keyfile": path,
+        }
     if content["type"] == "external_account":
         return {
             "fs.gs.auth.type": "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE",
@@ -48,7 +69,9 @@ def google_sign_in(path: str) -> dict[str, str]:
         settings = {f"fs.gs.auth.{key.replace('_', '.')}": content[key] for key in of_user}
         return settings | {"fs.gs.auth.type": "USER_CREDENTIALS"}
     if path == os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-        return {"fs.gs.auth.type": "APPLICATION_DEFAULT"}  # Google's library then reads that variable itself
+        return {
+            "fs.gs.auth.type": "APPLICATION_DEFAULT"
+        }  # Google's library then reads that variable itself
     raise EngineError(
         f'storage_options: Spark cannot be given {path}, whose type is "{content["type"]}". '
         "Name the file in GOOGLE_APPLICATION_CREDENTIALS instead."

@@ -77,7 +77,9 @@ class Lease:
     def __init__(self, storage: ConditionalStorage, path: str, host: str) -> None:
         self.path = path
         self.holder = uuid.uuid4().hex
-        self.unsettled: frozenset[str] = frozenset()  # stored with each renewal, and passed on to the next holder
+        self.unsettled: frozenset[str] = (
+            frozenset()
+        )  # stored with each renewal, and passed on to the next holder
         self._storage = storage
         self._host = host
         self._seconds = LEASE_SECONDS
@@ -129,7 +131,9 @@ class Lease:
             except LeaseLost:
                 return  # the holder's next check raises it too
             except EngineError as error:
-                logging.getLogger(__name__).warning("A lease could not be renewed, and is tried again: %s", error)
+                logging.getLogger(__name__).warning(
+                    "A lease could not be renewed, and is tried again: %s", error
+                )
 
     def _update(self, holder: str) -> None:
         with self._updating:
@@ -139,7 +143,9 @@ class Lease:
                     return  # the put landed, and was refused when the client repeated it
 
     def _own_record(self) -> _Record:
-        return _Record(self.holder, self._host, self._seconds, tuple(sorted(self.unsettled)), uuid.uuid4().hex)
+        return _Record(
+            self.holder, self._host, self._seconds, tuple(sorted(self.unsettled)), uuid.uuid4().hex
+        )
 
     def _own_revision(self) -> Revision | None:
         record, revision = self._read()
@@ -158,7 +164,9 @@ class Lease:
         try:
             return _RECORD.validate_json(content), revision
         except ValidationError as error:
-            raise StateError(f"The lease {self.path} is damaged.\nDelete it while nothing is running.") from error
+            raise StateError(
+                f"The lease {self.path} is damaged.\nDelete it while nothing is running."
+            ) from error
 
     def _write(self, record: _Record, revision: Revision | None) -> bool:
         return self._storage.write_if(self.path, json.dumps(asdict(record)).encode(), revision)

@@ -11,8 +11,20 @@ from dkops_assets.errors import EngineError, did_you_mean
 from dkops_assets.storage.identities import google_sign_in, is_on, with_one_identity
 
 Cloud = Literal["aws", "azure", "google"]
-_CLOUDS: dict[str, Cloud] = {"s3": "aws", "s3a": "aws", "abfs": "azure", "abfss": "azure", "gs": "google"}
-_CLIENT_KEYS = ("allow_http", "allow_invalid_certificates", "connect_timeout", "timeout", "proxy_url")
+_CLOUDS: dict[str, Cloud] = {
+    "s3": "aws",
+    "s3a": "aws",
+    "abfs": "azure",
+    "abfss": "azure",
+    "gs": "google",
+}
+_CLIENT_KEYS = (
+    "allow_http",
+    "allow_invalid_certificates",
+    "connect_timeout",
+    "timeout",
+    "proxy_url",
+)
 _KEYS: dict[Cloud, str] = {
     "aws": "access_key_id secret_access_key session_token region endpoint skip_signature virtual_hosted_style_request"
     " request_payer server_side_encryption sse_kms_key_id",
@@ -41,10 +53,16 @@ _ALIASES: dict[Cloud, dict[str, str]] = {
     },
 }
 _PREFIXED = re.compile(r"(?:(aws|azure|google)_(?:storage_)?)?(.*)", re.DOTALL)
-_NOT_OURS = ("s3_allow_unsafe_rename", "conditional_put")  # deltalake needs them to write; here Spark writes
+_NOT_OURS = (
+    "s3_allow_unsafe_rename",
+    "conditional_put",
+)  # deltalake needs them to write; here Spark writes
 _PREFERRED = ("AWS_REGION", "AWS_ENDPOINT_URL_S3")  # to the other variables that give the same key
 # The Python clients would read these variables by themselves, and prefer them to a written identity.
-_ONLY_INHERITED = {"AZURE_STORAGE_TOKEN": "token", "GOOGLE_SERVICE_ACCOUNT_KEY": "service_account_key"}
+_ONLY_INHERITED = {
+    "AZURE_STORAGE_TOKEN": "token",
+    "GOOGLE_SERVICE_ACCOUNT_KEY": "service_account_key",
+}
 _ENVIRONMENT = threading.RLock()
 
 
@@ -63,7 +81,9 @@ def address(url: str) -> Address:
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
     if scheme not in _CLOUDS or not bucket:
-        raise EngineError(f"{url} cannot be reached. Use a local path, or s3://, abfss:// or gs:// and a bucket.")
+        raise EngineError(
+            f"{url} cannot be reached. Use a local path, or s3://, abfss:// or gs:// and a bucket."
+        )
     return Address(_CLOUDS[scheme], f"{scheme}://{bucket}", key.strip("/"))
 
 
@@ -105,13 +125,23 @@ def all_variables() -> dict[str, str]:
 def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     """One cloud's options under their plain names. The environment's variables fill what is not written."""
     for written in options:
-        if not any(_canonical(written, other) for other in _KEYS) and not written.lower().endswith(_NOT_OURS):
+        if not any(_canonical(written, other) for other in _KEYS) and not written.lower().endswith(
+            _NOT_OURS
+        ):
             known = [*_KEYS[cloud].split(), *_CLIENT_KEYS]
-            raise EngineError(f"storage_options: {written}: unknown key.{did_you_mean(written, known)}")
-    chosen = {key: value for written, value in options.items() if (key := _canonical(written, cloud))}
+            raise EngineError(
+                f"storage_options: {written}: unknown key.{did_you_mean(written, known)}"
+            )
+    chosen = {
+        key: value for written, value in options.items() if (key := _canonical(written, cloud))
+    }
     with _ENVIRONMENT:
-        variables = sorted(_variables(cloud).items(), key=lambda variable: variable[0] in _PREFERRED)
-    inherited = {key: value for name, value in variables if value and (key := _key_of_variable(name, cloud))}
+        variables = sorted(
+            _variables(cloud).items(), key=lambda variable: variable[0] in _PREFERRED
+        )
+    inherited = {
+        key: value for name, value in variables if value and (key := _key_of_variable(name, cloud))
+    }
     chosen = with_one_identity(cloud, chosen, inherited)
     if chosen.get("endpoint", chosen.get("base_url", "")).startswith("http://"):
         chosen.setdefault("allow_http", "true")
@@ -120,7 +150,9 @@ def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     return {"connect_timeout": "5s"} | chosen
 
 
-def store_and_client_options(options: dict[str, str], cloud: Cloud) -> tuple[dict[str, str], dict[str, str]]:
+def store_and_client_options(
+    options: dict[str, str], cloud: Cloud
+) -> tuple[dict[str, str], dict[str, str]]:
     chosen = cloud_options(options, cloud)
     client = {key: chosen.pop(key) for key in _CLIENT_KEYS if key in chosen}
     return chosen, client
@@ -131,7 +163,10 @@ def deltalake_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     names = {"endpoint": "endpoint_url"} if cloud == "aws" else {}
     prefix = "azure_storage" if cloud == "azure" else cloud
     plain = ("msi_endpoint", "federated_token_file")
-    store = {key if key in plain else f"{prefix}_{names.get(key, key)}": value for key, value in store.items()}
+    store = {
+        key if key in plain else f"{prefix}_{names.get(key, key)}": value
+        for key, value in store.items()
+    }
     return store | client | {"max_retries": "3", "retry_timeout": "20s"}
 
 
@@ -155,16 +190,23 @@ def _s3a(chosen: dict[str, str]) -> dict[str, str]:
         "request_payer": "requester.pays.enabled",
         "sse_kms_key_id": "encryption.key",
     }
-    conf = _renamed(chosen, "fs.s3a.", names) | {"fs.s3a.attempts.maximum": "3", "fs.s3a.retry.limit": "3"}
+    conf = _renamed(chosen, "fs.s3a.", names) | {
+        "fs.s3a.attempts.maximum": "3",
+        "fs.s3a.retry.limit": "3",
+    }
     if "endpoint" in chosen:
-        conf["fs.s3a.path.style.access"] = str(not is_on(chosen, "virtual_hosted_style_request")).lower()
+        conf["fs.s3a.path.style.access"] = str(
+            not is_on(chosen, "virtual_hosted_style_request")
+        ).lower()
     if encryption := chosen.get("server_side_encryption"):
         algorithms = {"aws:kms": "SSE-KMS", "aws:kms:dsse": "DSSE-KMS"}
         conf["fs.s3a.encryption.algorithm"] = algorithms.get(encryption, encryption)
     if is_on(chosen, "skip_signature"):
         provider = "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider"
     elif "access_key_id" in chosen:
-        provider = f"org.apache.hadoop.fs.s3a.{'Temporary' if 'session_token' in chosen else 'Simple'}"
+        provider = (
+            f"org.apache.hadoop.fs.s3a.{'Temporary' if 'session_token' in chosen else 'Simple'}"
+        )
         provider += "AWSCredentialsProvider"
     else:
         provider = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
@@ -174,9 +216,15 @@ def _s3a(chosen: dict[str, str]) -> dict[str, str]:
 def _abfs(chosen: dict[str, str]) -> dict[str, str]:
     conf = {"fs.azure.io.retry.max.retries": "3"}
     if "account_key" in chosen:
-        return conf | {"fs.azure.account.auth.type": "SharedKey", "fs.azure.account.key": chosen["account_key"]}
+        return conf | {
+            "fs.azure.account.auth.type": "SharedKey",
+            "fs.azure.account.key": chosen["account_key"],
+        }
     if "sas_key" in chosen:
-        return conf | {"fs.azure.account.auth.type": "SAS", "fs.azure.sas.fixed.token": chosen["sas_key"].lstrip("?")}
+        return conf | {
+            "fs.azure.account.auth.type": "SAS",
+            "fs.azure.sas.fixed.token": chosen["sas_key"].lstrip("?"),
+        }
     names = {
         "client_id": "client.id",
         "client_secret": "client.secret",
@@ -188,10 +236,14 @@ def _abfs(chosen: dict[str, str]) -> dict[str, str]:
     conf |= _renamed(chosen, "fs.azure.account.oauth2.", names)
     if "client_secret" in chosen:
         if not {"client_id", "tenant_id"} <= set(chosen):
-            raise EngineError("storage_options: client_secret needs client_id and tenant_id. Write both.")
+            raise EngineError(
+                "storage_options: client_secret needs client_id and tenant_id. Write both."
+            )
         provider = "ClientCreds"
         authority = chosen.get("authority_host", "https://login.microsoftonline.com").rstrip("/")
-        conf["fs.azure.account.oauth2.client.endpoint"] = f"{authority}/{chosen['tenant_id']}/oauth2/token"
+        conf["fs.azure.account.oauth2.client.endpoint"] = (
+            f"{authority}/{chosen['tenant_id']}/oauth2/token"
+        )
     elif "client_id" in chosen:
         provider = "WorkloadIdentity" if "federated_token_file" in chosen else "Msi"
     else:

@@ -28,10 +28,14 @@ def scratch_folder() -> Iterator[Path]:
     _remove_abandoned(parent)
     folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
     remover = [sys.executable, "-I", "-S", "-c", _REMOVER, str(folder)]
-    with subprocess.Popen(remover, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
+    with subprocess.Popen(
+        remover, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    ):
         folder.mkdir(mode=0o700, parents=True)
         with FileLock(folder / "lock"):
-            (folder / "files").mkdir()  # only now, so that a folder that has it and is not locked is abandoned
+            (
+                folder / "files"
+            ).mkdir()  # only now, so that a folder that has it and is not locked is abandoned
             yield folder / "files"
             shutil.rmtree(folder / "files")
 

@@ -40,10 +40,18 @@ class Inbox:
         """Append all that the stream has. `checkpoint` names Spark's folder, beside the inbox."""
         stamped = stream.selectExpr("*", f"{pull}L AS {_PULL}")
         if not open_table(self.engine, self.place):  # column mapping lets it hold any name
-            empty = empty_frame(self.engine.spark, types_of(stamped)).write.format("delta").partitionBy(_PULL)
-            empty.option("delta.columnMapping.mode", "name").save(spark_path(str(self.place.location)))
+            empty = (
+                empty_frame(self.engine.spark, types_of(stamped))
+                .write.format("delta")
+                .partitionBy(_PULL)
+            )
+            empty.option("delta.columnMapping.mode", "name").save(
+                spark_path(str(self.place.location))
+            )
         writer = with_permit(self.engine, stamped).writeStream.format("delta").partitionBy(_PULL)
-        writer = writer.options(checkpointLocation=spark_path(f"{self.folder}/{checkpoint}"), mergeSchema=True)
+        writer = writer.options(
+            checkpointLocation=spark_path(f"{self.folder}/{checkpoint}"), mergeSchema=True
+        )
         with committing(self.engine, self.place):
             query = writer.trigger(availableNow=True).start(spark_path(str(self.place.location)))
             try:
@@ -56,7 +64,12 @@ class Inbox:
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
             return None
-        return table.delta_frame().selectExpr("*", f"{_ORDER} AS {POSITION}").where(f"{_PULL} = {pull}").drop(_PULL)
+        return (
+            table.delta_frame()
+            .selectExpr("*", f"{_ORDER} AS {POSITION}")
+            .where(f"{_PULL} = {pull}")
+            .drop(_PULL)
+        )
 
     @staticmethod
     def all_in(engine: Engine, parent: str) -> list[Inbox]:

@@ -22,7 +22,9 @@ class Pinned:
     token: str  # changes when the data or the columns do
     version: int | None
     frame: Callable[[], DataFrame]
-    written_at: float = 0  # tells two commits apart that have one number, before and after a restored backup
+    written_at: float = (
+        0  # tells two commits apart that have one number, before and after a restored backup
+    )
     table: Snapshot | None = None  # None for files
 
 
@@ -31,7 +33,9 @@ def place_of(engine: Engine, source: Input) -> tuple[Place, str]:
     if entity := engine.project.graph.entities.get(source.key):
         return entity.place, entity.format
     if not source.place:
-        raise ContractError(f'the input {source.key} is not in this project. List its domain, or give it a "path".')
+        raise ContractError(
+            f'the input {source.key} is not in this project. List its domain, or give it a "path".'
+        )
     return source.place, (source.declared and source.declared.format) or "delta"
 
 
@@ -43,15 +47,22 @@ def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
         columns = [(name, kind.sql) for name, kind in table.types.items()]
         change = table.last_change
         return Pinned(
-            fingerprint(table.id, change.version, columns), table.version, table.frame, change.at.timestamp(), table
+            fingerprint(table.id, change.version, columns),
+            table.version,
+            table.frame,
+            change.at.timestamp(),
+            table,
         )
     files = sorted(
-        (file.name, file.size, file.modified, file.mark) for file in engine.storage.list(str(place.location))
+        (file.name, file.size, file.modified, file.mark)
+        for file in engine.storage.list(str(place.location))
     )
     if not files:
         return None
     options = (
-        {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"} if format == "csv" else {}
+        {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"}
+        if format == "csv"
+        else {}
     )
 
     def read() -> DataFrame:
@@ -61,7 +72,9 @@ def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
     return Pinned(fingerprint(files), None, read)
 
 
-def parent_frames(engine: Engine, entity: Entity, pinned: Mapping[Key, Pinned] | None = None) -> dict[str, DataFrame]:
+def parent_frames(
+    engine: Engine, entity: Entity, pinned: Mapping[Key, Pinned] | None = None
+) -> dict[str, DataFrame]:
     """By check, the other table that it refers to: as it was pinned, or else as it is now."""
     frames = {}
     for parent in (source for source in entity.dependencies if source.check):

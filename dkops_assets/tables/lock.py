@@ -47,8 +47,13 @@ def discard_lock(settings: Settings, name: str) -> None:
 
 def _folder_of_file_locks(settings: Settings) -> Path:
     checkpoint = settings.path("checkpoint")
-    if is_url(checkpoint) or settings.on_databricks:  # object storage and volumes have no file locks
-        return Path(tempfile.gettempdir(), f"dkops-locks-{hashlib.sha256(checkpoint.encode()).hexdigest()[:16]}")
+    if (
+        is_url(checkpoint) or settings.on_databricks
+    ):  # object storage and volumes have no file locks
+        return Path(
+            tempfile.gettempdir(),
+            f"dkops-locks-{hashlib.sha256(checkpoint.encode()).hexdigest()[:16]}",
+        )
     return Path(checkpoint, "_locks")
 
 

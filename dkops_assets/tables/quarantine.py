@@ -20,13 +20,19 @@ if TYPE_CHECKING:
 
 
 def set_aside(
-    engine: Engine, entity: Entity, rejected: DataFrame | ArrowRows | None, stale: str | None, size: int = 0
+    engine: Engine,
+    entity: Entity,
+    rejected: DataFrame | ArrowRows | None,
+    stale: str | None,
+    size: int = 0,
 ) -> bool:
     """Removes the stale rows, then adds the rejected ones. Returns whether anything changed."""
     if rejected is None and stale is None:
         return False
     stored = open_table(engine, entity.quarantine)
-    removes = bool(stored and stale and stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1"))
+    removes = bool(
+        stored and stale and stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1")
+    )
     if rejected is None and not removes:
         return False
     layout = quarantine_layout(engine.project.graph, entity).holding(Write(rejected))
@@ -36,7 +42,9 @@ def set_aside(
     if removes:
         _commit(stored, Write(mode=Delete(str(stale))))
     if rejected is not None:
-        _commit(open_table(engine, entity.quarantine) if removes else stored, Write(rejected, size=size))
+        _commit(
+            open_table(engine, entity.quarantine) if removes else stored, Write(rejected, size=size)
+        )
     return True
 
 

@@ -26,15 +26,22 @@ class TableReader:
         self._engine, self._entity = Engine(project, spark), project.entity(entity)
 
     def read(
-        self, filter: str | None = None, columns: Sequence[str] | None = None, version: int | None = None
+        self,
+        filter: str | None = None,
+        columns: Sequence[str] | None = None,
+        version: int | None = None,
     ) -> DataFrame:
         """The table as it is now, or at a version. Later writes do not change what the frame gives."""
         with self._engine.errors(masked=bool(self._entity.table.masked)):
             table = self._table()
-            frame = table.delta_frame(None if version is None else checked_version(table, self._entity.name, version))
+            frame = table.delta_frame(
+                None if version is None else checked_version(table, self._entity.name, version)
+            )
             for name in columns or ():
                 if name.lower() not in map(str.lower, frame.columns):
-                    raise SchemaError(f'{self._entity.name} has no column "{name}".{did_you_mean(name, frame.columns)}')
+                    raise SchemaError(
+                        f'{self._entity.name} has no column "{name}".{did_you_mean(name, frame.columns)}'
+                    )
             frame = frame.where(filter) if filter else frame
             return frame.selectExpr(*map(quote_name, columns)) if columns else frame
 
@@ -50,7 +57,9 @@ class TableReader:
         with self._engine.errors():
             table, reader = self._table(), self._engine.spark.readStream
             if starting_version is not None:
-                reader = reader.option("startingVersion", checked_version(table, self._entity.name, starting_version))
+                reader = reader.option(
+                    "startingVersion", checked_version(table, self._entity.name, starting_version)
+                )
             return table.load(reader)
 
     def read_cdf(self, starting_version: int, ending_version: int | None = None) -> DataFrame:
@@ -58,9 +67,16 @@ class TableReader:
         with self._engine.errors():
             table, name = self._table(), self._entity.name
             if not table.has_change_feed:
-                raise ContractError(f'{name} records no change data feed. Set "change_data_feed": true, and apply it.')
-            end = checked_version(table, name, table.version if ending_version is None else ending_version)
-            span = {"startingVersion": checked_version(table, name, starting_version), "endingVersion": end}
+                raise ContractError(
+                    f'{name} records no change data feed. Set "change_data_feed": true, and apply it.'
+                )
+            end = checked_version(
+                table, name, table.version if ending_version is None else ending_version
+            )
+            span = {
+                "startingVersion": checked_version(table, name, starting_version),
+                "endingVersion": end,
+            }
             return table.load(self._engine.spark.read.options(readChangeFeed=True, **span))
 
     def _table(self) -> Snapshot:
@@ -69,7 +85,11 @@ class TableReader:
 
 def existing_table(engine: Engine, entity: Entity) -> Snapshot:
     if not (table := open_table(engine, entity.place)):
-        remedy = "It is written elsewhere." if entity.external else f"`dkops run --select {entity.name}` writes it."
+        remedy = (
+            "It is written elsewhere."
+            if entity.external
+            else f"`dkops run --select {entity.name}` writes it."
+        )
         raise StateError(f"{entity.name} has no table yet at {entity.place}. {remedy}")
     return table
 
@@ -79,7 +99,9 @@ def checked_version(table: Snapshot, label: str, version: int) -> int:
         raise StateError(f"{label} has no version {version}. The newest is {table.version}.")
     record = table.purge_record
     if record and version < record.version:
-        raise StateError(f"Version {version} of {label} was purged. The oldest that is left is {record.version}.")
+        raise StateError(
+            f"Version {version} of {label} was purged. The oldest that is left is {record.version}."
+        )
     return version
 
 

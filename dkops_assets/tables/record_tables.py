@@ -13,7 +13,13 @@ from dkops_assets.storage.lease import check_leases
 from dkops_assets.tables.log.durability import is_on_disk, sync_commits
 from dkops_assets.tables.log.folder import parse_entry
 from dkops_assets.tables.schema.layout import FORMAT
-from dkops_assets.tables.snapshot import Snapshot, address, native_address, open_table, reaches_natively
+from dkops_assets.tables.snapshot import (
+    Snapshot,
+    address,
+    native_address,
+    open_table,
+    reaches_natively,
+)
 from dkops_assets.tables.upkeep.damage import check_data_files, refuse_faults
 
 _CHECKPOINT_EVERY = 20  # commits
@@ -26,15 +32,21 @@ def update_records(table: Snapshot, column: str, value: str, condition: str) -> 
     if table.native:
         table.native.update({column: value}, predicate=condition)
     else:
-        table.engine.spark.sql(f"UPDATE {address(table.place)} SET {column} = {value} WHERE {condition}").collect()
+        table.engine.spark.sql(
+            f"UPDATE {address(table.place)} SET {column} = {value} WHERE {condition}"
+        ).collect()
 
 
-def append_record(engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]) -> bool:
+def append_record(
+    engine: Engine, place: Place, types: dict[str, Type], record: dict[str, Any]
+) -> bool:
     """Append one row. Return whether it is time to call `compact_records`."""
     import pyarrow as pa
 
     arrow = {"STRING": pa.string(), "LONG": pa.int64(), "TIMESTAMP": pa.timestamp("us", "UTC")}
-    row = pa.Table.from_pylist([record], pa.schema({name: arrow[kind.kind] for name, kind in types.items()}))
+    row = pa.Table.from_pylist(
+        [record], pa.schema({name: arrow[kind.kind] for name, kind in types.items()})
+    )
     location = str(place.location)
     if not reaches_natively(engine, place):
         writer = engine.spark.createDataFrame(row).write.format("delta").mode("append")

@@ -19,7 +19,12 @@ from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.frame_fit import MEND, fit_frame, passing
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
-from dkops_assets.validation.references import orphan_rule, reference_breaches, settled, with_missing
+from dkops_assets.validation.references import (
+    orphan_rule,
+    reference_breaches,
+    settled,
+    with_missing,
+)
 from dkops_assets.validation.rules import (
     ERASED,
     Rule,
@@ -57,7 +62,11 @@ def screen(
     if isinstance(mode, Replace) and mode.where:
         outside = f"NOT coalesce({mode.where}, false)"
         shown = [name for name in entity.slice_by if name.lower() not in hidden]
-        said = ("slice", "lies outside the slices that the flow was given") if entity.slice_by else _OUTSIDE_PARTITION
+        said = (
+            ("slice", "lies outside the slices that the flow was given")
+            if entity.slice_by
+            else _OUTSIDE_PARTITION
+        )
         rules.append(Rule(SCHEMA, *said, "fail", outside, row_json(shown) if shown else None))
     judged, erased = _without_erased(entity, judge(fit.apply(frame), rules), staging)
     parents = parent_frames(staging.engine, entity, pinned)
@@ -67,7 +76,9 @@ def screen(
         return rows if staying is None else rows.unionByName(staying, allowMissingColumns=True)
 
     if setting_aside := [check for check in table.references if check.on_failure == "quarantine"]:
-        orphan_rules = [orphan_rule(check, f"__missing{n}", hidden) for n, check in enumerate(setting_aside)]
+        orphan_rules = [
+            orphan_rule(check, f"__missing{n}", hidden) for n, check in enumerate(setting_aside)
+        ]
         first, rules, plain = len(rules), [*rules, *orphan_rules], judged
 
         def derive(parent_keys: Mapping[str, DataFrame]) -> tuple[DataFrame, DataFrame]:
@@ -78,11 +89,18 @@ def screen(
             return as_it_would_be(passing(marked, rules, fit.types)), marked
 
         judged = settled(entity.name, setting_aside, parents, derive, staging.keep)[1]
-    counted = tally(judged, rules, context=row_context(table, table.primary_key or keys, judged, hidden))
+    counted = tally(
+        judged, rules, context=row_context(table, table.primary_key or keys, judged, hidden)
+    )
     rows = passing(judged, rules, fit.types)
-    if (others := [check for check in table.references if check not in setting_aside]) or table.aggregates:
+    if (
+        others := [check for check in table.references if check not in setting_aside]
+    ) or table.aggregates:
         whole = as_it_would_be(rows)
-        counted.breaches += [*reference_breaches(others, whole, parents, hidden), *aggregate_breaches(table, whole)]
+        counted.breaches += [
+            *reference_breaches(others, whole, parents, hidden),
+            *aggregate_breaches(table, whole),
+        ]
     results = results_of(table, counted)
     if keys:
         results[0] = merged(results[0], repeated_keys(rows, keys, hidden, SCHEMA))
@@ -90,7 +108,9 @@ def screen(
     enforce(entity.name, counted, results, MEND)
     account(outcome, replace(counted, total=counted.total + erased, erased=erased), results)
     outcome.warnings += fit.warnings
-    known = {"_record": row_json(fit.types)} | ({KEY_HASH: hash_of(entity.slice_by)} if entity.slice_by else {})
+    known = {"_record": row_json(fit.types)} | (
+        {KEY_HASH: hash_of(entity.slice_by)} if entity.slice_by else {}
+    )
     rejected = quarantine_rows(judged, rules, known) if counted.rejected else None
     return Write(rows, mode, counted.total - counted.rejected, rejected, size=counted.total)
 
@@ -112,17 +132,27 @@ def key_results(
         return []
     together = rows.selectExpr(*map(quote_name, keys))
     if (staying := _staying(rows, mode, stored)) is not None:
-        together = together.union(join_on(staying, together, keys, "left_semi").selectExpr(*map(quote_name, keys)))
+        together = together.union(
+            join_on(staying, together, keys, "left_semi").selectExpr(*map(quote_name, keys))
+        )
     return [repeated_keys(together, keys, hidden)]
 
 
 def _staying(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame | None:
     """The stored rows that the write leaves as they are."""
-    if not (stored and stored.row_count) or mode == Replace() or (isinstance(mode, Merge) and mode.deletes_missing):
+    if (
+        not (stored and stored.row_count)
+        or mode == Replace()
+        or (isinstance(mode, Merge) and mode.deletes_missing)
+    ):
         return None
     if isinstance(mode, Merge):
         return join_on(stored.frame(), rows, mode.keys, "left_anti")
-    return stored.frame() if isinstance(mode, Append) else stored.frame().where(f"NOT coalesce({mode.where}, false)")
+    return (
+        stored.frame()
+        if isinstance(mode, Append)
+        else stored.frame().where(f"NOT coalesce({mode.where}, false)")
+    )
 
 
 def account(outcome: Outcome, counted: Tally, results: list[CheckResult]) -> None:

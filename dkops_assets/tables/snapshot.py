@@ -41,8 +41,17 @@ if TYPE_CHECKING:
 CHANGE_FEED = "delta.enableChangeDataFeed"
 ARRIVED = "_change_type IN ('insert', 'update_postimage')"  # of a change feed's rows
 # What `deltalake`'s query engine reads; a table with more, such as type widening, is queried through Spark.
-_QUERYABLE_FEATURES = {"deletionVectors", "columnMapping", "timestampNtz", "vacuumProtocolCheck", "variantType"}
-_LISTABLE_FEATURES = {"deletionVectors", "timestampNtz"}  # with which a table may still be read as its files
+_QUERYABLE_FEATURES = {
+    "deletionVectors",
+    "columnMapping",
+    "timestampNtz",
+    "vacuumProtocolCheck",
+    "variantType",
+}
+_LISTABLE_FEATURES = {
+    "deletionVectors",
+    "timestampNtz",
+}  # with which a table may still be read as its files
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,9 @@ class Snapshot:
         return {column.name: column.type for column in self.columns}
 
     def column(self, name: str) -> StoredColumn | None:
-        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+        return next(
+            (column for column in self.columns if column.name.lower() == name.lower()), None
+        )
 
     def frame(self, version: int | None = None) -> DataFrame:
         """The rows, read in the cheapest way."""
@@ -85,7 +96,11 @@ class Snapshot:
         """
         condition = f"{column} > {number}"
         if self._may_list_files:
-            files = [file for file in self.files if column not in file.ranges or file.ranges[column][1] > number]
+            files = [
+                file
+                for file in self.files
+                if column not in file.ranges or file.ranges[column][1] > number
+            ]
             if len(files) <= SMALL_FILES and all(file.is_read_as_it_lies for file in files):
                 return self.frame_of(files).where(condition)
         return self.delta_frame().where(condition)
@@ -96,19 +111,32 @@ class Snapshot:
         assert self.native
         if not files:
             return empty_frame(self.engine.spark, self.types)
-        location, schema = str(self.place.location), StructType.fromJson(json.loads(self.native.schema().to_json()))
+        location, schema = (
+            str(self.place.location),
+            StructType.fromJson(json.loads(self.native.schema().to_json())),
+        )
         reader = self.engine.spark.read.schema(schema).option("ignoreMissingFiles", False)
         paths = [literal_path(f"{location}/{file.path}") for file in files]
         if not self.partitions:
             return reader.parquet(*paths)
         # The reader puts partition columns last.
-        return reader.option("basePath", spark_path(location)).parquet(*paths).selectExpr(*map(quote_name, self.types))
+        return (
+            reader.option("basePath", spark_path(location))
+            .parquet(*paths)
+            .selectExpr(*map(quote_name, self.types))
+        )
 
     def files_with(self, condition: str) -> list[DataFile]:
         """Those that hold a matching row, of a table that is a list of files."""
         if not (files := self.small_files):
             return []
-        found = self.frame_of(files).where(condition).selectExpr("_metadata.file_name").distinct().collect()
+        found = (
+            self.frame_of(files)
+            .where(condition)
+            .selectExpr("_metadata.file_name")
+            .distinct()
+            .collect()
+        )
         return [file for file in files if (file.name,) in found]
 
     @cached_property
@@ -131,20 +159,30 @@ class Snapshot:
     @cached_property
     def _may_list_files(self) -> bool:
         """Whether the table has nothing that Spark's Parquet reader would miss, unless a single file has."""
-        if not (self.native and bypasses_delta_spark(self.engine, self.place) and self.has_plain_columns):
+        if not (
+            self.native and bypasses_delta_spark(self.engine, self.place) and self.has_plain_columns
+        ):
             return False
         has_known_features = set(self.native.protocol().reader_features or ()) <= _LISTABLE_FEATURES
-        return has_known_features and all(self.types[name].kind in PARTITION_KINDS for name in self.partitions)
+        return has_known_features and all(
+            self.types[name].kind in PARTITION_KINDS for name in self.partitions
+        )
 
     @property
     def is_list_of_files(self) -> bool:
-        return self.small_files is not None and all(file.is_read_as_it_lies for file in self.small_files)
+        return self.small_files is not None and all(
+            file.is_read_as_it_lies for file in self.small_files
+        )
 
     @cached_property
     def has_plain_columns(self) -> bool:
         """False with column mapping, generated columns and the like, and with a name that Spark or we use."""
         is_taken = any(name.lower() == "_metadata" or name.startswith("__") for name in self.types)
-        return bool(self.native and not is_taken and is_plain_type(json.loads(self.native.schema().to_json())))
+        return bool(
+            self.native
+            and not is_taken
+            and is_plain_type(json.loads(self.native.schema().to_json()))
+        )
 
     def delta_frame(self, version: int | None = None) -> DataFrame:
         reader = self.engine.spark.read
@@ -171,7 +209,9 @@ class Snapshot:
             return replace(self, version=version)
         with self.engine.storage.for_deltalake(location) as options:
             native = DeltaTable(native_address(location), version, options)
-        return replace(self, version=version, native=native, properties=native.metadata().configuration)
+        return replace(
+            self, version=version, native=native, properties=native.metadata().configuration
+        )
 
     @cached_property
     def purge_record(self) -> PurgeRecord | None:
@@ -192,7 +232,11 @@ class Snapshot:
     @property
     def can_time_travel(self) -> bool:
         """Databricks refuses it for a table with masks, which is then read as it is at that moment."""
-        entities = self.engine.project.graph.entities.values() if self.engine.settings.on_databricks else ()
+        entities = (
+            self.engine.project.graph.entities.values()
+            if self.engine.settings.on_databricks
+            else ()
+        )
         return not any(entity.place == self.place and entity.table.masked for entity in entities)
 
     def commits_after(self, version: int) -> list[Commit]:
@@ -241,27 +285,37 @@ class Snapshot:
         one_at_a_time = {"datafusion.execution.target_partitions": "1"}
         return self.query(f"SELECT {', '.join(columns)} FROM t LIMIT {limit}", one_at_a_time)
 
-    def query(self, sql: str, native_settings: dict[str, str] | None = None) -> list[dict[str, Any]]:
+    def query(
+        self, sql: str, native_settings: dict[str, str] | None = None
+    ) -> list[dict[str, Any]]:
         """Runs SQL that both engines understand, with names in backticks, on this table as `t`."""
         if self.native and self.is_queried_natively:
             import pyarrow as pa
 
             try:
-                found = pa.table(QueryBuilder(native_settings).register("t", self.native).execute(sql).read_all())
+                found = pa.table(
+                    QueryBuilder(native_settings).register("t", self.native).execute(sql).read_all()
+                )
             except Exception:  # the library raises a plain one for a file that it cannot read
-                newest = open_table(self.engine, self.place)  # a purge or a VACUUM may remove this version's files
+                newest = open_table(
+                    self.engine, self.place
+                )  # a purge or a VACUUM may remove this version's files
                 if newest and newest.native:
                     check_data_files(self.engine, self.place, newest.native, opens_files=True)
                 raise
             return python_rows(found, self.engine.settings.project.timezone)
         version = f" VERSION AS OF {self.version}" if self.can_time_travel else ""
         source = f"WITH t AS (SELECT * FROM {address(self.place)}{version})"
-        return [row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()]
+        return [
+            row.asDict(recursive=True) for row in self.engine.spark.sql(f"{source} {sql}").collect()
+        ]
 
     @property
     def is_queried_natively(self) -> bool:
         """Whether `query` runs in `deltalake`, and so starts no JVM."""
-        return bool(self.native and set(self.native.protocol().reader_features or ()) <= _QUERYABLE_FEATURES)
+        return bool(
+            self.native and set(self.native.protocol().reader_features or ()) <= _QUERYABLE_FEATURES
+        )
 
     def _history(self, after: int) -> Iterator[Commit]:
         """Newest first. `DeltaTable.history` is not used: it misnumbers commits once another writer has added one."""
@@ -274,9 +328,15 @@ class Snapshot:
                     return
                 yield commit
             return
-        history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}").orderBy("version", ascending=False)
+        history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}").orderBy(
+            "version", ascending=False
+        )
         newest, page = self.version, 4
-        while rows := history.where(f"version > {after} AND version <= {newest}").limit(page).collect():
+        while (
+            rows := history.where(f"version > {after} AND version <= {newest}")
+            .limit(page)
+            .collect()
+        ):
             yield from (history_commit(row.asDict()) for row in rows)
             if len(rows) < page:
                 return
@@ -317,7 +377,15 @@ def open_table(engine: Engine, place: Place) -> Snapshot | None:
     columns = _columns(json.loads(native.schema().to_json()))
     partitions, comment = tuple(metadata.partition_columns), metadata.description or ""
     return Snapshot(
-        engine, place, str(metadata.id), native.version(), columns, partitions, metadata.configuration, comment, native
+        engine,
+        place,
+        str(metadata.id),
+        native.version(),
+        columns,
+        partitions,
+        metadata.configuration,
+        comment,
+        native,
     )
 
 
@@ -328,22 +396,37 @@ def native_address(location: str) -> str:
 def _open_with_spark(engine: Engine, place: Place) -> Snapshot | None:
     from pyspark.errors import AnalysisException
 
-    spark, name = engine.spark, address(place if engine.settings.on_databricks else Place(place.location))
+    spark, name = (
+        engine.spark,
+        address(place if engine.settings.on_databricks else Place(place.location)),
+    )
     try:
         version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]
     except AnalysisException as error:
-        absent = ("NOT_FOUND", "DELTA_MISSING_DELTA_TABLE", "DELTA_PATH_DOES_NOT_EXIST", "DELTA_ONLY_OPERATION")
+        absent = (
+            "NOT_FOUND",
+            "DELTA_MISSING_DELTA_TABLE",
+            "DELTA_PATH_DOES_NOT_EXIST",
+            "DELTA_ONLY_OPERATION",
+        )
         if any(word in (error.getCondition() or "") for word in absent):
             return None
         raise
     detail = spark.sql(f"DESCRIBE DETAIL {name}").collect()[0]
     columns = _columns(spark.table(name).schema.jsonValue())
     partitions, comment = tuple(detail["partitionColumns"]), detail["description"] or ""
-    return Snapshot(engine, place, detail["id"], version, columns, partitions, detail["properties"], comment)
+    return Snapshot(
+        engine, place, detail["id"], version, columns, partitions, detail["properties"], comment
+    )
 
 
 def _columns(schema: dict[str, Any]) -> tuple[StoredColumn, ...]:
     return tuple(
-        StoredColumn(f["name"], from_schema_json(f["type"]), f["nullable"], f["metadata"].get("comment") or "")
+        StoredColumn(
+            f["name"],
+            from_schema_json(f["type"]),
+            f["nullable"],
+            f["metadata"].get("comment") or "",
+        )
         for f in schema["fields"]
     )

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def refuse_repeated_times(engine: Engine, rows: DataFrame | ArrowRows, partitions: Iterable[str]) -> None:
+def refuse_repeated_times(
+    engine: Engine, rows: DataFrame | ArrowRows, partitions: Iterable[str]
+) -> None:
     """Raise DataError if a row would be stored under another instant than its own."""
     zone, lowered = engine.settings.project.timezone, {name.lower() for name in partitions}
     if zone == "UTC" or not lowered:
@@ -27,7 +29,11 @@ def refuse_repeated_times(engine: Engine, rows: DataFrame | ArrowRows, partition
         if kind != TIMESTAMP or name.lower() not in lowered:
             continue
         column = quote_name(name)
-        if not frame_of(rows).where(f"CAST(CAST({column} AS STRING) AS TIMESTAMP) <> {column}").isEmpty():
+        if (
+            not frame_of(rows)
+            .where(f"CAST(CAST({column} AS STRING) AS TIMESTAMP) <> {column}")
+            .isEmpty()
+        ):
             raise DataError(
                 f"nothing was written. A value of {name} lies in the hour that the clocks of {zone} repeat, and a "
                 "TIMESTAMP partition would store it an hour early.\n"

@@ -51,17 +51,23 @@ class Write:
     mode: Mode | Delete = Append()
     count: int | None = None  # of rows, if they are already counted
     rejected: DataFrame | ArrowRows | None = None
-    stale_rejects: str | None = None  # quarantine rows that `rejected` replaces, before the table's commit
+    stale_rejects: str | None = (
+        None  # quarantine rows that `rejected` replaces, before the table's commit
+    )
     withdrawn_rejects: str | None = None  # quarantine rows that go once the table has its commit
     size: int = 0  # about how many records it was made from, by which a store is chosen
-    comments: Mapping[str, str] = field(default_factory=dict)  # for the columns that it adds to the table
+    comments: Mapping[str, str] = field(
+        default_factory=dict
+    )  # for the columns that it adds to the table
     offered: int = 0  # rows before those of erased subjects were left out, if only the commit counts the others
     erases: bool = False  # it only deletes the rows of erased subjects
 
     def leaving_out(self, erased: str) -> Write:
         """For an append of counted rows."""
         assert self.rows is not None and self.count
-        return replace(self, rows=frame_of(self.rows).where(f"NOT {erased}"), count=None, offered=self.count)
+        return replace(
+            self, rows=frame_of(self.rows).where(f"NOT {erased}"), count=None, offered=self.count
+        )
 
     @property
     def touches_table(self) -> bool:
@@ -79,7 +85,9 @@ class Transaction:
 
     app: str
     number: int
-    lasting: bool = True  # also as Delta's own transaction, which stays, but costs a replay of the log
+    lasting: bool = (
+        True  # also as Delta's own transaction, which stays, but costs a replay of the log
+    )
     erases: bool = False
 
     @property
@@ -87,4 +95,6 @@ class Transaction:
         return f"{self.app}:{self.number}{ERASURE_NOTE * self.erases}"
 
 
-UNNUMBERED_ERASURE = Transaction("dkops", 0, lasting=False, erases=True)  # it moves no cursor, and is safe to repeat
+UNNUMBERED_ERASURE = Transaction(
+    "dkops", 0, lasting=False, erases=True
+)  # it moves no cursor, and is safe to repeat

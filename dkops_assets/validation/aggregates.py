@@ -18,8 +18,14 @@ def aggregate_breaches(table: TableKeys, rows: DataFrame) -> list[Breach]:
     """A null result passes, as it does for a row."""
     if not (checks := table.aggregates):
         return []
-    count, *failed = rows.selectExpr("count(*)", *(f"NOT {enclosed(c.condition)}" for c in checks)).collect()[0]
-    return [Breach(_rule(check), count, (), ()) for check, fails in zip(checks, failed, strict=True) if fails]
+    count, *failed = rows.selectExpr(
+        "count(*)", *(f"NOT {enclosed(c.condition)}" for c in checks)
+    ).collect()[0]
+    return [
+        Breach(_rule(check), count, (), ())
+        for check, fails in zip(checks, failed, strict=True)
+        if fails
+    ]
 
 
 def breaches_by_group(
@@ -45,7 +51,11 @@ def breaches_by_group(
         failing = [key for key in files if found[key][position]]
         if failing:
             count = sum(found[key][0] for key in failing)
-            breaches.append(Breach(_rule(check), count, (), tuple(name for key in failing for name in files[key])))
+            breaches.append(
+                Breach(
+                    _rule(check), count, (), tuple(name for key in failing for name in files[key])
+                )
+            )
     return breaches
 
 

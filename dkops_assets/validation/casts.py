@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, TIMES, VOID, Type, quote_name
+from dkops_assets.contracts.types.spark_types import (
+    FLOATS,
+    INTEGER_BITS,
+    TIMES,
+    VOID,
+    Type,
+    quote_name,
+)
 from dkops_assets.engine.sql import any_of, json_object, json_of, literal, null_of
 
 
@@ -24,7 +31,11 @@ def same_shape(one: Type, other: Type) -> bool:
 
 def as_partition_value(expression: str, kind: Type) -> str:
     """Delta stores an empty partition value as null, so it must be judged and compared as one."""
-    return f"CASE WHEN length({expression}) > 0 THEN {expression} END" if can_be_empty(kind) else expression
+    return (
+        f"CASE WHEN length({expression}) > 0 THEN {expression} END"
+        if can_be_empty(kind)
+        else expression
+    )
 
 
 def can_be_empty(kind: Type) -> bool:
@@ -56,7 +67,9 @@ class Caster:
 
     def _scalar(self, expression: str, source: Type, target: Type) -> Cast:
         if source.kind == target.kind == "STRING":
-            return Cast(expression, f"length({expression}) > {target.size[0]}" if target.size else None)
+            return Cast(
+                expression, f"length({expression}) > {target.size[0]}" if target.size else None
+            )
         if source.kind in TIMES and target.kind in TIMES:
             return Cast(f"CAST({expression} AS {target.sql})")
         if not (source.is_number and target.is_number):
@@ -66,14 +79,22 @@ class Caster:
             return Cast(value)
         if target.kind == "FLOAT":
             endless = "CAST('Infinity' AS DOUBLE)"
-            return Cast(value, f"abs({value}) = {endless} AND abs(CAST({expression} AS DOUBLE)) < {endless}")
-        fraction = f"{expression} % 1 != 0" if target.kind in INTEGER_BITS and source.kind not in INTEGER_BITS else None
+            return Cast(
+                value, f"abs({value}) = {endless} AND abs(CAST({expression} AS DOUBLE)) < {endless}"
+            )
+        fraction = (
+            f"{expression} % 1 != 0"
+            if target.kind in INTEGER_BITS and source.kind not in INTEGER_BITS
+            else None
+        )
         return Cast(value, f"{expression} IS NOT NULL AND {any_of([f'{value} IS NULL', fraction])}")
 
     def _struct(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
         given = dict(source.fields)
         by_lower = {name.lower(): name for name in given}
-        pairs = {name: by_lower[name.lower()] for name, _ in target.fields if name.lower() in by_lower}
+        pairs = {
+            name: by_lower[name.lower()] for name, _ in target.fields if name.lower() in by_lower
+        }
         if not pairs:
             raise Incompatible
 
@@ -86,7 +107,11 @@ class Caster:
             else Cast(null_of(kind))
             for name, kind in target.fields
         }
-        unused = [(name, json_value(field(name), kind)) for name, kind in given.items() if name not in pairs.values()]
+        unused = [
+            (name, json_value(field(name), kind))
+            for name, kind in given.items()
+            if name not in pairs.values()
+        ]
         return _struct_of(f"{expression} IS NOT NULL", casts, unused)
 
     def _collection(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
@@ -103,11 +128,20 @@ class Caster:
             return Cast(value, bad, extra)
         key = self.cast(item, source.fields[0][1], target.fields[0][1], depth + 1)
         keys = f"transform(map_keys({expression}), {item} -> {key.value})"
-        bad = any_of([bad, key.bad and f"exists(map_keys({expression}), {item} -> coalesce({key.bad}, false))"])
+        bad = any_of(
+            [
+                bad,
+                key.bad and f"exists(map_keys({expression}), {item} -> coalesce({key.bad}, false))",
+            ]
+        )
         if key.value == item:
             return Cast(f"map_from_arrays({keys}, {value})", bad, extra)
         clash = f"size(array_distinct(array_compact({keys}))) < size({expression})"
-        return Cast(f"CASE WHEN NOT {clash} THEN map_from_arrays({keys}, {value}) END", any_of([bad, clash]), extra)
+        return Cast(
+            f"CASE WHEN NOT {clash} THEN map_from_arrays({keys}, {value}) END",
+            any_of([bad, clash]),
+            extra,
+        )
 
 
 def _struct_of(present: str, casts: dict[str, Cast], unused: list[tuple[str, str]]) -> Cast:
@@ -124,7 +158,8 @@ def widens(old: Type, new: Type) -> bool:
     if old.is_nested:
         wanted = {name.lower(): kind for name, kind in new.fields}
         return old.kind == new.kind and all(
-            name.lower() in wanted and widens(kind, wanted[name.lower()]) for name, kind in old.fields
+            name.lower() in wanted and widens(kind, wanted[name.lower()])
+            for name, kind in old.fields
         )
     if old.kind in INTEGER_BITS:
         bits = INTEGER_BITS[old.kind]

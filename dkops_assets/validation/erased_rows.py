@@ -15,10 +15,18 @@ from dkops_assets.errors import ContractError
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity, Ingest
 from dkops_assets.graph.subjects import SubjectColumn
-from dkops_assets.validation.erasure_list import HASH_LENGTH, TEXT_TIDYINGS, ErasureList, load_erasure_list
+from dkops_assets.validation.erasure_list import (
+    HASH_LENGTH,
+    TEXT_TIDYINGS,
+    ErasureList,
+    load_erasure_list,
+)
 
 _MOST_DIGITS = 38
-_NUMBERS = {"integer": LONG, "decimal": Type("DECIMAL", (38, 12))}  # as which a text is read, by its column's tidying
+_NUMBERS = {
+    "integer": LONG,
+    "decimal": Type("DECIMAL", (38, 12)),
+}  # as which a text is read, by its column's tidying
 
 
 @dataclass(frozen=True)
@@ -58,13 +66,17 @@ class ErasedRows:
                 conditions.append(self._has_hash(subject, "number", text))
         return any_of(conditions)
 
-    def _has_hash(self, subject: str, spelling: Spelling, text: str, tidyings: Sequence[str] = ()) -> str | None:
+    def _has_hash(
+        self, subject: str, spelling: Spelling, text: str, tidyings: Sequence[str] = ()
+    ) -> str | None:
         hashes = self.erased.listed(subject, spelling, tidyings)
         if not hashes:
             return None
         return has_listed_hash(self.erased.salt(subject, spelling), text, hashes)
 
-    def _within(self, own: SubjectColumn, value: str, kind: Type, path: Sequence[str], depth: int = 0) -> str | None:
+    def _within(
+        self, own: SubjectColumn, value: str, kind: Type, path: Sequence[str], depth: int = 0
+    ) -> str | None:
         if kind.kind == "ARRAY" and kind.fields:
             inner = self._within(own, item := f"__each{depth}", kind.element, path, depth + 1)
             return inner and f"exists({value}, {item} -> {inner})"
@@ -114,8 +126,12 @@ def require_marks(engine: Engine, entity: Entity, erased: ErasureList) -> None:
         if str(entity.key) not in tables:
             continue
         is_loaded = isinstance(entity.producer, Ingest)
-        guards = {entity.key} if is_loaded else {entity.key, *project.graph.ancestry(entity.upstream)}
-        if not any(column.subject == subject for key in guards for column in project.subjects.get(key, ())):
+        guards = (
+            {entity.key} if is_loaded else {entity.key, *project.graph.ancestry(entity.upstream)}
+        )
+        if not any(
+            column.subject == subject for key in guards for column in project.subjects.get(key, ())
+        ):
             raise ContractError(
                 f"{entity.name}: no column identifies a {subject} any more, so those who were erased could come back."
                 f'\nMark it again with "subject" in {project.label(entity.table_file)}. If the table has no such '
@@ -133,7 +149,12 @@ def spellings(value: str) -> dict[Spelling, str]:
     found: dict[Spelling, str] = {"text": value}
     with suppress(InvalidOperation):
         number = Decimal(value)
-        if value.isascii() and "_" not in value and number.is_finite() and abs(number.adjusted()) <= _MOST_DIGITS:
+        if (
+            value.isascii()
+            and "_" not in value
+            and number.is_finite()
+            and abs(number.adjusted()) <= _MOST_DIGITS
+        ):
             text = f"{number:f}" if number else "0"
             found["number"] = text.rstrip("0").removesuffix(".") if "." in text else text
     with suppress(ValueError):
@@ -149,9 +170,13 @@ def fits(value: str, kind: Type) -> bool:
     if kind.kind in INTEGER_BITS:
         return not fraction and -(limit := 2 ** (INTEGER_BITS[kind.kind] - 1)) <= int(text) < limit
     if kind.kind == "DECIMAL":
-        return len(fraction) <= kind.size[1] and len(whole.lstrip("0")) <= kind.size[0] - kind.size[1]
+        return (
+            len(fraction) <= kind.size[1] and len(whole.lstrip("0")) <= kind.size[0] - kind.size[1]
+        )
     if kind.kind in FLOATS:
-        return len(fraction) <= 12 and len(whole) <= 26 and Decimal(repr(float(text))) == Decimal(text)
+        return (
+            len(fraction) <= 12 and len(whole) <= 26 and Decimal(repr(float(text))) == Decimal(text)
+        )
     return not kind.size or len(text) <= kind.size[0]
 
 

@@ -53,7 +53,9 @@ class ErasedValues:
         else:  # the text is hashed as it stands, which is the usual case, and is worth a short way
             salted = pc.binary_join_element_wise(self._salts[spelling], texts, "").cast(pa.binary())
             hashes = self._hashes[spelling]
-            found = [sha256(text).hexdigest()[:HASH_LENGTH] in hashes for text in salted.to_pylist()]
+            found = [
+                sha256(text).hexdigest()[:HASH_LENGTH] in hashes for text in salted.to_pylist()
+            ]
         is_found = pa.array(found, pa.bool_()).take(encoded.indices).fill_null(False)
         return np.array(is_found, bool)
 
@@ -72,7 +74,9 @@ class ErasedValues:
     def has_number(self, number: Decimal, kind: Type) -> bool:
         """A float is given by its shortest text, and is compared to 12 places, as a text that is cast is too."""
         if kind.kind in FLOATS:
-            number = _COMPARED_DIGITS.quantize(number, _COMPARED_STEP)  # NaN, which is nobody's, if it is too large
+            number = _COMPARED_DIGITS.quantize(
+                number, _COMPARED_STEP
+            )  # NaN, which is nobody's, if it is too large
         text = spellings(str(number)).get("number")
         return text is not None and self._is_listed("number", text)
 

@@ -35,18 +35,24 @@ class ErasureList:
     key: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
     # By subject, then by spelling. That of a tidied text is followed by its tidyings, as in "text trim lower".
     hashes: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    tables: dict[str, list[str]] = field(default_factory=dict)  # by subject: those that had a column for it
+    tables: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # by subject: those that had a column for it
 
     @property
     def size(self) -> int:
-        return sum(len(hashes) for by_spelling in self.hashes.values() for hashes in by_spelling.values())
+        return sum(
+            len(hashes) for by_spelling in self.hashes.values() for hashes in by_spelling.values()
+        )
 
     @property
     def identity(self) -> str:
         return hashlib.sha256(self.key.encode()).hexdigest()[:16]
 
     def salt(self, subject: str, spelling: Spelling) -> str:
-        return hashlib.sha256(json.dumps([self.key, subject, spelling]).encode()).hexdigest()[:HASH_LENGTH]
+        return hashlib.sha256(json.dumps([self.key, subject, spelling]).encode()).hexdigest()[
+            :HASH_LENGTH
+        ]
 
     def listed(self, subject: str, spelling: Spelling, tidyings: Collection[str] = ()) -> list[str]:
         """Return the hashes with which to compare a value that has had these tidyings."""
@@ -72,7 +78,10 @@ class ErasureList:
         hashes = {subject: dict(by_spelling) for subject, by_spelling in self.hashes.items()}
         for subject, by_spelling in other.hashes.items():
             own = hashes.setdefault(subject, {})
-            own |= {spelling: sorted({*own.get(spelling, ()), *more}) for spelling, more in by_spelling.items()}
+            own |= {
+                spelling: sorted({*own.get(spelling, ()), *more})
+                for spelling, more in by_spelling.items()
+            }
         return replace(self, hashes=hashes, tables=self.tables | other.tables)
 
 
@@ -84,7 +93,9 @@ def _tidied_forms(typed: str) -> dict[tuple[str, ...], str]:
             text = typed
             for name in tidyings:
                 text = TEXT_TIDYINGS[name](text)
-            if not any(text == other and set(fewer) <= set(tidyings) for fewer, other in forms.items()):
+            if not any(
+                text == other and set(fewer) <= set(tidyings) for fewer, other in forms.items()
+            ):
                 forms[tidyings] = text
     return forms
 
@@ -104,7 +115,9 @@ def load_erasure_list(engine: Engine) -> ErasureList | None:
         if data is not None:
             stored = json.loads(data)
             if stored["format"] > _FORMAT:
-                raise StateError(f"{folder}/list.json was written by a newer dkops-assets. Upgrade it.")
+                raise StateError(
+                    f"{folder}/list.json was written by a newer dkops-assets. Upgrade it."
+                )
             key = (storage.read(f"{folder}/key") or b"").decode().strip()
             erased = TypeAdapter(ErasureList).validate_python(stored | {"key": key})
             noted = [json.loads(mark) for mark in marks.values()]
@@ -124,7 +137,10 @@ def load_erasure_list(engine: Engine) -> ErasureList | None:
 
 
 def save_erasure_list(engine: Engine, erased: ErasureList) -> None:
-    folder, mark = erasure_folder(engine), {"format": _FORMAT, "identity": erased.identity, "size": erased.size}
+    folder, mark = (
+        erasure_folder(engine),
+        {"format": _FORMAT, "identity": erased.identity, "size": erased.size},
+    )
     if engine.storage.read(f"{folder}/key") != erased.key.encode():
         engine.storage.write(f"{folder}/key", erased.key.encode())
     content = mark | {"tables": erased.tables, "hashes": erased.hashes}

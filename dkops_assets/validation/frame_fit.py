@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 StoredTypes = dict[str, Type] | None  # of the columns that the table has, if it exists
 REQUIRED = "is null, but is required"
 MEND = "Mend the data, or change the contract."
-_ALIKE = 0.8  # how similar two names are, from 0 to 1, if one is taken for a misspelling of the other
+_ALIKE = (
+    0.8  # how similar two names are, from 0 to 1, if one is taken for a misspelling of the other
+)
 
 
 @dataclass
@@ -49,7 +51,9 @@ class Fit:
         given = (f"{sql} AS {quote_name(name)}" for name, sql in self.values.items())
         fitted = frame.selectExpr(*given, *self.helpers, *also)
         for name, sql in self.defaults.items():
-            value = self.as_stored(name, f"CAST({enclosed(sql)} AS {self.types[name].sql})", self.types[name])
+            value = self.as_stored(
+                name, f"CAST({enclosed(sql)} AS {self.types[name].sql})", self.types[name]
+            )
             fitted = fitted.selectExpr("*", f"{value} AS {quote_name(name)}")
         return fitted
 
@@ -67,7 +71,9 @@ def target_types(table: TableKeys, stored: StoredTypes) -> dict[str, Type]:
 
 
 def _stored_column(stored: StoredTypes, name: str) -> tuple[str, Type] | None:
-    return next((column for column in (stored or {}).items() if column[0].lower() == name.lower()), None)
+    return next(
+        (column for column in (stored or {}).items() if column[0].lower() == name.lower()), None
+    )
 
 
 def fit_columns(
@@ -81,7 +87,9 @@ def fit_columns(
     """The declared columns, but for those in `skip`, which the caller fills."""
     fit = Fit(partitions=frozenset(map(str.lower, table.partitions)))
     by_lower = {name.lower(): name for name in offered}
-    for column, (name, target) in zip(table.columns, target_types(table, stored).items(), strict=True):
+    for column, (name, target) in zip(
+        table.columns, target_types(table, stored).items(), strict=True
+    ):
         if name.lower() in skip:
             continue
         given = by_lower.get(name.lower()) or by_lower.get((column.renamed_from or "").lower())
@@ -90,7 +98,9 @@ def fit_columns(
             fit.types[name], fit.defaults[name] = target, column.default
         elif given is None:
             hint = did_you_mean(name, [other for other in offered if not table.column(other)])
-            fit.problems.append(f"{name}: is missing, and has no default.{hint if 'mean' in hint else ''}")
+            fit.problems.append(
+                f"{name}: is missing, and has no default.{hint if 'mean' in hint else ''}"
+            )
             continue
         elif target.is_bare and offered[given] == VOID:
             continue  # nothing shows its shape yet
@@ -112,7 +122,11 @@ def fit_columns(
 
 
 def fit_frame(
-    frame: DataFrame, table: TableKeys, label: str, stored: StoredTypes = None, hidden: Container[str] = ()
+    frame: DataFrame,
+    table: TableKeys,
+    label: str,
+    stored: StoredTypes = None,
+    hidden: Container[str] = (),
 ) -> Fit:
     """Declared columns first, then the others as `merge_schema` says. Raises if the shape is wrong."""
     try:
@@ -121,7 +135,11 @@ def fit_frame(
         raise wrong_shape(label, [str(error)], MEND) from error
     fit = fit_columns(table, offered, stored, hidden=hidden)
     renamed = {(column.renamed_from or "").lower() for column in table.columns}
-    others = {name: kind for name, kind in offered.items() if not table.column(name) and name.lower() not in renamed}
+    others = {
+        name: kind
+        for name, kind in offered.items()
+        if not table.column(name) and name.lower() not in renamed
+    }
     if others and not table.flag("merge_schema"):
         fit.problems += _misspellings("", fit.defaults, others)
         fit.warnings.append(
@@ -163,19 +181,29 @@ def with_all_columns(frame: DataFrame, types: dict[str, Type]) -> DataFrame:
     """In the table's order, with null for a column that the table gained from another write."""
     present = {name.lower() for name in frame.columns}
     return frame.selectExpr(
-        *(f"{quote_name(n) if n.lower() in present else null_of(kind)} AS {quote_name(n)}" for n, kind in types.items())
+        *(
+            f"{quote_name(n) if n.lower() in present else null_of(kind)} AS {quote_name(n)}"
+            for n, kind in types.items()
+        )
     )
 
 
-def _add(fit: Fit, name: str, given: str, target: Type, cast: Cast, action: Action, secret: bool) -> str:
+def _add(
+    fit: Fit, name: str, given: str, target: Type, cast: Cast, action: Action, secret: bool
+) -> str:
     """Returns the condition under which the value does not fit."""
     fit.types[name], fit.values[name] = target, fit.as_stored(name, cast.value, target)
     if cast.extra:
-        fit.warnings.append(f"{name}: has fields that the contract does not declare, which are not written.")
+        fit.warnings.append(
+            f"{name}: has fields that the contract does not declare, which are not written."
+        )
     if not cast.bad:
         return "false"
     bad, raw = f"__bad{len(fit.helpers)}", f"__raw{len(fit.helpers)}"
-    fit.helpers += [f"coalesce({cast.bad}, false) AS {bad}", f"CAST({quote_name(given)} AS STRING) AS {raw}"]
+    fit.helpers += [
+        f"coalesce({cast.bad}, false) AS {bad}",
+        f"CAST({quote_name(given)} AS STRING) AS {raw}",
+    ]
     rule = Rule(SCHEMA, name, f"does not fit {target}", action, bad, None if secret else raw)
     fit.rules.setdefault(name, []).append(rule)
     return bad
@@ -195,7 +223,9 @@ def _misspelt_fields(path: str, source: Type, target: Type) -> Iterator[str]:
     given = {name.lower(): kind for name, kind in source.fields}
     wanted = {name.lower(): kind for name, kind in target.fields}
     lacking = [name for name, _ in target.fields if name.lower() not in given]
-    yield from _misspellings(f"{path}.", lacking, (name for name, _ in source.fields if name.lower() not in wanted))
+    yield from _misspellings(
+        f"{path}.", lacking, (name for name, _ in source.fields if name.lower() not in wanted)
+    )
     for name, kind in wanted.items():
         if name in given:
             yield from _misspelt_fields(f"{path}.{name}", given[name], kind)

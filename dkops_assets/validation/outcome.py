@@ -26,9 +26,13 @@ class Outcome:
     rows_written: int = 0
     rows_quarantined: int = 0
     rows_filtered: int = 0
-    checks: list[CheckResult] = field(default_factory=list)  # a check that was not reached is absent
+    checks: list[CheckResult] = field(
+        default_factory=list
+    )  # a check that was not reached is absent
     warnings: list[str] = field(default_factory=list)
-    details: dict[str, Any] = field(default_factory=dict)  # JSON values: files, skipped names, input versions
+    details: dict[str, Any] = field(
+        default_factory=dict
+    )  # JSON values: files, skipped names, input versions
     error: str | None = None
     version: int | None = None  # the table's, afterwards
     row_count: int | None = None  # the table's, afterwards

@@ -63,12 +63,16 @@ class Breach:
     samples: tuple[str, ...]
     files: tuple[str, ...]
     example: str = ""
-    places: tuple[str, ...] = ()  # each file with its first such record, where no value may say which row it is
+    places: tuple[
+        str, ...
+    ] = ()  # each file with its first such record, where no value may say which row it is
 
     def __str__(self) -> str:
         if not self.rule.complaint:  # each sample says what is wrong
             return f"{self.rule.subject}: {'; '.join(self.samples[:3])} ({rows(self.count)})"
-        shown = ", ".join(sample if sample.startswith("{") else f'"{sample}"' for sample in self.samples[:3])
+        shown = ", ".join(
+            sample if sample.startswith("{") else f'"{sample}"' for sample in self.samples[:3]
+        )
         shown = shown or self.rule.about
         return f"{self.rule.subject}: {shown}{' ' if shown else ''}{self.rule.complaint} ({rows(self.count)})"
 
@@ -83,33 +87,55 @@ class Tally:
     breaches: list[Breach] = field(default_factory=list)
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Tally(
+            *(
+                mine + theirs
+                for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
+            )
+        )
 
 
 def rows(count: int) -> str:
     return f"{count:,} row{'' if count == 1 else 's'}"
 
 
-def check_rules(table: TableKeys, keys: Sequence[str], hidden: Container[str], only_if: str = "true") -> list[Rule]:
+def check_rules(
+    table: TableKeys, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
+) -> list[Rule]:
     """The contract's checks on single rows."""
     return [check_rule(check, keys, hidden, only_if) for check in table.row_checks]
 
 
-def check_rule(check: Check, keys: Sequence[str], hidden: Container[str], only_if: str = "true") -> Rule:
+def check_rule(
+    check: Check, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
+) -> Rule:
     """A failing row is shown by its key, or else by what the check reads."""
     sql = check.condition
-    shown = [name for name in keys or sorted(columns_in(parse_expression(sql))) if name.lower() not in hidden]
+    shown = [
+        name
+        for name in keys or sorted(columns_in(parse_expression(sql)))
+        if name.lower() not in hidden
+    ]
     sample = row_json(shown) if shown else None
     return Rule(
-        check.name, check.name, f"fails {sql.strip()}", check.on_failure, f"{only_if} AND NOT {enclosed(sql)}", sample
+        check.name,
+        check.name,
+        f"fails {sql.strip()}",
+        check.on_failure,
+        f"{only_if} AND NOT {enclosed(sql)}",
+        sample,
     )
 
 
-def row_context(table: TableKeys, keys: Sequence[str], judged: DataFrame, hidden: Container[str]) -> str:
+def row_context(
+    table: TableKeys, keys: Sequence[str], judged: DataFrame, hidden: Container[str]
+) -> str:
     """A row's key, and the columns that the checks read."""
     read = (name for check in table.row_checks for name in sorted(names_read(check.condition)))
     present = {name.lower(): name for name in judged.columns if name.lower() not in hidden}
-    shown = dict.fromkeys(present[name] for name in (*map(str.lower, keys), *read) if name in present)
+    shown = dict.fromkeys(
+        present[name] for name in (*map(str.lower, keys), *read) if name in present
+    )
     return f"substring({row_json(shown)}, 1, {_SAMPLE_LENGTH})" if shown else "NULL"
 
 
@@ -140,7 +166,9 @@ def judge_further(judged: DataFrame, rules: Sequence[Rule], first: int) -> DataF
 
 def broke(numbers: Sequence[int]) -> str:
     listed = ", ".join(map(str, numbers))
-    return f"coalesce(exists({BROKEN}, __b -> __b.rule IN ({listed})), false)" if numbers else "false"
+    return (
+        f"coalesce(exists({BROKEN}, __b -> __b.rule IN ({listed})), false)" if numbers else "false"
+    )
 
 
 def is_rejected(rules: Sequence[Rule]) -> str:
@@ -177,25 +205,37 @@ def tally(
     place = place or RowPlace("CAST(NULL AS STRING)", "0")
     placed = judged.selectExpr("*", f"{place.text} AS __where", f"{place.order} AS __order")
     each = placed.where(kept).selectExpr(
-        f"CAST({file} AS STRING) AS file", f"{context} AS context", "__where", "__order", f"inline({BROKEN})"
+        f"CAST({file} AS STRING) AS file",
+        f"{context} AS context",
+        "__where",
+        "__order",
+        f"inline({BROKEN})",
     )
     value = """CASE WHEN NOT startswith(value, '{') THEN concat('value "', value, '"') END"""
     by_file = each.groupBy("rule", "file").agg(
         expr("count(*) AS n"),
         expr("array(min(value), first(value), max(value)) AS samples"),
-        expr(f"min(struct(__order, concat_ws(', ', file, context, {value}) AS text)).text AS example"),
+        expr(
+            f"min(struct(__order, concat_ws(', ', file, context, {value}) AS text)).text AS example"
+        ),
         expr("min_by(__where, __order) AS first_place"),
     )
     samples_by_file = "sort_array(collect_list(struct(file, samples))).samples"
     by_rule = by_file.groupBy("rule").agg(
         expr("sum(n)"),
-        expr(f"slice(array_distinct(array_compact(flatten({samples_by_file}))), 1, {MOST_SAMPLES})"),
+        expr(
+            f"slice(array_distinct(array_compact(flatten({samples_by_file}))), 1, {MOST_SAMPLES})"
+        ),
         expr(f"slice(sort_array(collect_list(file)), 1, {MOST_SAMPLES + 1})"),
         expr("min(example)"),
-        expr(f"slice(sort_array(collect_list(concat(file, ' (first at ', first_place, ')'))), 1, {MOST_SAMPLES + 1})"),
+        expr(
+            f"slice(sort_array(collect_list(concat(file, ' (first at ', first_place, ')'))), 1, {MOST_SAMPLES + 1})"
+        ),
     )
     for number, count, samples, files, example, places in sorted(by_rule.collect()):
-        result.breaches.append(Breach(rules[number], count, tuple(samples), tuple(files), example, tuple(places)))
+        result.breaches.append(
+            Breach(rules[number], count, tuple(samples), tuple(files), example, tuple(places))
+        )
     return result
 
 
@@ -208,7 +248,9 @@ def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, s
     complaint = lookup([rule.complaint for rule in rules], "string", "__b.rule")
     counts = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
     explained = f"""concat(coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
-    reason = f"concat({subject}, ': ', CASE WHEN {complaint} = '' THEN __b.value ELSE {explained} END)"
+    reason = (
+        f"concat({subject}, ': ', CASE WHEN {complaint} = '' THEN __b.value ELSE {explained} END)"
+    )
     values = known | {
         "_reason": f"array_join(transform(filter({BROKEN}, __b -> {counts}), __b -> {reason}), '; ')",
         "_quarantined_at": "current_timestamp()",
@@ -216,6 +258,8 @@ def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, s
     return judged.where(is_rejected(rules)).selectExpr(
         *(
             f"CAST({values.get(name, null_of(kind))} AS {kind.sql}) AS {quote_name(name)}"
-            for name, kind in (QUARANTINE_COLUMNS | {n: LONG for n in known if n not in QUARANTINE_COLUMNS}).items()
+            for name, kind in (
+                QUARANTINE_COLUMNS | {n: LONG for n in known if n not in QUARANTINE_COLUMNS}
+            ).items()
         )
     )

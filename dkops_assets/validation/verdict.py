@@ -42,7 +42,14 @@ def describe_repeated_keys(
         return CheckResult(name, True)
     samples = tuple(dict.fromkeys(filter(None, found)))
     message = f"{', '.join(keys)}: {count:,} {'key is' if count == 1 else 'keys are'} in more than one row"
-    return CheckResult(name, False, "error", f"{message}{': ' if samples else ''}{', '.join(samples)}", count, samples)
+    return CheckResult(
+        name,
+        False,
+        "error",
+        f"{message}{': ' if samples else ''}{', '.join(samples)}",
+        count,
+        samples,
+    )
 
 
 def enforce(label: str, counted: Tally, results: Sequence[CheckResult], way_out: str) -> None:
@@ -53,13 +60,22 @@ def enforce(label: str, counted: Tally, results: Sequence[CheckResult], way_out:
     where = listed([file for breach in failing for file in breach.files])
     head = f" {counted.rejected:,} of {counted.total:,} rows{where and f' in {where}'} are invalid."
     head = head if failing and counted.rejected else ""
-    lines = [line for result in results if result.severity == "error" for line in result.message.splitlines()]
-    raise DataError("\n  ".join([f"{label}: nothing was written.{head}", *lines]) + f"\n{way_out}", results)
+    lines = [
+        line
+        for result in results
+        if result.severity == "error"
+        for line in result.message.splitlines()
+    ]
+    raise DataError(
+        "\n  ".join([f"{label}: nothing was written.{head}", *lines]) + f"\n{way_out}", results
+    )
 
 
 def wrong_shape(label: str, problems: Sequence[str], way_out: str) -> SchemaError:
     message = "\n  ".join([f"{label}: nothing was written.", *problems]) + f"\n{way_out}"
-    return SchemaError(message, [CheckResult(SCHEMA, False, "error", "\n".join(problems), len(problems))])
+    return SchemaError(
+        message, [CheckResult(SCHEMA, False, "error", "\n".join(problems), len(problems))]
+    )
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
@@ -78,8 +94,16 @@ def merged(earlier: CheckResult, later: CheckResult) -> CheckResult:
 def _result(name: str, breaches: list[Breach]) -> CheckResult:
     if not breaches:
         return CheckResult(name, True)
-    fates = {"fail": "", "warn": "", "quarantine": ", quarantined", "rescue": ", kept in _rescued_data"}
-    lines = [f"{b}{fates[b.rule.action]}{f' in {listed(b.places or b.files)}' if b.files else ''}" for b in breaches]
+    fates = {
+        "fail": "",
+        "warn": "",
+        "quarantine": ", quarantined",
+        "rescue": ", kept in _rescued_data",
+    }
+    lines = [
+        f"{b}{fates[b.rule.action]}{f' in {listed(b.places or b.files)}' if b.files else ''}"
+        for b in breaches
+    ]
     return CheckResult(
         name,
         False,

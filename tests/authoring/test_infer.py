@@ -52,15 +52,26 @@ def contract(shop, name="feed"):
     ],
 )
 def test_the_type_of_a_csv_column(shop, values, expected):
-    assert types(infer(shop, "id;v\n" + "".join(f"1;{value}\n" for value in values)))["v"] == expected
+    assert (
+        types(infer(shop, "id;v\n" + "".join(f"1;{value}\n" for value in values)))["v"] == expected
+    )
 
 
 def test_every_value_counts(shop):
-    assert types(infer(shop, "id,v\n" + f"1,{'1' * 15}\n" * 130_000 + "2,n/a\n")) == {"id": "LONG", "v": "STRING"}
+    assert types(infer(shop, "id,v\n" + f"1,{'1' * 15}\n" * 130_000 + "2,n/a\n")) == {
+        "id": "LONG",
+        "v": "STRING",
+    }
 
 
 def test_json_keeps_its_structure(shop):
-    first = {"zip": "28001", "n": 1, "at": "2026-03-25T10:00:00Z", "who": {"id": 1, "tags": []}, "any": 1}
+    first = {
+        "zip": "28001",
+        "n": 1,
+        "at": "2026-03-25T10:00:00Z",
+        "who": {"id": 1, "tags": []},
+        "any": 1,
+    }
     second = {"n": 2.5, "who": {"tags": ["a"], "ok": True}, "any": {"a": 1}}
     assert types(infer(shop, jsonl(first), json.dumps([second], indent=2))) == {
         "zip": "STRING",
@@ -72,7 +83,11 @@ def test_json_keeps_its_structure(shop):
 
 
 def test_names_are_snake_case_with_aliases_where_a_run_needs_them(shop):
-    result = infer(shop, "Código Postal,orderId,Precio $,Precio %,#\n1,2,3,4,5\n", "CODIGO_POSTAL,order id\n1,2\n")
+    result = infer(
+        shop,
+        "Código Postal,orderId,Precio $,Precio %,#\n1,2,3,4,5\n",
+        "CODIGO_POSTAL,order id\n1,2\n",
+    )
     assert [(column["name"], column.get("aliases")) for column in result["columns"]] == [
         ("codigo_postal", None),
         ("order_id", None),
@@ -95,7 +110,11 @@ def test_only_what_holds_for_all_files_is_pinned(shop):
         "date_order": "dmy",
     }
     infer(shop, SPANISH, "id,día,importe\n1,3/25/2026,5.2\n")
-    assert contract(shop)["source"] == {"format": "csv", "path": "{path.landing}/feed", "options": {"header": "true"}}
+    assert contract(shop)["source"] == {
+        "format": "csv",
+        "path": "{path.landing}/feed",
+        "options": {"header": "true"},
+    }
 
 
 def test_a_doubt_is_named(shop):
@@ -116,7 +135,11 @@ def test_no_file_is_overwritten(shop):
     edited = [shop.write(name, "{}") for name in ("dkops.yaml", "tables/bronze/feed.json")]
     shop.cli("init")
     assert "already exists" in shop.cli("infer", "landing/feed", status=1).output
-    assert [path.read_text() for path in (*edited, shop.root / ".gitignore")] == ["{}", "{}", "mine\n"]
+    assert [path.read_text() for path in (*edited, shop.root / ".gitignore")] == [
+        "{}",
+        "{}",
+        "mine\n",
+    ]
 
 
 def test_init_does_not_hide_a_dkops_configuration(shop):
@@ -132,7 +155,10 @@ def test_a_wrong_path_or_domain_gets_the_nearest(shop):
     shop.land("orders/1.csv", "id\n1\n")
     shop.land("books/1.xls", b"\xd0\xcf\x11\xe0")
     assert "sales, stock" in shop.cli("infer", "landing/orders", status=2).output
-    assert "landing/orders" in shop.cli("infer", "landing/ordres", "--domain", "sales", status=1).output
+    assert (
+        "landing/orders"
+        in shop.cli("infer", "landing/ordres", "--domain", "sales", status=1).output
+    )
     assert "workbook" in shop.cli("infer", "landing/books", "--domain", "sales", status=1).output
     shop.cli("infer", "landing/orders", "--domain", "sales")
     assert shop.project().entity("bronze_orders").key.domain == "sales"
@@ -142,9 +168,15 @@ def test_a_wrong_path_or_domain_gets_the_nearest(shop):
 def test_inferred_contracts_run_as_they_are(shop):
     infer(shop, SPANISH, 'id;día;importe\n2;"open;1\n3;01/02/2026;1.234\n', feed="csv")
     infer(shop, "1,a\n2,b\n", feed="bare")
-    infer(shop, jsonl({"Id": 1, "who": {"tags": ["a"]}, "any": 1}, {"Id": 2, "any": {"a": 1}}), feed="json")
+    infer(
+        shop,
+        jsonl({"Id": 1, "who": {"tags": ["a"]}, "any": 1}, {"Id": 2, "any": {"a": 1}}),
+        feed="json",
+    )
     infer(shop, avro(["null", "long"], 1, None), feed="avro")
-    shop.land("parquet/year=2026/1.parquet", parquet(**{"Order Id": [1], "at": [datetime(2026, 3, 25)]}))
+    shop.land(
+        "parquet/year=2026/1.parquet", parquet(**{"Order Id": [1], "at": [datetime(2026, 3, 25)]})
+    )
     infer(shop, feed="parquet")
     write_deltalake(shop.root / "landing/delta", pa.table({"OrderId": [7]}))
     infer(shop, feed="delta")
@@ -155,7 +187,10 @@ def test_inferred_contracts_run_as_they_are(shop):
     ]
     assert len(shop.quarantine("bronze_csv")) == 1
     assert shop.rows("bronze_bare", "column_1 column_2") == [(1, "a"), (2, "b")]
-    assert shop.rows("bronze_json", "id who any") == [(1, {"tags": ["a"]}, "1"), (2, None, '{"a":1}')]
+    assert shop.rows("bronze_json", "id who any") == [
+        (1, {"tags": ["a"]}, "1"),
+        (2, None, '{"a":1}'),
+    ]
     assert shop.rows("bronze_avro", "id") == [(1,), (None,)]
     assert shop.rows("bronze_parquet", "order_id year") == [(1, 2026)]
     assert shop.rows("bronze_delta", "order_id") == [(7,)]

@@ -7,14 +7,22 @@ from tests.support import columns, jsonl
 
 
 def test_from_bronze_to_gold_with_masks_and_types_worked_out(shop):
-    spec = [*columns("id LONG!; price DECIMAL(6,2)"), {"name": "mail", "type": "STRING", "mask": "hide"}]
+    spec = [
+        *columns("id LONG!; price DECIMAL(6,2)"),
+        {"name": "mail", "type": "STRING", "mask": "hide"},
+    ]
     shop.bronze("orders", spec)
-    shop.land("orders/1.json", jsonl({"id": 1, "price": 1}, {"id": 1, "price": 2.5}, {"id": 2, "price": 1}))
+    shop.land(
+        "orders/1.json",
+        jsonl({"id": 1, "price": 1}, {"id": 1, "price": 2.5}, {"id": 2, "price": 1}),
+    )
     shop.spark()
     shop.cli("new", "silver", "bronze_orders", "--key", "ID")
     query = shop.write("q.sql", "SELECT mail, sum(price) AS total FROM silver_orders GROUP BY 1")
     shop.cli("new", "gold", "totals", "--sql", query)
-    [output] = yaml.safe_load((shop.root / "flows/gold/totals/settings.yaml").read_text())["data_contract"]["outputs"]
+    [output] = yaml.safe_load((shop.root / "flows/gold/totals/settings.yaml").read_text())[
+        "data_contract"
+    ]["outputs"]
     assert output["columns"] == [
         {"name": "mail", "type": "STRING", "mask": "hide"},
         {"name": "total", "type": "DECIMAL(16,2)"},
@@ -35,14 +43,19 @@ def test_from_bronze_to_gold_with_masks_and_types_worked_out(shop):
     assert sorted(shop.root.rglob("*.yaml")) == before
 
 
-@pytest.mark.parametrize("text", ["# Ours.\n", "# Ours.\ntimezone: UTC  # not local\n", "# Ours.\ndomains: []\n"])
+@pytest.mark.parametrize(
+    "text", ["# Ours.\n", "# Ours.\ntimezone: UTC  # not local\n", "# Ours.\ndomains: []\n"]
+)
 def test_a_new_domain_keeps_comments_and_the_contracts_at_the_top(shop, text):
     shop.write("dkops.yaml", text)
     shop.bronze("orders", "id LONG")
     place = shop.location("bronze_orders")
     shop.cli("new", "domain", "sales")
     shop.cli("new", "domain", "ads")
-    assert list(shop.project().graph.domains) == ["shop", "sales", "ads"] and shop.location("bronze_orders") == place
+    assert (
+        list(shop.project().graph.domains) == ["shop", "sales", "ads"]
+        and shop.location("bronze_orders") == place
+    )
     written = (shop.root / "dkops.yaml").read_text()
     assert all(line in written for line in text.splitlines() if "#" in line)
     for name, said in (("Sales", "already"), ("tables", "another use"), ("landing", "another use")):

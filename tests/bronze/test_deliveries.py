@@ -12,7 +12,10 @@ long = pytest.mark.long
 
 
 def listed(shop, name="bronze_feed"):
-    return [tuple(delivery.values()) for delivery in json.loads(shop.cli("files", name, "--json").stdout)]
+    return [
+        tuple(delivery.values())
+        for delivery in json.loads(shop.cli("files", name, "--json").stdout)
+    ]
 
 
 def retract(shop, *arguments):
@@ -118,11 +121,17 @@ def test_the_ledger_follows_its_folder(shop):
     retract(shop, "--file", "bad.json")
     shop.run()
     shop.land("feed/2027/a.json", jsonl({"id": 2}))
-    assert [read(path) for path in ("feed", "mistyped", "feed/2027", "feed/2026/a.json", "feed")] == [1, 0, 0, 0, 0]
+    assert [
+        read(path) for path in ("feed", "mistyped", "feed/2027", "feed/2026/a.json", "feed")
+    ] == [1, 0, 0, 0, 0]
 
-    shutil.copytree(shop.root / "landing/feed", shop.root / "landing/new/orders", copy_function=shutil.copy)
+    shutil.copytree(
+        shop.root / "landing/feed", shop.root / "landing/new/orders", copy_function=shutil.copy
+    )
     assert read("new") == 0
-    assert [file for _, file, *_ in listed(shop)] == [f"orders/{n}.json" for n in ("2026/bad", "2026/a", "2027/a")]
+    assert [file for _, file, *_ in listed(shop)] == [
+        f"orders/{n}.json" for n in ("2026/bad", "2026/a", "2027/a")
+    ]
     shutil.move(shop.root, (home := shop.root.parent / "elsewhere" / "shop"))
     shop.root = home
     assert (read("new"), ids(shop)) == (0, [1, 2])
@@ -152,7 +161,10 @@ def test_a_mistyped_date_warns_and_names_its_repair(shop, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shop, "today", lambda day, today=shop.today: today(day).replace(year=2962))
         assert "2962-05-01, is in the future" in warnings(shop.run())
-    assert "`dkops retract bronze_feed --delivery 1`" in shop.run(failing=["bronze_feed"])["bronze_feed"].error
+    assert (
+        "`dkops retract bronze_feed --delivery 1`"
+        in shop.run(failing=["bronze_feed"])["bronze_feed"].error
+    )
     retract(shop, "--delivery", 1)
     retract(shop, "--delivery", 1, "--undo")
     shop.run()
@@ -179,7 +191,10 @@ def test_nothing_else_in_the_project_stops_a_retraction(shop):
     shop.land("feed/a.json", jsonl({"id": 1}))
     shop.run()
     shop.write("governance.yaml", {"access": {"confidential": ["sales"]}})
-    grant = {"classification": "confidential", "permissions": [{"action": "SELECT", "principal": "everyone"}]}
+    grant = {
+        "classification": "confidential",
+        "permissions": [{"action": "SELECT", "principal": "everyone"}],
+    }
     shop.bronze("feed", "id LONG", table=grant, enabled=False)
     shop.write("ingestion/batch/broken.json", "{")
     assert retract(shop, "--file", "a.json")["rows_withdrawn"] == 1
@@ -190,7 +205,10 @@ def test_a_refused_reload_is_a_delivery_of_its_own_until_it_is_mended(shop):
     shop.land("feed/a.json", jsonl({"id": 1}))
     shop.run()
     shop.land("feed/a.json", jsonl({"id": "two"}))
-    assert "--delivery 2`" in shop.run(day=2, reload="a.json", failing=["bronze_feed"])["bronze_feed"].error
+    assert (
+        "--delivery 2`"
+        in shop.run(day=2, reload="a.json", failing=["bronze_feed"])["bronze_feed"].error
+    )
     assert retract(shop, "--file", "a.json", "--dry-run")["rows_withdrawn"] == 0
     shop.land("feed/a.json", jsonl({"id": 2}))
     shop.run(day=2, reload="a.json")
@@ -213,12 +231,17 @@ def test_an_unchanged_file_can_be_retracted_from_the_snapshot_that_it_stops(shop
     assert "--delivery 2`" in shop.run(day=2, failing=["bronze_feed"])["bronze_feed"].error
     retract(shop, "--delivery", 2)
     shop.run(day=2)
-    assert shop.rows("bronze_feed", "id _ingested_date") == [(-1, shop.today(1)), (2, shop.today(2))]
+    assert shop.rows("bronze_feed", "id _ingested_date") == [
+        (-1, shop.today(1)),
+        (2, shop.today(2)),
+    ]
 
 
 def test_neither_a_coincidence_nor_a_lost_ledger_mixes_two_folders(shop):
     def read(path, **options):
-        shop.bronze("feed", "id LONG", source={"path": f"{{path.landing}}/{path}", "on_change": "replace"})
+        shop.bronze(
+            "feed", "id LONG", source={"path": f"{{path.landing}}/{path}", "on_change": "replace"}
+        )
         shop.run(**options)
         return ids(shop)
 

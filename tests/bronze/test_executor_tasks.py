@@ -11,8 +11,20 @@ from urllib.parse import unquote
 import pyarrow.parquet as pq
 import pytest
 
-from dkops_assets.bronze.staging.executor_tasks import PERMIT, Job, TaskError, pack, run_task, unpack
-from dkops_assets.bronze.staging.file_groups import count_threads, split_evenly, split_for_tasks, stage_on_threads
+from dkops_assets.bronze.staging.executor_tasks import (
+    PERMIT,
+    Job,
+    TaskError,
+    pack,
+    run_task,
+    unpack,
+)
+from dkops_assets.bronze.staging.file_groups import (
+    count_threads,
+    split_evenly,
+    split_for_tasks,
+    stage_on_threads,
+)
 from dkops_assets.bronze.staging.placement import choose_placement
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
@@ -29,7 +41,9 @@ PLAN = ReadingPlan(Source.model_validate({"format": "csv"}), COLUMNS, COLUMNS)
 
 
 def sized(*sizes):
-    return [FileInfo(f"/landing/{number}", str(number), size, 0) for number, size in enumerate(sizes)]
+    return [
+        FileInfo(f"/landing/{number}", str(number), size, 0) for number, size in enumerate(sizes)
+    ]
 
 
 def ids_in(parts):
@@ -53,7 +67,13 @@ def worker_disk(tmp_path, monkeypatch):
 @pytest.fixture
 def job(files, tmp_path, worker_disk):
     Storage({}).write(f"{tmp_path}/staging/{PERMIT}", b"")
-    return Job("stage", split_evenly(files, 2), {"aws_secret_access_key": "dummy-hush"}, f"{tmp_path}/staging", PLAN)
+    return Job(
+        "stage",
+        split_evenly(files, 2),
+        {"aws_secret_access_key": "dummy-hush"},
+        f"{tmp_path}/staging",
+        PLAN,
+    )
 
 
 def test_groups_keep_the_order_and_share_the_bytes():
@@ -73,7 +93,9 @@ def test_threads_stage_each_file_once_under_its_own_position(files, tmp_path):
     results = stage_on_threads(Storage({}), PLAN, files, tmp_path / "out", threads=3)
     assert results == stage_on_threads(Storage({}), PLAN, files, tmp_path / "alone", threads=1)
     rows = pq.read_table(tmp_path / "out").to_pylist()
-    assert sorted((row["__file"], row["id"]) for row in rows) == [(n, n + ten) for n in range(4) for ten in (0, 10)]
+    assert sorted((row["__file"], row["id"]) for row in rows) == [
+        (n, n + ten) for n in range(4) for ten in (0, 10)
+    ]
 
 
 def test_a_failure_on_one_thread_is_raised(files, tmp_path):
@@ -94,9 +116,13 @@ def test_a_failure_on_one_thread_is_raised(files, tmp_path):
         ({"stage_on_executors_above": 0}, 1, True),
     ],
 )
-def test_size_and_cluster_decide_where_files_are_staged(shop, monkeypatch, spark, size, on_executors):
+def test_size_and_cluster_decide_where_files_are_staged(
+    shop, monkeypatch, spark, size, on_executors
+):
     monkeypatch.delenv("SPARK_REMOTE", raising=False)
-    monkeypatch.delitem(sys.modules, "pyspark.sql", raising=False)  # as in a command, which has no session yet
+    monkeypatch.delitem(
+        sys.modules, "pyspark.sql", raising=False
+    )  # as in a command, which has no session yet
     shop.write("dkops.yaml", {"environments": {"local": {"spark": spark}}})
     engine = Engine(shop.project())
     assert choose_placement(engine, sized(size)).on_executors == on_executors
@@ -105,7 +131,9 @@ def test_size_and_cluster_decide_where_files_are_staged(shop, monkeypatch, spark
 
 @pytest.mark.parametrize("size", ["large", -1, True, "5 parsecs"])
 def test_a_limit_that_is_no_size_is_refused(shop, size):
-    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"stage_on_executors_above": size}}}})
+    shop.write(
+        "dkops.yaml", {"environments": {"local": {"spark": {"stage_on_executors_above": size}}}}
+    )
     with pytest.raises(ContractError, match="Write it like 0, 64MB or 1GB"):
         shop.project()
 

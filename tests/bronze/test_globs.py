@@ -3,7 +3,13 @@ import pytest
 from dkops_assets.bronze.landing.globs import matching
 
 ROOT = "/home/gold_shop/landing/orders"
-NAMES = ["monday.json", "tuesday_old.json", "2026/monday.json", "2026/march/a [1].csv", "../archive/old/x.json"]
+NAMES = [
+    "monday.json",
+    "tuesday_old.json",
+    "2026/monday.json",
+    "2026/march/a [1].csv",
+    "../archive/old/x.json",
+]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,10 @@ MIXED = (
     )
     + '{"id": 6, "n\n'
 )
-SPEC = [*columns("id LONG!; n INTEGER; at STRUCT<x: INT>"), {"name": "origin", "type": "STRING", "default": "'web'"}]
+SPEC = [
+    *columns("id LONG!; n INTEGER; at STRUCT<x: INT>"),
+    {"name": "origin", "type": "STRING", "default": "'web'"},
+]
 CHECKED = {"checks": [{"name": "positive", "expr": "n > 0", "on_failure": "quarantine"}]}
 
 
@@ -23,12 +26,22 @@ def test_every_record_is_written_quarantined_filtered_or_named(shop):
     outcomes = shop.run(failing=["bronze_fail"])
 
     refused = outcomes["bronze_fail"]
-    assert all(words in refused.error for words in ("fail/mixed.json", 'n: "many" is not an INTEGER', "on_invalid"))
-    assert [(check.passed, check.severity) for check in refused.checks if check.name == "schema"] == [(False, "error")]
+    assert all(
+        words in refused.error
+        for words in ("fail/mixed.json", 'n: "many" is not an INTEGER', "on_invalid")
+    )
+    assert [
+        (check.passed, check.severity) for check in refused.checks if check.name == "schema"
+    ] == [(False, "error")]
     assert shop.records("bronze_fail") == []
 
     def counts(outcome):
-        return outcome.rows_read, outcome.rows_written, outcome.rows_quarantined, outcome.rows_filtered
+        return (
+            outcome.rows_read,
+            outcome.rows_written,
+            outcome.rows_quarantined,
+            outcome.rows_filtered,
+        )
 
     assert counts(outcomes["bronze_quarantine"]) == (6, 1, 4, 1)
     assert sorted(row["_reason"].split(":")[0] for row in shop.quarantine("bronze_quarantine")) == [
@@ -38,7 +51,10 @@ def test_every_record_is_written_quarantined_filtered_or_named(shop):
         "record",
     ]
     assert counts(outcomes["bronze_rescue"]) == (6, 2, 3, 1)
-    assert shop.rows("bronze_rescue", "id n at origin") == [(1, 5, {"x": 1}, "web"), (2, None, None, None)]
+    assert shop.rows("bronze_rescue", "id n at origin") == [
+        (1, 5, {"x": 1}, "web"),
+        (2, None, None, None),
+    ]
     assert [json.loads(text) for _, text in shop.rows("bronze_rescue", "id _rescued_data")] == [
         {"kind": "sale", "at": {"z": 2}},
         {"kind": "sale", "n": "many"},

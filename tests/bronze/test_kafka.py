@@ -29,7 +29,11 @@ def login(broker, monkeypatch):
 
 
 def client_settings(broker):
-    login = {"sasl.mechanism": "PLAIN", "sasl.username": KAFKA_USER, "sasl.password": KAFKA_PASSWORD}
+    login = {
+        "sasl.mechanism": "PLAIN",
+        "sasl.username": KAFKA_USER,
+        "sasl.password": KAFKA_PASSWORD,
+    }
     return {"bootstrap.servers": broker, "security.protocol": "SASL_PLAINTEXT"} | login
 
 
@@ -46,13 +50,22 @@ def send(broker, topic, values):
 
 def reading(root, topic, **options):
     shop, source = Shop(root), {"path": None, "kafka": {"topic": topic}, "options": options}
-    shop.bronze("clicks", "id LONG!", "kafka", source, ingest_type="streaming", metadata={"add_kafka_metadata": True})
+    shop.bronze(
+        "clicks",
+        "id LONG!",
+        "kafka",
+        source,
+        ingest_type="streaming",
+        metadata={"add_kafka_metadata": True},
+    )
     return shop
 
 
 def offsets(shop):
     project = shop.project()
-    return describe_topics(project.entity("bronze_clicks").ingestion.source, project.settings).end_offsets
+    return describe_topics(
+        project.entity("bronze_clicks").ingestion.source, project.settings
+    ).end_offsets
 
 
 def finished_batches(shop):
@@ -81,14 +94,19 @@ def test_a_load_that_is_killed_midway_keeps_each_message_once(broker, tmp_path):
 
     with subprocess.Popen([DKOPS, "run", "--project", shop.root]) as run:
         try:
-            wait_until(lambda: run.poll() is not None or finished_batches(shop), "the first of three batches")
+            wait_until(
+                lambda: run.poll() is not None or finished_batches(shop),
+                "the first of three batches",
+            )
         finally:
             run.kill()
     assert 0 < finished_batches(shop) < 3
 
     done = shop.command("run")
     assert shop.rows("bronze_clicks", "id") == [(number,) for number in range(300)]
-    assert len(set(shop.rows("bronze_clicks", "_kafka_topic _kafka_partition _kafka_offset"))) == 300
+    assert (
+        len(set(shop.rows("bronze_clicks", "_kafka_topic _kafka_partition _kafka_offset"))) == 300
+    )
     [malformed] = shop.quarantine("bronze_clicks")
     assert "broken" in malformed["_record"]
     assert KAFKA_PASSWORD not in done.stdout + done.stderr
@@ -96,7 +114,9 @@ def test_a_load_that_is_killed_midway_keeps_each_message_once(broker, tmp_path):
     assert [path for path in kept if KAFKA_PASSWORD.encode() in path.read_bytes()] == []
 
     version = shop.delta("bronze_clicks").version()
-    assert [asset["status"] for asset in json.loads(shop.command("run", "--json").stdout)["assets"]] == ["unchanged"]
+    assert [
+        asset["status"] for asset in json.loads(shop.command("run", "--json").stdout)["assets"]
+    ] == ["unchanged"]
     assert shop.delta("bronze_clicks").version() == version
 
 
@@ -111,7 +131,9 @@ def test_a_topic_that_is_created_again_is_not_read_from_the_old_offsets(broker, 
     wait_until(lambda: "taps" not in admin.list_topics(timeout=30).topics, "the topic's deletion")
     send(broker, "taps", [json.dumps({"id": number, "n": number}) for number in range(3, 9)])
     refused = shop.command("run", status=1)
-    assert all(words in refused.stdout + refused.stderr for words in ('the topic "taps"', "--full-refresh"))
+    assert all(
+        words in refused.stdout + refused.stderr for words in ('the topic "taps"', "--full-refresh")
+    )
 
     shop.table("bronze", "clicks", "id LONG!; n LONG")
     shop.command("run", "--full-refresh")
@@ -122,9 +144,16 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
     shop = Shop(tmp_path / "shop")
     for fate in ("delete", "skip", "invalid"):
         source = {"path": None, "kafka": {"topic": "users", "tombstones": fate}}
-        shop.bronze(fate, "id LONG!; name STRING", "kafka", source, metadata={"add_kafka_metadata": True})
+        shop.bronze(
+            fate, "id LONG!; name STRING", "kafka", source, metadata={"add_kafka_metadata": True}
+        )
     shop.silver(
-        "users", "bronze_delete", "id LONG; name STRING", "cdc_merge", watermark_col="_kafka_offset", filter="name > ''"
+        "users",
+        "bronze_delete",
+        "id LONG; name STRING",
+        "cdc_merge",
+        watermark_col="_kafka_offset",
+        filter="name > ''",
     )
     producer = producer_of(broker, **{"transactional.id": "users"})
     producer.init_transactions(120)
@@ -133,7 +162,10 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
         producer.begin_transaction()
         for id, value in messages:
             producer.produce(
-                "users", json.dumps({"id": id, "name": value}) if type(value) is str else value, f'{{"id":{id}}}', 0
+                "users",
+                json.dumps({"id": id, "name": value}) if type(value) is str else value,
+                f'{{"id":{id}}}',
+                0,
             )
         assert producer.flush(120) == 0
         end(120)
@@ -141,7 +173,10 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
     transaction(producer.commit_transaction, (1, "Ana"), (2, "Luis"), (4, b"\0\0\0\0\7{}"))
     transaction(producer.abort_transaction, (3, "Aborted"), (2, None))
     transaction(producer.commit_transaction, (1, None))
-    report = {asset["entity"]: asset for asset in json.loads(shop.command("run", "--json").stdout)["assets"]}
+    report = {
+        asset["entity"]: asset
+        for asset in json.loads(shop.command("run", "--json").stdout)["assets"]
+    }
 
     assert shop.rows("bronze_delete", "_kafka_key name _kafka_tombstone") == [
         ('{"id":1}', "Ana", False),
@@ -158,8 +193,12 @@ def test_aborted_messages_stay_out_and_a_tombstone_deletes_its_key(broker, tmp_p
 @pytest.mark.long
 def test_the_debezium_recipe_keeps_unchanged_values_and_follows_truncates(broker, tmp_path):
     def change(op, lsn, id=None, **after):
-        row = {"before": {"id": id}} if op == "d" else {"after": {"id": id} | after} if after else {}
-        return json.dumps({"op": op, "source": {"lsn": lsn, "table": "customers"}, "ts_ms": 1} | row)
+        row = (
+            {"before": {"id": id}} if op == "d" else {"after": {"id": id} | after} if after else {}
+        )
+        return json.dumps(
+            {"op": op, "source": {"lsn": lsn, "table": "customers"}, "ts_ms": 1} | row
+        )
 
     shop, unchanged = Shop(tmp_path / "shop"), "__debezium_unavailable_value"
     write_recipe(shop, "debezium", **{"localhost:9092": broker})
@@ -174,4 +213,7 @@ def test_the_debezium_recipe_keeps_unchanged_values_and_follows_truncates(broker
     ]
     send(broker, "shop.public.customers", reversed(messages))
     shop.command("run")
-    assert shop.rows("silver_customers", "id name notes") == [(2, None, "long"), (3, "second", None)]
+    assert shop.rows("silver_customers", "id name notes") == [
+        (2, None, "long"),
+        (3, "second", None),
+    ]

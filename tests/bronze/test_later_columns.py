@@ -68,8 +68,15 @@ def test_fields_aliases_and_defaults_reach_silver(shop):
 
     declare("city: STRING", "sku: STRING", [])
     shop.silver("f", "bronze_f", "id LONG; email STRING")
-    first = {"id": 1, "address": {"city": "Lima", "ZIP": "15", "x": 1}, "lines": [{"sku": "a"}, {"sku": "b", "n": 2}]}
-    shop.land("f/1.json", jsonl(first | {"contact": "c@x"}, {"id": 2, "email": "e@x", "contact": "no", "land": "PE"}))
+    first = {
+        "id": 1,
+        "address": {"city": "Lima", "ZIP": "15", "x": 1},
+        "lines": [{"sku": "a"}, {"sku": "b", "n": 2}],
+    }
+    shop.land(
+        "f/1.json",
+        jsonl(first | {"contact": "c@x"}, {"id": 2, "email": "e@x", "contact": "no", "land": "PE"}),
+    )
     shop.run()
 
     land = {"name": "land", "type": "STRING", "default": "'ES'"}
@@ -110,7 +117,10 @@ def test_a_value_that_does_not_fit_follows_on_invalid(shop, way_out):
         "retype": ([(1, "5"), (2, "many")], [{"id": "x", "n": "7"}]),
     }[way_out]
     assert shop.rows("bronze_f", "id n") == rows
-    assert sorted((json.loads(row["_record"]) for row in shop.quarantine("bronze_f")), key=str)[::-1] == set_aside
+    assert (
+        sorted((json.loads(row["_record"]) for row in shop.quarantine("bronze_f")), key=str)[::-1]
+        == set_aside
+    )
 
 
 @pytest.mark.long
@@ -138,7 +148,11 @@ def test_merge_schema_that_is_turned_on_later_adds_the_rescued_columns(shop):
     shop.bronze("f", "id LONG", table={"merge_schema": True})
     shop.land("f/2.json", jsonl({"id": 3, "Margin %": 2}))
     shop.run()
-    assert shop.rows("bronze_f", "id margin tags") == [(1, 1.5, ["a"]), (2, None, None), (3, 2.0, None)]
+    assert shop.rows("bronze_f", "id margin tags") == [
+        (1, 1.5, ["a"]),
+        (2, None, None),
+        (3, 2.0, None),
+    ]
     assert rescued(shop) == [{"_id": 9}, None, None]
 
 
@@ -150,8 +164,15 @@ def test_fields_inside_maps_and_other_structs_and_a_bare_type(shop):
 
     declare("lat: LONG", "n: LONG")
     place = {"id": None, "_id": 7, "geo": {"lat": 1, "lon": 2}}
-    good = {"id": 1, "shop": place, "stock": {"b": {"n": 1}, "a": {"n": 2, "bin": "x"}}, "tags": ["t"]}
-    shop.land("f/1.json", jsonl(good, {"id": 2, "shop": {"id": 5, "geo": {"lat": 3, "lon": "far"}}}))
+    good = {
+        "id": 1,
+        "shop": place,
+        "stock": {"b": {"n": 1}, "a": {"n": 2, "bin": "x"}},
+        "tags": ["t"],
+    }
+    shop.land(
+        "f/1.json", jsonl(good, {"id": 2, "shop": {"id": 5, "geo": {"lat": 3, "lon": "far"}}})
+    )
     shop.run()
     declare("lat: LONG, lon: LONG", "n: LONG, bin: STRING", "; tags ARRAY")
     shop.run()
@@ -169,9 +190,17 @@ def test_a_struct_that_gains_a_field_keeps_its_other_values_exactly(shop):
         shop.bronze("f", f"id LONG; s STRUCT<{fields}{more}>", on_invalid="quarantine")
 
     moment = "1500-03-25T10:00:00.123456"
-    values = {"at": f"{moment}Z", "local": moment, "days": {"2026-03-25": 0.1}, "sum": 1.5, "raw": "AP8="}
+    values = {
+        "at": f"{moment}Z",
+        "local": moment,
+        "days": {"2026-03-25": 0.1},
+        "sum": 1.5,
+        "raw": "AP8=",
+    }
     declare()
-    shop.land("f/1.json", jsonl({"id": 1, "s": values | {"n": 5}}, {"id": 2, "s": {"sum": 1, "n": "x"}}))
+    shop.land(
+        "f/1.json", jsonl({"id": 1, "s": values | {"n": 5}}, {"id": 2, "s": {"sum": 1, "n": "x"}})
+    )
     shop.run()
     before = dict(shop.rows("bronze_f", "id s"))[1]
     declare(", n: LONG")
@@ -186,14 +215,20 @@ def test_a_later_column_follows_through_gold_beside_a_renamed_one(shop):
     def declare(spec, total):
         shop.bronze("f", spec, "csv")
         shop.silver(
-            "f", "bronze_f", [{"name": column["name"], "type": column["type"]} for column in spec], "full_merge"
+            "f",
+            "bronze_f",
+            [{"name": column["name"], "type": column["type"]} for column in spec],
+            "full_merge",
         )
         shop.gold("total", ["silver_f"], "n LONG", f"SELECT {total} AS n FROM silver_f")
 
     declare(columns("id LONG; town STRING"), "count(*)")
     shop.land("f/1.csv", "id,town,n\n1,Lima,5\n2,Quito,6\n")
     shop.run()
-    declare([*columns("id LONG; n LONG"), {"name": "city", "type": "STRING", "renamed_from": "town"}], "sum(n)")
+    declare(
+        [*columns("id LONG; n LONG"), {"name": "city", "type": "STRING", "renamed_from": "town"}],
+        "sum(n)",
+    )
     shop.run()
     assert shop.rows("silver_f", "city n") == [("Lima", 5), ("Quito", 6)]
     assert shop.rows("gold_total", "n") == [(11,)]
@@ -203,19 +238,26 @@ def test_a_later_column_follows_through_gold_beside_a_renamed_one(shop):
 def test_typed_files_give_their_values_back_exactly(shop):
     moment = datetime(2026, 3, 25, 10, 0, 0, 123456, tzinfo=UTC)
     content = io.BytesIO()
-    pq.write_table(pa.table({"id": [1], "at": [moment], "code": [12345678.0], "text": [b"abc"]}), content)
+    pq.write_table(
+        pa.table({"id": [1], "at": [moment], "code": [12345678.0], "text": [b"abc"]}), content
+    )
     shop.bronze("f", "id LONG", "parquet")
     shop.land("f/1.parquet", content.getvalue())
     shop.run()
     shop.bronze("f", "id LONG; at TIMESTAMP; code STRING; text STRING", "parquet")
     shop.run()
-    assert shop.rows("bronze_f", "at code text _rescued_data") == [(moment, "12345678", "abc", None)]
+    assert shop.rows("bronze_f", "at code text _rescued_data") == [
+        (moment, "12345678", "abc", None)
+    ]
 
 
 @pytest.mark.long
 def test_the_members_of_an_archive_keep_their_own_conventions(shop):
     shop.bronze("f", "id LONG; price DOUBLE", "csv")
-    shop.land("f/1.zip", zipped({"a.csv": "id;price;n\n1;0,5;1.234\n", "b.csv": "id;price;n\n2;0.5;1.234\n"}))
+    shop.land(
+        "f/1.zip",
+        zipped({"a.csv": "id;price;n\n1;0,5;1.234\n", "b.csv": "id;price;n\n2;0.5;1.234\n"}),
+    )
     shop.run()
     shop.bronze("f", "id LONG; price DOUBLE; n DOUBLE", "csv")
     shop.run()
@@ -244,9 +286,15 @@ def test_snapshots_keep_their_deletes_and_checks_judge_the_new_values(shop):
     for day, content in enumerate(["id,n\n1,1\n2,2\n3,3\n", "id,n\n1,4\n2,5\n"], 1):
         shop.land("f/all.csv", content)
         shop.run(day=day)
-    declare("id LONG!; n LONG", checks=[{"name": "small", "aggregate": "sum(n) < 9", "on_failure": "fail"}])
+    declare(
+        "id LONG!; n LONG",
+        checks=[{"name": "small", "aggregate": "sum(n) < 9", "on_failure": "fail"}],
+    )
     assert "small" in shop.run("bronze_f", day=2, failing=["bronze_f"])["bronze_f"].error
-    declare("id LONG!; n LONG", checks=[{"name": "small", "aggregate": "sum(n) < 10", "on_failure": "fail"}])
+    declare(
+        "id LONG!; n LONG",
+        checks=[{"name": "small", "aggregate": "sum(n) < 10", "on_failure": "fail"}],
+    )
     shop.run(day=2)
     assert shop.rows("silver_f", "id n") == [(1, 4), (2, 5)]
 
@@ -286,8 +334,14 @@ def test_the_ledger_keeps_deliveries_that_were_read_alike_as_one_span():
     readings = Readings().with_deliveries({number: [usual] for number in range(1, 1000)})
     assert len(readings.spans) == 1
     readings = readings.with_deliveries({7: [other, usual]})
-    assert [readings.of_delivery(number) for number in (6, 7, 1000)] == [(usual,), (other, usual), ()]
-    varied = readings.with_deliveries({number: [FileReading((str(number),))] for number in range(1000, 2000)})
+    assert [readings.of_delivery(number) for number in (6, 7, 1000)] == [
+        (usual,),
+        (other, usual),
+        (),
+    ]
+    varied = readings.with_deliveries(
+        {number: [FileReading((str(number),))] for number in range(1000, 2000)}
+    )
     assert len(varied.files) == 200 and varied.of_delivery(1999) and not varied.of_delivery(6)
 
 

@@ -34,7 +34,9 @@ def pages(shop):
 
 
 def test_a_backlog_loads_in_order_and_an_idle_run_writes_nothing(long):
-    assert long.rows("bronze_feed", "id _file_id _load") == [(number, number + 1, 1) for number in range(7)]
+    assert long.rows("bronze_feed", "id _file_id _load") == [
+        (number, number + 1, 1) for number in range(7)
+    ]
     assert len(pages(long)) == 3
     saved = state_file(long).stat().st_ino
     assert long.run(day=2)["bronze_feed"].status == "unchanged"
@@ -43,7 +45,10 @@ def test_a_backlog_loads_in_order_and_an_idle_run_writes_nothing(long):
     os.utime(long.root / "landing/feed/9.json", (1, 1))
     long.land("feed/8.json", jsonl({"id": 1, "n": 100}))
     long.land("feed/new.json", jsonl({"id": 7, "n": 7}))
-    assert json.loads(long.cli("status", "--json").stdout)["tables"][0]["waiting"] == ["feed/8.json", "feed/new.json"]
+    assert json.loads(long.cli("status", "--json").stdout)["tables"][0]["waiting"] == [
+        "feed/8.json",
+        "feed/new.json",
+    ]
     assert long.run()["bronze_feed"].rows_written == 2
     assert long.rows("bronze_feed", "id n") == [(0, 0), (1, 100), *LOADED[2:], (7, 7)]
     assert len(pages(long)) == 4
@@ -67,4 +72,7 @@ def test_repairs_and_a_new_name_reach_the_pages(long):
     assert "is missing or damaged" in long.run(failing=["bronze_orders"])["bronze_orders"].error
     state_file(long).unlink()
     long.run(full_refresh=True)
-    assert long.rows("bronze_orders", "id n") == [(0, 0), *LOADED[2:]]  # the retraction outlives the state
+    assert long.rows("bronze_orders", "id n") == [
+        (0, 0),
+        *LOADED[2:],
+    ]  # the retraction outlives the state

@@ -31,7 +31,9 @@ def test_an_increment_replaces_todays_rows_of_a_changed_file_only(shop):
 
     os.utime(mended)
     engine = Engine(shop.project())
-    outcome = materialize(engine, engine.project.entity("bronze_feed"), RunOptions("idle", shop.today(3)))
+    outcome = materialize(
+        engine, engine.project.entity("bronze_feed"), RunOptions("idle", shop.today(3))
+    )
     assert (outcome.status, engine.started) == ("unchanged", False)
 
 
@@ -50,7 +52,13 @@ def test_a_snapshot_replaces_today_and_an_empty_folder_nothing(shop):
 
 def test_a_stream_loads_each_file_once_in_bounded_steps(shop):
     options = {"options": {"cloudFiles.maxFilesPerTrigger": 2}}
-    shop.bronze("feed", "id LONG; year INTEGER!", ingest_type="streaming", source=options, table={"merge_schema": True})
+    shop.bronze(
+        "feed",
+        "id LONG; year INTEGER!",
+        ingest_type="streaming",
+        source=options,
+        table={"merge_schema": True},
+    )
     shop.land("feed/year=2025/a.json", ids(1))
     shop.land("feed/year=2026/shop=n%C3%B8rre/b.json", ids(2))
     shop.land("feed/year=2026/c.json", jsonl({"id": 3, "Unit Price": 1.5, "lines": [{"sku": "a"}]}))

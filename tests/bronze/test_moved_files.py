@@ -134,11 +134,19 @@ def test_links_that_loop_or_dangle_are_skipped_and_named(shop):
     shop.land("other/a.json", jsonl({"id": 1}))
     feed = shop.root / "landing/feed"
     feed.mkdir()
-    links = {"a.json": "b.json", "b.json": "a.json", "dangling.json": "nothing", "self.json": "self.json", "up": ".."}
+    links = {
+        "a.json": "b.json",
+        "b.json": "a.json",
+        "dangling.json": "nothing",
+        "self.json": "self.json",
+        "up": "..",
+    }
     for name, target in links.items():
         (feed / name).symlink_to(target)
     assert listed(shop) == [(None, name, None, "skipped", 0) for name in links]
-    assert warnings(shop.run()).startswith("feed/a.json, feed/b.json, feed/dangling.json, feed/self.json")
+    assert warnings(shop.run()).startswith(
+        "feed/a.json, feed/b.json, feed/dangling.json, feed/self.json"
+    )
     assert ids(shop) == []
 
 

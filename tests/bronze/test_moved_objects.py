@@ -30,7 +30,9 @@ class Feed:
     def move(self, old, new):
         time.sleep(1.1)  # the store keeps whole seconds
         client, old = self.s3.client, f"{self.folder}/{old}"
-        client.copy_object(Bucket="lake", Key=f"{self.folder}/{new}", CopySource={"Bucket": "lake", "Key": old})
+        client.copy_object(
+            Bucket="lake", Key=f"{self.folder}/{new}", CopySource={"Bucket": "lake", "Key": old}
+        )
         client.delete_object(Bucket="lake", Key=old)
 
     def refusal(self):
@@ -49,7 +51,10 @@ def test_a_retraction_says_that_it_was_moved(s3, shop, keys):
     retract(shop, "--delivery", 3)
     assert shop.run(day=2)["bronze_feed"].status == "unchanged"
     retract(shop, "--file", "done/a.json")
-    assert (ids(shop), [name for _, name, *_ in listed(shop)]) == ([1, 2], ["done/a.json", "b.json"])
+    assert (ids(shop), [name for _, name, *_ in listed(shop)]) == (
+        [1, 2],
+        ["done/a.json", "b.json"],
+    )
 
 
 def test_a_reload_says_that_it_is_new_and_another_base_name_is_new_at_once(s3, shop):

@@ -25,7 +25,9 @@ def test_parquet_types_that_spark_refuses(shop):
     content = parquet(
         at=pa.array([NANOS + 1, None], moment),
         deep=pa.array([{"ats": [NANOS, None]}, None], pa.struct({"ats": pa.list_(moment)})),
-        opens=pa.array([[("mon", time(9, 30, 0, 500000))], None], pa.map_(pa.string(), pa.time64("us"))),
+        opens=pa.array(
+            [[("mon", time(9, 30, 0, 500000))], None], pa.map_(pa.string(), pa.time64("us"))
+        ),
         uid=pa.array([UID.bytes, None], pa.uuid()),
         half=pa.array(np.array([1.5, 2], "float16")),
         wide=pa.array([Decimal("1.234"), None], pa.decimal256(50, 3)),
@@ -38,10 +40,22 @@ def test_parquet_types_that_spark_refuses(shop):
     duckdb.sql(
         f"COPY (SELECT INTERVAL '1 month 2 days 3.5 seconds' AS wait, '3' AS code) TO '{shop.root}/landing/a/2.parquet'"
     )
-    assert 'nanoseconds of "at"' in (warnings := said(shop.run()["bronze_a"])) and '"deep"' not in warnings
+    assert (
+        'nanoseconds of "at"' in (warnings := said(shop.run()["bronze_a"]))
+        and '"deep"' not in warnings
+    )
     assert shop.rows("bronze_a", "code at deep opens uid half wide wait") == [
         ("0.5", None, None, None, None, 2, None, None),
-        ("12345678", NOON, {"ats": [NOON, None]}, [("mon", "09:30:00.5")], str(UID), 1.5, Decimal("1.234"), None),
+        (
+            "12345678",
+            NOON,
+            {"ats": [NOON, None]},
+            [("mon", "09:30:00.5")],
+            str(UID),
+            1.5,
+            Decimal("1.234"),
+            None,
+        ),
         ("3", *[None] * 6, "P1M2DT3.5S"),
     ]
 
@@ -61,11 +75,19 @@ def test_avro_unions_and_logical_types(shop):
     same = {"opens": time(9, 30), "millis": 5, "at": NANOS, "uid": UID.bytes}
     spec = "ref STRING; n LONG; opens STRING; millis INTEGER; at TIMESTAMP; uid STRING"
     shop.bronze("a", spec, "avro", on_invalid="quarantine")
-    shop.land("a/1.avro", avro_of(types, *({"ref": r, "n": n} | same for r, n in [(42, "7"), ("A-7", 8), (1, "x")])))
-    shop.land("a/2.avro", avro_of({"ref": "string", "next": ["null", "row"]}, {"ref": "a", "next": None}))
+    shop.land(
+        "a/1.avro",
+        avro_of(types, *({"ref": r, "n": n} | same for r, n in [(42, "7"), ("A-7", 8), (1, "x")])),
+    )
+    shop.land(
+        "a/2.avro", avro_of({"ref": "string", "next": ["null", "row"]}, {"ref": "a", "next": None})
+    )
     shop.run()
     values = ("09:30:00", 5, NOON, str(UID))
-    assert shop.rows("bronze_a", "ref n opens millis at uid") == [("42", 7, *values), ("A-7", 8, *values)]
+    assert shop.rows("bronze_a", "ref n opens millis at uid") == [
+        ("42", 7, *values),
+        ("A-7", 8, *values),
+    ]
     reasons = sorted(row["_reason"] for row in shop.quarantine("bronze_a"))
     assert len(reasons) == 2 and "is not a LONG" in reasons[0] and 'the column "next"' in reasons[1]
 
@@ -82,7 +104,9 @@ def test_a_zip_is_one_delivery_whose_members_keep_their_order(shop):
     shop.land("a/plain.csv", "id,price\n3,1\n")
     shop.run()
     assert shop.rows("silver_a", "id price") == [(1, 3.5), (2, 9), (3, 1)]
-    assert [(d["file"], d["rows"]) for d in json.loads(shop.cli("files", "bronze_a", "--json").stdout)] == [
+    assert [
+        (d["file"], d["rows"]) for d in json.loads(shop.cli("files", "bronze_a", "--json").stdout)
+    ] == [
         ("all.zip", 6),
         ("plain.csv", 1),
     ]
@@ -93,7 +117,13 @@ def test_a_zip_is_one_delivery_whose_members_keep_their_order(shop):
 
 
 def test_a_workbook_is_inferred_loaded_and_compared(shop):
-    rows = [["Stock"], [], ["Id", "Zip", "Price", "Day"], [1, "08001", 1.234, date(2026, 3, 1)], [2, 26001, 2, None]]
+    rows = [
+        ["Stock"],
+        [],
+        ["Id", "Zip", "Price", "Day"],
+        [1, "08001", 1.234, date(2026, 3, 1)],
+        [2, 26001, 2, None],
+    ]
     path = shop.land("stock/march.xlsx", xlsx(notes=[["Made by us"]], data=rows))
     shop.cli("init")
     shop.cli("infer", path.parent)
@@ -102,27 +132,40 @@ def test_a_workbook_is_inferred_loaded_and_compared(shop):
         (1, "08001", Decimal("1.234"), date(2026, 3, 1)),
         (2, "26001", 2, None),
     ]
-    shop.cli("diff", "bronze_stock", shop.write("same.zip", zipped({"a.xlsx": xlsx(data=rows)})), "--key", "id")
+    shop.cli(
+        "diff",
+        "bronze_stock",
+        shop.write("same.zip", zipped({"a.xlsx": xlsx(data=rows)})),
+        "--key",
+        "id",
+    )
 
 
 def test_null_markers_and_wrappers_are_inferred(shop):
     shop.land("marked/1.csv", 'iso,n,m,k\nNA,NULL,NA,\\N\n"NULL",5,1,2\n')
     shop.land(
-        "pages/1.json", json.dumps({"next": 2, "result": {"data": [{"n": 1, "o": {"v": "NULL"}}, {"n": "NULL"}]}})
+        "pages/1.json",
+        json.dumps({"next": 2, "result": {"data": [{"n": 1, "o": {"v": "NULL"}}, {"n": "NULL"}]}}),
     )
     shop.land("pages/2.json", json.dumps({"next": None, "result": {"data": []}}))
     shop.cli("init")
     for feed in ("marked", "pages"):
         shop.cli("infer", shop.root / "landing" / feed)
     shop.run()
-    assert shop.rows("bronze_marked", "iso n m k") == [("NA", None, "NA", None), ("NULL", 5, "1", 2)]
+    assert shop.rows("bronze_marked", "iso n m k") == [
+        ("NA", None, "NA", None),
+        ("NULL", 5, "1", 2),
+    ]
     assert shop.rows("bronze_pages", "n o") == [(1, {"v": None}), (None, None)]
 
 
 def test_signs_tell_names_apart_in_each_file_and_in_structs(shop):
     shop.bronze("a", "id LONG; margin LONG; o STRUCT<id: LONG, `+1`: LONG>")
     shop.land("a/1.json", jsonl({"id": 1, "Margin %": 5, "o": {"_id": 1, "-1": 3}}))
-    shop.land("a/2.json", jsonl({"id": 2, "Margin %": 6, "Margin": 7, "o": {"_id": 1, "#id": 2, "+ 1": 4}}))
+    shop.land(
+        "a/2.json",
+        jsonl({"id": 2, "Margin %": 6, "Margin": 7, "o": {"_id": 1, "#id": 2, "+ 1": 4}}),
+    )
     shop.land("a/3.json", jsonl({"id": 3, "Margin %": 8, "o": {"_id": 1, "ÍD": 2}}))
     shop.run()
     assert shop.rows("bronze_a", "id margin o") == [
@@ -134,17 +177,26 @@ def test_signs_tell_names_apart_in_each_file_and_in_structs(shop):
 
 def test_an_added_column_remembers_its_name_in_the_files(shop):
     shop.bronze("a", "item STRING", "csv", table={"merge_schema": True})
-    for day, content in enumerate(["Item,Margin %\nx,1\n", "Item,margin\nz,30\n", "Item,margin,Margin %\ny,20,2\n"], 1):
+    for day, content in enumerate(
+        ["Item,Margin %\nx,1\n", "Item,margin\nz,30\n", "Item,margin,Margin %\ny,20,2\n"], 1
+    ):
         shop.land(f"a/{day}.csv", content)
         shop.run(day=day)
-    assert shop.rows("bronze_a", "item margin margin_2") == [("x", "1", None), ("y", "2", "20"), ("z", None, "30")]
+    assert shop.rows("bronze_a", "item margin margin_2") == [
+        ("x", "1", None),
+        ("y", "2", "20"),
+        ("z", None, "30"),
+    ]
 
 
 def test_a_year_with_a_digit_too_few_or_too_many_is_invalid(shop):
     shop.bronze("a", "day DATE", "csv", on_invalid="quarantine")
     shop.land("a/1.csv", "day\n1 Mar 202\n2-Mar-20261\nMar 1 20261\n1 ene 26\n")
     shop.run()
-    assert (shop.rows("bronze_a", "day"), len(shop.quarantine("bronze_a"))) == ([(date(2026, 1, 1),)], 3)
+    assert (shop.rows("bronze_a", "day"), len(shop.quarantine("bronze_a"))) == (
+        [(date(2026, 1, 1),)],
+        3,
+    )
 
 
 def test_an_avro_record_that_is_used_twice_is_converted_for_each_use(shop):
@@ -153,7 +205,11 @@ def test_an_avro_record_that_is_used_twice_is_converted_for_each_use(shop):
         "name": "Slot",
         "fields": [{"name": "t", "type": {"type": "int", "logicalType": "time-millis"}}],
     }
-    schema = {"type": "record", "name": "r", "fields": [{"name": "a", "type": slot}, {"name": "b", "type": "Slot"}]}
+    schema = {
+        "type": "record",
+        "name": "r",
+        "fields": [{"name": "a", "type": slot}, {"name": "b", "type": "Slot"}],
+    }
     fastavro.writer(content := io.BytesIO(), schema, [{"a": {"t": 1}, "b": {"t": 34_200_000}}])
     shop.bronze("a", "b STRUCT<t: STRING>", "avro")
     shop.land("a/1.avro", content.getvalue())
@@ -200,16 +256,31 @@ def test_a_delta_table_is_refused_as_parquet_also_through_a_glob_or_a_partition(
     for name, path in paths.items():
         shop.bronze(name, "v LONG", "parquet", {"path": f"{{path.landing}}/{path}"})
     assert all(
-        "format: delta" in outcome.error for outcome in shop.run(failing=[f"bronze_{n}" for n in paths]).values()
+        "format: delta" in outcome.error
+        for outcome in shop.run(failing=[f"bronze_{n}" for n in paths]).values()
     )
 
 
 def test_check_names_keys_and_options_without_effect(shop):
-    shop.bronze("a", "id LONG", "json", {"sheet": "x", "options": {"sep": ";", "multiLine": True, "nullValue": "-"}})
+    shop.bronze(
+        "a",
+        "id LONG",
+        "json",
+        {"sheet": "x", "options": {"sep": ";", "multiLine": True, "nullValue": "-"}},
+    )
     shop.gold("once", [], "id LONG", python="def build(spark): return spark.range(1)")
-    warnings = [str(finding) for finding in shop.project().mistakes if finding.severity == "warning"]
-    expected = ("source.sheet: has no effect", "options.sep", 'Use "source.null_values"', "never run again")
-    assert len(warnings) == 4 and all(part in warning for part, warning in zip(expected, warnings, strict=True))
+    warnings = [
+        str(finding) for finding in shop.project().mistakes if finding.severity == "warning"
+    ]
+    expected = (
+        "source.sheet: has no effect",
+        "options.sep",
+        'Use "source.null_values"',
+        "never run again",
+    )
+    assert len(warnings) == 4 and all(
+        part in warning for part, warning in zip(expected, warnings, strict=True)
+    )
 
 
 def test_a_bare_null_in_yaml_is_explained(shop):

@@ -34,13 +34,16 @@ def overwrite(shop, first, second):
         pytest.param({"on_change": "append"}, None, ["Lima", "Quito"], marks=long),
     ],
 )
-def test_lost_records_are_refused_also_the_next_day_until_a_way_out_is_taken(shop, source, reload, expected):
+def test_lost_records_are_refused_also_the_next_day_until_a_way_out_is_taken(
+    shop, source, reload, expected
+):
     shop.bronze("feed", SPEC)
     overwrite(shop, [LIMA], [QUITO])
     for day in (1, 2):
         error = refusal(shop, day=day)
         assert all(
-            words in error for words in ("feed/export.json: 1 of", "--reload export.json", '"replace"', '"append"')
+            words in error
+            for words in ("feed/export.json: 1 of", "--reload export.json", '"replace"', '"append"')
         )
     assert cities(shop) == ["Lima"]
 
@@ -84,7 +87,10 @@ def test_records_are_counted_by_what_identifies_them(shop, silvers, first, secon
     for number, keys in enumerate(silvers):
         shop.silver(f"s{number}", "bronze_feed", SPEC, **keys)
     overwrite(shop, first, second)
-    assert f"1 of the records of delivery 1 would leave the table (compared by {compared})" in refusal(shop)
+    assert (
+        f"1 of the records of delivery 1 would leave the table (compared by {compared})"
+        in refusal(shop)
+    )
 
 
 @long
@@ -149,4 +155,7 @@ def test_a_reload_fails_if_no_feed_has_such_a_file(shop):
     assert 'reload "b.json" matches no file' in refusal(shop, reload="b.json")
     shop.bronze("other", SPEC)
     shop.land("other/b.json", jsonl(LIMA))
-    assert "only in another feed" in shop.run("bronze_feed", reload="b.json")["bronze_feed"].warnings[0]
+    assert (
+        "only in another feed"
+        in shop.run("bronze_feed", reload="b.json")["bronze_feed"].warnings[0]
+    )

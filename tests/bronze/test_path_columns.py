@@ -12,10 +12,18 @@ REGION = {"name": "region", "type": "STRING", "nullable": False}
     [
         ("csv", "", {"default": "'eu'"}, "id,region\n1,us\n2,\n", "id\n3\n"),
         ("csv", "region=eu/", {}, "id,region\n1,us\n2,\n", "id\n3\n"),
-        ("json", "region=eu/", {}, jsonl({"id": 1, "region": "us"}, {"id": 2, "region": None}), jsonl({"id": 3})),
+        (
+            "json",
+            "region=eu/",
+            {},
+            jsonl({"id": 1, "region": "us"}, {"id": 2, "region": None}),
+            jsonl({"id": 3}),
+        ),
     ],
 )
-def test_a_file_may_lack_a_required_column_but_not_leave_it_empty(shop, format, folder, keys, empty, lacking):
+def test_a_file_may_lack_a_required_column_but_not_leave_it_empty(
+    shop, format, folder, keys, empty, lacking
+):
     shop.bronze("feed", [*columns("id LONG"), REGION | keys], format, on_invalid="quarantine")
     shop.land(f"feed/{folder}a.{format}", empty)
     shop.land(f"feed/{folder}b.{format}", lacking)

@@ -19,12 +19,21 @@ from dkops_assets.formats.staging import Stager
 
 @pytest.mark.parametrize("usual", [1, 300])
 def test_each_message_is_judged_alone_and_keeps_its_offset(tmp_path, usual):
-    texts = [None, '{"other": 1}', '{"id": 2, "day": "01/02/2026"}', *['{"id": 3, "day": "13/02/2026"}'] * usual]
+    texts = [
+        None,
+        '{"other": 1}',
+        '{"id": 2, "day": "01/02/2026"}',
+        *['{"id": 3, "day": "13/02/2026"}'] * usual,
+    ]
     errors = ["has no value", *[None] * (len(texts) - 1)]
     offsets = [2**60 + number for number in range(len(texts))]
-    pq.write_table(pa.table({TEXT: texts, ERROR: errors, "offset": offsets}), tmp_path / "pull.parquet")
+    pq.write_table(
+        pa.table({TEXT: texts, ERROR: errors, "offset": offsets}), tmp_path / "pull.parquet"
+    )
     declared = (Column(name="id", type="LONG"), Column(name="day", type="DATE"))
-    plan = ReadingPlan(Source(), declared, declared, hides_records=True, pull=PullLayout(None, (("offset", LONG),)))
+    plan = ReadingPlan(
+        Source(), declared, declared, hides_records=True, pull=PullLayout(None, (("offset", LONG),))
+    )
 
     stager = Stager(plan, tmp_path / "staged")
     with open(tmp_path / "pull.parquet", "rb") as stream:
@@ -55,7 +64,11 @@ def test_a_delta_source_keeps_old_times_and_variants_and_sets_aside_what_is_no_t
     shop.bronze("f", spec, "delta", load_type="full", on_invalid="quarantine")
     shop.run()
     [row] = shop.records("bronze_f")
-    assert (row["id"], row["note"], json.loads(row["_rescued_data"])) == (1, "a", {"extra": {"b": [1.5]}})
+    assert (row["id"], row["note"], json.loads(row["_rescued_data"])) == (
+        1,
+        "a",
+        {"extra": {"b": [1.5]}},
+    )
     assert row["times"] == [(date(1, 1, 1), [datetime(1500, 1, 1, 10, 0, 0, 123456, UTC)])]
     assert [record["_reason"][:5] for record in shop.quarantine("bronze_f")] == ["note:"]
     assert not list(shop.root.rglob("staging/**/*.parquet"))
@@ -74,9 +87,16 @@ def test_a_delta_source_without_rows_empties_the_snapshot_of_its_day(shop):
 
 @pytest.mark.long
 def test_a_null_in_a_delta_sources_variant_is_not_jsons_null(shop, spark):
-    rows = spark.sql("SELECT id, parse_json(text) v FROM VALUES (1, NULL), (2, 'null'), (3, '1.5') t(id, text)")
+    rows = spark.sql(
+        "SELECT id, parse_json(text) v FROM VALUES (1, NULL), (2, 'null'), (3, '1.5') t(id, text)"
+    )
     rows.write.format("delta").save(str(shop.root / "landing/f"))
     shop.bronze("f", "id INT; v VARIANT", "delta", load_type="full")
     shop.run()
-    loaded = spark.read.format("delta").load(shop.location("bronze_f")).orderBy("id").selectExpr("to_json(v)")
+    loaded = (
+        spark.read.format("delta")
+        .load(shop.location("bronze_f"))
+        .orderBy("id")
+        .selectExpr("to_json(v)")
+    )
     assert [row[0] for row in loaded.collect()] == [None, "null", "1.5"]

@@ -22,11 +22,19 @@ def test_reload_and_retract_reach_earlier_days_and_silver_follows(shop):
         (2, 4),
     ]
     assert ["500" in row["_record"] for row in shop.quarantine("bronze_feed")] == [True]
-    assert shop.rows("silver_feed", "id n") == [(1, 1), (2, 2), (3, 30), (4, 4)]  # Tuesday is still the later
+    assert shop.rows("silver_feed", "id n") == [
+        (1, 1),
+        (2, 2),
+        (3, 30),
+        (4, 4),
+    ]  # Tuesday is still the later
 
     assert "2 rows" in shop.cli("retract", "bronze_feed", "--file", "feed/tuesday.json").stdout
     assert "0 rows" in shop.cli("retract", "bronze_feed", "--file", "tuesday.json").stdout
-    assert 'Did you mean "tuesday.json"' in shop.cli("retract", "bronze_feed", "--file", "tusday.json", status=1).stderr
+    assert (
+        'Did you mean "tuesday.json"'
+        in shop.cli("retract", "bronze_feed", "--file", "tusday.json", status=1).stderr
+    )
     assert shop.run(day=3)["bronze_feed"].status == "unchanged"
     assert shop.quarantine("bronze_feed") == []
     assert shop.rows("silver_feed", "id n") == [(1, 1), (2, 20), (3, 30)]

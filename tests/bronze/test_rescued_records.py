@@ -21,7 +21,9 @@ def fill(kind, texts, reading, file_format="csv", stored=None):
     plan = ReadingPlan(Source(format=file_format), columns, columns)
     file = StoredFile(1, 0, 1, "f", reading, is_remembered=True, keys=("n",), filled=())
     rescued = RescuedFile(file, {"n": ("n",)}, plan, Readings(), is_a_file=True)
-    rows = [StoredRow(number, text, [stored], [stored is not None]) for number, text in enumerate(texts)]
+    rows = [
+        StoredRow(number, text, [stored], [stored is not None]) for number, text in enumerate(texts)
+    ]
     rescued.add_signs(rows)
     return [rescued.fill(row) for row in rows]
 
@@ -38,7 +40,12 @@ def fill(kind, texts, reading, file_format="csv", stored=None):
         ("DATE", '"1970-01-03"', "DATE", 2),
         ("MAP<INT, BINARY>", '{"2":"Yg==","1":"YQ=="}', "MAP<LONG, STRING>", [(2, "b"), (1, "a")]),
         ("STRUCT<member0: LONG, member1: STRING>", '{"member0":null,"member1":"7"}', "LONG", 7),
-        ("STRUCT<__avro_time_millis: INT>", '{"__avro_time_millis":3600500}', "STRING", "01:00:00.5"),
+        (
+            "STRUCT<__avro_time_millis: INT>",
+            '{"__avro_time_millis":3600500}',
+            "STRING",
+            "01:00:00.5",
+        ),
         ("STRUCT<__avro_timestamp_nanos: LONG>", '{"__avro_timestamp_nanos":-1}', "TIMESTAMP", -1),
     ],
 )
@@ -50,7 +57,9 @@ def test_a_typed_value_comes_back_as_its_file_had_it(in_file, rescued, kind, val
 
 def test_a_later_value_shows_how_an_earlier_one_is_read():
     semicolons = FileReading(("n",), likely_dot=False)
-    assert [row.values[0] for row in fill("DOUBLE", ['{"n":"1.234"}', '{"n":"2,5"}'], semicolons)] == [1234, 2.5]
+    assert [
+        row.values[0] for row in fill("DOUBLE", ['{"n":"1.234"}', '{"n":"2,5"}'], semicolons)
+    ] == [1234, 2.5]
     (alone,) = fill("DOUBLE", ['{"n":"1.234"}'], semicolons)
     assert (alone.faults, alone.rescued) == ([(Fault.AMBIGUOUS.rule(0), "1.234")], '{"n":"1.234"}')
 
@@ -68,6 +77,8 @@ def test_a_text_that_is_no_plain_object_is_left_alone(text):
 def test_a_stored_struct_only_gains_fields():
     stored = {"id": None, "city": "Lima", "zip": None}
     rescued = json.dumps({"n": {"_id": 7, "City": "Quito", "ZIP": "15"}})
-    (row,) = fill("STRUCT<id: LONG, city: STRING, zip: INT>", [rescued], FileReading(()), "json", stored)
+    (row,) = fill(
+        "STRUCT<id: LONG, city: STRING, zip: INT>", [rescued], FileReading(()), "json", stored
+    )
     assert row.values == {0: {"id": None, "city": "Lima", "zip": 15}}
     assert json.loads(row.rescued) == {"n": {"_id": 7, "City": "Quito"}}

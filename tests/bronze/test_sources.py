@@ -13,7 +13,10 @@ def test_parquet_and_avro_are_matched_by_name_and_lose_no_digit(shop):
         shop.bronze(format, "id INTEGER!; price DECIMAL(6,2)", format, on_invalid="quarantine")
     rows = [{"Price": 1.25, "ID": 1}, {"Price": 0.001, "ID": 2}, {"Price": 1.0, "ID": 2**40}]
     pq.write_table(pa.Table.from_pylist(rows), shop.land("parquet/a [1].parquet", b""))
-    pq.write_table(pa.table({"id": ["3"], "price": [None], "other": [True]}), shop.land("parquet/b.parquet", b""))
+    pq.write_table(
+        pa.table({"id": ["3"], "price": [None], "other": [True]}),
+        shop.land("parquet/b.parquet", b""),
+    )
     schema = {
         "type": "record",
         "name": "r",
@@ -38,8 +41,15 @@ def test_a_delta_source_as_a_snapshot_and_as_a_stream(shop, tmp_path):
         write_deltalake(source["path"], pa.table({"id": [day]}), mode="append")
         shop.run(day=day)
     assert {outcome.status for outcome in shop.run(day=3).values()} == {"unchanged"}
-    assert [(day.day, n) for day, n in shop.rows("bronze_snapshot", "_ingested_date id")] == [(1, 1), (2, 1), (2, 2)]
-    assert [(day.day, n) for day, n in shop.rows("bronze_stream", "_ingested_date id")] == [(1, 1), (2, 2)]
+    assert [(day.day, n) for day, n in shop.rows("bronze_snapshot", "_ingested_date id")] == [
+        (1, 1),
+        (2, 1),
+        (2, 2),
+    ]
+    assert [(day.day, n) for day, n in shop.rows("bronze_stream", "_ingested_date id")] == [
+        (1, 1),
+        (2, 2),
+    ]
 
 
 def test_large_and_small_json_files_keep_their_rows_apart_and_in_order(shop):

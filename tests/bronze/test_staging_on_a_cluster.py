@@ -18,13 +18,23 @@ pytestmark = [pytest.mark.integration, pytest.mark.long]
 
 # The driver reads up to 512 KiB at the end of each table file, which has to be little beside the delivery.
 FILES, ROWS = 4, 150_000  # in each
-SMALL_CLUSTER = {"spark.sql.shuffle.partitions": "2", "spark.databricks.delta.snapshotPartitions": "1"}
-QUICK_START = {f"spark.{side}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for side in ("driver", "executor")}
+SMALL_CLUSTER = {
+    "spark.sql.shuffle.partitions": "2",
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
+QUICK_START = {
+    f"spark.{side}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for side in ("driver", "executor")
+}
 
 
 def logging_to(folder):
     folder.mkdir()
-    conf = {"enabled": "true", "dir": folder.as_uri(), "compress": "false", "rolling.enabled": "false"}
+    conf = {
+        "enabled": "true",
+        "dir": folder.as_uri(),
+        "compress": "false",
+        "rolling.enabled": "false",
+    }
     return {f"spark.eventLog.{key}": value for key, value in conf.items()}
 
 
@@ -32,7 +42,9 @@ def deliver(s3, note):
     """Put the files in Landing, and return their bytes."""
     size, randbytes = 0, Random(note).randbytes  # so that the staged rows are as large as the files
     for file in range(FILES):
-        content = "id,note\n" + "".join(f"{file * ROWS + row},{note}{randbytes(50).hex()}\n" for row in range(ROWS))
+        content = "id,note\n" + "".join(
+            f"{file * ROWS + row},{note}{randbytes(50).hex()}\n" for row in range(ROWS)
+        )
         s3.put(f"landing/orders/{file}.csv", content.encode())
         size += len(content)
     return size
@@ -40,7 +52,11 @@ def deliver(s3, note):
 
 def kill_executor():
     """Kill the executor's JVM and its Python workers."""
-    [worker] = [child for child in psutil.Process().children() if "deploy.worker.Worker" in " ".join(child.cmdline())]
+    [worker] = [
+        child
+        for child in psutil.Process().children()
+        if "deploy.worker.Worker" in " ".join(child.cmdline())
+    ]
     for process in worker.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             if "-I" not in process.cmdline():  # which only removes a task's folder
@@ -48,7 +64,12 @@ def kill_executor():
 
 
 def files_with(text, *folders):
-    files = (path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".jar")
+    files = (
+        path
+        for folder in folders
+        for path in folder.rglob("*")
+        if path.is_file() and path.suffix != ".jar"
+    )
     return [path for path in files if text.encode() in path.read_bytes()]
 
 
@@ -73,7 +94,9 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
         storage, location = Storage(s3.options), shop.location("bronze_orders")
 
         def staged_files():
-            return [file.name for file in storage.list("s3://lake/tables") if "/staging/" in file.name]
+            return [
+                file.name for file in storage.list("s3://lake/tables") if "/staging/" in file.name
+            ]
 
         def has_staged_rows():
             return any(name.endswith(".parquet") for name in staged_files())
@@ -106,7 +129,10 @@ def test_no_row_is_lost_or_doubled_and_few_bytes_pass_the_driver(shop, tmp_path,
         assert (len(rows), {row["note"][0] for row in rows}) == (FILES * ROWS, {"b"})
 
         assert staged_files() == []
-        wait_until(lambda: not list(worker_disk.glob("**/dkops-scratch-*")), "the worker's disk to be clean")
+        wait_until(
+            lambda: not list(worker_disk.glob("**/dkops-scratch-*")),
+            "the worker's disk to be clean",
+        )
         assert proxy.counted_bytes + sum_task_results(events) < 0.05 * 2 * size
     assert files_with("ExecutorLostFailure", events)
     assert files_with(s3.options["secret"], events, shop.root / ".dkops") == []

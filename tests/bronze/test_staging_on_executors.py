@@ -19,12 +19,16 @@ def workers_have_this_code(spark, tmp_path_factory):
     """A server's workers may have another version installed, so its session is sent this one."""
     if "SPARK_REMOTE" in os.environ:
         package = tmp_path_factory.mktemp("artifact") / "package"
-        spark.addArtifact(shutil.make_archive(package, "zip", REPOSITORY, "dkops_assets"), pyfile=True)
+        spark.addArtifact(
+            shutil.make_archive(package, "zip", REPOSITORY, "dkops_assets"), pyfile=True
+        )
 
 
 @pytest.fixture
 def shop(shop):
-    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"stage_on_executors_above": 0}}}})
+    shop.write(
+        "dkops.yaml", {"environments": {"local": {"spark": {"stage_on_executors_above": 0}}}}
+    )
     return shop
 
 
@@ -58,14 +62,24 @@ def after_the_tasks(monkeypatch, act):
 
 
 def test_tasks_stage_restage_and_hash_a_delivery(shop, driver_reads_nothing):
-    shop.bronze("orders", "id LONG; total DECIMAL(9,2)", "csv", table={"merge_schema": True}, on_invalid="quarantine")
+    shop.bronze(
+        "orders",
+        "id LONG; total DECIMAL(9,2)",
+        "csv",
+        table={"merge_schema": True},
+        on_invalid="quarantine",
+    )
     first = shop.land("orders/a [1].csv", "id;total\n1;1,50\nx;2,00\n")
     shop.land("orders/b.csv", "id,total,note\n2,3.25,new\n")
     outcome = shop.run()["bronze_orders"]
     assert outcome.details["staged"] == ON_EXECUTORS
-    rows = [(id, str(total), note) for id, total, note in shop.rows("bronze_orders", "id total note")]
+    rows = [
+        (id, str(total), note) for id, total, note in shop.rows("bronze_orders", "id total note")
+    ]
     assert rows == [(1, "1.50", None), (2, "3.25", "new")]
-    assert [row["_record"] for row in shop.quarantine("bronze_orders")] == ['{"id":"x","total":"2,00"}']
+    assert [row["_record"] for row in shop.quarantine("bronze_orders")] == [
+        '{"id":"x","total":"2,00"}'
+    ]
     assert list(shop.root.glob(".lake/**/staging")) == []
 
     os.utime(first, (shop.clock + 5, shop.clock + 5))
@@ -122,7 +136,10 @@ def other_landing(monkeypatch):
     pack = executors.pack
 
     def pack_with_other_paths(job):
-        groups = [[(at, file._replace(path=f"{file.path}.unmounted")) for at, file in group] for group in job.groups]
+        groups = [
+            [(at, file._replace(path=f"{file.path}.unmounted")) for at, file in group]
+            for group in job.groups
+        ]
         return pack(replace(job, groups=groups))
 
     monkeypatch.setattr(executors, "pack", pack_with_other_paths)
@@ -166,5 +183,7 @@ def test_a_task_that_fails_after_the_probe_fails_the_run(shop, monkeypatch):
 
     monkeypatch.setattr(executors, "_run_after_probe", spoil_and_run)
     error = shop.run(failing=["bronze_orders"])["bronze_orders"].error
-    assert f"An executor failed to read the files: {second} cannot be read: Is a directory." in error
+    assert (
+        f"An executor failed to read the files: {second} cannot be read: Is a directory." in error
+    )
     assert "stage_on_executors_above" in error

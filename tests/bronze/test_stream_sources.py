@@ -57,7 +57,14 @@ def test_a_stream_that_replaces_changed_files_is_not_left_to_auto_loader():
 
 
 def test_auto_loader_leaves_out_the_uploads_that_a_listing_skips(shop):
-    names = ["a.csv", "a.csv.TMP", "a.csv._COPYING_", "a.download/a.csv", "x/_temporary/0/a.csv", "part/a.partly"]
+    names = [
+        "a.csv",
+        "a.csv.TMP",
+        "a.csv._COPYING_",
+        "a.download/a.csv",
+        "x/_temporary/0/a.csv",
+        "part/a.partly",
+    ]
     paths = [f"s3://bucket/feed/{name}" for name in names]
     rows = shop.spark().range(1).selectExpr(f"explode({constants(paths, 'string')}) AS path")
     found = [row.path for row in rows.where(is_finished_upload("path")).collect()]
@@ -67,7 +74,9 @@ def test_auto_loader_leaves_out_the_uploads_that_a_listing_skips(shop):
 @pytest.mark.long
 def test_a_new_source_is_read_from_its_start_wherever_the_first_one_began(shop):
     source = shop.root / "landing/f"
-    shop.bronze("f", "id LONG", "delta", {"options": {"startingVersion": "1"}}, ingest_type="streaming")
+    shop.bronze(
+        "f", "id LONG", "delta", {"options": {"startingVersion": "1"}}, ingest_type="streaming"
+    )
     for numbers in ((1, 2), (3, 4)):
         shutil.rmtree(source, ignore_errors=True)
         for number in numbers:

@@ -19,7 +19,9 @@ from dkops_assets.validation.erasure_list import ErasureList
 
 def search_for(value, kind, path=(), tidyings=(), **source):
     erased = ErasureList().only("person", spellings(value).items())
-    table = TableKeys.model_construct(columns=(Column(name="id", type=kind, aliases=("Client No",)),))
+    table = TableKeys.model_construct(
+        columns=(Column(name="id", type=kind, aliases=("Client No",)),)
+    )
     own = SubjectColumn("person", "id", path, tidyings=tidyings)
     return SubjectSearch(erased, own, table, {}, Source(**source))
 
@@ -48,8 +50,12 @@ def test_a_setting_rules_out_the_other_reading():
 
 def test_keys_match_as_columns_do():
     search = search_for("7", "LONG")
-    assert all(map(search.is_in_record, ['{"ID":7}', '{"client_no":7}', '{"_id":7}', '{"id":7,"x":NaN}']))
-    assert not any(map(search.is_in_record, ['{"id":1,"client_no":7}', '{"id":null,"_id":7}', '{"id":7,', "7"]))
+    assert all(
+        map(search.is_in_record, ['{"ID":7}', '{"client_no":7}', '{"_id":7}', '{"id":7,"x":NaN}'])
+    )
+    assert not any(
+        map(search.is_in_record, ['{"id":1,"client_no":7}', '{"id":null,"_id":7}', '{"id":7,', "7"])
+    )
     assert search.is_in_rescued('{"Id":7}') and not search.is_in_rescued('{"_id":7}')
     assert search.is_in_row('{"id":null,"_rescued_data":"{\\"ID\\":7}"}')
     assert not search.is_in_row('{"id":1,"_rescued_data":"{\\"ID\\":7}"}')
@@ -81,10 +87,24 @@ def test_the_spellings_that_a_flow_joins_are_one_person():
     ],
 )
 def test_python_and_spark_find_the_same_values(spark, kind, tidyings, values, count):
-    asked = [pair for value in ("7", "0.1", "0", "Ñu", "2026-03-25") for pair in spellings(value).items()]
-    erased, own = ErasureList().only("person", asked), SubjectColumn("person", "id", tidyings=tidyings)
+    asked = [
+        pair for value in ("7", "0.1", "0", "Ñu", "2026-03-25") for pair in spellings(value).items()
+    ]
+    erased, own = (
+        ErasureList().only("person", asked),
+        SubjectColumn("person", "id", tidyings=tidyings),
+    )
     data_type = parse_type(kind)
-    in_python = ErasedValues(erased, own).find_in(pa.array(values, arrow_type(data_type)), data_type).tolist()
+    in_python = (
+        ErasedValues(erased, own)
+        .find_in(pa.array(values, arrow_type(data_type)), data_type)
+        .tolist()
+    )
     frame = spark.createDataFrame(pa.table({"id": pa.array(values, arrow_type(data_type))}))
-    in_spark = [row[0] for row in frame.selectExpr(ErasedRows(erased, (own,)).condition({"id": data_type})).collect()]
+    in_spark = [
+        row[0]
+        for row in frame.selectExpr(
+            ErasedRows(erased, (own,)).condition({"id": data_type})
+        ).collect()
+    ]
     assert in_python == in_spark and sum(in_python) == count

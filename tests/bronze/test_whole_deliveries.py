@@ -19,8 +19,15 @@ def test_a_renamed_column_is_refused_until_it_has_an_alias(shop):
     shop.land("f/1.csv", "id,email\n1,\n")
     shop.run()
     shop.land("f/2.csv", "id,contact\n2,b@x\n")
-    assert all(words in refusal(shop) for words in ("email", '"contact"', "aliases", "f/2.csv", "--delivery 2`"))
-    shop.bronze("f", [*columns("id LONG"), {"name": "email", "type": "STRING", "aliases": ["contact"]}], "csv")
+    assert all(
+        words in refusal(shop)
+        for words in ("email", '"contact"', "aliases", "f/2.csv", "--delivery 2`")
+    )
+    shop.bronze(
+        "f",
+        [*columns("id LONG"), {"name": "email", "type": "STRING", "aliases": ["contact"]}],
+        "csv",
+    )
     shop.run()
     assert shop.rows("bronze_f", "id email") == [(1, None), (2, "b@x")]
 
@@ -35,7 +42,9 @@ def test_files_of_one_batch_are_compared_with_the_last_that_gave_rows(shop):
     shop.land("f/6.json", jsonl({"id": 9, "note": "email was not in the last one"}))
     shop.run()
     assert shop.rows("bronze_f", "id") == [(1,), (6,), (7,), (8,), (9,)]
-    assert sorted(row["_file_id"] for row in shop.quarantine("bronze_f") if "aliases" in row["_reason"]) == [3, 4]
+    assert sorted(
+        row["_file_id"] for row in shop.quarantine("bronze_f") if "aliases" in row["_reason"]
+    ) == [3, 4]
 
 
 @pytest.mark.long

@@ -21,7 +21,9 @@ def plain(tmp_path, monkeypatch):
     """A project on a machine that has no Java. Asking for Spark fails, also where another test has started it."""
     monkeypatch.delenv("SPARK_REMOTE", raising=False)
     monkeypatch.setenv("JAVA_HOME", str(tmp_path / "no-java"))
-    monkeypatch.setattr("dkops_assets.engine.session.Engine.spark", property(lambda _: pytest.fail("needs Spark")))
+    monkeypatch.setattr(
+        "dkops_assets.engine.session.Engine.spark", property(lambda _: pytest.fail("needs Spark"))
+    )
     return Shop(tmp_path / "shop")
 
 
@@ -72,14 +74,19 @@ def test_an_overwritten_file_must_keep_each_of_its_records(plain):
     plain.land("feed/1.json", jsonl(other, one, one, {"id": 3}))
     plain.run()
     plain.land("feed/1.json", jsonl(other, one, one | {"y": 3}, {"id": 3, "tags": []}))
-    assert "2 of the records of delivery 2 would leave the table (compared by all their values)" in refusal(plain)
+    assert (
+        "2 of the records of delivery 2 would leave the table (compared by all their values)"
+        in refusal(plain)
+    )
     plain.land("feed/1.json", "")
     assert "4 of the records" in refusal(plain)
 
 
 def test_keys_that_do_not_fit_in_memory_are_counted_on_disk(plain, monkeypatch):
     monkeypatch.setattr(key_counts, "CHUNK_BYTES", 1000)
-    plain.bronze("feed", "id LONG; code STRING; day DATE", table={"primary_key": ["ID", "code", "day"]})
+    plain.bronze(
+        "feed", "id LONG; code STRING; day DATE", table={"primary_key": ["ID", "code", "day"]}
+    )
 
     def records(ids):
         return jsonl(*({"id": id, "code": f"c{id % 7}", "day": "2026-01-01"} for id in ids))
@@ -101,11 +108,17 @@ def rows_in(rows):
 @pytest.mark.long
 @pytest.mark.parametrize(("on_invalid", "is_masked"), [("quarantine", False), ("rescue", True)])
 def test_arrow_and_spark_give_the_same_verdicts(shop, monkeypatch, on_invalid, is_masked):
-    spec = columns("id LONG!; score DOUBLE; at TIMESTAMP; day DATE; note VARCHAR(3); tags ARRAY<INT>")
+    spec = columns(
+        "id LONG!; score DOUBLE; at TIMESTAMP; day DATE; note VARCHAR(3); tags ARRAY<INT>"
+    )
     if is_masked:
         spec[0]["mask"] = "security.hide"
     shop.bronze("feed", spec, table={"primary_key": ["id", "score", "at"]}, on_invalid=on_invalid)
-    keys = [{"id": 1, "score": math.nan}, {"id": 2, "score": 0.0, "at": "9999-12-31T00:00:00Z"}, {"id": 3}]
+    keys = [
+        {"id": 1, "score": math.nan},
+        {"id": 2, "score": 0.0, "at": "9999-12-31T00:00:00Z"},
+        {"id": 3},
+    ]
     shop.land("feed/0.json", jsonl(*(key | {"note": "a"} for key in keys)))
     shop.run()
     faults = [
@@ -116,7 +129,9 @@ def test_arrow_and_spark_give_the_same_verdicts(shop, monkeypatch, on_invalid, i
         {"id": 5, "extra": {"a": 1}},
     ]
     shop.land("feed/1.json", jsonl({"id": 6, "remark": "renamed"}))
-    shop.land("feed/2.json", jsonl(keys[0], keys[1] | {"score": -0.0}, keys[2], *faults) + "{broken\n")
+    shop.land(
+        "feed/2.json", jsonl(keys[0], keys[1] | {"score": -0.0}, keys[2], *faults) + "{broken\n"
+    )
     shop.land("feed/3.json", jsonl({"id": 7, "note": "too long"}))
     shop.land("feed/4.json", json.dumps({"nothing": "declared"}))
     shop.land("feed/5.json", b"\x1f\x8b\x08 cut short")
@@ -124,9 +139,13 @@ def test_arrow_and_spark_give_the_same_verdicts(shop, monkeypatch, on_invalid, i
 
     def judge_both_ways(*arguments):
         for verdicts in (judge_in_spark(*arguments), judge_in_arrow(*arguments)):
-            breaches = [replace(breach, rule=breach.rule.complaint) for breach in verdicts.counted.breaches]
+            breaches = [
+                replace(breach, rule=breach.rule.complaint) for breach in verdicts.counted.breaches
+            ]
             counted = replace(verdicts.counted, breaches=breaches)
-            seen.append((rows_in(verdicts.rows), rows_in(verdicts.rejected), counted, verdicts.results))
+            seen.append(
+                (rows_in(verdicts.rows), rows_in(verdicts.rejected), counted, verdicts.results)
+            )
         return verdicts
 
     monkeypatch.setattr(delivery, "judge_in_arrow", judge_both_ways)

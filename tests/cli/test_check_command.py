@@ -23,7 +23,11 @@ def test_text_and_json_name_file_line_and_rule(mesh):
     [found] = findings(mesh)
     file = "sales/flows/gold/totals/settings.yaml"
     where = {"domain": "sales", "entity": "gold_totals", "file": file, "line": 5}
-    assert found == where | {"rule": "classification", "severity": "error", "message": found["message"]}
+    assert found == where | {
+        "rule": "classification",
+        "severity": "error",
+        "message": found["message"],
+    }
     assert mesh.cli("check", status=1).stdout.splitlines() == [
         f"error: {file}:5: {found['message']} [classification]",
         "Checked 4 entities: 1 error.",
@@ -35,7 +39,9 @@ def test_annotations_are_relative_to_the_repository_and_stay_on_one_line(mesh, m
     monkeypatch.setenv("GITHUB_WORKSPACE", str(mesh.root.parent))
     mesh.sales.table("gold", "a,b", "id LONG", **{"100%\n::stop-commands::x": 1})
     annotation, _summary = mesh.cli("check", status=1).stdout.splitlines()
-    assert annotation.startswith("::error file=mesh/sales/tables/gold/a%2Cb.json,line=10,title=contract::")
+    assert annotation.startswith(
+        "::error file=mesh/sales/tables/gold/a%2Cb.json,line=10,title=contract::"
+    )
     assert "100%25%0A::stop-commands" in annotation
     assert len(findings(mesh)) == 1
 
@@ -72,7 +78,11 @@ def test_a_domain_does_not_pass_while_what_it_reads_cannot_be_loaded(mesh):
     ],
 )
 def test_a_file_that_cannot_be_loaded_has_no_echo(mesh, file, text):
-    mesh.policy(waivers=[{"rule": "access", "entity": "sales.gold_totals", "reason": "x", "until": "2030-01-01"}])
+    mesh.policy(
+        waivers=[
+            {"rule": "access", "entity": "sales.gold_totals", "reason": "x", "until": "2030-01-01"}
+        ]
+    )
     mesh.write(file, text)
     assert [(f["file"], bool(f["line"])) for f in findings(mesh)] == [(file, True)]
 
@@ -85,8 +95,17 @@ def test_a_file_that_cannot_be_loaded_hides_no_other_finding(mesh):
 
 def test_checking_imports_no_engine_and_no_user_code(mesh):
     mesh.sales.gold("more", ["silver_orders"], "n LONG", python="raise SystemExit(9)")
-    line = [sys.executable, "-X", "importtime", "-c", "from dkops_assets.cli.main import main; main()", "check"]
-    done = subprocess.run([*line, "--project", mesh.root], capture_output=True, text=True, check=True)
+    line = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-c",
+        "from dkops_assets.cli.main import main; main()",
+        "check",
+    ]
+    done = subprocess.run(
+        [*line, "--project", mesh.root], capture_output=True, text=True, check=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "sqlglot" in imported
     assert not imported & {"pyspark", "dagster", "deltalake", "pyarrow"}
@@ -94,7 +113,15 @@ def test_checking_imports_no_engine_and_no_user_code(mesh):
 
 def test_the_real_command_ends_with_its_status_and_all_its_output(mesh):
     mesh.write("sales/tables/bronze/returns.json", "{")
-    line = [sys.executable, "-c", "from dkops_assets.cli.main import main; main()", "check", "--json"]
-    done = subprocess.run([*line, "--project", mesh.root], capture_output=True, text=True, check=False)
+    line = [
+        sys.executable,
+        "-c",
+        "from dkops_assets.cli.main import main; main()",
+        "check",
+        "--json",
+    ]
+    done = subprocess.run(
+        [*line, "--project", mesh.root], capture_output=True, text=True, check=False
+    )
     assert done.returncode == 1
     assert [finding["rule"] for finding in json.loads(done.stdout)["findings"]] == ["contract"]

@@ -27,8 +27,14 @@ def test_a_run_reports_each_asset_and_keeps_its_history(shop):
     shop.table("gold", "theirs", "id LONG")
 
     first = shop.cli("run", "--json", "--date", "2026-03-01", status=1)
-    assert statuses(first) == {"bronze_x": "written", "gold_chatty": "failed", "gold_after": "skipped"}
-    assert all(text in first.stderr for text in ("a flow's own words", "the flow broke", "is_small"))
+    assert statuses(first) == {
+        "bronze_x": "written",
+        "gold_chatty": "failed",
+        "gold_after": "skipped",
+    }
+    assert all(
+        text in first.stderr for text in ("a flow's own words", "the flow broke", "is_small")
+    )
     assert "Traceback" not in first.output and "STEP_" not in first.output
 
     second = shop.cli("run", "--select", "bronze_x")
@@ -79,4 +85,7 @@ def test_a_project_without_flows_has_nothing_to_run(shop):
 def test_dev_refuses_a_port_that_is_taken(shop):
     shop.bronze("x", "id LONG")
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "Choose another with --port" in shop.cli("dev", "--port", taken.getsockname()[1], status=1).stderr
+        assert (
+            "Choose another with --port"
+            in shop.cli("dev", "--port", taken.getsockname()[1], status=1).stderr
+        )

@@ -56,10 +56,15 @@ def test_a_signal_during_a_spark_job_is_clean(tmp_path, send, number, finished):
     stdout, stderr = process.communicate(timeout=120)
     assert process.returncode == 1
     assets = json.loads(stdout)["assets"][finished:]
-    assert [(a["status"], a["error"]) for a in assets] == [("failed", "gold_a_slow: interrupted."), ("skipped", None)]
+    assert [(a["status"], a["error"]) for a in assets] == [
+        ("failed", "gold_a_slow: interrupted."),
+        ("skipped", None),
+    ]
     assert "a child process talks" in stderr and "Interrupted." in stderr
     assert "Traceback" not in stderr, stderr
-    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 30)[1])
+    assert all(
+        child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 30)[1]
+    )
 
 
 def test_commands_that_start_together_share_one_history_and_say_an_engine_error_once(tmp_path):

@@ -8,7 +8,13 @@ from tests.support import REPOSITORY
 
 PAGE = REPOSITORY / "docs/contracts.md"
 TABLE = re.compile(r"<!-- keys: (\w+) -->\n(?:\|.*\n)*")
-_WORDS = {"string": "text", "boolean": "true, false", "number": "number", "integer": "number", "object": "mapping"}
+_WORDS = {
+    "string": "text",
+    "boolean": "true, false",
+    "number": "number",
+    "integer": "number",
+    "object": "mapping",
+}
 
 
 def objects():
@@ -22,7 +28,9 @@ def objects():
 
 def values(schema):
     if "anyOf" in schema:
-        return " or ".join(values(choice) for choice in schema["anyOf"] if choice.get("type") != "null")
+        return " or ".join(
+            values(choice) for choice in schema["anyOf"] if choice.get("type") != "null"
+        )
     if "enum" in schema or "const" in schema:
         choices = schema.get("enum") or [schema["const"]]
         return " ".join(f"`{choice}`" for choice in choices) if len(choices) < 9 else "text"
@@ -34,14 +42,19 @@ def values(schema):
 
 
 def table(name, known):
-    schema, shown_elsewhere = known[name], known["TableContract"]["properties"] if name == "FlowOutput" else {}
+    schema, shown_elsewhere = (
+        known[name],
+        known["TableContract"]["properties"] if name == "FlowOutput" else {},
+    )
     rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
     for key, field in schema["properties"].items():
         if not field or field.get("description") == shown_elsewhere.get(key, {}).get("description"):
             continue
         default = field.get("default")
         is_plain = default not in (None, "", []) and not isinstance(default, dict)
-        text = f"`{default if isinstance(default, str) else json.dumps(default)}`" if is_plain else ""
+        text = (
+            f"`{default if isinstance(default, str) else json.dumps(default)}`" if is_plain else ""
+        )
         text = "required" if key in schema.get("required", ()) else text
         meaning = " ".join(field["description"].split()).replace("|", "\\|")
         rows.append(f"| `{key}` | {values(field)} | {text} | {meaning} |")

@@ -17,13 +17,19 @@ def test_the_reference_is_in_step_with_the_models():
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_examples_follow_the_model_and_its_json_schema(kind):
-    language, text = re.search(rf"<!-- example: {kind} -->\n```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.S).groups()
+    language, text = re.search(
+        rf"<!-- example: {kind} -->\n```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.S
+    ).groups()
     document = json.loads(text) if language == "json" else yaml.load(text, yaml.BaseLoader)
     MODELS[kind].model_validate(document)
     jsonschema.validate(document, schema_of(kind))
 
 
 def test_an_editor_is_told_of_an_unknown_key():
-    table = {"$schema": "x", "name": "t", "columns": [{"name": "id", "type": "LONG", "nulable": False}]}
+    table = {
+        "$schema": "x",
+        "name": "t",
+        "columns": [{"name": "id", "type": "LONG", "nulable": False}],
+    }
     with pytest.raises(jsonschema.ValidationError, match="nulable"):
         jsonschema.validate(table, schema_of("table"))

@@ -17,7 +17,11 @@ ENVIRONMENTS = {
 @pytest.fixture
 def project(shop):
     shop.write("dkops.yaml", {"default_env": "local", "environments": ENVIRONMENTS})
-    shop.bronze("orders", "id LONG", table={"catalog": "{catalog.bronze}", "comment": "Like ${HOME} in {env}"})
+    shop.bronze(
+        "orders",
+        "id LONG",
+        table={"catalog": "{catalog.bronze}", "comment": "Like ${HOME} in {env}"},
+    )
     return shop.root
 
 
@@ -49,7 +53,8 @@ def test_a_variables_value_is_never_in_a_mistake(shop, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("path", "said"), [("{path.landng}/a", 'Did you mean "landing"'), ("{paths.landing}/a", r'"\{path.landing\}"')]
+    ("path", "said"),
+    [("{path.landng}/a", 'Did you mean "landing"'), ("{paths.landing}/a", r'"\{path.landing\}"')],
 )
 def test_an_unknown_placeholder_is_a_mistake(shop, path, said):
     shop.bronze("orders", "id LONG", source={"path": path})
@@ -60,10 +65,19 @@ def test_an_unknown_placeholder_is_a_mistake(shop, path, said):
 @pytest.mark.parametrize("target", ["dev", "1234"])
 def test_a_dkops_project_loads_unchanged(shop, monkeypatch, target):
     environments = {
-        "1234": {"env": "dev", "env_short": "d", "catalogs": {"bronze": "raw_d"}, "paths": {"landing": "/in"}, "x": 1},
+        "1234": {
+            "env": "dev",
+            "env_short": "d",
+            "catalogs": {"bronze": "raw_d"},
+            "paths": {"landing": "/in"},
+            "x": 1,
+        },
         "5678": {"env": "prod", "env_short": "p"},
     }
-    shop.write("config/config.json", {"SPARK_WAREHOUSE_DIR": "/wh", "LOG_LEVEL": "INFO", "environments": environments})
+    shop.write(
+        "config/config.json",
+        {"SPARK_WAREHOUSE_DIR": "/wh", "LOG_LEVEL": "INFO", "environments": environments},
+    )
     table = {
         "_doc": "A note",
         "catalog": "{catalog.bronze}",
@@ -79,15 +93,30 @@ def test_a_dkops_project_loads_unchanged(shop, monkeypatch, target):
         "permissions": [{"action": "select", "principal": "analysts"}],
     }
     shop.write("tables/erp/ventas.json", table)
-    source = {"format": "csv", "path": "{path.landing}/{env_short}", "kafka": {}, "options": {"header": True}}
-    ingestion = {"name": "ventas", "source": source, "destination_contract": "../../tables/erp/ventas.json"}
-    shop.write("ingestion/batch/ventas.json", ingestion | {"watermark_col": None, "merge_keys": [], "filter": ""})
+    source = {
+        "format": "csv",
+        "path": "{path.landing}/{env_short}",
+        "kafka": {},
+        "options": {"header": True},
+    }
+    ingestion = {
+        "name": "ventas",
+        "source": source,
+        "destination_contract": "../../tables/erp/ventas.json",
+    }
+    shop.write(
+        "ingestion/batch/ventas.json",
+        ingestion | {"watermark_col": None, "merge_keys": [], "filter": ""},
+    )
     monkeypatch.setenv("DATABRICKS_TARGET", target)
     assert shop.cli("check").stdout == "Checked 1 entity: no findings.\n"
     entity = shop.project().entity("bronze_ventas_raw")
     assert (entity.table.catalog, entity.producer.path) == ("raw_d", "/in/d")
     assert entity.place.location == "/wh/shop/bronze/ventas/ventas_raw"
-    assert (entity.table.flag("merge_schema"), entity.table.table_properties) == (True, {"delta.appendOnly": "false"})
+    assert (entity.table.flag("merge_schema"), entity.table.table_properties) == (
+        True,
+        {"delta.appendOnly": "false"},
+    )
 
 
 @pytest.mark.parametrize("folder", ["lake [copy]", "my%20lake"])

@@ -17,11 +17,17 @@ def mistakes(shop):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize(("suffix", "text"), [("json", JSON), ("yaml", YAML), ("YML", YAML.replace("\n", "\r\n"))])
+@pytest.mark.parametrize(
+    ("suffix", "text"), [("json", JSON), ("yaml", YAML), ("YML", YAML.replace("\n", "\r\n"))]
+)
 def test_json_and_yaml_mean_the_same_in_any_encoding(shop, suffix, text, encoding):
     shop.write(f"tables/silver/years.{suffix}", text.encode(encoding))
     table = shop.project().entity("silver_años").table
-    assert (table.comment, table.properties, table.columns[0].name) == ("no", {"version": "1.10", "code": "010"}, "on")
+    assert (table.comment, table.properties, table.columns[0].name) == (
+        "no",
+        {"version": "1.10", "code": "010"},
+        "on",
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +85,10 @@ def test_all_mistakes_come_at_once_with_field_and_suggestion(shop):
         ({"select": {"id": "idd + 1"}}, 'select.id: bronze_a has no column "idd"'),
         ({"delete_missing": True}, "needs snapshots"),
         ({"schedule": "61 * * * *"}, "not a cron schedule"),
-        ({"source_contract": "../../tables/bronze/aa.json"}, 'Did you mean "../../tables/bronze/a.json"?'),
+        (
+            {"source_contract": "../../tables/bronze/aa.json"},
+            'Did you mean "../../tables/bronze/a.json"?',
+        ),
     ],
 )
 def test_a_promotion_asks_only_what_its_source_can_supply(shop, keys, said):
@@ -103,14 +112,19 @@ def test_types(written, meant):
     assert str(parse_type(written)) == meant
 
 
-@pytest.mark.parametrize("written", ["", "DECIMAL(39,2)", "ARRAY<INT", "INT; DROP TABLE a", "STRUCT<a: INT, A: INT>"])
+@pytest.mark.parametrize(
+    "written", ["", "DECIMAL(39,2)", "ARRAY<INT", "INT; DROP TABLE a", "STRUCT<a: INT, A: INT>"]
+)
 def test_what_is_not_a_type(written):
     with pytest.raises(ValueError, match=r"not a type|twice"):
         parse_type(written)
 
 
 def test_keys_of_the_user_in_a_flows_settings_are_left_alone(shop):
-    settings = {"retries": "${NOT_SET}", "data_contract": {"outputs": [{"entity": "gold_a", "tier": "gold"}]}}
+    settings = {
+        "retries": "${NOT_SET}",
+        "data_contract": {"outputs": [{"entity": "gold_a", "tier": "gold"}]},
+    }
     shop.write("flows/gold/a/settings.json", json.dumps(settings))
     assert shop.project().entity("gold_a").external
 

@@ -31,7 +31,9 @@ def test_an_archive_is_built_used_and_survived(shop, spark, tmp_path, monkeypatc
         assert len(shop.records("bronze_feed")) == id
 
     def is_shared():
-        return "sharing" in subprocess.check_output([sys.executable, "-c", ASK, shop.root], text=True)
+        return "sharing" in subprocess.check_output(
+            [sys.executable, "-c", ASK, shop.root], text=True
+        )
 
     load(1)
     with no_build():

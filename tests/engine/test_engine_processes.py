@@ -35,7 +35,10 @@ engine.close()
 
 def python(shop, code):
     done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + code, shop.root], capture_output=True, text=True, timeout=300
+        [sys.executable, "-c", PRELUDE + code, shop.root],
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
@@ -46,7 +49,9 @@ def python(shop, code):
 def holding(shop, code, cwd=None):
     """A process that prints a line and then waits to be killed."""
     command = [sys.executable, "-u", "-c", PRELUDE + code, shop.root]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=cwd) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=cwd
+    ) as process:
         try:
             assert process.stdout.readline() == "up\n"
             yield psutil.Process(process.pid)
@@ -59,14 +64,18 @@ def jvms(process):
 
 
 def assert_only_on_loopback(jvm):
-    listening = {socket.laddr.ip for socket in jvm.net_connections() if socket.status == psutil.CONN_LISTEN}
+    listening = {
+        socket.laddr.ip for socket in jvm.net_connections() if socket.status == psutil.CONN_LISTEN
+    }
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
 
 
 def test_a_local_spark_is_private_tidy_and_dies_with_its_python(shop, tmp_path_factory):
     shop.write("dkops.yaml", {})
     cwd = tmp_path_factory.mktemp("cwd")
-    with holding(shop, "engine.spark.sql('SHOW TABLES').count(); print('up'); input()", cwd) as owner:
+    with holding(
+        shop, "engine.spark.sql('SHOW TABLES').count(); print('up'); input()", cwd
+    ) as owner:
         [jvm] = jvms(owner)
         assert_only_on_loopback(jvm)
         assert list(cwd.iterdir()) == []
@@ -118,7 +127,11 @@ def test_the_warm_engine_stops_the_write_of_a_killed_run(shop):
         with holding(shop, ENDLESS_WRITE):
             wait_until(unfinished.exists, "the write to start")
             jvm = warm_jvm(shop)
-        wait_until(lambda: not engine_status(shop.project().settings).busy, "the write to be abandoned", seconds=60)
+        wait_until(
+            lambda: not engine_status(shop.project().settings).busy,
+            "the write to be abandoned",
+            seconds=60,
+        )
         assert python(shop, WHICH_SPARK) == "warm UTC\n"
         assert warm_jvm(shop) == jvm
         assert not (shop.root / "out/_SUCCESS").exists()

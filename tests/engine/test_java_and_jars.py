@@ -34,7 +34,10 @@ def test_an_unusable_java_is_two_lines(shop, monkeypatch, script, cause):
 def test_jars_come_from_a_mirror_once_and_a_missing_one_is_two_lines(shop, monkeypatch):
     monkeypatch.setenv("DKOPS_CACHE", str(shop.root / "cache"))
     coordinates = "<groupId>shop</groupId><artifactId>tool</artifactId><version>1</version>"
-    shop.write("mirror/shop/tool/1/tool-1.pom", f"<project><modelVersion>4.0.0</modelVersion>{coordinates}</project>")
+    shop.write(
+        "mirror/shop/tool/1/tool-1.pom",
+        f"<project><modelVersion>4.0.0</modelVersion>{coordinates}</project>",
+    )
     original = shop.write("mirror/shop/tool/1/tool-1.jar", b"content")
     resolver = f'<ibiblio name="m" m2compatible="true" root="{(shop.root / "mirror").as_uri()}"/>'
     text = f'<ivysettings><settings defaultResolver="m"/><resolvers>{resolver}</resolvers></ivysettings>'
@@ -57,7 +60,13 @@ def test_an_offline_folder_needs_only_the_connectors_in_use(shop):
     assert project_jars(with_spark(shop, jars_dir="jars")) == sorted(offline)
     shop.bronze("clicks", "id LONG", "avro")
     assert project_jars(shop.project()) == sorted(offline)
-    shop.bronze("views", "id LONG", "kafka", {"path": None, "kafka": {"topic": "views"}}, ingest_type="streaming")
+    shop.bronze(
+        "views",
+        "id LONG",
+        "kafka",
+        {"path": None, "kafka": {"topic": "views"}},
+        ingest_type="streaming",
+    )
     with pytest.raises(EngineError, match=r"jars lacks org.apache.spark:spark-sql-kafka.+\nPut"):
         project_jars(shop.project())
 
@@ -67,5 +76,7 @@ def test_the_users_settings_win_and_extend_lists(shop):
     conf = project_conf(with_spark(shop, conf=written), [])
     assert conf["spark.driver.memory"] == "9g"
     assert conf["spark.sql.extensions"] == "io.delta.sql.DeltaSparkSessionExtension,my.Rules"
-    options = merged(conf, {"spark.driver.extraJavaOptions": "-XX:+UseG1GC"})["spark.driver.extraJavaOptions"]
+    options = merged(conf, {"spark.driver.extraJavaOptions": "-XX:+UseG1GC"})[
+        "spark.driver.extraJavaOptions"
+    ]
     assert [option for option in options.split() if option.endswith("GC")] == ["-XX:+UseG1GC"]

@@ -4,7 +4,11 @@ from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.kafka import kafka_options
 from dkops_assets.errors import EngineError
 
-LOGIN = {"BOOTSTRAP_SERVERS": "127.0.0.1:9092", "SASL_USERNAME": "loader", "SASL_PASSWORD": 'hu"sh\\'}
+LOGIN = {
+    "BOOTSTRAP_SERVERS": "127.0.0.1:9092",
+    "SASL_USERNAME": "loader",
+    "SASL_PASSWORD": 'hu"sh\\',
+}
 
 
 @pytest.fixture
@@ -14,7 +18,9 @@ def options_with(shop, monkeypatch):
     def build(variables, **options):
         for name in (*LOGIN, "SASL_MECHANISM", "SECURITY_PROTOCOL"):
             monkeypatch.setenv(f"KAFKA_{name}", variables.get(name, ""))
-        source = Source.model_validate({"format": "kafka", "kafka": {"topic": "a, b"}, "options": options})
+        source = Source.model_validate(
+            {"format": "kafka", "kafka": {"topic": "a, b"}, "options": options}
+        )
         settings = shop.project().settings
         return kafka_options(source, settings), settings.redact
 
@@ -22,7 +28,9 @@ def options_with(shop, monkeypatch):
 
 
 def test_a_login_is_quoted_encrypted_and_never_printed(options_with):
-    options, redact = options_with(LOGIN | {"SASL_MECHANISM": "scram-sha-512"}, startingoffsets="latest")
+    options, redact = options_with(
+        LOGIN | {"SASL_MECHANISM": "scram-sha-512"}, startingoffsets="latest"
+    )
     assert options == {
         "kafka.isolation.level": "read_committed",
         "kafka.bootstrap.servers": "127.0.0.1:9092",

@@ -15,7 +15,13 @@ from dkops_assets.contracts.models.base import duration
 from dkops_assets.engine.conf import project_conf
 from dkops_assets.engine.jvm.java import Java
 from dkops_assets.engine.warm.identity import identity_of, may_name_relative_paths
-from dkops_assets.engine.warm.record import FOLDER_PREFIX, Record, read_record, record_file, write_record
+from dkops_assets.engine.warm.record import (
+    FOLDER_PREFIX,
+    Record,
+    read_record,
+    record_file,
+    write_record,
+)
 
 ASK = "from dkops_assets.cli.terminal import is_persons_terminal; raise SystemExit(10 + is_persons_terminal())"
 # Stands for pytest on a person's terminal: it sets the variable for a child that inherits that terminal.
@@ -33,7 +39,17 @@ def set_environment(shop, **keys):
 
 @pytest.mark.parametrize(
     ("written", "seconds"),
-    [(0, 0), ("0", 0), (False, 0), ("0m", 0), (5, 300), (0.5, 30), ("30s", 30), ("10m", 600), ("1h", 3600)],
+    [
+        (0, 0),
+        ("0", 0),
+        (False, 0),
+        ("0m", 0),
+        (5, 300),
+        (0.5, 30),
+        ("30s", 30),
+        ("10m", 600),
+        ("1h", 3600),
+    ],
 )
 def test_keep_warm_takes_a_duration_or_minutes(shop, written, seconds):
     set_environment(shop, spark={"keep_warm": written})
@@ -59,9 +75,13 @@ def test_keep_warm_refuses_what_is_no_time(shop, written):
     ],
 )
 def test_only_a_person_has_a_terminal(code, piped, variables, expected):
-    inherited = {k: v for k, v in os.environ.items() if k not in (*CI_VARIABLES, "PYTEST_CURRENT_TEST")}
+    inherited = {
+        k: v for k, v in os.environ.items() if k not in (*CI_VARIABLES, "PYTEST_CURRENT_TEST")
+    }
     screen, terminal = os.openpty()
-    streams = {name: subprocess.PIPE if name == piped else terminal for name in ("stdout", "stderr")}
+    streams = {
+        name: subprocess.PIPE if name == piped else terminal for name in ("stdout", "stderr")
+    }
     try:
         done = subprocess.run([sys.executable, "-c", code], env=inherited | variables, **streams)
     finally:
@@ -105,8 +125,13 @@ def kafka_project(shop, options):
 
 @pytest.mark.parametrize(("group", "engines"), [({}, 1), ({"kafka.group.id": "shop"}, 2)])
 def test_a_named_consumer_group_gets_a_new_engine_when_its_options_change(shop, group, engines):
-    projects = [kafka_project(shop, group | {"kafka.ssl.key.password": password}) for password in ("old", "new")]
-    assert len({identity_of(project, Java("/bin/java", "17"), {}) for project in projects}) == engines
+    projects = [
+        kafka_project(shop, group | {"kafka.ssl.key.password": password})
+        for password in ("old", "new")
+    ]
+    assert (
+        len({identity_of(project, Java("/bin/java", "17"), {}) for project in projects}) == engines
+    )
 
 
 def test_kafkas_options_may_name_a_file_in_the_working_directory(shop):

@@ -28,7 +28,9 @@ def test_a_running_session_is_borrowed_and_left_as_it_was(shop, spark):
     ],
 )
 def test_a_failure_is_one_line(shop, query, masked, shown, hidden):
-    shop.write("dkops.yaml", {"environments": {"local": {"storage_options": {"secret": "hush-hush"}}}})
+    shop.write(
+        "dkops.yaml", {"environments": {"local": {"storage_options": {"secret": "hush-hush"}}}}
+    )
     engine = shop.engine()
     with pytest.raises(EngineError) as failure, engine.errors(masked):
         engine.spark.sql(query).collect()

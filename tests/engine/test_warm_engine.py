@@ -147,7 +147,10 @@ def test_commands_on_a_terminal_share_one_jvm_and_see_every_edit(shop):
     assert processes_of(shop) == (server, jvm)
     assert 500 < status_of(shop)["stops_in_seconds"] <= 600
 
-    assert json.loads(shop.cli("engine", "stop", "--json").stdout) == {"running": False, "stopped": True}
+    assert json.loads(shop.cli("engine", "stop", "--json").stdout) == {
+        "running": False,
+        "stopped": True,
+    }
     assert has_ended(jvm)
     assert not folder.exists()
     assert status_of(shop) == {"running": False}

@@ -17,18 +17,25 @@ def site(shop, *records, path="{column.topic}.json", format="json", **keys):
     shop.silver("notes", "bronze_notes", SPEC)
     shop.gold("notes", ["silver_notes"], SPEC, "SELECT id + 0 AS id, topic, note FROM silver_notes")
     shop.consumer(
-        "site", "gold_notes", exports=[{"from": "gold_notes", "format": format, "path": f"../site/{path}"} | keys]
+        "site",
+        "gold_notes",
+        exports=[{"from": "gold_notes", "format": format, "path": f"../site/{path}"} | keys],
     )
     deliver(shop, *records)
 
 
 def deliver(shop, *records):
-    shop.land(f"notes/{shop.clock}.json", jsonl(*(dict(zip(("id", "topic", "note"), r, strict=True)) for r in records)))
+    shop.land(
+        f"notes/{shop.clock}.json",
+        jsonl(*(dict(zip(("id", "topic", "note"), r, strict=True)) for r in records)),
+    )
 
 
 def files(shop):
     return {
-        str(f.relative_to(shop.root / "site")): f.read_text() for f in (shop.root / "site").rglob("*") if f.is_file()
+        str(f.relative_to(shop.root / "site")): f.read_text()
+        for f in (shop.root / "site").rglob("*")
+        if f.is_file()
     }
 
 
@@ -42,7 +49,9 @@ def test_every_type_is_spelled_exactly_and_a_table_equals_its_export(shop):
     shop.gold("all", [], spec, sql)
     formats = ("json", "jsonl", "csv", "parquet")
     shop.consumer(
-        "site", "gold_all", exports=[{"from": "gold_all", "format": f, "path": f"../out/a.{f}"} for f in formats]
+        "site",
+        "gold_all",
+        exports=[{"from": "gold_all", "format": f, "path": f"../out/a.{f}"} for f in formats],
     )
     assert shop.run()["site"].rows_written == 12
     out = shop.root / "out"
@@ -52,7 +61,9 @@ def test_every_type_is_spelled_exactly_and_a_table_equals_its_export(shop):
         '"[1,2]",AP8=\n3,"",,,,,,,\n'
     )
     records = json.loads((out / "a.json").read_text(), parse_float=str)
-    assert records == [json.loads(line, parse_float=str) for line in (out / "a.jsonl").read_text().splitlines()]
+    assert records == [
+        json.loads(line, parse_float=str) for line in (out / "a.jsonl").read_text().splitlines()
+    ]
     assert [(r["id"], r["t"], r["d"]) for r in records[1:]] == [
         (2, "=1+1", "123456789012345678901234567890.10"),
         (3, "", None),
@@ -68,7 +79,10 @@ def test_values_name_files_that_stay_in_their_folder(shop):
     rows = [(1, "../up", "a"), (2, None, "b"), (3, "", "c"), (4, "é 1", "z"), (5, "é 1", "y")]
     site(shop, *rows, path="{column.topic}.jsonl", format="jsonl", order_by=["note"])
     shop.run()
-    assert {name: [json.loads(line)["id"] for line in text.splitlines()] for name, text in files(shop).items()} == {
+    assert {
+        name: [json.loads(line)["id"] for line in text.splitlines()]
+        for name, text in files(shop).items()
+    } == {
         "%2E%2E%2Fup.jsonl": [1],
         "__null__.jsonl": [2],
         "__empty__.jsonl": [3],
@@ -87,7 +101,11 @@ def test_values_name_files_that_stay_in_their_folder(shop):
 
 def test_too_many_files_are_refused_before_any_is_written(shop):
     shop.gold("many", [], "id LONG", "SELECT id FROM range(10001)")
-    shop.consumer("site", "gold_many", exports=[{"from": "gold_many", "format": "csv", "path": "../site/{column.id}"}])
+    shop.consumer(
+        "site",
+        "gold_many",
+        exports=[{"from": "gold_many", "format": "csv", "path": "../site/{column.id}"}],
+    )
     assert "more than 10,000 files" in shop.run(failing=["site"])["site"].error
     assert not (shop.root / "site").exists()
 
@@ -154,7 +172,9 @@ def test_a_change_above_is_compared_before_it_is_published(shop):
         "added: site/d.json",
         "1 identical, 1 changed, 1 added, 1 removed",
     ]
-    found = shop.cli("diff", "gold_notes", "gold_notes@new", "--upstream", "--key", "id", "--json", status=1)
+    found = shop.cli(
+        "diff", "gold_notes", "gold_notes@new", "--upstream", "--key", "id", "--json", status=1
+    )
     assert json.loads(found.stdout)["changed_by_column"] == {"topic": 1, "note": 1}
     assert (files(shop), shop.delta("silver_notes").version()) == before
 
@@ -169,8 +189,12 @@ def test_a_change_above_is_compared_before_it_is_published(shop):
     ],
 )
 def test_mistakes_in_an_export_are_named(shop, keys, said):
-    shop.table("gold", "g", [*columns("id LONG"), {"name": "secret", "type": "STRING", "mask": "hide"}])
-    shop.consumer("site", "gold_g", exports=[{"from": "gold_g", "format": "csv", "path": "a.csv"} | keys])
+    shop.table(
+        "gold", "g", [*columns("id LONG"), {"name": "secret", "type": "STRING", "mask": "hide"}]
+    )
+    shop.consumer(
+        "site", "gold_g", exports=[{"from": "gold_g", "format": "csv", "path": "a.csv"} | keys]
+    )
     assert any(said in mistake.message for mistake in inspect_project(shop.root).mistakes)
 
 
@@ -186,5 +210,8 @@ def test_a_file_is_not_lost_to_a_moved_export_a_hand_edit_or_another_environment
     shop.write("site/z", "by hand")
     assert "stays" in shop.run()["web"].warnings[0]
     assert files(shop) == {"x": "id\n1\n", "y": "id\n1\n", "z": "by hand"}
-    shop.write("dkops.yaml", {"default_env": "dev", "environments": {"local": {}, "dev": {"paths": {"lake": ".dev"}}}})
+    shop.write(
+        "dkops.yaml",
+        {"default_env": "dev", "environments": {"local": {}, "dev": {"paths": {"lake": ".dev"}}}},
+    )
     assert 'belongs to the environment "local"' in shop.run(failing=["web", "app"])["web"].error

@@ -83,11 +83,15 @@ def test_an_export_whose_input_was_never_run_fails_and_names_the_run(shop):
 @pytest.mark.parametrize("user", ["export", "diff"])
 def test_a_purge_waits_for_the_space_that_it_cleans(shop, site, monkeypatch, user):
     engine, is_cleaning, clear_scratch = shop.engine(), threading.Event(), purging.clear_scratch
-    monkeypatch.setattr(purging, "clear_scratch", lambda engine: is_cleaning.set() or clear_scratch(engine))
+    monkeypatch.setattr(
+        purging, "clear_scratch", lambda engine: is_cleaning.set() or clear_scratch(engine)
+    )
     run = PublishRun(engine, engine.project.consumer("site"), RunOptions.of_today())
     holding = run.opened() if user == "export" else scratch(engine)
     with holding as staging, (staging or run._staging).on_this_disk() as folder:
-        purge = in_background(lambda: purging.purge_all(shop.engine(), [engine.project.entity("gold_people")], str))
+        purge = in_background(
+            lambda: purging.purge_all(shop.engine(), [engine.project.entity("gold_people")], str)
+        )
         assert is_cleaning.wait(120)
         with pytest.raises(TimeoutError):
             purge.result(0.3)

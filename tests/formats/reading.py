@@ -36,10 +36,18 @@ def stage_table(folder, contents, spec, format="csv", time_zone="UTC", **source)
     folder = folder / uuid.uuid4().hex
     is_masked = any(column.mask for column in declared)
     stager = Stager(
-        ReadingPlan(source, declared, declared, time_zone, hides_records=is_masked, keeps_records=True), folder
+        ReadingPlan(
+            source, declared, declared, time_zone, hides_records=is_masked, keeps_records=True
+        ),
+        folder,
     )
-    streams = [io.BytesIO(content.encode() if isinstance(content, str) else content) for content in contents]
-    results = [stager.stage_file(index, f"file{index}", stream) for index, stream in enumerate(streams)]
+    streams = [
+        io.BytesIO(content.encode() if isinstance(content, str) else content)
+        for content in contents
+    ]
+    results = [
+        stager.stage_file(index, f"file{index}", stream) for index, stream in enumerate(streams)
+    ]
     stager.close()
     rows = pq.read_table(folder)
     assert len(rows) == sum(result.records for result in results)

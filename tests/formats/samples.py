@@ -15,7 +15,11 @@ def parquet(**columns):
 
 
 def avro_of(types, *records):
-    schema = {"type": "record", "name": "row", "fields": [{"name": n, "type": kind} for n, kind in types.items()]}
+    schema = {
+        "type": "record",
+        "name": "row",
+        "fields": [{"name": n, "type": kind} for n, kind in types.items()],
+    }
     fastavro.writer(target := io.BytesIO(), schema, records, codec="deflate")
     return target.getvalue()
 

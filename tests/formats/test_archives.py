@@ -37,11 +37,19 @@ def test_an_archive_gives_its_rows_or_none(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", ["gzip", "bz2", "xz", "zstd"])
 def test_archives_that_were_joined_are_read_to_the_end(tmp_path, kind):
-    assert read(tmp_path, PACKERS[kind](b"id\n1\n") + PACKERS[kind](b"2\n"), "id LONG") == [{"id": "1"}, {"id": "2"}]
+    assert read(tmp_path, PACKERS[kind](b"id\n1\n") + PACKERS[kind](b"2\n"), "id LONG") == [
+        {"id": "1"},
+        {"id": "2"},
+    ]
 
 
 def test_members_are_read_in_name_order_and_those_left_out_are_named(tmp_path):
-    members = {"b.csv.gz": gzip.compress(b"id\n2\n"), "a.csv": "id\n1\n", "README.txt": "Hello", "_c.csv": "id\n3\n"}
+    members = {
+        "b.csv.gz": gzip.compress(b"id\n2\n"),
+        "a.csv": "id\n1\n",
+        "README.txt": "Hello",
+        "_c.csv": "id\n3\n",
+    }
     (result,), rows = stage(tmp_path, [zipped(members | {"__MACOSX/._a.csv": b"\0\5"})], "id LONG")
     assert as_split(rows) == [{"id": "1"}, {"id": "2"}]
     assert result.notes == ("README.txt, _c.csv in it: not read, because of the name.",)
@@ -64,7 +72,9 @@ def test_the_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_MEMBERS", 2)
     monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 1000)
     assert "members" in error_of(tmp_path / "many", zipped({f"{n}.csv": "id\n" for n in range(3)}))
-    assert "nested" in error_of(tmp_path / "deep", gzip.compress(bz2.compress(gzip.compress(gzip.compress(ROWS)))))
+    assert "nested" in error_of(
+        tmp_path / "deep", gzip.compress(bz2.compress(gzip.compress(gzip.compress(ROWS))))
+    )
     for kind in ("bz2", "zip"):
         assert "250 times" in error_of(tmp_path / kind, PACKERS[kind](b"1" * 10**6))
 
@@ -72,7 +82,9 @@ def test_the_limits(tmp_path, monkeypatch):
 @pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
 def test_a_later_stream_is_read_after_padding_and_never_dropped_when_damaged(tmp_path, pack):
     first, second = pack(b"id\n1\n"), pack(b"2\n" * 600_000)
-    assert len(read(tmp_path / "padded", first + bytes(4) + pack(b"2\n") + bytes(4), "id LONG")) == 2
+    assert (
+        len(read(tmp_path / "padded", first + bytes(4) + pack(b"2\n") + bytes(4), "id LONG")) == 2
+    )
     for name, damaged in {"flipped": b"?" + second[1:], "cut": second[:-9]}.items():
         assert read(tmp_path / name, first + damaged, "id LONG") == [Bad("cut short or damaged")]
 

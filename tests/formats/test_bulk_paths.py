@@ -23,7 +23,15 @@ from dkops_assets.formats.records import Field
 from dkops_assets.formats.staged import FAULTS, POSITION
 from dkops_assets.formats.staging import Stager
 from dkops_assets.formats.values.columns import read_column
-from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, LIKELY_DOT, MONTH_FIRST, UNKNOWN, Convention
+from dkops_assets.formats.values.model import (
+    COMMA,
+    DAY_FIRST,
+    DOT,
+    LIKELY_DOT,
+    MONTH_FIRST,
+    UNKNOWN,
+    Convention,
+)
 from dkops_assets.formats.values.reader import ValueReader
 from tests.formats import generated
 from tests.support import columns, jsonl
@@ -44,11 +52,23 @@ CSV_SOURCES = [
     {"null_values": ["NA", "NULL"]},
     {"options": {"comment": "#", "nullValue": "NA"}},
     {"options": {"escape": "\\", "emptyValue": "-"}},
-    {"options": {"multiLine": False, "ignoreLeadingWhiteSpace": True, "ignoreTrailingWhiteSpace": True}},
+    {
+        "options": {
+            "multiLine": False,
+            "ignoreLeadingWhiteSpace": True,
+            "ignoreTrailingWhiteSpace": True,
+        }
+    },
     {"options": {"multiLine": True, "inferSchema": True}},
     {"options": {"quote": ""}},
 ]
-JSON_SOURCES = [{}, {}, {"null_values": ["NA", ""]}, {"null_values": ["1", "true"]}, {"decimal": ","}]
+JSON_SOURCES = [
+    {},
+    {},
+    {"null_values": ["NA", ""]},
+    {"null_values": ["1", "true"]},
+    {"decimal": ","},
+]
 
 
 @pytest.fixture
@@ -74,8 +94,12 @@ def assert_typed_alike(set_sizes, array, kind, reader):
     for bulk_rows in (NEVER, 1):
         set_sizes(bulk_rows)
         typed = read_column(Field(array), parse_type(kind), reader)
-        results.append([(value, row in typed.misfits) for row, value in enumerate(comparable(typed.values))])
-    differences = [found for found in zip(comparable(array), *results, strict=True) if found[1] != found[2]]
+        results.append(
+            [(value, row in typed.misfits) for row, value in enumerate(comparable(typed.values))]
+        )
+    differences = [
+        found for found in zip(comparable(array), *results, strict=True) if found[1] != found[2]
+    ]
     assert not differences[:5], kind
 
 
@@ -84,7 +108,9 @@ def test_numbers_in_bulk(set_sizes, mark):
     random = Random(mark)
     texts = pa.array([generated.text_for(random, "DOUBLE") for _ in range(1500)])
     for kind in [*NUMBERS, "VARCHAR(4)", "BOOLEAN"]:
-        assert_typed_alike(set_sizes, texts, kind, ValueReader(Source(), "UTC", Convention(mark=mark)))
+        assert_typed_alike(
+            set_sizes, texts, kind, ValueReader(Source(), "UTC", Convention(mark=mark))
+        )
 
 
 @pytest.mark.parametrize("kind", ["BYTE", "SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "TIMESTAMP"])
@@ -94,7 +120,10 @@ def test_columns_without_an_odd_value_in_bulk(set_sizes, kind):
     texts = [generated.text_for(random, kind) for _ in range(120)]
     texts += ["-", ".", "-.", "-.5", "5.", "1-", "--1", "1.2.3", "-0", "1.234", "0" * 30 + "1"]
     texts += [
-        str(sign * (2**bits + step)) for bits in (7, 8, 15, 16, 31, 32, 63, 64) for sign in (1, -1) for step in (0, 1)
+        str(sign * (2**bits + step))
+        for bits in (7, 8, 15, 16, 31, 32, 63, 64)
+        for sign in (1, -1)
+        for step in (0, 1)
     ]
     for text in texts:
         mark = random.choice([DOT, COMMA, LIKELY_DOT, UNKNOWN])
@@ -108,20 +137,28 @@ def test_times_in_bulk(set_sizes, zone, order):
     random = Random(zone + order)
     texts = pa.array([generated.text_for(random, "TIMESTAMP") for _ in range(1000)])
     for kind in ("DATE", "TIMESTAMP", "TIMESTAMP_NTZ"):
-        assert_typed_alike(set_sizes, texts, kind, ValueReader(Source(), zone, Convention(order=order)))
+        assert_typed_alike(
+            set_sizes, texts, kind, ValueReader(Source(), zone, Convention(order=order))
+        )
 
 
 @pytest.mark.parametrize("kind", [*NUMBERS, "STRING", "VARCHAR(4)", "BOOLEAN"])
 def test_typed_numbers_in_bulk(set_sizes, kind):
     random = Random(kind)
-    wholes = [random.choice([1, -1]) * random.randrange(2 ** random.randint(1, 63)) for _ in range(150)]
+    wholes = [
+        random.choice([1, -1]) * random.randrange(2 ** random.randint(1, 63)) for _ in range(150)
+    ]
     floats = [whole / 10 ** random.choice([0, 0, 1, 3, 9, 25]) for whole in wholes]
     floats += [-0.0, float("nan"), float("inf"), 1e38, 1e39, 1e-46, 16777217.0, None]
     arrays = [pa.array(wholes), pa.array(floats), pa.array(floats, pa.float32())]
     for scale in (0, 2, 20):
-        arrays.append(pa.array([Decimal(whole).scaleb(-scale) for whole in wholes], pa.decimal128(38, scale)))
+        arrays.append(
+            pa.array([Decimal(whole).scaleb(-scale) for whole in wholes], pa.decimal128(38, scale))
+        )
     for array in arrays:
-        assert_typed_alike(set_sizes, array, kind, ValueReader(Source(), "UTC", Convention(mark=COMMA)))
+        assert_typed_alike(
+            set_sizes, array, kind, ValueReader(Source(), "UTC", Convention(mark=COMMA))
+        )
 
 
 @pytest.mark.parametrize(("find", "kind"), [(find_marks, "DOUBLE"), (find_orders, "DATE")])
@@ -137,10 +174,14 @@ def test_signs_in_bulk(set_sizes, find, kind):
 def stage(folder, text, spec, format, **source):
     """Return all that staging says of a file, and its rows. `note` has a default, so its absence is staged too."""
     defaults = {"note": {"default": "none"}}
-    declared = tuple(Column(**column, **defaults.get(column["name"], {})) for column in columns(spec))
+    declared = tuple(
+        Column(**column, **defaults.get(column["name"], {})) for column in columns(spec)
+    )
     source = Source.model_validate({"format": format, **source})
     folder = folder / uuid.uuid4().hex
-    stager = Stager(ReadingPlan(source, declared, declared, "Europe/Madrid", finds_shapes=True), folder)
+    stager = Stager(
+        ReadingPlan(source, declared, declared, "Europe/Madrid", finds_shapes=True), folder
+    )
     result = stager.stage_file(0, "file", io.BytesIO(text.encode()))
     stager.close()
     return result, pq.read_table(folder).sort_by(POSITION)
@@ -153,7 +194,9 @@ def assert_staged_alike(set_sizes, random, *arguments, **source):
         set_sizes(*sizes)
         result, rows = stage(*arguments, **source)
         for name in expected.column_names:
-            assert comparable(rows[name].combine_chunks()) == comparable(expected[name].combine_chunks()), (name, sizes)
+            assert comparable(rows[name].combine_chunks()) == comparable(
+                expected[name].combine_chunks()
+            ), (name, sizes)
         assert result == expected_result, sizes
 
 
@@ -196,6 +239,8 @@ def test_a_quoted_cell_may_span_blocks(set_sizes, tmp_path, block_size):
 
 def test_a_key_that_the_last_block_displaces_has_a_shape(set_sizes, tmp_path):
     set_sizes(1, 100)
-    result, rows = stage(tmp_path, jsonl(*[{"Margin %": 5}] * 30, {"margin": 2}), "margin DOUBLE", "json")
+    result, rows = stage(
+        tmp_path, jsonl(*[{"Margin %": 5}] * 30, {"margin": 2}), "margin DOUBLE", "json"
+    )
     assert rows["margin"].to_pylist() == [None] * 30 + [2]
     assert result.members[0].fields["Margin %"].shape == parse_type("LONG")

@@ -15,11 +15,17 @@ CLEAN = "id,name\n1,Peña €\n2,Ana\n"
 
 
 def rows(*names):
-    return [name if isinstance(name, Bad) else {"id": str(id), "name": name} for id, name in enumerate(names, 1)]
+    return [
+        name if isinstance(name, Bad) else {"id": str(id), "name": name}
+        for id, name in enumerate(names, 1)
+    ]
 
 
 SAME_TABLE = {
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    **{
+        name: CLEAN.encode(name)
+        for name in ("utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+    },
     "two marks": "\ufeff\ufeff" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "joined gzip": gzip.compress(b"id,name\n") + gzip.compress(CLEAN[8:].encode()),
@@ -54,7 +60,10 @@ BODIES = [
     ('1,"a,b"\n2,"say ""hi"""\n3,""\n4, x \n', rows("a,b", 'say "hi"', None, " x ")),
     ('1,"a\r\n\r\nb"\n2,"c\n"\n', rows("a\r\n\r\nb", "c\n")),
     ('1,"Calle Mayor\nPiso, 5"\n', rows("Calle Mayor\nPiso, 5")),
-    ('1,"EL SOL" BAR\n2,5" nail\n3,"Sol, El" bar\n', rows('"EL SOL" BAR', '5" nail', '"Sol, El" bar')),
+    (
+        '1,"EL SOL" BAR\n2,5" nail\n3,"Sol, El" bar\n',
+        rows('"EL SOL" BAR', '5" nail', '"Sol, El" bar'),
+    ),
     ('1,"say \\"hi\\", ok"\n2,"C:\\"\n', rows('say "hi", ok', "C:\\")),
     ('1,"open\n2,b\n3,c\n', rows(Bad("never closed", '1,"open'), "b", "c")),
     ('1,"open\n2,b\n3,"c"\n', rows(UNCLOSED, "b", "c")),
@@ -92,13 +101,21 @@ def test_a_fault_costs_only_its_line(tmp_path, body, expected):
         ('id,name\n1,"a\\"\\\\"\n', {"options": {"escape": "\\"}}, rows('a"\\')),
         ("#x\nid,name\n#y\n1,a\n", {"options": {"comment": "#"}}, rows("a")),
         ("id,name~1,a~2,b", {"options": {"lineSep": "~"}}, rows("a", "b")),
-        ('id,name\n1,NA\n2,""\n', {"options": {"nullValue": "NA", "emptyValue": "-"}}, rows(None, "-")),
+        (
+            'id,name\n1,NA\n2,""\n',
+            {"options": {"nullValue": "NA", "emptyValue": "-"}},
+            rows(None, "-"),
+        ),
         ("id,name\n1, a \n", {"options": {"ignoreLeadingWhiteSpace": True}}, rows("a ")),
         ("id,name\n9,x\nid,name\n1,a\n", {"options": {"skipRows": 2}}, rows("a")),
         ('id,name\n1,"a\n2,b"\n', {"options": {"multiLine": False}}, rows(UNCLOSED, 'b"')),
         ('id,name\n1,"a\n2,b"\n', {"options": {"multiLine": True}}, rows("a\n2,b")),
         ("id,name\n1,Peña\n".encode("cp850"), {"options": {"encoding": "cp850"}}, rows("Peña")),
-        ("id,name\n1,Привет\n".encode("cp1251"), {"options": {"charset": "windows-1251"}}, rows("Привет")),
+        (
+            "id,name\n1,Привет\n".encode("cp1251"),
+            {"options": {"charset": "windows-1251"}},
+            rows("Привет"),
+        ),
     ],
 )
 def test_options_win(tmp_path, content, source, expected):
@@ -108,7 +125,10 @@ def test_options_win(tmp_path, content, source, expected):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ("id,name,name,,x\n1,a,b,c,d\n", [{"id": "1", "name": "a", "name_2": "b", "column_4": "c", "x": "d"}]),
+        (
+            "id,name,name,,x\n1,a,b,c,d\n",
+            [{"id": "1", "name": "a", "name_2": "b", "column_4": "c", "x": "d"}],
+        ),
         ("name\nSmith, John\nname\n", [{"name": "Smith, John"}, {"name": "name"}]),
         ("1,a\n2,b\n", [Bad("none of the declared", "1,a"), Bad("source.schema", "2,b")]),
         ("code,label\n1,a\n", [Bad("found code, label; expected id, name", "1,a")]),
@@ -117,7 +137,10 @@ def test_options_win(tmp_path, content, source, expected):
         ("id,name\n1,café".encode("cp1252"), rows("café")),
         ("\n \n", []),
         ("id,name,x\nEnd of report\n", [Bad("footer", "End of report")]),
-        ("a,a,a\nb,b,b\nid,name,x\nc,c,c\n", [dict.fromkeys(("id", "name", "x"), cell) for cell in "abc"]),
+        (
+            "a,a,a\nb,b,b\nid,name,x\nc,c,c\n",
+            [dict.fromkeys(("id", "name", "x"), cell) for cell in "abc"],
+        ),
     ],
 )
 def test_odd_headers_and_bytes(tmp_path, content, expected):
@@ -142,7 +165,10 @@ def test_the_encoding_is_decided_on_the_whole_file(tmp_path):
         ("id,name\n1,a\n2\n", "line 3"),
         ("id,name\n1,a\nid,name\n", "header is repeated"),
         ("id,name,name\n1,a,b\n", "name_2"),
-        ('id,name\n1,a\n2,"Mayor\nPiso, 5"\n', "first on line 3, span lines that could each be a row"),
+        (
+            'id,name\n1,a\n2,"Mayor\nPiso, 5"\n',
+            "first on line 3, span lines that could each be a row",
+        ),
     ],
 )
 def test_what_is_skipped_or_guessed_earns_a_note(tmp_path, content, note):
@@ -181,5 +207,9 @@ def test_an_oversized_record_costs_only_itself(tmp_path):
 def test_lines_do_not_depend_on_where_the_text_was_cut(content, block_size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "BLOCK_SIZE", block_size)
-        blocks = list(lines.line_blocks(Text(io.BytesIO(content.encode()), 0, "utf-8", True, False)))
-    assert [line.as_py().decode() for block in blocks for line in block] == content.splitlines(keepends=True)
+        blocks = list(
+            lines.line_blocks(Text(io.BytesIO(content.encode()), 0, "utf-8", True, False))
+        )
+    assert [line.as_py().decode() for block in blocks for line in block] == content.splitlines(
+        keepends=True
+    )

@@ -11,8 +11,32 @@ from dkops_assets.formats.content.streams import CHUNK_SIZE
 from dkops_assets.formats.limits import UnreadableFile
 
 WESTERN = [
-    *("Peña", "café", "ESPAÑA", "IBÁÑEZ", "ÑOÑO", "¿Qué?", "Hola¿qué", "Gracias¡¡", "Mª José", "O´Donnell", "«CAFÉ»"),  # noqa: RUF001
-    *("AÇÃO", "maçã", "CONCEIÇÃO", "é", "été", "CRÉÉE", "cœur", "«\xa0été\xa0»", "col·legi", "Töölö", "Ærø"),
+    *(
+        "Peña",
+        "café",
+        "ESPAÑA",
+        "IBÁÑEZ",
+        "ÑOÑO",
+        "¿Qué?",
+        "Hola¿qué",
+        "Gracias¡¡",
+        "Mª José",
+        "O´Donnell",
+        "«CAFÉ»",
+    ),  # noqa: RUF001
+    *(
+        "AÇÃO",
+        "maçã",
+        "CONCEIÇÃO",
+        "é",
+        "été",
+        "CRÉÉE",
+        "cœur",
+        "«\xa0été\xa0»",
+        "col·legi",
+        "Töölö",
+        "Ærø",
+    ),
     *("Größe", "„Fuß“", "Kraftfahrzeughaftpflichtversicherungsprämie"),
     *("5 €", "€", "“x”", "25°C", "1º 2ª", "5 µg/m³", "±½°", "Acme™"),
 ]
@@ -34,7 +58,9 @@ def assert_refused(content):
         read(content)
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
 def test_western_text_is_read_without_an_option(encoding):
     texts = [table(*WESTERN)]
     for word in WESTERN:
@@ -44,7 +70,9 @@ def test_western_text_is_read_without_an_option(encoding):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("name", ["Привет", "Αθήνα", "東京都", "مرحبا", "🙂🎉", "PeÃ±a", "\ufffd", "\x1b[0m°", "a\0b"])
+@pytest.mark.parametrize(
+    "name", ["Привет", "Αθήνα", "東京都", "مرحبا", "🙂🎉", "PeÃ±a", "\ufffd", "\x1b[0m°", "a\0b"]
+)
 def test_unicode_is_read_whatever_it_holds(name, encoding):
     assert read(table(name).encode(encoding)) == table(name)
 
@@ -84,7 +112,9 @@ def test_utf8_beyond_the_sample_of_a_windows_file_is_refused():
     assert_refused(table(*names).encode("cp1252") + ASCII_ROWS + "9,Peña\n".encode())
 
 
-@pytest.mark.parametrize("end", [b"2,a\x81b\n", b"2,\x9d\n", "2,Peñ".encode()[:-1], "2,€".encode()[:-1]])
+@pytest.mark.parametrize(
+    "end", [b"2,a\x81b\n", b"2,\x9d\n", "2,Peñ".encode()[:-1], "2,€".encode()[:-1]]
+)
 def test_a_lone_byte_that_is_not_windows_text_is_refused(end):
     assert_refused(b"id,name\n1,a\n" + end)
 
@@ -103,7 +133,9 @@ def test_in_declared_utf8_only_the_damaged_record_has_bad_bytes(mark, charset):
     assert with_bad_bytes_shown(records[1]) == "2,Pe\\xf1a"
 
 
-@pytest.mark.parametrize("start", [ASCII_ROWS, b"x" * 3 * CHUNK_SIZE], ids=["many lines", "one line"])
+@pytest.mark.parametrize(
+    "start", [ASCII_ROWS, b"x" * 3 * CHUNK_SIZE], ids=["many lines", "one line"]
+)
 def test_one_call_sees_a_small_sample_with_a_late_accent(monkeypatch, start):
     samples = []
     from_bytes = charset_normalizer.from_bytes

@@ -54,7 +54,12 @@ def test_a_file_that_cannot_be_read_is_one_invalid_record(tmp_path, format, cont
 def test_binary_files_of_one_delivery_may_differ_in_their_types(tmp_path, format, contents):
     results, rows = stage(tmp_path, contents, "id LONG", format)
     assert [result.records for result in results] == [2, 1, 1, 0]
-    assert [(row["id"], bool(row["__faults"])) for row in rows] == [(1, False), (2, False), (None, True), (3, False)]
+    assert [(row["id"], bool(row["__faults"])) for row in rows] == [
+        (1, False),
+        (2, False),
+        (None, True),
+        (3, False),
+    ]
 
 
 def test_many_small_files_become_one_however_they_are_written(tmp_path):
@@ -65,9 +70,13 @@ def test_many_small_files_become_one_however_they_are_written(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("format", "content"), [("csv", "c0\n" + "1\n" * 5000), ("json", '{"c0": 1}\n' * 5000)], ids=["csv", "json"]
+    ("format", "content"),
+    [("csv", "c0\n" + "1\n" * 5000), ("json", '{"c0": 1}\n' * 5000)],
+    ids=["csv", "json"],
 )
-def test_short_records_of_a_wide_table_come_in_batches_that_fit_in_memory(tmp_path, format, content):
+def test_short_records_of_a_wide_table_come_in_batches_that_fit_in_memory(
+    tmp_path, format, content
+):
     declared = tuple(Column(name=f"c{n}", type="LONG") for n in range(1000))
     reader = FORMATS[format](ReadingPlan(Source(format=format), declared, declared), tmp_path)
     sizes = [len(batch) for batch in reader.read(io.BytesIO(content.encode()), [])]

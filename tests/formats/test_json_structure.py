@@ -24,9 +24,15 @@ CASES = [
     (f'{A}\n{{"id": 4, "q\n{B}\n', [A, Bad("not valid JSON", '{"id": 4, "q'), B]),
     (f'{{"id":\n{A}\n{B}\n', [BROKEN, A, B]),
     (f'{{"id": 1}}, "n": 2}}\n{B}\n', [BROKEN, B]),
-    (f"[INFO] started\n{B}\n12\n[1, 2]\n", [BROKEN, B, Bad("not a JSON object"), Bad("not a JSON object")]),
+    (
+        f"[INFO] started\n{B}\n12\n[1, 2]\n",
+        [BROKEN, B, Bad("not a JSON object"), Bad("not a JSON object")],
+    ),
     (f"{PRETTY.replace('1,', '1')}\n{PRETTY}", [BROKEN, PRETTY]),
-    (f'[{A},{{"id": oops, "x": [1, 2]}},null,{B}]', [A, BROKEN, Bad("not a JSON object", "null"), B]),
+    (
+        f'[{A},{{"id": oops, "x": [1, 2]}},null,{B}]',
+        [A, BROKEN, Bad("not a JSON object", "null"), B],
+    ),
     (f'[{{"id": 3, "s": "open}},{A},{B}]', [BROKEN, A, B]),
     (f'[\n {{"id": 3, "s": [\n {A},\n {{"id": "x\n]', [BROKEN, A, BROKEN]),
     (f"[{A},{B}", [A, B, Bad("cut short")]),
@@ -44,8 +50,13 @@ def test_records_keep_their_text_and_a_broken_one_costs_only_itself(tmp_path, co
 
 @pytest.mark.parametrize("indent", [None, 0, 2])
 def test_an_array_larger_than_the_buffer(tmp_path, indent):
-    records = [{"id": n, "x": [{"id": n}, {"id": 0}], "s": 'a"},{"id' * (n % 300)} for n in range(1500)]
-    assert list(map(json.loads, read(tmp_path, json.dumps(records, indent=indent), SPEC, "json"))) == records
+    records = [
+        {"id": n, "x": [{"id": n}, {"id": 0}], "s": 'a"},{"id' * (n % 300)} for n in range(1500)
+    ]
+    assert (
+        list(map(json.loads, read(tmp_path, json.dumps(records, indent=indent), SPEC, "json")))
+        == records
+    )
 
 
 def test_a_number_keeps_its_spelling_as_text_and_nan_is_read(tmp_path):

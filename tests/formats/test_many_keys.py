@@ -16,7 +16,10 @@ def test_the_shapes_of_objects_whose_keys_are_data_are_joined():
     keys = [f"user{number:05}" for number in range(20_000)]  # pair by pair, these take minutes
     shapes = [Type("STRUCT", fields=((key, LONG),)) for key in reversed(keys)]
     shapes.append(Type("STRUCT", fields=((keys[0], Type("DOUBLE")),)))
-    assert join_shapes(shapes).fields == ((keys[0], Type("DOUBLE")), *((key, LONG) for key in keys[1:]))
+    assert join_shapes(shapes).fields == (
+        (keys[0], Type("DOUBLE")),
+        *((key, LONG) for key in keys[1:]),
+    )
 
 
 def test_many_keys_make_for_short_batches():
@@ -34,5 +37,12 @@ def test_short_batches_keep_each_value_and_error_with_its_record(tmp_path, monke
     assert [row[RECORD] for row in rows] == lines
     assert [row["id"] for row in rows] == [0, 1, 2, None, 4, 5]
     assert [bool(row[FAULTS]) for row in rows] == [False, False, False, True, False, False]
-    assert [row["_rescued_data"] for row in rows] == ['{"a":1}', None, None, None, '{"c":[1]}', None]
+    assert [row["_rescued_data"] for row in rows] == [
+        '{"a":1}',
+        None,
+        None,
+        None,
+        '{"c":[1]}',
+        None,
+    ]
     assert [str(row["day"]) for row in rows if row["day"]] == ["2026-02-01", "2026-02-25"]

@@ -8,7 +8,11 @@ from dkops_assets.formats.columns.name_matches import match_names
     ("declared", "names", "expected"),
     [
         ({"likes": ["+1"]}, ["-1"], {}),
-        ({"likes": ["+1"], "dislikes": ["-1"]}, ["- 1", "+1"], {"likes": ["+1"], "dislikes": ["- 1"]}),
+        (
+            {"likes": ["+1"], "dislikes": ["-1"]},
+            ["- 1", "+1"],
+            {"likes": ["+1"], "dislikes": ["- 1"]},
+        ),
         ({"p": [], "stop": ["P"]}, ["P"], {"stop": ["P"]}),
         ({"margin": []}, ["Margin (%)"], {"margin": ["Margin (%)"]}),
         ({"margin": []}, ["Margin %", "Margin"], {"margin": ["Margin"]}),
@@ -22,4 +26,7 @@ from dkops_assets.formats.columns.name_matches import match_names
     ],
 )
 def test_names_match_loosely_but_signs_count(declared, names, expected):
-    assert match_names(names, [Column(name=n, type="STRING", aliases=a) for n, a in declared.items()]) == expected
+    assert (
+        match_names(names, [Column(name=n, type="STRING", aliases=a) for n, a in declared.items()])
+        == expected
+    )

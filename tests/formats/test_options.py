@@ -16,7 +16,12 @@ def test_what_people_write_for_spark_is_accepted():
         "encoding": "ISO-8859-1",
         "mode": "PERMISSIVE",
     }
-    assert mistakes(written | {"cloudFiles.schemaLocation": "x", "allowComments": True, "escape": "\\"}) == []
+    assert (
+        mistakes(
+            written | {"cloudFiles.schemaLocation": "x", "allowComments": True, "escape": "\\"}
+        )
+        == []
+    )
 
 
 @pytest.mark.parametrize(

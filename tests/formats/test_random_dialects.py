@@ -64,25 +64,41 @@ def saved(chance, header, rows):
 def as_csv(chance, table):
     number, day, words = chance.choice(NUMBERS), chance.choice(DATES), chance.choice(BOOLEANS)
     forms = (str, str, number, day.format, words.__getitem__)
-    rows = [["" if value is None else form(value) for form, value in zip(forms, row, strict=True)] for row in table]
+    rows = [
+        ["" if value is None else form(value) for form, value in zip(forms, row, strict=True)]
+        for row in table
+    ]
     step = chance.choice([1, -1])
     return saved(chance, chance.choice(HEADERS)[::step], [row[::step] for row in rows])
 
 
 def as_json(chance, table):
-    names, number, escaped = chance.choice(HEADERS), chance.choice([float, str]), chance.random() < 0.5
+    names, number, escaped = (
+        chance.choice(HEADERS),
+        chance.choice([float, str]),
+        chance.random() < 0.5,
+    )
     forms = (int, str, number, str, bool)
     records = [
-        {name: form(value) for name, form, value in zip(names, forms, row, strict=True) if value is not None}
+        {
+            name: form(value)
+            for name, form, value in zip(names, forms, row, strict=True)
+            if value is not None
+        }
         for row in table
     ]
     documents = chance.choice([records, [records]])
     indent = chance.choice([None, None, 2])
-    return packed(chance, "\n".join(json.dumps(one, indent=indent, ensure_ascii=escaped) for one in documents))
+    return packed(
+        chance, "\n".join(json.dumps(one, indent=indent, ensure_ascii=escaped) for one in documents)
+    )
 
 
 @settings(max_examples=300)
-@given(st.lists(st.lists(st.text('a1 ñ,;|\t"\\\n', max_size=5), min_size=2, max_size=2), max_size=5), st.randoms())
+@given(
+    st.lists(st.lists(st.text('a1 ñ,;|\t"\\\n', max_size=5), min_size=2, max_size=2), max_size=5),
+    st.randoms(),
+)
 def test_any_cells_survive_staging(tmp_path_factory, cells, chance):
     rows = [[f"r{index}", *row] for index, row in enumerate(cells)]
     content = saved(chance, ["id", "x", "y"], rows)

@@ -66,7 +66,9 @@ def shown(value):
 def file_of(given, names, format):
     """Return a file that has each of the given texts under all the names."""
     if format == "json":
-        return "".join("{" + ",".join(f'"{name}":{text}' for name in names) + "}\n" for text in given)
+        return "".join(
+            "{" + ",".join(f'"{name}":{text}' for name in names) + "}\n" for text in given
+        )
     content = io.StringIO()
     csv.writer(content).writerows(
         [["id", *names], *([number, *[text] * len(names)] for number, text in enumerate(given))]
@@ -78,7 +80,9 @@ def read_values(folder, given, types, **source):
     """Return for each of the given texts a list of that text, and of its value as each of the types."""
     names = [f"c{position}" for position in range(len(types))]
     spec = "; ".join(f"{name} {kind}" for name, kind in zip(names, types, strict=True))
-    _, rows = stage(folder, [file_of(given, names, source["format"])], spec, time_zone="Europe/Madrid", **source)
+    _, rows = stage(
+        folder, [file_of(given, names, source["format"])], spec, time_zone="Europe/Madrid", **source
+    )
     cases = []
     for text, row in zip(given, rows, strict=True):
         broken = {fault["rule"] for fault in row[FAULTS] or ()}
@@ -113,7 +117,9 @@ def test_a_variant_is_null_only_where_its_key_is_absent(tmp_path):
 
 def test_what_is_rescued_loses_no_digit(tmp_path):
     long = "1." + "1" * 45
-    _, [row] = stage(tmp_path, [f'{{"code":123.10,"huge":1E400,"long":{long}}}'], "code VARCHAR(4)", "json")
+    _, [row] = stage(
+        tmp_path, [f'{{"code":123.10,"huge":1E400,"long":{long}}}'], "code VARCHAR(4)", "json"
+    )
     assert row[RESCUED] == f'{{"huge":1E400,"long":{long},"code":"123.10"}}'
 
 

@@ -54,7 +54,10 @@ AS_SPARK_READS = {
         "29.02.96": "1996-02-28T23:00",
         "01.01.2026": None,
     },
-    "yyMMdd HH:mmXXX": {"990701 10:00+02:00": "1999-07-01T08:00", "260701 10:00Z": "2026-07-01T10:00"},
+    "yyMMdd HH:mmXXX": {
+        "990701 10:00+02:00": "1999-07-01T08:00",
+        "260701 10:00Z": "2026-07-01T10:00",
+    },
     "yyyyMMddHHmmss": {
         "20260329023000": "2026-03-29T01:30",
         "20261025023000": "2026-10-25T00:30",
@@ -75,7 +78,12 @@ AS_SPARK_READS = {
         "09:30:00": None,
     },
     "HH:mm:ss,SSSSSSSSS": {"09:30:00,123456789": "1970-01-01T08:30:00.123456"},
-    "yyyy-DDD": {"2024-366": "2024-12-30T23:00", "2026-366": None, "2026-01": None, "2026-000": None},
+    "yyyy-DDD": {
+        "2024-366": "2024-12-30T23:00",
+        "2026-366": None,
+        "2026-01": None,
+        "2026-000": None,
+    },
     "yyyy-DD": {"2026-01": "2025-12-31T23:00", "2026-100": "2026-04-09T22:00", "2026-1": None},
     "yyyy-D MM": {"2026-32 02": "2026-01-31T23:00", "2026-32 01": None},
     "yyyy-D dd": {"2026-32 01": "2026-01-31T23:00", "2026-32 02": None},
@@ -143,7 +151,10 @@ AS_SPARK_READS = {
         "2026-03-25T": None,
     },
     "yyyy[-MM": {"2026": "2025-12-31T23:00", "2026-03": "2026-02-28T23:00"},
-    "[dd/MM/yyyy][yyyy.MM.dd]": {"25/03/2026": "2026-03-24T23:00", "2026.03.25": "2026-03-24T23:00"},
+    "[dd/MM/yyyy][yyyy.MM.dd]": {
+        "25/03/2026": "2026-03-24T23:00",
+        "2026.03.25": "2026-03-24T23:00",
+    },
     "yyyy[MM][dd]": {"2026": "2025-12-31T23:00"},
     "yyyy-MM-dd HH:mm X": {
         "2026-07-01 23:30 Z": "2026-07-01T23:30",
@@ -159,8 +170,14 @@ AS_SPARK_READS = {
     },
     "yyyy-MM-dd HH:mm XXXX": {"2026-07-01 23:30 +013015": "2026-07-01T21:59:45"},
     "yyyy-MM-dd HH:mm XXXXX": {"2026-07-01 23:30 -01:30:15": "2026-07-02T01:00:15"},
-    "yyyy-MM-dd HH:mm xx": {"2026-07-01 23:30 Z": None, "2026-07-01 23:30 +0000": "2026-07-01T23:30"},
-    "yyyy-MM-dd HH:mm Z": {"2026-07-01 23:30 Z": None, "2026-07-01 23:30 +0130": "2026-07-01T22:00"},
+    "yyyy-MM-dd HH:mm xx": {
+        "2026-07-01 23:30 Z": None,
+        "2026-07-01 23:30 +0000": "2026-07-01T23:30",
+    },
+    "yyyy-MM-dd HH:mm Z": {
+        "2026-07-01 23:30 Z": None,
+        "2026-07-01 23:30 +0130": "2026-07-01T22:00",
+    },
     "yyyy-MM-dd HH:mm ZZZZ": {
         "2026-07-01 23:30 GMT": "2026-07-01T23:30",
         "2026-07-01 23:30 GMT+01:30": "2026-07-01T22:00",
@@ -256,30 +273,53 @@ def with_other_digits(text, rng):
 @pytest.mark.parametrize("target", [TIMESTAMP, NTZ, DATE], ids=str)
 def test_the_shortcut_gives_what_the_rule_for_one_value_gives(target):
     rng, read_in_bulk = random.Random(target.kind), 0
-    epochs = ["1774431000", "-62135596800", "253402300799", "253402300799999", "-1.5", "1774431000.123456", "9" * 18]
-    cases = [*CASES, *((f"epoch_{unit}", epochs) for unit in ("seconds", "millis", "micros", "days"))]
+    epochs = [
+        "1774431000",
+        "-62135596800",
+        "253402300799",
+        "253402300799999",
+        "-1.5",
+        "1774431000.123456",
+        "9" * 18,
+    ]
+    cases = [
+        *CASES,
+        *((f"epoch_{unit}", epochs) for unit in ("seconds", "millis", "micros", "days")),
+    ]
     for pattern, samples in cases:
         other_pattern, others = rng.choice(cases)
         formats = rng.sample([pattern, other_pattern], 2)
-        padded = [rng.choice(["{}", "{}", "\u00a0{} "]).format(text) for text in (*samples, *others)]
+        padded = [
+            rng.choice(["{}", "{}", "\u00a0{} "]).format(text) for text in (*samples, *others)
+        ]
         texts = [with_other_digits(text, rng) for text in padded * 20] + [None, ""] * 20
         rng.shuffle(texts)
         zone = rng.choice(["UTC", "Europe/Madrid", "Australia/Lord_Howe", "-03:30"])
-        read_in_bulk += assert_bulk_equals_one_by_one(pa.array(texts).slice(3), formats, target, zone)
+        read_in_bulk += assert_bulk_equals_one_by_one(
+            pa.array(texts).slice(3), formats, target, zone
+        )
     assert read_in_bulk > 2000
 
 
 @pytest.mark.parametrize(
     ("pattern", "values"),
     [
-        ("dd/MM/yyyy HH:mm:ss", [f"{day}/{month:02}/2026 02:30:00" for day in range(10, 30) for month in (3, 10)]),
+        (
+            "dd/MM/yyyy HH:mm:ss",
+            [f"{day}/{month:02}/2026 02:30:00" for day in range(10, 30) for month in (3, 10)],
+        ),
         ("yyyyMMddHHmmss", range(20260325093000, 20260325093060)),
         ("epoch_millis", range(1774431000000, 1774431000060)),
-        ("d MMM yy h:mm a XXX", [f"5 ene. 26 1:{minute:02} pm +0{minute % 3}:00" for minute in range(60)]),
+        (
+            "d MMM yy h:mm a XXX",
+            [f"5 ene. 26 1:{minute:02} pm +0{minute % 3}:00" for minute in range(60)],
+        ),
     ],
 )
 def test_the_shortcut_leaves_no_ordinary_value(pattern, values):
-    assert assert_bulk_equals_one_by_one(pa.array(values), [pattern], TIMESTAMP, "Europe/Madrid") == len(values)
+    assert assert_bulk_equals_one_by_one(
+        pa.array(values), [pattern], TIMESTAMP, "Europe/Madrid"
+    ) == len(values)
 
 
 @pytest.mark.parametrize(
@@ -298,7 +338,9 @@ def test_a_zone_has_the_ids_that_spark_takes(zone_id, seconds):
     assert to_instant(0, zone_with_id(zone_id)) == -seconds * SECOND
 
 
-@pytest.mark.parametrize("zone_id", ["Madrid", "Europe", "+19:00", "+01:60", "localtime", "../UTC", "a\0"])
+@pytest.mark.parametrize(
+    "zone_id", ["Madrid", "Europe", "+19:00", "+01:60", "localtime", "../UTC", "a\0"]
+)
 def test_other_text_is_no_zone(zone_id):
     assert zone_with_id(zone_id) is None
 

@@ -11,7 +11,15 @@ from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.formats.records import BULK_ROWS, Field
 from dkops_assets.formats.values.columns import read_column
-from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, LIKELY_DOT, MONTH_FIRST, UNKNOWN, Convention
+from dkops_assets.formats.values.model import (
+    COMMA,
+    DAY_FIRST,
+    DOT,
+    LIKELY_DOT,
+    MONTH_FIRST,
+    UNKNOWN,
+    Convention,
+)
 from dkops_assets.formats.values.reader import ValueReader
 
 INVALID = "invalid"
@@ -31,9 +39,15 @@ CASES = {
         (" ", LIKELY_DOT, None),
     ],
     "DECIMAL(8,3)": [
-        *((text, DOT, Decimal("1234.5")) for text in ("1234.5", "1,234.50", "1'234.5", "1.2345E+3", "1234.50000")),
+        *(
+            (text, DOT, Decimal("1234.5"))
+            for text in ("1234.5", "1,234.50", "1'234.5", "1.2345E+3", "1234.50000")
+        ),
         *((text, COMMA, Decimal("1234.5")) for text in ("1234,5", "1.234,50", "1\u202f234,5")),
-        *((text, DOT, INVALID) for text in ("0.0001", "100000", "5,2", "12,34.5", "NaN", "$5", "5%")),
+        *(
+            (text, DOT, INVALID)
+            for text in ("0.0001", "100000", "5,2", "12,34.5", "NaN", "$5", "5%")
+        ),
         ("1.234", LIKELY_DOT, Decimal("1.234")),
         ("1.234", COMMA, Decimal(1234)),
         ("1,234", COMMA, Decimal("1.234")),
@@ -54,10 +68,22 @@ CASES = {
         ("2", UNKNOWN, INVALID),
     ],
     "DATE": [
-        *((text, UNKNOWN, DAY) for text in ("2026-03-25", "2026/3/25", "20260325", "25.03.2026", "3/25/26")),
-        *((text, UNKNOWN, DAY) for text in ("25 Mar 2026", "March 25, 2026", "2026-03-25T23:00:00-05:00")),
-        *((text, UNKNOWN, INVALID) for text in ("01/02/2026", "2026", "2026-02-30", "46106", "2026-03-25 soon")),
-        *((text, UNKNOWN, DAY) for text in ("25-MAR-26", "25/mar./2026", "25 de marzo de 2026", "marzo 25, 2026")),
+        *(
+            (text, UNKNOWN, DAY)
+            for text in ("2026-03-25", "2026/3/25", "20260325", "25.03.2026", "3/25/26")
+        ),
+        *(
+            (text, UNKNOWN, DAY)
+            for text in ("25 Mar 2026", "March 25, 2026", "2026-03-25T23:00:00-05:00")
+        ),
+        *(
+            (text, UNKNOWN, INVALID)
+            for text in ("01/02/2026", "2026", "2026-02-30", "46106", "2026-03-25 soon")
+        ),
+        *(
+            (text, UNKNOWN, DAY)
+            for text in ("25-MAR-26", "25/mar./2026", "25 de marzo de 2026", "marzo 25, 2026")
+        ),
         ("1 sept 2026", UNKNOWN, date(2026, 9, 1)),
         *((text, UNKNOWN, INVALID) for text in ("31 abr 2026", "25 marte 2026")),
         ("01/02/2026", DAY_FIRST, date(2026, 2, 1)),
@@ -75,7 +101,10 @@ CASES = {
         ),
         ("2026-03-25 09:30:00.123456000", DAY_FIRST, MORNING.replace(microsecond=123456)),
         ("2026-03-25", DAY_FIRST, MORNING.replace(hour=0, minute=0)),
-        *((text, DAY_FIRST, INVALID) for text in ("2026-03-25 25:00:00", "2026-03-25 09:30:00.1234567", "09:30")),
+        *(
+            (text, DAY_FIRST, INVALID)
+            for text in ("2026-03-25 25:00:00", "2026-03-25 09:30:00.1234567", "09:30")
+        ),
     ],
 }
 

@@ -17,7 +17,10 @@ HEADER = ["Id", "Name"]
 
 def records(folder, content, spec=SPEC, **source):
     found = read(folder, content, spec, "xlsx", **source)
-    return [record if isinstance(record, Bad) else tuple(json.loads(record).values()) for record in found]
+    return [
+        record if isinstance(record, Bad) else tuple(json.loads(record).values())
+        for record in found
+    ]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +40,9 @@ def records(folder, content, spec=SPEC, **source):
     ],
 )
 def test_a_cell_keeps_its_type(tmp_path, kind, cell, expected):
-    assert records(tmp_path, xlsx(a=[["id", "v"], [1, cell]]), f"id LONG; v {kind}") == [(1, expected)]
+    assert records(tmp_path, xlsx(a=[["id", "v"], [1, cell]]), f"id LONG; v {kind}") == [
+        (1, expected)
+    ]
 
 
 def test_titles_blank_rows_and_a_margin_are_skipped_and_error_cells_are_invalid(tmp_path):
@@ -71,8 +76,16 @@ def test_the_sheet_is_the_named_one_or_the_one_with_the_columns(tmp_path):
 @pytest.mark.parametrize(
     ("content", "source", "cause"),
     [
-        (xlsx(jan=[HEADER, [1, "a"]], feb=[HEADER, [2, "b"]]), {}, 'the sheets "jan", "feb" could each'),
-        (xlsx(rows=[HEADER, [1, "a"]], more=[[2, "b"]]), {}, 'the sheets "rows", "more" could each'),
+        (
+            xlsx(jan=[HEADER, [1, "a"]], feb=[HEADER, [2, "b"]]),
+            {},
+            'the sheets "jan", "feb" could each',
+        ),
+        (
+            xlsx(rows=[HEADER, [1, "a"]], more=[[2, "b"]]),
+            {},
+            'the sheets "rows", "more" could each',
+        ),
         (xlsx(jan=[HEADER]), {"sheet": "feb"}, 'no sheet "feb", only "jan"'),
         (xlsx(a=[["x", "y"], [1, 2]]), {}, "none of the declared columns"),
         (xlsx(a={"A1": "Id", "XFD1048576": 1}), {}, "the limit is 50,000,000 cells"),
@@ -105,19 +118,30 @@ def test_ods(tmp_path):
     for cells in (HEADER, [1, "a"], [2, "#REF!"]):
         sheet.addElement(row := table.TableRow())
         for value in cells:
-            kind = {"valuetype": "string"} if isinstance(value, str) else {"valuetype": "float", "value": value}
+            kind = (
+                {"valuetype": "string"}
+                if isinstance(value, str)
+                else {"valuetype": "float", "value": value}
+            )
             row.addElement(cell := table.TableCell(**kind))
             cell.addElement(text.P(text=str(value)))
-    cell.setAttrNS("urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0", "value-type", "error")
+    cell.setAttrNS(
+        "urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0",
+        "value-type",
+        "error",
+    )
     book.spreadsheet.addElement(sheet)
     book.save(content := io.BytesIO())
     assert records(tmp_path, content.getvalue()) == [(1, "a"), Bad('"Name" is #REF!')]
 
 
 @pytest.mark.parametrize(
-    ("results", "expected"), [((0, 0), [Bad("no saved result")] * 2), ((0, 7), [(0, "a"), (7, "b")])]
+    ("results", "expected"),
+    [((0, 0), [Bad("no saved result")] * 2), ((0, 7), [(0, "a"), (7, "b")])],
 )
-def test_zeros_in_all_formulas_of_an_uncomputed_workbook_are_no_results(tmp_path, results, expected):
+def test_zeros_in_all_formulas_of_an_uncomputed_workbook_are_no_results(
+    tmp_path, results, expected
+):
     with zipfile.ZipFile(io.BytesIO(xlsx(data=[HEADER, ["=0", "a"], ["=7", "b"]]))) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     for result in results:

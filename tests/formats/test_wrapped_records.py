@@ -5,7 +5,11 @@ import pytest
 from dkops_assets.authoring.inference.wrappers import records_path
 from tests.formats.reading import Bad, read
 
-PAGE = {"data": [{"id": 0}], "meta": {"note": 'a "]}', "x": [[1]]}, "result": {"n": 2, "data": [{"id": 1}, {"id": 2}]}}
+PAGE = {
+    "data": [{"id": 0}],
+    "meta": {"note": 'a "]}', "x": [[1]]},
+    "result": {"n": 2, "data": [{"id": 1}, {"id": 2}]},
+}
 ABSENT, BROKEN = Bad('no array at "result.data"'), Bad("cut short")
 
 
@@ -20,7 +24,10 @@ def ids(folder, content, path="result.data"):
         (json.dumps(PAGE), [1, 2]),
         (json.dumps(PAGE, indent=2), [1, 2]),
         (json.dumps([PAGE, PAGE]), [1, 2, 1, 2]),
-        (f'{json.dumps(PAGE)}\n{{"error": "slow down"}}\n{json.dumps(PAGE)}\n', [1, 2, ABSENT, 1, 2]),
+        (
+            f'{json.dumps(PAGE)}\n{{"error": "slow down"}}\n{json.dumps(PAGE)}\n',
+            [1, 2, ABSENT, 1, 2],
+        ),
         (f'{{"result": {{"n": "open\n{json.dumps(PAGE)}\n', [BROKEN, 1, 2]),
         ('{"result": {"data": []}}', []),
         ('{"result": {"data": null}}', [ABSENT]),
@@ -40,15 +47,18 @@ def test_the_records_of_each_document(tmp_path, content, expected):
 
 def test_a_document_may_be_larger_than_any_buffer(tmp_path):
     many = [{"id": n, "pad": "x" * (n % 90)} for n in range(9000)]
-    assert ids(tmp_path, json.dumps({"before": many, "data": many, "after": "y" * 200_000}), "data") == list(
-        range(9000)
-    )
+    assert ids(
+        tmp_path, json.dumps({"before": many, "data": many, "after": "y" * 200_000}), "data"
+    ) == list(range(9000))
 
 
 @pytest.mark.parametrize(
     ("head", "path"),
     [
-        ('{"next": null, "result": {"data": [{"id": 1, "lines": [{"a": 1}, {"a": 2}]}]}}', "result.data"),
+        (
+            '{"next": null, "result": {"data": [{"id": 1, "lines": [{"a": 1}, {"a": 2}]}]}}',
+            "result.data",
+        ),
         ('{"request_id": 7, "orders": [{"id": 1}, {"id"', "orders"),
         ('{"items": [{"id": 1}]}\n{"items": [{"id": 2}]}', "items"),
         ('{"order_id": 1, "items": [{"sku": 1}]}', None),

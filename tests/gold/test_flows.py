@@ -16,12 +16,21 @@ def test_a_flow_runs_when_its_input_code_or_schedule_says_so(shop):
     shop.silver("feed", "bronze_feed", "id LONG; n LONG")
     sql = "-- silver_feed, summed\nselect sum(shop.silver_feed.n) n, 'silver_feed' src from shop.silver_feed;"
     shop.gold("total", ["silver_feed"], "n LONG; src STRING", sql, schedule="0 6 * * *")
-    shop.gold("doubled", ["silver_feed"], "id LONG; n LONG", python=DOUBLED, mode="upsert", merge_keys=["id"])
+    shop.gold(
+        "doubled",
+        ["silver_feed"],
+        "id LONG; n LONG",
+        python=DOUBLED,
+        mode="upsert",
+        merge_keys=["id"],
+    )
     shop.write("flows/gold/doubled/factor.py", "FACTOR = 2")
     shop.land("feed/1.json", jsonl({"id": 1, "n": 5}, {"id": 2, "n": 0}))
 
     def written(**options):
-        return {name for name, outcome in shop.run(**options).items() if outcome.status == "written"}
+        return {
+            name for name, outcome in shop.run(**options).items() if outcome.status == "written"
+        }
 
     assert shop.run()["gold_total"].details["inputs"] == {"shop.silver_feed": 1}
     assert shop.rows("gold_total", "n src") == [(5, "silver_feed")]

@@ -13,7 +13,11 @@ BUILD = "\ndef build(spark):\n    return spark.sql(f'SELECT {rules.LIMIT}L AS n'
         ("import rules", {"rules.py": ""}, True),
         ("from team import rules", {"team/rules.py": ""}, True),
         ("import team", {"team/__init__.py": "from . import rules", "team/rules.py": ""}, True),
-        ("import team.a", {"team/a.py": "def later():\n    from .rules import LIMIT", "team/rules.py": ""}, True),
+        (
+            "import team.a",
+            {"team/a.py": "def later():\n    from .rules import LIMIT", "team/rules.py": ""},
+            True,
+        ),
         ("import team.a", {"team/a.py": "", "team/rules.py": ""}, False),
         ("import rules", {"rules-1.0.dist-info/METADATA": "", "rules.py": ""}, False),
     ],

@@ -36,7 +36,12 @@ def test_moved_late_and_retracted_rows_change_only_their_slices(shop, feed):
     shop.land("o/2.json", jsonl(order(1, 3, 10), order(2, 2), order(6, None, 5)))
     gold = shop.run()["gold_daily"]
     assert by_day(shop) == {2: 2, 3: 11, None: 6}
-    assert (gold.rows_read, gold.rows_written, gold.details["slices"], gold.warnings) == (4, 2, 3, [])
+    assert (gold.rows_read, gold.rows_written, gold.details["slices"], gold.warnings) == (
+        4,
+        2,
+        3,
+        [],
+    )
     shop.cli("retract", "bronze_o", "--file", "2.json")
     shop.run()
     assert by_day(shop) == {1: 1, 2: 2, 3: 1, None: 1}
@@ -53,7 +58,9 @@ def test_all_is_rebuilt_with_the_reason_when_slices_are_not_enough(shop):
     assert "silver_o" in warning and "can no longer be read" in warning and by_day(shop)[1] == 7
 
     shop.write("flows/gold/daily/query.sql", BY_DAY.replace("sum(n)", "sum(n) * 2"))
-    assert shop.run()["gold_daily"].warnings == ["All slices were rebuilt, because its recipe changed (sql)."]
+    assert shop.run()["gold_daily"].warnings == [
+        "All slices were rebuilt, because its recipe changed (sql)."
+    ]
     shutil.rmtree(shop.location("silver_o"))
     assert "is a new table" in shop.run()["gold_daily"].warnings[0]
     assert by_day(shop) == {1: 14, 2: 4, 3: 2, None: 2}
@@ -75,7 +82,11 @@ def test_the_quarantine_is_replaced_slice_by_slice(shop):
     shop.run()
     assert by_day(shop) == {1: 7}
     days = sorted(row["_record"] for row in shop.quarantine("gold_daily"))
-    assert days == ['{"day":"2026-01-02","n":1}', '{"day":"2026-01-03","n":1}', '{"day":null,"n":1}']
+    assert days == [
+        '{"day":"2026-01-02","n":1}',
+        '{"day":"2026-01-03","n":1}',
+        '{"day":null,"n":1}',
+    ]
 
 
 def test_two_slice_columns_keep_odd_text_and_an_empty_partition_value(shop):
@@ -86,7 +97,10 @@ def test_two_slice_columns_keep_odd_text_and_an_empty_partition_value(shop):
     keys = {"mode": "slices", "slice_by": ["day", "shop"], "partition_by": ["shop"]}
     shop.gold("daily", inputs, "day DATE; shop STRING; n LONG", sql, **keys)
     odd = "o'${x}\\"
-    shop.land("o/1.json", jsonl(order(1, 1, 1, ""), order(2, 1, 2, None), order(3, 1, 3, odd), order(4, 2, 4, odd)))
+    shop.land(
+        "o/1.json",
+        jsonl(order(1, 1, 1, ""), order(2, 1, 2, None), order(3, 1, 3, odd), order(4, 2, 4, odd)),
+    )
     shop.run()
     shop.land("o/2.json", jsonl(order(1, 1, 10, ""), order(3, 1, 30, odd)))
     assert shop.run()["gold_daily"].rows_read == 3

@@ -27,7 +27,11 @@ def test_a_missing_key_stops_the_run_until_the_contract_says_what_becomes_of_it(
     assert run(**UPSERT) == ([1, 2], "")
     shop.cli("retract", "bronze_feed", "--file", "2.json")
     ids, error = run(**UPSERT, fails=True)
-    assert ids == [1, 2] and "1 row whose keys the flow no longer gives" in error and '"delete_missing"' in error
+    assert (
+        ids == [1, 2]
+        and "1 row whose keys the flow no longer gives" in error
+        and '"delete_missing"' in error
+    )
     assert run(**UPSERT, delete_missing=False) == ([1, 2], "")
 
     assert "keeps 1 row from before its edit" in run(NEGATED, **UPSERT, delete_missing=False)[1]
@@ -46,7 +50,11 @@ def test_an_edit_that_would_lose_kept_rows_stops_and_its_way_out_works(shop, run
     run(**UPSERT, delete_missing=False)
     shop.cli("retract", "bronze_feed", "--file", "2.json")
     run(**UPSERT, delete_missing=False)
-    narrow = {"sql": "SELECT id FROM bronze_feed", "spec": "id LONG", "delete_missing": False} | UPSERT
+    narrow = {
+        "sql": "SELECT id FROM bronze_feed",
+        "spec": "id LONG",
+        "delete_missing": False,
+    } | UPSERT
     for edit in ({}, {"mode": "upsert", "merge_keys": ["n"], "delete_missing": False}, narrow):
         ids, error = run(**edit, fails=True)
         assert ids == [1, 2] and "`dkops run --select gold_total --full-refresh`" in error

@@ -16,7 +16,9 @@ RENAMED = [{"name": "area", "type": "STRING", "renamed_from": "region"}, *column
 def git(folder, *arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, env=environment, text=True)
+    return subprocess.check_output(
+        ["git", *identity, *arguments], cwd=folder, env=environment, text=True
+    )
 
 
 def commit(folder):
@@ -26,7 +28,9 @@ def commit(folder):
 
 
 def changes(mesh, *arguments, status=1):
-    found = json.loads(mesh.cli("check", "--json", "--against", "HEAD", *arguments, status=status).stdout)["findings"]
+    found = json.loads(
+        mesh.cli("check", "--json", "--against", "HEAD", *arguments, status=status).stdout
+    )["findings"]
     return [(f["severity"], f["message"]) for f in found if f["rule"] == "breaking_change"]
 
 
@@ -35,7 +39,10 @@ def changes(mesh, *arguments, status=1):
     [
         ({"spec": "region STRING"}, 'the column "amount" was dropped'),
         ({"spec": RENAMED}, 'the column "region" was renamed to "area"'),
-        ({"spec": "region STRING; amount DECIMAL(9,2)"}, '"amount" was retyped from DOUBLE to DECIMAL(9,2)'),
+        (
+            {"spec": "region STRING; amount DECIMAL(9,2)"},
+            '"amount" was retyped from DOUBLE to DECIMAL(9,2)',
+        ),
         ({"classification": "restricted"}, "tightened from confidential to restricted"),
     ],
 )
@@ -53,14 +60,22 @@ def test_only_readers_of_the_column_are_hit(mesh):
     commit(mesh.root)
     mesh.totals()
     mesh.orders(ORDERS.replace("!", ""))
-    assert [(severity, message.partition(" Agree")[0]) for severity, message in sorted(changes(mesh))] == [
-        ("error", 'sales.gold_totals: the column "amount" became nullable. It hits web-shop.gold_best.'),
+    assert [
+        (severity, message.partition(" Agree")[0]) for severity, message in sorted(changes(mesh))
+    ] == [
+        (
+            "error",
+            'sales.gold_totals: the column "amount" became nullable. It hits web-shop.gold_best.',
+        ),
         (
             "error",
             'sales.gold_totals: the column "region" became nullable. It hits '
             "consumer web-shop.site, web-shop.gold_best.",
         ),
-        ("warning", 'sales.silver_orders: the column "order_id" became nullable. It hits no declared reader.'),
+        (
+            "warning",
+            'sales.silver_orders: the column "order_id" became nullable. It hits no declared reader.',
+        ),
     ]
 
 
@@ -89,18 +104,28 @@ def test_a_broken_file_is_not_a_removal(mesh):
 @pytest.mark.parametrize("absolute", [False, True])
 def test_a_domain_in_another_repository_is_compared_there_when_asked(mesh, absolute):
     mesh.sales.root = shutil.move(mesh.sales.root, mesh.root.with_name("sales"))
-    mesh.write("dkops.yaml", {"domains": [str(mesh.sales.root) if absolute else "../sales", "web-shop"]})
+    mesh.write(
+        "dkops.yaml", {"domains": [str(mesh.sales.root) if absolute else "../sales", "web-shop"]}
+    )
     commit(mesh.root)
     commit(mesh.sales.root)
     mesh.totals(spec="region STRING")
-    assert "sales is in another repository" in mesh.cli("check", "--against", "HEAD", status=1).stderr
-    assert ['"amount" was dropped' in message for _, message in changes(mesh, "--domain", "sales")] == [True]
+    assert (
+        "sales is in another repository" in mesh.cli("check", "--against", "HEAD", status=1).stderr
+    )
+    assert [
+        '"amount" was dropped' in message for _, message in changes(mesh, "--domain", "sales")
+    ] == [True]
 
 
-@pytest.mark.parametrize("ref", ["nowhere", "", "--output=written", "-h", "HEAD:dkops.yaml", "HEAD..HEAD", "^HEAD"])
+@pytest.mark.parametrize(
+    "ref", ["nowhere", "", "--output=written", "-h", "HEAD:dkops.yaml", "HEAD..HEAD", "^HEAD"]
+)
 def test_a_bad_ref_is_refused(mesh, ref):
     commit(mesh.root)
-    assert "is not a commit, branch or tag" in mesh.cli("check", f"--against={ref}", status=1).stderr
+    assert (
+        "is not a commit, branch or tag" in mesh.cli("check", f"--against={ref}", status=1).stderr
+    )
     assert git(mesh.root, "status", "--porcelain") == ""
 
 

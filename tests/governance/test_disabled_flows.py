@@ -13,7 +13,11 @@ from dkops_assets.orchestration.local.selection import BadSelection, select
 from dkops_assets.orchestration.scope import Scope
 from tests.mesh import ORDERS
 
-BRONZE, SILVER, BEST = Key("sales", "bronze_orders"), Key("sales", "silver_orders"), Key("web-shop", "gold_best")
+BRONZE, SILVER, BEST = (
+    Key("sales", "bronze_orders"),
+    Key("sales", "silver_orders"),
+    Key("web-shop", "gold_best"),
+)
 
 
 def disable(mesh, *folders, **keys):
@@ -33,7 +37,11 @@ def test_classes_and_findings_stay_as_they_were(mesh, folders):
     mesh.totals(classification="public")
     before = mesh.findings()
     disable(mesh, *folders)
-    assert mesh.findings() == before == [("access", "error", "gold_best"), ("classification", "error", "gold_totals")]
+    assert (
+        mesh.findings()
+        == before
+        == [("access", "error", "gold_best"), ("classification", "error", "gold_totals")]
+    )
     assert mesh.report().classification[BEST] == "confidential"
 
 
@@ -41,7 +49,12 @@ def test_it_keeps_its_producer_inputs_and_lineage(mesh):
     disable(mesh, "silver")
     project = mesh.project()
     silver = project.entity("silver_orders")
-    assert (silver.paused, silver.external, type(silver.producer), silver.upstream) == (True, True, Promote, (BRONZE,))
+    assert (silver.paused, silver.external, type(silver.producer), silver.upstream) == (
+        True,
+        True,
+        Promote,
+        (BRONZE,),
+    )
     assert column_lineage(project.graph, silver)["amount"] == ((BRONZE, "amount"),)
     assert not project.entity("bronze_orders").paused
 
@@ -60,7 +73,11 @@ def test_its_mistakes_are_ignored_and_its_edges_kept(mesh):
 def test_one_that_nothing_reads_is_found_by_name_only(mesh):
     mesh.sales.bronze("old", ORDERS, enabled=False)
     old = mesh.project().entity("bronze_old")
-    assert (old.paused, type(old.producer), old.producer.path) == (True, Ingest, f"{mesh.root}/landing/old")
+    assert (old.paused, type(old.producer), old.producer.path) == (
+        True,
+        Ingest,
+        f"{mesh.root}/landing/old",
+    )
     assert "bronze_old" not in mesh.cli("ls").stdout
     with pytest.raises(BadSelection, match=r'old\.json has "enabled": false'):
         selected(mesh, "bronze_old")
@@ -80,7 +97,9 @@ def test_its_table_is_an_external_asset_if_an_enabled_flow_reads_it(mesh, folder
     dg.Definitions.validate_loadable(definitions)
     graph = definitions.resolve_asset_graph()
     assert {row["entity"] for row in json.loads(mesh.cli("ls", "--json").stdout)} == listed | gold
-    assert {key.path[-1] for key in graph.get_all_asset_keys() if len(key.path) == 2} == listed | gold
+    assert {
+        key.path[-1] for key in graph.get_all_asset_keys() if len(key.path) == 2
+    } == listed | gold
     assert {key.path[-1] for key in graph.materializable_asset_keys} == run | gold
 
 
@@ -89,7 +108,11 @@ def test_dagster_draws_the_edge_and_a_selection_stops_at_it(mesh):
     graph = build_definitions(mesh.root).resolve_asset_graph()
     assert graph.get(dg.AssetKey(list(SILVER))).parent_keys == {dg.AssetKey(list(BRONZE))}
     assert selected(mesh, "bronze_orders+") == ["bronze_orders"]
-    assert selected(mesh, "+gold_best") == selected(mesh, "silver_orders+") == ["gold_totals", "gold_best"]
+    assert (
+        selected(mesh, "+gold_best")
+        == selected(mesh, "silver_orders+")
+        == ["gold_totals", "gold_best"]
+    )
 
 
 def test_the_map_shows_the_edge(mesh):

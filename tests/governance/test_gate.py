@@ -13,7 +13,10 @@ from dkops_assets.runner.gate import admit
 from tests.support import Shop, columns, jsonl, read_table
 
 PEOPLE = [{"name": "customer", "type": "STRING", "subject": "customer"}, *columns("city STRING")]
-BREACH = {"classification": "confidential", "permissions": [{"action": "SELECT", "principal": "everyone"}]}
+BREACH = {
+    "classification": "confidential",
+    "permissions": [{"action": "SELECT", "principal": "everyone"}],
+}
 
 
 def environments(shop, default="prod", **others):
@@ -22,10 +25,16 @@ def environments(shop, default="prod", **others):
 
 
 def people(shop, **table):
-    shop.write("governance.yaml", {"access": {"confidential": ["sales"]}, "rules": {"layer_order": "off"}})
+    shop.write(
+        "governance.yaml", {"access": {"confidential": ["sales"]}, "rules": {"layer_order": "off"}}
+    )
     shop.bronze("people", PEOPLE, table=table)
     shop.gold("count", ["bronze_people"], "n LONG", "SELECT count(*) AS n FROM bronze_people")
-    shop.consumer("site", "gold_count", exports=[{"from": "gold_count", "format": "json", "path": "../site/n.json"}])
+    shop.consumer(
+        "site",
+        "gold_count",
+        exports=[{"from": "gold_count", "format": "json", "path": "../site/n.json"}],
+    )
 
 
 def published(shop):
@@ -33,7 +42,11 @@ def published(shop):
 
 
 def lake(shop):
-    files = (path for path in (shop.root / ".lake").rglob("*") if path.is_file() and "_locks" not in path.parts)
+    files = (
+        path
+        for path in (shop.root / ".lake").rglob("*")
+        if path.is_file() and "_locks" not in path.parts
+    )
     return {path: path.read_bytes() for path in files}
 
 
@@ -43,7 +56,10 @@ def written(tmp_path_factory, spark):
     environments(shop)
     people(shop)
     shop.table("silver", "notes", "id LONG")
-    shop.land("people/a.json", jsonl({"customer": "ana", "city": "Lima"}, {"customer": "bo", "city": "Quito"}))
+    shop.land(
+        "people/a.json",
+        jsonl({"customer": "ana", "city": "Lima"}, {"customer": "bo", "city": "Quito"}),
+    )
     shop.run()
     TableWriter(spark, shop.project(), "silver_notes").append(spark.range(2))
     return shop
@@ -68,14 +84,24 @@ def forget_owners(shop):
 @pytest.mark.parametrize("checkpoint", [{}, {"checkpoint": "dev_state"}])
 def test_another_environment_changes_nothing_by_any_way(prod, spark, checkpoint, is_recorded):
     environments(prod, "dev", dev={"landing": "dev_landing"} | checkpoint)
-    prod.gold("count", ["bronze_people"], "n LONG", "SELECT count(*) * 1000 AS n FROM bronze_people")
+    prod.gold(
+        "count", ["bronze_people"], "n LONG", "SELECT count(*) * 1000 AS n FROM bronze_people"
+    )
     if not is_recorded:
         forget_owners(prod)
     before = lake(prod)
 
     names = ["bronze_people", "gold_count"]
-    refusals = [outcome.error for outcome in prod.run(*names, failing=names, full_refresh=True).values()]
-    commands = ("erase customer ana", "retract bronze_people --file a.json", "apply", "maintain", "maintain --purge")
+    refusals = [
+        outcome.error for outcome in prod.run(*names, failing=names, full_refresh=True).values()
+    ]
+    commands = (
+        "erase customer ana",
+        "retract bronze_people --file a.json",
+        "apply",
+        "maintain",
+        "maintain --purge",
+    )
     refusals += [prod.cli(*command.split(), status=1).output for command in commands]
     with pytest.raises(StateError) as raised:
         TableWriter(spark, prod.project(), "silver_notes").overwrite(spark.range(0))
@@ -87,9 +113,17 @@ def test_another_environment_changes_nothing_by_any_way(prod, spark, checkpoint,
 
 def test_another_environment_of_the_lake_exports_only_to_a_place_of_its_own(prod):
     environments(prod, "dev", dev={"landing": "dev_landing"})
-    prod.consumer("site", "gold_count", exports=[{"from": "gold_count", "format": "csv", "path": "../site/n.json"}])
+    prod.consumer(
+        "site",
+        "gold_count",
+        exports=[{"from": "gold_count", "format": "csv", "path": "../site/n.json"}],
+    )
     assert '"prod"' in prod.run("site", failing=["site"], full_refresh=True)["site"].error
-    prod.consumer("site", "gold_count", exports=[{"from": "gold_count", "format": "csv", "path": "../{env}/n.csv"}])
+    prod.consumer(
+        "site",
+        "gold_count",
+        exports=[{"from": "gold_count", "format": "csv", "path": "../{env}/n.csv"}],
+    )
     prod.run("site")
     assert (published(prod), (prod.root / "dev/n.csv").read_text()) == ([{"n": 2}], "n\n2\n")
 
@@ -120,7 +154,9 @@ def test_a_renamed_environment_keeps_its_tables_by_their_paths(prod):
 
 
 def export_as_csv(shop, path="../site/n.json"):
-    shop.consumer("site", "gold_count", exports=[{"from": "gold_count", "format": "csv", "path": path}])
+    shop.consumer(
+        "site", "gold_count", exports=[{"from": "gold_count", "format": "csv", "path": path}]
+    )
 
 
 @pytest.mark.long
@@ -182,7 +218,9 @@ def test_the_writer_raises_on_a_governance_error(shop, spark):
     shop.table("silver", "people", "id LONG", **BREACH)
     for dry_run in (True, False):
         with pytest.raises(ContractError, match="everyone"):
-            TableWriter(spark, shop.project(), "silver_people", dry_run=dry_run).append(spark.range(2))
+            TableWriter(spark, shop.project(), "silver_people", dry_run=dry_run).append(
+                spark.range(2)
+            )
     assert shop.records("silver_people") == []
     assert [row["status"] for row in read_table(shop.root / ".lake/_ops/control")] == ["FAILED"]
 

@@ -7,7 +7,9 @@ def test_json_holds_callers_consumers_crossings_and_what_is_not_listed(mesh):
     mesh.elsewhere(called_by=["jobs/nightly.py:main"])
     mesh.site("gold_best", {"entity": "gold_stock", "domain": "supply"})
     drawn = json.loads(mesh.cli("map", "--format", "json").stdout)
-    assert {(e["from"], e["to"]) for e in drawn["edges"] if e["crosses_domains"] or e["kind"] == "calls"} == {
+    assert {
+        (e["from"], e["to"]) for e in drawn["edges"] if e["crosses_domains"] or e["kind"] == "calls"
+    } == {
         ("caller:sales.jobs/nightly.py:main", "sales.gold_export"),
         ("sales.gold_totals", "web-shop.gold_best"),
         ("supply.gold_stock", "consumer:web-shop.site"),
@@ -15,7 +17,9 @@ def test_json_holds_callers_consumers_crossings_and_what_is_not_listed(mesh):
     nodes = {node["id"]: node for node in drawn["nodes"]}
     assert {edge[end] for edge in drawn["edges"] for end in ("from", "to")} == set(nodes)
     assert nodes["web-shop.gold_best"]["classification"] == "confidential"
-    assert [finding["rule"] for finding in nodes["consumer:web-shop.site"]["findings"]] == ["input_resolves"]
+    assert [finding["rule"] for finding in nodes["consumer:web-shop.site"]["findings"]] == [
+        "input_resolves"
+    ]
     assert drawn["domains"][-1] == {"name": "supply", "external": True, "listed": False}
 
 

@@ -53,7 +53,12 @@ def test_search_and_click_show_an_entity_and_markup_stays_text(open_map, tmp_pat
     mesh.elsewhere(called_by=["jobs/nightly.py:main"])
     page = open_map(mesh)
     left = {name: box[0] for name, box in boxes(page).items()}
-    chain = ["sales.bronze_orders", "sales.silver_orders", "sales.gold_totals", "consumer:web-shop.site"]
+    chain = [
+        "sales.bronze_orders",
+        "sales.silver_orders",
+        "sales.gold_totals",
+        "consumer:web-shop.site",
+    ]
     assert [left[name] for name in chain] == sorted({left[name] for name in chain})
     expect(page.locator(".band")).to_have_text(["sales", "web-shop"])
     expect(page.locator(".edge.crossing")).to_have_count(2)
@@ -93,10 +98,15 @@ def test_a_cycle_and_a_wrong_tier_are_drawn(open_map, tmp_path):
     assert len(boxes(open_map(mesh))) == 7
 
 
-def test_the_page_follows_a_dark_theme_finds_comments_and_shows_a_consumers_columns(open_map, tmp_path):
+def test_the_page_follows_a_dark_theme_finds_comments_and_shows_a_consumers_columns(
+    open_map, tmp_path
+):
     mesh = Mesh(tmp_path / "mesh")
     mesh.totals(
-        spec=[{"name": "region", "type": "STRING", "comment": "Catchment"}, {"name": "amount", "type": "DOUBLE"}]
+        spec=[
+            {"name": "region", "type": "STRING", "comment": "Catchment"},
+            {"name": "amount", "type": "DOUBLE"},
+        ]
     )
     page = open_map(mesh)
     page.emulate_media(color_scheme="dark")

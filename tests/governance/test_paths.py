@@ -16,7 +16,9 @@ def copy(mesh, path, **table):
     mesh.web.bronze("copy", ORDERS, "parquet", {"path": path}, table)
 
 
-@pytest.mark.parametrize("path", [SILVER, f"{SILVER}/", f"{SILVER}/region=north", f"sales/gold/../../{SILVER}"])
+@pytest.mark.parametrize(
+    "path", [SILVER, f"{SILVER}/", f"{SILVER}/region=north", f"sales/gold/../../{SILVER}"]
+)
 def test_an_input_under_another_name(mesh, path):
     mesh.policy(access={"confidential": ["sales"]}, rules={"gold_is_read": "off"})
     mesh.best(entity="gold_orders", domain="partner", path=path)
@@ -30,7 +32,9 @@ def test_a_renamed_gold_input_is_read_after_its_table(mesh):
     [finding] = mesh.report().findings
     assert 'Write "entity: gold_totals" and "domain: sales"' in finding.message
     graph = build_definitions(mesh.root).resolve_asset_graph()
-    assert graph.get(dg.AssetKey(["web-shop", "gold_best"])).parent_keys == {dg.AssetKey(["sales", "gold_totals"])}
+    assert graph.get(dg.AssetKey(["web-shop", "gold_best"])).parent_keys == {
+        dg.AssetKey(["sales", "gold_totals"])
+    }
 
 
 @pytest.mark.parametrize(
@@ -54,13 +58,17 @@ def test_a_source_path_in_another_domains_silver(mesh, path):
     assert mesh.report().classification[COPY] == "confidential"
 
 
-@pytest.mark.parametrize("path", [f"{SILVER}_archive", "sales/silver/*/returns", "web-shop/bronze/copy/copy"])
+@pytest.mark.parametrize(
+    "path", [f"{SILVER}_archive", "sales/silver/*/returns", "web-shop/bronze/copy/copy"]
+)
 def test_a_source_path_in_no_other_table(mesh, path):
     copy(mesh, f"{{path.lake}}/{path}")
     assert (mesh.findings(), mesh.report().classification[COPY]) == ([], None)
 
 
-@pytest.mark.parametrize(("format", "path"), [("csv", "{path.lake}/sales"), ("parquet", "../../..")])
+@pytest.mark.parametrize(
+    ("format", "path"), [("csv", "{path.lake}/sales"), ("parquet", "../../..")]
+)
 def test_a_source_path_above_tables_whose_files_it_does_not_read(mesh, format, path):
     mesh.web.bronze("copy", ORDERS, format, {"path": path})
     assert mesh.findings() == []
@@ -71,7 +79,10 @@ def test_a_source_path_answers_to_classification_and_access_but_not_to_layers(me
     assert mesh.findings() == []
     mesh.policy(access={"confidential": ["sales"]})
     copy(mesh, "{path.lake}/sales/gold/totals/totals", classification="public")
-    assert sorted(finding.rule for finding in mesh.report().of(COPY)) == ["access", "classification"]
+    assert sorted(finding.rule for finding in mesh.report().of(COPY)) == [
+        "access",
+        "classification",
+    ]
 
 
 def test_a_source_path_that_leads_back_is_no_cycle(mesh):

@@ -8,11 +8,18 @@ from dkops_assets import ContractError
 from dkops_assets.graph.model import Key
 from tests.mesh import ORDERS
 
-WAIVER = {"rule": "classification", "entity": "sales.gold_totals", "reason": "summed", "until": "2030-06-30"}
+WAIVER = {
+    "rule": "classification",
+    "entity": "sales.gold_totals",
+    "reason": "summed",
+    "until": "2030-06-30",
+}
 BEST, BEFORE = Key("web-shop", "gold_best"), date(2030, 1, 1)
 
 
-@pytest.mark.parametrize(("level", "found"), [("error", ["error"]), ("warning", ["warning"]), ("off", [])])
+@pytest.mark.parametrize(
+    ("level", "found"), [("error", ["error"]), ("warning", ["warning"]), ("off", [])]
+)
 def test_the_policy_sets_a_rules_severity(mesh, level, found):
     mesh.site()
     mesh.write("governance.yaml", f"rules: {{gold_is_read: {level}}}")
@@ -49,7 +56,9 @@ def test_a_waiver_warns_for_its_last_14_days_and_then_ends(mesh, today, found, s
 def test_a_waiver_covers_one_rule_of_one_entity(mesh, waivers, excused):
     mesh.totals(classification="public")
     mesh.policy(waivers=[WAIVER | waiver for waiver in waivers])
-    assert mesh.findings(BEFORE) == ([] if excused else [("classification", "error", "gold_totals")])
+    assert mesh.findings(BEFORE) == (
+        [] if excused else [("classification", "error", "gold_totals")]
+    )
 
 
 def test_a_misspelt_class_cannot_be_excused(mesh):
@@ -88,8 +97,14 @@ def test_a_source_that_declares_no_class_gets_the_default(mesh, default):
         ("classifications: []", "must not be empty"),
         ("classifications: [public, confidential, Public]", "2 times"),
         ("waivers: [{rule: access, entity: sales.gold_totals, reason: x}]", "until: is required"),
-        ("waivers: [{rule: access, entity: sales.gold_totals, reason: x, until: 01/02/2030}]", "is not a date"),
-        ("waivers: [{rule: access, entity: sales.gold_totals, reason: x, until: '86400'}]", "is not a date"),
+        (
+            "waivers: [{rule: access, entity: sales.gold_totals, reason: x, until: 01/02/2030}]",
+            "is not a date",
+        ),
+        (
+            "waivers: [{rule: access, entity: sales.gold_totals, reason: x, until: '86400'}]",
+            "is not a date",
+        ),
     ],
 )
 def test_a_malformed_policy_is_one_error_and_nothing_runs(mesh, text, said):

@@ -30,15 +30,23 @@ def hidden_of(shop, name):
         ({}, {"classification": "Confidential"}, True),
         ({"default_classification": "restricted"}, {}, True),
         ({"access": {"internal": ["staff"]}}, {"classification": "internal"}, True),
-        ({"classifications": ["public", "confidential", "secret"]}, {"classification": "secret"}, True),
+        (
+            {"classifications": ["public", "confidential", "secret"]},
+            {"classification": "secret"},
+            True,
+        ),
         ({}, {"columns": [{"name": "id", "type": "LONG", "subject": "customer"}]}, True),
     ],
 )
-def test_a_class_or_a_subject_makes_a_table_private_and_its_readers_too(shop, policy, table, is_private):
+def test_a_class_or_a_subject_makes_a_table_private_and_its_readers_too(
+    shop, policy, table, is_private
+):
     shop.write("governance.yaml", policy)
     shop.bronze("pay", "id LONG", table=table)
     shop.silver("pay", "bronze_pay", "id LONG")
-    assert [("undeclared" in hidden_of(shop, name)) for name in ("bronze_pay", "silver_pay")] == [is_private] * 2
+    assert [("undeclared" in hidden_of(shop, name)) for name in ("bronze_pay", "silver_pay")] == [
+        is_private
+    ] * 2
 
 
 def test_what_derives_from_a_masked_column_is_hidden_however_far_down(shop):
@@ -49,10 +57,20 @@ def test_what_derives_from_a_masked_column_is_hidden_however_far_down(shop):
 
 
 def test_bronze_names_the_file_and_the_record_instead(shop):
-    shop.bronze("pay", "name STRING; salary LONG", table=RESTRICTED | {"primary_key": ["name"], "checks": [CAP]})
+    shop.bronze(
+        "pay",
+        "name STRING; salary LONG",
+        table=RESTRICTED | {"primary_key": ["name"], "checks": [CAP]},
+    )
     shop.land("pay/1.json", jsonl({"name": "ana", "salary": 1}, {"name": "ben", "salary": 2}))
-    shop.land("pay/2.json", jsonl({"name": "s3cr3t", "salary": 3}, {"name": "s3cr3t2", "salary": 98765432}))
-    shop.land("pay/3.json", jsonl({"name": "s3cr3t", "salary": 4}, {"salary": "s3cr3t"}) + '{"name": "s3cr3t\n')
+    shop.land(
+        "pay/2.json",
+        jsonl({"name": "s3cr3t", "salary": 3}, {"name": "s3cr3t2", "salary": 98765432}),
+    )
+    shop.land(
+        "pay/3.json",
+        jsonl({"name": "s3cr3t", "salary": 4}, {"salary": "s3cr3t"}) + '{"name": "s3cr3t\n',
+    )
     outcomes = shop.run(failing=["bronze_pay"])
     error = outcomes["bronze_pay"].error
     assert "cap: fails salary < 1000 (1 row) in pay/2.json (first at record 2)" in error
@@ -65,7 +83,9 @@ def test_silver_and_gold_quote_nothing_of_an_inherited_class(shop):
     shop.bronze("pay", "id STRING; salary LONG", table=RESTRICTED)
     warns = {"checks": [CAP | {"on_failure": "warn"}]}
     shop.silver("pay", "bronze_pay", "id STRING; salary LONG", table=warns)
-    shop.gold("cast", ["silver_pay"], "n LONG", "SELECT CAST('[A_B]' || id AS LONG) AS n FROM silver_pay")
+    shop.gold(
+        "cast", ["silver_pay"], "n LONG", "SELECT CAST('[A_B]' || id AS LONG) AS n FROM silver_pay"
+    )
     code = "def build(silver_pay):\n    int(silver_pay.first().id)\n"
     shop.gold("code", ["silver_pay"], "n LONG", python=code)
     shop.land("pay/1.json", jsonl({"id": "s3cr3t", "salary": 98765432}))
@@ -104,7 +124,12 @@ def test_an_exports_file_names_stay_out(shop, spark):
 @pytest.mark.long
 def test_a_new_class_hides_the_last_error_and_the_remembered_checks(shop):
     def contract(**keys):
-        shop.bronze("pay", "salary LONG", table={"checks": [CAP | {"on_failure": "warn"}]} | keys, on_invalid="fail")
+        shop.bronze(
+            "pay",
+            "salary LONG",
+            table={"checks": [CAP | {"on_failure": "warn"}]} | keys,
+            on_invalid="fail",
+        )
 
     contract()
     shop.land("pay/1.json", jsonl({"salary": 98765432}))

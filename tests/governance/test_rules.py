@@ -51,7 +51,10 @@ def read_copy(mesh):
 
 
 def masked(spec):
-    return [column | ({"mask": "hide"} if column["name"] == "region" else {}) for column in columns(spec)]
+    return [
+        column | ({"mask": "hide"} if column["name"] == "region" else {})
+        for column in columns(spec)
+    ]
 
 
 def masked_silver(mesh):
@@ -64,7 +67,9 @@ def located(location):
 
 
 def granted(principal, **keys):
-    return lambda mesh: mesh.orders(permissions=[{"action": "SELECT", "principal": principal} | keys])
+    return lambda mesh: mesh.orders(
+        permissions=[{"action": "SELECT", "principal": principal} | keys]
+    )
 
 
 def python_copy(mesh):
@@ -115,22 +120,54 @@ BREACHES = [
         "layer_order",
         E,
         "silver_up",
-        steps(elsewhere(entity="silver_up", tier="silver", inputs=["gold_totals"]), site("gold_best")),
+        steps(
+            elsewhere(entity="silver_up", tier="silver", inputs=["gold_totals"]), site("gold_best")
+        ),
     ),
-    ("domain_boundary", E, "site", site("gold_best", {"entity": "silver_orders", "domain": "sales"})),
+    (
+        "domain_boundary",
+        E,
+        "site",
+        site("gold_best", {"entity": "silver_orders", "domain": "sales"}),
+    ),
     ("domain_boundary", E, "report", write("sales/consumers/report.yaml", READS_SILVER)),
-    ("domain_boundary", E, "mailer", write("web-shop/flows/gold/mailer/settings.yaml", READS_SILVER)),
+    (
+        "domain_boundary",
+        E,
+        "mailer",
+        write("web-shop/flows/gold/mailer/settings.yaml", READS_SILVER),
+    ),
     ("classification", E, "gold_totals", totals(classification="internal")),
     ("classification", E, "gold_totals", totals(classification="confidental")),
     ("access", E, "gold_best", policy(access={"confidential": ["sales"]})),
     ("access", E, "gold_best", policy(access={"Confidential": []})),
     ("access", E, "silver_orders", steps(ONLY_TEAMS, granted("everyone"))),
     ("gold_is_thin", E, "gold_copy", copy("SELECT * FROM silver_orders")),
-    ("gold_is_thin", E, "gold_copy", copy("SELECT o.* FROM silver_orders o WHERE amount > 0 ORDER BY 1")),
-    ("gold_is_thin", E, "gold_copy", copy("WITH t AS (SELECT * FROM silver_orders) SELECT * FROM (SELECT * FROM t)")),
-    ("gold_is_thin", E, "gold_copy", copy("SELECT ORDER_ID k, region, amount FROM silver_orders", f"k LONG; {TOTALS}")),
+    (
+        "gold_is_thin",
+        E,
+        "gold_copy",
+        copy("SELECT o.* FROM silver_orders o WHERE amount > 0 ORDER BY 1"),
+    ),
+    (
+        "gold_is_thin",
+        E,
+        "gold_copy",
+        copy("WITH t AS (SELECT * FROM silver_orders) SELECT * FROM (SELECT * FROM t)"),
+    ),
+    (
+        "gold_is_thin",
+        E,
+        "gold_copy",
+        copy("SELECT ORDER_ID k, region, amount FROM silver_orders", f"k LONG; {TOTALS}"),
+    ),
     ("gold_is_read", W, "gold_best", site()),
-    ("gold_columns_read", W, "gold_totals", best("SELECT max(region) region FROM sales.gold_totals")),
+    (
+        "gold_columns_read",
+        W,
+        "gold_totals",
+        best("SELECT max(region) region FROM sales.gold_totals"),
+    ),
     ("gold_columns_read", W, "gold_totals", best("SELECT * FROM sales.gold_totals")),
     ("gold_columns_read", W, "gold_best", site({"entity": "gold_best", "columns": []})),
     ("mask_inherited", E, "gold_totals", masked_silver),
@@ -154,9 +191,15 @@ NEAR_MISSES = [
     ("input_resolves", site("gold_best", {"entity": "gold_totals", "path": PATH})),
     (
         "inputs_declared",
-        totals("WITH bronze_orders AS (SELECT * FROM SILVER_ORDERS) " + TOTALS_SQL.format("bronze_orders")),
+        totals(
+            "WITH bronze_orders AS (SELECT * FROM SILVER_ORDERS) "
+            + TOTALS_SQL.format("bronze_orders")
+        ),
     ),
-    ("inputs_declared", totals("SELECT 'FROM secret' region FROM sales.silver_orders, range(3) -- JOIN secret")),
+    (
+        "inputs_declared",
+        totals("SELECT 'FROM secret' region FROM sales.silver_orders, range(3) -- JOIN secret"),
+    ),
     ("layer_order", elsewhere(inputs=["silver_orders", "gold_totals"])),
     ("domain_boundary", site("gold_best", FROM_SALES)),
     ("classification", totals(classification="Confidential")),
@@ -165,24 +208,47 @@ NEAR_MISSES = [
     ("access", steps(ONLY_TEAMS, granted("finance"))),
     ("access", steps(ONLY_TEAMS, granted("everyone", operation="REVOKE"))),
     ("gold_is_thin", copy("SELECT * FROM silver_orders", TOTALS)),
-    ("gold_is_thin", copy("SELECT *, amount * 2 twice FROM silver_orders", f"{ORDERS}; twice DOUBLE")),
+    (
+        "gold_is_thin",
+        copy("SELECT *, amount * 2 twice FROM silver_orders", f"{ORDERS}; twice DOUBLE"),
+    ),
     ("gold_is_thin", copy("SELECT order_id, region, round(amount) amount FROM silver_orders")),
-    ("gold_is_thin", copy("SELECT order_id, region, sum(amount) amount FROM silver_orders GROUP BY ALL")),
-    ("gold_is_thin", copy("SELECT a.* FROM silver_orders a JOIN silver_orders b ON a.order_id = b.order_id + 1")),
+    (
+        "gold_is_thin",
+        copy("SELECT order_id, region, sum(amount) amount FROM silver_orders GROUP BY ALL"),
+    ),
+    (
+        "gold_is_thin",
+        copy("SELECT a.* FROM silver_orders a JOIN silver_orders b ON a.order_id = b.order_id + 1"),
+    ),
     ("gold_is_thin", python_copy),
     (
         "gold_is_read",
         steps(
             site(),
-            write("web-shop/flows/gold/mail/settings.yaml", {"data_contract": {"inputs": [{"entity": "gold_best"}]}}),
+            write(
+                "web-shop/flows/gold/mail/settings.yaml",
+                {"data_contract": {"inputs": [{"entity": "gold_best"}]}},
+            ),
         ),
     ),
     ("gold_columns_read", best("SELECT region FROM sales.gold_totals WHERE amount > 0")),
-    ("gold_columns_read", steps(best("SELECT region FROM sales.gold_totals"), site("gold_best", FROM_SALES))),
-    ("mask_inherited", steps(masked_silver, totals("SELECT sha2(region, 256) region, 1D amount FROM silver_orders"))),
+    (
+        "gold_columns_read",
+        steps(best("SELECT region FROM sales.gold_totals"), site("gold_best", FROM_SALES)),
+    ),
     (
         "mask_inherited",
-        steps(masked_silver, totals("SELECT if(region = 'a', 'x', 'y') region, 1D amount FROM silver_orders")),
+        steps(
+            masked_silver, totals("SELECT sha2(region, 256) region, 1D amount FROM silver_orders")
+        ),
+    ),
+    (
+        "mask_inherited",
+        steps(
+            masked_silver,
+            totals("SELECT if(region = 'a', 'x', 'y') region, 1D amount FROM silver_orders"),
+        ),
     ),
     (
         "mask_inherited",
@@ -191,12 +257,19 @@ NEAR_MISSES = [
             totals(spec=masked(TOTALS)),
         ),
     ),
-    ("caller_exists", steps(write("sales/jobs/nightly.py", ""), elsewhere(called_by=["jobs/nightly.py:main"]))),
+    (
+        "caller_exists",
+        steps(write("sales/jobs/nightly.py", ""), elsewhere(called_by=["jobs/nightly.py:main"])),
+    ),
 ]
 
 
 def test_every_rule_has_a_breach_and_a_near_miss():
-    assert {case[0] for case in BREACHES} == {case[0] for case in NEAR_MISSES} == set(get_args(RuleName))
+    assert (
+        {case[0] for case in BREACHES}
+        == {case[0] for case in NEAR_MISSES}
+        == set(get_args(RuleName))
+    )
 
 
 @pytest.mark.parametrize(("rule", "severity", "entity", "change"), BREACHES)
@@ -217,9 +290,17 @@ def test_a_flow_that_reads_another_domains_silver_breaks_the_boundary(mesh):
 
 
 def test_a_finding_names_the_line(mesh):
-    mesh.totals("SELECT region, 1.0 amount\nFROM silver_orders\nJOIN secret USING (region)", classification="public")
-    lines = [(mesh.root / f.file).read_text().splitlines()[f.line - 1] for f in mesh.report().findings]
-    assert [line.strip(" -") for line in lines] == ["JOIN secret USING (region)", "classification: public"]
+    mesh.totals(
+        "SELECT region, 1.0 amount\nFROM silver_orders\nJOIN secret USING (region)",
+        classification="public",
+    )
+    lines = [
+        (mesh.root / f.file).read_text().splitlines()[f.line - 1] for f in mesh.report().findings
+    ]
+    assert [line.strip(" -") for line in lines] == [
+        "JOIN secret USING (region)",
+        "classification: public",
+    ]
 
 
 def test_a_consumers_breach_does_not_stop_the_entity_of_the_same_name(mesh):

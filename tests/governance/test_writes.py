@@ -21,19 +21,25 @@ def grant(principal, action="SELECT", operation="GRANT"):
 @pytest.mark.parametrize("enabled", [True, False])
 def test_an_error_stops_its_entity_and_all_that_is_downstream(mesh, enabled):
     table = {"classification": "public"}
-    mesh.sales.silver("orders", "bronze_orders", ORDERS, merge_keys=["order_id"], table=table, enabled=enabled)
+    mesh.sales.silver(
+        "orders", "bronze_orders", ORDERS, merge_keys=["order_id"], table=table, enabled=enabled
+    )
     report = mesh.report()
     assert (report.gate(BRONZE), report.gate(SILVER)) == ([], list(report.findings))
     for key in (TOTALS, BEST):
         [error] = report.gate(key)
         assert (error.rule, error.entity) == ("classification", "silver_orders")
-        assert error.message.startswith(f"sales.silver_orders, upstream of {key.entity}, has an error: ")
+        assert error.message.startswith(
+            f"sales.silver_orders, upstream of {key.entity}, has an error: "
+        )
 
 
 def test_an_error_follows_a_source_path(mesh):
     mesh.totals(classification="public")
     mesh.web.bronze("copy", ORDERS, "delta", {"path": "{path.lake}/sales/gold/totals/totals"})
-    assert [error.entity for error in mesh.report().gate(Key("web-shop", "bronze_copy"))] == ["gold_totals"]
+    assert [error.entity for error in mesh.report().gate(Key("web-shop", "bronze_copy"))] == [
+        "gold_totals"
+    ]
 
 
 def test_a_warning_stops_nothing_and_stays_with_its_entity(mesh):
@@ -57,9 +63,14 @@ def test_a_warning_stops_nothing_and_stays_with_its_entity(mesh):
     ],
 )
 def test_forbidden_grants_are_taken_out(mesh, table, policy, kept):
-    mesh.orders(permissions=[grant("Sales"), grant("everyone"), grant("interns", operation="REVOKE")], **table)
+    mesh.orders(
+        permissions=[grant("Sales"), grant("everyone"), grant("interns", operation="REVOKE")],
+        **table,
+    )
     mesh.policy(**{"access": {"confidential": ["sales"]}} | policy)
-    entity = mesh.report(date(2030, 1, 1)).without_forbidden_grants(mesh.project().entity("silver_orders"))
+    entity = mesh.report(date(2030, 1, 1)).without_forbidden_grants(
+        mesh.project().entity("silver_orders")
+    )
     assert [permission.principal for permission in entity.table.permissions] == kept
 
 
@@ -81,15 +92,26 @@ def test_the_table_of_a_disabled_flow_that_nothing_reads_is_governed_when_writte
         ({"owner": "analysts"}, "GRANT"),
         ({"permissions": [grant("auditors")]}, "REVOKE"),
         ({"permissions": [grant("analysts", "MODIFY")]}, "REVOKE"),
-        ({"permissions": [grant("analysts"), grant("analysts", "ALL PRIVILEGES", "REVOKE")]}, "REVOKE"),
-        ({"permissions": [grant("analysts")], "columns": [c | {"mask": "hide"} for c in columns(ORDERS)]}, "REVOKE"),
+        (
+            {"permissions": [grant("analysts"), grant("analysts", "ALL PRIVILEGES", "REVOKE")]},
+            "REVOKE",
+        ),
+        (
+            {
+                "permissions": [grant("analysts")],
+                "columns": [c | {"mask": "hide"} for c in columns(ORDERS)],
+            },
+            "REVOKE",
+        ),
     ],
 )
 def test_a_quarantine_is_granted_only_to_readers_of_the_source(mesh, source, operation):
     mesh.orders("order_id LONG!; region STRING", permissions=[grant("analysts")])
     mesh.sales.bronze("orders", ORDERS, table=source)
     project = mesh.project()
-    [permission] = quarantine_layout(project.graph, project.entity("silver_orders")).table.permissions
+    [permission] = quarantine_layout(
+        project.graph, project.entity("silver_orders")
+    ).table.permissions
     assert (permission.principal, permission.operation) == ("analysts", operation)
 
 

@@ -15,7 +15,11 @@ LINES = {"explode": {"x": "xs"}, "select": {"n": "x.f"}}
 
 
 def errors(shop):
-    return " ".join(mistake.message for mistake in inspect_project(shop.root).mistakes if mistake.severity == "error")
+    return " ".join(
+        mistake.message
+        for mistake in inspect_project(shop.root).mistakes
+        if mistake.severity == "error"
+    )
 
 
 def with_query(shop, query):
@@ -69,7 +73,9 @@ RUNNABLE = (
 
 def test_a_query_that_spark_accepts_is_never_refused(shop, spark):
     columns = (part.split(maxsplit=1) for part in SPEC.split(";"))
-    spark.range(0).selectExpr(*(f"CAST(NULL AS {kind}) AS {name}" for name, kind in columns)).createTempView("silver_o")
+    spark.range(0).selectExpr(
+        *(f"CAST(NULL AS {kind}) AS {name}" for name, kind in columns)
+    ).createTempView("silver_o")
     try:
         for query in RUNNABLE:
             assert "total" in map(str.lower, spark.sql(query).columns), query
@@ -105,7 +111,10 @@ def checks(**keys):
         (checks(references="bronze_o(id, at)", columns="n"), "must list 2"),
         (checks(references="bronze_o.idd", columns="n"), 'Did you mean "id"'),
         (checks(references="bronze_o.op_type", columns="n"), "Give them one type"),
-        (checks(references="silver_t.n", columns="id", on_failure="quarantine"), "bring back the parent"),
+        (
+            checks(references="silver_t.n", columns="id", on_failure="quarantine"),
+            "bring back the parent",
+        ),
         (checks(references="gold_g.id", columns="id"), "inputs or references"),
         ({"select": {"n": "explode(xs).f"}}, 'use the key "explode"'),
         ({"select": {"n": "stack(1, n)"}}, 'use the key "explode"'),
@@ -116,11 +125,21 @@ def checks(**keys):
         (LINES | {"keep_previous": {"columns": "n"}}, "replaces all lines"),
         ({"keep_previous": {"colums": "n"}}, 'Did you mean "columns"'),
         ({"keep_previous": True, "delete_missing": True}, "revive"),
-        ({"keep_previous": True, "strategy": "append_dedup"}, "only full_merge, cdc_merge and scd2 take it"),
-        ({"keep_previous": True, "snapshot_col": "at"} | checks(expr="n > 0", on_failure="quarantine"), "what is kept"),
+        (
+            {"keep_previous": True, "strategy": "append_dedup"},
+            "only full_merge, cdc_merge and scd2 take it",
+        ),
+        (
+            {"keep_previous": True, "snapshot_col": "at"}
+            | checks(expr="n > 0", on_failure="quarantine"),
+            "what is kept",
+        ),
         ({"track_history": {"except": "n"}}, "only scd2 takes it"),
         ({"strategy": "cdc_merge", "cdc": {"truncate": "T"}}, "a truncate needs it"),
-        ({"strategy": "cdc_merge", "watermark_col": "at", "cdc": {"truncate": "d"}}, "both a delete and a truncate"),
+        (
+            {"strategy": "cdc_merge", "watermark_col": "at", "cdc": {"truncate": "d"}},
+            "both a delete and a truncate",
+        ),
         ({"snapshot_col": "at", "watermark_col": "at"}, "itself the watermark"),
         (TWO, "several sources need it"),
         (TWO | {"snapshot_col": "at"}, "lacks the keys of the others"),
@@ -140,10 +159,21 @@ def test_lineage_follows_every_source_and_the_lines(shop):
         {"contract": "../../tables/bronze/o.json"},
         {"contract": "../../tables/bronze/p.json", "select": {"n": "at"}},
     ]
-    shop.silver("t", "bronze_o", "id LONG; n LONG", watermark_col="at", source_contract=None, sources=sources, **LINES)
+    shop.silver(
+        "t",
+        "bronze_o",
+        "id LONG; n LONG",
+        watermark_col="at",
+        source_contract=None,
+        sources=sources,
+        **LINES,
+    )
     project = shop.project()
     origins = column_lineage(project.graph, project.entity("silver_t"))["n"]
-    assert [(key.entity, column) for key, column in origins] == [("bronze_o", "xs"), ("bronze_p", "at")]
+    assert [(key.entity, column) for key, column in origins] == [
+        ("bronze_o", "xs"),
+        ("bronze_p", "at"),
+    ]
 
 
 def test_a_reference_is_governed_and_drawn_as_an_input(shop):
@@ -152,11 +182,19 @@ def test_a_reference_is_governed_and_drawn_as_an_input(shop):
     for domain in (sales, crm):
         domain.bronze("o", "id LONG")
     crm.silver("users", "bronze_o", "id LONG", table={"classification": "confidential"})
-    sales.silver("t", "bronze_o", "id LONG", **checks(references="crm.silver_users.id", columns="id"))
+    sales.silver(
+        "t", "bronze_o", "id LONG", **checks(references="crm.silver_users.id", columns="id")
+    )
     [finding] = json.loads(shop.cli("check", "--json", status=1).stdout)["findings"]
     assert (finding["rule"], finding["file"]) == ("domain_boundary", "sales/tables/silver/t.json")
     drawn = json.loads(shop.cli("map", "--format", "json").stdout)
-    assert {"from": "crm.silver_users", "to": "sales.silver_t", "kind": "references", "crosses_domains": True} in drawn[
-        "edges"
-    ]
-    assert next(node for node in drawn["nodes"] if node["id"] == "sales.silver_t")["classification"] == "confidential"
+    assert {
+        "from": "crm.silver_users",
+        "to": "sales.silver_t",
+        "kind": "references",
+        "crosses_domains": True,
+    } in drawn["edges"]
+    assert (
+        next(node for node in drawn["nodes"] if node["id"] == "sales.silver_t")["classification"]
+        == "confidential"
+    )

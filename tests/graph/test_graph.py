@@ -10,14 +10,21 @@ from tests.support import Shop
 def test_names_places_and_order(shop):
     shop.gold("totals", ["silver_orders"], "n LONG", "SELECT count(*) n FROM silver_orders")
     shop.bronze("bronze_orders", "id LONG", source={"path": "orders.csv"})
-    shop.silver("orders", "bronze_bronze_orders", "id LONG", table={"type": "EXTERNAL", "location": "s3://b/orders/"})
+    shop.silver(
+        "orders",
+        "bronze_bronze_orders",
+        "id LONG",
+        table={"type": "EXTERNAL", "location": "s3://b/orders/"},
+    )
     project = shop.project()
     assert [(entity.name, entity.place.location) for entity in project.graph.entities.values()] == [
         ("bronze_orders", f"{shop.root}/.lake/shop/bronze/bronze_orders/orders"),
         ("silver_orders", "s3://b/orders"),
         ("gold_totals", f"{shop.root}/.lake/shop/gold/totals/totals"),
     ]
-    assert project.entity("bronze_orders").producer.path == f"{shop.root}/ingestion/batch/orders.csv"
+    assert (
+        project.entity("bronze_orders").producer.path == f"{shop.root}/ingestion/batch/orders.csv"
+    )
 
 
 def test_one_domain_is_named_by_its_paths(shop):
@@ -28,7 +35,10 @@ def test_one_domain_is_named_by_its_paths(shop):
 def test_domains_may_lie_elsewhere_and_be_external(shop):
     for folder in (shop.root / "sales", shop.root.parent / "other/contracts"):
         Shop(folder).bronze("orders", "id LONG")
-    shop.write("dkops.yaml", {"domains": ["sales", {"name": "hr", "path": "../other/contracts", "external": True}]})
+    shop.write(
+        "dkops.yaml",
+        {"domains": ["sales", {"name": "hr", "path": "../other/contracts", "external": True}]},
+    )
     project = shop.project()
     assert {key.domain: entity.external for key, entity in project.graph.entities.items()} == {
         "sales": False,
@@ -65,14 +75,19 @@ def test_a_table_that_no_flow_writes_is_external_unless_it_repeats_a_name(shop):
     shop.table("shared", "a", "id LONG", catalog="{catalog.bronze}")
     shop.bronze("a", "id LONG")
     project = shop.project()
-    assert {e.name: e.external for e in project.graph.entities.values()} == {"bronze_a": False, "silver_rates": True}
+    assert {e.name: e.external for e in project.graph.entities.values()} == {
+        "bronze_a": False,
+        "silver_rates": True,
+    }
     assert [(m.file, m.severity) for m in project.mistakes] == [("tables/shared/a.json", "warning")]
 
 
 def test_two_writers_of_one_table(shop):
     shop.bronze("a", "id LONG")
     shop.bronze("b", "id LONG", destination_contract="../../tables/bronze/a.json")
-    with pytest.raises(ContractError, match=r"b\.json: writes bronze_a, and so does ingestion/batch/a\.json"):
+    with pytest.raises(
+        ContractError, match=r"b\.json: writes bronze_a, and so does ingestion/batch/a\.json"
+    ):
         shop.project()
 
 
@@ -95,9 +110,13 @@ def test_each_output_of_a_flow_depends_on_what_its_query_reads(shop):
     for name in "ab":
         shop.write(f"flows/gold/both/{name}.sql", f"SELECT count(*) n FROM silver_{name}")
         contract = "../" + shop.table("gold", name, "n LONG")
-        outputs.append({"entity": f"gold_{name}", "tier": "gold", "sql": f"{name}.sql", "contract": contract})
+        outputs.append(
+            {"entity": f"gold_{name}", "tier": "gold", "sql": f"{name}.sql", "contract": contract}
+        )
     inputs = [{"entity": "silver_a"}, {"entity": "silver_b"}]
-    shop.write("flows/gold/both/settings.yaml", {"data_contract": {"inputs": inputs, "outputs": outputs}})
+    shop.write(
+        "flows/gold/both/settings.yaml", {"data_contract": {"inputs": inputs, "outputs": outputs}}
+    )
     entities = shop.project().graph.entities.values()
     assert {e.name: [i.key.entity for i in e.inputs] for e in entities} == {
         "gold_a": ["silver_a"],
@@ -112,10 +131,15 @@ def test_linked_folders_are_read_once(shop):
     (shop.root / "tables/silver").symlink_to(shared.root / "tables/silver")
     (shop.root / "tables/loop").symlink_to(shop.root / "tables")
     project = shop.project()
-    assert ([key.entity for key in project.graph.entities], project.mistakes) == (["bronze_a", "silver_rates"], ())
+    assert ([key.entity for key in project.graph.entities], project.mistakes) == (
+        ["bronze_a", "silver_rates"],
+        (),
+    )
 
 
-@pytest.mark.parametrize("table", [{"merge_schema": True}, {"properties": {"merge_schema": "true"}}])
+@pytest.mark.parametrize(
+    "table", [{"merge_schema": True}, {"properties": {"merge_schema": "true"}}]
+)
 def test_merge_schema_on_a_promotion_is_a_warning(shop, table):
     shop.bronze("a", "id LONG; n LONG", table=table)
     shop.silver("a", "bronze_a", "id LONG", table=table)

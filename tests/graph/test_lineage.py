@@ -8,7 +8,9 @@ INPUTS = ["silver_a", "silver_b", "silver_open"]
 
 
 def flow(shop, sql):
-    shop.table("silver", "a", "id LONG; Name STRING; tags ARRAY<STRING>; place STRUCT<city: STRING>")
+    shop.table(
+        "silver", "a", "id LONG; Name STRING; tags ARRAY<STRING>; place STRUCT<city: STRING>"
+    )
     shop.table("silver", "b", "id LONG; price DOUBLE")
     shop.gold("out", INPUTS, "x STRING", sql.replace("@", "silver_"))
     project = shop.project()
@@ -17,7 +19,9 @@ def flow(shop, sql):
 
 
 def short(refs):
-    return " ".join(sorted(f"{key.entity.removeprefix('silver_')}.{column}" for key, column in refs))
+    return " ".join(
+        sorted(f"{key.entity.removeprefix('silver_')}.{column}" for key, column in refs)
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,10 @@ def short(refs):
         ("SELECT r.id x FROM @a l, @b r", "b.id"),
         ("WITH t(x) AS (SELECT price FROM @b), u AS (SELECT * FROM t) SELECT * FROM u", "b.price"),
         ("WITH @a AS (SELECT price name FROM @b) SELECT name x FROM @a", "b.price"),
-        ("WITH RECURSIVE t AS (SELECT id x FROM @a UNION ALL SELECT x + 1 FROM t) SELECT x FROM t", "a.id"),
+        (
+            "WITH RECURSIVE t AS (SELECT id x FROM @a UNION ALL SELECT x + 1 FROM t) SELECT x FROM t",
+            "a.id",
+        ),
         ("SELECT * EXCEPT (id) FROM (SELECT id, price x FROM @b) t", "b.price"),
         ("SELECT name x FROM @a UNION ALL (SELECT price FROM @b)", "a.Name b.price"),
         ("SELECT name x FROM @a EXCEPT SELECT price FROM @b", "a.Name"),

@@ -20,9 +20,24 @@ def check(on_failure):
     ("before", "after", "changed"),
     [
         ({}, {"description": "x", "schedule": "@daily", "enabled": False}, set()),
-        ({}, {"table": {"owner": "a", "tags": {"a": "b"}, "freshness": "1d", "properties": {"a": "b"}}}, set()),
+        (
+            {},
+            {
+                "table": {
+                    "owner": "a",
+                    "tags": {"a": "b"},
+                    "freshness": "1d",
+                    "properties": {"a": "b"},
+                }
+            },
+            set(),
+        ),
         ({}, {"table": {"clustering": {"columns": ["id"]}, "change_data_feed": True}}, set()),
-        ({}, {"spec": [column | {"comment": "x", "mask": "hide"} for column in columns(SPEC)]}, set()),
+        (
+            {},
+            {"spec": [column | {"comment": "x", "mask": "hide"} for column in columns(SPEC)]},
+            set(),
+        ),
         ({}, {"spec": "id BIGINT; n long"}, set()),
         ({}, check("warn"), set()),
         ({}, {"on_invalid": "quarantine"}, set()),

@@ -69,10 +69,15 @@ ACROSS = (
 def mistakes(shop, sql, slice="d", **keys):
     for name in ("o", "p", "dim"):
         shop.table("silver", name, "id LONG; d DATE")
-    inputs = [*({"entity": f"silver_{name}", "slice": {"day": slice}} for name in "op"), "silver_dim"]
+    inputs = [
+        *({"entity": f"silver_{name}", "slice": {"day": slice}} for name in "op"),
+        "silver_dim",
+    ]
     tables = "o AS (SELECT * FROM silver_o), p AS (SELECT * FROM silver_p), dim AS (SELECT * FROM silver_dim)"
     sql = f"WITH {tables}" + (f", {sql[5:]}" if sql.startswith("WITH") else f" {sql}")
-    shop.gold("g", inputs, "day DATE; n LONG", sql, **{"mode": "slices", "slice_by": ["day"]} | keys)
+    shop.gold(
+        "g", inputs, "day DATE; n LONG", sql, **{"mode": "slices", "slice_by": ["day"]} | keys
+    )
     return [(mistake.severity, mistake.message) for mistake in inspect_project(shop.root).mistakes]
 
 
@@ -93,7 +98,9 @@ def test_a_finer_grouping_keeps_a_coarser_slice(shop):
 
 
 def test_a_query_that_reads_the_clock_is_refused(shop):
-    [(severity, message)] = mistakes(shop, "SELECT d AS day, id AS n FROM o WHERE d > current_date() - 30")
+    [(severity, message)] = mistakes(
+        shop, "SELECT d AS day, id AS n FROM o WHERE d > current_date() - 30"
+    )
     assert severity == "error" and "another value" in message
 
 

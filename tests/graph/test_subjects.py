@@ -12,7 +12,10 @@ PERSON = "STRUCT<id: LONG, age: LONG>"
 
 @pytest.fixture
 def people(shop):
-    nested = [marked("after", PERSON, {"customer": "id"}), marked("guests", f"ARRAY<{PERSON}>", {"customer": "id"})]
+    nested = [
+        marked("after", PERSON, {"customer": "id"}),
+        marked("guests", f"ARRAY<{PERSON}>", {"customer": "id"}),
+    ]
     shop.bronze("a", [marked("id", "LONG"), *nested, *columns("other LONG")])
     shop.bronze("b", "id LONG; other LONG")
     return shop
@@ -20,7 +23,10 @@ def people(shop):
 
 def subjects_of(shop, name):
     project = shop.project()
-    return [".".join((own.column, *own.path)) for own in project.subjects.get(project.entity(name).key, ())]
+    return [
+        ".".join((own.column, *own.path))
+        for own in project.subjects.get(project.entity(name).key, ())
+    ]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +59,9 @@ def test_only_a_copy_identifies_the_same_person(people, query, inherits):
 def test_a_promotion_inherits_through_fields_and_lines(people):
     select = {"who": "after.id", "guest": "line.id", "age": "line.age"}
     spec = f"other LONG; who LONG; guest LONG; age LONG; after {PERSON}"
-    people.silver("a", "bronze_a", spec, merge_keys=["other"], select=select, explode={"line": "guests"})
+    people.silver(
+        "a", "bronze_a", spec, merge_keys=["other"], select=select, explode={"line": "guests"}
+    )
     assert subjects_of(people, "silver_a") == ["after.id", "guest", "who"]
 
 

@@ -20,12 +20,17 @@ def counts(found):
 def test_files_by_key_as_bags_and_with_a_tolerance(shop, diff):
     shop.write("dkops.yaml", {})
     old = shop.write(
-        "old.json", jsonl({"id": None, "x": 1.0, "n": 5}, {"id": 2, "x": 2.0, "n": 5}, {"id": 3, "x": 3.5, "n": 5})
+        "old.json",
+        jsonl(
+            {"id": None, "x": 1.0, "n": 5}, {"id": 2, "x": 2.0, "n": 5}, {"id": 3, "x": 3.5, "n": 5}
+        ),
     )
     new = shop.write("new.csv", "x;id;n\n1,001;;5\n2,5;2;5\n4;4;five\n")
     keyed = diff(old, new, "--key", "id", "--tolerance", "0.01")
     assert (counts(keyed), keyed["changed_by_column"]) == ((1, 1, 1), {"x": 1})
-    assert keyed["schema_changes"] == [{"column": "n", "change": "retyped", "before": "LONG", "after": "STRING"}]
+    assert keyed["schema_changes"] == [
+        {"column": "n", "change": "retyped", "before": "LONG", "after": "STRING"}
+    ]
     twice = shop.write("twice.json", old.read_text() + jsonl({"id": 2, "x": 2.0, "n": 5}))
     assert counts(diff(old, twice)) == (1, 0, 0)
     assert "more than one row" in diff(old, twice, "--key", "id")["error"]

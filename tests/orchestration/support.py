@@ -18,24 +18,37 @@ def key(entity, domain="shop"):
 
 def execute(definitions, instance, assets=None, **arguments):
     job = definitions.resolve_implicit_global_asset_job_def()
-    return job.execute_in_process(instance=instance, asset_selection=assets, raise_on_error=False, **arguments)
+    return job.execute_in_process(
+        instance=instance, asset_selection=assets, raise_on_error=False, **arguments
+    )
 
 
 def checks(result):
-    return {(check.asset_key.path[-1], check.check_name): check for check in result.get_asset_check_evaluations()}
+    return {
+        (check.asset_key.path[-1], check.check_name): check
+        for check in result.get_asset_check_evaluations()
+    }
 
 
 def write_elsewhere(shop, entity, *ids):
-    write_deltalake(shop.location(entity), pa.table({"id": pa.array(ids, pa.int64())}), mode="append")
+    write_deltalake(
+        shop.location(entity), pa.table({"id": pa.array(ids, pa.int64())}), mode="append"
+    )
 
 
 class Daemon:
     def __init__(self, shop, instance, **options):
-        self.definitions, self.instance, self.cursors = build_definitions(shop.root, **options), instance, {}
+        self.definitions, self.instance, self.cursors = (
+            build_definitions(shop.root, **options),
+            instance,
+            {},
+        )
 
     def tick(self, name):
         repository = self.definitions.get_repository_def()
-        context = dg.build_sensor_context(self.instance, self.cursors.get(name), repository_def=repository)
+        context = dg.build_sensor_context(
+            self.instance, self.cursors.get(name), repository_def=repository
+        )
         result = repository.get_sensor_def(name).evaluate_tick(context)
         self.cursors[name] = result.cursor
         for event in result.asset_events:
@@ -52,7 +65,11 @@ class Daemon:
 
     def launch(self, request):
         return execute(
-            self.definitions, self.instance, request.asset_selection, run_config=request.run_config, tags=request.tags
+            self.definitions,
+            self.instance,
+            request.asset_selection,
+            run_config=request.run_config,
+            tags=request.tags,
         )
 
 
@@ -77,7 +94,12 @@ def webhook():
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.status, server.headers, server.answer = [], 200, {}, lambda body: None
+        server.received, server.status, server.headers, server.answer = (
+            [],
+            200,
+            {},
+            lambda body: None,
+        )
         server.url = f"http://127.0.0.1:{server.server_port}/hooks/s3cr3t-token"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

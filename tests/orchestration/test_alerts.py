@@ -17,7 +17,9 @@ from tests.orchestration.support import Daemon, execute, webhook, write_elsewher
 def hook(shop, monkeypatch):
     with webhook() as server:
         monkeypatch.setenv("ALERT_URL", server.url)
-        shop.write("dkops.yaml", {"environments": {"local": {"alerts": {"webhook": "${ALERT_URL}"}}}})
+        shop.write(
+            "dkops.yaml", {"environments": {"local": {"alerts": {"webhook": "${ALERT_URL}"}}}}
+        )
         shop.table("bronze", "theirs", "id LONG", freshness="1h")
         shop.gold("unlawful", ["bronze_theirs"], "id LONG", "select id from bronze_theirs")
         yield server
@@ -28,7 +30,10 @@ def age_by_a_day(shop, entity):
         actions = [json.loads(line) for line in file.read_text().splitlines()]
         for fields in (fields for action in actions for fields in action.values()):
             fields.update(
-                {name: fields[name] - 86_400_000 for name in fields.keys() & {"timestamp", "modificationTime"}}
+                {
+                    name: fields[name] - 86_400_000
+                    for name in fields.keys() & {"timestamp", "modificationTime"}
+                }
             )
         modified = file.stat().st_mtime - 86_400
         file.write_text("".join(f"{json.dumps(action)}\n" for action in actions))
@@ -37,7 +42,9 @@ def age_by_a_day(shop, entity):
 
 def test_a_failed_run_is_posted_once_even_if_the_webhook_was_down(shop, instance, hook):
     daemon = Daemon(shop, instance)
-    run = daemon.definitions.resolve_job_def("run_shop").execute_in_process(instance=instance, raise_on_error=False)
+    run = daemon.definitions.resolve_job_def("run_shop").execute_in_process(
+        instance=instance, raise_on_error=False
+    )
     hook.status = 503
     refusal = daemon.tick("alert_sensor").skip_message
     assert "HTTP 503" in refusal and "s3cr3t" not in refusal
@@ -63,7 +70,9 @@ def test_the_failure_of_someone_elses_asset_is_not_posted(shop, instance, hook):
 def test_the_command_posts_its_failure_or_leaves_it_to_the_sensor(shop, hook, status):
     hook.status = status
     said = shop.cli("run", status=1).output
-    assert ("The alert was not delivered" in said, len(hook.received)) == ((False, 1) if status == 200 else (True, 0))
+    assert ("The alert was not delivered" in said, len(hook.received)) == (
+        (False, 1) if status == 200 else (True, 0)
+    )
     assert "s3cr3t" not in said
     hook.status = 200
     with dg.DagsterInstance.from_config(str(shop.root / ".dkops/dagster")) as instance:
@@ -75,7 +84,9 @@ def test_a_table_goes_stale_with_no_run_and_is_posted_once_each_time(shop, insta
     daemon = Daemon(shop, instance)
 
     def verdicts():
-        return [event.passed for _ in range(2) for event in daemon.tick("freshness_sensor").asset_events]
+        return [
+            event.passed for _ in range(2) for event in daemon.tick("freshness_sensor").asset_events
+        ]
 
     assert (verdicts(), hook.received) == ([False], [])  # not written yet, which is no news
     for times in (1, 2):
@@ -90,14 +101,18 @@ def test_a_table_goes_stale_with_no_run_and_is_posted_once_each_time(shop, insta
 
 def failed_run(daemon, **arguments):
     job = daemon.definitions.resolve_job_def("run_shop")
-    return job.execute_in_process(instance=daemon.instance, raise_on_error=False, **arguments).run_id
+    return job.execute_in_process(
+        instance=daemon.instance, raise_on_error=False, **arguments
+    ).run_id
 
 
 def posted(hook):
     return [alert["run_id"] for alert in hook.received]
 
 
-def test_a_post_that_is_always_rejected_holds_up_no_other_and_ends_after_a_day(shop, instance, hook, monkeypatch):
+def test_a_post_that_is_always_rejected_holds_up_no_other_and_ends_after_a_day(
+    shop, instance, hook, monkeypatch
+):
     daemon = Daemon(shop, instance)
     *rejected, good = [failed_run(daemon) for _ in range(5)]
     hook.answer = lambda body: 400 if body["run_id"] in rejected else None
@@ -141,17 +156,27 @@ def test_a_webhook_that_never_answers_is_given_up_on(shop, instance, hook, monke
 
 def test_a_table_that_does_not_answer_is_left_for_the_next_tick(shop, instance, hook, monkeypatch):
     shop.table("bronze", "zeta", "id LONG", freshness="1h")
-    daemon, release, check_stored = Daemon(shop, instance), threading.Event(), monitoring.check_stored
+    daemon, release, check_stored = (
+        Daemon(shop, instance),
+        threading.Event(),
+        monitoring.check_stored,
+    )
 
     def slowly(engine, entity, *rest):
-        return release.wait() and [] if entity.name == "bronze_theirs" else check_stored(engine, entity, *rest)
+        return (
+            release.wait() and []
+            if entity.name == "bronze_theirs"
+            else check_stored(engine, entity, *rest)
+        )
 
     monkeypatch.setattr(monitoring, "check_stored", slowly)
     monkeypatch.setattr(monitoring, "TICK_SECONDS", 5)
     ticks = [daemon.tick("freshness_sensor") for _ in range(2)]
     release.set()
     assert "did not answer in time" in ticks[0].skip_message
-    assert [event.asset_key.path[-1] for tick in ticks for event in tick.asset_events] == ["bronze_zeta"]
+    assert [event.asset_key.path[-1] for tick in ticks for event in tick.asset_events] == [
+        "bronze_zeta"
+    ]
 
 
 def test_the_body_is_capped_and_suits_slack_and_teams(shop, instance, hook):
@@ -164,7 +189,16 @@ def test_the_body_is_capped_and_suits_slack_and_teams(shop, instance, hook):
         failures=failures,
     )
     [body] = hook.received
-    assert len(json.dumps(body)) < 28_000 and body["text"].startswith("&lt;!channel> n < 3") and body["failures"]
+    assert (
+        len(json.dumps(body)) < 28_000
+        and body["text"].startswith("&lt;!channel> n < 3")
+        and body["failures"]
+    )
     [card] = body["attachments"]
-    assert (body["type"], card["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
-    assert card["content"]["body"][0]["inlines"] == [{"type": "TextRun", "text": "<!channel> n < 3"}]
+    assert (body["type"], card["contentType"]) == (
+        "message",
+        "application/vnd.microsoft.card.adaptive",
+    )
+    assert card["content"]["body"][0]["inlines"] == [
+        {"type": "TextRun", "text": "<!channel> n < 3"}
+    ]

@@ -15,7 +15,9 @@ SMALL = {"checks": [{"name": "id is small", "expr": "id < 10"}]}
 def only_checks(definitions, instance, entity, *names):
     selection = dg.AssetSelection.checks(*(dg.AssetCheckKey(key(entity), name) for name in names))
     job = dg.define_asset_job("checks", selection)
-    resolved = dg.Definitions.merge(definitions, dg.Definitions(jobs=[job])).resolve_job_def("checks")
+    resolved = dg.Definitions.merge(definitions, dg.Definitions(jobs=[job])).resolve_job_def(
+        "checks"
+    )
     return resolved.execute_in_process(instance=instance)
 
 
@@ -28,10 +30,18 @@ def test_a_write_an_idle_run_checks_alone_and_a_refusal(shop, instance):
 
     written = execute(definitions, instance, run_config=config)
     shown, version = metadata(written, "bronze_x"), shop.delta("bronze_x").version()
-    assert (shown["status"], shown["dagster/row_count"], shown["delta_version"]) == ("written", 2, version)
+    assert (shown["status"], shown["dagster/row_count"], shown["delta_version"]) == (
+        "written",
+        2,
+        version,
+    )
     assert shop.rows("bronze_x", "_ingested_date") == [(date(2026, 3, 1),)] * 2
     warned = checks(written)["bronze_x", "id_is_small"]
-    assert (warned.passed, warned.severity.name, warned.metadata["count"].value) == (False, "WARN", 1)
+    assert (warned.passed, warned.severity.name, warned.metadata["count"].value) == (
+        False,
+        "WARN",
+        1,
+    )
     assert warned.target_materialization_data.run_id == written.run_id
 
     idle = execute(definitions, instance)
@@ -42,7 +52,9 @@ def test_a_write_an_idle_run_checks_alone_and_a_refusal(shop, instance):
 
     shop.land("x/2.json", jsonl({"id": "n/a"}))
     alone = only_checks(definitions, instance, "bronze_x", "id_is_small")
-    assert {name: check.passed for (_, name), check in checks(alone).items()} == {"id_is_small": False}
+    assert {name: check.passed for (_, name), check in checks(alone).items()} == {
+        "id_is_small": False
+    }
     assert not alone.get_asset_materialization_events()
 
     refused = execute(definitions, instance)
@@ -59,8 +71,12 @@ def test_the_day_is_the_runs_start_in_the_projects_timezone(shop, instance):
     shop.write("dkops.yaml", {"timezone": zone})
     shop.bronze("x", "id LONG")
     shop.land("x/1.json", jsonl({"id": 1}))
-    started = instance.get_run_record_by_id(execute(build_definitions(shop.root), instance).run_id).start_time
-    assert shop.rows("bronze_x", "_ingested_date") == [(datetime.fromtimestamp(started, ZoneInfo(zone)).date(),)]
+    started = instance.get_run_record_by_id(
+        execute(build_definitions(shop.root), instance).run_id
+    ).start_time
+    assert shop.rows("bronze_x", "_ingested_date") == [
+        (datetime.fromtimestamp(started, ZoneInfo(zone)).date(),)
+    ]
 
 
 @pytest.mark.usefixtures("spark")
@@ -70,13 +86,19 @@ def test_a_schedule_rebuilds_a_flow_whose_inputs_have_not_changed_and_maintain_r
     (schedule,) = definitions.schedules
     (request,) = schedule.evaluate_tick(dg.build_schedule_context(instance)).run_requests
     runs = [execute(definitions, instance, tags=tags) for tags in ({}, {}, request.tags)]
-    assert [metadata(run, "gold_now")["status"] for run in runs] == ["written", "unchanged", "written"]
+    assert [metadata(run, "gold_now")["status"] for run in runs] == [
+        "written",
+        "unchanged",
+        "written",
+    ]
 
     maintained = definitions.resolve_job_def("maintain").execute_in_process(instance=instance)
     assert any("gold_now" in entry.user_message for entry in instance.all_logs(maintained.run_id))
 
     next(Path(shop.location("gold_now"), "_delta_log").glob("*0.json")).write_text("damaged")
-    failed = definitions.resolve_job_def("maintain").execute_in_process(instance=instance, raise_on_error=False)
+    failed = definitions.resolve_job_def("maintain").execute_in_process(
+        instance=instance, raise_on_error=False
+    )
     failure = failed.failure_data_for_node("maintain_shop__gold_now").user_failure_data
     assert failure.description.startswith("shop.gold_now: ")
 
@@ -101,5 +123,7 @@ def test_a_breach_fails_the_governance_check_and_stops_what_is_downstream(shop, 
 def test_a_wrong_date_in_the_run_config_is_named(shop, instance):
     shop.bronze("x", "id LONG")
     config = {"resources": {"dkops_run": {"config": {"date": "1 March"}}}}
-    failure = execute(build_definitions(shop.root), instance, run_config=config).failure_data_for_node("shop__bronze_x")
+    failure = execute(
+        build_definitions(shop.root), instance, run_config=config
+    ).failure_data_for_node("shop__bronze_x")
     assert '"1 March" is not a date' in failure.user_failure_data.description

@@ -19,4 +19,7 @@ def test_a_failure_after_the_time_is_up_is_logged_without_its_text(monkeypatch):
     with pytest.raises(TimeoutError):
         budget.Budget(0.5).spend(work)
     late.set()
-    assert records.get(timeout=60).getMessage() == "Work that ran out of time has since failed: ConnectionResetError."
+    assert (
+        records.get(timeout=60).getMessage()
+        == "Work that ran out of time has since failed: ConnectionResetError."
+    )

@@ -43,10 +43,14 @@ def test_a_scaffolded_component_passes_dg_check_defs(tmp_path):
     def dg(*arguments):
         quiet = {"DAGSTER_HOME": str(home), "DAGSTER_DG_UPDATE_CHECK_ENABLED": "0"}
         line = [Path(sys.executable).with_name("dg"), *arguments]
-        done = subprocess.run(line, cwd=tmp_path, env=os.environ | quiet, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            line, cwd=tmp_path, env=os.environ | quiet, capture_output=True, text=True, timeout=300
+        )
         return done.returncode, done.stdout + done.stderr
 
-    status, said = dg("scaffold", "defs", "dkops_assets.orchestration.component.DkopsProjectComponent", "shop")
+    status, said = dg(
+        "scaffold", "defs", "dkops_assets.orchestration.component.DkopsProjectComponent", "shop"
+    )
     assert status == 0, said
     status, said = dg("check", "defs")
     assert status == 0, said

@@ -28,20 +28,34 @@ def example():
 
 def test_an_asset_carries_its_contract(example):
     spec = example.resolve_asset_graph().get(key("gold_daily_revenue", "sales")).to_asset_spec()
-    assert (spec.group_name, spec.owners, spec.kinds) == ("sales", ["team:sales"], {"gold", "deltalake", "sql"})
+    assert (spec.group_name, spec.owners, spec.kinds) == (
+        "sales",
+        ["team:sales"],
+        {"gold", "deltalake", "sql"},
+    )
     assert spec.description.startswith("Revenue by day")
     assert spec.tags["classification"] == "internal"
-    assert [column.name for column in spec.metadata["dagster/column_schema"].columns][:2] == ["sold_on", "sku"]
+    assert [column.name for column in spec.metadata["dagster/column_schema"].columns][:2] == [
+        "sold_on",
+        "sku",
+    ]
     lineage = spec.metadata["dagster/column_lineage"].deps_by_column
     assert lineage["product"] == [dg.TableColumnDep(key("silver_products", "sales"), "name")]
-    files = [reference.label for reference in spec.metadata["dagster/code_references"].code_references]
-    assert files == [f"sales/flows/gold/daily_revenue/{name}" for name in ("settings.yaml", "daily_revenue.sql")]
+    files = [
+        reference.label for reference in spec.metadata["dagster/code_references"].code_references
+    ]
+    assert files == [
+        f"sales/flows/gold/daily_revenue/{name}" for name in ("settings.yaml", "daily_revenue.sql")
+    ]
 
 
 def test_each_check_of_a_contract_is_an_asset_check(example):
     orders = example.resolve_asset_graph().get(key("silver_orders", "sales"))
     built_in = {"schema", "governance", "primary_key", "freshness", "up_to_date"}
-    assert {check.name for check in orders.check_keys} == built_in | {"amount_is_not_negative", "quantity_is_plausible"}
+    assert {check.name for check in orders.check_keys} == built_in | {
+        "amount_is_not_negative",
+        "quantity_is_plausible",
+    }
 
 
 def test_landing_is_an_external_asset(example):
@@ -68,7 +82,10 @@ def test_a_domain_is_a_code_location_that_depends_on_the_others():
     marketing = loaded(EXAMPLE, domain="marketing")
     graph = marketing.resolve_asset_graph()
     assert {asset.path[0] for asset in graph.materializable_asset_keys} == {"marketing"}
-    assert key("gold_daily_revenue", "sales") in graph.get(key("gold_best_sellers", "marketing")).parent_keys
+    assert (
+        key("gold_daily_revenue", "sales")
+        in graph.get(key("gold_best_sellers", "marketing")).parent_keys
+    )
     with pytest.raises(ContractError, match='Did you mean "marketing"'):
         build_definitions(EXAMPLE, domain="marketting")
 
@@ -79,8 +96,12 @@ def test_the_workspace_file_loads_without_a_jvm():
         "jobs = runpy.run_path(file['relative_path'])['defs'].resolve_all_job_defs();"
         "print(sorted(job.name for job in jobs), psutil.Process().children())"
     )
-    done = subprocess.run([sys.executable, "-c", script], cwd=REPOSITORY, capture_output=True, text=True)
-    assert done.stdout.strip() == "['__ASSET_JOB', 'maintain', 'run_marketing', 'run_sales'] []", done.stderr
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=REPOSITORY, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == "['__ASSET_JOB', 'maintain', 'run_marketing', 'run_sales'] []", (
+        done.stderr
+    )
 
 
 def test_names_that_dagster_refuses_still_load(tmp_path):
@@ -89,8 +110,15 @@ def test_names_that_dagster_refuses_still_load(tmp_path):
     Shop(tmp_path / "class").bronze("x", "id LONG")
     domain = Shop(tmp_path / "atención-cliente")
     names = ["a-b", "a_b", "a b", "año", "ano", "销售", "订单", "v1.2"]
-    odd_checks = [{"name": name, "expr": "id > 0"} for name in ("es válido", "es_valido", "type", "schema ok", "1")]
-    table = {"checks": odd_checks, "owner": "Equipo de Atención", "tags": {"área clave": "x" * 80 + " é", "": "?"}}
+    odd_checks = [
+        {"name": name, "expr": "id > 0"}
+        for name in ("es válido", "es_valido", "type", "schema ok", "1")
+    ]
+    table = {
+        "checks": odd_checks,
+        "owner": "Equipo de Atención",
+        "tags": {"área clave": "x" * 80 + " é", "": "?"},
+    }
     for name in names:
         domain.bronze(name, "id LONG", table=table)
         domain.silver(name, f"bronze_{name}", "id LONG", table={"owner": "data@example.com"})
@@ -108,7 +136,12 @@ def test_cycles_and_unknown_inputs_load_without_their_edges(shop):
     shop.gold("a", ["gold_b", "silver_x"], "id LONG", "select id from gold_b")
     shop.gold("b", ["gold_a"], "id LONG", "select id from gold_a")
     shop.gold("own", ["gold_own"], "id LONG", "select id from gold_own")
-    shop.gold("c", ["gold_a", "silver_mistyped", {"entity": "gold_y", "domain": "far"}], "id LONG", "select 1 id")
+    shop.gold(
+        "c",
+        ["gold_a", "silver_mistyped", {"entity": "gold_y", "domain": "far"}],
+        "id LONG",
+        "select 1 id",
+    )
     graph = loaded(shop.root).resolve_asset_graph()
     assert graph.get(key("gold_a")).parent_keys == {key("silver_x")}
     assert graph.get(key("gold_own")).parent_keys == set()
@@ -124,8 +157,16 @@ def test_a_project_without_flows_loads(shop):
 
 def test_a_caller_with_flows_to_run_is_a_job(shop):
     def flow(name, caller, **code):
-        output = {"entity": f"gold_{name}", "tier": "gold", "columns": [{"name": "id", "type": "LONG"}], **code}
-        contract = {"data_contract": {"outputs": [output]}, "flow_dependencies": {"called_by": [caller]}}
+        output = {
+            "entity": f"gold_{name}",
+            "tier": "gold",
+            "columns": [{"name": "id", "type": "LONG"}],
+            **code,
+        }
+        contract = {
+            "data_contract": {"outputs": [output]},
+            "flow_dependencies": {"called_by": [caller]},
+        }
         shop.write(f"flows/gold/{name}/settings.yaml", contract)
         shop.write(f"flows/gold/{name}/q.sql", "select 1 id")
 
@@ -133,10 +174,14 @@ def test_a_caller_with_flows_to_run_is_a_job(shop):
     flow("b", "sync.py:main", sql="q.sql")
     flow("elsewhere", "prefect.py:main")
     jobs = [job for job in loaded(shop.root).resolve_all_job_defs() if job.name.startswith("call_")]
-    assert {job.name: assets_of(job) for job in jobs} == {"call_shop_sync_py_main": {"gold_a", "gold_b"}}
+    assert {job.name: assets_of(job) for job in jobs} == {
+        "call_shop_sync_py_main": {"gold_a", "gold_b"}
+    }
 
 
-@pytest.mark.parametrize("cron", ["0 6 * * *", "@daily", "*/15 8-18 * * MON-FRI", "0 0 L * *", "0 9 * * 1#2"])
+@pytest.mark.parametrize(
+    "cron", ["0 6 * * *", "@daily", "*/15 8-18 * * MON-FRI", "0 0 L * *", "0 9 * * 1#2"]
+)
 def test_a_schedule_is_on_and_runs_what_is_downstream(shop, cron):
     shop.write("dkops.yaml", {"timezone": "Europe/Madrid"})
     shop.bronze("x", "id LONG", schedule=cron)

@@ -15,7 +15,9 @@ from dkops_assets.orchestration.sensors.pending_deliveries import Deliveries, Wa
 )
 def test_a_source_is_recorded_when_it_holds_still_or_after_a_minute(tokens, recorded):
     watch = Watch()
-    assert [tick for tick, token in enumerate(tokens.split()) if watch.observe(token, 20 * tick)] == recorded
+    assert [
+        tick for tick, token in enumerate(tokens.split()) if watch.observe(token, 20 * tick)
+    ] == recorded
 
 
 def failing(times):

@@ -18,7 +18,11 @@ SPEC = "id LONG; name STRING; updated_at LONG"
 def test_dlt_copies_a_table_to_landing_in_one_graph_with_ours(shop, spark, monkeypatch):
     monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
     monkeypatch.setenv("DLT_DATA_DIR", str(shop.root / ".dlt"))
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/databases.md").read_text("utf-8"), re.S))
+    blocks = dict(
+        re.findall(
+            r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/databases.md").read_text("utf-8"), re.S
+        )
+    )
     shop.table("bronze", "customers", SPEC)
     shop.write("ingestion/batch/customers.yaml", blocks["yaml"])
     shop.silver("customers", "bronze_customers", SPEC, watermark_col="updated_at")
@@ -29,7 +33,9 @@ def test_dlt_copies_a_table_to_landing_in_one_graph_with_ours(shop, spark, monke
 
     def copy_and_load():
         assert execute(definitions, instance, [copied]).success
-        assert execute(definitions, instance, [key("bronze_customers"), key("silver_customers")]).success
+        assert execute(
+            definitions, instance, [key("bronze_customers"), key("silver_customers")]
+        ).success
 
     change("CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, updated_at INTEGER);")
     definitions = runpy.run_path(str(shop.write("definitions.py", blocks["python"])))["defs"]

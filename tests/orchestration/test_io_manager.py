@@ -10,7 +10,9 @@ pytestmark = pytest.mark.usefixtures("spark")
 
 
 def control_rows(shop):
-    return sorted(row["status"] for row in read_table(f"{shop.project().settings.path('ops')}/control"))
+    return sorted(
+        row["status"] for row in read_table(f"{shop.project().settings.path('ops')}/control")
+    )
 
 
 def write(shop, make, **metadata):
@@ -35,7 +37,10 @@ def test_the_modes_of_a_hand_written_asset(shop):
     for row, metadata, expected in steps:
         query = f"SELECT * FROM VALUES {row} t(id, v)"
         result = write(
-            shop, lambda spark, query=query: spark.sql(query), contract="tables/silver/mine.json", **metadata
+            shop,
+            lambda spark, query=query: spark.sql(query),
+            contract="tables/silver/mine.json",
+            **metadata,
         )
         assert result.asset_materializations_for_node("mine")[0].metadata["rows_written"].value == 1
         assert shop.rows("silver_mine", "id v") == expected
@@ -61,7 +66,11 @@ def test_a_hand_written_asset_reads_a_compiled_one_and_takes_its_contracts_key(s
     shop.gold("numbers", [], "id LONG", "select explode(array(1, 2)) id")
     shop.table("gold", "total", "total LONG")
 
-    @dg.asset(key=key("gold_total"), ins={"numbers": dg.AssetIn(key("gold_numbers"))}, io_manager_key="dkops_io")
+    @dg.asset(
+        key=key("gold_total"),
+        ins={"numbers": dg.AssetIn(key("gold_numbers"))},
+        io_manager_key="dkops_io",
+    )
     def total(numbers: DataFrame) -> DataFrame:
         return numbers.selectExpr("sum(id) AS total")
 
@@ -102,7 +111,10 @@ def test_a_mistake_in_a_hand_written_asset_is_named(shop, metadata, value, messa
 
 
 def test_spark_config_is_laid_over_the_projects(shop):
-    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": {"spark.a": "1", "spark.b": "1"}}}}})
+    shop.write(
+        "dkops.yaml",
+        {"environments": {"local": {"spark": {"conf": {"spark.a": "1", "spark.b": "1"}}}}},
+    )
     resource = SparkResource(project=shop.project(), spark_config={"spark": {"b": True}})
     assert resource.engine.settings.environment.spark.conf == {"spark.a": "1", "spark.b": "true"}
 
@@ -119,5 +131,8 @@ def test_a_key_in_one_domain_does_not_write_the_table_of_another(shop):
     spark = SparkResource(project=shop.project())
     resources = {"spark": spark, "io_manager": DeltaIOManager(spark=spark)}
     result = dg.materialize([users], resources=resources, raise_on_error=False)
-    assert "There is no entity" in result.failure_data_for_node("crm__silver_users").user_failure_data.description
+    assert (
+        "There is no entity"
+        in result.failure_data_for_node("crm__silver_users").user_failure_data.description
+    )
     assert shop.records("silver_users") == []

@@ -37,7 +37,10 @@ def names():
         ("tag:tier=gold", GOLD),
         ("kind:python", "gold_best_sellers"),
         ("marketing", MARKETING),
-        ("group:marketing and not gold_best_sellers", f"bronze_page_views_raw silver_page_views {SITE}"),
+        (
+            "group:marketing and not gold_best_sellers",
+            f"bronze_page_views_raw silver_page_views {SITE}",
+        ),
         ("sales/landing/landing_orders_raw+1", "bronze_orders_raw"),
         ("sinks(*)", f"silver_order_lines {SITE}"),
     ],

@@ -28,12 +28,20 @@ def test_an_input_that_was_never_built_joins_the_run(shop, instance):
     for name in "abc":
         shop.bronze(name, "id LONG")
         shop.silver(name, f"bronze_{name}", "id LONG")
-    shop.gold("all", ["silver_a", "silver_b", "silver_c"], "n LONG", "select count(*) n from silver_a")
+    shop.gold(
+        "all", ["silver_a", "silver_b", "silver_c"], "n LONG", "select count(*) n from silver_a"
+    )
     instance.report_runless_asset_event(dg.AssetMaterialization(key("silver_c")))
     shop.land("a/1.json", ROW)
     daemon = Daemon(shop, instance)
     daemon.deliveries()
-    assert selected(daemon.request()) == {"bronze_a", "silver_a", "bronze_b", "silver_b", "gold_all"}
+    assert selected(daemon.request()) == {
+        "bronze_a",
+        "silver_a",
+        "bronze_b",
+        "silver_b",
+        "gold_all",
+    }
 
 
 def test_one_run_at_a_time_and_a_run_that_died_is_repeated(shop, instance):
@@ -55,7 +63,12 @@ def test_a_broken_feed_holds_up_no_other_and_loses_nothing(shop, instance):
     shop.write("governance.yaml", {"rules": {"layer_order": "off"}})
     shop.bronze("good", "id LONG")
     shop.bronze("bad", "id LONG")
-    shop.gold("both", ["bronze_good", "bronze_bad"], "n LONG", "select count(*) n from bronze_good, bronze_bad")
+    shop.gold(
+        "both",
+        ["bronze_good", "bronze_bad"],
+        "n LONG",
+        "select count(*) n from bronze_good, bronze_bad",
+    )
     shop.land("bad/0.json", ROW)
     shop.run("bronze_bad", day=1)
     instance.report_runless_asset_event(dg.AssetMaterialization(key("bronze_bad")))
@@ -81,7 +94,9 @@ def test_a_broken_feed_holds_up_no_other_and_loses_nothing(shop, instance):
 
 def test_a_failed_run_waits_until_a_contract_changes(shop, instance):
     shop.table("bronze", "theirs", "id LONG")
-    shop.gold("x", ["bronze_theirs"], "id LONG", "select id from bronze_theirs")  # breaks layer_order
+    shop.gold(
+        "x", ["bronze_theirs"], "id LONG", "select id from bronze_theirs"
+    )  # breaks layer_order
     write_elsewhere(shop, "bronze_theirs", 1)
     daemon = Daemon(shop, instance)
     assert daemon.deliveries() == {"bronze_theirs"}
@@ -115,7 +130,9 @@ def test_gold_of_another_location_triggers_its_reader(tmp_path, instance):
     project = Shop(tmp_path)
     project.write("dkops.yaml", {"domains": ["sales", "ads"]})
     Shop(tmp_path / "sales").gold("x", [], "id LONG", "select 1 id")
-    Shop(tmp_path / "ads").gold("y", [{"entity": "gold_x", "domain": "sales"}], "id LONG", "select id from gold_x")
+    Shop(tmp_path / "ads").gold(
+        "y", [{"entity": "gold_x", "domain": "sales"}], "id LONG", "select id from gold_x"
+    )
     daemon = Daemon(project, instance, domain="ads")
     assert daemon.request("ads_delivery_sensor") is None
     write_elsewhere(project, "gold_x", 1)
@@ -126,7 +143,9 @@ def test_gold_of_another_location_triggers_its_reader(tmp_path, instance):
 def test_a_table_of_an_unlisted_domain_is_watched_at_its_path(shop, instance):
     shop.table("gold", "model", "id LONG")
     write_elsewhere(shop, "gold_model", 1)
-    shop.gold("y", [{"entity": "gold_x", "path": "far/gold/x/x"}], "id LONG", "select id from gold_x")
+    shop.gold(
+        "y", [{"entity": "gold_x", "path": "far/gold/x/x"}], "id LONG", "select id from gold_x"
+    )
     daemon = Daemon(shop, instance)
     assert daemon.request() is None
     shutil.copytree(shop.location("gold_model"), shop.root / ".lake/far/gold/x/x")

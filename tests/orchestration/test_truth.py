@@ -12,7 +12,15 @@ from deltalake import write_deltalake
 from dkops_assets import ContractError, build_definitions
 from dkops_assets.engine.session import Engine
 from dkops_assets.operations.table_sample import glance
-from tests.orchestration.support import Daemon, checks, execute, key, metadata, selected, write_elsewhere
+from tests.orchestration.support import (
+    Daemon,
+    checks,
+    execute,
+    key,
+    metadata,
+    selected,
+    write_elsewhere,
+)
 from tests.support import Shop, columns, jsonl
 
 
@@ -24,13 +32,20 @@ def shown(instance, entity, name):
 
 
 def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):
-    own = [{"name": action, "expr": "id > 0", "on_failure": action} for action in ("warn", "quarantine", "fail")]
+    own = [
+        {"name": action, "expr": "id > 0", "on_failure": action}
+        for action in ("warn", "quarantine", "fail")
+    ]
     shop.bronze("o", "id LONG", "parquet", table={"checks": own})
     shop.silver("o", "bronze_o", "id LONG")
     shop.land("o/1.parquet", "not Parquet")
     definitions = build_definitions(shop.root)
     graph = definitions.resolve_asset_graph()
-    blocking = {check.name for check in graph.get(key("bronze_o")).check_keys if graph.get_check_spec(check).blocking}
+    blocking = {
+        check.name
+        for check in graph.get(key("bronze_o")).check_keys
+        if graph.get_check_spec(check).blocking
+    }
     assert blocking == {"schema", "governance", "fail"}
     assert not execute(definitions, instance).success
     assert [shown(instance, "bronze_o", name) for name in ("schema", "governance", "warn")] == [
@@ -43,7 +58,9 @@ def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):
     assert shown(instance, "silver_o", "governance") == "SUCCEEDED"
 
 
-def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_warning(shop, instance):
+def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_warning(
+    shop, instance
+):
     spec = [*columns("id LONG; n LONG"), {"name": "pin", "type": "STRING", "mask": "hide"}]
     shop.bronze("o", spec, "csv", table={"primary_key": ["id"]}, on_invalid="quarantine")
     shop.silver("o", "bronze_o", "id LONG; n LONG", table={"classification": "confidential"})
@@ -52,9 +69,14 @@ def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_
     result = execute(build_definitions(shop.root), instance)
     bronze = metadata(result, "bronze_o")
     assert [record.data for record in bronze["preview"].records] == [{"id": "1", "n": "5"}]
-    assert (bronze["rows_in_quarantine"], bronze["show_quarantine"]) == (1, "dkops show bronze_o --quarantine")
+    assert (bronze["rows_in_quarantine"], bronze["show_quarantine"]) == (
+        1,
+        "dkops show bronze_o --quarantine",
+    )
     assert "preview" not in metadata(result, "silver_o")
-    said = {name: value.value for name, value in checks(result)["bronze_o", "schema"].metadata.items()}
+    said = {
+        name: value.value for name, value in checks(result)["bronze_o", "schema"].metadata.items()
+    }
     assert said["example"] == 'o/1.csv, line 4, {"id":2}, value "many"'
     assert said["contract"] == "tables/bronze/o.json:3" and "--quarantine" in said["way_out"]
 
@@ -62,7 +84,9 @@ def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_
     assert not any("quarantined" in warning for warning in idle["warnings"])
     assert (
         "At the last write"
-        in checks(execute(build_definitions(shop.root), instance))["bronze_o", "schema"].metadata["evaluated"].value
+        in checks(execute(build_definitions(shop.root), instance))["bronze_o", "schema"]
+        .metadata["evaluated"]
+        .value
     )
 
 
@@ -71,7 +95,11 @@ def test_a_new_blocking_check_that_stored_rows_fail_refuses_nothing(shop, instan
     shop.silver("o", "bronze_o", "id LONG")
     shop.land("o/1.json", jsonl({"id": -1}))
     shop.run()
-    shop.bronze("o", "id LONG", table={"checks": [{"name": "positive", "expr": "id > 0", "on_failure": "fail"}]})
+    shop.bronze(
+        "o",
+        "id LONG",
+        table={"checks": [{"name": "positive", "expr": "id > 0", "on_failure": "fail"}]},
+    )
     result = execute(build_definitions(shop.root), instance)
     assert result.success and not checks(result)["bronze_o", "positive"].passed
     assert metadata(result, "silver_o")["status"] == "unchanged"
@@ -106,9 +134,13 @@ def test_one_domains_broken_file_stops_only_it_and_its_readers(shop):
     shop.write("dkops.yaml", {"domains": ["sales", "ads", "board"]})
     for name in ("sales", "ads"):
         Shop(shop.root / name).gold("x", [], "id LONG", "SELECT 1L AS id")
-    Shop(shop.root / "board").gold("y", [{"entity": "gold_x", "domain": "ads"}], "id LONG", "SELECT id FROM gold_x")
+    Shop(shop.root / "board").gold(
+        "y", [{"entity": "gold_x", "domain": "ads"}], "id LONG", "SELECT id FROM gold_x"
+    )
     shop.write("ads/tables/gold/bad.yaml", {"name": "bad", "colums": []})
-    Shop(shop.root / "board").bronze("copy", "id LONG", "delta", {"path": "{path.lake}/ads/gold/bad/bad"})
+    Shop(shop.root / "board").bronze(
+        "copy", "id LONG", "delta", {"path": "{path.lake}/ads/gold/bad/bad"}
+    )
     shop.spark()
     assert "colums" in shop.cli("run", "--select", "sales").stderr
     assets = json.loads(shop.cli("run", "--json", status=1).stdout)["assets"]
@@ -155,7 +187,10 @@ def test_an_asset_says_where_its_columns_come_from_and_maintenance_takes_its_poo
 def test_sensors_look_as_often_as_the_environment_says(shop, environment, seconds):
     shop.write("dkops.yaml", {"environments": {"local": environment}})
     shop.bronze("o", "id LONG", table={"freshness": "1d"})
-    sensors = {sensor.name: sensor.minimum_interval_seconds for sensor in build_definitions(shop.root).sensors}
+    sensors = {
+        sensor.name: sensor.minimum_interval_seconds
+        for sensor in build_definitions(shop.root).sensors
+    }
     assert [sensors[f"{name}_sensor"] for name in ("landing", "delivery", "freshness")] == seconds
 
 
@@ -163,6 +198,8 @@ def test_a_preview_leaves_out_what_is_copied_from_a_masked_column(shop):
     shop.bronze("o", [*columns("id LONG"), {"name": "pin", "type": "STRING", "mask": "hide"}])
     shop.silver("o", "bronze_o", "id LONG; pin STRING")
     shop.gold("o", ["silver_o"], "id LONG; code STRING", "SELECT id, pin AS code FROM silver_o")
-    write_deltalake(shop.location("gold_o"), pa.table({"id": [1], "code": ["4711"], "old": ["4711"]}))
+    write_deltalake(
+        shop.location("gold_o"), pa.table({"id": [1], "code": ["4711"], "old": ["4711"]})
+    )
     engine = Engine(shop.project())
     assert glance(engine, engine.project.entity("gold_o")).rows == [{"id": "1"}]

@@ -5,7 +5,10 @@ import json
 from dkops_assets import TableWriter
 from tests.support import columns, jsonl, read_table
 
-BREACH = {"classification": "confidential", "permissions": [{"action": "SELECT", "principal": "everyone"}]}
+BREACH = {
+    "classification": "confidential",
+    "permissions": [{"action": "SELECT", "principal": "everyone"}],
+}
 
 
 def test_an_error_stops_apply_there_and_downstream(shop):
@@ -18,13 +21,17 @@ def test_an_error_stops_apply_there_and_downstream(shop):
 
 
 def test_the_writer_returns_warnings_and_leaves_a_control_row(shop, spark):
-    shop.write("governance.yaml", {"access": {"confidential": ["sales"]}, "rules": {"access": "warning"}})
+    shop.write(
+        "governance.yaml", {"access": {"confidential": ["sales"]}, "rules": {"access": "warning"}}
+    )
     shop.table("silver", "people", "id LONG", **BREACH)
     TableWriter(spark, shop.project(), "silver_people", dry_run=True).append(spark.range(5))
     outcome = TableWriter(spark, shop.project(), "silver_people").append(spark.range(2))
     assert any("everyone" in warning and "[access]" in warning for warning in outcome.warnings)
     control = read_table(shop.root / ".lake/_ops/control")
-    assert [(row["entity"], row["status"], row["rows_written"]) for row in control] == [("silver_people", "SUCCESS", 2)]
+    assert [(row["entity"], row["status"], row["rows_written"]) for row in control] == [
+        ("silver_people", "SUCCESS", 2)
+    ]
 
 
 def test_a_new_mask_hides_what_was_said_before_it(shop):
@@ -58,4 +65,6 @@ def test_rows_can_be_deleted_while_they_keep_the_table_from_its_contract(shop, s
     writer.append(spark.sql("SELECT explode(array(1L, NULL)) AS id"))
     assert writer.upsert(spark.sql("SELECT 1L AS id"), ["id"]).status == "unchanged"
     shop.table("silver", "people", "id LONG!")
-    assert TableWriter(spark, shop.project(), "silver_people").delete("id IS NULL").rows_written == 1
+    assert (
+        TableWriter(spark, shop.project(), "silver_people").delete("id IS NULL").rows_written == 1
+    )

@@ -26,9 +26,13 @@ def by_dagster(shop):
 
 
 @pytest.mark.parametrize("run", [by_command, by_dagster])
-def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(shop, spark, monkeypatch, run):
+def test_independent_flows_overlap_and_a_failure_holds_back_only_its_readers(
+    shop, spark, monkeypatch, run
+):
     for name in "abc":
-        shop.bronze(name, "id LONG", filter="id > 0")  # which starts Spark, without which no flows overlap
+        shop.bronze(
+            name, "id LONG", filter="id > 0"
+        )  # which starts Spark, without which no flows overlap
         shop.land(f"{name}/1.json", jsonl({"id": "bad" if name == "c" else 1}))
     for name in "bc":
         shop.silver(name, f"bronze_{name}", "id LONG")
@@ -51,10 +55,16 @@ def test_bronze_tables_load_while_spark_starts_for_a_reader(shop, spark, monkeyp
         shop.bronze(name, "id LONG")
         shop.land(f"{name}/1.json", jsonl({"id": 1}))
         shop.silver(name, f"bronze_{name}", "id LONG")
-    shop.run("bronze_a", "bronze_b")  # creating a table asks a session that already exists for its defaults
+    shop.run(
+        "bronze_a", "bronze_b"
+    )  # creating a table asks a session that already exists for its defaults
     for name in "ab":
         shop.land(f"{name}/2.json", jsonl({"id": 2}))
-    open_session, materialize, loaded = connecting.open_session, parallel_flows.materialize, threading.Semaphore(0)
+    open_session, materialize, loaded = (
+        connecting.open_session,
+        parallel_flows.materialize,
+        threading.Semaphore(0),
+    )
 
     def counting(engine, entity, *rest):
         outcome = materialize(engine, entity, *rest)
@@ -84,7 +94,9 @@ def test_a_flow_waits_for_the_hand_written_asset_that_it_reads(shop, spark):
     def stock():
         return spark.range(3)
 
-    assert execute(build_definitions(shop.root, assets=[stock]), dg.DagsterInstance.ephemeral()).success
+    assert execute(
+        build_definitions(shop.root, assets=[stock]), dg.DagsterInstance.ephemeral()
+    ).success
     assert shop.rows("gold_total", "n") == [(3,)]
 
 
@@ -107,7 +119,9 @@ def test_only_flows_whose_size_is_known_make_a_small_run(shop, monkeypatch):
 def test_the_case_tables_are_loaded_ahead_only_for_sql_that_needs_them(shop):
     def changes_case():
         project = shop.project()
-        return forecasting.forecast(Engine(project), list(project.graph.entities.values())).changes_case
+        return forecasting.forecast(
+            Engine(project), list(project.graph.entities.values())
+        ).changes_case
 
     shop.bronze("a", "id LONG; flower STRING")
     shop.gold("copy", ["bronze_a"], "flower STRING", "select flower from bronze_a")

@@ -14,7 +14,9 @@ def open_table(shop, spark):
     def make(spec, **keys):
         shop.table("silver", "stock", spec, **keys)
         project = shop.project()
-        return TableWriter(spark, project, "silver_stock"), TableReader(spark, project, "silver_stock")
+        return TableWriter(spark, project, "silver_stock"), TableReader(
+            spark, project, "silver_stock"
+        )
 
     return make
 
@@ -23,16 +25,24 @@ def test_each_mode_is_one_commit_and_metadata_is_applied_once(shop, spark, open_
     spec = columns("id INTEGER; price DECIMAL(6,2); day DATE")
     spec[1] |= {"name": "unit price", "comment": AWKWARD}
     spec.append({"name": "origin", "type": "STRING", "default": "'web'"})
-    keys = {"comment": AWKWARD, "partitions": ["day"], "properties": {"team": AWKWARD, "change_data_feed": True}}
+    keys = {
+        "comment": AWKWARD,
+        "partitions": ["day"],
+        "properties": {"team": AWKWARD, "change_data_feed": True},
+    }
     writer, reader = open_table(spec, **keys)
 
     def frame(values):
-        return spark.sql(f"SELECT timestamp(d) day, p `Unit Price`, id, 1 extra FROM VALUES {values} v(id, p, d)")
+        return spark.sql(
+            f"SELECT timestamp(d) day, p `Unit Price`, id, 1 extra FROM VALUES {values} v(id, p, d)"
+        )
 
     first = writer.overwrite(frame("(1L, 1.5D, '2026-01-01 10:00'), (NULL, 2D, '2026-01-02')"))
     assert "extra" in first.warnings[0]
     assert writer.append(frame("(3, 3, '2026-01-02')")).version == first.version + 1
-    merged = writer.upsert(frame("(NULL, 20, '2026-01-02'), (3, 3, '2026-01-02'), (4, 4, '2026-01-03')"), ["id"])
+    merged = writer.upsert(
+        frame("(NULL, 20, '2026-01-02'), (3, 3, '2026-01-02'), (4, 4, '2026-01-03')"), ["id"]
+    )
     assert (merged.version, merged.rows_written) == (first.version + 2, 2)
     writer.overwrite_partition(frame("(5, 5, '2026-01-03')"), {"day": date(2026, 1, 3)})
     assert writer.delete("id = 3 -- sold out").rows_written == 1
@@ -49,7 +59,9 @@ def test_each_mode_is_one_commit_and_metadata_is_applied_once(shop, spark, open_
     assert table.schema().fields[1].metadata["comment"] == AWKWARD
     assert writer.apply_contract_metadata().version == table.version()
     assert [row.id for row in reader.read_partition({"day": "2026-01-03"}).collect()] == [5]
-    assert [(row.id, row["_change_type"]) for row in reader.read_cdf(table.version()).collect()] == [(3, "delete")]
+    assert [
+        (row.id, row["_change_type"]) for row in reader.read_cdf(table.version()).collect()
+    ] == [(3, "delete")]
     with pytest.raises(StateError, match="The newest is"):
         reader.read(version=99)
     with pytest.raises(DataError, match="outside the one that is replaced"):
@@ -57,7 +69,9 @@ def test_each_mode_is_one_commit_and_metadata_is_applied_once(shop, spark, open_
 
 
 def test_every_problem_is_reported_at_once_and_nothing_is_created(shop, spark, open_table):
-    writer, _ = open_table("id INTEGER!; code STRING; amount DOUBLE; small INTEGER; whole LONG; missing DATE")
+    writer, _ = open_table(
+        "id INTEGER!; code STRING; amount DOUBLE; small INTEGER; whole LONG; missing DATE"
+    )
     frame = spark.sql("SELECT int(NULL) id, 5 code, '1.5' amount, 3000000000 small, 2.5 whole")
     with pytest.raises(SchemaError) as refusal:
         writer.append(frame)
@@ -97,7 +111,9 @@ def test_checks_keys_and_masks(shop, spark, open_table):
     assert "short" in str(refusal.value) and "4111" not in str(refusal.value)
     with pytest.raises(DataError, match="1 key is in more than one row"):
         writer.append(frame("(1, 'x', 2)"))
-    dry = TableWriter(spark, shop.project(), "silver_stock", dry_run=True).overwrite(frame("(7, 'x', 2)"))
+    dry = TableWriter(spark, shop.project(), "silver_stock", dry_run=True).overwrite(
+        frame("(7, 'x', 2)")
+    )
     assert (dry.rows_written, dry.version) == (1, outcome.version)
     assert "'a'" not in shop.cli("show", "silver_stock", "--json").stdout.replace('"', "'")
     assert '"b"' not in shop.cli("show", "silver_stock", "--quarantine").stdout
@@ -106,8 +122,12 @@ def test_checks_keys_and_masks(shop, spark, open_table):
 def test_a_stream_is_appended_once_with_the_same_metadata(shop, spark, open_table, tmp_path):
     writer, _ = open_table("id INTEGER!; tags ARRAY", comment="Streamed", merge_schema=True)
     for number in (1, 2):
-        spark.sql(f"SELECT {number} id, array('a') tags, 'x' more").write.mode("append").parquet(str(tmp_path / "in"))
-        stream = spark.readStream.schema("id INT, tags ARRAY<STRING>, more STRING").parquet(str(tmp_path / "in"))
+        spark.sql(f"SELECT {number} id, array('a') tags, 'x' more").write.mode("append").parquet(
+            str(tmp_path / "in")
+        )
+        stream = spark.readStream.schema("id INT, tags ARRAY<STRING>, more STRING").parquet(
+            str(tmp_path / "in")
+        )
         assert writer.stream(stream).rows_written == 1
     assert shop.rows("silver_stock", "id tags more") == [(1, ["a"], "x"), (2, ["a"], "x")]
     assert shop.delta("silver_stock").metadata().description == "Streamed"
@@ -121,7 +141,9 @@ def test_wrong_names_suggest_the_right_ones(shop):
         TableReader(None, shop.project(), "silver_stock").read()
 
 
-@pytest.mark.parametrize(("kind", "good", "bad"), [("INT", "1.0D", "1.5D"), ("VARCHAR(2)", "'ab'", "'abc'")])
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"), [("INT", "1.0D", "1.5D"), ("VARCHAR(2)", "'ab'", "'abc'")]
+)
 def test_a_maps_key_must_fit_like_any_value(shop, spark, kind, good, bad):
     shop.table("silver", "t", f"m MAP<{kind}, STRING>")
     writer = TableWriter(spark, shop.project(), "silver_t")

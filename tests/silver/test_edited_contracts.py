@@ -11,14 +11,24 @@ MEND = "`dkops run --select silver_feed --full-refresh`"
 
 def is_stale(shop, outcome, name="silver_feed"):
     """The run, its check and `status` must agree."""
-    [status] = (table for table in json.loads(shop.cli("status", "--json").stdout)["tables"] if table["entity"] == name)
+    [status] = (
+        table
+        for table in json.loads(shop.cli("status", "--json").stdout)["tables"]
+        if table["entity"] == name
+    )
     [check] = (check for check in outcome.checks if check.name == "up_to_date")
-    assert status["stale"] == (not check.passed) == any(MEND in warning for warning in outcome.warnings)
+    assert (
+        status["stale"]
+        == (not check.passed)
+        == any(MEND in warning for warning in outcome.warnings)
+    )
     return status["stale"]
 
 
 def tables_of(shop, command):
-    return {table["entity"]: table for table in json.loads(shop.cli(command, "--json").stdout)["tables"]}
+    return {
+        table["entity"]: table for table in json.loads(shop.cli(command, "--json").stdout)["tables"]
+    }
 
 
 def test_an_edit_is_planned_then_rebuilt_and_all_below_it_follows(shop):
@@ -41,7 +51,13 @@ def test_an_edit_is_planned_then_rebuilt_and_all_below_it_follows(shop):
 def test_a_rebuild_that_is_refused_changes_nothing_and_a_new_check_judges_all_events(shop):
     def edit(on_failure):
         checks = [{"name": "positive", "expr": "n > 0", "on_failure": on_failure}]
-        shop.silver("feed", "bronze_feed", "id LONG; n LONG; at LONG", watermark_col="at", table={"checks": checks})
+        shop.silver(
+            "feed",
+            "bronze_feed",
+            "id LONG; n LONG; at LONG",
+            watermark_col="at",
+            table={"checks": checks},
+        )
 
     shop.bronze("feed", "id LONG; n LONG; at LONG")
     shop.silver("feed", "bronze_feed", "id LONG; n LONG", watermark_col="at")
@@ -81,7 +97,14 @@ def test_dropped_and_retyped_columns_reach_a_reader_and_keep_creation_times(shop
     shop.run()
     created = shop.rows("silver_feed", "id _silver_created_at")
 
-    shop.silver("feed", "bronze_feed", "id LONG; n STRING", select={"n": "'#' || n"}, filter="id = 1", **stamps)
+    shop.silver(
+        "feed",
+        "bronze_feed",
+        "id LONG; n STRING",
+        select={"n": "'#' || n"},
+        filter="id = 1",
+        **stamps,
+    )
     assert not any(step["refusal"] for step in tables_of(shop, "plan")["silver_feed"]["steps"])
     shop.cli("apply")
     assert shop.rows("silver_feed", "note") == [("a",), ("b",)]
@@ -96,7 +119,10 @@ def test_dropped_and_retyped_columns_reach_a_reader_and_keep_creation_times(shop
 def test_history_takes_a_watermark_of_another_type_and_can_be_given_up(shop):
     spec = "id LONG; at LONG; day DATE; n LONG"
     shop.bronze("feed", spec)
-    shop.land("feed/1.json", jsonl(*({"id": 1, "at": n, "day": f"2026-01-0{3 - n}", "n": n} for n in (1, 2))))
+    shop.land(
+        "feed/1.json",
+        jsonl(*({"id": 1, "at": n, "day": f"2026-01-0{3 - n}", "n": n} for n in (1, 2))),
+    )
     for watermark, current in (("at", 2), ("day", 1)):
         shop.silver("feed", "bronze_feed", "id LONG; n LONG", "scd2", watermark_col=watermark)
         shop.run()
@@ -140,7 +166,10 @@ def test_an_error_names_the_delivery_and_an_undated_delete_is_reported(shop):
     shop.silver("feed", "bronze_feed", "id LONG", "cdc_merge", watermark_col="at")
     shop.land("feed/1.json", jsonl({"id": 1, "op_type": "I", "at": 1}, {"id": 1, "op_type": "D"}))
     shop.land("feed/2.json", jsonl({"id": 2, "op_type": "?", "at": 1}))
-    assert "`dkops retract bronze_feed --delivery 2`" in shop.run(failing=["silver_feed"])["silver_feed"].error
+    assert (
+        "`dkops retract bronze_feed --delivery 2`"
+        in shop.run(failing=["silver_feed"])["silver_feed"].error
+    )
     shop.cli("retract", "bronze_feed", "--delivery", 2)
     assert "1 delete has a null watermark (at)" in shop.run()["silver_feed"].warnings[0]
 
@@ -163,7 +192,10 @@ def test_silver_over_silver_judges_what_changed(shop):
 @pytest.mark.long
 def test_silver_follows_a_source_column_that_is_widened_or_exchanged(shop):
     def promote(former_name):
-        spec = [*columns("id LONG; text STRING"), {"name": "x", "type": "STRING", "renamed_from": former_name}]
+        spec = [
+            *columns("id LONG; text STRING"),
+            {"name": "x", "type": "STRING", "renamed_from": former_name},
+        ]
         shop.silver("feed", "bronze_feed", spec, select={"text": "CAST(n AS STRING)"})
 
     shop.bronze("feed", "id LONG; n INTEGER; a STRING; b STRING")
@@ -185,11 +217,21 @@ def test_silver_follows_a_source_column_that_is_widened_or_exchanged(shop):
 def test_columns_and_types_that_no_contract_declares_follow_a_rebuild(shop):
     merging = {"merge_schema": True}
     shop.bronze("feed", "id LONG; a STRING")
-    shop.silver("feed", "bronze_feed", "id LONG; a STRING; s STRUCT", select={"s": "struct(id)"}, table=merging)
-    shop.gold("total", ["bronze_feed"], "id LONG", "SELECT id, id AS n, a FROM bronze_feed", **merging)
+    shop.silver(
+        "feed",
+        "bronze_feed",
+        "id LONG; a STRING; s STRUCT",
+        select={"s": "struct(id)"},
+        table=merging,
+    )
+    shop.gold(
+        "total", ["bronze_feed"], "id LONG", "SELECT id, id AS n, a FROM bronze_feed", **merging
+    )
     shop.land("feed/1.json", jsonl({"id": 1, "a": "A"}))
     shop.run()
-    shop.silver("feed", "bronze_feed", "id LONG; s STRUCT", select={"s": "struct(id, a)"}, table=merging)
+    shop.silver(
+        "feed", "bronze_feed", "id LONG; s STRUCT", select={"s": "struct(id, a)"}, table=merging
+    )
     shop.gold("total", ["bronze_feed"], "id LONG", "SELECT id, a AS n FROM bronze_feed", **merging)
     shop.run()
     assert shop.records("silver_feed") == [{"id": 1, "s": {"id": 1, "a": "A"}}]
@@ -208,7 +250,9 @@ def test_a_rebuild_that_is_refused_renames_nothing(shop):
     shop.silver("feed", "bronze_feed", renamed, table={"checks": [check]})
     shop.run(failing=["silver_feed"])
     assert shop.delta("silver_feed").version() == version
-    shop.silver("feed", "bronze_feed", renamed, table={"checks": [check | {"on_failure": "quarantine"}]})
+    shop.silver(
+        "feed", "bronze_feed", renamed, table={"checks": [check | {"on_failure": "quarantine"}]}
+    )
     shop.run()
     assert shop.records("silver_feed") == [{"id": 2, "amount": 7}]
 

@@ -26,8 +26,15 @@ def test_each_source_keeps_its_own_quarantine_filter_and_watermark_type(shop):
         {"contract": "../../tables/bronze/a.json", "filter": "id != 8"},
         {"contract": "../../tables/silver/b.json"},
     ]
-    keys = {"source_contract": None, "watermark_col": "at", "on_invalid": "quarantine", "filter": "id != 9"}
-    shop.silver("t", "bronze_a", "id LONG; n LONG", sources=sources, select={"n": "cast(n AS LONG)"}, **keys)
+    keys = {
+        "source_contract": None,
+        "watermark_col": "at",
+        "on_invalid": "quarantine",
+        "filter": "id != 9",
+    }
+    shop.silver(
+        "t", "bronze_a", "id LONG; n LONG", sources=sources, select={"n": "cast(n AS LONG)"}, **keys
+    )
     for feed, n in (("a", "1"), ("b", "2")):
         good = ({"id": id, "at": 1, "n": n} for id in (1, 8, 9))
         shop.land(f"{feed}/1.json", jsonl(*good, {"id": 2, "at": 1, "n": f"bad {feed}"}))
@@ -35,16 +42,22 @@ def test_each_source_keeps_its_own_quarantine_filter_and_watermark_type(shop):
     assert shop.rows("silver_t", "id n") == [(1, 2), (8, 2)]
     shop.cli("retract", "bronze_a", "--file", "1.json")
     assert shop.run(day=2)["silver_t"].rows_read == 0
-    assert [(row["_source_number"], "bad b" in row["_record"]) for row in shop.quarantine("silver_t")] == [(1, True)]
+    assert [
+        (row["_source_number"], "bad b" in row["_record"]) for row in shop.quarantine("silver_t")
+    ] == [(1, True)]
 
     sources[0]["select"] = {"at": "cast(at AS STRING)"}
-    shop.silver("t", "bronze_a", "id LONG; n LONG", sources=sources, select={"n": "cast(n AS LONG)"}, **keys)
+    shop.silver(
+        "t", "bronze_a", "id LONG; n LONG", sources=sources, select={"n": "cast(n AS LONG)"}, **keys
+    )
     error = shop.run("silver_t", full_refresh=True, failing=["silver_t"])["silver_t"].error
     assert "at: is STRING in bronze_a, and LONG in silver_b" in error
 
 
 def test_lines_of_a_deleted_order_are_marked_and_a_repeated_line_is_refused(shop):
-    shop.bronze("o", "id LONG; at LONG; op_type STRING; lines ARRAY<STRUCT<sku: STRING, n: STRING>>")
+    shop.bronze(
+        "o", "id LONG; at LONG; op_type STRING; lines ARRAY<STRUCT<sku: STRING, n: STRING>>"
+    )
     shop.silver(
         "lines", "bronze_o", "id LONG!; sku STRING!; n LONG; is_deleted BOOLEAN", "cdc_merge", watermark_col="at",
         explode={"line": "lines"}, select={"sku": "line.sku", "n": "cast(line.n AS LONG)"}, on_invalid="quarantine",
@@ -52,10 +65,18 @@ def test_lines_of_a_deleted_order_are_marked_and_a_repeated_line_is_refused(shop
     )  # fmt: skip
 
     def order(id, at, op, *lines):
-        return {"id": id, "at": at, "op_type": op, "lines": [{"sku": sku, "n": n} for sku, n in lines]}
+        return {
+            "id": id,
+            "at": at,
+            "op_type": op,
+            "lines": [{"sku": sku, "n": n} for sku, n in lines],
+        }
 
     shop.land(
-        "o/1.json", jsonl(order(1, 1, "I", ("a", "1"), ("b", "2")), order(2, 1, "I", ("a", "1")), order(3, 1, "I"))
+        "o/1.json",
+        jsonl(
+            order(1, 1, "I", ("a", "1"), ("b", "2")), order(2, 1, "I", ("a", "1")), order(3, 1, "I")
+        ),
     )
     shop.run()
     shop.land("o/2.json", jsonl(order(1, 2, "D"), order(2, 2, "U", ("b", "5"), ("c", "many"))))
@@ -78,7 +99,10 @@ def test_an_update_waits_for_the_insert_that_it_needs_and_a_bad_one_gives_nothin
         keep_previous={"when": [None, "same"]}, select={"tags": "from_json(doc, 'array<string>')"},
         on_invalid="quarantine", table={"checks": [{"name": "positive", "expr": "price > 0"} | QUARANTINE]},
     )  # fmt: skip
-    shop.land("e/1.json", jsonl({"id": 1, "at": 4, "doc": "same"}, {"id": 1, "at": 3, "name": "bad", "price": -1}))
+    shop.land(
+        "e/1.json",
+        jsonl({"id": 1, "at": 4, "doc": "same"}, {"id": 1, "at": 3, "name": "bad", "price": -1}),
+    )
     shop.run()
     assert (shop.records("silver_e"), len(shop.quarantine("silver_e"))) == ([], 2)
     shop.land("e/2.json", jsonl({"id": 1, "at": 1, "name": "good", "price": 5, "doc": '["a"]'}))
@@ -89,18 +113,30 @@ def test_an_update_waits_for_the_insert_that_it_needs_and_a_bad_one_gives_nothin
 
 def test_a_truncate_marks_rows_and_needs_a_watermark(shop):
     shop.bronze("e", "id LONG; at LONG; op_type STRING; n LONG")
-    spec, keys = "id LONG!; n LONG!; at LONG; is_deleted BOOLEAN", {"cdc": {"truncate": "T"}, "filter": "n > 0"}
+    spec, keys = (
+        "id LONG!; n LONG!; at LONG; is_deleted BOOLEAN",
+        {"cdc": {"truncate": "T"}, "filter": "n > 0"},
+    )
     shop.silver("e", "bronze_e", spec, "cdc_merge", watermark_col="at", **keys)
     rows = ({"id": id, "at": id, "op_type": "I", "n": 7} for id in (1, 2))
     shop.land("e/1.json", jsonl({"op_type": "t", "at": 2}, *rows))
     shop.run()
     assert shop.rows("silver_e", "id n at is_deleted") == [(1, 7, 2, True), (2, 7, 2, False)]
     shop.land("e/2.json", jsonl({"op_type": "T"}))
-    assert "a truncate needs its place in time" in shop.run(day=2, failing=["silver_e"])["silver_e"].error
+    assert (
+        "a truncate needs its place in time"
+        in shop.run(day=2, failing=["silver_e"])["silver_e"].error
+    )
 
 
 def test_a_snapshot_with_a_quarantined_record_or_too_few_keys_deletes_nothing(shop):
-    shop.bronze("s", "id LONG; day DATE", "csv", {"columns_from_path": r"(?P<day>[\d-]{10})"}, on_invalid="quarantine")
+    shop.bronze(
+        "s",
+        "id LONG; day DATE",
+        "csv",
+        {"columns_from_path": r"(?P<day>[\d-]{10})"},
+        on_invalid="quarantine",
+    )
     shop.silver("s", "bronze_s", "id LONG!; day DATE", snapshot_col="day")
     for day, ids in {1: "1 2 3 4", 2: "1 2 3 four", 3: "1"}.items():
         shop.land(f"s/2026-01-0{day}.csv", "\n".join(["id", *ids.split(), ""]))
@@ -109,17 +145,30 @@ def test_a_snapshot_with_a_quarantined_record_or_too_few_keys_deletes_nothing(sh
     assert "3 of 4 keys" in second and "max_delete_fraction" in second
     shop.land("s/2026-01-02.csv", "id\n1\n2\n3\n")
     shop.run(day=2, reload="2026-01-02.csv")
-    assert shop.rows("silver_s", "id day") == [(1, date(2026, 1, 3)), (2, date(2026, 1, 2)), (3, date(2026, 1, 2))]
+    assert shop.rows("silver_s", "id day") == [
+        (1, date(2026, 1, 3)),
+        (2, date(2026, 1, 2)),
+        (3, date(2026, 1, 2)),
+    ]
 
 
 def test_a_marker_for_the_exploded_array_keeps_the_lines(shop):
     marker = "__debezium_unavailable_value"
     shop.bronze("o", "id LONG; at LONG; text STRING; tags ARRAY<STRING>")
     keys = {"watermark_col": "at", "keep_previous": {"when": [marker]}}
-    shop.silver("a", "bronze_o", "id LONG; tag STRING", explode={"tag": "from_json(text, 'array<string>')"}, **keys)
+    shop.silver(
+        "a",
+        "bronze_o",
+        "id LONG; tag STRING",
+        explode={"tag": "from_json(text, 'array<string>')"},
+        **keys,
+    )
     shop.silver("b", "bronze_o", "id LONG; tag STRING", explode={"tag": "tags"}, **keys)
     whole = ({"id": id, "at": 1, "text": '["x"]', "tags": ["x"]} for id in (1, 2))
-    shop.land("o/1.json", jsonl(*whole, {"id": 1, "at": 2, "text": marker, "tags": [marker]}, {"id": 2, "at": 2}))
+    shop.land(
+        "o/1.json",
+        jsonl(*whole, {"id": 1, "at": 2, "text": marker, "tags": [marker]}, {"id": 2, "at": 2}),
+    )
     shop.run()
     assert shop.rows("silver_a", "id tag") == shop.rows("silver_b", "id tag") == [(1, "x")]
 
@@ -128,10 +177,15 @@ def test_references_may_change_places_in_the_contract(shop, monkeypatch):
     monkeypatch.setattr("dkops_assets.silver.summaries.MIN_TAIL_ROWS", 0)
     shop.bronze("p", "c LONG; s LONG")
     shop.bronze("o", "id LONG; at LONG; c LONG; s LONG")
-    checks = [{"name": name, "columns": [name], "references": f"bronze_p.{name}", **QUARANTINE} for name in "cs"]
+    checks = [
+        {"name": name, "columns": [name], "references": f"bronze_p.{name}", **QUARANTINE}
+        for name in "cs"
+    ]
     shop.land("o/1.json", jsonl(*({"id": 1, "at": at, "c": 1, "s": 100} for at in range(4))))
     for number, order in enumerate((checks, checks[::-1]), 1):
-        shop.silver("o", "bronze_o", "id LONG; c LONG; s LONG", watermark_col="at", table={"checks": order})
+        shop.silver(
+            "o", "bronze_o", "id LONG; c LONG; s LONG", watermark_col="at", table={"checks": order}
+        )
         shop.land(f"p/{number}.json", jsonl({"c": number, "s": 100 * number}))
         shop.run()
         assert shop.rows("silver_o", "id c s") == [(1, 1, 100)]

@@ -5,8 +5,14 @@ from tests.support import jsonl
 
 
 def test_a_mapped_feed_with_invalid_events_and_a_silver_that_reads_it(shop):
-    shop.bronze("changes", "after STRUCT<id: STRING, n: STRING>; key STRING; op STRING; file INTEGER; pos INTEGER")
-    checks = [{"name": "small", "expr": "n < 100", "on_failure": "quarantine"}, {"name": "odd", "expr": "n % 2 = 1"}]
+    shop.bronze(
+        "changes",
+        "after STRUCT<id: STRING, n: STRING>; key STRING; op STRING; file INTEGER; pos INTEGER",
+    )
+    checks = [
+        {"name": "small", "expr": "n < 100", "on_failure": "quarantine"},
+        {"name": "odd", "expr": "n % 2 = 1"},
+    ]
     shop.silver(
         "now", "bronze_changes", "id INTEGER!; n INTEGER!; is_deleted BOOLEAN", "cdc_merge",
         watermark_col=["file", "pos"], cdc={"op_col": "op", "upsert": ["c", "u"], "delete": ["d"]},
@@ -37,23 +43,41 @@ def test_a_mapped_feed_with_invalid_events_and_a_silver_that_reads_it(shop):
     shop.land("changes/1.json", jsonl(*good, *bad, change("heartbeat", "?", "?", 0, 0)))
     outcome = shop.run()["silver_now"]
     assert (outcome.rows_read, outcome.rows_quarantined, outcome.rows_filtered) == (9, 4, 1)
-    assert sorted(row["_reason"].split(":")[0] for row in shop.quarantine("silver_now")) == ["id", "n", "op", "small"]
+    assert sorted(row["_reason"].split(":")[0] for row in shop.quarantine("silver_now")) == [
+        "id",
+        "n",
+        "op",
+        "small",
+    ]
     assert shop.rows("silver_live", "id n") == [(1, 3), (2, 0), (3, 5)]
     before = {row["id"]: row for row in shop.records("silver_now")}
 
-    shop.land("changes/2.json", jsonl({"key": "1", "op": "D", "file": 4, "pos": 1}, change("u", "3", "5", 9, 9)))
+    shop.land(
+        "changes/2.json",
+        jsonl({"key": "1", "op": "D", "file": 4, "pos": 1}, change("u", "3", "5", 9, 9)),
+    )
     outcomes = shop.run(day=2)
     after = {row["id"]: row for row in shop.records("silver_now")}
     assert (outcomes["silver_now"].rows_written, outcomes["silver_live"].rows_written) == (1, 1)
     assert after[3] == before[3]
-    assert after[1]["_silver_created_at"] == before[1]["_silver_created_at"] < after[1]["_silver_modified_at"]
+    assert (
+        after[1]["_silver_created_at"]
+        == before[1]["_silver_created_at"]
+        < after[1]["_silver_modified_at"]
+    )
     assert shop.rows("silver_live", "id n") == [(2, 0), (3, 5)]
     assert "compared_everything" not in outcomes["silver_live"].details
     assert len(shop.quarantine("silver_now")) == 4
 
     engine, version = shop.engine(), shop.delta("silver_now").version()
-    results = check_stored(engine, engine.project.entity("silver_now"), ["odd", "small", "primary_key"], [])
-    assert {r.name: r.samples for r in results} == {"odd": ('{"id":2}',), "small": (), "primary_key": ()}
+    results = check_stored(
+        engine, engine.project.entity("silver_now"), ["odd", "small", "primary_key"], []
+    )
+    assert {r.name: r.samples for r in results} == {
+        "odd": ('{"id":2}',),
+        "small": (),
+        "primary_key": (),
+    }
     assert shop.delta("silver_now").version() == version
 
 
@@ -81,7 +105,9 @@ def test_a_withdrawal_is_followed_after_its_files_are_vacuumed_and_new_logic_rea
     shop.run()
     shop.land("feed/a.json", jsonl({"id": 1, "n": 10}))
     shop.run("bronze_feed")
-    shop.delta("bronze_feed").vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False)
+    shop.delta("bronze_feed").vacuum(
+        retention_hours=0, dry_run=False, enforce_retention_duration=False
+    )
     assert len(list(Path(shop.location("bronze_feed")).glob("_ingested_date=*/*.parquet"))) == 1
     assert "compared_everything" in shop.run()["silver_feed"].details
     assert shop.rows("silver_feed", "id n") == [(1, 10)]

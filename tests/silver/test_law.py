@@ -48,28 +48,46 @@ MODELS = {
     "full": ("a b v", lambda es: [row(g[-1]) for g in by_key(es)]),
     "hard": ("a b v", lambda es: [row(g[-1]) for g in by_key(es) if g[-1]["op_type"] != "d"]),
     "soft": ("a b v is_deleted", lambda es: map(soft, by_key(es))),
-    "scd2": ("a b v _valid_from _valid_to", lambda es: [v for g in by_key(es) for v in versions(g)]),
-    "once": ("a b v", lambda es: [row(max(reversed(g), key=lambda e: -e["load"])) for g in by_key(es)]),
+    "scd2": (
+        "a b v _valid_from _valid_to",
+        lambda es: [v for g in by_key(es) for v in versions(g)],
+    ),
+    "once": (
+        "a b v",
+        lambda es: [row(max(reversed(g), key=lambda e: -e["load"])) for g in by_key(es)],
+    ),
     "days": ("a b v", lambda es: [r for g in by_key(es, lambda e: e["b"]) for r in newest_day(g)]),
 }
 
 
 @pytest.mark.parametrize(
     ("seed", "stores"),
-    [(1, "alternating"), *(pytest.param(seed, on, marks=pytest.mark.long) for seed in (2, 3, 4) for on in STORES)],
+    [
+        (1, "alternating"),
+        *(pytest.param(seed, on, marks=pytest.mark.long) for seed in (2, 3, 4) for on in STORES),
+    ],
 )
 def test_run_by_run_equals_the_model_and_a_rebuild(shop, seed, stores, monkeypatch):
     use_stores(monkeypatch, stores, seed)
-    monkeypatch.setattr(history, "MIN_TAIL_ROWS", 0)  # so that summaries are made, used and outdated
+    monkeypatch.setattr(
+        history, "MIN_TAIL_ROWS", 0
+    )  # so that summaries are made, used and outdated
     rng = random.Random(seed)
     keyed = {"merge_keys": ["a", "b"], "watermark_col": "at"}
-    shop.bronze("events", f"{BUSINESS}; at LONG; op_type STRING", source={"on_change": "replace"}, load_type="cdc")
+    shop.bronze(
+        "events",
+        f"{BUSINESS}; at LONG; op_type STRING",
+        source={"on_change": "replace"},
+        load_type="cdc",
+    )
     shop.silver("full", "bronze_events", BUSINESS, table={"partitions": ["v"]}, **keyed)
     shop.silver("hard", "bronze_events", BUSINESS, "cdc_merge", **keyed)
     shop.silver("soft", "bronze_events", f"{BUSINESS}; is_deleted BOOLEAN", "cdc_merge", **keyed)
     shop.silver("scd2", "bronze_events", BUSINESS, "scd2", **keyed)
     shop.silver("once", "bronze_events", BUSINESS, "append_dedup", **keyed)
-    shop.silver("days", "bronze_events", BUSINESS, "incremental_replace", merge_keys=(), watermark_col="b")
+    shop.silver(
+        "days", "bronze_events", BUSINESS, "incremental_replace", merge_keys=(), watermark_col="b"
+    )
 
     files = {}
     deliveries = [(1, "a", 200), (2, "b", 25), (2, rng.choice("bc") if seed > 1 else "b", 25)]
@@ -95,4 +113,6 @@ def test_run_by_run_equals_the_model_and_a_rebuild(shop, seed, stores, monkeypat
 
     assert list((shop.root / ".lake/_checkpoints/shop/silver_hard/summary").iterdir())
     rebuilt = shop.run(day=2, full_refresh=True)
-    assert {name: outcome.rows_written for name, outcome in rebuilt.items() if outcome.rows_written} == {}
+    assert {
+        name: outcome.rows_written for name, outcome in rebuilt.items() if outcome.rows_written
+    } == {}

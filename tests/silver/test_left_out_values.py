@@ -11,20 +11,35 @@ MARKER = "__debezium_unavailable_value"
 def test_debeziums_marker_in_each_of_its_forms(shop):
     spec = "id LONG; numbers ARRAY<INTEGER>; texts ARRAY<STRING>; ids ARRAY<STRING>; pairs MAP<STRING,STRING>"
     shop.bronze("feed", f"{spec}; at LONG")
-    keys = {"watermark_col": "at", "keep_previous": {"when": [MARKER]}, "select": {"count": "size(numbers)"}}
+    keys = {
+        "watermark_col": "at",
+        "keep_previous": {"when": [MARKER]},
+        "select": {"count": "size(numbers)"},
+    }
     shop.silver("feed", "bronze_feed", f"{spec}; count INTEGER", **keys)
     whole = {"numbers": [5, 6], "texts": ["a"], "ids": ["b"], "pairs": {"k": "v"}}
     uuid = "b68a35a7-17ad-35b3-af2a-ae46edb4545a"  # Java's UUID.nameUUIDFromBytes of the marker
-    marked = {"numbers": list(MARKER.encode()), "texts": [MARKER], "ids": [uuid], "pairs": {MARKER: MARKER}}
+    marked = {
+        "numbers": list(MARKER.encode()),
+        "texts": [MARKER],
+        "ids": [uuid],
+        "pairs": {MARKER: MARKER},
+    }
     shop.land("feed/1.json", jsonl({"id": 1, "at": 1} | whole, {"id": 1, "at": 2} | marked))
     shop.run()
-    assert shop.rows("silver_feed", "numbers texts ids pairs count") == [([5, 6], ["a"], ["b"], [("k", "v")], 2)]
+    assert shop.rows("silver_feed", "numbers texts ids pairs count") == [
+        ([5, 6], ["a"], ["b"], [("k", "v")], 2)
+    ]
 
 
 @pytest.mark.parametrize("gap", [None, pytest.param(MARKER, marks=pytest.mark.long)])
 def test_a_filter_drops_no_partial_update(shop, gap):
     def promote(condition):
-        keys = {"watermark_col": "at", "keep_previous": {"when": [gap]}, "filter": f"region = 'eu' AND {condition}"}
+        keys = {
+            "watermark_col": "at",
+            "keep_previous": {"when": [gap]},
+            "filter": f"region = 'eu' AND {condition}",
+        }
         shop.silver("feed", "bronze_feed", "id LONG; state STRING; city STRING", **keys)
 
     shop.bronze("feed", "id LONG; region STRING; state STRING; city STRING; at LONG")
@@ -64,20 +79,33 @@ def test_a_filter_drops_no_partial_update(shop, gap):
 )
 def test_a_select_that_would_replace_a_kept_value_is_refused(shop, sql, is_refused):
     shop.bronze("feed", "id LONG; n LONG; total STRING")
-    shop.silver("feed", "bronze_feed", "id LONG; size STRING", keep_previous=True, select={"size": sql})
-    assert ("select.size: may give a value" in shop.cli("check", status=int(is_refused)).stdout) == is_refused
+    shop.silver(
+        "feed", "bronze_feed", "id LONG; size STRING", keep_previous=True, select={"size": sql}
+    )
+    assert (
+        "select.size: may give a value" in shop.cli("check", status=int(is_refused)).stdout
+    ) == is_refused
 
 
 @pytest.mark.long
 def test_the_mysql_recipe_orders_log_files_by_their_number(shop):
-    write_recipe(shop, "debezium", **{"STRUCT<lsn: LONG>": "STRUCT<file: STRING, pos: LONG, row: LONG>"})
+    write_recipe(
+        shop, "debezium", **{"STRUCT<lsn: LONG>": "STRUCT<file: STRING, pos: LONG, row: LONG>"}
+    )
     write_recipe(shop, "mysql")
     (shop.root / "ingestion/streaming/customers.yaml").unlink()
     source = {"format": "json", "path": "{path.landing}/customers"}
     table = "../../tables/bronze/customers.yaml"
-    shop.write("ingestion/batch/customers.yaml", {"name": "customers", "source": source, "destination_contract": table})
+    shop.write(
+        "ingestion/batch/customers.yaml",
+        {"name": "customers", "source": source, "destination_contract": table},
+    )
     events = (
-        {"op": "u", "after": {"id": 1, "name": name}, "source": {"file": f"binlog.{number}", "pos": 4, "row": 0}}
+        {
+            "op": "u",
+            "after": {"id": 1, "name": name},
+            "source": {"file": f"binlog.{number}", "pos": 4, "row": 0},
+        }
         for name, number in (("new", 1_000_000), ("old", 999_999))
     )
     shop.land("customers/1.json", jsonl(*events))

@@ -44,7 +44,11 @@ def test_retracting_what_was_sent_again_brings_the_earlier_rows_back(shop):
     shop.run()
     send(shop, "20260228-done", "1 2")
     shop.run(day=2)
-    assert shop.rows("silver_open", "id _valid_to") == [(1, None), (2, None), (3, date(2026, 2, 28))]
+    assert shop.rows("silver_open", "id _valid_to") == [
+        (1, None),
+        (2, None),
+        (3, date(2026, 2, 28)),
+    ]
     shop.cli("retract", "bronze_open", "--delivery", 3)
     shop.run(day=2)
     assert shop.rows("silver_open", "id _valid_to") == [(1, None), (2, None), (3, None)]
@@ -54,7 +58,9 @@ def test_retracting_what_was_sent_again_brings_the_earlier_rows_back(shop):
 def test_only_a_file_with_nothing_in_quarantine_replaces_and_ends_a_withheld_delete(shop):
     declare(shop, bronze={"on_invalid": "quarantine"})
     send(shop, "20260227", "1 2 3")
-    for day, (ids, expected) in enumerate([("1 2 4", [1, 2, 4]), ("1 2 four", [1, 2, 3, 4]), ("1 2", [1, 2])], 1):
+    for day, (ids, expected) in enumerate(
+        [("1 2 4", [1, 2, 4]), ("1 2 four", [1, 2, 3, 4]), ("1 2", [1, 2])], 1
+    ):
         send(shop, "20260228", ids)
         shop.run(day=day)
         assert keys(shop) == expected
@@ -84,9 +90,16 @@ def test_an_empty_snapshot_that_was_loaded_before_its_silver_closes_versions(sho
     for day, ids in ((1, "1"), (2, ""), (3, "1")):
         send(shop, f"day=2026-02-0{day}/all", ids)
     shop.run()
-    contract = {"snapshot_col": "as_of", "select": {"as_of": "to_date(day)"}, "max_delete_fraction": 1}
+    contract = {
+        "snapshot_col": "as_of",
+        "select": {"as_of": "to_date(day)"},
+        "max_delete_fraction": 1,
+    }
     shop.silver("open", "bronze_open", "id LONG!", "scd2", **contract)
-    assert "Run bronze_open first" in shop.run("silver_open", failing=["silver_open"])["silver_open"].error
+    assert (
+        "Run bronze_open first"
+        in shop.run("silver_open", failing=["silver_open"])["silver_open"].error
+    )
     shop.run()
     assert shop.rows("silver_open", "_valid_from _valid_to") == [
         (date(2026, 2, 1), date(2026, 2, 2)),
@@ -116,12 +129,17 @@ def test_a_key_is_not_deleted_for_a_record_that_a_silver_source_set_aside(shop):
     shop.bronze("open", "id LONG; n LONG; as_of DATE", "csv")
     checks = [{"name": "positive", "expr": "n > 0", "on_failure": "quarantine"}]
     spec = "id LONG; n LONG; as_of DATE"
-    shop.silver("clean", "bronze_open", spec, "append_dedup", ["id", "as_of"], table={"checks": checks})
+    shop.silver(
+        "clean", "bronze_open", spec, "append_dedup", ["id", "as_of"], table={"checks": checks}
+    )
     shop.silver("open", "silver_clean", "id LONG!", snapshot_col="as_of")
     shop.land("open/1.csv", "id,n,as_of\n1,1,2026-02-27\n2,1,2026-02-27\n")
     shop.run()
     shop.land("open/2.csv", "id,n,as_of\n1,1,2026-02-28\n2,-1,2026-02-28\n")
-    assert "silver_clean has rows in quarantine" in shop.run(failing=["silver_open"])["silver_open"].error
+    assert (
+        "silver_clean has rows in quarantine"
+        in shop.run(failing=["silver_open"])["silver_open"].error
+    )
     shop.land("open/2.csv", "id,n,as_of\n1,1,2026-02-28\n2,1,2026-02-28\n")
     shop.run(reload="2.csv")
     assert keys(shop) == [1, 2]

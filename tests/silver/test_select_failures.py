@@ -71,7 +71,10 @@ def test_only_the_failing_row_is_invalid_and_the_others_keep_their_value_and_typ
         found = {text: [id for id in (1, 2, 3) if failed[id][n]] for n, text in enumerate(texts)}
         assert found == dict.fromkeys(texts, invalid)
         expected, types = by_id(rows.where("id != 2") if invalid else rows, texts)
-        assert by_id(rows, values) == (expected | dict.fromkeys(invalid, (None,) * len(texts)), types)
+        assert by_id(rows, values) == (
+            expected | dict.fromkeys(invalid, (None,) * len(texts)),
+            types,
+        )
 
 
 def test_other_failures_do_not_make_a_row_invalid(rows):
@@ -101,7 +104,10 @@ def test_a_promotion_quarantines_those_rows_with_the_values_read(orders):
     spec = "id LONG; day DATE; unit DOUBLE; tag STRING"
     orders.silver("o", "bronze_o", spec, select=select, on_invalid="quarantine")
     orders.run("silver_o")
-    assert orders.rows("silver_o", "id day unit tag") == [(1, date(2026, 3, 5), 2.0, "a"), (4, None, None, None)]
+    assert orders.rows("silver_o", "id day unit tag") == [
+        (1, date(2026, 3, 5), 2.0, "a"),
+        (4, None, None, None),
+    ]
     assert sorted(row["_reason"] for row in orders.quarantine("silver_o")) == [
         'day: "2026-3-5" cannot be cast, parsed or computed as "select" says',
         'unit: "{"total":"4.0","n":"0"}" cannot be cast, parsed or computed as "select" says',
@@ -127,14 +133,18 @@ def events_of(shop, spec, **select):
     ],
 )
 def test_any_other_failure_names_its_column(orders, kind, sql, cause):
-    with pytest.raises(EngineError, match=rf"silver_other: the table was not written.\n  select.v: .*{cause}"):
+    with pytest.raises(
+        EngineError, match=rf"silver_other: the table was not written.\n  select.v: .*{cause}"
+    ):
         events, rows = events_of(orders, f"id LONG; unit DOUBLE; v {kind}", unit="total / n", v=sql)
         with events.naming_failures(rows):
             events.valid(rows()).collect()
 
 
 def test_a_failure_that_is_not_of_a_select_is_left_as_it_is(orders):
-    events, rows = events_of(orders, "id LONG; day DATE; tag STRING", day="to_date(d, 'yyyy-MM-dd')", tag="tags[0]")
+    events, rows = events_of(
+        orders, "id LONG; day DATE; tag STRING", day="to_date(d, 'yyyy-MM-dd')", tag="tags[0]"
+    )
     with pytest.raises(EngineError, match=r"^The disk is full$"), events.naming_failures(rows):
         raise EngineError("The disk is full")
 
@@ -142,7 +152,11 @@ def test_a_failure_that_is_not_of_a_select_is_left_as_it_is(orders):
 def test_an_expression_that_cannot_be_guarded_is_still_computed(orders):
     text = "to_json(struct(id), map('pretty', CAST('false' AS STRING)))"
     events, rows = events_of(orders, "id LONG; unit DOUBLE; v STRING", unit="total / n", v=text)
-    assert sorted(row.v for row in events.valid(rows()).collect()) == ['{"id":1}', '{"id":2}', '{"id":4}']
+    assert sorted(row.v for row in events.valid(rows()).collect()) == [
+        '{"id":1}',
+        '{"id":2}',
+        '{"id":4}',
+    ]
 
 
 def test_by_default_an_invalid_row_stops_the_promotion(orders):
@@ -154,16 +168,33 @@ def test_by_default_an_invalid_row_stops_the_promotion(orders):
 
 def test_a_run_names_the_column_that_stops_it(orders):
     select = {"unit": "total / n", "tag": "element_at(tags, 2)"}
-    orders.silver("stopped", "bronze_o", "id LONG; unit DOUBLE; tag STRING", select=select, on_invalid="quarantine")
+    orders.silver(
+        "stopped",
+        "bronze_o",
+        "id LONG; unit DOUBLE; tag STRING",
+        select=select,
+        on_invalid="quarantine",
+    )
     error = orders.run("silver_stopped", failing=["silver_stopped"])["silver_stopped"].error
     assert "select.tag: [INVALID_ARRAY_INDEX_IN_ELEMENT_AT]" in error
     assert orders.records("silver_stopped") == []
 
 
 def test_no_failure_quotes_a_masked_value(shop):
-    shop.bronze("c", [{"name": "id", "type": "LONG"}, {"name": "pin", "type": "STRING", "mask": "security.hide"}])
+    shop.bronze(
+        "c",
+        [
+            {"name": "id", "type": "LONG"},
+            {"name": "pin", "type": "STRING", "mask": "security.hide"},
+        ],
+    )
     shop.silver("invalid", "bronze_c", "id LONG; v LONG", select={"v": "id + cast(pin AS INT)"})
-    shop.silver("stopped", "bronze_c", "id LONG; v STRING", select={"v": "if(id = 1, raise_error(pin), 'a')"})
+    shop.silver(
+        "stopped",
+        "bronze_c",
+        "id LONG; v STRING",
+        select={"v": "if(id = 1, raise_error(pin), 'a')"},
+    )
     shop.write("governance.yaml", {"rules": {"mask_inherited": "off"}})
     shop.land("c/1.json", jsonl({"id": 1, "pin": "s3cr3t"}))
     outcomes = shop.run(failing=["silver_invalid", "silver_stopped"])

@@ -49,8 +49,14 @@ def test_a_lake_with_retractions_quarantines_and_pages_is_continued(unpack, name
     stored = unpack(name)
     loaded = [(id, f"{file}.json", "loaded") for id, file in enumerate((1, 2, 3, 4, 5, 6, 1), 1)]
     for _ in range(2):
-        assert deliveries(stored) == [*loaded, (8, "2.json", "retracted"), (9, "never.json", "retracted")]
-        assert {(outcome.status, *outcome.warnings) for outcome in stored.run(day=2).values()} == {("unchanged",)}
+        assert deliveries(stored) == [
+            *loaded,
+            (8, "2.json", "retracted"),
+            (9, "never.json", "retracted"),
+        ]
+        assert {(outcome.status, *outcome.warnings) for outcome in stored.run(day=2).values()} == {
+            ("unchanged",)
+        }
     assert [len(stored.quarantine(name)) for name in ("bronze_orders", "silver_orders")] == [1, 1]
 
     stored.cli("retract", "bronze_orders", "--delivery", 7)
@@ -58,15 +64,23 @@ def test_a_lake_with_retractions_quarantines_and_pages_is_continued(unpack, name
     stored.land("stock/all.json", jsonl({"id": 2}))
     stored.run(day=3)
     assert stored.rows("silver_copy", "id n") == [(1, 10), (2, 2000), (3, 30), (4, 40), (5, 50)]
-    assert (stored.rows("gold_total", "n"), stored.rows("silver_stock", "id")) == ([(2130,)], [(2,)])
+    assert (stored.rows("gold_total", "n"), stored.rows("silver_stock", "id")) == (
+        [(2130,)],
+        [(2,)],
+    )
 
 
-@pytest.mark.parametrize("paths", [{"landing": "landing/dev"}, {"lake": "dev", "checkpoint": ".lake/_checkpoints"}])
+@pytest.mark.parametrize(
+    "paths", [{"landing": "landing/dev"}, {"lake": "dev", "checkpoint": ".lake/_checkpoints"}]
+)
 def test_a_lake_of_format_1_is_kept_from_another_environment(unpack, paths):
     stored = unpack("lake-format-1-repaired")
     environments = {"prod": {}, "dev": {"paths": paths}}
     stored.write("dkops.yaml", {"environments": environments, "default_env": "dev"})
-    assert '"prod"' in stored.run("bronze_orders", day=2, failing=["bronze_orders"])["bronze_orders"].error
+    assert (
+        '"prod"'
+        in stored.run("bronze_orders", day=2, failing=["bronze_orders"])["bronze_orders"].error
+    )
 
 
 def test_an_edit_that_was_made_before_the_upgrade_is_applied(unpack):
@@ -81,7 +95,10 @@ def test_a_lake_of_format_2_keeps_its_erased_out_and_its_slices_and_exports_goin
     stored = unpack("lake-format-2")
     stored.land("visits/2.json", jsonl({"who": ANA, "day": 2}, {"who": "cy", "day": 2}))
     outcomes = stored.run(day=3)
-    assert (outcomes["bronze_visits"].rows_erased, outcomes["gold_days"].details["slices"]) == (1, 1)
+    assert (outcomes["bronze_visits"].rows_erased, outcomes["gold_days"].details["slices"]) == (
+        1,
+        1,
+    )
     assert (stored.root / "site/days.csv").read_text().split() == ["day,n", "1,1", "2,2"]
 
 
@@ -91,25 +108,39 @@ def test_what_format_2_left_stale_is_rebuilt_and_what_it_kept_is_not_lost(unpack
     stale = {"silver_filtered", "silver_reverted", "silver_checked"}
     assert {table["entity"] for table in planned if table["rebuild"]} == stale
 
-    stored.gold("history", ["silver_fresh"], "id LONG; n LONG", "SELECT max(id) AS id, max(n) AS n FROM silver_fresh")
+    stored.gold(
+        "history",
+        ["silver_fresh"],
+        "id LONG; n LONG",
+        "SELECT max(id) AS id, max(n) AS n FROM silver_fresh",
+    )
     outcomes = stored.run(day=2, failing=["gold_undecided", "gold_history"])
-    assert [stored.rows(f"silver_{name}", "n") for name in ("filtered", "checked")] == [[(20,), (30,)]] * 2
+    assert [stored.rows(f"silver_{name}", "n") for name in ("filtered", "checked")] == [
+        [(20,), (30,)]
+    ] * 2
     assert stored.rows("silver_reverted", "n") == [(-10,), (20,), (30,)]
     assert outcomes["silver_fresh"].status == "unchanged"
     assert (stored.root / "site/total.csv").read_text().split() == ["n", "50"]
-    assert "delete_missing" in outcomes["gold_undecided"].error and "--full-refresh" in outcomes["gold_history"].error
+    assert (
+        "delete_missing" in outcomes["gold_undecided"].error
+        and "--full-refresh" in outcomes["gold_history"].error
+    )
 
 
 def test_a_lake_of_format_3_is_continued(unpack):
     stored = unpack("lake-format-3")
-    assert {(outcome.status, *outcome.warnings) for outcome in stored.run(day=2).values()} == {("unchanged",)}
+    assert {(outcome.status, *outcome.warnings) for outcome in stored.run(day=2).values()} == {
+        ("unchanged",)
+    }
 
     # The ledger must still know a file that moves, its decimal mark, the retraction, and the snapshot with no rows.
     (stored.root / "landing/orders/2.csv").rename(stored.root / "landing/orders/moved.csv")
     contract = stored.root / "tables/bronze/orders.json"
     declared = json.loads(contract.read_text())
     contract.write_text(
-        json.dumps(declared | {"columns": [*declared["columns"], {"name": "weight", "type": "DOUBLE"}]})
+        json.dumps(
+            declared | {"columns": [*declared["columns"], {"name": "weight", "type": "DOUBLE"}]}
+        )
     )
     stored.land("orders/4.csv", f"id;n;who;weight\n6;60;{ANA.upper()};1,5\n")
     stored.land("stock/2026-03-31.csv", "id\n7\n")

@@ -27,10 +27,25 @@ def no_cloud_variables(monkeypatch):
         ("azure", APP, {"AZURE_CLIENT_SECRET": "s"}, {"client_secret": "s"}),
         ("azure", APP, {"AZURE_FEDERATED_TOKEN_FILE": "/t"}, {"federated_token_file": "/t"}),
         ("azure", {"account_key": "k"}, {"AZURE_STORAGE_TOKEN": "t"}, {}),
-        ("azure", {}, {"AZURE_STORAGE_ACCOUNT_KEY": "k", "AZURE_CLIENT_SECRET": "s"}, {"account_key": "k"}),
-        ("aws", {"access_key_id": "a"}, {"AWS_ACCESS_KEY_ID": "b", "AWS_SECRET_ACCESS_KEY": "s"}, {}),
+        (
+            "azure",
+            {},
+            {"AZURE_STORAGE_ACCOUNT_KEY": "k", "AZURE_CLIENT_SECRET": "s"},
+            {"account_key": "k"},
+        ),
+        (
+            "aws",
+            {"access_key_id": "a"},
+            {"AWS_ACCESS_KEY_ID": "b", "AWS_SECRET_ACCESS_KEY": "s"},
+            {},
+        ),
         ("aws", {"access_key_id": "a"}, {"AWS_SECRET_ACCESS_KEY": "s"}, {"secret_access_key": "s"}),
-        ("aws", {"skip_signature": "true"}, {"AWS_ACCESS_KEY_ID": "b", "AWS_SECRET_ACCESS_KEY": "s"}, {}),
+        (
+            "aws",
+            {"skip_signature": "true"},
+            {"AWS_ACCESS_KEY_ID": "b", "AWS_SECRET_ACCESS_KEY": "s"},
+            {},
+        ),
         ("google", {"application_credentials": "/a"}, {"GOOGLE_SERVICE_ACCOUNT_KEY": "{}"}, {}),
     ],
 )
@@ -45,7 +60,9 @@ def test_the_environment_completes_a_written_identity_and_never_replaces_it(
 
 
 def test_a_workload_identity_gets_its_authority():
-    conf = hadoop_options(APP | {"federated_token_file": "/t", "authority_host": "https://login.invalid"}, "azure")
+    conf = hadoop_options(
+        APP | {"federated_token_file": "/t", "authority_host": "https://login.invalid"}, "azure"
+    )
     assert conf["fs.azure.account.oauth2.msi.authority"] == "https://login.invalid"
     assert conf["fs.azure.account.oauth.provider.type"].endswith("WorkloadIdentityTokenProvider")
 
@@ -54,10 +71,22 @@ def test_a_workload_identity_gets_its_authority():
     ("content", "expected"),
     [
         ({"type": "service_account"}, {"fs.gs.auth.type": "SERVICE_ACCOUNT_JSON_KEYFILE"}),
-        ({"type": "external_account"}, {"fs.gs.auth.type": "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE"}),
         (
-            {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "r"},
-            {"fs.gs.auth.type": "USER_CREDENTIALS", "fs.gs.auth.client.id": "i", "fs.gs.auth.refresh.token": "r"},
+            {"type": "external_account"},
+            {"fs.gs.auth.type": "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE"},
+        ),
+        (
+            {
+                "type": "authorized_user",
+                "client_id": "i",
+                "client_secret": "s",
+                "refresh_token": "r",
+            },
+            {
+                "fs.gs.auth.type": "USER_CREDENTIALS",
+                "fs.gs.auth.client.id": "i",
+                "fs.gs.auth.refresh.token": "r",
+            },
         ),
     ],
 )

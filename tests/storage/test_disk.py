@@ -44,7 +44,9 @@ def test_a_failed_write_is_explained_and_leaves_nothing(tmp_path):
     assert names(tmp_path) == ["state/kept"]
 
 
-@pytest.mark.parametrize("copied_before_the_crash", [(), ("part-0",), ("part-0", "_delta_log/0.json")])
+@pytest.mark.parametrize(
+    "copied_before_the_crash", [(), ("part-0",), ("part-0", "_delta_log/0.json")]
+)
 def test_a_move_can_be_repeated(tmp_path, copied_before_the_crash):
     files = ["_delta_log/0.json", "part-0"]
     old, new = tree(tmp_path / "old", *files), tree(tmp_path / "deep/new", *copied_before_the_crash)

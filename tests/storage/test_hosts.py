@@ -67,7 +67,10 @@ def test_a_lease_that_is_renewed_outlasts_its_time(s3, folder, monkeypatch):
 
 def test_a_lease_that_is_not_renewed_is_taken_whatever_the_clocks_say(s3, folder):
     storage = Storage(s3.options)
-    storage.write(f"{folder}/lease", b'{"holder": "dead", "host": "a", "seconds": 0.3, "unsettled": ["orders"]}')
+    storage.write(
+        f"{folder}/lease",
+        b'{"holder": "dead", "host": "a", "seconds": 0.3, "unsettled": ["orders"]}',
+    )
     with Lease(storage, f"{folder}/lease", "b").held():
         pass
     with (last := Lease(storage, f"{folder}/lease", "c")).held():
@@ -79,7 +82,9 @@ def test_a_holder_that_is_paused_after_its_check_replaces_no_newer_state(s3, fol
     storage.write(state, b"0")
 
     def take_over():
-        with Lease(storage, f"{folder}/lease", "a").held():  # under the same host's name, it does not have to wait
+        with Lease(
+            storage, f"{folder}/lease", "a"
+        ).held():  # under the same host's name, it does not have to wait
             storage.write(state, b"newer")
 
     def check_and_pause(self):
@@ -94,7 +99,9 @@ def test_a_holder_that_is_paused_after_its_check_replaces_no_newer_state(s3, fol
 
 
 @long
-def test_a_write_that_spark_has_begun_fails_once_the_lease_is_taken_over(s3, folder, shop, tmp_path):
+def test_a_write_that_spark_has_begun_fails_once_the_lease_is_taken_over(
+    s3, folder, shop, tmp_path
+):
     from pyspark.sql.functions import udf
 
     shop.write("dkops.yaml", {"environments": {"local": {}}})
@@ -137,7 +144,11 @@ def test_maintain_shuts_out_the_write_that_an_earlier_holder_had_begun(s3, folde
     engine = shop.engine()
     entity = engine.project.entity("bronze_feed")
     write_deltalake(entity.place.location, pa.table({"id": [1]}))
-    with pytest.raises(TimeoutError), locked(engine.settings, str(entity.key)), committing(engine, entity.place):
+    with (
+        pytest.raises(TimeoutError),
+        locked(engine.settings, str(entity.key)),
+        committing(engine, entity.place),
+    ):
         raise TimeoutError("the server may be writing still")
     maintain(engine, entity)
     assert "dkops.writer" in shop.delta("bronze_feed").metadata().configuration
@@ -148,7 +159,10 @@ class Hosts:
 
     def __init__(self, s3, folder, root, stack):
         self.storage, self.folder, self.root, self.stack = Storage(s3.options), folder, root, stack
-        environment = {"paths": {"landing": f"{folder}/landing", "lake": folder}, "storage_options": s3.options}
+        environment = {
+            "paths": {"landing": f"{folder}/landing", "lake": folder},
+            "storage_options": s3.options,
+        }
         for name in "ab":
             self.shop = shop = Shop(root / name / "shop")
             shop.write("dkops.yaml", {"environments": {"local": environment}})
@@ -156,20 +170,28 @@ class Hosts:
             shop.silver("feed", "bronze_feed", "id LONG; n LONG")
 
     def land(self, n, *ids):
-        self.storage.write(f"{self.folder}/landing/feed/{n}.json", jsonl(*({"id": id, "n": n} for id in ids)).encode())
+        self.storage.write(
+            f"{self.folder}/landing/feed/{n}.json",
+            jsonl(*({"id": id, "n": n} for id in ids)).encode(),
+        )
 
     def start(self, name, *fault):
         home = self.root / name
         own = {"HOME": str(home), "TMPDIR": str(home), "DKOPS_CACHE": str(cache_folder())}
         line = [sys.executable, "-m", "tests.storage.host", str(home / "shop"), *fault]
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        process = self.stack.enter_context(subprocess.Popen(line, cwd=REPOSITORY, env=os.environ | own, **output))
+        process = self.stack.enter_context(
+            subprocess.Popen(line, cwd=REPOSITORY, env=os.environ | own, **output)
+        )
         self.stack.callback(process.kill)
         return process
 
     def rows(self, name):
         location = self.shop.location(name)
-        return sorted((row["id"], row["n"]) for row in read_table(location, self.storage.delta_options(location)))
+        return sorted(
+            (row["id"], row["n"])
+            for row in read_table(location, self.storage.delta_options(location))
+        )
 
 
 def finish(process, status=0):
@@ -192,7 +214,10 @@ def test_two_hosts_write_one_table_at_once(hosts):
             finish(process)
     assert hosts.rows("bronze_feed") == [(0, 1), (0, 2), (1, 1), (2, 2)]
     assert hosts.rows("silver_feed") == [(0, 2), (1, 1), (2, 2)]
-    assert len(read_table(f"{hosts.folder}/_ops/control", hosts.storage.delta_options(hosts.folder))) == 8
+    assert (
+        len(read_table(f"{hosts.folder}/_ops/control", hosts.storage.delta_options(hosts.folder)))
+        == 8
+    )
 
 
 @long
@@ -201,7 +226,10 @@ def test_a_killed_holder_is_taken_over(hosts):
     finish(hosts.start("a", "SIGKILL", "bronze"), -signal.SIGKILL)
     hosts.land(2, 0)
     finish(hosts.start("b"))
-    assert (hosts.rows("bronze_feed"), hosts.rows("silver_feed")) == ([(0, 1), (0, 2), (1, 1)], [(0, 2), (1, 1)])
+    assert (hosts.rows("bronze_feed"), hosts.rows("silver_feed")) == (
+        [(0, 1), (0, 2), (1, 1)],
+        [(0, 2), (1, 1)],
+    )
 
 
 @long

@@ -41,7 +41,10 @@ def test_names_are_literal_and_folder_markers_are_not_files(s3):
     assert "año=2026" in storage.folders("s3://lake/in")
     assert (storage.read("s3://lake/none"), list(storage.list("s3://lake/none"))) == (None, [])
     storage.remove_tree("s3://lake/in")
-    assert (list(storage.list("s3://lake/in")), storage.read("s3://lake/inner/other.csv")) == ([], b"")
+    assert (list(storage.list("s3://lake/in")), storage.read("s3://lake/inner/other.csv")) == (
+        [],
+        b"",
+    )
 
 
 def test_a_stream_seeks_and_never_mixes_two_versions(s3):
@@ -70,7 +73,11 @@ def test_a_missing_bucket_and_a_dead_endpoint_are_named(s3):
     with pytest.raises(EngineError, match="the bucket does not exist"):
         list(Storage(s3.options).list("s3://absent/landing"))
     with pytest.raises(EngineError, match="does not answer"):
-        list(Storage(s3.options | {"endpoint_url": f"http://127.0.0.1:{free_port()}"}).list("s3://lake/landing"))
+        list(
+            Storage(s3.options | {"endpoint_url": f"http://127.0.0.1:{free_port()}"}).list(
+                "s3://lake/landing"
+            )
+        )
 
 
 def test_a_run_with_bad_credentials_says_so_and_writes_nothing(s3, shop):
@@ -107,13 +114,17 @@ def test_written_options_win_over_the_environment_in_every_client(s3, shop, tmp_
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-west-1")
     with HTTPServer(("127.0.0.1", 0), Recorder) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        storage = Storage({"endpoint": f"http://127.0.0.1:{server.server_port}", "key": "a", "secret": "b"})
+        storage = Storage(
+            {"endpoint": f"http://127.0.0.1:{server.server_port}", "key": "a", "secret": "b"}
+        )
         with pytest.raises(EngineError):
             storage.read("s3://lake/x")
         with storage.for_deltalake("s3://lake/x") as options, pytest.raises((OSError, DeltaError)):
             DeltaTable("s3://lake/x", storage_options=options)
         server.shutdown()
-    assert len(seen) > 1 and all("x-amz-security-token" not in h and "/eu-west-3/" in h["authorization"] for h in seen)
+    assert len(seen) > 1 and all(
+        "x-amz-security-token" not in h and "/eu-west-3/" in h["authorization"] for h in seen
+    )
 
 
 def test_a_key_that_is_no_path_stops_the_load_until_it_is_gone(s3, shop):
@@ -121,7 +132,9 @@ def test_a_key_that_is_no_path_stops_the_load_until_it_is_gone(s3, shop):
         s3.put(key, b"id\n1\n")
     shop.write("dkops.yaml", {"environments": {"local": {"storage_options": s3.options}}})
     shop.bronze("o", "id LONG", "csv", {"path": "s3://lake/land"})
-    assert "s3://lake/land//b.csv cannot be opened" in shop.run(failing=["bronze_o"])["bronze_o"].error
+    assert (
+        "s3://lake/land//b.csv cannot be opened" in shop.run(failing=["bronze_o"])["bronze_o"].error
+    )
     s3.client.delete_object(Bucket="lake", Key="land//b.csv")
     assert shop.run()["bronze_o"].rows_written == 2
 
@@ -129,7 +142,9 @@ def test_a_key_that_is_no_path_stops_the_load_until_it_is_gone(s3, shop):
 def test_an_export_reaches_a_bucket(s3, shop):
     shop.write("dkops.yaml", {"environments": {"local": {"storage_options": s3.options}}})
     shop.consumer(
-        "site", "gold_g", exports=[{"from": "gold_g", "format": "csv", "path": "s3://lake/site/{column.t}.csv"}]
+        "site",
+        "gold_g",
+        exports=[{"from": "gold_g", "format": "csv", "path": "s3://lake/site/{column.t}.csv"}],
     )
     for text, name in (("a/é", "a%2F%C3%A9.csv"), ("b", "b.csv")):
         shop.gold("g", [], "t STRING", f"SELECT '{text}' AS t")
@@ -150,11 +165,22 @@ def test_an_erasure_purges_a_lake_in_a_bucket(s3, shop):
 
     def holding():
         def content(data):
-            return str(pq.read_table(io.BytesIO(data)).to_pylist()).encode() if data.startswith(b"PAR1") else data
+            return (
+                str(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+                if data.startswith(b"PAR1")
+                else data
+            )
 
-        return [f.name for f in storage.list("s3://lake/erased") if ANA.encode() in content(storage.read(f.path))]
+        return [
+            f.name
+            for f in storage.list("s3://lake/erased")
+            if ANA.encode() in content(storage.read(f.path))
+        ]
 
-    shop.land("orders/1.json", jsonl({"who": ANA, "n": 1}, {"who": ANA, "n": "bad"}, {"who": "bo", "n": 1}))
+    shop.land(
+        "orders/1.json",
+        jsonl({"who": ANA, "n": 1}, {"who": ANA, "n": "bad"}, {"who": "bo", "n": 1}),
+    )
     shop.command("run")
     assert holding()
     shop.command("erase", "customer", ANA)

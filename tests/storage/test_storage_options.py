@@ -25,16 +25,37 @@ def no_cloud_variables(monkeypatch):
 @pytest.mark.parametrize(
     ("url", "options", "hadoop"),
     [
-        ("s3://b/x", {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hush", "AWS_ENDPOINT_URL": ENDPOINT}, S3A),
-        ("s3a://b/x", {"key": "id", "secret": "hush", "endpoint_url": ENDPOINT, "azure_account_key": "other"}, S3A),
+        (
+            "s3://b/x",
+            {
+                "AWS_ACCESS_KEY_ID": "id",
+                "AWS_SECRET_ACCESS_KEY": "hush",
+                "AWS_ENDPOINT_URL": ENDPOINT,
+            },
+            S3A,
+        ),
+        (
+            "s3a://b/x",
+            {"key": "id", "secret": "hush", "endpoint_url": ENDPOINT, "azure_account_key": "other"},
+            S3A,
+        ),
         (ABFSS, {"AZURE_STORAGE_ACCOUNT_KEY": "aHVzaA=="}, {"fs.azure.account.key": "aHVzaA=="}),
         (ABFSS, {"sas_token": "?sv=1&sig=x"}, {"fs.azure.sas.fixed.token": "sv=1&sig=x"}),
         (
             ABFSS,
-            {"client_id": "app", "client_secret": "hush", "tenant_id": "t", "authority_host": ENDPOINT},
+            {
+                "client_id": "app",
+                "client_secret": "hush",
+                "tenant_id": "t",
+                "authority_host": ENDPOINT,
+            },
             {"fs.azure.account.oauth2.client.endpoint": f"{ENDPOINT}/t/oauth2/token"},
         ),
-        ("gs://b/x", {"anon": "true", "endpoint_url": ENDPOINT}, {"fs.gs.auth.type": "UNAUTHENTICATED"}),
+        (
+            "gs://b/x",
+            {"anon": "true", "endpoint_url": ENDPOINT},
+            {"fs.gs.auth.type": "UNAUTHENTICATED"},
+        ),
     ],
 )
 def test_both_spellings_reach_both_clients(url, options, hadoop):
@@ -51,5 +72,7 @@ def test_written_keys_win_over_the_environment_and_drop_its_session(monkeypatch)
 
 
 def test_a_mistyped_key_gets_the_nearest():
-    with pytest.raises(EngineError, match=r'aws_acces_key_id: unknown key. Did you mean "access_key_id"'):
+    with pytest.raises(
+        EngineError, match=r'aws_acces_key_id: unknown key. Did you mean "access_key_id"'
+    ):
         hadoop_options({"aws_acces_key_id": "id"}, "aws")

@@ -34,7 +34,10 @@ def eager(monkeypatch):
 
 
 def files_of(*sizes, day="1"):
-    return [DataFile(f"{day}/{time}", size, {"day": day}, False, time, {}) for time, size in enumerate(sizes)]
+    return [
+        DataFile(f"{day}/{time}", size, {"day": day}, False, time, {})
+        for time, size in enumerate(sizes)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,9 @@ def test_a_compaction_keeps_the_rows_and_their_order_and_is_no_change(shop):
     assert file.ranges["_file_id"] == (1, 21)
     log = Path(table.place.location, "_delta_log")
     actions = [json.loads(line) for line in (log / f"{22:020}.json").read_text().splitlines()]
-    assert [body["dataChange"] for action in actions for body in action.values() if "path" in body] == [False] * 22
+    assert [
+        body["dataChange"] for action in actions for body in action.values() if "path" in body
+    ] == [False] * 22
     assert (log / f"{20:020}.checkpoint.parquet").exists()
     assert len(list(log.parent.glob("*.parquet"))) == 22  # nothing is vacuumed
     assert table.position == [table.id, 21]
@@ -106,7 +111,9 @@ def test_a_failed_compaction_is_a_warning_and_the_write_stands(shop, eager):
     path.write_bytes(bytes(len(content)))
     outcome = feed.write(delivery(4, 4))
     assert (outcome.status, outcome.version) == ("written", 4)
-    assert f"could not be compacted: bronze_feed is damaged: {path} is garbled" in outcome.warnings[0]
+    assert (
+        f"could not be compacted: bronze_feed is damaged: {path} is garbled" in outcome.warnings[0]
+    )
 
     path.write_bytes(content)
     assert feed.write(delivery(5, 5)).details["files_compacted"] == 5
@@ -168,22 +175,30 @@ def test_only_the_files_of_later_batches_are_read(shop, spark):
 
 
 def test_flows_go_on_after_a_compaction(shop, spark, eager):
-    shop.bronze("feed", "id LONG", on_invalid="quarantine", source={"options": {"maxFilesPerTrigger": 1}})
+    shop.bronze(
+        "feed", "id LONG", on_invalid="quarantine", source={"options": {"maxFilesPerTrigger": 1}}
+    )
     shop.silver("feed", "bronze_feed", "id LONG")
     for number in range(1, 5):
         shop.land(f"feed/{number}.json", jsonl({"id": number}, {"id": "x"}))
     shop.run("bronze_feed")
     bronze = open_table(shop.engine(), shop.project().entity("bronze_feed").place)
     assert (len(bronze.files), bronze.version) == (1, 5)
-    assert len(open_table(shop.engine(), shop.project().entity("bronze_feed").quarantine).files) == 1
+    assert (
+        len(open_table(shop.engine(), shop.project().entity("bronze_feed").quarantine).files) == 1
+    )
     shop.run("silver_feed")
-    assert [(outcome.status, outcome.warnings) for outcome in shop.run().values()] == [("unchanged", [])] * 2
+    assert [(outcome.status, outcome.warnings) for outcome in shop.run().values()] == [
+        ("unchanged", [])
+    ] * 2
 
     shop.land("feed/5.json", jsonl({"id": 5}))
     assert shop.run()["silver_feed"].rows_read == 1
     shop.cli("retract", "bronze_feed", "--file", "2.json")
     shop.run()
-    assert shop.rows("bronze_feed", "id") == shop.rows("silver_feed", "id") == [(1,), (3,), (4,), (5,)]
+    assert (
+        shop.rows("bronze_feed", "id") == shop.rows("silver_feed", "id") == [(1,), (3,), (4,), (5,)]
+    )
     assert len(shop.quarantine("bronze_feed")) == 3
 
 
@@ -200,13 +215,19 @@ def test_streams_and_change_feeds_see_no_row_twice(shop, spark, eager):
     assert outcomes[-1].details["files_compacted"] == 4
     copy.run()
     assert copy.rows("bronze_copy", "id") == [(0,), (1,), (2,), (3,)]
-    changes = TableReader(spark, shop.project(), "silver_stock").read_cdf(1).select("id", "_change_type").collect()
+    changes = (
+        TableReader(spark, shop.project(), "silver_stock")
+        .read_cdf(1)
+        .select("id", "_change_type")
+        .collect()
+    )
     assert sorted(map(tuple, changes)) == [(id, "insert") for id in range(4)]
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "keys", [{"properties": {"delta.enableDeletionVectors": "true"}}, {"clustering": {"columns": ["id"]}}]
+    "keys",
+    [{"properties": {"delta.enableDeletionVectors": "true"}}, {"clustering": {"columns": ["id"]}}],
 )
 def test_spark_compacts_what_arrow_cannot_and_leaves_a_large_file_alone(shop, spark, eager, keys):
     shop.table("silver", "stock", "id LONG", **keys)
@@ -223,15 +244,26 @@ def test_spark_compacts_what_arrow_cannot_and_leaves_a_large_file_alone(shop, sp
     assert (outcome.details["files_compacted"], outcome.warnings) == (4, [])
     files = shop.delta("silver_stock").file_uris()
     assert len(files) == 2 and large in files
-    assert shop.rows("silver_stock", "id")[:7] == [(id,) for id in range(8) if id or "clustering" in keys][:7]
+    assert (
+        shop.rows("silver_stock", "id")[:7]
+        == [(id,) for id in range(8) if id or "clustering" in keys][:7]
+    )
     assert "spark.databricks.delta.optimize.minFileSize" not in spark.conf.getAll
 
 
 def test_int96_timestamps_are_copied_exactly_and_julian_ones_not_at_all(shop, spark, monkeypatch):
     feed = Feed(shop, "at TIMESTAMP")
     writer = TableWriter(spark, shop.project(), "bronze_feed")
-    times = ["0001-01-01 00:00:00", "1500-02-28 10:00:00", "2026-01-01 00:00:00", "9999-12-31 23:59:59.999999"]
-    stored_as, calendar = "spark.sql.parquet.outputTimestampType", "spark.sql.parquet.int96RebaseModeInWrite"
+    times = [
+        "0001-01-01 00:00:00",
+        "1500-02-28 10:00:00",
+        "2026-01-01 00:00:00",
+        "9999-12-31 23:59:59.999999",
+    ]
+    stored_as, calendar = (
+        "spark.sql.parquet.outputTimestampType",
+        "spark.sql.parquet.int96RebaseModeInWrite",
+    )
     writer.apply_contract_metadata()
     engine = shop.engine()
     assert engine.spark  # it gives the session our settings when it is first used
@@ -246,10 +278,14 @@ def test_int96_timestamps_are_copied_exactly_and_julian_ones_not_at_all(shop, sp
         for key, value in before.items():
             spark.conf.set(key, value)
     table = feed.table()
-    assert {pq.read_metadata(table.path_of(file)).schema[0].physical_type for file in table.files} == {"INT96"}
+    assert {
+        pq.read_metadata(table.path_of(file)).schema[0].physical_type for file in table.files
+    } == {"INT96"}
     monkeypatch.setattr(compaction, "SPARE_FILES", 3)
     assert compact(table) == 4
-    stored = TableReader(spark, shop.project(), "bronze_feed").read().selectExpr("string(at)").collect()
+    stored = (
+        TableReader(spark, shop.project(), "bronze_feed").read().selectExpr("string(at)").collect()
+    )
     assert sorted(text for (text,) in stored) == sorted([times[1], *times])
 
 
@@ -263,7 +299,9 @@ def load_three_of_four(shop):
 
 
 @pytest.mark.parametrize("step", ["_commit_actions", "join_files"])
-def test_a_kill_before_or_after_the_commit_of_a_compaction_is_no_change(shop, eager, monkeypatch, step):
+def test_a_kill_before_or_after_the_commit_of_a_compaction_is_no_change(
+    shop, eager, monkeypatch, step
+):
     def die_before(table, added, removed, *more):
         if removed:
             raise Crash

@@ -14,7 +14,10 @@ def test_safe_changes_keep_every_row_and_lossy_ones_are_refused(shop, spark):
     contract = json.loads((shop.root / "ingestion/batch/orders.json").read_text())
     shop.write("ingestion/batch/orders.json", contract | {"name": "web_orders"})
     planned = shop.cli("plan").stdout
-    assert all(words in planned for words in ("move the data", "rename town to city", "add note", "INTEGER to LONG"))
+    assert all(
+        words in planned
+        for words in ("move the data", "rename town to city", "add note", "INTEGER to LONG")
+    )
     shop.cli("apply")
 
     assert "web_orders" in shop.location("bronze_orders")
@@ -22,7 +25,10 @@ def test_safe_changes_keep_every_row_and_lossy_ones_are_refused(shop, spark):
     table = shop.delta("bronze_orders")
     assert [field.name for field in table.schema().fields[:4]] == ["id", "note", "city", "n"]
     assert table.schema().fields[2].metadata["comment"] == "Where"
-    assert (table.metadata().description, table.metadata().configuration.get("old")) == ("Orders", None)
+    assert (table.metadata().description, table.metadata().configuration.get("old")) == (
+        "Orders",
+        None,
+    )
     assert "matches" in shop.cli("plan").stdout
 
     shop.land("orders/2.json", jsonl({"town": "Cusco", "n": 2**40}))
@@ -35,7 +41,11 @@ def test_safe_changes_keep_every_row_and_lossy_ones_are_refused(shop, spark):
         for step in json.loads(shop.cli("plan", "--json", status=1).stdout)["tables"][0]["steps"]
         if step["refusal"]
     ]
-    assert refused == ["drop the column city", "change n from LONG to INTEGER", "require a value in id"]
+    assert refused == [
+        "drop the column city",
+        "change n from LONG to INTEGER",
+        "require a value in id",
+    ]
     error = shop.run(day=2, failing=["bronze_orders"])["bronze_orders"].error
     assert "drop the column city" in error and "`dkops apply bronze_orders --drop city`" in error
     assert len(shop.records("bronze_orders")) == 2
@@ -59,4 +69,7 @@ def test_an_edit_reshapes_gold_and_a_renamed_table_keeps_its_data(shop):
 
     shop.gold("unrelated", [], "m LONG", "select 1L m")
     warnings = {name: outcome.warnings for name, outcome in shop.run().items()}
-    assert "gold_renamed still has its data" in warnings["gold_other"][0] and warnings["gold_unrelated"] == []
+    assert (
+        "gold_renamed still has its data" in warnings["gold_other"][0]
+        and warnings["gold_unrelated"] == []
+    )

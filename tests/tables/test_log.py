@@ -34,15 +34,29 @@ def test_a_later_commit_does_not_shift_a_snapshots_history(table):
 def test_a_commit_needs_no_commit_info(table):
     folder, _, opened = table
     for file in folder.glob("_delta_log/*.json"):
-        file.write_text("\n".join(line for line in file.read_text().splitlines() if "commitInfo" not in line))
+        file.write_text(
+            "\n".join(line for line in file.read_text().splitlines() if "commitInfo" not in line)
+        )
     assert (opened().last_change.version, opened().last_change.at.year > 2000) == (1, True)
 
 
 @pytest.mark.parametrize("operation", ["COMPUTE STATS", "SOMETHING NEW"])
 def test_its_actions_tell_whether_a_commit_changes_rows(table, operation):
     folder, _, opened = table
-    added = next(line for line in (folder / f"_delta_log/{1:020}.json").read_text().splitlines() if '"add"' in line)
-    info = {"commitInfo": {"operation": operation, "timestamp": 1, "userMetadata": '{"dataChange":true}'}}
-    (folder / f"_delta_log/{2:020}.json").write_text(f"{json.dumps(info)}\n{added.replace('true', 'false')}")
+    added = next(
+        line
+        for line in (folder / f"_delta_log/{1:020}.json").read_text().splitlines()
+        if '"add"' in line
+    )
+    info = {
+        "commitInfo": {
+            "operation": operation,
+            "timestamp": 1,
+            "userMetadata": '{"dataChange":true}',
+        }
+    }
+    (folder / f"_delta_log/{2:020}.json").write_text(
+        f"{json.dumps(info)}\n{added.replace('true', 'false')}"
+    )
     assert [commit.changes_rows for commit in opened().commits_after(0)] == [False, True]
     assert opened().last_change.version == 1

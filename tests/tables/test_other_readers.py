@@ -24,7 +24,9 @@ def read_by_all(shop, name, fields, is_plain=True):
     if is_plain:
         assert table.protocol().min_reader_version == 1
         frames += [table.to_pyarrow_table(), pa.Table.from_pandas(table.to_pandas())]
-    first, *others = (sorted(tuple(row.values()) for row in frame.select(fields).to_pylist()) for frame in frames)
+    first, *others = (
+        sorted(tuple(row.values()) for row in frame.select(fields).to_pylist()) for frame in frames
+    )
     assert all(rows == first for rows in others)
     return first
 
@@ -38,13 +40,19 @@ def test_pandas_polars_and_arrow_read_every_tier(shop, commits):
     shop.land("a/1.csv", "id,until\n1,2026-01-01\n2,9999-12-31\n")
     shop.run()
     shop.land("a/2.csv", "id,until\n1,9999-12-31\n")
-    renamed = [*columns("id LONG; note STRING"), {"name": "valid_to", "type": "TIMESTAMP", "renamed_from": "until"}]
+    renamed = [
+        *columns("id LONG; note STRING"),
+        {"name": "valid_to", "type": "TIMESTAMP", "renamed_from": "until"},
+    ]
     shop.gold("a", ["silver_a"], renamed, "select id, 'x' AS note, until AS valid_to from silver_a")
     shop.cli("apply")
     assert read_by_all(shop, "gold_a", ["id", "valid_to"])[1] == (2, FOREVER)
     shop.run(day=2)
     assert read_by_all(shop, "bronze_a", ["id", "until"])[1:] == [(1, FOREVER), (2, FOREVER)]
-    assert read_by_all(shop, "silver_a", ["id", "until"], is_plain=False) == [(1, FOREVER), (2, FOREVER)]
+    assert read_by_all(shop, "silver_a", ["id", "until"], is_plain=False) == [
+        (1, FOREVER),
+        (2, FOREVER),
+    ]
     assert read_by_all(shop, "gold_a", ["id", "valid_to"]) == [(1, FOREVER), (2, FOREVER)]
 
 

@@ -81,6 +81,8 @@ def test_a_promotion_runs_on_given_rows_in_their_order(shop):
     shop.silver("o", "bronze_o", "id LONG; n LONG", "cdc_merge", select={"n": "n * 2"})
     events = [(1, 9, "I"), (1, 2, "U"), (2, 1, "I"), (2, None, "D")]
     rows = [dict(zip(("id", "n", "op_type"), event, strict=True)) for event in events]
-    assert run_flow(shop.root, "silver_o", {"bronze_o": rows}, spark=shop.spark()) == [{"id": 1, "n": 4}]
+    assert run_flow(shop.root, "silver_o", {"bronze_o": rows}, spark=shop.spark()) == [
+        {"id": 1, "n": 4}
+    ]
     assert run_flow(shop.root, "silver_o", {"bronze_o": []}, spark=shop.spark()) == []
     assert not [file for file in shop.root.rglob("*") if file.is_file() and ".lake" in file.parts]

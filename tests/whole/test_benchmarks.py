@@ -33,7 +33,11 @@ NOTES = {"id": [1, 2, 3], "note": ["a", None, "c"]}
         ),
         ("feeds", {"ours": [10], "DKOps": [79]}, "| 8 times faster than DKOps | no |"),
         ("json", {}, "| not measured |  | 0.8 of the floor |  |"),
-        ("nested", {"ours": [5], "floor": [10], Commit.name: [20]}, "(0.5); the commit 20.0 s (0.25) |  |  |"),
+        (
+            "nested",
+            {"ours": [5], "floor": [10], Commit.name: [20]},
+            "(0.5); the commit 20.0 s (0.25) |  |  |",
+        ),
         ("memory", {"ours": [1001]}, "| 1,001.0 MB |  | Under 1 GB | no |"),
     ],
 )
@@ -106,7 +110,9 @@ def test_the_spanish_file_holds_the_plain_rows_and_some_invalid_ones(tmp_path):
         pyarrow.csv.ReadOptions(encoding="windows-1252"),
         pyarrow.csv.ParseOptions(delimiter=";"),
         pyarrow.csv.ConvertOptions(
-            decimal_point=",", timestamp_parsers=["%d/%m/%Y %H:%M:%S"], null_values=["sin información"]
+            decimal_point=",",
+            timestamp_parsers=["%d/%m/%Y %H:%M:%S"],
+            null_values=["sin información"],
         ),
     )
     assert spanish.drop_null() == plain
@@ -122,7 +128,9 @@ def test_a_day_changes_a_hundredth_of_the_keys(tmp_path, day, rows):
 
 
 def test_half_of_a_small_delivery_is_new(tmp_path):
-    deliveries = pa.concat_tables(pyarrow.csv.read_csv(Data(tmp_path).small_delivery(day)) for day in (1, 2, 3))
+    deliveries = pa.concat_tables(
+        pyarrow.csv.read_csv(Data(tmp_path).small_delivery(day)) for day in (1, 2, 3)
+    )
     assert len(deliveries) == 300
     assert len(deliveries["id"].unique()) == count_delivered_keys(3) == 200
 
@@ -156,7 +164,10 @@ def test_the_proxy_counts_the_answers_to_clients_that_are_not_exempt(is_exempt, 
         open_counting_proxy(server.getsockname()[1], decide) as proxy,
     ):
         threading.Thread(target=answer, daemon=True).start()
-        with socket.create_connection(("127.0.0.1", proxy.port)) as client, client.makefile("rb") as answers:
+        with (
+            socket.create_connection(("127.0.0.1", proxy.port)) as client,
+            client.makefile("rb") as answers,
+        ):
             client.sendall(b"x")
             assert answers.read() == b"x" * 200_000
             assert asked_ports == [client.getsockname()[1]]
@@ -164,6 +175,9 @@ def test_the_proxy_counts_the_answers_to_clients_that_are_not_exempt(is_exempt, 
 
 
 def test_the_results_of_tasks_count_as_read_by_the_driver(tmp_path):
-    events = [{"Event": "SparkListenerJobStart"}, *({"Task Metrics": {"Result Size": size}} for size in (5, 7))]
+    events = [
+        {"Event": "SparkListenerJobStart"},
+        *({"Task Metrics": {"Result Size": size}} for size in (5, 7)),
+    ]
     (tmp_path / "app-1").write_text("\n".join(map(json.dumps, events)))
     assert sum_task_results(tmp_path) == 12

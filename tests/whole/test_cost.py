@@ -18,14 +18,19 @@ def cost(shop, spark, name, day):
 
 
 def test_commits_and_jobs_for_each_asset(shop, spark):
-    spec = [column | {"comment": "Commented"} for column in columns("id LONG!; n LONG; op_type STRING")]
+    spec = [
+        column | {"comment": "Commented"} for column in columns("id LONG!; n LONG; op_type STRING")
+    ]
     shop.bronze("feed", spec)
     shop.silver("feed", "bronze_feed", spec[:2], "cdc_merge")
     shop.gold("total", ["silver_feed"], "n LONG", "select sum(n) n from silver_feed")
     costs = []
     for day in (1, 2, 3):
         if day < 3:
-            shop.land(f"feed/{day}.json", jsonl(*({"id": id, "n": day, "op_type": "U"} for id in (0, day))))
+            shop.land(
+                f"feed/{day}.json",
+                jsonl(*({"id": id, "n": day, "op_type": "U"} for id in (0, day))),
+            )
         costs.append([cost(shop, spark, name, day) for name in NAMES])
 
     versions, jobs = ([[pair[side] for pair in day] for day in costs] for side in (0, 1))
@@ -34,4 +39,6 @@ def test_commits_and_jobs_for_each_asset(shop, spark):
     assert [day[0] for day in jobs] == [0, 0, 0]  # a Bronze without SQL needs no Spark
     # Jobs vary a little with which stage adaptive execution finishes first.
     for measured, most in zip(jobs, ([9, 10], [27, 15]), strict=False):
-        assert all(0 < count <= limit + 2 for count, limit in zip(measured[1:], most, strict=True)), jobs
+        assert all(
+            0 < count <= limit + 2 for count, limit in zip(measured[1:], most, strict=True)
+        ), jobs

@@ -15,11 +15,16 @@ from tests.support import REPOSITORY, Shop, read_table
 
 pytestmark = pytest.mark.integration
 
-SMALL_CLUSTER = {"spark.sql.shuffle.partitions": "2", "spark.databricks.delta.snapshotPartitions": "1"}
+SMALL_CLUSTER = {
+    "spark.sql.shuffle.partitions": "2",
+    "spark.databricks.delta.snapshotPartitions": "1",
+}
 
 
 def example(folder):
-    shutil.copytree(REPOSITORY / "contracts", folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    shutil.copytree(
+        REPOSITORY / "contracts", folder, ignore=shutil.ignore_patterns(".*", "__pycache__")
+    )
     return Shop(folder)
 
 
@@ -37,8 +42,15 @@ def run(shop):
 def gold(shop):
     project = shop.project()
     storage = Storage(project.settings.environment.storage_options)
-    places = {entity.name: entity.place.location for entity in project.graph.entities.values() if entity.tier == "gold"}
-    return {name: Counter(map(repr, read_table(at, storage.delta_options(at)))) for name, at in places.items()}
+    places = {
+        entity.name: entity.place.location
+        for entity in project.graph.entities.values()
+        if entity.tier == "gold"
+    }
+    return {
+        name: Counter(map(repr, read_table(at, storage.delta_options(at))))
+        for name, at in places.items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +103,11 @@ def test_with_landing_and_lake_on_s3(shop, tmp_path, local_gold):
         for number in range(1100):
             s3.put(f"landing/orders/0-{number}.json", event)
         shutil.rmtree(landing)
-        paths = {"landing": "s3://lake/landing", "lake": "s3://lake/tables", "site": "s3://lake/site"}
+        paths = {
+            "landing": "s3://lake/landing",
+            "lake": "s3://lake/tables",
+            "site": "s3://lake/site",
+        }
         deploy(shop, paths=paths, storage_options=s3.options)
 
         assert run(shop) == {"written"}
@@ -118,8 +134,15 @@ engine.close()
 @pytest.mark.long
 def test_with_a_catalog_that_a_second_process_sees(shop, local_gold):
     catalogs = dict.fromkeys(("bronze", "silver", "gold"), "spark_catalog")
-    deploy(shop, use_catalog=True, catalogs=catalogs, spark={"conf": {"spark.sql.catalogImplementation": "hive"}})
+    deploy(
+        shop,
+        use_catalog=True,
+        catalogs=catalogs,
+        spark={"conf": {"spark.sql.catalogImplementation": "hive"}},
+    )
     assert run(shop) == {"written"}
     assert gold(shop) == local_gold
-    counted = subprocess.run([sys.executable, "-c", COUNT_BY_NAME, shop.root], stdout=subprocess.PIPE, check=True)
+    counted = subprocess.run(
+        [sys.executable, "-c", COUNT_BY_NAME, shop.root], stdout=subprocess.PIPE, check=True
+    )
     assert json.loads(counted.stdout) == {name: rows.total() for name, rows in local_gold.items()}

@@ -35,7 +35,14 @@ def git_url(folder):
 def test_from_a_csv_file_to_a_table(package, tmp_path):
     call(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     pinned = ["--constraint", REPOSITORY / "requirements.lock"]
-    call(tmp_path / "venv/bin/pip", "install", "--no-compile", *pinned, package(tmp_path), cwd=tmp_path)
+    call(
+        tmp_path / "venv/bin/pip",
+        "install",
+        "--no-compile",
+        *pinned,
+        package(tmp_path),
+        cwd=tmp_path,
+    )
     dkops, shop = tmp_path / "venv/bin/dkops", tmp_path / "shop"
     shop.mkdir()
 
@@ -46,7 +53,9 @@ def test_from_a_csv_file_to_a_table(package, tmp_path):
     call(dkops, "run", cwd=shop)
 
     [table] = json.loads(call(dkops, "ls", "--json", cwd=shop))
-    assert [(row["code"], float(row["price"])) for row in read_table(table["location"])] == [("007", 9.5)]
+    assert [(row["code"], float(row["price"])) for row in read_table(table["location"])] == [
+        ("007", 9.5)
+    ]
     assert "bronze_orders" in call(dkops, "map", "--format", "mermaid", cwd=shop)
 
 
@@ -62,8 +71,20 @@ print(run_flow(".", "gold_n", {"silver_o": []}))
 def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
     """The steps of docs/databricks.md, with Apache Spark's own client in the place of Databricks'."""
     call(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
-    pip = [tmp_path / "venv/bin/pip", "install", "--no-compile", "--constraint", REPOSITORY / "requirements.lock"]
-    call(*pip, "-r", REPOSITORY / "docs/requirements-client.txt", f"pyspark-client=={version('pyspark')}", cwd=tmp_path)
+    pip = [
+        tmp_path / "venv/bin/pip",
+        "install",
+        "--no-compile",
+        "--constraint",
+        REPOSITORY / "requirements.lock",
+    ]
+    call(
+        *pip,
+        "-r",
+        REPOSITORY / "docs/requirements-client.txt",
+        f"pyspark-client=={version('pyspark')}",
+        cwd=tmp_path,
+    )
     call(*pip, "--no-deps", "dagster-pyspark", wheel(tmp_path), cwd=tmp_path)
     server, shop = Shop(tmp_path / "server"), Shop(tmp_path / "shop")
     shop.bronze("o", "id LONG")
@@ -74,7 +95,9 @@ def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
         remote = f"sc://localhost:{port}/;token=hush-hush"
         shop.write("dkops.yaml", {"environments": {"local": {"spark": {"remote": remote}}}})
         call(tmp_path / "venv/bin/dkops", "run", cwd=shop.root)
-        script = server.write("client.py", CLIENT_SCRIPT)  # the client takes `python -c` for its own doctests
+        script = server.write(
+            "client.py", CLIENT_SCRIPT
+        )  # the client takes `python -c` for its own doctests
         assert call(tmp_path / "venv/bin/python", script, cwd=shop.root).strip() == "[{'n': 0}]"
     assert shop.rows("gold_n", "n") == [(2,)]
 
@@ -82,4 +105,6 @@ def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
 def test_the_clients_requirements_are_the_packages_without_spark():
     wanted = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
     listed = (REPOSITORY / "docs/requirements-client.txt").read_text().splitlines()[1:]
-    assert [line for line in listed if "spark" not in line] == sorted(line for line in wanted if "spark" not in line)
+    assert [line for line in listed if "spark" not in line] == sorted(
+        line for line in wanted if "spark" not in line
+    )

@@ -18,5 +18,7 @@ print(frame.columns, frame.count(), "dagster" in sys.modules)
 
 def test_a_script_needs_no_session_no_dagster_and_no_closing(shop):
     shop.table("silver", "stock", "id LONG")
-    done = subprocess.run([sys.executable, "-c", SCRIPT, shop.root], capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, shop.root], capture_output=True, text=True, timeout=600
+    )
     assert (done.returncode, done.stdout, done.stderr) == (0, "['id'] 0 False\n", "")

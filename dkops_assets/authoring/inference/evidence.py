@@ -51,9 +51,13 @@ class Number(str):
 class Evidence:
     forms: set[str] = field(default_factory=lambda: set(_FORMS))  # those that every value has
     kinds: set[str] = field(default_factory=set)  # scalar, object and array
-    digits: dict[str, tuple[int, int]] = field(default_factory=dict)  # before and after each decimal mark
+    digits: dict[str, tuple[int, int]] = field(
+        default_factory=dict
+    )  # before and after each decimal mark
     has_time: bool = False
-    nulls: set[str] = field(default_factory=set)  # those of NULLS that it has; they show nothing else
+    nulls: set[str] = field(
+        default_factory=set
+    )  # those of NULLS that it has; they show nothing else
     fields: dict[str, "Evidence"] = field(default_factory=dict)  # an array's is "element"
 
     def add_texts(self, texts: Sequence[str]) -> None:
@@ -97,7 +101,9 @@ class Evidence:
                 self.add_texts(by_type[kind] if kind is Number else list(map(str, by_type[kind])))
         if list in by_type:
             self.kinds.add("array")
-            self.fields.setdefault("element", Evidence()).add_json([item for items in by_type[list] for item in items])
+            self.fields.setdefault("element", Evidence()).add_json(
+                [item for items in by_type[list] for item in items]
+            )
         if dict in by_type:
             self.kinds.add("object")
             for key, inner in by_key(by_type[dict]).items():

@@ -11,7 +11,12 @@ def column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]]:
     """For each column, in the order first seen, the names that the files give it."""
     distinct = dict.fromkeys(map(tuple, headers))
     # Names that differ only in case or punctuation are one column, unless some file has both, or signs differ.
-    crowded = {key for header in distinct for key, count in Counter(map(loose, header)).items() if count > 1}
+    crowded = {
+        key
+        for header in distinct
+        for key, count in Counter(map(loose, header)).items()
+        if count > 1
+    }
     crowded |= set(map(loose, competing({name for header in distinct for name in header})))
     groups: dict[tuple[str, str], list[str]] = {}
     for name in dict.fromkeys(name for header in distinct for name in header):

@@ -2,16 +2,33 @@
 
 from typing import Any
 
-from dkops_assets.contracts.types.spark_types import LONG, STRING, VOID, Type, array_of, map_of, parse_type
+from dkops_assets.contracts.types.spark_types import (
+    LONG,
+    STRING,
+    VOID,
+    Type,
+    array_of,
+    map_of,
+    parse_type,
+)
 
 # A proposal leaves small numbers room to grow. A time without a zone would raise the table's protocol.
 _PROPOSED_INSTEAD = {"BYTE": "INTEGER", "SHORT": "INTEGER", "TIMESTAMP_NTZ": "TIMESTAMP"}
-_AVRO = {"boolean": "BOOLEAN", "int": "INTEGER", "long": "LONG", "float": "FLOAT", "double": "DOUBLE"}
+_AVRO = {
+    "boolean": "BOOLEAN",
+    "int": "INTEGER",
+    "long": "LONG",
+    "float": "FLOAT",
+    "double": "DOUBLE",
+}
 _AVRO_LOGICAL = {
     "date": "DATE",
     **dict.fromkeys(("timestamp-millis", "timestamp-micros", "timestamp-nanos"), "TIMESTAMP"),
     **dict.fromkeys(("time-millis", "time-micros", "uuid"), "STRING"),
-    **dict.fromkeys(("local-timestamp-millis", "local-timestamp-micros", "local-timestamp-nanos"), "TIMESTAMP_NTZ"),
+    **dict.fromkeys(
+        ("local-timestamp-millis", "local-timestamp-micros", "local-timestamp-nanos"),
+        "TIMESTAMP_NTZ",
+    ),
 }
 
 
@@ -25,13 +42,20 @@ def from_avro(schema: Any, named: dict[str, Type]) -> Type:
     """`named` gathers the types that the schema may refer to later by name."""
     if isinstance(schema, list):
         members = [from_avro(member, named) for member in schema if member != "null"]
-        if len(members) > 1 and set(members) in ({parse_type("INT"), LONG}, {Type("FLOAT"), Type("DOUBLE")}):
+        if len(members) > 1 and set(members) in (
+            {parse_type("INT"), LONG},
+            {Type("FLOAT"), Type("DOUBLE")},
+        ):
             return LONG if LONG in members else Type("DOUBLE")
         return STRING if len(members) > 1 else next(iter(members), VOID)
     if isinstance(schema, str):
         if schema in ("bytes", "fixed"):
             return Type("BINARY")
-        return parse_type(_AVRO[schema]) if schema in _AVRO else named.get(schema.rpartition(".")[2], STRING)
+        return (
+            parse_type(_AVRO[schema])
+            if schema in _AVRO
+            else named.get(schema.rpartition(".")[2], STRING)
+        )
     found = _avro_object(schema, named)
     if "name" in schema:
         named[schema["name"].rpartition(".")[2]] = found
@@ -49,7 +73,10 @@ def _avro_object(schema: dict[str, Any], named: dict[str, Type]) -> Type:
     if logical in _AVRO_LOGICAL:
         return parse_type(_AVRO_LOGICAL[logical])
     if schema["type"] == "record":
-        return Type("STRUCT", fields=tuple((f["name"], from_avro(f["type"], named)) for f in schema["fields"]))
+        return Type(
+            "STRUCT",
+            fields=tuple((f["name"], from_avro(f["type"], named)) for f in schema["fields"]),
+        )
     if schema["type"] == "array":
         return array_of(from_avro(schema["items"], named))
     if schema["type"] == "map":

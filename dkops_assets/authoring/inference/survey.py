@@ -15,7 +15,13 @@ from dkops_assets.formats.binary.avro import AvroFile
 from dkops_assets.formats.binary.parquet import ParquetFile
 from dkops_assets.formats.content.archives import unpacked
 from dkops_assets.formats.content.encoding import Text, decoded
-from dkops_assets.formats.content.streams import binary_kind, head_of, private_copy, size_of, text_kind
+from dkops_assets.formats.content.streams import (
+    binary_kind,
+    head_of,
+    private_copy,
+    size_of,
+    text_kind,
+)
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
 from dkops_assets.formats.csv.records import CsvRows
 from dkops_assets.formats.json.scanner import JsonRecord, json_records
@@ -35,7 +41,9 @@ class Survey:
     fault: str | None = None  # the first
     encoding: str | None = None  # None for ASCII, which fits most
     layout: CsvLayout | None = None
-    keys: dict[str, str] = field(default_factory=dict)  # of the source, which say where in the file the records are
+    keys: dict[str, str] = field(
+        default_factory=dict
+    )  # of the source, which say where in the file the records are
 
     def reject(self, fault: str) -> None:
         self.fault = self.fault or fault
@@ -69,15 +77,23 @@ def _read(survey: Survey, content: IO[bytes], settled: Source | None) -> None:
         return None
     if kind and head.startswith(ParquetFile.magic):
         survey.format, survey.records = "parquet", (parquet := ParquetFile(content)).count()
-        survey.columns = {name: proposed_type(kind) for name, kind in parquet.column_types().items()}
+        survey.columns = {
+            name: proposed_type(kind) for name, kind in parquet.column_types().items()
+        }
         return None
     if head.startswith(MAGIC):
         return _read_workbook(survey, content, settled.sheet if settled else None)
     if not kind:
         with decoded(content, None, None) as text:
             survey.encoding = None if text.is_ascii else text.encoding
-            if (kind := text_kind(text.head())) == "JSON" or re.match(rb"[\s\x1e]*(\{|\[\s*[{\]])", text.head()):
-                path = settled.records if settled else records_path(text.head(2**20).decode(errors="replace"))
+            if (kind := text_kind(text.head())) == "JSON" or re.match(
+                rb"[\s\x1e]*(\{|\[\s*[{\]])", text.head()
+            ):
+                path = (
+                    settled.records
+                    if settled
+                    else records_path(text.head(2**20).decode(errors="replace"))
+                )
                 survey.format, survey.keys = "json", {"records": path} if path else {}
                 return _read_records(survey, json_records(text, Source(records=path)))
             if not kind:
@@ -92,7 +108,9 @@ def _read_csv(survey: Survey, text: Text) -> None:
     columns = {name: Evidence() for name in layout.names}
     survey.format, survey.layout, survey.columns = "csv", layout, dict(columns)
 
-    marking = replace(layout, dialect=replace(layout.dialect, nulls=NULLS))  # so that a quoted one is told apart
+    marking = replace(
+        layout, dialect=replace(layout.dialect, nulls=NULLS)
+    )  # so that a quoted one is told apart
 
     def rows() -> Iterator[tuple[list[str], int]]:
         for cells, record, fault in CsvRows(marking).read_all(text):
@@ -113,7 +131,11 @@ def _read_workbook(survey: Survey, content: IO[bytes], sheet: str | None) -> Non
         book = Workbook(content, source, (), LayoutFinder(source, ()))
     except AmbiguousSheet as doubt:
         return _read_workbook(survey, content, doubt.largest)
-    survey.format, survey.layout, survey.keys = "xlsx", book.sheet.layout, {"sheet": sheet} if sheet else {}
+    survey.format, survey.layout, survey.keys = (
+        "xlsx",
+        book.sheet.layout,
+        {"sheet": sheet} if sheet else {},
+    )
     return _read_records(survey, book)
 
 
@@ -127,7 +149,10 @@ def _read_records(survey: Survey, records: Iterable[JsonRecord]) -> None:
                 survey.reject(fault)
             else:
                 # Half of a surrogate pair is no text that Arrow accepts, and says nothing about a type.
-                yield decoder.decode(re.sub(r"\\u[dD][89a-fA-F](?=\w\w)", r"\\u00", record)), len(record)
+                yield (
+                    decoder.decode(re.sub(r"\\u[dD][89a-fA-F](?=\w\w)", r"\\u00", record)),
+                    len(record),
+                )
 
     for batch in _batches(objects()):
         survey.records += len(batch)

@@ -40,7 +40,11 @@ def _leaves(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
 
 
 def _fitting(evidence: Evidence, setting: str) -> list[str]:
-    return [] if "whole" in evidence.forms else [value for value in CHOICES[setting] if value in evidence.forms]
+    return (
+        []
+        if "whole" in evidence.forms
+        else [value for value in CHOICES[setting] if value in evidence.forms]
+    )
 
 
 @dataclass
@@ -66,7 +70,11 @@ class Chooser:
             return Type("ARRAY", fields=fields)
         # Delta refuses these characters in a field's name, and an inner field can have no alias.
         awkward = any(re.search(r"^$|[ ,;{}()=\n\t]", name) for name, _ in fields)
-        if awkward or len(fields) > MOST_FIELDS or len({loose(name) for name, _ in fields}) < len(fields):
+        if (
+            awkward
+            or len(fields) > MOST_FIELDS
+            or len({loose(name) for name, _ in fields}) < len(fields)
+        ):
             return STRING
         return Type("STRUCT", fields=fields) if fields else VOID
 
@@ -76,8 +84,16 @@ class Chooser:
             return BOOLEAN
         if "whole" in forms:
             digits = evidence.digits["."][0]
-            is_counted = self.survey.format != "csv" and digits <= _MOST_DIGITS  # in CSV, so long a number is a code
-            return LONG if digits <= _LONG_DIGITS else Type("DECIMAL", (_MOST_DIGITS, 0)) if is_counted else STRING
+            is_counted = (
+                self.survey.format != "csv" and digits <= _MOST_DIGITS
+            )  # in CSV, so long a number is a code
+            return (
+                LONG
+                if digits <= _LONG_DIGITS
+                else Type("DECIMAL", (_MOST_DIGITS, 0))
+                if is_counted
+                else STRING
+            )
         if "iso" in forms or self._settled(evidence, "date_order"):
             return TIMESTAMP if evidence.has_time else DATE
         if mark := self._settled(evidence, "decimal"):
@@ -85,7 +101,11 @@ class Chooser:
             if places > _LONGEST_FRACTION and whole + places <= 21 and whole < 16:
                 return DOUBLE
             return _decimal(whole + _SPARE_DIGITS, places + _SPARE_PLACES)
-        return DOUBLE if "scientific" in forms and "." not in forms and self.pinned.get("decimal") != "," else STRING
+        return (
+            DOUBLE
+            if "scientific" in forms and "." not in forms and self.pinned.get("decimal") != ","
+            else STRING
+        )
 
     def _settled(self, evidence: Evidence, setting: str) -> str | None:
         fitting = _fitting(evidence, setting)
@@ -100,11 +120,18 @@ class Chooser:
 
 def null_values(surveys: list[Survey], pinned: dict[str, str]) -> frozenset[str]:
     """They hold for every column, so one that may be a value of some text column is not proposed."""
-    marked = [(survey, found) for survey in surveys for found in _with_nulls(survey.columns.values())]
+    marked = [
+        (survey, found) for survey in surveys for found in _with_nulls(survey.columns.values())
+    ]
     chosen = frozenset(text for _, evidence in marked for text in evidence.nulls)
     while True:
-        types = [(evidence.nulls, Chooser(pinned, survey, chosen).type_of(evidence)) for survey, evidence in marked]
-        among_values = {text for nulls, type in types if type not in (STRING, VOID) for text in nulls}
+        types = [
+            (evidence.nulls, Chooser(pinned, survey, chosen).type_of(evidence))
+            for survey, evidence in marked
+        ]
+        among_values = {
+            text for nulls, type in types if type not in (STRING, VOID) for text in nulls
+        }
         among_texts = {text for nulls, type in types if type == STRING for text in nulls}
         if (fewer := chosen & (SURE_NULLS | (among_values - among_texts))) == chosen:
             return chosen
@@ -123,7 +150,11 @@ def common_type(types: Iterable[Type]) -> Type:
 
 
 def _filled(type: Type) -> Type:
-    return STRING if type == VOID else Type(type.kind, type.size, tuple((n, _filled(t)) for n, t in type.fields))
+    return (
+        STRING
+        if type == VOID
+        else Type(type.kind, type.size, tuple((n, _filled(t)) for n, t in type.fields))
+    )
 
 
 def _wider(one: Type, other: Type) -> Type:
@@ -135,7 +166,9 @@ def _wider(one: Type, other: Type) -> Type:
         if one.kind in FLOATS or other.kind in FLOATS:
             return DOUBLE
         sizes = [type.size or (_LONG_DIGITS + 1, 0) for type in (one, other)]
-        return _decimal(max(precision - scale for precision, scale in sizes), max(scale for _, scale in sizes))
+        return _decimal(
+            max(precision - scale for precision, scale in sizes), max(scale for _, scale in sizes)
+        )
     if {one, other} == {DATE, TIMESTAMP}:
         return TIMESTAMP
     if one.kind == other.kind and one.is_nested:
@@ -151,4 +184,6 @@ def _decimal(whole: int, places: int) -> Type:
     """Eighteen digits are stored as compactly as a LONG."""
     if whole + places > _MOST_DIGITS:
         return STRING
-    return Type("DECIMAL", (_LONG_DIGITS if whole + places <= _LONG_DIGITS else _MOST_DIGITS, places))
+    return Type(
+        "DECIMAL", (_LONG_DIGITS if whole + places <= _LONG_DIGITS else _MOST_DIGITS, places)
+    )

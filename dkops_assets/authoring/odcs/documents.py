@@ -25,7 +25,9 @@ def read_contract(path: Path) -> Document:
         raise ContractError(f"{path}{f':{error.line}' if error.line else ''}: {error}") from error
     version = str(document.get("apiVersion", "v3"))
     if not version.startswith("v3"):
-        raise ContractError(f"{path}: apiVersion: {version} cannot be read. Convert the file to version 3.")
+        raise ContractError(
+            f"{path}: apiVersion: {version} cannot be read. Convert the file to version 3."
+        )
     if version.startswith("v3.0"):
         _rename_rules(document)
     if errors := list(_errors(path, document, version)):
@@ -40,13 +42,19 @@ def _errors(path: Path, document: Document, version: str) -> Iterator[str]:
     if version < "v3.2":  # the package has only the newest schema, in which this became optional
         schema["required"].append("status")
     for rule in schema["$defs"]["SchemaBaseProperty"]["allOf"]:
-        if rule.get("then", {}).get("required"):  # it would also hold for a property that names no logical type
+        if rule.get("then", {}).get(
+            "required"
+        ):  # it would also hold for a property that names no logical type
             rule["if"]["required"] = ["logicalType"]
     errors = list(validator_for(schema)(schema).iter_errors(document))
     places = [tuple(error.absolute_path) for error in errors]
     for number, (error, place) in enumerate(zip(errors, places, strict=True)):
         # An invalid value makes its key, and every key around it, count as unknown too.
-        others = (other for at, other in enumerate(places) if at != number and other[: len(place)] == place)
+        others = (
+            other
+            for at, other in enumerate(places)
+            if at != number and other[: len(place)] == place
+        )
         is_echo = error.validator == "unevaluatedProperties" and any(
             other != place or places.index(other) < number for other in others
         )
@@ -58,7 +66,9 @@ def _errors(path: Path, document: Document, version: str) -> Iterator[str]:
 
 def _rename_rules(node: Any) -> None:
     """Version 3.0 has `rule` where later ones have `metric`, and a bound is made exclusive by a flag."""
-    for inner in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+    for inner in (
+        node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    ):
         _rename_rules(inner)
     for bound in ("minimum", "maximum") if isinstance(node, dict) else ():
         flag = f"exclusive{bound.title()}"
@@ -68,7 +78,13 @@ def _rename_rules(node: Any) -> None:
     for rule in quality if isinstance(quality, list) else ():
         if isinstance(rule, dict) and "rule" in rule and "metric" not in rule:
             name = rule.pop("rule")
-            if name in ("rowCount", "nullValues", "invalidValues", "duplicateValues", "missingValues"):
+            if name in (
+                "rowCount",
+                "nullValues",
+                "invalidValues",
+                "duplicateValues",
+                "missingValues",
+            ):
                 rule["metric"] = name
             elif name == "validValues" and name in rule:
                 rule.update(metric="invalidValues", arguments={name: rule.pop(name)}, mustBe=0)

@@ -26,7 +26,11 @@ def as_document(project: Project, entity: Entity, classification: str | None) ->
         description=table.comment,
         tags=[f"{key}={value}" if value else key for key, value in table.tags.items()],
         properties=[_property(table, column, classification) for column in table.columns],
-        quality=[_quality(check.name, check.expr, check.aggregate) for check in table.checks if not check.references],
+        quality=[
+            _quality(check.name, check.expr, check.aggregate)
+            for check in table.checks
+            if not check.references
+        ],
     )
     latency = table.freshness and table.freshness.strip().lower()
     document = {
@@ -41,19 +45,26 @@ def as_document(project: Project, entity: Entity, classification: str | None) ->
     } | _given(
         team=table.owner and {"name": table.owner},
         slaProperties=latency
-        and [{"property": "latency", "value": int(latency[:-1]), "unit": DURATION_UNITS[latency[-1]]}],
+        and [
+            {"property": "latency", "value": int(latency[:-1]), "unit": DURATION_UNITS[latency[-1]]}
+        ],
     )
     # Whatever an import would not give back is added, so a key that contracts gain later needs nothing here.
     [back], wanted = Importer(document, entity.tier, project.policy).tables(), _dump(table)
     _add_own_keys(found, wanted, back, but=("columns", "classification"))
-    for described, column, returned in zip(found["properties"], wanted["columns"], back["columns"], strict=True):
+    for described, column, returned in zip(
+        found["properties"], wanted["columns"], back["columns"], strict=True
+    ):
         _add_own_keys(described, column, returned)
     return document
 
 
 def _as_written(project: Project, entity: Entity) -> TableContract:
     """With its placeholders, so that it holds no secret and fits any environment."""
-    loader, is_inline = Loader(project.settings.root), entity.output and entity.table_file == entity.file
+    loader, is_inline = (
+        Loader(project.settings.root),
+        entity.output and entity.table_file == entity.file,
+    )
     written = {} if is_inline else loader.read(entity.table_file) or {}
     if entity.output:
         flow = (loader.read(entity.file) or {})["data_contract"]
@@ -65,13 +76,17 @@ def _as_written(project: Project, entity: Entity) -> TableContract:
             partitions=output.get("partition_by")
         )
     if not (table := loader.validate(TableContract, written, entity.table_file, fill=False)):
-        raise ContractError("\n".join([f"{entity.name} cannot be exported.", *map(str, loader.findings)]))
+        raise ContractError(
+            "\n".join([f"{entity.name} cannot be exported.", *map(str, loader.findings)])
+        )
     return table
 
 
 def _property(table: TableContract, column: Column, classification: str | None) -> Element:
     described = {"name": column.name, "physicalName": column.name} | as_property(column.data_type)
-    described |= _given(required=not column.nullable, description=column.comment, classification=classification)
+    described |= _given(
+        required=not column.nullable, description=column.comment, classification=classification
+    )
     lists = (
         ("primaryKey", "primaryKeyPosition", table.primary_key),
         ("partitioned", "partitionKeyPosition", table.partitions),
@@ -83,7 +98,9 @@ def _property(table: TableContract, column: Column, classification: str | None) 
 
 
 def _quality(name: str, expr: str | None, aggregate: str | None) -> Element:
-    measure = f"count_if(NOT ({expr}))" if expr else f"CASE WHEN NOT ({aggregate}) THEN 1 ELSE 0 END"
+    measure = (
+        f"count_if(NOT ({expr}))" if expr else f"CASE WHEN NOT ({aggregate}) THEN 1 ELSE 0 END"
+    )
     return {"name": name, "type": "sql", "query": f"SELECT {measure} FROM {{object}}", "mustBe": 0}
 
 
@@ -93,9 +110,17 @@ def _dump(table: TableContract) -> Element:
     return empty | table.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
-def _add_own_keys(element: Element, wanted: Element, back: Element, but: Collection[str] = ()) -> None:
-    differing = [key for key in {**wanted, **back} if wanted.get(key) != back.get(key) and key not in but]
-    element |= _given(customProperties=[{"property": f"{OURS}{key}", "value": wanted.get(key)} for key in differing])
+def _add_own_keys(
+    element: Element, wanted: Element, back: Element, but: Collection[str] = ()
+) -> None:
+    differing = [
+        key for key in {**wanted, **back} if wanted.get(key) != back.get(key) and key not in but
+    ]
+    element |= _given(
+        customProperties=[
+            {"property": f"{OURS}{key}", "value": wanted.get(key)} for key in differing
+        ]
+    )
 
 
 def _given(**values: Any) -> Element:

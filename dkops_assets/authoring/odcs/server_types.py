@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dkops_assets.contracts.types.spark_types import MAX_NESTING, STRING, Type, array_of, map_of, parse_type
+from dkops_assets.contracts.types.spark_types import (
+    MAX_NESTING,
+    STRING,
+    Type,
+    array_of,
+    map_of,
+    parse_type,
+)
 from dkops_assets.validation.casts import widens
 
 _TOO_LONG = "too long"  # a number that no DECIMAL holds, and so is kept as text
@@ -21,7 +28,9 @@ def _named(kind: str, names: str) -> dict[str, str]:
 
 _INTEGERS = "tinyint, byteint, smallint, int, integer, bigint"
 _DECIMALS = "decimal, dec, numeric, number, fixed, bignumeric, bigdecimal"
-_LIMITED_TEXT = "char, character, nchar, varchar, nvarchar, varchar2, nvarchar2, character varying, string"
+_LIMITED_TEXT = (
+    "char, character, nchar, varchar, nvarchar, varchar2, nvarchar2, character varying, string"
+)
 # What a word means unless a server says otherwise. Where servers differ a little, it is the widest meaning.
 _COMMON = (
     _named("BYTE", "byte, byteint, int1")
@@ -30,20 +39,38 @@ _COMMON = (
     | _named("LONG", "bigint, long, int8, int64, bigserial, serial8, uinteger, uint32, oid")
     | _named("DECIMAL(20,0)", "ubigint, uint64")
     | _named("DECIMAL(38,10)", _DECIMALS)
-    | _named(_TOO_LONG, "bignumeric, bigdecimal, decfloat, smalldecimal, hugeint, uhugeint, varint, bignum")
+    | _named(
+        _TOO_LONG,
+        "bignumeric, bigdecimal, decfloat, smalldecimal, hugeint, uhugeint, varint, bignum",
+    )
     | _named(_TOO_LONG, "int128, uint128, int256, uint256")
     | {"smallmoney": "DECIMAL(10,4)", "money": "DECIMAL(21,4)", "currency": "DECIMAL(19,4)"}
-    | _named("DOUBLE", "float, real, double, double precision, float4, float8, float32, float64, smallfloat")
+    | _named(
+        "DOUBLE",
+        "float, real, double, double precision, float4, float8, float32, float64, smallfloat",
+    )
     | _named("DOUBLE", "binary_float, binary_double")
     | _named("BOOLEAN", "boolean, bool")
     | _named("DATE", "date, date32")
     | _named("TIMESTAMP", "timestamp, timestamptz, timestamp_tz, timestamp_ltz, datetimeoffset")
     | _named("TIMESTAMP", "timestamp with time zone, timestamp with local time zone")
-    | _named("TIMESTAMP_NTZ", "timestamp_ntz, timestamp without time zone, datetime, datetime2, smalldatetime")
+    | _named(
+        "TIMESTAMP_NTZ",
+        "timestamp_ntz, timestamp without time zone, datetime, datetime2, smalldatetime",
+    )
     | _named("TIMESTAMP_NTZ", "seconddate")
-    | _named("STRING", f"{_LIMITED_TEXT}, text, ntext, tinytext, mediumtext, longtext, clob, nclob, fixedstring")
-    | _named("STRING", "uuid, uniqueidentifier, time, timetz, time with time zone, time without time zone")
-    | _named("BINARY", "binary, varbinary, bytes, bytea, blob, tinyblob, mediumblob, longblob, raw, image, rowversion")
+    | _named(
+        "STRING",
+        f"{_LIMITED_TEXT}, text, ntext, tinytext, mediumtext, longtext, clob, nclob, fixedstring",
+    )
+    | _named(
+        "STRING",
+        "uuid, uniqueidentifier, time, timetz, time with time zone, time without time zone",
+    )
+    | _named(
+        "BINARY",
+        "binary, varbinary, bytes, bytea, blob, tinyblob, mediumblob, longblob, raw, image, rowversion",
+    )
     | {"variant": "VARIANT", "array": "ARRAY", "map": "MAP"}
     | _named("STRUCT", "struct, object, record")
 )
@@ -61,7 +88,9 @@ _BY_SERVER: dict[str, dict[str, str]] = {
     "denodo": _WALL_CLOCK | _named(_TOO_LONG, _DECIMALS),
     "dremio": _WALL_CLOCK,
     "duckdb": _WALL_CLOCK | {"bit": "STRING"},
-    "exasol": _WALL_CLOCK | _named("LONG", "int, integer") | {"smallint": "INTEGER", "bigint": "DECIMAL(36,0)"},
+    "exasol": _WALL_CLOCK
+    | _named("LONG", "int, integer")
+    | {"smallint": "INTEGER", "bigint": "DECIMAL(36,0)"},
     "glue": _SPARK,
     "hana": _WALL_CLOCK | _named(_TOO_LONG, _DECIMALS),
     "hive": _SPARK | _WALL_CLOCK,
@@ -79,7 +108,8 @@ _BY_SERVER: dict[str, dict[str, str]] = {
     "postgresql": _POSTGRES,
     "presto": _TRINO,
     "redshift": _WALL_CLOCK,
-    "snowflake": _WALL_CLOCK | _named("DECIMAL(38,0)", f"{_INTEGERS}, number, decimal, dec, numeric"),
+    "snowflake": _WALL_CLOCK
+    | _named("DECIMAL(38,0)", f"{_INTEGERS}, number, decimal, dec, numeric"),
     "sqlserver": _SQL_SERVER,
     "synapse": _SQL_SERVER,
     "teradata": _WALL_CLOCK | {"number": _TOO_LONG, "byte": "BINARY"},
@@ -171,7 +201,11 @@ def _split(text: str) -> Iterator[str]:
 
 def _scalar(text: str, server: str) -> Reading | None:
     bracket = re.search(r"\((.*?)\)", text)
-    sizes = [int(size) for size in re.findall(r"-?\d+", bracket[1].replace("*", "38"))] if bracket else []
+    sizes = (
+        [int(size) for size in re.findall(r"-?\d+", bracket[1].replace("*", "38"))]
+        if bracket
+        else []
+    )
     words = re.sub(r"\(.*?\)|\bnot null\b", " ", text).split()
     name = " ".join(word for word in words if word not in ("signed", "unsigned", "zerofill"))
     if name in _CLICKHOUSE_DECIMALS and sizes:
@@ -189,9 +223,14 @@ def _scalar(text: str, server: str) -> Reading | None:
         meaning = _UNSIGNED.get(meaning, meaning)
     if name in _LIMITED_TEXT.split(", ") and sizes and sizes[0] > 0 and server != "clickhouse":
         return Reading(Type("STRING", (sizes[0],)))
-    has_finer_times = meaning.startswith("TIMESTAMP") and _second_digits(name, sizes, server) > _MOST_SECOND_DIGITS
+    has_finer_times = (
+        meaning.startswith("TIMESTAMP")
+        and _second_digits(name, sizes, server) > _MOST_SECOND_DIGITS
+    )
     is_size_guessed = not server and name in _DECIMALS.split(", ")
-    return Reading(parse_type(meaning), has_finer_times=has_finer_times, is_size_guessed=is_size_guessed)
+    return Reading(
+        parse_type(meaning), has_finer_times=has_finer_times, is_size_guessed=is_size_guessed
+    )
 
 
 def _decimal(precision: int, scale: int = 0) -> Reading:
@@ -206,5 +245,10 @@ def _decimal(precision: int, scale: int = 0) -> Reading:
 def _second_digits(name: str, sizes: list[int], server: str) -> int:
     if sizes:
         return sizes[0]
-    is_fine = name in ("datetime2", "datetimeoffset") or server in ("snowflake", "hana", "hive", "impala")
+    is_fine = name in ("datetime2", "datetimeoffset") or server in (
+        "snowflake",
+        "hana",
+        "hive",
+        "impala",
+    )
     return 9 if is_fine else _MOST_SECOND_DIGITS

@@ -21,9 +21,28 @@ from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.verdict import listed
 
-_SOURCE_KEYS = {"format", "fields", "decimal", "date_order", "sheet", "records", "null_values", "columns_from_path"}
+_SOURCE_KEYS = {
+    "format",
+    "fields",
+    "decimal",
+    "date_order",
+    "sheet",
+    "records",
+    "null_values",
+    "columns_from_path",
+}
 # Options that say which files or messages are read, how many at a time, or with which login.
-_OPTIONS_OF_ACCESS = ("kafka.", "cloudfiles.", "fs.", "max", "min", "starting", "pathglob", "recursive", "failon")
+_OPTIONS_OF_ACCESS = (
+    "kafka.",
+    "cloudfiles.",
+    "fs.",
+    "max",
+    "min",
+    "starting",
+    "pathglob",
+    "recursive",
+    "failon",
+)
 _LOSSY_KINDS = ("DATE", "FLOAT")  # a wider type would have kept more of the file's value
 
 
@@ -37,7 +56,12 @@ def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, Colum
         elif column.data_type.kind in TIMES:
             convention = source.date_order
         described[column.name] = ColumnReading(
-            column.type, column.other_names, column.format, column.default, column.nullable, convention
+            column.type,
+            column.other_names,
+            column.format,
+            column.default,
+            column.nullable,
+            convention,
         )
     return described
 
@@ -53,12 +77,16 @@ def earlier_type(readings: Readings, column: Column) -> Type | None:
 def with_columns_filled(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
     """Return the readings of a table in which `_rescued_data` has nothing more for today's columns."""
     return replace(
-        readings, filled=declared_columns(view, ingest), merges_schema=view.entity.table.flag("merge_schema")
+        readings,
+        filled=declared_columns(view, ingest),
+        merges_schema=view.entity.table.flag("merge_schema"),
     )
 
 
 def with_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
-    return replace(readings, columns=declared_columns(view, ingest), settings=_settings(view, ingest))
+    return replace(
+        readings, columns=declared_columns(view, ingest), settings=_settings(view, ingest)
+    )
 
 
 def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> str | None:
@@ -77,7 +105,11 @@ def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> st
         "timezone": any("TIMESTAMP" in column.type.upper() for column in before.values()),
     }
     keys = sorted(settings.keys() | earlier_settings.keys())
-    edits = [key for key in keys if settings.get(key) != earlier_settings.get(key) and matters.get(key, True)]
+    edits = [
+        key
+        for key in keys
+        if settings.get(key) != earlier_settings.get(key) and matters.get(key, True)
+    ]
     for name, column in columns.items():
         if earlier := _find(before, name, *column.aliases):
             edits += [f"the {key} of {name}" for key in _edited_keys(earlier, column)]
@@ -100,12 +132,17 @@ def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> st
 def has_rows_up_to(view: TableView[Ledger], batch: int) -> bool:
     """Return whether the table or its quarantine still has a row that this batch, or an earlier one, wrote."""
     tables = filter(None, [view.table, open_table(view.engine, view.entity.quarantine)])
-    return any(table.query(f"SELECT 1 AS found FROM t WHERE {BATCH} <= {batch} LIMIT 1") for table in tables)
+    return any(
+        table.query(f"SELECT 1 AS found FROM t WHERE {BATCH} <= {batch} LIMIT 1")
+        for table in tables
+    )
 
 
 def _find(columns: dict[str, ColumnReading], *names: str | None) -> ColumnReading | None:
     by_lower = {name.lower(): column for name, column in columns.items()}
-    return next((by_lower[name.lower()] for name in names if name and name.lower() in by_lower), None)
+    return next(
+        (by_lower[name.lower()] for name in names if name and name.lower() in by_lower), None
+    )
 
 
 def _edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]:

@@ -31,11 +31,27 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.arrow_types import arrow_type
 from dkops_assets.contracts.types.spark_types import BOOLEAN, STRING, Type, quote_name
-from dkops_assets.engine.sql import any_of, comparable, enclosed, json_object, json_of, literal, null_of
+from dkops_assets.engine.sql import (
+    any_of,
+    comparable,
+    enclosed,
+    json_object,
+    json_of,
+    literal,
+    null_of,
+)
 from dkops_assets.formats.columns.conversion import FAULTS_TYPE
 from dkops_assets.formats.output import RowFile
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.staged import FAULTS, FILE_INDEX, POSITION, RECORD, Fault, FieldSummary, StagedMember
+from dkops_assets.formats.staged import (
+    FAULTS,
+    FILE_INDEX,
+    POSITION,
+    RECORD,
+    Fault,
+    FieldSummary,
+    StagedMember,
+)
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.staging import Staging
@@ -52,10 +68,16 @@ _READ_BUFFER = 2**20
 
 
 def find_rescued_fields(
-    staging: Staging, rows: DataFrame, files: Sequence[StoredFile], known: Sequence[Column], plan: ReadingPlan
+    staging: Staging,
+    rows: DataFrame,
+    files: Sequence[StoredFile],
+    known: Sequence[Column],
+    plan: ReadingPlan,
 ) -> list[dict[str, FieldSummary]]:
     """Return each file's rescued fields with their shapes. The rows have FILE_INDEX, a position in `files`."""
-    shapes = {index: RescuedShapes(file, known, plan) for index, file in enumerate(files) if file.keys}
+    shapes = {
+        index: RescuedShapes(file, known, plan) for index, file in enumerate(files) if file.keys
+    }
     folder = _write_rescued(staging, rows, [RESCUED])
     for index, batch in _read_by_file(staging, folder):
         if index in shapes:
@@ -82,7 +104,13 @@ class FilledRows:
         types: dict[str, Type],
         files: Sequence[RescuedFile],
     ) -> None:
-        self._staging, self._contract, self._plan, self._types, self._files = staging, contract, plan, types, files
+        self._staging, self._contract, self._plan, self._types, self._files = (
+            staging,
+            contract,
+            plan,
+            types,
+            files,
+        )
         self._stored_names = {name.lower() for name in types}
 
     def fill(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
@@ -90,10 +118,20 @@ class FilledRows:
 
         The rows have the table's columns, and FILE_INDEX for their file. They also gain CHANGED and RECORD.
         """
-        numbered = self._staging.keep(rows.selectExpr("*", f"monotonically_increasing_id() AS {POSITION}"))
-        held = [f"{self._held(column)} AS __held{number}" for number, column in enumerate(self._plan.columns)]
-        are_own = [holds_own_value(column) if self._is_stored(column) else "false" for column in self._plan.columns]
-        folder = _write_rescued(self._staging, numbered, [POSITION, RESCUED, f"array({', '.join(are_own)})", *held])
+        numbered = self._staging.keep(
+            rows.selectExpr("*", f"monotonically_increasing_id() AS {POSITION}")
+        )
+        held = [
+            f"{self._held(column)} AS __held{number}"
+            for number, column in enumerate(self._plan.columns)
+        ]
+        are_own = [
+            holds_own_value(column) if self._is_stored(column) else "false"
+            for column in self._plan.columns
+        ]
+        folder = _write_rescued(
+            self._staging, numbered, [POSITION, RESCUED, f"array({', '.join(are_own)})", *held]
+        )
         if any(file.needs_signs for file in self._files):
             for file, batch in self._read_rows(folder):
                 if file.needs_signs:
@@ -115,7 +153,10 @@ class FilledRows:
 
     def _read_rows(self, folder: str) -> Iterator[tuple[RescuedFile, list[StoredRow]]]:
         for index, batch in _read_by_file(self._staging, folder):
-            rows = [StoredRow(number, rescued, values, are_own) for _, number, rescued, are_own, *values in batch]
+            rows = [
+                StoredRow(number, rescued, values, are_own)
+                for _, number, rescued, are_own, *values in batch
+            ]
             yield self._files[index], rows
 
     def _stage_gains(self, rescued_folder: str, plan: ReadingPlan) -> StagedDelivery:
@@ -131,13 +172,24 @@ class FilledRows:
             output.close()
         taken = {f"__taken{number}": BOOLEAN for number in range(len(plan.columns))}
         restage = partial(self._stage_gains, rescued_folder)
-        return StagedDelivery(plan, folder, [Member(0, staged)], restage, self._staging.is_on_disk, carried=taken)
+        return StagedDelivery(
+            plan, folder, [Member(0, staged)], restage, self._staging.is_on_disk, carried=taken
+        )
 
     def _with_gains(self, rows: DataFrame, gains: DataFrame) -> DataFrame:
         """Put the gained values in place of the stored ones, which are kept as `__before0` and so on."""
         filled = {column.name.lower() for column in self._plan.columns}
-        gained = [POSITION, f"true AS {_HAS_GAINED}", f"{RESCUED} AS {_GAINED_RESCUED}", f"{FAULTS} AS {BROKEN}"]
-        result = [quote_name(name) for name in self._types if name.lower() not in filled and name != RESCUED]
+        gained = [
+            POSITION,
+            f"true AS {_HAS_GAINED}",
+            f"{RESCUED} AS {_GAINED_RESCUED}",
+            f"{FAULTS} AS {BROKEN}",
+        ]
+        result = [
+            quote_name(name)
+            for name in self._types
+            if name.lower() not in filled and name != RESCUED
+        ]
         for number, column in enumerate(self._plan.columns):
             name, stored = quote_name(column.name), self._stored(column)
             gained += [f"{name} AS __gained{number}", f"__taken{number}"]
@@ -148,7 +200,9 @@ class FilledRows:
             ]
         rescued = f"CASE WHEN {_HAS_GAINED} THEN {_GAINED_RESCUED} ELSE {RESCUED} END AS {RESCUED}"
         joined = rows.join(gains.selectExpr(*gained), POSITION, "left")
-        return joined.selectExpr(*result, rescued, f"{self._record()} AS {RECORD}", BROKEN, FILE_INDEX)
+        return joined.selectExpr(
+            *result, rescued, f"{self._record()} AS {RECORD}", BROKEN, FILE_INDEX
+        )
 
     def _with_defaults(self, rows: DataFrame) -> DataFrame:
         """Give a new column's default to the rows whose records lacked it. A default may read the other columns."""
@@ -173,12 +227,19 @@ class FilledRows:
         differences, required = [], []
         for number, column in enumerate(self._plan.columns):
             name, kind = quote_name(column.name), column.data_type
-            differences.append(f"NOT {comparable(name, kind)} <=> {comparable(f'__before{number}', kind)}")
+            differences.append(
+                f"NOT {comparable(name, kind)} <=> {comparable(f'__before{number}', kind)}"
+            )
             # A forgotten file may well have shown how to read a value, so its row must not go to quarantine.
             ambiguous = rules[Fault.AMBIGUOUS.rule(number)]
-            rules.append(replace(ambiguous, action="fail") if ambiguous.action == "quarantine" else ambiguous)
+            rules.append(
+                replace(ambiguous, action="fail") if ambiguous.action == "quarantine" else ambiguous
+            )
             if not column.nullable:
-                misfits = [*(fault.rule(number) for fault in Fault), unknown_convention_rule(self._plan, number)]
+                misfits = [
+                    *(fault.rule(number) for fault in Fault),
+                    unknown_convention_rule(self._plan, number),
+                ]
                 is_missing = f"{name} IS NULL AND NOT {broke(misfits)}"
                 required.append(replace(missing_rule(self._contract, column), broken=is_missing))
         rows = rows.selectExpr("*", f"{any_of(differences)} AS {CHANGED}")
@@ -188,7 +249,12 @@ class FilledRows:
     def _record(self) -> str:
         """Return SQL for a stored row's record as JSON, for quarantine: its own values, and then the rescued ones."""
         business = {name: kind for name, kind in self._types.items() if not name.startswith("_")}
-        own = json_object([(name, json_value(quote_name(name), kind)) for name, kind in business.items()]) or "NULL"
+        own = (
+            json_object(
+                [(name, json_value(quote_name(name), kind)) for name, kind in business.items()]
+            )
+            or "NULL"
+        )
         # A STRUCT has its undeclared fields under its own name, and no key may stand twice.
         key = f"if(array_contains(json_object_keys({own}), __field.key), __field.key || ' (rescued)', __field.key)"
         fields = f"map_entries(try_cast(try_parse_json({RESCUED}) AS MAP<STRING, VARIANT>))"
@@ -201,7 +267,9 @@ def _write_rescued(staging: Staging, rows: DataFrame, columns: Sequence[str]) ->
     """Have Spark write FILE_INDEX and some SQL columns of the rows that have rescued values. Returns the folder."""
     folder = staging.new_folder()
     chosen = rows.where(f"{RESCUED} IS NOT NULL").selectExpr(FILE_INDEX, *columns)
-    chosen.toDF(*(f"column{number}" for number in range(len(columns) + 1))).write.parquet(spark_path(folder))
+    chosen.toDF(*(f"column{number}" for number in range(len(columns) + 1))).write.parquet(
+        spark_path(folder)
+    )
     return folder
 
 
@@ -211,7 +279,10 @@ def _read_by_file(staging: Staging, folder: str) -> Iterator[tuple[int, list[tup
     for file in storage.list(folder):
         if not file.name.endswith(".parquet") or file.name.startswith(("_", ".")):
             continue
-        with storage.open(file.path) as stream, ParquetFile(stream, buffer_size=_READ_BUFFER) as parquet:
+        with (
+            storage.open(file.path) as stream,
+            ParquetFile(stream, buffer_size=_READ_BUFFER) as parquet,
+        ):
             for batch in parquet.iter_batches(_BATCH_ROWS, use_threads=False):
                 rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
                 for index, of_file in groupby(sorted(rows, key=itemgetter(0)), itemgetter(0)):
@@ -226,7 +297,9 @@ def _as_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.RecordBatch:
         FAULTS: pa.array([row.faults or None for row in rows], FAULTS_TYPE),
     }
     for number, column in enumerate(plan.columns):
-        columns[column.name] = pa.array([row.values.get(number) for row in rows], arrow_type(column.data_type))
+        columns[column.name] = pa.array(
+            [row.values.get(number) for row in rows], arrow_type(column.data_type)
+        )
         columns[f"__taken{number}"] = pa.array([number in row.values for row in rows], pa.bool_())
     return pa.record_batch(columns)
 

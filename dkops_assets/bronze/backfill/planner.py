@@ -15,7 +15,11 @@ from dkops_assets.bronze.backfill.contract_edits import with_columns_filled
 from dkops_assets.bronze.backfill.filled_rows import CHANGED, FilledRows, find_rescued_fields
 from dkops_assets.bronze.backfill.rescued_records import RescuedFile
 from dkops_assets.bronze.backfill.stored_files import StoredFile, StoredFiles
-from dkops_assets.bronze.backfill.unfilled_columns import edited_columns, is_newly_merging, takes_default
+from dkops_assets.bronze.backfill.unfilled_columns import (
+    edited_columns,
+    is_newly_merging,
+    takes_default,
+)
 from dkops_assets.bronze.erasure.text_records import ErasedRecords
 from dkops_assets.bronze.landing.skipped_files import LISTED
 from dkops_assets.bronze.replacement import Replacement, ledger_of
@@ -86,18 +90,27 @@ class _Backfill:
         known = known_columns(view.entity.table, ingest.contract, view.table)
         self._stored_files = StoredFiles(view, ingest, known)
         # Rows are withdrawn by whole deliveries or snapshots, which is how quarantines and readers know them.
-        self._unit = FILE_ID if self._stored_files.has_files and not ingest.contract.is_snapshot else LOAD
+        self._unit = (
+            FILE_ID if self._stored_files.has_files and not ingest.contract.is_snapshot else LOAD
+        )
 
         files = self._stored_files.all()
         columns = self._columns_of_today(known, files)
-        untouched = {c.name for c in known} - {c.name for c in edited_columns(view, ingest, self._readings)}
+        untouched = {c.name for c in known} - {
+            c.name for c in edited_columns(view, ingest, self._readings)
+        }
         edited = [column for column in columns if column.name not in untouched]
         keys = {file: file.keys_by_column(columns, ingest.contract.source) for file in files}
-        gaining = {file: [c for c in edited if c.name in keys[file] or self._lacks(file, c)] for file in files}
+        gaining = {
+            file: [c for c in edited if c.name in keys[file] or self._lacks(file, c)]
+            for file in files
+        }
         units = {self._unit_of(file) for file in files if gaining[file]}
         self._files = [file for file in files if self._unit_of(file) in units]
         self._keys = [keys[file] for file in self._files]
-        self._columns = [column for column in edited if any(column in gaining[file] for file in self._files)]
+        self._columns = [
+            column for column in edited if any(column in gaining[file] for file in self._files)
+        ]
 
     def plan(self) -> PlannedWrite:
         view = self._view
@@ -105,7 +118,9 @@ class _Backfill:
             return self._cursor_alone(self._readings)
         judged, readings = self._judge()
         is_touched = f"{CHANGED} OR {ERASED} OR {is_rejected(judged.rules)}"
-        touched = {row[0] for row in judged.rows.where(is_touched).select(FILE_INDEX).distinct().collect()}
+        touched = {
+            row[0] for row in judged.rows.where(is_touched).select(FILE_INDEX).distinct().collect()
+        }
         units = {self._unit_of(self._files[index]) for index in touched}
         rewritten = judged.rows.where(self._condition(units))
         kept = rewritten.where(f"NOT {ERASED}")
@@ -142,7 +157,9 @@ class _Backfill:
 
         quarantine = open_table(self._view.engine, self._view.entity.quarantine)
         condition = f"{self._condition(units)} AND {BATCH} < {batch}"  # an attempt that died may have left others
-        if not quarantine or not quarantine.query(f"SELECT 1 AS found FROM t WHERE {condition} LIMIT 1"):
+        if not quarantine or not quarantine.query(
+            f"SELECT 1 AS found FROM t WHERE {condition} LIMIT 1"
+        ):
             return []
         rows = quarantine.frame().where(condition).withColumn(BATCH, lit(batch).cast("long"))
         return [self._view.staging.keep(rows)]
@@ -150,11 +167,15 @@ class _Backfill:
     def _columns_of_today(self, known: list[Column], files: Sequence[StoredFile]) -> list[Column]:
         """Return the known columns with bare types shaped by what was rescued, and those that `merge_schema` adds."""
         view, source = self._view, self._contract.source
-        needs_values = is_newly_merging(view, self._readings) or any(column.data_type.is_bare for column in known)
+        needs_values = is_newly_merging(view, self._readings) or any(
+            column.data_type.is_bare for column in known
+        )
         if not needs_values:
             return known
         rows = self._stored_files.rows_of(files, f"{RESCUED} IS NOT NULL")
-        fields = find_rescued_fields(view.staging, rows, files, known, plan_reading(view, self._contract))
+        fields = find_rescued_fields(
+            view.staging, rows, files, known, plan_reading(view, self._contract)
+        )
         return delivered_columns(known, fields, view.entity.table, source)
 
     def _lacks(self, file: StoredFile, column: Column) -> bool:
@@ -166,7 +187,9 @@ class _Backfill:
 
     def _condition(self, units: Collection[int]) -> str:
         condition = f"{self._unit} IN ({', '.join(map(str, sorted(units)))})" if units else "false"
-        return f"({condition} OR {self._unit} IS NULL)" if 0 in units else condition  # another tool numbered nothing
+        return (
+            f"({condition} OR {self._unit} IS NULL)" if 0 in units else condition
+        )  # another tool numbered nothing
 
     def _judge(self) -> tuple[_Judged, Readings]:
         """Type the rescued values, and return the rows with the readings that now also know those values' signs."""
@@ -174,25 +197,40 @@ class _Backfill:
 
         view, table = self._view, self._view.entity.table
         assert view.table
-        rows = self._stored_files.rows_of(self._files, self._condition(set(map(self._unit_of, self._files))))
+        rows = self._stored_files.rows_of(
+            self._files, self._condition(set(map(self._unit_of, self._files)))
+        )
         plan = plan_reading(view, self._contract, self._columns)
         files = [
             RescuedFile(file, keys, plan, self._readings, self._stored_files.has_files)
             for file, keys in zip(self._files, self._keys, strict=True)
         ]
-        filled, rules = FilledRows(view.staging, self._contract, plan, view.table.types, files).fill(rows)
+        filled, rules = FilledRows(
+            view.staging, self._contract, plan, view.table.types, files
+        ).fill(rows)
         filled = filled.withColumn(BATCH, expr(f"{ledger_of(view).batch + 1}L"))
-        stored = list(dict.fromkeys([*view.table.types, *(column.name for column in self._columns)]))
+        stored = list(
+            dict.fromkeys([*view.table.types, *(column.name for column in self._columns)])
+        )
 
-        only_if = f"{CHANGED} AND NOT {TOMBSTONE}" if self._contract.source.tombstones == "delete" else CHANGED
-        checks = [check_rule(c, table.primary_key, self._hidden, only_if) for c in self._concerning(table.row_checks)]
+        only_if = (
+            f"{CHANGED} AND NOT {TOMBSTONE}"
+            if self._contract.source.tombstones == "delete"
+            else CHANGED
+        )
+        checks = [
+            check_rule(c, table.primary_key, self._hidden, only_if)
+            for c in self._concerning(table.row_checks)
+        ]
         judged = judge_further(filled, checks, len(rules))
         erased = None
         if subjects := erased_rows(view.engine, view.entity):
             types = types_of(judged.selectExpr(*map(quote_name, stored)))
             erased = ErasedRecords.of(subjects, view.entity, types).in_rows(judged)
         judged = judged.withColumn(ERASED, expr(f"coalesce({erased or 'false'}, false)"))
-        judged = judged.withColumn(RECORD, expr(f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END"))
+        judged = judged.withColumn(
+            RECORD, expr(f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END")
+        )
         result = _Judged(view.staging.keep(judged), [*rules, *checks], stored)
         return result, self._with_signs(files)
 
@@ -202,7 +240,9 @@ class _Backfill:
         for file, rescued in zip(self._files, files, strict=True):
             reading = rescued.reading
             if self._stored_files.has_files and file.is_remembered and reading != file.reading:
-                members = amended.setdefault(file.number, list(self._readings.of_delivery(file.number)))
+                members = amended.setdefault(
+                    file.number, list(self._readings.of_delivery(file.number))
+                )
                 members[file.member] = reading
         return self._readings.with_deliveries(amended)
 
@@ -211,19 +251,25 @@ class _Backfill:
         names = {column.name.lower() for column in self._columns}
         return [check for check in checks if names.intersection(names_read(check.condition))]
 
-    def _enforce(self, counted: Tally, good: DataFrame, units: Collection[int]) -> list[CheckResult]:
+    def _enforce(
+        self, counted: Tally, good: DataFrame, units: Collection[int]
+    ) -> list[CheckResult]:
         """Return the checks' results, or raise DataError if one refuses the rows."""
         view, table = self._view, self._view.entity.table
         labels: dict[int, list[str]] = {unit: [] for unit in units}
         for file in self._files:
             labels.get(self._unit_of(file), []).append(file.label)
         aggregates = self._concerning(table.aggregates)
-        counted.breaches += breaches_by_group(aggregates, good, f"coalesce({self._unit}, 0)", labels)
+        counted.breaches += breaches_by_group(
+            aggregates, good, f"coalesce({self._unit}, 0)", labels
+        )
         results = results_of(table, counted)
         if table.primary_key and self._contract.is_snapshot:  # every snapshot has the keys again
             results.append(repeated_keys(good, (*table.primary_key, LOAD), self._hidden))
         else:
-            results += key_results(view.entity, good, Replace(self._condition(units)), view.table, self._hidden)
+            results += key_results(
+                view.entity, good, Replace(self._condition(units)), view.table, self._hidden
+            )
         enforce(view.entity.name, counted, results, self._way_out(counted))
         return results
 
@@ -234,7 +280,12 @@ class _Backfill:
             f"These are earlier rows, which were to get {names} from {RESCUED}. Correct the column or the check in "
             f'{project.label(view.entity.table_file)}, or set "on_invalid" to "rescue" in {view.contract_file}.'
         )
-        at_fault = {name for breach in counted.breaches if breach.rule.action == "fail" for name in breach.files}
+        at_fault = {
+            name
+            for breach in counted.breaches
+            if breach.rule.action == "fail"
+            for name in breach.files
+        }
         numbers = [file.number for file in self._files if file.label in at_fault and file.number]
         if not self._stored_files.has_files or not numbers:
             return way_out

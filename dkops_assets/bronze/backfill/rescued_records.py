@@ -11,7 +11,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from dkops_assets.bronze.backfill.contract_edits import earlier_type
-from dkops_assets.bronze.backfill.rescued_values import fill_gaps, restore_value, restored_type, split_members
+from dkops_assets.bronze.backfill.rescued_values import (
+    fill_gaps,
+    restore_value,
+    restored_type,
+    split_members,
+)
 from dkops_assets.bronze.backfill.stored_files import StoredFile
 from dkops_assets.bronze.backfill.unfilled_columns import takes_default
 from dkops_assets.bronze.ledger.file_readings import MARK_BITS, ORDER_BITS
@@ -48,8 +53,12 @@ class FilledRow:
 
     number: int
     rescued: str | None = None  # what stays in `_rescued_data`
-    values: dict[int, Any] = field(default_factory=dict)  # by column's position, where a rescued value was taken
-    faults: list[tuple[int, str | None]] = field(default_factory=list)  # the rules that it breaks, and the values
+    values: dict[int, Any] = field(
+        default_factory=dict
+    )  # by column's position, where a rescued value was taken
+    faults: list[tuple[int, str | None]] = field(
+        default_factory=list
+    )  # the rules that it breaks, and the values
 
 
 def unknown_convention_rule(plan: ReadingPlan, position: int) -> int:
@@ -89,7 +98,9 @@ class RescuedFile:
             self._decimal = plan.source.decimal
         if not self._date_order and file.reading.orders not in ORDER_BITS.values():
             self._date_order = plan.source.date_order
-        self._signs: list[set[str]] = [set() for _ in plan.columns]  # the marks, or the orders, that values prove
+        self._signs: list[set[str]] = [
+            set() for _ in plan.columns
+        ]  # the marks, or the orders, that values prove
         self._readers: dict[int, ValueReader] = {}
 
     @property
@@ -97,7 +108,8 @@ class RescuedFile:
         """What the file showed at its load, and what its rescued values have shown since."""
         marks, orders = self._all_signs()
         return self._file.reading._replace(
-            marks=sum(MARK_BITS[mark] for mark in marks), orders=sum(ORDER_BITS[order] for order in orders)
+            marks=sum(MARK_BITS[mark] for mark in marks),
+            orders=sum(ORDER_BITS[order] for order in orders),
         )
 
     @property
@@ -108,8 +120,14 @@ class RescuedFile:
         """Tell whether a row that has no value for the column at this position is due its default."""
         column, source = self._plan.columns[position], self._plan.source
         is_in_table = bool(self._keys[position]) and source.format not in ("json", "kafka")
-        is_in_every_record = is_in_table or column.name in match_names(self._file.reading.names, self._plan.columns)
-        return takes_default(self._readings, column) and not is_in_every_record and not self._has_own_values(position)
+        is_in_every_record = is_in_table or column.name in match_names(
+            self._file.reading.names, self._plan.columns
+        )
+        return (
+            takes_default(self._readings, column)
+            and not is_in_every_record
+            and not self._has_own_values(position)
+        )
 
     def add_signs(self, rows: Sequence[StoredRow]) -> None:
         """Take note of the decimal marks and date orders that some of the file's rows prove."""
@@ -118,9 +136,15 @@ class RescuedFile:
             texts = []
             for row, members in rows_and_members:
                 key = self._choose_key(position, members, self._held_value(position, row, members))
-                if key is not None and self._types[key] in (STRING, VARIANT) and members[key].startswith('"'):
+                if (
+                    key is not None
+                    and self._types[key] in (STRING, VARIANT)
+                    and members[key].startswith('"')
+                ):
                     texts.append(_parse_or_none(members[key]))
-            find_signs = find_marks if self._plan.columns[position].data_type.is_number else find_orders
+            find_signs = (
+                find_marks if self._plan.columns[position].data_type.is_number else find_orders
+            )
             self._signs[position] |= find_signs(pa.array(texts, pa.string()))
 
     def fill(self, row: StoredRow) -> FilledRow | None:
@@ -165,7 +189,9 @@ class RescuedFile:
         for key in self._keys[position]:
             if key not in members:
                 continue
-            if held is None or (key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT")):
+            if held is None or (
+                key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT")
+            ):
                 return key
         return None
 
@@ -200,14 +226,20 @@ class RescuedFile:
         if not self._is_a_file or not self._keys[position]:
             return False
         if kind.kind in TIMES:
-            return not self._date_order and not patterns_for(kind.kind, column.format, self._plan.source)
+            return not self._date_order and not patterns_for(
+                kind.kind, column.format, self._plan.source
+            )
         return kind.is_number and not self._decimal
 
     def _all_signs(self) -> tuple[set[str], set[str]]:
         """Return the decimal marks and the date orders that any of the file's columns proves."""
         reading, shown = self._file.reading, set[str]().union(*self._signs)
-        marks = {mark for mark, bit in MARK_BITS.items() if mark in shown or (reading.marks or 0) & bit}
-        orders = {order for order, bit in ORDER_BITS.items() if order in shown or reading.orders & bit}
+        marks = {
+            mark for mark, bit in MARK_BITS.items() if mark in shown or (reading.marks or 0) & bit
+        }
+        orders = {
+            order for order, bit in ORDER_BITS.items() if order in shown or reading.orders & bit
+        }
         return marks, orders
 
     def _reader(self, position: int) -> ValueReader:
@@ -215,13 +247,17 @@ class RescuedFile:
         if position not in self._readers:
             column, signs = self._plan.columns[position], self._signs[position]
             marks, orders = self._all_signs()
-            mark = self._decimal or settle_signs(marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN)
+            mark = self._decimal or settle_signs(
+                marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN
+            )
             order = self._date_order or settle_signs(orders, UNKNOWN)
             if column.data_type.is_number:
                 convention = Convention(mark=settle_signs(signs, mark))
             else:
                 convention = Convention(mark, settle_signs(signs, order))
-            self._readers[position] = ValueReader(self._plan.source, self._plan.time_zone, convention, column.format)
+            self._readers[position] = ValueReader(
+                self._plan.source, self._plan.time_zone, convention, column.format
+            )
         return self._readers[position]
 
 
@@ -233,18 +269,26 @@ class RescuedShapes:
 
     def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
         self._infers_numbers = plan.source.enabled("inferSchema")
-        declared = [name for names in match_names(file.reading.names, known).values() for name in names]
-        self.fields = {name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)}
+        declared = [
+            name for names in match_names(file.reading.names, known).values() for name in names
+        ]
+        self.fields = {
+            name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)
+        }
         bare = match_names(self.fields, [column for column in known if column.data_type.is_bare])
         self._bare_keys = {key for keys in bare.values() for key in keys}
         for summary in self.fields.values():
             summary.kind = restored_type(summary.kind)
             summary.shape = VOID if summary.kind in (STRING, VARIANT) else summary.kind
-        self._open_keys = [key for key in file.keys if file.type_of(key, plan.source) in (STRING, VARIANT)]
+        self._open_keys = [
+            key for key in file.keys if file.type_of(key, plan.source) in (STRING, VARIANT)
+        ]
 
     def add(self, rescued: Sequence[str]) -> None:
         """Take note of some rows' `_rescued_data`."""
-        parsed = [record if isinstance(record, dict) else {} for record in map(_parse_or_none, rescued)]
+        parsed = [
+            record if isinstance(record, dict) else {} for record in map(_parse_or_none, rescued)
+        ]
         objects = JsonObjects(pa.array(rescued, pa.string()), parsed)
         for key in self._open_keys:
             summary = self.fields[key]

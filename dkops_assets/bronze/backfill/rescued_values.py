@@ -56,7 +56,9 @@ def restore_value(rescued: Any, kind: Type) -> Any:
     if kind.kind == "MAP" and isinstance(rescued, dict):
         return Map((key, restore_value(item, kind.element)) for key, item in rescued.items())
     if kind.kind == "STRUCT" and isinstance(rescued, dict):
-        fields = Struct((name, restore_value(rescued.get(name), inner)) for name, inner in kind.fields)
+        fields = Struct(
+            (name, restore_value(rescued.get(name), inner)) for name, inner in kind.fields
+        )
         logical_type = _wrapped_avro_type(kind)
         return _unwrap_avro(logical_type, *fields.values()) if logical_type else fields
     if kind.is_nested:
@@ -70,10 +72,14 @@ def restored_type(kind: Type) -> Type:
     logical_type = _wrapped_avro_type(kind)
     if logical_type:
         return _WRAPPED_TYPES.get(logical_type, STRING)
-    return Type(kind.kind, kind.size, tuple((name, restored_type(inner)) for name, inner in kind.fields))
+    return Type(
+        kind.kind, kind.size, tuple((name, restored_type(inner)) for name, inner in kind.fields)
+    )
 
 
-def fill_gaps(reader: ValueReader, stored: Any, rescued: Any, kind: Type, earlier: Type | None) -> Typed:
+def fill_gaps(
+    reader: ValueReader, stored: Any, rescued: Any, kind: Type, earlier: Type | None
+) -> Typed:
     """Return a stored value with the fields that it gains, and what stays rescued. Raises Misfit.
 
     Args:
@@ -95,7 +101,11 @@ def fill_gaps(reader: ValueReader, stored: Any, rescued: Any, kind: Type, earlie
 
 
 def _fill_struct(
-    reader: ValueReader, stored: dict[str, Any], rescued: dict[str, Any], kind: Type, earlier: Type | None
+    reader: ValueReader,
+    stored: dict[str, Any],
+    rescued: dict[str, Any],
+    kind: Type,
+    earlier: Type | None,
 ) -> Typed:
     key_of = pair_fields(tuple(sorted(rescued)), tuple(name for name, _ in kind.fields))
     values, left, inner_left = dict(stored), dict(rescued), []
@@ -110,19 +120,27 @@ def _fill_struct(
         else:
             may_fill = key == name and field_type.contains("STRUCT")
         if may_fill:
-            values[name], undeclared = fill_gaps(reader, stored[name], left.pop(key), field_type, earlier_field)
+            values[name], undeclared = fill_gaps(
+                reader, stored[name], left.pop(key), field_type, earlier_field
+            )
             if undeclared:
                 inner_left.append((name, undeclared))
-    members = [(key, json_text(value, reader.project_zone)) for key, value in left.items()] + inner_left
+    members = [
+        (key, json_text(value, reader.project_zone)) for key, value in left.items()
+    ] + inner_left
     return Typed(values, json_object(members) if members else None)
 
 
-def _fill_items(reader: ValueReader, stored: list[Any], rescued: list[Any], kind: Type, earlier: Type | None) -> Typed:
+def _fill_items(
+    reader: ValueReader, stored: list[Any], rescued: list[Any], kind: Type, earlier: Type | None
+) -> Typed:
     """Fill the items of an ARRAY, or the values of a MAP."""
     earlier_item = earlier.element if earlier and earlier.fields else earlier
     items = stored if kind.kind == "ARRAY" else [item for _, item in stored]
     pairs = zip(items, rescued, strict=True)
-    filled = [fill_gaps(reader, item, addition, kind.element, earlier_item) for item, addition in pairs]
+    filled = [
+        fill_gaps(reader, item, addition, kind.element, earlier_item) for item, addition in pairs
+    ]
     values = [item.value for item in filled]
     if kind.kind == "MAP":
         values = [(key, value) for (key, _), value in zip(stored, values, strict=True)]
@@ -133,7 +151,11 @@ def _fill_items(reader: ValueReader, stored: list[Any], rescued: list[Any], kind
 
 def _wrapped_avro_type(kind: Type) -> str | None:
     """Return the logical type that a wrapper stands for, or None if the type is no wrapper."""
-    if kind.kind == "STRUCT" and len(kind.fields) == 1 and kind.fields[0][0].startswith(_AVRO_WRAPPER):
+    if (
+        kind.kind == "STRUCT"
+        and len(kind.fields) == 1
+        and kind.fields[0][0].startswith(_AVRO_WRAPPER)
+    ):
         return kind.fields[0][0].removeprefix(_AVRO_WRAPPER)
     return None
 

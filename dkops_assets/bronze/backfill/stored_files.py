@@ -32,7 +32,9 @@ _FILE_KEY = "__file_key"
 class StoredFile:
     """One file, one member of an archive, or one batch of a source that has no files."""
 
-    number: int  # of its delivery, or of its load if the source has no files; 0 for another tool's rows
+    number: (
+        int  # of its delivery, or of its load if the source has no files; 0 for another tool's rows
+    )
     member: int
     load: int
     label: str  # for messages
@@ -47,14 +49,22 @@ class StoredFile:
             return parse_type(written, observed=True)
         return STRING if source.format == "csv" else VARIANT
 
-    def keys_by_column(self, columns: Sequence[Column], source: Source) -> dict[str, tuple[str, ...]]:
+    def keys_by_column(
+        self, columns: Sequence[Column], source: Source
+    ) -> dict[str, tuple[str, ...]]:
         """Return the rescued keys that loading the file today would take for each column, best first."""
         matched = match_names(self.reading.names, columns)
         # The ledger remembers only the keys that every record has. A value shows that its column had one more.
-        unnamed = [column.name_in_files for column in columns if column.name in set(self.filled) - set(matched)]
+        unnamed = [
+            column.name_in_files
+            for column in columns
+            if column.name in set(self.filled) - set(matched)
+        ]
         is_table = source.format not in ("json", "kafka")
         chosen = {}
-        for column, names in match_names(dict.fromkeys([*self.reading.names, *unnamed, *self.keys]), columns).items():
+        for column, names in match_names(
+            dict.fromkeys([*self.reading.names, *unnamed, *self.keys]), columns
+        ).items():
             # Keys under a column's own name also hold what did not fit it, and the undeclared fields of a STRUCT.
             keys = []
             for name in names:
@@ -78,38 +88,65 @@ class StoredFiles:
         self._names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
         self.has_files = not ingest.is_read_by_spark(view.engine.settings)
         self._number = f"coalesce({FILE_ID if self.has_files else LOAD}, 0)"
-        archives = constants([number for number in self._names if self._may_have_members(number)], "long")
-        self._member = f"if(array_contains({archives}, {self._number}), shiftright({ROW}, {MEMBER_SHIFT}), 0)"
+        archives = constants(
+            [number for number in self._names if self._may_have_members(number)], "long"
+        )
+        self._member = (
+            f"if(array_contains({archives}, {self._number}), shiftright({ROW}, {MEMBER_SHIFT}), 0)"
+        )
 
     def all(self) -> list[StoredFile]:
         from pyspark.sql.functions import expr
 
-        fractions = [f"{quote_name(c.name)} % 1 != 0" for c in self._columns if c.data_type.is_number]
+        fractions = [
+            f"{quote_name(c.name)} % 1 != 0" for c in self._columns if c.data_type.is_number
+        ]
         questions = [
             f"coalesce(min({LOAD}), 0)",
             rescued_keys(),
             f"coalesce(bool_or({any_of(fractions) or 'false'}), false)",
             *(f"bool_or({holds_own_value(column)})" for column in self._columns),
         ]
-        found = self._rows.groupBy(expr(self._number), expr(self._member)).agg(*map(expr, questions)).collect()
+        found = (
+            self._rows.groupBy(expr(self._number), expr(self._member))
+            .agg(*map(expr, questions))
+            .collect()
+        )
         files = []
-        for number, member, load, keys, has_fraction, *have_values in sorted(found, key=lambda row: row[:2]):
-            filled = tuple(column.name for column, has in zip(self._columns, have_values, strict=True) if has)
+        for number, member, load, keys, has_fraction, *have_values in sorted(
+            found, key=lambda row: row[:2]
+        ):
+            filled = tuple(
+                column.name for column, has in zip(self._columns, have_values, strict=True) if has
+            )
             reading = self._remembered(number, member)
             if reading and reading.marks is None:  # a plain file writes every fraction with a point
                 reading = reading._replace(marks=MARK_BITS[DOT] if has_fraction else 0)
             is_remembered = reading is not None or not self.has_files
             label = self._label(number)
             files.append(
-                StoredFile(number, member, load, label, reading or self._assumed(), is_remembered, tuple(keys), filled)
+                StoredFile(
+                    number,
+                    member,
+                    load,
+                    label,
+                    reading or self._assumed(),
+                    is_remembered,
+                    tuple(keys),
+                    filled,
+                )
             )
         return files
 
     def rows_of(self, files: Sequence[StoredFile], condition: str) -> DataFrame:
         """Return these files' rows, each with its file's position in the list. `condition` is true for all of them."""
         keys = constants([f"{file.number}/{file.member}" for file in files], "string")
-        positions = self._view.engine.spark.range(1).selectExpr(f"posexplode({keys}) AS ({FILE_INDEX}, {_FILE_KEY})")
-        keyed = self._rows.where(condition).selectExpr("*", f"{self._number} || '/' || {self._member} AS {_FILE_KEY}")
+        positions = self._view.engine.spark.range(1).selectExpr(
+            f"posexplode({keys}) AS ({FILE_INDEX}, {_FILE_KEY})"
+        )
+        keyed = self._rows.where(condition).selectExpr(
+            "*", f"{self._number} || '/' || {self._member} AS {_FILE_KEY}"
+        )
         return keyed.join(positions.hint("broadcast"), _FILE_KEY).drop(_FILE_KEY)
 
     def _may_have_members(self, number: int) -> bool:
@@ -124,7 +161,10 @@ class StoredFiles:
     def _assumed(self) -> FileReading:
         """A CSV file may have had semicolons, beside which `1.234` is no fraction unless something shows it."""
         source = self._ingest.contract.source
-        may_have_semicolons = source.format == "csv" and source.option("sep", "delimiter") in (None, ";")
+        may_have_semicolons = source.format == "csv" and source.option("sep", "delimiter") in (
+            None,
+            ";",
+        )
         return FileReading((), likely_dot=not (self.has_files and may_have_semicolons))
 
     def _label(self, number: int) -> str:

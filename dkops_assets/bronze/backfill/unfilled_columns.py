@@ -28,7 +28,9 @@ def edited_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) 
     if readings.filled is None or is_newly_merging(view, readings):
         return known
     today = declared_columns(view, ingest)
-    return [column for column in known if today.get(column.name) != readings.filled.get(column.name)]
+    return [
+        column for column in known if today.get(column.name) != readings.filled.get(column.name)
+    ]
 
 
 def is_newly_merging(view: TableView[Ledger], readings: Readings) -> bool:
@@ -71,7 +73,9 @@ def _rescued_paths(table: Snapshot) -> set[_Path] | None:
         return set()
     if not table.is_queried_natively:
         return None
-    outline = f"regexp_replace({RESCUED}, '{_KEY_OR_VALUE}', '${{1}}', 'g')"  # only its keys and braces
+    outline = (
+        f"regexp_replace({RESCUED}, '{_KEY_OR_VALUE}', '${{1}}', 'g')"  # only its keys and braces
+    )
     found = table.query(
         f"SELECT DISTINCT {outline} AS outline FROM t WHERE {RESCUED} IS NOT NULL LIMIT {_MOST_OUTLINES}"
     )
@@ -105,5 +109,7 @@ def _is_declared(path: Sequence[str], kind: Type) -> bool:
     if not path or kind.kind != "STRUCT" or kind.is_bare:
         return True
     fields = dict(kind.fields)
-    matched = match_names(path[:1], [Column.model_construct(name=name, type="STRING") for name in fields])
+    matched = match_names(
+        path[:1], [Column.model_construct(name=name, type="STRING") for name in fields]
+    )
     return any(_is_declared(path[1:], fields[name]) for name in matched)

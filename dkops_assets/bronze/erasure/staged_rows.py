@@ -17,7 +17,14 @@ from dkops_assets.contracts.models.subjects import spelling_of
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.arrays import as_mask
-from dkops_assets.formats.staged import FAULTS, FILE_INDEX, MEMBER_SHIFT, POSITION, RECORD, UNREADABLE
+from dkops_assets.formats.staged import (
+    FAULTS,
+    FILE_INDEX,
+    MEMBER_SHIFT,
+    POSITION,
+    RECORD,
+    UNREADABLE,
+)
 from dkops_assets.formats.values.texts import quote_json
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical_columns import RESCUED
@@ -32,10 +39,14 @@ class ErasedStagedRows:
 
     def __init__(self, view: TableView[Ledger], staged: StagedDelivery) -> None:
         self._places: set[tuple[int, int]] = set()  # each row's file, and its position there
-        self.rescued: Counter[int] = Counter()  # by member: those that have no fault, and something rescued
+        self.rescued: Counter[int] = (
+            Counter()
+        )  # by member: those that have no fault, and something rescued
         subjects = erased_rows(view.engine, view.entity)
         if subjects:
-            self._find([_ColumnSearch(view, staged, subjects, own) for own in subjects.columns], staged)
+            self._find(
+                [_ColumnSearch(view, staged, subjects, own) for own in subjects.columns], staged
+            )
         self._positions = np.array([position for _, position in self._places], np.int64)
 
     def __len__(self) -> int:
@@ -58,7 +69,9 @@ class ErasedStagedRows:
             is_erased = np.logical_or.reduce([search.find(batch) for search in searches])
             for number, text in _unreadable_records(batch):
                 is_erased[number] |= any(search.texts.is_in_record(text) for search in searches)
-            for row in batch.select([RESCUED, FAULTS, FILE_INDEX, POSITION]).filter(is_erased).to_pylist():
+            for row in (
+                batch.select([RESCUED, FAULTS, FILE_INDEX, POSITION]).filter(is_erased).to_pylist()
+            ):
                 self._places.add((row[FILE_INDEX], row[POSITION]))
                 if row[RESCUED] is not None and row[FAULTS] is None:
                     self.rescued[member_key(row[FILE_INDEX], row[POSITION] >> MEMBER_SHIFT)] += 1
@@ -77,15 +90,25 @@ class _ColumnSearch:
     """Looks for the erased subjects of one marked column, in its values and in `_rescued_data`."""
 
     def __init__(
-        self, view: TableView[Ledger], staged: StagedDelivery, subjects: ErasedRows, own: SubjectColumn
+        self,
+        view: TableView[Ledger],
+        staged: StagedDelivery,
+        subjects: ErasedRows,
+        own: SubjectColumn,
     ) -> None:
         columns = staged.plan.columns
-        self.column = next((column for column in columns if column.name.lower() == own.column.lower()), None)
+        self.column = next(
+            (column for column in columns if column.name.lower() == own.column.lower()), None
+        )
         self._path, self._erased = own.path, ErasedValues(subjects.erased, own)
         types = {column.name: column.data_type for column in columns}
-        self.texts = SubjectSearch(subjects.erased, own, view.entity.table, types, staged.plan.source)
+        self.texts = SubjectSearch(
+            subjects.erased, own, view.entity.table, types, staged.plan.source
+        )
         names = {*types, *(name for member in staged.members for name in member.staged.fields)}
-        self._keys = [f"{quote_json(name)}:" for name in names if loose(name) in self.texts.loose_names]
+        self._keys = [
+            f"{quote_json(name)}:" for name in names if loose(name) in self.texts.loose_names
+        ]
 
     def find(self, batch: pa.RecordBatch) -> np.ndarray:
         """Tell for each row whether it is an erased subject's."""
@@ -106,7 +129,9 @@ class _ColumnSearch:
         """Tell for each value whether it has an erased identifier at this path, through any arrays."""
         found = np.zeros(len(values), bool)
         if kind.kind == "ARRAY":
-            owners = np.repeat(np.arange(len(values)), values.value_lengths().fill_null(0).to_numpy())
+            owners = np.repeat(
+                np.arange(len(values)), values.value_lengths().fill_null(0).to_numpy()
+            )
             found[owners[self._within(values.flatten(), kind.element, path)]] = True
         elif path and kind.kind == "STRUCT":
             for (name, field_type), field in zip(kind.fields, values.flatten(), strict=True):

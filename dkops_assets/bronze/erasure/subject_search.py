@@ -19,7 +19,15 @@ from dkops_assets.contracts.names import loose, signs
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.columns.name_matches import match_names, pair_fields
 from dkops_assets.formats.json.leniency import Leniency, is_lenient
-from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, MONTH_FIRST, Convention, JsonNumber, Misfit
+from dkops_assets.formats.values.model import (
+    COMMA,
+    DAY_FIRST,
+    DOT,
+    MONTH_FIRST,
+    Convention,
+    JsonNumber,
+    Misfit,
+)
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.texts import float_as_code
 from dkops_assets.graph.subjects import SubjectColumn
@@ -28,7 +36,9 @@ from dkops_assets.validation.erased_values import ErasedValues
 from dkops_assets.validation.erasure_list import ErasureList
 
 # It takes more than loading does: a record may be in quarantine for a repeated key, or for its depth.
-_DECODER = json.JSONDecoder(parse_float=JsonNumber, parse_int=JsonNumber, parse_constant=str, strict=False)
+_DECODER = json.JSONDecoder(
+    parse_float=JsonNumber, parse_int=JsonNumber, parse_constant=str, strict=False
+)
 
 
 class SubjectSearch:
@@ -43,11 +53,19 @@ class SubjectSearch:
     """
 
     def __init__(
-        self, erased: ErasureList, own: SubjectColumn, table: TableKeys, types: Mapping[str, Type], source: Source
+        self,
+        erased: ErasureList,
+        own: SubjectColumn,
+        table: TableKeys,
+        types: Mapping[str, Type],
+        source: Source,
     ) -> None:
         self._own, self._erased = own, ErasedValues(erased, own)
         self._column = table.column(own.column) or Column(name=own.column, type="STRING")
-        self._columns = [self._column, *(other for other in table.columns if other is not self._column)]
+        self._columns = [
+            self._column,
+            *(other for other in table.columns if other is not self._column),
+        ]
         stored_types = {name.lower(): kind for name, kind in types.items()}
         self._kind = stored_types.get(own.column.lower(), self._column.data_type)
         self._names = [self._column.name, *self._column.other_names]
@@ -58,7 +76,10 @@ class SubjectSearch:
             Convention(source.decimal or mark, source.date_order or order)
             for mark, order in ((DOT, DAY_FIRST), (COMMA, MONTH_FIRST))
         ]
-        self._readers = [ValueReader(source, "UTC", convention, self._column.format) for convention in conventions]
+        self._readers = [
+            ValueReader(source, "UTC", convention, self._column.format)
+            for convention in conventions
+        ]
 
     def is_in_record(self, text: str) -> bool:
         """Tell whether a whole record names an erased subject."""
@@ -85,7 +106,9 @@ class SubjectSearch:
     def _match_key(self, keys: tuple[str, ...], is_whole: bool) -> str | None:
         """Return the key that fills the column."""
         matched = match_names(keys, self._columns).get(self._column.name, [])
-        if not is_whole:  # `_id` fills `id` only in a record that has no `id`, which a part cannot show
+        if (
+            not is_whole
+        ):  # `_id` fills `id` only in a record that has no `id`, which a part cannot show
             matched = [key for key in matched if signs(key) in map(signs, self._names)]
         return matched[0] if matched else None
 
@@ -93,11 +116,15 @@ class SubjectSearch:
         """Tell whether a value has an erased identifier at this path. A misfit beside it does not hide it."""
         if value is None:
             return False
-        if isinstance(value, str) and (path or kind.kind == "ARRAY"):  # a cell holds what is nested as text
+        if isinstance(value, str) and (
+            path or kind.kind == "ARRAY"
+        ):  # a cell holds what is nested as text
             value = _parse(value)
         if kind.kind == "ARRAY":
             element = kind.element if kind.fields else STRING
-            return isinstance(value, list) and any(self._holds(item, element, path) for item in value)
+            return isinstance(value, list) and any(
+                self._holds(item, element, path) for item in value
+            )
         if path:
             return isinstance(value, dict) and self._has_field(value, kind, path)
         spelling = spelling_of(kind)
@@ -105,9 +132,14 @@ class SubjectSearch:
             return any(map(self._erased.has_text, self._read_texts(value)))
         if spelling == "number":
             numbers = self._read(value, kind)
-            return any(self._erased.has_number(_as_decimal(number, kind), kind) for number in numbers)
+            return any(
+                self._erased.has_number(_as_decimal(number, kind), kind) for number in numbers
+            )
         if spelling == "date":
-            return any(self._erased.has_date(str(np.datetime64(days, "D"))) for days in self._read(value, kind))
+            return any(
+                self._erased.has_date(str(np.datetime64(days, "D")))
+                for days in self._read(value, kind)
+            )
         return False
 
     def _has_field(self, members: dict[str, Any], kind: Type, path: Sequence[str]) -> bool:

@@ -63,7 +63,9 @@ class ErasedRecords:
             if own.column.lower() in stored and not own.path:
                 may_be_rescued = f"{quote_name(own.column)} IS NULL"
             search = self._search(own)
-            found = self._find_texts(frame.where(may_be_rescued), RESCUED, search.loose_names, search.is_in_rescued)
+            found = self._find_texts(
+                frame.where(may_be_rescued), RESCUED, search.loose_names, search.is_in_rescued
+            )
             if found:
                 conditions.append(f"{may_be_rescued} AND {found}")
         return any_of(conditions)
@@ -75,13 +77,17 @@ class ErasedRecords:
         """
         searches = [self._search(own) for own in self.rows.columns]
         names = {name for search in searches for name in search.loose_names}
-        return self._find_texts(frame, record, names, lambda text: any(one.is_in_record(text) for one in searches))
+        return self._find_texts(
+            frame, record, names, lambda text: any(one.is_in_record(text) for one in searches)
+        )
 
     def in_row_text(self, frame: DataFrame, record: str) -> str | None:
         """Do as `in_text`, where the record is a stored row as JSON, which may have rescued values of its own."""
         searches = [self._search(own) for own in self.rows.columns]
         names = {loose(RESCUED), *(name for search in searches for name in search.loose_names)}
-        return self._find_texts(frame, record, names, lambda text: any(one.is_in_row(text) for one in searches))
+        return self._find_texts(
+            frame, record, names, lambda text: any(one.is_in_row(text) for one in searches)
+        )
 
     def in_paths(self, ingest: Ingest, paths: Iterable[str]) -> str | None:
         """Return a condition for the rows of the files whose path names an erased subject. No record shows that."""
@@ -98,18 +104,28 @@ class ErasedRecords:
         return self.rows.erased.salt("", "text")  # no subject has an empty name
 
     def _search(self, own: SubjectColumn) -> SubjectSearch:
-        from dkops_assets.bronze.erasure.subject_search import SubjectSearch  # an idle run needs no Arrow
+        from dkops_assets.bronze.erasure.subject_search import (
+            SubjectSearch,
+        )  # an idle run needs no Arrow
 
         return SubjectSearch(self.rows.erased, own, self.table, self.types, self.source)
 
     def _find_texts(
-        self, frame: DataFrame, record: str, loose_names: Collection[str], is_erased: Callable[[str], bool]
+        self,
+        frame: DataFrame,
+        record: str,
+        loose_names: Collection[str],
+        is_erased: Callable[[str], bool],
     ) -> str | None:
         """Return a condition for the rows whose text `is_erased`. A text with none of the names as a key is spared."""
         texts = frame.selectExpr(f"{record} AS text").where("text IS NOT NULL")
         # A text that Spark cannot parse gives a null key. Loading may still read it, as it does NaN.
-        keys = texts.selectExpr("explode(coalesce(json_object_keys(text), array(NULL))) AS key").distinct()
-        wanted = [key for key in _read_texts(keys, "key") if key is None or loose(key) in loose_names]
+        keys = texts.selectExpr(
+            "explode(coalesce(json_object_keys(text), array(NULL))) AS key"
+        ).distinct()
+        wanted = [
+            key for key in _read_texts(keys, "key") if key is None or loose(key) in loose_names
+        ]
         if not wanted:
             return None
         named = constants([key for key in wanted if key is not None], "string")

@@ -11,14 +11,18 @@ def matching(root: str, names: Collection[str], glob: str) -> list[str]:
     """
     glob = glob.removeprefix("./")
     folder, _, last = root.rpartition("/")
-    segments = (folder if set(names) == {last} else root).split("/")  # the source may be a single file
+    segments = (folder if set(names) == {last} else root).split(
+        "/"
+    )  # the source may be a single file
     prefixes = ("/".join(segments[start:]) + "/" for start in range(len(segments)))
     anchored = [glob.removeprefix(prefix) for prefix in prefixes if glob.startswith(prefix)]
     if exact := next((text for text in (glob, *anchored) if text in names), None):
         return [exact]
 
     def fits(name: str) -> bool:
-        is_outside = name.startswith("../")  # since `source.path` changed; its folders are not the feed's
+        is_outside = name.startswith(
+            "../"
+        )  # since `source.path` changed; its folders are not the feed's
         parts = name.split("/")[-1 if is_outside else 0 :]
         endings = ("/".join(parts[start:]) for start in range(len(parts)))
         return any(ending == glob or fnmatchcase(ending, glob) for ending in endings) or (

@@ -24,9 +24,13 @@ class Listing:
     skipped: list[str] = field(default_factory=list)
     unfinished: bool = False  # one of the skipped is still being uploaded
     growing: list[FileInfo] = field(default_factory=list)  # too young to be read yet
-    overlooked: list[FileInfo] = field(default_factory=list)  # those of the skipped that look like data
+    overlooked: list[FileInfo] = field(
+        default_factory=list
+    )  # those of the skipped that look like data
     unreachable: list[str] = field(default_factory=list)  # keys of objects that cannot be opened
-    broken_links: list[str] = field(default_factory=list)  # symbolic links that loop, or lead nowhere
+    broken_links: list[str] = field(
+        default_factory=list
+    )  # symbolic links that loop, or lead nowhere
     delta_table: str | None = None  # a folder that the source reaches, and that holds one
 
     def label(self, name: str) -> str:
@@ -59,7 +63,10 @@ def walk_landing(
 
 def _matching(listing: Listing, storage: Storage, path: str, source: Source) -> Iterator[FileInfo]:
     root, pattern, ending = _split_glob(path)
-    only, is_flat = source.option("pathGlobFilter"), (source.option("recursiveFileLookup") or "").lower() == "false"
+    only, is_flat = (
+        source.option("pathGlobFilter"),
+        (source.option("recursiveFileLookup") or "").lower() == "false",
+    )
     broken_links: list[str] = []
     for file in storage.list(root, broken_links):
         segments = file.name.split("/")
@@ -76,10 +83,14 @@ def _matching(listing: Listing, storage: Storage, path: str, source: Source) -> 
         ):
             continue
         yield file
-    listing.broken_links = [name for name in broken_links if all(map(_fits, name.split("/"), pattern))]
+    listing.broken_links = [
+        name for name in broken_links if all(map(_fits, name.split("/"), pattern))
+    ]
 
 
-def _readable(listing: Listing, files: Iterator[FileInfo], settle_seconds: float) -> Iterator[FileInfo]:
+def _readable(
+    listing: Listing, files: Iterator[FileInfo], settle_seconds: float
+) -> Iterator[FileInfo]:
     now = time.time()
     for file in files:
         if not file.is_reachable:
@@ -111,7 +122,10 @@ def _table_above(root: str) -> str | None:
 
 def gives_same_values(name: str, other: str, source: Source) -> bool:
     """Whether the same bytes give the same rows under both names."""
-    return all(values(name) == values(other) for values in (folder_values, partial(captured_values, source=source)))
+    return all(
+        values(name) == values(other)
+        for values in (folder_values, partial(captured_values, source=source))
+    )
 
 
 def _split_glob(path: str) -> tuple[str, list[str], list[str]]:
@@ -124,5 +138,7 @@ def _split_glob(path: str) -> tuple[str, list[str], list[str]]:
 
 def _fits(name: str, glob: str) -> bool:
     if choice := re.search(r"\{([^{}]*)\}", glob):
-        return any(_fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(","))
+        return any(
+            _fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(",")
+        )
     return fnmatchcase(name, glob)

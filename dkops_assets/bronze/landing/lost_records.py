@@ -44,7 +44,9 @@ class RecordComparison:
     one_stands_for_all: bool  # a single new record makes up for any number of equal old ones
 
 
-def count_lost_records(table: Snapshot, rows: DataFrame | ArrowRows, comparison: RecordComparison) -> dict[int, int]:
+def count_lost_records(
+    table: Snapshot, rows: DataFrame | ArrowRows, comparison: RecordComparison
+) -> dict[int, int]:
     """Return how many stored records are not among `rows`, by position in `comparison.old`. Zeros are left out."""
     if not isinstance(rows, ArrowRows):
         return _count_in_spark(table, rows, comparison)
@@ -58,8 +60,12 @@ def count_lost_records(table: Snapshot, rows: DataFrame | ArrowRows, comparison:
     return _count_in_arrow(table, rows, names, comparison)
 
 
-def _count_in_spark(table: Snapshot, rows: DataFrame, comparison: RecordComparison) -> dict[int, int]:
-    identity = row_json(comparison.columns) if comparison.columns else "''"  # any type can be compared as text
+def _count_in_spark(
+    table: Snapshot, rows: DataFrame, comparison: RecordComparison
+) -> dict[int, int]:
+    identity = (
+        row_json(comparison.columns) if comparison.columns else "''"
+    )  # any type can be compared as text
     if comparison.with_rescued:
         identity = f"concat({identity}, coalesce({_RESCUED_FIELDS}, ''))"
 
@@ -67,7 +73,9 @@ def _count_in_spark(table: Snapshot, rows: DataFrame, comparison: RecordComparis
         place = f"array_position({constants(list(ids), 'long')}, {FILE_ID}) - 1 AS place"
         return frame.selectExpr(place, f"{identity} AS identity").where("place >= 0")
 
-    before = identify(table.frame().where(rows_of(comparison.old)), [entry.id for entry in comparison.old])
+    before = identify(
+        table.frame().where(rows_of(comparison.old)), [entry.id for entry in comparison.old]
+    )
     after = identify(rows, comparison.new_ids)
     if comparison.one_stands_for_all:
         missing = before.join(after, ["place", "identity"], "left_anti")
@@ -76,7 +84,9 @@ def _count_in_spark(table: Snapshot, rows: DataFrame, comparison: RecordComparis
     return {row[0]: row[1] for row in missing.groupBy("place").count().collect()}
 
 
-def _count_in_arrow(table: Snapshot, rows: ArrowRows, names: list[str], comparison: RecordComparison) -> dict[int, int]:
+def _count_in_arrow(
+    table: Snapshot, rows: ArrowRows, names: list[str], comparison: RecordComparison
+) -> dict[int, int]:
     stored = scan_columns(table, names, rows_of(comparison.old))
     offered = ([batch[name] for name in names] for batch in rows.batches())
     before = _identify(stored, [entry.id for entry in comparison.old], comparison.with_rescued)
@@ -92,13 +102,17 @@ def _count_in_arrow(table: Snapshot, rows: ArrowRows, names: list[str], comparis
     return lost
 
 
-def _identify(batches: Iterable[list[pa.Array]], ids: Sequence[int], ends_with_rescued: bool) -> Iterator[Keys]:
+def _identify(
+    batches: Iterable[list[pa.Array]], ids: Sequence[int], ends_with_rescued: bool
+) -> Iterator[Keys]:
     """Yield each record's place among the deliveries, and its values. A batch starts with its `_file_id`."""
     for file_ids, *values in batches:
         places = pc.index_in(file_ids.cast(pa.int64()), pa.array(ids, pa.int64()))
         if ends_with_rescued:
             values[-1] = _sort_rescued_fields(values[-1])
-        yield [column.filter(places.is_valid()) for column in (places, *map(_as_comparable, values))]
+        yield [
+            column.filter(places.is_valid()) for column in (places, *map(_as_comparable, values))
+        ]
 
 
 def _as_comparable(values: pa.Array) -> pa.Array:
@@ -124,5 +138,8 @@ def _sort_fields(text: str) -> str:
         return text
     if not isinstance(fields, dict):
         return text
-    as_text = {key: value if isinstance(value, str) else json_text(value, UTC) for key, value in fields.items()}
+    as_text = {
+        key: value if isinstance(value, str) else json_text(value, UTC)
+        for key, value in fields.items()
+    }
     return json_text(as_text, UTC)

@@ -23,7 +23,9 @@ from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
 
 _Loaded = tuple[str, Entry]  # a name in the ledger, and its newest delivery
-_Clue = tuple[int, float] | tuple[int, str] | str  # a size and a time; a size and a base name; or a base name
+_Clue = (
+    tuple[int, float] | tuple[int, str] | str
+)  # a size and a time; a size and a base name; or a base name
 _NO_TIME = -1.0
 _NAMED = 50  # files in a refusal
 
@@ -35,7 +37,9 @@ class Move:
     is_proven: bool
 
 
-def follow_moves(view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> list[Move]:
+def follow_moves(
+    view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
+) -> list[Move]:
     """Give moved deliveries their new names in the ledger, and return the suspected moves that are still undecided.
 
     A person confirms a suspected move by retracting the file under its new name.
@@ -50,7 +54,9 @@ def follow_moves(view: TableView[Ledger], listing: Listing, ledger: Ledger, cont
     return undecided
 
 
-def follow_proven_moves(view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> None:
+def follow_proven_moves(
+    view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
+) -> None:
     """Give moved deliveries their new names in the ledger, and leave every suspected move as it is."""
     moves = MoveSearch(view, listing, ledger, contract).moves()
     ledger.move({move.old_name: move.file.name for move in moves if move.is_proven})
@@ -61,7 +67,11 @@ def refuse_suspected_moves(
 ) -> Plan[Ledger]:
     """Record each file as a refused delivery, and raise DataError. `--reload` lets in one that was refused before."""
     glob, today = view.options.reload, view.options.date.isoformat()
-    reloaded = set(matching(listing.root, {file.name for file in listing.files}, glob)) if glob and moves else set()
+    reloaded = (
+        set(matching(listing.root, {file.name for file in listing.files}, glob))
+        if glob and moves
+        else set()
+    )
     refused: dict[int, Move] = {}
     for move in moves:
         name, digest = move.file.name, digest_in_landing(view.engine.storage, move.file, ledger)
@@ -79,19 +89,29 @@ def refuse_suspected_moves(
 
 def _refusal(view: TableView[Ledger], listing: Listing, refused: dict[int, Move]) -> str:
     project, entity, numbers = view.engine.project, view.entity, sorted(refused)[:_NAMED]
-    lines = [f"{entity.name}: nothing was written, as it is not known whether these files were moved or are new."]
+    lines = [
+        f"{entity.name}: nothing was written, as it is not known whether these files were moved or are new."
+    ]
     for number in numbers:
         move = refused[number]
-        lines.append(f"  {listing.label(move.file.name)} may be {listing.label(move.old_name)}, which was loaded.")
+        lines.append(
+            f"  {listing.label(move.file.name)} may be {listing.label(move.old_name)}, which was loaded."
+        )
     if len(refused) > _NAMED:
-        lines.append(f"  And {len(refused) - _NAMED:,} more. `dkops retract --file` and --reload both take a glob.")
+        lines.append(
+            f"  And {len(refused) - _NAMED:,} more. `dkops retract --file` and --reload both take a glob."
+        )
     example = reload_command(project, entity, refused[numbers[0]].file.name)
-    lines.append(f"If they were moved, run {retract_command(project, entity, numbers)}. The loaded rows stay.")
+    lines.append(
+        f"If they were moved, run {retract_command(project, entity, numbers)}. The loaded rows stay."
+    )
     lines.append(f"If one is new, load it as in {example}.")
     return "\n".join(lines)
 
 
-def _take_confirmation(view: TableView[Ledger], ledger: Ledger, contract: IngestionContract, move: Move) -> bool:
+def _take_confirmation(
+    view: TableView[Ledger], ledger: Ledger, contract: IngestionContract, move: Move
+) -> bool:
     """Tell whether the file was retracted before it was ever loaded. If so, the move takes that retraction's place."""
     if contract.source.snapshot == "latest_file":
         return False  # it has to stay retracted, or its new time would make it the latest
@@ -107,8 +127,15 @@ def _take_confirmation(view: TableView[Ledger], ledger: Ledger, contract: Ingest
 class MoveSearch:
     """Pairs the files that a ledger does not know with its deliveries. Only a file that resembles one is read."""
 
-    def __init__(self, view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract) -> None:
-        self._view, self._listing, self._ledger, self._source = view, listing, ledger, contract.source
+    def __init__(
+        self, view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
+    ) -> None:
+        self._view, self._listing, self._ledger, self._source = (
+            view,
+            listing,
+            ledger,
+            contract.source,
+        )
         self._keeps_times = not is_url(listing.root)
         self._has_left: dict[str, bool] = {}
 
@@ -117,12 +144,18 @@ class MoveSearch:
         unknown = [file for file in self._listing.files if self._is_unknown(file)]
         if not unknown:
             return []
-        resembling = self._resembling({clue for file in unknown for clue in self._clues_of_file(file)})
+        resembling = self._resembling(
+            {clue for file in unknown for clue in self._clues_of_file(file)}
+        )
         moves: dict[str, Move] = {}
         for file in unknown:
-            candidates = chain.from_iterable(resembling.get(clue, ()) for clue in self._clues_of_file(file))
+            candidates = chain.from_iterable(
+                resembling.get(clue, ()) for clue in self._clues_of_file(file)
+            )
             try:
-                move = self._best_move(file, (loaded for loaded in candidates if loaded[0] not in moves))
+                move = self._best_move(
+                    file, (loaded for loaded in candidates if loaded[0] not in moves)
+                )
             except FileNotFoundError:
                 continue  # a file left Landing after the listing
             if move:
@@ -135,8 +168,14 @@ class MoveSearch:
         unknown = [file for file in self._listing.files if not self._has_own_size_and_time(file)]
         if not unknown:
             return []
-        resembling = self._resembling({clue for file in unknown for clue in self._clues_of_file(file)})
-        return [file for file in unknown if any(clue in resembling for clue in self._clues_of_file(file))]
+        resembling = self._resembling(
+            {clue for file in unknown for clue in self._clues_of_file(file)}
+        )
+        return [
+            file
+            for file in unknown
+            if any(clue in resembling for clue in self._clues_of_file(file))
+        ]
 
     def _has_own_size_and_time(self, file: FileInfo) -> bool:
         own = self._ledger.newest(file.name)
@@ -146,10 +185,14 @@ class MoveSearch:
         own = self._ledger.newest(file.name)
         if not own or not self._has_own_size_and_time(file):
             return True
-        if is_on_record(own, file) or self._source.snapshot == "latest_file":  # which leaves older files unread
+        if (
+            is_on_record(own, file) or self._source.snapshot == "latest_file"
+        ):  # which leaves older files unread
             return False
         try:
-            return not has_content_of(own, file, digest_in_landing(self._view.engine.storage, file, self._ledger))
+            return not has_content_of(
+                own, file, digest_in_landing(self._view.engine.storage, file, self._ledger)
+            )
         except FileNotFoundError:
             return False  # it left Landing after the listing
 
@@ -184,7 +227,12 @@ class MoveSearch:
             yield name, ledger.superseded[name][-1]
         for name, record in ledger.with_fate("replaced"):
             if record.digest and not ledger.versions(name):
-                yield name, Entry(record.size, _NO_TIME, record.digest, record.id, record.load, record.date)
+                yield (
+                    name,
+                    Entry(
+                        record.size, _NO_TIME, record.digest, record.id, record.load, record.date
+                    ),
+                )
 
     def _best_move(self, file: FileInfo, candidates: Iterator[_Loaded]) -> Move | None:
         ledger = self._ledger
@@ -192,14 +240,22 @@ class MoveSearch:
             if name == file.name or self._has_left.get(name) is False:
                 continue
             digest = digest_in_landing(self._view.engine.storage, file, ledger)
-            if not has_content_of(entry, file, digest) or not gives_same_values(name, file.name, self._source):
+            if not has_content_of(entry, file, digest) or not gives_same_values(
+                name, file.name, self._source
+            ):
                 continue
             if not self._has_left_its_name(name, entry, file):
                 continue
             if entry.digest and entry.modified == file.modified:
-                return None if ledger.find(file.name, digest, "retracted") else Move(name, file, is_proven=True)
+                return (
+                    None
+                    if ledger.find(file.name, digest, "retracted")
+                    else Move(name, file, is_proven=True)
+                )
             own = ledger.newest(file.name)
-            is_settled = (own and has_content_of(own, file, digest)) or ledger.find(file.name, digest, "lifted")
+            is_settled = (own and has_content_of(own, file, digest)) or ledger.find(
+                file.name, digest, "lifted"
+            )
             return None if is_settled else Move(name, file, is_proven=False)
         return None
 
@@ -216,7 +272,9 @@ class MoveSearch:
             return True
         if self._keeps_times and entry.digest and file.modified != entry.modified:
             return False
-        return has_content_of(entry, file, digest_in_landing(self._view.engine.storage, file, self._ledger))
+        return has_content_of(
+            entry, file, digest_in_landing(self._view.engine.storage, file, self._ledger)
+        )
 
 
 def _path_in_feed(name: str, neighbour: FileInfo) -> str | None:

@@ -38,7 +38,9 @@ def is_read_as_dated_snapshots(view: TableView[Ledger]) -> bool:
     return bool(promotions) and all(promotion.snapshot_col for promotion in promotions)
 
 
-def refuse_lost_records(view: TableView[Ledger], listing: Listing, overwrites: list[Overwrite], write: Write) -> None:
+def refuse_lost_records(
+    view: TableView[Ledger], listing: Listing, overwrites: list[Overwrite], write: Write
+) -> None:
     """Raise Refusal unless the write has every record that the overwritten deliveries have in the table."""
     if not overwrites or not view.table:
         return
@@ -62,7 +64,9 @@ def refuse_lost_records(view: TableView[Ledger], listing: Listing, overwrites: l
         raise Refusal(_refusal(view, listing, counts, key), (), labels)
 
 
-def _compared_columns(view: TableView[Ledger], stored: Iterable[str], offered: Iterable[str]) -> dict[str, str]:
+def _compared_columns(
+    view: TableView[Ledger], stored: Iterable[str], offered: Iterable[str]
+) -> dict[str, str]:
     """Return the columns that the table and the write both have, by lower-case name, but none that a load fills."""
     table = view.entity.table
     of_the_load = set(technical_columns(table, view.entity.ingestion))
@@ -95,7 +99,9 @@ def _snapshot_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> li
     return _among(view, names, columns)
 
 
-def _among(view: TableView[Ledger], names: list[str], columns: Mapping[str, str]) -> list[str] | None:
+def _among(
+    view: TableView[Ledger], names: list[str], columns: Mapping[str, str]
+) -> list[str] | None:
     """Return the named columns, without those that describe the load. None if another one cannot be compared."""
     of_the_load = technical_columns(view.entity.table, view.entity.ingestion).keys() - {RESCUED}
     wanted = [name for name in dict.fromkeys(names) if name not in of_the_load]
@@ -104,10 +110,17 @@ def _among(view: TableView[Ledger], names: list[str], columns: Mapping[str, str]
     return [columns[name] for name in wanted]
 
 
-def _refusal(view: TableView[Ledger], listing: Listing, counts: Mapping[Overwrite, int], key: list[str] | None) -> str:
+def _refusal(
+    view: TableView[Ledger],
+    listing: Listing,
+    counts: Mapping[Overwrite, int],
+    key: list[str] | None,
+) -> str:
     compared = ", ".join(key) if key else "all their values"
     overwrites = list(counts)[:LISTED]
-    lines = [f"{view.entity.name}: nothing was written. A file changed on the day of its load, and lacks records."]
+    lines = [
+        f"{view.entity.name}: nothing was written. A file changed on the day of its load, and lacks records."
+    ]
     for overwrite in overwrites:
         lines.append(
             f"  {listing.label(overwrite.name)}: {counts[overwrite]:,} of the records of delivery {overwrite.old.id} "

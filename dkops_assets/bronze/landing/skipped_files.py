@@ -13,7 +13,9 @@ from dkops_assets.validation.verdict import listed
 LISTED = 50  # names in a run's metadata
 
 
-def report_skipped(view: TableView[Ledger], listing: Listing, found: ChangedFiles, ledger: Ledger) -> None:
+def report_skipped(
+    view: TableView[Ledger], listing: Listing, found: ChangedFiles, ledger: Ledger
+) -> None:
     """What will stay as it is gets one warning, which the given ledger then remembers."""
     project, entity = view.engine.project, view.entity
 
@@ -25,11 +27,17 @@ def report_skipped(view: TableView[Ledger], listing: Listing, found: ChangedFile
         ledger.noticed.update((file.name, file.modified) for file in new)
         return new
 
-    if skipped := [*listing.skipped, *listing.broken_links, *(file.name for file in found.retracted)]:
+    if skipped := [
+        *listing.skipped,
+        *listing.broken_links,
+        *(file.name for file in found.retracted),
+    ]:
         view.outcome.details["skipped_files"] = skipped[:LISTED]
     if listing.broken_links:
         links = listed([listing.label(name) for name in listing.broken_links], LISTED)
-        view.warn(f"{links}: skipped, as a symbolic link that loops or leads nowhere. Mend it, or delete it.")
+        view.warn(
+            f"{links}: skipped, as a symbolic link that loops or leads nowhere. Mend it, or delete it."
+        )
     if found.ignored_changes:
         view.warn(
             f"{labels(found.ignored_changes)} changed after being loaded. A stream "
@@ -41,7 +49,9 @@ def report_skipped(view: TableView[Ledger], listing: Listing, found: ChangedFile
             "If it is data, rename it."
         )
     if files := unnoticed(found.renamed):
-        undo = retract_command(project, entity, (found.renamed[file] for file in files[:LISTED]), undo=True)
+        undo = retract_command(
+            project, entity, (found.renamed[file] for file in files[:LISTED]), undo=True
+        )
         view.warn(
             f"{labels(files, LISTED)}: skipped, as this content was retracted under another name. {undo} loads it."
         )

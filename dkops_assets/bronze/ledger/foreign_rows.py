@@ -39,4 +39,8 @@ def _paths_of(name: str, listing: Listing, stored: list[str]) -> list[str]:
     if in_feed:
         return in_feed
     folder = listing.root.rpartition("/")[2]
-    return [path for path in stored if unquote(path).endswith(f"/{name}") and f"/{folder}/" not in unquote(path)]
+    return [
+        path
+        for path in stored
+        if unquote(path).endswith(f"/{name}") and f"/{folder}/" not in unquote(path)
+    ]

@@ -16,7 +16,9 @@ from dkops_assets.state.view import TableView
 
 @dataclass(frozen=True)
 class Delivery:
-    delivery: int | None  # None until a run has read the file, and for rows that another tool loaded
+    delivery: (
+        int | None
+    )  # None until a run has read the file, and for rows that another tool loaded
     file: str
     date: str | None
     state: Literal["loaded", "replaced", "retracted", "waiting", "refused", "skipped"]
@@ -26,10 +28,17 @@ class Delivery:
 def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
     """Oldest first."""
     storage, ledger = view.engine.storage, view.archive.whole(current_ledger(view, ingest))
-    listing, counts = list_landing(storage, str(ingest.path), ingest.contract.source), row_counts(view.table)
+    listing, counts = (
+        list_landing(storage, str(ingest.path), ingest.contract.source),
+        row_counts(view.table),
+    )
     found = find_changed_files(view, listing, ledger, ingest.contract)
     next_read = found.current if ingest.contract.is_snapshot and found.due else found.due
-    landed = {f.name: digest_in_landing(storage, f, ledger) for f in next_read if f.name in ledger.unloaded}
+    landed = {
+        f.name: digest_in_landing(storage, f, ledger)
+        for f in next_read
+        if f.name in ledger.unloaded
+    }
 
     def numbered() -> Iterator[Delivery]:
         for name, entry in ledger.loaded():
@@ -38,15 +47,30 @@ def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
         for name, records in ledger.unloaded.items():
             for id, fate, digest, _, date, *_ in records:
                 if fate == "held" or fate == "lifted":
-                    yield Delivery(id, name, date or None, "waiting" if landed.get(name) == digest else "skipped")
+                    yield Delivery(
+                        id,
+                        name,
+                        date or None,
+                        "waiting" if landed.get(name) == digest else "skipped",
+                    )
                 else:
                     yield Delivery(id, name, date or None, fate)
 
-    waiting = {f for f in found.due if not ledger.find(f.name, landed.get(f.name), "held", "refused", "lifted")}
+    waiting = {
+        f
+        for f in found.due
+        if not ledger.find(f.name, landed.get(f.name), "held", "refused", "lifted")
+    }
     passed_over = (file for file in found.passed_over if file.name not in ledger.unloaded)
     unread = sorted({*waiting, *found.ignored_changes, *found.renamed, *passed_over}, key=arrival)
     return [
         *sorted(numbered(), key=lambda delivery: delivery.delivery or 0),
-        *(Delivery(None, file.name, None, "waiting" if file in waiting else "skipped") for file in unread),
-        *(Delivery(None, name, None, "skipped") for name in (*listing.skipped, *listing.broken_links)),
+        *(
+            Delivery(None, file.name, None, "waiting" if file in waiting else "skipped")
+            for file in unread
+        ),
+        *(
+            Delivery(None, name, None, "skipped")
+            for name in (*listing.skipped, *listing.broken_links)
+        ),
     ]

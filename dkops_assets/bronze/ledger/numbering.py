@@ -27,7 +27,9 @@ class Numbering:
             return known
         if known and known.load:
             ledger.note(name, known._replace(fate="replaced"))
-        is_unchanged = newest and self.is_snapshot and (newest.digest, newest.date) == (digest, self.today)
+        is_unchanged = (
+            newest and self.is_snapshot and (newest.digest, newest.date) == (digest, self.today)
+        )
         id = newest.id if newest and is_unchanged else known.id if known and is_newer else 0
         self._last = id if id > self._last else ledger.new_id()
         record = Unloaded(self._last, "held", digest, file.size, self.today)

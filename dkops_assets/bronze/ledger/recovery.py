@@ -19,7 +19,11 @@ def current_ledger(view: TableView[Ledger], ingest: Ingest) -> Ledger:
         return ledger
     ledger = relocated(view, ingest, ledger)
     copy = stored_retractions(view.engine, view.table.id) if view.table else None
-    return _with_retractions(view.archive.whole(ledger), copy) if copy and copy.count > ledger.retractions else ledger
+    return (
+        _with_retractions(view.archive.whole(ledger), copy)
+        if copy and copy.count > ledger.retractions
+        else ledger
+    )
 
 
 def catch_up(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
@@ -37,8 +41,12 @@ def catch_up(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     for name, entry in revived:
         take_out(ledger, name, entry, ingest.contract.is_snapshot)
         ledger.strike(name, entry.id)
-        ledger.note(*retracted[entry.id])  # that record knows the content, which a rebuilt entry may not
-    view.warn(f"{listed([name for name, _ in revived])}: a restore brought back retracted rows, which go again.")
+        ledger.note(
+            *retracted[entry.id]
+        )  # that record knows the content, which a rebuilt entry may not
+    view.warn(
+        f"{listed([name for name, _ in revived])}: a restore brought back retracted rows, which go again."
+    )
     return (yield withdrawal(view, ledger, [entry for _, entry in revived]))
 
 

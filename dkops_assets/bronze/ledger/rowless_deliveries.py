@@ -19,14 +19,18 @@ from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.write import Write
 
 
-def note_rowless_deliveries(view: TableView[Ledger], ingest: Ingest, first_new: int) -> Plan[Ledger]:
+def note_rowless_deliveries(
+    view: TableView[Ledger], ingest: Ingest, first_new: int
+) -> Plan[Ledger]:
     """Bring `Ledger.rowless` up to date, if a Silver reads the table with `snapshot_col`.
 
     `first_new` is the number of the first delivery that this run has seen.
     """
     ledger = ledger_of(view)
     before = ledger.rowless
-    if before.batch == ledger.batch or not any(promotion.snapshot_col for promotion in promotions_of(view)):
+    if before.batch == ledger.batch or not any(
+        promotion.snapshot_col for promotion in promotions_of(view)
+    ):
         return view
     values = _path_values(view, ingest, _rowless(view, ledger, first_new))
     # A table that has never been noted may have files that were sent again, which Silver has to weigh too.
@@ -47,7 +51,11 @@ def _rowless(view: TableView[Ledger], ledger: Ledger, first_new: int) -> list[tu
     if view.edited < 0:
         return rowless
     first_unseen = noted.next_id or first_new
-    return [(name, entry) for name, entry in rowless if entry.id in noted.values or entry.id >= first_unseen]
+    return [
+        (name, entry)
+        for name, entry in rowless
+        if entry.id in noted.values or entry.id >= first_unseen
+    ]
 
 
 def _path_values(
@@ -91,7 +99,9 @@ def _read_values(
     for number, value in zip(texts, python_values(typed.values), strict=True):
         if value is None:
             continue
-        if column.data_type.kind == "TIMESTAMP":  # with its offset, as a clock may show one time twice
+        if (
+            column.data_type.kind == "TIMESTAMP"
+        ):  # with its offset, as a clock may show one time twice
             values[number] = json_text(value, reader.project_zone).strip('"').replace("T", " ")
         else:
             values[number] = reader.text_of(value)

@@ -52,7 +52,9 @@ def _is_found(view: TableView[Ledger], root: str, ledger: Ledger) -> bool:
     """For a ledger that does not know its folder: whether a recent file is where its name says."""
     recent = islice(reversed(ledger.files.items()), 5)
     found = ((view.engine.storage.stat(f"{root}/{name}"), entry) for name, entry in recent)
-    return any(file and (file.size, file.modified) == (entry.size, entry.modified) for file, entry in found)
+    return any(
+        file and (file.size, file.modified) == (entry.size, entry.modified) for file, entry in found
+    )
 
 
 def _files(view: TableView[Ledger], ingest: Ingest) -> Iterator[FileInfo]:
@@ -68,13 +70,17 @@ def _new_names(
     if any(stayed(name) == file.name for name, file in pairs):
         return stayed
     shifts = Counter(_shift(name, file.name) for name, file in pairs)
-    if old and is_nested(old, new):  # the files stayed, unless they were moved along under the same names
+    if old and is_nested(
+        old, new
+    ):  # the files stayed, unless they were moved along under the same names
         return str if ("", "") in shifts else stayed
     for (lost, gained), _ in shifts.most_common():
         if old is None and lost and gained:
             continue  # nothing says that the path has changed, and a feed may well repeat a file in a new subfolder
         if lost or gained:
-            view.warn(f'Loaded files were found at a new place: "{lost}" is now "{gained}" in their names.')
+            view.warn(
+                f'Loaded files were found at a new place: "{lost}" is now "{gained}" in their names.'
+            )
         return partial(_shifted, lost=lost, gained=gained)
     if not old or not any(view.engine.storage.list(old)):
         return str
@@ -82,7 +88,9 @@ def _new_names(
 
 
 def _shifted(name: str, lost: str, gained: str) -> str:
-    return name if name.startswith("../") else posixpath.normpath(gained + seen_from("", lost)(name))
+    return (
+        name if name.startswith("../") else posixpath.normpath(gained + seen_from("", lost)(name))
+    )
 
 
 def _same_files(
@@ -101,23 +109,42 @@ def _same_files(
         alike = [
             (name, delivery)
             for name, delivery in known.get(posixpath.basename(file.name), ())
-            if delivery.size in (file.size, UNKNOWN_SIZE) and _may_be_moved(name, delivery, file, stayed, ingest)
+            if delivery.size in (file.size, UNKNOWN_SIZE)
+            and _may_be_moved(name, delivery, file, stayed, ingest)
         ]
         digest = digest_in_landing(view.engine.storage, file, hashes) if alike else None
         if names := [name for name, delivery in alike if delivery.digest in (digest, None)]:
-            yield min(names, key=lambda name: (stayed(name) != file.name, len(_shift(name, file.name)[0]))), file
+            yield (
+                min(
+                    names,
+                    key=lambda name: (stayed(name) != file.name, len(_shift(name, file.name)[0])),
+                ),
+                file,
+            )
 
 
 def _may_be_moved(
-    name: str, delivery: Entry | Unloaded, file: FileInfo, stayed: Callable[[str], str], ingest: Ingest
+    name: str,
+    delivery: Entry | Unloaded,
+    file: FileInfo,
+    stayed: Callable[[str], str],
+    ingest: Ingest,
 ) -> bool:
     """The same bytes under a path that gives other column values are other rows, unless it is the very same file."""
-    is_same_file = stayed(name) == file.name or (isinstance(delivery, Entry) and delivery.modified == file.modified)
+    is_same_file = stayed(name) == file.name or (
+        isinstance(delivery, Entry) and delivery.modified == file.modified
+    )
     return is_same_file or gives_same_values(name, file.name, ingest.contract.source)
 
 
 def _shift(old: str, new: str) -> _Shift:
     before, after = old.split("/"), new.split("/")
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(before[::-1], after[::-1], strict=False))))
-    lost, gained = ("".join(f"{segment}/" for segment in name[:-shared]) for name in (before, after))
+    shared = len(
+        list(
+            takewhile(lambda pair: pair[0] == pair[1], zip(before[::-1], after[::-1], strict=False))
+        )
+    )
+    lost, gained = (
+        "".join(f"{segment}/" for segment in name[:-shared]) for name in (before, after)
+    )
     return lost, gained

@@ -50,19 +50,29 @@ def trace_moves(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> None
     ]
     if not unknown:
         return
-    stored = _contents(view, contract, view.table.frame().where(rows_of(entry for _, entry in lost)))
+    stored = _contents(
+        view, contract, view.table.frame().where(rows_of(entry for _, entry in lost))
+    )
     by_content: dict[_Content | None, list[tuple[str, Entry]]] = defaultdict(list)
     for name, entry in lost:
         by_content[stored.get(entry.id)].append((name, entry))
     for file, content in _contents_of_files(view, contract, listing, ledger, unknown).items():
-        alike = (pair for pair in by_content[content] if gives_same_values(pair[0], file.name, contract.source))
+        alike = (
+            pair
+            for pair in by_content[content]
+            if gives_same_values(pair[0], file.name, contract.source)
+        )
         found = next(alike, None)
         if found:
             by_content[content].remove(found)
-            _assign(ledger, *found, file, digest_in_landing(storage, file, ledger), contract.is_snapshot)
+            _assign(
+                ledger, *found, file, digest_in_landing(storage, file, ledger), contract.is_snapshot
+            )
 
 
-def _assign(ledger: Ledger, name: str, entry: Entry, file: FileInfo, digest: str, is_snapshot: bool) -> None:
+def _assign(
+    ledger: Ledger, name: str, entry: Entry, file: FileInfo, digest: str, is_snapshot: bool
+) -> None:
     known = entry._replace(size=file.size, digest=digest)
     if file.modified <= entry.modified:
         ledger.unload(name, entry, "replaced")
@@ -71,11 +81,17 @@ def _assign(ledger: Ledger, name: str, entry: Entry, file: FileInfo, digest: str
             ledger.reinstate(name)
         ledger.files[file.name] = known._replace(modified=file.modified, mark=file.mark)
     elif ledger.files.get(name) == entry:
-        ledger.files[name] = known  # the file is younger than the load, so at most a move is suspected
+        ledger.files[name] = (
+            known  # the file is younger than the load, so at most a move is suspected
+        )
 
 
 def _contents_of_files(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, ledger: Ledger, files: list[FileInfo]
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    files: list[FileInfo],
 ) -> dict[FileInfo, _Content]:
     """Read files as a reload would, and write nothing. One that is invalid, or gives no rows, is left out."""
     from dkops_assets.bronze.batch_load import reload_batch  # an idle run needs none of this
@@ -85,7 +101,9 @@ def _contents_of_files(
     if len(files) <= MAX_FILES:
         trial_ledger = ledger.copy()
         for number, file in numbered.items():
-            trial_ledger.files[file.name] = Entry(UNKNOWN_SIZE, 0, None, number, 0, view.options.date.isoformat())
+            trial_ledger.files[file.name] = Entry(
+                UNKNOWN_SIZE, 0, None, number, 0, view.options.date.isoformat()
+            )
         trial = replace(view, _cursor=trial_ledger, outcome=Outcome(), unfinished=None)
         with closing(reload_batch(trial, contract, listing, files)) as plan:
             planned = next(plan, None)
@@ -99,16 +117,25 @@ def _contents_of_files(
     return first | second
 
 
-def _contents(view: TableView[Ledger], contract: IngestionContract, rows: DataFrame) -> dict[int, _Content]:
+def _contents(
+    view: TableView[Ledger], contract: IngestionContract, rows: DataFrame
+) -> dict[int, _Content]:
     """Return, by delivery, a fingerprint of the values that come from its file."""
     from pyspark.sql.functions import expr
 
     assert view.table
     table = view.entity.table
-    ignored = {*technical_columns(table, contract), *(column.name for column in table.columns if column.default)}
-    columns = sorted(name for name in view.table.types if name in rows.columns and name not in ignored)
+    ignored = {
+        *technical_columns(table, contract),
+        *(column.name for column in table.columns if column.default),
+    }
+    columns = sorted(
+        name for name in view.table.types if name in rows.columns and name not in ignored
+    )
     if not columns:
         return {}
-    hashed = rows.selectExpr(FILE_ID, f"CAST(xxhash64({row_json(columns)}) AS DECIMAL(20, 0)) AS hash")
+    hashed = rows.selectExpr(
+        FILE_ID, f"CAST(xxhash64({row_json(columns)}) AS DECIMAL(20, 0)) AS hash"
+    )
     summed = hashed.groupBy(FILE_ID).agg(expr("count(*)"), expr("sum(hash)"))
     return {row[0]: tuple(row[1:]) for row in summed.collect()}

@@ -24,11 +24,17 @@ from dkops_assets.validation.outcome import Outcome
 
 
 def verified_entries(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, ledger: Ledger, files: list[FileInfo]
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    files: list[FileInfo],
 ) -> dict[str, Entry]:
     """Return, by name, an entry with its digest for each file that gives the rows which the table has of it."""
     planned = _trial_reload(view, contract, listing, ledger, files)
-    if planned is None or planned.write is None:  # one of them is invalid, so it is not what was loaded
+    if (
+        planned is None or planned.write is None
+    ):  # one of them is invalid, so it is not what was loaded
         if len(files) == 1:
             return {}
         halves = files[: len(files) // 2], files[len(files) // 2 :]
@@ -37,15 +43,25 @@ def verified_entries(
     assert isinstance(planned.cursor, Ledger)
     entries = {file.name: planned.cursor.files[file.name] for file in files}
     if not all(entry.digest for entry in entries.values()):
-        raise StateError(f"{view.entity.name}: a file changed while it was compared with its rows. Run it again.")
+        raise StateError(
+            f"{view.entity.name}: a file changed while it was compared with its rows. Run it again."
+        )
     differing = _differing_deliveries(view, contract, planned.write, list(entries.values()))
-    younger = [ledger.files[file.name] for file in files if file.modified > ledger.files[file.name].modified]
+    younger = [
+        ledger.files[file.name]
+        for file in files
+        if file.modified > ledger.files[file.name].modified
+    ]
     differing |= _with_more_rejects(view, planned.write, younger)
     return {name: entry for name, entry in entries.items() if entry.id not in differing}
 
 
 def _trial_reload(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, ledger: Ledger, files: list[FileInfo]
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    files: list[FileInfo],
 ) -> PlannedWrite | None:
     trial = replace(view, _cursor=ledger, outcome=Outcome(), unfinished=None)
     with closing(reload_batch(trial, contract, listing, files)) as plan:
@@ -58,14 +74,31 @@ def _differing_deliveries(
     """Compare the values that come from the file. A default may differ with each load, as the time of day does."""
     assert view.table and write.rows is not None
     table = view.entity.table
-    ignored = {*technical_columns(table, contract), *(column.name for column in table.columns if column.default)}
-    offered = {name.lower() for name in frame_of(write.rows).columns} - {name.lower() for name in ignored}
+    ignored = {
+        *technical_columns(table, contract),
+        *(column.name for column in table.columns if column.default),
+    }
+    offered = {name.lower() for name in frame_of(write.rows).columns} - {
+        name.lower() for name in ignored
+    }
     columns = {name: kind for name, kind in view.table.types.items() if name.lower() in offered}
-    as_stored = [f"CAST({quote_name(name)} AS {kind.sql}) AS {quote_name(name)}" for name, kind in columns.items()]
+    as_stored = [
+        f"CAST({quote_name(name)} AS {kind.sql}) AS {quote_name(name)}"
+        for name, kind in columns.items()
+    ]
     content = f"sha2({row_json([FILE_ID, *columns])}, 256) AS content"
-    read = frame_of(write.rows).selectExpr(FILE_ID, *as_stored).selectExpr(FILE_ID, content, "1 AS side")
+    read = (
+        frame_of(write.rows)
+        .selectExpr(FILE_ID, *as_stored)
+        .selectExpr(FILE_ID, content, "1 AS side")
+    )
     stored = view.table.frame().where(rows_of(entries)).selectExpr(FILE_ID, content, "-1 AS side")
-    balance = read.union(stored).groupBy(FILE_ID, "content").sum("side").toDF(FILE_ID, "content", "surplus")
+    balance = (
+        read.union(stored)
+        .groupBy(FILE_ID, "content")
+        .sum("side")
+        .toDF(FILE_ID, "content", "surplus")
+    )
     return {row[0] for row in balance.where("surplus != 0").select(FILE_ID).distinct().collect()}
 
 

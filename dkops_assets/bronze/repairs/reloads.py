@@ -22,7 +22,11 @@ from dkops_assets.validation.verdict import listed
 
 
 def files_to_reload(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, ledger: Ledger, glob: str
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    glob: str,
 ) -> list[FileInfo]:
     """Return the files that match the glob and correct a delivery. The ledger has no pages, and learns of moves.
 
@@ -33,7 +37,9 @@ def files_to_reload(
     names = set(matching(listing.root, {*present, *ledger.files}, glob))
     gone = sorted(names - present)
     if gone:
-        view.warn(f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are.")
+        view.warn(
+            f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
+        )
     if not names and not _matches_in_any_feed(view.engine, view.options.run_id, glob):
         raise ContractError(
             f'{view.entity.name}: nothing was written. --reload "{glob}" matches no file in {listing.root}, or in '
@@ -41,7 +47,9 @@ def files_to_reload(
         )
     if not names:
         view.warn(f'--reload "{glob}" matches no file in {listing.root}, only in another feed.')
-    return _corrections(view, contract, listing, ledger, [file for file in listing.files if file.name in names])
+    return _corrections(
+        view, contract, listing, ledger, [file for file in listing.files if file.name in names]
+    )
 
 
 @lru_cache(maxsize=1)
@@ -49,20 +57,32 @@ def _matches_in_any_feed(engine: Engine, run_id: str, glob: str) -> bool:
     """Every Bronze flow of a run is given the glob, so the answer is cached for that run."""
     for entity in engine.project.graph.entities.values():
         ingest = entity.producer
-        if entity.external or not isinstance(ingest, Ingest) or ingest.is_read_by_spark(engine.settings):
+        if (
+            entity.external
+            or not isinstance(ingest, Ingest)
+            or ingest.is_read_by_spark(engine.settings)
+        ):
             continue
         listing = list_landing(engine.storage, str(ingest.path), ingest.contract.source)
         names = {file.name for file in listing.files}
         state = load_state(engine, entity.key)
         if state and isinstance(state.cursor, Ledger):
-            names.update(Archive(engine.storage, private_folder(engine, entity.key)).whole(state.cursor).files)
+            names.update(
+                Archive(engine.storage, private_folder(engine, entity.key))
+                .whole(state.cursor)
+                .files
+            )
         if matching(listing.root, names, glob):
             return True
     return False
 
 
 def _corrections(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, ledger: Ledger, matched: list[FileInfo]
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    matched: list[FileInfo],
 ) -> list[FileInfo]:
     """Content that came after a refused or retracted delivery is a delivery of its own, and replaces no other day's."""
     files, retracted, following = [], [], {}
@@ -85,10 +105,14 @@ def _corrections(
         else:
             files.append(file)
     if retracted:
-        view.warn(f"{listed(retracted)}: retracted, so not reloaded. `dkops retract --undo` lifts a retraction.")
+        view.warn(
+            f"{listed(retracted)}: retracted, so not reloaded. `dkops retract --undo` lifts a retraction."
+        )
     staying = {label: entry for label, entry in following.items() if entry.id}
     if staying and contract.source.on_change != "replace" and not contract.is_snapshot:
-        command = retract_command(view.engine.project, view.entity, (entry.id for entry in staying.values()))
+        command = retract_command(
+            view.engine.project, view.entity, (entry.id for entry in staying.values())
+        )
         view.warn(
             f"{listed(list(staying))}: loaded as a new delivery, as the one before it was refused or retracted. "
             f"The earlier rows stay; {command} takes them out."
@@ -97,7 +121,12 @@ def _corrections(
 
 
 def _is_overwrite(
-    contract: IngestionContract, ledger: Ledger, name: str, entry: Entry, digest: str | None, today: str
+    contract: IngestionContract,
+    ledger: Ledger,
+    name: str,
+    entry: Entry,
+    digest: str | None,
+    today: str,
 ) -> bool:
     """Tell whether this content came on the day of the entry's load, with no `on_change` to say what that means."""
     if contract.source.on_change or contract.is_snapshot or contract.is_streaming:

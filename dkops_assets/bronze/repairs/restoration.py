@@ -24,7 +24,9 @@ from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.verdict import listed
 
 _NAMED = 1000  # deliveries in a message
-_UNNUMBERED = Transaction("dkops", 0, lasting=False)  # of a write that moves no cursor, and is safe to repeat
+_UNNUMBERED = Transaction(
+    "dkops", 0, lasting=False
+)  # of a write that moves no cursor, and is safe to repeat
 
 _Deliveries = list[tuple[str, Entry]]  # each with the name of its file
 
@@ -49,7 +51,9 @@ def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
     engine, ingest = view.engine, view.entity.producer
     assert isinstance(ingest, Ingest)
     if ingest.is_read_by_spark(engine.settings):
-        is_delta_stream = ingest.contract.source.format == "delta" and not ingest.contract.is_snapshot
+        is_delta_stream = (
+            ingest.contract.source.format == "delta" and not ingest.contract.is_snapshot
+        )
         if is_delta_stream or not ledger.written:
             return
         problem = "its source may no longer have all that it held"
@@ -60,8 +64,12 @@ def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
 
         def comes_back(name: str, entry: Entry) -> bool:
             if name not in ledger.files or name not in present:
-                return False  # an earlier snapshot is not loaded again, even if Landing has its file
-            return ingest.contract.source.on_change == "replace" or _holds(view, ledger, present[name], entry)
+                return (
+                    False  # an earlier snapshot is not loaded again, even if Landing has its file
+                )
+            return ingest.contract.source.on_change == "replace" or _holds(
+                view, ledger, present[name], entry
+            )
 
         gone = [(name, entry) for name, entry in ledger.loaded() if not comes_back(name, entry)]
         if not gone:
@@ -81,7 +89,10 @@ def _remove_revived_rows(view: TableView[Ledger], has_files: bool, loss: Loss) -
     conditions = [f"{BATCH} < {gone.batch} AND ({gone.condition})" for gone in ledger.withdrawals]
     conditions.append(f"{BATCH} > {ledger.batch}")
     if has_files:
-        stored = {*row_counts(view.table), *row_counts(open_table(view.engine, view.entity.quarantine))}
+        stored = {
+            *row_counts(view.table),
+            *row_counts(open_table(view.engine, view.entity.quarantine)),
+        }
         unknown = stored - {entry.id for _, entry in ledger.loaded()} - {0, None}
         conditions += [f"{FILE_ID} IN ({', '.join(map(str, sorted(unknown)))})"] if unknown else []
     revived = any_of(conditions)
@@ -92,14 +103,20 @@ def _remove_revived_rows(view: TableView[Ledger], has_files: bool, loss: Loss) -
     if loss.is_unbounded:
         identity = ", ".join(ARRIVAL) if has_files else f"sha2({row_json(rows.columns)}, 256)"
         copy = f"row_number() OVER (PARTITION BY {identity} ORDER BY {BATCH} DESC) AS __copy"
-        rows = rows.selectExpr("*", copy).where(f"__copy = 1 OR coalesce({BATCH}, 0) = 0").drop("__copy")
+        rows = (
+            rows.selectExpr("*", copy)
+            .where(f"__copy = 1 OR coalesce({BATCH}, 0) = 0")
+            .drop("__copy")
+        )
     count = rows.count()
     if count == view.table.row_count:
         return view
     return (yield PlannedWrite(Write(rows, Replace(), count, size=count), transaction=_UNNUMBERED))
 
 
-def _reload_deliveries(view: TableView[Ledger], ingest: Ingest, loss: Loss, quarantine_loss: Loss) -> Plan[Ledger]:
+def _reload_deliveries(
+    view: TableView[Ledger], ingest: Ingest, loss: Loss, quarantine_loss: Loss
+) -> Plan[Ledger]:
     from dkops_assets.bronze.batch_load import reload_batch  # an idle run needs none of this
 
     ledger = view.archive.whole(ledger_of(view))
@@ -119,23 +136,35 @@ def _reload_deliveries(view: TableView[Ledger], ingest: Ingest, loss: Loss, quar
     for name, entry in ledger.loaded():
         if not (may_lack_rows(entry) or may_lack_rejects(entry)):
             continue
-        if entry.id and entry == ledger.newest(name) and _holds(view, ledger, present.get(name), entry):
+        if (
+            entry.id
+            and entry == ledger.newest(name)
+            and _holds(view, ledger, present.get(name), entry)
+        ):
             files.append(present[name])
         else:
             (gone if may_lack_rows(entry) else gone_rejects).append((name, entry))
     # A snapshot that lacks rows must not delete their keys from Silver.
     incomplete = {entry.load for _, entry in (*gone, *gone_rejects)}
-    ledger.snapshots = [load._replace(whole=load.whole and load.load not in incomplete) for load in ledger.snapshots]
+    ledger.snapshots = [
+        load._replace(whole=load.whole and load.load not in incomplete) for load in ledger.snapshots
+    ]
     view = yield PlannedWrite(None, ledger)
     for batch in split_into_batches(files, MAX_FILES):
         counted = view.outcome.details.get("file_count", 0)
         try:
             view = yield from reload_batch(view, ingest.contract, listing, batch)
         except DataError as error:
-            cause = str(error).rpartition("\n")[0]  # its last line names a retraction, which needs a whole table
+            cause = str(error).rpartition("\n")[
+                0
+            ]  # its last line names a retraction, which needs a whole table
             raise DataError(f"{cause}\n{_how_to_finish(view)}", error.checks) from error
-        if view.outcome.details.get("file_count", 0) < counted + len(batch):  # a reload passes over such a file
-            raise StateError(f"{view.entity.name}: a file changed while it was loaded again.\n{_how_to_finish(view)}")
+        if view.outcome.details.get("file_count", 0) < counted + len(
+            batch
+        ):  # a reload passes over such a file
+            raise StateError(
+                f"{view.entity.name}: a file changed while it was loaded again.\n{_how_to_finish(view)}"
+            )
     if gone:
         example = reload_command(view.engine.project, view.entity, gone[0][0])
         view.warn(
@@ -143,7 +172,9 @@ def _reload_deliveries(view: TableView[Ledger], ingest: Ingest, loss: Loss, quar
             f"have a file's last delivery, put it back and read it again, as in {example}."
         )
     if gone_rejects:
-        view.warn(f"Landing cannot give back {_labels(listing, gone_rejects)}, whose invalid records may be lost.")
+        view.warn(
+            f"Landing cannot give back {_labels(listing, gone_rejects)}, whose invalid records may be lost."
+        )
     return view
 
 
@@ -164,7 +195,9 @@ def _note_loss_of_source_rows(view: TableView[Ledger], ingest: Ingest) -> Plan[L
             f"Rows may be lost. To read all that the stream's source still has, delete the table and run {command}."
         )
         return view
-    view.warn("Rows of earlier snapshots may be lost. The source is read again as today's snapshot.")
+    view.warn(
+        "Rows of earlier snapshots may be lost. The source is read again as today's snapshot."
+    )
     ledger.snapshots = [snapshot._replace(whole=False) for snapshot in ledger.snapshots]
     ledger.stream = replace(ledger.stream, at=None)
     return (yield PlannedWrite(None, ledger))
@@ -178,10 +211,16 @@ def _landing(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> Listing
 
 
 def _holds(view: TableView[Ledger], ledger: Ledger, file: FileInfo | None, entry: Entry) -> bool:
-    return file is not None and has_content_of(entry, file, digest_in_landing(view.engine.storage, file, ledger))
+    return file is not None and has_content_of(
+        entry, file, digest_in_landing(view.engine.storage, file, ledger)
+    )
 
 
 def _labels(listing: Listing, deliveries: _Deliveries) -> str:
     return listed(
-        [f"{listing.label(name)} (delivery {entry.id} of {entry.date})" for name, entry in deliveries], _NAMED
+        [
+            f"{listing.label(name)} (delivery {entry.id} of {entry.date})"
+            for name, entry in deliveries
+        ],
+        _NAMED,
     )

@@ -47,7 +47,9 @@ class Retraction:
             names = self._matching(request.glob)
             choose = self._newest_retracted if request.undo else self._newest_of
             named = [(name, delivery) for name in names for delivery in choose(name)]
-        chosen = [(name, delivery) for name, delivery in named if _is_retracted(delivery) == request.undo]
+        chosen = [
+            (name, delivery) for name, delivery in named if _is_retracted(delivery) == request.undo
+        ]
         for name, delivery in chosen:
             (self._lift if request.undo else self._retract)(name, delivery)
         withdrawn = [delivery for _, delivery in chosen if isinstance(delivery, Entry)]
@@ -61,16 +63,27 @@ class Retraction:
 
     def _numbered(self, numbers: Sequence[int]) -> _Chosen:
         ledger, view = self._ledger, self._view
-        unloaded = ((name, record) for name, records in ledger.unloaded.items() for record in records)
+        unloaded = (
+            (name, record) for name, records in ledger.unloaded.items() for record in records
+        )
         everything: _Chosen = [*unloaded, *ledger.loaded()]
-        found = {delivery.id: (name, delivery) for name, delivery in everything if delivery.id in numbers}
+        found = {
+            delivery.id: (name, delivery) for name, delivery in everything if delivery.id in numbers
+        }
         if missing := [number for number in numbers if number not in found]:
             listing = files_command(view.engine.project, view.entity)
-            raise ContractError(f"{view.entity.name} has no delivery {missing[0]}. {listing} lists them.")
+            raise ContractError(
+                f"{view.entity.name} has no delivery {missing[0]}. {listing} lists them."
+            )
         return list(found.values())
 
     def _matching(self, glob: str) -> list[str]:
-        known = {*self._present, *self._ledger.files, *self._ledger.superseded, *self._ledger.unloaded}
+        known = {
+            *self._present,
+            *self._ledger.files,
+            *self._ledger.superseded,
+            *self._ledger.unloaded,
+        }
         if not (names := matching(self._listing.root, known, glob)):
             raise ContractError(
                 f'{self._view.entity.name} has no file that matches "{glob}".{did_you_mean(glob, known)}'
@@ -86,7 +99,15 @@ class Retraction:
                 return [attempt]
             is_repeat = name in ledger.retracted_ids and ledger.noticed.get(name) == file.modified
             if not newest and not is_repeat and not ledger.find(name, digest, "retracted"):
-                return [Unloaded(ledger.new_id(), "held", digest, file.size, self._view.options.date.isoformat())]
+                return [
+                    Unloaded(
+                        ledger.new_id(),
+                        "held",
+                        digest,
+                        file.size,
+                        self._view.options.date.isoformat(),
+                    )
+                ]
         if not newest:
             return []
         if name in ledger.retracted_ids and newest.id <= ledger.retracted_ids[name]:
@@ -95,13 +116,23 @@ class Retraction:
                 f"{self._listing.label(name)} was retracted before. {earlier} takes its rows of {newest.date}."
             )
             return []
-        copies = self._is_snapshot and newest.digest  # each day's snapshot has an unchanged file again
-        return [entry for entry in ledger.versions(name) if entry.digest == newest.digest] if copies else [newest]
+        copies = (
+            self._is_snapshot and newest.digest
+        )  # each day's snapshot has an unchanged file again
+        return (
+            [entry for entry in ledger.versions(name) if entry.digest == newest.digest]
+            if copies
+            else [newest]
+        )
 
     def _newest_retracted(self, name: str) -> Sequence[Unloaded]:
         ledger = self._ledger
         landed = (digest := self._landed(name)) and ledger.find(name, digest, "retracted", "lifted")
-        records = [record for record in ledger.unloaded.get(name, ()) if record.fate in ("retracted", "lifted")]
+        records = [
+            record
+            for record in ledger.unloaded.get(name, ())
+            if record.fate in ("retracted", "lifted")
+        ]
         return [landed] if landed else records[-1:]
 
     def _retract(self, name: str, delivery: Entry | Unloaded) -> None:
@@ -109,9 +140,16 @@ class Retraction:
         if isinstance(delivery, Entry):
             take_out(ledger, name, delivery, self._is_snapshot)
         digest, size = delivery.digest, delivery.size
-        if digest is None and file and isinstance(delivery, Entry) and file.modified <= delivery.modified:
+        if (
+            digest is None
+            and file
+            and isinstance(delivery, Entry)
+            and file.modified <= delivery.modified
+        ):
             digest, size = self._landed(name), file.size
-        ledger.note(name, Unloaded(delivery.id, "retracted", digest, size, delivery.date, delivery.load))
+        ledger.note(
+            name, Unloaded(delivery.id, "retracted", digest, size, delivery.date, delivery.load)
+        )
         for attempt in ledger.unloaded[name]:
             if attempt.digest == digest and attempt.fate in ("held", "refused", "lifted"):
                 ledger.note(name, attempt._replace(fate="retracted"))
@@ -125,9 +163,15 @@ class Retraction:
             if record.fate == "retracted" and record.digest == delivery.digest:
                 ledger.note(name, record._replace(fate="lifted"))
         ledger.retracted_ids.pop(name, None)
-        if remaining := [record.id for record in ledger.unloaded[name] if record.fate == "retracted"]:
+        if remaining := [
+            record.id for record in ledger.unloaded[name] if record.fate == "retracted"
+        ]:
             ledger.retracted_ids[name] = max(remaining)
-        alike = (other for other, file in self._present.items() if other == name or file.size == delivery.size)
+        alike = (
+            other
+            for other, file in self._present.items()
+            if other == name or file.size == delivery.size
+        )
         if not any(self._landed(other) == delivery.digest for other in alike):
             self._view.warn(
                 f"Landing no longer has the content of delivery {delivery.id} ({self._listing.label(name)}). "
@@ -166,7 +210,9 @@ def row_counts(table: Snapshot | None, entries: Sequence[Entry] | None = None) -
     if not table or entries == [] or not table.column(FILE_ID):
         return {}
     where = "true" if entries is None else rows_of(entries)
-    found = table.query(f"SELECT {FILE_ID} AS id, count(*) AS n FROM t WHERE {where} GROUP BY {FILE_ID}")
+    found = table.query(
+        f"SELECT {FILE_ID} AS id, count(*) AS n FROM t WHERE {where} GROUP BY {FILE_ID}"
+    )
     return {row["id"]: row["n"] for row in found}
 
 

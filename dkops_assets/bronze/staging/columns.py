@@ -30,11 +30,17 @@ class AddedColumn(Column):
 
     @staticmethod
     def of(source_name: str, name: str, type: str) -> "AddedColumn":
-        comment = "" if source_name == name else f"Added from {json.dumps(source_name, ensure_ascii=False)}."
+        comment = (
+            ""
+            if source_name == name
+            else f"Added from {json.dumps(source_name, ensure_ascii=False)}."
+        )
         return AddedColumn(name=name, type=type, comment=comment)
 
 
-def known_columns(table: TableKeys, contract: IngestionContract, stored: Snapshot | None) -> list[Column]:
+def known_columns(
+    table: TableKeys, contract: IngestionContract, stored: Snapshot | None
+) -> list[Column]:
     """The business columns before this delivery."""
     technical = technical_columns(table, contract)
     types = target_types(table, stored.types if stored else None)
@@ -44,19 +50,35 @@ def known_columns(table: TableKeys, contract: IngestionContract, stored: Snapsho
         if column.name.lower() not in technical
     ]
     if table.flag("merge_schema") and stored:
-        gained = (c for c in stored.columns if not table.column(c.name) and not c.name.startswith("_"))
-        columns += [AddedColumn(name=column.name, type=column.type.sql, comment=column.comment) for column in gained]
+        gained = (
+            c for c in stored.columns if not table.column(c.name) and not c.name.startswith("_")
+        )
+        columns += [
+            AddedColumn(name=column.name, type=column.type.sql, comment=column.comment)
+            for column in gained
+        ]
     return columns
 
 
 def described_columns(known: Sequence[Column], source: Source) -> list[Column]:
     """Those that only `source.schema` names."""
-    taken = {name for names in match_names([f.name for f in source.fields], known).values() for name in names}
-    return [Column(name=field.name, type=field.type) for field in source.fields if field.name not in taken]
+    taken = {
+        name
+        for names in match_names([f.name for f in source.fields], known).values()
+        for name in names
+    }
+    return [
+        Column(name=field.name, type=field.type)
+        for field in source.fields
+        if field.name not in taken
+    ]
 
 
 def delivered_columns(
-    known: Sequence[Column], files: Sequence[Mapping[str, FieldSummary]], table: TableKeys, source: Source
+    known: Sequence[Column],
+    files: Sequence[Mapping[str, FieldSummary]],
+    table: TableKeys,
+    source: Source,
 ) -> list[Column]:
     """Return the known columns with bare types shaped, then the new ones. One with no shape yet is left out.
 
@@ -78,17 +100,24 @@ def delivered_columns(
             if kind != VOID and column_name:
                 columns.append(AddedColumn.of(name, column_name, _written(kind)))
     if len(columns) > MAX_COLUMNS:
-        raise DataError(f'the files would give the table over {MAX_COLUMNS:,} columns. Turn off "merge_schema".')
+        raise DataError(
+            f'the files would give the table over {MAX_COLUMNS:,} columns. Turn off "merge_schema".'
+        )
     shaped = (_shaped(column, files) for column in columns)
     return [column for column in shaped if column]
 
 
 def _new_type(name: str, first: FieldSummary, files: Sequence[Mapping[str, FieldSummary]]) -> Type:
     """Return the type of a new column, by its values in all the files that hold it in the same way."""
-    from dkops_assets.formats.columns.shapes import join_shapes, storable_type  # an idle run needs no Arrow
+    from dkops_assets.formats.columns.shapes import (
+        join_shapes,
+        storable_type,
+    )  # an idle run needs no Arrow
 
     if first.kind.is_nested and first.kind.contains("VARIANT"):
-        return first.kind  # a Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
+        return (
+            first.kind
+        )  # a Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
     alike = [fields[name] for fields in files if name in fields and fields[name].kind == first.kind]
     kind = storable_type(join_shapes(summary.shape or VOID for summary in alike))
     return STRING if kind == VOID and first.kind == STRING else kind
@@ -96,9 +125,15 @@ def _new_type(name: str, first: FieldSummary, files: Sequence[Mapping[str, Field
 
 def _new_name(name: str, columns: Sequence[Column]) -> str | None:
     """None for another spelling of a column's name. One that differs only in its signs gets a number."""
-    if any((loose(name), signs(name)) == (loose(c.name_in_files), signs(c.name_in_files)) for c in columns):
+    if any(
+        (loose(name), signs(name)) == (loose(c.name_in_files), signs(c.name_in_files))
+        for c in columns
+    ):
         return None
-    stem, taken = name if re.fullmatch(r"\w+", name) else snake_case(name), {loose(c.name) for c in columns}
+    stem, taken = (
+        name if re.fullmatch(r"\w+", name) else snake_case(name),
+        {loose(c.name) for c in columns},
+    )
     numbered = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
     return next(free for free in numbered if loose(free) not in taken) if stem else None
 
@@ -114,9 +149,16 @@ def _shaped(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -> Colu
         return column
     from dkops_assets.formats.columns.shapes import join_shapes, storable_type
 
-    summaries = [fields[name] for fields in files for name in match_names(fields, [column]).get(column.name, ())]
+    summaries = [
+        fields[name]
+        for fields in files
+        for name in match_names(fields, [column]).get(column.name, ())
+    ]
     shapes = [summary.shape for summary in summaries if summary.shape]
-    for shape in (join_shapes(shapes), *shapes):  # if the files disagree, the first that has the right kind decides
+    for shape in (
+        join_shapes(shapes),
+        *shapes,
+    ):  # if the files disagree, the first that has the right kind decides
         kind = storable_type(shape)
         if wanted.kind == "MAP" and kind.kind == "STRUCT":
             inner = {inner for _, inner in kind.fields}

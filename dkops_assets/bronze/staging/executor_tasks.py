@@ -53,9 +53,13 @@ class Job:
 class Report:
     """What one attempt of a task tells the driver."""
 
-    results: list[Any] = field(default_factory=list)  # for each file of its group; None for one that was not steady
+    results: list[Any] = field(
+        default_factory=list
+    )  # for each file of its group; None for one that was not steady
     parts: list[str] = field(default_factory=list)  # the Parquet files that it wrote
-    obstacle: str | None = None  # why the workers cannot do this work, although the driver's machine may
+    obstacle: str | None = (
+        None  # why the workers cannot do this work, although the driver's machine may
+    )
 
 
 def pack(value: Job | Report) -> bytes:
@@ -110,7 +114,9 @@ def _work_on(job: Job, group: Group) -> Report:
 def _probe(storage: Storage, job: Job, group: Group) -> Report:
     """Try out each thing that a task needs: to read Landing, and to write on its own disk and in the staging folder."""
     try:
-        results = [read_if_steady(storage, file, lambda stream: len(stream.read(1))) for _, file in group]
+        results = [
+            read_if_steady(storage, file, lambda stream: len(stream.read(1))) for _, file in group
+        ]
         if job.folder:
             with scratch_folder() as scratch:
                 (scratch / "probe").touch()
@@ -119,7 +125,9 @@ def _probe(storage: Storage, job: Job, group: Group) -> Report:
     except ImportError as error:
         return Report(obstacle=f"they lack a library: {error}")
     except (EngineError, OSError) as error:
-        return Report(obstacle=_redact(job, f"for them, {_describe_failure(error).splitlines()[0]}"))
+        return Report(
+            obstacle=_redact(job, f"for them, {_describe_failure(error).splitlines()[0]}")
+        )
     return Report(results)
 
 

@@ -12,7 +12,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from dkops_assets.bronze.staging.executor_tasks import PERMIT, Job, Report, describe_code, pack, unpack
+from dkops_assets.bronze.staging.executor_tasks import (
+    PERMIT,
+    Job,
+    Report,
+    describe_code,
+    pack,
+    unpack,
+)
 from dkops_assets.bronze.staging.file_groups import is_steady, split_for_tasks
 from dkops_assets.engine.failures import explain, is_engine_failure
 from dkops_assets.engine.session import Engine
@@ -51,12 +58,16 @@ def stage_on_executors(
     permit = f"{folder}/{PERMIT}"
     engine.storage.write(permit, b"")
     try:
-        reports = _run_after_probe(engine, Job("stage", split_for_tasks(files), options, folder, plan))
+        reports = _run_after_probe(
+            engine, Job("stage", split_for_tasks(files), options, folder, plan)
+        )
     finally:
         engine.storage.remove(permit)
     results: list[StagedFile | None] = [result for report in reports for result in report.results]
     parts = [part for report in reports for part in report.parts]
-    if all(results):  # otherwise the parts may also hold rows of a file that changed, and are not used
+    if all(
+        results
+    ):  # otherwise the parts may also hold rows of a file that changed, and are not used
         _check_count(engine, parts, sum(result.records for result in results if result))
     return results, parts
 
@@ -86,8 +97,12 @@ def _run_after_probe(engine: Engine, job: Job) -> list[Report]:
     except Exception as error:
         if not is_engine_failure(error):
             raise
-        spark.range(0, 1, 1, 1).collect()  # if a task without Python fails too, that is the run's failure
-        raise UnfitExecutors(f"they cannot run Python: {engine.settings.redact(explain(error))}") from error
+        spark.range(
+            0, 1, 1, 1
+        ).collect()  # if a task without Python fails too, that is the run's failure
+        raise UnfitExecutors(
+            f"they cannot run Python: {engine.settings.redact(explain(error))}"
+        ) from error
     return _run(engine, job)
 
 
@@ -101,10 +116,14 @@ def _run(engine: Engine, job: Job) -> list[Report]:
         failure = _TASK_ERROR.search(str(error))
         if not failure:
             raise
-        raise EngineError(f"An executor failed to read the files: {unquote(failure[1])}\n{_WAY_OUT}") from error
+        raise EngineError(
+            f"An executor failed to read the files: {unquote(failure[1])}\n{_WAY_OUT}"
+        ) from error
     rows.sort(key=lambda row: row.number)
     if [row.number for row in rows] != list(range(count)):
-        raise EngineError(f"{count} tasks gave {len(rows)} reports, so nothing was written.\n{_WAY_OUT}")
+        raise EngineError(
+            f"{count} tasks gave {len(rows)} reports, so nothing was written.\n{_WAY_OUT}"
+        )
 
     reports = []
     for row, group in zip(rows, job.groups, strict=True):
@@ -138,7 +157,10 @@ def _make_task(
             return f"they lack this version of dkops-assets, or a library of it: {error}", None
         for name, version in our_code.items():
             if their_code.get(name) != version:
-                return f"they have another {name}: {their_code.get(name)}, and here it is {version}", None
+                return (
+                    f"they have another {name}: {their_code.get(name)}, and here it is {version}",
+                    None,
+                )
         return None, executor_tasks.run_task(packed_job, number)
 
     def stage_files(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -67,7 +67,9 @@ def stage_on_threads(
 
     def stage(group: Group) -> list[StagedFile | None]:
         try:
-            return stage_group(storage, plan, takewhile(lambda _: not stopped.is_set(), group), folder)
+            return stage_group(
+                storage, plan, takewhile(lambda _: not stopped.is_set(), group), folder
+            )
         except BaseException:
             stopped.set()
             raise
@@ -87,7 +89,8 @@ def stage_group(
     """Stage files in a folder on this disk. Returns a result for each, or None if it changed or vanished meanwhile."""
     stager = Stager(plan, folder)
     results = [
-        read_if_steady(storage, file, partial(stager.stage_file, position, file.name)) for position, file in group
+        read_if_steady(storage, file, partial(stager.stage_file, position, file.name))
+        for position, file in group
     ]
     stager.close()
     return results

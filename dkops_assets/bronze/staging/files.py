@@ -40,10 +40,14 @@ class Batch:
     staged: StagedDelivery
 
 
-def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]) -> Batch:
+def stage_files(
+    view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
+) -> Batch:
     """Stage the files. One that changes or vanishes while it is read is left out, and waits for the next run."""
     engine = view.engine
-    commits_without_spark = is_writable(view.table) if view.table else can_create(engine, view.layout)
+    commits_without_spark = (
+        is_writable(view.table) if view.table else can_create(engine, view.layout)
+    )
     will_need_spark = needs_spark(view, contract) or not commits_without_spark
     while True:
         view.staging.clear()
@@ -55,18 +59,27 @@ def stage_files(view: TableView[Ledger], contract: IngestionContract, listing: L
             results, staged = engine.start_during(stage)
         else:
             results, staged = stage()
-        unsteady = [listing.label(file.name) for file, result in zip(files, results, strict=True) if not result]
+        unsteady = [
+            listing.label(file.name)
+            for file, result in zip(files, results, strict=True)
+            if not result
+        ]
         if not unsteady:
             batch = Batch(files, [result for result in results if result], staged)
             report_placement(view, staged)
             _report_notes(view, listing, batch)
             return batch
-        view.warn(f"{listed(unsteady)} changed while being read, and will be loaded by a later run.")
+        view.warn(
+            f"{listed(unsteady)} changed while being read, and will be loaded by a later run."
+        )
         files = [file for file, result in zip(files, results, strict=True) if result]
 
 
 def stage_in_folder(
-    staging: Staging, plan: ReadingPlan, files: Sequence[FileInfo], placement: Placement | None = None
+    staging: Staging,
+    plan: ReadingPlan,
+    files: Sequence[FileInfo],
+    placement: Placement | None = None,
 ) -> tuple[list[StagedFile | None], StagedDelivery]:
     """Stage files in a new folder. Returns a result for each, or None if it was not steady, and all their records.
 
@@ -86,19 +99,30 @@ def stage_in_folder(
             return stage_in_folder(staging, plan, files, here)
     else:
         with staging.local(folder) as local:
-            results = stage_on_threads(engine.storage, plan, files, local, count_threads(plan, files))
+            results = stage_on_threads(
+                engine.storage, plan, files, local, count_threads(plan, files)
+            )
 
     def restage(other: ReadingPlan) -> StagedDelivery:
         engine.storage.remove_tree(folder)
         again, staged = stage_in_folder(staging, other, files, placement)
         for file, before, now in zip(files, results, again, strict=True):
             if not before or not now or before.digest != now.digest:
-                raise StateError(f"{file.path} changed while it was being read, so nothing was written. Run it again.")
+                raise StateError(
+                    f"{file.path} changed while it was being read, so nothing was written. Run it again."
+                )
         return staged
 
-    members = [Member(index, member) for index, result in enumerate(results) if result for member in result.members]
+    members = [
+        Member(index, member)
+        for index, result in enumerate(results)
+        if result
+        for member in result.members
+    ]
     is_at_hand = staging.is_on_disk and not placement.on_executors
-    return results, StagedDelivery(plan, folder, members, restage, is_at_hand, parts=parts, placement=placement)
+    return results, StagedDelivery(
+        plan, folder, members, restage, is_at_hand, parts=parts, placement=placement
+    )
 
 
 def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
@@ -111,14 +135,21 @@ def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
         view.warn(f"The files were staged {staged.placement}")
 
 
-def refuse_unreadable(view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch) -> None:
+def refuse_unreadable(
+    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch
+) -> None:
     """Raise Refusal if a file cannot be read at all, and the contract says that this stops the load."""
     pairs = zip(batch.files, batch.results, strict=True)
     errors = {listing.label(file.name): result.error for file, result in pairs if result.error}
     if errors and contract.invalid_action == "fail":
         lines = [f"{label}: {error}." for label, error in errors.items()][:_MOST_SHOWN]
-        message = "\n  ".join([f"{view.entity.name}: nothing was written.", *lines]) + f"\n{way_out(view)}"
-        raise Refusal(message, [CheckResult(SCHEMA, False, "error", "\n".join(lines), len(errors))], errors)
+        message = (
+            "\n  ".join([f"{view.entity.name}: nothing was written.", *lines])
+            + f"\n{way_out(view)}"
+        )
+        raise Refusal(
+            message, [CheckResult(SCHEMA, False, "error", "\n".join(lines), len(errors))], errors
+        )
 
 
 def _report_notes(view: TableView[Ledger], listing: Listing, batch: Batch) -> None:

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]) -> DataFrame:
+def read_loose_files(
+    staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]
+) -> DataFrame:
     """Return the records of some files. Raises DataError for a record or a value that cannot be read even as text.
 
     Args:
@@ -40,11 +42,15 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
     source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
     if format != "parquet":  # only there do folders stand for columns, as Spark writes them
         files = [file._replace(name=file.name.rpartition("/")[2]) for file in files]
-    plan = ReadingPlan(source, (), (), engine.settings.project.timezone, hides_records=True, finds_shapes=True)
+    plan = ReadingPlan(
+        source, (), (), engine.settings.project.timezone, hides_records=True, finds_shapes=True
+    )
     results, staged = stage_in_folder(staging, plan, files)
     for file, result in zip(files, results, strict=True):
         if not result or result.error:
-            raise DataError(f"{file.path}: {result.error if result else 'the file changed while it was read'}.")
+            raise DataError(
+                f"{file.path}: {result.error if result else 'the file changed while it was read'}."
+            )
     if not staged.records and like:
         return empty_frame(engine.spark, like)
     if not staged.records:
@@ -55,18 +61,26 @@ def read_loose_files(staging: Staging, files: list[FileInfo], format: str, like:
     contract = IngestionContract(name="files", destination_contract="none", source=source)
     while True:
         names = frozenset(column.name for column in columns)
-        staged = staged.restage(replace(plan, columns=tuple(columns), hidden=names, finds_shapes=False))
+        staged = staged.restage(
+            replace(plan, columns=tuple(columns), hidden=names, finds_shapes=False)
+        )
         frame = staged.read_frame(engine).withColumnRenamed(FAULTS, BROKEN)
         if not staged.faulty:
-            return frame.selectExpr(*(_decoded(c.name) if c.name in encoded else quote_name(c.name) for c in columns))
+            return frame.selectExpr(
+                *(_decoded(c.name) if c.name in encoded else quote_name(c.name) for c in columns)
+            )
         breaches = tally(frame, typing_rules(contract, columns), FILE_INDEX).breaches
         text_columns = {column.name for column in columns if column.data_type == STRING}
         for breach in breaches:
             is_unreadable = not breach.rule.complaint
-            if is_unreadable or breach.rule.subject in text_columns:  # reading it as text would not help
+            if (
+                is_unreadable or breach.rule.subject in text_columns
+            ):  # reading it as text would not help
                 raise DataError(f"{files[int(breach.files[0])].path}: {breach}")
         misfits = {breach.rule.subject for breach in breaches}
-        columns = [c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns]
+        columns = [
+            c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns
+        ]
 
 
 def _choose_columns(staged: StagedDelivery, like: dict[str, Type]) -> list[Column]:
@@ -75,13 +89,24 @@ def _choose_columns(staged: StagedDelivery, like: dict[str, Type]) -> list[Colum
     fields = [member.staged.fields for member in staged.members]
     found = list(dict.fromkeys(name for of_file in fields for name in of_file))
     expected = [Column(name=name, type=kind.sql) for name, kind in like.items()]
-    typed = [c for c in expected if source.format != "parquet" and c.name in match_names(found, expected)]
+    typed = [
+        c for c in expected if source.format != "parquet" and c.name in match_names(found, expected)
+    ]
     if source.format == "json" and typed:
-        own = {column.name_in_files: column.data_type for column in delivered_columns([], fields, merging, source)}
+        own = {
+            column.name_in_files: column.data_type
+            for column in delivered_columns([], fields, merging, source)
+        }
         typed = [column for column in typed if _json_can_be(own.get(column.name), column.data_type)]
-    typed += [Column(name=name, type="STRING") for name in undeclared_names(found, typed) if name.startswith("_")]
+    typed += [
+        Column(name=name, type="STRING")
+        for name in undeclared_names(found, typed)
+        if name.startswith("_")
+    ]
     columns = delivered_columns(typed, fields, merging, source)
-    return columns + [Column(name=name, type="STRING") for name in undeclared_names(found, columns)]  # all null
+    return columns + [
+        Column(name=name, type="STRING") for name in undeclared_names(found, columns)
+    ]  # all null
 
 
 def _json_can_be(own: Type | None, wanted: Type) -> bool:

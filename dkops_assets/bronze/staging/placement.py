@@ -44,7 +44,9 @@ def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
 
 def may_use_executors(engine: Engine) -> bool:
     """Tell whether a delivery that is large enough would be read by executors."""
-    return engine.settings.environment.spark.stage_on_executors_above is not None or _has_cluster(engine)
+    return engine.settings.environment.spark.stage_on_executors_above is not None or _has_cluster(
+        engine
+    )
 
 
 def _has_cluster(engine: Engine) -> bool:
@@ -52,7 +54,9 @@ def _has_cluster(engine: Engine) -> bool:
     if engine.settings.on_databricks:
         return True
     if engine.has_running_spark or _has_active_session():
-        return _is_server_elsewhere(engine.spark) or not is_local(engine.spark.conf.get("spark.master", None) or "")
+        return _is_server_elsewhere(engine.spark) or not is_local(
+            engine.spark.conf.get("spark.master", None) or ""
+        )
     return not is_local(master_of(engine.project))
 
 

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from dkops_assets.engine.sql import literal, lookup
 from dkops_assets.formats.staged import FILE_INDEX, POSITION
 from dkops_assets.formats.values.model import Moment
-from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_AT, INGESTED_DATE, LOAD, ROW, SOURCE_FILE
+from dkops_assets.graph.technical_columns import (
+    BATCH,
+    FILE_ID,
+    INGESTED_AT,
+    INGESTED_DATE,
+    LOAD,
+    ROW,
+    SOURCE_FILE,
+)
 from dkops_assets.state.ledger.model import Entry, Ledger
 
 LABEL = "__label"  # how messages call a row's file
@@ -32,7 +40,9 @@ class Provenance:
     batch: int
     now: datetime
     files: Sequence[DeliveredFile] = ()
-    ledger: Ledger | None = None  # as it will be after the write; it is told how the files were read
+    ledger: Ledger | None = (
+        None  # as it will be after the write; it is told how the files were read
+    )
 
     def stamps_in_sql(self) -> dict[str, str]:
         """Return SQL over the staged rows for each technical column, and for LABEL."""

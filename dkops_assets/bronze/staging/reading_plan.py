@@ -27,12 +27,18 @@ def plan_reading(
     """
     table = view.entity.table
     known = known_columns(table, contract, view.table)
-    may_gain_columns = table.flag("merge_schema") or any(column.data_type.is_bare for column in known)
-    filled = [column for column in known if not column.data_type.is_bare] if columns is None else columns
+    may_gain_columns = table.flag("merge_schema") or any(
+        column.data_type.is_bare for column in known
+    )
+    filled = (
+        [column for column in known if not column.data_type.is_bare] if columns is None else columns
+    )
     hidden = view.engine.privacy.hidden(view.entity)
     partitions = {name.lower() for name in table.partitions}
     has_quarantining_check = any(check.on_failure == "quarantine" for check in table.row_checks)
-    has_required_default = any(column.default is not None and not column.nullable for column in filled)
+    has_required_default = any(
+        column.default is not None and not column.nullable for column in filled
+    )
     return ReadingPlan(
         source=contract.source,
         columns=tuple(filled),
@@ -42,6 +48,7 @@ def plan_reading(
         hidden=frozenset(column.name for column in filled if column.name.lower() in hidden),
         hides_records=bool(hidden),
         in_folders=in_folders,
-        keeps_records=has_quarantining_check or (has_required_default and contract.invalid_action != "fail"),
+        keeps_records=has_quarantining_check
+        or (has_required_default and contract.invalid_action != "fail"),
         finds_shapes=may_gain_columns and columns is None,
     )

@@ -43,7 +43,9 @@ if TYPE_CHECKING:
 
 _MEMBERS_OF_A_FILE = 1 << (63 - MEMBER_SHIFT)
 # Gives a staged row the `key` of its member.
-MEMBER_KEY = f"(CAST({FILE_INDEX} AS LONG) * {_MEMBERS_OF_A_FILE} + shiftright({POSITION}, {MEMBER_SHIFT}))"
+MEMBER_KEY = (
+    f"(CAST({FILE_INDEX} AS LONG) * {_MEMBERS_OF_A_FILE} + shiftright({POSITION}, {MEMBER_SHIFT}))"
+)
 
 
 class Member(NamedTuple):
@@ -70,7 +72,9 @@ class StagedDelivery:
     # Stages the same records under another plan, such as one with the columns that they turned out to bring.
     restage: Callable[[ReadingPlan], StagedDelivery]
     is_at_hand: bool  # the folder is on this machine's disk, and reading it here costs no more than staging did
-    carried: dict[str, Type] = field(default_factory=dict)  # further columns, which a stream's records bring along
+    carried: dict[str, Type] = field(
+        default_factory=dict
+    )  # further columns, which a stream's records bring along
     # The Parquet files that count, if executors staged them: the folder may also hold those of attempts that lost.
     parts: Sequence[str] | None = None
     placement: Placement | None = None  # where it was staged, and why
@@ -102,21 +106,34 @@ class StagedDelivery:
                 types[absence_column(position)] = BOOLEAN
         if not self.records:
             return empty_frame(engine.spark, types)
-        schema = ", ".join(f"{quote_name(name)} {_as_staged(kind).sql}" for name, kind in types.items())
-        options = {"ignoreMissingFiles": "false", "ignoreCorruptFiles": "false", "datetimeRebaseMode": "CORRECTED"}
+        schema = ", ".join(
+            f"{quote_name(name)} {_as_staged(kind).sql}" for name, kind in types.items()
+        )
+        options = {
+            "ignoreMissingFiles": "false",
+            "ignoreCorruptFiles": "false",
+            "datetimeRebaseMode": "CORRECTED",
+        }
         paths = [self.folder] if self.parts is None else self.parts
-        frame = engine.spark.read.schema(schema).options(**options).parquet(*map(literal_path, paths))
+        frame = (
+            engine.spark.read.schema(schema).options(**options).parquet(*map(literal_path, paths))
+        )
         if not any(kind.contains("VARIANT") for kind in declared.values()):
             return frame
         return frame.selectExpr(
-            *(f"{_with_variants(quote_name(name), kind)} AS {quote_name(name)}" for name, kind in types.items())
+            *(
+                f"{_with_variants(quote_name(name), kind)} AS {quote_name(name)}"
+                for name, kind in types.items()
+            )
         )
 
 
 def _as_staged(kind: Type) -> Type:
     if kind == VARIANT:
         return STRING
-    return Type(kind.kind, kind.size, tuple((name, _as_staged(inner)) for name, inner in kind.fields))
+    return Type(
+        kind.kind, kind.size, tuple((name, _as_staged(inner)) for name, inner in kind.fields)
+    )
 
 
 def _with_variants(value: str, kind: Type, depth: int = 0) -> str:

@@ -33,14 +33,18 @@ class _Progress:
     checkpoint: str
     table_id: str
     last_batch_from: int  # the first version that Spark reads when it starts again
-    next_version: int | None  # the first that it has not read; None in the middle of a batch or of a version
+    next_version: (
+        int | None
+    )  # the first that it has not read; None in the middle of a batch or of a version
 
 
 @dataclass(frozen=True)
 class StreamStart:
     checkpoint: str
     options: dict[str, str]  # of Spark's reader
-    skips_from: int | None = None  # the version from which erasures are skipped, if the contract does not ask for it
+    skips_from: int | None = (
+        None  # the version from which erasures are skipped, if the contract does not ask for it
+    )
 
 
 def plan_start(engine: Engine, ingest: Ingest, inbox: Inbox) -> StreamStart | None:
@@ -69,7 +73,9 @@ def plan_start(engine: Engine, ingest: Ingest, inbox: Inbox) -> StreamStart | No
     if not has_erasure or _is_set(ingest, _SKIP) or _is_set(ingest, "readChangeFeed"):
         return StreamStart(checkpoint, options)
     if _is_set(ingest, "ignoreChanges") and _other_deletions(source, commits):
-        return StreamStart(checkpoint, options)  # it asks for rewritten rows again, and would lose them to a skip
+        return StreamStart(
+            checkpoint, options
+        )  # it asks for rewritten rows again, and would lose them to a skip
     start = StreamStart(checkpoint, _without(options, _SKIP) | {_SKIP: "true"}, skips_from=first)
     require_only_erasures(engine, ingest, start)
     return start
@@ -102,7 +108,11 @@ def _first_to_read(source: Snapshot, ingest: Ingest, next_version: int) -> int:
     record = source.purge_record
     if not record or next_version >= record.version:
         return next_version
-    purged = [commit for commit in source.commits_after(next_version - 1) if commit.version <= record.version]
+    purged = [
+        commit
+        for commit in source.commits_after(next_version - 1)
+        if commit.version <= record.version
+    ]
     needed = [commit for commit in purged if commit.changes_rows]
     if not _is_set(ingest, "readChangeFeed"):
         needed = [commit for commit in needed if not commit.is_erasure]
@@ -123,7 +133,9 @@ def _other_deletions(source: Snapshot, commits: list[Commit]) -> list[int]:
 
 
 def _removes_rows(source: Snapshot, version: int) -> bool:
-    entry = source.engine.storage.read(f"{source.place.location}/_delta_log/{version:020}.json") or b""
+    entry = (
+        source.engine.storage.read(f"{source.place.location}/_delta_log/{version:020}.json") or b""
+    )
     actions = (json.loads(line) for line in entry.splitlines() if line.strip())
     return any((action.get("remove") or {}).get("dataChange") for action in actions)
 
@@ -135,11 +147,17 @@ def _is_append(commit: Commit) -> bool:
 
 def _read_progress(engine: Engine, inbox: Inbox) -> _Progress | None:
     """Read the newest checkpoint that has begun a batch. Return None if there is none."""
-    later = [name for name in engine.storage.folders(inbox.folder) if name.startswith(_LATER_CHECKPOINT)]
+    later = [
+        name for name in engine.storage.folders(inbox.folder) if name.startswith(_LATER_CHECKPOINT)
+    ]
     later.sort(key=lambda name: int(name.removeprefix(_LATER_CHECKPOINT)), reverse=True)
     for checkpoint in (*later, CHECKPOINT):
         folder = f"{inbox.folder}/{checkpoint}"
-        batches = [int(file.name) for file in engine.storage.list(f"{folder}/offsets") if file.name.isdigit()]
+        batches = [
+            int(file.name)
+            for file in engine.storage.list(f"{folder}/offsets")
+            if file.name.isdigit()
+        ]
         if not batches:
             continue
         batch = max(batches)
@@ -151,7 +169,9 @@ def _read_progress(engine: Engine, inbox: Inbox) -> _Progress | None:
         else:
             last_batch_from = end.version - 1  # the snapshot with which the stream began
         is_whole = end.is_between_versions and engine.storage.stat(f"{folder}/commits/{batch}")
-        return _Progress(checkpoint, end.table_id, last_batch_from, end.version if is_whole else None)
+        return _Progress(
+            checkpoint, end.table_id, last_batch_from, end.version if is_whole else None
+        )
     return None
 
 

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 _NO_VALUE = 'has no value. If it is a tombstone, set source.kafka.tombstones to "skip" or "delete"'
 _NO_KEY = "is a tombstone whose key is not a JSON object, so it does not say which row to delete"
-_REGISTRY = "starts with a Schema Registry prefix (a zero byte and a schema's id). Produce it as plain JSON"
+_REGISTRY = (
+    "starts with a Schema Registry prefix (a zero byte and a schema's id). Produce it as plain JSON"
+)
 
 
 def describe_messages(
@@ -24,7 +26,9 @@ def describe_messages(
 ) -> Pull:
     """Return the pull of these messages. Each carries the columns in `origin`, and the metadata that the table has."""
     source = contract.source
-    key = "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"  # an inbox of the first release has none
+    key = (
+        "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"
+    )  # an inbox of the first release has none
     deletes = source.tombstones == "delete"
     body = f"coalesce(value, {key})" if deletes else "value"
     faults = {
@@ -34,10 +38,14 @@ def describe_messages(
         else _NO_VALUE,
         f"NOT is_valid_utf8(CAST({body} AS STRING))": "is not UTF-8 text",
     }
-    error = " ".join(f"WHEN {condition} THEN {literal(cause)}" for condition, cause in faults.items())
+    error = " ".join(
+        f"WHEN {condition} THEN {literal(cause)}" for condition, cause in faults.items()
+    )
     values = ("topic", "partition", "offset", "timestamp", _text("value"), _text(key))
     stored = technical_columns(table, contract)
-    metadata = {name: sql for name, sql in zip(KAFKA_COLUMNS, values, strict=True) if name in stored}
+    metadata = {
+        name: sql for name, sql in zip(KAFKA_COLUMNS, values, strict=True) if name in stored
+    }
     if source.tombstones != "invalid":
         metadata[TOMBSTONE] = "value IS NULL"
     return Pull(messages, None, _text(body), f"CASE {error} END", {**origin, **metadata})

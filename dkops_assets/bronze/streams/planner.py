@@ -6,9 +6,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.bronze.replacement import Replacement, ledger_of
-from dkops_assets.bronze.staging.provenance import PULLED_FILE, PULLED_ROW, PULLED_SOURCE, PullProvenance
+from dkops_assets.bronze.staging.provenance import (
+    PULLED_FILE,
+    PULLED_ROW,
+    PULLED_SOURCE,
+    PullProvenance,
+)
 from dkops_assets.bronze.streams.delta_stream import plan_start, require_only_erasures
-from dkops_assets.bronze.streams.sources import SourceState, from_its_start, require_restart, source_state
+from dkops_assets.bronze.streams.sources import (
+    SourceState,
+    from_its_start,
+    require_restart,
+    source_state,
+)
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
@@ -51,10 +61,22 @@ def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
         "cloudFiles.schemaEvolutionMode": "addNewColumns",
     }
     csv = {"header": "true", "escape": '"', "multiLine": "true"} if source.format == "csv" else {}
-    forced = {"cloudFiles.inferColumnTypes": "false", "rescuedDataColumn": RESCUED} | _READ_EVERY_FILE
-    if source.format in ("csv", "json"):  # without a column for its text, a malformed record is a row of nulls
-        hints = ", ".join(filter(None, [source.option("cloudFiles.schemaHints"), f"{_CORRUPT} STRING"]))
-        forced |= {"mode": "PERMISSIVE", "columnNameOfCorruptRecord": _CORRUPT, "cloudFiles.schemaHints": hints}
+    forced = {
+        "cloudFiles.inferColumnTypes": "false",
+        "rescuedDataColumn": RESCUED,
+    } | _READ_EVERY_FILE
+    if source.format in (
+        "csv",
+        "json",
+    ):  # without a column for its text, a malformed record is a row of nulls
+        hints = ", ".join(
+            filter(None, [source.option("cloudFiles.schemaHints"), f"{_CORRUPT} STRING"])
+        )
+        forced |= {
+            "mode": "PERMISSIVE",
+            "columnNameOfCorruptRecord": _CORRUPT,
+            "cloudFiles.schemaHints": hints,
+        }
     overruled = {"inferschema", "badrecordspath", "mode", *map(str.lower, forced)}
     given = {key: value for key, value in source.options.items() if key.lower() not in overruled}
     chosen = {key: value for key, value in (defaults | csv).items() if source.option(key) is None}
@@ -69,7 +91,11 @@ def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]
     change.ledger.stream = StreamPosition(table.position)
     change.start_snapshot(whole=True)
     view.outcome.details["source_version"] = table.version
-    where = (f"{literal(str(ingest.path))} AS {PULLED_SOURCE}", _FILE_ORDER, f"{_ORDER_IN_FILE} AS {PULLED_ROW}")
+    where = (
+        f"{literal(str(ingest.path))} AS {PULLED_SOURCE}",
+        _FILE_ORDER,
+        f"{_ORDER_IN_FILE} AS {PULLED_ROW}",
+    )
     return (yield _delivered(view, ingest, table.delta_frame().selectExpr("*", *where), change))
 
 
@@ -88,7 +114,9 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     if not ledger.stream.pull:
         suffix = (ingest.contract.checkpoint_suffix or "").strip("/")
         ledger.stream = StreamPosition(None, 1, suffix, source.identity)
-        view = yield PlannedWrite(Write(), ledger)  # the checkpoint is tied to this table from now on
+        view = yield PlannedWrite(
+            Write(), ledger
+        )  # the checkpoint is tied to this table from now on
     if ledger.stream.restarts:
         ingest = from_its_start(ingest)
     drain = _drain_delta if ingest.contract.source.format == "delta" else _drain
@@ -103,10 +131,16 @@ def _follow_source(view: TableView[Ledger], ingest: Ingest, source: SourceState)
         return view
     if replacement := source.replacement_since(stream):
         require_restart(view, replacement)
-        view = yield _pulled(view, ingest, stream.at)  # what was drained from the old source is not lost
+        view = yield _pulled(
+            view, ingest, stream.at
+        )  # what was drained from the old source is not lost
         stream = ledger_of(view).stream
         stream = replace(stream, at=None, restarts=stream.restarts + 1)
-    return (yield PlannedWrite(None, replace(ledger_of(view), stream=replace(stream, identity=source.identity))))
+    return (
+        yield PlannedWrite(
+            None, replace(ledger_of(view), stream=replace(stream, identity=source.identity))
+        )
+    )
 
 
 def _pulled(view: TableView[Ledger], ingest: Ingest, position: Any) -> PlannedWrite:
@@ -130,13 +164,19 @@ def inbox_of(engine: Engine, entity: Entity, ledger: Ledger, generation: str) ->
 def inboxes(engine: Engine, entity: Entity, ledger: Ledger) -> list[Snapshot]:
     """Also those of hand-written streams."""
     parents = {_inbox_parent(engine, entity, suffix) for suffix in ("", ledger.stream.suffix)}
-    found = (open_table(engine, inbox.place) for parent in parents for inbox in Inbox.all_in(engine, parent))
+    found = (
+        open_table(engine, inbox.place)
+        for parent in parents
+        for inbox in Inbox.all_in(engine, parent)
+    )
     return list(filter(None, found))
 
 
 def _inbox_parent(engine: Engine, entity: Entity, suffix: str) -> str:
     return (
-        f"{engine.settings.path('checkpoint')}/{suffix}" if suffix else f"{private_folder(engine, entity.key)}/stream"
+        f"{engine.settings.path('checkpoint')}/{suffix}"
+        if suffix
+        else f"{private_folder(engine, entity.key)}/stream"
     )
 
 
@@ -160,10 +200,22 @@ def _drain_delta(view: TableView[Ledger], ingest: Ingest, inbox: Inbox, pull: in
     start = plan_start(engine, ingest, inbox)
     if not start:
         return
-    file, block = ("''", "0L") if engine.settings.on_databricks else ("input_file_name()", "input_file_block_start()")
-    where = (f"{literal(str(ingest.path))} AS {PULLED_SOURCE}", f"{file} AS {PULLED_FILE}", f"{block} AS {PULLED_ROW}")
+    file, block = (
+        ("''", "0L")
+        if engine.settings.on_databricks
+        else ("input_file_name()", "input_file_block_start()")
+    )
+    where = (
+        f"{literal(str(ingest.path))} AS {PULLED_SOURCE}",
+        f"{file} AS {PULLED_FILE}",
+        f"{block} AS {PULLED_ROW}",
+    )
     with engine.errors_of(view.entity):
-        rows = engine.spark.readStream.format("delta").options(**start.options).load(spark_path(str(ingest.path)))
+        rows = (
+            engine.spark.readStream.format("delta")
+            .options(**start.options)
+            .load(spark_path(str(ingest.path)))
+        )
         inbox.drain(rows.selectExpr("*", *where), pull, start.checkpoint)
     require_only_erasures(engine, ingest, start)
 
@@ -173,18 +225,25 @@ def _open_stream(view: TableView[Ledger], ingest: Ingest, folder: str) -> DataFr
     if source.format == "kafka":
         from dkops_assets.engine.kafka import kafka_options
 
-        messages = reader.format("kafka").options(**kafka_options(source, view.engine.settings)).load()
+        messages = (
+            reader.format("kafka").options(**kafka_options(source, view.engine.settings)).load()
+        )
         where = (
             f"concat('kafka://', topic, '/', partition) AS {PULLED_SOURCE}",
             f"partition AS {PULLED_FILE}",
             f"offset AS {PULLED_ROW}",
         )
-        return messages.selectExpr("value", "key", "topic", "partition", "offset", "timestamp", *where)
+        return messages.selectExpr(
+            "value", "key", "topic", "partition", "offset", "timestamp", *where
+        )
     path = spark_path(str(ingest.path))
     rows = reader.format("cloudFiles").options(**cloud_files_options(source, folder)).load(path)
     decoded = "url_decode(replace(_metadata.file_path, '+', '%2B'))"
     rows = rows.selectExpr(
-        "*", f"{decoded} AS {PULLED_SOURCE}", _FILE_ORDER, f"_metadata.file_block_start AS {PULLED_ROW}"
+        "*",
+        f"{decoded} AS {PULLED_SOURCE}",
+        _FILE_ORDER,
+        f"_metadata.file_block_start AS {PULLED_ROW}",
     )
     return rows.where(is_finished_upload(PULLED_SOURCE))
 
@@ -203,17 +262,24 @@ def _in_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) 
 
     if ingest.contract.source.format == "kafka":
         return rows.drop(POSITION)
-    rows = rows.withColumn(PULLED_ROW, expr(f"shiftleft({PULLED_ROW} DIV 1048576, 46) + {POSITION}")).drop(POSITION)
+    rows = rows.withColumn(
+        PULLED_ROW, expr(f"shiftleft({PULLED_ROW} DIV 1048576, 46) + {POSITION}")
+    ).drop(POSITION)
     if ingest.contract.source.format != "delta":
         return rows
-    written = {file.name.rpartition("/")[2]: file.modified for file in view.engine.storage.list(str(ingest.path))}
+    written = {
+        file.name.rpartition("/")[2]: file.modified
+        for file in view.engine.storage.list(str(ingest.path))
+    }
     files = [row[0] for row in rows.select(PULLED_FILE).distinct().collect()]
     times = [int(1000 * written.get(file.rpartition("/")[2], 0)) for file in files]
     by_file = f"map_from_arrays({constants(files, 'string')}, {constants(times, 'long')})"
     return rows.withColumn(PULLED_FILE, expr(f"{by_file}[{PULLED_FILE}]"))
 
 
-def _delivered(view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement) -> PlannedWrite:
+def _delivered(
+    view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement
+) -> PlannedWrite:
     from dkops_assets.bronze.delivery import deliver  # an idle run needs no Arrow
     from dkops_assets.bronze.streams.pulls import stage_pull
 
@@ -231,10 +297,14 @@ def _describe_pull(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> 
     if ingest.contract.source.format == "kafka":
         return describe_messages(rows, origin, ingest.contract, view.entity.table)
     fields = {name: kind for name, kind in types_of(rows).items() if name not in origin}
-    if RESCUED in fields and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():  # Auto Loader always adds it
+    if (
+        RESCUED in fields and rows.where(f"{RESCUED} IS NOT NULL").isEmpty()
+    ):  # Auto Loader always adds it
         del fields[RESCUED]
     if _CORRUPT not in fields or not ingest.uses_cloud_files(view.engine.settings):
         return Pull(rows, fields, carried=origin)
     del fields[_CORRUPT]
-    error = f"CASE WHEN {_CORRUPT} IS NOT NULL THEN 'is malformed, so Auto Loader cannot parse it' END"
+    error = (
+        f"CASE WHEN {_CORRUPT} IS NOT NULL THEN 'is malformed, so Auto Loader cannot parse it' END"
+    )
     return Pull(rows, fields, _CORRUPT, error, origin)

@@ -22,7 +22,13 @@ from dkops_assets.engine.sql import json_of, rebuilt_struct
 from dkops_assets.errors import DataError, StateError
 from dkops_assets.formats.columns.shapes import join_shapes
 from dkops_assets.formats.plan import ReadingPlan
-from dkops_assets.formats.pulls.layout import ERROR, TEXT, PullLayout, field_column, is_handed_as_json
+from dkops_assets.formats.pulls.layout import (
+    ERROR,
+    TEXT,
+    PullLayout,
+    field_column,
+    is_handed_as_json,
+)
 from dkops_assets.formats.staged import FieldSummary, StagedMember
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
@@ -39,10 +45,14 @@ class Pull:
     """Rows as Spark has read them, and SQL over them for each part of a record."""
 
     rows: DataFrame
-    fields: Mapping[str, Type] | None  # the source's own columns; None for messages, whose JSON has the fields
+    fields: (
+        Mapping[str, Type] | None
+    )  # the source's own columns; None for messages, whose JSON has the fields
     text: str = NO_TEXT  # a message's JSON, or the text of a record that Spark could not split
     error: str = NO_TEXT  # why a record cannot be read
-    carried: Mapping[str, str] = field(default_factory=dict)  # by name: columns that are staged as they are
+    carried: Mapping[str, str] = field(
+        default_factory=dict
+    )  # by name: columns that are staged as they are
 
 
 def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull) -> StagedDelivery:
@@ -50,17 +60,23 @@ def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull)
     folder = view.staging.new_folder()
     layout = _write_pull(pull, folder)
     listed = view.engine.storage.list(folder)
-    files = sorted((file for file in listed if file.name.endswith(".parquet")), key=lambda file: file.name)
+    files = sorted(
+        (file for file in listed if file.name.endswith(".parquet")), key=lambda file: file.name
+    )
 
     def stage(plan: ReadingPlan) -> StagedDelivery:
         results, staged = stage_in_folder(view.staging, replace(plan, pull=layout), files)
         for file, result in zip(files, results, strict=True):
             if not result:
-                raise StateError(f"{file.path} changed while it was being read, so nothing was written. Run it again.")
+                raise StateError(
+                    f"{file.path} changed while it was being read, so nothing was written. Run it again."
+                )
             if result.error:
                 raise DataError(f"{result.error}.")
         whole = _join_members([member.staged for member in staged.members], layout)
-        return replace(staged, members=[Member(0, whole)], restage=stage, carried=dict(layout.carried))
+        return replace(
+            staged, members=[Member(0, whole)], restage=stage, carried=dict(layout.carried)
+        )
 
     first = stage(plan_reading(view, contract))
     report_placement(view, first)
@@ -68,7 +84,9 @@ def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull)
 
 
 def _write_pull(pull: Pull, folder: str) -> PullLayout:
-    carried = types_of(pull.rows.selectExpr(*(f"{sql} AS {name}" for name, sql in pull.carried.items())))
+    carried = types_of(
+        pull.rows.selectExpr(*(f"{sql} AS {name}" for name, sql in pull.carried.items()))
+    )
     columns = {TEXT: pull.text, ERROR: pull.error}
     for name, sql in pull.carried.items():
         columns[name] = _with_times_as_numbers(sql, carried[name])
@@ -114,7 +132,9 @@ def _join_members(parts: list[StagedMember], layout: PullLayout) -> StagedMember
     """Return what the pull has shown as a whole, so that nothing depends on how Spark has cut it into files."""
     fields = _join_fields(part.fields for part in parts)
     if len(fields) > MAX_COLUMNS:
-        raise DataError(f"the records have over {MAX_COLUMNS:,} different keys. Put keys that are data under one key.")
+        raise DataError(
+            f"the records have over {MAX_COLUMNS:,} different keys. Put keys that are data under one key."
+        )
     if layout.fields is None:
         fields = dict(sorted(fields.items()))
     else:

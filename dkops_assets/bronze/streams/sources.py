@@ -22,7 +22,9 @@ _OFFSET = "_kafka_offset"
 class SourceState:
     # The end offset of each "topic/partition", or a table's id and version. None if the table does not exist.
     position: Any
-    identity: dict[str, str] = field(default_factory=dict)  # ids, under the names that a message gives them
+    identity: dict[str, str] = field(
+        default_factory=dict
+    )  # ids, under the names that a message gives them
 
     def replacement_since(self, stream: StreamPosition) -> str | None:
         """Say why this is not the source that the stream has read so far, or return None if it is."""
@@ -72,13 +74,19 @@ def require_restart(view: TableView[Ledger], replacement: str) -> None:
         )
     if not view.options.full_refresh:
         command = full_refresh_command(view.engine.project, view.entity)
-        raise StateError(f"{head}{ways} {command} keeps the old rows, and adds the new source's from its start.")
+        raise StateError(
+            f"{head}{ways} {command} keeps the old rows, and adds the new source's from its start."
+        )
 
 
 def from_its_start(ingest: Ingest) -> Ingest:
     """Return the flow without the starting point that its contract gives, which was meant for the first source."""
     source = ingest.contract.source
-    options = {key: value for key, value in source.options.items() if not key.lower().startswith("starting")}
+    options = {
+        key: value
+        for key, value in source.options.items()
+        if not key.lower().startswith("starting")
+    }
     kafka = source.kafka and source.kafka.model_copy(update={"starting_offsets": "earliest"})
     source = source.model_copy(update={"options": options, "kafka": kafka})
     return replace(ingest, contract=ingest.contract.model_copy(update={"source": source}))
@@ -98,7 +106,9 @@ def _identity_at(position: Any) -> dict[str, str]:
 def _reader_by_offset(view: TableView[Ledger]) -> str | None:
     """Return the name of a Silver table in which a new source's events would lose to the old one's."""
     for reader in view.engine.project.graph.readers.get(view.entity.key, ()):
-        contracts = reader.ingestion.by_source if isinstance(reader, Entity) and reader.ingestion else []
+        contracts = (
+            reader.ingestion.by_source if isinstance(reader, Entity) and reader.ingestion else []
+        )
         for contract in contracts:
             leading = [contract.select.get(name, name) for name in contract.watermarks[:1]]
             if any(_OFFSET in sql.lower() for sql in leading):

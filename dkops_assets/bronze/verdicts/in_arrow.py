@@ -90,14 +90,24 @@ def judge_in_arrow(
             judge.refuse_members(rule, members)
     counted = judge.count()
     rows = ArrowRows(judge.stored_types, judge.valid_batches, view.staging)
-    rejected = ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging) if counted.rejected else None
-    results = results_of(view.entity.table, counted) + check_key(view, contract, judge.valid_batches, mode)
+    rejected = (
+        ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging)
+        if counted.rejected
+        else None
+    )
+    results = results_of(view.entity.table, counted) + check_key(
+        view, contract, judge.valid_batches, mode
+    )
     return Verdicts(rows, rejected, counted, results)
 
 
 class _Judge:
     def __init__(
-        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
+        self,
+        view: TableView[Ledger],
+        contract: IngestionContract,
+        staged: StagedDelivery,
+        origin: Provenance,
     ) -> None:
         self._staged, self._origin, self._contract = staged, origin, contract
         self._rules = typing_rules(contract, staged.plan.columns)
@@ -111,7 +121,11 @@ class _Judge:
             self.stored_types[name] = declared.data_type if declared else kind
         self._spellings = {name.lower(): name for name in self.stored_types}
         hidden = view.engine.privacy.hidden(view.entity)
-        self._shown_key = [self._spellings[name.lower()] for name in table.primary_key if name.lower() not in hidden]
+        self._shown_key = [
+            self._spellings[name.lower()]
+            for name in table.primary_key
+            if name.lower() not in hidden
+        ]
         self._stamps = self._stamps_by_file(self.stored_types)
 
     def refuse_members(self, rule: Rule, members: Sequence[int]) -> None:
@@ -128,7 +142,9 @@ class _Judge:
 
     def count(self) -> Tally:
         members = [member for member in self._staged.members if member.key not in self._refused]
-        rescued = sum(member.staged.rescued - self._erased.rescued[member.key] for member in members)
+        rescued = sum(
+            member.staged.rescued - self._erased.rescued[member.key] for member in members
+        )
         counted = Tally(self._staged.records, flagged=rescued, erased=len(self._erased))
         by_rule: dict[int, dict[int, _FileBreach]] = {}
         for record in self._all_faulty():
@@ -137,8 +153,12 @@ class _Judge:
             counted.rejected += self._is_rejected(record)
             for rule, value in record.faults:
                 _add_to_breach(by_rule.setdefault(rule, {}), record, value)
-        keys = self._find_keys([breach.first for by_file in by_rule.values() for breach in by_file.values()])
-        counted.breaches = [self._describe(self._rules[rule], by_rule[rule], keys) for rule in sorted(by_rule)]
+        keys = self._find_keys(
+            [breach.first for by_file in by_rule.values() for breach in by_file.values()]
+        )
+        counted.breaches = [
+            self._describe(self._rules[rule], by_rule[rule], keys) for rule in sorted(by_rule)
+        ]
         return counted
 
     def valid_batches(self, columns: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
@@ -146,23 +166,31 @@ class _Judge:
         names = [self._spellings[name.lower()] for name in columns or self.stored_types]
         for batch in self._read_staged(names):
             is_valid = np.ones(len(batch), bool)
-            is_valid[[record.row for record in self._faulty_in(batch) if self._is_rejected(record)]] = False
+            is_valid[
+                [record.row for record in self._faulty_in(batch) if self._is_rejected(record)]
+            ] = False
             is_valid[self._erased.rows_in(batch)] = False
             valid = batch if is_valid.all() else batch.filter(is_valid)
             yield pa.record_batch([self._stored_column(valid, name) for name in names], names=names)
 
     def rejected_batches(self) -> Iterator[pa.RecordBatch]:
-        stamps = self._stamps_by_file({name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED})
+        stamps = self._stamps_by_file(
+            {name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED}
+        )
         for batch in self._staged.read_batches([RECORD, *_VERDICT_COLUMNS]):
             records = [record for record in self._faulty_in(batch) if self._is_rejected(record)]
-            records = [record for record in records if not self._erased.has(record.file, record.position)]
+            records = [
+                record for record in records if not self._erased.has(record.file, record.position)
+            ]
             if not records:
                 continue
             rejected = batch.take([record.row for record in records])
             columns = {name: by_file.take(rejected[FILE_INDEX]) for name, by_file in stamps.items()}
             columns["_record"] = rejected[RECORD]
             columns["_reason"] = pa.array([self._reason(record) for record in records], pa.string())
-            columns["_quarantined_at"] = pa.repeat(pa.scalar(self._judged_at, pa.timestamp("us", "UTC")), len(records))
+            columns["_quarantined_at"] = pa.repeat(
+                pa.scalar(self._judged_at, pa.timestamp("us", "UTC")), len(records)
+            )
             yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
 
     def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -184,7 +212,11 @@ class _Judge:
         wanted = {(record.file, record.position) for record in records}
         keys = {}
         for batch in self._read_staged(self._shown_key):
-            found = [record for record in self._faulty_in(batch) if (record.file, record.position) in wanted]
+            found = [
+                record
+                for record in self._faulty_in(batch)
+                if (record.file, record.position) in wanted
+            ]
             if not found:
                 continue
             rows = batch.take([record.row for record in found])
@@ -200,10 +232,20 @@ class _Judge:
                 yield from self._faulty_in(batch)
 
     def _faulty_in(self, batch: pa.RecordBatch) -> Iterator[_Faulty]:
-        rows = np.arange(len(batch)) if self._refused else np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
+        rows = (
+            np.arange(len(batch))
+            if self._refused
+            else np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
+        )
         columns = (batch[name].take(rows).to_pylist() for name in _VERDICT_COLUMNS)
         for row, file, position, line, faults in zip(rows.tolist(), *columns, strict=True):
-            record = _Faulty(row, file, position, line, [(fault["rule"], fault["value"]) for fault in faults or ()])
+            record = _Faulty(
+                row,
+                file,
+                position,
+                line,
+                [(fault["rule"], fault["value"]) for fault in faults or ()],
+            )
             if record.member in self._refused:
                 record.faults.append((self._refused[record.member], None))
             if record.faults:
@@ -215,8 +257,13 @@ class _Judge:
     def _reason(self, record: _Faulty) -> str:
         return "; ".join(self._rules[rule].explain(value) for rule, value in record.faults)
 
-    def _describe(self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]) -> Breach:
-        labelled = sorted(((self._origin.files[file].label, breach) for file, breach in by_file.items()), key=_label)
+    def _describe(
+        self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]
+    ) -> Breach:
+        labelled = sorted(
+            ((self._origin.files[file].label, breach) for file, breach in by_file.items()),
+            key=_label,
+        )
         samples = dict.fromkeys(sample for _, breach in labelled for sample in breach.samples)
         shown = labelled[: MOST_SAMPLES + 1]
         label, first = labelled[0]
@@ -241,7 +288,9 @@ class _Judge:
         stamps = [self._origin.stamps_of(file) for file in self._origin.files]
         arrays = {}
         for name in types.keys() & stamps[0].keys():
-            values = [reader.read(of_file[name], types[name], is_json=False).value for of_file in stamps]
+            values = [
+                reader.read(of_file[name], types[name], is_json=False).value for of_file in stamps
+            ]
             arrays[name] = pa.array(values, arrow_type(types[name]))
         return arrays
 

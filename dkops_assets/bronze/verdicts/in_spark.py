@@ -18,7 +18,15 @@ from dkops_assets.engine.frames import types_of, union_of
 from dkops_assets.engine.sql import any_of, enclosed, literal
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.formats.columns.name_matches import undeclared_names
-from dkops_assets.formats.staged import FAULTS, LINE, MEMBER_SHIFT, POSITION, RECORD, UNREADABLE, absence_column
+from dkops_assets.formats.staged import (
+    FAULTS,
+    LINE,
+    MEMBER_SHIFT,
+    POSITION,
+    RECORD,
+    UNREADABLE,
+    absence_column,
+)
 from dkops_assets.graph.sql.parser import columns_in, parse_expression
 from dkops_assets.graph.technical_columns import (
     INGESTED_DATE,
@@ -83,7 +91,10 @@ def judge_in_spark(
 
 
 def snapshot_breaches(
-    view: TableView[Ledger], rows: DataFrame, entries: Sequence[Entry], labels: Mapping[int, Sequence[str]]
+    view: TableView[Ledger],
+    rows: DataFrame,
+    entries: Sequence[Entry],
+    labels: Mapping[int, Sequence[str]],
 ) -> list[Breach]:
     """Judge each snapshot whole: a reload reads only some of its files, and the table has the others' rows.
 
@@ -98,13 +109,20 @@ def snapshot_breaches(
 
 class _Judge:
     def __init__(
-        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
+        self,
+        view: TableView[Ledger],
+        contract: IngestionContract,
+        staged: StagedDelivery,
+        origin: Provenance,
     ) -> None:
         self._view, self._contract, self._staged, self._origin = view, contract, staged, origin
         self._table, self._columns = view.entity.table, staged.plan.columns
         self._hidden = view.engine.privacy.hidden(view.entity)
         self._rules = typing_rules(contract, self._columns)
-        self._stored = [*(column.name for column in self._columns), *technical_columns(self._table, contract)]
+        self._stored = [
+            *(column.name for column in self._columns),
+            *technical_columns(self._table, contract),
+        ]
 
     def judge(self, renames: Renames, mode: Mode) -> Verdicts:
         records = self._with_stamps(self._with_defaults(self._staged.read_frame(self._view.engine)))
@@ -114,18 +132,29 @@ class _Judge:
         # Only the commit counts the rows that are left of a large append, which spares it a second scan.
         may_stay_uncounted = mode == Append() and self._staged.records > SMALL_ROWS
         if is_settled and (not erased or may_stay_uncounted):
-            counted = Tally(self._staged.records, flagged=sum(m.staged.rescued for m in self._staged.members))
+            counted = Tally(
+                self._staged.records, flagged=sum(m.staged.rescued for m in self._staged.members)
+            )
             rows = records.selectExpr(*map(quote_name, self._stored))
             return Verdicts(rows, None, counted, results_of(self._table, counted), erased)
 
-        judged = self._keep(self._with_renames(self._with_checks(self._with_filter(records)), renames), erased)
+        judged = self._keep(
+            self._with_renames(self._with_checks(self._with_filter(records)), renames), erased
+        )
         counted = self._count(judged)
         kept = judged.where(_KEPT)
         if self._table.aggregates:
-            counted.breaches += self._aggregate_breaches(passing(kept, self._rules, [*self._stored, LABEL]))
+            counted.breaches += self._aggregate_breaches(
+                passing(kept, self._rules, [*self._stored, LABEL])
+            )
         rows = passing(kept, self._rules, self._stored)
         rejected = quarantine_rows(kept, self._rules, QUARANTINED) if counted.rejected else None
-        return Verdicts(rows, rejected, counted, results_of(self._table, counted) + self._key_results(rows, mode))
+        return Verdicts(
+            rows,
+            rejected,
+            counted,
+            results_of(self._table, counted) + self._key_results(rows, mode),
+        )
 
     def _with_defaults(self, records: DataFrame) -> DataFrame:
         """Give each record the default of the columns that it lacks. A default may read the other columns."""
@@ -150,7 +179,11 @@ class _Judge:
         stamps = []
         for name, sql in self._origin.stamps_in_sql().items():
             declared = self._table.column(name)
-            stamps.append(f"CAST({sql} AS {declared.data_type.sql}) AS {name}" if declared else f"{sql} AS {name}")
+            stamps.append(
+                f"CAST({sql} AS {declared.data_type.sql}) AS {name}"
+                if declared
+                else f"{sql} AS {name}"
+            )
         return records.selectExpr("*", *stamps)
 
     def _erased_condition(self, records: DataFrame) -> str | None:
@@ -158,7 +191,9 @@ class _Judge:
         if not subjects:
             return None
         types = types_of(records.selectExpr(*map(quote_name, self._stored)))
-        has_rescued = any(member.staged.rescued or member.staged.faulty for member in self._staged.members)
+        has_rescued = any(
+            member.staged.rescued or member.staged.faulty for member in self._staged.members
+        )
         erased = ErasedRecords.of(subjects, self._view.entity, types)
         conditions = [erased.in_rows(records if has_rescued else None)]
         if self._staged.faulty:
@@ -173,7 +208,9 @@ class _Judge:
         if not contract.filter:
             return records.selectExpr("*", f"{wanted} AS {_KEPT}")
         read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
-        records = self._with_rescued(records, sorted(read - {name.lower() for name in records.columns}))
+        records = self._with_rescued(
+            records, sorted(read - {name.lower() for name in records.columns})
+        )
         kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(rules_that_spoil(self._rules, read))}"
         if contract.source.tombstones == "delete" and TOMBSTONE not in read:
             kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
@@ -182,21 +219,36 @@ class _Judge:
     def _with_rescued(self, records: DataFrame, names: list[str]) -> DataFrame:
         """Add the undeclared fields that the filter reads, by these lower-case names, as text."""
         members = self._staged.members if names else ()
-        undeclared = [name for member in members for name in undeclared_names(member.staged.fields, self._columns)]
+        undeclared = [
+            name
+            for member in members
+            for name in undeclared_names(member.staged.fields, self._columns)
+        ]
         for name in names:
-            spellings = dict.fromkeys(spelling for spelling in undeclared if spelling.lower() == name)
+            spellings = dict.fromkeys(
+                spelling for spelling in undeclared if spelling.lower() == name
+            )
             if not spellings:
                 hint = did_you_mean(name, [*(column.name for column in self._columns), *undeclared])
                 where = self._view.contract_file
-                raise ContractError(f'{where}: filter: "{name}" is neither declared nor in the files.{hint}')
-            values = (f"from_json({RESCUED}, 'map<string,string>')[{literal(spelling)}]" for spelling in spellings)
-            records = records.selectExpr("*", f"coalesce({', '.join(values)}) AS {quote_name(name)}")
+                raise ContractError(
+                    f'{where}: filter: "{name}" is neither declared nor in the files.{hint}'
+                )
+            values = (
+                f"from_json({RESCUED}, 'map<string,string>')[{literal(spelling)}]"
+                for spelling in spellings
+            )
+            records = records.selectExpr(
+                "*", f"coalesce({', '.join(values)}) AS {quote_name(name)}"
+            )
         return records
 
     def _with_checks(self, records: DataFrame) -> DataFrame:
         is_tombstone = TOMBSTONE if self._contract.source.tombstones == "delete" else "false"
         has_values = f"NOT {broke([UNREADABLE])} AND NOT {is_tombstone}"
-        return self._with_rules(records, check_rules(self._table, self._table.primary_key, self._hidden, has_values))
+        return self._with_rules(
+            records, check_rules(self._table, self._table.primary_key, self._hidden, has_values)
+        )
 
     def _with_renames(self, records: DataFrame, renames: Renames) -> DataFrame:
         from pyspark.sql.functions import expr
@@ -210,7 +262,9 @@ class _Judge:
             for rule, members in renames.find(with_rows)
         ]
         # The filter may read the very column that is missing, so it cannot judge these records.
-        records = records.withColumn(_KEPT, expr(str(any_of([_KEPT, *(rule.broken for rule in rules)]))))
+        records = records.withColumn(
+            _KEPT, expr(str(any_of([_KEPT, *(rule.broken for rule in rules)])))
+        )
         return self._with_rules(records, rules)
 
     def _with_rules(self, records: DataFrame, rules: Sequence[Rule]) -> DataFrame:
@@ -226,7 +280,10 @@ class _Judge:
         judged = judged.selectExpr("*", f"{erased or 'false'} AS {ERASED}")
         place = _PLACE_IN_FILE if self._origin.files else "CAST(NULL AS STRING)"
         needed = judged.selectExpr(
-            *map(quote_name, dict.fromkeys([*self._stored, SOURCE_FILE, INGESTED_DATE, LABEL, ERASED, BROKEN])),
+            *map(
+                quote_name,
+                dict.fromkeys([*self._stored, SOURCE_FILE, INGESTED_DATE, LABEL, ERASED, BROKEN]),
+            ),
             f"{_KEPT} AND NOT {ERASED} AS {_KEPT}",
             f"CASE WHEN {BROKEN} IS NOT NULL THEN {place} END AS {_PLACE}",
             f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END AS {RECORD}",
@@ -239,7 +296,9 @@ class _Judge:
         shown = row_context(self._table, self._table.primary_key, judged, self._hidden)
         context = f"nullif(concat_ws(', ', {_PLACE}, {shown}), '')"
         is_rescued = f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL"
-        return tally(judged, self._rules, LABEL, _KEPT, is_rescued, context, self._place_in_source())
+        return tally(
+            judged, self._rules, LABEL, _KEPT, is_rescued, context, self._place_in_source()
+        )
 
     def _place_in_source(self) -> RowPlace:
         """Return the order of the records. If messages may not quote one, also where it is in its file or its topic."""
@@ -257,13 +316,22 @@ class _Judge:
             for file in files:
                 by_load.setdefault(file.entry.load, []).append(file.label)
             return snapshot_breaches(self._view, rows, [file.entry for file in files], by_load)
-        if contract.is_snapshot or contract.source.format in ("kafka", "delta"):  # all of a run is one delivery
+        if contract.is_snapshot or contract.source.format in (
+            "kafka",
+            "delta",
+        ):  # all of a run is one delivery
             return aggregate_breaches(self._table, rows)
-        labels = [file.label for file in files] or [row[0] for row in rows.select(LABEL).distinct().collect()]
-        return breaches_by_group(self._table.aggregates, rows, LABEL, {label: [label] for label in labels})
+        labels = [file.label for file in files] or [
+            row[0] for row in rows.select(LABEL).distinct().collect()
+        ]
+        return breaches_by_group(
+            self._table.aggregates, rows, LABEL, {label: [label] for label in labels}
+        )
 
     def _key_results(self, rows: DataFrame, mode: Mode) -> list[CheckResult]:
         view, keys = self._view, self._table.primary_key
         if keys and self._contract.is_snapshot:  # every snapshot has the keys again
-            return [repeated_keys(rows, (*keys, LOAD) if view.options.reload else keys, self._hidden)]
+            return [
+                repeated_keys(rows, (*keys, LOAD) if view.options.reload else keys, self._hidden)
+            ]
         return key_results(view.entity, rows, mode, view.table, self._hidden)

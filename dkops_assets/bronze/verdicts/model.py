@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 # What quarantine keeps of a rejected record, and the columns that give it.
-QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)} | {"_record": RECORD}
+QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)} | {
+    "_record": RECORD
+}
 
 
 @dataclass(frozen=True)
@@ -24,4 +26,6 @@ class Verdicts:
     rejected: DataFrame | ArrowRows | None  # for quarantine
     counted: Tally
     results: list[CheckResult]
-    erased: str | None = None  # SQL for the rows of erased subjects, if they are still among `rows`, and uncounted
+    erased: str | None = (
+        None  # SQL for the rows of erased subjects, if they are still among `rows`, and uncounted
+    )

@@ -49,14 +49,19 @@ def check_key(
     if contract.is_snapshot and view.options.reload:
         keys = (*keys, LOAD)
     staying = () if contract.is_snapshot else _staying_keys(view, keys, mode)
-    hidden, zone = view.engine.privacy.hidden(view.entity), find_zone(view.engine.settings.project.timezone)
+    hidden, zone = (
+        view.engine.privacy.hidden(view.entity),
+        find_zone(view.engine.settings.project.timezone),
+    )
     count = 0
     samples: list[str] = []
     for counts in count_keys((batch.columns for batch in read_rows(keys)), staying, view.staging):
         is_repeated = pa.array(counts.own + counts.other > 1)
         count += is_repeated.true_count
         pairs = zip(keys, counts.keys, strict=True)
-        shown = {name: values.filter(is_repeated) for name, values in pairs if name.lower() not in hidden}
+        shown = {
+            name: values.filter(is_repeated) for name, values in pairs if name.lower() not in hidden
+        }
         if shown and is_repeated.true_count:
             samples += pc.min_max(write_rows_as_json(shown, zone)).as_py().values()
     extremes = [min(samples), max(samples)] if samples else []
@@ -65,7 +70,10 @@ def check_key(
 
 def write_rows_as_json(columns: Mapping[str, pa.Array], zone: tzinfo) -> pa.Array:
     """Return a JSON object for each row of some columns, as `engine.sql.row_json` does in Spark."""
-    members = [(name, write_json(Field(values), zone).fill_null("null")) for name, values in columns.items()]
+    members = [
+        (name, write_json(Field(values), zone).fill_null("null"))
+        for name, values in columns.items()
+    ]
     return join_members(members, len(members[0][1]))
 
 

@@ -49,24 +49,38 @@ def note_last_with_rows(table: Snapshot | None, ledger: Ledger) -> None:
     """Note the table's newest deliveries in the ledger, as a write that gives no rows may replace them."""
     if not table or not table.column(LOAD):
         return
-    found = table.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} = (SELECT max({LOAD}) FROM t)")
+    found = table.query(
+        f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} = (SELECT max({LOAD}) FROM t)"
+    )
     newest = tuple(sorted((row[LOAD], row[FILE_ID]) for row in found))
-    ledger.readings = replace(ledger.readings, last_with_rows=max(newest, ledger.readings.last_with_rows))
+    ledger.readings = replace(
+        ledger.readings, last_with_rows=max(newest, ledger.readings.last_with_rows)
+    )
 
 
 class Renames:
     """Compares each file of a batch with the delivery before it, which may be in the table or in the same batch."""
 
     def __init__(
-        self, view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery, origin: Provenance
+        self,
+        view: TableView[Ledger],
+        contract: IngestionContract,
+        staged: StagedDelivery,
+        origin: Provenance,
     ) -> None:
         """Here each member of an archive counts as a file, and is known by its key. A stream has no files."""
         self._view, self._contract, self._columns = view, contract, staged.plan.columns
-        takes_any_column = view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
+        takes_any_column = (
+            view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
+        )
         members = staged.members if origin.files and not takes_any_column else ()
         self._entries = {member.key: origin.files[member.file].entry for member in members}
-        self._readings = {m.key: reading_of(m.staged, staged.plan) for m in members if m.staged.records}
-        self._odd: dict[int, _Difference] = {}  # the files that both lack and bring a column, by the contract
+        self._readings = {
+            m.key: reading_of(m.staged, staged.plan) for m in members if m.staged.records
+        }
+        self._odd: dict[
+            int, _Difference
+        ] = {}  # the files that both lack and bring a column, by the contract
         for member in members:
             self._compare_with_contract(member)
 
@@ -77,7 +91,11 @@ class Renames:
             return False
         headers = {reading.names for reading in self._readings.values()}
         headers.update(header for of_delivery in self._stored.values() for header in of_delivery)
-        return any(self._since(header, odd).is_rename for odd in set(self._odd.values()) for header in headers)
+        return any(
+            self._since(header, odd).is_rename
+            for odd in set(self._odd.values())
+            for header in headers
+        )
 
     def find(self, giving_rows: Collection[int]) -> list[tuple[Rule, list[int]]]:
         """Return a rule for each kind of rename, with the files at fault. All their records break it.
@@ -90,8 +108,13 @@ class Renames:
         for file in sorted(self._readings, key=lambda file: (self._arrival(file), file)):
             rename = None
             if file in self._odd:
-                in_table = max((found for found in self._stored if found <= self._arrival(file)), default=(0, 0))
-                headers = self._stored_headers(in_table) if in_table > last_arrival else last_headers
+                in_table = max(
+                    (found for found in self._stored if found <= self._arrival(file)),
+                    default=(0, 0),
+                )
+                headers = (
+                    self._stored_headers(in_table) if in_table > last_arrival else last_headers
+                )
                 rename = self._rename(self._odd[file], headers)
             if rename:
                 at_fault.setdefault(rename, []).append(file)
@@ -131,7 +154,12 @@ class Renames:
     def _stored_headers(self, arrival: _Arrival) -> list[_Header]:
         if not self._contract.is_snapshot:
             return self._stored[arrival]
-        return [header for (load, _), headers in self._stored.items() if load == arrival[0] for header in headers]
+        return [
+            header
+            for (load, _), headers in self._stored.items()
+            if load == arrival[0]
+            for header in headers
+        ]
 
     @cached_property
     def _stored(self) -> dict[_Arrival, list[_Header]]:
@@ -140,19 +168,36 @@ class Renames:
         if not table or not table.column(LOAD):
             return {}
         loads = [entry.load for entry in self._entries.values()]
-        before = table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")[0]["n"] or 0
-        found = table.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}")
+        before = (
+            table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")[0]["n"] or 0
+        )
+        found = table.query(
+            f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}"
+        )
         ledger = ledger_of(self._view)
-        remembered, replaced = ledger.readings, {record.id for _, record in ledger.with_fate("replaced")}
+        remembered, replaced = (
+            ledger.readings,
+            {record.id for _, record in ledger.with_fate("replaced")},
+        )
         arrivals = [(row[LOAD], row[FILE_ID]) for row in found]
-        arrivals += [(load, number) for load, number in remembered.last_with_rows if number in replaced]
+        arrivals += [
+            (load, number) for load, number in remembered.last_with_rows if number in replaced
+        ]
 
-        headers = {number: [member.names for member in remembered.of_delivery(number)] for _, number in arrivals}
+        headers = {
+            number: [member.names for member in remembered.of_delivery(number)]
+            for _, number in arrivals
+        }
         if unknown := [number for number, of_delivery in headers.items() if not of_delivery]:
             headers |= self._headers_from_rows(table.frame(), unknown)
-        return {(load, number): [header for header in headers[number] if header] for load, number in arrivals}
+        return {
+            (load, number): [header for header in headers[number] if header]
+            for load, number in arrivals
+        }
 
-    def _headers_from_rows(self, rows: DataFrame, numbers: Collection[int]) -> dict[int, list[_Header]]:
+    def _headers_from_rows(
+        self, rows: DataFrame, numbers: Collection[int]
+    ) -> dict[int, list[_Header]]:
         """For deliveries that the ledger does not remember: a file had the columns in which its rows have a value."""
         from pyspark.sql.functions import expr
 
@@ -161,7 +206,11 @@ class Renames:
         deliveries = rows.where(f"{FILE_ID} IN ({', '.join(map(str, numbers))})").groupBy(FILE_ID)
         headers = {}
         for number, keys, *have_values in deliveries.agg(*map(expr, questions)).collect():
-            filled = [column.name for column, has_values in zip(columns, have_values, strict=True) if has_values]
+            filled = [
+                column.name
+                for column, has_values in zip(columns, have_values, strict=True)
+                if has_values
+            ]
             headers[number] = [(*filled, *keys)]
         return headers
 

@@ -15,10 +15,16 @@ def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list
     for column in columns:
         target, action = column.data_type, _action(contract, can_be_rescued=column.nullable)
         article = "an" if target.kind[0] in "AI" else "a"
-        setting = 'source.decimal to "." or ","' if target.is_number else 'source.date_order to "dmy" or "mdy"'
+        setting = (
+            'source.decimal to "." or ","'
+            if target.is_number
+            else 'source.date_order to "dmy" or "mdy"'
+        )
         by_fault = {
             Fault.MISFIT: Rule(SCHEMA, column.name, f"is not {article} {target}", action),
-            Fault.AMBIGUOUS: Rule(SCHEMA, column.name, f"can be read in two ways: set {setting}", action),
+            Fault.AMBIGUOUS: Rule(
+                SCHEMA, column.name, f"can be read in two ways: set {setting}", action
+            ),
             Fault.MISSING: missing_rule(contract, column),
         }
         rules += [by_fault[fault] for fault in Fault]
@@ -26,12 +32,20 @@ def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list
 
 
 def missing_rule(contract: IngestionContract, column: Column) -> Rule:
-    return Rule(SCHEMA, column.name, "is null or absent, but is required", _action(contract, can_be_rescued=False))
+    return Rule(
+        SCHEMA,
+        column.name,
+        "is null or absent, but is required",
+        _action(contract, can_be_rescued=False),
+    )
 
 
 def rules_that_spoil(rules: Sequence[Rule], names: set[str]) -> list[int]:
     """Return the numbers of the rules that leave one of these lower-case columns without its true value."""
-    return [UNREADABLE, *(number for number, rule in enumerate(rules) if rule.subject.lower() in names)]
+    return [
+        UNREADABLE,
+        *(number for number, rule in enumerate(rules) if rule.subject.lower() in names),
+    ]
 
 
 def _action(contract: IngestionContract, can_be_rescued: bool) -> Action:

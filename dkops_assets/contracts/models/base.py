@@ -11,7 +11,9 @@ DURATION_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w"
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
+    )
 
 
 def duration(text: str) -> timedelta:
@@ -36,7 +38,9 @@ def _as_list(value: Any) -> Any:
 def _as_texts(value: Any) -> Any:
     values = value if isinstance(value, list | tuple) else [value]
     if None in values:
-        raise ValueError('YAML reads a bare NULL, null or ~ as no text at all. Quote it, as in ["NULL"].')
+        raise ValueError(
+            'YAML reads a bare NULL, null or ~ as no text at all. Quote it, as in ["NULL"].'
+        )
     return values
 
 
@@ -69,7 +73,9 @@ def _cron(text: str) -> str:
 
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
-Text = Annotated[str, BeforeValidator(_as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Text = Annotated[
+    str, BeforeValidator(_as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
+]
 Name = Annotated[str, AfterValidator(_name)]
 Segment = Annotated[str, AfterValidator(_segment)]
 Names = Annotated[

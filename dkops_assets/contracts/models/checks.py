@@ -21,7 +21,9 @@ class Parent(NamedTuple):
 
 def _parent(text: str) -> Parent:
     if not (match := _REFERENCE.fullmatch(text)):
-        raise ValueError(f'"{text}" must look like "silver_customers.id", "crm.gold_users.id" or "silver_items(a, b)".')
+        raise ValueError(
+            f'"{text}" must look like "silver_customers.id", "crm.gold_users.id" or "silver_items(a, b)".'
+        )
     columns = tuple(name.strip().strip("`") for name in (match[3] or match[4]).split(","))
     return Parent(match[1] and match[1].strip(), match[2].strip(), columns)
 
@@ -53,7 +55,9 @@ class Check(Model):
     @property
     def condition(self) -> str:
         """What it asks, as a text that stays the same when the check is renamed."""
-        return self.expr or self.aggregate or f"{', '.join(self.columns)} references {self.references}"
+        return (
+            self.expr or self.aggregate or f"{', '.join(self.columns)} references {self.references}"
+        )
 
     @property
     def description(self) -> str:

@@ -38,7 +38,9 @@ def _as_list(value: Any) -> Any:
 class KeepPrevious(Model):
     columns: Names = ()
     """The columns that an event may leave out. Default: all but the keys and watermarks."""
-    when: Annotated[tuple[Text | None, ...], BeforeValidator(_as_list)] = Field(default=(None,), min_length=1)
+    when: Annotated[tuple[Text | None, ...], BeforeValidator(_as_list)] = Field(
+        default=(None,), min_length=1
+    )
     """The values that mean "unchanged"."""
 
     @property
@@ -51,7 +53,8 @@ def _switched(value: Any) -> Any:
 
 
 KeepPreviousOrFlag = Annotated[
-    KeepPrevious | None, BeforeValidator(_switched, json_schema_input_type=bool | KeepPrevious | None)
+    KeepPrevious | None,
+    BeforeValidator(_switched, json_schema_input_type=bool | KeepPrevious | None),
 ]
 
 

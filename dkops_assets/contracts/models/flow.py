@@ -22,11 +22,14 @@ class InputColumn(Model):
 
 def _as_input_columns(value: Any) -> Any:
     entries = value if isinstance(value, list | tuple) else [value]
-    return [entry if isinstance(entry, dict | InputColumn) else {"name": entry} for entry in entries]
+    return [
+        entry if isinstance(entry, dict | InputColumn) else {"name": entry} for entry in entries
+    ]
 
 
 InputColumns = Annotated[
-    tuple[InputColumn, ...], BeforeValidator(_as_input_columns, json_schema_input_type=list[str | InputColumn] | str)
+    tuple[InputColumn, ...],
+    BeforeValidator(_as_input_columns, json_schema_input_type=list[str | InputColumn] | str),
 ]
 
 

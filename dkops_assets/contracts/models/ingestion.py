@@ -30,7 +30,10 @@ _AT_ODDS = {
     ("snapshot_col", "watermark_col"): "it is itself the watermark",
     ("snapshot_col", "delete_missing"): "it already deletes the keys that a snapshot lacks",
     ("snapshot_col", "cdc"): "a snapshot holds rows, and no operations",
-    ("keep_previous", "delete_missing"): 'a key that came back would revive its old values. "snapshot_col" does not',
+    (
+        "keep_previous",
+        "delete_missing",
+    ): 'a key that came back would revive its old values. "snapshot_col" does not',
 }
 
 
@@ -125,7 +128,10 @@ class IngestionContract(Model):
     @property
     def source_contracts(self) -> dict[str, str]:
         """The table contracts that a promotion reads, by the field that names each."""
-        listed = {f"sources.{index}.contract": source.contract for index, source in enumerate(self.sources)}
+        listed = {
+            f"sources.{index}.contract": source.contract
+            for index, source in enumerate(self.sources)
+        }
         return listed or ({"source_contract": self.source_contract} if self.source_contract else {})
 
     @property
@@ -144,7 +150,9 @@ class IngestionContract(Model):
 
     def _with(self, source: SilverSource) -> "IngestionContract":
         own = set(map(str.lower, source.select))
-        select = {name: sql for name, sql in self.select.items() if name.lower() not in own} | source.select
+        select = {
+            name: sql for name, sql in self.select.items() if name.lower() not in own
+        } | source.select
         filters = [text for text in (self.filter, source.filter) if text]
         both = " AND ".join(f"({text.rstrip().rstrip(';')}\n)" for text in filters)
         return self.model_copy(update={"select": select, "filter": both or None})
@@ -163,7 +171,9 @@ class IngestionContract(Model):
             yield 'source.path: is required, as in "{path.landing}/orders".'
         if self.source.snapshot == "latest_file" and not self.is_snapshot:
             yield 'source.snapshot: needs "load_type": "full" in a batch flow.'
-        if self.source.on_change == "replace" and (self.is_snapshot or self.source.format in ("kafka", "delta")):
+        if self.source.on_change == "replace" and (
+            self.is_snapshot or self.source.format in ("kafka", "delta")
+        ):
             yield 'source.on_change: "replace" is for files that are loaded one by one, not for snapshots or topics.'
         if self.source.format in ("csv", "json") or self.source.is_workbook:
             yield from option_mistakes(self.source.options)
@@ -191,7 +201,9 @@ class IngestionContract(Model):
             yield "watermark_col: a truncate needs it, to tell which events came before."
         if len(self.explode) > 1:
             yield "explode: takes one array. For an array inside its elements, explode again in a second Silver table."
-        if self.track_history and bool(self.track_history.columns) == bool(self.track_history.untracked):
+        if self.track_history and bool(self.track_history.columns) == bool(
+            self.track_history.untracked
+        ):
             yield 'track_history: needs either "columns" or "except".'
         if self.sources and self.source_contract:
             yield 'sources: stands instead of "source_contract". Move that one into the list.'
@@ -201,7 +213,9 @@ class IngestionContract(Model):
     def _mistakes_of_several_sources(self) -> Iterator[str]:
         if not self.traits.takes_latest:
             yield f"sources: only {strategies_with('takes_latest')} several, as the loads of two tables have no order."
-        elif key := next((key for key in ("delete_missing", "snapshot_col") if getattr(self, key)), None):
+        elif key := next(
+            (key for key in ("delete_missing", "snapshot_col") if getattr(self, key)), None
+        ):
             yield f'sources: several do not go with "{key}", as a snapshot of one lacks the keys of the others.'
         elif not self.watermarks:
             yield "watermark_col: several sources need it, to put their events in one order."

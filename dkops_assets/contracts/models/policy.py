@@ -28,11 +28,15 @@ RuleName = Literal[
     "caller_exists",
 ]
 # YAML 1.1 tools rewrite a bare `off` as false.
-Level = Annotated[Literal["error", "warning", "off"], Lower, BeforeValidator(lambda v: "off" if v is False else v)]
+Level = Annotated[
+    Literal["error", "warning", "off"], Lower, BeforeValidator(lambda v: "off" if v is False else v)
+]
 
 
 def _day(value: object) -> object:
-    if isinstance(value, int | str) and not re.match(r"\d{4}-", str(value)):  # a number would count as seconds
+    if isinstance(value, int | str) and not re.match(
+        r"\d{4}-", str(value)
+    ):  # a number would count as seconds
         raise ValueError(f'"{value}" is not a date. Write it like 2027-06-30.')
     return value
 
@@ -62,7 +66,14 @@ class Policy(Model):
 
     def known(self, classification: str | None) -> str | None:
         """A classification as this policy spells it."""
-        return next((name for name in self.classifications if name.lower() == (classification or "").lower()), None)
+        return next(
+            (
+                name
+                for name in self.classifications
+                if name.lower() == (classification or "").lower()
+            ),
+            None,
+        )
 
     def rank(self, classification: str | None) -> int:
         """Higher is more restricted. Unclassified is lowest."""
@@ -76,13 +87,25 @@ class Policy(Model):
     def mistakes(self) -> Iterator[str]:
         if not self.classifications:
             yield "classifications: must not be empty. Remove the key to get the default ones."
-        for key, names in (("classifications", self.classifications), ("access", tuple(self.access))):
+        for key, names in (
+            ("classifications", self.classifications),
+            ("access", tuple(self.access)),
+        ):
             for name, count in Counter(name.lower() for name in names).items():
                 if count > 1:
                     yield f'{key}: "{name}" is listed {count} times. Keep one.'
-        for key, names in (("classifications", self.classifications), *(("access", n) for n in self.access.values())):
-            yield from (f'{key}: "{name}" is one name. Write a list: [{name}].' for name in names if "," in name)
-        named = {"default_classification": self.default_classification} | {f"access.{n}": n for n in self.access}
+        for key, names in (
+            ("classifications", self.classifications),
+            *(("access", n) for n in self.access.values()),
+        ):
+            yield from (
+                f'{key}: "{name}" is one name. Write a list: [{name}].'
+                for name in names
+                if "," in name
+            )
+        named = {"default_classification": self.default_classification} | {
+            f"access.{n}": n for n in self.access
+        }
         for key, used in named.items():
             if used is not None and not self.known(used):
                 yield f'{key}: "{used}" is not a classification.{did_you_mean(used, self.classifications)}'

@@ -14,7 +14,9 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f'"{name}" is not a time zone.{did_you_mean(name, available_timezones())}') from None
+        raise ValueError(
+            f'"{name}" is not a time zone.{did_you_mean(name, available_timezones())}'
+        ) from None
     return name
 
 
@@ -28,23 +30,31 @@ def _keep_warm_time(value: Any) -> Any:
     try:
         duration(text)
     except ValueError:
-        raise ValueError(f'"{text}" is not a time. Write it like 30s, 10m or 1h, or 0 for never.') from None
+        raise ValueError(
+            f'"{text}" is not a time. Write it like 30s, 10m or 1h, or 0 for never.'
+        ) from None
     return text
 
 
-KeepWarm = Annotated[str, BeforeValidator(_keep_warm_time), WithJsonSchema({"type": ["string", "number"]})]
+KeepWarm = Annotated[
+    str, BeforeValidator(_keep_warm_time), WithJsonSchema({"type": ["string", "number"]})
+]
 
 
 def _size_in_bytes(value: Any) -> int:
     """Return the bytes of a size such as `64MB`. As in Spark's settings, each unit is 1,024 of the one before."""
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)?", str(value).strip().lower())
+    match = re.fullmatch(
+        r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)?", str(value).strip().lower()
+    )
     if not match:
         raise ValueError(f'"{value}" is not a size. Write it like 0, 64MB or 1GB.')
     unit = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}[match[2]]
     return round(float(match[1]) * unit)
 
 
-Size = Annotated[int, BeforeValidator(_size_in_bytes), WithJsonSchema({"type": ["string", "integer"]})]
+Size = Annotated[
+    int, BeforeValidator(_size_in_bytes), WithJsonSchema({"type": ["string", "integer"]})
+]
 
 
 class DomainRef(Model):
@@ -116,7 +126,9 @@ class Environment(Model):
 
     def sensor_seconds(self, name: Literal["landing", "freshness"]) -> int:
         """On Databricks every look at a table wakes compute, which is billed."""
-        default = "1h" if self.runtime == "databricks" else {"landing": "5s", "freshness": "1m"}[name]
+        default = (
+            "1h" if self.runtime == "databricks" else {"landing": "5s", "freshness": "1m"}[name]
+        )
         return max(1, int(duration(getattr(self.sensors, name) or default).total_seconds()))
 
 

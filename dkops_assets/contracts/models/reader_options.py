@@ -9,21 +9,63 @@ from dkops_assets.contracts.types.time_patterns import pattern_mistakes
 from dkops_assets.contracts.types.time_zones import zone_with_id
 from dkops_assets.errors import did_you_mean
 
-_FLAGS = ("header", "multiLine", "ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace", "recursiveFileLookup")
+_FLAGS = (
+    "header",
+    "multiLine",
+    "ignoreLeadingWhiteSpace",
+    "ignoreTrailingWhiteSpace",
+    "recursiveFileLookup",
+)
 _CHARACTERS = ("quote", "escape", "comment")
 _HONOURED = (
     *_FLAGS,
     *_CHARACTERS,
     *("sep", "delimiter", "encoding", "charset", "lineSep", "nullValue", "emptyValue", "skipRows"),
-    *("dateFormat", "timestampFormat", "timestampNTZFormat", "timeZone", "nanValue", "positiveInf", "negativeInf"),
+    *(
+        "dateFormat",
+        "timestampFormat",
+        "timestampNTZFormat",
+        "timeZone",
+        "nanValue",
+        "positiveInf",
+        "negativeInf",
+    ),
     *("pathGlobFilter", "maxFilesPerTrigger"),
 )
 # The contract decides what these would: the types, and the fate of an invalid record.
 _WITHOUT_EFFECT = (
-    *("inferSchema", "mode", "mergeSchema", "enforceSchema", "samplingRatio", "preferDate", "primitivesAsString"),
-    *("prefersDecimal", "inferTimestamp", "dropFieldIfAllNull", "columnNameOfCorruptRecord", "rescuedDataColumn"),
-    *("badRecordsPath", "maxColumns", "maxCharsPerColumn", "unescapedQuoteHandling", "charToEscapeQuoteEscaping"),
-    *("escapeQuotes", "quoteAll", "compression", "ignoreCorruptFiles", "ignoreMissingFiles", "locale", "basePath"),
+    *(
+        "inferSchema",
+        "mode",
+        "mergeSchema",
+        "enforceSchema",
+        "samplingRatio",
+        "preferDate",
+        "primitivesAsString",
+    ),
+    *(
+        "prefersDecimal",
+        "inferTimestamp",
+        "dropFieldIfAllNull",
+        "columnNameOfCorruptRecord",
+        "rescuedDataColumn",
+    ),
+    *(
+        "badRecordsPath",
+        "maxColumns",
+        "maxCharsPerColumn",
+        "unescapedQuoteHandling",
+        "charToEscapeQuoteEscaping",
+    ),
+    *(
+        "escapeQuotes",
+        "quoteAll",
+        "compression",
+        "ignoreCorruptFiles",
+        "ignoreMissingFiles",
+        "locale",
+        "basePath",
+    ),
     *("latestFirst", "maxBytesPerTrigger", "readerCaseSensitive", "enableDateTimeParsingFallback"),
 )
 _REFUSED = {
@@ -31,7 +73,14 @@ _REFUSED = {
     "modifiedafter": "each run finds the new files by itself",
     "cleansource": "files in Landing are never moved or deleted",
 }
-_CSV_ONLY = ("sep", "delimiter", *_CHARACTERS, "emptyValue", "ignoreLeadingWhiteSpace", "ignoreTrailingWhiteSpace")
+_CSV_ONLY = (
+    "sep",
+    "delimiter",
+    *_CHARACTERS,
+    "emptyValue",
+    "ignoreLeadingWhiteSpace",
+    "ignoreTrailingWhiteSpace",
+)
 _FORMATS_OF_OPTIONS = {
     **dict.fromkeys((*_CSV_ONLY, "nullValue"), ("csv",)),
     **dict.fromkeys(("header", "skipRows"), ("csv", "xlsx")),
@@ -40,7 +89,9 @@ _FORMATS_OF_OPTIONS = {
 _HONOURED_ANYWAY = ("inferSchema", "mergeSchema")  # files are always matched by name, and typed
 _PATTERNS = ("dateformat", "timestampformat", "timestampntzformat")
 _REBASE_MODES = ("CORRECTED", "LEGACY", "EXCEPTION")
-_OWN_SCHEMA = 'each file is read by its own schema. Give the columns "aliases" and a "default" instead'
+_OWN_SCHEMA = (
+    'each file is read by its own schema. Give the columns "aliases" and a "default" instead'
+)
 _UNION_NAMES = "a union fills its column with the value that it holds, or a STRUCT of member0, member1 and so on"
 _REFUSED_FOR_TYPED_FILES = {
     **dict.fromkeys(("avroschema", "avroschemaurl"), _OWN_SCHEMA),
@@ -68,7 +119,9 @@ def unescaped(value: str) -> str:
 
 def codec_of(charset: str) -> str | None:
     """Python's codec for a name that Java or a person would use."""
-    name = re.sub(r"^(x-)?(windows-|ms)(?=\d)|^ibm-?", "cp", charset.strip().lower()).removeprefix("x-")
+    name = re.sub(r"^(x-)?(windows-|ms)(?=\d)|^ibm-?", "cp", charset.strip().lower()).removeprefix(
+        "x-"
+    )
     try:
         codec = codecs.lookup({"ansi": "cp1252", "utf-8-bom": "utf-8"}.get(name, name)).name
         "a".encode(codec)  # refuses codecs that are not for text, such as base64
@@ -139,5 +192,7 @@ def idle_options(options: dict[str, str], format: str) -> Iterator[tuple[str, st
         name = key.lower()
         if name in overruled and format in ("csv", "json", "xlsx"):
             yield key, 'The contract\'s types and "on_invalid" decide. Remove it.'
-        elif format not in formats.get(name, ("json", "kafka") if name.startswith("allow") else (format,)):
+        elif format not in formats.get(
+            name, ("json", "kafka") if name.startswith("allow") else (format,)
+        ):
             yield key, 'Use "source.null_values".' if name == "nullvalue" else "Remove it."

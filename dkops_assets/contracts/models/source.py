@@ -22,20 +22,26 @@ _FORMATS_OF_KEYS = {
 
 
 def _path_pattern(text: str) -> str:
-    text = re.sub(r"(?<!\\)\(\?<(?=[^=!])", "(?P<", text)  # a named group as Java and Spark spell it
+    text = re.sub(
+        r"(?<!\\)\(\?<(?=[^=!])", "(?P<", text
+    )  # a named group as Java and Spark spell it
     try:
         groups = re.compile(text).groupindex
     except (re.error, OverflowError) as error:
         raise ValueError(f"is not a regular expression: {error}.") from error
     if not groups:
-        raise ValueError("needs a named group for each column that it fills, as in (?P<day>[0-9-]+).")
+        raise ValueError(
+            "needs a named group for each column that it fills, as in (?P<day>[0-9-]+)."
+        )
     return text
 
 
 def _asset_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
     for key in keys:
         if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", key, re.ASCII):
-            raise ValueError(f'"{key}" is not an asset key. Write it as Dagster shows it, with "/" between its parts.')
+            raise ValueError(
+                f'"{key}" is not an asset key. Write it as Dagster shows it, with "/" between its parts.'
+            )
     return keys
 
 
@@ -117,11 +123,26 @@ class Source(Model):
     def suits_auto_loader(self) -> bool:
         """Auto Loader knows none of the keys that need our own reading of a file."""
         is_plain = not any(getattr(self, key) for key in _FORMATS_OF_KEYS)
-        can_append = self.on_change != "replace"  # it keeps no ledger, by which to find a file's earlier rows
-        return self.auto_loader and is_plain and can_append and self.format in _FILES and not self.is_workbook
+        can_append = (
+            self.on_change != "replace"
+        )  # it keeps no ledger, by which to find a file's earlier rows
+        return (
+            self.auto_loader
+            and is_plain
+            and can_append
+            and self.format in _FILES
+            and not self.is_workbook
+        )
 
     def warnings(self) -> Iterator[str]:
-        keys = [key for key, formats in _FORMATS_OF_KEYS.items() if getattr(self, key) and self.format not in formats]
+        keys = [
+            key
+            for key, formats in _FORMATS_OF_KEYS.items()
+            if getattr(self, key) and self.format not in formats
+        ]
         options = idle_options(self.options, "xlsx" if self.is_workbook else self.format)
-        for key, advice in (*((key, "Remove it.") for key in keys), *((f"options.{k}", a) for k, a in options)):
+        for key, advice in (
+            *((key, "Remove it.") for key in keys),
+            *((f"options.{k}", a) for k, a in options),
+        ):
             yield f'source.{key}: has no effect on the format "{self.format}". {advice}'

@@ -20,10 +20,14 @@ class Traits:
 
 TRAITS: dict[StrategyName, Traits] = {
     "full_merge": Traits(takes_delete_missing=True, takes_latest=True, takes_snapshots=True),
-    "cdc_merge": Traits(takes_operations=True, expects_operations=True, marks_deletes=True, takes_latest=True),
+    "cdc_merge": Traits(
+        takes_operations=True, expects_operations=True, marks_deletes=True, takes_latest=True
+    ),
     "append_dedup": Traits(),
     "incremental_replace": Traits(replaces_partitions=True),
-    "scd2": Traits(takes_operations=True, keeps_versions=True, takes_latest=True, takes_snapshots=True),
+    "scd2": Traits(
+        takes_operations=True, keeps_versions=True, takes_latest=True, takes_snapshots=True
+    ),
 }
 
 

@@ -10,7 +10,15 @@ Spelling = Literal["text", "number", "date"]  # types that share one are compare
 
 
 def spelling_of(kind: Type) -> Spelling | None:
-    return "number" if kind.is_number else "text" if kind.kind == "STRING" else "date" if kind.kind == "DATE" else None
+    return (
+        "number"
+        if kind.is_number
+        else "text"
+        if kind.kind == "STRING"
+        else "date"
+        if kind.kind == "DATE"
+        else None
+    )
 
 
 def type_at(kind: Type, path: Sequence[str]) -> Type:
@@ -23,7 +31,9 @@ def type_at(kind: Type, path: Sequence[str]) -> Type:
         return kind
     fields = {name.lower(): inner for name, inner in kind.fields} if kind.kind == "STRUCT" else {}
     if path[0].lower() not in fields:
-        raise ValueError(f'{kind} has no field "{path[0]}".{did_you_mean(path[0], fields) if fields else ""}')
+        raise ValueError(
+            f'{kind} has no field "{path[0]}".{did_you_mean(path[0], fields) if fields else ""}'
+        )
     return type_at(fields[path[0].lower()], path[1:])
 
 

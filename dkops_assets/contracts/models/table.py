@@ -14,7 +14,12 @@ from dkops_assets.contracts.types.time_patterns import pattern_mistakes
 from dkops_assets.errors import did_you_mean
 
 MAX_COLUMNS = 2000
-EPOCH_MICROS = {"epoch_seconds": 10**6, "epoch_millis": 1000, "epoch_micros": 1, "epoch_days": 86_400 * 10**6}
+EPOCH_MICROS = {
+    "epoch_seconds": 10**6,
+    "epoch_millis": 1000,
+    "epoch_micros": 1,
+    "epoch_days": 86_400 * 10**6,
+}
 _FLAGS = ("merge_schema", "change_data_feed")
 _BUILT_IN_CHECKS = ("schema", "governance", "primary_key", "freshness")
 
@@ -25,11 +30,17 @@ def _checked_type(text: str) -> str:
 
 
 def _may_hold_times(kind: Type) -> bool:
-    return kind.kind in TIMES or kind.is_bare or any(_may_hold_times(inner) for _, inner in kind.fields)
+    return (
+        kind.kind in TIMES
+        or kind.is_bare
+        or any(_may_hold_times(inner) for _, inner in kind.fields)
+    )
 
 
 TypeText = Annotated[str, AfterValidator(_checked_type)]
-Action = Literal["SELECT", "MODIFY", "CREATE", "READ_METADATA", "ALL PRIVILEGES", "USAGE", "EXECUTE", "MANAGE"]
+Action = Literal[
+    "SELECT", "MODIFY", "CREATE", "READ_METADATA", "ALL PRIVILEGES", "USAGE", "EXECUTE", "MANAGE"
+]
 
 
 class Column(Model):
@@ -129,7 +140,11 @@ class TableKeys(Model):
     """Conditions on each row, on the whole table, or against another table."""
 
     def flag(self, name: Literal["merge_schema", "change_data_feed"]) -> bool:
-        return self.properties[name].lower() == "true" if name in self.properties else bool(getattr(self, name))
+        return (
+            self.properties[name].lower() == "true"
+            if name in self.properties
+            else bool(getattr(self, name))
+        )
 
     @property
     def table_properties(self) -> dict[str, str]:
@@ -171,7 +186,11 @@ class TableKeys(Model):
             if count > 1:
                 yield f'columns: "{name}" is declared {count} times. Keep one.'
         known = {*counts, *map(str.lower, added)}
-        lists = {"partitions": self.partitions, "clustering": self.cluster_columns, "primary_key": self.primary_key}
+        lists = {
+            "partitions": self.partitions,
+            "clustering": self.cluster_columns,
+            "primary_key": self.primary_key,
+        }
         for key, listed in lists.items():
             for name in listed:
                 if names and name.lower() not in known:
@@ -181,7 +200,10 @@ class TableKeys(Model):
                 if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
                     yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
                 elif format not in EPOCH_MICROS and _may_hold_times(column.data_type):
-                    yield from (f"columns.{column.name}.format: {mistake}" for mistake in pattern_mistakes(format))
+                    yield from (
+                        f"columns.{column.name}.format: {mistake}"
+                        for mistake in pattern_mistakes(format)
+                    )
             for subject, path in column.subject_paths.items() if column.subject else ():
                 if mistake := subject_mistake(column.data_type, subject, path):
                     yield f"columns.{column.name}.subject: {mistake}"
@@ -196,7 +218,9 @@ class TableKeys(Model):
                 yield f"properties.{flag}: must be true or false."
         for check in self.checks:
             yield from check.mistakes()
-        for name, count in Counter([*(check.name for check in self.checks), *_BUILT_IN_CHECKS]).items():
+        for name, count in Counter(
+            [*(check.name for check in self.checks), *_BUILT_IN_CHECKS]
+        ).items():
             if count > 1:
                 yield f'checks: the name "{name}" is taken. Choose another.'
 

@@ -59,7 +59,9 @@ def contract_type(kind: pa.DataType) -> Type:
     if pa.types.is_map(kind):
         return map_of(contract_type(kind.key_type), contract_type(kind.item_type))
     if pa.types.is_struct(kind):
-        return Type("STRUCT", fields=tuple((field.name, contract_type(field.type)) for field in kind))
+        return Type(
+            "STRUCT", fields=tuple((field.name, contract_type(field.type)) for field in kind)
+        )
     if kind.num_fields:
         return array_of(contract_type(kind.value_type))
     name = str(kind).partition("[")[0]

@@ -12,7 +12,17 @@ INTEGER_BITS = {"BYTE": 8, "SHORT": 16, "INTEGER": 32, "LONG": 64}
 FLOATS = ("FLOAT", "DOUBLE")
 TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP_NTZ")
 _NESTED = ("ARRAY", "MAP", "STRUCT")
-_KINDS = ("STRING", "BOOLEAN", "BINARY", "DECIMAL", "VARIANT", *INTEGER_BITS, *FLOATS, *TIMES, *_NESTED)
+_KINDS = (
+    "STRING",
+    "BOOLEAN",
+    "BINARY",
+    "DECIMAL",
+    "VARIANT",
+    *INTEGER_BITS,
+    *FLOATS,
+    *TIMES,
+    *_NESTED,
+)
 _SYNONYMS = {
     "INT": "INTEGER",
     "BIGINT": "LONG",
@@ -33,7 +43,9 @@ _TOKEN = re.compile(r"`(?:[^`]|``)*`|'(?:[^'\\]|\\.)*'|\w+|\S")
 class Type:
     kind: str
     size: tuple[int, ...] = ()  # DECIMAL: precision and scale; STRING: the most characters
-    fields: tuple[tuple[str, "Type"], ...] = ()  # ARRAY: element; MAP: key and value; STRUCT: its fields
+    fields: tuple[
+        tuple[str, "Type"], ...
+    ] = ()  # ARRAY: element; MAP: key and value; STRUCT: its fields
 
     @property
     def is_number(self) -> bool:
@@ -72,7 +84,11 @@ class Type:
         return re.sub(r"`([A-Za-z_]\w*)`:", r"\1:", self.sql)
 
     def __str__(self) -> str:
-        return f"VARCHAR({self.size[0]})" if self.kind == "STRING" and self.size else self.sql.replace("`", "")
+        return (
+            f"VARCHAR({self.size[0]})"
+            if self.kind == "STRING" and self.size
+            else self.sql.replace("`", "")
+        )
 
 
 STRING, LONG, INTEGER, BOOLEAN = Type("STRING"), Type("LONG"), Type("INTEGER"), Type("BOOLEAN")
@@ -114,9 +130,17 @@ def to_schema_json(kind: Type) -> Any:
     if kind.kind == "ARRAY":
         return {"type": "array", "elementType": inner["element"], "containsNull": True}
     if kind.kind == "MAP":
-        return {"type": "map", "keyType": inner["key"], "valueType": inner["value"], "valueContainsNull": True}
+        return {
+            "type": "map",
+            "keyType": inner["key"],
+            "valueType": inner["value"],
+            "valueContainsNull": True,
+        }
     if kind.kind == "STRUCT":
-        fields = [{"name": name, "type": node, "nullable": True, "metadata": {}} for name, node in inner.items()]
+        fields = [
+            {"name": name, "type": node, "nullable": True, "metadata": {}}
+            for name, node in inner.items()
+        ]
         return {"type": "struct", "fields": fields}
     return kind.sql.lower()
 
@@ -132,7 +156,10 @@ def from_schema_json(node: Any) -> Type:
         return map_of(from_schema_json(node["keyType"]), from_schema_json(node["valueType"]))
     if node["type"] == "udt":
         return from_schema_json(node["sqlType"])
-    return Type("STRUCT", fields=tuple((field["name"], from_schema_json(field["type"])) for field in node["fields"]))
+    return Type(
+        "STRUCT",
+        fields=tuple((field["name"], from_schema_json(field["type"])) for field in node["fields"]),
+    )
 
 
 class _Parser:
@@ -156,7 +183,9 @@ class _Parser:
         if kind in _NESTED and self._take("<"):
             return self._nested(kind, depth + 1)
         if kind in _NESTED and depth:
-            raise ValueError(f'"{self.text}" is not a type: an inner {kind} needs its shape, as in ARRAY<STRING>.')
+            raise ValueError(
+                f'"{self.text}" is not a type: an inner {kind} needs its shape, as in ARRAY<STRING>.'
+            )
         return Type(kind)
 
     def _decimal(self) -> Type:
@@ -166,7 +195,9 @@ class _Parser:
         scale = self._number() if self._take(",") else 0
         self._expect(")")
         if not 0 < precision <= 38 or scale > precision:
-            raise ValueError(f'"{self.text}" is not a type: precision goes from 1 to 38, and scale up to precision.')
+            raise ValueError(
+                f'"{self.text}" is not a type: precision goes from 1 to 38, and scale up to precision.'
+            )
         return Type("DECIMAL", (precision, scale))
 
     def _nested(self, kind: str, depth: int) -> Type:
@@ -193,7 +224,9 @@ class _Parser:
         self._take(":")
         inner = self.type(depth)
         if self._take("NOT"):
-            raise ValueError(f'"{self.text}": NOT NULL is not supported inside a type. Write it as a check.')
+            raise ValueError(
+                f'"{self.text}": NOT NULL is not supported inside a type. Write it as a check.'
+            )
         if self._take("COMMENT"):
             self._next()
         return (name[1:-1].replace("``", "`") if name.startswith("`") else name), inner

@@ -73,16 +73,22 @@ def _read_token(found: re.Match[str]) -> Token:
     if text in (SECTION_START, SECTION_END):
         return Token(text, text)
     if text == "'":
-        raise ValueError("has a single quote that is never closed. Write two for the character itself.")
+        raise ValueError(
+            "has a single quote that is never closed. Write two for the character itself."
+        )
     if text in "#{}":
         raise ValueError(f'has the reserved character "{text}". {_QUOTE_IT}')
     if not letter:
         return Token(LITERAL, text)
     if letter not in _WIDTHS:
-        raise ValueError(f'has the letter "{letter}", which is not supported. {_ADVICE.get(letter, _QUOTE_IT)}')
+        raise ValueError(
+            f'has the letter "{letter}", which is not supported. {_ADVICE.get(letter, _QUOTE_IT)}'
+        )
     if len(text) not in _WIDTHS[letter]:
         forms = " or ".join(f'"{letter * width}"' for width in _WIDTHS[letter][-2:])
-        raise ValueError(f'has the letter "{letter}" as "{text}", which means nothing. Write {forms}.')
+        raise ValueError(
+            f'has the letter "{letter}" as "{text}", which means nothing. Write {forms}.'
+        )
     return Token(letter, text)
 
 

@@ -52,7 +52,11 @@ def zone_with_id(zone_id: str) -> tzinfo | None:
         return None
     try:
         return ZoneInfo(zone_id)
-    except (KeyError, ValueError, OSError):  # no such file, not a path, or a folder such as `Europe`
+    except (
+        KeyError,
+        ValueError,
+        OSError,
+    ):  # no such file, not a path, or a folder such as `Europe`
         return None
 
 

@@ -21,7 +21,12 @@ from dkops_assets.engine.jvm.jars import cache_folder, spark_home
 from dkops_assets.engine.jvm.java import find_java
 
 _OWN_CHOICE = ("-Xshare", "SharedArchiveFile", "ArchiveClassesAtExit", "DumpLoadedClassList")
-_REWRITE_CLASSES = ("-javaagent", "-agentlib", "-agentpath", "FlightRecord")  # Java 17 can crash on an archived one
+_REWRITE_CLASSES = (
+    "-javaagent",
+    "-agentlib",
+    "-agentpath",
+    "FlightRecord",
+)  # Java 17 can crash on an archived one
 _OPTION_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "SPARK_SUBMIT_OPTS")
 _KEPT = 3  # archives, of about 200 MB each
 _GROWTH = 1.15  # a run that loads this many times the archive's classes replaces it
@@ -60,7 +65,9 @@ class ClassArchive:
             except BlockingIOError:
                 return  # one is being built; a later run sees whether that was enough
             self.folder.mkdir(exist_ok=True)
-            for old in sorted(_parent().glob("*/"), key=lambda folder: folder.stat().st_mtime)[:-_KEPT]:
+            for old in sorted(_parent().glob("*/"), key=lambda folder: folder.stat().st_mtime)[
+                :-_KEPT
+            ]:
                 shutil.rmtree(old)
             shutil.copyfile(loaded, listed)
             command = [self.java, "-Xshare:dump", "-Xlog:cds=error", "-cp", class_path]
@@ -83,16 +90,22 @@ def archive_for(conf: dict[str, str]) -> ClassArchive | None:
     """One for each Java and set of jars. None if the user's options rule it out, or the cache cannot be written."""
     given = [value for key, value in conf.items() if key.endswith("JavaOptions")]
     options = " ".join([*given, *(os.environ.get(name, "") for name in _OPTION_VARIABLES)])
-    if any(word in options for word in (*_OWN_CHOICE, *_REWRITE_CLASSES)) or not os.access(cache_folder(), os.W_OK):
+    if any(word in options for word in (*_OWN_CHOICE, *_REWRITE_CLASSES)) or not os.access(
+        cache_folder(), os.W_OK
+    ):
         return None
     extra = map(Path, filter(None, conf.get("spark.driver.extraClassPath", "").split(os.pathsep)))
-    jars = [(jar, jar.stat()) for jar in (*extra, *sorted(spark_home().glob("jars/*"))) if jar.exists()]
+    jars = [
+        (jar, jar.stat()) for jar in (*extra, *sorted(spark_home().glob("jars/*"))) if jar.exists()
+    ]
     java = find_java()
     identity = repr([java, [(str(jar), status.st_size, status.st_mtime) for jar, status in jars]])
     _parent().mkdir(exist_ok=True)
     if not os.access(_parent(), os.W_OK):
         return None
-    return ClassArchive(_parent() / hashlib.sha256(identity.encode()).hexdigest()[:16], java.program)
+    return ClassArchive(
+        _parent() / hashlib.sha256(identity.encode()).hexdigest()[:16], java.program
+    )
 
 
 @contextmanager

@@ -42,7 +42,9 @@ class Jar(NamedTuple):
     def for_ivy(self) -> str:
         dependency = f'<dependency org="{self.group}" name="{self.artifact}" rev="{self.version}" transitive="false"'
         variant = f'<artifact name="{self.artifact}" type="jar" m:classifier="{self.classifier}"/>'
-        return f'{dependency} conf="default->master">{variant if self.classifier else ""}</dependency>'
+        return (
+            f'{dependency} conf="default->master">{variant if self.classifier else ""}</dependency>'
+        )
 
 
 def spark_home() -> Path:
@@ -60,7 +62,9 @@ def spark_home() -> Path:
 def cache_folder() -> Path:
     if chosen := os.environ.get("DKOPS_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "dkops-assets"
+    return (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "dkops-assets"
+    )
 
 
 def _catalogue() -> dict[str, list[str]]:
@@ -72,7 +76,10 @@ def _catalogue() -> dict[str, list[str]]:
         "delta": [
             f"io.delta:delta-spark_{spark.rpartition('.')[0]}_2.13:{delta}",
             f"io.delta:delta-storage:{delta}",
-            *(f"io.delta:delta-kernel-{part}:{delta}" for part in ("api", "defaults", "unitycatalog")),
+            *(
+                f"io.delta:delta-kernel-{part}:{delta}"
+                for part in ("api", "defaults", "unitycatalog")
+            ),
             *(f"io.unitycatalog:unitycatalog-{part}:0.6.0" for part in ("client", "hadoop")),
         ],
         "avro": [f"org.apache.spark:spark-avro_2.13:{spark}"],
@@ -88,14 +95,23 @@ def _catalogue() -> dict[str, list[str]]:
             "software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:1.3.1",
             openssl,
         ],
-        "azure": [f"org.apache.hadoop:hadoop-azure:{hadoop}", "org.hdrhistogram:HdrHistogram:2.1.12", openssl],
+        "azure": [
+            f"org.apache.hadoop:hadoop-azure:{hadoop}",
+            "org.hdrhistogram:HdrHistogram:2.1.12",
+            openssl,
+        ],
         "google": ["com.google.cloud.bigdataoss:gcs-connector:3.0.4:shaded"],
     }
 
 
 def jars_for(features: Iterable[str]) -> list[Jar]:
     wanted = {"delta", *features}
-    listed = (coordinate for feature, jars in _catalogue().items() if feature in wanted for coordinate in jars)
+    listed = (
+        coordinate
+        for feature, jars in _catalogue().items()
+        if feature in wanted
+        for coordinate in jars
+    )
     return [Jar(*coordinate.split(":")) for coordinate in dict.fromkeys(listed)]
 
 
@@ -106,7 +122,9 @@ def project_jars(project: Project) -> list[Path]:
         return _from_folder(Path(resolve_path(chosen.jars_dir, settings.root)), jars)
     repositories = chosen.conf.get("spark.jars.repositories", "").replace(",", " ").split()
     ivy_settings = chosen.conf.get("spark.jars.ivySettings")
-    return fetch(jars, resolve_path(ivy_settings, settings.root) if ivy_settings else None, repositories)
+    return fetch(
+        jars, resolve_path(ivy_settings, settings.root) if ivy_settings else None, repositories
+    )
 
 
 def _from_folder(folder: Path, jars: list[Jar]) -> list[Path]:
@@ -123,10 +141,14 @@ def _from_folder(folder: Path, jars: list[Jar]) -> list[Path]:
 
 
 def _prefixes(jar: Jar) -> tuple[str, ...]:
-    return tuple(f"{group}{jar.artifact}-{digit}" for group in ("", f"{jar.group}_") for digit in range(10))
+    return tuple(
+        f"{group}{jar.artifact}-{digit}" for group in ("", f"{jar.group}_") for digit in range(10)
+    )
 
 
-def fetch(jars: list[Jar], ivy_settings: str | None = None, repositories: Sequence[str] = ()) -> list[Path]:
+def fetch(
+    jars: list[Jar], ivy_settings: str | None = None, repositories: Sequence[str] = ()
+) -> list[Path]:
     folder = cache_folder() / "jars"
     paths = [folder / jar.file for jar in jars]
     if all(path.exists() for path in paths):
@@ -135,7 +157,11 @@ def fetch(jars: list[Jar], ivy_settings: str | None = None, repositories: Sequen
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
             if missing := [jar for jar in jars if not (folder / jar.file).exists()]:
-                print(f"Downloading {len(missing)} jars for Spark, once, to {folder}", file=sys.stderr, flush=True)
+                print(
+                    f"Downloading {len(missing)} jars for Spark, once, to {folder}",
+                    file=sys.stderr,
+                    flush=True,
+                )
                 _download(missing, folder, ivy_settings, repositories)
     except OSError as error:
         raise EngineError(
@@ -145,7 +171,9 @@ def fetch(jars: list[Jar], ivy_settings: str | None = None, repositories: Sequen
     return paths
 
 
-def _download(jars: list[Jar], folder: Path, ivy_settings: str | None, repositories: Sequence[str]) -> None:
+def _download(
+    jars: list[Jar], folder: Path, ivy_settings: str | None, repositories: Sequence[str]
+) -> None:
     module = (
         '<ivy-module version="2.0" xmlns:m="http://ant.apache.org/ivy/maven"><info organisation="dkops" module="jars"/>'
         f"<dependencies>{''.join(jar.for_ivy for jar in jars)}</dependencies></ivy-module>"
@@ -159,7 +187,12 @@ def _download(jars: list[Jar], folder: Path, ivy_settings: str | None, repositor
             Path(work, "settings.xml").write_text(_ivy_settings(repositories), "utf-8")
             ivy_settings = "settings.xml"
         java = [find_java().program, "@options", "-Dsun.net.client.defaultConnectTimeout=5000"]
-        java += ["-Dsun.net.client.defaultReadTimeout=60000", "-cp", str(ivy), "org.apache.ivy.Main"]
+        java += [
+            "-Dsun.net.client.defaultReadTimeout=60000",
+            "-cp",
+            str(ivy),
+            "org.apache.ivy.Main",
+        ]
         arguments = [
             "-ivy",
             "ivy.xml",
@@ -172,7 +205,13 @@ def _download(jars: list[Jar], folder: Path, ivy_settings: str | None, repositor
         arguments += ["-settings", ivy_settings] if ivy_settings else []
         log = folder / "download.log"
         with log.open("wb") as output:
-            subprocess.run([*java, *arguments], cwd=work, stdout=output, stderr=output, stdin=subprocess.DEVNULL)
+            subprocess.run(
+                [*java, *arguments],
+                cwd=work,
+                stdout=output,
+                stderr=output,
+                stdin=subprocess.DEVNULL,
+            )
         if missing := [jar for jar in jars if not Path(work, jar.file).exists()]:
             raise EngineError(
                 f"Spark's jars cannot be downloaded: {', '.join(map(str, missing))} (details in {log}).\n"
@@ -184,7 +223,10 @@ def _download(jars: list[Jar], folder: Path, ivy_settings: str | None, repositor
 
 def _ivy_settings(repositories: Sequence[str]) -> str:
     """The named repositories come first, and then Maven Central."""
-    mirrors = [f'<ibiblio name="{n}" m2compatible="true" root={quoteattr(url)}/>' for n, url in enumerate(repositories)]
+    mirrors = [
+        f'<ibiblio name="{n}" m2compatible="true" root={quoteattr(url)}/>'
+        for n, url in enumerate(repositories)
+    ]
     central = '<ibiblio name="central" m2compatible="true"/>'
     chain = f'<chain name="dkops" returnFirst="true">{"".join(mirrors)}{central}</chain>'
     return f'<ivysettings><settings defaultResolver="dkops"/><resolvers>{chain}</resolvers></ivysettings>'
@@ -194,11 +236,18 @@ def _proxy_options() -> Iterator[str]:
     """Java does not read HTTPS_PROXY, HTTP_PROXY or NO_PROXY."""
     proxies = getproxies_environment()
     for scheme in {"http", "https"} & set(proxies):
-        proxy = urlsplit(proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}")
-        yield from (f"-D{scheme}.proxyHost={proxy.hostname}", f"-D{scheme}.proxyPort={proxy.port or 80}")
+        proxy = urlsplit(
+            proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}"
+        )
+        yield from (
+            f"-D{scheme}.proxyHost={proxy.hostname}",
+            f"-D{scheme}.proxyPort={proxy.port or 80}",
+        )
         if proxy.username:
             yield f"-Dhttp.proxyUser={unquote(proxy.username)}"
             yield f"-Dhttp.proxyPassword={unquote(proxy.password or '')}"
             yield "-Djdk.http.auth.tunneling.disabledSchemes="
-    if hosts := [host.lstrip("*.") or "*" for host in proxies.get("no", "").replace(",", " ").split()]:
+    if hosts := [
+        host.lstrip("*.") or "*" for host in proxies.get("no", "").replace(",", " ").split()
+    ]:
         yield f"-Dhttp.nonProxyHosts={'|'.join(f'{host}|*.{host}' for host in hosts)}"

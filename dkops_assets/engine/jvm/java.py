@@ -26,12 +26,20 @@ def find_java() -> Java:
         where = f"JAVA_HOME is {home}, which holds no bin/java" if home else "there is none on PATH"
         raise EngineError(f"Spark needs Java, and {where}.\n{_REMEDY}")
     try:
-        said = subprocess.run([program, "-version"], capture_output=True, text=True, errors="replace", timeout=60)
+        said = subprocess.run(
+            [program, "-version"], capture_output=True, text=True, errors="replace", timeout=60
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise EngineError(f"Spark needs Java, and {program} does not run: {error}\n{_REMEDY}") from error
+        raise EngineError(
+            f"Spark needs Java, and {program} does not run: {error}\n{_REMEDY}"
+        ) from error
     build = said.stderr + said.stdout
     if said.returncode or not (version := re.search(r'version "(?:1\.)?(\d+)', build)):
-        raise EngineError(f"Spark needs Java, and {program} does not run: {' '.join(build.split())[:200]}\n{_REMEDY}")
+        raise EngineError(
+            f"Spark needs Java, and {program} does not run: {' '.join(build.split())[:200]}\n{_REMEDY}"
+        )
     if int(version[1]) < OLDEST:
-        raise EngineError(f"Spark needs Java {OLDEST} or later, and {program} is Java {version[1]}.\n{_REMEDY}")
+        raise EngineError(
+            f"Spark needs Java {OLDEST} or later, and {program} is Java {version[1]}.\n{_REMEDY}"
+        )
     return Java(program, build)

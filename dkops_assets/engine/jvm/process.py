@@ -36,7 +36,10 @@ def jvm_session(
     conf: dict[str, str], logs: Path, verbose: bool = False, changes_case: bool = False
 ) -> Iterator["SparkSession"]:
     """Give a session in a JVM of its own, whose log is a new file in the folder `logs`."""
-    with running_jvm(conf, new_log(logs), verbose) as gateway, session_in(gateway, conf, changes_case) as spark:
+    with (
+        running_jvm(conf, new_log(logs), verbose) as gateway,
+        session_in(gateway, conf, changes_case) as spark,
+    ):
         yield spark
 
 
@@ -54,7 +57,10 @@ def running_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Itera
     gateway = _launch(conf, log, verbose)
     try:
         system = gateway.jvm.System
-        class_path, was_shared = system.getProperty("java.class.path"), "sharing" in system.getProperty("java.vm.info")
+        class_path, was_shared = (
+            system.getProperty("java.class.path"),
+            "sharing" in system.getProperty("java.vm.info"),
+        )
         yield gateway
     finally:
         _end_jvm(gateway)
@@ -62,12 +68,16 @@ def running_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Itera
         try:
             archive.refresh(loaded, class_path, was_shared)
         except OSError as error:  # a full cache must not fail a run that has done its work
-            logging.getLogger(__name__).warning("Spark will start more slowly, as its cache is not written: %s", error)
+            logging.getLogger(__name__).warning(
+                "Spark will start more slowly, as its cache is not written: %s", error
+            )
         loaded.unlink(missing_ok=True)
 
 
 @contextmanager
-def session_in(gateway: Any, conf: dict[str, str], changes_case: bool = False) -> Iterator["SparkSession"]:
+def session_in(
+    gateway: Any, conf: dict[str, str], changes_case: bool = False
+) -> Iterator["SparkSession"]:
     """Start a new Spark, with the settings `conf`, in the JVM behind `gateway`. Stop it after the block.
 
     `changes_case` says that some query will call lower() or the like, for which the JVM then prepares.
@@ -93,7 +103,9 @@ def session_in(gateway: Any, conf: dict[str, str], changes_case: bool = False) -
     finally:
         # PySpark would keep the JVM, and give its class path to the next project.
         SparkContext._gateway = SparkContext._jvm = None
-        SparkContext._active_spark_context = SparkSession._instantiatedSession = SparkSession._activeSession = None
+        SparkContext._active_spark_context = SparkSession._instantiatedSession = (
+            SparkSession._activeSession
+        ) = None
 
 
 def active_context(gateway: Any) -> Any:
@@ -123,7 +135,9 @@ def attached_gateway(port: int, secret: str, frees_objects: bool = True) -> Iter
     """
     from py4j.clientserver import ClientServer, JavaParameters, PythonParameters
 
-    java = JavaParameters(port=port, auth_token=secret, auto_convert=True, enable_memory_management=frees_objects)
+    java = JavaParameters(
+        port=port, auth_token=secret, auto_convert=True, enable_memory_management=frees_objects
+    )
     gateway = ClientServer(java, PythonParameters(port=0, eager_load=False))
     try:
         yield gateway
@@ -146,7 +160,9 @@ def _launch(conf: dict[str, str], log: Path, verbose: bool) -> Any:
     with _environment(_spark_variables(conf)), log.open("ab") as file:
         output = _STANDARD_ERROR if verbose else file
         try:
-            return SparkContext._gateway or launch_gateway(launch, {"stdout": output, "stderr": output})
+            return SparkContext._gateway or launch_gateway(
+                launch, {"stdout": output, "stderr": output}
+            )
         except PySparkRuntimeError as error:
             raise EngineError(
                 f"Spark's JVM did not start: {_last_words(log)}\nCheck spark.conf in dkops.yaml. The log is {log}."
@@ -156,14 +172,19 @@ def _launch(conf: dict[str, str], log: Path, verbose: bool) -> Any:
 def _spark_variables(conf: dict[str, str]) -> dict[str, str]:
     variables = {"SPARK_HOME": str(spark_home())}
     if conf.get("spark.driver.bindAddress") == LOOPBACK:
-        variables |= {"SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": conf.get("spark.pyspark.python", sys.executable)}
+        variables |= {
+            "SPARK_LOCAL_IP": LOOPBACK,
+            "PYSPARK_PYTHON": conf.get("spark.pyspark.python", sys.executable),
+        }
     return variables
 
 
 def _load_case_tables(gateway: Any) -> None:
     from py4j.protocol import Py4JError
 
-    with suppress(Py4JError, ConnectionError):  # the JVM has ended first, and no query needs them any more
+    with suppress(
+        Py4JError, ConnectionError
+    ):  # the JVM has ended first, and no query needs them any more
         gateway.jvm.Class.forName(_CASE_TABLES)
 
 
@@ -191,7 +212,10 @@ def new_log(folder: Path) -> Path:
 
 def _last_words(log: Path) -> str:
     lines = [line for line in log.read_text(errors="replace").splitlines() if line[:1].strip()]
-    return " ".join(line for line in lines if not line.startswith("WARNING"))[-300:] or "see its output above."
+    return (
+        " ".join(line for line in lines if not line.startswith("WARNING"))[-300:]
+        or "see its output above."
+    )
 
 
 @contextmanager

@@ -24,14 +24,21 @@ from dkops_assets.engine.jvm.jars import project_jars
 from dkops_assets.engine.jvm.java import Java, find_java
 from dkops_assets.engine.jvm.process import attached_gateway, launch_conf, new_log
 from dkops_assets.engine.warm import record as warm_record
-from dkops_assets.engine.warm.identity import identity_of, lasting_variables, may_name_relative_paths, passing_variables
+from dkops_assets.engine.warm.identity import (
+    identity_of,
+    lasting_variables,
+    may_name_relative_paths,
+    passing_variables,
+)
 from dkops_assets.engine.warm.record import Record
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
 _TERMINAL_SECONDS = 600
 _STARTUP_SECONDS = 180
-_DEV_VARIABLE = "DKOPS_DEV_PROCESS"  # tells the runs of `dkops dev` whose engine to start, if there is none
+_DEV_VARIABLE = (
+    "DKOPS_DEV_PROCESS"  # tells the runs of `dkops dev` whose engine to start, if there is none
+)
 _LONGEST_TEMPORARY_PATH = 70  # a socket's whole path has room for about 100 bytes
 
 
@@ -61,7 +68,9 @@ def borrowed_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator
             break
         record, connection, is_new = found
         try:
-            with connection:  # the engine takes its JVM back when this closes, also if this process is killed
+            with (
+                connection
+            ):  # the engine takes its JVM back when this closes, also if this process is killed
                 answer = _ask_for_jvm(connection, stay)
                 if "port" in answer:
                     with attached_gateway(answer["port"], answer["secret"]) as gateway:
@@ -149,7 +158,9 @@ def _find_or_start(
         record = warm_record.read_record(home)
         connection = warm_record.connect(record) if record else None
         if record and connection:
-            is_elsewhere = may_name_relative_paths(project) and record.working_directory != os.getcwd()
+            is_elsewhere = (
+                may_name_relative_paths(project) and record.working_directory != os.getcwd()
+            )
             if record.identity == identity and not is_elsewhere and stay.dev in ("", record.dev):
                 return record, connection, False
             connection.close()
@@ -157,7 +168,9 @@ def _find_or_start(
                 return None  # the engine of `dkops dev` keeps the settings of its runs
         if not may_start:
             return None
-        record = _start(project, conf, identity, stay)  # an outdated engine sees the new record, and ends
+        record = _start(
+            project, conf, identity, stay
+        )  # an outdated engine sees the new record, and ends
         connection = warm_record.connect(record)
     return (record, connection, True) if connection else None
 
@@ -172,11 +185,15 @@ def _may_use(settings: Settings, record: Record | None) -> bool:
     return settings.caller == "script" and settings.environment.spark.keep_warm is None
 
 
-def _start(project: Project, conf: dict[str, str], identity: str, stay: _Stay, verbose: bool = False) -> Record:
+def _start(
+    project: Project, conf: dict[str, str], identity: str, stay: _Stay, verbose: bool = False
+) -> Record:
     """Start an engine and record it. Its socket is made here, so it can be connected to at once."""
     home = project.settings.home
     is_too_deep = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMPORARY_PATH
-    folder = Path(tempfile.mkdtemp(prefix=warm_record.FOLDER_PREFIX, dir="/tmp" if is_too_deep else None))
+    folder = Path(
+        tempfile.mkdtemp(prefix=warm_record.FOLDER_PREFIX, dir="/tmp" if is_too_deep else None)
+    )
     record = Record(str(home), str(folder), identity, os.getcwd(), stay.dev)
     log = new_log(home / "logs")
     with socket.socket(socket.AF_UNIX) as listener, log.open("ab") as output:
@@ -192,7 +209,13 @@ def _start(project: Project, conf: dict[str, str], identity: str, stay: _Stay, v
         }
         (folder / "order.json").write_text(json.dumps(order))
         warm_record.write_record(record)
-        server = [sys.executable, "-P", "-m", "dkops_assets.engine.warm.server", str(folder / "order.json")]
+        server = [
+            sys.executable,
+            "-P",
+            "-m",
+            "dkops_assets.engine.warm.server",
+            str(folder / "order.json"),
+        ]
         # The shell ends at once. The engine then has no parent, terminal or pipe of this command.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", *server],
@@ -216,4 +239,7 @@ def _borrowers_conf(record: Record) -> dict[str, str]:
 def _announce(record: Record, stay: _Stay) -> None:
     if stay.idle_seconds and warm_record.read_record(Path(record.home)) == record:
         time = warm_record.format_seconds(stay.idle_seconds)
-        print(f"Spark stays warm until it has been idle for {time}. `dkops engine stop` ends it.", file=sys.stderr)
+        print(
+            f"Spark stays warm until it has been idle for {time}. `dkops engine stop` ends it.",
+            file=sys.stderr,
+        )

@@ -22,7 +22,9 @@ _PASSING_VARIABLE = re.compile(
     r"|(TERM|TMUX|MAKE|SSH_|ITERM_|KITTY_|WEZTERM_|ALACRITTY_|KONSOLE_|GNOME_TERMINAL_|VTE_|WT_|WSL_|VSCODE_|ZELLIJ"
     r"|STARSHIP_|ATUIN_|XDG_SESSION_|PYTEST_|DAGSTER_|SF_PARTNER|DKOPS_(?!CACHE)).*"
 )
-_FILE_SETTINGS = re.compile(r"spark\.(jars|files|archives|submit\.pyFiles|driver\.extraClassPath|kerberos\.keytab)")
+_FILE_SETTINGS = re.compile(
+    r"spark\.(jars|files|archives|submit\.pyFiles|driver\.extraClassPath|kerberos\.keytab)"
+)
 _SETTINGS_FOLDERS = ("SPARK_CONF_DIR", "HADOOP_CONF_DIR")
 _CREDENTIAL_FILES = {
     "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
@@ -33,18 +35,26 @@ _CREDENTIAL_FILES = {
 
 def lasting_variables() -> dict[str, str]:
     """Return the environment variables that the engine's JVM is started with."""
-    return {name: value for name, value in all_variables().items() if not _PASSING_VARIABLE.fullmatch(name)}
+    return {
+        name: value
+        for name, value in all_variables().items()
+        if not _PASSING_VARIABLE.fullmatch(name)
+    }
 
 
 def passing_variables() -> dict[str, str]:
     """Return the other variables, which each command hands to its own Python workers."""
-    return {name: value for name, value in all_variables().items() if _PASSING_VARIABLE.fullmatch(name)}
+    return {
+        name: value for name, value in all_variables().items() if _PASSING_VARIABLE.fullmatch(name)
+    }
 
 
 def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
     """Return a digest that changes if a JVM started now, with the settings `conf`, could differ from an earlier one."""
     # Python reads the umask only by setting it, which would reach the files that other threads are writing.
-    umask = subprocess.run(["/bin/sh", "-c", "umask"], capture_output=True, text=True, check=True).stdout
+    umask = subprocess.run(
+        ["/bin/sh", "-c", "umask"], capture_output=True, text=True, check=True
+    ).stdout
     with_group = [source for source in _kafka_sources(project) if source.option("kafka.group.id")]
     parts = {
         "conf": conf,
@@ -61,8 +71,12 @@ def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
 
 def may_name_relative_paths(project: Project) -> bool:
     """Return whether the JVM's working directory can matter. Our own paths are all absolute."""
-    has_python = any(isinstance(entity.producer, PythonFlow) for entity in project.graph.entities.values())
-    has_kafka_options = any(source.options for source in _kafka_sources(project))  # such as a truststore's path
+    has_python = any(
+        isinstance(entity.producer, PythonFlow) for entity in project.graph.entities.values()
+    )
+    has_kafka_options = any(
+        source.options for source in _kafka_sources(project)
+    )  # such as a truststore's path
     return has_python or has_kafka_options or bool(project.settings.environment.spark.conf)
 
 
@@ -75,7 +89,10 @@ def _kafka_sources(project: Project) -> list[Source]:
 def _files_read_once(conf: dict[str, str]) -> list[Path]:
     """Return the files of code, settings and credentials that the engine may not read a second time."""
     files = [Path("/etc/localtime"), *Path(__file__).parent.parent.rglob("*.py")]
-    files += [Path(os.path.expanduser(os.environ.get(name, usual))) for name, usual in _CREDENTIAL_FILES.items()]
+    files += [
+        Path(os.path.expanduser(os.environ.get(name, usual)))
+        for name, usual in _CREDENTIAL_FILES.items()
+    ]
     places = [str(spark_home() / "jars"), str(spark_home() / "conf")]
     places += [os.environ.get(name, "") for name in _SETTINGS_FOLDERS]
     for key, value in conf.items():

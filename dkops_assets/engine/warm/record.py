@@ -75,7 +75,9 @@ def write_record(record: Record) -> None:
 def remove_record(record: Record) -> None:
     """Delete this record, unless that of a newer engine has taken its place."""
     home = Path(record.home)
-    if read_record(home) != record:  # taking the lock would bring back the folder of a deleted project
+    if (
+        read_record(home) != record
+    ):  # taking the lock would bring back the folder of a deleted project
         return
     with record_lock(home):
         if read_record(home) == record:
@@ -124,7 +126,9 @@ def engine_status(settings: Settings) -> Status | None:
         try:
             answer = receive(connection)
         except TimeoutError:
-            raise EngineError("The warm engine does not answer.\nEnd the process that runs warm_server.") from None
+            raise EngineError(
+                "The warm engine does not answer.\nEnd the process that runs warm_server."
+            ) from None
     return Status(**answer) if answer else None
 
 

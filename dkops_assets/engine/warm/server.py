@@ -26,7 +26,9 @@ from dkops_assets.engine.warm.reset import describe_defaults, reset_jvm
 from dkops_assets.errors import EngineError
 
 _LOOK_SECONDS = 0.25
-_TURN_SECONDS = 10  # a command that has had the JVM for longer is not waited for: a new JVM costs about as much
+_TURN_SECONDS = (
+    10  # a command that has had the JVM for longer is not waited for: a new JVM costs about as much
+)
 _RESET_SECONDS = 30  # a JVM that is not clean by then is killed
 _MOST_COMMANDS = 200  # each Spark leaves a little behind in its JVM
 
@@ -192,7 +194,9 @@ def main() -> None:
     try:
         server.run(order["conf"], order["verbose"])
     finally:
-        shutil.rmtree(record.folder, ignore_errors=True)  # the system's cleaner of temporary files may have been first
+        shutil.rmtree(
+            record.folder, ignore_errors=True
+        )  # the system's cleaner of temporary files may have been first
         warm_record.remove_record(record)
 
 

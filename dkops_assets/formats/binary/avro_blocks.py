@@ -42,7 +42,9 @@ class AvroBlocks:
         self._content, self._sync, self._start = content, header["sync"], content.tell()
         codec = self.metadata.get("avro.codec", b"null").decode()
         if codec not in _CODECS:
-            raise UnreadableFile(f"the Avro file has the codec {codec[:20]!r}. Write it with {', '.join(_CODECS)}")
+            raise UnreadableFile(
+                f"the Avro file has the codec {codec[:20]!r}. Write it with {', '.join(_CODECS)}"
+            )
         self._unpack = _CODECS[codec]
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:

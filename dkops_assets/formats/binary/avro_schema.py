@@ -72,7 +72,9 @@ class _Place(NamedTuple):
 
     @property
     def wants_meaning(self) -> bool:
-        return self.wanted is not None and not self.wanted.is_number and self.wanted.kind != "BINARY"
+        return (
+            self.wanted is not None and not self.wanted.is_number and self.wanted.kind != "BINARY"
+        )
 
 
 def plan_decoding(schema: dict[str, Any], declared: Mapping[str, Type]) -> Decoding:
@@ -87,14 +89,18 @@ class _Planner:
     """Walks one schema. A named type is planned anew for each use, since each column may want another reading of it."""
 
     def __init__(self) -> None:
-        self._named: dict[str, tuple[dict[str, Any], str]] = {}  # by full name: the type, and the namespace around it
+        self._named: dict[
+            str, tuple[dict[str, Any], str]
+        ] = {}  # by full name: the type, and the namespace around it
         self._numbers = count()
 
     def plan_file(self, schema: dict[str, Any], declared: Mapping[str, Type]) -> Decoding:
         name = self._define(schema, "")
         columns = {}
         for field in schema["fields"]:
-            place = _Place(field["name"], declared.get(field["name"]), name.rpartition(".")[0], (name,), 0)
+            place = _Place(
+                field["name"], declared.get(field["name"]), name.rpartition(".")[0], (name,), 0
+            )
             columns[field["name"]] = self._plan(field["type"], place)
         return self._record_of(columns)
 
@@ -102,7 +108,9 @@ class _Planner:
         if place.depth > MAX_NESTING:
             raise too_deep()
         if next(self._numbers) > _MOST_TYPES:
-            raise UnreadableFile(f"the file's columns have more than {_MOST_TYPES:,} fields. Leave some out")
+            raise UnreadableFile(
+                f"the file's columns have more than {_MOST_TYPES:,} fields. Leave some out"
+            )
         if isinstance(schema, list):
             return self._plan_union(schema, place)
         if isinstance(schema, str):
@@ -112,11 +120,15 @@ class _Planner:
             return self._plan_record(schema, place)
         if kind == "array":
             items = self._plan(schema["items"], place.inside())
-            return Decoding({"type": "array", "items": items.schema}, pa.list_(items.arrow), items.leaves)
+            return Decoding(
+                {"type": "array", "items": items.schema}, pa.list_(items.arrow), items.leaves
+            )
         if kind == "map":
             values = self._plan(schema["values"], place.inside())
             arrow = pa.map_(pa.string(), values.arrow)
-            return Decoding({"type": "map", "values": values.schema}, arrow, (Storage.PLAIN, *values.leaves))
+            return Decoding(
+                {"type": "map", "values": values.schema}, arrow, (Storage.PLAIN, *values.leaves)
+            )
         if kind == "enum":
             self._define(schema, place.namespace)
             return Decoding(self._new_type("enum", symbols=schema["symbols"]), pa.string())
@@ -134,13 +146,17 @@ class _Planner:
         if f"{place.namespace}.{name}" in self._named:
             name = f"{place.namespace}.{name}"
         if name in place.enclosing:
-            raise unreadable_column(place.column, "holds a record of its own type, which a table cannot")
+            raise unreadable_column(
+                place.column, "holds a record of its own type, which a table cannot"
+            )
         schema, namespace = self._named[name]
         return self._plan(schema, place._replace(namespace=namespace))
 
     def _plan_record(self, schema: dict[str, Any], place: _Place) -> Decoding:
         name = self._define(schema, place.namespace)
-        inside = place.inside()._replace(namespace=name.rpartition(".")[0], enclosing=(*place.enclosing, name))
+        inside = place.inside()._replace(
+            namespace=name.rpartition(".")[0], enclosing=(*place.enclosing, name)
+        )
         fields = {field["name"]: self._plan(field["type"], inside) for field in schema["fields"]}
         if len(fields) < len(schema["fields"]):
             raise unreadable_column(place.column, "has two fields of the same name")
@@ -163,7 +179,9 @@ class _Planner:
             if branch.schema != "null":
                 name = member_name(len(fields))
                 fields[name] = branch
-                plain[position] = self._record_of({name: branch}).schema  # which is encoded just as its one field is
+                plain[position] = self._record_of(
+                    {name: branch}
+                ).schema  # which is encoded just as its one field is
         return self._record_of(fields)._replace(schema=plain)
 
     def _plan_bytes(self, schema: dict[str, Any], place: _Place) -> Decoding:
@@ -180,7 +198,9 @@ class _Planner:
             decimal = {"logicalType": "decimal", "precision": precision, "scale": scale}
             return Decoding(plain | decimal, pa.decimal128(precision, scale))
         if place.wanted and place.wanted.kind != "BINARY":
-            raise unreadable_column(place.column, "is a decimal of over 38 digits, which Spark cannot hold")
+            raise unreadable_column(
+                place.column, "is a decimal of over 38 digits, which Spark cannot hold"
+            )
         return Decoding(plain, pa.binary())
 
     def _record_of(self, fields: Mapping[str, Decoding]) -> Decoding:
@@ -205,7 +225,11 @@ class _Planner:
 def _is_decimal(schema: dict[str, Any]) -> bool:
     """Avro says to ignore a logical type whose attributes are impossible."""
     precision, scale = schema.get("precision"), schema.get("scale", 0)
-    if schema.get("logicalType") != "decimal" or not isinstance(precision, int) or not isinstance(scale, int):
+    if (
+        schema.get("logicalType") != "decimal"
+        or not isinstance(precision, int)
+        or not isinstance(scale, int)
+    ):
         return False
     if "size" in schema and precision > (8 * schema["size"] - 1) * math.log10(2):
         return False

@@ -21,7 +21,9 @@ from dkops_assets.formats.values.zones import DAY, to_instant
 
 _LEGACY, _CORRECTED, _EXCEPTION = "LEGACY", "CORRECTED", "EXCEPTION"
 _FIRST_GREGORIAN_DAY = days_since_1970(1582, 10, 15)
-_START_OF_1900 = days_since_1970(1900, 1, 1) * DAY  # before it, the writers knew nothing of a zone's history
+_START_OF_1900 = (
+    days_since_1970(1900, 1, 1) * DAY
+)  # before it, the writers knew nothing of a zone's history
 _JULIAN_MARCH_OF_YEAR_0 = -719_470  # in days since 1970
 _DAYS_IN_4_YEARS = 1461
 
@@ -46,7 +48,9 @@ class Calendar:
 
     def correct_instants(self, instants: pa.Array, is_int96: bool) -> pa.Array:
         """Return the instants, in microseconds, at which the writer's clocks showed the times that it meant."""
-        mode, option = (self.int96_mode, "int96RebaseMode") if is_int96 else (self.mode, "datetimeRebaseMode")
+        mode, option = (
+            (self.int96_mode, "int96RebaseMode") if is_int96 else (self.mode, "datetimeRebaseMode")
+        )
         if mode == _CORRECTED:
             return instants
         microseconds = instants.cast(pa.int64())
@@ -62,7 +66,11 @@ class Calendar:
 
 def find_calendar(metadata: Mapping[str, bytes], plan: ReadingPlan) -> Calendar:
     """Return a file's calendar. Spark's metadata in the file decides, and for any other writer the source's options."""
-    written = {key.removeprefix("org.apache.spark."): value for key, value in metadata.items() if "spark" in key}
+    written = {
+        key.removeprefix("org.apache.spark."): value
+        for key, value in metadata.items()
+        if "spark" in key
+    }
 
     def find_mode(option: str, legacy_key: str, first_gregorian_version: bytes) -> str:
         if "version" not in written:
@@ -73,7 +81,9 @@ def find_calendar(metadata: Mapping[str, bytes], plan: ReadingPlan) -> Calendar:
     zone_id = written.get("timeZone", plan.time_zone.encode()).decode(errors="replace")
     zone = zone_with_id(zone_id)
     if zone is None:
-        raise UnreadableFile(f"the file was written in the unknown time zone {zone_id[:40]!r}. Write it in another")
+        raise UnreadableFile(
+            f"the file was written in the unknown time zone {zone_id[:40]!r}. Write it in another"
+        )
     mode = find_mode("datetimeRebaseMode", "legacyDateTime", b"3.0.0")
     return Calendar(mode, find_mode("int96RebaseMode", "legacyINT96", b"3.1.0"), zone)
 

@@ -52,7 +52,9 @@ class NativeFile(ABC):
         self._content, self._plan = content, plan
         head = head_of(content)
         if not head.startswith(self.magic):
-            raise wrong_kind(binary_kind(head) or text_kind(head) or "text or unknown data", self.format)
+            raise wrong_kind(
+                binary_kind(head) or text_kind(head) or "text or unknown data", self.format
+            )
         with reading(self.format):
             self._open()
         _check_shape(self.stored_schema)
@@ -73,7 +75,9 @@ class NativeFile(ABC):
 
     def column_types(self) -> dict[str, Type]:
         """Return the type in which `read_records` gives each column."""
-        empty = pa.record_batch([pa.nulls(0, column.type) for column in self.stored_schema], self.stored_schema)
+        empty = pa.record_batch(
+            [pa.nulls(0, column.type) for column in self.stored_schema], self.stored_schema
+        )
         return {name: given.kind for name, given in self._as_records(empty, 0, []).fields.items()}
 
     def read_records(self, notes: list[str]) -> Iterator[Records]:
@@ -97,13 +101,21 @@ class NativeFile(ABC):
         records = Records(np.arange(first, first + len(batch)), {})
         leaves = iter(self.leaves)
         for name, stored in zip(batch.schema.names, batch.columns, strict=True):
-            simplifier = ColumnSimplifier(leaves, self._calendar, self._declared.get(name), self.has_variants)
+            simplifier = ColumnSimplifier(
+                leaves, self._calendar, self._declared.get(name), self.has_variants
+            )
             try:
-                records.fields[name] = self._as_field(name, simplifier.simplify(stored), stored.type)
+                records.fields[name] = self._as_field(
+                    name, simplifier.simplify(stored), stored.type
+                )
             except (*_SIGNS_OF_DAMAGE, InvalidJson) as error:
-                raise unreadable_column(name, "has a type or a value that cannot be read") from error
+                raise unreadable_column(
+                    name, "has a type or a value that cannot be read"
+                ) from error
             for row in simplifier.garbled_rows:
-                records.errors.setdefault(row, f'the column "{name}" has text that is not valid UTF-8')
+                records.errors.setdefault(
+                    row, f'the column "{name}" has text that is not valid UTF-8'
+                )
             note = f'the nanoseconds of "{name}" were cut to microseconds, which is all that Delta holds.'
             if simplifier.has_cut_digits and note not in notes:
                 notes.append(note)
@@ -123,11 +135,15 @@ def reading(format: str) -> Iterator[None]:
     try:
         yield
     except _SIGNS_OF_DAMAGE as error:
-        raise UnreadableFile(f"the {format.title()} file is cut short or damaged. Deliver it again") from error
+        raise UnreadableFile(
+            f"the {format.title()} file is cut short or damaged. Deliver it again"
+        ) from error
 
 
 def unreadable_column(column: str, cause: str) -> UnreadableFile:
-    return UnreadableFile(f'the column "{column}" {cause}. Write it as text, or leave it out of the file')
+    return UnreadableFile(
+        f'the column "{column}" {cause}. Write it as text, or leave it out of the file'
+    )
 
 
 def too_deep() -> UnreadableFile:
@@ -140,7 +156,9 @@ def _check_shape(schema: pa.Schema) -> None:
     lowered = [name.lower() for name in schema.names]
     if len(set(lowered)) < len(lowered):
         twice = next(name for name in lowered if lowered.count(name) > 1)
-        raise UnreadableFile(f'two of the file\'s columns have the same name, "{twice}". Rename one')
+        raise UnreadableFile(
+            f'two of the file\'s columns have the same name, "{twice}". Rename one'
+        )
     for column in schema:
         _check_type(column.name, column.type, depth=0)
 

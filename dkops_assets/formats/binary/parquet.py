@@ -65,7 +65,10 @@ class ParquetFile(NativeFile):
         """Return how many of the widest row group's rows make a batch."""
         footer = self._file.metadata
         groups = map(footer.row_group, range(footer.num_row_groups))
-        widest = max((group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0)
+        widest = max(
+            (group.total_byte_size // group.num_rows for group in groups if group.num_rows),
+            default=0,
+        )
         return max(1, min(_BATCH_BYTES // max(widest, 1), _MOST_BATCH_ROWS))
 
 

@@ -38,7 +38,11 @@ class ColumnSimplifier:
     """
 
     def __init__(
-        self, leaves: Iterator[Storage], calendar: Calendar, declared: Type | None, has_variants: bool
+        self,
+        leaves: Iterator[Storage],
+        calendar: Calendar,
+        declared: Type | None,
+        has_variants: bool,
     ) -> None:
         self._leaves, self._calendar, self._has_variants = leaves, calendar, has_variants
         self._wants_bytes = declared is not None and declared.kind == "BINARY"
@@ -87,9 +91,13 @@ class ColumnSimplifier:
         if storage == Storage.UUID:
             return _write_uuids(values)
         if storage == Storage.INTERVAL:
-            return pa.array([value and _write_interval(value) for value in values.to_pylist()], pa.string())
+            return pa.array(
+                [value and _write_interval(value) for value in values.to_pylist()], pa.string()
+            )
         if storage == Storage.INT96:
-            return self._calendar.correct_instants(values.cast(pa.timestamp("us", "UTC")), is_int96=True)
+            return self._calendar.correct_instants(
+                values.cast(pa.timestamp("us", "UTC")), is_int96=True
+            )
         if pa.types.is_timestamp(kind):
             return self._to_microseconds(values)
         if pa.types.is_date(kind):
@@ -97,7 +105,10 @@ class ColumnSimplifier:
         if pa.types.is_time(kind):
             return write_times_of_day(values)
         if pa.types.is_decimal(kind) and kind.precision > 38:
-            return pa.array([None if value is None else f"{value:f}" for value in values.to_pylist()], pa.string())
+            return pa.array(
+                [None if value is None else f"{value:f}" for value in values.to_pylist()],
+                pa.string(),
+            )
         return values.cast(arrow_type(contract_type(kind)))
 
     def _decode_texts(self, values: pa.Array, rows: np.ndarray) -> pa.Array:
@@ -128,8 +139,14 @@ class ColumnSimplifier:
 
 def _write_uuids(values: pa.Array) -> pa.Array:
     filled = values.fill_null(bytes(16))
-    data = filled.buffers()[1][filled.offset * 16 : (filled.offset + len(filled)) * 16] if len(filled) else b""
-    digits = pa.array(np.frombuffer(bytes(data).hex().encode(), "S32"), pa.binary()).cast(pa.string())
+    data = (
+        filled.buffers()[1][filled.offset * 16 : (filled.offset + len(filled)) * 16]
+        if len(filled)
+        else b""
+    )
+    digits = pa.array(np.frombuffer(bytes(data).hex().encode(), "S32"), pa.binary()).cast(
+        pa.string()
+    )
     dashed = pc.replace_substring_regex(digits, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
     return pc.if_else(values.is_valid(), dashed, None)
 

@@ -113,7 +113,10 @@ def _decode(encoded: memoryview, keys: list[str]) -> Any:
         return [_decode(data[start:end], keys) for start, end in pairwise(offsets)]
     key_ids, data = _split_numbers(data, count, (header >> 2 & 0b11) + 1)
     offsets, data = _split_numbers(data, count + 1, offset_width)
-    return {keys[key_id]: _decode(data[start:], keys) for key_id, start in zip(key_ids, offsets[:-1], strict=True)}
+    return {
+        keys[key_id]: _decode(data[start:], keys)
+        for key_id, start in zip(key_ids, offsets[:-1], strict=True)
+    }
 
 
 def _first(data: memoryview, size: int) -> memoryview:
@@ -125,7 +128,10 @@ def _first(data: memoryview, size: int) -> memoryview:
 def _split_numbers(data: memoryview, count: int, width: int) -> tuple[list[int], memoryview]:
     """Return so many numbers of `width` bytes with which the data starts, and the data after them."""
     head = _first(data, count * width)
-    numbers = [int.from_bytes(head[start : start + width], "little") for start in range(0, len(head), width)]
+    numbers = [
+        int.from_bytes(head[start : start + width], "little")
+        for start in range(0, len(head), width)
+    ]
     return numbers, data[len(head) :]
 
 
@@ -157,7 +163,9 @@ _PRIMITIVES: dict[int, Callable[[memoryview], Any]] = {  # by the specification'
     11: lambda data: Moment("DATE", _integer(data, 4)),
     12: lambda data: Moment("TIMESTAMP", _integer(data, 8)),
     13: lambda data: Moment("TIMESTAMP_NTZ", _integer(data, 8)),
-    14: lambda data: float(str(np.frombuffer(_first(data, 4), "<f4")[0])),  # through its text, 0.1 stays 0.1
+    14: lambda data: float(
+        str(np.frombuffer(_first(data, 4), "<f4")[0])
+    ),  # through its text, 0.1 stays 0.1
     15: _sized_bytes,
     16: lambda data: _sized_bytes(data).decode(),
     17: lambda data: write_time_of_day(_integer(data, 8) * 1000),

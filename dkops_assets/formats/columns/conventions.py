@@ -33,7 +33,9 @@ def _some_prove(texts: pa.Array, mark: str) -> bool:
         return True
     trimmed = pc.utf8_trim(texts, PADDING)
     other_form = COMMA_FORM if mark == DOT else DOT_FORM
-    return mark in _marks_of_each(trimmed.filter(pc.invert(matches_whole(trimmed, other_form.pattern))).unique())
+    return mark in _marks_of_each(
+        trimmed.filter(pc.invert(matches_whole(trimmed, other_form.pattern))).unique()
+    )
 
 
 def _marks_of_each(texts: pa.Array) -> set[str]:

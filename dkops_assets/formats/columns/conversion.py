@@ -61,25 +61,35 @@ class Converter:
         staged = _BatchConversion(self, batch, own, decisions).stage_values()
         staged[FILE_INDEX] = pa.array(np.full(len(batch), file, np.int32))
         staged[POSITION] = pa.array(batch.numbers + (member << MEMBER_SHIFT), pa.int64())
-        staged[LINE] = pa.nulls(len(batch), pa.int64()) if batch.lines is None else pa.array(batch.lines, pa.int64())
+        staged[LINE] = (
+            pa.nulls(len(batch), pa.int64())
+            if batch.lines is None
+            else pa.array(batch.lines, pa.int64())
+        )
         return pa.record_batch(staged | batch.carried)
 
     def reader_for(self, column: Column, convention: Convention) -> ValueReader:
         key = (column.format, convention)
         if key not in self._readers:
-            self._readers[key] = ValueReader(self.plan.source, self.plan.time_zone, convention, column.format)
+            self._readers[key] = ValueReader(
+                self.plan.source, self.plan.time_zone, convention, column.format
+            )
         return self._readers[key]
 
 
 class _BatchConversion:
     """The work on one batch, which gathers its faults and its rescued values column by column."""
 
-    def __init__(self, converter: Converter, batch: Records, own: Mapping[str, Field], decisions: Decisions) -> None:
+    def __init__(
+        self, converter: Converter, batch: Records, own: Mapping[str, Field], decisions: Decisions
+    ) -> None:
         self._converter, self._plan = converter, converter.plan
         self._batch, self._size, self._decisions = batch, len(batch), decisions
         self._fields = {**own, **path_fields(decisions.path_values, len(batch))}
         self._errors = self._find_errors()
-        self._faults: dict[int, list[tuple[int, str | None]]] = defaultdict(list)  # by row: rules and values
+        self._faults: dict[int, list[tuple[int, str | None]]] = defaultdict(
+            list
+        )  # by row: rules and values
         self._rescued = self._find_undeclared()  # keys, and their JSON for each row
 
     def stage_values(self) -> dict[str, pa.Array]:
@@ -92,7 +102,11 @@ class _BatchConversion:
         texts = self._record_texts()
         self._note_errors(texts)
         faults = spread(self._faults, self._size, FAULTS_TYPE)
-        return staged | {RESCUED: join_members(self._rescued, self._size), FAULTS: faults, RECORD: texts} | absences
+        return (
+            staged
+            | {RESCUED: join_members(self._rescued, self._size), FAULTS: faults, RECORD: texts}
+            | absences
+        )
 
     def _find_errors(self) -> dict[int, str]:
         """Return why records cannot be read, by row."""
@@ -100,7 +114,10 @@ class _BatchConversion:
         if not lacking:
             return self._batch.errors
         expected = ", ".join(column.name for column in self._plan.columns[:_NAMES_SHOWN])
-        return dict.fromkeys(lacking, f"has none of the declared columns ({expected})") | self._batch.errors
+        return (
+            dict.fromkeys(lacking, f"has none of the declared columns ({expected})")
+            | self._batch.errors
+        )
 
     def _find_rows_without_columns(self) -> Sequence[int]:
         """Return the rows that have no declared column. A file is judged as a whole, and a pull record by record."""
@@ -130,9 +147,13 @@ class _BatchConversion:
 
         rescued = dict(typed.undeclared)
         for row, value in typed.misfits.items():
-            fault = Fault.AMBIGUOUS if reader.is_ambiguous(value, column.data_type) else Fault.MISFIT
+            fault = (
+                Fault.AMBIGUOUS if reader.is_ambiguous(value, column.data_type) else Fault.MISFIT
+            )
             self._faults[row].append((fault.rule(position), self._sample(column, reader, value)))
-            is_long_code = column.data_type.kind == "STRING" and isinstance(value, JsonNumber)  # 1.50 is not 1.5
+            is_long_code = column.data_type.kind == "STRING" and isinstance(
+                value, JsonNumber
+            )  # 1.50 is not 1.5
             rescued[row] = json_text(value.text if is_long_code else value, self._converter.zone)
         if rescued:
             self._rescued.append((column.name, spread(rescued, self._size, pa.string())))
@@ -146,18 +167,24 @@ class _BatchConversion:
                     self._faults[row].append((Fault.MISSING.rule(position), None))
         return values, is_present
 
-    def _read_first_present(self, column: Column, reader: ValueReader) -> tuple[TypedColumn, np.ndarray]:
+    def _read_first_present(
+        self, column: Column, reader: ValueReader
+    ) -> tuple[TypedColumn, np.ndarray]:
         """Fill a column from the best of its fields that each record has. A lesser one beside it is rescued."""
         names: Sequence[str] = self._decisions.names.get(column.name, ())
         if not names:
-            return TypedColumn(pa.nulls(self._size, arrow_type(column.data_type))), np.zeros(self._size, bool)
+            return TypedColumn(pa.nulls(self._size, arrow_type(column.data_type))), np.zeros(
+                self._size, bool
+            )
         best = self._fields[names[0]]
         typed, is_filled = read_column(best, column.data_type, reader), best.is_present()
         for name in names[1:]:
             if name in self._decisions.path_values:
                 continue
             lesser = self._fields[name]
-            self._rescued.append((name, keep_where(write_json(lesser, self._converter.zone), pa.array(is_filled))))
+            self._rescued.append(
+                (name, keep_where(write_json(lesser, self._converter.zone), pa.array(is_filled)))
+            )
             is_its_turn = lesser.is_present() & ~is_filled
             if is_its_turn.any():
                 _take_rows(typed, read_column(lesser, column.data_type, reader), is_its_turn)

@@ -17,11 +17,17 @@ def match_names(names: Iterable[str], columns: Sequence[Column]) -> dict[str, li
     others = {column.name: column.other_names for column in columns}
     for simplify in (str, str.lower, _signed):
         for spellings in (own, others) if free else ():
-            owners = {simplify(text): column for column, texts in reversed(spellings.items()) for text in texts}
+            owners = {
+                simplify(text): column
+                for column, texts in reversed(spellings.items())
+                for text in texts
+            }
             taken = set()
             for name in free:
                 owner = owners.get(simplify(name))
-                if owner and (simplify is str or signs(name) == signs(matched.get(owner, [name])[0])):
+                if owner and (
+                    simplify is str or signs(name) == signs(matched.get(owner, [name])[0])
+                ):
                     matched.setdefault(owner, []).append(name)
                     taken.add(name)
             free = [name for name in free if name not in taken]
@@ -38,7 +44,9 @@ def _signed(name: str) -> str:
     return loose(name).join(signs(name))
 
 
-def _across_signs(free: list[str], given: list[str], columns: Sequence[Column]) -> dict[str, list[str]]:
+def _across_signs(
+    free: list[str], given: list[str], columns: Sequence[Column]
+) -> dict[str, list[str]]:
     """`Margin %` fills `margin`, and `Margin` a column with the alias `Margin %`, only if nothing else could."""
     in_file = Counter(map(loose, given))
     in_contract: dict[str, set[tuple[str, tuple[str, str]]]] = {}

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from dkops_assets.contracts.types.spark_types import BOOLEAN, LONG, STRING, TIMESTAMP, VARIANT, VOID, Type, array_of
+from dkops_assets.contracts.types.spark_types import (
+    BOOLEAN,
+    LONG,
+    STRING,
+    TIMESTAMP,
+    VARIANT,
+    VOID,
+    Type,
+    array_of,
+)
 from dkops_assets.formats.arrays import matches_whole
 from dkops_assets.formats.binary.unions import is_union
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
@@ -16,7 +25,9 @@ from dkops_assets.formats.values.model import JsonNumber
 
 _DOUBLE = Type("DOUBLE")
 _BEYOND_LONG = Type("DECIMAL", (38, 0))
-_BEYOND_DOUBLE = Type("LONG", (18,))  # whole numbers in text, some with more digits than a DOUBLE keeps
+_BEYOND_DOUBLE = Type(
+    "LONG", (18,)
+)  # whole numbers in text, some with more digits than a DOUBLE keeps
 _MIXED = VARIANT  # values with no one shape
 _TEXT_FORMS = (
     (LONG, r"-?(?:0|[1-9][0-9]{0,14})"),
@@ -80,7 +91,9 @@ def storable_type(shape: Type) -> Type:
     if not shape.fields or (shape.kind == "ARRAY" and shape.element == VOID):
         return VOID
     by_lower_name = {name.lower(): (name, storable_type(inner)) for name, inner in shape.fields}
-    fields = tuple((name, STRING if inner == VOID else inner) for name, inner in by_lower_name.values())
+    fields = tuple(
+        (name, STRING if inner == VOID else inner) for name, inner in by_lower_name.values()
+    )
     return Type(shape.kind, fields=fields)
 
 
@@ -96,7 +109,9 @@ def _parse_cells(cells: list[str]) -> list[Any]:
 
 def _shape_of_json(value: Any) -> Type:
     if isinstance(value, dict):
-        return Type("STRUCT", fields=tuple((key, _shape_of_json(value[key])) for key in sorted(value)))
+        return Type(
+            "STRUCT", fields=tuple((key, _shape_of_json(value[key])) for key in sorted(value))
+        )
     if isinstance(value, list):
         return array_of(join_shapes(map(_shape_of_json, value)))
     if type(value) is int:
@@ -110,7 +125,9 @@ def _join_structs(structs: Iterable[Type]) -> Type:
     for struct in structs:
         for name, inner in struct.fields:
             by_name[name].append(inner)
-    return Type("STRUCT", fields=tuple((name, join_shapes(by_name[name])) for name in sorted(by_name)))
+    return Type(
+        "STRUCT", fields=tuple((name, join_shapes(by_name[name])) for name in sorted(by_name))
+    )
 
 
 def _join_scalars(one: Type, other: Type) -> Type:

@@ -45,11 +45,24 @@ class Survey:
         is_a_file: False for a stream's records. They prove nothing for each other, so only settings count.
     """
 
-    def __init__(self, plan: ReadingPlan, captured: PathValues, in_folders: PathValues, is_a_file: bool = True) -> None:
-        self._plan, self._captured, self._in_folders, self._is_a_file = plan, captured, in_folders, is_a_file
+    def __init__(
+        self,
+        plan: ReadingPlan,
+        captured: PathValues,
+        in_folders: PathValues,
+        is_a_file: bool = True,
+    ) -> None:
+        self._plan, self._captured, self._in_folders, self._is_a_file = (
+            plan,
+            captured,
+            in_folders,
+            is_a_file,
+        )
         self._own: dict[str, FieldSummary] = {}
         self._from_path: dict[str, FieldSummary] = {}
-        self._signs: dict[str, set[str]] = {}  # by field: the marks, or the orders, that its values prove
+        self._signs: dict[
+            str, set[str]
+        ] = {}  # by field: the marks, or the orders, that its values prove
         self._member = StagedMember()
         self._matched: dict[str, list[str]] = {}
 
@@ -65,7 +78,9 @@ class Survey:
         path_values = self._path_values()
         fields = own | path_fields(path_values, 1)
         for name, given in own.items():
-            self._own[name].count += int(given.is_present().sum()) if given.is_json else len(batch) - len(batch.errors)
+            self._own[name].count += (
+                int(given.is_present().sum()) if given.is_json else len(batch) - len(batch.errors)
+            )
         for column in self._plan.columns if self._is_a_file else ():
             self._add_signs(column, fields)
         if self._plan.finds_shapes:
@@ -74,7 +89,10 @@ class Survey:
     def own_fields(self, batch: Records) -> dict[str, Field]:
         """Return a batch's fields. One that has the name of a captured value gets another, and is rescued."""
         taken = {name.lower() for name in self._captured}
-        return {f"{name} (in the file)" if name.lower() in taken else name: f for name, f in batch.fields.items()}
+        return {
+            f"{name} (in the file)" if name.lower() in taken else name: f
+            for name, f in batch.fields.items()
+        }
 
     def decide(self, own_names: Collection[str]) -> Decisions:
         """Return how to read a batch with these fields, by what the file has shown so far."""
@@ -85,7 +103,11 @@ class Survey:
         file_order = self._plan.source.date_order or settle_signs(orders, UNKNOWN)
         names, conventions = {}, {}
         for column in self._plan.columns:
-            found = [name for name in self._matched.get(column.name, ()) if name in own_names or name in path_values]
+            found = [
+                name
+                for name in self._matched.get(column.name, ())
+                if name in own_names or name in path_values
+            ]
             if not found:
                 continue
             names[column.name] = found
@@ -106,7 +128,9 @@ class Survey:
         member.marks, member.orders = map(frozenset, self._all_signs())
         file_order = settle_signs(member.orders, UNKNOWN)
         used = {
-            settle_signs(self._signs_of(column), file_order) for column in self._plan.columns if self._is_dated(column)
+            settle_signs(self._signs_of(column), file_order)
+            for column in self._plan.columns
+            if self._is_dated(column)
         }
         member.orders_used = frozenset(used - {UNKNOWN})
         return member
@@ -118,16 +142,23 @@ class Survey:
             raise UnreadableFile(
                 f"the records have over {MAX_COLUMNS:,} different keys. Put keys that are data under one key"
             )
-        if any(summary.kind == VARIANT for summary in self._own.values()):  # JSON's keys have no order of their own
+        if any(
+            summary.kind == VARIANT for summary in self._own.values()
+        ):  # JSON's keys have no order of their own
             self._own = dict(sorted(self._own.items()))
-        self._from_path = {name: FieldSummary(STRING, from_path=True) for name in self._path_values()}
+        self._from_path = {
+            name: FieldSummary(STRING, from_path=True) for name in self._path_values()
+        }
         self._matched = match_names([*self._own, *self._from_path], self._plan.columns)
 
     def _path_values(self) -> PathValues:
         if not self._in_folders:
             return self._captured
         taken = {loose(name) for name in (*self._own, *self._captured)}
-        return {**self._captured, **{key: value for key, value in self._in_folders.items() if loose(key) not in taken}}
+        return {
+            **self._captured,
+            **{key: value for key, value in self._in_folders.items() if loose(key) not in taken},
+        }
 
     def _add_signs(self, column: Column, fields: Mapping[str, Field]) -> None:
         if self._is_numbered(column):
@@ -144,7 +175,9 @@ class Survey:
     def _filling(self, column: Column) -> list[str]:
         """Return the fields whose values fill a column. JSON records may spell one key in several ways."""
         names = self._matched.get(column.name, [])
-        spellings = [name for name in names if name in self._own and self._own[name].kind == VARIANT]
+        spellings = [
+            name for name in names if name in self._own and self._own[name].kind == VARIANT
+        ]
         return spellings if names[:1] == spellings[:1] else names[:1]
 
     def _is_numbered(self, column: Column) -> bool:
@@ -154,7 +187,11 @@ class Survey:
     def _is_dated(self, column: Column) -> bool:
         """Tell whether a column's values have an order of day and month that no setting gives."""
         kind, source = column.data_type.kind, self._plan.source
-        return kind in TIMES and not source.date_order and not patterns_for(kind, column.format, source)
+        return (
+            kind in TIMES
+            and not source.date_order
+            and not patterns_for(kind, column.format, source)
+        )
 
     def _signs_of(self, column: Column) -> set[str]:
         return {sign for name in self._filling(column) for sign in self._signs.get(name, ())}
@@ -170,8 +207,17 @@ class Survey:
 
     def _add_shapes(self, fields: Mapping[str, Field]) -> None:
         # `Margin %` fills `margin` only until a later record has that key, and then needs the shape of all its values.
-        declared = {name for column, names in self._matched.items() for name in names if signs(name) == signs(column)}
-        bare = _all_names(match_names(fields, [column for column in self._plan.expected if column.data_type.is_bare]))
+        declared = {
+            name
+            for column, names in self._matched.items()
+            for name in names
+            if signs(name) == signs(column)
+        }
+        bare = _all_names(
+            match_names(
+                fields, [column for column in self._plan.expected if column.data_type.is_bare]
+            )
+        )
         infers_numbers = self._plan.source.enabled("inferSchema")
         for name, summary in (self._own | self._from_path).items():
             if name in fields and name not in declared:
@@ -181,7 +227,10 @@ class Survey:
 
 def path_fields(values: PathValues, size: int) -> dict[str, Field]:
     """Return fields that give each of so many records the same values."""
-    return {name: Field(pa.array([value], pa.string()).take(np.zeros(size, int))) for name, value in values.items()}
+    return {
+        name: Field(pa.array([value], pa.string()).take(np.zeros(size, int)))
+        for name, value in values.items()
+    }
 
 
 def settle_signs(signs: Collection[str], if_silent: str) -> str:

@@ -16,7 +16,12 @@ from typing import IO, Any
 import pyarrow as pa
 
 from dkops_assets.formats import limits
-from dkops_assets.formats.content.skipped_names import is_documentation, is_hidden, is_unfinished, looks_like_data
+from dkops_assets.formats.content.skipped_names import (
+    is_documentation,
+    is_hidden,
+    is_unfinished,
+    looks_like_data,
+)
 from dkops_assets.formats.content.streams import CHUNK_SIZE, head_of, size_of
 from dkops_assets.formats.limits import UnreadableFile
 
@@ -25,7 +30,10 @@ _STREAMS: dict[str, tuple[bytes, Callable[[IO[bytes]], Iterator[bytes]]]] = {
     "gzip": (rb"\x1f\x8b", lambda stream: _read(gzip.GzipFile(fileobj=stream, mode="rb"))),
     "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", lambda stream: _joined(stream, bz2.BZ2Decompressor)),
     "xz": (rb"\xfd7zXZ", lambda stream: _joined(stream, lzma.LZMADecompressor)),
-    "zstd": (rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18", lambda stream: _read(pa.CompressedInputStream(stream, "zstd"))),
+    "zstd": (
+        rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18",
+        lambda stream: _read(pa.CompressedInputStream(stream, "zstd")),
+    ),
 }
 DAMAGE = (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _OF_DOCUMENTS = ("[Content_Types].xml", "xl/workbook.xml", "META-INF/manifest.xml")
@@ -36,7 +44,9 @@ class Contents:
     """What a file holds: itself, unless it is an archive."""
 
     itself: IO[bytes] | None = None
-    members: list[tuple[str, Path]] = field(default_factory=list)  # what gzip and the like hold has no name
+    members: list[tuple[str, Path]] = field(
+        default_factory=list
+    )  # what gzip and the like hold has no name
     skipped: list[str] = field(default_factory=list)  # those that someone may miss
 
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
@@ -57,7 +67,9 @@ def unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Contents]:
         unpacker = _Unpacker(Path(folder), size_of(stream))
         unpacker.unpack(stream, "", 1)
         if not unpacker.contents.members:
-            raise UnreadableFile("the zip archive holds no data file. Deliver it again, or take it out of the folder")
+            raise UnreadableFile(
+                "the zip archive holds no data file. Deliver it again, or take it out of the folder"
+            )
         yield unpacker.contents
 
 
@@ -82,7 +94,9 @@ def _reading(what: str) -> Iterator[None]:
     try:
         yield
     except NotImplementedError as error:
-        raise UnreadableFile(f"the {what} is packed in a way that cannot be read. Pack it with Deflate") from error
+        raise UnreadableFile(
+            f"the {what} is packed in a way that cannot be read. Pack it with Deflate"
+        ) from error
     except DAMAGE as error:
         raise UnreadableFile(f"the {what} is cut short or damaged. Deliver it again") from error
 
@@ -94,7 +108,9 @@ class _Unpacker:
 
     def unpack(self, stream: IO[bytes], name: str, depth: int) -> None:
         if depth > limits.MAX_ARCHIVE_DEPTH:
-            raise UnreadableFile(f"archives are nested over {limits.MAX_ARCHIVE_DEPTH} deep, the limit. Unpack it once")
+            raise UnreadableFile(
+                f"archives are nested over {limits.MAX_ARCHIVE_DEPTH} deep, the limit. Unpack it once"
+            )
         kind = str(_kind_of(stream))
         stream.seek(0)
         if kind != "zip":
@@ -106,7 +122,9 @@ class _Unpacker:
 
     def _wanted(self, archive: zipfile.ZipFile) -> list[tuple[str, zipfile.ZipInfo]]:
         if min((member.header_offset for member in archive.infolist()), default=0):
-            raise UnreadableFile("the zip archive is damaged, or is several that were joined. Deliver each by itself")
+            raise UnreadableFile(
+                "the zip archive is damaged, or is several that were joined. Deliver each by itself"
+            )
         wanted = []
         for member in archive.infolist():
             path = re.sub(r"^(\.{0,2}/)+", "", member.filename.replace("\\", "/"))
@@ -122,12 +140,16 @@ class _Unpacker:
                 self.contents.skipped.append(path)
         self._members += len(wanted)
         if self._members > limits.MAX_MEMBERS:
-            raise UnreadableFile(f"the zip archive has over {limits.MAX_MEMBERS:,} members, the limit. Split it")
+            raise UnreadableFile(
+                f"the zip archive has over {limits.MAX_MEMBERS:,} members, the limit. Split it"
+            )
         if any(member.flag_bits & 1 for _, member in wanted):
             raise UnreadableFile("the zip archive is encrypted. Deliver it without a password")
         if len({path for path, _ in wanted}) < len(wanted):
             raise UnreadableFile("the zip archive has two members of one name. Pack it again")
-        check_unpacked_size(self._size + sum(member.file_size for _, member in wanted), self._packed_size)
+        check_unpacked_size(
+            self._size + sum(member.file_size for _, member in wanted), self._packed_size
+        )
         return sorted(wanted, key=lambda pair: pair[0])
 
     def _take(self, chunks: Iterator[bytes], kind: str, name: str, depth: int) -> None:
@@ -167,7 +189,10 @@ def _joined(stream: IO[bytes], start: Callable[[], Any]) -> Iterator[bytes]:
         decompressor = start()
         yield decompressor.decompress(ahead, CHUNK_SIZE)
         while not decompressor.eof:
-            if not (more := stream.read(CHUNK_SIZE) if decompressor.needs_input else b"") and decompressor.needs_input:
+            if (
+                not (more := stream.read(CHUNK_SIZE) if decompressor.needs_input else b"")
+                and decompressor.needs_input
+            ):
                 raise EOFError
             yield decompressor.decompress(more, CHUNK_SIZE)
         ahead = decompressor.unused_data

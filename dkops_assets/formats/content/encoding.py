@@ -243,7 +243,9 @@ def _cut_padding(content: IO[bytes]) -> None:
         if end > start:
             break
     if size and not end and head_of(content, 1) == b"\0":
-        raise UnreadableFile("the file holds only zero bytes, as after a failed copy. Deliver it again")
+        raise UnreadableFile(
+            "the file holds only zero bytes, as after a failed copy. Deliver it again"
+        )
     if end < size:
         content.truncate(end)
 
@@ -272,4 +274,6 @@ def _convert_to_utf8(content: IO[bytes], start: int, encoding: str, target: IO[b
             target.write(decoder.decode(chunk).encode())
         target.write(decoder.decode(b"", final=True).encode())
     except UnicodeError as error:
-        raise UnreadableFile(f"the file is cut short, or is not {encoding} throughout. {_NAME_THE_ENCODING}") from error
+        raise UnreadableFile(
+            f"the file is cut short, or is not {encoding} throughout. {_NAME_THE_ENCODING}"
+        ) from error

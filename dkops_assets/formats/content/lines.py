@@ -9,7 +9,9 @@ from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
 
 BLOCK_SIZE = 4 * 2**20
-_LONGEST_LINE = 4 * MAX_RECORD_SIZE  # bytes. Whatever its characters, a longer line is over the limit.
+_LONGEST_LINE = (
+    4 * MAX_RECORD_SIZE
+)  # bytes. Whatever its characters, a longer line is over the limit.
 _CR, _LF = b"\r\n"
 
 
@@ -56,7 +58,9 @@ def _split_lines(data: bytes) -> tuple[pa.Array, bytes]:
         returns = np.flatnonzero(codes[:-1] == _CR)
         ends = np.sort(np.concatenate([ends, returns[codes[returns + 1] != _LF]]))
     offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
-    lines = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    lines = pa.Array.from_buffers(
+        pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    )
     return lines, data[offsets[-1] :]
 
 

@@ -14,7 +14,10 @@ from dkops_assets.formats.limits import UnreadableFile
 
 CHUNK_SIZE = 2**20
 _BINARY_KINDS = (
-    (rb"PK\x03\x04.*(xl/|\[Content_Types\])", "an Excel workbook (xlsx) or another Office document"),
+    (
+        rb"PK\x03\x04.*(xl/|\[Content_Types\])",
+        "an Excel workbook (xlsx) or another Office document",
+    ),
     (rb"PK\x03\x04.*opendocument", "an OpenDocument spreadsheet (ods)"),
     (rb"PK(\x03\x04|\x05\x06)", "a ZIP archive"),
     (rb"\xd0\xcf\x11\xe0", "an Excel workbook (xls) or another Office document"),
@@ -94,4 +97,6 @@ def text_kind(head: bytes) -> str | None:
 
 def wrong_kind(kind: str, format: str) -> UnreadableFile:
     name = format.upper() if format in ("csv", "json", "xlsx", "xls", "ods") else format.title()
-    return UnreadableFile(f"the file is {kind}, not {name}. Deliver it as {name}, or take it out of the folder")
+    return UnreadableFile(
+        f"the file is {kind}, not {name}. Deliver it as {name}, or take it out of the folder"
+    )

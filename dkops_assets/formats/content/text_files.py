@@ -18,7 +18,12 @@ def opened_text(content: IO[bytes], source: Source, directory: Path | None) -> I
     with decoded(content, source.option("encoding", "charset"), directory) as text:
         head = text.head(2**16)
         kind = text_kind(head)
-        if source.format == "json" and not kind and head.strip() and not re.search(rb"(?m)^[\s\x1e]*[\[{]", head):
+        if (
+            source.format == "json"
+            and not kind
+            and head.strip()
+            and not re.search(rb"(?m)^[\s\x1e]*[\[{]", head)
+        ):
             kind = "CSV or other text"
         if kind and kind.lower() != source.format:
             raise wrong_kind(kind, source.format)

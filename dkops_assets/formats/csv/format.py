@@ -52,13 +52,17 @@ class _CsvReader:
 
     def __init__(self, text: Text, layout: CsvLayout, rows: CsvRows, plan: ReadingPlan) -> None:
         self._layout, self._rows, self._source = layout, rows, plan.source
-        self._unread = line_blocks(text, layout.dialect.line_end, plan.batch_rows(len(layout.names)))
+        self._unread = line_blocks(
+            text, layout.dialect.line_end, plan.batch_rows(len(layout.names))
+        )
         self._ahead: deque[pa.Array] = deque()  # later blocks, into which a quoted cell has looked
         self._first_line = 1  # of the current block
         self._count = 0
 
     def read_batches(self) -> Iterator[Records]:
-        taken = self._layout.skipped  # the lines at the start of the next block that are already dealt with
+        taken = (
+            self._layout.skipped
+        )  # the lines at the start of the next block that are already dealt with
         while (whole := self._next_block()) is not None:
             skipped = min(taken, len(whole))
             block = whole.slice(skipped)
@@ -79,7 +83,9 @@ class _CsvReader:
         """Return a block's records, and how many lines of the following blocks its last record has taken."""
         simple = None
         if len(block) >= records.BULK_ROWS and not self._rows.order:
-            simple = split_simple_lines(block, self._layout.dialect, len(self._layout.names), self._rows.header_words)
+            simple = split_simple_lines(
+                block, self._layout.dialect, len(self._layout.names), self._rows.header_words
+            )
         is_simple = np.zeros(len(block), bool)
         if simple:
             is_simple[simple.positions] = True
@@ -87,11 +93,17 @@ class _CsvReader:
         position = 0
         odd_positions = iter(np.flatnonzero(~is_simple).tolist())
         while True:
-            if not self._rows.order:  # else Arrow's columns are the wrong ones, and no line is simple
-                position = next((odd for odd in odd_positions if odd >= position), max(position, len(block)))
+            if (
+                not self._rows.order
+            ):  # else Arrow's columns are the wrong ones, and no line is simple
+                position = next(
+                    (odd for odd in odd_positions if odd >= position), max(position, len(block))
+                )
             if position >= len(block):
                 return self._assemble(simple, is_simple, others), position - len(block)
-            row = self._rows.splitter.split_row(self._lines_from(block, position), self._first_line + position)
+            row = self._rows.splitter.split_row(
+                self._lines_from(block, position), self._first_line + position
+            )
             record = self._rows.read(row)
             if record:
                 others[position] = record
@@ -100,7 +112,9 @@ class _CsvReader:
 
     def _lines_from(self, block: pa.Array, position: int) -> Iterator[str]:
         """Yield the lines from this one to the end of the file, as far as they are asked for."""
-        for lines, start in chain([(block, position)], ((later, 0) for later in self._later_blocks())):
+        for lines, start in chain(
+            [(block, position)], ((later, 0) for later in self._later_blocks())
+        ):
             for index in range(start, len(lines)):
                 yield decode_line(lines[index].as_py())
 
@@ -110,25 +124,41 @@ class _CsvReader:
             self._ahead.append(block)
             yield block
 
-    def _assemble(self, simple: SimpleLines | None, is_simple: np.ndarray, others: dict[int, CsvRecord]) -> Records:
+    def _assemble(
+        self, simple: SimpleLines | None, is_simple: np.ndarray, others: dict[int, CsvRecord]
+    ) -> Records:
         """Put the simple lines' records and the others together, in the order of their lines."""
-        by_column = list(zip(*map(self._cells_of, others.values()), strict=True)) or [()] * len(self._layout.names)
+        by_column = list(zip(*map(self._cells_of, others.values()), strict=True)) or [()] * len(
+            self._layout.names
+        )
         columns = [pa.array(cells, pa.string()) for cells in by_column]
         positions = np.array(list(others), np.int64)
         if simple and not others and is_simple.sum() == len(simple.positions):
             positions, columns = simple
         elif simple:
             candidates = np.concatenate([simple.positions, positions])
-            kept = np.flatnonzero(np.concatenate([is_simple[simple.positions], np.ones(len(others), bool)]))
+            kept = np.flatnonzero(
+                np.concatenate([is_simple[simple.positions], np.ones(len(others), bool)])
+            )
             choices = kept[np.argsort(candidates[kept])]
             positions = candidates[choices]
-            columns = [pa.concat_arrays(pair).take(choices) for pair in zip(simple.columns, columns, strict=True)]
+            columns = [
+                pa.concat_arrays(pair).take(choices)
+                for pair in zip(simple.columns, columns, strict=True)
+            ]
 
-        invalid = {int(positions.searchsorted(at)): record for at, record in others.items() if record.error}
-        texts = spread({row: record.text for row, record in invalid.items()}, len(positions), pa.string())
+        invalid = {
+            int(positions.searchsorted(at)): record for at, record in others.items() if record.error
+        }
+        texts = spread(
+            {row: record.text for row, record in invalid.items()}, len(positions), pa.string()
+        )
         return Records(
             numbers=np.arange(self._count, self._count + len(positions)),
-            fields={name: Field(self._tidy(cells)) for name, cells in zip(self._layout.names, columns, strict=True)},
+            fields={
+                name: Field(self._tidy(cells))
+                for name, cells in zip(self._layout.names, columns, strict=True)
+            },
             errors={row: str(record.error) for row, record in invalid.items()},
             read_texts=texts.take,
             lines=positions + self._first_line,
@@ -140,7 +170,9 @@ class _CsvReader:
         cells, nulls = record.cells or [""] * len(self._layout.names), self._layout.dialect.nulls
         if not nulls:
             return cells
-        return ["" if cell.strip() in nulls and not isinstance(cell, Quoted) else cell for cell in cells]
+        return [
+            "" if cell.strip() in nulls and not isinstance(cell, Quoted) else cell for cell in cells
+        ]
 
     def _tidy(self, cells: pa.Array) -> pa.Array:
         """Apply the options that trim cells, and make the empty cells null."""

@@ -29,7 +29,9 @@ class CsvLayout:
     header: tuple[str, ...] = ()  # as written; empty if the file has none
     titles: int = 0
     recognised: bool = True  # false if the file has none of the declared columns
-    unfilled: tuple[str, ...] = ()  # the columns for which the rows of a file without a header are too short
+    unfilled: tuple[
+        str, ...
+    ] = ()  # the columns for which the rows of a file without a header are too short
 
     def require_all_cells(self) -> None:
         """Raise UnreadableFile if there is no header to say which of the columns the rows leave out."""
@@ -73,17 +75,25 @@ class _Sample:
 class LayoutFinder:
     """Without columns, as when inferring a contract, the header is found by its shape alone."""
 
-    def __init__(self, source: Source, columns: Sequence[Column], in_folders: Collection[str] = ()) -> None:
+    def __init__(
+        self, source: Source, columns: Sequence[Column], in_folders: Collection[str] = ()
+    ) -> None:
         """`in_folders` are the loose names of the columns that `key=value` folders fill."""
         self._source, self._columns, self._in_folders = source, columns, in_folders
-        self._known = {loose(name): c.name for c in columns for name in (c.name_in_files, *c.other_names)}
+        self._known = {
+            loose(name): c.name for c in columns for name in (c.name_in_files, *c.other_names)
+        }
         self._has_header = source.enabled("header") if source.option("header") else None
 
     def find(self, text: Text) -> CsvLayout | None:
         """None for a file that holds nothing."""
         dialect = _dialect_of(self._source)
         skipped = int(self._source.option("skipRows") or 0)
-        all_lines = (decode_line(line.as_py()) for block in line_blocks(text, dialect.line_end) for line in block)
+        all_lines = (
+            decode_line(line.as_py())
+            for block in line_blocks(text, dialect.line_end)
+            for line in block
+        )
         skipped, lines = _first_lines(islice(all_lines, skipped, None), skipped)
         separators: Sequence[str] = _SEPARATORS
         if lines and (hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.IGNORECASE)):
@@ -93,16 +103,28 @@ class LayoutFinder:
         # Of the separators that do not occur, one is enough: they all give the same single column.
         joined = "".join(lines)
         absent = [separator for separator in separators if separator not in joined][1:]
-        samples = [_sample(replace(dialect, separator=s), lines, skipped) for s in separators if s not in absent]
-        if not any(sample.rows for sample in samples) or not all(sample.spans for sample in samples):
+        samples = [
+            _sample(replace(dialect, separator=s), lines, skipped)
+            for s in separators
+            if s not in absent
+        ]
+        if not any(sample.rows for sample in samples) or not all(
+            sample.spans for sample in samples
+        ):
             return None
         return self._layout(samples)
 
     def find_in_sheet(self, rows: Iterable[list[str]]) -> CsvLayout | None:
         numbered = islice(enumerate(rows), int(self._source.option("skipRows") or 0), None)
-        filled = list(islice(((number, row) for number, row in numbered if any(row)), _SAMPLE_LINES))
+        filled = list(
+            islice(((number, row) for number, row in numbered if any(row)), _SAMPLE_LINES)
+        )
         width = max((_used(row) for _, row in filled), default=0)
-        sample = _Sample(Dialect(), [row[:width] for _, row in filled], [(number, number + 1) for number, _ in filled])
+        sample = _Sample(
+            Dialect(),
+            [row[:width] for _, row in filled],
+            [(number, number + 1) for number, _ in filled],
+        )
         return self._layout([sample]) if filled else None
 
     def declared_in(self, layout: CsvLayout) -> int:
@@ -113,7 +135,9 @@ class LayoutFinder:
         layout = self._named(samples) if self._has_header is not False else None
         layout = layout or self._by_shape(max(samples, key=_regularity))
         if len(layout.names) > MAX_COLUMNS:
-            raise UnreadableFile(f"the file has {len(layout.names):,} columns; the limit is {MAX_COLUMNS:,}")
+            raise UnreadableFile(
+                f"the file has {len(layout.names):,} columns; the limit is {MAX_COLUMNS:,}"
+            )
         return layout
 
     def _named(self, samples: list[_Sample]) -> CsvLayout | None:
@@ -121,7 +145,9 @@ class LayoutFinder:
         best: tuple[tuple[float, ...], _Sample, int] | None = None
         for index in range(_SAMPLE_LINES):
             for sample in samples:
-                if index >= len(sample.rows) or not (found := self._matches(row := sample.rows[index])):
+                if index >= len(sample.rows) or not (
+                    found := self._matches(row := sample.rows[index])
+                ):
                     continue
                 if found == 1 and self._is_record(sample, index):
                     continue
@@ -129,7 +155,12 @@ class LayoutFinder:
                 rank = (found, fits, -index, len(row) > 1, sample.agreement(len(row), index))
                 if best is None or rank > best[0]:
                     best = rank, sample, index
-            if best and best[0][0] > 1 and best[0][1] and best[0][0] * 2 > _filled(best[1].rows[best[2]]):
+            if (
+                best
+                and best[0][0] > 1
+                and best[0][1]
+                and best[0][0] * 2 > _filled(best[1].rows[best[2]])
+            ):
                 break
         return _under_header(best[1], best[2]) if best else None
 
@@ -147,10 +178,18 @@ class LayoutFinder:
     def _by_shape(self, sample: _Sample) -> CsvLayout:
         width = sample.width
         widest = max(map(_filled, sample.rows))
-        full = (i for i, row in enumerate(sample.rows) if len(row) >= min(width, widest) and _filled(row) * 2 > widest)
+        full = (
+            i
+            for i, row in enumerate(sample.rows)
+            if len(row) >= min(width, widest) and _filled(row) * 2 > widest
+        )
         first = next(full, 0)
         is_header = _is_header(sample.rows[first], sample.rows[first + 1 :])
-        if not self._columns and self._has_header is not False and (self._has_header or is_header is not False):
+        if (
+            not self._columns
+            and self._has_header is not False
+            and (self._has_header or is_header is not False)
+        ):
             return _under_header(sample, first)
         start = sample.spans[0][0]
         names = tuple(field.name for field in self._source.fields)
@@ -158,11 +197,17 @@ class LayoutFinder:
             return CsvLayout(sample.dialect, _unique([""] * max(map(_used, sample.rows))), start)
         if self._has_header is False:
             from_path = set(map(str.lower, self._source.path_columns))
-            names = names or tuple(c.name_in_files for c in self._columns if c.name.lower() not in from_path)
+            names = names or tuple(
+                c.name_in_files for c in self._columns if c.name.lower() not in from_path
+            )
             cells = max(map(len, sample.rows))
             unfilled = tuple(name for name in names[cells:] if loose(name) not in self._in_folders)
             return CsvLayout(sample.dialect, names[:cells], start, unfilled=unfilled)
-        if self._has_header is None and not is_header and max(map(_used, sample.rows)) <= len(names) <= width:
+        if (
+            self._has_header is None
+            and not is_header
+            and max(map(_used, sample.rows)) <= len(names) <= width
+        ):
             return CsvLayout(sample.dialect, names, start)
         # The first row goes to quarantine with the rest unless it is surely a header.
         start = sample.spans[first][1] if is_header and not first else start
@@ -228,7 +273,9 @@ def _regularity(sample: _Sample) -> tuple[bool, float, bool, int]:
 def _is_header(row: list[str], below: list[list[str]]) -> bool | None:
     """None where text stands above text, which shows nothing."""
     numbers = [cell for cell, is_figure in zip(row, figures(row), strict=True) if is_figure]
-    if numbers and not (len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d(-\d\d)?", cell) for cell in numbers)):
+    if numbers and not (
+        len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d(-\d\d)?", cell) for cell in numbers)
+    ):
         return len(numbers) * 2 < sum(figures(below[0])) if below else False
     return True if any(any(figures(other)) for other in below) else None
 
@@ -247,7 +294,9 @@ def _under_header(sample: _Sample, index: int) -> CsvLayout:
 def _first_record_above(sample: _Sample, index: int) -> int:
     """Records above the header, as in a file that was sorted whole, are no titles. `index` if there are none."""
     header, shape = sample.rows[index], figures(sample.rows[min(index + 1, len(sample.rows) - 1)])
-    alike = [i for i, row in enumerate(sample.rows[:index]) if figures(row) == shape and _filled(row) > 1]
+    alike = [
+        i for i, row in enumerate(sample.rows[:index]) if figures(row) == shape and _filled(row) > 1
+    ]
     if not any(shape):  # text alone shows less: it takes two rows as full as the header
         alike = [i for i in alike if _filled(sample.rows[i]) >= _filled(header)]
         return alike[0] if len(alike) > 1 and len(header) > 2 else index

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from dkops_assets.formats.content.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.formats.content.encoding import (
+    NOT_UTF8,
+    Text,
+    has_bad_bytes,
+    with_bad_bytes_shown,
+)
 from dkops_assets.formats.content.lines import decode_line, line_blocks
 from dkops_assets.formats.csv.layout import CsvLayout
 from dkops_assets.formats.csv.splitting import Row, Splitter
@@ -50,14 +55,18 @@ class CsvRows:
                 "multiLine: false in source.options, and --reload the file."
             )
         if self._repeated_headers:
-            notes.append(f"the header is repeated {self._repeated_headers:,} time(s). Those rows were skipped.")
+            notes.append(
+                f"the header is repeated {self._repeated_headers:,} time(s). Those rows were skipped."
+            )
         return notes
 
     def read_all(self, text: Text) -> Iterator[CsvRecord]:
         """Yield every record of a file, for a caller that wants Python's lists."""
         blocks = line_blocks(text, self._layout.dialect.line_end)
         lines = (decode_line(line) for block in blocks for line in block.to_pylist())
-        for row in self.splitter.rows(islice(lines, self._layout.skipped, None), self._layout.skipped + 1):
+        for row in self.splitter.rows(
+            islice(lines, self._layout.skipped, None), self._layout.skipped + 1
+        ):
             record = self.read(row)
             if record:
                 yield record

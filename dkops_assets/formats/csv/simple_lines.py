@@ -26,13 +26,20 @@ class SimpleLines(NamedTuple):
     columns: list[pa.Array]  # the cells of those lines
 
 
-def split_simple_lines(block: pa.Array, dialect: Dialect, width: int, header_words: set[str]) -> SimpleLines | None:
+def split_simple_lines(
+    block: pa.Array, dialect: Dialect, width: int, header_words: set[str]
+) -> SimpleLines | None:
     """Return the simple lines of a block, split. None if it has none.
 
     `header_words` are the names in the header. A line that starts with one may be the header again.
     """
     special = dialect.separator + dialect.quote
-    if len(dialect.separator) > 1 or not special.isascii() or dialect.line_end or not is_utf8(block):
+    if (
+        len(dialect.separator) > 1
+        or not special.isascii()
+        or dialect.line_end
+        or not is_utf8(block)
+    ):
         return None
     positions = np.flatnonzero(_may_be_simple(block.view(pa.string()), dialect))
     if not len(positions):
@@ -43,7 +50,9 @@ def split_simple_lines(block: pa.Array, dialect: Dialect, width: int, header_wor
     first_words = pc.utf8_lower(pc.utf8_trim(columns[0].fill_null(""), HEADER_PADDING))
     is_doubtful = _is_one_of(first_words, header_words)
     starts_blank = np.flatnonzero(as_mask(pc.equal(pc.utf8_trim_whitespace(first_words), "")))
-    is_doubtful[starts_blank] |= _is_blank(block.take(positions[starts_blank]).view(pa.string()), dialect)
+    is_doubtful[starts_blank] |= _is_blank(
+        block.take(positions[starts_blank]).view(pa.string()), dialect
+    )
     for cells in columns if dialect.nulls else ():
         # Arrow has made the bare nulls null. What is left was padded, which is null too, or quoted, which is not.
         is_doubtful |= _is_one_of(pc.utf8_trim_whitespace(cells), dialect.nulls)
@@ -56,7 +65,9 @@ def _may_be_simple(lines: pa.Array, dialect: Dialect) -> np.ndarray:
     """Tell which lines are simple, unless their width or their values say otherwise."""
     separator, quote = _literal(dialect.separator), _literal(dialect.quote)
     is_simple: np.ndarray = pc.binary_length(lines).to_numpy() <= MAX_RECORD_SIZE
-    for start in filter(None, ("\r", "\n", "\ufeff", dialect.comment)):  # Arrow would skip these, or keep a comment
+    for start in filter(
+        None, ("\r", "\n", "\ufeff", dialect.comment)
+    ):  # Arrow would skip these, or keep a comment
         is_simple &= ~as_mask(pc.starts_with(lines, start))
     if quote and has_any(lines, dialect.quote):
         bare = rf"[^{separator}{quote}]*"
@@ -68,7 +79,9 @@ def _may_be_simple(lines: pa.Array, dialect: Dialect) -> np.ndarray:
 
 
 def _is_blank(lines: pa.Array, dialect: Dialect) -> np.ndarray:
-    return as_mask(matches_whole(lines, f"[{_SPACE}{_literal(dialect.separator + dialect.quote)}]*"))
+    return as_mask(
+        matches_whole(lines, f"[{_SPACE}{_literal(dialect.separator + dialect.quote)}]*")
+    )
 
 
 def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array], list[int]]:
@@ -85,7 +98,9 @@ def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.separator, quote_char=dialect.quote or False, invalid_row_handler=note_misshapen
+            delimiter=dialect.separator,
+            quote_char=dialect.quote or False,
+            invalid_row_handler=note_misshapen,
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,

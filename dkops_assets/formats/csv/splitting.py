@@ -13,7 +13,9 @@ _SWALLOWED = (
     "a quoted cell spans lines that look like rows of their own. Set multiLine in source.options: to false if its "
     "quotes are stray, or to true if it is one cell"
 )
-_PAIRED = "a quoted cell spans lines that each look like a row, and together they do not fit the header"
+_PAIRED = (
+    "a quoted cell spans lines that each look like a row, and together they do not fit the header"
+)
 _FIGURES = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
 
 
@@ -34,7 +36,9 @@ class Dialect:
     escape: str = ""  # besides the doubled quote
     comment: str = ""
     line_end: str = ""  # empty for any of CR, LF and CRLF
-    multi_line: bool | None = None  # whether a cell may span lines; None: yes, unless those lines are surely rows
+    multi_line: bool | None = (
+        None  # whether a cell may span lines; None: yes, unless those lines are surely rows
+    )
     quoted_empty: str = ""
     nulls: frozenset[str] = frozenset()  # texts that mean null unless they are quoted
 
@@ -68,7 +72,9 @@ class Splitter:
             row = self.split_row(chain([line], ahead), first)
             yield row
             first += row.line_count
-            next(islice(unread, row.line_count, row.line_count), None)  # passes over the row's lines
+            next(
+                islice(unread, row.line_count, row.line_count), None
+            )  # passes over the row's lines
 
     def split_row(self, lines: Iterator[str], number: int) -> Row:
         """Return the row that starts with the first of these lines, which has this number. It may read on beyond it."""
@@ -110,7 +116,9 @@ class Splitter:
                 return other, [line]
         return [] if is_open else cells, [line]
 
-    def _continue_cell(self, first: str, following: Iterator[str]) -> tuple[list[str], list[str]] | None:
+    def _continue_cell(
+        self, first: str, following: Iterator[str]
+    ) -> tuple[list[str], list[str]] | None:
         """Return the record's cells and its lines, if the following lines close the open cell properly."""
         lines, size = [first], len(first)
         for line in following:
@@ -124,7 +132,11 @@ class Splitter:
                 return None
             cells, is_open, _ = self._quoting.split("".join(lines))
             if not is_open:
-                return None if len(cells) != self.width and self._ends_in_inches(lines) else (cells, lines)
+                return (
+                    None
+                    if len(cells) != self.width and self._ends_in_inches(lines)
+                    else (cells, lines)
+                )
             if self.width and any(cells[self.width :]):
                 return None
         return None
@@ -133,7 +145,11 @@ class Splitter:
         separator, quote = re.escape(self.dialect.separator), re.escape(self.dialect.quote or '"')
         whole_cell = rf"(?:^|(?<={separator})){quote}[^{quote}]*{quote}(?={separator}|\s*$)"
         return self.width != 1 and all(
-            self.width in [text.count(self.dialect.separator) + 1 for text in (line, re.sub(whole_cell, "", line))]
+            self.width
+            in [
+                text.count(self.dialect.separator) + 1
+                for text in (line, re.sub(whole_cell, "", line))
+            ]
             for line in lines
             if line.strip()
         )
@@ -184,8 +200,15 @@ class _Quoting:
             match = self._cell.match(text, position)
             if match and match[2]:
                 end = match.end()
-                cell = self._escaped.sub(r"\1\2", match[1]) if self._escaped else match[1].replace(quote * 2, quote)
-                cells.append((Quoted(cell) if nulls and cell.strip() in nulls else cell) or self._dialect.quoted_empty)
+                cell = (
+                    self._escaped.sub(r"\1\2", match[1])
+                    if self._escaped
+                    else match[1].replace(quote * 2, quote)
+                )
+                cells.append(
+                    (Quoted(cell) if nulls and cell.strip() in nulls else cell)
+                    or self._dialect.quoted_empty
+                )
             elif match and not match[3]:
                 return cells, True, strays
             else:

@@ -52,7 +52,9 @@ def _require_whole_characters(value: Any) -> None:
     try:
         json.dumps(value, ensure_ascii=False, default=repr).encode()
     except UnicodeEncodeError as error:
-        raise InvalidJson(r"the record has half a character: a \u escape that lacks the other of its pair") from error
+        raise InvalidJson(
+            r"the record has half a character: a \u escape that lacks the other of its pair"
+        ) from error
 
 
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -36,7 +36,9 @@ class JsonFormat(FileFormat):
                 yield from parse_in_batches(json_records(text, source), 0, self.plan)
 
 
-def parse_in_batches(found: Iterable[JsonRecord], first: int, plan: ReadingPlan) -> Iterator[Records]:
+def parse_in_batches(
+    found: Iterable[JsonRecord], first: int, plan: ReadingPlan
+) -> Iterator[Records]:
     """Parse records that come one by one. `first` is the number of the first in its file."""
     texts: list[str] = []
     errors: dict[int, str] = {}
@@ -56,10 +58,15 @@ def parse_in_batches(found: Iterable[JsonRecord], first: int, plan: ReadingPlan)
 def _read_lines(text: Text, plan: ReadingPlan) -> Iterator[Records]:
     """Take each line for a record, for as long as the lines look like records. The scanner reads what follows."""
     offset, count = text.start, 0
-    blocks = (partial(_read_block, block, text, plan) for block in line_blocks(text, most_lines=plan.batch_rows()))
+    blocks = (
+        partial(_read_block, block, text, plan)
+        for block in line_blocks(text, most_lines=plan.batch_rows())
+    )
     for size, batches in results_in_order(blocks):
         if batches is None:
-            yield from parse_in_batches(json_records(replace(text, start=offset), plan.source), count, plan)
+            yield from parse_in_batches(
+                json_records(replace(text, start=offset), plan.source), count, plan
+            )
             return
         for batch in batches:
             yield replace(batch, numbers=batch.numbers + count)

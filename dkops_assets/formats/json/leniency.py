@@ -56,6 +56,8 @@ class Leniency:
         if escaped is None:
             may_stand = bare == '"' or self._allows("allowUnquotedControlChars")
             return f"\\u{ord(bare):04x}" if may_stand else bare
-        if escaped not in _ESCAPES and (escaped == "'" or self._allows("allowBackslashEscapingAnyCharacter")):
+        if escaped not in _ESCAPES and (
+            escaped == "'" or self._allows("allowBackslashEscapingAnyCharacter")
+        ):
             return escaped
         return found[0]

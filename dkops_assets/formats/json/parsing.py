@@ -64,7 +64,11 @@ class JsonField(Field):
     is_json = True
 
     def __init__(
-        self, key: str, objects: JsonObjects, array: pa.Array | None = None, is_also_nested: bool = False
+        self,
+        key: str,
+        objects: JsonObjects,
+        array: pa.Array | None = None,
+        is_also_nested: bool = False,
     ) -> None:
         super().__init__(array, VARIANT)
         self._key, self._objects, self._is_also_nested = key, objects, is_also_nested
@@ -90,7 +94,9 @@ class JsonField(Field):
         values = self._values(rows[is_given])
         if is_given.all():
             return values, np.arange(len(rows))
-        return [None, *values], np.cumsum(is_given) * is_given  # the records that lack the key share one None
+        return [None, *values], np.cumsum(
+            is_given
+        ) * is_given  # the records that lack the key share one None
 
     def texts(self) -> pa.Array | None:
         if self.array is not None:
@@ -117,7 +123,9 @@ class JsonField(Field):
         return present
 
 
-def parse_records(texts: pa.Array, errors: Mapping[int, str], first: int, source: Source) -> list[Records]:
+def parse_records(
+    texts: pa.Array, errors: Mapping[int, str], first: int, source: Source
+) -> list[Records]:
     """Return a batch for the records that Arrow has parsed, and one or more for the others. None is empty.
 
     Args:
@@ -173,8 +181,12 @@ def _parse_with_python(
     for start in range(0, len(rows), most_rows):
         end = start + most_rows
         objects = JsonObjects(chosen[start:end], parsed[start:end])
-        fields: dict[str, Field] = {key: JsonField(key, objects) for key in sorted(objects.rows_by_key)}
-        own_errors = {position - start: error for position, error in errors.items() if start <= position < end}
+        fields: dict[str, Field] = {
+            key: JsonField(key, objects) for key in sorted(objects.rows_by_key)
+        }
+        own_errors = {
+            position - start: error for position, error in errors.items() if start <= position < end
+        }
         yield Records(rows[start:end], fields, own_errors, objects.texts.take)
 
 
@@ -195,15 +207,24 @@ def _parse_with_arrow(texts: pa.Array, errors: Mapping[int, str]) -> Records | N
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
             pyarrow.json.ParseOptions(
-                explicit_schema=pa.schema(shape), newlines_in_values=True, unexpected_field_behavior="error"
+                explicit_schema=pa.schema(shape),
+                newlines_in_values=True,
+                unexpected_field_behavior="error",
             ),
         )
-    except pa.ArrowInvalid:  # such as a missing comma or a repeated key, which Python then finds and names
+    except (
+        pa.ArrowInvalid
+    ):  # such as a missing comma or a repeated key, which Python then finds and names
         return None
     objects = JsonObjects(chosen)
     nested = {key for member in shape for key in keys_within(member.type)}
-    fields = {key: JsonField(key, objects, table[key].combine_chunks(), key in nested) for key in shape.names}
-    present: dict[str, Field] = {key: given for key, given in fields.items() if given.is_present().any()}
+    fields = {
+        key: JsonField(key, objects, table[key].combine_chunks(), key in nested)
+        for key in shape.names
+    }
+    present: dict[str, Field] = {
+        key: given for key, given in fields.items() if given.is_present().any()
+    }
     return Records(np.flatnonzero(has_shape), present, {}, chosen.take)
 
 

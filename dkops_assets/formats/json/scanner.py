@@ -6,8 +6,18 @@ from collections.abc import Generator, Iterator
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
-from dkops_assets.formats.content.encoding import NOT_UTF8, Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.formats.json.decoding import STRING_TOKEN, TOO_DEEP, describe_syntax_error, is_too_deep
+from dkops_assets.formats.content.encoding import (
+    NOT_UTF8,
+    Text,
+    has_bad_bytes,
+    with_bad_bytes_shown,
+)
+from dkops_assets.formats.json.decoding import (
+    STRING_TOKEN,
+    TOO_DEEP,
+    describe_syntax_error,
+    is_too_deep,
+)
 from dkops_assets.formats.json.leniency import is_lenient
 from dkops_assets.formats.json.parsing import NOT_AN_OBJECT, too_many_keys
 from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
@@ -33,12 +43,16 @@ _FIRST_KEY = re.compile(rf"\{{\s*{STRING_TOKEN}")
 
 def json_records(text: Text, source: Source) -> Iterator[JsonRecord]:
     """From JSON lines, arrays or pretty-printed objects, in any mixture."""
-    lenient = is_lenient(source)  # then a fault of syntax is judged later, once the record has been made strict
+    lenient = is_lenient(
+        source
+    )  # then a fault of syntax is judged later, once the record has been made strict
     pieces = text.pieces()
     if (line_end := source.option("lineSep") or "").strip() and len(line_end) == 1:
         pieces = (piece.replace(line_end, "\n") for piece in pieces)
     scanner = _Scanner(pieces, lenient)
-    for record, error in scanner.records_at(source.records) if source.records else scanner.records():
+    for record, error in (
+        scanner.records_at(source.records) if source.records else scanner.records()
+    ):
         if lenient and source.enabled("allowComments") and _COMMENT.fullmatch(record):
             continue
         if text.damaged and has_bad_bytes(record):
@@ -91,9 +105,15 @@ class _Scanner:
             start = self._buffer[self._at : self._at + KEPT_OF_OVERSIZED]
             try:
                 if not (yield from self._object(path)):
-                    yield start, f'the document has no array at "{path}". Correct source.records, or mend the file'
+                    yield (
+                        start,
+                        f'the document has no array at "{path}". Correct source.records, or mend the file',
+                    )
             except _BrokenDocument:
-                yield start, f'the document around "{path}" is cut short or is not valid JSON; only its start is kept'
+                yield (
+                    start,
+                    f'the document around "{path}" is cut short or is not valid JSON; only its start is kept',
+                )
                 self._in_array = False
                 self._skip_to(_NEXT_DOCUMENT)
         if in_list:
@@ -133,7 +153,10 @@ class _Scanner:
             token = _TOKEN.search(self._buffer, self._at)
             self._at = token.start() if token else len(self._buffer)
             if not token or token[0] == '"':
-                is_broken = self._buffer.find("\n", self._at) > 0 or len(self._buffer) - self._at > MAX_RECORD_SIZE
+                is_broken = (
+                    self._buffer.find("\n", self._at) > 0
+                    or len(self._buffer) - self._at > MAX_RECORD_SIZE
+                )
                 if is_broken or not self._read_more():
                     raise _BrokenDocument
             elif not depth and token[0] in ",}]":
@@ -192,7 +215,9 @@ class _Scanner:
         try:
             value, end = self._decoder.raw_decode(self._buffer, self._at)
         except json.JSONDecodeError as error:
-            at_the_end = error.pos + _LOOKAHEAD > len(self._buffer) or error.msg.startswith("Unterminated")
+            at_the_end = error.pos + _LOOKAHEAD > len(self._buffer) or error.msg.startswith(
+                "Unterminated"
+            )
             if at_the_end and not self._ended:
                 return len(self._buffer), "", True  # more text may complete it
             return None, describe_syntax_error(error), True
@@ -214,7 +239,9 @@ class _Scanner:
         indent = re.search(r"[\r\n]([ \t]*)\Z", before)
         if indent and self._in_array:
             return re.compile(rf"[\r\n](?={indent[1]}\{{|\]\s*\Z)")
-        return None if self._in_array else re.compile(rf"[\r\n](?={indent[1] if indent else ''}\{{)")
+        return (
+            None if self._in_array else re.compile(rf"[\r\n](?={indent[1] if indent else ''}\{{)")
+        )
 
     def _end_of_broken(self) -> int | None:
         boundary = self._boundary()
@@ -224,7 +251,9 @@ class _Scanner:
             return limit
         if not boundary and (key := _FIRST_KEY.match(self._buffer, self._at)):
             # On one line, the next element starts with the same key, unless that could be an inner array's element.
-            sibling = re.compile(rf"[^\[]*?(?=,\s*{re.escape(key[0])})").match(self._buffer, self._at)
+            sibling = re.compile(rf"[^\[]*?(?=,\s*{re.escape(key[0])})").match(
+                self._buffer, self._at
+            )
             limit = sibling.end() if sibling else None
         depth = 0
         for token in _TOKEN.finditer(self._buffer, self._at, limit or len(self._buffer)):

@@ -14,7 +14,9 @@ import pyarrow as pa
 from dkops_assets.formats.values.model import JsonNumber
 
 _FRACTION = pa.decimal128(38, 20)
-_MOST_KEYS = 200  # of one object. With more, its keys are data, and the pattern would grow too long.
+_MOST_KEYS = (
+    200  # of one object. With more, its keys are data, and the pattern would grow too long.
+)
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}))'
 _ESCAPED_PAIR = rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
@@ -26,7 +28,14 @@ _SCALAR_PATTERNS = {
     pa.int64(): _WHOLE,
     _FRACTION: rf"{_WHOLE}(?:\.[0-9]{{1,20}})?",
 }
-_SORTS = {str: "text", bool: "boolean", int: "number", JsonNumber: "number", list: "array", dict: "object"}
+_SORTS = {
+    str: "text",
+    bool: "boolean",
+    int: "number",
+    JsonNumber: "number",
+    list: "array",
+    dict: "object",
+}
 
 
 def usual_shape(values: Sequence[Any]) -> pa.DataType:
@@ -42,7 +51,9 @@ def usual_shape(values: Sequence[Any]) -> pa.DataType:
         # Arrow cuts a name at a NUL, and crashes the process if two names are then alike.
         keys = sorted({key for value in usual for key in value if "\0" not in key})
         if 0 < len(keys) <= _MOST_KEYS:
-            return pa.struct({key: usual_shape([value.get(key) for value in usual]) for key in keys})
+            return pa.struct(
+                {key: usual_shape([value.get(key) for value in usual]) for key in keys}
+            )
     return pa.bool_() if sort == "boolean" else pa.string()
 
 
@@ -71,7 +82,9 @@ def _value_pattern(shape: pa.DataType) -> str:
     if pa.types.is_list(shape):
         return rf"\[{_SPACE}(?:{_nullable(shape.value_type)}{_SPACE}(?:,{_SPACE})?)*\]"
     if pa.types.is_struct(shape):
-        members = "|".join(f"{_key_pattern(key.name)}{_SPACE}:{_SPACE}{_nullable(key.type)}" for key in shape)
+        members = "|".join(
+            f"{_key_pattern(key.name)}{_SPACE}:{_SPACE}{_nullable(key.type)}" for key in shape
+        )
         return rf"\{{{_SPACE}(?:(?:{members}){_SPACE}(?:,{_SPACE})?)*\}}"
     return _SCALAR_PATTERNS[shape]
 

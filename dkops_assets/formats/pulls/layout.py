@@ -19,7 +19,9 @@ class PullLayout:
     A field that `is_handed_as_json` is written as JSON text.
     """
 
-    fields: tuple[tuple[str, Type], ...] | None  # the source's columns; None for messages, whose JSON has the fields
+    fields: (
+        tuple[tuple[str, Type], ...] | None
+    )  # the source's columns; None for messages, whose JSON has the fields
     carried: tuple[tuple[str, Type], ...]  # columns that are staged as they are
 
 

@@ -15,7 +15,13 @@ from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.binary.variants import VariantField
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.json.parsing import parse_records
-from dkops_assets.formats.pulls.layout import ERROR, TEXT, PullLayout, field_column, is_handed_as_json
+from dkops_assets.formats.pulls.layout import (
+    ERROR,
+    TEXT,
+    PullLayout,
+    field_column,
+    is_handed_as_json,
+)
 from dkops_assets.formats.records import Field, Records
 
 _BATCH_BYTES = 4 * 2**20
@@ -44,7 +50,11 @@ def read_pull(content: IO[bytes], layout: PullLayout, source: Source) -> Iterato
     first = 0
     for batch in _read_batches(content):
         carried = {name: batch[name].cast(arrow_type(kind)) for name, kind in layout.carried}
-        parts = _message_records(batch, source) if layout.fields is None else [_row_records(batch, layout.fields)]
+        parts = (
+            _message_records(batch, source)
+            if layout.fields is None
+            else [_row_records(batch, layout.fields)]
+        )
         for part in parts:
             if len(part) == len(batch):
                 part.carried = carried
@@ -114,4 +124,8 @@ def _typed_field(values: pa.Array, kind: Type) -> Field:
 def _with_bytes_for_text(kind: Type) -> Type:
     if kind.kind == STRING.kind:
         return Type("BINARY")
-    return Type(kind.kind, kind.size, tuple((name, _with_bytes_for_text(inner)) for name, inner in kind.fields))
+    return Type(
+        kind.kind,
+        kind.size,
+        tuple((name, _with_bytes_for_text(inner)) for name, inner in kind.fields),
+    )

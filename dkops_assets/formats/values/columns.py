@@ -31,7 +31,9 @@ class TypedColumn:
 
 def read_column(given: Field, target: Type, reader: ValueReader) -> TypedColumn:
     """Type every value of a field: in bulk where a shortcut can, and the others one by one."""
-    if given.is_json and target.contains("VARIANT"):  # Arrow's arrays do not tell JSON's null from an absent key
+    if given.is_json and target.contains(
+        "VARIANT"
+    ):  # Arrow's arrays do not tell JSON's null from an absent key
         column = _read_rows(given, np.arange(len(given)), target, reader)
         column.values = keep_where(column.values, pa.array(given.has_json()))
         return column
@@ -84,7 +86,9 @@ def write_json(given: Field, zone: tzinfo) -> pa.Array:
             return array.cast(pa.string())
         if pa.types.is_string(array.type):
             quoted = pc.binary_join_element_wise('"', array, '"', "")
-            needs_escapes = np.flatnonzero(as_mask(pc.match_substring_regex(array, r'["\\\x00-\x1f]')))
+            needs_escapes = np.flatnonzero(
+                as_mask(pc.match_substring_regex(array, r'["\\\x00-\x1f]'))
+            )
             return replace_rows(quoted, needs_escapes, _write_rows(given, needs_escapes, zone))
     return _write_rows(given, np.arange(len(given)), zone)
 
@@ -99,7 +103,10 @@ def join_members(members: Sequence[tuple[str, pa.Array]], size: int) -> pa.Array
     """Return for each row a JSON object of the members whose JSON text is not null, and null if it has none."""
     if not members:
         return pa.nulls(size, pa.string())
-    parts = [pc.binary_join_element_wise(f",{quote_json(key)}:", texts, "").fill_null("") for key, texts in members]
+    parts = [
+        pc.binary_join_element_wise(f",{quote_json(key)}:", texts, "").fill_null("")
+        for key, texts in members
+    ]
     joined = pc.binary_join_element_wise(*parts, "}", "")
     objects = pc.binary_replace_slice(joined, 0, 1, "{")  # in place of the first comma
     return keep_where(objects, pc.not_equal(joined, "}"))

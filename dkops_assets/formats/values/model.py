@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 # What is known of a file's decimal mark, and of the order of its day and month.
 DOT, COMMA = ".", ","
-LIKELY_DOT = "likely ."  # nothing shows a decimal comma, and the file is not of the kind that has them
+LIKELY_DOT = (
+    "likely ."  # nothing shows a decimal comma, and the file is not of the kind that has them
+)
 DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
 UNKNOWN = "?"
 

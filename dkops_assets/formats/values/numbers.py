@@ -23,7 +23,9 @@ def _form(mark: str, group: str) -> str:
 # Python and Arrow read these patterns alike.
 DOT_FORM = re.compile(_form(mark=".", group=","))
 COMMA_FORM = re.compile(_form(mark=",", group="."))
-EITHER_FORM = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 is a thousand times more in one than the other
+EITHER_FORM = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+)  # 1,234 is a thousand times more in one than the other
 
 _NEGATIVE = re.compile(r"\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*)")
 _WITHOUT_COMMA_GROUPS = str.maketrans("", "", f",{_GROUP_SPACES}")

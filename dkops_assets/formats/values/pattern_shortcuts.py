@@ -39,7 +39,9 @@ class _Shape:
     def __init__(self, text: str, cells: np.ndarray) -> None:
         padding = len(text.encode()) - len(text.lstrip(PADDING).encode())
         self.text = text.strip(PADDING)
-        self.is_read = np.ones(len(cells), bool)  # false for a row that is left to the rule for one value
+        self.is_read = np.ones(
+            len(cells), bool
+        )  # false for a row that is left to the rule for one value
         self._cells = cells[:, padding:]
 
     def bytes_at(self, span: tuple[int, int]) -> np.ndarray:
@@ -78,7 +80,9 @@ def _group_by_shape(texts: pa.Array) -> Iterator[tuple[np.ndarray, _Shape]]:
     """Yield each shape that is common enough, with the rows that have it."""
     validity, offsets, data = texts.buffers()
     zeroed = pa.py_buffer(data.to_pybytes().translate(_DIGITS_TO_ZEROS))
-    shapes = pa.Array.from_buffers(pa.string(), len(texts), [validity, offsets, zeroed], offset=texts.offset)
+    shapes = pa.Array.from_buffers(
+        pa.string(), len(texts), [validity, offsets, zeroed], offset=texts.offset
+    )
     encoded = shapes.dictionary_encode(null_encoding="encode")
     choices = encoded.indices.to_numpy()
     counts = np.bincount(choices)
@@ -103,8 +107,14 @@ def _read_shape(shape: _Shape, target: Type, reader: ValueReader) -> np.ndarray:
         compiled = compile_pattern(pattern)
         found = compiled.expression.fullmatch(shape.text)
         if found:
-            spans = [(token, found.span(group)) for group, token in enumerate(compiled.fields, 1) if found[group]]
-            return _read_moments(shape, spans, target, UTC if compiled.says_utc else reader.text_zone)
+            spans = [
+                (token, found.span(group))
+                for group, token in enumerate(compiled.fields, 1)
+                if found[group]
+            ]
+            return _read_moments(
+                shape, spans, target, UTC if compiled.says_utc else reader.text_zone
+            )
     raise Misfit
 
 
@@ -126,10 +136,14 @@ def _read_epochs(shape: _Shape, unit: int, target: Type) -> np.ndarray:
     return microseconds // DAY if target.kind == "DATE" else microseconds
 
 
-def _read_moments(shape: _Shape, spans: list[tuple[Token, tuple[int, int]]], target: Type, zone: tzinfo) -> np.ndarray:
+def _read_moments(
+    shape: _Shape, spans: list[tuple[Token, tuple[int, int]]], target: Type, zone: tzinfo
+) -> np.ndarray:
     """Read texts whose fields stand at these spans. `zone` is for texts that name none."""
     zones = [(token, span) for token, span in spans if token.kind in ZONE_LETTERS]
-    named = [_read_field(shape, token, span) for token, span in spans if token.kind not in ZONE_LETTERS]
+    named = [
+        _read_field(shape, token, span) for token, span in spans if token.kind not in ZONE_LETTERS
+    ]
     fields = dict(named)
     has_two_clocks = "hour" in fields and ("half" in fields or "hour_of_half" in fields)
     has_two_calendars = "day_of_year" in fields and ("month" in fields or "day" in fields)
@@ -173,16 +187,22 @@ def _count_days(shape: _Shape, fields: dict[str, np.ndarray | int]) -> np.ndarra
     months = (fields.get("year", 1970) - 1970) * 12 + fields.get("month", 1) - 1
     first_month = np.where(shape.is_read, months, 0).astype("datetime64[M]")
     next_month = first_month + (12 if "day_of_year" in fields else 1)
-    start, end = (month.astype("datetime64[D]").astype(np.int64) for month in (first_month, next_month))
+    start, end = (
+        month.astype("datetime64[D]").astype(np.int64) for month in (first_month, next_month)
+    )
     days: np.ndarray = start + fields.get("day_of_year", fields.get("day", 1)) - 1
     shape.is_read &= days < end
     return days
 
 
-def _in_written_zones(shape: _Shape, local: np.ndarray, token: Token, span: tuple[int, int]) -> np.ndarray:
+def _in_written_zones(
+    shape: _Shape, local: np.ndarray, token: Token, span: tuple[int, int]
+) -> np.ndarray:
     """Return the instants of local times, each in the zone that its text has at this span."""
     cells = np.ascontiguousarray(shape.bytes_at(span))
-    written = pa.Array.from_buffers(pa.binary(cells.shape[1]), len(cells), [None, pa.py_buffer(cells)])
+    written = pa.Array.from_buffers(
+        pa.binary(cells.shape[1]), len(cells), [None, pa.py_buffer(cells)]
+    )
     encoded = written.dictionary_encode()
     choices = encoded.indices.to_numpy()
     instants = np.zeros_like(local)

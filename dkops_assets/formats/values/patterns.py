@@ -10,7 +10,13 @@ from datetime import UTC, tzinfo
 from functools import lru_cache
 
 from dkops_assets.contracts.types.spark_types import Type
-from dkops_assets.contracts.types.time_patterns import LITERAL, SECTION_END, SECTION_START, Token, split_pattern
+from dkops_assets.contracts.types.time_patterns import (
+    LITERAL,
+    SECTION_END,
+    SECTION_START,
+    Token,
+    split_pattern,
+)
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.times import MONTHS, days_since_1970, full_year
 from dkops_assets.formats.values.zone_names import find_named_zone
@@ -65,7 +71,9 @@ def read_by_pattern(text: str, pattern: str, target: Type, zone: tzinfo) -> int:
     found = compiled.expression.fullmatch(text)
     if not found:
         raise Misfit
-    parts = [(token, part) for token, part in zip(compiled.fields, found.groups(), strict=True) if part]
+    parts = [
+        (token, part) for token, part in zip(compiled.fields, found.groups(), strict=True) if part
+    ]
     day = read_day(parts)
     local = day * DAY + read_clock(parts)
     written_zone = read_zone(parts)
@@ -138,7 +146,11 @@ def read_clock(parts: list[tuple[Token, str]]) -> int:
 
 def read_zone(parts: list[tuple[Token, str]]) -> tzinfo | None:
     """Return the zone that a text's fields name, or None. An offset wins over a name, as it is the more exact."""
-    names = [find_named_zone(part, only_ids=token.kind == "V") for token, part in parts if token.kind in "Vzv"]
+    names = [
+        find_named_zone(part, only_ids=token.kind == "V")
+        for token, part in parts
+        if token.kind in "Vzv"
+    ]
     offsets = {find_zone(part.upper()) for token, part in parts if token.kind in "XxZO"}
     if len(offsets) > 1:
         raise Misfit
@@ -175,8 +187,12 @@ def _literal_form(text: str) -> str:
     """Return an expression for literal text in any case. The flag for that covers only ASCII."""
     pieces = []
     for character in text:
-        cases = {form for form in (character, character.lower(), character.upper()) if len(form) == 1}
-        pieces.append(re.escape(character) if character.isascii() else f"[{''.join(sorted(cases))}]")
+        cases = {
+            form for form in (character, character.lower(), character.upper()) if len(form) == 1
+        }
+        pieces.append(
+            re.escape(character) if character.isascii() else f"[{''.join(sorted(cases))}]"
+        )
     return "".join(pieces)
 
 

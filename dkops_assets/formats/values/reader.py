@@ -16,7 +16,15 @@ from dkops_assets.formats.binary.unions import open_union
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.values import numbers, times
-from dkops_assets.formats.values.model import PADDING, Convention, JsonNumber, Map, Misfit, Moment, Struct
+from dkops_assets.formats.values.model import (
+    PADDING,
+    Convention,
+    JsonNumber,
+    Map,
+    Misfit,
+    Moment,
+    Struct,
+)
 from dkops_assets.formats.values.patterns import read_by_pattern
 from dkops_assets.formats.values.texts import float_as_code, json_object, json_text, plain_text
 from dkops_assets.formats.values.zones import find_zone
@@ -24,14 +32,20 @@ from dkops_assets.formats.values.zones import find_zone
 _TRUE_WORDS = ("true", "t", "yes", "y", "sí", "si", "1", "verdadero")
 _FALSE_WORDS = ("false", "f", "no", "n", "0", "falso")
 _BOOLEANS = dict.fromkeys(_TRUE_WORDS, True) | dict.fromkeys(_FALSE_WORDS, False)
-_PATTERN_OPTIONS = {"DATE": "dateFormat", "TIMESTAMP": "timestampFormat", "TIMESTAMP_NTZ": "timestampNTZFormat"}
+_PATTERN_OPTIONS = {
+    "DATE": "dateFormat",
+    "TIMESTAMP": "timestampFormat",
+    "TIMESTAMP_NTZ": "timestampNTZFormat",
+}
 
 
 class Typed(NamedTuple):
     """A value as `pyarrow.array` takes it for its column's type."""
 
     value: Any
-    undeclared: str | None = None  # the fields of its structs that the type does not declare, as JSON
+    undeclared: str | None = (
+        None  # the fields of its structs that the type does not declare, as JSON
+    )
 
 
 _NULL = Typed(None)
@@ -58,7 +72,11 @@ class ValueReader:
     """
 
     def __init__(
-        self, source: Source, time_zone: str, convention: Convention | None = None, formats: Sequence[str] = ()
+        self,
+        source: Source,
+        time_zone: str,
+        convention: Convention | None = None,
+        formats: Sequence[str] = (),
     ) -> None:
         self.convention = convention or Convention()
         self.null_values = frozenset(source.null_values)
@@ -182,7 +200,9 @@ class ValueReader:
         if target.kind == "STRUCT" and isinstance(value, dict):
             return self._read_struct(value, target, is_json)
         if target.kind == "MAP" and type(value) is dict:
-            return self._read_map(sorted(value.items(), key=lambda member: member[0]), target, is_json)
+            return self._read_map(
+                sorted(value.items(), key=lambda member: member[0]), target, is_json
+            )
         if target.kind == "MAP" and isinstance(value, Map):
             return self._read_map(value, target, is_json)
         if isinstance(value, Struct | Map) and target.kind != "ARRAY":  # as JSON, both are objects
@@ -218,7 +238,11 @@ class ValueReader:
         key_of = pair_fields(keys, tuple(name for name, _ in target.fields))
         if is_typed and not key_of:
             raise Misfit
-        unused = [key for key in keys if key not in key_of.values() and not (is_typed and members[key] is None)]
+        unused = [
+            key
+            for key in keys
+            if key not in key_of.values() and not (is_typed and members[key] is None)
+        ]
         undeclared = [(key, self._json(members[key])) for key in unused]
         values = {}
         for name, kind in target.fields:

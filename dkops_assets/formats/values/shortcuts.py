@@ -34,7 +34,9 @@ _DAY_AND_CLOCK = (
 )
 
 
-def read_in_bulk(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array | None:
+def read_in_bulk(
+    values: pa.Array, target: Type, reader: ValueReader, is_json: bool
+) -> pa.Array | None:
     """Return the values as the target type, with null for each that is left to `reader`. None if all of them are."""
     if values.null_count == len(values):
         return pa.nulls(len(values), arrow_type(target))
@@ -53,9 +55,15 @@ def read_in_bulk(values: pa.Array, target: Type, reader: ValueReader, is_json: b
         return values
     if target.is_number:
         return _read_numbers(values, target, reader.convention.mark)
-    if target.kind in TIMES and reader.patterns[target.kind] and not pa.types.is_timestamp(values.type):
+    if (
+        target.kind in TIMES
+        and reader.patterns[target.kind]
+        and not pa.types.is_timestamp(values.type)
+    ):
         return read_by_patterns(values, target, reader)
-    if target.kind in TIMES and target.kind != "DATE":  # a column has few different days, which are read once each
+    if (
+        target.kind in TIMES and target.kind != "DATE"
+    ):  # a column has few different days, which are read once each
         return _read_times(values, target, reader)
     return None
 
@@ -80,7 +88,9 @@ def _read_numbers(values: pa.Array, target: Type, mark: str) -> pa.Array | None:
     else:
         return None
     if _may_all_fit(texts, target):
-        with suppress(pa.ArrowInvalid):  # one of them is like 1-2, or too large, and the pattern finds which
+        with suppress(
+            pa.ArrowInvalid
+        ):  # one of them is like 1-2, or too large, and the pattern finds which
             return texts.cast(arrow_type(target))
     fits = matches_whole(texts, _fitting_form(target))
     if target.kind == "DECIMAL":
@@ -96,7 +106,10 @@ def _may_all_fit(texts: pa.Array, target: Type) -> bool:
     """Tell whether Arrow's own cast either refuses these texts, or reads them all rightly."""
     if target.kind == "DECIMAL" or not has_only(texts, _OF_NUMBERS):
         return False
-    return target.kind in INTEGER_BITS or (pc.max(pc.binary_length(texts)).as_py() or 0) <= _SURE_DIGITS[target.kind]
+    return (
+        target.kind in INTEGER_BITS
+        or (pc.max(pc.binary_length(texts)).as_py() or 0) <= _SURE_DIGITS[target.kind]
+    )
 
 
 def _with_decimal_point(texts: pa.Array, target: Type, mark: str) -> pa.Array:
@@ -108,7 +121,9 @@ def _with_decimal_point(texts: pa.Array, target: Type, mark: str) -> pa.Array:
     between_thousands = "." if mark == COMMA else ","
     if has_any(texts, between_thousands):
         is_grouped = pc.match_substring(texts, between_thousands)
-        grouped_form = rf"-?[1-9][0-9]{{0,2}}(?:[{between_thousands}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
+        grouped_form = (
+            rf"-?[1-9][0-9]{{0,2}}(?:[{between_thousands}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
+        )
         texts = keep_where(texts, pc.or_(pc.invert(is_grouped), matches_whole(texts, grouped_form)))
         texts = pc.replace_substring(texts, between_thousands, "")
     if mark == COMMA and has_any(texts, ","):
@@ -141,7 +156,9 @@ def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array
         texts = pc.replace_substring(texts, "T", " ")
     parts = pc.split_pattern(texts, " ", max_splits=1)
     days, clocks = pc.list_element(parts, 0), pc.list_element(parts, 1)
-    midnights = _map_distinct(days, lambda text: reader.read(text, DATE, is_json=False).value * DAY, pa.int64())
+    midnights = _map_distinct(
+        days, lambda text: reader.read(text, DATE, is_json=False).value * DAY, pa.int64()
+    )
     local, zoned = (pc.add(midnights, since_midnight) for since_midnight in _read_clocks(clocks))
     if target.kind == "TIMESTAMP":
         return pc.coalesce(zoned, _in_zone(local, reader.text_zone)).cast(arrow_type(target))
@@ -150,7 +167,9 @@ def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array
 
 def _read_clocks(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Return the microseconds since midnight: of the clocks that name no zone, and in UTC of those that do."""
-    first_day = pc.if_else(pc.equal(pc.find_substring(clocks, ":"), 1), "1970-01-01 0", "1970-01-01 ")
+    first_day = pc.if_else(
+        pc.equal(pc.find_substring(clocks, ":"), 1), "1970-01-01 0", "1970-01-01 "
+    )
     moments = pc.binary_join_element_wise(first_day, clocks, "")
     if has_only(clocks, b":.0123456789"):
         return moments.cast(pa.timestamp("us")).cast(pa.int64()), pa.nulls(len(clocks), pa.int64())
@@ -165,7 +184,9 @@ def _in_zone(local: pa.Array, zone: tzinfo) -> pa.Array:
     return pa.array(to_instants(local.fill_null(0).to_numpy(), zone), mask=as_mask(local.is_null()))
 
 
-def _map_distinct(values: pa.Array, function: Callable[[Any], Any], result_type: pa.DataType) -> pa.Array:
+def _map_distinct(
+    values: pa.Array, function: Callable[[Any], Any], result_type: pa.DataType
+) -> pa.Array:
     """Apply a function once to each different value. Where it raises Misfit, the result is null."""
     encoded = values.dictionary_encode()
     results = []
@@ -177,7 +198,9 @@ def _map_distinct(values: pa.Array, function: Callable[[Any], Any], result_type:
     return pa.array(results, result_type).take(encoded.indices)
 
 
-def _read_nested(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array | None:
+def _read_nested(
+    values: pa.Array, target: Type, reader: ValueReader, is_json: bool
+) -> pa.Array | None:
     if not is_json and values.type == arrow_type(target) and not _limits_its_values(target):
         return values
     if target.kind == "STRUCT" and pa.types.is_struct(values.type):
@@ -193,7 +216,9 @@ def _limits_its_values(kind: Type) -> bool:
     return is_limited or any(_limits_its_values(inner) for _, inner in kind.fields)
 
 
-def _read_structs(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array | None:
+def _read_structs(
+    values: pa.Array, target: Type, reader: ValueReader, is_json: bool
+) -> pa.Array | None:
     given = dict(zip(values.type.names, values.flatten(), strict=True))
     key_of = pair_fields(tuple(given), tuple(name for name, _ in target.fields))
     if len(key_of) < len(given):
@@ -205,7 +230,9 @@ def _read_structs(values: pa.Array, target: Type, reader: ValueReader, is_json: 
         typed, is_child_left = _read_part(child, kind, reader, is_json)
         children.append(typed)
         is_left |= is_child_left
-    return pa.StructArray.from_arrays(children, fields=list(arrow_type(target)), mask=pa.array(is_left))
+    return pa.StructArray.from_arrays(
+        children, fields=list(arrow_type(target)), mask=pa.array(is_left)
+    )
 
 
 def _read_lists(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array:
@@ -219,11 +246,15 @@ def _read_lists(values: pa.Array, target: Type, reader: ValueReader, is_json: bo
     return lists.take(pa.array(np.arange(len(values)), mask=is_left))
 
 
-def _read_part(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> tuple[pa.Array, np.ndarray]:
+def _read_part(
+    values: pa.Array, target: Type, reader: ValueReader, is_json: bool
+) -> tuple[pa.Array, np.ndarray]:
     """Return a struct's field or a list's items as the target type, and which of them are left to `reader`."""
     typed = read_in_bulk(values, target, reader, is_json)
     if typed is None and pa.types.is_string(values.type) and not target.is_nested:
-        typed = _map_distinct(values, lambda text: reader.read(text, target, is_json).value, arrow_type(target))
+        typed = _map_distinct(
+            values, lambda text: reader.read(text, target, is_json).value, arrow_type(target)
+        )
     if typed is None:
         typed = pa.nulls(len(values), arrow_type(target))
     return typed, as_mask(pc.and_(values.is_valid(), typed.is_null()))

@@ -39,7 +39,9 @@ _MONTH_NAME = r"(?P<month>[A-Za-z]{3,10})\.?"
 _UNMISTAKABLE_DATES = (
     re.compile(r"(?P<year>[0-9]{4})([-/.])(?P<month>[0-9]{1,2})\2(?P<day>[0-9]{1,2})(?=\Z|[ T,])"),
     re.compile(r"(?P<year>(?:19|20)[0-9]{2})(?P<month>[0-9]{2})(?P<day>[0-9]{2})(?=\Z|[ T])"),
-    re.compile(rf"(?P<day>[0-9]{{1,2}}){_BETWEEN}{_MONTH_NAME}{_BETWEEN}(?P<year>[0-9]{{4}}|[0-9]{{2}})(?![0-9])"),
+    re.compile(
+        rf"(?P<day>[0-9]{{1,2}}){_BETWEEN}{_MONTH_NAME}{_BETWEEN}(?P<year>[0-9]{{4}}|[0-9]{{2}})(?![0-9])"
+    ),
     re.compile(rf"{_MONTH_NAME} (?P<day>[0-9]{{1,2}}),?(?: de)? (?P<year>[0-9]{{4}})(?![0-9])"),
 )
 _SPACE = r"[ \t\u00a0\u2000-\u200a\u202f\u205f\u3000]"
@@ -126,7 +128,12 @@ def shown_order(text: str) -> str | None:
 def needs_order(text: str, order: str) -> bool:
     """Tell whether a text could be read if the order of its day and month were known."""
     found = _LOCAL_DATE.match(text)
-    return order == UNKNOWN and found is not None and 1 <= int(found[1]) <= 12 and 1 <= int(found[3]) <= 12
+    return (
+        order == UNKNOWN
+        and found is not None
+        and 1 <= int(found[1]) <= 12
+        and 1 <= int(found[3]) <= 12
+    )
 
 
 def full_year(digits: str) -> int:
@@ -139,7 +146,9 @@ def full_year(digits: str) -> int:
 
 def days_since_1970(year: int, month: int, day: int) -> int:
     """Return the number of a day. Raises Misfit if the calendar has no such day."""
-    if not 1 <= year <= 9999:  # Spark has such years, and Python does not. The calendar repeats every 400 years.
+    if (
+        not 1 <= year <= 9999
+    ):  # Spark has such years, and Python does not. The calendar repeats every 400 years.
         cycles, year_of_cycle = divmod(year - 1, 400)
         return days_since_1970(year_of_cycle + 1, month, day) + cycles * _DAYS_IN_400_YEARS
     try:
@@ -157,8 +166,14 @@ def _split_day(text: str, order: str | None) -> tuple[int, str]:
     for form in _UNMISTAKABLE_DATES:
         found = form.match(text)
         if found:
-            month = int(found["month"]) if found["month"].isdigit() else MONTHS.get(found["month"].lower(), 0)
-            return days_since_1970(full_year(found["year"]), month, int(found["day"])), text[found.end() :]
+            month = (
+                int(found["month"])
+                if found["month"].isdigit()
+                else MONTHS.get(found["month"].lower(), 0)
+            )
+            return days_since_1970(full_year(found["year"]), month, int(found["day"])), text[
+                found.end() :
+            ]
     raise Misfit
 
 

@@ -86,7 +86,9 @@ class _StandardTime(tzinfo):
 
     def utcoffset(self, local: datetime | None) -> timedelta:
         assert local is not None
-        return min(self._region.utcoffset(local.replace(fold=fold)) or timedelta() for fold in (0, 1))
+        return min(
+            self._region.utcoffset(local.replace(fold=fold)) or timedelta() for fold in (0, 1)
+        )
 
     def dst(self, local: datetime | None) -> None:
         return None
@@ -114,7 +116,12 @@ def _zones_by_name() -> dict[str, tzinfo]:
     for zone_id, (start, written) in _NAMES.items():
         region = find_zone(zone_id)
         abbreviations = written.split()
-        for name in (f"{start} Time", f"{start} Summer Time", f"{start} Daylight Time", *abbreviations[1:]):
+        for name in (
+            f"{start} Time",
+            f"{start} Summer Time",
+            f"{start} Daylight Time",
+            *abbreviations[1:],
+        ):
             zones[name.lower()] = region
         for name in (f"{start} Standard Time", *abbreviations[:1]):
             zones[name.lower()] = _StandardTime(region)

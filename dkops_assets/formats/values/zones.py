@@ -14,7 +14,9 @@ DAY = 86_400 * SECOND
 _MICROSECOND = timedelta(microseconds=1)
 _EPOCH = datetime(1970, 1, 1)
 # Python's calendar ends with the years 1 and 9999. Beyond them, a zone is asked about the nearest day that it has.
-_EARLIEST, _LATEST = ((day - _EPOCH) // _MICROSECOND for day in (datetime(1, 1, 3), datetime(9999, 12, 29)))
+_EARLIEST, _LATEST = (
+    (day - _EPOCH) // _MICROSECOND for day in (datetime(1, 1, 3), datetime(9999, 12, 29))
+)
 
 
 @lru_cache(maxsize=256)

@@ -22,8 +22,12 @@ Faults = dict[int, dict[int, str]]
 NOT_COMPUTED = "a formula with no saved result"
 _FILLED = rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)%b"[^>]*+(?<!/)>'
 _COLUMN, _LAST_ROW = re.compile(_FILLED % rb"\d+"), re.compile(rb"(?s).*" + _FILLED % rb"(\d+)")
-_MAY_BE_FAULTY = re.compile(rb"""t=["']e["']|(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^>]*/>)(?!<(?:\w+:)?v>[^<])""")
-_OFFICE, _TABLE = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "table"))
+_MAY_BE_FAULTY = re.compile(
+    rb"""t=["']e["']|(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^>]*/>)(?!<(?:\w+:)?v>[^<])"""
+)
+_OFFICE, _TABLE = (
+    f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "table")
+)
 _CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 
 
@@ -35,7 +39,9 @@ class SheetFaults:
         self._archive = zipfile.ZipFile(content) if head_of(content, 2) == b"PK" else None
         self._of_ods: dict[str, Faults] | None = None
         if archive := self._archive:
-            check_unpacked_size(sum(member.file_size for member in archive.infolist()), size_of(content))
+            check_unpacked_size(
+                sum(member.file_size for member in archive.infolist()), size_of(content)
+            )
             if "xl/workbook.bin" in archive.NameToInfo:
                 raise UnreadableFile("the workbook is binary (xlsb). Save it as xlsx")
             if "content.xml" in archive.NameToInfo:  # the library reads all of its sheets at once
@@ -44,7 +50,11 @@ class SheetFaults:
     def of(self, sheet: str) -> Faults:
         if self._of_ods is not None:
             return self._of_ods.get(sheet, {})
-        return _xlsx_faults(self._archive, sheet) if self._archive else _xls_faults(self._content, sheet)
+        return (
+            _xlsx_faults(self._archive, sheet)
+            if self._archive
+            else _xls_faults(self._content, sheet)
+        )
 
 
 def _check_size(sheet: str, rows: int, columns: int) -> None:
@@ -56,7 +66,9 @@ def _check_size(sheet: str, rows: int, columns: int) -> None:
 
 
 def _column_number(letters: str) -> int:
-    return sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+    return sum(
+        (ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters))
+    )
 
 
 def _xlsx_faults(archive: zipfile.ZipFile, sheet: str) -> Faults:
@@ -64,7 +76,10 @@ def _xlsx_faults(archive: zipfile.ZipFile, sheet: str) -> Faults:
     member, rest = _xlsx_member(archive, sheet), b""
     columns, may_have_faults = 0, False
     is_uncomputed = bool(
-        re.search(rb"""fullCalcOnLoad=["'](1|true)""", archive.read(_xlsx_names(archive)["xl/workbook.xml"]))
+        re.search(
+            rb"""fullCalcOnLoad=["'](1|true)""",
+            archive.read(_xlsx_names(archive)["xl/workbook.xml"]),
+        )
     )
     with archive.open(member) as stream:
         while chunk := stream.read(4 * CHUNK_SIZE):
@@ -73,7 +88,9 @@ def _xlsx_faults(archive: zipfile.ZipFile, sheet: str) -> Faults:
                 columns = max(columns, *(_column_number(found.decode()) for found in letters))
                 _check_size(sheet, int(last[2]) if (last := _LAST_ROW.match(text)) else 0, columns)
             is_suspect = b'"e"' in text or b"'e'" in text or b"f>" in text or b"<f " in text
-            may_have_faults = may_have_faults or (is_suspect and (is_uncomputed or bool(_MAY_BE_FAULTY.search(text))))
+            may_have_faults = may_have_faults or (
+                is_suspect and (is_uncomputed or bool(_MAY_BE_FAULTY.search(text)))
+            )
     faults: Faults = {}
     if may_have_faults:
         with archive.open(member) as stream:
@@ -106,7 +123,11 @@ def _xlsx_faulty_cells(stream: IO[bytes], is_uncomputed: bool) -> Iterator[tuple
             continue
         row, column = int(element.get("r", row + 1)), 0
         for cell in element:
-            column = _column_number(cell.attrib["r"].rstrip("0123456789")) if "r" in cell.attrib else column + 1
+            column = (
+                _column_number(cell.attrib["r"].rstrip("0123456789"))
+                if "r" in cell.attrib
+                else column + 1
+            )
             if cell.get("t") == "e":
                 yield row - 1, column - 1, cell.findtext("{*}v") or "an error"
             elif len(cell) and cell[0].tag.rpartition("}")[2] == "f":
@@ -127,13 +148,21 @@ def _ods_faults(archive: zipfile.ZipFile) -> dict[str, Faults]:
             if event == "start" and element.tag == f"{_TABLE}table":
                 sheet, row, columns = element.get(f"{_TABLE}name", ""), 0, 0
             elif event == "end" and element.tag == f"{_TABLE}table-row":
-                rows, column = range(row, row + int(element.get(f"{_TABLE}number-rows-repeated", 1))), 0
+                rows, column = (
+                    range(row, row + int(element.get(f"{_TABLE}number-rows-repeated", 1))),
+                    0,
+                )
                 for cell in element:
-                    first, column = column, column + int(cell.get(f"{_TABLE}number-columns-repeated", 1))
+                    first, column = (
+                        column,
+                        column + int(cell.get(f"{_TABLE}number-columns-repeated", 1)),
+                    )
                     if f"{_OFFICE}value-type" in cell.attrib or _CALC_TYPE in cell.attrib:
                         _check_size(sheet, rows.stop, columns := max(columns, column))
                     if cell.get(_CALC_TYPE) == "error":
-                        shown = dict.fromkeys(range(first, column), "".join(cell.itertext()) or "an error")
+                        shown = dict.fromkeys(
+                            range(first, column), "".join(cell.itertext()) or "an error"
+                        )
                         for number in rows:
                             found.setdefault(sheet, {}).setdefault(number, {}).update(shown)
                 row = rows.stop
@@ -148,7 +177,9 @@ def _xls_faults(content: IO[bytes], name: str) -> Faults:
     content.seek(0)
     faults: Faults = {}
     try:
-        with xlrd.open_workbook(file_contents=content.read(), on_demand=True, logfile=StringIO()) as book:
+        with xlrd.open_workbook(
+            file_contents=content.read(), on_demand=True, logfile=StringIO()
+        ) as book:
             sheet = book.sheet_by_name(name)
     except (xlrd.XLRDError, xlrd.compdoc.CompDocError, AssertionError) as error:
         raise ValueError(error) from error

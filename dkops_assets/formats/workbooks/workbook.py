@@ -11,7 +11,13 @@ from itertools import islice
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 
-from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
@@ -32,7 +38,9 @@ _quoted: Callable[[str], str] = json.encoder.encode_basestring
 class AmbiguousSheet(UnreadableFile):
     def __init__(self, sheets: list["Sheet"]) -> None:
         listed = ", ".join(f'"{sheet.name}"' for sheet in sheets[:8])
-        super().__init__(f"the sheets {listed} could each be the one to read. Name it in source.sheet")
+        super().__init__(
+            f"the sheets {listed} could each be the one to read. Name it in source.sheet"
+        )
         self.largest = max(sheets, key=lambda sheet: sheet.cells.height).name
 
 
@@ -52,9 +60,13 @@ class Sheet:
 class Workbook:
     """Iterate once; `notes` are complete afterwards."""
 
-    def __init__(self, content: IO[bytes], source: Source, columns: Sequence[Column], finder: LayoutFinder) -> None:
+    def __init__(
+        self, content: IO[bytes], source: Source, columns: Sequence[Column], finder: LayoutFinder
+    ) -> None:
         if not (head := head_of(content)).startswith(MAGIC):
-            raise wrong_kind(binary_kind(head) or text_kind(head) or "CSV or other text", source.format)
+            raise wrong_kind(
+                binary_kind(head) or text_kind(head) or "CSV or other text", source.format
+            )
         self._source, self._columns, self._finder = source, columns, finder
         self.notes: list[str] = []
         with _reading():
@@ -67,9 +79,16 @@ class Workbook:
     def __iter__(self) -> Iterator[JsonRecord]:
         if not (layout := self.sheet.layout):
             return
-        names, faults, first_column = layout.names, dict(self.sheet.faults), self.sheet.cells.start[1]
+        names, faults, first_column = (
+            layout.names,
+            dict(self.sheet.faults),
+            self.sheet.cells.start[1],
+        )
         by_name = {column.name: column for column in self._columns}
-        kinds = {found[0]: by_name[c].data_type.kind for c, found in match_names(names, self._columns).items()}
+        kinds = {
+            found[0]: by_name[c].data_type.kind
+            for c, found in match_names(names, self._columns).items()
+        }
         writers = [_writer(kinds.get(name), self._source.null_values) for name in names]
         template = "{" + ",".join(f"{_quoted(name).replace('%', '%%')}:%s" for name in names) + "}"
         header, width, repeats = [header_word(cell) for cell in layout.header], len(names), 0
@@ -79,7 +98,11 @@ class Workbook:
                 if 0 <= (at := column - first_column) < width:
                     row[at] = shown
                     if (names[at] in kinds or not kinds) and shown not in self._source.null_values:
-                        way_out = "Open and save the workbook" if shown == NOT_COMPUTED else "Mend the cell"
+                        way_out = (
+                            "Open and save the workbook"
+                            if shown == NOT_COMPUTED
+                            else "Mend the cell"
+                        )
                         error = error or f'in row {number + 1}, "{names[at]}" is {shown}. {way_out}'
             first = row[0]
             if type(first) is str:
@@ -91,16 +114,24 @@ class Workbook:
                         repeats += 1
                         continue
                     if sorted(words) == sorted(header):
-                        raise UnreadableFile(f"row {number + 1} is the header again, in another order. Use one order")
+                        raise UnreadableFile(
+                            f"row {number + 1} is the header again, in another order. Use one order"
+                        )
             if len(row) > width and any(cell != "" for cell in row[width:]):
                 yield (
                     json.dumps(list(map(_text, row)), ensure_ascii=False),
                     f"row {number + 1} has cells beyond the header",
                 )
             else:
-                yield template % tuple([write(cell) for write, cell in zip(writers, row, strict=False)]), error
+                yield (
+                    template
+                    % tuple([write(cell) for write, cell in zip(writers, row, strict=False)]),
+                    error,
+                )
         if repeats:
-            self.notes.append(f"the header is repeated {repeats:,} time(s). Those rows were skipped.")
+            self.notes.append(
+                f"the header is repeated {repeats:,} time(s). Those rows were skipped."
+            )
 
     def _rows_to_last_fault(self) -> Iterator[list[Any]]:
         """To the library, a formula with no result is no cell, so the sheet may end before it."""
@@ -111,7 +142,9 @@ class Workbook:
     def _sheet(self, name: str) -> Sheet:
         faults = self._faults.of(name)
         sheet = Sheet(name, self._book.get_sheet_by_name(name), faults)
-        sheet.layout = self._finder.find_in_sheet([_text(cell).strip() for cell in row] for row in sheet.rows())
+        sheet.layout = self._finder.find_in_sheet(
+            [_text(cell).strip() for cell in row] for row in sheet.rows()
+        )
         return sheet
 
     def _named(self, wanted: str) -> Sheet:
@@ -119,7 +152,9 @@ class Workbook:
         alike = [name for name in names if name.strip().lower() == wanted.strip().lower()]
         if not alike:
             listed = ", ".join(f'"{name}"' for name in names[:8])
-            raise UnreadableFile(f'the workbook has no sheet "{wanted}", only {listed}. Correct source.sheet')
+            raise UnreadableFile(
+                f'the workbook has no sheet "{wanted}", only {listed}. Correct source.sheet'
+            )
         return self._sheet(wanted if wanted in names else alike[0])
 
     def _fitting(self) -> Sheet:
@@ -131,18 +166,32 @@ class Workbook:
         ]
         named = [(self._finder.declared_in(sheet.layout), sheet) for sheet in shown if sheet.layout]
         if not named:
-            raise UnreadableFile("the workbook has no visible sheet with cells. Deliver it again, or set source.sheet")
+            raise UnreadableFile(
+                "the workbook has no visible sheet with cells. Deliver it again, or set source.sheet"
+            )
         most = max(count for count, _ in named)
         best, *rivals = [sheet for count, sheet in named if count == most]
         if rivals and not most and self._columns and self._source.option("header") != "false":
-            raise UnreadableFile('no sheet has the declared columns. Give them "aliases", and set source.sheet')
+            raise UnreadableFile(
+                'no sheet has the declared columns. Give them "aliases", and set source.sheet'
+            )
         if rivals:
             raise AmbiguousSheet([best, *rivals])
-        if likely := [sheet for count, sheet in named if sheet is not best and _may_go_on(best, sheet, count / most)]:
+        if likely := [
+            sheet
+            for count, sheet in named
+            if sheet is not best and _may_go_on(best, sheet, count / most)
+        ]:
             raise AmbiguousSheet([best, *likely])
-        alike = (s for count, s in named if count >= most / 2 or (not count and s.cells.width == best.cells.width))
+        alike = (
+            s
+            for count, s in named
+            if count >= most / 2 or (not count and s.cells.width == best.cells.width)
+        )
         if others := [f'"{sheet.name}"' for sheet in alike if sheet is not best]:
-            self.notes.append(f'"{best.name}" was read, and not {", ".join(others)}. Name the sheet in source.sheet.')
+            self.notes.append(
+                f'"{best.name}" was read, and not {", ".join(others)}. Name the sheet in source.sheet.'
+            )
         return best
 
 
@@ -161,7 +210,9 @@ def _reading() -> Iterator[None]:
     except PasswordError as error:
         raise UnreadableFile("the workbook is encrypted. Save it without a password") from error
     except BaseException as error:
-        is_panic = type(error).__name__ == "PanicException"  # of the library's Rust, and no Exception
+        is_panic = (
+            type(error).__name__ == "PanicException"
+        )  # of the library's Rust, and no Exception
         if not is_panic and not isinstance(error, _FAULTS):
             raise
         raise UnreadableFile(

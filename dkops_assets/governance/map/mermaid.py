@@ -21,9 +21,15 @@ def as_mermaid(data: Json) -> str:
     ids = {node["id"]: f"n{index}" for index, node in enumerate(data["nodes"])}
     lines = []
     for index, domain in enumerate(data["domains"]):
-        remark = " (not listed)" if not domain["listed"] else " (external)" if domain["external"] else ""
+        remark = (
+            " (not listed)" if not domain["listed"] else " (external)" if domain["external"] else ""
+        )
         lines.append(f'subgraph d{index}["{_text(domain["name"])}{remark}"]')
-        lines += [f"  {ids[node['id']]}{_shape(node)}" for node in data["nodes"] if node["domain"] == domain["name"]]
+        lines += [
+            f"  {ids[node['id']]}{_shape(node)}"
+            for node in data["nodes"]
+            if node["domain"] == domain["name"]
+        ]
         lines.append("end")
     for edge in data["edges"]:
         arrow = "-.->" if edge["kind"] == "calls" else "==>" if edge["crosses_domains"] else "-->"

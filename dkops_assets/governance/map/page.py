@@ -14,12 +14,16 @@ def as_page(data: Json) -> str:
     def asset(name: str) -> str:
         return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
-    library = f"/* dagre and graphlib\n{asset('vendor/LICENSE')}*/\n{asset('vendor/dagre-3.1.5.min.js')}"
+    library = (
+        f"/* dagre and graphlib\n{asset('vendor/LICENSE')}*/\n{asset('vendor/dagre-3.1.5.min.js')}"
+    )
     script = "\n".join((library, asset("layout.js"), asset("page.js")))
     return Template(asset("page.html")).substitute(
         title=html.escape(data["project"]),
         style=asset("page.css"),
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),  # so that no text can end the element
+        data=json.dumps(data, separators=(",", ":")).replace(
+            "<", "\\u003c"
+        ),  # so that no text can end the element
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

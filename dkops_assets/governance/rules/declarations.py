@@ -13,7 +13,10 @@ from dkops_assets.graph.model import Entity
 def contract_declared(review: Review) -> Iterator[Violation]:
     for flow in review.graph.flows:
         if not flow.declared:
-            yield Violation(flow, f'The flow {flow.name} has no "data_contract". Declare its inputs and outputs here.')
+            yield Violation(
+                flow,
+                f'The flow {flow.name} has no "data_contract". Declare its inputs and outputs here.',
+            )
     for entity in review.entities:
         if entity.tier not in TIERS:
             said = f'the tier "{entity.tier}"' if entity.tier else 'no "tier"'
@@ -39,11 +42,15 @@ def path_pattern(review: Review) -> Iterator[Violation]:
             message = f'The path "{entity.path}" is not <domain>/<tier>/<flow>/<dataset>. Write "{wanted}".'
             yield Violation(entity, message, output_field(entity, "path"))
         location = entity.table.location.rstrip("/") if entity.table.type == "EXTERNAL" else ""
-        if location and not entity.output and not entity.producer:  # no flow is known, so any name will do
+        if (
+            location and not entity.output and not entity.producer
+        ):  # no flow is known, so any name will do
             wanted = _standard_path(entity, flow=f"/{location}".split("/")[-2])
         if location and not underscored(f"/{location}").endswith(underscored(f"/{wanted}")):
             message = f'The location of {entity.name} does not end in <domain>/<tier>/<flow>/<dataset>: "{wanted}".'
-            yield table_breach(entity, f"{message} Move the table, or waive the rule.", "location", mild=True)
+            yield table_breach(
+                entity, f"{message} Move the table, or waive the rule.", "location", mild=True
+            )
 
 
 def caller_exists(review: Review) -> Iterator[Violation]:

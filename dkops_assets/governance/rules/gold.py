@@ -11,7 +11,9 @@ def gold_is_thin(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
         if not isinstance(entity.producer, SqlFlow):
             continue
-        for source in filter(None, (review.graph.entities.get(read.origin) for read in entity.inputs)):
+        for source in filter(
+            None, (review.graph.entities.get(read.origin) for read in entity.inputs)
+        ):
             if source.tier == "silver" and _is_copy(review, entity, source):
                 message = (
                     f"{entity.name} is {source.name} under another name: all its columns, at most renamed or "
@@ -30,15 +32,27 @@ def gold_is_read(review: Review) -> Iterator[Violation]:
 def gold_columns_read(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
         readings = review.readings_of.get(entity.key, [])
-        unread = _business_columns(entity) if readings and not review.unloaded.may_read(entity.key) else []
-        keys = (*entity.table.primary_key, *entity.slice_by, *(entity.output.merge_keys if entity.output else ()))
+        unread = (
+            _business_columns(entity)
+            if readings and not review.unloaded.may_read(entity.key)
+            else []
+        )
+        keys = (
+            *entity.table.primary_key,
+            *entity.slice_by,
+            *(entity.output.merge_keys if entity.output else ()),
+        )
         unread = [name for name in unread if name.lower() not in map(str.lower, keys)]
         for reading in readings:
             if unread:
                 read = reading.columns(review.lineage(reading.reader))
-                unread = [] if read is None else [name for name in unread if name.lower() not in read]
+                unread = (
+                    [] if read is None else [name for name in unread if name.lower() not in read]
+                )
         if unread:
-            message = f"No reader of {entity.name} reads {', '.join(unread)}. Publish only what is read."
+            message = (
+                f"No reader of {entity.name} reads {', '.join(unread)}. Publish only what is read."
+            )
             yield table_breach(entity, message, "columns", unread[0])
 
 
@@ -53,11 +67,19 @@ def _business_columns(entity: Entity) -> list[str]:
 
 def _is_copy(review: Review, gold: Entity, silver: Entity) -> bool:
     wanted = {(silver.key, name) for name in _business_columns(silver)}
-    if not wanted or (len(gold.table.columns) < len(wanted) and not gold.table.flag("merge_schema")):
+    if not wanted or (
+        len(gold.table.columns) < len(wanted) and not gold.table.flag("merge_schema")
+    ):
         return False  # decided without tracing the query
-    if not (lineage := review.lineage(gold)) or lineage.reshapes or {key for key, _ in lineage.reads} != {silver.key}:
+    if (
+        not (lineage := review.lineage(gold))
+        or lineage.reshapes
+        or {key for key, _ in lineage.reads} != {silver.key}
+    ):
         return False
     if any(column.name not in lineage.columns for column in gold.table.columns):
         return False
     origins = lineage.columns.values()
-    return all(origin.plain for origin in origins) and wanted <= {ref for origin in origins for ref in origin.sources}
+    return all(origin.plain for origin in origins) and wanted <= {
+        ref for origin in origins for ref in origin.sources
+    }

@@ -25,7 +25,10 @@ def inputs_declared(review: Review) -> Iterator[Violation]:
     for entity in review.entities:
         if not (isinstance(code := entity.producer, SqlFlow) and code.query):
             continue
-        named = [(read, input_named(entity.inputs, entity.key.domain, read.parts)) for read in code.query.reads]
+        named = [
+            (read, input_named(entity.inputs, entity.key.domain, read.parts))
+            for read in code.query.reads
+        ]
         undeclared = {str(read): read.line for read, source in reversed(named) if not source}
         for name, line in undeclared.items():
             message = (
@@ -43,16 +46,20 @@ def inputs_declared(review: Review) -> Iterator[Violation]:
 def layer_order(review: Review) -> Iterator[Violation]:
     for reading in review.readings:
         reader, read = reading.reader, review.tier_read(reading)
-        own = reader.tier if isinstance(reader, Entity) else isinstance(reader, Flow) and reader.file.parts[-3]
+        own = (
+            reader.tier
+            if isinstance(reader, Entity)
+            else isinstance(reader, Flow) and reader.file.parts[-3]
+        )
         if not read or own not in TIERS:
             continue
-        said = (
-            f"{key_of(reader).entity} is {str(own).title()} and reads {reading.input.origin}, which is {read.title()}."
-        )
+        said = f"{key_of(reader).entity} is {str(own).title()} and reads {reading.input.origin}, which is {read.title()}."
         if (own, read) == ("gold", "bronze"):
             yield reading.breach(f"{said} Promote it to Silver, and read that.")
         elif TIERS.index(read) > TIERS.index(str(own)):
-            yield reading.breach(f"{said} Data only moves up: read an earlier table, or move this flow up.")
+            yield reading.breach(
+                f"{said} Data only moves up: read an earlier table, or move this flow up."
+            )
 
 
 def domain_boundary(review: Review) -> Iterator[Violation]:
@@ -86,23 +93,39 @@ def _unresolved(review: Review, reading: Reading) -> Violation:
         hint = f' Add "domain: {elsewhere.domain}" to read {elsewhere}.'
         hint = f' Start the reference with "{elsewhere.domain}.".' if reading.input.check else hint
     else:
-        hint = did_you_mean(key.entity, [other.entity for other in graph.entities if other.domain == key.domain])
-    return reading.breach(f"{said}, which no flow writes.{hint or ' `dkops ls` lists the entities.'}")
+        hint = did_you_mean(
+            key.entity, [other.entity for other in graph.entities if other.domain == key.domain]
+        )
+    return reading.breach(
+        f"{said}, which no flow writes.{hint or ' `dkops ls` lists the entities.'}"
+    )
 
 
 def _mismatches(reading: Reading, declared: FlowInput, source: Entity) -> Iterator[Violation]:
     at_its_place = reading.input.place and reading.input.place.location == source.place.location
     if declared.path and declared.path.rstrip("/") != source.path and not at_its_place:
-        yield reading.breach(f'{source.key} is at "{source.path}", not "{declared.path}". Correct the path.', "path")
+        yield reading.breach(
+            f'{source.key} is at "{source.path}", not "{declared.path}". Correct the path.', "path"
+        )
     if declared.format and declared.format != source.format:
-        yield reading.breach(f"{source.key} is {source.format}, not {declared.format}. Correct the format.", "format")
+        yield reading.breach(
+            f"{source.key} is {source.format}, not {declared.format}. Correct the format.", "format"
+        )
     if declared.columns and source.table.columns:
         offered = column_names(source)
         for wanted in declared.columns:
             name, column = wanted.name, source.table.column(wanted.name)
-            kind = column.data_type if column else technical_columns(source.table, source.ingestion).get(name.lower())
+            kind = (
+                column.data_type
+                if column
+                else technical_columns(source.table, source.ingestion).get(name.lower())
+            )
             if name.lower() not in map(str.lower, offered):
-                yield reading.breach(f'{source.key} has no column "{name}".{did_you_mean(name, offered)}', "columns")
+                yield reading.breach(
+                    f'{source.key} has no column "{name}".{did_you_mean(name, offered)}', "columns"
+                )
             elif wanted.type and kind and not is_as_needed(kind, needed := parse_type(wanted.type)):
                 message = f'"{name}" is {kind} in {source.key}, and {key_of(reading.reader).entity} needs {needed}.'
-                yield reading.breach(f"{message} Agree the type with that table's owner.", "columns")
+                yield reading.breach(
+                    f"{message} Agree the type with that table's owner.", "columns"
+                )

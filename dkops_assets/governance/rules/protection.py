@@ -16,7 +16,10 @@ def classification(review: Review) -> Iterator[Violation]:
     for entity in review.entities:
         if not entity.upstream or not (declared := policy.known(entity.table.classification)):
             continue
-        classes = {key: review.classification.get(key, policy.default_classification) for key in entity.upstream}
+        classes = {
+            key: review.classification.get(key, policy.default_classification)
+            for key in entity.upstream
+        }
         source, inherited = max(classes.items(), key=lambda item: policy.rank(item[1]))
         if policy.rank(declared) < policy.rank(inherited):
             message = (
@@ -44,8 +47,15 @@ def access(review: Review) -> Iterator[Violation]:
         level = review.classification[entity.key]
         for index, grant in enumerate(entity.table.permissions):
             if is_forbidden(policy, grant, level):
-                message = f"{grant.principal} is granted {grant.action} on {entity.name}, {limit(level)}"
-                yield table_breach(entity, f"{message} Remove the grant, or add the principal.", "permissions", index)
+                message = (
+                    f"{grant.principal} is granted {grant.action} on {entity.name}, {limit(level)}"
+                )
+                yield table_breach(
+                    entity,
+                    f"{message} Remove the grant, or add the principal.",
+                    "permissions",
+                    index,
+                )
     for reading in (*review.readings, *review.path_readings):
         if not (reading.source and reading.crosses_domains):
             continue

@@ -42,7 +42,9 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
         loader.report_all(entity.file, _flow_warnings(entity), entity.name, severity="warning")
         if not entity.producer:
             continue
-        for address in filter(None, (entity.place.location, ".".join(entity.place.name or ()).lower())):
+        for address in filter(
+            None, (entity.place.location, ".".join(entity.place.name or ()).lower())
+        ):
             if (rival := writers.setdefault(address, entity)) is not entity:
                 message = f"{entity.name} would be stored as {address}, like {rival.key}. Give each its own table."
                 loader.report(entity.file, message)
@@ -50,7 +52,10 @@ def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collec
 
 def check_tags(loader: Loader, settings: Settings, entities: Iterable[Entity]) -> None:
     """An error where the tables are in Unity Catalog, and a warning if they are in another environment."""
-    if not any(environment.runtime == "databricks" for environment in settings.project.environments.values()):
+    if not any(
+        environment.runtime == "databricks"
+        for environment in settings.project.environments.values()
+    ):
         return
     for entity in entities:
         loader.domain = entity.key.domain
@@ -64,16 +69,28 @@ def check_tags(loader: Loader, settings: Settings, entities: Iterable[Entity]) -
         loader.report_all(entity.table_file, mistakes, entity.name, severity=severity)
 
 
-def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Entity], frozenset[Key]]:
+def in_order(
+    loader: Loader, entities: dict[Key, Entity]
+) -> tuple[dict[Key, Entity], frozenset[Key]]:
     """The entities with inputs first, and those that lie on a cycle."""
-    edges = {key: [i.origin for i in entity.dependencies if i.origin in entities] for key, entity in entities.items()}
+    edges = {
+        key: [i.origin for i in entity.dependencies if i.origin in entities]
+        for key, entity in entities.items()
+    }
     cyclic: set[Key] = set()
     while True:
         try:
-            return {key: entities[key] for key in TopologicalSorter(edges).static_order()}, frozenset(cyclic)
+            return {
+                key: entities[key] for key in TopologicalSorter(edges).static_order()
+            }, frozenset(cyclic)
         except CycleError as error:
             cycle: list[Key] = error.args[1]
-            refers = any(parent.key in cycle for key in cycle for parent in entities[key].parents if parent.key != key)
+            refers = any(
+                parent.key in cycle
+                for key in cycle
+                for parent in entities[key].parents
+                if parent.key != key
+            )
             edge = "inputs or references" if refers else "inputs"
             for key in cycle[1:]:
                 loader.domain = key.domain
@@ -84,12 +101,18 @@ def in_order(loader: Loader, entities: dict[Key, Entity]) -> tuple[dict[Key, Ent
 
 
 def _warn_of_merge_schema(loader: Loader, entity: Entity) -> None:
-    field = ("properties", "merge_schema") if "merge_schema" in entity.table.properties else ("merge_schema",)
+    field = (
+        ("properties", "merge_schema")
+        if "merge_schema" in entity.table.properties
+        else ("merge_schema",)
+    )
     message = (
         f"{'.'.join(field)}: adds no columns to {entity.name}, as a promotion writes only those that are declared. "
         "Declare the ones that you want, and remove the key."
     )
-    loader.report(entity.table_file, message, line_of(entity.table_file, field), entity.name, "warning")
+    loader.report(
+        entity.table_file, message, line_of(entity.table_file, field), entity.name, "warning"
+    )
 
 
 def _table_mistakes(entity: Entity) -> Iterator[str]:
@@ -102,7 +125,9 @@ def _table_mistakes(entity: Entity) -> Iterator[str]:
                 f"checks.{check.name}", check.expr, entity, None if entity.external else row_mistake
             )
         elif check.aggregate:
-            yield from _sql_mistakes(f"checks.{check.name}", check.aggregate, entity, aggregate_mistake)
+            yield from _sql_mistakes(
+                f"checks.{check.name}", check.aggregate, entity, aggregate_mistake
+            )
     for column in table.columns:
         if column.default is not None:
             yield from _sql_mistakes(f"columns.{column.name}.default", column.default, entity)
@@ -113,9 +138,13 @@ def _table_mistakes(entity: Entity) -> Iterator[str]:
 def _flow_mistakes(entity: Entity, entities: dict[Key, Entity]) -> Iterator[str]:
     producer = entity.producer
     if isinstance(producer, Promote) and entity.inputs:
-        yield from promotion_mistakes(entity, producer.contract, [entities[source.key] for source in entity.inputs])
+        yield from promotion_mistakes(
+            entity, producer.contract, [entities[source.key] for source in entity.inputs]
+        )
     if isinstance(producer, Ingest) and producer.contract.filter:
-        yield from _sql_mistakes("filter", producer.contract.filter, None, None if entity.external else row_mistake)
+        yield from _sql_mistakes(
+            "filter", producer.contract.filter, None, None if entity.external else row_mistake
+        )
     for name in producer.contract.source.path_columns if isinstance(producer, Ingest) else ():
         if not entity.table.column(name):
             hint = did_you_mean(name, [column.name for column in entity.table.columns])
@@ -130,7 +159,9 @@ def _flow_warnings(entity: Entity) -> Iterator[str]:
         yield from entity.producer.contract.source.warnings()
     if isinstance(entity.producer, Promote):
         yield from promotion_warnings(entity, entity.producer.contract)
-    if isinstance(entity.producer, PythonFlow) and not (entity.inputs or entity.schedule or entity.external):
+    if isinstance(entity.producer, PythonFlow) and not (
+        entity.inputs or entity.schedule or entity.external
+    ):
         yield (
             f"data_contract.inputs: {entity.name} has no input and no schedule, so once it is written it will never "
             'run again, unless its code changes. Give it a "schedule", or let a loader such as dlt write to Landing.'
@@ -138,7 +169,10 @@ def _flow_warnings(entity: Entity) -> Iterator[str]:
 
 
 def _sql_mistakes(
-    field: str, text: str, over: Entity | None, judge: Callable[[exp.Expr], str | None] | None = None
+    field: str,
+    text: str,
+    over: Entity | None,
+    judge: Callable[[exp.Expr], str | None] | None = None,
 ) -> Iterator[str]:
     try:
         read = columns_in(expression := parse_expression(text))
@@ -151,5 +185,9 @@ def _sql_mistakes(
         names = column_names(over)
         for name in sorted(read):
             if name.lower() not in map(str.lower, names):
-                hint = f" Text needs quotes: \"'{name}'\"." if field.endswith("default") else did_you_mean(name, names)
+                hint = (
+                    f" Text needs quotes: \"'{name}'\"."
+                    if field.endswith("default")
+                    else did_you_mean(name, names)
+                )
                 yield f'{field}: "{name}" is not a column.{hint}'

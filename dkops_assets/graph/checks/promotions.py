@@ -32,13 +32,19 @@ def replaced_column(entity: Entity, contract: IngestionContract) -> str:
     return next(iter((*contract.watermarks, *entity.table.partitions)), INGESTED_DATE)
 
 
-def promotion_mistakes(entity: Entity, contract: IngestionContract, sources: Sequence[Entity]) -> Iterator[str]:
+def promotion_mistakes(
+    entity: Entity, contract: IngestionContract, sources: Sequence[Entity]
+) -> Iterator[str]:
     table = entity.table
     declared = [column.name for column in table.columns]
     keep, track = contract.keep_previous, contract.track_history
     listed = {
         "merge_keys": contract.merge_keys,
-        "keep_previous.columns": [name for name in keep.columns if name.lower() != contract.line_name] if keep else (),
+        "keep_previous.columns": [
+            name for name in keep.columns if name.lower() != contract.line_name
+        ]
+        if keep
+        else (),
         "track_history": (*track.columns, *track.untracked) if track else (),
     }
     for field, names in listed.items():
@@ -47,9 +53,15 @@ def promotion_mistakes(entity: Entity, contract: IngestionContract, sources: Seq
                 yield f'{field}: "{name}" is not a column of {entity.name}.{did_you_mean(name, declared)}'
     found: list[str] = []
     for index, (own, source) in enumerate(zip(contract.by_source, sources, strict=True)):
-        overridden = tuple(f"select.{name}:" for name in contract.sources[index].select) if contract.sources else ()
+        overridden = (
+            tuple(f"select.{name}:" for name in contract.sources[index].select)
+            if contract.sources
+            else ()
+        )
         for mistake in _source_mistakes(entity, own, source):
-            found.append(f"sources.{index}.{mistake}" if mistake.startswith(overridden) else mistake)
+            found.append(
+                f"sources.{index}.{mistake}" if mistake.startswith(overridden) else mistake
+            )
     yield from dict.fromkeys(found)
     yield from _line_mistakes(entity, contract)
     yield from _filling_mistakes(entity, contract)
@@ -60,7 +72,11 @@ def promotion_warnings(entity: Entity, contract: IngestionContract) -> Iterator[
     """`filter` sees an event as it came, before its gaps are filled."""
     kept = set(map(str.lower, kept_columns(entity.table, contract)))
     for own in contract.by_source if kept else ():
-        if own.filter and (read := sorted(names_read(own.filter) & kept)) and not _HANDLES_NULL.search(own.filter):
+        if (
+            own.filter
+            and (read := sorted(names_read(own.filter) & kept))
+            and not _HANDLES_NULL.search(own.filter)
+        ):
             yield (
                 f'filter: reads "{read[0]}", which an event may leave out, and such an event is then invalid. Let it '
                 f'pass with "OR {read[0]} IS NULL", or filter in Gold.'
@@ -80,7 +96,9 @@ def _gap_filling_selects(entity: Entity, contract: IngestionContract) -> Iterato
         may_be_left_out = any(name[0] != "_" for name in names_read(sql) - always_sent)
         return may_be_left_out and gives_value_for_nulls(parse_expression(sql))
 
-    for name in sorted({name for name, sql in selects if name.lower() in kept and fills_a_gap(sql)}):
+    for name in sorted(
+        {name for name, sql in selects if name.lower() in kept and fills_a_gap(sql)}
+    ):
         yield (
             f"select.{name}: may give a value where the event left its input out, which would replace the kept one. "
             'Let it give null there, list "keep_previous.columns" without it, or compute it in Gold.'
@@ -91,7 +109,9 @@ def _line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]
     if not (lines := line_columns(entity.table, contract)):
         return
     steering = {"merge_keys": contract.merge_keys, "watermark_col": contract.watermarks}
-    steering["cdc.op_col"] = ((contract.cdc or Cdc()).op_col,) if contract.traits.takes_operations else ()
+    steering["cdc.op_col"] = (
+        ((contract.cdc or Cdc()).op_col,) if contract.traits.takes_operations else ()
+    )
     if contract.traits.replaces_partitions:
         steering["watermark_col"] = (replaced_column(entity, contract),)
     for field, names in steering.items():
@@ -112,13 +132,18 @@ def _line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]
 
 
 def _filling_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:
-    table, steering = entity.table, {name.lower() for name in (*contract.merge_keys, *contract.watermarks)}
+    table, steering = (
+        entity.table,
+        {name.lower() for name in (*contract.merge_keys, *contract.watermarks)},
+    )
     for name in contract.keep_previous.columns if contract.keep_previous else ():
         if name.lower() in steering:
             yield f'keep_previous.columns: "{name}" places an event, so each event needs its own. Remove it.'
     if not (contract.keep_previous and contract.snapshot_col):
         return
-    by_check = any(check.on_failure == "quarantine" for check in checks_after_filling(table, contract))
+    by_check = any(
+        check.on_failure == "quarantine" for check in checks_after_filling(table, contract)
+    )
     if by_check or (contract.invalid_action != "fail" and required_after_filling(table, contract)):
         yield (
             'keep_previous: with "snapshot_col", a kept column cannot send a row to quarantine: that row would stop '
@@ -131,11 +156,15 @@ def _source_mistakes(entity: Entity, contract: IngestionContract, source: Entity
     declared = [column.name for column in table.columns]
     offered = column_names(source)
     selected = {name.lower() for name in contract.select}
-    is_open = source.table.flag("merge_schema") or not source.table.columns  # it may hold more than it declares
+    is_open = (
+        source.table.flag("merge_schema") or not source.table.columns
+    )  # it may hold more than it declares
     in_source = {name.lower() for name in offered}
 
     def lacks(name: str, or_selected: bool = True) -> bool:
-        return not (is_open or name.lower() in in_source or (or_selected and name.lower() in selected))
+        return not (
+            is_open or name.lower() in in_source or (or_selected and name.lower() in selected)
+        )
 
     def absent(name: str) -> str:
         return f'{source.name} has no column "{name}".{did_you_mean(name, offered)}'
@@ -158,8 +187,12 @@ def _source_mistakes(entity: Entity, contract: IngestionContract, source: Entity
     for name in contract.select:
         if name.lower() not in used:
             yield f"select.{name}: is not a column of {entity.name}.{did_you_mean(name, declared)}"
-    expressions = {"filter": contract.filter} | {f"explode.{name}": sql for name, sql in contract.explode.items()}
-    for field, text in (expressions | {f"select.{name}": sql for name, sql in contract.select.items()}).items():
+    expressions = {"filter": contract.filter} | {
+        f"explode.{name}": sql for name, sql in contract.explode.items()
+    }
+    for field, text in (
+        expressions | {f"select.{name}": sql for name, sql in contract.select.items()}
+    ).items():
         try:
             expression = parse_expression(text) if text else None
         except BadSql as error:
@@ -181,15 +214,24 @@ def _source_mistakes(entity: Entity, contract: IngestionContract, source: Entity
         if is_unsupplied and column.name.lower() not in filled and column.default is None:
             yield f'destination_contract: {absent(column.name)} Compute it in "select", or give it a "default".'
 
-    if contract.delete_missing and isinstance(source.producer, Ingest) and not source.producer.contract.is_snapshot:
+    if (
+        contract.delete_missing
+        and isinstance(source.producer, Ingest)
+        and not source.producer.contract.is_snapshot
+    ):
         yield f'delete_missing: needs snapshots, but {source.name} does not have "load_type": "full".'
     if contract.traits.replaces_partitions and lacks(name := replaced_column(entity, contract)):
         yield f"watermark_col: incremental_replace needs the column to replace by, and {absent(name)}"
 
 
-def _tombstone_mistakes(entity: Entity, contract: IngestionContract, source: Entity) -> Iterator[str]:
+def _tombstone_mistakes(
+    entity: Entity, contract: IngestionContract, source: Entity
+) -> Iterator[str]:
     if not contract.traits.takes_operations:
-        if not entity.table.column(TOMBSTONE) and TOMBSTONE not in f"{contract.filter} {contract.select}".lower():
+        if (
+            not entity.table.column(TOMBSTONE)
+            and TOMBSTONE not in f"{contract.filter} {contract.select}".lower()
+        ):
             yield (
                 f"strategy: {contract.strategy} would take the tombstones of {source.name} for rows of nulls. "
                 f'Use cdc_merge or scd2, or leave them out with "filter": "NOT {TOMBSTONE}".'

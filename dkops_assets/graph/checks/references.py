@@ -18,7 +18,9 @@ def reference_mistakes(entity: Entity, entities: Mapping[Key, Entity]) -> Iterat
         check = parent.check
         found = [*_column_mistakes(entity, check, entities.get(parent.key))]
         if entity.tier == "bronze":
-            found = ["Bronze keeps what was delivered, whatever other tables hold. Put the reference on Silver."]
+            found = [
+                "Bronze keeps what was delivered, whatever other tables hold. Put the reference on Silver."
+            ]
         elif check.on_failure == "quarantine":
             found += _quarantine_mistakes(entity, check, parent.key == entity.key)
         yield from (f"checks.{check.name}: {mistake}" for mistake in found)
@@ -41,7 +43,11 @@ def _column_mistakes(entity: Entity, check: Check, parent: Entity | None) -> Ite
 
 
 def _are_comparable(one: Type, other: Type) -> bool:
-    return one.kind == other.kind or (one.is_number and other.is_number) or {one.kind, other.kind} <= set(TIMES)
+    return (
+        one.kind == other.kind
+        or (one.is_number and other.is_number)
+        or {one.kind, other.kind} <= set(TIMES)
+    )
 
 
 def _quarantine_mistakes(entity: Entity, check: Check, is_own: bool) -> Iterator[str]:
@@ -54,7 +60,9 @@ def _quarantine_mistakes(entity: Entity, check: Check, is_own: bool) -> Iterator
         yield from _promotion_mistakes(entity, contract, check, is_own)
 
 
-def _promotion_mistakes(entity: Entity, contract: IngestionContract, check: Check, is_own: bool) -> Iterator[str]:
+def _promotion_mistakes(
+    entity: Entity, contract: IngestionContract, check: Check, is_own: bool
+) -> Iterator[str]:
     columns, way_out = set(map(str.lower, check.columns)), 'Use "on_failure": "warn" or "fail"'
     if columns & filled_by_strategy(entity.table, contract):
         yield f"it reads a column that no event has, so there is no event to set aside. {way_out}."
@@ -63,7 +71,9 @@ def _promotion_mistakes(entity: Entity, contract: IngestionContract, check: Chec
             "with keep_previous, its columns could come from different events, and none of those is the orphan. "
             f'{way_out}, or leave them out of "keep_previous.columns".'
         )
-    is_to_keys = set(map(str.lower, check.parent.columns)) <= set(map(str.lower, contract.merge_keys))
+    is_to_keys = set(map(str.lower, check.parent.columns)) <= set(
+        map(str.lower, contract.merge_keys)
+    )
     if is_own and (not is_to_keys or contract.snapshot_col or contract.traits.replaces_partitions):
         yield (
             "in its own table, setting an orphan aside could bring back the parent that it lacks. That is ruled out "

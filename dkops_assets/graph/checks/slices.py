@@ -9,7 +9,14 @@ from dkops_assets.contracts.types.spark_types import INTEGER_BITS, TIMES
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Input, Key, SqlFlow
 from dkops_assets.graph.sql.certain_errors import row_mistake
-from dkops_assets.graph.sql.parser import DIALECT, BadSql, changing_function, columns_in, has_window, parse_expression
+from dkops_assets.graph.sql.parser import (
+    DIALECT,
+    BadSql,
+    changing_function,
+    columns_in,
+    has_window,
+    parse_expression,
+)
 from dkops_assets.graph.technical_columns import column_names
 
 _SLICE_KINDS = {"STRING", "BOOLEAN", "DECIMAL", *INTEGER_BITS, *TIMES}
@@ -27,15 +34,20 @@ def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity])
     for node in filter(changing_function, flow.query.nodes):
         is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is flow.query.tree
         if not (is_stamp or entity.schedule) or node.name.lower() == "monotonically_increasing_id":
-            message = (
-                f"{node.sql(DIALECT)} gives each run another value, and a slice is built only when its rows change."
+            message = f"{node.sql(DIALECT)} gives each run another value, and a slice is built only when its rows change."
+            loader.report(
+                flow.file, f'{message} Remove it, or use "mode: overwrite".', 1, entity.name
             )
-            loader.report(flow.file, f'{message} Remove it, or use "mode: overwrite".', 1, entity.name)
     try:
         unproven = unproven_columns(entity, flow.query, entities)
     except AcrossSlices as error:
         advice = f'A slice of {", ".join(entity.slice_by)} must follow from its own rows. Else use "mode: overwrite".'
-        loader.report(flow.file, f"{error.cause}, so it looks across slices. {advice}", error.line, entity.name)
+        loader.report(
+            flow.file,
+            f"{error.cause}, so it looks across slices. {advice}",
+            error.line,
+            entity.name,
+        )
         return
     for name in unproven:
         message = (
@@ -71,7 +83,11 @@ def _input_mistakes(entity: Entity, source: Input, table: Entity | None) -> Iter
         except BadSql as error:
             yield f"{field}: {error}"
             continue
-        if row_mistake(expression) or expression.find(exp.Window) or any(map(changing_function, expression.walk())):
+        if (
+            row_mistake(expression)
+            or expression.find(exp.Window)
+            or any(map(changing_function, expression.walk()))
+        ):
             yield f"{field}: {sql} must follow from one row alone, and never change. Use the row's own columns."
         if table and table.table.columns and not table.table.flag("merge_schema"):
             offered = column_names(table)

@@ -12,14 +12,21 @@ from dkops_assets.graph.sql.parser import BadSql, changing_function, parse_expre
 
 Repeatability = Literal["always", "day", "never"]
 _DATES = {"current_date", "curdate", "today", "yesterday", "tomorrow"}
-_CLOCK_TEXTS = {"now", "today", "yesterday", "tomorrow"}  # Spark casts these to a date or a timestamp
+_CLOCK_TEXTS = {
+    "now",
+    "today",
+    "yesterday",
+    "tomorrow",
+}  # Spark casts these to a date or a timestamp
 
 
 def derived_again(project: Project, entity: Entity) -> list[Entity]:
     """The entity, and the flows above it that an erasure may run. The other tables above it stay as they are."""
     graph = project.graph
     flows = (graph.entities[key] for key in sorted(graph.ancestry([entity.key]) - {entity.key}))
-    reached = (above for above in flows if not graph.ancestry([above.key]).isdisjoint(project.subjects))
+    reached = (
+        above for above in flows if not graph.ancestry([above.key]).isdisjoint(project.subjects)
+    )
     return [entity, *(above for above in reached if above.inputs and not above.external)]
 
 
@@ -28,16 +35,25 @@ def repeatability_of(project: Project, entity: Entity) -> Repeatability:
     flows = derived_again(project, entity)
     if any(isinstance(above.producer, PythonFlow) for above in flows[1:]):
         return "never"
-    is_python = isinstance(entity.producer, PythonFlow)  # it may read the clock unseen, and mostly does for the date
+    is_python = isinstance(
+        entity.producer, PythonFlow
+    )  # it may read the clock unseen, and mostly does for the date
     trees = [(above, tree) for above in flows for tree in _sql_of(above)]
     nodes = [(above, tree, node) for above, tree in trees for node in tree.walk()]
     used = {node.name.lower() for _, _, node in nodes if isinstance(node, exp.Column)}
     for above in flows:
-        used.update(key.lower() for part in (above.output, above.ingestion) if part for key in part.merge_keys)
+        used.update(
+            key.lower()
+            for part in (above.output, above.ingestion)
+            if part
+            for key in part.merge_keys
+        )
     uses_all = is_python or any(_reads_unnamed_columns(node) for _, _, node in nodes)
     reads_date = is_python
     for above, tree, node in nodes:
-        if not (change := _change(node)) or ((above is entity or not uses_all) and _only_stamps(node, tree, used)):
+        if not (change := _change(node)) or (
+            (above is entity or not uses_all) and _only_stamps(node, tree, used)
+        ):
             continue
         if above is not entity or change not in _DATES:
             return "never"
@@ -49,14 +65,24 @@ def _sql_of(entity: Entity) -> Iterator[exp.Expr]:
     """All that can decide its rows. What fills a column has that column's name as its alias."""
     if isinstance(flow := entity.producer, SqlFlow) and flow.query:
         yield flow.query.tree
-    texts: list[tuple[str | None, str | None]] = [(column.name, column.default) for column in entity.table.columns]
-    texts += [(None, check.expr) for check in entity.table.row_checks if check.on_failure == "quarantine"]
+    texts: list[tuple[str | None, str | None]] = [
+        (column.name, column.default) for column in entity.table.columns
+    ]
+    texts += [
+        (None, check.expr) for check in entity.table.row_checks if check.on_failure == "quarantine"
+    ]
     for part in entity.ingestion.by_source if entity.ingestion else ():
-        texts += [*part.select.items(), (None, part.filter), *((None, name) for name in part.watermark_col or ())]
+        texts += [
+            *part.select.items(),
+            (None, part.filter),
+            *((None, name) for name in part.watermark_col or ()),
+        ]
     for name, text in texts:
         with suppress(BadSql):  # `check` reports it, and the flow does not run
             if text:
-                yield exp.select(parse_expression(text).as_(name)) if name else parse_expression(text)
+                yield (
+                    exp.select(parse_expression(text).as_(name)) if name else parse_expression(text)
+                )
 
 
 def _change(node: exp.Expr) -> str | None:
@@ -71,13 +97,20 @@ def _change(node: exp.Expr) -> str | None:
 def _only_stamps(node: exp.Expr, tree: exp.Expr, used: set[str]) -> bool:
     """As in `now() AS built_at`: it fills a column that is no key, and that nothing reads by name."""
     alias = node.find_ancestor(exp.Alias)
-    return bool(alias and alias.parent is tree and not alias.find(exp.Column) and alias.alias.lower() not in used)
+    return bool(
+        alias
+        and alias.parent is tree
+        and not alias.find(exp.Column)
+        and alias.alias.lower() not in used
+    )
 
 
 def _reads_unnamed_columns(node: exp.Expr) -> bool:
     """As in `hash(*)`, `t(a, b)` and `IDENTIFIER('a')`."""
     if isinstance(node, exp.Star):
-        return not isinstance(node.find_ancestor(exp.Func, exp.Select), exp.Count | exp.Select | None)
+        return not isinstance(
+            node.find_ancestor(exp.Func, exp.Select), exp.Count | exp.Select | None
+        )
     if isinstance(node, exp.TableAlias):
         return bool(node.columns) and isinstance(node.parent, exp.Table | exp.Subquery | exp.CTE)
     return isinstance(node, exp.Anonymous) and node.name.lower() == "identifier"

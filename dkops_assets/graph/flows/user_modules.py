@@ -13,7 +13,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 _INSTALLATION_FOLDERS = {"site-packages", "dist-packages"}
-_OUR_PACKAGES = {"dkops_assets", "pyspark", "py4j"}  # installed, also where they lie in another folder
+_OUR_PACKAGES = {
+    "dkops_assets",
+    "pyspark",
+    "py4j",
+}  # installed, also where they lie in another folder
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -39,7 +43,10 @@ def is_users_module(name: str, file: Path) -> bool:
         return False
     if _INSTALLATION_FOLDERS.intersection(file.parts) or file.is_relative_to(_STANDARD_LIBRARY):
         return False
-    return not any(next(folder.glob(f"{package}-*.dist-info"), None) for folder in file.parents[: name.count(".") + 2])
+    return not any(
+        next(folder.glob(f"{package}-*.dist-info"), None)
+        for folder in file.parents[: name.count(".") + 2]
+    )
 
 
 def module_digests(root: Path, files: Iterable[Path]) -> dict[str, str]:

@@ -11,8 +11,26 @@ from dkops_assets.graph.sql.parser import DIALECT, Query, is_generator
 from dkops_assets.graph.technical_columns import column_names
 
 _AGGREGATES = (
-    *(exp.Count, exp.CountIf, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median, exp.ApproxDistinct, exp.ArrayAgg),
-    *(exp.ArrayUniqueAgg, exp.LogicalAnd, exp.LogicalOr, exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance),
+    *(
+        exp.Count,
+        exp.CountIf,
+        exp.Sum,
+        exp.Avg,
+        exp.Min,
+        exp.Max,
+        exp.Median,
+        exp.ApproxDistinct,
+        exp.ArrayAgg,
+    ),
+    *(
+        exp.ArrayUniqueAgg,
+        exp.LogicalAnd,
+        exp.LogicalOr,
+        exp.Stddev,
+        exp.StddevPop,
+        exp.StddevSamp,
+        exp.Variance,
+    ),
     *(exp.VariancePop, exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.First, exp.Last, exp.Corr),
 )
 # Spark knows these names, though no table has them: functions without brackets, units, and what generators give.
@@ -39,12 +57,16 @@ def row_mistake(expression: exp.Expr) -> str | None:
 def aggregate_mistake(expression: exp.Expr) -> str | None:
     """A function that is not known here may be an aggregate."""
     for column in expression.find_all(exp.Column):
-        if not column.find_ancestor(exp.AggFunc, exp.Anonymous, exp.Filter, exp.Lambda, exp.WithinGroup):
+        if not column.find_ancestor(
+            exp.AggFunc, exp.Anonymous, exp.Filter, exp.Lambda, exp.WithinGroup
+        ):
             return f'"{column.name}" is outside any aggregate. A check on each row takes "expr" instead of "aggregate".'
     return None
 
 
-def query_mistakes(entity: Entity, query: Query, entities: Mapping[Key, Entity]) -> Iterator[tuple[str, int]]:
+def query_mistakes(
+    entity: Entity, query: Query, entities: Mapping[Key, Entity]
+) -> Iterator[tuple[str, int]]:
     """Each with its line."""
     offered = _input_columns(entity, query, entities)
     if _invents_names(query):
@@ -59,16 +81,23 @@ def query_mistakes(entity: Entity, query: Query, entities: Mapping[Key, Entity])
         names = {name.lower() for name in (column.name, column.renamed_from) if name}
         if column.default is None and all(map(_PLAIN_NAME.fullmatch, names)) and not names & given:
             advice = f'Name a result column so with AS, or give it a "default" in {entity.table_file.name}.'
-            yield f'the query does not give "{column.name}", which {entity.name} declares. {advice}', 1
+            yield (
+                f'the query does not give "{column.name}", which {entity.name} declares. {advice}',
+                1,
+            )
 
 
-def _input_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity]) -> list[str] | None:
+def _input_columns(
+    entity: Entity, query: Query, entities: Mapping[Key, Entity]
+) -> list[str] | None:
     """None if an input may hold more than it declares, as one that is produced elsewhere may."""
     names = []
     for read in query.reads:
         named = input_named(entity.inputs, entity.key.domain, read.parts)
         source = entities.get(named.key) if named else None
-        if not (source and source.producer and source.table.columns) or source.table.flag("merge_schema"):
+        if not (source and source.producer and source.table.columns) or source.table.flag(
+            "merge_schema"
+        ):
             return None
         names += column_names(source)
     return names
@@ -76,13 +105,20 @@ def _input_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity])
 
 def _invents_names(query: Query) -> bool:
     """Whether the query may have columns whose names stand nowhere in it."""
-    tables = {source.alias_or_name.lower() for source in query.all_of(exp.Table, exp.Subquery, exp.Values)}
+    tables = {
+        source.alias_or_name.lower() for source in query.all_of(exp.Table, exp.Subquery, exp.Values)
+    }
     stars = (node for node in query.all_of(exp.Column, exp.Dot) if node.is_star)
     return (
         bool(query.all_of(exp.Pivot, exp.Inline, exp.Stack))
         or any(isinstance(table.this, exp.Func) for table in query.all_of(exp.Table))
-        or any(is_generator(call) or call.name.lower() == "identifier" for call in query.all_of(exp.Anonymous))
-        or any(not (isinstance(star, exp.Column) and star.table.lower() in tables) for star in stars)  # of a STRUCT
+        or any(
+            is_generator(call) or call.name.lower() == "identifier"
+            for call in query.all_of(exp.Anonymous)
+        )
+        or any(
+            not (isinstance(star, exp.Column) and star.table.lower() in tables) for star in stars
+        )  # of a STRUCT
     )
 
 
@@ -93,7 +129,9 @@ def _unknown_columns(query: Query, offered: set[str]) -> Iterator[exp.Expr]:
     used = []
     for node in query.all_of(exp.Column):
         parts = node.parts
-        at = next((index for index, part in enumerate(parts) if part.name.lower() not in tables), None)
+        at = next(
+            (index for index, part in enumerate(parts) if part.name.lower() not in tables), None
+        )
         is_field = at and any(part.name.lower() in offered for part in parts[:at])
         if at is not None and not is_field and isinstance(parts[at], exp.Identifier):
             used.append(parts[at])
@@ -101,30 +139,48 @@ def _unknown_columns(query: Query, offered: set[str]) -> Iterator[exp.Expr]:
         return
     in_use = set(map(id, used))
     defined = [
-        node for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey) if id(node) not in in_use
+        node
+        for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey)
+        if id(node) not in in_use
     ]
     # In `t.field`, the qualifier may be a STRUCT that the query made, and that shares a table's name.
     aliases = {node.alias.lower() for node in query.all_of(exp.Alias)}
-    aliases |= {name.lower() for alias in query.all_of(exp.TableAlias) for name in (c.name for c in alias.columns)}
-    aliases |= {name.name.lower() for function in query.all_of(exp.Lambda) for name in function.expressions}
+    aliases |= {
+        name.lower()
+        for alias in query.all_of(exp.TableAlias)
+        for name in (c.name for c in alias.columns)
+    }
+    aliases |= {
+        name.name.lower() for function in query.all_of(exp.Lambda) for name in function.expressions
+    }
     reported: set[str] = set()
     for name in used:
         lower, column = name.name.lower(), name.parent
         assert isinstance(column, exp.Column)
-        if lower in offered | reported or _BUILT_IN.fullmatch(lower) or not _PLAIN_NAME.fullmatch(lower):
+        if (
+            lower in offered | reported
+            or _BUILT_IN.fullmatch(lower)
+            or not _PLAIN_NAME.fullmatch(lower)
+        ):
             continue
         if isinstance(column.parent, exp.Kwarg | exp.PropertyEQ) or column.find_ancestor(exp.Hint):
             continue
-        own_alias = (alias := column.find_ancestor(exp.Alias, exp.Query)) and alias.args.get("alias")
+        own_alias = (alias := column.find_ancestor(exp.Alias, exp.Query)) and alias.args.get(
+            "alias"
+        )
         is_defined = any(node is not own_alias and _defines(node, lower) for node in defined)
-        if not is_defined and not any(part.name.lower() in aliases for part in column.parts if part is not name):
+        if not is_defined and not any(
+            part.name.lower() in aliases for part in column.parts if part is not name
+        ):
             reported.add(lower)
             yield name
 
 
 def _defines(node: exp.Expr, name: str) -> bool:
     """A literal names a column only as a projection."""
-    return node.name.lower() == name and (not isinstance(node, exp.Literal) or isinstance(node.parent, exp.Select))
+    return node.name.lower() == name and (
+        not isinstance(node, exp.Literal) or isinstance(node.parent, exp.Select)
+    )
 
 
 def _result_names(query: Query, offered: list[str] | None) -> set[str] | None:

@@ -22,7 +22,9 @@ class Copy:
     column: str  # in lower case
     path: tuple[str, ...] = ()  # of the fields that lead into the column, in lower case
     steps: tuple[Tidying | Type, ...] = ()  # what is done to the value, in order; a type is a cast
-    is_whole: bool = True  # false for one element of an array, or one branch of a CASE or a coalesce
+    is_whole: bool = (
+        True  # false for one element of an array, or one branch of a CASE or a coalesce
+    )
 
 
 def tidyings_of(copy: Copy, source: Type | None, target: Type | None) -> frozenset[Tidying] | None:

@@ -13,7 +13,9 @@ from dkops_assets.graph.technical_columns import column_names, technical_columns
 
 @dataclass(frozen=True)
 class Lineage:
-    columns: dict[str, Origin]  # by declared name; a column that the flow does not compute is absent
+    columns: dict[
+        str, Origin
+    ]  # by declared name; a column that the flow does not compute is absent
     reads: frozenset[ColumnRef]  # also those that only filter, join or order
     reshapes: bool = False
     filters: frozenset[ColumnRef] = frozenset()  # those by which it leaves rows out
@@ -57,19 +59,26 @@ def _of_query(entities: Mapping[Key, Entity], entity: Entity, query: Query) -> L
         if origin := result.declared(name) or result.declared(earlier_name) or result.find(name):
             columns[column.name] = origin
     if entity.table.flag("merge_schema"):
-        columns |= {name: origin for name, origin in result.columns if not entity.table.column(name)}
+        columns |= {
+            name: origin for name, origin in result.columns if not entity.table.column(name)
+        }
     written = {ref for origin in columns.values() for ref in origin.sources}
-    return Lineage(columns, frozenset(tracer.mentioned | written), tracer.reshapes, frozenset(tracer.filtering))
+    return Lineage(
+        columns, frozenset(tracer.mentioned | written), tracer.reshapes, frozenset(tracer.filtering)
+    )
 
 
-def _of_promotion(entities: Mapping[Key, Entity], entity: Entity, contract: IngestionContract) -> Lineage:
+def _of_promotion(
+    entities: Mapping[Key, Entity], entity: Entity, contract: IngestionContract
+) -> Lineage:
     columns: dict[str, Origin] = {}
     reads: set[ColumnRef] = set()
     filters: set[ColumnRef] = set()
     for source, own in zip(entity.inputs, contract.by_source, strict=False):
         lineage = _of_source(_relation(entities, source.key), entity, own)
         columns |= {
-            name: columns[name] | origin if name in columns else origin for name, origin in lineage.columns.items()
+            name: columns[name] | origin if name in columns else origin
+            for name, origin in lineage.columns.items()
         }
         reads |= lineage.reads
         filters |= lineage.filters
@@ -88,23 +97,31 @@ def _of_source(source: Relation, entity: Entity, contract: IngestionContract) ->
             return None  # already a mistake of the contract
 
     def named(name: str) -> Origin | None:
-        return computed(selected[name.lower()]) if name.lower() in selected else source.find(name.lower())
+        return (
+            computed(selected[name.lower()])
+            if name.lower() in selected
+            else source.find(name.lower())
+        )
 
     arrays = {name.lower(): computed(text) or Origin() for name, text in contract.explode.items()}
     # An element shows what its array does, through whatever function made that.
     source.columns += [
-        (name, Origin(array.sources, array.sources, copies=in_part(array.copies))) for name, array in arrays.items()
+        (name, Origin(array.sources, array.sources, copies=in_part(array.copies)))
+        for name, array in arrays.items()
     ]
     filled = technical_columns(entity.table, contract)
     columns = {
         column.name: origin
         for column in entity.table.columns
-        if column.name not in filled and (origin := named(column.name) or named(column.renamed_from or column.name))
+        if column.name not in filled
+        and (origin := named(column.name) or named(column.renamed_from or column.name))
     }
     steering = [*(named(name) for name in contract.watermarks), *arrays.values()]
     if contract.cdc or contract.traits.expects_operations:
         steering.append(named((contract.cdc or Cdc()).op_col))
     condition = computed(contract.filter) if contract.filter else None
     steering.append(condition)
-    reads = frozenset(ref for origin in (*columns.values(), *steering) if origin for ref in origin.sources)
+    reads = frozenset(
+        ref for origin in (*columns.values(), *steering) if origin for ref in origin.sources
+    )
     return Lineage(columns, reads, filters=condition.sources if condition else frozenset())

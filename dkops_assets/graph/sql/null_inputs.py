@@ -25,7 +25,9 @@ def gives_value_for_nulls(node: exp.Expr) -> bool:
 def _branch_for_nulls(node: exp.Case | exp.If) -> exp.Expr | None:
     branches = node.args["ifs"] if isinstance(node, exp.Case) else [node]
     otherwise = node.args.get("default" if isinstance(node, exp.Case) else "false")
-    return next((branch.args["true"] for branch in branches if _holds_for_nulls(branch.this)), otherwise)
+    return next(
+        (branch.args["true"] for branch in branches if _holds_for_nulls(branch.this)), otherwise
+    )
 
 
 def _holds_for_nulls(condition: exp.Expr) -> bool:

@@ -13,15 +13,40 @@ from sqlglot.errors import ParseError, SqlglotError
 E = TypeVar("E", bound=exp.Expr)
 DIALECT = "databricks"  # a superset of Spark's
 _CHANGES = (exp.DML, exp.DDL, exp.Into)
-_GENERATORS = {"range", "explode", "explode_outer", "inline", "inline_outer", "posexplode", "posexplode_outer"} | {
+_GENERATORS = {
+    "range",
+    "explode",
+    "explode_outer",
+    "inline",
+    "inline_outer",
+    "posexplode",
+    "posexplode_outer",
+} | {
     "stack",
     "json_tuple",
     "variant_explode",
     "variant_explode_outer",
     "generate_series",
 }
-_CHANGING = {"rand", "random", "randn", "uuid", "now", "curdate", "getdate", "localtimestamp", "shuffle", "randstr"}
-_CHANGING |= {"current_date", "current_timestamp", "uniform", "monotonically_increasing_id", "input_file_name"}
+_CHANGING = {
+    "rand",
+    "random",
+    "randn",
+    "uuid",
+    "now",
+    "curdate",
+    "getdate",
+    "localtimestamp",
+    "shuffle",
+    "randstr",
+}
+_CHANGING |= {
+    "current_date",
+    "current_timestamp",
+    "uniform",
+    "monotonically_increasing_id",
+    "input_file_name",
+}
 _CHANGING |= {"current_time", "spark_partition_id"}
 
 # sqlglot logs a warning for each statement that it keeps as text; those are refused here with a message.
@@ -53,7 +78,9 @@ class Query:
     text: str
     tree: exp.Expr = field(compare=False, repr=False)
     reads: tuple[Read, ...]
-    nodes: tuple[exp.Expr, ...] = field(compare=False, repr=False)  # the tree's, breadth first: a walk is slow
+    nodes: tuple[exp.Expr, ...] = field(
+        compare=False, repr=False
+    )  # the tree's, breadth first: a walk is slow
 
     def all_of(self, *kinds: type[E]) -> list[E]:
         return [node for node in self.nodes if isinstance(node, kinds)]
@@ -62,7 +89,9 @@ class Query:
 def parse_query(text: str) -> Query:
     statements = _parse(text)
     if len(statements) != 1 or not isinstance(statements[0], exp.Query | exp.Values):
-        raise BadSql("must hold exactly one query (SELECT or WITH), and nothing that changes a table.")
+        raise BadSql(
+            "must hold exactly one query (SELECT or WITH), and nothing that changes a table."
+        )
     tree = statements[0]
     reads: list[Read] = []
     for node in (nodes := tuple(tree.walk())):
@@ -71,7 +100,10 @@ def parse_query(text: str) -> Query:
         if isinstance(node, exp.QueryTransform):
             raise BadSql("must not run a script with TRANSFORM ... USING. Write a Python flow.")
         if isinstance(node, exp.Alias) and _is_table_statement(node):
-            raise BadSql('cannot be checked: write "SELECT * FROM name" for "TABLE name".', node.this.this.meta["line"])
+            raise BadSql(
+                'cannot be checked: write "SELECT * FROM name" for "TABLE name".',
+                node.this.this.meta["line"],
+            )
         if isinstance(node, exp.Table):
             reads += _reads(node)
     return Query(text, tree, tuple(reads), nodes)
@@ -80,7 +112,9 @@ def parse_query(text: str) -> Query:
 def parse_expression(text: str) -> exp.Expr:
     """A filter, check, default or `select` entry: SQL over one row."""
     statements = _parse(text)
-    if len(statements) != 1 or isinstance(statements[0], exp.Command | exp.DML | exp.DDL | exp.Alias):
+    if len(statements) != 1 or isinstance(
+        statements[0], exp.Command | exp.DML | exp.DDL | exp.Alias
+    ):
         raise BadSql("must be one SQL expression.")
     if statements[0].find(exp.Table):
         raise BadSql("must not read a table: it sees one row. Use a SQL flow to join.")
@@ -89,7 +123,11 @@ def parse_expression(text: str) -> exp.Expr:
 
 def columns_in(expression: exp.Expr) -> set[str]:
     """The top-level columns that an expression reads: `after` for `after.id`."""
-    variables = {name.name.lower() for function in expression.find_all(exp.Lambda) for name in function.expressions}
+    variables = {
+        name.name.lower()
+        for function in expression.find_all(exp.Lambda)
+        for name in function.expressions
+    }
     names = {column.parts[0].name for column in expression.find_all(exp.Column)}
     return {name for name in names if name.lower() not in variables}
 
@@ -112,13 +150,22 @@ def has_window(text: str) -> bool:
 
 def is_generator(node: exp.Expr) -> bool:
     """A function that gives rows, or several columns."""
-    is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _GENERATORS - {"range", "generate_series"}
+    is_named = isinstance(node, exp.Anonymous) and node.name.lower() in _GENERATORS - {
+        "range",
+        "generate_series",
+    }
     return is_named or isinstance(node, exp.Explode | exp.Inline | exp.Stack)
 
 
 def changing_function(node: exp.Expr) -> str | None:
     """The name of a function that gives each run another value."""
-    name = node.name if isinstance(node, exp.Anonymous) else node.sql_name() if isinstance(node, exp.Func) else ""
+    name = (
+        node.name
+        if isinstance(node, exp.Anonymous)
+        else node.sql_name()
+        if isinstance(node, exp.Func)
+        else ""
+    )
     return name.lower() if name.lower() in _CHANGING else None
 
 
@@ -127,16 +174,29 @@ def _parse(text: str) -> list[exp.Expr]:
         parsed = sqlglot.parse(text, read=DIALECT)
     except ParseError as error:
         first = error.errors[0] if error.errors else {}
-        cause = re.sub(r" but got <Token.*| for <class.*", "", str(first.get("description", error)), flags=re.DOTALL)
-        raise BadSql(f'cannot be parsed near "{first.get("highlight")}": {cause}.', first.get("line") or 1) from error
+        cause = re.sub(
+            r" but got <Token.*| for <class.*",
+            "",
+            str(first.get("description", error)),
+            flags=re.DOTALL,
+        )
+        raise BadSql(
+            f'cannot be parsed near "{first.get("highlight")}": {cause}.', first.get("line") or 1
+        ) from error
     except (SqlglotError, RecursionError) as error:
-        raise BadSql("cannot be parsed: a quote or comment is not closed, or it is nested too deeply.") from error
-    return [statement for statement in parsed if statement and not isinstance(statement, exp.Semicolon)]
+        raise BadSql(
+            "cannot be parsed: a quote or comment is not closed, or it is nested too deeply."
+        ) from error
+    return [
+        statement for statement in parsed if statement and not isinstance(statement, exp.Semicolon)
+    ]
 
 
 def _reads(table: exp.Table) -> Iterator[Read]:
     if isinstance(table.this, exp.Func):
-        function = table.this.name if isinstance(table.this, exp.Anonymous) else table.this.sql_name()
+        function = (
+            table.this.name if isinstance(table.this, exp.Anonymous) else table.this.sql_name()
+        )
         if function.lower() not in _GENERATORS and not isinstance(table.this, exp.UDTF):
             yield Read((table.this.sql(DIALECT),), table.this.meta.get("line", 1), 0, 0, False)
         return
@@ -145,7 +205,13 @@ def _reads(table: exp.Table) -> Iterator[Read]:
         return
     first, last = parts[0].meta, parts[-1].meta
     names = tuple(part.name for part in parts)
-    yield Read(names, first.get("line", 1), first.get("start", 0), last.get("end", 0) + 1, bool(table.alias))
+    yield Read(
+        names,
+        first.get("line", 1),
+        first.get("start", 0),
+        last.get("end", 0) + 1,
+        bool(table.alias),
+    )
 
 
 def _is_table_statement(node: exp.Alias) -> bool:

@@ -31,8 +31,14 @@ def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read
     for read in query.reads:
         if not (source := input_named(inputs, own_domain, read.parts)):
             named = [str(key) for key in graph.known if key.entity == read.parts[-1].lower()]
-            hint = f" Write {' or '.join(named)}." if named else did_you_mean(str(read), [i.key.entity for i in inputs])
-            raise ContractError(f"The query reads {read}, which names no single entity.{hint} `dkops ls` lists them.")
+            hint = (
+                f" Write {' or '.join(named)}."
+                if named
+                else did_you_mean(str(read), [i.key.entity for i in inputs])
+            )
+            raise ContractError(
+                f"The query reads {read}, which names no single entity.{hint} `dkops ls` lists them."
+            )
         tables[read] = source.key
     return tables
 
@@ -40,18 +46,28 @@ def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read
 def _checked_tokens(text: str) -> str:
     """The text with its comments blanked, so that Spark cannot take one for code."""
     if "${" in text:
-        raise BadSql("must not hold ${, which Spark would fill from its settings. Write concat('$', '{').")
+        raise BadSql(
+            "must not hold ${, which Spark would fill from its settings. Write concat('$', '{')."
+        )
     tokens = sqlglot.tokenize(text, read=DIALECT)
     for token, following in pairwise(tokens):
-        if following.token_type == TokenType.L_PAREN and _REACHING_OUT.fullmatch(token.text.lower()):
-            raise BadSql(f"must not call {token.text}, which reaches beyond the lake's tables. Write a flow.")
+        if following.token_type == TokenType.L_PAREN and _REACHING_OUT.fullmatch(
+            token.text.lower()
+        ):
+            raise BadSql(
+                f"must not call {token.text}, which reaches beyond the lake's tables. Write a flow."
+            )
     for dot, name, following in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if (dot.token_type, following.token_type) == (TokenType.DOT, TokenType.L_PAREN):
-            raise BadSql(f"must not call {name.text} from a catalog. Only Spark's own functions can be used.")
+            raise BadSql(
+                f"must not call {name.text} from a catalog. Only Spark's own functions can be used."
+            )
     blanked = re.sub(r"\S", " ", text)
     pieces, end = [], 0
     for token in tokens:
-        if token.token_type not in (TokenType.HINT, TokenType.SEMICOLON) and token.start >= end:  # 1L is three tokens
+        if (
+            token.token_type not in (TokenType.HINT, TokenType.SEMICOLON) and token.start >= end
+        ):  # 1L is three tokens
             pieces += [blanked[end : token.start], text[token.start : token.end + 1]]
             end = token.end + 1
     return "".join(pieces)

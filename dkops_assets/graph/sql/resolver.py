@@ -19,16 +19,61 @@ _COMPUTED: Copies = frozenset({frozenset()})
 # Expressions whose result shows no value of their arguments. Any other may, in whole or in part.
 _HIDING = (
     *(exp.MD5, exp.MD5Digest, exp.SHA, exp.SHA2, exp.Length, exp.ArraySize, exp.ArrayContains),
-    *(exp.Count, exp.CountIf, exp.ApproxDistinct, exp.Sum, exp.Avg, exp.Corr, exp.CovarPop, exp.CovarSamp),
+    *(
+        exp.Count,
+        exp.CountIf,
+        exp.ApproxDistinct,
+        exp.Sum,
+        exp.Avg,
+        exp.Corr,
+        exp.CovarPop,
+        exp.CovarSamp,
+    ),
     *(exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop),
-    *(exp.Predicate, exp.Connector, exp.Not, exp.RegexpLike, exp.StartsWith, exp.EndsWith, exp.Contains),
+    *(
+        exp.Predicate,
+        exp.Connector,
+        exp.Not,
+        exp.RegexpLike,
+        exp.StartsWith,
+        exp.EndsWith,
+        exp.Contains,
+    ),
 )
-_HIDING_FUNCTIONS = ("hash", "xxhash64", "crc32", "aes_encrypt", "mask", "try_sum", "try_avg", "mean", "std")
-_ONLY_FIRST_SHOWS = (exp.Window, exp.ArgMax, exp.ArgMin, exp.Nullif, exp.Bracket, exp.Filter, exp.Order)
+_HIDING_FUNCTIONS = (
+    "hash",
+    "xxhash64",
+    "crc32",
+    "aes_encrypt",
+    "mask",
+    "try_sum",
+    "try_avg",
+    "mean",
+    "std",
+)
+_ONLY_FIRST_SHOWS = (
+    exp.Window,
+    exp.ArgMax,
+    exp.ArgMin,
+    exp.Nullif,
+    exp.Bracket,
+    exp.Filter,
+    exp.Order,
+)
 # Expressions that give a value of their first argument.
 _PASSING = (
     *(exp.Nullif, exp.Paren, exp.Alias, exp.Window, exp.IgnoreNulls),
-    *(exp.Min, exp.Max, exp.First, exp.Last, exp.AnyValue, exp.ArgMax, exp.ArgMin, exp.FirstValue, exp.LastValue),
+    *(
+        exp.Min,
+        exp.Max,
+        exp.First,
+        exp.Last,
+        exp.AnyValue,
+        exp.ArgMax,
+        exp.ArgMin,
+        exp.FirstValue,
+        exp.LastValue,
+    ),
 )
 _FILTERS = ("where", "having", "qualify")
 _FIELDS = "*"  # one column of this name stands for the fields of a STRUCT, as the query does not name them
@@ -38,7 +83,9 @@ _NOT_CLAUSES = ("expressions", "from_", "joins", "laterals", "with_")
 @dataclass(frozen=True)
 class Origin:
     sources: frozenset[ColumnRef] = frozenset()
-    shown: frozenset[ColumnRef] = frozenset()  # the sources whose values can be read from the result
+    shown: frozenset[ColumnRef] = (
+        frozenset()
+    )  # the sources whose values can be read from the result
     plain: bool = False  # one source, at most renamed
     copies: Copies = _COMPUTED
 
@@ -48,13 +95,21 @@ class Origin:
         return Origin(only, only, True, frozenset({frozenset({Copy(key, column.lower())})}))
 
     def __or__(self, other: "Origin") -> "Origin":
-        return Origin(self.sources | other.sources, self.shown | other.shown, copies=self.copies | other.copies)
+        return Origin(
+            self.sources | other.sources,
+            self.shown | other.shown,
+            copies=self.copies | other.copies,
+        )
 
     def joined_to(self, other: "Origin", side: str) -> "Origin":
         """The one column that USING makes of two."""
         if side:
-            return replace(self | other, copies={"LEFT": self, "RIGHT": other}.get(side, self | other).copies)
-        return replace(self | other, copies=frozenset(one | two for one in self.copies for two in other.copies))
+            return replace(
+                self | other, copies={"LEFT": self, "RIGHT": other}.get(side, self | other).copies
+            )
+        return replace(
+            self | other, copies=frozenset(one | two for one in self.copies for two in other.copies)
+        )
 
 
 @dataclass
@@ -88,7 +143,9 @@ class _Scope:
     outer: "_Scope | None" = None
     tables: dict[str, Relation] = field(default_factory=dict)
     joined: Relation = field(default_factory=Relation)
-    aliases: Relation = field(default_factory=Relation)  # Spark lets a projection use an earlier one
+    aliases: Relation = field(
+        default_factory=Relation
+    )  # Spark lets a projection use an earlier one
 
 
 @dataclass
@@ -107,7 +164,9 @@ class Tracer:
     def _query(self, node: exp.Expr, outer: _Scope) -> Relation:
         scope = _Scope(dict(outer.ctes), outer)
         for cte in getattr(node, "ctes", ()):
-            scope.ctes[cte.alias.lower()] = _renamed(self._query(cte.this, scope), cte.alias_column_names)
+            scope.ctes[cte.alias.lower()] = _renamed(
+                self._query(cte.this, scope), cte.alias_column_names
+            )
         if isinstance(node, exp.Select):
             return self._select(node, scope)
         if isinstance(node, exp.SetOperation):
@@ -122,7 +181,9 @@ class Tracer:
         self.reshapes = True
         branches = []
         left: exp.Expr = node
-        while isinstance(left, exp.SetOperation):  # a loop, as generated SQL unites hundreds of branches
+        while isinstance(
+            left, exp.SetOperation
+        ):  # a loop, as generated SQL unites hundreds of branches
             branches.append((left, self._query(left.expression, scope)))
             left = left.this
         result = self._query(left, scope)
@@ -130,11 +191,16 @@ class Tracer:
             if operation.args.get("distinct") or not isinstance(operation, exp.Union):
                 self._mention(origin for _, origin in (*result.columns, *right.columns))
             if not isinstance(operation, exp.Except):
-                result, right = result.widened(len(right.columns)), right.widened(len(result.columns))
+                result, right = (
+                    result.widened(len(right.columns)),
+                    right.widened(len(result.columns)),
+                )
                 pairs = zip(result.columns, right.columns, strict=False)
                 united = [(name, first | second) for (name, first), (_, second) in pairs]
                 united += result.columns[len(united) :]
-                if len(result.columns) != len(right.columns) or right.open or result.open:  # their places are not known
+                if (
+                    len(result.columns) != len(right.columns) or right.open or result.open
+                ):  # their places are not known
                     united = [(name, replace(origin, copies=_COMPUTED)) for name, origin in united]
                 result = Relation(united, result.open + right.open)
         return result
@@ -151,11 +217,15 @@ class Tracer:
                 result.open += expanded.open
             elif isinstance(projection, exp.Aliases):
                 origin = self._expression(projection.this, scope)
-                result.columns += _generated(projection.this, [alias.name for alias in projection.aliases], origin)
+                result.columns += _generated(
+                    projection.this, [alias.name for alias in projection.aliases], origin
+                )
             elif isinstance(projection, exp.Inline):
                 result.columns.append(_fields_of(self._expression(projection, scope)))
             else:
-                name = "col" if isinstance(projection, exp.Explode) else projection.output_name.lower()
+                name = (
+                    "col" if isinstance(projection, exp.Explode) else projection.output_name.lower()
+                )
                 result.columns.append((name, self._expression(projection, scope)))
         for name, clause in node.args.items():
             if name not in _NOT_CLAUSES:
@@ -183,11 +253,18 @@ class Tracer:
                 self._join_condition(condition, scope)
             if shared:
                 keys = [
-                    (name, (left.find(name) or Origin()).joined_to(right.find(name) or Origin(), join.side))
+                    (
+                        name,
+                        (left.find(name) or Origin()).joined_to(
+                            right.find(name) or Origin(), join.side
+                        ),
+                    )
                     for name in shared
                 ]
                 self._mention(origin for _, origin in keys)
-                scope.joined.columns = keys + [column for column in scope.joined.columns if column[0] not in shared]
+                scope.joined.columns = keys + [
+                    column for column in scope.joined.columns if column[0] not in shared
+                ]
             if join.kind in ("SEMI", "ANTI"):
                 scope.joined = left
 
@@ -196,7 +273,11 @@ class Tracer:
         condition = condition.unnest()
         for part in condition.flatten() if isinstance(condition, exp.And) else [condition]:
             origin = self._expression(part, scope)
-            pairs_columns = isinstance(part, exp.Binary) and part.left.find(exp.Column) and part.right.find(exp.Column)
+            pairs_columns = (
+                isinstance(part, exp.Binary)
+                and part.left.find(exp.Column)
+                and part.right.find(exp.Column)
+            )
             is_between_columns = isinstance(part, exp.Between) and part.args["low"].find(exp.Column)
             if isinstance(part, exp.Or) or not (pairs_columns or is_between_columns):
                 self.filtering |= origin.sources
@@ -205,7 +286,9 @@ class Tracer:
         name = node.alias
         if isinstance(node, exp.Table) and not isinstance(node.this, exp.Func):
             parts, name = tuple(part.name for part in node.parts), name or node.name
-            relation = (scope.ctes.get(parts[0].lower()) if len(parts) == 1 else None) or self.table(parts)
+            relation = (
+                scope.ctes.get(parts[0].lower()) if len(parts) == 1 else None
+            ) or self.table(parts)
             relation = _renamed(relation, node.alias_column_names)
         elif isinstance(node, exp.Subquery) and isinstance(node.this, exp.Table) and not name:
             return self._add_source(node.this, scope)  # joins in brackets
@@ -213,14 +296,18 @@ class Tracer:
             relation = _renamed(self._query(node.this, scope), node.alias_column_names)
         else:  # VALUES, or a generator such as explode
             self.reshapes = True
-            origin = self._expression(node.this, scope) if isinstance(node.this, exp.Expr) else Origin()
+            origin = (
+                self._expression(node.this, scope) if isinstance(node.this, exp.Expr) else Origin()
+            )
             relation = Relation(_generated(node.this, node.alias_column_names or ["col"], origin))
             if isinstance(node.this, exp.Inline) and not node.alias_column_names:
                 relation = Relation([_fields_of(origin)])
         for pivot in node.args.get("pivots") or ():
             relation, name = self._pivot(pivot, relation), pivot.alias or name
         scope.tables[name.lower()] = relation
-        scope.joined = Relation(scope.joined.columns + relation.columns, scope.joined.open + relation.open)
+        scope.joined = Relation(
+            scope.joined.columns + relation.columns, scope.joined.open + relation.open
+        )
         self._add_joins(node, scope)
         return relation
 
@@ -229,13 +316,19 @@ class Tracer:
         self.reshapes = True
         self._mention(origin for _, origin in source.columns)
         named = {identifier.name.lower() for identifier in pivot.find_all(exp.Identifier)}
-        used = frozenset(ref for name, origin in source.columns if name in named for ref in origin.sources)
+        used = frozenset(
+            ref for name, origin in source.columns if name in named for ref in origin.sources
+        )
         made = [column.name.lower() for column in pivot.args.get("columns") or ()]
         made = made or sorted(name for name in named if not source.declared(name))
         kept = [column for column in source.columns if column[0] not in named]
         shown = used
         if not pivot.args.get("unpivot"):
-            shown = frozenset(ref for value in pivot.expressions for ref in self.trace_expression(value, source).shown)
+            shown = frozenset(
+                ref
+                for value in pivot.expressions
+                for ref in self.trace_expression(value, source).shown
+            )
         origin = Origin(used, shown)
         return Relation(kept + [(name, origin) for name in made], source.open)
 
@@ -249,7 +342,9 @@ class Tracer:
                 return Relation([_fields_of(struct)] if struct else [])
             relation = scope.tables[node.table.lower()]
         left_out = {column.name.lower() for column in star.args.get("except_") or ()}
-        return Relation([column for column in relation.columns if column[0] not in left_out], relation.open)
+        return Relation(
+            [column for column in relation.columns if column[0] not in left_out], relation.open
+        )
 
     def _expression(self, node: exp.Expr, scope: _Scope) -> Origin:
         while isinstance(node, exp.Alias | exp.Paren):
@@ -265,14 +360,18 @@ class Tracer:
 
     def _copies(self, node: exp.Expr, scope: _Scope) -> Copies:
         if isinstance(node, exp.Column) and not node.is_star:
-            return (self._column([part.name.lower() for part in node.parts], scope) or Origin()).copies
+            return (
+                self._column([part.name.lower() for part in node.parts], scope) or Origin()
+            ).copies
         if isinstance(node, _PASSING) and isinstance(node.this, exp.Expr):
             return self._copies(node.this, scope)
         if isinstance(node, exp.Explode | exp.Filter):
             return in_part(self._copies(node.this, scope))
         if step := _step_of(node):
             argument = node.expressions[0] if isinstance(node, exp.Anonymous) else node.this
-            return _changed(self._copies(argument, scope), lambda copy: replace(copy, steps=(*copy.steps, step)))
+            return _changed(
+                self._copies(argument, scope), lambda copy: replace(copy, steps=(*copy.steps, step))
+            )
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
             return _within(self._copies(node.this, scope), [node.name])
         if isinstance(node, exp.Bracket):
@@ -295,28 +394,42 @@ class Tracer:
                 yield from ((origin, shows) for _, origin in self._query(node, scope).columns)
             elif isinstance(node, exp.Star | exp.Column) and node.is_star:
                 if not isinstance(node.parent, exp.Count):
-                    self._mention(origins := [origin for _, origin in self._star(node, scope).columns])
+                    self._mention(
+                        origins := [origin for _, origin in self._star(node, scope).columns]
+                    )
                     yield from ((origin, shows) for origin in origins)
             elif isinstance(node, exp.Column):
                 if origin := self._column([part.name.lower() for part in node.parts], scope):
                     yield origin, shows
             else:
-                waiting += [(child, shows and _shows(node, child)) for child in node.iter_expressions()]
+                waiting += [
+                    (child, shows and _shows(node, child)) for child in node.iter_expressions()
+                ]
 
     def _column(self, parts: list[str], innermost: _Scope) -> Origin | None:
         scope: _Scope | None = innermost
         while scope:
             # `column`, `table.column` or `domain.table.column`, then any fields of a STRUCT
-            at = next((index + 1 for index, part in enumerate(parts[:-1][:2]) if part in scope.tables), 0)
+            at = next(
+                (index + 1 for index, part in enumerate(parts[:-1][:2]) if part in scope.tables), 0
+            )
             if at:
                 origin = scope.tables[parts[at - 1]].find(parts[at])
             else:
                 name = parts[0]
-                origin = scope.joined.declared(name) or scope.aliases.declared(name) or scope.joined.find(name)
+                origin = (
+                    scope.joined.declared(name)
+                    or scope.aliases.declared(name)
+                    or scope.joined.find(name)
+                )
             if origin:
                 self.mentioned |= origin.sources
                 fields = parts[at + 1 :]
-                return replace(origin, plain=False, copies=_within(origin.copies, fields)) if fields else origin
+                return (
+                    replace(origin, plain=False, copies=_within(origin.copies, fields))
+                    if fields
+                    else origin
+                )
             scope = scope.outer
         return None
 
@@ -336,9 +449,15 @@ def _step_of(node: exp.Expr) -> Tidying | Type | None:
     if isinstance(node, exp.Upper):
         return "upper"
     if isinstance(node, exp.Trim):
-        trims_spaces = not node.expression or (node.expression.is_string and node.expression.name == " ")
+        trims_spaces = not node.expression or (
+            node.expression.is_string and node.expression.name == " "
+        )
         return "trim" if trims_spaces else None
-    if isinstance(node, exp.Anonymous) and node.name.lower() == "btrim" and len(node.expressions) == 1:
+    if (
+        isinstance(node, exp.Anonymous)
+        and node.name.lower() == "btrim"
+        and len(node.expressions) == 1
+    ):
         return "trim"
     if isinstance(node, exp.Cast):
         return _type_of_cast(node)
@@ -349,13 +468,17 @@ def _type_of_cast(cast: exp.Cast) -> Type | None:
     """Return None for a type that no identifier has, such as an interval or a STRUCT."""
     text = cast.to.sql("spark")
     try:
-        kind = parse_type("DECIMAL(10,0)" if text == "DECIMAL" else text)  # a contract's default is wider than Spark's
+        kind = parse_type(
+            "DECIMAL(10,0)" if text == "DECIMAL" else text
+        )  # a contract's default is wider than Spark's
     except ValueError:
         return None
     return None if kind.is_nested else kind
 
 
-def _generated(generator: exp.Expr | None, names: list[str], origin: Origin) -> list[tuple[str, Origin]]:
+def _generated(
+    generator: exp.Expr | None, names: list[str], origin: Origin
+) -> list[tuple[str, Origin]]:
     """An element's position is no copy of it."""
     first = replace(origin, copies=_COMPUTED) if isinstance(generator, exp.Posexplode) else origin
     return [(name.lower(), origin if index else first) for index, name in enumerate(names)]
@@ -377,7 +500,9 @@ def _changed(copies: Copies, change: Callable[[Copy], Copy]) -> Copies:
 def _shows(parent: exp.Expr, child: exp.Expr) -> bool:
     if isinstance(parent, exp.Case | exp.If):
         return child.arg_key != "this"  # the condition
-    if isinstance(parent, _HIDING) or (isinstance(parent, exp.Anonymous) and parent.name.lower() in _HIDING_FUNCTIONS):
+    if isinstance(parent, _HIDING) or (
+        isinstance(parent, exp.Anonymous) and parent.name.lower() in _HIDING_FUNCTIONS
+    ):
         return False
     return child.arg_key == "this" or not isinstance(parent, _ONLY_FIRST_SHOWS)
 
@@ -385,5 +510,7 @@ def _shows(parent: exp.Expr, child: exp.Expr) -> bool:
 def _renamed(relation: Relation, names: list[str]) -> Relation:
     if not names:
         return relation
-    origins = [origin for _, origin in relation.widened(len(names)).columns] + [Origin()] * len(names)
+    origins = [origin for _, origin in relation.widened(len(names)).columns] + [Origin()] * len(
+        names
+    )
     return Relation([(name.lower(), origin) for name, origin in zip(names, origins, strict=False)])

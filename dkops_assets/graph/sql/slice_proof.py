@@ -56,13 +56,25 @@ class _Scope:
     tables: dict[str, _Columns] = field(default_factory=dict)
     columns: _Columns = field(default_factory=list)
     slices: _Slices | None = None
-    matched: list[tuple[_Term, _Term]] = field(default_factory=list)  # by outer joins: equal, or the second is null
+    matched: list[tuple[_Term, _Term]] = field(
+        default_factory=list
+    )  # by outer joins: equal, or the second is null
 
     def find(self, parts: list[str]) -> _Term | None:
         for start in (1, 2, 0):  # table.column, domain.table.column, column.field
-            columns = self.tables.get(parts[start - 1], []) if 0 < start < len(parts) else [] if start else self.columns
+            columns = (
+                self.tables.get(parts[start - 1], [])
+                if 0 < start < len(parts)
+                else []
+                if start
+                else self.columns
+            )
             if found := next((term for name, term in columns if name == parts[start]), None):
-                return _Term("field", (found, *map(_Term, parts[start + 1 :]))) if parts[start + 1 :] else found
+                return (
+                    _Term("field", (found, *map(_Term, parts[start + 1 :])))
+                    if parts[start + 1 :]
+                    else found
+                )
         return self.outer.find(parts) if self.outer else None
 
 
@@ -91,13 +103,17 @@ class _Proof:
         self.followed: set[int] = set()  # the ids of tables and CTEs
 
     def input_of(self, table: exp.Table) -> Input | None:
-        return input_named(self.entity.inputs, self.entity.key.domain, tuple(part.name for part in table.parts))
+        return input_named(
+            self.entity.inputs, self.entity.key.domain, tuple(part.name for part in table.parts)
+        )
 
     def fresh(self) -> _Term:
         return _Term(str(next(self.numbers)), varies=True)
 
     def relation(self, node: exp.Expr, around: _Scope) -> _Relation:
-        scope = _Scope({**around.ctes, **{cte.alias.lower(): cte for cte in getattr(node, "ctes", ())}}, around)
+        scope = _Scope(
+            {**around.ctes, **{cte.alias.lower(): cte for cte in getattr(node, "ctes", ())}}, around
+        )
         if not isinstance(node, exp.Select) and (joins := node.args.get("joins")):
             raise AcrossSlices("A join in brackets cannot be followed", joins[0])
         if isinstance(node, exp.Select):
@@ -106,7 +122,9 @@ class _Proof:
             result = self._set_operation(node, scope)
         elif isinstance(node, exp.Table):
             result = self._table(node, scope)
-        elif isinstance(node, exp.Subquery | exp.Lateral) and isinstance(node.this, exp.Query | exp.Table):
+        elif isinstance(node, exp.Subquery | exp.Lateral) and isinstance(
+            node.this, exp.Query | exp.Table
+        ):
             result = self.relation(node.this, scope)
         else:
             result = _Relation([])
@@ -115,14 +133,24 @@ class _Proof:
                 raise AcrossSlices(f"{words} chooses among all rows", clause)
         for pivot in node.args.get("pivots") or ():
             used = {column.name.lower() for column in pivot.find_all(exp.Column)}
-            result = replace(result, columns=[column for column in result.columns if column[0] not in used])
+            result = replace(
+                result, columns=[column for column in result.columns if column[0] not in used]
+            )
             if not pivot.args.get("unpivot"):
-                _require(result.slices, (term for _, term in result.columns), "PIVOT does not keep the slice", pivot)
+                _require(
+                    result.slices,
+                    (term for _, term in result.columns),
+                    "PIVOT does not keep the slice",
+                    pivot,
+                )
         return self._renamed(result, node.alias_column_names)
 
     def _renamed(self, relation: _Relation, names: list[str]) -> _Relation:
         terms = [term for _, term in relation.columns]
-        columns = [(name.lower(), terms[at] if at < len(terms) else self.fresh()) for at, name in enumerate(names)]
+        columns = [
+            (name.lower(), terms[at] if at < len(terms) else self.fresh())
+            for at, name in enumerate(names)
+        ]
         return replace(relation, columns=columns) if names else relation
 
     def _table(self, node: exp.Table, scope: _Scope) -> _Relation:
@@ -131,20 +159,35 @@ class _Proof:
             self.followed.add(id(cte))
             earlier = dict(takewhile(lambda named: named[1] is not cte, scope.ctes.items()))
             result = self.relation(cte.this, _Scope(earlier))
-            calls_itself = any(table.name.lower() == cte.alias.lower() for table in cte.find_all(exp.Table))
+            calls_itself = any(
+                table.name.lower() == cte.alias.lower() for table in cte.find_all(exp.Table)
+            )
             if result.slices and calls_itself and cte.parent and cte.parent.args.get("recursive"):
                 raise AcrossSlices(f"{cte.alias} is recursive", cte)
             return self._renamed(result, cte.alias_column_names)
         if not (source := self.input_of(node)):
             return _Relation([])
-        table, expressions = self.entities.get(source.key), [*map(parse_expression, self.entity.slice_of(source) or ())]
-        names = [*(column_names(table) if table else ()), *(name for e in expressions for name in columns_in(e))]
+        table, expressions = (
+            self.entities.get(source.key),
+            [*map(parse_expression, self.entity.slice_of(source) or ())],
+        )
+        names = [
+            *(column_names(table) if table else ()),
+            *(name for e in expressions for name in columns_in(e)),
+        ]
         columns = [(name, self.fresh()) for name in dict.fromkeys(map(str.lower, names))]
         slices = []
         for name, expression in zip(self.entity.slice_by, expressions, strict=False):
-            term, column = self.term(expression, _Scope({}, columns=columns)), self.entity.table.column(name)
+            term, column = (
+                self.term(expression, _Scope({}, columns=columns)),
+                self.entity.table.column(name),
+            )
             assert column
-            slices.append(frozenset({term, _cast(term, exp.DataType.build(column.data_type.sql, dialect=DIALECT))}))
+            slices.append(
+                frozenset(
+                    {term, _cast(term, exp.DataType.build(column.data_type.sql, dialect=DIALECT))}
+                )
+            )
         return _Relation(columns, tuple(slices) or None)
 
     def _select(self, select: exp.Select, scope: _Scope) -> _Relation:
@@ -153,54 +196,94 @@ class _Proof:
         for join in select.args.get("joins") or ():
             self._join(join.this, join, select, scope)
         for lateral in select.args.get("laterals") or ():
-            scope.columns = [*scope.columns, *((name.lower(), self.fresh()) for name in lateral.alias_column_names)]
+            scope.columns = [
+                *scope.columns,
+                *((name.lower(), self.fresh()) for name in lateral.alias_column_names),
+            ]
         around = scope.outer
         while around and not around.slices:
             around = around.outer
-        if around and _are_tied(scope.slices, around.slices, self._equalities(select.args.get("where"), scope)):
-            scope.slices = None  # a subquery that stays in the slice of the row that it is asked about
+        if around and _are_tied(
+            scope.slices, around.slices, self._equalities(select.args.get("where"), scope)
+        ):
+            scope.slices = (
+                None  # a subquery that stays in the slice of the row that it is asked about
+            )
         projected: _Columns = []
         for projection in select.expressions:
             if projection.is_star:
                 projected += self._starred(projection, scope)
             else:
                 projected.append((projection.output_name.lower(), self.term(projection, scope)))
-                scope.columns = [*scope.columns, projected[-1]]  # a later expression may use the alias
+                scope.columns = [
+                    *scope.columns,
+                    projected[-1],
+                ]  # a later expression may use the alias
         self._grouping(select, scope, projected)
-        for node in select.walk(prune=lambda node: node is not select and isinstance(node, exp.Query | exp.From)):
+        for node in select.walk(
+            prune=lambda node: node is not select and isinstance(node, exp.Query | exp.From)
+        ):
             if isinstance(node, exp.Window) and node.arg_key != "windows":
                 keys = (self.term(key, scope) for key in _partition_of(node, select))
                 _require(scope.slices, keys, "A window is not partitioned by the slice", node)
             elif isinstance(node, exp.Query) and node is not select and not _is_source(node):
                 self._subquery(node, scope)
         if select.args.get("distinct"):
-            _require(scope.slices, (term for _, term in projected), "DISTINCT leaves the slice out", select)
+            _require(
+                scope.slices,
+                (term for _, term in projected),
+                "DISTINCT leaves the slice out",
+                select,
+            )
         return _Relation(projected, scope.slices)
 
     def _starred(self, projection: exp.Expr, scope: _Scope) -> _Columns:
         table, star = projection.text("table").lower(), projection.find(exp.Star)
         left_out = {column.name.lower() for column in (star and star.args.get("except_")) or ()}
-        return [pair for pair in (scope.tables.get(table, []) if table else scope.columns) if pair[0] not in left_out]
+        return [
+            pair
+            for pair in (scope.tables.get(table, []) if table else scope.columns)
+            if pair[0] not in left_out
+        ]
 
     def _subquery(self, query: exp.Expr, scope: _Scope) -> None:
         inner, pairs = self.relation(query, scope), []
         if isinstance(query.parent, exp.In) and _only_filters(query.parent):
             asked = query.parent.this
             values = asked.expressions if isinstance(asked, exp.Tuple) else [asked]
-            pairs = [(self.term(value, scope), term) for value, (_, term) in zip(values, inner.columns, strict=False)]
+            pairs = [
+                (self.term(value, scope), term)
+                for value, (_, term) in zip(values, inner.columns, strict=False)
+            ]
         if inner.slices and not _are_tied(inner.slices, scope.slices, pairs):
-            raise AcrossSlices("A subquery reads a sliced input, and does not match on the slice", query)
+            raise AcrossSlices(
+                "A subquery reads a sliced input, and does not match on the slice", query
+            )
 
     def _grouping(self, select: exp.Select, scope: _Scope, projected: _Columns) -> None:
         if not (group := select.args.get("group")):
-            if aggregate := next((node for e in select.expressions for node in _aggregates(e)), None):
+            if aggregate := next(
+                (node for e in select.expressions for node in _aggregates(e)), None
+            ):
                 _require(scope.slices, (), "An aggregate has no GROUP BY", aggregate)
             return
-        keys = [key for key in group.expressions if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets)]
-        keys = [inner for key in keys for inner in (key.expressions if isinstance(key, exp.Tuple) else [key])]
+        keys = [
+            key
+            for key in group.expressions
+            if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets)
+        ]
+        keys = [
+            inner
+            for key in keys
+            for inner in (key.expressions if isinstance(key, exp.Tuple) else [key])
+        ]
         if group.args.get("all"):
-            keys = [projection for projection in select.expressions if not any(_aggregates(projection))]
-        elif group.args.get("grouping_sets") or any(not e.expressions for e in group.find_all(exp.Rollup, exp.Cube)):
+            keys = [
+                projection for projection in select.expressions if not any(_aggregates(projection))
+            ]
+        elif group.args.get("grouping_sets") or any(
+            not e.expressions for e in group.find_all(exp.Rollup, exp.Cube)
+        ):
             keys = []  # as in `a, b WITH ROLLUP`, where each key is also left out
         terms = [
             projected[int(key.name) - 1][1]
@@ -210,12 +293,23 @@ class _Proof:
         ]
         for sets in group.find_all(exp.GroupingSets):
             members = [s.expressions if isinstance(s, exp.Tuple) else [s] for s in sets.expressions]
-            terms += set.intersection(*({self.term(key, scope) for key in member} for member in members))
+            terms += set.intersection(
+                *({self.term(key, scope) for key in member} for member in members)
+            )
         _require(scope.slices, terms, "GROUP BY leaves the slice out of some groups", group)
 
-    def _join(self, node: exp.Expr, join: exp.Join | None, select: exp.Select, scope: _Scope) -> None:
-        before = replace(scope, outer=None) if isinstance(node, exp.Lateral) else replace(scope.outer or scope)
-        right, left = self.relation(node, replace(before, ctes=scope.ctes)), _Relation(scope.columns, scope.slices)
+    def _join(
+        self, node: exp.Expr, join: exp.Join | None, select: exp.Select, scope: _Scope
+    ) -> None:
+        before = (
+            replace(scope, outer=None)
+            if isinstance(node, exp.Lateral)
+            else replace(scope.outer or scope)
+        )
+        right, left = (
+            self.relation(node, replace(before, ctes=scope.ctes)),
+            _Relation(scope.columns, scope.slices),
+        )
         scope.tables[node.alias_or_name.lower()] = right.columns
         scope.columns = [*left.columns, *right.columns]
         if not join:
@@ -223,16 +317,30 @@ class _Proof:
         else:
             side = "LEFT" if join.kind in ("SEMI", "ANTI") else join.side
             ours, theirs = dict(reversed(left.columns)), dict(reversed(right.columns))
-            using = ours if join.method == "NATURAL" else [name.name.lower() for name in join.args.get("using") or ()]
-            shared = {name: (ours[name], theirs[name]) for name in using if name in ours and name in theirs}
+            using = (
+                ours
+                if join.method == "NATURAL"
+                else [name.name.lower() for name in join.args.get("using") or ()]
+            )
+            shared = {
+                name: (ours[name], theirs[name])
+                for name in using
+                if name in ours and name in theirs
+            }
             pairs = [*shared.values(), *self._equalities(join.args.get("on"), scope)]
             pairs += [] if side else self._equalities(select.args.get("where"), scope)
             strict = isinstance(on := join.args.get("on"), exp.Expr) and not on.find(exp.NullSafeEQ)
-            through = [(a, d) for a, b in scope.matched for c, d in _both_ways(pairs) if b == c] if strict else []
+            through = (
+                [(a, d) for a, b in scope.matched for c, d in _both_ways(pairs) if b == c]
+                if strict
+                else []
+            )
             scope.slices = _joined(left.slices, right.slices, side, [*pairs, *through], join)
             if side == "LEFT":
                 own = {term for _, term in right.columns}
-                scope.matched += [(one, other) for one, other in _both_ways([*pairs, *through]) if other in own]
+                scope.matched += [
+                    (one, other) for one, other in _both_ways([*pairs, *through]) if other in own
+                ]
             merged = [(name, _kept(side, *pair)) for name, pair in shared.items()]
             offered = left.columns if join.kind in ("SEMI", "ANTI") else scope.columns
             scope.columns = merged + [column for column in offered if column[0] not in shared]
@@ -242,14 +350,27 @@ class _Proof:
         if not left.slices and not right.slices:
             return _Relation([(name, self.fresh()) for name, _ in left.columns])
         if left.slices and not right.slices and not isinstance(node, exp.Union):
-            _require(left.slices, (term for _, term in left.columns), f"{node.key.upper()} leaves the slice out", node)
+            _require(
+                left.slices,
+                (term for _, term in left.columns),
+                f"{node.key.upper()} leaves the slice out",
+                node,
+            )
             return left
         if not left.slices or not right.slices:
             raise AcrossSlices(f"One side of {node.key.upper()} reads no sliced input", node)
         columns, sides = [(name, self.fresh()) for name, _ in left.columns], []
         for side in (left, right):
-            known = {old: new for (_, old), (_, new) in reversed([*zip(side.columns, columns, strict=False)])}
-            sides.append([frozenset(filter(None, (t.through(known) for t in terms))) for terms in side.slices or ()])
+            known = {
+                old: new
+                for (_, old), (_, new) in reversed([*zip(side.columns, columns, strict=False)])
+            }
+            sides.append(
+                [
+                    frozenset(filter(None, (t.through(known) for t in terms)))
+                    for terms in side.slices or ()
+                ]
+            )
         slices = tuple(one & other for one, other in zip(*sides, strict=True))
         if not all(slices) and (node.args.get("distinct") or not isinstance(node, exp.Union)):
             raise AcrossSlices(f"{node.key.upper()} compares rows without their slice", node)
@@ -259,7 +380,10 @@ class _Proof:
         if isinstance(condition, exp.Where | exp.Paren):
             return self._equalities(condition.this, scope)
         if isinstance(condition, exp.And):
-            return [*self._equalities(condition.this, scope), *self._equalities(condition.expression, scope)]
+            return [
+                *self._equalities(condition.this, scope),
+                *self._equalities(condition.expression, scope),
+            ]
         if isinstance(condition, exp.EQ | exp.NullSafeEQ):
             return [(self.term(condition.this, scope), self.term(condition.expression, scope))]
         return []
@@ -281,12 +405,23 @@ class _Proof:
         if isinstance(node, exp.Date | exp.TsOrDsToDate) and len(given) == 1:
             return _cast(self.term(node.this, scope), exp.DataType.build("DATE"))
         if isinstance(node, exp.Coalesce):
-            return _coalesced(*(self.term(value, scope) for value in (node.this, *node.expressions)))
-        if isinstance(node, exp.TimestampTrunc) and node.text("unit").upper() in ("DAY", "HOUR", "MINUTE", "SECOND"):
-            return _Term(_WITHIN_DAY, (self.term(node.this, scope), _Term(node.text("unit").upper())))
+            return _coalesced(
+                *(self.term(value, scope) for value in (node.this, *node.expressions))
+            )
+        if isinstance(node, exp.TimestampTrunc) and node.text("unit").upper() in (
+            "DAY",
+            "HOUR",
+            "MINUTE",
+            "SECOND",
+        ):
+            return _Term(
+                _WITHIN_DAY, (self.term(node.this, scope), _Term(node.text("unit").upper()))
+            )
         if isinstance(node, exp.Anonymous):
             given["this"] = node.name.lower()
-        return _Term(f"{node.key}{list(given)}", tuple(self.term(value, scope) for value in given.values()))
+        return _Term(
+            f"{node.key}{list(given)}", tuple(self.term(value, scope) for value in given.values())
+        )
 
 
 def _cast(term: _Term, to: exp.Expr) -> _Term:
@@ -295,7 +430,11 @@ def _cast(term: _Term, to: exp.Expr) -> _Term:
 
 
 def _coalesced(*terms: _Term) -> _Term:
-    flat = (inner for term in terms for inner in (term.arguments if term.name == "coalesce" else (term,)))
+    flat = (
+        inner
+        for term in terms
+        for inner in (term.arguments if term.name == "coalesce" else (term,))
+    )
     return _Term("coalesce", tuple(flat))
 
 
@@ -340,13 +479,18 @@ def _both_ways(pairs: _Pairs) -> list[tuple[_Term, _Term]]:
 
 def _equal_terms(terms: frozenset[_Term], pairs: _Pairs) -> frozenset[_Term]:
     """What else gives the same value, in rows where the pairs are equal."""
-    both_ways, direct = dict(_both_ways(pairs)), (new for old, new in _both_ways(pairs) if old in terms)
+    both_ways, direct = (
+        dict(_both_ways(pairs)),
+        (new for old, new in _both_ways(pairs) if old in terms),
+    )
     return frozenset(filter(None, (*(term.through(both_ways) for term in terms), *direct)))
 
 
 def _are_tied(left: _Slices | None, right: _Slices | None, pairs: _Pairs) -> bool:
     return bool(
-        left and right and all(_equal_terms(one, pairs) & other for one, other in zip(left, right, strict=True))
+        left
+        and right
+        and all(_equal_terms(one, pairs) & other for one, other in zip(left, right, strict=True))
     )
 
 
@@ -354,11 +498,17 @@ def _kept(side: str, left: _Term, right: _Term) -> _Term:
     return _coalesced(left, right) if side == "FULL" else right if side == "RIGHT" else left
 
 
-def _joined(left: _Slices | None, right: _Slices | None, side: str, pairs: _Pairs, join: exp.Join) -> _Slices | None:
+def _joined(
+    left: _Slices | None, right: _Slices | None, side: str, pairs: _Pairs, join: exp.Join
+) -> _Slices | None:
     if left and right and not _are_tied(left, right, pairs):
         raise AcrossSlices("A join of two sliced inputs does not match on the slice", join)
-    if (right and not left and side in ("LEFT", "FULL")) or (left and not right and side in ("RIGHT", "FULL")):
-        raise AcrossSlices("A join keeps the rows of an unsliced input by what a sliced one holds", join)
+    if (right and not left and side in ("LEFT", "FULL")) or (
+        left and not right and side in ("RIGHT", "FULL")
+    ):
+        raise AcrossSlices(
+            "A join keeps the rows of an unsliced input by what a sliced one holds", join
+        )
     if left and right and side == "FULL":
         return tuple(
             frozenset(_kept(side, *pair) for a in one for b in other for pair in ((a, b), (b, a)))

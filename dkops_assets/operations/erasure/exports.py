@@ -29,7 +29,9 @@ def erase_from_exports(
     """
     errors: dict[Key, str] = {}
     current: set[str] = set()
-    exporting = {consumer.node: consumer for consumer in engine.project.graph.consumers if consumer.exports}
+    exporting = {
+        consumer.node: consumer for consumer in engine.project.graph.consumers if consumer.exports
+    }
     for node, consumer in exporting.items():
         try:
             with engine.errors(masked=True):
@@ -61,7 +63,11 @@ def _export_again(
     """Return the paths of the consumer's files, once none is older than the erasure. Raises if one may be."""
     published = load_published(engine, consumer)
     has_files = bool(published.intended) or any(map(engine.storage.stat, published.files))
-    if has_files and _reads_any(consumer, published, affected) and _is_outdated(engine, published, affected):
+    if (
+        has_files
+        and _reads_any(consumer, published, affected)
+        and _is_outdated(engine, published, affected)
+    ):
         note(f"Exporting {consumer.key}.")
         if error := publish(engine, consumer, RunOptions.of_today()).error:
             raise StateError(error)
@@ -96,7 +102,11 @@ def _is_outdated(engine: Engine, published: Published, affected: Collection[Key]
 def _records(engine: Engine) -> Iterator[tuple[Engine, Key, str, str]]:
     """Yield each record of files that were exported from this lake, with an engine that can read it."""
     others = other_environments(engine.project)
-    sharing = {name for name, other in others.items() if other.settings.path("lake") == engine.settings.path("lake")}
+    sharing = {
+        name
+        for name, other in others.items()
+        if other.settings.path("lake") == engine.settings.path("lake")
+    }
     keepers = {engine.settings.path("checkpoint"): engine}
     for name in sorted(sharing):
         keepers.setdefault(others[name].settings.path("checkpoint"), Engine(others[name]))
@@ -108,7 +118,12 @@ def _records(engine: Engine) -> Iterator[tuple[Engine, Key, str, str]]:
 
 
 def _require_no_old_files(
-    engine: Engine, published: Published, affected: Collection[Key], current: set[str], env: str, record: str
+    engine: Engine,
+    published: Published,
+    affected: Collection[Key],
+    current: set[str],
+    env: str,
+    record: str,
 ) -> None:
     """Raise for the files of an export that we cannot run: it was removed, or is another environment's."""
     left = [path for path in published.files if path not in current and engine.storage.stat(path)]
@@ -118,7 +133,9 @@ def _require_no_old_files(
         way_out = f'The environment "{env}" exported them. Run the consumer with --env {env}, or delete them.'
     else:
         way_out = "Their export was removed. Delete them, or put the export back."
-    raise StateError(f"{listed(left)} may hold the subject. {record} lists all these files.\n{way_out}")
+    raise StateError(
+        f"{listed(left)} may hold the subject. {record} lists all these files.\n{way_out}"
+    )
 
 
 def _require_no_edited_files(engine: Engine, published: Published, record: str) -> None:

@@ -23,7 +23,11 @@ from dkops_assets.tables.staging import literal_path, private_folder
 def kept_keys(entity: Entity) -> tuple[str, ...]:
     """The merge keys of a flow that keeps missing ones."""
     output = entity.output
-    return output.merge_keys if output and entity.producer and not (output.delete_missing or entity.external) else ()
+    return (
+        output.merge_keys
+        if output and entity.producer and not (output.delete_missing or entity.external)
+        else ()
+    )
 
 
 def remember_keys(run: TableRun) -> None:
@@ -32,8 +36,12 @@ def remember_keys(run: TableRun) -> None:
     forget_keys(engine, entity)
     if repeatability_of(engine.project, entity) == "never":
         return
-    folder = _folder(engine, entity)  # named first, so that keys of one day never pass for the next's
-    given, again = (rebuilt(entity, run.view().staging).selectExpr(*map(quote_name, keys)) for _ in range(2))
+    folder = _folder(
+        engine, entity
+    )  # named first, so that keys of one day never pass for the next's
+    given, again = (
+        rebuilt(entity, run.view().staging).selectExpr(*map(quote_name, keys)) for _ in range(2)
+    )
     if join_on(given, again, keys, "left_anti").isEmpty():  # the only way to see chance in Python
         given.write.parquet(spark_path(folder), mode="overwrite")
 
@@ -52,7 +60,9 @@ def delete_lost_keys(run: TableRun) -> int:
     lost = join_on(before, rebuilt(entity, run.view().staging), keys, "left_anti")
     stored = join_on(run.table.frame(), lost, keys, "left_semi")
     hashes = [str(row[0]) for row in stored.selectExpr(hash_of(keys)).collect()]
-    if not hashes or folder != _folder(engine, entity):  # midnight or a load may have come meanwhile
+    if not hashes or folder != _folder(
+        engine, entity
+    ):  # midnight or a load may have come meanwhile
         return 0
     delete_rows(run, f"{hash_of(keys)} IN ({', '.join(hashes)})")
     return len(hashes)
@@ -76,7 +86,9 @@ def _folder(engine: Engine, entity: Entity) -> str:
     if repeatability_of(project, entity) == "day":
         causes.append(datetime.now(ZoneInfo(project.settings.project.timezone)).date().isoformat())
     derived = {above.key for above in derived_again(project, entity)}
-    for above in (project.graph.entities[key] for key in sorted(project.graph.ancestry([entity.key]))):
+    for above in (
+        project.graph.entities[key] for key in sorted(project.graph.ancestry([entity.key]))
+    ):
         if above.key in derived:
             causes.append(recipe_of(project, above))
         elif table := open_table(engine, above.place):

@@ -15,10 +15,16 @@ _Columns = Mapping[Key, Sequence[SubjectColumn]]
 
 
 def beyond_reach(
-    engine: Engine, subjects: Collection[str], affected: Sequence[Entity], found: Mapping[str, Found]
+    engine: Engine,
+    subjects: Collection[str],
+    affected: Sequence[Entity],
+    found: Mapping[str, Found],
 ) -> Iterator[str]:
     graph, keys = engine.project.graph, {entity.key for entity in affected}
-    everyone = {key: [c for c in own if c.subject in subjects] for key, own in engine.project.subjects.items()}
+    everyone = {
+        key: [c for c in own if c.subject in subjects]
+        for key, own in engine.project.subjects.items()
+    }
     columns = {key: own for key, own in everyone.items() if own}
     for entity in affected:
         if engine.project.graph.is_managed_here(entity):
@@ -28,7 +34,11 @@ def beyond_reach(
     for entity in (entity for entity in affected if entity.key in columns):
         yield from _of_sources(engine, entity, columns, found)
     for key, entity in graph.known.items():
-        if key not in keys and (not entity.producer or isinstance(entity.producer, PythonFlow)) and not entity.inputs:
+        if (
+            key not in keys
+            and (not entity.producer or isinstance(entity.producer, PythonFlow))
+            and not entity.inputs
+        ):
             yield f"{key} is filled by code whose lineage is unknown, and has no subject column to search."
         yield from _of_references(entity, columns)
     for key, state in left_behind(engine).items():
@@ -46,7 +56,8 @@ def _of_table(engine: Engine, entity: Entity, columns: _Columns, found: Found) -
     key, producer = entity.key, entity.producer
     if isinstance(producer, Ingest) and key in columns:
         yield from (
-            f"{source} held the subject. It is a source of {key}, and was not changed." for source in found.sources
+            f"{source} held the subject. It is a source of {key}, and was not changed."
+            for source in found.sources
         )
         kafka = producer.contract.source.kafka
         place = f"The topic {kafka.topic}" if kafka else producer.path
@@ -60,14 +71,22 @@ def _of_table(engine: Engine, entity: Entity, columns: _Columns, found: Found) -
         yield f"{key} is a Python flow, whose lineage is unknown. What it takes from other than its inputs may stay."
 
 
-def _of_sources(engine: Engine, entity: Entity, columns: _Columns, found: Mapping[str, Found]) -> Iterator[str]:
+def _of_sources(
+    engine: Engine, entity: Entity, columns: _Columns, found: Mapping[str, Found]
+) -> Iterator[str]:
     graph, own, contract = engine.project.graph, columns[entity.key], entity.ingestion
     lineage, unmarked = trace(graph.known, entity), set[tuple[Key, str]]()
     for column in own if lineage else ():
         origin = lineage.columns.get(column.column) if lineage else None
-        copied = {(copy.key, copy.column) for way in origin.copies for copy in way} if origin else set()
-        unmarked |= copied or {(key, name.lower()) for key, name in (origin.sources if origin else ())}
-    unmarked -= {(key, column.column.lower()) for key, theirs in columns.items() for column in theirs}
+        copied = (
+            {(copy.key, copy.column) for way in origin.copies for copy in way} if origin else set()
+        )
+        unmarked |= copied or {
+            (key, name.lower()) for key, name in (origin.sources if origin else ())
+        }
+    unmarked -= {
+        (key, column.column.lower()) for key, theirs in columns.items() for column in theirs
+    }
     for key, name in sorted(unmarked):
         yield f"{key} is upstream of {entity.key}, and keeps the rows whose {name} is the subject. {_NO_COLUMN}"
     feeding = [key for key, _ in unmarked] if lineage else entity.upstream
@@ -89,7 +108,9 @@ def _of_sources(engine: Engine, entity: Entity, columns: _Columns, found: Mappin
 def _unparsed(engine: Engine, entity: Entity) -> int:
     if not (quarantine := open_table(engine, entity.quarantine)):
         return 0
-    return int(quarantine.query("SELECT count(*) AS n FROM t WHERE _reason LIKE 'record: %'")[0]["n"])
+    return int(
+        quarantine.query("SELECT count(*) AS n FROM t WHERE _reason LIKE 'record: %'")[0]["n"]
+    )
 
 
 def _of_references(entity: Entity, columns: _Columns) -> Iterator[str]:

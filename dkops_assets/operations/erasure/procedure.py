@@ -29,7 +29,13 @@ from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.erasures import Found, UnfinishedErasure, load_unfinished, mark_finished, save_unfinished
+from dkops_assets.state.erasures import (
+    Found,
+    UnfinishedErasure,
+    load_unfinished,
+    mark_finished,
+    save_unfinished,
+)
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import open_table
@@ -45,7 +51,9 @@ class Receipt:
     limits: list[str] = field(default_factory=list)  # what lies beyond the project
 
 
-def erase(engine: Engine, request: ErasureRequest | None, dry_run: bool, note: Callable[[str], None]) -> Receipt:
+def erase(
+    engine: Engine, request: ErasureRequest | None, dry_run: bool, note: Callable[[str], None]
+) -> Receipt:
     """With no request, goes through every subject on the list again."""
     with engine.errors(masked=True), ExitStack() as stack:
         values = request.spelt(engine) if request else []
@@ -53,9 +61,13 @@ def erase(engine: Engine, request: ErasureRequest | None, dry_run: bool, note: C
             stack.enter_context(locked(engine.settings, _LOCK))
         stored, unfinished = load_erasure_list(engine), load_unfinished(engine)
         if not request and unfinished and unfinished.list_size > (stored.size if stored else 0):
-            raise StateError("The last erasure stopped before it had saved its values.\nRepeat it, with the values.")
+            raise StateError(
+                "The last erasure stopped before it had saved its values.\nRepeat it, with the values."
+            )
         if not (request or stored):
-            raise ContractError("Nobody has been erased from this lake, so there is nothing to resume.")
+            raise ContractError(
+                "Nobody has been erased from this lake, so there is nothing to resume."
+            )
         stored = stored or ErasureList()
         asked = stored.only(request.subject, values) if request else stored
         subjects = {*asked.hashes, *(unfinished.subjects if unfinished else ())}
@@ -65,11 +77,15 @@ def erase(engine: Engine, request: ErasureRequest | None, dry_run: bool, note: C
 
 
 class _Erasure:
-    def __init__(self, engine: Engine, subjects: Collection[str], note: Callable[[str], None]) -> None:
+    def __init__(
+        self, engine: Engine, subjects: Collection[str], note: Callable[[str], None]
+    ) -> None:
         self._engine, self._subjects, self._note = engine, subjects, note
         self._errors: dict[Key, str] = {}
         project, affected = engine.project, dict[Key, Entity]()
-        self._holding = {key for key, own in project.subjects.items() if any(c.subject in subjects for c in own)}
+        self._holding = {
+            key for key, own in project.subjects.items() if any(c.subject in subjects for c in own)
+        }
         for entity in upstream_first(project.graph):
             if entity.key in self._holding or not affected.keys().isdisjoint(entity.upstream):
                 affected[entity.key] = entity
@@ -92,7 +108,9 @@ class _Erasure:
                         admit(engine, entity, only_removes=True)
             except OwnershipError as error:
                 raise OwnershipError(f"Nothing was erased. {error}") from error
-            except DkopsError as error:  # a damaged table must not keep the subject in all the others
+            except (
+                DkopsError
+            ) as error:  # a damaged table must not keep the subject in all the others
                 self._errors[entity.key] = str(error)
 
     def preview(self, asked: ErasureList) -> Receipt:
@@ -100,7 +118,9 @@ class _Erasure:
         found = self._find(asked)
         return self._receipt(found, [f"{key}: {error}" for key, error in self._errors.items()])
 
-    def perform(self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None) -> Receipt:
+    def perform(
+        self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None
+    ) -> Receipt:
         engine = self._engine
         self._note(f"This ends time travel on {self._names}.")
         self._remember_kept_keys(is_resumed=bool(unfinished))
@@ -108,24 +128,34 @@ class _Erasure:
         erased = load_erasure_list(engine)
         assert erased
         self._errors.clear()
-        undeleted = {entity.key for entity in self._ours if not self._erase_from(entity, erased, found)}
+        undeleted = {
+            entity.key for entity in self._ours if not self._erase_from(entity, erased, found)
+        }
         affected = {entity.key for entity in self._affected}
         self._errors |= erase_from_exports(engine, affected, set(self._errors), self._note)
         purged = purge_all(engine, self._ours, self._note)
         failures = [
-            f"{key}: {error.removeprefix(f'{key.entity}: ')}" for key, error in (purged.errors | self._errors).items()
+            f"{key}: {error.removeprefix(f'{key.entity}: ')}"
+            for key, error in (purged.errors | self._errors).items()
         ]
         failures += remaining_data(engine, self._subjects, self._ours, failed=self._errors)
-        receipt = self._receipt({key: own for key, own in found.items() if key not in map(str, undeleted)}, failures)
+        receipt = self._receipt(
+            {key: own for key, own in found.items() if key not in map(str, undeleted)}, failures
+        )
         remains = "keeps statistics of its rows, and the erasure's hashes, until it expires"
-        receipt.limits += [f"The log of {key} cannot be cleaned, and {remains}." for key in purged.kept_logs]
+        receipt.limits += [
+            f"The log of {key} cannot be cleaned, and {remains}." for key in purged.kept_logs
+        ]
         if not receipt.failures:
             mark_finished(engine)
         return receipt
 
     @property
     def _names(self) -> str:
-        return ", ".join(str(entity.key) for entity in self._ours) or "no table, as none is written yet"
+        return (
+            ", ".join(str(entity.key) for entity in self._ours)
+            or "no table, as none is written yet"
+        )
 
     def _find(self, erased: ErasureList) -> dict[str, Found]:
         engine, found = self._engine, {}
@@ -133,23 +163,34 @@ class _Erasure:
             try:
                 with engine.errors(masked=True):
                     table = open_table(engine, entity.place)
-                    table = table or (read_only_view(engine, entity)[0].table if entity.producer else None)
+                    table = table or (
+                        read_only_view(engine, entity)[0].table if entity.producer else None
+                    )
                     found[str(entity.key)] = SubjectRows(engine, entity, table, erased).find()
             except DkopsError as error:
                 self._errors[entity.key] = str(error)
         return found
 
-    def _list(self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None) -> dict[str, Found]:
+    def _list(
+        self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None
+    ) -> dict[str, Found]:
         """Saves the list, and what it is going to take. A repeated request counts no row twice."""
         engine, found = self._engine, self._find(asked)
         columns = engine.project.subjects.items()
-        tables = {s: [str(key) for key, own in columns if any(c.subject == s for c in own)] for s in self._subjects}
+        tables = {
+            s: [str(key) for key, own in columns if any(c.subject == s for c in own)]
+            for s in self._subjects
+        }
         extended = stored.extended(replace(asked, tables=tables))
         is_repeat = extended.size == stored.size
         for key, earlier in unfinished.found.items() if unfinished else ():
             found[key] = earlier if is_repeat else earlier + found.get(key, Found())
         # Marked before the list is saved, so that runs warn of any crash; counted after, as only then will rows go.
-        begun = replace(unfinished or UnfinishedErasure(), subjects=sorted(self._subjects), list_size=extended.size)
+        begun = replace(
+            unfinished or UnfinishedErasure(),
+            subjects=sorted(self._subjects),
+            list_size=extended.size,
+        )
         save_unfinished(engine, begun)
         save_erasure_list(engine, extended)
         save_unfinished(engine, replace(begun, found=found))
@@ -158,11 +199,17 @@ class _Erasure:
     def _remember_kept_keys(self, is_resumed: bool) -> None:
         """What is upstream is brought up to date first, so that only the erasure tells the two sets of keys apart."""
         engine = self._engine
-        keeping = [e for e in self._ours if kept_keys(e) and not (is_resumed and has_remembered_keys(engine, e))]
+        keeping = [
+            e
+            for e in self._ours
+            if kept_keys(e) and not (is_resumed and has_remembered_keys(engine, e))
+        ]
         above = engine.project.graph.ancestry(entity.key for entity in keeping)
         for entity in (entity for entity in self._ours if entity.key in above):
             if not self._update(entity) and entity in keeping:
-                under_lock(engine, entity, remember_keys)  # a flow that cannot run is reported when it is updated
+                under_lock(
+                    engine, entity, remember_keys
+                )  # a flow that cannot run is reported when it is updated
 
     def _erase_from(self, entity: Entity, erased: ErasureList, found: dict[str, Found]) -> bool:
         """Returns whether its own rows were deleted."""
@@ -212,7 +259,11 @@ class _Erasure:
             for domain, errors in project.unloadable.items()
         ]
         return Receipt(
-            {key: own for key, own in counts.items() if key in self._holding or own.rows or own.quarantined},
+            {
+                key: own
+                for key, own in counts.items()
+                if key in self._holding or own.rows or own.quarantined
+            },
             [f"{failure}\nThen run {resume_erasure_command(project)}." for failure in failures],
             list(beyond_reach(self._engine, self._subjects, self._affected, found)),
         )

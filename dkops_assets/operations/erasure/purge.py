@@ -27,7 +27,9 @@ from dkops_assets.tables.upkeep.purge import purge
 @dataclass
 class Purged:
     errors: dict[Key, str] = field(default_factory=dict)
-    kept_logs: list[Key] = field(default_factory=list)  # of the tables whose log is not ours to rewrite
+    kept_logs: list[Key] = field(
+        default_factory=list
+    )  # of the tables whose log is not ours to rewrite
 
 
 def purge_all(engine: Engine, entities: Sequence[Entity], note: Callable[[str], None]) -> Purged:
@@ -60,7 +62,9 @@ def _purge_copies(engine: Engine, keys: set[Key]) -> None:
         return
     readers = [reader for key in keys for reader in engine.project.graph.readers.get(key, ())]
     consumers = {reader.node for reader in readers if isinstance(reader, Consumer)}
-    consumers |= set(stored_consumers(engine)) - {consumer.node for consumer in engine.project.graph.consumers}
+    consumers |= set(stored_consumers(engine)) - {
+        consumer.node for consumer in engine.project.graph.consumers
+    }
     clear_scratch(engine)
     for node in sorted(consumers):
         clear_staging(engine, node)
@@ -73,7 +77,10 @@ def has_data(engine: Engine, entity: Entity) -> bool:
         with engine.errors():
             if open_table(engine, entity.place) or open_table(engine, entity.quarantine):
                 return True
-            return bool(entity.producer and (load_state(engine, entity.key) or read_only_view(engine, entity)[0].table))
+            return bool(
+                entity.producer
+                and (load_state(engine, entity.key) or read_only_view(engine, entity)[0].table)
+            )
     except DkopsError:
         return True  # the work on it meets the fault again, and reports it
 
@@ -84,7 +91,9 @@ def under_lock(engine: Engine, entity: Entity, work: Callable[[TableRun], None])
     Neither a finding nor a contract that the table cannot follow stops the work. Another environment's claim does.
     """
     entity = current_report(engine.project).without_forbidden_grants(entity)
-    run = (FlowRun if entity.producer else TableRun)(engine, entity, RunOptions.of_today(), follows_contract=False)
+    run = (FlowRun if entity.producer else TableRun)(
+        engine, entity, RunOptions.of_today(), follows_contract=False
+    )
     return execute(run, partial(work, run), only_removes=True).error
 
 
@@ -96,13 +105,17 @@ def _catch_up_streams(run: TableRun) -> None:
         day, today = stored_ledger(run.engine, reader).date, RunOptions.of_today()
         options = replace(today, date=date.fromisoformat(day)) if day else today
         if error := materialize(run.engine, reader, options).error:
-            raise StateError(f"it was not purged, as {reader.name} has not read it all, and cannot be run.\n{error}")
+            raise StateError(
+                f"it was not purged, as {reader.name} has not read it all, and cannot be run.\n{error}"
+            )
 
 
 def _purge(run: TableRun, purged: Purged, note: Callable[[str], None]) -> None:
     engine, entity = run.engine, run.entity
     if run.table and (lagging := [reader.name for reader in lagging_streams(run.table)]):
-        raise StateError(f"it was not purged, as {', '.join(lagging)} has not read it all. Run that first.")
+        raise StateError(
+            f"it was not purged, as {', '.join(lagging)} has not read it all. Run that first."
+        )
     note(f"Purging {entity.key}.")
     are_clean = [purge(private) for private in private_tables(engine, entity)]
     if run.table:
@@ -114,5 +127,7 @@ def _purge(run: TableRun, purged: Purged, note: Callable[[str], None]) -> None:
     folder = private_folder(engine, entity.key)
     engine.storage.remove_tree(f"{folder}/summary")
     for file in list(engine.storage.list(folder)):
-        if file.name.endswith(".tmp") and "/" not in file.name:  # a state that was being written at a crash
+        if (
+            file.name.endswith(".tmp") and "/" not in file.name
+        ):  # a state that was being written at a crash
             engine.storage.remove(file.path)

@@ -37,9 +37,16 @@ def remaining_data(
     for entity in tables:
         marked = {column.subject for column in engine.project.subjects.get(entity.key, ())}
         is_erased_by_its_marks = marked.issuperset(subjects) and not kept_keys(entity)
-        if not entity.producer or not entity.upstream or is_erased_by_its_marks or entity.key in failed:
+        if (
+            not entity.producer
+            or not entity.upstream
+            or is_erased_by_its_marks
+            or entity.key in failed
+        ):
             continue
-        error = under_lock(engine, entity, partial(_require_derived, subjects=subjects, failed=failed))
+        error = under_lock(
+            engine, entity, partial(_require_derived, subjects=subjects, failed=failed)
+        )
         if error:
             failures.append(f"{entity.key}: {error.removeprefix(f'{entity.name}: ')}")
     try:
@@ -57,10 +64,16 @@ def _require_derived(run: TableRun, subjects: Collection[str], failed: Collectio
     if not table or not table.row_count:
         return
     for subject in sorted(subjects):
-        holding = {key for key, columns in project.subjects.items() if any(c.subject == subject for c in columns)}
+        holding = {
+            key
+            for key, columns in project.subjects.items()
+            if any(c.subject == subject for c in columns)
+        }
         if holding.isdisjoint(project.graph.ancestry(entity.upstream)):
             continue
-        columns = [column for column in project.subjects.get(entity.key, ()) if column.subject == subject]
+        columns = [
+            column for column in project.subjects.get(entity.key, ()) if column.subject == subject
+        ]
         if kept_keys(entity) and not _names_each_rows_subject(entity, columns):
             return _require_no_kept_keys(run, table)
         if not columns and isinstance(entity.producer, Ingest):
@@ -70,7 +83,9 @@ def _require_derived(run: TableRun, subjects: Collection[str], failed: Collectio
     return None
 
 
-def _require_loaded_anew(run: TableRun, table: Snapshot, subject: str, failed: Collection[Key]) -> None:
+def _require_loaded_anew(
+    run: TableRun, table: Snapshot, subject: str, failed: Collection[Key]
+) -> None:
     """For a Bronze with no column for the subject. Only a table that was made after the erasure above it is clean."""
     engine, entity = run.engine, run.entity
     erasure = load_unfinished(engine)
@@ -141,9 +156,16 @@ def _undecided_sources(engine: Engine, subjects: Collection[str]) -> Iterator[st
 def _tables_without_contract(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
     """Nothing says any more what a Silver or Gold table was made from. A Bronze table is judged by its columns."""
     project = engine.project
-    names = {c.column.lower() for columns in project.subjects.values() for c in columns if c.subject in subjects}
+    names = {
+        c.column.lower()
+        for columns in project.subjects.values()
+        for c in columns
+        if c.subject in subjects
+    }
     for key, state in left_behind(engine).items():
-        is_ours = key.domain in project.graph.domains and not project.graph.domains[key.domain].external
+        is_ours = (
+            key.domain in project.graph.domains and not project.graph.domains[key.domain].external
+        )
         if not is_ours or key in project.graph.known or key.domain in project.unloadable:
             continue
         table = open_table(engine, stored_place(engine, state))

@@ -52,12 +52,19 @@ class DevServer:
         try:
             self._ask(mutation)
         except (OSError, HTTPException) as error:
-            raise EngineError(f"Dagster did not reload: {error}. Use Reload definitions in its UI.") from error
+            raise EngineError(
+                f"Dagster did not reload: {error}. Use Reload definitions in its UI."
+            ) from error
 
     def _ask(self, query: str) -> Any:
         connection = HTTPConnection(HOST, self.port, timeout=180)
         try:
-            connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
+            connection.request(
+                "POST",
+                "/graphql",
+                json.dumps({"query": query}),
+                {"Content-Type": "application/json"},
+            )
             return json.load(connection.getresponse())
         finally:
             connection.close()
@@ -71,13 +78,17 @@ def reserved(settings: Settings, port: int) -> Iterator[None]:
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise EngineError(f"`dkops dev` is already running for {settings.root}. Use that one, or stop it.") from None
+        raise EngineError(
+            f"`dkops dev` is already running for {settings.root}. Use that one, or stop it."
+        ) from None
     try:
         try:
             socket.create_server((HOST, port)).close()
         except OSError as error:
             cause = os.strerror(error.errno or 0)
-            raise EngineError(f"Port {port} cannot be used: {cause}. Choose another with --port.") from None
+            raise EngineError(
+                f"Port {port} cannot be used: {cause}. Choose another with --port."
+            ) from None
         yield
     finally:
         lock.release()
@@ -92,7 +103,9 @@ def dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[DevServ
         "working_directory": str(settings.home),
     }
     workspace, log = settings.home / "workspace.yaml", settings.home / "dev.log"
-    workspace.write_text(json.dumps({"load_from": [{"python_module": location}]}, ensure_ascii=False), "utf-8")
+    workspace.write_text(
+        json.dumps({"load_from": [{"python_module": location}]}, ensure_ascii=False), "utf-8"
+    )
     variables = {
         "DAGSTER_HOME": str(dagster_home(settings)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
@@ -164,7 +177,9 @@ def _family(process: subprocess.Popen[bytes]) -> set[psutil.Process]:
 def _fail_abandoned_runs(settings: Settings) -> None:
     """A run whose process was killed stays "started", and the delivery sensor would wait for it."""
     status = dg.DagsterRunStatus
-    unfinished = dg.RunsFilter(statuses=[status.NOT_STARTED, status.STARTING, status.STARTED, status.CANCELING])
+    unfinished = dg.RunsFilter(
+        statuses=[status.NOT_STARTED, status.STARTING, status.STARTED, status.CANCELING]
+    )
     with open_instance(settings) as instance:
         if os.environ.get("DAGSTER_HOME"):
             return  # others may be running there
@@ -175,6 +190,8 @@ def _fail_abandoned_runs(settings: Settings) -> None:
 
 def _is_alive(identity: str | None) -> bool:
     try:
-        return identity is not None and process_identity(int(identity.partition("-")[0])) == identity
+        return (
+            identity is not None and process_identity(int(identity.partition("-")[0])) == identity
+        )
     except psutil.NoSuchProcess:
         return False

@@ -43,7 +43,9 @@ class RunReport:
 class Execution:
     """Raises BadSelection when it is made, before anything has run."""
 
-    def __init__(self, project: Project, selections: tuple[str, ...], observer: Observer, verbose: bool) -> None:
+    def __init__(
+        self, project: Project, selections: tuple[str, ...], observer: Observer, verbose: bool
+    ) -> None:
         self._scope, self._observer, self._verbose = Scope(project), observer, verbose
         self._definitions = definitions_of(self._scope, self, verbose)
         self.keys = select(self._scope, self._definitions, selections)
@@ -76,7 +78,9 @@ class Execution:
         result = self._definitions.resolve_implicit_global_asset_job_def().execute_in_process(
             run_config={
                 "resources": {RUN: {"config": config}},
-                "loggers": {"console": {"config": {"log_level": "DEBUG" if self._verbose else "CRITICAL"}}},
+                "loggers": {
+                    "console": {"config": {"log_level": "DEBUG" if self._verbose else "CRITICAL"}}
+                },
             },
             asset_selection=list(map(self._scope.asset, self.keys)),
             instance=instance,
@@ -102,7 +106,9 @@ class Execution:
             if "interrupt" in f"{entry.message} {cause and cause.cls_name}".lower() and not errors:
                 report.interrupted = True
             elif not errors:
-                report.problems.append(f"{entry.message} {(cause.cause or cause).message if cause else ''}".strip())
+                report.problems.append(
+                    f"{entry.message} {(cause.cause or cause).message if cause else ''}".strip()
+                )
 
     def _announce(self, instance: dg.DagsterInstance, run_id: str) -> None:
         project = self._scope.project

@@ -23,7 +23,10 @@ run_coordinator: {module: dagster._core.run_coordinator, class: DefaultRunCoordi
 retention:
   sensor: {purge_after_days: {skipped: 1, failure: 30, success: 30}}
 """
-_NO_COMPUTE_LOGS = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_NO_COMPUTE_LOGS = {
+    "module": "dagster._core.storage.noop_compute_log_manager",
+    "class": "NoOpComputeLogManager",
+}
 
 
 def dagster_home(settings: Settings) -> Path:
@@ -35,10 +38,15 @@ def dagster_home(settings: Settings) -> Path:
 def open_instance(settings: Settings) -> Iterator[dg.DagsterInstance]:
     """For use in this process: its steps' output stays on the terminal, and is not captured by helper processes."""
     home = dagster_home(settings)
-    config, overrides = home / "dagster.yaml", {"compute_logs": _NO_COMPUTE_LOGS, "telemetry": {"enabled": False}}
+    config, overrides = (
+        home / "dagster.yaml",
+        {"compute_logs": _NO_COMPUTE_LOGS, "telemetry": {"enabled": False}},
+    )
     try:
         home.mkdir(parents=True, exist_ok=True)
-        with FileLock(home / "create.lock"):  # Dagster's databases do not survive being created twice at once
+        with FileLock(
+            home / "create.lock"
+        ):  # Dagster's databases do not survive being created twice at once
             if not os.environ.get("DAGSTER_HOME") and not config.exists():
                 config.write_text(_CONFIG)
             if config.exists() and config.read_text() == _CONFIG:
@@ -79,8 +87,12 @@ class ConnectedEventLog(SqliteEventLogStorage):
             with super()._connect(shard):  # creates the database
                 pass
             url = self.conn_string_for_shard(shard)
-            engine = sqlalchemy.create_engine(url, connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS})
-            sqlalchemy.event.listen(engine, "connect", lambda made, _: made.execute("PRAGMA synchronous=NORMAL"))
+            engine = sqlalchemy.create_engine(
+                url, connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
+            )
+            sqlalchemy.event.listen(
+                engine, "connect", lambda made, _: made.execute("PRAGMA synchronous=NORMAL")
+            )
             self._engines[shard] = engine
         with self._engines[shard].begin() as connection:
             yield connection

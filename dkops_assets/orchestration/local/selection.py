@@ -10,7 +10,9 @@ from dkops_assets.graph.model import Key
 from dkops_assets.orchestration.scope import Scope
 
 # A filter such as tag:tier=gold, a quoted text, or a bare word.
-_TERM = re.compile(r'(?P<filter>\w+):(?P<value>"[^"]*"|[^\s()+,=]+)(?:=(?:"[^"]*"|[^\s()+,]+))?|"[^"]*"|[^\s()+*,]+')
+_TERM = re.compile(
+    r'(?P<filter>\w+):(?P<value>"[^"]*"|[^\s()+,=]+)(?:=(?:"[^"]*"|[^\s()+,]+))?|"[^"]*"|[^\s()+*,]+'
+)
 _WORDS = ("and", "or", "not", "sinks", "roots")
 
 
@@ -26,13 +28,19 @@ def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) ->
     assets: set[dg.AssetKey] = set()
     for text in texts:
         try:
-            with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):  # of include_sources
-                found = dg.AssetSelection.from_string(_with_keys(scope, text), include_sources=True).resolve(graph)
+            with warnings.catch_warnings(
+                action="ignore", category=dg.BetaWarning
+            ):  # of include_sources
+                found = dg.AssetSelection.from_string(
+                    _with_keys(scope, text), include_sources=True
+                ).resolve(graph)
         except ContractError as error:
             raise BadSelection(str(error)) from None
         except (dg.DagsterError, NotImplementedError):
             example = '"silver_orders+" or "group:sales and tag:tier=gold"'
-            raise BadSelection(f'"{text}" is not a selection. Write an entity, or something like {example}.') from None
+            raise BadSelection(
+                f'"{text}" is not a selection. Write an entity, or something like {example}.'
+            ) from None
         if not any(scope.asset(key) in found for key in scope.runnable):
             advice = "Add + for what is downstream." if found else "`dkops ls` lists the entities."
             raise BadSelection(f'"{text}" selects nothing that this project runs. {advice}')
@@ -42,10 +50,14 @@ def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) ->
 
 def _cut_at_paused(scope: Scope, definitions: dg.Definitions) -> dg.Definitions:
     """No new data passes a disabled flow, so `+` does not either."""
-    if not (paused := {scope.asset(key) for key, entity in scope.entities.items() if entity.paused}):
+    if not (
+        paused := {scope.asset(key) for key, entity in scope.entities.items() if entity.paused}
+    ):
         return definitions
     assets = [
-        asset.replace_attributes(deps=[]) if isinstance(asset, dg.AssetSpec) and asset.key in paused else asset
+        asset.replace_attributes(deps=[])
+        if isinstance(asset, dg.AssetSpec) and asset.key in paused
+        else asset
         for asset in definitions.assets or ()
     ]
     return dg.Definitions(assets=assets, resources=definitions.resources)
@@ -59,14 +71,20 @@ def _with_keys(scope: Scope, text: str) -> str:
     groups = {scope.names.domain(name) for name in graph.domains}
 
     def key(name: str) -> str:
-        if name not in assets and name in graph.domains and all(name != known.entity for known in graph.entities):
+        if (
+            name not in assets
+            and name in graph.domains
+            and all(name != known.entity for known in graph.entities)
+        ):
             return f'group:"{scope.names.domain(name)}"'
         if name in assets:
             return f'key:"{name}"'
         if consumer := scope.project.consumer(name):
             return f'key:"{scope.asset(consumer.node).to_user_string()}"'
         if (entity := scope.project.entity(name)).key not in graph.listed:
-            raise ContractError(f'{entity.name} is not run: {scope.project.label(entity.file)} has "enabled": false.')
+            raise ContractError(
+                f'{entity.name} is not run: {scope.project.label(entity.file)} has "enabled": false.'
+            )
         return f'key:"{scope.asset(entity.key).to_user_string()}"'
 
     def spelled(term: re.Match[str]) -> str:
@@ -79,9 +97,17 @@ def _with_keys(scope: Scope, text: str) -> str:
             return key(value) if term["filter"] == "key" and "*" not in value else term[0]
         return term[0] if term[0].isdigit() or term[0].lower() in _WORDS else key(value)
 
-    if any(text in (known.entity, str(known)) for known in (*graph.entities, *(c.key for c in graph.consumers))):
+    if any(
+        text in (known.entity, str(known))
+        for known in (*graph.entities, *(c.key for c in graph.consumers))
+    ):
         return key(text)  # it may hold spaces
     # Dagster's older syntax has * for all that is upstream or downstream, and commas between its clauses.
-    clauses = [re.sub(r"^\*(?=\w)|(?<=\w)\*$", "+", c) if ":" not in c else c for c in map(str.strip, text.split(","))]
+    clauses = [
+        re.sub(r"^\*(?=\w)|(?<=\w)\*$", "+", c) if ":" not in c else c
+        for c in map(str.strip, text.split(","))
+    ]
     spelled_out = _TERM.sub(spelled, " or ".join(clauses))
-    return re.sub(r'("\+?\d*)\s+(?=\d*\+?(key|group):)', r"\1 or ", spelled_out)  # a space alone also means "or"
+    return re.sub(
+        r'("\+?\d*)\s+(?=\d*\+?(key|group):)', r"\1 or ", spelled_out
+    )  # a space alone also means "or"

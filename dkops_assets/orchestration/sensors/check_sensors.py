@@ -39,7 +39,10 @@ def freshness_sensor(scope: Scope) -> dg.SensorDefinition:
         shown, start = _shown(context, scope, keys, FRESHNESS), reported.pop(_NEXT, 0)
         for turn in range(start, start + len(keys)):
             key = keys[turn % len(keys)]
-            entity, (passed, at, since) = scope.entities[key], reported.get(str(key), (None, 0, now))
+            entity, (passed, at, since) = (
+                scope.entities[key],
+                reported.get(str(key), (None, 0, now)),
+            )
             try:
                 for check in budget.spend(partial(check_stored, engine, entity, [FRESHNESS], [])):
                     if (
@@ -49,18 +52,30 @@ def freshness_sensor(scope: Scope) -> dg.SensorDefinition:
                     ):
                         evaluations.append(check_evaluation(scope.asset(key), FRESHNESS, check))
                         reported[str(key)] = (check.passed, now, since)
-                    if check.passed or not budget.spend(partial(_is_awaited, engine, entity, now - since)):
-                        budget.spend(partial(announce_freshness, scope.project, context.instance, entity, check))
+                    if check.passed or not budget.spend(
+                        partial(_is_awaited, engine, entity, now - since)
+                    ):
+                        budget.spend(
+                            partial(
+                                announce_freshness, scope.project, context.instance, entity, check
+                            )
+                        )
             except DkopsError as error:
                 problems.append(engine.settings.redact(f"{key}: {error}"))
                 context.log.warning(problems[-1])
             except TimeoutError:
-                problems.append(f"{key} did not answer in time. The next tick starts with the table after it.")
+                problems.append(
+                    f"{key} did not answer in time. The next tick starts with the table after it."
+                )
                 reported[_NEXT] = (turn + 1) % len(keys)
                 break
         engine.close()
-        reason = "\n".join(problems) or (None if evaluations else "No table's freshness has changed.")
-        return dg.SensorResult(asset_events=list(evaluations), skip_reason=reason, cursor=json.dumps(reported))
+        reason = "\n".join(problems) or (
+            None if evaluations else "No table's freshness has changed."
+        )
+        return dg.SensorResult(
+            asset_events=list(evaluations), skip_reason=reason, cursor=json.dumps(reported)
+        )
 
     return sensor
 
@@ -73,24 +88,36 @@ def governance_sensor(scope: Scope) -> dg.SensorDefinition:
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        engine, shown, evaluations = Engine(scope.project), _shown(context, scope, scope.checked, GOVERNANCE), []
+        engine, shown, evaluations = (
+            Engine(scope.project),
+            _shown(context, scope, scope.checked, GOVERNANCE),
+            [],
+        )
         for key, entity in scope.checked.items():
             findings = scope.report.of(key) if entity.external else scope.report.for_write(key)
-            new = check_evaluation(scope.asset(key), GOVERNANCE, governance(engine, entity, findings))
+            new = check_evaluation(
+                scope.asset(key), GOVERNANCE, governance(engine, entity, findings)
+            )
             last = shown.get(key)
             is_current = last and (_is_planned(last) or last.evaluation.metadata == new.metadata)
             if not is_current or _is_skipped(context.instance, last):
                 evaluations.append(new)
         reason = None if evaluations else "No finding has changed."
-        return dg.SensorResult(asset_events=list(evaluations[:_EVALUATIONS_A_TICK]), skip_reason=reason)
+        return dg.SensorResult(
+            asset_events=list(evaluations[:_EVALUATIONS_A_TICK]), skip_reason=reason
+        )
 
     return sensor
 
 
-def _shown(context: dg.SensorEvaluationContext, scope: Scope, keys: Iterable[Key], name: str) -> dict[Key, Any]:
+def _shown(
+    context: dg.SensorEvaluationContext, scope: Scope, keys: Iterable[Key], name: str
+) -> dict[Key, Any]:
     """Dagster's last record of that check, for each table that has one."""
     checks = {dg.AssetCheckKey(scope.asset(key), name): key for key in keys}
-    records = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(list(checks))
+    records = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(
+        list(checks)
+    )
     return {checks[check]: record for check, record in records.items()}
 
 
@@ -102,7 +129,9 @@ def _is_skipped(instance: dg.DagsterInstance, record: Any) -> bool:
     """Planned, and in no run that may still evaluate it."""
     if not _is_planned(record):
         return False
-    return not record.run_id or not (run := instance.get_run_by_id(record.run_id)) or run.is_finished
+    return (
+        not record.run_id or not (run := instance.get_run_by_id(record.run_id)) or run.is_finished
+    )
 
 
 def _is_awaited(engine: Engine, entity: Entity, watched_seconds: float) -> bool:

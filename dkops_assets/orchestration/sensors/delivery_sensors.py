@@ -36,7 +36,9 @@ _SILENT_SECONDS = 6 * 3600
 
 def landing_sensor(scope: Scope) -> dg.SensorDefinition:
     interval = scope.project.settings.environment.sensor_seconds("landing")
-    patience = RESTLESS_SECONDS if interval < RESTLESS_SECONDS else 0  # a second look would come too late
+    patience = (
+        RESTLESS_SECONDS if interval < RESTLESS_SECONDS else 0
+    )  # a second look would come too late
 
     @dg.sensor(
         name=scope.named("landing_sensor"),
@@ -52,7 +54,8 @@ def landing_sensor(scope: Scope) -> dg.SensorDefinition:
         delivered = [
             dg.AssetMaterialization(source.asset, metadata={"state": tokens[name]})
             for source in sources
-            if (name := _name(source)) in tokens and watches[name].observe(tokens[name], time.time(), patience)
+            if (name := _name(source)) in tokens
+            and watches[name].observe(tokens[name], time.time(), patience)
         ]
         return dg.SensorResult(
             asset_events=list(delivered),
@@ -71,27 +74,46 @@ def delivery_sensor(scope: Scope) -> dg.SensorDefinition:
         name=scope.named("delivery_sensor"),
         description="Runs all that is downstream of a source's materialization, until a run succeeds.",
         asset_selection=dg.AssetSelection.assets(*map(scope.asset, scope.runnable)),
-        minimum_interval_seconds=interval if looks_at_tables else min(interval, _LONGEST_DELIVERY_TICK),
+        minimum_interval_seconds=interval
+        if looks_at_tables
+        else min(interval, _LONGEST_DELIVERY_TICK),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         sources = {_name(source): source for source in scope.sources if source.downstream}
         stored = json.loads(context.cursor or "{}")
-        deliveries = Deliveries({name: Feed(**stored.get("feeds", {}).get(name, {})) for name in sources})
-        if (running := stored.get("running")) and not _settle(context.instance, scope, sources, deliveries, running):
+        deliveries = Deliveries(
+            {name: Feed(**stored.get("feeds", {}).get(name, {})) for name in sources}
+        )
+        if (running := stored.get("running")) and not _settle(
+            context.instance, scope, sources, deliveries, running
+        ):
             return dg.SensorResult(skip_reason="The last run has not finished.")
 
         levels, problems = _levels(context, scope, list(sources.values()))
         contracts = _contracts_state(scope)
         due = deliveries.due(levels, contracts, time.time())
-        cursor: dict[str, Any] = {"feeds": {name: asdict(feed) for name, feed in deliveries.feeds.items()}}
+        cursor: dict[str, Any] = {
+            "feeds": {name: asdict(feed) for name, feed in deliveries.feeds.items()}
+        }
         if not due:
             failing = [name for name, feed in deliveries.feeds.items() if feed.failures]
-            reason = f"Waiting to retry {', '.join(failing)}." if failing else "Every delivery is loaded."
+            reason = (
+                f"Waiting to retry {', '.join(failing)}."
+                if failing
+                else "Every delivery is loaded."
+            )
             return dg.SensorResult(skip_reason=problems or reason, cursor=json.dumps(cursor))
 
-        keys = _with_unbuilt_inputs(context.instance, scope, {key for name in due for key in sources[name].downstream})
-        cursor["running"] = {"id": uuid.uuid4().hex, "levels": due, "contracts": contracts, "at": time.time()}
+        keys = _with_unbuilt_inputs(
+            context.instance, scope, {key for name in due for key in sources[name].downstream}
+        )
+        cursor["running"] = {
+            "id": uuid.uuid4().hex,
+            "levels": due,
+            "contracts": contracts,
+            "at": time.time(),
+        }
         request = dg.RunRequest(
             asset_selection=[scope.asset(key) for key in sorted(keys)],
             run_config={"resources": {RUN: {"config": {"settle_seconds": SETTLE_SECONDS}}}},
@@ -111,7 +133,10 @@ def _look(
 ) -> tuple[dict[str, str | None], str]:
     """The token of each source that answers in time, and what is wrong with the others."""
     engine, pool = Engine(scope.project), ThreadPoolExecutor(max_workers=32)
-    looks = {_name(source): pool.submit(source_token, engine, source.entity, SETTLE_SECONDS) for source in sources}
+    looks = {
+        _name(source): pool.submit(source_token, engine, source.entity, SETTLE_SECONDS)
+        for source in sources
+    }
     answered = wait(looks.values(), TICK_SECONDS).done
     pool.shutdown(wait=False, cancel_futures=True)
     engine.close()
@@ -120,7 +145,9 @@ def _look(
         if look not in answered:
             problems.append(f"{name} did not answer in {TICK_SECONDS} seconds.")
         elif error := look.exception():
-            problems.append(f"{name} cannot be watched: {error if isinstance(error, DkopsError) else repr(error)}")
+            problems.append(
+                f"{name} cannot be watched: {error if isinstance(error, DkopsError) else repr(error)}"
+            )
         else:
             tokens[name] = (token := look.result()) and engine.settings.redact(token)
     if report := engine.settings.redact("\n".join(problems)):
@@ -131,7 +158,9 @@ def _look(
 def _levels(
     context: dg.SensorEvaluationContext, scope: Scope, sources: list[WatchedSource]
 ) -> tuple[dict[str, str], str]:
-    tokens, problems = _look(context, scope, [source for source in sources if not source.defined_here])
+    tokens, problems = _look(
+        context, scope, [source for source in sources if not source.defined_here]
+    )
     levels = {name: token for name, token in tokens.items() if token}
     here = [source.asset for source in sources if source.defined_here]
     for record in context.instance.get_asset_records(here) if here else ():
@@ -166,16 +195,26 @@ def _with_unbuilt_inputs(instance: dg.DagsterInstance, scope: Scope, keys: set[K
 
 def _built(instance: dg.DagsterInstance, scope: Scope, keys: set[Key]) -> set[Key]:
     records = instance.get_asset_records(list(map(scope.asset, keys))) if keys else ()
-    assets = {record.asset_entry.asset_key for record in records if record.asset_entry.last_materialization_record}
+    assets = {
+        record.asset_entry.asset_key
+        for record in records
+        if record.asset_entry.last_materialization_record
+    }
     return {key for key in keys if scope.asset(key) in assets}
 
 
 def _settle(
-    instance: dg.DagsterInstance, scope: Scope, sources: dict[str, WatchedSource], deliveries: Deliveries, running: Any
+    instance: dg.DagsterInstance,
+    scope: Scope,
+    sources: dict[str, WatchedSource],
+    deliveries: Deliveries,
+    running: Any,
 ) -> bool:
     """Books the result of the run that was requested last. False while it is still going."""
     now = time.time()
-    run = next(iter(instance.get_runs(dg.RunsFilter(tags={DELIVERY_TAG: running["id"]}), limit=1)), None)
+    run = next(
+        iter(instance.get_runs(dg.RunsFilter(tags={DELIVERY_TAG: running["id"]}), limit=1)), None
+    )
     if not run and now < running["at"] + _LAUNCH_SECONDS:
         return False
     if run and not run.is_finished:
@@ -186,9 +225,14 @@ def _settle(
 
     kinds = {dg.DagsterEventType.STEP_SUCCESS, dg.DagsterEventType.STEP_FAILURE}
     steps = instance.all_logs(run.run_id, of_type=kinds) if run else ()
-    passed = {step.step_key: step.dagster_event_type == dg.DagsterEventType.STEP_SUCCESS for step in steps}
+    passed = {
+        step.step_key: step.dagster_event_type == dg.DagsterEventType.STEP_SUCCESS for step in steps
+    }
     levels = {name: level for name, level in running["levels"].items() if name in sources}
-    results = {name: {passed.get(scope.names.op(key)) for key in sources[name].downstream} for name in levels}
+    results = {
+        name: {passed.get(scope.names.op(key)) for key in sources[name].downstream}
+        for name in levels
+    }
     some_feed_failed = any(False in result for result in results.values())
     for name, level in levels.items():
         if results[name] == {True}:

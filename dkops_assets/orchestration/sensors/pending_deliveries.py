@@ -22,7 +22,11 @@ class Watch:
         still, self.seen = token == self.seen, token
         if not still and self.changed_at is None:
             self.changed_at = now
-        if token is None or self.changed_at is None or not (still or now - self.changed_at >= patience):
+        if (
+            token is None
+            or self.changed_at is None
+            or not (still or now - self.changed_at >= patience)
+        ):
             return False
         self.changed_at = None
         return True

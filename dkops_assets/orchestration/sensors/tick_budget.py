@@ -29,4 +29,6 @@ class Budget:
 
 def _log_failure(future: Future[T]) -> None:
     if error := future.exception():  # its text may quote a secret
-        logging.getLogger(__name__).warning("Work that ran out of time has since failed: %s.", type(error).__name__)
+        logging.getLogger(__name__).warning(
+            "Work that ran out of time has since failed: %s.", type(error).__name__
+        )

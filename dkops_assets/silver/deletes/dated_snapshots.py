@@ -41,7 +41,11 @@ class _Snapshot:
 
 
 def deleting_snapshots(
-    contract: IngestionContract, feed: Feed, valid: DataFrame, set_aside: DataFrame | None, keep: Keep
+    contract: IngestionContract,
+    feed: Feed,
+    valid: DataFrame,
+    set_aside: DataFrame | None,
+    keep: Keep,
 ) -> tuple[SnapshotCuts, list[str]]:
     """Return what the snapshots delete or replace, and a warning for each one whose deletes are withheld.
 
@@ -50,14 +54,22 @@ def deleting_snapshots(
     shape, deliveries = feed.events.shape, Deliveries(feed.source)
     origins = keep(_origins(contract, feed, deliveries, set_aside))
     number = "row_number() OVER (PARTITION BY 0 ORDER BY __mark0) - 1 AS __number"
-    numbers = keep(origins.select("__mark0").where("__mark0 IS NOT NULL").distinct().selectExpr("*", number))
+    numbers = keep(
+        origins.select("__mark0").where("__mark0 IS NOT NULL").distinct().selectExpr("*", number)
+    )
     numbered = origins.join(numbers, "__mark0", "left")
-    found = numbered.selectExpr("__number", "CAST(__mark0 AS STRING)", *_ORIGIN, "__spoils").collect()
+    found = numbered.selectExpr(
+        "__number", "CAST(__mark0 AS STRING)", *_ORIGIN, "__spoils"
+    ).collect()
 
     quarantined = _quarantined_deliveries(feed)
     parts = _parts(feed, [tuple(row) for row in found], quarantined)
-    replaced, stopped = deliveries.replaced_parts(parts, may_empty=contract.max_delete_fraction == 1)
-    snapshots = _snapshots(feed, {row[0]: row[1] for row in found if row[0] is not None}, parts, replaced)
+    replaced, stopped = deliveries.replaced_parts(
+        parts, may_empty=contract.max_delete_fraction == 1
+    )
+    snapshots = _snapshots(
+        feed, {row[0]: row[1] for row in found if row[0] is not None}, parts, replaced
+    )
     undated = _undated_empty_file(deliveries, parts, quarantined)
 
     replaced_rows = _rows_of_parts(numbers, replaced) if replaced else None
@@ -74,10 +86,14 @@ def deleting_snapshots(
     if undated and snapshots:
         warnings.append(_undated_warning(contract, feed, deliveries, undated))
     cuts = numbers.where(f"array_contains({constants(deleting, 'int')}, __number)")
-    return SnapshotCuts(cuts.selectExpr(f"{shape.moment} AS {CUT}"), replaced_rows), warnings[-_WARNED:]
+    return SnapshotCuts(cuts.selectExpr(f"{shape.moment} AS {CUT}"), replaced_rows), warnings[
+        -_WARNED:
+    ]
 
 
-def _origins(contract: IngestionContract, feed: Feed, deliveries: Deliveries, set_aside: DataFrame | None) -> DataFrame:
+def _origins(
+    contract: IngestionContract, feed: Feed, deliveries: Deliveries, set_aside: DataFrame | None
+) -> DataFrame:
     """Return each snapshot (`__mark0`) with the deliveries that it came in, and whether one of those spoils it."""
     events = feed.events
     spoils = f"{KEPT} AND {is_rejected(events.rules)} AS __spoils"
@@ -90,7 +106,9 @@ def _origins(contract: IngestionContract, feed: Feed, deliveries: Deliveries, se
     return rows.distinct()
 
 
-def _parts(feed: Feed, origins: Collection[tuple[Any, ...]], quarantined: set[_Delivery]) -> list[Part]:
+def _parts(
+    feed: Feed, origins: Collection[tuple[Any, ...]], quarantined: set[_Delivery]
+) -> list[Part]:
     """A quarantined record whose snapshot is not known spoils those of its file or, if that has none, of its load."""
     parts: dict[tuple[int, _Delivery], Part] = {}
     spoilers = set(quarantined)
@@ -107,9 +125,14 @@ def _parts(feed: Feed, origins: Collection[tuple[Any, ...]], quarantined: set[_D
     return list(parts.values())
 
 
-def _snapshots(feed: Feed, dates: dict[int, str], parts: list[Part], replaced: list[Part]) -> list[_Snapshot]:
+def _snapshots(
+    feed: Feed, dates: dict[int, str], parts: list[Part], replaced: list[Part]
+) -> list[_Snapshot]:
     is_hidden = feed.events.shape.watermark_names[0].lower() in feed.events.hidden
-    snapshots = [_Snapshot(f"number {number + 1}" if is_hidden else f"of {dates[number]}") for number in sorted(dates)]
+    snapshots = [
+        _Snapshot(f"number {number + 1}" if is_hidden else f"of {dates[number]}")
+        for number in sorted(dates)
+    ]
     gone = {(part.snapshot, part.delivery) for part in replaced}
     for part in parts:
         if (part.snapshot, part.delivery) not in gone:
@@ -120,32 +143,49 @@ def _snapshots(feed: Feed, dates: dict[int, str], parts: list[Part], replaced: l
 
 def _rows_of_parts(numbers: DataFrame, parts: list[Part]) -> DataFrame:
     """Return the snapshot and the delivery of each part, under the names that events have them by."""
-    listed = constants([{"__number": part.snapshot, "__file": part.delivery} for part in parts], _PART_TYPE)
+    listed = constants(
+        [{"__number": part.snapshot, "__file": part.delivery} for part in parts], _PART_TYPE
+    )
     frame = numbers.sparkSession.range(1).selectExpr(f"inline({listed})")
     return frame.join(numbers, "__number").select("__mark0", "__file")
 
 
 def _steps(shape: Shape, valid: DataFrame, numbers: DataFrame) -> list[tuple[Any, ...]]:
     """Count the keys that are in one snapshot, by the next snapshot that has them."""
-    seen = valid.join(numbers.hint("broadcast"), "__mark0").select(*map(quote_name, shape.keys), "__number").distinct()
+    seen = (
+        valid.join(numbers.hint("broadcast"), "__mark0")
+        .select(*map(quote_name, shape.keys), "__number")
+        .distinct()
+    )
     following = f"lead(__number) OVER (PARTITION BY {names(dict.fromkeys(shape.keys))} ORDER BY __number) AS __next"
     counted = seen.selectExpr("__number", following).groupBy("__number", "__next").count()
     return [tuple(step) for step in counted.collect()]
 
 
-def _undated_empty_file(deliveries: Deliveries, parts: list[Part], quarantined: set[_Delivery]) -> int | None:
+def _undated_empty_file(
+    deliveries: Deliveries, parts: list[Part], quarantined: set[_Delivery]
+) -> int | None:
     """Return the last delivery without rows or date, unless a snapshot came with it or after it."""
     placed = {part.delivery for part in parts} | {delivery for _, delivery in quarantined}
     newest_load = max((part.load or 0 for part in parts), default=0)
     undated = deliveries.rowless.keys() - placed
-    return max((number for number in undated if deliveries.entries[number].load > newest_load), default=None)
+    return max(
+        (number for number in undated if deliveries.entries[number].load > newest_load),
+        default=None,
+    )
 
 
-def _undated_warning(contract: IngestionContract, feed: Feed, deliveries: Deliveries, number: int) -> str:
+def _undated_warning(
+    contract: IngestionContract, feed: Feed, deliveries: Deliveries, number: int
+) -> str:
     """The guard would withhold its deletes whatever its date. With no guard the date decides, so this raises."""
-    cause = f"snapshot_col: {deliveries.names[number]} has no rows, and its path does not tell its date"
+    cause = (
+        f"snapshot_col: {deliveries.names[number]} has no rows, and its path does not tell its date"
+    )
     if contract.max_delete_fraction < 1:
-        return f"{cause}. All keys stay, as it lacks over {contract.max_delete_fraction:.0%} of them."
+        return (
+            f"{cause}. All keys stay, as it lacks over {contract.max_delete_fraction:.0%} of them."
+        )
     source = feed.source
     retract = retract_command(source.table.engine.project, source.entity, [number])
     raise DataError(
@@ -175,7 +215,9 @@ def _refuse_unplaced_quarantine(feed: Feed) -> None:
 
 def _quarantined_deliveries(feed: Feed) -> set[_Delivery]:
     source = feed.source
-    quarantine = open_table(source.table.engine, source.entity.quarantine) if source.ledger else None
+    quarantine = (
+        open_table(source.table.engine, source.entity.quarantine) if source.ledger else None
+    )
     found = quarantine.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t") if quarantine else []
     return {(row[LOAD], row[FILE_ID]) for row in found}
 
@@ -194,15 +236,27 @@ def _replayed(
         going = held - alive.pop(number, 0)
         head = f"snapshot_col: {going:,} of {held:,} keys are not in the snapshot {snapshot.label}, but stay, as"
         if going and snapshot.is_spoilt:
-            withheld.append((number, f"{head} it has quarantined rows. Mend them and --reload it, or retract it."))
+            withheld.append(
+                (
+                    number,
+                    f"{head} it has quarantined rows. Mend them and --reload it, or retract it.",
+                )
+            )
         elif going > contract.max_delete_fraction * held:
             limit = f"{contract.max_delete_fraction:.0%}"
-            withheld.append((number, f'{head} that is over {limit}. If it is right, raise "max_delete_fraction".'))
+            withheld.append(
+                (
+                    number,
+                    f'{head} that is over {limit}. If it is right, raise "max_delete_fraction".',
+                )
+            )
         else:
             deleting.append(number)
             deleted += going
             alive.clear()
         alive += leaving[number]
     newest = max(deleting, default=-1)
-    warnings = [warning for number, warning in withheld if number > newest or snapshots[number].is_new]
+    warnings = [
+        warning for number, warning in withheld if number > newest or snapshots[number].is_new
+    ]
     return deleting, warnings, deleted

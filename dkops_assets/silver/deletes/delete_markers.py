@@ -19,19 +19,27 @@ CUT = "__cut"  # a moment; of an event, that of the first cut after it
 @dataclass(frozen=True)
 class SnapshotCuts:
     moments: DataFrame  # the CUT of each snapshot that may delete
-    replaced: DataFrame | None  # the snapshot (`__mark0`) and delivery (`__file`) of rows that were sent again
+    replaced: (
+        DataFrame | None
+    )  # the snapshot (`__mark0`) and delivery (`__file`) of rows that were sent again
 
 
 def truncates_in(shape: Shape, events: DataFrame) -> DataFrame:
     return events.where(TRUNCATE).selectExpr(SOURCE, f"{shape.moment} AS {CUT}").distinct()
 
 
-def truncated(shape: Shape, events: DataFrame, truncates: DataFrame, keeps_versions: bool) -> DataFrame:
+def truncated(
+    shape: Shape, events: DataFrame, truncates: DataFrame, keeps_versions: bool
+) -> DataFrame:
     """A truncate takes only what its own source sent. If another still has the key, that one's event counts."""
     dated = _dated(shape, events, truncates)
     if SOURCE in shape.arrival and not keeps_versions:
         survives = f"max(NOT {DELETE} AND {CUT} IS NULL) OVER (PARTITION BY {names(shape.keys)}) AS __survives"
-        dated = dated.selectExpr("*", survives).where(f"{DELETE} OR {CUT} IS NULL OR NOT __survives").drop("__survives")
+        dated = (
+            dated.selectExpr("*", survives)
+            .where(f"{DELETE} OR {CUT} IS NULL OR NOT __survives")
+            .drop("__survives")
+        )
     return _with_deletes(shape, dated, ">=")
 
 
@@ -41,7 +49,11 @@ def ended_by_snapshots(shape: Shape, events: DataFrame, snapshots: SnapshotCuts)
         replaced = snapshots.replaced.hint("broadcast")
         events = join_on(events, replaced, replaced.columns, "left_anti")
     source = f"0 AS {SOURCE}"
-    dated = _dated(shape, events.drop(SOURCE).selectExpr("*", source), snapshots.moments.selectExpr(source, CUT))
+    dated = _dated(
+        shape,
+        events.drop(SOURCE).selectExpr("*", source),
+        snapshots.moments.selectExpr(source, CUT),
+    )
     return _with_deletes(shape, dated, ">")
 
 
@@ -67,7 +79,9 @@ def _with_deletes(shape: Shape, dated: DataFrame, is_past: str) -> DataFrame:
             of_delete[column.name] = f"try_cast({CUT}.{mark} AS {shape.types[column.name].sql})"
     return twice.selectExpr(
         *(
-            quoted if name in shape.keys else f"IF(__is_end, {of_delete.get(name, 'NULL')}, {quoted}) AS {quoted}"
+            quoted
+            if name in shape.keys
+            else f"IF(__is_end, {of_delete.get(name, 'NULL')}, {quoted}) AS {quoted}"
             for name, quoted in ((name, quote_name(name)) for name in dated.columns if name != CUT)
         )
     )

@@ -28,7 +28,9 @@ class Survivors:
     is_spoilt: bool  # the newest has quarantined rows
     withheld: str | None  # why the newest deletes nothing
 
-    def objection_to_losing(self, contract: IngestionContract, going: int, stored: int) -> str | None:
+    def objection_to_losing(
+        self, contract: IngestionContract, going: int, stored: int
+    ) -> str | None:
         """For keys that only Silver still has, as their snapshot was replaced on its own day."""
         if not self.newest:
             return f"delete_missing: {going:,} of {stored:,} keys stay, as no snapshot is left. Deliver one."
@@ -44,7 +46,10 @@ def surviving_keys(
 
     source, keys = changes.source, events.shape.keys
     assert source.ledger
-    disturbed = min((withdrawal.oldest_load for withdrawal in changes.withdrawals), default=source.ledger.batch + 1)
+    disturbed = min(
+        (withdrawal.oldest_load for withdrawal in changes.withdrawals),
+        default=source.ledger.batch + 1,
+    )
     applied = [load for load in earlier if load < disturbed]
 
     def since(load: int) -> DataFrame:
@@ -54,7 +59,9 @@ def surviving_keys(
     judged = events.judged(since(start)).where(KEPT)
     rejected = is_rejected(events.rules)
     by_key = judged.groupBy(*map(quote_name, keys)).agg(
-        expr(f"sort_array(collect_set(CASE WHEN NOT {rejected} THEN coalesce({LOAD}, 0) END)) AS __loads"),
+        expr(
+            f"sort_array(collect_set(CASE WHEN NOT {rejected} THEN coalesce({LOAD}, 0) END)) AS __loads"
+        ),
         expr(f"sort_array(collect_set(CASE WHEN {rejected} THEN {LOAD} END)) AS __spoilt"),
     )
     patterns = by_key.groupBy("__loads", "__spoilt").count().collect()
@@ -62,14 +69,23 @@ def surviving_keys(
     withheld = None
     for snapshot in (snapshot for snapshot in source.ledger.snapshots if snapshot.load > start):
         load, floor = snapshot.load, applied[-1] if applied else 0
-        before = [(load in loads, count) for loads, _, count in patterns if any(floor <= seen < load for seen in loads)]
-        going, held = sum(count for stays, count in before if not stays), sum(count for _, count in before)
+        before = [
+            (load in loads, count)
+            for loads, _, count in patterns
+            if any(floor <= seen < load for seen in loads)
+        ]
+        going, held = (
+            sum(count for stays, count in before if not stays),
+            sum(count for _, count in before),
+        )
         withheld = _objection(contract, snapshot, load in spoilt, going, held) if going else None
         if not withheld:
             applied.append(load)
     newest = next(reversed(source.ledger.snapshots), None)
     surviving = events.valid(since(applied[-1] if applied else 0))
-    return Survivors(surviving, tuple(applied[-10:]), newest, bool(newest and newest.load in spoilt), withheld)
+    return Survivors(
+        surviving, tuple(applied[-10:]), newest, bool(newest and newest.load in spoilt), withheld
+    )
 
 
 def _objection(

@@ -43,7 +43,9 @@ class Deliveries:
         archive = Archive(engine.storage, private_folder(engine, source.entity.key))
         self._source, self._ledger = source, archive.whole(source.ledger or Ledger())
         self.names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
-        self.entries: dict[int, Entry] = {entry.id: entry for _, entry in self._ledger.loaded() if entry.id}
+        self.entries: dict[int, Entry] = {
+            entry.id: entry for _, entry in self._ledger.loaded() if entry.id
+        }
         self.rowless = self._rowless()
 
     def stand_ins(self, contract: IngestionContract) -> DataFrame | None:
@@ -62,12 +64,20 @@ class Deliveries:
         columns = []
         for column, kind in self._source.table.types.items():
             texts = [row.get(column.lower()) for row in rows]
-            value = f"try_cast({lookup(texts, 'string', 'id')} AS {kind.sql})" if any(texts) else null_of(kind)
+            value = (
+                f"try_cast({lookup(texts, 'string', 'id')} AS {kind.sql})"
+                if any(texts)
+                else null_of(kind)
+            )
             columns.append(f"{value} AS {quote_name(column)}")
-        places = self._source.table.engine.spark.range(len(rows)).selectExpr("CAST(id AS INT) AS id")
+        places = self._source.table.engine.spark.range(len(rows)).selectExpr(
+            "CAST(id AS INT) AS id"
+        )
         return places.selectExpr(*columns)
 
-    def replaced_parts(self, parts: Iterable[Part], may_empty: bool) -> tuple[list[Part], list[Part]]:
+    def replaced_parts(
+        self, parts: Iterable[Part], may_empty: bool
+    ) -> tuple[list[Part], list[Part]]:
         """Return the parts that a later delivery of their file replaces, and the empty parts that the guard stops.
 
         A spoilt part replaces nothing, as it deletes nothing. Without `may_empty`, neither does one that would leave
@@ -79,7 +89,11 @@ class Deliveries:
                 by_file[part.snapshot, self.names[part.delivery]].append(part)
         for versions in by_file.values():
             versions.sort(key=lambda part: (part.load, part.delivery))
-        with_rows = {versions[-1].snapshot for versions in by_file.values() if not self._is_empty(versions[-1])}
+        with_rows = {
+            versions[-1].snapshot
+            for versions in by_file.values()
+            if not self._is_empty(versions[-1])
+        }
 
         replaced, stopped = [], []
         for versions in by_file.values():
@@ -102,7 +116,9 @@ class Deliveries:
         if not self.entries:
             return {}
         noted, source = self._ledger.rowless, self._source
-        with_rows = {row[FILE_ID] for row in source.table.query(f"SELECT DISTINCT {FILE_ID} FROM t")}
+        with_rows = {
+            row[FILE_ID] for row in source.table.query(f"SELECT DISTINCT {FILE_ID} FROM t")
+        }
         numbers = sorted(self.entries.keys() - with_rows)
         unnoted = [number for number in numbers if number >= noted.next_id]
         if unnoted:

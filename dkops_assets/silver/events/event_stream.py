@@ -38,7 +38,9 @@ class Feed:
 
 
 class EventStream:
-    def __init__(self, view: TableView[SilverCursor], contract: IngestionContract, changes: Sequence[Changes]) -> None:
+    def __init__(
+        self, view: TableView[SilverCursor], contract: IngestionContract, changes: Sequence[Changes]
+    ) -> None:
         entity = view.entity
         # A type that the contract leaves open is the table's, unless all rows are derived again.
         stored = view.table if any(own.are_known for own in changes) else None
@@ -48,11 +50,14 @@ class EventStream:
         ]
         self.first = first = self.feeds[0].events
         self.shape = replace(
-            first.shape, types={n: kind for feed in self.feeds for n, kind in feed.events.shape.types.items()}
+            first.shape,
+            types={n: kind for feed in self.feeds for n, kind in feed.events.shape.types.items()},
         )
         self.hidden = reduce(or_, (feed.events.hidden for feed in self.feeds))
         self.references, self.kept = first.references, first.kept
-        required = [name for name in required_after_filling(entity.table, contract) if name in self.kept]
+        required = [
+            name for name in required_after_filling(entity.table, contract) if name in self.kept
+        ]
         self.filled_rules = FilledRules(
             self.shape, self.kept, required, first.checks_after_filling, first.action, self.hidden
         )
@@ -91,7 +96,9 @@ class EventStream:
 
     def _disagreements(self) -> Iterator[str]:
         """Spark would cast one source's watermark to the other's type, and might put events in another order so."""
-        (first, ours), *others = [(feed, types_of(feed.events.valid(feed.source.rows()))) for feed in self.feeds]
+        (first, ours), *others = [
+            (feed, types_of(feed.events.valid(feed.source.rows()))) for feed in self.feeds
+        ]
         for feed, theirs in others:
             for name, mark in zip(self.shape.watermark_names, self.shape.watermarks, strict=True):
                 one, other = ours[mark], theirs[mark]

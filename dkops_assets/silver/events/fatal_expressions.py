@@ -20,8 +20,36 @@ _STOPPING_FUNCTIONS = frozenset({
 _MATCHING_OPERATORS = {TokenType.RLIKE, TokenType.LIKE, TokenType.ILIKE}
 _OPENING = {"(", "[", "case"}
 _CLOSING = {")", "]", "end"}
-_AFTER_A_PATTERN = {",", "and", "or", "when", "then", "else", "as", "is", "escape", "order", "asc", "desc", ";"}
-_BEFORE_AN_OPERAND = {"and", "or", "not", "case", "when", "then", "else", "between", "div", "from", "in", "by", "for"}
+_AFTER_A_PATTERN = {
+    ",",
+    "and",
+    "or",
+    "when",
+    "then",
+    "else",
+    "as",
+    "is",
+    "escape",
+    "order",
+    "asc",
+    "desc",
+    ";",
+}
+_BEFORE_AN_OPERAND = {
+    "and",
+    "or",
+    "not",
+    "case",
+    "when",
+    "then",
+    "else",
+    "between",
+    "div",
+    "from",
+    "in",
+    "by",
+    "for",
+}
 
 
 @dataclass(frozen=True)
@@ -68,21 +96,34 @@ class _Tokens:
 
     def _ends_operand(self, index: int) -> bool:
         word = self._word(index)
-        return bool(word) and word not in _BEFORE_AN_OPERAND and (word[-1].isalnum() or word[-1] in ")]`'\"_")
+        return (
+            bool(word)
+            and word not in _BEFORE_AN_OPERAND
+            and (word[-1].isalnum() or word[-1] in ")]`'\"_")
+        )
 
     def stopping_parts(self) -> Iterator[StoppingPart]:
         for index, token in enumerate(self._tokens):
             follows_operand = self._ends_operand(index - 1 - (self._word(index - 1) == "not"))
-            if token.token_type in _MATCHING_OPERATORS and self._words[index] != "field" and follows_operand:
+            if (
+                token.token_type in _MATCHING_OPERATORS
+                and self._words[index] != "field"
+                and follows_operand
+            ):
                 yield from self._pattern(index)
             elif self._words[index] in _STOPPING_FUNCTIONS and self._word(index + 1) == "(":
                 last = self._partner[index + 1]
                 if "=>" not in self._words[index:last] and not self._is_options(index, last):
                     yield self._part(index, last, self._between(index + 2, last - 1))
-            elif self._words[index] == "[" and (first := self._start_of_operand(index - 1)) is not None:
+            elif (
+                self._words[index] == "["
+                and (first := self._start_of_operand(index - 1)) is not None
+            ):
                 last = self._partner[index]
                 yield self._part(
-                    first, last, f"{self._between(first, index - 1)}, {self._between(index + 1, last - 1)}"
+                    first,
+                    last,
+                    f"{self._between(first, index - 1)}, {self._between(index + 1, last - 1)}",
                 )
 
     def _is_options(self, first: int, last: int) -> bool:
@@ -93,9 +134,17 @@ class _Tokens:
     def _pattern(self, operator: int) -> Iterator[StoppingPart]:
         """The right side of LIKE or RLIKE, unless it is a list or has an ESCAPE."""
         after = operator + 1
-        while (word := self._word(after)) and word not in _AFTER_A_PATTERN and self._partner.get(after, after) >= after:
+        while (
+            (word := self._word(after))
+            and word not in _AFTER_A_PATTERN
+            and self._partner.get(after, after) >= after
+        ):
             after = self._partner.get(after, after) + 1
-        if after > operator + 1 and word != "escape" and self._word(operator + 1) not in ("any", "all", "some"):
+        if (
+            after > operator + 1
+            and word != "escape"
+            and self._word(operator + 1) not in ("any", "all", "some")
+        ):
             pattern = self._between(operator + 1, after - 1)
             start, end = self._tokens[operator + 1].start, self._tokens[after - 1].end + 1
             yield StoppingPart(start, end, f"'' {self._words[operator]} {pattern}", pattern)
@@ -113,13 +162,24 @@ class _Tokens:
         return first if is_whole else None
 
     def _is_name(self, index: int) -> bool:
-        return self._ends_operand(index) and self._tokens[index].token_type not in _MATCHING_OPERATORS
+        return (
+            self._ends_operand(index) and self._tokens[index].token_type not in _MATCHING_OPERATORS
+        )
 
     def _part(self, first: int, last: int, operands: str) -> StoppingPart:
-        return StoppingPart(self._tokens[first].start, self._tokens[last].end + 1, self._between(first, last), operands)
+        return StoppingPart(
+            self._tokens[first].start,
+            self._tokens[last].end + 1,
+            self._between(first, last),
+            operands,
+        )
 
     def _between(self, first: int, last: int) -> str:
-        return self._text[self._tokens[first].start : self._tokens[last].end + 1] if first <= last else ""
+        return (
+            self._text[self._tokens[first].start : self._tokens[last].end + 1]
+            if first <= last
+            else ""
+        )
 
     def _word(self, index: int) -> str:
         return self._words[index] if 0 <= index < len(self._words) else ""

@@ -14,13 +14,17 @@ from dkops_assets.graph.sql.parser import columns_in, parse_expression
 from dkops_assets.silver.events.fatal_expressions import stopping_parts
 
 
-def guarded(text: str, available: Collection[str] | None = None) -> tuple[str, str | None, str | None]:
+def guarded(
+    text: str, available: Collection[str] | None = None
+) -> tuple[str, str | None, str | None]:
     """The expression, null on an invalid row; the condition for such a row; and the values that it reads there.
 
     `available` are the source's lower-case column names. The last two results are None if there is nothing to say.
     """
     tree = parse_expression(text)
-    read = sorted(name for name in map(str.lower, columns_in(tree)) if available is None or name in available)
+    read = sorted(
+        name for name in map(str.lower, columns_in(tree)) if available is None or name in available
+    )
     anchor = next(iter(read or available or ()), None)
     if anchor is None or isinstance(tree, exp.Column | exp.Literal | exp.Null | exp.Boolean):
         return enclosed(text), None, None
@@ -66,10 +70,18 @@ def only_value_read(text: str, available: Collection[str]) -> str | None:
 def _sample(tree: exp.Expr, read: list[str]) -> str | None:
     if len(values := values_read(tree, read)) < 2:
         return next(iter(values.values()), None)
-    return json_of(f"named_struct({', '.join(f'{literal(name)}, {sql}' for name, sql in values.items())})")
+    return json_of(
+        f"named_struct({', '.join(f'{literal(name)}, {sql}' for name, sql in values.items())})"
+    )
 
 
 def values_read(tree: exp.Expr, available: Collection[str]) -> dict[str, str]:
     """Return, by its path, SQL for the text of each column or field that the expression reads."""
-    paths = ([part.name for part in column.parts] for column in tree.find_all(exp.Column, bfs=False))
-    return {".".join(p): f"CAST({'.'.join(map(quote_name, p))} AS STRING)" for p in paths if p[0].lower() in available}
+    paths = (
+        [part.name for part in column.parts] for column in tree.find_all(exp.Column, bfs=False)
+    )
+    return {
+        ".".join(p): f"CAST({'.'.join(map(quote_name, p))} AS STRING)"
+        for p in paths
+        if p[0].lower() in available
+    }

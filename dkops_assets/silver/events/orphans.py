@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 class Orphans:
     """Knows the parents that some events lack. `keys` has those that exist, by check; a check with none is skipped."""
 
-    def __init__(self, checks: Sequence[Check], events: DataFrame, keys: Mapping[str, DataFrame], keep: Keep) -> None:
+    def __init__(
+        self, checks: Sequence[Check], events: DataFrame, keys: Mapping[str, DataFrame], keep: Keep
+    ) -> None:
         from pyspark.sql.functions import expr
 
         self._checks, self._lacking = checks, {}
@@ -27,7 +29,9 @@ class Orphans:
                 column = parents_column(number)
                 each = events.selectExpr(column, f"explode({column}) AS __parent")
                 lacking = without_parent(each, "__parent", keys[check.name]).groupBy(column)
-                if not (kept := keep(lacking.agg(expr(f"min(__parent) AS {_missing(number)}")))).isEmpty():
+                if not (
+                    kept := keep(lacking.agg(expr(f"min(__parent) AS {_missing(number)}")))
+                ).isEmpty():
                     self._lacking[number] = kept
 
     def __bool__(self) -> bool:
@@ -48,7 +52,9 @@ class Orphans:
             if number in self._lacking:
                 events = events.join(self._lacking[number], parents_column(number), "left")
             else:
-                events = events.selectExpr("*", f"CASE WHEN false THEN {parents_column(number)}[0] END AS {name}")
+                events = events.selectExpr(
+                    "*", f"CASE WHEN false THEN {parents_column(number)}[0] END AS {name}"
+                )
         return events
 
 

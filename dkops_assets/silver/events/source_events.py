@@ -26,7 +26,14 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.graph.technical_columns import INGESTED_DATE, IS_DELETED
 from dkops_assets.silver.events import exploded_lines as lines
-from dkops_assets.silver.events.selection import KEPT, ORIGIN, RECORD, Failure, Selection, is_operation
+from dkops_assets.silver.events.selection import (
+    KEPT,
+    ORIGIN,
+    RECORD,
+    Failure,
+    Selection,
+    is_operation,
+)
 from dkops_assets.silver.partial_updates import filter_guard as partial_updates
 from dkops_assets.silver.partial_updates import gaps as filling
 from dkops_assets.silver.partial_updates.markers import is_marker
@@ -63,26 +70,45 @@ class Events:
         self.action: Action = "fail" if contract.invalid_action == "fail" else "quarantine"
         self.hidden = selection.hidden
         with self._naming(lambda: selection.failure(rows.frame().limit(0))):
-            offered = {name: kind for name, kind in selection.types(rows.frame()).items() if not name.startswith("__")}
+            offered = {
+                name: kind
+                for name, kind in selection.types(rows.frame()).items()
+                if not name.startswith("__")
+            }
         stored_types, filled = stored.types if stored else None, filled_by_strategy(table, contract)
         self._fit = fit_columns(table, offered, stored_types, self.action, self.hidden, filled)
-        self._in_line = [name for name in self._fit.types if name.lower() in line_columns(table, contract)]
+        self._in_line = [
+            name for name in self._fit.types if name.lower() in line_columns(table, contract)
+        ]
         self._kept = [name for name in kept_columns(table, contract) if name in self._fit.types]
         self._markers = self._marker_flags(offered)
-        self._helpers = [*self._ordering(offered), *(f"{sql} AS {flag}" for flag, sql in self._markers.values())]
+        self._helpers = [
+            *self._ordering(offered),
+            *(f"{sql} AS {flag}" for flag, sql in self._markers.values()),
+        ]
         if self._fit.problems:
-            raise wrong_shape(entity.name, self._fit.problems, 'Compute such a column in "select", or change its type.')
+            raise wrong_shape(
+                entity.name,
+                self._fit.problems,
+                'Compute such a column in "select", or change its type.',
+            )
         self.warnings = self._fit.warnings
         keys = tuple(column.name for key in contract.merge_keys if (column := table.column(key)))
         marks = tuple(f"__mark{index}" for index in range(len(contract.watermarks)))
-        types = lines.document_types(self._fit.types, self._in_line) if contract.explode else self._fit.types
+        types = (
+            lines.document_types(self._fit.types, self._in_line)
+            if contract.explode
+            else self._fit.types
+        )
         arrival = (*([SOURCE] if len(contract.sources) > 1 else []), LOAD, "__file", "__row")
         self.shape = Shape(table, types, keys, marks, contract.watermarks, arrival)
         self.kept = [*self._kept, *([lines.LINES] if keeps_lines(contract) else [])]
         # What can only be judged among other events, or against another table. Events carry what that needs.
         self.checks_after_filling = checks_after_filling(table, contract)
         setting_aside = (check for check in table.references if check.on_failure == "quarantine")
-        self.references = sorted(setting_aside, key=lambda check: check.condition)  # the summary has them by position
+        self.references = sorted(
+            setting_aside, key=lambda check: check.condition
+        )  # the summary has them by position
         self._subjects = erased_rows(rows.engine, entity)
         self.rules = self._rules()
 
@@ -92,7 +118,10 @@ class Events:
         fitted = self._fit.apply(selected, *carried, *self._helpers, f"{self._number} AS {SOURCE}")
         fitted = self._without_erased(fitted)
         judged = judge(
-            filling.without_markers(fitted, {name: flag for name, (flag, _) in self._markers.items()}), self.rules
+            filling.without_markers(
+                fitted, {name: flag for name, (flag, _) in self._markers.items()}
+            ),
+            self.rules,
         )
         if self.references:
             keys = (
@@ -109,7 +138,9 @@ class Events:
         if not self._contract.explode:
             return judged
         lists = [parents_column(n) for n in range(len(self.references))]
-        return lines.gathered(judged, self.shape.keys, self._in_line, lists, lines.LINES in self.kept)
+        return lines.gathered(
+            judged, self.shape.keys, self._in_line, lists, lines.LINES in self.kept
+        )
 
     @property
     def touching(self) -> str:
@@ -125,16 +156,26 @@ class Events:
         types = self._fit.types
         if is_their_line := self._subjects.condition({name: types[name] for name in self._in_line}):
             fitted = lines.without(fitted, is_their_line)
-        is_theirs = self._subjects.condition({name: kind for name, kind in types.items() if name not in self._in_line})
+        is_theirs = self._subjects.condition(
+            {name: kind for name, kind in types.items() if name not in self._in_line}
+        )
         marked = fitted.selectExpr("*", f"{KEPT} AND {is_theirs or 'false'} AS {ERASED}")
         return marked.withColumn(KEPT, expr(f"{KEPT} AND NOT {ERASED}"))
 
     def valid(self, rows: DataFrame, with_origin: bool = False) -> DataFrame:
         """Return the events that count. One that breaks a `fail` check has stopped the run when it arrived."""
         shape, contract = self.shape, self._contract
-        rules = [replace(r, action="warn") if r.check != SCHEMA and r.action == "fail" else r for r in self.rules]
+        rules = [
+            replace(r, action="warn") if r.check != SCHEMA and r.action == "fail" else r
+            for r in self.rules
+        ]
         kept = self.judged(rows).where(f"{KEPT} AND NOT {is_rejected(rules)}")
-        helpers = [*shape.watermarks, *shape.arrival, DELETE, *map(parents_column, range(len(self.references)))]
+        helpers = [
+            *shape.watermarks,
+            *shape.arrival,
+            DELETE,
+            *map(parents_column, range(len(self.references))),
+        ]
         helpers += [PART, DAY] if contract.traits.replaces_partitions else []
         helpers += [TRUNCATE, SOURCE] if contract.truncates else []
         helpers += [RECORD, SOURCE, *ORIGIN.values()] if with_origin else []
@@ -145,7 +186,9 @@ class Events:
 
     def is_on_events(self, check: Check) -> bool:
         """A check that reads what is added later, such as `_valid_to` or a kept value, cannot judge a lone event."""
-        return names_read(check.condition) <= {name.lower() for name in self._fit.types if name not in self._kept}
+        return names_read(check.condition) <= {
+            name.lower() for name in self._fit.types if name not in self._kept
+        }
 
     def naming_failures(self, rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
         """If Spark fails in the block, and a `select` column fails on these source rows, the error names it.
@@ -173,7 +216,9 @@ class Events:
         valid, shape, error_of = self.valid(rows), self.shape, self._selection.error_of
         if self._contract.explode or error_of(lambda: valid, "1"):
             return self._selection.failure(rows)
-        held = dict(zip(shape.watermark_names, shape.watermarks, strict=True)) | {name: name for name in shape.types}
+        held = dict(zip(shape.watermark_names, shape.watermarks, strict=True)) | {
+            name: name for name in shape.types
+        }
         held = {name.lower(): quote_name(column) for name, column in held.items()}
         for name in self._contract.select:
             if name.lower() in held and (error := error_of(lambda: valid, held[name.lower()])):
@@ -182,17 +227,29 @@ class Events:
 
     def _marker_flags(self, offered: dict[str, Type]) -> dict[str, tuple[str, str]]:
         """By kept column: a helper's name, and the condition that the source sent a marker for it."""
-        if not (markers := self._contract.keep_previous.markers if self._contract.keep_previous else ()):
+        if not (
+            markers := self._contract.keep_previous.markers if self._contract.keep_previous else ()
+        ):
             return {}
-        present, raw, flags = {name.lower(): kind for name, kind in offered.items()}, self._selection.raw_values, {}
+        present, raw, flags = (
+            {name.lower(): kind for name, kind in offered.items()},
+            self._selection.raw_values,
+            {},
+        )
         for index, name in enumerate(name for name in self._kept if name.lower() in present):
             given = raw[name.lower()][0] if name.lower() in raw else None
-            flags[name] = f"__marked{index}", is_marker(quote_name(name), present[name.lower()], given, markers)
+            flags[name] = (
+                f"__marked{index}",
+                is_marker(quote_name(name), present[name.lower()], given, markers),
+            )
         return flags
 
     def _ordering(self, offered: dict[str, Type]) -> list[str]:
         contract, selection, cdc = self._contract, self._selection, self._selection.cdc
-        present, tombstone = {name.lower(): kind for name, kind in offered.items()}, selection.tombstone
+        present, tombstone = (
+            {name.lower(): kind for name, kind in offered.items()},
+            selection.tombstone,
+        )
 
         def column(name: str) -> str:
             if name.lower() not in present:
@@ -200,16 +257,28 @@ class Events:
                 return quote_name(name)
             return self._fit.as_stored(name, quote_name(name), present[name.lower()])
 
-        helpers = [f"{column(name)} AS __mark{index}" for index, name in enumerate(contract.watermarks)]
+        helpers = [
+            f"{column(name)} AS __mark{index}" for index, name in enumerate(contract.watermarks)
+        ]
         if contract.traits.replaces_partitions:
             day = next(
-                (ORIGIN[name] for name in (INGESTED_DATE, technical.LOAD) if name in selection.source_types), "0"
+                (
+                    ORIGIN[name]
+                    for name in (INGESTED_DATE, technical.LOAD)
+                    if name in selection.source_types
+                ),
+                "0",
             )
             part = replaced_column(self._entity, contract)
-            typed = next((sql for name, sql in self._fit.values.items() if name.lower() == part.lower()), None)
+            typed = next(
+                (sql for name, sql in self._fit.values.items() if name.lower() == part.lower()),
+                None,
+            )
             helpers += [f"{typed or column(part)} AS {PART}", f"{day} AS {DAY}"]
         if not selection.has_operations:
-            is_delete = selection.is_delete(IS_DELETED) if selection.delete_column else tombstone or "false"
+            is_delete = (
+                selection.is_delete(IS_DELETED) if selection.delete_column else tombstone or "false"
+            )
             return [*helpers, f"{is_delete} AS {DELETE}"]
         operation = column(cdc.op_col)
         return [
@@ -225,25 +294,52 @@ class Events:
         rules, failed = [], {}
         for index, (name, (_, can_fail, _)) in enumerate(self._selection.selected.items()):
             if can_fail:
-                sample, failed[name] = None if name in self.hidden else f"__on{index}", f"__failed{index}"
+                sample, failed[name] = (
+                    None if name in self.hidden else f"__on{index}",
+                    f"__failed{index}",
+                )
                 rules.append(Rule(SCHEMA, name, _NOT_COMPUTED, self.action, failed[name], sample))
         for rule in self._fit.all_rules:
             if rule.complaint != REQUIRED or rule.subject not in self._kept:
-                rules.append(replace(rule, broken=f"{rule.broken} AND NOT {failed.get(rule.subject.lower(), 'false')}"))
-        rules = [replace(rule, broken=str(all_of([*self._needs(rule.subject), rule.broken]))) for rule in rules]
+                rules.append(
+                    replace(
+                        rule,
+                        broken=f"{rule.broken} AND NOT {failed.get(rule.subject.lower(), 'false')}",
+                    )
+                )
+        rules = [
+            replace(rule, broken=str(all_of([*self._needs(rule.subject), rule.broken])))
+            for rule in rules
+        ]
         if self._selection.has_operations:
             complaint = f"is not an operation ({', '.join(cdc.upsert + cdc.delete + cdc.truncate)})"
             sample = None if cdc.op_col.lower() in self.hidden else "__operation"
             rules.append(Rule(SCHEMA, cdc.op_col, complaint, self.action, "__unknown", sample))
         if self._selection.undecided:
-            rules.append(Rule(SCHEMA, "filter", partial_updates.COMPLAINT, self.action, partial_updates.UNDECIDED))
+            rules.append(
+                Rule(
+                    SCHEMA,
+                    "filter",
+                    partial_updates.COMPLAINT,
+                    self.action,
+                    partial_updates.UNDECIDED,
+                )
+            )
         if contract.snapshot_col or contract.truncates:
-            why = "a row needs its snapshot" if contract.snapshot_col else "a truncate needs its place in time"
+            why = (
+                "a row needs its snapshot"
+                if contract.snapshot_col
+                else "a truncate needs its place in time"
+            )
             broken = f"__mark0 IS NULL AND {TRUNCATE if contract.truncates else 'true'}"
-            rules.append(Rule(SCHEMA, contract.watermarks[0], f"is null, but {why}", self.action, broken))
+            rules.append(
+                Rule(SCHEMA, contract.watermarks[0], f"is null, but {why}", self.action, broken)
+            )
         for check in filter(self.is_on_events, table.row_checks):
             only_if = f"NOT {DELETE} AND {self._has_values_for(names_read(check.condition))}"
-            rules.append(check_rule(check, self.shape.keys or table.primary_key, self.hidden, only_if))
+            rules.append(
+                check_rule(check, self.shape.keys or table.primary_key, self.hidden, only_if)
+            )
         return rules
 
     def _needs(self, column: str) -> Iterator[str]:
@@ -255,7 +351,9 @@ class Events:
             yield f"NOT {DELETE}"
         if name in map(str.lower, self._in_line):
             yield lines.IS_LINE
-        yield from (f"NOT {flag}" for kept, (flag, _) in self._markers.items() if kept.lower() == name)
+        yield from (
+            f"NOT {flag}" for kept, (flag, _) in self._markers.items() if kept.lower() == name
+        )
 
     def _has_values_for(self, columns: Iterable[str]) -> str:
         """Return SQL that is false for a document with no lines, if one of the columns belongs to a line."""

@@ -37,7 +37,11 @@ class Suspended:
     def __init__(self, view: TableView[SilverCursor], scope: Sequence[str]) -> None:
         self._keep, self._scope = view.staging.keep, scope
         self.quarantine = table = open_table(view.engine, view.entity.quarantine)
-        counted = table.query(f"SELECT count({KEY_HASH}) AS n FROM t") if table and table.column(KEY_HASH) else None
+        counted = (
+            table.query(f"SELECT count({KEY_HASH}) AS n FROM t")
+            if table and table.column(KEY_HASH)
+            else None
+        )
         self.count = int(counted[0]["n"]) if counted else 0
 
     def with_other_parents(self, past: DataFrame, orphans: DataFrame | None) -> DataFrame | None:
@@ -45,10 +49,14 @@ class Suspended:
         scope = [quote_name(name) for name in self._scope]
         if not self.count:
             return None if orphans is None else self._keep(orphans.select(*scope).distinct())
-        differing = known = self._rows().where(f"{ORPHAN_HASH} IS NOT NULL").select(KEY_HASH, ORPHAN_HASH)
+        differing = known = (
+            self._rows().where(f"{ORPHAN_HASH} IS NOT NULL").select(KEY_HASH, ORPHAN_HASH)
+        )
         if orphans is not None:
             found = self._keep(
-                orphans.selectExpr(f"{hash_of(self._scope)} AS {KEY_HASH}", f"{ORPHAN} AS {ORPHAN_HASH}")
+                orphans.selectExpr(
+                    f"{hash_of(self._scope)} AS {KEY_HASH}", f"{ORPHAN} AS {ORPHAN_HASH}"
+                )
             )
             differing = known.subtract(found).union(found.subtract(known))
         if (hashes := self._keep(differing.select(KEY_HASH).distinct())).isEmpty():
@@ -74,7 +82,10 @@ def still_waiting(remainder: Remainder, orphan_rules: Sequence[Rule]) -> list[Br
         return []
     orphans = remainder.rows.where(f"{ORPHAN_HASH} IS NOT NULL")
     counts = orphans.selectExpr(
-        *(f"count_if(contains(concat('; ', _reason), {literal(f'; {rule.subject}: ')}))" for rule in orphan_rules)
+        *(
+            f"count_if(contains(concat('; ', _reason), {literal(f'; {rule.subject}: ')}))"
+            for rule in orphan_rules
+        )
     ).collect()[0]
     return [
         Breach(replace(rule, complaint=f"still {rule.complaint}"), count, (), ())

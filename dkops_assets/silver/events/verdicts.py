@@ -36,9 +36,14 @@ def judge_events(
     shape, judged = events.shape, events.judged(rows)
     undated = f"{DELETE} AND {any_of(f'{mark} IS NULL' for mark in shape.watermarks) or 'false'}"
     context = row_context(view.entity.table, shape.keys, judged, events.hidden)
-    counted = tally(judged, events.rules, _FILE, KEPT, undated, context, _PLACE if events.hidden else None)
+    counted = tally(
+        judged, events.rules, _FILE, KEPT, undated, context, _PLACE if events.hidden else None
+    )
     _stop_if_due(
-        view, events.rules, counted, lambda at_fault: retraction_of(source, judged.where(f"{KEPT} AND {at_fault}"))
+        view,
+        events.rules,
+        counted,
+        lambda at_fault: retraction_of(source, judged.where(f"{KEPT} AND {at_fault}")),
     )
     if counted.flagged:
         view.warn(
@@ -50,7 +55,11 @@ def judge_events(
 
 
 def judge_in_context(
-    view: TableView[SilverCursor], stream: EventStream, rules: Sequence[Rule], rejected: DataFrame, read: int
+    view: TableView[SilverCursor],
+    stream: EventStream,
+    rules: Sequence[Rule],
+    rejected: DataFrame,
+    read: int,
 ) -> Tally:
     """Counts the events that are invalid among their key's others, or orphans. Raises as `judge_events` does."""
 
@@ -66,19 +75,35 @@ def judge_in_context(
 
 
 def _stop_if_due(
-    view: TableView[SilverCursor], rules: Sequence[Rule], counted: Tally, repair: Callable[[str], str]
+    view: TableView[SilverCursor],
+    rules: Sequence[Rule],
+    counted: Tally,
+    repair: Callable[[str], str],
 ) -> None:
     if any(breach.rule.action == "fail" for breach in counted.breaches):
         at_fault = broke([number for number, rule in enumerate(rules) if rule.action == "fail"])
         way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
-        enforce(view.entity.name, counted, results_of(view.entity.table, counted), way_out + repair(at_fault))
+        enforce(
+            view.entity.name,
+            counted,
+            results_of(view.entity.table, counted),
+            way_out + repair(at_fault),
+        )
 
 
 def retraction_of(source: SourceTable, events: DataFrame, are_at_fault: bool = True) -> str:
     """A line with the command that retracts these events' deliveries, or the last if any of them may be at fault."""
     project, ingest = source.table.engine.project, source.entity.producer
-    if not source.ledger or not isinstance(ingest, Ingest) or ingest.is_read_by_spark(project.settings):
+    if (
+        not source.ledger
+        or not isinstance(ingest, Ingest)
+        or ingest.is_read_by_spark(project.settings)
+    ):
         return ""
     ids = events.selectExpr(f"{ORIGIN[FILE_ID]} AS id").where("id IS NOT NULL").distinct()
     deliveries = [row[0] for row in ids.orderBy("id", ascending=False).limit(_NAMED).collect()]
-    return f"\n{retraction_advice(project, source.entity, deliveries, are_at_fault)}" if deliveries else ""
+    return (
+        f"\n{retraction_advice(project, source.entity, deliveries, are_at_fault)}"
+        if deliveries
+        else ""
+    )

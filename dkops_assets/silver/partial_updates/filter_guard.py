@@ -23,7 +23,9 @@ COMPLAINT = (
 )
 
 
-def undecided_condition(table: TableKeys, contract: IngestionContract, source_columns: Collection[str]) -> str | None:
+def undecided_condition(
+    table: TableKeys, contract: IngestionContract, source_columns: Collection[str]
+) -> str | None:
     """Return SQL for a row that the filter drops: true unless a value which the row does have rules it out.
 
     None if the filter reads nothing that an event may leave out.
@@ -45,7 +47,10 @@ def undecided_condition(table: TableKeys, contract: IngestionContract, source_co
 
 
 def _reads_a_gap(
-    condition: exp.Expr, table: TableKeys, contract: IngestionContract, source_columns: Collection[str]
+    condition: exp.Expr,
+    table: TableKeys,
+    contract: IngestionContract,
+    source_columns: Collection[str],
 ) -> str | None:
     """Return SQL that is true where an event leaves out a value that this condition reads."""
     keep_previous = contract.keep_previous
@@ -61,12 +66,18 @@ def _reads_a_gap(
     return any_of(gaps)
 
 
-def _may_be_left_out(path: str, table: TableKeys, contract: IngestionContract, source_columns: Collection[str]) -> bool:
+def _may_be_left_out(
+    path: str, table: TableKeys, contract: IngestionContract, source_columns: Collection[str]
+) -> bool:
     """Tell whether an event may lack this column or field of the source, such as `after.state`."""
     selected = {name.lower(): text for name, text in contract.select.items()}
 
     def feeds(column: str) -> bool:
-        inputs = values_read(parse_expression(selected[column]), source_columns) if column in selected else [column]
+        inputs = (
+            values_read(parse_expression(selected[column]), source_columns)
+            if column in selected
+            else [column]
+        )
         return any(f"{path}.".startswith(f"{name.lower()}.") for name in inputs)
 
     if contract.keep_previous and contract.keep_previous.columns:

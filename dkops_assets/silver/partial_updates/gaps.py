@@ -37,7 +37,9 @@ def without_markers(rows: DataFrame, flags: Mapping[str, str]) -> DataFrame:
 def gap_flags(keep: KeepPrevious, kept: Sequence[str], marked: Mapping[str, str]) -> list[str]:
     """For each kept column, a helper that is true where an event leaves it out."""
     flags = (
-        f"{quote_name(name)} IS NULL" if None in keep.when or name == LINES else marked.get(name, "false")
+        f"{quote_name(name)} IS NULL"
+        if None in keep.when or name == LINES
+        else marked.get(name, "false")
         for name in kept
     )
     return [f"{flag} AS {_gap(index)}" for index, flag in enumerate(flags)]
@@ -45,15 +47,15 @@ def gap_flags(keep: KeepPrevious, kept: Sequence[str], marked: Mapping[str, str]
 
 def filled(shape: Shape, events: DataFrame, kept: Sequence[str]) -> DataFrame:
     """A delete stays as it is, and leaves nothing for later events to keep."""
-    so_far = f"PARTITION BY {names(shape.keys)} ORDER BY {shape.oldest_first} ROWS UNBOUNDED PRECEDING"
+    so_far = (
+        f"PARTITION BY {names(shape.keys)} ORDER BY {shape.oldest_first} ROWS UNBOUNDED PRECEDING"
+    )
 
     def value(name: str) -> str:
         if name not in kept:
             return quote_name(name)
         column, gap = quote_name(name), _gap(kept.index(name))
-        supplied = (
-            f"CASE WHEN {DELETE} OR NOT {gap} THEN named_struct('v', CASE WHEN NOT {DELETE} THEN {column} END) END"
-        )
+        supplied = f"CASE WHEN {DELETE} OR NOT {gap} THEN named_struct('v', CASE WHEN NOT {DELETE} THEN {column} END) END"
         return f"CASE WHEN {DELETE} THEN {column} ELSE (last({supplied}, true) OVER ({so_far})).v END AS {column}"
 
     return events.selectExpr(*map(value, events.columns))
@@ -90,16 +92,23 @@ class FilledRules:
         hidden: Container[str],
     ) -> None:
         self._shape, self._kept = shape, list(kept)
-        self.rules = [Rule(SCHEMA, name, REQUIRED, action, f"__f.{quote_name(name)} IS NULL") for name in required]
+        self.rules = [
+            Rule(SCHEMA, name, REQUIRED, action, f"__f.{quote_name(name)} IS NULL")
+            for name in required
+        ]
         self._read = set(required)
         for check in checks:
             rule = check_rule(check, shape.keys, hidden)
             read = [name for name in shape.types if name.lower() in names_read(check.condition)]
             broken = rule.broken
-            for name in read:  # the check's own text is evaluated, with each name bound to the filled value
+            for name in (
+                read
+            ):  # the check's own text is evaluated, with each name bound to the filled value
                 broken = let(quote_name(name), f"__f.{quote_name(name)}", broken)
             shows_key = any(key.lower() not in hidden for key in shape.keys)
-            self.rules.append(replace(rule, broken=broken, sample=rule.sample if shows_key else None))
+            self.rules.append(
+                replace(rule, broken=broken, sample=rule.sample if shows_key else None)
+            )
             self._read.update(read)
 
     def broken(self, events: DataFrame, first: int) -> DataFrame:
@@ -115,17 +124,31 @@ class FilledRules:
 
         def value(name: str) -> str:
             own = f"__e.{quote_name(name)}"
-            return f"IF(__e.{gaps[name]}, __so.last.{quote_name(name)}, {own})" if name in gaps else own
+            return (
+                f"IF(__e.{gaps[name]}, __so.last.{quote_name(name)}, {own})"
+                if name in gaps
+                else own
+            )
 
         def state(last: str, invalid: str = "__so.invalid") -> str:
             return f"named_struct('last', {last}, 'invalid', {invalid})"
 
         nothing = f"CAST(NULL AS {Type('STRUCT', fields=tuple((name, shape.types[name]) for name in read)).sql})"
-        verdict = breaks([(number, rule.broken, rule.sample) for number, rule in enumerate(self.rules, first)])
+        verdict = breaks(
+            [(number, rule.broken, rule.sample) for number, rule in enumerate(self.rules, first)]
+        )
         noted = f"array_append(__so.invalid, named_struct('{EVENT_ID}', __e.{EVENT_ID}, '{BROKEN}', __v))"
-        judged = let("__v", verdict, f"IF(__v IS NULL, {state('__f')}, {state('__so.last', noted)})")
-        upsert = let("__f", f"named_struct({', '.join(f'{literal(name)}, {value(name)}' for name in read)})", judged)
-        start = state(nothing, f"CAST(array() AS ARRAY<STRUCT<{EVENT_ID}: LONG, {BROKEN}: {BROKEN_TYPE}>>)")
+        judged = let(
+            "__v", verdict, f"IF(__v IS NULL, {state('__f')}, {state('__so.last', noted)})"
+        )
+        upsert = let(
+            "__f",
+            f"named_struct({', '.join(f'{literal(name)}, {value(name)}' for name in read)})",
+            judged,
+        )
+        start = state(
+            nothing, f"CAST(array() AS ARRAY<STRUCT<{EVENT_ID}: LONG, {BROKEN}: {BROKEN_TYPE}>>)"
+        )
         in_turn = "array_sort(__events, (__a, __b) -> __a.__turn - __b.__turn)"
         step = f"(__so, __e) -> IF(__e.{DELETE}, {state(nothing)}, {upsert})"
         return listed.selectExpr(f"inline(aggregate({in_turn}, {start}, {step}).invalid)")

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.engine.sql import any_of, literal
 
-_SHORTEST_AS_BYTES = 8  # the bytes of a short marker, such as "-1", could be a real array of numbers
+_SHORTEST_AS_BYTES = (
+    8  # the bytes of a short marker, such as "-1", could be a real array of numbers
+)
 
 
 def is_marker(value: str, kind: Type, given: str | None, markers: Sequence[str]) -> str:
@@ -34,7 +36,9 @@ def is_printed_marker(text: str, markers: Sequence[str]) -> str:
 def _has_form_of(value: str, kind: Type, marker: str) -> str | None:
     text = literal(marker)
     if kind.kind == "ARRAY":
-        return any_of([_is_only_element(value, kind.element, marker), _is_bytes(value, kind.element, marker)])
+        return any_of(
+            [_is_only_element(value, kind.element, marker), _is_bytes(value, kind.element, marker)]
+        )
     if kind.kind == "MAP":
         return f"CAST({value} AS STRING) = {literal(_as_map(marker))}"
     if kind.is_nested or kind.kind in ("VARIANT", "VOID"):
@@ -59,19 +63,29 @@ def _is_bytes(array: str, element: Type, marker: str) -> str | None:
 
 def _as_spark_prints(marker: str) -> list[str]:
     """Return each form of the marker as `CAST(... AS STRING)` gives it."""
-    texts = [marker, f"[{marker}]", f"[{_as_uuid(marker)}]", _as_map(marker), _as_json_object(marker)]
+    texts = [
+        marker,
+        f"[{marker}]",
+        f"[{_as_uuid(marker)}]",
+        _as_map(marker),
+        _as_json_object(marker),
+    ]
     if len(marker) >= _SHORTEST_AS_BYTES:
         texts.append(f"[{_as_numbers(marker)}]")
     return texts
 
 
 def _as_numbers(marker: str) -> str:
-    return ", ".join(str(byte) for byte in memoryview(marker.encode()).cast("b"))  # Java's bytes have a sign
+    return ", ".join(
+        str(byte) for byte in memoryview(marker.encode()).cast("b")
+    )  # Java's bytes have a sign
 
 
 def _as_uuid(marker: str) -> str:
     """Return the element that stands for the marker in an array of UUIDs: Java's `UUID.nameUUIDFromBytes`."""
-    return str(uuid.UUID(bytes=hashlib.md5(marker.encode(), usedforsecurity=False).digest(), version=3))
+    return str(
+        uuid.UUID(bytes=hashlib.md5(marker.encode(), usedforsecurity=False).digest(), version=3)
+    )
 
 
 def _as_map(marker: str) -> str:

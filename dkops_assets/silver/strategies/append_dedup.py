@@ -14,4 +14,6 @@ def _earliest_load(shape: Shape, events: DataFrame) -> DataFrame:
     return first_of(events, shape.keys, f"{LOAD} ASC NULLS FIRST, {shape.newest_first}")
 
 
-STRATEGY = Strategy(rows=lambda shape, events: live(shape, _earliest_load(shape, events)), summary=_earliest_load)
+STRATEGY = Strategy(
+    rows=lambda shape, events: live(shape, _earliest_load(shape, events)), summary=_earliest_load
+)

@@ -22,7 +22,9 @@ def _since_last_upsert(shape: Shape, events: DataFrame) -> DataFrame:
         return latest(shape, events)
     later = f"{_ordered(shape)} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
     return (
-        events.selectExpr("*", f"count_if(NOT {DELETE}) OVER ({later}) AS __later").where("__later = 0").drop("__later")
+        events.selectExpr("*", f"count_if(NOT {DELETE}) OVER ({later}) AS __later")
+        .where("__later = 0")
+        .drop("__later")
     )
 
 

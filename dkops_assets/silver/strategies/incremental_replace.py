@@ -11,8 +11,12 @@ if TYPE_CHECKING:
 
 
 def _rows(shape: Shape, events: DataFrame) -> DataFrame:
-    dated = events.selectExpr("*", f"max({DAY}) OVER (PARTITION BY {PART}) AS __newest").where(f"{DAY} <=> __newest")
-    return live(shape, first_of(dated, (PART, *shape.keys), shape.newest_first) if shape.keys else dated)
+    dated = events.selectExpr("*", f"max({DAY}) OVER (PARTITION BY {PART}) AS __newest").where(
+        f"{DAY} <=> __newest"
+    )
+    return live(
+        shape, first_of(dated, (PART, *shape.keys), shape.newest_first) if shape.keys else dated
+    )
 
 
 STRATEGY = Strategy(rows=_rows)

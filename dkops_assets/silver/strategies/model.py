@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 # An event has Silver's columns, and these.
 DELETE, LOAD, DAY, PART = "__delete", "__load", "__day", "__part"
-SOURCE, TRUNCATE = "__source", "__truncate"  # its source's place in the list; a truncate is also a DELETE
+SOURCE, TRUNCATE = (
+    "__source",
+    "__truncate",
+)  # its source's place in the list; a truncate is also a DELETE
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class Strategy:
 
 
 def first_of(events: DataFrame, keys: Sequence[str], order: str) -> DataFrame:
-    ranked = events.selectExpr("*", f"row_number() OVER (PARTITION BY {names(keys)} ORDER BY {order}) AS __rank")
+    ranked = events.selectExpr(
+        "*", f"row_number() OVER (PARTITION BY {names(keys)} ORDER BY {order}) AS __rank"
+    )
     return ranked.where("__rank = 1").drop("__rank")
 
 

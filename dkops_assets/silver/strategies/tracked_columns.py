@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def with_last_values(shape: Shape, events: DataFrame, track: TrackHistory, in_line: Collection[str]) -> DataFrame:
+def with_last_values(
+    shape: Shape, events: DataFrame, track: TrackHistory, in_line: Collection[str]
+) -> DataFrame:
     def tracks(name: str) -> bool:
         return any(map(track.tracks, in_line)) if name == LINES else track.tracks(name)
 

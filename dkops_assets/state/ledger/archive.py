@@ -29,7 +29,9 @@ class Archive:
         """Moves the oldest entries to as many pages as they fill."""
         names = sorted(ledger.files, key=lambda name: ledger.files[name].id)
         for end in range(PAGE_FILES, len(names) + 1, PAGE_FILES):
-            content = json.dumps({name: ledger.files.pop(name) for name in names[end - PAGE_FILES : end]}).encode()
+            content = json.dumps(
+                {name: ledger.files.pop(name) for name in names[end - PAGE_FILES : end]}
+            ).encode()
             if self.storage.read(self._path(page := _page_name(content))) != content:
                 self.storage.write(self._path(page), content)
             ledger.pages = sorted([*ledger.pages, page])
@@ -43,7 +45,9 @@ class Archive:
 
     def holds_content(self, ledger: Ledger, digest: str) -> bool:
         """Whether any delivery in the table has this content."""
-        return any(entry.digest == digest for _, entry in chain(ledger.loaded(), self.entries(ledger)))
+        return any(
+            entry.digest == digest for _, entry in chain(ledger.loaded(), self.entries(ledger))
+        )
 
     def entries(self, ledger: Ledger) -> Iterator[tuple[str, Entry]]:
         """Yield the names and entries on a ledger's pages, which stay closed."""
@@ -64,13 +68,20 @@ class Archive:
             yield from files
             return
         with closing(sqlite3.connect(":memory:")) as index:  # a third of the size of a dictionary
-            index.execute("CREATE TABLE files (name PRIMARY KEY, page, size, modified, mark) WITHOUT ROWID")
+            index.execute(
+                "CREATE TABLE files (name PRIMARY KEY, page, size, modified, mark) WITHOUT ROWID"
+            )
             for number, page in enumerate(pages := ledger.pages):
                 entries = ((name, Entry(*entry)) for name, entry in self._read(page).items())
-                rows = ((_key(name), number, entry.size, entry.modified, entry.mark) for name, entry in entries)
+                rows = (
+                    (_key(name), number, entry.size, entry.modified, entry.mark)
+                    for name, entry in entries
+                )
                 index.executemany("INSERT INTO files VALUES (?, ?, ?, ?, ?)", rows)
             for file in files:
-                known = index.execute("SELECT * FROM files WHERE name = ?", (_key(file.name),)).fetchone()
+                known = index.execute(
+                    "SELECT * FROM files WHERE name = ?", (_key(file.name),)
+                ).fetchone()
                 if known and file.is_unchanged_since(*known[2:]):
                     continue
                 if known and pages[known[1]] in ledger.pages:

@@ -73,7 +73,9 @@ class StreamPosition:
     at: Any = None  # how far the source had come
     pull: int = 0  # the next one; 0 for a source that is no stream
     suffix: str = ""  # of the checkpoint's folder
-    identity: dict[str, str] = field(default_factory=dict)  # ids of the cluster and topics, or of the table
+    identity: dict[str, str] = field(
+        default_factory=dict
+    )  # ids of the cluster and topics, or of the table
     restarts: int = 0  # how often the source was replaced; each time has a checkpoint of its own
 
 
@@ -83,7 +85,9 @@ class RowlessDeliveries:
 
     batch: int = 0  # as of which they are known; 0: they are not
     next_id: int = 0  # the first delivery that has not been looked at
-    values: dict[int, dict[str, str]] = field(default_factory=dict)  # by delivery: the columns that its path gives
+    values: dict[int, dict[str, str]] = field(
+        default_factory=dict
+    )  # by delivery: the columns that its path gives
 
 
 @dataclass
@@ -95,13 +99,19 @@ class Ledger:
     date: str = ""  # no delivery in the table is newer
     folder: str | None = None  # where the names start; relative to the project if it lies in it
     files: dict[str, Entry] = field(default_factory=dict)  # each file's newest delivery
-    pages: list[str] = field(default_factory=list)  # of the archive, which holds the rest of `files`
-    superseded: dict[str, tuple[Entry, ...]] = field(default_factory=dict)  # earlier ones, still in the table
+    pages: list[str] = field(
+        default_factory=list
+    )  # of the archive, which holds the rest of `files`
+    superseded: dict[str, tuple[Entry, ...]] = field(
+        default_factory=dict
+    )  # earlier ones, still in the table
     unloaded: dict[str, tuple[Unloaded, ...]] = field(default_factory=dict)
     retracted_ids: dict[str, int] = field(default_factory=dict)  # each file's newest retraction
     retractions: int = 0  # counts each change to them
     hashed: dict[str, Hashed] = field(default_factory=dict)
-    noticed: dict[str, float] = field(default_factory=dict)  # the time of each skipped file that a run has named
+    noticed: dict[str, float] = field(
+        default_factory=dict
+    )  # the time of each skipped file that a run has named
     snapshots: list[SnapshotLoad] = field(default_factory=list)
     withdrawals: list[Withdrawal] = field(default_factory=list)
     withdrawals_since: int = 0
@@ -111,7 +121,9 @@ class Ledger:
 
     def copy(self) -> "Ledger":
         """What the containers hold is immutable, so they alone are copied."""
-        containers: dict[str, Any] = {k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list)}
+        containers: dict[str, Any] = {
+            k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list)
+        }
         return replace(self, **containers)
 
     def without_table(self) -> "Ledger":
@@ -138,20 +150,33 @@ class Ledger:
         yield from self.files.items()
 
     def with_fate(self, *fates: Fate) -> list[tuple[str, Unloaded]]:
-        return [(name, record) for name, records in self.unloaded.items() for record in records if record.fate in fates]
+        return [
+            (name, record)
+            for name, records in self.unloaded.items()
+            for record in records
+            if record.fate in fates
+        ]
 
     def find(self, name: str, digest: str | None, *fates: Fate) -> Unloaded | None:
         """The newest delivery of this content that has one of these fates."""
         records = reversed(self.unloaded.get(name, ()))
-        return next((record for record in records if record.digest == digest and record.fate in fates), None)
+        return next(
+            (record for record in records if record.digest == digest and record.fate in fates), None
+        )
 
     def has_later_delivery(self, name: str, entry: Entry, landed: str | None) -> bool:
         """Whether other content came under this name after the entry, and is not in the table.
 
         A refused reload was meant to correct the entry, so it counts only while Landing still has its content.
         """
-        later = (other for other in self.unloaded.get(name, ()) if other.id > entry.id and other.digest != entry.digest)
-        return any(other.fate != "refused" or other.date or other.digest == landed for other in later)
+        later = (
+            other
+            for other in self.unloaded.get(name, ())
+            if other.id > entry.id and other.digest != entry.digest
+        )
+        return any(
+            other.fate != "refused" or other.date or other.digest == landed for other in later
+        )
 
     def note(self, name: str, record: Unloaded) -> None:
         others = (other for other in self.unloaded.get(name, ()) if other.id != record.id)
@@ -159,7 +184,11 @@ class Ledger:
 
     def strike(self, name: str, id: int) -> None:
         """Removes the note of a delivery that is being loaded, or gets another number."""
-        _put(self.unloaded, name, tuple(record for record in self.unloaded.get(name, ()) if record.id != id))
+        _put(
+            self.unloaded,
+            name,
+            tuple(record for record in self.unloaded.get(name, ()) if record.id != id),
+        )
 
     def supersede(self, name: str) -> None:
         self.superseded[name] = (*self.superseded.get(name, ()), self.files.pop(name))
@@ -174,9 +203,15 @@ class Ledger:
     def unload(self, name: str, entry: Entry, fate: Fate) -> None:
         if self.files.get(name) == entry:
             del self.files[name]
-        _put(self.superseded, name, tuple(other for other in self.superseded.get(name, ()) if other != entry))
+        _put(
+            self.superseded,
+            name,
+            tuple(other for other in self.superseded.get(name, ()) if other != entry),
+        )
         if entry.id:
-            self.note(name, Unloaded(entry.id, fate, entry.digest, entry.size, entry.date, entry.load))
+            self.note(
+                name, Unloaded(entry.id, fate, entry.digest, entry.size, entry.date, entry.load)
+            )
 
     def reinstate(self, name: str) -> None:
         """Makes the delivery before a retracted one the file's newest again."""
@@ -184,8 +219,12 @@ class Ledger:
             self.files[name] = earlier[-1]
             _put(self.superseded, name, earlier[:-1])
 
-    def withdraw(self, version: int, condition: str, oldest_load: int, replaced: bool, erased: bool = False) -> None:
-        self.withdrawals.append(Withdrawal(self.batch, version, condition, oldest_load, replaced, erased))
+    def withdraw(
+        self, version: int, condition: str, oldest_load: int, replaced: bool, erased: bool = False
+    ) -> None:
+        self.withdrawals.append(
+            Withdrawal(self.batch, version, condition, oldest_load, replaced, erased)
+        )
         if len(self.withdrawals) > _REMEMBERED_WITHDRAWALS:
             self.withdrawals_since = self.withdrawals.pop(0).batch
 
@@ -200,7 +239,9 @@ class Ledger:
             if overwritten and name not in moving:
                 moving[name] = f"{name}~{overwritten.id}"
         files = {new: self.files.pop(old) for old, new in moving.items() if old in self.files}
-        superseded = {new: self.superseded.pop(old) for old, new in moving.items() if old in self.superseded}
+        superseded = {
+            new: self.superseded.pop(old) for old, new in moving.items() if old in self.superseded
+        }
         self.files.update(files)
         self.superseded.update(superseded)
         for name in new_names.values():
@@ -212,13 +253,19 @@ class Ledger:
     def rename(self, new_name: Callable[[str], str]) -> None:
         """For a ledger with no pages."""
         for attribute in ("files", "superseded", "unloaded", "retracted_ids", "hashed", "noticed"):
-            setattr(self, attribute, {new_name(name): value for name, value in getattr(self, attribute).items()})
+            setattr(
+                self,
+                attribute,
+                {new_name(name): value for name, value in getattr(self, attribute).items()},
+            )
 
 
 def rows_of(entries: Iterable[Entry]) -> str:
     ids = [entry.id for entry in entries]
     if not all(ids):
-        raise StateError("those rows were loaded by another tool, so they cannot be told apart. Delete them by hand.")
+        raise StateError(
+            "those rows were loaded by another tool, so they cannot be told apart. Delete them by hand."
+        )
     return f"{FILE_ID} IN ({', '.join(map(str, ids))})"
 
 

@@ -18,7 +18,9 @@ class FileReading(NamedTuple):
 
     names: tuple[str, ...]  # of the columns that every record has, as the file spells them
     types: tuple[tuple[str, str], ...] = ()  # of its undeclared columns, unless it is JSON
-    marks: int | None = 0  # the decimal marks of its numbers, as `MARK_BITS` codes them; None if it was plain
+    marks: int | None = (
+        0  # the decimal marks of its numbers, as `MARK_BITS` codes them; None if it was plain
+    )
     orders: int = 0  # the same for the order of day and month
     likely_dot: bool = True
     decimal: str | None = None  # `source.decimal` at the time
@@ -30,7 +32,9 @@ class Span(NamedTuple):
 
     first: int
     last: int
-    members: tuple[int, ...]  # positions in `Readings.files`: one, or one for each member of an archive
+    members: tuple[
+        int, ...
+    ]  # positions in `Readings.files`: one, or one for each member of an archive
 
 
 class ColumnReading(NamedTuple):
@@ -41,7 +45,9 @@ class ColumnReading(NamedTuple):
     format: tuple[str, ...] = ()
     default: str | None = None
     nullable: bool = True
-    convention: str | None = None  # `source.decimal` for a number, and `source.date_order` for a date
+    convention: str | None = (
+        None  # `source.decimal` for a number, and `source.date_order` for a date
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,9 @@ class Readings:
     merges_schema: bool = False  # the undeclared columns have been taken from it too
     # The contract at the end of the last run, which has reported every edit up to it. None: not known.
     columns: dict[str, ColumnReading] | None = None
-    settings: dict[str, str] = field(default_factory=dict)  # a fingerprint for each key that says how to read
+    settings: dict[str, str] = field(
+        default_factory=dict
+    )  # a fingerprint for each key that says how to read
     # The load and number of the newest deliveries with rows, noted before a write that may replace them.
     last_with_rows: tuple[tuple[int, int], ...] = ()
 
@@ -66,7 +74,10 @@ class Readings:
 
     def with_deliveries(self, deliveries: Mapping[int, Sequence[FileReading]]) -> "Readings":
         """Return a copy that also knows these deliveries. A later span overrules an earlier one."""
-        spans = [(span.first, span.last, tuple(self.files[at] for at in span.members)) for span in self.spans]
+        spans = [
+            (span.first, span.last, tuple(self.files[at] for at in span.members))
+            for span in self.spans
+        ]
         for number, members in sorted(deliveries.items()):
             first = number
             if spans and spans[-1][1:] == (number - 1, tuple(members)):
@@ -78,5 +89,11 @@ class Readings:
         for first, last, members in reversed(spans[-_MOST_SPANS:]):
             if len(positions) >= _MOST_FILE_READINGS:
                 break
-            kept.append(Span(first, last, tuple(positions.setdefault(member, len(positions)) for member in members)))
+            kept.append(
+                Span(
+                    first,
+                    last,
+                    tuple(positions.setdefault(member, len(positions)) for member in members),
+                )
+            )
         return replace(self, files=tuple(positions), spans=tuple(reversed(kept)))

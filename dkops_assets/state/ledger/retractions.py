@@ -30,14 +30,18 @@ def stored_retractions(engine: Engine, table_id: str) -> Retractions | None:
     try:
         return TypeAdapter(Retractions).validate_python(json.loads(data))
     except ValueError as error:
-        raise StateError(f"{path} is damaged.\nDelete it: the next run writes it again from the ledger.") from error
+        raise StateError(
+            f"{path} is damaged.\nDelete it: the next run writes it again from the ledger."
+        ) from error
 
 
 def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
     whole = [snapshot.load for snapshot in ledger.snapshots if snapshot.whole]
     if not ledger.retractions and not whole:
         return
-    copy = Retractions(FORMAT, ledger.retractions, ledger.folder, ledger.with_fate("retracted", "lifted"), whole)
+    copy = Retractions(
+        FORMAT, ledger.retractions, ledger.folder, ledger.with_fate("retracted", "lifted"), whole
+    )
     stored = stored_retractions(engine, table_id)
     if not stored or (stored.count <= copy.count and stored != copy):
         engine.storage.write(_path(engine, table_id), json.dumps(vars(copy)).encode())

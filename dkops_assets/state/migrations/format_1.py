@@ -12,7 +12,13 @@ from dkops_assets.contracts.models.ingestion import FEED_KEYS
 from dkops_assets.graph.flows.recipe import recipe_of
 from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow
 from dkops_assets.graph.project import Project
-from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor, SourceCursor, SourcePosition
+from dkops_assets.state.cursors import (
+    Cursor,
+    GoldCursor,
+    SilverCursor,
+    SourceCursor,
+    SourcePosition,
+)
 from dkops_assets.state.ledger.model import (
     UNKNOWN_SIZE,
     Entry,
@@ -25,7 +31,16 @@ from dkops_assets.state.ledger.model import (
 
 _Stored = dict[str, Any]
 _EDITED = "edited before the upgrade"
-_LOGIC = {"strategy", "merge_keys", "watermark_col", "filter", "select", "cdc", "delete_missing", *FEED_KEYS}
+_LOGIC = {
+    "strategy",
+    "merge_keys",
+    "watermark_col",
+    "filter",
+    "select",
+    "cdc",
+    "delete_missing",
+    *FEED_KEYS,
+}
 
 
 def converted(state: _Stored, project: Project, key: Key) -> _Stored:
@@ -46,11 +61,15 @@ def converted(state: _Stored, project: Project, key: Key) -> _Stored:
 
 def _ledger(stored: _Stored) -> Ledger:
     kept = ("batch", "next_id", "date", "pages", "retracted_ids", "withdrawals_since")
-    ledger = Ledger(**{key: stored[key] for key in kept if key in stored}, written=stored.get("batch", 0))
+    ledger = Ledger(
+        **{key: stored[key] for key in kept if key in stored}, written=stored.get("batch", 0)
+    )
     ledger.files = {name: Entry(*entry) for name, entry in stored.get("files", {}).items()}
     earlier = stored.get("superseded", {})
     ledger.superseded = {
-        name: tuple(Entry(*entry) for entry in entries) for name, entries in earlier.items() if entries
+        name: tuple(Entry(*entry) for entry in entries)
+        for name, entries in earlier.items()
+        if entries
     }
     ledger.snapshots = [SnapshotLoad(**snapshot) for snapshot in stored.get("snapshots", ())]
     for batch, version, condition, oldest_load in stored.get("withdrawals", ()):
@@ -79,7 +98,9 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
     removing = [check.condition for check in table.checks if check.on_failure == "quarantine"]
     logic = fingerprint(contract.model_dump(include=_LOGIC, exclude_defaults=True), removing)
     described = [(column.name, column.data_type.sql, column.default) for column in table.columns]
-    columns = fingerprint(described, contract.metadata.add_silver_timestamps, contract.max_delete_fraction)
+    columns = fingerprint(
+        described, contract.metadata.add_silver_timestamps, contract.max_delete_fraction
+    )
     now = recipe_of(project, entity)
     recipe = now | {"strategy": fingerprint(stored["strategy"])}
     recipe |= {} if stored["derived_by"] == stored["logic"] == logic else {"select": _EDITED}
@@ -101,13 +122,21 @@ def _gold(stored: _Stored, project: Project, entity: Entity, edited: int) -> Gol
     if isinstance(flow, SqlFlow):
         code: object = flow.query and flow.query.text
     elif isinstance(flow, PythonFlow):
-        code = [flow.function, *(path.read_bytes().hex() for path in sorted(flow.file.parent.rglob("*.py")))]
+        code = [
+            flow.function,
+            *(path.read_bytes().hex() for path in sorted(flow.file.parent.rglob("*.py"))),
+        ]
     else:
         return None
-    columns = [(column.name, column.data_type.sql, column.nullable, column.default) for column in table.columns]
+    columns = [
+        (column.name, column.data_type.sql, column.nullable, column.default)
+        for column in table.columns
+    ]
     checks = [(check.condition, check.on_failure) for check in table.checks]
     keys = entity.output and entity.output.merge_keys
-    is_same = stored["code"] == fingerprint(code, columns, checks, table.primary_key, table.flag("merge_schema"), keys)
+    is_same = stored["code"] == fingerprint(
+        code, columns, checks, table.primary_key, table.flag("merge_schema"), keys
+    )
     recipe = recipe_of(project, entity) | ({} if is_same else {"columns": _EDITED})
     recipe.pop("delete_missing", None)  # format 1 had no such key
     return GoldCursor(inputs=stored["inputs"], recipe=recipe, edited=edited)

@@ -44,7 +44,9 @@ def _causes_to_rebuild(cursor: _Stored, project: Project, entity: Entity | None)
 
 def _has_unapplied_edit(cursor: _Stored) -> bool:
     """Tell whether rows follow a reverted edit, or were accepted before one of today's checks was added."""
-    spares_events = any(batch for source in cursor["sources"] for batch in source.get("checks_since", {}).values())
+    spares_events = any(
+        batch for source in cursor["sources"] for batch in source.get("checks_since", {}).values()
+    )
     return bool(cursor.get("mixed")) or spares_events
 
 

@@ -22,7 +22,9 @@ _BYTES_AT_ONCE = 8 * 2**20
 _JULIAN_MARKS = (b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyINT96")
 
 
-def read_batches(table: Snapshot, file: DataFile, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+def read_batches(
+    table: Snapshot, file: DataFile, columns: list[str] | None = None
+) -> Iterator[pa.RecordBatch]:
     """Yield the rows of a data file in order, with all its columns or with those of the named ones that it has.
 
     The file must have a plain path. Its deletion vector is not applied, and its partition's values are not added.
@@ -60,23 +62,33 @@ def _opened(table: Snapshot, file: DataFile) -> Iterator[pq.ParquetFile]:
     try:
         # Arrow's default for INT96 timestamps, nanoseconds, ends in the year 2262.
         with pq.ParquetFile(
-            path, coerce_int96_timestamp_unit="us", buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+            path,
+            coerce_int96_timestamp_unit="us",
+            buffer_size=2**20,
+            pre_buffer=False,
+            page_checksum_verification=True,
         ) as parquet:
             yield parquet
     except (pa.ArrowInvalid, OSError) as error:
-        code = getattr(error, "errno", None)  # Arrow's own OSError, about a file's content, has none
+        code = getattr(
+            error, "errno", None
+        )  # Arrow's own OSError, about a file's content, has none
         if code and not isinstance(error, FileNotFoundError):
             fault = f"cannot be read: {os.strerror(code)}."
             raise EngineError(describe_faults(engine, place, {str(path): fault})) from error
         assert table.native
         check_data_files(engine, place, table.native, opens_files=True)
-        refuse_faults(engine, place, {str(path): "is garbled inside, so delete that file before a repair"})
+        refuse_faults(
+            engine, place, {str(path): "is garbled inside, so delete that file before a repair"}
+        )
 
 
 def _rows_that_fit(footer: pq.FileMetaData) -> int:
     """Return how many rows to read at once, so that wide ones take about as much memory as narrow ones."""
     groups = (footer.row_group(number) for number in range(footer.num_row_groups))
-    widest_row = max((group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0)
+    widest_row = max(
+        (group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0
+    )
     return min(_BYTES_AT_ONCE // (widest_row + 1) + 1, _MOST_ROWS_AT_ONCE)
 
 

@@ -49,14 +49,20 @@ class ArrowRows:
         from dkops_assets.tables.files.arrow_writer import write_parquet_files
 
         spark = self.staging.engine.spark
-        stored_types = {name: kind for name, kind in self.types.items() if kind != VOID}  # Parquet has no VOID
+        stored_types = {
+            name: kind for name, kind in self.types.items() if kind != VOID
+        }  # Parquet has no VOID
         folder = self.staging.new_folder()
         with self.staging.local(folder) as local_folder:
             files = write_parquet_files(self.batches(), stored_types, (), local_folder)
         if not files:
             return empty_frame(spark, self.types)
         schema = ", ".join(f"{quote_name(name)} {kind.sql}" for name, kind in stored_types.items())
-        frame = spark.read.schema(schema).option("ignoreMissingFiles", False).parquet(literal_path(folder))
+        frame = (
+            spark.read.schema(schema)
+            .option("ignoreMissingFiles", False)
+            .parquet(literal_path(folder))
+        )
         if stored_types == self.types:
             return frame
         columns = []

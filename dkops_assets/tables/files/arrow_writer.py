@@ -20,7 +20,9 @@ from dkops_assets.contracts.types.spark_types import FLOATS, Type
 from dkops_assets.tables.files.data_files import partition_texts
 
 FILE_BYTES = 128 * 2**20  # on disk; a file ends with the row group that passes this
-BUFFER_BYTES = 32 * 2**20  # in memory, of one row group or of the rows that are sorted into partitions at once
+BUFFER_BYTES = (
+    32 * 2**20
+)  # in memory, of one row group or of the rows that are sorted into partitions at once
 _BUFFER_BATCHES = 2000  # each batch costs memory of its own, however few rows it has
 
 # Spark reads dates before 1582 by the calendar that this key implies. Without it, a setting of the reader decides.
@@ -31,7 +33,10 @@ Partition = tuple[str | None, ...]  # a value for each partition column, as a ta
 
 
 def write_parquet_files(
-    batches: Iterable[pa.RecordBatch], types: dict[str, Type], split_by: tuple[str, ...], folder: Path
+    batches: Iterable[pa.RecordBatch],
+    types: dict[str, Type],
+    split_by: tuple[str, ...],
+    folder: Path,
 ) -> list[tuple[Path, Partition]]:
     """Write rows to new files, keeping their order within each partition. Return each file with its partition.
 
@@ -59,7 +64,9 @@ def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Return a batch with exactly these columns. Names match in any case, as they do in Spark."""
     if batch.schema == schema:
         return batch
-    offered = {name.lower(): column for name, column in zip(batch.schema.names, batch.columns, strict=True)}
+    offered = {
+        name.lower(): column for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    }
     columns = []
     for field in schema:
         column = offered.get(field.name.lower())
@@ -140,7 +147,9 @@ def _fill_buffers(head: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> Itera
     yield pa.concat_batches(buffer)
 
 
-def _cut_by_partition(rows: pa.RecordBatch, split_by: tuple[str, ...]) -> Iterator[tuple[Partition, pa.RecordBatch]]:
+def _cut_by_partition(
+    rows: pa.RecordBatch, split_by: tuple[str, ...]
+) -> Iterator[tuple[Partition, pa.RecordBatch]]:
     keys = {f"key{place}": rows[name] for place, name in enumerate(split_by)}
     numbered = pa.table(keys | {"row": pa.arange(0, rows.num_rows)})
     # Only one thread lists each group's rows in their order.
@@ -161,7 +170,9 @@ class _FileWriter:
         self._schema = _schema_of(types)
         self._folder = folder
         # Arrow leaves NaN out of a column's maximum. To Spark it is the greatest number, so it would skip such rows.
-        self._with_statistics = [name for name, kind in types.items() if kind.kind not in FLOATS and not kind.fields]
+        self._with_statistics = [
+            name for name, kind in types.items() if kind.kind not in FLOATS and not kind.fields
+        ]
         self._partition: Partition = ()
         self._buffer: list[pa.RecordBatch] = []
         self._buffered_bytes = 0

@@ -16,7 +16,12 @@ from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
 
 # What counts as small. At these bytes and files, delta-spark was measured to catch up. The rows are an estimate.
 SMALL_ROWS, SMALL_BYTES, SMALL_FILES = 200_000, 16 * 2**20, 1000
-PARTITION_KINDS = {"STRING", "DATE", "BOOLEAN", *INTEGER_BITS}  # each has one spelling, whatever the time zone
+PARTITION_KINDS = {
+    "STRING",
+    "DATE",
+    "BOOLEAN",
+    *INTEGER_BITS,
+}  # each has one spelling, whatever the time zone
 # Spark's names for the folders of these are not relied on, but Arrow's rows need no folder to tell their value.
 ARROW_PARTITION_KINDS = {*PARTITION_KINDS, "DECIMAL", "TIMESTAMP_NTZ"}
 NUMBER_COLUMNS = (BATCH, LOAD, FILE_ID)  # by which Bronze's rows are read and taken out
@@ -34,7 +39,9 @@ class DataFile:
     partition: dict[str, str | None]
     has_deleted_rows: bool
     modified: int  # in milliseconds, by the log
-    ranges: dict[str, tuple[int, int]]  # the lowest and highest value of each of NUMBER_COLUMNS, where the log has them
+    ranges: dict[
+        str, tuple[int, int]
+    ]  # the lowest and highest value of each of NUMBER_COLUMNS, where the log has them
 
     @property
     def has_plain_path(self) -> bool:
@@ -69,7 +76,9 @@ def list_files(table: DeltaTable) -> tuple[DataFile, ...]:
     actions = pa.table(table.get_add_actions())
     if not actions.num_rows:
         return ()
-    partitions = {name: partition_texts(values) for name, values in _fields_of(actions, "partition").items()}
+    partitions = {
+        name: partition_texts(values) for name, values in _fields_of(actions, "partition").items()
+    }
     lowest, highest = _fields_of(actions, "min"), _fields_of(actions, "max")
     bounds = {
         name: list(zip(lowest[name].to_pylist(), highest[name].to_pylist(), strict=True))
@@ -77,7 +86,9 @@ def list_files(table: DeltaTable) -> tuple[DataFile, ...]:
         if name in lowest and name in highest and pa.types.is_integer(lowest[name].type)
     }
     wanted = [
-        name for name in ("path", "size_bytes", "modification_time", "deletion_vector") if name in actions.schema.names
+        name
+        for name in ("path", "size_bytes", "modification_time", "deletion_vector")
+        if name in actions.schema.names
     ]
     files = []
     for index, row in enumerate(actions.select(wanted).to_pylist()):
@@ -85,7 +96,14 @@ def list_files(table: DeltaTable) -> tuple[DataFile, ...]:
         ranges = {name: pairs[index] for name, pairs in bounds.items() if None not in pairs[index]}
         has_deleted_rows = bool(row.get("deletion_vector"))
         files.append(
-            DataFile(row["path"], row["size_bytes"], partition, has_deleted_rows, row["modification_time"], ranges)
+            DataFile(
+                row["path"],
+                row["size_bytes"],
+                partition,
+                has_deleted_rows,
+                row["modification_time"],
+                ranges,
+            )
         )
     return tuple(files)
 
@@ -113,13 +131,17 @@ def partition_texts(values: Any) -> list[str | None]:
         return [None if value is None else format(value, "f") for value in values.to_pylist()]
     if values.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
         return [value.decode("latin-1") if value else None for value in values.to_pylist()]
-    return [None if text in ("", NULL_FOLDER) else text for text in values.cast(pa.string()).to_pylist()]
+    return [
+        None if text in ("", NULL_FOLDER) else text for text in values.cast(pa.string()).to_pylist()
+    ]
 
 
 def partition_folder(values: Mapping[str, str | None]) -> str | None:
     """Return a partition's folder, like `day=2026-03-01/`. None if its name would need escaping, or be too long."""
     pairs = [(name, NULL_FOLDER if value is None else value) for name, value in values.items()]
-    if NULL_FOLDER in values.values() or not all(_UNESCAPED.fullmatch(text) for pair in pairs for text in pair):
+    if NULL_FOLDER in values.values() or not all(
+        _UNESCAPED.fullmatch(text) for pair in pairs for text in pair
+    ):
         return None
     if any(len(f"{name}={value}") > _LONGEST_FOLDER_NAME for name, value in pairs):
         return None
@@ -132,7 +154,9 @@ def is_plain_type(node: Any, is_top: bool = True) -> bool:
         return node not in ("variant", "void")
     if node["type"] == "struct":
         return all(
-            (is_top or f["nullable"]) and set(f["metadata"]) <= {"comment"} and is_plain_type(f["type"], False)
+            (is_top or f["nullable"])
+            and set(f["metadata"]) <= {"comment"}
+            and is_plain_type(f["type"], False)
             for f in node["fields"]
         )
     inner = (node[part] for part in ("elementType", "keyType", "valueType") if part in node)

@@ -22,7 +22,9 @@ from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.eligibility import is_writable
 from dkops_assets.tables.upkeep.damage import check_data_files
 
-CHUNK_BYTES = 16 * 2**20  # of keys that are grouped at once, which takes several times as much memory
+CHUNK_BYTES = (
+    16 * 2**20
+)  # of keys that are grouped at once, which takes several times as much memory
 _BUCKET_BITS = 6
 _MOST_SPLITS = 4  # keys that still share a bucket then are a few very long ones
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # spreads a hash over the high bits of its product
@@ -75,11 +77,20 @@ def scan_columns(table: Snapshot, names: Sequence[str], where: str) -> Iterator[
     assert table.native
     by_lower_name = {column.name.lower(): column for column in table.columns}
     columns = [by_lower_name[name.lower()] for name in names]
-    selected = ", ".join(f"{quote_name(column.name)} AS c{place}" for place, column in enumerate(columns))
+    selected = ", ".join(
+        f"{quote_name(column.name)} AS c{place}" for place, column in enumerate(columns)
+    )
     try:
-        found = QueryBuilder().register("t", table.native).execute(f"SELECT {selected} FROM t WHERE {where}")
+        found = (
+            QueryBuilder()
+            .register("t", table.native)
+            .execute(f"SELECT {selected} FROM t WHERE {where}")
+        )
         for batch in pa.RecordBatchReader.from_stream(found):
-            yield [values.cast(arrow_type(column.type)) for values, column in zip(batch.columns, columns, strict=True)]
+            yield [
+                values.cast(arrow_type(column.type))
+                for values, column in zip(batch.columns, columns, strict=True)
+            ]
     except Exception:  # the library raises a plain one for a file that it cannot read
         check_data_files(table.engine, table.place, table.native, opens_files=True)
         raise
@@ -143,7 +154,9 @@ def _add_up(tables: Iterable[pa.Table], stem: Path, splits: int) -> Iterator[pa.
 
 
 def _group(counted: pa.Table) -> pa.Table:
-    totals = counted.group_by(_key_names(counted), use_threads=False).aggregate([(_OWN, "sum"), (_OTHER, "sum")])
+    totals = counted.group_by(_key_names(counted), use_threads=False).aggregate(
+        [(_OWN, "sum"), (_OTHER, "sum")]
+    )
     return totals.rename_columns({f"{_OWN}_sum": _OWN, f"{_OTHER}_sum": _OTHER})
 
 
@@ -152,7 +165,9 @@ def _split_into_files(chunks: Iterable[pa.Table], stem: Path, splits: int) -> li
     writers: dict[Path, pa.ipc.RecordBatchStreamWriter] = {}
     with ExitStack() as stack:
         for chunk in chunks:
-            buckets = (_hash_keys(chunk) << np.uint64(splits * _BUCKET_BITS)) >> np.uint64(64 - _BUCKET_BITS)
+            buckets = (_hash_keys(chunk) << np.uint64(splits * _BUCKET_BITS)) >> np.uint64(
+                64 - _BUCKET_BITS
+            )
             for bucket in np.unique(buckets):
                 path = stem.with_name(f"{stem.name}-{bucket}")
                 if path not in writers:

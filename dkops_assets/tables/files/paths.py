@@ -23,7 +23,10 @@ def needed_sizes(add: dict[str, Any]) -> dict[str, int]:
         sizes[unquote(add["path"])] = add["size"]
     vector = add.get("deletionVector")
     if vector and vector["storageType"] == "u":
-        folder, encoded = vector["pathOrInlineDv"][:-_ID_LENGTH], vector["pathOrInlineDv"][-_ID_LENGTH:]
+        folder, encoded = (
+            vector["pathOrInlineDv"][:-_ID_LENGTH],
+            vector["pathOrInlineDv"][-_ID_LENGTH:],
+        )
         id = uuid.UUID(bytes=base64.b85decode(encoded.translate(_Z85_TO_BASE85)))
         path = f"{folder}/deletion_vector_{id}.bin".lstrip("/")
         sizes[path] = (vector.get("offset") or 0) + vector["sizeInBytes"]

@@ -12,8 +12,12 @@ def python_rows(table: Any, time_zone: str) -> list[dict[str, Any]]:
     try:
         return list(table.to_pylist())
     except OverflowError:
-        columns = [[_value(cell, ZoneInfo(time_zone)) for cell in column] for column in table.columns]
-        return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
+        columns = [
+            [_value(cell, ZoneInfo(time_zone)) for cell in column] for column in table.columns
+        ]
+        return [
+            dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)
+        ]
 
 
 def _value(cell: Any, zone: ZoneInfo) -> Any:
@@ -35,4 +39,6 @@ def _value(cell: Any, zone: ZoneInfo) -> Any:
     with suppress(OverflowError):
         if cell.type.tz:
             return near.astimezone(zone) + (timedelta(microseconds=micros) - (near - _EPOCH))
-    return str(np.datetime64(micros, "us")).replace("T", " ").removesuffix(".000000") + "+00:00" * bool(cell.type.tz)
+    return str(np.datetime64(micros, "us")).replace("T", " ").removesuffix(
+        ".000000"
+    ) + "+00:00" * bool(cell.type.tz)

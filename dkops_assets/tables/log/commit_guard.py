@@ -56,7 +56,9 @@ def with_permit(engine: Engine, rows: DataFrame) -> DataFrame:
     engine.storage.write(permit, b"write")
     lines = engine.spark.read.option("ignoreMissingFiles", False).text(literal_path(permit))
     no_rows = lines.where("value != 'write'").drop("value")
-    if rows.isStreaming:  # a stream takes no union with a batch, and reads a joined one anew for each of its commits
+    if (
+        rows.isStreaming
+    ):  # a stream takes no union with a batch, and reads a joined one anew for each of its commits
         return rows.join(no_rows.hint("broadcast"), how="left_anti")
     return rows.unionByName(no_rows, allowMissingColumns=True)
 

@@ -27,11 +27,15 @@ def sync_table(engine: Engine, place: Place) -> None:
     log = LogFolder.of(engine.storage, str(place.location))
     entries = log.entries
     synced_at = log.files[SIZES].modified if SIZES in log.files else 0
-    checkpoints = [part for parts in log.checkpoints.values() for part in parts if part.modified >= synced_at]
+    checkpoints = [
+        part for parts in log.checkpoints.values() for part in parts if part.modified >= synced_at
+    ]
     new = sorted(entries.keys() - log.sizes.keys())
     if not new and not checkpoints:
         return
-    sync_files(Path(part.path) for part in checkpoints)  # one may have been added to a commit that was synced
+    sync_files(
+        Path(part.path) for part in checkpoints
+    )  # one may have been added to a commit that was synced
     sync_commits(str(place.location), new)
     sizes = {version: log.sizes.get(version, file.size) for version, file in entries.items()}
     engine.storage.write(f"{log.path}/{SIZES}", json.dumps(sizes).encode())
@@ -62,11 +66,15 @@ def sync_files(files: Iterable[Path]) -> None:
     folders: set[Path] = set()
     for file in files:
         for path in (file, file.with_name(f".{file.name}.crc")):
-            with suppress(FileNotFoundError):  # most are optional, and VACUUM removes those of old commits
+            with suppress(
+                FileNotFoundError
+            ):  # most are optional, and VACUUM removes those of old commits
                 _sync(path)
         folders.update(file.parents)
     for folder in folders:
-        with suppress(OSError):  # some network mounts cannot sync a folder, and those above the lake may be closed
+        with suppress(
+            OSError
+        ):  # some network mounts cannot sync a folder, and those above the lake may be closed
             _sync(folder)
 
 

@@ -24,7 +24,13 @@ _ENTRY = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint\..*(parquet|json)")
 _CHECKSUM = re.compile(r"\d{20}\.crc")
 # An entry in which one of these metrics is above 0 must also add or remove a file.
-_COUNTS_OF_WORK = ("numOutputRows", "numRemovedFiles", "numDeletedRows", "numTargetRowsDeleted", "num_added_files")
+_COUNTS_OF_WORK = (
+    "numOutputRows",
+    "numRemovedFiles",
+    "numDeletedRows",
+    "numTargetRowsDeleted",
+    "num_added_files",
+)
 
 
 @dataclass(frozen=True)
@@ -74,24 +80,42 @@ class LogFolder:
         entries = self.entries
         checkpointed = max(self.checkpoints, default=-1)
         for version, file in entries.items():
-            is_unrecorded = version > checkpointed and version not in self.sizes and not is_url(self.path)
+            is_unrecorded = (
+                version > checkpointed and version not in self.sizes and not is_url(self.path)
+            )
             if not file.size:
                 faults[file.path] = "is empty"
-            elif file.size < self.sizes.get(version, 0) or (is_unrecorded and self._is_unreadable(file)):
+            elif file.size < self.sizes.get(version, 0) or (
+                is_unrecorded and self._is_unreadable(file)
+            ):
                 faults[file.path] = "is cut short"
         newest_listed = max([checkpointed, *entries])
-        return faults | {self.entry_path(version): "is missing" for version in self.sizes if version > newest_listed}
+        return faults | {
+            self.entry_path(version): "is missing"
+            for version in self.sizes
+            if version > newest_listed
+        }
 
     def all_faults(self) -> Faults:
         """Read the whole log, to find out why Delta cannot."""
-        faults = {file.path: "is cut short or garbled" for file in self.entries.values() if self._is_unreadable(file)}
+        faults = {
+            file.path: "is cut short or garbled"
+            for file in self.entries.values()
+            if self._is_unreadable(file)
+        }
         for parts in self.checkpoints.values():
-            broken = [part.path for part in parts if part.name.endswith(".parquet") and not self._is_parquet(part)]
+            broken = [
+                part.path
+                for part in parts
+                if part.name.endswith(".parquet") and not self._is_parquet(part)
+            ]
             faults |= dict.fromkeys(broken, "is cut short or garbled")
         for name, file in self.files.items():
             if _CHECKSUM.fullmatch(name) and _json_object(self.storage.read(file.path)) is None:
                 faults[file.path] = "is cut short or garbled"
-        named = (_json_object(self.storage.read(f"{self.path}/{LAST_CHECKPOINT}")) or {}).get("version")
+        named = (_json_object(self.storage.read(f"{self.path}/{LAST_CHECKPOINT}")) or {}).get(
+            "version"
+        )
         if isinstance(named, int) and named > max(self.checkpoints, default=-1):
             faults[f"{self.path}/{named:020}.checkpoint.parquet"] = "is missing"
         # Entries below the newest checkpoint may have been cleaned up, whether or not that checkpoint is whole.
@@ -110,7 +134,9 @@ class LogFolder:
         if actions is None:
             return True
         is_creation = int(entry.name[:20]) == 0
-        return is_creation and not all(any(kind in action for action in actions) for kind in ("protocol", "metaData"))
+        return is_creation and not all(
+            any(kind in action for action in actions) for kind in ("protocol", "metaData")
+        )
 
     def _is_parquet(self, file: FileInfo) -> bool:
         import pyarrow as pa

@@ -13,7 +13,17 @@ SALVAGE = "FSCK"  # the operation of the commit with which a damaged table start
 _WRITES = ("WRITE", "MERGE", "STREAMING UPDATE", "DELETE", "UPDATE", "RESTORE")
 # Spark's history does not show a commit's actions, so there the operation's name has to tell.
 _KEEPS_ROWS = (
-    *("OPTIMIZE", "VACUUM", "SET ", "UNSET ", "ADD ", "DROP ", "CHANGE COLUMN", "RENAME COLUMN", "CLUSTER BY"),
+    *(
+        "OPTIMIZE",
+        "VACUUM",
+        "SET ",
+        "UNSET ",
+        "ADD ",
+        "DROP ",
+        "CHANGE COLUMN",
+        "RENAME COLUMN",
+        "CLUSTER BY",
+    ),
     *("UPGRADE PROTOCOL", "REORG", "COMPUTE STATS", "ROW TRACKING", "UPDATE SCHEMA"),
 )
 # Inside a JSON string a quote is escaped, so neither of these can match a user's text.
@@ -47,11 +57,15 @@ def read_commit(storage: Storage, location: str, version: int) -> Commit | None:
     if (actions := storage.read(path)) is None:
         return None
     if not actions.rstrip().endswith(b"}"):
-        return None  # it is garbled, and Delta does not need it, as a later checkpoint has its effect
+        return (
+            None  # it is garbled, and Delta does not need it, as a later checkpoint has its effect
+        )
     info = json.loads(line[0])["commitInfo"] or {} if (line := _COMMIT_INFO.search(actions)) else {}
     if not info.get("timestamp") and (file := storage.stat(path)):
         info["timestamp"] = file.modified * 1000
-    is_erasure = (info.get("userMetadata") or "").endswith(ERASURE_NOTE)  # its actions hide that from streams
+    is_erasure = (info.get("userMetadata") or "").endswith(
+        ERASURE_NOTE
+    )  # its actions hide that from streams
     is_salvage = info.get("operation") == SALVAGE  # only its checkpoint shows which files went
     return _commit(version, info, is_erasure or is_salvage or bool(_DATA_CHANGE.search(actions)))
 

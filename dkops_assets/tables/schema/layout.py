@@ -29,7 +29,9 @@ class Layout:
     initial_properties: dict[str, str]  # our defaults: set at creation, then left alone
     stays_plain: bool = False  # a rename writes it again, as column mapping would shut readers out
     feeds_slices: bool = False
-    dropped: frozenset[str] = frozenset()  # in lower case: stored columns that someone has agreed to lose
+    dropped: frozenset[str] = (
+        frozenset()
+    )  # in lower case: stored columns that someone has agreed to lose
 
     def dropping(self, columns: Iterable[str]) -> "Layout":
         return replace(self, dropped=frozenset(map(str.lower, columns)))
@@ -42,13 +44,19 @@ class Layout:
 
     @property
     def shaped(self) -> tuple[StoredColumn, ...]:
-        return tuple(column for column in self.columns if not column.type.is_bare and column.type != VOID)
+        return tuple(
+            column for column in self.columns if not column.type.is_bare and column.type != VOID
+        )
 
     def can_match_by(self, keys: Iterable[str], stored: Snapshot) -> bool:
         """Tell whether the stored table has these declared columns, with values that their types of today can hold."""
         for key in keys:
             held, declared = stored.column(key), self.table.column(key)
-            if not held or not declared or not (declared.data_type.is_bare or widens(held.type, declared.data_type)):
+            if (
+                not held
+                or not declared
+                or not (declared.data_type.is_bare or widens(held.type, declared.data_type))
+            ):
                 return False
         return True
 
@@ -69,7 +77,11 @@ class Layout:
 def layout_of(graph: Graph, entity: Entity) -> Layout:
     table, contract = entity.table, entity.ingestion
     columns = [StoredColumn(c.name, c.data_type, c.nullable, c.comment) for c in table.columns]
-    columns += [StoredColumn(n, kind) for n, kind in technical_columns(table, contract).items() if not table.column(n)]
+    columns += [
+        StoredColumn(n, kind)
+        for n, kind in technical_columns(table, contract).items()
+        if not table.column(n)
+    ]
     properties = dict(table.table_properties)
     feeds_silver = entity.tier != "bronze" and any(
         isinstance(reader, Entity)
@@ -81,15 +93,29 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
         properties[CHANGE_FEED] = "true"
     initial = {FORMAT: "1"}
     if contract and contract.strategy:
-        initial["delta.enableDeletionVectors"] = "true"  # a merge then rewrites changed rows, not their files
+        initial["delta.enableDeletionVectors"] = (
+            "true"  # a merge then rewrites changed rows, not their files
+        )
     elif contract and len(columns) > _INDEXED_BY_DEFAULT:
-        initial["delta.dataSkippingNumIndexedCols"] = "-1"  # Silver skips files by `_batch`, which comes last
+        initial["delta.dataSkippingNumIndexedCols"] = (
+            "-1"  # Silver skips files by `_batch`, which comes last
+        )
     feeds_slices = entity.tier == "silver" and any(
-        isinstance(reader, Entity) and any(i.key == entity.key and reader.slice_of(i) for i in reader.inputs)
+        isinstance(reader, Entity)
+        and any(i.key == entity.key and reader.slice_of(i) for i in reader.inputs)
         for reader in graph.readers.get(entity.key, ())
     )
     partitions, stays_plain = partition_columns(entity), entity.tier == "gold"
-    return Layout(entity.place, table, tuple(columns), partitions, properties, initial, stays_plain, feeds_slices)
+    return Layout(
+        entity.place,
+        table,
+        tuple(columns),
+        partitions,
+        properties,
+        initial,
+        stays_plain,
+        feeds_slices,
+    )
 
 
 def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
@@ -101,11 +127,18 @@ def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
         else permission.model_copy(update={"operation": "REVOKE"})
         for permission in table.permissions
     )
-    owner = table.owner if _may_read_sources(graph, entity, table.owner.removeprefix("team:")) else ""
-    kept: dict[str, object] = {"owner": owner, "tags": table.tags, "classification": table.classification}
+    owner = (
+        table.owner if _may_read_sources(graph, entity, table.owner.removeprefix("team:")) else ""
+    )
+    kept: dict[str, object] = {
+        "owner": owner,
+        "tags": table.tags,
+        "classification": table.classification,
+    }
     kept |= {"merge_schema": True}  # some writes add columns of bookkeeping
     keys = TableKeys().model_copy(
-        update=kept | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
+        update=kept
+        | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
     )
     columns = tuple(StoredColumn(name, kind) for name, kind in QUARANTINE_COLUMNS.items())
     return Layout(entity.quarantine, keys, columns, (), {}, {FORMAT: "1"})

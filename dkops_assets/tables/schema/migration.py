@@ -11,7 +11,13 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.schema.layout import Layout
-from dkops_assets.tables.schema.steps import CREATION, Step, constraint_drops, schema_step, table_steps
+from dkops_assets.tables.schema.steps import (
+    CREATION,
+    Step,
+    constraint_drops,
+    schema_step,
+    table_steps,
+)
 from dkops_assets.tables.schema.unity_catalog import Access, access_steps, read_access
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.stores.delta_spark import reshape
@@ -37,12 +43,18 @@ def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> li
 
 
 def refuse_lossy(label: str, steps: list[Step], way_out: str) -> None:
-    if lossy := [f"The contract would {step.description}. {step.refusal}" for step in steps if step.refusal]:
+    if lossy := [
+        f"The contract would {step.description}. {step.refusal}" for step in steps if step.refusal
+    ]:
         raise wrong_shape(label, lossy, way_out)
 
 
 def apply_contract_metadata(
-    engine: Engine, layout: Layout, stored: Snapshot | None, label: str, way_out: str = "`dkops plan` lists the steps."
+    engine: Engine,
+    layout: Layout,
+    stored: Snapshot | None,
+    label: str,
+    way_out: str = "`dkops plan` lists the steps.",
 ) -> tuple[Snapshot | None, list[Step]]:
     """Creates the table or performs the differences; none means no commit and no JVM. Returns table and steps."""
     steps = pending_steps(engine, layout, stored)
@@ -61,8 +73,12 @@ def apply_contract_metadata(
         rows = before.delta_frame().selectExpr(*step.rewrite)
         refuse_repeated_times(engine, rows, layout.partitions)
         reshape(before, rows, layout.partitions)
-        stored, rest = apply_contract_metadata(engine, layout, open_table(engine, layout.place), label, way_out)
-        return stored, steps[:done] + rest  # a rewrite drops some metadata, so the rest was planned again
+        stored, rest = apply_contract_metadata(
+            engine, layout, open_table(engine, layout.place), label, way_out
+        )
+        return stored, steps[
+            :done
+        ] + rest  # a rewrite drops some metadata, so the rest was planned again
     return (open_table(engine, layout.place) if steps else stored), steps
 
 
@@ -75,7 +91,9 @@ def _append_without_spark(engine: Engine, layout: Layout, step: Step) -> bool:
     return True
 
 
-def replace_table(engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame, note: str) -> None:
+def replace_table(
+    engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame, note: str
+) -> None:
     """For a full refresh under a contract that the stored rows cannot follow."""
     for step in constraint_drops(layout, stored):
         engine.spark.sql(str(step.sql)).collect()
@@ -98,9 +116,13 @@ def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:
                 f"The catalog already has {'.'.join(place.name)}, and it is not the table at {place.location}.\n"
                 'Give the contract another "name" or "schema", or make it EXTERNAL at that table\'s location.'
             )
-    spark.sql(f"DROP TABLE IF EXISTS {place.sql}").collect()  # at most a name is left, whose files are gone
+    spark.sql(
+        f"DROP TABLE IF EXISTS {place.sql}"
+    ).collect()  # at most a name is left, whose files are gone
     if stored:
-        spark.sql(f"CREATE TABLE {place.sql} USING DELTA LOCATION {literal(spark_path(place.location))}").collect()
+        spark.sql(
+            f"CREATE TABLE {place.sql} USING DELTA LOCATION {literal(spark_path(place.location))}"
+        ).collect()
 
 
 def _description(engine: Engine, place: Place) -> dict[str, str]:
@@ -108,7 +130,9 @@ def _description(engine: Engine, place: Place) -> dict[str, str]:
     from pyspark.errors import AnalysisException
 
     try:
-        return {row[0]: row[1] for row in engine.spark.sql(f"DESCRIBE EXTENDED {place.sql}").collect()}
+        return {
+            row[0]: row[1] for row in engine.spark.sql(f"DESCRIBE EXTENDED {place.sql}").collect()
+        }
     except AnalysisException as error:
         if error.getCondition() in ("TABLE_OR_VIEW_NOT_FOUND", "DELTA_PATH_DOES_NOT_EXIST"):
             return {}
@@ -116,4 +140,8 @@ def _description(engine: Engine, place: Place) -> dict[str, str]:
 
 
 def _plain(location: str) -> str:
-    return "/" + location.removeprefix("file:").lstrip("/") if location.startswith("file:") else location
+    return (
+        "/" + location.removeprefix("file:").lstrip("/")
+        if location.startswith("file:")
+        else location
+    )

@@ -16,7 +16,9 @@ from dkops_assets.tables.snapshot import Snapshot, StoredColumn, address
 from dkops_assets.validation.casts import Caster, same_shape, widens
 
 _CLUSTERING, _MANAGED, _MAPPING = "dkops.clustering", "dkops.properties", "delta.columnMapping.mode"
-REQUIRED = "delta.constraints.dkops_required_"  # open Delta cannot add NOT NULL to an existing column
+REQUIRED = (
+    "delta.constraints.dkops_required_"  # open Delta cannot add NOT NULL to an existing column
+)
 CREATION = "create the table"
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 
@@ -28,7 +30,9 @@ class Step:
     rewrite: tuple[str, ...] = ()  # instead of SQL: the table is written again as these columns
     refusal: str | None = None  # the way forward, if the step would lose data
     shuts_out: str | None = None  # the readers that cannot open the table afterwards
-    appended: tuple[StoredColumn, ...] = ()  # the columns, if the SQL only adds some after the table's last
+    appended: tuple[
+        StoredColumn, ...
+    ] = ()  # the columns, if the SQL only adds some after the table's last
 
 
 def table_steps(layout: Layout, stored: Snapshot | None, on_databricks: bool = False) -> list[Step]:
@@ -40,10 +44,16 @@ def table_steps(layout: Layout, stored: Snapshot | None, on_databricks: bool = F
 def schema_step(layout: Layout) -> list[Step]:
     name = layout.place.name
     schema = ".".join(map(quote_name, name[:2])) if name else None
-    return [Step(f"make sure of the schema {schema}", f"CREATE SCHEMA IF NOT EXISTS {schema}")] if schema else []
+    return (
+        [Step(f"make sure of the schema {schema}", f"CREATE SCHEMA IF NOT EXISTS {schema}")]
+        if schema
+        else []
+    )
 
 
-def constraint_drops(layout: Layout, stored: Snapshot, keep: frozenset[str] = frozenset()) -> Iterator[Step]:
+def constraint_drops(
+    layout: Layout, stored: Snapshot, keep: frozenset[str] = frozenset()
+) -> Iterator[Step]:
     for key, condition in stored.properties.items():
         if key.startswith(REQUIRED) and key not in keep:
             drop = f"ALTER TABLE {address(layout.place)} DROP CONSTRAINT {key.rpartition('.')[2]}"
@@ -60,13 +70,18 @@ def renames(layout: Layout, stored: Snapshot) -> dict[str, str]:
     return {
         old.name: column.name
         for column in layout.table.columns
-        if column.renamed_from and (old := stored.column(column.renamed_from)) and not stored.column(column.name)
+        if column.renamed_from
+        and (old := stored.column(column.renamed_from))
+        and not stored.column(column.name)
     }
 
 
 def leftover_columns(layout: Layout, stored: Snapshot, written: Iterable[str] = ()) -> list[str]:
     """Return the stored columns that neither the contract nor a write of these columns has, under any name."""
-    wanted = {name.lower() for name in (*written, *renames(layout, stored), *(c.name for c in layout.columns))}
+    wanted = {
+        name.lower()
+        for name in (*written, *renames(layout, stored), *(c.name for c in layout.columns))
+    }
     return [name for name in stored.types if name.lower() not in wanted]
 
 
@@ -99,21 +114,31 @@ class _Comparison:
         self.layout, self.stored, self.on_databricks = layout, stored, on_databricks
         self.alter = f"ALTER TABLE {address(layout.place)}"
         self.renames = renames(layout, stored)
-        self.held = {self.renames.get(column.name, column.name).lower(): column for column in stored.columns}
+        self.held = {
+            self.renames.get(column.name, column.name).lower(): column for column in stored.columns
+        }
         self.required = {_constraint(c.name): c for c in layout.shaped if not c.nullable}
 
     def steps(self) -> Iterator[Step]:
         rewrites_names = self._renames_by_rewrite
-        renamed = [Step(f"rename {old} to {new}") for old, new in self.renames.items()] if rewrites_names else []
+        renamed = (
+            [Step(f"rename {old} to {new}") for old, new in self.renames.items()]
+            if rewrites_names
+            else []
+        )
         reshapes = [*renamed, *self._reshapes()]
-        yield from constraint_drops(self.layout, self.stored, frozenset(() if reshapes else self.required))
+        yield from constraint_drops(
+            self.layout, self.stored, frozenset(() if reshapes else self.required)
+        )
         if not rewrites_names:
             yield from self._renames()
             yield from self._additions()
         if refused := [step for step in reshapes if step.refusal]:
             yield from refused
         elif reshapes:
-            description = f"write the table again to {'; '.join(step.description for step in reshapes)}"
+            description = (
+                f"write the table again to {'; '.join(step.description for step in reshapes)}"
+            )
             yield Step(description, rewrite=tuple(self._rewritten_columns()))
         yield from self._nullability()
         yield from self._comments()
@@ -129,14 +154,22 @@ class _Comparison:
         table = self.layout.table
         is_plain = not (self._has_mapping or _needs_mapping(self.layout) or table.cluster_columns)
         may_rewrite = self.layout.stays_plain and not (self.on_databricks and table.masked)
-        return bool(self.renames) and is_plain and may_rewrite and _MAPPING not in self.layout.properties
+        return (
+            bool(self.renames)
+            and is_plain
+            and may_rewrite
+            and _MAPPING not in self.layout.properties
+        )
 
     def _renames(self) -> Iterator[Step]:
         if (self.renames or _needs_mapping(self.layout)) and not self._has_mapping:
             statement = f"{self.alter} SET TBLPROPERTIES ({_assignments({_MAPPING: 'name'})})"
             yield Step("turn on column mapping", statement, shuts_out=shut_out({_MAPPING: "name"}))
         for old, new in self.renames.items():
-            yield Step(f"rename {old} to {new}", f"{self.alter} RENAME COLUMN {quote_name(old)} TO {quote_name(new)}")
+            yield Step(
+                f"rename {old} to {new}",
+                f"{self.alter} RENAME COLUMN {quote_name(old)} TO {quote_name(new)}",
+            )
 
     def _lossy(self, description: str, way_forward: str) -> Step:
         return Step(description, refusal=way_forward if self.stored.row_count else None)
@@ -166,17 +199,34 @@ class _Comparison:
 
     def _has_values(self, held: StoredColumn) -> bool:
         """A column has none yet if its first type did not fit what Bronze had rescued for it."""
-        return bool(self.stored.query(f"SELECT 1 AS found FROM t WHERE {quote_name(held.name)} IS NOT NULL LIMIT 1"))
+        return bool(
+            self.stored.query(
+                f"SELECT 1 AS found FROM t WHERE {quote_name(held.name)} IS NOT NULL LIMIT 1"
+            )
+        )
 
     def _drop_command(self, held: StoredColumn) -> str:
         project = self.stored.engine.project
-        entity = next((entity for entity in project.graph.known.values() if entity.place == self.layout.place), None)
-        return drop_command(project, entity, held.name) if entity else f"`ALTER TABLE ... DROP COLUMN {held.name}`"
+        entity = next(
+            (
+                entity
+                for entity in project.graph.known.values()
+                if entity.place == self.layout.place
+            ),
+            None,
+        )
+        return (
+            drop_command(project, entity, held.name)
+            if entity
+            else f"`ALTER TABLE ... DROP COLUMN {held.name}`"
+        )
 
     def _stays(self, held: StoredColumn) -> bool:
         """Columns that a flow once added stay when the flag that added them is turned off."""
         is_added = held.name.startswith(("_ingested", "_source", "_kafka", "_silver", "_raw"))
-        return (self.layout.table.flag("merge_schema") or is_added) and held.name.lower() not in self.layout.dropped
+        return (
+            self.layout.table.flag("merge_schema") or is_added
+        ) and held.name.lower() not in self.layout.dropped
 
     def _rewritten_columns(self) -> Iterator[str]:
         shaped = {column.name.lower(): column for column in self.layout.shaped}
@@ -184,13 +234,21 @@ class _Comparison:
             held, name = self.held.get(column.name.lower()), quote_name(column.name)
             old = quote_name(held.name) if held and self._renames_by_rewrite else name
             if column.name.lower() not in shaped:
-                yield from [f"{old} AS {name}"] if held and column.type.kind in (held.type.kind, "VOID") else []
+                yield from (
+                    [f"{old} AS {name}"]
+                    if held and column.type.kind in (held.type.kind, "VOID")
+                    else []
+                )
             elif held and widens(held.type, column.type):
                 yield f"{Caster().cast(old, held.type, column.type).value} AS {name}"
             else:
                 yield f"{null_of(column.type)} AS {name}"
         declared = {column.name.lower() for column in self.layout.columns}
-        yield from (quote_name(c.name) for name, c in self.held.items() if name not in declared and self._stays(c))
+        yield from (
+            quote_name(c.name)
+            for name, c in self.held.items()
+            if name not in declared and self._stays(c)
+        )
 
     def _additions(self) -> Iterator[Step]:
         added, position = {}, "FIRST"
@@ -199,7 +257,9 @@ class _Comparison:
                 if column not in self.layout.shaped:
                     continue
                 is_declared = self.layout.table.column(column.name)
-                added[column.name] = f"{_definition(column, nullable=True)} {position if is_declared else ''}".strip()
+                added[column.name] = (
+                    f"{_definition(column, nullable=True)} {position if is_declared else ''}".strip()
+                )
             position = f"AFTER {quote_name(column.name)}"
         if added:
             columns = tuple(column for column in self.layout.shaped if column.name in added)
@@ -225,15 +285,24 @@ class _Comparison:
             held, name = self.held.get(column.name.lower()), quote_name(column.name)
             constraint = _constraint(column.name)
             if column.nullable and held and not held.nullable:
-                yield Step(f"allow nulls in {column.name}", f"{self.alter} ALTER COLUMN {name} DROP NOT NULL")
-            elif not column.nullable and (not held or held.nullable) and constraint not in self.stored.properties:
+                yield Step(
+                    f"allow nulls in {column.name}",
+                    f"{self.alter} ALTER COLUMN {name} DROP NOT NULL",
+                )
+            elif (
+                not column.nullable
+                and (not held or held.nullable)
+                and constraint not in self.stored.properties
+            ):
                 is_null = f"{quote_name(held.name)} IS NULL" if held else "true"
                 nulls = self.stored.query(f"SELECT count(*) AS n FROM t WHERE {is_null}")[0]["n"]
                 check = f"ADD CONSTRAINT {constraint.rpartition('.')[2]} CHECK ({name} IS NOT NULL)"
                 yield Step(
                     f"require a value in {column.name}",
                     f"{self.alter} {f'ALTER COLUMN {name} SET NOT NULL' if self.on_databricks else check}",
-                    refusal=f"{nulls:,} stored rows have none. Leave it nullable." if nulls else None,
+                    refusal=f"{nulls:,} stored rows have none. Leave it nullable."
+                    if nulls
+                    else None,
                 )
 
     def _comments(self) -> Iterator[Step]:
@@ -243,21 +312,35 @@ class _Comparison:
             if (held := self.held.get(column.name.lower())) and held.comment != column.comment
         ]
         if changed:
-            clauses = ", ".join(f"{quote_name(column.name)} COMMENT {literal(column.comment)}" for column in changed)
-            yield Step(f"comment {', '.join(c.name for c in changed)}", f"{self.alter} ALTER COLUMN {clauses}")
+            clauses = ", ".join(
+                f"{quote_name(column.name)} COMMENT {literal(column.comment)}" for column in changed
+            )
+            yield Step(
+                f"comment {', '.join(c.name for c in changed)}",
+                f"{self.alter} ALTER COLUMN {clauses}",
+            )
         if self.stored.comment != (comment := self.layout.table.comment):
-            yield Step("comment the table", f"COMMENT ON TABLE {address(self.layout.place)} IS {literal(comment)}")
+            yield Step(
+                "comment the table",
+                f"COMMENT ON TABLE {address(self.layout.place)} IS {literal(comment)}",
+            )
 
     def _properties(self) -> Iterator[Step]:
         stored, wanted = self.stored.properties, _wanted_properties(self.layout)
         if stored.get(_CLUSTERING) != wanted.get(_CLUSTERING):
             columns = self.layout.table.cluster_columns
             clause = f"({names(columns)})" if columns else "NONE"
-            yield Step(f"cluster by {', '.join(columns) or 'nothing'}", f"{self.alter} CLUSTER BY {clause}")
+            yield Step(
+                f"cluster by {', '.join(columns) or 'nothing'}", f"{self.alter} CLUSTER BY {clause}"
+            )
         ours = (*json.loads(stored.get(_MANAGED, "[]")), _MANAGED, _CLUSTERING)
-        if dropped := [key for key in ours if key in stored and key not in wanted and key != _MAPPING]:
+        if dropped := [
+            key for key in ours if key in stored and key not in wanted and key != _MAPPING
+        ]:
             listed = ", ".join(map(literal, dropped))
-            yield Step(f"unset {', '.join(dropped)}", f"{self.alter} UNSET TBLPROPERTIES ({listed})")
+            yield Step(
+                f"unset {', '.join(dropped)}", f"{self.alter} UNSET TBLPROPERTIES ({listed})"
+            )
         # Delta moves protocol settings out of the properties, and corrects the case of its own keys.
         held = {key.lower(): value for key, value in stored.items()}
         absorbed = ("delta.minreaderversion", "delta.minwriterversion", "delta.feature.")

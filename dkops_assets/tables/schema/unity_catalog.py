@@ -26,7 +26,9 @@ class Access:
     tags: dict[str, str] = field(default_factory=dict)
     masks: dict[str, str] = field(default_factory=dict)  # by column: catalog.schema.function
     grants: frozenset[tuple[str, str]] = frozenset()  # privilege and principal
-    our_masks: dict[str, str] = field(default_factory=dict)  # those that we set, which may have been replaced since
+    our_masks: dict[str, str] = field(
+        default_factory=dict
+    )  # those that we set, which may have been replaced since
 
 
 def read_access(engine: Engine, place: Place, properties: Mapping[str, str]) -> Access:
@@ -35,7 +37,9 @@ def read_access(engine: Engine, place: Place, properties: Mapping[str, str]) -> 
 
     def rows(view: str) -> list[dict[str, str]]:
         source = f"{quote_name(catalog)}.information_schema.{view}"
-        found = engine.spark.sql(f"SELECT * FROM {source} WHERE table_name = {literal(table)}").collect()
+        found = engine.spark.sql(
+            f"SELECT * FROM {source} WHERE table_name = {literal(table)}"
+        ).collect()
         return rows_in_schema((row.asDict() for row in found), schema)
 
     # information_schema hides other principals' grants from one who manages the table without owning it.
@@ -78,10 +82,16 @@ def access_steps(layout: Layout, held: Access) -> Iterator[Step]:
     if changed := {key: value for key, value in tags.items() if held.tags.get(key) != value}:
         pairs = ", ".join(f"{literal(key)} = {literal(value)}" for key, value in changed.items())
         yield Step(f"tag {', '.join(changed)}", f"ALTER TABLE {name} SET TAGS ({pairs})")
-    for principal in {entry.principal.lower(): entry.principal for entry in table.permissions}.values():
-        yield from _privileges(layout, principal, {action for action, who in held.grants if who == principal.lower()})
+    for principal in {
+        entry.principal.lower(): entry.principal for entry in table.permissions
+    }.values():
+        yield from _privileges(
+            layout, principal, {action for action, who in held.grants if who == principal.lower()}
+        )
     if (owner := table.owner.removeprefix("team:")) and owner.lower() != held.owner:
-        yield Step(f"give the table to {owner}", f"ALTER TABLE {name} SET OWNER TO {quote_name(owner)}")
+        yield Step(
+            f"give the table to {owner}", f"ALTER TABLE {name} SET OWNER TO {quote_name(owner)}"
+        )
 
 
 def _masks(layout: Layout, held: Access) -> Iterator[Step]:
@@ -108,9 +118,7 @@ def _masks(layout: Layout, held: Access) -> Iterator[Step]:
         if column.name not in shaped or (current == function and not is_ours):
             continue
         if current and not is_ours:
-            refusal = (
-                f'It has the mask {current}, which dkops did not set. Write that as its "mask", or run: {statement}'
-            )
+            refusal = f'It has the mask {current}, which dkops did not set. Write that as its "mask", or run: {statement}'
             yield Step(f"mask {column.name}", refusal=refusal)
             continue
         ours[name] = function
@@ -118,13 +126,20 @@ def _masks(layout: Layout, held: Access) -> Iterator[Step]:
             yield Step(f"mask {column.name}", statement)
     if ours != held.our_masks:
         note = f"{literal(_OUR_MASKS)} = {literal(json.dumps(ours, sort_keys=True))}"
-        yield Step("note which masks dkops sets", f"ALTER TABLE {layout.place.sql} SET TBLPROPERTIES ({note})")
+        yield Step(
+            "note which masks dkops sets",
+            f"ALTER TABLE {layout.place.sql} SET TBLPROPERTIES ({note})",
+        )
 
 
 def _privileges(layout: Layout, principal: str, held: set[str]) -> Iterator[Step]:
     """Revocations come first, because revoking ALL PRIVILEGES also takes the single ones that it implies."""
-    own = (entry for entry in layout.table.permissions if entry.principal.lower() == principal.lower())
-    operations = {entry.action.replace("_", " "): entry for entry in own}  # the last word on a privilege counts
+    own = (
+        entry for entry in layout.table.permissions if entry.principal.lower() == principal.lower()
+    )
+    operations = {
+        entry.action.replace("_", " "): entry for entry in own
+    }  # the last word on a privilege counts
     wanted = {action for action, entry in operations.items() if entry.operation == "GRANT"}
     on, who = f"ON TABLE {layout.place.sql}", quote_name(principal)
     if _ALL in operations and _ALL not in wanted and held - wanted - {_BEYOND_ALL}:
@@ -135,12 +150,17 @@ def _privileges(layout: Layout, principal: str, held: set[str]) -> Iterator[Step
             continue
         description = f"revoke {entry.action} from {principal}"
         if _ALL in held | wanted and action != _BEYOND_ALL:
-            yield Step(description, refusal=f"{_ALL} would still give it. Revoke that too, and grant what may stay.")
+            yield Step(
+                description,
+                refusal=f"{_ALL} would still give it. Revoke that too, and grant what may stay.",
+            )
         elif action in held:
             yield Step(description, f"REVOKE {entry.action} {on} FROM {who}")
     for action, entry in operations.items():
         if action in wanted - held:
-            yield Step(f"grant {entry.action} to {principal}", f"GRANT {entry.action} {on} TO {who}")
+            yield Step(
+                f"grant {entry.action} to {principal}", f"GRANT {entry.action} {on} TO {who}"
+            )
 
 
 def _name_parts(name: str) -> list[str]:

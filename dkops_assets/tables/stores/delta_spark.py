@@ -17,7 +17,15 @@ from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot, address
 from dkops_assets.tables.stores.merging import merge_terms
-from dkops_assets.tables.write import RESHAPE_NOTE, Append, Delete, Merge, Replace, Transaction, Write
+from dkops_assets.tables.write import (
+    RESHAPE_NOTE,
+    Append,
+    Delete,
+    Merge,
+    Replace,
+    Transaction,
+    Write,
+)
 from dkops_assets.validation.frame_fit import with_all_columns
 
 if TYPE_CHECKING:
@@ -36,7 +44,10 @@ class DeltaSparkStore:
             if not innermost_lease() or engine.settings.on_databricks:
                 delete(engine, table.place, mode.where)
                 return None
-            rows, mode = empty_frame(engine.spark, table.types), Replace(mode.where)  # a DELETE can read no permit
+            rows, mode = (
+                empty_frame(engine.spark, table.types),
+                Replace(mode.where),
+            )  # a DELETE can read no permit
         assert rows is not None
         rows = with_permit(engine, frame_of(rows))
         if isinstance(mode, Merge):
@@ -55,10 +66,16 @@ class DeltaSparkStore:
         return None
 
 
-def reshape(table: Snapshot, rows: DataFrame, partitions: tuple[str, ...], note: str = RESHAPE_NOTE) -> None:
+def reshape(
+    table: Snapshot, rows: DataFrame, partitions: tuple[str, ...], note: str = RESHAPE_NOTE
+) -> None:
     """Replaces a table's columns and rows in one commit."""
     rows = with_permit(table.engine, rows)
-    writer = rows.write.format("delta").mode("overwrite").options(overwriteSchema=True, partitionOverwriteMode="static")
+    writer = (
+        rows.write.format("delta")
+        .mode("overwrite")
+        .options(overwriteSchema=True, partitionOverwriteMode="static")
+    )
     writer = writer.option("userMetadata", note)
     _save(writer.partitionBy(*partitions) if partitions else writer, table, by_name=False)
 
@@ -82,12 +99,16 @@ def _merge(table: Snapshot, rows: DataFrame, mode: Merge) -> int:
     terms = merge_terms(table.types, rows.columns, mode)
     clauses = [f"WHEN MATCHED AND {terms.gone} THEN DELETE"] if terms.gone else []
     if terms.differs:
-        assignments = ", ".join(f"t.{quote_name(name)} = s.{quote_name(name)}" for name in terms.updated)
+        assignments = ", ".join(
+            f"t.{quote_name(name)} = s.{quote_name(name)}" for name in terms.updated
+        )
         clauses.append(f"WHEN MATCHED AND {terms.differs} THEN UPDATE SET {assignments}")
     values = ", ".join(f"s.{quote_name(name)}" for name in terms.inserted)
     insert = f"INSERT ({names(terms.inserted)}) VALUES ({values})"
     clauses.append(f"WHEN NOT MATCHED AND NOT {terms.gone or 'false'} THEN {insert}")
     clauses += ["WHEN NOT MATCHED BY SOURCE THEN DELETE"] if mode.deletes_missing else []
     with view_of(rows) as view, committing(table.engine, table.place):
-        statement = f"MERGE INTO {address(table.place)} t USING {view} s ON {terms.on} {' '.join(clauses)}"
+        statement = (
+            f"MERGE INTO {address(table.place)} t USING {view} s ON {terms.on} {' '.join(clauses)}"
+        )
         return int(table.engine.spark.sql(statement).collect()[0][0])

@@ -27,8 +27,23 @@ from dkops_assets.tables.log.durability import sync_files
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import Step, creation_properties, is_required
 from dkops_assets.tables.snapshot import Snapshot, StoredColumn, native_address
-from dkops_assets.tables.stores.merging import COPIED, FATE, FILE, INSERTED, LEFT, UNTOUCHED, UPDATED, merged_rows
-from dkops_assets.tables.stores.staged_files import StagedFile, stage, stage_batches, stage_copies, staging_in
+from dkops_assets.tables.stores.merging import (
+    COPIED,
+    FATE,
+    FILE,
+    INSERTED,
+    LEFT,
+    UNTOUCHED,
+    UPDATED,
+    merged_rows,
+)
+from dkops_assets.tables.stores.staged_files import (
+    StagedFile,
+    stage,
+    stage_batches,
+    stage_copies,
+    staging_in,
+)
 from dkops_assets.tables.write import COMPACTION_NOTE, Append, Merge, Transaction, Write
 
 if TYPE_CHECKING:
@@ -77,7 +92,10 @@ class DeltalakeStore:
 
 def append_columns(table: Snapshot, columns: Sequence[StoredColumn]) -> None:
     """Add nullable columns after a table's last, in one commit."""
-    fields = [Field.from_json(json.dumps(_field_json(replace(column, nullable=True)))) for column in columns]
+    fields = [
+        Field.from_json(json.dumps(_field_json(replace(column, nullable=True))))
+        for column in columns
+    ]
     with _committing_after(table) as native:
         native.alter.add_columns(fields)
 
@@ -90,7 +108,10 @@ def join_files(table: Snapshot, groups: Sequence[Sequence[DataFile]]) -> None:
         copies = []
         for group in groups:
             batches = (batch for file in group for batch in read_batches(table, file))
-            copies += [(copy, group[-1]) for copy in stage_copies(table, batches, group[0].partition, folder)]
+            copies += [
+                (copy, group[-1])
+                for copy in stage_copies(table, batches, group[0].partition, folder)
+            ]
         # A copy keeps the time of its newest rows, since a new stream reads a table's files in the order of time.
         added = [
             replace(copy.move_into(table), data_change=False, modification_time=newest.modified)
@@ -110,7 +131,12 @@ def write_checkpoint(table: Snapshot) -> None:
 
 def _field_json(column: StoredColumn) -> dict[str, object]:
     metadata = {"comment": column.comment} if column.comment else {}
-    return {"name": column.name, "type": to_schema_json(column.type), "nullable": column.nullable, "metadata": metadata}
+    return {
+        "name": column.name,
+        "type": to_schema_json(column.type),
+        "nullable": column.nullable,
+        "metadata": metadata,
+    }
 
 
 def _staged(table: Snapshot, write: Write, folder: Path) -> _Change:
@@ -122,7 +148,9 @@ def _staged(table: Snapshot, write: Write, folder: Path) -> _Change:
         return _Change(_stage_new_rows(table, write, folder))
     if not mode.where:
         return _Change(_stage_new_rows(table, write, folder), table.files, replaces_all=True)
-    return _replacing_with_arrow(table, mode.where, write, folder) or _replacing(table, mode.where, rows, folder)
+    return _replacing_with_arrow(table, mode.where, write, folder) or _replacing(
+        table, mode.where, rows, folder
+    )
 
 
 def _stage_new_rows(table: Snapshot, write: Write, folder: Path) -> list[StagedFile]:
@@ -135,7 +163,9 @@ def _stage_new_rows(table: Snapshot, write: Write, folder: Path) -> list[StagedF
         files = stage(_as_stored(table, write.rows), table.partitions, folder)
     staged = sum(file.rows for file in files)
     if write.count not in (None, staged):
-        raise EngineError(f"{write.count:,} rows were due at {table.place} and {staged:,} came, so none was committed.")
+        raise EngineError(
+            f"{write.count:,} rows were due at {table.place} and {staged:,} came, so none was committed."
+        )
     return files
 
 
@@ -150,14 +180,23 @@ def _with_required_values(table: Snapshot, rows: ArrowRows) -> Iterator[pa.Recor
         for column in required:
             name = offered.get(column.name.lower())
             nulls = batch[name].null_count if name else batch.num_rows
-            if not nulls and name and column.name in table.partitions and column.type.kind == "STRING":
-                nulls = pc.is_in(batch[name], pa.array(["", NULL_FOLDER])).true_count  # these are stored as null
+            if (
+                not nulls
+                and name
+                and column.name in table.partitions
+                and column.type.kind == "STRING"
+            ):
+                nulls = pc.is_in(
+                    batch[name], pa.array(["", NULL_FOLDER])
+                ).true_count  # these are stored as null
             if nulls:
                 raise EngineError(f"The column {column.name} requires a value.")
         yield batch
 
 
-def _replacing_with_arrow(table: Snapshot, where: str, write: Write, folder: Path) -> _Change | None:
+def _replacing_with_arrow(
+    table: Snapshot, where: str, write: Write, folder: Path
+) -> _Change | None:
     """Drop the files whose rows all match, and copy what stays of the others. None if that takes Spark."""
     from dkops_assets.tables.stores.removal import find_removal  # an idle run needs none of this
 
@@ -170,7 +209,9 @@ def _replacing_with_arrow(table: Snapshot, where: str, write: Write, folder: Pat
     return _Change(added, [*removal.whole_files, *removal.mixed_files])
 
 
-def _replacing(table: Snapshot, where: str, rows: DataFrame | ArrowRows | None, folder: Path) -> _Change:
+def _replacing(
+    table: Snapshot, where: str, rows: DataFrame | ArrowRows | None, folder: Path
+) -> _Change:
     """Only the files that hold a matching row are written again."""
     touched = table.files_with(where)
     new = None if rows is None else _as_stored(table, frame_of(rows))
@@ -187,18 +228,26 @@ def _merging(table: Snapshot, rows: DataFrame, mode: Merge, folder: Path) -> _Ch
     """
     stored = table.small_files or ()
     by_file = bool(stored) and table.is_list_of_files
-    located = table.frame().selectExpr("*", f"{'_metadata.file_name' if by_file else literal('all')} AS {FILE}")
+    located = table.frame().selectExpr(
+        "*", f"{'_metadata.file_name' if by_file else literal('all')} AS {FILE}"
+    )
     result = _as_stored(table, merged_rows(located, table.types, rows, mode), FATE)
     result = _without_partitions_of_counted_rows(table, result)
     files, counts = stage(result, (FATE, *table.partitions), folder), Counter[str]()
     for file in files:
         counts[str(file.values[FATE])] += file.rows
-    left = {fate.removeprefix(LEFT): count for fate, count in counts.items() if fate.startswith(LEFT)}
+    left = {
+        fate.removeprefix(LEFT): count for fate, count in counts.items() if fate.startswith(LEFT)
+    }
     if counts[UNTOUCHED] + counts[COPIED] + sum(left.values()) != table.row_count:
-        raise StateError(f"Several rows match one row of the table at {table.place}, so nothing was merged.")
+        raise StateError(
+            f"Several rows match one row of the table at {table.place}, so nothing was merged."
+        )
     added = [file for file in files if file.values[FATE] in _STORED_FATES]
     removed = [file for file in stored if (file.name if by_file else "all") in left]
-    return _Change(added, removed, bool(removed) and not by_file, counts[INSERTED] + sum(left.values()))
+    return _Change(
+        added, removed, bool(removed) and not by_file, counts[INSERTED] + sum(left.values())
+    )
 
 
 def _without_partitions_of_counted_rows(table: Snapshot, rows: DataFrame) -> DataFrame:
@@ -228,20 +277,26 @@ def _as_stored(table: Snapshot, rows: DataFrame, *more: str) -> DataFrame:
     return rows.selectExpr(*values, *more)
 
 
-def _commit(table: Snapshot, change: _Change, transaction: Transaction | None, is_blind: bool) -> None:
+def _commit(
+    table: Snapshot, change: _Change, transaction: Transaction | None, is_blind: bool
+) -> None:
     """Unless it only appends, it fails if any other commit has followed the version that it read."""
     written = sum(file.rows for file in change.added)
     info = {"isBlindAppend": is_blind, "operationMetrics": {"numOutputRows": str(written)}}
     properties = CommitProperties(
         info | ({"userMetadata": transaction.note} if transaction else {}),
         None if is_blind else 0,
-        [DeltaTransaction(transaction.app, transaction.number)] if transaction and transaction.lasting else None,
+        [DeltaTransaction(transaction.app, transaction.number)]
+        if transaction and transaction.lasting
+        else None,
     )
     added = [file.move_into(table) for file in change.added]
     if change.replaces_all:  # the library lists the old files itself, with their deletion vectors
         _commit_actions(table, added, [], "overwrite", properties)
     else:
-        _commit_actions(table, added, _remove_actions(change.removed, changes_data=True), "append", properties)
+        _commit_actions(
+            table, added, _remove_actions(change.removed, changes_data=True), "append", properties
+        )
 
 
 def _remove_actions(files: Sequence[DataFile], changes_data: bool) -> list[RemoveAction]:
@@ -250,9 +305,15 @@ def _remove_actions(files: Sequence[DataFile], changes_data: bool) -> list[Remov
 
 
 def _commit_actions(
-    table: Snapshot, added: list[AddAction], removed: list[RemoveAction], mode: str, properties: CommitProperties
+    table: Snapshot,
+    added: list[AddAction],
+    removed: list[RemoveAction],
+    mode: str,
+    properties: CommitProperties,
 ) -> None:
-    sync_files(Path(str(table.place.location), action.path) for action in added)  # before any entry names them
+    sync_files(
+        Path(str(table.place.location), action.path) for action in added
+    )  # before any entry names them
     actions: list[AddAction | RemoveAction] = [*added, *removed]
     with _committing_after(table) as native:
         native.create_write_transaction(

@@ -30,22 +30,48 @@ _INTERVAL = re.compile(r"interval [0-9]+ (second|minute|hour|day|week)s?")
 _SESSION_DEFAULTS = "spark.databricks.delta.properties.defaults."
 # CREATE TABLE refuses these properties, or takes them for clauses.
 _RESERVED = (
-    *("delta.", "spark.", "option", "comment", "collation", "location", "path", "owner", "provider", "external"),
+    *(
+        "delta.",
+        "spark.",
+        "option",
+        "comment",
+        "collation",
+        "location",
+        "path",
+        "owner",
+        "provider",
+        "external",
+    ),
     *("is_managed_location", "table_type", "clusteringcolumns"),
 )
 # A table uses these only through a property or a column's metadata, which are checked too.
 _WRITER_FEATURES = {"appendOnly", "invariants", "checkConstraints", "generatedColumns"}
 _WRITER_FEATURES |= {"changeDataFeed", "deletionVectors", "timestampNtz"}
-_PLAINEST_KINDS = {"STRING", "BOOLEAN", "BINARY", "DECIMAL", "DATE", "TIMESTAMP", "ARRAY", "MAP", "STRUCT"}
+_PLAINEST_KINDS = {
+    "STRING",
+    "BOOLEAN",
+    "BINARY",
+    "DECIMAL",
+    "DATE",
+    "TIMESTAMP",
+    "ARRAY",
+    "MAP",
+    "STRUCT",
+}
 _PLAINEST_KINDS |= {"TIMESTAMP_NTZ", *INTEGER_BITS, *FLOATS}
 
 
 def can_create(engine: Engine, layout: Layout) -> bool:
     if not bypasses_delta_spark(engine, layout.place) or layout.table.cluster_columns:
         return False
-    types, location = {column.name: column.type for column in layout.shaped}, str(layout.place.location)
+    types, location = (
+        {column.name: column.type for column in layout.shaped},
+        str(layout.place.location),
+    )
     return (
-        not (os.path.isdir(location) and os.listdir(location))  # delta-spark refuses a folder that holds files
+        not (
+            os.path.isdir(location) and os.listdir(location)
+        )  # delta-spark refuses a folder that holds files
         and all(map(_needs_no_feature, types.values()))
         and not any(map(_is_feed_name, types))
         and _has_partitions_of(ARROW_PARTITION_KINDS, types, layout.partitions)
@@ -81,13 +107,17 @@ def can_write(table: Snapshot, write: Write) -> bool:
 def can_append_columns(table: Snapshot, columns: tuple[StoredColumn, ...]) -> bool:
     """Tell whether the library can add these nullable columns after a table's last."""
     return is_writable(table) and all(
-        _needs_no_feature(column.type) and not column.type.contains("TIMESTAMP_NTZ") and not _is_feed_name(column.name)
+        _needs_no_feature(column.type)
+        and not column.type.contains("TIMESTAMP_NTZ")
+        and not _is_feed_name(column.name)
         for column in columns
     )
 
 
 def _can_stage_with_spark(table: Snapshot, write: Write) -> bool:
-    return write.size <= SMALL_ROWS and _has_partitions_of(PARTITION_KINDS, table.types, table.partitions)
+    return write.size <= SMALL_ROWS and _has_partitions_of(
+        PARTITION_KINDS, table.types, table.partitions
+    )
 
 
 def _can_remove_with_arrow(table: Snapshot, where: str) -> bool:
@@ -110,7 +140,9 @@ def _is_feed_name(name: str) -> bool:
 
 def is_writable(table: Snapshot) -> bool:
     """Tell whether the library may commit to a table at all."""
-    if not (table.native and bypasses_delta_spark(table.engine, table.place) and table.has_plain_columns):
+    if not (
+        table.native and bypasses_delta_spark(table.engine, table.place) and table.has_plain_columns
+    ):
         return False
     protocol = table.native.protocol()
     return (
@@ -125,7 +157,11 @@ def is_writable(table: Snapshot) -> bool:
 def _is_harmless(key: str, value: str) -> bool:
     if key in _RETENTIONS:
         return bool(_INTERVAL.fullmatch(value))
-    return key in _HARMLESS_PROPERTIES or key.startswith(REQUIRED) or not key.lower().startswith("delta.")
+    return (
+        key in _HARMLESS_PROPERTIES
+        or key.startswith(REQUIRED)
+        or not key.lower().startswith("delta.")
+    )
 
 
 def _may_confuse_partitions(table: Snapshot) -> bool:
@@ -140,8 +176,14 @@ def _needs_no_cast(table: Snapshot, write: Write) -> bool:
 
 
 def _needs_no_feature(kind: Type) -> bool:
-    return kind.kind in _PLAINEST_KINDS and all(_needs_no_feature(inner) for _, inner in kind.fields)
+    return kind.kind in _PLAINEST_KINDS and all(
+        _needs_no_feature(inner) for _, inner in kind.fields
+    )
 
 
-def _has_partitions_of(kinds: set[str], types: dict[str, Type], partitions: tuple[str, ...]) -> bool:
-    return len(partitions) < len(types) and all(name in types and types[name].kind in kinds for name in partitions)
+def _has_partitions_of(
+    kinds: set[str], types: dict[str, Type], partitions: tuple[str, ...]
+) -> bool:
+    return len(partitions) < len(types) and all(
+        name in types and types[name].kind in kinds for name in partitions
+    )

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 FILE, FATE = "__file", "__fate"
 INSERTED, UPDATED = "inserted", "updated"
-COPIED, UNTOUCHED = "copied", "untouched"  # a row that stays as it is, in a file that loses another, or does not
+COPIED, UNTOUCHED = (
+    "copied",
+    "untouched",
+)  # a row that stays as it is, in a file that loses another, or does not
 LEFT = "left-"  # before the name of the file that held a row which was updated or deleted
 _KEPT, _DELETED = "kept", "deleted"
 
@@ -38,12 +41,18 @@ def merge_terms(types: dict[str, Type], offered_columns: Sequence[str], mode: Me
     def same(name: str) -> str:
         return " <=> ".join(comparable(f"{side}.{quote_name(name)}", types[name]) for side in "ts")
 
-    differs = None if mode.on else any_of(f"NOT ({same(name)})" for name in updated if name != MODIFIED_AT)
+    differs = (
+        None
+        if mode.on
+        else any_of(f"NOT ({same(name)})" for name in updated if name != MODIFIED_AT)
+    )
     on = mode.on or all_of(same(name) for name in inserted if name.lower() in keys)
     return MergeTerms(str(on), f"s.{GONE}" if GONE in offered else None, differs, updated, inserted)
 
 
-def merged_rows(stored: DataFrame, types: dict[str, Type], rows: DataFrame, mode: Merge) -> DataFrame:
+def merged_rows(
+    stored: DataFrame, types: dict[str, Type], rows: DataFrame, mode: Merge
+) -> DataFrame:
     """Every stored row and every new one, with its FATE. An updated row is there twice. `stored` has a FILE."""
     from pyspark.sql.functions import expr
 
@@ -58,13 +67,21 @@ def merged_rows(stored: DataFrame, types: dict[str, Type], rows: DataFrame, mode
     def value(name: str) -> str:
         quoted = quote_name(name)
         new = f"s.{quoted}" if name in terms.inserted else null_of(types[name])
-        takes_new = f"{FATE} IN ('{INSERTED}', '{UPDATED}')" if name in terms.updated else f"{FATE} = '{INSERTED}'"
+        takes_new = (
+            f"{FATE} IN ('{INSERTED}', '{UPDATED}')"
+            if name in terms.updated
+            else f"{FATE} = '{INSERTED}'"
+        )
         return f"CASE WHEN {takes_new} THEN {new} ELSE t.{quoted} END AS {quoted}"
 
     offered = rows.selectExpr("*", "true AS __offered").alias("s")
-    joined = stored.alias("t").join(offered, expr(terms.on), "full").selectExpr("*", f"{fate} AS {FATE}")
+    joined = (
+        stored.alias("t").join(offered, expr(terms.on), "full").selectExpr("*", f"{fate} AS {FATE}")
+    )
     is_touched = f"max({FATE} != '{_KEPT}') OVER (PARTITION BY t.{FILE}) AS __touched"
-    judged = joined.where(f"{FATE} IS NOT NULL").selectExpr(*map(value, types), FATE, f"t.{FILE}", is_touched)
+    judged = joined.where(f"{FATE} IS NOT NULL").selectExpr(
+        *map(value, types), FATE, f"t.{FILE}", is_touched
+    )
     left = f"concat('{LEFT}', {FILE})"
     fates = (
         f"CASE {FATE} WHEN '{_KEPT}' THEN array(IF(__touched, '{COPIED}', '{UNTOUCHED}')) "

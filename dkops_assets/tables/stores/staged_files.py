@@ -39,26 +39,39 @@ class StagedFile:
         """The file belongs to the table only once the action is committed. Until then VACUUM would remove it."""
         values = {name: self.values[name] for name in table.partitions}
         # Writers escape odd characters in a path differently, so such a file lies at the top. The log has its values.
-        name = f"{partition_folder(values) or ''}part-{uuid.uuid4()}{''.join(self.path.suffixes[-2:])}"
+        name = (
+            f"{partition_folder(values) or ''}part-{uuid.uuid4()}{''.join(self.path.suffixes[-2:])}"
+        )
         target = Path(str(table.place.location), name)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(self.path, target)
         status = target.stat()
-        return AddAction(name, status.st_size, values, int(status.st_mtime * 1000), True, self._statistics(table))
+        return AddAction(
+            name, status.st_size, values, int(status.st_mtime * 1000), True, self._statistics(table)
+        )
 
     def _statistics(self, table: Snapshot) -> str:
         """Only of integers, which every reader compares alike. A column without statistics is never skipped."""
         lowest, highest, nulls = {}, {}, {}
-        integers = {name for name, kind in table.types.items() if kind.kind in INTEGER_BITS and "." not in name}
+        integers = {
+            name
+            for name, kind in table.types.items()
+            if kind.kind in INTEGER_BITS and "." not in name
+        }
         groups = [self.footer.row_group(number) for number in range(self.footer.num_row_groups)]
         for index in range(self.footer.num_columns):
             if (name := self.footer.schema.column(index).path) not in integers:
                 continue
             parts = [group.column(index).statistics for group in groups]
             if all(part is not None and part.has_min_max and part.has_null_count for part in parts):
-                lowest[name], highest[name] = min(part.min for part in parts), max(part.max for part in parts)
+                lowest[name], highest[name] = (
+                    min(part.min for part in parts),
+                    max(part.max for part in parts),
+                )
                 nulls[name] = sum(part.null_count for part in parts)
-        return json.dumps({"numRecords": self.rows, "minValues": lowest, "maxValues": highest, "nullCount": nulls})
+        return json.dumps(
+            {"numRecords": self.rows, "minValues": lowest, "maxValues": highest, "nullCount": nulls}
+        )
 
 
 @contextmanager
@@ -83,13 +96,18 @@ def stage(rows: DataFrame, split_by: tuple[str, ...], folder: Path) -> list[Stag
     files = []
     for path in sorted(folder.rglob("part-*.parquet")):
         texts = (part.partition("=")[2] for part in path.relative_to(folder).parts[:-1])
-        values = {n: None if text == NULL_FOLDER else unquote(text) for n, text in zip(split_by, texts, strict=True)}
+        values = {
+            n: None if text == NULL_FOLDER else unquote(text)
+            for n, text in zip(split_by, texts, strict=True)
+        }
         with path.open("rb") as stream:
             files.append(StagedFile(path, values, read_metadata(stream)))
     return [file for file in files if file.rows]
 
 
-def stage_batches(table: Snapshot, batches: Iterable[pa.RecordBatch], folder: Path) -> list[StagedFile]:
+def stage_batches(
+    table: Snapshot, batches: Iterable[pa.RecordBatch], folder: Path
+) -> list[StagedFile]:
     """Write rows in the table's columns, with a file or more for each partition."""
     from pyarrow.parquet import read_metadata
 
@@ -97,12 +115,19 @@ def stage_batches(table: Snapshot, batches: Iterable[pa.RecordBatch], folder: Pa
 
     files = []
     for path, partition in write_parquet_files(batches, table.types, table.partitions, folder):
-        files.append(StagedFile(path, dict(zip(table.partitions, partition, strict=True)), read_metadata(path)))
+        files.append(
+            StagedFile(
+                path, dict(zip(table.partitions, partition, strict=True)), read_metadata(path)
+            )
+        )
     return files
 
 
 def stage_copies(
-    table: Snapshot, batches: Iterable[pa.RecordBatch], partition: dict[str, str | None], folder: Path
+    table: Snapshot,
+    batches: Iterable[pa.RecordBatch],
+    partition: dict[str, str | None],
+    folder: Path,
 ) -> list[StagedFile]:
     """Write rows again that were read from the table's files of one partition."""
     from pyarrow.parquet import read_metadata

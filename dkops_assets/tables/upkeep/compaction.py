@@ -54,14 +54,20 @@ def shorten_log_replay(table: Snapshot) -> None:
 
     Left alone, `deltalake` writes one for every 100 commits. delta-spark writes its own often enough.
     """
-    if table.version < _CHECKPOINT_EVERY or "delta.checkpointInterval" in table.properties or not is_writable(table):
+    if (
+        table.version < _CHECKPOINT_EVERY
+        or "delta.checkpointInterval" in table.properties
+        or not is_writable(table)
+    ):
         return
     log = LogFolder.of(table.engine.storage, str(table.place.location))
     if table.version - max(log.checkpoints, default=0) >= _CHECKPOINT_EVERY:
         write_checkpoint(table)
 
 
-def choose_groups(files: Sequence[DataFile], may_join: Callable[[DataFile], bool] = lambda _: True) -> list[Group]:
+def choose_groups(
+    files: Sequence[DataFile], may_join: Callable[[DataFile], bool] = lambda _: True
+) -> list[Group]:
     """Return the files to join, or nothing if too few would be saved.
 
     Only files that were written one after the other are joined, so the rows of a partition keep their order.
@@ -71,13 +77,20 @@ def choose_groups(files: Sequence[DataFile], may_join: Callable[[DataFile], bool
         may_join: Tells whether a file can be copied. It is only asked about small ones.
     """
     runs: dict[object, list[list[DataFile]]] = defaultdict(lambda: [[]])
-    for file in sorted(files, key=lambda file: (file.modified, sorted(file.ranges.items()), file.path)):
+    for file in sorted(
+        files, key=lambda file: (file.modified, sorted(file.ranges.items()), file.path)
+    ):
         runs_of_partition = runs[tuple(file.partition.values())]
         if file.size < FULL_BYTES and may_join(file):
             runs_of_partition[-1].append(file)
         else:
             runs_of_partition.append([])
-    groups = [group for of_partition in runs.values() for run in of_partition for group in _balanced_groups(run)]
+    groups = [
+        group
+        for of_partition in runs.values()
+        for run in of_partition
+        for group in _balanced_groups(run)
+    ]
     saved = sum(len(group) - 1 for group in groups)
     if saved < SPARE_FILES:
         return []
@@ -99,11 +112,18 @@ def _balanced_groups(run: Group) -> Iterator[Group]:
 
 def _groups_for_arrow(table: Snapshot, groups: list[Group]) -> list[Group]:
     """Choose again among those files of the groups that can be copied without Spark. No other file is opened."""
-    from dkops_assets.tables.files.arrow_reader import is_read_alike  # a run that compacts nothing needs none of this
+    from dkops_assets.tables.files.arrow_reader import (
+        is_read_alike,
+    )  # a run that compacts nothing needs none of this
 
     if not is_writable(table):
         return []
-    candidates = {file.path for group in groups for file in group if file.has_plain_path and not file.has_deleted_rows}
+    candidates = {
+        file.path
+        for group in groups
+        for file in group
+        if file.has_plain_path and not file.has_deleted_rows
+    }
 
     def may_join(file: DataFile) -> bool:
         return file.path in candidates and is_read_alike(table, file)

@@ -52,7 +52,11 @@ def check_log(engine: Engine, place: Place, log: LogFolder) -> None:
     """Raise DamagedTable if Delta would read this log without an error, and yet give the wrong rows."""
     refuse_faults(engine, place, log.silent_faults())
     if LOSS in log.files and place.location not in _being_mended.get():
-        raise DamagedTable(engine, place, f"it lost files, and their repair has not finished (see {log.path}/{LOSS})")
+        raise DamagedTable(
+            engine,
+            place,
+            f"it lost files, and their repair has not finished (see {log.path}/{LOSS})",
+        )
 
 
 @contextmanager
@@ -65,7 +69,9 @@ def opening_unfinished(places: Iterable[Place]) -> Iterator[None]:
         _being_mended.reset(token)
 
 
-def check_data_files(engine: Engine, place: Place, table: DeltaTable, opens_files: bool = False) -> None:
+def check_data_files(
+    engine: Engine, place: Place, table: DeltaTable, opens_files: bool = False
+) -> None:
     """Raise DamagedTable if a data file is missing or cut short.
 
     Without `opens_files` this is cheap enough for an idle run, and skips a large table in a bucket.
@@ -74,19 +80,27 @@ def check_data_files(engine: Engine, place: Place, table: DeltaTable, opens_file
 
     location = str(place.location)
     actions = pa.table(table.get_add_actions())
-    if not actions.num_rows or (not opens_files and is_url(location) and actions.num_rows > _LISTED_IN_A_BUCKET):
+    if not actions.num_rows or (
+        not opens_files and is_url(location) and actions.num_rows > _LISTED_IN_A_BUCKET
+    ):
         return
-    wanted = [name for name in ("path", "size_bytes", "deletion_vector") if name in actions.column_names]
+    wanted = [
+        name for name in ("path", "size_bytes", "deletion_vector") if name in actions.column_names
+    ]
     adds = [_as_in_the_log(row) for row in actions.select(wanted).to_pylist()]
     refuse_faults(engine, place, data_faults(engine.storage, location, adds, opens_files))
 
 
-def data_faults(storage: Storage, location: str, adds: Iterable[dict[str, Any]], opens_files: bool) -> Faults:
+def data_faults(
+    storage: Storage, location: str, adds: Iterable[dict[str, Any]], opens_files: bool
+) -> Faults:
     """Compare the files that these `add` actions need with those that are there.
 
     With `opens_files`, read each footer on a disk, where a power cut can leave the right size and the wrong content.
     """
-    needed = {f"{location}/{path}": size for add in adds for path, size in needed_sizes(add).items()}
+    needed = {
+        f"{location}/{path}": size for add in adds for path, size in needed_sizes(add).items()
+    }
     if is_url(location):
         found = {f"{location}/{file.name}": file.size for file in storage.list(location)}
     else:
@@ -97,7 +111,12 @@ def data_faults(storage: Storage, location: str, adds: Iterable[dict[str, Any]],
             faults[path] = "is missing"
         elif found[path] < size:
             faults[path] = "is cut short"
-        elif opens_files and not is_url(path) and path.endswith(".parquet") and read_footer(storage, path) is None:
+        elif (
+            opens_files
+            and not is_url(path)
+            and path.endswith(".parquet")
+            and read_footer(storage, path) is None
+        ):
             faults[path] = "is garbled"
     return faults
 
@@ -115,7 +134,11 @@ def read_footer(storage: Storage, path: str) -> Any:
 
 
 def _as_in_the_log(row: dict[str, Any]) -> dict[str, Any]:
-    return {"path": row["path"], "size": row["size_bytes"], "deletionVector": row.get("deletion_vector")}
+    return {
+        "path": row["path"],
+        "size": row["size_bytes"],
+        "deletionVector": row.get("deletion_vector"),
+    }
 
 
 def _entity_at(engine: Engine, place: Place) -> Entity | None:
@@ -130,15 +153,31 @@ def _name_and_way_out(engine: Engine, place: Place) -> tuple[str, str]:
     restore = "Restore what is damaged from a backup"
     entity = _entity_at(engine, place)
     if entity:
-        name = entity.name if place.location == entity.place.location else f"{entity.name}'s quarantine"
+        name = (
+            entity.name
+            if place.location == entity.place.location
+            else f"{entity.name}'s quarantine"
+        )
         command = full_refresh_command(engine.project, entity)
         if not entity.producer:
-            return name, f"{restore}, or delete {place} and write it again. No flow fills it, so no run can mend it."
+            return (
+                name,
+                f"{restore}, or delete {place} and write it again. No flow fills it, so no run can mend it.",
+            )
         if entity.external and not entity.paused:
             return name, f"Its own project mends it, with {command}."
         if isinstance(entity.producer, Ingest):
-            return name, f"{restore}, or run {command} to keep what is readable and load again what its source has."
+            return (
+                name,
+                f"{restore}, or run {command} to keep what is readable and load again what its source has.",
+            )
         return name, f"{restore}, or run {command} to build it again from its inputs."
     if place.location == f"{engine.settings.path('ops')}/control":
-        return "The control table", f"{restore}, or run any table with --full-refresh to keep what is readable."
-    return f"The table at {place}", f"{restore}. If a flow writes it, running that with --full-refresh mends it."
+        return (
+            "The control table",
+            f"{restore}, or run any table with --full-refresh to keep what is readable.",
+        )
+    return (
+        f"The table at {place}",
+        f"{restore}. If a flow writes it, running that with --full-refresh mends it.",
+    )

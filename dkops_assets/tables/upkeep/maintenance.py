@@ -21,7 +21,9 @@ def optimize_files_below(table: Snapshot, size: int) -> int:
     settings = {
         f"{_OPTIMIZE}.minFileSize": str(size),
         f"{_OPTIMIZE}.maxDeletedRowsRatio": "1",  # else a large file is written again for its deletion vector
-        f"{_OPTIMIZE}.clustering.mergeStrategy.minCubeSize.threshold": str(size),  # else 100 GB are clustered again
+        f"{_OPTIMIZE}.clustering.mergeStrategy.minCubeSize.threshold": str(
+            size
+        ),  # else 100 GB are clustered again
     }
     conf = table.engine.spark.conf
     with _changing_settings:

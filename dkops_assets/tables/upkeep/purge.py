@@ -82,10 +82,18 @@ def _end_log_with_records(table: Snapshot) -> Snapshot:
 def _is_ready_for_checkpoint(table: Snapshot) -> bool:
     """Whether the two newest commits are a purge's, and the newest has no checkpoint that names a removed file."""
     record = table.purge_record
-    if not record or record.version != table.version or not _holds_only_record(table, table.version - 1):
+    if (
+        not record
+        or record.version != table.version
+        or not _holds_only_record(table, table.version - 1)
+    ):
         return False
     stem = f"{table.version:020}.checkpoint"
-    found = [file.name for file in table.engine.storage.list(_log_of(table)) if file.name.startswith(stem)]
+    found = [
+        file.name
+        for file in table.engine.storage.list(_log_of(table))
+        if file.name.startswith(stem)
+    ]
     if not found:
         return True
     # A running Spark remembers the checkpoints that it has read, so the clean one needs a version of its own.
@@ -97,7 +105,9 @@ def _is_ready_for_checkpoint(table: Snapshot) -> bool:
 
 def _holds_only_record(table: Snapshot, version: int) -> bool:
     """Whether a commit did nothing but set the purge's property."""
-    commit = next((commit for commit in table.commits_after(version - 1) if commit.version == version), None)
+    commit = next(
+        (commit for commit in table.commits_after(version - 1) if commit.version == version), None
+    )
     if not commit or commit.operation != "SET TBLPROPERTIES":
         return False
     return list(json.loads(commit.parameters.get("properties", "{}"))) == [PURGE_PROPERTY]
@@ -111,7 +121,9 @@ def _commit_record(table: Snapshot) -> Snapshot:
     with committing(table.engine, table.place):
         if table.native and can_write(table, Write()):
             _remove_pointer_checksum(table)
-            table.native.alter.set_table_properties({PURGE_PROPERTY: record}, raise_if_not_exists=False)
+            table.native.alter.set_table_properties(
+                {PURGE_PROPERTY: record}, raise_if_not_exists=False
+            )
         else:
             table.engine.spark.sql(statement).collect()
     return _reopen_at(table, table.version + 1)
@@ -134,14 +146,23 @@ def _write_checkpoint(table: Snapshot) -> set[str]:
     storage.write(f"{_log_of(table)}/{LAST_CHECKPOINT}", json.dumps(pointer).encode())
     files = actions["add"].combine_chunks().drop_null()
     if _holds(actions, "sidecar") or len(files.field("deletionVector").drop_null()):
-        raise StateError(f"The table at {table.place} has deletion vectors or sidecars that could not be rewritten.")
+        raise StateError(
+            f"The table at {table.place} has deletion vectors or sidecars that could not be rewritten."
+        )
     return set(map(unquote, files.field("path").to_pylist()))
 
 
 def _remove_old_entries(table: Snapshot) -> None:
     """Checkpoints go first, and then entries from the oldest, so that a crash leaves no way into a log with a gap."""
     storage, version = table.engine.storage, table.version
-    kept = {LAST_CHECKPOINT, SIZES, LOSS, _checkpoint_name(table), f"{version - 1:020}.json", f"{version:020}.json"}
+    kept = {
+        LAST_CHECKPOINT,
+        SIZES,
+        LOSS,
+        _checkpoint_name(table),
+        f"{version - 1:020}.json",
+        f"{version:020}.json",
+    }
     old = []
     for file in storage.list(_log_of(table)):
         is_later = file.name[:20].isdigit() and int(file.name[:20]) > version
@@ -160,7 +181,9 @@ def _reopen_at(table: Snapshot, version: int) -> Snapshot:
     """Open the table again. Raise StateError unless this is its newest version."""
     newest = open_table(table.engine, table.place)
     if not newest or newest.version != version:
-        raise StateError(f"Another writer committed to the table at {table.place} during the purge. Run it again.")
+        raise StateError(
+            f"Another writer committed to the table at {table.place} during the purge. Run it again."
+        )
     return newest
 
 
@@ -186,10 +209,16 @@ def _holds(actions: Any, kind: str) -> bool:
 def _remove_old_files(table: Snapshot, live: Collection[str]) -> None:
     """What VACUUM would, with no retention. A table that lies inside this one's folder is left alone."""
     storage, location = table.engine.storage, str(table.place.location)
-    files = {file.name: file for file in storage.list(location) if not file.name.startswith("_delta_log/")}
+    files = {
+        file.name: file
+        for file in storage.list(location)
+        if not file.name.startswith("_delta_log/")
+    }
     _reopen_at(table, table.version)
     if unlisted := sum(path not in files for path in live):
-        raise StateError(f"{unlisted:,} files of the table at {table.place} are not in its folder, so none was purged.")
+        raise StateError(
+            f"{unlisted:,} files of the table at {table.place} are not in its folder, so none was purged."
+        )
     others = tuple({name.partition("_delta_log/")[0] for name in files if "/_delta_log/" in name})
     for name, file in files.items():
         top, data_file = name.partition("/")[0], re.sub(r"(^|/)\.([^/]+)\.crc$", r"\1\2", name)

@@ -47,7 +47,9 @@ class PurgeRecord:
         between = [commit for commit in later_commits if commit.version <= self.version]
         is_complete = len(between) == self.version - version
         if not is_complete or any(commit.changes_rows for commit in between):
-            raise EngineError(f"Version {version} was purged. The oldest that is left is {self.version}.")
+            raise EngineError(
+                f"Version {version} was purged. The oldest that is left is {self.version}."
+            )
         return self.version
 
 

@@ -25,7 +25,15 @@ from dkops_assets.storage.files import FileInfo, Storage
 from dkops_assets.tables.files.data_files import NULL_FOLDER
 from dkops_assets.tables.files.paths import needed_sizes
 from dkops_assets.tables.log.durability import sync_table
-from dkops_assets.tables.log.folder import LAST_CHECKPOINT, LOSS, SIZES, Action, Faults, LogFolder, parse_entry
+from dkops_assets.tables.log.folder import (
+    LAST_CHECKPOINT,
+    LOSS,
+    SIZES,
+    Action,
+    Faults,
+    LogFolder,
+    parse_entry,
+)
 from dkops_assets.tables.log.history import SALVAGE
 from dkops_assets.tables.schema.layout import FORMAT, Layout
 from dkops_assets.tables.snapshot import open_table, reaches_natively
@@ -45,7 +53,9 @@ class Loss:
     """What a table has lost. Deliveries are known by the statistics of their number, `_file_id`."""
 
     faults: Faults = field(default_factory=dict)
-    delivery_ranges: list[tuple[int, int]] = field(default_factory=list)  # the lowest and highest in each lost file
+    delivery_ranges: list[tuple[int, int]] = field(
+        default_factory=list
+    )  # the lowest and highest in each lost file
     lost_commits: bool = False  # rows that they added are gone, and rows that they removed are back
     is_unbounded: bool = False  # any delivery may lack rows, or have some twice
 
@@ -54,7 +64,9 @@ class Loss:
         return bool(self.delivery_ranges) or self.lost_commits or self.is_unbounded
 
     def may_include(self, delivery: int) -> bool:
-        return self.is_unbounded or any(low <= delivery <= high for low, high in self.delivery_ranges)
+        return self.is_unbounded or any(
+            low <= delivery <= high for low, high in self.delivery_ranges
+        )
 
 
 @dataclass
@@ -62,7 +74,9 @@ class _Replay:
     """The state of a table after the actions that could be read."""
 
     adds: dict[tuple[str, str], Action] = field(default_factory=dict)  # by path and deletion vector
-    others: dict[tuple[str, str], Action] = field(default_factory=dict)  # by kind, and application or domain
+    others: dict[tuple[str, str], Action] = field(
+        default_factory=dict
+    )  # by kind, and application or domain
     seen_paths: set[str] = field(default_factory=set)
     removes_unknown_file: bool = False
 
@@ -85,7 +99,11 @@ class _Replay:
 
 
 def salvage(
-    engine: Engine, place: Place, layout: Layout | None = None, table_id: str | None = None, adopts_strays: bool = False
+    engine: Engine,
+    place: Place,
+    layout: Layout | None = None,
+    table_id: str | None = None,
+    adopts_strays: bool = False,
 ) -> Loss | None:
     """Make the table readable if it is damaged. Return its loss, also that of a repair which did not finish.
 
@@ -108,8 +126,12 @@ def salvage(
     faults = log.all_faults()
     replay, first_version = _replay(log, faults)
     has_lost_start = _has_lost_start(log, first_version)
-    replayed = range(first_version, log.newest_version + 1)  # the checkpoint has the effect of all earlier entries
-    loss.lost_commits |= has_lost_start or any(log.entry_path(version) in faults for version in replayed)
+    replayed = range(
+        first_version, log.newest_version + 1
+    )  # the checkpoint has the effect of all earlier entries
+    loss.lost_commits |= has_lost_start or any(
+        log.entry_path(version) in faults for version in replayed
+    )
     loss.is_unbounded |= has_lost_start or replay.removes_unknown_file
     adds = list({path: add for (path, _), add in replay.adds.items()}.values())
     if has_lost_start and adopts_strays:
@@ -117,11 +139,15 @@ def salvage(
     adds, lost_files = _whole_files(storage, location, adds, loss)
     loss.faults |= faults | lost_files
     if not (adds or layout or ("metaData", "") in replay.others):
-        storage.remove_tree(location)  # not even its columns are known, so its next writer creates it again
+        storage.remove_tree(
+            location
+        )  # not even its columns are known, so its next writer creates it again
         return loss
     if loss.lost_commits:
         _complete_metadata(storage, location, replay, adds, layout, table_id)
-    actions = [{kind: body} for (kind, _), body in replay.others.items()] + [{"add": add} for add in adds]
+    actions = [{kind: body} for (kind, _), body in replay.others.items()] + [
+        {"add": add} for add in adds
+    ]
     checkpoint = _checkpoint_of(actions)
     storage.write(f"{log.path}/{LOSS}", json.dumps(asdict(loss)).encode())
     _restart_log(log, checkpoint, len(actions))
@@ -180,9 +206,13 @@ def _checkpoint_actions(log: LogFolder, path: str) -> list[Action]:
         actions = parse_entry(log.storage.read(path) or b"") or []
     else:
         with log.storage.open(path) as stream:
-            actions = _without_nulls(pq.ParquetFile(stream).read().to_pylist(maps_as_pydicts="strict"))
+            actions = _without_nulls(
+                pq.ParquetFile(stream).read().to_pylist(maps_as_pydicts="strict")
+            )
     for sidecar in [action["sidecar"] for action in actions if "sidecar" in action]:
-        actions += _checkpoint_actions(log, f"{log.path}/_sidecars/{sidecar['path'].rpartition('/')[2]}")
+        actions += _checkpoint_actions(
+            log, f"{log.path}/_sidecars/{sidecar['path'].rpartition('/')[2]}"
+        )
     return actions
 
 
@@ -190,7 +220,11 @@ def _without_nulls(rows: list[Action]) -> list[Action]:
     """Make a checkpoint's rows look as they do in a log entry."""
 
     def fields(body: Action) -> Action:
-        return {name: value for name, value in body.items() if value is not None and not name.endswith("_parsed")}
+        return {
+            name: value
+            for name, value in body.items()
+            if value is not None and not name.endswith("_parsed")
+        }
 
     return [{kind: fields(body) for kind, body in row.items() if body is not None} for row in rows]
 
@@ -209,13 +243,18 @@ def _partitions(replay: _Replay, layout: Layout | None) -> list[str]:
     return list(layout.partitions) if layout else []
 
 
-def _stray_files(storage: Storage, location: str, replay: _Replay, layout: Layout | None) -> list[Action]:
+def _stray_files(
+    storage: Storage, location: str, replay: _Replay, layout: Layout | None
+) -> list[Action]:
     """Return an `add` action for each data file that no readable action names, if its folder tells its partition."""
     partitions = _partitions(replay, layout)
 
     def values_of(file: FileInfo) -> dict[str, str | None]:
         pairs = (folder.partition("=") for folder in file.name.split("/")[:-1])
-        return {unquote(name): None if value == NULL_FOLDER else unquote(value) for name, _, value in pairs}
+        return {
+            unquote(name): None if value == NULL_FOLDER else unquote(value)
+            for name, _, value in pairs
+        }
 
     return [
         {
@@ -233,7 +272,9 @@ def _stray_files(storage: Storage, location: str, replay: _Replay, layout: Layou
     ]
 
 
-def _whole_files(storage: Storage, location: str, adds: list[Action], loss: Loss) -> tuple[list[Action], Faults]:
+def _whole_files(
+    storage: Storage, location: str, adds: list[Action], loss: Loss
+) -> tuple[list[Action], Faults]:
     """Return the actions whose files are whole, and what is wrong with the others, whose deliveries join the loss."""
     faults, whole = data_faults(storage, location, adds, opens_files=True), []
     for add in adds:
@@ -241,7 +282,9 @@ def _whole_files(storage: Storage, location: str, adds: list[Action], loss: Loss
             whole.append(add)
             continue
         statistics = json.loads(add.get("stats") or "{}")
-        lowest, highest = ((statistics.get(side) or {}).get(FILE_ID) for side in ("minValues", "maxValues"))
+        lowest, highest = (
+            (statistics.get(side) or {}).get(FILE_ID) for side in ("minValues", "maxValues")
+        )
         if lowest is None or highest is None:
             loss.is_unbounded = True
         else:
@@ -250,7 +293,12 @@ def _whole_files(storage: Storage, location: str, adds: list[Action], loss: Loss
 
 
 def _complete_metadata(
-    storage: Storage, location: str, replay: _Replay, adds: list[Action], layout: Layout | None, table_id: str | None
+    storage: Storage,
+    location: str,
+    replay: _Replay,
+    adds: list[Action],
+    layout: Layout | None,
+    table_id: str | None,
 ) -> None:
     """Make up for a lost commit that created the table or added columns, by the contract and the files' own columns."""
     metadata = replay.others.get(("metaData", ""))
@@ -258,7 +306,10 @@ def _complete_metadata(
         fields = json.loads(metadata["schemaString"])["fields"]
         properties = metadata.get("configuration") or {}
     else:
-        fields = [_field(column.name, to_schema_json(column.type)) for column in (layout.shaped if layout else ())]
+        fields = [
+            _field(column.name, to_schema_json(column.type))
+            for column in (layout.shaped if layout else ())
+        ]
         properties = {FORMAT: "1"} | (layout.initial_properties if layout else {})
     if properties.get(_MAPPING, "none") == "none":
         fields = _with_columns_of_files(storage, location, fields, adds)
@@ -270,7 +321,9 @@ def _complete_metadata(
     replay.others["metaData", ""] = metadata | {"schemaString": schema}
 
 
-def _with_columns_of_files(storage: Storage, location: str, fields: list[Action], adds: list[Action]) -> list[Action]:
+def _with_columns_of_files(
+    storage: Storage, location: str, fields: list[Action], adds: list[Action]
+) -> list[Action]:
     """Add the columns that only the files have. Files with mapped columns, which only a log can name, are dropped."""
     by_name = {column["name"].lower(): column for column in fields}
     for add in list(adds):
@@ -315,11 +368,19 @@ def _checkpoint_of(actions: list[Action]) -> bytes:
 
 def _restart_log(log: LogFolder, checkpoint: bytes, size: int) -> None:
     storage, version = log.storage, log.newest_version + 1
-    commit = {"commitInfo": {"timestamp": int(time.time() * 1000), "operation": SALVAGE, "operationParameters": {}}}
+    commit = {
+        "commitInfo": {
+            "timestamp": int(time.time() * 1000),
+            "operation": SALVAGE,
+            "operationParameters": {},
+        }
+    }
     storage.write(f"{log.path}/{version:020}.checkpoint.parquet", checkpoint)
     storage.write(log.entry_path(version), json.dumps(commit).encode())
     storage.remove(f"{log.path}/.{LAST_CHECKPOINT}.crc")  # Hadoop's checksum of the old content
-    storage.write(f"{log.path}/{LAST_CHECKPOINT}", json.dumps({"version": version, "size": size}).encode())
+    storage.write(
+        f"{log.path}/{LAST_CHECKPOINT}", json.dumps({"version": version, "size": size}).encode()
+    )
     for name, file in sorted(log.files.items()):
         if name not in (LAST_CHECKPOINT, LOSS, SIZES):
             storage.remove(file.path)

@@ -12,12 +12,20 @@ def traces(shop, *words):
 
     def content(path):
         data = path.read_bytes() if path.is_file() else b""
-        rows = str(pq.ParquetFile(path).read().to_pylist()).encode() if data.startswith(b"PAR1") else b""
+        rows = (
+            str(pq.ParquetFile(path).read().to_pylist()).encode()
+            if data.startswith(b"PAR1")
+            else b""
+        )
         return str(path.relative_to(shop.root)).encode() + data + rows
 
     paths = (path for folder in (".lake", "site") for path in (shop.root / folder).rglob("*"))
     wanted = [word.encode() for word in words or (ANA, SECRET)]
-    return [str(path.relative_to(shop.root)) for path in paths if any(word in content(path) for word in wanted)]
+    return [
+        str(path.relative_to(shop.root))
+        for path in paths
+        if any(word in content(path) for word in wanted)
+    ]
 
 
 def marked(name, kind="STRING", subject="customer", **keys):
@@ -27,9 +35,13 @@ def marked(name, kind="STRING", subject="customer", **keys):
 def erase(shop, *arguments, status=0):
     """The receipt, with its tables as {entity: (rows, quarantined rows)} and its limits as one text."""
     receipt = json.loads(shop.cli("erase", *arguments, "--json", status=status).stdout)
-    tables = {t["entity"]: (t["rows_erased"], t["quarantine_rows_erased"]) for t in receipt["tables"]}
+    tables = {
+        t["entity"]: (t["rows_erased"], t["quarantine_rows_erased"]) for t in receipt["tables"]
+    }
     return tables, "\n".join([*receipt["not_erased"], receipt.get("error", "")])
 
 
 def is_at_rest(outcomes):
-    return {name: (o.status, o.warnings) for name, o in outcomes.items()} == dict.fromkeys(outcomes, ("unchanged", []))
+    return {name: (o.status, o.warnings) for name, o in outcomes.items()} == dict.fromkeys(
+        outcomes, ("unchanged", [])
+    )

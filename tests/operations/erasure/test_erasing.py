@@ -21,23 +21,38 @@ pytestmark = pytest.mark.usefixtures("spark")  # which the commands then find
 
 
 def orders(shop, *rows, name):
-    records = ({"id": id, "customer": who, "note": SECRET if who == ANA else "other", "n": n} for id, who, n in rows)
+    records = (
+        {"id": id, "customer": who, "note": SECRET if who == ANA else "other", "n": n}
+        for id, who, n in rows
+    )
     shop.land(f"orders/{name}.json", jsonl(*records))
 
 
 def feed(shop, **table):
     shop.bronze(
-        "orders", [marked("customer"), *columns("id LONG; note STRING; n LONG")], on_invalid="quarantine", table=table
+        "orders",
+        [marked("customer"), *columns("id LONG; note STRING; n LONG")],
+        on_invalid="quarantine",
+        table=table,
     )
 
 
 def whole_shop(shop):
     feed(shop)
     positive = {"checks": [{"name": "positive", "expr": "n > 0", "on_failure": "quarantine"}]}
-    shop.silver("orders", "bronze_orders", "id LONG; customer STRING; note STRING; n LONG", table=positive)
+    shop.silver(
+        "orders", "bronze_orders", "id LONG; customer STRING; note STRING; n LONG", table=positive
+    )
     by_size = "SELECT n % 2 AS odd, sum(n) AS n FROM silver_orders GROUP BY 1"
-    shop.gold("sizes", ["silver_orders"], "odd LONG; n LONG", by_size, mode="upsert", merge_keys=["odd"])
-    shop.gold("orders", ["silver_orders"], "customer STRING; note STRING", "SELECT customer, note FROM silver_orders")
+    shop.gold(
+        "sizes", ["silver_orders"], "odd LONG; n LONG", by_size, mode="upsert", merge_keys=["odd"]
+    )
+    shop.gold(
+        "orders",
+        ["silver_orders"],
+        "customer STRING; note STRING",
+        "SELECT customer, note FROM silver_orders",
+    )
     export = {"from": "gold_orders", "format": "csv", "path": "../site/{column.customer}/all.csv"}
     shop.consumer("site", "gold_orders", exports=[export])
     orders(shop, (1, ANA, 1), (2, "bo", 2), (3, ANA, -1), (4, ANA, "bad"), (5, "bo", "bad"), name=1)
@@ -55,7 +70,9 @@ def assert_erased(shop):
     assert is_at_rest(shop.run())
 
 
-@pytest.mark.parametrize("stores", ["auto", pytest.param("spark", marks=long), pytest.param("alternating", marks=long)])
+@pytest.mark.parametrize(
+    "stores", ["auto", pytest.param("spark", marks=long), pytest.param("alternating", marks=long)]
+)
 def test_a_person_leaves_every_file_and_stays_out(shop, stores, monkeypatch):
     use_stores(monkeypatch, stores)
     monkeypatch.setattr(history, "MIN_TAIL_ROWS", 0)
@@ -64,8 +81,15 @@ def test_a_person_leaves_every_file_and_stays_out(shop, stores, monkeypatch):
     assert erase(shop, "customer", ANA, "--dry-run")[0]["bronze_orders"] == (3, 1)
     assert traces(shop) == before and not list(shop.root.rglob("list.json"))
 
-    tables, beyond = erase(shop, "customer", "--file", shop.write("requests.txt", f"\ufeff{ANA} \r\n\r\nnobody\r\n"))
-    assert tables == {"bronze_orders": (3, 1), "silver_orders": (1, 1), "gold_sizes": (1, 0), "gold_orders": (1, 0)}
+    tables, beyond = erase(
+        shop, "customer", "--file", shop.write("requests.txt", f"\ufeff{ANA} \r\n\r\nnobody\r\n")
+    )
+    assert tables == {
+        "bronze_orders": (3, 1),
+        "silver_orders": (1, 1),
+        "gold_sizes": (1, 0),
+        "gold_orders": (1, 0),
+    }
     assert "orders/1.json held" in beyond and "orders/2.json held" in beyond and ANA not in beyond
     assert_erased(shop)
     with pytest.raises(DkopsError, match="was purged"):
@@ -73,7 +97,12 @@ def test_a_person_leaves_every_file_and_stays_out(shop, stores, monkeypatch):
 
     orders(shop, (7, ANA, 1), (8, ANA, "bad"), (2, "bo", 8), name=3)
     loaded = shop.run()["bronze_orders"]
-    assert (loaded.rows_erased, loaded.rows_written, loaded.rows_quarantined, loaded.rows_filtered) == (2, 1, 0, 0)
+    assert (
+        loaded.rows_erased,
+        loaded.rows_written,
+        loaded.rows_quarantined,
+        loaded.rows_filtered,
+    ) == (2, 1, 0, 0)
     assert traces(shop) == [] and shop.rows("gold_sizes", "odd n") == [(0, 12)]
 
 
@@ -138,7 +167,10 @@ def test_a_crash_on_either_side_of_saving_the_list_is_never_taken_for_an_erasure
 
 def test_an_identifier_is_found_as_loading_reads_it_and_nowhere_else(shop):
     person = "STRUCT<id: LONG, age: LONG>"
-    spec = [marked("id", "LONG", aliases=["Client No"]), marked("guests", f"ARRAY<{person}>", {"customer": "id"})]
+    spec = [
+        marked("id", "LONG", aliases=["Client No"]),
+        marked("guests", f"ARRAY<{person}>", {"customer": "id"}),
+    ]
     spec += [{"name": "row", "type": "LONG", "nullable": False}, *columns("n LONG")]
     shop.bronze("feed", spec, on_invalid="rescue")
     theirs = [
@@ -147,7 +179,11 @@ def test_an_identifier_is_found_as_loading_reads_it_and_nowhere_else(shop):
         {"id": 1, "guests": [{"ID": "7", "age": 1}]},
         {"guests": [{"id": 7, "age": "old"}]},
     ]
-    others = [{"id": 77, "n": 7}, {"id": None, "_id": 7}, {"id": 1, "guests": [{"id": 1, "age": 7}]}]
+    others = [
+        {"id": 77, "n": 7},
+        {"id": None, "_id": 7},
+        {"id": 1, "guests": [{"id": 1, "age": 7}]},
+    ]
 
     def deliver(name):  # each once valid, and once without its required column
         records = [record | {"row": row} for row, record in enumerate([*others, *theirs])]
@@ -162,7 +198,9 @@ def test_an_identifier_is_found_as_loading_reads_it_and_nowhere_else(shop):
     assert len(shop.quarantine("bronze_feed")) == 8
 
 
-@pytest.mark.parametrize("keys", [{}, pytest.param({"filter": "n > 0"}, marks=long)], ids=["arrow", "spark"])
+@pytest.mark.parametrize(
+    "keys", [{}, pytest.param({"filter": "n > 0"}, marks=long)], ids=["arrow", "spark"]
+)
 def test_a_record_that_only_its_text_gives_away_stays_out_of_quarantine(shop, keys):
     shop.bronze("feed", [marked("id", "LONG"), *columns("n LONG")], on_invalid="quarantine", **keys)
     erase(shop, "customer", "7")
@@ -175,14 +213,20 @@ def test_a_record_that_only_its_text_gives_away_stays_out_of_quarantine(shop, ke
 def test_a_value_is_only_ever_text_also_in_a_folder_and_a_partition(shop):
     odd = "a' OR ${x} %"
     shop.bronze(
-        "feed", [marked("who"), *columns("n LONG")], "csv", table={"partitions": ["who"]}, on_invalid="quarantine"
+        "feed",
+        [marked("who"), *columns("n LONG")],
+        "csv",
+        table={"partitions": ["who"]},
+        on_invalid="quarantine",
     )
     for who in (ANA, "a' OR ${x} %25", "a", ANA.upper()):
         shop.land(f"feed/who={who}/1.csv", "n\n1\nbad\n")
     shop.run()
     assert erase(shop, "customer", odd, ANA)[0] == {"bronze_feed": (2, 2)}
     assert shop.rows("bronze_feed", "who") == [(ANA.upper(),), ("a",)]
-    assert [path.rpartition("/")[2] for path in traces(shop)] == ["state.json"]  # the ledger has its file's name
+    assert [path.rpartition("/")[2] for path in traces(shop)] == [
+        "state.json"
+    ]  # the ledger has its file's name
 
 
 def test_another_persons_earlier_event_decides_the_row_again(shop):
@@ -200,13 +244,21 @@ def test_a_mark_in_silver_alone_holds_through_a_rebuild_and_takes_only_its_line(
     shop.silver("trips", "bronze_trips", spec, explode={"line": "guests"}, select={"guest": "line"})
     shop.land(
         "trips/1.json",
-        jsonl({"id": 1, "driver": "bo", "guests": [ANA, "cy"]}, {"id": 2, "driver": ANA, "guests": ["cy"]}),
+        jsonl(
+            {"id": 1, "driver": "bo", "guests": [ANA, "cy"]},
+            {"id": 2, "driver": ANA, "guests": ["cy"]},
+        ),
     )
     shop.run()
     tables, beyond = erase(shop, "customer", ANA)
-    assert tables == {"bronze_trips": (1, 0), "silver_trips": (2, 0)} and "whose guests is the subject" in beyond
+    assert (
+        tables == {"bronze_trips": (1, 0), "silver_trips": (2, 0)}
+        and "whose guests is the subject" in beyond
+    )
     shop.run(full_refresh=True)
-    assert shop.rows("silver_trips", "id guest") == [(1, "cy")] and shop.rows("bronze_trips", "id") == [(1,)]
+    assert shop.rows("silver_trips", "id guest") == [(1, "cy")] and shop.rows(
+        "bronze_trips", "id"
+    ) == [(1,)]
     assert all("bronze" in path for path in traces(shop))
 
 
@@ -242,7 +294,9 @@ def test_slices_and_change_feeds_go_on_after_their_purge(shop, monkeypatch):
     shop.silver("again", "silver_orders", "id LONG; n LONG")
     sliced = {"entity": "silver_orders", "slice": {"customer": "customer"}}
     query = "SELECT customer, sum(n) n FROM silver_orders GROUP BY customer"
-    shop.gold("each", [sliced], "customer STRING; n LONG", query, mode="slices", slice_by=["customer"])
+    shop.gold(
+        "each", [sliced], "customer STRING; n LONG", query, mode="slices", slice_by=["customer"]
+    )
     for n in (1, 2):
         orders(shop, (1, ANA, n), (2, "bo", n), (n + 2, "bo", n), name=n)
         shop.run()
@@ -263,10 +317,17 @@ def test_loading_stops_without_the_list_and_a_restored_lake_is_erased_again(shop
     lake = shop.root / ".lake"
     backup = shutil.copytree(lake, shop.root.with_name("backup"))
     erase(shop, "customer", ANA)
-    for name, damage in (("list.json", None), ("list.json", b"{}"), ("key", None), ("key", b"other")):
+    for name, damage in (
+        ("list.json", None),
+        ("list.json", b"{}"),
+        ("key", None),
+        ("key", b"other"),
+    ):
         kept = (path := lake / "_ops/erasure" / name).read_bytes()
         path.unlink() if damage is None else path.write_bytes(damage)
-        assert "list of erased subjects" in shop.run(failing=["bronze_orders"])["bronze_orders"].error
+        assert (
+            "list of erased subjects" in shop.run(failing=["bronze_orders"])["bronze_orders"].error
+        )
         path.write_bytes(kept)
     for folder in (path for path in backup.iterdir() if path.name != "_ops"):
         shutil.rmtree(lake / folder.name)
@@ -274,7 +335,9 @@ def test_loading_stops_without_the_list_and_a_restored_lake_is_erased_again(shop
     assert "1 row of erased subjects" in shop.run()["bronze_orders"].warnings[0]
 
     monkeypatch.setattr(spark_verdicts, "SMALL_ROWS", 0)  # a large load is counted by its commit
-    shop.bronze("plain", [marked("customer"), {"name": "more", "type": "VARIANT"}])  # which only Spark can write
+    shop.bronze(
+        "plain", [marked("customer"), {"name": "more", "type": "VARIANT"}]
+    )  # which only Spark can write
     shop.land("plain/1.json", jsonl({"customer": ANA}, {"customer": "bo"}, {"customer": ANA}))
     loaded = shop.run()["bronze_plain"]
     assert (loaded.rows_read, loaded.rows_written, loaded.rows_erased) == (3, 1, 2)
@@ -286,9 +349,17 @@ def test_the_receipt_names_a_flow_that_could_not_follow(shop):
     shop.gold("notes", ["bronze_orders"], "note STRING", "SELECT note FROM bronze_orders")
     orders(shop, (1, ANA, 1), (2, "bo", 1), name=1)
     shop.run()
-    shop.gold("notes", ["bronze_orders"], "note STRING", "SELECT raise_error('no') || note AS note FROM bronze_orders")
+    shop.gold(
+        "notes",
+        ["bronze_orders"],
+        "note STRING",
+        "SELECT raise_error('no') || note AS note FROM bronze_orders",
+    )
     tables, beyond = erase(shop, "customer", ANA, status=1)
-    assert tables == {"bronze_orders": (1, 0)} and "gold_notes: it was not brought up to date" in beyond
+    assert (
+        tables == {"bronze_orders": (1, 0)}
+        and "gold_notes: it was not brought up to date" in beyond
+    )
     shop.gold("notes", ["bronze_orders"], "note STRING", "SELECT note FROM bronze_orders")
     erase(shop, "--resume")
     assert traces(shop) == []
@@ -297,9 +368,15 @@ def test_the_receipt_names_a_flow_that_could_not_follow(shop):
 def test_a_hand_written_table_is_erased_and_guarded(shop):
     shop.table("gold", "leads", [marked("id", "DECIMAL(9,2)"), marked("score", "DOUBLE", "lead")])
     writer = TableWriter(shop.spark(), shop.project(), "gold_leads")
-    rows = shop.spark().sql("SELECT * FROM VALUES (7.50, 1D), (70, 1D), (8, 12345678901D) t(id, score)")
+    rows = shop.spark().sql(
+        "SELECT * FROM VALUES (7.50, 1D), (70, 1D), (8, 12345678901D) t(id, score)"
+    )
     writer.append(rows)
-    assert erase(shop, "customer", "7.5")[0] == erase(shop, "lead", "12345678901")[0] == {"gold_leads": (1, 0)}
+    assert (
+        erase(shop, "customer", "7.5")[0]
+        == erase(shop, "lead", "12345678901")[0]
+        == {"gold_leads": (1, 0)}
+    )
     assert writer.append(rows).rows_erased == 2
     assert shop.rows("gold_leads", "id") == [(70,), (70,)]
     shutil.rmtree(shop.root / ".lake/_ops/erasure")
@@ -314,19 +391,34 @@ def test_a_column_is_dropped_only_by_name_and_then_purged(shop):
     assert "Remove it from" in shop.cli("apply", "bronze_people", "--drop", "note", status=1).output
     shop.bronze("people", "id LONG")
     assert "--drop age" in shop.cli("apply", "bronze_people", "--drop", "note", status=1).output
-    done = json.loads(shop.cli("apply", "bronze_people", "--drop", "NOTE", "--drop", "age", "--json").stdout)
+    done = json.loads(
+        shop.cli("apply", "bronze_people", "--drop", "NOTE", "--drop", "age", "--json").stdout
+    )
     assert "would be rescued" in done["warnings"][1] and traces(shop)
     shop.cli("maintain", "--purge")
-    assert traces(shop) == [] and shop.rows("bronze_people", "id") == [(1,)] and is_at_rest(shop.run())
+    assert (
+        traces(shop) == [] and shop.rows("bronze_people", "id") == [(1,)] and is_at_rest(shop.run())
+    )
 
 
 def test_neither_a_waiting_rename_nor_a_rescued_value_hides_the_subject(shop):
-    shop.bronze("feed", "who STRING; n LONG; after STRUCT<id: STRING, age: LONG>", on_invalid="rescue")
-    shop.silver("feed", "bronze_feed", "id STRING!", select={"id": "after.id"}, on_invalid="quarantine")
-    shop.land("feed/1.json", jsonl({"who": ANA}, {"after": {"id": ANA, "age": "old"}}, {"who": "bo", "n": 1}))
+    shop.bronze(
+        "feed", "who STRING; n LONG; after STRUCT<id: STRING, age: LONG>", on_invalid="rescue"
+    )
+    shop.silver(
+        "feed", "bronze_feed", "id STRING!", select={"id": "after.id"}, on_invalid="quarantine"
+    )
+    shop.land(
+        "feed/1.json",
+        jsonl({"who": ANA}, {"after": {"id": ANA, "age": "old"}}, {"who": "bo", "n": 1}),
+    )
     shop.run()
     after = marked("after", "STRUCT<id: STRING, age: LONG>", {"customer": "id"})
-    shop.bronze("feed", [marked("customer", renamed_from="who"), *columns("n LONG"), after], on_invalid="rescue")
+    shop.bronze(
+        "feed",
+        [marked("customer", renamed_from="who"), *columns("n LONG"), after],
+        on_invalid="rescue",
+    )
     assert erase(shop, "customer", ANA)[0] == {"bronze_feed": (2, 0), "silver_feed": (0, 2)}
     assert traces(shop) == []
 

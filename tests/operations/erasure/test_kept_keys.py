@@ -16,7 +16,16 @@ RECENT = {"name": "recent", "expr": "id > unix_timestamp()", "on_failure": "quar
 
 def upsert(shop, sql, source="bronze_orders", **keys):
     shop.bronze("orders", [marked("customer"), *columns("id LONG; at TIMESTAMP")])
-    shop.gold("kept", [source], "id LONG", sql, mode="upsert", merge_keys=["id"], delete_missing=False, **keys)
+    shop.gold(
+        "kept",
+        [source],
+        "id LONG",
+        sql,
+        mode="upsert",
+        merge_keys=["id"],
+        delete_missing=False,
+        **keys,
+    )
 
 
 def repeatability(shop):
@@ -29,7 +38,11 @@ def repeatability(shop):
     [
         ("SELECT id FROM bronze_orders", {}, "always"),
         ("SELECT id, 'now()' AS note, unix_timestamp(at) AS s FROM bronze_orders", {}, "always"),
-        ("SELECT id, current_timestamp() AS built, date_format(now(), 'HH') AS h FROM bronze_orders", {}, "always"),
+        (
+            "SELECT id, current_timestamp() AS built, date_format(now(), 'HH') AS h FROM bronze_orders",
+            {},
+            "always",
+        ),
         ("SELECT id FROM bronze_orders", {"checks": [RECENT | {"on_failure": "warn"}]}, "always"),
         ("SELECT id FROM bronze_orders WHERE at > current_date - 7", {}, "day"),
         ("SELECT id FROM bronze_orders WHERE at > DATE 'Yesterday'", {}, "day"),
@@ -53,7 +66,11 @@ def test_how_long_a_flow_gives_the_same_keys(shop, sql, keys, expected):
 @pytest.mark.parametrize(
     ("above", "sql", "expected"),
     [
-        ("SELECT id FROM bronze_orders WHERE at > current_date - 7", "SELECT id FROM gold_above", "never"),
+        (
+            "SELECT id FROM bronze_orders WHERE at > current_date - 7",
+            "SELECT id FROM gold_above",
+            "never",
+        ),
         (None, "SELECT id FROM gold_above", "never"),
         (STAMPED, "SELECT id, count(*) AS n FROM (SELECT * FROM gold_above) GROUP BY id", "always"),
         (STAMPED, "SELECT id FROM gold_above WHERE second(built) > 30", "never"),
@@ -64,7 +81,13 @@ def test_how_long_a_flow_gives_the_same_keys(shop, sql, keys, expected):
 )
 def test_a_clock_upstream_counts_too(shop, above, sql, expected):
     upsert(shop, sql, "gold_above")
-    shop.gold("above", ["bronze_orders"], "id LONG; built TIMESTAMP", above, **({} if above else {"python": PYTHON}))
+    shop.gold(
+        "above",
+        ["bronze_orders"],
+        "id LONG; built TIMESTAMP",
+        above,
+        **({} if above else {"python": PYTHON}),
+    )
     assert repeatability(shop) == expected
 
 
@@ -75,12 +98,17 @@ def test_a_clock_counts_only_in_the_flows_that_an_erasure_runs(shop):
     shop.bronze("items", "id LONG; at TIMESTAMP")
     shop.silver("items", "bronze_items", "id LONG", filter="at < now()")
     sql = "SELECT id FROM bronze_orders JOIN silver_items USING (id)"
-    shop.gold("kept", ["bronze_orders", "silver_items"], "id LONG", sql, mode="upsert", merge_keys=["id"])
+    shop.gold(
+        "kept", ["bronze_orders", "silver_items"], "id LONG", sql, mode="upsert", merge_keys=["id"]
+    )
     assert repeatability(shop) == "always"
 
 
 def load(shop, others):
-    shop.land("orders/1.json", jsonl({"id": 0, "customer": ANA}, *({"id": id, "customer": "bo"} for id in others)))
+    shop.land(
+        "orders/1.json",
+        jsonl({"id": 0, "customer": ANA}, *({"id": id, "customer": "bo"} for id in others)),
+    )
     shop.run()
 
 

@@ -45,7 +45,9 @@ def written(shop):
     DeltaTable(location).create_checkpoint()
     before = moment()
     write_deltalake(location, pa.table({"who": ["cy"], "n": [3]}), mode="append")
-    DeltaTable(location).delete(f"who = '{ANA}'", commit_properties=CommitProperties({"userMetadata": ANA}))
+    DeltaTable(location).delete(
+        f"who = '{ANA}'", commit_properties=CommitProperties({"userMetadata": ANA})
+    )
     return location, before
 
 
@@ -97,9 +99,15 @@ def test_a_checkpoint_at_every_commit_stops_a_purge_until_the_interval_is_raised
 
 
 @pytest.mark.parametrize("removals", range(10))
-def test_a_crash_at_any_removal_gives_no_wrong_past_and_can_be_repeated(shop, written, removals, monkeypatch):
+def test_a_crash_at_any_removal_gives_no_wrong_past_and_can_be_repeated(
+    shop, written, removals, monkeypatch
+):
     location, before = written
-    position, remove, allowed = opened(shop, location).position, Storage.remove, iter(range(removals))
+    position, remove, allowed = (
+        opened(shop, location).position,
+        Storage.remove,
+        iter(range(removals)),
+    )
 
     def remove_or_crash(storage, path):
         if next(allowed, None) is None:
@@ -138,12 +146,18 @@ def test_spark_and_our_readers_cannot_travel_to_before_a_purge(shop, spark):
     location = shop.location("bronze_orders")
     assert spark.read.format("delta").option("versionAsOf", old).load(location).count() == 1
     shop.cli("maintain", "--purge")
-    for past in ({"versionAsOf": old}, {"versionAsOf": old + 1}, {"timestampAsOf": before.isoformat()}):
+    for past in (
+        {"versionAsOf": old},
+        {"versionAsOf": old + 1},
+        {"timestampAsOf": before.isoformat()},
+    ):
         with pytest.raises(Exception, match=r"(?i)version|timestamp"):
             spark.read.format("delta").options(**past).load(location).collect()
     with pytest.raises(StateError, match="was purged"):
         TableReader(spark, shop.project(), "bronze_orders").read(version=old)
-    assert "was purged" in shop.cli("diff", f"bronze_orders@{old}", "bronze_orders", status=1).output
+    assert (
+        "was purged" in shop.cli("diff", f"bronze_orders@{old}", "bronze_orders", status=1).output
+    )
     assert is_at_rest(shop.run())
 
 
@@ -155,7 +169,9 @@ def test_readers_stay_idle_and_incremental_after_a_purge_that_saved_no_state(sho
     shop.silver("again", "silver_orders", "id LONG; customer STRING")
     sliced = {"entity": "bronze_orders", "slice": {"customer": "customer"}}
     query = "SELECT customer, count(*) n FROM bronze_orders GROUP BY customer"
-    shop.gold("each", [sliced], "customer STRING; n LONG", query, mode="slices", slice_by=["customer"])
+    shop.gold(
+        "each", [sliced], "customer STRING; n LONG", query, mode="slices", slice_by=["customer"]
+    )
     land(shop, 1, (1, "bo"), (2, "cy"))
     shop.run()
     with monkeypatch.context() as patch:
@@ -207,12 +223,18 @@ def test_a_stream_that_a_purge_has_overtaken_fails(shop):
     shop.run("bronze_orders"), shop.run("bronze_copy")
     land(shop, 2, (2, "bo"))
     shop.run("bronze_orders")
-    purge(open_table(shop.engine(), Place(shop.location("bronze_orders"))))  # as another project would
-    assert "was purged before" in shop.run("bronze_copy", failing=["bronze_copy"])["bronze_copy"].error
+    purge(
+        open_table(shop.engine(), Place(shop.location("bronze_orders")))
+    )  # as another project would
+    assert (
+        "was purged before" in shop.run("bronze_copy", failing=["bronze_copy"])["bronze_copy"].error
+    )
 
 
 @long
-def test_a_hand_written_stream_fails_after_an_erasure_and_goes_on_from_a_new_checkpoint(shop, spark):
+def test_a_hand_written_stream_fails_after_an_erasure_and_goes_on_from_a_new_checkpoint(
+    shop, spark
+):
     feed(shop)
     shop.table("gold", "copy", [marked("customer"), *columns("id LONG")])
 

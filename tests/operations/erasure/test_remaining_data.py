@@ -18,7 +18,10 @@ def orders(shop):
 
 
 def land(shop, name, open):
-    records = [{"id": 1, "customer": ANA, "note": SECRET}, {"id": 2, "customer": "bo", "note": "other"}]
+    records = [
+        {"id": 1, "customer": ANA, "note": SECRET},
+        {"id": 2, "customer": "bo", "note": "other"},
+    ]
     shop.land(f"orders/{name}.json", jsonl(*(record | {"open": open} for record in records)))
 
 

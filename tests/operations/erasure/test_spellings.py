@@ -17,7 +17,11 @@ long = pytest.mark.long
 def marks(shop):
     """The tidyings of each subject column, by `entity.column`."""
     found = shop.project().subjects.items()
-    return {f"{key.entity}.{own.column}": " ".join(own.tidyings) for key, theirs in found for own in theirs}
+    return {
+        f"{key.entity}.{own.column}": " ".join(own.tidyings)
+        for key, theirs in found
+        for own in theirs
+    }
 
 
 @pytest.mark.parametrize("marked_in", ["bronze", "gold"])
@@ -64,8 +68,15 @@ def test_a_mark_goes_up_and_then_down_to_other_readers_but_tidyings_reach_no_unl
     shop.bronze("apart", [marked("mail")])
     shop.silver("a", "bronze_a", "id LONG; mail STRING", select={"mail": "trim(mail)"})
     shop.silver("raw", "bronze_a", "id LONG; mail STRING")
-    shop.gold("a", ["silver_a"], [marked("who")], "SELECT lower(mail) AS who FROM silver_a WHERE mail IS NOT NULL")
-    linked = dict.fromkeys(["bronze_a.mail", "silver_a.mail", "silver_raw.mail", "gold_a.who"], "lower trim")
+    shop.gold(
+        "a",
+        ["silver_a"],
+        [marked("who")],
+        "SELECT lower(mail) AS who FROM silver_a WHERE mail IS NOT NULL",
+    )
+    linked = dict.fromkeys(
+        ["bronze_a.mail", "silver_a.mail", "silver_raw.mail", "gold_a.who"], "lower trim"
+    )
     assert marks(shop) == linked | {"bronze_apart.mail": ""}
 
 
@@ -88,7 +99,10 @@ def test_a_mark_does_not_go_up_to_a_column_that_may_hold_other_people(shop, sql)
 @pytest.mark.parametrize(
     ("join", "is_filtered"),
     [
-        ("ON k.kind = a.kind AND (lower(k.name) = a.kind AND a.kind BETWEEN k.kind AND k.name)", False),
+        (
+            "ON k.kind = a.kind AND (lower(k.name) = a.kind AND a.kind BETWEEN k.kind AND k.name)",
+            False,
+        ),
         ("ON k.kind = a.kind AND a.id IS NOT NULL", False),
         ("ON (k.kind = a.kind AND a.kind = 'c')", True),
         ("ON k.kind = a.kind AND (k.name = 'c' OR k.name = 'd')", True),
@@ -108,9 +122,14 @@ def test_a_join_that_chooses_rows_is_a_filter(shop, join, is_filtered):
 def test_a_column_that_fills_those_of_two_subjects_is_neithers(shop):
     shop.bronze("a", "id LONG; kind STRING")
     for subject in ("customer", "supplier"):
-        shop.silver(subject, "bronze_a", [marked("id", "LONG", subject)], filter=f"kind = '{subject}'")
+        shop.silver(
+            subject, "bronze_a", [marked("id", "LONG", subject)], filter=f"kind = '{subject}'"
+        )
     project = shop.project()
-    assert "bronze_a.id" not in marks(shop) and undecided_sources(project.graph, project.subjects) == []
+    assert (
+        "bronze_a.id" not in marks(shop)
+        and undecided_sources(project.graph, project.subjects) == []
+    )
 
 
 def signups(shop, mail="lower(trim(mail))"):
@@ -120,7 +139,9 @@ def signups(shop, mail="lower(trim(mail))"):
 
 def land(shop, name, *mails, feed="a"):
     """Each address once in a valid record, and once in one for the quarantine."""
-    records = ({"id": id, "mail": mail, "n": n} for id, mail in enumerate(mails) for n in (1, "bad"))
+    records = (
+        {"id": id, "mail": mail, "n": n} for id, mail in enumerate(mails) for n in (1, "bad")
+    )
     shop.land(f"{feed}/{name}.json", jsonl(*records))
 
 
@@ -145,11 +166,17 @@ def test_every_joined_spelling_goes_and_stays_out(shop, typed):
 def test_a_mark_on_a_cast_number_reaches_its_texts_and_not_those_who_share_a_prefix(shop):
     shop.bronze("a", "id LONG; who STRING")
     spec = [*columns("id LONG; area STRING"), marked("who", "LONG")]
-    shop.silver("a", "bronze_a", spec, select={"who": "CAST(who AS BIGINT)", "area": "left(who, 1)"})
-    shop.land("a/1.json", jsonl(*({"id": id, "who": who} for id, who in enumerate(["7", "007", "71"]))))
+    shop.silver(
+        "a", "bronze_a", spec, select={"who": "CAST(who AS BIGINT)", "area": "left(who, 1)"}
+    )
+    shop.land(
+        "a/1.json", jsonl(*({"id": id, "who": who} for id, who in enumerate(["7", "007", "71"])))
+    )
     shop.run()
     erase(shop, "customer", "7")
-    assert shop.rows("bronze_a", "who") == [("71",)] and shop.rows("silver_a", "who area") == [(71, "7")]
+    assert shop.rows("bronze_a", "who") == [("71",)] and shop.rows("silver_a", "who area") == [
+        (71, "7")
+    ]
 
 
 @long
@@ -165,7 +192,9 @@ def test_a_list_of_format_1_keeps_its_subjects_out_and_gains_their_spellings(sho
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 1}))
     land(shop, 2, "bo", "Cy", "ANA")
     shop.run()
-    assert shop.rows("bronze_a", "mail") == [("bo",), ("bo",)] and shop.rows("silver_a", "mail") == [("bo",)]
+    assert shop.rows("bronze_a", "mail") == [("bo",), ("bo",)] and shop.rows(
+        "silver_a", "mail"
+    ) == [("bo",)]
 
 
 def test_a_table_is_not_written_once_the_mark_that_kept_subjects_out_is_gone(shop, spark):
@@ -186,7 +215,9 @@ def test_a_table_is_not_written_once_the_mark_that_kept_subjects_out_is_gone(sho
 
 @long
 @pytest.mark.usefixtures("spark")
-@pytest.mark.parametrize(("choice", "left"), [("customer", []), ("party", [("customer",), ("supplier",)])])
+@pytest.mark.parametrize(
+    ("choice", "left"), [("customer", []), ("party", [("customer",), ("supplier",)])]
+)
 def test_erase_fails_until_a_filtered_source_says_whose_its_rows_are(shop, choice, left):
     shop.bronze("a", "id LONG; kind STRING")
     shop.silver("a", "bronze_a", [marked("id", "LONG")], filter="kind = 'customer'")

@@ -13,4 +13,8 @@ _SHARE = {"auto": 1, "spark": 0, "alternating": 0.7}  # a write may ask twice
 def use_stores(patch, stores, seed=0):
     rng, share = random.Random(seed), _SHARE[stores]
     for module in (snapshot, eligibility):
-        patch.setattr(module, "bypasses_delta_spark", lambda *of: rng.random() < share and bypasses_delta_spark(*of))
+        patch.setattr(
+            module,
+            "bypasses_delta_spark",
+            lambda *of: rng.random() < share and bypasses_delta_spark(*of),
+        )

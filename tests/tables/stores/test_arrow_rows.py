@@ -71,12 +71,18 @@ class Feed:
         types = types or {column.name: column.data_type for column in self.entity.table.columns}
         schema = pa.schema({name: arrow_type(kind) for name, kind in types.items()})
         staging = TableRun(self.engine, self.entity, RunOptions.of_today()).view().staging
-        return ArrowRows(types, lambda: (pa.RecordBatch.from_pylist(batch, schema) for batch in batches), staging)
+        return ArrowRows(
+            types, lambda: (pa.RecordBatch.from_pylist(batch, schema) for batch in batches), staging
+        )
 
     def write(self, *batches, mode=None, types=None):
         def plan(view):
             count = sum(map(len, batches))
-            return (yield PlannedWrite(Write(self.rows(batches, types), mode or Append(), count, size=10**9)))
+            return (
+                yield PlannedWrite(
+                    Write(self.rows(batches, types), mode or Append(), count, size=10**9)
+                )
+            )
 
         run = TableRun(self.engine, self.entity, RunOptions.of_today())
         with run.opened():
@@ -106,7 +112,9 @@ def delivery(number, *ids, **values):
         (["part", "day"], {}),
         pytest.param(["price", "wide", "local"], {}, marks=pytest.mark.long),
         pytest.param([], {}, marks=pytest.mark.long),
-        pytest.param(["part", "price", "local"], {"change_data_feed": True}, marks=pytest.mark.long),
+        pytest.param(
+            ["part", "price", "local"], {"change_data_feed": True}, marks=pytest.mark.long
+        ),
     ],
 )
 def test_the_table_equals_that_of_delta_spark(shop, spark, partitions, properties):
@@ -119,13 +127,17 @@ def test_the_table_equals_that_of_delta_spark(shop, spark, partitions, propertie
         feed = Feed(twin, SPEC, partitions=partitions, properties=properties)
         if commits == "spark":
             feed.engine = twin.engine()
-        first = delivery(1, 1, **OLD, part="a/b=%20é") + delivery(1, 2, **NEW, part="") + delivery(1, 3)
+        first = (
+            delivery(1, 1, **OLD, part="a/b=%20é") + delivery(1, 2, **NEW, part="") + delivery(1, 3)
+        )
         # A change feed lets only whole files go.
         second = [] if properties else delivery(2, 4, **OLD, part="a/b=%20é")
         feed.write(first, second)
         if properties:
             feed.write(delivery(2, 4, **OLD, part="a/b=%20é"))
-        last = feed.write(delivery(3, 5, **NEW, part="b"), mode=Replace("(_batch = 3 OR _file_id IN (2, 7))"))
+        last = feed.write(
+            delivery(3, 5, **NEW, part="b"), mode=Replace("(_batch = 3 OR _file_id IN (2, 7))")
+        )
         reader = TableReader(spark, twin.project(), "bronze_feed")
         changes = texts(reader.read_cdf(1).drop("_commit_timestamp")) if properties else None
         not_a_number = reader.read("k > 1e300").count()
@@ -144,10 +156,16 @@ def test_the_table_equals_that_of_delta_spark(shop, spark, partitions, propertie
 def test_many_partitions_get_one_file_each_with_their_rows_in_order(shop, monkeypatch):
     monkeypatch.setattr(parquet_files, "BUFFER_BYTES", 4000)
     feed = Feed(shop, partitions=["part"])
-    mixed = [[{"id": id, "part": f"p{id % 150}"} for id in range(start, start + 50)] for start in range(1, 601, 50)]
+    mixed = [
+        [{"id": id, "part": f"p{id % 150}"} for id in range(start, start + 50)]
+        for start in range(1, 601, 50)
+    ]
     feed.write([{"id": 0, "part": "p0"}], *mixed)
     table = feed.table()
-    stored = {file.partition["part"]: pq.read_table(table.path_of(file))["id"].to_pylist() for file in table.files}
+    stored = {
+        file.partition["part"]: pq.read_table(table.path_of(file))["id"].to_pylist()
+        for file in table.files
+    }
     assert len(table.files) == 150
     assert stored == {f"p{number}": list(range(number, 601, 150)) for number in range(150)}
     assert not list(Path(feed.entity.place.location).glob("dkops-staging-*"))
@@ -176,7 +194,9 @@ def test_only_the_files_that_lose_rows_are_replaced(shop):
     assert untouched in feed.table().files
 
 
-@pytest.mark.parametrize("where", ["id = 1", "NOT _batch = 1", "_batch = 1.0", "_load = 1", "(_batch = 1"])
+@pytest.mark.parametrize(
+    "where", ["id = 1", "NOT _batch = 1", "_batch = 1.0", "_load = 1", "(_batch = 1"]
+)
 def test_other_conditions_are_left_to_spark(shop, where):
     feed = Feed(shop)
     feed.write(delivery(1, 1))
@@ -218,10 +238,15 @@ def test_an_undeclared_column_is_added(shop):
 
 def test_the_quarantine_is_created_and_cleared(shop):
     feed = Feed(shop)
-    types = {column.name: column.type for column in quarantine_layout(feed.engine.project.graph, feed.entity).columns}
+    types = {
+        column.name: column.type
+        for column in quarantine_layout(feed.engine.project.graph, feed.entity).columns
+    }
 
     def rejects(*numbers):
-        return feed.rows([[{"_record": json.dumps(number), "_batch": number} for number in numbers]], types)
+        return feed.rows(
+            [[{"_record": json.dumps(number), "_batch": number} for number in numbers]], types
+        )
 
     set_aside(feed.engine, feed.entity, rejects(1, 2), None)
     set_aside(feed.engine, feed.entity, rejects(3), "_batch = 2")
@@ -230,7 +255,9 @@ def test_the_quarantine_is_created_and_cleared(shop):
     assert shop.quarantine("bronze_feed") == []
 
 
-@pytest.mark.parametrize(("end", "fault"), [(-8, r"is garbled\."), (60, "is garbled inside, so delete that file")])
+@pytest.mark.parametrize(
+    ("end", "fault"), [(-8, r"is garbled\."), (60, "is garbled inside, so delete that file")]
+)
 def test_a_damaged_file_that_would_lose_rows_is_named(shop, end, fault):
     feed = Feed(shop)
     feed.write(delivery(1, 1), delivery(2, 2))

@@ -31,7 +31,9 @@ class Stock:
         return open_table(self.shop.engine(), self.shop.project().entity("silver_stock").place)
 
     def sql(self, statement):
-        return self.spark.sql(statement.format(f"delta.`{self.shop.location('silver_stock')}`")).collect()
+        return self.spark.sql(
+            statement.format(f"delta.`{self.shop.location('silver_stock')}`")
+        ).collect()
 
     def write(self, write, transaction=None, table=None):
         """Past the validation that every planner does."""
@@ -58,7 +60,9 @@ def stock(shop, spark):
     ],
 )
 def test_what_the_library_cannot_do_exactly_is_left_to_delta_spark(stock, keys):
-    assert stock.declare(**keys).writer.append(stock.frame("(1, 1)")).details["store"] == "delta-spark"
+    assert (
+        stock.declare(**keys).writer.append(stock.frame("(1, 1)")).details["store"] == "delta-spark"
+    )
     assert stock.rows() == [(1, 1)]
 
 
@@ -125,7 +129,9 @@ def test_a_sessions_default_properties_reach_a_new_table(stock):
 
 
 def test_spark_goes_on_from_the_librarys_checkpoint(stock):
-    stock.declare(properties={"delta.checkpointInterval": "2", "delta.enableDeletionVectors": "true"})
+    stock.declare(
+        properties={"delta.checkpointInterval": "2", "delta.enableDeletionVectors": "true"}
+    )
     stock.writer.append(stock.frame("(1, 1), (2, 2), (3, 3)").coalesce(1))
     stock.sql("DELETE FROM {} WHERE id = 1")
     assert not stock.table().is_list_of_files

@@ -35,7 +35,9 @@ def frame(spark, *rows):
         + ("string(NULL)" if part is None else f"'{part}'")
         for number, tag, part in rows
     )
-    return spark.sql(" UNION ALL ".join(selects)).toDF(*(column["name"] for column in columns(SPEC)))
+    return spark.sql(" UNION ALL ".join(selects)).toDF(
+        *(column["name"] for column in columns(SPEC))
+    )
 
 
 def as_texts(rows):
@@ -53,7 +55,9 @@ def operate(shop, spark, commits, parts, **keys):
     a, b, c = parts
     writes = [
         lambda w: w.append(frame(spark, (1, "old", a), (2, "old", b), (3, "old", None))),
-        lambda w: w.upsert(frame(spark, (1, "new", c), (3, "old", None), (5, "new", b), (4, "new", a)), ["k"]),
+        lambda w: w.upsert(
+            frame(spark, (1, "new", c), (3, "old", None), (5, "new", b), (4, "new", a)), ["k"]
+        ),
         lambda w: w.upsert(frame(spark, (1, "new", c), (3, "old", None)), ["k"]),
         lambda w: w.upsert(frame(spark, (3, "new", a)), ["k"]),
         lambda w: w.delete("wide > 0 AND id != 1"),
@@ -101,7 +105,9 @@ def test_each_kind_of_write(shop, spark, parts, properties, library_writes):
 def test_no_statistics_hide_a_row_from_either_reader(shop, spark):
     shop.table("silver", "odd", SPEC)
     for number, commits in zip(ROWS, cycle(["auto", "spark"]), strict=False):
-        TableWriter(spark, with_commits(shop, commits), "silver_odd").append(frame(spark, (number, "x", "p")))
+        TableWriter(spark, with_commits(shop, commits), "silver_odd").append(
+            frame(spark, (number, "x", "p"))
+        )
     project = shop.project()
     stored = TableReader(spark, project, "silver_odd").read()
     table = open_table(shop.engine(), project.entity("silver_odd").place)
@@ -114,9 +120,14 @@ def test_no_statistics_hide_a_row_from_either_reader(shop, spark):
         "day < '1583-01-01'": [-(2**63), 1],
         "k > 1e300": [1, 4],
     }.items():
-        assert sorted(row.id for row in stored.where(condition).select("id").collect()) == ids, condition
+        assert sorted(row.id for row in stored.where(condition).select("id").collect()) == ids, (
+            condition
+        )
         if not condition.startswith("k"):  # the library's queries never compare floats
-            assert sorted(row["id"] for row in table.query(f"SELECT id FROM t WHERE {condition}")) == ids, condition
+            assert (
+                sorted(row["id"] for row in table.query(f"SELECT id FROM t WHERE {condition}"))
+                == ids
+            ), condition
     extremes = "min(text) AS low", "max(id) AS high", "count(text) AS n"
     expected = {"low": "", "high": 2**63 - 1, "n": 4}
     assert stored.agg(*map(expr, extremes)).first().asDict() == expected
@@ -124,20 +135,30 @@ def test_no_statistics_hide_a_row_from_either_reader(shop, spark):
 
 
 @pytest.mark.parametrize(
-    "properties", [{}, {"delta.enableDeletionVectors": "true", "change_data_feed": True, "team": "o'y"}]
+    "properties",
+    [{}, {"delta.enableDeletionVectors": "true", "change_data_feed": True, "team": "o'y"}],
 )
 def test_both_stores_create_the_same_table(shop, spark, properties):
     def created(commits):
         twin = Shop(shop.root / commits / "shop", shop.spark)
-        spec = [column | {"comment": 'it\'s "so"'} for column in columns(f"{SPEC}; a BYTE; b SHORT; c INT; d FLOAT")]
-        twin.table("silver", "odd", spec, comment="Odd", partitions=["day", "part"], properties=properties)
+        spec = [
+            column | {"comment": 'it\'s "so"'}
+            for column in columns(f"{SPEC}; a BYTE; b SHORT; c INT; d FLOAT")
+        ]
+        twin.table(
+            "silver", "odd", spec, comment="Odd", partitions=["day", "part"], properties=properties
+        )
         TableWriter(spark, with_commits(twin, commits), "silver_odd").apply_contract_metadata()
         first = Path(twin.location("silver_odd"), f"_delta_log/{0:020}.json").read_text()
         assert ("delta-rs" in first) == (commits == "auto")
         table = twin.delta("silver_odd")
         metadata, protocol = table.metadata(), table.protocol()
         described = metadata.description, metadata.partition_columns, metadata.configuration
-        versions = protocol.min_reader_version, protocol.min_writer_version, protocol.reader_features
+        versions = (
+            protocol.min_reader_version,
+            protocol.min_writer_version,
+            protocol.reader_features,
+        )
         return json.loads(table.schema().to_json()), described, versions
 
     assert created("auto") == created("spark")

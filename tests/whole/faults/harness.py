@@ -21,10 +21,20 @@ def event(id, n, at, op="U"):
 def first_delivery(shop):
     keys = {"source": {"on_change": "replace"}, "load_type": "cdc", "on_invalid": "quarantine"}
     shop.bronze("orders", "id LONG!; n LONG; at LONG; op_type STRING", **keys)
-    shop.silver("orders", "bronze_orders", "id LONG!; n LONG", "cdc_merge", watermark_col="at", on_invalid="quarantine")
+    shop.silver(
+        "orders",
+        "bronze_orders",
+        "id LONG!; n LONG",
+        "cdc_merge",
+        watermark_col="at",
+        on_invalid="quarantine",
+    )
     shop.gold("total", ["silver_orders"], "n LONG", "select sum(n) n from silver_orders")
     shop.land("orders/a.json", jsonl(event(1, 1, 1), event(2, 2, 1)))
-    shop.land("orders/b.json", jsonl(event(1, 4, 2), event(3, 8, 1), event(4, "bad", 1), event(5, 1, 1, "?")))
+    shop.land(
+        "orders/b.json",
+        jsonl(event(1, 4, 2), event(3, 8, 1), event(4, "bad", 1), event(5, 1, 1, "?")),
+    )
 
 
 def second_delivery(shop):
@@ -45,7 +55,10 @@ def contents(shop):
 
     def stable(records):
         named = ({**r, "_source_file": Path(r.get("_source_file") or "").name} for r in records)
-        kept = ({key: value for key, value in record.items() if key not in _UNSTABLE} for record in named)
+        kept = (
+            {key: value for key, value in record.items() if key not in _UNSTABLE}
+            for record in named
+        )
         for record in (found := list(kept)):
             if '"_ingested_at"' in record.get("_record", ""):
                 record["_record"] = record["_record"].partition(',"_ingested_at"')[0]

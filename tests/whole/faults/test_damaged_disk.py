@@ -28,7 +28,9 @@ long = pytest.mark.long
 DAMAGES = {
     "emptied": lambda file: file.write_bytes(b""),
     "cut": lambda file: file.write_bytes(file.read_bytes()[:-20]),
-    "cut at a line end": lambda file: file.write_bytes(b"".join(file.read_bytes().splitlines(True)[:-1])),
+    "cut at a line end": lambda file: file.write_bytes(
+        b"".join(file.read_bytes().splitlines(True)[:-1])
+    ),
     "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
     "removed": Path.unlink,
 }
@@ -58,13 +60,23 @@ class Table:
 
     def error(self):
         with pytest.raises(DamagedTable) as raised:
-            check_data_files(self.engine, self.place, open_table(self.engine, self.place).native, opens_files=True)
+            check_data_files(
+                self.engine,
+                self.place,
+                open_table(self.engine, self.place).native,
+                opens_files=True,
+            )
         assert "`dkops run --select bronze_feed --full-refresh`" in str(raised.value)
         return str(raised.value)
 
     def salvaged(self):
         """Returns the loss, and the ids that are left."""
-        loss = salvage(self.engine, self.place, layout_of(self.engine.project.graph, self.entity), adopts_strays=True)
+        loss = salvage(
+            self.engine,
+            self.place,
+            layout_of(self.engine.project.graph, self.entity),
+            adopts_strays=True,
+        )
         assert "repair has not finished" in self.error()
         assert salvage(self.engine, self.place) == loss
         finish_repair(self.engine, self.place)
@@ -136,7 +148,9 @@ def test_a_reader_whose_version_is_purged_meanwhile_reports_no_damage(table):
 
 def test_a_whole_table_is_left_alone_whatever_its_partitions_are_called(table, tmp_path):
     place = Place(str(tmp_path / "odd 100%"))
-    write_deltalake(place.location, pa.table({"id": [1, 2, 3], "p": ["a b/é", "50%25", None]}), partition_by="p")
+    write_deltalake(
+        place.location, pa.table({"id": [1, 2, 3], "p": ["a b/é", "50%25", None]}), partition_by="p"
+    )
     assert salvage(table.engine, place) is None and salvage(table.engine, table.place) is None
 
 
@@ -144,7 +158,9 @@ def test_sparks_refusals_of_a_masked_table_name_the_way_out():
     from pyspark.errors import AnalysisException
 
     refusal = "[COLUMN_MASKS_FEATURE_NOT_SUPPORTED.DESCRIBE_HISTORY] Column mask policies for `t` are not supported"
-    assert "`t` are not supported\nA run needs a table's history" in explain(AnalysisException(refusal), masked=True)
+    assert "`t` are not supported\nA run needs a table's history" in explain(
+        AnalysisException(refusal), masked=True
+    )
 
 
 @pytest.mark.parametrize("store", ["auto", pytest.param("spark", marks=long)])
@@ -156,7 +172,9 @@ def test_data_and_log_are_synced_before_the_cursor(shop, monkeypatch, store):
 
     def has_cursor():
         states = shop.root.glob(".lake/_checkpoints/*/*/state.json")
-        return any((json.loads(state.read_text())["cursor"] or {}).get("written") for state in states)
+        return any(
+            (json.loads(state.read_text())["cursor"] or {}).get("written") for state in states
+        )
 
     def noting(descriptor):
         fsync(descriptor)
@@ -168,7 +186,12 @@ def test_data_and_log_are_synced_before_the_cursor(shop, monkeypatch, store):
     for folder in (Path(entity.place.location), Path(entity.quarantine.location)):
         files = [*folder.rglob("*.parquet"), *folder.rglob("0*.json")]
         assert len(files) >= 3
-        assert [path for file in files for path in (file, file.parent) if path.stat().st_ino not in synced] == []
+        assert [
+            path
+            for file in files
+            for path in (file, file.parent)
+            if path.stat().st_ino not in synced
+        ] == []
 
 
 def deliver(shop, *ids, **options):
@@ -196,7 +219,10 @@ def test_bronze_loads_again_what_landing_has_and_names_the_rest(shop):
     assert f"{entry(location)} is empty" in refusal(shop)
     warnings = said(shop.run(day=2, full_refresh=True)["bronze_feed"])
     assert "Landing cannot give back feed/2.json (delivery 2 of 2026-05-01), whose" in warnings
-    assert shop.rows("bronze_feed", "id _file_id _ingested_date") == [(1, 1, shop.today(1)), (3, 3, shop.today(1))]
+    assert shop.rows("bronze_feed", "id _file_id _ingested_date") == [
+        (1, 1, shop.today(1)),
+        (3, 3, shop.today(1)),
+    ]
     assert said(shop.run(day=2)["bronze_feed"]) == ""
 
 
@@ -219,7 +245,9 @@ def test_a_lost_retraction_stays_one_and_all_below_is_built_again(shop, store):
     entry(control_place(shop.engine()).location).write_text("")
 
     assert str(retraction) in refusal(shop)
-    assert "is missing" in refusal(shop, "silver_feed") and "is empty" in refusal(shop, "gold_total")
+    assert "is missing" in refusal(shop, "silver_feed") and "is empty" in refusal(
+        shop, "gold_total"
+    )
     shop.run(full_refresh=True)
     deliver(shop, 8)
     assert shop.rows("bronze_feed", "id") == shop.rows("silver_feed", "id") == [(1,), (4,), (8,)]
@@ -342,7 +370,9 @@ def test_only_its_own_environment_mends_a_table(shop):
     shop.bronze("feed", "id LONG")
     shop.run()
     entry(shop.location("bronze_feed")).write_text("")
-    assert 'environment "prod"' in shop.cli("run", "--full-refresh", "--env", "dev", status=1).output
+    assert (
+        'environment "prod"' in shop.cli("run", "--full-refresh", "--env", "dev", status=1).output
+    )
     assert "is mended" in said(shop.run(full_refresh=True)["bronze_feed"])
 
 
@@ -382,7 +412,9 @@ def test_an_erased_subject_stays_out_of_a_table_that_is_mended(shop):
 
 @long
 def test_a_stream_goes_on_after_its_table_and_its_inbox_are_mended(shop, tmp_path):
-    shop.bronze("feed", "id LONG", "delta", {"path": str(tmp_path / "source")}, load_type="streaming")
+    shop.bronze(
+        "feed", "id LONG", "delta", {"path": str(tmp_path / "source")}, load_type="streaming"
+    )
     for id in (1, 2):
         write_deltalake(tmp_path / "source", pa.table({"id": [id]}), mode="append")
         shop.run()

@@ -78,7 +78,10 @@ def test_three_writers_at_once(victim, undisturbed):
 
 @long
 def test_the_harness_fails_without_the_lock(victim, undisturbed, monkeypatch):
-    for module in (table_run, owners):  # the first writer of a copied lake also takes a turn at the gate
+    for module in (
+        table_run,
+        owners,
+    ):  # the first writer of a copied lake also takes a turn at the gate
         monkeypatch.setattr(module, "locked", lambda *_: nullcontext())
     with pytest.raises((AssertionError, OSError)):
         assert three_writers(victim) == undisturbed
@@ -95,9 +98,13 @@ def test_a_file_that_does_not_hold_still_waits_for_the_next_run(victim, fate, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(Stager, "stage_file", meddling)
-        assert "changed while being read" in victim.run("bronze_orders")["bronze_orders"].warnings[0]
+        assert (
+            "changed while being read" in victim.run("bronze_orders")["bronze_orders"].warnings[0]
+        )
     victim.run("bronze_orders")
-    assert [id for (id,) in victim.rows("bronze_orders", "id")] == [1, 2, 4] + [9] * (fate == "changed")
+    assert [id for (id,) in victim.rows("bronze_orders", "id")] == [1, 2, 4] + [9] * (
+        fate == "changed"
+    )
 
 
 @pytest.mark.parametrize("name", [pytest.param("bronze_orders", marks=long), "silver_orders"])
@@ -113,6 +120,9 @@ def test_a_deleted_table_is_rebuilt(victim, undisturbed, name):
 def test_a_restored_silver_stops_and_its_repair_works(victim, undisturbed, spark):
     victim.run()
     spark.sql(f"RESTORE delta.`{victim.location('silver_orders')}` TO VERSION AS OF 1").collect()
-    assert "--full-refresh" in victim.run("silver_orders", failing=["silver_orders"])["silver_orders"].error
+    assert (
+        "--full-refresh"
+        in victim.run("silver_orders", failing=["silver_orders"])["silver_orders"].error
+    )
     victim.run(full_refresh=True)
     assert contents(victim) == undisturbed

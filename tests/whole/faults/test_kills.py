@@ -20,7 +20,9 @@ WORKER = [sys.executable, "-m", "tests.whole.faults.worker"]
 def work(shop, served, kill_after=None):
     """Returns how long the work took, or None if it was killed first."""
     line = [*WORKER, "run", shop.root, (served or shop).root]
-    with subprocess.Popen(line, cwd=REPOSITORY, stdout=subprocess.PIPE, start_new_session=True) as worker:
+    with subprocess.Popen(
+        line, cwd=REPOSITORY, stdout=subprocess.PIPE, start_new_session=True
+    ) as worker:
         assert worker.stdout.readline() == b"ready\n"
         started = time.monotonic()
         try:
@@ -39,7 +41,9 @@ def survive(waiting, undisturbed, folder, kills, served=None):
         shop = copy_of(waiting, folder / str(attempt) / "shop")
         for killed in range(rng.randint(1, 3) if span else 0):
             if took := work(shop, served, rng.uniform(0.01, span)):
-                if not killed:  # a whole run; an engine gets quicker as it warms, and later kills would miss
+                if (
+                    not killed
+                ):  # a whole run; an engine gets quicker as it warms, and later kills would miss
                     span = took
                 break
             done += 1
@@ -72,8 +76,21 @@ def test_a_full_disk(victim, undisturbed, tmp_path):
     """The disk is a small tmpfs, in a mount namespace of the test's own."""
     (disk := tmp_path / "disk").mkdir()
     script = 'mount -t tmpfs -o size=32m tmpfs "$0" && exec "$@" "$0"'
-    line = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk, *WORKER, "fill", victim.root]
-    results = json.loads(subprocess.run(line, cwd=REPOSITORY, stdout=subprocess.PIPE, check=True, timeout=900).stdout)
+    line = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        disk,
+        *WORKER,
+        "fill",
+        victim.root,
+    ]
+    results = json.loads(
+        subprocess.run(line, cwd=REPOSITORY, stdout=subprocess.PIPE, check=True, timeout=900).stdout
+    )
     assert sum(bool(result["error"]) for result in results) >= 3
     for result in results:
         assert (result["then"], result["contents"]) == (None, json.loads(json.dumps(undisturbed)))

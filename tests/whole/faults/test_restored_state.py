@@ -52,7 +52,10 @@ def test_a_batch_that_only_the_quarantine_shows_counts_too(shop):
     restore()
     assert "--full-refresh" in shop.run(failing=["bronze_feed"])["bronze_feed"].error
     shop.run(full_refresh=True)
-    assert sorted(json.loads(row["_record"])["id"] for row in shop.quarantine("bronze_feed")) == ["one", "two"]
+    assert sorted(json.loads(row["_record"])["id"] for row in shop.quarantine("bronze_feed")) == [
+        "one",
+        "two",
+    ]
 
 
 def test_a_commit_that_delta_skips_does_not_count(shop, monkeypatch):
@@ -63,7 +66,10 @@ def test_a_commit_that_delta_skips_does_not_count(shop, monkeypatch):
     shop.land("feed/3.json", jsonl({"id": 3}))
     with monkeypatch.context() as patch:
         patch.setattr(FlowRun, "_transaction", lambda run: Transaction(run.state.generation, 1))
-        assert "does not show in the table's log" in shop.run(failing=["bronze_feed"])["bronze_feed"].error
+        assert (
+            "does not show in the table's log"
+            in shop.run(failing=["bronze_feed"])["bronze_feed"].error
+        )
     shop.run()
     assert shop.rows("bronze_feed", "id") == [(1,), (2,), (3,)]
 
@@ -76,7 +82,10 @@ def run_in(shop, monkeypatch, env, **options):
 
 def test_another_environment_neither_writes_nor_moves_the_table(shop, monkeypatch):
     def environments(**dev):
-        listed = {"prod": {"paths": {"landing": "landing/prod"}}, "dev": {"paths": {"landing": "landing/dev"} | dev}}
+        listed = {
+            "prod": {"paths": {"landing": "landing/prod"}},
+            "dev": {"paths": {"landing": "landing/dev"} | dev},
+        }
         shop.write("dkops.yaml", {"environments": listed, "default_env": "prod"})
 
     environments()
@@ -84,23 +93,36 @@ def test_another_environment_neither_writes_nor_moves_the_table(shop, monkeypatc
     shop.land("prod/feed/a.json", jsonl({"id": 1}))
     shop.land("dev/feed/b.json", jsonl({"id": 999}))
     shop.run()
-    for paths in ({}, {"checkpoint": "dev_state"}, {"lake": "dev_lake", "checkpoint": ".lake/_checkpoints"}):
+    for paths in (
+        {},
+        {"checkpoint": "dev_state"},
+        {"lake": "dev_lake", "checkpoint": ".lake/_checkpoints"},
+    ):
         environments(**paths)
         error = run_in(shop, monkeypatch, "dev", failing=["bronze_feed"], full_refresh=True).error
         assert 'belongs to the environment "prod", and "dev" would' in error
-    assert "prod" in shop.cli("retract", "bronze_feed", "--file", "a.json", "--env", "dev", status=1).output
+    assert (
+        "prod"
+        in shop.cli("retract", "bronze_feed", "--file", "a.json", "--env", "dev", status=1).output
+    )
 
     environments(landing="landing/prod")
     assert run_in(shop, monkeypatch, "dev").status == "unchanged"
     shutil.copytree(shop.root / ".lake", shop.root / "copy")
     environments(lake="copy")
     assert run_in(shop, monkeypatch, "dev").row_count == 2
-    assert (shop.run()["bronze_feed"].status, shop.rows("bronze_feed", "id")) == ("unchanged", [(1,)])
+    assert (shop.run()["bronze_feed"].status, shop.rows("bronze_feed", "id")) == (
+        "unchanged",
+        [(1,)],
+    )
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": 99}, "newer dkops-assets"), ({"cursor": {"kind": "ledger/2", "batch": "x"}}, "cursor.ledger/2.batch")],
+    [
+        ({"format": 99}, "newer dkops-assets"),
+        ({"cursor": {"kind": "ledger/2", "batch": "x"}}, "cursor.ledger/2.batch"),
+    ],
 )
 def test_state_that_cannot_be_used_says_why(shop, change, message):
     shop.bronze("feed", "id LONG")
@@ -134,7 +156,10 @@ def test_readers_notice_a_table_that_was_restored_with_its_state(shop):
         shutil.copytree(backup, folder)
     shop.land("feed/3.json", jsonl({"id": 3}))
     shop.run()
-    assert (shop.rows("silver_feed", "id"), shop.rows("gold_total", "n")) == ([(1,), (2,), (3,)], [(6,)])
+    assert (shop.rows("silver_feed", "id"), shop.rows("gold_total", "n")) == (
+        [(1,), (2,), (3,)],
+        [(6,)],
+    )
 
 
 def test_a_lost_checkpoint_revives_no_deleted_key(shop):
@@ -147,7 +172,10 @@ def test_a_lost_checkpoint_revives_no_deleted_key(shop):
         shop.run("bronze_feed", day=day)
     shop.run("silver_feed")
     shutil.rmtree(shop.root / ".lake/_checkpoints")
-    assert "bronze_feed --full-refresh" in shop.run("silver_feed", failing=["silver_feed"])["silver_feed"].error
+    assert (
+        "bronze_feed --full-refresh"
+        in shop.run("silver_feed", failing=["silver_feed"])["silver_feed"].error
+    )
     shop.run("bronze_feed", day=3, full_refresh=True)
     shop.run("silver_feed")
     assert shop.rows("silver_feed", "id") == [(1,), (2,), (3,)]

@@ -26,7 +26,9 @@ def run(engine):
 def on_full_disks(engine, disk):
     results = []
     for free in (0, 12, 24, 48, 72, 96):
-        root = shutil.copytree(engine.settings.root, disk / str(free) / "shop", ignore=shutil.ignore_patterns(".dkops"))
+        root = shutil.copytree(
+            engine.settings.root, disk / str(free) / "shop", ignore=shutil.ignore_patterns(".dkops")
+        )
         with (disk / "ballast").open("wb") as ballast:
             os.posix_fallocate(ballast.fileno(), 0, shutil.disk_usage(disk).free - free * 1024)
         copy = Engine(load_project(root), engine.spark)
@@ -41,7 +43,9 @@ if __name__ == "__main__":
     if task == "fill":
         print(json.dumps(on_full_disks(Engine(load_project(root)), Path(other))))
     else:
-        session = Engine(load_project(other))  # the project whose warm engine, if it has one, does the work
+        session = Engine(
+            load_project(other)
+        )  # the project whose warm engine, if it has one, does the work
         engine = Engine(load_project(root), session.spark)
         print("ready", flush=True)
         sys.exit(run(engine))

@@ -25,39 +25,65 @@ class Design:
     def expected(self, events, owners):
         """The rows as (id, note, n, owner[, quantity][, from, to]), and how many events are in quarantine."""
         events = [
-            e if self.strategy != "full_merge" and "snapshot" not in self.keys else replace(e, op="U") for e in events
+            e
+            if self.strategy != "full_merge" and "snapshot" not in self.keys
+            else replace(e, op="U")
+            for e in events
         ]
         cuts = [(e.source, e.at) for e in events if e.op == "T"]
         changes = sorted((e for e in events if e.op != "T"), key=lambda e: (e.at, e.source))
         valid = [e for e in changes if e.op == "D" or self.is_valid_alone(e, owners)]
         if "snapshot" in self.keys:
             spoilt = {e.at for e in changes if e not in valid}
-            valid = sorted([*valid, *snapshot_deletes(valid, {e.at for e in changes}, spoilt)], key=lambda e: e.at)
-        rows, rejected = [], sum(e.op != "D" and not self.is_valid_alone(e, owners) for e in changes)
+            valid = sorted(
+                [*valid, *snapshot_deletes(valid, {e.at for e in changes}, spoilt)],
+                key=lambda e: e.at,
+            )
+        rows, rejected = (
+            [],
+            sum(e.op != "D" and not self.is_valid_alone(e, owners) for e in changes),
+        )
         for id in {e.id for e in valid}:
             own = [e for e in valid if e.id == id]
             invalid = self.filled(self.truncated(own, cuts))[1]
             rejected += len(invalid)
             rows += self.rows(
-                self.filled(self.truncated([e for e in own if not any(e is i for i in invalid)], cuts))[0]
+                self.filled(
+                    self.truncated([e for e in own if not any(e is i for i in invalid)], cuts)
+                )[0]
             )
         return rows, rejected
 
     def is_valid_alone(self, event, owners):
-        is_orphan = "reference" in self.keys and event.owner is not None and event.owner not in owners
-        has_bad_line = "explode" in self.keys and any(quantity < 0 for quantity in event.lines or ())
-        return not (is_orphan or has_bad_line or ("keep" not in self.keys and self.breaks_check(event)))
+        is_orphan = (
+            "reference" in self.keys and event.owner is not None and event.owner not in owners
+        )
+        has_bad_line = "explode" in self.keys and any(
+            quantity < 0 for quantity in event.lines or ()
+        )
+        return not (
+            is_orphan or has_bad_line or ("keep" not in self.keys and self.breaks_check(event))
+        )
 
     def breaks_check(self, event):
         return "check" in self.keys and event.n == 0 and event.note == "x"
 
     def truncated(self, events, cuts):
         def is_cut(event):
-            return event.op != "D" and any(source == event.source and at > event.at for source, at in cuts)
+            return event.op != "D" and any(
+                source == event.source and at > event.at for source, at in cuts
+            )
 
-        if self.strategy != "scd2" and "sources" in self.keys and any(e.op != "D" and not is_cut(e) for e in events):
+        if (
+            self.strategy != "scd2"
+            and "sources" in self.keys
+            and any(e.op != "D" and not is_cut(e) for e in events)
+        ):
             return [e for e in events if not is_cut(e)]
-        timeline = sorted([*(Event(None, at, "T", source=source) for source, at in cuts), *events], key=lambda e: e.at)
+        timeline = sorted(
+            [*(Event(None, at, "T", source=source) for source, at in cuts), *events],
+            key=lambda e: e.at,
+        )
         found = []
         for event in timeline:
             if event.op != "T":
@@ -72,7 +98,11 @@ class Design:
         found, invalid, last = [], [], None
         for event in events:
             values = {name: getattr(event, name) for name in ("note", "n", "owner", "lines")}
-            kept = {name: getattr(last, name, None) for name, value in values.items() if value in (None, MARKER)}
+            kept = {
+                name: getattr(last, name, None)
+                for name, value in values.items()
+                if value in (None, MARKER)
+            }
             if event.op == "D":
                 found.append(event)
                 last = None
@@ -94,15 +124,26 @@ class Design:
             if current:
                 current[2] = event.at
             versions += [] if event.op == "D" else [[event, event.at, None]]
-        return [(*row, since, until) for event, since, until in versions for row in self.lines(event)]
+        return [
+            (*row, since, until) for event, since, until in versions for row in self.lines(event)
+        ]
 
     def tracked(self, event):
         lines = event.lines if "keep" in self.keys else event.lines or ()
-        return "track" in self.keys or event.note, event.n, event.owner, "explode" in self.keys and lines
+        return (
+            "track" in self.keys or event.note,
+            event.n,
+            event.owner,
+            "explode" in self.keys and lines,
+        )
 
     def lines(self, event):
         row = (event.id, event.note, event.n, event.owner)
-        return [(*row, quantity) for quantity in event.lines or ()] if "explode" in self.keys else [row]
+        return (
+            [(*row, quantity) for quantity in event.lines or ()]
+            if "explode" in self.keys
+            else [row]
+        )
 
 
 def snapshot_deletes(valid, moments, spoilt):

@@ -16,7 +16,9 @@ class Delivery:
     place: int | None = None  # in the order of loading, once it has been loaded
     number: int | None = None  # as `dkops files` gave it
     is_correction: bool = False  # only a reload has tried it
-    overwrites: "Delivery | None" = None  # the one that was loaded on the day when a run first tried this one
+    overwrites: "Delivery | None" = (
+        None  # the one that was loaded on the day when a run first tried this one
+    )
 
 
 def is_bad(content):
@@ -40,7 +42,12 @@ class Feed:
     def waiting(self, file):
         """The delivery of Landing's content that a run has tried, or whose retraction was lifted."""
         return next(
-            (d for d in reversed(self.of(file, "attempted", "lifted")) if d.content == self.landing[file]), None
+            (
+                d
+                for d in reversed(self.of(file, "attempted", "lifted"))
+                if d.content == self.landing[file]
+            ),
+            None,
         )
 
     def is_skipped(self, file):
@@ -50,7 +57,11 @@ class Feed:
         return file in retracted or (bool(retracted) and not is_duplicate)
 
     def due(self):
-        changed = [f for f, content in self.landing.items() if not self.newest(f) or self.newest(f).content != content]
+        changed = [
+            f
+            for f, content in self.landing.items()
+            if not self.newest(f) or self.newest(f).content != content
+        ]
         return [file for file in changed if not self.is_skipped(file)]
 
     def attempt(self, day):
@@ -61,7 +72,9 @@ class Feed:
             if not delivery or (newest and delivery.arrival < newest.arrival):
                 if delivery:
                     delivery.state = "replaced"
-                self.deliveries.append(delivery := Delivery(file, self.landing[file], next(self.clock), "attempted"))
+                self.deliveries.append(
+                    delivery := Delivery(file, self.landing[file], next(self.clock), "attempted")
+                )
             delivery.is_correction = False
             if newest and newest.day == (day if delivery.place is None else delivery.day):
                 delivery.overwrites = newest
@@ -76,10 +89,14 @@ class Feed:
     def loses_records(self, delivery):
         """A record is known by the key and the watermark of the Silvers that read it: its id and n."""
         earlier = self.overwritten_by(delivery)
-        return bool(earlier and {row[:2] for row in earlier.content} - {row[:2] for row in delivery.content})
+        return bool(
+            earlier and {row[:2] for row in earlier.content} - {row[:2] for row in delivery.content}
+        )
 
     def move(self, file, new_name):
-        self.landing = {new_name if name == file else name: content for name, content in self.landing.items()}
+        self.landing = {
+            new_name if name == file else name: content for name, content in self.landing.items()
+        }
         for delivery in self.deliveries:
             if delivery.file == file:
                 delivery.file = new_name
@@ -87,7 +104,11 @@ class Feed:
     def load(self, taken, day):
         for delivery in taken:
             if delivery.place is None:
-                delivery.day, delivery.place, delivery.arrival = day, next(self.clock), next(self.clock)
+                delivery.day, delivery.place, delivery.arrival = (
+                    day,
+                    next(self.clock),
+                    next(self.clock),
+                )
             overwritten = self.overwritten_by(delivery)
             for earlier in self.of(delivery.file, "loaded"):
                 if self.on_change == "replace" or earlier is overwritten:
@@ -104,7 +125,11 @@ class Feed:
             return not self.is_skipped(file)
         others = self.of(file, "attempted", "retracted", "lifted", "replaced")
         later = [d for d in others if d.arrival > newest.arrival and d.content != newest.content]
-        between = [d for d in later if d.state != "attempted" or not d.is_correction or d.content == self.landing[file]]
+        between = [
+            d
+            for d in later
+            if d.state != "attempted" or not d.is_correction or d.content == self.landing[file]
+        ]
         return not between and not self.is_skipped(file)
 
     def correct(self, file):
@@ -135,7 +160,11 @@ class Contracts:
     def silver(self, bronze):
         """The rows (id, n, team), each with the n that it came from, and how many are in quarantine."""
         kept, as_stored = self.kept(bronze), str if self.n_as_text else int
-        valid = [(id, as_stored(n * self.factor), team, n) for id, n, team in kept if team or not self.needs_team]
+        valid = [
+            (id, as_stored(n * self.factor), team, n)
+            for id, n, team in kept
+            if team or not self.needs_team
+        ]
         return list({row[0]: row for row in valid}.values()), len(kept) - len(valid)
 
     def history(self, bronze):
@@ -152,4 +181,7 @@ class Contracts:
 
     def gold(self, copy):
         aggregate = {"sum": sum, "max": max}[self.aggregate]
-        return [(team, aggregate(n for _, n, t in copy if t == team)) for team in {row[2] for row in copy}]
+        return [
+            (team, aggregate(n for _, n, t in copy if t == team))
+            for team in {row[2] for row in copy}
+        ]

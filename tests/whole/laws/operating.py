@@ -90,7 +90,9 @@ class Operator:
         self.note = "rescued"  # then "declared", and "filled" once Bronze has run
         environments = {"prod": {}, "dev": {"paths": {"landing": "landing/dev"}}}
         shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
-        shop.consumer(SITE, GOLD, exports=[{"from": GOLD, "format": "json", "path": "../site/total.json"}])
+        shop.consumer(
+            SITE, GOLD, exports=[{"from": GOLD, "format": "json", "path": "../site/total.json"}]
+        )
         self.write_contracts()
 
     def play(self, stories):
@@ -112,7 +114,9 @@ class Operator:
     def correct(self):
         """Sends a file's records again with other teams, and one more."""
         file = self.some_file()
-        records = [(id, n, self.rng.choice("abc")) for id, n, _ in self.feed.landing[file] if n != BAD]
+        records = [
+            (id, n, self.rng.choice("abc")) for id, n, _ in self.feed.landing[file] if n != BAD
+        ]
         self.land(file, (*records, self.content()[0]))
 
     def move(self):
@@ -122,19 +126,26 @@ class Operator:
         file, newest = self.some_file(), self.feed.newest
         if newest(file) and newest(file).content == self.feed.landing[file]:
             self.serial += 1
-            self.last_file, folder = f"done/{self.serial}-moved.json", self.shop.root / "landing/orders"
+            self.last_file, folder = (
+                f"done/{self.serial}-moved.json",
+                self.shop.root / "landing/orders",
+            )
             (folder / "done").mkdir(exist_ok=True)
             (folder / file).rename(folder / self.last_file)
             self.done.append(f"  {file} -> {self.last_file}")
             self.feed.move(file, self.last_file)
-            self.taken = {(self.last_file if name == file else name, kind) for name, kind in self.taken}
+            self.taken = {
+                (self.last_file if name == file else name, kind) for name, kind in self.taken
+            }
             self.run_bronze(mends=True)
 
     def deliver_bad(self):
         self.land(self.some_file(), (*self.content(), (0, BAD, "x")))
 
     def send_unchanged(self):
-        if not self.backup:  # a ledger that is rebuilt could not tell this from a change, and says so
+        if (
+            not self.backup
+        ):  # a ledger that is rebuilt could not tell this from a change, and says so
             self.land(file := self.some_file(), self.feed.landing[file])
 
     def copy(self):
@@ -147,7 +158,10 @@ class Operator:
     def content(self):
         ids = self.rng.sample(range(1, 6), self.rng.randint(1, 3))
         self.serial += len(ids)
-        return tuple((id, self.serial - at, self.rng.choice(["a", "b", "c", None])) for at, id in enumerate(ids))
+        return tuple(
+            (id, self.serial - at, self.rng.choice(["a", "b", "c", None]))
+            for at, id in enumerate(ids)
+        )
 
     def some_file(self):
         is_same = self.last_file and self.rng.random() < 0.7
@@ -158,8 +172,14 @@ class Operator:
         path = self.shop.write(f"landing/orders/{file}", jsonl(*records))
         os.utime(path, (now := time.time(), now))
         landing = self.feed.landing | {file: content}
-        arrival = {name: (int((self.shop.root / "landing/orders" / name).stat().st_mtime), name) for name in landing}
-        self.feed.landing, self.last_file = {name: landing[name] for name in sorted(landing, key=arrival.get)}, file
+        arrival = {
+            name: (int((self.shop.root / "landing/orders" / name).stat().st_mtime), name)
+            for name in landing
+        }
+        self.feed.landing, self.last_file = (
+            {name: landing[name] for name in sorted(landing, key=arrival.get)},
+            file,
+        )
         self.done.append(f"  {file} = {content}")
         self.taken.discard((file, "waiting"))
 
@@ -171,25 +191,39 @@ class Operator:
         if (not newest or newest.content != feed.landing[file]) and feed.waiting(file):
             delivery = feed.waiting(file)
         elif newest:
-            delivery = None if (file, "loaded") in self.taken and self.is_before_retraction(newest) else newest
+            delivery = (
+                None
+                if (file, "loaded") in self.taken and self.is_before_retraction(newest)
+                else newest
+            )
         elif (file, "waiting") in self.taken or any(
             d.content == feed.landing[file] for d in feed.of(file, "retracted")
         ):
             delivery = None
         else:
-            feed.deliveries.append(delivery := Delivery(file, feed.landing[file], next(feed.clock), "attempted"))
+            feed.deliveries.append(
+                delivery := Delivery(file, feed.landing[file], next(feed.clock), "attempted")
+            )
         self.retract(delivery, "--file", file)
         assert self.command("retract", BRONZE, "--file", file)["deliveries"] == []
 
     def is_before_retraction(self, delivery):
-        return any(other.arrival > delivery.arrival for other in self.feed.of(delivery.file, "retracted"))
+        return any(
+            other.arrival > delivery.arrival for other in self.feed.of(delivery.file, "retracted")
+        )
 
     def retract_delivery(self):
         if loaded := self.feed.of(None, "loaded"):
             delivery = self.rng.choice(loaded)
             wanted = (delivery.file, str(self.shop.today(delivery.day)), "loaded")
-            of_that_day = [d for d in self.feed.of(delivery.file, "loaded") if d.day == delivery.day]
-            found = [d for d in self.command("files", BRONZE) if (d["file"], d["date"], d["state"]) == wanted]
+            of_that_day = [
+                d for d in self.feed.of(delivery.file, "loaded") if d.day == delivery.day
+            ]
+            found = [
+                d
+                for d in self.command("files", BRONZE)
+                if (d["file"], d["date"], d["state"]) == wanted
+            ]
             listed = dict(zip(of_that_day, found, strict=True))[delivery]
             assert listed["rows"] == len(delivery.content)
             self.retract(delivery, "--delivery", listed["delivery"])
@@ -229,8 +263,14 @@ class Operator:
 
     def intrude(self):
         """Another environment, which shares the lake, tries to change a table."""
-        name, project = self.rng.choice([n for n in TABLES if n != self.paused]), load_project(self.shop.root, "dev")
-        before, options = self.contents(*TABLES), RunOptions("intruder", self.shop.today(self.day), full_refresh=True)
+        name, project = (
+            self.rng.choice([n for n in TABLES if n != self.paused]),
+            load_project(self.shop.root, "dev"),
+        )
+        before, options = (
+            self.contents(*TABLES),
+            RunOptions("intruder", self.shop.today(self.day), full_refresh=True),
+        )
         outcome = materialize(Engine(project, self.shop.spark()), project.entity(name), options)
         assert '"prod"' in said(outcome), f"dev was let into {name}"
         with pytest.raises(DkopsError):
@@ -284,28 +324,42 @@ class Operator:
         shop.bronze("orders", spec, source=source, table=table, enabled=self.paused != BRONZE)
 
         filtered = {"filter": "n % 2 = 0"} if contracts.only_even else {}
-        shop.silver("history", BRONZE, "id LONG; team STRING", "scd2", watermark_col="n", **filtered)
+        shop.silver(
+            "history", BRONZE, "id LONG; team STRING", "scd2", watermark_col="n", **filtered
+        )
         kind = "STRING" if contracts.n_as_text else "LONG"
         keys = {
             "select": {"n": f"CAST(n * {contracts.factor} AS {kind})"},
             "on_invalid": "quarantine",
             "enabled": self.paused != SILVER,
-            "table": {"classification": "public"} if self.is_breached else {},  # below what it inherits
+            "table": {"classification": "public"}
+            if self.is_breached
+            else {},  # below what it inherits
         }
         shop.silver(
-            "orders", BRONZE, f"id LONG; n {kind}; team STRING{'!' * contracts.needs_team}{note}", **keys | filtered
+            "orders",
+            BRONZE,
+            f"id LONG; n {kind}; team STRING{'!' * contracts.needs_team}{note}",
+            **keys | filtered,
         )
         shop.silver("copy", SILVER, "id LONG; n LONG; team STRING", select={"n": "CAST(n AS LONG)"})
 
         query = f"SELECT team, {contracts.aggregate}(n) AS n FROM {COPY} GROUP BY team"
-        upsert = {"mode": "upsert", "merge_keys": ["team"], "delete_missing": contracts.gold_deletes}
+        upsert = {
+            "mode": "upsert",
+            "merge_keys": ["team"],
+            "delete_missing": contracts.gold_deletes,
+        }
         shop.gold("total", [COPY], "team STRING; n LONG", query, **upsert)
 
     # State
 
     def back_up(self):
         folder = self.shop.root.with_name(f"backup-{len(self.done)}")
-        self.backup = shutil.copytree(self.shop.root / ".lake/_checkpoints", folder), next(self.feed.clock)
+        self.backup = (
+            shutil.copytree(self.shop.root / ".lake/_checkpoints", folder),
+            next(self.feed.clock),
+        )
 
     def restore(self):
         if not self.backup:
@@ -313,17 +367,26 @@ class Operator:
         (folder, moment), self.backup = self.backup, None
         shutil.rmtree(self.shop.root / ".lake/_checkpoints")
         shutil.copytree(folder, self.shop.root / ".lake/_checkpoints")
-        self.feed.deliveries = [d for d in self.feed.deliveries if d.state != "attempted" or d.arrival < moment]
+        self.feed.deliveries = [
+            d for d in self.feed.deliveries if d.state != "attempted" or d.arrival < moment
+        ]
         self.was_restored = True
         self.resume()
         self.run(is_restored=True)
 
     def crash(self):
-        name, step = self.rng.choice([name for name in TABLES if name != self.paused]), self.rng.choice(STEPS)
+        name, step = (
+            self.rng.choice([name for name in TABLES if name != self.paused]),
+            self.rng.choice(STEPS),
+        )
         self.done.append(f"  {name} after {step}")
-        if not all(self.run_entity(earlier, mends=False) for earlier in TABLES[: TABLES.index(name)]):
+        if not all(
+            self.run_entity(earlier, mends=False) for earlier in TABLES[: TABLES.index(name)]
+        ):
             return
-        if name == BRONZE and self.note == "declared":  # its first write fills the note, and loads nothing
+        if (
+            name == BRONZE and self.note == "declared"
+        ):  # its first write fills the note, and loads nothing
             with pytest.raises(Crash), crashing_after(step):
                 self.materialize(name)
             return
@@ -340,7 +403,9 @@ class Operator:
         if not self.run_entity(BRONZE, mends, **options):
             return
         for name in (*TABLES[1:], SITE):
-            if not self.run_entity(name, mends) and not self.is_breached:  # each has to stop by itself at a breach
+            if (
+                not self.run_entity(name, mends) and not self.is_breached
+            ):  # each has to stop by itself at a breach
                 return
 
     def run_entity(self, name, mends, **options):
@@ -348,7 +413,9 @@ class Operator:
         if name == self.paused:
             return True
         mends = mends or self.rng.random() < 0.5
-        return self.run_bronze(mends, **options) if name == BRONZE else self.run_derived(name, mends)
+        return (
+            self.run_bronze(mends, **options) if name == BRONZE else self.run_derived(name, mends)
+        )
 
     def run_bronze(self, mends, reload=None, is_restored=False):
         feed, outcome = self.feed, self.materialize(BRONZE, reload=reload)
@@ -359,7 +426,9 @@ class Operator:
         if reload and feed.reloads_in_place(reload, self.day):
             if is_bad(feed.landing[reload]):
                 assert reload in outcome.error
-                refused = Delivery(reload, feed.landing[reload], next(feed.clock), "attempted", is_correction=True)
+                refused = Delivery(
+                    reload, feed.landing[reload], next(feed.clock), "attempted", is_correction=True
+                )
                 feed.deliveries.append(refused)
                 self.check_bronze()
                 return False
@@ -374,7 +443,11 @@ class Operator:
         if not outcome.error or not mends:
             return not outcome.error
         if bad:
-            numbers = {d["file"]: d["delivery"] for d in self.command("files", BRONZE) if d["state"] == "refused"}
+            numbers = {
+                d["file"]: d["delivery"]
+                for d in self.command("files", BRONZE)
+                if d["state"] == "refused"
+            }
             assert self.obey(outcome)["rows_withdrawn"] == 0
             for delivery in bad:
                 self.note_retraction(delivery, numbers[delivery.file])
@@ -388,16 +461,22 @@ class Operator:
 
     def refused(self, taken):
         """The deliveries that have an invalid record, and those that would take records out of the table."""
-        return [d for d in taken if is_bad(d.content)], [d for d in taken if self.feed.loses_records(d)]
+        return [d for d in taken if is_bad(d.content)], [
+            d for d in taken if self.feed.loses_records(d)
+        ]
 
     def load(self, taken):
         self.feed.load(taken, self.day)
-        self.taken -= {(delivery.file, kind) for delivery in taken for kind in ("loaded", "waiting")}
+        self.taken -= {
+            (delivery.file, kind) for delivery in taken for kind in ("loaded", "waiting")
+        }
 
     def run_derived(self, name, mends):
         is_announced = name == SITE or self.is_behind(name)
         before, outcome = self.contents(name), self.materialize(name)
-        assert is_announced or self.contents(name) == before, f"{name} changed, though `status` had it up to date"
+        assert is_announced or self.contents(name) == before, (
+            f"{name} changed, though `status` had it up to date"
+        )
         if self.is_breached and name in BELOW_THE_BREACH:
             assert "classification" in (outcome.error or ""), f"{name} ran beside a breach"
             assert self.contents(name) == before
@@ -426,7 +505,11 @@ class Operator:
 
     def obey(self, outcome):
         """Runs the last whole command that the outcome names."""
-        words = shlex.split(re.findall(r"`dkops ((?:run --select|retract \w+ --delivery) [^`]+)`", said(outcome))[-1])
+        words = shlex.split(
+            re.findall(r"`dkops ((?:run --select|retract \w+ --delivery) [^`]+)`", said(outcome))[
+                -1
+            ]
+        )
         if words[0] == "retract":
             return self.command(*words)
         assert words[3:] == ["--full-refresh", "--env", "prod"]
@@ -439,17 +522,26 @@ class Operator:
             outcome = publish(engine, engine.project.graph.consumers[0], options)
         else:
             outcome = materialize(engine, engine.project.entity(name), options)
-        self.done.append(f"  {name} {options.reload or ''}{'anew' * options.full_refresh}: {said(outcome)!r}")
+        self.done.append(
+            f"  {name} {options.reload or ''}{'anew' * options.full_refresh}: {said(outcome)!r}"
+        )
         return outcome
 
     # What is stored, and what should be
 
     def contents(self, *names):
-        return [self.exported() if name == SITE else sorted(map(repr, self.shop.records(name))) for name in names]
+        return [
+            self.exported() if name == SITE else sorted(map(repr, self.shop.records(name)))
+            for name in names
+        ]
 
     def exported(self):
         file = self.shop.root / "site/total.json"
-        return in_order((row["team"], row["n"]) for row in json.loads(file.read_text())) if file.exists() else None
+        return (
+            in_order((row["team"], row["n"]) for row in json.loads(file.read_text()))
+            if file.exists()
+            else None
+        )
 
     def check_bronze(self):
         expected = [(id, n, team, self.shop.today(day)) for id, n, team, day in self.feed.rows()]
@@ -465,12 +557,19 @@ class Operator:
         if name == GOLD:
             return shop.rows(GOLD, "team n"), in_order(contracts.gold(shop.rows(COPY, "id n team")))
         if name == COPY:
-            return shop.rows(COPY, "id n team"), [(id, int(n), team) for id, n, team in shop.rows(SILVER, "id n team")]
+            return shop.rows(COPY, "id n team"), [
+                (id, int(n), team) for id, n, team in shop.rows(SILVER, "id n team")
+            ]
         if name == HISTORY:
-            return shop.rows(HISTORY, "id team _valid_from _valid_to"), in_order(contracts.history(self.feed.rows()))
+            return shop.rows(HISTORY, "id team _valid_from _valid_to"), in_order(
+                contracts.history(self.feed.rows())
+            )
         rows, quarantined = contracts.silver(self.feed.rows())
         if self.note == "rescued":
             stored, expected = shop.rows(SILVER, "id n team"), [row[:3] for row in rows]
         else:
-            stored, expected = shop.rows(SILVER, "id n team note"), [(*row[:3], f"note {row[3]}") for row in rows]
+            stored, expected = (
+                shop.rows(SILVER, "id n team note"),
+                [(*row[:3], f"note {row[3]}") for row in rows],
+            )
         return (stored, len(shop.quarantine(SILVER))), (in_order(expected), quarantined)

@@ -32,7 +32,11 @@ def play(shop, seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [seed if at < QUICK else pytest.param(seed, marks=pytest.mark.long) for at, seed in enumerate(SEEDS)]
+    "seed",
+    [
+        seed if at < QUICK else pytest.param(seed, marks=pytest.mark.long)
+        for at, seed in enumerate(SEEDS)
+    ],
 )
 def test_the_law_holds_after_every_run(shop, seed, monkeypatch):
     use_stores(monkeypatch, os.environ.get("DKOPS_STORES") or STORES[seed % len(STORES)], seed)
