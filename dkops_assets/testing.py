@@ -11,7 +11,7 @@ from dkops_assets.contracts.types.spark_types import INTEGER_BITS, VOID, Type
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.governance.evaluation import evaluate, of_domain
-from dkops_assets.graph.model import Entity, Key, Promote, PythonFlow, SqlFlow, input_named
+from dkops_assets.graph.model import Entity, Key, input_named
 from dkops_assets.graph.project import inspect_project, load_project
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, ROW, technical_columns
 
@@ -62,7 +62,7 @@ def run_flow(
 
     project = load_project(project_dir, env)
     flow = project.entity(entity)
-    if not isinstance(flow.producer, SqlFlow | PythonFlow | Promote):
+    if not flow.kind.derives_rows:
         raise ContractError(
             f"{flow.name} is not a SQL or Python flow, nor a promotion, so it cannot run on given rows."
         )
@@ -78,7 +78,7 @@ def run_flow(
             key: _frame(engine.spark, key, sources.get(key), rows, zone)
             for key, rows in given.items()
         }
-        if isinstance(flow.producer, Promote):
+        if flow.kind.promotion:
             table = _promoted(engine, flow, frames)
         else:
             with flow_frame(engine.spark, flow, frames) as result:
@@ -100,7 +100,7 @@ def _promoted(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFrame"])
 
 
 def _by_input(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Mapping[str, Any]]]:
-    given, wanted = {}, flow.dependencies if isinstance(flow.producer, Promote) else flow.inputs
+    given, wanted = {}, flow.dependencies if flow.kind.promotion else flow.inputs
     wanted = tuple({source.key: source for source in wanted}.values())
     for name, rows in inputs.items():
         if not (source := input_named(wanted, flow.key.domain, tuple(name.split(".")))):

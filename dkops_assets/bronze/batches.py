@@ -16,7 +16,7 @@ from dkops_assets.bronze.ledger.rowless_deliveries import note_rowless_deliverie
 from dkops_assets.bronze.repairs.reloads import files_to_reload
 from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.errors import ContractError, DataError
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo

@@ -22,11 +22,11 @@ from dkops_assets.bronze.streams.planner import inbox_of, load_delta_snapshot, l
 from dkops_assets.bronze.streams.sources import is_source_ahead
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import retract_command
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import INGESTED_DATE, RESCUED
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import back_up_retractions
-from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting
+from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.verdict import listed
 
@@ -126,8 +126,8 @@ def preview_retraction(view: TableView[Ledger], request: Request) -> None:
 
 
 def _ingest(view: TableView[Ledger]) -> Ingest:
-    assert isinstance(view.entity.producer, Ingest)
-    return view.entity.producer
+    assert view.entity.kind.ingest
+    return view.entity.kind.ingest
 
 
 def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
@@ -196,4 +196,4 @@ def _tidy(view: TableView[Ledger]) -> None:
         )
 
 
-BRONZE = FlowKind(plan_bronze, _waiting, _plan_erasure, tidy=_tidy)
+BRONZE = Planner(plan_bronze, _waiting, _plan_erasure, tidy=_tidy)

@@ -37,7 +37,13 @@ def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> in
         for entity in _chosen(engine, names):
             planned, error = _planned(engine, entity, as_new)
             tables.append(
-                _report(call, entity, planned, error, with_sql or engine.settings.on_databricks)
+                _report(
+                    call,
+                    entity,
+                    planned,
+                    error,
+                    with_sql or engine.settings.platform.enforces_access,
+                )
             )
             warnings += planned.warnings
             for key, value in auto_loader_options(engine, entity).items():
@@ -79,7 +85,7 @@ def _chosen(engine: Engine, names: Sequence[str]) -> list[Entity]:
 
 def _reaches_workspace(call: Invocation, engine: Engine) -> bool:
     try:
-        return not engine.settings.on_databricks or bool(engine.spark)
+        return not engine.settings.platform.provides_spark or bool(engine.spark)
     except EngineError as error:
         call.note(
             f"{error}\nThe stored tables cannot be seen, so these are the statements for tables that are new.\n"

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.project import Environment, ProjectFile
 from dkops_assets.contracts.placeholders import Placeholders, Secrets
+from dkops_assets.contracts.platforms import Platform
 from dkops_assets.errors import ContractError, did_you_mean
 
 _PROJECT_FILES = ("dkops.yaml", "dkops.yml", "dkops.json")
@@ -33,12 +34,12 @@ class Settings:
         return self.placeholders.env
 
     @property
-    def on_databricks(self) -> bool:
-        return self.environment.runtime == "databricks"
+    def platform(self) -> Platform:
+        return self.environment.platform
 
     @property
     def uses_catalog(self) -> bool:
-        return self.on_databricks or self.environment.use_catalog
+        return self.platform.manages_tables or self.environment.use_catalog
 
     @property
     def home(self) -> Path:

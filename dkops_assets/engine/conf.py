@@ -110,7 +110,7 @@ def meaning_conf(project: Project) -> dict[str, str]:
         "spark.sql.session.timeZone": project.settings.project.timezone,
         "spark.sql.ansi.enabled": "true",
     }
-    if not project.settings.on_databricks:
+    if not project.settings.platform.provides_spark:
         conf["spark.sql.legacy.javaCharsets"] = "true"
         # From Spark's default, INT96, Arrow and Polars read the year 9999 as 1816 and 2262.
         conf["spark.sql.parquet.outputTimestampType"] = "TIMESTAMP_MICROS"

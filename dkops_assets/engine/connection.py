@@ -32,7 +32,7 @@ def open_session(
     settings, chosen = project.settings, project.settings.environment.spark
     if existing := given or _active_session():
         return _borrowed(project, existing)
-    if settings.on_databricks:
+    if settings.platform.provides_spark:
         return _configured(project, remote.databricks(chosen.remote))
     if url := chosen.remote or os.environ.get("SPARK_REMOTE"):
         return _configured(project, remote.connect(url))
@@ -73,7 +73,9 @@ def _active_session() -> SparkSession | None:
 
 def _session_conf(project: Project) -> dict[str, str]:
     """On Databricks, Unity Catalog gives access to storage."""
-    return meaning_conf(project) | ({} if project.settings.on_databricks else storage_conf(project))
+    return meaning_conf(project) | (
+        {} if project.settings.platform.provides_spark else storage_conf(project)
+    )
 
 
 @contextmanager

@@ -87,7 +87,7 @@ def _login(source: Source, settings: Settings) -> dict[str, str]:
         )
     for secret in (password, _escaped(password)):
         settings.placeholders.secrets.add(secret, "${KAFKA_SASL_PASSWORD}")
-    package = f"{'kafkashaded.' if settings.on_databricks else ''}org.apache.kafka.common.security"
+    package = f"{settings.platform.kafka_package}.common.security"
     fields = f'username="{_escaped(username)}" password="{_escaped(password)}"'
     return {
         "kafka.security.protocol": protocol or "SASL_SSL",

@@ -11,7 +11,7 @@ from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import view_of
 from dkops_assets.errors import ContractError
 from dkops_assets.gold.python_flows import call_flow
-from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow, input_named
+from dkops_assets.graph.model import Entity, Key, input_named
 from dkops_assets.graph.sql.parser import Query, Read
 
 if TYPE_CHECKING:
@@ -29,26 +29,27 @@ def flow_frame(
 
     `loaded` then has the files of the user's modules that a Python flow imported from outside its folder.
     """
-    producer = entity.producer
-    if isinstance(producer, PythonFlow):
+    python_flow = entity.kind.python_flow
+    if python_flow:
         with call_flow(
-            spark, entity, producer, frames, set() if loaded is None else loaded
+            spark, entity, python_flow, frames, set() if loaded is None else loaded
         ) as frame:
             yield frame
         return
-    if not isinstance(producer, SqlFlow) or not producer.query:
+    query, file = entity.kind.parsed_query, entity.kind.code_file
+    if not query or not file:
         raise ContractError(
             f"{entity.name} has no SQL or Python that can be run. `dkops check` says why."
         )
     tables = {}
-    for read in producer.query.reads:  # whatever the policy says, it reads no other table
+    for read in query.reads:  # whatever the policy says, it reads no other table
         source = input_named(entity.inputs, entity.key.domain, read.parts)
         if not source or source.key not in frames:
             raise ContractError(
-                f"{producer.file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
+                f"{file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
             )
         tables[read] = source.key
-    with query_frame(spark, producer.query, tables, frames) as frame:
+    with query_frame(spark, query, tables, frames) as frame:
         yield frame
 
 

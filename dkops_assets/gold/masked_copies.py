@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.masks import RULE, MaskFlow
-from dkops_assets.graph.model import Entity, Key, PythonFlow
+from dkops_assets.graph.model import Entity, Key
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -24,7 +24,7 @@ def mark_masked_columns(
 ) -> dict[Key, DataFrame]:
     """Return a flow's inputs, with a mark on each column that holds masked values if the flow is Python."""
     masks = MaskFlow(engine.privacy.review)
-    if not isinstance(entity.producer, PythonFlow) or not masks.must_be_masked(entity):
+    if not entity.kind.python_flow or not masks.must_be_masked(entity):
         return frames
     marked = dict(frames)
     for source in entity.inputs:
@@ -42,7 +42,7 @@ def mark_masked_columns(
 
 def refuse_unmasked_copies(entity: Entity, result: DataFrame) -> DataFrame:
     """Return a flow's result without the marks. Raises ContractError if it would write a marked column unmasked."""
-    if not isinstance(entity.producer, PythonFlow):
+    if not entity.kind.python_flow:
         return result
     table = entity.table
     by_earlier_name = {

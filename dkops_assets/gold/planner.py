@@ -12,7 +12,7 @@ from dkops_assets.graph.flows.recipe import Recipe, recipe_of
 from dkops_assets.graph.flows.user_modules import module_digests
 from dkops_assets.graph.model import Key
 from dkops_assets.state.cursors import GoldCursor
-from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting, deletion_of
+from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
 from dkops_assets.tables.inputs import Pinned, pin, place_of
 from dkops_assets.tables.screening import screen
 from dkops_assets.tables.write import Append, Replace
@@ -136,4 +136,4 @@ def _waiting(view: TableView[GoldCursor]) -> Waiting:
     return Waiting([] if set(cursor.inputs) == set(map(str, pinned)) else ["its contract"])
 
 
-GOLD = FlowKind(plan_gold, _waiting, _plan_erasure, _staleness, edits=_edits)
+GOLD = Planner(plan_gold, _waiting, _plan_erasure, _staleness, edits=_edits)

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from dkops_assets.engine.failures import is_engine_failure
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.privacy import FlowCodeError
+from dkops_assets.graph.flows.kinds import PythonFlow
 from dkops_assets.graph.flows.user_modules import is_users_module
-from dkops_assets.graph.model import Entity, Key, PythonFlow
+from dkops_assets.graph.model import Entity, Key
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.names import loose
 from dkops_assets.governance.review import Review
-from dkops_assets.graph.model import Entity, Ingest, Key, Promote
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import RAW_VALUE, RESCUED, technical_columns
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class MaskFlow:
                 # A field that is taken out of a raw record is most likely another one.
                 if values and (origin.plain or not values.is_in_record):
                     yield name, replace(values, is_presumed=False)
-        if isinstance(entity.producer, Promote):
+        if entity.kind.promotion:
             return
         for (
             name,
@@ -106,7 +106,7 @@ def _own_masks(entity: Entity) -> ByColumn:
 
 def _by_name(entity: Entity, offered: ByColumn) -> Iterator[tuple[str, MaskedValues]]:
     """Where no SQL tells, a shared name is taken for a copy. An ingestion keeps the undeclared columns too."""
-    is_ingestion = isinstance(entity.producer, Ingest)
+    is_ingestion = bool(entity.kind.ingest)
     for name, values in offered.items():
         column = _column_filled_by(entity, name) if is_ingestion else entity.table.column(name)
         if column:

@@ -7,7 +7,7 @@ from functools import cached_property
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.review import Review
 from dkops_assets.governance.rules.protection import is_forbidden
-from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.places import in_lake
 
 
@@ -68,7 +68,7 @@ class Report:
         if not (entity := self._review.graph.known.get(key)):
             return False
         paths = [source.place.location for source in entity.inputs if source.place]
-        paths += [entity.producer.path] if isinstance(entity.producer, Ingest) else []
+        paths += [entity.kind.ingest.path] if entity.kind.ingest else []
         return any(
             f"{path}/".startswith(f"{in_lake(self._review.project.settings, domain)}/")
             for path in paths

@@ -20,21 +20,18 @@ from dkops_assets.graph import discovery
 from dkops_assets.graph.checks.consistency import check_entities, check_tags, in_order
 from dkops_assets.graph.disabled_flows import is_disabled, unread, unused, valid_part
 from dkops_assets.graph.exports import check_exports
+from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.locations import Locations
 from dkops_assets.graph.model import (
     Consumer,
     Domain,
     Entity,
     Flow,
+    FlowKind,
     Graph,
-    Ingest,
     Input,
     Key,
     Place,
-    Producer,
-    Promote,
-    PythonFlow,
-    SqlFlow,
     input_named,
 )
 from dkops_assets.graph.places import in_lake, places
@@ -320,10 +317,9 @@ class _Builder:
         key, tier, name = Key(domain.name, output.entity), output.tier or "", _folder_name(file)
         path = output.path or f"{domain.name}/{tier}/{name}/{key.entity.removeprefix(f'{tier}_')}"
         producer = self._code(file, output, at)
-        if len(flow.outputs) > 1 and isinstance(producer, SqlFlow) and producer.query:
-            read = [
-                input_named(inputs, domain.name, mention.parts) for mention in producer.query.reads
-            ]
+        query = producer.parsed_query if producer else None
+        if len(flow.outputs) > 1 and query:
+            read = [input_named(inputs, domain.name, mention.parts) for mention in query.reads]
             inputs = tuple(source for source in inputs if source in read)
         return Entity(
             key,
@@ -342,7 +338,7 @@ class _Builder:
             schedule=output.schedule or flow.schedule,
         )
 
-    def _code(self, file: Path, output: FlowOutput, at: Field) -> Producer | None:
+    def _code(self, file: Path, output: FlowOutput, at: Field) -> FlowKind | None:
         written, _, function = (
             output.python.rpartition(":") if output.python else (output.sql, "", "")
         )

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from dkops_assets.contracts.settings import is_url
-from dkops_assets.graph.model import Entity, Ingest, Input, Key
+from dkops_assets.graph.model import Entity, Input, Key
 
 _SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
 
@@ -39,9 +39,10 @@ class Locations:
 
     def linked(self, entity: Entity) -> Entity:
         """The entity, knowing the tables that its paths lie in."""
-        if isinstance(entity.producer, Ingest) and (path := entity.producer.path):
+        ingest = entity.kind.ingest
+        if ingest and (path := ingest.path):
             found = self._tables_at(path, is_glob="*" in path)
-            found += self._tables_below(path, entity.producer.contract.source.format)
+            found += self._tables_below(path, ingest.contract.source.format)
             tables = tuple(key for key in dict.fromkeys(found) if key != entity.key)
             return replace(entity, source_tables=tables) if tables else entity
         if not entity.producer and (

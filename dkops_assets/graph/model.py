@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.flow import Export, FlowInput, FlowOutput
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.names import underscored
-from dkops_assets.contracts.settings import Settings
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.graph.sql.parser import Query
+
+if TYPE_CHECKING:
+    from dkops_assets.contracts.loader import Loader
+    from dkops_assets.graph.flows.kinds import Ingest, PythonFlow
 
 CONSUMERS = "consumers/"
 
@@ -62,44 +65,59 @@ class Input:
         return self.lies_in or self.key
 
 
-@dataclass(frozen=True)
-class Ingest:
-    contract: IngestionContract
-    path: str | None  # the source, resolved
+class FlowKind:
+    """How an entity's table is filled. Each kind in `graph/flows/kinds.py` answers for itself.
 
-    def uses_cloud_files(self, settings: Settings) -> bool:
-        return (
-            settings.on_databricks
-            and self.contract.is_streaming
-            and self.contract.source.suits_auto_loader
-        )
+    The answers here are those for a table that no flow of this project fills.
+    """
 
-    def is_read_by_spark(self, settings: Settings) -> bool:
-        """Such a source has no ledger of files."""
-        return self.contract.source.format in ("kafka", "delta") or self.uses_cloud_files(settings)
+    # Names the kind in the stored state, where it tells which kind of cursor the table has.
+    name: ClassVar[str] = "flow"
+    # True if the flow computes its rows from other tables, and so can compute them again.
+    derives_rows: ClassVar[bool] = False
 
-    def is_spark_stream(self, settings: Settings) -> bool:
-        return self.is_read_by_spark(settings) and not self.contract.is_snapshot
+    @property
+    def ingest(self) -> "Ingest | None":
+        """The load of a Bronze table from files or a stream, if this is one."""
+        return None
 
+    @property
+    def promotion(self) -> IngestionContract | None:
+        """The contract of a promotion to Silver, if this is one."""
+        return None
 
-@dataclass(frozen=True)
-class Promote:
-    contract: IngestionContract
+    @property
+    def python_flow(self) -> "PythonFlow | None":
+        """The user's function, if this is a Python flow. Nothing can be known of its lineage."""
+        return None
 
+    @property
+    def parsed_query(self) -> Query | None:
+        """The query of a SQL flow, unless it cannot be parsed."""
+        return None
 
-@dataclass(frozen=True)
-class SqlFlow:
-    file: Path
-    query: Query | None  # None if it cannot be parsed, which is a finding
+    @property
+    def code_file(self) -> Path | None:
+        """The file with the flow's SQL or Python."""
+        return None
 
+    def report_mistakes(
+        self, loader: "Loader", entity: "Entity", entities: dict[Key, "Entity"]
+    ) -> None:
+        """Report to the loader what is wrong with the entity's flow, given all other entities."""
 
-@dataclass(frozen=True)
-class PythonFlow:
-    file: Path
-    function: str
+    def find_warnings(self, entity: "Entity") -> Iterable[str]:
+        """Return what the flow's contract allows, but its author is unlikely to mean."""
+        return ()
 
+    def recipe_parts(self, entity: "Entity", root: Path) -> dict[str, object]:
+        """Return what decides the table's rows besides its contracts: the flow's code.
 
-Producer = Ingest | Promote | SqlFlow | PythonFlow
+        Args:
+            entity: The entity that the flow fills.
+            root: The project's folder.
+        """
+        return {}
 
 
 @dataclass(frozen=True)
@@ -113,7 +131,7 @@ class Entity:
     place: Place
     quarantine: Place
     path: str  # relative to the lake: as declared, else the default
-    producer: Producer | None = None  # None: produced elsewhere
+    producer: FlowKind | None = None  # None: produced elsewhere
     inputs: tuple[Input, ...] = ()
     output: FlowOutput | None = None  # set if a flow contract defines it
     external: bool = False  # not run by this project
@@ -158,8 +176,16 @@ class Entity:
         return (*(source.origin for source in self.dependencies), *self.source_tables)
 
     @property
+    def kind(self) -> FlowKind:
+        """Its producer, or a stand-in that answers for a table which is produced elsewhere."""
+        return self.producer or FlowKind()
+
+    @property
     def ingestion(self) -> IngestionContract | None:
-        return self.producer.contract if isinstance(self.producer, Ingest | Promote) else None
+        """The ingestion contract of a Bronze load or a Silver promotion."""
+        if self.kind.ingest:
+            return self.kind.ingest.contract
+        return self.kind.promotion
 
     @property
     def format(self) -> str:

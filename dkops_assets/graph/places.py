@@ -30,6 +30,6 @@ def places(
     schema = table.schema_name or key.domain.replace("-", "_")
     name = getattr(table, "name", None) or key.entity.removeprefix(f"{tier}_")
     names = (catalog, schema, name), (catalog, schema, f"{name}_quarantine")
-    if settings.on_databricks:
+    if settings.platform.manages_tables:
         return Place(external, names[0]), Place(None, names[1])
     return Place(location, names[0]), Place(quarantine, names[1])

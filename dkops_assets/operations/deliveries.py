@@ -8,7 +8,8 @@ from dkops_assets.bronze.repairs.retraction import Request
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import current_report
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.runner.flow_run import FlowRun, read_only_view
 from dkops_assets.runner.gate import execute
 from dkops_assets.state.run_options import RunOptions
@@ -36,8 +37,8 @@ def retract(engine: Engine, entity: Entity, request: Request, dry_run: bool = Fa
 
 
 def _feed(engine: Engine, entity: Entity) -> Ingest:
-    ingest = entity.producer
-    if (entity.external and not entity.paused) or not isinstance(ingest, Ingest):
+    ingest = entity.kind.ingest
+    if (entity.external and not entity.paused) or not ingest:
         raise ContractError(
             f"{entity.name} loads no files here. Name the Bronze entity that loaded them."
         )

@@ -2,7 +2,7 @@
 
 from dkops_assets.bronze.streams.planner import inboxes
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.runner.gate import door
 from dkops_assets.state.store import stored_ledger
 from dkops_assets.tables.lock import locked
@@ -48,9 +48,9 @@ def private_tables(engine: Engine, entity: Entity) -> list[Snapshot]:
 
 def lagging_streams(table: Snapshot) -> list[Entity]:
     def streams_it(reader: Entity) -> bool:
-        ingest, location = reader.producer, table.place.location
+        ingest, location = reader.kind.ingest, table.place.location
         return (
-            isinstance(ingest, Ingest)
+            ingest is not None
             and ingest.contract.is_streaming
             and ingest.path == location is not None
         )

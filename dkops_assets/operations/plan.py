@@ -7,7 +7,7 @@ from dkops_assets.bronze.planner import forecast_edits
 from dkops_assets.bronze.streams.planner import cloud_files_options
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import RESCUED, column_names
 from dkops_assets.runner.flow_run import FlowRun, read_only_view
 from dkops_assets.runner.gate import execute
@@ -72,7 +72,7 @@ def plan(
             ]
         else:
             steps = [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
-        if isinstance(entity.producer, Ingest):
+        if entity.kind.ingest:
             return TablePlan(steps, warnings=_bronze_warnings(engine, entity))
         rebuild = pending_rebuild(read_only_view(engine, entity)[0], steps)
         if rebuild and any(step.refusal for step in steps):
@@ -128,7 +128,7 @@ def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> lis
     warnings = [
         "Old files keep the values until `dkops maintain --purge`. Quarantined and rescued records keep theirs."
     ]
-    if isinstance(entity.producer, Ingest):
+    if entity.kind.ingest:
         fate = (
             "added to the table again"
             if entity.table.flag("merge_schema")
@@ -141,9 +141,8 @@ def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> lis
 
 
 def auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
-    if not isinstance(ingest := entity.producer, Ingest) or not ingest.uses_cloud_files(
-        engine.settings
-    ):
+    ingest = entity.kind.ingest
+    if not ingest or not ingest.uses_cloud_files(engine.settings):
         return {}
     return cloud_files_options(
         ingest.contract.source, f"{private_folder(engine, entity.key)}/stream/..."

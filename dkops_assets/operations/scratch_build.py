@@ -13,10 +13,11 @@ from dkops_assets.engine.frames import empty_frame, join_on, types_of, union_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.gold.frames import flow_frame
-from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Place, Promote
+from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.runner.flow_run import read_only_view
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.sources import Changes, open_inputs
 from dkops_assets.state.ledger.model import Ledger
@@ -49,7 +50,7 @@ def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Stag
                 f"{reader.name} reads {misnamed.origin} by its path, which --upstream cannot follow. Name it."
             )
     for key, entity in graph.entities.items():
-        if key not in above or entity.external or isinstance(entity.producer, Ingest):
+        if key not in above or entity.external or entity.kind.ingest:
             continue
         if changed.intersection(entity.upstream) or _is_outdated(engine, entity):
             changed.add(key)
@@ -78,7 +79,7 @@ def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     assert table
     store_to_write(table, write).write(table, write, None)
     graph = engine.project.graph
-    producer = None if isinstance(entity.producer, Ingest) else entity.producer
+    producer = None if entity.kind.ingest else entity.producer
     entities = graph.entities | {entity.key: replace(entity, place=place, producer=producer)}
     return Staging(
         Engine(replace(engine.project, graph=replace(graph, entities=entities)), engine.spark),
@@ -99,7 +100,7 @@ def _with_kept(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
 
 
 def _is_outdated(engine: Engine, entity: Entity) -> bool:
-    view, kind = read_only_view(engine, entity)[0], flow_kind(entity)
+    view, kind = read_only_view(engine, entity)[0], planner_of(entity)
     if not view.table or not view.cursor:
         return True
     return bool(kind.waiting(view).names or (kind.staleness and kind.staleness(view)))
@@ -107,24 +108,24 @@ def _is_outdated(engine: Engine, entity: Entity) -> bool:
 
 def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
     """What the current contract and code give from the inputs as they are stored. Touches no table and no state."""
-    engine, producer = staging.engine, entity.producer
+    engine, ingest, contract = staging.engine, entity.kind.ingest, entity.kind.promotion
     if mistakes := engine.project.errors_of(entity):
         raise ContractError(mistakes)
     if (
-        producer is None
+        entity.producer is None
         or entity.paused
-        or (isinstance(producer, Ingest) and producer.is_read_by_spark(engine.settings))
+        or (ingest and ingest.is_read_by_spark(engine.settings))
     ):
         raise ContractError(
             f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream."
         )
     view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), staging.new_folder())
-    if isinstance(producer, Ingest):
-        return _rehearsed(view, producer, staging)
-    if isinstance(producer, Promote):
+    if ingest:
+        return _rehearsed(view, ingest, staging)
+    if contract:
         if read := open_inputs(view):
             promotion = Promotion(
-                view, producer.contract, [Changes(source) for source in read.sources], read.parents
+                view, contract, [Changes(source) for source in read.sources], read.parents
             )
             with promotion.naming_failures():
                 return staging.keep(promotion.preview())

@@ -6,15 +6,15 @@ from dkops_assets.bronze.landing.listing import walk_landing
 from dkops_assets.bronze.streams.planner import position_of
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.tables.inputs import pin
 
 
 def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
     """Changes when what a Bronze flow of ours reads does; for any other entity, when its own data does."""
-    ingest = entity.producer
+    ingest = entity.kind.ingest
     with engine.errors():
-        if entity.external or not isinstance(ingest, Ingest):
+        if entity.external or not ingest:
             pinned = pin(engine, entity.place, entity.format)
             return pinned.token if pinned else None
         if ingest.contract.source.format in ("kafka", "delta"):

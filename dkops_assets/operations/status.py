@@ -10,7 +10,7 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.runner.checks import changed_at, freshness
 from dkops_assets.runner.flow_run import read_only_view
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.control import last_executions
 from dkops_assets.state.masks import may_show_hidden
 from dkops_assets.tables.schema.layout import Layout
@@ -87,7 +87,7 @@ def _inspect(engine: Engine, entity: Entity, status: Status) -> None:
         status.quarantined = quarantine.row_count
     if not view:
         return
-    kind = flow_kind(entity)
+    kind = planner_of(entity)
     if kind.staleness and (reason := kind.staleness(view)):
         status.stale, status.stale_reason = True, engine.settings.redact(reason)
     waiting = kind.waiting(view)

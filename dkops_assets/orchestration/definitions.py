@@ -9,7 +9,6 @@ import dagster as dg
 
 from dkops_assets.collector import collector_paused
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.project import Project, load_for_running
 from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
 from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
@@ -80,7 +79,7 @@ def _assets(scope: Scope, driver: Driver | None) -> Iterator[Any]:
             if key in scope.checked:
                 yield external_checks(scope, entity)
             continue
-        if isinstance(entity.producer, Ingest):
+        if entity.kind.ingest:
             yield source_spec(scope.project, scope.names, entity)
         yield flow_asset(scope, entity, spec, driver)
     for key, consumer in scope.consumers.items():

@@ -10,7 +10,7 @@ from hashlib import sha256
 from dagster import AssetKey
 
 from dkops_assets.contracts.names import unaccented
-from dkops_assets.graph.model import CONSUMERS, Entity, Graph, Ingest, Key
+from dkops_assets.graph.model import CONSUMERS, Entity, Graph, Key
 from dkops_assets.runner.checks import check_names
 
 _EMAIL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._%+-]*@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")
@@ -66,7 +66,7 @@ class Names:
 
     def source(self, entity: Entity) -> AssetKey:
         """The external asset that stands for what a Bronze flow reads."""
-        assert isinstance(entity.producer, Ingest)
+        assert entity.kind.ingest
         domain, name = self.asset(entity.key).path
         return AssetKey([domain, "landing", f"landing_{name.removeprefix('bronze_')}"])
 

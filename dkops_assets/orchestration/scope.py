@@ -9,7 +9,7 @@ from dagster import AssetKey
 from dkops_assets.contracts.models.flow import FlowOutput
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.governance.report import Report
-from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.orchestration.names import Names
 
@@ -87,7 +87,7 @@ class Scope:
         sources = [
             WatchedSource(self.names.source(entity), entity, self.downstream([key]), True)
             for key, entity in self.flows.items()
-            if isinstance(entity.producer, Ingest)
+            if entity.kind.ingest
         ]
         tables = {
             key: replace(entity, producer=None)

@@ -11,8 +11,9 @@ from dkops_assets.contracts.models.base import duration
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.report import Report
 from dkops_assets.graph.exports import path_of
+from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.flows.recipe import recipe_of
-from dkops_assets.graph.model import Consumer, Entity, Ingest, Key, Promote, PythonFlow, SqlFlow
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import column_lineage
 from dkops_assets.graph.technical_columns import technical_columns
@@ -29,7 +30,7 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
     upstream = _upstream(project, entity)
     assets = {key: names.asset(key) for key in upstream}
     deps = list(assets.values())
-    if isinstance(entity.producer, Ingest) and not entity.external:
+    if entity.kind.ingest and not entity.external:
         deps.append(names.source(entity))
     classified = (
         {"classification": found} if (found := report.classification.get(entity.key)) else {}
@@ -49,8 +50,8 @@ def table_spec(project: Project, names: Names, report: Report, entity: Entity) -
     }
     if any(lineage.values()):
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(lineage)
-    if isinstance(entity.producer, Promote):
-        metadata["strategy"] = entity.producer.contract.strategy
+    if entity.kind.promotion:
+        metadata["strategy"] = entity.kind.promotion.strategy
     return dg.AssetSpec(
         names.asset(entity.key),
         deps=deps,
@@ -106,12 +107,13 @@ def consumer_spec(project: Project, names: Names, consumer: Consumer) -> dg.Asse
 
 
 def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
-    assert isinstance(entity.producer, Ingest)
-    source = entity.producer.contract.source
+    ingest = entity.kind.ingest
+    assert ingest
+    source = ingest.contract.source
     where = (
         f"topic {source.kafka.topic}"
         if source.format == "kafka" and source.kafka
-        else str(entity.producer.path)
+        else str(ingest.path)
     )
     return dg.AssetSpec(
         names.source(entity),
@@ -217,7 +219,7 @@ def _constraints(nullable: bool, masked: bool) -> dg.TableColumnConstraints:
 
 
 def _files(project: Project, entity: Entity) -> dg.CodeReferencesMetadataValue:
-    code = [entity.producer.file] if isinstance(entity.producer, SqlFlow | PythonFlow) else []
+    code = [entity.kind.code_file] if entity.kind.code_file else []
     return dg.CodeReferencesMetadataValue(
         code_references=[
             dg.LocalFileCodeReference(file_path=str(file), line_number=1, label=project.label(file))

@@ -13,10 +13,10 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import names as quoted
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.feed_columns import live_rows
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, VALID_FROM
 from dkops_assets.runner.flow_run import read_only_view
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.inputs import parent_frames
@@ -65,7 +65,7 @@ def up_to_date_name(entity: Entity) -> str:
 
 def up_to_date(view: TableView[Any]) -> CheckResult | None:
     """Return a check that warns while a Silver or Gold table is not what a rebuild would give."""
-    kind = flow_kind(view.entity)
+    kind = planner_of(view.entity)
     if not (kind.staleness and kind.edits):
         return None
     message = ""
@@ -79,7 +79,7 @@ def up_to_date(view: TableView[Any]) -> CheckResult | None:
 
 
 def _has_recipe(entity: Entity) -> bool:
-    return bool(not entity.external and entity.producer and flow_kind(entity).staleness)
+    return bool(not entity.external and entity.producer and planner_of(entity).staleness)
 
 
 def checks_fingerprint(engine: Engine, entity: Entity) -> str:
@@ -119,7 +119,9 @@ def check_stored(
 
 def governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> CheckResult:
     lines = [f"{finding} [{finding.rule}]" for finding in findings]
-    if (entity.table.masked or entity.table.permissions) and not engine.settings.on_databricks:
+    if (
+        entity.table.masked or entity.table.permissions
+    ) and not engine.settings.platform.enforces_access:
         lines.append(
             "Masks and permissions are not enforced off Databricks: whoever can read the files sees all."
         )
@@ -233,13 +235,13 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
 
 def _stored_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
     """In Bronze an aggregate is about one delivery, or one snapshot, so it is judged on the last that has rows."""
-    if not isinstance(entity.producer, Ingest):
+    if not entity.kind.ingest:
         return aggregate_breaches(entity.table, stored.frame())
     load = stored.query(f"SELECT max({LOAD}) AS n FROM t")[0]["n"]
     if load is None:
         return []
     last = f"{LOAD} = {load}"
-    contract = entity.producer.contract
+    contract = entity.kind.ingest.contract
     if not contract.is_snapshot and contract.source.format not in ("kafka", "delta"):
         delivery = stored.query(f"SELECT max({FILE_ID}) AS n FROM t WHERE {last}")[0]["n"]
         last += f" AND {FILE_ID} = {delivery}"

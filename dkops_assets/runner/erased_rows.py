@@ -12,11 +12,11 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.graph.commands import resume_erasure_command
-from dkops_assets.graph.model import Entity, Ingest, Promote
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn, in_source_records
 from dkops_assets.graph.technical_columns import RESCUED, SOURCE_FILE
 from dkops_assets.runner.flow_run import FlowRun
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.erasures import Found, is_unfinished
 from dkops_assets.state.ledger.model import Ledger
@@ -57,7 +57,7 @@ class SubjectRows:
         engine, entity, records = self._engine, self._entity, self._records
         if not self.quarantine or not self.quarantine.row_count:
             return None
-        if not isinstance(entity.producer, Promote):
+        if not entity.kind.promotion:
             if not records:
                 return None
             return any_of(
@@ -99,11 +99,12 @@ class SubjectRows:
         return Found(
             counts[0],
             counts[1],
-            sorted(sources) if isinstance(self._entity.producer, Ingest) else [],
+            sorted(sources) if self._entity.kind.ingest else [],
         )
 
     def _by_path(self, records: ErasedRecords) -> str | None:
-        if not (isinstance(ingest := self._entity.producer, Ingest) and self.quarantine):
+        ingest = self._entity.kind.ingest
+        if not (ingest and self.quarantine):
             return None
         files = self.quarantine.query(
             f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL"
@@ -117,7 +118,7 @@ def delete_erased(run: TableRun, erased: ErasureList) -> Found:
     subjects = SubjectRows(engine, entity, run.table, erased)
     found, cursor = subjects.find(), run.view().cursor
     # Silver can hold events of the subject that no row shows, and it follows what leaves Bronze's quarantine.
-    may_hold_events = isinstance(entity.producer, Promote) and not subjects.are_inherited
+    may_hold_events = bool(entity.kind.promotion) and not subjects.are_inherited
     if subjects.in_table and (found.rows or found.quarantined or may_hold_events):
         delete_rows(run, subjects.in_table, subjects.are_inherited)
     if found.quarantined and subjects.quarantine:
@@ -131,7 +132,7 @@ def delete_erased(run: TableRun, erased: ErasureList) -> Found:
 
 
 def delete_rows(run: TableRun, condition: str, are_inherited: bool = True) -> None:
-    erase = flow_kind(run.entity).erase if isinstance(run, FlowRun) else _plan_deletion
+    erase = planner_of(run.entity).erase if isinstance(run, FlowRun) else _plan_deletion
     run.follow(lambda view: erase(view, condition, are_inherited))
 
 

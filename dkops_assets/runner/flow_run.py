@@ -11,7 +11,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.rebuild import pending_rebuild
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.ledger.model import Ledger
@@ -160,14 +160,16 @@ class FlowRun(TableRun):
         assert self.table
         if any(step.refusal for step in pending_steps(self.engine, layout, self.table)):
             return True
-        would_lift_masks = self.engine.settings.on_databricks and self.entity.table.masked
+        would_lift_masks = (
+            self.engine.settings.platform.enforces_access and self.entity.table.masked
+        )
         return bool(leftover_columns(layout, self.table)) and not would_lift_masks
 
     def _close(self) -> None:
         self._save()
         self._compact()
         self._save()  # with the version of the compaction, if there was one
-        if tidy := flow_kind(self.entity).tidy:
+        if tidy := planner_of(self.entity).tidy:
             tidy(self.view())
         self._report_table()
 
@@ -374,7 +376,9 @@ def _possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, State]:
 
 
 def _require_shared_paths(engine: Engine) -> None:
-    for name in ("checkpoint", "ops") if engine.settings.on_databricks else ():
+    if engine.settings.platform.has_plain_disks:
+        return
+    for name in ("checkpoint", "ops"):
         if not (is_url(path := engine.settings.path(name)) or path.startswith("/Volumes/")):
             raise ContractError(
                 f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket."

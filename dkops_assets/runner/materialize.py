@@ -14,7 +14,7 @@ from dkops_assets.runner.checks import (
 from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.gate import execute, findings_of
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
@@ -27,7 +27,7 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
     def work() -> None:
         try:
             keep_erased_out(run)
-            run.follow(flow_kind(entity).plan)
+            run.follow(planner_of(entity).plan)
             run.ensure_table()  # a flow with no input yet still leaves its table
         finally:
             staleness = up_to_date(run.view())

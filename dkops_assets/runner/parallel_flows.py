@@ -7,7 +7,7 @@ from threading import Event
 
 from dkops_assets.background import in_background
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest, Key, PythonFlow
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.work_estimate import forecast
 from dkops_assets.state.run_options import RunOptions
@@ -53,9 +53,7 @@ class ParallelFlows:
     def _load_while_spark_starts(self, options: Options) -> None:
         """Start Spark, and meanwhile load Bronze tables one after another, as most of them need none."""
         loads = [
-            flow
-            for flow in self._waiting.values()
-            if isinstance(flow.producer, Ingest) and self._is_ready(flow)
+            flow for flow in self._waiting.values() if flow.kind.ingest and self._is_ready(flow)
         ]
         works = {
             flow.key: partial(materialize, self._engine, flow, options(flow)) for flow in loads
@@ -84,7 +82,7 @@ class ParallelFlows:
             if room <= 0:
                 return
             # A user's Python is imported through process-wide state, so it waits for its step.
-            if isinstance(entity.producer, PythonFlow) or not self._is_ready(entity):
+            if entity.kind.python_flow or not self._is_ready(entity):
                 continue
             # It only borrows the session, so that it never starts Spark again after an interrupt.
             engine = Engine(self._engine.project, self._engine.spark)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dkops_assets.runner.kinds import flow_kind
+from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.schema.steps import Step
 
@@ -16,7 +16,7 @@ class Rebuild:
 
 def pending_rebuild(view: TableView[Any], steps: list[Step]) -> Rebuild | None:
     """Return the rebuild that is due, or None. `steps` lie between the stored table and its contract."""
-    entity, find_edits = view.entity, flow_kind(view.entity).edits
+    entity, find_edits = view.entity, planner_of(view.entity).edits
     if not find_edits or not view.table:
         return None
     loses_values = any(step.refusal for step in steps)
@@ -24,7 +24,7 @@ def pending_rebuild(view: TableView[Any], steps: list[Step]) -> Rebuild | None:
         return Rebuild("a full refresh was asked for", loses_values)
     if not view.cursor:
         return None  # it is not known what the stored rows were made from
-    if loses_values and view.engine.settings.on_databricks and entity.table.masked:
+    if loses_values and view.engine.settings.platform.enforces_access and entity.table.masked:
         return None  # replacing its columns lifts their masks for a moment, so that takes --full-refresh
 
     edits = find_edits(view)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from dkops_assets.bronze.streams.planner import inboxes
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest, Place
+from dkops_assets.graph.model import Entity, Place
 from dkops_assets.state.control import CONTROL_LOCK, control_place
 from dkops_assets.state.store import load_state, stored_ledger
 from dkops_assets.tables.lock import locked
@@ -38,7 +38,7 @@ class Repair:
     def attempted(self) -> Iterator[None]:
         """Salvage whatever is damaged, for a block that writes the rows again. If it fails, readers stay shut out."""
         engine, entity, graph = self._engine, self._entity, self._engine.project.graph
-        is_bronze = isinstance(entity.producer, Ingest)
+        is_bronze = bool(entity.kind.ingest)
         state = load_state(engine, entity.key)
         self._mend_control_table()
         with opening_unfinished([entity.place, entity.quarantine]):

@@ -9,7 +9,7 @@ from typing import Any
 from dkops_assets.bronze.repairs.restoration import plan_restoration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.runner.repair import Repair, check_and_sync
 from dkops_assets.runner.run import Run
 from dkops_assets.state.run_options import RunOptions
@@ -33,7 +33,7 @@ from dkops_assets.tables.upkeep.compaction import compact, shorten_log_replay
 from dkops_assets.tables.upkeep.salvage import Loss
 from dkops_assets.tables.write import Delete, Transaction, Write
 
-Planner = Callable[[TableView[Any]], Plan[Any]]
+PlanFunction = Callable[[TableView[Any]], Plan[Any]]
 
 
 class TableRun(Run):
@@ -84,7 +84,7 @@ class TableRun(Run):
             finally:
                 staging.clear()
 
-    def follow(self, planner: Planner) -> None:
+    def follow(self, planner: PlanFunction) -> None:
         """Each write is performed before the next is planned. If one fails, the planner may say more about why."""
         plan = planner(self.view())
         try:
@@ -116,9 +116,7 @@ class TableRun(Run):
 
     def _restore_rows(self, repair: Repair) -> None:
         """Load again what a Bronze table lost, before any new delivery. The run itself rebuilds Silver and Gold."""
-        if isinstance(self.entity.producer, Ingest) and (
-            repair.table_loss or repair.quarantine_loss
-        ):
+        if self.entity.kind.ingest and (repair.table_loss or repair.quarantine_loss):
             loss, quarantine_loss = repair.table_loss or Loss(), repair.quarantine_loss or Loss()
             self.follow(partial(plan_restoration, loss=loss, quarantine_loss=quarantine_loss))
             repair.finish()
@@ -133,7 +131,7 @@ class TableRun(Run):
 
     def _compact(self) -> None:
         """Join the small files of what this run wrote. Its writes have landed, so a failure is only a warning."""
-        if self.engine.settings.on_databricks or not (
+        if self.engine.settings.platform.manages_tables or not (
             self._has_written_table or self._has_written_quarantine
         ):
             return

@@ -8,7 +8,7 @@ from dkops_assets.bronze.landing.listing import root_of
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.model import Entity, Ingest, Place, SqlFlow
+from dkops_assets.graph.model import Entity, Place
 from dkops_assets.tables.snapshot import open_table, reaches_natively
 
 _BYTES, _FILES = 32 * 2**20, 5000
@@ -26,8 +26,8 @@ def _sql(entity: Entity) -> Iterator[str]:
     yield from (check.condition for check in entity.table.checks)
     for contract in entity.ingestion.by_source if entity.ingestion else ():
         yield from (contract.filter or "", *contract.select.values())
-    if isinstance(entity.producer, SqlFlow) and entity.producer.query:
-        yield entity.producer.query.text
+    if entity.kind.parsed_query:
+        yield entity.kind.parsed_query.text
 
 
 def is_small_run(engine: Engine, flows: Iterable[Entity]) -> bool:
@@ -58,9 +58,9 @@ def _file_sizes(engine: Engine, folder: str) -> Iterator[int]:
 
 def _folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
     """None for what has no known size, such as a flow that has no input and so fetches its own rows."""
-    yield entity.place.location if entity.inputs or isinstance(entity.producer, Ingest) else None
-    if isinstance(entity.producer, Ingest):
-        yield entity.producer.path and root_of(entity.producer.path)
+    yield entity.place.location if entity.inputs or entity.kind.ingest else None
+    if entity.kind.ingest:
+        yield entity.kind.ingest.path and root_of(entity.kind.ingest.path)
     for source in entity.dependencies:
         known = engine.project.graph.entities.get(source.key)
         places = [place for place in (source.place, known and known.place) if place]

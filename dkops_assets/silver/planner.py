@@ -14,7 +14,7 @@ from dkops_assets.silver.sources import Inputs, SourceTable, changes_since, open
 from dkops_assets.silver.summaries import drop_old_summaries
 from dkops_assets.silver.target import identity_fingerprint
 from dkops_assets.state.cursors import SilverCursor, SourceCursor
-from dkops_assets.state.view import FlowKind, Plan, PlannedWrite, TableView, Waiting, deletion_of
+from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
 from dkops_assets.tables.inputs import Pinned, pin, place_of
 from dkops_assets.tables.snapshot import open_table
 
@@ -216,4 +216,4 @@ def _waiting(view: TableView[SilverCursor]) -> Waiting:
     return Waiting(["an unfinished write"] if is_interrupted else [])
 
 
-SILVER = FlowKind(plan_silver, _waiting, _plan_erasure, _staleness, drop_old_summaries, _edits)
+SILVER = Planner(plan_silver, _waiting, _plan_erasure, _staleness, drop_old_summaries, _edits)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, row_json
-from dkops_assets.graph.model import Entity, Ingest, Key
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.cursors import SilverCursor, SourceCursor, SourcePosition
 from dkops_assets.state.ledger.model import Ledger, Withdrawal
@@ -127,7 +127,7 @@ def open_inputs(view: TableView[SilverCursor]) -> Inputs | None:
 
 
 def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
-    is_bronze = isinstance(entity.producer, Ingest)
+    is_bronze = bool(entity.kind.ingest)
     table, state = (
         committed_view(engine, entity) if is_bronze else (open_table(engine, entity.place), None)
     )

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import OwnershipError, StateError
-from dkops_assets.graph.model import Consumer, Entity, Ingest, Key
+from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical_columns import BATCH, SOURCE_FILE
 from dkops_assets.state.environments import other_environments, portable
@@ -239,7 +239,7 @@ def _evident_owner(engine: Engine, entity: Entity) -> str | None:
 
 def _loader_of(engine: Engine, entity: Entity, table: Snapshot) -> str | None:
     """Name the environment whose source filled a feed, going by its state or else by its newest file."""
-    if not isinstance(entity.producer, Ingest):
+    if not entity.kind.ingest:
         return None
     projects = [engine.project, *_sharing(engine.project, entity)]
     feeds = [
@@ -266,7 +266,7 @@ def _loader_of(engine: Engine, entity: Entity, table: Snapshot) -> str | None:
 
 
 def _source_folder(project: Project, feed: Entity) -> str:
-    path = feed.producer.path if isinstance(feed.producer, Ingest) else None
+    path = feed.kind.ingest.path if feed.kind.ingest else None
     return portable(project.settings, (path or "").partition("*")[0]).strip("/")
 
 
@@ -292,8 +292,8 @@ def _reach(project: Project, key: Key) -> dict[Key, tuple[str, str]]:
 
 def _sources(project: Project, entity: Entity) -> str:
     """Return a fingerprint of what a flow reads. State format 2 stored the same one for a feed."""
-    settings, ingest = project.settings, entity.producer
-    if isinstance(ingest, Ingest):
+    settings, ingest = project.settings, entity.kind.ingest
+    if ingest:
         kafka = ingest.contract.source.kafka
         return fingerprint(
             [

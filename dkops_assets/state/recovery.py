@@ -7,7 +7,7 @@ from dataclasses import replace
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.cursors import GoldCursor, SilverCursor
 from dkops_assets.state.ledger.model import Ledger
@@ -28,13 +28,7 @@ class Disagreement(StateError):
 
 
 def kind_of(entity: Entity) -> str:
-    return (
-        BRONZE
-        if isinstance(entity.producer, Ingest)
-        else "promotion"
-        if entity.ingestion
-        else "flow"
-    )
+    return entity.kind.name
 
 
 def recovered(entity: Entity, state: State | None, table: Snapshot | None) -> State:
@@ -193,9 +187,9 @@ def _is_restored(commits: list[Commit], state: State) -> bool:
 
 
 def _repair(entity: Entity, table: Snapshot) -> str:
-    run, producer = f"run {full_refresh_command(table.engine.project, entity)}", entity.producer
-    if not isinstance(producer, Ingest):
+    run, ingest = f"run {full_refresh_command(table.engine.project, entity)}", entity.kind.ingest
+    if not ingest:
         return f"{run} to replace its rows with what its inputs give."
-    if producer.is_spark_stream(table.engine.settings):
+    if ingest.is_spark_stream(table.engine.settings):
         return "delete the table to load its source again. A stream's position cannot be rebuilt from its rows."
     return f"{run} to keep the rows that it has and load the files that it lacks."

@@ -140,7 +140,7 @@ def deletion_of(view: TableView[Any], condition: str) -> PlannedWrite:
 
 
 @dataclass(frozen=True)
-class FlowKind:
+class Planner:
     """What the runner asks of a tier."""
 
     plan: Callable[[TableView[Any]], Plan[Any]]

@@ -48,7 +48,7 @@ def discard_lock(settings: Settings, name: str) -> None:
 def _folder_of_file_locks(settings: Settings) -> Path:
     checkpoint = settings.path("checkpoint")
     if (
-        is_url(checkpoint) or settings.on_databricks
+        is_url(checkpoint) or not settings.platform.has_plain_disks
     ):  # object storage and volumes have no file locks
         return Path(
             tempfile.gettempdir(),

@@ -55,7 +55,9 @@ def _commit(table: Snapshot | None, write: Write) -> None:
 
 def quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
     """What makes an existing quarantine as restricted as its table is now. Only Databricks enforces that."""
-    if not engine.settings.on_databricks or not (stored := open_table(engine, entity.quarantine)):
+    if not engine.settings.platform.enforces_access or not (
+        stored := open_table(engine, entity.quarantine)
+    ):
         return []
     steps = pending_steps(engine, quarantine_layout(engine.project.graph, entity), stored)
     return [replace(step, description=f"quarantine: {step.description}") for step in steps]

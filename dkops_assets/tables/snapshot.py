@@ -225,7 +225,7 @@ class Snapshot:
 
     def load(self, reader: DataFrameReader | DataStreamReader) -> DataFrame:
         """A location also reaches a table that no catalog has yet; Unity Catalog wants names."""
-        if self.place.name and self.engine.settings.on_databricks:
+        if self.place.name and self.engine.settings.platform.manages_tables:
             return reader.table(self.place.sql)
         return reader.format("delta").load(spark_path(str(self.place.location)))
 
@@ -234,7 +234,7 @@ class Snapshot:
         """Databricks refuses it for a table with masks, which is then read as it is at that moment."""
         entities = (
             self.engine.project.graph.entities.values()
-            if self.engine.settings.on_databricks
+            if self.engine.settings.platform.enforces_access
             else ()
         )
         return not any(entity.place == self.place and entity.table.masked for entity in entities)
@@ -350,7 +350,10 @@ def address(place: Place) -> str:
 def reaches_natively(engine: Engine, place: Place) -> bool:
     """On Databricks, credentials and table features belong to the workspace."""
     local_or_store = ("/", "s3:", "s3a:", "abfss:", "gs:")
-    return str(place.location).startswith(local_or_store) and not engine.settings.on_databricks
+    return (
+        str(place.location).startswith(local_or_store)
+        and not engine.settings.platform.manages_tables
+    )
 
 
 def open_table(engine: Engine, place: Place) -> Snapshot | None:
@@ -398,7 +401,7 @@ def _open_with_spark(engine: Engine, place: Place) -> Snapshot | None:
 
     spark, name = (
         engine.spark,
-        address(place if engine.settings.on_databricks else Place(place.location)),
+        address(place if engine.settings.platform.manages_tables else Place(place.location)),
     )
     try:
         version = spark.sql(f"DESCRIBE HISTORY {name} LIMIT 1").collect()[0]["version"]

@@ -41,7 +41,7 @@ class Staging:
     @property
     def is_on_disk(self) -> bool:
         """A Volume looks like a disk, but its files can only be written once, from start to end."""
-        return not (is_url(self.folder) or self.engine.settings.on_databricks)
+        return self.engine.settings.platform.has_plain_disks and not is_url(self.folder)
 
     def new_folder(self) -> str:
         return f"{self.folder}/{uuid.uuid4().hex[:12]}"

@@ -13,7 +13,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, lookup, without_idle_zeros
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.commands import resume_erasure_command
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.validation.erasure_list import (
     HASH_LENGTH,
@@ -125,7 +125,7 @@ def require_marks(engine: Engine, entity: Entity, erased: ErasureList) -> None:
     for subject, tables in erased.tables.items():
         if str(entity.key) not in tables:
             continue
-        is_loaded = isinstance(entity.producer, Ingest)
+        is_loaded = bool(entity.kind.ingest)
         guards = (
             {entity.key} if is_loaded else {entity.key, *project.graph.ancestry(entity.upstream)}
         )

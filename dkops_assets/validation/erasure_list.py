@@ -151,5 +151,5 @@ def save_erasure_list(engine: Engine, erased: ErasureList) -> None:
 
 def _mark_paths(engine: Engine) -> list[str]:
     """On Databricks the lake is the catalog's."""
-    names = ("checkpoint",) if engine.settings.on_databricks else ("lake", "checkpoint")
+    names = ("checkpoint",) if engine.settings.platform.manages_tables else ("lake", "checkpoint")
     return [f"{engine.settings.path(name)}/{_MARK}" for name in names]

@@ -6,7 +6,8 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from dkops_assets.graph.model import Ingest, Key, Promote
+from dkops_assets.graph.flows.kinds import Ingest, Promote
+from dkops_assets.graph.model import Key
 from dkops_assets.graph.sql.lineage import column_lineage
 from dkops_assets.orchestration.definitions import definitions_of
 from dkops_assets.orchestration.local.selection import BadSelection, select

@@ -9,6 +9,7 @@ from sqlglot.tokens import TokenType
 
 from dkops_assets.bronze.streams.planner import _describe_pull, cloud_files_options
 from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.platforms import DATABRICKS
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.project import inspect_project
 from dkops_assets.runner.table_run import TableRun
@@ -168,7 +169,7 @@ def test_the_creation_parses_back_to_its_contract(layout):
 )
 def test_a_stored_table_gets_only_what_differs(layout, columns, keys, expected):
     stored = stored_as(layout())
-    assert statements(table_steps(layout(columns, **keys), stored, on_databricks=True)) == expected
+    assert statements(table_steps(layout(columns, **keys), stored, DATABRICKS)) == expected
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import TIMES, VOID, Type, parse_type
 from dkops_assets.graph.commands import reload_command
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.ledger.model import Ledger

@@ -34,7 +34,7 @@ from dkops_assets.engine.sql import lookup
 from dkops_assets.errors import StateError
 from dkops_assets.formats.staged import FILE_INDEX, RECORD
 from dkops_assets.graph.commands import reload_command, retract_command
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, RESCUED, TOMBSTONE
 from dkops_assets.state.ledger.model import Ledger
@@ -295,7 +295,7 @@ class _Backfill:
 
     def _refuse_masked(self) -> None:
         view = self._view
-        if view.engine.settings.on_databricks and view.entity.table.masked:
+        if view.engine.settings.platform.enforces_access and view.entity.table.masked:
             names = listed([column.name for column in self._columns])
             reload = reload_command(view.engine.project, view.entity, "*")
             raise StateError(

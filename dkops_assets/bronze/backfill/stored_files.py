@@ -16,7 +16,7 @@ from dkops_assets.engine.sql import any_of, constants
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.staged import FILE_INDEX, MEMBER_SHIFT
 from dkops_assets.formats.values.model import DOT
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, ROW
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.readings import FileReading

@@ -9,7 +9,7 @@ from dkops_assets.bronze.staging.columns import known_columns
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import VOID, Type
 from dkops_assets.formats.columns.name_matches import match_names
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.readings import Readings

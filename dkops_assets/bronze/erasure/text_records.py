@@ -18,7 +18,8 @@ from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import any_of, constants
 from dkops_assets.formats.columns.path_values import captured_values, folder_values
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical_columns import RESCUED, SOURCE_FILE
 from dkops_assets.validation.erased_rows import ErasedRows, has_listed_hash, salted_hash

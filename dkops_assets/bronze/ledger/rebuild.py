@@ -14,7 +14,7 @@ from dkops_assets.bronze.ledger.source_path import seen_from
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import (
     BATCH,
     FILE_ID,

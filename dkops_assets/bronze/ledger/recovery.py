@@ -5,7 +5,7 @@ from dkops_assets.bronze.ledger.source_path import is_nested, relocated, seen_fr
 from dkops_assets.bronze.ledger.untraced_moves import trace_moves
 from dkops_assets.bronze.repairs.retraction import take_out, withdrawal
 from dkops_assets.bronze.replacement import ledger_of
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import Retractions, stored_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView

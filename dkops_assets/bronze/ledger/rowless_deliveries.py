@@ -12,7 +12,7 @@ from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.columns.path_values import captured_values, folder_values
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import INGESTED_DATE, SOURCE_FILE
 from dkops_assets.state.ledger.model import Entry, Ledger, RowlessDeliveries
 from dkops_assets.state.view import Plan, PlannedWrite, TableView

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from dkops_assets.bronze.landing.digests import digest_in_landing
 from dkops_assets.bronze.landing.listing import gives_same_values, root_of, walk_landing
 from dkops_assets.contracts.settings import resolve_path
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.environments import portable
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, Unloaded
 from dkops_assets.state.view import TableView

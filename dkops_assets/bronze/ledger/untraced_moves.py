@@ -18,7 +18,7 @@ from dkops_assets.bronze.landing.listing import Listing, gives_same_values, list
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.sql import row_json
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, rows_of
 from dkops_assets.state.view import TableView

@@ -11,7 +11,6 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.commands import files_command, retract_command
-from dkops_assets.graph.model import Ingest
 from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.store import load_state
@@ -56,12 +55,8 @@ def files_to_reload(
 def _matches_in_any_feed(engine: Engine, run_id: str, glob: str) -> bool:
     """Every Bronze flow of a run is given the glob, so the answer is cached for that run."""
     for entity in engine.project.graph.entities.values():
-        ingest = entity.producer
-        if (
-            entity.external
-            or not isinstance(ingest, Ingest)
-            or ingest.is_read_by_spark(engine.settings)
-        ):
+        ingest = entity.kind.ingest
+        if entity.external or not ingest or ingest.is_read_by_spark(engine.settings):
             continue
         listing = list_landing(engine.storage, str(ingest.path), ingest.contract.source)
         names = {file.name for file in listing.files}

@@ -13,7 +13,7 @@ from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.errors import DataError, StateError
 from dkops_assets.graph.commands import full_refresh_command, reload_command
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import ARRIVAL, BATCH, FILE_ID
 from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
@@ -33,8 +33,8 @@ _Deliveries = list[tuple[str, Entry]]  # each with the name of its file
 
 def plan_restoration(view: TableView[Ledger], loss: Loss, quarantine_loss: Loss) -> Plan[Ledger]:
     """Make a salvaged table and its quarantine agree with the ledger again, as far as Landing allows."""
-    ingest = view.entity.producer
-    assert isinstance(ingest, Ingest)
+    ingest = view.entity.kind.ingest
+    assert ingest
     view = yield from catch_up(view, ingest)
     has_files = not ingest.is_read_by_spark(view.engine.settings)
     if loss.lost_commits or quarantine_loss.lost_commits:
@@ -48,8 +48,8 @@ def plan_restoration(view: TableView[Ledger], loss: Loss, quarantine_loss: Loss)
 
 def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
     """Raise StateError unless Landing has every delivery of a Bronze table that is gone. A full refresh only warns."""
-    engine, ingest = view.engine, view.entity.producer
-    assert isinstance(ingest, Ingest)
+    engine, ingest = view.engine, view.entity.kind.ingest
+    assert ingest
     if ingest.is_read_by_spark(engine.settings):
         is_delta_stream = (
             ingest.contract.source.format == "delta" and not ingest.contract.is_snapshot

@@ -10,7 +10,7 @@ from dkops_assets.bronze.landing.moved_files import follow_proven_moves
 from dkops_assets.bronze.replacement import Replacement
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.commands import files_command, retract_command
-from dkops_assets.graph.model import Ingest
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID
 from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import PlannedWrite, TableView

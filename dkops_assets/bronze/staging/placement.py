@@ -51,7 +51,7 @@ def may_use_executors(engine: Engine) -> bool:
 
 def _has_cluster(engine: Engine) -> bool:
     """Tell whether Spark's tasks run anywhere but on this machine's cores."""
-    if engine.settings.on_databricks:
+    if engine.settings.platform.provides_spark:
         return True
     if engine.has_running_spark or _has_active_session():
         return _is_server_elsewhere(engine.spark) or not is_local(

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.model import Ingest, Place
+from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.model import Place
 from dkops_assets.tables.inbox import CHECKPOINT, Inbox
 from dkops_assets.tables.log.history import Commit
 from dkops_assets.tables.snapshot import Snapshot, open_table

@@ -25,7 +25,8 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import constants, literal
 from dkops_assets.errors import EngineError
 from dkops_assets.formats.content.skipped_names import UNFINISHED_PATH
-from dkops_assets.graph.model import Entity, Ingest, Place
+from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.model import Entity, Place
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.state.ledger.model import Ledger, StreamPosition
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
@@ -200,11 +201,9 @@ def _drain_delta(view: TableView[Ledger], ingest: Ingest, inbox: Inbox, pull: in
     start = plan_start(engine, ingest, inbox)
     if not start:
         return
-    file, block = (
-        ("''", "0L")
-        if engine.settings.on_databricks
-        else ("input_file_name()", "input_file_block_start()")
-    )
+    file, block = "''", "0L"
+    if engine.settings.platform.has_input_file_name:
+        file, block = "input_file_name()", "input_file_block_start()"
     where = (
         f"{literal(str(ingest.path))} AS {PULLED_SOURCE}",
         f"{file} AS {PULLED_FILE}",

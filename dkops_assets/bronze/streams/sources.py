@@ -9,7 +9,8 @@ from typing import Any
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.model import Entity, Ingest, Place
+from dkops_assets.graph.flows.kinds import Ingest
+from dkops_assets.graph.model import Entity, Place
 from dkops_assets.state.ledger.model import Ledger, StreamPosition
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import open_table

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from dkops_assets.contracts.models.base import Duration, Lower, Model, Name, Segment, Text, duration
+from dkops_assets.contracts.platforms import PLATFORMS, Platform
 from dkops_assets.errors import did_you_mean
 
 
@@ -124,11 +125,15 @@ class Environment(Model):
     sensors: Sensors = Field(default_factory=Sensors)
     """How often Dagster's sensors look."""
 
+    @property
+    def platform(self) -> Platform:
+        return PLATFORMS[self.runtime]
+
     def sensor_seconds(self, name: Literal["landing", "freshness"]) -> int:
-        """On Databricks every look at a table wakes compute, which is billed."""
-        default = (
-            "1h" if self.runtime == "databricks" else {"landing": "5s", "freshness": "1m"}[name]
-        )
+        """Return how many seconds lie between two ticks of one of Dagster's sensors."""
+        default = self.platform.freshness_interval
+        if name == "landing":
+            default = self.platform.landing_interval
         return max(1, int(duration(getattr(self.sensors, name) or default).total_seconds()))
 
 

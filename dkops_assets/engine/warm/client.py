@@ -123,7 +123,7 @@ def _ask_for_jvm(connection: socket.socket, stay: _Stay) -> dict[str, Any]:
 
 def _can_be_warm(project: Project) -> bool:
     settings, chosen = project.settings, project.settings.environment.spark
-    if settings.on_databricks or chosen.remote or not is_local(master_of(project)):
+    if settings.platform.provides_spark or chosen.remote or not is_local(master_of(project)):
         return False
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started a JVM for this process
         return False

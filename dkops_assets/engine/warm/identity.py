@@ -11,7 +11,6 @@ from pathlib import Path
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.jvm.jars import spark_home
 from dkops_assets.engine.jvm.java import Java
-from dkops_assets.graph.model import Ingest, PythonFlow
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.options import all_variables
 
@@ -71,9 +70,7 @@ def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
 
 def may_name_relative_paths(project: Project) -> bool:
     """Return whether the JVM's working directory can matter. Our own paths are all absolute."""
-    has_python = any(
-        isinstance(entity.producer, PythonFlow) for entity in project.graph.entities.values()
-    )
+    has_python = any(entity.kind.python_flow for entity in project.graph.entities.values())
     has_kafka_options = any(
         source.options for source in _kafka_sources(project)
     )  # such as a truststore's path
@@ -81,8 +78,8 @@ def may_name_relative_paths(project: Project) -> bool:
 
 
 def _kafka_sources(project: Project) -> list[Source]:
-    producers = [entity.producer for entity in project.graph.entities.values()]
-    sources = [producer.contract.source for producer in producers if isinstance(producer, Ingest)]
+    ingests = [entity.kind.ingest for entity in project.graph.entities.values()]
+    sources = [ingest.contract.source for ingest in ingests if ingest]
     return [source for source in sources if source.format == "kafka"]
 
 

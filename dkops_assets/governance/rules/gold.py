@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from dkops_assets.governance.review import Review, Violation, output_field, table_breach
-from dkops_assets.graph.model import Entity, SqlFlow
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import IS_DELETED
 
 
 def gold_is_thin(review: Review) -> Iterator[Violation]:
     for entity in _gold(review):
-        if not isinstance(entity.producer, SqlFlow):
+        if not entity.kind.parsed_query:
             continue
         for source in filter(
             None, (review.graph.entities.get(read.origin) for read in entity.inputs)

@@ -7,7 +7,7 @@ from dkops_assets.contracts.names import TIERS
 from dkops_assets.contracts.types.spark_types import is_as_needed, parse_type
 from dkops_assets.errors import did_you_mean
 from dkops_assets.governance.review import Reading, Review, Violation, key_of
-from dkops_assets.graph.model import Consumer, Entity, Flow, SqlFlow, input_named
+from dkops_assets.graph.model import Consumer, Entity, Flow, input_named
 from dkops_assets.graph.technical_columns import column_names, technical_columns
 
 
@@ -23,11 +23,12 @@ def input_resolves(review: Review) -> Iterator[Violation]:
 
 def inputs_declared(review: Review) -> Iterator[Violation]:
     for entity in review.entities:
-        if not (isinstance(code := entity.producer, SqlFlow) and code.query):
+        query, file = entity.kind.parsed_query, entity.kind.code_file
+        if not (query and file):
             continue
         named = [
             (read, input_named(entity.inputs, entity.key.domain, read.parts))
-            for read in code.query.reads
+            for read in query.reads
         ]
         undeclared = {str(read): read.line for read, source in reversed(named) if not source}
         for name, line in undeclared.items():
@@ -35,11 +36,13 @@ def inputs_declared(review: Review) -> Iterator[Violation]:
                 f"{entity.name} reads {name}, which is not a declared input. SQL names an input as entity or "
                 f'domain.entity: add it to "inputs" in {entity.file.name}, or correct the name.'
             )
-            yield Violation(entity, message, file=code.file, line=line)
+            yield Violation(entity, message, file=file, line=line)
         used = {source.key for _, source in named if source}
         for source in entity.inputs:
             if source.key not in used and not undeclared:
-                message = f"{entity.name} declares the input {source.key}, which {code.file.name} never reads."
+                message = (
+                    f"{entity.name} declares the input {source.key}, which {file.name} never reads."
+                )
                 yield Reading(entity, source, None).breach(f"{message} Remove it.", mild=True)
 
 

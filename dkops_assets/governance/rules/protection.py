@@ -72,7 +72,7 @@ def mask_inherited(review: Review) -> Iterator[Violation]:
     masks = MaskFlow(review)
     for entity in review.graph.known.values():  # TableWriter can write a dormant table
         yield from _unmasked_copies(masks, entity)
-        if review.project.settings.on_databricks:
+        if review.project.settings.platform.enforces_access:
             yield from _unmasked_records(entity)
     for consumer in review.graph.consumers:
         yield from _exported_copies(review, masks, consumer)

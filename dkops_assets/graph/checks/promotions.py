@@ -13,7 +13,7 @@ from dkops_assets.graph.feed_columns import (
     line_columns,
     required_after_filling,
 )
-from dkops_assets.graph.model import Entity, Ingest
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql.certain_errors import row_mistake
 from dkops_assets.graph.sql.null_inputs import gives_value_for_nulls
 from dkops_assets.graph.sql.parser import BadSql, columns_in, names_read, parse_expression
@@ -214,11 +214,8 @@ def _source_mistakes(entity: Entity, contract: IngestionContract, source: Entity
         if is_unsupplied and column.name.lower() not in filled and column.default is None:
             yield f'destination_contract: {absent(column.name)} Compute it in "select", or give it a "default".'
 
-    if (
-        contract.delete_missing
-        and isinstance(source.producer, Ingest)
-        and not source.producer.contract.is_snapshot
-    ):
+    ingest = source.kind.ingest
+    if contract.delete_missing and ingest and not ingest.contract.is_snapshot:
         yield f'delete_missing: needs snapshots, but {source.name} does not have "load_type": "full".'
     if contract.traits.replaces_partitions and lacks(name := replaced_column(entity, contract)):
         yield f"watermark_col: incremental_replace needs the column to replace by, and {absent(name)}"

@@ -6,7 +6,7 @@ from typing import Literal
 
 from sqlglot import exp
 
-from dkops_assets.graph.model import Entity, PythonFlow, SqlFlow
+from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.parser import BadSql, changing_function, parse_expression
 
@@ -33,10 +33,10 @@ def derived_again(project: Project, entity: Entity) -> list[Entity]:
 def repeatability_of(project: Project, entity: Entity) -> Repeatability:
     """Only the entity itself may read the date: a table above it may hold what an earlier day gave."""
     flows = derived_again(project, entity)
-    if any(isinstance(above.producer, PythonFlow) for above in flows[1:]):
+    if any(above.kind.python_flow for above in flows[1:]):
         return "never"
-    is_python = isinstance(
-        entity.producer, PythonFlow
+    is_python = bool(
+        entity.kind.python_flow
     )  # it may read the clock unseen, and mostly does for the date
     trees = [(above, tree) for above in flows for tree in _sql_of(above)]
     nodes = [(above, tree, node) for above, tree in trees for node in tree.walk()]
@@ -63,8 +63,8 @@ def repeatability_of(project: Project, entity: Entity) -> Repeatability:
 
 def _sql_of(entity: Entity) -> Iterator[exp.Expr]:
     """All that can decide its rows. What fills a column has that column's name as its alias."""
-    if isinstance(flow := entity.producer, SqlFlow) and flow.query:
-        yield flow.query.tree
+    if entity.kind.parsed_query:
+        yield entity.kind.parsed_query.tree
     texts: list[tuple[str | None, str | None]] = [
         (column.name, column.default) for column in entity.table.columns
     ]

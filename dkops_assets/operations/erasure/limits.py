@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.graph.model import Entity, Ingest, Key, PythonFlow
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.sql.lineage import trace
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.state.erasures import Found
@@ -36,7 +36,7 @@ def beyond_reach(
     for key, entity in graph.known.items():
         if (
             key not in keys
-            and (not entity.producer or isinstance(entity.producer, PythonFlow))
+            and (not entity.producer or entity.kind.python_flow)
             and not entity.inputs
         ):
             yield f"{key} is filled by code whose lineage is unknown, and has no subject column to search."
@@ -53,21 +53,21 @@ def beyond_reach(
 
 
 def _of_table(engine: Engine, entity: Entity, columns: _Columns, found: Found) -> Iterator[str]:
-    key, producer = entity.key, entity.producer
-    if isinstance(producer, Ingest) and key in columns:
+    key, ingest = entity.key, entity.kind.ingest
+    if ingest and key in columns:
         yield from (
             f"{source} held the subject. It is a source of {key}, and was not changed."
             for source in found.sources
         )
-        kafka = producer.contract.source.kafka
-        place = f"The topic {kafka.topic}" if kafka else producer.path
+        kafka = ingest.contract.source.kafka
+        place = f"The topic {kafka.topic}" if kafka else ingest.path
         yield f"{place} was not searched. What {key} has not loaded from it, or no longer has, may hold the subject."
-    if isinstance(producer, Ingest) and (count := _unparsed(engine, entity)):
+    if ingest and (count := _unparsed(engine, entity)):
         yield (
             f"The quarantine of {key} has {count:,} unparsed {'record' if count == 1 else 'records'}, whose subject "
             "cannot be told. Mend and reload their files, or retract them, and run `dkops maintain --purge`."
         )
-    if isinstance(producer, PythonFlow):
+    if entity.kind.python_flow:
         yield f"{key} is a Python flow, whose lineage is unknown. What it takes from other than its inputs may stay."
 
 

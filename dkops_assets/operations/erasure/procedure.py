@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError
 from dkops_assets.graph.commands import resume_erasure_command
-from dkops_assets.graph.model import Entity, Ingest, Key
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.subjects import upstream_first
 from dkops_assets.operations.erasure.exports import erase_from_exports
 from dkops_assets.operations.erasure.kept_keys import (
@@ -235,7 +235,7 @@ class _Erasure:
 
     def _update(self, entity: Entity) -> str | None:
         """Runs a Silver or Gold flow. Returns the error, if any."""
-        if not entity.producer or isinstance(entity.producer, Ingest):
+        if not entity.kind.derives_rows:
             return None
         if obstacle := self._obstacle(entity):
             return obstacle

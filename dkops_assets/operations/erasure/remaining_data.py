@@ -12,7 +12,7 @@ from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.model import Entity, Ingest, Key, SqlFlow
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.subjects import SubjectColumn, undecided_sources
 from dkops_assets.operations.erasure.kept_keys import kept_keys
 from dkops_assets.operations.erasure.purge import under_lock
@@ -76,7 +76,7 @@ def _require_derived(run: TableRun, subjects: Collection[str], failed: Collectio
         ]
         if kept_keys(entity) and not _names_each_rows_subject(entity, columns):
             return _require_no_kept_keys(run, table)
-        if not columns and isinstance(entity.producer, Ingest):
+        if not columns and entity.kind.ingest:
             _require_loaded_anew(run, table, subject, failed)
         elif not columns:
             _require_nothing_held(run, subject)
@@ -128,7 +128,7 @@ def _require_no_kept_keys(run: TableRun, table: Snapshot) -> None:
 def _names_each_rows_subject(entity: Entity, columns: Sequence[SubjectColumn]) -> bool:
     """Whether a row of an upsert is about the one person in its subject column, and about nobody else."""
     keys = set(map(str.lower, kept_keys(entity)))
-    query = entity.producer.query if isinstance(entity.producer, SqlFlow) else None
+    query = entity.kind.parsed_query
     if not query:  # Python cannot be followed, so its contract is believed
         return any(column.column.lower() in keys for column in columns)
     copies = {column.column.lower() for column in columns if column.is_inherited}

@@ -13,7 +13,6 @@ from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.sql import constants, names
 from dkops_assets.errors import DataError
 from dkops_assets.graph.commands import quarantine_command, retract_command
-from dkops_assets.graph.model import Promote
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
 from dkops_assets.silver.deletes.delete_markers import CUT, SnapshotCuts
 from dkops_assets.silver.deletes.snapshot_parts import Deliveries, Part
@@ -209,7 +208,7 @@ def _refuse_unplaced_quarantine(feed: Feed) -> None:
                 f"{quarantine_command(engine.project, entity)} shows them. Mend and --reload their files, retract "
                 "them, or read the snapshots from Bronze."
             )
-        if isinstance(entity.producer, Promote):
+        if entity.kind.promotion:
             waiting += [engine.project.graph.entities[source.key] for source in entity.inputs]
 
 

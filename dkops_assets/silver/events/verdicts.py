@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.commands import retraction_advice
-from dkops_assets.graph.model import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID, ROW, SOURCE_FILE
 from dkops_assets.silver.events.event_stream import EventStream
 from dkops_assets.silver.events.selection import KEPT, ORIGIN
@@ -93,12 +92,8 @@ def _stop_if_due(
 
 def retraction_of(source: SourceTable, events: DataFrame, are_at_fault: bool = True) -> str:
     """A line with the command that retracts these events' deliveries, or the last if any of them may be at fault."""
-    project, ingest = source.table.engine.project, source.entity.producer
-    if (
-        not source.ledger
-        or not isinstance(ingest, Ingest)
-        or ingest.is_read_by_spark(project.settings)
-    ):
+    project, ingest = source.table.engine.project, source.entity.kind.ingest
+    if not source.ledger or not ingest or ingest.is_read_by_spark(project.settings):
         return ""
     ids = events.selectExpr(f"{ORIGIN[FILE_ID]} AS id").where("id IS NOT NULL").distinct()
     deliveries = [row[0] for row in ids.orderBy("id", ascending=False).limit(_NAMED).collect()]

@@ -10,7 +10,7 @@ from typing import Any
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.ingestion import FEED_KEYS
 from dkops_assets.graph.flows.recipe import recipe_of
-from dkops_assets.graph.model import Entity, Key, PythonFlow, SqlFlow
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.state.cursors import (
     Cursor,
@@ -118,14 +118,14 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
 
 
 def _gold(stored: _Stored, project: Project, entity: Entity, edited: int) -> GoldCursor | None:
-    flow, table = entity.producer, entity.table
-    if isinstance(flow, SqlFlow):
-        code: object = flow.query and flow.query.text
-    elif isinstance(flow, PythonFlow):
-        code = [
+    flow, query, table = entity.kind.python_flow, entity.kind.parsed_query, entity.table
+    if flow:
+        code: object = [
             flow.function,
             *(path.read_bytes().hex() for path in sorted(flow.file.parent.rglob("*.py"))),
         ]
+    elif entity.kind.code_file:
+        code = query and query.text
     else:
         return None
     columns = [

@@ -7,7 +7,7 @@ a table gets a part that no contract has, so the next run rebuilds it. Every oth
 from typing import Any
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.graph.model import Entity, Key, PythonFlow
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical_columns import timestamp_partitions
 
@@ -59,6 +59,6 @@ def _may_hold_array_markers(entity: Entity) -> bool:
 
 def _may_import_unseen_modules(entity: Entity) -> bool:
     """Tell whether a Python flow finds modules in a way that only running it shows."""
-    flow = entity.producer
-    code = flow.file.read_bytes() if isinstance(flow, PythonFlow) and flow.file.is_file() else b""
+    flow = entity.kind.python_flow
+    code = flow.file.read_bytes() if flow and flow.file.is_file() else b""
     return b"sys.path" in code or b"import_module" in code

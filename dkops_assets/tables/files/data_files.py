@@ -63,7 +63,7 @@ def bypasses_delta_spark(engine: Engine, place: Place) -> bool:
     settings, spark = engine.settings, engine.settings.environment.spark
     return (
         spark.commits == "auto"
-        and not (settings.on_databricks or place.name)
+        and not (settings.platform.manages_tables or place.name)
         and str(place.location).startswith("/")
         and not any(".delta." in key for key in spark.conf)
     )

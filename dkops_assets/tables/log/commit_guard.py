@@ -74,7 +74,7 @@ def shut_out_earlier_writers(engine: Engine) -> None:
         place = Place(location, name and tuple(name))
         if open_table(engine, place):
             setting = f"{literal(_WRITER)} = {literal(lease.holder)}"
-            target = address(place if engine.settings.on_databricks else Place(location))
+            target = address(place if engine.settings.platform.manages_tables else Place(location))
             engine.spark.sql(f"ALTER TABLE {target} SET TBLPROPERTIES ({setting})").collect()
             sync_table(engine, place)
         lease.unsettled -= {table}

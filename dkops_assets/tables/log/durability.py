@@ -17,7 +17,7 @@ from dkops_assets.tables.log.folder import LAST_CHECKPOINT, SIZES, LogFolder, pa
 
 def is_on_disk(engine: Engine, place: Place) -> bool:
     """An object is durable once its put has returned, and Databricks looks after its own tables."""
-    return str(place.location).startswith("/") and not engine.settings.on_databricks
+    return str(place.location).startswith("/") and not engine.settings.platform.manages_tables
 
 
 def sync_table(engine: Engine, place: Place) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import VOID
-from dkops_assets.graph.model import Entity, Graph, Place, Promote
+from dkops_assets.graph.model import Entity, Graph, Place
 from dkops_assets.graph.technical_columns import (
     QUARANTINE_COLUMNS,
     partition_columns,
@@ -85,7 +85,7 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
     properties = dict(table.table_properties)
     feeds_silver = entity.tier != "bronze" and any(
         isinstance(reader, Entity)
-        and isinstance(reader.producer, Promote)
+        and reader.kind.promotion
         and any(i.key == entity.key for i in reader.inputs)
         for reader in graph.readers.get(entity.key, ())
     )

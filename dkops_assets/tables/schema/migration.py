@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 
 
 def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
-    steps = table_steps(layout.for_size_of(stored), stored, engine.settings.on_databricks)
-    if not engine.settings.on_databricks:
+    steps = table_steps(layout.for_size_of(stored), stored, engine.settings.platform)
+    if not engine.settings.platform.enforces_access:
         return steps
     held = read_access(engine, layout.place, stored.properties) if stored else Access()
     if layout.table.masked or held.masks:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from dkops_assets.contracts.platforms import OPEN_SPARK, Platform
 from dkops_assets.contracts.types.spark_types import VOID, quote_name
 from dkops_assets.engine.sql import literal, names, null_of
 from dkops_assets.graph.commands import drop_command
@@ -35,10 +36,12 @@ class Step:
     ] = ()  # the columns, if the SQL only adds some after the table's last
 
 
-def table_steps(layout: Layout, stored: Snapshot | None, on_databricks: bool = False) -> list[Step]:
+def table_steps(
+    layout: Layout, stored: Snapshot | None, platform: Platform = OPEN_SPARK
+) -> list[Step]:
     if stored is None:
         return _creation(layout)
-    return list(_Comparison(layout, stored, on_databricks).steps())
+    return list(_Comparison(layout, stored, platform).steps())
 
 
 def schema_step(layout: Layout) -> list[Step]:
@@ -110,8 +113,8 @@ def _creation(layout: Layout) -> list[Step]:
 
 
 class _Comparison:
-    def __init__(self, layout: Layout, stored: Snapshot, on_databricks: bool) -> None:
-        self.layout, self.stored, self.on_databricks = layout, stored, on_databricks
+    def __init__(self, layout: Layout, stored: Snapshot, platform: Platform) -> None:
+        self.layout, self.stored, self.platform = layout, stored, platform
         self.alter = f"ALTER TABLE {address(layout.place)}"
         self.renames = renames(layout, stored)
         self.held = {
@@ -153,7 +156,9 @@ class _Comparison:
         """On Databricks, reading a table to write it again could store masked values."""
         table = self.layout.table
         is_plain = not (self._has_mapping or _needs_mapping(self.layout) or table.cluster_columns)
-        may_rewrite = self.layout.stays_plain and not (self.on_databricks and table.masked)
+        may_rewrite = self.layout.stays_plain and not (
+            self.platform.enforces_access and table.masked
+        )
         return (
             bool(self.renames)
             and is_plain
@@ -299,7 +304,7 @@ class _Comparison:
                 check = f"ADD CONSTRAINT {constraint.rpartition('.')[2]} CHECK ({name} IS NOT NULL)"
                 yield Step(
                     f"require a value in {column.name}",
-                    f"{self.alter} {f'ALTER COLUMN {name} SET NOT NULL' if self.on_databricks else check}",
+                    f"{self.alter} {f'ALTER COLUMN {name} SET NOT NULL' if self.platform.can_set_not_null else check}",
                     refusal=f"{nulls:,} stored rows have none. Leave it nullable."
                     if nulls
                     else None,

@@ -41,7 +41,7 @@ class DeltaSparkStore:
     def write(self, table: Snapshot, write: Write, transaction: Transaction | None) -> int | None:
         engine, rows, mode = table.engine, write.rows, write.mode
         if isinstance(mode, Delete):
-            if not innermost_lease() or engine.settings.on_databricks:
+            if not innermost_lease() or engine.settings.platform.manages_tables:
                 delete(engine, table.place, mode.where)
                 return None
             rows, mode = (
@@ -89,7 +89,7 @@ def _save(writer: Any, table: Snapshot, by_name: bool) -> None:
     place = table.place
     with committing(table.engine, place):
         # Open Spark's catalog recreates a table that is overwritten by name, which would drop its metadata.
-        if place.name and (by_name or table.engine.settings.on_databricks):
+        if place.name and (by_name or table.engine.settings.platform.manages_tables):
             writer.saveAsTable(place.sql)
         else:
             writer.save(spark_path(str(place.location)))

@@ -12,7 +12,7 @@ from dkops_assets.engine.failures import without_partition_values
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.model import Entity, Ingest, Place
+from dkops_assets.graph.model import Entity, Place
 from dkops_assets.storage.files import Storage
 from dkops_assets.tables.files.paths import needed_sizes
 from dkops_assets.tables.log.folder import LOSS, Faults, LogFolder
@@ -166,7 +166,7 @@ def _name_and_way_out(engine: Engine, place: Place) -> tuple[str, str]:
             )
         if entity.external and not entity.paused:
             return name, f"Its own project mends it, with {command}."
-        if isinstance(entity.producer, Ingest):
+        if entity.kind.ingest:
             return (
                 name,
                 f"{restore}, or run {command} to keep what is readable and load again what its source has.",

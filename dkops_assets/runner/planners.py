@@ -1,0 +1,17 @@
+"""Finds the planner that runs an entity's flow. The runner and the operations ask for it."""
+
+from dkops_assets.bronze.planner import BRONZE
+from dkops_assets.gold.planner import GOLD
+from dkops_assets.graph.flows.kinds import Ingest, Promote, SqlFlow
+from dkops_assets.graph.model import Entity
+from dkops_assets.silver.planner import SILVER
+from dkops_assets.state.view import Planner
+
+# SQL and Python flows have the same name, as their tables have the same kind of cursor.
+_PLANNERS = {Ingest.name: BRONZE, Promote.name: SILVER, SqlFlow.name: GOLD}
+
+
+def planner_of(entity: Entity) -> Planner:
+    """Return the planner of the entity's kind of flow."""
+    assert entity.producer, "an entity that is produced elsewhere has no planner"
+    return _PLANNERS[entity.producer.name]
