@@ -12,8 +12,7 @@ from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.gold.frames import query_frame
-from dkops_assets.graph.flows.kinds import SqlFlow
-from dkops_assets.graph.model import Entity, Input, Key, Place
+from dkops_assets.graph.model import Entity, Input, Key, Place, SqlFlow
 from dkops_assets.graph.sql.lineage import trace
 from dkops_assets.graph.sql.parser import Query, Read
 from dkops_assets.graph.technical_columns import technical_columns

@@ -16,7 +16,7 @@ from dkops_assets.graph.model import Consumer
 from dkops_assets.state.environments import other_environments, portable
 from dkops_assets.state.owners import has_own_inputs
 from dkops_assets.state.published_files import Published, PublishedFile, as_it_is, load_published
-from dkops_assets.tables.inputs import Pinned, pin, place_of
+from dkops_assets.tables.inputs import Pinned, pin_input
 from dkops_assets.tables.staging import Staging
 from dkops_assets.validation.verdict import listed
 
@@ -38,7 +38,7 @@ def pinned_exports(engine: Engine, consumer: Consumer) -> dict[Export, Pinned | 
     sources = {
         export: source for export in consumer.exports if (source := consumer.input_of(export))
     }
-    pinned = {source.key: pin(engine, *place_of(engine, source)) for source in sources.values()}
+    pinned = {source.key: pin_input(engine, source) for source in sources.values()}
     return {export: pinned[source.key] for export, source in sources.items()}
 
 

@@ -13,7 +13,7 @@ from dkops_assets.graph.flows.user_modules import module_digests
 from dkops_assets.graph.model import Key
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
-from dkops_assets.tables.inputs import Pinned, pin, place_of
+from dkops_assets.tables.inputs import Pinned, pin_input
 from dkops_assets.tables.screening import screen
 from dkops_assets.tables.write import Append, Replace
 
@@ -116,9 +116,7 @@ def _staleness(view: TableView[GoldCursor]) -> str | None:
 
 def _waiting(view: TableView[GoldCursor]) -> Waiting:
     engine, cursor = view.engine, view.cursor
-    pinned = {
-        source.key: pin(engine, *place_of(engine, source)) for source in view.entity.dependencies
-    }
+    pinned = {source.key: pin_input(engine, source) for source in view.entity.dependencies}
     ahead = [
         key.entity
         for key, now in pinned.items()

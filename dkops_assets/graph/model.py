@@ -17,7 +17,7 @@ from dkops_assets.graph.sql.parser import Query
 
 if TYPE_CHECKING:
     from dkops_assets.contracts.loader import Loader
-    from dkops_assets.graph.flows.kinds import Ingest, PythonFlow
+    from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow  # noqa: F401
 
 CONSUMERS = "consumers/"
 
@@ -331,3 +331,13 @@ def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]
     domain = plain(parts[0] if len(parts) == 2 else own_domain)
     in_domain = next((source for source in named if plain(source.key.domain) == domain), None)
     return in_domain or (named[0] if len(parts) == 1 and len(named) == 1 else None)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):  # until the last importers take these from graph/flows/kinds.py
+        if name not in ("Ingest", "Promote", "PythonFlow", "SqlFlow"):
+            raise AttributeError(name)
+        from dkops_assets.graph.flows import kinds
+
+        return getattr(kinds, name)

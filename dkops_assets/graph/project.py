@@ -1,7 +1,8 @@
 """A loaded project: its settings, policy and graph."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +14,8 @@ from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.builder import build_graph
-from dkops_assets.graph.model import Consumer, Entity, Graph, Key
+from dkops_assets.graph.model import Consumer, Entity, Graph, Input, Key
+from dkops_assets.graph.table_references import TableReference, state_folder_of
 
 if TYPE_CHECKING:
     from dkops_assets.graph.subjects import SubjectColumns
@@ -31,12 +33,50 @@ class Project:
         Finding, ...
     ]  # in the files themselves; governance adds its own findings to these
     files: frozenset[Path]  # everything that was read
+    # The entities that are read elsewhere than their contracts say.
+    redirects: Mapping[Key, TableReference] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Project({str(self.settings.root)!r}, env={self.settings.env!r})"
 
     def label(self, path: Path) -> str:
         return Loader(self.settings.root).label(path)
+
+    def reference_to(self, entity: Entity) -> TableReference:
+        """Return where an entity's table and state are read."""
+        if entity.key in self.redirects:
+            return self.redirects[entity.key]
+        domain = self.graph.domains.get(entity.key.domain)
+        return TableReference(
+            entity.key,
+            entity.place,
+            entity.format,
+            entity.quarantine,
+            state_folder_of(self.settings, entity.key),
+            is_read_only=bool(domain and domain.external),
+        )
+
+    def reference_to_input(self, source: Input) -> TableReference:
+        """Return where a flow's or a consumer's input is read.
+
+        An input from a domain that the project does not list is read at its declared path.
+
+        Raises:
+            ContractError: The input is no entity of the project, and has no path.
+        """
+        if source.key in self.graph.entities:
+            return self.reference_to(self.graph.entities[source.key])
+        if not source.place:
+            raise ContractError(
+                f"the input {source.key} is not in this project. List its domain, or give it a "
+                '"path".'
+            )
+        declared_format = source.declared.format if source.declared else None
+        return TableReference(source.key, source.place, declared_format or "delta")
+
+    def redirect(self, reference: TableReference) -> "Project":
+        """Return a copy of the project whose flows read one entity where the reference says."""
+        return replace(self, redirects={**self.redirects, reference.key: reference})
 
     def errors_of(self, entity: Entity | Consumer) -> str:
         """The mistakes in an entity's own contracts, a line each; empty if it has none."""

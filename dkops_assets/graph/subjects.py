@@ -13,7 +13,7 @@ from sqlglot import exp
 from dkops_assets.contracts.models.subjects import type_at
 from dkops_assets.contracts.names import loose, signs
 from dkops_assets.contracts.types.spark_types import Type
-from dkops_assets.graph.model import Entity, Graph, Key
+from dkops_assets.graph.model import Entity, Graph, Key, Promote, SqlFlow
 from dkops_assets.graph.sql.copies import Copy, Tidying, tidyings_of
 from dkops_assets.graph.sql.lineage import Lineage, trace
 from dkops_assets.graph.technical_columns import column_names
@@ -114,7 +114,7 @@ class _Lineage:
         if copy.key in entity.source_tables:
             return bool(entity.ingestion and entity.ingestion.filter)
         lineage = self._trace(entity)
-        query = entity.kind.parsed_query
+        query = entity.producer.query if isinstance(entity.producer, SqlFlow) else None
         if (
             query
             and query.tree.find(exp.Join)
@@ -224,9 +224,9 @@ def _follow_down(
                 any(source.mark in upstream for source in way) for way in lineage.ways(mark)
             ]
             # The sources of a load mean the same by a column. A query may mix in other people's identifiers.
-            has_a_way_for_each_source = entity.kind.promotion and len(entity.inputs) == len(
-                is_marked
-            )
+            has_a_way_for_each_source = isinstance(entity.producer, Promote) and len(
+                entity.inputs
+            ) == len(is_marked)
             if all(is_marked):
                 inherited.add(mark)
                 marks.add(mark)

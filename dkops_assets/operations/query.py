@@ -42,7 +42,7 @@ def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[D
 
 
 def _visible(engine: Engine, entity: Entity) -> DataFrame:
-    if not (pinned := pin(engine, entity.place, entity.format)):
+    if not (pinned := pin(engine, engine.project.reference_to(entity))):
         raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
     frame, hidden = pinned.frame(), hidden_columns(engine.project.graph, entity)
     shown = {

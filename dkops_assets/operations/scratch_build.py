@@ -32,6 +32,7 @@ from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.store import store_to_write
 from dkops_assets.tables.write import Replace, Write
 from dkops_assets.validation.frame_fit import with_all_columns
+from dkops_assets.validation.outcome import Remarks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -78,13 +79,13 @@ def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     )
     assert table
     store_to_write(table, write).write(table, write, None)
-    graph = engine.project.graph
-    producer = None if entity.kind.ingest else entity.producer
-    entities = graph.entities | {entity.key: replace(entity, place=place, producer=producer)}
-    return Staging(
-        Engine(replace(engine.project, graph=replace(graph, entities=entities)), engine.spark),
-        staging.folder,
+    copy = replace(
+        engine.project.reference_to(entity),
+        place=place,
+        state_folder=None,
+        is_read_only=True,
     )
+    return Staging(Engine(engine.project.redirect(copy), engine.spark), staging.folder)
 
 
 def _with_kept(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
@@ -150,8 +151,12 @@ def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> Dat
     with suppress(StopIteration):
         planned = next(plan)
         while True:
+            if isinstance(planned, Remarks):
+                planned = plan.send(view)
+                continue
             if planned.write and planned.write.rows is not None:
                 batches.append(staging.keep(frame_of(planned.write.rows)))
             assert isinstance(planned.cursor, Ledger)
-            planned = plan.send(replace(view, _cursor=planned.cursor))
+            view = replace(view, _cursor=planned.cursor)
+            planned = plan.send(view)
     return union_of(batches, fills_missing=True)

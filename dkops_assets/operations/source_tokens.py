@@ -15,7 +15,7 @@ def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str |
     ingest = entity.kind.ingest
     with engine.errors():
         if entity.external or not ingest:
-            pinned = pin(engine, entity.place, entity.format)
+            pinned = pin(engine, engine.project.reference_to(entity))
             return pinned.token if pinned else None
         if ingest.contract.source.format in ("kafka", "delta"):
             position = position_of(engine, ingest)

@@ -26,7 +26,7 @@ from dkops_assets.runner.gate import execute, refuse
 from dkops_assets.runner.handwritten_writes import plan_frame, plan_stream
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.parallel_flows import Options, ParallelFlows
-from dkops_assets.runner.table_run import Planner, TableRun
+from dkops_assets.runner.table_run import PlanFunction, TableRun
 from dkops_assets.runner.table_writer import require_writable, upsert_by
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import TableReader
@@ -188,7 +188,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
             advice = 'Name its table contract in the asset\'s metadata, as "contract".'
             raise dg.Failure(f"{asset.to_user_string()}: {error} {advice}") from None
 
-    def _planner(self, entity: Entity, frame: Any, metadata: Any) -> Planner:
+    def _planner(self, entity: Entity, frame: Any, metadata: Any) -> PlanFunction:
         project = self.spark.project
         mode, keys = (
             _plain(metadata.get("mode")),

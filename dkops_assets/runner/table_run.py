@@ -32,6 +32,8 @@ from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
 from dkops_assets.tables.upkeep.compaction import compact, shorten_log_replay
 from dkops_assets.tables.upkeep.salvage import Loss
 from dkops_assets.tables.write import Delete, Transaction, Write
+from dkops_assets.validation.outcome import Remarks
+from dkops_assets.validation.verdict import add_remarks
 
 PlanFunction = Callable[[TableView[Any]], Plan[Any]]
 
@@ -90,6 +92,11 @@ class TableRun(Run):
         try:
             planned = next(plan)
             while True:
+                if isinstance(planned, Remarks):
+                    add_remarks(self.outcome, planned)
+                    planned = plan.send(self.view())
+                    continue
+                add_remarks(self.outcome, planned.remarks)
                 try:
                     self._perform(planned)
                 except Exception as error:

@@ -19,7 +19,7 @@ from dkops_assets.runner.handwritten_writes import (
     plan_metadata,
     plan_stream,
 )
-from dkops_assets.runner.table_run import Planner, TableRun
+from dkops_assets.runner.table_run import PlanFunction, TableRun
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import partition_condition
 from dkops_assets.tables.write import Append, Merge, Mode, Replace
@@ -87,7 +87,7 @@ class TableWriter:
             )
         return self._follow(partial(plan_frame, frame=df, mode=mode))
 
-    def _follow(self, planner: Planner, follows_contract: bool = True) -> Outcome:
+    def _follow(self, planner: PlanFunction, follows_contract: bool = True) -> Outcome:
         run = TableRun(
             self._engine, self._entity, RunOptions.of_today(), self._dry_run, follows_contract
         )

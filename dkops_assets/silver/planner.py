@@ -15,7 +15,7 @@ from dkops_assets.silver.summaries import drop_old_summaries
 from dkops_assets.silver.target import identity_fingerprint
 from dkops_assets.state.cursors import SilverCursor, SourceCursor
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
-from dkops_assets.tables.inputs import Pinned, pin, place_of
+from dkops_assets.tables.inputs import Pinned, pin_input
 from dkops_assets.tables.snapshot import open_table
 
 
@@ -163,7 +163,7 @@ def _has_other_sources(view: TableView[SilverCursor]) -> bool:
     for read, source in zip(cursor.sources, inputs, strict=True):
         if read.key in ("", str(source.key)):
             continue
-        table = open_table(view.engine, place_of(view.engine, source)[0])
+        table = open_table(view.engine, view.engine.project.reference_to_input(source).place)
         if table and table.id != read.position.table:
             return True
     return False
@@ -194,7 +194,7 @@ def _waiting(view: TableView[SilverCursor]) -> Waiting:
         if source and not source.is_read_by(read) and (cursor or source.table.row_count)
     ]
     for parent in (source for source in entity.dependencies if source.check and cursor):
-        pinned = pin(engine, *place_of(engine, parent))
+        pinned = pin_input(engine, parent)
         if (
             cursor
             and pinned

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.table_references import TableReference
 from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.cursors import SilverCursor, SourceCursor, SourcePosition
+from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Ledger, Withdrawal
 from dkops_assets.state.recovery import committed_view, require_ledger
 from dkops_assets.state.view import TableView
@@ -31,6 +33,17 @@ class SourceTable:
     table: Snapshot
     ledger: Ledger | None
     position: SourcePosition
+
+    @property
+    def reference(self) -> TableReference:
+        return self.table.engine.project.reference_to(self.entity)
+
+    def whole_ledger(self) -> Ledger:
+        """Return the source's ledger with its archived pages. It is empty unless that is Bronze."""
+        folder = self.reference.state_folder
+        if not (self.ledger and folder):
+            return Ledger()
+        return Archive(self.table.engine.storage, folder).whole(self.ledger)
 
     def rows(self, after_batch: int = 0) -> DataFrame:
         if after_batch:
@@ -119,7 +132,7 @@ def open_inputs(view: TableView[SilverCursor]) -> Inputs | None:
     sources = []
     for entity in (view.engine.project.graph.entities[source.key] for source in view.entity.inputs):
         if not (source := open_source(view.engine, entity)):
-            view.lacks_input(entity.name, entity.place)
+            view.lacks_input(entity.name, view.engine.project.reference_to(entity).place)
             return None
         sources.append(source)
     parents = view.pinned(source for source in view.entity.dependencies if source.check)
@@ -127,9 +140,11 @@ def open_inputs(view: TableView[SilverCursor]) -> Inputs | None:
 
 
 def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
-    is_bronze = bool(entity.kind.ingest)
+    reference = engine.project.reference_to(entity)
+    # A scratch copy of a Bronze table has no ledger, and is read like any other table.
+    is_bronze = bool(entity.kind.ingest and reference.state_folder)
     table, state = (
-        committed_view(engine, entity) if is_bronze else (open_table(engine, entity.place), None)
+        committed_view(engine, entity) if is_bronze else (open_table(engine, reference.place), None)
     )
     if table is None:
         return None

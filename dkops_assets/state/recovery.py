@@ -11,7 +11,7 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.cursors import GoldCursor, SilverCursor
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.store import State, load_state
+from dkops_assets.state.store import State, load_referenced_state
 from dkops_assets.tables.log.history import SALVAGE, Commit
 from dkops_assets.tables.schema.layout import FORMAT
 from dkops_assets.tables.snapshot import Snapshot, address, open_table
@@ -53,12 +53,13 @@ def recovered(entity: Entity, state: State | None, table: Snapshot | None) -> St
 
 def committed_view(engine: Engine, entity: Entity) -> tuple[Snapshot | None, State | None]:
     """A table and the state that describes it, for a reader that does not hold its lock."""
+    reference = engine.project.reference_to(entity)
     while True:
-        state = load_state(engine, entity.key)
-        table = open_table(engine, entity.place)
+        state = load_referenced_state(engine, reference)
+        table = open_table(engine, reference.place)
         if not state:
             return table, None
-        again = load_state(engine, entity.key) if table else state
+        again = load_referenced_state(engine, reference) if table else state
         if again and (again.generation, again.transaction) == (state.generation, state.transaction):
             return table, recovered(entity, state, table)
 

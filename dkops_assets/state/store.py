@@ -11,12 +11,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.cursors import Cursor
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.validation.outcome import CheckResult
 
 FORMAT = 3
+_STATE_FILE = "state.json"
 _TaggedCursor = Annotated[Cursor, Field(discriminator="kind")]
 
 
@@ -68,12 +70,23 @@ class State:
 
 
 def state_path(engine: Engine, key: Key) -> str:
-    return f"{private_folder(engine, key)}/state.json"
+    return f"{private_folder(engine, key)}/{_STATE_FILE}"
 
 
 def load_state(engine: Engine, key: Key) -> State | None:
-    """An older format is converted here, and stored by the next run."""
-    path = state_path(engine, key)
+    """Return the state that an entity's own runs have saved, or None if there is none."""
+    return _read_state(engine, key, state_path(engine, key))
+
+
+def load_referenced_state(engine: Engine, reference: TableReference) -> State | None:
+    """Return the state of a table that is read as an input, or None if there is none."""
+    if reference.state_folder is None:
+        return None
+    return _read_state(engine, reference.key, f"{reference.state_folder}/{_STATE_FILE}")
+
+
+def _read_state(engine: Engine, key: Key, path: str) -> State | None:
+    """Read a state file. An older format is converted here, and stored by the next run."""
     if (data := engine.storage.read(path)) is None:
         return None
     try:

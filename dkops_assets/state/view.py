@@ -15,12 +15,12 @@ from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
 from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.inputs import Pinned, pin, place_of
+from dkops_assets.tables.inputs import Pinned, pin, pin_input
 from dkops_assets.tables.schema.layout import Layout, layout_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write
-from dkops_assets.validation.outcome import Outcome
+from dkops_assets.validation.outcome import Outcome, Remarks
 
 C = TypeVar("C", Ledger, SilverCursor, GoldCursor)
 
@@ -94,9 +94,9 @@ class TableView(Generic[C]):
         """None if one does not exist yet."""
         found: dict[Key, Pinned] = {}
         for source in sources:
-            place, format = place_of(self.engine, source)
-            if not (table := found.get(source.key) or pin(self.engine, place, format)):
-                self.lacks_input(str(source.key), place)
+            reference = self.engine.project.reference_to_input(source)
+            if not (table := found.get(source.key) or pin(self.engine, reference)):
+                self.lacks_input(str(source.key), reference.place)
                 return None
             found[source.key] = table
         return found
@@ -108,7 +108,7 @@ class TableView(Generic[C]):
                 f"{self.entity.name}: its input {name} is gone from {place}. Rebuild or restore it first."
             )
         for source in self.entity.dependencies:
-            other = pin(self.engine, *place_of(self.engine, source))
+            other = pin_input(self.engine, source)
             if other and (not other.table or other.table.row_count):
                 raise StateError(
                     f"{self.entity.name}: nothing was written. {source.key} has rows for it, but its input {name} has "
@@ -124,10 +124,20 @@ class PlannedWrite:
     cleanup: str | None = None  # quarantine rows that go with a cursor that moves alone
     compact: bool = False  # the ledger's settled entries may go to the archive
     transaction: Transaction | None = None  # for a table that has no state to number its writes
+    remarks: Remarks = field(default_factory=Remarks)  # they count even if the write fails
 
 
-# Yields writes one by one, is sent the view after each, and returns the last view.
-Plan = Generator[PlannedWrite, TableView[C], TableView[C]]
+# A planner yields its writes one by one, is sent the view after each, and returns the last view.
+# What it has to say apart from any write, it yields as `Remarks`.
+Plan = Generator[PlannedWrite | Remarks, TableView[C], TableView[C]]
+
+
+def first_write(plan: Plan[Any]) -> PlannedWrite | None:
+    """Return the first write of a plan that is only tried out. Remarks before it are dropped."""
+    for step in plan:
+        if isinstance(step, PlannedWrite):
+            return step
+    return None
 
 
 def deletion_of(view: TableView[Any], condition: str) -> PlannedWrite:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
-from dkops_assets.errors import ContractError, StateError
-from dkops_assets.graph.model import Entity, Input, Key, Place
+from dkops_assets.errors import StateError
+from dkops_assets.graph.model import Entity, Input, Key
+from dkops_assets.graph.table_references import TableReference
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import literal_path
 
@@ -28,19 +29,20 @@ class Pinned:
     table: Snapshot | None = None  # None for files
 
 
-def place_of(engine: Engine, source: Input) -> tuple[Place, str]:
-    """Where an input is, and its format. One from a domain that is not listed is read at its declared path."""
-    if entity := engine.project.graph.entities.get(source.key):
-        return entity.place, entity.format
-    if not source.place:
-        raise ContractError(
-            f'the input {source.key} is not in this project. List its domain, or give it a "path".'
-        )
-    return source.place, (source.declared and source.declared.format) or "delta"
+def pin_input(engine: Engine, source: Input) -> Pinned | None:
+    """Return a flow's or a consumer's input as it is now, or None if it has no table yet."""
+    return pin(engine, engine.project.reference_to_input(source))
 
 
-def pin(engine: Engine, place: Place, format: str) -> Pinned | None:
-    """None if there is nothing there yet."""
+def open_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:
+    """Return the quarantine of an entity that is read as an input, or None if it has none."""
+    place = engine.project.reference_to(entity).quarantine
+    return open_table(engine, place) if place else None
+
+
+def pin(engine: Engine, reference: TableReference) -> Pinned | None:
+    """Return a table as it is now, or None if there is nothing at its place yet."""
+    place, format = reference.place, reference.format
     if format == "delta":
         if not (table := open_table(engine, place)):
             return None
@@ -79,7 +81,7 @@ def parent_frames(
     frames = {}
     for parent in (source for source in entity.dependencies if source.check):
         assert parent.check
-        if not (table := (pinned or {}).get(parent.key) or pin(engine, *place_of(engine, parent))):
+        if not (table := (pinned or {}).get(parent.key) or pin_input(engine, parent)):
             raise StateError(
                 f"{entity.name}: {parent.check.name} refers to {parent.key}, which has no table yet. Write it first."
             )

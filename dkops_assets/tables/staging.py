@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Key
+from dkops_assets.graph.table_references import state_folder_of
 from dkops_assets.storage.files import spark_path
 from dkops_assets.storage.scratch_folder import scratch_folder
 from dkops_assets.tables.lock import discard_lock, locked
@@ -24,8 +25,8 @@ _SCRATCH = "_scratch"
 
 
 def private_folder(engine: Engine, key: Key) -> str:
-    """Holds an entity's state, staged files and stream checkpoint."""
-    return f"{engine.settings.path('checkpoint')}/{key.domain}/{key.entity}"
+    """Return the folder in which an entity's own runs keep state. Readers use a `TableReference`."""
+    return state_folder_of(engine.settings, key)
 
 
 def literal_path(path: str) -> str:

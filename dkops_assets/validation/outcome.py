@@ -1,5 +1,6 @@
 """What a write, or a check, came to."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +18,28 @@ class CheckResult:
     samples: tuple[str, ...] = ()  # keys or values, never those that `Privacy` hides
     examples: tuple[str, ...] = ()  # for each cause, one row: its file, line, key and value
     is_earlier: bool = False  # the result of the last write, which this run only repeats
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """What a planner tells of its work. It returns or yields them, and never changes an outcome.
+
+    Attributes:
+        warnings: Sentences for the user.
+        details: JSON values for the outcome's details. Each replaces an earlier one of its name.
+        rows_read: The records that were judged, among them those counted below.
+        checks: The results of the checks on those records. None if no records were judged.
+        has_written: The run counts as having written the table, even without a commit.
+    """
+
+    warnings: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    rows_read: int = 0
+    rows_filtered: int = 0
+    rows_erased: int = 0
+    rows_quarantined: int = 0
+    checks: Sequence[CheckResult] | None = None
+    has_written: bool = False
 
 
 @dataclass

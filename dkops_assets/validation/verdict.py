@@ -10,7 +10,7 @@ from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import DataError, SchemaError
-from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult
+from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome, Remarks
 from dkops_assets.validation.rules import Breach, Tally
 
 if TYPE_CHECKING:
@@ -81,6 +81,37 @@ def wrong_shape(label: str, problems: Sequence[str], way_out: str) -> SchemaErro
 def listed(names: Sequence[str], most: int = 5) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:most]) + (" and more" if len(distinct) > most else "")
+
+
+def remark_on_rows(counted: Tally, results: Sequence[CheckResult]) -> Remarks:
+    """Return a planner's remarks on the records that it has judged: their counts and checks."""
+    return Remarks(
+        rows_read=counted.total,
+        rows_filtered=counted.filtered,
+        rows_erased=counted.erased,
+        rows_quarantined=counted.rejected,
+        checks=results,
+    )
+
+
+def add_remarks(outcome: Outcome, remarks: Remarks) -> None:
+    """Add a planner's remarks to the outcome of its run."""
+    for warning in remarks.warnings:
+        outcome.warn(warning)
+    outcome.details.update(remarks.details)
+    outcome.rows_read += remarks.rows_read
+    outcome.rows_filtered += remarks.rows_filtered
+    outcome.rows_erased += remarks.rows_erased
+    outcome.rows_quarantined += remarks.rows_quarantined
+    if remarks.has_written:
+        outcome.status = "written"
+    if remarks.checks is None:
+        return
+    earlier_results = {result.name: result for result in outcome.checks}
+    outcome.checks = []
+    for result in remarks.checks:
+        earlier = earlier_results.get(result.name)
+        outcome.checks.append(merged(earlier, result) if earlier else result)
 
 
 def merged(earlier: CheckResult, later: CheckResult) -> CheckResult:

@@ -21,7 +21,7 @@ from dkops_assets.engine.sql import row_json
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, rows_of
-from dkops_assets.state.view import TableView
+from dkops_assets.state.view import TableView, first_write
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.validation.outcome import Outcome
@@ -106,7 +106,7 @@ def _contents_of_files(
             )
         trial = replace(view, _cursor=trial_ledger, outcome=Outcome(), unfinished=None)
         with closing(reload_batch(trial, contract, listing, files)) as plan:
-            planned = next(plan, None)
+            planned = first_write(plan)
     if planned and planned.write and planned.write.rows is not None:
         contents = _contents(view, contract, frame_of(planned.write.rows))
         return {numbered[number]: content for number, content in contents.items()}

@@ -15,7 +15,7 @@ from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import StateError
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
 from dkops_assets.state.ledger.model import Entry, Ledger, rows_of
-from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.state.view import PlannedWrite, TableView, first_write
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.snapshot import open_table
@@ -65,7 +65,7 @@ def _trial_reload(
 ) -> PlannedWrite | None:
     trial = replace(view, _cursor=ledger, outcome=Outcome(), unfinished=None)
     with closing(reload_batch(trial, contract, listing, files)) as plan:
-        return next(plan, None)
+        return first_write(plan)
 
 
 def _differing_deliveries(

@@ -7,7 +7,7 @@ from sqlglot import exp
 from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.types.spark_types import INTEGER_BITS, TIMES
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.model import Entity, Input, Key
+from dkops_assets.graph.model import Entity, Input, Key, SqlFlow
 from dkops_assets.graph.sql.certain_errors import row_mistake
 from dkops_assets.graph.sql.parser import (
     DIALECT,
@@ -29,20 +29,21 @@ def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity])
     for source in entity.inputs:
         mistakes += _input_mistakes(entity, source, entities.get(source.key))
     loader.report_all(entity.file, mistakes, entity.name)
-    query, file = entity.kind.parsed_query, entity.kind.code_file
-    if mistakes or not (query and file):
+    if mistakes or not (isinstance(flow := entity.producer, SqlFlow) and flow.query):
         return
-    for node in filter(changing_function, query.nodes):
-        is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is query.tree
+    for node in filter(changing_function, flow.query.nodes):
+        is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is flow.query.tree
         if not (is_stamp or entity.schedule) or node.name.lower() == "monotonically_increasing_id":
             message = f"{node.sql(DIALECT)} gives each run another value, and a slice is built only when its rows change."
-            loader.report(file, f'{message} Remove it, or use "mode: overwrite".', 1, entity.name)
+            loader.report(
+                flow.file, f'{message} Remove it, or use "mode: overwrite".', 1, entity.name
+            )
     try:
-        unproven = unproven_columns(entity, query, entities)
+        unproven = unproven_columns(entity, flow.query, entities)
     except AcrossSlices as error:
         advice = f'A slice of {", ".join(entity.slice_by)} must follow from its own rows. Else use "mode: overwrite".'
         loader.report(
-            file,
+            flow.file,
             f"{error.cause}, so it looks across slices. {advice}",
             error.line,
             entity.name,
@@ -53,7 +54,7 @@ def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity])
             f'"{name}" is not computed as the inputs\' "slice" says. If the two ever differ, rows lie in the wrong '
             'slice. Write the same expression in both, or use "mode: overwrite".'
         )
-        loader.report(file, message, 1, entity.name)
+        loader.report(flow.file, message, 1, entity.name)
 
 
 def _output_mistakes(entity: Entity) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dkops_assets.contracts.models.feeds import Cdc
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.graph.model import Entity, Graph, Key, input_named
+from dkops_assets.graph.model import Entity, Graph, Key, Promote, SqlFlow, input_named
 from dkops_assets.graph.sql.parser import BadSql, Query, parse_expression
 from dkops_assets.graph.sql.resolver import ColumnRef, Origin, Relation, Tracer, in_part
 from dkops_assets.graph.technical_columns import column_names, technical_columns
@@ -30,10 +30,11 @@ def column_lineage(graph: Graph, entity: Entity) -> dict[str, tuple[tuple[Key, s
 
 def trace(entities: Mapping[Key, Entity], entity: Entity) -> Lineage | None:
     """None if the flow's code cannot be followed."""
-    if entity.kind.parsed_query:
-        return _of_query(entities, entity, entity.kind.parsed_query)
-    if entity.kind.promotion and entity.inputs:
-        return _of_promotion(entities, entity, entity.kind.promotion)
+    producer = entity.producer
+    if isinstance(producer, SqlFlow) and producer.query:
+        return _of_query(entities, entity, producer.query)
+    if isinstance(producer, Promote) and entity.inputs:
+        return _of_promotion(entities, entity, producer.contract)
     return None
 
 

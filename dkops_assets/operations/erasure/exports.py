@@ -93,7 +93,7 @@ def _is_outdated(engine: Engine, published: Published, affected: Collection[Key]
             if name.partition(".")[0] in engine.project.graph.domains:
                 return True  # the table was renamed or removed, so nothing says what it held
         elif entity.key in affected:
-            pinned = pin(engine, entity.place, entity.format)
+            pinned = pin(engine, engine.project.reference_to(entity))
             if pinned is None or pinned.token != token:
                 return True
     return False

@@ -19,7 +19,7 @@ from dkops_assets.silver.deletes.snapshot_parts import Deliveries, Part
 from dkops_assets.silver.events.event_stream import Feed
 from dkops_assets.silver.events.selection import KEPT, ORIGIN
 from dkops_assets.silver.strategies.model import Shape
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.inputs import open_quarantine
 from dkops_assets.validation.references import Keep
 from dkops_assets.validation.rules import is_rejected
 
@@ -200,7 +200,7 @@ def _refuse_unplaced_quarantine(feed: Feed) -> None:
     engine, waiting = feed.source.table.engine, [feed.source.entity]
     while waiting:
         entity = waiting.pop()
-        quarantine = open_table(engine, entity.quarantine)
+        quarantine = open_quarantine(engine, entity)
         if quarantine and quarantine.row_count:
             raise DataError(
                 f"snapshot_col: a snapshot lacks keys, and {entity.name} has rows in quarantine that may be theirs. "
@@ -214,9 +214,7 @@ def _refuse_unplaced_quarantine(feed: Feed) -> None:
 
 def _quarantined_deliveries(feed: Feed) -> set[_Delivery]:
     source = feed.source
-    quarantine = (
-        open_table(source.table.engine, source.entity.quarantine) if source.ledger else None
-    )
+    quarantine = open_quarantine(source.table.engine, source.entity) if source.ledger else None
     found = quarantine.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t") if quarantine else []
     return {(row[LOAD], row[FILE_ID]) for row in found}
 

@@ -13,7 +13,7 @@ from dkops_assets.silver.events.source_events import Events
 from dkops_assets.silver.sources import Changes, SourceTable
 from dkops_assets.silver.strategies.model import LOAD
 from dkops_assets.state.ledger.model import SnapshotLoad
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.inputs import open_quarantine
 from dkops_assets.validation.rules import is_rejected
 
 if TYPE_CHECKING:
@@ -102,6 +102,6 @@ def _objection(
 
 
 def _quarantined_loads(source: SourceTable) -> set[int]:
-    quarantine = open_table(source.table.engine, source.entity.quarantine)
+    quarantine = open_quarantine(source.table.engine, source.entity)
     found = quarantine.query(f"SELECT DISTINCT {technical.LOAD} FROM t") if quarantine else []
     return {row[technical.LOAD] for row in found}

@@ -18,9 +18,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
 from dkops_assets.silver.sources import SourceTable
-from dkops_assets.state.ledger.archive import Archive
-from dkops_assets.state.ledger.model import Entry, Ledger
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.state.ledger.model import Entry
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -39,9 +37,8 @@ class Deliveries:
     """The deliveries that a promotion's source has loaded. A source that is no folder of files has none."""
 
     def __init__(self, source: SourceTable) -> None:
-        engine = source.table.engine
-        archive = Archive(engine.storage, private_folder(engine, source.entity.key))
-        self._source, self._ledger = source, archive.whole(source.ledger or Ledger())
+        self._source = source
+        self._ledger = source.whole_ledger()
         self.names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
         self.entries: dict[int, Entry] = {
             entry.id: entry for _, entry in self._ledger.loaded() if entry.id
