@@ -79,7 +79,7 @@ def databricks(url: str | None) -> Iterator[SparkSession]:
     except ImportError:
         raise EngineError(
             'Outside a workspace, "runtime: databricks" needs Databricks Connect, which conflicts with pyspark.\n'
-            'Install databricks-connect as "Install without PySpark" in docs/databricks.md shows.'
+            'Install databricks-connect as "Install without PySpark" in docs/guides/run-on-databricks.md shows.'
         ) from None
     with _connect_mode():
         try:

@@ -1,4 +1,4 @@
-"""The recipe in docs/databases.md, as it is written there."""
+"""The recipe in docs/guides/load-a-database.md, as it is written there."""
 
 import re
 import runpy
@@ -20,7 +20,7 @@ def test_dlt_copies_a_table_to_landing_in_one_graph_with_ours(shop, spark, monke
     monkeypatch.setenv("DLT_DATA_DIR", str(shop.root / ".dlt"))
     blocks = dict(
         re.findall(
-            r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/databases.md").read_text("utf-8"), re.S
+            r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/guides/load-a-database.md").read_text("utf-8"), re.S
         )
     )
     shop.table("bronze", "customers", SPEC)

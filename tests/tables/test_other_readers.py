@@ -1,4 +1,4 @@
-"""The readers that docs/tables.md names open each tier, and give the values that were loaded."""
+"""The readers that docs/guides/read-tables-without-spark.md names open each tier, and give the values that were loaded."""
 
 import json
 from datetime import UTC, datetime
