@@ -1,4 +1,7 @@
-"""Keeps the tables of docs/contracts.md in step with the models: `python -m tests.contracts.contract_reference`."""
+"""Writes the manual's tables of keys from the models.
+
+Run it as `python -m tests.contracts.contract_reference`.
+"""
 
 import json
 import re
@@ -6,7 +9,7 @@ import re
 from dkops_assets.authoring.json_schema import MODELS, schema_of
 from tests.support import REPOSITORY
 
-PAGE = REPOSITORY / "docs/contracts.md"
+PAGES = [REPOSITORY / "docs/reference" / name for name in ("contracts.md", "project-file.md")]
 TABLE = re.compile(r"<!-- keys: (\w+) -->\n(?:\|.*\n)*")
 _WORDS = {
     "string": "text",
@@ -67,4 +70,5 @@ def refreshed(page):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text("utf-8")), "utf-8")
+    for file in PAGES:
+        file.write_text(refreshed(file.read_text("utf-8")), "utf-8")

@@ -1,3 +1,5 @@
+"""The manual's tables of keys, and its example contracts, agree with the models."""
+
 import json
 import re
 
@@ -6,19 +8,20 @@ import pytest
 import yaml
 
 from dkops_assets.authoring.json_schema import MODELS, schema_of
-from tests.contracts.contract_reference import PAGE, TABLE, objects, refreshed
+from tests.contracts.contract_reference import PAGES, TABLE, objects, refreshed
+
+REFERENCE = "".join(page.read_text("utf-8") for page in PAGES)
 
 
 def test_the_reference_is_in_step_with_the_models():
-    page = PAGE.read_text("utf-8")
-    assert sorted(TABLE.findall(page)) == sorted(objects())
-    assert page == refreshed(page), "Run: python -m tests.contracts.contract_reference"
+    assert sorted(TABLE.findall(REFERENCE)) == sorted(objects())
+    assert refreshed(REFERENCE) == REFERENCE, "Run: python -m tests.contracts.contract_reference"
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_examples_follow_the_model_and_its_json_schema(kind):
     language, text = re.search(
-        rf"<!-- example: {kind} -->\n```(\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.S
+        rf"<!-- example: {kind} -->\n```(\w+)\n(.*?)```", REFERENCE, re.S
     ).groups()
     document = json.loads(text) if language == "json" else yaml.load(text, yaml.BaseLoader)
     MODELS[kind].model_validate(document)
