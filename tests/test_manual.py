@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its index lists every page. These tests need no Spark."""
 
 import re
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +19,7 @@ PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(DOCS.rgl
 NAMED_PAGE = re.compile(r"(?<![\w/.-])docs/[\w/-]+\.md(?:#[\w-]+)?")
 
 
+@cache
 def parse(page: Path) -> list[Token]:
     return MarkdownIt("commonmark").enable("table").parse(page.read_text("utf-8"))
 
@@ -100,7 +102,11 @@ def test_every_link_image_and_anchor_exists(page):
 
 def test_every_page_that_the_source_or_the_manual_names_exists():
     files = [*(REPOSITORY / "dkops_assets").rglob("*.py"), *PAGES]
-    dead = [f"{file.relative_to(REPOSITORY)}: {path}" for file in files for path in dead_mentions(file, REPOSITORY)]
+    dead = [
+        f"{file.relative_to(REPOSITORY)}: {path}"
+        for file in files
+        for path in dead_mentions(file, REPOSITORY)
+    ]
     assert dead == []
 
 
