@@ -12,7 +12,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
 from obstore.store import from_url
 
 from dkops_assets.errors import EngineError
-from dkops_assets.storage.base import FileInfo
+from dkops_assets.storage.file_info import FileInfo
 from dkops_assets.storage.lease import Revision, check_leases
 from dkops_assets.storage.options import (
     Address,

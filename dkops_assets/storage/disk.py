@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from dkops_assets.storage.base import FileInfo
+from dkops_assets.storage.file_info import FileInfo
 
 _MISSING = (FileNotFoundError, NotADirectoryError)
 _MOST_REFILLS = 100

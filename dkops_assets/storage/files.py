@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.errors import EngineError
-from dkops_assets.storage.base import FileInfo
+from dkops_assets.storage.file_info import FileInfo
 from dkops_assets.storage.disk import Disk
 from dkops_assets.storage.lease import Revision, check_leases, innermost_lease
 from dkops_assets.storage.options import address, deltalake_options, without_variables
