@@ -1,6 +1,8 @@
-"""Chooses the one identity that reaches a cloud, so that Spark and the Python clients never act as different ones.
+"""Chooses the one identity that reaches a cloud, so that Spark and Python never act as two.
 
-`options` calls it with keys under their plain names.
+`options` and `hadoop` call it, with every option under its canonical name (`access_key_id`, not
+`AWS_ACCESS_KEY_ID`). "Written" options are those of the project's `storage_options`, and
+"inherited" ones come from environment variables.
 """
 
 import json
@@ -9,9 +11,12 @@ from pathlib import Path
 
 from dkops_assets.errors import EngineError
 
-# The keys that say who we are. Each tuple is one way to sign in, and the first that is there is used.
-_WAYS: dict[str, list[tuple[str, ...]]] = {
-    "aws": [("skip_signature",), ("access_key_id", "secret_access_key", "session_token")],
+_SignInMethod = tuple[str, ...]  # the options that make up one way to sign in
+
+_ANONYMOUS = ("skip_signature",)
+# Each cloud's methods, in order of preference.
+_SIGN_IN_METHODS: dict[str, list[_SignInMethod]] = {
+    "aws": [_ANONYMOUS, ("access_key_id", "secret_access_key", "session_token")],
     "azure": [
         ("token",),
         ("account_key",),
@@ -20,98 +25,130 @@ _WAYS: dict[str, list[tuple[str, ...]]] = {
         ("federated_token_file",),
     ],
     "google": [
-        ("skip_signature",),
+        _ANONYMOUS,
         ("service_account",),
         ("service_account_key",),
         ("application_credentials",),
     ],
 }
+_GOOGLE_USER_KEYS = ("client_id", "client_secret", "refresh_token")
 
 
-def is_on(options: dict[str, str], key: str) -> bool:
+def is_enabled(options: dict[str, str], key: str) -> bool:
+    """Tell whether a yes-or-no option is set to yes, in any of the usual spellings."""
     return options.get(key, "").lower() in ("true", "1", "yes", "on")
 
 
-def with_one_identity(
+def merge_credentials(
     cloud: str, written: dict[str, str], inherited: dict[str, str]
 ) -> dict[str, str]:
-    """Merge the written options with the environment's, keeping one way to sign in. A written one comes first."""
-    ways = _WAYS[cloud]
-    merged = _without_strangers(written, inherited) | written
-    present = [way for options in (written, merged) for way in ways if _has(options, way)]
-    unused = {key for way in ways for key in way if present and way != present[0]}
-    merged = {key: value for key, value in merged.items() if key not in unused}
-    if (
-        "service_account" in merged
-        and _read_file(merged["service_account"])["type"] != "service_account"
-    ):
-        merged["application_credentials"] = merged.pop(
-            "service_account"
-        )  # fsspec's `token` may be any kind of file
+    """Merge the project's options with the environment's, keeping only one way to sign in.
+
+    Args:
+        cloud: "aws", "azure" or "google".
+        written: The project's options. Their values, and their way to sign in, win.
+        inherited: The options that environment variables give.
+    """
+    methods = _SIGN_IN_METHODS[cloud]
+    merged = _drop_foreign_secrets(written, inherited) | written
+    chosen_method = _find_method(written, methods) or _find_method(merged, methods)
+    if chosen_method:
+        for method in methods:
+            if method != chosen_method:
+                merged = {key: value for key, value in merged.items() if key not in method}
+    if "service_account" in merged:
+        # fsspec's option `token` arrives under this name, and may be any kind of credentials file.
+        credentials = _read_google_credentials(merged["service_account"])
+        if credentials["type"] != "service_account":
+            merged["application_credentials"] = merged.pop("service_account")
     return merged
 
 
-def google_sign_in(path: str) -> dict[str, str]:
-    """Return the settings with which Spark's connector uses a Google credentials file, which depend on its type."""
-    content = _read_file(path)
-    if content["type"] == "service_account":
+def google_sign_in_settings(path: str) -> dict[str, str]:
+    """Return the Hadoop settings with which Spark signs in by a Google credentials file.
+
+    Raises:
+        EngineError: The file cannot be read, or is of a type that Spark's connector does not take.
+    """
+    credentials = _read_google_credentials(path)
+    file_type = credentials["type"]
+    if file_type == "service_account":
         return {
             "fs.gs.auth.type": "SERVICE_ACCOUNT_JSON_KEYFILE",
             "fs.gs.auth.service.account.json.keyfile": path,
         }
-    if content["type"] == "external_account":
+    if file_type == "external_account":
         return {
             "fs.gs.auth.type": "WORKLOAD_IDENTITY_FEDERATION_CREDENTIAL_CONFIG_FILE",
             "fs.gs.auth.workload.identity.federation.credential.config.file": path,
         }
-    of_user = ("client_id", "client_secret", "refresh_token")
-    if content["type"] == "authorized_user" and all(key in content for key in of_user):
-        settings = {f"fs.gs.auth.{key.replace('_', '.')}": content[key] for key in of_user}
-        return settings | {"fs.gs.auth.type": "USER_CREDENTIALS"}
-    if path == os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+    if file_type == "authorized_user" and all(key in credentials for key in _GOOGLE_USER_KEYS):
         return {
-            "fs.gs.auth.type": "APPLICATION_DEFAULT"
-        }  # Google's library then reads that variable itself
+            "fs.gs.auth.client.id": credentials["client_id"],
+            "fs.gs.auth.client.secret": credentials["client_secret"],
+            "fs.gs.auth.refresh.token": credentials["refresh_token"],
+            "fs.gs.auth.type": "USER_CREDENTIALS",
+        }
+    if path == os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        # Google's library then reads that variable itself.
+        return {"fs.gs.auth.type": "APPLICATION_DEFAULT"}
     raise EngineError(
-        f'storage_options: Spark cannot be given {path}, whose type is "{content["type"]}". '
+        f'storage_options: Spark cannot be given {path}, whose type is "{file_type}". '
         "Name the file in GOOGLE_APPLICATION_CREDENTIALS instead."
     )
 
 
-def _has(options: dict[str, str], way: tuple[str, ...]) -> bool:
-    if way == ("skip_signature",):
-        return is_on(options, "skip_signature")
-    return any(key in options for key in way)
+def _find_method(options: dict[str, str], methods: list[_SignInMethod]) -> _SignInMethod | None:
+    """Return the first of the sign-in methods that the options use, or None if they use none."""
+    for method in methods:
+        if method == _ANONYMOUS:
+            is_used = is_enabled(options, "skip_signature")
+        else:
+            is_used = any(key in options for key in method)
+        if is_used:
+            return method
+    return None
 
 
-def _without_strangers(written: dict[str, str], inherited: dict[str, str]) -> dict[str, str]:
-    """Drop the inherited secrets that cannot belong to a written name. Those that may complete it stay."""
+def _drop_foreign_secrets(written: dict[str, str], inherited: dict[str, str]) -> dict[str, str]:
+    """Return the inherited options, without secrets of another identity than the written one.
 
-    def is_of_another(name: str) -> bool:
-        return name in written and inherited.get(name, written[name]) != written[name]
+    A secret that may complete the written identity stays. For example, a project may write
+    `client_id` and leave `client_secret` to the environment.
+    """
+
+    def is_contradicted(key: str) -> bool:
+        return key in written and key in inherited and inherited[key] != written[key]
 
     dropped = set()
     if "access_key_id" in written:
         dropped.add("session_token")
-    if is_of_another("access_key_id"):
+    if is_contradicted("access_key_id"):
         dropped.add("secret_access_key")
     if "client_id" in written or "msi_endpoint" in written:
         dropped |= {"token", "account_key", "sas_key"}
-    if is_of_another("client_id"):
+    if is_contradicted("client_id"):
         dropped.add("client_secret")
     if "msi_endpoint" in written:
         dropped |= {"client_secret", "federated_token_file"}
     return {key: value for key, value in inherited.items() if key not in dropped}
 
 
-def _read_file(path: str) -> dict[str, str]:
-    """Return a Google credentials file's content, with its `type`. One that only a cluster has is taken for a key."""
-    assumed = {"type": "service_account"}
+def _read_google_credentials(path: str) -> dict[str, str]:
+    """Return the content of a Google credentials file, always with a `type`.
+
+    A file that is missing here may exist on the cluster. It is taken for a service account's key.
+
+    Raises:
+        EngineError: The file cannot be read, or does not hold a JSON object.
+    """
+    defaults = {"type": "service_account"}
     if not os.path.isfile(path):
-        return assumed
+        return defaults
     try:
-        return assumed | dict(json.loads(Path(path).read_bytes()))
+        return defaults | dict(json.loads(Path(path).read_bytes()))
     except (OSError, TypeError, ValueError) as error:
         raise EngineError(
-            f"storage_options: {path} cannot be read as Google credentials ({type(error).__name__}). Name a JSON file."
+            f"storage_options: {path} cannot be read as Google credentials "
+            f"({type(error).__name__}). Name a JSON file."
         ) from error

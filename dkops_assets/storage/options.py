@@ -1,4 +1,9 @@
-"""Turns `storage_options`, spelled as deltalake or fsspec spell them, into what each client wants."""
+"""Turns a project's `storage_options` into the settings that each storage client wants.
+
+Users may spell an option as deltalake or fsspec do, or leave it to an environment variable. Each
+spelling is first reduced to one canonical name: `key` and `AWS_ACCESS_KEY_ID` both become
+`access_key_id`. The result is then spelled for obstore (our own client), deltalake or Spark.
+"""
 
 import os
 import re
@@ -8,16 +13,19 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from dkops_assets.errors import EngineError, did_you_mean
-from dkops_assets.storage.identities import google_sign_in, is_on, with_one_identity
+from dkops_assets.storage.hadoop import azure_settings, google_settings, s3_settings
+from dkops_assets.storage.identities import merge_credentials
 
 Cloud = Literal["aws", "azure", "google"]
-_CLOUDS: dict[str, Cloud] = {
+
+_CLOUD_BY_SCHEME: dict[str, Cloud] = {
     "s3": "aws",
     "s3a": "aws",
     "abfs": "azure",
     "abfss": "azure",
     "gs": "google",
 }
+# The canonical names of the HTTP client's options, which hold for every cloud.
 _CLIENT_KEYS = (
     "allow_http",
     "allow_invalid_certificates",
@@ -25,12 +33,33 @@ _CLIENT_KEYS = (
     "timeout",
     "proxy_url",
 )
-_KEYS: dict[Cloud, str] = {
-    "aws": "access_key_id secret_access_key session_token region endpoint skip_signature virtual_hosted_style_request"
-    " request_payer server_side_encryption sse_kms_key_id",
-    "azure": "account_name account_key sas_key client_id client_secret tenant_id authority_host endpoint"
-    " msi_endpoint federated_token_file",
-    "google": "service_account application_credentials base_url skip_signature",
+# The canonical names of each cloud's own options.
+_STORE_KEYS: dict[Cloud, tuple[str, ...]] = {
+    "aws": (
+        "access_key_id",
+        "secret_access_key",
+        "session_token",
+        "region",
+        "endpoint",
+        "skip_signature",
+        "virtual_hosted_style_request",
+        "request_payer",
+        "server_side_encryption",
+        "sse_kms_key_id",
+    ),
+    "azure": (
+        "account_name",
+        "account_key",
+        "sas_key",
+        "client_id",
+        "client_secret",
+        "tenant_id",
+        "authority_host",
+        "endpoint",
+        "msi_endpoint",
+        "federated_token_file",
+    ),
+    "google": ("service_account", "application_credentials", "base_url", "skip_signature"),
 }
 _ALIASES: dict[Cloud, dict[str, str]] = {
     "aws": {
@@ -52,64 +81,59 @@ _ALIASES: dict[Cloud, dict[str, str]] = {
         "anon": "skip_signature",
     },
 }
-_PREFIXED = re.compile(r"(?:(aws|azure|google)_(?:storage_)?)?(.*)", re.DOTALL)
-_NOT_OURS = (
-    "s3_allow_unsafe_rename",
-    "conditional_put",
-)  # deltalake needs them to write; here Spark writes
-_PREFERRED = ("AWS_REGION", "AWS_ENDPOINT_URL_S3")  # to the other variables that give the same key
-# The Python clients would read these variables by themselves, and prefer them to a written identity.
-_ONLY_INHERITED = {
+_SPELLING = re.compile(r"(?:(?P<cloud>aws|azure|google)_(?:storage_)?)?(?P<name>.*)", re.DOTALL)
+# Accepted and ignored: deltalake needs these to write to a bucket, but there Spark writes.
+_IGNORED_KEYS = ("s3_allow_unsafe_rename", "conditional_put")
+# These win over other variables that give the same option.
+_PREFERRED_VARIABLES = ("AWS_REGION", "AWS_ENDPOINT_URL_S3")
+# A project cannot write these options. They are listed because the Python clients would read the
+# variables by themselves, and prefer them to the identity that the project wrote.
+_VARIABLE_ONLY_KEYS = {
     "AZURE_STORAGE_TOKEN": "token",
     "GOOGLE_SERVICE_ACCOUNT_KEY": "service_account_key",
 }
-_ENVIRONMENT = threading.RLock()
+_ENVIRONMENT_LOCK = threading.RLock()  # held while variables are hidden, and to read them
 
 
 class Address(NamedTuple):
-    cloud: Cloud
-    bucket_url: str
-    key: str
+    """The parts of a URL such as `s3://lake/bronze/orders`."""
+
+    cloud: Cloud  # "aws"
+    bucket_url: str  # "s3://lake"
+    key: str  # "bronze/orders"
 
 
 def cloud_of(path: str) -> Cloud | None:
-    return _CLOUDS.get(path.partition("://")[0])
+    """Return the cloud that a URL's scheme stands for, or None for any other path."""
+    scheme = path.partition("://")[0]
+    return _CLOUD_BY_SCHEME.get(scheme)
 
 
-def address(url: str) -> Address:
-    """Splits by hand: to a URL parser, `#` and `?` would end a file's name."""
+def parse_address(url: str) -> Address:
+    """Split a URL into its cloud, bucket and key.
+
+    A URL parser is not used, as it would end a file's name at `#` or `?`.
+
+    Raises:
+        EngineError: The scheme is not supported, or the bucket is missing.
+    """
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
-    if scheme not in _CLOUDS or not bucket:
+    if scheme not in _CLOUD_BY_SCHEME or not bucket:
         raise EngineError(
             f"{url} cannot be reached. Use a local path, or s3://, abfss:// or gs:// and a bucket."
         )
-    return Address(_CLOUDS[scheme], f"{scheme}://{bucket}", key.strip("/"))
-
-
-def _canonical(written: str, cloud: Cloud) -> str | None:
-    match = _PREFIXED.fullmatch(written.lower())
-    if not match or match[1] not in (None, cloud):
-        return None
-    key = _ALIASES[cloud].get(match[2], match[2])
-    return key if key in (*_KEYS[cloud].split(), *_CLIENT_KEYS) else None
-
-
-def _key_of_variable(name: str, cloud: Cloud) -> str | None:
-    if not name.startswith(f"{cloud.upper()}_"):
-        return None
-    return _ONLY_INHERITED.get(name) or _canonical(name, cloud)
-
-
-def _variables(cloud: Cloud) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if _key_of_variable(name, cloud)}
+    return Address(_CLOUD_BY_SCHEME[scheme], f"{scheme}://{bucket}", key.strip("/"))
 
 
 @contextmanager
-def without_variables(cloud: Cloud) -> Iterator[None]:
-    """For making a client. Each reads the environment anew, and would mix it into the options that were chosen."""
-    with _ENVIRONMENT:
-        hidden = {name: os.environ.pop(name) for name in _variables(cloud)}
+def hide_cloud_variables(cloud: Cloud) -> Iterator[None]:
+    """Take a cloud's variables out of the environment for a block that creates a client.
+
+    Every client reads the environment anew, and would mix it into the options that were chosen.
+    """
+    with _ENVIRONMENT_LOCK:
+        hidden = {name: os.environ.pop(name) for name in _read_cloud_variables(cloud)}
         try:
             yield
         finally:
@@ -117,162 +141,118 @@ def without_variables(cloud: Cloud) -> Iterator[None]:
 
 
 def all_variables() -> dict[str, str]:
-    """Return a copy of the environment, taken at a moment when no thread is in `without_variables`."""
-    with _ENVIRONMENT:
+    """Return a copy of the environment, taken while no other thread is hiding variables."""
+    with _ENVIRONMENT_LOCK:
         return dict(os.environ)
 
 
 def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
-    """One cloud's options under their plain names. The environment's variables fill what is not written."""
-    for written in options:
-        if not any(_canonical(written, other) for other in _KEYS) and not written.lower().endswith(
-            _NOT_OURS
-        ):
-            known = [*_KEYS[cloud].split(), *_CLIENT_KEYS]
-            raise EngineError(
-                f"storage_options: {written}: unknown key.{did_you_mean(written, known)}"
-            )
-    chosen = {
-        key: value for written, value in options.items() if (key := _canonical(written, cloud))
-    }
-    with _ENVIRONMENT:
-        variables = sorted(
-            _variables(cloud).items(), key=lambda variable: variable[0] in _PREFERRED
-        )
-    inherited = {
-        key: value for name, value in variables if value and (key := _key_of_variable(name, cloud))
-    }
-    chosen = with_one_identity(cloud, chosen, inherited)
-    if chosen.get("endpoint", chosen.get("base_url", "")).startswith("http://"):
-        chosen.setdefault("allow_http", "true")
-    if cloud == "aws" and "endpoint" in chosen:
-        chosen.setdefault("region", "us-east-1")
-    return {"connect_timeout": "5s"} | chosen
+    """Return one cloud's options under their canonical names.
+
+    Environment variables, and then defaults, fill in what the project does not write.
+
+    Args:
+        options: The project's `storage_options`, which may hold options of several clouds.
+
+    Raises:
+        EngineError: An option is not known for any cloud.
+    """
+    _refuse_unknown_keys(options, cloud)
+    written = {}
+    for spelling, value in options.items():
+        key = _canonical_key(spelling, cloud)
+        if key:
+            written[key] = value
+    resolved = merge_credentials(cloud, written, _options_from_environment(cloud))
+
+    endpoint = resolved.get("endpoint", resolved.get("base_url", ""))
+    if endpoint.startswith("http://"):
+        resolved.setdefault("allow_http", "true")
+    if cloud == "aws" and "endpoint" in resolved:
+        resolved.setdefault("region", "us-east-1")
+    return {"connect_timeout": "5s"} | resolved
 
 
 def store_and_client_options(
     options: dict[str, str], cloud: Cloud
 ) -> tuple[dict[str, str], dict[str, str]]:
-    chosen = cloud_options(options, cloud)
-    client = {key: chosen.pop(key) for key in _CLIENT_KEYS if key in chosen}
-    return chosen, client
+    """Return a project's options as obstore takes them: the store's, and the HTTP client's."""
+    store_options = cloud_options(options, cloud)
+    client_options = {}
+    for key in _CLIENT_KEYS:
+        if key in store_options:
+            client_options[key] = store_options.pop(key)
+    return store_options, client_options
 
 
 def deltalake_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
-    store, client = store_and_client_options(options, cloud)
-    names = {"endpoint": "endpoint_url"} if cloud == "aws" else {}
-    prefix = "azure_storage" if cloud == "azure" else cloud
-    plain = ("msi_endpoint", "federated_token_file")
-    store = {
-        key if key in plain else f"{prefix}_{names.get(key, key)}": value
-        for key, value in store.items()
-    }
-    return store | client | {"max_retries": "3", "retry_timeout": "20s"}
+    """Return a project's options for one cloud as the deltalake library spells them."""
+    store_options, client_options = store_and_client_options(options, cloud)
+    renamed = {_deltalake_key(key, cloud): value for key, value in store_options.items()}
+    return renamed | client_options | {"max_retries": "3", "retry_timeout": "20s"}
 
 
 def hadoop_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
-    """The same credentials and endpoint, for Spark's file system."""
-    chosen = cloud_options(options, cloud)
-    return {"aws": _s3a, "azure": _abfs, "google": _gcs}[cloud](chosen)
+    """Return the Hadoop settings that give Spark the same credentials and endpoint as Python."""
+    resolved = cloud_options(options, cloud)
+    if cloud == "aws":
+        return s3_settings(resolved)
+    if cloud == "azure":
+        return azure_settings(resolved)
+    return google_settings(resolved)
 
 
-def _renamed(chosen: dict[str, str], prefix: str, names: dict[str, str]) -> dict[str, str]:
-    return {prefix + name: chosen[key] for key, name in names.items() if key in chosen}
+def _deltalake_key(key: str, cloud: Cloud) -> str:
+    """Return deltalake's name for a canonical option, which mostly has the cloud as a prefix."""
+    if key in ("msi_endpoint", "federated_token_file"):
+        return key
+    if cloud == "azure":
+        return f"azure_storage_{key}"
+    if cloud == "aws" and key == "endpoint":
+        return "aws_endpoint_url"
+    return f"{cloud}_{key}"
 
 
-def _s3a(chosen: dict[str, str]) -> dict[str, str]:
-    names = {
-        "access_key_id": "access.key",
-        "secret_access_key": "secret.key",
-        "session_token": "session.token",
-        "endpoint": "endpoint",
-        "region": "endpoint.region",
-        "request_payer": "requester.pays.enabled",
-        "sse_kms_key_id": "encryption.key",
-    }
-    conf = _renamed(chosen, "fs.s3a.", names) | {
-        "fs.s3a.attempts.maximum": "3",
-        "fs.s3a.retry.limit": "3",
-    }
-    if "endpoint" in chosen:
-        conf["fs.s3a.path.style.access"] = str(
-            not is_on(chosen, "virtual_hosted_style_request")
-        ).lower()
-    if encryption := chosen.get("server_side_encryption"):
-        algorithms = {"aws:kms": "SSE-KMS", "aws:kms:dsse": "DSSE-KMS"}
-        conf["fs.s3a.encryption.algorithm"] = algorithms.get(encryption, encryption)
-    if is_on(chosen, "skip_signature"):
-        provider = "org.apache.hadoop.fs.s3a.AnonymousAWSCredentialsProvider"
-    elif "access_key_id" in chosen:
-        provider = (
-            f"org.apache.hadoop.fs.s3a.{'Temporary' if 'session_token' in chosen else 'Simple'}"
-        )
-        provider += "AWSCredentialsProvider"
-    else:
-        provider = "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
-    return conf | {"fs.s3a.aws.credentials.provider": provider}
+def _refuse_unknown_keys(options: dict[str, str], cloud: Cloud) -> None:
+    """Raise EngineError for an option that no cloud knows, and suggest one of this cloud's."""
+    for spelling in options:
+        is_known = any(_canonical_key(spelling, any_cloud) for any_cloud in _STORE_KEYS)
+        if not is_known and not spelling.lower().endswith(_IGNORED_KEYS):
+            suggestion = did_you_mean(spelling, [*_STORE_KEYS[cloud], *_CLIENT_KEYS])
+            raise EngineError(f"storage_options: {spelling}: unknown key.{suggestion}")
 
 
-def _abfs(chosen: dict[str, str]) -> dict[str, str]:
-    conf = {"fs.azure.io.retry.max.retries": "3"}
-    if "account_key" in chosen:
-        return conf | {
-            "fs.azure.account.auth.type": "SharedKey",
-            "fs.azure.account.key": chosen["account_key"],
-        }
-    if "sas_key" in chosen:
-        return conf | {
-            "fs.azure.account.auth.type": "SAS",
-            "fs.azure.sas.fixed.token": chosen["sas_key"].lstrip("?"),
-        }
-    names = {
-        "client_id": "client.id",
-        "client_secret": "client.secret",
-        "tenant_id": "msi.tenant",
-        "authority_host": "msi.authority",
-        "msi_endpoint": "msi.endpoint",
-        "federated_token_file": "token.file",
-    }
-    conf |= _renamed(chosen, "fs.azure.account.oauth2.", names)
-    if "client_secret" in chosen:
-        if not {"client_id", "tenant_id"} <= set(chosen):
-            raise EngineError(
-                "storage_options: client_secret needs client_id and tenant_id. Write both."
-            )
-        provider = "ClientCreds"
-        authority = chosen.get("authority_host", "https://login.microsoftonline.com").rstrip("/")
-        conf["fs.azure.account.oauth2.client.endpoint"] = (
-            f"{authority}/{chosen['tenant_id']}/oauth2/token"
-        )
-    elif "client_id" in chosen:
-        provider = "WorkloadIdentity" if "federated_token_file" in chosen else "Msi"
-    else:
-        return conf  # the cluster's own settings decide
-    return conf | {
-        "fs.azure.account.auth.type": "OAuth",
-        "fs.azure.account.oauth.provider.type": f"org.apache.hadoop.fs.azurebfs.oauth2.{provider}TokenProvider",
-    }
+def _canonical_key(spelling: str, cloud: Cloud) -> str | None:
+    """Return the canonical name of an option, or None if it is not an option of this cloud."""
+    match = _SPELLING.fullmatch(spelling.lower())
+    if not match or match["cloud"] not in (None, cloud):
+        return None
+    key = _ALIASES[cloud].get(match["name"], match["name"])
+    if key in _STORE_KEYS[cloud] or key in _CLIENT_KEYS:
+        return key
+    return None
 
 
-def _gcs(chosen: dict[str, str]) -> dict[str, str]:
-    conf = {
-        "fs.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFileSystem",
-        "fs.AbstractFileSystem.gs.impl": "com.google.cloud.hadoop.fs.gcs.GoogleHadoopFS",
-        "fs.gs.http.max.retry": "3",
-    }
-    # Hadoop has defaults for these with units, such as "64m", which Google's connector cannot read.
-    megabytes = {
-        "block.size": 64,
-        "rewrite.max.chunk.size": 512,
-        "outputstream.buffer.size": 8,
-        "inputstream.inplace.seek.limit": 8,
-        "inputstream.min.range.request.size": 2,
-    }
-    conf |= {f"fs.gs.{key}": str(size << 20) for key, size in megabytes.items()}
-    if "base_url" in chosen:
-        conf["fs.gs.storage.root.url"] = f"{chosen['base_url'].rstrip('/')}/"
-    if is_on(chosen, "skip_signature"):
-        return conf | {"fs.gs.auth.type": "UNAUTHENTICATED"}
-    if key_file := chosen.get("service_account") or chosen.get("application_credentials"):
-        return conf | google_sign_in(key_file)
-    return conf | {"fs.gs.auth.type": "APPLICATION_DEFAULT"}
+def _key_of_variable(name: str, cloud: Cloud) -> str | None:
+    """Return the canonical option that an environment variable sets for a cloud, if any."""
+    if not name.startswith(f"{cloud.upper()}_"):
+        return None
+    return _VARIABLE_ONLY_KEYS.get(name) or _canonical_key(name, cloud)
+
+
+def _read_cloud_variables(cloud: Cloud) -> dict[str, str]:
+    """Return the environment variables that set an option of a cloud."""
+    return {name: value for name, value in os.environ.items() if _key_of_variable(name, cloud)}
+
+
+def _options_from_environment(cloud: Cloud) -> dict[str, str]:
+    """Return the options that environment variables set, by canonical name. Empty ones set none."""
+    with _ENVIRONMENT_LOCK:
+        variables = _read_cloud_variables(cloud)
+    preferred_last = sorted(variables, key=lambda name: name in _PREFERRED_VARIABLES)
+    options = {}
+    for name in preferred_last:
+        key = _key_of_variable(name, cloud)
+        if key and variables[name]:
+            options[key] = variables[name]
+    return options

@@ -4,7 +4,7 @@ import pytest
 
 from dkops_assets.errors import EngineError
 from dkops_assets.storage.bucket import Bucket
-from dkops_assets.storage.options import address, hadoop_options
+from dkops_assets.storage.options import hadoop_options, parse_address
 
 ENDPOINT = "http://127.0.0.1:9000"
 S3A = {
@@ -59,8 +59,8 @@ def no_cloud_variables(monkeypatch):
     ],
 )
 def test_both_spellings_reach_both_clients(url, options, hadoop):
-    Bucket(address(url), options)  # refuses a key that it does not know; sends nothing
-    assert hadoop_options(options, address(url).cloud).items() >= hadoop.items()
+    Bucket(parse_address(url), options)  # refuses a key that it does not know; sends nothing
+    assert hadoop_options(options, parse_address(url).cloud).items() >= hadoop.items()
 
 
 def test_written_keys_win_over_the_environment_and_drop_its_session(monkeypatch):

@@ -1,10 +1,10 @@
-"""The Arrow type that holds each of a contract's types, for code that reads or writes rows without Spark."""
+"""Converts a contract's types to Arrow's and back, for code that handles rows without Spark."""
 
 import pyarrow as pa
 
 from dkops_assets.contracts.types.spark_types import Type, array_of, map_of
 
-_PLAIN_TYPES = {
+_ARROW_TYPE_BY_KIND = {
     "STRING": pa.string(),
     "BOOLEAN": pa.bool_(),
     "BINARY": pa.binary(),
@@ -20,7 +20,8 @@ _PLAIN_TYPES = {
     "VARIANT": pa.string(),
     "VOID": pa.null(),
 }
-_KINDS_BY_ARROW_NAME = {
+# Spark has no unsigned integers, so each takes the next larger signed one.
+_KIND_BY_ARROW_NAME = {
     "null": "VOID",
     "bool": "BOOLEAN",
     "int8": "BYTE",
@@ -34,35 +35,41 @@ _KINDS_BY_ARROW_NAME = {
 }
 
 
-def arrow_type(kind: Type) -> pa.DataType:
-    """Return the Arrow type for a contract's type. Arrow has no VARIANT, so one is held as its JSON text."""
-    if kind.kind == "DECIMAL":
-        return pa.decimal128(*kind.size)
-    inner = {name: arrow_type(field) for name, field in kind.fields}
-    if kind.kind == "ARRAY":
-        return pa.list_(pa.field("element", inner["element"]))
-    if kind.kind == "MAP":
-        return pa.map_(inner["key"], inner["value"])
-    if kind.kind == "STRUCT":
-        return pa.struct(inner)
-    return _PLAIN_TYPES[kind.kind]
+def arrow_type(data_type: Type) -> pa.DataType:
+    """Return the Arrow type that holds a contract's type.
+
+    Arrow has no VARIANT, so one is held as its JSON text.
+    """
+    if data_type.kind == "DECIMAL":
+        precision, scale = data_type.size
+        return pa.decimal128(precision, scale)
+    inner_types = {name: arrow_type(field_type) for name, field_type in data_type.fields}
+    if data_type.kind == "ARRAY":
+        return pa.list_(pa.field("element", inner_types["element"]))
+    if data_type.kind == "MAP":
+        return pa.map_(inner_types["key"], inner_types["value"])
+    if data_type.kind == "STRUCT":
+        return pa.struct(inner_types)
+    return _ARROW_TYPE_BY_KIND[data_type.kind]
 
 
-def contract_type(kind: pa.DataType) -> Type:
-    """Return the smallest of a contract's types that holds every value of an Arrow type."""
-    if pa.types.is_timestamp(kind):
-        return Type("TIMESTAMP" if kind.tz else "TIMESTAMP_NTZ")
-    if pa.types.is_decimal(kind):
-        return Type("DECIMAL", (kind.precision, kind.scale))
-    if kind == pa.uint64():
+def contract_type(data_type: pa.DataType) -> Type:
+    """Return the smallest contract type that holds every value of an Arrow type.
+
+    An Arrow type with no counterpart, such as a time of day, gives STRING.
+    """
+    if pa.types.is_timestamp(data_type):
+        return Type("TIMESTAMP" if data_type.tz else "TIMESTAMP_NTZ")
+    if pa.types.is_decimal(data_type):
+        return Type("DECIMAL", (data_type.precision, data_type.scale))
+    if data_type == pa.uint64():
         return Type("DECIMAL", (20, 0))
-    if pa.types.is_map(kind):
-        return map_of(contract_type(kind.key_type), contract_type(kind.item_type))
-    if pa.types.is_struct(kind):
-        return Type(
-            "STRUCT", fields=tuple((field.name, contract_type(field.type)) for field in kind)
-        )
-    if kind.num_fields:
-        return array_of(contract_type(kind.value_type))
-    name = str(kind).partition("[")[0]
-    return Type(_KINDS_BY_ARROW_NAME.get(name, "STRING"))
+    if pa.types.is_map(data_type):
+        return map_of(contract_type(data_type.key_type), contract_type(data_type.item_type))
+    if pa.types.is_struct(data_type):
+        fields = tuple((field.name, contract_type(field.type)) for field in data_type)
+        return Type("STRUCT", fields=fields)
+    if data_type.num_fields:  # one of Arrow's kinds of list
+        return array_of(contract_type(data_type.value_type))
+    name_without_unit = str(data_type).partition("[")[0]  # "date32[day]" gives "date32"
+    return Type(_KIND_BY_ARROW_NAME.get(name_without_unit, "STRING"))

@@ -1,16 +1,22 @@
 """Splits one of Spark's date patterns, such as `dd.MM.yyyy[ HH:mm]`, into its parts.
 
-`dkops check` uses it to refuse a pattern that cannot be honoured, and `formats.values.patterns` to read values by one.
+`dkops check` uses it to refuse a pattern that cannot be honoured, and `formats.values.patterns`
+to read values by one. Square brackets enclose an optional section.
+
+Each ValueError here continues a sentence that starts with the pattern: `"dd]" has a "]" with ...`.
 """
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-LITERAL, SECTION_START, SECTION_END = "'", "[", "]"
+LITERAL = "'"
+SECTION_START = "["
+SECTION_END = "]"
 
+# Text in single quotes, a run of one letter, or any other character.
 _TOKEN = re.compile(r"'(?P<quoted>(?:[^']|'')*)'|(?P<letter>[A-Za-z])(?P=letter)*|.", re.DOTALL)
-# How often each letter may be repeated.
+# The supported letters, and how often each may be repeated.
 _WIDTHS = {
     **dict.fromkeys("dHhKkms", (1, 2)),
     **dict.fromkeys("GMLz", (1, 2, 3, 4)),
@@ -25,7 +31,7 @@ _WIDTHS = {
 }
 _QUOTE_IT = "Put text that stands for itself in single quotes, as in 'T'."
 _CONVERT_LATER = "Declare the column as STRING, and convert it in Silver."
-_ADVICE = {
+_ADVICE_BY_UNSUPPORTED_LETTER = {
     **dict.fromkeys("Yu", 'Write the year as "yyyy".'),
     **dict.fromkeys("Eec", f"A day of the week cannot be read. {_CONVERT_LATER}"),
     **dict.fromkeys("wWFQq", f"Weeks and quarters cannot be read. {_CONVERT_LATER}"),
@@ -34,42 +40,58 @@ _ADVICE = {
 
 
 class Token(NamedTuple):
-    """A run of one letter, literal text, or a bracket of an optional section."""
+    """One part of a pattern: a run of one letter, literal text, or a square bracket.
 
-    kind: str  # the letter, or one of the constants above
+    Attributes:
+        kind: The letter, or LITERAL, SECTION_START or SECTION_END.
+        text: The whole run, such as "yyyy", or the literal text without its quotes.
+    """
+
+    kind: str
     text: str
 
     @property
     def is_number(self) -> bool:
-        return self.kind in "ydDgHhKkmsS" or (self.kind in "ML" and len(self.text) <= 2)
+        """Tell whether the token stands for digits. `MM` does, but `MMM` is a month's name."""
+        is_month_number = self.kind in "ML" and len(self.text) <= 2
+        return self.kind in "ydDgHhKkmsS" or is_month_number
 
 
 def split_pattern(pattern: str) -> list[Token]:
-    """Return a pattern's tokens, with every section closed. Raises ValueError, which says what to change."""
-    tokens = [_read_token(found) for found in _TOKEN.finditer(pattern)]
+    """Return a pattern's tokens. Optional sections that are left open are closed at the end.
+
+    Raises:
+        ValueError: No value can be read by the pattern. The message says what to change.
+    """
+    tokens = [_read_token(match) for match in _TOKEN.finditer(pattern)]
     open_sections = 0
     for token in tokens:
-        open_sections += (token.kind == SECTION_START) - (token.kind == SECTION_END)
+        if token.kind == SECTION_START:
+            open_sections += 1
+        elif token.kind == SECTION_END:
+            open_sections -= 1
         if open_sections < 0:
             raise ValueError('has a "]" with no "[" before it.')
-    _check_adjacent_numbers(tokens)
+    _refuse_ambiguous_numbers(tokens)
     return tokens + [Token(SECTION_END, "]")] * open_sections
 
 
 def pattern_mistakes(pattern: str) -> Iterator[str]:
-    """Yield why no value can be read by a pattern, if that is so."""
+    """Yield a message for `dkops check` if no value can be read by a pattern, else nothing."""
     if "${" in pattern:
-        return  # it is checked once its variable is filled in
+        return  # the pattern is checked once its variable is filled in
     try:
         split_pattern(pattern)
     except ValueError as error:
         yield f'"{pattern}" {error}'
 
 
-def _read_token(found: re.Match[str]) -> Token:
-    text, letter = found[0], found["letter"]
-    if found["quoted"] is not None:
-        return Token(LITERAL, found["quoted"].replace("''", "'") or "'")
+def _read_token(match: re.Match[str]) -> Token:
+    """Return the token for one match of `_TOKEN`. Raises ValueError if it is not supported."""
+    text = match[0]
+    if match["quoted"] is not None:
+        # Two quotes stand for one, both inside quoted text and by themselves.
+        return Token(LITERAL, match["quoted"].replace("''", "'") or "'")
     if text in (SECTION_START, SECTION_END):
         return Token(text, text)
     if text == "'":
@@ -78,31 +100,37 @@ def _read_token(found: re.Match[str]) -> Token:
         )
     if text in "#{}":
         raise ValueError(f'has the reserved character "{text}". {_QUOTE_IT}')
+
+    letter = match["letter"]
     if not letter:
         return Token(LITERAL, text)
     if letter not in _WIDTHS:
-        raise ValueError(
-            f'has the letter "{letter}", which is not supported. {_ADVICE.get(letter, _QUOTE_IT)}'
-        )
+        advice = _ADVICE_BY_UNSUPPORTED_LETTER.get(letter, _QUOTE_IT)
+        raise ValueError(f'has the letter "{letter}", which is not supported. {advice}')
     if len(text) not in _WIDTHS[letter]:
-        forms = " or ".join(f'"{letter * width}"' for width in _WIDTHS[letter][-2:])
+        longest_forms = " or ".join(f'"{letter * width}"' for width in _WIDTHS[letter][-2:])
         raise ValueError(
-            f'has the letter "{letter}" as "{text}", which means nothing. Write {forms}.'
+            f'has the letter "{letter}" as "{text}", which means nothing. Write {longest_forms}.'
         )
     return Token(letter, text)
 
 
-def _check_adjacent_numbers(tokens: list[Token]) -> None:
-    """Refuse `dMyyyy`, by which 1112026 could be in January or in November."""
-    for numbers in _runs_of_numbers(tokens):
-        loose = [token.text for token in numbers if _has_any_width(token)]
-        if len(loose) > 1:
+def _refuse_ambiguous_numbers(tokens: list[Token]) -> None:
+    """Raise ValueError if two numbers of variable width have no separator between them.
+
+    By `dMyyyy`, for example, 1112026 could be in January or in November.
+    """
+    for numbers in _group_adjacent_numbers(tokens):
+        variable = [token.text for token in numbers if _has_variable_width(token)]
+        if len(variable) > 1:
             raise ValueError(
-                f'does not show where "{loose[0]}" ends and "{loose[1]}" starts. Give each a fixed width, as in "ddMM".'
+                f'does not show where "{variable[0]}" ends and "{variable[1]}" starts. '
+                'Give each a fixed width, as in "ddMM".'
             )
 
 
-def _runs_of_numbers(tokens: list[Token]) -> Iterator[list[Token]]:
+def _group_adjacent_numbers(tokens: list[Token]) -> Iterator[list[Token]]:
+    """Yield each run of numeric tokens that have nothing between them. A run may be empty."""
     run: list[Token] = []
     for token in tokens:
         if token.is_number:
@@ -113,7 +141,8 @@ def _runs_of_numbers(tokens: list[Token]) -> Iterator[list[Token]]:
     yield run
 
 
-def _has_any_width(number: Token) -> bool:
+def _has_variable_width(number: Token) -> bool:
+    """Tell whether a numeric token takes a varying count of digits, as `d` takes 1 and 31."""
     if number.kind == "S":
-        return len(number.text) > 1
+        return len(number.text) > 1  # a fraction may have fewer digits than letters
     return len(number.text) == 1 or number.kind == "g" or number.text in ("yyy", "DD")

@@ -1,14 +1,16 @@
-"""Finds a time zone by any id that Spark takes for one, for `dkops check` and for `formats.values.zones`."""
+"""Finds a time zone by any id that Spark accepts, for `dkops check` and the file readers."""
 
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
+# Each gives a sign, hours, minutes and seconds: the first of "GMT+1:30", the second of "+0130".
 _OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])([0-9]{1,2})(?::([0-9]{1,2})(?::([0-9]{2}))?)?")
 _COMPACT_OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])([0-9]{2})([0-9]{2})([0-9]{2})?")
 _LARGEST_OFFSET = timedelta(hours=18)
-_DEPEND_ON_THE_MACHINE = ("localtime", "posixrules")
-_SHORT_IDS = {  # Java's
+# ZoneInfo may find these, but they mean something else on each machine.
+_MACHINE_DEPENDENT_IDS = ("localtime", "posixrules")
+_JAVA_SHORT_IDS = {
     "ACT": "Australia/Darwin",
     "AET": "Australia/Sydney",
     "AGT": "America/Argentina/Buenos_Aires",
@@ -41,26 +43,28 @@ _SHORT_IDS = {  # Java's
 
 
 def zone_with_id(zone_id: str) -> tzinfo | None:
-    """Return the zone for `Europe/Madrid`, `PST`, `Z`, `+01:00`, `GMT-3` or the like, or None if there is none."""
+    """Return the time zone that an id names, or None if it names none.
+
+    Args:
+        zone_id: A region (`Europe/Madrid`), one of Java's short ids (`PST`), or an offset (`Z`,
+            `+01:00`, `GMT-3`).
+    """
     if zone_id.upper() in ("Z", "UT", "UTC", "GMT"):
         return UTC
-    zone_id = _SHORT_IDS.get(zone_id, zone_id)
+    zone_id = _JAVA_SHORT_IDS.get(zone_id, zone_id)
     offset = _OFFSET.fullmatch(zone_id) or _COMPACT_OFFSET.fullmatch(zone_id)
     if offset:
-        return _fixed_zone(*offset.groups("0"))
-    if zone_id in _DEPEND_ON_THE_MACHINE:
+        return _make_fixed_zone(*offset.groups(default="0"))
+    if zone_id in _MACHINE_DEPENDENT_IDS:
         return None
     try:
         return ZoneInfo(zone_id)
-    except (
-        KeyError,
-        ValueError,
-        OSError,
-    ):  # no such file, not a path, or a folder such as `Europe`
-        return None
+    except (KeyError, ValueError, OSError):
+        return None  # no such file, not a path, or a folder such as `Europe`
 
 
-def _fixed_zone(sign: str, hours: str, minutes: str, seconds: str) -> tzinfo | None:
+def _make_fixed_zone(sign: str, hours: str, minutes: str, seconds: str) -> tzinfo | None:
+    """Return the zone with this constant offset from UTC, or None if Spark would refuse it."""
     offset = timedelta(hours=int(hours), minutes=int(minutes), seconds=int(seconds))
     if int(minutes) > 59 or int(seconds) > 59 or offset > _LARGEST_OFFSET:
         return None
