@@ -30,8 +30,6 @@ def check_command(
     invocation: Invocation, domain: str | None, against: str | None, style: str | None
 ) -> int:
     """Report every mistake in the contracts and every breach of the policy."""
-    # None of the user's code runs here, and pydantic would search every installed package for plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "true")
     project = invocation.load(tolerant=True)
     domain = None if domain is None else domain_named(project, domain)
     found = list(evaluate(project).findings)

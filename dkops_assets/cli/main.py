@@ -1,8 +1,5 @@
 """The `dkops` command."""
 
-import atexit
-import gc
-import os
 import sys
 from importlib import import_module
 
@@ -55,15 +52,6 @@ def dkops() -> None:
 
 
 def main() -> None:
-    # Most objects are modules and definitions that stay to the end, so searching them for garbage only costs time.
-    gc.set_threshold(500_000)
-    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        dkops(prog_name="dkops")
-    except SystemExit as end:
-        # `check` runs on every commit and holds nothing open, so it need not wait for Python to take itself apart.
-        if sys.argv[1:2] != ["check"] or not isinstance(end.code, int):
-            raise
-        os._exit(end.code)  # click has flushed each line
+    dkops(prog_name="dkops")

@@ -1,6 +1,5 @@
 """The bodies of compiled assets, and of checks on tables that are produced elsewhere."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Protocol
@@ -27,19 +26,11 @@ from dkops_assets.runner.checks import check_stored, refusing_checks
 from dkops_assets.runner.export_run import publish
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
-Body = Callable[[dg.AssetExecutionContext], Iterator[Any]]
-
 
 class Driver(Protocol):
     """A command that executes the assets in its own process, and follows their outcomes."""
 
     def follow(self, key: Key, materialize: Callable[[], Outcome]) -> Outcome: ...
-
-
-def _signed(body: Body) -> Body:
-    """Dagster asks for an asset's signature fifteen times, and `inspect` would work it out each time."""
-    body.__signature__ = inspect.signature(body)  # type: ignore[attr-defined]
-    return body
 
 
 def flow_asset(
@@ -53,7 +44,6 @@ def flow_asset(
         pool=scope.names.op(entity.key),
         required_resource_keys={IO_MANAGER, RUN},
     )
-    @_signed
     def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
         if not context.selected_asset_keys:
             yield from _stored_checks(context, scope, entity)

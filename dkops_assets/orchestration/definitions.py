@@ -7,7 +7,6 @@ from typing import Any
 
 import dagster as dg
 
-from dkops_assets.collector import collector_paused
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.project import Project, load_for_running
 from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
@@ -27,7 +26,6 @@ from dkops_assets.orchestration.sensors.delivery_sensors import delivery_sensor,
 from dkops_assets.orchestration.specs import consumer_spec, source_spec, table_spec
 
 
-@collector_paused()
 def build_definitions(
     project: Project | str | Path,
     *,

@@ -4,7 +4,6 @@ import keyword
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
 from hashlib import sha256
 
 from dagster import AssetKey
@@ -22,7 +21,6 @@ def digest(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-@lru_cache(maxsize=4096)
 def simple(name: str, also: str = "") -> str:
     """ASCII letters, digits, underscores and the characters in `also`. Letters of other scripts leave a digest."""
     plain = unaccented(name)

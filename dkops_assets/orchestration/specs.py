@@ -1,7 +1,6 @@
 """Describes entities and their sources to Dagster. Nothing here runs anything."""
 
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -213,7 +212,6 @@ def _schema(
     )
 
 
-@cache
 def _constraints(nullable: bool, masked: bool) -> dg.TableColumnConstraints:
     return dg.TableColumnConstraints(nullable=nullable, other=["masked"] if masked else None)
 

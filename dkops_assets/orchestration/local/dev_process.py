@@ -1,10 +1,9 @@
 """`dagster dev`, which stops when its standard input closes: when `dkops dev` asks, or is killed."""
 
 import os
+import runpy
 import signal
 import threading
-
-from dagster._cli import main
 
 
 def _stop_with_parent() -> None:
@@ -14,4 +13,4 @@ def _stop_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    main()
+    runpy.run_module("dagster", run_name="__main__")

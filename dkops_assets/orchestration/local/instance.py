@@ -4,12 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
-import sqlalchemy
-from dagster._core.storage.event_log import SqliteEventLogStorage
-from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from filelock import FileLock
 
 from dkops_assets.contracts.settings import Settings
@@ -49,12 +45,6 @@ def open_instance(settings: Settings) -> Iterator[dg.DagsterInstance]:
         ):  # Dagster's databases do not survive being created twice at once
             if not os.environ.get("DAGSTER_HOME") and not config.exists():
                 config.write_text(_CONFIG)
-            if config.exists() and config.read_text() == _CONFIG:
-                overrides["event_log_storage"] = {
-                    "module": __name__,
-                    "class": ConnectedEventLog.__name__,
-                    "config": {"base_dir": str(home / "history" / "runs")},
-                }
             instance = dg.DagsterInstance.local_temp(str(home), overrides)
             instance.get_runs(limit=1)
             instance.all_instigator_state()
@@ -68,36 +58,3 @@ def open_instance(settings: Settings) -> Iterator[dg.DagsterInstance]:
         ) from error
     with instance:
         yield instance
-
-
-class ConnectedEventLog(SqliteEventLogStorage):
-    """Dagster's default event log, on the same files. The original connects anew, and syncs, for each event."""
-
-    def __init__(self, base_dir: str, inst_data: Any = None) -> None:
-        self._engines: dict[str, sqlalchemy.Engine] = {}
-        super().__init__(base_dir, inst_data)
-
-    @classmethod
-    def from_config_value(cls, inst_data: Any, config_value: Any) -> "ConnectedEventLog":
-        return cls(inst_data=inst_data, **config_value)
-
-    @contextmanager
-    def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
-        if shard not in self._engines:
-            with super()._connect(shard):  # creates the database
-                pass
-            url = self.conn_string_for_shard(shard)
-            engine = sqlalchemy.create_engine(
-                url, connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
-            )
-            sqlalchemy.event.listen(
-                engine, "connect", lambda made, _: made.execute("PRAGMA synchronous=NORMAL")
-            )
-            self._engines[shard] = engine
-        with self._engines[shard].begin() as connection:
-            yield connection
-
-    def dispose(self) -> None:
-        for engine in self._engines.values():
-            engine.dispose()
-        super().dispose()
