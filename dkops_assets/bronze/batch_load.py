@@ -24,6 +24,7 @@ from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.write import Append, Write
+from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.rules import rows
 from dkops_assets.validation.verdict import listed
 
@@ -37,7 +38,7 @@ def load_batch(
     whole: bool = True,
 ) -> Plan[Ledger]:
     """Each file becomes a delivery. If the batch is refused, the ledger still records that."""
-    batch = stage_files(view, contract, listing, files)
+    batch = yield from stage_files(view, contract, listing, files)
     if not batch.files or (contract.is_snapshot and len(batch.files) < len(files)):
         return view
     ledger = ledger_of(view)
@@ -63,7 +64,7 @@ def load_batch(
             name for name, earlier in outdated.items() if not all(entry.id for entry in earlier)
         ]
         refuse_foreign_rows(view, listing, foreign)
-        planned = _read(view, contract, listing, batch, entries, change)
+        planned = yield from _read(view, contract, listing, batch, entries, change)
         if contract.source.on_change is None:
             refuse_lost_records(
                 view, listing, _overwrites(outdated, entries), planned.write or Write()
@@ -82,7 +83,13 @@ def reload_batch(
     view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
 ) -> Plan[Ledger]:
     """Each file's newest delivery is read again, and keeps its number, its day and its place in the order."""
-    batch = stage_files(view, contract, listing, files)
+    batch = yield from stage_files(view, contract, listing, files)
+    return (yield from reload_staged_batch(view, contract, listing, batch))
+
+
+def reload_staged_batch(
+    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch
+) -> Plan[Ledger]:
     if not batch.files:
         return view
     change, before, entries = Replacement(view), [], []
@@ -101,7 +108,7 @@ def reload_batch(
     change.withdraw(rows_of(before), min(entry.load for entry in before), replaced=True)
     changed = [index for index, old in enumerate(before) if old.digest != entries[index].digest]
     try:
-        planned = _read(view, contract, listing, batch, entries, change)
+        planned = yield from _read(view, contract, listing, batch, entries, change)
     except DataError as error:
         ledger, numbers = ledger_of(view), []
         for index in _culprits(error, listing, batch):
@@ -119,8 +126,10 @@ def reload_batch(
     if changed:
         gone = listed([f"{rows(count)} of {day}" for day, count in sorted(by_day.items())], LISTED)
         labels = listed([listing.label(batch.files[index].name) for index in changed])
-        view.warn(
-            f"{labels}: reloaded with content that is not known to be the same, in place of {gone}."
+        yield Remarks(
+            warnings=[
+                f"{labels}: reloaded with content that is not known to be the same, in place of {gone}."
+            ]
         )
     return view
 
@@ -206,20 +215,18 @@ def _read(
     batch: Batch,
     entries: list[Entry],
     change: Replacement,
-) -> PlannedWrite:
+) -> Remarking[PlannedWrite]:
     refuse_unreadable(view, contract, listing, batch)
-    names, details = [listing.label(file.name) for file in batch.files], view.outcome.details
-    details["files"], details["file_count"] = (
-        names[:LISTED],
-        details.get("file_count", 0) + len(names),
-    )
+    names = [listing.label(file.name) for file in batch.files]
+    yield Remarks(details={"files": names[:LISTED]}, totals={"file_count": len(names)})
     if not batch.staged.records:
-        judge_no_records(view, entries)
+        yield judge_no_records(view, entries)
         return change.planned(Write())
     paths = [file.path for file in batch.files]
     files = [DeliveredFile(*of_file) for of_file in zip(entries, paths, names, strict=True)]
     origin = Provenance(change.ledger.batch, view.now, files, change.ledger)
-    return change.planned(deliver(view, contract, batch.staged, origin, change.mode))
+    write = yield from deliver(view, contract, batch.staged, origin, change.mode)
+    return change.planned(write)
 
 
 def _culprits(error: DataError, listing: Listing, batch: Batch) -> list[int]:

@@ -20,6 +20,7 @@ from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
+from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 MAX_FILES, MAX_BYTES = 10_000, 4 * 2**30  # of one batch; a snapshot is always one
@@ -46,7 +47,7 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         )
         later = (file for file in found if done is None or arrival(file) > done)
         listing.files = nsmallest(WINDOW, view.archive.unsettled(ledger, later), key=arrival)
-        changed = _compare(view, ingest, listing, ledger)
+        changed = yield from _compare(view, ingest, listing, ledger)
         view = yield from refuse_suspected_moves(view, listing, ledger, changed.suspected_moves)
         due = changed.due
         view = yield PlannedWrite(None, ledger, compact=not due)
@@ -68,12 +69,14 @@ def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     )
     present = (file.name for file in (*listing.files, *listing.overlooked))
     ledger.noticed = {name: ledger.noticed[name] for name in present if name in ledger.noticed}
-    found = _compare(view, ingest, listing, ledger)
+    found = yield from _compare(view, ingest, listing, ledger)
     view = yield from refuse_suspected_moves(view, listing, ledger, found.suspected_moves)
     view = yield PlannedWrite(None, ledger)
     if not found.current:
         if ledger.batch and not listing.growing:
-            view.warn(f"{listing.root} has no file to load, so the last snapshot stays.")
+            yield Remarks(
+                warnings=[f"{listing.root} has no file to load, so the last snapshot stays."]
+            )
     elif not listing.growing and (found.due or found.lost):
         from dkops_assets.bronze.batch_load import load_batch
 
@@ -99,12 +102,12 @@ def _numbering(view: TableView[Ledger], ingest: Ingest) -> Numbering:
 
 def _compare(
     view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger
-) -> ChangedFiles:
+) -> Remarking[ChangedFiles]:
     _refuse_delta_table(view, ingest, listing)
     _refuse_unreachable_keys(view, listing)
     prepare_comparison(view, listing, ledger, ingest.contract)
     found = find_changed_files(view, listing, ledger, ingest.contract)
-    report_skipped(view, listing, found, ledger)
+    yield from report_skipped(view, listing, found, ledger)
     return found
 
 
@@ -134,7 +137,7 @@ def _reload(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Ledger]:
     _refuse_delta_table(view, ingest, listing)
     ledger = view.archive.whole(ledger_of(view))
     prepare_comparison(view, listing, ledger, ingest.contract)
-    files = files_to_reload(view, ingest.contract, listing, ledger, glob)
+    files = yield from files_to_reload(view, ingest.contract, listing, ledger, glob)
     view = yield PlannedWrite(None, ledger)
     for batch in split_into_batches(files, MAX_FILES):
         view = yield from reload_batch(view, ingest.contract, listing, batch)

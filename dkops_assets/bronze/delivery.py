@@ -23,13 +23,13 @@ from dkops_assets.graph.technical_columns import RESCUED, technical_columns
 from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.ledger.readings import FileReading
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.screening import account, key_results
+from dkops_assets.tables.screening import key_results
 from dkops_assets.tables.write import Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.erased_rows import erased_rows
-from dkops_assets.validation.outcome import SCHEMA, CheckResult
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
 from dkops_assets.validation.rules import Tally, rows
-from dkops_assets.validation.verdict import enforce, listed, results_of
+from dkops_assets.validation.verdict import enforce, listed, remark_on_rows, results_of
 
 
 class Refusal(DataError):
@@ -46,7 +46,7 @@ def deliver(
     staged: StagedDelivery,
     origin: Provenance,
     mode: Mode,
-) -> Write:
+) -> Remarking[Write]:
     """Return the write of a delivery that has records.
 
     Raises Refusal if the contract says that an invalid record, or a failed check, stops the load.
@@ -60,7 +60,7 @@ def deliver(
     ):
         staged = staged.restage(replace(staged.plan, keeps_records=True))
     _remember_readings(staged, origin)
-    has_undeclared = _warn_of_columns(view, staged, origin)
+    has_undeclared = yield from _warn_of_columns(view, staged, origin)
 
     if staged.is_at_hand and origin.files and not needs_spark(view, contract):
         verdicts = judge_in_arrow(view, contract, staged, origin, renames, mode)
@@ -68,10 +68,12 @@ def deliver(
         verdicts = judge_in_spark(view, contract, staged, origin, renames, mode)
     _enforce(view, verdicts)
     counted = verdicts.counted
-    account(view.outcome, counted, verdicts.results)
+    yield remark_on_rows(counted, verdicts.results)
     if counted.flagged and not has_undeclared:
-        view.warn(
-            f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}."
+        yield Remarks(
+            warnings=[
+                f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}."
+            ]
         )
 
     count = counted.total - counted.filtered - counted.erased - counted.rejected
@@ -102,11 +104,11 @@ def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
     return has_sql(view, contract) or has_variant or has_subject_in_stamp or not can_check_key(view)
 
 
-def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> None:
+def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> Remarks:
     """Judge deliveries that have no record, which can break only a check on the whole of them."""
     table, counted = view.entity.table, Tally(0)
     if not table.aggregates:
-        return
+        return Remarks()
     nothing = empty_frame(
         view.engine.spark, {column.name: column.type for column in view.layout.shaped}
     )
@@ -119,7 +121,7 @@ def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> 
         counted.breaches += aggregate_breaches(table, nothing)
     results = results_of(table, counted) + key_results(view.entity, nothing, Replace(), None, ())
     enforce(view.entity.name, counted, results, way_out(view, is_invalid=False))
-    account(view.outcome, counted, results)
+    return remark_on_rows(counted, results)
 
 
 def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
@@ -170,7 +172,9 @@ def _remember_readings(staged: StagedDelivery, origin: Provenance) -> None:
     origin.ledger.readings = origin.ledger.readings.with_deliveries(by_delivery)
 
 
-def _warn_of_columns(view: TableView[Ledger], staged: StagedDelivery, origin: Provenance) -> bool:
+def _warn_of_columns(
+    view: TableView[Ledger], staged: StagedDelivery, origin: Provenance
+) -> Remarking[bool]:
     """Warn of undeclared and absent columns, and of dates that were read by their values.
 
     Returns whether a file has an undeclared column.
@@ -195,16 +199,20 @@ def _warn_of_columns(view: TableView[Ledger], staged: StagedDelivery, origin: Pr
 
     if undeclared:
         files = {file for having in undeclared.values() for file in having}
-        view.warn(
-            f"{listed(list(undeclared), 10)}{where(files)}: not in the contract, "
-            f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
+        yield Remarks(
+            warnings=[
+                f"{listed(list(undeclared), 10)}{where(files)}: not in the contract, "
+                f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
+            ]
         )
     for name, lacking in absent.items():
-        view.warn(f"{name}: absent{where(lacking)}, so it is null there.")
+        yield Remarks(warnings=[f"{name}: absent{where(lacking)}, so it is null there."])
     for order, showing in dated.items():
-        view.warn(
-            f"Dates{where(showing)} were read as {order}, which the values show. The next file may not: "
-            f'set "source.date_order": "{order}" in {view.contract_file}.'
+        yield Remarks(
+            warnings=[
+                f"Dates{where(showing)} were read as {order}, which the values show. The next file may not: "
+                f'set "source.date_order": "{order}" in {view.contract_file}.'
+            ]
         )
     return bool(undeclared)
 

@@ -28,7 +28,8 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import back_up_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting
 from dkops_assets.tables.write import Write
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.outcome import Outcome, Remarking, Remarks, ignore_remarks
+from dkops_assets.validation.verdict import add_remarks, listed
 
 _CONTINUOUS_SECONDS = 60  # then what is downstream gets its turn
 
@@ -41,7 +42,9 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
     if ingest.is_read_by_spark(view.engine.settings):
         load = load_delta_snapshot if ingest.contract.is_snapshot else load_stream
         if view.options.reload:
-            view.warn("--reload reads files again, and this source keeps no ledger of files.")
+            yield Remarks(
+                warnings=["--reload reads files again, and this source keeps no ledger of files."]
+            )
     if ledger.batch and (load is load_stream) != bool(ledger.stream.pull):
         raise StateError(
             f"{view.entity.name}: {view.contract_file} now reads its source another way, which would load it twice.\n"
@@ -68,7 +71,7 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
     if view.unfinished:  # an attempt died, and its files have since left
         view = yield Replacement(view).planned(Write())
     if advice and (not view.options.reload or has_rows_up_to(view, last_batch)):
-        view.warn(advice)
+        yield Remarks(warnings=[advice])
     if view.options.reload:
         view = yield from _fill_columns(view, ingest)
     return (yield _edits_reported(view, ingest))
@@ -95,7 +98,7 @@ def _fill_columns(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
             plan_backfill,
         )  # an idle run needs none of this
 
-        return (yield plan_backfill(view, ingest))
+        return (yield (yield from plan_backfill(view, ingest)))
     readings = with_columns_filled(view, ingest, ledger.readings)
     return (yield PlannedWrite(None, replace(ledger, readings=readings)))
 
@@ -111,7 +114,8 @@ def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
     ingest = _ingest(view)
     view = yield from catch_up(view, ingest)
     ledger = view.archive.whole(ledger_of(view))
-    return (yield withdrawal(view, ledger, Retraction(view, ingest, ledger).decide(request)))
+    withdrawn = yield from Retraction(view, ingest, ledger).decide(request)
+    return (yield withdrawal(view, ledger, withdrawn))
 
 
 def _plan_erasure(view: TableView[Ledger], condition: str, are_inherited: bool) -> Plan[Ledger]:
@@ -120,9 +124,17 @@ def _plan_erasure(view: TableView[Ledger], condition: str, are_inherited: bool) 
     return (yield Replacement(view).erasure(condition))
 
 
-def preview_retraction(view: TableView[Ledger], request: Request) -> None:
+def preview_retraction(view: TableView[Ledger], request: Request) -> Outcome:
+    outcome = view.outcome
+    for remarks in _rehearse_retraction(view, request):
+        add_remarks(outcome, remarks)
+    return outcome
+
+
+def _rehearse_retraction(view: TableView[Ledger], request: Request) -> Remarking[None]:
     ingest = _ingest(view)
-    Retraction(view, ingest, view.archive.whole(current_ledger(view, ingest))).decide(request)
+    ledger = yield from current_ledger(view, ingest)
+    yield from Retraction(view, ingest, view.archive.whole(ledger)).decide(request)
 
 
 def _ingest(view: TableView[Ledger]) -> Ingest:
@@ -137,8 +149,10 @@ def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         view.options.date
         > view.now.astimezone(ZoneInfo(view.engine.settings.project.timezone)).date()
     ):
-        view.warn(
-            f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted."
+        yield Remarks(
+            warnings=[
+                f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted."
+            ]
         )
     if date >= ledger.date:
         return view
@@ -169,7 +183,7 @@ def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 
 def _waiting(view: TableView[Ledger]) -> Waiting:
     engine, ingest = view.engine, _ingest(view)
-    ledger = current_ledger(view, ingest)
+    ledger = ignore_remarks(current_ledger(view, ingest))
     edits = ["its contract"] if unfilled_columns(view, ingest, ledger.readings) else []
     if ingest.is_read_by_spark(engine.settings):
         return Waiting(

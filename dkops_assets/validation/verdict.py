@@ -99,6 +99,11 @@ def add_remarks(outcome: Outcome, remarks: Remarks) -> None:
     for warning in remarks.warnings:
         outcome.warn(warning)
     outcome.details.update(remarks.details)
+    for name, count in remarks.totals.items():
+        outcome.details[name] = outcome.details.get(name, 0) + count
+    for name, items in remarks.lists.items():
+        earlier_items = outcome.details.get(name, [])
+        outcome.details[name] = list(dict.fromkeys([*earlier_items, *items]))
     outcome.rows_read += remarks.rows_read
     outcome.rows_filtered += remarks.rows_filtered
     outcome.rows_erased += remarks.rows_erased

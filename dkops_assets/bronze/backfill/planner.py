@@ -40,13 +40,13 @@ from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, RESCUED, 
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.readings import FileReading, Readings
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.screening import account, key_results
+from dkops_assets.tables.screening import key_results
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Replace, Write
 from dkops_assets.validation.aggregates import breaches_by_group
 from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.frame_fit import passing
-from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.outcome import CheckResult, Remarking, Remarks
 from dkops_assets.validation.rules import (
     BROKEN,
     ERASED,
@@ -58,19 +58,25 @@ from dkops_assets.validation.rules import (
     quarantine_rows,
     tally,
 )
-from dkops_assets.validation.verdict import enforce, listed, repeated_keys, results_of
+from dkops_assets.validation.verdict import (
+    enforce,
+    listed,
+    remark_on_rows,
+    repeated_keys,
+    results_of,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def plan_backfill(view: TableView[Ledger], ingest: Ingest) -> PlannedWrite:
+def plan_backfill(view: TableView[Ledger], ingest: Ingest) -> Remarking[PlannedWrite]:
     """Plan the batch that fills the edited columns, or only note that there was nothing to fill.
 
     Raises DataError if a value does not fit and the contract says that this stops a load.
     """
     view.staging.clear()
-    return _Backfill(view, ingest).plan()
+    return (yield from _Backfill(view, ingest).plan())
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,7 @@ class _Backfill:
             column for column in edited if any(column in gaining[file] for file in self._files)
         ]
 
-    def plan(self) -> PlannedWrite:
+    def plan(self) -> Remarking[PlannedWrite]:
         view = self._view
         if not self._files:
             return self._cursor_alone(self._readings)
@@ -130,7 +136,7 @@ class _Backfill:
         good = passing(kept, judged.rules, judged.stored)
         results = self._enforce(counted, good, units)
         counted.total = rewritten.count()
-        account(view.outcome, counted, results)
+        yield remark_on_rows(counted, results)
         if not units:
             return self._cursor_alone(readings)
         self._refuse_masked()
@@ -148,7 +154,7 @@ class _Backfill:
             rejected.append(quarantine_rows(kept, judged.rules, known))
         if rejected:
             write = replace(write, rejected=union_of(rejected, fills_missing=True))
-        view.outcome.details["filled_columns"] = [column.name for column in self._columns]
+        yield Remarks(details={"filled_columns": [column.name for column in self._columns]})
         return change.planned(write)
 
     def _already_quarantined(self, units: Collection[int], batch: int) -> list[DataFrame]:

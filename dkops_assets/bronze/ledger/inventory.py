@@ -12,6 +12,7 @@ from dkops_assets.bronze.repairs.retraction import row_counts
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
+from dkops_assets.validation.outcome import ignore_remarks
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class Delivery:
 
 def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
     """Oldest first."""
-    storage, ledger = view.engine.storage, view.archive.whole(current_ledger(view, ingest))
+    storage, ledger = (
+        view.engine.storage,
+        view.archive.whole(ignore_remarks(current_ledger(view, ingest))),
+    )
     listing, counts = (
         list_landing(storage, str(ingest.path), ingest.contract.source),
         row_counts(view.table),

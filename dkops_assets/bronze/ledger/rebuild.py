@@ -28,6 +28,7 @@ from dkops_assets.state.ledger.retractions import stored_retractions
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.snapshot import Snapshot, open_table
+from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 _NAMED = 1000  # files in a message
@@ -45,7 +46,7 @@ class _Stored:
     loaded_at: float
 
 
-def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledger, str]:
+def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> Remarking[tuple[Ledger, str]]:
     """The ledger, and the quarantine rows that belong to nothing in it. `old` has no pages."""
     engine, table = view.engine, view.table
     assert table
@@ -74,8 +75,8 @@ def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledge
     ]
     ledger.next_id = max([ledger.next_id, *(id + 1 for id in dropped)])
     if listing:
-        _learn_digests(view, ingest, listing, ledger)
-        _name_lost_deliveries(view, listing, old, ledger)
+        yield from _learn_digests(view, ingest, listing, ledger)
+        yield from _name_lost_deliveries(view, listing, old, ledger)
     kept_ids = ", ".join(str(id) for id in (-1, *(delivery.id for delivery in kept)))
     orphans = f"({BATCH} > {batch} AND {FILE_ID} NOT IN ({kept_ids}))"
     return (
@@ -86,7 +87,7 @@ def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> tuple[Ledge
 
 def _learn_digests(
     view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger
-) -> None:
+) -> Remarking[None]:
     """Give the rebuilt entries the digests of their files, where those still give the stored rows.
 
     Only a file that was written, copied or touched since its load is compared. The run itself hashes the others.
@@ -123,9 +124,11 @@ def _learn_digests(
             "Landing, or give it today's modified time if it is a new delivery. Then repeat the full refresh."
         )
     if foreign:
-        view.warn(
-            f"The rebuilt ledger cannot vouch for {listed(foreign, _NAMED)}: another tool loaded their rows, which "
-            "cannot be compared. Each counts as loaded unless its time is later than its load."
+        yield Remarks(
+            warnings=[
+                f"The rebuilt ledger cannot vouch for {listed(foreign, _NAMED)}: another tool loaded their rows, which "
+                "cannot be compared. Each counts as loaded unless its time is later than its load."
+            ]
         )
 
 
@@ -138,7 +141,7 @@ def _last_written(file: FileInfo) -> float:
 
 def _name_lost_deliveries(
     view: TableView[Ledger], listing: Listing, old: Ledger, ledger: Ledger
-) -> None:
+) -> Remarking[None]:
     """Warn of the deliveries that the old ledger had, and that neither the table nor Landing has."""
     kept = {entry.id for _, entry in ledger.loaded()} | {
         record.id for _, record in ledger.with_fate("retracted")
@@ -154,8 +157,10 @@ def _name_lost_deliveries(
         ):
             lost.append(f"{listing.label(name)} (delivery {entry.id} of {entry.date})")
     if lost:
-        view.warn(
-            f"The table has no row of {listed(lost, _NAMED)}, which Landing cannot give back."
+        yield Remarks(
+            warnings=[
+                f"The table has no row of {listed(lost, _NAMED)}, which Landing cannot give back."
+            ]
         )
 
 

@@ -9,15 +9,16 @@ from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.retractions import Retractions, stored_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
+from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 
-def current_ledger(view: TableView[Ledger], ingest: Ingest) -> Ledger:
+def current_ledger(view: TableView[Ledger], ingest: Ingest) -> Remarking[Ledger]:
     """As the next run will see it."""
     ledger = ledger_of(view)
     if ingest.is_read_by_spark(view.engine.settings):
         return ledger
-    ledger = relocated(view, ingest, ledger)
+    ledger = yield from relocated(view, ingest, ledger)
     copy = stored_retractions(view.engine, view.table.id) if view.table else None
     return (
         _with_retractions(view.archive.whole(ledger), copy)
@@ -27,9 +28,9 @@ def current_ledger(view: TableView[Ledger], ingest: Ingest) -> Ledger:
 
 
 def catch_up(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
-    ledger, cleanup = current_ledger(view, ingest), None
+    ledger, cleanup = (yield from current_ledger(view, ingest)), None
     if view.adopting:
-        ledger, cleanup = adopted(view, ingest, view.archive.whole(ledger))
+        ledger, cleanup = yield from adopted(view, ingest, view.archive.whole(ledger))
         trace_moves(view, ingest, ledger)
     view = yield PlannedWrite(None, ledger, cleanup=cleanup)
     # By number, as the file may have been moved between the backup and its retraction.
@@ -44,8 +45,10 @@ def catch_up(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         ledger.note(
             *retracted[entry.id]
         )  # that record knows the content, which a rebuilt entry may not
-    view.warn(
-        f"{listed([name for name, _ in revived])}: a restore brought back retracted rows, which go again."
+    yield Remarks(
+        warnings=[
+            f"{listed([name for name, _ in revived])}: a restore brought back retracted rows, which go again."
+        ]
     )
     return (yield withdrawal(view, ledger, [entry for _, entry in revived]))
 

@@ -14,12 +14,13 @@ from dkops_assets.state.environments import portable
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, Unloaded
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
+from dkops_assets.validation.outcome import Remarking, Remarks
 
 _SAMPLE = 200  # files whose content shows how the names have changed
 _Shift = tuple[str, str]  # the folders that a name loses at its start, and those that it gains
 
 
-def relocated(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> Ledger:
+def relocated(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> Remarking[Ledger]:
     """The ledger with its names relative to today's folder. A file that now lies outside it starts with `../`."""
     settings, storage, root = view.engine.settings, view.engine.storage, root_of(str(ingest.path))
     if ledger.folder is not None and ledger.folder == portable(settings, root):
@@ -34,7 +35,7 @@ def relocated(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> Ledger
             return ledger  # the path may be mistyped, and nothing shows yet where the files went
         ledger = view.archive.whole(ledger)
         old = None if ledger.folder is None else resolve_path(ledger.folder, settings.root)
-        ledger.rename(_new_names(view, ingest, ledger, old, root))
+        ledger.rename((yield from _new_names(view, ingest, ledger, old, root)))
     ledger.folder = folder
     return ledger
 
@@ -63,7 +64,7 @@ def _files(view: TableView[Ledger], ingest: Ingest) -> Iterator[FileInfo]:
 
 def _new_names(
     view: TableView[Ledger], ingest: Ingest, ledger: Ledger, old: str | None, new: str
-) -> Callable[[str], str]:
+) -> Remarking[Callable[[str], str]]:
     """Either the files stayed and the path changed, or they were moved too. Their content tells which."""
     stayed = seen_from(old, new) if old else str
     pairs = list(islice(_same_files(view, ingest, ledger, stayed), _SAMPLE))
@@ -78,8 +79,10 @@ def _new_names(
         if old is None and lost and gained:
             continue  # nothing says that the path has changed, and a feed may well repeat a file in a new subfolder
         if lost or gained:
-            view.warn(
-                f'Loaded files were found at a new place: "{lost}" is now "{gained}" in their names.'
+            yield Remarks(
+                warnings=[
+                    f'Loaded files were found at a new place: "{lost}" is now "{gained}" in their names.'
+                ]
             )
         return partial(_shifted, lost=lost, gained=gained)
     if not old or not any(view.engine.storage.list(old)):

@@ -24,7 +24,6 @@ from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, rows_of
 from dkops_assets.state.view import TableView, first_write
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.files.arrow_rows import frame_of
-from dkops_assets.validation.outcome import Outcome
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -104,7 +103,7 @@ def _contents_of_files(
             trial_ledger.files[file.name] = Entry(
                 UNKNOWN_SIZE, 0, None, number, 0, view.options.date.isoformat()
             )
-        trial = replace(view, _cursor=trial_ledger, outcome=Outcome(), unfinished=None)
+        trial = replace(view, _cursor=trial_ledger, unfinished=None)
         with closing(reload_batch(trial, contract, listing, files)) as plan:
             planned = first_write(plan)
     if planned and planned.write and planned.write.rows is not None:

@@ -20,7 +20,6 @@ from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Write
-from dkops_assets.validation.outcome import Outcome
 
 
 def verified_entries(
@@ -63,7 +62,7 @@ def _trial_reload(
     ledger: Ledger,
     files: list[FileInfo],
 ) -> PlannedWrite | None:
-    trial = replace(view, _cursor=ledger, outcome=Outcome(), unfinished=None)
+    trial = replace(view, _cursor=ledger, unfinished=None)
     with closing(reload_batch(trial, contract, listing, files)) as plan:
         return first_write(plan)
 

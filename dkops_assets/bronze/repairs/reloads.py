@@ -17,6 +17,7 @@ from dkops_assets.state.store import load_state
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import private_folder
+from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 
@@ -26,7 +27,7 @@ def files_to_reload(
     listing: Listing,
     ledger: Ledger,
     glob: str,
-) -> list[FileInfo]:
+) -> Remarking[list[FileInfo]]:
     """Return the files that match the glob and correct a delivery. The ledger has no pages, and learns of moves.
 
     Raises ContractError if the glob matches no file of any feed: the run would take a correction for a new delivery.
@@ -36,8 +37,10 @@ def files_to_reload(
     names = set(matching(listing.root, {*present, *ledger.files}, glob))
     gone = sorted(names - present)
     if gone:
-        view.warn(
-            f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
+        yield Remarks(
+            warnings=[
+                f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
+            ]
         )
     if not names and not _matches_in_any_feed(view.engine, view.options.run_id, glob):
         raise ContractError(
@@ -45,9 +48,13 @@ def files_to_reload(
             f"any other feed.\n{files_command(view.engine.project, view.entity)} lists the files."
         )
     if not names:
-        view.warn(f'--reload "{glob}" matches no file in {listing.root}, only in another feed.')
-    return _corrections(
-        view, contract, listing, ledger, [file for file in listing.files if file.name in names]
+        yield Remarks(
+            warnings=[f'--reload "{glob}" matches no file in {listing.root}, only in another feed.']
+        )
+    return (
+        yield from _corrections(
+            view, contract, listing, ledger, [file for file in listing.files if file.name in names]
+        )
     )
 
 
@@ -78,7 +85,7 @@ def _corrections(
     listing: Listing,
     ledger: Ledger,
     matched: list[FileInfo],
-) -> list[FileInfo]:
+) -> Remarking[list[FileInfo]]:
     """Content that came after a refused or retracted delivery is a delivery of its own, and replaces no other day's."""
     files, retracted, following = [], [], {}
     comparison, today = Comparison(view, ledger, contract), view.options.date.isoformat()
@@ -100,17 +107,21 @@ def _corrections(
         else:
             files.append(file)
     if retracted:
-        view.warn(
-            f"{listed(retracted)}: retracted, so not reloaded. `dkops retract --undo` lifts a retraction."
+        yield Remarks(
+            warnings=[
+                f"{listed(retracted)}: retracted, so not reloaded. `dkops retract --undo` lifts a retraction."
+            ]
         )
     staying = {label: entry for label, entry in following.items() if entry.id}
     if staying and contract.source.on_change != "replace" and not contract.is_snapshot:
         command = retract_command(
             view.engine.project, view.entity, (entry.id for entry in staying.values())
         )
-        view.warn(
-            f"{listed(list(staying))}: loaded as a new delivery, as the one before it was refused or retracted. "
-            f"The earlier rows stay; {command} takes them out."
+        yield Remarks(
+            warnings=[
+                f"{listed(list(staying))}: loaded as a new delivery, as the one before it was refused or retracted. "
+                f"The earlier rows stay; {command} takes them out."
+            ]
         )
     return files
 

@@ -21,7 +21,8 @@ from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.upkeep.salvage import Loss
 from dkops_assets.tables.write import Replace, Transaction, Write
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.outcome import Remarking, Remarks
+from dkops_assets.validation.verdict import add_remarks, listed
 
 _NAMED = 1000  # deliveries in a message
 _UNNUMBERED = Transaction(
@@ -47,6 +48,11 @@ def plan_restoration(view: TableView[Ledger], loss: Loss, quarantine_loss: Loss)
 
 
 def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
+    for remarks in judge_deleted_table(view, ledger):
+        add_remarks(view.outcome, remarks)
+
+
+def judge_deleted_table(view: TableView[Ledger], ledger: Ledger) -> Remarking[None]:
     """Raise StateError unless Landing has every delivery of a Bronze table that is gone. A full refresh only warns."""
     engine, ingest = view.engine, view.entity.kind.ingest
     assert ingest
@@ -58,7 +64,7 @@ def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
             return
         problem = "its source may no longer have all that it held"
     else:
-        ledger = view.archive.whole(relocated(view, ingest, ledger.copy()))
+        ledger = view.archive.whole((yield from relocated(view, ingest, ledger.copy())))
         listing = _landing(view, ingest, ledger)
         present = {file.name: file for file in listing.files}
 
@@ -80,7 +86,7 @@ def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
             f"{view.entity.name}: its table is gone from {view.entity.place}, and {problem}.\nPut the table back, or "
             f"run {full_refresh_command(engine.project, view.entity)} to go on with what its source still has."
         )
-    view.warn(f"The table was deleted, and {problem}.")
+    yield Remarks(warnings=[f"The table was deleted, and {problem}."])
 
 
 def _remove_revived_rows(view: TableView[Ledger], has_files: bool, loss: Loss) -> Plan[Ledger]:
@@ -117,7 +123,8 @@ def _remove_revived_rows(view: TableView[Ledger], has_files: bool, loss: Loss) -
 def _reload_deliveries(
     view: TableView[Ledger], ingest: Ingest, loss: Loss, quarantine_loss: Loss
 ) -> Plan[Ledger]:
-    from dkops_assets.bronze.batch_load import reload_batch  # an idle run needs none of this
+    from dkops_assets.bronze.batch_load import reload_staged_batch  # an idle run needs none of this
+    from dkops_assets.bronze.staging.files import stage_files
 
     ledger = view.archive.whole(ledger_of(view))
     listing = _landing(view, ingest, ledger)
@@ -151,29 +158,31 @@ def _reload_deliveries(
     ]
     view = yield PlannedWrite(None, ledger)
     for batch in split_into_batches(files, MAX_FILES):
-        counted = view.outcome.details.get("file_count", 0)
         try:
-            view = yield from reload_batch(view, ingest.contract, listing, batch)
+            staged = yield from stage_files(view, ingest.contract, listing, batch)
+            view = yield from reload_staged_batch(view, ingest.contract, listing, staged)
         except DataError as error:
             cause = str(error).rpartition("\n")[
                 0
             ]  # its last line names a retraction, which needs a whole table
             raise DataError(f"{cause}\n{_how_to_finish(view)}", error.checks) from error
-        if view.outcome.details.get("file_count", 0) < counted + len(
-            batch
-        ):  # a reload passes over such a file
+        if len(staged.files) < len(batch):  # a reload passes over such a file
             raise StateError(
                 f"{view.entity.name}: a file changed while it was loaded again.\n{_how_to_finish(view)}"
             )
     if gone:
         example = reload_command(view.engine.project, view.entity, gone[0][0])
-        view.warn(
-            f"Landing cannot give back {_labels(listing, gone)}, whose rows may be lost in whole or in part. If you "
-            f"have a file's last delivery, put it back and read it again, as in {example}."
+        yield Remarks(
+            warnings=[
+                f"Landing cannot give back {_labels(listing, gone)}, whose rows may be lost in whole or in part. If you "
+                f"have a file's last delivery, put it back and read it again, as in {example}."
+            ]
         )
     if gone_rejects:
-        view.warn(
-            f"Landing cannot give back {_labels(listing, gone_rejects)}, whose invalid records may be lost."
+        yield Remarks(
+            warnings=[
+                f"Landing cannot give back {_labels(listing, gone_rejects)}, whose invalid records may be lost."
+            ]
         )
     return view
 
@@ -191,12 +200,16 @@ def _note_loss_of_source_rows(view: TableView[Ledger], ingest: Ingest) -> Plan[L
     ledger = ledger_of(view)
     if not ingest.contract.is_snapshot:
         command = full_refresh_command(view.engine.project, view.entity)
-        view.warn(
-            f"Rows may be lost. To read all that the stream's source still has, delete the table and run {command}."
+        yield Remarks(
+            warnings=[
+                f"Rows may be lost. To read all that the stream's source still has, delete the table and run {command}."
+            ]
         )
         return view
-    view.warn(
-        "Rows of earlier snapshots may be lost. The source is read again as today's snapshot."
+    yield Remarks(
+        warnings=[
+            "Rows of earlier snapshots may be lost. The source is read again as today's snapshot."
+        ]
     )
     ledger.snapshots = [snapshot._replace(whole=False) for snapshot in ledger.snapshots]
     ledger.stream = replace(ledger.stream, at=None)

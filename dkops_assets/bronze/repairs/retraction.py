@@ -16,6 +16,7 @@ from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import Write
+from dkops_assets.validation.outcome import Remarking, Remarks
 
 _Chosen = list[tuple[str, Entry | Unloaded]]
 
@@ -36,9 +37,10 @@ class Retraction:
         self._view, self._ledger, self._is_snapshot = view, ledger, ingest.contract.is_snapshot
         self._listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source)
         self._present = {file.name: file for file in self._listing.files}
+        self._warnings: list[str] = []
         follow_proven_moves(view, self._listing, ledger, ingest.contract)
 
-    def decide(self, request: Request) -> list[Entry]:
+    def decide(self, request: Request) -> Remarking[list[Entry]]:
         """Returns the deliveries whose rows must go."""
         if request.glob is None:
             named = self._numbered(request.deliveries)
@@ -54,11 +56,13 @@ class Retraction:
             (self._lift if request.undo else self._retract)(name, delivery)
         withdrawn = [delivery for _, delivery in chosen if isinstance(delivery, Entry)]
         self._ledger.retractions += bool(chosen)
-        self._view.outcome.details |= {
+        yield Remarks(warnings=self._warnings)
+        details = {
             "files": [self._listing.label(name) for name in dict.fromkeys(names)],
             "deliveries": sorted(delivery.id for _, delivery in chosen),
             "rows_withdrawn": sum(row_counts(self._view.table, withdrawn).values()),
         }
+        yield Remarks(details=details)
         return withdrawn
 
     def _numbered(self, numbers: Sequence[int]) -> _Chosen:
@@ -112,7 +116,7 @@ class Retraction:
             return []
         if name in ledger.retracted_ids and newest.id <= ledger.retracted_ids[name]:
             earlier = retract_command(self._view.engine.project, self._view.entity, [newest.id])
-            self._view.warn(
+            self._warnings.append(
                 f"{self._listing.label(name)} was retracted before. {earlier} takes its rows of {newest.date}."
             )
             return []
@@ -173,7 +177,7 @@ class Retraction:
             if other == name or file.size == delivery.size
         )
         if not any(self._landed(other) == delivery.digest for other in alike):
-            self._view.warn(
+            self._warnings.append(
                 f"Landing no longer has the content of delivery {delivery.id} ({self._listing.label(name)}). "
                 "Its rows return once you deliver it again."
             )

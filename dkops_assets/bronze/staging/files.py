@@ -25,7 +25,7 @@ from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.eligibility import can_create, is_writable
-from dkops_assets.validation.outcome import SCHEMA, CheckResult
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 _MOST_SHOWN = 20
@@ -42,7 +42,7 @@ class Batch:
 
 def stage_files(
     view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
-) -> Batch:
+) -> Remarking[Batch]:
     """Stage the files. One that changes or vanishes while it is read is left out, and waits for the next run."""
     engine = view.engine
     commits_without_spark = (
@@ -66,11 +66,13 @@ def stage_files(
         ]
         if not unsteady:
             batch = Batch(files, [result for result in results if result], staged)
-            report_placement(view, staged)
-            _report_notes(view, listing, batch)
+            yield remark_on_placement(staged)
+            yield from _report_notes(listing, batch)
             return batch
-        view.warn(
-            f"{listed(unsteady)} changed while being read, and will be loaded by a later run."
+        yield Remarks(
+            warnings=[
+                f"{listed(unsteady)} changed while being read, and will be loaded by a later run."
+            ]
         )
         files = [file for file, result in zip(files, results, strict=True) if result]
 
@@ -126,13 +128,17 @@ def stage_in_folder(
 
 
 def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
-    """Say in the run's details where a delivery was staged, and why. A run's batches may differ in that."""
-    said = view.outcome.details.setdefault("staged", [])
-    if not staged.placement or str(staged.placement) in said:
-        return
-    said.append(str(staged.placement))
+    """Do nothing: the planner of a stream reports where its pull was staged."""
+
+
+def remark_on_placement(staged: StagedDelivery) -> Remarks:
+    """Say in the run's details where a delivery was staged, and why. A run's batches may differ."""
+    if not staged.placement:
+        return Remarks(lists={"staged": []})
+    warnings = []
     if staged.placement.is_fallback:
-        view.warn(f"The files were staged {staged.placement}")
+        warnings.append(f"The files were staged {staged.placement}")
+    return Remarks(warnings=warnings, lists={"staged": [str(staged.placement)]})
 
 
 def refuse_unreadable(
@@ -152,10 +158,10 @@ def refuse_unreadable(
         )
 
 
-def _report_notes(view: TableView[Ledger], listing: Listing, batch: Batch) -> None:
+def _report_notes(listing: Listing, batch: Batch) -> Remarking[None]:
     labels_by_note: dict[str, list[str]] = {}
     for file, result in zip(batch.files, batch.results, strict=True):
         for note in result.notes:
             labels_by_note.setdefault(note, []).append(listing.label(file.name))
     for note, labels in list(labels_by_note.items())[:_MOST_SHOWN]:
-        view.warn(f"{listed(labels, 3)}: {note}")
+        yield Remarks(warnings=[f"{listed(labels, 3)}: {note}"])

@@ -35,6 +35,7 @@ from dkops_assets.tables.inbox import POSITION, Inbox
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.tables.write import Write
+from dkops_assets.validation.outcome import Remarks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -91,13 +92,15 @@ def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]
     change = Replacement(view)
     change.ledger.stream = StreamPosition(table.position)
     change.start_snapshot(whole=True)
-    view.outcome.details["source_version"] = table.version
+    yield Remarks(details={"source_version": table.version})
     where = (
         f"{literal(str(ingest.path))} AS {PULLED_SOURCE}",
         _FILE_ORDER,
         f"{_ORDER_IN_FILE} AS {PULLED_ROW}",
     )
-    return (yield _delivered(view, ingest, table.delta_frame().selectExpr("*", *where), change))
+    return (
+        yield from _delivered(view, ingest, table.delta_frame().selectExpr("*", *where), change)
+    )
 
 
 def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
@@ -122,7 +125,7 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         ingest = from_its_start(ingest)
     drain = _drain_delta if ingest.contract.source.format == "delta" else _drain
     drain(view, ingest, inbox_of(engine, view.entity, ledger, view.generation), ledger.stream.pull)
-    return (yield _pulled(view, ingest, source.position))
+    return (yield from _pulled(view, ingest, source.position))
 
 
 def _follow_source(view: TableView[Ledger], ingest: Ingest, source: SourceState) -> Plan[Ledger]:
@@ -132,7 +135,7 @@ def _follow_source(view: TableView[Ledger], ingest: Ingest, source: SourceState)
         return view
     if replacement := source.replacement_since(stream):
         require_restart(view, replacement)
-        view = yield _pulled(
+        view = yield from _pulled(
             view, ingest, stream.at
         )  # what was drained from the old source is not lost
         stream = ledger_of(view).stream
@@ -144,17 +147,17 @@ def _follow_source(view: TableView[Ledger], ingest: Ingest, source: SourceState)
     )
 
 
-def _pulled(view: TableView[Ledger], ingest: Ingest, position: Any) -> PlannedWrite:
+def _pulled(view: TableView[Ledger], ingest: Ingest, position: Any) -> Plan[Ledger]:
     """Plan the write of the rows that wait in the inbox, after which the source has been read up to `position`."""
     ledger = ledger_of(view)
     stream = ledger.stream
     rows = inbox_of(view.engine, view.entity, ledger, view.generation).waiting(stream.pull)
     if rows is None:
-        return PlannedWrite(None, replace(ledger, stream=replace(stream, at=position)))
+        return (yield PlannedWrite(None, replace(ledger, stream=replace(stream, at=position))))
     change = Replacement(view)
     change.ledger.stream = replace(stream, at=position, pull=stream.pull + 1)
     change.ledger.date = view.options.date.isoformat()
-    return _delivered(view, ingest, _in_arrival_order(view, ingest, rows), change)
+    return (yield from _delivered(view, ingest, _in_arrival_order(view, ingest, rows), change))
 
 
 def inbox_of(engine: Engine, entity: Entity, ledger: Ledger, generation: str) -> Inbox:
@@ -278,13 +281,16 @@ def _in_arrival_order(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) 
 
 def _delivered(
     view: TableView[Ledger], ingest: Ingest, rows: DataFrame, change: Replacement
-) -> PlannedWrite:
+) -> Plan[Ledger]:
     from dkops_assets.bronze.delivery import deliver  # an idle run needs no Arrow
+    from dkops_assets.bronze.staging.files import remark_on_placement
     from dkops_assets.bronze.streams.pulls import stage_pull
 
     staged = stage_pull(view, ingest.contract, _describe_pull(view, ingest, rows))
+    yield remark_on_placement(staged)
     origin = PullProvenance(change.ledger.batch, view.now, day=view.options.date)
-    return change.planned(deliver(view, ingest.contract, staged, origin, change.mode))
+    write = yield from deliver(view, ingest.contract, staged, origin, change.mode)
+    return (yield change.planned(write))
 
 
 def _describe_pull(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> Pull:
