@@ -17,6 +17,7 @@ from dkops_assets.state.cursors import SilverCursor, SourceCursor
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
 from dkops_assets.tables.inputs import Pinned, pin_input
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.validation.outcome import Remarks
 
 
 def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
@@ -43,14 +44,12 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
     changes = [changes_since(source, None if starts_over else cursor) for source, cursor in read]
     promotion = Promotion(view, _contract(view), changes, inputs.parents, edits)
     with promotion.naming_failures():
-        view = yield promotion.plan(
+        planned = yield from promotion.plan(
             lambda are_known: _next_cursor(view, old, recipe, inputs, are_known)
         )
-    view.outcome.details["inputs"] = {
-        str(source.entity.key): source.table.version for source in inputs.sources
-    }
-    if view.options.full_refresh:
-        view.outcome.status = "written"
+        view = yield planned
+    versions = {str(source.entity.key): source.table.version for source in inputs.sources}
+    yield Remarks(details={"inputs": versions}, has_written=view.options.full_refresh)
     return view
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -26,7 +26,12 @@ from dkops_assets.silver.events.suspended_events import (
     Suspended,
     still_waiting,
 )
-from dkops_assets.silver.events.verdicts import judge_events, judge_in_context, retraction_of
+from dkops_assets.silver.events.verdicts import (
+    judge_events,
+    judge_in_context,
+    retraction_of,
+    undated_delete_warning,
+)
 from dkops_assets.silver.sources import Changes
 from dkops_assets.silver.strategies.model import SOURCE, TRUNCATE
 from dkops_assets.silver.summaries import history
@@ -34,10 +39,9 @@ from dkops_assets.silver.target import Target
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.inputs import Pinned, parent_frames
-from dkops_assets.tables.screening import account
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.aggregates import aggregate_breaches
-from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.outcome import CheckResult, Remarks
 from dkops_assets.validation.references import reference_breaches
 from dkops_assets.validation.rules import (
     Tally,
@@ -47,7 +51,7 @@ from dkops_assets.validation.rules import (
     quarantine_rows,
     tally,
 )
-from dkops_assets.validation.verdict import enforce, results_of
+from dkops_assets.validation.verdict import enforce, remark_on_rows, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -88,7 +92,9 @@ class Promotion:
     def naming_failures(self) -> AbstractContextManager[None]:
         return self._stream.naming_failures()
 
-    def plan(self, next_cursor: Callable[[bool], SilverCursor]) -> PlannedWrite:
+    def plan(
+        self, next_cursor: Callable[[bool], SilverCursor]
+    ) -> Generator[Remarks, object, PlannedWrite]:
         """`next_cursor` is told whether the changes are known. Raises DataError if an event or a check fails."""
         view, stream, derivation, old = (
             self.view,
@@ -102,9 +108,14 @@ class Promotion:
             view.unfinished and (stream.judges_in_context or old.suspended)
         ):
             stream.compare_everything()
-        removed = self._removed_scope()
+        removed = yield from self._removed_scope()
         cursor = next_cursor(stream.are_changes_known)
-        arrivals = [self._arrivals(feed) for feed in stream.feeds]
+        arrivals = []
+        for feed in stream.feeds:
+            arrivals.append(self._arrivals(feed))
+            undated = arrivals[-1].counted.flagged
+            if undated:
+                yield Remarks(warnings=[undated_delete_warning(feed.events, undated)])
         counted = sum((own.counted for own in arrivals), Tally(0))
         past, summary = history(view, stream, derivation, cursor.summary, counted.total)
         touched, size = self._touched(arrivals, removed, counted.total), counted.total
@@ -126,15 +137,12 @@ class Promotion:
         if self._is_rebuild or view.options.full_refresh:
             overwrite = overwrite or self._target.has_leftover_columns(rows)
         held, objection = self._held_keys(survivors, overwrite)
-        account(view.outcome, counted, self._check_rows(rows, touched, held, arrivals, counted))
-        withheld = survivors.withheld if survivors and not objection else None
-        for warning in (
-            *(w for feed in stream.feeds for w in feed.events.warnings),
-            *findings.warnings,
-            withheld,
-        ):
-            if warning:
-                view.warn(warning)
+        yield remark_on_rows(counted, self._check_rows(rows, touched, held, arrivals, counted))
+        warnings = [warning for feed in stream.feeds for warning in feed.events.warnings]
+        warnings += findings.warnings
+        if survivors and survivors.withheld and not objection:
+            warnings.append(survivors.withheld)
+        yield Remarks(warnings=warnings)
         rows, mode = self._target.write(rows, touched, held, cursor, overwrite)
         rejected, stale = (
             self._rejected(arrivals, findings, remainder),
@@ -212,7 +220,7 @@ class Promotion:
             events.where(self._stream.first.touching).selectExpr(*columns) for events in judged
         ).distinct()
 
-    def _removed_scope(self) -> DataFrame | None:
+    def _removed_scope(self) -> Generator[Remarks, object, DataFrame | None]:
         """Read at once, so that if the old version is gone there is still time to compare everything instead."""
         try:
             with self.view.engine.errors(masked=True):
@@ -223,11 +231,10 @@ class Promotion:
                 ]
                 return self.view.staging.keep(self._scope_of(judged)) if judged else None
         except EngineError as error:
-            self.view.outcome.details["compared_everything"] = (
-                f"The source's earlier rows cannot be read: {error}"
-            )
-            self._stream.compare_everything()
-            return None
+            reason = f"The source's earlier rows cannot be read: {error}"
+        yield Remarks(details={"compared_everything": reason})
+        self._stream.compare_everything()
+        return None
 
     def _touched(
         self, arrivals: list[_Arrivals], removed: DataFrame | None, count: int

@@ -44,13 +44,17 @@ def judge_events(
         counted,
         lambda at_fault: retraction_of(source, judged.where(f"{KEPT} AND {at_fault}")),
     )
-    if counted.flagged:
-        view.warn(
-            f"{counted.flagged:,} {'delete has' if counted.flagged == 1 else 'deletes have'} a null watermark "
-            f"({', '.join(shape.watermark_names)}), and a delete without one loses to every event of its key that has "
-            'one. Deliver it with a watermark, or give it one in "select".'
-        )
     return judged, counted
+
+
+def undated_delete_warning(events: Events, count: int) -> str:
+    """Return the warning about deletes whose watermark is null."""
+    subject = "delete has" if count == 1 else "deletes have"
+    return (
+        f"{count:,} {subject} a null watermark ({', '.join(events.shape.watermark_names)}), and a "
+        "delete without one loses to every event of its key that has one. Deliver it with a "
+        'watermark, or give it one in "select".'
+    )
 
 
 def judge_in_context(
