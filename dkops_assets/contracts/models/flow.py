@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -52,6 +53,36 @@ class FlowInput(Model):
     """For the contract's readers."""
 
 
+@dataclass(frozen=True)
+class ModeTraits:
+    """What the code below `gold/` must know of an output's `mode`.
+
+    Attributes:
+        needs: The output's keys without which the mode cannot work.
+        takes: The further keys that the mode accepts, and other modes refuse.
+        matches_stored_rows: The write compares the flow's result with the table's rows. So it can
+            leave rows in the table that the result lacks, unless `delete_missing` is true.
+    """
+
+    needs: tuple[str, ...] = ()
+    takes: tuple[str, ...] = ()
+    matches_stored_rows: bool = False
+
+
+# Each mode also has a class in `gold/modes/`, which plans its writes.
+ModeName = Literal["overwrite", "upsert", "slices"]
+MODE_TRAITS: dict[ModeName, ModeTraits] = {
+    "overwrite": ModeTraits(),
+    "upsert": ModeTraits(
+        needs=("merge_keys",), takes=("delete_missing",), matches_stored_rows=True
+    ),
+    "slices": ModeTraits(needs=("slice_by",)),
+}
+
+# The output's keys that only some modes accept, each with the pronoun by which messages call it.
+_MODE_KEYS = {"merge_keys": "them", "delete_missing": "it", "slice_by": "it"}
+
+
 class FlowOutput(TableKeys):
     entity: Segment
     """The entity that is written, starting with its tier."""
@@ -73,7 +104,7 @@ class FlowOutput(TableKeys):
     """A file with one query."""
     python: Name | None = None
     """`file.py:function`."""
-    mode: Annotated[Literal["overwrite", "upsert", "slices"], Lower] = "overwrite"
+    mode: Annotated[ModeName, Lower] = "overwrite"
     """How the result is written."""
     merge_keys: Names = ()
     """The keys of an upsert."""
@@ -84,6 +115,36 @@ class FlowOutput(TableKeys):
     schedule: Cron | None = None
     """Also rebuild at these times."""
 
+    @property
+    def mode_traits(self) -> ModeTraits:
+        return MODE_TRAITS[self.mode]
+
+    @property
+    def mode_columns(self) -> tuple[str, ...]:
+        """The columns by which the mode finds the stored rows that a write replaces."""
+        return (*self.slice_by, *self.merge_keys)
+
+    @property
+    def may_keep_missing_rows(self) -> bool:
+        """Whether the table may hold rows that the flow's result no longer has.
+
+        That is so unless the contract says to delete them. It also holds while `delete_missing`
+        is not set, because the table may have kept rows under an earlier contract.
+        """
+        return self.mode_traits.matches_stored_rows and not self.delete_missing
+
+    @property
+    def keeps_missing_rows(self) -> bool:
+        """Whether the contract has chosen to keep the rows that the flow's result no longer has."""
+        return self.mode_traits.matches_stored_rows and self.delete_missing is False
+
+    @property
+    def keys_of_kept_rows(self) -> tuple[str, ...]:
+        """The columns that identify the rows which the table may keep. Empty if it keeps none."""
+        if self.delete_missing:
+            return ()
+        return self.merge_keys
+
     def flow_mistakes(self) -> Iterator[str]:
         if self.sql and self.python:
             yield 'python: an output has "sql" or "python", not both.'
@@ -93,16 +154,24 @@ class FlowOutput(TableKeys):
             yield f'format: a flow that runs here writes "delta", not "{self.format}".'
         if (self.sql or self.python) and not (self.columns or self.contract):
             yield 'columns: declare them, or name a table contract in "contract".'
-        if self.mode == "upsert" and not self.merge_keys:
-            yield "merge_keys: an upsert needs them."
-        if self.mode != "upsert" and self.merge_keys:
-            yield 'merge_keys: only "mode: upsert" takes them.'
-        if self.mode != "upsert" and self.delete_missing is not None:
-            yield 'delete_missing: only "mode: upsert" takes it.'
-        if self.mode == "slices" and not self.slice_by:
-            yield 'slice_by: "mode: slices" needs it.'
-        if self.mode != "slices" and self.slice_by:
-            yield 'slice_by: only "mode: slices" takes it.'
+        yield from self._mode_mistakes()
+
+    def _mode_mistakes(self) -> Iterator[str]:
+        """Yield a mistake for each key that the mode needs and lacks, or has and does not take."""
+        for key, pronoun in _MODE_KEYS.items():
+            is_set = getattr(self, key) not in ((), None)
+            if key in self.mode_traits.needs and not is_set:
+                subject = "an upsert" if self.mode == "upsert" else f'"mode: {self.mode}"'
+                yield f"{key}: {subject} needs {pronoun}."
+            takers = _find_modes_taking(key)
+            if is_set and self.mode not in takers:
+                modes = " or ".join(f'"mode: {mode}"' for mode in takers)
+                yield f"{key}: only {modes} takes {pronoun}."
+
+
+def _find_modes_taking(key: str) -> list[ModeName]:
+    """Return the modes that accept this key of an output."""
+    return [mode for mode, traits in MODE_TRAITS.items() if key in traits.needs + traits.takes]
 
 
 class Export(Model):
