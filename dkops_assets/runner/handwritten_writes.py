@@ -11,7 +11,7 @@ from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.inbox import POSITION, Inbox
 from dkops_assets.tables.reader import existing_table
-from dkops_assets.tables.screening import screen
+from dkops_assets.tables.screening import screen_frame
 from dkops_assets.tables.write import Append, Delete, Mode, Replace, Transaction, Write
 
 if TYPE_CHECKING:
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 
 def plan_frame(view: TableView[Any], frame: DataFrame, mode: Mode) -> Plan[Any]:
-    write = screen(view.entity, frame, mode, view.table, view.staging, view.outcome)
-    return (yield PlannedWrite(replace(write, stale_rejects="true" if mode == Replace() else None)))
+    screened = screen_frame(view.entity, frame, mode, view.table, view.staging)
+    write = replace(screened.write, stale_rejects="true" if mode == Replace() else None)
+    return (yield PlannedWrite(write, remarks=screened.remarks))
 
 
 def plan_deletion(view: TableView[Any], condition: str) -> Plan[Any]:
@@ -43,7 +44,9 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
     inbox.drain(stream, pull)
     if (rows := inbox.waiting(pull)) is None:
         return view
-    write = screen(view.entity, rows.drop(POSITION), Append(), table, view.staging, view.outcome)
+    screened = screen_frame(view.entity, rows.drop(POSITION), Append(), table, view.staging)
+    yield screened.remarks
+    write = screened.write
     rejected = write.rejected and frame_of(write.rejected).withColumn(BATCH, lit(pull).cast("long"))
     write = replace(write, rejected=rejected, stale_rejects=f"{BATCH} = {pull}")
     view = yield PlannedWrite(write, transaction=Transaction(table.id, pull))

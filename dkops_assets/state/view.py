@@ -91,30 +91,60 @@ class TableView(Generic[C]):
         self.outcome.warn(message)
 
     def pinned(self, sources: Iterable[Input]) -> dict[Key, Pinned] | None:
-        """None if one does not exist yet."""
-        found: dict[Key, Pinned] = {}
-        for source in sources:
-            reference = self.engine.project.reference_to_input(source)
-            if not (table := found.get(source.key) or pin(self.engine, reference)):
-                self.lacks_input(str(source.key), reference.place)
-                return None
-            found[source.key] = table
-        return found
+        inputs = self.pin_inputs(sources)
+        if isinstance(inputs, Remarks):
+            self.warn(inputs.warnings[0])
+            return None
+        return inputs
 
     def lacks_input(self, name: str, place: Place) -> None:
-        """Let the table stay empty while none of its inputs has rows. Raise StateError where that would be wrong."""
+        self.warn(self.wait_for_input(name, place).warnings[0])
+
+    def pin_inputs(self, sources: Iterable[Input]) -> dict[Key, Pinned] | Remarks:
+        """Fix each input at its present version, so that the whole run reads the same rows.
+
+        Returns:
+            The inputs by key. If one has no table yet, the remarks of `wait_for_input` instead,
+            which the planner yields before it stops.
+
+        Raises:
+            StateError: An input has no table, and waiting for it would be wrong.
+        """
+        inputs: dict[Key, Pinned] = {}
+        for source in sources:
+            reference = self.engine.project.reference_to_input(source)
+            pinned = inputs.get(source.key) or pin(self.engine, reference)
+            if not pinned:
+                return self.wait_for_input(str(source.key), reference.place)
+            inputs[source.key] = pinned
+        return inputs
+
+    def wait_for_input(self, name: str, place: Place) -> Remarks:
+        """Return the warning that the table stays empty, because an input has no table yet.
+
+        Args:
+            name: The missing input, as the user is told of it.
+            place: Where its table was looked for.
+
+        Raises:
+            StateError: The table was built before, or another input already has rows for it.
+                A run that succeeded would then leave the table wrong.
+        """
         if self._cursor:
             raise StateError(
-                f"{self.entity.name}: its input {name} is gone from {place}. Rebuild or restore it first."
+                f"{self.entity.name}: its input {name} is gone from {place}. "
+                "Rebuild or restore it first."
             )
         for source in self.entity.dependencies:
             other = pin_input(self.engine, source)
+            # An input that is no Delta table has no count, and is taken to have rows.
             if other and (not other.table or other.table.row_count):
                 raise StateError(
-                    f"{self.entity.name}: nothing was written. {source.key} has rows for it, but its input {name} has "
-                    f"no table at {place}.\nWrite that table first, or correct its path."
+                    f"{self.entity.name}: nothing was written. {source.key} has rows for it, "
+                    f"but its input {name} has no table at {place}.\n"
+                    "Write that table first, or correct its path."
                 )
-        self.warn(f"Waiting for {name}, which has no table at {place} yet.")
+        return Remarks(warnings=[f"Waiting for {name}, which has no table at {place} yet."])
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,17 @@
-"""Validates a whole frame against its contract, and describes its write. Gold and TableWriter share this."""
+"""Validates a whole DataFrame against its table's contract, and describes the write of its rows.
+
+Gold's planner and `TableWriter` call `screen_frame`. Bronze and Silver judge their records in their
+own ways, and share only the check of the primary key.
+
+A frame is *judged* by adding columns that say which rules each row breaks. The judged rows are
+*staged*, which means saved in scratch space: the user's query then runs once, and the rows that are
+written are the very ones that were checked.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
@@ -18,7 +26,7 @@ from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.frame_fit import MEND, fit_frame, passing
-from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome, Remarks
 from dkops_assets.validation.references import (
     orphan_rule,
     reference_breaches,
@@ -27,6 +35,7 @@ from dkops_assets.validation.references import (
 )
 from dkops_assets.validation.rules import (
     ERASED,
+    Breach,
     Rule,
     Tally,
     check_rules,
@@ -36,13 +45,254 @@ from dkops_assets.validation.rules import (
     row_context,
     tally,
 )
-from dkops_assets.validation.verdict import enforce, merged, repeated_keys, results_of
+from dkops_assets.validation.verdict import (
+    add_remarks,
+    enforce,
+    merged,
+    remark_on_rows,
+    repeated_keys,
+    results_of,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-_OUTSIDE_PARTITION = ("partition", "lies outside the one that is replaced")
+@dataclass(frozen=True)
+class ScreenedFrame:
+    """A frame that has passed its checks.
+
+    Attributes:
+        write: The write of the valid rows, and of the rejected ones to the quarantine.
+        remarks: The counts of rows, the results of the checks, and warnings about the columns.
+    """
+
+    write: Write
+    remarks: Remarks
+
+
+def screen_frame(
+    entity: Entity,
+    frame: DataFrame,
+    mode: Mode,
+    stored: Snapshot | None,
+    staging: Staging,
+    pinned: Mapping[Key, Pinned] | None = None,
+) -> ScreenedFrame:
+    """Validate a frame against an entity's contract, and describe its write. Change no table.
+
+        screened = screen_frame(view.entity, frame, Append(), view.table, view.staging)
+        yield PlannedWrite(screened.write, remarks=screened.remarks)
+
+    Args:
+        mode: How the rows are to be written. Checks across rows, such as the primary key, are
+            made on the table as that write would leave it.
+        stored: The table now. None if neither its rows nor its types bind the frame.
+        staging: Scratch space, in which the judged rows are kept until they are written.
+        pinned: The versions at which to read the tables that `references` checks refer to.
+            Tables that it lacks are read as they are now.
+
+    Raises:
+        SchemaError: The frame's columns do not fit the contract.
+        DataError: Its rows fail a check that stops the write.
+    """
+    return _Screening(entity, frame, mode, stored, staging).screen(pinned)
+
+
+class _Screening:
+    """The steps of one call of `screen_frame`, which explains the arguments."""
+
+    def __init__(
+        self,
+        entity: Entity,
+        frame: DataFrame,
+        mode: Mode,
+        stored: Snapshot | None,
+        staging: Staging,
+    ) -> None:
+        self._entity = entity
+        self._frame = frame
+        self._mode = mode
+        self._stored = stored
+        self._staging = staging
+        # The columns whose values must not appear in a message.
+        self._hidden = staging.engine.privacy.hidden(entity)
+        stored_types = stored.types if stored else None
+        # How the frame's columns are cast to the contract's.
+        self._fit = fit_frame(frame, entity.table, entity.name, stored_types, self._hidden)
+        self._merge_keys = mode.keys if isinstance(mode, Merge) else ()
+        # The columns by which a message names a row.
+        self._row_keys = entity.table.primary_key or self._merge_keys
+
+    def screen(self, pinned: Mapping[Key, Pinned] | None) -> ScreenedFrame:
+        """Judge every row, raise if a check stops the write, and otherwise describe the write."""
+        entity = self._entity
+        rules = self._build_row_rules()
+        judged, erased_count = self._stage_without_erased(
+            judge(self._fit.apply(self._frame), rules)
+        )
+        parents = parent_frames(self._staging.engine, entity, pinned)
+        judged, rules = self._judge_orphans(judged, rules, parents)
+
+        context = row_context(entity.table, self._row_keys, judged, self._hidden)
+        counts = tally(judged, rules, context=context)
+        valid_rows = passing(judged, rules, self._fit.types)
+        counts.breaches += self._find_breaches_across_rows(valid_rows, parents)
+        results = self._collect_results(counts, valid_rows)
+        enforce(entity.name, counts, results, MEND)
+
+        rejected = self._format_rejected_rows(judged, rules) if counts.rejected else None
+        valid_count = counts.total - counts.rejected
+        write = Write(valid_rows, self._mode, valid_count, rejected, size=counts.total)
+        all_counts = replace(counts, total=counts.total + erased_count, erased=erased_count)
+        remarks = replace(remark_on_rows(all_counts, results), warnings=self._fit.warnings)
+        return ScreenedFrame(write, remarks)
+
+    def _build_row_rules(self) -> list[Rule]:
+        """Return the rules that each row can be judged by alone: types, nulls and row checks."""
+        rules = self._fit.all_rules + check_rules(self._entity.table, self._row_keys, self._hidden)
+        if isinstance(self._mode, Replace) and self._mode.where:
+            rules.append(self._build_bounds_rule(self._mode.where))
+        return rules
+
+    def _build_bounds_rule(self, replaced_rows: str) -> Rule:
+        """Return the rule that every row lies within the slices or the partition being replaced.
+
+        Args:
+            replaced_rows: The SQL condition of the stored rows that the write replaces.
+        """
+        is_outside = f"NOT coalesce({replaced_rows}, false)"
+        slice_by = self._entity.slice_by
+        if not slice_by:
+            problem = "lies outside the one that is replaced"
+            return Rule(SCHEMA, "partition", problem, "fail", is_outside, None)
+        shown_columns = [name for name in slice_by if name.lower() not in self._hidden]
+        sample = row_json(shown_columns) if shown_columns else None
+        problem = "lies outside the slices that the flow was given"
+        return Rule(SCHEMA, "slice", problem, "fail", is_outside, sample)
+
+    def _stage_without_erased(self, judged: DataFrame) -> tuple[DataFrame, int]:
+        """Stage the judged rows. Return those of no erased subject, and the number of the rest."""
+        subjects = erased_rows(self._staging.engine, self._entity)
+        is_erased = subjects.condition(types_of(judged)) if subjects else None
+        if not is_erased:
+            return self._staging.keep(judged), 0
+        marked = self._staging.keep(judged.selectExpr("*", f"{is_erased} AS {ERASED}"))
+        return marked.where(f"NOT {ERASED}").drop(ERASED), marked.where(ERASED).count()
+
+    def _judge_orphans(
+        self, judged: DataFrame, rules: list[Rule], parents: Mapping[str, DataFrame]
+    ) -> tuple[DataFrame, list[Rule]]:
+        """Judge the rows further, by the `references` checks that quarantine rows with no parent.
+
+        Args:
+            judged: The rows, judged by `rules`.
+            parents: The rows that each check refers to, by the check's name.
+
+        Returns:
+            The rows, and all the rules by which they have now been judged.
+        """
+        references = self._entity.table.references
+        checks = [check for check in references if check.on_failure == "quarantine"]
+        if not checks:
+            return judged, rules
+        # For each check, a column that is true where the row's parent is missing.
+        flags = [
+            (check, f"__missing{number}") for number, check in enumerate(checks)
+        ]
+        orphan_rules = [orphan_rule(check, flag, self._hidden) for check, flag in flags]
+        all_rules = [*rules, *orphan_rules]
+
+        def judge_against(parent_keys: Mapping[str, DataFrame]) -> tuple[DataFrame, DataFrame]:
+            """Return the table as it would be given these parents, and the judged rows."""
+            marked = judged
+            for check, flag in flags:
+                marked = with_missing(marked, check, parent_keys.get(check.name), flag)
+            marked = self._staging.keep(judge_further(marked, orphan_rules, len(rules)))
+            valid_rows = passing(marked, all_rules, self._fit.types)
+            return self._add_staying_rows(valid_rows), marked
+
+        # In a table that refers to itself, removing an orphan can make another. So this repeats.
+        _, final = settled(self._entity.name, checks, parents, judge_against, self._staging.keep)
+        return final, all_rules
+
+    def _find_breaches_across_rows(
+        self, valid_rows: DataFrame, parents: Mapping[str, DataFrame]
+    ) -> list[Breach]:
+        """Make the aggregate checks, and the `references` checks that only warn or fail."""
+        table = self._entity.table
+        references = [check for check in table.references if check.on_failure != "quarantine"]
+        if not references and not table.aggregates:
+            return []
+        table_afterwards = self._add_staying_rows(valid_rows)
+        return [
+            *reference_breaches(references, table_afterwards, parents, self._hidden),
+            *aggregate_breaches(table, table_afterwards),
+        ]
+
+    def _collect_results(self, counts: Tally, valid_rows: DataFrame) -> list[CheckResult]:
+        """Return the result of every check. The first is the schema's, and the last the key's."""
+        results = results_of(self._entity.table, counts)
+        if self._merge_keys:
+            # A merge cannot take two rows for one key. That counts against the schema check.
+            repeats = repeated_keys(valid_rows, self._merge_keys, self._hidden, SCHEMA)
+            results[0] = merged(results[0], repeats)
+        results += key_results(self._entity, valid_rows, self._mode, self._stored, self._hidden)
+        return results
+
+    def _add_staying_rows(self, rows: DataFrame) -> DataFrame:
+        """Return the whole table as it would be after these rows were written."""
+        staying = _find_staying_rows(rows, self._mode, self._stored)
+        if staying is None:
+            return rows
+        return rows.unionByName(staying, allowMissingColumns=True)
+
+    def _format_rejected_rows(self, judged: DataFrame, rules: list[Rule]) -> DataFrame:
+        """Return the rows that broke a rule, in the columns of the quarantine."""
+        columns = {"_record": row_json(self._fit.types)}
+        if self._entity.slice_by:
+            # By this hash, a later write of the same slice finds the rejects that it replaces.
+            columns[KEY_HASH] = hash_of(self._entity.slice_by)
+        return quarantine_rows(judged, rules, columns)
+
+
+def key_results(
+    entity: Entity, rows: DataFrame, mode: Mode, stored: Snapshot | None, hidden: Container[str]
+) -> list[CheckResult]:
+    """Check that a write would leave no key of its rows in the table twice.
+
+    Args:
+        rows: The rows to be written.
+        mode: How they are to be written, which decides the stored rows that stay.
+        stored: The table now, if it exists.
+        hidden: The columns, in lower case, whose values must not appear in the result.
+
+    Returns:
+        The one result of the primary key's check, or no result if the table has no primary key.
+    """
+    keys = entity.table.primary_key
+    if not keys:
+        return []
+    key_columns = [quote_name(key) for key in keys]
+    all_keys = rows.selectExpr(*key_columns)
+    staying = _find_staying_rows(rows, mode, stored)
+    if staying is not None:
+        clashing = join_on(staying, all_keys, keys, "left_semi")
+        all_keys = all_keys.union(clashing.selectExpr(*key_columns))
+    return [repeated_keys(all_keys, keys, hidden)]
+
+
+def _find_staying_rows(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame | None:
+    """Return the stored rows that a write of `rows` leaves as they are, or None if none can."""
+    if not stored or not stored.row_count or mode == Replace():
+        return None
+    if isinstance(mode, Append):
+        return stored.frame()
+    if isinstance(mode, Replace):
+        return stored.frame().where(f"NOT coalesce({mode.where}, false)")
+    if mode.deletes_missing:
+        return None
+    return join_on(stored.frame(), rows, mode.keys, "left_anti")
 
 
 def screen(
@@ -54,111 +304,10 @@ def screen(
     outcome: Outcome,
     pinned: Mapping[Key, Pinned] | None = None,
 ) -> Write:
-    """Raises SchemaError or DataError. Counts, checks and warnings go to the outcome."""
-    table, hidden = entity.table, staging.engine.privacy.hidden(entity)
-    fit = fit_frame(frame, table, entity.name, stored.types if stored else None, hidden)
-    keys = mode.keys if isinstance(mode, Merge) else ()
-    rules = fit.all_rules + check_rules(table, table.primary_key or keys, hidden)
-    if isinstance(mode, Replace) and mode.where:
-        outside = f"NOT coalesce({mode.where}, false)"
-        shown = [name for name in entity.slice_by if name.lower() not in hidden]
-        said = (
-            ("slice", "lies outside the slices that the flow was given")
-            if entity.slice_by
-            else _OUTSIDE_PARTITION
-        )
-        rules.append(Rule(SCHEMA, *said, "fail", outside, row_json(shown) if shown else None))
-    judged, erased = _without_erased(entity, judge(fit.apply(frame), rules), staging)
-    parents = parent_frames(staging.engine, entity, pinned)
-
-    def as_it_would_be(rows: DataFrame) -> DataFrame:
-        staying = _staying(rows, mode, stored)
-        return rows if staying is None else rows.unionByName(staying, allowMissingColumns=True)
-
-    if setting_aside := [check for check in table.references if check.on_failure == "quarantine"]:
-        orphan_rules = [
-            orphan_rule(check, f"__missing{n}", hidden) for n, check in enumerate(setting_aside)
-        ]
-        first, rules, plain = len(rules), [*rules, *orphan_rules], judged
-
-        def derive(parent_keys: Mapping[str, DataFrame]) -> tuple[DataFrame, DataFrame]:
-            marked = plain
-            for n, check in enumerate(setting_aside):
-                marked = with_missing(marked, check, parent_keys.get(check.name), f"__missing{n}")
-            marked = staging.keep(judge_further(marked, orphan_rules, first))
-            return as_it_would_be(passing(marked, rules, fit.types)), marked
-
-        judged = settled(entity.name, setting_aside, parents, derive, staging.keep)[1]
-    counted = tally(
-        judged, rules, context=row_context(table, table.primary_key or keys, judged, hidden)
-    )
-    rows = passing(judged, rules, fit.types)
-    if (
-        others := [check for check in table.references if check not in setting_aside]
-    ) or table.aggregates:
-        whole = as_it_would_be(rows)
-        counted.breaches += [
-            *reference_breaches(others, whole, parents, hidden),
-            *aggregate_breaches(table, whole),
-        ]
-    results = results_of(table, counted)
-    if keys:
-        results[0] = merged(results[0], repeated_keys(rows, keys, hidden, SCHEMA))
-    results += key_results(entity, rows, mode, stored, hidden)
-    enforce(entity.name, counted, results, MEND)
-    account(outcome, replace(counted, total=counted.total + erased, erased=erased), results)
-    outcome.warnings += fit.warnings
-    known = {"_record": row_json(fit.types)} | (
-        {KEY_HASH: hash_of(entity.slice_by)} if entity.slice_by else {}
-    )
-    rejected = quarantine_rows(judged, rules, known) if counted.rejected else None
-    return Write(rows, mode, counted.total - counted.rejected, rejected, size=counted.total)
-
-
-def _without_erased(entity: Entity, judged: DataFrame, staging: Staging) -> tuple[DataFrame, int]:
-    """The other rows, staged, and the number of those that were left out."""
-    subjects = erased_rows(staging.engine, entity)
-    if not (condition := subjects and subjects.condition(types_of(judged))):
-        return staging.keep(judged), 0
-    marked = staging.keep(judged.selectExpr("*", f"{condition} AS {ERASED}"))
-    return marked.where(f"NOT {ERASED}").drop(ERASED), marked.where(ERASED).count()
-
-
-def key_results(
-    entity: Entity, rows: DataFrame, mode: Mode, stored: Snapshot | None, hidden: Container[str]
-) -> list[CheckResult]:
-    """The primary key, over the table as it would be after the write."""
-    if not (keys := entity.table.primary_key):
-        return []
-    together = rows.selectExpr(*map(quote_name, keys))
-    if (staying := _staying(rows, mode, stored)) is not None:
-        together = together.union(
-            join_on(staying, together, keys, "left_semi").selectExpr(*map(quote_name, keys))
-        )
-    return [repeated_keys(together, keys, hidden)]
-
-
-def _staying(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame | None:
-    """The stored rows that the write leaves as they are."""
-    if (
-        not (stored and stored.row_count)
-        or mode == Replace()
-        or (isinstance(mode, Merge) and mode.deletes_missing)
-    ):
-        return None
-    if isinstance(mode, Merge):
-        return join_on(stored.frame(), rows, mode.keys, "left_anti")
-    return (
-        stored.frame()
-        if isinstance(mode, Append)
-        else stored.frame().where(f"NOT coalesce({mode.where}, false)")
-    )
+    screened = screen_frame(entity, frame, mode, stored, staging, pinned)
+    add_remarks(outcome, screened.remarks)
+    return screened.write
 
 
 def account(outcome: Outcome, counted: Tally, results: list[CheckResult]) -> None:
-    outcome.rows_read += counted.total
-    outcome.rows_filtered += counted.filtered
-    outcome.rows_erased += counted.erased
-    outcome.rows_quarantined += counted.rejected
-    earlier = {result.name: result for result in outcome.checks}
-    outcome.checks = [merged(earlier[r.name], r) if r.name in earlier else r for r in results]
+    add_remarks(outcome, remark_on_rows(counted, results))
