@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dkops_assets.gold.frames import flow_frame
 from dkops_assets.gold.masked_copies import mark_masked_columns, refuse_unmasked_copies
-from dkops_assets.gold.slices import changed_slices, read_versions
-from dkops_assets.gold.upserts import Upsert, refuse_losing_kept_rows
+from dkops_assets.gold.modes.slices import changed_slices, read_versions
+from dkops_assets.gold.modes.upsert import Upsert, refuse_losing_kept_rows
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.flows.recipe import Recipe, recipe_of
 from dkops_assets.graph.flows.user_modules import module_digests
