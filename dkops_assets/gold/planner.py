@@ -1,100 +1,124 @@
-"""Plans the write of a SQL or Python flow, when an input's data or its recipe changed."""
+"""Plans the write of a SQL or Python flow, when an input's data or the flow's recipe has changed.
+
+The runner reaches this file through `GOLD`, at its end. The *cursor* says which data of each input
+the table was built from, and under which *recipe*: its contract, its code and the time zone.
+Whatever depends on the output's `mode` is left to that mode's class in `modes/`.
+"""
 
 from dataclasses import replace
 from pathlib import Path
 
 from dkops_assets.gold.frames import flow_frame
 from dkops_assets.gold.masked_copies import mark_masked_columns, refuse_unmasked_copies
-from dkops_assets.gold.modes.slices import changed_slices, read_versions
-from dkops_assets.gold.modes.upsert import Upsert, refuse_losing_kept_rows
+from dkops_assets.gold.modes.base import OutputMode
+from dkops_assets.gold.modes.kept_rows import has_undecided_rows
+from dkops_assets.gold.modes.registry import MODES
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.flows.recipe import Recipe, recipe_of
 from dkops_assets.graph.flows.user_modules import module_digests
-from dkops_assets.graph.model import Key
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
-from dkops_assets.tables.inputs import Pinned, pin_input
-from dkops_assets.tables.screening import screen
-from dkops_assets.tables.write import Append, Replace
+from dkops_assets.tables.inputs import pin_input
+from dkops_assets.tables.screening import screen_frame
+from dkops_assets.tables.write import Append
+from dkops_assets.validation.outcome import Remarks
 
 
 def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
-    entity, options, old = view.entity, view.options, view.cursor or GoldCursor()
-    if (inputs := view.pinned(entity.dependencies)) is None:
-        return view
+    """Yield the write that brings a flow's table up to date, if one is due.
+
+    Args:
+        view: The table and its cursor as the run found them.
+
+    Returns:
+        The view after the write.
+    """
+    entity = view.entity
+    inputs = view.pin_inputs(entity.dependencies)
+    if isinstance(inputs, Remarks):  # An input has no table yet.
+        return (yield inputs)
+
+    assert entity.output
+    recipe = recipe_of(view.engine.project, entity)
+    mode = MODES[entity.output.mode](view, inputs, _find_edits_of(view, recipe))
     cursor = GoldCursor(
         inputs={str(key): pinned.token for key, pinned in inputs.items()},
         written_at={str(key): pinned.written_at for key, pinned in inputs.items()},
-        recipe=recipe_of(view.engine.project, entity),
+        recipe=recipe,
         edited=view.edited,
-        versions=read_versions(entity, inputs),
+        versions=mode.describe_input_versions(),
     )
-    is_ahead = not all(old.has_read(key, pinned) for key, pinned in inputs.items())
-    is_scheduled = options.scheduled and entity.schedule
-    edits = _edits_since_written(view, cursor.recipe)
-    is_edited = cursor.recipe != old.recipe or edits or view.outdated
-    lacks_a_choice = old.kept and entity.output and entity.output.delete_missing is None
-    is_due = options.full_refresh or view.unfinished or is_scheduled or is_edited or lacks_a_choice
-    if is_due or is_ahead or cursor.inputs != old.inputs:
-        view.outcome.details["inputs"] = {
-            str(key): pinned.version for key, pinned in inputs.items()
-        }
-        view = yield _planned(view, inputs, cursor, edits)
-    return view
+    if not _is_due(mode, cursor):
+        return view
+
+    yield Remarks(details={"inputs": {str(key): pinned.version for key, pinned in inputs.items()}})
+    yield mode.prepare(cursor)
+    if mode.is_flow_needed():
+        return (yield from _run_flow(mode, cursor))
+    # The flow does not run, so the modules that it loaded last time still count.
+    previous = view.cursor or cursor
+    return (yield PlannedWrite(None, replace(cursor, modules=previous.modules)))
 
 
-def _planned(
-    view: TableView[GoldCursor], inputs: dict[Key, Pinned], cursor: GoldCursor, edits: set[str]
-) -> PlannedWrite:
-    engine, entity, output = view.engine, view.entity, view.entity.output
-    assert output
-    upsert = Upsert(view, edits) if output.merge_keys else None
-    if not upsert:
-        refuse_losing_kept_rows(view)
-    stored = upsert.stored if upsert else view.table
-    if view.options.full_refresh or view.outdated or (edits and not upsert):
-        stored = None  # neither its rows nor its types bind the result
-    slices = changed_slices(view, inputs, cursor, edits) if entity.slice_by else None
-    if slices and not slices.values:
-        return PlannedWrite(None, replace(cursor, modules=(view.cursor or cursor).modules))
-    frames = {source.key: inputs[source.key].frame() for source in entity.inputs}
-    sliced = {source.key: sql for source in entity.inputs if (sql := entity.slice_of(source))}
-    frames |= (
-        {key: slices.rows_of(frames[key], sql) for key, sql in sliced.items()} if slices else {}
+def _is_due(mode: OutputMode, cursor: GoldCursor) -> bool:
+    """Tell whether the table must be written, given the cursor that a write would leave."""
+    view = mode.view
+    previous = view.cursor or GoldCursor()
+    is_asked_for = view.options.full_refresh or (view.options.scheduled and view.entity.schedule)
+    is_edited = cursor.recipe != previous.recipe or mode.edits or view.outdated
+    has_read_all = all(previous.has_read(key, pinned) for key, pinned in mode.inputs.items())
+    has_new_inputs = not has_read_all or cursor.inputs != previous.inputs
+    return bool(
+        is_asked_for or is_edited or has_new_inputs or view.unfinished or has_undecided_rows(view)
     )
-    loaded: set[Path] = set()
-    with flow_frame(
-        engine.spark, entity, mark_masked_columns(engine, entity, frames), loaded
-    ) as result:
-        frame = refuse_unmasked_copies(entity, result)
-        mode = upsert.mode if upsert else Replace(slices.condition if slices else None)
-        write = screen(entity, frame, mode, stored, view.staging, view.outcome, pinned=inputs)
-    cursor = replace(cursor, modules=module_digests(engine.settings.root, loaded))
-    if sliced:
-        view.outcome.rows_read = sum(frames[key].count() for key in sliced)
-    if slices:
-        view.outcome.details["slices"] = len(slices.values)
-        return PlannedWrite(replace(write, stale_rejects=slices.rejects(engine)), cursor)
-    write = replace(write, stale_rejects="true")
-    if not (view.table or view.outdated or view.options.full_refresh):
-        return PlannedWrite(
-            replace(write, mode=Append()), cursor
-        )  # there is nothing to look for in a new table
-    if upsert:
-        return upsert.planned(write, cursor)
-    return PlannedWrite(replace(write, mode=Replace()), cursor)
 
 
-def _edits(view: TableView[GoldCursor]) -> set[str]:
-    return _edits_since_written(view, recipe_of(view.engine.project, view.entity))
+def _run_flow(mode: OutputMode, cursor: GoldCursor) -> Plan[GoldCursor]:
+    """Run the flow on its inputs, validate the result, and yield its write with `cursor`."""
+    view = mode.view
+    engine = view.engine
+    entity = view.entity
+    whole_frames = {source.key: mode.inputs[source.key].frame() for source in entity.inputs}
+    frames = mode.narrow_inputs(whole_frames)
+    marked_frames = mark_masked_columns(engine, entity, frames)
+    loaded_modules: set[Path] = set()
+    with flow_frame(engine.spark, entity, marked_frames, loaded_modules) as result:
+        screened = screen_frame(
+            entity,
+            refuse_unmasked_copies(entity, result),
+            mode.write_mode(),
+            mode.binding_table(),
+            view.staging,
+            mode.inputs,
+        )
+    # The mode says what counts as read. Counting may fail, so all else is reported first.
+    yield replace(screened.remarks, rows_read=0)
+    yield Remarks(rows_read=mode.count_rows_read(frames, screened.remarks.rows_read))
+
+    cursor = replace(cursor, modules=module_digests(engine.settings.root, loaded_modules))
+    write = replace(screened.write, stale_rejects="true")  # Its rejects replace all earlier ones.
+    is_new_table = not (view.table or view.outdated or view.options.full_refresh)
+    if is_new_table:  # There are no stored rows to match or replace.
+        return (yield PlannedWrite(replace(write, mode=Append()), cursor))
+    return (yield mode.plan_write(write, cursor))
 
 
-def _edits_since_written(view: TableView[GoldCursor], recipe: Recipe) -> set[str]:
-    """Return the parts of today's recipe that were edited, counting the modules that the last run loaded."""
+def _find_edits(view: TableView[GoldCursor]) -> set[str]:
+    """Return the parts of the flow's recipe, such as "sql", that changed since its last write."""
+    return _find_edits_of(view, recipe_of(view.engine.project, view.entity))
+
+
+def _find_edits_of(view: TableView[GoldCursor], recipe: Recipe) -> set[str]:
+    """Return the parts of today's `recipe` that changed since the table's last write.
+
+    Python can import a module by a computed name, which the recipe cannot see. So "python" also
+    counts as edited if one of the modules that the last run really loaded has changed.
+    """
     edits = view.edits_since_written(recipe)
     root = view.engine.settings.root
-    for cursor in filter(None, (view.cursor, view.unfinished)):
-        if cursor.modules != module_digests(root, (root / name for name in cursor.modules)):
+    for cursor in view.possible_cursors():
+        files = [root / name for name in cursor.modules]
+        if cursor.modules != module_digests(root, files):
             edits.add("python")
     return edits
 
@@ -102,36 +126,57 @@ def _edits_since_written(view: TableView[GoldCursor], recipe: Recipe) -> set[str
 def _plan_erasure(
     view: TableView[GoldCursor], condition: str, are_inherited: bool
 ) -> Plan[GoldCursor]:
-    if view.cursor and view.cursor.kept:  # so that the next run counts them again
+    """Yield the deletion of erased subjects' rows, which are those that meet a SQL condition.
+
+    `are_inherited` is part of every planner's signature, and matters only to Silver.
+    """
+    if view.cursor and view.cursor.kept:
+        # Rows that an upsert has kept may be among them. Make the next run count those again.
         view = yield PlannedWrite(None, view.cursor.rewound())
     return (yield deletion_of(view, condition))
 
 
-def _staleness(view: TableView[GoldCursor]) -> str | None:
-    cursor, command = view.cursor, full_refresh_command(view.engine.project, view.entity)
-    if cursor and view.edited > cursor.edited:
-        return f"Something else has changed its rows, so they may not be what its inputs give. {command} mends them."
-    return None
+def _explain_staleness(view: TableView[GoldCursor]) -> str | None:
+    """Return a warning if the table's rows were changed by hand since it was built, else None."""
+    cursor = view.cursor
+    if not cursor or view.edited <= cursor.edited:
+        return None
+    command = full_refresh_command(view.engine.project, view.entity)
+    return (
+        "Something else has changed its rows, so they may not be what its inputs give. "
+        f"{command} mends them."
+    )
 
 
-def _waiting(view: TableView[GoldCursor]) -> Waiting:
-    engine, cursor = view.engine, view.cursor
-    pinned = {source.key: pin_input(engine, source) for source in view.entity.dependencies}
-    ahead = [
+def _find_waiting(view: TableView[GoldCursor]) -> Waiting:
+    """Return what the next run would take up: the inputs with new data, or else another reason."""
+    cursor = view.cursor
+    inputs = {source.key: pin_input(view.engine, source) for source in view.entity.dependencies}
+    last_read = cursor or GoldCursor()
+    unread = [
         key.entity
-        for key, now in pinned.items()
-        if now and not (cursor or GoldCursor()).has_read(key, now)
+        for key, pinned in inputs.items()
+        if pinned and not last_read.has_read(key, pinned)
     ]
-    if ahead:
-        return Waiting(ahead)
+    if unread:
+        return Waiting(unread)
     if not cursor:
-        return Waiting([] if pinned else ["its first run"])
-    recipe = recipe_of(engine.project, view.entity)
-    if cursor.recipe != recipe or _edits_since_written(view, recipe):
+        # If the flow has inputs, then none has a table yet, and a run would only wait for them.
+        return Waiting([] if inputs else ["its first run"])
+    recipe = recipe_of(view.engine.project, view.entity)
+    if cursor.recipe != recipe or _find_edits_of(view, recipe):
         return Waiting(["its contract"])
     if view.unfinished or cursor.inputs is None:
         return Waiting(["an unfinished write"])
-    return Waiting([] if set(cursor.inputs) == set(map(str, pinned)) else ["its contract"])
+    if set(cursor.inputs) != {str(key) for key in inputs}:
+        return Waiting(["its contract"])
+    return Waiting([])
 
 
-GOLD = Planner(plan_gold, _waiting, _plan_erasure, _staleness, edits=_edits)
+GOLD = Planner(
+    plan=plan_gold,
+    waiting=_find_waiting,
+    erase=_plan_erasure,
+    staleness=_explain_staleness,
+    edits=_find_edits,
+)

@@ -68,6 +68,13 @@ class TableView(Generic[C]):
     def contract_file(self) -> str:
         return self.engine.project.label(self.entity.file)
 
+    def possible_cursors(self) -> list[C]:
+        """Return the cursors that may describe the stored rows: none, one or two.
+
+        A write that was never seen to land may have landed all the same, so its cursor counts too.
+        """
+        return [cursor for cursor in (self.cursor, self.unfinished) if cursor]
+
     def edits_since_written(self, recipe: Recipe) -> set[str]:
         """Return the parts of today's recipe that the stored rows may not follow.
 

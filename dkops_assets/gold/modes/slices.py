@@ -1,204 +1,160 @@
-"""Finds the slices in which a row of an input came, changed or went."""
+"""`mode: slices`: the flow sees and replaces only the slices in which an input changed.
+
+A slice is the rows that share a value of the `slice_by` columns, such as one day. A *sliced input*
+is one whose contract says, in SQL, to which slice each of its rows belongs. Whenever the changed
+slices cannot be known, the mode warns, and replaces the whole table as `overwrite` does.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.types.spark_types import TIMESTAMP, Type, quote_name
-from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import all_of, any_of, enclosed, hash_of, literal, row_json
-from dkops_assets.errors import EngineError
-from dkops_assets.graph.model import Entity, Key
-from dkops_assets.graph.technical_columns import KEY_HASH
+from dkops_assets.gold.modes.changed_slices import (
+    AllSlicesDueError,
+    SliceSet,
+    SliceValue,
+    find_changed_slices,
+    slice_limit,
+)
+from dkops_assets.gold.modes.overwrite import Overwrite
+from dkops_assets.graph.model import Input, Key
 from dkops_assets.state.cursors import GoldCursor, ReadVersion
-from dkops_assets.state.view import TableView
-from dkops_assets.tables.inputs import Pinned
-from dkops_assets.tables.snapshot import ARRIVED, Snapshot, open_table
-from dkops_assets.validation.casts import as_partition_value
+from dkops_assets.state.view import PlannedWrite
+from dkops_assets.tables.write import Mode, Replace, Write
+from dkops_assets.validation.outcome import Remarks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-# Each slice is a literal in the write's condition, and several columns make that a chain of comparisons.
-MOST_SLICES, MOST_SLICES_OF_SEVERAL_COLUMNS = 10_000, 1_000
-_Value = tuple[str | None, ...]
 
+class Slices(Overwrite):
+    """Replaces the changed slices in one commit. `OutputMode` explains each method."""
 
-@dataclass(frozen=True)
-class Slices:
-    entity: Entity
-    values: Mapping[_Value, int]  # as text, each with the hash by which the quarantine knows it
+    # Set by `prepare`. None means that every slice is built.
+    _changed: SliceSet | None = None
 
-    @property
-    def condition(self) -> str:
-        return self._holding(list(map(quote_name, self.entity.slice_by)))
+    def describe_input_versions(self) -> dict[str, ReadVersion]:
+        """Return the version of each sliced input, from which the next run looks for changes."""
+        versions = {}
+        for key in self._slice_expressions():
+            table = self.inputs[key].table
+            if not table:
+                continue  # Files that are no Delta table have no versions.
+            columns = [(name, data_type.sql) for name, data_type in table.types.items()]
+            versions[str(key)] = ReadVersion(
+                shape=fingerprint(table.id, columns),
+                version=table.version,
+                at=table.time_of(table.version),
+            )
+        return versions
 
-    def rows_of(self, frame: DataFrame, expressions: Sequence[str]) -> DataFrame:
-        return frame.where(self._holding(_as_stored(self.entity, expressions)))
+    def prepare(self, cursor: GoldCursor) -> Remarks:
+        """Find the slices to build. Warn if all must be, unless that is what the run is for."""
+        remarks = super().prepare(cursor)
+        view = self.view
+        previous = view.cursor
+        is_scheduled = view.options.scheduled and view.entity.schedule
+        if not view.table or not previous or view.options.full_refresh or is_scheduled:
+            return remarks
+        try:
+            self._require_same_flow(previous, cursor)
+            self._changed = self._collect_changed_slices(previous, cursor)
+        except AllSlicesDueError as reason:
+            return Remarks([f"All slices were rebuilt, because {reason}."])
+        return remarks
 
-    def rejects(self, engine: Engine) -> str | None:
-        """The quarantine's rows of these slices."""
-        quarantine = open_table(engine, self.entity.quarantine)
-        hashes = ", ".join(map(str, self.values.values()))
-        return f"{KEY_HASH} IN ({hashes})" if quarantine and quarantine.column(KEY_HASH) else None
+    def is_flow_needed(self) -> bool:
+        """Tell whether a slice changed. An input may have been written again with the same rows."""
+        return self._changed is None or bool(self._changed.hashes)
 
-    def _holding(self, columns: list[str]) -> str:
-        last_by_others: dict[_Value, list[str | None]] = defaultdict(list)
-        for value in self.values:
-            last_by_others[value[:-1]].append(value[-1])
-        types = _types(self.entity)
-        conditions = (
-            all_of(map(_is_in, columns, types, [*([text] for text in others), last]))
-            for others, last in last_by_others.items()
-        )
-        return str(any_of(conditions))
+    def narrow_inputs(self, frames: dict[Key, DataFrame]) -> dict[Key, DataFrame]:
+        """Return the inputs, with each sliced one cut down to its rows in the changed slices."""
+        if self._changed is None:
+            return frames
+        narrowed = dict(frames)
+        for key, expressions in self._slice_expressions().items():
+            narrowed[key] = self._changed.filter_input(frames[key], expressions)
+        return narrowed
 
+    def write_mode(self) -> Mode:
+        if self._changed is None:
+            return Replace()
+        return Replace(self._changed.table_condition())
 
-class _Rebuild(Exception):
-    """Says why the changed slices are not known, or are not enough."""
+    def count_rows_read(self, frames: Mapping[Key, DataFrame], result_count: int) -> int:
+        """Count the rows that the flow saw of its sliced inputs, which shows what slicing saves."""
+        sliced_keys = self._slice_expressions().keys()
+        if not sliced_keys:
+            return result_count
+        return sum(frames[key].count() for key in sliced_keys)
 
+    def plan_write(self, write: Write, cursor: GoldCursor) -> PlannedWrite:
+        """Plan the write so that the quarantine keeps the rejects of the unchanged slices."""
+        if self._changed is None:
+            return super().plan_write(write, cursor)
+        write = replace(write, stale_rejects=self._changed.quarantine_condition(self.view.engine))
+        remarks = Remarks(details={"slices": len(self._changed.hashes)})
+        return PlannedWrite(write, cursor, remarks=remarks)
 
-def read_versions(entity: Entity, inputs: Mapping[Key, Pinned]) -> dict[str, ReadVersion]:
-    tables = {
-        source.key: inputs[source.key].table for source in entity.inputs if entity.slice_of(source)
-    }
-    return {
-        str(key): ReadVersion(
-            fingerprint(table.id, [(name, kind.sql) for name, kind in table.types.items()]),
-            table.version,
-            table.time_of(table.version),
-        )
-        for key, table in tables.items()
-        if table
-    }
+    def _slice_expressions(self) -> dict[Key, list[str]]:
+        """Return, for each sliced input, the SQL that gives each slice column from its rows."""
+        entity = self.view.entity
+        by_input = {}
+        for source in entity.inputs:
+            expressions = entity.slice_of(source)
+            if expressions:
+                by_input[source.key] = expressions
+        return by_input
 
+    def _require_same_flow(self, previous: GoldCursor, cursor: GoldCursor) -> None:
+        """Raise AllSlicesDueError if more than the inputs' rows changed since the last write.
 
-def changed_slices(
-    view: TableView[GoldCursor], inputs: Mapping[Key, Pinned], new: GoldCursor, edits: set[str]
-) -> Slices | None:
-    """None if all are to be built."""
-    entity, options, old = view.entity, view.options, view.cursor
-    if not view.table or not old or options.full_refresh or (options.scheduled and entity.schedule):
-        return None
-    try:
-        _require_same_flow(view, old, new, edits)
-        values: dict[_Value, int] = {}
+        Args:
+            previous: The cursor of the last write.
+            cursor: The cursor as it will be after this one.
+        """
+        if self.edits or previous.recipe != cursor.recipe:
+            # A recipe differs without an edit if a check went from "fail" to "quarantine".
+            edited_parts = ", ".join(sorted(self.edits)) or "checks"
+            raise AllSlicesDueError(f"its recipe changed ({edited_parts})")
+        if self.view.unfinished or previous.inputs is None:
+            raise AllSlicesDueError(
+                "its last write was interrupted, or its state was behind the table"
+            )
+        if self.view.edited > previous.edited:
+            raise AllSlicesDueError("something else changed its rows")
+        if set(previous.inputs) != set(cursor.inputs or ()):
+            raise AllSlicesDueError("it has other inputs")
+
+    def _collect_changed_slices(self, previous: GoldCursor, cursor: GoldCursor) -> SliceSet:
+        """Return the slices in which any input changed between these two cursors.
+
+        Raises:
+            AllSlicesDueError: They cannot be known, or they are too many.
+        """
+        entity = self.view.entity
+        hashes: dict[SliceValue, int] = {}
         for source in entity.dependencies:
-            if old.has_read(source.key, pinned := inputs[source.key]):
-                continue
-            if not (pinned.table and (expressions := entity.slice_of(source))):
-                raise _Rebuild(f"{source.key.entity} changed, and is not read in slices")
-            read, now = old.versions.get(str(source.key)), new.versions[str(source.key)]
-            if not read or read.shape != now.shape:
-                raise _Rebuild(f"{source.key.entity} has other columns, or is a new table")
-            values |= _changed_in(view, source.key, pinned.table, read, expressions)
-        if len(values) > _most(entity):
-            raise _Rebuild(f"more than {_most(entity):,} of them changed")
-    except _Rebuild as reason:
-        view.warn(f"All slices were rebuilt, because {reason}.")
-        return None
-    return Slices(entity, values)
+            if not previous.has_read(source.key, self.inputs[source.key]):
+                hashes |= self._find_slices_changed_by(source, previous, cursor)
+        if len(hashes) > slice_limit(entity):
+            raise AllSlicesDueError(f"more than {slice_limit(entity):,} of them changed")
+        return SliceSet(entity, hashes)
 
-
-def _require_same_flow(
-    view: TableView[GoldCursor], old: GoldCursor, new: GoldCursor, edits: set[str]
-) -> None:
-    if edits or old.recipe != new.recipe:
-        raise _Rebuild(f"its recipe changed ({', '.join(sorted(edits)) or 'checks'})")
-    if view.unfinished or old.inputs is None:
-        raise _Rebuild("its last write was interrupted, or its state was behind the table")
-    if view.edited > old.edited:
-        raise _Rebuild("something else changed its rows")
-    if set(old.inputs) != set(new.inputs or ()):
-        raise _Rebuild("it has other inputs")
-
-
-def _changed_in(
-    view: TableView[GoldCursor],
-    key: Key,
-    table: Snapshot,
-    read: ReadVersion,
-    expressions: Sequence[str],
-) -> dict[_Value, int]:
-    lost = f"the changes of {key.entity} since its version {read.version} can no longer be read"
-    if read.at is None or table.time_of(read.version) != read.at or not table.can_time_travel:
-        raise _Rebuild(lost)
-    commits = table.commits_after(read.version)
-    if len(commits) < table.version - read.version:
-        raise _Rebuild(lost)
-    if not (writes := [commit.version for commit in commits if commit.changes_rows]):
-        return {}
-    try:
-        with view.engine.errors_of(view.entity):
-            if table.has_change_feed and table.as_of(min(writes)).has_change_feed:
-                sides = [(table.change_feed(min(writes)), f"if({ARRIVED}, 1, -1)")]
-            else:
-                sides = [(table.as_of(read.version).frame(), "-1"), (table.frame(), "1")]
-            return _differing(view.entity, table, sides, expressions)
-    except EngineError as error:
-        raise _Rebuild(f"{lost} ({str(error).rstrip('.')})") from error
-
-
-def _differing(
-    entity: Entity, table: Snapshot, sides: list[tuple[DataFrame, str]], expressions: Sequence[str]
-) -> dict[_Value, int]:
-    """A row counts with its hash, for or against its slice, so one that was only written again cancels out."""
-    from pyspark.sql.functions import expr
-
-    names = [f"slice{index}" for index in range(len(expressions))]
-    values = [
-        f"{sql} AS {name}" for sql, name in zip(_as_stored(entity, expressions), names, strict=True)
-    ]
-    weight = f"CAST(xxhash64({row_json(table.types)}) AS DECIMAL(20, 0))"
-    weighed = (frame.selectExpr(*values, f"{sign} * {weight} AS weight") for frame, sign in sides)
-    sums = (
-        reduce(lambda one, other: one.union(other), weighed)
-        .groupBy(*names)
-        .agg(expr("sum(weight) AS weight"))
-    )
-    texts = (
-        f"CAST({f'unix_micros({name})' if kind == TIMESTAMP else name} AS STRING)"
-        for name, kind in zip(names, _types(entity), strict=True)
-    )
-    found = (
-        sums.where("weight <> 0")
-        .selectExpr(*texts, hash_of(names))
-        .limit(_most(entity) + 1)
-        .collect()
-    )
-    return {tuple(row[:-1]): row[-1] for row in found}
-
-
-def _most(entity: Entity) -> int:
-    return MOST_SLICES if len(entity.slice_by) == 1 else MOST_SLICES_OF_SEVERAL_COLUMNS
-
-
-def _types(entity: Entity) -> list[Type]:
-    return [column.data_type for name in entity.slice_by if (column := entity.table.column(name))]
-
-
-def _as_stored(entity: Entity, expressions: Sequence[str]) -> list[str]:
-    """A row's slice, as the output would hold it."""
-    partitions, stored = set(map(str.lower, entity.table.partitions)), []
-    for name, kind, sql in zip(entity.slice_by, _types(entity), expressions, strict=True):
-        value = f"try_cast({enclosed(sql)} AS {kind.sql})"
-        stored.append(as_partition_value(value, kind) if name.lower() in partitions else value)
-    return stored
-
-
-def _is_in(column: str, kind: Type, texts: list[str | None]) -> str | None:
-    """A timestamp is given in microseconds, as its text is ambiguous when the clocks go back."""
-    constants = [
-        f"timestamp_micros({text}L)"
-        if kind == TIMESTAMP
-        else f"CAST({literal(text)} AS {kind.sql})"
-        for text in texts
-        if text is not None
-    ]
-    listed = f"{column} IN ({', '.join(constants)})" if constants else None
-    return any_of([listed, f"{column} IS NULL" if None in texts else None])
+    def _find_slices_changed_by(
+        self, source: Input, previous: GoldCursor, cursor: GoldCursor
+    ) -> dict[SliceValue, int]:
+        """Return the slices, with their hashes, in which one input changed between two cursors."""
+        name = source.key.entity
+        table = self.inputs[source.key].table
+        expressions = self.view.entity.slice_of(source)
+        if not table or not expressions:
+            raise AllSlicesDueError(f"{name} changed, and is not read in slices")
+        last_read = previous.versions.get(str(source.key))
+        present = cursor.versions[str(source.key)]
+        if not last_read or last_read.shape != present.shape:
+            raise AllSlicesDueError(f"{name} has other columns, or is a new table")
+        return find_changed_slices(self.view, name, table, last_read, expressions)

@@ -1,6 +1,8 @@
-"""Decides what becomes of the stored keys that a flow's result lacks. `gold/planner.py` calls it before each write.
+"""`mode: upsert`: the flow's result updates the rows whose `merge_keys` exist, and adds the others.
 
-An upsert may keep such keys. No input can give their rows back, so neither a run nor a rebuild drops them unasked.
+The hard part is the *missing* rows: stored rows whose keys the result lacks. The contract's
+`delete_missing` decides. True deletes them and false keeps them. If it is not set, a run that finds
+any fails, and asks for the choice.
 """
 
 from __future__ import annotations
@@ -14,133 +16,180 @@ from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.sql import null_of
 from dkops_assets.errors import DataError
+from dkops_assets.gold.modes.base import OutputMode
+from dkops_assets.gold.modes.kept_rows import refuse_losing_kept_rows
 from dkops_assets.graph.commands import drop_command, full_refresh_command
 from dkops_assets.state.cursors import GoldCursor
-from dkops_assets.state.view import PlannedWrite, TableView
+from dkops_assets.state.view import PlannedWrite
 from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.write import GONE, Merge, Replace, Write
+from dkops_assets.tables.write import GONE, Merge, Mode, Replace, Write
+from dkops_assets.validation.outcome import Remarks
 from dkops_assets.validation.rules import rows
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-class Upsert:
-    """One write of a flow with `mode: upsert`. `edits` are the parts of its recipe that changed since the last."""
+class Upsert(OutputMode):
+    """Merges the result into the table by its keys. `OutputMode` explains each method."""
 
-    def __init__(self, view: TableView[GoldCursor], edits: set[str]) -> None:
-        output = view.entity.output
-        assert output
-        self._view, self._edits = view, edits - {"delete_missing"}
-        self._keys, self._delete_missing = output.merge_keys, output.delete_missing
-        # With no `delete_missing`, a write that succeeds keeps no key either.
-        self.mode = Merge(self._keys, deletes_missing=self._delete_missing is not False)
+    def write_mode(self) -> Mode:
+        """Return the merge as the checks are to see it.
 
-    @property
-    def stored(self) -> Snapshot | None:
-        """The table, if the result is to be matched with its rows."""
-        table = self._view.table or self._view.outdated
-        if not table or self._view.options.full_refresh or self._has_other_keys():
+        If `delete_missing` is not set, a write that succeeds leaves no missing row either.
+        """
+        return Merge(self.output.merge_keys, deletes_missing=not self.output.keeps_missing_rows)
+
+    def binding_table(self) -> Snapshot | None:
+        """Return the table to merge into. None if it is rebuilt, or its columns are replaced."""
+        if self.view.outdated:
             return None
-        return table if self._view.layout.can_match_by(self._keys, table) else None
+        return self._find_table_to_match()
 
-    def planned(self, write: Write, cursor: GoldCursor) -> PlannedWrite:
-        """Plan the write of a validated result. Raises if it would keep, or lose, rows that nobody has chosen to."""
-        view, stored = self._view, self.stored
-        assert write.rows is not None
+    def plan_write(self, write: Write, cursor: GoldCursor) -> PlannedWrite:
+        """Plan a merge, or a replacement of all rows where that is needed and loses nothing.
+
+        Raises:
+            DataError: Rows are missing, and the contract does not say what becomes of them.
+            StateError: An edit needs all rows to be replaced, and the table keeps some.
+        """
+        view = self.view
+        delete_missing = self.output.delete_missing
         replacement = PlannedWrite(replace(write, mode=Replace()), cursor)
+        stored = self._find_table_to_match()
         if not stored:
-            if not self._delete_missing:
+            if not delete_missing:
                 refuse_losing_kept_rows(view)
             return replacement
 
-        missing = 0 if self._delete_missing else self._count_missing(stored, frame_of(write.rows))
-        if missing and self._delete_missing is None:
-            if not self._is_only_edited(cursor):
-                raise self._choice_error(missing)
-            return replacement
-        if missing and view.outdated:
-            raise view.loss_error(
-                f"the {rows(missing)} that it keeps from earlier runs", _drop_advice(view, stored)
-            )
-        if missing and self._edits:
-            command = full_refresh_command(view.engine.project, view.entity)
-            view.warn(
-                f'By "delete_missing": false, it keeps {rows(missing)} from before its edit. {command} drops them.'
-            )
+        missing_count = 0
+        if not delete_missing:
+            missing_count = self._count_missing_rows(stored, write)
+        if not missing_count:
+            # After a hand edit, rows may share a key, and a merge cannot remove those.
+            is_edited_by_hand = view.edited > self._last_overruled_edit()
+            if view.outdated or is_edited_by_hand:
+                return replacement
+        elif delete_missing is None:
+            if self._is_only_edited(cursor):
+                return replacement
+            raise self._build_choice_error(missing_count)
+        elif view.outdated:
+            loss = f"the {rows(missing_count)} that it keeps from earlier runs"
+            raise view.loss_error(loss, self._suggest_lossless_way(stored))
+        return self._plan_merge(write, cursor, stored, missing_count)
 
-        overruled = min(
-            (earlier.edited for earlier in (view.cursor, view.unfinished) if earlier),
-            default=view.edited,
-        )
-        is_edited_by_hand = view.edited > overruled
-        if not missing and (view.outdated or is_edited_by_hand):
-            return replacement  # a merge cannot remove rows that share a key
-        merge = Merge(self._keys, deletes_missing=bool(self._delete_missing))
-        after = replace(cursor, kept=missing, edited=overruled)
+    def _plan_merge(
+        self, write: Write, cursor: GoldCursor, stored: Snapshot, kept_count: int
+    ) -> PlannedWrite:
+        """Plan the merge of the result into `stored`, which keeps `kept_count` missing rows."""
+        assert write.rows is not None
+        warnings = []
+        if kept_count and self._edits_of_rows():
+            command = full_refresh_command(self.view.engine.project, self.view.entity)
+            warnings.append(
+                f'By "delete_missing": false, it keeps {rows(kept_count)} from before its edit. '
+                f"{command} drops them."
+            )
+        merge = Merge(self.output.merge_keys, deletes_missing=bool(self.output.delete_missing))
+        merged_rows = _add_merge_columns(frame_of(write.rows), stored)
+        # A merge does not undo hand edits of kept rows, so `edited` stays where it was.
+        cursor = replace(cursor, kept=kept_count, edited=self._last_overruled_edit())
         return PlannedWrite(
-            replace(write, rows=_merged_rows(frame_of(write.rows), stored), mode=merge), after
+            replace(write, rows=merged_rows, mode=merge), cursor, remarks=Remarks(warnings)
         )
+
+    def _find_table_to_match(self) -> Snapshot | None:
+        """Return the stored table, if the result can and should be matched with its rows by key."""
+        table = self.view.table or self.view.outdated
+        if not table or self.view.options.full_refresh or self._has_other_keys():
+            return None
+        if not self.view.layout.can_match_by(self.output.merge_keys, table):
+            return None
+        return table
 
     def _has_other_keys(self) -> bool:
-        """Tell whether the stored rows were merged by other columns. A key that was only renamed is the same one."""
-        if "merge_keys" not in self._edits:
-            return False
-        view, names = self._view, []
-        for key in self._keys:
-            column = view.entity.table.column(key)
-            names.append([key, column.renamed_from] if column and column.renamed_from else [key])
-        same_keys = {fingerprint(keys) for keys in product(*names)}
-        return any(
-            c.recipe.get("merge_keys") not in same_keys for c in (view.cursor, view.unfinished) if c
-        )
+        """Tell whether the stored rows were merged by other columns than today's `merge_keys`.
 
-    def _count_missing(self, stored: Snapshot, result: DataFrame) -> int:
-        stored_keys = stored.frame().selectExpr(*map(quote_name, self._keys))
-        return join_on(stored_keys, result, self._keys, "left_anti").count()
+        A key that was only renamed is the same key. A cursor has only the fingerprint of its keys,
+        so that is compared with every combination of present and earlier names.
+        """
+        if "merge_keys" not in self.edits:
+            return False
+        names_by_key = []
+        for key in self.output.merge_keys:
+            column = self.view.entity.table.column(key)
+            names = [key]
+            if column and column.renamed_from:
+                names.append(column.renamed_from)
+            names_by_key.append(names)
+        same_keys = {fingerprint(keys) for keys in product(*names_by_key)}
+        cursors = self.view.possible_cursors()
+        return any(cursor.recipe.get("merge_keys") not in same_keys for cursor in cursors)
+
+    def _count_missing_rows(self, stored: Snapshot, write: Write) -> int:
+        """Count the stored rows whose keys are not among the rows of the write."""
+        assert write.rows is not None
+        keys = self.output.merge_keys
+        result = frame_of(write.rows)
+        stored_keys = stored.frame().selectExpr(*map(quote_name, keys))
+        return join_on(stored_keys, result, keys, "left_anti").count()
+
+    def _edits_of_rows(self) -> set[str]:
+        """Return the edited parts of the recipe that can change the flow's result."""
+        return self.edits - {"delete_missing"}
+
+    def _last_overruled_edit(self) -> int:
+        """Return the table's version up to which changes by hand have been written over."""
+        cursors = self.view.possible_cursors()
+        return min((cursor.edited for cursor in cursors), default=self.view.edited)
 
     def _is_only_edited(self, cursor: GoldCursor) -> bool:
-        """Tell whether nothing but an edit can have taken keys from the result, so that undoing it gives them back."""
-        view, old = self._view, self._view.cursor
-        if not (self._edits and old):
-            return False
-        return old.kept == 0 and old.inputs == cursor.inputs and old.edited == view.edited
+        """Tell whether only an edit of the recipe can have taken keys from the result.
 
-    def _choice_error(self, missing: int) -> DataError:
-        view = self._view
+        Undoing the edit would then give the missing rows back, so dropping them loses nothing.
+
+        Args:
+            cursor: The cursor as it will be after the write.
+        """
+        previous = self.view.cursor
+        if not previous or not self._edits_of_rows():
+            return False
+        has_same_inputs = previous.inputs == cursor.inputs
+        return previous.kept == 0 and has_same_inputs and previous.edited == self.view.edited
+
+    def _build_choice_error(self, missing_count: int) -> DataError:
+        """Return the error that asks the user to set `delete_missing`."""
+        view = self.view
+        command = full_refresh_command(view.engine.project, view.entity)
         return DataError(
-            f"{view.entity.name}: nothing was written. The table has {rows(missing)} whose keys the flow no longer "
-            f'gives.\nSet "delete_missing" in {view.contract_file}: true deletes such rows, and false keeps them. '
-            f"{full_refresh_command(view.engine.project, view.entity)} drops them once."
+            f"{view.entity.name}: nothing was written. The table has {rows(missing_count)} whose "
+            "keys the flow no longer gives.\n"
+            f'Set "delete_missing" in {view.contract_file}: true deletes such rows, and false '
+            f"keeps them. {command} drops them once."
         )
 
-
-def refuse_losing_kept_rows(view: TableView[GoldCursor]) -> None:
-    """Raise StateError if replacing all rows would lose some that the table kept as an upsert."""
-    table, output = view.table or view.outdated, view.entity.output
-    if view.options.full_refresh or not table:
-        return
-    cursors = [cursor for cursor in (view.cursor, view.unfinished) if cursor]
-    is_state_lost = not cursors and output and output.delete_missing is False
-    may_keep_rows = is_state_lost or any(cursor.kept != 0 for cursor in cursors)
-    if may_keep_rows and table.row_count:
-        raise view.loss_error("the rows that it keeps from earlier runs")
+    def _suggest_lossless_way(self, stored: Snapshot) -> str:
+        """Return advice on what to do instead of a rebuild that would lose the kept rows."""
+        entity = self.view.entity
+        dropped = [name for name in stored.types if not entity.table.column(name)]
+        if not dropped:
+            return "Undo the edit"
+        command = drop_command(self.view.engine.project, entity, *dropped)
+        return f"Drop only the columns with {command}"
 
 
-def _drop_advice(view: TableView[GoldCursor], stored: Snapshot) -> str:
-    dropped = [name for name in stored.types if not view.entity.table.column(name)]
-    if not dropped:
-        return "Undo the edit"
-    return f"Drop only the columns with {drop_command(view.engine.project, view.entity, *dropped)}"
+def _add_merge_columns(result: DataFrame, stored: Snapshot) -> DataFrame:
+    """Return the result with the further columns that a merge into `stored` needs.
 
-
-def _merged_rows(result: DataFrame, stored: Snapshot) -> DataFrame:
-    """Add null for each stored column that the result lacks, and the column by which the log shows a merge as ours."""
-    given = {name.lower() for name in result.columns}
+    Each stored column that the result lacks is added as null. The column `GONE` marks rows to
+    delete. It is false for all, and is there because it shows in the log that a merge was ours.
+    """
+    result_names = {name.lower() for name in result.columns}
     nulls = [
-        f"{null_of(kind)} AS {quote_name(name)}"
-        for name, kind in stored.types.items()
-        if name.lower() not in given
+        f"{null_of(data_type)} AS {quote_name(name)}"
+        for name, data_type in stored.types.items()
+        if name.lower() not in result_names
     ]
     return result.selectExpr("*", *nulls, f"false AS {GONE}")
