@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from dkops_assets.bronze.repairs.restoration import check_deleted_table
+from dkops_assets.bronze.repairs.restoration import judge_deleted_table
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
@@ -46,6 +46,7 @@ from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
 from dkops_assets.tables.stores.store import Store
 from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.outcome import CheckResult
+from dkops_assets.validation.verdict import add_remarks
 
 
 class FlowRun(TableRun):
@@ -170,7 +171,7 @@ class FlowRun(TableRun):
         self._compact()
         self._save()  # with the version of the compaction, if there was one
         if tidy := planner_of(self.entity).tidy:
-            tidy(self.view())
+            tidy(replace(self.view(), has_read_rows=bool(self.outcome.rows_read)))
         self._report_table()
 
     def _recovered(self, stored: State | None) -> State:
@@ -191,7 +192,8 @@ class FlowRun(TableRun):
             return State(edited=self.table.version, cursor=ledger)
         if stored and stored.table_id and not self.table:
             if isinstance(stored.cursor, Ledger) and self._is_bronze:
-                check_deleted_table(self.view(), stored.cursor)
+                for remarks in judge_deleted_table(self.view(), stored.cursor):
+                    add_remarks(self.outcome, remarks)
             self.outcome.warn(
                 "The table was deleted, and is rebuilt from what its inputs still hold."
             )

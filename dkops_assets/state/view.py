@@ -1,4 +1,9 @@
-"""What a planner is given, and what it gives back. Only the runner writes tables and saves state."""
+"""What passes between the runner and a planner: the view that goes in, and the plan that comes out.
+
+A planner (Bronze's, Silver's or Gold's) looks at a `TableView` and yields `PlannedWrite`s. Only the
+runner writes tables and saves state. A *cursor* is the part of a table's state that says how far it
+has read its inputs. A *recipe* is all else that decides a Silver or Gold table's rows.
+"""
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
@@ -22,50 +27,68 @@ from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write
 from dkops_assets.validation.outcome import Outcome, Remarks
 
+# The kind of cursor that a planner works with.
 C = TypeVar("C", Ledger, SilverCursor, GoldCursor)
 
 
 @dataclass(frozen=True)
 class TableView(Generic[C]):
-    """An entity's table and cursor at one moment. A planner gets a new view after each write."""
+    """An entity's table and cursor at one moment. A planner gets a new view after each write.
+
+    Attributes:
+        folder: The entity's own folder, for scratch space and for caches kept beside the table.
+        table: The stored table. None if there is none yet, and also while it is `outdated`.
+        _cursor: The saved cursor. Planners read it through `cursor`.
+        unfinished: The cursor of a write that began, and was never seen to land.
+        generation: An id of the state, which is new when the table is made anew.
+        edited: The last version at which something other than a run changed the table's rows.
+        adopting: The state does not describe this Bronze table, and a full refresh is to rebuild
+            the ledger from the table's rows.
+        outdated: The stored table, if a rebuild is to replace its columns along with its rows.
+        now: The time at which the run got the table's lock.
+        has_read_rows: The run has judged records. Only the view given to `Planner.tidy` says so.
+    """
 
     engine: Engine
     entity: Entity
     options: RunOptions
-    folder: str  # scratch space, and caches that are kept beside the table
-    outcome: Outcome = field(default_factory=Outcome)  # takes the run's counts and warnings
-    table: Snapshot | None = None  # None also while it is `outdated`
+    folder: str
+    outcome: Outcome = field(default_factory=Outcome)
+    table: Snapshot | None = None
     _cursor: C | None = None
-    unfinished: C | None = None  # the cursor of a write that began, and was never seen to land
+    unfinished: C | None = None
     generation: str = ""
-    edited: int = -1  # the last version at which something else changed the table's rows
-    adopting: bool = (
-        False  # the state does not describe the table, and a full refresh is to rebuild it
-    )
-    outdated: Snapshot | None = (
-        None  # the table, if a rebuild is to replace its columns along with its rows
-    )
+    edited: int = -1
+    adopting: bool = False
+    outdated: Snapshot | None = None
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    has_read_rows: bool = False
 
     @property
     def cursor(self) -> C | None:
-        """A copy, from which the next one can be made."""
-        return None if self._cursor is None else self._cursor.copy()
+        """A copy of the saved cursor, which a planner may change into the next one."""
+        if self._cursor is None:
+            return None
+        return self._cursor.copy()
 
     @property
     def layout(self) -> Layout:
+        """The columns, partitions and properties that the table should have by its contract."""
         return layout_of(self.engine.project.graph, self.entity)
 
     @property
     def staging(self) -> Staging:
+        """The run's scratch space, which the runner empties before and after the run."""
         return Staging(self.engine, f"{self.folder}/staging")
 
     @property
     def archive(self) -> Archive:
+        """The files that hold the older entries of a Bronze table's ledger."""
         return Archive(self.engine.storage, self.folder)
 
     @property
     def contract_file(self) -> str:
+        """The name by which messages call the flow's contract."""
         return self.engine.project.label(self.entity.file)
 
     def possible_cursors(self) -> list[C]:
@@ -76,9 +99,12 @@ class TableView(Generic[C]):
         return [cursor for cursor in (self.cursor, self.unfinished) if cursor]
 
     def edits_since_written(self, recipe: Recipe) -> set[str]:
-        """Return the parts of today's recipe that the stored rows may not follow.
+        """Return the parts of today's recipe, such as "filter", that the rows may not follow.
 
-        A write that was never seen to land may have landed all the same, so its recipe counts too.
+        The recipe of a write that was never seen to land counts too, as it may have landed.
+
+        Args:
+            recipe: The recipe by today's contracts.
         """
         edits: set[str] = set()
         for cursor in (self._cursor, self.unfinished):
@@ -87,10 +113,16 @@ class TableView(Generic[C]):
         return edits
 
     def loss_error(self, loss: str, alternative: str = "Undo the edit") -> StateError:
-        """Return the error for a rebuild that would lose what the inputs cannot give back."""
+        """Return the error for a rebuild that would lose what the inputs cannot give back.
+
+        Args:
+            loss: What would be lost, in words that follow "would lose".
+            alternative: What the user can do instead of accepting the loss.
+        """
         command = full_refresh_command(self.engine.project, self.entity)
         return StateError(
-            f"{self.entity.name}: nothing was written. Its edit needs a rebuild, which would lose {loss}.\n"
+            f"{self.entity.name}: nothing was written. "
+            f"Its edit needs a rebuild, which would lose {loss}.\n"
             f"{alternative}, or accept the loss with {command}."
         )
 
@@ -156,12 +188,23 @@ class TableView(Generic[C]):
 
 @dataclass(frozen=True)
 class PlannedWrite:
-    write: Write | None  # None: only the cursor moves. An empty write makes sure of the table.
-    cursor: Cursor | None = None  # what the flow has consumed afterwards
-    cleanup: str | None = None  # quarantine rows that go with a cursor that moves alone
-    compact: bool = False  # the ledger's settled entries may go to the archive
-    transaction: Transaction | None = None  # for a table that has no state to number its writes
-    remarks: Remarks = field(default_factory=Remarks)  # they count even if the write fails
+    """One step of a plan: a commit, and the cursor that holds once the commit has landed.
+
+    Attributes:
+        write: None if only the cursor moves. An empty `Write()` makes sure that the table exists.
+        cursor: What the flow has consumed afterwards.
+        cleanup: If only the cursor moves, the SQL condition of quarantine rows that go with it.
+        compact: The ledger's settled entries may be moved to its archive.
+        transaction: Numbers a write that moves no cursor. The state numbers all others.
+        remarks: What the planner says of this step. They count even if the write fails.
+    """
+
+    write: Write | None
+    cursor: Cursor | None = None
+    cleanup: str | None = None
+    compact: bool = False
+    transaction: Transaction | None = None
+    remarks: Remarks = field(default_factory=Remarks)
 
 
 # A planner yields its writes one by one, is sent the view after each, and returns the last view.
@@ -178,32 +221,50 @@ def first_write(plan: Plan[Any]) -> PlannedWrite | None:
 
 
 def deletion_of(view: TableView[Any], condition: str) -> PlannedWrite:
-    """Of erased subjects' rows, from a table whose cursor need not know of it."""
+    """Plan the deletion of erased subjects' rows, from a table whose cursor need not know of it.
+
+    Args:
+        view: The table, which must exist.
+        condition: The SQL condition of the rows to delete.
+    """
     assert view.table
-    nothing = empty_frame(view.engine.spark, view.table.types)
-    return PlannedWrite(
-        Write(nothing, Replace(condition), 0, erases=True), transaction=UNNUMBERED_ERASURE
-    )
-
-
-@dataclass(frozen=True)
-class Planner:
-    """What the runner asks of a tier."""
-
-    plan: Callable[[TableView[Any]], Plan[Any]]
-    # The files, or the inputs, that the next run would take up.
-    waiting: Callable[[TableView[Any]], "Waiting"]
-    # Deletes the rows that meet a condition. It is told whether the subjects' columns are all inherited.
-    erase: Callable[[TableView[Any], str, bool], Plan[Any]]
-    # Why the table keeps rows that a rebuild would drop, and the command that drops them. None if it has no recipe.
-    staleness: Callable[[TableView[Any]], str | None] | None = None
-    # Once the state is saved: removes the caches that it does not name.
-    tidy: Callable[[TableView[Any]], None] | None = None
-    # The parts of the recipe, such as "filter", that were edited since the rows were derived.
-    edits: Callable[[TableView[Any]], set[str]] | None = None
+    no_rows = empty_frame(view.engine.spark, view.table.types)
+    write = Write(no_rows, Replace(condition), count=0, erases=True)
+    return PlannedWrite(write, transaction=UNNUMBERED_ERASURE)
 
 
 @dataclass(frozen=True)
 class Waiting:
+    """What a table's next run would take up, as `dkops status` shows it.
+
+    Attributes:
+        names: Files, inputs, or another reason such as "its contract". Empty if it is up to date.
+        are_files: The names are those of files in Landing.
+    """
+
     names: list[str]
     are_files: bool = False
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The functions through which the runner uses Bronze, Silver or Gold. Each takes a view.
+
+    Attributes:
+        plan: Plans the writes that bring the table up to date.
+        waiting: Returns what the next run would take up.
+        erase: Plans the deletion of erased subjects' rows. It is given their SQL condition, and
+            whether all the columns that identify a subject are inherited from the table's sources.
+        staleness: Returns why the table keeps rows that a rebuild would drop, with the command
+            that drops them, or None. Bronze has no such function, as it is never rebuilt.
+        tidy: Removes the caches that the state no longer names, once the state is saved.
+        edits: Returns the parts of the recipe, such as "filter", that were edited since the rows
+            were derived. Bronze has no such function, as it has no recipe.
+    """
+
+    plan: Callable[[TableView[Any]], Plan[Any]]
+    waiting: Callable[[TableView[Any]], Waiting]
+    erase: Callable[[TableView[Any], str, bool], Plan[Any]]
+    staleness: Callable[[TableView[Any]], str | None] | None = None
+    tidy: Callable[[TableView[Any]], None] | None = None
+    edits: Callable[[TableView[Any]], set[str]] | None = None
