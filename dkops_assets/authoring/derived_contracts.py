@@ -1,8 +1,11 @@
-"""Works out the contracts of a Silver table from its Bronze, and of a Gold flow from its query."""
+"""Drafts contracts for `dkops new`: a Silver table's from Bronze, and a Gold flow's from its SQL.
+
+Each public function returns a document: the content of a contract file, ready to write as YAML.
+"""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,8 @@ from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.gold.frames import query_frame
-from dkops_assets.graph.model import Entity, Input, Key, Place, SqlFlow
+from dkops_assets.graph.flows.kinds import SqlFlow
+from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.graph.sql.lineage import trace
 from dkops_assets.graph.sql.parser import Query, Read
 from dkops_assets.graph.technical_columns import technical_columns
@@ -25,107 +29,182 @@ Document = dict[str, Any]
 def silver_table(
     engine: Engine, bronze: Entity, name: str, keys: Sequence[str], keeps_versions: bool
 ) -> Document:
-    """Bronze's own columns, with their comments and masks."""
-    technical, columns = technical_columns(bronze.table, bronze.ingestion), []
-    for column, kind in _types(engine, bronze).items():
-        if column not in technical:
-            declared = bronze.table.column(column)
-            kept = (
-                declared.model_dump(include={"nullable", "comment", "mask"}, exclude_defaults=True)
-                if declared
-                else {}
-            )
-            columns.append({"name": column, "type": kind.written} | kept)
-    names = {column["name"].lower(): column["name"] for column in columns}
-    if unknown := next((key for key in keys if key.lower() not in names), None):
-        raise ContractError(
-            f'--key: "{unknown}" is not a column of {bronze.name}.{did_you_mean(unknown, names.values())}'
-        )
-    primary_key = {} if keeps_versions else {"primary_key": [names[key.lower()] for key in keys]}
-    return {"name": name, **primary_key, "columns": columns}
+    """Return the contract of a Silver table with a Bronze table's columns, comments and masks.
+
+    Args:
+        name: The Silver table's name.
+        keys: The columns that identify a row, in any case.
+        keeps_versions: Whether the table keeps several rows of one key. It then has no primary key.
+
+    Raises:
+        ContractError: One of the keys is not a column of the Bronze table.
+    """
+    columns = _copy_data_columns(engine, bronze)
+    names_by_lower_case = {column["name"].lower(): column["name"] for column in columns}
+    for key in keys:
+        if key.lower() not in names_by_lower_case:
+            suggestion = did_you_mean(key, names_by_lower_case.values())
+            raise ContractError(f'--key: "{key}" is not a column of {bronze.name}.{suggestion}')
+
+    document: Document = {"name": name}
+    if not keeps_versions:
+        document["primary_key"] = [names_by_lower_case[key.lower()] for key in keys]
+    document["columns"] = columns
+    return document
 
 
-def promotion(bronze: Entity, name: str, file: Path, table_file: Path, **keys: Any) -> Document:
-    return {
+def promotion(bronze: Entity, name: str, file: Path, table_file: Path, **settings: Any) -> Document:
+    """Return the ingestion contract that fills a Silver table from a Bronze table.
+
+    Args:
+        file: Where this contract will be written. The paths in it are relative to that folder.
+        table_file: Where the Silver table's contract will be written.
+        settings: Further keys of the contract, such as `strategy`. Empty ones are left out.
+    """
+    document = {
         "name": name,
         "source_contract": os.path.relpath(bronze.table_file, file.parent),
         "destination_contract": os.path.relpath(table_file, file.parent),
-    } | {key: value for key, value in keys.items() if value}
+    }
+    return document | {key: value for key, value in settings.items() if value}
 
 
 def gold_flow(
     engine: Engine, key: Key, query: Query, tables: dict[Read, Key], code: Path
 ) -> Document:
-    """Spark gives the types, from the inputs' columns alone: it reads no row."""
-    entities, inputs = engine.project.graph.known, list(dict.fromkeys(tables.values()))
-    with engine.errors():
-        frames = {
-            source: empty_frame(engine.spark, _shaped(_types(engine, entities[source])))
-            for source in inputs
-        }
-        with query_frame(engine.spark, query, tables, frames) as frame:
-            types = types_of(frame)
-    for name, kind in types.items():
-        if re.search(r"[()]", name):
-            raise ContractError(f'The result column "{name}" needs a name. Give it one with AS.')
-        if kind.contains(VOID.kind) or not _is_storable(kind):
-            raise ContractError(
-                f'The result column "{name}" is {kind}, which a table cannot hold. CAST it.'
-            )
-    columns = [{"name": name, "type": kind.written} for name, kind in types.items()]
-    table, nowhere = TableKeys.model_validate({"columns": columns}), Place(None)
-    draft = Entity(
-        key,
-        "gold",
-        "",
-        code,
-        code,
-        table,
-        nowhere,
-        nowhere,
-        "",
-        SqlFlow(code, query),
-        tuple(map(Input, inputs)),
-    )
-    lineage = trace(entities, draft)
-    for column in columns:
-        origin = lineage.columns.get(column["name"]) if lineage else None
-        for source, name in sorted(origin.shown) if origin else ():
-            if origin and (shown := entities[source].table.column(name)):
-                column |= shown.model_dump(
-                    include={"mask", "comment"} if origin.plain else {"mask"}, exclude_defaults=True
-                )
-    listed = [
-        {"entity": s.entity} | ({} if s.domain == key.domain else {"domain": s.domain})
-        for s in inputs
+    """Return the flow contract of a Gold query, with its inputs and its result's columns.
+
+    Args:
+        key: The domain and name of the Gold entity.
+        tables: The entity behind each table that the query reads.
+        code: Where the query's SQL file will be written.
+
+    Raises:
+        ContractError: A result column has no name, or has a type that a table cannot hold.
+    """
+    inputs = list(dict.fromkeys(tables.values()))
+    result_types = _find_result_types(engine, query, tables)
+    _refuse_unusable_columns(result_types)
+    columns = [
+        {"name": name, "type": data_type.written} for name, data_type in result_types.items()
     ]
-    output = {"entity": key.entity, "tier": "gold", "sql": code.name, "columns": columns}
-    return {"data_contract": {"inputs": listed, "outputs": [output]}}
-
-
-def _types(engine: Engine, entity: Entity) -> dict[str, Type]:
-    """As declared, and as stored where the contract leaves a shape or a column open."""
-    types = {column.name: column.type for column in layout_of(engine.project.graph, entity).columns}
-    is_open = (
-        entity.table.flag("merge_schema")
-        or not types
-        or any(k.is_bare or k == VOID for k in types.values())
+    draft = Entity(  # only as much of an entity as tracing its lineage needs
+        key=key,
+        tier="gold",
+        flow="",
+        file=code,
+        table_file=code,
+        table=TableKeys.model_validate({"columns": columns}),
+        place=Place(None),
+        quarantine=Place(None),
+        path="",
+        producer=SqlFlow(code, query),
+        inputs=tuple(Input(source) for source in inputs),
     )
-    if is_open and (stored := open_table(engine, entity.place)):
-        types |= {
-            name: kind
-            for name, kind in stored.types.items()
-            if types.get(name, VOID) == VOID or types[name].is_bare
-        }
+    _inherit_masks_and_comments(columns, draft, engine.project.graph.known)
+    input_entries = [_describe_input(source, key.domain) for source in inputs]
+    output = {"entity": key.entity, "tier": "gold", "sql": code.name, "columns": columns}
+    return {"data_contract": {"inputs": input_entries, "outputs": [output]}}
+
+
+def _copy_data_columns(engine: Engine, bronze: Entity) -> list[Document]:
+    """Return a Bronze table's columns as contract entries, without those that a load adds."""
+    technical_names = technical_columns(bronze.table, bronze.ingestion)
+    columns = []
+    for name, data_type in _find_column_types(engine, bronze).items():
+        if name in technical_names:
+            continue
+        column = {"name": name, "type": data_type.written}
+        declared = bronze.table.column(name)
+        if declared:
+            column |= declared.model_dump(
+                include={"nullable", "comment", "mask"}, exclude_defaults=True
+            )
+        columns.append(column)
+    return columns
+
+
+def _find_result_types(engine: Engine, query: Query, tables: dict[Read, Key]) -> dict[str, Type]:
+    """Return the types of a query's result. Spark plans it over empty inputs, so no row is read."""
+    entities = engine.project.graph.known
+    with engine.errors():
+        frames = {}
+        for source in dict.fromkeys(tables.values()):
+            input_types = _replace_bare_types(_find_column_types(engine, entities[source]))
+            frames[source] = empty_frame(engine.spark, input_types)
+        with query_frame(engine.spark, query, tables, frames) as frame:
+            return types_of(frame)
+
+
+def _refuse_unusable_columns(result_types: dict[str, Type]) -> None:
+    """Raise ContractError for a result column that a table could not have."""
+    for name, data_type in result_types.items():
+        if re.search(r"[()]", name):  # Spark names such a column after its expression: sum(amount)
+            raise ContractError(f'The result column "{name}" needs a name. Give it one with AS.')
+        if data_type.contains(VOID.kind) or not _can_be_declared(data_type):
+            raise ContractError(
+                f'The result column "{name}" is {data_type}, which a table cannot hold. CAST it.'
+            )
+
+
+def _inherit_masks_and_comments(
+    columns: list[Document], draft: Entity, entities: Mapping[Key, Entity]
+) -> None:
+    """Give each result column, in place, the mask of any input column whose values it shows.
+
+    A column that is a plain copy of an input column also gets that column's comment.
+    """
+    lineage = trace(entities, draft)
+    if not lineage:
+        return
+    for column in columns:
+        origin = lineage.columns.get(column["name"])
+        if not origin:
+            continue
+        inherited_keys = {"mask", "comment"} if origin.plain else {"mask"}
+        for source, name in sorted(origin.shown):
+            source_column = entities[source].table.column(name)
+            if source_column:
+                column |= source_column.model_dump(include=inherited_keys, exclude_defaults=True)
+
+
+def _describe_input(source: Key, flow_domain: str) -> Document:
+    """Return an entry of a flow's `inputs`. It names a domain only if that is not the flow's."""
+    if source.domain == flow_domain:
+        return {"entity": source.entity}
+    return {"entity": source.entity, "domain": source.domain}
+
+
+def _find_column_types(engine: Engine, entity: Entity) -> dict[str, Type]:
+    """Return a table's column types: as declared, and as stored where the contract is silent."""
+    layout = layout_of(engine.project.graph, entity)
+    types = {column.name: column.type for column in layout.columns}
+    may_have_more_columns = entity.table.flag("merge_schema") or not types
+    if not may_have_more_columns and not any(map(_is_incomplete, types.values())):
+        return types
+    stored_table = open_table(engine, entity.place)
+    if stored_table:
+        for name, stored_type in stored_table.types.items():
+            if name not in types or _is_incomplete(types[name]):
+                types[name] = stored_type
     return types
 
 
-def _shaped(types: dict[str, Type]) -> dict[str, Type]:
-    return {name: VOID if kind.is_bare else kind for name, kind in types.items()}
+def _is_incomplete(data_type: Type) -> bool:
+    """Tell whether a type is still unknown, or is an ARRAY, MAP or STRUCT without inner types."""
+    return data_type == VOID or data_type.is_bare
 
 
-def _is_storable(kind: Type) -> bool:
+def _replace_bare_types(types: dict[str, Type]) -> dict[str, Type]:
+    """Return the types with VOID for each nested one without inner types, which Spark refuses."""
+    bare_names = [name for name, data_type in types.items() if data_type.is_bare]
+    return types | dict.fromkeys(bare_names, VOID)
+
+
+def _can_be_declared(data_type: Type) -> bool:
+    """Tell whether a contract can name a type. It cannot name an interval, for example."""
     try:
-        return bool(parse_type(kind.sql))
+        parse_type(data_type.sql)
     except ValueError:
         return False
+    return True

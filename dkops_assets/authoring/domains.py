@@ -1,4 +1,4 @@
-"""Adds a domain to the project file, and leaves the rest of it as its authors wrote it."""
+"""Adds a domain to the project file, for `dkops new`, and leaves the rest as it was written."""
 
 import io
 import json
@@ -13,30 +13,55 @@ from dkops_assets.graph.project import Project
 
 
 def with_domain(project: Project, name: str) -> str:
-    """The new text of the project file. Contracts at the top stay the domain that they were."""
-    settings, added = project.settings, list[Any]([name])
+    """Return the text of the project file with one more entry in `domains`. Nothing is written.
+
+    A project that lists no domains is itself one domain. If it has contracts, that domain is
+    listed too, so that they keep belonging to it.
+
+    Raises:
+        ContractError: The project file is DKOps' `config.json`, which cannot list domains.
+    """
+    settings = project.settings
     if settings.file.name == "config.json":
         raise ContractError(
             "DKOps' config.json cannot list domains. Move its settings to a dkops.yaml first."
         )
+    new_domains: list[Any] = [name]
     if not settings.project.domains and holds_contracts(settings.root):
-        added.insert(0, {"name": next(iter(project.graph.domains)), "path": "."})
-    text = read_text(settings.file) if settings.file.exists() else ""
+        root_domain = next(iter(project.graph.domains))
+        new_domains.insert(0, {"name": root_domain, "path": "."})
+
+    text = ""
+    if settings.file.exists():
+        text = read_text(settings.file)
     if settings.file.suffix == ".json":
-        document = json.loads(text or "{}")
-        return (
-            json.dumps(document | {"domains": [*(document.get("domains") or ()), *added]}, indent=2)
-            + "\n"
-        )
-    yaml, written = YAML(), io.StringIO()
-    yaml.preserve_quotes, yaml.width = True, 4096
+        return _add_domains_to_json(text, new_domains)
+    return _add_domains_to_yaml(text, new_domains)
+
+
+def _add_domains_to_json(text: str, new_domains: list[Any]) -> str:
+    document = json.loads(text or "{}")
+    old_domains = document.get("domains") or []
+    document["domains"] = [*old_domains, *new_domains]
+    return json.dumps(document, indent=2) + "\n"
+
+
+def _add_domains_to_yaml(text: str, new_domains: list[Any]) -> str:
+    """Return YAML text with more entries in `domains`. Its comments and quotes are kept."""
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 4096  # so that no long line is folded
     yaml.indent(mapping=2, sequence=4, offset=2)
-    if (document := yaml.load(text)) is None:  # comments alone
-        written.write(text and f"{text.rstrip()}\n")
+
+    output = io.StringIO()
+    document = yaml.load(text)
+    if document is None:  # the file has at most comments, which the library would drop
+        if text:
+            output.write(f"{text.rstrip()}\n")
         document = {}
     if document.get("domains"):
-        document["domains"].extend(added)
+        document["domains"].extend(new_domains)
     else:
-        document["domains"] = added
-    yaml.dump(document, written)
-    return written.getvalue()
+        document["domains"] = new_domains
+    yaml.dump(document, output)
+    return output.getvalue()

@@ -1,4 +1,7 @@
-"""JSON Schemas of the contract files, generated from the models, for editors to complete and validate with."""
+"""Generates JSON Schemas from the contracts' models, for editors to complete and validate with.
+
+The commands that write contracts put the schemas into the project's `.schemas/` folder.
+"""
 
 import ast
 import inspect
@@ -18,6 +21,7 @@ from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.models.project import DomainRef, ProjectFile
 from dkops_assets.contracts.models.table import TableContract
 
+# The model of each kind of contract file.
 MODELS: dict[str, type[BaseModel]] = {
     "table": TableContract,
     "ingestion": IngestionContract,
@@ -27,34 +31,52 @@ MODELS: dict[str, type[BaseModel]] = {
 }
 
 
-class _Generator(GenerateJsonSchema):
-    def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
-        result, model = super().model_schema(schema), schema["cls"]
-        for name, text in _docstrings(model):
-            result["properties"][model.model_fields[name].alias or name]["description"] = text
-        result["properties"] |= {key: {} for key in IGNORED_KEYS}
-        return result | ({"type": ["object", "string"]} if model is DomainRef else {})
-
-
-def _docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
-    """Those of the fields. pydantic would read them on import, which every command would pay for."""
-    for base in reversed(model.__mro__[: model.__mro__.index(Model)]):
-        (definition,) = ast.parse(inspect.getsource(base)).body
-        for pair in pairwise(ast.iter_child_nodes(definition)):
-            match pair:
-                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    yield name, inspect.cleandoc(text)
-
-
 def schema_of(kind: str) -> dict[str, Any]:
-    schema = MODELS[kind].model_json_schema(schema_generator=_Generator)
+    """Return the JSON Schema of one kind of contract file, which is a key of `MODELS`."""
+    schema = MODELS[kind].model_json_schema(schema_generator=_ContractSchemaGenerator)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
 def schema_file(kind: str) -> str:
-    """Where a project keeps the schema, relative to its root."""
+    """Return where a project keeps the schema of one kind of contract, relative to its root."""
     return f".schemas/{kind}.json"
 
 
 def schema_files() -> dict[str, str]:
+    """Return the text of every schema, by its path relative to the project's root."""
     return {schema_file(kind): json.dumps(schema_of(kind), indent=2) + "\n" for kind in MODELS}
+
+
+class _ContractSchemaGenerator(GenerateJsonSchema):
+    def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
+        """Return pydantic's JSON Schema of one model, with what an editor needs besides.
+
+        Each field gets its docstring as a description, and the keys that contracts ignore are
+        allowed.
+        """
+        json_schema = super().model_schema(schema)
+        model = schema["cls"]
+        properties = json_schema["properties"]
+        for name, docstring in _read_field_docstrings(model):
+            key = model.model_fields[name].alias or name
+            properties[key]["description"] = docstring
+        for key in IGNORED_KEYS:
+            properties[key] = {}
+        if model is DomainRef:  # a domain may also be written as its name alone
+            json_schema["type"] = ["object", "string"]
+        return json_schema
+
+
+def _read_field_docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """Yield the name and docstring of each documented field of a model, inherited ones first.
+
+    The docstrings are parsed from the source code. pydantic can do that too, but does it on
+    import, which would slow down every command.
+    """
+    contract_classes = model.__mro__[: model.__mro__.index(Model)]
+    for contract_class in reversed(contract_classes):
+        (definition,) = ast.parse(inspect.getsource(contract_class)).body
+        for statement, next_statement in pairwise(ast.iter_child_nodes(definition)):
+            match statement, next_statement:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    yield name, inspect.cleandoc(text)

@@ -1,4 +1,4 @@
-"""The files with which a project starts."""
+"""Writes the files with which a project starts, for `dkops init` and the Dagster component."""
 
 from pathlib import Path
 
@@ -15,11 +15,12 @@ environments:
       landing: landing # files arrive here, one folder a feed
       lake: .lake # the Delta tables
 """
+# The lines of a new .gitignore.
 IGNORED = ("/landing/", "/.lake/", "/.dkops/", "__pycache__/")
 
 
 def create_file(path: Path, text: str) -> bool:
-    """False if something is there already, which is then left as it is."""
+    """Write a new file, and return True. If the path exists, leave it alone and return False."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8", newline="\n") as file:
@@ -30,15 +31,33 @@ def create_file(path: Path, text: str) -> bool:
 
 
 def start_project(root: Path) -> dict[str, bool]:
-    """For each file, whether it was created. None is overwritten."""
-    # A second settings file would take precedence over the one that is there.
-    settings = next((name for name in SETTINGS_FILES if (root / name).exists()), SETTINGS_FILES[0])
-    files = {
-        settings: _PROJECT_FILE,
+    """Create the project file, `.gitignore` and the editors' schemas in a folder.
+
+    No file is overwritten. A project that is new also gets an empty `landing` folder.
+
+    Returns:
+        For each file, by its path relative to `root`, whether it was created.
+    """
+    project_file = _choose_project_file(root)
+    texts = {
+        project_file: _PROJECT_FILE,
         ".gitignore": "".join(f"{line}\n" for line in IGNORED),
         **schema_files(),
     }
-    created = {name: create_file(root / name, text) for name, text in files.items()}
-    if created[settings]:
+    was_created = {}
+    for name, text in texts.items():
+        was_created[name] = create_file(root / name, text)
+    if was_created[project_file]:
         (root / "landing").mkdir(exist_ok=True)
-    return created
+    return was_created
+
+
+def _choose_project_file(root: Path) -> str:
+    """Return the name of the folder's project file, or the default name if it has none.
+
+    A second project file must not be created, as it would take precedence over the first.
+    """
+    for name in SETTINGS_FILES:
+        if (root / name).exists():
+            return name
+    return SETTINGS_FILES[0]

@@ -1,6 +1,8 @@
-"""Reads a `physicalType` as a server means it, and gives a type of ours that holds all its values.
+"""Reads an ODCS `physicalType` as its database means it, and chooses a type that holds its values.
 
-Databases use one word for different things: SQL Server's tinyint goes up to 255, and Snowflake's to 38 digits.
+Databases use one word for different things: SQL Server's tinyint goes up to 255, and Snowflake's
+to 38 digits. `server_dialects` lists those meanings. A `server` here is a key of its `DIALECTS`,
+such as "oracle", or "" if the document names no known server.
 """
 
 import re
@@ -8,6 +10,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dkops_assets.authoring.odcs.server_dialects import (
+    COMMON_TYPES,
+    DECIMAL_NAMES,
+    DIALECTS,
+    SIZED_TEXT_NAMES,
+    TOO_LONG,
+)
 from dkops_assets.contracts.types.spark_types import (
     MAX_NESTING,
     STRING,
@@ -18,237 +27,187 @@ from dkops_assets.contracts.types.spark_types import (
 )
 from dkops_assets.validation.casts import widens
 
-_TOO_LONG = "too long"  # a number that no DECIMAL holds, and so is kept as text
-_MOST_DIGITS, _MOST_SECOND_DIGITS = 38, 6
-
-
-def _named(kind: str, names: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(", "), kind)
-
-
-_INTEGERS = "tinyint, byteint, smallint, int, integer, bigint"
-_DECIMALS = "decimal, dec, numeric, number, fixed, bignumeric, bigdecimal"
-_LIMITED_TEXT = (
-    "char, character, nchar, varchar, nvarchar, varchar2, nvarchar2, character varying, string"
-)
-# What a word means unless a server says otherwise. Where servers differ a little, it is the widest meaning.
-_COMMON = (
-    _named("BYTE", "byte, byteint, int1")
-    | _named("SHORT", "tinyint, utinyint, uint8, smallint, short, int2, int16, smallserial, year")
-    | _named("INTEGER", "int, integer, int4, int32, mediumint, serial, usmallint, uint16")
-    | _named("LONG", "bigint, long, int8, int64, bigserial, serial8, uinteger, uint32, oid")
-    | _named("DECIMAL(20,0)", "ubigint, uint64")
-    | _named("DECIMAL(38,10)", _DECIMALS)
-    | _named(
-        _TOO_LONG,
-        "bignumeric, bigdecimal, decfloat, smalldecimal, hugeint, uhugeint, varint, bignum",
-    )
-    | _named(_TOO_LONG, "int128, uint128, int256, uint256")
-    | {"smallmoney": "DECIMAL(10,4)", "money": "DECIMAL(21,4)", "currency": "DECIMAL(19,4)"}
-    | _named(
-        "DOUBLE",
-        "float, real, double, double precision, float4, float8, float32, float64, smallfloat",
-    )
-    | _named("DOUBLE", "binary_float, binary_double")
-    | _named("BOOLEAN", "boolean, bool")
-    | _named("DATE", "date, date32")
-    | _named("TIMESTAMP", "timestamp, timestamptz, timestamp_tz, timestamp_ltz, datetimeoffset")
-    | _named("TIMESTAMP", "timestamp with time zone, timestamp with local time zone")
-    | _named(
-        "TIMESTAMP_NTZ",
-        "timestamp_ntz, timestamp without time zone, datetime, datetime2, smalldatetime",
-    )
-    | _named("TIMESTAMP_NTZ", "seconddate")
-    | _named(
-        "STRING",
-        f"{_LIMITED_TEXT}, text, ntext, tinytext, mediumtext, longtext, clob, nclob, fixedstring",
-    )
-    | _named(
-        "STRING",
-        "uuid, uniqueidentifier, time, timetz, time with time zone, time without time zone",
-    )
-    | _named(
-        "BINARY",
-        "binary, varbinary, bytes, bytea, blob, tinyblob, mediumblob, longblob, raw, image, rowversion",
-    )
-    | {"variant": "VARIANT", "array": "ARRAY", "map": "MAP"}
-    | _named("STRUCT", "struct, object, record")
-)
-_WALL_CLOCK = {"timestamp": "TIMESTAMP_NTZ"}
-_SQL_SERVER = {"bit": "BOOLEAN", "money": "DECIMAL(19,4)", "timestamp": "BINARY"}
-_POSTGRES = _WALL_CLOCK | _named(_TOO_LONG, _DECIMALS) | {"bit": "STRING"}
-_TRINO = _WALL_CLOCK | {"decimal": "DECIMAL(38,0)"}
-_SPARK = {"tinyint": "BYTE"}
-_BY_SERVER: dict[str, dict[str, str]] = {
-    "athena": _WALL_CLOCK,
-    "bigquery": _named("LONG", _INTEGERS) | _named("DECIMAL(38,9)", "numeric, decimal"),
-    "clickhouse": _named("TIMESTAMP", "datetime, datetime64") | _named("SHORT", "byte"),
-    "databricks": _SPARK,
-    "db2": _WALL_CLOCK,
-    "denodo": _WALL_CLOCK | _named(_TOO_LONG, _DECIMALS),
-    "dremio": _WALL_CLOCK,
-    "duckdb": _WALL_CLOCK | {"bit": "STRING"},
-    "exasol": _WALL_CLOCK
-    | _named("LONG", "int, integer")
-    | {"smallint": "INTEGER", "bigint": "DECIMAL(36,0)"},
-    "glue": _SPARK,
-    "hana": _WALL_CLOCK | _named(_TOO_LONG, _DECIMALS),
-    "hive": _SPARK | _WALL_CLOCK,
-    "iceberg": _WALL_CLOCK,
-    "impala": _SPARK | _WALL_CLOCK,
-    "informix": _named(_TOO_LONG, _DECIMALS) | {"byte": "BINARY"},
-    "ingres": _WALL_CLOCK | {"date": "STRING"},  # which may hold a time, or an interval
-    "mysql": {"serial": "DECIMAL(20,0)", "bit": "STRING", "long": "STRING"},
-    "oracle": _WALL_CLOCK
-    | _named("DECIMAL(38,0)", _INTEGERS)
-    | _named(_TOO_LONG, "number, float, real, double precision")
-    | _named("DECIMAL(38,0)", "decimal, dec, numeric")
-    | {"date": "TIMESTAMP_NTZ", "long": "STRING"},
-    "postgres": _POSTGRES,
-    "postgresql": _POSTGRES,
-    "presto": _TRINO,
-    "redshift": _WALL_CLOCK,
-    "snowflake": _WALL_CLOCK
-    | _named("DECIMAL(38,0)", f"{_INTEGERS}, number, decimal, dec, numeric"),
-    "sqlserver": _SQL_SERVER,
-    "synapse": _SQL_SERVER,
-    "teradata": _WALL_CLOCK | {"number": _TOO_LONG, "byte": "BINARY"},
-    "trino": _TRINO,
-    "vectorwise": _WALL_CLOCK,
-    "vertica": _WALL_CLOCK
-    | _named("LONG", _INTEGERS)
-    | _named("DECIMAL(37,15)", "numeric, decimal")
-    | {"number": "DECIMAL(38,0)", "money": "DECIMAL(18,4)"},
-    "zen": {"bit": "BOOLEAN"},
-    "btrieve": {"bit": "BOOLEAN"},
+_MAX_PRECISION = 38
+_MICROSECOND_DIGITS = 6
+_CLOUD_SQL_SERVERS = ("mysql", "postgres", "sqlserver")  # Google's Cloud SQL may be any of these
+_NANOSECOND_SERVERS = ("snowflake", "hana", "hive", "impala")
+_TYPE_WHEN_UNSIGNED = {
+    "BYTE": "SHORT",
+    "SHORT": "INTEGER",
+    "INTEGER": "LONG",
+    "LONG": "DECIMAL(20,0)",
 }
-_CLOUD_SQL = ("mysql", "postgres", "sqlserver")
-_UNSIGNED = {"BYTE": "SHORT", "SHORT": "INTEGER", "INTEGER": "LONG", "LONG": "DECIMAL(20,0)"}
-_CLICKHOUSE_DECIMALS = {"decimal32": 9, "decimal64": 18, "decimal128": 38, "decimal256": 76}
-_WRAPPER = re.compile(r"(\w+)\s*[<(](.*)[>)]", re.DOTALL)
-_FIELD = re.compile(r"""(`[^`]+`|"[^"]+"|\w+)[\s:]+(.+)""", re.DOTALL)
+_CLICKHOUSE_PRECISIONS = {"decimal32": 9, "decimal64": 18, "decimal128": 38, "decimal256": 76}
+_NAME_WITH_ARGUMENTS = re.compile(r"(\w+)\s*[<(](.*)[>)]", re.DOTALL)  # array<int>, Nullable(Int8)
+_STRUCT_FIELD = re.compile(r"""(`[^`]+`|"[^"]+"|\w+)[\s:]+(.+)""", re.DOTALL)  # id: int
 
 
 @dataclass(frozen=True)
-class Reading:
+class TypeChoice:
+    """The type that was chosen for a property, and what a person should be warned of.
+
+    Attributes:
+        is_number_as_text: The values are numbers, but no DECIMAL is sure to hold them.
+        has_finer_times: The values may be finer than the microseconds that Delta holds.
+        is_size_guessed: The document does not show how large the values can be.
+    """
+
     type: Type
     is_number_as_text: bool = False
-    has_finer_times: bool = False  # than the microseconds that Delta holds
+    has_finer_times: bool = False
     is_size_guessed: bool = False
 
 
-def known_servers(types: Iterable[str]) -> list[str]:
-    """Return those of a file's server types that have types of their own, unlike a bucket or a topic."""
-    named = (name for kind in types for name in (_CLOUD_SQL if kind == "cloudsql" else [kind]))
-    return [name for name in dict.fromkeys(named) if name in _BY_SERVER]
+def select_known_servers(server_types: Iterable[str]) -> list[str]:
+    """Return those of a document's server types that have column types, unlike `s3` or `kafka`."""
+    names: list[str] = []
+    for server_type in server_types:
+        if server_type == "cloudsql":
+            names += _CLOUD_SQL_SERVERS
+        else:
+            names.append(server_type)
+    return [name for name in dict.fromkeys(names) if name in DIALECTS]
 
 
-def read_type(text: str, servers: list[str]) -> Reading | None:
-    """Return what holds the values of this type on each of the servers, or None if the type is not known."""
-    readings = [_read(text, server, 0) for server in servers or [""]]
-    known = [reading for reading in readings if reading]
-    if not known:
+def read_physical_type(text: str, servers: list[str]) -> TypeChoice | None:
+    """Choose a type that holds a physical type's values on every one of the servers.
+
+        read_physical_type("tinyint", ["sqlserver"]).type == Type("SHORT")
+
+    Returns:
+        The widest of the servers' meanings, or STRING if none holds all the others. None if no
+        server knows the type.
+    """
+    choices = []
+    for server in servers or [""]:
+        choice = _read_type(text, server, depth=0)
+        if choice:
+            choices.append(choice)
+    if not choices:
         return None
-    for reading in known:
-        if all(widens(other.type, reading.type) for other in known):
-            return reading
-    is_number = all(reading.type.is_number or reading.is_number_as_text for reading in known)
-    return Reading(STRING, is_number_as_text=is_number)
+    for candidate in choices:
+        if all(widens(other.type, candidate.type) for other in choices):
+            return candidate
+    are_numbers = all(choice.type.is_number or choice.is_number_as_text for choice in choices)
+    return TypeChoice(STRING, is_number_as_text=are_numbers)
 
 
-def _read(text: str, server: str, depth: int) -> Reading | None:
+def _read_type(text: str, server: str, depth: int) -> TypeChoice | None:
+    """Read one server's type, which stands inside `depth` others. Return None if it is unknown."""
     text = text.strip()
     if depth >= MAX_NESTING:
         return None
     if text.endswith("[]"):
-        return Reading(array_of(_inner(text[:-2], server, depth)))
-    wrapped = _WRAPPER.fullmatch(text)
-    if not wrapped:
-        return _scalar(text.lower(), server)
-    word, parts = wrapped[1].lower(), list(_split(wrapped[2]))
-    if word in ("array", "map", "struct") and server in ("", "databricks"):
-        with suppress(ValueError):  # it is not in Spark's own spelling
-            return Reading(parse_type(text))
-    if word in ("nullable", "lowcardinality"):
-        return _read(wrapped[2], server, depth + 1)
-    if word in ("array", "list"):
-        return Reading(array_of(_inner(wrapped[2], server, depth)))
-    if word == "map" and len(parts) == 2:
-        return Reading(map_of(*(_inner(part, server, depth) for part in parts)))
-    if word in ("struct", "row", "tuple", "object"):
-        fields = [field for field in map(_FIELD.fullmatch, parts) if field]
-        typed = tuple((field[1].strip('`"'), _inner(field[2], server, depth)) for field in fields)
-        return Reading(Type("STRUCT", fields=typed)) if len(fields) == len(parts) else None
-    return _scalar(text.lower(), server)
+        return TypeChoice(array_of(_read_inner_type(text[:-2], server, depth)))
+    match = _NAME_WITH_ARGUMENTS.fullmatch(text)
+    if not match:
+        return _read_scalar_type(text.lower(), server)
+
+    name = match[1].lower()
+    argument_text = match[2]
+    arguments = list(_split_arguments(argument_text))
+    if name in ("array", "map", "struct") and server in ("", "databricks"):
+        with suppress(ValueError):  # if it is not in Spark's own spelling, it is read below
+            return TypeChoice(parse_type(text))
+    if name in ("nullable", "lowcardinality"):  # ClickHouse wraps a type in these
+        return _read_type(argument_text, server, depth + 1)
+    if name in ("array", "list"):
+        return TypeChoice(array_of(_read_inner_type(argument_text, server, depth)))
+    if name == "map" and len(arguments) == 2:
+        key_type = _read_inner_type(arguments[0], server, depth)
+        value_type = _read_inner_type(arguments[1], server, depth)
+        return TypeChoice(map_of(key_type, value_type))
+    if name in ("struct", "row", "tuple", "object"):
+        return _read_struct_type(arguments, server, depth)
+    return _read_scalar_type(text.lower(), server)
 
 
-def _inner(text: str, server: str, depth: int) -> Type:
-    """Inside another type, one that is unknown or has no shape is kept as text."""
-    reading = _read(text, server, depth + 1)
-    return reading.type if reading and not reading.type.is_bare else STRING
+def _read_struct_type(field_texts: list[str], server: str, depth: int) -> TypeChoice | None:
+    """Read a STRUCT from fields such as "id: int". Return None if a field has no name."""
+    fields = []
+    for field_text in field_texts:
+        match = _STRUCT_FIELD.fullmatch(field_text)
+        if not match:
+            return None
+        fields.append((match[1].strip('`"'), _read_inner_type(match[2], server, depth)))
+    return TypeChoice(Type("STRUCT", fields=tuple(fields)))
 
 
-def _split(text: str) -> Iterator[str]:
+def _read_inner_type(text: str, server: str, depth: int) -> Type:
+    """Read a type that stands inside another. One that is unknown, or has no shape, is STRING."""
+    choice = _read_type(text, server, depth + 1)
+    if not choice or choice.type.is_bare:
+        return STRING
+    return choice.type
+
+
+def _split_arguments(text: str) -> Iterator[str]:
     """Split a list of types at the commas that are outside brackets."""
-    depth = start = 0
+    depth = 0
+    start = 0
     for position, character in enumerate(text):
-        depth += (character in "<(") - (character in ">)")
-        if character == "," and depth == 0:
+        if character in "<(":
+            depth += 1
+        elif character in ">)":
+            depth -= 1
+        elif character == "," and depth == 0:
             yield text[start:position].strip()
             start = position + 1
     yield text[start:].strip()
 
 
-def _scalar(text: str, server: str) -> Reading | None:
-    bracket = re.search(r"\((.*?)\)", text)
-    sizes = (
-        [int(size) for size in re.findall(r"-?\d+", bracket[1].replace("*", "38"))]
-        if bracket
-        else []
-    )
+def _read_scalar_type(text: str, server: str) -> TypeChoice | None:
+    """Read a lower-case type such as "int(11) unsigned". Return None if its name is unknown."""
+    sizes = _read_sizes(text)
     words = re.sub(r"\(.*?\)|\bnot null\b", " ", text).split()
     name = " ".join(word for word in words if word not in ("signed", "unsigned", "zerofill"))
-    if name in _CLICKHOUSE_DECIMALS and sizes:
-        return _decimal(_CLICKHOUSE_DECIMALS[name], sizes[0])
-    # With one size, Informix's DECIMAL has a floating point, and Oracle's NUMBER(*) too.
+    if name in _CLICKHOUSE_PRECISIONS and sizes:
+        return _choose_decimal(_CLICKHOUSE_PRECISIONS[name], scale=sizes[0])
+    # With one size, Informix's DECIMAL has a floating point, and so has Oracle's NUMBER(*).
     is_floating = "(*)" in text or (server == "informix" and len(sizes) == 1)
-    if sizes and name in (*_DECIMALS.split(", "), "money") and not is_floating:
-        return _decimal(*sizes[:2])
-    meaning = _BY_SERVER.get(server, {}).get(name) or _COMMON.get(name)
-    if meaning is None:
+    if sizes and (name in DECIMAL_NAMES or name == "money") and not is_floating:
+        return _choose_decimal(*sizes[:2])
+
+    type_text = DIALECTS.get(server, {}).get(name) or COMMON_TYPES.get(name)
+    if type_text is None:
         return None
-    if meaning == _TOO_LONG:
-        return Reading(STRING, is_number_as_text=True)
+    if type_text == TOO_LONG:
+        return TypeChoice(STRING, is_number_as_text=True)
     if "unsigned" in words or "zerofill" in words:
-        meaning = _UNSIGNED.get(meaning, meaning)
-    if name in _LIMITED_TEXT.split(", ") and sizes and sizes[0] > 0 and server != "clickhouse":
-        return Reading(Type("STRING", (sizes[0],)))
-    has_finer_times = (
-        meaning.startswith("TIMESTAMP")
-        and _second_digits(name, sizes, server) > _MOST_SECOND_DIGITS
-    )
-    is_size_guessed = not server and name in _DECIMALS.split(", ")
-    return Reading(
-        parse_type(meaning), has_finer_times=has_finer_times, is_size_guessed=is_size_guessed
+        type_text = _TYPE_WHEN_UNSIGNED.get(type_text, type_text)
+    if name in SIZED_TEXT_NAMES and sizes and sizes[0] > 0 and server != "clickhouse":
+        return TypeChoice(Type("STRING", (sizes[0],)))
+    is_timestamp = type_text.startswith("TIMESTAMP")
+    return TypeChoice(
+        parse_type(type_text),
+        has_finer_times=is_timestamp and _is_finer_than_microseconds(name, sizes, server),
+        is_size_guessed=not server and name in DECIMAL_NAMES,
     )
 
 
-def _decimal(precision: int, scale: int = 0) -> Reading:
-    """Oracle and PostgreSQL allow a scale below zero, or above the precision."""
-    places = max(scale, 0)
-    digits = max(precision - scale, 0) + places
-    if not 0 < digits <= _MOST_DIGITS:
-        return Reading(STRING, is_number_as_text=True)
-    return Reading(Type("DECIMAL", (digits, places)))
+def _read_sizes(text: str) -> list[int]:
+    """Return the numbers in a type's first brackets. Oracle's `*` stands for 38."""
+    brackets = re.search(r"\((.*?)\)", text)
+    if not brackets:
+        return []
+    return [int(size) for size in re.findall(r"-?\d+", brackets[1].replace("*", "38"))]
 
 
-def _second_digits(name: str, sizes: list[int], server: str) -> int:
+def _choose_decimal(precision: int, scale: int = 0) -> TypeChoice:
+    """Choose the DECIMAL that holds a database's decimal, or STRING if none is large enough.
+
+    Unlike Spark, Oracle and PostgreSQL allow a scale below zero, or above the precision.
+    """
+    fraction_digits = max(scale, 0)
+    whole_digits = max(precision - scale, 0)
+    total_digits = whole_digits + fraction_digits
+    if not 0 < total_digits <= _MAX_PRECISION:
+        return TypeChoice(STRING, is_number_as_text=True)
+    return TypeChoice(Type("DECIMAL", (total_digits, fraction_digits)))
+
+
+def _is_finer_than_microseconds(name: str, sizes: list[int], server: str) -> bool:
+    """Tell whether a timestamp type has over six digits of a second, by its size or by default."""
     if sizes:
-        return sizes[0]
-    is_fine = name in ("datetime2", "datetimeoffset") or server in (
-        "snowflake",
-        "hana",
-        "hive",
-        "impala",
-    )
-    return 9 if is_fine else _MOST_SECOND_DIGITS
+        return sizes[0] > _MICROSECOND_DIGITS
+    return name in ("datetime2", "datetimeoffset") or server in _NANOSECOND_SERVERS
