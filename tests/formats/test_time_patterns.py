@@ -11,8 +11,8 @@ from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.types.arrow_types import arrow_type
 from dkops_assets.contracts.types.spark_types import DATE, TIMESTAMP, Type
 from dkops_assets.contracts.types.time_zones import zone_with_id
+from dkops_assets.formats.values.bulk_patterns import read_by_patterns
 from dkops_assets.formats.values.model import Misfit
-from dkops_assets.formats.values.pattern_shortcuts import read_by_patterns
 from dkops_assets.formats.values.patterns import read_by_pattern
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import SECOND, find_zone, to_instant

@@ -14,9 +14,9 @@ from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats import records
 from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows
 from dkops_assets.formats.records import Field
+from dkops_assets.formats.values.bulk import read_in_bulk
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.reader import ValueReader
-from dkops_assets.formats.values.shortcuts import read_in_bulk
 from dkops_assets.formats.values.texts import json_text, quote_json
 
 

@@ -19,8 +19,8 @@ from dkops_assets.contracts.types.spark_types import DATE, INTEGER_BITS, TIMES, 
 from dkops_assets.formats.arrays import as_mask, has_any, has_only, keep_where, matches_whole
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.values import numbers
+from dkops_assets.formats.values.bulk_patterns import read_by_patterns
 from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
-from dkops_assets.formats.values.pattern_shortcuts import read_by_patterns
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import DAY, to_instants
 
