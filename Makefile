@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install run dev test test-integration test-all lint bench lock
+.PHONY: install run dev test test-spark test-user-settings test-integration test-all lint bench lock
 
 install: $(READY)
 
@@ -20,7 +20,13 @@ dev: $(READY)
 	$(BIN)/dkops dev --project contracts
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m '(quick or not spark) and not integration and not long' $(ARGS)
+
+test-spark: $(READY)
+	$(BIN)/pytest -m 'spark and not quick and not integration and not long' $(ARGS)
+
+test-user-settings: $(READY)
+	$(BIN)/pytest -m 'user_settings and not long' --user-settings $(ARGS)
 
 test-integration: $(READY)
 	$(BIN)/pytest -m 'integration and not long' $(ARGS)

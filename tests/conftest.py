@@ -1,3 +1,5 @@
+"""The fixtures that all tests share, and the rules by which tests are sorted into suites."""
+
 import os
 
 import pytest
@@ -18,18 +20,32 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--user-settings",
+        action="store_true",
+        help="Start Spark as a user's run on large tables does, and not tuned for tiny ones.",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark" in item.fixturenames:
+            item.add_marker("spark")
+
+
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
-    """One session for all tests, started as the product starts it: on the server of SPARK_REMOTE, if that is set."""
+def spark(tmp_path_factory, pytestconfig):
+    """One session for all tests: on the server of SPARK_REMOTE, if that is set."""
     shop = Shop(tmp_path_factory.mktemp("engine"))
     shop.bronze("makes_it_a_project", "id LONG")
-    # The tests' tables are tiny, so Spark is tuned as for a small run.
-    conf = small_query_conf(shop.project())
-    if "SPARK_REMOTE" not in os.environ:
-        conf["spark.driver.extraJavaOptions"] = (
-            "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
-        )
-    shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": conf}}}})
+    if not pytestconfig.getoption("--user-settings"):
+        conf = small_query_conf(shop.project())
+        if "SPARK_REMOTE" not in os.environ:
+            quick_compiler = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
+            conf["spark.driver.extraJavaOptions"] = quick_compiler
+        shop.write("dkops.yaml", {"environments": {"local": {"spark": {"conf": conf}}}})
     engine = shop.engine()
     yield engine.spark
     engine.close()
@@ -37,7 +53,12 @@ def spark(tmp_path_factory):
 
 @pytest.fixture
 def shop(tmp_path, request):
-    return Shop(tmp_path / "shop", lambda: request.getfixturevalue("spark"))
+    """An empty project, which starts the shared session when it first runs."""
+
+    def start_spark():
+        return request.getfixturevalue("spark")
+
+    return Shop(tmp_path / "shop", start_spark)
 
 
 @pytest.fixture
