@@ -1,4 +1,4 @@
-"""An imported type holds every value of its server's type, and an imported rule means what the standard says."""
+"""An imported type holds every value of its server's type, and a rule keeps its meaning."""
 
 from datetime import datetime
 from decimal import Decimal

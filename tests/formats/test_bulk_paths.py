@@ -1,4 +1,4 @@
-"""Arrow's work on many rows gives what the rules give for each row alone, wherever a file's blocks are cut.
+"""Reading in bulk gives what the rules give for each row, wherever a file's blocks are cut.
 
 Small files never reach those paths, so these tests lower the sizes at which they begin.
 """
@@ -83,7 +83,7 @@ def set_sizes(monkeypatch):
 
 
 def comparable(array):
-    """Return values that tell -0.0 from 0.0, equal each other if they are NaN, and may be of any year."""
+    """Return values to compare: -0.0 differs from 0.0, NaN equals NaN, and any year is allowed."""
     if pa.types.is_temporal(array.type):
         array = array.view(pa.int32() if pa.types.is_date32(array.type) else pa.int64())
     return [repr(value) for value in array.to_pylist()]
@@ -115,7 +115,7 @@ def test_numbers_in_bulk(set_sizes, mark):
 
 @pytest.mark.parametrize("kind", ["BYTE", "SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "TIMESTAMP"])
 def test_columns_without_an_odd_value_in_bulk(set_sizes, kind):
-    """One odd value turns the quickest paths off for its whole column, so here each value is a column."""
+    """One odd value turns the quickest paths off for its column, so each value is a column."""
     random = Random(kind)
     texts = [generated.text_for(random, kind) for _ in range(120)]
     texts += ["-", ".", "-.", "-.5", "5.", "1-", "--1", "1.2.3", "-0", "1.234", "0" * 30 + "1"]
@@ -172,7 +172,10 @@ def test_signs_in_bulk(set_sizes, find, kind):
 
 
 def stage(folder, text, spec, format, **source):
-    """Return all that staging says of a file, and its rows. `note` has a default, so its absence is staged too."""
+    """Return all that staging says of a file, and its rows.
+
+    `note` has a default, so its absence is staged too.
+    """
     defaults = {"note": {"default": "none"}}
     declared = tuple(
         Column(**column, **defaults.get(column["name"], {})) for column in columns(spec)

@@ -1,7 +1,8 @@
 """Values are read as they were when Spark typed them, except where that lost or invented something.
 
-`released_values.json` has what Bronze loads in Europe/Madrid gave then, for seeded spellings. Each of its tables is one
-file. A case is what the file has, followed by its value in a column of each type.
+`released_values.json` has what Bronze loads in Europe/Madrid gave then, for seeded spellings. Each
+of its tables is one file. A case is what the file has, followed by its value in a column of each
+type.
 """
 
 import csv
@@ -15,7 +16,7 @@ import pytest
 
 from dkops_assets.formats import records
 from dkops_assets.formats.staged import FAULTS, Fault
-from dkops_assets.formats.values.texts import without_idle_zeros
+from dkops_assets.formats.values.texts import strip_fraction_zeros
 from dkops_assets.graph.technical_columns import RESCUED
 from tests.formats.reading import stage
 from tests.support import jsonl
@@ -55,7 +56,7 @@ def shown(value):
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Decimal):
-        return without_idle_zeros(f"{value:f}")
+        return strip_fraction_zeros(f"{value:f}")
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, float):
@@ -77,7 +78,7 @@ def file_of(given, names, format):
 
 
 def read_values(folder, given, types, **source):
-    """Return for each of the given texts a list of that text, and of its value as each of the types."""
+    """Return for each text a list of that text, and of its value as each of the types."""
     names = [f"c{position}" for position in range(len(types))]
     spec = "; ".join(f"{name} {kind}" for name, kind in zip(names, types, strict=True))
     _, rows = stage(

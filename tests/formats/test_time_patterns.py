@@ -1,4 +1,4 @@
-"""A column's `format` reads what Spark reads, one by one and in bulk, and `check` refuses an impossible one."""
+"""A column's `format` reads what Spark reads, and `check` refuses an impossible one."""
 
 import random
 import re
@@ -19,7 +19,8 @@ from dkops_assets.formats.values.zones import SECOND, find_zone, to_instant
 
 NTZ = Type("TIMESTAMP_NTZ")
 
-# By pattern and text: the instant in UTC that Spark 4.2 gives in Madrid, with two-digit years from 1969 to 2068.
+# By pattern and text: the instant in UTC that Spark 4.2 gives in Madrid, with two-digit years
+# from 1969 to 2068.
 AS_SPARK_READS = {
     "dd/MM/yyyy": {
         "25/03/2026": "2026-03-24T23:00",

@@ -1,7 +1,8 @@
-"""Every type of Parquet and Avro is staged with the value that its writer meant, or is refused with the cause.
+"""Every type of Parquet and Avro is staged as its writer meant it, or is refused with the cause.
 
-The files in `written_by_spark/` are from Spark 4.2. It wrote the `legacy_` ones in its LEGACY rebase modes, from the
-local times in EARLY_TIMES: `legacy_int96` in Madrid, and the others in Los Angeles.
+The files in `written_by_spark/` are from Spark 4.2. It wrote the `legacy_` ones in its LEGACY
+rebase modes, from the local times in EARLY_TIMES: `legacy_int96` in Madrid, and the others in Los
+Angeles.
 """
 
 import io
@@ -102,7 +103,7 @@ def test_a_parquet_type_is_read(tmp_path, kind, value, declared, expected):
 
 
 def with_logical_type(number):
-    """Return a file of one text, whose column has the logical type with this number in Parquet's Thrift definition."""
+    """Return a file of one text, whose logical type has this number in Parquet's Thrift file."""
     pq.write_table(pa.table({"id": ["a"]}), target := io.BytesIO(), store_schema=False)
     content = target.getvalue()
     as_string = b"\x25\x00\x4c\x1c\x00\x00"  # the converted type UTF8, and the logical type STRING
@@ -141,7 +142,10 @@ def test_sparks_variants_are_read(tmp_path, name):
 
 
 def test_a_variant_keeps_values_that_json_has_no_type_for(tmp_path):
-    values = f"{{'day': DATE '2026-03-01', 'uid': UUID '{UID}', 'at': TIME '09:30', 'long': repeat('a', 70)}}"
+    values = (
+        f"{{'day': DATE '2026-03-01', 'uid': UUID '{UID}', "
+        "'at': TIME '09:30', 'long': repeat('a', 70)}"
+    )
     rows = f"({values}::VARIANT), (1::VARIANT), (2::VARIANT), (3::VARIANT)"
     duckdb.sql(f"COPY (FROM (VALUES {rows}) t(id)) TO '{tmp_path}/a.parquet'")
     text, *_ = staged(tmp_path, (tmp_path / "a.parquet").read_bytes(), "id VARIANT", "parquet")

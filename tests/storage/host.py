@@ -1,4 +1,4 @@
-"""`dkops run` with a short lease, which sends itself a signal between its check of the lease and a table's commit.
+"""`dkops run` with a short lease, which signals itself between checking the lease and a commit.
 
 Usage: python -m tests.storage.host PROJECT [SIGNAL FOLDER]
 """

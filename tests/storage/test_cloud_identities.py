@@ -1,4 +1,4 @@
-"""Which identity each client is given. Only options are made here: no client exists that could call out."""
+"""Which identity each client is given. Only options are made here, and no client."""
 
 import json
 import os

@@ -1,3 +1,5 @@
+"""Listing, writing, moving and removing files on a local disk."""
+
 import os
 
 import pytest

@@ -37,7 +37,7 @@ def s3(tmp_path_factory):
 
 @pytest.fixture
 def folder(s3):
-    """In a new bucket, as a running Spark server remembers the endpoint of each bucket that it has reached."""
+    """In a new bucket, as a running Spark server remembers each bucket's endpoint."""
     bucket = uuid.uuid4().hex
     s3.client.create_bucket(Bucket=bucket)
     return f"s3://{bucket}/lake"
@@ -234,7 +234,7 @@ def test_a_killed_holder_is_taken_over(hosts):
 
 @long
 def test_a_holder_that_is_paused_between_its_check_and_its_commit_changes_nothing(hosts):
-    """Neither Bronze's first write nor Silver's merge has a transaction number by which Delta would skip it."""
+    """Delta cannot skip Bronze's first write or Silver's merge by a transaction number."""
     delivered = []
     for n, tier in ((1, "bronze"), (3, "silver")):
         hosts.land(n, 0)

@@ -1,3 +1,5 @@
+"""Files, tables and whole runs in a bucket, on a local S3 server."""
+
 import io
 import json
 import threading

@@ -1,3 +1,5 @@
+"""Each spelling of `storage_options` reaches the Python clients and Spark alike."""
+
 import os
 
 import pytest

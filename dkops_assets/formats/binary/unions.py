@@ -1,6 +1,7 @@
-"""An Avro union of several types is held as Spark holds it: as a struct with the fields member0, member1 and so on.
+"""Represents an Avro union of several types as Spark does: as a struct of member0, member1 and on.
 
-That keeps each value's type, also in `_rescued_data`. `ValueReader` fills a column with the one member that is set.
+That keeps each value's type, also in `_rescued_data`. `avro_schema` makes such structs, and
+`ValueReader` fills a column with the one member that is set.
 """
 
 from collections.abc import Iterable
@@ -11,20 +12,30 @@ from dkops_assets.formats.values.model import Struct
 
 
 def member_name(position: int) -> str:
+    """Return the name of the struct field that holds a union's member, counting from 0."""
     return f"member{position}"
 
 
-def is_union(kind: Type) -> bool:
-    return kind.kind == "STRUCT" and _are_members(name for name, _ in kind.fields)
+def is_union(data_type: Type) -> bool:
+    """Tell whether a type is a STRUCT whose fields are named as a union's members."""
+    return data_type.kind == "STRUCT" and _are_member_names(name for name, _ in data_type.fields)
 
 
-def open_union(value: Any, target: Type) -> Any:
-    """Return the value that a union holds, unless the target declares its members. Any other value is left as it is."""
-    if not isinstance(value, Struct) or not _are_members(value) or is_union(target):
+def unwrap_union(value: Any, target: Type) -> Any:
+    """Return the one member that is set in a union's struct, or None if none is.
+
+    The value is returned unchanged if it is no union, or if its column's type, `target`, declares
+    the members itself.
+    """
+    if not isinstance(value, Struct) or not _are_member_names(value) or is_union(target):
         return value
-    return next((member for member in value.values() if member is not None), None)
+    for member in value.values():
+        if member is not None:
+            return member
+    return None
 
 
-def _are_members(field_names: Iterable[str]) -> bool:
+def _are_member_names(field_names: Iterable[str]) -> bool:
+    """Tell whether some names are exactly member0, member1 and so on, and are at least two."""
     names = list(field_names)
     return len(names) > 1 and names == [member_name(position) for position in range(len(names))]

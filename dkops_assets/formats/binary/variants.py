@@ -1,7 +1,9 @@
-"""Decodes Parquet's VARIANT columns, which Arrow only gives as structs of bytes, for `plain_columns`.
+"""Decodes Parquet's VARIANT columns, which Arrow gives only as structs of bytes.
 
-The layout is that of VariantEncoding.md and VariantShredding.md in Parquet's specification. A value is encoded in the
-field `value`, with its objects' keys in `metadata`. A writer may move parts to ordinary columns, in `typed_value`.
+`plain_columns` and `native` call it. The layout is that of VariantEncoding.md and
+VariantShredding.md in Parquet's specification. A value is encoded in the struct's field `value`,
+and the keys of its objects in `metadata`. A writer may *shred* a value: move parts of it to
+ordinary columns, under `typed_value`.
 """
 
 import struct
@@ -16,16 +18,20 @@ import numpy as np
 import pyarrow as pa
 
 from dkops_assets.contracts.types.spark_types import VARIANT
-from dkops_assets.formats.binary.times_of_day import write_time_of_day
+from dkops_assets.formats.binary.times_of_day import format_time_of_day
 from dkops_assets.formats.records import Field, python_values
 from dkops_assets.formats.values.model import Moment, Struct
 from dkops_assets.formats.values.texts import json_text
 
-_PRIMITIVE, _SHORT_STRING, _OBJECT = 0, 1, 2  # and 3 is an array
+# The basic types, in the lowest two bits of a value's first byte. The fourth is an array.
+_PRIMITIVE = 0
+_SHORT_STRING = 1
+_OBJECT = 2
+_VALUE_FIELDS = ({"value"}, {"typed_value"}, {"value", "typed_value"})
 
 
 class VariantField(Field):
-    """The values of a VARIANT column, parsed from their JSON text. Every record has the field."""
+    """One VARIANT column of a batch of records, held as parsed JSON and not as an Arrow array."""
 
     is_json = True
 
@@ -37,28 +43,40 @@ class VariantField(Field):
         return len(self._values)
 
     def take(self, rows: np.ndarray) -> Field:
+        """Return a field with only these rows."""
         return VariantField([self._values[row] for row in rows])
 
     def has_value(self) -> np.ndarray:
+        """Tell for each row whether its value is not null."""
         return np.array([value is not None for value in self._values], bool)
 
     def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
+        """Return the values of these rows, and for each row the index of its value in that list.
+
+        Other fields give a repeated value once. Here repeats are not cheap to find, so they stay.
+        """
         return [self._values[row] for row in rows], np.arange(len(rows))
 
     def texts(self) -> pa.Array | None:
+        """Return the values that are text, which may show a decimal mark or a date order."""
         return pa.array([value for value in self._values if isinstance(value, str)], pa.string())
 
 
-def has_variant_layout(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.BaseExtensionType):
-        kind = kind.storage_type
-    if not pa.types.is_struct(kind) or "metadata" not in kind.names:
+def has_variant_layout(data_type: pa.DataType) -> bool:
+    """Tell whether an Arrow type is a struct with just the fields in which a VARIANT is stored."""
+    if isinstance(data_type, pa.BaseExtensionType):
+        data_type = data_type.storage_type
+    if not pa.types.is_struct(data_type) or "metadata" not in data_type.names:
         return False
-    return set(kind.names) - {"metadata"} in ({"value"}, {"typed_value"}, {"value", "typed_value"})
+    return set(data_type.names) - {"metadata"} in _VALUE_FIELDS
 
 
 def variants_as_json(variants: pa.Array) -> pa.Array:
-    """Return the JSON text of each variant. Raises ValueError or LookupError for one that is damaged."""
+    """Return the JSON text of each stored variant, and null for a null.
+
+    Raises:
+        ValueError: A variant is damaged. That may also raise LookupError.
+    """
     texts: list[str | None] = []
     keys_by_metadata: dict[bytes, list[str]] = {}
     for variant in python_values(variants):
@@ -68,66 +86,104 @@ def variants_as_json(variants: pa.Array) -> pa.Array:
         metadata = variant["metadata"]
         if metadata not in keys_by_metadata:
             keys_by_metadata[metadata] = _decode_keys(metadata)
-        texts.append(json_text(_assemble(variant, keys_by_metadata[metadata]), UTC))
+        value = _assemble_value(variant, keys_by_metadata[metadata])
+        texts.append(json_text(value, UTC))
     return pa.array(texts, pa.string())
 
 
-def _assemble(parts: Struct, keys: list[str]) -> Any:
-    """Return the value whose parts are in `value` and `typed_value`."""
-    encoded, typed = parts.get("value"), parts.get("typed_value")
-    decoded = None if encoded is None else _decode(memoryview(encoded), keys)
-    if isinstance(typed, Struct):
-        present = {key: field for key, field in typed.items() if _is_present(field)}
-        return (decoded or {}) | {key: _assemble(field, keys) for key, field in present.items()}
-    if isinstance(typed, list):
-        return [_assemble(item, keys) for item in typed]
-    return decoded if typed is None else typed
+def _assemble_value(parts: Struct, keys: list[str]) -> Any:
+    """Return a variant's value, joining its encoded `value` with its shredded `typed_value`.
+
+    Args:
+        keys: The names to which the encoded objects refer by index.
+    """
+    encoded = parts.get("value")
+    shredded = parts.get("typed_value")
+    decoded = None
+    if encoded is not None:
+        decoded = _decode_value(memoryview(encoded), keys)
+    if shredded is None:
+        return decoded
+    if isinstance(shredded, Struct):  # an object, whose other members may be in `decoded`
+        members = {
+            key: _assemble_value(member, keys)
+            for key, member in shredded.items()
+            if _is_present(member)
+        }
+        return (decoded or {}) | members
+    if isinstance(shredded, list):
+        return [_assemble_value(item, keys) for item in shredded]
+    return shredded
 
 
-def _is_present(parts: Struct | None) -> bool:
-    return parts is not None and any(part is not None for part in parts.values())
+def _is_present(member: Struct | None) -> bool:
+    """Tell whether an object has a shredded member: its `value` or `typed_value` is not null."""
+    return member is not None and any(part is not None for part in member.values())
 
 
 def _decode_keys(metadata: bytes) -> list[str]:
-    if metadata[0] & 0b1111 != 1:
+    """Return the object keys that a variant's `metadata` lists."""
+    version = metadata[0] & 0b1111
+    if version != 1:
         raise ValueError("the variant has an unknown version")
-    data, width = memoryview(metadata), (metadata[0] >> 6) + 1
-    (count,), data = _split_numbers(data[1:], 1, width)
-    offsets, data = _split_numbers(data, count + 1, width)
+    offset_width = (metadata[0] >> 6) + 1
+    [count], data = _split_off_numbers(memoryview(metadata)[1:], 1, offset_width)
+    offsets, data = _split_off_numbers(data, count + 1, offset_width)
     return [str(data[start:end], "utf-8") for start, end in pairwise(offsets)]
 
 
-def _decode(encoded: memoryview, keys: list[str]) -> Any:
-    """Return the value with which some bytes start."""
-    header, kind = divmod(encoded[0], 4)
+def _decode_value(encoded: memoryview, keys: list[str]) -> Any:
+    """Return the variant value with which some bytes start."""
+    header, basic_type = divmod(encoded[0], 4)  # the upper six bits, and the lower two
     data = encoded[1:]
-    if kind == _PRIMITIVE:
-        return _PRIMITIVES[header](data)
-    if kind == _SHORT_STRING:
-        return str(_first(data, header), "utf-8")
+    if basic_type == _PRIMITIVE:
+        return _PRIMITIVE_DECODERS[header](data)
+    if basic_type == _SHORT_STRING:
+        return str(_take_bytes(data, size=header), "utf-8")
+    if basic_type == _OBJECT:
+        return _decode_object(header, data, keys)
+    return _decode_array(header, data, keys)
+
+
+def _decode_object(header: int, data: memoryview, keys: list[str]) -> dict[str, Any]:
+    """Decode an object: a count, its keys' indexes in `keys`, its values' offsets, and the values.
+
+    The bits of `header` give the widths of those numbers.
+    """
+    count_width = 4 if header & 0b10000 else 1
+    key_index_width = ((header >> 2) & 0b11) + 1
     offset_width = (header & 0b11) + 1
-    is_large = header & (0b10000 if kind == _OBJECT else 0b100)
-    (count,), data = _split_numbers(data, 1, 4 if is_large else 1)
-    if kind != _OBJECT:
-        offsets, data = _split_numbers(data, count + 1, offset_width)
-        return [_decode(data[start:end], keys) for start, end in pairwise(offsets)]
-    key_ids, data = _split_numbers(data, count, (header >> 2 & 0b11) + 1)
-    offsets, data = _split_numbers(data, count + 1, offset_width)
+    [count], data = _split_off_numbers(data, 1, count_width)
+    key_indexes, data = _split_off_numbers(data, count, key_index_width)
+    offsets, data = _split_off_numbers(data, count + 1, offset_width)
     return {
-        keys[key_id]: _decode(data[start:], keys)
-        for key_id, start in zip(key_ids, offsets[:-1], strict=True)
+        keys[key_index]: _decode_value(data[start:], keys)
+        for key_index, start in zip(key_indexes, offsets[:-1], strict=True)
     }
 
 
-def _first(data: memoryview, size: int) -> memoryview:
+def _decode_array(header: int, data: memoryview, keys: list[str]) -> list[Any]:
+    """Decode an array: a count, its items' offsets, and the items.
+
+    The bits of `header` give the widths of those numbers.
+    """
+    count_width = 4 if header & 0b100 else 1
+    offset_width = (header & 0b11) + 1
+    [count], data = _split_off_numbers(data, 1, count_width)
+    offsets, data = _split_off_numbers(data, count + 1, offset_width)
+    return [_decode_value(data[start:end], keys) for start, end in pairwise(offsets)]
+
+
+def _take_bytes(data: memoryview, size: int) -> memoryview:
+    """Return the first `size` bytes. Raises ValueError if there are fewer."""
     if len(data) < size:
         raise ValueError("the variant is cut short")
     return data[:size]
 
 
-def _split_numbers(data: memoryview, count: int, width: int) -> tuple[list[int], memoryview]:
-    """Return so many numbers of `width` bytes with which the data starts, and the data after them."""
-    head = _first(data, count * width)
+def _split_off_numbers(data: memoryview, count: int, width: int) -> tuple[list[int], memoryview]:
+    """Return the first `count` unsigned numbers of `width` bytes each, and the data after them."""
+    head = _take_bytes(data, count * width)
     numbers = [
         int.from_bytes(head[start : start + width], "little")
         for start in range(0, len(head), width)
@@ -135,41 +191,50 @@ def _split_numbers(data: memoryview, count: int, width: int) -> tuple[list[int],
     return numbers, data[len(head) :]
 
 
-def _integer(data: memoryview, width: int) -> int:
-    return int.from_bytes(_first(data, width), "little", signed=True)
+def _decode_integer(data: memoryview, width: int) -> int:
+    return int.from_bytes(_take_bytes(data, width), "little", signed=True)
 
 
-def _decimal(data: memoryview, width: int) -> Decimal:
-    return Decimal(f"{_integer(data[1:], width)}E-{data[0]}")
+def _decode_decimal(data: memoryview, width: int) -> Decimal:
+    """Decode a decimal: one byte for its scale, and then its digits as an integer."""
+    unscaled = _decode_integer(data[1:], width)
+    scale = data[0]
+    return Decimal(f"{unscaled}E-{scale}")
 
 
-def _sized_bytes(data: memoryview) -> bytes:
-    (size,), data = _split_numbers(data, 1, 4)
-    return bytes(_first(data, size))
+def _decode_float32(data: memoryview) -> float:
+    """Decode a 4-byte float by way of its text, so that 0.1 does not become 0.10000000149."""
+    [number] = np.frombuffer(_take_bytes(data, 4), "<f4")
+    return float(str(number))
 
 
-_PRIMITIVES: dict[int, Callable[[memoryview], Any]] = {  # by the specification's type id
+def _decode_bytes(data: memoryview) -> bytes:
+    """Decode bytes that are preceded by their length."""
+    [size], data = _split_off_numbers(data, 1, width=4)
+    return bytes(_take_bytes(data, size))
+
+
+# By the specification's id of a primitive type.
+_PRIMITIVE_DECODERS: dict[int, Callable[[memoryview], Any]] = {
     0: lambda data: None,
     1: lambda data: True,
     2: lambda data: False,
-    3: lambda data: _integer(data, 1),
-    4: lambda data: _integer(data, 2),
-    5: lambda data: _integer(data, 4),
-    6: lambda data: _integer(data, 8),
-    7: lambda data: struct.unpack("<d", _first(data, 8))[0],
-    8: lambda data: _decimal(data, 4),
-    9: lambda data: _decimal(data, 8),
-    10: lambda data: _decimal(data, 16),
-    11: lambda data: Moment("DATE", _integer(data, 4)),
-    12: lambda data: Moment("TIMESTAMP", _integer(data, 8)),
-    13: lambda data: Moment("TIMESTAMP_NTZ", _integer(data, 8)),
-    14: lambda data: float(
-        str(np.frombuffer(_first(data, 4), "<f4")[0])
-    ),  # through its text, 0.1 stays 0.1
-    15: _sized_bytes,
-    16: lambda data: _sized_bytes(data).decode(),
-    17: lambda data: write_time_of_day(_integer(data, 8) * 1000),
-    18: lambda data: Moment("TIMESTAMP", _integer(data, 8) // 1000),
-    19: lambda data: Moment("TIMESTAMP_NTZ", _integer(data, 8) // 1000),
-    20: lambda data: str(UUID(bytes=bytes(_first(data, 16)))),
+    3: lambda data: _decode_integer(data, 1),
+    4: lambda data: _decode_integer(data, 2),
+    5: lambda data: _decode_integer(data, 4),
+    6: lambda data: _decode_integer(data, 8),
+    7: lambda data: struct.unpack("<d", _take_bytes(data, 8))[0],
+    8: lambda data: _decode_decimal(data, 4),
+    9: lambda data: _decode_decimal(data, 8),
+    10: lambda data: _decode_decimal(data, 16),
+    11: lambda data: Moment("DATE", _decode_integer(data, 4)),
+    12: lambda data: Moment("TIMESTAMP", _decode_integer(data, 8)),
+    13: lambda data: Moment("TIMESTAMP_NTZ", _decode_integer(data, 8)),
+    14: _decode_float32,
+    15: _decode_bytes,
+    16: lambda data: _decode_bytes(data).decode(),
+    17: lambda data: format_time_of_day(_decode_integer(data, 8) * 1000),  # from microseconds
+    18: lambda data: Moment("TIMESTAMP", _decode_integer(data, 8) // 1000),  # from nanoseconds
+    19: lambda data: Moment("TIMESTAMP_NTZ", _decode_integer(data, 8) // 1000),
+    20: lambda data: str(UUID(bytes=bytes(_take_bytes(data, 16)))),
 }

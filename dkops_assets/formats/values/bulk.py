@@ -1,7 +1,12 @@
-"""Types a whole Arrow array at once, as far as its values are spelled in the commonest ways.
+"""Converts a whole Arrow array at once, as far as its values are spelled in the commonest ways.
 
-A shortcut has no rules of its own. It gives what `ValueReader` would give, or null for a value that it leaves to it.
-So each pattern here is strict: Arrow's casts would take `0x10` for 16, and fail a whole array for one bad cell.
+This is only a fast path for `columns.read_column`, and has no rules of its own. A value that it
+converts gets what `ValueReader` would give. Any other it leaves *unread*, as a null, and the caller
+passes that value to `ValueReader`. A function that returns None leaves the whole array unread.
+
+So each regex here is strict: Arrow's casts would take `0x10` for 16, and fail a whole array for
+one bad cell. A *plain* number has a decimal point, and nothing between its thousands. `mark` is
+what the file has shown of its decimal mark.
 """
 
 import re
@@ -24,11 +29,13 @@ from dkops_assets.formats.values.model import COMMA, DOT, PADDING, Misfit
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import DAY, to_instants
 
-_SURE_DIGITS = {"DOUBLE": 15, "FLOAT": 7}  # that a float keeps of any whole number
-_OF_NUMBERS = b"-.0123456789"
-_MOST_CHARACTERS = 39  # of a decimal that Arrow parses: 38 digits and a point
-_SPELLS_MORE_THAN_TEXT = re.compile(r"[-0-9\[{]|true\Z|false\Z")
-_DAY_AND_CLOCK = (
+_EXACT_DIGITS = {"DOUBLE": 15, "FLOAT": 7}  # a float holds any whole number of so many digits
+_NUMBER_CHARACTERS = b"-.0123456789"
+_CLOCK_CHARACTERS = ":.0123456789"
+_MAX_DECIMAL_LENGTH = 39  # that Arrow parses: 38 digits and a point
+# Matches a text that could also be the spelling of a JSON number, array, object or boolean.
+_NON_STRING_JSON = re.compile(r"[-0-9\[{]|true\Z|false\Z")
+_DATE_AND_TIME = (
     r"[0-9./-]{6,10}[ T](?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?"
     r"(?:Z|[+-](?:0[0-9]|1[0-7]):[0-5][0-9])?"
 )
@@ -37,14 +44,23 @@ _DAY_AND_CLOCK = (
 def read_in_bulk(
     values: pa.Array, target: Type, reader: ValueReader, is_json: bool
 ) -> pa.Array | None:
-    """Return the values as the target type, with null for each that is left to `reader`. None if all of them are."""
+    """Convert an array to the target type, as far as that can be done without a loop in Python.
+
+    Args:
+        reader: The rules for this column's single values.
+        is_json: Whether the values come from a JSON document.
+
+    Returns:
+        The converted values, with null for each that is left to `reader`. None if all of them are.
+    """
     if values.null_count == len(values):
         return pa.nulls(len(values), arrow_type(target))
     if is_json and reader.null_values:
         if pa.types.is_string(values.type):
-            values = keep_where(values, pc.invert(pc.is_in(values, pa.array(reader.null_values))))
-        elif any(map(_SPELLS_MORE_THAN_TEXT.match, reader.null_values)):
-            return None
+            means_null = pc.is_in(values, pa.array(reader.null_values))
+            values = keep_where(values, pc.invert(means_null))
+        elif any(_NON_STRING_JSON.match(text) for text in reader.null_values):
+            return None  # one of `null_values`, such as -1, may stand for a value in this array
     if target.kind == "VARIANT":
         return None
     if target.is_nested:
@@ -55,20 +71,17 @@ def read_in_bulk(
         return values
     if target.is_number:
         return _read_numbers(values, target, reader.convention.mark)
-    if (
-        target.kind in TIMES
-        and reader.patterns[target.kind]
-        and not pa.types.is_timestamp(values.type)
-    ):
+    if target.kind not in TIMES:
+        return None
+    if reader.patterns[target.kind] and not pa.types.is_timestamp(values.type):
         return read_by_patterns(values, target, reader)
-    if (
-        target.kind in TIMES and target.kind != "DATE"
-    ):  # a column has few different days, which are read once each
-        return _read_times(values, target, reader)
-    return None
+    if target.kind == "DATE":
+        return None  # a column has few different days, and the caller reads each only once
+    return _read_timestamps(values, target, reader)
 
 
 def _read_strings(values: pa.Array, target: Type) -> pa.Array | None:
+    """Convert texts or integers to a STRING. Those over a VARCHAR's length are left unread."""
     if not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
         return None
     texts = values.cast(pa.string())
@@ -78,116 +91,150 @@ def _read_strings(values: pa.Array, target: Type) -> pa.Array | None:
 
 
 def _read_numbers(values: pa.Array, target: Type, mark: str) -> pa.Array | None:
+    """Convert texts or numbers to a numeric type. Any that might lose a digit is left unread."""
     if pa.types.is_string(values.type):
-        texts = _with_decimal_point(_trimmed(values), target, mark)
+        texts = _to_plain_numbers(_strip_padding(values), target, mark)
     elif pa.types.is_decimal(values.type):
-        zero = pc.equal(values, pa.scalar(0, values.type))
-        texts = pc.if_else(zero, "0", values.cast(pa.string()))  # Arrow would write it as 0E-20
+        is_zero = pc.equal(values, pa.scalar(0, values.type))
+        texts = pc.if_else(is_zero, "0", values.cast(pa.string()))  # Arrow would write 0E-20
     elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         texts = values.cast(pa.string())
     else:
         return None
-    if _may_all_fit(texts, target):
-        with suppress(
-            pa.ArrowInvalid
-        ):  # one of them is like 1-2, or too large, and the pattern finds which
+    if _is_cast_trustworthy(texts, target):
+        # The cast fails if a text is like "1-2", or is too large. The regex below then finds which.
+        with suppress(pa.ArrowInvalid):
             return texts.cast(arrow_type(target))
-    fits = matches_whole(texts, _fitting_form(target))
+    fits = matches_whole(texts, _lossless_number_regex(target))
     if target.kind == "DECIMAL":
-        fits = pc.and_(fits, pc.less_equal(pc.binary_length(texts), _MOST_CHARACTERS))
+        fits = pc.and_(fits, pc.less_equal(pc.binary_length(texts), _MAX_DECIMAL_LENGTH))
     return keep_where(texts, fits).cast(arrow_type(target))
 
 
-def _trimmed(texts: pa.Array) -> pa.Array:
-    return texts if has_only(texts, _OF_NUMBERS + b",") else pc.utf8_trim(texts, PADDING)
+def _strip_padding(texts: pa.Array) -> pa.Array:
+    """Return numbers' texts without spaces around them. A quick scan mostly spares that copy."""
+    if has_only(texts, _NUMBER_CHARACTERS + b","):
+        return texts
+    return pc.utf8_trim(texts, PADDING)
 
 
-def _may_all_fit(texts: pa.Array, target: Type) -> bool:
-    """Tell whether Arrow's own cast either refuses these texts, or reads them all rightly."""
-    if target.kind == "DECIMAL" or not has_only(texts, _OF_NUMBERS):
+def _is_cast_trustworthy(texts: pa.Array, target: Type) -> bool:
+    """Tell whether Arrow's own cast will either refuse these texts, or read them all rightly."""
+    if target.kind == "DECIMAL" or not has_only(texts, _NUMBER_CHARACTERS):
         return False
-    return (
-        target.kind in INTEGER_BITS
-        or (pc.max(pc.binary_length(texts)).as_py() or 0) <= _SURE_DIGITS[target.kind]
-    )
+    if target.kind in INTEGER_BITS:
+        return True
+    longest: int = pc.max(pc.binary_length(texts)).as_py() or 0
+    return longest <= _EXACT_DIGITS[target.kind]
 
 
-def _with_decimal_point(texts: pa.Array, target: Type, mark: str) -> pa.Array:
-    """Return people's numbers as programs write them. A text that could mean another number gives null."""
-    if mark not in (DOT, COMMA):
+def _to_plain_numbers(texts: pa.Array, target: Type, mark: str) -> pa.Array:
+    """Rewrite people's numbers as plain ones. A text that could mean another number gives null.
+
+    Texts that are no plain numbers may remain. The caller sorts those out.
+    """
+    if mark not in (DOT, COMMA):  # the decimal mark is not proved
         if numbers.takes_lone_dot_as_fraction(target, mark) or target.kind in INTEGER_BITS:
             return texts
-        return keep_where(texts, pc.invert(matches_whole(texts, numbers.EITHER_FORM.pattern)))
-    between_thousands = "." if mark == COMMA else ","
-    if has_any(texts, between_thousands):
-        is_grouped = pc.match_substring(texts, between_thousands)
-        grouped_form = (
-            rf"-?[1-9][0-9]{{0,2}}(?:[{between_thousands}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
-        )
-        texts = keep_where(texts, pc.or_(pc.invert(is_grouped), matches_whole(texts, grouped_form)))
-        texts = pc.replace_substring(texts, between_thousands, "")
+        is_ambiguous = matches_whole(texts, numbers.AMBIGUOUS_FORM.pattern)
+        return keep_where(texts, pc.invert(is_ambiguous))
+
+    separator = "." if mark == COMMA else ","
+    if has_any(texts, separator):
+        grouped_number = rf"-?[1-9][0-9]{{0,2}}(?:[{separator}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
+        lacks_separator = pc.invert(pc.match_substring(texts, separator))
+        texts = keep_where(texts, pc.or_(lacks_separator, matches_whole(texts, grouped_number)))
+        texts = pc.replace_substring(texts, separator, "")
     if mark == COMMA and has_any(texts, ","):
         return pc.replace_substring(texts, ",", ".")
     return texts
 
 
-def _fitting_form(target: Type) -> str:
-    """Return a pattern for numbers, as programs write them, that the target surely holds without loss."""
+def _lossless_number_regex(target: Type) -> str:
+    """Return a regex for the plain numbers that a numeric type surely holds without loss."""
     if target.kind in INTEGER_BITS:
-        largest = str(2 ** (INTEGER_BITS[target.kind] - 1))
-        digits = len(largest) - 1
-        return rf"-?[0-{int(largest[0]) - 1}]?[0-9]{{1,{digits}}}"
+        # Fewer digits than the limit has, or as many with a smaller first digit.
+        limit = str(2 ** (INTEGER_BITS[target.kind] - 1))
+        return rf"-?[0-{int(limit[0]) - 1}]?[0-9]{{1,{len(limit) - 1}}}"
     if target.kind == "DECIMAL":
         precision, scale = target.size
-        whole = rf"[0-9]{{1,{precision - scale}}}" if precision > scale else "0"
-        fraction = rf"[0-9]{{1,{scale}}}0*" if scale else "0+"
+        whole = "0"
+        if precision > scale:
+            whole = rf"[0-9]{{1,{precision - scale}}}"
+        fraction = "0+"
+        if scale:
+            fraction = rf"[0-9]{{1,{scale}}}0*"
         return rf"-?{whole}(?:\.{fraction})?"
-    exponent = r"(?:[eE][+-]?[0-9]{1,2})?" if target.kind == "DOUBLE" else ""
-    return rf"-?[0-9]{{1,{_SURE_DIGITS[target.kind]}}}(?:\.[0-9]{{1,24}})?{exponent}"
+    regex = rf"-?[0-9]{{1,{_EXACT_DIGITS[target.kind]}}}(?:\.[0-9]{{1,24}})?"
+    if target.kind == "DOUBLE":
+        regex += r"(?:[eE][+-]?[0-9]{1,2})?"
+    return regex
 
 
-def _read_times(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array | None:
+def _read_timestamps(values: pa.Array, target: Type, reader: ValueReader) -> pa.Array | None:
+    """Convert texts such as "2026-03-25 9:30", or times without a zone, to a timestamp type.
+
+    Each different date is read once by `reader`, and the times of day all at once by Arrow.
+    """
     if values.type == pa.timestamp("us"):
-        return _in_zone(values.cast(pa.int64()), reader.project_zone).cast(arrow_type(target))
+        instants = _apply_zone(values.cast(pa.int64()), reader.project_zone)
+        return instants.cast(arrow_type(target))
+    # A pattern for DATE would change how `reader` reads the dates below.
     if not pa.types.is_string(values.type) or reader.patterns["DATE"]:
         return None
-    texts = keep_where(values, matches_whole(values, _DAY_AND_CLOCK))
+
+    texts = keep_where(values, matches_whole(values, _DATE_AND_TIME))
     if has_any(texts, "T"):
         texts = pc.replace_substring(texts, "T", " ")
-    parts = pc.split_pattern(texts, " ", max_splits=1)
-    days, clocks = pc.list_element(parts, 0), pc.list_element(parts, 1)
+    halves = pc.split_pattern(texts, " ", max_splits=1)
     midnights = _map_distinct(
-        days, lambda text: reader.read(text, DATE, is_json=False).value * DAY, pa.int64()
+        pc.list_element(halves, 0),
+        lambda date: reader.read(date, DATE, is_json=False).value * DAY,
+        pa.int64(),
     )
-    local, zoned = (pc.add(midnights, since_midnight) for since_midnight in _read_clocks(clocks))
-    if target.kind == "TIMESTAMP":
-        return pc.coalesce(zoned, _in_zone(local, reader.text_zone)).cast(arrow_type(target))
-    return local.cast(arrow_type(target))
-
-
-def _read_clocks(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Return the microseconds since midnight: of the clocks that name no zone, and in UTC of those that do."""
-    first_day = pc.if_else(
-        pc.equal(pc.find_substring(clocks, ":"), 1), "1970-01-01 0", "1970-01-01 "
+    local_clocks, utc_clocks = _read_times_of_day(pc.list_element(halves, 1))
+    local_times = pc.add(midnights, local_clocks)
+    if target.kind == "TIMESTAMP_NTZ":  # a text with an offset is left unread
+        return local_times.cast(arrow_type(target))
+    instants = pc.coalesce(
+        pc.add(midnights, utc_clocks), _apply_zone(local_times, reader.text_zone)
     )
-    moments = pc.binary_join_element_wise(first_day, clocks, "")
-    if has_only(clocks, b":.0123456789"):
-        return moments.cast(pa.timestamp("us")).cast(pa.int64()), pa.nulls(len(clocks), pa.int64())
-    has_zone = pc.invert(pc.equal(pc.ascii_ltrim(clocks, ":.0123456789"), ""))
-    local = keep_where(moments, pc.invert(has_zone)).cast(pa.timestamp("us"))
-    zoned = keep_where(moments, has_zone).cast(pa.timestamp("us", "UTC"))
-    return local.cast(pa.int64()), zoned.cast(pa.int64())
+    return instants.cast(arrow_type(target))
 
 
-def _in_zone(local: pa.Array, zone: tzinfo) -> pa.Array:
-    """Return the instants of local times."""
-    return pa.array(to_instants(local.fill_null(0).to_numpy(), zone), mask=as_mask(local.is_null()))
+def _read_times_of_day(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Read texts such as "9:30" and "09:30:00+01:00" as microseconds since midnight.
+
+    Returns:
+        Two arrays: the times that have no offset, and those that have one, converted to UTC. Each
+        is null in the rows of the other.
+    """
+    # Arrow parses only whole timestamps, with two digits for the hour.
+    has_one_digit_hour = pc.equal(pc.find_substring(clocks, ":"), 1)
+    prefixes = pc.if_else(has_one_digit_hour, "1970-01-01 0", "1970-01-01 ")
+    timestamps = pc.binary_join_element_wise(prefixes, clocks, "")
+    if has_only(clocks, _CLOCK_CHARACTERS.encode()):
+        local = timestamps.cast(pa.timestamp("us"))
+        return local.cast(pa.int64()), pa.nulls(len(clocks), pa.int64())
+    has_offset = pc.invert(pc.equal(pc.ascii_ltrim(clocks, _CLOCK_CHARACTERS), ""))
+    local = keep_where(timestamps, pc.invert(has_offset)).cast(pa.timestamp("us"))
+    in_utc = keep_where(timestamps, has_offset).cast(pa.timestamp("us", "UTC"))
+    return local.cast(pa.int64()), in_utc.cast(pa.int64())
+
+
+def _apply_zone(local_times: pa.Array, zone: tzinfo) -> pa.Array:
+    """Return the instants at which a zone's clocks show these times. Both are in microseconds."""
+    instants = to_instants(local_times.fill_null(0).to_numpy(), zone)
+    return pa.array(instants, mask=as_mask(local_times.is_null()))
 
 
 def _map_distinct(
     values: pa.Array, function: Callable[[Any], Any], result_type: pa.DataType
 ) -> pa.Array:
-    """Apply a function once to each different value. Where it raises Misfit, the result is null."""
+    """Map an array through a function, which is called only once for each different value.
+
+    Where the value is null, or the function raises Misfit, the result is null.
+    """
     encoded = values.dictionary_encode()
     results = []
     for value in encoded.dictionary.to_pylist():
@@ -201,7 +248,8 @@ def _map_distinct(
 def _read_nested(
     values: pa.Array, target: Type, reader: ValueReader, is_json: bool
 ) -> pa.Array | None:
-    if not is_json and values.type == arrow_type(target) and not _limits_its_values(target):
+    """Convert to an ARRAY, MAP or STRUCT. A map is taken only if it has the right type already."""
+    if not is_json and values.type == arrow_type(target) and not _restricts_text(target):
         return values
     if target.kind == "STRUCT" and pa.types.is_struct(values.type):
         return _read_structs(values, target, reader, is_json)
@@ -210,51 +258,61 @@ def _read_nested(
     return None
 
 
-def _limits_its_values(kind: Type) -> bool:
-    """Tell whether a type asks more of a text than its Arrow type does."""
-    is_limited = kind.kind == "VARIANT" or (kind.kind == "STRING" and bool(kind.size))
-    return is_limited or any(_limits_its_values(inner) for _, inner in kind.fields)
+def _restricts_text(data_type: Type) -> bool:
+    """Tell whether a type holds a VARCHAR or a VARIANT, which not every Arrow string fits."""
+    if data_type.kind == "VARIANT" or (data_type.kind == "STRING" and data_type.size):
+        return True
+    return any(_restricts_text(inner) for _, inner in data_type.fields)
 
 
 def _read_structs(
     values: pa.Array, target: Type, reader: ValueReader, is_json: bool
 ) -> pa.Array | None:
-    given = dict(zip(values.type.names, values.flatten(), strict=True))
-    key_of = pair_fields(tuple(given), tuple(name for name, _ in target.fields))
-    if len(key_of) < len(given):
-        return None  # the undeclared fields have to be rescued
-    is_left = as_mask(values.is_null())
-    children = []
-    for name, kind in target.fields:
-        child = given[key_of[name]] if name in key_of else pa.nulls(len(values))
-        typed, is_child_left = _read_part(child, kind, reader, is_json)
-        children.append(typed)
-        is_left |= is_child_left
+    """Convert structs field by field. A struct with any unread field is left unread as a whole."""
+    children_by_key = dict(zip(values.type.names, values.flatten(), strict=True))
+    key_by_field = pair_fields(tuple(children_by_key), tuple(name for name, _ in target.fields))
+    if len(key_by_field) < len(children_by_key):
+        return None  # there are undeclared fields, which only `reader` can rescue
+    is_null_or_unread = as_mask(values.is_null())
+    converted_children = []
+    for name, field_type in target.fields:
+        if name in key_by_field:
+            child = children_by_key[key_by_field[name]]
+        else:
+            child = pa.nulls(len(values))
+        converted, is_unread = _read_child(child, field_type, reader, is_json)
+        converted_children.append(converted)
+        is_null_or_unread |= is_unread
     return pa.StructArray.from_arrays(
-        children, fields=list(arrow_type(target)), mask=pa.array(is_left)
+        converted_children, fields=list(arrow_type(target)), mask=pa.array(is_null_or_unread)
     )
 
 
 def _read_lists(values: pa.Array, target: Type, reader: ValueReader, is_json: bool) -> pa.Array:
+    """Convert the items of all lists together. A list with any unread item is left unread."""
     lengths = values.value_lengths().fill_null(0).to_numpy()
-    items, is_item_left = _read_part(values.flatten(), target.element, reader, is_json)
-    is_left = as_mask(values.is_null())
+    items, is_item_unread = _read_child(values.flatten(), target.element, reader, is_json)
     row_of_item = np.repeat(np.arange(len(values)), lengths)
-    is_left[row_of_item[is_item_left]] = True
+    is_null_or_unread = as_mask(values.is_null())
+    is_null_or_unread[row_of_item[is_item_unread]] = True
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
     lists = pa.ListArray.from_arrays(offsets, items, arrow_type(target))
-    return lists.take(pa.array(np.arange(len(values)), mask=is_left))
+    return lists.take(pa.array(np.arange(len(values)), mask=is_null_or_unread))
 
 
-def _read_part(
+def _read_child(
     values: pa.Array, target: Type, reader: ValueReader, is_json: bool
 ) -> tuple[pa.Array, np.ndarray]:
-    """Return a struct's field or a list's items as the target type, and which of them are left to `reader`."""
-    typed = read_in_bulk(values, target, reader, is_json)
-    if typed is None and pa.types.is_string(values.type) and not target.is_nested:
-        typed = _map_distinct(
+    """Convert one field of some structs, or the items of some lists.
+
+    Returns:
+        The converted values, and a mask of those that were not null but are left unread.
+    """
+    converted = read_in_bulk(values, target, reader, is_json)
+    if converted is None and pa.types.is_string(values.type) and not target.is_nested:
+        converted = _map_distinct(
             values, lambda text: reader.read(text, target, is_json).value, arrow_type(target)
         )
-    if typed is None:
-        typed = pa.nulls(len(values), arrow_type(target))
-    return typed, as_mask(pc.and_(values.is_valid(), typed.is_null()))
+    if converted is None:
+        converted = pa.nulls(len(values), arrow_type(target))
+    return converted, as_mask(pc.and_(values.is_valid(), converted.is_null()))

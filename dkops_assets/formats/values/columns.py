@@ -1,7 +1,11 @@
-"""Types one field of a batch of records, and writes one as JSON."""
+"""Converts one field of a batch of records to its column's type, or writes it as JSON.
 
+A `Field` holds one column's values as the file has them. `formats.columns.conversion` calls this
+for each field of each batch. A *misfit* is a value that cannot be read as its column's type.
+"""
+
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
 
@@ -19,94 +23,133 @@ from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.texts import json_text, quote_json
 
+_NEEDS_JSON_ESCAPE = r'["\\\x00-\x1f]'
 
-@dataclass
+
+@dataclasses.dataclass
 class TypedColumn:
-    """A field's values as their column's type. The dicts are by row."""
+    """A field's values, converted to their column's type.
 
-    values: pa.Array  # null for a misfit
-    misfits: dict[int, Any] = field(default_factory=dict)  # as the file has them
-    undeclared: dict[int, str] = field(default_factory=dict)  # fields of structs, as JSON
+    Attributes:
+        values: The converted values, with null for each misfit.
+        misfits: By row, each value that did not fit, as the file has it.
+        undeclared: By row, the fields of structs that the type does not declare, as JSON.
+    """
+
+    values: pa.Array
+    misfits: dict[int, Any] = dataclasses.field(default_factory=dict)
+    undeclared: dict[int, str] = dataclasses.field(default_factory=dict)
 
 
-def read_column(given: Field, target: Type, reader: ValueReader) -> TypedColumn:
-    """Type every value of a field: in bulk where a shortcut can, and the others one by one."""
-    if given.is_json and target.contains(
-        "VARIANT"
-    ):  # Arrow's arrays do not tell JSON's null from an absent key
-        column = _read_rows(given, np.arange(len(given)), target, reader)
-        column.values = keep_where(column.values, pa.array(given.has_json()))
+def read_column(field: Field, target: Type, reader: ValueReader) -> TypedColumn:
+    """Convert every value of a field: in bulk with Arrow where possible, the rest one by one.
+
+    Args:
+        target: The column's type.
+        reader: The rules for this column's single values.
+    """
+    if field.is_json and target.contains("VARIANT"):
+        # A VARIANT tells JSON's null from an absent key, which an Arrow array cannot.
+        column = _read_rows(field, np.arange(len(field)), target, reader)
+        column.values = keep_where(column.values, pa.array(field.has_json()))
         return column
-    in_bulk = None
-    if given.array is not None and len(given) >= records.BULK_ROWS:
-        in_bulk = read_in_bulk(given.array, target, reader, given.is_json)
-    if in_bulk is None:
-        return _read_rows(given, np.arange(len(given)), target, reader)
-    if in_bulk.null_count == given.null_count:
-        return TypedColumn(in_bulk)
-    left = np.flatnonzero(as_mask(in_bulk.is_null()) & given.has_value())
-    column = _read_rows(given, left, target, reader)
-    column.values = replace_rows(in_bulk, left, column.values)
+
+    bulk_values = None
+    if field.array is not None and len(field) >= records.BULK_ROWS:
+        bulk_values = read_in_bulk(field.array, target, reader, field.is_json)
+    if bulk_values is None:
+        return _read_rows(field, np.arange(len(field)), target, reader)
+    if bulk_values.null_count == field.null_count:
+        return TypedColumn(bulk_values)
+
+    unread_rows = np.flatnonzero(as_mask(bulk_values.is_null()) & field.has_value())
+    column = _read_rows(field, unread_rows, target, reader)
+    column.values = replace_rows(bulk_values, unread_rows, column.values)
     return column
 
 
-def _read_rows(given: Field, rows: np.ndarray, target: Type, reader: ValueReader) -> TypedColumn:
-    """Type the values in these rows, each different one once. The result's array has only these rows."""
-    values, choices = given.distinct(rows)
-    typed: list[Any] = []
-    misfits, undeclared = {}, {}
-    for position, value in enumerate(values):
+def _read_rows(field: Field, rows: np.ndarray, target: Type, reader: ValueReader) -> TypedColumn:
+    """Convert the values in some rows one by one, reading a repeated value only once.
+
+    The result's array has only these rows. Its dicts use the field's own row numbers.
+    """
+    distinct_values, value_indexes = field.distinct(rows)
+    converted: list[Any] = []
+    misfits = {}
+    undeclared = {}
+    for index, value in enumerate(distinct_values):
         try:
-            result = reader.read(value, target, given.is_json)
+            result = reader.read(value, target, field.is_json)
         except Misfit:
-            typed.append(None)
-            misfits[position] = value
+            converted.append(None)
+            misfits[index] = value
             continue
-        typed.append(result.value)
+        converted.append(result.value)
         if result.undeclared:
-            undeclared[position] = result.undeclared
-    array = pa.array(typed, arrow_type(target)).take(choices)
-    return TypedColumn(array, _by_row(misfits, rows, choices), _by_row(undeclared, rows, choices))
+            undeclared[index] = result.undeclared
+    return TypedColumn(
+        values=pa.array(converted, arrow_type(target)).take(value_indexes),
+        misfits=_expand_to_rows(misfits, rows, value_indexes),
+        undeclared=_expand_to_rows(undeclared, rows, value_indexes),
+    )
 
 
-def _by_row(by_position: dict[int, Any], rows: np.ndarray, choices: np.ndarray) -> dict[int, Any]:
-    """Turn what is known of distinct values into what is known of each row that has one of them."""
-    if not by_position:
+def _expand_to_rows(
+    by_value_index: dict[int, Any], rows: np.ndarray, value_indexes: np.ndarray
+) -> dict[int, Any]:
+    """Turn a dict about distinct values into a dict about each row that has one of those values.
+
+    Args:
+        value_indexes: For each of `rows`, the index of its value among the distinct values.
+    """
+    if not by_value_index:
         return {}
-    concerned = np.isin(choices, list(by_position))
-    pairs = zip(rows[concerned].tolist(), choices[concerned].tolist(), strict=True)
-    return {row: by_position[position] for row, position in pairs}
+    has_entry = np.isin(value_indexes, list(by_value_index))
+    pairs = zip(rows[has_entry].tolist(), value_indexes[has_entry].tolist(), strict=True)
+    return {row: by_value_index[index] for row, index in pairs}
 
 
-def write_json(given: Field, zone: tzinfo) -> pa.Array:
-    """Return each value of a field as JSON text, and null for a null."""
-    array = given.array
-    if array is not None and len(given) >= records.BULK_ROWS:
+def write_json(field: Field, zone: tzinfo) -> pa.Array:
+    """Return each value of a field as JSON text, and null for a null.
+
+    Args:
+        zone: The time zone in which a TIMESTAMP is shown.
+    """
+    array = field.array
+    if array is not None and len(field) >= records.BULK_ROWS:
         if pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
             return array.cast(pa.string())
         if pa.types.is_string(array.type):
             quoted = pc.binary_join_element_wise('"', array, '"', "")
-            needs_escapes = np.flatnonzero(
-                as_mask(pc.match_substring_regex(array, r'["\\\x00-\x1f]'))
-            )
-            return replace_rows(quoted, needs_escapes, _write_rows(given, needs_escapes, zone))
-    return _write_rows(given, np.arange(len(given)), zone)
+            needs_escapes = as_mask(pc.match_substring_regex(array, _NEEDS_JSON_ESCAPE))
+            rows = np.flatnonzero(needs_escapes)
+            return replace_rows(quoted, rows, _write_rows_as_json(field, rows, zone))
+    return _write_rows_as_json(field, np.arange(len(field)), zone)
 
 
-def _write_rows(given: Field, rows: np.ndarray, zone: tzinfo) -> pa.Array:
-    values, choices = given.distinct(rows)
-    texts = [None if value is None else json_text(value, zone) for value in values]
-    return pa.array(texts, pa.string()).take(choices)
+def _write_rows_as_json(field: Field, rows: np.ndarray, zone: tzinfo) -> pa.Array:
+    """Return the JSON text of the values in some rows, writing a repeated value only once."""
+    distinct_values, value_indexes = field.distinct(rows)
+    texts = [None if value is None else json_text(value, zone) for value in distinct_values]
+    return pa.array(texts, pa.string()).take(value_indexes)
 
 
 def join_members(members: Sequence[tuple[str, pa.Array]], size: int) -> pa.Array:
-    """Return for each row a JSON object of the members whose JSON text is not null, and null if it has none."""
+    """Join columns of JSON text into one JSON object for each row.
+
+    Args:
+        members: Each key, with its value's JSON text in every row. A null leaves the key out.
+        size: The number of rows.
+
+    Returns:
+        The objects' texts, with null for a row that has no member.
+    """
     if not members:
         return pa.nulls(size, pa.string())
     parts = [
         pc.binary_join_element_wise(f",{quote_json(key)}:", texts, "").fill_null("")
         for key, texts in members
     ]
-    joined = pc.binary_join_element_wise(*parts, "}", "")
+    joined = pc.binary_join_element_wise(*parts, "}", "")  # such as ,"a":1,"b":2}
     objects = pc.binary_replace_slice(joined, 0, 1, "{")  # in place of the first comma
     return keep_where(objects, pc.not_equal(joined, "}"))

@@ -1,25 +1,32 @@
-"""What a value is before it is typed, and what its file has shown about how to read it.
+"""What a file's value is before it is typed, and what the file has shown about how to read it.
 
-Such a value is None, a bool, an int, a float, a Decimal, a str, bytes, a list, a dict (a JSON object), or one of the
-classes here.
+The file readers make such values, and `reader.ValueReader` types them. Each is None, a bool, an
+int, a float, a Decimal, a str, bytes, a list, a dict (a JSON object), or a JsonNumber, Moment,
+Struct or Map. A "typed file" is one that carries its own types, such as Parquet or Avro.
 """
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-# What is known of a file's decimal mark, and of the order of its day and month.
-DOT, COMMA = ".", ","
-LIKELY_DOT = (
-    "likely ."  # nothing shows a decimal comma, and the file is not of the kind that has them
-)
-DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
-UNKNOWN = "?"
+# What is known of a file's decimal mark.
+DOT = "."
+COMMA = ","
+LIKELY_DOT = "likely ."  # nothing shows a decimal comma, and files of this kind rarely have one
+# What is known of the order of day and month in a file's dates.
+DAY_FIRST = "dmy"
+MONTH_FIRST = "mdy"
+UNKNOWN = "?"  # for either of the two
 
-PADDING = " \t\r\n\u00a0\u202f\ufeff"  # may stand around any value but text
+PADDING = " \t\r\n\u00a0\u202f\ufeff"  # ignored around a value, unless its column is text
 
 
 class Convention(NamedTuple):
-    """How a column's numbers and dates are written."""
+    """How a column's numbers and dates are written.
+
+    Attributes:
+        mark: The decimal mark: DOT, COMMA, LIKELY_DOT or UNKNOWN.
+        order: The order of day and month: DAY_FIRST, MONTH_FIRST or UNKNOWN.
+    """
 
     mark: str = LIKELY_DOT
     order: str = UNKNOWN
@@ -27,17 +34,22 @@ class Convention(NamedTuple):
 
 @dataclass(frozen=True)
 class JsonNumber:
-    """A JSON number that is no ordinary whole number, exactly as it is spelled."""
+    """A JSON number that is not a plain integer, kept as it is spelled so that no digit is lost."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Moment:
-    """A date or a time from a typed file. Python's own classes cannot hold every year that such a file can."""
+    """A date or a time from a typed file, which may have years that Python's own classes lack.
 
-    kind: str  # DATE, TIMESTAMP or TIMESTAMP_NTZ
-    since_1970: int  # days for a DATE, else microseconds
+    Attributes:
+        kind: "DATE", "TIMESTAMP" or "TIMESTAMP_NTZ".
+        since_1970: Days for a DATE, and otherwise microseconds.
+    """
+
+    kind: str
+    since_1970: int
 
 
 class Struct(dict[str, Any]):
@@ -45,8 +57,8 @@ class Struct(dict[str, Any]):
 
 
 class Map(list[tuple[Any, Any]]):
-    """A typed file's map, as its keys and values."""
+    """A typed file's map, as pairs of key and value."""
 
 
 class Misfit(Exception):
-    """A value is not one of its column's type."""
+    """A value cannot be read as its column's type."""

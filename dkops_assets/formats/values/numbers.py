@@ -1,4 +1,9 @@
-"""Reads numbers from text as people write them. A number that would lose a digit is no number."""
+"""Reads numbers from text as people write them, for `reader.ValueReader`.
+
+A number that would lose a digit in its column's type is refused with Misfit. A *plain* number is
+one as programs write it: with a decimal point, and nothing between its thousands. `mark` is what
+a file has shown of its decimal mark: DOT, COMMA, LIKELY_DOT or UNKNOWN.
+"""
 
 import math
 import re
@@ -12,66 +17,80 @@ from dkops_assets.formats.values.model import COMMA, DOT, LIKELY_DOT, UNKNOWN, M
 _GROUP_SPACES = " '\u00a0\u202f\u2019"  # may stand between thousands, whichever the decimal mark is
 
 
-def _form(mark: str, group: str) -> str:
-    """Return the pattern of a number with this decimal mark, and this mark between its thousands."""
-    thousands = rf"(?:(?:[{group}][0-9]{{3}})+|(?:[{_GROUP_SPACES}][0-9]{{3}})+)"
+def _build_number_regex(mark: str, separator: str) -> str:
+    """Return the regex of a number with this decimal mark, and this separator of thousands."""
+    thousands = rf"(?:(?:[{separator}][0-9]{{3}})+|(?:[{_GROUP_SPACES}][0-9]{{3}})+)"
     grouped = rf"[1-9][0-9]{{0,2}}{thousands}(?:[{mark}][0-9]*)?"
     ungrouped = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,4}})?"
     return rf"[+-]?(?:{grouped}|{ungrouped})"
 
 
-# Python and Arrow read these patterns alike.
-DOT_FORM = re.compile(_form(mark=".", group=","))
-COMMA_FORM = re.compile(_form(mark=",", group="."))
-EITHER_FORM = re.compile(
-    r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
-)  # 1,234 is a thousand times more in one than the other
+# Arrow uses these three regexes too, so they keep to the syntax that it shares with Python.
+DOT_FORM = re.compile(_build_number_regex(mark=".", separator=","))
+COMMA_FORM = re.compile(_build_number_regex(mark=",", separator="."))
+# Such as 1,234, which is a thousand times more with one decimal mark than with the other.
+AMBIGUOUS_FORM = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
-_NEGATIVE = re.compile(r"\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*)")
-_WITHOUT_COMMA_GROUPS = str.maketrans("", "", f",{_GROUP_SPACES}")
-_WITHOUT_DOT_GROUPS = str.maketrans(",", ".", f".{_GROUP_SPACES}")
-_MOST_DIGITS = 38
-_EXACT = Context(prec=2 * _MOST_DIGITS + 1)
+_UNUSUAL_NEGATIVE = re.compile(r"\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*)")
+_DOT_FORM_TO_PLAIN = str.maketrans("", "", f",{_GROUP_SPACES}")
+_COMMA_FORM_TO_PLAIN = str.maketrans(",", ".", f".{_GROUP_SPACES}")
+_MAX_PRECISION = 38
+_EXACT_CONTEXT = Context(prec=2 * _MAX_PRECISION + 1)
 _FLOAT_LIMIT = 2.0**128 - 2.0**103  # from here on, a FLOAT is infinite
 
 
 def read_number(text: str, target: Type, mark: str) -> int | float | Decimal:
-    """Return the number that a person's text means, as in `read_number("1.234,5", DOUBLE, COMMA)`.
+    """Return the number that a person's text means.
 
-    `text` has no padding, and `mark` is what its file has shown of the decimal mark. Raises Misfit.
+        read_number("1.234,5", Type("DOUBLE"), COMMA) == 1234.5
+
+    Args:
+        text: The text, with no spaces around it.
+        mark: What the file has shown of its decimal mark.
+
+    Raises:
+        Misfit: The text is no number, has two meanings, or does not fit the target type.
     """
-    plain = _plain_form(_with_minus(text), target, mark)
-    has_fraction_digits = target.kind in FLOATS or (target.kind == "DECIMAL" and target.size[1] > 0)
-    if not has_fraction_digits and "e" in plain.lower():
-        raise Misfit  # a spreadsheet writes a long code as 1.23457E+11, having dropped its last digits
+    plain = _to_plain_number(_normalise_minus(text), target, mark)
+    holds_fractions = target.kind in FLOATS or (target.kind == "DECIMAL" and target.size[1] > 0)
+    if not holds_fractions and "e" in plain.lower():
+        raise Misfit  # a spreadsheet writes a long code as 1.23457E+11, dropping its last digits
     return fit_number(plain, target)
 
 
 def fit_number(plain: str, target: Type) -> int | float | Decimal:
-    """Return a number that is written as programs write it, if the target holds it exactly. Raises Misfit."""
+    """Convert a plain number, such as "-12.5" or "1e3", to a numeric type.
+
+    Raises:
+        Misfit: The number is too large for the type, or would lose a digit.
+    """
     if target.kind in FLOATS:
         return _fit_float(plain, target)
-    precision, scale = target.size or (_MOST_DIGITS, 0)
+    precision, scale = target.size or (_MAX_PRECISION, 0)  # an integer type has no size
     try:
         number = Decimal(plain)
     except ArithmeticError as error:  # its exponent has more digits than a Decimal's can
         raise Misfit from error
-    if number and number.adjusted() >= precision - scale:
+    whole_digits = number.adjusted() + 1
+    if number and whole_digits > precision - scale:
         raise Misfit
-    fitted = _EXACT.quantize(number, Decimal(1).scaleb(-scale))
-    if fitted != number:
+    rounded = _EXACT_CONTEXT.quantize(number, Decimal(1).scaleb(-scale))
+    if rounded != number:
         raise Misfit
     if target.kind == "DECIMAL":
-        return fitted
+        return rounded
     limit = 2 ** (INTEGER_BITS[target.kind] - 1)
-    if not -limit <= fitted < limit:
+    if not -limit <= rounded < limit:
         raise Misfit
-    return int(fitted)
+    return int(rounded)
 
 
 def shown_mark(text: str) -> str | None:
-    """Return the decimal mark that a text proves, or None if it reads as well with either, or with neither."""
-    signed = _with_minus(text)
+    """Return the decimal mark that a text proves, as "1,5" proves COMMA.
+
+    Returns None if the text is a number with either mark, or with neither.
+    """
+    signed = _normalise_minus(text)
     reads_with_dot = DOT_FORM.fullmatch(signed) is not None
     reads_with_comma = COMMA_FORM.fullmatch(signed) is not None
     if reads_with_dot == reads_with_comma:
@@ -79,47 +98,67 @@ def shown_mark(text: str) -> str | None:
     return DOT if reads_with_dot else COMMA
 
 
-def needs_mark(text: str, mark: str) -> bool:
-    """Tell whether a text could be read if its decimal mark were known."""
-    return mark in (UNKNOWN, LIKELY_DOT) and EITHER_FORM.fullmatch(_with_minus(text)) is not None
+def needs_decimal_mark(text: str, mark: str) -> bool:
+    """Tell whether a text such as "1,234" has two meanings, as the file's mark is not proved."""
+    if mark not in (UNKNOWN, LIKELY_DOT):
+        return False
+    return AMBIGUOUS_FORM.fullmatch(_normalise_minus(text)) is not None
 
 
 def takes_lone_dot_as_fraction(target: Type, mark: str) -> bool:
-    """Tell whether `1.234` is a fraction although nothing has proved the mark. An integer column has no fractions."""
+    """Tell whether "1.234" is read as a fraction although nothing has proved the decimal mark.
+
+    That needs a file that probably uses a dot, and a column that can hold fractions.
+    """
     return mark == LIKELY_DOT and target.kind not in INTEGER_BITS
 
 
-def _with_minus(text: str) -> str:
-    """Accountants write a negative number as (5) or 5-, and word processors with a longer dash."""
-    negative = _NEGATIVE.fullmatch(text)
-    if not negative:
+def _normalise_minus(text: str) -> str:
+    """Return "-5" for an accountant's "(5)" or "5-", or a 5 after a long dash; else the text."""
+    match = _UNUSUAL_NEGATIVE.fullmatch(text)
+    if not match:
         return text
-    return "-" + "".join(negative.groups(""))
+    return "-" + "".join(match.groups(default=""))  # only one of the groups has matched
 
 
-def _plain_form(text: str, target: Type, mark: str) -> str:
-    """Return the number with a decimal point, and nothing between its thousands."""
-    if needs_mark(text, mark) and not ("." in text and takes_lone_dot_as_fraction(target, mark)):
-        raise Misfit
+def _to_plain_number(text: str, target: Type, mark: str) -> str:
+    """Return a number's text with a decimal point, and nothing between its thousands.
+
+    Raises:
+        Misfit: The text is no number with the file's decimal mark, or has two meanings.
+    """
+    if needs_decimal_mark(text, mark):
+        is_fraction = "." in text and takes_lone_dot_as_fraction(target, mark)
+        if not is_fraction:
+            raise Misfit
     if mark != COMMA and DOT_FORM.fullmatch(text):
-        return text.translate(_WITHOUT_COMMA_GROUPS)
+        return text.translate(_DOT_FORM_TO_PLAIN)
     if mark != DOT and COMMA_FORM.fullmatch(text):
-        return text.translate(_WITHOUT_DOT_GROUPS)
+        return text.translate(_COMMA_FORM_TO_PLAIN)
     raise Misfit
 
 
 def _fit_float(plain: str, target: Type) -> float:
-    """A fraction is rounded, as floats are. A whole number may be a code, and must keep every digit."""
+    """Convert a plain number to a FLOAT or a DOUBLE.
+
+    A fraction is rounded, as floats are. A whole number may be an id, and must keep every digit.
+
+    Raises:
+        Misfit: The number would become infinite or zero, or is a whole number that would change.
+    """
     number = float(plain)
     limit = _FLOAT_LIMIT if target.kind == "FLOAT" else math.inf
     if abs(number) >= limit:
         raise Misfit
     stored = np.float32(number) if target.kind == "FLOAT" else number
-    digits = plain.lower().partition("e")[0]
-    if stored == 0 and digits.strip("+-.0"):
+    mantissa = plain.lower().partition("e")[0]
+    if stored == 0 and mantissa.strip("+-.0"):
         raise Misfit  # too small to tell from zero
-    whole = plain.lstrip("+-")
-    may_be_code = whole.isdigit() and len(whole.lstrip("0")) <= _MOST_DIGITS
-    if may_be_code and Decimal(plain) not in (Decimal(str(stored)), Decimal(float(stored))):
-        raise Misfit
+    unsigned = plain.lstrip("+-")
+    may_be_id = unsigned.isdigit() and len(unsigned.lstrip("0")) <= _MAX_PRECISION
+    if may_be_id:
+        as_printed = Decimal(str(stored))
+        exact_value = Decimal(float(stored))
+        if Decimal(plain) not in (as_printed, exact_value):
+            raise Misfit
     return float(stored)

@@ -1,4 +1,11 @@
-"""The rules for one value: any value may fill any type that its text fits exactly."""
+"""The rules by which one value of a file is converted to its column's type.
+
+Any value may fill any type that its text fits exactly. One that does not fit raises Misfit.
+`columns` calls this for each value of a load, and Bronze for single values that it reads again.
+
+Throughout, `target` is the type to convert to, and `is_json` says that the value stands in a JSON
+document. Text from anywhere else may itself hold JSON, as a CSV cell may hold `[1, 2]`.
+"""
 
 import base64
 import binascii
@@ -12,7 +19,7 @@ from typing import Any, NamedTuple
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import EPOCH_MICROS
 from dkops_assets.contracts.types.spark_types import FLOATS, TIMES, Type
-from dkops_assets.formats.binary.unions import open_union
+from dkops_assets.formats.binary.unions import unwrap_union
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.values import numbers, times
@@ -40,35 +47,44 @@ _PATTERN_OPTIONS = {
 
 
 class Typed(NamedTuple):
-    """A value as `pyarrow.array` takes it for its column's type."""
+    """The result of reading one value.
+
+    Attributes:
+        value: The value as `pyarrow.array` takes it for the column's type.
+        undeclared: The fields of the value's structs that the type does not declare, as JSON, or
+            None if there are none.
+    """
 
     value: Any
-    undeclared: str | None = (
-        None  # the fields of its structs that the type does not declare, as JSON
-    )
+    undeclared: str | None = None
 
 
 _NULL = Typed(None)
 
 
 def patterns_for(kind: str, formats: Sequence[str], source: Source) -> tuple[str, ...]:
-    """Return the patterns by which a kind of time is read: the column's `format`, else the source's option."""
-    option = source.option(_PATTERN_OPTIONS[kind])
-    if formats or not option:
+    """Return the date patterns by which a column is read, which may be none.
+
+    Args:
+        kind: "DATE", "TIMESTAMP" or "TIMESTAMP_NTZ".
+        formats: The column's `format`. If it is empty, the source's option for that kind counts.
+    """
+    source_pattern = source.option(_PATTERN_OPTIONS[kind])
+    if formats or not source_pattern:
         return tuple(formats)
-    return (option,)
+    return (source_pattern,)
 
 
 class ValueReader:
-    """Reads the values of one column.
+    """Converts the values of one column.
+
+        ValueReader(Source(), "UTC").read(" 12 ", LONG, is_json=False).value == 12
 
     Args:
         source: The contract's source, for its `null_values` and options.
         time_zone: The project's time zone.
         convention: What the file has shown of this column's decimal mark and date order.
         formats: The column's `format`.
-
-    For example, `ValueReader(Source(), "UTC").read(" 12 ", LONG, is_json=False).value` is 12.
     """
 
     def __init__(
@@ -81,8 +97,8 @@ class ValueReader:
         self.convention = convention or Convention()
         self.null_values = frozenset(source.null_values)
         self.patterns = {kind: patterns_for(kind, formats, source) for kind in TIMES}
-        self._has_unions = source.format == "avro"
         self.project_zone = find_zone(time_zone)
+        self._has_unions = source.format == "avro"
         self._text_zone_name = source.option("timeZone") or time_zone
         self._special_floats = {
             "NaN": math.nan,
@@ -95,16 +111,20 @@ class ValueReader:
 
     @property
     def text_zone(self) -> tzinfo:
-        """The zone of a time that is written as text, and names none."""
+        """Return the zone of a time that is written as text and names no zone itself."""
         return find_zone(self._text_zone_name)
 
     def read(self, value: Any, target: Type, is_json: bool) -> Typed:
-        """Return a value as the target type. Raises Misfit if it, or any part of it, is not one.
+        """Convert a file's value to the target type.
 
-        `is_json` says that the value stands in a JSON document. Text from anywhere else may itself hold JSON.
+        Args:
+            is_json: Whether the value stands in a JSON document.
+
+        Raises:
+            Misfit: The value, or any part of it, does not fit.
         """
         if self._has_unions:
-            value = open_union(value, target)
+            value = unwrap_union(value, target)
         if target.kind == "VARIANT" and is_json:  # JSON's null is one of a VARIANT's values
             return Typed(json_text(value, self.project_zone, keeps_spelling=True))
         if value is None:
@@ -116,31 +136,40 @@ class ValueReader:
         return Typed(self._read_scalar(value, target, is_json))
 
     def is_ambiguous(self, value: Any, target: Type) -> bool:
-        """Tell whether `source.decimal` or `source.date_order` would let a misfit be read."""
+        """Tell whether a value that did not fit has two meanings, as 1,234 and 01/02/2026 have.
+
+        Setting `source.decimal` or `source.date_order` would let such a value be read.
+        """
         if not isinstance(value, str):
             return False
         text = value.strip(PADDING)
         if target.is_number:
-            return numbers.needs_mark(text, self.convention.mark)
+            return numbers.needs_decimal_mark(text, self.convention.mark)
         if target.kind in TIMES and not self.patterns[target.kind]:
-            return times.needs_order(text, self.convention.order)
+            return times.needs_date_order(text, self.convention.order)
         return False
 
     def text_of(self, value: Any) -> str:
+        """Return a file's value as plain text, with times in the project's zone."""
         return plain_text(value, self.project_zone)
 
-    def _json(self, value: Any) -> str:
+    def _to_json(self, value: Any) -> str:
         return json_text(value, self.project_zone)
 
     def _read_scalar(self, value: Any, target: Type, is_json: bool) -> Any:
+        """Convert a value to a type that has no parts. Blank text is null, except in a STRING."""
         if target.kind == "STRING":
             return self._read_string(value, target)
         if isinstance(value, Moment) and target.kind in TIMES:
             return times.convert_moment(value, target, self.project_zone)
         if target.kind == "BINARY" and not is_json:
-            return value if isinstance(value, bytes) else self.text_of(value).encode()
+            if isinstance(value, bytes):
+                return value
+            return self.text_of(value).encode()
         if target.is_number and isinstance(value, JsonNumber):
             return numbers.fit_number(value.text, target)
+
+        # Everything else is read from its text.
         text = self.text_of(value).strip(PADDING)
         if not text:
             return None
@@ -150,11 +179,10 @@ class ValueReader:
             return self._read_time(text, target)
         if target.kind == "BINARY":
             return _read_base64(text)
-        if text.lower() not in _BOOLEANS:
-            raise Misfit
-        return _BOOLEANS[text.lower()]
+        return _read_boolean(text)
 
     def _read_string(self, value: Any, target: Type) -> str:
+        """Return a value as text. Raises Misfit if that is too long, or for bytes not in UTF-8."""
         if isinstance(value, float):
             text = float_as_code(value)
         elif isinstance(value, JsonNumber):
@@ -168,25 +196,35 @@ class ValueReader:
         return text
 
     def _read_number(self, text: str, target: Type, was_number: bool) -> int | float | Decimal:
+        """Convert text to a numeric type. Raises Misfit.
+
+        Args:
+            was_number: Whether the file held a number, of which we made the text. The file's
+                decimal mark then does not apply.
+        """
         if text in self._special_floats and target.kind in FLOATS:
             return self._special_floats[text]
-        if was_number and text[-1].isdigit():
+        if was_number and text[-1].isdigit():  # and so is not NaN or Infinity
             return numbers.fit_number(text, target)
         return numbers.read_number(text, target, self.convention.mark)
 
     def _read_time(self, text: str, target: Type) -> int:
-        """Try the patterns in their order, and then the usual forms. Beside a pattern, 01/02/2026 is no usual form."""
+        """Convert text to days since 1970 for a DATE, and else to microseconds. Raises Misfit.
+
+        The column's patterns are tried in their order, and then the usual forms. If the column
+        has a pattern, a form such as 01/02/2026, which has two meanings, is not among those.
+        """
         patterns = self.patterns[target.kind]
         for pattern in patterns:
             with suppress(Misfit):
-                if pattern in EPOCH_MICROS:
+                if pattern in EPOCH_MICROS:  # no real pattern, but the unit of a count since 1970
                     return times.read_epoch(text, EPOCH_MICROS[pattern], target, self.project_zone)
                 return read_by_pattern(text, pattern, target, self.text_zone)
         order = None if patterns else self.convention.order
         return times.read_time(text, target, order, self.text_zone)
 
     def _read_structured(self, value: Any, target: Type, is_json: bool) -> Typed:
-        """Read a value for an ARRAY, a MAP, a STRUCT or a VARIANT."""
+        """Convert a value to an ARRAY, a MAP, a STRUCT or a VARIANT. Raises Misfit."""
         if isinstance(value, str):
             if not value.strip(PADDING):
                 return _NULL
@@ -194,63 +232,97 @@ class ValueReader:
                 raise Misfit
             return self._read_json_text(value, target)
         if target.kind == "VARIANT":
-            return Typed(self._json(value))
+            return Typed(self._to_json(value))
+        # `type(...) is` keeps out Map and Struct, which are subclasses of list and dict.
         if target.kind == "ARRAY" and type(value) is list:
             return self._read_items(value, target.element, is_json)
         if target.kind == "STRUCT" and isinstance(value, dict):
             return self._read_struct(value, target, is_json)
         if target.kind == "MAP" and type(value) is dict:
-            return self._read_map(
-                sorted(value.items(), key=lambda member: member[0]), target, is_json
-            )
+            entries = [(key, value[key]) for key in sorted(value)]
+            return self._read_map(entries, target, is_json)
         if target.kind == "MAP" and isinstance(value, Map):
             return self._read_map(value, target, is_json)
-        if isinstance(value, Struct | Map) and target.kind != "ARRAY":  # as JSON, both are objects
-            return self._read_json_text(self._json(value), target)
+        if isinstance(value, Struct | Map) and target.kind != "ARRAY":
+            # A struct fills a MAP, and a map a STRUCT, by way of JSON, where both are objects.
+            return self._read_json_text(self._to_json(value), target)
         raise Misfit
 
     def _read_json_text(self, text: str, target: Type) -> Typed:
+        """Parse text as JSON, and convert the result to the target type. Raises Misfit."""
         try:
             parsed = decode_json(text)
         except InvalidJson as error:
             raise Misfit from error
         return self.read(parsed, target, is_json=True)
 
-    def _read_items(self, items: list[Any], element: Type, is_json: bool) -> Typed:
-        """What the items do not declare is kept as an array, position by position."""
-        typed = [self.read(item, element, is_json) for item in items]
-        values = [item.value for item in typed]
-        if not any(item.undeclared for item in typed):
-            return Typed(values)
-        return Typed(values, f"[{','.join(item.undeclared or 'null' for item in typed)}]")
+    def _read_items(self, items: list[Any], element_type: Type, is_json: bool) -> Typed:
+        """Convert each item of a list. Raises Misfit if any does not fit.
 
-    def _read_map(self, members: list[tuple[Any, Any]], target: Type, is_json: bool) -> Typed:
-        key_type = target.fields[0][1]
-        keys = [self.read(key, key_type, is_json=False).value for key, _ in members]
-        if None in keys or len(set(map(repr, keys))) < len(keys):
+        Undeclared fields of the items are returned as a JSON array, with one entry for each item.
+        """
+        typed_items = [self.read(item, element_type, is_json) for item in items]
+        values = [item.value for item in typed_items]
+        if not any(item.undeclared for item in typed_items):
+            return Typed(values)
+        undeclared = ",".join(item.undeclared or "null" for item in typed_items)
+        return Typed(values, f"[{undeclared}]")
+
+    def _read_map(self, entries: list[tuple[Any, Any]], target: Type, is_json: bool) -> Typed:
+        """Convert pairs of key and value to a MAP.
+
+        Raises:
+            Misfit: A key or value does not fit, or once converted a key is null or repeated.
+        """
+        _, key_type = target.fields[0]
+        keys = [self.read(key, key_type, is_json=False).value for key, _ in entries]
+        distinct_keys = {repr(key) for key in keys}  # a key may be a list, which has no hash
+        if None in keys or len(distinct_keys) < len(keys):
             raise Misfit
-        items = self._read_items([item for _, item in members], target.element, is_json)
+        items = self._read_items([item for _, item in entries], target.element, is_json)
         return Typed(list(zip(keys, items.value, strict=True)), items.undeclared)
 
     def _read_struct(self, members: dict[str, Any], target: Type, is_json: bool) -> Typed:
-        is_typed = isinstance(members, Struct)
-        keys = tuple(members if is_typed else sorted(members))
-        key_of = pair_fields(keys, tuple(name for name, _ in target.fields))
-        if is_typed and not key_of:
+        """Convert a JSON object or a typed file's struct to a STRUCT, matching fields by name.
+
+        A declared field that is missing is null. Members that match no field are returned as
+        `undeclared`.
+
+        Raises:
+            Misfit: A field does not fit, or a typed file's struct has none of the declared fields.
+        """
+        is_from_typed_file = isinstance(members, Struct)
+        keys = tuple(members if is_from_typed_file else sorted(members))
+        key_by_field = pair_fields(keys, tuple(name for name, _ in target.fields))
+        if is_from_typed_file and not key_by_field:
             raise Misfit
-        unused = [
-            key
-            for key in keys
-            if key not in key_of.values() and not (is_typed and members[key] is None)
-        ]
-        undeclared = [(key, self._json(members[key])) for key in unused]
+
+        undeclared = []
+        for key in keys:
+            # A typed file's struct has every field, so there null means that a field is absent.
+            is_absent = is_from_typed_file and members[key] is None
+            if key not in key_by_field.values() and not is_absent:
+                undeclared.append((key, self._to_json(members[key])))
+
         values = {}
-        for name, kind in target.fields:
-            field = self.read(members[key_of[name]], kind, is_json) if name in key_of else _NULL
+        for name, field_type in target.fields:
+            field = _NULL
+            if name in key_by_field:
+                field = self.read(members[key_by_field[name]], field_type, is_json)
             values[name] = field.value
             if field.undeclared:
                 undeclared.append((name, field.undeclared))
-        return Typed(values, json_object(undeclared) if undeclared else None)
+        if not undeclared:
+            return Typed(values)
+        return Typed(values, json_object(undeclared))
+
+
+def _read_boolean(text: str) -> bool:
+    """Read an English or Spanish word for true or false, or 1 or 0. Raises Misfit for any other."""
+    word = text.lower()
+    if word not in _BOOLEANS:
+        raise Misfit
+    return _BOOLEANS[word]
 
 
 def _read_utf8(data: bytes) -> str:
@@ -261,9 +333,10 @@ def _read_utf8(data: bytes) -> str:
 
 
 def _read_base64(text: str) -> bytes:
-    """Line breaks may stand anywhere, and the padding at the end may be left out."""
+    """Decode Base64, which may have line breaks and may lack its final "=". Raises Misfit."""
     digits = "".join(text.split())
+    padding = "=" * (-len(digits) % 4)
     try:
-        return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
+        return base64.b64decode(digits + padding, validate=True)
     except (binascii.Error, ValueError) as error:
         raise Misfit from error

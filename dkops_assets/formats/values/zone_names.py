@@ -1,7 +1,8 @@
-"""Finds the zone that a value names, as in `9:30 CET` or `9:30 europe/madrid`, for the pattern letters z, v and V.
+"""Finds the zone that a value names, as in `9:30 CET`, for the pattern letters z, v and V.
 
-As in Spark, a name stands for a region, whose clocks decide: noon EST in July is noon in New York. Abbreviations that
-Spark gives to an unexpected region, such as IST (Iceland) and BST (Bougainville), are left out, and so are invalid.
+As in Spark, a name stands for a region, whose clocks decide: noon EST in July is noon in New York.
+Abbreviations that Spark gives to an unexpected region, such as IST (Iceland) and BST
+(Bougainville), are left out, so a value that has one is invalid. `patterns` is the caller.
 """
 
 from datetime import datetime, timedelta, tzinfo
@@ -11,8 +12,9 @@ from zoneinfo import available_timezones
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.zones import find_zone
 
-# By zone: the start of its English names, then its abbreviations. The first of those is for standard time.
-_NAMES = {
+# For each zone: how its English names start ("Eastern" of "Eastern Standard Time"), and its
+# abbreviations, of which the first is for standard time.
+_NAMES_BY_ZONE_ID = {
     "UTC": ("Coordinated Universal", "UTC"),
     "GMT": ("Greenwich Mean", "GMT"),
     "Africa/Johannesburg": ("South Africa", "SAST"),
@@ -79,55 +81,69 @@ _NAMES = {
 
 
 class _StandardTime(tzinfo):
-    """A region's clocks under the name of their standard time, which settles the hour that they show twice."""
+    """The zone for a name that says "standard time", such as EST.
+
+    It follows the region's clocks all year. But in the hour that they show twice, when summer time
+    ends, the name settles which of the two is meant.
+    """
 
     def __init__(self, region: tzinfo) -> None:
         self._region = region
 
     def utcoffset(self, local: datetime | None) -> timedelta:
+        """Return the region's offset at a local time. If it has two, the smaller is standard."""
         assert local is not None
-        return min(
-            self._region.utcoffset(local.replace(fold=fold)) or timedelta() for fold in (0, 1)
-        )
+        before_change = self._region.utcoffset(local.replace(fold=0)) or timedelta()
+        after_change = self._region.utcoffset(local.replace(fold=1)) or timedelta()
+        return min(before_change, after_change)
 
     def dst(self, local: datetime | None) -> None:
+        """Return None, for "not known". `tzinfo` requires this method, but nothing here uses it."""
         return None
 
     def tzname(self, local: datetime | None) -> None:
+        """Return None, for "not known". `tzinfo` requires this method, but nothing here uses it."""
         return None
 
 
 @lru_cache(maxsize=256)
 def find_named_zone(name: str, only_ids: bool) -> tzinfo:
-    """Return the zone for a name such as `CEST`, an id or an offset, in any case. Raises Misfit."""
-    lowered = name.lower()
-    if not only_ids and lowered in _zones_by_name():
-        return _zones_by_name()[lowered]
-    if lowered in _ids_by_lower_case():
-        return find_zone(_ids_by_lower_case()[lowered])
-    if name.isalpha() and lowered not in ("z", "ut"):
-        raise Misfit  # the short ids of the `timeZone` option are not for values
+    """Return the zone for a name (`CEST`), an id (`Europe/Madrid`) or an offset, in any case.
+
+    Args:
+        only_ids: Whether to accept only ids and offsets, as the pattern letter V does.
+
+    Raises:
+        Misfit: The zone is not known.
+    """
+    lower_case = name.lower()
+    if not only_ids and lower_case in _index_zone_names():
+        return _index_zone_names()[lower_case]
+    if lower_case in _index_zone_ids():
+        return find_zone(_index_zone_ids()[lower_case])
+    if name.isalpha() and lower_case not in ("z", "ut"):
+        raise Misfit  # Java's short ids, such as IST, are for the `timeZone` option, not for values
     return find_zone(name.upper())
 
 
 @cache
-def _zones_by_name() -> dict[str, tzinfo]:
+def _index_zone_names() -> dict[str, tzinfo]:
+    """Return the zone for every known English name and abbreviation, in lower case."""
     zones = {}
-    for zone_id, (start, written) in _NAMES.items():
+    for zone_id, (stem, abbreviation_list) in _NAMES_BY_ZONE_ID.items():
         region = find_zone(zone_id)
-        abbreviations = written.split()
-        for name in (
-            f"{start} Time",
-            f"{start} Summer Time",
-            f"{start} Daylight Time",
-            *abbreviations[1:],
-        ):
+        abbreviations = abbreviation_list.split()
+        standard_names = [f"{stem} Standard Time", *abbreviations[:1]]
+        other_names = [f"{stem} Time", f"{stem} Summer Time", f"{stem} Daylight Time"]
+        other_names += abbreviations[1:]
+        for name in other_names:
             zones[name.lower()] = region
-        for name in (f"{start} Standard Time", *abbreviations[:1]):
+        for name in standard_names:
             zones[name.lower()] = _StandardTime(region)
     return zones
 
 
 @cache
-def _ids_by_lower_case() -> dict[str, str]:
+def _index_zone_ids() -> dict[str, str]:
+    """Return the proper spelling of every zone id on this machine, by its lower case."""
     return {zone_id.lower(): zone_id for zone_id in available_timezones()}
