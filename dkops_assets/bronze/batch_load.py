@@ -12,7 +12,7 @@ from dkops_assets.bronze.landing.overwrites import (
 from dkops_assets.bronze.landing.skipped_files import LISTED
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.ledger.numbering import Numbering
-from dkops_assets.bronze.repairs.retraction import row_counts
+from dkops_assets.bronze.ledger.stored_deliveries import row_counts
 from dkops_assets.bronze.replacement import Replacement, ledger_of
 from dkops_assets.bronze.staging.files import Batch, refuse_unreadable, stage_files
 from dkops_assets.bronze.staging.provenance import DeliveredFile, Provenance

@@ -8,7 +8,7 @@ from dkops_assets.bronze.landing.changed_files import find_changed_files
 from dkops_assets.bronze.landing.digests import digest_in_landing
 from dkops_assets.bronze.landing.listing import arrival, list_landing
 from dkops_assets.bronze.ledger.recovery import current_ledger
-from dkops_assets.bronze.repairs.retraction import row_counts
+from dkops_assets.bronze.ledger.stored_deliveries import row_counts
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView

@@ -4,8 +4,8 @@ A dated snapshot may be empty. No row then tells Silver its date, but its path c
 """
 
 from dkops_assets.bronze.landing.listing import root_of
+from dkops_assets.bronze.ledger.stored_deliveries import row_counts
 from dkops_assets.bronze.promotions import promotions_of
-from dkops_assets.bronze.repairs.retraction import row_counts
 from dkops_assets.bronze.replacement import Replacement, ledger_of
 from dkops_assets.bronze.staging.columns import known_columns
 from dkops_assets.contracts.models.source import Source

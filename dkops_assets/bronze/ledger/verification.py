@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dkops_assets.bronze.batch_load import reload_batch
 from dkops_assets.bronze.landing.listing import Listing
-from dkops_assets.bronze.repairs.retraction import row_counts
+from dkops_assets.bronze.ledger.stored_deliveries import row_counts
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.sql import row_json

@@ -8,7 +8,7 @@ from dkops_assets.bronze.landing.listing import Listing, list_landing
 from dkops_assets.bronze.landing.moved_files import follow_moves
 from dkops_assets.bronze.ledger.recovery import catch_up
 from dkops_assets.bronze.ledger.source_path import relocated
-from dkops_assets.bronze.repairs.retraction import row_counts
+from dkops_assets.bronze.ledger.stored_deliveries import row_counts
 from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.errors import DataError, StateError

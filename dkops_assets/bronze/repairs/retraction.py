@@ -7,14 +7,13 @@ from dkops_assets.bronze.landing.digests import digest_in_landing, has_content_o
 from dkops_assets.bronze.landing.globs import matching
 from dkops_assets.bronze.landing.listing import list_landing
 from dkops_assets.bronze.landing.moved_files import follow_proven_moves
+from dkops_assets.bronze.ledger.stored_deliveries import row_counts
 from dkops_assets.bronze.replacement import Replacement
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.commands import files_command, retract_command
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.graph.technical_columns import FILE_ID
 from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Remarking, Remarks
 
@@ -207,17 +206,6 @@ def withdrawal(view: TableView[Ledger], ledger: Ledger, withdrawn: list[Entry]) 
     if withdrawn:
         change.withdraw(rows_of(withdrawn), min(loads), replaced=False)
     return change.planned(Write())
-
-
-def row_counts(table: Snapshot | None, entries: Sequence[Entry] | None = None) -> dict[int, int]:
-    """The rows that the table has of these deliveries, or of all."""
-    if not table or entries == [] or not table.column(FILE_ID):
-        return {}
-    where = "true" if entries is None else rows_of(entries)
-    found = table.query(
-        f"SELECT {FILE_ID} AS id, count(*) AS n FROM t WHERE {where} GROUP BY {FILE_ID}"
-    )
-    return {row["id"]: row["n"] for row in found}
 
 
 def _is_retracted(delivery: Entry | Unloaded) -> bool:
