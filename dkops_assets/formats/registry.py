@@ -2,10 +2,10 @@
 
 from dkops_assets.formats.binary.avro import AvroFormat
 from dkops_assets.formats.binary.parquet import ParquetFormat
-from dkops_assets.formats.csv.format import CsvFormat
+from dkops_assets.formats.csv.reader import CsvFormat
 from dkops_assets.formats.file_format import FileFormat
-from dkops_assets.formats.json.format import JsonFormat
-from dkops_assets.formats.workbooks.format import WorkbookFormat
+from dkops_assets.formats.json.reader import JsonFormat
+from dkops_assets.formats.workbooks.reader import WorkbookFormat
 
 FORMATS: dict[str, type[FileFormat]] = {
     "csv": CsvFormat,

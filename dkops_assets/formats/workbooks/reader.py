@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from dkops_assets.formats.file_format import FileFormat
-from dkops_assets.formats.json.format import parse_in_batches
+from dkops_assets.formats.json.reader import parse_in_batches
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.records import Records
 from dkops_assets.formats.workbooks.workbook import Workbook
