@@ -1,4 +1,8 @@
-"""Gathers the staged rows of many files in a few Parquet files, and holds a bounded amount in memory."""
+"""Writes the staged rows of many input files to a few Parquet files, in bounded memory.
+
+`staging` hands over each input file's rows inside `StagedOutput.attempt`. A large input gets a
+Parquet file of its own, and all the small ones share one.
+"""
 
 import uuid
 from collections.abc import Iterator
@@ -13,7 +17,12 @@ _MOST_HELD_BATCHES = 1000
 
 
 class RowFile:
-    """One Parquet file, which is begun only once its rows are too many to hold."""
+    """One Parquet file, which is created only once its rows are too many to hold in memory.
+
+    Attributes:
+        path: Where the file is written.
+        held: The batches that have not been written yet.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -23,68 +32,78 @@ class RowFile:
 
     @property
     def is_begun(self) -> bool:
+        """Whether some rows have been written to disk."""
         return self._writer is not None
 
     def add(self, batch: pa.RecordBatch) -> None:
+        """Append a batch, and write the held batches once they fill a row group."""
         self.held.append(batch)
         self._held_bytes += batch.get_total_buffer_size()
         if self._held_bytes > _ROW_GROUP_BYTES or len(self.held) > _MOST_HELD_BATCHES:
             self._write_held()
 
     def close(self) -> None:
+        """Write the held batches and finish the file. Without any batch, no file is created."""
         self._write_held()
         if self._writer:
             self._writer.close()
 
     def discard(self) -> None:
-        """Drop the rows so far. Others may be added afterwards."""
+        """Drop all rows so far, from memory and from disk. Others may be added afterwards."""
         self.held = []
         self.close()
-        self._writer, self._held_bytes = None, 0
+        self._writer = None
+        self._held_bytes = 0
         self.path.unlink(missing_ok=True)
 
     def _write_held(self) -> None:
+        """Write the held batches as one row group, creating the file if need be."""
         if not self.held:
             return
         table = pa.Table.from_batches(self.held)
-        if (
-            not self._writer
-        ):  # the file is read once or twice, from start to end, so it is written the quickest way
+        if not self._writer:
+            # The file is read once or twice, from start to end, so it is written the quickest way.
             self._writer = pq.ParquetWriter(
                 self.path, table.schema, use_dictionary=False, write_statistics=False
             )
         self._writer.write_table(table, row_group_size=len(table))
-        self.held, self._held_bytes = [], 0
+        self.held = []
+        self._held_bytes = 0
 
 
 class StagedOutput:
-    """The Parquet files in one folder. Several outputs may share the folder, as their files' names are unique."""
+    """The Parquet files that one stager writes to a folder.
+
+    Several outputs may share the folder, since their files' names are unique.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = folder
         self._prefix = uuid.uuid4().hex[:12]
-        self._count = 0
-        self._shared = self._new_file()  # for the rows of all the small files
+        self._file_count = 0
+        self._shared_file = self._create_file()  # for the rows of all small inputs
 
     @contextmanager
     def attempt(self) -> Iterator[RowFile]:
-        """Take one file's rows, which count only if the block ends without an exception."""
-        own = self._new_file()
+        """Give a place for one input file's rows, which are dropped if the `with` block raises."""
+        rows = self._create_file()
         try:
-            yield own
+            yield rows
         except BaseException:
-            own.discard()
+            rows.discard()
             raise
-        if own.is_begun:
-            own.close()
+        if rows.is_begun:
+            rows.close()
             return
-        for batch in own.held:
-            self._shared.add(batch)
+        for batch in rows.held:
+            self._shared_file.add(batch)
 
     def close(self) -> None:
-        self._shared.close()
+        """Finish the file that the small inputs share."""
+        self._shared_file.close()
 
-    def _new_file(self) -> RowFile:
-        self._count += 1
-        return RowFile(self.folder / f"{self._prefix}-{self._count:06}.parquet")
+    def _create_file(self) -> RowFile:
+        """Return an empty `RowFile` with the next unused name in the folder."""
+        self._file_count += 1
+        return RowFile(self.folder / f"{self._prefix}-{self._file_count:06}.parquet")

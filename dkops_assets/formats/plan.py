@@ -1,4 +1,8 @@
-"""All that reading a file needs to know of its contracts. It can be sent to a Spark executor."""
+"""All that reading a file needs to know of its contracts.
+
+Bronze builds the plan and hands it to `staging`. It is plain data, so that it can be sent to a
+Spark executor.
+"""
 
 from dataclasses import dataclass
 
@@ -7,35 +11,49 @@ from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.pulls.layout import PullLayout
 
 CELLS_OF_A_BATCH = 2_000_000
-_FEWEST_COLUMNS = 16  # as staging adds columns of its own
+_FEWEST_COLUMNS = 16  # A narrow table counts as this wide, since staging adds columns of its own.
 
 
 @dataclass(frozen=True)
 class ReadingPlan:
-    source: Source
-    columns: tuple[Column, ...]  # that are typed and staged. None of them is bare.
-    expected: tuple[
-        Column, ...
-    ]  # by which a header is found: also the bare columns, and those of `source.schema`
-    time_zone: str = "UTC"  # the project's
-    partitions: frozenset[str] = (
-        frozenset()
-    )  # the columns in which empty text is null, as Delta stores it
-    hidden: frozenset[str] = frozenset()  # the columns whose values no message may quote
-    hides_records: bool = False  # no message may quote any part of a record
-    in_folders: frozenset[str] = (
-        frozenset()
-    )  # the loose names that `key=value` folders give to the delivery's files
-    keeps_records: bool = (
-        False  # a valid record's text is staged too, as a later check may still quarantine it
-    )
-    finds_shapes: bool = (
-        False  # undeclared fields may become columns, so their types are worked out
-    )
-    pull: PullLayout | None = (
-        None  # if the files are not a sender's, but hold what Spark has read from a stream
-    )
+    """How the files of one delivery are to be read.
 
-    def batch_rows(self, fields: int = 0) -> int:
-        """Return how many records with so many fields a batch may have. A column takes room even where it is null."""
-        return CELLS_OF_A_BATCH // max(len(self.columns), fields, _FEWEST_COLUMNS)
+    A bare column is one that is declared as ARRAY, MAP or STRUCT without saying what is inside.
+
+    Attributes:
+        source: The ingestion contract's source.
+        columns: The columns that are typed and staged. None of them is bare.
+        expected: The columns by which a header is found. They include the bare columns, and those
+            of `source.schema`.
+        time_zone: The project's time zone.
+        partitions: The partition columns. Empty text in them is null, as Delta stores it.
+        hidden: The columns whose values no message may quote.
+        hides_records: Whether no message may quote any part of a record.
+        in_folders: The simplified names of the columns that `key=value` folders fill.
+        keeps_records: Whether a valid record's text is staged too, because a later check may still
+            send the record to quarantine.
+        finds_shapes: Whether the types of undeclared fields are worked out, because they may
+            become columns.
+        pull: What the files hold, if they are not a sender's, but rows that Spark has read from a
+            stream.
+    """
+
+    source: Source
+    columns: tuple[Column, ...]
+    expected: tuple[Column, ...]
+    time_zone: str = "UTC"
+    partitions: frozenset[str] = frozenset()
+    hidden: frozenset[str] = frozenset()
+    hides_records: bool = False
+    in_folders: frozenset[str] = frozenset()
+    keeps_records: bool = False
+    finds_shapes: bool = False
+    pull: PullLayout | None = None
+
+    def batch_rows(self, field_count: int = 0) -> int:
+        """Return how many records a batch may have. A column takes room even where it is null.
+
+        Args:
+            field_count: How many fields the file's records have, if that is known.
+        """
+        return CELLS_OF_A_BATCH // max(len(self.columns), field_count, _FEWEST_COLUMNS)

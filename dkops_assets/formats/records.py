@@ -1,4 +1,8 @@
-"""Records as a format gives them: a batch of named fields, not yet matched to the contract or typed by it."""
+"""Records as a format gives them: batches of named fields, not yet matched to a contract or typed.
+
+A field is what a file has under one name, and a column is what a contract declares. Every reader
+yields `Records`, and `staging` takes them from there.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,11 +16,14 @@ from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.values.model import Map, Moment, Struct
 
-BULK_ROWS = 100  # for fewer rows, calling Arrow costs more than it saves
+BULK_ROWS = 100  # For fewer rows, calling Arrow costs more than it saves.
 
 
 class Field:
-    """The values that a batch's records have under one name. This class is for cells, and for typed columns.
+    """The values that a batch's records have under one name.
+
+    This class serves for text cells and for typed columns. Its subclasses serve for JSON, and set
+    `is_json`.
 
     Args:
         array: The values. Null stands for an empty cell.
@@ -37,7 +44,10 @@ class Field:
         return int(self.array.null_count)
 
     def take(self, rows: np.ndarray) -> "Field":
-        """Return the field of some of the records. Only for records that have no text of their own."""
+        """Return a field with only these rows' values.
+
+        It is for showing records that have no text of their own, so a JSON record never needs it.
+        """
         return Field(self.array.take(rows), self.kind)
 
     def has_value(self) -> np.ndarray:
@@ -49,96 +59,120 @@ class Field:
         return np.ones(len(self), bool)
 
     def has_json(self) -> np.ndarray:
-        """Tell for each record of a JSON field whether it has any JSON there, be that only `null`."""
+        """Tell for each record of a JSON field whether it has any JSON there, even just `null`."""
         return self.is_present()
 
     def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
-        """Return the values of these rows, as `values.model` describes them, and for each row which one it has.
+        """Return the Python values of these rows, and for each row the index of its value.
 
-        A value that many rows share is given once, where that is cheap to find.
+        A value that many rows share is listed once, where that is cheap to find out. The caller
+        then types it only once.
         """
-        chosen = self.array if len(rows) == len(self) else self.array.take(rows)
-        if (
-            len(rows) < BULK_ROWS
-            or pa.types.is_nested(chosen.type)
-            or pa.types.is_null(chosen.type)
-        ):
-            return python_values(chosen), np.arange(len(rows))
-        encoded = chosen.dictionary_encode(null_encoding="encode")
+        array = self.array
+        if len(rows) != len(self):
+            array = array.take(rows)
+        if len(rows) < BULK_ROWS or pa.types.is_nested(array.type) or pa.types.is_null(array.type):
+            return python_values(array), np.arange(len(rows))
+        encoded = array.dictionary_encode(null_encoding="encode")
         return python_values(encoded.dictionary), encoded.indices.to_numpy()
 
     def texts(self) -> pa.Array | None:
-        """Return the values that are text, which may show a decimal mark or a date order. None if there are none."""
-        return self.array if pa.types.is_string(self.array.type) else None
+        """Return the values if they are text, which may show a decimal mark or a date order."""
+        if pa.types.is_string(self.array.type):
+            return self.array
+        return None
 
 
 @dataclass
 class Records:
-    """Some of a file's records."""
+    """A batch of one file's records. A row is a record's position in the batch.
 
-    numbers: np.ndarray  # each record's position in its file, from 0
+    Attributes:
+        numbers: Each record's position in its file, from 0.
+        fields: The values, by the file's names for them.
+        errors: Why a record cannot be read, by row. Such a record has no values.
+        read_texts: A function that returns the text of the records in some rows, for quarantine.
+            Where it is missing or gives null, quarantine shows the record's fields as JSON.
+        lines: The line on which each record starts, if a person would look for it by its line.
+        likely_dot: False for a kind of file that usually has decimal commas.
+        carried: Further columns, which are staged as they are.
+    """
+
+    numbers: np.ndarray
     fields: dict[str, Field]
-    errors: dict[int, str] = field(default_factory=dict)  # by row: why a record has no values
-    # Returns the text of the records in some rows, or null for one that quarantine shows as the JSON of its fields.
+    errors: dict[int, str] = field(default_factory=dict)
     read_texts: Callable[[np.ndarray], pa.Array] | None = None
-    lines: np.ndarray | None = (
-        None  # on which each record starts, where a person finds a record by its line
-    )
-    likely_dot: bool = True  # false for the kind of file that has decimal commas
-    carried: dict[str, pa.Array] = field(
-        default_factory=dict
-    )  # columns that are staged as they are
+    lines: np.ndarray | None = None
+    likely_dot: bool = True
+    carried: dict[str, pa.Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
 
-def unreadable_records(first: int, texts: list[str], error: str) -> Records:
-    """Return records that have only their text, and all the same error. `first` is the first one's number."""
-    array = pa.array(texts, pa.string())
+def build_unreadable_records(first_number: int, texts: list[str], error: str) -> Records:
+    """Return a batch of records that have no values, and are all invalid for the same reason.
+
+    Args:
+        first_number: The position of the first record in its file.
+        texts: The text of each record.
+        error: The reason.
+    """
     return Records(
-        np.arange(first, first + len(texts)),
-        {},
-        dict.fromkeys(range(len(texts)), error),
-        array.take,
+        numbers=np.arange(first_number, first_number + len(texts)),
+        fields={},
+        errors=dict.fromkeys(range(len(texts)), error),
+        read_texts=pa.array(texts, pa.string()).take,
     )
 
 
 def python_values(array: pa.Array) -> list[Any]:
-    """Return an array's values as `values.model` describes them."""
-    kind = array.type
-    if pa.types.is_date32(kind):
-        return _moments("DATE", array.cast(pa.int32()))
-    if pa.types.is_timestamp(kind):
-        return _moments("TIMESTAMP" if kind.tz else "TIMESTAMP_NTZ", array.cast(pa.int64()))
-    if pa.types.is_float32(
-        kind
-    ):  # through its text, 0.1 stays 0.1, and does not become 0.10000000149
+    """Return an Arrow array's values as the Python objects that the rules for typing take.
+
+    Dates and times give `Moment`, since Python's own classes cannot hold every year. Structs and
+    maps give `Struct` and `Map`.
+    """
+    data_type = array.type
+    if pa.types.is_date32(data_type):
+        return _convert_moments("DATE", array.cast(pa.int32()))
+    if pa.types.is_timestamp(data_type):
+        kind = "TIMESTAMP" if data_type.tz else "TIMESTAMP_NTZ"
+        return _convert_moments(kind, array.cast(pa.int64()))
+    if pa.types.is_float32(data_type):
+        # By way of its text, 0.1 stays 0.1, and does not become 0.10000000149.
         array = array.cast(pa.string()).cast(pa.float64())
-    if not kind.num_fields:
+    if not data_type.num_fields:
         return list(array.to_pylist())
-    values = _structs(array) if pa.types.is_struct(kind) else _collections(array)
-    return [
-        value if is_valid else None
-        for value, is_valid in zip(values, as_mask(array.is_valid()), strict=True)
-    ]
+
+    if pa.types.is_struct(data_type):
+        values = _convert_structs(array)
+    else:
+        values = _convert_lists_or_maps(array)
+    for row in np.flatnonzero(~as_mask(array.is_valid())).tolist():
+        values[row] = None
+    return values
 
 
-def _moments(kind: str, numbers: pa.Array) -> list[Moment | None]:
+def _convert_moments(kind: str, numbers: pa.Array) -> list[Moment | None]:
+    """Return days or microseconds since 1970 as moments of one kind, such as "DATE"."""
     return [None if number is None else Moment(kind, number) for number in numbers.to_pylist()]
 
 
-def _structs(array: pa.Array) -> list[Any]:
+def _convert_structs(array: pa.Array) -> list[Any]:
+    """Return a `Struct` for each row of a struct array, also for a row that is null."""
     columns = [python_values(child) for child in array.flatten()]
     return [Struct(zip(array.type.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _collections(array: pa.Array) -> list[Any]:
-    """Return the lists, or the maps, of an array."""
+def _convert_lists_or_maps(array: pa.Array) -> list[Any]:
+    """Return a list or a `Map` for each row of such an array, also for a row that is null."""
     offsets = array.offsets.to_numpy()
     items = python_values(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
     bounds = (offsets - offsets[0]).tolist()
     lists = [items[start:end] for start, end in pairwise(bounds)]
     if not pa.types.is_map(array.type):
         return lists
-    return [Map(tuple(entry.values()) for entry in entries) for entries in lists]
+    maps = []
+    for entries in lists:  # Each entry is a struct of a key and a value.
+        maps.append(Map(tuple(entry.values()) for entry in entries))
+    return maps

@@ -1,8 +1,12 @@
-"""The one way from a file and its contract to typed Parquet. Bronze calls it on this machine, or on executors."""
+"""The one way from a file and its contract to typed Parquet.
+
+Bronze calls `Stager` on this machine, or on Spark's executors. A member is one data file in an
+archive. A file that is no archive is its own only member.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -15,13 +19,12 @@ from dkops_assets.formats.columns.path_values import captured_values, folder_val
 from dkops_assets.formats.columns.survey import Decisions, Survey
 from dkops_assets.formats.content.archives import Contents, unpacked
 from dkops_assets.formats.content.streams import private_copy, size_of
-from dkops_assets.formats.file_format import FileFormat, list_names
-from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.limits import UnreadableFile, list_names
 from dkops_assets.formats.output import RowFile, StagedOutput
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.pulls.layout import PullLayout
 from dkops_assets.formats.pulls.reader import read_pull
-from dkops_assets.formats.records import Records, unreadable_records
+from dkops_assets.formats.records import Records, build_unreadable_records
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, StagedFile, StagedMember
 from dkops_assets.graph.technical_columns import RESCUED
@@ -31,26 +34,46 @@ _PATH_MISMATCH = (
 )
 
 
-@dataclass
-class _Pass:
-    """What came of typing a file's records once."""
+@dataclass(frozen=True)
+class _Origin:
+    """Where some records come from.
 
-    decisions: list[tuple[set[str], Decisions]] = field(
-        default_factory=list
-    )  # that were used, by a batch's fields
+    Attributes:
+        file_index: The file's position in its delivery.
+        file_name: The file's path below the source's.
+        member_position: The member's position in its archive.
+    """
+
+    file_index: int
+    file_name: str
+    member_position: int = 0
+
+
+@dataclass
+class _PassResult:
+    """What came of typing a member's records once.
+
+    Attributes:
+        decisions_used: Each set of field names that a batch had, with how that batch was read.
+        faulty: How many records break a rule.
+        rescued: How many break none, and have rescued data.
+    """
+
+    decisions_used: list[tuple[set[str], Decisions]] = field(default_factory=list)
     faulty: int = 0
     rescued: int = 0
 
 
 class Stager:
-    """Stages the files of a delivery in one folder:
+    """Stages the files of a delivery in one folder.
 
         stager = Stager(plan, Path("staging"))
         with open("orders.csv", "rb") as stream:
             staged = stager.stage_file(0, "orders.csv", stream)
         stager.close()
 
-    The folder then holds Parquet files with a row for each record, valid or not, as `staged` describes them.
+    The folder then holds Parquet files with a row for each record, valid or not. `formats.staged`
+    describes their columns.
     """
 
     def __init__(self, plan: ReadingPlan, folder: Path) -> None:
@@ -59,121 +82,147 @@ class Stager:
         self._output = StagedOutput(folder)
 
     def stage_file(self, index: int, name: str, stream: IO[bytes]) -> StagedFile:
-        """Stage one file, and return what it has shown. A file that cannot be read gives one invalid record.
+        """Stage one file, and return what it has shown.
+
+        A file that cannot be read raises nothing. It gives one invalid record, and an `error`.
 
         Args:
             index: The file's position in its delivery, which its rows carry.
-            name: Its path below the source's. It may give columns, but the content alone decides how the file is read.
+            name: Its path below the source's. The path may fill columns, but only the content
+                decides how the file is read.
             stream: Its bytes, which are read once.
         """
+        origin = _Origin(index, name)
         with private_copy(stream, self._output.folder) as (copy, digest):
             if self._plan.pull:
-                return self._stage_pull(index, self._plan.pull, copy, digest)
+                return self._stage_pull(origin, self._plan.pull, copy, digest)
             try:
                 if captured_values(name, self._plan.source) is None:
                     raise UnreadableFile(_PATH_MISMATCH)
                 with unpacked(copy, self._output.folder) as contents:
-                    return self._stage_members(index, name, contents, digest)
+                    return self._stage_members(origin, contents, digest)
             except UnreadableFile as error:
-                return StagedFile(
-                    digest, (self._stage_unreadable(index, 0, name, str(error)),), error=str(error)
-                )
-
-    def stage_records(
-        self, index: int, position: int, read: Callable[[], Iterable[Records]], survey: Survey
-    ) -> StagedMember:
-        """Stage the records of one file, or of one member of an archive. `read` starts a pass over them.
-
-        Each batch is typed by what the file has shown so far. That is nearly always what it shows in the end. If a
-        later batch proves otherwise, as by the first date that has a day over 12, the file is typed once more.
-        """
-        with self._output.attempt() as rows:
-            first = self._convert(_surveyed(read(), survey), survey, index, position, rows)
-            final = first
-            if any(survey.decide(names) != decisions for names, decisions in first.decisions):
-                rows.discard()
-                final = self._convert(read(), survey, index, position, rows)
-        member = survey.summary()
-        member.position, member.faulty, member.rescued = position, final.faulty, final.rescued
-        return member
+                stand_in = self._stage_unreadable(origin, str(error))
+                return StagedFile(digest, (stand_in,), error=str(error))
 
     def close(self) -> None:
+        """Finish the Parquet files. The folder is complete only after this."""
         self._output.close()
 
     def _stage_pull(
-        self, index: int, layout: PullLayout, content: IO[bytes], digest: str
+        self, origin: _Origin, layout: PullLayout, content: IO[bytes], digest: str
     ) -> StagedFile:
-        """Stage a part of a pull. No invalid record can stand in for it, as nobody could deliver it again."""
-        read = partial(read_pull, content, layout, self._plan.source)
+        """Stage a file of rows that Spark has read from a stream.
+
+        If it cannot be read, no invalid record stands in for it, as nobody could deliver it again.
+        """
+        read_batches = partial(read_pull, content, layout, self._plan.source)
+        survey = Survey(self._plan, captured={}, in_folders={}, is_a_file=False)
         try:
-            member = self.stage_records(index, 0, read, Survey(self._plan, {}, {}, is_a_file=False))
+            member = self._stage_records(origin, read_batches, survey)
         except UnreadableFile as error:
             return StagedFile(digest, (), error=str(error))
         return StagedFile(digest, (member,))
 
-    def _stage_members(self, index: int, name: str, contents: Contents, digest: str) -> StagedFile:
-        members, errors, notes = [], [], []
+    def _stage_members(self, file: _Origin, contents: Contents, digest: str) -> StagedFile:
+        """Stage each member of a file. One that cannot be read costs only itself."""
+        members = []
+        errors = []
+        notes = []
         if contents.skipped:
             notes.append(f"{list_names(contents.skipped)} in it: not read, because of the name.")
         for position, (member_name, content) in enumerate(contents):
-            where = f"in {list_names([member_name])}, " if member_name else ""
-            own_notes: list[str] = []
+            origin = replace(file, member_position=position)
+            prefix = f"in {list_names([member_name])}, " if member_name else ""
+            member_notes: list[str] = []
             try:
-                members.append(self._stage_content(index, position, name, content, own_notes))
-                notes += [f"{where}{note}" for note in dict.fromkeys(own_notes)]
+                members.append(self._stage_member(origin, content, member_notes))
             except UnreadableFile as error:
-                errors.append(f"{where}{error}")
-                members.append(self._stage_unreadable(index, position, name, errors[-1]))
-        return StagedFile(digest, tuple(members), tuple(notes), errors[0] if errors else None)
+                errors.append(f"{prefix}{error}")
+                members.append(self._stage_unreadable(origin, errors[-1]))
+            else:
+                # A member that was read twice has given each note twice.
+                notes += [f"{prefix}{note}" for note in dict.fromkeys(member_notes)]
+        first_error = errors[0] if errors else None
+        return StagedFile(digest, tuple(members), tuple(notes), first_error)
 
-    def _stage_content(
-        self, index: int, position: int, name: str, content: IO[bytes], notes: list[str]
+    def _stage_member(self, origin: _Origin, content: IO[bytes], notes: list[str]) -> StagedMember:
+        """Read one member in the source's format and stage its records, adding to `notes`."""
+        file_format = FORMATS[self._plan.source.format]
+        if not size_of(content) and file_format.may_be_empty:
+            return StagedMember(origin.member_position)
+        read_batches = partial(file_format.read, content, self._plan, self._output.folder, notes)
+        return self._stage_records(origin, read_batches, self._start_survey(origin))
+
+    def _stage_unreadable(self, origin: _Origin, error: str) -> StagedMember:
+        """Stage one invalid record in place of a file or member. Its text is the file's name."""
+        printable_name = origin.file_name.encode(errors="backslashreplace").decode()
+        batch = build_unreadable_records(0, [printable_name], error)
+        return self._stage_records(origin, lambda: [batch], self._start_survey(origin))
+
+    def _start_survey(self, origin: _Origin) -> Survey:
+        """Return an empty survey for one member, which knows the values that its path gives."""
+        captured = captured_values(origin.file_name, self._plan.source) or {}
+        return Survey(self._plan, captured, folder_values(origin.file_name))
+
+    def _stage_records(
+        self, origin: _Origin, read_batches: Callable[[], Iterable[Records]], survey: Survey
     ) -> StagedMember:
-        if not size_of(content) and self._format.may_be_empty:
-            return StagedMember(position)
-        return self.stage_records(
-            index, position, partial(self._format.read, content, notes), self._new_survey(name)
-        )
+        """Type and write the records of one member, and return what they have shown.
 
-    def _stage_unreadable(self, index: int, position: int, name: str, error: str) -> StagedMember:
-        """Stage one invalid record in place of the content. The file's name stands in for its text."""
-        record = unreadable_records(0, [name.encode(errors="backslashreplace").decode()], error)
-        return self.stage_records(index, position, lambda: [record], self._new_survey(name))
+        Each batch is typed by what the member has shown so far. That is nearly always what it
+        shows in the end. If a later batch proves otherwise, as by the first date that has a day
+        over 12, the member is read and typed once more.
 
-    @cached_property
-    def _format(self) -> FileFormat:
-        return FORMATS[self._plan.source.format](self._plan, self._output.folder)
+        Args:
+            origin: The file and the member.
+            read_batches: A function that starts a pass over the records.
+            survey: An empty survey, which gathers what the records show.
+        """
+        with self._output.attempt() as rows:
+            result = self._write_pass(_add_to_survey(read_batches(), survey), survey, origin, rows)
+            if any(survey.decide(names) != used for names, used in result.decisions_used):
+                rows.discard()
+                result = self._write_pass(read_batches(), survey, origin, rows)
+        member = survey.summarise()
+        member.position = origin.member_position
+        member.faulty = result.faulty
+        member.rescued = result.rescued
+        return member
 
-    def _new_survey(self, name: str) -> Survey:
-        return Survey(
-            self._plan, captured_values(name, self._plan.source) or {}, folder_values(name)
-        )
+    def _write_pass(
+        self, batches: Iterable[Records], survey: Survey, origin: _Origin, rows: RowFile
+    ) -> _PassResult:
+        """Type a member's batches on several threads, and add them to `rows` in their order."""
+        result = _PassResult()
 
-    def _convert(
-        self, batches: Iterable[Records], survey: Survey, index: int, position: int, rows: RowFile
-    ) -> _Pass:
-        """Type batches on several threads, and add them to `rows` in their order."""
-        result = _Pass()
-
-        def conversions() -> Iterator[Callable[[], pa.RecordBatch]]:
+        def plan_conversions() -> Iterator[Callable[[], pa.RecordBatch]]:
+            """Yield a task for each batch, which types it by what the survey has seen so far."""
             for batch in batches:
-                own = survey.own_fields(batch)
-                decisions = survey.decide(own)
-                if (set(own), decisions) not in result.decisions:
-                    result.decisions.append((set(own), decisions))
-                yield partial(self._converter.convert, batch, own, decisions, index, position)
+                fields = survey.name_fields(batch)
+                decisions = survey.decide(fields)
+                if (set(fields), decisions) not in result.decisions_used:
+                    result.decisions_used.append((set(fields), decisions))
+                yield partial(
+                    self._converter.convert,
+                    batch,
+                    fields,
+                    decisions,
+                    origin.file_index,
+                    origin.member_position,
+                )
 
-        for staged in results_in_order(conversions()):
+        for staged in results_in_order(plan_conversions()):
             rows.add(staged)
             result.faulty += staged.num_rows - staged[FAULTS].null_count
             if staged[RESCUED].null_count < staged.num_rows:
-                result.rescued += pc.and_(
-                    staged[RESCUED].is_valid(), staged[FAULTS].is_null()
-                ).true_count
+                is_only_rescued = pc.and_(staged[RESCUED].is_valid(), staged[FAULTS].is_null())
+                result.rescued += is_only_rescued.true_count
         return result
 
 
-def _surveyed(batches: Iterable[Records], survey: Survey) -> Iterator[Records]:
+def _add_to_survey(batches: Iterable[Records], survey: Survey) -> Iterator[Records]:
+    """Yield the batches unchanged, showing each one to the survey first."""
     for batch in batches:
         survey.add(batch)
         yield batch

@@ -208,7 +208,7 @@ def test_lines_do_not_depend_on_where_the_text_was_cut(content, block_size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "BLOCK_SIZE", block_size)
         blocks = list(
-            lines.line_blocks(Text(io.BytesIO(content.encode()), 0, "utf-8", True, False))
+            lines.read_line_blocks(Text(io.BytesIO(content.encode()), 0, "utf-8", True, False))
         )
     assert [line.as_py().decode() for block in blocks for line in block] == content.splitlines(
         keepends=True

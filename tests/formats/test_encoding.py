@@ -6,7 +6,7 @@ import io
 import charset_normalizer
 import pytest
 
-from dkops_assets.formats.content.encoding import decoded, has_bad_bytes, with_bad_bytes_shown
+from dkops_assets.formats.content.encoding import decoded, escape_bad_bytes, has_bad_bytes
 from dkops_assets.formats.content.streams import CHUNK_SIZE
 from dkops_assets.formats.limits import UnreadableFile
 
@@ -21,9 +21,9 @@ WESTERN = [
         "Hola¿qué",
         "Gracias¡¡",
         "Mª José",
-        "O´Donnell",
+        "O´Donnell",  # noqa: RUF001
         "«CAFÉ»",
-    ),  # noqa: RUF001
+    ),
     *(
         "AÇÃO",
         "maçã",
@@ -130,7 +130,7 @@ def test_in_declared_utf8_only_the_damaged_record_has_bad_bytes(mark, charset):
         assert text.damaged
         records = "".join(text.pieces()).splitlines()
     assert [has_bad_bytes(record) for record in records] == [False, True, False]
-    assert with_bad_bytes_shown(records[1]) == "2,Pe\\xf1a"
+    assert escape_bad_bytes(records[1]) == "2,Pe\\xf1a"
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,7 @@ def test_short_records_of_a_wide_table_come_in_batches_that_fit_in_memory(
     tmp_path, format, content
 ):
     declared = tuple(Column(name=f"c{n}", type="LONG") for n in range(1000))
-    reader = FORMATS[format](ReadingPlan(Source(format=format), declared, declared), tmp_path)
-    sizes = [len(batch) for batch in reader.read(io.BytesIO(content.encode()), [])]
+    plan = ReadingPlan(Source(format=format), declared, declared)
+    batches = FORMATS[format].read(io.BytesIO(content.encode()), plan, tmp_path, [])
+    sizes = [len(batch) for batch in batches]
     assert (sum(sizes), max(sizes)) == (5000, 2000)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dkops_assets.authoring.inference.wrappers import records_path
+from dkops_assets.formats.json.wrappers import find_records_path
 from tests.formats.reading import Bad, read
 
 PAGE = {
@@ -68,4 +68,4 @@ def test_a_document_may_be_larger_than_any_buffer(tmp_path):
     ],
 )
 def test_infer_tells_a_wrapper_from_a_record(head, path):
-    assert records_path(head) == path
+    assert find_records_path(head) == path

@@ -1,42 +1,69 @@
-"""Gives each column of the files a snake_case name, and the aliases by which a run will find it."""
+"""Gives each column of the files a snake_case name, and the aliases by which a run will find it.
+
+A name's loose form has no case, accents, spaces or punctuation. Its signs are the characters such
+as `%` at its two ends, which tell `Margin %` from `Margin`.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 from dkops_assets.contracts.names import loose, signs, snake_case
-from dkops_assets.formats.columns.name_matches import competing
+from dkops_assets.formats.columns.name_matches import find_names_differing_in_signs
 
 
-def column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]]:
-    """For each column, in the order first seen, the names that the files give it."""
-    distinct = dict.fromkeys(map(tuple, headers))
-    # Names that differ only in case or punctuation are one column, unless some file has both, or signs differ.
-    crowded = {
-        key
-        for header in distinct
-        for key, count in Counter(map(loose, header)).items()
-        if count > 1
-    }
-    crowded |= set(map(loose, competing({name for header in distinct for name in header})))
+def choose_column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]]:
+    """Return a unique name for each column, in the order first seen, with the files' spellings.
+
+    Spellings with the same loose form are one column, unless some file has two of them, or their
+    signs differ. Each is then a column of its own, with a number after its name.
+
+    Args:
+        headers: The names in each file.
+    """
+    distinct_headers = dict.fromkeys(map(tuple, headers))
+    all_spellings = dict.fromkeys(chain.from_iterable(distinct_headers))
+    clashing = _find_clashing_forms(distinct_headers, all_spellings)
     groups: dict[tuple[str, str], list[str]] = {}
-    for name in dict.fromkeys(name for header in distinct for name in header):
-        groups.setdefault((loose(name), name if loose(name) in crowded else ""), []).append(name)
-    taken = {key for key, _ in groups}
-    named: dict[str, list[str]] = {}
-    for (key, _), spellings in groups.items():
-        name = stem = snake_case(spellings[0])
-        number = 0
-        while not name or ((number or key in crowded) and loose(name) in taken):
-            number += 1
-            name = f"{stem or 'column'}_{number}"
+    for spelling in all_spellings:
+        distinction = spelling if loose(spelling) in clashing else ""
+        groups.setdefault((loose(spelling), distinction), []).append(spelling)
+
+    taken = set(map(loose, all_spellings))
+    columns = {}
+    for spellings in groups.values():
+        name = snake_case(spellings[0])
+        if not name or (loose(spellings[0]) in clashing and loose(name) in taken):
+            name = _append_number(name or "column", taken)
         taken.add(loose(name))
-        named[name] = spellings
-    return named
+        columns[name] = spellings
+    return columns
 
 
-def aliases_of(name: str, spellings: Iterable[str]) -> list[str]:
+def list_aliases(name: str, spellings: Iterable[str]) -> list[str]:
+    """Return those of the files' spellings that a run would not match to a column's name alone."""
     return [
         spelling
         for spelling in spellings
         if spelling.strip() and (loose(spelling), signs(spelling)) != (loose(name), signs(name))
     ]
+
+
+def _find_clashing_forms(headers: Iterable[Sequence[str]], spellings: Iterable[str]) -> set[str]:
+    """Return the loose forms that stand for more than one column.
+
+    Such a form occurs twice in one header, or in spellings that have different signs.
+    """
+    clashing = set(map(loose, find_names_differing_in_signs(spellings)))
+    for header in headers:
+        counts = Counter(map(loose, header))
+        clashing.update(form for form, count in counts.items() if count > 1)
+    return clashing
+
+
+def _append_number(stem: str, taken: Collection[str]) -> str:
+    """Return the first of `stem_1`, `stem_2` and so on whose loose form is not taken."""
+    number = 1
+    while loose(f"{stem}_{number}") in taken:
+        number += 1
+    return f"{stem}_{number}"

@@ -1,43 +1,66 @@
-"""From the files under a path, or a Delta table, to the columns and source of a contract."""
+"""Proposes the columns and the source of a contract, from the files under a path or a Delta table.
+
+`dkops infer` calls `propose`, and writes the result as contracts. A survey is what one file has
+shown. A setting or an option is proposed only if it holds for every file. The rest is left for a
+run to decide file by file.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain
 from typing import Any
 
 from dkops_assets.authoring.inference.evidence import Evidence
-from dkops_assets.authoring.inference.names import aliases_of, column_names
+from dkops_assets.authoring.inference.names import choose_column_names, list_aliases
 from dkops_assets.authoring.inference.survey import Survey, survey_file
 from dkops_assets.authoring.inference.type_choice import (
-    CHOICES,
-    Chooser,
-    common_type,
-    null_values,
-    shown,
+    TypeChooser,
+    choose_null_values,
+    choose_pinned_settings,
+    find_common_type,
 )
 from dkops_assets.bronze.landing.listing import list_landing
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
 from dkops_assets.contracts.names import loose
-from dkops_assets.contracts.types.spark_types import STRING, VOID, from_schema_json
+from dkops_assets.contracts.types.spark_types import STRING, VOID, Type, from_schema_json
 from dkops_assets.errors import DataError
 from dkops_assets.formats.columns.path_values import folder_values
 from dkops_assets.formats.csv.splitting import Quoted
+from dkops_assets.formats.file_format import FileFormat
+from dkops_assets.formats.registry import FORMATS, list_titles
 from dkops_assets.storage.files import FileInfo, Storage
 
-_CHARSETS = {"cp1252": "windows-1252", "utf-8": "UTF-8"}
+_FAULTS_SHOWN = 5
+# Why a column stays text, by the setting that would have given it a better type.
 _DOUBTS = {
-    "decimal": "the files do not show whether 1,234 or 1.234 is a fraction. Set source.decimal, and a DECIMAL type",
-    "date_order": "the files do not show whether the day or the month comes first. Set source.date_order, and DATE",
+    "decimal": (
+        "the files do not show whether 1,234 or 1.234 is a fraction. "
+        "Set source.decimal, and a DECIMAL type"
+    ),
+    "date_order": (
+        "the files do not show whether the day or the month comes first. "
+        "Set source.date_order, and DATE"
+    ),
 }
 
 
 @dataclass
 class Proposal:
+    """What `dkops infer` writes into a table contract and an ingestion contract.
+
+    Attributes:
+        columns: The table's columns, as a contract spells them.
+        source: The ingestion's `source`, without its path.
+        files: How many files were read in the proposed format.
+        records: How many valid records those have.
+        has_invalid: Whether some file or record cannot be read, so that quarantine is needed.
+        notes: What the user should know or check.
+    """
+
     columns: list[dict[str, Any]]
-    source: dict[str, Any]  # without its path
+    source: dict[str, Any]
     files: int = 0
     records: int = 0
     has_invalid: bool = False
@@ -45,141 +68,212 @@ class Proposal:
 
 
 def propose(storage: Storage, path: str) -> Proposal:
+    """Return the columns and the source that fit the data at a path. Every record is read.
+
+        proposal = propose(storage, "/landing/orders")
+        proposal.source  # {"format": "csv", "options": {"header": "true", "sep": ";"}}
+
+    Args:
+        storage: Gives access to the files.
+        path: A file, a folder of files, a glob or a Delta table.
+
+    Raises:
+        DataError: No file there can be read, or the files have too many columns.
+    """
     if "_delta_log" in storage.folders(path):
-        return _from_delta(storage, path)
+        return _propose_for_delta_table(storage, path)
     listing = list_landing(storage, path, Source())
     if listing.delta_table:
         raise DataError(
             f"{listing.delta_table} is a Delta table. Give that folder itself as the path."
         )
-    surveys, keys = _surveys(storage, listing.files)
-    formats = Counter(survey.format for survey in surveys if survey.format and survey.columns)
+
+    surveys, location = _survey_files(storage, listing.files)
     faults = [f"{survey.name}: {survey.fault}." for survey in surveys if survey.fault]
-    if not formats:
-        raise DataError(
-            "\n".join(
-                [
-                    f"{path} holds no CSV, JSON, Parquet or Avro file, or workbook, with data.",
-                    *faults[:5],
-                ]
-            )
+    file_format = _find_commonest_format(surveys)
+    if not file_format:
+        *titles, last_title = list_titles()
+        summary = (
+            f"{path} holds no {', '.join(titles)} or {last_title} file, or workbook, with data."
         )
-    format = formats.most_common(1)[0][0]
-    chosen = [survey for survey in surveys if survey.format == format]
-    pinned = {
-        setting: values.pop()
-        for setting in CHOICES
-        if len(values := {value for survey in chosen for value in shown(survey, setting)}) == 1
-    }
-    proposal = Proposal(
-        [], {"format": format} | keys, len({s.name for s in chosen}), sum(s.records for s in chosen)
-    )
-    proposal.notes += [
-        f'The records were taken from "{value}". If they are elsewhere, change source.{key}.'
-        for key, value in keys.items()
-    ]
-    if nulls := null_values(chosen, pinned):
-        proposal.source["null_values"] = sorted(nulls)
-        proposal.notes.append(
-            f"{', '.join(sorted(nulls))}: taken for null. If not, change source.null_values."
-        )
-    proposal.columns = list(_columns(chosen, pinned, nulls, proposal.notes))
+        raise DataError("\n".join([summary, *faults[:_FAULTS_SHOWN]]))
+
+    in_format = []
+    for survey in surveys:
+        if survey.format and survey.format.name == file_format.name:
+            in_format.append(survey)
+        elif survey.format:
+            faults.append(f"{survey.name}: the file is {survey.format.name}, unlike most.")
+    proposal = _propose_for_files(in_format, file_format, location)
     if len(proposal.columns) > MAX_COLUMNS:
         raise DataError(
-            f"{path}: the files have {len(proposal.columns):,} columns; the limit is {MAX_COLUMNS:,}."
+            f"{path}: the files have {len(proposal.columns):,} columns; "
+            f"the limit is {MAX_COLUMNS:,}."
         )
-    if format in ("csv", "xlsx"):
-        proposal.source |= _dialect(chosen, proposal.notes)
-    proposal.source |= {
-        key: value for key, value in pinned.items() if format == "csv" or key != "decimal"
-    }
-    faults += [
-        f"{s.name}: the file is {s.format}, unlike most."
-        for s in surveys
-        if s.format not in (None, format)
-    ]
     if faults:
         proposal.has_invalid = True
-        summary = (
+        proposal.notes += faults[:_FAULTS_SHOWN]
+        proposal.notes.append(
             f'{len(faults):,} file(s) hold what cannot be read, so "on_invalid" is "quarantine".'
         )
-        proposal.notes += [*faults[:5], summary]
     return proposal
 
 
-def _surveys(storage: Storage, files: list[FileInfo]) -> tuple[list[Survey], dict[str, str]]:
-    """Also the sheet or the wrapper that most files have, by which the others are then read again."""
-    found = {file: _survey(storage, file) for file in files}
-    votes = Counter(
-        tuple(s.keys.items()) for surveys in found.values() for s in surveys if s.records
-    )
-    keys = dict(votes.most_common(1)[0][0]) if votes else {}
-    for file, surveys in found.items():
-        if any(survey.keys != keys and survey.format in ("json", "xlsx") for survey in surveys):
-            found[file] = _survey(storage, file, Source.model_validate(keys))
-    return [survey for surveys in found.values() for survey in surveys], keys
+def _survey_files(storage: Storage, files: list[FileInfo]) -> tuple[list[Survey], dict[str, str]]:
+    """Survey all files, and return the surveys and the location of the records in most files.
+
+    A location is a key of `source`, such as `{"sheet": "Sales"}`. The contract can state only one,
+    so a file that had its records elsewhere is surveyed again with that location.
+    """
+    surveys_by_file = {file: _survey_stored_file(storage, file) for file in files}
+    all_surveys = chain.from_iterable(surveys_by_file.values())
+    votes = Counter(tuple(survey.location.items()) for survey in all_surveys if survey.records)
+    location = dict(max(votes, key=votes.__getitem__, default=()))
+    for file, surveys in surveys_by_file.items():
+        if any(_was_read_elsewhere(survey, location) for survey in surveys):
+            source = Source.model_validate(location)
+            surveys_by_file[file] = _survey_stored_file(storage, file, source)
+    return list(chain.from_iterable(surveys_by_file.values())), location
 
 
-def _survey(storage: Storage, file: FileInfo, settled: Source | None = None) -> list[Survey]:
+def _was_read_elsewhere(survey: Survey, location: dict[str, str]) -> bool:
+    """Tell whether a file's format has a choice of locations, and took another than this one."""
+    return bool(survey.format and survey.format.locating_key and survey.location != location)
+
+
+def _survey_stored_file(
+    storage: Storage, file: FileInfo, location: Source | None = None
+) -> list[Survey]:
+    """Return the surveys of a file's members, with a column for each `key=value` folder."""
     with storage.open(file.path) as stream:
-        surveys = survey_file(file.name, stream, settled)
-    for survey, (key, value) in product(surveys, folder_values(file.name).items()):
-        if survey.columns and loose(key) not in map(loose, survey.columns):
-            survey.columns[key] = evidence = Evidence()
-            evidence.add_texts(
-                [Quoted(value or "")]
-            )  # a folder's value is never one of `null_values`
+        surveys = survey_file(file.name, stream, location)
+    for survey in surveys:
+        for key, value in folder_values(file.name).items():
+            if survey.columns and loose(key) not in map(loose, survey.columns):
+                evidence = Evidence()
+                # Like a quoted cell, a folder's value is never one of `null_values`.
+                evidence.add_texts([Quoted(value or "")])
+                survey.columns[key] = evidence
     return surveys
 
 
-def _columns(
+def _find_commonest_format(surveys: list[Survey]) -> FileFormat | None:
+    """Return the format of most of the files that have columns, or None if no file has any."""
+    votes = Counter(survey.format.name for survey in surveys if survey.format and survey.columns)
+    if not votes:
+        return None
+    name, _ = votes.most_common(1)[0]
+    return FORMATS[name]
+
+
+def _propose_for_files(
+    surveys: list[Survey], file_format: FileFormat, location: dict[str, str]
+) -> Proposal:
+    """Return the proposal for files of one format, whose records are at one location."""
+    source: dict[str, Any] = {"format": file_format.name, **location}
+    notes = [
+        f'The records were taken from "{value}". If they are elsewhere, change source.{key}.'
+        for key, value in location.items()
+    ]
+    pinned = choose_pinned_settings(surveys)
+    nulls = choose_null_values(surveys, pinned)
+    if nulls:
+        source["null_values"] = sorted(nulls)
+        notes.append(
+            f"{', '.join(sorted(nulls))}: taken for null. If not, change source.null_values."
+        )
+    columns = _propose_columns(surveys, pinned, nulls, notes)
+
+    options = _find_common_options(surveys)
+    if options:
+        source["options"] = options
+    made_up_names = [
+        survey.names_without_header for survey in surveys if survey.names_without_header is not None
+    ]
+    if made_up_names:
+        source["schema"] = [{"name": name} for name in max(made_up_names, key=len)]
+        notes.append(
+            "Files without a header take their names from source.schema. "
+            "Rename them in both contracts."
+        )
+    for setting, value in pinned.items():
+        # Where a file has real numbers, their dots say nothing about the numbers in its texts.
+        if setting != "decimal" or file_format.has_only_text:
+            source[setting] = value
+
+    file_count = len({survey.name for survey in surveys})
+    record_count = sum(survey.records for survey in surveys)
+    return Proposal(columns, source, file_count, record_count, notes=notes)
+
+
+def _find_common_options(surveys: list[Survey]) -> dict[str, str]:
+    """Return the reader options on whose value all files that show one agree."""
+    values_by_option: dict[str, set[str | None]] = {}
+    for survey in surveys:
+        for option, value in survey.options.items():
+            values_by_option.setdefault(option, set()).add(value)
+    options = {}
+    for option, values in values_by_option.items():
+        value, *other_values = values
+        if value and not other_values:
+            options[option] = value
+    return options
+
+
+def _propose_columns(
     surveys: list[Survey], pinned: dict[str, str], nulls: frozenset[str], notes: list[str]
-) -> Iterator[dict[str, Any]]:
-    for name, spellings in column_names(list(survey.columns) for survey in surveys).items():
-        found = [
-            (Chooser(pinned, s, nulls), s.columns[key])
-            for s in surveys
-            for key in spellings
-            if key in s.columns
-        ]
-        types = dict.fromkeys(chooser.type_of(evidence) for chooser, evidence in found)
-        type = common_type(types)
-        if doubt := next((chooser.doubt for chooser, _ in found if chooser.doubt), None):
-            notes.append(f"{name} stays text: {_DOUBTS[doubt]}.")
+) -> list[dict[str, Any]]:
+    """Return each column of the files as a contract spells it, with its name, type and aliases.
+
+    Args:
+        surveys: What each file has shown.
+        pinned: The decimal mark and the date order that the contract will state.
+        nulls: The contract's `null_values`.
+        notes: The list to which a note is added where a column stays text for lack of evidence.
+    """
+    columns = []
+    headers = [list(survey.columns) for survey in surveys]
+    for name, spellings in choose_column_names(headers).items():
+        types, doubts = _choose_types(surveys, spellings, pinned, nulls)
+        column_type = find_common_type(types)
+        if doubts:
+            notes.append(f"{name} stays text: {_DOUBTS[doubts[0]]}.")
         elif set(types) == {VOID}:
             notes.append(f"{name} has no values yet, so it is text.")
-        elif type == STRING and set(types) - {STRING, VOID}:
+        elif column_type == STRING and set(types) - {STRING, VOID}:
             notes.append(f"{name} stays text: its type differs from file to file.")
-        aliases = aliases_of(name, spellings)
-        yield {"name": name, "type": type.written} | ({"aliases": aliases} if aliases else {})
+
+        column: dict[str, Any] = {"name": name, "type": column_type.written}
+        aliases = list_aliases(name, spellings)
+        if aliases:
+            column["aliases"] = aliases
+        columns.append(column)
+    return columns
 
 
-def _dialect(surveys: list[Survey], notes: list[str]) -> dict[str, Any]:
-    """Only what holds for every file is pinned. The rest is still decided for each."""
-    layouts = [survey.layout for survey in surveys if survey.layout]
-    encodings, is_csv = {survey.encoding for survey in surveys}, surveys[0].format == "csv"
-    found: dict[str, set[Any]] = {
-        "header": {str(bool(layout.header)).lower() for layout in layouts},
-        "sep": {
-            layout.dialect.separator if is_csv and len(layout.names) > 1 else None
-            for layout in layouts
-        },
-        # ASCII fits either of these; UTF-16 announces itself.
-        "encoding": {_CHARSETS.get(encoding) for encoding in encodings if encoding},
-    }
-    options = {
-        key: value for key, values in found.items() if len(values) == 1 and (value := values.pop())
-    }
-    dialect: dict[str, Any] = {"options": options} if options else {}
-    if unnamed := [layout.names for layout in layouts if not layout.header]:
-        dialect["schema"] = [{"name": name} for name in max(unnamed, key=len)]
-        notes.append(
-            "Files without a header take their names from source.schema. Rename them in both contracts."
-        )
-    return dialect
+def _choose_types(
+    surveys: list[Survey], spellings: list[str], pinned: dict[str, str], nulls: frozenset[str]
+) -> tuple[list[Type], list[str]]:
+    """Choose a type for one column in each file that has it under one of these spellings.
+
+    Returns:
+        The different types, and the settings for want of which some file's column stayed text.
+    """
+    types = []
+    doubts = []
+    for survey in surveys:
+        for spelling in spellings:
+            if spelling not in survey.columns:
+                continue
+            chooser = TypeChooser(pinned, survey, nulls)
+            types.append(chooser.choose(survey.columns[spelling]))
+            if chooser.doubt:
+                doubts.append(chooser.doubt)
+    return list(dict.fromkeys(types)), doubts
 
 
-def _from_delta(storage: Storage, path: str) -> Proposal:
+def _propose_for_delta_table(storage: Storage, path: str) -> Proposal:
+    """Return the proposal for a Delta table, with the types and comments of its schema."""
     from deltalake import DeltaTable
     from deltalake.exceptions import DeltaError
 
@@ -190,10 +284,12 @@ def _from_delta(storage: Storage, path: str) -> Proposal:
         raise DataError(
             f"{path} has a _delta_log, but is no Delta table that can be read: {error}"
         ) from error
-    survey = Survey(path, "delta", dict(from_schema_json(schema).fields))
-    proposal = Proposal([], {"format": "delta"})
-    proposal.columns = list(_columns([survey], {}, frozenset(), proposal.notes))
-    for column, stored in zip(proposal.columns, schema["fields"], strict=True):
-        if comment := stored.get("metadata", {}).get("comment"):
+
+    survey = Survey(path, columns=dict(from_schema_json(schema).fields))
+    notes: list[str] = []
+    columns = _propose_columns([survey], {}, frozenset(), notes)
+    for column, stored_field in zip(columns, schema["fields"], strict=True):
+        comment = stored_field.get("metadata", {}).get("comment")
+        if comment:
             column["comment"] = comment
-    return proposal
+    return Proposal(columns, {"format": "delta"}, notes=notes)

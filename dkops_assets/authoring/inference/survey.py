@@ -1,173 +1,185 @@
-"""Reads every value of a file, the way a run would, and keeps only the evidence."""
+"""Reads every value of a file that has no contract, as a run would, and keeps only the evidence.
+
+The file's content decides its format. That format's class gives a sample of the file, so nothing
+here depends on any one format. `proposal` calls `survey_file` for each file.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import IO, Any, TypeVar
 
-from dkops_assets.authoring.inference.evidence import NULLS, Evidence, Number, by_key
-from dkops_assets.authoring.inference.stored_types import from_avro, proposed_type
-from dkops_assets.authoring.inference.wrappers import records_path
+from dkops_assets.authoring.inference.evidence import Evidence, NumberText, group_by_key
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.types.spark_types import Type
-from dkops_assets.formats.binary.avro import AvroFile
-from dkops_assets.formats.binary.parquet import ParquetFile
 from dkops_assets.formats.content.archives import unpacked
-from dkops_assets.formats.content.encoding import Text, decoded
-from dkops_assets.formats.content.streams import (
-    binary_kind,
-    head_of,
-    private_copy,
-    size_of,
-    text_kind,
-)
-from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
-from dkops_assets.formats.csv.records import CsvRows
-from dkops_assets.formats.json.scanner import JsonRecord, json_records
+from dkops_assets.formats.content.encoding import decoded
+from dkops_assets.formats.content.file_kinds import binary_kind, text_kind
+from dkops_assets.formats.content.streams import head_of, private_copy, size_of
+from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.limits import UnreadableFile
-from dkops_assets.formats.workbooks.workbook import MAGIC, AmbiguousSheet, Workbook
+from dkops_assets.formats.registry import find_binary_format, find_text_format, list_titles
+from dkops_assets.formats.samples import CellSample, JsonSample, Sample, SchemaSample
 
 T = TypeVar("T")
 _BATCH_SIZE = 2**21  # characters
+_SURROGATE_ESCAPE_START = re.compile(r"\\u[dD][89a-fA-F](?=\w\w)")
 
 
 @dataclass
 class Survey:
+    """What one file, or one member of an archive, has shown.
+
+    Attributes:
+        name: The file's path below the folder that is inferred from.
+        format: The file's format. None if the file is empty or cannot be read.
+        columns: The evidence for each of the file's names, or the type that the file declares.
+        records: The number of valid records.
+        fault: Why the file, or its first invalid record, cannot be read.
+        location: The key of `source` that says where the records are, as in `{"sheet": "Sales"}`.
+        options: The reader options that fit the file. None stands for one that must not be set.
+        names_without_header: The names made up for the columns of a file that has no header.
+    """
+
     name: str
-    format: str | None = None  # None for a file that is empty or cannot be read
+    format: FileFormat | None = None
     columns: dict[str, Evidence | Type] = field(default_factory=dict)
     records: int = 0
-    fault: str | None = None  # the first
-    encoding: str | None = None  # None for ASCII, which fits most
-    layout: CsvLayout | None = None
-    keys: dict[str, str] = field(
-        default_factory=dict
-    )  # of the source, which say where in the file the records are
+    fault: str | None = None
+    location: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str | None] = field(default_factory=dict)
+    names_without_header: tuple[str, ...] | None = None
 
-    def reject(self, fault: str) -> None:
-        self.fault = self.fault or fault
+    def note_fault(self, fault: str) -> None:
+        """Remember why a record is invalid, unless an earlier one was too."""
+        if not self.fault:
+            self.fault = fault
 
 
-def survey_file(name: str, stream: IO[bytes], settled: Source | None = None) -> list[Survey]:
-    """One for each member of an archive. Unless `settled` gives them, the sheet and the wrapper are looked for."""
+def survey_file(name: str, stream: IO[bytes], location: Source | None = None) -> list[Survey]:
+    """Return a survey of a file, or one for each member if the file is an archive.
+
+    A file that cannot be read raises nothing. Its survey has a `fault`.
+
+    Args:
+        name: The file's path, for messages.
+        stream: The file's bytes.
+        location: A source that says where the records are, by `sheet` or `records`. With None,
+            the file's format looks for them.
+    """
     try:
         with private_copy(stream, None) as (copy, _), unpacked(copy, None) as contents:
-            return [_survey(name, content, settled) for _, content in contents]
+            return [_survey_member(name, content, location) for _, content in contents]
     except UnreadableFile as error:
         return [Survey(name, fault=str(error))]
 
 
-def _survey(name: str, content: IO[bytes], settled: Source | None) -> Survey:
-    survey = Survey(name)
+def _survey_member(name: str, content: IO[bytes], location: Source | None) -> Survey:
+    """Return the survey of one unpacked file, which has only a fault if it cannot be read."""
+    if not size_of(content):
+        return Survey(name)
     try:
-        if size_of(content):
-            _read(survey, content, settled)
+        return _detect_and_survey(name, content, location)
     except UnreadableFile as error:
         return Survey(name, fault=str(error))
+
+
+def _detect_and_survey(name: str, content: IO[bytes], location: Source | None) -> Survey:
+    """Find a file's format by its content, and survey the sample that the format gives.
+
+    Raises:
+        UnreadableFile: The file is of no known format, or is damaged.
+    """
+    head = head_of(content)
+    binary_format = find_binary_format(head)
+    if binary_format:
+        return _survey_sample(name, binary_format, binary_format.sample(content, location))
+
+    kind = binary_kind(head)
+    if not kind:
+        with decoded(content, None, None) as text:
+            text_format = find_text_format(text.head())
+            if text_format:
+                return _survey_sample(name, text_format, text_format.sample(text, location))
+            kind = text_kind(text.head())
+    raise UnreadableFile(f"the file is {kind}. Save it as {', '.join(list_titles())} or a workbook")
+
+
+def _survey_sample(name: str, file_format: FileFormat, sample: Sample | None) -> Survey:
+    """Go through all records of a file's sample, and return what they show."""
+    if not sample:
+        return Survey(name)
+    survey = Survey(
+        name,
+        file_format,
+        location=sample.location,
+        options=sample.options,
+        names_without_header=sample.names_without_header,
+    )
+    if isinstance(sample, CellSample):
+        _add_rows(survey, sample)
+    elif isinstance(sample, JsonSample):
+        _add_objects(survey, sample)
+    elif isinstance(sample, SchemaSample):
+        survey.columns.update(sample.types)
+        survey.records = sample.record_count
     return survey
 
 
-def _read(survey: Survey, content: IO[bytes], settled: Source | None) -> None:
-    head = head_of(content)
-    kind = binary_kind(head)
-    if kind and head.startswith(AvroFile.magic):
-        survey.format, survey.records = "avro", (avro := AvroFile(content)).count()
-        survey.columns = dict(from_avro(avro.avro_schema, {}).fields)
-        return None
-    if kind and head.startswith(ParquetFile.magic):
-        survey.format, survey.records = "parquet", (parquet := ParquetFile(content)).count()
-        survey.columns = {
-            name: proposed_type(kind) for name, kind in parquet.column_types().items()
-        }
-        return None
-    if head.startswith(MAGIC):
-        return _read_workbook(survey, content, settled.sheet if settled else None)
-    if not kind:
-        with decoded(content, None, None) as text:
-            survey.encoding = None if text.is_ascii else text.encoding
-            if (kind := text_kind(text.head())) == "JSON" or re.match(
-                rb"[\s\x1e]*(\{|\[\s*[{\]])", text.head()
-            ):
-                path = (
-                    settled.records
-                    if settled
-                    else records_path(text.head(2**20).decode(errors="replace"))
-                )
-                survey.format, survey.keys = "json", {"records": path} if path else {}
-                return _read_records(survey, json_records(text, Source(records=path)))
-            if not kind:
-                return _read_csv(survey, text)
-    raise UnreadableFile(f"the file is {kind}. Save it as CSV, JSON, Parquet, Avro or a workbook")
+def _add_rows(survey: Survey, sample: CellSample) -> None:
+    """Add to a survey the evidence, the count and the first fault of rows of text cells."""
 
-
-def _read_csv(survey: Survey, text: Text) -> None:
-    source = Source(format="csv")
-    if not (layout := LayoutFinder(source, ()).find(text)):
-        return
-    columns = {name: Evidence() for name in layout.names}
-    survey.format, survey.layout, survey.columns = "csv", layout, dict(columns)
-
-    marking = replace(
-        layout, dialect=replace(layout.dialect, nulls=NULLS)
-    )  # so that a quoted one is told apart
-
-    def rows() -> Iterator[tuple[list[str], int]]:
-        for cells, record, fault in CsvRows(marking).read_all(text):
+    def read_valid_rows() -> Iterator[tuple[list[str], int]]:
+        for cells, text, fault in sample.records:
             if cells:
-                yield cells, len(record)
+                yield cells, len(text)
             else:
-                survey.reject(str(fault))
+                survey.note_fault(str(fault))
 
-    for batch in _batches(rows()):
-        survey.records += len(batch)
-        for evidence, values in zip(columns.values(), zip(*batch, strict=True), strict=True):
-            evidence.add_texts(values)
+    columns = {name: Evidence() for name in sample.names}
+    for rows in _split_into_batches(read_valid_rows()):
+        survey.records += len(rows)
+        cells_by_column = zip(*rows, strict=True)
+        for evidence, cells in zip(columns.values(), cells_by_column, strict=True):
+            evidence.add_texts(cells)
+    survey.columns.update(columns)
 
 
-def _read_workbook(survey: Survey, content: IO[bytes], sheet: str | None) -> None:
-    source = Source(format="xlsx", sheet=sheet)
-    try:
-        book = Workbook(content, source, (), LayoutFinder(source, ()))
-    except AmbiguousSheet as doubt:
-        return _read_workbook(survey, content, doubt.largest)
-    survey.format, survey.layout, survey.keys = (
-        "xlsx",
-        book.sheet.layout,
-        {"sheet": sheet} if sheet else {},
+def _add_objects(survey: Survey, sample: JsonSample) -> None:
+    """Add to a survey the evidence, the count and the first fault of JSON records."""
+    decoder = json.JSONDecoder(
+        parse_int=NumberText, parse_float=NumberText, parse_constant=NumberText
     )
-    return _read_records(survey, book)
 
-
-def _read_records(survey: Survey, records: Iterable[JsonRecord]) -> None:
-    columns: dict[str, Evidence] = {}
-    decoder = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number)
-
-    def objects() -> Iterator[tuple[dict[str, Any], int]]:
-        for record, fault in records:
+    def parse_valid_objects() -> Iterator[tuple[dict[str, Any], int]]:
+        for text, fault in sample.records:
             if fault:
-                survey.reject(fault)
-            else:
-                # Half of a surrogate pair is no text that Arrow accepts, and says nothing about a type.
-                yield (
-                    decoder.decode(re.sub(r"\\u[dD][89a-fA-F](?=\w\w)", r"\\u00", record)),
-                    len(record),
-                )
+                survey.note_fault(fault)
+                continue
+            # Arrow accepts no text with half of a surrogate pair. Such an escape says nothing
+            # about a type, so it is turned into that of some other character.
+            harmless_text = _SURROGATE_ESCAPE_START.sub(r"\\u00", text)
+            yield decoder.decode(harmless_text), len(text)
 
-    for batch in _batches(objects()):
-        survey.records += len(batch)
-        for key, values in by_key(batch).items():
+    columns: dict[str, Evidence] = {}
+    for objects in _split_into_batches(parse_valid_objects()):
+        survey.records += len(objects)
+        for key, values in group_by_key(objects).items():
             columns.setdefault(key, Evidence()).add_json(values)
-    survey.columns = dict(columns)
+    survey.columns.update(columns)
 
 
-def _batches(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def _split_into_batches(sized_items: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+    """Yield items in lists of about two million characters. Each item comes with its size."""
     batch: list[T] = []
-    total = 0
-    for item, size in sized:
+    batch_size = 0
+    for item, size in sized_items:
         batch.append(item)
-        if (total := total + size) > _BATCH_SIZE:
+        batch_size += size
+        if batch_size > _BATCH_SIZE:
             yield batch
-            batch, total = [], 0
+            batch = []
+            batch_size = 0
     if batch:
         yield batch

@@ -1,11 +1,16 @@
-"""Chooses a column's type from the evidence. Where that leaves a doubt, the column stays text."""
+"""Chooses a column's type from the evidence. Where that leaves a doubt, the column stays text.
+
+`proposal` has a type chosen for each file's column, and then takes the one that holds them all.
+A setting is `source.decimal` or `source.date_order`. It is pinned if the proposed contract will
+state it. VOID is the type of a column that has had no value.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from dkops_assets.authoring.inference.evidence import MOST_FIELDS, SURE_NULLS, Evidence
+from dkops_assets.authoring.inference.evidence import MOST_FIELDS, Evidence
 from dkops_assets.authoring.inference.survey import Survey
 from dkops_assets.contracts.names import loose
 from dkops_assets.contracts.types.spark_types import (
@@ -19,96 +24,95 @@ from dkops_assets.contracts.types.spark_types import (
     VOID,
     Type,
 )
+from dkops_assets.formats.samples import SURE_NULLS
 
-DOUBLE = Type("DOUBLE")
-CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
-_LONG_DIGITS, _MOST_DIGITS = 18, 38
-_LONGEST_FRACTION = 8  # more places come from floating point, not from counting
-_SPARE_PLACES, _SPARE_DIGITS = 2, 3
-
-
-def shown(survey: Survey, setting: str) -> set[str]:
-    """The values of `decimal` or `date_order` that some column of the file leaves no doubt about."""
-    found = (_fitting(evidence, setting) for evidence in _leaves(survey.columns.values()))
-    return {fitting[0] for fitting in found if len(fitting) == 1}
-
-
-def _leaves(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
-    for column in columns:
-        if isinstance(column, Evidence):
-            yield from [column] if column.kinds == {"scalar"} else _leaves(column.fields.values())
-
-
-def _fitting(evidence: Evidence, setting: str) -> list[str]:
-    return (
-        []
-        if "whole" in evidence.forms
-        else [value for value in CHOICES[setting] if value in evidence.forms]
-    )
+_DOUBLE = Type("DOUBLE")
+_VALUES_OF_SETTINGS = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
+_LONG_DIGITS = 18
+_MOST_DIGITS = 38  # of a DECIMAL
+_LONGEST_FRACTION = 8  # More places come from floating point, not from counting.
+# A printed DOUBLE has at most this many digits in all, and before its decimal mark.
+_DOUBLE_DIGITS = 21
+_DOUBLE_WHOLE_DIGITS = 15
+# A proposed DECIMAL has this much room beyond the values seen.
+_SPARE_WHOLE_DIGITS = 3
+_SPARE_PLACES = 2
+# Delta refuses such a name for a STRUCT's field, and an inner field can have no alias.
+_UNSTORABLE_NAME = re.compile(r"^$|[ ,;{}()=\n\t]")
 
 
 @dataclass
-class Chooser:
-    """For one column of one file."""
+class TypeChooser:
+    """Chooses the type of one column of one file.
 
-    pinned: dict[str, str]  # the settings that the contract will state
+    Attributes:
+        pinned: The settings that the contract will state.
+        survey: What the file has shown.
+        nulls: The contract's `null_values`.
+        doubt: Set by `choose` to the setting that would have given a better type than text.
+    """
+
+    pinned: dict[str, str]
     survey: Survey
-    nulls: frozenset[str]  # the contract's `null_values`
-    doubt: str | None = None  # the setting that would have given a better type
+    nulls: frozenset[str]
+    doubt: str | None = None
 
-    def type_of(self, evidence: Evidence | Type) -> Type:
+    def choose(self, evidence: Evidence | Type) -> Type:
+        """Return the type that holds all values behind some evidence. A declared type stays."""
         if isinstance(evidence, Type):
             return evidence
         if not evidence.nulls <= self.nulls:
+            return STRING  # A text such as NA is a value here.
+        if not evidence.kinds:
+            return VOID
+        if len(evidence.kinds) > 1:
             return STRING
-        if len(evidence.kinds) != 1:
-            return STRING if evidence.kinds else VOID
         if "scalar" in evidence.kinds:
-            return self._scalar(evidence)
-        fields = tuple((name, self.type_of(inner)) for name, inner in evidence.fields.items())
+            return self._choose_scalar(evidence)
+
+        fields = tuple((name, self.choose(inner)) for name, inner in evidence.fields.items())
         if "array" in evidence.kinds:
             return Type("ARRAY", fields=fields)
-        # Delta refuses these characters in a field's name, and an inner field can have no alias.
-        awkward = any(re.search(r"^$|[ ,;{}()=\n\t]", name) for name, _ in fields)
-        if (
-            awkward
-            or len(fields) > MOST_FIELDS
-            or len({loose(name) for name, _ in fields}) < len(fields)
-        ):
+        if not fields:
+            return VOID
+        if not _can_be_struct(list(evidence.fields)):
             return STRING
-        return Type("STRUCT", fields=fields) if fields else VOID
+        return Type("STRUCT", fields=fields)
 
-    def _scalar(self, evidence: Evidence) -> Type:
+    def _choose_scalar(self, evidence: Evidence) -> Type:
+        """Return the type for values that are neither objects nor arrays."""
         forms = evidence.forms
         if "boolean" in forms:
             return BOOLEAN
         if "whole" in forms:
-            digits = evidence.digits["."][0]
-            is_counted = (
-                self.survey.format != "csv" and digits <= _MOST_DIGITS
-            )  # in CSV, so long a number is a code
-            return (
-                LONG
-                if digits <= _LONG_DIGITS
-                else Type("DECIMAL", (_MOST_DIGITS, 0))
-                if is_counted
-                else STRING
-            )
-        if "iso" in forms or self._settled(evidence, "date_order"):
+            digits, _ = evidence.digits["."]
+            return self._choose_whole_number(digits)
+        if "iso" in forms or self._settle(evidence, "date_order"):
             return TIMESTAMP if evidence.has_time else DATE
-        if mark := self._settled(evidence, "decimal"):
-            whole, places = evidence.digits[mark]
-            if places > _LONGEST_FRACTION and whole + places <= 21 and whole < 16:
-                return DOUBLE
-            return _decimal(whole + _SPARE_DIGITS, places + _SPARE_PLACES)
-        return (
-            DOUBLE
-            if "scientific" in forms and "." not in forms and self.pinned.get("decimal") != ","
-            else STRING
-        )
+        mark = self._settle(evidence, "decimal")
+        if mark:
+            whole_digits, places = evidence.digits[mark]
+            return _choose_fraction(whole_digits, places)
+        if "scientific" in forms and "." not in forms and self.pinned.get("decimal") != ",":
+            return _DOUBLE
+        return STRING
 
-    def _settled(self, evidence: Evidence, setting: str) -> str | None:
-        fitting = _fitting(evidence, setting)
+    def _choose_whole_number(self, digits: int) -> Type:
+        """Return the type for whole numbers of up to so many digits."""
+        if digits <= _LONG_DIGITS:
+            return LONG
+        # In a file that has only text, such as CSV, so long a number is rather a code.
+        has_only_text = self.survey.format is not None and self.survey.format.has_only_text
+        if has_only_text or digits > _MOST_DIGITS:
+            return STRING
+        return Type("DECIMAL", (_MOST_DIGITS, 0))
+
+    def _settle(self, evidence: Evidence, setting: str) -> str | None:
+        """Return the value of a setting by which a run would read the column, or None.
+
+        If the values would fit, but a run could not tell by which value, `doubt` is set.
+        """
+        fitting = _list_fitting_values(evidence, setting)
         if self.pinned.get(setting) in fitting:
             return self.pinned[setting]
         if len(fitting) == 1 and setting not in self.pinned:
@@ -118,72 +122,156 @@ class Chooser:
         return None
 
 
-def null_values(surveys: list[Survey], pinned: dict[str, str]) -> frozenset[str]:
-    """They hold for every column, so one that may be a value of some text column is not proposed."""
-    marked = [
-        (survey, found) for survey in surveys for found in _with_nulls(survey.columns.values())
-    ]
-    chosen = frozenset(text for _, evidence in marked for text in evidence.nulls)
+def choose_pinned_settings(surveys: list[Survey]) -> dict[str, str]:
+    """Return each setting for which the files' columns prove one value, and never the other."""
+    scalars: list[Evidence] = []
+    for survey in surveys:
+        scalars += _find_scalars(survey.columns.values())
+    pinned = {}
+    for setting in _VALUES_OF_SETTINGS:
+        fitting_by_column = [_list_fitting_values(evidence, setting) for evidence in scalars]
+        proved = {fitting[0] for fitting in fitting_by_column if len(fitting) == 1}
+        if len(proved) == 1:
+            pinned[setting] = proved.pop()
+    return pinned
+
+
+def choose_null_values(surveys: list[Survey], pinned: dict[str, str]) -> frozenset[str]:
+    """Return the texts to propose as `source.null_values`.
+
+    A text such as NULL always is one. A text such as NA is one only if it stands among typed
+    values, and never in a text column, since the list holds for every column. Dropping one text
+    can turn a column into text, so the choice is repeated until it stands.
+
+    Args:
+        surveys: What each file has shown.
+        pinned: The settings that the contract will state.
+    """
+    columns = []
+    nulls: frozenset[str] = frozenset()
+    for survey in surveys:
+        for evidence in _find_with_nulls(survey.columns.values()):
+            columns.append((survey, evidence))
+            nulls |= evidence.nulls
+
     while True:
-        types = [
-            (evidence.nulls, Chooser(pinned, survey, chosen).type_of(evidence))
-            for survey, evidence in marked
-        ]
-        among_values = {
-            text for nulls, type in types if type not in (STRING, VOID) for text in nulls
-        }
-        among_texts = {text for nulls, type in types if type == STRING for text in nulls}
-        if (fewer := chosen & (SURE_NULLS | (among_values - among_texts))) == chosen:
-            return chosen
-        chosen = fewer
+        among_texts: set[str] = set()
+        among_typed_values: set[str] = set()
+        for survey, evidence in columns:
+            column_type = TypeChooser(pinned, survey, nulls).choose(evidence)
+            if column_type == STRING:
+                among_texts |= evidence.nulls
+            elif column_type != VOID:
+                among_typed_values |= evidence.nulls
+        remaining = nulls & (SURE_NULLS | (among_typed_values - among_texts))
+        if remaining == nulls:
+            return nulls
+        nulls = remaining
 
 
-def _with_nulls(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
+def find_common_type(types: Iterable[Type]) -> Type:
+    """Return the type that holds the values of all these types. What had no value becomes text."""
+    return _replace_void_with_text(reduce(_widen, types, VOID))
+
+
+def _find_scalars(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
+    """Yield the evidence of each column, or field at any depth, that holds only scalars."""
     for column in columns:
-        if isinstance(column, Evidence):
-            yield from [column] if column.nulls else _with_nulls(column.fields.values())
+        if not isinstance(column, Evidence):
+            continue
+        if column.kinds == {"scalar"}:
+            yield column
+        else:
+            yield from _find_scalars(column.fields.values())
 
 
-def common_type(types: Iterable[Type]) -> Type:
-    """The type that holds the values of all files. What never had a value is text."""
-    return _filled(reduce(_wider, types, VOID))
+def _find_with_nulls(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
+    """Yield the evidence of each outermost column or field with a text that may stand for null."""
+    for column in columns:
+        if not isinstance(column, Evidence):
+            continue
+        if column.nulls:
+            yield column
+        else:
+            yield from _find_with_nulls(column.fields.values())
 
 
-def _filled(type: Type) -> Type:
-    return (
-        STRING
-        if type == VOID
-        else Type(type.kind, type.size, tuple((n, _filled(t)) for n, t in type.fields))
-    )
+def _list_fitting_values(evidence: Evidence, setting: str) -> list[str]:
+    """Return the values of a setting under which all of a column's values can be read.
+
+    A column of whole numbers gives none, since it needs no setting and proves none.
+    """
+    if "whole" in evidence.forms:
+        return []
+    return [value for value in _VALUES_OF_SETTINGS[setting] if value in evidence.forms]
 
 
-def _wider(one: Type, other: Type) -> Type:
-    if one == other or VOID in (one, other):
-        return other if one == VOID else one
-    if one.is_number and other.is_number:
-        if one.kind in INTEGER_BITS and other.kind in INTEGER_BITS:
-            return LONG
-        if one.kind in FLOATS or other.kind in FLOATS:
-            return DOUBLE
-        sizes = [type.size or (_LONG_DIGITS + 1, 0) for type in (one, other)]
-        return _decimal(
-            max(precision - scale for precision, scale in sizes), max(scale for _, scale in sizes)
-        )
-    if {one, other} == {DATE, TIMESTAMP}:
-        return TIMESTAMP
-    if one.kind == other.kind and one.is_nested:
-        fields = {name.lower(): (name, inner) for name, inner in one.fields}
-        for name, inner in other.fields:
-            first_name, first = fields.get(name.lower(), (name, VOID))
-            fields[name.lower()] = first_name, _wider(first, inner)
-        return Type(one.kind, fields=tuple(fields.values()))
+def _can_be_struct(keys: list[str]) -> bool:
+    """Tell whether objects with these keys can be stored as a STRUCT, and read back by name."""
+    if len(keys) > MOST_FIELDS or any(map(_UNSTORABLE_NAME.search, keys)):
+        return False
+    return len(set(map(loose, keys))) == len(keys)
+
+
+def _choose_fraction(whole_digits: int, places: int) -> Type:
+    """Return the type for numbers with up to so many digits before and after the decimal mark."""
+    fits_double = whole_digits + places <= _DOUBLE_DIGITS and whole_digits <= _DOUBLE_WHOLE_DIGITS
+    if places > _LONGEST_FRACTION and fits_double:
+        return _DOUBLE
+    return _build_decimal(whole_digits + _SPARE_WHOLE_DIGITS, places + _SPARE_PLACES)
+
+
+def _build_decimal(whole_digits: int, places: int) -> Type:
+    """Return a DECIMAL with at least this room, or STRING if there is none.
+
+    The precision is 18 where that is enough, since it is stored as compactly as a LONG, or else 38.
+    """
+    for precision in (_LONG_DIGITS, _MOST_DIGITS):
+        if whole_digits + places <= precision:
+            return Type("DECIMAL", (precision, places))
     return STRING
 
 
-def _decimal(whole: int, places: int) -> Type:
-    """Eighteen digits are stored as compactly as a LONG."""
-    if whole + places > _MOST_DIGITS:
+def _replace_void_with_text(data_type: Type) -> Type:
+    """Return a type with STRING in place of each VOID, at any depth."""
+    if data_type == VOID:
         return STRING
-    return Type(
-        "DECIMAL", (_LONG_DIGITS if whole + places <= _LONG_DIGITS else _MOST_DIGITS, places)
-    )
+    fields = tuple((name, _replace_void_with_text(inner)) for name, inner in data_type.fields)
+    return Type(data_type.kind, data_type.size, fields)
+
+
+def _widen(one: Type, other: Type) -> Type:
+    """Return a type that holds the values of two types. It is STRING if no other does."""
+    if one == VOID:
+        return other
+    if other in (one, VOID):
+        return one
+    if one.is_number and other.is_number:
+        return _widen_numbers(one, other)
+    if {one, other} == {DATE, TIMESTAMP}:
+        return TIMESTAMP
+    if one.kind == other.kind and one.is_nested:
+        return _widen_nested(one, other)
+    return STRING
+
+
+def _widen_numbers(one: Type, other: Type) -> Type:
+    """Return a type that holds the values of two different numeric types."""
+    if one.kind in INTEGER_BITS and other.kind in INTEGER_BITS:
+        return LONG
+    if one.kind in FLOATS or other.kind in FLOATS:
+        return _DOUBLE
+    # An integer type counts as a DECIMAL that holds every LONG.
+    sizes = [number.size or (_LONG_DIGITS + 1, 0) for number in (one, other)]
+    whole_digits = max(precision - scale for precision, scale in sizes)
+    places = max(scale for _, scale in sizes)
+    return _build_decimal(whole_digits, places)
+
+
+def _widen_nested(one: Type, other: Type) -> Type:
+    """Return a nested type with the fields of two such types, matched without regard to case."""
+    fields = {name.lower(): (name, inner) for name, inner in one.fields}
+    for name, inner in other.fields:
+        first_name, first_type = fields.get(name.lower(), (name, VOID))
+        fields[name.lower()] = (first_name, _widen(first_type, inner))
+    return Type(one.kind, fields=tuple(fields.values()))

@@ -1,46 +1,54 @@
-"""What a Bronze flow reads: the `source` of an ingestion contract."""
+"""The `source` of an ingestion contract: what a Bronze flow reads.
+
+A source is a folder of files, a Delta table or a Kafka topic. Whatever depends on the format of
+the files is answered by that format's class, which `Source.file_format` gives. The docstring
+under each field is its description in the JSON Schema and in the manual.
+"""
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from dkops_assets.contracts.models.base import Lower, Model, Name, Names, Text, Texts
-from dkops_assets.contracts.models.reader_options import idle_options, option_value
+from dkops_assets.contracts.models.reader_options import is_overruled, option_value
 from dkops_assets.contracts.models.table import TypeText
+from dkops_assets.formats.registry import FORMATS
 
-Format = Literal["json", "csv", "xlsx", "xls", "ods", "parquet", "avro", "delta", "kafka"]
-WORKBOOKS = ("xlsx", "xls", "ods")
-_FILES = ("json", "csv", *WORKBOOKS, "parquet", "avro")
-_FORMATS_OF_KEYS = {
-    "sheet": WORKBOOKS,
-    "records": ("json",),
-    "null_values": ("json", "csv", "kafka", *WORKBOOKS),
-    "columns_from_path": _FILES,
-}
+if TYPE_CHECKING:
+    from dkops_assets.formats.file_format import FileFormat
+
+    Format = str  # A type checker cannot follow a Literal that is computed.
+else:
+    Format = Literal[(*FORMATS, "delta", "kafka")]
+
+# The keys of `source` that have an effect on some formats only.
+_FORMAT_KEYS = {"columns_from_path"}.union(*(format.source_keys for format in FORMATS.values()))
 
 
-def _path_pattern(text: str) -> str:
-    text = re.sub(
-        r"(?<!\\)\(\?<(?=[^=!])", "(?P<", text
-    )  # a named group as Java and Spark spell it
+def _check_path_pattern(pattern: str) -> str:
+    """Return `columns_from_path` in Python's syntax. Raise ValueError if it can fill no column."""
+    # Java and Spark spell a named group (?<name>...), where Python has (?P<name>...).
+    pattern = re.sub(r"(?<!\\)\(\?<(?=[^=!])", "(?P<", pattern)
     try:
-        groups = re.compile(text).groupindex
+        groups = re.compile(pattern).groupindex
     except (re.error, OverflowError) as error:
         raise ValueError(f"is not a regular expression: {error}.") from error
     if not groups:
         raise ValueError(
             "needs a named group for each column that it fills, as in (?P<day>[0-9-]+)."
         )
-    return text
+    return pattern
 
 
-def _asset_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+def _check_asset_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the keys unchanged. Raise ValueError for one that is not a Dagster asset key."""
     for key in keys:
         if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", key, re.ASCII):
             raise ValueError(
-                f'"{key}" is not an asset key. Write it as Dagster shows it, with "/" between its parts.'
+                f'"{key}" is not an asset key. '
+                'Write it as Dagster shows it, with "/" between its parts.'
             )
     return keys
 
@@ -88,61 +96,99 @@ class Source(Model):
     """The array that holds the records inside each JSON document, such as `result.data`."""
     null_values: Texts = ()
     """Texts that stand for null, such as `"NULL"`. A quoted CSV cell is never one."""
-    columns_from_path: Annotated[str, AfterValidator(_path_pattern)] | None = None
-    """A regular expression over a file's path in the feed. Its named groups fill declared columns."""
-    upstream: Annotated[Names, AfterValidator(_asset_keys)] = ()
+    columns_from_path: Annotated[str, AfterValidator(_check_path_pattern)] | None = None
+    """A regular expression over a file's path in the feed. Its named groups fill declared columns."""  # noqa: E501
+    upstream: Annotated[Names, AfterValidator(_check_asset_keys)] = ()
     """The keys of the Dagster assets that write the source."""
     snapshot: Annotated[Literal["folder", "latest_file"], Lower] = "folder"
     """What a `full` load reads."""
     on_change: Annotated[Literal["append", "replace"] | None, Lower] = None
-    """Whether a changed file adds to its earlier deliveries, or replaces them all. Default: see [Bronze](bronze.md)."""
+    """Whether a changed file adds to its earlier deliveries, or replaces them all. Default: see [Bronze](bronze.md)."""  # noqa: E501
     auto_loader: bool = True
     """On Databricks, stream files with `cloudFiles`."""
 
     def option(self, *names: str) -> str | None:
+        """Return the value of the first of these reader options that is set, in any case."""
         return option_value(self.options, *names)
 
     def enabled(self, name: str) -> bool:
+        """Tell whether a reader option is set to true."""
         return (self.option(name) or "").lower() == "true"
 
     @property
+    def file_format(self) -> "FileFormat | None":
+        """The format of the source's files, or None for a Delta table or a Kafka topic."""
+        return FORMATS.get(self.format)
+
+    @property
     def is_workbook(self) -> bool:
-        return self.format in WORKBOOKS
+        return self.format in ("xlsx", "xls", "ods")
+
+    @property
+    def has_fixed_fields(self) -> bool:
+        """Whether all records of a file or table have the same fields. In JSON they need not."""
+        if self.file_format:
+            return self.file_format.has_fixed_fields
+        return self.format == "delta"
 
     @property
     def path_columns(self) -> tuple[str, ...]:
-        """Those that `columns_from_path` fills."""
-        is_used = self.columns_from_path and self.format in _FILES
-        return tuple(re.compile(str(self.columns_from_path)).groupindex) if is_used else ()
+        """The names of the columns that `columns_from_path` fills."""
+        if not self.columns_from_path or not self.file_format:
+            return ()
+        return tuple(re.compile(self.columns_from_path).groupindex)
 
     @property
     def tombstones(self) -> str | None:
-        return self.kafka.tombstones if self.kafka and self.format == "kafka" else None
+        """What a Kafka message with no value means, or None if the source is not a topic."""
+        if self.kafka and self.format == "kafka":
+            return self.kafka.tombstones
+        return None
 
     @property
     def suits_auto_loader(self) -> bool:
-        """Auto Loader knows none of the keys that need our own reading of a file."""
-        is_plain = not any(getattr(self, key) for key in _FORMATS_OF_KEYS)
-        can_append = (
-            self.on_change != "replace"
-        )  # it keeps no ledger, by which to find a file's earlier rows
-        return (
-            self.auto_loader
-            and is_plain
-            and can_append
-            and self.format in _FILES
-            and not self.is_workbook
-        )
+        """Whether Databricks' Auto Loader may stream the files, in place of our own reader."""
+        if not self.auto_loader or not self.file_format:
+            return False
+        # Auto Loader keeps no ledger, by which a changed file's earlier rows could be found.
+        if self.on_change == "replace":
+            return False
+        # Nor does it know the keys that need our own reading of a file, such as `records`.
+        if any(getattr(self, key) for key in _FORMAT_KEYS):
+            return False
+        return self.file_format.auto_loader_options is not None
 
     def warnings(self) -> Iterator[str]:
-        keys = [
-            key
-            for key, formats in _FORMATS_OF_KEYS.items()
-            if getattr(self, key) and self.format not in formats
-        ]
-        options = idle_options(self.options, "xlsx" if self.is_workbook else self.format)
-        for key, advice in (
-            *((key, "Remove it.") for key in keys),
-            *((f"options.{k}", a) for k, a in options),
-        ):
-            yield f'source.{key}: has no effect on the format "{self.format}". {advice}'
+        """Yield a warning for each key and reader option that has no effect on the format."""
+        no_effect = f'has no effect on the format "{self.format}".'
+        for key in Source.model_fields:
+            if key in _FORMAT_KEYS and getattr(self, key) and not self._takes_key(key):
+                yield f"source.{key}: {no_effect} Remove it."
+        for option in self.options:
+            advice = self._advise_on_idle_option(option)
+            if advice:
+                yield f"source.options.{option}: {no_effect} {advice}"
+
+    def _takes_key(self, key: str) -> bool:
+        """Tell whether a key of `source` that only some formats take has an effect here."""
+        if self.file_format:
+            return key == "columns_from_path" or key in self.file_format.source_keys
+        return self.format == "kafka" and key == "null_values"
+
+    def _takes_option(self, option: str) -> bool:
+        """Tell whether a reader option that only some formats honour has an effect here."""
+        if self.file_format:
+            return self.file_format.takes_option(option)
+        # A topic's messages are JSON, whose syntax the `allow...` options relax.
+        return self.format == "kafka" and option.lower().startswith("allow")
+
+    def _advise_on_idle_option(self, option: str) -> str | None:
+        """Return what to do about a reader option that has no effect here, or None if it has."""
+        if is_overruled(option) and self.file_format and not self.file_format.has_schema:
+            return 'The contract\'s types and "on_invalid" decide. Remove it.'
+        is_for_some_formats = any(format.takes_option(option) for format in FORMATS.values())
+        if not is_for_some_formats or self._takes_option(option):
+            return None
+        if option.lower() == "nullvalue":
+            return 'Use "source.null_values".'
+        return "Remove it."

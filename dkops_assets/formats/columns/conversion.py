@@ -1,7 +1,13 @@
-"""Types a batch of records by the contract, noting what does not fit instead of dropping it."""
+"""Types a batch of records by the contract, noting what does not fit instead of dropping it.
+
+`staging` calls `Converter.convert` for each batch. A value that does not fit its column is a
+misfit: the column gets null, the record gets a fault, and the value is rescued, which means kept
+as JSON in `_rescued_data`. Undeclared fields are rescued too.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -10,8 +16,10 @@ import pyarrow.compute as pc
 
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.arrow_types import arrow_type
-from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows, spread
-from dkops_assets.formats.columns.survey import Decisions, path_fields
+from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows, spread_over_rows
+from dkops_assets.formats.columns.name_matches import collect_matched_names
+from dkops_assets.formats.columns.survey import Decisions, build_path_fields
+from dkops_assets.formats.limits import NAMES_SHOWN
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field, Records
 from dkops_assets.formats.staged import (
@@ -34,12 +42,11 @@ from dkops_assets.graph.technical_columns import RESCUED
 
 FAULTS_TYPE = pa.list_(pa.field("element", pa.struct({"rule": pa.int32(), "value": pa.string()})))
 LONGEST_SAMPLE = 300  # characters of a value that a message shows
-_SHOWN_OF_RECORD = 80
-_NAMES_SHOWN = 8
+_SHOWN_OF_RECORD = 80  # characters of an unreadable record that a message shows
 
 
 class Converter:
-    """Gives every batch that is read under one plan the same columns, which `staged` describes."""
+    """Types batches under one plan, into the columns that `formats.staged` describes."""
 
     def __init__(self, plan: ReadingPlan) -> None:
         self.plan = plan
@@ -47,28 +54,33 @@ class Converter:
         self._readers: dict[tuple[tuple[str, ...], Convention], ValueReader] = {}
 
     def convert(
-        self, batch: Records, own: Mapping[str, Field], decisions: Decisions, file: int, member: int
+        self,
+        batch: Records,
+        fields: Mapping[str, Field],
+        decisions: Decisions,
+        file_index: int,
+        member_position: int,
     ) -> pa.RecordBatch:
-        """Return the staged rows of a batch.
+        """Return the staged rows of a batch, one for each record.
 
         Args:
             batch: The records.
-            own: Their fields, as the file's survey names them.
-            decisions: What that survey has decided for them.
-            file: The file's position in its delivery.
-            member: The position in its archive.
+            fields: Their fields, as the file's survey names them.
+            decisions: Which fields fill which columns, and how numbers and dates are written.
+            file_index: The file's position in its delivery.
+            member_position: The position of the batch's member in its archive.
         """
-        staged = _BatchConversion(self, batch, own, decisions).stage_values()
-        staged[FILE_INDEX] = pa.array(np.full(len(batch), file, np.int32))
-        staged[POSITION] = pa.array(batch.numbers + (member << MEMBER_SHIFT), pa.int64())
-        staged[LINE] = (
-            pa.nulls(len(batch), pa.int64())
-            if batch.lines is None
-            else pa.array(batch.lines, pa.int64())
-        )
-        return pa.record_batch(staged | batch.carried)
+        columns = _BatchConversion(self, batch, fields, decisions).convert_values()
+        columns[FILE_INDEX] = pa.array(np.full(len(batch), file_index, np.int32))
+        columns[POSITION] = pa.array(batch.numbers + (member_position << MEMBER_SHIFT), pa.int64())
+        if batch.lines is None:
+            columns[LINE] = pa.nulls(len(batch), pa.int64())
+        else:
+            columns[LINE] = pa.array(batch.lines, pa.int64())
+        return pa.record_batch(columns | batch.carried)
 
-    def reader_for(self, column: Column, convention: Convention) -> ValueReader:
+    def get_reader(self, column: Column, convention: Convention) -> ValueReader:
+        """Return the reader for a column's values. Columns that are written alike share one."""
         key = (column.format, convention)
         if key not in self._readers:
             self._readers[key] = ValueReader(
@@ -77,50 +89,71 @@ class Converter:
         return self._readers[key]
 
 
+def write_fields_as_json(fields: Mapping[str, Field], zone: tzinfo) -> pa.Array:
+    """Return for each row a JSON object with all of the fields, also those that are null.
+
+    Args:
+        fields: At least one field. All have the same number of rows.
+        zone: The time zone in which timestamps are written.
+    """
+    members = [(name, write_json(field, zone).fill_null("null")) for name, field in fields.items()]
+    _, first_texts = members[0]
+    return join_members(members, len(first_texts))
+
+
 class _BatchConversion:
     """The work on one batch, which gathers its faults and its rescued values column by column."""
 
     def __init__(
-        self, converter: Converter, batch: Records, own: Mapping[str, Field], decisions: Decisions
+        self,
+        converter: Converter,
+        batch: Records,
+        fields: Mapping[str, Field],
+        decisions: Decisions,
     ) -> None:
-        self._converter, self._plan = converter, converter.plan
-        self._batch, self._size, self._decisions = batch, len(batch), decisions
-        self._fields = {**own, **path_fields(decisions.path_values, len(batch))}
+        self._converter = converter
+        self._plan = converter.plan
+        self._zone = converter.zone
+        self._batch = batch
+        self._size = len(batch)
+        self._decisions = decisions
+        self._fields = {**fields, **build_path_fields(decisions.path_values, len(batch))}
         self._errors = self._find_errors()
-        self._faults: dict[int, list[tuple[int, str | None]]] = defaultdict(
-            list
-        )  # by row: rules and values
-        self._rescued = self._find_undeclared()  # keys, and their JSON for each row
+        # By row: the number of each rule that the record breaks, and the value to show for it.
+        self._faults: dict[int, list[tuple[int, str | None]]] = defaultdict(list)
+        # The keys of `_rescued_data`, each with its JSON text or null for every row.
+        self._rescued = self._write_undeclared_fields()
 
-    def stage_values(self) -> dict[str, pa.Array]:
-        """Return the typed columns, and those that say what was rescued and what is wrong."""
-        staged, absences = {}, {}
+    def convert_values(self) -> dict[str, pa.Array]:
+        """Return the typed columns, then those that say what was rescued, is wrong or is absent."""
+        columns = {}
+        absences = {}
         for position, column in enumerate(self._plan.columns):
-            staged[column.name], is_present = self._convert_column(position, column)
+            columns[column.name], is_present = self._convert_column(position, column)
             if column.default is not None:
                 absences[absence_column(position)] = pa.array(~is_present)
-        texts = self._record_texts()
-        self._note_errors(texts)
-        faults = spread(self._faults, self._size, FAULTS_TYPE)
-        return (
-            staged
-            | {RESCUED: join_members(self._rescued, self._size), FAULTS: faults, RECORD: texts}
-            | absences
-        )
+        record_texts = self._collect_record_texts()
+        self._add_errors_to_faults(record_texts)
+        columns[RESCUED] = join_members(self._rescued, self._size)
+        columns[FAULTS] = spread_over_rows(self._faults, self._size, FAULTS_TYPE)
+        columns[RECORD] = record_texts
+        return columns | absences
 
     def _find_errors(self) -> dict[int, str]:
-        """Return why records cannot be read, by row."""
-        lacking = self._find_rows_without_columns()
-        if not lacking:
+        """Return why records cannot be read, by row: the reader's reason, or a lack of columns."""
+        rows = self._find_rows_without_columns()
+        if not rows:
             return self._batch.errors
-        expected = ", ".join(column.name for column in self._plan.columns[:_NAMES_SHOWN])
-        return (
-            dict.fromkeys(lacking, f"has none of the declared columns ({expected})")
-            | self._batch.errors
-        )
+        expected = ", ".join(column.name for column in self._plan.columns[:NAMES_SHOWN])
+        errors = dict.fromkeys(rows, f"has none of the declared columns ({expected})")
+        return errors | self._batch.errors
 
     def _find_rows_without_columns(self) -> Sequence[int]:
-        """Return the rows that have no declared column. A file is judged as a whole, and a pull record by record."""
+        """Return the rows that have no declared column.
+
+        A file is judged as a whole, so that is all rows or none. A stream's records are judged
+        one by one.
+        """
         if not self._plan.pull or not self._plan.columns:
             return () if self._decisions.has_declared_column else range(self._size)
         has_column = np.zeros(self._size, bool)
@@ -131,103 +164,125 @@ class _BatchConversion:
                 return ()
         return list(np.flatnonzero(~has_column).tolist())
 
-    def _find_undeclared(self) -> list[tuple[str, pa.Array]]:
-        declared = {name for names in self._decisions.names.values() for name in names}
-        undeclared = [name for name in self._fields if name not in declared]
-        return [(name, write_json(self._fields[name], self._converter.zone)) for name in undeclared]
+    def _write_undeclared_fields(self) -> list[tuple[str, pa.Array]]:
+        """Return the name of each field that fills no column, with its values as JSON texts."""
+        declared = collect_matched_names(self._decisions.names)
+        return [
+            (name, write_json(field, self._zone))
+            for name, field in self._fields.items()
+            if name not in declared
+        ]
 
     def _convert_column(self, position: int, column: Column) -> tuple[pa.Array, np.ndarray]:
-        """Return a column's typed values, and which records have the column at all."""
+        """Type one column of the plan, and note its faults and rescued values.
+
+        Returns:
+            The typed values, and for each record whether it has the column at all.
+        """
         convention = self._decisions.conventions.get(column.name, Convention())
-        reader = self._converter.reader_for(column, convention)
-        typed, is_present = self._read_first_present(column, reader)
+        reader = self._converter.get_reader(column, convention)
+        typed, is_present = self._read_best_fields(column, reader)
         values = typed.values
         if column.name in self._plan.partitions and column.data_type.kind in ("STRING", "BINARY"):
+            # Delta stores an empty partition value as null.
             values = keep_where(values, pc.greater(pc.binary_length(values), 0))
-
-        rescued = dict(typed.undeclared)
-        for row, value in typed.misfits.items():
-            fault = (
-                Fault.AMBIGUOUS if reader.is_ambiguous(value, column.data_type) else Fault.MISFIT
-            )
-            self._faults[row].append((fault.rule(position), self._sample(column, reader, value)))
-            is_long_code = column.data_type.kind == "STRING" and isinstance(
-                value, JsonNumber
-            )  # 1.50 is not 1.5
-            rescued[row] = json_text(value.text if is_long_code else value, self._converter.zone)
-        if rescued:
-            self._rescued.append((column.name, spread(rescued, self._size, pa.string())))
+        self._note_misfits(position, column, typed, reader)
 
         if not column.nullable and values.null_count:
             is_missing = as_mask(values.is_null())
             if column.default is not None:
-                is_missing &= is_present
+                is_missing &= is_present  # The default will fill the others.
             for row in np.flatnonzero(is_missing).tolist():
                 if row not in typed.misfits and row not in self._errors:
                     self._faults[row].append((Fault.MISSING.rule(position), None))
         return values, is_present
 
-    def _read_first_present(
+    def _note_misfits(
+        self, position: int, column: Column, typed: TypedColumn, reader: ValueReader
+    ) -> None:
+        """Add a fault for each of a column's misfits, and rescue them and its undeclared fields."""
+        rescued = dict(typed.undeclared)
+        for row, value in typed.misfits.items():
+            is_ambiguous = reader.is_ambiguous(value, column.data_type)
+            fault = Fault.AMBIGUOUS if is_ambiguous else Fault.MISFIT
+            self._faults[row].append(
+                (fault.rule(position), self._show_value(column, reader, value))
+            )
+            # For a text column a number's spelling matters, since the code 1.50 is not 1.5.
+            if column.data_type.kind == "STRING" and isinstance(value, JsonNumber):
+                value = value.text
+            rescued[row] = json_text(value, self._zone)
+        if rescued:
+            self._rescued.append((column.name, spread_over_rows(rescued, self._size, pa.string())))
+
+    def _read_best_fields(
         self, column: Column, reader: ValueReader
     ) -> tuple[TypedColumn, np.ndarray]:
-        """Fill a column from the best of its fields that each record has. A lesser one beside it is rescued."""
-        names: Sequence[str] = self._decisions.names.get(column.name, ())
+        """Fill a column in each record from the best matching field that the record has.
+
+        Where a record also has a lesser match, that field is rescued.
+
+        Returns:
+            The typed column, and for each record whether it has any of the fields.
+        """
+        names = self._decisions.names.get(column.name)
         if not names:
-            return TypedColumn(pa.nulls(self._size, arrow_type(column.data_type))), np.zeros(
-                self._size, bool
-            )
-        best = self._fields[names[0]]
-        typed, is_filled = read_column(best, column.data_type, reader), best.is_present()
+            nulls = pa.nulls(self._size, arrow_type(column.data_type))
+            return TypedColumn(nulls), np.zeros(self._size, bool)
+
+        best_field = self._fields[names[0]]
+        typed = read_column(best_field, column.data_type, reader)
+        is_filled = best_field.is_present()
         for name in names[1:]:
             if name in self._decisions.path_values:
                 continue
-            lesser = self._fields[name]
-            self._rescued.append(
-                (name, keep_where(write_json(lesser, self._converter.zone), pa.array(is_filled)))
-            )
-            is_its_turn = lesser.is_present() & ~is_filled
-            if is_its_turn.any():
-                _take_rows(typed, read_column(lesser, column.data_type, reader), is_its_turn)
-                is_filled = is_filled | is_its_turn
+            lesser_field = self._fields[name]
+            unused = keep_where(write_json(lesser_field, self._zone), pa.array(is_filled))
+            self._rescued.append((name, unused))
+            is_used = lesser_field.is_present() & ~is_filled
+            if is_used.any():
+                _copy_rows(read_column(lesser_field, column.data_type, reader), typed, is_used)
+                is_filled = is_filled | is_used
         return typed, is_filled
 
-    def _sample(self, column: Column, reader: ValueReader, value: Any) -> str | None:
+    def _show_value(self, column: Column, reader: ValueReader, value: Any) -> str | None:
+        """Return the start of a value for a message, or None if its column may not be quoted."""
         if column.name in self._plan.hidden:
             return None
         return reader.text_of(value)[:LONGEST_SAMPLE]
 
-    def _record_texts(self) -> pa.Array:
-        """Return the text of each record that quarantine may come to hold, and null for the others."""
-        nothing = pa.nulls(self._size, pa.string())
+    def _collect_record_texts(self) -> pa.Array:
+        """Return the text of each record that may go to quarantine, and null for the others.
+
+        A record that has no text of its own is written as the JSON of its fields.
+        """
+        no_texts = pa.nulls(self._size, pa.string())
         if self._plan.keeps_records:
             rows = np.arange(self._size)
         elif self._faults or self._errors:
             rows = np.array(sorted({*self._faults, *self._errors}))
         else:
-            return nothing
-        texts = self._batch.read_texts(rows) if self._batch.read_texts else nothing.take(rows)
+            return no_texts
+
+        read_texts = self._batch.read_texts or no_texts.take
+        texts = read_texts(rows)
         if texts.null_count and self._batch.fields:
-            texts = pc.coalesce(texts, self._fields_as_json(rows))
-        return replace_rows(nothing, rows, texts)
+            fields = {name: field.take(rows) for name, field in self._batch.fields.items()}
+            texts = pc.coalesce(texts, write_fields_as_json(fields, self._zone))
+        return replace_rows(no_texts, rows, texts)
 
-    def _fields_as_json(self, rows: np.ndarray) -> pa.Array:
-        members = []
-        for name, given in self._batch.fields.items():
-            texts = write_json(given.take(rows), self._converter.zone)
-            members.append((name, texts.fill_null("null")))
-        return join_members(members, len(rows))
-
-    def _note_errors(self, texts: pa.Array) -> None:
-        """Make each unreadable record's error its first fault, with the start of its text if that may be shown."""
+    def _add_errors_to_faults(self, record_texts: pa.Array) -> None:
+        """Make each unreadable record's error its first fault, quoting the record if allowed."""
         for row, error in self._errors.items():
-            text = None if self._plan.hides_records else texts[row].as_py()
-            shown = error if text is None else f"{error}: {text[:_SHOWN_OF_RECORD]}"
-            self._faults[row].insert(0, (UNREADABLE, shown[:LONGEST_SAMPLE]))
+            message = error
+            if not self._plan.hides_records and record_texts[row].is_valid:
+                message = f"{error}: {record_texts[row].as_py()[:_SHOWN_OF_RECORD]}"
+            self._faults[row].insert(0, (UNREADABLE, message[:LONGEST_SAMPLE]))
 
 
-def _take_rows(column: TypedColumn, other: TypedColumn, is_taken: np.ndarray) -> None:
-    """Give a column the other's values, misfits and undeclared fields in some rows."""
-    rows = np.flatnonzero(is_taken)
-    column.values = replace_rows(column.values, rows, other.values.take(rows))
-    column.misfits |= {row: value for row, value in other.misfits.items() if is_taken[row]}
-    column.undeclared |= {row: text for row, text in other.undeclared.items() if is_taken[row]}
+def _copy_rows(source: TypedColumn, target: TypedColumn, is_copied: np.ndarray) -> None:
+    """Copy the values, misfits and undeclared fields of the marked rows to another column."""
+    rows = np.flatnonzero(is_copied)
+    target.values = replace_rows(target.values, rows, source.values.take(rows))
+    target.misfits |= {row: value for row, value in source.misfits.items() if is_copied[row]}
+    target.undeclared |= {row: text for row, text in source.undeclared.items() if is_copied[row]}

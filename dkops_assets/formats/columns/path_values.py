@@ -1,28 +1,40 @@
-"""The values that a file's path gives its records: by `key=value` folders, and by `source.columns_from_path`."""
+"""The values that a file's path gives to all of its records.
+
+They come from folders named `key=value`, as Spark and Hive write them, and from the named groups
+of the pattern in `source.columns_from_path`.
+"""
 
 import re
 from urllib.parse import unquote
 
 from dkops_assets.contracts.models.source import Source
 
-_NULL_FOLDERS = ("", "__HIVE_DEFAULT_PARTITION__")
+_NULL_FOLDER_VALUES = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 def captured_values(name: str, source: Source) -> dict[str, str | None] | None:
-    """Return the values that `columns_from_path` gives, by column. None if the file's name does not match it."""
+    """Return the values that `source.columns_from_path` captures from a file's path, by column.
+
+    Args:
+        name: The file's path below the source's.
+        source: The contract's source.
+
+    Returns:
+        None if the path does not match the pattern, and no values if the source has no pattern.
+    """
     if not source.path_columns:
         return {}
-    found = re.search(str(source.columns_from_path), name)
-    if not found:
+    match = re.search(str(source.columns_from_path), name)
+    if not match:
         return None
-    return {group: value or None for group, value in found.groupdict().items()}
+    return {column: value or None for column, value in match.groupdict().items()}
 
 
 def folder_values(name: str) -> dict[str, str | None]:
-    """Return the values that `key=value` folders give, by key."""
+    """Return the values of the `key=value` folders in a file's path, by key."""
     values = {}
     for folder in name.split("/")[:-1]:
         key, equals, value = folder.partition("=")
         if key and equals:
-            values[unquote(key)] = None if value in _NULL_FOLDERS else unquote(value)
+            values[unquote(key)] = None if value in _NULL_FOLDER_VALUES else unquote(value)
     return values

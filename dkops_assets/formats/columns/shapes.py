@@ -1,4 +1,10 @@
-"""Works out a type from values: for a column that `merge_schema` adds, and for a bare ARRAY, MAP or STRUCT."""
+"""Works out a type from values, where the contract gives none.
+
+Bronze needs that for a column that `merge_schema` adds, and for an ARRAY, MAP or STRUCT that is
+declared without its inner types. A shape is a type as far as some values show it: VOID where they
+are all null, and VARIANT where they disagree. Shapes are found for each batch, joined, and only
+then made into a column's type.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,50 +31,57 @@ from dkops_assets.formats.values.model import JsonNumber
 
 _DOUBLE = Type("DOUBLE")
 _BEYOND_LONG = Type("DECIMAL", (38, 0))
-_BEYOND_DOUBLE = Type(
-    "LONG", (18,)
-)  # whole numbers in text, some with more digits than a DOUBLE keeps
+_BEYOND_DOUBLE = Type("LONG", (18,))  # whole numbers in text, with more digits than a DOUBLE keeps
 _MIXED = VARIANT  # values with no one shape
-_TEXT_FORMS = (
-    (LONG, r"-?(?:0|[1-9][0-9]{0,14})"),
-    (_BEYOND_DOUBLE, r"-?(?:0|[1-9][0-9]{0,17})"),
-    (_DOUBLE, r"-?(?:0|[1-9][0-9]{0,14})(?:[.][0-9]+)?"),
-)
-# What holds the values of two shapes, where it is neither of them alone.
+# Text cells get the first of these shapes whose pattern they all match.
+_TEXT_PATTERNS = {
+    LONG: r"-?(?:0|[1-9][0-9]{0,14})",
+    _BEYOND_DOUBLE: r"-?(?:0|[1-9][0-9]{0,17})",
+    _DOUBLE: r"-?(?:0|[1-9][0-9]{0,14})(?:[.][0-9]+)?",
+}
+_JSON_SCALAR_SHAPES = {str: STRING, bool: BOOLEAN, JsonNumber: _DOUBLE}
+# The shape that holds the values of two different shapes, where there is one.
 _COMMON_SHAPES = {
     frozenset({LONG, _DOUBLE}): _DOUBLE,
     frozenset({LONG, _BEYOND_LONG}): _BEYOND_LONG,
     frozenset({LONG, _BEYOND_DOUBLE}): _BEYOND_DOUBLE,
     frozenset({_BEYOND_LONG, _DOUBLE}): _DOUBLE,
 }
+# What has no one shape is kept as text. A time without a zone would raise the table's Delta
+# protocol, which no contract has asked for.
+_STORED_INSTEAD = {_MIXED: STRING, _BEYOND_DOUBLE: LONG, Type("TIMESTAMP_NTZ"): TIMESTAMP}
 
 
-def find_shape(given: Field, infers_numbers: bool, holds_json: bool) -> Type:
-    """Return the shape of a field's values. Join those of several batches, and then call `storable_type`.
+def find_shape(field: Field, infers_numbers: bool, holds_json: bool) -> Type:
+    """Return the shape of a field's values in one batch.
 
     Args:
-        given: The field.
-        infers_numbers: Whether cells that are all numbers give a number, and not STRING.
-        holds_json: Whether its cells are to be read as JSON.
+        field: The values.
+        infers_numbers: Whether text cells that are all numbers give a number, and not STRING.
+        holds_json: Whether text cells are to be read as JSON.
     """
-    if given.is_json or (holds_json and given.kind == STRING):
-        values, _ = given.distinct(np.flatnonzero(given.has_value()))
-        return join_shapes(map(_shape_of_json, values if given.is_json else _parse_cells(values)))
-    if given.kind != STRING or not infers_numbers:
-        return given.kind
-    if given.null_count == len(given):
+    if field.is_json or (holds_json and field.kind == STRING):
+        values, _ = field.distinct(np.flatnonzero(field.has_value()))
+        if not field.is_json:
+            values = _parse_cells(values)
+        return join_shapes(map(_find_json_shape, values))
+    if field.kind != STRING or not infers_numbers:
+        return field.kind
+    if field.null_count == len(field):
         return VOID
-    for shape, form in _TEXT_FORMS:
-        if not matches_whole(given.array, form).false_count:
+    for shape, pattern in _TEXT_PATTERNS.items():
+        if not matches_whole(field.array, pattern).false_count:
             return shape
     return STRING
 
 
 def join_shapes(shapes: Iterable[Type]) -> Type:
-    """Return the shape that holds the values of all these."""
+    """Return the one shape that holds the values of all these shapes."""
     different = [shape for shape in dict.fromkeys(shapes) if shape != VOID]
-    if len(different) < 2:
-        return different[0] if different else VOID
+    if not different:
+        return VOID
+    if len(different) == 1:
+        return different[0]
     kinds = {shape.kind for shape in different}
     if kinds == {"ARRAY"}:
         return array_of(join_shapes(shape.element for shape in different))
@@ -78,59 +91,62 @@ def join_shapes(shapes: Iterable[Type]) -> Type:
 
 
 def storable_type(shape: Type) -> Type:
-    """Return the column type for a shape. It is VOID if the values show nothing yet.
-
-    What has no one shape is kept as text. A time without a zone would raise the table's protocol, which no contract has
-    asked for, so it becomes a TIMESTAMP.
-    """
-    plain = {_MIXED: STRING, _BEYOND_DOUBLE: LONG, Type("TIMESTAMP_NTZ"): TIMESTAMP}
+    """Return the column type for a shape, or VOID if the values have shown nothing yet."""
     if is_union(shape):
         return STRING
     if not shape.is_nested:
-        return plain.get(shape, shape)
+        return _STORED_INSTEAD.get(shape, shape)
     if not shape.fields or (shape.kind == "ARRAY" and shape.element == VOID):
         return VOID
-    by_lower_name = {name.lower(): (name, storable_type(inner)) for name, inner in shape.fields}
-    fields = tuple(
-        (name, STRING if inner == VOID else inner) for name, inner in by_lower_name.values()
-    )
-    return Type(shape.kind, fields=fields)
+    # Delta cannot hold two fields whose names differ only in case, so the later one stays.
+    fields = {}
+    for name, inner_shape in shape.fields:
+        inner_type = storable_type(inner_shape)
+        if inner_type == VOID:
+            inner_type = STRING
+        fields[name.lower()] = (name, inner_type)
+    return Type(shape.kind, fields=tuple(fields.values()))
 
 
 def _parse_cells(cells: list[str]) -> list[Any]:
-    parsed = []
+    """Return the values of those text cells that hold valid JSON."""
+    values = []
     for cell in cells:
         try:
-            parsed.append(decode_json(cell))
+            values.append(decode_json(cell))
         except InvalidJson:
-            continue  # it shows no shape, and is invalid once the column has one
-    return parsed
+            continue  # The cell shows no shape, and is invalid once its column has one.
+    return values
 
 
-def _shape_of_json(value: Any) -> Type:
+def _find_json_shape(value: Any) -> Type:
+    """Return the shape of one parsed JSON value. An object's fields are sorted by name."""
     if isinstance(value, dict):
-        return Type(
-            "STRUCT", fields=tuple((key, _shape_of_json(value[key])) for key in sorted(value))
-        )
+        fields = tuple((key, _find_json_shape(value[key])) for key in sorted(value))
+        return Type("STRUCT", fields=fields)
     if isinstance(value, list):
-        return array_of(join_shapes(map(_shape_of_json, value)))
+        return array_of(join_shapes(map(_find_json_shape, value)))
     if type(value) is int:
         return LONG if -(2**63) <= value < 2**63 else _BEYOND_LONG
-    return {str: STRING, bool: BOOLEAN, JsonNumber: _DOUBLE}.get(type(value), VOID)
+    return _JSON_SCALAR_SHAPES.get(type(value), VOID)
 
 
 def _join_structs(structs: Iterable[Type]) -> Type:
-    """Join them all at once. Where keys are data, each has new ones, and joining pairs would take quadratic time."""
-    by_name: dict[str, list[Type]] = defaultdict(list)
+    """Return a STRUCT shape with the fields of all these, sorted by name.
+
+    All are joined at once. Where keys are data, each struct has new ones, and joining them in
+    pairs would take quadratic time.
+    """
+    shapes_by_name: dict[str, list[Type]] = defaultdict(list)
     for struct in structs:
-        for name, inner in struct.fields:
-            by_name[name].append(inner)
-    return Type(
-        "STRUCT", fields=tuple((name, join_shapes(by_name[name])) for name in sorted(by_name))
-    )
+        for name, inner_shape in struct.fields:
+            shapes_by_name[name].append(inner_shape)
+    fields = tuple((name, join_shapes(shapes_by_name[name])) for name in sorted(shapes_by_name))
+    return Type("STRUCT", fields=fields)
 
 
 def _join_scalars(one: Type, other: Type) -> Type:
+    """Return the wider of two number shapes, or the mixed shape for any other two that differ."""
     if one == other:
         return one
     return _COMMON_SHAPES.get(frozenset({one, other}), _MIXED)

@@ -1,9 +1,11 @@
-"""Notes what a whole file decides: which field fills which column, the decimal mark, and the order of day and month.
+"""Notes what only a whole file can decide, as `staging` shows it the file batch by batch.
 
-A column's own values decide its mark and order. Where they are silent, the file's other columns do.
+That is which field fills which column, the decimal mark, and the order of day and month. A proof
+is a mark or an order that some value leaves no doubt about. A column's own proofs decide how it
+is read. Where it has none, those of the file's other columns do.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +15,7 @@ from dkops_assets.contracts.models.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.names import loose, signs
 from dkops_assets.contracts.types.spark_types import STRING, TIMES, VARIANT
 from dkops_assets.formats.columns.conventions import find_marks, find_orders
-from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.formats.columns.name_matches import collect_matched_names, match_names
 from dkops_assets.formats.columns.shapes import find_shape, join_shapes
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.plan import ReadingPlan
@@ -27,22 +29,30 @@ PathValues = Mapping[str, str | None]
 
 @dataclass(frozen=True)
 class Decisions:
-    """How to read a batch that has certain fields."""
+    """How to read a batch that has certain fields.
 
-    path_values: PathValues  # fields that every record has, beside its own
-    names: Mapping[str, list[str]]  # by column: the fields that can fill it, best first
-    conventions: Mapping[str, Convention]  # by column
-    has_declared_column: bool  # somewhere in the file
+    Attributes:
+        path_values: The fields that the file's path gives to every record.
+        names: For each column, the names of the fields that can fill it, best first.
+        conventions: For each column, its decimal mark and its order of day and month.
+        has_declared_column: Whether some declared column occurs anywhere in the file.
+    """
+
+    path_values: PathValues
+    names: Mapping[str, list[str]]
+    conventions: Mapping[str, Convention]
+    has_declared_column: bool
 
 
 class Survey:
-    """Of one file, or of one member of an archive.
+    """What one file, or one member of an archive, has shown so far.
 
     Args:
-        plan: What the contracts say.
+        plan: What the contracts say of the file.
         captured: The values from `columns_from_path`, which win over the file's own.
         in_folders: The values from `key=value` folders, which lose to the file's own.
-        is_a_file: False for a stream's records. They prove nothing for each other, so only settings count.
+        is_a_file: False for a stream's records. They prove nothing for each other, so only the
+            contract's settings count.
     """
 
     def __init__(
@@ -52,193 +62,239 @@ class Survey:
         in_folders: PathValues,
         is_a_file: bool = True,
     ) -> None:
-        self._plan, self._captured, self._in_folders, self._is_a_file = (
-            plan,
-            captured,
-            in_folders,
-            is_a_file,
-        )
-        self._own: dict[str, FieldSummary] = {}
-        self._from_path: dict[str, FieldSummary] = {}
-        self._signs: dict[
-            str, set[str]
-        ] = {}  # by field: the marks, or the orders, that its values prove
+        self._plan = plan
+        self._captured = captured
+        self._in_folders = in_folders
+        self._is_a_file = is_a_file
+        self._file_fields: dict[str, FieldSummary] = {}
+        self._path_fields: dict[str, FieldSummary] = {}
+        self._proofs_by_field: dict[str, set[str]] = {}
+        self._names_by_column: dict[str, list[str]] = {}
         self._member = StagedMember()
-        self._matched: dict[str, list[str]] = {}
 
     def add(self, batch: Records) -> None:
-        """Take note of a batch. Raises UnreadableFile if the file has too many different fields."""
+        """Take note of a batch's counts, names, proofs and shapes.
+
+        Raises:
+            UnreadableFile: The file has too many different fields.
+        """
+        readable_count = len(batch) - len(batch.errors)
         self._member.records += len(batch)
-        self._member.readable += len(batch) - len(batch.errors)
-        self._member.likely_dot = self._member.likely_dot and batch.likely_dot
-        own = self.own_fields(batch)
-        is_first = not self._own and not self._from_path
-        if is_first or not own.keys() <= self._own.keys():
-            self._add_names(own)
-        path_values = self._path_values()
-        fields = own | path_fields(path_values, 1)
-        for name, given in own.items():
-            self._own[name].count += (
-                int(given.is_present().sum()) if given.is_json else len(batch) - len(batch.errors)
-            )
-        for column in self._plan.columns if self._is_a_file else ():
-            self._add_signs(column, fields)
+        self._member.readable += readable_count
+        if not batch.likely_dot:
+            self._member.likely_dot = False
+
+        fields = self.name_fields(batch)
+        is_first = not self._file_fields and not self._path_fields
+        if is_first or not fields.keys() <= self._file_fields.keys():
+            self._add_names(fields)
+        for name, field in fields.items():
+            count = int(field.is_present().sum()) if field.is_json else readable_count
+            self._file_fields[name].count += count
+
+        all_fields = fields | build_path_fields(self._choose_path_values(), 1)
+        if self._is_a_file:
+            for column in self._plan.columns:
+                self._add_proofs(column, all_fields)
         if self._plan.finds_shapes:
-            self._add_shapes(fields)
+            self._add_shapes(all_fields)
 
-    def own_fields(self, batch: Records) -> dict[str, Field]:
-        """Return a batch's fields. One that has the name of a captured value gets another, and is rescued."""
-        taken = {name.lower() for name in self._captured}
-        return {
-            f"{name} (in the file)" if name.lower() in taken else name: f
-            for name, f in batch.fields.items()
-        }
+    def name_fields(self, batch: Records) -> dict[str, Field]:
+        """Return a batch's fields by the names under which they are matched to columns.
 
-    def decide(self, own_names: Collection[str]) -> Decisions:
+        A field with the name of a value from `columns_from_path` gets another name. So the path
+        fills the column, and the file's own value is rescued.
+        """
+        captured_names = {name.lower() for name in self._captured}
+        fields = {}
+        for name, field in batch.fields.items():
+            if name.lower() in captured_names:
+                name = f"{name} (in the file)"
+            fields[name] = field
+        return fields
+
+    def decide(self, field_names: Collection[str]) -> Decisions:
         """Return how to read a batch with these fields, by what the file has shown so far."""
-        path_values = self._path_values()
-        marks, orders = self._all_signs()
-        silent_mark = LIKELY_DOT if self._member.likely_dot else UNKNOWN
-        file_mark = self._plan.source.decimal or settle_signs(marks, silent_mark)
-        file_order = self._plan.source.date_order or settle_signs(orders, UNKNOWN)
-        names, conventions = {}, {}
+        path_values = self._choose_path_values()
+        file_convention = self._decide_file_convention()
+        names = {}
+        conventions = {}
         for column in self._plan.columns:
-            found = [
-                name
-                for name in self._matched.get(column.name, ())
-                if name in own_names or name in path_values
-            ]
-            if not found:
+            candidates = self._names_by_column.get(column.name, ())
+            present = [name for name in candidates if name in field_names or name in path_values]
+            if not present:
                 continue
-            names[column.name] = found
-            kind, signs = column.data_type, self._signs_of(column)
-            if kind.is_number:
-                conventions[column.name] = Convention(mark=settle_signs(signs, file_mark))
-            elif kind.kind in TIMES:
-                conventions[column.name] = Convention(order=settle_signs(signs, file_order))
-            elif kind.is_nested:
-                conventions[column.name] = Convention(file_mark, file_order)
-        has_declared = any(name in self._own for found in self._matched.values() for name in found)
+            names[column.name] = present
+            convention = self._decide_convention(column, file_convention)
+            if convention:
+                conventions[column.name] = convention
+
+        declared_names = collect_matched_names(self._names_by_column)
+        has_declared = not declared_names.isdisjoint(self._file_fields)
         return Decisions(path_values, names, conventions, has_declared or not self._plan.columns)
 
-    def summary(self) -> StagedMember:
-        """Return what the file has shown."""
+    def summarise(self) -> StagedMember:
+        """Return the counts, fields, marks and orders that the file has shown."""
         member = self._member
-        member.fields = self._own | self._from_path
-        member.marks, member.orders = map(frozenset, self._all_signs())
-        file_order = settle_signs(member.orders, UNKNOWN)
-        used = {
-            settle_signs(self._signs_of(column), file_order)
+        member.fields = self._file_fields | self._path_fields
+        marks, orders = self._collect_file_proofs()
+        member.marks = frozenset(marks)
+        member.orders = frozenset(orders)
+        file_order = settle_signs(orders, UNKNOWN)
+        orders_used = {
+            settle_signs(self._collect_proofs(column), file_order)
             for column in self._plan.columns
-            if self._is_dated(column)
+            if self._needs_date_order(column)
         }
-        member.orders_used = frozenset(used - {UNKNOWN})
+        member.orders_used = frozenset(orders_used - {UNKNOWN})
         return member
 
-    def _add_names(self, own: Mapping[str, Field]) -> None:
-        for name, given in own.items():
-            self._own.setdefault(name, FieldSummary(given.kind))
-        if len(self._own) > MAX_COLUMNS:
-            raise UnreadableFile(
-                f"the records have over {MAX_COLUMNS:,} different keys. Put keys that are data under one key"
-            )
-        if any(
-            summary.kind == VARIANT for summary in self._own.values()
-        ):  # JSON's keys have no order of their own
-            self._own = dict(sorted(self._own.items()))
-        self._from_path = {
-            name: FieldSummary(STRING, from_path=True) for name in self._path_values()
-        }
-        self._matched = match_names([*self._own, *self._from_path], self._plan.columns)
+    def _decide_file_convention(self) -> Convention:
+        """Return the mark and order for a column without proofs: the contract's, or the file's."""
+        marks, orders = self._collect_file_proofs()
+        assumed_mark = LIKELY_DOT if self._member.likely_dot else UNKNOWN
+        mark = self._plan.source.decimal or settle_signs(marks, assumed_mark)
+        order = self._plan.source.date_order or settle_signs(orders, UNKNOWN)
+        return Convention(mark, order)
 
-    def _path_values(self) -> PathValues:
+    def _decide_convention(self, column: Column, file_convention: Convention) -> Convention | None:
+        """Return how a column's numbers or dates are written, or None if it can hold neither."""
+        kind = column.data_type
+        if kind.is_number:
+            return Convention(mark=settle_signs(self._collect_proofs(column), file_convention.mark))
+        if kind.kind in TIMES:
+            order = settle_signs(self._collect_proofs(column), file_convention.order)
+            return Convention(order=order)
+        if kind.is_nested:
+            return file_convention
+        return None
+
+    def _add_names(self, fields: Mapping[str, Field]) -> None:
+        """Note the fields that are new to the file, and match all names to the columns again."""
+        for name, field in fields.items():
+            self._file_fields.setdefault(name, FieldSummary(field.kind))
+        if len(self._file_fields) > MAX_COLUMNS:
+            raise UnreadableFile(
+                f"the records have over {MAX_COLUMNS:,} different keys. "
+                "Put keys that are data under one key"
+            )
+        # JSON's keys have no order of their own, so they are sorted.
+        if any(summary.kind == VARIANT for summary in self._file_fields.values()):
+            self._file_fields = dict(sorted(self._file_fields.items()))
+        self._path_fields = {
+            name: FieldSummary(STRING, from_path=True) for name in self._choose_path_values()
+        }
+        all_names = [*self._file_fields, *self._path_fields]
+        self._names_by_column = match_names(all_names, self._plan.columns)
+
+    def _choose_path_values(self) -> PathValues:
+        """Return the path's values, but for a folder's value whose name another field has."""
         if not self._in_folders:
             return self._captured
-        taken = {loose(name) for name in (*self._own, *self._captured)}
-        return {
-            **self._captured,
-            **{key: value for key, value in self._in_folders.items() if loose(key) not in taken},
+        taken = {loose(name) for name in (*self._file_fields, *self._captured)}
+        from_folders = {
+            key: value for key, value in self._in_folders.items() if loose(key) not in taken
         }
+        return {**self._captured, **from_folders}
 
-    def _add_signs(self, column: Column, fields: Mapping[str, Field]) -> None:
-        if self._is_numbered(column):
-            find_signs = find_marks
-        elif self._is_dated(column):
-            find_signs = find_orders
+    def _add_proofs(self, column: Column, fields: Mapping[str, Field]) -> None:
+        """Note the decimal marks or date orders that a batch's texts for one column prove."""
+        if self._needs_decimal_mark(column):
+            find_proofs = find_marks
+        elif self._needs_date_order(column):
+            find_proofs = find_orders
         else:
             return
-        for name in self._filling(column):
-            texts = fields[name].texts() if name in fields else None
+        for name in self._list_filling_names(column):
+            if name not in fields:
+                continue
+            texts = fields[name].texts()
             if texts is not None:
-                self._signs.setdefault(name, set()).update(find_signs(texts))
+                self._proofs_by_field.setdefault(name, set()).update(find_proofs(texts))
 
-    def _filling(self, column: Column) -> list[str]:
-        """Return the fields whose values fill a column. JSON records may spell one key in several ways."""
-        names = self._matched.get(column.name, [])
-        spellings = [
-            name for name in names if name in self._own and self._own[name].kind == VARIANT
+    def _list_filling_names(self, column: Column) -> list[str]:
+        """Return the names of the fields whose values end up in a column.
+
+        That is only the best match, unless it is a JSON key, which each record may spell its way.
+        """
+        names = self._names_by_column.get(column.name, [])
+        json_keys = [
+            name
+            for name in names
+            if name in self._file_fields and self._file_fields[name].kind == VARIANT
         ]
-        return spellings if names[:1] == spellings[:1] else names[:1]
+        if names[:1] == json_keys[:1]:
+            return json_keys
+        return names[:1]
 
-    def _is_numbered(self, column: Column) -> bool:
-        """Tell whether a column's values have a decimal mark that no setting gives."""
+    def _needs_decimal_mark(self, column: Column) -> bool:
+        """Tell whether a column holds numbers whose decimal mark the contract does not give."""
         return column.data_type.is_number and not self._plan.source.decimal
 
-    def _is_dated(self, column: Column) -> bool:
-        """Tell whether a column's values have an order of day and month that no setting gives."""
-        kind, source = column.data_type.kind, self._plan.source
-        return (
-            kind in TIMES
-            and not source.date_order
-            and not patterns_for(kind, column.format, source)
-        )
+    def _needs_date_order(self, column: Column) -> bool:
+        """Tell whether a column holds dates whose order or pattern the contract does not give."""
+        kind = column.data_type.kind
+        source = self._plan.source
+        if kind not in TIMES or source.date_order:
+            return False
+        return not patterns_for(kind, column.format, source)
 
-    def _signs_of(self, column: Column) -> set[str]:
-        return {sign for name in self._filling(column) for sign in self._signs.get(name, ())}
+    def _collect_proofs(self, column: Column) -> set[str]:
+        """Return the decimal marks, or the date orders, that one column's values prove."""
+        proofs: set[str] = set()
+        for name in self._list_filling_names(column):
+            proofs.update(self._proofs_by_field.get(name, ()))
+        return proofs
 
-    def _all_signs(self) -> tuple[set[str], set[str]]:
-        """Return the decimal marks and the date orders that any of the file's columns proves."""
+    def _collect_file_proofs(self) -> tuple[set[str], set[str]]:
+        """Return the decimal marks, and the date orders, that any of the file's columns proves."""
         marks: set[str] = set()
         orders: set[str] = set()
         for column in self._plan.columns:
-            found = marks if column.data_type.is_number else orders
-            found.update(self._signs_of(column))
+            if column.data_type.is_number:
+                marks.update(self._collect_proofs(column))
+            else:
+                orders.update(self._collect_proofs(column))
         return marks, orders
 
     def _add_shapes(self, fields: Mapping[str, Field]) -> None:
-        # `Margin %` fills `margin` only until a later record has that key, and then needs the shape of all its values.
-        declared = {
-            name
-            for column, names in self._matched.items()
-            for name in names
-            if signs(name) == signs(column)
-        }
-        bare = _all_names(
-            match_names(
-                fields, [column for column in self._plan.expected if column.data_type.is_bare]
-            )
-        )
+        """Widen the shape of each undeclared field, so that it also holds this batch's values."""
+        # `Margin %` fills `margin` only until a later record has that very key. It is undeclared
+        # from then on, and needs the shape of all its values. So it does not count as declared.
+        declared: set[str] = set()
+        for column_name, names in self._names_by_column.items():
+            declared.update(name for name in names if signs(name) == signs(column_name))
+        # A bare column is an ARRAY, MAP or STRUCT without inner types. Its text cells hold JSON.
+        bare_columns = [column for column in self._plan.expected if column.data_type.is_bare]
+        holding_json = collect_matched_names(match_names(fields, bare_columns))
         infers_numbers = self._plan.source.enabled("inferSchema")
-        for name, summary in (self._own | self._from_path).items():
-            if name in fields and name not in declared:
-                shape = find_shape(fields[name], infers_numbers, holds_json=name in bare)
-                summary.shape = join_shapes([summary.shape, shape]) if summary.shape else shape
+
+        for name, summary in (self._file_fields | self._path_fields).items():
+            if name not in fields or name in declared:
+                continue
+            shape = find_shape(fields[name], infers_numbers, holds_json=name in holding_json)
+            if summary.shape:
+                shape = join_shapes([summary.shape, shape])
+            summary.shape = shape
 
 
-def path_fields(values: PathValues, size: int) -> dict[str, Field]:
-    """Return fields that give each of so many records the same values."""
+def build_path_fields(values: PathValues, size: int) -> dict[str, Field]:
+    """Return a text field for each value from a file's path, repeated for `size` records."""
     return {
         name: Field(pa.array([value], pa.string()).take(np.zeros(size, int)))
         for name, value in values.items()
     }
 
 
-def settle_signs(signs: Collection[str], if_silent: str) -> str:
-    """Return the mark or order that the signs show. Signs of both kinds settle nothing."""
-    if not signs:
+def settle_signs(proofs: Collection[str], if_silent: str) -> str:
+    """Return the one decimal mark or date order that was proved, or UNKNOWN if both kinds were.
+
+    Args:
+        proofs: The marks, or the orders, that some values leave no doubt about.
+        if_silent: The result if there are none.
+    """
+    if not proofs:
         return if_silent
-    return next(iter(signs)) if len(signs) == 1 else UNKNOWN
-
-
-def _all_names(matched: Mapping[str, Iterable[str]]) -> set[str]:
-    return {name for names in matched.values() for name in names}
+    if len(proofs) == 1:
+        return next(iter(proofs))
+    return UNKNOWN

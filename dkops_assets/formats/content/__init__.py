@@ -1,1 +1,6 @@
-"""What comes before any format: copying a file, unpacking it, decoding it and cutting it into lines."""
+"""The steps that come before any format's reader, in the order in which a file meets them.
+
+`skipped_names` tells which files not to read. `streams` takes a private copy, and `archives`
+unpacks it. `file_kinds` names a file that is not what its contract says. For a text file,
+`encoding` gives UTF-8, and `lines` cuts that into blocks of lines.
+"""

@@ -1,7 +1,8 @@
-"""Gives a text file as UTF-8, whatever it was saved in. The CSV and JSON readers and `infer` call `decoded`.
+"""Gives a text file as UTF-8, whatever it was saved in. Every text format reads through `decoded`.
 
-A byte order mark or the `encoding` option names the encoding, and well-formed UTF-8 needs no name. For any other
-file, one call of charset-normalizer chooses from a sample. The whole file must then fit the choice, or is refused.
+A byte order mark or the `encoding` option names the encoding, and well-formed UTF-8 needs no name.
+For any other file, one call of charset-normalizer chooses from a sample. The whole file must then
+fit the choice, or is refused. A wide encoding is UTF-16 or UTF-32.
 """
 
 import codecs
@@ -13,14 +14,24 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from dkops_assets.contracts.models.reader_options import codec_of
-from dkops_assets.formats.content.streams import CHUNK_SIZE, chunks, head_of, scratch, size_of
+from dkops_assets.contracts.models.reader_options import find_codec
+from dkops_assets.formats.content.streams import (
+    CHUNK_SIZE,
+    head_of,
+    open_temporary,
+    read_chunks,
+    size_of,
+)
 from dkops_assets.formats.limits import UnreadableFile
 
-NOT_UTF8 = "the record has bytes that are not UTF-8, unlike the rest of the file. Save the file in one encoding"
+NOT_UTF8 = (
+    "the record has bytes that are not UTF-8, unlike the rest of the file. "
+    "Save the file in one encoding"
+)
 _NAME_THE_ENCODING = 'Name its encoding in source.options, as in "encoding": "windows-1250"'
 _UNKNOWN_ENCODING = (
-    f"the file is not UTF-8 throughout, and does not read as Windows-1252 or UTF-16. {_NAME_THE_ENCODING}. "
+    "the file is not UTF-8 throughout, and does not read as Windows-1252 or UTF-16. "
+    f"{_NAME_THE_ENCODING}. "
     'With "encoding": "utf-8", only the records that hold other bytes are invalid. '
     "If the file is binary data, take it out of the folder"
 )
@@ -33,8 +44,8 @@ _BYTE_ORDER_MARKS = (
 )
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
-# The library's score for disorder from which a sample is refused. Western words stay under it. Cyrillic and
-# Greek words, read as Windows-1252, are nearly all accents, which puts them above it.
+# The library's score for disorder from which a sample is refused. Western words stay under it.
+# Cyrillic and Greek words, read as Windows-1252, are nearly all accents, which puts them above it.
 _MAX_DISORDER = 0.4
 _SAMPLED_CHUNKS = 8
 _SAMPLED_WORDS = 200
@@ -49,7 +60,7 @@ _WIDE_CHARACTER = re.compile(rb'[\w\s,;:"{}|]\0|\0[\w\s,;:"{}|]')
 
 # Windows-1252 forms a UTF-8 character by chance now and then, as in «CAFÉ», but none of these.
 _WRITTEN_AS_UTF8 = re.compile(
-    "[\x80-\xff\u1ea0-\u1eff\u2000-\u27bf\ufeff\U0001f000-\U0001faff]"  # accents, punctuation, emoji
+    "[\x80-\xff\u1ea0-\u1eff\u2000-\u27bf\ufeff\U0001f000-\U0001faff]"  # accents, symbols, emoji
     "|[\u0100-\u021b][a-z]|[a-z][\u0100-\u021b]"  # other Latin letters, in a word
     "|[^\x00-\x7f]{2}"  # other scripts
 )
@@ -93,7 +104,7 @@ def has_bad_bytes(record: str) -> bool:
     return _BAD_BYTE.search(record) is not None
 
 
-def with_bad_bytes_shown(record: str) -> str:
+def escape_bad_bytes(record: str) -> str:
     """Return a record from `Text.pieces` with each byte that is not UTF-8 as a backslash escape."""
     return record.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
@@ -116,7 +127,8 @@ def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> 
     if encoding is not None:
         is_wide = encoding.startswith(("utf-16", "utf-32"))
 
-    is_ascii = is_utf8 = False
+    is_ascii = False
+    is_utf8 = False
     if not is_wide:
         _cut_padding(content)
         is_ascii, is_utf8 = _validate_utf8(content)
@@ -127,28 +139,34 @@ def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> 
         encoding = _choose_encoding(content, is_wide)
     elif encoding != "utf-8" and is_utf8 and not is_ascii:
         raise UnreadableFile(
-            f'the file is UTF-8, not {charset}. Remove "encoding" from source.options, or convert the file'
+            f"the file is UTF-8, not {charset}. "
+            'Remove "encoding" from source.options, or convert the file'
         )
 
     with ExitStack() as stack:
         if encoding != "utf-8":
-            converted = stack.enter_context(scratch(directory, size_of(content)))
+            converted = stack.enter_context(open_temporary(directory, size_of(content)))
             _convert_to_utf8(content, start, encoding, converted)
             _cut_padding(converted)
-            content, start = converted, 0
+            content = converted
+            start = 0
+        # A file that was converted twice may have more byte order marks.
         while head_of(content, start + 3)[start:] == codecs.BOM_UTF8:
             start += 3
         yield Text(content, start, encoding, is_ascii, damaged=encoding == "utf-8" and not is_utf8)
 
 
 def _find_declared_encoding(head: bytes, charset: str | None) -> tuple[int, str | None]:
-    """Return the length of the byte order mark, and the encoding that the mark or else the option names."""
+    """Return the length of a file's byte order mark, and the encoding that is declared for it.
+
+    The mark wins over the contract's option. The encoding is None if there is neither.
+    """
     for mark, encoding in _BYTE_ORDER_MARKS:
         if head.startswith(mark):
             return len(mark), encoding
     if not charset:
         return 0, None
-    codec = codec_of(charset)
+    codec = find_codec(charset)
     if codec not in ("utf-16", "utf-32"):
         return 0, codec
     if head.startswith(b"\0"):
@@ -184,9 +202,10 @@ def _choose_encoding(content: IO[bytes], is_wide: bool) -> str:
 
 
 def _sample_wide_characters(head: bytes) -> bytes:
-    """Return the pairs of bytes that are a plain character in UTF-16 of either byte order, if there are many.
+    """Return the pairs of bytes that are a plain character in UTF-16, if a file has many of them.
 
-    Only a file with such a sample is offered to the library as UTF-16, because almost any bytes decode as that.
+    Either byte order counts. Only a file with such a sample is offered to the library as UTF-16,
+    because almost any bytes decode as that.
     """
     head = head.rstrip(b"\0")
     if b"\0" not in head:
@@ -202,11 +221,12 @@ def _sample_wide_characters(head: bytes) -> bytes:
 def _sample_non_ascii_words(content: IO[bytes]) -> bytes:
     """Return the first distinct words that are not ASCII, wherever their lines are in the file.
 
-    The library's scores are shares of the sample. In whole lines, a Cyrillic name would vanish among wide columns,
-    and "ação" alone would look like disorder. So one plain word stands for the rest of each word's line. The words
-    are in lower case, because two accented capitals in a row, as in "OPERAÇÃO", count as disorder too.
+    The library's scores are shares of the sample. In whole lines, a Cyrillic name would vanish
+    among wide columns, and "ação" alone would look like disorder. So one plain word stands for the
+    rest of each word's line. The words are in lower case, because two accented capitals in a row,
+    as in "OPERAÇÃO", count as disorder too.
     """
-    non_ascii_chunks = (chunk for chunk in chunks(content) if not chunk.isascii())
+    non_ascii_chunks = (chunk for chunk in read_chunks(content) if not chunk.isascii())
     words: dict[bytes, None] = {}
     for chunk in islice(non_ascii_chunks, _SAMPLED_CHUNKS):
         for word in dict.fromkeys(chunk.translate(_BREAKS_TO_SPACES).split()):
@@ -220,10 +240,10 @@ def _sample_non_ascii_words(content: IO[bytes]) -> bytes:
 
 
 def _refuse_damaged_utf8(content: IO[bytes]) -> None:
-    """Refuse a file that is partly UTF-8. That part would decode as Windows-1252 without an error, but garbled."""
+    """Refuse a file that is partly UTF-8, which Windows-1252 would garble without an error."""
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     character_count = 0
-    for chunk in chunks(content):
+    for chunk in read_chunks(content):
         well_formed = decoder.decode(chunk)
         character_count += len(well_formed)
         if not well_formed.isascii() and _WRITTEN_AS_UTF8.search(well_formed):
@@ -235,8 +255,9 @@ def _refuse_damaged_utf8(content: IO[bytes]) -> None:
 
 
 def _cut_padding(content: IO[bytes]) -> None:
-    """Cut off the Ctrl-Z with which old exporters end a file, and the zeros that fill its last block."""
-    end = size = size_of(content)
+    """Cut off the Ctrl-Z with which old exporters end a file, and any zeros that pad its end."""
+    size = size_of(content)
+    end = size
     while end:
         start = content.seek(max(0, end - 4096))
         end = start + len(content.read(end - start).rstrip(b"\0\x1a"))
@@ -255,7 +276,7 @@ def _validate_utf8(content: IO[bytes]) -> tuple[bool, bool]:
     decoder = codecs.getincrementaldecoder("utf-8")()
     is_ascii = True
     try:
-        for chunk in chunks(content):
+        for chunk in read_chunks(content):
             is_ascii = is_ascii and chunk.isascii()
             if not is_ascii:
                 decoder.decode(chunk)

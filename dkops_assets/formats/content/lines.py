@@ -1,4 +1,7 @@
-"""Cuts a text into lines, a block at a time, as Arrow arrays of bytes. Each line keeps its line end."""
+"""Cuts a text into lines, a block at a time, for the readers of CSV and JSON.
+
+A block is an Arrow array of bytes with one line in each element. Each line keeps its line end.
+"""
 
 from collections.abc import Iterator
 
@@ -9,40 +12,56 @@ from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
 
 BLOCK_SIZE = 4 * 2**20
-_LONGEST_LINE = (
-    4 * MAX_RECORD_SIZE
-)  # bytes. Whatever its characters, a longer line is over the limit.
-_CR, _LF = b"\r\n"
+# A character takes at most four bytes, so a longer line is surely over the limit for a record.
+_LONGEST_LINE_BYTES = 4 * MAX_RECORD_SIZE
+_CR = ord("\r")
+_LF = ord("\n")
 
 
-def line_blocks(text: Text, line_end: str = "", most_lines: int = 100_000) -> Iterator[pa.Array]:
-    """Yield the text's lines in blocks. Of a line that is far too long, the middle is left out, to spare memory.
+def read_line_blocks(
+    text: Text, line_end: str = "", most_lines: int = 100_000
+) -> Iterator[pa.Array]:
+    """Yield a text's lines in blocks. A line that is far too long loses its middle, to save memory.
 
-    A line ends with CR, LF or CRLF. If `line_end` is given, only that ends a line, and LF stands in for it.
+    Args:
+        text: The decoded file.
+        line_end: If given, only this ends a line, and LF stands in for it in the blocks.
+            Otherwise a line ends with CR, LF or CRLF.
+        most_lines: The most lines in one block.
     """
-    position, unfinished = text.start, b""
+    line_end_bytes = line_end.encode()
+    position = text.start
+    unfinished = b""
     while True:
-        text.stream.seek(position)  # the caller may have read from the stream meanwhile
+        text.stream.seek(position)  # The caller may have read from the stream meanwhile.
         chunk = text.stream.read(BLOCK_SIZE)
         position += len(chunk)
-        data, is_last = unfinished + chunk, len(chunk) < BLOCK_SIZE
-        lines, unfinished = _split_at(data, line_end.encode()) if line_end else _split_lines(data)
+        is_last = len(chunk) < BLOCK_SIZE
+
+        if line_end:
+            lines, unfinished = _split_at(unfinished + chunk, line_end_bytes)
+        else:
+            lines, unfinished = _split_at_usual_ends(unfinished + chunk)
         if is_last and unfinished:
             lines = pa.concat_arrays([lines, pa.array([unfinished], pa.binary())])
         for start in range(0, len(lines), most_lines):
             yield lines.slice(start, most_lines)
+
         if is_last:
             return
-        if len(unfinished) > _LONGEST_LINE + BLOCK_SIZE:
-            unfinished = unfinished[:_LONGEST_LINE] + unfinished[-len(line_end.encode()) - 1 :]
+        if len(unfinished) > _LONGEST_LINE_BYTES + BLOCK_SIZE:
+            # The last bytes are kept, since they may be the start of a line end.
+            tail = unfinished[-len(line_end_bytes) - 1 :]
+            unfinished = unfinished[:_LONGEST_LINE_BYTES] + tail
 
 
 def decode_line(line: bytes) -> str:
-    """Return a line as text in which bytes that are not UTF-8 can still be found."""
+    """Return a line as text. A byte that is not UTF-8 becomes a lone surrogate, found later."""
     return line.decode(errors="surrogateescape")
 
 
 def is_utf8(lines: pa.Array) -> bool:
+    """Tell whether all lines of a block are well-formed UTF-8."""
     try:
         lines.cast(pa.string())
     except pa.ArrowInvalid:
@@ -50,20 +69,24 @@ def is_utf8(lines: pa.Array) -> bool:
     return True
 
 
-def _split_lines(data: bytes) -> tuple[pa.Array, bytes]:
-    """Return the finished lines, and the rest. A CR at the very end may be the first half of CRLF."""
+def _split_at_usual_ends(data: bytes) -> tuple[pa.Array, bytes]:
+    """Return the lines that end with CR, LF or CRLF, and the bytes after the last of them.
+
+    A CR at the very end finishes no line yet, since it may be the first half of CRLF.
+    """
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero(codes == _LF)
     if b"\r" in data:
         returns = np.flatnonzero(codes[:-1] == _CR)
-        ends = np.sort(np.concatenate([ends, returns[codes[returns + 1] != _LF]]))
+        lone_returns = returns[codes[returns + 1] != _LF]
+        ends = np.sort(np.concatenate([ends, lone_returns]))
     offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
-    lines = pa.Array.from_buffers(
-        pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    lines = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
     return lines, data[offsets[-1] :]
 
 
 def _split_at(data: bytes, line_end: bytes) -> tuple[pa.Array, bytes]:
+    """Return the lines that end with `line_end`, with LF in its place, and the bytes after them."""
     *lines, rest = data.split(line_end)
     return pa.array([line + b"\n" for line in lines], pa.binary()), rest

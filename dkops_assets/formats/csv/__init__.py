@@ -1,1 +1,7 @@
-"""CSV: `layout` finds the separator and header, `splitting` has the rules for quotes, and `records` reads the rows."""
+"""Reads CSV files. `reader` is the way in.
+
+`first_rows` splits the start of a file by each likely separator, and `layout` chooses the
+separator and the header from that. `reader` then goes through the file: `simple_lines` has Arrow
+split the lines that it is known to split rightly, `splitting` has the rules for all other lines,
+and `records` fits each row to the header. A workbook's header is found by `layout` too.
+"""

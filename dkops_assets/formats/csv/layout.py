@@ -1,323 +1,352 @@
-"""Finds a CSV file's separator, and its header or a sheet's, from the first rows."""
+"""Finds a CSV file's separator and header, or a sheet's header, from the first rows.
+
+The readers of CSV and of workbooks call `LayoutFinder`. The header is the row that names the most
+declared columns. Where no row names any, it is told by its shape. A title is a row above the
+header that is no record. A figure is a cell that looks like a number or a date.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from dkops_assets.contracts.models.reader_options import unescaped
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS, Column
 from dkops_assets.contracts.names import loose
-from dkops_assets.formats.content.encoding import Text, has_bad_bytes, with_bad_bytes_shown
-from dkops_assets.formats.content.lines import decode_line, line_blocks
-from dkops_assets.formats.csv.splitting import Dialect, Splitter, figures
-from dkops_assets.formats.limits import MAX_RECORD_SIZE, TOO_LARGE, UnreadableFile
+from dkops_assets.formats.content.encoding import Text, escape_bad_bytes, has_bad_bytes
+from dkops_assets.formats.csv.first_rows import (
+    MOST_ROWS,
+    FirstRows,
+    count_filled,
+    measure_used_width,
+    split_first_rows,
+    take_first_rows_of_sheet,
+)
+from dkops_assets.formats.csv.splitting import Dialect, mark_figures
+from dkops_assets.formats.limits import UnreadableFile, list_names
+from dkops_assets.formats.plan import ReadingPlan
 
-_SEPARATORS = (",", "\t", ";", "|")
-_SAMPLE_LINES = 200
-_SAMPLE_SIZE = 2**20
 _LONGEST_NAME = 500
+_YEAR_OR_MONTH = re.compile(r"(19|20)\d\d(-\d\d)?")
 
 
 @dataclass(frozen=True)
 class CsvLayout:
-    dialect: Dialect
-    names: tuple[str, ...]  # unique, and none empty
-    skipped: int  # lines before the first record
-    header: tuple[str, ...] = ()  # as written; empty if the file has none
-    titles: int = 0
-    recognised: bool = True  # false if the file has none of the declared columns
-    unfilled: tuple[
-        str, ...
-    ] = ()  # the columns for which the rows of a file without a header are too short
+    """How one file or sheet is laid out.
 
-    def require_all_cells(self) -> None:
-        """Raise UnreadableFile if there is no header to say which of the columns the rows leave out."""
-        if self.unfilled:
-            raise UnreadableFile(
-                f"the file has no header, and its rows have {len(self.names)} cell(s) for "
-                f"{len(self.names) + len(self.unfilled)} columns, so they may be shifted. Name the columns that it "
-                "has in source.schema, in a contract of its own if other files have more"
-            )
+    Attributes:
+        dialect: The separator and the rules for quotes.
+        names: The columns' names. They are unique, and none is empty.
+        skipped: The number of lines before the first record.
+        header: The header's cells as written. Empty if the file has no header.
+        titles: The number of title rows above the header.
+        recognised: False if the file has none of the declared columns.
+        unfilled: The declared columns for which the rows of a file with no header are too short.
+    """
+
+    dialect: Dialect
+    names: tuple[str, ...]
+    skipped: int
+    header: tuple[str, ...] = ()
+    titles: int = 0
+    recognised: bool = True
+    unfilled: tuple[str, ...] = ()
 
     @property
     def notes(self) -> list[str]:
+        """The warnings about skipped titles, and about names that the header repeats."""
         if not self.recognised:
-            return []  # the file is refused, and what was taken for its header may be data
-        notes = [f"{self.titles} row(s) above the header were skipped."] if self.titles else []
-        return notes + [
-            f'the header has "{written}" more than once. The later column is read as "{name}".'
-            for written, name in zip(self.header, self.names, strict=False)
-            if written and written != name
-        ]
+            return []  # The file is refused, and what was taken for its header may be data.
+        notes = []
+        if self.titles:
+            notes.append(f"{self.titles} row(s) above the header were skipped.")
+        for written, name in zip(self.header, self.names, strict=False):
+            if written and written != name:
+                notes.append(
+                    f'the header has "{written}" more than once. '
+                    f'The later column is read as "{name}".'
+                )
+        return notes
+
+    def require_all_cells(self) -> None:
+        """Raise UnreadableFile if the rows lack columns, and no header says which ones."""
+        if self.unfilled:
+            raise UnreadableFile(
+                f"the file has no header, and its rows have {len(self.names)} cell(s) for "
+                f"{len(self.names) + len(self.unfilled)} columns, so they may be shifted. "
+                "Name the columns that it has in source.schema, "
+                "in a contract of its own if other files have more"
+            )
+
+    def describe_unrecognised(self, plan: ReadingPlan) -> str:
+        """Return the error message for a file whose header names none of the plan's columns."""
+        found = f"found {list_names(self.names)}; "
+        if plan.hides_records:
+            found = ""  # The first row may be data.
+        expected = list_names([column.name for column in plan.expected])
+        return (
+            f"the file has none of the declared columns ({found}expected {expected}). "
+            'Give the columns "aliases", or, for a file without a header, '
+            "name its columns in source.schema"
+        )
 
 
-@dataclass(frozen=True)
-class _Sample:
-    """The first rows that are not blank, as one separator splits them."""
+class _HeaderRank(NamedTuple):
+    """How likely a row is to be the header. Ranks compare field by field, and the highest wins."""
 
-    dialect: Dialect
-    rows: list[list[str]]
-    spans: list[tuple[int, int]]  # for each row, the lines before it and the lines up to its end
+    declared_count: int  # how many declared columns the row names
+    covers_next_row: bool
+    earliness: int  # the row's index, negated
+    is_split: bool
+    agreement: float  # the share of the rows from here on that are equally wide
+
+
+class _HeaderCandidate(NamedTuple):
+    """A row that names some declared column, as one separator splits the file."""
+
+    rank: _HeaderRank
+    first_rows: FirstRows
+    row_index: int
 
     @property
-    def width(self) -> int:
-        counts = Counter(map(len, self.rows))
-        return max(counts, key=lambda width: (counts[width] * min(width, 2), width))
-
-    def agreement(self, width: int, start: int = 0) -> float:
-        rows = self.rows[start:]
-        return sum(len(row) == width for row in rows) / len(rows)
+    def is_convincing(self) -> bool:
+        """Whether the row is so surely the header that no later row needs to be looked at."""
+        declared_count = self.rank.declared_count
+        is_mostly_declared = declared_count * 2 > count_filled(self.first_rows.rows[self.row_index])
+        return declared_count > 1 and self.rank.covers_next_row and is_mostly_declared
 
 
 class LayoutFinder:
-    """Without columns, as when inferring a contract, the header is found by its shape alone."""
+    """Finds the layout of each file or sheet of one source.
+
+    Args:
+        source: The contract's source, whose options win over what a file shows.
+        columns: The declared columns. Without any, as in `dkops infer`, the header is told by its
+            shape alone.
+        in_folders: The simplified names of the columns that `key=value` folders fill.
+    """
 
     def __init__(
         self, source: Source, columns: Sequence[Column], in_folders: Collection[str] = ()
     ) -> None:
-        """`in_folders` are the loose names of the columns that `key=value` folders fill."""
-        self._source, self._columns, self._in_folders = source, columns, in_folders
-        self._known = {
-            loose(name): c.name for c in columns for name in (c.name_in_files, *c.other_names)
-        }
-        self._has_header = source.enabled("header") if source.option("header") else None
+        self._source = source
+        self._columns = columns
+        self._in_folders = in_folders
+        self._column_by_loose_name = {}
+        for column in columns:
+            for name in (column.name_in_files, *column.other_names):
+                self._column_by_loose_name[loose(name)] = column.name
+        self._has_header: bool | None = None  # None if the contract does not say
+        if source.option("header"):
+            self._has_header = source.enabled("header")
 
-    def find(self, text: Text) -> CsvLayout | None:
-        """None for a file that holds nothing."""
-        dialect = _dialect_of(self._source)
-        skipped = int(self._source.option("skipRows") or 0)
-        all_lines = (
-            decode_line(line.as_py())
-            for block in line_blocks(text, dialect.line_end)
-            for line in block
-        )
-        skipped, lines = _first_lines(islice(all_lines, skipped, None), skipped)
-        separators: Sequence[str] = _SEPARATORS
-        if lines and (hint := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.IGNORECASE)):
-            separators, lines, skipped = [hint[1]], lines[1:], skipped + 1
-        if chosen := self._source.option("sep", "delimiter"):
-            separators = [unescaped(chosen)]
-        # Of the separators that do not occur, one is enough: they all give the same single column.
-        joined = "".join(lines)
-        absent = [separator for separator in separators if separator not in joined][1:]
-        samples = [
-            _sample(replace(dialect, separator=s), lines, skipped)
-            for s in separators
-            if s not in absent
-        ]
-        if not any(sample.rows for sample in samples) or not all(
-            sample.spans for sample in samples
-        ):
+    def find_in_text(self, text: Text) -> CsvLayout | None:
+        """Return a CSV file's layout, or None if the file has no rows.
+
+        Raises:
+            UnreadableFile: The file has too many columns, or its first line is too long.
+        """
+        splits = split_first_rows(text, self._source)
+        if not all(first_rows.rows for first_rows in splits):
             return None
-        return self._layout(samples)
+        return self._choose_layout(splits)
 
     def find_in_sheet(self, rows: Iterable[list[str]]) -> CsvLayout | None:
-        numbered = islice(enumerate(rows), int(self._source.option("skipRows") or 0), None)
-        filled = list(
-            islice(((number, row) for number, row in numbered if any(row)), _SAMPLE_LINES)
-        )
-        width = max((_used(row) for _, row in filled), default=0)
-        sample = _Sample(
-            Dialect(),
-            [row[:width] for _, row in filled],
-            [(number, number + 1) for number, _ in filled],
-        )
-        return self._layout([sample]) if filled else None
+        """Return the layout of a sheet with these rows of texts, or None if all are blank.
 
-    def declared_in(self, layout: CsvLayout) -> int:
-        """How many of the columns its header names."""
-        return self._matches(list(layout.header))
+        Raises:
+            UnreadableFile: The sheet has too many columns.
+        """
+        first_rows = take_first_rows_of_sheet(rows, self._source)
+        if not first_rows.rows:
+            return None
+        return self._choose_layout([first_rows])
 
-    def _layout(self, samples: list[_Sample]) -> CsvLayout:
-        layout = self._named(samples) if self._has_header is not False else None
-        layout = layout or self._by_shape(max(samples, key=_regularity))
+    def count_declared(self, row: Sequence[str]) -> int:
+        """Return how many different declared columns a row's cells name."""
+        names = (loose(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME)
+        known = self._column_by_loose_name
+        return len({known[name] for name in names if name in known})
+
+    def _choose_layout(self, splits: list[FirstRows]) -> CsvLayout:
+        """Return a file's layout, given its first rows as each possible separator splits them."""
+        layout = None
+        if self._has_header is not False:
+            layout = self._find_by_names(splits)
+        if not layout:
+            layout = self._find_by_shape(max(splits, key=FirstRows.rank_regularity))
         if len(layout.names) > MAX_COLUMNS:
             raise UnreadableFile(
                 f"the file has {len(layout.names):,} columns; the limit is {MAX_COLUMNS:,}"
             )
         return layout
 
-    def _named(self, samples: list[_Sample]) -> CsvLayout | None:
-        """The header is the row that names the most columns."""
-        best: tuple[tuple[float, ...], _Sample, int] | None = None
-        for index in range(_SAMPLE_LINES):
-            for sample in samples:
-                if index >= len(sample.rows) or not (
-                    found := self._matches(row := sample.rows[index])
-                ):
-                    continue
-                if found == 1 and self._is_record(sample, index):
-                    continue
-                fits = index + 1 == len(sample.rows) or len(row) >= _used(sample.rows[index + 1])
-                rank = (found, fits, -index, len(row) > 1, sample.agreement(len(row), index))
-                if best is None or rank > best[0]:
-                    best = rank, sample, index
-            if (
-                best
-                and best[0][0] > 1
-                and best[0][1]
-                and best[0][0] * 2 > _filled(best[1].rows[best[2]])
-            ):
+    def _find_by_names(self, splits: list[FirstRows]) -> CsvLayout | None:
+        """Return the layout whose header names the most declared columns, if any row names one."""
+        best: _HeaderCandidate | None = None
+        for index in range(MOST_ROWS):
+            for first_rows in splits:
+                rank = self._rank_as_header(first_rows, index)
+                if rank and (best is None or rank > best.rank):
+                    best = _HeaderCandidate(rank, first_rows, index)
+            if best and best.is_convincing:
                 break
-        return _under_header(best[1], best[2]) if best else None
+        if not best:
+            return None
+        return _build_layout_with_header(best.first_rows, best.row_index)
 
-    def _is_record(self, sample: _Sample, index: int) -> bool:
-        """Whether the one cell that equals a column's name is rather a value."""
-        row = sample.rows[index]
-        if len(row) == len(self._source.fields) and any(figures(row)):
-            return True
-        return any(_filled(above) >= _filled(row) > 1 for above in sample.rows[:index])
-
-    def _matches(self, row: list[str]) -> int:
-        names = (loose(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME)
-        return len({self._known[name] for name in names if name in self._known})
-
-    def _by_shape(self, sample: _Sample) -> CsvLayout:
-        width = sample.width
-        widest = max(map(_filled, sample.rows))
-        full = (
-            i
-            for i, row in enumerate(sample.rows)
-            if len(row) >= min(width, widest) and _filled(row) * 2 > widest
+    def _rank_as_header(self, first_rows: FirstRows, index: int) -> _HeaderRank | None:
+        """Return how likely the row at this index is to be the header, or None if it cannot be."""
+        rows = first_rows.rows
+        if index >= len(rows):
+            return None
+        row = rows[index]
+        declared_count = self.count_declared(row)
+        if not declared_count:
+            return None
+        if declared_count == 1 and self._is_rather_a_record(rows, index):
+            return None
+        is_last = index + 1 == len(rows)
+        return _HeaderRank(
+            declared_count=declared_count,
+            covers_next_row=is_last or len(row) >= measure_used_width(rows[index + 1]),
+            earliness=-index,
+            is_split=len(row) > 1,
+            agreement=first_rows.share_with_width(len(row), index),
         )
-        first = next(full, 0)
-        is_header = _is_header(sample.rows[first], sample.rows[first + 1 :])
-        if (
-            not self._columns
-            and self._has_header is not False
-            and (self._has_header or is_header is not False)
-        ):
-            return _under_header(sample, first)
-        start = sample.spans[0][0]
-        names = tuple(field.name for field in self._source.fields)
+
+    def _is_rather_a_record(self, rows: list[list[str]], index: int) -> bool:
+        """Tell whether a row with one cell that equals a column's name is rather a record.
+
+        It is if it has a figure and fits `source.schema`, or if a row above it is at least as full.
+        """
+        row = rows[index]
+        if len(row) == len(self._source.fields) and any(mark_figures(row)):
+            return True
+        return any(count_filled(above) >= count_filled(row) > 1 for above in rows[:index])
+
+    def _find_by_shape(self, first_rows: FirstRows) -> CsvLayout:
+        """Return the layout of a file in which no header was found by the declared names."""
+        dialect = first_rows.dialect
+        rows = first_rows.rows
+        start = first_rows.spans[0].start
+        used_width = max(map(measure_used_width, rows))
+        index = _find_first_full_row(first_rows)
+        is_header = _looks_like_header(rows[index], rows[index + 1 :])
+
         if not self._columns:
-            return CsvLayout(sample.dialect, _unique([""] * max(map(_used, sample.rows))), start)
+            has_header = self._has_header
+            if has_header is None:
+                has_header = is_header is not False
+            if has_header:
+                return _build_layout_with_header(first_rows, index)
+            return CsvLayout(dialect, _make_unique_names([""] * used_width), start)
+
         if self._has_header is False:
+            return self._build_layout_without_header(first_rows)
+        schema_names = tuple(field.name for field in self._source.fields)
+        fits_schema = used_width <= len(schema_names) <= first_rows.usual_width
+        if self._has_header is None and not is_header and fits_schema:
+            return CsvLayout(dialect, schema_names, start)
+
+        # The file is refused. Its first row goes to quarantine too, unless it is surely a header.
+        if is_header and index == 0:
+            start = first_rows.spans[0].end
+        return CsvLayout(dialect, _make_unique_names(rows[index]), start, recognised=False)
+
+    def _build_layout_without_header(self, first_rows: FirstRows) -> CsvLayout:
+        """Return the layout of a file that the contract says has no header.
+
+        The cells are those of `source.schema`, or else the declared columns in their order.
+        """
+        names = tuple(field.name for field in self._source.fields)
+        if not names:
             from_path = set(map(str.lower, self._source.path_columns))
-            names = names or tuple(
-                c.name_in_files for c in self._columns if c.name.lower() not in from_path
-            )
-            cells = max(map(len, sample.rows))
-            unfilled = tuple(name for name in names[cells:] if loose(name) not in self._in_folders)
-            return CsvLayout(sample.dialect, names[:cells], start, unfilled=unfilled)
-        if (
-            self._has_header is None
-            and not is_header
-            and max(map(_used, sample.rows)) <= len(names) <= width
-        ):
-            return CsvLayout(sample.dialect, names, start)
-        # The first row goes to quarantine with the rest unless it is surely a header.
-        start = sample.spans[first][1] if is_header and not first else start
-        return CsvLayout(sample.dialect, _unique(sample.rows[first]), start, recognised=False)
+            in_file = [column for column in self._columns if column.name.lower() not in from_path]
+            names = tuple(column.name_in_files for column in in_file)
+        width = max(map(len, first_rows.rows))
+        unfilled = tuple(name for name in names[width:] if loose(name) not in self._in_folders)
+        start = first_rows.spans[0].start
+        return CsvLayout(first_rows.dialect, names[:width], start, unfilled=unfilled)
 
 
-def _dialect_of(source: Source) -> Dialect:
-    def text(name: str, default: str = "") -> str:
-        value = source.option(name)
-        return default if value is None else unescaped(value).replace("\0", "")
-
-    return Dialect(
-        quote=text("quote", '"'),
-        escape=text("escape"),
-        comment=text("comment"),
-        line_end=text("lineSep") if text("lineSep").strip("\r\n") else "",
-        multi_line=None if source.option("multiLine") is None else source.enabled("multiLine"),
-        quoted_empty=source.option("emptyValue") or "",
-        nulls=frozenset(source.null_values),
-    )
+def _find_first_full_row(first_rows: FirstRows) -> int:
+    """Return the index of the first row that is too wide and too full to be a title, or else 0."""
+    most_filled = max(map(count_filled, first_rows.rows))
+    least_width = min(first_rows.usual_width, most_filled)
+    for index, row in enumerate(first_rows.rows):
+        if len(row) >= least_width and count_filled(row) * 2 > most_filled:
+            return index
+    return 0
 
 
-def _first_lines(lines: Iterable[str], skipped: int) -> tuple[int, list[str]]:
-    """The sample, and the lines before it, which grow by the blank ones at the top."""
-    kept: list[str] = []
-    size = 0
-    for line in lines:
-        if len(line) > MAX_RECORD_SIZE:
-            if not kept:
-                raise UnreadableFile(f"in the first line, {TOO_LARGE.partition(';')[0]}")
-            break
-        if not kept and not line.strip(" \t\r\n,;|"):
-            skipped += 1
-            continue
-        kept.append(line)
-        size += len(line)
-        if len(kept) == _SAMPLE_LINES or size > _SAMPLE_SIZE:
-            break
-    return skipped, kept
+def _looks_like_header(row: list[str], rows_below: list[list[str]]) -> bool | None:
+    """Tell whether a row is a header, by its having fewer figures than the rows below it.
+
+    Returns:
+        None where text stands above text, which shows nothing.
+    """
+    figures = [cell for cell, is_figure in zip(row, mark_figures(row), strict=True) if is_figure]
+    # Several years or months in one row are names of columns, as in a pivot table.
+    are_periods = len(figures) > 1 and all(map(_YEAR_OR_MONTH.fullmatch, figures))
+    if figures and not are_periods:
+        if not rows_below:
+            return False
+        return len(figures) * 2 < sum(mark_figures(rows_below[0]))
+    if any(any(mark_figures(below)) for below in rows_below):
+        return True
+    return None
 
 
-def _sample(dialect: Dialect, lines: list[str], skipped: int) -> _Sample:
-    sample = _Sample(dialect, [], [])
-    for number, _, text, cells, error in Splitter(dialect).rows(lines, skipped + 1):
-        if any(cells := list(map(str.strip, [text] if error else cells))):
-            sample.rows.append(cells)
-            inner = text.rstrip("\r\n")
-            breaks = inner.count("\n") + inner.count("\r") - inner.count("\r\n")
-            sample.spans.append((number - 1, number + breaks))
-    return sample
-
-
-def _regularity(sample: _Sample) -> tuple[bool, float, bool, int]:
-    """A decimal comma splits rows evenly too, so a tie goes to any other separator."""
-    width = sample.width
-    agreement = sample.agreement(width)
-    splits = width > 1 and (agreement > 0.5 or len(sample.rows[0]) > 1)
-    # One name above values such as 5,2 is a single column.
-    lone_name = len(sample.rows[0]) == 1 and all(all(figures(row)) for row in sample.rows[1:])
-    return splits and not lone_name, agreement, sample.dialect.separator != "," and width > 1, width
-
-
-def _is_header(row: list[str], below: list[list[str]]) -> bool | None:
-    """None where text stands above text, which shows nothing."""
-    numbers = [cell for cell, is_figure in zip(row, figures(row), strict=True) if is_figure]
-    if numbers and not (
-        len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d(-\d\d)?", cell) for cell in numbers)
-    ):
-        return len(numbers) * 2 < sum(figures(below[0])) if below else False
-    return True if any(any(figures(other)) for other in below) else None
-
-
-def _under_header(sample: _Sample, index: int) -> CsvLayout:
-    header, below = sample.rows[index], sample.rows[index + 1 :]
+def _build_layout_with_header(first_rows: FirstRows, index: int) -> CsvLayout:
+    """Return the layout of a file whose header is the row at this index."""
+    header = first_rows.rows[index]
     if any(map(has_bad_bytes, header)):
-        header = [with_bad_bytes_shown(cell) for cell in header]
+        header = [escape_bad_bytes(cell) for cell in header]
     # Trailing separators make no columns, unless there are values under them.
-    header = header[: max(map(_used, [header, *(row[: len(header)] for row in below)]))]
-    titles = _first_record_above(sample, index)
-    skipped = sample.spans[index][1] if titles == index else sample.spans[titles][0]
-    return CsvLayout(sample.dialect, _unique(header), skipped, tuple(header), titles)
+    rows_below = [row[: len(header)] for row in first_rows.rows[index + 1 :]]
+    header = header[: max(map(measure_used_width, [header, *rows_below]))]
+
+    titles = _count_titles(first_rows.rows, index)
+    skipped = first_rows.spans[index].end
+    if titles < index:  # Records stand above the header, which is later skipped as a repeated one.
+        skipped = first_rows.spans[titles].start
+    return CsvLayout(first_rows.dialect, _make_unique_names(header), skipped, tuple(header), titles)
 
 
-def _first_record_above(sample: _Sample, index: int) -> int:
-    """Records above the header, as in a file that was sorted whole, are no titles. `index` if there are none."""
-    header, shape = sample.rows[index], figures(sample.rows[min(index + 1, len(sample.rows) - 1)])
-    alike = [
-        i for i, row in enumerate(sample.rows[:index]) if figures(row) == shape and _filled(row) > 1
+def _count_titles(rows: list[list[str]], header_index: int) -> int:
+    """Return how many of the rows above the header are titles.
+
+    Usually all of them are. But a file that was sorted whole has records above its header. The
+    titles then end at the first row that has its figures where the row under the header has.
+    """
+    header = rows[header_index]
+    record_figures = mark_figures(rows[min(header_index + 1, len(rows) - 1)])
+    like_records = [
+        index
+        for index, row in enumerate(rows[:header_index])
+        if mark_figures(row) == record_figures and count_filled(row) > 1
     ]
-    if not any(shape):  # text alone shows less: it takes two rows as full as the header
-        alike = [i for i in alike if _filled(sample.rows[i]) >= _filled(header)]
-        return alike[0] if len(alike) > 1 and len(header) > 2 else index
-    return alike[0] if alike and (len(header) > 2 or shape[0]) else index
+    if any(record_figures):
+        are_records = bool(like_records) and (len(header) > 2 or record_figures[0])
+    else:
+        # Text alone shows less, so it takes two rows that are as full as the header.
+        like_records = [
+            index for index in like_records if count_filled(rows[index]) >= count_filled(header)
+        ]
+        are_records = len(like_records) > 1 and len(header) > 2
+    return like_records[0] if are_records else header_index
 
 
-def _filled(row: list[str]) -> int:
-    return len(row) - row.count("")
-
-
-def _used(row: list[str]) -> int:
-    """The width without trailing empty cells."""
-    return next((len(row) - index for index, cell in enumerate(reversed(row)) if cell), 0)
-
-
-def _unique(header: list[str]) -> tuple[str, ...]:
+def _make_unique_names(header: list[str]) -> tuple[str, ...]:
+    """Return a name for each cell of a header: `column_3` for an empty one, `id_2` for a repeat."""
     written = set(header)
-    names: dict[str, None] = {}
+    names: dict[str, None] = {}  # an ordered set
     copies: Counter[str] = Counter()
     for position, cell in enumerate(header, 1):
-        name = stem = cell or f"column_{position}"
+        stem = cell or f"column_{position}"
+        name = stem
         while name in names or (name != cell and name in written):
             copies[stem] += 1
             name = f"{stem}_{copies[stem] + 1}"

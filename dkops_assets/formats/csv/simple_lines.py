@@ -1,7 +1,8 @@
 """Splits with Arrow the lines of a CSV file that Arrow is known to split rightly.
 
-Arrow's reader lets an unclosed quote swallow the rest of a file, and drops the quotes of `"EL SOL" BAR`. So it gets
-only simple lines: each is one whole record, as wide as the header, whose cells are either quoted or have no quote.
+Arrow's reader lets an unclosed quote swallow the rest of a file, and drops the quotes of
+`"EL SOL" BAR`. So `reader` gives it only simple lines. A simple line is one whole record, as wide
+as the header, in which each cell is either quoted or has no quote.
 """
 
 from collections.abc import Collection
@@ -18,77 +19,115 @@ from dkops_assets.formats.csv.records import HEADER_PADDING
 from dkops_assets.formats.csv.splitting import Dialect
 from dkops_assets.formats.limits import MAX_RECORD_SIZE
 
-_SPACE = r"\pZ\t-\r\x1c-\x1f\x{85}"  # what Python's `strip` removes
+_WHITESPACE = r"\pZ\t-\r\x1c-\x1f\x{85}"  # what Python's `strip` removes, in RE2's syntax
 
 
 class SimpleLines(NamedTuple):
-    positions: np.ndarray  # in their block
-    columns: list[pa.Array]  # the cells of those lines
+    """The simple lines of a block: their positions in the block, and their cells by column."""
+
+    positions: np.ndarray
+    columns: list[pa.Array]
 
 
 def split_simple_lines(
     block: pa.Array, dialect: Dialect, width: int, header_words: set[str]
 ) -> SimpleLines | None:
-    """Return the simple lines of a block, split. None if it has none.
+    """Return the simple lines of a block, split into cells, or None if it can have none.
 
-    `header_words` are the names in the header. A line that starts with one may be the header again.
+    Args:
+        block: Lines as bytes, each with its line end.
+        dialect: The file's separator and rules for quotes.
+        width: The number of cells in the header.
+        header_words: The header's names in lower case. A line that starts with one may be the
+            header again, so it is not simple.
     """
-    special = dialect.separator + dialect.quote
-    if (
-        len(dialect.separator) > 1
-        or not special.isascii()
-        or dialect.line_end
-        or not is_utf8(block)
-    ):
+    if not _suits_arrow(dialect) or not is_utf8(block):
         return None
-    positions = np.flatnonzero(_may_be_simple(block.view(pa.string()), dialect))
+    positions = np.flatnonzero(_mark_candidates(block.view(pa.string()), dialect))
     if not len(positions):
         return None
-    lines = block if len(positions) == len(block) else block.take(positions)
-    columns, misshapen = _split(lines, dialect, width)
-    positions = np.delete(positions, misshapen)
-    first_words = pc.utf8_lower(pc.utf8_trim(columns[0].fill_null(""), HEADER_PADDING))
-    is_doubtful = _is_one_of(first_words, header_words)
-    starts_blank = np.flatnonzero(as_mask(pc.equal(pc.utf8_trim_whitespace(first_words), "")))
-    is_doubtful[starts_blank] |= _is_blank(
-        block.take(positions[starts_blank]).view(pa.string()), dialect
-    )
-    for cells in columns if dialect.nulls else ():
-        # Arrow has made the bare nulls null. What is left was padded, which is null too, or quoted, which is not.
-        is_doubtful |= _is_one_of(pc.utf8_trim_whitespace(cells), dialect.nulls)
+    lines = block
+    if len(positions) < len(block):
+        lines = block.take(positions)
+    columns, misshapen = _split_with_arrow(lines, dialect, width)
+    candidates = SimpleLines(np.delete(positions, misshapen), columns)
+
+    is_doubtful = _mark_doubtful(candidates, block, dialect, header_words)
     if not is_doubtful.any():
-        return SimpleLines(positions, columns)
-    return SimpleLines(positions[~is_doubtful], [cells.filter(~is_doubtful) for cells in columns])
+        return candidates
+    is_simple = ~is_doubtful
+    kept_columns = [cells.filter(is_simple) for cells in columns]
+    return SimpleLines(candidates.positions[is_simple], kept_columns)
 
 
-def _may_be_simple(lines: pa.Array, dialect: Dialect) -> np.ndarray:
-    """Tell which lines are simple, unless their width or their values say otherwise."""
-    separator, quote = _literal(dialect.separator), _literal(dialect.quote)
-    is_simple: np.ndarray = pc.binary_length(lines).to_numpy() <= MAX_RECORD_SIZE
-    for start in filter(
-        None, ("\r", "\n", "\ufeff", dialect.comment)
-    ):  # Arrow would skip these, or keep a comment
-        is_simple &= ~as_mask(pc.starts_with(lines, start))
-    if quote and has_any(lines, dialect.quote):
-        bare = rf"[^{separator}{quote}]*"
-        inside = rf"(?:[^{quote}{_literal(dialect.escape)}]|{quote}{quote})"
-        quoted = rf"{quote}{inside}{'+' if dialect.quoted_empty else '*'}{quote}"
-        cell = f"(?:{bare}|{quoted})"
-        is_simple &= as_mask(matches_whole(lines, rf"{cell}(?:{separator}{cell})*[\r\n]*"))
-    return is_simple
+def _suits_arrow(dialect: Dialect) -> bool:
+    """Tell whether Arrow's reader can be given this separator, quote and line end."""
+    is_ascii = (dialect.separator + dialect.quote).isascii()
+    return len(dialect.separator) <= 1 and is_ascii and not dialect.line_end
+
+
+def _mark_candidates(lines: pa.Array, dialect: Dialect) -> np.ndarray:
+    """Tell for each line whether its text lets it be simple. Its cells are judged later."""
+    is_candidate: np.ndarray = pc.binary_length(lines).to_numpy() <= MAX_RECORD_SIZE
+    # Arrow would skip an empty line or a byte order mark, and take a comment for a record.
+    for start in ("\r", "\n", "\ufeff", dialect.comment):
+        if start:
+            is_candidate &= ~as_mask(pc.starts_with(lines, start))
+    if dialect.quote and has_any(lines, dialect.quote):
+        is_candidate &= as_mask(matches_whole(lines, _build_line_pattern(dialect)))
+    return is_candidate
+
+
+def _build_line_pattern(dialect: Dialect) -> str:
+    """Return a pattern for a line whose cells are each wholly quoted, or have no quote."""
+    separator = _escape_for_re2(dialect.separator)
+    quote = _escape_for_re2(dialect.quote)
+    escape = _escape_for_re2(dialect.escape)
+    bare_cell = rf"[^{separator}{quote}]*"
+    quoted_character = rf"(?:[^{quote}{escape}]|{quote}{quote})"
+    # Arrow does not know the option `emptyValue`, so with it a cell "" is not simple.
+    repetition = "+" if dialect.quoted_empty else "*"
+    quoted_cell = f"{quote}{quoted_character}{repetition}{quote}"
+    cell = f"(?:{bare_cell}|{quoted_cell})"
+    return rf"{cell}(?:{separator}{cell})*[\r\n]*"
+
+
+def _mark_doubtful(
+    candidates: SimpleLines, block: pa.Array, dialect: Dialect, header_words: set[str]
+) -> np.ndarray:
+    """Tell for each line that Arrow has split whether Python must look at it after all.
+
+    That is a line that may repeat the header, is blank, or has a cell that may mean null.
+    """
+    first_cells = candidates.columns[0].fill_null("")
+    first_words = pc.utf8_lower(pc.utf8_trim(first_cells, HEADER_PADDING))
+    is_doubtful = _is_one_of(first_words, header_words)
+
+    starts_blank = np.flatnonzero(as_mask(pc.equal(pc.utf8_trim_whitespace(first_words), "")))
+    maybe_blank = block.take(candidates.positions[starts_blank]).view(pa.string())
+    is_doubtful[starts_blank] |= _is_blank(maybe_blank, dialect)
+
+    if dialect.nulls:
+        # Arrow has made the bare nulls null. A text that is left was either padded, which is null
+        # too, or quoted, which is not.
+        for cells in candidates.columns:
+            is_doubtful |= _is_one_of(pc.utf8_trim_whitespace(cells), dialect.nulls)
+    return is_doubtful
 
 
 def _is_blank(lines: pa.Array, dialect: Dialect) -> np.ndarray:
-    return as_mask(
-        matches_whole(lines, f"[{_SPACE}{_literal(dialect.separator + dialect.quote)}]*")
-    )
+    """Tell for each line whether it has nothing but whitespace, separators and quotes."""
+    punctuation = _escape_for_re2(dialect.separator + dialect.quote)
+    return as_mask(matches_whole(lines, f"[{_WHITESPACE}{punctuation}]*"))
 
 
-def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array], list[int]]:
-    """Return the cells of the lines that are as wide as the header, and the positions of the other lines."""
+def _split_with_arrow(
+    lines: pa.Array, dialect: Dialect, width: int
+) -> tuple[list[pa.Array], list[int]]:
+    """Return by column the cells of the lines that have this width, and the others' positions."""
     misshapen: list[int] = []
 
-    def note_misshapen(row: Any) -> str:
+    def skip_misshapen(row: Any) -> str:
         misshapen.append(row.number - 1)
         return "skip"
 
@@ -100,7 +139,7 @@ def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
             quote_char=dialect.quote or False,
-            invalid_row_handler=note_misshapen,
+            invalid_row_handler=skip_misshapen,
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
@@ -114,8 +153,10 @@ def _split(lines: pa.Array, dialect: Dialect, width: int) -> tuple[list[pa.Array
 
 
 def _is_one_of(cells: pa.Array, texts: Collection[str]) -> np.ndarray:
+    """Tell for each cell whether it equals one of these texts."""
     return as_mask(pc.is_in(cells, pa.array(list(texts), pa.string())))
 
 
-def _literal(characters: str) -> str:
+def _escape_for_re2(characters: str) -> str:
+    """Return characters as escapes, which Arrow's patterns take literally, also in brackets."""
     return "".join(rf"\x{{{ord(character):x}}}" for character in characters)

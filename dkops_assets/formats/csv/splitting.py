@@ -1,4 +1,9 @@
-"""Splits CSV text into records and cells. A fault costs the line that it is on, and no other."""
+"""Splits CSV lines into rows and cells. A fault costs the line that it is on, and no other.
+
+The hard part is a quote that its line leaves open. It may start a cell that spans lines, or be a
+stray character. `Splitter` reads ahead to see which. A figure is a cell that looks like a number
+or a date.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,213 +13,310 @@ from typing import NamedTuple
 
 from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
-UNCLOSED = "a quote is opened and never closed"
-_SWALLOWED = (
-    "a quoted cell spans lines that look like rows of their own. Set multiLine in source.options: to false if its "
-    "quotes are stray, or to true if it is one cell"
+_UNCLOSED = "a quote is opened and never closed"
+_SWALLOWED_ROWS = (
+    "a quoted cell spans lines that look like rows of their own. Set multiLine in source.options: "
+    "to false if its quotes are stray, or to true if it is one cell"
 )
-_PAIRED = (
+_PAIRED_STRAY_QUOTES = (
     "a quoted cell spans lines that each look like a row, and together they do not fit the header"
 )
-_FIGURES = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
+_FIGURE = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
+_FIGURE_LENGTH_LIMIT = 64
 
 
 class Row(NamedTuple):
-    """One line, or the several that a quoted cell spans. A comment has neither cells nor an error."""
+    """One line, or the several that a quoted cell spans. A comment has neither cells nor an error.
 
-    line: int  # the number of its first line
+    Attributes:
+        line: The number of the row's first line, from 1.
+        line_count: How many lines the row takes.
+        text: The row as written, with its line end.
+        cells: The cells, without their quotes.
+        error: Why the row has no cells.
+    """
+
+    line: int
     line_count: int
-    text: str  # with its line end
+    text: str
     cells: list[str]
-    error: str | None = None  # why it has no cells
+    error: str | None = None
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a CSV file is punctuated.
+
+    Attributes:
+        separator: The text between two cells.
+        quote: The character around a quoted cell. Empty if cells are never quoted.
+        escape: A character that escapes a quote. Doubling the quote always does.
+        comment: The character that starts a comment line, if any.
+        line_end: What ends a line. Empty for any of CR, LF and CRLF.
+        multi_line: Whether a cell may span lines. With None it may, unless the lines are surely
+            rows of their own.
+        quoted_empty: The value of a cell that is two quotes.
+        nulls: The texts that mean null unless they are quoted.
+    """
+
     separator: str = ","
-    quote: str = '"'  # empty for none
-    escape: str = ""  # besides the doubled quote
+    quote: str = '"'
+    escape: str = ""
     comment: str = ""
-    line_end: str = ""  # empty for any of CR, LF and CRLF
-    multi_line: bool | None = (
-        None  # whether a cell may span lines; None: yes, unless those lines are surely rows
-    )
+    line_end: str = ""
+    multi_line: bool | None = None
     quoted_empty: str = ""
-    nulls: frozenset[str] = frozenset()  # texts that mean null unless they are quoted
+    nulls: frozenset[str] = frozenset()
 
 
 class Quoted(str):
     """A cell that would mean null if it were not quoted."""
 
 
-def figures(cells: Iterable[str]) -> list[bool]:
-    """Which cells look like numbers or dates. Rows of one table mostly agree on it, and differ from their header."""
-    return [len(cell) < 64 and _FIGURES.fullmatch(cell) is not None for cell in cells]
+def mark_figures(cells: Iterable[str]) -> list[bool]:
+    """Tell for each cell whether it looks like a number or a date.
+
+    The rows of one table mostly agree on that, and differ from their header.
+    """
+    return [
+        len(cell) < _FIGURE_LENGTH_LIMIT and _FIGURE.fullmatch(cell) is not None for cell in cells
+    ]
 
 
 class Splitter:
-    """`width` is the header's, once known: it tells a line break in a cell from a quote that was never closed."""
+    """Splits one file's lines into rows.
+
+    Args:
+        dialect: How the file is punctuated.
+        width: The header's number of cells, once that is known. It helps to tell a line break in
+            a cell from a quote that was never closed.
+
+    Attributes:
+        doubtful_count: How many rows span lines that could each be a row too.
+        first_doubtful_line: The line on which the first of those rows starts.
+    """
 
     def __init__(self, dialect: Dialect, width: int | None = None) -> None:
-        self.dialect, self.width = dialect, width
-        self.doubtful = self.first_doubtful = 0  # records whose every line could also be a row
-        self._quoting = _Quoting(dialect, dialect.escape)
-        self._backslashed = _Quoting(dialect, "\\")
+        self._dialect = dialect
+        self._width = width
+        self._parser = _QuoteParser(dialect, dialect.escape)
+        self._backslash_parser = _QuoteParser(dialect, "\\")
+        self.doubtful_count = 0
+        self.first_doubtful_line = 0
 
-    def rows(self, lines: Iterable[str], first: int = 1) -> Iterator[Row]:
-        """Yield the rows of some lines, the first of which has the number `first`."""
+    def split_rows(self, lines: Iterable[str], first_number: int = 1) -> Iterator[Row]:
+        """Yield the rows of some lines, the first of which has the number `first_number`."""
         unread = iter(lines)
+        number = first_number
         while True:
+            # Splitting a row may read ahead, beyond the lines that the row turns out to have.
             unread, ahead = tee(unread)
             line = next(ahead, None)
             if line is None:
                 return
-            row = self.split_row(chain([line], ahead), first)
+            row = self.split_row(chain([line], ahead), number)
             yield row
-            first += row.line_count
-            next(
-                islice(unread, row.line_count, row.line_count), None
-            )  # passes over the row's lines
+            number += row.line_count
+            next(islice(unread, row.line_count, row.line_count), None)  # Skip the row's lines.
 
     def split_row(self, lines: Iterator[str], number: int) -> Row:
-        """Return the row that starts with the first of these lines, which has this number. It may read on beyond it."""
-        line, dialect = next(lines), self.dialect
+        """Return the row that starts with the first of these lines.
+
+        Args:
+            lines: The file's lines from here on. More may be consumed than the row has.
+            number: The first line's number in the file.
+        """
+        line = next(lines)
+        dialect = self._dialect
         if len(line) > MAX_RECORD_SIZE:
             return Row(number, 1, line[:KEPT_OF_OVERSIZED], [], TOO_LARGE)
         if dialect.comment and line.startswith(dialect.comment):
             return Row(number, 1, line, [])
         if not dialect.quote or dialect.quote not in line:
             return Row(number, 1, line, line.rstrip("\r\n").split(dialect.separator))
-        cells, spanned = self._split_quoted(line, lines)
-        error = self._judge_span(cells, spanned, number) if cells else UNCLOSED
-        return Row(number, len(spanned), "".join(spanned), [] if error else cells, error)
 
-    def _judge_span(self, cells: list[str], spanned: list[str], number: int) -> str | None:
-        """Return why lines that quotes have joined are rather rows with stray quotes, or None."""
-        if len(spanned) == 1 or not self._could_be_rows(spanned):
+        cells, row_lines = self._split_quoted(line, lines)
+        error: str | None = _UNCLOSED
+        if cells:
+            error = self._judge_joined_lines(cells, row_lines, number)
+        if error:
+            cells = []
+        return Row(number, len(row_lines), "".join(row_lines), cells, error)
+
+    def _judge_joined_lines(self, cells: list[str], lines: list[str], number: int) -> str | None:
+        """Return why lines that quotes have joined are rather rows with stray quotes, or None.
+
+        Lines that could be either are taken for one row, and counted as doubtful.
+        """
+        if len(lines) == 1 or not self._could_be_rows(lines):
             return None
-        if len(cells) != self.width:
-            return _PAIRED
-        if self.dialect.multi_line is None:
-            if self._look_like_rows(spanned):
-                return _SWALLOWED
-            self.doubtful += 1
-            self.first_doubtful = self.first_doubtful or number
+        if len(cells) != self._width:
+            return _PAIRED_STRAY_QUOTES
+        if self._dialect.multi_line is None:
+            if self._look_like_rows(lines):
+                return _SWALLOWED_ROWS
+            if not self.doubtful_count:
+                self.first_doubtful_line = number
+            self.doubtful_count += 1
         return None
 
     def _split_quoted(self, line: str, following: Iterator[str]) -> tuple[list[str], list[str]]:
-        """Return a record's cells and its lines. It has no cells if a quote is never closed."""
-        cells, is_open, strays = self._quoting.split(line)
-        if is_open and self.dialect.multi_line is not False:
-            continued = self._continue_cell(line, following)
+        """Return the cells and the lines of the row that starts with a line that has a quote.
+
+        The row has no cells if a quote is never closed.
+        """
+        cells, is_open, has_strays = self._parser.split(line)
+        if is_open and self._dialect.multi_line is not False:
+            continued = self._continue_open_cell(line, following)
             if continued:
                 return continued
-        if (is_open or strays) and f"\\{self.dialect.quote}" in line:
+        if (is_open or has_strays) and f"\\{self._dialect.quote}" in line:
             # Spark and MySQL write a quote inside a cell as \" unless told otherwise.
-            other, other_is_open, other_strays = self._backslashed.split(line)
-            if not other_is_open and not other_strays:
-                return other, [line]
-        return [] if is_open else cells, [line]
+            other_cells, is_still_open, still_has_strays = self._backslash_parser.split(line)
+            if not is_still_open and not still_has_strays:
+                return other_cells, [line]
+        if is_open:
+            return [], [line]
+        return cells, [line]
 
-    def _continue_cell(
-        self, first: str, following: Iterator[str]
+    def _continue_open_cell(
+        self, first_line: str, following: Iterator[str]
     ) -> tuple[list[str], list[str]] | None:
-        """Return the record's cells and its lines, if the following lines close the open cell properly."""
-        lines, size = [first], len(first)
+        """Return the cells and the lines of a row whose first line leaves a quoted cell open.
+
+        The result is None unless the following lines close that cell properly.
+        """
+        lines = [first_line]
+        size = len(first_line)
         for line in following:
             if size > MAX_RECORD_SIZE:
                 return None
             lines.append(line)
             size += len(line)
-            if self._quoting.stays_open(line):
+            if self._parser.stays_open(line):
                 continue
-            if not self._quoting.closes(line):
+            if not self._parser.closes_cell(line):
                 return None
-            cells, is_open, _ = self._quoting.split("".join(lines))
+            cells, is_open, _ = self._parser.split("".join(lines))
             if not is_open:
-                return (
-                    None
-                    if len(cells) != self.width and self._ends_in_inches(lines)
-                    else (cells, lines)
-                )
-            if self.width and any(cells[self.width :]):
+                if len(cells) != self._width and self._ends_in_inches(lines):
+                    return None
+                return cells, lines
+            if self._width and any(cells[self._width :]):
                 return None
         return None
 
     def _could_be_rows(self, lines: list[str]) -> bool:
-        separator, quote = re.escape(self.dialect.separator), re.escape(self.dialect.quote or '"')
-        whole_cell = rf"(?:^|(?<={separator})){quote}[^{quote}]*{quote}(?={separator}|\s*$)"
-        return self.width != 1 and all(
-            self.width
-            in [
-                text.count(self.dialect.separator) + 1
-                for text in (line, re.sub(whole_cell, "", line))
-            ]
-            for line in lines
-            if line.strip()
-        )
+        """Tell whether each line that is not blank has the header's number of cells by itself.
+
+        The separators within a line's wholly quoted cells may count or not.
+        """
+        if self._width == 1:
+            return False
+        separator = re.escape(self._dialect.separator)
+        quote = re.escape(self._dialect.quote or '"')
+        quoted_cell = rf"(?:^|(?<={separator})){quote}[^{quote}]*{quote}(?={separator}|\s*$)"
+        for line in lines:
+            if not line.strip():
+                continue
+            plain_width = line.count(self._dialect.separator) + 1
+            quoted_width = re.sub(quoted_cell, "", line).count(self._dialect.separator) + 1
+            if self._width not in (plain_width, quoted_width):
+                return False
+        return True
 
     def _look_like_rows(self, lines: list[str]) -> bool:
-        """Whether lines of the right width also end alike, and have their numbers and dates in the same places."""
+        """Tell whether lines have the same line end, and figures in the same cells, as rows do."""
+        separator = self._dialect.separator
         filled = [line for line in lines if line.strip()]
-        if any(f"{self.dialect.separator} " in line for line in filled):
-            return False  # that is punctuation, as in an address
-        endings = {line[len(line.rstrip("\r\n")) :] for line in filled} - {""}
-        shapes = {tuple(figures(line.strip().split(self.dialect.separator))) for line in filled}
-        return len(endings) == 1 and len(shapes) == 1 and any(shapes.pop())
+        if any(f"{separator} " in line for line in filled):
+            return False  # That is punctuation, as in an address.
+        line_ends = {line[len(line.rstrip("\r\n")) :] for line in filled} - {""}
+        figure_places = {tuple(mark_figures(line.strip().split(separator))) for line in filled}
+        return len(line_ends) == 1 and len(figure_places) == 1 and any(figure_places.pop())
 
     def _ends_in_inches(self, lines: list[str]) -> bool:
-        """An unclosed quote, and then a row with a value such as 27". The two only happen to pair."""
-        is_inches = re.search(rf"\d{re.escape(self.dialect.quote)}", lines[-1]) is not None
-        return is_inches and self._could_be_rows([lines[0], lines[-1]])
+        """Tell whether a stray quote only happens to pair with a later row's value such as 27"."""
+        has_inches = re.search(rf"\d{re.escape(self._dialect.quote)}", lines[-1]) is not None
+        return has_inches and self._could_be_rows([lines[0], lines[-1]])
 
 
-class _Quoting:
+class _QuoteParser:
+    """Splits a text that has quotes into cells.
+
+    Args:
+        dialect: How the file is punctuated.
+        escape: The character that escapes a quote, in place of the dialect's. Empty for none.
+    """
+
     def __init__(self, dialect: Dialect, escape: str) -> None:
         self._dialect = dialect
-        mark = dialect.quote or '"'
-        quote, separator = re.escape(mark), re.escape(dialect.separator)
-        self._escaped = None
-        body = f"(?:[^{quote}]++|{quote}{quote})*+"
-        if escape and escape != mark:
+        quote_character = dialect.quote or '"'
+        quote = re.escape(quote_character)
+        separator = re.escape(dialect.separator)
+
+        body = f"(?:[^{quote}]++|{quote}{quote})*+"  # what stands between a cell's quotes
+        self._escaped_character = None
+        if escape and escape != quote_character:
             escape = re.escape(escape)
             body = f"(?:[^{quote}{escape}]++|{escape}[{quote}{escape}]?+|{quote}{quote})*+"
-            self._escaped = re.compile(f"{escape}([{quote}{escape}])|{quote}({quote})")
+            self._escaped_character = re.compile(f"{escape}([{quote}{escape}])|{quote}({quote})")
         padding = "" if " " in dialect.separator else " *+"
-        ending = rf"{quote}{padding}(?={separator}|\Z)"
-        self._cell = re.compile(f"{padding}{quote}({body})(?:({ending})|({quote}))?")
-        self._body, self._closing = re.compile(body), re.compile(body + ending)
+        closing = rf"{quote}{padding}(?={separator}|\Z)"
+        self._quoted_cell = re.compile(
+            f"{padding}{quote}(?P<body>{body})(?:(?P<closing>{closing})|(?P<stray>{quote}))?"
+        )
+        self._body = re.compile(body)
+        self._closed_body = re.compile(body + closing)
 
     def stays_open(self, line: str) -> bool:
+        """Tell whether a line that starts inside a quoted cell also ends inside that cell."""
         return self._body.fullmatch(line) is not None
 
-    def closes(self, line: str) -> bool:
-        return self._closing.match(line.rstrip("\r\n")) is not None
+    def closes_cell(self, line: str) -> bool:
+        """Tell whether a line that starts inside a quoted cell closes it where a cell may end."""
+        return self._closed_body.match(line.rstrip("\r\n")) is not None
 
-    def split(self, record: str) -> tuple[list[str], bool, bool]:
-        """The complete cells, whether one more is left open, and whether one has text after its closing quote."""
-        text, separator, quote = record.rstrip("\r\n"), self._dialect.separator, self._dialect.quote
+    def split(self, row_text: str) -> tuple[list[str], bool, bool]:
+        """Split a row's text into cells.
+
+        Returns:
+            The complete cells, whether one more cell is left open, and whether some cell has text
+            after its closing quote. Such a cell is kept as written, quotes included.
+        """
+        text = row_text.rstrip("\r\n")
+        separator = self._dialect.separator
         cells: list[str] = []
-        position, strays, nulls = 0, False, self._dialect.nulls
+        has_strays = False
+        position = 0
         while position <= len(text):
-            match = self._cell.match(text, position)
-            if match and match[2]:
-                end = match.end()
-                cell = (
-                    self._escaped.sub(r"\1\2", match[1])
-                    if self._escaped
-                    else match[1].replace(quote * 2, quote)
-                )
-                cells.append(
-                    (Quoted(cell) if nulls and cell.strip() in nulls else cell)
-                    or self._dialect.quoted_empty
-                )
-            elif match and not match[3]:
-                return cells, True, strays
+            quoted = self._quoted_cell.match(text, position)
+            if quoted and quoted["closing"]:
+                end = quoted.end()
+                cells.append(self._unquote(quoted["body"]))
+            elif quoted and not quoted["stray"]:
+                return cells, True, has_strays
             else:
-                strays = strays or match is not None
-                end = text.find(separator, match.end() if match else position)
-                end = len(text) if end < 0 else end
+                search_from = position
+                if quoted:
+                    has_strays = True
+                    search_from = quoted.end()
+                end = text.find(separator, search_from)
+                if end < 0:
+                    end = len(text)
                 cells.append(text[position:end])
             position = end + len(separator)
-        return cells, False, strays
+        return cells, False, has_strays
+
+    def _unquote(self, body: str) -> str:
+        """Return the value of a quoted cell, given the text between its quotes."""
+        dialect = self._dialect
+        if self._escaped_character:
+            cell = self._escaped_character.sub(r"\1\2", body)
+        else:
+            cell = body.replace(dialect.quote * 2, dialect.quote)
+        if not cell:
+            return dialect.quoted_empty
+        if dialect.nulls and cell.strip() in dialect.nulls:
+            return Quoted(cell)
+        return cell

@@ -1,4 +1,7 @@
-"""Parses the text of one JSON value exactly: no digit is lost, and no key may hide another."""
+"""Parses the text of one JSON value exactly: no digit is lost, and no key may hide another.
+
+Whatever reads JSON with Python calls `decode_json`, be it a file's record or a cell of a table.
+"""
 
 import json
 import re
@@ -11,8 +14,9 @@ from dkops_assets.formats.values.model import JsonNumber
 STRING_TOKEN = r'"(?:[^"\\\n]++|\\.)*+"'
 TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
 
-_LONGEST_INT = 38
+_LONGEST_INT = 38  # characters, as many as a DECIMAL has digits
 _ALL_BUT_BRACKETS = re.compile(rf'{STRING_TOKEN}|[^\[\]{{}}"]+|"')
+_DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -21,9 +25,13 @@ class InvalidJson(Exception):
 
 
 def decode_json(text: str) -> Any:
-    """Return the value of a JSON text, as `values.model` describes it. Raises InvalidJson.
+    """Return the value of a JSON text.
 
-    `NaN` and `Infinity`, which some writers leave unquoted, give text.
+    A number with a fraction or an exponent, or a very long one, gives a `JsonNumber`, which keeps
+    its spelling. `NaN` and `Infinity`, which some writers leave unquoted, give text.
+
+    Raises:
+        InvalidJson: The text is not JSON, nests too deep, repeats a key, or has half a character.
     """
     if is_too_deep(text):
         raise InvalidJson(TOO_DEEP)
@@ -37,18 +45,22 @@ def decode_json(text: str) -> Any:
 
 
 def describe_syntax_error(error: json.JSONDecodeError) -> str:
+    """Return why a record is invalid, from the parser's error but without its position."""
     cause = re.sub(r"( starting)? at$", "", error.msg)
     return f"the record is not valid JSON: {cause[0].lower()}{cause[1:]}"
 
 
 def is_too_deep(text: str) -> bool:
+    """Tell whether a JSON text nests deeper than the limit, without parsing it."""
     if text.count("{") + text.count("[") <= MAX_NESTING:
         return False
-    steps = (1 if bracket in "[{" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", text))
-    return any(depth > MAX_NESTING + 1 for depth in accumulate(steps))
+    brackets = _ALL_BUT_BRACKETS.sub("", text)
+    depths = accumulate(_DEPTH_CHANGES[bracket] for bracket in brackets)
+    return any(depth > MAX_NESTING + 1 for depth in depths)  # The record itself is one level.
 
 
 def _require_whole_characters(value: Any) -> None:
+    """Raise InvalidJson if a parsed value has a lone surrogate, which UTF-8 cannot hold."""
     try:
         json.dumps(value, ensure_ascii=False, default=repr).encode()
     except UnicodeEncodeError as error:
@@ -57,17 +69,24 @@ def _require_whole_characters(value: Any) -> None:
         ) from error
 
 
-def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(members)
-    if len(found) < len(members):
+def _build_object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a JSON object's members as a dict. Raise InvalidJson if a key comes twice."""
+    by_key = dict(members)
+    if len(by_key) < len(members):
         raise InvalidJson("the record repeats a key")
-    return found
+    return by_key
 
 
-def _whole_number(digits: str) -> int | JsonNumber:
-    return int(digits) if len(digits) <= _LONGEST_INT else JsonNumber(digits)
+def _parse_whole_number(digits: str) -> int | JsonNumber:
+    """Return a whole number as an int, or as its text if it is too long for any DECIMAL."""
+    if len(digits) <= _LONGEST_INT:
+        return int(digits)
+    return JsonNumber(digits)
 
 
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_float=JsonNumber, parse_int=_whole_number, parse_constant=str
+    object_pairs_hook=_build_object,
+    parse_float=JsonNumber,
+    parse_int=_parse_whole_number,
+    parse_constant=str,
 )

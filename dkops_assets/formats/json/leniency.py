@@ -1,4 +1,8 @@
-"""Rewrites a record in the relaxed syntax of Spark's `allow...` options as strict JSON."""
+"""Rewrites a record in the relaxed syntax of Spark's `allow...` options as strict JSON.
+
+A source is lenient if it turns on one of those options, such as `allowComments`. Its records
+pass through here before they are parsed.
+"""
 
 import re
 
@@ -8,22 +12,22 @@ _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<comment>//[^\r\n]*|/\*.*?\*/)
     |(?P<key>[\w$@#*+-]+(?=\s*:))
-    |(?P<special>[+-]INF|\+Infinity)
+    |(?P<infinity>[+-]INF|\+Infinity)
     |(?P<number>[0-9][0-9.eE+-]*)""",
     re.VERBOSE | re.DOTALL,
 )
-_IN_STRING = re.compile(r'\\(.)|(["\x00-\x1f])', re.DOTALL)
-_ESCAPES = '"\\/bfnrtu'
-_ON_UNLESS_TURNED_OFF = ("allowSingleQuotes", "allowNonNumericNumbers")
+_SPECIAL_IN_STRING = re.compile(r'\\(.)|(["\x00-\x1f])', re.DOTALL)
+_STRICT_ESCAPES = '"\\/bfnrtu'
+_ON_UNLESS_TURNED_OFF = ("allowSingleQuotes", "allowNonNumericNumbers")  # as in Spark
 
 
 def is_lenient(source: Source) -> bool:
-    """Tell whether the source turns on any of those options."""
+    """Tell whether a source turns on any of the `allow...` options that relax JSON's syntax."""
     return any(key.lower().startswith("allow") and source.enabled(key) for key in source.options)
 
 
 class Leniency:
-    """The options of one source that is lenient."""
+    """Rewrites the records of one lenient source, as far as its options allow."""
 
     def __init__(self, source: Source) -> None:
         turned_on = {key.lower() for key in source.options if source.enabled(key)}
@@ -31,33 +35,37 @@ class Leniency:
         self._options = turned_on | by_default
 
     def make_strict(self, record: str) -> str:
-        """Return the record with each liberty that an option allows rewritten. Any other stays, and is invalid."""
-        return _TOKEN.sub(self._strict_token, record)
+        """Return a record as strict JSON. What no option allows stays, and fails to parse later."""
+        return _TOKEN.sub(self._rewrite_token, record)
 
     def _allows(self, option: str) -> bool:
         return option.lower() in self._options
 
-    def _strict_token(self, token: re.Match[str]) -> str:
+    def _rewrite_token(self, token: re.Match[str]) -> str:
+        """Return a token in strict syntax if an option allows its relaxed form, else unchanged."""
         text = token[0]
         if token["string"] and (text[0] == '"' or self._allows("allowSingleQuotes")):
-            return f'"{_IN_STRING.sub(self._strict_character, text[1:-1])}"'
+            inside = _SPECIAL_IN_STRING.sub(self._rewrite_character, text[1:-1])
+            return f'"{inside}"'
         if token["comment"] and self._allows("allowComments"):
             return " "
         if token["key"] and self._allows("allowUnquotedFieldNames"):
             return f'"{text}"'
-        if token["special"] and self._allows("allowNonNumericNumbers"):
+        if token["infinity"] and self._allows("allowNonNumericNumbers"):
             return "-Infinity" if text[0] == "-" else "Infinity"
         if token["number"] and self._allows("allowNumericLeadingZeros"):
             return re.sub(r"^0+(?=[0-9])", "", text)
         return text
 
-    def _strict_character(self, found: re.Match[str]) -> str:
-        escaped, bare = found.groups()
+    def _rewrite_character(self, special: re.Match[str]) -> str:
+        """Return the strict form of an escape, a quote or a control character in a string."""
+        escaped, bare = special.groups()
         if escaped is None:
-            may_stand = bare == '"' or self._allows("allowUnquotedControlChars")
-            return f"\\u{ord(bare):04x}" if may_stand else bare
-        if escaped not in _ESCAPES and (
-            escaped == "'" or self._allows("allowBackslashEscapingAnyCharacter")
-        ):
+            # A bare double quote can only stand in a string that was in single quotes.
+            if bare == '"' or self._allows("allowUnquotedControlChars"):
+                return f"\\u{ord(bare):04x}"
+            return bare
+        is_allowed = escaped == "'" or self._allows("allowBackslashEscapingAnyCharacter")
+        if escaped not in _STRICT_ESCAPES and is_allowed:
             return escaped
-        return found[0]
+        return special[0]

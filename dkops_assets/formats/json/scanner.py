@@ -1,4 +1,10 @@
-"""Splits JSON text into records, keeping each one's text exactly. A broken record costs only itself."""
+"""Splits JSON text into records, keeping their text exactly. A broken record costs only itself.
+
+`reader` calls `scan_records` for any file that is not plainly one object a line. A document is a
+value at the file's top level. It is a record, an array of records, or, with `source.records`, an
+object that holds such an array. After a broken record, the file's lines and indentation show where
+the next one starts.
+"""
 
 import json
 import re
@@ -6,12 +12,8 @@ from collections.abc import Generator, Iterator
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
-from dkops_assets.formats.content.encoding import (
-    NOT_UTF8,
-    Text,
-    has_bad_bytes,
-    with_bad_bytes_shown,
-)
+from dkops_assets.formats.content.encoding import NOT_UTF8, Text, escape_bad_bytes, has_bad_bytes
+from dkops_assets.formats.json.buffer import MARGIN, TextBuffer
 from dkops_assets.formats.json.decoding import (
     STRING_TOKEN,
     TOO_DEEP,
@@ -19,21 +21,20 @@ from dkops_assets.formats.json.decoding import (
     is_too_deep,
 )
 from dkops_assets.formats.json.leniency import is_lenient
-from dkops_assets.formats.json.parsing import NOT_AN_OBJECT, too_many_keys
+from dkops_assets.formats.json.parsing import NOT_AN_OBJECT, describe_too_many_keys
 from dkops_assets.formats.limits import KEPT_OF_OVERSIZED, MAX_RECORD_SIZE, TOO_LARGE
 
 JsonRecord = tuple[str, str | None]
-"""Its text, and why it cannot be read."""
+"""A record's text, and why it cannot be read or else None."""
 
-_NOT_CLOSED = "the file ends before its array is closed, so it seems cut short"
-_LOOKAHEAD = 256
-_BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
-_TOKEN = re.compile(rf'{STRING_TOKEN}|[\[\]{{}},"]')
+_ARRAY_NOT_CLOSED = "the file ends before its array is closed, so it seems cut short"
+_TOKEN = re.compile(rf'{STRING_TOKEN}|[\[\]{{}},"]')  # A lone quote starts an unclosed string.
+_DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[{\]]")
 _ANY_ARRAY = re.compile(r'\[\s*(?:[{\]\["]|(?:null|true|false|-?[\d.]+)\s*[,\]])')
-_AFTER_RECORD = re.compile(r"[ \t,]*(?:[\r\n{\x1e\ufeff]|\Z)")
+_AFTER_DOCUMENT = re.compile(r"[ \t,]*(?:[\r\n{\x1e\ufeff]|\Z)")
 _AFTER_ELEMENT = re.compile(r"\s*(?:[,\]{]|\Z)")
-_SPANS_LINES = re.compile(r'\{[ \t]*[\r\n]|[^\r\n]*[,{\[][ \t]*\r?\n[ \t]+"')
+_PRETTY_PRINTED = re.compile(r'\{[ \t]*[\r\n]|[^\r\n]*[,{\[][ \t]*\r?\n[ \t]+"')
 _COMMENT = re.compile(r"//.*|/\*(?:(?!\*/).)*\*/")
 _LINE_END = re.compile(r"(?=[\r\n])")
 _NEXT_DOCUMENT = re.compile(r"[\r\n](?=\{)")
@@ -41,235 +42,318 @@ _KEY = re.compile(rf"({STRING_TOKEN})\s*:\s*")
 _FIRST_KEY = re.compile(rf"\{{\s*{STRING_TOKEN}")
 
 
-def json_records(text: Text, source: Source) -> Iterator[JsonRecord]:
-    """From JSON lines, arrays or pretty-printed objects, in any mixture."""
-    lenient = is_lenient(
-        source
-    )  # then a fault of syntax is judged later, once the record has been made strict
+def scan_records(text: Text, source: Source) -> Iterator[JsonRecord]:
+    """Yield the records of JSON lines, arrays or pretty-printed objects, in any mixture.
+
+    Args:
+        text: The decoded file.
+        source: The contract's source. It may name the array that holds the records, another line
+            end, and options that relax the syntax.
+    """
+    lenient = is_lenient(source)
+    skips_comments = lenient and source.enabled("allowComments")
     pieces = text.pieces()
-    if (line_end := source.option("lineSep") or "").strip() and len(line_end) == 1:
+    line_end = source.option("lineSep") or ""
+    if len(line_end) == 1 and not line_end.isspace():
         pieces = (piece.replace(line_end, "\n") for piece in pieces)
-    scanner = _Scanner(pieces, lenient)
-    for record, error in (
-        scanner.records_at(source.records) if source.records else scanner.records()
-    ):
-        if lenient and source.enabled("allowComments") and _COMMENT.fullmatch(record):
+
+    scanner = _Scanner(TextBuffer(pieces), lenient)
+    if source.records:
+        records = scanner.scan_wrapped_records(source.records)
+    else:
+        records = scanner.scan_plain_records()
+    for record, error in records:
+        if skips_comments and _COMMENT.fullmatch(record):
             continue
         if text.damaged and has_bad_bytes(record):
-            yield with_bad_bytes_shown(record), NOT_UTF8
+            yield escape_bad_bytes(record), NOT_UTF8
+        elif is_too_deep(record):
+            yield record, TOO_DEEP
         else:
-            yield record, TOO_DEEP if is_too_deep(record) else error
-
-
-def _unquoted(key: str) -> str:
-    try:
-        return str(json.loads(key))
-    except ValueError as error:
-        raise _BrokenDocument from error
+            yield record, error
 
 
 class _BrokenDocument(Exception):
-    """What surrounds the records cannot be followed."""
+    """The document around the array of records cannot be followed."""
 
 
 class _Scanner:
-    def __init__(self, pieces: Iterator[str], lenient: bool) -> None:
-        self._pieces, self._lenient = pieces, lenient
-        self._buffer, self._at, self._ended = "", 0, False
-        self._in_array = False
-        # Of a whole number only the length matters, and Python refuses to convert very long ones.
+    """Goes once through a file's text, and cuts out its records.
+
+    Args:
+        buffer: The text.
+        lenient: Whether the source relaxes the syntax. A fault of syntax is then not reported
+            here, but judged later, once the record has been rewritten as strict JSON.
+    """
+
+    def __init__(self, buffer: TextBuffer, lenient: bool) -> None:
+        self._buffer = buffer
+        self._lenient = lenient
+        self._in_array = False  # whether the next record is an element of an array
+        # The values are thrown away. `len` stands in for `int`, which refuses very long numbers.
         self._decoder = json.JSONDecoder(parse_int=len)
 
-    def records(self) -> Iterator[JsonRecord]:
-        opening = _ANY_ARRAY
-        while self._skip_to_value():
-            if self._in_array and self._buffer[self._at] == "]":
-                self._in_array, self._at = False, self._at + 1
-            elif not self._in_array and opening.match(self._buffer, self._at):
-                self._in_array, self._at = True, self._at + 1
-            else:
-                yield self._record()
-            opening = _ARRAY_OF_RECORDS
-        if self._in_array:
-            yield "", _NOT_CLOSED
-
-    def records_at(self, path: str) -> Iterator[JsonRecord]:
-        """The elements of one array in each document. Neither the document nor the array is ever held whole."""
-        in_list = False  # of documents
-        while self._skip_to_value():
-            if self._buffer[self._at] == ("]" if in_list else "["):
-                in_list, self._at = not in_list, self._at + 1
-                continue
-            while len(self._buffer) - self._at < KEPT_OF_OVERSIZED and self._read_more():
-                pass
-            start = self._buffer[self._at : self._at + KEPT_OF_OVERSIZED]
-            try:
-                if not (yield from self._object(path)):
-                    yield (
-                        start,
-                        f'the document has no array at "{path}". Correct source.records, or mend the file',
-                    )
-            except _BrokenDocument:
-                yield (
-                    start,
-                    f'the document around "{path}" is cut short or is not valid JSON; only its start is kept',
-                )
+    def scan_plain_records(self) -> Iterator[JsonRecord]:
+        """Yield each document of the file as a record, or its elements if it is an array."""
+        buffer = self._buffer
+        # A file may start with any array. Later, a line such as `[1, 2]` is one invalid record.
+        array_start = _ANY_ARRAY
+        while buffer.skip_to_value():
+            if self._in_array and buffer.peek() == "]":
                 self._in_array = False
-                self._skip_to(_NEXT_DOCUMENT)
-        if in_list:
-            yield "", _NOT_CLOSED
+                buffer.position += 1
+            elif not self._in_array and buffer.match(array_start):
+                self._in_array = True
+                buffer.position += 1
+            else:
+                yield self._take_record()
+            array_start = _ARRAY_OF_RECORDS
+        if self._in_array:
+            yield "", _ARRAY_NOT_CLOSED
 
-    def _object(self, path: str) -> Generator[JsonRecord, None, bool]:
-        """Returns whether it has the array. A key may itself hold dots."""
-        if self._buffer[self._at] != "{":
+    def scan_wrapped_records(self, path: str) -> Iterator[JsonRecord]:
+        """Yield the elements of the array at a dotted path in each document of the file.
+
+        The documents may themselves stand in an array. No document is ever held whole.
+        """
+        buffer = self._buffer
+        in_list_of_documents = False
+        while buffer.skip_to_value():
+            list_bracket = "]" if in_list_of_documents else "["
+            if buffer.peek() == list_bracket:
+                in_list_of_documents = not in_list_of_documents
+                buffer.position += 1
+            else:
+                yield from self._scan_document(path)
+        if in_list_of_documents:
+            yield "", _ARRAY_NOT_CLOSED
+
+    def _scan_document(self, path: str) -> Iterator[JsonRecord]:
+        """Yield the elements of the array at a dotted path in the document that starts here.
+
+        A document that lacks the array, or is broken, gives an invalid record with its start.
+        """
+        self._buffer.read_ahead(KEPT_OF_OVERSIZED)
+        start = self._buffer.peek(KEPT_OF_OVERSIZED)
+        try:
+            has_array = yield from self._scan_object(path)
+        except _BrokenDocument:
+            error = (
+                f'the document around "{path}" is cut short or is not valid JSON; '
+                "only its start is kept"
+            )
+            yield start, error
+            self._in_array = False
+            self._buffer.skip_past(_NEXT_DOCUMENT)
+            return
+        if not has_array:
+            error = (
+                f'the document has no array at "{path}". Correct source.records, or mend the file'
+            )
+            yield start, error
+
+    def _scan_object(self, path: str) -> Generator[JsonRecord, None, bool]:
+        """Yield the elements of the array at a dotted path in the object that starts here.
+
+        A key may itself hold dots.
+
+        Returns:
+            Whether the object has that array.
+        """
+        buffer = self._buffer
+        if buffer.peek() != "{":
             raise _BrokenDocument
-        self._at, found = self._at + 1, False
-        while self._next() != "}":
-            while not (key := _KEY.match(self._buffer, self._at)):
-                if len(self._buffer) - self._at > KEPT_OF_OVERSIZED or not self._read_more():
-                    raise _BrokenDocument
-            self._at = key.end()
-            name, opening = _unquoted(key[1]), self._next()
-            if name == path and opening == "[":
-                self._in_array, self._at, found = True, self._at + 1, True
-                while self._next() != "]":
-                    yield self._record()
-                self._in_array, self._at = False, self._at + 1
-            elif path.startswith(f"{name}.") and opening == "{":
-                found |= yield from self._object(path[len(name) + 1 :])
+        buffer.position += 1
+        has_array = False
+        while self._peek_at_value() != "}":
+            key = self._take_key()
+            first_character = self._peek_at_value()
+            if key == path and first_character == "[":
+                has_array = True
+                yield from self._scan_array()
+            elif path.startswith(f"{key}.") and first_character == "{":
+                has_array |= yield from self._scan_object(path.removeprefix(f"{key}."))
             else:
                 self._skip_value()
-        self._at += 1
-        return found
+        buffer.position += 1
+        return has_array
 
-    def _next(self) -> str:
-        if not self._skip_to_value():
+    def _scan_array(self) -> Iterator[JsonRecord]:
+        """Yield the elements of the array that starts here, and advance past its end."""
+        self._in_array = True
+        self._buffer.position += 1
+        while self._peek_at_value() != "]":
+            yield self._take_record()
+        self._in_array = False
+        self._buffer.position += 1
+
+    def _peek_at_value(self) -> str:
+        """Advance past whitespace and commas within a document, and return the next character."""
+        if not self._buffer.skip_to_value():
             raise _BrokenDocument
-        return self._buffer[self._at]
+        return self._buffer.peek()
+
+    def _take_key(self) -> str:
+        """Return the object's key that starts here, and advance past its colon."""
+        buffer = self._buffer
+        while not (key := buffer.match(_KEY)):
+            if buffer.size_ahead > KEPT_OF_OVERSIZED or not buffer.read_more():
+                raise _BrokenDocument
+        buffer.position = key.end()
+        try:
+            return str(json.loads(key[1]))
+        except ValueError as error:
+            raise _BrokenDocument from error
 
     def _skip_value(self) -> None:
+        """Advance to the comma or bracket after the value that starts here, without parsing it."""
+        buffer = self._buffer
         depth = 0
         while True:
-            token = _TOKEN.search(self._buffer, self._at)
-            self._at = token.start() if token else len(self._buffer)
+            token = _TOKEN.search(buffer.text, buffer.position)
+            buffer.position = token.start() if token else len(buffer.text)
             if not token or token[0] == '"':
-                is_broken = (
-                    self._buffer.find("\n", self._at) > 0
-                    or len(self._buffer) - self._at > MAX_RECORD_SIZE
-                )
-                if is_broken or not self._read_more():
+                # More text may close the string, unless it has already run over a line's end.
+                spans_lines = buffer.text.find("\n", buffer.position) > 0
+                if spans_lines or buffer.size_ahead > MAX_RECORD_SIZE or not buffer.read_more():
                     raise _BrokenDocument
             elif not depth and token[0] in ",}]":
                 return
             else:
-                depth, self._at = depth + (token[0] in "[{") - (token[0] in "]}"), token.end()
+                depth += _DEPTH_CHANGES.get(token[0], 0)
+                buffer.position = token.end()
 
-    def _skip_to(self, boundary: re.Pattern[str]) -> None:
-        """Or to the end."""
-        while not (found := boundary.search(self._buffer, self._at)):
-            self._at = max(self._at, len(self._buffer) - 1)
-            if not self._read_more():
-                break
-        self._at = found.end() if found else len(self._buffer)
-
-    def _skip_to_value(self) -> bool:
+    def _take_record(self) -> JsonRecord:
+        """Return the record that starts here, valid or not, and advance past it."""
+        buffer = self._buffer
+        # An end is only trusted if the buffer goes on well beyond it, or holds the file's end.
         while True:
-            self._at = _BETWEEN.match(self._buffer, self._at).end()  # type: ignore[union-attr]
-            if len(self._buffer) - self._at > _LOOKAHEAD or not self._read_more():
-                return self._at < len(self._buffer)
-
-    def _read_more(self) -> bool:
-        """Doubles what is ahead. A little of what is behind stays, to show the indentation."""
-        if self._ended:
-            return False
-        kept = max(0, self._at - _LOOKAHEAD)
-        parts, wanted = [self._buffer[kept:]], max(1, len(self._buffer) - self._at)
-        while wanted > 0 and not self._ended:
-            piece = next(self._pieces, None)
-            self._ended = piece is None
-            parts.append(piece or "")
-            wanted -= len(parts[-1])
-        self._buffer, self._at = "".join(parts), self._at - kept
-        return True
-
-    def _record(self) -> JsonRecord:
-        while True:
-            end, error, is_syntax = self._parse()
+            end, error, is_syntax_error = self._parse_value()
             if end is None:
-                end = self._end_of_broken()
-            if self._ended or (end is not None and end + _LOOKAHEAD < len(self._buffer)):
+                end = self._find_end_of_broken_record()
+            if buffer.is_complete or (end is not None and end + MARGIN < len(buffer.text)):
                 break
-            if len(self._buffer) - self._at > MAX_RECORD_SIZE + _LOOKAHEAD:
-                return self._skip_oversized()
-            self._read_more()
-        end = max(self._at + 1, len(self._buffer) if end is None else end)
-        record, self._at = self._buffer[self._at : end], end
+            if buffer.size_ahead > MAX_RECORD_SIZE + MARGIN:
+                return self._skip_oversized_record()
+            buffer.read_more()
+
+        if end is None:
+            end = len(buffer.text)
+        end = max(end, buffer.position + 1)
+        record = buffer.text[buffer.position : end]
+        buffer.position = end
         if len(record) > MAX_RECORD_SIZE:
             return record[:KEPT_OF_OVERSIZED], TOO_LARGE
-        if error:
-            return record.rstrip(", \t\r\n"), None if is_syntax and self._lenient else error
-        return record, None
+        if not error:
+            return record, None
+        record = record.rstrip(", \t\r\n")
+        if is_syntax_error and self._lenient:
+            return record, None
+        return record, error
 
-    def _parse(self) -> tuple[int | None, str | None, bool]:
-        """Where the value ends if it is sound, what is wrong with it, and whether that is its syntax."""
+    def _parse_value(self) -> tuple[int | None, str | None, bool]:
+        """Try to parse the value that starts here, without advancing.
+
+        Returns:
+            Where the value ends, or None if it is too broken to tell. Then why it is no valid
+            record, if it is not, and whether that reason is a fault of syntax.
+        """
+        buffer = self._buffer
         try:
-            value, end = self._decoder.raw_decode(self._buffer, self._at)
+            value, end = self._decoder.raw_decode(buffer.text, buffer.position)
         except json.JSONDecodeError as error:
-            at_the_end = error.pos + _LOOKAHEAD > len(self._buffer) or error.msg.startswith(
-                "Unterminated"
-            )
-            if at_the_end and not self._ended:
-                return len(self._buffer), "", True  # more text may complete it
+            is_near_end = error.pos + MARGIN > len(buffer.text)
+            may_be_cut_off = is_near_end or error.msg.startswith("Unterminated")
+            if may_be_cut_off and not buffer.is_complete:
+                return len(buffer.text), "", True  # This end makes the caller read more.
             return None, describe_syntax_error(error), True
         except RecursionError:
             return None, TOO_DEEP, False
-        if not (_AFTER_ELEMENT if self._in_array else _AFTER_RECORD).match(self._buffer, end):
+
+        may_follow = _AFTER_ELEMENT if self._in_array else _AFTER_DOCUMENT
+        if not may_follow.match(buffer.text, end):
             return None, "the record is not valid JSON: text follows its end", True
         if not isinstance(value, dict):
             return end, NOT_AN_OBJECT, False
         if len(value) > MAX_COLUMNS:
-            return end, too_many_keys(len(value)), False
+            return end, describe_too_many_keys(len(value)), False
         return end, None, False
 
-    def _boundary(self) -> re.Pattern[str] | None:
-        """What the layout puts before the next record, whatever state this one is in."""
-        if not self._in_array and not _SPANS_LINES.match(self._buffer, self._at):
-            return _LINE_END
-        before = self._buffer[max(0, self._at - _LOOKAHEAD) : self._at]
-        indent = re.search(r"[\r\n]([ \t]*)\Z", before)
-        if indent and self._in_array:
-            return re.compile(rf"[\r\n](?={indent[1]}\{{|\]\s*\Z)")
-        return (
-            None if self._in_array else re.compile(rf"[\r\n](?={indent[1] if indent else ''}\{{)")
-        )
+    def _choose_boundary(self) -> re.Pattern[str] | None:
+        """Return a pattern for what the layout puts before the record after the one starting here.
 
-    def _end_of_broken(self) -> int | None:
-        boundary = self._boundary()
-        found = boundary.search(self._buffer, self._at + 1) if boundary else None
-        limit = found.start() if found else None
+        That is the line's end, or for a pretty-printed record the next `{` with the same
+        indentation. The result is None for an array's element that does not start its line.
+        """
+        buffer = self._buffer
+        if not self._in_array and not buffer.match(_PRETTY_PRINTED):
+            return _LINE_END
+        before = buffer.text[max(0, buffer.position - MARGIN) : buffer.position]
+        line_start = re.search(r"[\r\n]([ \t]*)\Z", before)
+        indentation = line_start[1] if line_start else ""
+        if not self._in_array:
+            return re.compile(rf"[\r\n](?={indentation}\{{)")
+        if line_start:
+            return re.compile(rf"[\r\n](?={indentation}\{{|\]\s*\Z)")
+        return None
+
+    def _find_next_boundary(self, boundary: re.Pattern[str]) -> int | None:
+        """Return where a boundary next occurs in the buffer, after the current character."""
+        match = boundary.search(self._buffer.text, self._buffer.position + 1)
+        return match.start() if match else None
+
+    def _find_end_of_broken_record(self) -> int | None:
+        """Return the end of the broken record that starts here, or None if none is in sight.
+
+        An array's element ends where its brackets balance, or else where the next seems to start.
+        """
+        buffer = self._buffer
+        boundary = self._choose_boundary()
+        if boundary:
+            limit = self._find_next_boundary(boundary)
+        else:
+            limit = self._find_next_element_on_line()
         if not self._in_array:
             return limit
-        if not boundary and (key := _FIRST_KEY.match(self._buffer, self._at)):
-            # On one line, the next element starts with the same key, unless that could be an inner array's element.
-            sibling = re.compile(rf"[^\[]*?(?=,\s*{re.escape(key[0])})").match(
-                self._buffer, self._at
-            )
-            limit = sibling.end() if sibling else None
+
         depth = 0
-        for token in _TOKEN.finditer(self._buffer, self._at, limit or len(self._buffer)):
+        for token in _TOKEN.finditer(buffer.text, buffer.position, limit or len(buffer.text)):
             if token[0] == '"':
-                break
+                break  # After an unclosed string, the brackets cannot be trusted.
             if not depth and token[0] in ",]":
                 return token.start()
-            depth += (token[0] in "[{") - (token[0] in "]}")
+            depth += _DEPTH_CHANGES.get(token[0], 0)
         return limit
 
-    def _skip_oversized(self) -> JsonRecord:
-        start, boundary = self._buffer[self._at : self._at + KEPT_OF_OVERSIZED], self._boundary()
-        while not (found := boundary.search(self._buffer, self._at + 1) if boundary else None):
-            self._at = max(self._at, len(self._buffer) - _LOOKAHEAD)
-            if not boundary or not self._read_more():
-                self._buffer, self._at, self._ended, self._in_array = "", 0, True, False
-                return start, f"{TOO_LARGE}, and nothing after it could be read"
-        self._at = found.start()
-        return start, TOO_LARGE
+    def _find_next_element_on_line(self) -> int | None:
+        """Return the position of the comma before the next object with the same first key.
+
+        The result is None if a `[` comes before it, since that object could then be an element of
+        an inner array.
+        """
+        first_key = self._buffer.match(_FIRST_KEY)
+        if not first_key:
+            return None
+        up_to_sibling = re.compile(rf"[^\[]*?(?=,\s*{re.escape(first_key[0])})")
+        match = self._buffer.match(up_to_sibling)
+        return match.end() if match else None
+
+    def _skip_oversized_record(self) -> JsonRecord:
+        """Advance past a record that is too long to hold, and return its start as an invalid one.
+
+        If the layout does not show where the next record starts, the rest of the file is given up.
+        """
+        buffer = self._buffer
+        start = buffer.peek(KEPT_OF_OVERSIZED)
+        boundary = self._choose_boundary()
+        while boundary:
+            end = self._find_next_boundary(boundary)
+            if end is not None:
+                buffer.position = end
+                return start, TOO_LARGE
+            buffer.position = max(buffer.position, len(buffer.text) - MARGIN)
+            if not buffer.read_more():
+                break
+        buffer.skip_rest()
+        self._in_array = False
+        return start, f"{TOO_LARGE}, and nothing after it could be read"

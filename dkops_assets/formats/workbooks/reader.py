@@ -1,24 +1,176 @@
-"""Reads a workbook's sheet. Its rows go the way of JSON records, in which a number is told from text."""
+"""Reads the records of a workbook's sheet, for a run or for `dkops infer`. `XlsxFormat` calls it.
 
-from collections.abc import Iterator
-from typing import IO
+Each row is written as a JSON object, in which a number stays a number and text stays text. From
+there the rows go the way of a JSON file's records.
+"""
 
-from dkops_assets.formats.file_format import FileFormat
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import IO, Any
+
+from dkops_assets.contracts.models.source import Source
+from dkops_assets.contracts.models.table import Column
+from dkops_assets.formats.columns.name_matches import match_names
+from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
+from dkops_assets.formats.csv.records import describe_repeated_headers, normalise_header_cell
 from dkops_assets.formats.json.reader import parse_in_batches
+from dkops_assets.formats.json.scanner import JsonRecord
 from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Records
-from dkops_assets.formats.workbooks.workbook import Workbook
+from dkops_assets.formats.samples import JsonSample
+from dkops_assets.formats.workbooks.cells import build_cell_writer, format_cell, quote_as_json
+from dkops_assets.formats.workbooks.error_cells import NOT_COMPUTED
+from dkops_assets.formats.workbooks.sheets import AmbiguousSheet, Sheet, Workbook
 
 
-class WorkbookFormat(FileFormat):
-    may_be_empty = False
+def read_workbook(content: IO[bytes], plan: ReadingPlan, notes: list[str]) -> Iterator[Records]:
+    """Yield the records of a workbook's sheet in batches.
 
-    def read(self, content: IO[bytes], notes: list[str]) -> Iterator[Records]:
-        book = Workbook(content, self.plan.source, self.plan.expected, self.layout_finder)
-        layout = book.sheet.layout
-        if layout and not layout.recognised:
-            raise UnreadableFile(self.describe_unrecognised(layout))
-        if layout:
-            layout.require_all_cells()
-        yield from parse_in_batches(book, 0, self.plan)
+    Args:
+        content: The file's bytes.
+        plan: What the contracts say of the file.
+        notes: The list to which warnings about the file are added, after the last batch.
+
+    Raises:
+        UnreadableFile: The file is damaged, or no one sheet has the declared columns.
+    """
+    finder = LayoutFinder(plan.source, plan.expected, plan.in_folders)
+    book = Workbook(content, plan.source, plan.expected, finder)
+    layout = book.sheet.layout
+    if not layout:
         notes += book.notes
+        return
+    if not layout.recognised:
+        raise UnreadableFile(layout.describe_unrecognised(plan))
+    layout.require_all_cells()
+
+    rows = _RowWriter(book.sheet, layout, plan.source, plan.expected)
+    yield from parse_in_batches(rows.write_records(), 0, plan)
+    notes += book.notes
+    if rows.repeated_headers:
+        notes.append(describe_repeated_headers(rows.repeated_headers))
+
+
+def sample_workbook(content: IO[bytes], sheet_name: str | None) -> JsonSample:
+    """Return the records of a workbook that has no contract.
+
+    Args:
+        content: The file's bytes.
+        sheet_name: The sheet to read. With None it is the only one, or else the largest.
+    """
+    source = Source(format="xlsx", sheet=sheet_name)
+    try:
+        sheet = Workbook(content, source, (), LayoutFinder(source, ())).sheet
+    except AmbiguousSheet as ambiguity:
+        return sample_workbook(content, ambiguity.largest)
+
+    sample = JsonSample(records=())
+    if sheet_name:
+        sample.location = {"sheet": sheet_name}
+    layout = sheet.layout
+    if layout:
+        sample.records = _RowWriter(sheet, layout, source, ()).write_records()
+        sample.options = {"header": str(bool(layout.header)).lower()}
+        if not layout.header:
+            sample.names_without_header = layout.names
+    return sample
+
+
+class _RowWriter:
+    """Writes the rows of one sheet as JSON records.
+
+    Attributes:
+        repeated_headers: How many rows so far were the header again, and were skipped.
+    """
+
+    def __init__(
+        self, sheet: Sheet, layout: CsvLayout, source: Source, columns: Sequence[Column]
+    ) -> None:
+        self._sheet = sheet
+        self._layout = layout
+        self._null_values = source.null_values
+        self._header = [normalise_header_cell(cell) for cell in layout.header]
+        kind_by_column = {column.name: column.data_type.kind for column in columns}
+        # The kind of each declared column's type, by the sheet's name for the column.
+        self._declared_kinds = {
+            sheet_names[0]: kind_by_column[column_name]
+            for column_name, sheet_names in match_names(layout.names, columns).items()
+        }
+        self.repeated_headers = 0
+
+    def write_records(self) -> Iterator[JsonRecord]:
+        """Yield each row below the header as JSON text, with why it is invalid or else None."""
+        names = self._layout.names
+        width = len(names)
+        writers = [
+            build_cell_writer(self._declared_kinds.get(name), self._null_values) for name in names
+        ]
+        keys = [quote_as_json(name).replace("%", "%%") for name in names]
+        template = "{" + ",".join(f"{key}:%s" for key in keys) + "}"
+
+        for index, row in islice(enumerate(self._read_rows()), self._layout.skipped, None):
+            error = None
+            if index in self._sheet.error_cells:
+                error = self._restore_error_cells(row, index)
+            if type(row[0]) is str and self._is_blank_or_header(row, index):
+                continue
+            if len(row) > width and any(cell != "" for cell in row[width:]):
+                cells = json.dumps(list(map(format_cell, row)), ensure_ascii=False)
+                yield cells, f"row {index + 1} has cells beyond the header"
+            else:
+                values = [write(cell) for write, cell in zip(writers, row, strict=False)]
+                yield template % tuple(values), error
+
+    def _read_rows(self) -> Iterator[list[Any]]:
+        """Yield the sheet's rows, and then empty ones as far down as there are error cells.
+
+        To the library, a formula with no result is no cell, so its sheet may end before that row.
+        """
+        yield from self._sheet.read_rows()
+        last_error_row = max(self._sheet.error_cells, default=0)
+        last_row, _ = self._sheet.cells.end
+        for _ in range(last_error_row - last_row):
+            yield [""] * self._sheet.cells.width
+
+    def _restore_error_cells(self, row: list[Any], index: int) -> str | None:
+        """Put the errors, such as #N/A, into a row's cells, and return why the row is invalid.
+
+        An error does no harm in an undeclared column, or if it is among `null_values`. The result
+        is None if all of the row's errors are like that.
+        """
+        names = self._layout.names
+        _, first_column = self._sheet.cells.start
+        reason = None
+        for column, error in self._sheet.error_cells[index].items():
+            position = column - first_column
+            if not 0 <= position < len(names):
+                continue
+            row[position] = error
+            is_needed = names[position] in self._declared_kinds or not self._declared_kinds
+            if is_needed and error not in self._null_values and not reason:
+                way_out = "Open and save the workbook" if error == NOT_COMPUTED else "Mend the cell"
+                reason = f'in row {index + 1}, "{names[position]}" is {error}. {way_out}'
+        return reason
+
+    def _is_blank_or_header(self, row: list[Any], index: int) -> bool:
+        """Tell whether a row that starts with text is blank, or is the header again.
+
+        Raises:
+            UnreadableFile: The row is the header with its columns in another order.
+        """
+        if not row[0].strip() and not "".join(map(str, row)).strip():
+            return True
+        # In a single column, a value that equals the name cannot be told from a repeated header.
+        if len(self._layout.names) <= 1 or normalise_header_cell(row[0]) not in self._header:
+            return False
+        words = [normalise_header_cell(format_cell(cell)) for cell in row[: len(self._header)]]
+        if words == self._header:
+            self.repeated_headers += 1
+            return True
+        if sorted(words) == sorted(self._header):
+            raise UnreadableFile(
+                f"row {index + 1} is the header again, in another order. Use one order"
+            )
+        return False

@@ -1,0 +1,67 @@
+"""Spells the cells that python-calamine gives, as text or as JSON.
+
+A cell is a str, a float, an int, a bool, a date, a time, a datetime or a timedelta. An empty cell
+is an empty str.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+quote_as_json: Callable[[str], str] = json.encoder.encode_basestring
+
+
+def format_cell(cell: Any) -> str:
+    """Return a cell as text. A duration is written as hours, minutes and seconds."""
+    if isinstance(cell, float):
+        return _format_number(cell)
+    if isinstance(cell, timedelta):
+        sign = "-" if cell.days < 0 else ""
+        minutes, rest = divmod(abs(cell), timedelta(minutes=1))
+        seconds = str(rest).removeprefix("0:00:")
+        return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    return str(cell)
+
+
+def build_cell_writer(kind: str | None, null_values: Sequence[str]) -> Callable[[Any], str]:
+    """Return a function that writes the cells of one column as JSON.
+
+    Args:
+        kind: The kind of the column's declared type, such as "STRING". None if it is undeclared.
+        null_values: The texts that stand for null.
+    """
+    is_text_column = kind == "STRING"
+    nulls = {"", *null_values}
+    # The library gives a time at midnight as a date.
+    midnight = " 00:00:00" if kind in ("TIMESTAMP", "TIMESTAMP_NTZ") else ""
+
+    def write_cell(cell: Any) -> str:
+        cell_type = type(cell)
+        if cell_type is str:
+            return "null" if cell in nulls else quote_as_json(cell)
+        if cell_type is float and not is_text_column:
+            return _format_number(cell)
+        if cell_type is date:
+            return f'"{cell}{midnight}"'
+        if cell_type is datetime:
+            return f'"{cell}"'
+        if cell_type in (int, bool) and not is_text_column:
+            return format_cell(cell)
+        return f'"{format_cell(cell)}"'
+
+    return write_cell
+
+
+def _format_number(value: float) -> str:
+    """Return a number with the 15 digits that Excel shows, so that 0.1 + 0.2 is 0.3.
+
+    Only a number that is extremely large or small gets an exponent.
+    """
+    text = f"{value + 0.0:.15g}"  # Adding zero turns -0.0 into 0.0.
+    if "e" in text and 1e-20 < abs(value) < 1e30:
+        return f"{Decimal(text):f}"
+    return text
