@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from dagster import DagsterInvalidDefinitionError, ScheduleDefinition
 
 from dkops_assets import ContractError
 from dkops_assets.contracts.types.spark_types import parse_type
@@ -144,3 +145,24 @@ def test_sql_whose_reads_cannot_be_known_is_refused(shop, sql, said):
     shop.gold("a", [], "n LONG", sql)
     [mistake] = mistakes(shop)
     assert said in mistake
+
+
+@pytest.mark.parametrize("schedule", ["0 6 * * *", "@yearly", "0 0 L * ?", "*/5 * * * WED#2"])
+def test_a_schedule_that_dagster_takes_is_accepted(shop, schedule):
+    ScheduleDefinition(job_name="job", cron_schedule=schedule)
+    shop.bronze("a", "id LONG")
+    shop.silver("a", "bronze_a", "id LONG", schedule=schedule)
+    assert mistakes(shop) == []
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    ["0 0 30 2 *", "0 0 * * FOO", "L * * * *", "0 0 15W * *", "0 0 * * 1-3#2", "* * * * * *"],
+)
+def test_a_schedule_that_dagster_refuses_is_a_mistake(shop, schedule):
+    with pytest.raises(DagsterInvalidDefinitionError):
+        ScheduleDefinition(job_name="job", cron_schedule=schedule)
+    shop.bronze("a", "id LONG")
+    shop.silver("a", "bronze_a", "id LONG", schedule=schedule)
+    [mistake] = mistakes(shop)
+    assert "not a cron schedule" in mistake

@@ -56,19 +56,29 @@ def _segment(text: str) -> str:
     return name
 
 
-def _cron(text: str) -> str:
-    if text in ("@hourly", "@daily", "@weekly", "@monthly"):
-        return text
-    fields = text.split()
-    item = r"(\*|L|(\d+|[A-Za-z]{3})(-(\d+|[A-Za-z]{3}))?(#\d)?)(/[1-9]\d*)?"
-    bounds = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
-    if len(fields) != len(bounds) or not all(
-        re.fullmatch(rf"{item}(,{item})*", field)
-        and all(low <= int(number) <= high for number in re.findall(r"(?<![/#\d])\d+", field))
-        for field, (low, high) in zip(fields, bounds, strict=True)
-    ):
+def _validate_cron(text: str) -> str:
+    if not _is_dagster_cron(text):
         raise ValueError(f'"{text}" is not a cron schedule. Write five fields, like "0 6 * * *".')
     return text
+
+
+def _is_dagster_cron(text: str) -> bool:
+    """Tell whether Dagster accepts a cron schedule. One that it refuses stops its code location.
+
+    Dagster asks its own, older copy of croniter, and then refuses a little more.
+    """
+    from croniter import croniter  # most projects have no schedule
+
+    if not croniter.is_valid(text):
+        return False
+    fields = croniter.expand(text)[0]
+    if len(fields) != 5:  # croniter also takes seconds and years
+        return False
+    days, months = fields[2], fields[3]
+    if months == [2] and days in ([30], [31]):
+        return False
+    # Dagster's copy lacks "the nearest weekday", as in 15W, and the nth of a range, as in 1-3#2.
+    return not re.search(r"\dw|w\d|-\w+#", text, re.IGNORECASE)
 
 
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -89,4 +99,4 @@ Texts = Annotated[
     WithJsonSchema({"type": ["array", "string"], "items": {"type": ["string", "number"]}}),
 ]
 Duration = Annotated[str, AfterValidator(_checked_duration)]
-Cron = Annotated[str, AfterValidator(_cron)]
+Cron = Annotated[str, AfterValidator(_validate_cron)]
