@@ -134,3 +134,30 @@ def test_a_project_without_history(mesh):
     git(mesh.root, "init", "-q")
     git(mesh.root, "commit", "-qm", "Start", "--allow-empty")
     assert "did not exist at HEAD" in mesh.cli("check", "--against", "HEAD").stderr
+
+
+def test_export_attributes_neither_hide_nor_edit_a_contract(mesh):
+    mesh.totals(spec=[*columns(TOTALS), {"name": "$Format:%H$", "type": "STRING"}])
+    (mesh.root.parent / ".gitattributes").write_text("flows export-ignore\n* export-subst\n")
+    commit(mesh.root.parent)
+    mesh.totals()
+    [(_, message)] = changes(mesh, status=0)
+    assert 'the column "$Format:%H$" was dropped' in message
+
+
+def test_a_linked_folder_is_read_as_it_was(mesh):
+    shutil.move(mesh.root / "sales/flows", mesh.root / "shared")
+    (mesh.root / "sales/flows").symlink_to("../shared")
+    commit(mesh.root)
+    mesh.totals(spec="region STRING")
+    [(_, message)] = changes(mesh)
+    assert 'the column "amount" was dropped' in message
+
+
+def test_a_linked_work_tree_has_the_history_of_its_repository(mesh):
+    commit(mesh.root)
+    main = shutil.move(mesh.root, mesh.root.with_name("main"))
+    git(main, "worktree", "add", "-q", "--detach", str(mesh.root))
+    mesh.totals(spec="region STRING")
+    [(_, message)] = changes(mesh)
+    assert 'the column "amount" was dropped' in message
