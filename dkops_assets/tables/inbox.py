@@ -1,7 +1,8 @@
-"""Drains a stream into a private Delta table, from which it is validated and written like any batch.
+"""Drains a stream into an *inbox*: a private Delta table, from which Bronze loads it like a batch.
 
-Delta's own sink makes the draining exactly-once, and it runs no Python on the cluster. Rows are stamped with the
-number of the pull that they wait for, which only moves on once their table has them.
+Delta's own sink makes the draining exactly-once, and runs no Python on the cluster. A *pull* is one
+read of all that waits in the stream. Rows are stamped with the number of their pull, which only
+moves on once the Bronze table has them.
 """
 
 from __future__ import annotations
@@ -12,70 +13,66 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.frames import empty_frame, types_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
-from dkops_assets.storage.files import spark_path
-from dkops_assets.tables.log.commit_guard import committing, with_permit
 from dkops_assets.tables.log.durability import sync_folder
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.stores.delta_spark import delete
+from dkops_assets.tables.stores.store import store_for_inbox
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-POSITION = "dkops_position"  # of a waiting row, among those that were drained with it
-CHECKPOINT = "offsets"
+POSITION = "dkops_position"  # The column that orders the rows which were drained together.
+CHECKPOINT = "offsets"  # The usual name of the folder in which Spark notes how far it has read.
 _PULL = "dkops_pull"
-_ORDER = "shiftleft(_metadata.file_block_start DIV 1048576, 33) + (monotonically_increasing_id() & 8589934591)"
+# The high bits are the megabyte at which a task's part of a file starts. The low 33 bits count the
+# rows of that task.
+_POSITION_SQL = (
+    "shiftleft(_metadata.file_block_start DIV 1048576, 33) "
+    "+ (monotonically_increasing_id() & 8589934591)"
+)
 
 
 @dataclass(frozen=True)
 class Inbox:
+    """The inbox of one stream. `folder` holds its table and Spark's checkpoints of the stream."""
+
     engine: Engine
     folder: str
 
     @property
     def place(self) -> Place:
+        """Where the inbox's table is."""
         return Place(f"{self.folder}/inbox")
 
     def drain(self, stream: DataFrame, pull: int, checkpoint: str = CHECKPOINT) -> None:
-        """Append all that the stream has. `checkpoint` names Spark's folder, beside the inbox."""
+        """Append all that the stream has now to the inbox, creating the inbox if there is none.
+
+        Args:
+            pull: The number with which the rows are stamped.
+            checkpoint: The name of Spark's checkpoint folder, beside the inbox's table.
+        """
+        store = store_for_inbox()
         stamped = stream.selectExpr("*", f"{pull}L AS {_PULL}")
-        if not open_table(self.engine, self.place):  # column mapping lets it hold any name
-            empty = (
-                empty_frame(self.engine.spark, types_of(stamped))
-                .write.format("delta")
-                .partitionBy(_PULL)
-            )
-            empty.option("delta.columnMapping.mode", "name").save(
-                spark_path(str(self.place.location))
-            )
-        writer = with_permit(self.engine, stamped).writeStream.format("delta").partitionBy(_PULL)
-        writer = writer.options(
-            checkpointLocation=spark_path(f"{self.folder}/{checkpoint}"), mergeSchema=True
-        )
-        with committing(self.engine, self.place):
-            query = writer.trigger(availableNow=True).start(spark_path(str(self.place.location)))
-            try:
-                query.awaitTermination()
-            finally:
-                query.stop()
-        sync_folder(self.engine, f"{self.folder}/{checkpoint}")
+        if not open_table(self.engine, self.place):
+            no_rows = empty_frame(self.engine.spark, types_of(stamped))
+            store.create_inbox(self.place, no_rows, _PULL)
+        checkpoint_folder = f"{self.folder}/{checkpoint}"
+        store.append_stream(self.engine, self.place, stamped, _PULL, checkpoint_folder)
+        sync_folder(self.engine, checkpoint_folder)
 
     def waiting(self, pull: int) -> DataFrame | None:
+        """Return the rows of one pull with a POSITION column, or None if there are none."""
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
             return None
-        return (
-            table.delta_frame()
-            .selectExpr("*", f"{_ORDER} AS {POSITION}")
-            .where(f"{_PULL} = {pull}")
-            .drop(_PULL)
-        )
+        rows = table.delta_frame().selectExpr("*", f"{_POSITION_SQL} AS {POSITION}")
+        return rows.where(f"{_PULL} = {pull}").drop(_PULL)
 
     @staticmethod
     def all_in(engine: Engine, parent: str) -> list[Inbox]:
-        """A rebuilt table has a new one, and leaves the old."""
+        """Return every inbox in a folder. A rebuilt table gets a new inbox, and leaves the old."""
         return [Inbox(engine, f"{parent}/{name}") for name in engine.storage.folders(parent)]
 
     def discard_before(self, pull: int) -> None:
+        """Delete the rows of all earlier pulls, which the Bronze table has by now."""
         if open_table(self.engine, self.place):
-            delete(self.engine, self.place, f"{_PULL} < {pull}")
+            store_for_inbox().delete(self.engine, self.place, f"{_PULL} < {pull}")

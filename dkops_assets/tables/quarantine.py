@@ -1,4 +1,7 @@
-"""The table of records that a flow set aside."""
+"""Writes a table's *quarantine*: a second Delta table of its rejected records, with the reasons.
+
+The runner calls this module under the lock of the table to which the quarantine belongs.
+"""
 
 from __future__ import annotations
 
@@ -26,38 +29,52 @@ def set_aside(
     stale: str | None,
     size: int = 0,
 ) -> bool:
-    """Removes the stale rows, then adds the rejected ones. Returns whether anything changed."""
+    """Delete stale rows from an entity's quarantine, then append newly rejected records to it.
+
+    Args:
+        rejected: The records to append, or None. The quarantine is created for its first ones.
+        stale: A SQL condition for the rows to delete, or None.
+        size: About how many records were read, by which the store is chosen.
+
+    Returns:
+        Whether the quarantine changed.
+    """
     if rejected is None and stale is None:
         return False
     stored = open_table(engine, entity.quarantine)
-    removes = bool(
-        stored and stale and stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1")
-    )
-    if rejected is None and not removes:
+    has_stale_rows = False
+    if stored and stale:
+        has_stale_rows = bool(stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1"))
+    if rejected is None and not has_stale_rows:
         return False
     layout = quarantine_layout(engine.project.graph, entity).holding(Write(rejected))
     if layout.place.name and layout.place.location:
         register(engine, layout, stored)
     stored, _ = apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
-    if removes:
+    if has_stale_rows:
         _commit(stored, Write(mode=Delete(str(stale))))
     if rejected is not None:
-        _commit(
-            open_table(engine, entity.quarantine) if removes else stored, Write(rejected, size=size)
-        )
+        if has_stale_rows:
+            stored = open_table(engine, entity.quarantine)
+        _commit(stored, Write(rejected, size=size))
     return True
 
 
-def _commit(table: Snapshot | None, write: Write) -> None:
-    assert table
-    store_to_write(table, write).write(table, write, None)
-
-
 def quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
-    """What makes an existing quarantine as restricted as its table is now. Only Databricks enforces that."""
-    if not engine.settings.platform.enforces_access or not (
-        stored := open_table(engine, entity.quarantine)
-    ):
+    """Return the steps that make an existing quarantine as restricted as its table is now.
+
+    Only Databricks enforces access rights, so elsewhere there are none.
+    """
+    if not engine.settings.platform.enforces_access:
+        return []
+    stored = open_table(engine, entity.quarantine)
+    if not stored:
         return []
     steps = pending_steps(engine, quarantine_layout(engine.project.graph, entity), stored)
     return [replace(step, description=f"quarantine: {step.description}") for step in steps]
+
+
+def _commit(quarantine: Snapshot | None, write: Write) -> None:
+    """Commit a write to a quarantine, which must exist by now."""
+    assert quarantine
+    store_to_write(quarantine, write).write(quarantine, write, None)

@@ -126,7 +126,7 @@ class Snapshot:
             .selectExpr(*map(quote_name, self.types))
         )
 
-    def files_with(self, condition: str) -> list[DataFile]:
+    def find_files_with(self, condition: str) -> list[DataFile]:
         """Those that hold a matching row, of a table that is a list of files."""
         if not (files := self.small_files):
             return []
@@ -345,6 +345,12 @@ class Snapshot:
 
 def address(place: Place) -> str:
     return Place(place.location and spark_path(place.location), place.name).sql
+
+
+def address_without_catalog(engine: Engine, place: Place) -> str:
+    if engine.settings.platform.manages_tables:
+        return address(place)
+    return address(Place(place.location))
 
 
 def reaches_natively(engine: Engine, place: Place) -> bool:

@@ -12,12 +12,14 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.runner import work_estimate as forecasting
 from dkops_assets.state.control import control_place, record
 from dkops_assets.tables import record_tables as records
+from dkops_assets.tables.files import file_groups
 from dkops_assets.tables.files.data_files import DataFile
+from dkops_assets.tables.files.file_groups import FULL_BYTES, choose_groups
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores import deltalake_store
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore
 from dkops_assets.tables.upkeep import compaction
-from dkops_assets.tables.upkeep.compaction import FULL_BYTES, choose_groups, compact
+from dkops_assets.tables.upkeep.compaction import compact
 from dkops_assets.tables.upkeep.purge import purge
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Outcome
@@ -30,7 +32,7 @@ from tests.whole.faults.harness import Crash
 @pytest.fixture
 def eager(monkeypatch):
     """Four small files are enough for a compaction."""
-    monkeypatch.setattr(compaction, "SPARE_FILES", 3)
+    monkeypatch.setattr(file_groups, "SPARE_FILES", 3)
 
 
 def files_of(*sizes, day="1"):
@@ -121,10 +123,10 @@ def test_a_failed_compaction_is_a_warning_and_the_write_stands(shop, eager):
 
 
 def test_a_failed_compaction_quotes_no_partition_of_a_masked_table(shop, eager, monkeypatch):
-    def refuse(table, groups):
+    def refuse(store, table, groups):
         raise PermissionError(13, "Permission denied", f"{table.place.location}/part=secret")
 
-    monkeypatch.setattr(compaction, "join_files", refuse)
+    monkeypatch.setattr(DeltalakeStore, "join_files", refuse)
     feed = Feed(shop, partitions=["part"])
     monkeypatch.setattr(type(feed.engine.privacy), "touches_hidden", lambda *_: True)
     outcomes = [feed.write(delivery(number, number, part="secret")) for number in (1, 2, 3, 4)]
@@ -138,7 +140,7 @@ def test_a_compaction_gives_way_to_another_writer(shop, monkeypatch):
         feed.write(delivery(number, number))
     before = feed.table()
     shop.delta("bronze_feed").delete("id = 1")
-    monkeypatch.setattr(compaction, "SPARE_FILES", 3)
+    monkeypatch.setattr(file_groups, "SPARE_FILES", 3)
     with pytest.raises(StateError, match="Another writer"):
         compact(before)
     assert feed.ids() == [2, 3, 4]
@@ -281,7 +283,7 @@ def test_int96_timestamps_are_copied_exactly_and_julian_ones_not_at_all(shop, sp
     assert {
         pq.read_metadata(table.path_of(file)).schema[0].physical_type for file in table.files
     } == {"INT96"}
-    monkeypatch.setattr(compaction, "SPARE_FILES", 3)
+    monkeypatch.setattr(file_groups, "SPARE_FILES", 3)
     assert compact(table) == 4
     stored = (
         TableReader(spark, shop.project(), "bronze_feed").read().selectExpr("string(at)").collect()
@@ -308,14 +310,15 @@ def test_a_kill_before_or_after_the_commit_of_a_compaction_is_no_change(
         commit(table, added, removed, *more)
 
     def die_after(*arguments):
-        deltalake_store.join_files(*arguments)
+        join_files(*arguments)
         raise Crash
 
     load_three_of_four(shop)
     commit = deltalake_store._commit_actions
+    join_files = DeltalakeStore.join_files
     with monkeypatch.context() as patch, pytest.raises(Crash):
         if step == "join_files":
-            patch.setattr(compaction, step, die_after)
+            patch.setattr(DeltalakeStore, step, die_after)
         else:
             patch.setattr(deltalake_store, step, die_before)
         shop.run()

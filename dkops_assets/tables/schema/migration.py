@@ -1,4 +1,8 @@
-"""Brings a stored table in line with its contract, whichever path created it."""
+"""Brings a stored table in line with its contract, whatever created the table.
+
+A *layout* is what the contract asks of the table, and a *step* is one change towards it. The runner
+calls `apply_contract_metadata` before it writes, and `dkops plan` prints `pending_steps`.
+"""
 
 from __future__ import annotations
 
@@ -6,25 +10,26 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import literal
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Place
-from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import (
     CREATION,
     Step,
-    constraint_drops,
-    schema_step,
+    plan_catalog_schema,
+    plan_constraint_drops,
     table_steps,
 )
 from dkops_assets.tables.schema.unity_catalog import Access, access_steps, read_access
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.stores.delta_spark import reshape
-from dkops_assets.tables.stores.deltalake_store import append_columns
-from dkops_assets.tables.stores.eligibility import can_append_columns
-from dkops_assets.tables.stores.store import store_to_create
+from dkops_assets.tables.stores.store import (
+    store_for_catalog,
+    store_to_alter,
+    store_to_append_columns,
+    store_to_create,
+)
 from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
+from dkops_assets.tables.write import RESHAPE_NOTE
 from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
@@ -32,21 +37,39 @@ if TYPE_CHECKING:
 
 
 def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
+    """Return the steps that would make a table match its layout, without performing any.
+
+    On Databricks they include masks, tags, grants and the owner.
+
+    Args:
+        stored: The table, or None if it has yet to be created.
+    """
     steps = table_steps(layout.for_size_of(stored), stored, engine.settings.platform)
     if not engine.settings.platform.enforces_access:
         return steps
-    held = read_access(engine, layout.place, stored.properties) if stored else Access()
-    if layout.table.masked or held.masks:
+    access = Access()
+    if stored:
+        access = read_access(engine, layout.place, stored.properties)
+    if layout.table.masked or access.masks:
         refusal = "Writing it again could store masked values. Create a new table instead."
-        steps = [replace(step, refusal=refusal) if step.rewrite else step for step in steps]
-    return [*steps, *access_steps(layout, held)]
+        for index, step in enumerate(steps):
+            if step.rewrite:
+                steps[index] = replace(step, refusal=refusal)
+    return [*steps, *access_steps(layout, access)]
 
 
 def refuse_lossy(label: str, steps: list[Step], way_out: str) -> None:
-    if lossy := [
+    """Raise SchemaError if any of the steps is refused, as one that would lose data is.
+
+    Args:
+        label: Names the table in the message.
+        way_out: The advice that ends the message.
+    """
+    problems = [
         f"The contract would {step.description}. {step.refusal}" for step in steps if step.refusal
-    ]:
-        raise wrong_shape(label, lossy, way_out)
+    ]
+    if problems:
+        raise wrong_shape(label, problems, way_out)
 
 
 def apply_contract_metadata(
@@ -56,92 +79,127 @@ def apply_contract_metadata(
     label: str,
     way_out: str = "`dkops plan` lists the steps.",
 ) -> tuple[Snapshot | None, list[Step]]:
-    """Creates the table or performs the differences; none means no commit and no JVM. Returns table and steps."""
+    """Create a table or change it to match its layout. If it matches, no JVM is started.
+
+        table, steps = apply_contract_metadata(engine, layout, table, "silver_orders")
+
+    Args:
+        stored: The table, or None if it has yet to be created.
+        label: Names the table in a refusal.
+        way_out: The advice that ends a refusal.
+
+    Returns:
+        The table afterwards, and the steps that were performed. The table is None if no column's
+        type is known yet.
+
+    Raises:
+        SchemaError: A step would lose data.
+    """
     steps = pending_steps(engine, layout, stored)
     refuse_lossy(label, steps, way_out)
-    for done, step in enumerate(steps, 1):
-        if step.description == CREATION:
-            store_to_create(engine, layout).create(engine, layout, step)
-            continue
-        if step.appended and _append_without_spark(engine, layout, step):
-            continue
+    if not steps:
+        return stored, steps
+    for count, step in enumerate(steps, 1):
         if step.sql:
-            engine.spark.sql(step.sql).collect()
+            _perform_sql_step(engine, layout, step)
             continue
-        before = open_table(engine, layout.place)
-        assert before
-        rows = before.delta_frame().selectExpr(*step.rewrite)
-        refuse_repeated_times(engine, rows, layout.partitions)
-        reshape(before, rows, layout.partitions)
-        stored, rest = apply_contract_metadata(
-            engine, layout, open_table(engine, layout.place), label, way_out
-        )
-        return stored, steps[
-            :done
-        ] + rest  # a rewrite drops some metadata, so the rest was planned again
-    return (open_table(engine, layout.place) if steps else stored), steps
-
-
-def _append_without_spark(engine: Engine, layout: Layout, step: Step) -> bool:
-    """Add a step's columns through `deltalake`, if it can. Return whether it did."""
-    table = open_table(engine, layout.place)
-    if not table or not can_append_columns(table, step.appended):
-        return False
-    append_columns(table, step.appended)
-    return True
+        _rewrite_table(engine, layout, step)
+        # A rewrite drops some metadata, so the remaining steps are planned again.
+        rewritten = open_table(engine, layout.place)
+        table, later_steps = apply_contract_metadata(engine, layout, rewritten, label, way_out)
+        return table, steps[:count] + later_steps
+    return open_table(engine, layout.place), steps
 
 
 def replace_table(
     engine: Engine, layout: Layout, stored: Snapshot, rows: DataFrame, note: str
-) -> None:
-    """For a full refresh under a contract that the stored rows cannot follow."""
-    for step in constraint_drops(layout, stored):
-        engine.spark.sql(str(step.sql)).collect()
-    reshape(stored, rows, layout.partitions, note)
+) -> str:
+    """Replace a table's columns and rows, for a rebuild under a contract that its rows cannot fit.
+
+    Args:
+        note: The note of the commit that replaces the rows.
+
+    Returns:
+        The name of the store that committed.
+    """
+    store = store_to_alter()
+    for step in plan_constraint_drops(layout, stored):
+        store.run_step(engine, step)
+    store.reshape(stored, rows, layout.partitions, note)
+    return store.name
 
 
 def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:
-    """Makes a catalog name point at the table's location, or frees the name of a table that is gone."""
-    place, spark = layout.place, engine.spark
+    """Make a table's catalog name point at its location, or free the name if the table is gone.
+
+    Raises:
+        StateError: The name belongs to another table.
+    """
+    place = layout.place
     assert place.name and place.location
-    for step in schema_step(layout):
-        spark.sql(str(step.sql)).collect()
-    if described := _description(engine, place):
-        is_delta = described.get("Provider", "").lower() == "delta" and "Location" in described
-        named = open_table(engine, Place(_plain(described["Location"]))) if is_delta else None
-        if named and stored and named.id == stored.id:
+    store = store_for_catalog()
+    for step in plan_catalog_schema(layout):
+        store.run_step(engine, step)
+    description = _describe_name(engine, place)
+    if description:
+        is_delta = description.get("Provider", "").lower() == "delta" and "Location" in description
+        named_table = None
+        if is_delta:
+            named_table = open_table(engine, Place(_strip_file_scheme(description["Location"])))
+        if named_table and stored and named_table.id == stored.id:
             return
-        if named or not is_delta:
+        if named_table or not is_delta:
             raise StateError(
-                f"The catalog already has {'.'.join(place.name)}, and it is not the table at {place.location}.\n"
-                'Give the contract another "name" or "schema", or make it EXTERNAL at that table\'s location.'
+                f"The catalog already has {'.'.join(place.name)}, and it is not the table at "
+                f"{place.location}.\n"
+                'Give the contract another "name" or "schema", or make it EXTERNAL at that '
+                "table's location."
             )
-    spark.sql(
-        f"DROP TABLE IF EXISTS {place.sql}"
-    ).collect()  # at most a name is left, whose files are gone
+    store.drop_name(engine, place)  # At most a name is left, whose files are gone.
     if stored:
-        spark.sql(
-            f"CREATE TABLE {place.sql} USING DELTA LOCATION {literal(spark_path(place.location))}"
-        ).collect()
+        store.register_name(engine, place)
 
 
-def _description(engine: Engine, place: Place) -> dict[str, str]:
-    """Empty if the name is free, or is that of a Delta table whose files were deleted or moved."""
+def _perform_sql_step(engine: Engine, layout: Layout, step: Step) -> None:
+    """Perform a step that is not a rewrite. Creating a table or adding columns may need no JVM."""
+    if step.description == CREATION:
+        store_to_create(engine, layout).create(engine, layout, step)
+        return
+    if step.appended:
+        table = open_table(engine, layout.place)
+        if table:
+            store_to_append_columns(table, step.appended).append_columns(table, step)
+            return
+    store_to_alter().run_step(engine, step)
+
+
+def _rewrite_table(engine: Engine, layout: Layout, step: Step) -> None:
+    """Write the table's rows again in one commit, as the columns of `step.rewrite`."""
+    table = open_table(engine, layout.place)
+    assert table
+    rows = table.delta_frame().selectExpr(*step.rewrite)
+    refuse_repeated_times(engine, rows, layout.partitions)
+    store_to_alter().reshape(table, rows, layout.partitions, RESHAPE_NOTE)
+
+
+def _describe_name(engine: Engine, place: Place) -> dict[str, str]:
+    """Return what DESCRIBE EXTENDED says of a catalog name, such as its "Provider" and "Location".
+
+    The result is empty if the name is free, or if its Delta table's files were deleted or moved.
+    """
     from pyspark.errors import AnalysisException
 
     try:
-        return {
-            row[0]: row[1] for row in engine.spark.sql(f"DESCRIBE EXTENDED {place.sql}").collect()
-        }
+        rows = engine.spark.sql(f"DESCRIBE EXTENDED {place.sql}").collect()
     except AnalysisException as error:
         if error.getCondition() in ("TABLE_OR_VIEW_NOT_FOUND", "DELTA_PATH_DOES_NOT_EXIST"):
             return {}
         raise
+    return {row[0]: row[1] for row in rows}
 
 
-def _plain(location: str) -> str:
-    return (
-        "/" + location.removeprefix("file:").lstrip("/")
-        if location.startswith("file:")
-        else location
-    )
+def _strip_file_scheme(location: str) -> str:
+    """Return a `file:` URL as an absolute path, and any other location unchanged."""
+    if location.startswith("file:"):
+        return "/" + location.removeprefix("file:").lstrip("/")
+    return location

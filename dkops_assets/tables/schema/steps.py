@@ -44,7 +44,7 @@ def table_steps(
     return list(_Comparison(layout, stored, platform).steps())
 
 
-def schema_step(layout: Layout) -> list[Step]:
+def plan_catalog_schema(layout: Layout) -> list[Step]:
     name = layout.place.name
     schema = ".".join(map(quote_name, name[:2])) if name else None
     return (
@@ -54,7 +54,7 @@ def schema_step(layout: Layout) -> list[Step]:
     )
 
 
-def constraint_drops(
+def plan_constraint_drops(
     layout: Layout, stored: Snapshot, keep: frozenset[str] = frozenset()
 ) -> Iterator[Step]:
     for key, condition in stored.properties.items():
@@ -107,7 +107,7 @@ def _creation(layout: Layout) -> list[Step]:
     ]
     statement = " ".join(str(clause) for clause in clauses if clause)
     return [
-        *schema_step(layout),
+        *plan_catalog_schema(layout),
         Step(CREATION, statement, shuts_out=shut_out(creation_properties(layout), layout.shaped)),
     ]
 
@@ -130,7 +130,7 @@ class _Comparison:
             else []
         )
         reshapes = [*renamed, *self._reshapes()]
-        yield from constraint_drops(
+        yield from plan_constraint_drops(
             self.layout, self.stored, frozenset(() if reshapes else self.required)
         )
         if not rewrites_names:

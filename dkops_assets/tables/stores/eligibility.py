@@ -1,7 +1,13 @@
-"""Whether `deltalake` can commit an operation exactly as delta-spark would. What is not known here, it cannot."""
+"""Decides whether `deltalake` can commit an operation exactly as delta-spark would.
+
+`store.py` asks these questions to choose between the two libraries. The rules list what is known to
+be safe, so any other table feature, property or type goes to delta-spark. "The library" is
+`deltalake`, and `table.native` is its object for a table.
+"""
 
 import os
 import re
+from itertools import chain
 
 from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, VOID, Type
 from dkops_assets.engine.session import Engine
@@ -10,8 +16,10 @@ from dkops_assets.tables.files.data_files import (
     ARROW_PARTITION_KINDS,
     PARTITION_KINDS,
     SMALL_ROWS,
+    DataFile,
     bypasses_delta_spark,
 )
+from dkops_assets.tables.files.file_groups import Group, choose_groups
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import REQUIRED, creation_properties
 from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
@@ -25,69 +33,92 @@ _OUR_PROPERTIES = {
 # None of these asks anything of a writer that only adds and removes whole files.
 _HARMLESS_PROPERTIES = {*_OUR_PROPERTIES, "delta.checkpointInterval", "delta.minWriterVersion"}
 _RETENTIONS = ("delta.logRetentionDuration", "delta.deletedFileRetentionDuration")
-# The library takes any other spelling for its own default, and would clean up history that was to be kept.
+# The library reads any other spelling of a retention as its own default, and would then clean up
+# history that was to be kept.
 _INTERVAL = re.compile(r"interval [0-9]+ (second|minute|hour|day|week)s?")
 _SESSION_DEFAULTS = "spark.databricks.delta.properties.defaults."
-# CREATE TABLE refuses these properties, or takes them for clauses.
-_RESERVED = (
-    *(
-        "delta.",
-        "spark.",
-        "option",
-        "comment",
-        "collation",
-        "location",
-        "path",
-        "owner",
-        "provider",
-        "external",
-    ),
-    *("is_managed_location", "table_type", "clusteringcolumns"),
+# CREATE TABLE refuses properties that start like this, or takes them for clauses.
+_RESERVED_PREFIXES = (
+    "delta.",
+    "spark.",
+    "option",
+    "comment",
+    "collation",
+    "location",
+    "path",
+    "owner",
+    "provider",
+    "external",
+    "is_managed_location",
+    "table_type",
+    "clusteringcolumns",
 )
-# A table uses these only through a property or a column's metadata, which are checked too.
-_WRITER_FEATURES = {"appendOnly", "invariants", "checkConstraints", "generatedColumns"}
-_WRITER_FEATURES |= {"changeDataFeed", "deletionVectors", "timestampNtz"}
-_PLAINEST_KINDS = {
+# A table uses these features only through a property or a column's metadata, which are checked too.
+_WRITER_FEATURES = {
+    "appendOnly",
+    "invariants",
+    "checkConstraints",
+    "generatedColumns",
+    "changeDataFeed",
+    "deletionVectors",
+    "timestampNtz",
+}
+_SUPPORTED_KINDS = {
     "STRING",
     "BOOLEAN",
     "BINARY",
     "DECIMAL",
     "DATE",
     "TIMESTAMP",
+    "TIMESTAMP_NTZ",
     "ARRAY",
     "MAP",
     "STRUCT",
+    *INTEGER_BITS,
+    *FLOATS,
 }
-_PLAINEST_KINDS |= {"TIMESTAMP_NTZ", *INTEGER_BITS, *FLOATS}
 
 
 def can_create(engine: Engine, layout: Layout) -> bool:
+    """Tell whether the library would create the same table from this layout as delta-spark."""
     if not bypasses_delta_spark(engine, layout.place) or layout.table.cluster_columns:
         return False
-    types, location = (
-        {column.name: column.type for column in layout.shaped},
-        str(layout.place.location),
-    )
+    location = str(layout.place.location)
+    if os.path.isdir(location) and os.listdir(location):
+        return False  # delta-spark refuses a folder that holds files.
+    types = {column.name: column.type for column in layout.shaped}
+    if not all(map(_is_supported_type, types.values())) or any(map(_is_change_feed_name, types)):
+        return False
+    if not _has_supported_partitions(ARROW_PARTITION_KINDS, types, layout.partitions):
+        return False
+    for key, value in creation_properties(layout).items():
+        if _OUR_PROPERTIES.get(key) != value and key.lower().startswith(_RESERVED_PREFIXES):
+            return False
+    return not _has_default_properties(engine)
+
+
+def is_writable(table: Snapshot) -> bool:
+    """Tell whether the library may commit to a table at all, whatever the operation."""
+    if not table.native or not bypasses_delta_spark(table.engine, table.place):
+        return False
+    if not table.has_plain_columns:
+        return False
+    protocol = table.native.protocol()
     return (
-        not (
-            os.path.isdir(location) and os.listdir(location)
-        )  # delta-spark refuses a folder that holds files
-        and all(map(_needs_no_feature, types.values()))
-        and not any(map(_is_feed_name, types))
-        and _has_partitions_of(ARROW_PARTITION_KINDS, types, layout.partitions)
-        and all(
-            _OUR_PROPERTIES.get(key) == value or not key.lower().startswith(_RESERVED)
-            for key, value in creation_properties(layout).items()
-        )
-        and not _has_default_properties(engine)
+        protocol.min_writer_version not in (5, 6)  # They imply column mapping or identity columns.
+        and set(protocol.writer_features or ()) <= _WRITER_FEATURES
+        and _has_supported_partitions(ARROW_PARTITION_KINDS, table.types, table.partitions)
+        and all(_is_harmless_property(key, value) for key, value in table.properties.items())
+        and not _may_confuse_partitions(table)
     )
 
 
 def can_write(table: Snapshot, write: Write) -> bool:
+    """Tell whether the library can commit this append, replacement, merge or delete."""
     if not is_writable(table) or not _needs_no_cast(table, write):
         return False
-    is_in_spark = write.rows is not None and not isinstance(write.rows, ArrowRows)
-    if is_in_spark and not _can_stage_with_spark(table, write):
+    has_spark_rows = write.rows is not None and not isinstance(write.rows, ArrowRows)
+    if has_spark_rows and not _can_stage_with_spark(table, write):
         return False
     mode = write.mode
     if mode == Append():
@@ -96,94 +127,117 @@ def can_write(table: Snapshot, write: Write) -> bool:
         return all(file.has_plain_path for file in table.files)
     if isinstance(mode, Replace | Delete) and _can_remove_with_arrow(table, str(mode.where)):
         return True
+    # From here on, Spark must read the stored files and rewrite those that lose rows.
     if table.small_files is None or not _can_stage_with_spark(table, write):
         return False
-    # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
     if table.has_change_feed:
-        return False
+        return False  # That needs change data files, which the library cannot add to our commit.
     return isinstance(mode, Merge) or table.is_list_of_files
 
 
 def can_append_columns(table: Snapshot, columns: tuple[StoredColumn, ...]) -> bool:
-    """Tell whether the library can add these nullable columns after a table's last."""
-    return is_writable(table) and all(
-        _needs_no_feature(column.type)
-        and not column.type.contains("TIMESTAMP_NTZ")
-        and not _is_feed_name(column.name)
-        for column in columns
-    )
+    """Tell whether the library can add these nullable columns after a table's last column."""
+    if not is_writable(table):
+        return False
+    for column in columns:
+        if not _is_supported_type(column.type) or column.type.contains("TIMESTAMP_NTZ"):
+            return False
+        if _is_change_feed_name(column.name):
+            return False
+    return True
+
+
+def choose_copyable_groups(table: Snapshot, groups: list[Group]) -> list[Group]:
+    """Group anew those files of a compaction's `groups` that Arrow can copy without Spark.
+
+    No file outside the groups is opened. The result is empty if too few files would be saved.
+    """
+    # A run that compacts nothing needs no Arrow.
+    from dkops_assets.tables.files.arrow_reader import is_read_alike
+
+    if not is_writable(table):
+        return []
+    candidate_paths = {
+        file.path
+        for file in chain.from_iterable(groups)
+        if file.has_plain_path and not file.has_deleted_rows
+    }
+
+    def is_copyable(file: DataFile) -> bool:
+        return file.path in candidate_paths and is_read_alike(table, file)
+
+    return choose_groups(table.files, is_copyable)
 
 
 def _can_stage_with_spark(table: Snapshot, write: Write) -> bool:
-    return write.size <= SMALL_ROWS and _has_partitions_of(
-        PARTITION_KINDS, table.types, table.partitions
-    )
+    """Tell whether Spark may write this write's Parquet files for the library to commit.
+
+    The write must be small, and its partition values readable from the names of Spark's folders.
+    """
+    if write.size > SMALL_ROWS:
+        return False
+    return _has_supported_partitions(PARTITION_KINDS, table.types, table.partitions)
 
 
 def _can_remove_with_arrow(table: Snapshot, where: str) -> bool:
-    from dkops_assets.tables.stores.removal import find_removal  # an idle run needs none of this
+    """Tell whether the rows that match a condition can be taken out of the table without Spark."""
+    from dkops_assets.tables.stores.removal import find_removal  # An idle run needs no Arrow.
 
     return find_removal(table, where) is not None
 
 
 def _has_default_properties(engine: Engine) -> bool:
-    """Tell whether Spark would give a new table properties of its own. No JVM is started to find out."""
+    """Tell whether Spark would give a new table properties of its own. No JVM is started."""
     if not engine.has_running_spark:
         return False
     return any(key.startswith(_SESSION_DEFAULTS) for key in engine.spark.conf.getAll)
 
 
-def _is_feed_name(name: str) -> bool:
-    """Tell whether a column may clash with those that a change data feed adds."""
+def _is_change_feed_name(name: str) -> bool:
+    """Tell whether a column's name may clash with the columns that a change data feed adds."""
     return name.lower().startswith(("_change_type", "_commit_"))
 
 
-def is_writable(table: Snapshot) -> bool:
-    """Tell whether the library may commit to a table at all."""
-    if not (
-        table.native and bypasses_delta_spark(table.engine, table.place) and table.has_plain_columns
-    ):
-        return False
-    protocol = table.native.protocol()
-    return (
-        protocol.min_writer_version not in (5, 6)  # these imply column mapping and identity columns
-        and set(protocol.writer_features or ()) <= _WRITER_FEATURES
-        and _has_partitions_of(ARROW_PARTITION_KINDS, table.types, table.partitions)
-        and all(_is_harmless(key, value) for key, value in table.properties.items())
-        and not _may_confuse_partitions(table)
-    )
-
-
-def _is_harmless(key: str, value: str) -> bool:
+def _is_harmless_property(key: str, value: str) -> bool:
+    """Tell whether the library can write a table that has this property without breaking it."""
     if key in _RETENTIONS:
         return bool(_INTERVAL.fullmatch(value))
     return (
         key in _HARMLESS_PROPERTIES
-        or key.startswith(REQUIRED)
+        or key.startswith(REQUIRED)  # Our constraints on required columns, which staging enforces.
         or not key.lower().startswith("delta.")
     )
 
 
 def _may_confuse_partitions(table: Snapshot) -> bool:
-    """Partition values are read back from the names of folders, and some disks ignore their case."""
+    """Tell whether a table has text partitions on a disk that ignores the case of names.
+
+    Partition values are read back from the names of folders, where "a" and "A" would be one.
+    """
     has_text = any(table.types[name].kind == "STRING" for name in table.partitions)
     return has_text and os.path.exists(f"{table.place.location}/_DELTA_LOG")
 
 
 def _needs_no_cast(table: Snapshot, write: Write) -> bool:
-    stored = {name.lower(): kind for name, kind in table.types.items()}
-    return all(kind in (VOID, stored.get(name.lower(), kind)) for name, kind in write.types.items())
+    """Tell whether each column of the write has its stored column's type, or holds only nulls."""
+    stored_types = {name.lower(): kind for name, kind in table.types.items()}
+    for name, kind in write.types.items():
+        if kind not in (VOID, stored_types.get(name.lower(), kind)):
+            return False
+    return True
 
 
-def _needs_no_feature(kind: Type) -> bool:
-    return kind.kind in _PLAINEST_KINDS and all(
-        _needs_no_feature(inner) for _, inner in kind.fields
-    )
+def _is_supported_type(kind: Type) -> bool:
+    """Tell whether the library can declare a column of this type, with all the types inside it."""
+    if kind.kind not in _SUPPORTED_KINDS:
+        return False
+    return all(_is_supported_type(inner) for _, inner in kind.fields)
 
 
-def _has_partitions_of(
+def _has_supported_partitions(
     kinds: set[str], types: dict[str, Type], partitions: tuple[str, ...]
 ) -> bool:
-    return len(partitions) < len(types) and all(
-        name in types and types[name].kind in kinds for name in partitions
-    )
+    """Tell whether all partition columns are of these kinds, and leave a column for the files."""
+    if len(partitions) >= len(types):
+        return False
+    return all(name in types and types[name].kind in kinds for name in partitions)

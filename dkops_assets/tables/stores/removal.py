@@ -35,7 +35,7 @@ class Removal:
     whole_files: list[DataFile]  # all their rows match
     mixed_files: list[DataFile]  # some of their rows stay
 
-    def staying_rows(self, table: Snapshot, file: DataFile) -> Iterator[pa.RecordBatch]:
+    def read_staying_rows(self, table: Snapshot, file: DataFile) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a mixed file that do not match."""
         for batch in read_batches(table, file):
             yield batch.filter(pc.invert(_matches(self.condition, batch)))

@@ -1,4 +1,8 @@
-"""Parquet files that Spark or Arrow wrote for a commit, and what the commit has to say about each."""
+"""Writes the Parquet files that the `deltalake` store commits, with Spark or with Arrow.
+
+Files are *staged*: written to a temporary folder inside the table's folder. Just before the commit,
+each is moved to its final path and described by an `add` action for the table's log.
+"""
 
 from __future__ import annotations
 
@@ -27,47 +31,65 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StagedFile:
+    """A Parquet file that waits for its commit.
+
+    Attributes:
+        path: Where the file is, in the staging folder.
+        values: The file's value, as text, of each column by which the rows were split into files.
+        footer: The file's Parquet metadata.
+    """
+
     path: Path
-    values: dict[str, str | None]  # of the columns by which the files were split
+    values: dict[str, str | None]
     footer: Any
 
     @property
     def rows(self) -> int:
+        """The number of rows in the file."""
         return int(self.footer.num_rows)
 
     def move_into(self, table: Snapshot) -> AddAction:
-        """The file belongs to the table only once the action is committed. Until then VACUUM would remove it."""
-        values = {name: self.values[name] for name in table.partitions}
-        # Writers escape odd characters in a path differently, so such a file lies at the top. The log has its values.
-        name = (
-            f"{partition_folder(values) or ''}part-{uuid.uuid4()}{''.join(self.path.suffixes[-2:])}"
-        )
+        """Move the file to its final path in the table's folder, and return the action to add it.
+
+        The file belongs to the table only once that is committed. Until then, VACUUM may remove it.
+        """
+        partition = {name: self.values[name] for name in table.partitions}
+        # Writers escape odd characters in a path differently, so the file of such a partition lies
+        # at the top of the table's folder. The log has its partition values.
+        folder = partition_folder(partition) or ""
+        extension = "".join(self.path.suffixes[-2:])
+        name = f"{folder}part-{uuid.uuid4()}{extension}"
         target = Path(str(table.place.location), name)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(self.path, target)
         status = target.stat()
-        return AddAction(
-            name, status.st_size, values, int(status.st_mtime * 1000), True, self._statistics(table)
-        )
+        modified = int(status.st_mtime * 1000)
+        statistics = self._build_statistics(table)
+        return AddAction(name, status.st_size, partition, modified, True, statistics)
 
-    def _statistics(self, table: Snapshot) -> str:
-        """Only of integers, which every reader compares alike. A column without statistics is never skipped."""
-        lowest, highest, nulls = {}, {}, {}
-        integers = {
+    def _build_statistics(self, table: Snapshot) -> str:
+        """Return the JSON of row count, ranges and null counts by which readers skip this file.
+
+        Only integer columns are covered, which every reader compares alike. Readers never skip a
+        file by a column without statistics.
+        """
+        integer_columns = {
             name
             for name, kind in table.types.items()
             if kind.kind in INTEGER_BITS and "." not in name
         }
-        groups = [self.footer.row_group(number) for number in range(self.footer.num_row_groups)]
+        row_groups = [self.footer.row_group(number) for number in range(self.footer.num_row_groups)]
+        lowest = {}
+        highest = {}
+        nulls = {}
         for index in range(self.footer.num_columns):
-            if (name := self.footer.schema.column(index).path) not in integers:
+            name = self.footer.schema.column(index).path
+            if name not in integer_columns:
                 continue
-            parts = [group.column(index).statistics for group in groups]
+            parts = [group.column(index).statistics for group in row_groups]
             if all(part is not None and part.has_min_max and part.has_null_count for part in parts):
-                lowest[name], highest[name] = (
-                    min(part.min for part in parts),
-                    max(part.max for part in parts),
-                )
+                lowest[name] = min(part.min for part in parts)
+                highest[name] = max(part.max for part in parts)
                 nulls[name] = sum(part.null_count for part in parts)
         return json.dumps(
             {"numRecords": self.rows, "minValues": lowest, "maxValues": highest, "nullCount": nulls}
@@ -75,8 +97,12 @@ class StagedFile:
 
 
 @contextmanager
-def staging_in(table: Snapshot) -> Iterator[Path]:
-    """Spark and this process both reach the table's own folder. VACUUM removes what a killed run leaves there."""
+def staging_folder(table: Snapshot) -> Iterator[Path]:
+    """Yield the path for a new staging folder, and remove that folder after the block.
+
+    It lies in the table's own folder, which both Spark and this process reach. VACUUM removes what
+    a killed run leaves there.
+    """
     folder = f"{table.place.location}/dkops-staging-{uuid.uuid4().hex[:12]}"
     try:
         yield Path(folder)
@@ -84,22 +110,31 @@ def staging_in(table: Snapshot) -> Iterator[Path]:
         table.engine.storage.remove_tree(folder)
 
 
-def stage(rows: DataFrame, split_by: tuple[str, ...], folder: Path) -> list[StagedFile]:
+def stage_frame(rows: DataFrame, split_by: tuple[str, ...], folder: Path) -> list[StagedFile]:
+    """Have Spark write rows to a staging folder, and return the files that are not empty.
+
+    Args:
+        split_by: The columns of which each file has only one value.
+
+    Raises:
+        EngineError: Spark and this process do not see the same folder.
+    """
     from pyarrow.parquet import read_metadata
 
     rows.write.parquet(spark_path(str(folder)), partitionBy=list(split_by) or None)
-    if not folder.is_dir():  # or it would pass for a write of no rows
+    if not folder.is_dir():  # This must not pass for a write of no rows.
         raise EngineError(
-            f"Spark wrote to {folder}, and this process does not see it, so nothing was committed.\n"
+            f"Spark wrote to {folder}, and this process does not see it, "
+            "so nothing was committed.\n"
             "Mount the lake at the same path on Spark's machines and on this one."
         )
     files = []
     for path in sorted(folder.rglob("part-*.parquet")):
-        texts = (part.partition("=")[2] for part in path.relative_to(folder).parts[:-1])
-        values = {
-            n: None if text == NULL_FOLDER else unquote(text)
-            for n, text in zip(split_by, texts, strict=True)
-        }
+        subfolders = path.relative_to(folder).parts[:-1]  # Each is named `column=value`.
+        values = {}
+        for name, subfolder in zip(split_by, subfolders, strict=True):
+            text = subfolder.partition("=")[2]
+            values[name] = None if text == NULL_FOLDER else unquote(text)
         with path.open("rb") as stream:
             files.append(StagedFile(path, values, read_metadata(stream)))
     return [file for file in files if file.rows]
@@ -108,18 +143,15 @@ def stage(rows: DataFrame, split_by: tuple[str, ...], folder: Path) -> list[Stag
 def stage_batches(
     table: Snapshot, batches: Iterable[pa.RecordBatch], folder: Path
 ) -> list[StagedFile]:
-    """Write rows in the table's columns, with a file or more for each partition."""
+    """Write Arrow batches in the table's columns, and return a file or more for each partition."""
     from pyarrow.parquet import read_metadata
 
     from dkops_assets.tables.files.arrow_writer import write_parquet_files
 
     files = []
     for path, partition in write_parquet_files(batches, table.types, table.partitions, folder):
-        files.append(
-            StagedFile(
-                path, dict(zip(table.partitions, partition, strict=True)), read_metadata(path)
-            )
-        )
+        values = dict(zip(table.partitions, partition, strict=True))
+        files.append(StagedFile(path, values, read_metadata(path)))
     return files
 
 
@@ -129,7 +161,12 @@ def stage_copies(
     partition: dict[str, str | None],
     folder: Path,
 ) -> list[StagedFile]:
-    """Write rows again that were read from the table's files of one partition."""
+    """Write rows that were read from the table's own files to new files, and return those.
+
+    Args:
+        batches: Rows of one partition. Like the files they come from, they lack its columns.
+        partition: The values of that partition.
+    """
     from pyarrow.parquet import read_metadata
 
     from dkops_assets.tables.files.arrow_writer import write_parquet_files

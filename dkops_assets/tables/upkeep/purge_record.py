@@ -27,7 +27,7 @@ class PurgeRecord:
     commits: tuple[Commit, ...]  # newest first, back to the last write that was no erasure
 
     @staticmethod
-    def following(table_id: str, version: int, history: Sequence[Commit]) -> "PurgeRecord":
+    def from_history(table_id: str, version: int, history: Sequence[Commit]) -> "PurgeRecord":
         """Return the record for the commit after `version`. `history` is newest first."""
         summaries = []
         for commit in history:

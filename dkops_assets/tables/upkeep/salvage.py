@@ -6,14 +6,11 @@ is deleted, which is the protocol's own clean-up. The file LOSS says what went. 
 """
 
 import json
-import tempfile
-import time
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from deltalake import DeltaTable, Schema
+from deltalake import Schema
 from pydantic import TypeAdapter
 
 from dkops_assets.contracts.settings import is_url
@@ -28,15 +25,15 @@ from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.log.folder import (
     LAST_CHECKPOINT,
     LOSS,
-    SIZES,
     Action,
     Faults,
     LogFolder,
     parse_entry,
 )
-from dkops_assets.tables.log.history import SALVAGE
 from dkops_assets.tables.schema.layout import FORMAT, Layout
-from dkops_assets.tables.snapshot import open_table, reaches_natively
+from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.stores.log_rewrites import build_creation_actions
+from dkops_assets.tables.stores.store import store_to_repair
 from dkops_assets.tables.upkeep.damage import (
     DamagedTable,
     check_data_files,
@@ -115,7 +112,8 @@ def salvage(
         adopts_strays: If the start of the log is lost, take in the data files that no readable entry names. That is
             only for a table whose rows tell which of them belong.
     """
-    if not reaches_natively(engine, place):
+    store = store_to_repair(engine, place)
+    if not store:
         return None
     storage, location = engine.storage, str(place.location)
     log = LogFolder.of(storage, location)
@@ -148,9 +146,7 @@ def salvage(
     actions = [{kind: body} for (kind, _), body in replay.others.items()] + [
         {"add": add} for add in adds
     ]
-    checkpoint = _checkpoint_of(actions)
-    storage.write(f"{log.path}/{LOSS}", json.dumps(asdict(loss)).encode())
-    _restart_log(log, checkpoint, len(actions))
+    store.restart_log(log, actions, json.dumps(asdict(loss)).encode())
     sync_table(engine, place)
     return loss
 
@@ -315,7 +311,7 @@ def _complete_metadata(
         fields = _with_columns_of_files(storage, location, fields, adds)
     schema = json.dumps({"type": "struct", "fields": fields})
     if not metadata or ("protocol", "") not in replay.others:
-        created = _creation(schema, _partitions(replay, layout), properties)
+        created = build_creation_actions(schema, _partitions(replay, layout), properties)
         replay.others.setdefault(("protocol", ""), created["protocol"])
         metadata = metadata or created["metaData"] | ({"id": table_id} if table_id else {})
     replay.others["metaData", ""] = metadata | {"schemaString": schema}
@@ -340,47 +336,3 @@ def _with_columns_of_files(
 
 def _field(name: str, type: Any) -> Action:
     return {"name": name, "type": type, "nullable": True, "metadata": {}}
-
-
-def _creation(schema: str, partitions: list[str], properties: dict[str, str]) -> Action:
-    """Return the actions, by kind, with which `deltalake` would create such a table."""
-    with tempfile.TemporaryDirectory(prefix="dkops-") as folder:
-        DeltaTable.create(
-            folder,
-            Schema.from_json(schema),
-            partition_by=partitions,
-            configuration=properties,
-            raise_if_key_not_exists=False,
-        )
-        actions = parse_entry(Path(folder, f"_delta_log/{0:020}.json").read_bytes()) or []
-    return {kind: body for action in actions for kind, body in action.items()}
-
-
-def _checkpoint_of(actions: list[Action]) -> bytes:
-    """Have `deltalake` write the checkpoint. Its content does not depend on its version."""
-    with tempfile.TemporaryDirectory(prefix="dkops-") as folder:
-        log = Path(folder, "_delta_log")
-        log.mkdir()
-        (log / f"{0:020}.json").write_text("\n".join(map(json.dumps, actions)))
-        DeltaTable(folder).create_checkpoint()
-        return (log / f"{0:020}.checkpoint.parquet").read_bytes()
-
-
-def _restart_log(log: LogFolder, checkpoint: bytes, size: int) -> None:
-    storage, version = log.storage, log.newest_version + 1
-    commit = {
-        "commitInfo": {
-            "timestamp": int(time.time() * 1000),
-            "operation": SALVAGE,
-            "operationParameters": {},
-        }
-    }
-    storage.write(f"{log.path}/{version:020}.checkpoint.parquet", checkpoint)
-    storage.write(log.entry_path(version), json.dumps(commit).encode())
-    storage.remove(f"{log.path}/.{LAST_CHECKPOINT}.crc")  # Hadoop's checksum of the old content
-    storage.write(
-        f"{log.path}/{LAST_CHECKPOINT}", json.dumps({"version": version, "size": size}).encode()
-    )
-    for name, file in sorted(log.files.items()):
-        if name not in (LAST_CHECKPOINT, LOSS, SIZES):
-            storage.remove(file.path)
