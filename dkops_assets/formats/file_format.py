@@ -40,6 +40,7 @@ class FileFormat(ABC):
         has_only_text: Every value is text, so a number cannot be told from a code.
         has_json_types: The file tells numbers and booleans from text, but has no type for times.
         has_schema: The file declares the type of each column.
+        has_unions: One column may hold values of several types, as in Avro.
         has_fixed_fields: All records of one file have the same fields.
         may_be_empty: A file of no bytes has no records, and is not invalid.
         is_held_whole: Reading takes many times the file's size in memory.
@@ -59,6 +60,7 @@ class FileFormat(ABC):
     has_only_text: ClassVar[bool] = False
     has_json_types: ClassVar[bool] = False
     has_schema: ClassVar[bool] = False
+    has_unions: ClassVar[bool] = False
     has_fixed_fields: ClassVar[bool] = True
     may_be_empty: ClassVar[bool] = True
     is_held_whole: ClassVar[bool] = False

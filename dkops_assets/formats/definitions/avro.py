@@ -22,6 +22,7 @@ class AvroFormat(BinaryFormat):
     title = "Avro"
     suffixes = ("avro",)
     has_schema = True
+    has_unions = True
     auto_loader_options: ClassVar[Mapping[str, str]] = {}
 
     def find_mistakes(self, source: Source) -> Iterator[str]:
