@@ -204,7 +204,7 @@ def _tidy(view: TableView[Ledger]) -> None:
     view.archive.sweep(filter(None, (ledger, view.unfinished)))
     if view.table:
         back_up_retractions(view.engine, view.table.id, ledger)
-    if ledger.stream.pull and view.outcome.rows_read:
+    if ledger.stream.pull and view.has_read_rows:
         inbox_of(view.engine, view.entity, ledger, view.generation).discard_before(
             ledger.stream.pull
         )

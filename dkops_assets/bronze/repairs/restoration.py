@@ -22,7 +22,7 @@ from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.upkeep.salvage import Loss
 from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import add_remarks, listed
+from dkops_assets.validation.verdict import listed
 
 _NAMED = 1000  # deliveries in a message
 _UNNUMBERED = Transaction(
@@ -45,11 +45,6 @@ def plan_restoration(view: TableView[Ledger], loss: Loss, quarantine_loss: Loss)
     if loss.affects_rows or quarantine_loss.affects_rows:
         view = yield from _note_loss_of_source_rows(view, ingest)
     return view
-
-
-def check_deleted_table(view: TableView[Ledger], ledger: Ledger) -> None:
-    for remarks in judge_deleted_table(view, ledger):
-        add_remarks(view.outcome, remarks)
 
 
 def judge_deleted_table(view: TableView[Ledger], ledger: Ledger) -> Remarking[None]:
