@@ -1,6 +1,7 @@
 """Tells what a SQL expression gives when every column that it reads is null.
 
-`graph/checks/promotions.py` asks, since under `keep_previous` any other result than null replaces the value that was kept.
+The checks of a promotion ask here. Under `keep_previous`, a null means "unchanged", so a `select`
+entry that turns nulls into a value would overwrite the value that was to be kept.
 """
 
 from sqlglot import exp
@@ -9,7 +10,10 @@ _NEVER_NULL = (exp.Is, exp.NullSafeEQ, exp.NullSafeNEQ, exp.ConcatWs, exp.Struct
 
 
 def gives_value_for_nulls(node: exp.Expr) -> bool:
-    """Tell whether the expression has a value then, as `coalesce(x, 0)` does. Other functions pass a null on."""
+    """Tell whether an expression is not null when all its columns are, as `coalesce(x, 0)` is.
+
+    A function that is not known to handle nulls is taken to pass a null argument on.
+    """
     if isinstance(node, exp.Column | exp.Null | exp.Nullif):
         return False
     if isinstance(node, _NEVER_NULL):
@@ -17,20 +21,28 @@ def gives_value_for_nulls(node: exp.Expr) -> bool:
     if isinstance(node, exp.Coalesce):
         return any(map(gives_value_for_nulls, node.iter_expressions()))
     if isinstance(node, exp.Case | exp.If):
-        result = _branch_for_nulls(node)
-        return result is not None and gives_value_for_nulls(result)
+        branch = _find_branch_for_nulls(node)
+        return branch is not None and gives_value_for_nulls(branch)
     return all(map(gives_value_for_nulls, node.iter_expressions()))
 
 
-def _branch_for_nulls(node: exp.Case | exp.If) -> exp.Expr | None:
-    branches = node.args["ifs"] if isinstance(node, exp.Case) else [node]
-    otherwise = node.args.get("default" if isinstance(node, exp.Case) else "false")
-    return next(
-        (branch.args["true"] for branch in branches if _holds_for_nulls(branch.this)), otherwise
-    )
+def _find_branch_for_nulls(node: exp.Case | exp.If) -> exp.Expr | None:
+    """Return the branch that a CASE or IF takes when all columns are null, if it has one."""
+    if isinstance(node, exp.Case):
+        branches = node.args["ifs"]
+        otherwise = node.args.get("default")
+    else:
+        branches = [node]
+        otherwise = node.args.get("false")
+    for branch in branches:
+        if _holds_for_nulls(branch.this):
+            result: exp.Expr = branch.args["true"]
+            return result
+    return otherwise
 
 
 def _holds_for_nulls(condition: exp.Expr) -> bool:
+    """Tell whether a condition is seen to be true when all columns are null, as `x IS NULL` is."""
     condition = condition.unnest()
     if isinstance(condition, exp.Or):
         return any(map(_holds_for_nulls, condition.iter_expressions()))

@@ -1,73 +1,112 @@
-"""Checks a query of `dkops sql`: it may read entities, and nothing else."""
+"""Checks a query of `dkops sql`: it may read the project's entities, and nothing else.
+
+`dkops new` also asks here which entities a query reads.
+"""
 
 import re
 from itertools import pairwise
 
 import sqlglot
-from sqlglot.tokens import TokenType
+from sqlglot.tokens import Token, TokenType
 
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Graph, Input, Key, input_named
 from dkops_assets.graph.sql.parser import DIALECT, BadSql, Query, Read, parse_query
 
-# These call Java, read a file or a service, or name a table or function at run time.
-_REACHING_OUT = re.compile(
-    r"java_method|(try_)?reflect|read_\w+|identifier|(try_|list_)?secrets?|http_request|remote_query|ai_\w+"
-    r"|(from|to|schema_of)_(protobuf|avro|xml)|table_changes\w*|cloud_files\w*|event_log|vector_search"
+# Functions that call Java, read a file or a service, or name a table or function at run time.
+_FORBIDDEN_FUNCTION = re.compile(
+    r"java_method|(try_)?reflect|read_\w+|identifier|(try_|list_)?secrets?"
+    r"|http_request|remote_query|ai_\w+|(from|to|schema_of)_(protobuf|avro|xml)"
+    r"|table_changes\w*|cloud_files\w*|event_log|vector_search"
 )
 
 
 def parse_question(graph: Graph, text: str) -> tuple[Query, dict[Read, Entity]]:
+    """Parse and check the query of `dkops sql`.
+
+    Returns:
+        The query with its comments blanked, which is the text to run, and the entity that each
+        mention of a table names.
+
+    Raises:
+        ContractError: If the query is invalid, or does more than read entities.
+    """
     try:
-        parse_query(text)
-        query = parse_query(_checked_tokens(text))
+        parse_query(text)  # first, since text that cannot be parsed may not split into tokens
+        tokens = sqlglot.tokenize(text, read=DIALECT)
+        _refuse_outside_access(text, tokens)
+        query = parse_query(_blank_comments(text, tokens))
     except BadSql as error:
         raise ContractError(f"The query {error}") from error
-    return query, {read: graph.known[key] for read, key in entities_read(graph, query).items()}
+    keys = entities_read(graph, query)
+    return query, {read: graph.known[key] for read, key in keys.items()}
 
 
 def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read, Key]:
-    inputs, tables = [Input(key) for key in graph.known], {}
+    """Return the entity that each of a query's mentions of a table names.
+
+    Args:
+        graph: The project, any of whose entities may be read.
+        query: The parsed query.
+        own_domain: The domain that wins if several have an entity of one name.
+
+    Raises:
+        ContractError: If a name stands for no entity, or for several.
+    """
+    candidates = [Input(key) for key in graph.known]
+    keys = {}
     for read in query.reads:
-        if not (source := input_named(inputs, own_domain, read.parts)):
-            named = [str(key) for key in graph.known if key.entity == read.parts[-1].lower()]
-            hint = (
-                f" Write {' or '.join(named)}."
-                if named
-                else did_you_mean(str(read), [i.key.entity for i in inputs])
-            )
+        source = input_named(candidates, own_domain, read.parts)
+        if not source:
             raise ContractError(
-                f"The query reads {read}, which names no single entity.{hint} `dkops ls` lists them."
+                f"The query reads {read}, which names no single entity."
+                f"{_suggest_entity(graph, read)} `dkops ls` lists them."
             )
-        tables[read] = source.key
-    return tables
+        keys[read] = source.key
+    return keys
 
 
-def _checked_tokens(text: str) -> str:
-    """The text with its comments blanked, so that Spark cannot take one for code."""
+def _suggest_entity(graph: Graph, read: Read) -> str:
+    """Return a hint for an unclear name: its full forms with a domain, or else a similar name."""
+    full_names = [str(key) for key in graph.known if key.entity == read.parts[-1].lower()]
+    if full_names:
+        return f" Write {' or '.join(full_names)}."
+    return did_you_mean(str(read), [key.entity for key in graph.known])
+
+
+def _refuse_outside_access(text: str, tokens: list[Token]) -> None:
+    """Raise `BadSql` if a query could reach anything other than the lake's tables."""
     if "${" in text:
         raise BadSql(
             "must not hold ${, which Spark would fill from its settings. Write concat('$', '{')."
         )
-    tokens = sqlglot.tokenize(text, read=DIALECT)
-    for token, following in pairwise(tokens):
-        if following.token_type == TokenType.L_PAREN and _REACHING_OUT.fullmatch(
-            token.text.lower()
-        ):
+    for name, following in pairwise(tokens):
+        is_call = following.token_type == TokenType.L_PAREN
+        if is_call and _FORBIDDEN_FUNCTION.fullmatch(name.text.lower()):
             raise BadSql(
-                f"must not call {token.text}, which reaches beyond the lake's tables. Write a flow."
+                f"must not call {name.text}, which reaches beyond the lake's tables. Write a flow."
             )
-    for dot, name, following in zip(tokens, tokens[1:], tokens[2:], strict=False):
-        if (dot.token_type, following.token_type) == (TokenType.DOT, TokenType.L_PAREN):
+    for previous, name, following in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if previous.token_type == TokenType.DOT and following.token_type == TokenType.L_PAREN:
             raise BadSql(
                 f"must not call {name.text} from a catalog. Only Spark's own functions can be used."
             )
-    blanked = re.sub(r"\S", " ", text)
-    pieces, end = [], 0
+
+
+def _blank_comments(text: str, tokens: list[Token]) -> str:
+    """Return a query's text with spaces in place of its comments, hints and semicolons.
+
+    Spark then cannot take for code what sqlglot took for a comment. Lines and offsets stay.
+    """
+    blanks = re.sub(r"\S", " ", text)
+    pieces = []
+    end = 0
     for token in tokens:
-        if (
-            token.token_type not in (TokenType.HINT, TokenType.SEMICOLON) and token.start >= end
-        ):  # 1L is three tokens
-            pieces += [blanked[end : token.start], text[token.start : token.end + 1]]
-            end = token.end + 1
+        is_dropped = token.token_type in (TokenType.HINT, TokenType.SEMICOLON)
+        is_copied = token.start < end  # sqlglot makes three tokens of `1L`, all at one place
+        if is_dropped or is_copied:
+            continue
+        pieces.append(blanks[end : token.start])
+        end = token.end + 1
+        pieces.append(text[token.start : end])
     return "".join(pieces)
