@@ -1,31 +1,47 @@
-"""The columns that identify someone: those that say so, those that copy one, and those that one is copied from.
+"""Finds the columns that identify a subject, such as a customer, in every table of a project.
 
-A copy may be trimmed, change its case, or pass a lossless cast. Columns that are linked in this way are compared
-alike, so the spellings that any of their flows joins are one person in all of them.
+An erasure deletes the rows in which such a column holds the person's identifier. A contract marks
+a column with `subject`. The *mark* then spreads along the lineage: down to the columns that copy
+a marked one, and up to those from which a marked one is copied.
+
+A copy may be trimmed, change its case, or pass a lossless cast. Such a step is a *tidying*: it
+makes one identifier of several spellings. Linked columns are compared alike, so the spellings that
+any of their flows joins are one person in all of them.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from sqlglot import exp
 
 from dkops_assets.contracts.models.subjects import type_at
 from dkops_assets.contracts.names import loose, signs
 from dkops_assets.contracts.types.spark_types import Type
-from dkops_assets.graph.model import Entity, Graph, Key, Promote, SqlFlow
-from dkops_assets.graph.sql.copies import Copy, Tidying, tidyings_of
+from dkops_assets.graph.model import Entity, Graph, Key
+from dkops_assets.graph.sql.copies import Copy, Tidying, find_tidyings
 from dkops_assets.graph.sql.lineage import Lineage, trace
 from dkops_assets.graph.technical_columns import column_names
 
 
 @dataclass(frozen=True, order=True)
 class SubjectColumn:
+    """A column, or a field inside one, that holds a subject's identifiers.
+
+    Attributes:
+        subject: The kind of person, such as "customer".
+        column: The column's name.
+        path: The names of the fields that lead from the column to the identifier, in lower case.
+        is_inherited: Whether each of its values comes from such a column upstream.
+        tidyings: Values that are equal after these steps are the same person.
+    """
+
     subject: str
     column: str
-    path: tuple[str, ...] = ()  # of fields, in lower case, to the identifier
-    is_inherited: bool = False  # each of its values comes from such a column upstream
-    tidyings: tuple[Tidying, ...] = ()  # values that are equal after these are the same person
+    path: tuple[str, ...] = ()
+    is_inherited: bool = False
+    tidyings: tuple[Tidying, ...] = ()
 
 
 SubjectColumns = Mapping[Key, tuple[SubjectColumn, ...]]
@@ -33,265 +49,350 @@ SubjectColumns = Mapping[Key, tuple[SubjectColumn, ...]]
 
 @dataclass(frozen=True)
 class _Mark:
-    """A field that holds a subject's identifiers."""
+    """The statement that a field of a table holds a subject's identifiers.
+
+    Attributes:
+        subject: The kind of person.
+        key: The table.
+        column: The column, in lower case.
+        path: The names of the fields that lead from the column to the identifier.
+    """
 
     subject: str
     key: Key
-    column: str  # in lower case
+    column: str
     path: tuple[str, ...]
 
     @property
     def field(self) -> tuple[Key, str, tuple[str, ...]]:
+        """The place that is marked, whatever the subject."""
         return self.key, self.column, self.path
 
 
 @dataclass(frozen=True)
 class _Source:
-    """A field from which a marked one takes its identifiers."""
+    """A field from which a marked one takes its identifiers.
+
+    Attributes:
+        mark: The mark that this field has, or would have.
+        tidyings: What happens to a value on its way to the marked field.
+        is_whole: Whether the marked field takes this one's value, not a part or one of several.
+        is_filtered: Whether it takes only rows that another column chooses, as the condition
+            `kind = 'customer'` does.
+    """
 
     mark: _Mark
     tidyings: frozenset[Tidying]
-    is_whole: bool  # the marked field takes its value, not a part or one of several
-    is_filtered: bool  # from rows that another column chooses, as `kind = 'customer'` does
+    is_whole: bool
+    is_filtered: bool
 
 
-class _Lineage:
-    """The copies between the tables of a graph. A flow is traced only when a mark reaches it."""
+class _CopyGraph:
+    """Says which fields are copies of which. A flow is traced only when a mark reaches it."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._traced: dict[Key, Lineage] = {}
+        self._lineages: dict[Key, Lineage] = {}
 
-    def copies_of(self, entity: Entity, above: _Mark) -> Iterator[_Mark]:
-        """Yield a mark for each field of the entity that takes a marked field, whatever happens to it on the way."""
-        if above.key in entity.source_tables:
-            yield replace(above, key=entity.key, column=_filled_by(entity, above.column).lower())
+    def find_copies(self, entity: Entity, upstream: _Mark) -> Iterator[_Mark]:
+        """Yield a mark for each field of an entity that takes the values of a marked field.
+
+        These are only candidates: a cast on the way may have spoilt the identifier.
+        """
+        if upstream.key in entity.source_tables:
+            column = _find_receiving_column(entity, upstream.column)
+            yield replace(upstream, key=entity.key, column=column.lower())
         for name, origin in self._trace(entity).columns.items():
-            for copy in (copy for way in origin.copies for copy in way):
-                depth = len(copy.path)
-                if (copy.key, copy.column, copy.path) == (
-                    above.key,
-                    above.column,
-                    above.path[:depth],
-                ):
-                    yield _Mark(above.subject, entity.key, name.lower(), above.path[depth:])
+            for copy in chain.from_iterable(origin.copies):
+                depth = len(copy.path)  # the copy may take a whole STRUCT around the marked field
+                is_same_column = (copy.key, copy.column) == (upstream.key, upstream.column)
+                if is_same_column and copy.path == upstream.path[:depth]:
+                    yield _Mark(upstream.subject, entity.key, name.lower(), upstream.path[depth:])
 
-    def ways(self, mark: _Mark) -> list[list[_Source]]:
-        """Return the fields that a marked one equals, for each way in which its value can come about."""
-        entity, target = self._graph.known[mark.key], self._type_of(mark)
+    def list_ways(self, mark: _Mark) -> list[list[_Source]]:
+        """Return the fields that a marked one equals, for each way in which its value comes about.
+
+        Each branch of a UNION or a CASE is a way. One that computes the value has no fields.
+        """
+        entity = self._graph.known[mark.key]
+        target_type = self._get_type(mark)
         ways = []
-        for way in self._copies_into(entity, mark.column):
+        for copies in self._find_copies_into(entity, mark.column):
             sources = []
-            for copy in way:
-                above = _Mark(mark.subject, copy.key, copy.column, copy.path + mark.path)
-                tidyings = tidyings_of(copy, self._type_of(above), target)
+            for copy in copies:
+                upstream = _Mark(mark.subject, copy.key, copy.column, copy.path + mark.path)
+                tidyings = find_tidyings(copy, self._get_type(upstream), target_type)
                 is_text_of_struct = bool(copy.steps and mark.path)
                 if tidyings is not None and not is_text_of_struct:
-                    sources.append(
-                        _Source(above, tidyings, copy.is_whole, self._is_filtered(entity, copy))
-                    )
+                    is_filtered = self._is_filtered(entity, copy)
+                    sources.append(_Source(upstream, tidyings, copy.is_whole, is_filtered))
             ways.append(sources)
         return ways
 
-    def sources(self, mark: _Mark) -> list[_Source]:
-        return [source for way in self.ways(mark) for source in way]
+    def list_sources(self, mark: _Mark) -> list[_Source]:
+        """Return every field from which a marked one takes identifiers, in whichever way."""
+        return list(chain.from_iterable(self.list_ways(mark)))
 
     def _trace(self, entity: Entity) -> Lineage:
-        if entity.key not in self._traced:
-            self._traced[entity.key] = trace(self._graph.known, entity) or Lineage({}, frozenset())
-        return self._traced[entity.key]
+        """Return the lineage of an entity's flow, which is empty if that cannot be followed."""
+        if entity.key not in self._lineages:
+            lineage = trace(self._graph.known, entity)
+            self._lineages[entity.key] = lineage or Lineage({}, frozenset())
+        return self._lineages[entity.key]
 
-    def _copies_into(self, entity: Entity, column: str) -> Iterator[frozenset[Copy]]:
+    def _find_copies_into(self, entity: Entity, column: str) -> Iterator[frozenset[Copy]]:
+        """Yield the input fields that a column equals, a set for each way that it is filled."""
         for name, origin in self._trace(entity).columns.items():
             if name.lower() == column:
                 yield from origin.copies
-        for key in entity.source_tables:  # which give their columns by name
-            declared = column_names(self._graph.known[key]) if key in self._graph.known else []
-            names = [name for name in declared if _filled_by(entity, name).lower() == column]
+        for key in entity.source_tables:  # a load that reads a table's files matches by name
+            source = self._graph.known.get(key)
+            declared = column_names(source) if source else []
+            names = [
+                name for name in declared if _find_receiving_column(entity, name).lower() == column
+            ]
             yield frozenset(Copy(key, name.lower()) for name in names or [column])
 
     def _is_filtered(self, entity: Entity, copy: Copy) -> bool:
+        """Tell whether a flow copies a field only from rows that some other column chooses."""
         if copy.key in entity.source_tables:
             return bool(entity.ingestion and entity.ingestion.filter)
-        lineage = self._trace(entity)
-        query = entity.producer.query if isinstance(entity.producer, SqlFlow) else None
-        if (
-            query
-            and query.tree.find(exp.Join)
-            and any(key != copy.key for key, _ in lineage.filters)
-        ):
+        filters = self._trace(entity).filters
+        query = entity.kind.parsed_query
+        has_join = query is not None and query.tree.find(exp.Join) is not None
+        if has_join and any(key != copy.key for key, _ in filters):
             return True  # the joined table may be the one that tells customers from suppliers
-        choosing = {name.lower() for key, name in lineage.filters if key == copy.key}
+        filter_columns = {name.lower() for key, name in filters if key == copy.key}
         if copy.path:  # the filter may read another field of the same column
-            return bool(choosing)
-        return bool(choosing - {copy.column})
+            return bool(filter_columns)
+        return bool(filter_columns - {copy.column})
 
-    def _type_of(self, mark: _Mark) -> Type | None:
-        """Return the identifier's declared type, or None if no contract gives it."""
+    def _get_type(self, mark: _Mark) -> Type | None:
+        """Return the declared type of a marked field, or None if no contract gives it."""
         entity = self._graph.known.get(mark.key)
         column = entity.table.column(mark.column) if entity else None
         if not column:
             return None
         try:
-            kind = type_at(column.data_type, mark.path)
+            data_type = type_at(column.data_type, mark.path)
         except ValueError:  # the key of a MAP, or a mistake that the flow reports when it runs
             return None
-        return None if kind.is_bare else kind
+        return None if data_type.is_bare else data_type
 
 
 def subject_columns(graph: Graph) -> SubjectColumns:
-    """Return the subject columns of each table that has any."""
-    lineage, entities = _Lineage(graph), upstream_first(graph)
-    stated = {mark for entity in entities for mark in _declared(entity)}
+    """Return the subject columns of each table that has any, with upstream tables first."""
+    copy_graph = _CopyGraph(graph)
+    entities = upstream_first(graph)
+    # The roots are the marks that hold by themselves: the declared ones, and then their sources.
+    roots = set(chain.from_iterable(map(_list_declared_marks, entities)))
     while True:
-        marks, inherited = _follow_down(lineage, entities, stated)
-        sources = _unmarked_sources(lineage, graph, marks, stated | (marks - inherited))
-        above = {source.mark for source in sources if not source.is_filtered}
-        if not above:
+        marks, inherited = _spread_downstream(copy_graph, entities, roots)
+        sources = _find_unmarked_sources(copy_graph, graph, marks, roots | (marks - inherited))
+        new_roots = {source.mark for source in sources if not source.is_filtered}
+        if not new_roots:
             break
-        stated |= above
-    tidyings = _shared_tidyings(lineage, marks)
-    found: dict[Key, list[SubjectColumn]] = defaultdict(list)
+        roots |= new_roots
+
+    tidyings = _share_tidyings(copy_graph, marks)
+    by_table: dict[Key, list[SubjectColumn]] = defaultdict(list)
     for mark in marks:
-        column = graph.known[mark.key].table.column(mark.column)
-        name = column.name if column else mark.column
-        found[mark.key].append(
-            SubjectColumn(mark.subject, name, mark.path, mark in inherited, tidyings[mark])
-        )
-    return {
-        entity.key: tuple(sorted(found[entity.key])) for entity in entities if entity.key in found
-    }
+        declared = graph.known[mark.key].table.column(mark.column)
+        name = declared.name if declared else mark.column
+        column = SubjectColumn(mark.subject, name, mark.path, mark in inherited, tidyings[mark])
+        by_table[mark.key].append(column)
+    keys = [entity.key for entity in entities if entity.key in by_table]
+    return {key: tuple(sorted(by_table[key])) for key in keys}
 
 
 def upstream_first(graph: Graph) -> list[Entity]:
-    """Every known table, also after those that it reads by their path."""
-    placed: dict[Key, Entity] = {}
-    seen: set[Key] = set()
+    """Return every known table after the tables that it reads, whether by name or by path."""
+    ordered: list[Entity] = []
+    visited: set[Key] = set()
 
-    def place(key: Key) -> None:
-        if key in graph.known and key not in seen:
-            seen.add(key)
-            for source in graph.known[key].upstream:
-                place(source)
-            placed[key] = graph.known[key]
+    def visit(key: Key) -> None:
+        if key not in graph.known or key in visited:
+            return
+        visited.add(key)
+        for source in graph.known[key].upstream:
+            visit(source)
+        ordered.append(graph.known[key])
 
     for key in graph.known:
-        place(key)
-    return list(placed.values())
+        visit(key)
+    return ordered
 
 
 def in_source_records(graph: Graph, entity: Entity, known: SubjectColumns) -> set[SubjectColumn]:
-    """Return the subject columns of a promotion's quarantine, which holds its sources' rows under their names."""
-    lineage = _Lineage(graph)
-    found = {own for source in entity.inputs for own in known.get(source.key, ())}
-    for own in known.get(entity.key, ()):
-        for source in lineage.sources(_Mark(own.subject, entity.key, own.column.lower(), own.path)):
-            found.add(replace(own, column=source.mark.column, path=source.mark.path))
-    return found
+    """Return the subject columns of a promotion's quarantine.
+
+    That table holds rejected rows as the sources gave them, under the sources' column names.
+
+    Args:
+        graph: The project's graph.
+        entity: The Silver table that the promotion fills.
+        known: The subject columns of all tables.
+    """
+    copy_graph = _CopyGraph(graph)
+    columns: set[SubjectColumn] = set()
+    for flow_input in entity.inputs:
+        columns.update(known.get(flow_input.key, ()))
+    for column in known.get(entity.key, ()):
+        for source in copy_graph.list_sources(_make_mark(entity.key, column)):
+            columns.add(replace(column, column=source.mark.column, path=source.mark.path))
+    return columns
 
 
 def undecided_sources(graph: Graph, known: SubjectColumns) -> list[tuple[Key, SubjectColumn]]:
-    """Return the unmarked columns from which a subject column takes only the rows that a filter chooses.
+    """Return the unmarked columns from which a subject column takes only rows that pass a filter.
 
-    Their other rows may be the same people's, or those of others with the same identifiers. Only a mark can tell.
+    Their other rows may be the same people's, or those of others with the same identifiers, such
+    as suppliers beside customers. Only a mark in the contract can tell.
+
+    Args:
+        graph: The project's graph.
+        known: The subject columns of all tables.
     """
-    marks, starts = set(), set()
+    marks: set[_Mark] = set()
+    roots: set[_Mark] = set()
     for key, columns in known.items():
-        for own in columns:
-            mark = _Mark(own.subject, key, own.column.lower(), own.path)
+        for column in columns:
+            mark = _make_mark(key, column)
             marks.add(mark)
-            if not own.is_inherited:
-                starts.add(mark)
-    found = {source.mark for source in _unmarked_sources(_Lineage(graph), graph, marks, starts)}
-    return sorted((mark.key, SubjectColumn(mark.subject, mark.column, mark.path)) for mark in found)
+            if not column.is_inherited:
+                roots.add(mark)
+    sources = _find_unmarked_sources(_CopyGraph(graph), graph, marks, roots)
+    undecided = {source.mark for source in sources}
+    return sorted(
+        (mark.key, SubjectColumn(mark.subject, mark.column, mark.path)) for mark in undecided
+    )
 
 
-def _declared(entity: Entity) -> Iterator[_Mark]:
+def _make_mark(key: Key, column: SubjectColumn) -> _Mark:
+    return _Mark(column.subject, key, column.column.lower(), column.path)
+
+
+def _list_declared_marks(entity: Entity) -> Iterator[_Mark]:
+    """Yield a mark for each `subject` in an entity's table contract."""
     for column in entity.table.columns:
         for subject, path in column.subject_paths.items():
             yield _Mark(subject, entity.key, column.name.lower(), tuple(map(str.lower, path)))
 
 
-def _follow_down(
-    lineage: _Lineage, entities: list[Entity], stated: set[_Mark]
+def _spread_downstream(
+    copy_graph: _CopyGraph, entities: list[Entity], roots: set[_Mark]
 ) -> tuple[set[_Mark], set[_Mark]]:
-    """Return the stated marks with their copies, and those of them whose every value comes from a marked field."""
-    marks, inherited = set(stated), set[_Mark]()
+    """Mark the fields that copy marked ones, table by table.
+
+    Args:
+        copy_graph: Says which fields are copies of which.
+        entities: All tables, upstream ones first.
+        roots: The marks to start from.
+
+    Returns:
+        All marks, the roots included, and then the inherited ones: those whose every value comes
+        from a marked field.
+    """
+    marks = set(roots)
+    inherited: set[_Mark] = set()
     for entity in entities:
-        upstream = {mark for mark in marks if mark.key in entity.upstream}
-        for mark in {copy for above in upstream for copy in lineage.copies_of(entity, above)}:
-            is_marked = [
-                any(source.mark in upstream for source in way) for way in lineage.ways(mark)
-            ]
-            # The sources of a load mean the same by a column. A query may mix in other people's identifiers.
-            has_a_way_for_each_source = isinstance(entity.producer, Promote) and len(
-                entity.inputs
-            ) == len(is_marked)
-            if all(is_marked):
-                inherited.add(mark)
-                marks.add(mark)
-            elif any(is_marked) and (has_a_way_for_each_source or entity.source_tables):
-                marks.add(mark)
+        upstream_marks = {mark for mark in marks if mark.key in entity.upstream}
+        candidates: set[_Mark] = set()
+        for upstream in upstream_marks:
+            candidates.update(copy_graph.find_copies(entity, upstream))
+        for candidate in candidates:
+            ways = copy_graph.list_ways(candidate)
+            marked_ways = [way for way in ways if _has_marked_source(way, upstream_marks)]
+            if len(marked_ways) == len(ways):
+                inherited.add(candidate)
+                marks.add(candidate)
+            elif marked_ways and _has_like_sources(entity, len(ways)):
+                marks.add(candidate)
     return marks, inherited
 
 
-def _unmarked_sources(
-    lineage: _Lineage, graph: Graph, marks: set[_Mark], starts: set[_Mark]
-) -> list[_Source]:
-    """Return the unmarked fields that `starts` are copied from.
+def _has_marked_source(way: list[_Source], marks: set[_Mark]) -> bool:
+    return any(source.mark in marks for source in way)
 
-    A field that is another subject's, or fills a column of one through any number of tables, holds other people too.
-    It is left out.
+
+def _has_like_sources(entity: Entity, way_count: int) -> bool:
+    """Tell whether the ways that fill a column are simply the sources of a load or a promotion.
+
+    Such sources mean the same by a column, so one marked source marks it. A query, or a CASE in a
+    promotion, may mix in other people's identifiers.
+
+    Args:
+        entity: The table that has the column.
+        way_count: In how many ways the column's value can come about.
+    """
+    if entity.source_tables:
+        return True
+    return entity.kind.promotion is not None and len(entity.inputs) == way_count
+
+
+def _find_unmarked_sources(
+    copy_graph: _CopyGraph, graph: Graph, marks: set[_Mark], starts: set[_Mark]
+) -> list[_Source]:
+    """Return the unmarked fields from which some marked ones are copied whole.
+
+    A field is left out if it is another subject's, or fills a column of another subject through
+    any number of tables, since it then holds other people too.
+
+    Args:
+        copy_graph: Says which fields are copies of which.
+        graph: The project's graph.
+        marks: All marks so far.
+        starts: The marks whose sources are wanted.
     """
 
-    def sources_of(mark: _Mark) -> list[_Source]:
-        whole = (source for source in lineage.sources(mark) if source.is_whole)
+    def list_unmarked(mark: _Mark) -> list[_Source]:
         return [
             source
-            for source in whole
-            if source.mark.key in graph.known and source.mark not in marks
+            for source in copy_graph.list_sources(mark)
+            if source.is_whole and source.mark.key in graph.known and source.mark not in marks
         ]
 
-    reached, waiting = set(marks), list(starts)
+    reached = set(marks)
+    waiting = list(starts)
     while waiting:
-        further = {source.mark for source in sources_of(waiting.pop())} - reached
-        reached |= further
-        waiting += further
-    subject_count = Counter(mark.field for mark in reached)
-    return [
-        source
-        for mark in starts
-        for source in sources_of(mark)
-        if subject_count[source.mark.field] == 1
-    ]
+        new_marks = {source.mark for source in list_unmarked(waiting.pop())} - reached
+        reached |= new_marks
+        waiting += new_marks
+    subject_counts = Counter(mark.field for mark in reached)
+    sources = chain.from_iterable(map(list_unmarked, starts))
+    return [source for source in sources if subject_counts[source.mark.field] == 1]
 
 
-def _shared_tidyings(lineage: _Lineage, marks: set[_Mark]) -> dict[_Mark, tuple[Tidying, ...]]:
-    """Give each mark the tidyings of all the copies by which it is linked to others, in either direction."""
-    links = [(mark, source) for mark in marks for source in lineage.sources(mark)]
-    found: dict[_Mark, frozenset[Tidying]] = defaultdict(frozenset)
+def _share_tidyings(copy_graph: _CopyGraph, marks: set[_Mark]) -> dict[_Mark, tuple[Tidying, ...]]:
+    """Return for each mark the tidyings of all copies that link it to others, up or down."""
+    links: list[tuple[_Mark, _Source]] = []
+    for mark in marks:
+        links += [(mark, source) for source in copy_graph.list_sources(mark)]
+
+    tidyings: dict[_Mark, frozenset[Tidying]] = defaultdict(frozenset)
     is_settled = False
-    while not is_settled:
+    while not is_settled:  # until both ends of every link have the same tidyings
         is_settled = True
         for mark, source in links:
-            ends = (mark, source.mark) if source.mark in marks else (mark,)
-            shared = source.tidyings.union(*(found[end] for end in ends))
-            if any(found[end] != shared for end in ends):
-                found.update(dict.fromkeys(ends, shared))
+            ends = [mark, source.mark] if source.mark in marks else [mark]
+            shared = source.tidyings.union(*(tidyings[end] for end in ends))
+            if any(tidyings[end] != shared for end in ends):
+                tidyings.update(dict.fromkeys(ends, shared))
                 is_settled = False
-    return {mark: tuple(sorted(found[mark])) for mark in marks}
+    return {mark: tuple(sorted(tidyings[mark])) for mark in marks}
 
 
-def _filled_by(entity: Entity, name: str) -> str:
-    """The column that takes a source table's column of this name. If none does, the value is rescued under it."""
-    spellings = (
-        (text, column)
-        for column in entity.table.columns
-        for text in (column.name, *column.other_names)
-    )
-    alike = (
-        column
-        for text, column in spellings
-        if (loose(text), signs(text)) == (loose(name), signs(name))
-    )
-    return column.name if (column := entity.table.column(name) or next(alike, None)) else name
+def _find_receiving_column(entity: Entity, name: str) -> str:
+    """Return the column of a Bronze table that takes a source table's column of this name.
+
+    A name also matches in another spelling, or as one of a column's other names. If no column
+    takes the value, it is rescued under its own name, which is then returned.
+    """
+    exact = entity.table.column(name)
+    if exact:
+        return exact.name
+    for column in entity.table.columns:
+        for spelling in (column.name, *column.other_names):
+            if loose(spelling) == loose(name) and signs(spelling) == signs(name):
+                return column.name
+    return name

@@ -62,11 +62,14 @@ RUNNABLE = (
     "SELECT * FROM (SELECT n FROM silver_o) AS t(total)",
     "SELECT * FROM (SELECT op_type, n FROM silver_o) PIVOT (sum(n) FOR op_type IN ('total'))",
     "SELECT sum(n) OVER w AS total FROM silver_o WINDOW w AS (PARTITION BY id)",
-    "SELECT /*+ BROADCAST(b), REPARTITION(2) */ a.n AS total FROM silver_o a JOIN silver_o b USING (id)",
+    "SELECT /*+ BROADCAST(b), REPARTITION(2) */ a.n AS total FROM silver_o a "
+    "JOIN silver_o b USING (id)",
     "SELECT count(*) AS total FROM silver_o GROUP BY ALL ORDER BY ALL",
     "SELECT (SELECT max(col1) FROM VALUES (1L)) AS total FROM silver_o",
-    "SELECT unix_seconds(window.start) AS total FROM silver_o GROUP BY id, window(timestamp_seconds(n), '1 day')",
+    "SELECT unix_seconds(window.start) AS total FROM silver_o GROUP BY id, "
+    "window(timestamp_seconds(n), '1 day')",
     "SELECT IDENTIFIER('n') AS total FROM silver_o",
+    "SELECT s.total FROM (SELECT struct(total) AS s FROM (SELECT n AS total FROM silver_o))",
     "SELECT posexplode(array(n)) AS (place, total) FROM silver_o",
 )
 

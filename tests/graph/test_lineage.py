@@ -40,7 +40,8 @@ def short(refs):
         ("WITH t(x) AS (SELECT price FROM @b), u AS (SELECT * FROM t) SELECT * FROM u", "b.price"),
         ("WITH @a AS (SELECT price name FROM @b) SELECT name x FROM @a", "b.price"),
         (
-            "WITH RECURSIVE t AS (SELECT id x FROM @a UNION ALL SELECT x + 1 FROM t) SELECT x FROM t",
+            "WITH RECURSIVE t AS (SELECT id x FROM @a UNION ALL SELECT x + 1 FROM t) "
+            "SELECT x FROM t",
             "a.id",
         ),
         ("SELECT * EXCEPT (id) FROM (SELECT id, price x FROM @b) t", "b.price"),

@@ -1,3 +1,5 @@
+"""Which columns identify a subject: the marked ones, their copies and their sources."""
+
 import pytest
 
 from dkops_assets.contracts.types.spark_types import parse_type

@@ -1,7 +1,11 @@
-"""Finds SQL that Spark is sure to refuse, without starting it. Where that is not sure, nothing is said."""
+"""Finds SQL that Spark is sure to refuse, so that `dkops check` can say so without starting it.
+
+Where a refusal is not certain, nothing is reported: Spark still judges the query when it runs.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
@@ -10,42 +14,36 @@ from dkops_assets.graph.model import Entity, Key, input_named
 from dkops_assets.graph.sql.parser import DIALECT, Query, is_generator
 from dkops_assets.graph.technical_columns import column_names
 
+if TYPE_CHECKING:
+    from dkops_assets.graph.sql.resolver import ResolvedQuery
+
+# Functions that are aggregates beyond doubt. sqlglot's `AggFunc` also covers some that are not.
 _AGGREGATES = (
-    *(
-        exp.Count,
-        exp.CountIf,
-        exp.Sum,
-        exp.Avg,
-        exp.Min,
-        exp.Max,
-        exp.Median,
-        exp.ApproxDistinct,
-        exp.ArrayAgg,
-    ),
-    *(
-        exp.ArrayUniqueAgg,
-        exp.LogicalAnd,
-        exp.LogicalOr,
-        exp.Stddev,
-        exp.StddevPop,
-        exp.StddevSamp,
-        exp.Variance,
-    ),
-    *(exp.VariancePop, exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.First, exp.Last, exp.Corr),
+    *(exp.Count, exp.CountIf, exp.ApproxDistinct, exp.Sum, exp.Avg, exp.Median, exp.Corr),
+    *(exp.Min, exp.Max, exp.ArgMin, exp.ArgMax, exp.AnyValue, exp.First, exp.Last),
+    *(exp.ArrayAgg, exp.ArrayUniqueAgg, exp.LogicalAnd, exp.LogicalOr),
+    *(exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop),
 )
-# Spark knows these names, though no table has them: functions without brackets, units, and what generators give.
-_BUILT_IN = re.compile(
-    r"current_\w+|(session_)?(user|window)|_metadata|grouping__id|(nano|micro|milli)?seconds?|minutes?|hours?|days?|dayofyear"
-    r"|weeks?|months?|quarter|years?|col\d*|c\d+|pos|key|value|default|all|both|leading|trailing|x|table"
+# Names that Spark knows though no table has them: functions without brackets, units of time,
+# the columns that generators give, and keywords that sqlglot takes for columns.
+_BUILT_IN_NAME = re.compile(
+    r"current_\w+|(session_)?(user|window)|_metadata|grouping__id"
+    r"|(nano|micro|milli)?seconds?|minutes?|hours?|days?|dayofyear|weeks?|months?|quarter|years?"
+    r"|col\d*|c\d+|pos|key|value"
+    r"|default|all|both|leading|trailing|x|table"
 )
+# A name that needs no quotes. Any other may be one that Spark makes of a text, such as `sum(n)`.
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 
 
 def row_mistake(expression: exp.Expr) -> str | None:
-    """Why an expression cannot give one value for one row."""
+    """Return a message if an expression cannot give one value for one row, or else None."""
     for node in expression.walk(prune=lambda node: isinstance(node, exp.Query | exp.Window)):
         if is_generator(node):
-            return f'{node.sql(DIALECT)} gives several rows or columns. For a row an element, use the key "explode".'
+            return (
+                f"{node.sql(DIALECT)} gives several rows or columns. "
+                'For a row an element, use the key "explode".'
+            )
         if isinstance(node, _AGGREGATES):
             return (
                 f"{node.sql(DIALECT)} is an aggregate, and this sees one row. "
@@ -55,151 +53,183 @@ def row_mistake(expression: exp.Expr) -> str | None:
 
 
 def aggregate_mistake(expression: exp.Expr) -> str | None:
-    """A function that is not known here may be an aggregate."""
+    """Return a message if a check on a whole table reads a column outside any aggregate."""
+    # A function that sqlglot does not know (`Anonymous`) may be an aggregate.
+    may_aggregate = (exp.AggFunc, exp.Anonymous, exp.Filter, exp.Lambda, exp.WithinGroup)
     for column in expression.find_all(exp.Column):
-        if not column.find_ancestor(
-            exp.AggFunc, exp.Anonymous, exp.Filter, exp.Lambda, exp.WithinGroup
-        ):
-            return f'"{column.name}" is outside any aggregate. A check on each row takes "expr" instead of "aggregate".'
+        if not column.find_ancestor(*may_aggregate):
+            return (
+                f'"{column.name}" is outside any aggregate. '
+                'A check on each row takes "expr" instead of "aggregate".'
+            )
     return None
 
 
 def query_mistakes(
     entity: Entity, query: Query, entities: Mapping[Key, Entity]
 ) -> Iterator[tuple[str, int]]:
-    """Each with its line."""
-    offered = _input_columns(entity, query, entities)
-    if _invents_names(query):
+    """Yield a message and a line for each column that a SQL flow reads or must give, but cannot.
+
+    Args:
+        entity: The table that the flow fills.
+        query: The flow's query.
+        entities: The tables of the project, where the inputs' columns are looked up.
+    """
+    if _makes_unforeseeable_names(query):
         return
-    if offered is not None:
-        for name in _unknown_columns(query, set(map(str.lower, offered))):
-            message = f'no input of {entity.name} has a column "{name.name}".{did_you_mean(name.name, offered)}'
+    input_columns = _list_input_columns(entity, query, entities)
+    if input_columns is not None:
+        for name in _find_unknown_columns(entity, query, entities, input_columns):
+            hint = did_you_mean(name.name, input_columns)
+            message = f'no input of {entity.name} has a column "{name.name}".{hint}'
             yield message, name.meta.get("line", 1)
-    if (given := _result_names(query, offered)) is None:
+
+    select = _get_first_select(query)
+    if not select or (select.is_star and input_columns is None):
+        return
+    result_names = _list_result_names(select, entity, query, entities)
+    if result_names is None:
         return
     for column in entity.table.columns:
         names = {name.lower() for name in (column.name, column.renamed_from) if name}
-        if column.default is None and all(map(_PLAIN_NAME.fullmatch, names)) and not names & given:
-            advice = f'Name a result column so with AS, or give it a "default" in {entity.table_file.name}.'
-            yield (
-                f'the query does not give "{column.name}", which {entity.name} declares. {advice}',
-                1,
+        is_required = column.default is None and all(map(_PLAIN_NAME.fullmatch, names))
+        if is_required and not names & result_names:
+            message = (
+                f'the query does not give "{column.name}", which {entity.name} declares. '
+                "Name a result column so with AS, "
+                f'or give it a "default" in {entity.table_file.name}.'
             )
+            yield message, 1
 
 
-def _input_columns(
+def _makes_unforeseeable_names(query: Query) -> bool:
+    """Tell whether a query has PIVOT or IDENTIFIER(), whose names only Spark knows for sure."""
+    calls = query.all_of(exp.Anonymous)
+    return bool(query.all_of(exp.Pivot)) or any(call.name.lower() == "identifier" for call in calls)
+
+
+def _list_input_columns(
     entity: Entity, query: Query, entities: Mapping[Key, Entity]
 ) -> list[str] | None:
-    """None if an input may hold more than it declares, as one that is produced elsewhere may."""
+    """Return the columns of all tables that a query reads, or None if one may have others.
+
+    A table that is produced elsewhere may hold more than its contract declares.
+    """
     names = []
     for read in query.reads:
-        named = input_named(entity.inputs, entity.key.domain, read.parts)
-        source = entities.get(named.key) if named else None
-        if not (source and source.producer and source.table.columns) or source.table.flag(
-            "merge_schema"
-        ):
+        flow_input = input_named(entity.inputs, entity.key.domain, read.parts)
+        source = entities.get(flow_input.key) if flow_input else None
+        if not source or not source.producer:
+            return None
+        if not source.table.columns or source.table.flag("merge_schema"):
             return None
         names += column_names(source)
     return names
 
 
-def _invents_names(query: Query) -> bool:
-    """Whether the query may have columns whose names stand nowhere in it."""
-    tables = {
-        source.alias_or_name.lower() for source in query.all_of(exp.Table, exp.Subquery, exp.Values)
-    }
-    stars = (node for node in query.all_of(exp.Column, exp.Dot) if node.is_star)
-    return (
-        bool(query.all_of(exp.Pivot, exp.Inline, exp.Stack))
-        or any(isinstance(table.this, exp.Func) for table in query.all_of(exp.Table))
-        or any(
-            is_generator(call) or call.name.lower() == "identifier"
-            for call in query.all_of(exp.Anonymous)
-        )
-        or any(
-            not (isinstance(star, exp.Column) and star.table.lower() in tables) for star in stars
-        )  # of a STRUCT
-    )
+def _resolve(
+    entity: Entity, query: Query, entities: Mapping[Key, Entity]
+) -> "ResolvedQuery | None":
+    """Return the query with its names resolved, or None if they cannot be followed."""
+    # Imported late, since every command checks the project and most queries need no resolving.
+    from dkops_assets.graph.sql.names.sources import UnresolvableQuery
+    from dkops_assets.graph.sql.resolver import resolve_flow_query
+
+    try:
+        return resolve_flow_query(entity, query, entities)
+    except UnresolvableQuery:
+        return None
 
 
-def _unknown_columns(query: Query, offered: set[str]) -> Iterator[exp.Expr]:
-    """Names that neither an input nor any part of the query defines. Scopes are not told apart."""
-    tables = {node.name.lower() for node in query.all_of(exp.TableAlias)}
-    tables |= {part.name.lower() for table in query.all_of(exp.Table) for part in table.parts}
-    used = []
-    for node in query.all_of(exp.Column):
-        parts = node.parts
-        at = next(
-            (index for index, part in enumerate(parts) if part.name.lower() not in tables), None
-        )
-        is_field = at and any(part.name.lower() in offered for part in parts[:at])
-        if at is not None and not is_field and isinstance(parts[at], exp.Identifier):
-            used.append(parts[at])
-    if all(name.name.lower() in offered for name in used):
-        return
-    in_use = set(map(id, used))
-    defined = [
-        node
-        for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey)
-        if id(node) not in in_use
-    ]
-    # In `t.field`, the qualifier may be a STRUCT that the query made, and that shares a table's name.
-    aliases = {node.alias.lower() for node in query.all_of(exp.Alias)}
-    aliases |= {
-        name.lower()
-        for alias in query.all_of(exp.TableAlias)
-        for name in (c.name for c in alias.columns)
-    }
-    aliases |= {
-        name.name.lower() for function in query.all_of(exp.Lambda) for name in function.expressions
-    }
-    reported: set[str] = set()
-    for name in used:
-        lower, column = name.name.lower(), name.parent
-        assert isinstance(column, exp.Column)
-        if (
-            lower in offered | reported
-            or _BUILT_IN.fullmatch(lower)
-            or not _PLAIN_NAME.fullmatch(lower)
-        ):
+def _find_unknown_columns(
+    entity: Entity, query: Query, entities: Mapping[Key, Entity], input_columns: list[str]
+) -> list[exp.Expr]:
+    """Return the first mention of each column that neither an input nor the query defines."""
+    suspects = _list_suspect_names(query, {name.lower() for name in input_columns})
+    if not suspects:
+        return []
+    # Only the resolver can tell a misspelt column from, say, the field of a STRUCT.
+    resolved = _resolve(entity, query, entities)
+    if not resolved:
+        return []
+    unknown_offsets = {name.meta.get("start") for name in resolved.unknown_names}
+    first_mentions: dict[str, exp.Expr] = {}
+    for name in suspects:
+        if name.meta.get("start", -1) in unknown_offsets:
+            first_mentions.setdefault(name.name.lower(), name)
+    return list(first_mentions.values())
+
+
+def _list_suspect_names(query: Query, input_columns: set[str]) -> list[exp.Expr]:
+    """Return the parts of columns' names that no input has, and Spark cannot know otherwise.
+
+    Spark takes names from more places than we could list, such as the path in `doc:total`. So a
+    name is above suspicion if it stands anywhere in the query other than as a column.
+    """
+    definitions = _group_definitions(query)
+    suspects = []
+    for column in query.all_of(exp.Column):
+        if isinstance(column.parent, exp.Kwarg | exp.PropertyEQ):  # may name an argument or a field
             continue
-        if isinstance(column.parent, exp.Kwarg | exp.PropertyEQ) or column.find_ancestor(exp.Hint):
-            continue
-        own_alias = (alias := column.find_ancestor(exp.Alias, exp.Query)) and alias.args.get(
-            "alias"
-        )
-        is_defined = any(node is not own_alias and _defines(node, lower) for node in defined)
-        if not is_defined and not any(
-            part.name.lower() in aliases for part in column.parts if part is not name
-        ):
-            reported.add(lower)
-            yield name
+        # The alias in `sum(total) AS total` does not define the column inside it.
+        projection = column.find_ancestor(exp.Alias, exp.Query)
+        own_alias = projection.args.get("alias") if projection else None
+        for part in column.parts:
+            name = part.name.lower()
+            if name in input_columns or _BUILT_IN_NAME.fullmatch(name):
+                continue
+            is_defined = any(node is not own_alias for node in definitions.get(name, ()))
+            if _PLAIN_NAME.fullmatch(name) and not is_defined:
+                suspects.append(part)
+    return suspects
 
 
-def _defines(node: exp.Expr, name: str) -> bool:
-    """A literal names a column only as a projection."""
-    return node.name.lower() == name and (
-        not isinstance(node, exp.Literal) or isinstance(node.parent, exp.Select)
-    )
+def _group_definitions(query: Query) -> dict[str, list[exp.Expr]]:
+    """Return the nodes that may give something a name, by that name in lower case."""
+    definitions: dict[str, list[exp.Expr]] = {}
+    for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey):
+        # A literal names a column only if it is a whole projection.
+        is_plain_value = isinstance(node, exp.Literal) and not isinstance(node.parent, exp.Select)
+        if not is_plain_value and not isinstance(node.parent, exp.Column):
+            definitions.setdefault(node.name.lower(), []).append(node)
+    return definitions
 
 
-def _result_names(query: Query, offered: list[str] | None) -> set[str] | None:
-    """In lower case, every name that a column of the result may have. None if it may have any."""
+def _get_first_select(query: Query) -> exp.Select | None:
+    """Return the SELECT that names the columns of a query's result, or None if none does."""
+    if "|>" in query.text:  # sqlglot's translation of the pipe syntax does not keep every name
+        return None
     select = query.tree
     while isinstance(select, exp.SetOperation | exp.Subquery):
         select = select.this
-    if not isinstance(select, exp.Select) or "|>" in query.text:
-        return None
+    return select if isinstance(select, exp.Select) else None
+
+
+def _list_result_names(
+    select: exp.Select, entity: Entity, query: Query, entities: Mapping[Key, Entity]
+) -> set[str] | None:
+    """Return every name, in lower case, that a column of a query's result may have.
+
+    Args:
+        select: The SELECT that names the result's columns.
+        entity: The table that the flow fills.
+        query: The whole query.
+        entities: The tables of the project.
+
+    Returns:
+        None if a column may have any name.
+    """
     names: set[str] = set()
     for projection in select.expressions:
         if projection.is_star:
-            if offered is None or query.tree.find(exp.Explode, exp.Values):
+            resolved = _resolve(entity, query, entities)
+            if not resolved or resolved.result.has_wildcard or query.all_of(exp.Explode):
                 return None
-            names |= {*offered, *re.findall(r"\w+", query.text)}
+            names |= {*resolved.result.columns, *re.findall(r"\w+", query.text)}
         elif isinstance(projection, exp.Alias | exp.Column):
             names.add(projection.output_name)
-        elif projection.find(exp.Explode):
+        elif any(map(is_generator, projection.walk())):
             return None
-        else:  # Spark names it after its text, or after a part of it
+        else:  # Spark names the column after the expression's text, or after a part of that
             names |= set(re.findall(r"\w+", projection.sql(DIALECT)))
-    return set(map(str.lower, names))
+    return {name.lower() for name in names}

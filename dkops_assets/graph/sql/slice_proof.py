@@ -1,520 +1,435 @@
-"""Follows a slice through a query, to show that each result row is made of one slice's rows.
+"""Proves that each row of a query's result is made from the rows of a single slice.
 
-Every value is written as a term over the inputs' own columns, so two spellings of a value are equal however many
-subqueries and aliases lie between them.
+A *slice* is the rows that share a value of the flow's `slice_by` columns, such as one day. A flow
+with `mode: slices` runs its query only over the slices that changed. That equals a full rebuild
+only if no part of the query looks across slices, so `checks/slices.py` asks here.
+
+The proof goes through the resolved query from its inputs outward. For each relation it keeps the
+*terms* (values written over the inputs' own columns) that give a row's slice. Every step that
+combines rows, such as a join, a grouping or a window, must then keep to one value of those terms.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import count, takewhile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from dkops_assets.graph.model import Entity, Input, Key, input_named
-from dkops_assets.graph.sql.parser import DIALECT, Query, columns_in, parse_expression
-from dkops_assets.graph.technical_columns import column_names
+from dkops_assets.graph.model import Entity, Key, input_named
+from dkops_assets.graph.sql.names.rewrites import IS_LATERAL, PIVOT_KIND, WRITTEN, list_sources
+from dkops_assets.graph.sql.names.sources import InputTable, Source, UnresolvableQuery
+from dkops_assets.graph.sql.parser import DIALECT, Query, parse_expression
+from dkops_assets.graph.sql.resolver import ResolvedQuery, resolve_flow_query, resolve_over_table
+from dkops_assets.graph.sql.slice_terms import (
+    Equalities,
+    SliceTerms,
+    Term,
+    TermBuilder,
+    add_reversed,
+    cast_term,
+    coalesce_slices,
+    find_equal_terms,
+    keys_determine_slice,
+    make_variable,
+    match_on_slice,
+    substitute_all,
+)
+
+_CLAUSES_THAT_CHOOSE_ROWS = {"limit": "LIMIT", "offset": "OFFSET", "sample": "TABLESAMPLE"}
 
 
 class AcrossSlices(Exception):
+    """A part of a query may combine rows of several slices.
+
+    Attributes:
+        cause: What does so, as the start of a sentence for the user.
+        line: The line of the query where that part starts.
+    """
+
     def __init__(self, cause: str, node: exp.Expr) -> None:
         self.cause = cause
-        self.line: int = next((part.meta["line"] for part in node.walk() if "line" in part.meta), 1)
-
-
-@dataclass(frozen=True)
-class _Term:
-    name: str
-    arguments: tuple[_Term, ...] = ()
-    varies: bool = False  # a column, as opposed to a constant or a function of its arguments
-
-    def through(self, known: Mapping[_Term, _Term]) -> _Term | None:
-        """The same value in other terms. None if it does not follow from those that are known."""
-        if self in known or self.varies:
-            return known.get(self)
-        arguments = [argument.through(known) for argument in self.arguments]
-        return _Term(self.name, tuple(filter(None, arguments))) if all(arguments) else None
-
-
-_Slices = tuple[frozenset[_Term], ...]  # for each slice column, the terms that give it in every row
-_Columns = list[tuple[str, _Term]]
-_WITHIN_DAY = "truncated"
-_Pairs = Sequence[tuple[_Term, _Term]]
+        lines = (part.meta["line"] for part in node.walk() if "line" in part.meta)
+        self.line: int = next(lines, 1)
 
 
 @dataclass(frozen=True)
 class _Relation:
-    columns: _Columns
-    slices: _Slices | None = None  # None: no sliced input is behind it
+    """The rows of a table or a query.
+
+    Attributes:
+        columns: The term of each column, in order.
+        slices: The terms that give a row's slice, or None if no sliced input is behind the rows.
+    """
+
+    columns: list[Term]
+    slices: SliceTerms | None = None
 
 
 @dataclass
-class _Scope:
-    ctes: Mapping[str, exp.CTE]
-    outer: _Scope | None = None
-    tables: dict[str, _Columns] = field(default_factory=dict)
-    columns: _Columns = field(default_factory=list)
-    slices: _Slices | None = None
-    matched: list[tuple[_Term, _Term]] = field(
-        default_factory=list
-    )  # by outer joins: equal, or the second is null
+class _JoinedRows:
+    """The rows of a FROM clause, as far as its joins have been followed.
 
-    def find(self, parts: list[str]) -> _Term | None:
-        for start in (1, 2, 0):  # table.column, domain.table.column, column.field
-            columns = (
-                self.tables.get(parts[start - 1], [])
-                if 0 < start < len(parts)
-                else []
-                if start
-                else self.columns
-            )
-            if found := next((term for name, term in columns if name == parts[start]), None):
-                return (
-                    _Term("field", (found, *map(_Term, parts[start + 1 :])))
-                    if parts[start + 1 :]
-                    else found
-                )
-        return self.outer.find(parts) if self.outer else None
+    Attributes:
+        slices: The terms that give a row's slice, or None if no sliced input is joined yet.
+        left_matches: Pairs that a LEFT JOIN compared: they are equal, or the second is null.
+    """
+
+    slices: SliceTerms | None = None
+    left_matches: list[tuple[Term, Term]] = field(default_factory=list)
 
 
-def unproven_columns(entity: Entity, query: Query, entities: Mapping[Key, Entity]) -> list[str]:
-    """Raises AcrossSlices. Returns the slice columns that the result is not seen to take from the inputs' slices."""
-    proof = _Proof(entity, entities)
-    result = proof.relation(query.tree, _Scope({}))
-    every_cte = _Scope({cte.alias.lower(): cte for cte in query.tree.find_all(exp.CTE, bfs=False)})
-    for table in query.all_of(exp.Table):
-        cte, source = table.find_ancestor(exp.CTE), proof.input_of(table)
-        if id(table) in proof.followed or (cte and id(cte) not in proof.followed):
-            continue
-        if (source and entity.slice_of(source)) or proof.relation(table, every_cte).slices:
-            raise AcrossSlices(f"{table.name} is read where its slice cannot be followed", table)
-    given = dict(reversed(result.columns))
-    return [
-        name
-        for name, terms in zip(entity.slice_by, result.slices or (), strict=False)
-        if given.get(name.lower()) not in terms
-    ]
+def find_unproven_columns(
+    entity: Entity, query: Query, entities: Mapping[Key, Entity]
+) -> list[str]:
+    """Check that a query stays within each slice, and return the slice columns that may be wrong.
+
+    Args:
+        entity: The table of a flow with `mode: slices`.
+        query: The flow's query.
+        entities: The tables of the project, where the inputs' columns are looked up.
+
+    Returns:
+        The `slice_by` columns that the query is not seen to compute as the inputs' `slice` does.
+
+    Raises:
+        AcrossSlices: If a part of the query may combine rows of several slices.
+    """
+    for join in query.all_of(exp.Join):
+        if not isinstance(join.parent, exp.Select):
+            raise AcrossSlices("A join in brackets cannot be followed", join)
+    try:
+        resolved = resolve_flow_query(entity, query, entities)
+        proof = _Proof(entity, resolved)
+        result = proof.follow(resolved.tree, outer_slices=None)
+        proof.refuse_unvisited_inputs()
+    except (UnresolvableQuery, RecursionError) as error:
+        raise AcrossSlices("The query's names cannot be followed", query.tree) from error
+
+    unproven = []
+    for name, terms in zip(entity.slice_by, result.slices or (), strict=False):
+        position = resolved.result.columns.get(name.lower())
+        if position is None or result.columns[position] not in terms:
+            unproven.append(name)
+    return unproven
 
 
 class _Proof:
-    def __init__(self, entity: Entity, entities: Mapping[Key, Entity]) -> None:
-        self.entity, self.entities, self.numbers = entity, entities, count()
-        self.followed: set[int] = set()  # the ids of tables and CTEs
+    """Follows the slice through one query. Each method raises `AcrossSlices` where it is lost.
 
-    def input_of(self, table: exp.Table) -> Input | None:
-        return input_named(
-            self.entity.inputs, self.entity.key.domain, tuple(part.name for part in table.parts)
-        )
+    Several methods take `outer_slices`: the slice of the enclosing query's row, for which a
+    correlated subquery is evaluated. It is None outside such a subquery.
+    """
 
-    def fresh(self) -> _Term:
-        return _Term(str(next(self.numbers)), varies=True)
+    def __init__(self, entity: Entity, resolved: ResolvedQuery) -> None:
+        self._entity = entity
+        self._resolved = resolved
+        self._terms = TermBuilder(resolved)
+        self._visited: set[int] = set()  # the ids of tables and CTEs
+        self._slice_queries: dict[tuple[InputTable, str], ResolvedQuery] = {}
 
-    def relation(self, node: exp.Expr, around: _Scope) -> _Relation:
-        scope = _Scope(
-            {**around.ctes, **{cte.alias.lower(): cte for cte in getattr(node, "ctes", ())}}, around
-        )
-        if not isinstance(node, exp.Select) and (joins := node.args.get("joins")):
-            raise AcrossSlices("A join in brackets cannot be followed", joins[0])
+    def follow(self, node: exp.Expr, outer_slices: SliceTerms | None) -> _Relation:
+        """Return the relation that a query or an item of FROM gives."""
         if isinstance(node, exp.Select):
-            result = self._select(node, scope)
+            relation = self._follow_select(node, outer_slices)
         elif isinstance(node, exp.SetOperation):
-            result = self._set_operation(node, scope)
+            relation = self._follow_set_operation(node, outer_slices)
         elif isinstance(node, exp.Table):
-            result = self._table(node, scope)
-        elif isinstance(node, exp.Subquery | exp.Lateral) and isinstance(
-            node.this, exp.Query | exp.Table
-        ):
-            result = self.relation(node.this, scope)
-        else:
-            result = _Relation([])
-        for key, words in (("limit", "LIMIT"), ("offset", "OFFSET"), ("sample", "TABLESAMPLE")):
-            if result.slices and (clause := node.args.get(key)):
-                raise AcrossSlices(f"{words} chooses among all rows", clause)
-        for pivot in node.args.get("pivots") or ():
-            used = {column.name.lower() for column in pivot.find_all(exp.Column)}
-            result = replace(
-                result, columns=[column for column in result.columns if column[0] not in used]
-            )
-            if not pivot.args.get("unpivot"):
-                _require(
-                    result.slices,
-                    (term for _, term in result.columns),
-                    "PIVOT does not keep the slice",
-                    pivot,
-                )
-        return self._renamed(result, node.alias_column_names)
+            relation = self._follow_table(node)
+        else:  # brackets
+            relation = self.follow(node.this, outer_slices)
+        for key, words in _CLAUSES_THAT_CHOOSE_ROWS.items():
+            if relation.slices and node.args.get(key):
+                raise AcrossSlices(f"{words} chooses among all rows", node.args[key])
+        return relation
 
-    def _renamed(self, relation: _Relation, names: list[str]) -> _Relation:
-        terms = [term for _, term in relation.columns]
-        columns = [
-            (name.lower(), terms[at] if at < len(terms) else self.fresh())
-            for at, name in enumerate(names)
-        ]
-        return replace(relation, columns=columns) if names else relation
+    def refuse_unvisited_inputs(self) -> None:
+        """Refuse sliced rows that are read in a clause which `follow` does not enter."""
+        for table in self._resolved.tree.find_all(exp.Table):
+            cte = table.find_ancestor(exp.CTE)
+            is_in_unused_cte = cte and id(cte) not in self._visited
+            if id(table) in self._visited or is_in_unused_cte:
+                continue
+            if not self._resolved.get_source(table) or self._follow_table(table).slices:
+                name = table.meta.get(WRITTEN)
+                raise AcrossSlices(f"{name} is read where its slice cannot be followed", table)
 
-    def _table(self, node: exp.Table, scope: _Scope) -> _Relation:
-        self.followed.add(id(node))
-        if len(node.parts) == 1 and (cte := scope.ctes.get(node.name.lower())):
-            self.followed.add(id(cte))
-            earlier = dict(takewhile(lambda named: named[1] is not cte, scope.ctes.items()))
-            result = self.relation(cte.this, _Scope(earlier))
-            calls_itself = any(
-                table.name.lower() == cte.alias.lower() for table in cte.find_all(exp.Table)
-            )
-            if result.slices and calls_itself and cte.parent and cte.parent.args.get("recursive"):
-                raise AcrossSlices(f"{cte.alias} is recursive", cte)
-            return self._renamed(result, cte.alias_column_names)
-        if not (source := self.input_of(node)):
-            return _Relation([])
-        table, expressions = (
-            self.entities.get(source.key),
-            [*map(parse_expression, self.entity.slice_of(source) or ())],
-        )
-        names = [
-            *(column_names(table) if table else ()),
-            *(name for e in expressions for name in columns_in(e)),
-        ]
-        columns = [(name, self.fresh()) for name in dict.fromkeys(map(str.lower, names))]
+    def _follow_table(self, node: exp.Table) -> _Relation:
+        """Return the relation that a name in FROM gives, which is an input or a CTE."""
+        self._visited.add(id(node))
+        source = self._resolved.get_source(node)
+        if not source:
+            raise UnresolvableQuery(f"{node.alias} lies outside every scope")
+        if source.table:
+            return self._follow_input(source, source.table)
+        if source.is_recursive:
+            return _Relation([make_variable() for _ in source.columns])
+        assert source.scope
+        cte = source.scope.expression.find_ancestor(exp.CTE)
+        assert cte
+        self._visited.add(id(cte))
+        # Each mention of a CTE is followed anew, since two mentions are different rows.
+        relation = self.follow(cte.this, outer_slices=None)
+        if relation.slices and any(table.name == cte.alias for table in cte.find_all(exp.Table)):
+            raise AcrossSlices(f"{cte.meta[WRITTEN]} is recursive", cte)
+        return relation
+
+    def _follow_input(self, source: Source, table: InputTable) -> _Relation:
+        """Return an input's columns, and the terms that its `slice` in the flow contract gives."""
+        entity = self._entity
+        columns = [make_variable() for _ in source.columns]
+        flow_input = input_named(entity.inputs, entity.key.domain, table.name)
+        expressions = entity.slice_of(flow_input) if flow_input else None
+        if not expressions:
+            return _Relation(columns)
         slices = []
-        for name, expression in zip(self.entity.slice_by, expressions, strict=False):
-            term, column = (
-                self.term(expression, _Scope({}, columns=columns)),
-                self.entity.table.column(name),
-            )
+        for name, sql in zip(entity.slice_by, expressions, strict=True):
+            term = self._build_slice_term(sql, table, columns)
+            column = entity.table.column(name)
             assert column
-            slices.append(
-                frozenset(
-                    {term, _cast(term, exp.DataType.build(column.data_type.sql, dialect=DIALECT))}
-                )
-            )
-        return _Relation(columns, tuple(slices) or None)
+            # The write casts the value to the column's type, so the query may do that too.
+            column_type = exp.DataType.build(column.data_type.sql, dialect=DIALECT)
+            slices.append(frozenset({term, cast_term(term, column_type)}))
+        return _Relation(columns, tuple(slices))
 
-    def _select(self, select: exp.Select, scope: _Scope) -> _Relation:
-        if first := select.args.get("from_"):
-            self._join(first.this, None, select, scope)
-        for join in select.args.get("joins") or ():
-            self._join(join.this, join, select, scope)
-        for lateral in select.args.get("laterals") or ():
-            scope.columns = [
-                *scope.columns,
-                *((name.lower(), self.fresh()) for name in lateral.alias_column_names),
-            ]
-        around = scope.outer
-        while around and not around.slices:
-            around = around.outer
-        if around and _are_tied(
-            scope.slices, around.slices, self._equalities(select.args.get("where"), scope)
-        ):
-            scope.slices = (
-                None  # a subquery that stays in the slice of the row that it is asked about
-            )
-        projected: _Columns = []
+    def _build_slice_term(self, sql: str, table: InputTable, columns: list[Term]) -> Term:
+        """Return the term for an input's `slice` expression, given the terms of its columns."""
+        if (table, sql) not in self._slice_queries:
+            self._slice_queries[table, sql] = resolve_over_table([parse_expression(sql)], table)
+        resolved = self._slice_queries[table, sql]
+        builder = TermBuilder(resolved)
+        [table_node] = list_sources(resolved.tree)
+        builder.columns[id(table_node)] = columns
+        return builder.build(resolved.tree.expressions[0])
+
+    def _follow_select(self, select: exp.Select, outer_slices: SliceTerms | None) -> _Relation:
+        """Return the relation that a SELECT gives, and check each clause that combines rows."""
+        slices = self._follow_from(select, outer_slices)
+        conditions = self._terms.list_equalities(select.args.get("where"))
+        if match_on_slice(slices, outer_slices, conditions):
+            slices = None  # a subquery that stays in the slice of the row that it is asked about
+
+        columns: list[Term] = []
+        self._terms.columns[id(select)] = columns  # a projection may use an earlier one's alias
         for projection in select.expressions:
-            if projection.is_star:
-                projected += self._starred(projection, scope)
-            else:
-                projected.append((projection.output_name.lower(), self.term(projection, scope)))
-                scope.columns = [
-                    *scope.columns,
-                    projected[-1],
-                ]  # a later expression may use the alias
-        self._grouping(select, scope, projected)
-        for node in select.walk(
-            prune=lambda node: node is not select and isinstance(node, exp.Query | exp.From)
-        ):
-            if isinstance(node, exp.Window) and node.arg_key != "windows":
-                keys = (self.term(key, scope) for key in _partition_of(node, select))
-                _require(scope.slices, keys, "A window is not partitioned by the slice", node)
-            elif isinstance(node, exp.Query) and node is not select and not _is_source(node):
-                self._subquery(node, scope)
-        if select.args.get("distinct"):
-            _require(
-                scope.slices,
-                (term for _, term in projected),
-                "DISTINCT leaves the slice out",
-                select,
-            )
-        return _Relation(projected, scope.slices)
+            columns.append(self._terms.build(projection))
 
-    def _starred(self, projection: exp.Expr, scope: _Scope) -> _Columns:
-        table, star = projection.text("table").lower(), projection.find(exp.Star)
-        left_out = {column.name.lower() for column in (star and star.args.get("except_")) or ()}
-        return [
-            pair
-            for pair in (scope.tables.get(table, []) if table else scope.columns)
-            if pair[0] not in left_out
-        ]
-
-    def _subquery(self, query: exp.Expr, scope: _Scope) -> None:
-        inner, pairs = self.relation(query, scope), []
-        if isinstance(query.parent, exp.In) and _only_filters(query.parent):
-            asked = query.parent.this
-            values = asked.expressions if isinstance(asked, exp.Tuple) else [asked]
-            pairs = [
-                (self.term(value, scope), term)
-                for value, (_, term) in zip(values, inner.columns, strict=False)
-            ]
-        if inner.slices and not _are_tied(inner.slices, scope.slices, pairs):
-            raise AcrossSlices(
-                "A subquery reads a sliced input, and does not match on the slice", query
-            )
-
-    def _grouping(self, select: exp.Select, scope: _Scope, projected: _Columns) -> None:
-        if not (group := select.args.get("group")):
-            if aggregate := next(
-                (node for e in select.expressions for node in _aggregates(e)), None
-            ):
-                _require(scope.slices, (), "An aggregate has no GROUP BY", aggregate)
-            return
-        keys = [
-            key
-            for key in group.expressions
-            if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets)
-        ]
-        keys = [
-            inner
-            for key in keys
-            for inner in (key.expressions if isinstance(key, exp.Tuple) else [key])
-        ]
-        if group.args.get("all"):
-            keys = [
-                projection for projection in select.expressions if not any(_aggregates(projection))
-            ]
-        elif group.args.get("grouping_sets") or any(
-            not e.expressions for e in group.find_all(exp.Rollup, exp.Cube)
-        ):
-            keys = []  # as in `a, b WITH ROLLUP`, where each key is also left out
-        terms = [
-            projected[int(key.name) - 1][1]
-            if key.is_int and 0 < int(key.name) <= len(projected)
-            else self.term(key, scope)
-            for key in keys
-        ]
-        for sets in group.find_all(exp.GroupingSets):
-            members = [s.expressions if isinstance(s, exp.Tuple) else [s] for s in sets.expressions]
-            terms += set.intersection(
-                *({self.term(key, scope) for key in member} for member in members)
-            )
-        _require(scope.slices, terms, "GROUP BY leaves the slice out of some groups", group)
-
-    def _join(
-        self, node: exp.Expr, join: exp.Join | None, select: exp.Select, scope: _Scope
-    ) -> None:
-        before = (
-            replace(scope, outer=None)
-            if isinstance(node, exp.Lateral)
-            else replace(scope.outer or scope)
-        )
-        right, left = (
-            self.relation(node, replace(before, ctes=scope.ctes)),
-            _Relation(scope.columns, scope.slices),
-        )
-        scope.tables[node.alias_or_name.lower()] = right.columns
-        scope.columns = [*left.columns, *right.columns]
-        if not join:
-            scope.slices = right.slices
+        if select.meta.get(PIVOT_KIND) == "PIVOT":  # it groups by the columns that it keeps
+            _require_one_slice(slices, columns, "PIVOT does not keep the slice", select)
         else:
-            side = "LEFT" if join.kind in ("SEMI", "ANTI") else join.side
-            ours, theirs = dict(reversed(left.columns)), dict(reversed(right.columns))
-            using = (
-                ours
-                if join.method == "NATURAL"
-                else [name.name.lower() for name in join.args.get("using") or ()]
-            )
-            shared = {
-                name: (ours[name], theirs[name])
-                for name in using
-                if name in ours and name in theirs
-            }
-            pairs = [*shared.values(), *self._equalities(join.args.get("on"), scope)]
-            pairs += [] if side else self._equalities(select.args.get("where"), scope)
-            strict = isinstance(on := join.args.get("on"), exp.Expr) and not on.find(exp.NullSafeEQ)
-            through = (
-                [(a, d) for a, b in scope.matched for c, d in _both_ways(pairs) if b == c]
-                if strict
-                else []
-            )
-            scope.slices = _joined(left.slices, right.slices, side, [*pairs, *through], join)
-            if side == "LEFT":
-                own = {term for _, term in right.columns}
-                scope.matched += [
-                    (one, other) for one, other in _both_ways([*pairs, *through]) if other in own
-                ]
-            merged = [(name, _kept(side, *pair)) for name, pair in shared.items()]
-            offered = left.columns if join.kind in ("SEMI", "ANTI") else scope.columns
-            scope.columns = merged + [column for column in offered if column[0] not in shared]
-
-    def _set_operation(self, node: exp.SetOperation, scope: _Scope) -> _Relation:
-        left, right = self.relation(node.this, scope), self.relation(node.expression, scope)
-        if not left.slices and not right.slices:
-            return _Relation([(name, self.fresh()) for name, _ in left.columns])
-        if left.slices and not right.slices and not isinstance(node, exp.Union):
-            _require(
-                left.slices,
-                (term for _, term in left.columns),
-                f"{node.key.upper()} leaves the slice out",
-                node,
-            )
-            return left
-        if not left.slices or not right.slices:
-            raise AcrossSlices(f"One side of {node.key.upper()} reads no sliced input", node)
-        columns, sides = [(name, self.fresh()) for name, _ in left.columns], []
-        for side in (left, right):
-            known = {
-                old: new
-                for (_, old), (_, new) in reversed([*zip(side.columns, columns, strict=False)])
-            }
-            sides.append(
-                [
-                    frozenset(filter(None, (t.through(known) for t in terms)))
-                    for terms in side.slices or ()
-                ]
-            )
-        slices = tuple(one & other for one, other in zip(*sides, strict=True))
-        if not all(slices) and (node.args.get("distinct") or not isinstance(node, exp.Union)):
-            raise AcrossSlices(f"{node.key.upper()} compares rows without their slice", node)
+            self._check_grouping(select, slices, columns)
+        for node in _walk_own_clauses(select):
+            if isinstance(node, exp.Window) and node.arg_key != "windows":
+                keys = map(self._terms.build, _list_partition_keys(node, select))
+                _require_one_slice(slices, keys, "A window is not partitioned by the slice", node)
+            elif isinstance(node, exp.Query) and node is not select and not _is_source(node):
+                self._check_subquery(node, slices, outer_slices)
+        if select.args.get("distinct"):
+            _require_one_slice(slices, columns, "DISTINCT leaves the slice out", select)
         return _Relation(columns, slices)
 
-    def _equalities(self, condition: exp.Expr | None, scope: _Scope) -> list[tuple[_Term, _Term]]:
-        if isinstance(condition, exp.Where | exp.Paren):
-            return self._equalities(condition.this, scope)
-        if isinstance(condition, exp.And):
-            return [
-                *self._equalities(condition.this, scope),
-                *self._equalities(condition.expression, scope),
-            ]
-        if isinstance(condition, exp.EQ | exp.NullSafeEQ):
-            return [(self.term(condition.this, scope), self.term(condition.expression, scope))]
-        return []
+    def _follow_from(
+        self, select: exp.Select, outer_slices: SliceTerms | None
+    ) -> SliceTerms | None:
+        """Follow the sources and joins of a SELECT, and return the terms of a row's slice."""
+        sources = list_sources(select)
+        for node in sources:  # forget the terms from an earlier mention of the same CTE
+            self._terms.columns.pop(id(node), None)
+        rows = _JoinedRows()
+        for node in sources:
+            enclosing_slices = outer_slices
+            if node.meta.get(IS_LATERAL):
+                enclosing_slices = rows.slices or outer_slices
+            relation = self.follow(node, enclosing_slices)
+            self._terms.columns[id(node)] = relation.columns
+            if isinstance(node.parent, exp.Join):
+                self._add_join(rows, relation, node.parent, select)
+            else:
+                rows.slices = relation.slices
+        return rows.slices
 
-    def term(self, node: object, scope: _Scope) -> _Term:
-        if isinstance(node, list):
-            return _Term("list", tuple(self.term(item, scope) for item in node))
-        if not isinstance(node, exp.Expr):
-            return _Term(repr(node))
-        if isinstance(node, exp.Alias | exp.Paren):
-            return self.term(node.this, scope)
-        if isinstance(node, exp.Column):
-            return scope.find([part.name.lower() for part in node.parts]) or self.fresh()
-        if isinstance(node, exp.Query | exp.Window):
-            return self.fresh()
-        given = {key: value for key, value in sorted(node.args.items()) if value and key != "safe"}
-        if isinstance(node, exp.Cast):
-            return _cast(self.term(node.this, scope), node.to)
-        if isinstance(node, exp.Date | exp.TsOrDsToDate) and len(given) == 1:
-            return _cast(self.term(node.this, scope), exp.DataType.build("DATE"))
-        if isinstance(node, exp.Coalesce):
-            return _coalesced(
-                *(self.term(value, scope) for value in (node.this, *node.expressions))
-            )
-        if isinstance(node, exp.TimestampTrunc) and node.text("unit").upper() in (
-            "DAY",
-            "HOUR",
-            "MINUTE",
-            "SECOND",
-        ):
-            return _Term(
-                _WITHIN_DAY, (self.term(node.this, scope), _Term(node.text("unit").upper()))
-            )
-        if isinstance(node, exp.Anonymous):
-            given["this"] = node.name.lower()
-        return _Term(
-            f"{node.key}{list(given)}", tuple(self.term(value, scope) for value in given.values())
-        )
+    def _add_join(
+        self, rows: _JoinedRows, right: _Relation, join: exp.Join, select: exp.Select
+    ) -> None:
+        """Update `rows` for one more join, whose right side is given."""
+        side = "LEFT" if join.is_semi_or_anti_join else join.side
+        condition = join.args.get("on")
+        pairs = self._terms.list_equalities(condition)
+        if not side:  # an inner join's condition may stand in WHERE
+            pairs += self._terms.list_equalities(select.args.get("where"))
+        if condition and not condition.find(exp.NullSafeEQ):
+            pairs += _chain_equalities(rows.left_matches, pairs)
+        rows.slices = _join_slices(rows.slices, right.slices, side, pairs, join)
+        if side == "LEFT":
+            right_terms = set(right.columns)
+            rows.left_matches += [pair for pair in add_reversed(pairs) if pair[1] in right_terms]
+
+    def _check_subquery(
+        self, query: exp.Expr, slices: SliceTerms | None, outer_slices: SliceTerms | None
+    ) -> None:
+        """Require a subquery in an expression to read only the slice of the row that asks."""
+        inner = self.follow(query, slices or outer_slices)
+        pairs: Equalities = []
+        if isinstance(query.parent, exp.In) and _only_filters_rows(query.parent):
+            values = map(self._terms.build, _list_members(query.parent.this))
+            pairs = list(zip(values, inner.columns, strict=False))
+        if inner.slices and not match_on_slice(inner.slices, slices, pairs):
+            cause = "A subquery reads a sliced input, and does not match on the slice"
+            raise AcrossSlices(cause, query)
+
+    def _check_grouping(
+        self, select: exp.Select, slices: SliceTerms | None, columns: list[Term]
+    ) -> None:
+        """Require every group of a SELECT that aggregates to lie in one slice."""
+        group = select.args.get("group")
+        if not group:
+            for projection in select.expressions:
+                for aggregate in _find_aggregates(projection):
+                    _require_one_slice(slices, (), "An aggregate has no GROUP BY", aggregate)
+            return
+        keys = []
+        for key in _list_keys_of_every_group(group, select):
+            number = key.unnest()
+            if number.is_int and 0 < number.to_py() <= len(columns):  # as in `GROUP BY 1`
+                keys.append(columns[number.to_py() - 1])
+            else:
+                keys.append(self._terms.build(key))
+        for grouping_sets in group.find_all(exp.GroupingSets):
+            members = map(_list_members, grouping_sets.expressions)
+            key_sets = [set(map(self._terms.build, member)) for member in members]
+            keys += set.intersection(*key_sets)
+        _require_one_slice(slices, keys, "GROUP BY leaves the slice out of some groups", group)
+
+    def _follow_set_operation(
+        self, node: exp.SetOperation, outer_slices: SliceTerms | None
+    ) -> _Relation:
+        """Return the relation that a UNION, INTERSECT or EXCEPT gives, and check its sides."""
+        left = self.follow(node.this, outer_slices)
+        right = self.follow(node.expression, outer_slices)
+        operation = node.key.upper()
+        is_union = isinstance(node, exp.Union)
+        columns = [make_variable() for _ in left.columns]
+        if not left.slices and not right.slices:
+            return _Relation(columns)
+        if left.slices and not right.slices and not is_union:  # the right side only filters
+            _require_one_slice(left.slices, left.columns, f"{operation} leaves the slice out", node)
+            return left
+        if not left.slices or not right.slices:
+            raise AcrossSlices(f"One side of {operation} reads no sliced input", node)
+
+        sides = zip(_restate_slices(left, columns), _restate_slices(right, columns), strict=True)
+        slices = tuple(left_terms & right_terms for left_terms, right_terms in sides)
+        compares_rows = node.args.get("distinct") or not is_union
+        if compares_rows and not all(slices):
+            raise AcrossSlices(f"{operation} compares rows without their slice", node)
+        return _Relation(columns, slices)
 
 
-def _cast(term: _Term, to: exp.Expr) -> _Term:
-    name = f"cast to {to.sql(DIALECT)}"
-    return term if term.name == name else _Term(name, (term,))
+def _require_one_slice(
+    slices: SliceTerms | None, keys: Iterable[Term], cause: str, node: exp.Expr
+) -> None:
+    """Raise `AcrossSlices` unless rows that agree on the keys lie in one slice, or are unsliced."""
+    if slices and not keys_determine_slice(keys, slices):
+        raise AcrossSlices(cause, node)
 
 
-def _coalesced(*terms: _Term) -> _Term:
-    flat = (
-        inner
-        for term in terms
-        for inner in (term.arguments if term.name == "coalesce" else (term,))
+def _restate_slices(branch: _Relation, columns: list[Term]) -> SliceTerms:
+    """Return the slice terms of a set operation's branch, written over the operation's columns."""
+    replacements: dict[Term, Term] = {}
+    for old, new in zip(branch.columns, columns, strict=False):
+        replacements.setdefault(old, new)
+    return tuple(substitute_all(terms, replacements) for terms in branch.slices or ())
+
+
+def _chain_equalities(left_matches: Equalities, pairs: Equalities) -> list[tuple[Term, Term]]:
+    """Return `a = c` for each earlier `LEFT JOIN ... ON a = b` and each new condition `b = c`.
+
+    A row that meets `b = c` has a `b` that is not null, so the LEFT JOIN found a match for it.
+    """
+    chained = []
+    for first, nullable in left_matches:
+        chained += [(first, last) for middle, last in add_reversed(pairs) if middle == nullable]
+    return chained
+
+
+def _join_slices(
+    left: SliceTerms | None, right: SliceTerms | None, side: str, pairs: Equalities, join: exp.Join
+) -> SliceTerms | None:
+    """Return the terms that give a row's slice after a join.
+
+    Args:
+        left: The slice terms of the rows so far, or None if they are unsliced.
+        right: The same for the joined relation.
+        side: "LEFT", "RIGHT", "FULL", or "" for an inner join.
+        pairs: The terms that the join's condition makes equal.
+        join: The clause, for an error's line.
+    """
+    if left and right and not match_on_slice(left, right, pairs):
+        raise AcrossSlices("A join of two sliced inputs does not match on the slice", join)
+    keeps_unsliced_left = right and not left and side in ("LEFT", "FULL")
+    keeps_unsliced_right = left and not right and side in ("RIGHT", "FULL")
+    if keeps_unsliced_left or keeps_unsliced_right:
+        cause = "A join keeps the rows of an unsliced input by what a sliced one holds"
+        raise AcrossSlices(cause, join)
+    if left and right and side == "FULL":
+        return coalesce_slices(left, right)
+    if side:
+        return right if side == "RIGHT" else left
+    slices = left or right
+    if not slices:
+        return None
+    return tuple(terms | find_equal_terms(terms, pairs) for terms in slices)
+
+
+def _walk_own_clauses(select: exp.Select) -> Iterator[exp.Expr]:
+    """Yield the nodes of a SELECT, without going into its FROM or the queries inside it."""
+    return select.walk(
+        prune=lambda node: node is not select and isinstance(node, exp.Query | exp.From)
     )
-    return _Term("coalesce", tuple(flat))
-
-
-def _dates_of(key: _Term) -> list[_Term]:
-    """A time that is cut to a day, or less, still tells its date."""
-    return [_cast(key.arguments[0], exp.DataType.build("DATE"))] if key.name == _WITHIN_DAY else []
 
 
 def _is_source(query: exp.Expr) -> bool:
+    """Tell whether a query is a CTE or a joined table, as opposed to part of an expression."""
     return query.arg_key == "this" and isinstance(query.parent, exp.Join | exp.CTE)
 
 
-def _only_filters(condition: exp.Expr) -> bool:
-    """Elsewhere null is not false, and whether IN is null depends on the rows of every slice."""
+def _only_filters_rows(condition: exp.Expr) -> bool:
+    """Tell whether a condition stands where null counts as false, as a part of WHERE does.
+
+    Anywhere else an IN looks across slices: whether it is null depends on the rows of all of them.
+    """
     while isinstance(condition.parent, exp.And | exp.Paren):
         condition = condition.parent
     return isinstance(condition.parent, exp.Where | exp.Having | exp.Join)
 
 
-def _aggregates(node: exp.Expr) -> Iterator[exp.Expr]:
-    found = node.walk(prune=lambda inner: isinstance(inner, exp.Query | exp.Window))
-    return (inner for inner in found if isinstance(inner, exp.AggFunc))
+def _find_aggregates(projection: exp.Expr) -> list[exp.Expr]:
+    """Return the aggregates of a projection, apart from those of its windows and subqueries."""
+    nodes = projection.walk(prune=lambda node: isinstance(node, exp.Query | exp.Window))
+    return [node for node in nodes if isinstance(node, exp.AggFunc)]
 
 
-def _partition_of(window: exp.Window, select: exp.Select) -> list[exp.Expr]:
-    named = {other.name.lower(): other for other in select.args.get("windows") or ()}
-    while (name := window.text("alias").lower()) in named:
-        window = named.pop(name)
+def _list_members(node: exp.Expr) -> list[exp.Expr]:
+    """Return `a` and `b` for `(a, b)`, or else the one expression."""
+    return node.expressions if isinstance(node, exp.Tuple) else [node]
+
+
+def _list_keys_of_every_group(group: exp.Group, select: exp.Select) -> list[exp.Expr]:
+    """Return the keys of a GROUP BY that no ROLLUP, CUBE or GROUPING SETS leaves out of a group."""
+    if group.args.get("all"):
+        return [item for item in select.expressions if not _find_aggregates(item)]
+    # In `a, b WITH ROLLUP` and `a, b GROUPING SETS (...)`, the keys before it are left out too.
+    has_suffix = any(not node.expressions for node in group.find_all(exp.Rollup, exp.Cube))
+    if has_suffix or group.args.get("grouping_sets"):
+        return []
+    keys = []
+    for key in group.expressions:
+        if not isinstance(key, exp.Rollup | exp.Cube | exp.GroupingSets):
+            keys += _list_members(key)
+    return keys
+
+
+def _list_partition_keys(window: exp.Window, select: exp.Select) -> list[exp.Expr]:
+    """Return a window's PARTITION BY, looked up in the WINDOW clause if the window is named."""
+    definitions = {definition.name: definition for definition in select.args.get("windows") or ()}
+    while (name := window.text("alias").lower()) in definitions:
+        window = definitions.pop(name)
     return list(window.args.get("partition_by") or ())
-
-
-def _require(slices: _Slices | None, keys: Iterable[_Term], cause: str, node: exp.Expr) -> None:
-    """Rows that agree on the keys must lie in one slice."""
-    known = {term: term for key in keys for term in (key, *_dates_of(key))}
-    if not all(any(term.through(known) for term in terms) for terms in slices or ()):
-        raise AcrossSlices(cause, node)
-
-
-def _both_ways(pairs: _Pairs) -> list[tuple[_Term, _Term]]:
-    return [*pairs, *((other, one) for one, other in pairs)]
-
-
-def _equal_terms(terms: frozenset[_Term], pairs: _Pairs) -> frozenset[_Term]:
-    """What else gives the same value, in rows where the pairs are equal."""
-    both_ways, direct = (
-        dict(_both_ways(pairs)),
-        (new for old, new in _both_ways(pairs) if old in terms),
-    )
-    return frozenset(filter(None, (*(term.through(both_ways) for term in terms), *direct)))
-
-
-def _are_tied(left: _Slices | None, right: _Slices | None, pairs: _Pairs) -> bool:
-    return bool(
-        left
-        and right
-        and all(_equal_terms(one, pairs) & other for one, other in zip(left, right, strict=True))
-    )
-
-
-def _kept(side: str, left: _Term, right: _Term) -> _Term:
-    return _coalesced(left, right) if side == "FULL" else right if side == "RIGHT" else left
-
-
-def _joined(
-    left: _Slices | None, right: _Slices | None, side: str, pairs: _Pairs, join: exp.Join
-) -> _Slices | None:
-    if left and right and not _are_tied(left, right, pairs):
-        raise AcrossSlices("A join of two sliced inputs does not match on the slice", join)
-    if (right and not left and side in ("LEFT", "FULL")) or (
-        left and not right and side in ("RIGHT", "FULL")
-    ):
-        raise AcrossSlices(
-            "A join keeps the rows of an unsliced input by what a sliced one holds", join
-        )
-    if left and right and side == "FULL":
-        return tuple(
-            frozenset(_kept(side, *pair) for a in one for b in other for pair in ((a, b), (b, a)))
-            for one, other in zip(left, right, strict=True)
-        )
-    if side:
-        return right if side == "RIGHT" else left
-    slices = left or right
-    return slices and tuple(terms | _equal_terms(terms, pairs) for terms in slices)
