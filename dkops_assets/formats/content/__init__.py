@@ -2,5 +2,5 @@
 
 `skipped_names` tells which files not to read. `streams` takes a private copy, and `archives`
 unpacks it. `file_kinds` names a file that is not what its contract says. For a text file,
-`encoding` gives UTF-8, and `lines` cuts that into blocks of lines.
+`encoding` gives UTF-8, if need be by `encoding_guess`, and `lines` cuts that into blocks of lines.
 """

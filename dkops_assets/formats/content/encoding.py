@@ -1,8 +1,8 @@
 """Gives a text file as UTF-8, whatever it was saved in. Every text format reads through `decoded`.
 
 A byte order mark or the `encoding` option names the encoding, and well-formed UTF-8 needs no name.
-For any other file, one call of charset-normalizer chooses from a sample. The whole file must then
-fit the choice, or is refused. A wide encoding is UTF-16 or UTF-32.
+For any other file, `encoding_guess` chooses. The whole file must then fit the encoding, or is
+refused. A wide encoding is UTF-16 or UTF-32.
 """
 
 import codecs
@@ -10,11 +10,15 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import IO
 
 from dkops_assets.contracts.models.reader_options import find_codec
+from dkops_assets.formats.content.encoding_guess import (
+    NAME_THE_ENCODING,
+    guess_encoding,
+    sample_wide_characters,
+)
 from dkops_assets.formats.content.streams import (
     CHUNK_SIZE,
     head_of,
@@ -28,13 +32,6 @@ NOT_UTF8 = (
     "the record has bytes that are not UTF-8, unlike the rest of the file. "
     "Save the file in one encoding"
 )
-_NAME_THE_ENCODING = 'Name its encoding in source.options, as in "encoding": "windows-1250"'
-_UNKNOWN_ENCODING = (
-    "the file is not UTF-8 throughout, and does not read as Windows-1252 or UTF-16. "
-    f"{_NAME_THE_ENCODING}. "
-    'With "encoding": "utf-8", only the records that hold other bytes are invalid. '
-    "If the file is binary data, take it out of the folder"
-)
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -43,28 +40,6 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
-
-# The library's score for disorder from which a sample is refused. Western words stay under it.
-# Cyrillic and Greek words, read as Windows-1252, are nearly all accents, which puts them above it.
-_MAX_DISORDER = 0.4
-_SAMPLED_CHUNKS = 8
-_SAMPLED_WORDS = 200
-_SHORTEST_WORD = 4  # "à" or "±½" says nothing about a script, and scores badly.
-_LONGEST_WORD = 20  # The library counts a longer word as disorder, though German has many.
-_PLAIN_WORD = b" text "
-_WORD_BREAKS = bytes(byte for byte in range(128) if not chr(byte).isalpha()) + "¿".encode("cp1252")
-_BREAKS_TO_SPACES = bytes.maketrans(_WORD_BREAKS, b" " * len(_WORD_BREAKS))
-_CAPITALS = bytes([*range(0x41, 0x5B), *range(0xC0, 0xD7), *range(0xD8, 0xDF)])
-_TO_LOWER_CASE = bytes.maketrans(_CAPITALS, bytes(byte + 0x20 for byte in _CAPITALS))
-_WIDE_CHARACTER = re.compile(rb'[\w\s,;:"{}|]\0|\0[\w\s,;:"{}|]')
-
-# Windows-1252 forms a UTF-8 character by chance now and then, as in «CAFÉ», but none of these.
-_WRITTEN_AS_UTF8 = re.compile(
-    "[\x80-\xff\u1ea0-\u1eff\u2000-\u27bf\ufeff\U0001f000-\U0001faff]"  # accents, symbols, emoji
-    "|[\u0100-\u021b][a-z]|[a-z][\u0100-\u021b]"  # other Latin letters, in a word
-    "|[^\x00-\x7f]{2}"  # other scripts
-)
-_CUT_UTF8_CHARACTER = re.compile(rb"([\xc2\xc3]|\xe2[\x80-\x84]|\xf0\x9f.?)\Z")
 
 
 @dataclass(frozen=True)
@@ -123,7 +98,7 @@ def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> 
     """
     head = head_of(content)
     start, encoding = _find_declared_encoding(head, charset)
-    is_wide = bool(_sample_wide_characters(head))
+    is_wide = bool(sample_wide_characters(head))
     if encoding is not None:
         is_wide = encoding.startswith(("utf-16", "utf-32"))
 
@@ -136,7 +111,7 @@ def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> 
     if encoding is None and is_utf8:
         encoding = "utf-8"
     elif encoding is None:
-        encoding = _choose_encoding(content, is_wide)
+        encoding = guess_encoding(content, is_wide)
     elif encoding != "utf-8" and is_utf8 and not is_ascii:
         raise UnreadableFile(
             f"the file is UTF-8, not {charset}. "
@@ -172,86 +147,6 @@ def _find_declared_encoding(head: bytes, charset: str | None) -> tuple[int, str 
     if head.startswith(b"\0"):
         return 0, f"{codec}-be"
     return 0, f"{codec}-le"
-
-
-def _choose_encoding(content: IO[bytes], is_wide: bool) -> str:
-    """Have charset-normalizer choose the encoding of a file that declares none and is not UTF-8."""
-    from charset_normalizer import from_bytes
-
-    if is_wide:
-        candidates = ["utf_16_le", "utf_16_be"]
-        sample = _sample_wide_characters(head_of(content))
-    else:
-        candidates = ["cp1252"]
-        sample = _sample_non_ascii_words(content)
-    # In one step the library reads all of the sample. By default it would read five pieces of it.
-    match = from_bytes(
-        sample,
-        steps=1,
-        chunk_size=len(sample),
-        threshold=_MAX_DISORDER,
-        cp_isolation=candidates,
-        preemptive_behaviour=False,
-        enable_fallback=False,
-    ).best()
-    if match is None:
-        raise UnreadableFile(_UNKNOWN_ENCODING)
-    if not is_wide:
-        _refuse_damaged_utf8(content)
-    return codecs.lookup(match.encoding).name
-
-
-def _sample_wide_characters(head: bytes) -> bytes:
-    """Return the pairs of bytes that are a plain character in UTF-16, if a file has many of them.
-
-    Either byte order counts. Only a file with such a sample is offered to the library as UTF-16,
-    because almost any bytes decode as that.
-    """
-    head = head.rstrip(b"\0")
-    if b"\0" not in head:
-        return b""
-    pairs = [head[index : index + 2] for index in range(0, len(head), 2)]
-    plain_pairs = [pair for pair in pairs if _WIDE_CHARACTER.fullmatch(pair)]
-    is_filled_with_zeros = pairs.count(b"\0\0") * 4 > len(plain_pairs)
-    if is_filled_with_zeros or len(plain_pairs) * 4 < len(pairs):
-        return b""
-    return b"".join(plain_pairs)
-
-
-def _sample_non_ascii_words(content: IO[bytes]) -> bytes:
-    """Return the first distinct words that are not ASCII, wherever their lines are in the file.
-
-    The library's scores are shares of the sample. In whole lines, a Cyrillic name would vanish
-    among wide columns, and "ação" alone would look like disorder. So one plain word stands for the
-    rest of each word's line. The words are in lower case, because two accented capitals in a row,
-    as in "OPERAÇÃO", count as disorder too.
-    """
-    non_ascii_chunks = (chunk for chunk in read_chunks(content) if not chunk.isascii())
-    words: dict[bytes, None] = {}
-    for chunk in islice(non_ascii_chunks, _SAMPLED_CHUNKS):
-        for word in dict.fromkeys(chunk.translate(_BREAKS_TO_SPACES).split()):
-            # People type "Gracias¡", for which the library would refuse the whole sample.
-            word = word.rstrip(b"\xa1")
-            if len(word) >= _SHORTEST_WORD and not word.isascii():
-                words[word[:_LONGEST_WORD].translate(_TO_LOWER_CASE)] = None
-        if len(words) >= _SAMPLED_WORDS:
-            break
-    return _PLAIN_WORD + _PLAIN_WORD.join(islice(words, _SAMPLED_WORDS))
-
-
-def _refuse_damaged_utf8(content: IO[bytes]) -> None:
-    """Refuse a file that is partly UTF-8, which Windows-1252 would garble without an error."""
-    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    character_count = 0
-    for chunk in read_chunks(content):
-        well_formed = decoder.decode(chunk)
-        character_count += len(well_formed)
-        if not well_formed.isascii() and _WRITTEN_AS_UTF8.search(well_formed):
-            raise UnreadableFile(_UNKNOWN_ENCODING)
-    unfinished, _ = decoder.getstate()
-    is_ascii_until_then = character_count + len(unfinished) == size_of(content)
-    if is_ascii_until_then and _CUT_UTF8_CHARACTER.match(unfinished):
-        raise UnreadableFile(_UNKNOWN_ENCODING)
 
 
 def _cut_padding(content: IO[bytes]) -> None:
@@ -296,5 +191,5 @@ def _convert_to_utf8(content: IO[bytes], start: int, encoding: str, target: IO[b
         target.write(decoder.decode(b"", final=True).encode())
     except UnicodeError as error:
         raise UnreadableFile(
-            f"the file is cut short, or is not {encoding} throughout. {_NAME_THE_ENCODING}"
+            f"the file is cut short, or is not {encoding} throughout. {NAME_THE_ENCODING}"
         ) from error
