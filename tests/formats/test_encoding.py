@@ -38,7 +38,22 @@ WESTERN = [
         "Ærø",
     ),
     *("Größe", "„Fuß“", "Kraftfahrzeughaftpflichtversicherungsprämie"),
-    *("5 €", "€", "“x”", "25°C", "1º 2ª", "5 µg/m³", "±½°", "Acme™"),
+    *(
+        "5 €",
+        "€",
+        "“x”",
+        "25°C",
+        "1º 2ª",
+        "5 µg/m³",
+        "±½°",
+        "Acme™",
+        "Nm³h",
+        "Preis¹",
+        "£bn",
+        "Þórður",
+        "äöüß",
+        "¿¿¿",
+    ),
 ]
 ASCII_ROWS = b"1,plain\n" * (3 * CHUNK_SIZE // 8)
 
@@ -83,6 +98,12 @@ def test_unicode_is_read_whatever_it_holds(name, encoding):
         ("cp1251", ["Иван"]),
         ("cp1251", ["Привет мир"]),
         ("cp1251", ["МОСКВА", "Пётр", "Юрий", "Сергей", "Ольга", "Чехов", "София"]),  # noqa: RUF001
+        ("cp1251", ["Мир"]),
+        ("cp1251", ["Юрий"]),
+        ("cp1251", ["Київ"]),
+        ("cp1253", ["ναι"]),  # noqa: RUF001
+        ("cp1250", ["Wałęsa"]),
+        ("cp1250", ["Kraków", "Gdańsk", "Dąbrowa"]),
         ("koi8-r", ["Москва"]),
         ("cp866", ["Москва", "Иван", "Ольга", "Сергей", "Чехов", "Омск"]),
         ("cp1253", ["Αθήνα"]),
@@ -104,6 +125,11 @@ def test_utf8_with_a_stray_byte_is_refused_wherever_the_byte_is(name):
     assert_refused(utf8 + stray)
     assert_refused(utf8 + ASCII_ROWS + stray)
     assert_refused(stray + ASCII_ROWS + utf8)
+
+
+def test_one_odd_word_among_many_western_ones_is_read():
+    text = table(*WESTERN, "àèì", "x³y")
+    assert read(text.encode("cp1252")) == text
 
 
 def test_utf8_beyond_the_sample_of_a_windows_file_is_refused():

@@ -7,6 +7,7 @@ refused where that would plainly garble it. A wide file is one that looks like U
 
 import codecs
 import re
+from collections.abc import Iterator
 from itertools import islice
 from typing import IO
 
@@ -43,6 +44,15 @@ _WRITTEN_AS_UTF8 = re.compile(
 )
 _CUT_UTF8_CHARACTER = re.compile(rb"([\xc2\xc3]|\xe2[\x80-\x84]|\xf0\x9f.?)\Z")
 
+# The library passes two kinds of word that are not Western. One has three or more letters, all
+# accented, as Cyrillic and Greek come out: "Ìèð". The other has ³ or ¹ between its letters, as
+# Polish in Windows-1250 comes out: "Wroc³aw". After an m, as in "m³h", that is a unit.
+_WORD_OF_ANOTHER_CODE_PAGE = re.compile(
+    rb"(?<![A-Za-z\xc0-\xff])[\xc0-\xff][\xb3\xb8\xbf-\xff]{2,}+(?![A-Za-z])"
+    rb"|[A-LN-Za-ln-z\xea\xf3][\xb3\xb9][a-z\xea\xf3]"
+)
+_LETTERS_OF_TEST_DATA = "äöüßáéíóúñÄÖÜÁÉÍÓÚÑ".encode("cp1252")  # People do type "äöüß" as a word.
+
 
 def guess_encoding(content: IO[bytes], is_wide: bool) -> str:
     """Return Python's name for the encoding of a file that declares none and is not UTF-8.
@@ -61,7 +71,12 @@ def guess_encoding(content: IO[bytes], is_wide: bool) -> str:
         sample = sample_wide_characters(head_of(content))
     else:
         candidates = ["cp1252"]
-        sample = _sample_non_ascii_words(content)
+        words = _sample_non_ascii_words(content)
+        _refuse_other_code_pages(content, len(words))
+        # The library's scores are shares of the sample. In whole lines, a Cyrillic name would
+        # vanish among wide columns, and "ação" alone would look like disorder. So one plain word
+        # stands for the rest of each word's line.
+        sample = _PLAIN_WORD + _PLAIN_WORD.join(words)
     # In one step the library reads all of the sample. By default it would read five pieces of it.
     match = from_bytes(
         sample,
@@ -96,17 +111,14 @@ def sample_wide_characters(head: bytes) -> bytes:
     return b"".join(plain_pairs)
 
 
-def _sample_non_ascii_words(content: IO[bytes]) -> bytes:
+def _sample_non_ascii_words(content: IO[bytes]) -> list[bytes]:
     """Return the first distinct words that are not ASCII, wherever their lines are in the file.
 
-    The library's scores are shares of the sample. In whole lines, a Cyrillic name would vanish
-    among wide columns, and "ação" alone would look like disorder. So one plain word stands for the
-    rest of each word's line. The words are in lower case, because two accented capitals in a row,
-    as in "OPERAÇÃO", count as disorder too.
+    The words are in lower case, because the library counts two accented capitals in a row, as in
+    "OPERAÇÃO", as disorder.
     """
-    non_ascii_chunks = (chunk for chunk in read_chunks(content) if not chunk.isascii())
     words: dict[bytes, None] = {}
-    for chunk in islice(non_ascii_chunks, _SAMPLED_CHUNKS):
+    for chunk in _read_sampled_chunks(content):
         for word in dict.fromkeys(chunk.translate(_BREAKS_TO_SPACES).split()):
             # People type "Gracias¡", for which the library would refuse the whole sample.
             word = word.rstrip(b"\xa1")
@@ -114,7 +126,29 @@ def _sample_non_ascii_words(content: IO[bytes]) -> bytes:
                 words[word[:_LONGEST_WORD].translate(_TO_LOWER_CASE)] = None
         if len(words) >= _SAMPLED_WORDS:
             break
-    return _PLAIN_WORD + _PLAIN_WORD.join(islice(words, _SAMPLED_WORDS))
+    return list(islice(words, _SAMPLED_WORDS))
+
+
+def _read_sampled_chunks(content: IO[bytes]) -> Iterator[bytes]:
+    """Yield the first few chunks of a file that are not plain ASCII."""
+    non_ascii_chunks = (chunk for chunk in read_chunks(content) if not chunk.isascii())
+    yield from islice(non_ascii_chunks, _SAMPLED_CHUNKS)
+
+
+def _refuse_other_code_pages(content: IO[bytes], word_count: int) -> None:
+    """Refuse a file whose words are plainly Cyrillic, Greek or Polish, and not Windows-1252.
+
+    Args:
+        content: The file's bytes.
+        word_count: How many words that are not ASCII were sampled. It takes one odd word for every
+            ten of those, so that a stray "x³y" does not refuse a Western file.
+    """
+    odd_words = set()
+    for chunk in _read_sampled_chunks(content):
+        words = set(_WORD_OF_ANOTHER_CODE_PAGE.findall(chunk))
+        odd_words.update(word for word in words if word.strip(_LETTERS_OF_TEST_DATA))
+    if odd_words and len(odd_words) * 10 >= word_count:
+        raise UnreadableFile(_UNKNOWN_ENCODING)
 
 
 def _refuse_damaged_utf8(content: IO[bytes]) -> None:
