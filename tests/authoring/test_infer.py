@@ -1,3 +1,5 @@
+"""The contracts that `dkops infer` proposes for files and Delta tables."""
+
 import gzip
 import json
 from datetime import date, datetime

@@ -1,3 +1,5 @@
+"""Compressed files and zip archives are unpacked, within limits, or refused whole."""
+
 import bz2
 import gzip
 import lzma

@@ -1,3 +1,5 @@
+"""How CSV text is split into a header, records and cells, and what makes a record invalid."""
+
 import gzip
 import io
 

@@ -101,7 +101,7 @@ def test_unicode_is_read_whatever_it_holds(name, encoding):
         ("cp1251", ["Мир"]),
         ("cp1251", ["Юрий"]),
         ("cp1251", ["Київ"]),
-        ("cp1253", ["ναι"]),  # noqa: RUF001
+        ("cp1253", ["Χίος"]),
         ("cp1250", ["Wałęsa"]),
         ("cp1250", ["Kraków", "Gdańsk", "Dąbrowa"]),
         ("koi8-r", ["Москва"]),

@@ -1,3 +1,5 @@
+"""Files that are not what their contract says, and files of one delivery that differ."""
+
 import gzip
 import io
 import random

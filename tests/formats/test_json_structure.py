@@ -1,3 +1,5 @@
+"""How JSON text is split into records, and what a broken record costs."""
+
 import json
 
 import pytest

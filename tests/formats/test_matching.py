@@ -1,3 +1,5 @@
+"""Which of a file's names fills which declared column."""
+
 import pytest
 
 from dkops_assets.contracts.models.table import Column

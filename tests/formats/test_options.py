@@ -1,3 +1,5 @@
+"""Which reader options a contract may set, and what is said of the others."""
+
 import pytest
 
 from dkops_assets.contracts.models.reader_options import option_mistakes

@@ -1,3 +1,5 @@
+"""How a workbook's sheet is chosen, and how its cells are read."""
+
 import io
 import json
 import re

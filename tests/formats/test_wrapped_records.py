@@ -1,3 +1,5 @@
+"""Records inside an array of a JSON document, as `source.records` names it."""
+
 import json
 
 import pytest
