@@ -103,9 +103,16 @@ def query_mistakes(
 
 
 def _makes_unforeseeable_names(query: Query) -> bool:
-    """Tell whether a query has PIVOT or IDENTIFIER(), whose names only Spark knows for sure."""
+    """Tell whether a query has a part whose column names only Spark knows for sure.
+
+    Such parts are PIVOT, IDENTIFIER(), a function in FROM, and generators other than `explode`.
+    """
+    if query.all_of(exp.Pivot, exp.Inline, exp.Stack):
+        return True
+    if any(isinstance(table.this, exp.Func) for table in query.all_of(exp.Table)):
+        return True
     calls = query.all_of(exp.Anonymous)
-    return bool(query.all_of(exp.Pivot)) or any(call.name.lower() == "identifier" for call in calls)
+    return any(is_generator(call) or call.name.lower() == "identifier" for call in calls)
 
 
 def _list_input_columns(
