@@ -98,7 +98,7 @@ class ValueReader:
         self.null_values = frozenset(source.null_values)
         self.patterns = {kind: patterns_for(kind, formats, source) for kind in TIMES}
         self.project_zone = find_zone(time_zone)
-        self._has_unions = source.format == "avro"
+        self._has_unions = bool(source.file_format and source.file_format.has_unions)
         self._text_zone_name = source.option("timeZone") or time_zone
         self._special_floats = {
             "NaN": math.nan,
