@@ -27,8 +27,7 @@ def retract(engine: Engine, entity: Entity, request: Request, dry_run: bool = Fa
     if dry_run:
         with engine.errors():
             view, _ = read_only_view(engine, entity)
-            preview_retraction(view, request)
-        return view.outcome
+            return preview_retraction(view, request)
     entity = current_report(engine.project).without_forbidden_grants(entity)
     run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
     return execute(
