@@ -19,7 +19,7 @@ from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.silver.promotion import Promotion
-from dkops_assets.silver.sources import Changes, open_inputs
+from dkops_assets.silver.sources import Changes, Inputs, open_inputs
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import TableView
@@ -124,7 +124,8 @@ def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
     if ingest:
         return _rehearsed(view, ingest, staging)
     if contract:
-        if read := open_inputs(view):
+        read = open_inputs(view)
+        if isinstance(read, Inputs):
             promotion = Promotion(
                 view, contract, [Changes(source) for source in read.sources], read.parents
             )
