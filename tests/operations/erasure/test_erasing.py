@@ -10,7 +10,7 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.operations.erasure import procedure as erasure
 from dkops_assets.operations.erasure import purge as purging
 from dkops_assets.silver import summaries as history
-from dkops_assets.tables.upkeep import purge
+from dkops_assets.tables.stores import log_rewrites
 from tests.operations.erasure.searching import ANA, SECRET, erase, is_at_rest, marked, traces
 from tests.support import columns, jsonl
 from tests.tables.stores.choosing import use_stores
@@ -115,8 +115,8 @@ def failing_at(patch, module, name):
 
 PHASES = [
     (erasure, "erase_from_exports"),
-    (purge, "_remove_old_entries"),
-    (purge, "_remove_old_files"),
+    (log_rewrites, "_remove_old_entries"),
+    (log_rewrites, "_remove_unused_files"),
     (purging, "purge_notes"),
 ]
 
