@@ -1,10 +1,16 @@
-"""Makes values and files at random, as people and programs write them, and with their slips. For the property tests."""
+"""Makes values and files at random for the property tests, with the slips that people make."""
 
 import json
 from datetime import datetime, timedelta
 
-SPEC = "id LONG!; amount DECIMAL(9,3); ratio DOUBLE; day DATE; seen TIMESTAMP; paid BOOLEAN; code VARCHAR(4); note STRING"
-NESTED_SPEC = f"{SPEC}; tags ARRAY<INT>; place STRUCT<id:INT,since:DATE,price:DECIMAL(6,2)>; counts MAP<STRING,INT>"
+SPEC = (
+    "id LONG!; amount DECIMAL(9,3); ratio DOUBLE; day DATE; seen TIMESTAMP; paid BOOLEAN; "
+    "code VARCHAR(4); note STRING"
+)
+NESTED_SPEC = (
+    f"{SPEC}; tags ARRAY<INT>; place STRUCT<id:INT,since:DATE,price:DECIMAL(6,2)>; "
+    "counts MAP<STRING,INT>"
+)
 
 _EDGE_NUMBERS = [
     *(
@@ -182,7 +188,7 @@ def word(random):
 
 
 def text_for(random, kind):
-    """Return a text that may be meant for a type, such as `DECIMAL(9,3)`. One in five has a slip."""
+    """Return a text meant for a type, such as `DECIMAL(9,3)`. One in five has a slip."""
     if kind.startswith(("DATE", "TIMESTAMP")):
         text = time_text(random)
     elif (
@@ -324,7 +330,7 @@ _ODD_JSON = (
 
 
 def json_file(random, size):
-    """Return the text of a file for NESTED_SPEC, with absent, null and undeclared keys, and some broken records."""
+    """Return a file for NESTED_SPEC, with absent, null and undeclared keys, and broken records."""
     conventions, gaps = _conventions(random), random.choice([0, 0.1, 0.6])
     comma, colon = random.choice([(",", ":"), (", ", ": ")])
     has_numbers, is_ascii = random.random() < 0.6, random.random() < 0.5

@@ -30,7 +30,7 @@ class Bad:
 
 
 def stage_table(folder, contents, spec, format="csv", time_zone="UTC", **source):
-    """Return each file's result, and an Arrow table of all staged rows in the order of their records."""
+    """Return each file's result, and an Arrow table of all staged rows in their records' order."""
     declared = tuple(Column(**column) for column in columns(spec))
     source = Source.model_validate({"format": format, **source})
     folder = folder / uuid.uuid4().hex
@@ -63,7 +63,7 @@ def stage(folder, contents, spec, format="csv", time_zone="UTC", **source):
 
 
 def as_split(rows, format="csv"):
-    """Return the records of staged rows: as dicts for CSV, else as JSON text, and as Bad if they are unreadable."""
+    """Return staged rows' records: as dicts for CSV, else as JSON text, or as Bad if unreadable."""
     records = []
     for row in rows:
         errors = [fault["value"] for fault in row[FAULTS] or () if fault["rule"] == UNREADABLE]

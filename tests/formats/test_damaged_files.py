@@ -1,4 +1,4 @@
-"""Whatever happens to a file's bytes, staging answers with records and reasons, and never with a traceback."""
+"""Whatever happens to a file's bytes, staging gives records and reasons, and never a traceback."""
 
 import gzip
 import io
