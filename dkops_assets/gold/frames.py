@@ -1,11 +1,15 @@
-"""Runs a flow's SQL or Python on given frames."""
+"""Runs a flow's SQL or Python on the DataFrames that it is given as its inputs.
+
+Gold's planner gives it the stored tables. `dkops diff` and `dkops_assets.testing` give it other
+rows, and `dkops sql` runs a query of its own in the same way.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import view_of
@@ -18,6 +22,14 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
+class _Edit(NamedTuple):
+    """The replacement of the characters from `start` up to `end` in a query's text."""
+
+    start: int
+    end: int
+    replacement: str
+
+
 @contextmanager
 def flow_frame(
     spark: SparkSession,
@@ -25,25 +37,36 @@ def flow_frame(
     frames: dict[Key, DataFrame],
     loaded: set[Path] | None = None,
 ) -> Iterator[DataFrame]:
-    """Give the flow's result, which can be used until the context ends.
+    """Give the result of an entity's SQL or Python, which can be used until the context ends.
 
-    `loaded` then has the files of the user's modules that a Python flow imported from outside its folder.
+        with flow_frame(spark, entity, {orders_key: orders}) as result:
+            rows = result.collect()
+
+    Args:
+        frames: The rows of each of the flow's inputs.
+        loaded: When the context ends, this set gets the files of the user's modules that a Python
+            flow has imported from outside its own folder.
+
+    Raises:
+        ContractError: The code cannot be run, or reads a table that is no declared input.
     """
     python_flow = entity.kind.python_flow
     if python_flow:
-        with call_flow(
-            spark, entity, python_flow, frames, set() if loaded is None else loaded
-        ) as frame:
+        if loaded is None:
+            loaded = set()
+        with call_flow(spark, entity, python_flow, frames, loaded) as frame:
             yield frame
         return
-    query, file = entity.kind.parsed_query, entity.kind.code_file
+    query = entity.kind.parsed_query
+    file = entity.kind.code_file
     if not query or not file:
         raise ContractError(
             f"{entity.name} has no SQL or Python that can be run. `dkops check` says why."
         )
     tables = {}
-    for read in query.reads:  # whatever the policy says, it reads no other table
+    for read in query.reads:
         source = input_named(entity.inputs, entity.key.domain, read.parts)
+        # A policy can switch off the rule about undeclared inputs, but they are still not read.
         if not source or source.key not in frames:
             raise ContractError(
                 f"{file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
@@ -57,25 +80,50 @@ def flow_frame(
 def query_frame(
     spark: SparkSession, query: Query, tables: Mapping[Read, Key], frames: Mapping[Key, DataFrame]
 ) -> Iterator[DataFrame]:
+    """Give the result of a query over DataFrames, which can be used until the context ends.
+
+    Args:
+        tables: For each place where the query names a table, the entity that is meant.
+        frames: The rows of each of those entities.
+    """
     with ExitStack() as stack:
         views = {key: stack.enter_context(view_of(frame)) for key, frame in frames.items()}
-        yield spark.sql(_over_views(query, {read: views[key] for read, key in tables.items()}))
+        views_by_read = {read: views[key] for read, key in tables.items()}
+        yield spark.sql(_replace_tables_with_views(query, views_by_read))
 
 
-def _over_views(query: Query, views: Mapping[Read, str]) -> str:
-    """The user's own text, with each table's name replaced by its view."""
+def _replace_tables_with_views(query: Query, views: Mapping[Read, str]) -> str:
+    """Return the query's text with the name of each table replaced by that of a temporary view.
+
+    The text is edited, and not generated from the parsed query, so Spark runs what the user wrote.
+    """
+    edits = []
+    for read, view in views.items():
+        replacement = view
+        if not read.aliased:  # The query's columns may be qualified by the table's own name.
+            replacement = f"{view} AS {quote_name(read.parts[-1])}"
+        edits.append(_Edit(read.start, read.end, replacement))
+    edits += _drop_domains_from_columns(query)
+    text = query.text
+    for edit in sorted(edits, reverse=True):  # From the end, so that positions stay valid.
+        text = text[: edit.start] + edit.replacement + text[edit.end :]
+    return text
+
+
+def _drop_domains_from_columns(query: Query) -> list[_Edit]:
+    """Return the edits that turn `domain.table.column` into `table.column`, as views need it."""
     from sqlglot import exp
 
-    edits = [
-        (read.start, read.end, view + ("" if read.aliased else f" AS {quote_name(read.parts[-1])}"))
-        for read, view in views.items()
-    ]
-    qualified = {tuple(map(str.lower, read.parts)) for read in query.reads if len(read.parts) == 2}
+    qualified_tables = {
+        (read.parts[0].lower(), read.parts[1].lower())
+        for read in query.reads
+        if len(read.parts) == 2
+    }
+    edits = []
     for column in query.all_of(exp.Column):
-        parts = column.parts
-        if len(parts) > 2 and (parts[0].name.lower(), parts[1].name.lower()) in qualified:
-            edits.append((parts[0].meta["start"], parts[1].meta["start"], ""))
-    text = query.text
-    for start, end, replacement in sorted(edits, reverse=True):
-        text = text[:start] + replacement + text[end:]
-    return text
+        if len(column.parts) <= 2:
+            continue
+        domain, table = column.parts[:2]
+        if (domain.name.lower(), table.name.lower()) in qualified_tables:
+            edits.append(_Edit(domain.meta["start"], table.meta["start"], ""))
+    return edits

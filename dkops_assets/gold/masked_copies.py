@@ -1,7 +1,8 @@
-"""Finds a masked column that a Python flow has copied under another name, which `dkops check` cannot see.
+"""Finds a masked column that a Python flow has copied under another name, and would write unmasked.
 
-Spark keeps a column's metadata through renaming, filters and joins. So the masked columns of the inputs are marked,
-and the marks are looked for in the result. No row is read.
+`dkops check` sees such a copy in SQL, but cannot in Python. Spark keeps a column's metadata through
+renaming, filters and joins. So Gold's planner has the masked columns of the inputs marked, and
+looks for the marks in the flow's result. No row is read.
 """
 
 from __future__ import annotations
@@ -16,51 +17,71 @@ from dkops_assets.graph.model import Entity, Key
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+# The key in a column's metadata. Its value is the masked column's full name, and its mask.
 _MARK = "dkops.masked"
 
 
 def mark_masked_columns(
     engine: Engine, entity: Entity, frames: dict[Key, DataFrame]
 ) -> dict[Key, DataFrame]:
-    """Return a flow's inputs, with a mark on each column that holds masked values if the flow is Python."""
+    """Return a Python flow's inputs with a mark on each column that holds masked values.
+
+    The inputs of a SQL flow, and of one that the policy excuses, are returned as they are.
+
+    Args:
+        entity: The entity that the flow fills.
+        frames: The rows of each of its inputs.
+    """
     masks = MaskFlow(engine.privacy.review)
     if not entity.kind.python_flow or not masks.must_be_masked(entity):
         return frames
     marked = dict(frames)
     for source in entity.inputs:
-        held = masks.held_by(source.origin)
-        present = (
-            [name for name in frames[source.key].columns if name.lower() in held] if held else []
-        )
-        for name in present:
-            values = held[name.lower()]
-            marked[source.key] = marked[source.key].withMetadata(
-                name, {_MARK: [values.origin, values.mask]}
-            )
+        masked_columns = masks.held_by(source.origin)
+        if not masked_columns:
+            continue
+        for name in frames[source.key].columns:
+            masked = masked_columns.get(name.lower())
+            if masked is not None:
+                mark = {_MARK: [masked.origin, masked.mask]}
+                marked[source.key] = marked[source.key].withMetadata(name, mark)
     return marked
 
 
 def refuse_unmasked_copies(entity: Entity, result: DataFrame) -> DataFrame:
-    """Return a flow's result without the marks. Raises ContractError if it would write a marked column unmasked."""
+    """Check the marked columns in a flow's result, and return that result without the marks.
+
+    Raises:
+        ContractError: A marked column would be written to a column that has no mask.
+    """
     if not entity.kind.python_flow:
         return result
-    table = entity.table
-    by_earlier_name = {
-        column.renamed_from.lower(): column for column in table.columns if column.renamed_from
-    }
     for field in result.schema.fields:
         if _MARK not in field.metadata:
             continue
         origin, mask = field.metadata[_MARK]
-        column = table.column(field.name) or by_earlier_name.get(field.name.lower())
-        is_written_unmasked = not column.mask if column else table.flag("merge_schema")
-        if is_written_unmasked:
+        if _is_written_unmasked(entity, field.name):
             raise ContractError(
-                f"{entity.name}: nothing was written. {field.name} is copied from {origin}, which is masked. "
-                f'Give it "mask": "{mask}", leave it out, or add a waiver to the policy. [{RULE}]'
+                f"{entity.name}: nothing was written. {field.name} is copied from {origin}, "
+                f'which is masked. Give it "mask": "{mask}", leave it out, or add a waiver to '
+                f"the policy. [{RULE}]"
             )
-        if (
-            result.columns.count(field.name) == 1
-        ):  # a repeated name is refused later, with its own message
+        # Spark cannot address a name that is repeated. Validation refuses it, with its own message.
+        if result.columns.count(field.name) == 1:
             result = result.withMetadata(field.name, {})
     return result
+
+
+def _is_written_unmasked(entity: Entity, name: str) -> bool:
+    """Tell whether the result's column of this name would reach the table without a mask.
+
+    A column that the contract does not declare is written only under `merge_schema`.
+    """
+    table = entity.table
+    by_earlier_name = {
+        column.renamed_from.lower(): column for column in table.columns if column.renamed_from
+    }
+    column = table.column(name) or by_earlier_name.get(name.lower())
+    if column:
+        return not column.mask
+    return table.flag("merge_schema")

@@ -1,4 +1,8 @@
-"""The flow contract (`settings.yaml`), and the contract of a consumer."""
+"""The models of a flow contract (`settings.yaml`), and of a consumer's contract.
+
+Each field is a key that users write, and its docstring is its row in the manual's tables. This is
+also the one place that says what an output's `mode` means for code below `gold/`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,26 +15,33 @@ from dkops_assets.contracts.models.base import Cron, Lower, Model, Name, Names, 
 from dkops_assets.contracts.models.table import TableKeys, TypeText
 from dkops_assets.errors import did_you_mean
 
+# Matches `{column.NAME}` in an export's path. Its one group is the name.
 PATH_COLUMN = re.compile(r"\{column\.([^{}]+)\}")
 
 
 class InputColumn(Model):
     name: Name
-    """The column's name."""
+    """The name of the column."""
     type: TypeText | None = None
-    """The type that the reader needs."""
+    """The type that the reader needs the column to have."""
 
 
-def _as_input_columns(value: Any) -> Any:
-    entries = value if isinstance(value, list | tuple) else [value]
-    return [
-        entry if isinstance(entry, dict | InputColumn) else {"name": entry} for entry in entries
-    ]
+def _expand_input_columns(value: Any) -> Any:
+    """Return an input's `columns` as a list of entries. Users may write a bare name for either."""
+    if not isinstance(value, list | tuple):
+        value = [value]
+    entries: list[Any] = []
+    for entry in value:
+        if isinstance(entry, dict | InputColumn):
+            entries.append(entry)
+        else:
+            entries.append({"name": entry})
+    return entries
 
 
 InputColumns = Annotated[
     tuple[InputColumn, ...],
-    BeforeValidator(_as_input_columns, json_schema_input_type=list[str | InputColumn] | str),
+    BeforeValidator(_expand_input_columns, json_schema_input_type=list[str | InputColumn] | str),
 ]
 
 
@@ -38,19 +49,19 @@ class FlowInput(Model):
     entity: Segment
     """The entity that is read."""
     domain: Segment | None = None
-    """Its domain. Default: the first segment of `path`, else the reader's own."""
+    """The entity's domain. The default is the first segment of `path`, or else the reader's own."""
     tier: str | None = None
-    """Its tier, for the contract's readers."""
+    """The entity's tier. It is only a note for people who read the contract."""
     path: Name | None = None
-    """Its path in the lake, which must be the producer's."""
+    """The entity's path in the lake. It must be the path that its producer writes."""
     format: Annotated[str | None, Lower] = None
-    """Its format, which must be the producer's."""
+    """The entity's format. It must be the format that its producer writes."""
     columns: InputColumns | None = None
-    """The columns that are read: names, or entries with a name and a type."""
+    """The columns that are read. Each is a name, or an entry with a name and a type."""
     slice: dict[Name, Name] = Field(default={})
-    """For each column in an output's `slice_by`, SQL that gives it for a row of this input."""
+    """For each `slice_by` column of an output, the SQL that gives it from a row of this input."""
     description: str = ""
-    """For the contract's readers."""
+    """A note on the input, for people who read the contract."""
 
 
 @dataclass(frozen=True)
@@ -85,35 +96,36 @@ _MODE_KEYS = {"merge_keys": "them", "delete_missing": "it", "slice_by": "it"}
 
 class FlowOutput(TableKeys):
     entity: Segment
-    """The entity that is written, starting with its tier."""
+    """The entity that is written. Its name starts with its tier."""
     tier: Annotated[str | None, Lower] = None
-    """bronze, silver or gold."""
+    """The entity's tier: `bronze`, `silver` or `gold`."""
     name: Segment | None = None
-    """The table's name in a catalog. Default: the entity without its tier."""
+    """The table's name in a catalog. The default is the entity's name without its tier."""
     description: str = ""
-    """Shown in Dagster."""
+    """The description that Dagster shows for the table."""
     path: Name | None = None
-    """`<domain>/<tier>/<flow>/<dataset>`, relative to the lake."""
+    """The table's path in the lake, in the form `<domain>/<tier>/<flow>/<dataset>`."""
     format: Annotated[str, Lower] = "delta"
-    """`delta`, unless the output is produced elsewhere."""
+    """The table's format. It must be `delta`, unless another tool produces the output."""
     partition_by: Names = ()
-    """Partition columns."""
+    """The columns by which the table is partitioned."""
     contract: Name | None = None
-    """A table contract that describes the output, relative to this file."""
+    """The path of a table contract that describes the output, relative to this file."""
     sql: Name | None = None
-    """A file with one query."""
+    """The file with the one query that gives the table's rows."""
     python: Name | None = None
-    """`file.py:function`."""
+    """The function that returns the table's rows, written as `file.py:function`."""
     mode: Annotated[ModeName, Lower] = "overwrite"
-    """How the result is written."""
+    """Whether a run replaces the table, merges rows by key, or replaces the changed slices."""
     merge_keys: Names = ()
-    """The keys of an upsert."""
+    """With `mode: upsert`, the columns that identify a row."""
     slice_by: Names = ()
     """With `mode: slices`, the columns whose values name a slice."""
     delete_missing: bool | None = None
-    """Whether an upsert deletes the keys that the result no longer has. Default: the run fails if there are any."""
+    """With `mode: upsert`, whether to delete the rows whose keys the result no longer has.
+    If this is not set, a run that finds such rows fails."""
     schedule: Cron | None = None
-    """Also rebuild at these times."""
+    """A cron expression for times at which the table is rebuilt even if no input changed."""
 
     @property
     def mode_traits(self) -> ModeTraits:
@@ -146,13 +158,15 @@ class FlowOutput(TableKeys):
         return self.merge_keys
 
     def flow_mistakes(self) -> Iterator[str]:
+        """Yield a message for each of the output's keys that does not fit with the others."""
+        has_code = self.sql or self.python
         if self.sql and self.python:
             yield 'python: an output has "sql" or "python", not both.'
         if self.python and not self.python.rpartition(":")[0].endswith(".py"):
             yield f'python: "{self.python}" must look like "build.py:function".'
-        if (self.sql or self.python) and self.format != "delta":
+        if has_code and self.format != "delta":
             yield f'format: a flow that runs here writes "delta", not "{self.format}".'
-        if (self.sql or self.python) and not (self.columns or self.contract):
+        if has_code and not (self.columns or self.contract):
             yield 'columns: declare them, or name a table contract in "contract".'
         yield from self._mode_mistakes()
 
@@ -176,55 +190,69 @@ def _find_modes_taking(key: str) -> list[ModeName]:
 
 class Export(Model):
     source: Name = Field(alias="from")
-    """One of the consumer's inputs."""
+    """The input of the consumer whose rows are exported."""
     format: Annotated[Literal["json", "jsonl", "csv", "parquet"], Lower]
-    """`json` is one array."""
+    """The format of the files. A `json` file holds one array of all its rows."""
     path: Name
-    """The file, relative to this one. With `{column.NAME}` in it, each value of that column has a file."""
+    """The path of the exported file, relative to this one. If it holds `{column.NAME}`, each
+    value of that column gets a file of its own."""
     order_by: Names = ()
-    """The columns that the rows are sorted by, before the primary key and all the others."""
+    """The columns to sort the rows by. Ties go by the primary key, then by all other columns."""
     escape_formulas: bool = True
-    """In CSV, puts `'` before text that a spreadsheet would run."""
+    """Whether a CSV file gets `'` before each text that a spreadsheet would run as a formula."""
 
     @property
     def path_columns(self) -> tuple[str, ...]:
+        """The columns that `path` names as `{column.NAME}`, each once."""
         return tuple(dict.fromkeys(PATH_COLUMN.findall(self.path)))
 
 
 class DataContract(Model):
     inputs: tuple[FlowInput, ...] = ()
-    """What is read."""
+    """The tables that the flow or the consumer reads."""
     outputs: tuple[FlowOutput, ...] = ()
-    """What is written. A consumer has none."""
+    """The tables that the flow writes. A consumer has none."""
     exports: tuple[Export, ...] = ()
     """The files that are written for a consumer."""
     description: str = ""
-    """Shown in Dagster and on the map."""
+    """The description that Dagster and the data map show."""
     owner: str = ""
-    """The owner of the consumer, or of outputs that name none."""
+    """The owner of the consumer, or of each output that names no owner of its own."""
     schedule: Cron | None = None
-    """Also rebuild every output at these times."""
+    """A cron expression for times at which every output is rebuilt even if no input changed."""
 
     def flow_mistakes(self) -> Iterator[str]:
+        """Yield a message for each key that is wrong in a flow's contract, given its outputs."""
         if self.exports:
             yield "exports: only a consumer has them. Move them to a file under consumers/."
-        wanted = [name for output in self.outputs for name in output.slice_by]
-        for source in self.inputs if wanted else ():
+        yield from self._slice_mistakes()
+
+    def _slice_mistakes(self) -> Iterator[str]:
+        """Yield a message for each column in an input's `slice` that no output is sliced by."""
+        slice_columns: list[str] = []
+        for output in self.outputs:
+            slice_columns += output.slice_by
+        if not slice_columns:
+            return
+        lower_names = {name.lower() for name in slice_columns}
+        for source in self.inputs:
             for name in source.slice:
-                if name.lower() not in map(str.lower, wanted):
-                    hint = did_you_mean(name, wanted)
-                    yield f'inputs.{source.entity}.slice: "{name}" is in no output\'s "slice_by".{hint}'
+                if name.lower() not in lower_names:
+                    yield (
+                        f'inputs.{source.entity}.slice: "{name}" is in no output\'s "slice_by".'
+                        f"{did_you_mean(name, slice_columns)}"
+                    )
 
 
 class FlowDependencies(Model):
     called_by: Names = ()
-    """Files that call this flow, as `path/in/domain.py:function`."""
+    """The functions that call this flow, each written as `path/in/domain.py:function`."""
 
 
 class FlowContract(Model):
-    model_config = ConfigDict(extra="ignore")  # the other top-level keys belong to the user
+    model_config = ConfigDict(extra="ignore")  # The other top-level keys belong to the user.
 
     data_contract: DataContract | None = None
-    """Inputs and outputs."""
+    """The tables that the flow reads and writes."""
     flow_dependencies: FlowDependencies = Field(default_factory=FlowDependencies)
-    """Who calls the flow."""
+    """The code that calls the flow."""
