@@ -1,7 +1,12 @@
-"""An entity's checks, made against its stored table. They write nothing."""
+"""Makes an entity's checks on its stored table, as against the rows of a write. It writes nothing.
+
+Dagster's asset checks and sensors call `check_stored`, and a run uses the single checks. Besides
+its contract's own checks, an entity has some that are built in: `schema`, `governance`, and where
+they apply `primary_key`, `freshness` and `up_to_date`.
+"""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -9,8 +14,9 @@ from typing import Any
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import duration
+from dkops_assets.contracts.models.checks import Check
+from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import names as quoted
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.feed_columns import live_rows
 from dkops_assets.graph.model import Entity
@@ -36,213 +42,283 @@ from dkops_assets.validation.references import reference_breaches
 from dkops_assets.validation.rules import Breach, Rule, Tally, check_rules, judge, tally
 from dkops_assets.validation.verdict import repeated_keys, results_of
 
+_NOT_WRITTEN = "The table has not been written yet."
+
 
 def check_names(entity: Entity) -> list[str]:
+    """Return the names of all the entity's checks, built in or declared."""
     table = entity.table
-    optional = [
-        name
-        for name, wanted in ((PRIMARY_KEY, table.primary_key), (FRESHNESS, table.freshness))
-        if wanted
-    ]
-    derived = [up_to_date_name(entity)] if _has_recipe(entity) else []
-    return [SCHEMA, GOVERNANCE, *(check.name for check in table.checks), *optional, *derived]
+    names = [SCHEMA, GOVERNANCE]
+    names += [check.name for check in table.checks]
+    if table.primary_key:
+        names.append(PRIMARY_KEY)
+    if table.freshness:
+        names.append(FRESHNESS)
+    if _has_recipe(entity):
+        names.append(up_to_date_name(entity))
+    return names
 
 
 def refusing_checks(entity: Entity) -> set[str]:
-    """Those whose failure can refuse a write."""
-    own = {check.name for check in entity.table.checks if check.on_failure == "fail"}
-    return set() if entity.external else {SCHEMA, GOVERNANCE, PRIMARY_KEY, *own}
+    """Return the names of the checks whose failure can refuse a write of the entity's flow."""
+    if entity.external:
+        return set()
+    declared = {check.name for check in entity.table.checks if check.on_failure == "fail"}
+    return {SCHEMA, GOVERNANCE, PRIMARY_KEY} | declared
 
 
 def up_to_date_name(entity: Entity) -> str:
-    """A contract's own check keeps its name."""
-    return (
-        f"dkops_{UP_TO_DATE}"
-        if any(check.name == UP_TO_DATE for check in entity.table.checks)
-        else UP_TO_DATE
-    )
-
-
-def up_to_date(view: TableView[Any]) -> CheckResult | None:
-    """Return a check that warns while a Silver or Gold table is not what a rebuild would give."""
-    kind = planner_of(view.entity)
-    if not (kind.staleness and kind.edits):
-        return None
-    message = ""
-    if reason := kind.staleness(view):
-        message = view.engine.settings.redact(f"The table is stale. {reason}")
-    elif edits := kind.edits(view):
-        message = (
-            f"The table has yet to be rebuilt, as its recipe changed ({', '.join(sorted(edits))})."
-        )
-    return CheckResult(up_to_date_name(view.entity), not message, "warning", message)
+    """Return the name of the built-in check `up_to_date`, which gives way to a contract's own."""
+    if any(check.name == UP_TO_DATE for check in entity.table.checks):
+        return f"dkops_{UP_TO_DATE}"
+    return UP_TO_DATE
 
 
 def _has_recipe(entity: Entity) -> bool:
+    """Tell whether this project derives the table from others, so that it can be out of date."""
     return bool(not entity.external and entity.producer and planner_of(entity).staleness)
 
 
 def checks_fingerprint(engine: Engine, entity: Entity) -> str:
-    """With what is hidden, as a remembered result may quote a value."""
-    masks = engine.project.graph.masked_around(entity)
+    """Return a fingerprint that changes when the kept results of the checks must not be repeated.
+
+    That is when the checks change, and also when more values are hidden: a result may quote one.
+    """
+    hidden = engine.project.graph.masked_around(entity)
     if engine.privacy.touches_private(entity):
-        masks.append("*")
-    checks = [
-        {key: value for key, value in check.model_dump().items() if value}
-        for check in entity.table.checks
-    ]
-    return fingerprint(checks, entity.table.primary_key, *masks)
+        hidden.append("*")
+    checks = [_dump_set_keys(check) for check in entity.table.checks]
+    return fingerprint(checks, entity.table.primary_key, *hidden)
+
+
+def _dump_set_keys(check: Check) -> dict[str, Any]:
+    """Return the keys of a check that have a value. A new, unused key changes no fingerprint."""
+    return {key: value for key, value in check.model_dump().items() if value}
 
 
 def check_stored(
     engine: Engine, entity: Entity, names: Collection[str], findings: Sequence[Finding]
 ) -> list[CheckResult]:
-    """A check that cannot be made fails, and says why."""
+    """Make some of an entity's checks on its stored table, and return their results.
+
+    A check that cannot be made fails, and its message says why.
+
+    Args:
+        names: The checks to make, from those of `check_names`.
+        findings: The governance findings that apply to the entity.
+    """
     results = [governance(engine, entity, findings)]
     try:
         with engine.errors_of(entity):
-            table = open_table(engine, entity.place) if set(names) - {GOVERNANCE} else None
-            results += filter(None, [freshness(entity, table, load_state(engine, entity.key))])
+            table = None
+            if set(names) - {GOVERNANCE}:
+                table = open_table(engine, entity.place)
+            lateness = freshness(entity, table, load_state(engine, entity.key))
+            if lateness:
+                results.append(lateness)
             if _has_recipe(entity) and up_to_date_name(entity) in names:
-                results += filter(None, [up_to_date(read_only_view(engine, entity)[0])])
-            if set(names) - {GOVERNANCE, FRESHNESS, up_to_date_name(entity)}:
+                view, _ = read_only_view(engine, entity)
+                staleness = up_to_date(view)
+                if staleness:
+                    results.append(staleness)
+            if set(names) - _names_of_rowless_checks(entity):
                 results += table_checks(engine, entity, table)
     except (DkopsError, OSError) as error:
         made = {result.name for result in results}
-        results += [
-            CheckResult(name, False, "error", str(error)) for name in names if name not in made
-        ]
-    return [
-        replace(r, message=engine.settings.redact(r.message)) for r in results if r.name in names
-    ]
+        unmade = [name for name in names if name not in made]
+        results += [CheckResult(name, False, "error", str(error)) for name in unmade]
+    wanted = [result for result in results if result.name in names]
+    return [replace(result, message=engine.settings.redact(result.message)) for result in wanted]
+
+
+def _names_of_rowless_checks(entity: Entity) -> set[str]:
+    """Return the names of the checks that look at neither the table's columns nor its rows."""
+    return {GOVERNANCE, FRESHNESS, up_to_date_name(entity)}
+
+
+def up_to_date(view: TableView[Any]) -> CheckResult | None:
+    """Check that a Silver or Gold table is what a rebuild would give. A failure is a warning.
+
+    Returns:
+        None for a Bronze table, which is never rebuilt.
+    """
+    planner = planner_of(view.entity)
+    if not planner.staleness or not planner.edits:
+        return None
+    name = up_to_date_name(view.entity)
+    reason = planner.staleness(view)
+    if reason:
+        message = view.engine.settings.redact(f"The table is stale. {reason}")
+        return CheckResult(name, False, "warning", message)
+    edits = planner.edits(view)
+    if edits:
+        edited_parts = ", ".join(sorted(edits))
+        message = f"The table has yet to be rebuilt, as its recipe changed ({edited_parts})."
+        return CheckResult(name, False, "warning", message)
+    return CheckResult(name, True, "warning")
 
 
 def governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> CheckResult:
+    """Return the `governance` check, which fails on any finding, and on masks that do nothing.
+
+    Args:
+        findings: The governance findings that apply to the entity.
+    """
     lines = [f"{finding} [{finding.rule}]" for finding in findings]
-    if (
-        entity.table.masked or entity.table.permissions
-    ) and not engine.settings.platform.enforces_access:
+    restricts_access = entity.table.masked or entity.table.permissions
+    if restricts_access and not engine.settings.platform.enforces_access:
         lines.append(
-            "Masks and permissions are not enforced off Databricks: whoever can read the files sees all."
+            "Masks and permissions are not enforced off Databricks: "
+            "whoever can read the files sees all."
         )
-    is_error = not lines or any(finding.severity == "error" for finding in findings)
+    if not lines:
+        return CheckResult(GOVERNANCE, True)
+    has_error = any(finding.severity == "error" for finding in findings)
     message = engine.settings.redact("\n".join(lines))
-    return CheckResult(
-        GOVERNANCE, not lines, "error" if is_error else "warning", message, len(lines)
-    )
+    return CheckResult(GOVERNANCE, False, "error" if has_error else "warning", message, len(lines))
 
 
 def changed_at(table: Snapshot, state: State | None) -> float:
-    """The log forgets after 30 days; the state does not."""
-    is_current = (
-        state
-        and state.table_id == table.id
-        and not any(c.changes_rows for c in table.commits_after(state.version))
-    )
-    return (
-        state.changed_at
-        if state and is_current and state.changed_at
-        else table.last_change.at.timestamp()
-    )
+    """Return when the table's rows last changed, in seconds since 1970.
+
+    Args:
+        state: The table's state. Its time is used while it is current, because the table's log
+            forgets commits after 30 days.
+    """
+    if state and state.table_id == table.id:
+        is_current = not any(commit.changes_rows for commit in table.commits_after(state.version))
+        if is_current and state.changed_at:
+            return state.changed_at
+    return table.last_change.at.timestamp()
 
 
 def freshness(entity: Entity, table: Snapshot | None, state: State | None) -> CheckResult | None:
-    if not (limit := entity.table.freshness):
+    """Check that the table's rows last changed within its contract's `freshness`.
+
+    Returns:
+        None if the contract sets no `freshness`.
+    """
+    limit = entity.table.freshness
+    if not limit:
         return None
     if not table:
-        return CheckResult(FRESHNESS, False, "warning", "The table has not been written yet.")
+        return CheckResult(FRESHNESS, False, "warning", _NOT_WRITTEN)
     age = timedelta(seconds=round(time.time() - changed_at(table, state)))
-    return CheckResult(
-        FRESHNESS,
-        age <= duration(limit),
-        "warning",
-        f"Data last changed {age} ago; the limit is {limit}.",
-    )
+    message = f"Data last changed {age} ago; the limit is {limit}."
+    return CheckResult(FRESHNESS, age <= duration(limit), "warning", message)
 
 
 def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> list[CheckResult]:
-    table = entity.table
+    """Make the checks that look at a table's columns and rows: schema, declared checks and key.
+
+    Args:
+        stored: The entity's table. If there is none, each of those checks gives a warning.
+    """
     if not stored:
-        missing = [
-            name
-            for name in check_names(entity)
-            if name not in (GOVERNANCE, FRESHNESS, up_to_date_name(entity))
-        ]
-        return [
-            CheckResult(name, False, "warning", "The table has not been written yet.")
-            for name in missing
-        ]
-    problems, rules = [], []
-    for column in layout_of(engine.project.graph, entity).shaped:
-        if not (held := stored.column(column.name)):
-            problems.append(f"{column.name}: the table does not have it.")
-        elif not same_shape(held.type, column.type):
-            problems.append(
-                f"{column.name}: is {held.type} in the table, and {column.type} in the contract."
-            )
-        elif held.nullable and not column.nullable:
-            rules.append(
-                Rule(
-                    SCHEMA,
-                    column.name,
-                    "is null, but is required",
-                    "fail",
-                    f"{quoted([held.name])} IS NULL",
-                )
-            )
-    contract = entity.ingestion
-    is_live = live_rows(table, contract)
-    keys = table.primary_key or (contract.merge_keys if contract and contract.strategy else ())
+        rowless = _names_of_rowless_checks(entity)
+        names = [name for name in check_names(entity) if name not in rowless]
+        return [CheckResult(name, False, "warning", _NOT_WRITTEN) for name in names]
+    problems, null_rules = _compare_columns(engine, entity, stored)
     hidden = engine.privacy.hidden(entity)
-    checks = check_rules(table, keys, hidden, is_live)
-    rules += [
-        replace(rule, action="warn") if rule.action == "quarantine" else rule for rule in checks
-    ]
-    has_rows = bool(rules or table.primary_key) and stored.row_count > 0
-    counted = tally(judge(stored.frame(), rules), rules) if rules and has_rows else Tally(0)
-    if table.references and stored.row_count:
-        parents = parent_frames(engine, entity)
-        counted.breaches += reference_breaches(
-            table.references, stored.frame(), parents, hidden, is_live
-        )
-    if table.aggregates:
-        counted.breaches += _stored_aggregate_breaches(entity, stored)
-    results = results_of(table, counted)
-    if problems:
-        results[0] = CheckResult(
-            SCHEMA,
-            False,
-            "error",
-            "\n".join([*problems, results[0].message]).strip(),
-            len(problems),
-        )
-    if table.primary_key:
-        versions = (
-            [VALID_FROM]
-            if contract and contract.traits.keeps_versions
-            else [LOAD]
-            if contract and contract.is_snapshot
-            else []
-        )
-        key = tuple(dict.fromkeys((*table.primary_key, *versions)))
-        results.append(
-            repeated_keys(stored.frame(), key, hidden)
-            if has_rows
-            else CheckResult(PRIMARY_KEY, True)
-        )
+    counts = _count_breaches(engine, entity, stored, null_rules, hidden)
+    results = results_of(entity.table, counts)
+    if problems:  # The first result is that of the schema check.
+        message = "\n".join([*problems, results[0].message]).strip()
+        results[0] = CheckResult(SCHEMA, False, "error", message, len(problems))
+    if entity.table.primary_key:
+        results.append(_check_primary_key(entity, stored, hidden))
     return results
 
 
-def _stored_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
-    """In Bronze an aggregate is about one delivery, or one snapshot, so it is judged on the last that has rows."""
-    if not entity.kind.ingest:
+def _compare_columns(
+    engine: Engine, entity: Entity, stored: Snapshot
+) -> tuple[list[str], list[Rule]]:
+    """Compare a table's columns with its contract's.
+
+    Returns:
+        A sentence for each column that is missing or has another type. And a rule for each required
+        column that the table lets be null, by which its rows must still be judged.
+    """
+    problems = []
+    null_rules = []
+    for column in layout_of(engine.project.graph, entity).shaped:
+        actual = stored.column(column.name)
+        if not actual:
+            problems.append(f"{column.name}: the table does not have it.")
+        elif not same_shape(actual.type, column.type):
+            problems.append(
+                f"{column.name}: is {actual.type} in the table, and {column.type} in the contract."
+            )
+        elif actual.nullable and not column.nullable:
+            is_null = f"{quote_name(actual.name)} IS NULL"
+            null_rules.append(
+                Rule(SCHEMA, column.name, "is null, but is required", "fail", is_null)
+            )
+    return problems, null_rules
+
+
+def _count_breaches(
+    engine: Engine, entity: Entity, stored: Snapshot, null_rules: list[Rule], hidden: Container[str]
+) -> Tally:
+    """Count the stored rows that break `null_rules`, or one of the contract's declared checks.
+
+    Args:
+        hidden: The columns, in lower case, whose values must not appear in a message.
+    """
+    table = entity.table
+    contract = entity.ingestion
+    # A SQL condition, by which the declared checks pass over deleted rows and closed versions.
+    is_live = live_rows(table, contract)
+    row_keys = table.primary_key
+    if not row_keys and contract and contract.strategy:
+        row_keys = contract.merge_keys
+    rules = list(null_rules)
+    for rule in check_rules(table, row_keys, hidden, is_live):
+        if rule.action == "quarantine":  # A row that is stored can no longer be set aside.
+            rules.append(replace(rule, action="warn"))
+        else:
+            rules.append(rule)
+
+    counts = Tally(0)
+    if rules and stored.row_count > 0:
+        counts = tally(judge(stored.frame(), rules), rules)
+    if table.references and stored.row_count:
+        parents = parent_frames(engine, entity)
+        counts.breaches += reference_breaches(
+            table.references, stored.frame(), parents, hidden, is_live
+        )
+    if table.aggregates:
+        counts.breaches += _find_aggregate_breaches(entity, stored)
+    return counts
+
+
+def _check_primary_key(entity: Entity, stored: Snapshot, hidden: Container[str]) -> CheckResult:
+    """Check that no key repeats. Where a table keeps versions or snapshots, that is within one."""
+    if not stored.row_count:
+        return CheckResult(PRIMARY_KEY, True)
+    contract = entity.ingestion
+    columns = list(entity.table.primary_key)
+    if contract and contract.traits.keeps_versions:
+        columns.append(VALID_FROM)
+    elif contract and contract.is_snapshot:
+        columns.append(LOAD)
+    return repeated_keys(stored.frame(), tuple(dict.fromkeys(columns)), hidden)
+
+
+def _find_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
+    """Make the contract's aggregate checks, such as a least number of rows, on a stored table.
+
+    In Bronze such a check is about one delivery or one snapshot, so the last with rows is judged.
+    """
+    ingest = entity.kind.ingest
+    if not ingest:
         return aggregate_breaches(entity.table, stored.frame())
-    load = stored.query(f"SELECT max({LOAD}) AS n FROM t")[0]["n"]
-    if load is None:
+    last_load = stored.query(f"SELECT max({LOAD}) AS n FROM t")[0]["n"]
+    if last_load is None:
         return []
-    last = f"{LOAD} = {load}"
-    contract = entity.kind.ingest.contract
+    is_last = f"{LOAD} = {last_load}"
+    contract = ingest.contract
     if not contract.is_snapshot and contract.source.format not in ("kafka", "delta"):
-        delivery = stored.query(f"SELECT max({FILE_ID}) AS n FROM t WHERE {last}")[0]["n"]
-        last += f" AND {FILE_ID} = {delivery}"
-    return aggregate_breaches(entity.table, stored.frame().where(last))
+        last_delivery = stored.query(f"SELECT max({FILE_ID}) AS n FROM t WHERE {is_last}")[0]["n"]
+        is_last += f" AND {FILE_ID} = {last_delivery}"
+    return aggregate_breaches(entity.table, stored.frame().where(is_last))

@@ -1,4 +1,10 @@
-"""Finds and deletes the rows of erased subjects in one entity's table, quarantine and inboxes."""
+"""Finds and deletes the rows of erased subjects in one entity's table, quarantine and inboxes.
+
+A *subject* is a person, and the *erasure list* holds the hashed identifiers of those who were
+erased. A contract *marks* the columns that identify a subject. An *inbox* is a private table in
+which a stream's records wait to be loaded. `dkops erase` calls `delete_erased`, and every run of a
+flow begins with `keep_erased_out`.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -30,163 +36,226 @@ from dkops_assets.validation.rules import rows
 
 
 class SubjectRows:
-    """The conditions that tell them, in each place. None where that place can have none."""
+    """The SQL conditions that select erased subjects' rows, in each place where an entity has rows.
+
+    A condition is None if its place cannot hold such rows.
+
+    Args:
+        table: The entity's table, if it exists.
+        erased: The subjects to look for.
+
+    Attributes:
+        in_table: The condition for the table.
+        quarantine: The entity's quarantine, if it exists.
+        are_inherited: Every marked column is a copy from a source that this project also erases.
+    """
 
     def __init__(
         self, engine: Engine, entity: Entity, table: Snapshot | None, erased: ErasureList
     ) -> None:
-        self._engine, self._entity, self._table, self._erased = engine, entity, table, erased
+        self._engine = engine
+        self._entity = entity
+        self._table = table
+        self._erased = erased
         self.quarantine = open_table(engine, entity.quarantine)
-        own = listed_in(
-            erased, _as_stored(engine.project.subjects.get(entity.key, ()), entity, table)
-        )
-        self._records = own and ErasedRecords.of(own, entity, table.types if table else {})
-        is_copy = not own or all(column.is_inherited for column in own.columns)
-        sources = [engine.project.graph.known.get(source.key) for source in entity.inputs]
-        # A source that is written elsewhere keeps the subject's events, whatever its marks say.
-        self.are_inherited = is_copy and all(
-            source and engine.project.graph.is_managed_here(source) for source in sources
-        )
+
+        marked_columns = engine.project.subjects.get(entity.key, ())
+        # Those of the marked columns whose kind of subject is on the list. None if there is none.
+        listed = listed_in(erased, _add_earlier_names(marked_columns, entity, table))
+        self._records: ErasedRecords | None = None
+        if listed:
+            self._records = ErasedRecords.of(listed, entity, table.types if table else {})
+        are_copies = not listed or all(column.is_inherited for column in listed.columns)
+        self.are_inherited = are_copies and _are_sources_managed(engine, entity)
+
         self.in_table = None
         if self._records and table:
+            # `_rescued_data` can hold an identifier too, and is searched only if the table has it.
             has_rescued_data = table.row_count and table.column(RESCUED)
             self.in_table = self._records.in_rows(table.frame() if has_rescued_data else None)
 
     @cached_property
     def in_quarantine(self) -> str | None:
-        engine, entity, records = self._engine, self._entity, self._records
-        if not self.quarantine or not self.quarantine.row_count:
+        """The condition for the quarantine, which holds each rejected record as text."""
+        quarantine = self.quarantine
+        if not quarantine or not quarantine.row_count:
             return None
-        if not entity.kind.promotion:
-            if not records:
-                return None
-            return any_of(
-                [records.in_text(self.quarantine.frame(), "_record"), self._by_path(records)]
-            )
-        graph = engine.project.graph
-        own = listed_in(
-            self._erased, sorted(in_source_records(graph, entity, engine.project.subjects))
-        )
-        if not own:
+        if self._entity.kind.promotion:
+            return self._match_source_rows(quarantine)
+        if not self._records:
             return None
-        conditions = []
-        for source in (
-            graph.known[source.key] for source in entity.inputs if source.key in graph.known
-        ):
-            table = open_table(engine, source.place)
-            of_source = ErasedRecords.of(own, source, table.types if table else {})
-            conditions.append(of_source.in_row_text(self.quarantine.frame(), "_record"))
-        return any_of(dict.fromkeys(conditions))
+        by_text = self._records.in_text(quarantine.frame(), "_record")
+        return any_of([by_text, self._match_file_paths(self._records, quarantine)])
 
     def in_inbox(self, inbox: Snapshot) -> str | None:
+        """Return the condition for one of the entity's inboxes."""
         records = self._records
         if not records or not inbox.row_count:
             return None
         if records.source.format != "kafka":
             return records.in_text(inbox.frame(), row_json(inbox.types))
-        message = f"CAST(coalesce(value, {'key' if inbox.column('key') else 'NULL'}) AS STRING)"
-        return records.in_text(inbox.frame(), message)
+        # A Kafka tombstone has no value, and names its subject in its key.
+        key = "key" if inbox.column("key") else "NULL"
+        return records.in_text(inbox.frame(), f"CAST(coalesce(value, {key}) AS STRING)")
 
     def find(self) -> Found:
-        counts, sources = [], set[str]()
-        for table, condition in (
-            (self._table, self.in_table),
-            (self.quarantine, self.in_quarantine),
-        ):
-            by_source = _by_source(table, condition) if table and condition else {}
-            counts.append(sum(by_source.values()))
-            sources.update(filter(None, by_source))
-        return Found(
-            counts[0],
-            counts[1],
-            sorted(sources) if self._entity.kind.ingest else [],
-        )
+        """Count the subjects' rows in the table and the quarantine. Bronze also names the files."""
+        table_condition = self.in_table
+        quarantine_condition = self.in_quarantine
+        table_counts = _count_by_source(self._table, table_condition)
+        quarantine_counts = _count_by_source(self.quarantine, quarantine_condition)
+        sources = []
+        if self._entity.kind.ingest:
+            sources = sorted(source for source in {*table_counts, *quarantine_counts} if source)
+        return Found(sum(table_counts.values()), sum(quarantine_counts.values()), sources)
 
-    def _by_path(self, records: ErasedRecords) -> str | None:
-        ingest = self._entity.kind.ingest
-        if not (ingest and self.quarantine):
+    def _match_source_rows(self, quarantine: Snapshot) -> str | None:
+        """Return the condition for a Silver quarantine, whose records are rows of the sources.
+
+        The identifiers are therefore looked for under the sources' column names and types.
+        """
+        project = self._engine.project
+        source_columns = in_source_records(project.graph, self._entity, project.subjects)
+        listed = listed_in(self._erased, sorted(source_columns))
+        if not listed:
             return None
-        files = self.quarantine.query(
+        conditions = []
+        for source_input in self._entity.inputs:
+            source = project.graph.known.get(source_input.key)
+            if not source:
+                continue
+            table = open_table(self._engine, source.place)
+            records = ErasedRecords.of(listed, source, table.types if table else {})
+            conditions.append(records.in_row_text(quarantine.frame(), "_record"))
+        return any_of(dict.fromkeys(conditions))
+
+    def _match_file_paths(self, records: ErasedRecords, quarantine: Snapshot) -> str | None:
+        """Return the condition of rejected Bronze records whose file's path names a subject."""
+        ingest = self._entity.kind.ingest
+        if not ingest:
+            return None
+        files = quarantine.query(
             f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL"
         )
         return records.in_paths(ingest, (file[SOURCE_FILE] for file in files))
 
 
 def delete_erased(run: TableRun, erased: ErasureList) -> Found:
-    """In a run that holds the lock."""
-    engine, entity = run.engine, run.entity
+    """Delete erased subjects' rows from a table, its quarantine and its inboxes.
+
+    Args:
+        run: A run that is open, and so holds the table's lock.
+        erased: The subjects whose rows are deleted.
+
+    Returns:
+        What the table and the quarantine held of them.
+    """
+    engine = run.engine
+    entity = run.entity
     subjects = SubjectRows(engine, entity, run.table, erased)
-    found, cursor = subjects.find(), run.view().cursor
-    # Silver can hold events of the subject that no row shows, and it follows what leaves Bronze's quarantine.
+    found = subjects.find()
+    cursor = run.view().cursor
+    # The planner may have work even if the table has no such row. Silver can hold events of the
+    # subject that no row shows, and it must learn of the records that leave Bronze's quarantine.
     may_hold_events = bool(entity.kind.promotion) and not subjects.are_inherited
     if subjects.in_table and (found.rows or found.quarantined or may_hold_events):
         delete_rows(run, subjects.in_table, subjects.are_inherited)
     if found.quarantined and subjects.quarantine:
-        _delete(subjects.quarantine, str(subjects.in_quarantine))
-    for inbox in inboxes(engine, entity, cursor if isinstance(cursor, Ledger) else Ledger()):
-        if (condition := subjects.in_inbox(inbox)) and _by_source(inbox, condition):
-            _delete(inbox, condition)
+        _delete_directly(subjects.quarantine, str(subjects.in_quarantine))
+    ledger = cursor if isinstance(cursor, Ledger) else Ledger()
+    for inbox in inboxes(engine, entity, ledger):
+        condition = subjects.in_inbox(inbox)
+        if condition and _count_by_source(inbox, condition):
+            _delete_directly(inbox, condition)
     if isinstance(run, FlowRun):
-        run.remember_erasure(_token(run, erased))
+        run.remember_erasure(_fingerprint_erasure(run, erased))
     return found
 
 
 def delete_rows(run: TableRun, condition: str, are_inherited: bool = True) -> None:
-    erase = planner_of(run.entity).erase if isinstance(run, FlowRun) else _plan_deletion
-    run.follow(lambda view: erase(view, condition, are_inherited))
+    """Delete erased subjects' rows from a run's table, through its planner if it has a flow.
+
+    Args:
+        condition: The SQL condition of the rows.
+        are_inherited: The sources lose the same subjects, as every marked column is their copy.
+    """
+    if isinstance(run, FlowRun):
+        plan_erasure = planner_of(run.entity).erase
+    else:
+        plan_erasure = _plan_plain_deletion
+    run.follow(lambda view: plan_erasure(view, condition, are_inherited))
 
 
 def keep_erased_out(run: FlowRun) -> None:
-    """Before each run. A restored backup, a newly marked column or an interrupted erasure may have left some."""
-    engine, entity = run.engine, run.entity
-    columns = engine.project.subjects.get(entity.key, ())
-    if not (erased := load_erasure_list(engine)):
+    """Delete any rows of erased subjects that a table may hold at the start of a run, and warn.
+
+    A restored backup, a newly marked column or an interrupted erasure can leave such rows. The
+    table is searched only if the list or its marks have changed since it was last cleared.
+    """
+    engine = run.engine
+    erased = load_erasure_list(engine)
+    if not erased:
         return
-    require_marks(engine, entity, erased)
-    if is_unfinished(engine) and listed_in(erased, columns):
+    require_marks(engine, run.entity, erased)
+    if not listed_in(erased, engine.project.subjects.get(run.entity.key, ())):
+        return
+    command = resume_erasure_command(engine.project)
+    if is_unfinished(engine):
+        run.outcome.warn(f"An erasure is not finished. If none is running, run {command}.")
+    if run.state.erased == _fingerprint_erasure(run, erased):
+        return
+    found = delete_erased(run, erased)
+    count = found.rows + found.quarantined
+    if count:
         run.outcome.warn(
-            f"An erasure is not finished. If none is running, run {resume_erasure_command(engine.project)}."
+            f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left."
         )
-    if run.state.erased != _token(run, erased) and listed_in(erased, columns):
-        found = delete_erased(run, erased)
-        if count := found.rows + found.quarantined:
-            command = resume_erasure_command(engine.project)
-            run.outcome.warn(
-                f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left."
-            )
 
 
-def _as_stored(
+def _are_sources_managed(engine: Engine, entity: Entity) -> bool:
+    """Tell whether this project looks after all the entity's inputs, and so erases from them.
+
+    A source that is written elsewhere keeps a subject's events, whatever its marks say.
+    """
+    graph = engine.project.graph
+    sources = [graph.known.get(source.key) for source in entity.inputs]
+    return all(source and graph.is_managed_here(source) for source in sources)
+
+
+def _add_earlier_names(
     columns: Iterable[SubjectColumn], entity: Entity, table: Snapshot | None
 ) -> Iterator[SubjectColumn]:
-    """Also under the name that a column has until its rename is applied."""
-    for own in columns:
-        yield own
-        earlier = column.renamed_from if (column := entity.table.column(own.column)) else None
-        if table and earlier and table.column(earlier) and not table.column(own.column):
-            yield replace(own, column=earlier)
+    """Yield each marked column, and again under its old name if the table has yet to rename it."""
+    for marked in columns:
+        yield marked
+        declared = entity.table.column(marked.column)
+        old_name = declared.renamed_from if declared else None
+        if table and old_name and table.column(old_name) and not table.column(marked.column):
+            yield replace(marked, column=old_name)
 
 
-def _token(run: FlowRun, erased: ErasureList) -> str:
+def _fingerprint_erasure(run: FlowRun, erased: ErasureList) -> str:
+    """Return a fingerprint that changes with the erasure list, or with the table's marks."""
     columns = run.engine.project.subjects.get(run.entity.key, ())
-    compared = [(own.subject, own.column, own.path, *own.tidyings) for own in columns]
-    return fingerprint(erased.identity, erased.size, compared)
+    marks = [(marked.subject, marked.column, marked.path, *marked.tidyings) for marked in columns]
+    return fingerprint(erased.identity, erased.size, marks)
 
 
-def _plan_deletion(view: TableView[Any], condition: str, are_inherited: bool) -> Plan[Any]:
+def _plan_plain_deletion(view: TableView[Any], condition: str, are_inherited: bool) -> Plan[Any]:
+    """Yield the deletion of rows from a table that has no flow, and so no planner of its own."""
     return (yield deletion_of(view, condition))
 
 
-def _by_source(table: Snapshot, condition: str) -> dict[str | None, int]:
-    if not table.row_count:
+def _count_by_source(table: Snapshot | None, condition: str | None) -> dict[str | None, int]:
+    """Count the rows that meet a SQL condition, by their source file, or under None without one."""
+    if not table or not condition or not table.row_count:
         return {}
     source = SOURCE_FILE if table.column(SOURCE_FILE) else "CAST(NULL AS STRING)"
-    counts = (
-        table.frame().where(condition).selectExpr(f"{source} AS source").groupBy("source").count()
-    )
-    return {row[0]: row[1] for row in counts.collect()}
+    matches = table.frame().where(condition).selectExpr(f"{source} AS source")
+    return {row[0]: row[1] for row in matches.groupBy("source").count().collect()}
 
 
-def _delete(table: Snapshot, condition: str) -> None:
-    write = Write(empty_frame(table.engine.spark, table.types), Replace(condition), 0)
+def _delete_directly(table: Snapshot, condition: str) -> None:
+    """Delete rows from a quarantine or an inbox. Neither has a state that must know of it."""
+    write = Write(empty_frame(table.engine.spark, table.types), Replace(condition), count=0)
     store_to_write(table, write).write(table, write, None)

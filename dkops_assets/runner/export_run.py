@@ -1,4 +1,9 @@
-"""Brings a consumer's files up to date. Each step is safe to repeat."""
+"""Brings a consumer's exported files up to date, in steps that are each safe to repeat.
+
+`exports/planner.py` decides which files to write and to delete, and this file does it. The
+consumer's *record* (`Published`) lists the files that its exports have written, and no other file
+is ever replaced or deleted.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -13,8 +18,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.exports.planner import PublishPlan, pinned_exports, plan_exports
 from dkops_assets.graph.exports import path_of
 from dkops_assets.graph.model import Consumer, Key
-from dkops_assets.runner.gate import execute
-from dkops_assets.runner.run import Run
+from dkops_assets.runner.gate import Run, execute
 from dkops_assets.state.environments import portable
 from dkops_assets.state.published_files import (
     Published,
@@ -28,24 +32,37 @@ from dkops_assets.tables.staging import Staging, private_folder
 from dkops_assets.validation.outcome import Outcome
 from dkops_assets.validation.verdict import listed
 
-_LISTED = 20
+_MOST_FILES_IN_DETAILS = 20
 
 
 def publish(engine: Engine, consumer: Consumer, options: RunOptions) -> Outcome:
-    """A failure that a user can mend is returned, not raised."""
+    """Write a consumer's files where they differ from what its exports give now.
+
+        outcome = publish(engine, project.consumer("website"), RunOptions.of_today())
+
+    Args:
+        options: With `full_refresh`, the exports may also replace files that they did not write.
+
+    Returns:
+        The run's counts and warnings. A failure that a user can mend is in it, not raised.
+    """
     run = PublishRun(engine, consumer, options)
     return execute(run, run.publish)
 
 
 def clear_staging(engine: Engine, node: Key) -> None:
-    """Remove what a killed export of this consumer left, and wait for one that is running."""
-    with _own_staging(engine, node):
+    """Remove the scratch files that a killed export left, after waiting for one that is running.
+
+    Args:
+        node: The consumer's `node`, which is its key among the things that a run updates.
+    """
+    with _lock_consumer(engine, node):
         pass
 
 
 @contextmanager
-def _own_staging(engine: Engine, node: Key) -> Iterator[None]:
-    """Hold a consumer's lock. Its staging is empty before and after."""
+def _lock_consumer(engine: Engine, node: Key) -> Iterator[None]:
+    """Hold a consumer's lock, and empty its scratch space before and after the block."""
     staging = _staging_of(engine, node)
     with locked(engine.settings, str(node).replace("/", ".")):
         staging.clear()
@@ -56,77 +73,66 @@ def _own_staging(engine: Engine, node: Key) -> Iterator[None]:
 
 
 def _staging_of(engine: Engine, node: Key) -> Staging:
+    """Return the scratch space in which a consumer's files are made before they are published."""
     return Staging(engine, f"{private_folder(engine, node)}/staging")
 
 
 class PublishRun(Run):
+    """One run of all the exports of a consumer. Pass it to the gate's `execute`, which opens it."""
+
     def __init__(self, engine: Engine, consumer: Consumer, options: RunOptions) -> None:
         super().__init__(engine, consumer, options)
         self._consumer = consumer
         self._staging = _staging_of(engine, consumer.node)
 
     def opened(self) -> AbstractContextManager[None]:
-        return _own_staging(self.engine, self._consumer.node)
+        return _lock_consumer(self.engine, self._consumer.node)
 
     def publish(self) -> None:
-        engine, consumer, outcome = self.engine, self._consumer, self.outcome
+        """Plan the consumer's files, write and delete those that differ, and save its record."""
+        engine = self.engine
+        consumer = self._consumer
         follow_renamed_environment(engine, consumer)
-        before, inputs = load_published(engine, consumer), pinned_exports(engine, consumer)
-        for path in before.intended:
+        before = load_published(engine, consumer)
+        inputs = pinned_exports(engine, consumer)
+        for path in before.intended:  # A killed run may have left half a file beside each of these.
             engine.storage.abandon(path)
         present = {export: pinned for export, pinned in inputs.items() if pinned}
-        if missing := [export for export in inputs if export not in present]:
-            self._wait_for(missing, before, has_other_exports=bool(present))
+        missing = [export for export in inputs if export not in present]
+        if missing:
+            self._wait_for_inputs(missing, before, has_other_exports=bool(present))
             return
-        with self._staging.on_this_disk() as local:
+        with self._staging.on_this_disk() as local_folder:
             plan = plan_exports(
-                consumer, present, before, self._staging, local, self.options.full_refresh
+                consumer, present, before, self._staging, local_folder, self.options.full_refresh
             )
             if plan.writes or plan.removals:
                 self._perform(plan, before)
-        left = {
-            resolve_path(path, engine.settings.root)
-            for path in (*before.abandoned, *plan.abandoned)
-        }
-        left = {
-            portable(engine.settings, path)
-            for path in left - set(plan.after.files)
-            if engine.storage.stat(path)
-        }
-        plan.after = replace(plan.after, abandoned=tuple(sorted(left)))
-        if plan.after != before:
-            save_published(engine, consumer, plan.after)
-        if plan.mended:
-            outcome.warn(
-                f"Something else deleted or changed {listed(plan.mended)}, which was written again."
-            )
-        if plan.abandoned:
-            # Such a file may follow an earlier `path`, so today's does not tell where a value is in its name.
-            named = "A file" if engine.privacy.touches_hidden(consumer) else listed(plan.abandoned)
-            outcome.warn(f"{named} is no longer exported, but stays, as something else changed it.")
-        outcome.rows_read, outcome.rows_written = (
-            plan.rows_read,
-            sum(file.rows for file in plan.writes),
-        )
-        outcome.details |= {
-            "file_count": len(plan.after.files),
-            "files_removed": len(plan.removals),
-        }
-        outcome.details |= {
-            "files_written": len(plan.writes),
-            "files": [file.path for file in plan.writes[:_LISTED]],
-        }
+        after = replace(plan.after, abandoned=self._list_abandoned_files(plan, before))
+        if after != before:
+            save_published(engine, consumer, after)
+        self._report(plan)
 
-    def _wait_for(self, missing: list[Export], before: Published, has_other_exports: bool) -> None:
-        """Warn that these exports' inputs have no table, if there is nothing to publish at all. Otherwise raise."""
-        consumer, entities = self._consumer, self.engine.project.graph.entities
+    def _wait_for_inputs(
+        self, missing: list[Export], before: Published, has_other_exports: bool
+    ) -> None:
+        """Warn that some exports' inputs have no table, if the run may end without any file.
+
+        Args:
+            missing: The exports whose input has no table.
+            before: The consumer's record.
+            has_other_exports: The consumer also has exports whose input does exist.
+
+        Raises:
+            StateError: Files exist or could be made, so a run that succeeded would be misleading.
+        """
+        consumer = self._consumer
         names = listed([export.source for export in missing])
         if before.files:
             raise StateError(
                 f"{consumer.name}: its input {names} is gone. Rebuild or restore it first."
             )
-        sources = [source for export in missing if (source := consumer.input_of(export))]
-        if any(source.key in entities and not entities[source.key].external for source in sources):
+        if any(self._is_input_built_here(export) for export in missing):
             raise StateError(
                 f"nothing was written, as {names} has no table yet.\n"
                 f"Run with --select {shlex.quote(f'+{consumer.node}')}, which writes it first."
@@ -138,34 +144,87 @@ class PublishRun(Run):
             )
         self.outcome.warn(f"Waiting for {names}, which has no table yet.")
 
+    def _is_input_built_here(self, export: Export) -> bool:
+        """Tell whether a flow of this project writes the table that an export reads."""
+        source = self._consumer.input_of(export)
+        if not source:
+            return False
+        entity = self.engine.project.graph.entities.get(source.key)
+        return entity is not None and not entity.external
+
     def _perform(self, plan: PublishPlan, before: Published) -> None:
-        """Old files go last, so that no row is ever in none, unless a new file needs their name."""
-        storage, intended = self.engine.storage, {file.path: file.digest for file in plan.writes}
-        save_published(
-            self.engine, self._consumer, replace(before, exports=(), inputs=None, intended=intended)
-        )
-        needed = {path.casefold() for path in intended}
-        for path in (path for path in plan.removals if path.casefold() in needed):
-            storage.remove(path)
+        """Write and delete the plan's files, after noting in the record which are to be written.
+
+        Old files go last, so that every row is in some file at all times. Only one whose name
+        differs from a new file's in case alone goes first: on some disks, that is the same file.
+        """
+        storage = self.engine.storage
+        intended = {file.path: file.digest for file in plan.writes}
+        unfinished = replace(before, exports=(), inputs=None, intended=intended)
+        save_published(self.engine, self._consumer, unfinished)
+        new_names = {path.casefold() for path in intended}
+        for path in plan.removals:
+            if path.casefold() in new_names:
+                storage.remove(path)
         for file in plan.writes:
             with file.local.open("rb") as content:
                 storage.publish(file.path, content)
-        for path in (path for path in plan.removals if path.casefold() not in needed):
-            storage.remove(path)
-            self._remove_emptied_folders(path)
+        for path in plan.removals:
+            if path.casefold() not in new_names:
+                storage.remove(path)
+                self._remove_emptied_folders(path)
         self.outcome.status = "written"
 
     def _remove_emptied_folders(self, path: str) -> None:
-        """Those that are named after a column's value."""
+        """Remove the empty folders above a deleted file that were named after a column's value."""
         templates = [path_of(self._consumer, export) for export in self._consumer.exports]
-        roots = [
-            Path(template.partition("{")[0] + "x").parent
-            for template in templates
-            if not is_url(template)
-        ]
+        roots = [_find_fixed_folder(template) for template in templates if not is_url(template)]
         for folder in Path(path).parents:
-            if not any(root in folder.parents for root in roots) or (
-                folder.is_dir() and any(folder.iterdir())
-            ):
+            is_below_a_root = any(root in folder.parents for root in roots)
+            if not is_below_a_root or (folder.is_dir() and any(folder.iterdir())):
                 return
             self.engine.storage.remove_tree(str(folder))
+
+    def _list_abandoned_files(self, plan: PublishPlan, before: Published) -> tuple[str, ...]:
+        """Return the files that this run or an earlier one left because someone edited them.
+
+        The record keeps them while they exist and are not exported again, so that an erasure can
+        name them.
+        """
+        settings = self.engine.settings
+        paths = {resolve_path(path, settings.root) for path in (*before.abandoned, *plan.abandoned)}
+        unexported = paths - set(plan.after.files)
+        remaining = {
+            portable(settings, path) for path in unexported if self.engine.storage.stat(path)
+        }
+        return tuple(sorted(remaining))
+
+    def _report(self, plan: PublishPlan) -> None:
+        """Put the counts and warnings of a plan that has been performed in the outcome."""
+        outcome = self.outcome
+        if plan.mended:
+            outcome.warn(
+                f"Something else deleted or changed {listed(plan.mended)}, which was written again."
+            )
+        if plan.abandoned:
+            names = listed(plan.abandoned)
+            if self.engine.privacy.touches_hidden(self._consumer):
+                # The file may follow an earlier `path`, so today's cannot tell which part of its
+                # name is a hidden value.
+                names = "A file"
+            outcome.warn(f"{names} is no longer exported, but stays, as something else changed it.")
+        outcome.rows_read = plan.rows_read
+        outcome.rows_written = sum(file.rows for file in plan.writes)
+        outcome.details |= {
+            "file_count": len(plan.after.files),
+            "files_removed": len(plan.removals),
+            "files_written": len(plan.writes),
+            "files": [file.path for file in plan.writes[:_MOST_FILES_IN_DETAILS]],
+        }
+
+
+def _find_fixed_folder(template: str) -> Path:
+    """Return the deepest folder of an export's path that no `{column.NAME}` has a part in."""
+    fixed_start = template.partition("{")[0]
+    # The added letter stands for the value, so that a start which ends in "/" keeps its folder.
+    return Path(fixed_start + "x").parent

@@ -1,4 +1,17 @@
-"""The write path of a table that a flow fills. It alone saves state, in a fixed order of steps, each safe to repeat."""
+"""Performs the writes of a table that a flow fills, and keeps the table's state in step with them.
+
+Nothing else saves that state. Each write takes the same steps, all safe to repeat after a crash:
+
+1. Save an *intent*, which holds the *cursor* (how far the inputs will have been read).
+2. Write the rejected rows to the quarantine.
+3. Commit the rows to the table, with the intent's number.
+4. Save the cursor, and drop the intent.
+
+If a run dies in between, the next one learns from the table's log whether step 3 happened.
+
+To *migrate* a table is to alter its columns and properties to those of its contract. A *rebuild*
+computes a Silver or Gold table anew. It delays the migration, so that a failed one changes nothing.
+"""
 
 import os
 import time
@@ -10,27 +23,25 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.model import Entity
 from dkops_assets.runner.planners import planner_of
-from dkops_assets.runner.rebuild import pending_rebuild
-from dkops_assets.runner.table_run import TableRun
+from dkops_assets.runner.rebuild import pending_rebuild, would_lift_masks
+from dkops_assets.runner.table_run import TableRun, has_changed_rows
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.moved_tables import (
     find_move,
-    left_behind,
+    find_possible_predecessors,
     perform_move,
     project_address,
-    stored_location,
     stored_place,
+    to_stored_location,
 )
 from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import (
-    BRONZE,
     Disagreement,
     check_quarantine,
     committed_view,
-    kind_of,
-    recovered,
+    recover_state,
 )
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import Intent, State, load_state, save_state
@@ -50,6 +61,17 @@ from dkops_assets.validation.verdict import add_remarks
 
 
 class FlowRun(TableRun):
+    """One run that changes a flow's table. Pass it to the gate's `execute`, which opens it.
+
+    Args:
+        follows_contract: Whether the table is migrated. Work that only removes rows passes false.
+        rebuilds: Whether a rebuild that is due may delay the migration. A run that derives no rows,
+            such as that of `dkops apply`, passes false.
+
+    Attributes:
+        state: The table's state as of now. `_save` writes it to the checkpoint folder.
+    """
+
     def __init__(
         self,
         engine: Engine,
@@ -58,96 +80,197 @@ class FlowRun(TableRun):
         follows_contract: bool = True,
         rebuilds: bool = True,
     ) -> None:
-        """A run that derives no rows, as that of `apply`, sets `rebuilds` to false."""
         super().__init__(engine, entity, options, follows_contract=follows_contract)
         self.state = State()
-        self._is_bronze = kind_of(entity) == BRONZE
-        self._saved: State | None = None
-        self._outdated: Snapshot | None = None  # the table, if a rebuild is to replace its columns
+        self._is_bronze = bool(entity.kind.ingest)
         self._may_rebuild = rebuilds and follows_contract
-        self._is_migration_due = (
-            False  # it waits until the rows of a rebuild have passed their checks
-        )
+        # The state as it is in the checkpoint folder.
+        self._saved: State | None = None
+        # The stored table, while a rebuild is to replace its columns. `table` is None meanwhile.
+        self._outdated: Snapshot | None = None
+        # The migration waits until the rows of a rebuild have passed their checks.
+        self._is_migration_due = False
+        # The state does not describe this Bronze table, and the planner is to rebuild its ledger.
         self._adopting = False
 
     def view(self) -> TableView[Any]:
-        return replace(
-            with_state(super().view(), self.state), adopting=self._adopting, outdated=self._outdated
-        )
+        """Return what a planner may know of the table and its state at this moment."""
+        view = _add_state_to_view(super().view(), self.state)
+        return replace(view, adopting=self._adopting, outdated=self._outdated)
 
     def ensure_table(self) -> None:
+        """Create the table, empty, if it does not exist. One that awaits a rebuild does exist."""
         if not self._outdated:
             super().ensure_table()
 
     def remember_checks(self, checked: str, results: list[CheckResult]) -> None:
+        """Keep the results of the checks in the state, for an idle run to repeat.
+
+        Args:
+            checked: A fingerprint of the checks' definitions.
+        """
         self.state = replace(self.state, checked=checked, checks=tuple(results))
 
     def remember_erasure(self, erased: str) -> None:
+        """Note in the state that the table holds no rows of erased subjects.
+
+        Args:
+            erased: A fingerprint of the list of erased subjects, and of the columns compared.
+        """
         self.state = replace(self.state, erased=erased)
 
     def forget_samples(self) -> None:
-        """The next run makes the checks again."""
+        """Drop the kept results if a check failed, as they may quote rows. Checks run anew."""
         if not all(check.passed for check in self.state.checks):
             self.state = replace(self.state, checked="", checks=())
 
+    # Opening and closing
+
     def _open(self) -> None:
-        """Finds the table, makes the state agree with it, and performs the contract's safe changes."""
-        engine, entity, place = self.engine, self.entity, self.entity.place
-        _require_shared_paths(engine)
-        stored, self.table = load_state(engine, entity.key), open_table(engine, place)
-        if move := find_move(engine, entity, stored, self.table):
-            perform_move(engine, entity, move)
-            self._did(str(move))
-            stored, self.table = load_state(engine, entity.key), open_table(engine, place)
+        """Find the table, make the state agree with it, and migrate it unless a rebuild is due."""
+        _require_shared_paths(self.engine)
+        stored = self._load_table_and_state()
+        move = find_move(self.engine, self.entity, stored, self.table)
+        if move:
+            perform_move(self.engine, self.entity, move)
+            self._report_step(str(move))
+            stored = self._load_table_and_state()
         if not stored and not self.table:
-            for key, left in _possible_predecessors(engine, entity).items():
-                self.outcome.warn(
-                    f"This table starts empty. {key} still has its data at {stored_place(engine, left)}."
-                )
-        self._saved, self.state = (
-            stored,
-            replace(self._recovered(stored), owner=None),
-        )  # the gate has recorded it
-        if (
-            place.name
-            and place.location
-            and (self.state.name != place.name or move or not self.table)
-        ):
-            register(engine, self._layout, self.table)
+            self._warn_of_predecessors()
+        recovered = self._recover_state(stored)
+        self._saved = stored
+        # Only an old state has an `owner`, and the gate has moved that to its own file by now.
+        self.state = replace(recovered, owner=None)
+
+        place = self.entity.place
+        may_be_unregistered = self.state.name != place.name or move or not self.table
+        if place.name and place.location and may_be_unregistered:
+            register(self.engine, self._layout, self.table)
         if self._may_rebuild and self.table and not self._is_bronze:
             self._prepare_rebuild()
         if self._follows_contract and not self._is_migration_due:
             self._follow_contract()
-        self._clean_up()
+        self._clean_up_quarantine()
+
+    def _load_table_and_state(self) -> State | None:
+        """Set `table` to the table as it is now, and return its saved state, if it has one."""
+        stored = load_state(self.engine, self.entity.key)
+        self.table = open_table(self.engine, self.entity.place)
+        return stored
+
+    def _warn_of_predecessors(self) -> None:
+        """Name the unclaimed tables that this new, empty table may have been meant to continue."""
+        for key, state in find_possible_predecessors(self.engine, self.entity).items():
+            place = stored_place(self.engine, state)
+            self.outcome.warn(f"This table starts empty. {key} still has its data at {place}.")
+
+    def _recover_state(self, stored: State | None) -> State:
+        """Return the state that describes the table now, and warn of changes made outside a run.
+
+        Raises:
+            Disagreement: The saved state cannot describe the table, and this is no full refresh.
+        """
+        table = self.table
+        try:
+            state = recover_state(self.entity, stored, table)
+            if self._is_bronze and table and stored and stored.table_id == table.id:
+                check_quarantine(self.engine, self.entity, state, table)
+        except Disagreement:
+            if not self.options.full_refresh:
+                raise
+            return self._start_state_anew(stored)
+        if stored and stored.table_id and not table:
+            self._accept_deleted_table(stored)
+        elif stored and state.edited > stored.edited and not self.options.full_refresh:
+            self.outcome.warn(
+                "Something else changed the table's rows. "
+                "They stay so, and what is downstream follows."
+            )
+        return state
+
+    def _start_state_anew(self, stored: State | None) -> State:
+        """Return a new state for a full refresh of a table that its saved state does not describe.
+
+        Bronze keeps the old ledger, which the planner corrects from the table's rows.
+        """
+        assert self.table
+        self._adopting = self._is_bronze
+        ledger = None
+        if self._is_bronze and stored and isinstance(stored.cursor, Ledger):
+            ledger = stored.cursor
+        return State(edited=self.table.version, cursor=ledger)
+
+    def _accept_deleted_table(self, stored: State) -> None:
+        """Warn that the table is gone. For Bronze, raise if Landing cannot give its rows back."""
+        if self._is_bronze and isinstance(stored.cursor, Ledger):
+            for remarks in judge_deleted_table(self.view(), stored.cursor):
+                add_remarks(self.outcome, remarks)
+        self.outcome.warn("The table was deleted, and is rebuilt from what its inputs still hold.")
+
+    def _close(self) -> None:
+        """Save the state of a run that has succeeded, compact small files and drop old caches."""
+        self._save()
+        self._compact()
+        self._save()  # A compaction gives the table a new version.
+        tidy = planner_of(self.entity).tidy
+        if tidy:
+            tidy(replace(self.view(), has_read_rows=bool(self.outcome.rows_read)))
+        self._report_table()
+
+    # Migrating the table, and delaying that for a rebuild
 
     def _prepare_rebuild(self) -> None:
-        """Leave the table as it is until a rebuild has its rows, so that one which fails changes nothing."""
+        """If a rebuild is due, arrange that the table stays as it is until the new rows exist."""
         steps = pending_steps(self.engine, self._layout, self.table)
         rebuild = pending_rebuild(self.view(), steps)
         if not rebuild:
             return
         self.outcome.details["rebuild"] = rebuild.reason
         if rebuild.replaces_columns:
-            self._outdated, self.table = self.table, None
+            self._mark_table_outdated()
         else:
             self._is_migration_due = not self._must_rename_first()
 
+    def _mark_table_outdated(self) -> None:
+        """Go on as if there were no table. The next write replaces both its columns and rows."""
+        self._outdated = self.table
+        self.table = None
+
     def _must_rename_first(self) -> bool:
-        """Tell whether the planner reads a renamed column of the stored rows, which it finds by today's name."""
+        """Tell whether a rebuild needs a renamed column of the stored rows under its new name.
+
+        The migration then cannot wait, as the planner finds stored columns by today's names.
+        """
         assert self.table
-        renamed = {name.lower() for name in renames(self._layout, self.table).values()}
-        if promotion := self.entity.ingestion:
-            keys = (*promotion.merge_keys, *promotion.watermarks, *self.entity.table.primary_key)
-            return any(key.lower() in renamed for key in (*keys, *self.entity.table.partitions))
-        return bool(renamed and self.entity.output and self.entity.output.merge_keys)
+        new_names = {name.lower() for name in renames(self._layout, self.table).values()}
+        contract = self.entity.ingestion
+        if contract:
+            table = self.entity.table
+            keys = (*contract.merge_keys, *contract.watermarks, *table.primary_key)
+            return any(name.lower() in new_names for name in (*keys, *table.partitions))
+        output = self.entity.output
+        return bool(new_names and output and output.mode_traits.matches_stored_rows)
+
+    def _stage_rows_before_rename(self, write: Write) -> Write:
+        """Return the write with its rows computed now, if the delayed migration renames a column.
+
+        Spark computes rows lazily, and these may read the table's columns by their old names.
+        """
+        if not self._is_migration_due or write.rows is None or not self.table:
+            return write
+        if not renames(self._layout, self.table):
+            return write
+        return replace(write, rows=self.view().staging.keep(frame_of(write.rows)))
 
     def _migrate_for(self, write: Write) -> None:
-        """Give the table the columns that the write needs, or leave it to the write to replace them."""
+        """Give the table the columns that a write needs, or leave it to the write to replace them.
+
+        This is also where a migration that waited for the rows of a rebuild is made.
+        """
         layout = self._layout.holding(write)
-        replaces_all_rows = self._is_migration_due and write.mode == Replace()
-        if replaces_all_rows and self._needs_other_columns(layout):
-            self._outdated, self.table = self.table, None
         if self._is_migration_due:
+            if write.mode == Replace() and self._needs_other_columns(layout):
+                self._mark_table_outdated()
             self._is_migration_due = False
             self._follow_contract()
         if not self._outdated:
@@ -156,131 +279,113 @@ class FlowRun(TableRun):
     def _needs_other_columns(self, layout: Layout) -> bool:
         """Tell whether a rebuild's rows need other columns than the table can be given in place.
 
-        Only the rows show what no contract declares: the type of `_valid_from`, or what `merge_schema` adds.
+        Only the rows show what no contract declares: the type of `_valid_from`, or the columns
+        that `merge_schema` adds.
+
+        Args:
+            layout: The contract's columns, together with those of the rebuild's rows.
         """
         assert self.table
         if any(step.refusal for step in pending_steps(self.engine, layout, self.table)):
             return True
-        would_lift_masks = (
-            self.engine.settings.platform.enforces_access and self.entity.table.masked
-        )
-        return bool(leftover_columns(layout, self.table)) and not would_lift_masks
+        has_leftovers = bool(leftover_columns(layout, self.table))
+        return has_leftovers and not would_lift_masks(self.engine, self.entity)
 
-    def _close(self) -> None:
-        self._save()
-        self._compact()
-        self._save()  # with the version of the compaction, if there was one
-        if tidy := planner_of(self.entity).tidy:
-            tidy(replace(self.view(), has_read_rows=bool(self.outcome.rows_read)))
-        self._report_table()
+    def _note_migration(self) -> None:
+        """Count the creation of the table as a write. A change of its metadata is not one."""
+        is_first_table = self.state.table_id is None and self.state.changed_at is None
+        if is_first_table and self.table and self.table.version == 0:
+            self.outcome.status = "written"
+            self.state = replace(self.state, changed_at=time.time())
 
-    def _recovered(self, stored: State | None) -> State:
-        try:
-            state = recovered(self.entity, stored, self.table)
-            if self._is_bronze and self.table and stored and stored.table_id == self.table.id:
-                check_quarantine(self.engine, self.entity, state, self.table)
-        except Disagreement:
-            if not self.options.full_refresh:
-                raise
-            assert self.table
-            self._adopting = self._is_bronze
-            ledger = (
-                stored.cursor
-                if stored and self._is_bronze and isinstance(stored.cursor, Ledger)
-                else None
-            )
-            return State(edited=self.table.version, cursor=ledger)
-        if stored and stored.table_id and not self.table:
-            if isinstance(stored.cursor, Ledger) and self._is_bronze:
-                for remarks in judge_deleted_table(self.view(), stored.cursor):
-                    add_remarks(self.outcome, remarks)
-            self.outcome.warn(
-                "The table was deleted, and is rebuilt from what its inputs still hold."
-            )
-        elif stored and state.edited > stored.edited and not self.options.full_refresh:
-            self.outcome.warn(
-                "Something else changed the table's rows. They stay so, and what is downstream follows."
-            )
-        return state
+    def _advise_on_refused_migration(self) -> str:
+        """Return the sentences that end the error about a migration which would lose data."""
+        advice = "`dkops plan` compares the table with its contract."
+        if self._is_bronze:
+            return advice
+        command = full_refresh_command(self.engine.project, self.entity)
+        return f"{advice} {command} rebuilds it from its inputs."
+
+    # Writing
 
     def _perform(self, planned: PlannedWrite) -> None:
-        """Intent, quarantine, table, cursor."""
-        if (write := planned.write) is None:
+        """Perform one write in four steps: the intent, the quarantine, the table, the cursor."""
+        write = planned.write
+        if write is None:
             self._move_cursor(planned)
             return
-        if planned.transaction:  # it moves no cursor, so an unfinished write stays unfinished
-            self._write_table(write, planned.transaction, self._store_for(write))
+        if planned.transaction:
+            # Such a write, as an erasure's, moves no cursor. An unfinished write stays unfinished.
+            self._write_table(write, planned.transaction, self._choose_store(write))
             self._save()
             return
         self._require_storable(write)
-        if (
-            self._is_migration_due
-            and write.rows is not None
-            and self.table
-            and renames(self._layout, self.table)
-        ):
-            kept_rows = self.view().staging.keep(
-                frame_of(write.rows)
-            )  # they may read the table's old names
-            write = replace(write, rows=kept_rows)
+        write = self._stage_rows_before_rename(write)
         if self._follows_contract:
             self._migrate_for(write)
-        if write == Write():
+        if write == Write():  # An empty write only asks for the table to exist.
             self._move_cursor(planned)
             return
-        store = self._store_for(write)
+        store = self._choose_store(write)
         self._record_intent(Intent(planned.cursor, write.withdrawn_rejects))
         self._write_quarantine(write)
         self._write_table(write, replace(self._transaction(), erases=write.erases), store)
         self._record_cursor()
-        self._clean_up()
+        self._clean_up_quarantine()
 
     def _move_cursor(self, planned: PlannedWrite) -> None:
-        """An unfinished write stays unfinished."""
-        cursor = planned.cursor and planned.cursor.copy()
+        """Save the cursor of a step that makes no commit. An unfinished write stays unfinished."""
+        cursor = planned.cursor.copy() if planned.cursor else None
         if planned.compact and isinstance(cursor, Ledger):
             self.view().archive.seal(cursor)
-        self.state, self._adopting = (
-            replace(self.state, cursor=cursor, cleanup=planned.cleanup),
-            False,
-        )
-        if cursor != (self._saved and self._saved.cursor) or planned.write:
+        self.state = replace(self.state, cursor=cursor, cleanup=planned.cleanup)
+        self._adopting = False
+        saved_cursor = self._saved.cursor if self._saved else None
+        if cursor != saved_cursor or planned.write:
             self._save()
-        self._clean_up()
+        self._clean_up_quarantine()
 
     def _record_intent(self, intent: Intent) -> None:
+        """Save that a write is about to be made, and give that write the next number."""
         self.state = replace(self.state, transaction=self.state.transaction + 1, pending=intent)
         self._save()
 
     def _write_quarantine(self, write: Write) -> bool:
+        """Put a write's rejected rows in the quarantine. For a flow, a change there is a write."""
         has_changed = super()._write_quarantine(write)
         if has_changed:
             self.outcome.status = "written"
         return has_changed
 
-    def _counts_as_written(self, has_commit: bool, changed: int | None) -> bool:
-        return has_commit
-
     def _transaction(self) -> Transaction:
-        # Silver and Gold can repeat a write, and a table's first commit is known by its place in the log.
+        """Return the mark that the next commit carries, by which a later run sees that it landed.
+
+        A lasting mark outlives the cleaning of the log, but costs time. Only Bronze needs one,
+        because Silver and Gold can repeat a write. Even there, a table's first write needs none,
+        as it is known by its place in the log.
+        """
         lasting = self._is_bronze and bool(self.table and self.table.version > 0)
         return Transaction(self.state.generation, self.state.transaction, lasting)
 
     def _write_table(
         self, write: Write, transaction: Transaction | None, store: Store | None
     ) -> None:
-        if write.rows is None or not (before := self.table or self._outdated):
+        """Commit a write's rows to the table, and note the new version in the state.
+
+        Raises:
+            StateError: Something else has changed rows since the planner saw the table.
+        """
+        before = self.table or self._outdated
+        if write.rows is None or not before:
             return
         current = open_table(self.engine, self.entity.place)
-        if current and any(commit.changes_rows for commit in current.commits_after(before.version)):
+        if current and has_changed_rows(current, since=before):
             raise StateError(
-                f"{self.entity.name}: another writer changed the table during this run. Run it again."
+                f"{self.entity.name}: another writer changed the table during this run. "
+                "Run it again."
             )
         if self._outdated:
-            assert write.mode == Replace() and transaction
-            replace_table(self.engine, self._layout, before, frame_of(write.rows), transaction.note)
-            self.outcome.details["store"] = DeltaSparkStore.name
-            self._confirm(before, write, None, transaction)
+            self._replace_outdated_table(before, write, transaction)
         else:
             super()._write_table(write, transaction, store)
         assert self.table
@@ -292,96 +397,103 @@ class FlowRun(TableRun):
             self._outdated = None
             self._migrate(self._layout.holding(write))
 
+    def _replace_outdated_table(
+        self, outdated: Snapshot, write: Write, transaction: Transaction | None
+    ) -> None:
+        """Replace the table's columns and all its rows in one commit, with those of a rebuild."""
+        assert write.rows is not None and write.mode == Replace() and transaction
+        replace_table(self.engine, self._layout, outdated, frame_of(write.rows), transaction.note)
+        self.outcome.details["store"] = DeltaSparkStore.name
+        self._confirm_write(outdated, write, None, transaction)
+
+    def _counts_as_written(self, has_commit: bool, changed_count: int | None) -> bool:
+        """Tell whether a write makes the status "written". For a flow, it must have committed."""
+        return has_commit
+
     def _record_cursor(self) -> None:
+        """Save that the intended write has landed: its cursor becomes the table's."""
         intent = self.state.pending
         assert intent
         self.state = replace(self.state, cursor=intent.cursor, pending=None, cleanup=intent.cleanup)
         self._save()
 
-    def _clean_up(self) -> None:
+    def _clean_up_quarantine(self) -> None:
+        """Delete the quarantine rows that the state marks for it, as those of a retracted file."""
         if self.state.cleanup:
             set_aside(self.engine, self.entity, None, self.state.cleanup)
             self.state = replace(self.state, cleanup=None)
 
-    def _note_migration(self) -> None:
-        """For a flow, a new table counts as a write, and a change of metadata does not."""
-        if (
-            self.state.table_id is None
-            and self.state.changed_at is None
-            and self.table
-            and not self.table.version
-        ):
-            self.outcome.status, self.state = "written", replace(self.state, changed_at=time.time())
-
-    def _way_out(self) -> str:
-        command = full_refresh_command(self.engine.project, self.entity)
-        rebuilds = "" if self._is_bronze else f" {command} rebuilds it from its inputs."
-        return f"`dkops plan` compares the table with its contract.{rebuilds}"
-
     def _save(self) -> None:
-        engine, entity = self.engine, self.entity
+        """Write the state, with the table's present version and place, unless it is unchanged."""
         if self._adopting:
-            return  # the old ledger must not come to look as if it described the table
-        if table := self.table or self._outdated:
+            return  # The old ledger must not come to look as if it described the table.
+        engine = self.engine
+        entity = self.entity
+        table = self.table or self._outdated
+        if table:
             self.state = replace(self.state, table_id=table.id, version=table.version)
+        domain_folder = engine.project.graph.domains[entity.key.domain].folder
+        # By these fields, a later run finds the table again after a rename or a move.
         self.state = replace(
             self.state,
-            location=stored_location(engine, entity.place),
+            location=to_stored_location(engine, entity.place),
             name=entity.place.name,
             flow=entity.flow,
-            kind=kind_of(entity),
+            kind=entity.kind.name,
             project=project_address(engine),
-            file=os.path.relpath(
-                entity.file, engine.project.graph.domains[entity.key.domain].folder
-            ),
+            file=os.path.relpath(entity.file, domain_folder),
         )
         if self.state != self._saved:
             save_state(engine, entity.key, self.state)
             self._saved = self.state
 
 
-def with_state(view: TableView[Any], state: State) -> TableView[Any]:
-    unfinished = state.pending and state.pending.cursor
+def read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
+    """Return the view that a run of a flow would start from, and its state. Take no lock.
+
+    After a rename, data that the next run would move is seen where it still is.
+
+    Args:
+        entity: An entity that one of this project's flows fills.
+
+    Raises:
+        OwnershipError: The table belongs to another environment.
+        Disagreement: The saved state cannot describe the table.
+    """
+    stored = load_state(engine, entity.key)
+    table = open_table(engine, entity.place)
+    require_ownership(engine, entity)
+    move = find_move(engine, entity, stored, table)
+    holder = entity  # The entity under whose key and place the data now lies.
+    if move:
+        holder = replace(entity, key=move.key, place=move.place)
+    table, state = committed_view(engine, holder)
+    folder = private_folder(engine, holder.key)
+    view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), folder, table=table)
+    if state:
+        view = _add_state_to_view(view, state)
+    return view, state
+
+
+def _add_state_to_view(view: TableView[Any], state: State) -> TableView[Any]:
+    """Return the view with the parts of the state that a planner may see."""
     return replace(
         view,
         _cursor=state.cursor,
-        unfinished=unfinished,
+        unfinished=state.pending.cursor if state.pending else None,
         generation=state.generation,
         edited=state.edited,
     )
 
 
-def read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
-    """What a run would start from, without its lock. Data that has yet to be moved is seen where it is."""
-    stored, table = load_state(engine, entity.key), open_table(engine, entity.place)
-    require_ownership(engine, entity)
-    move = find_move(engine, entity, stored, table)
-    held = replace(entity, key=move.key, place=move.place) if move else entity
-    table, state = committed_view(engine, held)
-    view: TableView[Any] = TableView(
-        engine, entity, RunOptions.of_today(), private_folder(engine, held.key), table=table
-    )
-    return with_state(view, state) if state else view, state
-
-
-def _possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, State]:
-    """Return the unclaimed tables that a new entity may be meant to continue: those of its tier with its columns."""
-    declared, found = {column.name.lower() for column in entity.table.columns}, {}
-    for key, state in left_behind(engine).items():
-        is_of_tier = key.domain == entity.key.domain and key.entity.startswith(entity.tier)
-        table = open_table(engine, stored_place(engine, state)) if is_of_tier else None
-        if table and declared == {
-            name.lower() for name in table.types if name.lower() in declared or name[0] != "_"
-        }:
-            found[key] = state
-    return found
-
-
 def _require_shared_paths(engine: Engine) -> None:
+    """Raise ContractError if Databricks would keep state on a disk that goes with its cluster."""
     if engine.settings.platform.has_plain_disks:
         return
     for name in ("checkpoint", "ops"):
-        if not (is_url(path := engine.settings.path(name)) or path.startswith("/Volumes/")):
+        path = engine.settings.path(name)
+        if not is_url(path) and not path.startswith("/Volumes/"):
             raise ContractError(
-                f"paths.{name} is on the driver's own disk. On Databricks, use a Volume or a bucket."
+                f"paths.{name} is on the driver's own disk. "
+                "On Databricks, use a Volume or a bucket."
             )

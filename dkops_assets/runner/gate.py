@@ -1,64 +1,73 @@
-"""The one door to every change of a table, its state or an export: the gate before it, the control row after it."""
+"""The one way to change a table, its state or an export: the gate before, the control row after.
 
+The *gate* refuses a change if a governance error applies, or if the table belongs to another
+environment. A run's *subject* is the table's entity, or the consumer whose files it writes. Most
+callers make a `Run` and pass it to `execute`.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, EngineError, OwnershipError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity
-from dkops_assets.runner.run import Run
 from dkops_assets.state.control import record
 from dkops_assets.state.masks import note_masks
 from dkops_assets.state.owners import first_writers_turn, recording_owner, require_ownership
+from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
 
-def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False) -> None:
-    """Check that a table, or a consumer's files, may be changed now. This is the gate, and it writes nothing.
+class Run(ABC):
+    """What a write to a table and the publishing of a consumer's files have in common.
 
-    With `only_removes`, governance errors do not count: a breach is when rows most need to be taken out.
-    Raises OwnershipError for another environment's table, and ContractError for a governance error.
+    Attributes:
+        subject: The entity whose table is written, or the consumer whose files are.
+        dry_run: Everything is validated and counted, and nothing is written.
+        outcome: The status, counts and warnings so far.
+        failure: The exception behind the outcome's error, for a caller that wants to raise it.
     """
-    if isinstance(subject, Entity):
-        require_ownership(engine, subject)
-    findings = findings_of(engine, subject)
-    if not only_removes and any(finding.severity == "error" for finding in findings):
-        lines = [f"{finding} [{finding.rule}]" for finding in findings]
-        raise ContractError("\n".join([f"{subject.name} was not run.", *lines]))
 
+    def __init__(
+        self, engine: Engine, subject: Entity | Consumer, options: RunOptions, dry_run: bool = False
+    ) -> None:
+        self.engine = engine
+        self.subject = subject
+        self.options = options
+        self.dry_run = dry_run
+        self.outcome = Outcome()
+        self.started_at = datetime.now(UTC)
+        self.failure: Exception | None = None
 
-def findings_of(engine: Engine, subject: Entity | Consumer) -> list[Finding]:
-    """Return the errors that stop a table or a consumer, those from upstream included, and its own warnings."""
-    report = current_report(engine.project)
-    if isinstance(subject, Consumer):
-        return report.for_export(subject)
-    return report.for_write(subject.key)
-
-
-@contextmanager
-def door(engine: Engine, subject: Entity | Consumer, only_removes: bool = False) -> Iterator[None]:
-    """Let a block change a table or a consumer's files if the gate admits that, and record whose the table is."""
-    with ExitStack() as stack:
-        if isinstance(subject, Entity):
-            stack.enter_context(first_writers_turn(engine, subject))
-        admit(engine, subject, only_removes)
-        if isinstance(subject, Entity):
-            stack.enter_context(recording_owner(engine, subject))
-        yield
+    @abstractmethod
+    def opened(self) -> AbstractContextManager[None]:
+        """Return a context that holds the subject's lock, within which the run does its work."""
 
 
 def execute(
     run: Run, work: Callable[[], None], *, only_removes: bool = False, needs_record: bool = True
 ) -> Outcome:
-    """Do some work in a run, behind the gate and under the run's lock. A failure that a user can mend is returned.
+    """Do a run's work behind the gate and under its lock, and record it in the control table.
 
-    `only_removes` is for work that loads and publishes nothing, as in `admit`. Without `needs_record`, a control table
-    that cannot be written is a warning: the caller's write has landed, and repeating it would not be safe.
+        run = FlowRun(engine, entity, options)
+        outcome = execute(run, lambda: run.follow(plan_gold))
+
+    Args:
+        work: Called once the run is admitted and holds its lock.
+        only_removes: The work loads and publishes nothing, so no governance error stops it.
+        needs_record: If false, a control table that cannot be written is only a warning. That is
+            for a caller whose write has landed by then, and would not be safe to repeat.
+
+    Returns:
+        The run's outcome, without secrets. A failure that a user can mend is in it, not raised.
     """
-    engine, subject = run.engine, run.subject
+    engine = run.engine
+    subject = run.subject
     try:
         with engine.errors_of(subject), ExitStack() as stack:
             if run.dry_run:
@@ -71,61 +80,138 @@ def execute(
             work()
     except (DkopsError, OSError) as error:
         return refuse(run, error, needs_record)
-    return _recorded(run, needs_record)
+    return _finish_run(run, needs_record)
 
 
 def refuse(run: Run, error: Exception, needs_record: bool = True) -> Outcome:
-    """End a run as failed."""
-    name, outcome = run.subject.name, run.outcome
-    is_named = str(error).startswith(name) or isinstance(error, EngineError)
-    outcome.status, outcome.error = "failed", str(error) if is_named else f"{name}: {error}"
+    """End a run as failed, record that in the control table, and return its outcome.
+
+    Args:
+        error: Why it failed. If the error carries the results of checks, the outcome gets them.
+        needs_record: If false, a control table that cannot be written is only a warning.
+    """
+    name = run.subject.name
+    message = str(error)
+    # A failure of Spark or of the storage is not about this table, so it does not get its name.
+    if not message.startswith(name) and not isinstance(error, EngineError):
+        message = f"{name}: {error}"
+    run.outcome.status = "failed"
+    run.outcome.error = message
     if run.engine.privacy.touches_hidden(run.subject):
-        error.__cause__ = error.__context__ = None  # a traceback would print Spark's own text
-    run.failure, outcome.checks = error, list(getattr(error, "checks", ()))
-    return _recorded(run, needs_record)
+        # A traceback would print Spark's own text, which may quote a hidden value.
+        error.__cause__ = None
+        error.__context__ = None
+    run.failure = error
+    run.outcome.checks = list(getattr(error, "checks", ()))
+    return _finish_run(run, needs_record)
 
 
-def _recorded(run: Run, needs_record: bool) -> Outcome:
-    engine, subject, outcome = run.engine, run.subject, run.outcome
-    # The owner's `dkops status` must not show another environment's attempt as the table's last run.
+def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False) -> None:
+    """Check that a table, or a consumer's files, may be changed now. This gate writes nothing.
+
+    Args:
+        only_removes: The change only takes rows or files out. Governance errors then do not count,
+            because a breach is when rows most need to be taken out.
+
+    Raises:
+        OwnershipError: The table is not this environment's to change.
+        ContractError: A governance error applies to the subject, or to something upstream.
+    """
+    if isinstance(subject, Entity):
+        require_ownership(engine, subject)
+    findings = findings_of(engine, subject)
+    if not only_removes and any(finding.severity == "error" for finding in findings):
+        lines = [f"{finding} [{finding.rule}]" for finding in findings]
+        raise ContractError("\n".join([f"{subject.name} was not run.", *lines]))
+
+
+@contextmanager
+def door(engine: Engine, subject: Entity | Consumer, only_removes: bool = False) -> Iterator[None]:
+    """Let a block change a table or a consumer's files, if the gate admits that.
+
+    For a table, this also records which environment owns it. The arguments and errors are those
+    of `admit`.
+    """
+    if isinstance(subject, Consumer):
+        admit(engine, subject, only_removes)
+        yield
+        return
+    with first_writers_turn(engine, subject):
+        admit(engine, subject, only_removes)
+        with recording_owner(engine, subject):
+            yield
+
+
+def findings_of(engine: Engine, subject: Entity | Consumer) -> list[Finding]:
+    """Return a table's or a consumer's own errors and warnings, and the errors upstream of it."""
+    report = current_report(engine.project)
+    if isinstance(subject, Consumer):
+        return report.for_export(subject)
+    return report.for_write(subject.key)
+
+
+def _finish_run(run: Run, needs_record: bool) -> Outcome:
+    """Add the run's row to the control table, and return its outcome without secrets.
+
+    If the row cannot be written, the run fails. Without `needs_record`, it only gets a warning.
+    """
+    outcome = run.outcome
+    # The owner's `dkops status` must not show another environment's attempt as the last run.
     is_foreign = isinstance(run.failure, OwnershipError)
     try:
         if not run.dry_run and not is_foreign:
-            if run.failure:
-                note_masks(
-                    engine, subject, run.started_at
-                )  # the run may have stopped before it did this
-            record(engine, subject, run.options.run_id, run.started_at, outcome)
+            _write_control_row(run)
     except (DkopsError, OSError) as error:
         message = f"The control table could not be written: {error}"
         if needs_record:
-            outcome.status, outcome.error = "failed", outcome.error or message
+            outcome.status = "failed"
+            outcome.error = outcome.error or message
         else:
             outcome.warn(message)
-    return _redacted(
-        outcome,
-        lambda text: engine.settings.redact(engine.privacy.without_file_names(subject, text)),
-    )
+    return _redact_outcome(run)
 
 
-def _redacted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
-    def detail(value: object) -> object:
-        return (
-            [redact(v) if isinstance(v, str) else v for v in value]
-            if isinstance(value, list)
-            else value
-        )
+def _write_control_row(run: Run) -> None:
+    """Record in the control table how the run ended."""
+    if run.failure:
+        # The row may quote values, so it must be known which columns were masked when it was
+        # written. A run that failed may have stopped before it noted that.
+        note_masks(run.engine, run.subject, run.started_at)
+    record(run.engine, run.subject, run.options.run_id, run.started_at, run.outcome)
 
-    def check(result: CheckResult) -> CheckResult:
-        samples, examples = (
-            tuple(map(redact, texts)) for texts in (result.samples, result.examples)
-        )
-        return replace(result, message=redact(result.message), samples=samples, examples=examples)
 
+def _redact_outcome(run: Run) -> Outcome:
+    """Return a copy of the run's outcome whose texts show no secret and no hidden file name."""
+    engine = run.engine
+    outcome = run.outcome
+
+    def redact(text: str) -> str:
+        return engine.settings.redact(engine.privacy.without_file_names(run.subject, text))
+
+    error = outcome.error
+    if error:
+        error = redact(error)
     return replace(
         outcome,
-        error=outcome.error and redact(outcome.error),
-        warnings=list(map(redact, outcome.warnings)),
-        checks=list(map(check, outcome.checks)),
-        details={key: detail(value) for key, value in outcome.details.items()},
+        error=error,
+        warnings=[redact(warning) for warning in outcome.warnings],
+        checks=[_redact_check(result, redact) for result in outcome.checks],
+        details={name: _redact_detail(value, redact) for name, value in outcome.details.items()},
     )
+
+
+def _redact_check(result: CheckResult, redact: Callable[[str], str]) -> CheckResult:
+    """Return a check's result with `redact` applied to each of its texts."""
+    return replace(
+        result,
+        message=redact(result.message),
+        samples=tuple(map(redact, result.samples)),
+        examples=tuple(map(redact, result.examples)),
+    )
+
+
+def _redact_detail(value: object, redact: Callable[[str], str]) -> object:
+    """Return one of an outcome's details. In a list, as of file names, each text is redacted."""
+    if not isinstance(value, list):
+        return value
+    return [redact(item) if isinstance(item, str) else item for item in value]

@@ -1,4 +1,4 @@
-"""Brings one entity's table up to date."""
+"""Brings one entity's table up to date. This is the body of each asset that has a flow."""
 
 from dataclasses import replace
 
@@ -20,33 +20,58 @@ from dkops_assets.validation.outcome import CheckResult, Outcome
 
 
 def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
-    """A failure that a user can mend is returned, not raised."""
+    """Run an entity's flow, so that its table follows its inputs and its contract.
+
+        outcome = materialize(engine, project.entity("silver_orders"), RunOptions.of_today())
+
+    Args:
+        entity: An entity that one of this project's flows fills.
+        options: What was asked for, such as a full refresh.
+
+    Returns:
+        The run's counts, warnings and checks. A failure that a user can mend is in it, not raised.
+    """
     run = FlowRun(engine, entity, options)
-    standing: list[CheckResult] = []  # what is true of the table, whether or not this run succeeds
+    standing_checks: list[CheckResult] = []
 
     def work() -> None:
         try:
             keep_erased_out(run)
             run.follow(planner_of(entity).plan)
-            run.ensure_table()  # a flow with no input yet still leaves its table
+            run.ensure_table()  # A flow that has no input yet still leaves an empty table.
         finally:
-            staleness = up_to_date(run.view())
-            run.outcome.warnings += (
-                [staleness.message] if staleness and not staleness.passed else []
-            )
-            standing.extend(filter(None, [freshness(entity, run.table, run.state), staleness]))
-        _remember_checks(run)
+            standing_checks.extend(_make_standing_checks(run))
+        _complete_checks(run)
 
     outcome = execute(run, work)
-    outcome.checks += [*standing, governance(engine, entity, findings_of(engine, entity))]
+    outcome.checks += standing_checks
+    outcome.checks.append(governance(engine, entity, findings_of(engine, entity)))
     return outcome
 
 
-def _remember_checks(run: FlowRun) -> None:
-    """With nothing new, the last results still stand, unless the checks themselves changed."""
-    outcome, checked = run.outcome, checks_fingerprint(run.engine, run.entity)
-    if not outcome.checks and run.state.checked == checked:
+def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
+    """Check whether the table is late or stale, which is worth knowing even after a failed run.
+
+    A stale table also adds a warning to the run's outcome.
+    """
+    staleness = up_to_date(run.view())
+    if staleness and not staleness.passed:
+        run.outcome.warnings.append(staleness.message)
+    lateness = freshness(run.entity, run.table, run.state)
+    return [result for result in (lateness, staleness) if result]
+
+
+def _complete_checks(run: FlowRun) -> None:
+    """Give the outcome the results of the contract's checks, and keep them in the table's state.
+
+    A run that judged rows has its results already. One that found nothing new repeats the last
+    results, unless the checks themselves have changed. Then they are made on the stored table.
+    """
+    outcome = run.outcome
+    fingerprint = checks_fingerprint(run.engine, run.entity)
+    if not outcome.checks and run.state.checked == fingerprint:
         outcome.checks = [replace(check, is_earlier=True) for check in run.state.checks]
         return
-    outcome.checks = outcome.checks or table_checks(run.engine, run.entity, run.table)
-    run.remember_checks(checked, outcome.checks)
+    if not outcome.checks:
+        outcome.checks = table_checks(run.engine, run.entity, run.table)
+    run.remember_checks(fingerprint, outcome.checks)

@@ -1,4 +1,9 @@
-"""Starts flows before their step, so that independent ones share a JVM. Planning a small write keeps one core busy."""
+"""Starts flows before their turn, so that independent ones run side by side in one JVM.
+
+Planning a small write keeps only one core busy. A local run asks for the outcome of one flow after
+another, as Dagster's steps come. Meanwhile, flows whose inputs are done start in threads, and their
+outcomes wait until they are asked for.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
@@ -13,14 +18,19 @@ from dkops_assets.runner.work_estimate import forecast
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
-_EARLY = 2  # flows that run beside the one whose step it is
+_MOST_EARLY_FLOWS = 2  # They run beside the flow whose turn it is.
+
+# Gives the run's options for one entity.
 Options = Callable[[Entity | None], RunOptions]
 
 
 class ParallelFlows:
-    """For a run that has nothing to do but ask for the outcome of each of `keys`, unless one of its inputs failed.
+    """The flows of one run, some of which start before their outcome is asked for.
 
-    The flows in `never_early` start only when their outcome is asked for.
+    Args:
+        keys: The entities of the run. It must go on to ask for the outcome of each, unless one of
+            that entity's inputs failed, because a flow that has started is not undone.
+        never_early: Those that start only when their outcome is asked for.
     """
 
     def __init__(
@@ -28,63 +38,79 @@ class ParallelFlows:
     ) -> None:
         self._engine = engine
         flows = [engine.project.graph.entities[key] for key in keys]
+        # The flows that have not started, and may start early.
         self._waiting = {flow.key: flow for flow in flows if flow.key not in never_early}
-        self._unfinished = set(keys)  # a flow that failed stays here, and so holds back its readers
+        # A flow that failed stays in here, and so holds back the flows that read it.
+        self._unfinished = set(keys)
         self._started: dict[Key, Future[Outcome]] = {}
-        self._is_spark_due = False  # rows were written that a later flow of this run will read
+        # Rows were written that a later flow of this run will read, and that takes Spark.
+        self._is_spark_due = False
         engine.forecast = lambda: forecast(engine, flows)
 
     def outcome(self, entity: Entity, options: Options) -> Outcome:
-        engine, key = self._engine, entity.key
-        if self._is_spark_due and not engine.started and not engine.settings.uses_catalog:
+        """Run an entity's flow, or wait for it if it started early, and return its outcome.
+
+        Args:
+            options: Gives the options for this flow, and for the others that start beside it.
+        """
+        engine = self._engine
+        # Flows that ran side by side would race to create a catalog's schemas.
+        may_overlap = not engine.settings.uses_catalog
+        if may_overlap and self._is_spark_due and not engine.started:
             self._load_while_spark_starts(options)
-        self._waiting.pop(key, None)
-        started = self._started.pop(key, None)
-        # A run with nothing new needs no threads, and flows would race to create a catalog's schemas.
-        if engine.started and not engine.settings.uses_catalog:
-            self._start_ready(options)
-        outcome = started.result() if started else materialize(engine, entity, options(entity))
+        self._waiting.pop(entity.key, None)
+        early_run = self._started.pop(entity.key, None)
+        if may_overlap and engine.started:  # A run with nothing new needs no Spark and no threads.
+            self._start_ready_flows(options)
+
+        outcome = early_run.result() if early_run else materialize(engine, entity, options(entity))
         if outcome.status != "failed":
-            self._unfinished.discard(key)
-        if outcome.rows_written and any(key in flow.upstream for flow in self._waiting.values()):
+            self._unfinished.discard(entity.key)
+        if outcome.rows_written and self._has_waiting_reader(entity):
             self._is_spark_due = True
         return outcome
 
+    def _has_waiting_reader(self, entity: Entity) -> bool:
+        """Tell whether a flow that has yet to start reads this entity."""
+        return any(entity.key in flow.upstream for flow in self._waiting.values())
+
+    def _is_ready(self, flow: Entity) -> bool:
+        """Tell whether every table of this run that the flow reads has been brought up to date."""
+        return self._unfinished.isdisjoint(flow.upstream)
+
     def _load_while_spark_starts(self, options: Options) -> None:
-        """Start Spark, and meanwhile load Bronze tables one after another, as most of them need none."""
-        loads = [
-            flow for flow in self._waiting.values() if flow.kind.ingest and self._is_ready(flow)
-        ]
-        works = {
-            flow.key: partial(materialize, self._engine, flow, options(flow)) for flow in loads
+        """Start Spark. Meanwhile load Bronze tables one after another, as most need no Spark."""
+        loads = {
+            flow.key: partial(materialize, self._engine, flow, options(flow))
+            for flow in self._waiting.values()
+            if flow.kind.ingest and self._is_ready(flow)
         }
         is_over = Event()
 
-        def load() -> None:
-            for key, work in works.items():
+        def load_until_spark_runs() -> None:
+            for key, load in loads.items():
                 if self._engine.started or is_over.is_set():
                     return
                 del self._waiting[key]
-                self._started[key] = in_background(work, str(key))
+                self._started[key] = in_background(load, str(key))
                 wait([self._started[key]])
 
         try:
-            self._engine.start_during(load)
+            self._engine.start_during(load_until_spark_runs)
         finally:
-            is_over.set()  # after an interrupt, no further load begins
+            is_over.set()  # After an interrupt, no further load begins.
 
-    def _is_ready(self, flow: Entity) -> bool:
-        return self._unfinished.isdisjoint(flow.upstream)
-
-    def _start_ready(self, options: Options) -> None:
-        room = _EARLY - sum(not future.done() for future in self._started.values())
+    def _start_ready_flows(self, options: Options) -> None:
+        """Start flows whose inputs are done, each in a thread, as far as there is room."""
+        running_count = sum(not future.done() for future in self._started.values())
+        room = _MOST_EARLY_FLOWS - running_count
         for entity in list(self._waiting.values()):
             if room <= 0:
                 return
-            # A user's Python is imported through process-wide state, so it waits for its step.
+            # A user's Python is imported through process-wide state, so it waits for its turn.
             if entity.kind.python_flow or not self._is_ready(entity):
                 continue
-            # It only borrows the session, so that it never starts Spark again after an interrupt.
+            # This engine only borrows the session, so it never restarts Spark after an interrupt.
             engine = Engine(self._engine.project, self._engine.spark)
             work = partial(materialize, engine, entity, options(entity))
             room -= 1

@@ -7,11 +7,16 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.silver.planner import SILVER
 from dkops_assets.state.view import Planner
 
-# SQL and Python flows have the same name, as their tables have the same kind of cursor.
+# By the name of the kind of flow. Python flows have the same name as SQL flows, and so the same
+# planner, because their tables have the same kind of cursor.
 _PLANNERS = {Ingest.name: BRONZE, Promote.name: SILVER, SqlFlow.name: GOLD}
 
 
 def planner_of(entity: Entity) -> Planner:
-    """Return the planner of the entity's kind of flow."""
+    """Return the planner of the entity's kind of flow.
+
+    Args:
+        entity: An entity that has a flow, which is to say a `producer`.
+    """
     assert entity.producer, "an entity that is produced elsewhere has no planner"
     return _PLANNERS[entity.producer.name]

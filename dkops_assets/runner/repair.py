@@ -1,7 +1,8 @@
-"""The repair that `--full-refresh` makes of a damaged table, of its quarantine, and of the control table.
+"""The repair that `--full-refresh` makes of a damaged table, its quarantine and the control table.
 
-`tables/upkeep/salvage.py` makes them readable before the run opens them. The full refresh then writes Silver and Gold again
-in any case, and `bronze/repairs/restoration.py` loads again what a Bronze table lost.
+To *salvage* a table is to make it readable with whatever files are left, which gives a `Loss`.
+Other readers stay shut out of it until the repair is *finished*. In between, the run writes the
+lost rows again: it rebuilds Silver and Gold in any case, and loads again what Bronze lost.
 """
 
 from collections.abc import Iterator
@@ -25,24 +26,44 @@ from dkops_assets.tables.upkeep.damage import (
 from dkops_assets.tables.upkeep.salvage import Loss, finish_repair, salvage
 from dkops_assets.validation.outcome import Outcome
 
+_CONTROL_ROWS_LOST = " The record of some earlier runs may be gone."
+_INBOX_ROWS_LOST = (
+    " Records that waited there may be lost. Delete the table to read its whole source again."
+)
+
 
 class Repair:
-    """Of one entity's tables, in a run that holds its lock."""
+    """The repair of one entity's tables, within a run that holds its lock.
+
+    Args:
+        outcome: The run's outcome, which gets a warning for each table that is mended.
+
+    Attributes:
+        table_loss: What the table has lost, from its salvage until the repair is finished.
+        quarantine_loss: The same for the quarantine.
+    """
 
     def __init__(self, engine: Engine, entity: Entity, outcome: Outcome) -> None:
         self.table_loss: Loss | None = None
         self.quarantine_loss: Loss | None = None
-        self._engine, self._entity, self._outcome = engine, entity, outcome
+        self._engine = engine
+        self._entity = entity
+        self._outcome = outcome
 
     @contextmanager
-    def attempted(self) -> Iterator[None]:
-        """Salvage whatever is damaged, for a block that writes the rows again. If it fails, readers stay shut out."""
-        engine, entity, graph = self._engine, self._entity, self._engine.project.graph
+    def attempt(self) -> Iterator[None]:
+        """Salvage whatever is damaged, for a block that writes the lost rows again.
+
+        If the block fails, the repair is not finished, and other readers stay shut out.
+        """
+        engine = self._engine
+        entity = self._entity
+        graph = engine.project.graph
         is_bronze = bool(entity.kind.ingest)
         state = load_state(engine, entity.key)
+        table_id = state.table_id if state else None
         self._mend_control_table()
         with opening_unfinished([entity.place, entity.quarantine]):
-            table_id = state.table_id if state else None
             self.table_loss = salvage(
                 engine, entity.place, layout_of(graph, entity), table_id, is_bronze
             )
@@ -55,26 +76,27 @@ class Repair:
         self.finish()
 
     def finish(self) -> None:
-        """Let readers in again, as the tables have all the rows that can be had."""
-        for place, loss in (
-            (self._entity.place, self.table_loss),
-            (self._entity.quarantine, self.quarantine_loss),
-        ):
-            if loss:
-                self._finish(place, loss)
-        self.table_loss = self.quarantine_loss = None
+        """Let readers in again, now that table and quarantine have all the rows that can be had."""
+        if self.table_loss:
+            self._finish_table(self._entity.place, self.table_loss)
+        if self.quarantine_loss:
+            self._finish_table(self._entity.quarantine, self.quarantine_loss)
+        self.table_loss = None
+        self.quarantine_loss = None
 
     def _mend_control_table(self) -> None:
+        """Salvage the control table if it is damaged. Nothing can give its lost rows back."""
         place = control_place(self._engine)
         with locked(self._engine.settings, CONTROL_LOCK):
             loss = salvage(self._engine, place)
             if loss:
-                self._finish(
-                    place, loss, " The record of some earlier runs may be gone." * loss.affects_rows
-                )
+                self._finish_table(place, loss, if_rows_lost=_CONTROL_ROWS_LOST)
 
     def _mend_inboxes(self) -> None:
-        """A stream's private table, in which records wait until they are loaded."""
+        """Salvage each damaged inbox: a table in which a stream's records wait to be loaded.
+
+        Opening the inboxes fails at the first damaged one, so that is tried until it succeeds.
+        """
         while True:
             try:
                 inboxes(self._engine, self._entity, stored_ledger(self._engine, self._entity))
@@ -83,24 +105,37 @@ class Repair:
                 loss = salvage(self._engine, error.place)
                 if not loss:
                     raise
-                advice = " Records that waited there may be lost. Delete the table to read its whole source again."
-                self._finish(error.place, loss, advice * loss.affects_rows)
+                self._finish_table(error.place, loss, if_rows_lost=_INBOX_ROWS_LOST)
 
-    def _finish(self, place: Place, loss: Loss, consequence: str = "") -> None:
+    def _finish_table(self, place: Place, loss: Loss, if_rows_lost: str = "") -> None:
+        """Let readers into one salvaged table again, and warn that it was damaged.
+
+        Args:
+            if_rows_lost: Sentences that end the warning if the damage has cost rows.
+        """
         finish_repair(self._engine, place)
         faults = describe_faults(self._engine, place, loss.faults) or "its log could not be read"
-        self._outcome.warn(
-            f"The table at {place} was damaged, and is mended: {faults}.{consequence}"
-        )
+        warning = f"The table at {place} was damaged, and is mended: {faults}."
+        if loss.affects_rows:
+            warning += if_rows_lost
+        self._outcome.warn(warning)
 
 
 def check_and_sync(engine: Engine, entity: Entity, table: Snapshot | None) -> None:
-    """Raise DamagedTable if the table or its quarantine lacks a data file. Sync what a killed run had committed."""
-    quarantine = (
-        open_table(engine, entity.quarantine)
-        if reaches_natively(engine, entity.quarantine)
-        else None
-    )
+    """Check that a table and its quarantine have all their data files, and flush both to disk.
+
+    A killed run may have made a commit that was never flushed. It must be, before this run builds
+    on it. Tables that only Spark can open are left out.
+
+    Args:
+        table: The entity's table, if it exists.
+
+    Raises:
+        DamagedTable: A data file is missing.
+    """
+    quarantine = None
+    if reaches_natively(engine, entity.quarantine):
+        quarantine = open_table(engine, entity.quarantine)
     for stored in (table, quarantine):
         if stored and stored.native:
             check_data_files(engine, stored.place, stored.native)

@@ -1,8 +1,11 @@
-"""Tells from the contracts and the sizes of folders what a run has ahead of it."""
+"""Estimates, from the contracts and the sizes of folders, what a run has ahead of it.
+
+A local run gives the estimate to the engine, which tunes Spark by it before Spark starts. A wrong
+estimate costs time, and changes no result.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 
 from dkops_assets.bronze.landing.listing import root_of
 from dkops_assets.engine.forecast import Forecast
@@ -11,57 +14,88 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.tables.snapshot import open_table, reaches_natively
 
-_BYTES, _FILES = 32 * 2**20, 5000
+# The most that a small run reads and writes, in all.
+_BYTES = 32 * 2**20
+_FILES = 5000
+
+# The first call of one of these functions in a JVM takes seconds, which the engine can hide.
 _CHANGES_CASE = re.compile(r"\b(lower|upper|lcase|ucase|initcap)\s*\(|\bilike\b", re.IGNORECASE)
 
 
 def forecast(engine: Engine, flows: Sequence[Entity]) -> Forecast:
+    """Return whether a run is small, and whether any of its SQL changes the case of text.
+
+    Args:
+        flows: The entities that the run brings up to date.
+    """
     return Forecast(
-        is_small_run(engine, flows),
-        any(_CHANGES_CASE.search(sql) for flow in flows for sql in _sql(flow)),
+        is_small=is_small_run(engine, flows),
+        changes_case=any(_changes_case(flow) for flow in flows),
     )
 
 
-def _sql(entity: Entity) -> Iterator[str]:
-    yield from (check.condition for check in entity.table.checks)
-    for contract in entity.ingestion.by_source if entity.ingestion else ():
-        yield from (contract.filter or "", *contract.select.values())
+def _changes_case(entity: Entity) -> bool:
+    """Tell whether a check, filter, `select` or query of the entity calls lower() or the like."""
+    texts = [check.condition for check in entity.table.checks]
+    if entity.ingestion:
+        for contract in entity.ingestion.by_source:
+            texts.append(contract.filter or "")
+            texts.extend(contract.select.values())
     if entity.kind.parsed_query:
-        yield entity.kind.parsed_query.text
+        texts.append(entity.kind.parsed_query.text)
+    return any(_CHANGES_CASE.search(sql) for sql in texts)
 
 
 def is_small_run(engine: Engine, flows: Iterable[Entity]) -> bool:
-    """True if all that they read and write is on this disk and, together, small. Looks no further than the limits."""
-    folders = {folder for entity in flows for folder in _folders(engine, entity)}
+    """Tell whether all that some flows read and write is on this disk, and small in total.
+
+    The files are listed only until a limit is passed.
+    """
+    folders: set[str | None] = set()
+    for entity in flows:
+        folders.update(_list_folders(engine, entity))
     if not all(folder and folder.startswith("/") for folder in folders):
         return False
-    sizes = chain.from_iterable(_file_sizes(engine, str(folder)) for folder in folders)
-    size = 0
+    total_bytes = 0
+    file_count = 0
     try:
-        for count, file_size in enumerate(sizes):
-            size += file_size
-            if size > _BYTES or count >= _FILES:
-                return False
+        for folder in folders:
+            for size in _list_file_sizes(engine, str(folder)):
+                total_bytes += size
+                file_count += 1
+                if total_bytes > _BYTES or file_count > _FILES:
+                    return False
     except DkopsError:
-        return False  # a table is damaged, which the step that reads it reports
+        return False  # A table is damaged. The step that reads it will report that.
     return True
 
 
-def _file_sizes(engine: Engine, folder: str) -> Iterator[int]:
-    """Yield the size of each file in a folder. Of a table, only those count that hold its present rows."""
+def _list_file_sizes(engine: Engine, folder: str) -> Iterator[int]:
+    """Yield the size of each file in a folder. Of a table, only its present data files count."""
     place = Place(folder)
     with engine.errors():
-        table = open_table(engine, place) if reaches_natively(engine, place) else None
+        table = None
+        if reaches_natively(engine, place):
+            table = open_table(engine, place)
         files = table.files if table else engine.storage.list(folder)
-        yield from (file.size for file in files)
+        for file in files:
+            yield file.size
 
 
-def _folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
-    """None for what has no known size, such as a flow that has no input and so fetches its own rows."""
-    yield entity.place.location if entity.inputs or entity.kind.ingest else None
-    if entity.kind.ingest:
-        yield entity.kind.ingest.path and root_of(entity.kind.ingest.path)
+def _list_folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
+    """Yield each folder that a flow reads or writes, and None for anything of unknown size."""
+    ingest = entity.kind.ingest
+    if entity.inputs or ingest:
+        yield entity.place.location
+    else:
+        yield None  # A flow with no input fetches its own rows.
+    if ingest:
+        yield root_of(ingest.path) if ingest.path else None
     for source in entity.dependencies:
-        known = engine.project.graph.entities.get(source.key)
-        places = [place for place in (source.place, known and known.place) if place]
-        yield from (place.location for place in places) if places else [None]
+        producer = engine.project.graph.entities.get(source.key)
+        if source.place:
+            yield source.place.location
+        if producer:
+            yield producer.place.location
+        if not source.place and not producer:
+            yield None

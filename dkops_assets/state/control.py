@@ -1,4 +1,8 @@
-"""The control table: a row for each execution."""
+"""The control table: a Delta table under `{path.ops}` with a row for each run of a table or export.
+
+The gate adds the rows, `dkops status` reads the last of each entity, and a purge blanks their
+messages. In its columns, `pipeline` is the domain and `dataset` is the flow, as in DKOps.
+"""
 
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -10,17 +14,24 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.record_tables import append_record, compact_records, update_records
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.upkeep.purge import purge
 from dkops_assets.validation.outcome import Outcome
 
-_COLUMNS = {
-    **dict.fromkeys(("run_id", "pipeline", "dataset", "status"), STRING),
-    **dict.fromkeys(("rows_read", "rows_written", "rows_quarantined"), LONG),
-    **dict.fromkeys(("started_at", "finished_at"), TIMESTAMP),
-    **dict.fromkeys(("notes", "entity"), STRING),
-}
 CONTROL_LOCK = "_control"
+_COLUMNS = {
+    "run_id": STRING,
+    "pipeline": STRING,
+    "dataset": STRING,
+    "status": STRING,
+    "rows_read": LONG,
+    "rows_written": LONG,
+    "rows_quarantined": LONG,
+    "started_at": TIMESTAMP,
+    "finished_at": TIMESTAMP,
+    "notes": STRING,
+    "entity": STRING,
+}
 _PURGED = "Its messages were purged, as they may have quoted rows."
 
 
@@ -31,19 +42,27 @@ def control_place(engine: Engine) -> Place:
 def record(
     engine: Engine, entity: Entity | Consumer, run_id: str, started_at: datetime, outcome: Outcome
 ) -> None:
+    """Add a row for one finished run to the control table, and compact the table if that is due.
+
+    Args:
+        entity: The entity whose table the run wrote, or the consumer whose files.
+        outcome: How the run ended. It gets a warning if the compaction fails.
+    """
     notes = outcome.error or "\n".join([outcome.status, *outcome.warnings])
     notes = engine.privacy.without_file_names(entity, notes)
-    values = (
-        *(
-            run_id,
-            entity.key.domain,
-            entity.flow,
-            "FAILED" if outcome.status == "failed" else "SUCCESS",
-        ),
-        *(outcome.rows_read, outcome.rows_written, outcome.rows_quarantined),
-        *(started_at, datetime.now(UTC), engine.settings.redact(notes), entity.node.entity),
-    )
-    row = dict(zip(_COLUMNS, values, strict=True))
+    row = {
+        "run_id": run_id,
+        "pipeline": entity.key.domain,
+        "dataset": entity.flow,
+        "status": "FAILED" if outcome.status == "failed" else "SUCCESS",
+        "rows_read": outcome.rows_read,
+        "rows_written": outcome.rows_written,
+        "rows_quarantined": outcome.rows_quarantined,
+        "started_at": started_at,
+        "finished_at": datetime.now(UTC),
+        "notes": engine.settings.redact(notes),
+        "entity": entity.node.entity,
+    }
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
         is_compaction_due = append_record(engine, control_place(engine), _COLUMNS, row)
         if is_compaction_due:
@@ -51,7 +70,7 @@ def record(
 
 
 def _compact(engine: Engine, outcome: Outcome) -> None:
-    """Join the control table's small files. The run is on record by now, so a failure is only a warning."""
+    """Join the control table's small files. The run is on record, so a failure only warns."""
     try:
         with engine.errors():
             compact_records(engine, control_place(engine))
@@ -60,30 +79,52 @@ def _compact(engine: Engine, outcome: Outcome) -> None:
 
 
 def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
-    """A run's error or warnings may quote rows. The runs themselves stay on record."""
+    """Remove for good the errors and warnings of some entities' runs, as they may quote rows.
+
+    The runs themselves stay on record.
+
+    Args:
+        keys: The keys of entities, and the nodes of consumers.
+    """
     with locked(engine.settings, CONTROL_LOCK), engine.errors():
-        if (
-            not (table := open_table(engine, control_place(engine)))
-            or not table.column("entity")
-            or not keys
-        ):
+        table = _open_control_table(engine)
+        if not table or not keys:
             return
-        runs = table.query("SELECT DISTINCT pipeline, entity FROM t")
-        names = {
-            f"{run['pipeline']}/{run['entity']}"
-            for run in runs
-            if (run["pipeline"], run["entity"]) in keys
-        }
-        quoted = ", ".join(["''", *("'" + name.replace("'", "''") + "'" for name in names)])
-        is_theirs = f"concat(pipeline, '/', entity) IN ({quoted}) AND notes NOT IN ('written', 'unchanged', '{_PURGED}')"
-        update_records(table, "notes", f"'{_PURGED}'", is_theirs)
-        if table := open_table(engine, table.place):
-            purge(table)
+        update_records(table, "notes", f"'{_PURGED}'", _select_notes_to_purge(table, keys))
+        updated = open_table(engine, table.place)
+        if updated:
+            purge(updated)
+
+
+def _select_notes_to_purge(table: Snapshot, keys: Collection[Key]) -> str:
+    """Return the SQL condition of these entities' rows whose notes say more than their status."""
+    runs = table.query("SELECT DISTINCT pipeline, entity FROM t")
+    names = {
+        f"{run['pipeline']}/{run['entity']}"
+        for run in runs
+        if (run["pipeline"], run["entity"]) in keys
+    }
+    literals = ["''"]  # This matches no row, and keeps the list from being empty.
+    literals += ["'" + name.replace("'", "''") + "'" for name in names]
+    return (
+        f"concat(pipeline, '/', entity) IN ({', '.join(literals)}) "
+        f"AND notes NOT IN ('written', 'unchanged', '{_PURGED}')"
+    )
 
 
 def last_executions(engine: Engine) -> dict[Key, dict[str, Any]]:
-    if not (table := open_table(engine, control_place(engine))) or not table.column("entity"):
+    """Return the control table's newest row for each entity and consumer that has ever run."""
+    table = _open_control_table(engine)
+    if not table:
         return {}
     rank = "row_number() OVER (PARTITION BY pipeline, entity ORDER BY finished_at DESC)"
     rows = table.query(f"SELECT * FROM (SELECT *, {rank} AS place FROM t) ranked WHERE place = 1")
     return {Key(row["pipeline"], row["entity"]): row for row in rows}
+
+
+def _open_control_table(engine: Engine) -> Snapshot | None:
+    """Return the control table, or None if there is none, or it has no `entity` column yet."""
+    table = open_table(engine, control_place(engine))
+    if table and table.column("entity"):
+        return table
+    return None

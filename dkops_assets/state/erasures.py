@@ -1,4 +1,8 @@
-"""What an erasure found before it deleted anything. It is kept until the purge is done, for the receipt."""
+"""The record of an erasure that has begun and is not finished.
+
+It holds what the erasure found before it deleted anything, so that `dkops erase --resume` can still
+print a true receipt. While it exists, runs warn that an erasure is unfinished.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -13,9 +17,17 @@ from dkops_assets.validation.erasure_list import erasure_folder
 
 @dataclass
 class Found:
+    """What one table held of the erased subjects.
+
+    Attributes:
+        rows: Their rows in the table.
+        quarantined: Their records in its quarantine.
+        sources: The files or topics that both came from, for a Bronze table.
+    """
+
     rows: int = 0
     quarantined: int = 0
-    sources: list[str] = field(default_factory=list)  # the files or topics that they came from
+    sources: list[str] = field(default_factory=list)
 
     def __add__(self, other: "Found") -> "Found":
         sources = sorted({*self.sources, *other.sources})
@@ -24,36 +36,54 @@ class Found:
 
 @dataclass
 class UnfinishedErasure:
+    """The content of `unfinished.json`. Tables are keyed `domain.entity`.
+
+    Attributes:
+        subjects: The kinds of subject that are being erased, such as "customer".
+        found: What each table held of them.
+        list_size: The size of the list of erased subjects, once it has this erasure's values.
+        old_copies: The tables that were loaded from another of ours, and have to be made anew.
+            Each has `list_size` and its table id, as of when its sources had been erased from.
+    """
+
     format: int = FORMAT
     subjects: list[str] = field(default_factory=list)
-    found: dict[str, Found] = field(default_factory=dict)  # by table
-    list_size: int = 0  # that of the list of erased subjects, once it has this erasure's values
-    # By table, for a loaded copy that has to be made anew: `list_size` and its id, once its sources were erased from.
+    found: dict[str, Found] = field(default_factory=dict)
+    list_size: int = 0
     old_copies: dict[str, tuple[int, str]] = field(default_factory=dict)
 
 
 def is_unfinished(engine: Engine) -> bool:
-    return bool(engine.storage.stat(_path(engine)))
+    """Tell whether an erasure is running, or was interrupted."""
+    return bool(engine.storage.stat(_record_path(engine)))
 
 
 def load_unfinished(engine: Engine) -> UnfinishedErasure | None:
-    if (data := engine.storage.read(_path(engine))) is None:
+    """Return the record of the unfinished erasure, or None if there is none.
+
+    Raises:
+        StateError: The record is damaged.
+    """
+    path = _record_path(engine)
+    data = engine.storage.read(path)
+    if data is None:
         return None
     try:
         return TypeAdapter(UnfinishedErasure).validate_json(data)
     except ValueError as error:
         raise StateError(
-            f"{_path(engine)} is damaged.\nDelete it: it only holds the counts for a receipt."
+            f"{path} is damaged.\nDelete it: it only holds the counts for a receipt."
         ) from error
 
 
 def save_unfinished(engine: Engine, erasure: UnfinishedErasure) -> None:
-    engine.storage.write(_path(engine), json.dumps(asdict(erasure)).encode())
+    engine.storage.write(_record_path(engine), json.dumps(asdict(erasure)).encode())
 
 
 def mark_finished(engine: Engine) -> None:
-    engine.storage.remove(_path(engine))
+    """Delete the record of the erasure, once nothing of its subjects is left."""
+    engine.storage.remove(_record_path(engine))
 
 
-def _path(engine: Engine) -> str:
+def _record_path(engine: Engine) -> str:
     return f"{erasure_folder(engine)}/unfinished.json"

@@ -1,4 +1,9 @@
-"""Since when an entity's messages and quarantine reasons have left out every value that is hidden today."""
+"""Remembers since when an entity's messages have left out every value that is hidden today.
+
+Errors in the control table and reasons in a quarantine may quote values. If a column is masked
+later, or its table becomes private, `dkops status` and `dkops show` must not print the older texts.
+So each run notes in `masks.json` what it hides, and those commands ask here which texts are safe.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -8,54 +13,78 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Consumer, Entity
 from dkops_assets.tables.staging import private_folder
 
-_NEVER = datetime.max.replace(tzinfo=UTC)
+# Later than every text: none is safe yet.
+_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass
-class _Noted:
-    """The content of `masks.json`. Times are in seconds since 1970."""
+class _MaskRecord:
+    """The content of `masks.json`. Times are in seconds since 1970.
 
-    columns: list[str] = field(default_factory=list)  # the masked ones, of the table and its inputs
+    Attributes:
+        columns: The masked columns, of the table and of its inputs.
+        since: The start of the first run that hid all of them.
+        private_since: The same for all other columns. None while messages may quote those.
+    """
+
+    columns: list[str] = field(default_factory=list)
     since: float = 0
-    private_since: float | None = None  # None: its messages may quote the other columns
+    private_since: float | None = None
 
 
 def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None:
-    """Record, at the start of a run, what its messages will leave out."""
-    before = _noted(engine, entity)
-    after = _Noted(engine.project.graph.masked_around(entity), before.since)
-    if not set(after.columns) <= set(before.columns):
+    """Record which values the messages of a run will leave out.
+
+    Args:
+        now: When the run started.
+    """
+    before = _load_record(engine, entity)
+    after = _MaskRecord(engine.project.graph.masked_around(entity), before.since)
+    has_new_mask = not set(after.columns) <= set(before.columns)
+    if has_new_mask:
         after.since = now.timestamp()
     if engine.privacy.touches_private(entity):
         after.private_since = before.private_since or now.timestamp()
     if after != before:
-        engine.storage.write(_path(engine, entity), json.dumps(asdict(after)).encode())
+        engine.storage.write(_record_path(engine, entity), json.dumps(asdict(after)).encode())
 
 
 def may_show_masked(engine: Engine, entity: Entity | Consumer) -> datetime | None:
-    """What was written before this moment may quote a value that is masked now. None if nothing is masked."""
+    """Return the moment before which the entity's texts may quote a value that is masked today.
+
+    Returns:
+        None if nothing is masked. The end of time if no run has hidden all of today's masks yet.
+    """
     columns = engine.project.graph.masked_around(entity)
     if not columns:
         return None
-    noted = _noted(engine, entity)
-    return (
-        datetime.fromtimestamp(noted.since, UTC) if set(columns) <= set(noted.columns) else _NEVER
-    )
+    record = _load_record(engine, entity)
+    if set(columns) <= set(record.columns):
+        return datetime.fromtimestamp(record.since, UTC)
+    return _END_OF_TIME
 
 
 def may_show_hidden(engine: Engine, entity: Entity | Consumer) -> datetime | None:
-    """Like `may_show_masked`, but also for the values of a table that has become private."""
+    """Return the moment before which the entity's texts may quote a masked or a private value.
+
+    Returns:
+        None if nothing is hidden. The end of time if no run has hidden all of that yet.
+    """
     masked_since = may_show_masked(engine, entity)
     if not engine.privacy.touches_private(entity):
         return masked_since
-    noted = _noted(engine, entity).private_since
-    private_since = datetime.fromtimestamp(noted, UTC) if noted else _NEVER
+    seconds = _load_record(engine, entity).private_since
+    if not seconds:
+        return _END_OF_TIME
+    private_since = datetime.fromtimestamp(seconds, UTC)
     return max(private_since, masked_since or private_since)
 
 
-def _noted(engine: Engine, entity: Entity | Consumer) -> _Noted:
-    return _Noted(**json.loads(engine.storage.read(_path(engine, entity)) or b"{}"))
+def _load_record(engine: Engine, entity: Entity | Consumer) -> _MaskRecord:
+    """Return the entity's `masks.json`, or an empty record if it has none."""
+    data = engine.storage.read(_record_path(engine, entity))
+    return _MaskRecord(**json.loads(data or b"{}"))
 
 
-def _path(engine: Engine, entity: Entity | Consumer) -> str:
+def _record_path(engine: Engine, entity: Entity | Consumer) -> str:
     return f"{private_folder(engine, entity.node)}/masks.json"

@@ -1,4 +1,9 @@
-"""Finds the data of a flow that was renamed or moved, and brings it along."""
+"""Finds the data of a table that was renamed or moved in its contract, and brings it along.
+
+A table's state says where the table was, and which flow wrote it. If the entity keeps its name and
+gets another place, its own state leads to the data. If it gets another name, its old state is *left
+behind*: no entity claims it any more, and the new entity may turn out to continue it.
+"""
 
 import os
 from dataclasses import dataclass
@@ -16,129 +21,201 @@ from dkops_assets.tables.staging import private_folder
 
 @dataclass(frozen=True)
 class Move:
-    key: Key  # under which the state is kept
+    """Where an entity's data still is, until a run moves it.
+
+    Attributes:
+        key: The key under which its state is kept.
+        place: The place of its table.
+    """
+
+    key: Key
     place: Place
 
     def __str__(self) -> str:
         return f"move the data from {self.place}"
 
 
-def stored_location(engine: Engine, place: Place) -> str | None:
-    return place.location and place.location.removeprefix(f"{engine.settings.path('lake')}/")
-
-
-def project_address(engine: Engine) -> str:
-    """Tells this project's renamed domain from another project's domain in the same lake."""
-    lake, root = engine.settings.path("lake"), engine.settings.root
-    return str(root) if is_url(lake) else os.path.relpath(root, lake)
+def to_stored_location(engine: Engine, place: Place) -> str | None:
+    """Return a table's location as its state keeps it: relative to the lake, if it lies there."""
+    if place.location is None:
+        return None
+    return place.location.removeprefix(f"{engine.settings.path('lake')}/")
 
 
 def stored_place(engine: Engine, state: State) -> Place:
+    """Return the place where a state says that its table is."""
     location = state.location
     if location and not is_url(location):
         location = in_lake(engine.settings, location)
     return Place(location, state.name)
 
 
+def project_address(engine: Engine) -> str:
+    """Return the project's folder as a state keeps it: relative to the lake, if that is on disk.
+
+    By this, a domain that this project renamed is told from another project's in the same lake.
+    """
+    lake = engine.settings.path("lake")
+    if is_url(lake):
+        return str(engine.settings.root)
+    return os.path.relpath(engine.settings.root, lake)
+
+
 def left_behind(engine: Engine) -> dict[Key, State]:
-    """The states that no entity claims. A domain that is not listed may be another project's, in the same lake."""
-    graph, root = engine.project.graph, engine.settings.path("checkpoint")
-    keys = [
-        Key(domain, entity)
-        for domain in engine.storage.folders(root)
-        for entity in engine.storage.folders(f"{root}/{domain}")
-        if not domain.startswith("_") and Key(domain, entity) not in graph.entities
-    ]
-    states = {key: load_state(engine, key) for key in keys}
-    return {key: state for key, state in states.items() if state and state.table_id}
+    """Return the states that describe a table, and that no entity of this project claims.
+
+    Those of a domain that the project does not list may be another project's, in the same lake.
+    """
+    checkpoint = engine.settings.path("checkpoint")
+    states = {}
+    for domain in engine.storage.folders(checkpoint):
+        if domain.startswith("_"):  # Such a folder is ours, for locks and the like.
+            continue
+        for name in engine.storage.folders(f"{checkpoint}/{domain}"):
+            key = Key(domain, name)
+            if key in engine.project.graph.entities:
+                continue
+            state = load_state(engine, key)
+            if state and state.table_id:
+                states[key] = state
+    return states
 
 
 def find_move(
     engine: Engine, entity: Entity, state: State | None, table: Snapshot | None
 ) -> Move | None:
-    if state and state.table_id:
-        old = stored_place(engine, state)
-        if str(old) == str(entity.place) or (table and table.id == state.table_id):
-            return None
-        if not ((found := open_table(engine, old)) and found.id == state.table_id):
-            return None
-        if table and table.row_count:
-            raise StateError(
-                f"{entity.name} was at {old}, and its new place {entity.place} holds another table.\n"
-                "Change the contract back, or remove the table that you do not want."
-            )
-        return Move(entity.key, old)
-    return _renamed(engine, entity, table)
+    """Return where an entity's data still is after a rename or a move, or None if it is in place.
 
+    Args:
+        state: The state that is saved under the entity's key, if any.
+        table: The table at the entity's place, if any.
 
-def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
-    """Safe to repeat: the state, which says where the table was, moves last."""
-    old_quarantine = in_lake(engine.settings, f"{move.key.domain}/_quarantine/{move.key.entity}")
-    old_name = move.place.name
-    pairs = (
-        (
-            Place(old_quarantine, old_name and (*old_name[:2], f"{old_name[2]}_quarantine")),
-            entity.quarantine,
-        ),
-        (move.place, entity.place),
-    )
-    for old, new in pairs:
-        if new.location and old.location and old.location != new.location:
-            engine.storage.move_tree(old.location, new.location)
-        elif (
-            not new.location
-            and old.name
-            and old.name != new.name
-            and engine.spark.catalog.tableExists(old.sql)
-        ):
-            engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
-    if move.key != entity.key:
-        old_folder, new_folder = (
-            private_folder(engine, move.key),
-            private_folder(engine, entity.key),
+    Raises:
+        StateError: The new place holds another table, or several tables could be the old one.
+    """
+    if not state or not state.table_id:
+        return _find_renamed_table(engine, entity, table)
+    old_place = stored_place(engine, state)
+    if str(old_place) == str(entity.place) or (table and table.id == state.table_id):
+        return None
+    old_table = open_table(engine, old_place)
+    if not old_table or old_table.id != state.table_id:
+        return None
+    if table and table.row_count:
+        raise StateError(
+            f"{entity.name} was at {old_place}, and its new place {entity.place} holds another "
+            "table.\nChange the contract back, or remove the table that you do not want."
         )
-        for kept in ("stream", archive.FOLDER):
-            engine.storage.move_tree(f"{old_folder}/{kept}", f"{new_folder}/{kept}")
-        if state := engine.storage.read(
-            state_path(engine, move.key)
-        ):  # as it is: converting it needs its entity
-            engine.storage.write(state_path(engine, entity.key), state)
-        engine.storage.remove_tree(old_folder)
+    return Move(entity.key, old_place)
 
 
-def _is_written_in(engine: Engine, key: Key, state: State) -> bool:
-    """Whether its own domain still has the flow's contract, disabled for now."""
-    return (engine.project.graph.domains[key.domain].folder / state.file).exists()
+def _find_renamed_table(engine: Engine, entity: Entity, table: Snapshot | None) -> Move | None:
+    """Return the state and table, left behind under another key, that a new entity continues.
 
+    Args:
+        table: The table at the entity's place, if any. Only its own state can then be meant.
 
-def _renamed(engine: Engine, entity: Entity, table: Snapshot | None) -> Move | None:
-    """A new entity continues an old one that had its flow under another table name, or its name in another domain."""
-    graph, found = engine.project.graph, []
+    Raises:
+        StateError: It could continue several.
+    """
+    candidates = []
     for key, state in left_behind(engine).items():
         place = stored_place(engine, state)
         if table and table.id == state.table_id:
             return Move(key, place)
-        if state.flow != entity.flow and key.entity != entity.name:
-            continue
-        if (
-            key.domain == entity.key.domain
-        ):  # one of a flow's several outputs is not another renamed
-            is_alone = not any(
-                len(flow.outputs) > 1 for flow in graph.flows if entity.key in flow.outputs
-            )
-            continues = key.entity.startswith(entity.tier) and is_alone
-        elif key.domain in graph.domains:
-            continues = (key.entity, state.flow) == (
-                entity.name,
-                entity.flow,
-            ) and not _is_written_in(engine, key, state)
-        else:
-            continues = key.entity == entity.name and state.project == project_address(engine)
-        if not table and continues and open_table(engine, place):
-            found.append(Move(key, place))
-    if len(found) > 1:
+        if not table and _is_earlier_name(engine, entity, key, state) and open_table(engine, place):
+            candidates.append(Move(key, place))
+    if len(candidates) > 1:
+        names = " or ".join(str(move.key) for move in candidates)
         raise StateError(
-            f"{entity.name} is new, and could continue {' or '.join(str(move.key) for move in found)}.\n"
+            f"{entity.name} is new, and could continue {names}.\n"
             "Rename one table at a time, or delete the one that you no longer want."
         )
-    return found[0] if found else None
+    return candidates[0] if candidates else None
+
+
+def _is_earlier_name(engine: Engine, entity: Entity, key: Key, state: State) -> bool:
+    """Tell whether a state that was left behind under `key` was the entity's, before a rename."""
+    graph = engine.project.graph
+    has_same_flow = state.flow == entity.flow
+    has_same_name = key.entity == entity.name
+    if key.domain == entity.key.domain:
+        # The table was renamed within its flow. But of a flow's several outputs, a new one is not
+        # another that was renamed.
+        has_siblings = any(
+            len(flow.outputs) > 1 for flow in graph.flows if entity.key in flow.outputs
+        )
+        is_of_tier = key.entity.startswith(entity.tier)
+        return (has_same_flow or has_same_name) and is_of_tier and not has_siblings
+    if key.domain in graph.domains:
+        # The flow moved to another domain, unless its contract is still there and only disabled.
+        old_contract = graph.domains[key.domain].folder / state.file
+        return has_same_name and has_same_flow and not old_contract.exists()
+    # The domain was renamed, unless it is another project's that shares the lake.
+    return has_same_name and state.project == project_address(engine)
+
+
+def find_possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, State]:
+    """Return the states left behind whose tables a new entity may have been meant to continue.
+
+    Those are the tables of its domain and tier that have just its columns, besides technical ones.
+    """
+    declared = {column.name.lower() for column in entity.table.columns}
+    predecessors = {}
+    for key, state in left_behind(engine).items():
+        if key.domain != entity.key.domain or not key.entity.startswith(entity.tier):
+            continue
+        table = open_table(engine, stored_place(engine, state))
+        if not table:
+            continue
+        stored = {name.lower() for name in table.types}
+        technical = {name for name in stored - declared if name.startswith("_")}
+        if stored - technical == declared:
+            predecessors[key] = state
+    return predecessors
+
+
+def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
+    """Move a table, its quarantine and its state to where the entity's contract now puts them.
+
+    This is safe to repeat after a crash, because the state, which leads to the data, moves last.
+
+    Args:
+        move: Where they are now.
+    """
+    _move_table(engine, _find_old_quarantine(engine, move), entity.quarantine)
+    _move_table(engine, move.place, entity.place)
+    if move.key != entity.key:
+        _move_state(engine, move.key, entity.key)
+
+
+def _find_old_quarantine(engine: Engine, move: Move) -> Place:
+    """Return the place that a table's quarantine had before the move."""
+    location = in_lake(engine.settings, f"{move.key.domain}/_quarantine/{move.key.entity}")
+    if not move.place.name:
+        return Place(location)
+    catalog, schema, name = move.place.name
+    return Place(location, (catalog, schema, f"{name}_quarantine"))
+
+
+def _move_table(engine: Engine, old: Place, new: Place) -> None:
+    """Move a table's folder, or rename it in the catalog if Databricks manages its files."""
+    if new.location:
+        if old.location and old.location != new.location:
+            engine.storage.move_tree(old.location, new.location)
+    elif old.name and old.name != new.name and engine.spark.catalog.tableExists(old.sql):
+        engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
+
+
+def _move_state(engine: Engine, old_key: Key, new_key: Key) -> None:
+    """Move an entity's state, stream checkpoints and ledger archive. The rest is deleted."""
+    old_folder = private_folder(engine, old_key)
+    new_folder = private_folder(engine, new_key)
+    for subfolder in ("stream", archive.FOLDER):
+        engine.storage.move_tree(f"{old_folder}/{subfolder}", f"{new_folder}/{subfolder}")
+    # The bytes are copied as they are. An old format can be converted only under the new key,
+    # because that takes the entity's contract.
+    data = engine.storage.read(state_path(engine, old_key))
+    if data:
+        engine.storage.write(state_path(engine, new_key), data)
+    engine.storage.remove_tree(old_folder)

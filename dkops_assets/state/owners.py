@@ -1,7 +1,8 @@
 """Keeps one environment from changing the table of another. The gate in `runner/gate.py` calls it.
 
-A table belongs to the environment that first wrote it, and to any with the same paths. That environment is recorded
-in `owner.json`, beside the table's state. For a table of an earlier release, it is worked out from what is stored.
+A table belongs to the environment that first wrote it, and to any other with the same paths. That
+environment's *claim* is kept in `owner.json`, beside the table's state. An earlier release wrote no
+claims, so for its tables the owner is worked out from what is stored.
 """
 
 import json
@@ -17,7 +18,15 @@ from dkops_assets.errors import OwnershipError, StateError
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.technical_columns import BATCH, SOURCE_FILE
-from dkops_assets.state.environments import other_environments, portable
+from dkops_assets.state.environments import (
+    builds_same_table,
+    find_sharing_environments,
+    fingerprint_paths,
+    fingerprint_sources,
+    has_other_environments,
+    other_environments,
+    portable,
+)
 from dkops_assets.state.moved_tables import find_move, stored_place
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.lock import locked
@@ -28,15 +37,22 @@ from dkops_assets.tables.upkeep.damage import DamagedTable
 
 @dataclass(frozen=True)
 class Claim:
-    """An environment's record that a table is its own. A person may write one that has only `env`."""
+    """An environment's record that a table is its own. A person may write one with only `env`.
+
+    Attributes:
+        env: The environment's name.
+        paths: A fingerprint of each of its `paths`. The paths themselves may hold a secret.
+        place: A fingerprint of where the table was.
+        table_id: The table's Delta id. None until the table exists.
+    """
 
     env: str
-    paths: dict[str, str] = field(default_factory=dict)  # fingerprints, as a path may hold a secret
-    place: str = ""  # fingerprint of where the table was
-    table_id: str | None = None  # None until the table exists
+    paths: dict[str, str] = field(default_factory=dict)
+    place: str = ""
+    table_id: str | None = None
 
 
-_CLAIM = TypeAdapter(Claim)
+_CLAIM_ADAPTER = TypeAdapter(Claim)
 
 
 @dataclass(frozen=True)
@@ -48,30 +64,38 @@ class _Owner:
 
 
 def require_ownership(engine: Engine, entity: Entity) -> None:
-    """Raise OwnershipError if the entity's table, or its state, belongs to an environment with other paths."""
-    if _is_recorded_as_mine(engine, entity):
+    """Check that the engine's environment may change an entity's table and state.
+
+    Raises:
+        OwnershipError: One of them belongs to an environment with other paths.
+    """
+    if _is_recorded_as_ours(engine, entity):
         return
     owner = _find_owner(engine, entity)
     if owner is None or _has_same_paths(engine.project, entity, owner.claim):
         return
-    theirs, mine = owner.claim.env, engine.settings.env
+    their_env = owner.claim.env
+    our_env = engine.settings.env
     project_file = engine.project.label(engine.settings.file)
-    if theirs in engine.settings.project.environments:
-        as_owner = f"Run with --env {theirs}, or"
+    if their_env in engine.settings.project.environments:
+        as_owner = f"Run with --env {their_env}, or"
     else:
-        as_owner = f'If "{theirs}" was renamed, run once with the paths that it had. If not,'
+        as_owner = f'If "{their_env}" was renamed, run once with the paths that it had. If not,'
     raise OwnershipError(
-        f'{entity.name}: the table belongs to the environment "{theirs}", and "{mine}" would change it, '
-        "though their paths differ.\n"
-        f'{as_owner} give "{mine}" a paths.lake and a paths.checkpoint of its own in {project_file}.\n'
-        f"To hand the table over instead, write {json.dumps({'env': mine})} to {owner.file}."
+        f'{entity.name}: the table belongs to the environment "{their_env}", and "{our_env}" '
+        "would change it, though their paths differ.\n"
+        f'{as_owner} give "{our_env}" a paths.lake and a paths.checkpoint of its own in '
+        f"{project_file}.\n"
+        f"To hand the table over instead, write {json.dumps({'env': our_env})} to {owner.file}."
     )
 
 
 def has_own_inputs(engine: Engine, consumer: Consumer) -> bool:
-    """Tell whether this environment may change all the tables that a consumer reads."""
+    """Tell whether the engine's environment may change all the tables that a consumer reads."""
     for key, entity in engine.project.graph.entities.items():
-        owner = _find_owner(engine, entity) if key in consumer.upstream else None
+        if key not in consumer.upstream:
+            continue
+        owner = _find_owner(engine, entity)
         if owner and not _has_same_paths(engine.project, entity, owner.claim):
             return False
     return True
@@ -79,8 +103,11 @@ def has_own_inputs(engine: Engine, consumer: Consumer) -> bool:
 
 @contextmanager
 def first_writers_turn(engine: Engine, entity: Entity) -> Iterator[None]:
-    """Let one environment at a time decide about, and write, a table that is not yet recorded as its own."""
-    if _is_recorded_as_mine(engine, entity):
+    """Hold a lock on the ownership of a table, unless it is already recorded as ours.
+
+    Otherwise two environments could both find a new table unowned, and both write it.
+    """
+    if _is_recorded_as_ours(engine, entity):
         yield
         return
     with locked(engine.settings, f"{entity.key}.owner"):
@@ -89,16 +116,20 @@ def first_writers_turn(engine: Engine, entity: Entity) -> Iterator[None]:
 
 @contextmanager
 def recording_owner(engine: Engine, entity: Entity) -> Iterator[None]:
-    """Record the owner around a change that `require_ownership` has allowed.
+    """Record the owner of a table, around a change that `require_ownership` has allowed.
 
-    The claim is saved first, so that a crash leaves no table without an owner. It counts once the table exists.
+    The claim is saved first, so that a crash leaves no table without an owner. It counts only once
+    the table exists, and gets the table's id afterwards. An environment that merely has the same
+    paths as the owner writes the owner's claim, and so does not take the table from it.
     """
-    if _is_recorded_as_mine(engine, entity):
+    if _is_recorded_as_ours(engine, entity):
         yield
         return
     owner = _find_owner(engine, entity)
-    owning_project = other_environments(engine.project).get(owner.claim.env) if owner else None
-    claim = _claim_of(owning_project or engine.project, entity)
+    owning_project = engine.project
+    if owner:
+        owning_project = other_environments(engine.project).get(owner.claim.env, engine.project)
+    claim = _build_claim(owning_project, entity)
     stored = _read_claim(engine, entity.key)
     if stored is None or replace(stored, table_id=None) != claim:
         _save_claim(engine, entity.key, claim)
@@ -108,251 +139,259 @@ def recording_owner(engine: Engine, entity: Entity) -> Iterator[None]:
         _save_claim(engine, entity.key, replace(claim, table_id=table.id))
 
 
-def _is_recorded_as_mine(engine: Engine, entity: Entity) -> bool:
-    """Answer for the usual case, without loading the other environments."""
+def _is_recorded_as_ours(engine: Engine, entity: Entity) -> bool:
+    """Tell whether the table's claim is exactly this environment's, which is the usual case.
+
+    This is quick, as it loads no other environment. False does not mean that another owns it.
+    """
     stored = _read_claim(engine, entity.key)
     if stored is None or stored.table_id is None:
         return False
-    if replace(stored, table_id=None) != _claim_of(engine.project, entity):
+    if replace(stored, table_id=None) != _build_claim(engine.project, entity):
         return False
-    if len(engine.settings.project.environments) < 2:
+    if not has_other_environments(engine.project):
         return True
+    # Another environment may have written a new table in the place of the one that we claimed.
     try:
-        table = open_table(
-            engine, entity.place
-        )  # another environment may have written a new table in its place
+        table = open_table(engine, entity.place)
     except DamagedTable:
         return False
     return table is not None and table.id == stored.table_id
 
 
+def _has_same_paths(project: Project, entity: Entity, claim: Claim) -> bool:
+    """Tell whether this environment is a claim's owner, or would write the table just as it does.
+
+    The owner's paths of today count. If the project file no longer lists it, the recorded ones do.
+    """
+    if claim.env == project.settings.env:
+        return True
+    owner = other_environments(project).get(claim.env)
+    if owner is not None:
+        return builds_same_table(project, owner, entity.key)
+    our_paths = fingerprint_paths(project)
+    return all(our_paths.get(name, path) == path for name, path in claim.paths.items())
+
+
 def _find_owner(engine: Engine, entity: Entity) -> _Owner | None:
-    """Return the owner of whatever a change of this entity would touch, or None if that is nobody's."""
-    has_other_environments = len(engine.settings.project.environments) > 1
-    claim = _stored_claim(engine, entity.key)
-    if not has_other_environments and (claim is None or claim.env == engine.settings.env):
+    """Return the owner of whatever a change of this entity would touch, or None if it has none.
+
+    With only one environment listed, None also stands for that environment itself.
+    """
+    has_rivals = has_other_environments(engine.project)
+    claim = _load_claim(engine, entity.key)
+    if not has_rivals and (claim is None or claim.env == engine.settings.env):
         return None
 
     try:
-        table, state = open_table(engine, entity.place), load_state(engine, entity.key)
-    except DamagedTable:  # its owner must be let in to mend it, so the claims alone decide
-        return _recorded_owner(engine, entity, None)
-    move = find_move(engine, entity, state, table) if entity.producer else None
-    if move:
+        table = open_table(engine, entity.place)
+        state = load_state(engine, entity.key)
+    except DamagedTable:  # Its owner must be let in to mend it, so the claims alone decide.
+        return _find_recorded_owner(engine, entity, None)
+    move = None
+    if entity.producer:
+        move = find_move(engine, entity, state, table)
+    if move:  # A run would take the data from its old place, so its owner there counts.
         entity = replace(entity, key=move.key, place=move.place)
         table = open_table(engine, move.place)
-    owner = _owner_of_shared_state(engine, entity) if has_other_environments else None
+
+    owner = None
+    if has_rivals:
+        owner = _find_owner_of_shared_state(engine, entity)
     if owner or table is None:
         return owner
-    owner = _recorded_owner(engine, entity, table)
-    if owner or not has_other_environments:
+    owner = _find_recorded_owner(engine, entity, table)
+    if owner or not has_rivals:
         return owner
-    likely = _likely_owner(engine, entity)
-    return _Owner(_claim_of(likely, entity), _claim_file(engine, entity.key)) if likely else None
+    likely = _infer_owner(engine, entity)
+    if not likely:
+        return None
+    return _Owner(_build_claim(likely, entity), _claim_path(engine, entity.key))
 
 
-def _recorded_owner(engine: Engine, entity: Entity, table: Snapshot | None) -> _Owner | None:
-    """Return the owner that a claim names, in our checkpoint folder or in that of another environment."""
-    engines = {engine.settings.path("checkpoint"): engine}
-    for project in _sharing(engine.project, entity):
-        engines.setdefault(project.settings.path("checkpoint"), Engine(project))
+def _find_recorded_owner(engine: Engine, entity: Entity, table: Snapshot | None) -> _Owner | None:
+    """Return the owner that a claim names, in our checkpoint folder or in another environment's.
+
+    Args:
+        table: The entity's table, or None if it cannot be opened.
+    """
+    engines_by_checkpoint = {engine.settings.path("checkpoint"): engine}
+    for project in find_sharing_environments(engine.project, entity):
+        engines_by_checkpoint.setdefault(project.settings.path("checkpoint"), Engine(project))
     owners = []
-    for keeper in engines.values():
-        claim = _stored_claim(keeper, entity.key)
-        if claim and _is_about(engine, entity, claim):
-            owners.append(_Owner(claim, _claim_file(keeper, entity.key)))
+    for keeper in engines_by_checkpoint.values():
+        claim = _load_claim(keeper, entity.key)
+        if claim and _is_claim_on_table(engine, entity, claim):
+            owners.append(_Owner(claim, _claim_path(keeper, entity.key)))
     # A claim on this very table beats one on a table that is gone, or was never written.
-    owners.sort(
-        key=lambda owner: (
-            owner.claim.table_id != table.id if table else owner.claim.table_id is None
-        )
-    )
+    for owner in owners:
+        claimed_id = owner.claim.table_id
+        if claimed_id is not None and (table is None or claimed_id == table.id):
+            return owner
     return owners[0] if owners else None
 
 
-def _is_about(engine: Engine, entity: Entity, claim: Claim) -> bool:
-    """Tell a claim on the table at the entity's place from one that came along in a copy of a lake."""
-    if not claim.paths or claim.place == fingerprint(str(entity.place)):
+def _is_claim_on_table(engine: Engine, entity: Entity, claim: Claim) -> bool:
+    """Tell whether a claim is on the table at the entity's place.
+
+    It is not if it only came along when a lake was copied, and is on the original.
+    """
+    is_handwritten = not claim.paths
+    if is_handwritten or claim.place == fingerprint(str(entity.place)):
         return True
-    if any(project.settings.env == claim.env for project in _sharing(engine.project, entity)):
+    sharing = find_sharing_environments(engine.project, entity)
+    if any(project.settings.env == claim.env for project in sharing):
         return True
-    is_same_lake = claim.paths.get("lake") == _paths_of(engine.project)["lake"]
     if entity.place.location is None:
-        return not claim.place  # only a catalog's name tells such tables apart
+        # Only its name in the catalog tells a managed table apart, and that name is another.
+        return not claim.place
+    is_same_lake = claim.paths.get("lake") == fingerprint_paths(engine.project)["lake"]
     lies_in_lake = entity.place.location.startswith(f"{engine.settings.path('lake')}/")
     return is_same_lake or not lies_in_lake
 
 
-def _owner_of_shared_state(engine: Engine, entity: Entity) -> _Owner | None:
-    """Return the owner of a state that we share with another environment, and whose table is in that one's lake."""
+def _find_owner_of_shared_state(engine: Engine, entity: Entity) -> _Owner | None:
+    """Return the owner of the entity's state, if that describes a table in another's lake.
+
+    That happens when two environments have one checkpoint folder, but not one lake.
+    """
     state = load_state(engine, entity.key)
     if state is None or state.table_id is None:
         return None
     for project in other_environments(engine.project).values():
         twin = project.graph.known.get(entity.key)
-        if twin is None or project.settings.path("checkpoint") != engine.settings.path(
-            "checkpoint"
-        ):
+        if twin is None:
+            continue
+        if project.settings.path("checkpoint") != engine.settings.path("checkpoint"):
             continue
         place = stored_place(Engine(project), state)
-        table = open_table(engine, place) if str(place) != str(entity.place) else None
+        if str(place) == str(entity.place):
+            continue
+        table = open_table(engine, place)
         if table and table.id == state.table_id:
-            claim = _stored_claim(engine, entity.key) or _claim_of(project, twin)
-            return _Owner(claim, _claim_file(engine, entity.key))
+            claim = _load_claim(engine, entity.key) or _build_claim(project, twin)
+            return _Owner(claim, _claim_path(engine, entity.key))
     return None
 
 
-def _likely_owner(engine: Engine, entity: Entity) -> Project | None:
-    """Work out whose a table is that has no claim, as an earlier release wrote it.
+def _infer_owner(engine: Engine, entity: Entity) -> Project | None:
+    """Work out which environment owns a table that has no claim, as an earlier release wrote it.
 
-    Its own rows tell if it is a feed. If not, it goes with the tables above it, then with any other table of its lake,
-    and at last with the default environment.
+    A Bronze table's own rows may tell. Otherwise it goes with the tables upstream of it, then with
+    any other table of its lake, and at last with the default environment.
+
+    Returns:
+        None if no other environment reaches the table, or nothing points to an owner.
     """
-    rivals = _sharing(engine.project, entity)
+    rivals = find_sharing_environments(engine.project, entity)
     if not rivals:
         return None
     candidates = {project.settings.env: project for project in (engine.project, *rivals)}
     graph = engine.project.graph
-    above = graph.ancestry([entity.key])
-    for witness in sorted(
-        graph.known.values(), key=lambda other: (other.key != entity.key, other.key not in above)
-    ):
-        name = _evident_owner(engine, witness)
-        if name in candidates:
-            return candidates[name]
+    upstream = graph.ancestry([entity.key])
+    witnesses = sorted(
+        graph.known.values(), key=lambda other: (other.key != entity.key, other.key not in upstream)
+    )
+    for witness in witnesses:
+        env = _find_evident_owner(engine, witness)
+        if env in candidates:
+            return candidates[env]
     return candidates.get(engine.settings.project.default_env or "")
 
 
-def _evident_owner(engine: Engine, entity: Entity) -> str | None:
-    """Name the environment that a table's claim or its own rows point to, if any."""
+def _find_evident_owner(engine: Engine, entity: Entity) -> str | None:
+    """Return the name of the environment that a table's claim or rows point to, if any."""
     try:
         table = open_table(engine, entity.place)
         if table is None:
             return None
-        owner = _recorded_owner(engine, entity, table)
-        return owner.claim.env if owner else _loader_of(engine, entity, table)
-    except (
-        StateError
-    ):  # a damaged table or state is for its own run to report, and must not stop the others
+        owner = _find_recorded_owner(engine, entity, table)
+        if owner:
+            return owner.claim.env
+        return _find_loading_environment(engine, entity, table)
+    except StateError:
+        # A damaged table or state is for its own run to report, and must not stop the others.
         return None
 
 
-def _loader_of(engine: Engine, entity: Entity, table: Snapshot) -> str | None:
-    """Name the environment whose source filled a feed, going by its state or else by its newest file."""
+def _find_loading_environment(engine: Engine, entity: Entity, table: Snapshot) -> str | None:
+    """Return the name of the environment whose source filled a Bronze table, if that can be told.
+
+    A state of format 2 names the source. Failing that, the path of the newest file may show it.
+    """
     if not entity.kind.ingest:
         return None
-    projects = [engine.project, *_sharing(engine.project, entity)]
-    feeds = [
-        (project, project.graph.known[entity.key])
-        for project in projects
-        if entity.key in project.graph.known
-    ]
-    if len({_sources(project, feed) for project, feed in feeds}) < 2:
+    projects = [engine.project, *find_sharing_environments(engine.project, entity)]
+    sources: dict[str, str] = {}
+    folders: dict[str, str] = {}
+    for project in projects:
+        twin = project.graph.known.get(entity.key)
+        if twin:
+            sources[project.settings.env] = fingerprint_sources(project, twin)
+            folders[project.settings.env] = _source_folder(project, twin)
+    if len(set(sources.values())) < 2:  # All read the same source, so it cannot tell them apart.
         return None
 
     state = load_state(engine, entity.key)
-    for project, feed in feeds:
-        if state and state.owner and state.owner.sources == _sources(project, feed):
-            return project.settings.env
+    for env, source in sources.items():
+        if state and state.owner and state.owner.sources == source:
+            return env
+    return _match_newest_file(table, folders)
 
-    if not (table.column(SOURCE_FILE) and table.column(BATCH)):
+
+def _match_newest_file(table: Snapshot, folders: dict[str, str]) -> str | None:
+    """Return the environment in whose source folder a Bronze table's newest file lay, if any.
+
+    Args:
+        folders: Each environment's source folder. If several match, the longest wins.
+    """
+    if not table.column(SOURCE_FILE) or not table.column(BATCH):
         return None
     newest = table.query(f"SELECT {SOURCE_FILE} AS path FROM t ORDER BY {BATCH} DESC LIMIT 1")
-    folders = {project.settings.env: _source_folder(project, feed) for project, feed in feeds}
-    matching = [
-        name for name in folders if newest and f"/{folders[name]}/" in f"/{newest[0]['path']}/"
-    ]
-    return max(matching, key=lambda name: len(folders[name]), default=None)
+    if not newest:
+        return None
+    path = f"/{newest[0]['path']}/"
+    matching = [env for env, folder in folders.items() if f"/{folder}/" in path]
+    return max(matching, key=lambda env: len(folders[env]), default=None)
 
 
-def _source_folder(project: Project, feed: Entity) -> str:
-    path = feed.kind.ingest.path if feed.kind.ingest else None
-    return portable(project.settings, (path or "").partition("*")[0]).strip("/")
+def _source_folder(project: Project, entity: Entity) -> str:
+    """Return a Bronze table's `source.path` up to its first `*`, relative to the project."""
+    ingest = entity.kind.ingest
+    path = ingest.path if ingest else None
+    fixed_start = (path or "").partition("*")[0]
+    return portable(project.settings, fixed_start).strip("/")
 
 
-def _has_same_paths(project: Project, entity: Entity, claim: Claim) -> bool:
-    """Compare with the owner's paths of today, or with the recorded ones if the project file does not list it."""
-    if claim.env == project.settings.env:
-        return True
-    mine = _paths_of(project)
-    owner = other_environments(project).get(claim.env)
-    if owner is None:
-        return all(mine.get(name, path) == path for name, path in claim.paths.items())
-    return _paths_of(owner) == mine and _reach(owner, entity.key) == _reach(project, entity.key)
+def _build_claim(project: Project, entity: Entity) -> Claim:
+    """Return the claim that an environment would write for an entity, without a table id."""
+    return Claim(project.settings.env, fingerprint_paths(project), fingerprint(str(entity.place)))
 
 
-def _reach(project: Project, key: Key) -> dict[Key, tuple[str, str]]:
-    """Return the places and sources of a table and all above it, which `{env}` or a catalog can set apart too."""
-    graph = project.graph
-    entities = [
-        graph.known[above] for above in {key, *graph.ancestry([key])} if above in graph.known
-    ]
-    return {entity.key: (str(entity.place), _sources(project, entity)) for entity in entities}
+def _load_claim(engine: Engine, key: Key) -> Claim | None:
+    """Return the claim in an entity's `owner.json`, or else the one in its state of format 2.
 
-
-def _sources(project: Project, entity: Entity) -> str:
-    """Return a fingerprint of what a flow reads. State format 2 stored the same one for a feed."""
-    settings, ingest = project.settings, entity.kind.ingest
-    if ingest:
-        kafka = ingest.contract.source.kafka
-        return fingerprint(
-            [
-                portable(settings, ingest.path or ""),
-                kafka and (kafka.topic, kafka.bootstrap_servers),
-            ]
-        )
-    return fingerprint([portable(settings, str(source.place)) for source in entity.inputs])
-
-
-def _sharing(project: Project, entity: Entity) -> list[Project]:
-    """Return the other environments that reach this table: under its key, or in the same lake if it has lost that."""
-    sharing = []
-    for other in other_environments(project).values():
-        twin = other.graph.known.get(entity.key)
-        if twin:
-            is_shared = str(twin.place) == str(entity.place)
-        else:
-            is_shared = other.settings.path("lake") == project.settings.path("lake")
-        if is_shared:
-            sharing.append(other)
-    return sharing
-
-
-def _claim_of(project: Project, entity: Entity) -> Claim:
-    return Claim(project.settings.env, _paths_of(project), fingerprint(str(entity.place)))
-
-
-def _paths_of(project: Project) -> dict[str, str]:
-    """Return a fingerprint of each path, which stays the same when the project is moved."""
-    settings = project.settings
-    return {
-        name: fingerprint(portable(settings, path))
-        for name, path in settings.placeholders.paths.items()
-    }
-
-
-def _stored_claim(engine: Engine, key: Key) -> Claim | None:
-    """Return the claim in `owner.json`, or the one that state format 2 kept, if that names an environment of today."""
+    That older one counts only if it names an environment that is still listed.
+    """
     claim = _read_claim(engine, key)
-    if claim or len(engine.settings.project.environments) < 2:
+    if claim or not has_other_environments(engine.project):
         return claim
     state = load_state(engine, key)
-    if (
-        state is None
-        or state.owner is None
-        or state.owner.env not in engine.settings.project.environments
-    ):
+    if state is None or state.owner is None:
+        return None
+    if state.owner.env not in engine.settings.project.environments:
         return None
     return Claim(state.owner.env, {"lake": fingerprint(state.owner.lake)}, table_id=state.table_id)
 
 
 def _read_claim(engine: Engine, key: Key) -> Claim | None:
-    path = _claim_file(engine, key)
+    """Return the claim in an entity's `owner.json`, or None if there is no such file."""
+    path = _claim_path(engine, key)
     data = engine.storage.read(path)
     if data is None:
         return None
     try:
-        return _CLAIM.validate_json(data)
+        return _CLAIM_ADAPTER.validate_json(data)
     except ValueError as error:
         example = json.dumps({"env": engine.settings.env})
         raise StateError(
@@ -361,8 +400,8 @@ def _read_claim(engine: Engine, key: Key) -> Claim | None:
 
 
 def _save_claim(engine: Engine, key: Key, claim: Claim) -> None:
-    engine.storage.write(_claim_file(engine, key), json.dumps(asdict(claim)).encode())
+    engine.storage.write(_claim_path(engine, key), json.dumps(asdict(claim)).encode())
 
 
-def _claim_file(engine: Engine, key: Key) -> str:
+def _claim_path(engine: Engine, key: Key) -> str:
     return f"{private_folder(engine, key)}/owner.json"

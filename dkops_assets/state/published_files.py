@@ -1,4 +1,9 @@
-"""The files that a consumer's exports have written. No other file is ever replaced or deleted."""
+"""The record of the files that a consumer's exports have written.
+
+No file outside this record is ever replaced or deleted. Each environment has a record of its own,
+`published.ENV.json`, because environments that share a lake may publish to different places. Paths
+are absolute in memory, and relative to the project in the stored record.
+"""
 
 import hashlib
 import json
@@ -24,103 +29,94 @@ from dkops_assets.state.store import FORMAT
 from dkops_assets.storage.files import Storage
 from dkops_assets.tables.staging import private_folder
 
-_RECORD = re.compile(r"published\.([^/]*)\.json")
-_COARSEST_CLOCK = 2  # seconds; a file that is edited within one tick of its write keeps its time
+_RECORD_NAME = re.compile(r"published\.([^/]*)\.json")
+
+# The coarsest tick of a file system's clock. A file edited within a tick may keep its time.
+_CLOCK_TICK_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class PublishedFile:
-    export: str  # the token of the export that gave it
+    """One exported file.
+
+    Attributes:
+        export: The token of the export that gave it, as in `Published.exports`.
+        digest: A hash of its content.
+        stamp: Its size and time of change. While the file still has both, it is not read again.
+    """
+
+    export: str
     digest: str
-    stamp: tuple[int, float] | None = None  # size and time; while the file has them, it is not read
+    stamp: tuple[int, float] | None = None
 
 
 @dataclass(frozen=True)
 class Published:
+    """One consumer's record in one environment.
+
+    Attributes:
+        exports: A token for each export that is complete, which covers its contract and its data.
+        files: The exported files, by path.
+        intended: The digests, by path, of the files that a run which has not ended is writing.
+        abandoned: Files that are no longer exported, and were left because someone edited them.
+        inputs: By table, a token of the rows that the files were made from. None if that is not
+            known, as while files are being written.
+    """
+
     format: int = FORMAT
-    exports: tuple[
-        str, ...
-    ] = ()  # a token for each that is complete: its contract and its input's version
+    exports: tuple[str, ...] = ()
     files: dict[str, PublishedFile] = field(default_factory=dict)
-    intended: dict[str, str] = field(
-        default_factory=dict
-    )  # digests of the files of a run that has not ended
-    abandoned: tuple[
-        str, ...
-    ] = ()  # files that are no longer exported, and were left as someone had edited them
-    # By table, the token of the rows that the files were made from. None if not known, as while files are written.
+    intended: dict[str, str] = field(default_factory=dict)
+    abandoned: tuple[str, ...] = ()
     inputs: dict[str, str] | None = None
 
 
 def digest_of(stream: BinaryIO) -> str:
+    """Return the hash by which an exported file's content is known."""
     return str(hashlib.file_digest(stream, xxh3_128).hexdigest())  # type: ignore[call-overload]
 
 
 def as_it_is(
     storage: Storage, path: str, recorded: PublishedFile | None = None
 ) -> PublishedFile | None:
-    """None if there is no file."""
-    if not (found := storage.stat(path)):
+    """Return the digest and stamp that a file has now, or None if there is no such file.
+
+    Args:
+        recorded: What the record says of the file. If its stamp still fits, it is not read.
+    """
+    info = storage.stat(path)
+    if not info:
         return None
-    if recorded and recorded.stamp == (found.size, found.modified):
+    stamp = (info.size, info.modified)
+    if recorded and recorded.stamp == stamp:
         return recorded
-    is_settled = time.time() - found.modified > _COARSEST_CLOCK
+    # A file this young could be edited again and keep its stamp, so that stamp proves nothing.
+    is_settled = time.time() - info.modified > _CLOCK_TICK_SECONDS
     with storage.open(path) as stream:
-        stamp = (found.size, found.modified) if is_settled else None
-        return PublishedFile(recorded.export if recorded else "", digest_of(stream), stamp)
+        digest = digest_of(stream)
+    export = recorded.export if recorded else ""
+    return PublishedFile(export, digest, stamp if is_settled else None)
 
 
 def load_published(engine: Engine, consumer: Consumer) -> Published:
-    return read_published(engine, _path(engine, consumer))
-
-
-def stored_consumers(engine: Engine) -> list[Key]:
-    """Return the node of each consumer of our domains that has ever exported, also of one that was removed since."""
-    return [
-        Key(domain, f"{CONSUMERS}{name}")
-        for domain in engine.project.graph.domains
-        for name in engine.storage.folders(
-            private_folder(engine, Key(domain, CONSUMERS.rstrip("/")))
-        )
-    ]
-
-
-def published_paths(engine: Engine, node: Key) -> dict[str, str]:
-    """Return the path of each record of a consumer, by the environment that wrote it."""
-    files = engine.storage.list(private_folder(engine, node))
-    return {
-        unquote(found[1]): file.path for file in files if (found := _RECORD.fullmatch(file.name))
-    }
-
-
-def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
-    """Take over the consumer's record from an environment that is no longer listed, if that was this one.
-
-    It was if the consumer's tables are ours, and today's exports could have written every file of the record.
-    """
-    if engine.storage.stat(_path(engine, consumer)):
-        return
-    templates = [PATH_COLUMN.split(path_of(consumer, export))[::2] for export in consumer.exports]
-    exported = re.compile(
-        "|".join("[^/]+".join(map(re.escape, fixed_parts)) for fixed_parts in templates)
-    )
-    for env, path in published_paths(engine, consumer.node).items():
-        if env in engine.settings.project.environments:
-            continue
-        record = read_published(engine, path)
-        if all(map(exported.fullmatch, record.files)) and has_own_inputs(engine, consumer):
-            save_published(engine, consumer, record)
-            engine.storage.remove(path)
-            return
+    """Return a consumer's record in the engine's environment. It is empty if there is none."""
+    return read_published(engine, _record_path(engine, consumer))
 
 
 def read_published(engine: Engine, path: str) -> Published:
-    """Read one record. Of an interrupted run's files, those that came to be written count as ours."""
-    root = engine.settings.root
-    if (data := engine.storage.read(path)) is None:
+    """Read a consumer's record. Files that an interrupted run did write are added to its `files`.
+
+    Args:
+        path: The record's file. If it does not exist, the record is empty.
+
+    Raises:
+        StateError: The record is damaged, or is that of a newer release.
+    """
+    data = engine.storage.read(path)
+    if data is None:
         return Published()
     try:
-        stored = _model().validate_json(data)
+        stored = _record_adapter().validate_json(data)
     except ValueError as error:
         raise StateError(
             f"{path} is damaged.\nRestore it, or delete it and run with --full-refresh."
@@ -129,26 +125,85 @@ def read_published(engine: Engine, path: str) -> Published:
         raise StateError(
             f"{path} was written by a newer dkops-assets (format {stored.format}). Upgrade it."
         )
+    root = engine.settings.root
     files = {resolve_path(name, root): file for name, file in stored.files.items()}
     intended = {resolve_path(name, root): digest for name, digest in stored.intended.items()}
-    for name, digest in intended.items():
-        if (found := as_it_is(engine.storage, name)) and found.digest == digest:
-            files[name] = found
+    for file_path, digest in intended.items():
+        file = as_it_is(engine.storage, file_path)
+        if file and file.digest == digest:
+            files[file_path] = file
     return replace(stored, files=files, intended=intended)
 
 
-def save_published(engine: Engine, consumer: Consumer, state: Published) -> None:
-    files = {portable(engine.settings, name): file for name, file in state.files.items()}
-    intended = {portable(engine.settings, name): digest for name, digest in state.intended.items()}
-    text = json.dumps(replace(state, files=files, intended=intended), default=vars)
-    engine.storage.write(_path(engine, consumer), text.encode())
+def save_published(engine: Engine, consumer: Consumer, record: Published) -> None:
+    """Write a consumer's record for the engine's environment."""
+    settings = engine.settings
+    files = {portable(settings, path): file for path, file in record.files.items()}
+    intended = {portable(settings, path): digest for path, digest in record.intended.items()}
+    text = json.dumps(replace(record, files=files, intended=intended), default=vars)
+    engine.storage.write(_record_path(engine, consumer), text.encode())
 
 
-def _path(engine: Engine, consumer: Consumer) -> str:
-    """Environments that share a lake may each publish to a place of their own."""
-    return f"{private_folder(engine, consumer.node)}/published.{quote(engine.settings.env, safe='')}.json"
+def stored_consumers(engine: Engine) -> list[Key]:
+    """Return the node of each consumer in our domains that ever exported, even a removed one."""
+    nodes = []
+    for domain in engine.project.graph.domains:
+        folder = private_folder(engine, Key(domain, CONSUMERS.rstrip("/")))
+        for name in engine.storage.folders(folder):
+            nodes.append(Key(domain, f"{CONSUMERS}{name}"))
+    return nodes
+
+
+def published_paths(engine: Engine, node: Key) -> dict[str, str]:
+    """Return the path of each of a consumer's records, by the environment that wrote it.
+
+    Args:
+        node: The consumer's `node`, which is the key of its folder among the states.
+    """
+    paths = {}
+    for file in engine.storage.list(private_folder(engine, node)):
+        match = _RECORD_NAME.fullmatch(file.name)
+        if match:
+            paths[unquote(match[1])] = file.path
+    return paths
+
+
+def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
+    """Take over a consumer's record from this environment's earlier name, if it has none yet.
+
+    An environment that is no longer listed counts as that earlier name if the consumer's tables
+    are ours, and today's exports could have written every file in its record.
+    """
+    if engine.storage.stat(_record_path(engine, consumer)):
+        return
+    exported_path = _compile_export_paths(consumer)
+    for env, path in published_paths(engine, consumer.node).items():
+        if env in engine.settings.project.environments:
+            continue
+        record = read_published(engine, path)
+        has_our_files = all(exported_path.fullmatch(file_path) for file_path in record.files)
+        if has_our_files and has_own_inputs(engine, consumer):
+            save_published(engine, consumer, record)
+            engine.storage.remove(path)
+            return
+
+
+def _compile_export_paths(consumer: Consumer) -> re.Pattern[str]:
+    """Return a pattern for every path that a consumer's exports can write, whatever the values."""
+    patterns = []
+    for export in consumer.exports:
+        # Splitting gives the fixed text and the names of the columns in turn.
+        fixed_parts = PATH_COLUMN.split(path_of(consumer, export))[::2]
+        patterns.append("[^/]+".join(map(re.escape, fixed_parts)))
+    return re.compile("|".join(patterns))
+
+
+def _record_path(engine: Engine, consumer: Consumer) -> str:
+    env = quote(engine.settings.env, safe="")
+    return f"{private_folder(engine, consumer.node)}/published.{env}.json"
 
 
 @cache
-def _model() -> TypeAdapter[Published]:
+def _record_adapter() -> TypeAdapter[Published]:
+    """Return the parser of a record. It is slow to build, so that happens once, on first use."""
     return TypeAdapter(Published)

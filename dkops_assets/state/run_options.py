@@ -1,4 +1,4 @@
-"""What a run was asked to do."""
+"""What a run was asked to do, by `dkops run` or by Dagster. Planners find it in their view."""
 
 import uuid
 from dataclasses import dataclass
@@ -7,14 +7,29 @@ from datetime import UTC, date, datetime
 
 @dataclass(frozen=True)
 class RunOptions:
+    """The options of one run.
+
+    Attributes:
+        run_id: Identifies the run in the control table.
+        date: The day that stands for today, and that new deliveries get.
+        full_refresh: Rebuild and repair, even if that loses rows.
+        reload: A glob of the files that Bronze is to read again.
+        scheduled: Flows that have a schedule run even if no input has changed.
+        settle_seconds: Files younger than this may still be growing, and wait for a later run.
+    """
+
     run_id: str
-    date: date  # stands for today
+    date: date
     full_refresh: bool = False
-    reload: str | None = None  # a glob of files to read again
-    scheduled: bool = False  # flows with a schedule run even if no input changed
-    settle_seconds: float = 0  # younger files may still be growing, and wait
+    reload: str | None = None
+    scheduled: bool = False
+    settle_seconds: float = 0
 
     @classmethod
     def of_today(cls, run_id: str | None = None) -> "RunOptions":
-        """For work that loads nothing, and so gives no row a date."""
+        """Return plain options, dated today in UTC, for work that gives no row a date.
+
+        Args:
+            run_id: The default is a new one.
+        """
         return cls(run_id or str(uuid.uuid4()), datetime.now(UTC).date())

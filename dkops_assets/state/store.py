@@ -1,10 +1,14 @@
-"""An entity's state: one JSON file, replaced atomically."""
+"""Reads and writes an entity's state: one JSON file in the checkpoint folder, replaced atomically.
+
+The state says which table the entity wrote, and how far that table has read its inputs. Only
+`runner/flow_run.py` saves it. The fields of the classes here are the keys of the file.
+"""
 
 import json
 import uuid
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -17,14 +21,19 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.validation.outcome import CheckResult
 
-FORMAT = 3
+FORMAT = 3  # The version of all that this release stores. `migrations/` converts older states.
 _STATE_FILE = "state.json"
 _TaggedCursor = Annotated[Cursor, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
 class Intent:
-    """A write that may or may not have landed."""
+    """A write that was begun, and may or may not have landed.
+
+    Attributes:
+        cursor: The table's cursor if it has.
+        cleanup: The SQL condition of the quarantine rows that must then be removed.
+    """
 
     cursor: _TaggedCursor | None
     cleanup: str | None = None
@@ -32,40 +41,67 @@ class Intent:
 
 @dataclass(frozen=True)
 class Owner:
-    """The environment that wrote the table, as format 2 kept it. `state/owners.py` takes it over."""
+    """The environment that wrote a table, as format 2 kept it. `owners.py` takes it over.
+
+    Attributes:
+        sources: A fingerprint of where the table's flow read its data.
+    """
 
     env: str
-    sources: str  # a fingerprint
+    sources: str
     lake: str
     checkpoint: str
 
 
 @dataclass(frozen=True)
 class State:
+    """All that is remembered of one entity's table between runs.
+
+    Attributes:
+        generation: Marks our commits in the table's log, as Delta's `txnAppId`. A table that is
+            made anew gets a new one.
+        table_id: The Delta id of the table. None until it exists.
+        location: The table's folder. In the lake it is relative, so that a lake can be moved.
+        name: The table's name in a catalog.
+        flow: The name of the flow that writes it.
+        file: The flow's contract, relative to its domain.
+        kind: The name of the kind of flow, which decides the kind of cursor.
+        project: The project's folder, as `moved_tables.project_address` gives it.
+        owner: Set only in a state of format 2.
+        version: The table's version when the state was saved.
+        data_version: The version of our last commit that changed rows.
+        edited: The last version at which something other than a run changed rows.
+        changed_at: When rows last changed, in seconds since 1970.
+        transaction: The number of the last write that was begun.
+        cursor: How far the table has read its inputs.
+        pending: The write that was begun, until it is seen to have landed.
+        cleanup: The SQL condition of quarantine rows that are still to be removed.
+        erased: A fingerprint of the list of erased subjects, and of the columns that identify
+            them, as of when their rows were last deleted.
+        checked: A fingerprint of the checks that `checks` are the results of.
+        checks: The last results, which a run with nothing new repeats.
+    """
+
     format: int = FORMAT
-    generation: str = field(
-        default_factory=lambda: uuid.uuid4().hex
-    )  # Delta's txnAppId; new for a rebuilt table
+    generation: str = field(default_factory=lambda: uuid.uuid4().hex)
     table_id: str | None = None
-    location: str | None = (
-        None  # relative to the lake if it lies in it, so a lake can be moved whole
-    )
-    name: tuple[str, str, str] | None = None  # in the catalog
+    location: str | None = None
+    name: tuple[str, str, str] | None = None
     flow: str = ""
-    file: str = ""  # the flow's contract, relative to its domain
-    kind: str = ""  # of flow, which decides the kind of cursor
+    file: str = ""
+    kind: str = ""
     project: str = ""
     owner: Owner | None = None
-    version: int = -1  # the table's, when this was saved
-    data_version: int = -1  # of our last commit that changed rows
-    edited: int = -1  # the last version at which something else changed rows
+    version: int = -1
+    data_version: int = -1
+    edited: int = -1
     changed_at: float | None = None
     transaction: int = 0
-    cursor: _TaggedCursor | None = None  # what the flow has consumed
+    cursor: _TaggedCursor | None = None
     pending: Intent | None = None
-    cleanup: str | None = None  # quarantine rows that are still to be removed
-    erased: str = ""  # fingerprint of the list of erased subjects, and of its columns, when their rows last went
-    checked: str = ""  # fingerprint of the checks behind `checks`
+    cleanup: str | None = None
+    erased: str = ""
+    checked: str = ""
     checks: tuple[CheckResult, ...] = ()
 
 
@@ -74,51 +110,23 @@ def state_path(engine: Engine, key: Key) -> str:
 
 
 def load_state(engine: Engine, key: Key) -> State | None:
-    """Return the state that an entity's own runs have saved, or None if there is none."""
+    """Return the state that an entity's own runs have saved, or None if there is none.
+
+    Raises:
+        StateError: The state is damaged, or is that of a newer release.
+    """
     return _read_state(engine, key, state_path(engine, key))
 
 
 def load_referenced_state(engine: Engine, reference: TableReference) -> State | None:
-    """Return the state of a table that is read as an input, or None if there is none."""
+    """Return the state of a table that is read as an input, or None if there is none.
+
+    Args:
+        reference: Where the input is read. A scratch copy of a table has no state.
+    """
     if reference.state_folder is None:
         return None
     return _read_state(engine, reference.key, f"{reference.state_folder}/{_STATE_FILE}")
-
-
-def _read_state(engine: Engine, key: Key, path: str) -> State | None:
-    """Read a state file. An older format is converted here, and stored by the next run."""
-    if (data := engine.storage.read(path)) is None:
-        return None
-    try:
-        stored = json.loads(data)
-        if stored["format"] > FORMAT:
-            raise StateError(
-                f"{path} was written by a newer dkops-assets (format {stored['format']}). Upgrade it."
-            )
-        if stored["format"] == 1:
-            from dkops_assets.state.migrations import format_1
-
-            stored = format_1.converted(stored, engine.project, key)
-        if stored["format"] == 2:
-            from dkops_assets.state.migrations import format_2
-
-            stored = format_2.converted(stored, engine.project, key)
-        return _model().validate_python(stored)
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        first = error.errors()[0] if isinstance(error, ValidationError) else None
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else error
-        raise StateError(
-            f"{path} is damaged ({cause}).\nRestore it, or delete it and run {key.entity} with --full-refresh."
-        ) from error
-
-
-def save_state(engine: Engine, key: Key, state: State) -> None:
-    engine.storage.write(state_path(engine, key), json.dumps(state, default=vars).encode())
-
-
-@cache
-def _model() -> TypeAdapter[State]:
-    return TypeAdapter(State)
 
 
 def stored_ledger(engine: Engine, entity: Entity) -> Ledger:
@@ -127,3 +135,54 @@ def stored_ledger(engine: Engine, entity: Entity) -> Ledger:
     if state and isinstance(state.cursor, Ledger):
         return state.cursor
     return Ledger()
+
+
+def save_state(engine: Engine, key: Key, state: State) -> None:
+    engine.storage.write(state_path(engine, key), json.dumps(state, default=vars).encode())
+
+
+def _read_state(engine: Engine, key: Key, path: str) -> State | None:
+    """Read the state file of the entity `key`, in any format. Return None if there is none."""
+    data = engine.storage.read(path)
+    if data is None:
+        return None
+    try:
+        stored = json.loads(data)
+        if stored["format"] > FORMAT:
+            raise StateError(
+                f"{path} was written by a newer dkops-assets (format {stored['format']}). "
+                "Upgrade it."
+            )
+        return _state_adapter().validate_python(_convert_old_format(engine, key, stored))
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise StateError(
+            f"{path} is damaged ({_describe_damage(error)}).\n"
+            f"Restore it, or delete it and run {key.entity} with --full-refresh."
+        ) from error
+
+
+def _convert_old_format(engine: Engine, key: Key, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return a parsed state in today's format. Nothing is written: the next run saves it."""
+    if stored["format"] == 1:
+        from dkops_assets.state.migrations import format_1
+
+        stored = format_1.convert_state(stored, engine.project, key)
+    if stored["format"] == 2:
+        from dkops_assets.state.migrations import format_2
+
+        stored = format_2.convert_state(stored, engine.project, key)
+    return stored
+
+
+def _describe_damage(error: Exception) -> str:
+    """Return in one line why a state could not be read. Of pydantic's errors, take the first."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+
+
+@cache
+def _state_adapter() -> TypeAdapter[State]:
+    """Return the parser of a state. It is slow to build, so that happens once, on first use."""
+    return TypeAdapter(State)

@@ -1,7 +1,8 @@
-"""A second copy of a ledger's retractions, under `{path.ops}`.
+"""Keeps a second copy of a ledger's retractions, under `{path.ops}`.
 
-A table's rows tell what was loaded, but not what must stay out. With this copy, a checkpoint folder that is lost or
-restored does not bring retracted content back.
+To *retract* a delivery is to take its rows out of Bronze for good. If the checkpoint folder is lost
+or restored, the table's rows still tell what was loaded, but not what must stay out. With this
+copy, retracted content does not come back. Bronze writes it after a run, and reads it to recover.
 """
 
 import json
@@ -17,15 +18,34 @@ from dkops_assets.state.store import FORMAT
 
 @dataclass(frozen=True)
 class Retractions:
+    """The copy for one table.
+
+    Attributes:
+        count: The number of changes to the retractions so far, which tells the newer of two copies.
+        folder: The folder that the file names start from, as in the ledger.
+        records: Each delivery that was retracted, or whose retraction was undone, with its file.
+        whole: The loads of the snapshots that lacked no file, and so may delete keys.
+    """
+
     format: int
-    count: int  # of changes, as in the ledger
+    count: int
     folder: str | None
     records: list[tuple[str, Unloaded]]
-    whole: list[int]  # the loads of the snapshots that lacked no file, and so may delete keys
+    whole: list[int]
 
 
 def stored_retractions(engine: Engine, table_id: str) -> Retractions | None:
-    if (data := engine.storage.read(path := _path(engine, table_id))) is None:
+    """Return the copy of a Bronze table's retractions, or None if there is none.
+
+    Args:
+        table_id: The table's Delta id.
+
+    Raises:
+        StateError: The copy is damaged.
+    """
+    path = _copy_path(engine, table_id)
+    data = engine.storage.read(path)
+    if data is None:
         return None
     try:
         return TypeAdapter(Retractions).validate_python(json.loads(data))
@@ -36,16 +56,21 @@ def stored_retractions(engine: Engine, table_id: str) -> Retractions | None:
 
 
 def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
-    whole = [snapshot.load for snapshot in ledger.snapshots if snapshot.whole]
-    if not ledger.retractions and not whole:
+    """Write the copy of a ledger's retractions, unless the stored copy is the same or newer.
+
+    Args:
+        table_id: The Delta id of the ledger's table.
+    """
+    whole_loads = [snapshot.load for snapshot in ledger.snapshots if snapshot.whole]
+    if not ledger.retractions and not whole_loads:
         return
-    copy = Retractions(
-        FORMAT, ledger.retractions, ledger.folder, ledger.with_fate("retracted", "lifted"), whole
-    )
+    records = ledger.with_fate("retracted", "lifted")
+    copy = Retractions(FORMAT, ledger.retractions, ledger.folder, records, whole_loads)
     stored = stored_retractions(engine, table_id)
-    if not stored or (stored.count <= copy.count and stored != copy):
-        engine.storage.write(_path(engine, table_id), json.dumps(vars(copy)).encode())
+    if stored and (stored.count > copy.count or stored == copy):
+        return
+    engine.storage.write(_copy_path(engine, table_id), json.dumps(vars(copy)).encode())
 
 
-def _path(engine: Engine, table_id: str) -> str:
+def _copy_path(engine: Engine, table_id: str) -> str:
     return f"{engine.settings.path('ops')}/retractions/{table_id}.json"

@@ -1,14 +1,18 @@
-"""Converts a state of format 1 to format 2, so that nothing is loaded again, and only an edited table is rebuilt.
+"""Converts a state of format 1 to format 2. `state/store.py` calls it when it reads such a state.
 
-Format 1 kept fingerprints of parts of a contract. Where they match today's contract, so does the table's recipe.
-Silver's summaries are caches, and are dropped: format 1 left deletes out of them that a filter now keeps.
+Afterwards nothing is loaded again, and only a table whose contract was edited is rebuilt. Format 1
+had no *recipe*, but fingerprints of a few parts of a contract. They are computed here as that
+release did, and must stay so. Where they match today's contract, the table gets today's recipe.
+
+Silver's summaries are caches, and are dropped: format 1 left deletes out of them that a filter now
+keeps.
 """
 
 import json
 from typing import Any
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.models.ingestion import FEED_KEYS
+from dkops_assets.contracts.models.ingestion import FEED_KEYS, IngestionContract
 from dkops_assets.graph.flows.recipe import recipe_of
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
@@ -29,9 +33,13 @@ from dkops_assets.state.ledger.model import (
     Withdrawal,
 )
 
-_Stored = dict[str, Any]
+_Json = dict[str, Any]
+
+# Stands in a recipe where a fingerprint should. It matches no contract, so the table is rebuilt.
 _EDITED = "edited before the upgrade"
-_LOGIC = {
+
+# The keys of a promotion's contract that format 1 put in its fingerprint "logic".
+_LOGIC_KEYS = {
     "strategy",
     "merge_keys",
     "watermark_col",
@@ -41,70 +49,97 @@ _LOGIC = {
     "delete_missing",
     *FEED_KEYS,
 }
+_UNCHANGED_LEDGER_KEYS = ("batch", "next_id", "date", "pages", "retracted_ids", "withdrawals_since")
 
 
-def converted(state: _Stored, project: Project, key: Key) -> _Stored:
+def convert_state(state: _Json, project: Project, key: Key) -> _Json:
+    """Return a state in format 2.
+
+    Args:
+        state: The parsed JSON of a state in format 1.
+        key: The entity whose state it is.
+    """
     entity = project.graph.known.get(key)
-
-    def cursor(stored: _Stored | None) -> Cursor | None:
-        if not stored:
-            return None
-        if state["kind"] == "ingestion":
-            return _ledger(stored)
-        convert = _silver if state["kind"] == "promotion" else _gold
-        return convert(stored, project, entity, state["edited"]) if entity else None
-
-    pending = state["pending"] and state["pending"] | {"cursor": cursor(state["pending"]["cursor"])}
-    as_format_2 = state | {"format": 2, "cursor": cursor(state["cursor"]), "pending": pending}
-    return dict(json.loads(json.dumps(as_format_2, default=vars)))
+    pending = state["pending"]
+    if pending:
+        pending = pending | {"cursor": _convert_cursor(pending["cursor"], state, project, entity)}
+    cursor = _convert_cursor(state["cursor"], state, project, entity)
+    converted = state | {"format": 2, "cursor": cursor, "pending": pending}
+    # The cursors are dataclasses by now, and the next conversion takes plain JSON.
+    return dict(json.loads(json.dumps(converted, default=vars)))
 
 
-def _ledger(stored: _Stored) -> Ledger:
-    kept = ("batch", "next_id", "date", "pages", "retracted_ids", "withdrawals_since")
-    ledger = Ledger(
-        **{key: stored[key] for key in kept if key in stored}, written=stored.get("batch", 0)
-    )
+def _convert_cursor(
+    stored: _Json | None, state: _Json, project: Project, entity: Entity | None
+) -> Cursor | None:
+    """Convert one of a state's cursors. Silver's and Gold's are dropped if the entity is gone."""
+    if not stored:
+        return None
+    if state["kind"] == "ingestion":
+        return _convert_ledger(stored)
+    if not entity:
+        return None
+    if state["kind"] == "promotion":
+        return _convert_silver_cursor(stored, project, entity, state["edited"])
+    return _convert_gold_cursor(stored, project, entity, state["edited"])
+
+
+def _convert_ledger(stored: _Json) -> Ledger:
+    """Return a Bronze table's ledger, from its cursor in format 1."""
+    unchanged = {key: stored[key] for key in _UNCHANGED_LEDGER_KEYS if key in stored}
+    ledger = Ledger(**unchanged, written=stored.get("batch", 0))
     ledger.files = {name: Entry(*entry) for name, entry in stored.get("files", {}).items()}
-    earlier = stored.get("superseded", {})
-    ledger.superseded = {
-        name: tuple(Entry(*entry) for entry in entries)
-        for name, entries in earlier.items()
-        if entries
-    }
+    for name, entries in stored.get("superseded", {}).items():
+        if entries:
+            ledger.superseded[name] = tuple(Entry(*entry) for entry in entries)
     ledger.snapshots = [SnapshotLoad(**snapshot) for snapshot in stored.get("snapshots", ())]
     for batch, version, condition, oldest_load in stored.get("withdrawals", ()):
-        is_snapshot = condition.startswith("_load")  # a retraction named files
-        ledger.withdrawals.append(Withdrawal(batch, version, condition, oldest_load, is_snapshot))
+        # A snapshot that was replaced is selected by its load, and a retraction by its files.
+        is_replaced = condition.startswith("_load")
+        ledger.withdrawals.append(Withdrawal(batch, version, condition, oldest_load, is_replaced))
     ledger.stream = StreamPosition(**stored.get("stream", {}))
     for name, digests in stored.get("retracted", {}).items():
-        _number_retractions(ledger, name, digests, stored)
+        _add_retractions(ledger, name, digests, stored)
     return ledger
 
 
-def _number_retractions(ledger: Ledger, name: str, digests: list[str], stored: _Stored) -> None:
-    """Only the number of a file's last retracted delivery was kept. The others get new ones."""
-    size, _, hashed = stored.get("hashed", {}).get(name, (UNKNOWN_SIZE, 0, None))
+def _add_retractions(ledger: Ledger, name: str, digests: list[str], stored: _Json) -> None:
+    """Add one file's retracted deliveries to the new ledger.
+
+    Format 1 kept the number of only the last of them, so the others get new numbers.
+
+    Args:
+        digests: The hash of each retracted content, oldest first.
+        stored: The ledger in format 1, which knows the size of the content that was last hashed.
+    """
+    hashed_size, _, hashed_digest = stored.get("hashed", {}).get(name, (UNKNOWN_SIZE, 0, None))
     for digest in digests:
-        id = ledger.retracted_ids.get(name) if digest == digests[-1] else None
-        known_size = size if digest == hashed else UNKNOWN_SIZE
-        ledger.note(name, Unloaded(id or ledger.new_id(), "retracted", digest, known_size, ""))
+        known_id = None
+        if digest == digests[-1]:
+            known_id = ledger.retracted_ids.get(name)
+        size = hashed_size if digest == hashed_digest else UNKNOWN_SIZE
+        ledger.note(name, Unloaded(known_id or ledger.new_id(), "retracted", digest, size, ""))
         ledger.retractions += 1
 
 
-def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> SilverCursor | None:
-    contract, table = entity.ingestion, entity.table
+def _convert_silver_cursor(
+    stored: _Json, project: Project, entity: Entity, edited: int
+) -> SilverCursor | None:
+    """Return a Silver table's cursor, or None if the entity is no longer a promotion.
+
+    Args:
+        stored: The cursor in format 1.
+        edited: The last version at which the table's rows were changed by hand.
+    """
+    contract = entity.ingestion
     if not contract or not contract.strategy:
         return None
-    removing = [check.condition for check in table.checks if check.on_failure == "quarantine"]
-    logic = fingerprint(contract.model_dump(include=_LOGIC, exclude_defaults=True), removing)
-    described = [(column.name, column.data_type.sql, column.default) for column in table.columns]
-    columns = fingerprint(
-        described, contract.metadata.add_silver_timestamps, contract.max_delete_fraction
-    )
-    now = recipe_of(project, entity)
-    recipe = now | {"strategy": fingerprint(stored["strategy"])}
-    recipe |= {} if stored["derived_by"] == stored["logic"] == logic else {"select": _EDITED}
-    recipe |= {} if stored["columns"] == columns else {"columns": _EDITED}
+    recipe = recipe_of(project, entity) | {"strategy": fingerprint(stored["strategy"])}
+    # "derived_by" is the logic that gave the stored rows, and "logic" that of the last run.
+    if not stored["derived_by"] == stored["logic"] == _fingerprint_logic(entity, contract):
+        recipe["select"] = _EDITED
+    if stored["columns"] != _fingerprint_columns(entity, contract):
+        recipe["columns"] = _EDITED
     source = stored["source"]
     position = SourcePosition(**source, written=source.get("batch", 0))
     return SilverCursor(
@@ -117,26 +152,60 @@ def _silver(stored: _Stored, project: Project, entity: Entity, edited: int) -> S
     )
 
 
-def _gold(stored: _Stored, project: Project, entity: Entity, edited: int) -> GoldCursor | None:
-    flow, query, table = entity.kind.python_flow, entity.kind.parsed_query, entity.table
-    if flow:
-        code: object = [
-            flow.function,
-            *(path.read_bytes().hex() for path in sorted(flow.file.parent.rglob("*.py"))),
-        ]
-    elif entity.kind.code_file:
-        code = query and query.text
-    else:
+def _fingerprint_logic(entity: Entity, contract: IngestionContract) -> str:
+    """Return what format 1 would store as the "logic" of today's promotion."""
+    checks = entity.table.checks
+    quarantining = [check.condition for check in checks if check.on_failure == "quarantine"]
+    keys = contract.model_dump(include=_LOGIC_KEYS, exclude_defaults=True)
+    return fingerprint(keys, quarantining)
+
+
+def _fingerprint_columns(entity: Entity, contract: IngestionContract) -> str:
+    """Return what format 1 would store as the "columns" of today's promotion."""
+    columns = [
+        (column.name, column.data_type.sql, column.default) for column in entity.table.columns
+    ]
+    return fingerprint(
+        columns, contract.metadata.add_silver_timestamps, contract.max_delete_fraction
+    )
+
+
+def _convert_gold_cursor(
+    stored: _Json, project: Project, entity: Entity, edited: int
+) -> GoldCursor | None:
+    """Return the cursor of a SQL or Python flow, or None if the entity is no longer one.
+
+    Args:
+        stored: The cursor in format 1.
+        edited: The last version at which the table's rows were changed by hand.
+    """
+    if not entity.kind.code_file:
         return None
+    is_unedited = stored["code"] == _fingerprint_flow(entity)
+    recipe = recipe_of(project, entity)
+    if not is_unedited:
+        recipe["columns"] = _EDITED
+    recipe.pop("delete_missing", None)  # Format 1 had no such key, so setting it is an edit.
+    return GoldCursor(inputs=stored["inputs"], recipe=recipe, edited=edited)
+
+
+def _fingerprint_flow(entity: Entity) -> str:
+    """Return what format 1 would store as the "code" of today's SQL or Python flow."""
+    table = entity.table
+    python_flow = entity.kind.python_flow
+    query = entity.kind.parsed_query
+    code: object = None
+    if python_flow:
+        modules = sorted(python_flow.file.parent.rglob("*.py"))
+        code = [python_flow.function] + [path.read_bytes().hex() for path in modules]
+    elif query:
+        code = query.text
     columns = [
         (column.name, column.data_type.sql, column.nullable, column.default)
         for column in table.columns
     ]
     checks = [(check.condition, check.on_failure) for check in table.checks]
-    keys = entity.output and entity.output.merge_keys
-    is_same = stored["code"] == fingerprint(
-        code, columns, checks, table.primary_key, table.flag("merge_schema"), keys
+    merge_keys = entity.output.merge_keys if entity.output else None
+    return fingerprint(
+        code, columns, checks, table.primary_key, table.flag("merge_schema"), merge_keys
     )
-    recipe = recipe_of(project, entity) | ({} if is_same else {"columns": _EDITED})
-    recipe.pop("delete_missing", None)  # format 1 had no such key
-    return GoldCursor(inputs=stored["inputs"], recipe=recipe, edited=edited)
