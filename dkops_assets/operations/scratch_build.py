@@ -26,7 +26,7 @@ from dkops_assets.state.view import TableView
 from dkops_assets.tables.files.arrow_rows import frame_of
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.migration import apply_contract_metadata
-from dkops_assets.tables.screening import screen
+from dkops_assets.tables.screening import screen_frame
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.store import store_to_write
@@ -131,13 +131,13 @@ def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
             )
             with promotion.naming_failures():
                 return staging.keep(promotion.preview())
-    elif (inputs := view.pinned(entity.dependencies)) is not None:
+    elif not isinstance(inputs := view.pin_inputs(entity.dependencies), Remarks):
         with flow_frame(
             engine.spark,
             entity,
             {source.key: inputs[source.key].frame() for source in entity.inputs},
         ) as frame:
-            rows = screen(entity, frame, Replace(), None, staging, view.outcome, pinned=inputs).rows
+            rows = screen_frame(entity, frame, Replace(), None, staging, pinned=inputs).write.rows
         assert rows is not None
         return frame_of(rows)
     raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
