@@ -20,6 +20,7 @@ from sqlglot.schema import MappingSchema
 from dkops_assets.graph.sql.names.rewrites import (
     COMPUTED,
     INPUT_WILDCARD,
+    IS_BRACKETED_JOIN,
     IS_LATERAL,
     ONE_OF,
     UNNAMED,
@@ -140,7 +141,7 @@ class Binder:
                 star.replace(make_marker(COMPUTED, [struct]))
                 self._bind_column(struct, scope)
                 return
-            sources = _select_by_alias(sources, star.table)
+            sources = self._select_by_alias(sources, star.table)
         modifiers = star.this if isinstance(star, exp.Column) else star
         excluded = [item.name for item in modifiers.args.get("except_") or () if not item.table]
         columns = []
@@ -160,7 +161,7 @@ class Binder:
             # `qualify` added the table. That is a guess if the table is an enclosing query's,
             # since an alias or a wildcard of a nearer query comes first.
             local_sources = next(self._list_visible_sources(column))
-            if not _find_declared(parts[1], _select_by_alias(local_sources, parts[0])):
+            if not _find_declared(parts[1], self._select_by_alias(local_sources, parts[0])):
                 parts = parts[1:]
 
         bindings, fields = self._look_up(parts, column)
@@ -186,7 +187,7 @@ class Binder:
         guessed_fields: list[str] = []
         is_qualifier = len(parts) > 1 and self._names_a_source(parts[0], column)
         for sources in self._list_visible_sources(column):
-            tables = _select_by_alias(sources, parts[0]) if is_qualifier else []
+            tables = self._select_by_alias(sources, parts[0]) if is_qualifier else []
             bindings = self._find_column(parts[1], tables) if tables else []
             if bindings:
                 return bindings, parts[2:]
@@ -198,10 +199,21 @@ class Binder:
                 guessed_fields = parts[1:]
         return guesses, guessed_fields
 
+    def _select_by_alias(self, sources: list[Source], alias: str) -> list[Source]:
+        """Return the sources that a qualifier names, looking inside bracketed joins too."""
+        selected = []
+        for source in sources:
+            if has_alias(source.node.alias, alias):
+                selected.append(source)
+            elif source.scope and source.scope.expression.meta.get(IS_BRACKETED_JOIN):
+                inner = [self.sources[id(node)] for node in list_sources(source.scope.expression)]
+                selected += self._select_by_alias(inner, alias)
+        return selected
+
     def _names_a_source(self, name: str, column: exp.Expr) -> bool:
         """Tell whether a name is the alias of a table or subquery that the column can read."""
         levels = self._list_visible_sources(column)
-        return any(_select_by_alias(sources, name) for sources in levels)
+        return any(self._select_by_alias(sources, name) for sources in levels)
 
     def _find_column(self, name: str, sources: list[Source]) -> list[Binding]:
         """Return the sources' columns of this name or, if there are none, those that may be it."""
@@ -282,8 +294,8 @@ class Binder:
             parts: Its name as the user wrote it, split at the dots.
 
         Raises:
-            UnresolvableQuery: If it starts with the alias of a table that is out of our sight,
-                such as one inside a bracketed join with USING.
+            UnresolvableQuery: If it starts with the alias of a table that we cannot place, as in
+                the star of an enclosing query's table.
         """
         identifiers = column.parts[-len(parts) :]
         if len(parts) > 1 and self._names_a_source(parts[0], column):
@@ -353,10 +365,6 @@ def _is_hidden(source: exp.Expr, clause: exp.Expr) -> bool:
     """Tell whether a source is the right side of a SEMI or ANTI join, seen from another clause."""
     join = source.parent
     return isinstance(join, exp.Join) and join.is_semi_or_anti_join and join is not clause
-
-
-def _select_by_alias(sources: list[Source], alias: str) -> list[Source]:
-    return [source for source in sources if has_alias(source.node.alias, alias)]
 
 
 def _find_declared(name: str, sources: list[Source]) -> list[Binding]:

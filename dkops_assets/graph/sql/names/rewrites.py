@@ -30,6 +30,7 @@ UNNAMED = "#unnamed"  # a projection that Spark names after its text
 # Keys in a node's `meta`, which survives when the tree is copied.
 WRITTEN = "written"  # the user's own name for the node; what sqlglot adds has none
 IS_LATERAL = "is_lateral"  # on a subquery that may read the sources before it
+IS_BRACKETED_JOIN = "is_bracketed_join"  # on a SELECT whose tables can be named from outside
 IS_WILDCARD = "is_wildcard"  # on the value of a wildcard, which may be renamed
 PIVOT_KIND = "pivot_kind"  # "PIVOT" or "UNPIVOT", on the SELECT that replaces one
 
@@ -226,6 +227,7 @@ def _flatten_bracketed_joins(select: exp.Select) -> None:
         elif position and any(map(_joins_by_name, [clause, *inner_joins])):
             inner = select_star_from(source)
             _rewrite_select(inner)
+            inner.meta[IS_BRACKETED_JOIN] = True
             clause.set("this", exp.Subquery(this=inner))
         else:
             joins = select.args.get("joins") or []
