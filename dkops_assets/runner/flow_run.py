@@ -53,7 +53,6 @@ from dkops_assets.tables.schema.migration import pending_steps, register, replac
 from dkops_assets.tables.schema.steps import leftover_columns, renames
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
-from dkops_assets.tables.stores.delta_spark import DeltaSparkStore
 from dkops_assets.tables.stores.store import Store
 from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.outcome import CheckResult
@@ -402,8 +401,9 @@ class FlowRun(TableRun):
     ) -> None:
         """Replace the table's columns and all its rows in one commit, with those of a rebuild."""
         assert write.rows is not None and write.mode == Replace() and transaction
-        replace_table(self.engine, self._layout, outdated, frame_of(write.rows), transaction.note)
-        self.outcome.details["store"] = DeltaSparkStore.name
+        rows = frame_of(write.rows)
+        store_name = replace_table(self.engine, self._layout, outdated, rows, transaction.note)
+        self.outcome.details["store"] = store_name
         self._confirm_write(outdated, write, None, transaction)
 
     def _counts_as_written(self, has_commit: bool, changed_count: int | None) -> bool:

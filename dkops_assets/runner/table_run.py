@@ -36,7 +36,7 @@ from dkops_assets.tables.schema.migration import (
 )
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
-from dkops_assets.tables.stores.store import Store, store_to_write
+from dkops_assets.tables.stores.store import Store, store_to_alter, store_to_write
 from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
 from dkops_assets.tables.upkeep.compaction import compact, shorten_log_replay
 from dkops_assets.tables.upkeep.salvage import Loss
@@ -242,7 +242,7 @@ class TableRun(Run):
             self._migrate(self._layout)
         for step in quarantine_steps(self.engine, self.entity):
             if step.sql and not self.dry_run:
-                self.engine.spark.sql(step.sql).collect()
+                store_to_alter().run_step(self.engine, step)
             self._report_step(step.description)
 
     def _perform(self, planned: PlannedWrite) -> None:

@@ -17,6 +17,7 @@ from dkops_assets.state.ledger import archive
 from dkops_assets.state.store import State, load_state, state_path
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.stores.store import store_for_catalog
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,7 @@ def _move_table(engine: Engine, old: Place, new: Place) -> None:
         if old.location and old.location != new.location:
             engine.storage.move_tree(old.location, new.location)
     elif old.name and old.name != new.name and engine.spark.catalog.tableExists(old.sql):
-        engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
+        store_for_catalog().rename(engine, old, new)
 
 
 def _move_state(engine: Engine, old_key: Key, new_key: Key) -> None:
