@@ -71,10 +71,12 @@ def record(
 
 def _compact(engine: Engine, outcome: Outcome) -> None:
     """Join the control table's small files. The run is on record, so a failure only warns."""
+    from pyarrow import ArrowException  # Imported late, so that importing this file loads no Arrow.
+
     try:
         with engine.errors():
             compact_records(engine, control_place(engine))
-    except (DkopsError, OSError) as error:
+    except (DkopsError, OSError, ArrowException) as error:
         outcome.warn(f"The control table's small files could not be compacted: {error}")
 
 
