@@ -1,8 +1,8 @@
 """The one way to change a table, its state or an export: the gate before, the control row after.
 
-The *gate* refuses a change if a governance error applies, or if the table belongs to another
-environment. A run's *subject* is the table's entity, or the consumer whose files it writes. Most
-callers make a `Run` and pass it to `execute`.
+The *gate* refuses a change if a governance error applies, or if the table is read-only or
+another environment's. A run's *subject* is the table's entity, or the consumer whose files it
+writes. Most callers make a `Run` and pass it to `execute`.
 """
 
 from abc import ABC, abstractmethod
@@ -118,6 +118,7 @@ def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False
         ContractError: A governance error applies to the subject, or to something upstream.
     """
     if isinstance(subject, Entity):
+        _refuse_read_only_table(engine, subject)
         require_ownership(engine, subject)
     findings = findings_of(engine, subject)
     if not only_removes and any(finding.severity == "error" for finding in findings):
@@ -136,10 +137,20 @@ def door(engine: Engine, subject: Entity | Consumer, only_removes: bool = False)
         admit(engine, subject, only_removes)
         yield
         return
+    _refuse_read_only_table(engine, subject)  # Not even the lock below may be written for one.
     with first_writers_turn(engine, subject):
         admit(engine, subject, only_removes)
         with recording_owner(engine, subject):
             yield
+
+
+def _refuse_read_only_table(engine: Engine, entity: Entity) -> None:
+    """Raise OwnershipError for a table that this project only reads, as an external domain's.
+
+    Every command leaves such tables out by itself. This stops one that forgets to.
+    """
+    if engine.project.reference_to(entity).is_read_only:
+        raise OwnershipError(f"{entity.name}: nothing was written. This project only reads it.")
 
 
 def findings_of(engine: Engine, subject: Entity | Consumer) -> list[Finding]:

@@ -3,7 +3,9 @@
 import json
 
 from dkops_assets import TableWriter
-from tests.support import columns, jsonl, read_table
+from dkops_assets.runner.materialize import materialize
+from dkops_assets.state.run_options import RunOptions
+from tests.support import Shop, columns, jsonl, read_table
 
 BREACH = {
     "classification": "confidential",
@@ -68,3 +70,12 @@ def test_rows_can_be_deleted_while_they_keep_the_table_from_its_contract(shop, s
     assert (
         TableWriter(spark, shop.project(), "silver_people").delete("id IS NULL").rows_written == 1
     )
+
+
+def test_nothing_at_all_is_written_for_a_table_of_an_external_domain(shop):
+    Shop(shop.root / "hr").bronze("people", "id LONG")
+    shop.write("dkops.yaml", {"domains": [{"name": "hr", "external": True}]})
+    engine = shop.engine()
+    outcome = materialize(engine, engine.project.entity("bronze_people"), RunOptions.of_today())
+    assert outcome.error == "bronze_people: nothing was written. This project only reads it."
+    assert not (shop.root / ".lake").exists()
