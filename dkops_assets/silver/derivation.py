@@ -1,9 +1,22 @@
-"""From events to rows. Each key of a promotion is a stage before or after the strategy."""
+"""Derives a Silver table's rows from events, for promotion.py.
+
+The strategy does the main work. Each other setting of a promotion is a stage before or after it:
+
+    1. Set aside the *orphans*, the events that lack a parent row.
+    2. Add the deletes that dated snapshots imply.
+    3. Set aside the events that are invalid once `keep_previous` has filled them.
+    4. Add the deletes that truncates imply.
+    5. Fill in kept values, and level the columns that `track_history` does not track.
+    6. Apply the strategy, and give each exploded line its row.
+
+A *scope* is a frame of the keys to derive, or of the slices for `incremental_replace`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -12,15 +25,18 @@ from dkops_assets.engine.frames import join_on, union_of
 from dkops_assets.engine.sql import hash_of
 from dkops_assets.graph.feed_columns import line_columns
 from dkops_assets.graph.technical_columns import technical_columns
-from dkops_assets.silver.deletes import delete_markers as cuts
-from dkops_assets.silver.deletes.dated_snapshots import deleting_snapshots
-from dkops_assets.silver.events import exploded_lines as lines
+from dkops_assets.silver.deletes.dated_snapshots import find_snapshot_cuts
+from dkops_assets.silver.deletes.delete_markers import (
+    apply_snapshots,
+    apply_truncates,
+    find_truncates,
+)
 from dkops_assets.silver.events.event_stream import EventStream
-from dkops_assets.silver.events.orphans import Orphans, orphan_rules
+from dkops_assets.silver.events.exploded_lines import unpack_lines
+from dkops_assets.silver.events.orphans import ORPHAN, MissingParents, build_orphan_rules
 from dkops_assets.silver.events.selection import ORIGIN, RECORD
 from dkops_assets.silver.events.source_events import parents_column
-from dkops_assets.silver.partial_updates import gaps as filling
-from dkops_assets.silver.partial_updates.gaps import EVENT_ID
+from dkops_assets.silver.partial_updates.gaps import EVENT_ID, fill_gaps, summarize_partial_updates
 from dkops_assets.silver.strategies import (
     append_dedup,
     cdc_merge,
@@ -28,17 +44,16 @@ from dkops_assets.silver.strategies import (
     incremental_replace,
     scd2,
 )
-from dkops_assets.silver.strategies.model import DELETE, PART, SOURCE, TRUNCATE
-from dkops_assets.silver.strategies.tracked_columns import with_last_values
+from dkops_assets.silver.strategies.model import DELETE, SLICE, SOURCE, TRUNCATE
+from dkops_assets.silver.strategies.tracked_columns import level_untracked_columns
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.references import Parents, parent_keys, settled
+from dkops_assets.validation.references import Parents, select_parent_keys, settled
 from dkops_assets.validation.rules import BROKEN, judge
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-ORPHAN = "__orphan"  # of a rejected event: a hash of its key and the parents that it lacks; null if it lacks none
 _STRATEGIES = {
     "full_merge": full_merge.STRATEGY,
     "cdc_merge": cdc_merge.STRATEGY,
@@ -49,14 +64,31 @@ _STRATEGIES = {
 
 
 @dataclass
-class Findings:
-    rejected: DataFrame | None = (
-        None  # events that are invalid in their context, with BROKEN and ORPHAN
-    )
+class Byproducts:
+    """What a derivation gives besides rows.
+
+    Attributes:
+        rejected: The events that it set aside, with the rules that they break in BROKEN. ORPHAN is
+            null for those that lack no parent.
+        warnings: About snapshots whose deletes are withheld.
+    """
+
+    rejected: DataFrame | None = None
     warnings: list[str] = field(default_factory=list)
 
 
 class Derivation:
+    """Turns the valid events of one promotion into rows.
+
+    Args:
+        parents: The rows of the other tables that `references` checks refer to, by check.
+
+    Attributes:
+        scope_columns: The events' columns that a scope consists of.
+        orphan_rules: The rules that an orphan breaks.
+        rules: All rules by which a derivation rejects events, in the order that BROKEN refers to.
+    """
+
     def __init__(
         self,
         view: TableView[SilverCursor],
@@ -64,163 +96,202 @@ class Derivation:
         stream: EventStream,
         parents: Parents,
     ) -> None:
-        self._view, self._contract, self._stream, self._parents = view, contract, stream, parents
-        self._shape, self._strategy, self._keep = (
-            stream.shape,
-            _STRATEGIES[str(contract.strategy)],
-            view.staging.keep,
-        )
-        self.scope = (
-            (PART,) if contract.traits.replaces_partitions else self._shape.keys
-        )  # what an event touches
-        self._orphan_rules = orphan_rules(stream.references, stream.hidden)
-        self.rules = [*self._orphan_rules, *stream.filled_rules.rules]  # as BROKEN numbers them
+        self._entity = view.entity
+        self._contract = contract
+        self._stream = stream
+        self._parents = parents
+        self._shape = stream.shape
+        self._strategy = _STRATEGIES[str(contract.strategy)]
+        self._materialize = view.staging.keep
+        self.scope_columns = (SLICE,) if contract.traits.replaces_partitions else self._shape.keys
+        self.orphan_rules = build_orphan_rules(stream.references, stream.hidden)
+        self.rules = [*self.orphan_rules, *stream.filled_rules.rules]
 
     @property
-    def is_by_key(self) -> bool:
-        """False if any event may change the rows of any key."""
-        return not self._contract.snapshot_col and all(
-            check.name in self._parents for check in self._stream.references
-        )
+    def are_keys_independent(self) -> bool:
+        """Whether an event can change only the rows of its own key.
+
+        That is not so with dated snapshots, or with a reference to the table itself.
+        """
+        if self._contract.snapshot_col:
+            return False
+        return all(check.name in self._parents for check in self._stream.references)
 
     @property
     def can_summarize(self) -> bool:
-        """A late event may change which of the later ones are valid once filled, so all of those can still matter."""
-        return (
-            bool(self._strategy.summary) and self.is_by_key and not self._stream.filled_rules.rules
-        )
+        """Whether some events can be known never to matter again."""
+        if self._stream.filled_rules.rules:
+            return False  # a late event may change which of the later ones are valid once filled
+        return bool(self._strategy.summarize) and self.are_keys_independent
 
-    def summary(self, events: DataFrame) -> DataFrame:
-        """The events that can still matter, whatever arrives later and whichever parents come or go."""
-        contract, stream, shape = self._contract, self._stream, self._shape
-        assert self._strategy.summary
+    def summarize(self, events: DataFrame) -> DataFrame:
+        """Return the events that can still matter, whatever arrives and whichever parents change.
+
+        Their RECORD is null, to save space.
+        """
+        stream = self._stream
+        has_truncates = self._contract.truncates
+        assert self._strategy.summarize
+        # An event cannot stand in for an older one if it may be removed without it: by the loss of
+        # another parent, or by another source's truncate. Such events are summarized apart.
         apart = [parents_column(number) for number in range(len(stream.references))]
-        apart += [SOURCE] if contract.truncates and SOURCE in shape.arrival else []
-        grouped = replace(shape, keys=(*shape.keys, *apart, *([DELETE] if apart else [])))
-        ordinary = events.where(f"NOT {TRUNCATE}") if contract.truncates else events
-        kept = (
-            filling.suppliers(grouped, ordinary, stream.kept)
-            if stream.kept
-            else self._strategy.summary(grouped, ordinary)
-        )
-        kept = kept.unionByName(events.where(TRUNCATE)) if contract.truncates else kept
-        no_record = f"CAST(NULL AS STRING) AS {RECORD}"
-        return kept.selectExpr(
-            *(no_record if name == RECORD else quote_name(name) for name in events.columns)
-        )
+        if has_truncates and SOURCE in self._shape.arrival:
+            apart.append(SOURCE)
+        if apart:
+            apart.append(DELETE)
+        shape = replace(self._shape, keys=(*self._shape.keys, *apart))
 
-    def orphans(self, events: DataFrame) -> DataFrame | None:
-        """The scope and ORPHAN of the events that lack a parent in another table."""
-        keys = {
-            check.name: parent_keys(check, self._parents[check.name])
-            for check in self._stream.references
-        }
-        if not (orphans := Orphans(self._stream.references, events, keys, self._keep)):
-            return None
-        return (
-            orphans.marked(events)
-            .where(orphans.condition)
-            .selectExpr(*map(quote_name, self.scope), self._hash(orphans))
-        )
+        ordinary = events.where(f"NOT {TRUNCATE}") if has_truncates else events
+        if stream.kept_columns:
+            summary = summarize_partial_updates(shape, ordinary, stream.kept_columns)
+        else:
+            summary = self._strategy.summarize(shape, ordinary)
+        if has_truncates:
+            summary = summary.unionByName(events.where(TRUNCATE))
 
-    def derive(self, past: DataFrame, scopes: list[DataFrame]) -> tuple[DataFrame, Findings]:
-        """The table's rows for what is in all the scopes."""
-        events, truncates = past, None
+        values = {name: quote_name(name) for name in events.columns}
+        if RECORD in values:
+            values[RECORD] = f"CAST(NULL AS STRING) AS {RECORD}"
+        return summary.selectExpr(*values.values())
+
+    def select_scope(self, judged_frames: Iterable[DataFrame]) -> DataFrame:
+        """Return the scope that some judged events touch.
+
+        With `cdc.truncate` it also has the column TRUNCATE, since a truncate touches every key.
+        """
+        columns = [quote_name(name) for name in self.scope_columns]
         if self._contract.truncates:
-            events, truncates = (
-                past.where(f"NOT {TRUNCATE}"),
-                self._keep(cuts.truncates_in(self._shape, past)),
-            )
-            truncates = None if truncates.isEmpty() else truncates
+            columns.append(TRUNCATE)
+        touches_key = self._stream.first_reader.touches_key
+        scopes = [events.where(touches_key).selectExpr(*columns) for events in judged_frames]
+        return union_of(scopes).distinct()
+
+    def find_orphans(self, events: DataFrame) -> DataFrame | None:
+        """Return the scope and ORPHAN hash of each event that lacks a parent in another table."""
+        checks = self._stream.references
+        keys = {
+            check.name: select_parent_keys(check, self._parents[check.name]) for check in checks
+        }
+        missing = MissingParents(checks, events, keys, self._materialize)
+        if not missing.has_orphans:
+            return None
+        scope = [quote_name(name) for name in self.scope_columns]
+        return missing.select_orphans(events).selectExpr(*scope, self._define_orphan_hash(missing))
+
+    def derive(self, history: DataFrame, scopes: list[DataFrame]) -> tuple[DataFrame, Byproducts]:
+        """Return the table's rows, and the events that were set aside on the way.
+
+        Args:
+            history: All valid events that can still matter.
+            scopes: Only the keys that are in all of these are derived. With none, every key is.
+        """
+        events = history
+        truncates = None
+        if self._contract.truncates:
+            events = history.where(f"NOT {TRUNCATE}")
+            truncates = self._materialize(find_truncates(self._shape, history))
+            if truncates.isEmpty():
+                truncates = None
         for scope in scopes:
-            events = join_on(events, scope, self.scope, "left_semi")
-        if self._stream.filled_rules.rules or (scopes and self._stream.references):
-            events = self._keep(
-                events.selectExpr("*", f"monotonically_increasing_id() AS {EVENT_ID}")
-            )
-        name, checks = self._view.entity.name, self._stream.references
-        return settled(
-            name,
-            checks,
-            self._parents,
-            lambda keys: self._once(events, truncates, keys),
-            self._keep,
-        )
+            events = join_on(events, scope, self.scope_columns, "left_semi")
+        references = self._stream.references
+        if self._stream.filled_rules.rules or (scopes and references):
+            # These events are read several times, and must have the same numbers each time.
+            numbered = events.selectExpr("*", f"monotonically_increasing_id() AS {EVENT_ID}")
+            events = self._materialize(numbered)
 
-    def _once(
-        self, events: DataFrame, truncates: DataFrame | None, parents: Mapping[str, DataFrame]
-    ) -> tuple[DataFrame, Findings]:
-        contract, stream, shape, rejected = self._contract, self._stream, self._shape, []
+        # With a reference to the table itself, this repeats until no more orphans turn up.
+        derive_once = partial(self._derive_once, events, truncates)
+        return settled(self._entity.name, references, self._parents, derive_once, self._materialize)
 
-        def truncated(events: DataFrame) -> DataFrame:
-            return (
-                events
-                if truncates is None
-                else cuts.truncated(shape, events, truncates, contract.traits.keeps_versions)
-            )
+    def _derive_once(
+        self, events: DataFrame, truncates: DataFrame | None, parent_keys: Mapping[str, DataFrame]
+    ) -> tuple[DataFrame, Byproducts]:
+        """Run all stages on some events, given the parent keys that exist for each reference."""
+        stream = self._stream
+        byproducts = Byproducts()
+        rejected = []
 
-        if orphans := Orphans(stream.references, events, parents, self._keep):
-            rejected.append(self._rejected_orphans(events, orphans))
-            events = orphans.marked(events).where(f"NOT {orphans.condition}").drop(*orphans.columns)
-        findings = Findings()
-        if contract.snapshot_col:
-            snapshots, findings.warnings = deleting_snapshots(
-                contract, stream.feeds[0], events, next(iter(rejected), None), self._keep
+        orphans = None
+        missing = MissingParents(stream.references, events, parent_keys, self._materialize)
+        if missing.has_orphans:
+            orphans = self._reject_orphans(events, missing)
+            rejected.append(orphans)
+            events = missing.drop_orphans(events)
+
+        if self._contract.snapshot_col:
+            cuts, byproducts.warnings = find_snapshot_cuts(
+                self._contract, stream.sources[0], events, orphans, self._materialize
             )
-            events = cuts.ended_by_snapshots(shape, events, snapshots)
+            events = apply_snapshots(self._shape, events, cuts)
+
         if stream.filled_rules.rules:
-            broken = self._keep(
-                stream.filled_rules.broken(truncated(events), len(self._orphan_rules))
-            )
-            if not broken.isEmpty():
-                rejected.append(
-                    events.join(broken, EVENT_ID).selectExpr(
-                        *self._described, f"CAST(NULL AS LONG) AS {ORPHAN}"
-                    )
-                )
-                events = events.join(broken, EVENT_ID, "left_anti")
-        findings.rejected = self._keep(union_of(rejected)) if rejected else None
-        return self._rows(truncated(events)), findings
+            with_deletes = self._apply_truncates(events, truncates)
+            invalid = stream.filled_rules.find_invalid(with_deletes, len(self.orphan_rules))
+            invalid = self._materialize(invalid)
+            if not invalid.isEmpty():
+                columns = [*self._rejected_columns, f"CAST(NULL AS LONG) AS {ORPHAN}"]
+                rejected.append(events.join(invalid, EVENT_ID).selectExpr(*columns))
+                events = events.join(invalid, EVENT_ID, "left_anti")
 
-    def _rows(self, events: DataFrame) -> DataFrame:
-        contract, shape, table = self._contract, self._shape, self._view.entity.table
-        if self._stream.kept:
-            events = filling.filled(shape, events, self._stream.kept)
+        if rejected:
+            byproducts.rejected = self._materialize(union_of(rejected))
+        return self._apply_strategy(self._apply_truncates(events, truncates)), byproducts
+
+    def _apply_truncates(self, events: DataFrame, truncates: DataFrame | None) -> DataFrame:
+        if truncates is None:
+            return events
+        return apply_truncates(self._shape, events, truncates, self._contract.traits.keeps_versions)
+
+    def _apply_strategy(self, events: DataFrame) -> DataFrame:
+        """Return the table's rows for events from which nothing more is set aside."""
+        contract = self._contract
+        table = self._entity.table
+        if self._stream.kept_columns:
+            events = fill_gaps(self._shape, events, self._stream.kept_columns)
         if contract.track_history:
             in_line = [name for name in line_columns(table, contract) if table.column(name)]
-            events = with_last_values(shape, events, contract.track_history, in_line)
-        rows = self._strategy.rows(shape, events)
-        rows = lines.as_rows(rows) if contract.explode else rows
-        added = {
-            name: column.data_type
-            for name in technical_columns(table, contract)
-            if (column := table.column(name))
-        }
-        return rows.selectExpr(
-            *(
-                f"CAST({n} AS {added[n].sql}) AS {n}" if n in added else quote_name(n)
-                for n in rows.columns
-            )
-        )
+            events = level_untracked_columns(self._shape, events, contract.track_history, in_line)
+        rows = self._strategy.derive_rows(self._shape, events)
+        if contract.explode:
+            rows = unpack_lines(rows)
+        return self._cast_technical_columns(rows)
 
-    def _rejected_orphans(self, events: DataFrame, orphans: Orphans) -> DataFrame:
-        """A summary lacks records, and some of a key's events, so its orphans are read again from Bronze."""
+    def _cast_technical_columns(self, rows: DataFrame) -> DataFrame:
+        """Give columns such as `_valid_from` the type that the table declares for them, if any."""
+        table = self._entity.table
+        values = {name: quote_name(name) for name in rows.columns}
+        for name in technical_columns(table, self._contract):
+            declared = table.column(name)
+            if declared and name in values:
+                values[name] = f"CAST({name} AS {declared.data_type.sql}) AS {name}"
+        return rows.selectExpr(*values.values())
 
-        def among(events: DataFrame) -> DataFrame:
-            judged = judge(orphans.marked(events).where(orphans.condition), self._orphan_rules)
-            return judged.selectExpr(*self._described, self._hash(orphans))
+    def _reject_orphans(self, events: DataFrame, missing: MissingParents) -> DataFrame:
+        """Return the orphans among some events, judged and ready for the quarantine.
 
-        found = self._keep(among(events))
-        summarized = found.where(f"{RECORD} IS NULL").select(*map(quote_name, self.scope))
-        if summarized.isEmpty():
-            return found
-        in_full = join_on(self._stream.valid(), summarized.distinct(), self.scope, "left_semi")
-        return join_on(found, summarized, self.scope, "left_anti").union(among(in_full))
+        A summary lacks the records, and some of a key's events. So a key that has an orphan in the
+        summary is read again from Bronze.
+        """
+
+        def judge_orphans(candidates: DataFrame) -> DataFrame:
+            judged = judge(missing.select_orphans(candidates), self.orphan_rules)
+            return judged.selectExpr(*self._rejected_columns, self._define_orphan_hash(missing))
+
+        scope = self.scope_columns
+        orphans = self._materialize(judge_orphans(events))
+        summarized_keys = orphans.where(f"{RECORD} IS NULL").select(*map(quote_name, scope))
+        if summarized_keys.isEmpty():
+            return orphans
+        reread = join_on(self._stream.read_valid(), summarized_keys.distinct(), scope, "left_semi")
+        of_other_keys = join_on(orphans, summarized_keys, scope, "left_anti")
+        return of_other_keys.union(judge_orphans(reread))
 
     @property
-    def _described(self) -> list[str]:
+    def _rejected_columns(self) -> list[str]:
+        """The columns that a rejected event keeps, for messages and for the quarantine."""
         columns = (
-            *self.scope,
+            *self.scope_columns,
             *self._shape.watermarks,
             *self._shape.arrival,
             SOURCE,
@@ -230,5 +301,6 @@ class Derivation:
         )
         return [quote_name(name) for name in dict.fromkeys(columns)]
 
-    def _hash(self, orphans: Orphans) -> str:
-        return f"{hash_of([*self.scope, *orphans.columns])} AS {ORPHAN}"
+    def _define_orphan_hash(self, missing: MissingParents) -> str:
+        """Return SQL for the column ORPHAN: a hash of an event's key and the parents it lacks."""
+        return f"{hash_of([*self.scope_columns, *missing.columns])} AS {ORPHAN}"

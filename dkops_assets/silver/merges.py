@@ -1,4 +1,8 @@
-"""Describes the one merge that makes part of a table equal to the rows derived for it."""
+"""Describes the one MERGE that makes part of a table equal to the rows derived for it.
+
+target.py chooses between the two kinds. Each returns the source rows of the merge, in which the
+column GONE is true for a row to delete, and how to match them with the stored rows.
+"""
 
 from __future__ import annotations
 
@@ -14,27 +18,48 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def by_identity(
+def merge_by_identity(
     rows: DataFrame, candidates: DataFrame, identity: Sequence[str]
 ) -> tuple[DataFrame, Merge]:
-    """`candidates` are the identities that may be stored; those that have no row any more are deleted."""
+    """Describe a merge that upserts some rows, and deletes the candidates that have no row.
+
+    Args:
+        candidates: The identities that may be stored in the part of the table that is derived.
+        identity: The columns that tell rows apart.
+    """
     joined = join_on(rows.selectExpr("*", "true AS __derived"), candidates, identity, "full")
-    values = (
-        f"{f'coalesce(l.{quoted}, r.{quoted})' if name in identity else f'l.{quoted}'} AS {quoted}"
-        for name, quoted in ((name, quote_name(name)) for name in rows.columns)
-    )
+    values = []
+    for name in rows.columns:
+        column = quote_name(name)
+        if name in identity:
+            values.append(f"coalesce(l.{column}, r.{column}) AS {column}")
+        else:
+            values.append(f"l.{column} AS {column}")
     return joined.selectExpr(*values, f"l.__derived IS NULL AS {GONE}"), Merge(tuple(identity))
 
 
-def as_bags(rows: DataFrame, stored: DataFrame, compared: Sequence[str]) -> tuple[DataFrame, Merge]:
-    """For rows with no identity: one that is stored another number of times than it is derived is written anew."""
+def merge_by_content(
+    rows: DataFrame, stored: DataFrame, compared: Sequence[str]
+) -> tuple[DataFrame, Merge]:
+    """Describe a merge for rows that have no identity, and may be repeated.
+
+    If a row is derived more or less often than it is stored, all its copies are deleted and the
+    derived ones inserted. With A, B, B stored and A, B, C derived, A stays as it is, both B are
+    deleted, and B and C are inserted.
+
+    Args:
+        stored: The stored rows that `rows` replace.
+        compared: The columns in which two copies of a row are equal.
+    """
     from pyspark.sql.functions import expr
 
     content = f"{row_json(compared)} AS __content"
     counts = rows.selectExpr(content, "1 AS __n").union(stored.selectExpr(content, "-1 AS __n"))
-    changed = counts.groupBy("__content").agg(expr("sum(__n) AS __n")).where("__n != 0").drop("__n")
-    inserts = rows.selectExpr("*", content, f"false AS {GONE}").join(
-        changed, "__content", "left_semi"
-    )
-    both = inserts.unionByName(changed.selectExpr("*", f"true AS {GONE}"), allowMissingColumns=True)
-    return both, Merge(on=f"s.{GONE} AND {row_json(compared, 't.')} = s.__content")
+    surplus = counts.groupBy("__content").agg(expr("sum(__n) AS __n"))
+    changed = surplus.where("__n != 0").drop("__n")
+
+    derived = rows.selectExpr("*", content, f"false AS {GONE}")
+    inserts = derived.join(changed, "__content", "left_semi")
+    deletes = changed.selectExpr("*", f"true AS {GONE}")
+    only_deletes_match = f"s.{GONE} AND {row_json(compared, 't.')} = s.__content"
+    return inserts.unionByName(deletes, allowMissingColumns=True), Merge(on=only_deletes_match)

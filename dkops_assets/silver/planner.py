@@ -1,7 +1,13 @@
-"""Decides whether a Silver table has anything to do, and how much. An edit of its recipe derives all rows again."""
+"""Decides whether a Silver table has anything to do, and whether it must compare every key.
+
+The runner reaches Silver only through `SILVER`, at the end of this file. A table's *cursor* says
+how far it has read its sources, and under which *recipe*: the settings that decide its rows. When
+the recipe is edited, all rows are derived again. A *parent* is a table that a check refers to.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -10,7 +16,7 @@ from dkops_assets.graph.flows.recipe import Recipe, recipe_of
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.silver.promotion import Promotion
-from dkops_assets.silver.sources import Inputs, SourceTable, changes_since, open_inputs, open_source
+from dkops_assets.silver.sources import Inputs, SourceTable, find_changes, open_inputs, open_source
 from dkops_assets.silver.summaries import drop_old_summaries
 from dkops_assets.silver.target import identity_fingerprint
 from dkops_assets.state.cursors import SilverCursor, SourceCursor
@@ -21,33 +27,44 @@ from dkops_assets.validation.outcome import Remarks
 
 
 def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
-    if not (inputs := open_inputs(view)):
+    """Yield the one write that brings a Silver table up to date, unless it is already.
+
+    Raises:
+        StateError: If a rebuild would lose rows that the sources cannot give back.
+        SchemaError: If a source's columns cannot fill the table's.
+        DataError: If an invalid event or a failed check stops the write.
+    """
+    inputs = open_inputs(view)
+    if isinstance(inputs, Remarks):
+        yield inputs
         return view
-    old, recipe = view.cursor or SilverCursor(), recipe_of(view.engine.project, view.entity)
-    read = list(zip(inputs.sources, old.of_sources(len(inputs.sources)), strict=True))
-    edits = _edits(view)
+    cursor = view.cursor or SilverCursor()
+    recipe = recipe_of(view.engine.project, view.entity)
+    edits = _find_edits(view)
     is_rebuild = bool(edits or view.outdated)
-    if is_rebuild and view.cursor and view.edited > old.edited and not view.options.full_refresh:
+    was_edited_by_hand = view.cursor and view.edited > cursor.edited
+    if is_rebuild and was_edited_by_hand and not view.options.full_refresh:
         raise view.loss_error("the changes that were made to its rows by hand")
-    reads_other_columns = old.columns_read not in ("", _columns_read(view, inputs.sources))
+
     starts_over = (
-        view.options.full_refresh
+        _reads_other_columns(view, cursor, inputs.sources)
+        or view.options.full_refresh
         or is_rebuild
-        or reads_other_columns
-        or _has_lost_its_place(view, old)
+        or _has_lost_its_place(view, cursor)
     )
-    has_news = _tokens(inputs.parents) != old.parents or not all(
-        source.is_read_by(cursor) for source, cursor in read
-    )
-    if not (starts_over or view.unfinished or has_news) or _can_wait(view, inputs.sources):
+    has_work = _has_unread_inputs(inputs, cursor) or starts_over or view.unfinished
+    if not has_work or _can_wait_for_rows(view, inputs.sources):
         return view
-    changes = [changes_since(source, None if starts_over else cursor) for source, cursor in read]
-    promotion = Promotion(view, _contract(view), changes, inputs.parents, edits)
+
+    source_cursors = cursor.of_sources(len(inputs.sources))
+    changes = [
+        find_changes(source, None if starts_over else source_cursor)
+        for source, source_cursor in zip(inputs.sources, source_cursors, strict=True)
+    ]
+    promotion = Promotion(view, _contract_of(view), changes, inputs.parents, edits)
     with promotion.naming_failures():
-        planned = yield from promotion.plan(
-            lambda are_known: _next_cursor(view, old, recipe, inputs, are_known)
-        )
-        view = yield planned
+        write = yield from promotion.plan(partial(_make_next_cursor, view, recipe, inputs))
+        view = yield write
     versions = {str(source.entity.key): source.table.version for source in inputs.sources}
     yield Remarks(details={"inputs": versions}, has_written=view.options.full_refresh)
     return view
@@ -56,119 +73,69 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
 def _plan_erasure(
     view: TableView[SilverCursor], condition: str, are_inherited: bool
 ) -> Plan[SilverCursor]:
-    """If the source keeps the events, nothing tells which keys they touched, so all are derived again."""
+    """Yield the writes that delete the rows of erased subjects, which meet a SQL condition.
+
+    Args:
+        are_inherited: The subjects' columns all come from the source, which loses their events too.
+            Otherwise nothing will tell the next run which keys were touched, so the cursor is
+            rewound, and that run derives them all.
+    """
     if view.cursor and not are_inherited:
         view = yield PlannedWrite(None, view.cursor.rewound())
     return (yield deletion_of(view, condition))
 
 
-def _contract(view: TableView[SilverCursor]) -> IngestionContract:
-    assert view.entity.ingestion
-    return view.entity.ingestion
+def _find_waiting(view: TableView[SilverCursor]) -> Waiting:
+    """Return what the next run would take up: inputs, the contract, or an unfinished write."""
+    entities = view.engine.project.graph.entities
+    sources = [open_source(view.engine, entities[declared.key]) for declared in view.entity.inputs]
+    unread = _list_unread_sources(view, sources) + _list_changed_parents(view)
+    if unread:
+        return Waiting(list(dict.fromkeys(unread)))
+
+    cursor = view.cursor
+    if cursor and _find_edits(view):
+        return Waiting(["its contract"])
+    existing = [source for source in sources if source]
+    if cursor and len(existing) == len(sources) and _reads_other_columns(view, cursor, existing):
+        return Waiting([source.entity.name for source in existing])
+    if view.unfinished or (cursor and cursor.is_rewound):
+        return Waiting(["an unfinished write"])
+    return Waiting([])
 
 
-def _tokens(parents: Mapping[Key, Pinned]) -> dict[str, str]:
-    return {
-        str(key): fingerprint(pinned.token, pinned.written_at) for key, pinned in parents.items()
-    }
-
-
-def _columns_read(view: TableView[SilverCursor], sources: list[SourceTable]) -> str:
-    """Return a fingerprint of the names and types of the source columns that the promotion reads.
-
-    The same events give other rows once Bronze widens such a column, or gains one that had a default in Silver.
-    """
-    found = []
-    for contract, source in zip(_contract(view).by_source, sources, strict=True):
-        types = {name.lower(): kind.sql for name, kind in source.table.types.items()}
-        names = {name.lower() for name in contract.watermarks}
-        for sql in filter(
-            None, (contract.filter, *contract.select.values(), *contract.explode.values())
-        ):
-            names |= names_read(sql)
-        for column in view.entity.table.columns:
-            names.add(
-                column.name.lower()
-                if column.name.lower() in types
-                else (column.renamed_from or "").lower()
-            )
-        found.append(sorted((name, types[name]) for name in names if name in types))
-    return fingerprint(found)
-
-
-def _has_lost_its_place(view: TableView[SilverCursor], cursor: SilverCursor) -> bool:
-    """Tell whether the cursor cannot say what is new, so that every key has to be compared."""
-    return (
-        not cursor.sources or cursor.is_rewound or bool(view.unfinished and view.unfinished.whole)
-    )
-
-
-def _can_wait(view: TableView[SilverCursor], sources: list[SourceTable]) -> bool:
-    tables = [view.table, *(source.table for source in sources)]
-    has_rows = (
-        view.cursor
-        or view.options.full_refresh
-        or any(table and table.row_count for table in tables)
-    )
-    return (
-        not has_rows and not _contract(view).traits.keeps_versions
-    )  # versions take their type from the source
-
-
-def _next_cursor(
-    view: TableView[SilverCursor],
-    old: SilverCursor,
-    recipe: Recipe,
-    inputs: Inputs,
-    are_known: bool,
-) -> SilverCursor:
-    new = SilverCursor(
-        sources=tuple(
-            SourceCursor(
-                source.position,
-                source.table.version,
-                source.table.time_of(source.table.version),
-                str(source.entity.key),
-            )
-            for source in inputs.sources
-        ),
-        recipe=recipe,
-        columns_read=_columns_read(view, inputs.sources),
-        keys=identity_fingerprint(view.entity, _contract(view)),
-        edited=view.edited,
-        whole=True,
-        parents=_tokens(inputs.parents),
-    )
-    if not are_known:
-        return new
-    summary = old.summary if old.recipe == recipe else None
-    return replace(
-        new, keys=old.keys, edited=old.edited, whole=False, summary=summary, applied=old.applied
-    )
-
-
-def _edits(view: TableView[SilverCursor]) -> set[str]:
-    edits = view.edits_since_written(recipe_of(view.engine.project, view.entity))
-    return edits | {"sources"} if _has_other_sources(view) else edits
-
-
-def _has_other_sources(view: TableView[SilverCursor]) -> bool:
-    """Tell whether the contract names other tables than were read. A recipe has no names, as a table can be renamed."""
-    cursor, inputs = view.cursor, view.entity.inputs
-    if not (cursor and cursor.sources):
-        return False
-    if len(cursor.sources) != len(inputs):
-        return True
-    for read, source in zip(cursor.sources, inputs, strict=True):
-        if read.key in ("", str(source.key)):
+def _list_unread_sources(
+    view: TableView[SilverCursor], sources: list[SourceTable | None]
+) -> list[str]:
+    """Return the names of the sources that have something new. Before a first run, that is rows."""
+    cursor = view.cursor
+    source_cursors = (cursor or SilverCursor()).of_sources(len(sources))
+    names = []
+    for source, source_cursor in zip(sources, source_cursors, strict=True):
+        if not source or source.is_fully_read(source_cursor):
             continue
-        table = open_table(view.engine, view.engine.project.reference_to_input(source).place)
-        if table and table.id != read.position.table:
-            return True
-    return False
+        if cursor or source.table.row_count:
+            names.append(source.entity.name)
+    return names
 
 
-def _staleness(view: TableView[SilverCursor]) -> str | None:
+def _list_changed_parents(view: TableView[SilverCursor]) -> list[str]:
+    """Return the names of the parent tables that have changed since the last run."""
+    cursor = view.cursor
+    if not cursor:
+        return []
+    names = []
+    for parent in view.entity.dependencies:
+        if not parent.check:
+            continue
+        pinned = pin_input(view.engine, parent)
+        if pinned and cursor.parents.get(str(parent.key)) != _fingerprint_parent(pinned):
+            names.append(parent.key.entity)
+    return names
+
+
+def _explain_staleness(view: TableView[SilverCursor]) -> str | None:
+    """Return why the table has rows that a rebuild would not give, or None if it has none."""
     cursor = view.cursor
     if not cursor:
         return None
@@ -176,43 +143,155 @@ def _staleness(view: TableView[SilverCursor]) -> str | None:
     if cursor.held:
         return f"{cursor.held} The source no longer has their rows, so {command} drops them."
     if view.edited > cursor.edited:
-        return f"Something else has changed its rows, so they may not be what its source gives. {command} mends them."
+        return (
+            "Something else has changed its rows, so they may not be what its source gives. "
+            f"{command} mends them."
+        )
     return None
 
 
-def _waiting(view: TableView[SilverCursor]) -> Waiting:
-    engine, entity, cursor = view.engine, view.entity, view.cursor
-    sources = [
-        open_source(engine, engine.project.graph.entities[source.key]) for source in entity.inputs
-    ]
-    ahead = [
-        source.entity.name
-        for source, read in zip(
-            sources, (cursor or SilverCursor()).of_sources(len(sources)), strict=True
+def _find_edits(view: TableView[SilverCursor]) -> set[str]:
+    """Return the parts of the recipe, such as "filter", that the stored rows do not follow."""
+    edits = view.edits_since_written(recipe_of(view.engine.project, view.entity))
+    if _has_other_sources(view):
+        return edits | {"sources"}
+    return edits
+
+
+def _has_other_sources(view: TableView[SilverCursor]) -> bool:
+    """Tell whether the contract now names other tables than those that were read.
+
+    The recipe cannot tell, since it leaves names out: a table that was only renamed is the same.
+    """
+    cursor = view.cursor
+    if not (cursor and cursor.sources):
+        return False
+    if len(cursor.sources) != len(view.entity.inputs):
+        return True
+    for source_cursor, declared in zip(cursor.sources, view.entity.inputs, strict=True):
+        if source_cursor.key in ("", str(declared.key)):
+            continue
+        table = open_table(view.engine, view.engine.project.reference_to_input(declared).place)
+        if table and table.id != source_cursor.position.table:
+            return True
+    return False
+
+
+def _has_unread_inputs(inputs: Inputs, cursor: SilverCursor) -> bool:
+    """Tell whether a source or a parent table has changed since the cursor was saved."""
+    if _fingerprint_parents(inputs.parents) != cursor.parents:
+        return True
+    pairs = zip(inputs.sources, cursor.of_sources(len(inputs.sources)), strict=True)
+    return not all(source.is_fully_read(source_cursor) for source, source_cursor in pairs)
+
+
+def _has_lost_its_place(view: TableView[SilverCursor], cursor: SilverCursor) -> bool:
+    """Tell whether the cursor cannot say what is new, so that every key has to be compared."""
+    if not cursor.sources or cursor.is_rewound:
+        return True
+    return bool(view.unfinished and view.unfinished.whole)
+
+
+def _can_wait_for_rows(view: TableView[SilverCursor], sources: list[SourceTable]) -> bool:
+    """Tell whether a table that was never written can stay so, because there are no rows yet.
+
+    A table of versions cannot: `_valid_from` gets its type from the source, in the first write.
+    """
+    if view.cursor or view.options.full_refresh:
+        return False
+    if view.table and view.table.row_count:
+        return False
+    if any(source.table.row_count for source in sources):
+        return False
+    return not _contract_of(view).traits.keeps_versions
+
+
+def _reads_other_columns(
+    view: TableView[SilverCursor], cursor: SilverCursor, sources: list[SourceTable]
+) -> bool:
+    """Tell whether the source columns that the promotion reads have changed since the last run.
+
+    The same events give other rows once Bronze widens such a column, or gains one for which Silver
+    has used a default.
+    """
+    return cursor.columns_read not in ("", _fingerprint_columns_read(view, sources))
+
+
+def _fingerprint_columns_read(view: TableView[SilverCursor], sources: list[SourceTable]) -> str:
+    """Return a fingerprint of the names and types of the source columns that are read."""
+    columns_by_source = []
+    for contract, source in zip(_contract_of(view).by_source, sources, strict=True):
+        types = {name.lower(): kind.sql for name, kind in source.table.types.items()}
+        names = {name.lower() for name in contract.watermarks}
+        for sql in (contract.filter, *contract.select.values(), *contract.explode.values()):
+            if sql:
+                names |= names_read(sql)
+        for column in view.entity.table.columns:
+            if column.name.lower() in types:
+                names.add(column.name.lower())
+            elif column.renamed_from:
+                names.add(column.renamed_from.lower())
+        columns_by_source.append(sorted((name, types[name]) for name in names if name in types))
+    return fingerprint(columns_by_source)
+
+
+def _fingerprint_parents(parents: Mapping[Key, Pinned]) -> dict[str, str]:
+    return {str(key): _fingerprint_parent(pinned) for key, pinned in parents.items()}
+
+
+def _fingerprint_parent(parent: Pinned) -> str:
+    """Return a text that changes whenever the rows of a parent table do."""
+    return fingerprint(parent.token, parent.written_at)
+
+
+def _make_next_cursor(
+    view: TableView[SilverCursor], recipe: Recipe, inputs: Inputs, are_changes_known: bool
+) -> SilverCursor:
+    """Return the cursor of a table that has read all its inputs.
+
+    Args:
+        are_changes_known: The run derives only what changed, so what the last cursor says of the
+            stored rows and the summary still holds.
+    """
+    source_cursors = []
+    for source in inputs.sources:
+        version = source.table.version
+        committed_at = source.table.time_of(version)
+        source_cursors.append(
+            SourceCursor(source.position, version, committed_at, str(source.entity.key))
         )
-        if source and not source.is_read_by(read) and (cursor or source.table.row_count)
-    ]
-    for parent in (source for source in entity.dependencies if source.check and cursor):
-        pinned = pin_input(engine, parent)
-        if (
-            cursor
-            and pinned
-            and not _tokens({parent.key: pinned}).items() <= cursor.parents.items()
-        ):
-            ahead.append(parent.key.entity)
-    if ahead:
-        return Waiting(list(dict.fromkeys(ahead)))
-    if cursor and _edits(view):
-        return Waiting(["its contract"])
-    present = [source for source in sources if source]
-    if (
-        cursor
-        and len(present) == len(sources)
-        and cursor.columns_read not in ("", _columns_read(view, present))
-    ):
-        return Waiting([source.entity.name for source in present])
-    is_interrupted = view.unfinished or (cursor and cursor.is_rewound)
-    return Waiting(["an unfinished write"] if is_interrupted else [])
+    cursor = SilverCursor(
+        sources=tuple(source_cursors),
+        recipe=recipe,
+        columns_read=_fingerprint_columns_read(view, inputs.sources),
+        keys=identity_fingerprint(view.entity, _contract_of(view)),
+        edited=view.edited,
+        whole=True,
+        parents=_fingerprint_parents(inputs.parents),
+    )
+    if not are_changes_known:
+        return cursor
+    last = view.cursor or SilverCursor()
+    return replace(
+        cursor,
+        keys=last.keys,
+        edited=last.edited,
+        whole=False,
+        summary=last.summary if last.recipe == recipe else None,
+        applied=last.applied,
+    )
 
 
-SILVER = Planner(plan_silver, _waiting, _plan_erasure, _staleness, drop_old_summaries, _edits)
+def _contract_of(view: TableView[SilverCursor]) -> IngestionContract:
+    assert view.entity.ingestion
+    return view.entity.ingestion
+
+
+SILVER = Planner(
+    plan=plan_silver,
+    waiting=_find_waiting,
+    erase=_plan_erasure,
+    staleness=_explain_staleness,
+    tidy=drop_old_summaries,
+    edits=_find_edits,
+)

@@ -1,7 +1,8 @@
-"""All the events that can still matter, without reading all of Bronze.
+"""Gives a promotion all the events that can still matter, without reading all of Bronze.
 
-Once Bronze has grown well past Silver, the events that can still matter are kept as a summary, and only later batches
-are read beside it. The summary is a cache: without it the result is the same.
+Once Bronze has grown well past Silver, those events are saved as a *summary*: a folder of Parquet
+files beside the table's state. Later runs read the summary, and of Bronze only the *tail*, the
+batches that came after it. A summary is a cache: without it the result is the same.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.sql import names
 from dkops_assets.silver.derivation import Derivation
 from dkops_assets.silver.events.event_stream import EventStream
-from dkops_assets.silver.strategies.model import Shape
+from dkops_assets.silver.strategies.model import EventShape
 from dkops_assets.state.cursors import SilverCursor, Summary
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import spark_path
@@ -26,69 +27,90 @@ if TYPE_CHECKING:
 MIN_TAIL_ROWS = 200_000  # below this, reading Bronze costs less than keeping a summary
 
 
-def history(
+def read_history(
     view: TableView[SilverCursor],
     stream: EventStream,
     derivation: Derivation,
-    kept: Summary | None,
-    gained: int,
+    summary: Summary | None,
+    new_rows: int,
 ) -> tuple[DataFrame, Summary]:
-    """The events, and what the cursor keeps of the summary: its folder, its last batches, and the rows since."""
-    parent, sources = _parent(view), [feed.source for feed in stream.feeds]
-    if kept and kept.folder and not (derivation.can_summarize and _still_holds(view, stream, kept)):
-        kept = None
-    tail = kept.tail + gained if kept else sum(source.table.row_count for source in sources)
-    kept = kept or Summary()
-    frame = stream.valid(kept.batches)
+    """Return the valid events that can still matter, and write a new summary if one is due.
 
-    def read(folder: str) -> DataFrame:
-        return view.engine.spark.read.schema(frame.schema).parquet(
-            literal_path(f"{parent}/{folder}")
-        )
+    Args:
+        summary: What the cursor knows of the last summary.
+        new_rows: How many rows the sources have gained since the last run.
 
-    if kept.folder:
-        frame = read(kept.folder).union(frame)
-    ledgers = [source.ledger for source in sources if source.ledger]
-    is_possible = derivation.can_summarize and len(ledgers) == len(sources)
-    if not (
-        is_possible and tail > MIN_TAIL_ROWS and tail > 2 * _keys(view, stream.shape, frame, tail)
-    ):
-        return frame, replace(kept, tail=tail)
+    Returns:
+        The events, and what the next cursor is to know of the summary.
+    """
+    upstreams = [source.upstream for source in stream.sources]
+    if summary and summary.folder:
+        is_usable = derivation.can_summarize and _is_still_valid(view, stream, summary)
+        if not is_usable:
+            summary = None
+    if summary:
+        tail_rows = summary.tail + new_rows
+    else:
+        tail_rows = sum(upstream.table.row_count for upstream in upstreams)
+        summary = Summary()
+
+    events = stream.read_valid(summary.batches)
+    if summary.folder:
+        events = _read_summary(view, summary.folder, like=events).union(events)
+
+    ledgers = [upstream.ledger for upstream in upstreams if upstream.ledger]
+    is_possible = derivation.can_summarize and len(ledgers) == len(upstreams)
+    if not (is_possible and _is_summary_due(view, stream.shape, events, tail_rows)):
+        return events, replace(summary, tail=tail_rows)
+
     folder = uuid.uuid4().hex[:12]
-    derivation.summary(frame).write.parquet(spark_path(f"{parent}/{folder}"))
-    sync_folder(view.engine, f"{parent}/{folder}")
-    return read(folder), Summary(folder, tuple(ledger.written for ledger in ledgers))
-
-
-def _still_holds(view: TableView[SilverCursor], stream: EventStream, summary: Summary) -> bool:
-    return (
-        len(summary.batches) == len(stream.feeds)
-        and not any(
-            withdrawal.oldest_load <= batch
-            for feed, batch in zip(stream.feeds, summary.batches, strict=True)
-            for withdrawal in feed.changes.withdrawals
-        )
-        and bool(view.engine.storage.stat(f"{_parent(view)}/{summary.folder}/_SUCCESS"))
-    )
+    path = f"{_summaries_path(view)}/{folder}"
+    derivation.summarize(events).write.parquet(spark_path(path))
+    sync_folder(view.engine, path)
+    last_batches = tuple(ledger.written for ledger in ledgers)
+    return _read_summary(view, folder, like=events), Summary(folder, last_batches)
 
 
 def drop_old_summaries(view: TableView[SilverCursor]) -> None:
-    storage, parent = view.engine.storage, _parent(view)
-    summary = view.cursor and view.cursor.summary
-    for folder in storage.folders(parent):
-        if folder != (summary and summary.folder):
-            storage.remove_tree(f"{parent}/{folder}")
+    """Remove every summary of a table but the one that its cursor names."""
+    storage = view.engine.storage
+    cursor = view.cursor
+    current = cursor.summary.folder if cursor and cursor.summary else None
+    for folder in storage.folders(_summaries_path(view)):
+        if folder != current:
+            storage.remove_tree(f"{_summaries_path(view)}/{folder}")
 
 
-def _parent(view: TableView[SilverCursor]) -> str:
+def _is_still_valid(view: TableView[SilverCursor], stream: EventStream, summary: Summary) -> bool:
+    """Tell whether a summary's files exist, and no source has withdrawn rows that it covers."""
+    if len(summary.batches) != len(stream.sources):
+        return False
+    for source, last_batch in zip(stream.sources, summary.batches, strict=True):
+        if any(withdrawal.oldest_load <= last_batch for withdrawal in source.changes.withdrawals):
+            return False
+    return bool(view.engine.storage.stat(f"{_summaries_path(view)}/{summary.folder}/_SUCCESS"))
+
+
+def _is_summary_due(
+    view: TableView[SilverCursor], shape: EventShape, events: DataFrame, tail_rows: int
+) -> bool:
+    """Tell whether the tail is long, and has over twice as many rows as there are keys."""
+    if tail_rows <= MIN_TAIL_ROWS:
+        return False
+    stored_rows = view.table.row_count if view.table else 0
+    if tail_rows <= 2 * stored_rows:
+        return False
+    # A small table proves nothing, since this load may be the one that fills it.
+    estimate = events.selectExpr(f"approx_count_distinct(xxhash64({names(shape.keys)}))")
+    key_count = int(estimate.collect()[0][0])
+    return tail_rows > 2 * key_count
+
+
+def _read_summary(view: TableView[SilverCursor], folder: str, like: DataFrame) -> DataFrame:
+    """Return the events of a summary, with the schema of the frame `like`."""
+    path = literal_path(f"{_summaries_path(view)}/{folder}")
+    return view.engine.spark.read.schema(like.schema).parquet(path)
+
+
+def _summaries_path(view: TableView[SilverCursor]) -> str:
     return f"{view.folder}/summary"
-
-
-def _keys(view: TableView[SilverCursor], shape: Shape, frame: DataFrame, tail: int) -> int:
-    """Silver's size says enough, unless it is small beside the tail: this load may be the one that fills it."""
-    stored = view.table.row_count if view.table else 0
-    if tail <= 2 * stored:
-        return stored
-    return int(
-        frame.selectExpr(f"approx_count_distinct(xxhash64({names(shape.keys)}))").collect()[0][0]
-    )

@@ -1,4 +1,7 @@
-"""Checks on a whole table or a whole delivery, all computed in one pass."""
+"""Checks on a whole table or delivery, such as `count(*) > 0`, all computed in one pass.
+
+A check whose result is null passes, as a check on a row does.
+"""
 
 from __future__ import annotations
 
@@ -15,49 +18,61 @@ if TYPE_CHECKING:
 
 
 def aggregate_breaches(table: TableKeys, rows: DataFrame) -> list[Breach]:
-    """A null result passes, as it does for a row."""
-    if not (checks := table.aggregates):
+    """Return a breach for each aggregate check of a contract that the rows fail as a whole."""
+    checks = table.aggregates
+    if not checks:
         return []
-    count, *failed = rows.selectExpr(
-        "count(*)", *(f"NOT {enclosed(c.condition)}" for c in checks)
-    ).collect()[0]
+    row_count, *failures = rows.selectExpr(*_list_aggregates(checks)).collect()[0]
     return [
-        Breach(_rule(check), count, (), ())
-        for check, fails in zip(checks, failed, strict=True)
-        if fails
+        Breach(_build_rule(check), row_count, (), ())
+        for check, has_failed in zip(checks, failures, strict=True)
+        if has_failed
     ]
 
 
 def breaches_by_group(
     checks: Sequence[Check], rows: DataFrame, group: str, files: Mapping[Any, Sequence[str]]
 ) -> list[Breach]:
-    """Judge each group of rows as if it were alone.
+    """Judge each group of rows as if it were alone, and return a breach for each check that fails.
 
-    `group` is SQL that gives a row's group. `files` names the files of each group that is to be judged, so a group
-    that has no row is judged too.
+    Args:
+        group: SQL that gives a row's group.
+        files: The groups to judge, each with the names of its files. A group that has no row is
+            judged too.
     """
     from pyspark.sql.functions import expr
 
     if not checks:
         return []
-    verdicts = ["count(*)", *(f"NOT {enclosed(check.condition)}" for check in checks)]
-    grouped = rows.groupBy(expr(group).alias("__group")).agg(*map(expr, verdicts))
-    found = {row[0]: tuple(row[1:]) for row in grouped.collect()}
-    if empty := files.keys() - found.keys():
-        found |= dict.fromkeys(empty, tuple(rows.limit(0).selectExpr(*verdicts).collect()[0]))
+    aggregates = _list_aggregates(checks)
+    grouped = rows.groupBy(expr(group).alias("__group")).agg(*map(expr, aggregates))
+    # For each group: its number of rows, and then whether it fails each check.
+    results = {row[0]: tuple(row[1:]) for row in grouped.collect()}
+    empty_groups = files.keys() - results.keys()
+    if empty_groups:
+        result_of_no_rows = tuple(rows.limit(0).selectExpr(*aggregates).collect()[0])
+        results |= dict.fromkeys(empty_groups, result_of_no_rows)
 
     breaches = []
     for position, check in enumerate(checks, 1):
-        failing = [key for key in files if found[key][position]]
-        if failing:
-            count = sum(found[key][0] for key in failing)
-            breaches.append(
-                Breach(
-                    _rule(check), count, (), tuple(name for key in failing for name in files[key])
-                )
-            )
+        failing_groups = [key for key in files if results[key][position]]
+        if not failing_groups:
+            continue
+        row_count = 0
+        file_names: list[str] = []
+        for key in failing_groups:
+            row_count += results[key][0]
+            file_names += files[key]
+        breaches.append(Breach(_build_rule(check), row_count, (), tuple(file_names)))
     return breaches
 
 
-def _rule(check: Check) -> Rule:
+def _list_aggregates(checks: Sequence[Check]) -> list[str]:
+    """Return SQL for the number of rows, and then for whether each check fails."""
+    failures = [f"NOT {enclosed(check.condition)}" for check in checks]
+    return ["count(*)", *failures]
+
+
+def _build_rule(check: Check) -> Rule:
+    """Return the rule that words the failure of an aggregate check. It judges no single row."""
     return Rule(check.name, check.name, f"{check.condition.strip()} is false", check.on_failure)

@@ -1,4 +1,7 @@
-"""How a value of one type fills a column of another, as SQL that never raises."""
+"""How a value of one type fills a column of another, as SQL that never raises an error.
+
+frame_fit.py casts a frame's columns with it. Schema changes ask it which types are compatible.
+"""
 
 from dataclasses import dataclass
 
@@ -19,23 +22,55 @@ class Incompatible(Exception):
 
 @dataclass(frozen=True)
 class Cast:
+    """The SQL that converts one value.
+
+    Attributes:
+        value: The converted value.
+        misfit: True where the value does not fit the new type. None if every value does.
+        undeclared: JSON of the STRUCT fields that the new type lacks. None if it lacks none.
+    """
+
     value: str
-    bad: str | None = None  # true where the value does not fit
-    extra: str | None = None  # JSON of the STRUCT fields that the target does not declare
+    misfit: str | None = None
+    undeclared: str | None = None
 
 
 def same_shape(one: Type, other: Type) -> bool:
-    """Whether Delta stores both alike."""
+    """Tell whether Delta stores two types alike, as it does VARCHAR(10) and STRING."""
     return one.sql.lower() == other.sql.lower()
 
 
+def widens(old: Type, new: Type) -> bool:
+    """Tell whether the new type can hold every value of the old type exactly."""
+    if same_shape(old, new):
+        return True
+    if old.is_nested:
+        new_fields = {name.lower(): kind for name, kind in new.fields}
+        return old.kind == new.kind and all(
+            name.lower() in new_fields and widens(kind, new_fields[name.lower()])
+            for name, kind in old.fields
+        )
+    if old.kind in INTEGER_BITS:
+        bits = INTEGER_BITS[old.kind]
+        if new.kind == "DECIMAL":
+            return _count_whole_digits(new) >= len(str(2 ** (bits - 1)))
+        if new.kind == "DOUBLE":
+            return bits <= 32
+        return INTEGER_BITS.get(new.kind, 0) > bits
+    if old.kind == new.kind == "DECIMAL":
+        keeps_fraction = new.size[1] >= old.size[1]
+        return keeps_fraction and _count_whole_digits(new) >= _count_whole_digits(old)
+    return (old.kind, new.kind) in (FLOATS, ("DATE", "TIMESTAMP"), ("DATE", "TIMESTAMP_NTZ"))
+
+
 def as_partition_value(expression: str, kind: Type) -> str:
-    """Delta stores an empty partition value as null, so it must be judged and compared as one."""
-    return (
-        f"CASE WHEN length({expression}) > 0 THEN {expression} END"
-        if can_be_empty(kind)
-        else expression
-    )
+    """Return SQL that turns an empty value into null.
+
+    Delta stores an empty partition value as null, so it must be judged and compared as one.
+    """
+    if not can_be_empty(kind):
+        return expression
+    return f"CASE WHEN length({expression}) > 0 THEN {expression} END"
 
 
 def can_be_empty(kind: Type) -> bool:
@@ -43,129 +78,130 @@ def can_be_empty(kind: Type) -> bool:
 
 
 def json_value(expression: str, kind: Type) -> str:
+    """Return SQL for a value of any type as JSON text. A null stays null."""
     if kind.is_nested or kind.kind == "VARIANT":
         return json_of(expression)
-    unbracketed = f"regexp_replace({json_of(f'array({expression})')}, '^.|.$', '')"
-    return f"CASE WHEN {expression} IS NOT NULL THEN {unbracketed} END"
+    # `to_json` refuses a plain value, so it gets an array of one, whose brackets are then cut off.
+    in_brackets = json_of(f"array({expression})")
+    return f"CASE WHEN {expression} IS NOT NULL THEN regexp_replace({in_brackets}, '^.|.$', '') END"
 
 
 class Caster:
-    """The rules for frames: numbers fill numbers and times fill times, but text is only ever text."""
+    """Casts a frame's values: numbers fill numbers and times fill times, but text stays text."""
 
     def cast(self, expression: str, source: Type, target: Type, depth: int = 0) -> Cast:
+        """Return the SQL that converts a value from one type to another.
+
+        Args:
+            depth: How many arrays or maps enclose the value, so that each lambda has its own name.
+
+        Raises:
+            Incompatible: If no value of the source type may fill the target.
+        """
         if source == VOID:
             return Cast(null_of(target))
         if source == target:
             return Cast(expression)
         if not target.is_nested:
-            return self._scalar(expression, source, target)
+            return self._cast_scalar(expression, source, target)
         if source.kind != target.kind:
             raise Incompatible
         if target.kind == "STRUCT":
-            return self._struct(expression, source, target, depth)
-        return self._collection(expression, source, target, depth)
+            return self._cast_struct(expression, source, target, depth)
+        if target.kind == "ARRAY":
+            return self._cast_elements(expression, source.element, target.element, depth)
+        return self._cast_map(expression, source, target, depth)
 
-    def _scalar(self, expression: str, source: Type, target: Type) -> Cast:
+    def _cast_scalar(self, expression: str, source: Type, target: Type) -> Cast:
         if source.kind == target.kind == "STRING":
-            return Cast(
-                expression, f"length({expression}) > {target.size[0]}" if target.size else None
-            )
+            if not target.size:
+                return Cast(expression)
+            return Cast(expression, misfit=f"length({expression}) > {target.size[0]}")
         if source.kind in TIMES and target.kind in TIMES:
             return Cast(f"CAST({expression} AS {target.sql})")
-        if not (source.is_number and target.is_number):
-            raise Incompatible
+        if source.is_number and target.is_number:
+            return self._cast_number(expression, source, target)
+        raise Incompatible
+
+    def _cast_number(self, expression: str, source: Type, target: Type) -> Cast:
+        """Cast a number. It does not fit if it overflows, or if an integer loses its fraction."""
         value = f"try_cast({expression} AS {target.sql})"
         if widens(source, target) or target.kind == "DOUBLE":
             return Cast(value)
-        if target.kind == "FLOAT":
-            endless = "CAST('Infinity' AS DOUBLE)"
-            return Cast(
-                value, f"abs({value}) = {endless} AND abs(CAST({expression} AS DOUBLE)) < {endless}"
-            )
-        fraction = (
-            f"{expression} % 1 != 0"
-            if target.kind in INTEGER_BITS and source.kind not in INTEGER_BITS
-            else None
-        )
-        return Cast(value, f"{expression} IS NOT NULL AND {any_of([f'{value} IS NULL', fraction])}")
+        if target.kind == "FLOAT":  # here an overflow gives infinity, and not null
+            infinity = "CAST('Infinity' AS DOUBLE)"
+            was_finite = f"abs(CAST({expression} AS DOUBLE)) < {infinity}"
+            return Cast(value, misfit=f"abs({value}) = {infinity} AND {was_finite}")
+        losses = [f"{value} IS NULL"]
+        if target.kind in INTEGER_BITS and source.kind not in INTEGER_BITS:
+            losses.append(f"{expression} % 1 != 0")
+        return Cast(value, misfit=f"{expression} IS NOT NULL AND {any_of(losses)}")
 
-    def _struct(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
-        given = dict(source.fields)
-        by_lower = {name.lower(): name for name in given}
-        pairs = {
-            name: by_lower[name.lower()] for name, _ in target.fields if name.lower() in by_lower
-        }
-        if not pairs:
+    def _cast_struct(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
+        """Cast a STRUCT's fields by name, in any case. One that the source lacks is null."""
+        source_types = dict(source.fields)
+        source_names = {name.lower(): name for name in source_types}
+        casts = {}
+        used_names = set()
+        for name, kind in target.fields:
+            source_name = source_names.get(name.lower())
+            if source_name is None:
+                casts[name] = Cast(null_of(kind))
+                continue
+            used_names.add(source_name)
+            field = f"({expression}).{quote_name(source_name)}"
+            casts[name] = self.cast(field, source_types[source_name], kind, depth)
+        if not used_names:
             raise Incompatible
 
-        def field(name: str) -> str:
-            return f"({expression}).{quote_name(name)}"
-
-        casts = {
-            name: self.cast(field(pairs[name]), given[pairs[name]], kind, depth)
-            if name in pairs
-            else Cast(null_of(kind))
-            for name, kind in target.fields
-        }
-        unused = [
-            (name, json_value(field(name), kind))
-            for name, kind in given.items()
-            if name not in pairs.values()
+        undeclared = [
+            (name, json_value(f"({expression}).{quote_name(name)}", kind))
+            for name, kind in source_types.items()
+            if name not in used_names
         ]
-        return _struct_of(f"{expression} IS NOT NULL", casts, unused)
-
-    def _collection(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
-        item = f"__item{depth}"
-        inner = self.cast(item, source.element, target.element, depth + 1)
-        items = expression if target.kind == "ARRAY" else f"map_values({expression})"
-        value = f"transform({items}, {item} -> {inner.value})"
-        bad = inner.bad and f"exists({items}, {item} -> coalesce({inner.bad}, false))"
-        extra = inner.extra and (
-            f"CASE WHEN exists({items}, {item} -> {inner.extra} IS NOT NULL) "
-            f"THEN concat('[', array_join(transform({items}, {item} -> {inner.extra}), ',', 'null'), ']') END"
-        )
-        if target.kind == "ARRAY":
-            return Cast(value, bad, extra)
-        key = self.cast(item, source.fields[0][1], target.fields[0][1], depth + 1)
-        keys = f"transform(map_keys({expression}), {item} -> {key.value})"
-        bad = any_of(
-            [
-                bad,
-                key.bad and f"exists(map_keys({expression}), {item} -> coalesce({key.bad}, false))",
-            ]
-        )
-        if key.value == item:
-            return Cast(f"map_from_arrays({keys}, {value})", bad, extra)
-        clash = f"size(array_distinct(array_compact({keys}))) < size({expression})"
+        undeclared += [(name, cast.undeclared) for name, cast in casts.items() if cast.undeclared]
+        fields = ", ".join(f"{literal(name)}, {cast.value}" for name, cast in casts.items())
         return Cast(
-            f"CASE WHEN NOT {clash} THEN map_from_arrays({keys}, {value}) END",
-            any_of([bad, clash]),
-            extra,
+            f"CASE WHEN {expression} IS NOT NULL THEN named_struct({fields}) END",
+            misfit=any_of(cast.misfit for cast in casts.values()),
+            undeclared=json_object(undeclared),
+        )
+
+    def _cast_elements(self, array: str, source: Type, target: Type, depth: int) -> Cast:
+        """Cast each element of an array from the type `source` to the type `target`."""
+        item = f"__item{depth}"
+        element = self.cast(item, source, target, depth + 1)
+        misfit = None
+        if element.misfit:
+            misfit = f"exists({array}, {item} -> coalesce({element.misfit}, false))"
+        undeclared = None
+        if element.undeclared:
+            has_any = f"exists({array}, {item} -> {element.undeclared} IS NOT NULL)"
+            texts = f"array_join(transform({array}, {item} -> {element.undeclared}), ',', 'null')"
+            undeclared = f"CASE WHEN {has_any} THEN concat('[', {texts}, ']') END"
+        return Cast(f"transform({array}, {item} -> {element.value})", misfit, undeclared)
+
+    def _cast_map(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
+        """Cast a MAP's keys and values. It does not fit if two keys become equal, or one null."""
+        values = self._cast_elements(
+            f"map_values({expression})", source.element, target.element, depth
+        )
+        source_key = source.fields[0][1]
+        target_key = target.fields[0][1]
+        keys = self._cast_elements(f"map_keys({expression})", source_key, target_key, depth)
+        rebuilt = f"map_from_arrays({keys.value}, {values.value})"
+        misfit = any_of([values.misfit, keys.misfit])
+        keeps_keys = self.cast("key", source_key, target_key).value == "key"
+        if keeps_keys:
+            return Cast(rebuilt, misfit, values.undeclared)
+        loses_keys = f"size(array_distinct(array_compact({keys.value}))) < size({expression})"
+        return Cast(
+            f"CASE WHEN NOT {loses_keys} THEN {rebuilt} END",
+            any_of([misfit, loses_keys]),
+            values.undeclared,
         )
 
 
-def _struct_of(present: str, casts: dict[str, Cast], unused: list[tuple[str, str]]) -> Cast:
-    fields = ", ".join(f"{literal(name)}, {cast.value}" for name, cast in casts.items())
-    extras = [*unused, *((name, cast.extra) for name, cast in casts.items() if cast.extra)]
-    bad = any_of(cast.bad for cast in casts.values())
-    return Cast(f"CASE WHEN {present} THEN named_struct({fields}) END", bad, json_object(extras))
-
-
-def widens(old: Type, new: Type) -> bool:
-    """Whether every value of the old type is kept exactly by the new one."""
-    if same_shape(old, new):
-        return True
-    if old.is_nested:
-        wanted = {name.lower(): kind for name, kind in new.fields}
-        return old.kind == new.kind and all(
-            name.lower() in wanted and widens(kind, wanted[name.lower()])
-            for name, kind in old.fields
-        )
-    if old.kind in INTEGER_BITS:
-        bits = INTEGER_BITS[old.kind]
-        if new.kind == "DECIMAL":
-            return new.size[0] - new.size[1] >= len(str(2 ** (bits - 1)))
-        return INTEGER_BITS.get(new.kind, 0) > bits or (new.kind == "DOUBLE" and bits <= 32)
-    if old.kind == new.kind == "DECIMAL":
-        return new.size[1] >= old.size[1] and new.size[0] - new.size[1] >= old.size[0] - old.size[1]
-    return (old.kind, new.kind) in (FLOATS, ("DATE", "TIMESTAMP"), ("DATE", "TIMESTAMP_NTZ"))
+def _count_whole_digits(decimal: Type) -> int:
+    """Return how many digits a DECIMAL type has before the point."""
+    return decimal.size[0] - decimal.size[1]

@@ -1,4 +1,10 @@
-"""SQL that tells the rows of erased subjects. It holds hashes, never a value."""
+"""Builds the SQL that recognises the rows of erased subjects, so that no write brings them back.
+
+A *subject* is a kind of person, such as `customer`, whom a marked column identifies. The erasure
+list has salted hashes of the erased values, and so does the SQL: it never holds a value. A value is
+hashed in a *spelling*, as text, number or date. A *tidying* is what a flow does to a column, such
+as `trim` or a cast, and makes several values the same person.
+"""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,96 +28,133 @@ from dkops_assets.validation.erasure_list import (
     load_erasure_list,
 )
 
-_MOST_DIGITS = 38
-_NUMBERS = {
-    "integer": LONG,
-    "decimal": Type("DECIMAL", (38, 12)),
-}  # as which a text is read, by its column's tidying
+_MOST_DIGITS = 38  # that a DECIMAL can have
+# For each tidying that is a cast, the type as which a text is read to compare it as a number.
+_CAST_TYPES = {"integer": LONG, "decimal": Type("DECIMAL", (38, 12))}
 
 
 @dataclass(frozen=True)
 class ErasedRows:
-    """Of one table."""
+    """Recognises the rows of erased subjects in one table.
+
+    Attributes:
+        columns: The table's columns, or nested fields, that identify a subject on the list.
+    """
 
     erased: ErasureList
     columns: tuple[SubjectColumn, ...]
 
     def condition(self, types: Mapping[str, Type]) -> str | None:
-        """For a frame with these columns; never null. None if no row of it can be an erased subject's."""
-        kinds = {name.lower(): kind for name, kind in types.items()}
-        found = any_of(
-            self._within(own, quote_name(own.column), kinds[own.column.lower()], own.path)
-            for own in self.columns
-            if own.column.lower() in kinds
-        )
-        return found and f"coalesce({found}, false)"
+        """Return SQL that is true for the row of an erased subject, and false for any other.
 
-    def _is_listed(self, column: SubjectColumn, value: str, kind: Type) -> str | None:
-        """Return SQL that tells whether a value is an erased subject's, in any spelling that its flows join."""
-        subject, spelling = column.subject, spelling_of(kind)
+        Args:
+            types: The columns of the frame that the SQL is for.
+
+        Returns:
+            None if no row of such a frame can be an erased subject's.
+        """
+        by_lower_name = {name.lower(): kind for name, kind in types.items()}
+        conditions = []
+        for column in self.columns:
+            kind = by_lower_name.get(column.column.lower())
+            if kind is not None:
+                value = quote_name(column.column)
+                conditions.append(self._nested_condition(column, value, kind, column.path))
+        is_erased = any_of(conditions)
+        if not is_erased:
+            return None
+        return f"coalesce({is_erased}, false)"
+
+    def _nested_condition(
+        self, column: SubjectColumn, value: str, kind: Type, path: Sequence[str], depth: int = 0
+    ) -> str | None:
+        """Return SQL that looks for an erased subject at a path of fields within a value.
+
+        Every element of an array on the way is searched. Return None if there is no such path.
+        """
+        if kind.kind == "ARRAY" and kind.fields:
+            item = f"__each{depth}"
+            in_item = self._nested_condition(column, item, kind.element, path, depth + 1)
+            if not in_item:
+                return None
+            return f"exists({value}, {item} -> {in_item})"
+        if not path:
+            return self._value_condition(column, value, kind)
+        if kind.kind != "STRUCT":
+            return None
+        for name, field_type in kind.fields:
+            if name.lower() == path[0]:
+                field = f"{value}.{quote_name(path[0])}"
+                return self._nested_condition(column, field, field_type, path[1:], depth)
+        return None
+
+    def _value_condition(self, column: SubjectColumn, value: str, kind: Type) -> str | None:
+        """Return SQL that is true where a plain value is erased, as it is or after its tidyings."""
+        subject = column.subject
+        spelling = spelling_of(kind)
         if not spelling:
             return None
-        conditions = [self._has_hash(subject, spelling, _as_text(value, kind))]
+        as_it_is = self._hash_condition(subject, spelling, _as_hashed_text(value, kind))
         if spelling != "text":
-            return conditions[0]
+            return as_it_is
+
+        conditions = [as_it_is]
         tidyings = [name for name in TEXT_TIDYINGS if name in column.tidyings]
         if tidyings:
             tidied = value
-            for name in tidyings:
-                tidied = f"{name}({tidied})"
-            conditions.append(self._has_hash(subject, "text", tidied, tidyings))
-        for cast, number in _NUMBERS.items():
-            if cast in column.tidyings:
-                text = _as_text(f"try_cast({value} AS {number.sql})", number)
-                conditions.append(self._has_hash(subject, "number", text))
+            for function in tidyings:
+                tidied = f"{function}({tidied})"
+            conditions.append(self._hash_condition(subject, "text", tidied, tidyings))
+        for tidying, number_type in _CAST_TYPES.items():
+            if tidying in column.tidyings:
+                number = _as_hashed_text(f"try_cast({value} AS {number_type.sql})", number_type)
+                conditions.append(self._hash_condition(subject, "number", number))
         return any_of(conditions)
 
-    def _has_hash(
+    def _hash_condition(
         self, subject: str, spelling: Spelling, text: str, tidyings: Sequence[str] = ()
     ) -> str | None:
+        """Return SQL that is true where a text's hash is listed. None if no hash of its kind is."""
         hashes = self.erased.listed(subject, spelling, tidyings)
         if not hashes:
             return None
         return has_listed_hash(self.erased.salt(subject, spelling), text, hashes)
 
-    def _within(
-        self, own: SubjectColumn, value: str, kind: Type, path: Sequence[str], depth: int = 0
-    ) -> str | None:
-        if kind.kind == "ARRAY" and kind.fields:
-            inner = self._within(own, item := f"__each{depth}", kind.element, path, depth + 1)
-            return inner and f"exists({value}, {item} -> {inner})"
-        if not path:
-            return self._is_listed(own, value, kind)
-        field = next((kind for name, kind in kind.fields if name.lower() == path[0]), None)
-        if not field or kind.kind != "STRUCT":
-            return None
-        return self._within(own, f"{value}.{quote_name(path[0])}", field, path[1:], depth)
-
 
 def has_listed_hash(salt: str, text: str, hashes: Sequence[str]) -> str:
-    """Return SQL that tells whether the `salted_hash` of a text, which is given as SQL, is among the hashes.
+    """Return SQL that is true where the `salted_hash` of a text is among some hashes.
 
-    The hashes are one constant, in buckets, so neither a row nor the planner pays for the list's length.
+    The hashes are one constant, in buckets by their first digits, so that a long list slows down
+    neither the rows nor Spark's planner.
+
+    Args:
+        text: SQL for the text.
     """
     digits = 1 if len(hashes) < 100 else 3
     buckets: list[list[str]] = [[] for _ in range(16**digits)]
     for digest in hashes:
         buckets[int(digest[:digits], 16)].append(digest)
-    # Naming the hash twice costs less than naming it in a lambda, which Spark does not compile.
-    hashed = f"sha2(concat('{salt}', {text}), 256)"
-    number = f"CAST(conv(substring({hashed}, 1, {digits}), 16, 10) AS INT)"
-    bucket = lookup([",".join(bucket) for bucket in buckets], "string", number)
-    return f"contains({bucket}, substring({hashed}, 1, {HASH_LENGTH}))"
+    # Computing the hash twice costs less than naming it in a lambda, which Spark does not compile.
+    row_hash = f"sha2(concat('{salt}', {text}), 256)"
+    bucket_number = f"CAST(conv(substring({row_hash}, 1, {digits}), 16, 10) AS INT)"
+    row_bucket = lookup([",".join(bucket) for bucket in buckets], "string", bucket_number)
+    return f"contains({row_bucket}, substring({row_hash}, 1, {HASH_LENGTH}))"
 
 
 def salted_hash(salt: str, text: bytes) -> str:
+    """Return the hash under which the erasure list has a value, given the value's text in UTF-8."""
     return hashlib.sha256(salt.encode() + text).hexdigest()[:HASH_LENGTH]
 
 
 def erased_rows(engine: Engine, entity: Entity) -> ErasedRows | None:
-    """Return None if the table has no column for a subject on the list.
+    """Load the erasure list, and return what recognises a table's rows of erased subjects.
 
-    Raises StateError if the list is lost, and ContractError if the mark that kept its subjects out is gone.
+    Returns:
+        None if the table has no column for a subject on the list.
+
+    Raises:
+        StateError: If the list is lost or damaged.
+        ContractError: If the `subject` mark that kept erased people out of the table is gone.
     """
     erased = load_erasure_list(engine)
     if erased:
@@ -120,68 +163,99 @@ def erased_rows(engine: Engine, entity: Entity) -> ErasedRows | None:
 
 
 def require_marks(engine: Engine, entity: Entity, erased: ErasureList) -> None:
-    """Raise ContractError if a table had a column for a subject, and nothing in or above it has one now."""
+    """Make sure that a table which had a column for an erased subject is still protected.
+
+    Raises:
+        ContractError: If neither the table nor any table upstream has such a column now.
+    """
     project = engine.project
     for subject, tables in erased.tables.items():
         if str(entity.key) not in tables:
             continue
-        is_loaded = bool(entity.kind.ingest)
-        guards = (
-            {entity.key} if is_loaded else {entity.key, *project.graph.ancestry(entity.upstream)}
-        )
-        if not any(
-            column.subject == subject for key in guards for column in project.subjects.get(key, ())
-        ):
+        protectors = {entity.key}
+        if not entity.kind.ingest:
+            protectors.update(project.graph.ancestry(entity.upstream))
+        marked_subjects: set[str] = set()
+        for key in protectors:
+            marked_subjects.update(column.subject for column in project.subjects.get(key, ()))
+        if subject not in marked_subjects:
             raise ContractError(
-                f"{entity.name}: no column identifies a {subject} any more, so those who were erased could come back."
-                f'\nMark it again with "subject" in {project.label(entity.table_file)}. If the table has no such '
-                f"column now, {resume_erasure_command(project)} takes note of that."
+                f"{entity.name}: no column identifies a {subject} any more, so those who were "
+                "erased could come back.\n"
+                f'Mark it again with "subject" in {project.label(entity.table_file)}. If the table '
+                f"has no such column now, {resume_erasure_command(project)} takes note of that."
             )
 
 
 def listed_in(erased: ErasureList | None, columns: Iterable[SubjectColumn]) -> ErasedRows | None:
-    listed = tuple(own for own in columns if erased and own.subject in erased.hashes)
-    return ErasedRows(erased, listed) if erased and listed else None
+    """Return what recognises erased rows by some columns. None if none is for a listed subject."""
+    if not erased:
+        return None
+    listed_columns = tuple(column for column in columns if column.subject in erased.hashes)
+    if not listed_columns:
+        return None
+    return ErasedRows(erased, listed_columns)
 
 
 def spellings(value: str) -> dict[Spelling, str]:
-    """The text that Spark gives for this value in each kind of column that can hold it."""
-    found: dict[Spelling, str] = {"text": value}
-    with suppress(InvalidOperation):
-        number = Decimal(value)
-        if (
-            value.isascii()
-            and "_" not in value
-            and number.is_finite()
-            and abs(number.adjusted()) <= _MOST_DIGITS
-        ):
-            text = f"{number:f}" if number else "0"
-            found["number"] = text.rstrip("0").removesuffix(".") if "." in text else text
+    """Return the text that is hashed for a value, in each kind of column that can hold the value.
+
+    For example, "007.50" gives {"text": "007.50", "number": "7.5"}.
+    """
+    texts: dict[Spelling, str] = {"text": value}
+    number_text = _spell_as_number(value)
+    if number_text is not None:
+        texts["number"] = number_text
     with suppress(ValueError):
         if date.fromisoformat(value).isoformat() == value:
-            found["date"] = value
-    return found
+            texts["date"] = value
+    return texts
 
 
 def fits(value: str, kind: Type) -> bool:
-    if not (spelling := spelling_of(kind)) or (text := spellings(value).get(spelling)) is None:
+    """Tell whether a column of some type can hold a value, which is given as text, exactly."""
+    spelling = spelling_of(kind)
+    if not spelling:
+        return False
+    text = spellings(value).get(spelling)
+    if text is None:
         return False
     whole, _, fraction = text.removeprefix("-").partition(".")
     if kind.kind in INTEGER_BITS:
-        return not fraction and -(limit := 2 ** (INTEGER_BITS[kind.kind] - 1)) <= int(text) < limit
+        limit = 2 ** (INTEGER_BITS[kind.kind] - 1)
+        return not fraction and -limit <= int(text) < limit
     if kind.kind == "DECIMAL":
-        return (
-            len(fraction) <= kind.size[1] and len(whole.lstrip("0")) <= kind.size[0] - kind.size[1]
-        )
+        precision, scale = kind.size
+        return len(fraction) <= scale and len(whole.lstrip("0")) <= precision - scale
     if kind.kind in FLOATS:
-        return (
-            len(fraction) <= 12 and len(whole) <= 26 and Decimal(repr(float(text))) == Decimal(text)
-        )
+        is_comparable = len(fraction) <= 12 and len(whole) <= 26  # as a DECIMAL(38,12)
+        return is_comparable and Decimal(repr(float(text))) == Decimal(text)
     return not kind.size or len(text) <= kind.size[0]
 
 
-def _as_text(value: str, kind: Type) -> str:
+def _spell_as_number(value: str) -> str | None:
+    """Return a number without exponent or needless zeros. None if no number column can hold it."""
+    if not value.isascii() or "_" in value:  # Python reads such numbers, but Spark does not
+        return None
+    try:
+        number = Decimal(value)
+    except InvalidOperation:
+        return None
+    if not number.is_finite() or abs(number.adjusted()) > _MOST_DIGITS:
+        return None
+    if not number:
+        return "0"
+    text = f"{number:f}"
+    if "." in text:
+        return text.rstrip("0").removesuffix(".")
+    return text
+
+
+def _as_hashed_text(value: str, kind: Type) -> str:
+    """Return SQL for the text of a value that is hashed. It equals what `spellings` gives."""
     text = f"CAST({value} AS STRING)"
-    if kind.kind in FLOATS:  # without an exponent
-        text = f"CAST(try_cast({text} AS DECIMAL(38,12)) AS STRING)"
-    return without_idle_zeros(text) if kind.kind in (*FLOATS, "DECIMAL") else text
+    if kind.kind in FLOATS:
+        text = f"CAST(try_cast({text} AS DECIMAL(38,12)) AS STRING)"  # to get rid of an exponent
+    if kind.kind in (*FLOATS, "DECIMAL"):
+        return without_idle_zeros(text)
+    return text

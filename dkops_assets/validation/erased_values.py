@@ -1,6 +1,9 @@
-"""Tells in Python whether a typed value is an erased subject's, as `erased_rows` does in SQL for a column.
+"""Tells in Python whether a value is an erased subject's, as erased_rows.py does in SQL.
 
-Bronze uses it for the values that it finds in records, and for the columns of a delivery that it judges with no JVM.
+Bronze uses it for the values that it finds in records, and for the columns of a delivery that it
+judges without a JVM. The erasure list has salted hashes of each value in its *spellings*: as text,
+number or date. A *tidying* is what a flow does to a column, such as `trim` or a cast, and makes
+several values the same person.
 """
 
 import re
@@ -17,49 +20,53 @@ from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.validation.erased_rows import salted_hash, spellings
 from dkops_assets.validation.erasure_list import HASH_LENGTH, TEXT_TIDYINGS, ErasureList
 
-# The texts that Spark casts to a number, by the tidying that such a cast is.
+# For each tidying that is a cast, the texts that Spark can cast in that way.
 _CASTABLE = {
     "integer": re.compile(r"[+-]?[0-9]+"),
     "decimal": re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?"),
 }
-_IGNORED_BY_A_CAST = "".join(map(chr, [*range(33), 127]))  # around a number
+_IGNORED_BY_A_CAST = "".join(map(chr, [*range(33), 127]))  # spaces and control characters
+# Floats are compared as DECIMAL(38,12).
 _COMPARED_DIGITS = Context(prec=38, rounding=ROUND_HALF_UP, traps=[])
-_DOUBLE = Type("DOUBLE")
 _COMPARED_STEP = Decimal("1e-12")
+_DOUBLE = Type("DOUBLE")
+_SPELLINGS: tuple[Spelling, ...] = ("text", "number", "date")
 
 
 class ErasedValues:
-    """The erased subjects of one column, in every spelling that its flows join."""
+    """The values of one column that identify an erased subject, as they are or once tidied."""
 
     def __init__(self, erased: ErasureList, column: SubjectColumn) -> None:
         subject = column.subject
-        kinds: tuple[Spelling, ...] = ("text", "number", "date")
-        self._salts = {spelling: erased.salt(subject, spelling) for spelling in kinds}
-        self._hashes = {spelling: set(erased.listed(subject, spelling)) for spelling in kinds}
+        self._salts = {spelling: erased.salt(subject, spelling) for spelling in _SPELLINGS}
+        self._hashes = {spelling: set(erased.listed(subject, spelling)) for spelling in _SPELLINGS}
         self._tidyings = [name for name in TEXT_TIDYINGS if name in column.tidyings]
         self._tidied_hashes = set(erased.listed(subject, "text", self._tidyings))
-        self._casts = [form for name, form in _CASTABLE.items() if name in column.tidyings]
+        self._cast_patterns = [
+            pattern for name, pattern in _CASTABLE.items() if name in column.tidyings
+        ]
 
     def find_in(self, values: pa.Array, kind: Type) -> np.ndarray:
-        """Tell for each value of a text, number or date column whether it is an erased subject's."""
+        """Return a boolean for each value of a column: whether it is an erased subject's.
+
+        Args:
+            kind: The column's type, which must be one of text, number or date.
+        """
         spelling = spelling_of(kind)
         assert spelling
-        encoded = values.dictionary_encode()
+        encoded = values.dictionary_encode()  # so that each distinct value is hashed only once
         texts = encoded.dictionary.cast(pa.string())
-        if spelling == "text" and (self._tidyings or self._casts):
-            found = list(map(self.has_text, texts.to_pylist()))
+        if spelling == "text" and (self._tidyings or self._cast_patterns):
+            verdicts = [self.has_text(text) for text in texts.to_pylist()]
         elif spelling == "number" and kind.kind not in INTEGER_BITS:
-            found = [self.has_number(Decimal(text), kind) for text in texts.to_pylist()]
-        else:  # the text is hashed as it stands, which is the usual case, and is worth a short way
-            salted = pc.binary_join_element_wise(self._salts[spelling], texts, "").cast(pa.binary())
-            hashes = self._hashes[spelling]
-            found = [
-                sha256(text).hexdigest()[:HASH_LENGTH] in hashes for text in salted.to_pylist()
-            ]
-        is_found = pa.array(found, pa.bool_()).take(encoded.indices).fill_null(False)
-        return np.array(is_found, bool)
+            verdicts = [self.has_number(Decimal(text), kind) for text in texts.to_pylist()]
+        else:
+            verdicts = self._find_unchanged(texts, spelling)
+        is_erased = pa.array(verdicts, pa.bool_()).take(encoded.indices).fill_null(False)
+        return np.array(is_erased, bool)
 
     def has_text(self, text: str) -> bool:
+        """Tell whether a text is erased: as it is, once tidied, or as the number it is cast to."""
         if self._is_listed("text", text):
             return True
         tidied = text
@@ -68,20 +75,33 @@ class ErasedValues:
         if self._tidyings and self._hash("text", tidied) in self._tidied_hashes:
             return True
         number = text.strip(_IGNORED_BY_A_CAST)
-        is_cast = any(form.fullmatch(number) for form in self._casts)
-        return is_cast and self.has_number(Decimal(number), _DOUBLE)
+        can_be_cast = any(pattern.fullmatch(number) for pattern in self._cast_patterns)
+        return can_be_cast and self.has_number(Decimal(number), _DOUBLE)
 
     def has_number(self, number: Decimal, kind: Type) -> bool:
-        """A float is given by its shortest text, and is compared to 12 places, as a text that is cast is too."""
+        """Tell whether a number is erased.
+
+        Args:
+            number: The value. For a float, it must be made from the float's shortest text.
+            kind: Its column's type. A float is compared to 12 decimal places.
+        """
         if kind.kind in FLOATS:
-            number = _COMPARED_DIGITS.quantize(
-                number, _COMPARED_STEP
-            )  # NaN, which is nobody's, if it is too large
+            # A number that is too large becomes NaN, which is nobody's.
+            number = _COMPARED_DIGITS.quantize(number, _COMPARED_STEP)
         text = spellings(str(number)).get("number")
         return text is not None and self._is_listed("number", text)
 
     def has_date(self, iso_text: str) -> bool:
         return self._is_listed("date", iso_text)
+
+    def _find_unchanged(self, texts: pa.Array, spelling: Spelling) -> list[bool]:
+        """Tell for each text whether it is listed just as it stands.
+
+        This is the usual case, so Arrow salts and encodes all the texts at once.
+        """
+        salted = pc.binary_join_element_wise(self._salts[spelling], texts, "").cast(pa.binary())
+        hashes = self._hashes[spelling]
+        return [sha256(text).hexdigest()[:HASH_LENGTH] in hashes for text in salted.to_pylist()]
 
     def _is_listed(self, spelling: Spelling, text: str) -> bool:
         return self._hash(spelling, text) in self._hashes[spelling]

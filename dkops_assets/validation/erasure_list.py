@@ -1,10 +1,12 @@
-"""The subjects that must stay out of the lake, as keyed hashes.
+"""Stores the erased subjects, who must stay out of the lake, as a list of keyed hashes.
 
-The list and its key lie under `{path.ops}`. A mark in the lake and one in the checkpoint folder say that there is a
-list, and how long it is, so that its loss is noticed.
+`dkops erase` adds to the list, and every write reads it. The list and its key lie under
+`{path.ops}`. A *mark* in the lake and one in the checkpoint folder say that there is a list, and
+how long it is, so that its loss is noticed.
 
-A text is listed as it was typed, and as trimming and changes of case would leave it, since any column may come to be
-compared in that way. A list of format 1 has only the first.
+A value is listed in each *spelling* that it can have: as text, number or date. A text is listed as
+it was typed, and also after each *tidying*, such as trimming or a change of case, since any column
+may come to be compared in that way. A list of format 1 has only the text as it was typed.
 """
 
 import hashlib
@@ -21,7 +23,8 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 
 HASH_LENGTH = 32  # hexadecimal digits of SHA-256
-_FORMAT, _MARK = 2, "_erasures.json"
+_FORMAT = 2
+_MARK_FILE = "_erasures.json"
 # What Spark's functions of these names do to a text, in the order in which they are applied.
 TEXT_TIDYINGS: dict[str, Callable[[str], str]] = {
     "trim": lambda text: text.strip(" "),
@@ -32,72 +35,74 @@ TEXT_TIDYINGS: dict[str, Callable[[str], str]] = {
 
 @dataclass(frozen=True)
 class ErasureList:
+    """The hashes of all erased values.
+
+    Attributes:
+        key: The secret from which the salts are derived.
+        hashes: By subject, then by form. A form is a spelling followed by its tidyings, such as
+            "number" or "text trim lower".
+        tables: By subject, the tables that had a column for it.
+    """
+
     key: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
-    # By subject, then by spelling. That of a tidied text is followed by its tidyings, as in "text trim lower".
     hashes: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    tables: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # by subject: those that had a column for it
+    tables: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
-        return sum(
-            len(hashes) for by_spelling in self.hashes.values() for hashes in by_spelling.values()
-        )
+        """The number of hashes."""
+        size = 0
+        for by_form in self.hashes.values():
+            size += sum(len(hashes) for hashes in by_form.values())
+        return size
 
     @property
     def identity(self) -> str:
+        """A hash of the key, by which the list and its marks show that they belong to it."""
         return hashlib.sha256(self.key.encode()).hexdigest()[:16]
 
     def salt(self, subject: str, spelling: Spelling) -> str:
-        return hashlib.sha256(json.dumps([self.key, subject, spelling]).encode()).hexdigest()[
-            :HASH_LENGTH
-        ]
+        """Return the text that is put before a subject's value, in one spelling, to hash it."""
+        seed = json.dumps([self.key, subject, spelling])
+        return hashlib.sha256(seed.encode()).hexdigest()[:HASH_LENGTH]
 
     def listed(self, subject: str, spelling: Spelling, tidyings: Collection[str] = ()) -> list[str]:
-        """Return the hashes with which to compare a value that has had these tidyings."""
-        found: set[str] = set()
+        """Return the hashes with which to compare a subject's value, sorted.
+
+        Args:
+            tidyings: What has been done to the value, such as ["trim", "lower"].
+        """
+        matching: set[str] = set()
         for form, hashes in self.hashes.get(subject, {}).items():
-            own_spelling, *own_tidyings = form.split()
-            if own_spelling == spelling and set(own_tidyings) <= set(tidyings):
-                found.update(hashes)
-        return sorted(found)
+            form_spelling, *form_tidyings = form.split()
+            if form_spelling == spelling and set(form_tidyings) <= set(tidyings):
+                matching.update(hashes)
+        return sorted(matching)
 
     def only(self, subject: str, values: Iterable[tuple[Spelling, str]]) -> "ErasureList":
-        """A list with this one's key, and these values alone."""
+        """Return a new list with the same key, which has just these values of one subject.
+
+        Args:
+            values: Pairs of a spelling and a value's text in that spelling.
+        """
         hashes: dict[str, list[str]] = {}
-        for spelling, typed in values:
+        for spelling, value in values:
             salt = self.salt(subject, spelling)
-            forms = _tidied_forms(typed) if spelling == "text" else {(): typed}
-            for tidyings, text in forms.items():
+            texts = _list_tidied_texts(value) if spelling == "text" else {(): value}
+            for tidyings, text in texts.items():
+                form = " ".join((spelling, *tidyings))
                 digest = hashlib.sha256((salt + text).encode()).hexdigest()
-                hashes.setdefault(" ".join((spelling, *tidyings)), []).append(digest[:HASH_LENGTH])
+                hashes.setdefault(form, []).append(digest[:HASH_LENGTH])
         return ErasureList(self.key, {subject: hashes})
 
     def extended(self, other: "ErasureList") -> "ErasureList":
-        hashes = {subject: dict(by_spelling) for subject, by_spelling in self.hashes.items()}
-        for subject, by_spelling in other.hashes.items():
-            own = hashes.setdefault(subject, {})
-            own |= {
-                spelling: sorted({*own.get(spelling, ()), *more})
-                for spelling, more in by_spelling.items()
-            }
+        """Return a list with the hashes of both. A subject's `tables` in `other` replace ours."""
+        hashes = {subject: dict(by_form) for subject, by_form in self.hashes.items()}
+        for subject, other_by_form in other.hashes.items():
+            by_form = hashes.setdefault(subject, {})
+            for form, added in other_by_form.items():
+                by_form[form] = sorted({*by_form.get(form, ()), *added})
         return replace(self, hashes=hashes, tables=self.tables | other.tables)
-
-
-def _tidied_forms(typed: str) -> dict[tuple[str, ...], str]:
-    """Return a text after each set of tidyings, but for the sets of which a part gives the same."""
-    forms: dict[tuple[str, ...], str] = {(): typed}
-    for count in range(1, len(TEXT_TIDYINGS) + 1):
-        for tidyings in combinations(TEXT_TIDYINGS, count):
-            text = typed
-            for name in tidyings:
-                text = TEXT_TIDYINGS[name](text)
-            if not any(
-                text == other and set(fewer) <= set(tidyings) for fewer, other in forms.items()
-            ):
-                forms[tidyings] = text
-    return forms
 
 
 def erasure_folder(engine: Engine) -> str:
@@ -105,51 +110,90 @@ def erasure_folder(engine: Engine) -> str:
 
 
 def load_erasure_list(engine: Engine) -> ErasureList | None:
-    """None if nobody was ever erased. The marks are read first, as they are written last."""
-    folder, storage = erasure_folder(engine), engine.storage
-    marks = {path: data for path in _mark_paths(engine) if (data := storage.read(path)) is not None}
-    data, fault = storage.read(f"{folder}/list.json"), "is missing"
-    if data is None and not marks:
+    """Read the erasure list, or return None if nobody was ever erased.
+
+    Raises:
+        StateError: If the list is missing, damaged, older than its marks, or of a newer format.
+    """
+    folder = erasure_folder(engine)
+    marks = _read_marks(engine)  # first, since they are written last
+    data = engine.storage.read(f"{folder}/list.json")
+    if data is None:
+        if marks:
+            raise _unusable_list_error(engine, "is missing")
         return None
+
     try:
-        if data is not None:
-            stored = json.loads(data)
-            if stored["format"] > _FORMAT:
-                raise StateError(
-                    f"{folder}/list.json was written by a newer dkops-assets. Upgrade it."
-                )
-            key = (storage.read(f"{folder}/key") or b"").decode().strip()
-            erased = TypeAdapter(ErasureList).validate_python(stored | {"key": key})
-            noted = [json.loads(mark) for mark in marks.values()]
-            if {erased.identity} != {entry["identity"] for entry in (stored, *noted)}:
-                fault = "lacks its own key"
-            elif erased.size != stored["size"] or any(mark["size"] > erased.size for mark in noted):
-                fault = "has lost entries, as when an older backup is restored"
-            else:
-                return erased
+        stored = json.loads(data)
+        if stored["format"] > _FORMAT:
+            raise StateError(f"{folder}/list.json was written by a newer dkops-assets. Upgrade it.")
+        key = (engine.storage.read(f"{folder}/key") or b"").decode().strip()
+        erased = TypeAdapter(ErasureList).validate_python(stored | {"key": key})
+        parsed_marks = [json.loads(mark) for mark in marks]
+        identities = {entry["identity"] for entry in (stored, *parsed_marks)}
+        if identities != {erased.identity}:
+            fault = "lacks its own key"
+        elif erased.size != stored["size"] or any(
+            mark["size"] > erased.size for mark in parsed_marks
+        ):
+            fault = "has lost entries, as when an older backup is restored"
+        else:
+            return erased
     except (ValueError, TypeError, KeyError) as error:
         fault = f"or a mark of it is damaged ({type(error).__name__})"
-    raise StateError(
-        f"The list of erased subjects in {folder} {fault}. Loading without it could bring them back.\n"
-        f"Restore that folder. If it is lost for good, delete it and {' and '.join(_mark_paths(engine))}, and "
-        "repeat every erasure before the next run."
-    )
+    raise _unusable_list_error(engine, fault)
 
 
 def save_erasure_list(engine: Engine, erased: ErasureList) -> None:
-    folder, mark = (
-        erasure_folder(engine),
-        {"format": _FORMAT, "identity": erased.identity, "size": erased.size},
-    )
+    """Write the key, the list and the marks, in that order, so that a crash leaves them usable."""
+    folder = erasure_folder(engine)
+    mark = {"format": _FORMAT, "identity": erased.identity, "size": erased.size}
     if engine.storage.read(f"{folder}/key") != erased.key.encode():
         engine.storage.write(f"{folder}/key", erased.key.encode())
     content = mark | {"tables": erased.tables, "hashes": erased.hashes}
     engine.storage.write(f"{folder}/list.json", json.dumps(content).encode())
-    for path in _mark_paths(engine):
+    for path in _list_mark_paths(engine):
         engine.storage.write(path, json.dumps(mark).encode())
 
 
-def _mark_paths(engine: Engine) -> list[str]:
-    """On Databricks the lake is the catalog's."""
-    names = ("checkpoint",) if engine.settings.platform.manages_tables else ("lake", "checkpoint")
-    return [f"{engine.settings.path(name)}/{_MARK}" for name in names]
+def _list_tidied_texts(value: str) -> dict[tuple[str, ...], str]:
+    """Return a text after each combination of tidyings, unless fewer of them give the same text.
+
+    For example, "Ab" gives {(): "Ab", ("lower",): "ab", ("upper",): "AB"}.
+    """
+    texts: dict[tuple[str, ...], str] = {(): value}
+    for count in range(1, len(TEXT_TIDYINGS) + 1):
+        for tidyings in combinations(TEXT_TIDYINGS, count):
+            text = value
+            for name in tidyings:
+                text = TEXT_TIDYINGS[name](text)
+            is_covered = any(
+                text == other and set(fewer) <= set(tidyings) for fewer, other in texts.items()
+            )
+            if not is_covered:
+                texts[tidyings] = text
+    return texts
+
+
+def _read_marks(engine: Engine) -> list[bytes]:
+    """Return the content of each mark that exists."""
+    contents = [engine.storage.read(path) for path in _list_mark_paths(engine)]
+    return [content for content in contents if content is not None]
+
+
+def _list_mark_paths(engine: Engine) -> list[str]:
+    """Return where the marks lie. A lake that a catalog manages, as on Databricks, gets none."""
+    settings = engine.settings
+    roots = ["checkpoint"] if settings.platform.manages_tables else ["lake", "checkpoint"]
+    return [f"{settings.path(root)}/{_MARK_FILE}" for root in roots]
+
+
+def _unusable_list_error(engine: Engine, fault: str) -> StateError:
+    """Return the error for a list that cannot be trusted. `fault` reads like "is missing"."""
+    marks = " and ".join(_list_mark_paths(engine))
+    return StateError(
+        f"The list of erased subjects in {erasure_folder(engine)} {fault}. Loading without it "
+        "could bring them back.\n"
+        f"Restore that folder. If it is lost for good, delete it and {marks}, and repeat every "
+        "erasure before the next run."
+    )

@@ -1,4 +1,11 @@
-"""Fits a frame to a table contract."""
+"""Fits a frame to a table contract: matches their columns, and plans the casts and defaults.
+
+Silver does so for its events, and Gold and Python writers for their results. What is wrong with a
+whole column, such as a missing one, is a *problem*, and stops the write. What can be wrong with
+single values becomes a rule, by which the rows are judged. A *bare* type is a STRUCT, ARRAY or MAP
+that is declared without its contents. `hidden` always holds the lower-case names of the columns
+whose values no message may show.
+"""
 
 from __future__ import annotations
 
@@ -22,58 +29,102 @@ from dkops_assets.validation.verdict import enforce, repeated_keys, results_of, 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-StoredTypes = dict[str, Type] | None  # of the columns that the table has, if it exists
+StoredTypes = (
+    dict[str, Type] | None
+)  # of the columns that the table has. None if it does not exist.
 REQUIRED = "is null, but is required"
 MEND = "Mend the data, or change the contract."
-_ALIKE = (
-    0.8  # how similar two names are, from 0 to 1, if one is taken for a misspelling of the other
-)
+# How similar two names must be, from 0 to 1, for one to count as a misspelling of the other.
+_MISSPELLING_SIMILARITY = 0.8
 
 
 @dataclass
 class Fit:
-    """How to compute a table's columns from a frame, and what can go wrong on the way."""
+    """How to compute a table's columns from a frame, and what can go wrong on the way.
+
+    Attributes:
+        types: The type of each column that will be computed.
+        values: SQL for each column that is filled from the frame.
+        helpers: SQL for the helper columns that the rules read.
+        defaults: The contract's SQL for each column that the frame lacks.
+        rules: By column, the rules that its values must meet.
+        problems: Why the frame cannot be written at all.
+        partitions: The table's partition columns, in lower case.
+    """
 
     types: dict[str, Type] = field(default_factory=dict)
     values: dict[str, str] = field(default_factory=dict)
-    helpers: list[str] = field(default_factory=list)  # columns that the rules read
+    helpers: list[str] = field(default_factory=list)
     defaults: dict[str, str] = field(default_factory=dict)
-    rules: dict[str, list[Rule]] = field(default_factory=dict)  # by column
+    rules: dict[str, list[Rule]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    partitions: frozenset[str] = frozenset()  # in lower case
+    partitions: frozenset[str] = frozenset()
 
     @property
     def all_rules(self) -> list[Rule]:
-        return [rule for rules in self.rules.values() for rule in rules]
+        rules = []
+        for column_rules in self.rules.values():
+            rules += column_rules
+        return rules
 
     def apply(self, frame: DataFrame, *also: str) -> DataFrame:
-        given = (f"{sql} AS {quote_name(name)}" for name, sql in self.values.items())
-        fitted = frame.selectExpr(*given, *self.helpers, *also)
+        """Return a frame with the table's columns, and the helper columns that the rules read.
+
+        Args:
+            also: SQL for more columns to select from the frame.
+        """
+        values = [f"{sql} AS {quote_name(name)}" for name, sql in self.values.items()]
+        fitted = frame.selectExpr(*values, *self.helpers, *also)
+        # One by one, since a default may read the columns before it.
         for name, sql in self.defaults.items():
-            value = self.as_stored(
-                name, f"CAST({enclosed(sql)} AS {self.types[name].sql})", self.types[name]
-            )
+            kind = self.types[name]
+            value = self.as_stored(name, f"CAST({enclosed(sql)} AS {kind.sql})", kind)
             fitted = fitted.selectExpr("*", f"{value} AS {quote_name(name)}")
         return fitted
 
     def as_stored(self, name: str, value: str, kind: Type) -> str:
-        return as_partition_value(value, kind) if name.lower() in self.partitions else value
+        """Return SQL for a column's value as Delta stores it: an empty partition value is null."""
+        if name.lower() in self.partitions:
+            return as_partition_value(value, kind)
+        return value
+
+    def _add_column(
+        self, name: str, source_name: str, target: Type, cast: Cast, action: Action, is_hidden: bool
+    ) -> str:
+        """Fill a column by a cast of the frame's column `source_name`, with a rule for misfits.
+
+        Returns:
+            SQL that is true where the value does not fit.
+        """
+        self.types[name] = target
+        self.values[name] = self.as_stored(name, cast.value, target)
+        if cast.undeclared:
+            self.warnings.append(
+                f"{name}: has fields that the contract does not declare, which are not written."
+            )
+        if not cast.misfit:
+            return "false"
+        misfit_column = f"__bad{len(self.helpers)}"
+        text_column = f"__raw{len(self.helpers)}"
+        self.helpers.append(f"coalesce({cast.misfit}, false) AS {misfit_column}")
+        self.helpers.append(f"CAST({quote_name(source_name)} AS STRING) AS {text_column}")
+        sample = None if is_hidden else text_column
+        rule = Rule(SCHEMA, name, f"does not fit {target}", action, misfit_column, sample)
+        self.rules.setdefault(name, []).append(rule)
+        return misfit_column
 
 
 def target_types(table: TableKeys, stored: StoredTypes) -> dict[str, Type]:
-    """The declared columns' types, with bare ones as the table has them."""
+    """Return the type of each declared column. A bare type is completed from the stored table."""
     types = {}
     for column in table.columns:
-        kept = _stored_column(stored, column.name) if column.data_type.is_bare else None
-        types[column.name] = kept[1] if kept else column.data_type
+        types[column.name] = column.data_type
+        if column.data_type.is_bare:
+            stored_column = _find_stored_column(stored, column.name)
+            if stored_column:
+                _, types[column.name] = stored_column
     return types
-
-
-def _stored_column(stored: StoredTypes, name: str) -> tuple[str, Type] | None:
-    return next(
-        (column for column in (stored or {}).items() if column[0].lower() == name.lower()), None
-    )
 
 
 def fit_columns(
@@ -84,40 +135,50 @@ def fit_columns(
     hidden: Container[str] = (),
     skip: Collection[str] = (),
 ) -> Fit:
-    """The declared columns, but for those in `skip`, which the caller fills."""
-    fit = Fit(partitions=frozenset(map(str.lower, table.partitions)))
-    by_lower = {name.lower(): name for name in offered}
-    for column, (name, target) in zip(
-        table.columns, target_types(table, stored).items(), strict=True
-    ):
+    """Plan how a frame fills a contract's declared columns. Problems are listed, and not raised.
+
+    Args:
+        offered: The frame's columns, with their types.
+        action: What happens to a row whose value does not fit.
+        skip: The columns that the caller fills itself, in lower case.
+    """
+    fit = Fit(partitions=frozenset(name.lower() for name in table.partitions))
+    offered_names = {name.lower(): name for name in offered}
+    declared_types = target_types(table, stored)
+    for column in table.columns:
+        name = column.name
         if name.lower() in skip:
             continue
-        given = by_lower.get(name.lower()) or by_lower.get((column.renamed_from or "").lower())
-        fit.rules[name], is_bad = [], "false"
-        if given is None and column.default is not None:
-            fit.types[name], fit.defaults[name] = target, column.default
-        elif given is None:
-            hint = did_you_mean(name, [other for other in offered if not table.column(other)])
-            fit.problems.append(
-                f"{name}: is missing, and has no default.{hint if 'mean' in hint else ''}"
-            )
-            continue
-        elif target.is_bare and offered[given] == VOID:
-            continue  # nothing shows its shape yet
+        target = declared_types[name]
+        old_name = column.renamed_from or ""
+        source_name = offered_names.get(name.lower()) or offered_names.get(old_name.lower())
+        fit.rules[name] = []
+
+        if source_name is None:
+            if column.default is None:
+                fit.problems.append(_describe_missing_column(table, name, offered))
+                continue
+            fit.types[name] = target
+            fit.defaults[name] = column.default
+            is_misfit = "false"
         else:
-            source = offered[given]
-            target = source if target.is_bare and source.kind == target.kind else target
+            source = offered[source_name]
+            if target.is_bare and source == VOID:
+                continue  # nothing shows its contents yet
+            if target.is_bare and source.kind == target.kind:
+                target = source
             try:
-                cast = Caster().cast(quote_name(given), source, target)
+                cast = Caster().cast(quote_name(source_name), source, target)
             except Incompatible:
                 fit.problems.append(f"{name}: is {source}, which cannot fill {target}. Cast it.")
                 continue
-            fit.problems += _misspelt_fields(name, source, target)
-            is_hidden = name.lower() in hidden or given.lower() in hidden
-            is_bad = _add(fit, name, given, target, cast, action, is_hidden)
+            fit.problems += _find_misspelt_fields(name, source, target)
+            is_hidden = name.lower() in hidden or source_name.lower() in hidden
+            is_misfit = fit._add_column(name, source_name, target, cast, action, is_hidden)
+
         if not column.nullable:
-            missing = f"{quote_name(name)} IS NULL AND NOT {is_bad}"
-            fit.rules[name].append(Rule(SCHEMA, name, REQUIRED, action, missing))
+            is_missing = f"{quote_name(name)} IS NULL AND NOT {is_misfit}"
+            fit.rules[name].append(Rule(SCHEMA, name, REQUIRED, action, is_missing))
     return fit
 
 
@@ -128,113 +189,151 @@ def fit_frame(
     stored: StoredTypes = None,
     hidden: Container[str] = (),
 ) -> Fit:
-    """Declared columns first, then the others as `merge_schema` says. Raises if the shape is wrong."""
+    """Plan how a frame fills a table: its declared columns, and with `merge_schema` the rest.
+
+    Args:
+        label: The table's name, for the error.
+
+    Raises:
+        SchemaError: If a column is missing, misspelt, repeated, or of a type that cannot be cast.
+    """
     try:
         offered = types_of(frame)
     except SchemaError as error:
         raise wrong_shape(label, [str(error)], MEND) from error
     fit = fit_columns(table, offered, stored, hidden=hidden)
-    renamed = {(column.renamed_from or "").lower() for column in table.columns}
-    others = {
+
+    old_names = {(column.renamed_from or "").lower() for column in table.columns}
+    undeclared = {
         name: kind
         for name, kind in offered.items()
-        if not table.column(name) and name.lower() not in renamed
+        if not table.column(name) and name.lower() not in old_names
     }
-    if others and not table.flag("merge_schema"):
-        fit.problems += _misspellings("", fit.defaults, others)
+    if undeclared and table.flag("merge_schema"):
+        _fit_undeclared_columns(fit, undeclared, stored, hidden)
+    elif undeclared:
+        fit.problems += _find_misspellings("", fit.defaults, undeclared)
         fit.warnings.append(
-            f'{", ".join(others)}: not in the contract, so not written. Declare, or set "merge_schema".'
+            f"{', '.join(undeclared)}: not in the contract, so not written. "
+            'Declare, or set "merge_schema".'
         )
-        others = {}
-    for name, kind in others.items():
-        kept = _stored_column(stored, name)
-        written, target = kept or (name, kind)
-        try:
-            if kept or kind != VOID:
-                cast = Caster().cast(quote_name(name), kind, target)
-                _add(fit, written, name, target, cast, "fail", name.lower() in hidden)
-        except Incompatible:
-            fit.problems.append(f"{name}: is {kind}, but the table holds {target}. Cast it.")
     if fit.problems:
-        raise wrong_shape(label, fit.problems + _row_problems(frame, fit), MEND)
+        raise wrong_shape(label, fit.problems + _describe_invalid_values(frame, fit), MEND)
     return fit
 
 
 def conform(frame: DataFrame, table: TableKeys, label: str) -> DataFrame:
-    """Validates a frame without writing it, and returns it typed."""
+    """Validate a frame against a contract without writing it, and return it with the table's types.
+
+    Args:
+        label: The table's name, for errors.
+
+    Returns:
+        The rows that the table would get. Those that a check would quarantine are left out.
+
+    Raises:
+        SchemaError: If the frame's columns cannot fill the table's.
+        DataError: If a value does not fit, a primary key repeats, or a check fails.
+    """
     fit = fit_frame(frame, table, label, hidden=table.masked)
     rules = fit.all_rules + check_rules(table, table.primary_key, table.masked)
     judged = judge(fit.apply(frame), rules)
     counted = tally(judged, rules)
-    typed = passing(judged, rules, fit.types)
-    counted.breaches += aggregate_breaches(table, typed)
-    keys = [repeated_keys(typed, table.primary_key, table.masked)] if table.primary_key else []
-    enforce(label, counted, results_of(table, counted) + keys, MEND)
-    return typed
+    accepted = passing(judged, rules, fit.types)
+    counted.breaches += aggregate_breaches(table, accepted)
+    results = results_of(table, counted)
+    if table.primary_key:
+        results.append(repeated_keys(accepted, table.primary_key, table.masked))
+    enforce(label, counted, results, MEND)
+    return accepted
 
 
 def passing(judged: DataFrame, rules: Sequence[Rule], columns: Collection[str]) -> DataFrame:
+    """Return some columns of the rows that no rule rejects, from a frame judged by those rules."""
     return judged.where(f"NOT {is_rejected(rules)}").selectExpr(*map(quote_name, columns))
 
 
 def with_all_columns(frame: DataFrame, types: dict[str, Type]) -> DataFrame:
-    """In the table's order, with null for a column that the table gained from another write."""
+    """Return a frame with exactly a table's columns, in the table's order.
+
+    Args:
+        types: The table's columns. One that the frame lacks, since the table gained it from another
+            write, is null.
+    """
     present = {name.lower() for name in frame.columns}
-    return frame.selectExpr(
-        *(
-            f"{quote_name(n) if n.lower() in present else null_of(kind)} AS {quote_name(n)}"
-            for n, kind in types.items()
-        )
-    )
+    columns = []
+    for name, kind in types.items():
+        value = quote_name(name) if name.lower() in present else null_of(kind)
+        columns.append(f"{value} AS {quote_name(name)}")
+    return frame.selectExpr(*columns)
 
 
-def _add(
-    fit: Fit, name: str, given: str, target: Type, cast: Cast, action: Action, secret: bool
-) -> str:
-    """Returns the condition under which the value does not fit."""
-    fit.types[name], fit.values[name] = target, fit.as_stored(name, cast.value, target)
-    if cast.extra:
-        fit.warnings.append(
-            f"{name}: has fields that the contract does not declare, which are not written."
-        )
-    if not cast.bad:
-        return "false"
-    bad, raw = f"__bad{len(fit.helpers)}", f"__raw{len(fit.helpers)}"
-    fit.helpers += [
-        f"coalesce({cast.bad}, false) AS {bad}",
-        f"CAST({quote_name(given)} AS STRING) AS {raw}",
-    ]
-    rule = Rule(SCHEMA, name, f"does not fit {target}", action, bad, None if secret else raw)
-    fit.rules.setdefault(name, []).append(rule)
-    return bad
+def _fit_undeclared_columns(
+    fit: Fit, undeclared: dict[str, Type], stored: StoredTypes, hidden: Container[str]
+) -> None:
+    """Add the columns that `merge_schema` lets in. One that is stored keeps its name and type."""
+    for name, kind in undeclared.items():
+        stored_column = _find_stored_column(stored, name)
+        if not stored_column and kind == VOID:
+            continue  # nothing shows its type yet
+        stored_name, target = stored_column or (name, kind)
+        try:
+            cast = Caster().cast(quote_name(name), kind, target)
+        except Incompatible:
+            fit.problems.append(f"{name}: is {kind}, but the table holds {target}. Cast it.")
+            continue
+        fit._add_column(stored_name, name, target, cast, "fail", name.lower() in hidden)
 
 
-def _misspellings(prefix: str, lacking: Iterable[str], dropped: Iterable[str]) -> Iterator[str]:
-    """Find a declared name that would get no value, while the values under a name like it would be dropped."""
+def _find_stored_column(stored: StoredTypes, name: str) -> tuple[str, Type] | None:
+    """Return the name and type under which the table stores a column, whatever its case."""
+    for stored_name, kind in (stored or {}).items():
+        if stored_name.lower() == name.lower():
+            return stored_name, kind
+    return None
+
+
+def _describe_missing_column(table: TableKeys, name: str, offered: Iterable[str]) -> str:
+    """Say that a declared column is missing, and suggest an undeclared one with a similar name."""
+    problem = f"{name}: is missing, and has no default."
+    hint = did_you_mean(name, [other for other in offered if not table.column(other)])
+    is_suggestion = "mean" in hint  # and not just a list of all the names
+    return problem + hint if is_suggestion else problem
+
+
+def _find_misspellings(
+    prefix: str, unfilled: Iterable[str], dropped: Iterable[str]
+) -> Iterator[str]:
+    """Describe each declared name that would get no value while a similar name's are dropped."""
     by_loose_name = {loose(name): name for name in dropped}
-    for name in lacking:
-        for alike in get_close_matches(loose(name), by_loose_name, n=1, cutoff=_ALIKE):
-            given = by_loose_name[alike]
-            yield f'{prefix}{name}: is missing, and "{given}" would be dropped. Rename that, or leave it out.'
+    for name in unfilled:
+        similar = get_close_matches(loose(name), by_loose_name, n=1, cutoff=_MISSPELLING_SIMILARITY)
+        if similar:
+            yield (
+                f'{prefix}{name}: is missing, and "{by_loose_name[similar[0]]}" would be dropped. '
+                "Rename that, or leave it out."
+            )
 
 
-def _misspelt_fields(path: str, source: Type, target: Type) -> Iterator[str]:
-    """Find `_misspellings` among the fields of a nested column, at any depth."""
-    given = {name.lower(): kind for name, kind in source.fields}
-    wanted = {name.lower(): kind for name, kind in target.fields}
-    lacking = [name for name, _ in target.fields if name.lower() not in given]
-    yield from _misspellings(
-        f"{path}.", lacking, (name for name, _ in source.fields if name.lower() not in wanted)
-    )
-    for name, kind in wanted.items():
-        if name in given:
-            yield from _misspelt_fields(f"{path}.{name}", given[name], kind)
+def _find_misspelt_fields(path: str, source: Type, target: Type) -> Iterator[str]:
+    """Describe the likely misspellings among the fields of a nested column, at any depth."""
+    source_fields = {name.lower(): kind for name, kind in source.fields}
+    target_fields = {name.lower(): kind for name, kind in target.fields}
+    unfilled = [name for name, _ in target.fields if name.lower() not in source_fields]
+    dropped = [name for name, _ in source.fields if name.lower() not in target_fields]
+    yield from _find_misspellings(f"{path}.", unfilled, dropped)
+    for name, kind in target_fields.items():
+        if name in source_fields:
+            yield from _find_misspelt_fields(f"{path}.{name}", source_fields[name], kind)
 
 
-def _row_problems(frame: DataFrame, fit: Fit) -> list[str]:
-    """What is wrong with the columns that do fit, so that one message holds everything."""
-    rules = [rule for name in fit.values for rule in fit.rules.get(name, ())]
+def _describe_invalid_values(frame: DataFrame, fit: Fit) -> list[str]:
+    """Describe the bad values in the columns that do fit, so that one error says everything."""
+    rules: list[Rule] = []
+    for name in fit.values:
+        rules += fit.rules.get(name, [])
     if not rules or frame.isStreaming:
         return []
-    fit.defaults.clear()
-    return [str(breach) for breach in tally(judge(fit.apply(frame), rules), rules).breaches]
+    fit.defaults.clear()  # a default may read one of the columns that do not fit
+    counted = tally(judge(fit.apply(frame), rules), rules)
+    return [str(breach) for breach in counted.breaches]

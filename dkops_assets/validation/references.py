@@ -1,4 +1,9 @@
-"""Finds orphans: rows that refer to a parent which the other table, or their own, does not have."""
+"""`references` checks: finds *orphans*, the rows whose parent row does not exist.
+
+The parent is in another table, or in the rows' own. Both sides of the comparison call the parts of
+a key `k0`, `k1` and so on, since their columns may have different names. `hidden` always holds the
+lower-case names of the columns whose values no message may show.
+"""
 
 from __future__ import annotations
 
@@ -17,74 +22,97 @@ from dkops_assets.validation.rules import Breach, Rule, judge, tally
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-MAX_GENERATIONS = 100  # of orphans whose parent is an orphan: each costs a pass
-Parents = Mapping[
-    str, "DataFrame"
-]  # by check: the rows of the table that it refers to, unless that is its own
-Keep = Callable[["DataFrame"], "DataFrame"]  # computes a frame once
+MAX_GENERATIONS = 100  # of orphans whose parent is an orphan too. Each costs a pass over the rows.
+# By the name of a check, the rows of the table that it refers to, unless that is its own table.
+Parents = Mapping[str, "DataFrame"]
+# Computes a frame once, and returns a frame that reads the result.
+Materialize = Callable[["DataFrame"], "DataFrame"]
 T = TypeVar("T")
 
 
-def parent_key(check: Check, only_if: str = "true") -> str:
-    """What a row refers to, as a STRUCT; null if it refers to nothing."""
-    is_whole = all_of([only_if, *(f"{quote_name(name)} IS NOT NULL" for name in check.columns)])
-    fields = ", ".join(
-        f"{literal(f'k{index}')}, {quote_name(name)}" for index, name in enumerate(check.columns)
-    )
-    return f"CASE WHEN {is_whole} THEN named_struct({fields}) END"
+def parent_key_sql(check: Check, only_if: str = "true") -> str:
+    """Return SQL for the key of the parent that a row needs, as a STRUCT.
+
+    The key is null, and no parent is needed, if any of its columns is null.
+
+    Args:
+        only_if: SQL that is false for the other rows that need no parent.
+    """
+    conditions = [only_if]
+    fields = []
+    for index, name in enumerate(check.columns):
+        conditions.append(f"{quote_name(name)} IS NOT NULL")
+        fields.append(f"{literal(f'k{index}')}, {quote_name(name)}")
+    return f"CASE WHEN {all_of(conditions)} THEN named_struct({', '.join(fields)}) END"
 
 
-def parent_keys(check: Check, parent: DataFrame) -> DataFrame:
-    """With the fields of `parent_key` as columns. Deleted rows and closed versions do not count."""
+def select_parent_keys(check: Check, parent: DataFrame) -> DataFrame:
+    """Return the keys that a parent table has. Deleted rows and closed versions do not count."""
     flags = {name.lower() for name, kind in types_of(parent).items() if kind == BOOLEAN}
-    counts = all_of(
-        [
-            f"{IS_DELETED} IS NOT TRUE" * (IS_DELETED in flags),
-            IS_CURRENT * (IS_CURRENT in flags),
-            "true",
-        ]
-    )
-    columns = (f"{quote_name(name)} AS k{index}" for index, name in enumerate(check.parent.columns))
-    return parent.where(str(counts)).selectExpr(*columns)
+    conditions = []
+    if IS_DELETED in flags:
+        conditions.append(f"{IS_DELETED} IS NOT TRUE")
+    if IS_CURRENT in flags:
+        conditions.append(IS_CURRENT)
+    is_live = str(all_of([*conditions, "true"]))
+    columns = [f"{quote_name(name)} AS k{index}" for index, name in enumerate(check.parent.columns)]
+    return parent.where(is_live).selectExpr(*columns)
 
 
-def without_parent(rows: DataFrame, key: str, keys: DataFrame) -> DataFrame:
-    """The rows whose STRUCT `key` is neither null nor among `keys`."""
+def find_orphans(rows: DataFrame, key_column: str, parent_keys: DataFrame) -> DataFrame:
+    """Return the rows that need a parent which does not exist.
+
+    Args:
+        key_column: The rows' column that `parent_key_sql` computed.
+        parent_keys: The result of `select_parent_keys`.
+    """
     from pyspark.sql.functions import expr
 
-    same = all_of(f"l.{key}.{name} = r.{name}" for name in keys.columns)
-    return (
-        rows.where(f"{key} IS NOT NULL")
-        .alias("l")
-        .join(keys.alias("r"), expr(str(same)), "left_anti")
-    )
+    is_parent = all_of(f"l.{key_column}.{name} = r.{name}" for name in parent_keys.columns)
+    children = rows.where(f"{key_column} IS NOT NULL")
+    return children.alias("l").join(parent_keys.alias("r"), expr(str(is_parent)), "left_anti")
 
 
 def orphan_rule(check: Check, missing: str, hidden: Container[str]) -> Rule:
-    """`missing` is the key that a row lacks, or null."""
-    shown = [
-        f"{literal(n)}, {missing}.k{index}"
-        for index, n in enumerate(check.columns)
-        if n.lower() not in hidden
+    """Return the rule that the orphans of a `references` check break.
+
+    Args:
+        missing: The column with the parent key that a row lacks, which is null for other rows.
+    """
+    shown_fields = [
+        f"{literal(name)}, {missing}.k{index}"
+        for index, name in enumerate(check.columns)
+        if name.lower() not in hidden
     ]
-    sample = json_of(f"named_struct({', '.join(shown)})") if shown else None
-    about = check.columns[0] if len(check.columns) == 1 else f"({', '.join(check.columns)})"
-    complaint = f"is not in {check.references}"
+    sample = None
+    if shown_fields:
+        sample = json_of(f"named_struct({', '.join(shown_fields)})")
+    column_names = ", ".join(check.columns)
     return Rule(
-        check.name, check.name, complaint, check.on_failure, f"{missing} IS NOT NULL", sample, about
+        check=check.name,
+        subject=check.name,
+        complaint=f"is not in {check.references}",
+        action=check.on_failure,
+        broken=f"{missing} IS NOT NULL",
+        sample=sample,
+        about=column_names if len(check.columns) == 1 else f"({column_names})",
     )
 
 
 def with_missing(rows: DataFrame, check: Check, keys: DataFrame | None, name: str) -> DataFrame:
-    """Adds the column `name`, for `orphan_rule`. With no keys given, none is missing."""
+    """Add a column with the parent key that each row lacks, or null, for `orphan_rule` to read.
+
+    Args:
+        keys: The parent keys that exist. If None, no row lacks one.
+        name: The name of the new column.
+    """
     if keys is None:
-        return rows.selectExpr("*", f"{parent_key(check, 'false')} AS {name}")
-    keyed = rows.selectExpr("*", f"{parent_key(check)} AS __parent")
-    missing = without_parent(keyed.select("__parent").distinct(), "__parent", keys)
-    joined = join_on(keyed, missing, ["__parent"], "left")
-    return joined.selectExpr(
-        *(f"l.{quote_name(column)}" for column in rows.columns), f"r.__parent AS {name}"
-    )
+        return rows.selectExpr("*", f"{parent_key_sql(check, 'false')} AS {name}")
+    keyed = rows.selectExpr("*", f"{parent_key_sql(check)} AS __parent")
+    missing_keys = find_orphans(keyed.select("__parent").distinct(), "__parent", keys)
+    joined = join_on(keyed, missing_keys, ["__parent"], "left")
+    columns = [f"l.{quote_name(column)}" for column in rows.columns]
+    return joined.selectExpr(*columns, f"r.__parent AS {name}")
 
 
 def reference_breaches(
@@ -94,16 +122,22 @@ def reference_breaches(
     hidden: Container[str],
     only_if: str = "true",
 ) -> list[Breach]:
-    """For a whole table, from which nothing is set aside."""
+    """Return a breach for each `references` check that finds orphans in a whole table.
+
+    No row is set aside here, so a check with `on_failure: quarantine` only warns.
+
+    Args:
+        only_if: SQL that is true for the rows to which the checks apply.
+    """
     breaches = []
     for check in checks:
-        keyed = rows.selectExpr(f"{parent_key(check, only_if)} AS __parent")
-        orphans = without_parent(
-            keyed, "__parent", parent_keys(check, parents.get(check.name, rows))
-        )
+        needed_keys = rows.selectExpr(f"{parent_key_sql(check, only_if)} AS __parent")
+        parent_keys = select_parent_keys(check, parents.get(check.name, rows))
+        orphans = find_orphans(needed_keys, "__parent", parent_keys)
         rule = orphan_rule(check, "__parent", hidden)
-        rules = [replace(rule, action="warn") if rule.action == "quarantine" else rule]
-        breaches += tally(judge(orphans, rules), rules).breaches
+        if rule.action == "quarantine":
+            rule = replace(rule, action="warn")
+        breaches += tally(judge(orphans, [rule]), [rule]).breaches
     return breaches
 
 
@@ -112,28 +146,50 @@ def settled(
     checks: Sequence[Check],
     parents: Parents,
     derive: Callable[[Mapping[str, DataFrame]], tuple[DataFrame, T]],
-    keep: Keep,
+    keep: Materialize,
 ) -> tuple[DataFrame, T]:
-    """`derive` gives a table's rows, less the orphans, from the keys that each check has. It skips a check with none.
+    """Derive a table's rows without their orphans, as often as it takes until no more turn up.
 
-    In a reference to the table itself, the child of an orphan is one too, so rows are taken out until no more go.
-    Rows that refer to each other in a ring all stay.
+    Once is enough unless a check refers to the table itself. Then the child of an orphan is an
+    orphan too, so each pass removes one more generation. Rows that refer to each other in a ring
+    all stay.
+
+    Args:
+        label: The table's name, for the error.
+        derive: Given the parent keys that exist, by check, returns the rows that are no orphans and
+            any second result. It skips a check that has no entry.
+
+    Returns:
+        The last result of `derive`.
+
+    Raises:
+        DataError: If there are more than MAX_GENERATIONS generations of orphans.
     """
-    keys = {
-        check.name: parent_keys(check, parents[check.name])
-        for check in checks
-        if check.name in parents
-    }
-    own, counts = [check for check in checks if check.name not in parents], None
+    parent_keys = {}
+    self_references = []
+    for check in checks:
+        if check.name in parents:
+            parent_keys[check.name] = select_parent_keys(check, parents[check.name])
+        else:
+            self_references.append(check)
+    if not self_references:
+        return derive(parent_keys)
+
+    previous_counts = None
+    # The first pass only finds the table's keys, and the last only confirms that none has gone.
     for _ in range(MAX_GENERATIONS + 2):
-        rows, more = derive(keys)
-        for check in own:
-            found = parent_keys(check, rows).distinct()
-            keys[check.name] = keep(found.intersect(keys[check.name]) if counts else found)
-        before, counts = counts, [keys[check.name].count() for check in own]
-        if not own or counts == before:
-            return rows, more
+        rows, second_result = derive(parent_keys)
+        for check in self_references:
+            remaining_keys = select_parent_keys(check, rows).distinct()
+            if previous_counts:
+                remaining_keys = remaining_keys.intersect(parent_keys[check.name])
+            parent_keys[check.name] = keep(remaining_keys)
+        counts = [parent_keys[check.name].count() for check in self_references]
+        if counts == previous_counts:
+            return rows, second_result
+        previous_counts = counts
     raise DataError(
-        f"{label}: nothing was written. {own[0].name} finds a chain of over {MAX_GENERATIONS} orphans, each the parent "
-        'of the next. Deliver the parent at its head, or set "on_failure": "warn".'
+        f"{label}: nothing was written. {self_references[0].name} finds a chain of over "
+        f"{MAX_GENERATIONS} orphans, each the parent of the next. Deliver the parent at its head, "
+        'or set "on_failure": "warn".'
     )

@@ -1,4 +1,15 @@
-"""Conditions on rows, all counted in one pass."""
+"""Judges the rows of a frame by a list of rules, and counts all failures in one pass.
+
+Every tier validates in the same steps:
+
+    judged = judge(frame, rules)        # adds the column BROKEN
+    counted = tally(judged, rules)      # counts the failures, and takes samples
+    rejected = quarantine_rows(judged, rules, {"_record": "to_json(struct(id, name))"})
+
+A *judged* frame is one with the column BROKEN. That refers to a rule by its position in the list,
+so each step must get the same list. `hidden` always holds the lower-case names of the columns whose
+values no message may show.
+"""
 
 from __future__ import annotations
 
@@ -17,22 +28,35 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 Action = Literal["fail", "quarantine", "rescue", "warn"]
-BROKEN = "__broken"  # the rules that a row breaks, as (rule, value); null for a good row
-ERASED = "__erased"  # true for the row of an erased subject, which is not kept either
+BROKEN = "__broken"  # the number and sample of each rule that a row breaks; null for a good row
 BROKEN_TYPE = "ARRAY<STRUCT<rule: INT, value: STRING>>"
-NONE_BROKEN = f"CAST(NULL AS {BROKEN_TYPE})"
-MOST_SAMPLES, _SAMPLE_LENGTH = 5, 300
+ERASED = "__erased"  # true for the row of an erased subject, which is left out of the table
+MOST_SAMPLES = 5
+_SAMPLE_LENGTH = 300  # characters
 
 
 @dataclass(frozen=True)
 class Rule:
-    check: str  # the asset check that reports it
-    subject: str  # a column or a check
-    complaint: str  # reads on after a sample value
+    """A condition on single rows, and what to say and do about a row that fails it.
+
+    Attributes:
+        check: The name of the asset check that reports it.
+        subject: The column or check that a message starts with.
+        complaint: What follows the sample in a message, such as "is not an INTEGER". If it is
+            empty, the sample itself says what is wrong.
+        action: What happens to a row that breaks the rule.
+        broken: SQL that is true for such a row.
+        sample: SQL for the value to show of such a row. None shows nothing.
+        about: What a message says in place of the samples, if there are none.
+    """
+
+    check: str
+    subject: str
+    complaint: str
     action: Action
     broken: str = "false"
     sample: str | None = None
-    about: str = ""  # what the complaint is about, where no sample is shown
+    about: str = ""
 
     @property
     def rejects(self) -> bool:
@@ -40,7 +64,10 @@ class Rule:
         return self.action in ("fail", "quarantine")
 
     def explain(self, value: str | None) -> str:
-        """Return the reason that quarantine gives for a row with this sample. `quarantine_rows` says it in SQL."""
+        """Return the reason that the quarantine gives for a row with this sample value.
+
+        `_reason_sql` builds the same text in SQL.
+        """
         if not self.complaint:
             return f"{self.subject}: {value}"
         if value is None:
@@ -50,128 +77,177 @@ class Rule:
 
 @dataclass(frozen=True)
 class RowPlace:
-    """Where a row is in its file, as SQL over a judged frame."""
+    """Where a row is in its file, as SQL over a judged frame.
 
-    text: str  # such as "record 3"
-    order: str  # rises through the file
+    Attributes:
+        text: Gives the place for a message, such as "record 3".
+        order: Gives a value that rises through the file.
+    """
+
+    text: str
+    order: str
 
 
 @dataclass(frozen=True)
 class Breach:
+    """All the rows that break one rule. `str` gives its line in a message.
+
+    Attributes:
+        count: The number of rows.
+        samples: A few of their values.
+        files: A few of the files that they came from.
+        example: A description of one row: its file, key and value.
+        places: Those files, each with the place of its first such row. They are given only where no
+            value may be shown to say which row it is.
+    """
+
     rule: Rule
     count: int
     samples: tuple[str, ...]
     files: tuple[str, ...]
     example: str = ""
-    places: tuple[
-        str, ...
-    ] = ()  # each file with its first such record, where no value may say which row it is
+    places: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        if not self.rule.complaint:  # each sample says what is wrong
-            return f"{self.rule.subject}: {'; '.join(self.samples[:3])} ({rows(self.count)})"
-        shown = ", ".join(
-            sample if sample.startswith("{") else f'"{sample}"' for sample in self.samples[:3]
-        )
-        shown = shown or self.rule.about
-        return f"{self.rule.subject}: {shown}{' ' if shown else ''}{self.rule.complaint} ({rows(self.count)})"
+        rule = self.rule
+        samples = self.samples[:3]
+        if not rule.complaint:  # each sample says what is wrong
+            return f"{rule.subject}: {'; '.join(samples)} ({rows(self.count)})"
+        shown = ", ".join(_quote_unless_json(sample) for sample in samples) or rule.about
+        if not shown:
+            return f"{rule.subject}: {rule.complaint} ({rows(self.count)})"
+        return f"{rule.subject}: {shown} {rule.complaint} ({rows(self.count)})"
 
 
 @dataclass
 class Tally:
+    """The counts of a judged frame.
+
+    Attributes:
+        total: All its rows.
+        filtered: The rows that a filter drops.
+        rejected: The rows that break a rule which fails or quarantines.
+        flagged: The accepted rows that meet a condition of the caller's own.
+        erased: The rows of erased subjects.
+        breaches: One for each rule that a row breaks.
+    """
+
     total: int
     filtered: int = 0
-    rejected: int = 0  # break a rule that fails or quarantines
-    flagged: int = 0  # meet the caller's own condition
+    rejected: int = 0
+    flagged: int = 0
     erased: int = 0
     breaches: list[Breach] = field(default_factory=list)
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(
-            *(
-                mine + theirs
-                for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
-            )
+            total=self.total + other.total,
+            filtered=self.filtered + other.filtered,
+            rejected=self.rejected + other.rejected,
+            flagged=self.flagged + other.flagged,
+            erased=self.erased + other.erased,
+            breaches=self.breaches + other.breaches,
         )
 
 
 def rows(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
+    """Return a number of rows for a message: "1 row", or "1,204 rows"."""
+    noun = "row" if count == 1 else "rows"
+    return f"{count:,} {noun}"
 
 
 def check_rules(
     table: TableKeys, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
 ) -> list[Rule]:
-    """The contract's checks on single rows."""
+    """Return a rule for each of a contract's checks on single rows, as `check_rule` builds it."""
     return [check_rule(check, keys, hidden, only_if) for check in table.row_checks]
 
 
 def check_rule(
     check: Check, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
 ) -> Rule:
-    """A failing row is shown by its key, or else by what the check reads."""
-    sql = check.condition
-    shown = [
-        name
-        for name in keys or sorted(columns_in(parse_expression(sql)))
-        if name.lower() not in hidden
-    ]
-    sample = row_json(shown) if shown else None
+    """Return the rule for one of a contract's checks on single rows. A null result passes.
+
+    Args:
+        keys: The columns by which a message shows a failing row. If there are none, it shows the
+            columns that the check reads.
+        only_if: SQL that is true for the rows to which the check applies.
+    """
+    condition = check.condition
+    columns = keys or sorted(columns_in(parse_expression(condition)))
+    shown = [name for name in columns if name.lower() not in hidden]
     return Rule(
-        check.name,
-        check.name,
-        f"fails {sql.strip()}",
-        check.on_failure,
-        f"{only_if} AND NOT {enclosed(sql)}",
-        sample,
+        check=check.name,
+        subject=check.name,
+        complaint=f"fails {condition.strip()}",
+        action=check.on_failure,
+        broken=f"{only_if} AND NOT {enclosed(condition)}",
+        sample=row_json(shown) if shown else None,
     )
 
 
 def row_context(
     table: TableKeys, keys: Sequence[str], judged: DataFrame, hidden: Container[str]
 ) -> str:
-    """A row's key, and the columns that the checks read."""
-    read = (name for check in table.row_checks for name in sorted(names_read(check.condition)))
-    present = {name.lower(): name for name in judged.columns if name.lower() not in hidden}
-    shown = dict.fromkeys(
-        present[name] for name in (*map(str.lower, keys), *read) if name in present
-    )
-    return f"substring({row_json(shown)}, 1, {_SAMPLE_LENGTH})" if shown else "NULL"
+    """Return SQL for JSON that tells a person which row failed: its key, and what checks read.
+
+    Args:
+        judged: The frame that the SQL is for. Columns that it lacks are left out.
+    """
+    wanted = [key.lower() for key in keys]
+    for check in table.row_checks:
+        wanted += sorted(names_read(check.condition))
+    showable = {name.lower(): name for name in judged.columns if name.lower() not in hidden}
+    shown = dict.fromkeys(showable[name] for name in wanted if name in showable)
+    if not shown:
+        return "NULL"
+    return f"substring({row_json(shown)}, 1, {_SAMPLE_LENGTH})"
 
 
-def breaks(conditions: Sequence[tuple[int, str, str | None]]) -> str:
-    """The value of BROKEN, given each rule's number, condition and sample."""
-    if not conditions:
-        return NONE_BROKEN
-    entries = ", ".join(
-        f"CASE WHEN {broken} THEN named_struct('rule', {number}, 'value', "
-        f"substring(CAST({sample or 'NULL'} AS STRING), 1, {_SAMPLE_LENGTH})) END"
-        for number, broken, sample in conditions
-    )
-    return f"CASE WHEN {any_of(broken for _, broken, _ in conditions)} THEN array_compact(array({entries})) END"
+def broken_rules_sql(rules: Sequence[Rule], first_number: int = 0) -> str:
+    """Return SQL for the column BROKEN, such as [{rule: 2, value: "n/a"}], or null for a good row.
+
+    Args:
+        first_number: The number of the first rule.
+    """
+    if not rules:
+        return f"CAST(NULL AS {BROKEN_TYPE})"
+    entries = []
+    for number, rule in enumerate(rules, first_number):
+        sample = f"substring(CAST({rule.sample or 'NULL'} AS STRING), 1, {_SAMPLE_LENGTH})"
+        entry = f"named_struct('rule', {number}, 'value', {sample})"
+        entries.append(f"CASE WHEN {rule.broken} THEN {entry} END")
+    breaks_any = any_of(rule.broken for rule in rules)
+    return f"CASE WHEN {breaks_any} THEN array_compact(array({', '.join(entries)})) END"
 
 
 def judge(frame: DataFrame, rules: Sequence[Rule]) -> DataFrame:
-    conditions = [(number, rule.broken, rule.sample) for number, rule in enumerate(rules)]
-    return frame.selectExpr("*", f"{breaks(conditions)} AS {BROKEN}")
+    """Add the column BROKEN to a frame, with the rules that each row breaks."""
+    return frame.selectExpr("*", f"{broken_rules_sql(rules)} AS {BROKEN}")
 
 
 def judge_further(judged: DataFrame, rules: Sequence[Rule], first: int) -> DataFrame:
-    """Adds to a frame's verdicts those of more rules, which are numbered from `first`."""
-    more = breaks([(number, rule.broken, rule.sample) for number, rule in enumerate(rules, first)])
+    """Judge a judged frame by more rules, and add those that a row breaks to its column BROKEN.
+
+    Args:
+        first: The number of the first of these rules, which is the count of the earlier ones.
+    """
+    more = broken_rules_sql(rules, first)
     others = [quote_name(name) for name in judged.columns if name != BROKEN]
     both = f"coalesce(concat({BROKEN}, __more), {BROKEN}, __more) AS {BROKEN}"
     return judged.selectExpr("*", f"{more} AS __more").selectExpr(*others, both)
 
 
 def broke(numbers: Sequence[int]) -> str:
-    listed = ", ".join(map(str, numbers))
-    return (
-        f"coalesce(exists({BROKEN}, __b -> __b.rule IN ({listed})), false)" if numbers else "false"
-    )
+    """Return SQL that is true for a judged row that breaks a rule with one of these numbers."""
+    if not numbers:
+        return "false"
+    number_list = ", ".join(map(str, numbers))
+    return f"coalesce(exists({BROKEN}, __b -> __b.rule IN ({number_list})), false)"
 
 
 def is_rejected(rules: Sequence[Rule]) -> str:
+    """Return SQL that is true for a judged row that breaks a rule which fails or quarantines."""
     return broke([number for number, rule in enumerate(rules) if rule.rejects])
 
 
@@ -184,82 +260,96 @@ def tally(
     context: str = "NULL",
     place: RowPlace | None = None,
 ) -> Tally:
-    """Count a frame's verdicts in one pass, with a second only if a row breaks something.
+    """Count a judged frame's verdicts in one pass, with a second only if a row breaks a rule.
 
-    `context` is SQL that tells a person which row it is. `place` does so where the row's values are hidden.
+    Args:
+        file: SQL for the name of the file that a row came from.
+        kept: SQL that is false for a filtered or erased row, whose verdicts are ignored.
+        flagged: SQL for any other condition by which to count the accepted rows.
+        context: SQL for a text that tells a person which row it is.
+        place: Tells that instead, where the row's values are hidden.
     """
-    erased = ERASED if ERASED in judged.columns else "false"
-    counts = judged.selectExpr(
+    is_erased = ERASED if ERASED in judged.columns else "false"
+    total, filtered, rejected, flagged_count, erased, breaking = judged.selectExpr(
         "count(*)",
-        f"count_if(NOT {kept} AND NOT {erased})",
+        f"count_if(NOT {kept} AND NOT {is_erased})",
         f"count_if({kept} AND {is_rejected(rules)})",
         f"count_if({kept} AND NOT {is_rejected(rules)} AND {flagged})",
-        f"count_if({erased})",
+        f"count_if({is_erased})",
         f"count_if({kept} AND {BROKEN} IS NOT NULL)",
     ).collect()[0]
-    result = Tally(*counts[:5])
-    if not counts[5]:
-        return result
-    from pyspark.sql.functions import expr
+    counted = Tally(total, filtered, rejected, flagged_count, erased)
+    if not breaking:
+        return counted
 
     place = place or RowPlace("CAST(NULL AS STRING)", "0")
     placed = judged.selectExpr("*", f"{place.text} AS __where", f"{place.order} AS __order")
-    each = placed.where(kept).selectExpr(
+    failures = placed.where(kept).selectExpr(
         f"CAST({file} AS STRING) AS file",
         f"{context} AS context",
         "__where",
         "__order",
         f"inline({BROKEN})",
     )
-    value = """CASE WHEN NOT startswith(value, '{') THEN concat('value "', value, '"') END"""
-    by_file = each.groupBy("rule", "file").agg(
-        expr("count(*) AS n"),
-        expr("array(min(value), first(value), max(value)) AS samples"),
-        expr(
-            f"min(struct(__order, concat_ws(', ', file, context, {value}) AS text)).text AS example"
-        ),
-        expr("min_by(__where, __order) AS first_place"),
-    )
-    samples_by_file = "sort_array(collect_list(struct(file, samples))).samples"
-    by_rule = by_file.groupBy("rule").agg(
-        expr("sum(n)"),
-        expr(
-            f"slice(array_distinct(array_compact(flatten({samples_by_file}))), 1, {MOST_SAMPLES})"
-        ),
-        expr(f"slice(sort_array(collect_list(file)), 1, {MOST_SAMPLES + 1})"),
-        expr("min(example)"),
-        expr(
-            f"slice(sort_array(collect_list(concat(file, ' (first at ', first_place, ')'))), 1, {MOST_SAMPLES + 1})"
-        ),
-    )
-    for number, count, samples, files, example, places in sorted(by_rule.collect()):
-        result.breaches.append(
-            Breach(rules[number], count, tuple(samples), tuple(files), example, tuple(places))
-        )
-    return result
+    counted.breaches = _collect_breaches(failures, rules)
+    return counted
 
 
 def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, str]) -> DataFrame:
-    """The rejected rows, in quarantine's shape. `known` gives the SQL of `_record` and of where a row came from.
+    """Return the rejected rows of a judged frame, with the columns of a quarantine table.
 
-    Any other column in it is a number of bookkeeping.
+    Args:
+        known: SQL for `_record`, and for those columns that say where a row came from. The others
+            are null. A name that not every quarantine has adds a column of type LONG.
     """
+    values = known | {"_reason": _reason_sql(rules), "_quarantined_at": "current_timestamp()"}
+    extra_types = {name: LONG for name in known if name not in QUARANTINE_COLUMNS}
+    columns = [
+        f"CAST({values.get(name, null_of(kind))} AS {kind.sql}) AS {quote_name(name)}"
+        for name, kind in (QUARANTINE_COLUMNS | extra_types).items()
+    ]
+    return judged.where(is_rejected(rules)).selectExpr(*columns)
+
+
+def _collect_breaches(failures: DataFrame, rules: Sequence[Rule]) -> list[Breach]:
+    """Return a breach for each broken rule, from a frame with a row for each single failure."""
+    from pyspark.sql.functions import expr
+
+    quoted_value = """CASE WHEN NOT startswith(value, '{') THEN concat('value "', value, '"') END"""
+    description = f"concat_ws(', ', file, context, {quoted_value})"
+    by_file = failures.groupBy("rule", "file").agg(
+        expr("count(*) AS n"),
+        expr("array(min(value), first(value), max(value)) AS samples"),
+        expr(f"min(struct(__order, {description} AS text)).text AS example"),
+        expr("min_by(__where, __order) AS first_place"),
+    )
+
+    all_samples = "flatten(sort_array(collect_list(struct(file, samples))).samples)"
+    file_and_place = "concat(file, ' (first at ', first_place, ')')"
+    most_files = MOST_SAMPLES + 1  # one more than a message names, so that it can say "and more"
+    by_rule = by_file.groupBy("rule").agg(
+        expr("sum(n)"),
+        expr(f"slice(array_distinct(array_compact({all_samples})), 1, {MOST_SAMPLES})"),
+        expr(f"slice(sort_array(collect_list(file)), 1, {most_files})"),
+        expr("min(example)"),
+        expr(f"slice(sort_array(collect_list({file_and_place})), 1, {most_files})"),
+    )
+    return [
+        Breach(rules[number], count, tuple(samples), tuple(files), example, tuple(places))
+        for number, count, samples, files, example, places in sorted(by_rule.collect())
+    ]
+
+
+def _reason_sql(rules: Sequence[Rule]) -> str:
+    """Return SQL for why a row is quarantined: `Rule.explain` of each broken rule but warnings."""
     subject = lookup([rule.subject for rule in rules], "string", "__b.rule")
     complaint = lookup([rule.complaint for rule in rules], "string", "__b.rule")
-    counts = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
-    explained = f"""concat(coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
-    reason = (
-        f"concat({subject}, ': ', CASE WHEN {complaint} = '' THEN __b.value ELSE {explained} END)"
-    )
-    values = known | {
-        "_reason": f"array_join(transform(filter({BROKEN}, __b -> {counts}), __b -> {reason}), '; ')",
-        "_quarantined_at": "current_timestamp()",
-    }
-    return judged.where(is_rejected(rules)).selectExpr(
-        *(
-            f"CAST({values.get(name, null_of(kind))} AS {kind.sql}) AS {quote_name(name)}"
-            for name, kind in (
-                QUARANTINE_COLUMNS | {n: LONG for n in known if n not in QUARANTINE_COLUMNS}
-            ).items()
-        )
-    )
+    is_reason = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
+    value_and_complaint = f"""concat(coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
+    explanation = f"CASE WHEN {complaint} = '' THEN __b.value ELSE {value_and_complaint} END"
+    reason = f"concat({subject}, ': ', {explanation})"
+    return f"array_join(transform(filter({BROKEN}, __b -> {is_reason}), __b -> {reason}), '; ')"
+
+
+def _quote_unless_json(sample: str) -> str:
+    return sample if sample.startswith("{") else f'"{sample}"'

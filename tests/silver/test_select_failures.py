@@ -1,10 +1,12 @@
+"""A failure in `select` makes its row invalid, or stops the run and names the column."""
+
 from datetime import date
 
 import pytest
 
 from dkops_assets.errors import EngineError
-from dkops_assets.silver.events.guarded_expressions import guarded
-from dkops_assets.silver.events.source_events import Events
+from dkops_assets.silver.events.guarded_expressions import guard_expression
+from dkops_assets.silver.events.source_events import EventReader
 from dkops_assets.tables.snapshot import open_table
 from tests.support import Shop, jsonl
 
@@ -12,37 +14,94 @@ from tests.support import Shop, jsonl
 ROWS = """
 SELECT id, s, d, n, big, price, xs, named_struct('end', xs) AS box, n AS `end` FROM VALUES
   (1, '12', '2026-03-05', 2, 5L, 1.5BD, array('1', '2')),
-  (2, 'x', '2026-3-5', 0, 9223372036854775807L, 99999999999999999999999999999999999.5BD, array('x')),
+  (2, 'x', '2026-3-5', 0, 9223372036854775807L,
+   99999999999999999999999999999999999.5BD, array('x')),
   (3, NULL, NULL, NULL, NULL, NULL, NULL) AS t(id, s, d, n, big, price, xs) DISTRIBUTE BY id
 """
 INVALID = [
-    "cast(s AS INT)", "s::int + 1", "int(s)", "s + 1", "s = 12", "coalesce(s, 1)",
-    "to_date(d, 'yyyy-MM-dd')", "to_date(d, 'yyyy-MM-dd')::string", "to_timestamp(d, 'yyyy-MM-dd')",
-    "to_date(if(id = 2, s, d))", "to_timestamp(if(id = 2, s, d))", "unix_timestamp(d, 'yyyy-MM-dd')",
-    "to_number(s, '99')", "make_date(2026, n, 1)", "parse_json(s)::string",
-    "big + 1", "big * 2", "-big - 2", "abs(-big - 1)", "cast(big AS INT)", "price * 1000000", "price::decimal(4, 1)",
-    "10 / n", "10 DIV n", "10 % n", "pmod(10, n)", "price / n", "INTERVAL 1 DAY / n",
-    "coalesce(cast(s AS INT), -1)", "concat('a', 10 / n) -- why", "10 / n + 10 / n", "nullif(10 / n, 5)",
-    "10 / n BETWEEN 1 AND 9", "(10 / n) IS NULL", "try_add(cast(s AS INT), 1)", "transform(xs, x -> cast(x AS INT))",
+    "cast(s AS INT)",
+    "s::int + 1",
+    "int(s)",
+    "s + 1",
+    "s = 12",
+    "coalesce(s, 1)",
+    "to_date(d, 'yyyy-MM-dd')",
+    "to_date(d, 'yyyy-MM-dd')::string",
+    "to_timestamp(d, 'yyyy-MM-dd')",
+    "to_date(if(id = 2, s, d))",
+    "to_timestamp(if(id = 2, s, d))",
+    "unix_timestamp(d, 'yyyy-MM-dd')",
+    "to_number(s, '99')",
+    "make_date(2026, n, 1)",
+    "parse_json(s)::string",
+    "big + 1",
+    "big * 2",
+    "-big - 2",
+    "abs(-big - 1)",
+    "cast(big AS INT)",
+    "price * 1000000",
+    "price::decimal(4, 1)",
+    "10 / n",
+    "10 DIV n",
+    "10 % n",
+    "pmod(10, n)",
+    "price / n",
+    "INTERVAL 1 DAY / n",
+    "coalesce(cast(s AS INT), -1)",
+    "concat('a', 10 / n) -- why",
+    "10 / n + 10 / n",
+    "nullif(10 / n, 5)",
+    "10 / n BETWEEN 1 AND 9",
+    "(10 / n) IS NULL",
+    "try_add(cast(s AS INT), 1)",
+    "transform(xs, x -> cast(x AS INT))",
     "CASE WHEN cast(s AS INT) > 0 OR s IS NULL THEN 1 ELSE raise_error('no') END",
-    "cast(xs[0] AS INT)", "box.end[cast(s AS INT) - 12]", "element_at(xs, 3 % n)", "split(s, ',')[0]::int",
-    "CASE WHEN n > 0 THEN xs ELSE array(s) END[0]::int", "cast(regexp_extract(s, '(.*)', 1) AS INT)",
-    "s NOT RLIKE cast(1 / n AS STRING) AND s LIKE ('1%')", "transform(xs, x -> map('k', x)['k']::int)",
+    "cast(xs[0] AS INT)",
+    "box.end[cast(s AS INT) - 12]",
+    "element_at(xs, 3 % n)",
+    "split(s, ',')[0]::int",
+    "CASE WHEN n > 0 THEN xs ELSE array(s) END[0]::int",
+    "cast(regexp_extract(s, '(.*)', 1) AS INT)",
+    "s NOT RLIKE cast(1 / n AS STRING) AND s LIKE ('1%')",
+    "transform(xs, x -> map('k', x)['k']::int)",
     """from_json(concat('{"a": ', s, '}'), 'a INT', map('mode', 'FAILFAST'))""",
-]  # fmt: skip
+]
 VALID = [
-    "CASE WHEN n = 0 THEN 0 ELSE 10 / n END", "CASE n WHEN 0 THEN 0 ELSE 10 DIV n END", "if(n = 0, 0, 10 % n)",
-    "10 / nullif(n, 0)", "coalesce(n, cast(s AS INT))", "nvl2(n, 1, 1 / n)", "n = 0 OR 10 / n > 1",
-    "try_cast(s AS INT)", "try_divide(10, n)", "try_to_timestamp(d, 'yyyy-MM-dd')", "try_element_at(xs, 2)",
-    "to_date(d)", "upper(s) || 'cast(' || \"xs[\"", "price + 1", "row_number() OVER (ORDER BY id)", "1 + 1",
-    "CASE WHEN size(xs) > 1 THEN xs[1] END", "s LIKE ANY ('1%', 'y') OR s LIKE '!%' ESCAPE '!' OR rlike(s, 'x')",
-    "CASE WHEN s RLIKE '^[0-9]+$' THEN s::int ELSE end END", "parse_json('{\"a\": [1]}'):a[0]::int + n",
-    "(xs)[0] || array(xs)[0][0]", "map(1, n)[1]", "date_add(DAY, n, DATE '2026-01-01')", "trim(BOTH 'x' FROM xs[0])",
-]  # fmt: skip
+    "CASE WHEN n = 0 THEN 0 ELSE 10 / n END",
+    "CASE n WHEN 0 THEN 0 ELSE 10 DIV n END",
+    "if(n = 0, 0, 10 % n)",
+    "10 / nullif(n, 0)",
+    "coalesce(n, cast(s AS INT))",
+    "nvl2(n, 1, 1 / n)",
+    "n = 0 OR 10 / n > 1",
+    "try_cast(s AS INT)",
+    "try_divide(10, n)",
+    "try_to_timestamp(d, 'yyyy-MM-dd')",
+    "try_element_at(xs, 2)",
+    "to_date(d)",
+    "upper(s) || 'cast(' || \"xs[\"",
+    "price + 1",
+    "row_number() OVER (ORDER BY id)",
+    "1 + 1",
+    "CASE WHEN size(xs) > 1 THEN xs[1] END",
+    "s LIKE ANY ('1%', 'y') OR s LIKE '!%' ESCAPE '!' OR rlike(s, 'x')",
+    "CASE WHEN s RLIKE '^[0-9]+$' THEN s::int ELSE end END",
+    "parse_json('{\"a\": [1]}'):a[0]::int + n",
+    "(xs)[0] || array(xs)[0][0]",
+    "map(1, n)[1]",
+    "date_add(DAY, n, DATE '2026-01-01')",
+    "trim(BOTH 'x' FROM xs[0])",
+]
 STOPPING = [
-    "if(n = 0, raise_error('no'), 10 / n)", "element_at(xs, 2)::int", "xs[1]::int", "box.end[1]", "split(d, '0')[2]",
-    "d RLIKE repeat('(', 2 - n)", "regexp_replace(d, if(n = 0, '(', 'a'), '')", "map(s, 1, 'x', 2)['x']",
-]  # fmt: skip
+    "if(n = 0, raise_error('no'), 10 / n)",
+    "element_at(xs, 2)::int",
+    "xs[1]::int",
+    "box.end[1]",
+    "split(d, '0')[2]",
+    "d RLIKE repeat('(', 2 - n)",
+    "regexp_replace(d, if(n = 0, '(', 'a'), '')",
+    "map(s, 1, 'x', 2)['x']",
+]
 
 
 @pytest.fixture(params=["CODEGEN_ONLY", "NO_CODEGEN"])
@@ -66,7 +125,9 @@ def by_id(frame, expressions):
 
 def test_only_the_failing_row_is_invalid_and_the_others_keep_their_value_and_type(rows):
     for texts, invalid in ((INVALID, [2]), (VALID, [])):
-        values, conditions, _ = zip(*(guarded(text, rows.columns) for text in texts), strict=True)
+        values, conditions, _ = zip(
+            *(guard_expression(text, rows.columns) for text in texts), strict=True
+        )
         failed, _ = by_id(rows, conditions)
         found = {text: [id for id in (1, 2, 3) if failed[id][n]] for n, text in enumerate(texts)}
         assert found == dict.fromkeys(texts, invalid)
@@ -78,7 +139,9 @@ def test_only_the_failing_row_is_invalid_and_the_others_keep_their_value_and_typ
 
 
 def test_other_failures_do_not_make_a_row_invalid(rows):
-    failed, _ = by_id(rows.where("id < 3"), [guarded(text, rows.columns)[1] for text in STOPPING])
+    failed, _ = by_id(
+        rows.where("id < 3"), [guard_expression(text, rows.columns).failed for text in STOPPING]
+    )
     assert [text for n, text in enumerate(STOPPING) if failed[1][n] or failed[2][n]] == []
 
 
@@ -119,7 +182,7 @@ def events_of(shop, spec, **select):
     engine = shop.engine()
     entity, source = map(engine.project.entity, ("silver_other", "bronze_o"))
     table = open_table(engine, source.place)
-    return Events(entity, entity.ingestion, source, table, None), table.frame
+    return EventReader(entity, entity.ingestion, source, table, None), table.frame
 
 
 @pytest.mark.parametrize(
@@ -138,7 +201,7 @@ def test_any_other_failure_names_its_column(orders, kind, sql, cause):
     ):
         events, rows = events_of(orders, f"id LONG; unit DOUBLE; v {kind}", unit="total / n", v=sql)
         with events.naming_failures(rows):
-            events.valid(rows()).collect()
+            events.read_valid(rows()).collect()
 
 
 def test_a_failure_that_is_not_of_a_select_is_left_as_it_is(orders):
@@ -152,7 +215,7 @@ def test_a_failure_that_is_not_of_a_select_is_left_as_it_is(orders):
 def test_an_expression_that_cannot_be_guarded_is_still_computed(orders):
     text = "to_json(struct(id), map('pretty', CAST('false' AS STRING)))"
     events, rows = events_of(orders, "id LONG; unit DOUBLE; v STRING", unit="total / n", v=text)
-    assert sorted(row.v for row in events.valid(rows()).collect()) == [
+    assert sorted(row.v for row in events.read_valid(rows()).collect()) == [
         '{"id":1}',
         '{"id":2}',
         '{"id":4}',

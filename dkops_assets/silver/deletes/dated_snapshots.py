@@ -1,11 +1,18 @@
-"""`snapshot_col`: which snapshots may delete the keys that they lack. It is decided anew from all of them each time."""
+"""`snapshot_col`: decides which dated snapshots may delete the keys that they lack.
+
+A snapshot is all the events that share a date, which they carry in the helper column `__mark0`.
+Snapshots are numbered in the order of their dates, in `__number`. A *part* is what one delivery
+gives to one snapshot. The *guard* withholds the deletes of a snapshot that lacks too many keys, or
+that is *spoilt*: one of its records is in quarantine, and may be that of a missing key.
+
+Every run decides anew for all snapshots, because a late one changes what the later ones lack.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
@@ -16,244 +23,317 @@ from dkops_assets.graph.commands import quarantine_command, retract_command
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
 from dkops_assets.silver.deletes.delete_markers import CUT, SnapshotCuts
 from dkops_assets.silver.deletes.snapshot_parts import Deliveries, Part
-from dkops_assets.silver.events.event_stream import Feed
-from dkops_assets.silver.events.selection import KEPT, ORIGIN
-from dkops_assets.silver.strategies.model import Shape
+from dkops_assets.silver.events.event_stream import EventSource
+from dkops_assets.silver.events.selection import INCLUDED, ORIGIN
+from dkops_assets.silver.sources import SourceTable
+from dkops_assets.silver.strategies.model import EventShape
 from dkops_assets.tables.inputs import open_quarantine
-from dkops_assets.validation.references import Keep
+from dkops_assets.validation.references import Materialize
 from dkops_assets.validation.rules import is_rejected
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_WARNED = 3  # snapshots in one run
-_ORIGIN = [ORIGIN[name] for name in (LOAD, FILE_ID, BATCH)]
-_PART_TYPE = "struct<__number: int, __file: long>"
-_Delivery = tuple[int | None, int | None]  # a load, and a file
+_MOST_WARNINGS = 3  # in one run
+_ORIGIN_COLUMNS = [ORIGIN[name] for name in (LOAD, FILE_ID, BATCH)]
+_LoadAndDelivery = tuple[int | None, int | None]
+# For each snapshot, its keys counted by the next snapshot that has them, or by None if none does.
+_NextAppearances = dict[int, Counter[int | None]]
+
+
+class _Origin(NamedTuple):
+    """Says that some events of a snapshot came in a delivery, and whether they are invalid."""
+
+    snapshot: int | None  # None if they have no date
+    date: str
+    load: int | None
+    delivery: int | None
+    batch: int | None
+    is_invalid: bool
 
 
 @dataclass
 class _Snapshot:
-    label: str
+    label: str  # for messages: "of 2026-03-01", or "number 3" if the date is protected
     is_new: bool = False
     is_spoilt: bool = False
 
 
-def deleting_snapshots(
+@dataclass
+class _GuardDecision:
+    deleting: list[int] = field(default_factory=list)  # the snapshots that may delete
+    deleted_keys: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_snapshot_cuts(
     contract: IngestionContract,
-    feed: Feed,
+    source: EventSource,
     valid: DataFrame,
-    set_aside: DataFrame | None,
-    keep: Keep,
+    orphans: DataFrame | None,
+    materialize: Materialize,
 ) -> tuple[SnapshotCuts, list[str]]:
-    """Return what the snapshots delete or replace, and a warning for each one whose deletes are withheld.
+    """Return which snapshots delete and which rows are replaced, and warnings about the rest.
 
-    `set_aside` are the events that were rejected among the others. Raises DataError if the deletes are in doubt.
+    Args:
+        valid: All valid events of the source.
+        orphans: The events that were set aside for lack of a parent row. They spoil a snapshot too.
+        materialize: Computes a frame once.
+
+    Raises:
+        DataError: If it cannot be known which keys to delete.
     """
-    shape, deliveries = feed.events.shape, Deliveries(feed.source)
-    origins = keep(_origins(contract, feed, deliveries, set_aside))
-    number = "row_number() OVER (PARTITION BY 0 ORDER BY __mark0) - 1 AS __number"
-    numbers = keep(
-        origins.select("__mark0").where("__mark0 IS NOT NULL").distinct().selectExpr("*", number)
-    )
-    numbered = origins.join(numbers, "__mark0", "left")
-    found = numbered.selectExpr(
-        "__number", "CAST(__mark0 AS STRING)", *_ORIGIN, "__spoils"
-    ).collect()
+    shape = source.reader.shape
+    deliveries = Deliveries(source.upstream)
+    origin_rows = materialize(_select_origins(contract, source, deliveries, orphans))
+    numbered_dates = materialize(_number_dates(origin_rows))
+    origins = _collect_origins(origin_rows, numbered_dates)
 
-    quarantined = _quarantined_deliveries(feed)
-    parts = _parts(feed, [tuple(row) for row in found], quarantined)
-    replaced, stopped = deliveries.replaced_parts(
-        parts, may_empty=contract.max_delete_fraction == 1
-    )
-    snapshots = _snapshots(
-        feed, {row[0]: row[1] for row in found if row[0] is not None}, parts, replaced
-    )
-    undated = _undated_empty_file(deliveries, parts, quarantined)
+    quarantined = _read_quarantined_deliveries(source.upstream)
+    parts = _list_parts(source, origins, quarantined)
+    may_empty = contract.max_delete_fraction == 1
+    replaced, stopped = deliveries.find_replaced_parts(parts, may_empty)
+    snapshots = _list_snapshots(source, origins, parts, replaced)
+    undated_delivery = _find_undated_empty_delivery(deliveries, parts, quarantined)
 
-    replaced_rows = _rows_of_parts(numbers, replaced) if replaced else None
-    if replaced_rows is not None:
+    replaced_rows = None
+    if replaced:
+        replaced_rows = _identify_rows_of(replaced, numbered_dates)
         valid = join_on(valid, replaced_rows.hint("broadcast"), replaced_rows.columns, "left_anti")
-    deleting, warnings, deleted = _replayed(contract, snapshots, _steps(shape, valid, numbers))
-    if deleted:
-        _refuse_unplaced_quarantine(feed)
-    for part in stopped[-_WARNED:]:
+    next_appearances = _count_next_appearances(shape, valid, numbered_dates)
+    decision = _replay_guard(contract, snapshots, next_appearances)
+    if decision.deleted_keys:
+        _refuse_untraceable_quarantine(source.upstream)
+
+    warnings = decision.warnings
+    for part in stopped:
         warnings.append(
-            f"snapshot_col: the snapshot {snapshots[part.snapshot].label} was sent again with no rows. Its earlier "
-            'keys stay. If it is right, set "max_delete_fraction" to 1.'
+            f"snapshot_col: the snapshot {snapshots[part.snapshot].label} was sent again with no "
+            'rows. Its earlier keys stay. If it is right, set "max_delete_fraction" to 1.'
         )
-    if undated and snapshots:
-        warnings.append(_undated_warning(contract, feed, deliveries, undated))
-    cuts = numbers.where(f"array_contains({constants(deleting, 'int')}, __number)")
-    return SnapshotCuts(cuts.selectExpr(f"{shape.moment} AS {CUT}"), replaced_rows), warnings[
-        -_WARNED:
-    ]
+    if undated_delivery and snapshots:
+        warnings.append(_report_undated(contract, source.upstream, deliveries, undated_delivery))
+
+    may_delete = f"array_contains({constants(decision.deleting, 'int')}, __number)"
+    moments = numbered_dates.where(may_delete).selectExpr(f"{shape.moment} AS {CUT}")
+    return SnapshotCuts(moments, replaced_rows), warnings[-_MOST_WARNINGS:]
 
 
-def _origins(
-    contract: IngestionContract, feed: Feed, deliveries: Deliveries, set_aside: DataFrame | None
+def _select_origins(
+    contract: IngestionContract,
+    source: EventSource,
+    deliveries: Deliveries,
+    orphans: DataFrame | None,
 ) -> DataFrame:
-    """Return each snapshot (`__mark0`) with the deliveries that it came in, and whether one of those spoils it."""
-    events = feed.events
-    spoils = f"{KEPT} AND {is_rejected(events.rules)} AS __spoils"
-    rows = events.judged(feed.source.rows()).selectExpr("__mark0", *_ORIGIN, spoils)
-    if set_aside is not None:
-        rows = rows.union(set_aside.selectExpr("__mark0", *_ORIGIN, "true"))
-    stand_ins = deliveries.stand_ins(contract)
+    """Return each date with the deliveries that it came in, and `__spoils` for invalid events."""
+    reader = source.reader
+    is_invalid = f"{INCLUDED} AND {is_rejected(reader.rules)} AS __spoils"
+    judged = reader.read_judged(source.upstream.read_rows())
+    origins = judged.selectExpr("__mark0", *_ORIGIN_COLUMNS, is_invalid)
+    if orphans is not None:
+        origins = origins.union(orphans.selectExpr("__mark0", *_ORIGIN_COLUMNS, "true"))
+    stand_ins = deliveries.make_stand_in_rows(contract)
     if stand_ins is not None:
-        rows = rows.union(events.judged(stand_ins).selectExpr("__mark0", *_ORIGIN, "false"))
-    return rows.distinct()
+        empty_parts = reader.read_judged(stand_ins)
+        origins = origins.union(empty_parts.selectExpr("__mark0", *_ORIGIN_COLUMNS, "false"))
+    return origins.distinct()
 
 
-def _parts(
-    feed: Feed, origins: Collection[tuple[Any, ...]], quarantined: set[_Delivery]
+def _number_dates(origin_rows: DataFrame) -> DataFrame:
+    """Return each snapshot's date (`__mark0`) with its number (`__number`), counted from 0."""
+    dates = origin_rows.select("__mark0").where("__mark0 IS NOT NULL").distinct()
+    number = "row_number() OVER (PARTITION BY 0 ORDER BY __mark0) - 1 AS __number"
+    return dates.selectExpr("*", number)
+
+
+def _collect_origins(origin_rows: DataFrame, numbered_dates: DataFrame) -> list[_Origin]:
+    numbered = origin_rows.join(numbered_dates, "__mark0", "left")
+    rows = numbered.selectExpr("__number", "CAST(__mark0 AS STRING)", *_ORIGIN_COLUMNS, "__spoils")
+    return [_Origin(*row) for row in rows.collect()]
+
+
+def _read_quarantined_deliveries(upstream: SourceTable) -> set[_LoadAndDelivery]:
+    """Return the deliveries of which Bronze itself has quarantined a record."""
+    if not upstream.ledger:
+        return set()
+    quarantine = open_quarantine(upstream.table.engine, upstream.entity)
+    if not quarantine:
+        return set()
+    rows = quarantine.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t")
+    return {(row[LOAD], row[FILE_ID]) for row in rows}
+
+
+def _list_parts(
+    source: EventSource, origins: list[_Origin], quarantined: set[_LoadAndDelivery]
 ) -> list[Part]:
-    """A quarantined record whose snapshot is not known spoils those of its file or, if that has none, of its load."""
-    parts: dict[tuple[int, _Delivery], Part] = {}
-    spoilers = set(quarantined)
-    for number, _, load, delivery, batch, spoils in origins:
-        if number is not None:
-            part = parts.setdefault((number, (load, delivery)), Part(number, load, delivery))
-            part.is_spoilt |= spoils
-            part.is_new |= not feed.source.ledger or (batch or 0) > feed.changes.batch
-        elif spoils:
-            spoilers.add((load, delivery))
-    spoilt_loads = {load for load, _ in spoilers - {delivery for _, delivery in parts}}
+    """Return the parts of all snapshots, each marked if it is new or spoilt.
+
+    A quarantined record whose date is not known spoils all parts of its delivery. If that delivery
+    has no part, the record spoils all parts of its load.
+    """
+    parts: dict[tuple[int, _LoadAndDelivery], Part] = {}
+    with_undated_rejects = set(quarantined)
+    for origin in origins:
+        arrival = (origin.load, origin.delivery)
+        if origin.snapshot is None:
+            if origin.is_invalid:
+                with_undated_rejects.add(arrival)
+            continue
+        part = parts.setdefault((origin.snapshot, arrival), Part(origin.snapshot, *arrival))
+        part.is_spoilt |= origin.is_invalid
+        part.is_new |= not source.upstream.ledger or (origin.batch or 0) > source.changes.last_batch
+
+    with_parts = {arrival for _, arrival in parts}
+    spoilt_loads = {load for load, _ in with_undated_rejects - with_parts}
     for part in parts.values():
-        part.is_spoilt |= (part.load, part.delivery) in spoilers or part.load in spoilt_loads
+        if (part.load, part.delivery) in with_undated_rejects or part.load in spoilt_loads:
+            part.is_spoilt = True
     return list(parts.values())
 
 
-def _snapshots(
-    feed: Feed, dates: dict[int, str], parts: list[Part], replaced: list[Part]
+def _list_snapshots(
+    source: EventSource, origins: list[_Origin], parts: list[Part], replaced: list[Part]
 ) -> list[_Snapshot]:
-    is_hidden = feed.events.shape.watermark_names[0].lower() in feed.events.hidden
-    snapshots = [
-        _Snapshot(f"number {number + 1}" if is_hidden else f"of {dates[number]}")
-        for number in sorted(dates)
-    ]
-    gone = {(part.snapshot, part.delivery) for part in replaced}
+    """Return the snapshots by number. One is new or spoilt if a part that still counts is."""
+    dates = {origin.snapshot: origin.date for origin in origins if origin.snapshot is not None}
+    is_date_hidden = source.reader.shape.watermark_names[0].lower() in source.reader.hidden
+    snapshots = []
+    for number in sorted(dates):
+        label = f"number {number + 1}" if is_date_hidden else f"of {dates[number]}"
+        snapshots.append(_Snapshot(label))
+
+    replaced_ids = {(part.snapshot, part.delivery) for part in replaced}
     for part in parts:
-        if (part.snapshot, part.delivery) not in gone:
+        if (part.snapshot, part.delivery) not in replaced_ids:
             snapshots[part.snapshot].is_new |= part.is_new
             snapshots[part.snapshot].is_spoilt |= part.is_spoilt
     return snapshots
 
 
-def _rows_of_parts(numbers: DataFrame, parts: list[Part]) -> DataFrame:
-    """Return the snapshot and the delivery of each part, under the names that events have them by."""
-    listed = constants(
-        [{"__number": part.snapshot, "__file": part.delivery} for part in parts], _PART_TYPE
+def _identify_rows_of(parts: list[Part], numbered_dates: DataFrame) -> DataFrame:
+    """Return the date and delivery of each part, in the helper columns that events have them in."""
+    part_ids = [{"__number": part.snapshot, "__file": part.delivery} for part in parts]
+    array = constants(part_ids, "struct<__number: int, __file: long>")
+    frame = numbered_dates.sparkSession.range(1).selectExpr(f"inline({array})")
+    return frame.join(numbered_dates, "__number").select("__mark0", "__file")
+
+
+def _count_next_appearances(
+    shape: EventShape, valid: DataFrame, numbered_dates: DataFrame
+) -> _NextAppearances:
+    """Count each snapshot's keys by the next snapshot that has them.
+
+    The guard needs no more than these few numbers. If snapshot 0 has the keys a, b and c, snapshot
+    1 has a, and snapshot 2 has b, the counts for snapshot 0 are {1: 1, 2: 1, None: 1}.
+    """
+    numbered = valid.join(numbered_dates.hint("broadcast"), "__mark0")
+    appearances = numbered.select(*map(quote_name, shape.keys), "__number").distinct()
+    key_columns = names(dict.fromkeys(shape.keys))
+    next_number = f"lead(__number) OVER (PARTITION BY {key_columns} ORDER BY __number) AS __next"
+    counted = appearances.selectExpr("__number", next_number).groupBy("__number", "__next").count()
+    counts: _NextAppearances = defaultdict(Counter)
+    for number, following, count in counted.collect():
+        counts[number][following] = count
+    return counts
+
+
+def _replay_guard(
+    contract: IngestionContract, snapshots: list[_Snapshot], next_appearances: _NextAppearances
+) -> _GuardDecision:
+    """Decide for each snapshot, oldest first, whether it may delete the keys that it lacks.
+
+    A withheld snapshot gets a warning while it is new, or while no later one has deleted.
+    """
+    decision = _GuardDecision()
+    objections = {}
+    alive: Counter[int | None] = Counter()  # the table's keys, by the next snapshot that has them
+    for number, snapshot in enumerate(snapshots):
+        total = alive.total()
+        missing = total - alive.pop(number, 0)
+        objection = _find_objection(contract, snapshot, missing, total)
+        if objection:
+            objections[number] = objection
+        else:
+            decision.deleting.append(number)
+            decision.deleted_keys += missing
+            alive.clear()
+        alive += next_appearances[number]
+
+    last_deleting = max(decision.deleting, default=-1)
+    for number, objection in objections.items():
+        if number > last_deleting or snapshots[number].is_new:
+            decision.warnings.append(objection)
+    return decision
+
+
+def _find_objection(
+    contract: IngestionContract, snapshot: _Snapshot, missing: int, total: int
+) -> str | None:
+    """Return why a snapshot may not delete the `missing` of `total` keys, or None if it may."""
+    start = (
+        f"snapshot_col: {missing:,} of {total:,} keys are not in the snapshot {snapshot.label}, "
+        "but stay, as"
     )
-    frame = numbers.sparkSession.range(1).selectExpr(f"inline({listed})")
-    return frame.join(numbers, "__number").select("__mark0", "__file")
+    if missing and snapshot.is_spoilt:
+        return f"{start} it has quarantined rows. Mend them and --reload it, or retract it."
+    if missing > contract.max_delete_fraction * total:
+        limit = f"{contract.max_delete_fraction:.0%}"
+        return f'{start} that is over {limit}. If it is right, raise "max_delete_fraction".'
+    return None
 
 
-def _steps(shape: Shape, valid: DataFrame, numbers: DataFrame) -> list[tuple[Any, ...]]:
-    """Count the keys that are in one snapshot, by the next snapshot that has them."""
-    seen = (
-        valid.join(numbers.hint("broadcast"), "__mark0")
-        .select(*map(quote_name, shape.keys), "__number")
-        .distinct()
-    )
-    following = f"lead(__number) OVER (PARTITION BY {names(dict.fromkeys(shape.keys))} ORDER BY __number) AS __next"
-    counted = seen.selectExpr("__number", following).groupBy("__number", "__next").count()
-    return [tuple(step) for step in counted.collect()]
-
-
-def _undated_empty_file(
-    deliveries: Deliveries, parts: list[Part], quarantined: set[_Delivery]
+def _find_undated_empty_delivery(
+    deliveries: Deliveries, parts: list[Part], quarantined: set[_LoadAndDelivery]
 ) -> int | None:
     """Return the last delivery without rows or date, unless a snapshot came with it or after it."""
-    placed = {part.delivery for part in parts} | {delivery for _, delivery in quarantined}
+    explained = {part.delivery for part in parts} | {delivery for _, delivery in quarantined}
+    undated = deliveries.rowless.keys() - explained
     newest_load = max((part.load or 0 for part in parts), default=0)
-    undated = deliveries.rowless.keys() - placed
-    return max(
-        (number for number in undated if deliveries.entries[number].load > newest_load),
-        default=None,
-    )
+    after_all_parts = [
+        number for number in undated if deliveries.entries[number].load > newest_load
+    ]
+    return max(after_all_parts, default=None)
 
 
-def _undated_warning(
-    contract: IngestionContract, feed: Feed, deliveries: Deliveries, number: int
+def _report_undated(
+    contract: IngestionContract, upstream: SourceTable, deliveries: Deliveries, number: int
 ) -> str:
-    """The guard would withhold its deletes whatever its date. With no guard the date decides, so this raises."""
-    cause = (
-        f"snapshot_col: {deliveries.names[number]} has no rows, and its path does not tell its date"
-    )
+    """Return a warning about an empty delivery without a date, whose deletes the guard withholds.
+
+    Raises:
+        DataError: If the guard is off, since the date then decides which keys are deleted.
+    """
+    file_name = deliveries.file_names[number]
+    cause = f"snapshot_col: {file_name} has no rows, and its path does not tell its date"
     if contract.max_delete_fraction < 1:
-        return (
-            f"{cause}. All keys stay, as it lacks over {contract.max_delete_fraction:.0%} of them."
-        )
-    source = feed.source
-    retract = retract_command(source.table.engine.project, source.entity, [number])
+        limit = f"{contract.max_delete_fraction:.0%}"
+        return f"{cause}. All keys stay, as it lacks over {limit} of them."
+    retract = retract_command(upstream.table.engine.project, upstream.entity, [number])
     raise DataError(
-        f"{cause}, so it is not known which keys to delete.\nTo go on without it, run {retract}. To let such a file "
-        'count, put the date in its name, and read it with "source.columns_from_path".'
+        f"{cause}, so it is not known which keys to delete.\n"
+        f"To go on without it, run {retract}. To let such a file count, put the date in its name, "
+        'and read it with "source.columns_from_path".'
     )
 
 
-def _refuse_unplaced_quarantine(feed: Feed) -> None:
-    """Raise DataError if a record was set aside on its way into a source that is not Bronze."""
-    if feed.source.ledger:
+def _refuse_untraceable_quarantine(upstream: SourceTable) -> None:
+    """Raise DataError if a record was quarantined on its way into a source that is not Bronze.
+
+    Such a record cannot be traced to its snapshot, so any missing key may be its key.
+    """
+    if upstream.ledger:
         return
-    engine, waiting = feed.source.table.engine, [feed.source.entity]
-    while waiting:
-        entity = waiting.pop()
+    engine = upstream.table.engine
+    unvisited = [upstream.entity]
+    while unvisited:
+        entity = unvisited.pop()
         quarantine = open_quarantine(engine, entity)
         if quarantine and quarantine.row_count:
             raise DataError(
-                f"snapshot_col: a snapshot lacks keys, and {entity.name} has rows in quarantine that may be theirs. "
-                f"Only a Bronze source tells which snapshot those belong to.\n"
-                f"{quarantine_command(engine.project, entity)} shows them. Mend and --reload their files, retract "
-                "them, or read the snapshots from Bronze."
+                f"snapshot_col: a snapshot lacks keys, and {entity.name} has rows in quarantine "
+                "that may be theirs. Only a Bronze source tells which snapshot those belong to.\n"
+                f"{quarantine_command(engine.project, entity)} shows them. Mend and --reload their "
+                "files, retract them, or read the snapshots from Bronze."
             )
         if entity.kind.promotion:
-            waiting += [engine.project.graph.entities[source.key] for source in entity.inputs]
-
-
-def _quarantined_deliveries(feed: Feed) -> set[_Delivery]:
-    source = feed.source
-    quarantine = open_quarantine(source.table.engine, source.entity) if source.ledger else None
-    found = quarantine.query(f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t") if quarantine else []
-    return {(row[LOAD], row[FILE_ID]) for row in found}
-
-
-def _replayed(
-    contract: IngestionContract, snapshots: list[_Snapshot], steps: Collection[tuple[Any, ...]]
-) -> tuple[list[int], list[str], int]:
-    """Return the snapshots that may delete, a warning for each other one, and how many keys are deleted."""
-    leaving: dict[int, Counter[int | None]] = defaultdict(Counter)
-    for number, following, count in steps:
-        leaving[number][following] = count
-    alive: Counter[int | None] = Counter()
-    deleting, withheld, deleted = [], [], 0
-    for number, snapshot in enumerate(snapshots):
-        held = alive.total()
-        going = held - alive.pop(number, 0)
-        head = f"snapshot_col: {going:,} of {held:,} keys are not in the snapshot {snapshot.label}, but stay, as"
-        if going and snapshot.is_spoilt:
-            withheld.append(
-                (
-                    number,
-                    f"{head} it has quarantined rows. Mend them and --reload it, or retract it.",
-                )
-            )
-        elif going > contract.max_delete_fraction * held:
-            limit = f"{contract.max_delete_fraction:.0%}"
-            withheld.append(
-                (
-                    number,
-                    f'{head} that is over {limit}. If it is right, raise "max_delete_fraction".',
-                )
-            )
-        else:
-            deleting.append(number)
-            deleted += going
-            alive.clear()
-        alive += leaving[number]
-    newest = max(deleting, default=-1)
-    warnings = [
-        warning for number, warning in withheld if number > newest or snapshots[number].is_new
-    ]
-    return deleting, warnings, deleted
+            unvisited += [engine.project.graph.entities[source.key] for source in entity.inputs]

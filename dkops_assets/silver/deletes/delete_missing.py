@@ -1,16 +1,21 @@
-"""`delete_missing`: which snapshots may delete the keys that they lack."""
+"""`delete_missing`: decides which snapshots may delete the keys that they lack.
+
+Here each Bronze load is one snapshot. The *guard* withholds the deletes of a snapshot that looks
+incomplete: one that is *spoilt* by quarantined rows, lacks files, or lacks too many keys. Any other
+snapshot is *applied*. The keys that survive are those seen in or since the last applied one.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.graph import technical_columns as technical
-from dkops_assets.silver.events.selection import KEPT
-from dkops_assets.silver.events.source_events import Events
-from dkops_assets.silver.sources import Changes, SourceTable
+from dkops_assets.graph import technical_columns
+from dkops_assets.silver.events.event_stream import EventSource
+from dkops_assets.silver.events.selection import INCLUDED
+from dkops_assets.silver.sources import SourceTable
 from dkops_assets.silver.strategies.model import LOAD
 from dkops_assets.state.ledger.model import SnapshotLoad
 from dkops_assets.tables.inputs import open_quarantine
@@ -19,89 +24,160 @@ from dkops_assets.validation.rules import is_rejected
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_APPLIED_LOADS_REMEMBERED = 10
+
 
 @dataclass(frozen=True)
 class Survivors:
-    events: DataFrame  # of the keys seen since the last snapshot that may delete
-    applied: tuple[int, ...]  # the loads of the last few that did
+    """The keys that `delete_missing` leaves in the table.
+
+    Attributes:
+        events: The valid events in and since the last applied snapshot. Their keys survive.
+        applied: The loads of the last few applied snapshots, for the next run to start from.
+        newest: The newest snapshot, unless Bronze has none left.
+        is_newest_spoilt: That snapshot has quarantined rows.
+        warning: Why the guard withholds that snapshot's deletes, if it does.
+    """
+
+    events: DataFrame
+    applied: tuple[int, ...]
     newest: SnapshotLoad | None
-    is_spoilt: bool  # the newest has quarantined rows
-    withheld: str | None  # why the newest deletes nothing
+    is_newest_spoilt: bool
+    warning: str | None
 
-    def objection_to_losing(
-        self, contract: IngestionContract, going: int, stored: int
-    ) -> str | None:
-        """For keys that only Silver still has, as their snapshot was replaced on its own day."""
+    def object_to_losing(self, contract: IngestionContract, missing: int, total: int) -> str | None:
+        """Return why the guard keeps some keys that only Silver still has, or None if they may go.
+
+        Args:
+            missing: The number of such keys. Their snapshot was replaced on its own day.
+            total: The number of keys in the table.
+        """
         if not self.newest:
-            return f"delete_missing: {going:,} of {stored:,} keys stay, as no snapshot is left. Deliver one."
-        objection = _objection(contract, self.newest, self.is_spoilt, going, stored)
-        return objection or self.withheld
+            return (
+                f"delete_missing: {missing:,} of {total:,} keys stay, as no snapshot is left. "
+                "Deliver one."
+            )
+        objection = _find_objection(contract, self.newest, self.is_newest_spoilt, missing, total)
+        return objection or self.warning
 
 
-def surviving_keys(
-    contract: IngestionContract, events: Events, changes: Changes, earlier: tuple[int, ...]
+class _KeyGroup(NamedTuple):
+    """The keys that have valid events in the same loads, and invalid events in the same loads."""
+
+    valid_loads: list[int]
+    spoilt_loads: list[int]
+    size: int
+
+
+def find_survivors(
+    contract: IngestionContract, source: EventSource, applied_before: tuple[int, ...]
 ) -> Survivors:
-    """The guards are replayed over every snapshot since the last one that stands, so a rebuild decides as runs did."""
+    """Replay the guard over the snapshots, oldest first, and return the keys that survive.
+
+    A rebuild replays them all, and so decides just as the single runs did.
+
+    Args:
+        applied_before: The loads that earlier runs applied. The replay starts at the last of these
+            that no withdrawal of Bronze rows has disturbed since.
+    """
+    upstream = source.upstream
+    ledger = upstream.ledger
+    assert ledger
+    withdrawn_loads = [withdrawal.oldest_load for withdrawal in source.changes.withdrawals]
+    first_disturbed = min(withdrawn_loads, default=ledger.batch + 1)
+    applied = [load for load in applied_before if load < first_disturbed]
+
+    start = _last_or_zero(applied)
+    groups = _group_keys_by_loads(source, start)
+    spoilt_loads = _read_quarantined_loads(upstream)
+    for group in groups:
+        spoilt_loads.update(group.spoilt_loads)
+
+    warning = None
+    for snapshot in ledger.snapshots:
+        if snapshot.load <= start:
+            continue
+        missing, total = _count_missing_keys(groups, _last_or_zero(applied), snapshot.load)
+        warning = None
+        if missing:
+            is_spoilt = snapshot.load in spoilt_loads
+            warning = _find_objection(contract, snapshot, is_spoilt, missing, total)
+        if not warning:
+            applied.append(snapshot.load)
+
+    newest = ledger.snapshots[-1] if ledger.snapshots else None
+    return Survivors(
+        events=source.reader.read_valid(_read_rows_since(upstream, _last_or_zero(applied))),
+        applied=tuple(applied[-_APPLIED_LOADS_REMEMBERED:]),
+        newest=newest,
+        is_newest_spoilt=bool(newest and newest.load in spoilt_loads),
+        warning=warning,
+    )
+
+
+def _group_keys_by_loads(source: EventSource, first_load: int) -> list[_KeyGroup]:
+    """Count the keys by the loads that have them, so that the replay needs only one Spark job."""
     from pyspark.sql.functions import expr
 
-    source, keys = changes.source, events.shape.keys
-    assert source.ledger
-    disturbed = min(
-        (withdrawal.oldest_load for withdrawal in changes.withdrawals),
-        default=source.ledger.batch + 1,
+    reader = source.reader
+    judged = reader.read_judged(_read_rows_since(source.upstream, first_load)).where(INCLUDED)
+    rejected = is_rejected(reader.rules)
+    valid_load = f"CASE WHEN NOT {rejected} THEN coalesce({LOAD}, 0) END"
+    spoilt_load = f"CASE WHEN {rejected} THEN {LOAD} END"
+    by_key = judged.groupBy(*map(quote_name, reader.shape.keys)).agg(
+        expr(f"sort_array(collect_set({valid_load})) AS __loads"),
+        expr(f"sort_array(collect_set({spoilt_load})) AS __spoilt"),
     )
-    applied = [load for load in earlier if load < disturbed]
-
-    def since(load: int) -> DataFrame:
-        return source.rows().where(f"{technical.LOAD} >= {load}") if load else source.rows()
-
-    start = applied[-1] if applied else 0
-    judged = events.judged(since(start)).where(KEPT)
-    rejected = is_rejected(events.rules)
-    by_key = judged.groupBy(*map(quote_name, keys)).agg(
-        expr(
-            f"sort_array(collect_set(CASE WHEN NOT {rejected} THEN coalesce({LOAD}, 0) END)) AS __loads"
-        ),
-        expr(f"sort_array(collect_set(CASE WHEN {rejected} THEN {LOAD} END)) AS __spoilt"),
-    )
-    patterns = by_key.groupBy("__loads", "__spoilt").count().collect()
-    spoilt = {load for _, loads, _ in patterns for load in loads} | _quarantined_loads(source)
-    withheld = None
-    for snapshot in (snapshot for snapshot in source.ledger.snapshots if snapshot.load > start):
-        load, floor = snapshot.load, applied[-1] if applied else 0
-        before = [
-            (load in loads, count)
-            for loads, _, count in patterns
-            if any(floor <= seen < load for seen in loads)
-        ]
-        going, held = (
-            sum(count for stays, count in before if not stays),
-            sum(count for _, count in before),
-        )
-        withheld = _objection(contract, snapshot, load in spoilt, going, held) if going else None
-        if not withheld:
-            applied.append(load)
-    newest = next(reversed(source.ledger.snapshots), None)
-    surviving = events.valid(since(applied[-1] if applied else 0))
-    return Survivors(
-        surviving, tuple(applied[-10:]), newest, bool(newest and newest.load in spoilt), withheld
-    )
+    return [_KeyGroup(*row) for row in by_key.groupBy("__loads", "__spoilt").count().collect()]
 
 
-def _objection(
-    contract: IngestionContract, snapshot: SnapshotLoad, is_spoilt: bool, going: int, held: int
+def _count_missing_keys(groups: list[_KeyGroup], last_applied: int, load: int) -> tuple[int, int]:
+    """Count the keys that are alive before a load: those that the load lacks, and all."""
+    missing = 0
+    total = 0
+    for group in groups:
+        was_alive = any(last_applied <= seen < load for seen in group.valid_loads)
+        if not was_alive:
+            continue
+        total += group.size
+        if load not in group.valid_loads:
+            missing += group.size
+    return missing, total
+
+
+def _find_objection(
+    contract: IngestionContract, snapshot: SnapshotLoad, is_spoilt: bool, missing: int, total: int
 ) -> str | None:
-    head = f"delete_missing: {going:,} of {held:,} keys are not in the snapshot of {snapshot.date}, but stay, as"
+    """Return why a snapshot may not delete the `missing` of `total` keys, or None if it may."""
+    start = (
+        f"delete_missing: {missing:,} of {total:,} keys are not in the snapshot of "
+        f"{snapshot.date}, but stay, as"
+    )
     if is_spoilt:
-        return f"{head} it has quarantined rows. Mend them, and deliver or --reload it."
+        return f"{start} it has quarantined rows. Mend them, and deliver or --reload it."
     if not snapshot.whole:
-        return f"{head} it had unfinished or retracted files. Deliver it whole."
-    if going > contract.max_delete_fraction * held:
-        return f'{head} that is over {contract.max_delete_fraction:.0%}. If it is right, raise "max_delete_fraction".'
+        return f"{start} it had unfinished or retracted files. Deliver it whole."
+    if missing > contract.max_delete_fraction * total:
+        limit = f"{contract.max_delete_fraction:.0%}"
+        return f'{start} that is over {limit}. If it is right, raise "max_delete_fraction".'
     return None
 
 
-def _quarantined_loads(source: SourceTable) -> set[int]:
-    quarantine = open_quarantine(source.table.engine, source.entity)
-    found = quarantine.query(f"SELECT DISTINCT {technical.LOAD} FROM t") if quarantine else []
-    return {row[technical.LOAD] for row in found}
+def _read_rows_since(upstream: SourceTable, first_load: int) -> DataFrame:
+    rows = upstream.read_rows()
+    if not first_load:
+        return rows
+    return rows.where(f"{technical_columns.LOAD} >= {first_load}")
+
+
+def _read_quarantined_loads(upstream: SourceTable) -> set[int]:
+    """Return the loads of which Bronze itself has quarantined a record."""
+    quarantine = open_quarantine(upstream.table.engine, upstream.entity)
+    if not quarantine:
+        return set()
+    rows = quarantine.query(f"SELECT DISTINCT {technical_columns.LOAD} FROM t")
+    return {row[technical_columns.LOAD] for row in rows}
+
+
+def _last_or_zero(loads: list[int]) -> int:
+    return loads[-1] if loads else 0

@@ -1,7 +1,8 @@
-"""The deliveries that dated snapshots are made of.
+"""The deliveries that dated snapshots (`snapshot_col`) are made of, for dated_snapshots.py.
 
-A *part* is what one delivery gives to one snapshot. A file that is sent again replaces its earlier part of that
-snapshot, and a delivery with no rows is a part of the snapshot that its path names.
+A *part* is what one delivery gives to one snapshot. A file that is sent again replaces its earlier
+part of that snapshot. A delivery without rows is an empty part of the snapshot that its path names.
+The *guard* keeps a snapshot that looks incomplete from deleting keys.
 """
 
 from __future__ import annotations
@@ -26,102 +27,142 @@ if TYPE_CHECKING:
 
 @dataclass
 class Part:
-    snapshot: int  # its number, in the order of dates
-    load: int | None  # None, like `delivery`, unless the source is Bronze
+    """What one delivery gives to one snapshot.
+
+    Attributes:
+        snapshot: The number of the snapshot, counted from 0 in the order of dates.
+        load: The number of the Bronze load. None unless the source is Bronze.
+        delivery: The number of the delivery. None unless the source is Bronze.
+        is_new: No earlier run has read it.
+        is_spoilt: One of its records is in quarantine.
+    """
+
+    snapshot: int
+    load: int | None
     delivery: int | None
     is_new: bool = False
-    is_spoilt: bool = False  # a record of it is in quarantine
+    is_spoilt: bool = False
 
 
 class Deliveries:
-    """The deliveries that a promotion's source has loaded. A source that is no folder of files has none."""
+    """The deliveries that a source has loaded. A source that is no folder of files has none.
+
+    Attributes:
+        file_names: The name of each delivery's file, by the delivery's number.
+        entries: The ledger's entry for each delivery.
+        rowless: For each delivery without rows, the column values that its path gives.
+
+    Raises:
+        StateError: If Bronze has not yet noted those values for a delivery without rows.
+    """
 
     def __init__(self, source: SourceTable) -> None:
         self._source = source
-        self._ledger = source.whole_ledger()
-        self.names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
-        self.entries: dict[int, Entry] = {
-            entry.id: entry for _, entry in self._ledger.loaded() if entry.id
-        }
-        self.rowless = self._rowless()
+        self._ledger = source.read_whole_ledger()
+        self.file_names: dict[int, str] = {}
+        self.entries: dict[int, Entry] = {}
+        for name, entry in self._ledger.loaded():
+            if entry.id:
+                self.file_names[entry.id] = name
+                self.entries[entry.id] = entry
+        self.rowless = self._find_rowless()
 
-    def stand_ins(self, contract: IngestionContract) -> DataFrame | None:
-        """Return a source row for each delivery without rows whose path gives all that `snapshot_col` reads."""
-        name = str(contract.snapshot_col).lower()
-        select = {selected.lower(): sql for selected, sql in contract.by_source[0].select.items()}
-        needed = names_read(select[name]) if name in select else {name}
+    def make_stand_in_rows(self, contract: IngestionContract) -> DataFrame | None:
+        """Return a made-up source row for each delivery without rows, from which to read its date.
+
+        A delivery gets one only if its path gives all that `snapshot_col` is computed from. If none
+        does, the result is None.
+        """
+        date_column = str(contract.snapshot_col).lower()
+        select = {name.lower(): sql for name, sql in contract.by_source[0].select.items()}
+        needed = {date_column}
+        if date_column in select:
+            needed = set(names_read(select[date_column]))
+
         rows = []
-        for number, values in self.rowless.items():
+        for number, path_values in self.rowless.items():
             load = str(self.entries[number].load)
-            row = {column.lower(): text for column, text in values.items()}
+            row = {column.lower(): text for column, text in path_values.items()}
             if needed <= row.keys():
                 rows.append(row | {FILE_ID: str(number), LOAD: load, BATCH: load})
         if not rows:
             return None
-        columns = []
-        for column, kind in self._source.table.types.items():
-            texts = [row.get(column.lower()) for row in rows]
-            value = (
-                f"try_cast({lookup(texts, 'string', 'id')} AS {kind.sql})"
-                if any(texts)
-                else null_of(kind)
-            )
-            columns.append(f"{value} AS {quote_name(column)}")
-        places = self._source.table.engine.spark.range(len(rows)).selectExpr(
-            "CAST(id AS INT) AS id"
-        )
-        return places.selectExpr(*columns)
+        return self._build_source_frame(rows)
 
-    def replaced_parts(
+    def find_replaced_parts(
         self, parts: Iterable[Part], may_empty: bool
     ) -> tuple[list[Part], list[Part]]:
-        """Return the parts that a later delivery of their file replaces, and the empty parts that the guard stops.
+        """Find the parts that a later delivery of the same file replaces.
 
-        A spoilt part replaces nothing, as it deletes nothing. Without `may_empty`, neither does one that would leave
-        its snapshot with no rows at all.
+        A spoilt part replaces nothing, just as it deletes nothing.
+
+        Args:
+            may_empty: An empty part replaces an earlier one even if that leaves its snapshot with
+                no rows at all. Otherwise the guard stops it.
+
+        Returns:
+            The parts that are replaced, and the empty parts that the guard stops.
         """
+        histories = self._group_by_file(parts)
+        newest_parts = [history[-1] for history in histories]
+        snapshots_with_rows = {part.snapshot for part in newest_parts if not self._is_empty(part)}
+
+        replaced = []
+        stopped = []
+        for history in histories:
+            newest = history[-1]
+            is_guarded = not may_empty and newest.snapshot not in snapshots_with_rows
+            first_standing = 0
+            for position, part in enumerate(history):
+                is_stopped = is_guarded and self._is_empty(part)
+                if not part.is_spoilt and not is_stopped:
+                    first_standing = position
+            replaced += history[:first_standing]
+            keeps_rows = any(not self._is_empty(part) for part in history[first_standing:])
+            if is_guarded and keeps_rows and not newest.is_spoilt:
+                stopped.append(newest)
+        return replaced, stopped
+
+    def _group_by_file(self, parts: Iterable[Part]) -> list[list[Part]]:
+        """Return a list for each snapshot and file name, with its parts from oldest to newest."""
         by_file: dict[tuple[int, str], list[Part]] = defaultdict(list)
         for part in parts:
-            if part.delivery in self.names:
-                by_file[part.snapshot, self.names[part.delivery]].append(part)
-        for versions in by_file.values():
-            versions.sort(key=lambda part: (part.load, part.delivery))
-        with_rows = {
-            versions[-1].snapshot
-            for versions in by_file.values()
-            if not self._is_empty(versions[-1])
-        }
-
-        replaced, stopped = [], []
-        for versions in by_file.values():
-            is_guarded = not may_empty and versions[-1].snapshot not in with_rows
-            start = 0
-            for place, part in enumerate(versions):
-                if not part.is_spoilt and not (is_guarded and self._is_empty(part)):
-                    start = place
-            replaced += versions[:start]
-            keeps_rows = not all(map(self._is_empty, versions[start:]))
-            if is_guarded and keeps_rows and not versions[-1].is_spoilt:
-                stopped.append(versions[-1])
-        return replaced, stopped
+            if part.delivery in self.file_names:
+                by_file[part.snapshot, self.file_names[part.delivery]].append(part)
+        for history in by_file.values():
+            history.sort(key=lambda part: (part.load, part.delivery))
+        return list(by_file.values())
 
     def _is_empty(self, part: Part) -> bool:
         return part.delivery in self.rowless
 
-    def _rowless(self) -> dict[int, dict[str, str]]:
-        """Return what Bronze has noted of the deliveries without rows. Raises StateError if it has yet to."""
+    def _build_source_frame(self, rows: list[dict[str, str]]) -> DataFrame:
+        """Return rows of texts as a frame with the source's columns, null where a row has none."""
+        table = self._source.table
+        columns = []
+        for name, kind in table.types.items():
+            texts = [row.get(name.lower()) for row in rows]
+            value = null_of(kind)
+            if any(texts):
+                value = f"try_cast({lookup(texts, 'string', 'id')} AS {kind.sql})"
+            columns.append(f"{value} AS {quote_name(name)}")
+        row_numbers = table.engine.spark.range(len(rows)).selectExpr("CAST(id AS INT) AS id")
+        return row_numbers.selectExpr(*columns)
+
+    def _find_rowless(self) -> dict[int, dict[str, str]]:
+        """Return the values that Bronze has noted from the path of each delivery without rows."""
         if not self.entries:
             return {}
-        noted, source = self._ledger.rowless, self._source
-        with_rows = {
-            row[FILE_ID] for row in source.table.query(f"SELECT DISTINCT {FILE_ID} FROM t")
-        }
-        numbers = sorted(self.entries.keys() - with_rows)
-        unnoted = [number for number in numbers if number >= noted.next_id]
+        notes = self._ledger.rowless
+        rows = self._source.table.query(f"SELECT DISTINCT {FILE_ID} FROM t")
+        with_rows = {row[FILE_ID] for row in rows}
+        without_rows = sorted(self.entries.keys() - with_rows)
+        unnoted = [number for number in without_rows if number >= notes.next_id]
         if unnoted:
+            bronze = self._source.entity.name
             raise StateError(
-                f"snapshot_col: {self.names[unnoted[0]]} has no rows in {source.entity.name}, and only a run of that "
-                f"table can tell which snapshot it is.\nRun {source.entity.name} first, in a project that also has "
-                "this Silver table."
+                f"snapshot_col: {self.file_names[unnoted[0]]} has no rows in {bronze}, and only a "
+                "run of that table can tell which snapshot it is.\n"
+                f"Run {bronze} first, in a project that also has this Silver table."
             )
-        return {number: noted.values[number] for number in numbers if number in noted.values}
+        return {number: notes.values[number] for number in without_rows if number in notes.values}

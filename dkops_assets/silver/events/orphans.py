@@ -1,4 +1,8 @@
-"""Tells the events that refer to a missing parent from the others."""
+"""Finds the *orphans* among events: those that refer to a parent row that does not exist.
+
+An event carries the parent keys that it needs, in one helper column for each `references` check.
+derivation.py sets the orphans aside before the strategy runs.
+"""
 
 from __future__ import annotations
 
@@ -8,60 +12,85 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.engine.sql import any_of
 from dkops_assets.silver.events.source_events import parents_column
-from dkops_assets.validation.references import Keep, orphan_rule, without_parent
+from dkops_assets.validation.references import Materialize, find_orphans, orphan_rule
 from dkops_assets.validation.rules import Rule
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+ORPHAN = "__orphan"  # a helper column: a hash of an orphan's key and of the parents that it lacks
 
-class Orphans:
-    """Knows the parents that some events lack. `keys` has those that exist, by check; a check with none is skipped."""
+
+class MissingParents:
+    """The parent keys that some events need and that do not exist. Creating it runs Spark jobs.
+
+    Args:
+        parent_keys: The keys that do exist, by the name of the check. A check that has no entry
+            finds no orphans.
+        materialize: Computes a frame once.
+    """
 
     def __init__(
-        self, checks: Sequence[Check], events: DataFrame, keys: Mapping[str, DataFrame], keep: Keep
+        self,
+        checks: Sequence[Check],
+        events: DataFrame,
+        parent_keys: Mapping[str, DataFrame],
+        materialize: Materialize,
     ) -> None:
         from pyspark.sql.functions import expr
 
-        self._checks, self._lacking = checks, {}
+        # For each check, the helper column in which `mark` puts a key that an event lacks.
+        self.columns = [_missing_column(number) for number in range(len(checks))]
+        # By the number of a check: each array of keys that has absent ones, with the least.
+        self._missing: dict[int, DataFrame] = {}
         for number, check in enumerate(checks):
-            if check.name in keys:
-                column = parents_column(number)
-                each = events.selectExpr(column, f"explode({column}) AS __parent")
-                lacking = without_parent(each, "__parent", keys[check.name]).groupBy(column)
-                if not (
-                    kept := keep(lacking.agg(expr(f"min(__parent) AS {_missing(number)}")))
-                ).isEmpty():
-                    self._lacking[number] = kept
-
-    def __bool__(self) -> bool:
-        return bool(self._lacking)
+            if check.name not in parent_keys:
+                continue
+            needed = parents_column(number)
+            needed_keys = events.selectExpr(needed, f"explode({needed}) AS __parent")
+            absent_keys = find_orphans(needed_keys, "__parent", parent_keys[check.name])
+            least_absent = expr(f"min(__parent) AS {_missing_column(number)}")
+            missing = materialize(absent_keys.groupBy(needed).agg(least_absent))
+            if not missing.isEmpty():
+                self._missing[number] = missing
 
     @property
-    def condition(self) -> str:
-        """True for an orphan among marked events."""
+    def has_orphans(self) -> bool:
+        return bool(self._missing)
+
+    @property
+    def orphan_condition(self) -> str:
+        """SQL that is true for an orphan, among the events that `mark` returns."""
         return str(any_of(f"{name} IS NOT NULL" for name in self.columns))
 
-    @property
-    def columns(self) -> list[str]:
-        """Of marked events: for each reference, a key that it lacks."""
-        return [_missing(number) for number in range(len(self._checks))]
-
-    def marked(self, events: DataFrame) -> DataFrame:
+    def mark(self, events: DataFrame) -> DataFrame:
+        """Add `columns` to events: for each check, a parent key that the event lacks, or null."""
         for number, name in enumerate(self.columns):
-            if number in self._lacking:
-                events = events.join(self._lacking[number], parents_column(number), "left")
+            if number in self._missing:
+                events = events.join(self._missing[number], parents_column(number), "left")
             else:
-                events = events.selectExpr(
-                    "*", f"CASE WHEN false THEN {parents_column(number)}[0] END AS {name}"
-                )
+                typed_null = f"CASE WHEN false THEN {parents_column(number)}[0] END"
+                events = events.selectExpr("*", f"{typed_null} AS {name}")
         return events
 
+    def select_orphans(self, events: DataFrame) -> DataFrame:
+        """Return the orphans among some events, marked with the keys that they lack."""
+        return self.mark(events).where(self.orphan_condition)
 
-def orphan_rules(checks: Sequence[Check], hidden: Container[str]) -> list[Rule]:
-    """For marked events."""
-    return [orphan_rule(check, _missing(number), hidden) for number, check in enumerate(checks)]
+    def drop_orphans(self, events: DataFrame) -> DataFrame:
+        return self.mark(events).where(f"NOT {self.orphan_condition}").drop(*self.columns)
 
 
-def _missing(number: int) -> str:
+def build_orphan_rules(checks: Sequence[Check], hidden: Container[str]) -> list[Rule]:
+    """Return a rule for each `references` check, to judge events that `MissingParents` has marked.
+
+    Args:
+        hidden: The columns whose values no message may show, in lower case.
+    """
+    return [
+        orphan_rule(check, _missing_column(number), hidden) for number, check in enumerate(checks)
+    ]
+
+
+def _missing_column(number: int) -> str:
     return f"__missing{number}"

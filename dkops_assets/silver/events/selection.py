@@ -1,11 +1,15 @@
-"""Applies a promotion's `filter`, `explode` and `select` to one source's rows."""
+"""Applies a promotion's `filter`, `explode` and `select` to the rows of one source.
+
+This is the first step from a source row to an event; source_events.py takes the others. No row is
+removed here. A row that the filter drops is only marked, so that it can still be counted.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.contracts.models.feeds import Cdc
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -13,253 +17,355 @@ from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.sql import any_of, enclosed, is_one_of, row_json
 from dkops_assets.errors import EngineError
-from dkops_assets.graph import technical_columns as technical
 from dkops_assets.graph.feed_columns import keeps_lines
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.graph.technical_columns import (
+    ARRIVAL,
     BATCH,
     FILE_ID,
+    INGESTED_AT,
     INGESTED_DATE,
     IS_DELETED,
+    LOAD,
+    ROW,
     SOURCE_FILE,
     TOMBSTONE,
 )
-from dkops_assets.silver.events import exploded_lines as lines
+from dkops_assets.silver.events.exploded_lines import IS_LINE, LINE_HELPERS, spread_lines
 from dkops_assets.silver.events.guarded_expressions import (
-    computed,
-    guarded,
-    only_value_read,
-    raises,
+    GuardedExpression,
+    find_only_value_read,
+    force_evaluation,
+    guard_expression,
+    raises_condition,
 )
 from dkops_assets.silver.partial_updates.filter_guard import UNDECIDED, undecided_condition
-from dkops_assets.silver.partial_updates.markers import is_marker
+from dkops_assets.silver.partial_updates.markers import marker_condition
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-KEPT, RECORD = "__kept", "__record"
-ORIGIN = {name: f"_{name}" for name in (SOURCE_FILE, INGESTED_DATE, BATCH, technical.LOAD, FILE_ID)}
-Failure = tuple[str, EngineError]  # a selected column, and what Spark says of it
+INCLUDED = "__kept"  # a helper column: false for a row that the filter drops
+RECORD = "__record"  # a helper column: the source row as JSON, for the quarantine
+# For each of Bronze's columns that tell where a row came from, the helper column that carries it.
+ORIGIN = {name: f"_{name}" for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, FILE_ID)}
+
+
+class SelectFailure(NamedTuple):
+    """A `select` column that Spark cannot compute, and the error that it gives."""
+
+    column: str
+    error: EngineError
+
+
+class HelperColumn(NamedTuple):
+    """The name of a helper column, and the SQL that computes it."""
+
+    name: str
+    sql: str
+
+    @property
+    def definition(self) -> str:
+        return f"{self.sql} AS {self.name}"
 
 
 class Selection:
-    """Its frames have the columns that the source offers, and helpers whose names start with two underscores."""
+    """The `filter`, `explode` and `select` of one source.
+
+    Attributes:
+        source_types: The types of the source's columns, by lower-case name.
+        expressions: The SQL of each `select` column, by lower-case name.
+        hidden: The columns whose values no message may show, on either side of the promotion.
+        cdc: How the source names its operations.
+        undecided: SQL for a dropped row that the filter could not judge, because a partial update
+            left out a value. None if that cannot happen.
+
+    Raises:
+        SchemaError: If `explode` gives its element the name of a source column.
+    """
 
     def __init__(
-        self, entity: Entity, contract: IngestionContract, source: Entity, rows: Snapshot
+        self, entity: Entity, contract: IngestionContract, source: Entity, source_table: Snapshot
     ) -> None:
-        self._entity, self._contract, self._engine = entity, contract, rows.engine
-        self.source_types = {name.lower(): kind for name, kind in rows.types.items()}
-        self._line = [contract.line_name] if contract.line_name else []
-        if any(name in self.source_types for name in self._line):
+        self._entity = entity
+        self._contract = contract
+        self._engine = source_table.engine
+        self.source_types = {name.lower(): kind for name, kind in source_table.types.items()}
+        if contract.line_name and contract.line_name in self.source_types:
             problem = f'explode: {source.name} already has a column "{contract.line_name}".'
             raise wrong_shape(entity.name, [problem], "Give the element another name.")
-        available = [*self.source_types, *self._line]
-        self.selected = {
-            name.lower(): guarded(text, available) for name, text in contract.select.items()
+
+        line_names = [contract.line_name] if contract.line_name else []
+        available = [*self.source_types, *line_names]
+        self._select_texts = {name.lower(): text for name, text in contract.select.items()}
+        self.expressions = {
+            name: guard_expression(text, available) for name, text in self._select_texts.items()
         }
-        self._reads = {name.lower(): names_read(text) for name, text in contract.select.items()}
-        of_source = self._engine.privacy.hidden(source)
-        of_source |= of_source.computed_by(contract.explode)
+        self._names_read = {name: names_read(text) for name, text in self._select_texts.items()}
+
+        privacy = self._engine.privacy
+        hidden_in_source = privacy.hidden(source)
+        hidden_in_source |= hidden_in_source.computed_by(contract.explode)
         self.hidden = (
-            self._engine.privacy.hidden(entity) | of_source | of_source.computed_by(contract.select)
+            privacy.hidden(entity)
+            | hidden_in_source
+            | hidden_in_source.computed_by(contract.select)
         )
-        self._passed = [
-            name for name in (*rows.types, *self._line) if name.lower() not in self.selected
+
+        self._unchanged_columns = [
+            name
+            for name in (*source_table.types, *line_names)
+            if name.lower() not in self.expressions
         ]
-        self._record = row_json(
-            name for name in rows.types if name not in (BATCH, *technical.ARRIVAL)
+        self._offered_names = {*self.source_types, *self.expressions}
+        self._record_json = row_json(
+            name for name in source_table.types if name not in (BATCH, *ARRIVAL)
         )
         self.cdc = contract.cdc or Cdc()
-        self._present = {*self.source_types, *self.selected}
         self.undecided = undecided_condition(entity.table, contract, self.source_types)
 
     def apply(self, rows: DataFrame) -> DataFrame:
-        """Nothing is computed for a row that the filter drops: it may be there to keep a cast from failing."""
-        rows = self._prepared(rows)
-        helpers = [
-            KEPT,
-            RECORD,
-            *ORIGIN.values(),
-            "__file",
-            "__row",
-            *(lines.HELPERS if self._line else ()),
-        ]
-        helpers += [UNDECIDED] if self.undecided else []
-        columns, flags = [*helpers, *map(quote_name, self._passed)], []
-        for index, (name, (value, failed, sample)) in enumerate(self.selected.items()):
-            if failed:
-                flag = f"__failed{index}"
-                flags.append(
-                    f"CASE WHEN {self._is_due(name)} THEN {failed} ELSE false END AS {flag}"
+        """Return the source's rows with the `select` columns, and with helper columns.
+
+        Nothing is computed for a row that the filter drops, since the filter may be there to keep
+        a cast from failing.
+        """
+        rows = self._filter_and_explode(rows)
+        columns = [INCLUDED, RECORD, *ORIGIN.values(), "__file", "__row"]
+        if self._contract.line_name:
+            columns += LINE_HELPERS
+        if self.undecided:
+            columns.append(UNDECIDED)
+        columns += [quote_name(name) for name in self._unchanged_columns]
+
+        failure_flags = []
+        for index, (name, expression) in enumerate(self.expressions.items()):
+            is_due = self._due_condition(name)
+            value = expression.value
+            if expression.failed:
+                flag = failure_flag_column(index)
+                failure_flags.append(
+                    f"CASE WHEN {is_due} THEN {expression.failed} ELSE false END AS {flag}"
                 )
-                columns += [
-                    flag,
-                    f"CASE WHEN {flag} THEN {sample or 'CAST(NULL AS STRING)'} END AS __on{index}",
-                ]
-                value = value.replace(failed, flag)  # so that a row is tried once
-            columns.append(f"CASE WHEN {self._is_due(name)} THEN {value} END AS {quote_name(name)}")
-        if self._contract.keep_previous and self._contract.keep_previous.markers:
-            columns += [f"{sql} AS {alias}" for alias, sql in self.raw_values.values()]
-        return (rows.selectExpr("*", *flags) if flags else rows).selectExpr(*columns)
+                sample = expression.sample or "CAST(NULL AS STRING)"
+                columns.append(flag)
+                columns.append(
+                    f"CASE WHEN {flag} THEN {sample} END AS {failure_sample_column(index)}"
+                )
+                value = value.replace(expression.failed, flag)  # so that a row is tried only once
+            columns.append(f"CASE WHEN {is_due} THEN {value} END AS {quote_name(name)}")
+
+        keep_previous = self._contract.keep_previous
+        if keep_previous and keep_previous.markers:
+            columns += [helper.definition for helper in self.source_texts.values()]
+        if failure_flags:
+            rows = rows.selectExpr("*", *failure_flags)
+        return rows.selectExpr(*columns)
 
     @property
-    def raw_values(self) -> dict[str, tuple[str, str]]:
-        """For each selected column that is computed from one value: a helper's name, and that value as text."""
-        found = {
-            name.lower(): only_value_read(text, self.source_types)
-            for name, text in self._contract.select.items()
-        }
-        return {
-            name: (f"__given{index}", sql) for index, (name, sql) in enumerate(found.items()) if sql
-        }
+    def source_texts(self) -> dict[str, HelperColumn]:
+        """For each `select` column that reads just one value, a helper with that value as text.
 
-    def types(self, rows: DataFrame) -> dict[str, Type]:
-        """Spark may refuse a guard where it wants a constant. Any failure of that column then stops the run."""
+        A marker for "unchanged" is looked for there, since the expression may destroy it.
+        """
+        helpers = {}
+        for index, (name, text) in enumerate(self._select_texts.items()):
+            sql = find_only_value_read(text, self.source_types)
+            if sql:
+                helpers[name] = HelperColumn(f"__given{index}", sql)
+        return helpers
+
+    def resolve_types(self, rows: DataFrame) -> dict[str, Type]:
+        """Return the types of the columns that `apply` gives, and drop guards that Spark refuses.
+
+        Spark refuses a guard where it wants a constant. Any failure of a column that has lost its
+        guard stops the run.
+        """
         with suppress(EngineError), self._engine.errors():
             return types_of(self.apply(rows))
         for name, text in self._contract.select.items():
-            if self.error_of(lambda: self._prepared(rows.limit(0)), self.selected[name.lower()][0]):
-                self.selected[name.lower()] = enclosed(text), None, None
+            value = self.expressions[name.lower()].value
+            if self.try_computing(lambda: self._filter_and_explode(rows.limit(0)), value):
+                self.expressions[name.lower()] = GuardedExpression(enclosed(text))
         return types_of(self.apply(rows))
 
-    def failure(self, rows: DataFrame) -> Failure | None:
-        """The first selected column that Spark cannot compute for a row that the filter keeps."""
-        if self.error_of(lambda: self._prepared(rows, lets_deletes_pass=False), KEPT):
+    def find_failure(self, rows: DataFrame) -> SelectFailure | None:
+        """Return the first `select` column that Spark cannot compute for an included source row."""
+        if self.try_computing(
+            lambda: self._filter_and_explode(rows, lets_deletes_pass=False), INCLUDED
+        ):
             return None  # the source, the filter or the array is at fault
         # The column that marks a delete comes first, since the others cannot be tried without it.
-        for name in sorted(
+        in_order = sorted(
             self._contract.select, key=lambda name: name.lower() != self.delete_column
-        ):
-            value = (
-                f"CASE WHEN {self._is_due(name.lower())} THEN {self.selected[name.lower()][0]} END"
-            )
-            if error := self.error_of(lambda: self._prepared(rows), value):
-                return name, error
+        )
+        for name in in_order:
+            is_due = self._due_condition(name.lower())
+            value = f"CASE WHEN {is_due} THEN {self.expressions[name.lower()].value} END"
+            error = self.try_computing(lambda: self._filter_and_explode(rows), value)
+            if error:
+                return SelectFailure(name, error)
         return None
 
-    def error_of(self, frame: Callable[[], DataFrame], value: str) -> EngineError | None:
+    def try_computing(self, make_frame: Callable[[], DataFrame], value: str) -> EngineError | None:
+        """Compute a SQL value for every row of a frame, and return Spark's error if there is one.
+
+        Args:
+            make_frame: Builds the frame. It is a function because that can fail too.
+        """
         try:
             with self._engine.errors_of(self._entity):
-                frame().selectExpr(f"{value} AS __value").selectExpr(
-                    f"max({computed('__value')})"
-                ).collect()
+                values = make_frame().selectExpr(f"{value} AS __value")
+                values.selectExpr(f"max({force_evaluation('__value')})").collect()
         except EngineError as error:
             return error
         return None
 
     @property
     def has_operations(self) -> bool:
+        """Whether a column must say of each row if it is an insert, an update or a delete."""
         contract = self._contract
-        is_implied = (
-            contract.traits.expects_operations and BATCH in self.source_types and not self.tombstone
-        )
-        is_offered = self.cdc.op_col.lower() in self._present and not contract.snapshot_col
-        return contract.traits.takes_operations and bool(contract.cdc or is_offered or is_implied)
+        if not contract.traits.takes_operations:
+            return False
+        is_bronze = BATCH in self.source_types
+        is_expected = contract.traits.expects_operations and is_bronze and not self.tombstone
+        is_offered = self.cdc.op_col.lower() in self._offered_names and not contract.snapshot_col
+        return bool(contract.cdc or is_offered or is_expected)
 
     @property
     def tombstone(self) -> str | None:
-        """True for a Kafka message that deletes its key."""
-        is_read = self._contract.traits.takes_operations and {TOMBSTONE, BATCH} <= set(
-            self.source_types
-        )
-        return f"coalesce({TOMBSTONE}, false)" if is_read else None
+        """SQL that is true for a Kafka message that deletes its key. None if none can."""
+        has_tombstones = TOMBSTONE in self.source_types and BATCH in self.source_types
+        if has_tombstones and self._contract.traits.takes_operations:
+            return f"coalesce({TOMBSTONE}, false)"
+        return None
 
     @property
     def delete_column(self) -> str | None:
-        """In lower case, the source's or selected column that tells a delete."""
+        """The lower-case name of the column that tells a delete, if there is one.
+
+        That is the operation, or else the `is_deleted` of a Silver source. But a table that
+        declares or selects `is_deleted` wants the marked rows as ordinary rows.
+        """
         if self.has_operations:
             return self.cdc.op_col.lower()
-        # A row that the Silver upstream marks as deleted is a delete, unless this one carries the mark along.
-        declares = self._entity.table.column(IS_DELETED) and not self._contract.traits.marks_deletes
-        is_marked = IS_DELETED in self._present and BATCH not in self.source_types
-        is_mentioned = any(IS_DELETED in read for read in self._reads.values())
-        return IS_DELETED if is_marked and not (is_mentioned or declares) else None
+        is_bronze = BATCH in self.source_types
+        if is_bronze or IS_DELETED not in self._offered_names:
+            return None
+        if self._entity.table.column(IS_DELETED) and not self._contract.traits.marks_deletes:
+            return None
+        if any(IS_DELETED in names for names in self._names_read.values()):
+            return None
+        return IS_DELETED
 
-    def is_delete(self, value: str) -> str:
-        codes = self.cdc.delete + self.cdc.truncate
-        return is_operation(value, codes) if self.has_operations else f"coalesce({value}, false)"
+    def delete_condition(self, value: str) -> str:
+        """Return SQL that is true for a delete or truncate, given SQL for the `delete_column`."""
+        if self.has_operations:
+            return operation_condition(value, self.cdc.delete + self.cdc.truncate)
+        return f"coalesce({value}, false)"
 
-    def _is_due(self, name: str) -> str:
+    def _due_condition(self, name: str) -> str:
+        """Return SQL that is true for the rows on which a `select` column is to be computed."""
         if name == (self._contract.snapshot_col or "").lower():
             return "true"  # a snapshot counts even if the filter drops all its rows
-        return f"{KEPT} AND {lines.IS_LINE}" if self._reads[name].intersection(self._line) else KEPT
+        if self._contract.line_name in self._names_read[name]:
+            return f"{INCLUDED} AND {IS_LINE}"
+        return INCLUDED
 
-    def _prepared(self, rows: DataFrame, lets_deletes_pass: bool = True) -> DataFrame:
-        """The source's columns, with the filter's verdict and where each row came from. One row a line, if any."""
-        types = self.source_types
-        helpers = [*self._verdict(lets_deletes_pass), f"{self._record} AS {RECORD}"]
-        helpers += [
-            f"{name if name in types else 'CAST(NULL AS STRING)'} AS {alias}"
-            for name, alias in ORIGIN.items()
-        ]
-        # Without Bronze's arrival order, the row's content breaks a tie, so that it is always broken alike.
-        by_content = f"xxhash64({self._record})"
-        by_time = (
-            "unix_micros(CAST(_ingested_at AS TIMESTAMP))"
-            if technical.INGESTED_AT in types
-            else "0L"
+    def _filter_and_explode(self, rows: DataFrame, lets_deletes_pass: bool = True) -> DataFrame:
+        """Add the filter's verdict and each row's origin, and give each exploded line a row."""
+        rows = rows.selectExpr(
+            "*",
+            *self._define_filter_columns(lets_deletes_pass),
+            f"{self._record_json} AS {RECORD}",
+            *self._define_origin_columns(),
         )
-        file, row = (FILE_ID, technical.ROW) if technical.ROW in types else ("NULL", "NULL")
-        helpers += [
-            f"coalesce({file}, {by_time}) AS __file",
-            f"coalesce({row}, {by_content}) AS __row",
-        ]
-        rows = rows.selectExpr("*", *helpers)
-        for name, array in self._contract.explode.items():
-            due = f"CASE WHEN {KEPT} THEN {enclosed(array)} END"
-            rows = lines.spread(
-                self._entity.name, rows, name, due, RECORD, partial(self._is_left_out, array)
+        for line_name, array in self._contract.explode.items():
+            included_array = f"CASE WHEN {INCLUDED} THEN {enclosed(array)} END"
+            is_left_out = partial(self._left_out_condition, array)
+            rows = spread_lines(
+                self._entity.name, rows, line_name, included_array, RECORD, is_left_out
             )
         return rows
 
-    def _is_left_out(self, sql: str, array: str, kind: Type) -> str:
-        """Whether the source sent, for the exploded array or the text that it is parsed from, what keeps the lines."""
-        if not ((keep := self._contract.keep_previous) and keeps_lines(self._contract)):
+    def _define_origin_columns(self) -> list[str]:
+        """Return SQL for the helper columns that say where a row came from, and in which order."""
+        definitions = []
+        for name, helper in ORIGIN.items():
+            value = name if name in self.source_types else "CAST(NULL AS STRING)"
+            definitions.append(f"{value} AS {helper}")
+
+        file_number = row_number = "NULL"
+        if ROW in self.source_types:
+            file_number = FILE_ID
+            row_number = ROW
+        # Without Bronze's numbers, time and content break a tie, so that it is always broken alike.
+        by_time = "0L"
+        if INGESTED_AT in self.source_types:
+            by_time = "unix_micros(CAST(_ingested_at AS TIMESTAMP))"
+        by_content = f"xxhash64({self._record_json})"
+        definitions.append(f"coalesce({file_number}, {by_time}) AS __file")
+        definitions.append(f"coalesce({row_number}, {by_content}) AS __row")
+        return definitions
+
+    def _left_out_condition(self, array_text: str, array_column: str, kind: Type) -> str:
+        """Return SQL that is true where a partial update leaves the exploded array out.
+
+        A marker may stand for the array, or for the text that the contract's `array_text` parses.
+        """
+        keep_previous = self._contract.keep_previous
+        if not (keep_previous and keeps_lines(self._contract)):
             return "false"
-        is_marked = (
-            is_marker(array, kind, only_value_read(sql, self.source_types), keep.markers)
-            if keep.markers
-            else None
-        )
-        return str(any_of([is_marked, f"{array} IS NULL" if None in keep.when else "false"]))
+        is_marker = None
+        if keep_previous.markers:
+            source_text = find_only_value_read(array_text, self.source_types)
+            is_marker = marker_condition(array_column, kind, source_text, keep_previous.markers)
+        is_null = f"{array_column} IS NULL" if None in keep_previous.when else "false"
+        return str(any_of([is_marker, is_null]))
 
-    def _verdict(self, lets_deletes_pass: bool) -> list[str]:
-        """Return the helper columns that hold what the filter says of a row.
+    def _define_filter_columns(self, lets_deletes_pass: bool) -> list[str]:
+        """Return SQL for the helper columns that hold what the filter says of a row.
 
-        A delete may carry only its key, so a filter that is null for it keeps it. A partial update that the filter
-        cannot judge is kept too, to be found invalid.
+        A delete may carry only its key, so it passes a filter that is null for it. A partial update
+        that the filter cannot judge passes too, and is marked UNDECIDED to be found invalid later.
         """
         if not self._contract.filter:
-            return [f"true AS {KEPT}"]
-        is_delete = any_of(
-            [self._marks_a_delete() if lets_deletes_pass else "false", self.tombstone]
-        )
-        kept = f"coalesce({enclosed(self._contract.filter)}, {is_delete})"
+            return [f"true AS {INCLUDED}"]
+        is_marked_delete = self._source_delete_condition() if lets_deletes_pass else "false"
+        is_delete = any_of([is_marked_delete, self.tombstone])
+        passes = f"coalesce({enclosed(self._contract.filter)}, {is_delete})"
         if not self.undecided:
-            return [f"{kept} AS {KEPT}"]
-        undecided = f"NOT {kept} AND NOT ({is_delete}) AND ({self.undecided})"
-        return [f"{kept} OR ({undecided}) AS {KEPT}", f"{undecided} AS {UNDECIDED}"]
+            return [f"{passes} AS {INCLUDED}"]
+        undecided = f"NOT {passes} AND NOT ({is_delete}) AND ({self.undecided})"
+        return [f"{passes} OR ({undecided}) AS {INCLUDED}", f"{undecided} AS {UNDECIDED}"]
 
-    def _marks_a_delete(self) -> str:
-        """Return SQL over the source's row that is true if its operation, or its `is_deleted`, makes it a delete."""
+    def _source_delete_condition(self) -> str:
+        """Return SQL that tells a delete from the source's own columns, before `select` has run."""
         name = self.delete_column
-        if not name or name not in self._present:
+        if not name or name not in self._offered_names:
             return "false"
-        text = next(
-            (text for selected, text in self._contract.select.items() if selected.lower() == name),
-            None,
-        )
-        anchor = next(iter(self.source_types))
-        return self.is_delete(
-            f"CASE WHEN NOT {raises(text, anchor)} THEN {enclosed(text)} END"
-            if text
-            else quote_name(name)
-        )
+        text = self._select_texts.get(name)
+        if not text:
+            return self.delete_condition(quote_name(name))
+        any_column = next(iter(self.source_types))
+        value = f"CASE WHEN NOT {raises_condition(text, any_column)} THEN {enclosed(text)} END"
+        return self.delete_condition(value)
 
 
-def is_operation(operation: str, codes: Sequence[str]) -> str:
-    return f"coalesce({is_one_of(f'trim(CAST({operation} AS STRING))', codes)}, false)"
+def operation_condition(operation: str, codes: Sequence[str]) -> str:
+    """Return SQL that is true where an operation is one of the codes, in any case and padding."""
+    text = f"trim(CAST({operation} AS STRING))"
+    return f"coalesce({is_one_of(text, codes)}, false)"
+
+
+def failure_flag_column(index: int) -> str:
+    """Return the helper column that is true where the `select` column at an index failed."""
+    return f"__failed{index}"
+
+
+def failure_sample_column(index: int) -> str:
+    """Return the helper column with the values on which the `select` column at an index failed."""
+    return f"__on{index}"

@@ -1,19 +1,22 @@
-"""Turns one source's rows into events: typed, ordered and judged, each by itself."""
+"""Turns the rows of one source into events, each typed, ordered and judged by itself.
+
+An event has the Silver table's columns and helper columns, whose names start with two underscores.
+A *judged* frame has all events, with INCLUDED false for those that the filter drops, and with the
+rules that each breaks in BROKEN. The *valid* events are the included ones that no rule rejects.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.failures import is_engine_failure
-from dkops_assets.engine.sql import all_of, any_of
-from dkops_assets.errors import EngineError
-from dkops_assets.graph import technical_columns as technical
+from dkops_assets.engine.sql import any_of
+from dkops_assets.graph import technical_columns
 from dkops_assets.graph.checks.promotions import replaced_column
 from dkops_assets.graph.feed_columns import (
     checks_after_filling,
@@ -23,348 +26,348 @@ from dkops_assets.graph.feed_columns import (
     line_columns,
 )
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.sql.parser import names_read
 from dkops_assets.graph.technical_columns import INGESTED_DATE, IS_DELETED
-from dkops_assets.silver.events import exploded_lines as lines
+from dkops_assets.silver.events.event_rules import EventRules
+from dkops_assets.silver.events.exploded_lines import (
+    LINES,
+    discard_lines,
+    gather_lines,
+    nest_line_types,
+)
+from dkops_assets.silver.events.select_failures import blame_select_column
 from dkops_assets.silver.events.selection import (
-    KEPT,
+    INCLUDED,
     ORIGIN,
     RECORD,
-    Failure,
+    HelperColumn,
+    SelectFailure,
     Selection,
-    is_operation,
+    operation_condition,
 )
-from dkops_assets.silver.partial_updates import filter_guard as partial_updates
-from dkops_assets.silver.partial_updates import gaps as filling
-from dkops_assets.silver.partial_updates.markers import is_marker
-from dkops_assets.silver.strategies.model import DAY, DELETE, LOAD, PART, SOURCE, TRUNCATE, Shape
+from dkops_assets.silver.partial_updates.gaps import define_gap_flags, erase_markers
+from dkops_assets.silver.partial_updates.markers import marker_condition
+from dkops_assets.silver.strategies.model import (
+    DAY,
+    DELETE,
+    LOAD,
+    SLICE,
+    SOURCE,
+    TRUNCATE,
+    EventShape,
+)
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.erased_rows import erased_rows
-from dkops_assets.validation.frame_fit import REQUIRED, fit_columns
+from dkops_assets.validation.frame_fit import fit_columns
 from dkops_assets.validation.outcome import SCHEMA
-from dkops_assets.validation.references import parent_key
-from dkops_assets.validation.rules import ERASED, Action, Rule, check_rule, is_rejected, judge
+from dkops_assets.validation.references import parent_key_sql
+from dkops_assets.validation.rules import ERASED, Action, is_rejected, judge
 from dkops_assets.validation.verdict import wrong_shape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_NOT_COMPUTED = 'cannot be cast, parsed or computed as "select" says'
 
+class EventReader:
+    """Reads the rows of one source as events for a Silver table.
 
-class Events:
-    """`number` is the source's place in the promotion's list."""
+    Args:
+        entity: The Silver table.
+        stored: The Silver table as it is stored, if types that the contract leaves open must stay.
+        number: The source's position in the contract's list.
+
+    Attributes:
+        action: What happens to an event that does not fit the table.
+        hidden: The columns whose values no message may show.
+        rules: The rules that judge an event by itself. BROKEN refers to them by position.
+        kept_columns: The event's columns that `keep_previous` fills.
+        checks_after_filling: The checks that can judge an event only once those are filled.
+        references: The `references` checks that quarantine an event which lacks its parent.
+
+    Raises:
+        SchemaError: If the source's columns cannot fill the table's.
+    """
 
     def __init__(
         self,
         entity: Entity,
         contract: IngestionContract,
         source: Entity,
-        rows: Snapshot,
+        source_table: Snapshot,
         stored: Snapshot | None,
         number: int = 0,
-    ):
+    ) -> None:
         table = entity.table
-        self._entity, self._contract, self._number = entity, contract.by_source[number], number
-        self._selection = selection = Selection(entity, self._contract, source, rows)
+        self._entity = entity
+        self._contract = contract.by_source[number]
+        self._number = number
+        self._selection = Selection(entity, self._contract, source, source_table)
         self.action: Action = "fail" if contract.invalid_action == "fail" else "quarantine"
-        self.hidden = selection.hidden
-        with self._naming(lambda: selection.failure(rows.frame().limit(0))):
-            offered = {
-                name: kind
-                for name, kind in selection.types(rows.frame()).items()
-                if not name.startswith("__")
-            }
-        stored_types, filled = stored.types if stored else None, filled_by_strategy(table, contract)
-        self._fit = fit_columns(table, offered, stored_types, self.action, self.hidden, filled)
-        self._in_line = [
-            name for name in self._fit.types if name.lower() in line_columns(table, contract)
-        ]
-        self._kept = [name for name in kept_columns(table, contract) if name in self._fit.types]
-        self._markers = self._marker_flags(offered)
-        self._helpers = [
-            *self._ordering(offered),
-            *(f"{sql} AS {flag}" for flag, sql in self._markers.values()),
+        self.hidden = self._selection.hidden
+
+        offered = self._read_offered_types(source_table)
+        self._offered_types = {name.lower(): kind for name, kind in offered.items()}
+        stored_types = stored.types if stored else None
+        skipped = filled_by_strategy(table, contract)
+        self._fit = fit_columns(table, offered, stored_types, self.action, self.hidden, skipped)
+        self.warnings = self._fit.warnings
+
+        line_names = line_columns(table, contract)
+        self._line_columns = [name for name in self._fit.types if name.lower() in line_names]
+        kept_in_table = [name for name in kept_columns(table, contract) if name in self._fit.types]
+        markers = self._define_marker_flags(kept_in_table)
+        self._marker_flags = {name: helper.name for name, helper in markers.items()}
+        self._helper_definitions = [
+            *self._define_watermarks(),
+            *self._define_slice_columns(),
+            *self._define_operation_columns(),
+            *(helper.definition for helper in markers.values()),
         ]
         if self._fit.problems:
-            raise wrong_shape(
-                entity.name,
-                self._fit.problems,
-                'Compute such a column in "select", or change its type.',
-            )
-        self.warnings = self._fit.warnings
-        keys = tuple(column.name for key in contract.merge_keys if (column := table.column(key)))
-        marks = tuple(f"__mark{index}" for index in range(len(contract.watermarks)))
-        types = (
-            lines.document_types(self._fit.types, self._in_line)
-            if contract.explode
-            else self._fit.types
-        )
-        arrival = (*([SOURCE] if len(contract.sources) > 1 else []), LOAD, "__file", "__row")
-        self.shape = Shape(table, types, keys, marks, contract.watermarks, arrival)
-        self.kept = [*self._kept, *([lines.LINES] if keeps_lines(contract) else [])]
-        # What can only be judged among other events, or against another table. Events carry what that needs.
-        self.checks_after_filling = checks_after_filling(table, contract)
-        setting_aside = (check for check in table.references if check.on_failure == "quarantine")
-        self.references = sorted(
-            setting_aside, key=lambda check: check.condition
-        )  # the summary has them by position
-        self._subjects = erased_rows(rows.engine, entity)
-        self.rules = self._rules()
+            advice = 'Compute such a column in "select", or change its type.'
+            raise wrong_shape(entity.name, self._fit.problems, advice)
 
-    def judged(self, rows: DataFrame) -> DataFrame:
-        selected = self._selection.apply(rows)
-        carried = [name for name in selected.columns if name.startswith("__")]
-        fitted = self._fit.apply(selected, *carried, *self._helpers, f"{self._number} AS {SOURCE}")
-        fitted = self._without_erased(fitted)
-        judged = judge(
-            filling.without_markers(
-                fitted, {name: flag for name, (flag, _) in self._markers.items()}
-            ),
-            self.rules,
+        self.shape = self._build_shape(contract)
+        self.kept_columns = list(kept_in_table)
+        if keeps_lines(contract):
+            self.kept_columns.append(LINES)
+        self.checks_after_filling = checks_after_filling(table, contract)
+        # A summary stores their parent keys by position, so the contract's order must not matter.
+        quarantining = [check for check in table.references if check.on_failure == "quarantine"]
+        self.references = sorted(quarantining, key=lambda check: check.condition)
+        self._erased = erased_rows(source_table.engine, entity)
+        self._event_rules = EventRules(
+            contract=self._contract,
+            shape=self.shape,
+            selection=self._selection,
+            fit=self._fit,
+            action=self.action,
+            line_columns=self._line_columns,
+            kept_columns=kept_in_table,
+            marker_flags=self._marker_flags,
         )
+        self.rules = self._event_rules.build()
+
+    def read_judged(self, rows: DataFrame) -> DataFrame:
+        """Return an event for each source row, with the verdicts of the filter and the rules."""
+        selected = self._selection.apply(rows)
+        helpers = [name for name in selected.columns if name.startswith("__")]
+        helpers += self._helper_definitions
+        helpers.append(f"{self._number} AS {SOURCE}")
+        typed = self._fit.apply(selected, *helpers)
+        typed = self._exclude_erased(typed)
+        judged = judge(erase_markers(typed, self._marker_flags), self.rules)
         if self.references:
-            keys = (
-                parent_key(check, f"NOT {DELETE} AND {self._has_values_for(check.columns)}")
-                for check in self.references
-            )
-            judged = judged.selectExpr(
-                "*",
-                *(
-                    f"CASE WHEN {key} IS NOT NULL THEN array({key}) END AS {parents_column(n)}"
-                    for n, key in enumerate(keys)
-                ),
-            )
+            judged = judged.selectExpr("*", *self._define_parent_columns())
         if not self._contract.explode:
             return judged
-        lists = [parents_column(n) for n in range(len(self.references))]
-        return lines.gathered(
-            judged, self.shape.keys, self._in_line, lists, lines.LINES in self.kept
+        may_be_left_out = LINES in self.kept_columns
+        return gather_lines(
+            judged, self.shape.keys, self._line_columns, self._parent_columns, may_be_left_out
         )
+
+    def read_valid(self, rows: DataFrame, with_origin: bool = False) -> DataFrame:
+        """Return the valid events of some source rows, with only the helpers that later steps read.
+
+        A check with `on_failure: fail` removes no event here. Its only effect is to stop the run
+        when the event arrives.
+
+        Args:
+            with_origin: Also keep what the quarantine needs, since a later step may reject events.
+        """
+        rules = []
+        for rule in self.rules:
+            is_failing_check = rule.check != SCHEMA and rule.action == "fail"
+            rules.append(replace(rule, action="warn") if is_failing_check else rule)
+        valid = self.read_judged(rows).where(f"{INCLUDED} AND NOT {is_rejected(rules)}")
+
+        contract = self._contract
+        helpers = [*self.shape.watermarks, *self.shape.arrival, DELETE, *self._parent_columns]
+        if contract.traits.replaces_partitions:
+            helpers += [SLICE, DAY]
+        if contract.truncates:
+            helpers += [TRUNCATE, SOURCE]
+        if with_origin:
+            helpers += [RECORD, SOURCE, *ORIGIN.values()]
+        if contract.keep_previous:
+            helpers += define_gap_flags(
+                contract.keep_previous, self.kept_columns, self._marker_flags
+            )
+        return valid.selectExpr(*self.shape.quoted_columns, *dict.fromkeys(helpers))
 
     @property
-    def touching(self) -> str:
-        """True for a judged event whose key is derived again when it comes or goes."""
-        return f"{KEPT} OR {ERASED}" if self._subjects else KEPT
+    def touches_key(self) -> str:
+        """SQL that is true for a judged event whose coming or going can change its key's rows."""
+        if self._erased:
+            return f"{INCLUDED} OR {ERASED}"
+        return INCLUDED
 
-    def _without_erased(self, fitted: DataFrame) -> DataFrame:
-        """The event of an erased subject is not kept. If only a line is theirs, that line alone goes."""
-        from pyspark.sql.functions import expr
+    def can_judge_alone(self, check: Check) -> bool:
+        """Tell whether a row check is among `rules`, as it needs nothing but the event itself."""
+        return self._event_rules.can_judge_alone(check)
 
-        if not self._subjects:
-            return fitted
-        types = self._fit.types
-        if is_their_line := self._subjects.condition({name: types[name] for name in self._in_line}):
-            fitted = lines.without(fitted, is_their_line)
-        is_theirs = self._subjects.condition(
-            {name: kind for name, kind in types.items() if name not in self._in_line}
-        )
-        marked = fitted.selectExpr("*", f"{KEPT} AND {is_theirs or 'false'} AS {ERASED}")
-        return marked.withColumn(KEPT, expr(f"{KEPT} AND NOT {ERASED}"))
+    def naming_failures(self, read_rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
+        """Return a block in which an error of Spark's names the `select` column at fault.
 
-    def valid(self, rows: DataFrame, with_origin: bool = False) -> DataFrame:
-        """Return the events that count. One that breaks a `fail` check has stopped the run when it arrived."""
-        shape, contract = self.shape, self._contract
-        rules = [
-            replace(r, action="warn") if r.check != SCHEMA and r.action == "fail" else r
-            for r in self.rules
-        ]
-        kept = self.judged(rows).where(f"{KEPT} AND NOT {is_rejected(rules)}")
-        helpers = [
-            *shape.watermarks,
-            *shape.arrival,
-            DELETE,
-            *map(parents_column, range(len(self.references))),
-        ]
-        helpers += [PART, DAY] if contract.traits.replaces_partitions else []
-        helpers += [TRUNCATE, SOURCE] if contract.truncates else []
-        helpers += [RECORD, SOURCE, *ORIGIN.values()] if with_origin else []
-        if contract.keep_previous:
-            markers = {name: flag for name, (flag, _) in self._markers.items()}
-            helpers += filling.gap_flags(contract.keep_previous, self.kept, markers)
-        return kept.selectExpr(*shape.columns, *dict.fromkeys(helpers))
+        Frames are lazy, so the block must hold the write too. It costs nothing unless Spark fails,
+        and then one job for each column.
 
-    def is_on_events(self, check: Check) -> bool:
-        """A check that reads what is added later, such as `_valid_to` or a kept value, cannot judge a lone event."""
-        return names_read(check.condition) <= {
-            name.lower() for name in self._fit.types if name not in self._kept
-        }
-
-    def naming_failures(self, rows: Callable[[], DataFrame]) -> AbstractContextManager[None]:
-        """If Spark fails in the block, and a `select` column fails on these source rows, the error names it.
-
-        Frames are lazy, so the block must hold the write too. Only a failure costs anything: a job a column.
+        Args:
+            read_rows: Returns the source rows on which to try the columns.
         """
-        return self._naming(lambda: self._failure(rows()))
+        return blame_select_column(self._entity.name, lambda: self._find_failure(read_rows()))
 
-    @contextmanager
-    def _naming(self, find: Callable[[], Failure | None]) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            is_of_spark = isinstance(error, EngineError) or is_engine_failure(error)
-            if isinstance(error, _NamedFailure) or not is_of_spark or not (failure := find()):
-                raise
-            name, cause = failure
-            raise _NamedFailure(
-                f"{self._entity.name}: the table was not written.\n  select.{name}: {cause}\n"
-                'Change that expression, or keep such rows from it with "filter".'
-            ) from error
+    def _read_offered_types(self, source_table: Snapshot) -> dict[str, Type]:
+        """Return the types of the source's columns after `select`, without helper columns."""
 
-    def _failure(self, rows: DataFrame) -> Failure | None:
-        """If the rows can be judged, only the valid ones are to blame: no more is computed for the others."""
-        valid, shape, error_of = self.valid(rows), self.shape, self._selection.error_of
-        if self._contract.explode or error_of(lambda: valid, "1"):
-            return self._selection.failure(rows)
-        held = dict(zip(shape.watermark_names, shape.watermarks, strict=True)) | {
-            name: name for name in shape.types
-        }
-        held = {name.lower(): quote_name(column) for name, column in held.items()}
+        def find_failure() -> SelectFailure | None:
+            return self._selection.find_failure(source_table.frame().limit(0))
+
+        with blame_select_column(self._entity.name, find_failure):
+            types = self._selection.resolve_types(source_table.frame())
+        return {name: kind for name, kind in types.items() if not name.startswith("__")}
+
+    def _find_failure(self, rows: DataFrame) -> SelectFailure | None:
+        """Return the `select` column that Spark cannot compute on some source rows, if any.
+
+        If the rows can be judged at all, only the valid ones are tried, since a run computes no
+        more for the others.
+        """
+        valid = self.read_valid(rows)
+        if self._contract.explode or self._selection.try_computing(lambda: valid, "1"):
+            return self._selection.find_failure(rows)
+
+        event_columns = dict(zip(self.shape.watermark_names, self.shape.watermarks, strict=True))
+        event_columns |= {name: name for name in self.shape.types}
+        by_lower_name = {name.lower(): quote_name(column) for name, column in event_columns.items()}
         for name in self._contract.select:
-            if name.lower() in held and (error := error_of(lambda: valid, held[name.lower()])):
-                return name, error
+            if name.lower() not in by_lower_name:
+                continue
+            error = self._selection.try_computing(lambda: valid, by_lower_name[name.lower()])
+            if error:
+                return SelectFailure(name, error)
         return None
 
-    def _marker_flags(self, offered: dict[str, Type]) -> dict[str, tuple[str, str]]:
-        """By kept column: a helper's name, and the condition that the source sent a marker for it."""
-        if not (
-            markers := self._contract.keep_previous.markers if self._contract.keep_previous else ()
-        ):
+    def _build_shape(self, contract: IngestionContract) -> EventShape:
+        table = self._entity.table
+        key_columns = [table.column(key) for key in contract.merge_keys]
+        keys = tuple(column.name for column in key_columns if column)
+        watermarks = tuple(f"__mark{index}" for index in range(len(contract.watermarks)))
+        types = self._fit.types
+        if contract.explode:
+            types = nest_line_types(types, self._line_columns)
+        arrival = [LOAD, "__file", "__row"]
+        if len(contract.sources) > 1:
+            arrival.insert(0, SOURCE)
+        return EventShape(table, types, keys, watermarks, contract.watermarks, tuple(arrival))
+
+    def _exclude_erased(self, typed: DataFrame) -> DataFrame:
+        """Mark the events of erased subjects as ERASED and not INCLUDED.
+
+        If only an exploded line belongs to such a subject, that line alone goes.
+        """
+        from pyspark.sql.functions import expr
+
+        if not self._erased:
+            return typed
+        types = self._fit.types
+        is_erased_line = self._erased.condition({name: types[name] for name in self._line_columns})
+        if is_erased_line:
+            typed = discard_lines(typed, is_erased_line)
+        document_types = {name: types[name] for name in types if name not in self._line_columns}
+        is_erased = self._erased.condition(document_types) or "false"
+        marked = typed.selectExpr("*", f"{INCLUDED} AND {is_erased} AS {ERASED}")
+        return marked.withColumn(INCLUDED, expr(f"{INCLUDED} AND NOT {ERASED}"))
+
+    # Each `_define_...` method returns SQL for helper columns.
+
+    @property
+    def _parent_columns(self) -> list[str]:
+        return [parents_column(number) for number in range(len(self.references))]
+
+    def _define_parent_columns(self) -> list[str]:
+        """Return SQL for the parent key of each reference, in an array to which lines can add."""
+        definitions = []
+        for check, column in zip(self.references, self._parent_columns, strict=True):
+            key = parent_key_sql(check, self._event_rules.has_values_condition(check.columns))
+            definitions.append(f"CASE WHEN {key} IS NOT NULL THEN array({key}) END AS {column}")
+        return definitions
+
+    def _define_marker_flags(self, kept: list[str]) -> dict[str, HelperColumn]:
+        """Return, by kept column, a helper that is true where the source says "unchanged"."""
+        keep_previous = self._contract.keep_previous
+        if not (keep_previous and keep_previous.markers):
             return {}
-        present, raw, flags = (
-            {name.lower(): kind for name, kind in offered.items()},
-            self._selection.raw_values,
-            {},
-        )
-        for index, name in enumerate(name for name in self._kept if name.lower() in present):
-            given = raw[name.lower()][0] if name.lower() in raw else None
-            flags[name] = (
-                f"__marked{index}",
-                is_marker(quote_name(name), present[name.lower()], given, markers),
+        source_texts = self._selection.source_texts
+        offered = [name for name in kept if name.lower() in self._offered_types]
+        flags = {}
+        for index, name in enumerate(offered):
+            source_text = source_texts.get(name.lower())
+            is_marker = marker_condition(
+                quote_name(name),
+                self._offered_types[name.lower()],
+                source_text.name if source_text else None,
+                keep_previous.markers,
             )
+            flags[name] = HelperColumn(f"__marked{index}", is_marker)
         return flags
 
-    def _ordering(self, offered: dict[str, Type]) -> list[str]:
-        contract, selection, cdc = self._contract, self._selection, self._selection.cdc
-        present, tombstone = (
-            {name.lower(): kind for name, kind in offered.items()},
-            selection.tombstone,
-        )
-
-        def column(name: str) -> str:
-            if name.lower() not in present:
-                self._fit.problems.append(f"{name}: the source does not have it.")
-                return quote_name(name)
-            return self._fit.as_stored(name, quote_name(name), present[name.lower()])
-
-        helpers = [
-            f"{column(name)} AS __mark{index}" for index, name in enumerate(contract.watermarks)
-        ]
-        if contract.traits.replaces_partitions:
-            day = next(
-                (
-                    ORIGIN[name]
-                    for name in (INGESTED_DATE, technical.LOAD)
-                    if name in selection.source_types
-                ),
-                "0",
-            )
-            part = replaced_column(self._entity, contract)
-            typed = next(
-                (sql for name, sql in self._fit.values.items() if name.lower() == part.lower()),
-                None,
-            )
-            helpers += [f"{typed or column(part)} AS {PART}", f"{day} AS {DAY}"]
-        if not selection.has_operations:
-            is_delete = (
-                selection.is_delete(IS_DELETED) if selection.delete_column else tombstone or "false"
-            )
-            return [*helpers, f"{is_delete} AS {DELETE}"]
-        operation = column(cdc.op_col)
+    def _define_watermarks(self) -> list[str]:
         return [
-            *helpers,
-            f"{any_of([selection.is_delete(operation), tombstone])} AS {DELETE}",
-            *([f"{is_operation(operation, cdc.truncate)} AS {TRUNCATE}"] if cdc.truncate else []),
-            f"NOT {any_of([is_operation(operation, cdc.upsert + cdc.delete + cdc.truncate), tombstone])} AS __unknown",
-            f"coalesce(CAST({operation} AS STRING), 'null') AS __operation",
+            f"{self._require_column(name)} AS __mark{index}"
+            for index, name in enumerate(self._contract.watermarks)
         ]
 
-    def _rules(self) -> list[Rule]:
-        contract, table, cdc = self._contract, self._entity.table, self._selection.cdc
-        rules, failed = [], {}
-        for index, (name, (_, can_fail, _)) in enumerate(self._selection.selected.items()):
-            if can_fail:
-                sample, failed[name] = (
-                    None if name in self.hidden else f"__on{index}",
-                    f"__failed{index}",
-                )
-                rules.append(Rule(SCHEMA, name, _NOT_COMPUTED, self.action, failed[name], sample))
-        for rule in self._fit.all_rules:
-            if rule.complaint != REQUIRED or rule.subject not in self._kept:
-                rules.append(
-                    replace(
-                        rule,
-                        broken=f"{rule.broken} AND NOT {failed.get(rule.subject.lower(), 'false')}",
-                    )
-                )
-        rules = [
-            replace(rule, broken=str(all_of([*self._needs(rule.subject), rule.broken])))
-            for rule in rules
-        ]
-        if self._selection.has_operations:
-            complaint = f"is not an operation ({', '.join(cdc.upsert + cdc.delete + cdc.truncate)})"
-            sample = None if cdc.op_col.lower() in self.hidden else "__operation"
-            rules.append(Rule(SCHEMA, cdc.op_col, complaint, self.action, "__unknown", sample))
-        if self._selection.undecided:
-            rules.append(
-                Rule(
-                    SCHEMA,
-                    "filter",
-                    partial_updates.COMPLAINT,
-                    self.action,
-                    partial_updates.UNDECIDED,
-                )
-            )
-        if contract.snapshot_col or contract.truncates:
-            why = (
-                "a row needs its snapshot"
-                if contract.snapshot_col
-                else "a truncate needs its place in time"
-            )
-            broken = f"__mark0 IS NULL AND {TRUNCATE if contract.truncates else 'true'}"
-            rules.append(
-                Rule(SCHEMA, contract.watermarks[0], f"is null, but {why}", self.action, broken)
-            )
-        for check in filter(self.is_on_events, table.row_checks):
-            only_if = f"NOT {DELETE} AND {self._has_values_for(names_read(check.condition))}"
-            rules.append(
-                check_rule(check, self.shape.keys or table.primary_key, self.hidden, only_if)
-            )
-        return rules
+    def _define_slice_columns(self) -> list[str]:
+        """Return SQL for an event's slice and day of delivery, if the strategy replaces slices."""
+        if not self._contract.traits.replaces_partitions:
+            return []
+        day = "0"
+        if INGESTED_DATE in self._selection.source_types:
+            day = ORIGIN[INGESTED_DATE]
+        elif technical_columns.LOAD in self._selection.source_types:
+            day = ORIGIN[technical_columns.LOAD]
 
-    def _needs(self, column: str) -> Iterator[str]:
-        """When an event needs a good value there. A delete needs its key and watermark, and a truncate no key."""
-        contract, name = self._contract, column.lower()
-        if name in map(str.lower, contract.merge_keys):
-            yield from [f"NOT {TRUNCATE}"] if contract.truncates else []
-        elif name not in map(str.lower, (*contract.watermarks, self._selection.cdc.op_col)):
-            yield f"NOT {DELETE}"
-        if name in map(str.lower, self._in_line):
-            yield lines.IS_LINE
-        yield from (
-            f"NOT {flag}" for kept, (flag, _) in self._markers.items() if kept.lower() == name
-        )
+        slice_name = replaced_column(self._entity, self._contract)
+        typed_values = {name.lower(): sql for name, sql in self._fit.values.items()}
+        slice_value = typed_values.get(slice_name.lower())
+        if not slice_value:
+            slice_value = self._require_column(slice_name)
+        return [f"{slice_value} AS {SLICE}", f"{day} AS {DAY}"]
 
-    def _has_values_for(self, columns: Iterable[str]) -> str:
-        """Return SQL that is false for a document with no lines, if one of the columns belongs to a line."""
-        is_of_line = set(map(str.lower, columns)) & set(map(str.lower, self._in_line))
-        return lines.IS_LINE if is_of_line else "true"
+    def _define_operation_columns(self) -> list[str]:
+        """Return SQL for whether an event is a delete, a truncate, or an unknown operation."""
+        selection = self._selection
+        tombstone = selection.tombstone
+        if not selection.has_operations:
+            if selection.delete_column:
+                return [f"{selection.delete_condition(IS_DELETED)} AS {DELETE}"]
+            return [f"{tombstone or 'false'} AS {DELETE}"]
 
+        cdc = selection.cdc
+        operation = self._require_column(cdc.op_col)
+        is_delete = any_of([selection.delete_condition(operation), tombstone])
+        definitions = [f"{is_delete} AS {DELETE}"]
+        if cdc.truncate:
+            definitions.append(f"{operation_condition(operation, cdc.truncate)} AS {TRUNCATE}")
+        has_known_code = operation_condition(operation, cdc.upsert + cdc.delete + cdc.truncate)
+        definitions.append(f"NOT {any_of([has_known_code, tombstone])} AS __unknown")
+        definitions.append(f"coalesce(CAST({operation} AS STRING), 'null') AS __operation")
+        return definitions
 
-class _NamedFailure(EngineError):
-    """No other source need be searched for its cause."""
+    def _require_column(self, name: str) -> str:
+        """Return SQL for a column that the source must offer, and note a problem if it does not."""
+        if name.lower() not in self._offered_types:
+            self._fit.problems.append(f"{name}: the source does not have it.")
+            return quote_name(name)
+        return self._fit.as_stored(name, quote_name(name), self._offered_types[name.lower()])
 
 
 def parents_column(number: int) -> str:
-    """Of an event: all that it refers to by that reference, as an array; null if nothing."""
+    """Return the helper column with the parent keys that an event needs under one reference.
+
+    It holds an array, since each exploded line may need another parent, or null if none is needed.
+
+    Args:
+        number: The position of the reference in `EventReader.references`.
+    """
     return f"__parents{number}"

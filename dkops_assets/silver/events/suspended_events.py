@@ -1,6 +1,8 @@
-"""The events in quarantine that may yet become valid: orphans, and those that are invalid once filled.
+"""Follows the *suspended* events: those in quarantine that may yet become valid.
 
-Whenever a key is derived again, the verdicts on all its events replace those that the quarantine has for it.
+An event is suspended if it is an orphan, whose parent row may still arrive, or if it is invalid
+once `keep_previous` has filled it, which a late event may change. Its quarantine row has a hash of
+its key. Whenever a key is derived again, the new verdicts on all its events replace those rows.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.sql import hash_of, literal
 from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH
-from dkops_assets.silver.derivation import ORPHAN
+from dkops_assets.silver.events.orphans import ORPHAN
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import open_table
@@ -21,72 +23,106 @@ from dkops_assets.validation.rules import Breach, Rule
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-IS_SUSPENDED = f"{KEY_HASH} IS NOT NULL"
+IS_SUSPENDED = f"{KEY_HASH} IS NOT NULL"  # of a quarantine row
 
 
 @dataclass(frozen=True)
 class Remainder:
-    """What a run leaves of the suspended events."""
+    """The suspended events that a run leaves alone, since it does not derive their keys again.
+
+    Attributes:
+        needs_rewrite: Others do go. So all suspended events are deleted from the quarantine, and
+            `rows` are written again.
+        rows: Their quarantine rows. None if there are none.
+    """
 
     count: int = 0
-    is_replaced: bool = False  # all are removed from the quarantine, and `rows` are written again
+    needs_rewrite: bool = False
     rows: DataFrame | None = None
 
 
-class Suspended:
-    def __init__(self, view: TableView[SilverCursor], scope: Sequence[str]) -> None:
-        self._keep, self._scope = view.staging.keep, scope
-        self.quarantine = table = open_table(view.engine, view.entity.quarantine)
-        counted = (
-            table.query(f"SELECT count({KEY_HASH}) AS n FROM t")
-            if table and table.column(KEY_HASH)
-            else None
-        )
-        self.count = int(counted[0]["n"]) if counted else 0
+class SuspendedEvents:
+    """The suspended events in a Silver table's quarantine, as the run finds them.
 
-    def with_other_parents(self, past: DataFrame, orphans: DataFrame | None) -> DataFrame | None:
-        """The scope whose `orphans` are not those that the quarantine has: a parent of theirs came or went."""
-        scope = [quote_name(name) for name in self._scope]
+    Args:
+        key_columns: The events' columns that the hash of a key is computed from.
+    """
+
+    def __init__(self, view: TableView[SilverCursor], key_columns: Sequence[str]) -> None:
+        self._materialize = view.staging.keep
+        self._key_columns = key_columns
+        self.quarantine = open_table(view.engine, view.entity.quarantine)
+        self.count = 0
+        if self.quarantine and self.quarantine.column(KEY_HASH):
+            result = self.quarantine.query(f"SELECT count({KEY_HASH}) AS n FROM t")
+            self.count = int(result[0]["n"])
+
+    def find_keys_with_changed_parents(
+        self, history: DataFrame, orphans: DataFrame | None
+    ) -> DataFrame | None:
+        """Return the keys of which a parent row has come or gone, or None if there are none.
+
+        Those are the keys whose orphans today are not the ones that the quarantine has.
+
+        Args:
+            history: All events that can still matter, in which a hash is traced back to its key.
+            orphans: The key and ORPHAN hash of each event that is an orphan today, if any is.
+        """
+        keys = [quote_name(name) for name in self._key_columns]
         if not self.count:
-            return None if orphans is None else self._keep(orphans.select(*scope).distinct())
-        differing = known = (
-            self._rows().where(f"{ORPHAN_HASH} IS NOT NULL").select(KEY_HASH, ORPHAN_HASH)
-        )
+            if orphans is None:
+                return None
+            return self._materialize(orphans.select(*keys).distinct())
+
+        stored = self._read_rows().where(f"{ORPHAN_HASH} IS NOT NULL").select(KEY_HASH, ORPHAN_HASH)
+        differing = stored
         if orphans is not None:
-            found = self._keep(
-                orphans.selectExpr(
-                    f"{hash_of(self._scope)} AS {KEY_HASH}", f"{ORPHAN} AS {ORPHAN_HASH}"
-                )
-            )
-            differing = known.subtract(found).union(found.subtract(known))
-        if (hashes := self._keep(differing.select(KEY_HASH).distinct())).isEmpty():
+            current = orphans.selectExpr(self._key_hash, f"{ORPHAN} AS {ORPHAN_HASH}")
+            current = self._materialize(current)
+            differing = stored.subtract(current).union(current.subtract(stored))
+        hashes = self._materialize(differing.select(KEY_HASH).distinct())
+        if hashes.isEmpty():
             return None
-        hashed = past.selectExpr(*scope, f"{hash_of(self._scope)} AS {KEY_HASH}")
-        return self._keep(hashed.join(hashes, KEY_HASH, "left_semi").select(*scope).distinct())
+        hashed_keys = history.selectExpr(*keys, self._key_hash)
+        changed_keys = hashed_keys.join(hashes, KEY_HASH, "left_semi").select(*keys)
+        return self._materialize(changed_keys.distinct())
 
-    def remainder(self, touched: DataFrame | None) -> Remainder:
+    def find_remainder(self, touched: DataFrame | None) -> Remainder:
+        """Return the suspended events that stay as they are.
+
+        Args:
+            touched: The keys that the run derives again, or None for all.
+        """
         if not self.count or touched is None:
-            return Remainder(0, bool(self.count))
-        hashes = touched.selectExpr(f"{hash_of(self._scope)} AS {KEY_HASH}")
-        rows = self._keep(self._rows().join(hashes, KEY_HASH, "left_anti"))
-        return Remainder(count := rows.count(), count < self.count, rows if count else None)
+            return Remainder(0, needs_rewrite=bool(self.count))
+        touched_hashes = touched.selectExpr(self._key_hash)
+        rows = self._materialize(self._read_rows().join(touched_hashes, KEY_HASH, "left_anti"))
+        count = rows.count()
+        return Remainder(count, needs_rewrite=count < self.count, rows=rows if count else None)
 
-    def _rows(self) -> DataFrame:
+    @property
+    def _key_hash(self) -> str:
+        return f"{hash_of(self._key_columns)} AS {KEY_HASH}"
+
+    def _read_rows(self) -> DataFrame:
         assert self.quarantine
         return self.quarantine.frame().where(IS_SUSPENDED)
 
 
-def still_waiting(remainder: Remainder, orphan_rules: Sequence[Rule]) -> list[Breach]:
-    """So that a reference's check does not pass while orphans of earlier runs wait."""
+def report_waiting_orphans(remainder: Remainder, orphan_rules: Sequence[Rule]) -> list[Breach]:
+    """Return a breach for each `references` rule that still has orphans from earlier runs.
+
+    Without these, a check would pass in every run that brings no new orphan.
+    """
     if remainder.rows is None or not orphan_rules:
         return []
+    # A quarantine row names the rules that it breaks only in its reason: "a: ...; b: ...".
+    counters = []
+    for rule in orphan_rules:
+        mention = literal(f"; {rule.subject}: ")
+        counters.append(f"count_if(contains(concat('; ', _reason), {mention}))")
     orphans = remainder.rows.where(f"{ORPHAN_HASH} IS NOT NULL")
-    counts = orphans.selectExpr(
-        *(
-            f"count_if(contains(concat('; ', _reason), {literal(f'; {rule.subject}: ')}))"
-            for rule in orphan_rules
-        )
-    ).collect()[0]
+    counts = orphans.selectExpr(*counters).collect()[0]
     return [
         Breach(replace(rule, complaint=f"still {rule.complaint}"), count, (), ())
         for rule, count in zip(orphan_rules, counts, strict=True)

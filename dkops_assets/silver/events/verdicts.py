@@ -1,108 +1,187 @@
-"""Judges the rows that a promotion's source has gained, and names the deliveries that stop it."""
+"""Counts the invalid events of a run, and stops the run if the contract says so.
+
+The error then gives the command that retracts the deliveries at fault. A *judged* frame has the
+rules that each event breaks in a helper column.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.engine.sql import any_of
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.graph.technical_columns import FILE_ID, ROW, SOURCE_FILE
-from dkops_assets.silver.events.event_stream import EventStream
-from dkops_assets.silver.events.selection import KEPT, ORIGIN
-from dkops_assets.silver.events.source_events import Events
+from dkops_assets.silver.events.event_stream import EventSource, EventStream
+from dkops_assets.silver.events.selection import INCLUDED, ORIGIN
 from dkops_assets.silver.sources import SourceTable
 from dkops_assets.silver.strategies.model import DELETE, SOURCE
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.rules import RowPlace, Rule, Tally, broke, row_context, tally
+from dkops_assets.validation.rules import (
+    RowPlace,
+    Rule,
+    Tally,
+    broke,
+    is_rejected,
+    row_context,
+    tally,
+)
 from dkops_assets.validation.verdict import enforce, results_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_FILE = f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)"
-# Bronze's own bookkeeping finds the row, where its values may not be quoted. A source that is not Bronze has none.
-_PLACE = RowPlace(f"CASE WHEN {ORIGIN[FILE_ID]} IS NOT NULL THEN '{ROW} = ' || __row END", "__row")
-_NAMED = 50  # deliveries in one command
+_FILE_NAME = f"substring_index({ORIGIN[SOURCE_FILE]}, '/', -2)"  # with its folder
+# Points to a row whose values may not be quoted, by its number in Bronze. Other sources have none.
+_ROW_PLACE = RowPlace(
+    f"CASE WHEN {ORIGIN[FILE_ID]} IS NOT NULL THEN '{ROW} = ' || __row END", "__row"
+)
+_MOST_DELIVERIES_NAMED = 50
 
 
-def judge_events(
-    view: TableView[SilverCursor], events: Events, source: SourceTable, rows: DataFrame
-) -> tuple[DataFrame, Tally]:
-    """Raises DataError if the contract says that an invalid event stops the promotion."""
-    shape, judged = events.shape, events.judged(rows)
-    undated = f"{DELETE} AND {any_of(f'{mark} IS NULL' for mark in shape.watermarks) or 'false'}"
-    context = row_context(view.entity.table, shape.keys, judged, events.hidden)
+@dataclass(frozen=True)
+class Arrivals:
+    """The events of one source that a run judges, usually those that are new.
+
+    Attributes:
+        counted: Their counts. `flagged` is the number of deletes without a watermark.
+        stale_rejects: SQL for the quarantine rows that these verdicts replace, if any do.
+    """
+
+    source: EventSource
+    judged: DataFrame
+    counted: Tally
+    stale_rejects: str | None
+
+
+def judge_arrivals(view: TableView[SilverCursor], source: EventSource) -> Arrivals:
+    """Judge and count the rows that a source has gained, or all its rows if that is not known.
+
+    Raises:
+        DataError: If an event breaks a rule whose action is `fail`.
+    """
+    reader = source.reader
+    rows, stale_rejects = _choose_rows_to_judge(view, source)
+    judged = reader.read_judged(rows)
+    lacks_watermark = any_of(f"{column} IS NULL" for column in reader.shape.watermarks) or "false"
     counted = tally(
-        judged, events.rules, _FILE, KEPT, undated, context, _PLACE if events.hidden else None
+        judged,
+        reader.rules,
+        file=_FILE_NAME,
+        kept=INCLUDED,
+        flagged=f"{DELETE} AND {lacks_watermark}",
+        context=row_context(view.entity.table, reader.shape.keys, judged, reader.hidden),
+        place=_ROW_PLACE if reader.hidden else None,
     )
-    _stop_if_due(
-        view,
-        events.rules,
-        counted,
-        lambda at_fault: retraction_of(source, judged.where(f"{KEPT} AND {at_fault}")),
-    )
-    return judged, counted
+
+    def advise(is_at_fault: str) -> str:
+        return advise_retraction(source.upstream, judged.where(f"{INCLUDED} AND {is_at_fault}"))
+
+    _raise_on_failure(view, reader.rules, counted, advise)
+    return Arrivals(source, judged, counted, stale_rejects)
 
 
-def undated_delete_warning(events: Events, count: int) -> str:
-    """Return the warning about deletes whose watermark is null."""
+def describe_undated_deletes(arrivals: Arrivals) -> str:
+    """Return the warning about the deletes that have arrived with a null watermark."""
+    count = arrivals.counted.flagged
     subject = "delete has" if count == 1 else "deletes have"
+    watermarks = ", ".join(arrivals.source.reader.shape.watermark_names)
     return (
-        f"{count:,} {subject} a null watermark ({', '.join(events.shape.watermark_names)}), and a "
-        "delete without one loses to every event of its key that has one. Deliver it with a "
-        'watermark, or give it one in "select".'
+        f"{count:,} {subject} a null watermark ({watermarks}), and a delete without one loses to "
+        "every event of its key that has one. Deliver it with a watermark, or give it one in "
+        '"select".'
     )
 
 
-def judge_in_context(
+def count_rejected_in_context(
     view: TableView[SilverCursor],
     stream: EventStream,
     rules: Sequence[Rule],
     rejected: DataFrame,
-    read: int,
+    rows_read: int,
 ) -> Tally:
-    """Counts the events that are invalid among their key's others, or orphans. Raises as `judge_events` does."""
+    """Count the events that lack a parent row, or are invalid once `keep_previous` has filled them.
 
-    def repair(at_fault: str) -> str:
-        return "".join(
-            retraction_of(feed.source, rejected.where(f"{SOURCE} = {number} AND {at_fault}"))
-            for number, feed in enumerate(stream.feeds)
-        )
+    Args:
+        rejected: Those events, judged by `rules`.
+        rows_read: How many rows the run has read, for the error's "3 of 1,204 rows".
 
-    counted = tally(rejected, rules, _FILE, place=_PLACE if stream.hidden else None)
-    _stop_if_due(view, rules, replace(counted, total=max(read, counted.total)), repair)
+    Returns:
+        Counts with a total of 0, since each event was counted as read when it arrived.
+
+    Raises:
+        DataError: If an event breaks a rule whose action is `fail`.
+    """
+
+    def advise(is_at_fault: str) -> str:
+        advice = ""
+        for number, source in enumerate(stream.sources):
+            events_at_fault = rejected.where(f"{SOURCE} = {number} AND {is_at_fault}")
+            advice += advise_retraction(source.upstream, events_at_fault)
+        return advice
+
+    counted = tally(rejected, rules, _FILE_NAME, place=_ROW_PLACE if stream.hidden else None)
+    _raise_on_failure(view, rules, replace(counted, total=max(rows_read, counted.total)), advise)
     return replace(counted, total=0)
 
 
-def _stop_if_due(
-    view: TableView[SilverCursor],
-    rules: Sequence[Rule],
-    counted: Tally,
-    repair: Callable[[str], str],
-) -> None:
-    if any(breach.rule.action == "fail" for breach in counted.breaches):
-        at_fault = broke([number for number, rule in enumerate(rules) if rule.action == "fail"])
-        way_out = f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
-        enforce(
-            view.entity.name,
-            counted,
-            results_of(view.entity.table, counted),
-            way_out + repair(at_fault),
-        )
+def advise_retraction(source: SourceTable, events: DataFrame, are_at_fault: bool = True) -> str:
+    """Return a line for an error, with the command that retracts the deliveries of some events.
 
+    Args:
+        are_at_fault: False if any of the events may be at fault, and it is not known which. The
+            command then retracts only the last delivery.
 
-def retraction_of(source: SourceTable, events: DataFrame, are_at_fault: bool = True) -> str:
-    """A line with the command that retracts these events' deliveries, or the last if any of them may be at fault."""
-    project, ingest = source.table.engine.project, source.entity.kind.ingest
+    Returns:
+        The line with a newline before it, or "" if the source has no deliveries to retract.
+    """
+    project = source.table.engine.project
+    ingest = source.entity.kind.ingest
     if not source.ledger or not ingest or ingest.is_read_by_spark(project.settings):
         return ""
     ids = events.selectExpr(f"{ORIGIN[FILE_ID]} AS id").where("id IS NOT NULL").distinct()
-    deliveries = [row[0] for row in ids.orderBy("id", ascending=False).limit(_NAMED).collect()]
-    return (
-        f"\n{retraction_advice(project, source.entity, deliveries, are_at_fault)}"
-        if deliveries
-        else ""
+    newest_ids = ids.orderBy("id", ascending=False).limit(_MOST_DELIVERIES_NAMED)
+    deliveries = [row[0] for row in newest_ids.collect()]
+    if not deliveries:
+        return ""
+    return f"\n{retraction_advice(project, source.entity, deliveries, are_at_fault)}"
+
+
+def _choose_rows_to_judge(
+    view: TableView[SilverCursor], source: EventSource
+) -> tuple[DataFrame, str | None]:
+    """Return the source rows to judge, and SQL for the quarantine rows that their verdicts replace.
+
+    Of a source that is not Bronze, only the rows that its change feed adds are judged. But nothing
+    ties a quarantined record to its row there, so all are judged again if a rejected row has left.
+    """
+    changes = source.changes
+    rows = source.upstream.read_rows(changes.last_batch)
+    if changes.uses_change_feed and not view.unfinished:
+        departed = source.reader.read_judged(changes.read_change_feed(arrived=False))
+        if departed.where(f"{INCLUDED} AND {is_rejected(source.reader.rules)}").isEmpty():
+            return changes.read_change_feed(arrived=True), None
+    return rows, changes.stale_rejects
+
+
+def _raise_on_failure(
+    view: TableView[SilverCursor],
+    rules: Sequence[Rule],
+    counted: Tally,
+    advise: Callable[[str], str],
+) -> None:
+    """Raise DataError if an event has broken a rule whose action is `fail`.
+
+    Args:
+        advise: Given SQL that is true for the events at fault, returns the error's last lines.
+    """
+    if not any(breach.rule.action == "fail" for breach in counted.breaches):
+        return
+    is_at_fault = broke([number for number, rule in enumerate(rules) if rule.action == "fail"])
+    advice = (
+        f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
     )
+    results = results_of(view.entity.table, counted)
+    enforce(view.entity.name, counted, results, advice + advise(is_at_fault))

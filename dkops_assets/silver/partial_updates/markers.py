@@ -1,6 +1,7 @@
 """`keep_previous.when`: recognises the values by which a sender says that a column did not change.
 
-Debezium spells its marker to suit each column's type, so one marker has several forms.
+Such a value is a *marker*, like Debezium's `__debezium_unavailable_value`. Debezium spells its
+marker to suit each column's type, so one marker has several forms.
 """
 
 import hashlib
@@ -11,87 +12,100 @@ from collections.abc import Sequence
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.engine.sql import any_of, literal
 
-_SHORTEST_AS_BYTES = (
-    8  # the bytes of a short marker, such as "-1", could be a real array of numbers
-)
+# The bytes of a shorter marker, such as "-1", could be a real array of numbers.
+_SHORTEST_AS_BYTES = 8
 
 
-def is_marker(value: str, kind: Type, given: str | None, markers: Sequence[str]) -> str:
-    """Return SQL that is true where `value`, of type `kind`, is one of the markers.
+def marker_condition(
+    value: str, kind: Type, source_text: str | None, markers: Sequence[str]
+) -> str:
+    """Return SQL that is true where a value is one of the markers, and false elsewhere.
 
-    `given` is SQL for the source's value as text, if `value` is computed from one.
+    Args:
+        value: SQL for the value.
+        kind: The type of the value.
+        source_text: SQL for the source's value as text, if `value` is computed from just one. The
+            computation, such as a cast, may have destroyed the marker.
     """
-    conditions = [_has_form_of(value, kind, marker) for marker in markers]
-    if given:
-        conditions.append(is_printed_marker(given, markers))
+    conditions = [_typed_marker_condition(value, kind, marker) for marker in markers]
+    if source_text:
+        conditions.append(text_marker_condition(source_text, markers))
     return f"coalesce({any_of([*conditions, 'false'])}, false)"
 
 
-def is_printed_marker(text: str, markers: Sequence[str]) -> str:
-    """Return SQL that is true where `text`, a value of any type that was cast to STRING, is one of the markers."""
-    forms = (form for marker in markers for form in _as_spark_prints(marker))
+def text_marker_condition(text: str, markers: Sequence[str]) -> str:
+    """Return SQL that is true where a value was one of the markers before it was cast to STRING.
+
+    Args:
+        text: SQL for a value of any type, cast to STRING.
+    """
+    forms = []
+    for marker in markers:
+        forms += _list_printed_forms(marker)
     return f"{text} IN ({', '.join(map(literal, forms))})"
 
 
-def _has_form_of(value: str, kind: Type, marker: str) -> str | None:
-    text = literal(marker)
+def _typed_marker_condition(value: str, kind: Type, marker: str) -> str | None:
+    """Return SQL that compares a value with the marker's forms in its type. None if it has none."""
     if kind.kind == "ARRAY":
-        return any_of(
-            [_is_only_element(value, kind.element, marker), _is_bytes(value, kind.element, marker)]
-        )
+        as_element = _only_element_condition(value, kind.element, marker)
+        as_bytes = _bytes_condition(value, kind.element, marker)
+        return any_of([as_element, as_bytes])
     if kind.kind == "MAP":
-        return f"CAST({value} AS STRING) = {literal(_as_map(marker))}"
+        return f"CAST({value} AS STRING) = {literal(_format_as_map(marker))}"
     if kind.is_nested or kind.kind in ("VARIANT", "VOID"):
         return None
     if kind == STRING:
-        return f"{value} IN ({text}, {literal(_as_json_object(marker))})"
-    return f"{value} = try_cast({text} AS {kind.sql})"
+        return f"{value} IN ({literal(marker)}, {literal(_format_as_json_object(marker))})"
+    return f"{value} = try_cast({literal(marker)} AS {kind.sql})"
 
 
-def _is_only_element(array: str, element: Type, marker: str) -> str | None:
+def _only_element_condition(array: str, element: Type, marker: str) -> str | None:
+    """Return SQL that is true where an array of texts or UUIDs holds the marker alone."""
     if element.kind not in ("STRING", "BINARY"):
         return None
-    return f"size({array}) = 1 AND CAST(get({array}, 0) AS STRING) IN ({literal(marker)}, {literal(_as_uuid(marker))})"
+    forms = f"{literal(marker)}, {literal(_format_as_uuid(marker))}"
+    return f"size({array}) = 1 AND CAST(get({array}, 0) AS STRING) IN ({forms})"
 
 
-def _is_bytes(array: str, element: Type, marker: str) -> str | None:
-    """In an array of numbers, the marker comes as its bytes, one an element."""
+def _bytes_condition(array: str, element: Type, marker: str) -> str | None:
+    """Return SQL that is true where an array of numbers holds the bytes of the marker."""
     if not element.is_number or len(marker) < _SHORTEST_AS_BYTES:
         return None
-    return f"{array} = try_cast(array({_as_numbers(marker)}) AS ARRAY<{element.sql}>)"
+    return f"{array} = try_cast(array({_format_as_numbers(marker)}) AS ARRAY<{element.sql}>)"
 
 
-def _as_spark_prints(marker: str) -> list[str]:
+def _list_printed_forms(marker: str) -> list[str]:
     """Return each form of the marker as `CAST(... AS STRING)` gives it."""
-    texts = [
+    forms = [
         marker,
         f"[{marker}]",
-        f"[{_as_uuid(marker)}]",
-        _as_map(marker),
-        _as_json_object(marker),
+        f"[{_format_as_uuid(marker)}]",
+        _format_as_map(marker),
+        _format_as_json_object(marker),
     ]
     if len(marker) >= _SHORTEST_AS_BYTES:
-        texts.append(f"[{_as_numbers(marker)}]")
-    return texts
+        forms.append(f"[{_format_as_numbers(marker)}]")
+    return forms
 
 
-def _as_numbers(marker: str) -> str:
-    return ", ".join(
-        str(byte) for byte in memoryview(marker.encode()).cast("b")
-    )  # Java's bytes have a sign
+def _format_as_numbers(marker: str) -> str:
+    """Return the marker's bytes as a list such as "95, 95, 100". They have a sign, as in Java."""
+    signed_bytes = memoryview(marker.encode()).cast("b")
+    return ", ".join(str(byte) for byte in signed_bytes)
 
 
-def _as_uuid(marker: str) -> str:
-    """Return the element that stands for the marker in an array of UUIDs: Java's `UUID.nameUUIDFromBytes`."""
-    return str(
-        uuid.UUID(bytes=hashlib.md5(marker.encode(), usedforsecurity=False).digest(), version=3)
-    )
+def _format_as_uuid(marker: str) -> str:
+    """Return the UUID that stands for the marker: the result of Java's `UUID.nameUUIDFromBytes`."""
+    digest = hashlib.md5(marker.encode(), usedforsecurity=False).digest()
+    return str(uuid.UUID(bytes=digest, version=3))
 
 
-def _as_map(marker: str) -> str:
+def _format_as_map(marker: str) -> str:
+    """Return how Spark prints a map whose only key and value are the marker."""
     return f"{{{marker} -> {marker}}}"
 
 
-def _as_json_object(marker: str) -> str:
+def _format_as_json_object(marker: str) -> str:
     """Return the marker as it comes for an `hstore` column that is sent as JSON text."""
     return json.dumps({marker: marker}, separators=(",", ":"), ensure_ascii=False)

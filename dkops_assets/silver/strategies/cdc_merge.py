@@ -1,50 +1,78 @@
-"""One row a key, by its latest operation. A delete removes the row, or marks it if Silver declares is_deleted."""
+"""The strategy `cdc_merge`: one row for each key, according to its latest operation.
+
+A delete removes the row. If the table declares `is_deleted`, it marks the row instead. An *upsert*
+is any event that is not a delete.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import all_of, names
+from dkops_assets.engine.sql import all_of
 from dkops_assets.graph.technical_columns import IS_DELETED
-from dkops_assets.silver.strategies.model import DELETE, Shape, Strategy, latest, live
+from dkops_assets.silver.strategies.model import (
+    DELETE,
+    EventShape,
+    Strategy,
+    pick_latest,
+    select_live_rows,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def _ordered(shape: Shape) -> str:
-    return f"PARTITION BY {names(shape.keys)} ORDER BY {shape.newest_first}"
+def _derive_rows(shape: EventShape, events: DataFrame) -> DataFrame:
+    flag = shape.table.column(IS_DELETED)
+    if flag:
+        return _derive_marked_rows(shape, events, flag.name)
+    return select_live_rows(shape, pick_latest(shape, events))
 
 
-def _since_last_upsert(shape: Shape, events: DataFrame) -> DataFrame:
+def _derive_marked_rows(shape: EventShape, events: DataFrame, flag_name: str) -> DataFrame:
+    """Return a row for each key, with the column `flag_name` true if the key was deleted last.
+
+    A delete often carries only its key, so its nulls are filled from the last upsert:
+
+        upsert  city=Quito  at=3
+        delete  city=null   at=5    ->    city=Quito  at=5  is_deleted=true
+    """
+    newest_first = shape.window_by_key(shape.newest_first)
+    whole_key = f"{newest_first} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
+    values = []
+    for name in shape.types:
+        column = quote_name(name)
+        if name in shape.keys:
+            values.append(column)
+        else:
+            values.append(f"first({column}, true) OVER ({whole_key}) AS {column}")
+    filled = _pick_deciding_events(shape, events).selectExpr(
+        *values,
+        f"{DELETE} AS {quote_name(flag_name)}",
+        f"row_number() OVER ({newest_first}) AS __rank",
+    )
+
+    # A delete of a key that never had a row may lack required values. It then leaves no row, but
+    # still wins over an older upsert that arrives later.
+    conditions = ["__rank = 1"]
+    for declared in shape.table.columns:
+        if not declared.nullable and declared.name in shape.types:
+            conditions.append(f"{quote_name(declared.name)} IS NOT NULL")
+    return filled.where(str(all_of(conditions))).drop("__rank")
+
+
+def _pick_deciding_events(shape: EventShape, events: DataFrame) -> DataFrame:
+    """Return the events that decide each key's row.
+
+    That is the latest event. Where deletes mark rows, it is the last upsert and all later deletes.
+    """
     if not shape.table.column(IS_DELETED):
-        return latest(shape, events)
-    later = f"{_ordered(shape)} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
-    return (
-        events.selectExpr("*", f"count_if(NOT {DELETE}) OVER ({later}) AS __later")
-        .where("__later = 0")
-        .drop("__later")
-    )
+        return pick_latest(shape, events)
+    newest_first = shape.window_by_key(shape.newest_first)
+    later_events = f"{newest_first} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+    later_upserts = f"count_if(NOT {DELETE}) OVER ({later_events}) AS __later"
+    return events.selectExpr("*", later_upserts).where("__later = 0").drop("__later")
 
 
-def _rows(shape: Shape, events: DataFrame) -> DataFrame:
-    if not (flag := shape.table.column(IS_DELETED)):
-        return live(shape, latest(shape, events))
-    ordered = _ordered(shape)
-    whole = f"{ordered} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
-    filled = _since_last_upsert(shape, events).selectExpr(
-        *(
-            name if name[1:-1] in shape.keys else f"first({name}, true) OVER ({whole}) AS {name}"
-            for name in shape.columns
-        ),
-        f"{DELETE} AS {quote_name(flag.name)}",
-        f"row_number() OVER ({ordered}) AS __rank",
-    )
-    # A delete whose key has no row yet may lack required values. It then leaves no row, and still counts.
-    required = (c.name for c in shape.table.columns if not c.nullable and c.name in shape.types)
-    storable = all_of(["__rank = 1", *(f"{quote_name(name)} IS NOT NULL" for name in required)])
-    return filled.where(str(storable)).drop("__rank")
-
-
-STRATEGY = Strategy(rows=_rows, summary=_since_last_upsert)
+STRATEGY = Strategy(_derive_rows, summarize=_pick_deciding_events)

@@ -1,22 +1,32 @@
-"""Each value of the partition column has the rows of the latest day that delivered it."""
+"""The strategy `incremental_replace`, for sources that resend a whole slice of the data.
+
+A *slice* is the rows that share a value of one column, such as all the sales of one date.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dkops_assets.silver.strategies.model import DAY, PART, Shape, Strategy, first_of, live
+from dkops_assets.silver.strategies.model import (
+    DAY,
+    SLICE,
+    EventShape,
+    Strategy,
+    pick_first,
+    select_live_rows,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def _rows(shape: Shape, events: DataFrame) -> DataFrame:
-    dated = events.selectExpr("*", f"max({DAY}) OVER (PARTITION BY {PART}) AS __newest").where(
-        f"{DAY} <=> __newest"
-    )
-    return live(
-        shape, first_of(dated, (PART, *shape.keys), shape.newest_first) if shape.keys else dated
-    )
+def _derive_rows(shape: EventShape, events: DataFrame) -> DataFrame:
+    """Return each slice as it was last delivered, with one row for each key if there are keys."""
+    newest_day = f"max({DAY}) OVER (PARTITION BY {SLICE}) AS __newest"
+    newest = events.selectExpr("*", newest_day).where(f"{DAY} <=> __newest")
+    if shape.keys:
+        newest = pick_first(newest, (SLICE, *shape.keys), shape.newest_first)
+    return select_live_rows(shape, newest)
 
 
-STRATEGY = Strategy(rows=_rows)
+STRATEGY = Strategy(_derive_rows)

@@ -1,4 +1,7 @@
-"""`track_history`: gives each untracked column its last value within a version, so that `scd2` sees no change in it."""
+"""`track_history`: lets only some columns open a new version in an `scd2` table.
+
+The events are rewritten before the strategy sees them, so that it finds no change in the others.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +12,51 @@ from dkops_assets.contracts.models.feeds import TrackHistory
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.sql import names
 from dkops_assets.silver.events.exploded_lines import LINES
-from dkops_assets.silver.strategies.model import Shape
-from dkops_assets.silver.strategies.scd2 import changes, compared_columns, in_time, one_a_moment
+from dkops_assets.silver.strategies import scd2
+from dkops_assets.silver.strategies.model import EventShape
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def with_last_values(
-    shape: Shape, events: DataFrame, track: TrackHistory, in_line: Collection[str]
+def level_untracked_columns(
+    shape: EventShape, events: DataFrame, track: TrackHistory, line_columns: Collection[str]
 ) -> DataFrame:
-    def tracks(name: str) -> bool:
-        return any(map(track.tracks, in_line)) if name == LINES else track.tracks(name)
+    """Give each untracked column, in all events of a version, its last value in that version.
 
-    tracked = [name for name in compared_columns(shape) if tracks(name)]
-    untracked = [name for name in shape.types if name not in shape.keys and not tracks(name)]
-    marked = one_a_moment(shape, events).selectExpr("*", f"{changes(shape, tracked)} AS __opens")
-    numbered = marked.selectExpr("*", f"count_if(__opens) OVER ({in_time(shape)}) AS __version")
-    version = (
+    With `city` tracked and `phone` not:
+
+        at=1  Lima   111          at=1  Lima   222
+        at=2  Lima   222    ->    at=2  Lima   222
+        at=3  Quito  333          at=3  Quito  333
+
+    Args:
+        line_columns: The columns of an exploded line. They travel together in the column LINES,
+            which is tracked if any of them is.
+    """
+
+    def is_tracked(name: str) -> bool:
+        if name == LINES:
+            return any(track.tracks(column) for column in line_columns)
+        return track.tracks(name)
+
+    tracked = [name for name in scd2.list_compared_columns(shape) if is_tracked(name)]
+    untracked = [name for name in shape.types if name not in shape.keys and not is_tracked(name)]
+
+    opens_version = f"{scd2.change_condition(shape, tracked)} AS __opens"
+    version_number = f"count_if(__opens) OVER ({scd2.timeline_window(shape)}) AS __version"
+    marked = scd2.pick_one_per_moment(shape, events).selectExpr("*", opens_version)
+    numbered = marked.selectExpr("*", version_number)
+
+    whole_version = (
         f"PARTITION BY {names(shape.keys)}, __version ORDER BY {names(shape.watermarks)} "
         "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
     )
-    return numbered.selectExpr(
-        *(
-            f"last({quoted}) OVER ({version}) AS {quoted}" if name in untracked else quoted
-            for name, quoted in ((name, quote_name(name)) for name in events.columns)
-        )
-    )
+    values = []
+    for name in events.columns:
+        column = quote_name(name)
+        if name in untracked:
+            values.append(f"last({column}) OVER ({whole_version}) AS {column}")
+        else:
+            values.append(column)
+    return numbered.selectExpr(*values)
