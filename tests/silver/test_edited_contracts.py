@@ -1,4 +1,4 @@
-"""An edit rebuilds a table. One that keeps rows which a rebuild would drop says so, and is not rebuilt unasked."""
+"""An edit rebuilds a table, unless the table keeps rows that a rebuild would drop."""
 
 import json
 

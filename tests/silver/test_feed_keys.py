@@ -1,4 +1,4 @@
-"""Examples of the keys for feeds. `tests/whole/laws/test_feed_sequences.py` holds them to a model."""
+"""Examples of the settings for feeds. whole/laws/test_feed_sequences.py holds them to a model."""
 
 from datetime import date
 
@@ -59,10 +59,16 @@ def test_lines_of_a_deleted_order_are_marked_and_a_repeated_line_is_refused(shop
         "o", "id LONG; at LONG; op_type STRING; lines ARRAY<STRUCT<sku: STRING, n: STRING>>"
     )
     shop.silver(
-        "lines", "bronze_o", "id LONG!; sku STRING!; n LONG; is_deleted BOOLEAN", "cdc_merge", watermark_col="at",
-        explode={"line": "lines"}, select={"sku": "line.sku", "n": "cast(line.n AS LONG)"}, on_invalid="quarantine",
+        "lines",
+        "bronze_o",
+        "id LONG!; sku STRING!; n LONG; is_deleted BOOLEAN",
+        "cdc_merge",
+        watermark_col="at",
+        explode={"line": "lines"},
+        select={"sku": "line.sku", "n": "cast(line.n AS LONG)"},
+        on_invalid="quarantine",
         table={"primary_key": ["id", "sku"]},
-    )  # fmt: skip
+    )
 
     def order(id, at, op, *lines):
         return {
@@ -95,10 +101,15 @@ def test_lines_of_a_deleted_order_are_marked_and_a_repeated_line_is_refused(shop
 def test_an_update_waits_for_the_insert_that_it_needs_and_a_bad_one_gives_nothing(shop):
     shop.bronze("e", "id LONG; at LONG; name STRING; price LONG; doc STRING")
     shop.silver(
-        "e", "bronze_e", "id LONG!; name STRING!; price LONG; tags ARRAY<STRING>", watermark_col="at",
-        keep_previous={"when": [None, "same"]}, select={"tags": "from_json(doc, 'array<string>')"},
-        on_invalid="quarantine", table={"checks": [{"name": "positive", "expr": "price > 0"} | QUARANTINE]},
-    )  # fmt: skip
+        "e",
+        "bronze_e",
+        "id LONG!; name STRING!; price LONG; tags ARRAY<STRING>",
+        watermark_col="at",
+        keep_previous={"when": [None, "same"]},
+        select={"tags": "from_json(doc, 'array<string>')"},
+        on_invalid="quarantine",
+        table={"checks": [{"name": "positive", "expr": "price > 0"} | QUARANTINE]},
+    )
     shop.land(
         "e/1.json",
         jsonl({"id": 1, "at": 4, "doc": "same"}, {"id": 1, "at": 3, "name": "bad", "price": -1}),

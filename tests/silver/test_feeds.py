@@ -1,3 +1,5 @@
+"""Change feeds and snapshots, followed from landing to Silver over several runs."""
+
 from pathlib import Path
 
 from dkops_assets.runner.checks import check_stored
@@ -14,15 +16,21 @@ def test_a_mapped_feed_with_invalid_events_and_a_silver_that_reads_it(shop):
         {"name": "odd", "expr": "n % 2 = 1"},
     ]
     shop.silver(
-        "now", "bronze_changes", "id INTEGER!; n INTEGER!; is_deleted BOOLEAN", "cdc_merge",
-        watermark_col=["file", "pos"], cdc={"op_col": "op", "upsert": ["c", "u"], "delete": ["d"]},
+        "now",
+        "bronze_changes",
+        "id INTEGER!; n INTEGER!; is_deleted BOOLEAN",
+        "cdc_merge",
+        watermark_col=["file", "pos"],
+        cdc={"op_col": "op", "upsert": ["c", "u"], "delete": ["d"]},
         select={
             "id": "cast(coalesce(after.id, key) as int)",
             "n": "case when after.n = 'none' then 0 else coalesce(cast(after.n as int), -1) end",
         },
-        filter="op != 'heartbeat'", on_invalid="quarantine", metadata={"add_silver_timestamps": True},
+        filter="op != 'heartbeat'",
+        on_invalid="quarantine",
+        metadata={"add_silver_timestamps": True},
         table={"checks": checks, "primary_key": ["id"]},
-    )  # fmt: skip
+    )
     shop.silver("live", "silver_now", "id INTEGER; n INTEGER")
 
     def change(op, id, n, file, pos):

@@ -1,3 +1,5 @@
+"""A promotion's `filter` lets a delete pass unless the filter is false for it."""
+
 from tests.support import jsonl
 
 

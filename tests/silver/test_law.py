@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from dkops_assets.silver import summaries as history
+from dkops_assets.silver import summaries
 from tests.support import in_order, jsonl
 from tests.tables.stores.choosing import STORES, use_stores
 
@@ -69,9 +69,8 @@ MODELS = {
 )
 def test_run_by_run_equals_the_model_and_a_rebuild(shop, seed, stores, monkeypatch):
     use_stores(monkeypatch, stores, seed)
-    monkeypatch.setattr(
-        history, "MIN_TAIL_ROWS", 0
-    )  # so that summaries are made, used and outdated
+    # So that summaries are made, used and outdated.
+    monkeypatch.setattr(summaries, "MIN_TAIL_ROWS", 0)
     rng = random.Random(seed)
     keyed = {"merge_keys": ["a", "b"], "watermark_col": "at"}
     shop.bronze(

@@ -1,4 +1,4 @@
-"""A value that a partial update leaves out neither reaches the table nor makes a filter drop the update."""
+"""A value that an update leaves out neither reaches the table nor makes a filter drop it."""
 
 import pytest
 
@@ -9,7 +9,10 @@ MARKER = "__debezium_unavailable_value"
 
 
 def test_debeziums_marker_in_each_of_its_forms(shop):
-    spec = "id LONG; numbers ARRAY<INTEGER>; texts ARRAY<STRING>; ids ARRAY<STRING>; pairs MAP<STRING,STRING>"
+    spec = (
+        "id LONG; numbers ARRAY<INTEGER>; texts ARRAY<STRING>; ids ARRAY<STRING>; "
+        "pairs MAP<STRING,STRING>"
+    )
     shop.bronze("feed", f"{spec}; at LONG")
     keys = {
         "watermark_col": "at",

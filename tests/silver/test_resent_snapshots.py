@@ -1,4 +1,4 @@
-"""A dated snapshot's file that is sent again replaces itself, and one with no rows is a snapshot."""
+"""A dated snapshot's file replaces itself when resent, and counts even if it has no rows."""
 
 from datetime import date
 

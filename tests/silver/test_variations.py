@@ -1,3 +1,5 @@
+"""Promotions with unusual names, locations, keys and options."""
+
 from datetime import UTC, datetime
 
 import pytest

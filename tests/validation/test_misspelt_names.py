@@ -1,4 +1,4 @@
-"""Values are not dropped for a slip in their name, and a message without values still has its subject."""
+"""Values are not dropped for a misspelt name, and a message without values names its column."""
 
 from dataclasses import replace
 
@@ -21,7 +21,10 @@ def test_a_field_is_not_dropped_beside_a_missing_one_like_it(given, is_refused):
         {"columns": [{"name": "to", "type": "ARRAY<STRUCT<n: INT, postcode: STRING>>"}]}
     )
     fit = fit_columns(table, {"to": parse_type(f"ARRAY<STRUCT<n: INT, {given}: STRING>>")})
-    refusal = f'to.element.postcode: is missing, and "{given}" would be dropped. Rename that, or leave it out.'
+    refusal = (
+        f'to.element.postcode: is missing, and "{given}" would be dropped. '
+        "Rename that, or leave it out."
+    )
     assert fit.problems == ([refusal] if is_refused else [])
 
 
