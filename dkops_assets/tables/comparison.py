@@ -1,4 +1,9 @@
-"""Compares two frames in Spark: their columns, and their rows by key or as bags."""
+"""Compares two Spark frames, for `dkops diff`: their columns, and their rows.
+
+Rows are paired by key. Without a key, rows that are on both sides cancel out, and the rest are
+paired only so that numbers within the tolerance can count as equal. In the SQL, `l` is the frame
+from before and `r` is the one from after.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +23,29 @@ from dkops_assets.validation.verdict import repeated_keys
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_SAMPLES = 5
+_SAMPLES_PER_CHANGE = 5
+_CHANGES = ("added", "removed", "changed")
 
 
 @dataclass
 class Difference:
+    """How two frames differ. It is false if they do not.
+
+    Attributes:
+        added: The number of rows that only the second frame has.
+        removed: The number of rows that only the first frame has.
+        changed: The number of keys whose values differ. Without a key, it is 0.
+        schema_changes: The "column", "change", "before" and "after" of each column that differs.
+        changed_by_column: For each column with differences, in how many rows.
+        samples: The "change", "before" and "after" of a few rows of each kind of change.
+    """
+
     added: int = 0
     removed: int = 0
     changed: int = 0
-    schema_changes: list[dict[str, str | None]] = field(
-        default_factory=list
-    )  # column, change, before, after
+    schema_changes: list[dict[str, str | None]] = field(default_factory=list)
     changed_by_column: dict[str, int] = field(default_factory=dict)
-    samples: list[dict[str, Any]] = field(default_factory=list)  # change, before, after
+    samples: list[dict[str, Any]] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self.schema_changes)
@@ -44,134 +59,210 @@ def compare(
     hidden: Collection[str],
     staging: Staging,
 ) -> Difference:
-    """Rows are compared on the columns that both sides have."""
-    old, new = (
-        types_of(before),
-        {name.lower(): (name, kind) for name, kind in types_of(after).items()},
-    )
-    difference = Difference(schema_changes=_schema_changes(old, new))
-    shared = {
-        name: (kind, new[name.lower()][1]) for name, kind in old.items() if name.lower() in new
-    }
-    by_lower = {name.lower(): name for name in shared}
-    for key in keys:
-        if key.lower() not in by_lower:
-            raise SchemaError(
-                f'--key: "{key}" is not a column of both sides.{did_you_mean(key, shared)}'
-            )
+    """Return how two frames differ. Rows are compared on the columns that both have.
+
+    Args:
+        keys: The columns that identify a row, or none.
+        tolerance: By how much two numbers may differ and still count as equal.
+        hidden: The lower-case names of columns whose values no sample or error may show.
+        staging: Keeps the differing rows, so that they are computed only once.
+
+    Raises:
+        SchemaError: A key is not a column of both frames.
+        DataError: A frame has several rows with one key.
+    """
+    old_types = types_of(before)
+    new_columns = {name.lower(): (name, kind) for name, kind in types_of(after).items()}
+    difference = Difference(schema_changes=_list_schema_changes(old_types, new_columns))
+    shared = [name for name in old_types if name.lower() in new_columns]
+    keys = _resolve_keys(keys, shared)
     if not shared:
-        difference.removed, difference.added = before.count(), after.count()
+        difference.removed = before.count()
+        difference.added = after.count()
         return difference
-    common = {name: _common(*kinds) for name, kinds in shared.items()}
-    left, right = (
-        frame.selectExpr(
-            *(f"{_as(n, kinds[side], common[n])} AS {quote_name(n)}" for n, kinds in shared.items())
-        )
-        for side, frame in enumerate((before, after))
-    )
-    keys = [by_lower[key.lower()] for key in keys]
-    numbers = [name for name, kind in common.items() if kind.is_number and tolerance]
+
+    new_types = {name: new_columns[name.lower()][1] for name in shared}
+    common_types = {name: _find_common_type(old_types[name], new_types[name]) for name in shared}
+    left = _cast_columns(before, old_types, common_types)
+    right = _cast_columns(after, new_types, common_types)
+    inexact = [name for name in shared if common_types[name].is_number and tolerance]
     if keys:
-        for label, frame in (("first", left), ("second", right)):
-            if not (unique := repeated_keys(frame, keys, hidden)).passed:
-                raise DataError(
-                    f"In the {label} side, {unique.message}.\nAdd another --key, or give none."
-                )
-        pairing = keys
-    else:  # rows with no exact twin are paired in order, among those that agree on all that has no tolerance
-        left, right = left.exceptAll(right), right.exceptAll(left)
-        exact = [name for name in shared if name not in numbers]
-        rank = f"row_number() OVER (PARTITION BY {names(exact) or 'true'} ORDER BY {names(numbers) or 'true'}) AS __nth"
-        left, right, pairing = (
-            left.selectExpr("*", rank),
-            right.selectExpr("*", rank),
-            [*exact, "__nth"],
-        )
-    differs = {
-        name: _differs(name, tolerance if name in numbers else 0)
-        for name in shared
-        if name not in pairing
-    }
+        _require_unique_keys(left, keys, hidden, "first")
+        _require_unique_keys(right, keys, hidden, "second")
+        pairing = list(keys)
+    else:
+        # Rows with no exact twin are paired in order, among those that agree in all exact columns.
+        exact = [name for name in shared if name not in inexact]
+        only_left = left.exceptAll(right)
+        only_right = right.exceptAll(left)
+        left = _number_rows(only_left, exact, inexact)
+        right = _number_rows(only_right, exact, inexact)
+        pairing = [*exact, "__nth"]
+
+    conditions = {}
+    for name in shared:
+        if name not in pairing:
+            conditions[name] = _build_inequality(name, tolerance if name in inexact else 0)
     shown = [name for name in shared if name.lower() not in hidden]
-    pairs = join_on(
-        left.selectExpr("*", "true AS __in"), right.selectExpr("*", "true AS __in"), pairing, "full"
-    )
-    change = (
-        "CASE WHEN l.__in IS NULL THEN 'added' WHEN r.__in IS NULL THEN 'removed' "
-        f"WHEN {any_of(differs.values()) or 'false'} THEN 'changed' END"
-    )
-    rows = [
-        f"CASE WHEN {s}.__in THEN {row_json(shown, f'{s}.') if shown else repr('{}')} END AS {s}_row"
-        for s in "lr"
-    ]
-    flags = (
-        f"l.__in AND r.__in AND {sql} AS d{index}" for index, sql in enumerate(differs.values())
-    )
-    found = staging.keep(
-        pairs.selectExpr(f"{change} AS change", *rows, *flags).where("change IS NOT NULL")
-    )
-    _count(difference, found, list(differs), by_key=bool(keys))
+    changes = staging.keep(_find_changes(left, right, pairing, list(conditions.values()), shown))
+    _summarize_changes(difference, changes, list(conditions), has_keys=bool(keys))
     return difference
 
 
-def _count(difference: Difference, found: DataFrame, columns: list[str], by_key: bool) -> None:
-    kinds = ("added", "removed", "changed")
-    by_kind = (f"count_if(change = '{kind}')" for kind in kinds)
-    added, removed, changed, *counts = found.selectExpr(
-        *by_kind, *(f"count_if(d{n})" for n in range(len(columns)))
-    ).collect()[0]
-    difference.added, difference.removed = (
-        (added, removed) if by_key else (added + changed, removed + changed)
+def _resolve_keys(keys: Sequence[str], columns: list[str]) -> list[str]:
+    """Return the keys spelled as the columns are. Raise SchemaError for one that is no column."""
+    by_lower_name = {name.lower(): name for name in columns}
+    for key in keys:
+        if key.lower() not in by_lower_name:
+            hint = did_you_mean(key, columns)
+            raise SchemaError(f'--key: "{key}" is not a column of both sides.{hint}')
+    return [by_lower_name[key.lower()] for key in keys]
+
+
+def _require_unique_keys(
+    frame: DataFrame, keys: Sequence[str], hidden: Collection[str], side: str
+) -> None:
+    result = repeated_keys(frame, keys, hidden)
+    if not result.passed:
+        raise DataError(f"In the {side} side, {result.message}.\nAdd another --key, or give none.")
+
+
+def _cast_columns(
+    frame: DataFrame, types: dict[str, Type], common_types: dict[str, Type]
+) -> DataFrame:
+    """Return the columns in `common_types`, each cast from its type in `types` to that type."""
+    values = []
+    for name, common_type in common_types.items():
+        column = quote_name(name)
+        values.append(f"CAST({comparable(column, types[name])} AS {common_type.sql}) AS {column}")
+    return frame.selectExpr(*values)
+
+
+def _number_rows(frame: DataFrame, exact: list[str], inexact: list[str]) -> DataFrame:
+    """Add `__nth`: a row's rank by the `inexact` columns, among rows equal in the `exact` ones."""
+    window = f"PARTITION BY {names(exact) or 'true'} ORDER BY {names(inexact) or 'true'}"
+    return frame.selectExpr("*", f"row_number() OVER ({window}) AS __nth")
+
+
+def _find_changes(
+    left: DataFrame, right: DataFrame, pairing: list[str], conditions: list[str], shown: list[str]
+) -> DataFrame:
+    """Return a row for each pair of rows that differs, and for each row without a partner.
+
+    The result has the columns `change` (added, removed or changed), `l_row` and `r_row` (JSON), and
+    `d0`, `d1` and so on, which tell whether each of the conditions holds.
+
+    Args:
+        pairing: The columns by which rows are paired.
+        conditions: For each other column, SQL that is true if its two values differ.
+        shown: The columns that the JSON may hold.
+    """
+    left = left.selectExpr("*", "true AS __in")
+    right = right.selectExpr("*", "true AS __in")
+    pairs = join_on(left, right, pairing, "full")
+    change = (
+        "CASE WHEN l.__in IS NULL THEN 'added' WHEN r.__in IS NULL THEN 'removed' "
+        f"WHEN {any_of(conditions) or 'false'} THEN 'changed' END"
     )
-    difference.changed = changed if by_key else 0
+    values = [f"{change} AS change"]
+    for side in ("l", "r"):
+        row = row_json(shown, f"{side}.") if shown else "'{}'"
+        values.append(f"CASE WHEN {side}.__in THEN {row} END AS {side}_row")
+    for index, condition in enumerate(conditions):
+        values.append(f"l.__in AND r.__in AND {condition} AS d{index}")
+    return pairs.selectExpr(*values).where("change IS NOT NULL")
+
+
+def _summarize_changes(
+    difference: Difference, changes: DataFrame, columns: list[str], has_keys: bool
+) -> None:
+    """Fill in a difference's counts and samples, from the result of `_find_changes`.
+
+    Args:
+        columns: The names of the columns for which `d0`, `d1` and so on stand.
+        has_keys: Whether rows were paired by key. If not, a changed pair counts as one row added
+            and one removed.
+    """
+    counts = [f"count_if(change = '{change}')" for change in _CHANGES]
+    counts += [f"count_if(d{index})" for index in range(len(columns))]
+    added, removed, changed, *column_counts = changes.selectExpr(*counts).collect()[0]
+    difference.added = added
+    difference.removed = removed
+    if has_keys:
+        difference.changed = changed
+    else:
+        difference.added += changed
+        difference.removed += changed
     difference.changed_by_column = {
-        name: count for name, count in zip(columns, counts, strict=True) if count
+        name: count for name, count in zip(columns, column_counts, strict=True) if count
     }
-    for kind, count in zip(kinds, (added, removed, changed), strict=True):
-        sample = found.where(f"change = '{kind}'").orderBy("l_row", "r_row").limit(_SAMPLES)
-        for row in sample.collect() if count else ():
-            before, after = (
-                text and json.loads(text, parse_float=str) for text in (row["l_row"], row["r_row"])
-            )
-            difference.samples.append({"change": kind, "before": before, "after": after})
+    for change, count in zip(_CHANGES, (added, removed, changed), strict=True):
+        if not count:
+            continue
+        ordered = changes.where(f"change = '{change}'").orderBy("l_row", "r_row")
+        for row in ordered.limit(_SAMPLES_PER_CHANGE).collect():
+            before = _parse_row(row["l_row"])
+            after = _parse_row(row["r_row"])
+            difference.samples.append({"change": change, "before": before, "after": after})
 
 
-def _schema_changes(
-    old: dict[str, Type], new: dict[str, tuple[str, Type]]
+def _parse_row(row_as_json: str | None) -> Any:
+    """Return a sample row's values, or None. Fractions stay text, so that no digit is lost."""
+    if row_as_json is None:
+        return None
+    return json.loads(row_as_json, parse_float=str)
+
+
+def _list_schema_changes(
+    old_types: dict[str, Type], new_columns: dict[str, tuple[str, Type]]
 ) -> list[dict[str, str | None]]:
-    changes, unseen = [], dict(new)
-    for name, kind in old.items():
-        _, now = unseen.pop(name.lower(), (name, None))
-        if now is None or not same_shape(kind, now):
-            changes.append(
-                (name, "retyped" if now else "removed", str(kind), str(now) if now else None)
-            )
-    changes += [(name, "added", "", str(kind)) for name, kind in unseen.values()]
-    return [
-        {"column": name, "change": change, "before": was or None, "after": now}
-        for name, change, was, now in changes
-    ]
+    """Describe each column that was removed, retyped or added.
+
+    Args:
+        new_columns: The name and type of each new column, by its lower-case name.
+    """
+    changes = []
+    unmatched = dict(new_columns)
+    for name, old_type in old_types.items():
+        if name.lower() not in unmatched:
+            changes.append(_describe_change(name, "removed", str(old_type), None))
+            continue
+        _, new_type = unmatched.pop(name.lower())
+        if not same_shape(old_type, new_type):
+            changes.append(_describe_change(name, "retyped", str(old_type), str(new_type)))
+    for name, new_type in unmatched.values():
+        changes.append(_describe_change(name, "added", None, str(new_type)))
+    return changes
 
 
-def _common(one: Type, other: Type) -> Type:
+def _describe_change(
+    column: str, change: str, before: str | None, after: str | None
+) -> dict[str, str | None]:
+    return {"column": column, "change": change, "before": before, "after": after}
+
+
+def _find_common_type(one: Type, other: Type) -> Type:
+    """Return the type in which values of two types are compared. Text is the last resort."""
     if one.is_nested or other.is_nested or "VARIANT" in (one.kind, other.kind):
-        return one if same_shape(one, other) and comparable("", one) == "" else STRING
-    if widens(one, other) or widens(other, one):
-        return other if widens(one, other) else one
+        # `comparable` wraps an expression only if Spark cannot compare its type as it is.
+        is_compared_directly = comparable("", one) == ""
+        return one if same_shape(one, other) and is_compared_directly else STRING
+    if widens(one, other):
+        return other
+    if widens(other, one):
+        return one
     if one.is_number and other.is_number:
         return Type("DOUBLE")
-    return TIMESTAMP if one.kind in TIMES and other.kind in TIMES else STRING
+    if one.kind in TIMES and other.kind in TIMES:
+        return TIMESTAMP
+    return STRING
 
 
-def _as(name: str, kind: Type, common: Type) -> str:
-    return f"CAST({comparable(quote_name(name), kind)} AS {common.sql})"
-
-
-def _differs(name: str, tolerance: float) -> str:
-    left, right = f"l.{quote_name(name)}", f"r.{quote_name(name)}"
-    near = (
-        f"coalesce(abs(try_subtract({left}, {right})) <= {tolerance!r}, false)"
-        if tolerance
-        else "false"
-    )
-    return f"NOT ({left} <=> {right} OR {near})"
+def _build_inequality(name: str, tolerance: float) -> str:
+    """Return SQL that is true if a column differs between `l` and `r` by more than a tolerance."""
+    left = f"l.{quote_name(name)}"
+    right = f"r.{quote_name(name)}"
+    is_near = "false"
+    if tolerance:
+        is_near = f"coalesce(abs(try_subtract({left}, {right})) <= {tolerance!r}, false)"
+    return f"NOT ({left} <=> {right} OR {is_near})"

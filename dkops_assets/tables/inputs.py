@@ -1,4 +1,8 @@
-"""The tables that a flow reads or refers to, each at a fixed version."""
+"""Pins the inputs of a flow: opens each at its present version, which the whole run then reads.
+
+An input is a Delta table, or a folder of files that something else writes. Planners compare an
+input's token with the one of their last run, to tell whether there is anything to do.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.model import Entity, Input, Key
+from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import literal_path
@@ -17,16 +21,27 @@ from dkops_assets.tables.staging import literal_path
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_CSV_OPTIONS = {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"}
+
 
 @dataclass(frozen=True)
 class Pinned:
-    token: str  # changes when the data or the columns do
+    """An input as it was at one moment.
+
+    Attributes:
+        token: A fingerprint that changes when the input's rows or columns do.
+        version: The table's version, or None for a folder of files.
+        frame: Returns the rows. Only calling it starts Spark.
+        written_at: When the table's rows last changed. It tells apart two commits that have one
+            number, from before and after a backup was restored.
+        table: The table, or None for a folder of files.
+    """
+
+    token: str
     version: int | None
     frame: Callable[[], DataFrame]
-    written_at: float = (
-        0  # tells two commits apart that have one number, before and after a restored backup
-    )
-    table: Snapshot | None = None  # None for files
+    written_at: float = 0
+    table: Snapshot | None = None
 
 
 def pin_input(engine: Engine, source: Input) -> Pinned | None:
@@ -34,56 +49,76 @@ def pin_input(engine: Engine, source: Input) -> Pinned | None:
     return pin(engine, engine.project.reference_to_input(source))
 
 
+def pin(engine: Engine, reference: TableReference) -> Pinned | None:
+    """Return a table or a folder of files as it is now, or None if there is nothing there yet."""
+    if reference.format == "delta":
+        return _pin_delta_table(engine, reference.place)
+    return _pin_files(engine, reference.place, reference.format)
+
+
 def open_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:
     """Return the quarantine of an entity that is read as an input, or None if it has none."""
     place = engine.project.reference_to(entity).quarantine
-    return open_table(engine, place) if place else None
-
-
-def pin(engine: Engine, reference: TableReference) -> Pinned | None:
-    """Return a table as it is now, or None if there is nothing at its place yet."""
-    place, format = reference.place, reference.format
-    if format == "delta":
-        if not (table := open_table(engine, place)):
-            return None
-        columns = [(name, kind.sql) for name, kind in table.types.items()]
-        change = table.last_change
-        return Pinned(
-            fingerprint(table.id, change.version, columns),
-            table.version,
-            table.frame,
-            change.at.timestamp(),
-            table,
-        )
-    files = sorted(
-        (file.name, file.size, file.modified, file.mark)
-        for file in engine.storage.list(str(place.location))
-    )
-    if not files:
+    if not place:
         return None
-    options = (
-        {"header": "true", "escape": '"', "multiLine": "true", "enforceSchema": "false"}
-        if format == "csv"
-        else {}
-    )
-
-    def read() -> DataFrame:
-        reader = engine.spark.read.format(format).options(**options, mode="FAILFAST")
-        return reader.load(literal_path(str(place.location)))
-
-    return Pinned(fingerprint(files), None, read)
+    return open_table(engine, place)
 
 
 def parent_frames(
     engine: Engine, entity: Entity, pinned: Mapping[Key, Pinned] | None = None
 ) -> dict[str, DataFrame]:
-    """By check, the other table that it refers to: as it was pinned, or else as it is now."""
+    """Return the rows of the table that each `references` check refers to, by the check's name.
+
+    Args:
+        entity: The table that has the checks.
+        pinned: Inputs that the run has pinned already. Any other parent is read as it is now.
+
+    Raises:
+        StateError: A parent has no table yet.
+    """
+    pinned = pinned or {}
     frames = {}
-    for parent in (source for source in entity.dependencies if source.check):
-        assert parent.check
-        if not (table := (pinned or {}).get(parent.key) or pin_input(engine, parent)):
+    for parent in entity.dependencies:
+        if not parent.check:
+            continue
+        table = pinned.get(parent.key) or pin_input(engine, parent)
+        if not table:
             raise StateError(
-                f"{entity.name}: {parent.check.name} refers to {parent.key}, which has no table yet. Write it first."
+                f"{entity.name}: {parent.check.name} refers to {parent.key}, "
+                "which has no table yet. Write it first."
             )
         frames[parent.check.name] = table.frame()
     return frames
+
+
+def _pin_delta_table(engine: Engine, place: Place) -> Pinned | None:
+    """Pin a table, or return None if there is none. A compaction leaves its token as it is."""
+    table = open_table(engine, place)
+    if not table:
+        return None
+    columns = [(name, kind.sql) for name, kind in table.types.items()]
+    last_change = table.last_change
+    return Pinned(
+        token=fingerprint(table.id, last_change.version, columns),
+        version=table.version,
+        frame=table.frame,
+        written_at=last_change.at.timestamp(),
+        table=table,
+    )
+
+
+def _pin_files(engine: Engine, place: Place, format: str) -> Pinned | None:
+    """Pin a folder by the names, sizes and times of its files, or return None if it has none."""
+    location = str(place.location)
+    files = sorted(
+        (file.name, file.size, file.modified, file.mark) for file in engine.storage.list(location)
+    )
+    if not files:
+        return None
+    options = _CSV_OPTIONS if format == "csv" else {}
+
+    def read_files() -> DataFrame:
+        reader = engine.spark.read.format(format).options(**options, mode="FAILFAST")
+        return reader.load(literal_path(location))
+
+    return Pinned(fingerprint(files), None, read_files)

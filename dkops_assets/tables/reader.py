@@ -1,4 +1,7 @@
-"""Reads a contract's table, from a notebook or an asset."""
+"""Lets users read a project's tables from a notebook or from a Dagster asset of their own.
+
+Commands that take a version or a partition from the user share the checks at the end of this file.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +23,21 @@ if TYPE_CHECKING:
 
 
 class TableReader:
-    """`entity` is an entity's name, `domain.entity`, or a table contract's file. With no session, one is started."""
+    """Reads one table of a project as Spark frames.
+
+        orders = TableReader(spark, project, "silver_orders").read(filter="quantity > 1")
+
+    Every method raises StateError if the table does not exist yet, or lacks the version asked for.
+
+    Args:
+        spark: The session to use. With None, one is started when it is needed.
+        project: The loaded project.
+        entity: An entity's name, `domain.entity`, or the path of a table contract.
+    """
 
     def __init__(self, spark: SparkSession | None, project: Project, entity: str) -> None:
-        self._engine, self._entity = Engine(project, spark), project.entity(entity)
+        self._engine = Engine(project, spark)
+        self._entity = project.entity(entity)
 
     def read(
         self,
@@ -31,70 +45,108 @@ class TableReader:
         columns: Sequence[str] | None = None,
         version: int | None = None,
     ) -> DataFrame:
-        """The table as it is now, or at a version. Later writes do not change what the frame gives."""
+        """Return the table's rows. Later writes do not change what the frame gives.
+
+        Args:
+            filter: A SQL condition that the rows must meet.
+            columns: The columns to return, or None for all.
+            version: The version of the table to read, or None for the newest.
+
+        Raises:
+            SchemaError: The table lacks one of the columns.
+        """
         with self._engine.errors(masked=bool(self._entity.table.masked)):
-            table = self._table()
-            frame = table.delta_frame(
-                None if version is None else checked_version(table, self._entity.name, version)
-            )
+            table = self._open_table()
+            if version is not None:
+                checked_version(table, self._entity.name, version)
+            frame = table.delta_frame(version)
             for name in columns or ():
                 if name.lower() not in map(str.lower, frame.columns):
-                    raise SchemaError(
-                        f'{self._entity.name} has no column "{name}".{did_you_mean(name, frame.columns)}'
-                    )
-            frame = frame.where(filter) if filter else frame
-            return frame.selectExpr(*map(quote_name, columns)) if columns else frame
+                    hint = did_you_mean(name, frame.columns)
+                    raise SchemaError(f'{self._entity.name} has no column "{name}".{hint}')
+            if filter:
+                frame = frame.where(filter)
+            if columns:
+                frame = frame.selectExpr(*map(quote_name, columns))
+            return frame
 
     def read_partition(self, partition: Mapping[str, object]) -> DataFrame:
-        """The rows that have these values in the partition columns."""
+        """Return the rows of one partition.
+
+        Args:
+            partition: A value for some or all of the partition columns, by name.
+
+        Raises:
+            ContractError: A name is not that of a partition column, or there is no name.
+        """
         return self.read(partition_condition(self._entity, partition))
 
     def read_stream(self, starting_version: int | None = None) -> DataFrame:
-        """A streaming frame of the rows that are appended.
+        """Return a streaming frame of the rows that are appended to the table.
 
-        A new stream begins with all the table's rows, or with those that were appended from `starting_version` on.
+        Args:
+            starting_version: The first version whose rows a new stream gives. With None, it begins
+                with all the table's rows.
         """
         with self._engine.errors():
-            table, reader = self._table(), self._engine.spark.readStream
+            table = self._open_table()
+            reader = self._engine.spark.readStream
             if starting_version is not None:
-                reader = reader.option(
-                    "startingVersion", checked_version(table, self._entity.name, starting_version)
-                )
+                checked_version(table, self._entity.name, starting_version)
+                reader = reader.option("startingVersion", starting_version)
             return table.load(reader)
 
     def read_cdf(self, starting_version: int, ending_version: int | None = None) -> DataFrame:
-        """The changes between two versions, both included, with `_change_type` and `_commit_version`."""
+        """Return the table's change data feed, with `_change_type` and `_commit_version` columns.
+
+        Args:
+            starting_version: The first version whose changes are returned.
+            ending_version: The last such version, or None for the newest.
+
+        Raises:
+            ContractError: The table records no change data feed.
+        """
         with self._engine.errors():
-            table, name = self._table(), self._entity.name
+            table = self._open_table()
+            name = self._entity.name
             if not table.has_change_feed:
                 raise ContractError(
-                    f'{name} records no change data feed. Set "change_data_feed": true, and apply it.'
+                    f"{name} records no change data feed. "
+                    'Set "change_data_feed": true, and apply it.'
                 )
-            end = checked_version(
-                table, name, table.version if ending_version is None else ending_version
+            if ending_version is None:
+                ending_version = table.version
+            checked_version(table, name, ending_version)
+            checked_version(table, name, starting_version)
+            reader = self._engine.spark.read.options(
+                readChangeFeed=True, startingVersion=starting_version, endingVersion=ending_version
             )
-            span = {
-                "startingVersion": checked_version(table, name, starting_version),
-                "endingVersion": end,
-            }
-            return table.load(self._engine.spark.read.options(readChangeFeed=True, **span))
+            return table.load(reader)
 
-    def _table(self) -> Snapshot:
+    def _open_table(self) -> Snapshot:
         return existing_table(self._engine, self._entity)
 
 
 def existing_table(engine: Engine, entity: Entity) -> Snapshot:
-    if not (table := open_table(engine, entity.place)):
-        remedy = (
-            "It is written elsewhere."
-            if entity.external
-            else f"`dkops run --select {entity.name}` writes it."
-        )
-        raise StateError(f"{entity.name} has no table yet at {entity.place}. {remedy}")
-    return table
+    """Open an entity's table. Raise StateError, saying what would write it, if there is none."""
+    table = open_table(engine, entity.place)
+    if table:
+        return table
+    remedy = f"`dkops run --select {entity.name}` writes it."
+    if entity.external:
+        remedy = "It is written elsewhere."
+    raise StateError(f"{entity.name} has no table yet at {entity.place}. {remedy}")
 
 
 def checked_version(table: Snapshot, label: str, version: int) -> int:
+    """Check that a table has a version which a user asked for, and return that version.
+
+    Args:
+        label: Names the table in an error.
+
+    Raises:
+        StateError: The version does not exist, or was purged.
+    """
     if not 0 <= version <= table.version:
         raise StateError(f"{label} has no version {version}. The newest is {table.version}.")
     record = table.purge_record
@@ -106,18 +158,31 @@ def checked_version(table: Snapshot, label: str, version: int) -> int:
 
 
 def partition_condition(entity: Entity, partition: Mapping[str, object]) -> str:
-    known = partition_columns(entity)
-    if not partition or not known:
-        raise ContractError(
-            f"{entity.name}: name a value for a partition column ({', '.join(known) or 'it has none'})."
-        )
+    """Return a SQL condition for the rows of one partition of an entity's table.
+
+    Args:
+        partition: Values by partition column. None matches null, and so does an empty text where
+            the column could hold one, because Delta stores an empty partition value as null.
+
+    Raises:
+        ContractError: A name is not that of a partition column, or there is no name.
+    """
+    partition_names = partition_columns(entity)
+    if not partition or not partition_names:
+        choices = ", ".join(partition_names) or "it has none"
+        raise ContractError(f"{entity.name}: name a value for a partition column ({choices}).")
     conditions = []
     for name, value in partition.items():
-        if name.lower() not in map(str.lower, known):
-            hint = did_you_mean(name, known or column_names(entity))
+        if name.lower() not in map(str.lower, partition_names):
+            hint = did_you_mean(name, partition_names or column_names(entity))
             raise ContractError(f'{entity.name}: "{name}" is not a partition column.{hint}')
-        text = str(value).lower() if isinstance(value, bool) else str(value)
+        text = str(value)
+        if isinstance(value, bool):
+            text = text.lower()
         column = entity.table.column(name)
-        is_null = value is None or (not text and (column is None or can_be_empty(column.data_type)))
-        conditions.append(f"{quote_name(name)} {'IS NULL' if is_null else f'= {literal(text)}'}")
+        is_stored_as_null = not text and (column is None or can_be_empty(column.data_type))
+        if value is None or is_stored_as_null:
+            conditions.append(f"{quote_name(name)} IS NULL")
+        else:
+            conditions.append(f"{quote_name(name)} = {literal(text)}")
     return str(all_of(conditions))

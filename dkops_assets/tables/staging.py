@@ -1,4 +1,8 @@
-"""Scratch space that executors can reach, so that what was validated is what is written."""
+"""Gives a run scratch space that Spark's executors can reach too.
+
+Rows are *staged* there as Parquet, so that the rows which were validated are the ones written. A
+table's run stages under that table's lock. Other work gets a folder and a lock from `scratch`.
+"""
 
 from __future__ import annotations
 
@@ -22,34 +26,45 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _SCRATCH = "_scratch"
+_ESCAPED_GLOB_CHARACTERS = str.maketrans({character: f"\\{character}" for character in "\\{}[]*?"})
 
 
 def private_folder(engine: Engine, key: Key) -> str:
-    """Return the folder in which an entity's own runs keep state. Readers use a `TableReference`."""
+    """Return the folder where an entity's own runs keep state. Readers use a `TableReference`."""
     return state_folder_of(engine.settings, key)
 
 
 def literal_path(path: str) -> str:
-    """A path for Spark's file readers, which take it for a glob."""
-    return "".join(f"\\{c}" if c in "\\{}[]*?" else c for c in spark_path(path))
+    """Return a path escaped for Spark's file readers, which would take it for a glob pattern."""
+    return spark_path(path).translate(_ESCAPED_GLOB_CHARACTERS)
 
 
 @dataclass(frozen=True)
 class Staging:
+    """A scratch folder, on a disk or in object storage, that Spark and this process both reach."""
+
     engine: Engine
     folder: str
 
     @property
     def is_on_disk(self) -> bool:
-        """A Volume looks like a disk, but its files can only be written once, from start to end."""
-        return self.engine.settings.platform.has_plain_disks and not is_url(self.folder)
+        """Whether the folder is on an ordinary disk.
+
+        A Databricks volume looks like one, but its files can only be written once, start to end.
+        """
+        return not is_url(self.folder) and self.engine.settings.platform.has_plain_disks
 
     def new_folder(self) -> str:
+        """Return an unused path for a subfolder, without creating it."""
         return f"{self.folder}/{uuid.uuid4().hex[:12]}"
 
     @contextmanager
     def local(self, folder: str) -> Iterator[Path]:
-        """A folder on this disk, whose files are at `folder` afterwards."""
+        """Yield a folder on this machine's disk, whose files are in `folder` after the block.
+
+        Args:
+            folder: A path from `new_folder`. If that is not on a disk, the files are uploaded.
+        """
         if self.is_on_disk:
             Path(folder).mkdir(parents=True)
             yield Path(folder)
@@ -60,7 +75,7 @@ class Staging:
 
     @contextmanager
     def on_this_disk(self) -> Iterator[Path]:
-        """A folder for files that Spark never sees."""
+        """Yield a folder on this machine for files that Spark never sees, and delete it after."""
         if not self.is_on_disk:
             with scratch_folder() as temporary:
                 yield temporary
@@ -70,36 +85,43 @@ class Staging:
             yield Path(folder)
 
     def keep(self, frame: DataFrame) -> DataFrame:
-        """Computes a frame once. Unlike a cache, this works on serverless and is never computed again."""
+        """Compute a frame once into Parquet files, and return a frame that reads those files.
+
+        Unlike Spark's cache, this works on serverless compute, and is never computed again.
+        """
         folder = self.new_folder()
         frame.write.parquet(spark_path(folder))
         return self.engine.spark.read.schema(frame.schema).parquet(literal_path(folder))
 
     def clear(self) -> None:
+        """Delete the folder with all that was staged in it."""
         self.engine.storage.remove_tree(self.folder)
 
 
 @contextmanager
 def scratch(engine: Engine) -> Iterator[Staging]:
-    """Give staging to work that locks no table, such as a diff. It has a lock of its own, for which a purge waits."""
-    name = uuid.uuid4().hex
-    with _own_scratch(engine, name) as staging:
+    """Yield a staging folder for work that locks no table, such as a diff, and delete it after.
+
+    The folder has a lock of its own, for which a purge waits.
+    """
+    with _hold_scratch_folder(engine, uuid.uuid4().hex) as staging:
         yield staging
 
 
 def clear_scratch(engine: Engine) -> None:
-    """Remove what killed commands left in scratch space, and wait for those that still use it."""
+    """Remove what killed commands left in scratch space, waiting for those that still use it."""
     for name in engine.storage.folders(f"{engine.settings.path('checkpoint')}/{_SCRATCH}"):
-        with _own_scratch(engine, name):
+        with _hold_scratch_folder(engine, name):
             pass
 
 
 @contextmanager
-def _own_scratch(engine: Engine, name: str) -> Iterator[Staging]:
+def _hold_scratch_folder(engine: Engine, name: str) -> Iterator[Staging]:
+    """Lock the scratch folder of this name for a block. Then delete the folder and its lock."""
     staging = Staging(engine, f"{engine.settings.path('checkpoint')}/{_SCRATCH}/{name}")
-    lock = f"{_SCRATCH}.{name}"
+    lock_name = f"{_SCRATCH}.{name}"
     with ExitStack() as stack:
-        stack.callback(discard_lock, engine.settings, lock)
-        stack.enter_context(locked(engine.settings, lock))
+        stack.callback(discard_lock, engine.settings, lock_name)
+        stack.enter_context(locked(engine.settings, lock_name))
         stack.callback(staging.clear)
         yield staging

@@ -1,3 +1,5 @@
+"""Tables that are registered in a catalog."""
+
 import shutil
 import uuid
 

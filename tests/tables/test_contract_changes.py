@@ -1,3 +1,5 @@
+"""How a stored table follows an edit of its contract."""
+
 import json
 
 from tests.support import columns, jsonl

@@ -1,3 +1,5 @@
+"""An empty text as the value of a partition column."""
+
 import pytest
 
 from dkops_assets import TableWriter

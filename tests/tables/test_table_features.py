@@ -1,3 +1,5 @@
+"""Tables that use optional features of Delta."""
+
 import json
 from datetime import datetime
 

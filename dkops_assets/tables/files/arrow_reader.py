@@ -1,6 +1,7 @@
-"""Reads a table's data files with Arrow, so that compaction and the `deltalake` store can copy rows without a JVM.
+"""Reads a table's data files with Arrow, so that the `deltalake` store can copy rows without a JVM.
 
-`parquet_files.py` writes the copies. A file that cannot be read is reported by its name, as damage of its table.
+`arrow_writer.py` writes the copies. A file that cannot be read is reported by its name, as damage
+of its table.
 """
 
 import os
@@ -25,40 +26,55 @@ _JULIAN_MARKS = (b"org.apache.spark.legacyDateTime", b"org.apache.spark.legacyIN
 def read_batches(
     table: Snapshot, file: DataFile, columns: list[str] | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of a data file in order, with all its columns or with those of the named ones that it has.
+    """Yield the rows of a data file in order, without applying its deletion vector.
 
-    The file must have a plain path. Its deletion vector is not applied, and its partition's values are not added.
+    Args:
+        file: A file with a plain path. The values of its partition are not added to the rows.
+        columns: The columns to read, as far as the file has them, or None for all.
+
+    Raises:
+        DamagedTable: The file is missing or garbled.
     """
-    with _opened(table, file) as parquet:
+    with _open_data_file(table, file) as parquet:
         batch_size = _MOST_ROWS_AT_ONCE
         if columns is None:
-            batch_size = _rows_that_fit(parquet.metadata)
+            batch_size = _choose_batch_size(parquet.metadata)
         yield from parquet.iter_batches(batch_size, columns=columns)
 
 
 def is_read_alike(table: Snapshot, file: DataFile) -> bool:
     """Tell whether Arrow reads the same values from a data file as Spark does.
 
-    It does not if old dates are in the Julian calendar, or if a STRUCT's fields are not named as the table's are.
+    Arrow does not if old dates are in the Julian calendar, or if the fields of a STRUCT are not
+    named as the table's are.
     """
-    with _opened(table, file) as parquet:
-        notes = parquet.metadata.metadata or {}
+    with _open_data_file(table, file) as parquet:
+        file_metadata = parquet.metadata.metadata or {}
         schema = parquet.schema_arrow
-    writer_version = notes.get(SPARK_VERSION_KEY.encode(), GREGORIAN_SINCE.encode()).decode()
-    if writer_version < GREGORIAN_SINCE or any(mark in notes for mark in _JULIAN_MARKS):
+    writer_version = file_metadata.get(
+        SPARK_VERSION_KEY.encode(), GREGORIAN_SINCE.encode()
+    ).decode()
+    if writer_version < GREGORIAN_SINCE or any(mark in file_metadata for mark in _JULIAN_MARKS):
         return False
-    wanted = {name.lower(): kind for name, kind in table.types.items()}
+    table_types = {name.lower(): kind for name, kind in table.types.items()}
     for field in schema:
-        kind = wanted.get(field.name.lower())
-        if kind and _field_names(field.type) != _field_names(arrow_type(kind)):
+        kind = table_types.get(field.name.lower())
+        if kind and _list_field_names(field.type) != _list_field_names(arrow_type(kind)):
             return False
     return True
 
 
 @contextmanager
-def _opened(table: Snapshot, file: DataFile) -> Iterator[pq.ParquetFile]:
-    """Open a data file. Raises DamagedTable if the block finds it garbled, and EngineError if the disk refuses it."""
-    engine, place, path = table.engine, table.place, table.path_of(file)
+def _open_data_file(table: Snapshot, file: DataFile) -> Iterator[pq.ParquetFile]:
+    """Open a data file for a block, and turn any failure to read it into an error that names it.
+
+    Raises:
+        DamagedTable: The file is missing or garbled.
+        EngineError: The operating system refuses to read the file.
+    """
+    engine = table.engine
+    place = table.place
+    path = table.path_of(file)
     try:
         # Arrow's default for INT96 timestamps, nanoseconds, ends in the year 2262.
         with pq.ParquetFile(
@@ -70,32 +86,30 @@ def _opened(table: Snapshot, file: DataFile) -> Iterator[pq.ParquetFile]:
         ) as parquet:
             yield parquet
     except (pa.ArrowInvalid, OSError) as error:
-        code = getattr(
-            error, "errno", None
-        )  # Arrow's own OSError, about a file's content, has none
+        # Arrow's own OSError, about a file's content, has no code.
+        code = getattr(error, "errno", None)
         if code and not isinstance(error, FileNotFoundError):
             fault = f"cannot be read: {os.strerror(code)}."
             raise EngineError(describe_faults(engine, place, {str(path): fault})) from error
         assert table.native
         check_data_files(engine, place, table.native, opens_files=True)
-        refuse_faults(
-            engine, place, {str(path): "is garbled inside, so delete that file before a repair"}
-        )
+        # Its size and footer are right, so a repair would not notice the damage by itself.
+        fault = "is garbled inside, so delete that file before a repair"
+        refuse_faults(engine, place, {str(path): fault})
 
 
-def _rows_that_fit(footer: pq.FileMetaData) -> int:
-    """Return how many rows to read at once, so that wide ones take about as much memory as narrow ones."""
+def _choose_batch_size(footer: pq.FileMetaData) -> int:
+    """Return how many rows to read at once, so that wide rows take no more memory than narrow."""
     groups = (footer.row_group(number) for number in range(footer.num_row_groups))
-    widest_row = max(
-        (group.total_byte_size // group.num_rows for group in groups if group.num_rows), default=0
-    )
+    row_widths = [group.total_byte_size // group.num_rows for group in groups if group.num_rows]
+    widest_row = max(row_widths, default=0)
     return min(_BYTES_AT_ONCE // (widest_row + 1) + 1, _MOST_ROWS_AT_ONCE)
 
 
-def _field_names(kind: pa.DataType) -> list[object]:
+def _list_field_names(kind: pa.DataType) -> list[object]:
     """Return the names of the STRUCT fields inside a type, nested as they are."""
     if pa.types.is_map(kind):
-        return [_field_names(kind.key_type), _field_names(kind.item_type)]
+        return [_list_field_names(kind.key_type), _list_field_names(kind.item_type)]
     if pa.types.is_struct(kind):
-        return [(field.name, _field_names(field.type)) for field in kind]
-    return [_field_names(kind.field(index).type) for index in range(kind.num_fields)]
+        return [(field.name, _list_field_names(field.type)) for field in kind]
+    return [_list_field_names(kind.field(index).type) for index in range(kind.num_fields)]

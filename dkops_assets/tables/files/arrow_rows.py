@@ -1,7 +1,7 @@
 """Rows that a write offers as Arrow batches, so that committing them needs no JVM.
 
-Bronze's planner makes them from staged files. The `deltalake` store writes them as they are, and whoever needs Spark
-calls `frame_of`.
+Bronze's planner makes them from staged files. The `deltalake` store writes them as they are, and
+whoever needs them in Spark calls `frame_of`.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 class ArrowRows:
     """Rows that are read one batch at a time, since they may not fit in memory.
 
-    Args:
-        types: The columns, in order. Each batch has these, with the Arrow types that `arrow_type` gives.
-        batches: Starts a new pass over the rows. It may be called several times, and must give the same rows.
+    Attributes:
+        types: The columns, in order. Each batch has these, in the types that `arrow_type` gives.
+        batches: Starts a new pass over the rows. Each call must give the same rows.
         staging: Where the rows are written if Spark needs them.
     """
 
@@ -41,28 +41,25 @@ class ArrowRows:
         return ArrowRows(types, lambda: iter(()), staging)
 
     def frame(self) -> DataFrame:
-        """Return the same rows in Spark. The first call stages them as Parquet, and starts the JVM."""
+        """Return the same rows in Spark. The first call writes them as Parquet and starts a JVM."""
         return self._staged_frame
 
     @cached_property
     def _staged_frame(self) -> DataFrame:
+        """A frame that reads the rows from Parquet files, which are written only once."""
         from dkops_assets.tables.files.arrow_writer import write_parquet_files
 
         spark = self.staging.engine.spark
-        stored_types = {
-            name: kind for name, kind in self.types.items() if kind != VOID
-        }  # Parquet has no VOID
+        # Parquet has no VOID, so such columns are left out of the files and added again below.
+        stored_types = {name: kind for name, kind in self.types.items() if kind != VOID}
         folder = self.staging.new_folder()
         with self.staging.local(folder) as local_folder:
             files = write_parquet_files(self.batches(), stored_types, (), local_folder)
         if not files:
             return empty_frame(spark, self.types)
         schema = ", ".join(f"{quote_name(name)} {kind.sql}" for name, kind in stored_types.items())
-        frame = (
-            spark.read.schema(schema)
-            .option("ignoreMissingFiles", False)
-            .parquet(literal_path(folder))
-        )
+        reader = spark.read.schema(schema).option("ignoreMissingFiles", False)
+        frame = reader.parquet(literal_path(folder))
         if stored_types == self.types:
             return frame
         columns = []
@@ -82,7 +79,7 @@ def frame_of(rows: DataFrame | ArrowRows) -> DataFrame:
 
 
 def column_types(rows: DataFrame | ArrowRows) -> dict[str, Type]:
-    """Return the columns of a write's rows, without starting Spark for rows that are not in it."""
+    """Return the columns of a write's rows, without starting Spark for rows in Arrow."""
     if isinstance(rows, ArrowRows):
         return rows.types
     return types_of(rows)

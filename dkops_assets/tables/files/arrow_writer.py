@@ -1,6 +1,6 @@
 """Writes Arrow batches as Parquet files that Spark reads as it would its own.
 
-The `deltalake` store and compaction use it to work without a JVM. Memory stays bounded however many rows and
+The `deltalake` store uses this to work without a JVM. Memory stays bounded however many rows and
 partitions there are: about two row groups are held at a time.
 """
 
@@ -17,19 +17,19 @@ import pyarrow.parquet as pq
 
 from dkops_assets.contracts.types.arrow_types import arrow_type
 from dkops_assets.contracts.types.spark_types import FLOATS, Type
-from dkops_assets.tables.files.data_files import partition_texts
+from dkops_assets.tables.files.data_files import spell_partition_values
 
-FILE_BYTES = 128 * 2**20  # on disk; a file ends with the row group that passes this
-BUFFER_BYTES = (
-    32 * 2**20
-)  # in memory, of one row group or of the rows that are sorted into partitions at once
-_BUFFER_BATCHES = 2000  # each batch costs memory of its own, however few rows it has
+FILE_BYTES = 128 * 2**20  # A file ends with the row group that takes it past this size on disk.
+# The size in memory of one row group, or of the rows that are sorted into partitions at once.
+BUFFER_BYTES = 32 * 2**20
+_BUFFER_BATCHES = 2000  # Each batch costs memory of its own, however few rows it has.
 
-# Spark reads dates before 1582 by the calendar that this key implies. Without it, a setting of the reader decides.
+# Spark reads dates before 1582 by the calendar that this key of a file implies. Without the key, a
+# setting of the reader decides.
 SPARK_VERSION_KEY = "org.apache.spark.version"
 GREGORIAN_SINCE = "3.1.0"
 
-Partition = tuple[str | None, ...]  # a value for each partition column, as a table's log spells it
+Partition = tuple[str | None, ...]  # Each partition column's value, as a table's log spells it.
 
 
 def write_parquet_files(
@@ -38,17 +38,20 @@ def write_parquet_files(
     split_by: tuple[str, ...],
     folder: Path,
 ) -> list[tuple[Path, Partition]]:
-    """Write rows to new files, keeping their order within each partition. Return each file with its partition.
+    """Write rows to new Parquet files, keeping their order within each partition.
 
     Args:
-        batches: The rows. A column that a batch lacks is null, and one that `types` lacks is left out.
+        batches: The rows. A column that a batch lacks is null. One that `types` lacks is left out.
         types: The columns to write, including those of `split_by`.
         split_by: The partition columns. As in Delta, the files do not hold them.
         folder: Where the files go. It is created if it is missing.
+
+    Returns:
+        The path and the partition of each file.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    schema = _schema_of(types)
-    conformed = (_conform(batch, schema) for batch in batches if batch.num_rows)
+    schema = _build_schema(types)
+    conformed = (_conform_to_schema(batch, schema) for batch in batches if batch.num_rows)
     file_types = {name: kind for name, kind in types.items() if name not in split_by}
     with closing(_FileWriter(file_types, folder)) as writer:
         for partition, batch in _group_by_partition(conformed, split_by, folder):
@@ -56,11 +59,11 @@ def write_parquet_files(
         return writer.finish()
 
 
-def _schema_of(types: dict[str, Type]) -> pa.Schema:
+def _build_schema(types: dict[str, Type]) -> pa.Schema:
     return pa.schema([(name, arrow_type(kind)) for name, kind in types.items()])
 
 
-def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def _conform_to_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Return a batch with exactly these columns. Names match in any case, as they do in Spark."""
     if batch.schema == schema:
         return batch
@@ -80,13 +83,14 @@ def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 def _group_by_partition(
     batches: Iterator[pa.RecordBatch], split_by: tuple[str, ...], folder: Path
 ) -> Iterator[tuple[Partition, pa.RecordBatch]]:
-    """Yield all the rows of one partition, then all those of the next, without the partition columns.
+    """Yield all the rows of one partition, then of the next, without the partition columns.
 
-    Most writes have one partition, and pass straight through. From the first row of another, rows go by way of a file.
+    Most writes have one partition, and pass straight through. Once a second partition appears, the
+    remaining rows are sorted by way of a file.
     """
     first: Partition | None = None
     for batch in batches:
-        partition = _only_partition(batch, split_by)
+        partition = _find_only_partition(batch, split_by)
         if first is None:
             first = partition
         if partition is None or partition != first:
@@ -95,14 +99,14 @@ def _group_by_partition(
         yield partition, batch.drop_columns(list(split_by))
 
 
-def _only_partition(batch: pa.RecordBatch, split_by: tuple[str, ...]) -> Partition | None:
+def _find_only_partition(batch: pa.RecordBatch, split_by: tuple[str, ...]) -> Partition | None:
     """Return the partition of a batch's rows, or None if they have several."""
     values = []
     for name in split_by:
         distinct = pc.unique(batch[name])
         if len(distinct) > 1:
             return None
-        values += partition_texts(distinct)
+        values += spell_partition_values(distinct)
     return tuple(values)
 
 
@@ -113,35 +117,42 @@ def _sort_on_disk(
     first: Partition | None,
     folder: Path,
 ) -> Iterator[tuple[Partition, pa.RecordBatch]]:
-    """Cut the rows into pieces of one partition each, put those in one file, and read them back by partition.
+    """Yield rows partition by partition, without holding them all in memory.
 
-    `first` is the partition whose file is open, so its pieces come first.
+    The rows are cut into pieces of one partition each, which wait in a temporary file.
+
+    Args:
+        head: The first batch, which was already taken from `rest`.
+        first: The partition whose Parquet file is still open, so that its pieces must come first.
+        folder: Where the temporary file goes.
     """
     path = folder / f"pieces-{uuid.uuid4().hex}.arrow"
-    numbers: dict[Partition, list[int]] = defaultdict(list)
+    piece_numbers: dict[Partition, list[int]] = defaultdict(list)
     count = 0
     schema = head.drop_columns(list(split_by)).schema
     with pa.ipc.new_file(str(path), schema) as pieces:
         for rows in _fill_buffers(head, rest):
             for partition, piece in _cut_by_partition(rows, split_by):
                 pieces.write_batch(piece)
-                numbers[partition].append(count)
+                piece_numbers[partition].append(count)
                 count += 1
-    with pa.OSFile(str(path)) as stream:  # a memory map would count as this process's memory
+    with pa.OSFile(str(path)) as stream:  # A memory map would count as this process's memory.
         reader = pa.ipc.open_file(stream)
-        for partition in sorted(numbers, key=lambda partition: partition != first):
-            for number in numbers[partition]:
+        for partition in sorted(piece_numbers, key=lambda partition: partition != first):
+            for number in piece_numbers[partition]:
                 yield partition, reader.get_batch(number)
     path.unlink()
 
 
 def _fill_buffers(head: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Yield the same rows in batches of about half of BUFFER_BYTES, since sorting one needs a copy."""
-    buffer, size = [head], head.nbytes
+    """Yield `head` and `rest` in batches of about half BUFFER_BYTES, as sorting needs a copy."""
+    buffer = [head]
+    size = head.nbytes
     for batch in rest:
         if size >= BUFFER_BYTES // 2 or len(buffer) >= _BUFFER_BATCHES:
             yield pa.concat_batches(buffer)
-            buffer, size = [], 0
+            buffer = []
+            size = 0
         buffer.append(batch)
         size += batch.nbytes
     yield pa.concat_batches(buffer)
@@ -150,13 +161,14 @@ def _fill_buffers(head: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> Itera
 def _cut_by_partition(
     rows: pa.RecordBatch, split_by: tuple[str, ...]
 ) -> Iterator[tuple[Partition, pa.RecordBatch]]:
-    keys = {f"key{place}": rows[name] for place, name in enumerate(split_by)}
+    """Yield each partition of a batch with its rows, in order and without the partition columns."""
+    keys = {f"key{index}": rows[name] for index, name in enumerate(split_by)}
     numbered = pa.table(keys | {"row": pa.arange(0, rows.num_rows)})
-    # Only one thread lists each group's rows in their order.
+    # With several threads, a group's rows would not be listed in their order.
     groups = numbered.group_by(list(keys), use_threads=False).aggregate([("row", "list")])
     members = groups["row_list"].combine_chunks()
     ordered = rows.drop_columns(list(split_by)).take(members.flatten())
-    partitions = zip(*(partition_texts(groups[key]) for key in keys), strict=True)
+    partitions = zip(*(spell_partition_values(groups[key]) for key in keys), strict=True)
     start = 0
     for partition, length in zip(partitions, members.value_lengths().to_pylist(), strict=True):
         yield partition, ordered.slice(start, length)
@@ -164,13 +176,14 @@ def _cut_by_partition(
 
 
 class _FileWriter:
-    """Collects batches into row groups, and encodes each on a thread while the caller makes the next."""
+    """Collects batches into row groups, and encodes each on a thread while the next is made."""
 
     def __init__(self, types: dict[str, Type], folder: Path) -> None:
-        self._schema = _schema_of(types)
+        self._schema = _build_schema(types)
         self._folder = folder
-        # Arrow leaves NaN out of a column's maximum. To Spark it is the greatest number, so it would skip such rows.
-        self._with_statistics = [
+        # Floats get no statistics. Arrow leaves NaN out of a column's maximum, but to Spark it is
+        # the greatest number, so Spark would skip such rows.
+        self._columns_with_statistics = [
             name for name, kind in types.items() if kind.kind not in FLOATS and not kind.fields
         ]
         self._partition: Partition = ()
@@ -183,6 +196,7 @@ class _FileWriter:
         self._files: list[tuple[Path, Partition]] = []
 
     def write(self, partition: Partition, batch: pa.RecordBatch) -> None:
+        """Add a batch to the present row group, which ends when full or at a new partition."""
         if partition != self._partition:
             self._flush()
         self._partition = partition
@@ -192,29 +206,34 @@ class _FileWriter:
             self._flush()
 
     def finish(self) -> list[tuple[Path, Partition]]:
-        """Write what is left, and return the files."""
+        """Write the rows that are still buffered, and return each file with its partition."""
         self._flush()
-        self._wait()
+        self._wait_for_thread()
         self._close_file()
         return self._files
 
     def close(self) -> None:
+        """Stop the thread and close the open file, whether or not writing has finished."""
         self._thread.shutdown()
         self._close_file()
 
     def _flush(self) -> None:
+        """Hand the buffered batches to the thread as one row group, once it is free."""
         if not self._buffer:
             return
         rows = pa.Table.from_batches(self._buffer, self._schema)
-        self._buffer, self._buffered_bytes = [], 0
-        self._wait()
+        self._buffer = []
+        self._buffered_bytes = 0
+        self._wait_for_thread()
         self._encoding = self._thread.submit(self._encode, self._partition, rows)
 
-    def _wait(self) -> None:
+    def _wait_for_thread(self) -> None:
+        """Wait until the last row group is written, and raise any error that the thread met."""
         if self._encoding:
             self._encoding.result()
 
     def _encode(self, partition: Partition, rows: pa.Table) -> None:
+        """Write a row group, on the thread. A new partition or a full file starts a new file."""
         if self._files:
             path, open_partition = self._files[-1]
             if partition != open_partition or path.stat().st_size >= FILE_BYTES:
@@ -230,7 +249,7 @@ class _FileWriter:
             path,
             self._schema,
             compression="snappy",
-            write_statistics=self._with_statistics,
+            write_statistics=self._columns_with_statistics,
             store_decimal_as_integer=True,
             store_schema=False,
             write_page_checksum=True,

@@ -1,4 +1,9 @@
-"""A table as a list of Parquet files. Spark reads a short list without replaying the table's log."""
+"""Describes a table as a list of Parquet files, and tells when it may be treated as just that.
+
+Spark reads a short list of files without replaying the table's log, and `deltalake` commits to such
+a table without a JVM. Both save seconds, but only suit *plain* paths and types: those that need
+nothing from delta-spark.
+"""
 
 from __future__ import annotations
 
@@ -14,58 +19,75 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
 
-# What counts as small. At these bytes and files, delta-spark was measured to catch up. The rows are an estimate.
-SMALL_ROWS, SMALL_BYTES, SMALL_FILES = 200_000, 16 * 2**20, 1000
-PARTITION_KINDS = {
-    "STRING",
-    "DATE",
-    "BOOLEAN",
-    *INTEGER_BITS,
-}  # each has one spelling, whatever the time zone
-# Spark's names for the folders of these are not relied on, but Arrow's rows need no folder to tell their value.
+# What counts as small. At these bytes and files, delta-spark was measured to catch up. The number
+# of rows is an estimate.
+SMALL_ROWS = 200_000
+SMALL_BYTES = 16 * 2**20
+SMALL_FILES = 1000
+# A partition value of these types has one spelling in a folder's name, whatever the time zone.
+PARTITION_KINDS = {"STRING", "DATE", "BOOLEAN", *INTEGER_BITS}
+# Rows in Arrow need no folder to tell their partition, so two more types are safe for them.
 ARROW_PARTITION_KINDS = {*PARTITION_KINDS, "DECIMAL", "TIMESTAMP_NTZ"}
-NUMBER_COLUMNS = (BATCH, LOAD, FILE_ID)  # by which Bronze's rows are read and taken out
-NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+NUMBER_COLUMNS = (BATCH, LOAD, FILE_ID)  # By these, Bronze's rows are read and taken out.
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"  # Stands for null in the name of a partition's folder.
 _LONGEST_FOLDER_NAME = 255
 _UNESCAPED = re.compile(r"[\w.-]+", re.ASCII)
-# Every writer spells such a path alike, and Spark's file reader takes it for neither a glob nor a hidden file.
 _PLAIN_PATH = re.compile(r"([\w.=-]+/)*[a-zA-Z0-9][\w.-]*", re.ASCII)
+_LISTED_FIELDS = ("path", "size_bytes", "modification_time", "deletion_vector")
 
 
 @dataclass(frozen=True)
 class DataFile:
-    path: str  # in the table's folder
+    """One of a table's Parquet files, as the table's log describes it.
+
+    Attributes:
+        path: Where the file is, relative to the table's folder.
+        size: The file's size in bytes.
+        partition: The value of each partition column, as text.
+        has_deleted_rows: Whether a deletion vector hides some of the file's rows.
+        modified: When the file was written, in milliseconds since 1970.
+        ranges: The lowest and highest value of each of NUMBER_COLUMNS, where the log has them.
+    """
+
+    path: str
     size: int
     partition: dict[str, str | None]
     has_deleted_rows: bool
-    modified: int  # in milliseconds, by the log
-    ranges: dict[
-        str, tuple[int, int]
-    ]  # the lowest and highest value of each of NUMBER_COLUMNS, where the log has them
+    modified: int
+    ranges: dict[str, tuple[int, int]]
 
     @property
     def has_plain_path(self) -> bool:
+        """Whether all writers spell the path alike, and Spark sees no glob or hidden file in it."""
         return bool(_PLAIN_PATH.fullmatch(self.path))
 
     @property
     def name(self) -> str:
+        """The file's name, without its folders."""
         return self.path.rpartition("/")[2]
 
     @property
-    def is_read_as_it_lies(self) -> bool:
-        """Spark's Parquet reader knows no deletion vectors, and takes partition values from the folders' names."""
+    def is_plain_parquet(self) -> bool:
+        """Whether Spark's Parquet reader gives the same rows from this file as delta-spark.
+
+        That reader knows no deletion vectors, and takes partition values from the folders' names.
+        """
         is_in_its_folder = partition_folder(self.partition) == self.path.removesuffix(self.name)
         return self.has_plain_path and is_in_its_folder and not self.has_deleted_rows
 
 
 def bypasses_delta_spark(engine: Engine, place: Place) -> bool:
-    """Whether small reads and writes may. Whoever has set one of delta-spark's settings expects it to apply."""
-    settings, spark = engine.settings, engine.settings.environment.spark
+    """Tell whether the settings let a table be read and written without delta-spark.
+
+    The table must be on a disk and have no catalog name. No setting of delta-spark may be
+    configured, because whoever has set one expects it to apply.
+    """
+    spark_settings = engine.settings.environment.spark
     return (
-        spark.commits == "auto"
-        and not (settings.platform.manages_tables or place.name)
+        spark_settings.commits == "auto"
+        and not (engine.settings.platform.manages_tables or place.name)
         and str(place.location).startswith("/")
-        and not any(".delta." in key for key in spark.conf)
+        and not any(".delta." in key for key in spark_settings.conf)
     )
 
 
@@ -76,89 +98,114 @@ def list_files(table: DeltaTable) -> tuple[DataFile, ...]:
     actions = pa.table(table.get_add_actions())
     if not actions.num_rows:
         return ()
-    partitions = {
-        name: partition_texts(values) for name, values in _fields_of(actions, "partition").items()
-    }
-    lowest, highest = _fields_of(actions, "min"), _fields_of(actions, "max")
-    bounds = {
-        name: list(zip(lowest[name].to_pylist(), highest[name].to_pylist(), strict=True))
-        for name in NUMBER_COLUMNS
-        if name in lowest and name in highest and pa.types.is_integer(lowest[name].type)
-    }
-    wanted = [
-        name
-        for name in ("path", "size_bytes", "modification_time", "deletion_vector")
-        if name in actions.schema.names
-    ]
+    partition_fields = _split_struct(actions, "partition")
+    partitions = {name: spell_partition_values(values) for name, values in partition_fields.items()}
+    bounds = _list_number_bounds(actions)
+    fields = [name for name in _LISTED_FIELDS if name in actions.schema.names]
     files = []
-    for index, row in enumerate(actions.select(wanted).to_pylist()):
-        partition = {name: texts[index] for name, texts in partitions.items()}
+    for index, row in enumerate(actions.select(fields).to_pylist()):
         ranges = {name: pairs[index] for name, pairs in bounds.items() if None not in pairs[index]}
-        has_deleted_rows = bool(row.get("deletion_vector"))
-        files.append(
-            DataFile(
-                row["path"],
-                row["size_bytes"],
-                partition,
-                has_deleted_rows,
-                row["modification_time"],
-                ranges,
-            )
+        file = DataFile(
+            path=row["path"],
+            size=row["size_bytes"],
+            partition={name: texts[index] for name, texts in partitions.items()},
+            has_deleted_rows=bool(row.get("deletion_vector")),
+            modified=row["modification_time"],
+            ranges=ranges,
         )
+        files.append(file)
     return tuple(files)
 
 
 def is_small(files: Sequence[DataFile]) -> bool:
-    """Tell whether a table of these files is read and merged faster without delta-spark, and its paths allow that."""
+    """Tell whether a table of these files is read and merged faster without delta-spark.
+
+    All paths must be plain too, since that shortcut reads the files by their paths.
+    """
     if len(files) > SMALL_FILES or sum(file.size for file in files) > SMALL_BYTES:
         return False
     return all(file.has_plain_path for file in files)
 
 
-def _fields_of(actions: Any, name: str) -> dict[str, Any]:
-    """Return the fields of a struct column by name, or nothing if the table has no such column."""
-    if name not in actions.schema.names:
-        return {}
-    column = actions[name]
-    return dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+def spell_partition_values(values: Any) -> list[str | None]:
+    """Return an Arrow array of partition values as the texts that a table's log holds.
 
-
-def partition_texts(values: Any) -> list[str | None]:
-    """Spell an Arrow array of partition values as a table's log does. As in Spark, an empty text is null."""
+    As in Spark, an empty text is stored as null.
+    """
     import pyarrow as pa
 
-    if pa.types.is_decimal(values.type):  # Arrow would write a small one with an exponent
+    if pa.types.is_decimal(values.type):  # Arrow would write a small decimal with an exponent.
         return [None if value is None else format(value, "f") for value in values.to_pylist()]
     if values.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
         return [value.decode("latin-1") if value else None for value in values.to_pylist()]
-    return [
-        None if text in ("", NULL_FOLDER) else text for text in values.cast(pa.string()).to_pylist()
-    ]
+    texts = values.cast(pa.string()).to_pylist()
+    return [None if text in ("", NULL_FOLDER) else text for text in texts]
 
 
 def partition_folder(values: Mapping[str, str | None]) -> str | None:
-    """Return a partition's folder, like `day=2026-03-01/`. None if its name would need escaping, or be too long."""
-    pairs = [(name, NULL_FOLDER if value is None else value) for name, value in values.items()]
-    if NULL_FOLDER in values.values() or not all(
-        _UNESCAPED.fullmatch(text) for pair in pairs for text in pair
-    ):
-        return None
-    if any(len(f"{name}={value}") > _LONGEST_FOLDER_NAME for name, value in pairs):
-        return None
-    return "".join(f"{name}={value}/" for name, value in pairs)
+    """Return the folder of a partition with these values, such as `day=2026-03-01/`.
+
+    The result is None if a name would need escaping, be too long, or be mistaken for null.
+    """
+    folder = ""
+    for name, value in values.items():
+        if value == NULL_FOLDER:
+            return None
+        text = NULL_FOLDER if value is None else value
+        if not _UNESCAPED.fullmatch(name) or not _UNESCAPED.fullmatch(text):
+            return None
+        if len(f"{name}={text}") > _LONGEST_FOLDER_NAME:
+            return None
+        folder += f"{name}={text}/"
+    return folder
 
 
 def is_plain_type(node: Any, is_top: bool = True) -> bool:
-    """Of a schema's JSON: nothing in it asks more of a reader or writer than top-level columns that require values."""
+    """Tell whether a schema asks nothing of a reader or writer beyond required top-level columns.
+
+    It does ask more with VARIANT or VOID, with a nested value that may not be null, or with any
+    metadata but a comment, such as that of column mapping.
+
+    Args:
+        node: The parsed JSON of a Delta schema, or of a type inside one.
+        is_top: Whether the node is the whole schema.
+    """
     if isinstance(node, str):
         return node not in ("variant", "void")
     if node["type"] == "struct":
         return all(
-            (is_top or f["nullable"])
-            and set(f["metadata"]) <= {"comment"}
-            and is_plain_type(f["type"], False)
-            for f in node["fields"]
+            (is_top or field["nullable"])
+            and set(field["metadata"]) <= {"comment"}
+            and is_plain_type(field["type"], is_top=False)
+            for field in node["fields"]
         )
-    inner = (node[part] for part in ("elementType", "keyType", "valueType") if part in node)
-    may_hold_nulls = node.get("containsNull") or node.get("valueContainsNull")
-    return bool(may_hold_nulls) and all(is_plain_type(part, False) for part in inner)
+    if not node.get("containsNull") and not node.get("valueContainsNull"):
+        return False
+    inner_types = [node[part] for part in ("elementType", "keyType", "valueType") if part in node]
+    return all(is_plain_type(inner, is_top=False) for inner in inner_types)
+
+
+def _list_number_bounds(actions: Any) -> dict[str, list[tuple[Any, Any]]]:
+    """Return each file's lowest and highest value, for those NUMBER_COLUMNS that have statistics.
+
+    Args:
+        actions: An Arrow table with a row for each file. A bound that the log lacks is None.
+    """
+    import pyarrow as pa
+
+    lowest = _split_struct(actions, "min")
+    highest = _split_struct(actions, "max")
+    bounds = {}
+    for name in NUMBER_COLUMNS:
+        if name in lowest and name in highest and pa.types.is_integer(lowest[name].type):
+            pairs = zip(lowest[name].to_pylist(), highest[name].to_pylist(), strict=True)
+            bounds[name] = list(pairs)
+    return bounds
+
+
+def _split_struct(actions: Any, name: str) -> dict[str, Any]:
+    """Return the fields of an Arrow table's struct column as arrays, or none if it is missing."""
+    if name not in actions.schema.names:
+        return {}
+    column = actions[name]
+    return dict(zip((field.name for field in column.type), column.flatten(), strict=True))

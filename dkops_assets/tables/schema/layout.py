@@ -1,4 +1,8 @@
-"""What a contract asks of a stored table."""
+"""Derives a *layout* from the contracts: the columns, partitions and properties a table needs.
+
+`steps.py` compares a layout with the stored table. A column is *shaped* once its full type is
+known. One that is declared as just STRUCT, say, is *bare*, and takes its shape from a write.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -15,147 +19,199 @@ from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.casts import widens
 
-FORMAT = "dkops.format"
-_INDEXED_BY_DEFAULT = 32
+FORMAT = "dkops.format"  # The property with which we mark the tables that we create.
+_INDEXED_BY_DEFAULT = 32  # Delta keeps statistics of only this many columns.
 
 
 @dataclass(frozen=True)
 class Layout:
+    """What a stored table should look like.
+
+    Attributes:
+        table: The table's contract.
+        columns: The declared and the technical columns. Some may not be shaped yet.
+        partitions: The names of the partition columns.
+        properties: The properties that the table must always have.
+        initial_properties: Our defaults, which are set at creation and then left alone.
+        stays_plain: Whether a rename rewrites the table, as column mapping would shut readers out.
+        feeds_slices: Whether a flow reads the table to rebuild only the slices that changed.
+        dropped: The lower-case names of stored columns that someone has agreed to lose.
+    """
+
     place: Place
     table: TableKeys
-    columns: tuple[StoredColumn, ...]  # some may still wait for their shape
+    columns: tuple[StoredColumn, ...]
     partitions: tuple[str, ...]
     properties: dict[str, str]
-    initial_properties: dict[str, str]  # our defaults: set at creation, then left alone
-    stays_plain: bool = False  # a rename writes it again, as column mapping would shut readers out
+    initial_properties: dict[str, str]
+    stays_plain: bool = False
     feeds_slices: bool = False
-    dropped: frozenset[str] = (
-        frozenset()
-    )  # in lower case: stored columns that someone has agreed to lose
+    dropped: frozenset[str] = frozenset()
 
     def dropping(self, columns: Iterable[str]) -> "Layout":
+        """Return this layout with permission to drop these stored columns and their values."""
         return replace(self, dropped=frozenset(map(str.lower, columns)))
 
     def for_size_of(self, stored: Snapshot | None) -> "Layout":
-        """A change feed finds the changed slices. A small table is compared instead, as a feed slows its merges."""
+        """Return this layout, with a change feed if the table is large and a flow needs its slices.
+
+        The changed slices of a small table are found by comparing versions instead, because a feed
+        slows its merges. A feed that is on stays on.
+        """
         if self.feeds_slices and stored and (stored.has_change_feed or stored.small_files is None):
             return replace(self, properties=self.properties | {CHANGE_FEED: "true"})
         return self
 
     @property
     def shaped(self) -> tuple[StoredColumn, ...]:
-        return tuple(
-            column for column in self.columns if not column.type.is_bare and column.type != VOID
-        )
+        """The columns whose full types are known, and which a table can therefore have."""
+        return tuple(column for column in self.columns if _is_shaped(column))
 
     def can_match_by(self, keys: Iterable[str], stored: Snapshot) -> bool:
-        """Tell whether the stored table has these declared columns, with values that their types of today can hold."""
+        """Tell whether stored rows can be matched with new rows by these key columns.
+
+        Each key must be declared and stored, and its declared type must hold every stored value.
+        """
         for key in keys:
-            held, declared = stored.column(key), self.table.column(key)
-            if (
-                not held
-                or not declared
-                or not (declared.data_type.is_bare or widens(held.type, declared.data_type))
-            ):
+            stored_column = stored.column(key)
+            declared = self.table.column(key)
+            if not stored_column or not declared:
+                return False
+            if not (declared.data_type.is_bare or widens(stored_column.type, declared.data_type)):
                 return False
         return True
 
     def holding(self, write: Write) -> "Layout":
-        """Takes missing shapes, and undeclared columns, from what is about to be written."""
+        """Return this layout with a write's types for unshaped columns, and its other columns."""
         offered = {
             name.lower(): StoredColumn(name, kind, comment=write.comments.get(name, ""))
             for name, kind in write.types.items()
         }
         columns = []
         for column in self.columns:
-            given = offered.pop(column.name.lower(), None)
-            waits = column.type.is_bare or column.type == VOID
-            columns.append(replace(column, type=given.type) if given and waits else column)
+            offered_column = offered.pop(column.name.lower(), None)
+            if offered_column and not _is_shaped(column):
+                columns.append(replace(column, type=offered_column.type))
+            else:
+                columns.append(column)
         return replace(self, columns=(*columns, *offered.values()))
 
 
 def layout_of(graph: Graph, entity: Entity) -> Layout:
-    table, contract = entity.table, entity.ingestion
-    columns = [StoredColumn(c.name, c.data_type, c.nullable, c.comment) for c in table.columns]
-    columns += [
-        StoredColumn(n, kind)
-        for n, kind in technical_columns(table, contract).items()
-        if not table.column(n)
+    """Return the layout of an entity's table.
+
+    Args:
+        graph: Tells which flows read the table, since some of them need a change feed.
+    """
+    table = entity.table
+    contract = entity.ingestion
+    columns = [
+        StoredColumn(column.name, column.data_type, column.nullable, column.comment)
+        for column in table.columns
     ]
+    for name, kind in technical_columns(table, contract).items():
+        if not table.column(name):
+            columns.append(StoredColumn(name, kind))
+
     properties = dict(table.table_properties)
-    feeds_silver = entity.tier != "bronze" and any(
-        isinstance(reader, Entity)
-        and reader.kind.promotion
-        and any(i.key == entity.key for i in reader.inputs)
-        for reader in graph.readers.get(entity.key, ())
-    )
+    feeds_silver = entity.tier != "bronze" and _is_read_by_promotion(graph, entity)
     if table.flag("change_data_feed") or feeds_silver:
         properties[CHANGE_FEED] = "true"
-    initial = {FORMAT: "1"}
+    initial_properties = {FORMAT: "1"}
     if contract and contract.strategy:
-        initial["delta.enableDeletionVectors"] = (
-            "true"  # a merge then rewrites changed rows, not their files
-        )
+        # A merge then rewrites only the changed rows, and not their whole files.
+        initial_properties["delta.enableDeletionVectors"] = "true"
     elif contract and len(columns) > _INDEXED_BY_DEFAULT:
-        initial["delta.dataSkippingNumIndexedCols"] = (
-            "-1"  # Silver skips files by `_batch`, which comes last
-        )
-    feeds_slices = entity.tier == "silver" and any(
-        isinstance(reader, Entity)
-        and any(i.key == entity.key and reader.slice_of(i) for i in reader.inputs)
-        for reader in graph.readers.get(entity.key, ())
-    )
-    partitions, stays_plain = partition_columns(entity), entity.tier == "gold"
+        # Silver skips Bronze's files by the statistics of `_batch`, which comes last.
+        initial_properties["delta.dataSkippingNumIndexedCols"] = "-1"
     return Layout(
-        entity.place,
-        table,
-        tuple(columns),
-        partitions,
-        properties,
-        initial,
-        stays_plain,
-        feeds_slices,
+        place=entity.place,
+        table=table,
+        columns=tuple(columns),
+        partitions=partition_columns(entity),
+        properties=properties,
+        initial_properties=initial_properties,
+        stays_plain=entity.tier == "gold",
+        feeds_slices=entity.tier == "silver" and _is_read_by_slice(graph, entity),
     )
 
 
 def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
-    """Has its table's permissions, but each is a revocation for a principal who may not see the records."""
+    """Return the layout of an entity's quarantine, the table of its rejected records.
+
+    The quarantine has its table's permissions and owner, except for principals who may not see raw
+    records: their grants become revocations, and they do not own it.
+    """
     table = entity.table
-    permissions = tuple(
-        permission
-        if _may_see_records(graph, entity, permission.principal)
-        else permission.model_copy(update={"operation": "REVOKE"})
-        for permission in table.permissions
-    )
-    owner = (
-        table.owner if _may_read_sources(graph, entity, table.owner.removeprefix("team:")) else ""
-    )
-    kept: dict[str, object] = {
+    permissions = []
+    for permission in table.permissions:
+        if _may_see_records(graph, entity, permission.principal):
+            permissions.append(permission)
+        else:
+            permissions.append(permission.model_copy(update={"operation": "REVOKE"}))
+    owner = ""
+    if _may_read_sources(graph, entity, table.owner.removeprefix("team:")):
+        owner = table.owner
+    contract_keys = {
         "owner": owner,
         "tags": table.tags,
         "classification": table.classification,
+        "merge_schema": True,  # Some writes add bookkeeping columns.
+        "permissions": tuple(permissions),
+        "comment": f"Records that {entity.name} set aside.",
     }
-    kept |= {"merge_schema": True}  # some writes add columns of bookkeeping
-    keys = TableKeys().model_copy(
-        update=kept
-        | {"permissions": permissions, "comment": f"Records that {entity.name} set aside."}
+    return Layout(
+        place=entity.quarantine,
+        table=TableKeys().model_copy(update=contract_keys),
+        columns=tuple(StoredColumn(name, kind) for name, kind in QUARANTINE_COLUMNS.items()),
+        partitions=(),
+        properties={},
+        initial_properties={FORMAT: "1"},
     )
-    columns = tuple(StoredColumn(name, kind) for name, kind in QUARANTINE_COLUMNS.items())
-    return Layout(entity.quarantine, keys, columns, (), {}, {FORMAT: "1"})
+
+
+def _is_shaped(column: StoredColumn) -> bool:
+    """Tell whether a column's full type is known: it is neither bare nor VOID."""
+    return not column.type.is_bare and column.type != VOID
+
+
+def _is_read_by_promotion(graph: Graph, entity: Entity) -> bool:
+    """Tell whether a Silver table is filled from this entity's table."""
+    for reader in graph.readers.get(entity.key, ()):
+        if not isinstance(reader, Entity) or not reader.kind.promotion:
+            continue
+        if any(source.key == entity.key for source in reader.inputs):
+            return True
+    return False
+
+
+def _is_read_by_slice(graph: Graph, entity: Entity) -> bool:
+    """Tell whether a flow rebuilds only those of its slices in which this table has changed."""
+    for reader in graph.readers.get(entity.key, ()):
+        if not isinstance(reader, Entity):
+            continue
+        if any(source.key == entity.key and reader.slice_of(source) for source in reader.inputs):
+            return True
+    return False
 
 
 def _may_see_records(graph: Graph, entity: Entity, principal: str) -> bool:
-    """A record is one text that may hold any column of a source, so it can be neither masked nor shown in part."""
+    """Tell whether a principal may read the raw records in an entity's quarantine.
+
+    A record is one text that may hold any column of a source, so it can be neither masked nor shown
+    in part.
+    """
     return not graph.touches_masks(entity) and _may_read_sources(graph, entity, principal)
 
 
 def _may_read_sources(graph: Graph, entity: Entity, principal: str) -> bool:
+    """Tell whether a principal may read every table from which an entity is built."""
     sources = map(graph.known.get, entity.upstream)
     return all(source and _may_read(source.table, principal) for source in sources)
 
 
 def _may_read(table: TableKeys, principal: str) -> bool:
-    """Judged by its contract alone. A revocation outweighs a grant."""
+    """Tell whether a contract makes a principal its owner, or grants and never revokes reading."""
     name = principal.lower()
     operations = {
         entry.operation

@@ -31,8 +31,9 @@ from dkops_assets.tables.files.file_groups import Group
 from dkops_assets.tables.log.commit_guard import committing
 from dkops_assets.tables.log.durability import sync_files
 from dkops_assets.tables.log.folder import Action, LogFolder
+from dkops_assets.tables.schema.definitions import creation_properties
 from dkops_assets.tables.schema.layout import Layout
-from dkops_assets.tables.schema.steps import Step, creation_properties
+from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot, StoredColumn, native_address
 from dkops_assets.tables.stores import log_rewrites, records
 from dkops_assets.tables.stores.file_changes import FileChange, stage_write

@@ -20,8 +20,8 @@ from dkops_assets.tables.files.data_files import (
     bypasses_delta_spark,
 )
 from dkops_assets.tables.files.file_groups import Group, choose_groups
+from dkops_assets.tables.schema.definitions import REQUIRED, creation_properties
 from dkops_assets.tables.schema.layout import Layout
-from dkops_assets.tables.schema.steps import REQUIRED, creation_properties
 from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
 from dkops_assets.tables.write import Append, Delete, Merge, Replace, Write
 

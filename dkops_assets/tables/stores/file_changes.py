@@ -21,7 +21,7 @@ from dkops_assets.engine.sql import enclosed, literal
 from dkops_assets.errors import EngineError, StateError
 from dkops_assets.tables.files.arrow_rows import ArrowRows, frame_of
 from dkops_assets.tables.files.data_files import NULL_FOLDER, DataFile
-from dkops_assets.tables.schema.steps import is_required
+from dkops_assets.tables.schema.definitions import is_required
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.stores.merging import (
     COPIED,

@@ -1,7 +1,8 @@
 """Finds the files that lose rows to a condition on Bronze's bookkeeping numbers, without a JVM.
 
-A snapshot, a reload, a retraction and a retry all take rows out by `_batch`, `_load` or `_file_id`. Such a condition
-only compares integers, so Arrow gives exactly Spark's answer. Any other condition is left to Spark.
+A snapshot, a reload, a retraction and a retry all take rows out by `_batch`, `_load` or `_file_id`.
+Such a condition only compares integers, so Arrow gives exactly Spark's answer, and the `deltalake`
+store can perform the write alone. Any other condition is left to Spark.
 """
 
 import re
@@ -19,6 +20,7 @@ from dkops_assets.tables.files.arrow_reader import is_read_alike, read_batches
 from dkops_assets.tables.files.data_files import NUMBER_COLUMNS, DataFile
 from dkops_assets.tables.snapshot import Snapshot
 
+# The conditions that are understood: such comparisons, joined by AND and OR.
 _NUMBER = r"\d{1,18}"
 _COLUMN = "|".join(NUMBER_COLUMNS)
 _COMPARISON = rf"(?:{_COLUMN}) (?:[=<>] {_NUMBER}|IN \({_NUMBER}(?:, {_NUMBER})*+\))"
@@ -29,21 +31,27 @@ _COMPARE: dict[type, Any] = {exp.EQ: pc.equal, exp.LT: pc.less, exp.GT: pc.great
 
 @dataclass(frozen=True)
 class Removal:
-    """The files that hold rows which match a condition."""
+    """The files of a table that hold rows which match a condition.
+
+    Attributes:
+        condition: The condition's syntax tree.
+        whole_files: The files in which all rows match.
+        mixed_files: The files in which only some rows match.
+    """
 
     condition: exp.Expr
-    whole_files: list[DataFile]  # all their rows match
-    mixed_files: list[DataFile]  # some of their rows stay
+    whole_files: list[DataFile]
+    mixed_files: list[DataFile]
 
     def read_staying_rows(self, table: Snapshot, file: DataFile) -> Iterator[pa.RecordBatch]:
         """Yield the rows of a mixed file that do not match."""
         for batch in read_batches(table, file):
-            yield batch.filter(pc.invert(_matches(self.condition, batch)))
+            yield batch.filter(pc.invert(_match_rows(self.condition, batch)))
 
 
 def find_removal(table: Snapshot, where: str) -> Removal | None:
-    """Return the files that lose rows to a condition, or None if only Spark can take those rows out."""
-    condition = _parse(table, where)
+    """Return the files that lose rows to a SQL condition, or None if only Spark can remove them."""
+    condition = _parse_condition(table, where)
     if condition is None:
         return None
     columns = sorted({column.name for column in condition.find_all(exp.Column)})
@@ -53,28 +61,30 @@ def find_removal(table: Snapshot, where: str) -> Removal | None:
             continue
         if file.has_deleted_rows or not file.has_plain_path:
             return None
-        matching = total = 0
+        matching = 0
+        total = 0
         for batch in read_batches(table, file, columns):
-            matching += _matches(condition, batch).true_count
+            matching += _match_rows(condition, batch).true_count
             total += batch.num_rows
         if matching == total:
             removal.whole_files.append(file)
         elif matching:
-            # Changing some rows of a file needs change data files, which the library cannot add to a commit of ours.
+            # With a change feed, changing part of a file needs change data files, which
+            # `deltalake` cannot add to our commit.
             if table.has_change_feed or not is_read_alike(table, file):
                 return None
             removal.mixed_files.append(file)
     return removal
 
 
-def _parse(table: Snapshot, where: str) -> exp.Expr | None:
-    """Return a condition's syntax tree, if it only compares numbers that the table's files hold."""
+def _parse_condition(table: Snapshot, where: str) -> exp.Expr | None:
+    """Return a condition's syntax tree, or None unless it only compares numbers in the files."""
     if not _CONDITION.fullmatch(where):
         return None
     try:
         condition = parse_expression(where)
     except BadSql:
-        return None  # Spark says what is wrong with it
+        return None  # Spark will say what is wrong with it.
     types = table.types
     for column in condition.find_all(exp.Column):
         if types.get(column.name) != LONG or column.name in table.partitions:
@@ -83,7 +93,7 @@ def _parse(table: Snapshot, where: str) -> exp.Expr | None:
 
 
 def _may_match(node: exp.Expr, file: DataFile) -> bool:
-    """Tell whether a file's statistics leave it open that one of its rows matches."""
+    """Tell whether a row of a file may match a condition, judging by the file's statistics."""
     node = node.unnest()
     if isinstance(node, exp.Boolean):
         return bool(node.this)
@@ -94,7 +104,7 @@ def _may_match(node: exp.Expr, file: DataFile) -> bool:
     if node.this.name not in file.ranges:
         return True
     lowest, highest = file.ranges[node.this.name]
-    numbers = _numbers_in(node)
+    numbers = _list_numbers(node)
     if isinstance(node, exp.LT):
         return lowest < numbers[0]
     if isinstance(node, exp.GT):
@@ -102,25 +112,29 @@ def _may_match(node: exp.Expr, file: DataFile) -> bool:
     return any(lowest <= number <= highest for number in numbers)
 
 
-def _matches(node: exp.Expr, batch: pa.RecordBatch) -> pa.BooleanArray:
-    """Tell for each row whether it matches. With no NOT in a condition, a null can count as false at once."""
+def _match_rows(node: exp.Expr, batch: pa.RecordBatch) -> pa.BooleanArray:
+    """Tell for each row of a batch whether it matches a condition.
+
+    A condition has no NOT, so a comparison with null can count as false at once.
+    """
     node = node.unnest()
     if isinstance(node, exp.Boolean):
         return pa.repeat(bool(node.this), batch.num_rows)
     if isinstance(node, exp.And):
-        return pc.and_(_matches(node.left, batch), _matches(node.right, batch))
+        return pc.and_(_match_rows(node.left, batch), _match_rows(node.right, batch))
     if isinstance(node, exp.Or):
-        return pc.or_(_matches(node.left, batch), _matches(node.right, batch))
-    if node.this.name not in batch.schema.names:  # the file is older than the column
+        return pc.or_(_match_rows(node.left, batch), _match_rows(node.right, batch))
+    if node.this.name not in batch.schema.names:  # The file is older than the column.
         return pa.repeat(False, batch.num_rows)
-    values, numbers = batch[node.this.name], _numbers_in(node)
+    values = batch[node.this.name]
+    numbers = _list_numbers(node)
     if isinstance(node, exp.In):
         return pc.is_in(values, pa.array(numbers, pa.int64()))
     return _COMPARE[type(node)](values, numbers[0]).fill_null(False)
 
 
-def _numbers_in(comparison: exp.Expr) -> list[int]:
-    """Return the numbers that a column is compared with. A long list is converted only once."""
+def _list_numbers(comparison: exp.Expr) -> list[int]:
+    """Return the numbers in a comparison. They are kept on the node, as a list may be long."""
     if "numbers" not in comparison.meta:
         literals = comparison.expressions or [comparison.expression]
         comparison.meta["numbers"] = [int(literal.name) for literal in literals]

@@ -42,6 +42,6 @@ def shorten_log_replay(table: Snapshot) -> None:
     store = store_to_checkpoint(table)
     if not store:
         return
-    log = LogFolder.of(table.engine.storage, str(table.place.location))
+    log = LogFolder.read(table.engine.storage, str(table.place.location))
     if table.version - max(log.checkpoints, default=0) >= _CHECKPOINT_EVERY:
         store.write_checkpoint(table)

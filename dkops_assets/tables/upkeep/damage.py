@@ -1,4 +1,9 @@
-"""Notices that a table has lost a file, and says so in one error. `tables/upkeep/salvage.py` does the repair."""
+"""Notices that a table has lost a file, and raises one error that names the file and the way out.
+
+Opening and reading a table call these checks, and `salvage.py` does the repair. *Faults* say what
+is wrong with each damaged file, by its path. While a repair is unfinished, the log holds a file
+named LOSS.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,109 +19,112 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.storage.files import Storage
-from dkops_assets.tables.files.paths import needed_sizes
+from dkops_assets.tables.files.paths import list_needed_files
 from dkops_assets.tables.log.folder import LOSS, Faults, LogFolder
 
-_NAMED_FILES = 5
-_LISTED_IN_A_BUCKET = 1000  # data files; looking for more would slow an idle run
+_MOST_NAMED_FILES = 5
+_MOST_FILES_IN_A_BUCKET = 1000  # Looking for more data files than this would slow an idle run.
+_RESTORE = "Restore what is damaged from a backup"
 
-_being_mended: ContextVar[frozenset[str]] = ContextVar("being_mended", default=frozenset())
+_locations_in_repair: ContextVar[frozenset[str]] = ContextVar("in_repair", default=frozenset())
 
 
 class DamagedTable(StateError):
     """Files of a table's log or data are missing, empty or cut short."""
 
     def __init__(self, engine: Engine, place: Place, problem: str) -> None:
-        name, way_out = _name_and_way_out(engine, place)
+        name, way_out = _name_table_and_way_out(engine, place)
         super().__init__(f"{name} is damaged: {problem}.\n{way_out}")
         self.place = place
 
 
 def describe_faults(engine: Engine, place: Place, faults: Faults) -> str:
-    entity = _entity_at(engine, place)
+    """Return the first few faults of a table as text. A private table's partitions are hidden."""
+    entity = _find_entity(engine, place)
     is_private = entity is not None and engine.privacy.touches_hidden(entity)
-    named = []
-    for path, fault in sorted(faults.items())[:_NAMED_FILES]:
-        named.append(f"{without_partition_values(path) if is_private else path} {fault}")
-    if len(faults) > _NAMED_FILES:
-        named.append(f"{len(faults) - _NAMED_FILES:,} more files are damaged")
-    return "; ".join(named)
+    descriptions = []
+    for path, fault in sorted(faults.items())[:_MOST_NAMED_FILES]:
+        shown_path = without_partition_values(path) if is_private else path
+        descriptions.append(f"{shown_path} {fault}")
+    if len(faults) > _MOST_NAMED_FILES:
+        descriptions.append(f"{len(faults) - _MOST_NAMED_FILES:,} more files are damaged")
+    return "; ".join(descriptions)
 
 
 def refuse_faults(engine: Engine, place: Place, faults: Faults) -> None:
+    """Raise DamagedTable for the table at a place, unless `faults` is empty."""
     if faults:
         raise DamagedTable(engine, place, describe_faults(engine, place, faults))
 
 
 def check_log(engine: Engine, place: Place, log: LogFolder) -> None:
-    """Raise DamagedTable if Delta would read this log without an error, and yet give the wrong rows."""
-    refuse_faults(engine, place, log.silent_faults())
-    if LOSS in log.files and place.location not in _being_mended.get():
-        raise DamagedTable(
-            engine,
-            place,
-            f"it lost files, and their repair has not finished (see {log.path}/{LOSS})",
-        )
+    """Raise DamagedTable if Delta would read this log without an error, yet give the wrong rows."""
+    refuse_faults(engine, place, log.find_silent_faults())
+    if LOSS in log.files and place.location not in _locations_in_repair.get():
+        problem = f"it lost files, and their repair has not finished (see {log.path}/{LOSS})"
+        raise DamagedTable(engine, place, problem)
 
 
 @contextmanager
 def opening_unfinished(places: Iterable[Place]) -> Iterator[None]:
-    """Let this thread open tables whose repair it is finishing. To all others they are still damaged."""
-    token = _being_mended.set(frozenset(str(place.location) for place in places))
+    """Let this thread open the tables whose repair it is finishing. Others still get an error."""
+    token = _locations_in_repair.set(frozenset(str(place.location) for place in places))
     try:
         yield
     finally:
-        _being_mended.reset(token)
+        _locations_in_repair.reset(token)
 
 
 def check_data_files(
     engine: Engine, place: Place, table: DeltaTable, opens_files: bool = False
 ) -> None:
-    """Raise DamagedTable if a data file is missing or cut short.
+    """Raise DamagedTable if one of a table's data files is missing or cut short.
 
-    Without `opens_files` this is cheap enough for an idle run, and skips a large table in a bucket.
+    Args:
+        opens_files: Whether to check thoroughly, reading each file's footer on a disk. Without it,
+            the check is cheap enough for an idle run, and skips a large table in a bucket.
     """
     import pyarrow as pa
 
     location = str(place.location)
     actions = pa.table(table.get_add_actions())
-    if not actions.num_rows or (
-        not opens_files and is_url(location) and actions.num_rows > _LISTED_IN_A_BUCKET
-    ):
+    if not actions.num_rows:
         return
-    wanted = [
+    if not opens_files and is_url(location) and actions.num_rows > _MOST_FILES_IN_A_BUCKET:
+        return
+    fields = [
         name for name in ("path", "size_bytes", "deletion_vector") if name in actions.column_names
     ]
-    adds = [_as_in_the_log(row) for row in actions.select(wanted).to_pylist()]
-    refuse_faults(engine, place, data_faults(engine.storage, location, adds, opens_files))
+    adds = [_to_add_action(row) for row in actions.select(fields).to_pylist()]
+    refuse_faults(engine, place, find_data_faults(engine.storage, location, adds, opens_files))
 
 
-def data_faults(
+def find_data_faults(
     storage: Storage, location: str, adds: Iterable[dict[str, Any]], opens_files: bool
 ) -> Faults:
-    """Compare the files that these `add` actions need with those that are there.
+    """Return what is wrong with the files that some `add` actions of a table need.
 
-    With `opens_files`, read each footer on a disk, where a power cut can leave the right size and the wrong content.
+    Args:
+        location: The table's folder.
+        opens_files: Whether to read each Parquet footer on a disk, where a power cut can leave a
+            file with the right size and the wrong content.
     """
-    needed = {
-        f"{location}/{path}": size for add in adds for path, size in needed_sizes(add).items()
-    }
+    needed_sizes = {}
+    for add in adds:
+        for path, size in list_needed_files(add).items():
+            needed_sizes[f"{location}/{path}"] = size
     if is_url(location):
-        found = {f"{location}/{file.name}": file.size for file in storage.list(location)}
+        actual_sizes = {f"{location}/{file.name}": file.size for file in storage.list(location)}
     else:
-        found = {file.path: file.size for file in map(storage.stat, needed) if file}
+        actual_sizes = {file.path: file.size for file in map(storage.stat, needed_sizes) if file}
     faults = {}
-    for path, size in needed.items():
-        if path not in found:
+    for path, size in needed_sizes.items():
+        checks_footer = opens_files and not is_url(path) and path.endswith(".parquet")
+        if path not in actual_sizes:
             faults[path] = "is missing"
-        elif found[path] < size:
+        elif actual_sizes[path] < size:
             faults[path] = "is cut short"
-        elif (
-            opens_files
-            and not is_url(path)
-            and path.endswith(".parquet")
-            and read_footer(storage, path) is None
-        ):
+        elif checks_footer and read_footer(storage, path) is None:
             faults[path] = "is garbled"
     return faults
 
@@ -133,7 +141,8 @@ def read_footer(storage: Storage, path: str) -> Any:
             return None
 
 
-def _as_in_the_log(row: dict[str, Any]) -> dict[str, Any]:
+def _to_add_action(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a row of `deltalake`'s list of files with the field names that the log uses."""
     return {
         "path": row["path"],
         "size": row["size_bytes"],
@@ -141,43 +150,42 @@ def _as_in_the_log(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _entity_at(engine: Engine, place: Place) -> Entity | None:
-    """Return the entity whose table or quarantine lies at this place."""
+def _find_entity(engine: Engine, place: Place) -> Entity | None:
+    """Return the entity whose table or quarantine lies at this place, or None."""
     for entity in engine.project.graph.entities.values():
         if place.location in (entity.place.location, entity.quarantine.location):
             return entity
     return None
 
 
-def _name_and_way_out(engine: Engine, place: Place) -> tuple[str, str]:
-    restore = "Restore what is damaged from a backup"
-    entity = _entity_at(engine, place)
+def _name_table_and_way_out(engine: Engine, place: Place) -> tuple[str, str]:
+    """Return what an error calls the damaged table at a place, and its advice on a repair."""
+    entity = _find_entity(engine, place)
     if entity:
-        name = (
-            entity.name
-            if place.location == entity.place.location
-            else f"{entity.name}'s quarantine"
-        )
-        command = full_refresh_command(engine.project, entity)
-        if not entity.producer:
-            return (
-                name,
-                f"{restore}, or delete {place} and write it again. No flow fills it, so no run can mend it.",
-            )
-        if entity.external and not entity.paused:
-            return name, f"Its own project mends it, with {command}."
-        if entity.kind.ingest:
-            return (
-                name,
-                f"{restore}, or run {command} to keep what is readable and load again what its source has.",
-            )
-        return name, f"{restore}, or run {command} to build it again from its inputs."
+        name = entity.name
+        if place.location != entity.place.location:
+            name = f"{entity.name}'s quarantine"
+        return name, _describe_way_out(engine, entity, place)
     if place.location == f"{engine.settings.path('ops')}/control":
+        way_out = f"{_RESTORE}, or run any table with --full-refresh to keep what is readable."
+        return "The control table", way_out
+    way_out = f"{_RESTORE}. If a flow writes it, running that with --full-refresh mends it."
+    return f"The table at {place}", way_out
+
+
+def _describe_way_out(engine: Engine, entity: Entity, place: Place) -> str:
+    """Return the advice for an entity's damaged table or quarantine, by what fills the entity."""
+    command = full_refresh_command(engine.project, entity)
+    if not entity.producer:
         return (
-            "The control table",
-            f"{restore}, or run any table with --full-refresh to keep what is readable.",
+            f"{_RESTORE}, or delete {place} and write it again. "
+            "No flow fills it, so no run can mend it."
         )
-    return (
-        f"The table at {place}",
-        f"{restore}. If a flow writes it, running that with --full-refresh mends it.",
-    )
+    if entity.external and not entity.paused:
+        return f"Its own project mends it, with {command}."
+    if entity.kind.ingest:
+        return (
+            f"{_RESTORE}, or run {command} to keep what is readable "
+            "and load again what its source has."
+        )
+    return f"{_RESTORE}, or run {command} to build it again from its inputs."

@@ -1,8 +1,11 @@
-"""Makes a damaged table readable again, with every data file that is whole and known to belong to it.
+"""Makes a damaged table readable again, with every data file that is whole and known to belong.
 
-No log entry is overwritten. The table gets a new version with a checkpoint of what is left, and the log before that
-is deleted, which is the protocol's own clean-up. The file LOSS says what went. It keeps readers out until
-`runner/repair.py` has had the rows written again. Each step is safe to repeat.
+What can be read of the log is *replayed*, to find the table's metadata and its `add` actions, one
+for each data file. The table then gets a new version with a checkpoint of those, and the log before
+it is deleted, which is the protocol's own clean-up. No log entry is overwritten.
+
+A file named LOSS in the log says what went. It keeps readers out until `runner/repair.py` has had
+the lost rows written again. Each step is safe to repeat.
 """
 
 import json
@@ -18,18 +21,12 @@ from dkops_assets.contracts.types.spark_types import to_schema_json
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.graph.technical_columns import FILE_ID
-from dkops_assets.storage.files import FileInfo, Storage
+from dkops_assets.storage.files import Storage
 from dkops_assets.tables.files.data_files import NULL_FOLDER
-from dkops_assets.tables.files.paths import needed_sizes
+from dkops_assets.tables.files.paths import list_needed_files
 from dkops_assets.tables.log.durability import sync_table
-from dkops_assets.tables.log.folder import (
-    LAST_CHECKPOINT,
-    LOSS,
-    Action,
-    Faults,
-    LogFolder,
-    parse_entry,
-)
+from dkops_assets.tables.log.folder import LOSS, Action, Faults, LogFolder
+from dkops_assets.tables.log.replay import METADATA, PROTOCOL, Replay, replay_log
 from dkops_assets.tables.schema.layout import FORMAT, Layout
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores.log_rewrites import build_creation_actions
@@ -37,62 +34,44 @@ from dkops_assets.tables.stores.store import store_to_repair
 from dkops_assets.tables.upkeep.damage import (
     DamagedTable,
     check_data_files,
-    data_faults,
+    find_data_faults,
     opening_unfinished,
     read_footer,
 )
 
 _MAPPING = "delta.columnMapping.mode"
+_SPARK_SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 @dataclass
 class Loss:
-    """What a table has lost. Deliveries are known by the statistics of their number, `_file_id`."""
+    """What a table has lost. The file LOSS stores it as JSON, by these field names.
+
+    A *delivery* is one source file that Bronze loaded. Its rows have its number in `_file_id`.
+
+    Attributes:
+        faults: What was wrong with each damaged file, by its path.
+        delivery_ranges: The lowest and highest delivery in each lost data file.
+        lost_commits: Whether log entries are lost. Rows that they added are then gone, and rows
+            that they removed are back.
+        is_unbounded: Whether any delivery at all may lack rows, or have some twice.
+    """
 
     faults: Faults = field(default_factory=dict)
-    delivery_ranges: list[tuple[int, int]] = field(
-        default_factory=list
-    )  # the lowest and highest in each lost file
-    lost_commits: bool = False  # rows that they added are gone, and rows that they removed are back
-    is_unbounded: bool = False  # any delivery may lack rows, or have some twice
+    delivery_ranges: list[tuple[int, int]] = field(default_factory=list)
+    lost_commits: bool = False
+    is_unbounded: bool = False
 
     @property
     def affects_rows(self) -> bool:
+        """Whether the table's rows may be wrong. The loss of a checksum, say, leaves them right."""
         return bool(self.delivery_ranges) or self.lost_commits or self.is_unbounded
 
     def may_include(self, delivery: int) -> bool:
-        return self.is_unbounded or any(
-            low <= delivery <= high for low, high in self.delivery_ranges
-        )
-
-
-@dataclass
-class _Replay:
-    """The state of a table after the actions that could be read."""
-
-    adds: dict[tuple[str, str], Action] = field(default_factory=dict)  # by path and deletion vector
-    others: dict[tuple[str, str], Action] = field(
-        default_factory=dict
-    )  # by kind, and application or domain
-    seen_paths: set[str] = field(default_factory=set)
-    removes_unknown_file: bool = False
-
-    def apply(self, actions: list[Action], is_checkpoint: bool = False) -> None:
-        for action in actions:
-            for kind, body in action.items():
-                if kind in ("add", "remove"):
-                    self._apply_to_file(kind, body, is_checkpoint)
-                elif kind in ("protocol", "metaData", "txn", "domainMetadata"):
-                    self.others[kind, body.get("appId") or body.get("domain") or ""] = body
-
-    def _apply_to_file(self, kind: str, file: Action, is_checkpoint: bool) -> None:
-        path = unquote(file["path"])
-        if kind == "add":
-            self.adds[path, _vector_id(file)] = file
-        else:
-            self.removes_unknown_file |= path not in self.seen_paths and not is_checkpoint
-            self.adds.pop((path, _vector_id(file)), None)
-        self.seen_paths.add(path)
+        """Tell whether a lost data file may have held rows of the delivery with this number."""
+        if self.is_unbounded:
+            return True
+        return any(lowest <= delivery <= highest for lowest, highest in self.delivery_ranges)
 
 
 def salvage(
@@ -102,66 +81,71 @@ def salvage(
     table_id: str | None = None,
     adopts_strays: bool = False,
 ) -> Loss | None:
-    """Make the table readable if it is damaged. Return its loss, also that of a repair which did not finish.
+    """Make a table readable if it is damaged. Call `finish_repair` once its rows are back.
 
     Args:
-        engine: Reaches the table.
         place: Where the table is. The caller holds its lock.
-        layout: Gives the columns if the log no longer does.
-        table_id: Likewise gives the table's id.
-        adopts_strays: If the start of the log is lost, take in the data files that no readable entry names. That is
-            only for a table whose rows tell which of them belong.
+        layout: Gives the table's columns, if the log no longer does.
+        table_id: Gives the table's id, if the log no longer does.
+        adopts_strays: Whether to take in the data files that no readable entry names, if the start
+            of the log is lost. That is only for a table whose rows tell which of them belong.
+
+    Returns:
+        What the table has lost, now or in an earlier repair that did not finish. None if it has
+        lost nothing, or if only Spark reaches it.
     """
     store = store_to_repair(engine, place)
     if not store:
         return None
-    storage, location = engine.storage, str(place.location)
-    log = LogFolder.of(storage, location)
-    loss = _stored_loss(log)
+    storage = engine.storage
+    location = str(place.location)
+    log = LogFolder.read(storage, location)
+    loss = _read_stored_loss(log)
     if not log.holds_table or _is_whole(engine, place, log):
         return loss
+
     loss = loss or Loss()
-    faults = log.all_faults()
-    replay, first_version = _replay(log, faults)
-    has_lost_start = _has_lost_start(log, first_version)
-    replayed = range(
-        first_version, log.newest_version + 1
-    )  # the checkpoint has the effect of all earlier entries
-    loss.lost_commits |= has_lost_start or any(
-        log.entry_path(version) in faults for version in replayed
-    )
-    loss.is_unbounded |= has_lost_start or replay.removes_unknown_file
-    adds = list({path: add for (path, _), add in replay.adds.items()}.values())
-    if has_lost_start and adopts_strays:
-        adds += _stray_files(storage, location, replay, layout)
-    adds, lost_files = _whole_files(storage, location, adds, loss)
-    loss.faults |= faults | lost_files
-    if not (adds or layout or ("metaData", "") in replay.others):
-        storage.remove_tree(
-            location
-        )  # not even its columns are known, so its next writer creates it again
+    log_faults = log.find_all_faults()
+    replay = replay_log(log, log_faults)
+    loss.lost_commits |= replay.has_lost_start or replay.has_lost_entries
+    loss.is_unbounded |= replay.has_lost_start or replay.removes_unknown_file
+    adds = replay.list_files()
+    if replay.has_lost_start and adopts_strays:
+        adds += _find_stray_files(storage, location, replay, layout)
+    data_faults = find_data_faults(storage, location, adds, opens_files=True)
+    adds = _drop_damaged_files(location, adds, data_faults, loss)
+    loss.faults |= log_faults | data_faults
+
+    if not (adds or layout or METADATA in replay.table_actions):
+        # Not even the table's columns are known, so its next writer creates it again.
+        storage.remove_tree(location)
         return loss
     if loss.lost_commits:
         _complete_metadata(storage, location, replay, adds, layout, table_id)
-    actions = [{kind: body} for (kind, _), body in replay.others.items()] + [
-        {"add": add} for add in adds
-    ]
+    actions = [{kind: body} for (kind, _), body in replay.table_actions.items()]
+    actions += [{"add": add} for add in adds]
     store.restart_log(log, actions, json.dumps(asdict(loss)).encode())
     sync_table(engine, place)
     return loss
 
 
 def finish_repair(engine: Engine, place: Place) -> None:
-    """Let readers in again."""
+    """Let readers open a salvaged table again, by removing the note of its loss."""
     engine.storage.remove(f"{place.location}/_delta_log/{LOSS}")
 
 
-def _stored_loss(log: LogFolder) -> Loss | None:
-    content = log.storage.read(f"{log.path}/{LOSS}") if LOSS in log.files else None
-    return None if content is None else TypeAdapter(Loss).validate_json(content)
+def _read_stored_loss(log: LogFolder) -> Loss | None:
+    """Return the loss that an unfinished repair has noted in the log, or None."""
+    if LOSS not in log.files:
+        return None
+    content = log.storage.read(f"{log.path}/{LOSS}")
+    if content is None:
+        return None
+    return TypeAdapter(Loss).validate_json(content)
 
 
 def _is_whole(engine: Engine, place: Place, log: LogFolder) -> bool:
+    """Tell whether a table opens and has all its files. On a disk, its whole log is read too."""
     try:
         with opening_unfinished([place]):
             table = open_table(engine, place)
@@ -169,170 +153,139 @@ def _is_whole(engine: Engine, place: Place, log: LogFolder) -> bool:
             check_data_files(engine, place, table.native, opens_files=True)
     except DamagedTable:
         return False
-    return is_url(log.path) or not log.all_faults()
+    return is_url(log.path) or not log.find_all_faults()
 
 
-def _replay(log: LogFolder, faults: Faults) -> tuple[_Replay, int]:
-    """Replay the newest whole checkpoint and the whole entries after it. Also return the first entry's version."""
-    replay, first_version = _Replay(), 0
-    for version, parts in sorted(log.checkpoints.items(), reverse=True):
-        if not any(part.path in faults for part in parts):
-            for part in parts:
-                replay.apply(_checkpoint_actions(log, part.path), is_checkpoint=True)
-            first_version = version + 1
-            break
-    for version, entry in sorted(log.entries.items()):
-        if version >= first_version and entry.path not in faults:
-            replay.apply(parse_entry(log.storage.read(entry.path) or b"") or [])
-    return replay, first_version
-
-
-def _has_lost_start(log: LogFolder, first_version: int) -> bool:
-    """Tell whether a checkpoint that is damaged or missing stood for entries which have been cleaned up."""
-    if not log.checkpoints and LAST_CHECKPOINT not in log.files:
-        return False
-    entries, last_version = log.entries, max(log.checkpoints, default=0)
-    return any(version not in entries for version in range(first_version, last_version + 1))
-
-
-def _checkpoint_actions(log: LogFolder, path: str) -> list[Action]:
-    import pyarrow.parquet as pq
-
-    if path.endswith(".json"):
-        actions = parse_entry(log.storage.read(path) or b"") or []
-    else:
-        with log.storage.open(path) as stream:
-            actions = _without_nulls(
-                pq.ParquetFile(stream).read().to_pylist(maps_as_pydicts="strict")
-            )
-    for sidecar in [action["sidecar"] for action in actions if "sidecar" in action]:
-        actions += _checkpoint_actions(
-            log, f"{log.path}/_sidecars/{sidecar['path'].rpartition('/')[2]}"
-        )
-    return actions
-
-
-def _without_nulls(rows: list[Action]) -> list[Action]:
-    """Make a checkpoint's rows look as they do in a log entry."""
-
-    def fields(body: Action) -> Action:
-        return {
-            name: value
-            for name, value in body.items()
-            if value is not None and not name.endswith("_parsed")
-        }
-
-    return [{kind: fields(body) for kind, body in row.items() if body is not None} for row in rows]
-
-
-def _vector_id(file: Action) -> str:
-    vector = file.get("deletionVector")
-    return f"{vector['pathOrInlineDv']}@{vector.get('offset')}" if vector else ""
-
-
-def _partitions(replay: _Replay, layout: Layout | None) -> list[str]:
+def _find_partition_columns(replay: Replay, layout: Layout | None) -> list[str]:
     """Return the partition columns as the log tells them, or else as the contract does."""
-    if ("metaData", "") in replay.others:
-        return list(replay.others["metaData", ""]["partitionColumns"])
-    for add in replay.adds.values():
-        return list(add["partitionValues"])
-    return list(layout.partitions) if layout else []
+    if METADATA in replay.table_actions:
+        return list(replay.table_actions[METADATA]["partitionColumns"])
+    if replay.adds:
+        first_add = next(iter(replay.adds.values()))
+        return list(first_add["partitionValues"])
+    if layout:
+        return list(layout.partitions)
+    return []
 
 
-def _stray_files(
-    storage: Storage, location: str, replay: _Replay, layout: Layout | None
+def _find_stray_files(
+    storage: Storage, location: str, replay: Replay, layout: Layout | None
 ) -> list[Action]:
-    """Return an `add` action for each data file that no readable action names, if its folder tells its partition."""
-    partitions = _partitions(replay, layout)
+    """Return an `add` action for each whole data file that no readable action names.
 
-    def values_of(file: FileInfo) -> dict[str, str | None]:
-        pairs = (folder.partition("=") for folder in file.name.split("/")[:-1])
-        return {
-            unquote(name): None if value == NULL_FOLDER else unquote(value)
-            for name, _, value in pairs
-        }
-
-    return [
-        {
+    A file is left out unless its folders give a value for exactly the table's partition columns.
+    """
+    partition_columns = _find_partition_columns(replay, layout)
+    adds = []
+    for file in storage.list(location):
+        if not file.name.endswith(".parquet") or file.name in replay.seen_paths:
+            continue
+        partition = _parse_partition_folders(file.name)
+        if list(partition) != partition_columns or read_footer(storage, file.path) is None:
+            continue
+        add = {
             "path": quote(file.name, safe="/="),
-            "partitionValues": values_of(file),
+            "partitionValues": partition,
             "size": file.size,
             "modificationTime": int(file.modified * 1000),
             "dataChange": True,
         }
-        for file in storage.list(location)
-        if file.name.endswith(".parquet")
-        and file.name not in replay.seen_paths
-        and list(values_of(file)) == partitions
-        and read_footer(storage, file.path) is not None
-    ]
+        adds.append(add)
+    return adds
 
 
-def _whole_files(
-    storage: Storage, location: str, adds: list[Action], loss: Loss
-) -> tuple[list[Action], Faults]:
-    """Return the actions whose files are whole, and what is wrong with the others, whose deliveries join the loss."""
-    faults, whole = data_faults(storage, location, adds, opens_files=True), []
+def _parse_partition_folders(path: str) -> dict[str, str | None]:
+    """Return the partition values in a path such as `day=2026-03-01/part-1.parquet`."""
+    values = {}
+    for folder in path.split("/")[:-1]:
+        name, _, value = folder.partition("=")
+        values[unquote(name)] = None if value == NULL_FOLDER else unquote(value)
+    return values
+
+
+def _drop_damaged_files(
+    location: str, adds: list[Action], faults: Faults, loss: Loss
+) -> list[Action]:
+    """Return the `add` actions whose files are whole. Note the others' deliveries in `loss`."""
+    whole = []
     for add in adds:
-        if not any(f"{location}/{path}" in faults for path in needed_sizes(add)):
+        if not any(f"{location}/{path}" in faults for path in list_needed_files(add)):
             whole.append(add)
             continue
         statistics = json.loads(add.get("stats") or "{}")
-        lowest, highest = (
-            (statistics.get(side) or {}).get(FILE_ID) for side in ("minValues", "maxValues")
-        )
+        lowest = (statistics.get("minValues") or {}).get(FILE_ID)
+        highest = (statistics.get("maxValues") or {}).get(FILE_ID)
         if lowest is None or highest is None:
             loss.is_unbounded = True
         else:
             loss.delivery_ranges.append((lowest, highest))
-    return whole, faults
+    return whole
 
 
 def _complete_metadata(
     storage: Storage,
     location: str,
-    replay: _Replay,
+    replay: Replay,
     adds: list[Action],
     layout: Layout | None,
     table_id: str | None,
 ) -> None:
-    """Make up for a lost commit that created the table or added columns, by the contract and the files' own columns."""
-    metadata = replay.others.get(("metaData", ""))
+    """Make up for a lost commit that created the table or added columns, by changing `replay`.
+
+    The columns come from the metadata that is left, or else from the contract's layout. Columns
+    that only the data files have are added, and files that cannot be used leave `adds`.
+    """
+    metadata = replay.table_actions.get(METADATA)
+    fields = []
+    properties = {FORMAT: "1"}
     if metadata:
         fields = json.loads(metadata["schemaString"])["fields"]
         properties = metadata.get("configuration") or {}
-    else:
-        fields = [
-            _field(column.name, to_schema_json(column.type))
-            for column in (layout.shaped if layout else ())
-        ]
-        properties = {FORMAT: "1"} | (layout.initial_properties if layout else {})
+    elif layout:
+        for column in layout.shaped:
+            fields.append(_describe_nullable_field(column.name, to_schema_json(column.type)))
+        properties |= layout.initial_properties
     if properties.get(_MAPPING, "none") == "none":
-        fields = _with_columns_of_files(storage, location, fields, adds)
+        fields = _add_columns_of_files(storage, location, fields, adds)
     schema = json.dumps({"type": "struct", "fields": fields})
-    if not metadata or ("protocol", "") not in replay.others:
-        created = build_creation_actions(schema, _partitions(replay, layout), properties)
-        replay.others.setdefault(("protocol", ""), created["protocol"])
-        metadata = metadata or created["metaData"] | ({"id": table_id} if table_id else {})
-    replay.others["metaData", ""] = metadata | {"schemaString": schema}
+    if not metadata or PROTOCOL not in replay.table_actions:
+        partitions = _find_partition_columns(replay, layout)
+        creation = build_creation_actions(schema, partitions, properties)
+        replay.table_actions.setdefault(PROTOCOL, creation["protocol"])
+        if not metadata:
+            metadata = dict(creation["metaData"])
+            if table_id:
+                metadata["id"] = table_id
+    replay.table_actions[METADATA] = metadata | {"schemaString": schema}
 
 
-def _with_columns_of_files(
+def _add_columns_of_files(
     storage: Storage, location: str, fields: list[Action], adds: list[Action]
 ) -> list[Action]:
-    """Add the columns that only the files have. Files with mapped columns, which only a log can name, are dropped."""
-    by_name = {column["name"].lower(): column for column in fields}
+    """Return a schema's fields, followed by the columns that only the data files have.
+
+    A file that was written with column mapping is removed from `adds`. Its columns are called
+    `col-...`, and only the lost log could tell their names.
+    """
+    fields_by_name = {column["name"].lower(): column for column in fields}
     for add in list(adds):
-        stored = read_footer(storage, f"{location}/{unquote(add['path'])}").schema.to_arrow_schema()
-        if any(name.startswith("col-") and name.lower() not in by_name for name in stored.names):
+        footer = read_footer(storage, f"{location}/{unquote(add['path'])}")
+        file_schema = footer.schema.to_arrow_schema()
+        unknown_names = [name for name in file_schema.names if name.lower() not in fields_by_name]
+        if any(name.startswith("col-") for name in unknown_names):
             adds.remove(add)
             continue
-        spark_schema = (stored.metadata or {}).get(b"org.apache.spark.sql.parquet.row.metadata")
-        for column in json.loads(spark_schema or Schema.from_arrow(stored).to_json())["fields"]:
-            if not column["name"].startswith(("__", "_change_type")):
-                by_name.setdefault(column["name"].lower(), _field(column["name"], column["type"]))
-    return list(by_name.values())
+        schema_json = (file_schema.metadata or {}).get(_SPARK_SCHEMA_KEY)
+        if not schema_json:
+            schema_json = Schema.from_arrow(file_schema).to_json()
+        for column in json.loads(schema_json)["fields"]:
+            name = column["name"]
+            if not name.startswith(("__", "_change_type")):
+                new_field = _describe_nullable_field(name, column["type"])
+                fields_by_name.setdefault(name.lower(), new_field)
+    return list(fields_by_name.values())
 
 
-def _field(name: str, type: Any) -> Action:
-    return {"name": name, "type": type, "nullable": True, "metadata": {}}
+def _describe_nullable_field(name: str, type_json: Any) -> Action:
+    """Return a nullable column as one field of a Delta schema's JSON."""
+    return {"name": name, "type": type_json, "nullable": True, "metadata": {}}
