@@ -126,19 +126,6 @@ class TableView(Generic[C]):
             f"{alternative}, or accept the loss with {command}."
         )
 
-    def warn(self, message: str) -> None:
-        self.outcome.warn(message)
-
-    def pinned(self, sources: Iterable[Input]) -> dict[Key, Pinned] | None:
-        inputs = self.pin_inputs(sources)
-        if isinstance(inputs, Remarks):
-            self.warn(inputs.warnings[0])
-            return None
-        return inputs
-
-    def lacks_input(self, name: str, place: Place) -> None:
-        self.warn(self.wait_for_input(name, place).warnings[0])
-
     def pin_inputs(self, sources: Iterable[Input]) -> dict[Key, Pinned] | Remarks:
         """Fix each input at its present version, so that the whole run reads the same rows.
 

@@ -26,7 +26,7 @@ from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
 from dkops_assets.validation.aggregates import aggregate_breaches
 from dkops_assets.validation.erased_rows import erased_rows
 from dkops_assets.validation.frame_fit import MEND, fit_frame, passing
-from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome, Remarks
+from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarks
 from dkops_assets.validation.references import (
     orphan_rule,
     reference_breaches,
@@ -46,7 +46,6 @@ from dkops_assets.validation.rules import (
     tally,
 )
 from dkops_assets.validation.verdict import (
-    add_remarks,
     enforce,
     merged,
     remark_on_rows,
@@ -197,9 +196,7 @@ class _Screening:
         if not checks:
             return judged, rules
         # For each check, a column that is true where the row's parent is missing.
-        flags = [
-            (check, f"__missing{number}") for number, check in enumerate(checks)
-        ]
+        flags = [(check, f"__missing{number}") for number, check in enumerate(checks)]
         orphan_rules = [orphan_rule(check, flag, self._hidden) for check, flag in flags]
         all_rules = [*rules, *orphan_rules]
 
@@ -293,21 +290,3 @@ def _find_staying_rows(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> 
     if mode.deletes_missing:
         return None
     return join_on(stored.frame(), rows, mode.keys, "left_anti")
-
-
-def screen(
-    entity: Entity,
-    frame: DataFrame,
-    mode: Mode,
-    stored: Snapshot | None,
-    staging: Staging,
-    outcome: Outcome,
-    pinned: Mapping[Key, Pinned] | None = None,
-) -> Write:
-    screened = screen_frame(entity, frame, mode, stored, staging, pinned)
-    add_remarks(outcome, screened.remarks)
-    return screened.write
-
-
-def account(outcome: Outcome, counted: Tally, results: list[CheckResult]) -> None:
-    add_remarks(outcome, remark_on_rows(counted, results))
