@@ -133,17 +133,17 @@ class TextFormat(FileFormat):
         self, content: IO[bytes], plan: ReadingPlan, scratch: Path, notes: list[str]
     ) -> Iterator[Records]:
         """Decode a file and yield its records. Raise UnreadableFile if it is of another kind."""
-        from dkops_assets.formats.content.encoding import decoded
-        from dkops_assets.formats.content.file_kinds import binary_kind, wrong_kind
+        from dkops_assets.formats.content.encoding import open_as_text
+        from dkops_assets.formats.content.file_kinds import detect_binary_kind, wrong_kind_error
         from dkops_assets.formats.content.streams import head_of
 
-        other_kind = binary_kind(head_of(content))
+        other_kind = detect_binary_kind(head_of(content))
         if other_kind:
-            raise wrong_kind(other_kind, self.title)
-        with decoded(content, plan.source.option("encoding", "charset"), scratch) as text:
+            raise wrong_kind_error(other_kind, self.title)
+        with open_as_text(content, plan.source.option("encoding", "charset"), scratch) as text:
             other_kind = self.describe_other_kind(text.head(2**16))
             if other_kind:
-                raise wrong_kind(other_kind, self.title)
+                raise wrong_kind_error(other_kind, self.title)
             yield from self.read_text(text, plan, notes)
 
     def describe_other_kind(self, head: bytes) -> str | None:
@@ -152,9 +152,9 @@ class TextFormat(FileFormat):
         Args:
             head: The start of the text, as UTF-8.
         """
-        from dkops_assets.formats.content.file_kinds import text_kind
+        from dkops_assets.formats.content.file_kinds import detect_text_kind
 
-        return text_kind(head)
+        return detect_text_kind(head)
 
     @abstractmethod
     def read_text(self, text: Text, plan: ReadingPlan, notes: list[str]) -> Iterator[Records]:

@@ -6,7 +6,7 @@ import io
 import charset_normalizer
 import pytest
 
-from dkops_assets.formats.content.encoding import decoded, escape_bad_bytes, has_bad_bytes
+from dkops_assets.formats.content.encoding import escape_bad_bytes, has_bad_bytes, open_as_text
 from dkops_assets.formats.content.streams import CHUNK_SIZE
 from dkops_assets.formats.limits import UnreadableFile
 
@@ -64,7 +64,7 @@ def table(*names):
 
 
 def read(content, charset=None):
-    with decoded(io.BytesIO(content), charset, None) as text:
+    with open_as_text(io.BytesIO(content), charset, None) as text:
         return "".join(text.pieces())
 
 
@@ -152,7 +152,7 @@ def test_a_windows_file_may_end_in_a_letter_that_starts_a_utf8_character():
 @pytest.mark.parametrize(("mark", "charset"), [(b"", "utf-8"), (codecs.BOM_UTF8, None)])
 def test_in_declared_utf8_only_the_damaged_record_has_bad_bytes(mark, charset):
     content = mark + "1,Peña\n".encode() + b"2,Pe\xf1a\n3,c\n"
-    with decoded(io.BytesIO(content), charset, None) as text:
+    with open_as_text(io.BytesIO(content), charset, None) as text:
         assert text.damaged
         records = "".join(text.pieces()).splitlines()
     assert [has_bad_bytes(record) for record in records] == [False, True, False]
@@ -193,7 +193,7 @@ def test_padding_is_cut_off(encoding, padding):
     ],
 )
 def test_the_text_names_its_original_encoding(content, encoding, is_ascii):
-    with decoded(io.BytesIO(content), None, None) as text:
+    with open_as_text(io.BytesIO(content), None, None) as text:
         assert (text.encoding, text.is_ascii, text.damaged) == (encoding, is_ascii, False)
 
 

@@ -14,8 +14,8 @@ from dkops_assets.authoring.inference.evidence import Evidence, NumberText, grou
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.content.archives import unpacked
-from dkops_assets.formats.content.encoding import decoded
-from dkops_assets.formats.content.file_kinds import binary_kind, text_kind
+from dkops_assets.formats.content.encoding import open_as_text
+from dkops_assets.formats.content.file_kinds import detect_binary_kind, detect_text_kind
 from dkops_assets.formats.content.streams import head_of, private_copy, size_of
 from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.limits import UnreadableFile
@@ -96,13 +96,13 @@ def _detect_and_survey(name: str, content: IO[bytes], location: Source | None) -
     if binary_format:
         return _survey_sample(name, binary_format, binary_format.sample(content, location))
 
-    kind = binary_kind(head)
+    kind = detect_binary_kind(head)
     if not kind:
-        with decoded(content, None, None) as text:
+        with open_as_text(content, None, None) as text:
             text_format = find_text_format(text.head())
             if text_format:
                 return _survey_sample(name, text_format, text_format.sample(text, location))
-            kind = text_kind(text.head())
+            kind = detect_text_kind(text.head())
     raise UnreadableFile(f"the file is {kind}. Save it as {', '.join(list_titles())} or a workbook")
 
 

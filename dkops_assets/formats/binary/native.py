@@ -22,7 +22,11 @@ from dkops_assets.formats.binary.julian import find_calendar
 from dkops_assets.formats.binary.plain_columns import ColumnSimplifier, Storage
 from dkops_assets.formats.binary.variants import VariantField, has_variant_layout
 from dkops_assets.formats.columns.name_matches import match_names
-from dkops_assets.formats.content.file_kinds import binary_kind, text_kind, wrong_kind
+from dkops_assets.formats.content.file_kinds import (
+    detect_binary_kind,
+    detect_text_kind,
+    wrong_kind_error,
+)
 from dkops_assets.formats.content.streams import head_of
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.limits import UnreadableFile
@@ -77,8 +81,8 @@ class NativeFile(ABC):
         self._plan = plan
         head = head_of(content)
         if not head.startswith(self.magic):
-            kind = binary_kind(head) or text_kind(head) or "text or unknown data"
-            raise wrong_kind(kind, self.title)
+            kind = detect_binary_kind(head) or detect_text_kind(head) or "text or unknown data"
+            raise wrong_kind_error(kind, self.title)
         with self._report_damage():
             self._open()
         _check_schema(self.stored_schema)

@@ -1,4 +1,4 @@
-"""Gives a text file as UTF-8, whatever it was saved in. Every text format reads through `decoded`.
+"""Gives a text file as UTF-8, whatever it was saved in. Text formats read through `open_as_text`.
 
 A byte order mark or the `encoding` option names the encoding, and well-formed UTF-8 needs no name.
 For any other file, `encoding_guess` chooses. The whole file must then fit the encoding, or is
@@ -85,8 +85,8 @@ def escape_bad_bytes(record: str) -> str:
 
 
 @contextmanager
-def decoded(content: IO[bytes], charset: str | None, directory: Path | None) -> Iterator[Text]:
-    """Open a file's bytes as UTF-8 text: `with decoded(copy, None, None) as text: ...`.
+def open_as_text(content: IO[bytes], charset: str | None, directory: Path | None) -> Iterator[Text]:
+    """Open a file's bytes as UTF-8 text: `with open_as_text(copy, None, None) as text: ...`.
 
     Args:
         content: A private copy of the file. Padding is cut off its end, in place.

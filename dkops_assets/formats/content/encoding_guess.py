@@ -143,7 +143,7 @@ def _refuse_other_code_pages(content: IO[bytes], word_count: int) -> None:
         word_count: How many words that are not ASCII were sampled. It takes one odd word for every
             ten of those, so that a stray "x³y" does not refuse a Western file.
     """
-    odd_words = set()
+    odd_words: set[bytes] = set()
     for chunk in _read_sampled_chunks(content):
         words = set(_WORD_OF_ANOTHER_CODE_PAGE.findall(chunk))
         odd_words.update(word for word in words if word.strip(_LETTERS_OF_TEST_DATA))

@@ -32,7 +32,7 @@ _BINARY_KINDS = {
 }
 
 
-def binary_kind(head: bytes) -> str | None:
+def detect_binary_kind(head: bytes) -> str | None:
     """Return the kind of binary file that starts with these bytes, or None if none is known to."""
     for signature, kind in _BINARY_KINDS.items():
         if re.match(signature, head, re.DOTALL):
@@ -40,7 +40,7 @@ def binary_kind(head: bytes) -> str | None:
     return None
 
 
-def text_kind(head: bytes) -> str | None:
+def detect_text_kind(head: bytes) -> str | None:
     """Return the kind of a UTF-8 text that starts as HTML, XML or JSON, and None for any other."""
     if re.match(rb"\s*<(!doctype|html|head|body|table|meta)\b", head, re.IGNORECASE):
         return "an HTML page"
@@ -51,7 +51,7 @@ def text_kind(head: bytes) -> str | None:
     return None
 
 
-def wrong_kind(kind: str, expected: str) -> UnreadableFile:
+def wrong_kind_error(kind: str, expected: str) -> UnreadableFile:
     """Return the error for a file that is not in its contract's format.
 
     Args:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from dkops_assets.formats.content.file_kinds import JSON_KIND, text_kind
+from dkops_assets.formats.content.file_kinds import JSON_KIND, detect_text_kind
 from dkops_assets.formats.file_format import TextFormat
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class JsonFormat(TextFormat):
 
     def describe_other_kind(self, head: bytes) -> str | None:
         """Return what a text is, such as "an HTML page", if its start is plainly not JSON."""
-        kind = text_kind(head)
+        kind = detect_text_kind(head)
         if kind == JSON_KIND:
             return None
         if not kind and head.strip() and not re.search(_LINE_STARTS_WITH_BRACKET, head):

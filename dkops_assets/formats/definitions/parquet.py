@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, ClassVar
 
 from dkops_assets.contracts.models.reader_options import typed_file_option_mistakes
-from dkops_assets.formats.content.file_kinds import PARQUET_MAGIC, binary_kind
+from dkops_assets.formats.content.file_kinds import PARQUET_MAGIC, detect_binary_kind
 from dkops_assets.formats.file_format import BinaryFormat
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class ParquetFormat(BinaryFormat):
 
     def recognises(self, head: bytes) -> bool:
         """Tell whether a file is Parquet, and not a text that happens to start with "PAR1"."""
-        return head.startswith(PARQUET_MAGIC) and binary_kind(head) is not None
+        return head.startswith(PARQUET_MAGIC) and detect_binary_kind(head) is not None
 
     def read(
         self, content: IO[bytes], plan: ReadingPlan, scratch: Path, notes: list[str]

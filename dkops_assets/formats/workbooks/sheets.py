@@ -20,9 +20,9 @@ from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.content.archives import DAMAGE_ERRORS
 from dkops_assets.formats.content.file_kinds import (
     WORKBOOK_MAGIC,
-    binary_kind,
-    text_kind,
-    wrong_kind,
+    detect_binary_kind,
+    detect_text_kind,
+    wrong_kind_error,
 )
 from dkops_assets.formats.content.streams import head_of
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
@@ -98,8 +98,8 @@ class Workbook:
     ) -> None:
         head = head_of(content)
         if not head.startswith(WORKBOOK_MAGIC):
-            kind = binary_kind(head) or text_kind(head) or "CSV or other text"
-            raise wrong_kind(kind, FORMATS[source.format].title)
+            kind = detect_binary_kind(head) or detect_text_kind(head) or "CSV or other text"
+            raise wrong_kind_error(kind, FORMATS[source.format].title)
         self._source = source
         self._columns = columns
         self._finder = finder
