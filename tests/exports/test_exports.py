@@ -40,10 +40,13 @@ def files(shop):
 
 
 def test_every_type_is_spelled_exactly_and_a_table_equals_its_export(shop):
-    spec = "id LONG; t STRING; d DECIMAL(38,2); at TIMESTAMP; day DATE; x DOUBLE; ok BOOLEAN; xs ARRAY<INT>; b BINARY"
+    spec = (
+        "id LONG; t STRING; d DECIMAL(38,2); at TIMESTAMP; day DATE; x DOUBLE; ok BOOLEAN; "
+        "xs ARRAY<INT>; b BINARY"
+    )
     sql = """SELECT * FROM VALUES
-        (2, '=1+1', 123456789012345678901234567890.10BD, TIMESTAMP'2026-01-02 03:04:05.000006', DATE'2026-01-02',
-         -0.5D, true, array(1, 2), X'00ff'),
+        (2, '=1+1', 123456789012345678901234567890.10BD, TIMESTAMP'2026-01-02 03:04:05.000006',
+         DATE'2026-01-02', -0.5D, true, array(1, 2), X'00ff'),
         (1, 'a,"b"\\nñ', NULL, NULL, NULL, NULL, NULL, NULL, NULL),
         (3, '', NULL, NULL, NULL, NULL, NULL, NULL, NULL) AS v(id, t, d, at, day, x, ok, xs, b)"""
     shop.gold("all", [], spec, sql)

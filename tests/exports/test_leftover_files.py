@@ -1,4 +1,4 @@
-"""Exported files that a run does not reach: an erasure names them, and a purge waits for those being made."""
+"""An erasure names the exported files that no run reaches, and a purge waits for an export."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from dkops_assets.background import in_background
-from dkops_assets.operations.erasure import purge as purging
+from dkops_assets.operations.erasure import purge
 from dkops_assets.runner.export_run import PublishRun
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.staging import scratch
@@ -82,18 +82,18 @@ def test_an_export_whose_input_was_never_run_fails_and_names_the_run(shop):
 
 @pytest.mark.parametrize("user", ["export", "diff"])
 def test_a_purge_waits_for_the_space_that_it_cleans(shop, site, monkeypatch, user):
-    engine, is_cleaning, clear_scratch = shop.engine(), threading.Event(), purging.clear_scratch
+    engine, is_cleaning, clear_scratch = shop.engine(), threading.Event(), purge.clear_scratch
     monkeypatch.setattr(
-        purging, "clear_scratch", lambda engine: is_cleaning.set() or clear_scratch(engine)
+        purge, "clear_scratch", lambda engine: is_cleaning.set() or clear_scratch(engine)
     )
     run = PublishRun(engine, engine.project.consumer("site"), RunOptions.of_today())
     holding = run.opened() if user == "export" else scratch(engine)
     with holding as staging, (staging or run._staging).on_this_disk() as folder:
-        purge = in_background(
-            lambda: purging.purge_all(shop.engine(), [engine.project.entity("gold_people")], str)
+        purging = in_background(
+            lambda: purge.purge_all(shop.engine(), [engine.project.entity("gold_people")], str)
         )
         assert is_cleaning.wait(120)
         with pytest.raises(TimeoutError):
-            purge.result(0.3)
+            purging.result(0.3)
         assert folder.is_dir()
-    assert not purge.result(120).errors
+    assert not purging.result(120).errors

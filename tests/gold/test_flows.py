@@ -1,3 +1,5 @@
+"""A SQL or Python flow runs when it is due, and a broken one says why."""
+
 import pytest
 
 from tests.support import jsonl
@@ -14,7 +16,10 @@ def build(silver_feed):
 def test_a_flow_runs_when_its_input_code_or_schedule_says_so(shop):
     shop.bronze("feed", "id LONG; n LONG")
     shop.silver("feed", "bronze_feed", "id LONG; n LONG")
-    sql = "-- silver_feed, summed\nselect sum(shop.silver_feed.n) n, 'silver_feed' src from shop.silver_feed;"
+    sql = (
+        "-- silver_feed, summed\n"
+        "select sum(shop.silver_feed.n) n, 'silver_feed' src from shop.silver_feed;"
+    )
     shop.gold("total", ["silver_feed"], "n LONG; src STRING", sql, schedule="0 6 * * *")
     shop.gold(
         "doubled",

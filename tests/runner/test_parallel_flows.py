@@ -1,3 +1,5 @@
+"""Independent flows of a local run overlap, and Spark is tuned by an estimate of the work."""
+
 import json
 import threading
 
@@ -5,10 +7,9 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from dkops_assets.engine import connection as connecting
+from dkops_assets.engine import connection
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner import parallel_flows
-from dkops_assets.runner import work_estimate as forecasting
+from dkops_assets.runner import parallel_flows, work_estimate
 from tests.orchestration.support import execute, key
 from tests.support import jsonl
 
@@ -61,7 +62,7 @@ def test_bronze_tables_load_while_spark_starts_for_a_reader(shop, spark, monkeyp
     for name in "ab":
         shop.land(f"{name}/2.json", jsonl({"id": 2}))
     open_session, materialize, loaded = (
-        connecting.open_session,
+        connection.open_session,
         parallel_flows.materialize,
         threading.Semaphore(0),
     )
@@ -72,12 +73,12 @@ def test_bronze_tables_load_while_spark_starts_for_a_reader(shop, spark, monkeyp
         return outcome
 
     def opening_after_both_loads(*arguments):
-        monkeypatch.setattr(connecting, "open_session", open_session)
+        monkeypatch.setattr(connection, "open_session", open_session)
         assert loaded.acquire(timeout=120) and loaded.acquire(timeout=120)
         return open_session(*arguments)
 
     monkeypatch.setattr(parallel_flows, "materialize", counting)
-    monkeypatch.setattr(connecting, "open_session", opening_after_both_loads)
+    monkeypatch.setattr(connection, "open_session", opening_after_both_loads)
     assets = json.loads(shop.cli("run", "--json").stdout)["assets"]
     assert [asset["status"] for asset in assets] == ["written"] * 4
     assert shop.rows("silver_a", "id") == shop.rows("silver_b", "id") == [(1,), (2,)]
@@ -103,14 +104,14 @@ def test_a_flow_waits_for_the_hand_written_asset_that_it_reads(shop, spark):
 def test_only_flows_whose_size_is_known_make_a_small_run(shop, monkeypatch):
     def is_small():
         project = shop.project()
-        return forecasting.is_small_run(Engine(project), project.graph.entities.values())
+        return work_estimate.is_small_run(Engine(project), project.graph.entities.values())
 
     shop.bronze("a", "id LONG")
     shop.gold("copy", ["bronze_a"], "id LONG", "select id from bronze_a")
     shop.land("a/1.json", jsonl({"id": 1}))
     assert is_small()
     with monkeypatch.context() as patch:
-        patch.setattr(forecasting, "_BYTES", 5)
+        patch.setattr(work_estimate, "_BYTES", 5)
         assert not is_small()
     shop.gold("any", [], "id LONG", python="def build(spark): return spark.range(10**10)")
     assert not is_small()
@@ -119,7 +120,7 @@ def test_only_flows_whose_size_is_known_make_a_small_run(shop, monkeypatch):
 def test_the_case_tables_are_loaded_ahead_only_for_sql_that_needs_them(shop):
     def changes_case():
         project = shop.project()
-        return forecasting.forecast(
+        return work_estimate.forecast(
             Engine(project), list(project.graph.entities.values())
         ).changes_case
 

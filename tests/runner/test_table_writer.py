@@ -1,3 +1,5 @@
+"""`TableWriter` validates and writes the frames of hand-written code."""
+
 from datetime import date
 from decimal import Decimal
 

@@ -1,4 +1,7 @@
-"""A lake that an earlier release wrote must open whole, and go on. Never write a fixture again: add another."""
+"""A lake that an earlier release wrote must open whole, and go on.
+
+Never write a fixture again: add another.
+"""
 
 import json
 import tarfile
@@ -36,7 +39,7 @@ def test_a_lake_of_format_1_is_continued(unpack, stores, monkeypatch):
     assert {outcome.status for outcome in stored.run().values()} == {"unchanged"}
     assert stored.rows("silver_orders", "id n") == [(1, 1), (4, 16), (7, 32)]
 
-    # The delete of key 2 must still count, and the file's earlier rows must still be found and replaced.
+    # The delete of key 2 must still count, and the file's earlier rows must still be replaced.
     stored.land("orders/b.json", jsonl(event(2, 128, 1), event(9, 64, 1)))
     stored.run(reload="b.json")
     assert stored.rows("silver_orders", "id n") == [(1, 1), (7, 32), (9, 64)]
@@ -133,7 +136,8 @@ def test_a_lake_of_format_3_is_continued(unpack):
         ("unchanged",)
     }
 
-    # The ledger must still know a file that moves, its decimal mark, the retraction, and the snapshot with no rows.
+    # The ledger must still know a file that moves, its decimal mark, the retraction, and the
+    # snapshot with no rows.
     (stored.root / "landing/orders/2.csv").rename(stored.root / "landing/orders/moved.csv")
     contract = stored.root / "tables/bronze/orders.json"
     declared = json.loads(contract.read_text())
