@@ -143,7 +143,9 @@ class Binder:
                 return
             sources = self._select_by_alias(sources, star.table)
         modifiers = star.this if isinstance(star, exp.Column) else star
-        excluded = [item.name for item in modifiers.args.get("except_") or () if not item.table]
+        # A dotted name in EXCEPT may drop only one field of a column, so that column stays.
+        exceptions = modifiers.args.get("except_") or ()
+        excluded = [item.name for item in exceptions if _is_undotted_name(item)]
         columns = []
         for source in sources:
             if source.is_own_aliases:
@@ -203,6 +205,8 @@ class Binder:
         """Return the sources that a qualifier names, looking inside bracketed joins too."""
         selected = []
         for source in sources:
+            if source.is_own_aliases:
+                continue
             if has_alias(source.node.alias, alias):
                 selected.append(source)
             elif source.scope and source.scope.expression.meta.get(IS_BRACKETED_JOIN):
@@ -359,6 +363,10 @@ def _number_columns(query: exp.Expr) -> dict[str, int]:
 def _is_leaf_or_hint(node: exp.Expr) -> bool:
     """Tell whether a node holds no columns to bind. A hint's arguments name tables."""
     return isinstance(node, exp.Column | exp.Star | exp.Hint)
+
+
+def _is_undotted_name(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Column) and not node.table
 
 
 def _is_hidden(source: exp.Expr, clause: exp.Expr) -> bool:

@@ -83,8 +83,10 @@ def list_branches(query: exp.Expr) -> list[exp.Expr]:
         node = waiting.pop().unnest()
         if isinstance(node, exp.SetOperation):
             waiting += [node.expression, node.this]
-        else:
+        elif isinstance(node, exp.Select):
             branches.append(node)
+        else:
+            raise OptimizeError("A side of a set operation is no query")
     return branches
 
 
