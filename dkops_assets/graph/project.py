@@ -13,7 +13,7 @@ from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.settings import Settings, find_root, load_settings, resolve_path
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.builder import build_graph
+from dkops_assets.graph.building.builder import build_graph
 from dkops_assets.graph.model import Consumer, Entity, Graph, Input, Key
 from dkops_assets.graph.table_references import TableReference, state_folder_of
 

@@ -1,6 +1,6 @@
 """The four kinds of flow: a Bronze load, a Silver promotion, and Gold's SQL and Python flows.
 
-`graph/builder.py` gives each entity one of them as its producer. Other code asks the kind, as in
+`graph/building/builder.py` gives each entity one of them as its producer. Other code asks the kind, as in
 `entity.kind.promotion`, and never tests its class. `FlowKind` in `graph/model.py` explains each
 question. `runner/planners.py` has the planner that runs each kind.
 """

@@ -18,10 +18,10 @@ from dkops_assets.contracts.settings import Settings, is_url, resolve_path
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph import discovery
 from dkops_assets.graph.checks.consistency import check_entities, check_tags, in_order
-from dkops_assets.graph.disabled_flows import is_disabled, unread, unused, valid_part
+from dkops_assets.graph.building.disabled_flows import is_disabled, unread, unused, valid_part
 from dkops_assets.graph.exports import check_exports
 from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow
-from dkops_assets.graph.locations import Locations
+from dkops_assets.graph.building.locations import Locations
 from dkops_assets.graph.model import (
     Consumer,
     Domain,
