@@ -1,4 +1,4 @@
-"""One thing that is wrong with a project, whichever step noticed it."""
+"""The record of one error or warning about a project, as `dkops check` reports it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,19 @@ CONTRACT = "contract"
 
 @dataclass(frozen=True)
 class Finding:
-    file: str  # relative to the project
+    """One thing that is wrong with a project, whichever step noticed it.
+
+    Attributes:
+        file: The file to edit, relative to the project.
+        message: The cause and the remedy.
+        rule: The governance rule that is broken, or `contract` for a mistake in the file.
+        severity: An error stops writes, and a warning does not.
+        domain: None for a finding in the project file or the policy.
+        entity: The table, flow or consumer. An error without one kept its file from loading.
+        line: The line in the file, if it is known.
+    """
+
+    file: str
     message: str
     rule: str = CONTRACT
     severity: Severity = "error"
@@ -20,4 +32,6 @@ class Finding:
     line: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
+        if self.line:
+            return f"{self.file}:{self.line}: {self.message}"
+        return f"{self.file}: {self.message}"

@@ -1,39 +1,62 @@
-"""How names are compared and simplified."""
+"""Simplifies the names of columns, domains and entities, so that they can be compared."""
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 TIERS = ("bronze", "silver", "gold")
+# What `signs` returns for a name without any.
 UNSIGNED = ("", "")
 
 
 def unaccented(text: str) -> str:
+    """Return the text without its accents, so that `año` becomes `ano`."""
     if text.isascii():
         return text
-    return "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    decomposed = unicodedata.normalize("NFKD", text)
+    return "".join(character for character in decomposed if not unicodedata.combining(character))
 
 
 def loose(name: str) -> str:
-    """A name without case, accents, spaces and punctuation: how files' columns are matched."""
-    return "".join(filter(str.isalnum, unaccented(name).lower())) or name.strip()
+    """Return a name without case, accents, spaces and punctuation, as files' columns are matched.
+
+    A name that is all punctuation is only trimmed.
+    """
+    letters_and_digits = "".join(filter(str.isalnum, unaccented(name).lower()))
+    return letters_and_digits or name.strip()
 
 
 def signs(name: str) -> tuple[str, str]:
-    """Those before and after a name, which tell `+1` from `-1` and `Margin %` from `Margin`."""
-    before, after = re.match(r"[\W_]*", name), re.match(r"[\W_]*", name[::-1])
-    assert before and after
-    return re.sub("[^-+%#_]", "", before[0]), re.sub("[^-+%#]", "", after[0][::-1])
+    """Return the meaningful punctuation before a name, and after it.
+
+    That tells `+1` from `-1` and `Margin %` from `Margin`, which otherwise match as one column.
+    """
+    leading = re.match(r"[\W_]*", name)
+    trailing_reversed = re.match(r"[\W_]*", name[::-1])
+    assert leading and trailing_reversed
+    return re.sub("[^-+%#_]", "", leading[0]), re.sub("[^-+%#]", "", trailing_reversed[0][::-1])
 
 
 def underscored(name: str) -> str:
-    """Domains and the segments of a path are compared with "-" and "_" as equal."""
+    """Return a domain or a path with "_" for each "-", since the two are compared as equal."""
     return name.replace("-", "_")
 
 
+def find_domain_name(name: str, domains: Collection[str]) -> str | None:
+    """Return the domain that a name means, where "-" and "_" are equal, or None if none does."""
+    if name in domains:
+        return name
+    return next((domain for domain in domains if underscored(domain) == underscored(name)), None)
+
+
 def snake_case(name: str) -> str:
+    """Return a name in lower-case words joined by underscores: `OrderDate` becomes `order_date`."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unaccented(name))
     return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
 
 
 def entity_name(tier: str, name: str) -> str:
-    return name if name.startswith(f"{tier}_") else f"{tier}_{name}"
+    """Return a table's name with its tier in front, unless it already starts with the tier."""
+    if name.startswith(f"{tier}_"):
+        return name
+    return f"{tier}_{name}"

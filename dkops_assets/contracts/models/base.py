@@ -1,4 +1,8 @@
-"""What all contract models share."""
+"""The base class of all contract models, and the field types that they share.
+
+The private functions are pydantic validators. Each returns the value to keep, or raises a
+ValueError whose message the user sees after the key's name.
+"""
 
 import re
 from datetime import timedelta
@@ -6,36 +10,59 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
+# Keys that may stand anywhere in a contract, and mean nothing to us.
 IGNORED_KEYS = ("_doc", "$schema")
 DURATION_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
-    )
+    """A part of a contract. It cannot be changed, and refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
 def duration(text: str) -> timedelta:
-    if not (match := re.fullmatch(r"\s*(\d{1,6})\s*([smhdw])\s*", text.lower())):
+    """Parse a duration such as `30m` or `7d`, or raise ValueError."""
+    match = re.fullmatch(r"\s*(\d{1,6})\s*([smhdw])\s*", text.lower())
+    if not match:
         raise ValueError(f'"{text}" is not a duration. Write it like 30m, 24h or 7d.')
-    return timedelta(**{DURATION_UNITS[match[2]]: int(match[1])})
+    amount, unit = match.groups()
+    return timedelta(**{DURATION_UNITS[unit]: int(amount)})
 
 
-def _checked_duration(text: str) -> str:
+def _validate_duration(text: str) -> str:
+    """Return a duration as it is written, or raise ValueError if it cannot be parsed."""
     duration(text)
     return text
 
 
-def _as_text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else value
+def _convert_boolean_to_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def _convert_to_lower_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().lower()
+    return value
 
 
-def _as_texts(value: Any) -> Any:
+def _convert_to_upper_case(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().upper()
+    return value
+
+
+def _wrap_single_name(value: Any) -> Any:
+    """Return a single name as a list of one, since a user may write either."""
+    if isinstance(value, str):
+        return [value]
+    return value
+
+
+def _wrap_single_text(value: Any) -> Any:
+    """Return a single value as a list of one. Refuse a null, which the user meant as text."""
     values = value if isinstance(value, list | tuple) else [value]
     if None in values:
         raise ValueError(
@@ -44,14 +71,18 @@ def _as_texts(value: Any) -> Any:
     return values
 
 
-def _name(text: str) -> str:
-    if not (name := text.strip()):
+def _validate_name(text: str) -> str:
+    """Return a name without the spaces around it, and refuse an empty one."""
+    name = text.strip()
+    if not name:
         raise ValueError("must not be empty.")
     return name
 
 
-def _segment(text: str) -> str:
-    if re.search(r"[/\\:*?\[\]{}%#`\x00-\x1f]|^\.", name := _name(text)):
+def _validate_segment(text: str) -> str:
+    """Return a name without the spaces around it, and refuse one that cannot name a folder."""
+    name = _validate_name(text)
+    if re.search(r"[/\\:*?\[\]{}%#`\x00-\x1f]|^\.", name):
         raise ValueError(f'"{text}" becomes a folder\'s name: use letters, digits, "_" and "-".')
     return name
 
@@ -81,22 +112,26 @@ def _is_dagster_cron(text: str) -> bool:
     return not re.search(r"\dw|w\d|-\w+#", text, re.IGNORECASE)
 
 
-Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+Lower = BeforeValidator(_convert_to_lower_case)
+Upper = BeforeValidator(_convert_to_upper_case)
+# Any scalar, kept as text.
 Text = Annotated[
-    str, BeforeValidator(_as_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
+    str,
+    BeforeValidator(_convert_boolean_to_text),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
 ]
-Name = Annotated[str, AfterValidator(_name)]
-Segment = Annotated[str, AfterValidator(_segment)]
+Name = Annotated[str, AfterValidator(_validate_name)]
+# A name that becomes one segment of a path.
+Segment = Annotated[str, AfterValidator(_validate_segment)]
 Names = Annotated[
     tuple[Name, ...],
-    BeforeValidator(_as_list),
+    BeforeValidator(_wrap_single_name),
     WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
 ]
 Texts = Annotated[
     tuple[Text, ...],
-    BeforeValidator(_as_texts),
+    BeforeValidator(_wrap_single_text),
     WithJsonSchema({"type": ["array", "string"], "items": {"type": ["string", "number"]}}),
 ]
-Duration = Annotated[str, AfterValidator(_checked_duration)]
+Duration = Annotated[str, AfterValidator(_validate_duration)]
 Cron = Annotated[str, AfterValidator(_validate_cron)]

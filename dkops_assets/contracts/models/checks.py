@@ -8,70 +8,96 @@ from pydantic import AfterValidator
 
 from dkops_assets.contracts.models.base import Lower, Model, Name, Names
 
+# `[domain.]entity.column`, or `[domain.]entity(column, column)`.
 _REFERENCE = re.compile(r"(?:([^.()]+)\.)?([^.()]+)(?:\.([^.(),]+)|\(([^()]+)\))")
 
 
 class Parent(NamedTuple):
-    """What a check refers to."""
+    """The table and columns that a check refers to. Without a domain, it is in the check's own."""
 
     domain: str | None
     entity: str
     columns: tuple[str, ...]
 
 
-def _parent(text: str) -> Parent:
-    if not (match := _REFERENCE.fullmatch(text)):
+def _parse_reference(text: str) -> Parent:
+    """Parse a check's `references`, or raise ValueError."""
+    match = _REFERENCE.fullmatch(text)
+    if not match:
         raise ValueError(
-            f'"{text}" must look like "silver_customers.id", "crm.gold_users.id" or "silver_items(a, b)".'
+            f'"{text}" must look like "silver_customers.id", "crm.gold_users.id" or '
+            '"silver_items(a, b)".'
         )
-    columns = tuple(name.strip().strip("`") for name in (match[3] or match[4]).split(","))
-    return Parent(match[1] and match[1].strip(), match[2].strip(), columns)
+    domain, entity, single_column, column_list = match.groups()
+    if domain:
+        domain = domain.strip()
+    names = (single_column or column_list).split(",")
+    return Parent(domain, entity.strip(), tuple(name.strip().strip("`") for name in names))
 
 
-def _checked_reference(text: str) -> str:
-    _parent(text)
+def _validate_reference(text: str) -> str:
+    """Return a check's `references` as it is written, or raise ValueError if it is malformed."""
+    _parse_reference(text)
     return text
 
 
 class Check(Model):
+    """A condition on a table. It has exactly one of `expr`, `aggregate` and `references`."""
+
     name: Name
-    """The asset check's name."""
+    """The name under which the check's result is reported, also in Dagster."""
     expr: Name | None = None
-    """SQL that is true for a good row. A null result passes."""
+    """A SQL condition that each row must meet. A row passes if the result is null."""
     aggregate: Name | None = None
-    """Instead: SQL that is true for a good table, such as `count(*) > 0`."""
-    references: Annotated[Name, AfterValidator(_checked_reference)] | None = None
-    """Instead: where the values of `columns` must exist, as `[domain.]entity.column` or `entity(a, b)`."""
+    """A SQL condition that the whole table must meet, such as `count(*) > 0`."""
+    references: Annotated[Name, AfterValidator(_validate_reference)] | None = None
+    """The parent table and columns in which the values of `columns` must exist. Write it as
+    `[domain.]entity.column`, or as `entity(a, b)` for several columns.
+    """
     columns: Names = ()
-    """The columns that refer."""
+    """The columns of this table whose values `references` looks up."""
     on_failure: Annotated[Literal["warn", "quarantine", "fail"], Lower] = "warn"
-    """What happens to a row that fails."""
+    """Whether a failure only warns, sends the row to quarantine, or stops the write."""
 
     @property
     def parent(self) -> Parent:
+        """The table and columns that `references` names. Only a check with that key has them."""
         assert self.references
-        return _parent(self.references)
+        return _parse_reference(self.references)
 
     @property
     def condition(self) -> str:
-        """What it asks, as a text that stays the same when the check is renamed."""
-        return (
-            self.expr or self.aggregate or f"{', '.join(self.columns)} references {self.references}"
-        )
+        """What the check demands, as a text that stays the same when the check is renamed."""
+        sql = self.expr or self.aggregate
+        if sql:
+            return sql
+        return f"{', '.join(self.columns)} references {self.references}"
 
     @property
     def description(self) -> str:
+        """A sentence that tells people what the check demands."""
         if self.references:
             return f"Each {', '.join(self.columns)} is in {self.references}."
-        return f"{'Each row' if self.expr else 'The table'} meets `{self.condition}`."
+        if self.expr:
+            return f"Each row meets `{self.condition}`."
+        return f"The table meets `{self.condition}`."
 
     def mistakes(self) -> Iterator[str]:
+        """Yield a message for the first contradiction between the check's keys, if there is one."""
         field = f"checks.{self.name}"
-        if sum(map(bool, (self.expr, self.aggregate, self.references))) != 1:
+        conditions = [text for text in (self.expr, self.aggregate, self.references) if text]
+        if len(conditions) != 1:
             yield f'{field}: needs exactly one of "expr", "aggregate" and "references".'
-        elif self.references and len(self.columns) != (wanted := len(self.parent.columns)):
-            yield f'{field}: "references" names {wanted}, so "columns" must list {wanted} of this table\'s columns.'
+        elif self.references and len(self.columns) != len(self.parent.columns):
+            count = len(self.parent.columns)
+            yield (
+                f'{field}: "references" names {count}, '
+                f'so "columns" must list {count} of this table\'s columns.'
+            )
         elif self.columns and not self.references:
             yield f'{field}: only a check with "references" takes "columns".'
         elif self.aggregate and self.on_failure == "quarantine":
-            yield f'{field}: an aggregate has no row to set aside. Use "on_failure": "fail" or "warn".'
+            yield (
+                f"{field}: an aggregate has no row to set aside. "
+                'Use "on_failure": "fail" or "warn".'
+            )

@@ -1,4 +1,4 @@
-"""The governance policy, `governance.yaml`."""
+"""The governance policy, `governance.yaml`, which configures the rules in `governance/rules/`."""
 
 import re
 from collections import Counter
@@ -27,85 +27,101 @@ RuleName = Literal[
     "mask_inherited",
     "caller_exists",
 ]
-# YAML 1.1 tools rewrite a bare `off` as false.
-Level = Annotated[
-    Literal["error", "warning", "off"], Lower, BeforeValidator(lambda v: "off" if v is False else v)
-]
 
 
-def _day(value: object) -> object:
-    if isinstance(value, int | str) and not re.match(
-        r"\d{4}-", str(value)
-    ):  # a number would count as seconds
+def _convert_false_to_off(value: object) -> object:
+    """Read a rule's level `false` as `off`, since YAML 1.1 tools rewrite a bare `off` that way."""
+    return "off" if value is False else value
+
+
+Level = Annotated[Literal["error", "warning", "off"], Lower, BeforeValidator(_convert_false_to_off)]
+
+
+def _require_written_date(value: object) -> object:
+    """Refuse a date that does not start with its year, as pydantic reads a number as seconds."""
+    if isinstance(value, int | str) and not re.match(r"\d{4}-", str(value)):
         raise ValueError(f'"{value}" is not a date. Write it like 2027-06-30.')
     return value
 
 
 class Waiver(Model):
+    """Excuses one entity from one rule until a date."""
+
     rule: RuleName
-    """The rule that is waived."""
+    """The rule that the entity may break."""
     entity: Name
-    """`domain.entity`."""
+    """The entity that is excused, written as `domain.entity`."""
     reason: Name
     """Why the breach is acceptable."""
-    until: Annotated[date, BeforeValidator(_day)]
-    """The last day on which the waiver counts."""
+    until: Annotated[date, BeforeValidator(_require_written_date)]
+    """The last day on which the waiver applies."""
 
 
 class Policy(Model):
+    """The settings of the governance rules, for all domains."""
+
     classifications: Names = ("public", "internal", "confidential", "restricted")
-    """From least to most restrictive."""
+    """The classes that a table can have, from the least to the most restricted."""
     default_classification: Name | None = None
-    """Of a source that declares none."""
+    """The class of a table that has no inputs and declares no class."""
     access: dict[str, Names] = Field(default_factory=dict)
-    """The domains and principals that may read a class. Anyone may read a class that is not listed."""
+    """For each class, the domains and principals that may read it. Anyone may read a class that is
+    not listed.
+    """
     rules: dict[RuleName, Level] = Field(default_factory=dict)
-    """Severities that differ from the defaults."""
+    """Sets a rule to `error`, `warning` or `off`, instead of its default severity."""
     waivers: tuple[Waiver, ...] = ()
-    """Breaches that are accepted for a time."""
+    """The breaches that are accepted for a limited time."""
 
     def known(self, classification: str | None) -> str | None:
-        """A classification as this policy spells it."""
-        return next(
-            (
-                name
-                for name in self.classifications
-                if name.lower() == (classification or "").lower()
-            ),
-            None,
-        )
+        """Return a classification as this policy spells it, or None if the policy lacks it."""
+        wanted = (classification or "").lower()
+        for name in self.classifications:
+            if name.lower() == wanted:
+                return name
+        return None
 
     def rank(self, classification: str | None) -> int:
-        """Higher is more restricted. Unclassified is lowest."""
-        return self.classifications.index(known) if (known := self.known(classification)) else -1
+        """Return how restricted a classification is: higher is stricter, and unknown is -1."""
+        name = self.known(classification)
+        if not name:
+            return -1
+        return self.classifications.index(name)
 
     def allowed(self, classification: str | None) -> tuple[str, ...] | None:
-        """Who may read a class. None: anyone."""
+        """Return the domains and principals that may read a class, or None if anyone may."""
         wanted = (classification or "").lower()
-        return next((names for name, names in self.access.items() if name.lower() == wanted), None)
+        for name, readers in self.access.items():
+            if name.lower() == wanted:
+                return readers
+        return None
 
     def mistakes(self) -> Iterator[str]:
+        """Yield a message for each repeated, malformed or unknown name in the policy."""
         if not self.classifications:
             yield "classifications: must not be empty. Remove the key to get the default ones."
-        for key, names in (
-            ("classifications", self.classifications),
-            ("access", tuple(self.access)),
-        ):
-            for name, count in Counter(name.lower() for name in names).items():
-                if count > 1:
-                    yield f'{key}: "{name}" is listed {count} times. Keep one.'
-        for key, names in (
-            ("classifications", self.classifications),
-            *(("access", n) for n in self.access.values()),
-        ):
-            yield from (
-                f'{key}: "{name}" is one name. Write a list: [{name}].'
-                for name in names
-                if "," in name
-            )
-        named = {"default_classification": self.default_classification} | {
-            f"access.{n}": n for n in self.access
-        }
-        for key, used in named.items():
-            if used is not None and not self.known(used):
-                yield f'{key}: "{used}" is not a classification.{did_you_mean(used, self.classifications)}'
+        yield from _find_repeated_names("classifications", self.classifications)
+        yield from _find_repeated_names("access", tuple(self.access))
+        yield from _find_unsplit_lists("classifications", self.classifications)
+        for readers in self.access.values():
+            yield from _find_unsplit_lists("access", readers)
+        class_by_field = {"default_classification": self.default_classification}
+        class_by_field |= {f"access.{name}": name for name in self.access}
+        for field, name in class_by_field.items():
+            if name is not None and not self.known(name):
+                hint = did_you_mean(name, self.classifications)
+                yield f'{field}: "{name}" is not a classification.{hint}'
+
+
+def _find_repeated_names(field: str, names: tuple[str, ...]) -> Iterator[str]:
+    """Yield a mistake for each name that a field lists more than once, in any case."""
+    for name, count in Counter(name.lower() for name in names).items():
+        if count > 1:
+            yield f'{field}: "{name}" is listed {count} times. Keep one.'
+
+
+def _find_unsplit_lists(field: str, names: tuple[str, ...]) -> Iterator[str]:
+    """Yield a mistake for each name with a comma, which is a list written without brackets."""
+    for name in names:
+        if "," in name:
+            yield f'{field}: "{name}" is one name. Write a list: [{name}].'

@@ -1,4 +1,7 @@
-"""The project file, `dkops.yaml`."""
+"""The project file, `dkops.yaml`, which lists the domains and the environments.
+
+`contracts/settings.py` loads it, and fills the placeholders of the chosen environment.
+"""
 
 import re
 from typing import Annotated, Any, Literal
@@ -10,19 +13,22 @@ from dkops_assets.contracts.models.base import Duration, Lower, Model, Name, Seg
 from dkops_assets.contracts.platforms import PLATFORMS, Platform
 from dkops_assets.errors import did_you_mean
 
+# As in Spark's settings, each unit is 1,024 of the one before.
+_BYTES_PER_UNIT = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
-def _zone(name: str) -> str:
+
+def _validate_time_zone(name: str) -> str:
+    """Return the name of a time zone, or raise ValueError if there is no such zone."""
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(
-            f'"{name}" is not a time zone.{did_you_mean(name, available_timezones())}'
-        ) from None
+        hint = did_you_mean(name, available_timezones())
+        raise ValueError(f'"{name}" is not a time zone.{hint}') from None
     return name
 
 
-def _keep_warm_time(value: Any) -> Any:
-    """Return the time as a duration. A bare number counts minutes, and `false` or `off` is 0."""
+def _parse_keep_warm(value: Any) -> str:
+    """Return `keep_warm` as a duration such as `600s`. A bare number is minutes, and `off` is 0."""
     text = str(value).strip().lower()
     if text in ("false", "off", "never"):
         return "0s"
@@ -38,113 +44,136 @@ def _keep_warm_time(value: Any) -> Any:
 
 
 KeepWarm = Annotated[
-    str, BeforeValidator(_keep_warm_time), WithJsonSchema({"type": ["string", "number"]})
+    str, BeforeValidator(_parse_keep_warm), WithJsonSchema({"type": ["string", "number"]})
 ]
 
 
-def _size_in_bytes(value: Any) -> int:
-    """Return the bytes of a size such as `64MB`. As in Spark's settings, each unit is 1,024 of the one before."""
-    match = re.fullmatch(
-        r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)?", str(value).strip().lower()
-    )
+def _parse_size(value: Any) -> int:
+    """Return the number of bytes in a size such as `64MB`, or raise ValueError."""
+    text = str(value).strip().lower()
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)?", text)
     if not match:
         raise ValueError(f'"{value}" is not a size. Write it like 0, 64MB or 1GB.')
-    unit = {None: 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}[match[2]]
-    return round(float(match[1]) * unit)
+    amount, unit = match.groups()
+    return round(float(amount) * _BYTES_PER_UNIT[unit])
 
 
-Size = Annotated[
-    int, BeforeValidator(_size_in_bytes), WithJsonSchema({"type": ["string", "integer"]})
-]
+Size = Annotated[int, BeforeValidator(_parse_size), WithJsonSchema({"type": ["string", "integer"]})]
 
 
 class DomainRef(Model):
+    """One domain of the project. It may also be written as its path alone."""
+
     path: Name | None = None
-    """The domain's folder, relative to this file. Default: its name."""
+    """The domain's folder, relative to this file. The default is the domain's name."""
     name: Segment | None = None
-    """Default: the folder's name."""
+    """The domain's name. The default is the name of its folder."""
     external: bool = False
-    """Governed and readable here, and run by its own team."""
+    """Set it to true for a domain that another team runs. This project then checks and reads the
+    domain's tables, but does not run its flows.
+    """
 
     @model_validator(mode="before")
     @classmethod
-    def _from_path(cls, value: Any) -> Any:
+    def _expand_bare_path(cls, value: Any) -> Any:
+        """Read a plain text as the domain's `path`, and refuse an entry with no path or name."""
+        if isinstance(value, str):
+            return {"path": value}
         if isinstance(value, dict) and not (value.get("path") or value.get("name")):
             raise ValueError('a domain needs a "path" or a "name".')
-        return {"path": value} if isinstance(value, str) else value
+        return value
 
 
 class SparkSettings(Model):
+    """How Spark is started or reached."""
+
     master: Name | None = None
-    """A cluster's master URL. Default: local, on all cores."""
+    """The master URL of a cluster. By default, Spark runs locally on all cores."""
     remote: Name | None = None
-    """A Spark Connect URL, `sc://host:port`."""
+    """The URL of a Spark Connect server, written as `sc://host:port`."""
     jars_dir: Name | None = None
-    """A folder that holds the jars, so that none is downloaded."""
+    """A folder that holds the jars that Spark needs, so that none is downloaded."""
     commits: Annotated[Literal["auto", "spark"], Lower] = "auto"
-    """With `auto`, small reads and writes bypass delta-spark, for speed. With `spark`, none does."""
+    """With `auto`, small reads and writes bypass delta-spark, which is faster. With `spark`, they
+    all go through delta-spark.
+    """
     keep_warm: KeepWarm | None = None
-    """How long a command leaves its JVM idle for the next: `30s`, `10m`, `1h`, or a number of minutes. 0 is never.
-    Default: `10m` on a terminal, and never without one."""
+    """How long a local Spark keeps running after a command, ready for the next one. Write `30s`,
+    `10m`, `1h` or a number of minutes, or 0 to stop it at once. The default is `10m` on a terminal,
+    and 0 without one.
+    """
     stage_on_executors_above: Size | None = None
-    """A larger delivery is read and typed by Spark's executors, and not on this machine: `0`, `64MB` or `1GB`.
-    Default: `256MB` with a cluster, and never with a local Spark."""
+    """A delivery larger than this size, such as `0`, `64MB` or `1GB`, is read by Spark's executors
+    instead of this machine. The default is `256MB` with a cluster, and no limit with a local Spark.
+    """
     conf: dict[str, Text] = Field(default_factory=dict)
-    """Spark settings. They win over the defaults."""
+    """Further Spark settings, which override the defaults."""
 
 
 class Alerts(Model):
+    """Where failures are announced."""
+
     webhook: Name | None = None
-    """A URL that gets failed runs and stale tables as JSON."""
+    """A URL that receives a JSON message when a run fails or a table is late."""
 
 
 class Sensors(Model):
+    """How often Dagster's sensors run."""
+
     landing: Duration | None = None
-    """How often sources are looked at. Default: `5s`, and `1h` on Databricks."""
+    """How often Dagster looks for new deliveries. The default is `5s`, or `1h` on Databricks."""
     freshness: Duration | None = None
-    """How often freshness is evaluated. Default: `1m`, and `1h` on Databricks."""
+    """How often Dagster evaluates freshness. The default is `1m`, or `1h` on Databricks."""
 
 
 class Environment(Model):
+    """A named set of paths and Spark settings, such as `local` or `prod`."""
+
     runtime: Annotated[Literal["spark", "databricks"], Lower] = "spark"
-    """Where the tables are written."""
+    """Whether the tables are written by open-source Spark or on Databricks."""
     use_catalog: bool = False
-    """Create and address tables by name. Always so on Databricks."""
+    """Creates and addresses tables by name in a catalog. Databricks always does so."""
     env_short: Name | None = None
-    """The value of `{env_short}`. Default: the name's first letter."""
+    """The value of `{env_short}`. The default is the first letter of the environment's name."""
     catalogs: dict[str, Name] = Field(default_factory=dict)
-    """The values of `{catalog.NAME}`."""
+    """The value of each `{catalog.NAME}`, by name."""
     paths: dict[str, Name] = Field(default_factory=dict)
-    """The values of `{path.NAME}`: `landing`, `lake`, `checkpoint`, `ops` and your own."""
+    """The value of each `{path.NAME}`, by name: `landing`, `lake`, `checkpoint`, `ops` and any of
+    your own.
+    """
     spark: SparkSettings = Field(default_factory=SparkSettings)
     """How Spark is started or reached."""
     storage_options: dict[str, Text] = Field(default_factory=dict)
-    """Credentials and endpoints of object storage."""
+    """The credentials and endpoints for object storage."""
     alerts: Alerts = Field(default_factory=Alerts)
     """Where failures are announced."""
     sensors: Sensors = Field(default_factory=Sensors)
-    """How often Dagster's sensors look."""
+    """How often Dagster's sensors run."""
 
     @property
     def platform(self) -> Platform:
+        """The traits of the `runtime`, for code that must act differently on Databricks."""
         return PLATFORMS[self.runtime]
 
     def sensor_seconds(self, name: Literal["landing", "freshness"]) -> int:
         """Return how many seconds lie between two ticks of one of Dagster's sensors."""
-        default = self.platform.freshness_interval
         if name == "landing":
-            default = self.platform.landing_interval
-        return max(1, int(duration(getattr(self.sensors, name) or default).total_seconds()))
+            interval = self.sensors.landing or self.platform.landing_interval
+        else:
+            interval = self.sensors.freshness or self.platform.freshness_interval
+        return max(1, int(duration(interval).total_seconds()))
 
 
 class ProjectFile(Model):
+    """A project's domains and environments."""
+
     domains: tuple[DomainRef, ...] = ()
-    """The domains' folders. Without any, the project is one domain."""
+    """The domains of the project. If none is listed, the project's folder is the only domain."""
     policy: Name | None = None
-    """The governance policy. Default: `governance.yaml`, if it exists."""
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    """Of `_ingested_date`, of schedules, and of timestamps without an offset."""
+    """The path of the governance policy. The default is `governance.yaml`, if it exists."""
+    timezone: Annotated[str, AfterValidator(_validate_time_zone)] = "UTC"
+    """The time zone of `_ingested_date`, of schedules, and of timestamps without an offset."""
     default_env: Name | None = None
-    """The environment when neither `--env` nor DKOPS_ENV names one."""
+    """The environment to use when neither `--env` nor `DKOPS_ENV` names one."""
     environments: dict[str, Environment] = Field(default_factory=dict)
-    """Environments by name."""
+    """The project's environments, by name."""

@@ -1,4 +1,7 @@
-"""Silver's strategies, and what each asks of its contract and gives its table. `silver/` has how they derive rows."""
+"""The names of Silver's strategies, and the traits that their contracts are checked against.
+
+How each strategy derives its rows is in `silver/`.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,14 +11,27 @@ StrategyName = Literal["full_merge", "cdc_merge", "append_dedup", "incremental_r
 
 @dataclass(frozen=True)
 class Traits:
-    takes_operations: bool = False  # an event may be a delete, as `cdc` describes
-    expects_operations: bool = False  # a Bronze source must have the column that tells
-    marks_deletes: bool = False  # it fills `is_deleted`, if the table declares it
+    """What a strategy asks of its contract, and what it gives its table.
+
+    Attributes:
+        takes_operations: An event may be a delete, as the contract's `cdc` describes.
+        expects_operations: A Bronze source must have the column that holds the operation.
+        marks_deletes: The strategy fills `is_deleted`, if the table declares that column.
+        takes_delete_missing: The contract may set `delete_missing`.
+        takes_latest: A key follows its events in the order of their watermarks.
+        takes_snapshots: The contract may set `snapshot_col`.
+        keeps_versions: The table has a row for each version of a key, dated by the watermark.
+        replaces_partitions: The strategy derives whole partitions, and so needs no keys.
+    """
+
+    takes_operations: bool = False
+    expects_operations: bool = False
+    marks_deletes: bool = False
     takes_delete_missing: bool = False
-    takes_latest: bool = False  # a key follows its events in the order of their watermarks
+    takes_latest: bool = False
     takes_snapshots: bool = False
-    keeps_versions: bool = False  # a row for each version of a key, dated by the watermark
-    replaces_partitions: bool = False  # it derives whole partitions, and so needs no keys
+    keeps_versions: bool = False
+    replaces_partitions: bool = False
 
 
 TRAITS: dict[StrategyName, Traits] = {
@@ -32,6 +48,8 @@ TRAITS: dict[StrategyName, Traits] = {
 
 
 def strategies_with(trait: str) -> str:
-    """As in "cdc_merge and scd2 take"."""
-    *others, last = (name for name, traits in TRAITS.items() if getattr(traits, trait))
-    return f"{', '.join(others)} and {last} take" if others else f"{last} takes"
+    """Return the strategies with a trait as a message's words, like "cdc_merge and scd2 take"."""
+    names = [name for name, traits in TRAITS.items() if getattr(traits, trait)]
+    if len(names) == 1:
+        return f"{names[0]} takes"
+    return f"{', '.join(names[:-1])} and {names[-1]} take"

@@ -1,4 +1,9 @@
-"""What a column must be to identify a person."""
+"""Which types a column's `subject` may stand on.
+
+A subject is a kind of person whom `dkops erase` can remove, and the column holds the person's
+identifier, possibly in a nested field. A bare type is a STRUCT, ARRAY or MAP that is declared
+without its fields or elements.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,44 +11,62 @@ from typing import Literal
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.errors import did_you_mean
 
-Spelling = Literal["text", "number", "date"]  # types that share one are compared alike
+# How an identifier is written. Types with the same spelling are compared alike.
+Spelling = Literal["text", "number", "date"]
 
 
 def spelling_of(kind: Type) -> Spelling | None:
-    return (
-        "number"
-        if kind.is_number
-        else "text"
-        if kind.kind == "STRING"
-        else "date"
-        if kind.kind == "DATE"
-        else None
-    )
+    """Return how an identifier of this type is written, or None if the type cannot hold one."""
+    if kind.is_number:
+        return "number"
+    if kind.kind == "STRING":
+        return "text"
+    if kind.kind == "DATE":
+        return "date"
+    return None
 
 
 def type_at(kind: Type, path: Sequence[str]) -> Type:
-    """Of the field at this path, through any arrays. Raises ValueError if there is none. A bare type has all."""
+    """Return the type of a nested field, looking through any arrays on the way.
+
+    Args:
+        kind: The column's type. A bare type may have any field, and is returned as it is.
+        path: The names of the fields that lead from the column to the wanted one.
+
+    Raises:
+        ValueError: There is no such field.
+    """
     if kind.is_bare:
         return kind
     if kind.kind == "ARRAY":
         return type_at(kind.element, path)
     if not path:
         return kind
-    fields = {name.lower(): inner for name, inner in kind.fields} if kind.kind == "STRUCT" else {}
-    if path[0].lower() not in fields:
-        raise ValueError(
-            f'{kind} has no field "{path[0]}".{did_you_mean(path[0], fields) if fields else ""}'
-        )
-    return type_at(fields[path[0].lower()], path[1:])
+    field_types = {}
+    if kind.kind == "STRUCT":
+        field_types = {name.lower(): field_type for name, field_type in kind.fields}
+    name = path[0]
+    if name.lower() not in field_types:
+        raise ValueError(f'{kind} has no field "{name}".{did_you_mean(name, field_types)}')
+    return type_at(field_types[name.lower()], path[1:])
 
 
 def subject_mistake(kind: Type, subject: str, path: Sequence[str]) -> str | None:
+    """Return why a column cannot hold a subject's identifier, or None if it can.
+
+    Args:
+        kind: The column's type.
+        subject: The subject's name, such as `customer`.
+        path: The fields that lead to the identifier. Empty if it is the column itself.
+    """
     try:
-        held = type_at(kind, path)
+        identifier_type = type_at(kind, path)
     except ValueError as error:
         return str(error)
-    if held.kind == "STRUCT" and not (path and held.is_bare):
+    is_field_of_bare_type = bool(path) and identifier_type.is_bare
+    if identifier_type.kind == "STRUCT" and not is_field_of_bare_type:
         return f'name the field that holds the identifier, as in {{"{subject}": "id"}}.'
-    if not spelling_of(held) and not (held.is_bare and held.kind != "MAP"):
-        return f"{held} cannot identify someone. Put it on a text, a number or a date."
+    may_hold_anything = identifier_type.is_bare and identifier_type.kind != "MAP"
+    if not spelling_of(identifier_type) and not may_hold_anything:
+        return f"{identifier_type} cannot identify someone. Put it on a text, a number or a date."
     return None

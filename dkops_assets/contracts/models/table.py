@@ -1,4 +1,4 @@
-"""The table contract: a table's columns, metadata and checks."""
+"""The table contract, which declares a table's columns, metadata and checks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,140 +14,165 @@ from dkops_assets.contracts.types.time_patterns import pattern_mistakes
 from dkops_assets.errors import did_you_mean
 
 MAX_COLUMNS = 2000
+# The microseconds in one unit of each `format` that counts from 1970.
 EPOCH_MICROS = {
     "epoch_seconds": 10**6,
     "epoch_millis": 1000,
     "epoch_micros": 1,
     "epoch_days": 86_400 * 10**6,
 }
+# Keys that may stand at the top of a contract or, as in DKOps, among its `properties`.
 _FLAGS = ("merge_schema", "change_data_feed")
 _BUILT_IN_CHECKS = ("schema", "governance", "primary_key", "freshness")
 
 
-def _checked_type(text: str) -> str:
+def _validate_type(text: str) -> str:
+    """Return a column's type as it is written, or raise ValueError if it cannot be parsed."""
     parse_type(text)
     return text
 
 
-def _may_hold_times(kind: Type) -> bool:
-    return (
-        kind.kind in TIMES
-        or kind.is_bare
-        or any(_may_hold_times(inner) for _, inner in kind.fields)
-    )
+def _may_hold_times(data_type: Type) -> bool:
+    """Tell whether a type has a date or timestamp at any depth, or leaves its fields undeclared."""
+    if data_type.kind in TIMES or data_type.is_bare:
+        return True
+    return any(_may_hold_times(field_type) for _, field_type in data_type.fields)
 
 
-TypeText = Annotated[str, AfterValidator(_checked_type)]
+TypeText = Annotated[str, AfterValidator(_validate_type)]
 Action = Literal[
     "SELECT", "MODIFY", "CREATE", "READ_METADATA", "ALL PRIVILEGES", "USAGE", "EXECUTE", "MANAGE"
 ]
 
 
 class Column(Model):
+    """One column of a table."""
+
     name: Name
     """The column's name in the table."""
     type: TypeText
-    """STRING, INTEGER, LONG, DOUBLE, FLOAT, BOOLEAN, DATE, TIMESTAMP, BINARY or any Spark DDL type."""
+    """The column's type: STRING, INTEGER, LONG, DOUBLE, FLOAT, BOOLEAN, DATE, TIMESTAMP, BINARY or
+    any other type in Spark's DDL.
+    """
     nullable: bool = True
-    """With false, a null is invalid."""
+    """Set it to false to make a row with a null in this column invalid."""
     comment: str = ""
-    """Stored as the column's comment."""
+    """A description, which is stored as the column's comment."""
     default: Text | None = None
-    """SQL that fills the column when the input lacks it."""
+    """A SQL expression that fills the column when the input does not have it."""
     mask: str | None = None
-    """A Unity Catalog masking function. Its values are also kept out of messages and previews."""
+    """The name of a Unity Catalog function that masks the column. A masked column's values are also
+    kept out of messages and previews.
+    """
     aliases: Names = ()
-    """Other names of the column in source files."""
+    """Other names that the column has in source files."""
     format: Names = ()
-    """Spark date patterns, such as `dd.MM.yyyy`, or `epoch_seconds`, `epoch_millis`, `epoch_micros`, `epoch_days`."""
+    """How source files write the column's dates or times. Give Spark patterns such as `dd.MM.yyyy`,
+    or `epoch_seconds`, `epoch_millis`, `epoch_micros` or `epoch_days`.
+    """
     renamed_from: Name | None = None
-    """The column's earlier name in the stored table."""
+    """The name that the column had before in the stored table."""
     subject: Name | dict[Name, Name] | None = None
-    """Whom it identifies, for `dkops erase`, such as `customer`. For a STRUCT also the field: `{customer: id}`."""
+    """The kind of person whom the column identifies, such as `customer`, for `dkops erase`. For a
+    STRUCT, also name the field, as in `{customer: id}`.
+    """
 
     @property
     def subject_paths(self) -> dict[str, tuple[str, ...]]:
-        """By subject, the fields that lead to its identifier."""
+        """For each subject, the nested fields that lead to its identifier, if it is nested."""
+        if not self.subject:
+            return {}
         if isinstance(self.subject, str):
             return {self.subject: ()}
-        return {subject: tuple(field.split(".")) for subject, field in (self.subject or {}).items()}
+        return {subject: tuple(field.split(".")) for subject, field in self.subject.items()}
 
     @property
     def data_type(self) -> Type:
+        """The column's `type`, parsed."""
         return parse_type(self.type)
 
     @property
     def name_in_files(self) -> str:
+        """The name to look for in source files. Subclasses may give another than `name`."""
         return self.name
 
     @property
     def other_names(self) -> tuple[str, ...]:
-        return (*self.aliases, *([self.renamed_from] if self.renamed_from else []))
+        """The further names under which a source may hold the column: aliases and its old name."""
+        if self.renamed_from:
+            return (*self.aliases, self.renamed_from)
+        return self.aliases
 
 
 class Permission(Model):
+    """A privilege on a table that a principal must have, or must not have."""
+
     action: Annotated[Action, Upper]
-    """The privilege."""
+    """The privilege to grant or revoke."""
     principal: Name
-    """A user, group or service principal."""
+    """The user, group or service principal that the privilege is for."""
     operation: Annotated[Literal["GRANT", "REVOKE"], Upper] = "GRANT"
-    """Whether the principal must have the privilege, or must not."""
+    """With `GRANT` the principal must have the privilege, and with `REVOKE` it must not."""
 
 
 class Clustering(Model):
+    """A table's liquid clustering."""
+
     columns: Names = ()
-    """Up to four columns for liquid clustering."""
+    """The columns to cluster the table by, up to four."""
 
 
 class TableKeys(Model):
     """The keys that a table contract and a flow's output share."""
 
     catalog: Name | None = None
-    """The catalog, usually `{catalog.<tier>}`."""
+    """The catalog that holds the table, usually written as `{catalog.<tier>}`."""
     schema_name: Name | None = Field(default=None, alias="schema")
-    """The schema in the catalog. Default: the domain."""
+    """The schema that holds the table in the catalog. The default is the domain's name."""
     columns: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
-    """The columns, in their stored order."""
+    """The table's columns, in the order in which they are stored."""
     type: Annotated[Literal["MANAGED", "EXTERNAL"], Upper] = "MANAGED"
-    """An EXTERNAL table lives at its `location`."""
+    """With `EXTERNAL`, the table is stored at its `location`."""
     location: str = ""
-    """Where an EXTERNAL table lives."""
+    """The folder or URL at which an `EXTERNAL` table is stored."""
     comment: str = ""
-    """Stored as the table's comment."""
+    """A description, which is stored as the table's comment."""
     owner: str = ""
-    """An email address or a team."""
+    """The email address or team that is responsible for the table."""
     partitions: Names = ()
-    """Partition columns."""
+    """The columns to partition the table by."""
     clustering: Clustering | None = None
-    """Liquid clustering, instead of partitions."""
+    """The table's liquid clustering. Use it instead of `partitions`."""
     properties: dict[str, Text] = Field(default_factory=dict)
-    """TBLPROPERTIES. `merge_schema` and `change_data_feed` may stand here too."""
+    """Delta's table properties. You may also write `merge_schema` and `change_data_feed` here."""
     merge_schema: bool = False
-    """Add undeclared columns to the table."""
+    """Adds columns to the table that arrive without being declared."""
     change_data_feed: bool = False
-    """Record Delta's change data feed."""
+    """Turns on Delta's change data feed for the table."""
     permissions: tuple[Permission, ...] = ()
-    """Grants and revocations, enforced on Databricks."""
+    """The privileges to grant and revoke. They are enforced on Databricks."""
     classification: Name | None = None
-    """One of the policy's classifications. Default: inherited from the inputs."""
+    """How sensitive the table is, as one of the policy's classes. By default, the table inherits
+    the class of its inputs.
+    """
     tags: dict[str, Text] = Field(default_factory=dict)
-    """Tags in Dagster, and on Databricks."""
+    """The tags that the table gets in Dagster and on Databricks."""
     primary_key: Names = ()
-    """Columns whose values no two rows share."""
+    """The columns whose values together must be unique in the table."""
     freshness: Duration | None = None
-    """How old the last change of data may be, such as `24h`."""
+    """How long the data may go without a change before the table is late, such as `24h`."""
     checks: tuple[Check, ...] = ()
-    """Conditions on each row, on the whole table, or against another table."""
+    """The conditions that each row, or the whole table, must meet."""
 
     def flag(self, name: Literal["merge_schema", "change_data_feed"]) -> bool:
-        return (
-            self.properties[name].lower() == "true"
-            if name in self.properties
-            else bool(getattr(self, name))
-        )
+        """Tell whether a switch is on. An entry in `properties` overrides the key of that name."""
+        if name in self.properties:
+            return self.properties[name].lower() == "true"
+        return bool(getattr(self, name))
 
     @property
     def table_properties(self) -> dict[str, str]:
+        """The `properties` that Delta stores, which are all but our own two switches."""
         return {key: value for key, value in self.properties.items() if key not in _FLAGS}
 
     @property
@@ -156,22 +181,26 @@ class TableKeys(Model):
 
     @property
     def masked(self) -> frozenset[str]:
-        """Lower-case names of the masked columns."""
+        """The lower-case names of the masked columns."""
         return frozenset(column.name.lower() for column in self.columns if column.mask)
 
     @property
     def row_checks(self) -> tuple[Check, ...]:
+        """The checks that are a SQL condition on each row."""
         return tuple(check for check in self.checks if check.expr)
 
     @property
     def references(self) -> tuple[Check, ...]:
+        """The checks that look up a row's values in a parent table."""
         return tuple(check for check in self.checks if check.references)
 
     @property
     def aggregates(self) -> tuple[Check, ...]:
+        """The checks that are a SQL condition on the whole table."""
         return tuple(check for check in self.checks if check.aggregate)
 
     def column(self, name: str) -> Column | None:
+        """Return the declared column with this name, in any case, or None."""
         name = name.lower()
         for column in self.columns:
             if column.name.lower() == name:
@@ -179,36 +208,14 @@ class TableKeys(Model):
         return None
 
     def mistakes(self, added: tuple[str, ...] = ()) -> Iterator[str]:
-        """Contradictions between keys. `added` are the columns that the table gets without declaring them."""
-        names = [column.name for column in self.columns]
-        counts = Counter(map(str.lower, names))
-        for name, count in counts.items():
-            if count > 1:
-                yield f'columns: "{name}" is declared {count} times. Keep one.'
-        known = {*counts, *map(str.lower, added)}
-        lists = {
-            "partitions": self.partitions,
-            "clustering": self.cluster_columns,
-            "primary_key": self.primary_key,
-        }
-        for key, listed in lists.items():
-            for name in listed:
-                if names and name.lower() not in known:
-                    yield f'{key}: "{name}" is not a column.{did_you_mean(name, names)}'
+        """Yield a message for each contradiction between the table's keys.
+
+        Args:
+            added: The technical columns, which the table gets without declaring them.
+        """
+        yield from self._find_column_name_mistakes(added)
         for column in self.columns:
-            for format in column.format:
-                if format.lower().startswith(("epoch", "unix")) and format not in EPOCH_MICROS:
-                    yield f'columns.{column.name}.format: "{format}" is unknown.{did_you_mean(format, EPOCH_MICROS)}'
-                elif format not in EPOCH_MICROS and _may_hold_times(column.data_type):
-                    yield from (
-                        f"columns.{column.name}.format: {mistake}"
-                        for mistake in pattern_mistakes(format)
-                    )
-            for subject, path in column.subject_paths.items() if column.subject else ():
-                if mistake := subject_mistake(column.data_type, subject, path):
-                    yield f"columns.{column.name}.subject: {mistake}"
-            if column.renamed_from and self.column(column.renamed_from) not in (None, column):
-                yield f'columns: "{column.name}" is renamed from "{column.renamed_from}", which is still declared.'
+            yield from self._find_column_mistakes(column)
         if self.partitions and self.cluster_columns:
             yield "clustering: a table has partitions or clustering, not both. Remove one."
         if self.type == "EXTERNAL" and not self.location:
@@ -218,17 +225,60 @@ class TableKeys(Model):
                 yield f"properties.{flag}: must be true or false."
         for check in self.checks:
             yield from check.mistakes()
-        for name, count in Counter(
-            [*(check.name for check in self.checks), *_BUILT_IN_CHECKS]
-        ).items():
+        check_names = [check.name for check in self.checks]
+        for name, count in Counter([*check_names, *_BUILT_IN_CHECKS]).items():
             if count > 1:
                 yield f'checks: the name "{name}" is taken. Choose another.'
 
+    def _find_column_name_mistakes(self, added: tuple[str, ...]) -> Iterator[str]:
+        """Yield a mistake for each column that is declared twice, or is used and does not exist."""
+        declared_names = [column.name for column in self.columns]
+        if not declared_names:
+            return  # an output that is produced elsewhere need not declare its columns
+        counts = Counter(map(str.lower, declared_names))
+        for name, count in counts.items():
+            if count > 1:
+                yield f'columns: "{name}" is declared {count} times. Keep one.'
+        existing_names = {*counts, *map(str.lower, added)}
+        names_by_key = {
+            "partitions": self.partitions,
+            "clustering": self.cluster_columns,
+            "primary_key": self.primary_key,
+        }
+        for key, names in names_by_key.items():
+            for name in names:
+                if name.lower() not in existing_names:
+                    yield f'{key}: "{name}" is not a column.{did_you_mean(name, declared_names)}'
+
+    def _find_column_mistakes(self, column: Column) -> Iterator[str]:
+        """Yield the mistakes in one column's `format`, `subject` and `renamed_from`."""
+        field = f"columns.{column.name}"
+        for pattern in column.format:
+            if pattern in EPOCH_MICROS:
+                continue
+            if pattern.lower().startswith(("epoch", "unix")):
+                hint = did_you_mean(pattern, EPOCH_MICROS)
+                yield f'{field}.format: "{pattern}" is unknown.{hint}'
+            elif _may_hold_times(column.data_type):
+                for pattern_mistake in pattern_mistakes(pattern):
+                    yield f"{field}.format: {pattern_mistake}"
+        for subject, path in column.subject_paths.items():
+            mistake = subject_mistake(column.data_type, subject, path)
+            if mistake:
+                yield f"{field}.subject: {mistake}"
+        if column.renamed_from and self.column(column.renamed_from) not in (None, column):
+            yield (
+                f'columns: "{column.name}" is renamed from "{column.renamed_from}", '
+                "which is still declared."
+            )
+
 
 class TableContract(TableKeys):
+    """A table's columns, metadata and checks."""
+
     name: Segment
-    """The table's name. Its entity is `<tier>_<name>`."""
+    """The table's name. The project calls the table `<tier>_<name>`."""
     columns: tuple[Column, ...] = Field(min_length=1, max_length=MAX_COLUMNS)
-    """The columns, in their stored order."""
+    """The table's columns, in the order in which they are stored."""
     format: Annotated[Literal["DELTA"], Upper] = "DELTA"
-    """Always DELTA."""
+    """The storage format, which is always `DELTA`."""
