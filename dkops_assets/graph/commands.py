@@ -1,4 +1,8 @@
-"""The commands that messages name, written so that they can be pasted."""
+"""Writes the `dkops` commands that error messages suggest.
+
+Each function returns its command in backticks, quoted for the shell, and with `--env` where the
+project has several environments, so that a user can paste it as it is.
+"""
 
 import shlex
 from collections.abc import Collection, Iterable
@@ -8,58 +12,92 @@ from dkops_assets.graph.project import Project
 
 
 def full_refresh_command(project: Project, entity: Entity | Consumer) -> str:
-    return _command(project, "run", "--select", _name(project, entity), "--full-refresh")
+    """Return the command that rebuilds a table, or a consumer's exports, from scratch."""
+    name = _find_unique_name(project, entity)
+    return _format_command(project, "run", "--select", name, "--full-refresh")
 
 
 def reload_command(project: Project, entity: Entity, glob: str) -> str:
-    return _command(project, "run", "--select", _name(project, entity), "--reload", glob)
+    """Return the command that loads a Bronze table's files again, if they match the glob."""
+    name = _find_unique_name(project, entity)
+    return _format_command(project, "run", "--select", name, "--reload", glob)
 
 
 def drop_command(project: Project, entity: Entity, *columns: str) -> str:
-    return _command(
-        project,
-        "apply",
-        _name(project, entity),
-        *(word for name in columns for word in ("--drop", name)),
-    )
+    """Return the command that drops these columns from a stored table."""
+    words = ["apply", _find_unique_name(project, entity)]
+    for column in columns:
+        words += ["--drop", column]
+    return _format_command(project, *words)
 
 
 def quarantine_command(project: Project, entity: Entity) -> str:
-    return _command(project, "show", _name(project, entity), "--quarantine")
+    """Return the command that shows a table's rejected records."""
+    return _format_command(project, "show", _find_unique_name(project, entity), "--quarantine")
 
 
 def resume_erasure_command(project: Project) -> str:
-    return _command(project, "erase", "--resume")
+    """Return the command that finishes an erasure which was interrupted."""
+    return _format_command(project, "erase", "--resume")
 
 
 def files_command(project: Project, entity: Entity) -> str:
-    return _command(project, "files", _name(project, entity))
+    """Return the command that lists a Bronze table's deliveries."""
+    return _format_command(project, "files", _find_unique_name(project, entity))
 
 
 def retract_command(
     project: Project, entity: Entity, deliveries: Iterable[int], undo: bool = False
 ) -> str:
-    numbers = [word for number in sorted(set(deliveries)) for word in ("--delivery", str(number))]
-    return _command(project, "retract", _name(project, entity), *numbers, *["--undo"] * undo)
+    """Return the command that withdraws deliveries from a Bronze table.
+
+    Args:
+        project: The loaded project.
+        entity: The Bronze table.
+        deliveries: The deliveries' numbers, as `dkops files` lists them.
+        undo: Return the command that takes such a retraction back instead.
+    """
+    words = ["retract", _find_unique_name(project, entity)]
+    for number in sorted(set(deliveries)):
+        words += ["--delivery", str(number)]
+    if undo:
+        words.append("--undo")
+    return _format_command(project, *words)
 
 
 def retraction_advice(
     project: Project, entity: Entity, deliveries: Collection[int], are_at_fault: bool
 ) -> str:
-    """For an error about these deliveries' rows. If it is not known which is at fault, only the last is named."""
+    """Return the end of an error about some deliveries' rows, which says how to withdraw them.
+
+    Args:
+        project: The loaded project.
+        entity: The Bronze table that loaded the deliveries.
+        deliveries: The numbers of the deliveries that the rows may come from.
+        are_at_fault: Each of them is known to have bad rows. Otherwise only the last is named.
+    """
     if are_at_fault or len(deliveries) == 1:
         which = "that delivery" if len(deliveries) == 1 else "those deliveries"
         return f"To go on without {which}, run {retract_command(project, entity, deliveries)}."
-    last = retract_command(project, entity, [max(deliveries)])
-    return f"{files_command(project, entity)} lists the deliveries. To go on without the last, run {last}."
+    retract_last = retract_command(project, entity, [max(deliveries)])
+    return (
+        f"{files_command(project, entity)} lists the deliveries. "
+        f"To go on without the last, run {retract_last}."
+    )
 
 
-def _name(project: Project, entity: Entity | Consumer) -> str:
-    keys = [*project.graph.entities, *(consumer.key for consumer in project.graph.consumers)]
-    is_shared = sum(key.entity == entity.name for key in keys) > 1
-    return str(entity.node) if is_shared else entity.name
+def _find_unique_name(project: Project, entity: Entity | Consumer) -> str:
+    """Return a table's or consumer's name, with its domain if another has the same name."""
+    consumer_keys = [consumer.key for consumer in project.graph.consumers]
+    names = [key.entity for key in (*project.graph.entities, *consumer_keys)]
+    if names.count(entity.name) > 1:
+        return str(entity.node)
+    return entity.name
 
 
-def _command(project: Project, *words: str) -> str:
-    env = ("--env", project.settings.env) if len(project.settings.project.environments) > 1 else ()
-    return f"`{shlex.join(('dkops', *words, *env))}`"
+def _format_command(project: Project, *words: str) -> str:
+    """Return `dkops` with these arguments in backticks, and `--env` if there is a choice."""
+    command = ["dkops", *words]
+    if len(project.settings.project.environments) > 1:
+        command += ["--env", project.settings.env]
+    return f"`{shlex.join(command)}`"

@@ -1,4 +1,9 @@
-"""Which of a Silver table's columns its strategy fills, belong to an exploded line, or keep their previous value."""
+"""Sorts a Silver table's columns by how its promotion fills them, for `check` and for `silver/`.
+
+An event is one source row. With `explode`, the event is a document, and each element of its array
+is a line, which becomes a row of the table. With `keep_previous`, an event may leave a kept
+column out, and the gap is filled from the key's earlier events.
+"""
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -8,69 +13,87 @@ from dkops_assets.graph.technical_columns import IS_DELETED, technical_columns
 
 
 def filled_by_strategy(table: TableKeys, contract: IngestionContract) -> set[str]:
-    return {
-        *technical_columns(table, contract),
-        *([IS_DELETED] if contract.traits.marks_deletes else []),
-    }
+    """Return the columns that the strategy fills itself, and that no event supplies."""
+    names = set(technical_columns(table, contract))
+    if contract.traits.marks_deletes:
+        names.add(IS_DELETED)
+    return names
 
 
 def live_rows(table: TableKeys, contract: IngestionContract | None) -> str:
-    """True for a row that the strategy has not marked as deleted."""
-    return (
-        f"NOT {IS_DELETED}"
-        if contract and contract.traits.marks_deletes and table.column(IS_DELETED)
-        else "true"
-    )
+    """Return a SQL condition that is true for the rows which are not marked as deleted."""
+    if contract and contract.traits.marks_deletes and table.column(IS_DELETED):
+        return f"NOT {IS_DELETED}"
+    return "true"
 
 
 def line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
-    """In lower case. The other columns are the document's, and the same in all its rows."""
-    if not (line := contract.line_name):
+    """Return the lower-case names of the columns whose values come from an exploded line.
+
+    The other columns belong to the document, and are the same in all of its rows.
+    """
+    line_name = contract.line_name
+    if not line_name:
         return set()
-    selects = [
-        (name.lower(), sql) for source in contract.by_source for name, sql in source.select.items()
-    ]
-    found = {name for name, sql in selects if line in names_read(sql)}
-    found |= {line} - {name for name, _ in selects}
+    names = set()
+    selected_names = set()
+    for source in contract.by_source:
+        for name, sql in source.select.items():
+            selected_names.add(name.lower())
+            if line_name in names_read(sql):
+                names.add(name.lower())
+    if line_name not in selected_names:
+        names.add(line_name)  # a column of that name holds the element itself
     for column in table.columns:
-        if column.default is not None and found & names_read(column.default):
-            found.add(column.name.lower())
-    return found
+        if column.default is not None and names & names_read(column.default):
+            names.add(column.name.lower())
+    return names
 
 
 def kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
-    """The document's columns that `keep_previous` applies to, as they are declared."""
-    if not (keep := contract.keep_previous):
+    """Return the columns that `keep_previous` applies to, spelt as the table declares them.
+
+    Keys, watermarks, the strategy's own columns and those of a line are never among them.
+    """
+    if not contract.keep_previous:
         return []
-    steering = (*contract.merge_keys, *contract.watermarks)
-    never = {
-        *map(str.lower, steering),
-        *filled_by_strategy(table, contract),
-        *line_columns(table, contract),
-    }
-    wanted = {name.lower() for name in keep.columns or (column.name for column in table.columns)}
-    return [column.name for column in table.columns if column.name.lower() in wanted - never]
+    declared_names = [column.name for column in table.columns]
+    kept = set(map(str.lower, contract.keep_previous.columns or declared_names))
+    kept -= set(map(str.lower, (*contract.merge_keys, *contract.watermarks)))
+    kept -= filled_by_strategy(table, contract)
+    kept -= line_columns(table, contract)
+    return [name for name in declared_names if name.lower() in kept]
 
 
 def keeps_lines(contract: IngestionContract) -> bool:
-    """Whether an event whose array is left out leaves the lines as they were."""
-    keep, line = contract.keep_previous, contract.line_name
-    return bool(keep and line and (not keep.columns or line in map(str.lower, keep.columns)))
+    """Tell whether an event that leaves its array out keeps the document's earlier lines."""
+    if not contract.keep_previous or not contract.line_name:
+        return False
+    listed_columns = contract.keep_previous.columns
+    return not listed_columns or contract.line_name in map(str.lower, listed_columns)
 
 
 def checks_after_filling(table: TableKeys, contract: IngestionContract) -> list[Check]:
-    """Those that can reject an event for a value that it took from an earlier one."""
-    kept, lines = set(map(str.lower, kept_columns(table, contract))), line_columns(table, contract)
-    elsewhere = lines | filled_by_strategy(table, contract)
-    return [
-        check
-        for check in (table.row_checks if kept else ())
-        if check.on_failure != "warn"
-        and kept & (read := names_read(check.condition))
-        and not (read & elsewhere or has_window(check.condition))
-    ]
+    """Return the checks that can reject an event for a value that it took from an earlier one.
+
+    A check that also reads a line, a strategy's column or a window needs the finished rows, and so
+    is not among them.
+    """
+    kept = set(map(str.lower, kept_columns(table, contract)))
+    if not kept:
+        return []
+    not_in_event = line_columns(table, contract) | filled_by_strategy(table, contract)
+    checks = []
+    for check in table.row_checks:
+        if check.on_failure == "warn":
+            continue
+        columns = names_read(check.condition)
+        if columns & kept and not columns & not_in_event and not has_window(check.condition):
+            checks.append(check)
+    return checks
 
 
 def required_after_filling(table: TableKeys, contract: IngestionContract) -> list[str]:
+    """Return the kept columns that are not nullable, which can be judged only once filled."""
     kept = kept_columns(table, contract)
     return [column.name for column in table.columns if not column.nullable and column.name in kept]

@@ -1,4 +1,9 @@
-"""The graph: what a project's contracts mean, as plain data."""
+"""The graph: what a project's contracts mean, as plain data.
+
+An `Entity` is a table with the flow that fills it, and a `Consumer` a reader outside the lake.
+Each has `Input` edges to the entities that it reads. `graph/building/` makes them, and all the
+packages above only read them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,10 +24,13 @@ if TYPE_CHECKING:
     from dkops_assets.contracts.loader import Loader
     from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow  # noqa: F401
 
+# What a consumer's name starts with where it stands among tables' names.
 CONSUMERS = "consumers/"
 
 
 class Key(NamedTuple):
+    """The full name of an entity, a flow or a consumer, printed as `domain.entity`."""
+
     domain: str
     entity: str
 
@@ -32,18 +40,22 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Place:
-    """Where a table is. Only a table that Databricks manages has no location."""
+    """Where a table is.
+
+    Attributes:
+        location: The table's folder or URL. Only a table that Databricks manages has none.
+        name: The catalog, schema and table name, if the environment uses a catalog.
+    """
 
     location: str | None
     name: tuple[str, str, str] | None = None
 
     @property
     def sql(self) -> str:
-        return (
-            ".".join(map(quote_name, self.name))
-            if self.name
-            else f"delta.{quote_name(str(self.location))}"
-        )
+        """The table as Spark SQL refers to it: by its name if it has one, else by its path."""
+        if self.name:
+            return ".".join(map(quote_name, self.name))
+        return f"delta.{quote_name(str(self.location))}"
 
     def __str__(self) -> str:
         return self.location or ".".join(self.name or ())
@@ -51,17 +63,25 @@ class Place:
 
 @dataclass(frozen=True)
 class Input:
-    key: Key  # may name an entity that the graph lacks
-    declared: FlowInput | None = None  # None for a Silver promotion's source
-    place: Place | None = None  # from the declared path
-    lies_in: Key | None = (
-        None  # the entity whose table or quarantine holds that path, if `key` names none
-    )
-    check: Check | None = None  # the one that refers to it, if it is read for that alone
+    """An edge from a reader to a table that it reads.
+
+    Attributes:
+        key: What the reader calls the table. The graph may have no such entity.
+        declared: The entry in the reader's `inputs`. A promotion's source and a parent have none.
+        place: The location that the entry's `path` gives.
+        lies_in: The entity whose table or quarantine holds that path, if `key` names no entity.
+        check: The check whose `references` names the table, if it is read for that alone.
+    """
+
+    key: Key
+    declared: FlowInput | None = None
+    place: Place | None = None
+    lies_in: Key | None = None
+    check: Check | None = None
 
     @property
     def origin(self) -> Key:
-        """The entity whose data is read. `key` is what the reader's code calls it."""
+        """The entity whose data is really read, which differs from `key` for a misnamed path."""
         return self.lies_in or self.key
 
 
@@ -122,62 +142,99 @@ class FlowKind:
 
 @dataclass(frozen=True)
 class Entity:
+    """A table, with the flow that fills it.
+
+    Attributes:
+        key: The domain and the entity's name.
+        tier: As it is written. Governance reports one that is not bronze, silver or gold.
+        flow: The flow's name.
+        file: The contract that defines the flow, or the table contract if there is no flow.
+        table_file: The contract that defines the table.
+        table: The table's columns, checks and metadata.
+        place: Where the table is.
+        quarantine: Where its rejected records are.
+        path: The table's path relative to the lake, as it is declared or by default.
+        producer: How the table is filled. None if it is produced elsewhere.
+        inputs: The tables that the flow reads.
+        output: The flow contract's entry for the table, if a flow contract defines it.
+        external: This project does not run the flow.
+        description: The flow's description.
+        schedule: The cron schedule at which the flow also runs.
+        paused: The flow is ours, and has `enabled: false`. It is then also external, but keeps its
+            producer and inputs.
+        source_tables: The tables that it reads by path: those that hold its `source.path`, or its
+            location if it has no flow.
+        parents: An edge for each check with `references`.
+    """
+
     key: Key
-    tier: str  # as written: governance reports one that is not bronze, silver or gold
+    tier: str
     flow: str
-    file: Path  # the contract that defines the flow
-    table_file: Path  # the contract that defines the table
+    file: Path
+    table_file: Path
     table: TableKeys
     place: Place
     quarantine: Place
-    path: str  # relative to the lake: as declared, else the default
-    producer: FlowKind | None = None  # None: produced elsewhere
+    path: str
+    producer: FlowKind | None = None
     inputs: tuple[Input, ...] = ()
-    output: FlowOutput | None = None  # set if a flow contract defines it
-    external: bool = False  # not run by this project
+    output: FlowOutput | None = None
+    external: bool = False
     description: str = ""
     schedule: str | None = None
-    paused: bool = False  # a flow of ours with `enabled: false`: external to runs, but with its producer and inputs
-    source_tables: tuple[
-        Key, ...
-    ] = ()  # the tables that hold its `source.path`, or its location if it has no flow
-    parents: tuple[Input, ...] = ()  # one for each check with `references`
+    paused: bool = False
+    source_tables: tuple[Key, ...] = ()
+    parents: tuple[Input, ...] = ()
 
     @property
     def name(self) -> str:
+        """The entity's name without its domain, such as `silver_orders`."""
         return self.key.entity
 
     @property
     def dependencies(self) -> tuple[Input, ...]:
-        """Its edges in the graph: its inputs, and the other tables that its checks refer to."""
-        return (*self.inputs, *(parent for parent in self.parents if parent.key != self.key))
+        """The entity's edges: its inputs, and the other tables that its checks refer to."""
+        other_parents = [parent for parent in self.parents if parent.key != self.key]
+        return (*self.inputs, *other_parents)
 
     @property
     def node(self) -> Key:
+        """The entity's key among all that a run brings up to date. See `Consumer.node`."""
         return self.key
 
     @property
     def slice_by(self) -> tuple[str, ...]:
+        """The columns whose values name a slice, if the flow has `mode: slices`."""
         return self.output.slice_by if self.output else ()
 
     def slice_of(self, source: Input) -> list[str] | None:
-        """For each slice column, SQL over that input. None if the flow sees the whole input."""
-        given = (
-            {name.lower(): sql for name, sql in source.declared.slice.items()}
-            if source.declared
-            else {}
-        )
-        is_sliced = self.slice_by and all(name.lower() in given for name in self.slice_by)
-        return [given[name.lower()] for name in self.slice_by] if is_sliced else None
+        """Return, for each column in `slice_by`, the SQL that computes it from a row of an input.
+
+        Returns:
+            None if the input does not declare them all. The flow then sees the whole input.
+        """
+        if not self.slice_by or not source.declared:
+            return None
+        sql_by_column = {name.lower(): sql for name, sql in source.declared.slice.items()}
+        if any(name.lower() not in sql_by_column for name in self.slice_by):
+            return None
+        return [sql_by_column[name.lower()] for name in self.slice_by]
 
     @property
     def upstream(self) -> tuple[Key, ...]:
-        """The entities whose data it reads, by name or by path."""
-        return (*(source.origin for source in self.dependencies), *self.source_tables)
+        """The entities that this one reads directly: as inputs, by path, or for a check."""
+        origins = [source.origin for source in self.dependencies]
+        return (*origins, *self.source_tables)
+
+    @property
+    def row_sources(self) -> tuple[Key, ...]:
+        """The entities that this one's rows come from: `upstream` without the checks' parents."""
+        origins = [source.origin for source in self.inputs]
+        return (*origins, *self.source_tables)
 
     @property
     def kind(self) -> FlowKind:
-        """Its producer, or a stand-in that answers for a table which is produced elsewhere."""
+        """The producer, or a stand-in that answers for a table which is produced elsewhere."""
         return self.producer or FlowKind()
 
     @property
@@ -189,17 +246,28 @@ class Entity:
 
     @property
     def format(self) -> str:
+        """The table's storage format. Only a table that is produced elsewhere may not be Delta."""
         return self.output.format if self.output else "delta"
 
 
 @dataclass(frozen=True)
 class Flow:
-    """A folder under `flows/`."""
+    """A folder under `flows/`.
+
+    Attributes:
+        domain: The domain's name.
+        name: The folder's name.
+        file: The flow's settings file, which may be missing.
+        declared: The settings have a `data_contract`.
+        inputs: All the inputs that it declares.
+        outputs: The entities that it writes.
+        called_by: The files that call the flow, as the settings list them.
+    """
 
     domain: str
     name: str
-    file: Path  # its settings file, which may be missing
-    declared: bool  # it has a data_contract
+    file: Path
+    declared: bool
     inputs: tuple[Input, ...] = ()
     outputs: tuple[Key, ...] = ()
     called_by: tuple[str, ...] = ()
@@ -207,6 +275,11 @@ class Flow:
 
 @dataclass(frozen=True)
 class Consumer:
+    """A reader outside the lake, declared by a file under `consumers/` and named after it.
+
+    It shares several properties with `Entity`, so that a run can treat the two alike.
+    """
+
     key: Key
     file: Path
     inputs: tuple[Input, ...]
@@ -220,27 +293,43 @@ class Consumer:
 
     @property
     def node(self) -> Key:
-        """Its key among the things that a run brings up to date, where a table may have its name."""
+        """The consumer's key among all that a run brings up to date.
+
+        It has a prefix, since a table in the same domain may have the consumer's name.
+        """
         return Key(self.key.domain, f"{CONSUMERS}{self.name}")
 
     @property
     def dependencies(self) -> tuple[Input, ...]:
+        """The consumer's edges, which are just its inputs."""
         return self.inputs
 
     @property
     def upstream(self) -> tuple[Key, ...]:
+        """The entities that the consumer reads."""
         return tuple(source.origin for source in self.inputs)
 
     @property
     def flow(self) -> str:
+        """The name that stands where a table's run has its flow's name."""
         return self.name
 
     def input_of(self, export: Export) -> Input | None:
+        """Return the input that an export's `from` names, or None if it names none."""
         return input_named(self.inputs, self.key.domain, tuple(export.source.split(".")))
 
 
 @dataclass(frozen=True)
 class Domain:
+    """The folder of contracts that one team owns.
+
+    Attributes:
+        name: The domain's name.
+        folder: Its absolute path.
+        flow_files: The settings file of each of its flows.
+        external: Another project runs the domain, and this one only checks and reads it.
+    """
+
     name: str
     folder: Path
     flow_files: tuple[Path, ...]
@@ -249,19 +338,33 @@ class Domain:
 
 @dataclass(frozen=True)
 class Graph:
+    """All the entities, flows and consumers of a project.
+
+    Attributes:
+        domains: The domains by name.
+        entities: The tables in use. Each comes after its inputs, unless it lies on a cycle.
+        flows: The folders under `flows/`.
+        consumers: The readers outside the lake.
+        cyclic: The entities that depend on themselves, which is an error.
+        dormant: The tables of disabled flows that nothing in `entities` depends on.
+        unlisted: The tables of disabled flows that are in `entities` only because their data
+            reaches a table in use.
+    """
+
     domains: dict[str, Domain]
-    entities: dict[Key, Entity]  # inputs before their readers, cycles apart
+    entities: dict[Key, Entity]
     flows: tuple[Flow, ...]
     consumers: tuple[Consumer, ...]
     cyclic: frozenset[Key]
-    # The tables of disabled flows that nothing in `entities` depends on.
     dormant: dict[Key, Entity] = field(default_factory=dict)
-    # The tables of disabled flows that are in `entities` only because their data reaches one that is in use.
     unlisted: frozenset[Key] = frozenset()
 
     @cached_property
     def listed(self) -> dict[Key, Entity]:
-        """What `dkops ls` and Dagster show. A disabled flow's table needs an enabled reader that names it."""
+        """The entities that `dkops ls` and Dagster show.
+
+        A disabled flow's table is shown only if an enabled reader names it.
+        """
         return {key: entity for key, entity in self.entities.items() if key not in self.unlisted}
 
     @cached_property
@@ -271,6 +374,7 @@ class Graph:
 
     @cached_property
     def readers(self) -> dict[Key, list[Entity | Consumer]]:
+        """For each key that is read, the entities and consumers that have an edge to it."""
         readers: dict[Key, list[Entity | Consumer]] = defaultdict(list)
         everyone: list[Entity | Consumer] = [*self.entities.values(), *self.consumers]
         for reader in everyone:
@@ -278,11 +382,23 @@ class Graph:
                 readers[key].append(reader)
         return dict(readers)
 
+    def list_tables_touched(self, reader: Entity | Consumer) -> list[Entity]:
+        """Return the tables that a run of an entity or consumer handles: its own and its inputs."""
+        inputs = [self.known[key] for key in reader.upstream if key in self.known]
+        if isinstance(reader, Entity):
+            return [reader, *inputs]
+        return inputs
+
     def masked_around(self, reader: Entity | Consumer) -> list[str]:
-        """The masked columns of its own table, and of those that it reads."""
-        sources = (self.known[key] for key in reader.upstream if key in self.known)
-        own = [reader] if isinstance(reader, Entity) else []
-        return sorted({name for entity in (*own, *sources) for name in entity.table.masked})
+        """Return the lower-case names of the masked columns in a reader's table and its inputs."""
+        names: set[str] = set()
+        for entity in self.list_tables_touched(reader):
+            names |= entity.table.masked
+        return sorted(names)
+
+    def touches_masks(self, reader: Entity | Consumer) -> bool:
+        """Tell whether a reader's own table, or one that it reads, has a masked column."""
+        return bool(self.masked_around(reader))
 
     def is_managed_here(self, entity: Entity) -> bool:
         """Tell whether this project looks after an entity's table.
@@ -295,42 +411,50 @@ class Graph:
         has_no_flow = entity.file == entity.table_file and not entity.output
         return (entity.paused or has_no_flow) and not self.domains[entity.key.domain].external
 
-    def touches_masks(self, reader: Entity | Consumer) -> bool:
-        return bool(self.masked_around(reader))
-
     def ancestry(self, keys: Iterable[Key]) -> set[Key]:
-        """These keys and every entity that they depend on."""
-        found, waiting = set(), list(keys)
-        while waiting:
-            if (key := waiting.pop()) not in found and key in self.entities:
-                found.add(key)
-                waiting += self.entities[key].upstream
-        return found
+        """Return these entities and all that they depend on. A key of no entity is left out."""
+        ancestors = set()
+        unvisited = list(keys)
+        while unvisited:
+            key = unvisited.pop()
+            if key not in ancestors and key in self.entities:
+                ancestors.add(key)
+                unvisited += self.entities[key].upstream
+        return ancestors
 
     def downstream(self, keys: Iterable[Key]) -> set[Key]:
-        """These keys and every entity that depends on them."""
-        found, waiting = set(), list(keys)
-        while waiting:
-            if (key := waiting.pop()) not in found:
-                found.add(key)
-                waiting += [
-                    reader.key for reader in self.readers.get(key, ()) if isinstance(reader, Entity)
-                ]
-        return found
+        """Return these keys and every entity that depends on one of them, at any distance."""
+        descendants = set()
+        unvisited = list(keys)
+        while unvisited:
+            key = unvisited.pop()
+            if key not in descendants:
+                descendants.add(key)
+                readers = self.readers.get(key, ())
+                unvisited += [reader.key for reader in readers if isinstance(reader, Entity)]
+        return descendants
 
 
 def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]) -> Input | None:
-    """The declared input that a name in SQL, `entity` or `domain.entity`, stands for."""
+    """Return the declared input that a table's name in SQL stands for, or None.
 
-    def plain(name: str) -> str:
-        return underscored(name.lower())
-
+    Args:
+        inputs: The reader's inputs.
+        own_domain: The reader's domain. A name without a domain is looked up there first, and else
+            means the only input with that name.
+        parts: The name, as `(entity,)` or `(domain, entity)`, in any case.
+    """
     if len(parts) not in (1, 2):
         return None
-    named = [source for source in inputs if source.key.entity.lower() == parts[-1].lower()]
-    domain = plain(parts[0] if len(parts) == 2 else own_domain)
-    in_domain = next((source for source in named if plain(source.key.domain) == domain), None)
-    return in_domain or (named[0] if len(parts) == 1 and len(named) == 1 else None)
+    has_domain = len(parts) == 2
+    domain = parts[0] if has_domain else own_domain
+    candidates = [source for source in inputs if source.key.entity.lower() == parts[-1].lower()]
+    for source in candidates:
+        if underscored(source.key.domain.lower()) == underscored(domain.lower()):
+            return source
+    if not has_domain and len(candidates) == 1:
+        return candidates[0]
+    return None
 
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Where an entity's table and quarantine live."""
+"""Decides where an entity's table and quarantine are stored, and their names in a catalog."""
 
 from pathlib import Path
 
@@ -8,28 +8,37 @@ from dkops_assets.graph.model import Key, Place
 
 
 def in_lake(settings: Settings, path: str) -> str:
-    lake = settings.path("lake")
-    return resolve_path(
-        path if is_url(path) or path.startswith("/") else f"{lake}/{path}", settings.root
-    )
+    """Return a path as an absolute path or URL. A relative path starts at the lake."""
+    if not is_url(path) and not path.startswith("/"):
+        path = f"{settings.path('lake')}/{path}"
+    return resolve_path(path, settings.root)
 
 
-def places(
+def locate_table_and_quarantine(
     settings: Settings, key: Key, tier: str, path: str, table: TableKeys, file: Path
 ) -> tuple[Place, Place]:
-    external = (
-        resolve_path(table.location, file.parent)
-        if table.type == "EXTERNAL" and table.location
-        else None
-    )
-    location = external or in_lake(settings, path)
-    quarantine = in_lake(settings, f"{key.domain}/_quarantine/{key.entity}")
+    """Return the place of an entity's table, and that of its quarantine.
+
+    Args:
+        settings: They give the lake's path, and tell whether a catalog is used.
+        key: The entity.
+        tier: The entity's tier, which names the default catalog.
+        path: The table's path in the lake. An EXTERNAL table is at its `location` instead.
+        table: The table's contract.
+        file: That contract's file, at which a relative `location` starts.
+    """
+    external_location = None
+    if table.type == "EXTERNAL" and table.location:
+        external_location = resolve_path(table.location, file.parent)
+    location = external_location or in_lake(settings, path)
+    quarantine_location = in_lake(settings, f"{key.domain}/_quarantine/{key.entity}")
     if not settings.uses_catalog:
-        return Place(location), Place(quarantine)
+        return Place(location), Place(quarantine_location)
     catalog = table.catalog or settings.placeholders.catalog(tier)
     schema = table.schema_name or key.domain.replace("-", "_")
     name = getattr(table, "name", None) or key.entity.removeprefix(f"{tier}_")
-    names = (catalog, schema, name), (catalog, schema, f"{name}_quarantine")
+    table_name = (catalog, schema, name)
+    quarantine_name = (catalog, schema, f"{name}_quarantine")
     if settings.platform.manages_tables:
-        return Place(external, names[0]), Place(None, names[1])
-    return Place(location, names[0]), Place(quarantine, names[1])
+        return Place(external_location, table_name), Place(None, quarantine_name)
+    return Place(location, table_name), Place(quarantine_location, quarantine_name)

@@ -1,4 +1,9 @@
-"""A loaded project: its settings, policy and graph."""
+"""Loads a project: its settings, its policy and its graph. Every command starts here.
+
+The three entry points differ in what they do about a file that cannot be loaded.
+`inspect_project` only records it, `load_project` raises, and `load_for_running` raises only if
+nothing is left to run.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,25 +26,34 @@ if TYPE_CHECKING:
     from dkops_assets.graph.subjects import SubjectColumns
 
 
-@dataclass(
-    frozen=True, repr=False, eq=False
-)  # hashed by identity, for what is worked out once a project
+# It is hashed by identity, so that caches can hold what is worked out once for a project.
+@dataclass(frozen=True, repr=False, eq=False)
 class Project:
+    """A project's contracts, loaded for one environment.
+
+    Attributes:
+        settings: The project file and the chosen environment.
+        graph: The entities, flows and consumers.
+        policy: The governance policy, or the default one.
+        policy_file: Where the policy was read from, if anywhere.
+        mistakes: The findings in the files themselves. Governance adds its own to these.
+        files: Every file that was read.
+        redirects: The entities that are read elsewhere than their contracts say.
+    """
+
     settings: Settings
     graph: Graph
     policy: Policy
     policy_file: Path | None
-    mistakes: tuple[
-        Finding, ...
-    ]  # in the files themselves; governance adds its own findings to these
-    files: frozenset[Path]  # everything that was read
-    # The entities that are read elsewhere than their contracts say.
+    mistakes: tuple[Finding, ...]
+    files: frozenset[Path]
     redirects: Mapping[Key, TableReference] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Project({str(self.settings.root)!r}, env={self.settings.env!r})"
 
     def label(self, path: Path) -> str:
+        """Return a path as messages show it, relative to the project's folder."""
         return Loader(self.settings.root).label(path)
 
     def reference_to(self, entity: Entity) -> TableReference:
@@ -79,11 +93,11 @@ class Project:
         return replace(self, redirects={**self.redirects, reference.key: reference})
 
     def errors_of(self, entity: Entity | Consumer) -> str:
-        """The mistakes in an entity's own contracts, a line each; empty if it has none."""
+        """Return the errors in an entity's own contracts, one on each line, or "" for none."""
         return "\n".join(
-            str(m)
-            for m in self.mistakes
-            if (m.domain, m.entity) == entity.key and m.severity == "error"
+            str(mistake)
+            for mistake in self.mistakes
+            if (mistake.domain, mistake.entity) == entity.key and mistake.severity == "error"
         )
 
     @property
@@ -105,64 +119,91 @@ class Project:
 
     @cached_property
     def subjects(self) -> "SubjectColumns":
+        """The columns of each table that identify a person whom `dkops erase` can remove."""
         from dkops_assets.graph.subjects import subject_columns
 
         return subject_columns(self.graph)
 
     def entity(self, name: str) -> Entity:
-        """The entity called `entity` or `domain.entity`, or the one that a table contract's file describes."""
-        found = self._named(name, self.graph.entities) or self._named(name, self.graph.dormant)
-        if len(found) > 1:
+        """Return the entity that a user names.
+
+        Args:
+            name: `entity`, `domain.entity`, `domain/entity`, or the path of a table contract.
+
+        Raises:
+            ContractError: No entity has the name, or more than one has.
+        """
+        matches = self._find_entities(name, self.graph.entities)
+        if not matches:
+            matches = self._find_entities(name, self.graph.dormant)
+        if not matches:
+            choices = [str(key) if "." in name else key.entity for key in self.graph.entities]
             raise ContractError(
-                f'"{name}" is ambiguous. Write {" or ".join(str(entity.key) for entity in found)}.'
+                f'There is no entity "{name}".{did_you_mean(name, choices)} `dkops ls` lists them.'
             )
-        if not found:
-            known = [str(key) if "." in name else key.entity for key in self.graph.entities]
-            raise ContractError(
-                f'There is no entity "{name}".{did_you_mean(name, known)} `dkops ls` lists them.'
-            )
-        return found[0]
+        _require_unambiguous(name, [entity.key for entity in matches])
+        return matches[0]
 
     def consumer(self, name: str) -> Consumer | None:
-        """A table of the same name comes first; `consumers/NAME` is always the consumer."""
-        if self._named(name, self.graph.known):
+        """Return the consumer that a user names, or None if there is none.
+
+        Args:
+            name: A name with or without its domain. If a table has it too, the table is meant,
+                and None is returned. `consumers/NAME` always means the consumer.
+
+        Raises:
+            ContractError: More than one consumer has the name.
+        """
+        if self._find_entities(name, self.graph.known):
             return None
-        found = [
+        matches = [
             consumer
             for consumer in self.graph.consumers
-            if any(
-                name in (key.entity, str(key), "/".join(key))
-                for key in (consumer.key, consumer.node)
-            )
+            if _is_name_of(name, consumer.key) or _is_name_of(name, consumer.node)
         ]
-        if len(found) > 1:
-            raise ContractError(
-                f'"{name}" is ambiguous. Write {" or ".join(str(other.key) for other in found)}.'
-            )
-        return found[0] if found else None
+        _require_unambiguous(name, [consumer.key for consumer in matches])
+        return matches[0] if matches else None
 
-    def _named(self, name: str, entities: dict[Key, Entity]) -> list[Entity]:
-        found = [
-            entity
-            for key, entity in entities.items()
-            if name in (key.entity, str(key), "/".join(key))
-        ]
-        if not found and name.endswith(SUFFIXES):
-            files = {Path(resolve_path(name, base)) for base in (self.settings.root, Path.cwd())}
-            found = [entity for entity in entities.values() if entity.table_file in files]
-        return found
+    def _find_entities(self, name: str, entities: dict[Key, Entity]) -> list[Entity]:
+        """Return the entities that have this name, or else have this file as table contract."""
+        matches = [entity for key, entity in entities.items() if _is_name_of(name, key)]
+        if matches or not name.endswith(SUFFIXES):
+            return matches
+        files = {Path(resolve_path(name, base)) for base in (self.settings.root, Path.cwd())}
+        return [entity for entity in entities.values() if entity.table_file in files]
+
+
+def _is_name_of(name: str, key: Key) -> bool:
+    """Tell whether a name is this key's `entity`, `domain.entity` or `domain/entity`."""
+    return name in (key.entity, str(key), "/".join(key))
+
+
+def _require_unambiguous(name: str, matches: list[Key]) -> None:
+    """Raise ContractError, with the full names to choose from, if a name matched several keys."""
+    if len(matches) > 1:
+        raise ContractError(f'"{name}" is ambiguous. Write {" or ".join(map(str, matches))}.')
 
 
 def inspect_project(folder: str | Path | None = None, env: str | None = None) -> Project:
-    """Loads as much as can be loaded; what cannot is in `mistakes`."""
+    """Load as much of a project as can be loaded, and record the rest in its `mistakes`.
+
+    Args:
+        folder: The project's folder. The default is the current folder, or its `contracts/`.
+        env: The environment. The default is DKOPS_ENV, or else the project's own default.
+
+    Raises:
+        ContractError: The folder holds no project.
+    """
     return read_project(Loader(find_root(folder)), env)
 
 
 def read_project(loader: Loader, env: str | None) -> Project:
+    """Load the project at a new loader's root, and record what cannot be loaded in `mistakes`."""
     settings = load_settings(loader, env)
-    policy_file = _policy_file(loader, settings)
-    policy = (loader.load(Policy, policy_file) if policy_file else None) or Policy()
+    policy_file = _find_policy_file(loader, settings)
+    policy = Policy()
     if policy_file:
+        policy = loader.load(Policy, policy_file) or policy
         loader.report_all(policy_file, policy.mistakes())
     graph = build_graph(loader, settings)
     return Project(
@@ -171,54 +212,73 @@ def read_project(loader: Loader, env: str | None) -> Project:
 
 
 def load_project(folder: str | Path | None = None, env: str | None = None) -> Project:
-    """Loads a project, or raises ContractError with all its mistakes.
+    """Load a project, all of whose files must be loadable.
 
-    A mistake that belongs to one entity does not stop the loading: it fails that entity's asset and no other.
+    A mistake that belongs to one entity does not stop the loading. It fails that entity's asset.
+
+    Example:
+        orders = load_project("contracts", env="prod").entity("silver_orders")
+
+    Args:
+        folder: The project's folder. The default is the current folder, or its `contracts/`.
+        env: The environment. The default is DKOPS_ENV, or else the project's own default.
+
+    Raises:
+        ContractError: A file cannot be loaded. The message lists all errors of the project.
     """
     project = inspect_project(folder, env)
     if project.unloadable:
-        raise _all_errors(project)
+        raise _combine_errors(project)
     return project
 
 
 def load_for_running(
     folder: str | Path | None, env: str | None, domain: str | None = None
 ) -> Project:
-    """Raises only if no domain, or not that one, can run. A domain whose file cannot be loaded stops at its gate."""
+    """Load a project for a run, in which one domain's broken file must not stop the others.
+
+    The tables of a domain with such a file are refused later, just before they would be written.
+
+    Args:
+        folder: The project's folder, or None to look in the current one.
+        env: The environment, or None for the default.
+        domain: The one domain that is to run. The default is all that are not external.
+
+    Raises:
+        ContractError: The project file or the policy cannot be loaded, or every domain that is to
+            run has a file that cannot.
+    """
     project = inspect_project(folder, env)
-    own = {name for name, known in project.graph.domains.items() if not known.external}
-    wanted = {domain} if domain else own
-    if None in project.unloadable or (project.unloadable and wanted <= set(project.unloadable)):
-        raise _all_errors(project)
+    if not project.unloadable:
+        return project
+    domains_to_run = {name for name, other in project.graph.domains.items() if not other.external}
+    if domain:
+        domains_to_run = {domain}
+    if None in project.unloadable or domains_to_run <= set(project.unloadable):
+        raise _combine_errors(project)
     return project
 
 
-def _all_errors(project: Project) -> ContractError:
-    return ContractError(
-        "\n".join(str(mistake) for mistake in project.mistakes if mistake.severity == "error")
-    )
+def _combine_errors(project: Project) -> ContractError:
+    """Return one exception that lists every error in the project's files, one on each line."""
+    errors = [mistake for mistake in project.mistakes if mistake.severity == "error"]
+    return ContractError("\n".join(map(str, errors)))
 
 
-def _policy_file(loader: Loader, settings: Settings) -> Path | None:
-    if not (written := settings.project.policy):
-        return next(
-            (
-                file
-                for suffix in SUFFIXES
-                if (file := settings.root / f"governance{suffix}").is_file()
-            ),
-            None,
-        )
+def _find_policy_file(loader: Loader, settings: Settings) -> Path | None:
+    """Return the policy's file, if there is one. A `policy` key that leads nowhere is reported."""
+    written_path = settings.project.policy
+    if not written_path:
+        default_files = [settings.root / f"governance{suffix}" for suffix in SUFFIXES]
+        return next((file for file in default_files if file.is_file()), None)
     try:
-        file = loader.relocate(
-            Path(resolve_path(settings.placeholders.fill(written), settings.root))
-        )
+        path = resolve_path(settings.placeholders.fill(written_path), settings.root)
+        file = loader.relocate(Path(path))
     except ValueError as error:
         loader.report_all(settings.file, [f"policy: {error}"])
         return None
     if not file.is_file():
-        loader.report_all(
-            settings.file, [f'policy: "{written}" does not exist. Create it, or correct the path.']
-        )
+        mistake = f'policy: "{written_path}" does not exist. Create it, or correct the path.'
+        loader.report_all(settings.file, [mistake])
         return None
     return file

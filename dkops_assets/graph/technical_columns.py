@@ -1,4 +1,8 @@
-"""The columns that flows add to a table, declared or not."""
+"""Names the technical columns, which flows add to a table whether or not it declares them.
+
+The functions here tell which of them a table has, and what follows for its partitions and for
+what may be printed.
+"""
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
@@ -14,15 +18,26 @@ from dkops_assets.contracts.types.spark_types import (
 )
 from dkops_assets.graph.model import Entity, Graph
 
-INGESTED_AT, INGESTED_DATE = "_ingested_at", "_ingested_date"
-SOURCE_FILE, RESCUED, RAW_VALUE = "_source_file", "_rescued_data", "_raw_value"
-CREATED_AT, MODIFIED_AT = "_silver_created_at", "_silver_modified_at"
-VALID_FROM, VALID_TO, IS_CURRENT = "_valid_from", "_valid_to", "_is_current"
-HISTORY = (VALID_FROM, VALID_TO, IS_CURRENT)
+INGESTED_AT = "_ingested_at"
+INGESTED_DATE = "_ingested_date"
+SOURCE_FILE = "_source_file"
+RESCUED = "_rescued_data"
+RAW_VALUE = "_raw_value"
+CREATED_AT = "_silver_created_at"
+MODIFIED_AT = "_silver_modified_at"
 IS_DELETED = "is_deleted"
 
-# The commit that wrote a Bronze row, and its arrival order: load, then file, then row. A reload keeps the order.
-BATCH, LOAD, FILE_ID, ROW = "_batch", "_load", "_file_id", "_row"
+# The columns that date each version of a row under `scd2`.
+VALID_FROM = "_valid_from"
+VALID_TO = "_valid_to"
+IS_CURRENT = "_is_current"
+HISTORY = (VALID_FROM, VALID_TO, IS_CURRENT)
+
+BATCH = "_batch"  # the commit that wrote a Bronze row
+# A Bronze row's order of arrival: by load, then by file, then by row. A reload keeps that order.
+LOAD = "_load"
+FILE_ID = "_file_id"
+ROW = "_row"
 ARRIVAL = (LOAD, FILE_ID, ROW)
 
 KAFKA_COLUMNS = {
@@ -33,7 +48,9 @@ KAFKA_COLUMNS = {
     RAW_VALUE: STRING,
     "_kafka_key": STRING,
 }
-TOMBSTONE, KAFKA_ORDER = "_kafka_tombstone", ("_kafka_offset", "_kafka_ts")
+TOMBSTONE = "_kafka_tombstone"  # true for a Kafka message that has a key and no value
+KAFKA_ORDER = ("_kafka_offset", "_kafka_ts")
+
 # Quarantine shares Bronze's bookkeeping columns, so one condition withdraws a delivery from both.
 QUARANTINE_COLUMNS = {
     "_record": STRING,
@@ -45,73 +62,96 @@ QUARANTINE_COLUMNS = {
     LOAD: LONG,
     FILE_ID: LONG,
 }
-# Only the quarantines that need them have these: the place of a record's source in `sources`; a hash of the key of an
-# event that may yet become valid, or of a Gold row's slice; and a hash of that key with the parents that it lacks.
-SOURCE_NUMBER, KEY_HASH, ORPHAN_HASH = "_source_number", "_key_hash", "_orphan_hash"
+# Only the quarantines that need them have the next three columns.
+SOURCE_NUMBER = "_source_number"  # the position of the record's source in `sources`
+# A hash of the key of an event that may yet become valid, or of a Gold row's slice.
+KEY_HASH = "_key_hash"
+ORPHAN_HASH = "_orphan_hash"  # a hash of that key together with the parents that it lacks
 
 
 def technical_columns(table: TableKeys, contract: IngestionContract | None) -> dict[str, Type]:
-    """The validity columns of scd2 are VOID here: they take the watermark's type."""
+    """Return the types of the columns that a table's flow adds, by name, in their stored order.
+
+    `_valid_from` and `_valid_to` are VOID here, since they take the type of the watermark.
+
+    Args:
+        table: The table's contract.
+        contract: Its ingestion contract. A SQL or Python flow has none, and adds no columns.
+    """
     if contract is None:
         return {}
-    metadata = contract.metadata
     if contract.strategy:
-        stamps = [name for name in (CREATED_AT, MODIFIED_AT) if table.column(name)] or [
-            CREATED_AT,
-            MODIFIED_AT,
-        ]
-        history = (
-            {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN}
-            if contract.traits.keeps_versions
-            else {}
-        )
-        return history | (
-            dict.fromkeys(stamps, TIMESTAMP) if metadata.add_silver_timestamps else {}
-        )
-    optional = (
-        (INGESTED_AT, TIMESTAMP, metadata.add_ingested_at),
-        (INGESTED_DATE, DATE, metadata.add_ingested_date),
-        (SOURCE_FILE, STRING, metadata.add_source_file),
-    )
-    columns = {name: kind for name, kind, wanted in optional if wanted or table.column(name)}
+        return _list_silver_columns(table, contract)
+    return _list_bronze_columns(table, contract)
+
+
+def _list_silver_columns(table: TableKeys, contract: IngestionContract) -> dict[str, Type]:
+    """Return a promotion's technical columns. A table that declares one timestamp gets only it."""
+    columns = {}
+    if contract.traits.keeps_versions:
+        columns = {VALID_FROM: VOID, VALID_TO: VOID, IS_CURRENT: BOOLEAN}
+    if contract.metadata.add_silver_timestamps:
+        timestamps = [CREATED_AT, MODIFIED_AT]
+        declared_timestamps = [name for name in timestamps if table.column(name)]
+        columns |= dict.fromkeys(declared_timestamps or timestamps, TIMESTAMP)
+    return columns
+
+
+def _list_bronze_columns(table: TableKeys, contract: IngestionContract) -> dict[str, Type]:
+    """Return a Bronze load's technical columns. Declaring an optional one also switches it on."""
+    metadata = contract.metadata
+    columns = {}
+    if metadata.add_ingested_at or table.column(INGESTED_AT):
+        columns[INGESTED_AT] = TIMESTAMP
+    if metadata.add_ingested_date or table.column(INGESTED_DATE):
+        columns[INGESTED_DATE] = DATE
+    if metadata.add_source_file or table.column(SOURCE_FILE):
+        columns[SOURCE_FILE] = STRING
     if contract.source.format == "kafka":
-        columns |= {
-            n: kind
-            for n, kind in KAFKA_COLUMNS.items()
-            if metadata.add_kafka_metadata or table.column(n)
-        }
+        for name, data_type in KAFKA_COLUMNS.items():
+            if metadata.add_kafka_metadata or table.column(name):
+                columns[name] = data_type
     if contract.source.tombstones == "delete":
-        columns |= {name: KAFKA_COLUMNS[name] for name in KAFKA_ORDER} | {TOMBSTONE: BOOLEAN}
-    return columns | {RESCUED: STRING} | dict.fromkeys((BATCH, *ARRIVAL), LONG)
+        for name in KAFKA_ORDER:
+            columns[name] = KAFKA_COLUMNS[name]
+        columns[TOMBSTONE] = BOOLEAN
+    columns[RESCUED] = STRING
+    return columns | dict.fromkeys((BATCH, *ARRIVAL), LONG)
 
 
 def column_names(entity: Entity) -> list[str]:
-    """Every column that the entity's table is known to have."""
+    """Return the names of all columns that a table is known to have: declared, then technical."""
     added = technical_columns(entity.table, entity.ingestion)
     declared = [column.name for column in entity.table.columns]
-    taken = set(map(str.lower, declared))
-    return declared + [name for name in added if name not in taken]
+    declared_lower_case = set(map(str.lower, declared))
+    return declared + [name for name in added if name not in declared_lower_case]
 
 
 def partition_columns(entity: Entity) -> tuple[str, ...]:
+    """Return the columns that a table is partitioned by.
+
+    A Bronze table whose contract sets neither `partitions` nor `clustering` is partitioned by day.
+    """
     table = entity.table
-    says_otherwise = "partitions" in table.model_fields_set or table.cluster_columns
-    by_day = not says_otherwise and INGESTED_DATE in technical_columns(table, entity.ingestion)
-    return (INGESTED_DATE,) if by_day else table.partitions
+    has_own_layout = "partitions" in table.model_fields_set or table.cluster_columns
+    if not has_own_layout and INGESTED_DATE in technical_columns(table, entity.ingestion):
+        return (INGESTED_DATE,)
+    return table.partitions
 
 
 def hidden_columns(graph: Graph, entity: Entity) -> set[str]:
-    """In lower case, those that nothing prints. A raw record holds masked values too: its table's, or its source's."""
-    earlier = {
-        column.renamed_from.lower()
-        for column in entity.table.columns
-        if column.mask and column.renamed_from
-    }
-    return {
-        *entity.table.masked,
-        *earlier,
-        *(("_record", RESCUED, RAW_VALUE) if graph.touches_masks(entity) else ()),
-    }
+    """Return the lower-case names of a table's columns whose values no command may print.
+
+    These are its masked columns, also under their earlier names. If the table or one of its inputs
+    has a mask, so are the columns with raw records, which hold the masked values too.
+    """
+    names = set(entity.table.masked)
+    for column in entity.table.columns:
+        if column.mask and column.renamed_from:
+            names.add(column.renamed_from.lower())
+    if graph.touches_masks(entity):
+        names |= {"_record", RESCUED, RAW_VALUE}
+    return names
 
 
 def timestamp_partitions(entity: Entity) -> list[str]:

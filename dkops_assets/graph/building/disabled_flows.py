@@ -1,4 +1,8 @@
-"""Flows with `enabled: false`: what their contracts still tell, and which of their tables are in use."""
+"""Works out what remains of a flow with `enabled: false`, for `builder.py`.
+
+A disabled flow does not run, and its contract need not be valid. But its table may still hold
+data, so the table stays in the graph for as long as something reads it.
+"""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -10,58 +14,73 @@ from dkops_assets.graph.model import Consumer, Entity, Flow, Key
 
 
 def is_disabled(document: dict[str, Any]) -> bool:
-    """Read before validation, as a disabled contract need not be valid."""
+    """Tell whether an ingestion contract, as read and not yet validated, says `enabled: false`."""
     return str(document.get("enabled")).lower() in ("false", "no", "off", "0")
 
 
-def valid_part(loader: Loader, document: dict[str, Any], file: Path) -> IngestionContract | None:
-    """The contract without its invalid keys, such as a path whose variable is not set. Reports nothing."""
-    quiet = Loader(loader.root, loader.placeholders)
+def load_valid_keys(
+    loader: Loader, document: dict[str, Any], file: Path
+) -> IngestionContract | None:
+    """Return an ingestion contract without its invalid keys, and report nothing.
 
-    def validated(keys: dict[str, Any]) -> IngestionContract | None:
-        return quiet.validate(IngestionContract, keys, file)
+    A typical invalid key is a path whose variable is not set.
 
-    if contract := validated(document):
-        return contract
-    kept: dict[str, Any] = {
+    Returns:
+        None if even `destination_contract` is invalid.
+    """
+    quiet_loader = Loader(loader.root, loader.placeholders)
+
+    def validate(keys: dict[str, Any]) -> IngestionContract | None:
+        return quiet_loader.validate(IngestionContract, keys, file)
+
+    whole_contract = validate(document)
+    if whole_contract:
+        return whole_contract
+    valid_keys: dict[str, Any] = {
         "name": "unnamed",
         "destination_contract": document.get("destination_contract"),
     }
-    if not validated(kept):
+    if not validate(valid_keys):
         return None
     for key, value in document.items():
         if key == "source" and isinstance(value, dict):
-            kept[key] = {
+            valid_keys["source"] = {
                 name: inner
                 for name, inner in value.items()
-                if validated(kept | {key: {name: inner}})
+                if validate(valid_keys | {"source": {name: inner}})
             }
-        elif validated(kept | {key: value}):
-            kept[key] = value
-    return validated(kept)
+        elif validate(valid_keys | {key: value}):
+            valid_keys[key] = value
+    return validate(valid_keys)
 
 
-def unread(
+def find_unread(
     entities: dict[Key, Entity], disabled: Collection[Key], readers: Iterable[Flow | Consumer]
 ) -> frozenset[Key]:
-    """Those of the disabled entities that are the input of no enabled entity, and of none of the readers."""
-    inputs = [entity.dependencies for key, entity in entities.items() if key not in disabled]
-    inputs += [reader.inputs for reader in readers]
-    read = {source.origin for sources in inputs for source in sources}
-    return frozenset(key for key in disabled if key in entities and key not in read)
+    """Return the disabled entities that no enabled entity, flow or consumer names as an input."""
+    keys_read: set[Key] = set()
+    for key, entity in entities.items():
+        if key not in disabled:
+            keys_read.update(source.origin for source in entity.dependencies)
+    for reader in readers:
+        keys_read.update(source.origin for source in reader.inputs)
+    return frozenset(key for key in disabled if key in entities and key not in keys_read)
 
 
-def unused(
-    entities: dict[Key, Entity], optional: Collection[Key], readers: Iterable[Flow | Consumer]
+def find_unused(
+    entities: dict[Key, Entity], disabled: Collection[Key], readers: Iterable[Flow | Consumer]
 ) -> set[Key]:
-    """Those of the optional entities that are upstream of no other entity, and of none of the readers."""
-    found = set(optional)
-    waiting = [
-        source for key, entity in entities.items() if key not in found for source in entity.upstream
-    ]
-    waiting += [source.origin for reader in readers for source in reader.inputs]
-    while waiting:
-        if (key := waiting.pop()) in found:
-            found.remove(key)
-            waiting += entities[key].upstream
-    return found
+    """Return the disabled entities whose data reaches no enabled entity, flow or consumer."""
+    used: list[Key] = []
+    for key, entity in entities.items():
+        if key not in disabled:
+            used += entity.upstream
+    for reader in readers:
+        used += [source.origin for source in reader.inputs]
+    unused = set(disabled)
+    while used:
+        key = used.pop()
+        if key in unused:
+            unused.remove(key)
+            used += entities[key].upstream
+    return unused

@@ -1,140 +1,156 @@
-"""Which table a path lies in, however the path is spelt."""
+"""Finds the table that a path lies in, however the path is spelt.
+
+A flow can read a table by its path, without naming its entity. `builder.py` has such reads added
+as edges, so that governance follows them like any other.
+"""
 
 import os
 import posixpath
 import re
-import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from itertools import takewhile
 
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.graph.model import Entity, Input, Key
 
+# The URL schemes that reach the same files as another.
 _SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "abfs": "abfss"}
 
 
 @dataclass
 class _Folder:
+    """A node in the tree of folders: the entities that are stored right here, and subfolders."""
+
     tables: list[Key] = field(default_factory=list)
     children: dict[str, "_Folder"] = field(default_factory=dict)
 
 
 class Locations:
-    """The folders of tables and quarantines, as a tree, so that a look-up costs the depth of its path."""
+    """The folders of all tables and quarantines, as a tree in which paths and globs are found."""
 
     def __init__(self, entities: dict[Key, Entity]) -> None:
-        self._entities, self._root = entities, _Folder()
-        self._real: dict[str, str] = {}
-        self._absent: set[str] = set()
+        self._entities = entities
+        self._root = _Folder()
+        self._real_paths: dict[str, str] = {}
         for key, entity in entities.items():
-            for location in filter(None, (entity.place.location, entity.quarantine.location)):
-                folder = self._root
-                for name in self._segments(location):
-                    folder = folder.children.get(name) or folder.children.setdefault(
-                        name, _Folder()
-                    )
-                folder.tables.append(key)
+            for location in (entity.place.location, entity.quarantine.location):
+                if location:
+                    self._add_table(key, location)
 
-    def linked(self, entity: Entity) -> Entity:
-        """The entity, knowing the tables that its paths lie in."""
+    def link_entity(self, entity: Entity) -> Entity:
+        """Return the entity with edges to the tables that its source, location or inputs lie in."""
         ingest = entity.kind.ingest
-        if ingest and (path := ingest.path):
-            found = self._tables_at(path, is_glob="*" in path)
-            found += self._tables_below(path, ingest.contract.source.format)
-            tables = tuple(key for key in dict.fromkeys(found) if key != entity.key)
-            return replace(entity, source_tables=tables) if tables else entity
-        if not entity.producer and (
-            location := entity.place.location
-        ):  # it may be another name for a flow's table
-            written = [
-                key
-                for key in self._tables_at(location, is_glob=False)
-                if self._entities[key].producer
-            ]
-            entity = replace(entity, source_tables=tuple(written)) if written else entity
-        inputs = self.linked_inputs(entity.inputs)
-        return entity if inputs == entity.inputs else replace(entity, inputs=inputs)
+        if ingest and ingest.path:
+            tables = self._find_tables_holding(ingest.path, is_glob="*" in ingest.path)
+            tables += self._find_tables_below(ingest.path, ingest.contract.source.format)
+            other_tables = tuple(key for key in dict.fromkeys(tables) if key != entity.key)
+            return replace(entity, source_tables=other_tables)
+        if not entity.producer and entity.place.location:
+            # A table contract without a flow may be another name for a flow's table.
+            tables = self._find_tables_holding(entity.place.location, is_glob=False)
+            written_tables = tuple(key for key in tables if self._entities[key].producer)
+            entity = replace(entity, source_tables=written_tables)
+        return replace(entity, inputs=self.link_inputs(entity.inputs))
 
-    def linked_inputs(self, inputs: Iterable[Input]) -> tuple[Input, ...]:
-        return tuple(map(self._linked_input, inputs))
+    def link_inputs(self, inputs: Iterable[Input]) -> tuple[Input, ...]:
+        """Return the inputs, each with `lies_in` set if its path leads into a table."""
+        return tuple(self._link_input(source) for source in inputs)
 
-    def _linked_input(self, source: Input) -> Input:
-        """An input that names an entity is read where that entity is, so its path leads nowhere else."""
-        if source.key in self._entities or not (source.place and source.place.location):
+    def _link_input(self, source: Input) -> Input:
+        """Return the input with `lies_in` set to the innermost table that holds its path."""
+        if source.key in self._entities:
+            return source  # it is read where that entity is, whatever its path says
+        if not source.place or not source.place.location:
             return source
-        tables = self._tables_at(source.place.location, is_glob=False)
-        return replace(source, lies_in=tables[0]) if tables else source
+        tables = self._find_tables_holding(source.place.location, is_glob=False)
+        if not tables:
+            return source
+        return replace(source, lies_in=tables[0])
 
-    def _tables_at(self, path: str, is_glob: bool) -> list[Key]:
-        """Innermost first."""
-        folders = [self._root]
-        found: list[Key] = []
-        for name in self._segments(path):
-            folders = [child for folder in folders for child in _children(folder, name, is_glob)]
-            found = [key for folder in folders for key in folder.tables] + found
-        return list(dict.fromkeys(found))
+    def _add_table(self, key: Key, location: str) -> None:
+        """Enter an entity in the tree at a location, with the folders that lead there."""
+        folder = self._root
+        for name in self._split_path(location):
+            folder = folder.children.setdefault(name, _Folder())
+        folder.tables.append(key)
 
-    def _tables_below(self, path: str, format: str) -> Iterator[Key]:
-        """A folder is read at any depth, hidden folders apart, and a Delta table's files are Parquet."""
+    def _find_tables_holding(self, path: str, is_glob: bool) -> list[Key]:
+        """Return the tables that are stored at a path or in a folder above it, innermost first."""
         folders = [self._root]
-        for name in takewhile(lambda name: name != "**", self._segments(path)):
-            folders = [
-                child for folder in folders for child in _children(folder, name, "*" in path)
-            ]
+        tables: list[Key] = []
+        for name in self._split_path(path):
+            folders = _find_subfolders(folders, name, is_glob)
+            tables_here = []
+            for folder in folders:
+                tables_here += folder.tables
+            tables = tables_here + tables
+        return list(dict.fromkeys(tables))
+
+    def _find_tables_below(self, path: str, file_format: str) -> Iterator[Key]:
+        """Yield the tables whose files a load of this format would pick up from below a path.
+
+        A load reads a folder at any depth, except for hidden folders.
+        """
+        folders = [self._root]
+        for name in self._split_path(path):
+            if name == "**":
+                break
+            folders = _find_subfolders(folders, name, is_glob="*" in path)
         while folders:
             folder = folders.pop()
-            yield from (
-                key
-                for key in folder.tables
-                if self._entities[key].format.replace("delta", "parquet") == format
-            )
-            folders += [
-                child for name, child in folder.children.items() if not name.startswith((".", "_"))
-            ]
+            for key in folder.tables:
+                stored_format = self._entities[key].format.replace("delta", "parquet")
+                if stored_format == file_format:
+                    yield key
+            for name, child in folder.children.items():
+                if not name.startswith((".", "_")):
+                    folders.append(child)
 
-    def _segments(self, path: str) -> list[str]:
+    def _split_path(self, path: str) -> list[str]:
+        """Return the segments of a path or URL, the same for every spelling of one place."""
         if not is_url(path):
-            return self._real_path(path).split(os.sep)
+            return self._resolve_links(path).split(os.sep)
         scheme, _, rest = path.partition(":")
-        return [
-            f"{_SAME_SCHEME.get(scheme, scheme)}:",
-            *posixpath.normpath(f"/{rest.lstrip('/')}").split("/"),
-        ]
+        normal_path = posixpath.normpath(f"/{rest.lstrip('/')}")
+        return [f"{_SAME_SCHEME.get(scheme, scheme)}:", *normal_path.split("/")]
 
-    def _real_path(self, path: str) -> str:
-        """`os.path.realpath`, which looks at each folder once: a lake's tables share most of theirs."""
-        if path not in self._real:
-            parent, name = os.path.split(path)
-            above = self._real_path(parent) if name else None
-            real = parent if above is None else os.path.join(above, name)
-            if (mode := None if above in self._absent else _mode_of(real)) is None:
-                self._absent.add(real)
-            elif stat.S_ISLNK(mode):
-                real = os.path.realpath(real)
-            self._real[path] = real
-        return self._real[path]
+    def _resolve_links(self, path: str) -> str:
+        """Return a local path with its symbolic links followed, like `os.path.realpath`.
 
-
-def _mode_of(path: str) -> int | None:
-    """None for what `os.path.lexists` denies."""
-    try:
-        return os.lstat(path).st_mode
-    except (OSError, ValueError):
-        return None
+        Each folder is looked at only once. A lake's tables share most of their folders, and the
+        lake may be on a mount where every look is a network call.
+        """
+        if path in self._real_paths:
+            return self._real_paths[path]
+        parent, name = os.path.split(path)
+        real_path = parent
+        if name:
+            real_path = os.path.join(self._resolve_links(parent), name)
+        if os.path.islink(real_path):
+            real_path = os.path.realpath(real_path)
+        self._real_paths[path] = real_path
+        return real_path
 
 
-def _children(folder: _Folder, name: str, is_glob: bool) -> Iterator[_Folder]:
-    if name in folder.children:
-        yield folder.children[name]
-    elif is_glob and re.search(r"[*?\[{]", name):
-        yield from (child for known, child in folder.children.items() if _fits(known, name))
+def _find_subfolders(folders: list[_Folder], name: str, is_glob: bool) -> list[_Folder]:
+    """Return the children of these folders that one segment of a path, or of a glob, leads to."""
+    is_pattern = is_glob and re.search(r"[*?\[{]", name)
+    subfolders = []
+    for folder in folders:
+        if name in folder.children:
+            subfolders.append(folder.children[name])
+        elif is_pattern:
+            for child_name, child in folder.children.items():
+                if _matches_glob(child_name, name):
+                    subfolders.append(child)
+    return subfolders
 
 
-def _fits(name: str, glob: str) -> bool:
-    if choice := re.search(r"\{([^{}]*)\}", glob):
-        return any(
-            _fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(",")
-        )
-    return fnmatchcase(name, glob)
+def _matches_glob(name: str, glob: str) -> bool:
+    """Tell whether a folder's name matches a glob, which may have choices such as `{a,b}`."""
+    choice = re.search(r"\{([^{}]*)\}", glob)
+    if not choice:
+        return fnmatchcase(name, glob)
+    options = choice[1].split(",")
+    return any(_matches_glob(name, glob.replace(choice[0], option, 1)) for option in options)

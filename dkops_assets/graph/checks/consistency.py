@@ -1,4 +1,7 @@
-"""Mistakes that show only once contracts are put together."""
+"""Runs the checks that need more than one contract, once the graph's entities are all known.
+
+`graph/building/builder.py` calls the public functions. They report what they find to the loader.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -9,113 +12,145 @@ from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.checks.expressions import find_expression_mistakes
-from dkops_assets.graph.checks.references import reference_mistakes
+from dkops_assets.graph.checks.references import find_reference_mistakes
 from dkops_assets.graph.checks.slices import check_slices
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.sql.certain_errors import aggregate_mistake, row_mistake
 from dkops_assets.graph.technical_columns import ARRIVAL, BATCH, column_names, technical_columns
 
+# What Unity Catalog demands of a tag's key.
 _NOT_IN_TAGS = re.compile(r"[.,\-=/:]")
+_MAX_TAG_LENGTH = 255
 
 
 def check_entities(loader: Loader, entities: dict[Key, Entity], disabled: Collection[Key]) -> None:
-    """A disabled flow writes nothing, so only its table is checked."""
-    writers: dict[str, Entity] = {}
+    """Report the mistakes in each entity's table and flow, and tables that would share a place.
+
+    Args:
+        loader: Takes the findings.
+        entities: All entities in use.
+        disabled: Those of disabled flows. These write nothing, so only their tables are checked.
+    """
+    writer_by_address: dict[str, Entity] = {}
     for entity in entities.values():
         loader.domain = entity.key.domain
-        loader.report_all(entity.table_file, _table_mistakes(entity), entity.name)
+        loader.report_all(entity.table_file, _find_table_mistakes(entity), entity.name)
         if entity.key in disabled:
             continue
-        loader.report_all(entity.table_file, reference_mistakes(entity, entities), entity.name)
-        loader.report_all(entity.file, _merge_key_mistakes(entity), entity.name)
+        references = find_reference_mistakes(entity, entities)
+        loader.report_all(entity.table_file, references, entity.name)
+        loader.report_all(entity.file, _find_merge_key_mistakes(entity), entity.name)
         entity.kind.report_mistakes(loader, entity, entities)
         if entity.slice_by and not entity.external:
             check_slices(loader, entity, entities)
         warnings = entity.kind.find_warnings(entity)
         loader.report_all(entity.file, warnings, entity.name, severity="warning")
-        if not entity.producer:
+        if entity.producer:
+            _claim_place(loader, entity, writer_by_address)
+
+
+def _claim_place(loader: Loader, entity: Entity, writer_by_address: dict[str, Entity]) -> None:
+    """Record an entity's location and catalog name as taken, or report that another has them."""
+    catalog_name = ".".join(entity.place.name or ()).lower()
+    for address in (entity.place.location, catalog_name):
+        if not address:
             continue
-        for address in filter(
-            None, (entity.place.location, ".".join(entity.place.name or ()).lower())
-        ):
-            if (rival := writers.setdefault(address, entity)) is not entity:
-                message = f"{entity.name} would be stored as {address}, like {rival.key}. Give each its own table."
-                loader.report(entity.file, message)
+        first_writer = writer_by_address.setdefault(address, entity)
+        if first_writer is not entity:
+            message = (
+                f"{entity.name} would be stored as {address}, like {first_writer.key}. "
+                "Give each its own table."
+            )
+            loader.report(entity.file, message)
 
 
 def check_tags(loader: Loader, settings: Settings, entities: Iterable[Entity]) -> None:
-    """An error where the tables are in Unity Catalog, and a warning if they are in another environment."""
-    if not any(
-        environment.platform.enforces_access
-        for environment in settings.project.environments.values()
-    ):
+    """Report each tag whose key Unity Catalog refuses, if any environment uses Unity Catalog.
+
+    That is an error in such an environment, and a warning in the project's other ones.
+    """
+    environments = settings.project.environments.values()
+    if not any(environment.platform.enforces_access for environment in environments):
         return
+    severity: Severity = "error" if settings.platform.enforces_access else "warning"
     for entity in entities:
         loader.domain = entity.key.domain
-        mistakes = [
-            f'tags: Unity Catalog refuses the key "{key}", which may have up to 255 characters, none of . , - = / : '
-            f'and no space at either end. Write "{_NOT_IN_TAGS.sub("_", key.strip())[:255]}".'
-            for key in entity.table.tags
-            if _NOT_IN_TAGS.search(key) or key != key.strip() or len(key) > 255
-        ]
-        severity: Severity = "error" if settings.platform.enforces_access else "warning"
+        mistakes = []
+        for key in entity.table.tags:
+            valid_key = _NOT_IN_TAGS.sub("_", key.strip())[:_MAX_TAG_LENGTH]
+            if key != valid_key:
+                mistakes.append(
+                    f'tags: Unity Catalog refuses the key "{key}", which may have up to '
+                    f"{_MAX_TAG_LENGTH} characters, none of . , - = / : "
+                    f'and no space at either end. Write "{valid_key}".'
+                )
         loader.report_all(entity.table_file, mistakes, entity.name, severity=severity)
 
 
-def in_order(
+def sort_inputs_first(
     loader: Loader, entities: dict[Key, Entity]
 ) -> tuple[dict[Key, Entity], frozenset[Key]]:
-    """The entities with inputs first, and those that lie on a cycle."""
-    edges = {
-        key: [i.origin for i in entity.dependencies if i.origin in entities]
-        for key, entity in entities.items()
-    }
+    """Sort the entities so that each comes after those that it depends on, and report any cycle.
+
+    Returns:
+        The sorted entities, and the keys of those that lie on a cycle.
+    """
+    edges = {}
+    for key, entity in entities.items():
+        edges[key] = [source.origin for source in entity.dependencies if source.origin in entities]
     cyclic: set[Key] = set()
     while True:
         try:
-            return {
-                key: entities[key] for key in TopologicalSorter(edges).static_order()
-            }, frozenset(cyclic)
+            order = list(TopologicalSorter(edges).static_order())
+            return {key: entities[key] for key in order}, frozenset(cyclic)
         except CycleError as error:
             cycle: list[Key] = error.args[1]
-            refers = any(
-                parent.key in cycle
-                for key in cycle
-                for parent in entities[key].parents
-                if parent.key != key
-            )
-            edge = "inputs or references" if refers else "inputs"
-            for key in cycle[1:]:
-                loader.domain = key.domain
-                message = f"{key.entity} depends on itself: {' -> '.join(map(str, cycle))}. Remove one of these {edge}."
-                loader.report(entities[key].file, message, entity=key.entity, rule="cycle")
-                edges[key] = [source for source in edges[key] if source not in cycle]
+            _report_cycle(loader, cycle, entities)
             cyclic.update(cycle)
+            for key in cycle:  # cut the cycle's edges, and sort again
+                edges[key] = [source for source in edges[key] if source not in cycle]
 
 
-def _table_mistakes(entity: Entity) -> Iterator[str]:
+def _report_cycle(loader: Loader, cycle: list[Key], entities: dict[Key, Entity]) -> None:
+    """Report a cycle once for each entity on it. The list ends with the key that it starts with."""
+    edge_kinds = "inputs"
+    for key in cycle:
+        if any(parent.key in cycle and parent.key != key for parent in entities[key].parents):
+            edge_kinds = "inputs or references"
+    chain = " -> ".join(map(str, cycle))
+    for key in cycle[1:]:
+        loader.domain = key.domain
+        message = f"{key.entity} depends on itself: {chain}. Remove one of these {edge_kinds}."
+        loader.report(entities[key].file, message, entity=key.entity, rule="cycle")
+
+
+def _find_table_mistakes(entity: Entity) -> Iterator[str]:
+    """Yield the mistakes in an entity's table contract, and in its checks' and defaults' SQL."""
     table = entity.table
     added = technical_columns(table, entity.ingestion)
     yield from table.mistakes(tuple(added))
     for check in table.checks:
+        field = f"checks.{check.name}"
         if check.expr:
-            yield from find_expression_mistakes(
-                f"checks.{check.name}", check.expr, entity, None if entity.external else row_mistake
-            )
+            judge = None if entity.external else row_mistake
+            yield from find_expression_mistakes(field, check.expr, entity, judge)
         elif check.aggregate:
-            yield from find_expression_mistakes(
-                f"checks.{check.name}", check.aggregate, entity, aggregate_mistake
-            )
+            yield from find_expression_mistakes(field, check.aggregate, entity, aggregate_mistake)
     for column in table.columns:
         if column.default is not None:
-            yield from find_expression_mistakes(
-                f"columns.{column.name}.default", column.default, entity
-            )
+            field = f"columns.{column.name}.default"
+            yield from find_expression_mistakes(field, column.default, entity)
         if column.name.lower() in added and column.name.lower() in (BATCH, *ARRIVAL):
-            yield f'columns: Bronze keeps "{column.name}" for itself. Rename it, and put this name in "aliases".'
+            yield (
+                f'columns: Bronze keeps "{column.name}" for itself. '
+                'Rename it, and put this name in "aliases".'
+            )
 
 
-def _merge_key_mistakes(entity: Entity) -> Iterator[str]:
-    for key in entity.output.merge_keys if entity.output and entity.table.columns else ():
+def _find_merge_key_mistakes(entity: Entity) -> Iterator[str]:
+    """Yield a mistake for each of a flow output's `merge_keys` that is not a declared column."""
+    if not entity.output or not entity.table.columns:
+        return
+    for key in entity.output.merge_keys:
         if not entity.table.column(key):
             yield f'merge_keys: "{key}" is not a column.{did_you_mean(key, column_names(entity))}'

@@ -1,4 +1,4 @@
-"""Finds the mistakes in one SQL expression of a contract, such as a check, a default or a filter."""
+"""Finds the mistakes in one SQL expression of a contract: a check, a default or a filter."""
 
 from collections.abc import Callable, Iterator
 
@@ -16,20 +16,32 @@ def find_expression_mistakes(
     over: Entity | None,
     judge: Callable[[exp.Expr], str | None] | None = None,
 ) -> Iterator[str]:
+    """Yield a mistake if an expression cannot be parsed or run, or reads an unknown column.
+
+    Args:
+        field: The contract's key that holds the expression. Each message starts with it.
+        text: The expression's SQL.
+        over: The entity whose columns the expression reads. None leaves the columns unchecked.
+        judge: Returns why Spark is certain to refuse the parsed expression, or None.
+    """
     try:
-        read = columns_in(expression := parse_expression(text))
+        expression = parse_expression(text)
+        columns_read = columns_in(expression)
     except BadSql as error:
         yield f"{field}: {error}"
         return
-    if judge and (mistake := judge(expression)):
-        yield f"{field}: {mistake}"
-    if over and over.table.columns and not over.table.flag("merge_schema"):
-        names = column_names(over)
-        for name in sorted(read):
-            if name.lower() not in map(str.lower, names):
-                hint = (
-                    f" Text needs quotes: \"'{name}'\"."
-                    if field.endswith("default")
-                    else did_you_mean(name, names)
-                )
-                yield f'{field}: "{name}" is not a column.{hint}'
+    if judge:
+        mistake = judge(expression)
+        if mistake:
+            yield f"{field}: {mistake}"
+    if not over or not over.table.columns or over.table.flag("merge_schema"):
+        return  # the table may have any column
+    existing_names = column_names(over)
+    for name in sorted(columns_read):
+        if name.lower() in map(str.lower, existing_names):
+            continue
+        if field.endswith("default"):
+            hint = f" Text needs quotes: \"'{name}'\"."
+        else:
+            hint = did_you_mean(name, existing_names)
+        yield f'{field}: "{name}" is not a column.{hint}'

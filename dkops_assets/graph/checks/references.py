@@ -1,4 +1,7 @@
-"""Checks that a table's references can be followed."""
+"""Finds the mistakes in a table's checks with `references`, for `consistency.py`.
+
+Such a check looks up each row's values in a parent table. A row without a parent is an orphan.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,39 +13,61 @@ from dkops_assets.graph.feed_columns import filled_by_strategy, kept_columns
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import column_names
 
+_WARN_OR_FAIL = 'Use "on_failure": "warn" or "fail"'
 
-def reference_mistakes(entity: Entity, entities: Mapping[Key, Entity]) -> Iterator[str]:
-    """A parent that does not exist is a finding of governance, as an input's is."""
+
+def find_reference_mistakes(entity: Entity, entities: Mapping[Key, Entity]) -> Iterator[str]:
+    """Yield a mistake for each of an entity's references that cannot be checked as it is written.
+
+    A parent table that does not exist is left to governance, as a missing input is.
+    """
     for parent in entity.parents:
-        assert parent.check
         check = parent.check
-        found = [*_column_mistakes(entity, check, entities.get(parent.key))]
+        assert check
         if entity.tier == "bronze":
-            found = [
-                "Bronze keeps what was delivered, whatever other tables hold. Put the reference on Silver."
-            ]
-        elif check.on_failure == "quarantine":
-            found += _quarantine_mistakes(entity, check, parent.key == entity.key)
-        yield from (f"checks.{check.name}: {mistake}" for mistake in found)
+            yield (
+                f"checks.{check.name}: Bronze keeps what was delivered, whatever other tables "
+                "hold. Put the reference on Silver."
+            )
+            continue
+        mistakes = list(_find_column_mistakes(entity, check, entities.get(parent.key)))
+        if check.on_failure == "quarantine":
+            mistakes += _find_quarantine_mistakes(entity, check, parent.key == entity.key)
+        for mistake in mistakes:
+            yield f"checks.{check.name}: {mistake}"
 
 
-def _column_mistakes(entity: Entity, check: Check, parent: Entity | None) -> Iterator[str]:
-    for own, theirs in zip(check.columns, check.parent.columns, strict=False):
-        if not (column := entity.table.column(own)):
-            declared = [column.name for column in entity.table.columns]
-            yield f'"{own}" is not a column of {entity.name}.{did_you_mean(own, declared)}'
+def _find_column_mistakes(entity: Entity, check: Check, parent: Entity | None) -> Iterator[str]:
+    """Yield a mistake for each column of a reference that is missing or cannot be compared."""
+    for name, parent_name in zip(check.columns, check.parent.columns, strict=False):
+        column = entity.table.column(name)
+        if not column:
+            hint = did_you_mean(name, [declared.name for declared in entity.table.columns])
+            yield f'"{name}" is not a column of {entity.name}.{hint}'
         elif column.data_type.is_nested or column.data_type.kind == "VARIANT":
-            yield f"{own} is {column.data_type}, which cannot refer. Put the field that does in a column of its own."
+            yield (
+                f"{name} is {column.data_type}, which cannot refer. "
+                "Put the field that does in a column of its own."
+            )
         if not parent or not parent.table.columns:
             continue
-        other, offered = parent.table.column(theirs), column_names(parent)
-        if theirs.lower() not in map(str.lower, offered) and not parent.table.flag("merge_schema"):
-            yield f'{parent.name} has no column "{theirs}".{did_you_mean(theirs, offered)}'
-        elif column and other and not _are_comparable(column.data_type, other.data_type):
-            yield f"{own} is {column.data_type}, and {parent.name}.{theirs} is {other.data_type}. Give them one type."
+        parent_names = column_names(parent)
+        parent_column = parent.table.column(parent_name)
+        is_in_parent = parent_name.lower() in map(str.lower, parent_names)
+        if not is_in_parent and not parent.table.flag("merge_schema"):
+            hint = did_you_mean(parent_name, parent_names)
+            yield f'{parent.name} has no column "{parent_name}".{hint}'
+        if not column or not parent_column:
+            continue
+        if not _are_comparable(column.data_type, parent_column.data_type):
+            yield (
+                f"{name} is {column.data_type}, and {parent.name}.{parent_name} is "
+                f"{parent_column.data_type}. Give them one type."
+            )
 
 
 def _are_comparable(one: Type, other: Type) -> bool:
+    """Tell whether two types are of one kind, both numbers, or both dates or timestamps."""
     return (
         one.kind == other.kind
         or (one.is_number and other.is_number)
@@ -50,32 +75,39 @@ def _are_comparable(one: Type, other: Type) -> bool:
     )
 
 
-def _quarantine_mistakes(entity: Entity, check: Check, is_own: bool) -> Iterator[str]:
-    if entity.output and entity.output.mode == "upsert" and not entity.output.delete_missing:
+def _find_quarantine_mistakes(entity: Entity, check: Check, is_own_parent: bool) -> Iterator[str]:
+    """Yield each reason why this entity's flow cannot send a reference's orphans to quarantine."""
+    if entity.output and entity.output.may_keep_missing_rows:
         yield (
             "an upsert that keeps old rows could neither take an orphan out nor bring it back. "
             'Set "delete_missing": true, or "on_failure": "warn" or "fail".'
         )
-    if (contract := entity.ingestion) and contract.strategy:
-        yield from _promotion_mistakes(entity, contract, check, is_own)
-
-
-def _promotion_mistakes(
-    entity: Entity, contract: IngestionContract, check: Check, is_own: bool
-) -> Iterator[str]:
-    columns, way_out = set(map(str.lower, check.columns)), 'Use "on_failure": "warn" or "fail"'
+    contract = entity.kind.promotion
+    if not contract:
+        return
+    columns = set(map(str.lower, check.columns))
     if columns & filled_by_strategy(entity.table, contract):
-        yield f"it reads a column that no event has, so there is no event to set aside. {way_out}."
-    if len(columns) > 1 and columns & set(map(str.lower, kept_columns(entity.table, contract))):
         yield (
-            "with keep_previous, its columns could come from different events, and none of those is the orphan. "
-            f'{way_out}, or leave them out of "keep_previous.columns".'
+            "it reads a column that no event has, so there is no event to set aside. "
+            f"{_WARN_OR_FAIL}."
         )
-    is_to_keys = set(map(str.lower, check.parent.columns)) <= set(
-        map(str.lower, contract.merge_keys)
-    )
-    if is_own and (not is_to_keys or contract.snapshot_col or contract.traits.replaces_partitions):
+    kept = set(map(str.lower, kept_columns(entity.table, contract)))
+    if len(columns) > 1 and columns & kept:
         yield (
-            "in its own table, setting an orphan aside could bring back the parent that it lacks. That is ruled out "
-            f"only for a reference to merge_keys, without snapshot_col or incremental_replace. {way_out}."
+            "with keep_previous, its columns could come from different events, and none of those "
+            f'is the orphan. {_WARN_OR_FAIL}, or leave them out of "keep_previous.columns".'
         )
+    if is_own_parent and _may_revive_parent(contract, check):
+        yield (
+            "in its own table, setting an orphan aside could bring back the parent that it lacks. "
+            "That is ruled out only for a reference to merge_keys, without snapshot_col or "
+            f"incremental_replace. {_WARN_OR_FAIL}."
+        )
+
+
+def _may_revive_parent(contract: IngestionContract, check: Check) -> bool:
+    """Tell whether, in a table that refers to itself, dropping an orphan can restore its parent."""
+    if contract.snapshot_col or contract.traits.replaces_partitions:
+        return True
+    parent_columns = set(map(str.lower, check.parent.columns))
+    return not parent_columns <= set(map(str.lower, contract.merge_keys))

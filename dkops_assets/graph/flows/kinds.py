@@ -1,6 +1,6 @@
 """The four kinds of flow: a Bronze load, a Silver promotion, and Gold's SQL and Python flows.
 
-`graph/building/builder.py` gives each entity one of them as its producer. Other code asks the kind, as in
+`graph/building/` gives each entity one of them as its producer. Other code asks the kind, as in
 `entity.kind.promotion`, and never tests its class. `FlowKind` in `graph/model.py` explains each
 question. `runner/planners.py` has the planner that runs each kind.
 """
@@ -15,7 +15,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.checks.expressions import find_expression_mistakes
-from dkops_assets.graph.checks.promotions import promotion_mistakes, promotion_warnings
+from dkops_assets.graph.checks.promotions import find_promotion_mistakes, find_promotion_warnings
 from dkops_assets.graph.flows.python_recipe import python_recipe_parts
 from dkops_assets.graph.model import Entity, FlowKind, Key
 from dkops_assets.graph.sql.certain_errors import query_mistakes, row_mistake
@@ -56,19 +56,21 @@ class Ingest(FlowKind):
         return self.is_read_by_spark(settings) and not self.contract.is_snapshot
 
     def report_mistakes(self, loader: Loader, entity: Entity, entities: dict[Key, Entity]) -> None:
-        loader.report_all(entity.file, self._filter_mistakes(entity), entity.name)
-        loader.report_all(entity.file, self._path_column_mistakes(entity), entity.name)
+        """Report the mistakes in the load's `filter` and `source.columns_from_path`."""
+        loader.report_all(entity.file, self._find_filter_mistakes(entity), entity.name)
+        loader.report_all(entity.file, self._find_path_column_mistakes(entity), entity.name)
 
     def find_warnings(self, entity: Entity) -> Iterator[str]:
         yield from self.contract.source.warnings()
 
-    def _filter_mistakes(self, entity: Entity) -> Iterator[str]:
+    def _find_filter_mistakes(self, entity: Entity) -> Iterator[str]:
+        """Yield a mistake if the `filter` cannot be parsed, or Spark is certain to refuse it."""
         if not self.contract.filter:
             return
         judge = None if entity.external else row_mistake
         yield from find_expression_mistakes("filter", self.contract.filter, None, judge)
 
-    def _path_column_mistakes(self, entity: Entity) -> Iterator[str]:
+    def _find_path_column_mistakes(self, entity: Entity) -> Iterator[str]:
         """Yield a mistake for each group of `source.columns_from_path` that fills no column."""
         declared_names = [column.name for column in entity.table.columns]
         for name in self.contract.source.path_columns:
@@ -93,15 +95,16 @@ class Promote(FlowKind):
         return self.contract
 
     def report_mistakes(self, loader: Loader, entity: Entity, entities: dict[Key, Entity]) -> None:
+        """Report what the promotion asks of its sources and its table, and does not get."""
         if entity.inputs:
             sources = [entities[source.key] for source in entity.inputs]
-            mistakes = promotion_mistakes(entity, self.contract, sources)
+            mistakes = find_promotion_mistakes(entity, self.contract, sources)
             loader.report_all(entity.file, mistakes, entity.name)
         if entity.table.flag("merge_schema"):
             self._warn_of_merge_schema(loader, entity)
 
     def find_warnings(self, entity: Entity) -> Iterator[str]:
-        yield from promotion_warnings(entity, self.contract)
+        yield from find_promotion_warnings(entity, self.contract)
 
     def _warn_of_merge_schema(self, loader: Loader, entity: Entity) -> None:
         """Warn, at the key's line in the table contract, that `merge_schema` does nothing here."""
@@ -139,6 +142,7 @@ class SqlFlow(FlowKind):
         return self.file
 
     def report_mistakes(self, loader: Loader, entity: Entity, entities: dict[Key, Entity]) -> None:
+        """Report, at their lines in the query, the mistakes that Spark is certain to refuse."""
         if not self.query or entity.external:
             return
         for message, line in query_mistakes(entity, self.query, entities):
@@ -171,6 +175,7 @@ class PythonFlow(FlowKind):
         return self.file
 
     def find_warnings(self, entity: Entity) -> Iterator[str]:
+        """Yield a warning if nothing would ever make the flow run a second time."""
         if entity.inputs or entity.schedule or entity.external:
             return
         yield (

@@ -1,11 +1,16 @@
-"""The recipe of a Silver or Gold table: everything that decides its rows.
+"""Works out the recipe of a Silver or Gold table: all that decides its rows, besides its inputs.
 
-Keys are left out by name, so a key that is added to a contract later is part of the recipe by default.
+A run stores the recipe, and rebuilds the table when it has changed. So any edit here that changes
+a part's name or value makes every user's tables rebuild.
+
+Keys are left out by name, so a key that is added to the contracts later counts by default.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from dkops_assets.contracts.fingerprints import fingerprint
+from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.graph.flows.python_recipe import DESCRIPTIVE_KEYS
 from dkops_assets.graph.model import Entity
@@ -13,55 +18,40 @@ from dkops_assets.graph.project import Project
 
 Recipe = dict[str, str]  # a fingerprint for each part, by the contract key that it comes from
 
-_NAMES_AND_PATHS = {
-    *("name", "entity", "tier", "catalog", "schema_name", "type", "location", "path", "format"),
-    *("contract", "source_contract", "destination_contract", "sql", "python"),
-}
-_OPERATION = {"schedule", "enabled", "properties", "change_data_feed", "clustering"}
-_TAKEN_APART = {"columns", "checks", "merge_schema", "on_invalid", "partition_by", "sources"}
-_LEFT_OUT = _NAMES_AND_PATHS | DESCRIPTIVE_KEYS | _OPERATION | _TAKEN_APART
+_NAME_KEYS = {"name", "entity", "tier", "catalog", "schema_name"}
+_STORAGE_KEYS = {"type", "location", "path", "format"}
+_FILE_KEYS = {"contract", "source_contract", "destination_contract", "sql", "python"}
+_OPERATING_KEYS = {"schedule", "enabled", "properties", "change_data_feed", "clustering"}
+# These keys do count, but in another form than they are written in.
+_REWRITTEN_KEYS = {"columns", "checks", "merge_schema", "on_invalid", "partition_by", "sources"}
+_LEFT_OUT = (
+    _NAME_KEYS | _STORAGE_KEYS | _FILE_KEYS | DESCRIPTIVE_KEYS | _OPERATING_KEYS | _REWRITTEN_KEYS
+)
 _LEFT_OUT_OF_COLUMNS = {"comment", "mask", "renamed_from", "nullable", "subject"}
-_CHECK, _SETS_ASIDE = "checks:", "quarantine:"
+
+# A part with this prefix stands for a check that can refuse rows.
+_CHECK = "checks:"
+# A part with this prefix says that a check sets bad rows aside. The prefix alone is `on_invalid`.
+_QUARANTINE = "quarantine:"
 
 
 def recipe_of(project: Project, entity: Entity) -> Recipe:
-    table, contract = entity.table, entity.ingestion
+    """Return a fingerprint of each part of the contracts and code that decides a table's rows."""
+    table = entity.table
     parts: dict[str, Any] = {}
     if entity.output:
-        parts |= entity.output.model_dump(
-            exclude=_LEFT_OUT | set(TableKeys.model_fields), exclude_defaults=True
-        )
-    for model in filter(None, (contract, table)):
-        parts |= model.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
-    parts["columns"] = [
-        column.model_dump(exclude=_LEFT_OUT_OF_COLUMNS, exclude_defaults=True)
-        | {"type": column.data_type.sql}
-        for column in table.columns
-    ]
+        left_out_of_output = _LEFT_OUT | set(TableKeys.model_fields)
+        parts |= entity.output.model_dump(exclude=left_out_of_output, exclude_defaults=True)
+    if entity.ingestion:
+        parts |= entity.ingestion.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
+    parts |= table.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
+    parts["columns"] = _describe_columns(table)
     parts["nullable"] = sorted(column.name for column in table.columns if not column.nullable)
     parts["merge_schema"] = table.flag("merge_schema")
     parts["timezone"] = project.settings.project.timezone
-    for check in table.checks:
-        if check.on_failure != "warn":
-            parts[_CHECK + fingerprint(check.condition)] = True
-        if check.on_failure == "quarantine":
-            # Under `fail` a reference judged rows, and now it judges each event.
-            parts[
-                (f"{_CHECK}events:" if check.references else _SETS_ASIDE)
-                + fingerprint(check.condition)
-            ] = True
-    if contract and contract.invalid_action != "fail":
-        parts[_SETS_ASIDE] = True
-    sources = (
-        [
-            source.model_dump(exclude={"contract"}, exclude_defaults=True)
-            for source in contract.sources
-        ]
-        if contract
-        else []
-    )
-    if any(sources):
-        parts["sources"] = sources
+    parts |= dict.fromkeys(_name_check_parts(table), True)
+    if entity.ingestion:
+        parts |= _describe_ingestion(entity.ingestion)
     if entity.slice_by:
         parts["slice"] = sorted(
             (str(source.key), entity.slice_of(source) or []) for source in entity.inputs
@@ -70,18 +60,62 @@ def recipe_of(project: Project, entity: Entity) -> Recipe:
     return {key: fingerprint(value) for key, value in parts.items()}
 
 
-def changed_keys(before: Recipe, now: Recipe) -> set[str]:
-    """The contract keys whose change can give other rows.
+def _describe_columns(table: TableKeys) -> list[dict[str, Any]]:
+    """Return the keys of each column that decide its values, with the type in one spelling."""
+    descriptions = []
+    for column in table.columns:
+        description = column.model_dump(exclude=_LEFT_OUT_OF_COLUMNS, exclude_defaults=True)
+        description["type"] = column.data_type.sql
+        descriptions.append(description)
+    return descriptions
 
-    From `fail` to `quarantine` is no such change: the rows that a table took under `fail` were all valid.
+
+def _name_check_parts(table: TableKeys) -> Iterator[str]:
+    """Yield the names of the recipe's parts that stand for checks. A mere warning has none."""
+    for check in table.checks:
+        if check.on_failure == "warn":
+            continue
+        condition = fingerprint(check.condition)
+        yield _CHECK + condition
+        if check.on_failure != "quarantine":
+            continue
+        if check.references:
+            # Under `fail` a reference judges rows, and under `quarantine` each event. So a change
+            # from one to the other can give other rows, unlike that of any other check.
+            yield f"{_CHECK}events:{condition}"
+        else:
+            yield _QUARANTINE + condition
+
+
+def _describe_ingestion(contract: IngestionContract) -> dict[str, Any]:
+    """Return the recipe's parts for `on_invalid` and for each source's `select` and `filter`."""
+    parts: dict[str, Any] = {}
+    if contract.invalid_action != "fail":
+        parts[_QUARANTINE] = True
+    sources = [
+        source.model_dump(exclude={"contract"}, exclude_defaults=True)
+        for source in contract.sources
+    ]
+    if any(sources):
+        parts["sources"] = sources
+    return parts
+
+
+def changed_keys(before: Recipe, now: Recipe) -> set[str]:
+    """Return the contract keys whose change between two recipes can give other rows.
+
+    A change from `fail` to `quarantine` cannot, as all rows that a table took under `fail` were
+    valid.
     """
-    differing = {part for part in {*before, *now} if before.get(part) != now.get(part)}
-    telling = {part for part in differing if part in before or not part.startswith(_SETS_ASIDE)}
-    return {
-        "on_invalid"
-        if part == _SETS_ASIDE
-        else "checks"
-        if part.startswith((_CHECK, _SETS_ASIDE))
-        else part
-        for part in telling
-    }
+    keys = set()
+    for part in {*before, *now}:
+        is_new_quarantine = part.startswith(_QUARANTINE) and part not in before
+        if before.get(part) == now.get(part) or is_new_quarantine:
+            continue
+        if part == _QUARANTINE:
+            keys.add("on_invalid")
+        elif part.startswith((_CHECK, _QUARANTINE)):
+            keys.add("checks")
+        else:
+            keys.add(part)
+    return keys

@@ -1,7 +1,7 @@
-"""Finds the user's own modules that a Python flow imports, since an edit of one changes the flow's rows.
+"""Finds the user's own modules that a Python flow imports, since an edit of one changes its rows.
 
-`graph/flows/recipe.py` follows the `import` statements without running anything. A flow may also change `sys.path`, or
-compute a module's name, so `gold/python_flows.py` notes what each run has really loaded as well.
+For the recipe, `import` statements are followed without running anything. A flow may also change
+`sys.path`, or compute a module's name, so `gold/` also notes what each run has really loaded.
 """
 
 import ast
@@ -13,40 +13,47 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 _INSTALLATION_FOLDERS = {"site-packages", "dist-packages"}
-_OUR_PACKAGES = {
-    "dkops_assets",
-    "pyspark",
-    "py4j",
-}  # installed, also where they lie in another folder
+# These count as installed, even where they lie in another folder.
+_OUR_PACKAGES = {"dkops_assets", "pyspark", "py4j"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def imported_modules(flow_file: Path) -> dict[str, Path]:
-    """Return, by name, the user's modules that this file imports, directly or through each other."""
-    search_path = [flow_file.parent, *(Path(entry).absolute() for entry in sys.path)]
-    found: dict[str, Path] = {}
+    """Return the file of each user's module that a flow imports, directly or not, by name."""
+    search_path = [flow_file.parent]
+    search_path += [Path(entry).absolute() for entry in sys.path]
+    modules: dict[str, Path] = {}
     unread = [("", flow_file)]
     while unread:
         importer, file = unread.pop()
-        for name in _names_imported_by(importer, file):
-            module = None if name in found else _find_module(name, search_path)
-            if module and is_users_module(name, module):
-                found[name] = module
-                unread.append((name, module))
-    return found
+        for name in _list_imported_names(importer, file):
+            if name in modules:
+                continue
+            module_file = _find_module(name, search_path)
+            if module_file and is_users_module(name, module_file):
+                modules[name] = module_file
+                unread.append((name, module_file))
+    return modules
 
 
 def is_users_module(name: str, file: Path) -> bool:
-    """Tell a module that its user can edit from one of the standard library or of an installed distribution."""
+    """Tell whether a module is the user's to edit, and not standard or from an installed package.
+
+    Args:
+        name: The module's dotted name.
+        file: The file that the module is loaded from.
+    """
     package = name.partition(".")[0]
     if package in _OUR_PACKAGES or package in sys.stdlib_module_names or file.suffix != ".py":
         return False
     if _INSTALLATION_FOLDERS.intersection(file.parts) or file.is_relative_to(_STANDARD_LIBRARY):
         return False
-    return not any(
-        next(folder.glob(f"{package}-*.dist-info"), None)
-        for folder in file.parents[: name.count(".") + 2]
-    )
+    # A package that was installed into another folder has its metadata beside it.
+    folders_up_to_package_parent = file.parents[: name.count(".") + 2]
+    for folder in folders_up_to_package_parent:
+        if any(folder.glob(f"{package}-*.dist-info")):
+            return False
+    return True
 
 
 def module_digests(root: Path, files: Iterable[Path]) -> dict[str, str]:
@@ -55,31 +62,47 @@ def module_digests(root: Path, files: Iterable[Path]) -> dict[str, str]:
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _names_imported_by(importer: str, file: Path) -> Iterator[str]:
-    """Yield each name that may be a module which the file imports, and the packages above it."""
+def _list_imported_names(importer: str, file: Path) -> Iterator[str]:
+    """Yield each dotted name that may be a module which a file imports, and the packages above it.
+
+    Args:
+        importer: The file's own module name, at which its relative imports start.
+        file: The Python file to parse.
+    """
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError, FileNotFoundError):
         return  # running the flow reports it, and mending the file changes the recipe
-    package = importer.split(".") if file.name == "__init__.py" else importer.split(".")[:-1]
+    package = importer.split(".")
+    if file.name != "__init__.py":
+        package.pop()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names = [alias.name.split(".") for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            start = package[: len(package) - node.level + 1] if node.level else []
-            module = node.module.split(".") if node.module else []
-            names = [[*start, *module, alias.name] for alias in node.names]
-        else:
-            continue
-        for parts in names:
-            yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+        for parts in _split_imported_names(node, package):
+            for length in range(1, len(parts) + 1):
+                yield ".".join(parts[:length])
+
+
+def _split_imported_names(node: ast.AST, package: list[str]) -> list[list[str]]:
+    """Return the parts of each absolute name that a statement in a package imports, if any."""
+    if isinstance(node, ast.Import):
+        return [alias.name.split(".") for alias in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
+    prefix = []
+    if node.level:
+        prefix = package[: len(package) - node.level + 1]
+    if node.module:
+        prefix += node.module.split(".")
+    return [[*prefix, alias.name] for alias in node.names]
 
 
 def _find_module(name: str, search_path: Sequence[Path]) -> Path | None:
+    """Return the file that Python would load for a dotted name, without importing anything."""
     for folder in search_path:
         base = folder.joinpath(*name.split("."))
         for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
