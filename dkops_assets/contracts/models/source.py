@@ -121,10 +121,6 @@ class Source(Model):
         return FORMATS.get(self.format)
 
     @property
-    def is_workbook(self) -> bool:
-        return self.format in ("xlsx", "xls", "ods")
-
-    @property
     def has_fixed_fields(self) -> bool:
         """Whether all records of a file or table have the same fields. In JSON they need not."""
         if self.file_format:
