@@ -1,4 +1,4 @@
-"""The readers that docs/guides/read-tables-without-spark.md names open each tier, and give the values that were loaded."""
+"""The readers in docs/guides/read-tables-without-spark.md open each tier, with the same values."""
 
 import json
 from datetime import UTC, datetime
@@ -68,7 +68,10 @@ def test_plan_names_the_readers_that_a_step_shuts_out(shop):
 
 def test_show_prints_times_beyond_pythons_years(shop):
     shop.write("dkops.yaml", {"timezone": "America/Lima"})
-    query = "select TIMESTAMP '9999-12-31 23:59:59' a, array(TIMESTAMP '20000-01-01 00:00:00Z') b, DATE '10000-01-01' c"
+    query = (
+        "select TIMESTAMP '9999-12-31 23:59:59' a, "
+        "array(TIMESTAMP '20000-01-01 00:00:00Z') b, DATE '10000-01-01' c"
+    )
     shop.gold("a", [], "a TIMESTAMP; b ARRAY<TIMESTAMP>; c DATE", query)
     shop.run()
     assert json.loads(shop.cli("show", "gold_a", "--json").stdout) == [

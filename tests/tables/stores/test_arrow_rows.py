@@ -1,4 +1,4 @@
-"""Rows that come as Arrow batches are committed without Spark, and give the table that delta-spark gives."""
+"""Rows in Arrow batches are committed without Spark, and give the table that delta-spark gives."""
 
 import json
 from datetime import UTC, date, datetime
@@ -30,8 +30,9 @@ from tests.tables.stores.test_equal_results import with_commits
 
 NUMBERS = "_batch LONG; _file_id LONG"
 SPEC = (
-    f"id LONG!; k DOUBLE; wide DECIMAL(38,10); price DECIMAL(5,2); at TIMESTAMP; local TIMESTAMP_NTZ; day DATE;"
-    f"blob BINARY; nest STRUCT<tags: ARRAY<STRING>, by: MAP<STRING, DOUBLE>>; part STRING; {NUMBERS}"
+    "id LONG!; k DOUBLE; wide DECIMAL(38,10); price DECIMAL(5,2); at TIMESTAMP; "
+    "local TIMESTAMP_NTZ; day DATE;blob BINARY; "
+    f"nest STRUCT<tags: ARRAY<STRING>, by: MAP<STRING, DOUBLE>>; part STRING; {NUMBERS}"
 )
 OLD = {
     "k": float("nan"),
@@ -98,7 +99,10 @@ class Feed:
 
 @pytest.fixture(autouse=True)
 def no_server(monkeypatch):
-    """A server would be asked for its default properties. The session's fixture has connected before this one runs."""
+    """Hide the server, which would be asked for its default properties.
+
+    The session's fixture has connected before this one runs.
+    """
     monkeypatch.delenv("SPARK_REMOTE", raising=False)
 
 

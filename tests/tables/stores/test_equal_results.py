@@ -17,11 +17,13 @@ SPEC = (
 )
 WIDE = "9999999999999999999999999999.9999999999BD"
 ROWS = {
-    1: f"double('NaN'), 1L, {WIDE}, timestamp'1500-02-28 23:59:59.999999', date'1582-10-10', '', x'00ff'",
-    2: f"-0.0D, -9223372036854775808L, -{WIDE}, timestamp'9999-12-31 23:59:59.999999', date'0001-01-01', 'ñ😀', x''",
+    1: f"double('NaN'), 1L, {WIDE}, timestamp'1500-02-28 23:59:59.999999', "
+    "date'1582-10-10', '', x'00ff'",
+    2: f"-0.0D, -9223372036854775808L, -{WIDE}, timestamp'9999-12-31 23:59:59.999999', "
+    "date'0001-01-01', 'ñ😀', x''",
     3: "double(NULL), 9223372036854775807L, NULL, NULL, NULL, NULL, NULL",
-    4: "double('inf'), 4L, 0.0000000001BD, timestamp'1970-01-01 00:00:00.000001', date'9999-12-31', repeat('z', 5000),"
-    " x'01'",
+    4: "double('inf'), 4L, 0.0000000001BD, timestamp'1970-01-01 00:00:00.000001', "
+    "date'9999-12-31', repeat('z', 5000), x'01'",
     5: "0.0D, 5L, 1BD, timestamp'2026-01-01 00:00:00.000999', date'2026-01-01', 'a', x'02'",
 }
 PLAIN, ODD = ("007", "a", "b-c"), ("a/b=c%20:[é] +#?", " ", "..")
@@ -31,7 +33,8 @@ LIBRARY, SPARK = "deltalake", "delta-spark"
 def frame(spark, *rows):
     """Each row is its number in ROWS, a tag, and a partition value."""
     selects = (
-        f"SELECT {ROWS[number]}, named_struct('tags', array('{tag}', NULL), 'by', map('x', double('NaN'))), "
+        f"SELECT {ROWS[number]}, named_struct('tags', array('{tag}', NULL), "
+        "'by', map('x', double('NaN'))), "
         + ("string(NULL)" if part is None else f"'{part}'")
         for number, tag, part in rows
     )
