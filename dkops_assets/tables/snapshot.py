@@ -173,6 +173,11 @@ class Snapshot:
         return [file for file in files if file.name in matching_names]
 
     @cached_property
+    def known_removals(self) -> dict[str, Any]:
+        """A cache in which `stores/removal.py` keeps the files that match each condition."""
+        return {}
+
+    @cached_property
     def _may_list_files(self) -> bool:
         """Whether Spark's Parquet reader may read this table, as far as its metadata can tell.
 

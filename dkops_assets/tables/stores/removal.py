@@ -50,7 +50,18 @@ class Removal:
 
 
 def find_removal(table: Snapshot, where: str) -> Removal | None:
-    """Return the files that lose rows to a SQL condition, or None if only Spark can remove them."""
+    """Return the files that lose rows to a SQL condition, or None if only Spark can remove them.
+
+    Both the choice of a store and its write ask this, so the answer is kept with the snapshot.
+    """
+    if where not in table.known_removals:
+        table.known_removals[where] = _scan_files(table, where)
+    removal: Removal | None = table.known_removals[where]
+    return removal
+
+
+def _scan_files(table: Snapshot, where: str) -> Removal | None:
+    """Count the matching rows in each file that may have some. Return None if Spark is needed."""
     condition = _parse_condition(table, where)
     if condition is None:
         return None

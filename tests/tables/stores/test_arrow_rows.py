@@ -22,6 +22,7 @@ from dkops_assets.tables.files.arrow_rows import ArrowRows
 from dkops_assets.tables.quarantine import set_aside
 from dkops_assets.tables.schema.layout import quarantine_layout
 from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.stores import removal
 from dkops_assets.tables.stores.removal import find_removal
 from dkops_assets.tables.upkeep.salvage import finish_repair, salvage
 from dkops_assets.tables.write import Append, Replace, Write
@@ -205,6 +206,20 @@ def test_other_conditions_are_left_to_spark(shop, where):
     feed = Feed(shop)
     feed.write(delivery(1, 1))
     assert find_removal(feed.table(), where) is None
+
+
+def test_a_write_scans_for_the_rows_that_it_replaces_once(shop, monkeypatch):
+    feed = Feed(shop)
+    feed.write(delivery(1, 1))
+    scanned = []
+
+    def read_and_note(table, file, columns=None):
+        scanned.append(file.path)
+        return read_batches(table, file, columns)
+
+    monkeypatch.setattr(removal, "read_batches", read_and_note)
+    feed.write(delivery(2, 2), mode=Replace("_batch = 1"))
+    assert (feed.ids(), len(scanned)) == ([2], 1)
 
 
 def test_a_change_feed_leaves_part_of_a_file_to_spark(shop):

@@ -34,8 +34,7 @@ def frame(spark, *rows):
     """Each row is its number in ROWS, a tag, and a partition value."""
     selects = (
         f"SELECT {ROWS[number]}, named_struct('tags', array('{tag}', NULL), "
-        "'by', map('x', double('NaN'))), "
-        + ("string(NULL)" if part is None else f"'{part}'")
+        "'by', map('x', double('NaN'))), " + ("string(NULL)" if part is None else f"'{part}'")
         for number, tag, part in rows
     )
     return spark.sql(" UNION ALL ".join(selects)).toDF(
