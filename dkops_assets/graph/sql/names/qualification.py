@@ -77,7 +77,7 @@ def qualify_query(tree: exp.Expr, schema: MappingSchema) -> exp.Expr:
 
 def list_branches(query: exp.Expr) -> list[exp.Expr]:
     """Return the SELECTs of a UNION, INTERSECT or EXCEPT from left to right, or the one SELECT."""
-    branches = []
+    branches: list[exp.Expr] = []
     waiting = [query]
     while waiting:  # not recursive, since generated SQL unites hundreds of branches
         node = waiting.pop().unnest()
