@@ -1,8 +1,18 @@
-"""Plans the one commit of a batch of files, and what becomes of their deliveries in the ledger."""
+"""Plans the one commit of a batch of files, and what becomes of their deliveries in the ledger.
+
+A load makes a new delivery of each file. A reload reads a file again in place of its newest
+delivery. The ledger has an `Entry` for each delivery whose rows are in the table, and an `Unloaded`
+record for any other, such as one that is "held" while it is read, or that was "refused".
+`yield PlannedWrite(None, ledger)` has the runner save the ledger without writing any row.
+
+This module needs Arrow, so its callers import it only once a file is due.
+"""
 
 from collections import Counter
+from contextlib import closing
+from dataclasses import replace
 
-from dkops_assets.bronze.delivery import Refusal, deliver, judge_no_records
+from dkops_assets.bronze.delivery import Refusal, judge_empty_delivery, plan_delivery
 from dkops_assets.bronze.landing.listing import Listing
 from dkops_assets.bronze.landing.overwrites import (
     Overwrite,
@@ -11,17 +21,17 @@ from dkops_assets.bronze.landing.overwrites import (
 )
 from dkops_assets.bronze.landing.skipped_files import LISTED
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
-from dkops_assets.bronze.ledger.numbering import Numbering
-from dkops_assets.bronze.ledger.stored_deliveries import row_counts
-from dkops_assets.bronze.replacement import Replacement, ledger_of
-from dkops_assets.bronze.staging.files import Batch, refuse_unreadable, stage_files
+from dkops_assets.bronze.ledger.numbering import DeliveryNumbering
+from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
+from dkops_assets.bronze.replacement import BatchChange, ledger_of
+from dkops_assets.bronze.staging.files import StagedBatch, refuse_unreadable_files, stage_files
 from dkops_assets.bronze.staging.provenance import DeliveredFile, Provenance
 from dkops_assets.bronze.verdicts.renamed_columns import note_last_with_rows
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.errors import DataError
 from dkops_assets.graph.commands import retraction_advice
 from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
-from dkops_assets.state.view import Plan, PlannedWrite, TableView
+from dkops_assets.state.view import Plan, PlannedWrite, TableView, first_write
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.write import Append, Write
 from dkops_assets.validation.outcome import Remarking, Remarks
@@ -34,209 +44,354 @@ def load_batch(
     contract: IngestionContract,
     listing: Listing,
     files: list[FileInfo],
-    numbering: Numbering,
-    whole: bool = True,
+    numbering: DeliveryNumbering,
+    is_whole: bool = True,
 ) -> Plan[Ledger]:
-    """Each file becomes a delivery. If the batch is refused, the ledger still records that."""
+    """Plan the commit that makes a new delivery of each file.
+
+    A file that changes while it is read waits for the next run. In a snapshot, all files then wait.
+
+    Args:
+        listing: The listing of Landing that the files come from.
+        files: The batch's files, in their order of arrival.
+        numbering: Gives each delivery its number.
+        is_whole: For a snapshot, whether it has all its files.
+
+    Raises:
+        DataError: If the batch is refused. The ledger first records the deliveries at fault, so
+            that the message can name a command that retracts them.
+    """
     batch = yield from stage_files(view, contract, listing, files)
-    if not batch.files or (contract.is_snapshot and len(batch.files) < len(files)):
+    lacks_files = len(batch.files) < len(files)
+    if not batch.files or (contract.is_snapshot and lacks_files):
         return view
+
     ledger = ledger_of(view)
-    held = [
-        numbering.hold(ledger, file, copy.digest)
-        for file, copy in zip(batch.files, batch.results, strict=True)
-    ]
+    held = []
+    for file, result in zip(batch.files, batch.results, strict=True):
+        held.append(numbering.hold_delivery(ledger, file, result.digest))
     view = yield PlannedWrite(None, ledger)
-    change = Replacement(view)
+
+    change = BatchChange(view)
     if contract.is_snapshot:
-        change.start_snapshot(whole)
-    outdated = {
-        file.name: _outdated(
-            view, contract, change.ledger, file.name, record, not copy.records and not copy.error
+        change.start_snapshot(is_whole)
+    replaced_by_name = {}
+    for file, record, result in zip(batch.files, held, batch.results, strict=True):
+        is_empty = not result.records and not result.error
+        replaced_by_name[file.name] = _find_replaced_deliveries(
+            view, contract, change.ledger, file.name, record, is_empty
         )
-        for file, record, copy in zip(batch.files, held, batch.results, strict=True)
-    }
-    entries = _enter(change, batch.files, held, outdated, numbering.load)
+    entries = _enter_deliveries(change, batch.files, held, replaced_by_name, numbering.load)
     if change.mode != Append():
+        # The next file's columns are compared with those of the last delivery that gave rows,
+        # which this write may take out of the table.
         note_last_with_rows(view.table, change.ledger)
+
     try:
-        foreign = [
-            name for name, earlier in outdated.items() if not all(entry.id for entry in earlier)
-        ]
-        refuse_foreign_rows(view, listing, foreign)
-        planned = yield from _read(view, contract, listing, batch, entries, change)
+        refuse_foreign_rows(view, listing, _names_loaded_by_another_tool(replaced_by_name))
+        planned = yield from _judge_batch(view, contract, listing, batch, entries, change)
         if contract.source.on_change is None:
-            refuse_lost_records(
-                view, listing, _overwrites(outdated, entries), planned.write or Write()
-            )
+            overwrites = _pair_overwrites(replaced_by_name, entries)
+            refuse_lost_records(view, listing, overwrites, planned.write or Write())
     except DataError as error:
-        ledger, culprits = ledger_of(view), _culprits(error, listing, batch)
-        for index in culprits:
-            if (record := held[index]) in ledger.unloaded.get(name := batch.files[index].name, ()):
-                ledger.note(name, record._replace(fate="refused"))
+        ledger = ledger_of(view)
+        numbers = []
+        for index in _find_files_at_fault(error, listing, batch):
+            _mark_as_refused(ledger, batch.files[index].name, held[index])
+            numbers.append(held[index].id)
         yield PlannedWrite(None, ledger)
-        raise _with_repair(view, error, [held[index].id for index in culprits]) from error
+        raise _add_retraction_advice(view, error, numbers) from error
     return (yield planned)
 
 
 def reload_batch(
     view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
 ) -> Plan[Ledger]:
-    """Each file's newest delivery is read again, and keeps its number, its day and its place in the order."""
+    """Stage loaded files again, and plan the commit that replaces their newest deliveries' rows.
+
+    Args:
+        listing: The listing of Landing that the files come from.
+        files: Files that each have a delivery in the table. One that changes while it is read is
+            left out.
+
+    Raises:
+        DataError: If the batch is refused.
+    """
     batch = yield from stage_files(view, contract, listing, files)
     return (yield from reload_staged_batch(view, contract, listing, batch))
 
 
 def reload_staged_batch(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch
+    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: StagedBatch
 ) -> Plan[Ledger]:
+    """Plan the commit that replaces the rows of each staged file's newest delivery.
+
+    The delivery keeps its number, its day and its place in the order of arrival.
+
+    Args:
+        listing: The listing of Landing that the files come from.
+        batch: Staged files that each have a delivery in the table.
+
+    Raises:
+        DataError: If the batch is refused. The table then keeps the rows that it had.
+    """
     if not batch.files:
         return view
-    change, before, entries = Replacement(view), [], []
-    for file, copy in zip(batch.files, batch.results, strict=True):
-        old = change.ledger.newest(file.name)
-        assert old
-        before.append(old)
-        entries.append(
-            old._replace(size=file.size, modified=file.modified, digest=copy.digest, mark=file.mark)
-        )
-        change.ledger.amend(file.name, entries[-1])
-        change.ledger.hashed.pop(file.name, None)
-        attempt = change.ledger.find(file.name, copy.digest, "held", "refused")
-        if attempt:
-            change.ledger.strike(file.name, attempt.id)
-    change.withdraw(rows_of(before), min(entry.load for entry in before), replaced=True)
-    changed = [index for index, old in enumerate(before) if old.digest != entries[index].digest]
+    change = BatchChange(view)
+    old_entries = []
+    new_entries = []
+    for file, result in zip(batch.files, batch.results, strict=True):
+        old_entry = change.ledger.newest(file.name)
+        assert old_entry
+        old_entries.append(old_entry)
+        new_entries.append(_amend_delivery(change.ledger, file, old_entry, result.digest))
+    oldest_load = min(entry.load for entry in old_entries)
+    change.withdraw(rows_of(old_entries), oldest_load, replaced=True)
+
     try:
-        planned = yield from _read(view, contract, listing, batch, entries, change)
+        planned = yield from _judge_batch(view, contract, listing, batch, new_entries, change)
     except DataError as error:
-        ledger, numbers = ledger_of(view), []
-        for index in _culprits(error, listing, batch):
-            numbers.append(
-                _refuse(ledger, batch.files[index].name, entries[index])
-                if index in changed
-                else before[index].id
-            )
+        ledger = ledger_of(view)
+        numbers = []
+        for index in _find_files_at_fault(error, listing, batch):
+            name = batch.files[index].name
+            if old_entries[index].digest == new_entries[index].digest:
+                numbers.append(old_entries[index].id)
+            else:
+                numbers.append(_note_refused_reload(ledger, name, new_entries[index]))
         yield PlannedWrite(None, ledger)
-        raise _with_repair(view, error, numbers) from error
-    counts, by_day = row_counts(view.table, [before[index] for index in changed]), Counter[str]()
-    for index in changed:
-        by_day[before[index].date] += counts.get(before[index].id, 0)
+        raise _add_retraction_advice(view, error, numbers) from error
+
+    # The old rows are counted before the write, and reported only once it has landed.
+    remarks = _remark_on_other_content(view, listing, batch.files, old_entries, new_entries)
     view = yield planned
-    if changed:
-        gone = listed([f"{rows(count)} of {day}" for day, count in sorted(by_day.items())], LISTED)
-        labels = listed([listing.label(batch.files[index].name) for index in changed])
-        yield Remarks(
-            warnings=[
-                f"{labels}: reloaded with content that is not known to be the same, in place of {gone}."
-            ]
-        )
+    yield remarks
     return view
 
 
-def _refuse(ledger: Ledger, name: str, content: Entry) -> int:
-    """Other content that a reload could not take is a delivery of its own, so retracting it costs no loaded row."""
-    known = ledger.find(name, content.digest, "refused")
-    ledger.note(
-        name,
-        record := known or Unloaded(ledger.new_id(), "refused", content.digest, content.size, ""),
-    )
-    return record.id
+def rehearse_reload(
+    view: TableView[Ledger],
+    contract: IngestionContract,
+    listing: Listing,
+    ledger: Ledger,
+    files: list[FileInfo],
+) -> PlannedWrite | None:
+    """Return the write that a reload of these files would make. Nothing is written or reported.
+
+    Args:
+        listing: The listing of Landing that the files come from.
+        ledger: Stands in for the view's ledger, and has a delivery for each file.
+
+    Returns:
+        None if every file changed while it was read. If the batch would be refused, a planned
+        write whose `write` is None.
+    """
+    trial_view = replace(view, _cursor=ledger, unfinished=None)
+    with closing(reload_batch(trial_view, contract, listing, files)) as plan:
+        return first_write(plan)
 
 
-def _outdated(
+def _find_replaced_deliveries(
     view: TableView[Ledger],
     contract: IngestionContract,
     ledger: Ledger,
     name: str,
-    record: Unloaded,
+    arriving: Unloaded,
     is_empty: bool,
 ) -> list[Entry]:
-    """Return the deliveries of a file that a new one replaces."""
-    on_change, newest = contract.source.on_change, ledger.files.get(name)
+    """Return the loaded deliveries of a file whose rows the arriving delivery replaces.
+
+    `on_change` decides. Without it, a file replaces only its delivery of the same day.
+    """
+    on_change = contract.source.on_change
     if on_change == "replace":
         return ledger.versions(name)
+    newest = ledger.files.get(name)
     if on_change == "append" or contract.is_streaming or not newest:
         return []
-    if newest.date != record.date and newest.id != record.overwrites:
+    came_on_same_day = newest.date == arriving.date or newest.id == arriving.overwrites
+    if not came_on_same_day:
         return []
     if is_empty and is_read_as_dated_snapshots(view):
-        return []  # Silver's guard needs the earlier rows, to keep their keys
+        return []  # Silver's snapshot guard needs the earlier rows, to keep their keys
     return [newest]
 
 
-def _enter(
-    change: Replacement,
+def _enter_deliveries(
+    change: BatchChange,
     files: list[FileInfo],
     held: list[Unloaded],
-    outdated: dict[str, list[Entry]],
+    replaced_by_name: dict[str, list[Entry]],
     load: int,
 ) -> list[Entry]:
-    """Makes each delivery its file's newest, and withdraws those that it replaces."""
-    ledger, entries = change.ledger, []
+    """Make each held delivery its file's newest in the ledger, and return their entries.
+
+    The rows of the deliveries that they replace are withdrawn in the same batch.
+    """
+    ledger = change.ledger
+    entries = []
+    withdrawn = []
     for file, record in zip(files, held, strict=True):
-        name = file.name
-        for entry in outdated[name]:
-            ledger.unload(name, entry, "replaced")
-        if name in ledger.files:
-            ledger.supersede(name)
+        for old_entry in replaced_by_name[file.name]:
+            ledger.unload(file.name, old_entry, "replaced")
+            if old_entry.id:  # another tool's rows have no number to be withdrawn by
+                withdrawn.append(old_entry)
         entry = Entry(
-            file.size,
-            file.modified,
-            record.digest,
-            record.id,
-            record.load or load,
-            record.date,
-            file.mark,
+            size=file.size,
+            modified=file.modified,
+            digest=record.digest,
+            id=record.id,
+            load=record.load or load,
+            date=record.date,
+            mark=file.mark,
         )
-        ledger.files[name], ledger.date = entry, max(ledger.date, entry.date)
-        ledger.strike(name, entry.id)
-        for notes in (ledger.hashed, ledger.noticed, ledger.retracted_ids):
-            notes.pop(name, None)
+        _make_newest(ledger, file.name, entry)
         entries.append(entry)
-    replaced = [entry for earlier in outdated.values() for entry in earlier if entry.id]
-    if replaced:
-        change.withdraw(rows_of(replaced), min(entry.load for entry in replaced), replaced=True)
+    if withdrawn:
+        oldest_load = min(entry.load for entry in withdrawn)
+        change.withdraw(rows_of(withdrawn), oldest_load, replaced=True)
     return entries
 
 
-def _overwrites(outdated: dict[str, list[Entry]], entries: list[Entry]) -> list[Overwrite]:
-    """Pair each delivery with those that it replaces. Both are in the order of the batch's files."""
-    pairs = zip(outdated.items(), entries, strict=True)
-    return [
-        Overwrite(name, old, new.id) for (name, earlier), new in pairs for old in earlier if old.id
-    ]
+def _make_newest(ledger: Ledger, name: str, entry: Entry) -> None:
+    """Record a delivery as its file's newest, and drop the notes from while the file waited."""
+    if name in ledger.files:
+        ledger.supersede(name)
+    ledger.files[name] = entry
+    ledger.date = max(ledger.date, entry.date)
+    ledger.strike(name, entry.id)
+    ledger.hashed.pop(name, None)
+    ledger.noticed.pop(name, None)
+    ledger.retracted_ids.pop(name, None)
 
 
-def _read(
+def _amend_delivery(ledger: Ledger, file: FileInfo, old_entry: Entry, digest: str) -> Entry:
+    """Give a file's newest delivery the content that a reload has read, and return its entry.
+
+    If an earlier run held or refused that content as a delivery of its own, that one is dropped.
+    """
+    entry = old_entry._replace(
+        size=file.size, modified=file.modified, digest=digest, mark=file.mark
+    )
+    ledger.amend(file.name, entry)
+    ledger.hashed.pop(file.name, None)
+    earlier_attempt = ledger.find(file.name, digest, "held", "refused")
+    if earlier_attempt:
+        ledger.strike(file.name, earlier_attempt.id)
+    return entry
+
+
+def _names_loaded_by_another_tool(replaced_by_name: dict[str, list[Entry]]) -> list[str]:
+    """Return the files that would replace rows which have no delivery number."""
+    names = []
+    for name, old_entries in replaced_by_name.items():
+        if not all(entry.id for entry in old_entries):
+            names.append(name)
+    return names
+
+
+def _pair_overwrites(
+    replaced_by_name: dict[str, list[Entry]], new_entries: list[Entry]
+) -> list[Overwrite]:
+    """Pair each replaced delivery with its successor. Both arguments follow the batch's order."""
+    overwrites = []
+    for (name, old_entries), new_entry in zip(replaced_by_name.items(), new_entries, strict=True):
+        overwrites += [Overwrite(name, old, new_entry.id) for old in old_entries if old.id]
+    return overwrites
+
+
+def _judge_batch(
     view: TableView[Ledger],
     contract: IngestionContract,
     listing: Listing,
-    batch: Batch,
+    batch: StagedBatch,
     entries: list[Entry],
-    change: Replacement,
+    change: BatchChange,
 ) -> Remarking[PlannedWrite]:
-    refuse_unreadable(view, contract, listing, batch)
-    names = [listing.label(file.name) for file in batch.files]
-    yield Remarks(details={"files": names[:LISTED]}, totals={"file_count": len(names)})
+    """Judge the staged records and return their write, or raise DataError if they are refused.
+
+    `entries` has the delivery of each of the batch's files.
+    """
+    refuse_unreadable_files(view, contract, listing, batch)
+    labels = [listing.label(file.name) for file in batch.files]
+    yield Remarks(details={"files": labels[:LISTED]}, totals={"file_count": len(labels)})
     if not batch.staged.records:
-        yield judge_no_records(view, entries)
-        return change.planned(Write())
-    paths = [file.path for file in batch.files]
-    files = [DeliveredFile(*of_file) for of_file in zip(entries, paths, names, strict=True)]
-    origin = Provenance(change.ledger.batch, view.now, files, change.ledger)
-    write = yield from deliver(view, contract, batch.staged, origin, change.mode)
-    return change.planned(write)
+        yield judge_empty_delivery(view, entries)
+        return change.plan_write(Write())
+
+    delivered_files = []
+    for entry, file, label in zip(entries, batch.files, labels, strict=True):
+        delivered_files.append(DeliveredFile(entry, file.path, label))
+    provenance = Provenance(change.ledger.batch, view.now, delivered_files, change.ledger)
+    write = yield from plan_delivery(view, contract, batch.staged, provenance, change.mode)
+    return change.plan_write(write)
 
 
-def _culprits(error: DataError, listing: Listing, batch: Batch) -> list[int]:
-    """The files that the error names. Where it names none, as for a repeated key, any of them may be at fault."""
-    named = error.files if isinstance(error, Refusal) else ()
-    found = [index for index, file in enumerate(batch.files) if listing.label(file.name) in named]
-    return found or list(range(len(batch.files)))
+def _remark_on_other_content(
+    view: TableView[Ledger],
+    listing: Listing,
+    files: list[FileInfo],
+    old_entries: list[Entry],
+    new_entries: list[Entry],
+) -> Remarks:
+    """Return a warning of the rows that a reload replaces with other content, if there are any."""
+    labels = []
+    outdated_entries = []
+    for file, old_entry, new_entry in zip(files, old_entries, new_entries, strict=True):
+        if old_entry.digest != new_entry.digest:
+            labels.append(listing.label(file.name))
+            outdated_entries.append(old_entry)
+    if not labels:
+        return Remarks()
+
+    row_counts = count_rows_by_delivery(view.table, outdated_entries)
+    rows_by_day = Counter[str]()
+    for entry in outdated_entries:
+        rows_by_day[entry.date] += row_counts.get(entry.id, 0)
+    losses = [f"{rows(count)} of {day}" for day, count in sorted(rows_by_day.items())]
+    warning = (
+        f"{listed(labels)}: reloaded with content that is not known to be the same, "
+        f"in place of {listed(losses, LISTED)}."
+    )
+    return Remarks(warnings=[warning])
 
 
-def _with_repair(view: TableView[Ledger], error: DataError, deliveries: list[int]) -> DataError:
+def _find_files_at_fault(error: DataError, listing: Listing, batch: StagedBatch) -> list[int]:
+    """Return the positions in the batch of the files that an error names.
+
+    If it names none, as for a repeated key, any file may be at fault, and all are returned.
+    """
+    labels = error.files if isinstance(error, Refusal) else ()
+    named = [index for index, file in enumerate(batch.files) if listing.label(file.name) in labels]
+    return named or list(range(len(batch.files)))
+
+
+def _mark_as_refused(ledger: Ledger, name: str, record: Unloaded) -> None:
+    """Note that a held delivery was refused.
+
+    An unchanged file of a snapshot has no held record, as its delivery is in the table already.
+    That delivery stays as it is.
+    """
+    if record in ledger.unloaded.get(name, ()):
+        ledger.note(name, record._replace(fate="refused"))
+
+
+def _note_refused_reload(ledger: Ledger, name: str, entry: Entry) -> int:
+    """Note new content that a reload refused as a delivery of its own, and return its number.
+
+    Retracting that number then costs none of the rows that the file gave before.
+    """
+    record = ledger.find(name, entry.digest, "refused")
+    if not record:
+        record = Unloaded(ledger.new_id(), "refused", entry.digest, entry.size, date="")
+    ledger.note(name, record)
+    return record.id
+
+
+def _add_retraction_advice(
+    view: TableView[Ledger], error: DataError, numbers: list[int]
+) -> DataError:
+    """Return the error with one more line: the command that retracts these deliveries."""
     are_at_fault = isinstance(error, Refusal) and bool(error.files)
-    advice = retraction_advice(view.engine.project, view.entity, deliveries[-LISTED:], are_at_fault)
+    advice = retraction_advice(view.engine.project, view.entity, numbers[-LISTED:], are_at_fault)
     return DataError(f"{error}\n{advice}", error.checks)

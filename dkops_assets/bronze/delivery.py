@@ -1,4 +1,9 @@
-"""Turns a staged delivery into Bronze's write, and accounts for every record."""
+"""Turns staged records into Bronze's write, and accounts for every one of them.
+
+Loads of files and of streams both end here. The records have been *staged*: typed, and stored as
+Parquet. Each is now *judged* by the table's contract, and so written, quarantined, filtered, left
+out as an erased subject's, or named in an error. A *member* is a file, or one file in an archive.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -33,192 +38,258 @@ from dkops_assets.validation.verdict import enforce, listed, remark_on_rows, res
 
 
 class Refusal(DataError):
-    """Names the files whose records are at fault, as far as they are known."""
+    """A refused batch, with the files whose records are at fault, as far as they are known.
+
+    Attributes:
+        files: Those files, by the labels that messages use.
+    """
 
     def __init__(self, message: str, checks: Iterable[CheckResult], files: Iterable[str]) -> None:
         super().__init__(message, checks)
         self.files = frozenset(files)
 
 
-def deliver(
+def plan_delivery(
     view: TableView[Ledger],
     contract: IngestionContract,
     staged: StagedDelivery,
-    origin: Provenance,
+    provenance: Provenance,
     mode: Mode,
 ) -> Remarking[Write]:
-    """Return the write of a delivery that has records.
+    """Judge staged records, yield their counts and warnings, and return their write.
 
-    Raises Refusal if the contract says that an invalid record, or a failed check, stops the load.
+    Args:
+        staged: The records of one batch.
+        provenance: Where the records come from. Its ledger is told how each file was read.
+        mode: Whether the write appends or replaces, which decides the rows that stay beside it.
+
+    Raises:
+        Refusal: If the contract says that an invalid record, or a failed check, stops the load.
     """
-    staged = _with_new_columns(view, contract, staged)
-    renames = Renames(view, contract, staged, origin)
-    if (
-        renames.are_suspected
-        and contract.invalid_action == "quarantine"
-        and not staged.plan.keeps_records
-    ):
+    staged = _restage_for_new_columns(view, contract, staged)
+    renames = Renames(view, contract, staged, provenance)
+    may_quarantine_whole_file = renames.are_suspected and contract.invalid_action == "quarantine"
+    if may_quarantine_whole_file and not staged.plan.keeps_records:
+        # The quarantine needs each record's text, which is otherwise kept only for invalid ones.
         staged = staged.restage(replace(staged.plan, keeps_records=True))
-    _remember_readings(staged, origin)
-    has_undeclared = yield from _warn_of_columns(view, staged, origin)
+    _remember_readings(staged, provenance)
 
-    if staged.is_at_hand and origin.files and not needs_spark(view, contract):
-        verdicts = judge_in_arrow(view, contract, staged, origin, renames, mode)
+    undeclared_warnings = _describe_undeclared_columns(staged, provenance)
+    yield Remarks(warnings=undeclared_warnings)
+    yield Remarks(warnings=_describe_absent_columns(staged, provenance))
+    yield Remarks(warnings=_describe_guessed_date_orders(view, staged, provenance))
+
+    if staged.is_at_hand and provenance.files and not needs_spark(view, contract):
+        verdicts = judge_in_arrow(view, contract, staged, provenance, renames, mode)
     else:
-        verdicts = judge_in_spark(view, contract, staged, origin, renames, mode)
-    _enforce(view, verdicts)
-    counted = verdicts.counted
-    yield remark_on_rows(counted, verdicts.results)
-    if counted.flagged and not has_undeclared:
-        yield Remarks(
-            warnings=[
-                f"{rows(counted.flagged)} with fields that the contract does not declare: see {RESCUED}."
-            ]
-        )
+        verdicts = judge_in_spark(view, contract, staged, provenance, renames, mode)
+    _refuse_on_errors(view, verdicts)
 
-    count = counted.total - counted.filtered - counted.erased - counted.rejected
+    tally = verdicts.counted
+    yield remark_on_rows(tally, verdicts.results)
+    if tally.flagged and not undeclared_warnings:
+        warning = (
+            f"{rows(tally.flagged)} with fields that the contract does not declare: see {RESCUED}."
+        )
+        yield Remarks(warnings=[warning])
+
+    row_count = tally.total - tally.filtered - tally.erased - tally.rejected
     comments = {column.name: column.comment for column in staged.plan.columns}
     write = Write(
-        verdicts.rows, mode, count, verdicts.rejected, size=counted.total, comments=comments
+        verdicts.rows, mode, row_count, verdicts.rejected, size=tally.total, comments=comments
     )
-    return write.leaving_out(verdicts.erased) if verdicts.erased else write
+    if verdicts.erased:
+        return write.leaving_out(verdicts.erased)
+    return write
+
+
+def judge_empty_delivery(view: TableView[Ledger], entries: Sequence[Entry]) -> Remarks:
+    """Judge a batch that has no record, and return the results of the checks.
+
+    Only an `aggregate` check, such as a minimum number of rows, can fail for such a batch.
+
+    Args:
+        entries: The deliveries of the batch's files.
+
+    Raises:
+        DataError: If a check fails, and the contract says that this stops the load.
+    """
+    table = view.entity.table
+    if not table.aggregates:
+        return Remarks()
+    column_types = {column.name: column.type for column in view.layout.shaped}
+    no_rows = empty_frame(view.engine.spark, column_types)
+    tally = Tally(0)
+    assert view.entity.ingestion
+    if view.entity.ingestion.is_snapshot and entries:
+        tally.breaches += snapshot_breaches(
+            view, no_rows, entries, {entry.load: [] for entry in entries}
+        )
+    else:
+        tally.breaches += aggregate_breaches(table, no_rows)
+    results = results_of(table, tally) + key_results(view.entity, no_rows, Replace(), None, ())
+    enforce(view.entity.name, tally, results, _advise_on_failed_check(view))
+    return remark_on_rows(tally, results)
 
 
 def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
     """Tell whether it takes Spark to judge this table's records, or to give them their types."""
+    if _has_retyped_technical_column(view, contract):
+        return True
+    columns = known_columns(view.entity.table, contract, view.table)
+    has_variant = any(column.data_type.contains("VARIANT") for column in columns)
+    has_technical_subject = _has_subject_in_technical_column(view, contract)
+    return (
+        has_sql(view, contract) or has_variant or has_technical_subject or not can_check_key(view)
+    )
+
+
+def advise_on_invalid_records(view: TableView[Ledger]) -> str:
+    """Return the last line of an error about invalid records, which says what the user can do."""
+    return f'Mend the file, or set "on_invalid": "quarantine" in {view.contract_file}.'
+
+
+def _advise_on_failed_check(view: TableView[Ledger]) -> str:
+    """Return the last line of an error about a failed check, which says what the user can do."""
+    table_file = view.engine.project.label(view.entity.table_file)
+    return f"Mend the file, or change the check in {table_file}."
+
+
+def _has_retyped_technical_column(view: TableView[Ledger], contract: IngestionContract) -> bool:
+    """Tell whether the contract gives a column such as `_batch` a type that only Spark casts to.
+
+    Arrow can fill such a column with its usual type, with text, or with another type of time.
+    """
     table = view.entity.table
-    for name, kind in technical_columns(table, contract).items():
+    for name, usual_type in technical_columns(table, contract).items():
         declared = table.column(name)
-        is_another_time = declared and declared.data_type.kind in TIMES and kind.kind in TIMES
-        if declared and declared.data_type not in (kind, STRING) and not is_another_time:
+        if not declared or declared.data_type in (usual_type, STRING):
+            continue
+        are_both_times = declared.data_type.kind in TIMES and usual_type.kind in TIMES
+        if not are_both_times:
             return True
-    has_variant = any(
-        column.data_type.contains("VARIANT")
-        for column in known_columns(table, contract, view.table)
-    )
-    subjects = erased_rows(view.engine, view.entity)
-    marked = {own.column.lower() for own in subjects.columns} if subjects else set()
-    has_subject_in_stamp = not marked.isdisjoint(
-        technical_columns(table, contract)
-    )  # those are not staged
-    return has_sql(view, contract) or has_variant or has_subject_in_stamp or not can_check_key(view)
+    return False
 
 
-def judge_no_records(view: TableView[Ledger], entries: Sequence[Entry] = ()) -> Remarks:
-    """Judge deliveries that have no record, which can break only a check on the whole of them."""
-    table, counted = view.entity.table, Tally(0)
-    if not table.aggregates:
-        return Remarks()
-    nothing = empty_frame(
-        view.engine.spark, {column.name: column.type for column in view.layout.shaped}
-    )
-    assert view.entity.ingestion
-    if view.entity.ingestion.is_snapshot and entries:
-        counted.breaches += snapshot_breaches(
-            view, nothing, entries, {entry.load: [] for entry in entries}
-        )
-    else:
-        counted.breaches += aggregate_breaches(table, nothing)
-    results = results_of(table, counted) + key_results(view.entity, nothing, Replace(), None, ())
-    enforce(view.entity.name, counted, results, way_out(view, is_invalid=False))
-    return remark_on_rows(counted, results)
+def _has_subject_in_technical_column(view: TableView[Ledger], contract: IngestionContract) -> bool:
+    """Tell whether erased subjects must be looked for in a column such as `_source_file`.
+
+    Technical columns are not in the staged files, so Arrow cannot look there.
+    """
+    erased = erased_rows(view.engine, view.entity)
+    if not erased:
+        return False
+    subject_columns = {subject.column.lower() for subject in erased.columns}
+    return not subject_columns.isdisjoint(technical_columns(view.entity.table, contract))
 
 
-def way_out(view: TableView[Ledger], is_invalid: bool = True) -> str:
-    if is_invalid:
-        return f'Mend the file, or set "on_invalid": "quarantine" in {view.contract_file}.'
-    return f"Mend the file, or change the check in {view.engine.project.label(view.entity.table_file)}."
-
-
-def _with_new_columns(
+def _restage_for_new_columns(
     view: TableView[Ledger], contract: IngestionContract, staged: StagedDelivery
 ) -> StagedDelivery:
-    """Stage the records again if they have shaped a bare column, or brought one that `merge_schema` adds."""
+    """Return the records, staged again if they showed columns or types that were not known.
+
+    That happens when `merge_schema` adds a column, and when the records give a shape to a column
+    that is declared as a bare STRUCT, ARRAY or MAP.
+    """
     if not staged.plan.finds_shapes:
         return staged
     table = view.entity.table
-    fields = [member.staged.fields for member in staged.members]
-    columns = tuple(
-        delivered_columns(
-            known_columns(table, contract, view.table), fields, table, contract.source
-        )
-    )
+    fields_by_member = [member.staged.fields for member in staged.members]
+    known = known_columns(table, contract, view.table)
+    columns = tuple(delivered_columns(known, fields_by_member, table, contract.source))
     if columns == staged.plan.columns:
         return staged
     return staged.restage(plan_reading(view, contract, columns, staged.plan.in_folders))
 
 
-def _enforce(view: TableView[Ledger], verdicts: Verdicts) -> None:
+def _refuse_on_errors(view: TableView[Ledger], verdicts: Verdicts) -> None:
+    """Raise Refusal, with the files at fault, if any check's result is an error."""
     breaches = verdicts.counted.breaches
-    is_invalid = any(breach.rule.check == SCHEMA for breach in breaches)
+    if any(breach.rule.check == SCHEMA for breach in breaches):
+        advice = advise_on_invalid_records(view)
+    else:
+        advice = _advise_on_failed_check(view)
     try:
-        enforce(view.entity.name, verdicts.counted, verdicts.results, way_out(view, is_invalid))
+        enforce(view.entity.name, verdicts.counted, verdicts.results, advice)
     except DataError as error:
-        at_fault = (
-            file for breach in breaches if breach.rule.action == "fail" for file in breach.files
-        )
-        raise Refusal(str(error), error.checks, at_fault) from None
+        files_at_fault: list[str] = []
+        for breach in breaches:
+            if breach.rule.action == "fail":
+                files_at_fault += breach.files
+        raise Refusal(str(error), error.checks, files_at_fault) from None
 
 
-def _remember_readings(staged: StagedDelivery, origin: Provenance) -> None:
-    """Tell the ledger how each delivery's files were read."""
-    if not origin.ledger:
-        return
-    by_delivery: dict[int, list[FileReading]] = {}
-    for member in staged.members:
-        by_delivery.setdefault(origin.files[member.file].entry.id, []).append(
-            reading_of(member.staged, staged.plan)
-        )
-    origin.ledger.readings = origin.ledger.readings.with_deliveries(by_delivery)
+def _remember_readings(staged: StagedDelivery, provenance: Provenance) -> None:
+    """Note in the ledger what each file showed, such as its column names and decimal mark.
 
-
-def _warn_of_columns(
-    view: TableView[Ledger], staged: StagedDelivery, origin: Provenance
-) -> Remarking[bool]:
-    """Warn of undeclared and absent columns, and of dates that were read by their values.
-
-    Returns whether a file has an undeclared column.
+    A column that is declared later is filled by these, when the file may have left Landing.
     """
-    undeclared: dict[str, list[int]] = {}  # the files, by name
-    absent: dict[str, list[int]] = {}
-    dated: dict[str, list[int]] = {}  # the files, by the order that they show
+    ledger = provenance.ledger
+    if not ledger:
+        return
+    readings_by_delivery: dict[int, list[FileReading]] = {}
+    for member in staged.members:
+        number = provenance.files[member.file].entry.id
+        reading = reading_of(member.staged, staged.plan)
+        readings_by_delivery.setdefault(number, []).append(reading)
+    ledger.readings = ledger.readings.with_deliveries(readings_by_delivery)
+
+
+def _describe_undeclared_columns(staged: StagedDelivery, provenance: Provenance) -> list[str]:
+    """Return one warning that names the columns which the contract lacks, or none."""
+    names: list[str] = []
+    file_indexes = set()
     for member in staged.members:
         for name in undeclared_names(member.staged.fields, staged.plan.columns):
-            undeclared.setdefault(name, []).append(member.file)
-        for column in _absent_columns(member, staged.plan.columns) if origin.files else ():
-            absent.setdefault(column.name, []).append(member.file)
+            names.append(name)
+            file_indexes.add(member.file)
+    if not names:
+        return []
+    return [
+        f"{listed(names, 10)}{_name_files(provenance, file_indexes)}: not in the contract, "
+        f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
+    ]
+
+
+def _describe_absent_columns(staged: StagedDelivery, provenance: Provenance) -> list[str]:
+    """Return a warning for each declared column that some file lacks. A stream gets none."""
+    if not provenance.files:
+        return []
+    files_by_column: dict[str, list[int]] = {}
+    for member in staged.members:
+        for column in _find_absent_columns(member, staged.plan.columns):
+            files_by_column.setdefault(column.name, []).append(member.file)
+    return [
+        f"{name}: absent{_name_files(provenance, file_indexes)}, so it is null there."
+        for name, file_indexes in files_by_column.items()
+    ]
+
+
+def _describe_guessed_date_orders(
+    view: TableView[Ledger], staged: StagedDelivery, provenance: Provenance
+) -> list[str]:
+    """Return a warning for each order of day and month that was told from a file's values."""
+    files_by_order: dict[str, list[int]] = {}
+    for member in staged.members:
         for order in sorted(member.staged.orders_used):
-            dated.setdefault(order, []).append(member.file)
-
-    def where(files: Iterable[int]) -> str:
-        return (
-            f" in {listed([origin.files[file].label for file in sorted(files)], 3)}"
-            if origin.files
-            else ""
-        )
-
-    if undeclared:
-        files = {file for having in undeclared.values() for file in having}
-        yield Remarks(
-            warnings=[
-                f"{listed(list(undeclared), 10)}{where(files)}: not in the contract, "
-                f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
-            ]
-        )
-    for name, lacking in absent.items():
-        yield Remarks(warnings=[f"{name}: absent{where(lacking)}, so it is null there."])
-    for order, showing in dated.items():
-        yield Remarks(
-            warnings=[
-                f"Dates{where(showing)} were read as {order}, which the values show. The next file may not: "
-                f'set "source.date_order": "{order}" in {view.contract_file}.'
-            ]
-        )
-    return bool(undeclared)
+            files_by_order.setdefault(order, []).append(member.file)
+    return [
+        f"Dates{_name_files(provenance, file_indexes)} were read as {order}, which the values "
+        f'show. The next file may not: set "source.date_order": "{order}" in {view.contract_file}.'
+        for order, file_indexes in files_by_order.items()
+    ]
 
 
-def _absent_columns(member: Member, columns: Sequence[Column]) -> list[Column]:
-    """Return the columns that are null in all of a member's rows, because it has nothing under their names."""
+def _name_files(provenance: Provenance, file_indexes: Iterable[int]) -> str:
+    """Return a phrase such as " in a.csv, b.csv" for a warning, or "" if there are no files."""
+    if not provenance.files:
+        return ""
+    labels = [provenance.files[index].label for index in sorted(file_indexes)]
+    return f" in {listed(labels, 3)}"
+
+
+def _find_absent_columns(member: Member, columns: Sequence[Column]) -> list[Column]:
+    """Return the columns that are null in all of a member's rows, as it has no such fields."""
     matched = match_names(member.staged.fields, columns)
     if not matched or not member.staged.readable:
         return []

@@ -1,6 +1,12 @@
-"""Plans a Bronze table's writes. Each is performed before the next is planned."""
+"""The entry points of Bronze: a run, a retraction, an erasure, and what the next run would do.
+
+The runner reaches these through `BRONZE`, and `dkops retract` and `dkops plan` call theirs by name.
+A plan is a generator: the runner performs each write that it yields, and sends back a new view of
+the table. The ledger is the table's list of deliveries, and `ledger_of` returns a copy of it.
+"""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
@@ -15,199 +21,316 @@ from dkops_assets.bronze.batches import load_files
 from dkops_assets.bronze.landing.changed_files import find_changed_files
 from dkops_assets.bronze.landing.listing import arrival, walk_landing
 from dkops_assets.bronze.landing.skipped_files import LISTED
-from dkops_assets.bronze.ledger.recovery import catch_up, current_ledger
-from dkops_assets.bronze.repairs.retraction import Request, Retraction, withdrawal
-from dkops_assets.bronze.replacement import Replacement, ledger_of
-from dkops_assets.bronze.streams.planner import inbox_of, load_delta_snapshot, load_stream
+from dkops_assets.bronze.ledger.recovery import read_current_ledger, recover_ledger
+from dkops_assets.bronze.repairs.retraction import Request, Retraction, plan_withdrawal
+from dkops_assets.bronze.replacement import BatchChange, ledger_of
+from dkops_assets.bronze.streams.planner import current_inbox, load_delta_snapshot, load_stream
 from dkops_assets.bronze.streams.sources import is_source_ahead
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import retract_command
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import INGESTED_DATE, RESCUED
-from dkops_assets.state.ledger.model import Ledger
+from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.ledger.retractions import back_up_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Outcome, Remarking, Remarks, ignore_remarks
 from dkops_assets.validation.verdict import add_remarks, listed
 
-_CONTINUOUS_SECONDS = 60  # then what is downstream gets its turn
+# A continuous trigger stops loading after this long, so that the tables downstream get their turn.
+_CONTINUOUS_SECONDS = 60
+
+# Plans the load of all that one kind of source has waiting.
+_Loader = Callable[[TableView[Ledger], Ingest], Plan[Ledger]]
 
 
 def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
-    ingest = _ingest(view)
-    view = yield from catch_up(view, ingest)
-    view = yield from _check_date(view, ingest)
-    load, ledger = load_files, ledger_of(view)
-    if ingest.is_read_by_spark(view.engine.settings):
-        load = load_delta_snapshot if ingest.contract.is_snapshot else load_stream
-        if view.options.reload:
-            yield Remarks(
-                warnings=["--reload reads files again, and this source keeps no ledger of files."]
-            )
-    if ledger.batch and (load is load_stream) != bool(ledger.stream.pull):
-        raise StateError(
-            f"{view.entity.name}: {view.contract_file} now reads its source another way, which would load it twice.\n"
-            "Change the contract back, or delete the table to load the source anew."
-        )
-    advice, last_batch = reload_advice(view, ingest, ledger), ledger.batch
+    """Plan one run of a Bronze table: recover its ledger, fill new columns, load what is new.
+
+    Args:
+        view: The table and its ledger as the run finds them. The runner passes it, as in
+            `run.follow(plan_bronze)`.
+
+    Raises:
+        DataError: If a delivery is refused. The batches before it stay written.
+        StateError: If the run's date, or the way in which the source is read, contradicts what
+            the table has loaded.
+    """
+    ingest = _ingest_of(view)
+    view = yield from recover_ledger(view, ingest)
+    view = yield from _check_run_date(view, ingest)
+
+    ledger = ledger_of(view)
+    loader = _choose_loader(view, ingest)
+    is_reload = bool(view.options.reload)
+    if is_reload and loader is not load_files:
+        warning = "--reload reads files again, and this source keeps no ledger of files."
+        yield Remarks(warnings=[warning])
+    _refuse_switched_loader(view, ledger, loader)
+
+    edit_warning = reload_advice(view, ingest, ledger)
+    last_batch_before_run = ledger.batch
     if ledger.readings.columns is None:
-        view = yield _edits_reported(view, ingest)
-    if (
-        not view.options.reload
-    ):  # which may be meant to mend a value that does not fit its new column
-        view = yield from _fill_columns(view, ingest)
-    deadline = time.monotonic() + _CONTINUOUS_SECONDS
-    while True:
-        batch = ledger_of(view).batch
-        view = yield from load(view, ingest)
-        goes_on = (
-            ingest.contract.trigger == "continuous"
-            and not view.options.reload
-            and time.monotonic() < deadline
-        )
-        if not goes_on or ledger_of(view).batch == batch:
-            break
-    if view.unfinished:  # an attempt died, and its files have since left
-        view = yield Replacement(view).planned(Write())
-    if advice and (not view.options.reload or has_rows_up_to(view, last_batch)):
-        yield Remarks(warnings=[advice])
-    if view.options.reload:
-        view = yield from _fill_columns(view, ingest)
-    return (yield _edits_reported(view, ingest))
+        view = yield _remember_contract(view, ingest)
+
+    # A reload may be meant to mend a value that does not fit its new column, so it comes first.
+    if not is_reload:
+        view = yield from _fill_new_columns(view, ingest)
+    view = yield from _load_while_due(view, ingest, loader)
+    if view.unfinished:
+        # An earlier attempt died, and its files have since left. An empty batch clears its traces.
+        view = yield BatchChange(view).plan_write(Write())
+
+    # The warning is about earlier rows, and a reload may have replaced all of them.
+    if edit_warning and (not is_reload or has_rows_up_to(view, last_batch_before_run)):
+        yield Remarks(warnings=[edit_warning])
+    if is_reload:
+        view = yield from _fill_new_columns(view, ingest)
+    return (yield _remember_contract(view, ingest))
 
 
 def forecast_edits(view: TableView[Ledger]) -> list[str]:
-    """Say what the edits of a Bronze contract mean for the rows that its table already has, for `dkops plan`."""
-    ingest, ledger = _ingest(view), ledger_of(view)
+    """Return sentences for `dkops plan` on what a contract's edits mean for the rows in Bronze."""
+    ingest = _ingest_of(view)
+    ledger = ledger_of(view)
     notes = []
-    if unfilled := unfilled_columns(view, ingest, ledger.readings):
+    column_names = unfilled_columns(view, ingest, ledger.readings)
+    if column_names:
         notes.append(
-            f"The next run fills {listed(unfilled, 10)} in earlier rows, from {RESCUED} or the default."
+            f"The next run fills {listed(column_names, 10)} in earlier rows, "
+            f"from {RESCUED} or the default."
         )
-    if advice := reload_advice(view, ingest, ledger):
-        notes.append(advice)
+    edit_warning = reload_advice(view, ingest, ledger)
+    if edit_warning:
+        notes.append(edit_warning)
     return notes
 
 
-def _fill_columns(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
-    """Give earlier rows the values of the columns, fields and aliases that were declared since they were loaded."""
-    ledger = ledger_of(view)
-    if unfilled_columns(view, ingest, ledger.readings):
-        from dkops_assets.bronze.backfill.planner import (
-            plan_backfill,
-        )  # an idle run needs none of this
-
-        return (yield (yield from plan_backfill(view, ingest)))
-    readings = with_columns_filled(view, ingest, ledger.readings)
-    return (yield PlannedWrite(None, replace(ledger, readings=readings)))
-
-
-def _edits_reported(view: TableView[Ledger], ingest: Ingest) -> PlannedWrite:
-    ledger = ledger_of(view)
-    return PlannedWrite(
-        None, replace(ledger, readings=with_edits_reported(view, ingest, ledger.readings))
-    )
-
-
 def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
-    ingest = _ingest(view)
-    view = yield from catch_up(view, ingest)
+    """Plan `dkops retract`: take deliveries out of the table, or lift their retraction.
+
+    Args:
+        view: The table and its ledger.
+        request: The files or deliveries that the user named.
+
+    Raises:
+        ContractError: If the request names no file or delivery of this table.
+    """
+    ingest = _ingest_of(view)
+    view = yield from recover_ledger(view, ingest)
     ledger = view.archive.whole(ledger_of(view))
-    withdrawn = yield from Retraction(view, ingest, ledger).decide(request)
-    return (yield withdrawal(view, ledger, withdrawn))
-
-
-def _plan_erasure(view: TableView[Ledger], condition: str, are_inherited: bool) -> Plan[Ledger]:
-    """An erasure is a batch that withdraws rows, so Silver follows it as it does a retraction."""
-    view = yield from catch_up(view, _ingest(view))
-    return (yield Replacement(view).erasure(condition))
+    withdrawn = yield from Retraction(view, ingest, ledger).apply(request)
+    return (yield plan_withdrawal(view, ledger, withdrawn))
 
 
 def preview_retraction(view: TableView[Ledger], request: Request) -> Outcome:
-    outcome = view.outcome
+    """Return the outcome that a retraction would have, for `--dry-run`. Nothing is changed.
+
+    Args:
+        view: The table and its ledger.
+        request: The files or deliveries that the user named.
+
+    Raises:
+        ContractError: If the request names no file or delivery of this table.
+    """
+    outcome = Outcome()
     for remarks in _rehearse_retraction(view, request):
         add_remarks(outcome, remarks)
     return outcome
 
 
 def _rehearse_retraction(view: TableView[Ledger], request: Request) -> Remarking[None]:
-    ingest = _ingest(view)
-    ledger = yield from current_ledger(view, ingest)
-    yield from Retraction(view, ingest, view.archive.whole(ledger)).decide(request)
+    """Apply a retraction to a copy of the ledger, only to yield its warnings and details."""
+    ingest = _ingest_of(view)
+    ledger = yield from read_current_ledger(view, ingest)
+    yield from Retraction(view, ingest, view.archive.whole(ledger)).apply(request)
 
 
-def _ingest(view: TableView[Ledger]) -> Ingest:
+def _plan_erasure(view: TableView[Ledger], condition: str, are_inherited: bool) -> Plan[Ledger]:
+    """Plan the deletion of the rows that meet a SQL condition, for `dkops erase`.
+
+    The erasure is a batch that withdraws rows, so Silver follows it as it follows a retraction.
+    Every tier is told whether the subjects' columns `are_inherited`, which Bronze has no use for.
+    """
+    view = yield from recover_ledger(view, _ingest_of(view))
+    return (yield BatchChange(view).plan_erasure(condition))
+
+
+def _ingest_of(view: TableView[Ledger]) -> Ingest:
+    """Return the flow that loads the table: its ingestion contract, and its source's path."""
     assert view.entity.kind.ingest
     return view.entity.kind.ingest
 
 
-def _check_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
-    """Days only move forward, from the newest one of which the table still has a delivery."""
-    date, ledger = view.options.date.isoformat(), ledger_of(view)
-    if (
-        view.options.date
-        > view.now.astimezone(ZoneInfo(view.engine.settings.project.timezone)).date()
-    ):
-        yield Remarks(
-            warnings=[
-                f"The run's date, {date}, is in the future. What it loads stops runs of earlier days until retracted."
-            ]
+def _choose_loader(view: TableView[Ledger], ingest: Ingest) -> _Loader:
+    """Return the function that plans a load from this kind of source."""
+    if not ingest.is_read_by_spark(view.engine.settings):
+        return load_files
+    if ingest.contract.is_snapshot:
+        return load_delta_snapshot
+    return load_stream
+
+
+def _refuse_switched_loader(view: TableView[Ledger], ledger: Ledger, loader: _Loader) -> None:
+    """Raise StateError if a loaded table has changed to or from a stream that Spark reads.
+
+    A stream's checkpoint and the ledger of files each know nothing of what the other has loaded.
+    """
+    was_stream = bool(ledger.stream.pull)
+    is_stream = loader is load_stream
+    if ledger.batch and is_stream != was_stream:
+        raise StateError(
+            f"{view.entity.name}: {view.contract_file} now reads its source another way, "
+            "which would load it twice.\n"
+            "Change the contract back, or delete the table to load the source anew."
         )
-    if date >= ledger.date:
+
+
+def _load_while_due(view: TableView[Ledger], ingest: Ingest, loader: _Loader) -> Plan[Ledger]:
+    """Load once. Under a continuous trigger, repeat until nothing new comes or time is up."""
+    is_continuous = ingest.contract.trigger == "continuous" and not view.options.reload
+    deadline = time.monotonic() + _CONTINUOUS_SECONDS
+    while True:
+        batch_before = ledger_of(view).batch
+        view = yield from loader(view, ingest)
+        if not is_continuous or time.monotonic() >= deadline:
+            return view
+        if ledger_of(view).batch == batch_before:
+            return view
+
+
+def _fill_new_columns(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    """Give earlier rows the values of the columns, fields and aliases declared since their load."""
+    ledger = ledger_of(view)
+    if not unfilled_columns(view, ingest, ledger.readings):
+        readings = with_columns_filled(view, ingest, ledger.readings)
+        return (yield PlannedWrite(None, replace(ledger, readings=readings)))
+
+    # Imported here, because an idle run needs none of it.
+    from dkops_assets.bronze.backfill.planner import plan_backfill
+
+    planned = yield from plan_backfill(view, ingest)
+    return (yield planned)
+
+
+def _remember_contract(view: TableView[Ledger], ingest: Ingest) -> PlannedWrite:
+    """Plan to store in the ledger how today's contract reads files. No row is written.
+
+    The next run compares its contract with this, and so warns of each edit only once.
+    """
+    ledger = ledger_of(view)
+    readings = with_edits_reported(view, ingest, ledger.readings)
+    return PlannedWrite(None, replace(ledger, readings=readings))
+
+
+def _check_run_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    """Raise StateError if the run's date is before the newest day that the table has loaded.
+
+    Days only move forward. But if the later days have all been taken out of the table again, the
+    ledger's date is set back and the run goes on. A date in the future gets a warning.
+    """
+    run_date = view.options.date.isoformat()
+    ledger = ledger_of(view)
+    timezone = ZoneInfo(view.engine.settings.project.timezone)
+    if view.options.date > view.now.astimezone(timezone).date():
+        warning = (
+            f"The run's date, {run_date}, is in the future. "
+            "What it loads stops runs of earlier days until retracted."
+        )
+        yield Remarks(warnings=[warning])
+    if run_date >= ledger.date:
         return view
-    later = [entry for _, entry in view.archive.whole(ledger).loaded() if entry.date > date]
-    days = [*(entry.date for entry in later), *(snapshot.date for snapshot in ledger.snapshots)]
-    if ingest.is_read_by_spark(view.engine.settings):  # its rows are deleted by hand
-        dated = view.table if view.table and view.table.column(INGESTED_DATE) else None
-        days = [
-            str(dated.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")[0]["day"] or "")
-            if dated
-            else ledger.date
-        ]
-    if (newest := max(days, default="")) <= date:
-        return (yield PlannedWrite(None, replace(ledger, date=date)))
-    numbers = [entry.id for entry in later if entry.id]
+
+    loaded = view.archive.whole(ledger).loaded()
+    later_entries = [entry for _, entry in loaded if entry.date > run_date]
+    newest_date = _find_newest_date(view, ingest, ledger, later_entries)
+    if newest_date <= run_date:
+        return (yield PlannedWrite(None, replace(ledger, date=run_date)))
+    raise _early_date_error(view, newest_date, later_entries)
+
+
+def _find_newest_date(
+    view: TableView[Ledger], ingest: Ingest, ledger: Ledger, later_entries: list[Entry]
+) -> str:
+    """Return the newest load date that could stop this run, as ISO text, or "" if there is none.
+
+    `later_entries` are the table's deliveries of days after the run's date.
+    """
+    if not ingest.is_read_by_spark(view.engine.settings):
+        dates = [entry.date for entry in later_entries]
+        dates += [snapshot.date for snapshot in ledger.snapshots]
+        return max(dates, default="")
+
+    # The rows of a source that Spark reads are deleted by hand, so the ledger does not know.
+    if not view.table or not view.table.column(INGESTED_DATE):
+        return ledger.date
+    rows = view.table.query(f"SELECT max({INGESTED_DATE}) AS day FROM t")
+    return str(rows[0]["day"] or "")
+
+
+def _early_date_error(
+    view: TableView[Ledger], newest_date: str, later_entries: list[Entry]
+) -> StateError:
+    """Return the error for a run's date that is too early, with the commands that mend it."""
     message = (
-        f"{view.entity.name}: the run's date, {date}, is before the newest one loaded, {newest}.\n"
+        f"{view.entity.name}: the run's date, {view.options.date.isoformat()}, "
+        f"is before the newest one loaded, {newest_date}.\n"
         "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
     )
+    numbers = [entry.id for entry in later_entries if entry.id]
     if 0 < len(numbers) <= LISTED:
-        take, lift = (
-            retract_command(view.engine.project, view.entity, numbers, undo)
-            for undo in (False, True)
+        retract = retract_command(view.engine.project, view.entity, numbers)
+        undo = retract_command(view.engine.project, view.entity, numbers, undo=True)
+        message += (
+            f"\nIf the later date was a mistake, {retract} takes out what it loaded. "
+            f"{undo} then lets it load again."
         )
-        message += f"\nIf the later date was a mistake, {take} takes out what it loaded. {lift} then lets it load again."
-    raise StateError(message)
+    return StateError(message)
 
 
-def _waiting(view: TableView[Ledger]) -> Waiting:
-    engine, ingest = view.engine, _ingest(view)
-    ledger = ignore_remarks(current_ledger(view, ingest))
-    edits = ["its contract"] if unfilled_columns(view, ingest, ledger.readings) else []
+def _find_waiting(view: TableView[Ledger]) -> Waiting:
+    """Return what the next run would take up, for `dkops status`. Nothing is changed.
+
+    That is the files that are due or, if there are none, phrases such as "its contract".
+    """
+    engine = view.engine
+    ingest = _ingest_of(view)
+    ledger = ignore_remarks(read_current_ledger(view, ingest))
+    reasons = []
+    if unfilled_columns(view, ingest, ledger.readings):
+        reasons.append("its contract")
+
     if ingest.is_read_by_spark(engine.settings):
-        return Waiting(
-            ["its source", *edits] if is_source_ahead(engine, ingest, ledger.stream) else edits
-        )
-    listing, found = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
+        if is_source_ahead(engine, ingest, ledger.stream):
+            return Waiting(["its source", *reasons])
+        return Waiting(reasons)
+
+    listing, files = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
     if ingest.contract.is_snapshot:
         ledger = view.archive.whole(ledger)
-    listing.files = sorted(view.archive.unsettled(ledger, found), key=arrival)
-    changed = find_changed_files(view, listing, ledger, ingest.contract)
-    if changed.due:
-        return Waiting([listing.label(file.name) for file in changed.due], are_files=True)
-    return Waiting([*edits, *(f"the removal of {listing.label(name)}" for name in changed.lost)])
+    listing.files = sorted(view.archive.unsettled(ledger, files), key=arrival)
+    changes = find_changed_files(view, listing, ledger, ingest.contract)
+    if changes.due:
+        return Waiting([listing.label(file.name) for file in changes.due], are_files=True)
+    removals = [f"the removal of {listing.label(name)}" for name in changes.lost]
+    return Waiting(reasons + removals)
 
 
-def _tidy(view: TableView[Ledger]) -> None:
+def _tidy_up(view: TableView[Ledger]) -> None:
+    """Do what has to wait until a run's state is saved.
+
+    That is to delete the archive pages that no saved ledger names, to back up the retractions, and
+    to delete from a stream's inbox the records that the table now has.
+    """
     ledger = ledger_of(view)
-    view.archive.sweep(filter(None, (ledger, view.unfinished)))
+    saved_ledgers = [ledger]
+    if view.unfinished:
+        saved_ledgers.append(view.unfinished)
+    view.archive.sweep(saved_ledgers)
     if view.table:
         back_up_retractions(view.engine, view.table.id, ledger)
     if ledger.stream.pull and view.has_read_rows:
-        inbox_of(view.engine, view.entity, ledger, view.generation).discard_before(
-            ledger.stream.pull
-        )
+        current_inbox(view, ledger).discard_before(ledger.stream.pull)
 
 
-BRONZE = Planner(plan_bronze, _waiting, _plan_erasure, tidy=_tidy)
+BRONZE = Planner(plan_bronze, _find_waiting, _plan_erasure, tidy=_tidy_up)

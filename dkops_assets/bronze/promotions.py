@@ -1,4 +1,7 @@
-"""Finds how Silver reads a Bronze table. An idle run asks too, so this stands apart from the code that loads."""
+"""Finds how Silver reads a Bronze table, which decides what an overwritten or empty file means.
+
+An idle run asks too, so this stands apart from the code that loads, which imports Arrow.
+"""
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.state.ledger.model import Ledger
@@ -6,10 +9,17 @@ from dkops_assets.state.view import TableView
 
 
 def promotions_of(view: TableView[Ledger]) -> list[IngestionContract]:
-    """Return the Silver contracts that read the table, paused ones too, each as it applies to this source."""
-    found = []
+    """Return the contracts of the Silver tables that read this Bronze table, paused ones too.
+
+    A promotion with several sources has a variant of its contract for each. The one for this table
+    is returned.
+    """
+    contracts = []
     for entity in view.engine.project.graph.known.values():
-        if entity.kind.promotion:
-            by_source = zip(entity.inputs, entity.kind.promotion.by_source, strict=False)
-            found += [contract for source, contract in by_source if source.key == view.entity.key]
-    return found
+        promotion = entity.kind.promotion
+        if not promotion:
+            continue
+        for source, contract in zip(entity.inputs, promotion.by_source, strict=False):
+            if source.key == view.entity.key:
+                contracts.append(contract)
+    return contracts

@@ -1,23 +1,47 @@
-"""What a write, or a check, came to."""
+"""What a run of one table came to, what each of its checks found, and what its planner remarked.
+
+The runner keeps one `Outcome` for each table that it runs. The command line prints it, and Dagster
+and the control table record it. A planner never changes an outcome: it returns or yields `Remarks`,
+which the runner adds to it.
+"""
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-SCHEMA, GOVERNANCE, PRIMARY_KEY, FRESHNESS = "schema", "governance", "primary_key", "freshness"
+# The names of the checks that no contract has to declare.
+SCHEMA = "schema"
+GOVERNANCE = "governance"
+PRIMARY_KEY = "primary_key"
+FRESHNESS = "freshness"
 UP_TO_DATE = "up_to_date"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class CheckResult:
-    name: str  # one of those above, or a contract check's name as written
+    """What one check found.
+
+    Attributes:
+        name: One of the names above, or the name of a contract's check as it is written there.
+        passed: Whether nothing broke the check.
+        severity: What a failure means. An error stops the write, and a warning does not.
+        message: What is wrong, with one line for each cause.
+        count: How many rows, or keys, fail.
+        samples: Some failing keys or values. Never those of a masked column or a private table.
+        examples: For each cause, one row: its file, line, key and value.
+        is_earlier: The result is that of the last write, and this run only repeats it.
+    """
+
+    name: str
     passed: bool
     severity: Literal["error", "warning"] = "error"
     message: str = ""
-    count: int = 0  # of rows, or keys, that fail
-    samples: tuple[str, ...] = ()  # keys or values, never those that `Privacy` hides
-    examples: tuple[str, ...] = ()  # for each cause, one row: its file, line, key and value
-    is_earlier: bool = False  # the result of the last write, which this run only repeats
+    count: int = 0
+    samples: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
+    is_earlier: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +54,9 @@ class Remarks:
         totals: Counts for the outcome's details. Each is added to an earlier one of its name.
         lists: Lists for the outcome's details. Each extends an earlier one, without repeats.
         rows_read: The records that were judged, among them those counted below.
+        rows_filtered: The records that the contract's `filter` dropped.
+        rows_erased: The records of erased subjects, which were left out.
+        rows_quarantined: The records that go to the quarantine.
         checks: The results of the checks on those records. None if no records were judged.
         has_written: The run counts as having written the table, even without a commit.
     """
@@ -46,15 +73,16 @@ class Remarks:
     has_written: bool = False
 
 
-T = TypeVar("T")
-
 # A step of a plan that writes nothing. It yields its remarks as it goes, so that those made before
 # an error still reach the user, and returns its result: `result = yield from step(...)`.
 Remarking = Generator[Remarks, Any, T]
 
 
 def ignore_remarks(step: Remarking[T]) -> T:
-    """Run a step of a plan outside any run, where nobody hears remarks, and return its result."""
+    """Run a step of a plan to its end, and return its result without the remarks that it yields.
+
+    This is for a command that only looks and has no outcome, such as `dkops status`.
+    """
     try:
         while True:
             next(step)
@@ -65,23 +93,37 @@ def ignore_remarks(step: Remarking[T]) -> T:
 
 @dataclass
 class Outcome:
+    """What a run did to one table, summed over all its writes.
+
+    Attributes:
+        status: Whether the table was written, was already up to date, or the run failed.
+        rows_read: The records that were judged.
+        rows_written: The rows that the commits added or changed.
+        rows_quarantined: The records that went to the quarantine.
+        rows_filtered: The records that the contract's `filter` dropped.
+        checks: The checks' results. A check that the run did not reach is absent.
+        warnings: Sentences for the user.
+        details: JSON values, such as the files loaded or skipped, and the inputs' versions.
+        error: The message of a failed run.
+        version: The table's Delta version afterwards.
+        row_count: The table's number of rows afterwards.
+        rows_erased: The records of erased subjects, which were left out.
+    """
+
     status: Literal["written", "unchanged", "failed"] = "unchanged"
     rows_read: int = 0
     rows_written: int = 0
     rows_quarantined: int = 0
     rows_filtered: int = 0
-    checks: list[CheckResult] = field(
-        default_factory=list
-    )  # a check that was not reached is absent
+    checks: list[CheckResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    details: dict[str, Any] = field(
-        default_factory=dict
-    )  # JSON values: files, skipped names, input versions
+    details: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
-    version: int | None = None  # the table's, afterwards
-    row_count: int | None = None  # the table's, afterwards
-    rows_erased: int = 0  # records of erased subjects, which were left out
+    version: int | None = None
+    row_count: int | None = None
+    rows_erased: int = 0
 
     def warn(self, message: str) -> None:
+        """Add a warning, unless the run has given the same one before."""
         if message not in self.warnings:
             self.warnings.append(message)

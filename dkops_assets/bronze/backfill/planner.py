@@ -1,8 +1,13 @@
-"""Gives Bronze's earlier rows the values of what was declared later: a column, a STRUCT's field or an alias.
+"""Gives Bronze's earlier rows the values of what was declared later: a column, field or alias.
 
-The values come from `_rescued_data`, so Landing is not needed. They are typed and judged as a delivery's are. The rows
-are then withdrawn and written again in one batch, with their place in the order of arrival, and Silver follows that as
+Bronze's planner calls this before it loads new files. The values come from `_rescued_data`, so
+Landing is not needed. They are typed and judged as a delivery's are. The rows are then withdrawn
+and written again in one batch, with their place in the order of arrival, and Silver follows that as
 it follows a reload.
+
+Rows are written again by whole *units*, because that is how the quarantine and Silver know them. A
+unit is a delivery, or a load if the table has snapshots or its source has no files. The ledger's
+*readings* say how each file was read, such as its decimal mark.
 """
 
 from __future__ import annotations
@@ -22,7 +27,7 @@ from dkops_assets.bronze.backfill.unfilled_columns import (
 )
 from dkops_assets.bronze.erasure.text_records import ErasedRecords
 from dkops_assets.bronze.landing.skipped_files import LISTED
-from dkops_assets.bronze.replacement import Replacement, ledger_of
+from dkops_assets.bronze.replacement import BatchChange, ledger_of
 from dkops_assets.bronze.staging.columns import delivered_columns, known_columns
 from dkops_assets.bronze.staging.reading_plan import plan_reading
 from dkops_assets.bronze.verdicts.model import QUARANTINED
@@ -71,245 +76,319 @@ if TYPE_CHECKING:
 
 
 def plan_backfill(view: TableView[Ledger], ingest: Ingest) -> Remarking[PlannedWrite]:
-    """Plan the batch that fills the edited columns, or only note that there was nothing to fill.
+    """Return the batch that fills the edited columns, and yield its counts and check results.
 
-    Raises DataError if a value does not fit and the contract says that this stops a load.
+    If no row gains a value, the planned write only notes in the ledger that the columns are filled.
+
+    Args:
+        view: A table that has rows, and a contract that declares more than they were read with.
+
+    Raises:
+        DataError: If a value does not fit, and the contract says that this stops a load.
+        StateError: If the table has masks, which rewriting its rows could store as values.
     """
     view.staging.clear()
     return (yield from _Backfill(view, ingest).plan())
 
 
 @dataclass(frozen=True)
-class _Judged:
-    """The rows of the files that may gain values, with those values and the rules that they break."""
+class _JudgedRows:
+    """The rows of the files that may gain values, with those values filled in and judged.
+
+    Attributes:
+        rows: Each says which rules it breaks, and whether it has changed or is an erased subject's.
+        rules: The typing rules and checks that they were judged by.
+        table_columns: The columns of `rows` that the table takes.
+        readings: The ledger's readings, which now also know what the new values showed.
+    """
 
     rows: DataFrame
     rules: list[Rule]
-    stored: list[str]  # the columns that the table takes
+    table_columns: list[str]
+    readings: Readings
 
 
 class _Backfill:
+    """One backfill of one table: finds the files and columns concerned, and plans their write."""
+
     def __init__(self, view: TableView[Ledger], ingest: Ingest) -> None:
-        self._view, self._ingest, self._contract = view, ingest, ingest.contract
-        self._hidden = view.engine.privacy.hidden(view.entity)
+        """Find the columns that some file can fill, and all files in the units of such files."""
+        self._view = view
+        self._ingest = ingest
+        self._contract = ingest.contract
+        self._hidden_columns = view.engine.privacy.hidden(view.entity)
         self._readings = ledger_of(view).readings
         known = known_columns(view.entity.table, ingest.contract, view.table)
         self._stored_files = StoredFiles(view, ingest, known)
-        # Rows are withdrawn by whole deliveries or snapshots, which is how quarantines and readers know them.
-        self._unit = (
-            FILE_ID if self._stored_files.has_files and not ingest.contract.is_snapshot else LOAD
-        )
+        is_by_delivery = self._stored_files.has_files and not ingest.contract.is_snapshot
+        self._unit_column = FILE_ID if is_by_delivery else LOAD
 
-        files = self._stored_files.all()
-        columns = self._columns_of_today(known, files)
-        untouched = {c.name for c in known} - {
-            c.name for c in edited_columns(view, ingest, self._readings)
-        }
-        edited = [column for column in columns if column.name not in untouched]
-        keys = {file: file.keys_by_column(columns, ingest.contract.source) for file in files}
-        gaining = {
-            file: [c for c in edited if c.name in keys[file] or self._lacks(file, c)]
-            for file in files
-        }
-        units = {self._unit_of(file) for file in files if gaining[file]}
-        self._files = [file for file in files if self._unit_of(file) in units]
-        self._keys = [keys[file] for file in self._files]
-        self._columns = [
-            column for column in edited if any(column in gaining[file] for file in self._files)
-        ]
+        all_files = self._stored_files.all()
+        columns = self._find_todays_columns(known, all_files)
+        unedited_names = {column.name for column in known}
+        unedited_names -= {column.name for column in edited_columns(view, ingest, self._readings)}
+        edited = [column for column in columns if column.name not in unedited_names]
+
+        keys_by_file = {}
+        units = set()
+        names_to_fill = set()
+        for file in all_files:
+            keys_by_file[file] = file.keys_by_column(columns, ingest.contract.source)
+            for column in edited:
+                if column.name in keys_by_file[file] or self._is_due_default(file, column):
+                    units.add(self._unit_of(file))
+                    names_to_fill.add(column.name)
+
+        self._files = [file for file in all_files if self._unit_of(file) in units]
+        # For each of those files, the keys in `_rescued_data` that fill each column.
+        self._rescued_keys = [keys_by_file[file] for file in self._files]
+        self._columns = [column for column in edited if column.name in names_to_fill]
 
     def plan(self) -> Remarking[PlannedWrite]:
-        view = self._view
+        """Fill and judge the rows, yield the results, and return the write of what has changed."""
         if not self._files:
-            return self._cursor_alone(self._readings)
-        judged, readings = self._judge()
-        is_touched = f"{CHANGED} OR {ERASED} OR {is_rejected(judged.rules)}"
-        touched = {
-            row[0] for row in judged.rows.where(is_touched).select(FILE_INDEX).distinct().collect()
-        }
-        units = {self._unit_of(self._files[index]) for index in touched}
-        rewritten = judged.rows.where(self._condition(units))
-        kept = rewritten.where(f"NOT {ERASED}")
+            return self._plan_ledger_only(self._readings)
+        judged = self._fill_and_judge()
+        units = self._find_changed_units(judged)
+        rewritten_rows = judged.rows.where(self._units_sql(units))
+        unerased_rows = rewritten_rows.where(f"NOT {ERASED}")
 
-        labels = lookup([file.label for file in self._files], "string", FILE_INDEX)
-        counted = tally(judged.rows, judged.rules, labels, f"NOT {ERASED}")
-        good = passing(kept, judged.rules, judged.stored)
-        results = self._enforce(counted, good, units)
-        counted.total = rewritten.count()
+        file_labels = lookup([file.label for file in self._files], "string", FILE_INDEX)
+        counted = tally(judged.rows, judged.rules, file_labels, f"NOT {ERASED}")
+        good_rows = passing(unerased_rows, judged.rules, judged.table_columns)
+        results = self._enforce_checks(counted, good_rows, units)
+        counted.total = rewritten_rows.count()
         yield remark_on_rows(counted, results)
         if not units:
-            return self._cursor_alone(readings)
-        self._refuse_masked()
+            return self._plan_ledger_only(judged.readings)
+        self._refuse_masked_table()
 
-        change = Replacement(view)
-        oldest_load = min(file.load for file in self._files if self._unit_of(file) in units)
-        change.withdraw(self._condition(units), oldest_load, replaced=True)
-        change.ledger.readings = with_columns_filled(view, self._ingest, readings)
-        count = counted.total - counted.erased - counted.rejected
-        comments = {column.name: column.comment for column in self._columns}
-        write = Write(good, change.mode, count, size=counted.total, comments=comments)
-        rejected = self._already_quarantined(units, change.ledger.batch)
+        change = self._withdraw_units(units, judged.readings)
+        rejected = self._read_quarantined_rows(units, change.ledger.batch)
         if counted.rejected:
-            known = {name: sql for name, sql in QUARANTINED.items() if sql in kept.columns}
-            rejected.append(quarantine_rows(kept, judged.rules, known))
+            carried = {
+                name: sql for name, sql in QUARANTINED.items() if sql in unerased_rows.columns
+            }
+            rejected.append(quarantine_rows(unerased_rows, judged.rules, carried))
+
+        row_count = counted.total - counted.erased - counted.rejected
+        comments = {column.name: column.comment for column in self._columns}
+        write = Write(good_rows, change.mode, row_count, size=counted.total, comments=comments)
         if rejected:
             write = replace(write, rejected=union_of(rejected, fills_missing=True))
-        yield Remarks(details={"filled_columns": [column.name for column in self._columns]})
-        return change.planned(write)
+        yield Remarks(details={"filled_columns": self._column_names})
+        return change.plan_write(write)
 
-    def _already_quarantined(self, units: Collection[int], batch: int) -> list[DataFrame]:
-        """Return what these deliveries have in quarantine. That is withdrawn with them, so it is written again."""
+    @property
+    def _column_names(self) -> list[str]:
+        """Return the names of the columns that are being filled."""
+        return [column.name for column in self._columns]
+
+    def _find_todays_columns(
+        self, known: list[Column], files: Sequence[StoredFile]
+    ) -> list[Column]:
+        """Return the columns that loading the stored files today would give the table.
+
+        Those are the known ones, where the rescued values give a shape to a bare STRUCT, ARRAY or
+        MAP, and those that a newly set `merge_schema` adds.
+        """
+        view = self._view
+        has_bare_type = any(column.data_type.is_bare for column in known)
+        if not is_newly_merging(view, self._readings) and not has_bare_type:
+            return known
+        rows = self._stored_files.rows_of(files, f"{RESCUED} IS NOT NULL")
+        reading_plan = plan_reading(view, self._contract)
+        fields = find_rescued_fields(view.staging, rows, files, known, reading_plan)
+        return delivered_columns(known, fields, view.entity.table, self._contract.source)
+
+    def _is_due_default(self, file: StoredFile, column: Column) -> bool:
+        """Tell whether a file's rows are to get a new column's default, having no value for it."""
+        return takes_default(self._readings, column) and column.name not in file.filled
+
+    def _unit_of(self, file: StoredFile) -> int:
+        """Return the number of the delivery, or of the load, with which a file is rewritten."""
+        return file.number if self._unit_column == FILE_ID else file.load
+
+    def _units_sql(self, units: Collection[int]) -> str:
+        """Return SQL that is true for the rows of these units."""
+        if not units:
+            return "false"
+        condition = f"{self._unit_column} IN ({', '.join(map(str, sorted(units)))})"
+        if 0 in units:  # the rows that another tool loaded, which have no number
+            return f"({condition} OR {self._unit_column} IS NULL)"
+        return condition
+
+    def _fill_and_judge(self) -> _JudgedRows:
+        """Return the files' stored rows with the rescued values typed, filled in and judged."""
+        from pyspark.sql.functions import expr
+
+        view = self._view
+        assert view.table
+        units = {self._unit_of(file) for file in self._files}
+        stored_rows = self._stored_files.rows_of(self._files, self._units_sql(units))
+        reading_plan = plan_reading(view, self._contract, self._columns)
+        rescued_files = [
+            RescuedFile(file, keys, reading_plan, self._readings, self._stored_files.has_files)
+            for file, keys in zip(self._files, self._rescued_keys, strict=True)
+        ]
+        filler = FilledRows(
+            view.staging, self._contract, reading_plan, view.table.types, rescued_files
+        )
+        rows, typing_rules = filler.fill(stored_rows)
+        rows = rows.withColumn(BATCH, expr(f"{ledger_of(view).batch + 1}L"))
+        table_columns = list(dict.fromkeys([*view.table.types, *self._column_names]))
+
+        check_rules = self._build_check_rules()
+        rows = judge_further(rows, check_rules, len(typing_rules))
+        rows = rows.withColumn(ERASED, expr(self._is_erased_sql(rows, table_columns)))
+        # Only the quarantine needs a record's text, so it is kept for invalid rows alone.
+        rows = rows.withColumn(RECORD, expr(f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END"))
+        return _JudgedRows(
+            rows=view.staging.keep(rows),
+            rules=[*typing_rules, *check_rules],
+            table_columns=table_columns,
+            readings=self._amend_readings(rescued_files),
+        )
+
+    def _build_check_rules(self) -> list[Rule]:
+        """Return a rule for each row check that reads a filled column, to judge changed rows."""
+        table = self._view.entity.table
+        only_if = CHANGED
+        if self._contract.source.tombstones == "delete":
+            only_if = f"{CHANGED} AND NOT {TOMBSTONE}"  # a Kafka tombstone has no values to check
+        return [
+            check_rule(check, table.primary_key, self._hidden_columns, only_if)
+            for check in self._select_affected_checks(table.row_checks)
+        ]
+
+    def _is_erased_sql(self, rows: DataFrame, table_columns: list[str]) -> str:
+        """Return SQL that is true for an erased subject's row, which a new value may reveal."""
+        view = self._view
+        condition = None
+        subjects = erased_rows(view.engine, view.entity)
+        if subjects:
+            types = types_of(rows.selectExpr(*map(quote_name, table_columns)))
+            condition = ErasedRecords.of(subjects, view.entity, types).in_rows(rows)
+        return f"coalesce({condition or 'false'}, false)"
+
+    def _amend_readings(self, rescued_files: Sequence[RescuedFile]) -> Readings:
+        """Return the readings with the decimal marks and date orders that the new values showed.
+
+        A column that is declared later still may show neither, and is then read by these.
+        """
+        amended: dict[int, list[FileReading]] = {}
+        for file, rescued in zip(self._files, rescued_files, strict=True):
+            reading = rescued.reading
+            if self._stored_files.has_files and file.is_remembered and reading != file.reading:
+                if file.number not in amended:
+                    amended[file.number] = list(self._readings.of_delivery(file.number))
+                amended[file.number][file.member] = reading
+        return self._readings.with_deliveries(amended)
+
+    def _select_affected_checks(self, checks: Iterable[Check]) -> list[Check]:
+        """Return the checks that read a column being filled. The others judged the rows before."""
+        names = {name.lower() for name in self._column_names}
+        return [check for check in checks if names.intersection(names_read(check.condition))]
+
+    def _find_changed_units(self, judged: _JudgedRows) -> set[int]:
+        """Return the units in which some row gains a value, or has to leave the table."""
+        is_touched = f"{CHANGED} OR {ERASED} OR {is_rejected(judged.rules)}"
+        touched_files = judged.rows.where(is_touched).select(FILE_INDEX).distinct().collect()
+        return {self._unit_of(self._files[row[0]]) for row in touched_files}
+
+    def _enforce_checks(
+        self, counted: Tally, good_rows: DataFrame, units: Collection[int]
+    ) -> list[CheckResult]:
+        """Check the aggregates and the primary key too, and return the results of all checks.
+
+        Raises DataError if any check refuses the rows.
+        """
+        view = self._view
+        table = view.entity.table
+        labels_by_unit: dict[int, list[str]] = {unit: [] for unit in units}
+        for file in self._files:
+            if self._unit_of(file) in labels_by_unit:
+                labels_by_unit[self._unit_of(file)].append(file.label)
+        aggregates = self._select_affected_checks(table.aggregates)
+        unit_sql = f"coalesce({self._unit_column}, 0)"
+        counted.breaches += breaches_by_group(aggregates, good_rows, unit_sql, labels_by_unit)
+
+        results = results_of(table, counted)
+        if table.primary_key and self._contract.is_snapshot:
+            key_in_snapshot = (*table.primary_key, LOAD)  # every snapshot has the keys again
+            results.append(repeated_keys(good_rows, key_in_snapshot, self._hidden_columns))
+        else:
+            mode = Replace(self._units_sql(units))
+            results += key_results(view.entity, good_rows, mode, view.table, self._hidden_columns)
+        enforce(view.entity.name, counted, results, self._advise_on_refusal(counted))
+        return results
+
+    def _advise_on_refusal(self, counted: Tally) -> str:
+        """Return the end of the error for a refused backfill, which says what the user can do."""
+        view = self._view
+        project = view.engine.project
+        advice = (
+            f"These are earlier rows, which were to get {listed(self._column_names)} from "
+            f"{RESCUED}. Correct the column or the check in "
+            f'{project.label(view.entity.table_file)}, or set "on_invalid" to "rescue" in '
+            f"{view.contract_file}."
+        )
+        labels_at_fault: set[str] = set()
+        for breach in counted.breaches:
+            if breach.rule.action == "fail":
+                labels_at_fault.update(breach.files)
+        numbers = [
+            file.number for file in self._files if file.label in labels_at_fault and file.number
+        ]
+        if not self._stored_files.has_files or not numbers:
+            return advice
+        reload = reload_command(project, view.entity, min(labels_at_fault))
+        retract = retract_command(project, view.entity, numbers[-LISTED:])
+        return (
+            f"{advice}\nOr mend a file and read it again, as in {reload}, "
+            f"or go on without with {retract}."
+        )
+
+    def _refuse_masked_table(self) -> None:
+        """Raise StateError if the platform masks this table, as its rows may be read masked."""
+        view = self._view
+        if not view.engine.settings.platform.enforces_access or not view.entity.table.masked:
+            return
+        project = view.engine.project
+        reload = reload_command(project, view.entity, "*")
+        raise StateError(
+            f"{view.entity.name}: earlier rows are due values in {listed(self._column_names)}, "
+            "but writing them again could store masked values.\n"
+            f"Read their files again with {reload}. If Landing no longer has them, undo the edit "
+            f"in {project.label(view.entity.table_file)}."
+        )
+
+    def _withdraw_units(self, units: Collection[int], readings: Readings) -> BatchChange:
+        """Return the batch that takes these units' rows out, and notes the columns as filled."""
+        change = BatchChange(self._view)
+        oldest_load = min(file.load for file in self._files if self._unit_of(file) in units)
+        change.withdraw(self._units_sql(units), oldest_load, replaced=True)
+        change.ledger.readings = with_columns_filled(self._view, self._ingest, readings)
+        return change
+
+    def _read_quarantined_rows(self, units: Collection[int], batch: int) -> list[DataFrame]:
+        """Return what these units have in quarantine, as one frame of the new batch, or none.
+
+        Withdrawing a unit also deletes those rows, so they have to be written again.
+        """
         from pyspark.sql.functions import lit
 
         quarantine = open_table(self._view.engine, self._view.entity.quarantine)
-        condition = f"{self._condition(units)} AND {BATCH} < {batch}"  # an attempt that died may have left others
-        if not quarantine or not quarantine.query(
-            f"SELECT 1 AS found FROM t WHERE {condition} LIMIT 1"
-        ):
+        if not quarantine:
+            return []
+        # An attempt that died may have left rows under the new batch's number.
+        condition = f"{self._units_sql(units)} AND {BATCH} < {batch}"
+        if not quarantine.query(f"SELECT 1 AS found FROM t WHERE {condition} LIMIT 1"):
             return []
         rows = quarantine.frame().where(condition).withColumn(BATCH, lit(batch).cast("long"))
         return [self._view.staging.keep(rows)]
 
-    def _columns_of_today(self, known: list[Column], files: Sequence[StoredFile]) -> list[Column]:
-        """Return the known columns with bare types shaped by what was rescued, and those that `merge_schema` adds."""
-        view, source = self._view, self._contract.source
-        needs_values = is_newly_merging(view, self._readings) or any(
-            column.data_type.is_bare for column in known
-        )
-        if not needs_values:
-            return known
-        rows = self._stored_files.rows_of(files, f"{RESCUED} IS NOT NULL")
-        fields = find_rescued_fields(
-            view.staging, rows, files, known, plan_reading(view, self._contract)
-        )
-        return delivered_columns(known, fields, view.entity.table, source)
-
-    def _lacks(self, file: StoredFile, column: Column) -> bool:
-        """Return whether a file's rows are due the default of a new column."""
-        return takes_default(self._readings, column) and column.name not in file.filled
-
-    def _unit_of(self, file: StoredFile) -> int:
-        return file.number if self._unit == FILE_ID else file.load
-
-    def _condition(self, units: Collection[int]) -> str:
-        condition = f"{self._unit} IN ({', '.join(map(str, sorted(units)))})" if units else "false"
-        return (
-            f"({condition} OR {self._unit} IS NULL)" if 0 in units else condition
-        )  # another tool numbered nothing
-
-    def _judge(self) -> tuple[_Judged, Readings]:
-        """Type the rescued values, and return the rows with the readings that now also know those values' signs."""
-        from pyspark.sql.functions import expr
-
-        view, table = self._view, self._view.entity.table
-        assert view.table
-        rows = self._stored_files.rows_of(
-            self._files, self._condition(set(map(self._unit_of, self._files)))
-        )
-        plan = plan_reading(view, self._contract, self._columns)
-        files = [
-            RescuedFile(file, keys, plan, self._readings, self._stored_files.has_files)
-            for file, keys in zip(self._files, self._keys, strict=True)
-        ]
-        filled, rules = FilledRows(
-            view.staging, self._contract, plan, view.table.types, files
-        ).fill(rows)
-        filled = filled.withColumn(BATCH, expr(f"{ledger_of(view).batch + 1}L"))
-        stored = list(
-            dict.fromkeys([*view.table.types, *(column.name for column in self._columns)])
-        )
-
-        only_if = (
-            f"{CHANGED} AND NOT {TOMBSTONE}"
-            if self._contract.source.tombstones == "delete"
-            else CHANGED
-        )
-        checks = [
-            check_rule(c, table.primary_key, self._hidden, only_if)
-            for c in self._concerning(table.row_checks)
-        ]
-        judged = judge_further(filled, checks, len(rules))
-        erased = None
-        if subjects := erased_rows(view.engine, view.entity):
-            types = types_of(judged.selectExpr(*map(quote_name, stored)))
-            erased = ErasedRecords.of(subjects, view.entity, types).in_rows(judged)
-        judged = judged.withColumn(ERASED, expr(f"coalesce({erased or 'false'}, false)"))
-        judged = judged.withColumn(
-            RECORD, expr(f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END")
-        )
-        result = _Judged(view.staging.keep(judged), [*rules, *checks], stored)
-        return result, self._with_signs(files)
-
-    def _with_signs(self, files: Sequence[RescuedFile]) -> Readings:
-        """A column that is declared later still may be silent, and is then read by what these columns showed."""
-        amended: dict[int, list[FileReading]] = {}
-        for file, rescued in zip(self._files, files, strict=True):
-            reading = rescued.reading
-            if self._stored_files.has_files and file.is_remembered and reading != file.reading:
-                members = amended.setdefault(
-                    file.number, list(self._readings.of_delivery(file.number))
-                )
-                members[file.member] = reading
-        return self._readings.with_deliveries(amended)
-
-    def _concerning(self, checks: Iterable[Check]) -> list[Check]:
-        """Return the checks that read a column that is being filled. The others judged these rows at their load."""
-        names = {column.name.lower() for column in self._columns}
-        return [check for check in checks if names.intersection(names_read(check.condition))]
-
-    def _enforce(
-        self, counted: Tally, good: DataFrame, units: Collection[int]
-    ) -> list[CheckResult]:
-        """Return the checks' results, or raise DataError if one refuses the rows."""
-        view, table = self._view, self._view.entity.table
-        labels: dict[int, list[str]] = {unit: [] for unit in units}
-        for file in self._files:
-            labels.get(self._unit_of(file), []).append(file.label)
-        aggregates = self._concerning(table.aggregates)
-        counted.breaches += breaches_by_group(
-            aggregates, good, f"coalesce({self._unit}, 0)", labels
-        )
-        results = results_of(table, counted)
-        if table.primary_key and self._contract.is_snapshot:  # every snapshot has the keys again
-            results.append(repeated_keys(good, (*table.primary_key, LOAD), self._hidden))
-        else:
-            results += key_results(
-                view.entity, good, Replace(self._condition(units)), view.table, self._hidden
-            )
-        enforce(view.entity.name, counted, results, self._way_out(counted))
-        return results
-
-    def _way_out(self, counted: Tally) -> str:
-        view, project = self._view, self._view.engine.project
-        names = listed([column.name for column in self._columns])
-        way_out = (
-            f"These are earlier rows, which were to get {names} from {RESCUED}. Correct the column or the check in "
-            f'{project.label(view.entity.table_file)}, or set "on_invalid" to "rescue" in {view.contract_file}.'
-        )
-        at_fault = {
-            name
-            for breach in counted.breaches
-            if breach.rule.action == "fail"
-            for name in breach.files
-        }
-        numbers = [file.number for file in self._files if file.label in at_fault and file.number]
-        if not self._stored_files.has_files or not numbers:
-            return way_out
-        reload = reload_command(project, view.entity, min(at_fault))
-        retract = retract_command(project, view.entity, numbers[-LISTED:])
-        return f"{way_out}\nOr mend a file and read it again, as in {reload}, or go on without with {retract}."
-
-    def _refuse_masked(self) -> None:
-        view = self._view
-        if view.engine.settings.platform.enforces_access and view.entity.table.masked:
-            names = listed([column.name for column in self._columns])
-            reload = reload_command(view.engine.project, view.entity, "*")
-            raise StateError(
-                f"{view.entity.name}: earlier rows are due values in {names}, but writing them again could store "
-                f"masked values.\nRead their files again with {reload}. If Landing no longer has them, undo the edit "
-                f"in {view.engine.project.label(view.entity.table_file)}."
-            )
-
-    def _cursor_alone(self, readings: Readings) -> PlannedWrite:
+    def _plan_ledger_only(self, readings: Readings) -> PlannedWrite:
+        """Return the write that changes no row, and notes in the ledger that all is filled."""
         readings = with_columns_filled(self._view, self._ingest, readings)
         return PlannedWrite(None, replace(ledger_of(self._view), readings=readings))

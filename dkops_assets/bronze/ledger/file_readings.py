@@ -1,4 +1,9 @@
-"""Sums up what each file of a batch showed, for the ledger to remember once the file has left Landing."""
+"""Sums up how a file was read, for the ledger to remember once the file has left Landing.
+
+A *reading* has the file's column names and types, its decimal mark and its order of day and month.
+With it, a column that is declared later is filled by the file's own conventions, and a column that
+the sender renames is noticed. The SQL here asks stored rows the same, where no reading is left.
+"""
 
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import VARIANT, quote_name
@@ -10,20 +15,29 @@ from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, MONTH_FIRST
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.state.ledger.readings import FileReading
 
-# A reading holds its file's signs as a sum of these.
+# A file may show both decimal marks, or both orders. A reading stores each set as a sum of these.
 MARK_BITS = {DOT: 1, COMMA: 2}
 ORDER_BITS = {DAY_FIRST: 1, MONTH_FIRST: 2}
 
 
 def reading_of(member: StagedMember, plan: ReadingPlan) -> FileReading:
-    """Return what the ledger remembers of one file, or of one member of an archive."""
+    """Return what the ledger remembers of how one file was read.
+
+    Args:
+        member: What staging found in the file, or in one member of an archive.
+        plan: The columns and the source's settings by which it was read.
+    """
     if not member.records:
         return FileReading(())
-    own = {name: summary for name, summary in member.fields.items() if not summary.from_path}
-    undeclared = [name for name in undeclared_names(member.fields, plan.columns) if name in own]
+    fields = {name: summary for name, summary in member.fields.items() if not summary.from_path}
+    in_every_record = [name for name, summary in fields.items() if summary.count == member.readable]
+    undeclared_types = []
+    for name in undeclared_names(member.fields, plan.columns):
+        if name in fields and fields[name].kind != VARIANT:
+            undeclared_types.append((name, fields[name].kind.sql))
     return FileReading(
-        names=tuple(name for name, summary in own.items() if summary.count == member.readable),
-        types=tuple((name, own[name].kind.sql) for name in undeclared if own[name].kind != VARIANT),
+        names=tuple(in_every_record),
+        types=tuple(undeclared_types),
         marks=sum(MARK_BITS[mark] for mark in member.marks),
         orders=sum(ORDER_BITS[order] for order in member.orders),
         likely_dot=member.likely_dot,
@@ -33,7 +47,7 @@ def reading_of(member: StagedMember, plan: ReadingPlan) -> FileReading:
 
 
 def holds_own_value(column: Column) -> str:
-    """Return SQL that is true where a stored row's value in this column came from its file, not from a default."""
+    """Return SQL that is true where a stored row has this column from its file, not by default."""
     name = quote_name(column.name)
     if column.default is None:
         return f"{name} IS NOT NULL"

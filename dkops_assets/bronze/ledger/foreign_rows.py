@@ -1,4 +1,8 @@
-"""Rows that another tool loaded into a Bronze table. They have no delivery number, so no delivery can replace them."""
+"""Guards the rows that another tool loaded into a Bronze table.
+
+Such rows have no delivery number, so no delivery can replace them. A load that should replace them
+is refused, with the SQL that deletes them by hand.
+"""
 
 from urllib.parse import unquote
 
@@ -12,35 +16,54 @@ from dkops_assets.tables.snapshot import address
 
 
 def refuse_foreign_rows(view: TableView[Ledger], listing: Listing, names: list[str]) -> None:
-    """Raise Refusal if the table still has another tool's rows of these files, which are to be replaced."""
+    """Raise Refusal if the table still has another tool's rows of files that are to replace them.
+
+    Args:
+        listing: The listing of Landing that the files come from.
+        names: The files, which the ledger knows as loaded by another tool.
+    """
     if not names or not view.table or not view.table.column(SOURCE_FILE):
         return
     is_foreign = f"{FILE_ID} IS NULL"
-    found = view.table.query(f"SELECT DISTINCT {SOURCE_FILE} AS path FROM t WHERE {is_foreign}")
-    stored = [row["path"] for row in found if row["path"]]
-    paths = {name: _paths_of(name, listing, stored) for name in names}
-    labels = [listing.label(name) for name in names if paths[name]]
+    rows = view.table.query(f"SELECT DISTINCT {SOURCE_FILE} AS path FROM t WHERE {is_foreign}")
+    stored_urls = [row["path"] for row in rows if row["path"]]
+    labels = []
+    urls = []
+    for name in names:
+        urls_of_file = _find_urls_of_file(name, listing, stored_urls)
+        if urls_of_file:
+            labels.append(listing.label(name))
+            urls += urls_of_file
     if not labels:
         return
-    listed = ", ".join(literal(path) for name in names for path in paths[name])
-    statement = f"DELETE FROM {address(view.table.place)} WHERE {is_foreign} AND {SOURCE_FILE} IN ({listed})"
-    raise Refusal(
-        f"{view.entity.name}: nothing was written. {', '.join(labels)} changed, and cannot replace the rows that "
-        f"another tool loaded.\nDelete them in Spark, and run again: {statement}\n"
-        f'To keep them beside the new rows, set "source.on_change": "append" in {view.contract_file}.',
-        (),
-        labels,
+
+    url_list = ", ".join(literal(url) for url in urls)
+    statement = (
+        f"DELETE FROM {address(view.table.place)} "
+        f"WHERE {is_foreign} AND {SOURCE_FILE} IN ({url_list})"
     )
+    message = (
+        f"{view.entity.name}: nothing was written. {', '.join(labels)} changed, and cannot replace "
+        "the rows that another tool loaded.\n"
+        f"Delete them in Spark, and run again: {statement}\n"
+        'To keep them beside the new rows, set "source.on_change": "append" '
+        f"in {view.contract_file}."
+    )
+    raise Refusal(message, checks=(), files=labels)
 
 
-def _paths_of(name: str, listing: Listing, stored: list[str]) -> list[str]:
-    """Return the stored paths, which are URLs, that stand for a file. The feed's folder may have moved since."""
-    in_feed = [path for path in stored if unquote(path).endswith(f"/{listing.label(name)}")]
+def _find_urls_of_file(name: str, listing: Listing, stored_urls: list[str]) -> list[str]:
+    """Return the values of `_source_file` that stand for one file of the feed.
+
+    The feed's folder may have moved since. So if no URL ends in that folder and the file's name,
+    those count that end in the name alone, and lie in no folder called like the feed's.
+    """
+    in_feed = [url for url in stored_urls if unquote(url).endswith(f"/{listing.label(name)}")]
     if in_feed:
         return in_feed
-    folder = listing.root.rpartition("/")[2]
+    folder_name = listing.root.rpartition("/")[2]
     return [
-        path
-        for path in stored
-        if unquote(path).endswith(f"/{name}") and f"/{folder}/" not in unquote(path)
+        url
+        for url in stored_urls
+        if unquote(url).endswith(f"/{name}") and f"/{folder_name}/" not in unquote(url)
     ]

@@ -1,80 +1,119 @@
-"""Lists a feed's deliveries, and the files in Landing that are not one yet."""
+"""Lists a feed's deliveries for `dkops files`, and the files in Landing that are not one yet.
 
-from collections.abc import Iterator
+The ledger tells what became of each delivery, and the table how many rows it has of each. A
+comparison with Landing tells what the next run would load or skip. Nothing is saved.
+"""
+
 from dataclasses import dataclass
 from typing import Literal
 
-from dkops_assets.bronze.landing.changed_files import find_changed_files
+from dkops_assets.bronze.landing.changed_files import ChangedFiles, find_changed_files
 from dkops_assets.bronze.landing.digests import digest_in_landing
-from dkops_assets.bronze.landing.listing import arrival, list_landing
-from dkops_assets.bronze.ledger.recovery import current_ledger
-from dkops_assets.bronze.ledger.stored_deliveries import row_counts
+from dkops_assets.bronze.landing.listing import Listing, arrival, list_landing
+from dkops_assets.bronze.ledger.recovery import read_current_ledger
+from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.validation.outcome import ignore_remarks
 
+_State = Literal["loaded", "replaced", "retracted", "waiting", "refused", "skipped"]
+
 
 @dataclass(frozen=True)
 class Delivery:
-    delivery: (
-        int | None
-    )  # None until a run has read the file, and for rows that another tool loaded
+    """One line of `dkops files`. The fields' names are the keys of its JSON.
+
+    Attributes:
+        delivery: The number. None until a run has read the file, and if another tool loaded it.
+        file: The file's name inside the feed's folder.
+        date: The day of the load, if it is known.
+        state: What became of it. The next run loads a file that is "waiting".
+        rows: How many rows the table has of it now. None if another tool loaded it.
+    """
+
+    delivery: int | None
     file: str
     date: str | None
-    state: Literal["loaded", "replaced", "retracted", "waiting", "refused", "skipped"]
-    rows: int | None = 0  # that the table has of it now
+    state: _State
+    rows: int | None = 0
 
 
 def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
-    """Oldest first."""
-    storage, ledger = (
-        view.engine.storage,
-        view.archive.whole(ignore_remarks(current_ledger(view, ingest))),
-    )
-    listing, counts = (
-        list_landing(storage, str(ingest.path), ingest.contract.source),
-        row_counts(view.table),
-    )
-    found = find_changed_files(view, listing, ledger, ingest.contract)
-    next_read = found.current if ingest.contract.is_snapshot and found.due else found.due
-    landed = {
-        f.name: digest_in_landing(storage, f, ledger)
-        for f in next_read
-        if f.name in ledger.unloaded
+    """Return a feed's deliveries, oldest first, and then the files that no run has read.
+
+    Args:
+        view: The Bronze table and its ledger.
+        ingest: The flow that loads the table. Its source is files.
+    """
+    storage = view.engine.storage
+    ledger = view.archive.whole(ignore_remarks(read_current_ledger(view, ingest)))
+    listing = list_landing(storage, str(ingest.path), ingest.contract.source)
+    row_counts = count_rows_by_delivery(view.table)
+    changes = find_changed_files(view, listing, ledger, ingest.contract)
+
+    files_to_be_read = changes.due
+    if ingest.contract.is_snapshot and changes.due:
+        files_to_be_read = changes.current  # a snapshot is read whole if any of its files is due
+    waiting_digests = {
+        file.name: digest_in_landing(storage, file, ledger)
+        for file in files_to_be_read
+        if file.name in ledger.unloaded
     }
 
-    def numbered() -> Iterator[Delivery]:
-        for name, entry in ledger.loaded():
-            rows = counts.get(entry.id, 0) if entry.id else None
-            yield Delivery(entry.id or None, name, entry.date or None, "loaded", rows)
-        for name, records in ledger.unloaded.items():
-            for id, fate, digest, _, date, *_ in records:
-                if fate == "held" or fate == "lifted":
-                    yield Delivery(
-                        id,
-                        name,
-                        date or None,
-                        "waiting" if landed.get(name) == digest else "skipped",
-                    )
-                else:
-                    yield Delivery(id, name, date or None, fate)
+    numbered = _list_loaded(ledger, row_counts) + _list_unloaded(ledger, waiting_digests)
+    numbered.sort(key=lambda line: line.delivery or 0)
+    return numbered + _list_unread(ledger, listing, changes, waiting_digests)
 
-    waiting = {
-        f
-        for f in found.due
-        if not ledger.find(f.name, landed.get(f.name), "held", "refused", "lifted")
-    }
-    passed_over = (file for file in found.passed_over if file.name not in ledger.unloaded)
-    unread = sorted({*waiting, *found.ignored_changes, *found.renamed, *passed_over}, key=arrival)
-    return [
-        *sorted(numbered(), key=lambda delivery: delivery.delivery or 0),
-        *(
-            Delivery(None, file.name, None, "waiting" if file in waiting else "skipped")
-            for file in unread
-        ),
-        *(
-            Delivery(None, name, None, "skipped")
-            for name in (*listing.skipped, *listing.broken_links)
-        ),
-    ]
+
+def _list_loaded(ledger: Ledger, row_counts: dict[int, int]) -> list[Delivery]:
+    """Return a line for each delivery that is in the table."""
+    lines = []
+    for name, entry in ledger.loaded():
+        date = entry.date or None
+        if entry.id:
+            lines.append(Delivery(entry.id, name, date, "loaded", row_counts.get(entry.id, 0)))
+        else:
+            lines.append(Delivery(None, name, date, "loaded", rows=None))
+    return lines
+
+
+def _list_unloaded(ledger: Ledger, waiting_digests: dict[str, str]) -> list[Delivery]:
+    """Return a line for each delivery that has a number, and is not in the table.
+
+    One that a run began to load ("held"), or whose retraction was undone ("lifted"), is waiting if
+    the next run will read that content. `waiting_digests` has the content by file name.
+    """
+    lines = []
+    for name, records in ledger.unloaded.items():
+        for record in records:
+            state: _State
+            if record.fate != "held" and record.fate != "lifted":
+                state = record.fate
+            elif waiting_digests.get(name) == record.digest:
+                state = "waiting"
+            else:
+                state = "skipped"
+            lines.append(Delivery(record.id, name, record.date or None, state))
+    return lines
+
+
+def _list_unread(
+    ledger: Ledger, listing: Listing, changes: ChangedFiles, waiting_digests: dict[str, str]
+) -> list[Delivery]:
+    """Return a line for each file in Landing whose content has no delivery number yet."""
+    waiting = set()
+    for file in changes.due:
+        digest = waiting_digests.get(file.name)
+        if not ledger.find(file.name, digest, "held", "refused", "lifted"):
+            waiting.add(file)
+    passed_over = [file for file in changes.passed_over if file.name not in ledger.unloaded]
+    unread = {*waiting, *changes.ignored_changes, *changes.renamed, *passed_over}
+
+    lines = []
+    for file in sorted(unread, key=arrival):
+        state: _State = "waiting" if file in waiting else "skipped"
+        lines.append(Delivery(None, file.name, None, state))
+    for name in listing.skipped + listing.broken_links:
+        lines.append(Delivery(None, name, None, "skipped"))
+    return lines

@@ -1,42 +1,98 @@
-"""Gives deliveries their numbers before they are read, so that one which is refused can be named in a repair."""
+"""Gives deliveries their numbers before they are judged, so that a refused one can be retracted.
+
+A load first notes each file in the ledger as a "held" delivery. Content that was seen before, and
+was held, "refused", or "lifted" (retracted and let in again), gets its earlier number where it can.
+"""
 
 from dataclasses import dataclass
 
-from dkops_assets.state.ledger.model import Ledger, Unloaded
+from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded
 from dkops_assets.storage.files import FileInfo
 
 
 @dataclass
-class Numbering:
-    """For the files of one load. Numbers give their order, so a file keeps an earlier one only if that order holds."""
+class DeliveryNumbering:
+    """Numbers the files of one load, in their order of arrival.
+
+    Silver orders a load's deliveries by their numbers. So a file keeps an earlier number only if
+    that is higher than the number of the file before it.
+
+    Attributes:
+        load: The number of the load, which is that of its first batch.
+        today: The run's date, as ISO text.
+        is_snapshot: Whether the files are one snapshot.
+    """
 
     load: int
     today: str
     is_snapshot: bool
-    _last: int = 0
+    _last_number: int = 0
 
-    def hold(self, ledger: Ledger, file: FileInfo, digest: str) -> Unloaded:
-        """Notes the delivery in the ledger. Its `load` is set if it returns to a place that it once had."""
-        name, newest = file.name, ledger.newest(file.name)
-        known = ledger.find(name, digest, "held", "refused", "lifted")
-        is_newer = known and known.id > (newest.id if newest else 0)
-        for other in ledger.unloaded.get(name, ()):
-            if other.fate == "held" or (other == known and not other.load):
-                ledger.strike(name, other.id)
-        if known and known.load and is_newer and not self.is_snapshot and known.date <= self.today:
-            return known
-        if known and known.load:
-            ledger.note(name, known._replace(fate="replaced"))
-        is_unchanged = (
-            newest and self.is_snapshot and (newest.digest, newest.date) == (digest, self.today)
-        )
-        id = newest.id if newest and is_unchanged else known.id if known and is_newer else 0
-        self._last = id if id > self._last else ledger.new_id()
-        record = Unloaded(self._last, "held", digest, file.size, self.today)
+    def hold_delivery(self, ledger: Ledger, file: FileInfo, digest: str) -> Unloaded:
+        """Give a file's content a delivery number, and note it in the ledger as about to load.
+
+        Args:
+            ledger: Is changed in place.
+            digest: The hash of the file's content.
+
+        Returns:
+            The delivery's record. Its `load` is 0, unless its retraction was lifted and it returns
+            to the place in the order of arrival that it once had.
+        """
+        name = file.name
+        newest = ledger.newest(name)
+        seen_before = ledger.find(name, digest, "held", "refused", "lifted")
+        _drop_earlier_attempts(ledger, name, seen_before)
+
+        if seen_before and seen_before.load:
+            may_return = not self.is_snapshot and seen_before.date <= self.today
+            if may_return and _came_after(seen_before, newest):
+                return seen_before
+            ledger.note(name, seen_before._replace(fate="replaced"))
+
+        earlier_number = self._find_earlier_number(newest, seen_before, digest)
+        if earlier_number > self._last_number:
+            self._last_number = earlier_number
+        else:
+            self._last_number = ledger.new_id()
+
+        record = Unloaded(self._last_number, "held", digest, file.size, self.today)
         if newest and newest.date == self.today:
             record = record._replace(overwrites=newest.id)
-        elif known:  # a file that was refused does not get in by waiting for the next day
-            record = record._replace(overwrites=known.overwrites)
-        if not newest or newest.id != record.id:
+        elif seen_before:
+            # An overwrite that was refused does not get in by waiting for the next day.
+            record = record._replace(overwrites=seen_before.overwrites)
+        is_in_table_already = newest is not None and newest.id == record.id
+        if not is_in_table_already:
             ledger.note(name, record)
         return record
+
+    def _find_earlier_number(
+        self, newest: Entry | None, seen_before: Unloaded | None, digest: str
+    ) -> int:
+        """Return the number that this content had before and may keep, or 0 if it has none.
+
+        `newest` is the file's last delivery in the table. An unchanged file keeps that number when
+        its snapshot is loaded again on the same day.
+        """
+        if newest and self.is_snapshot and newest.digest == digest and newest.date == self.today:
+            return newest.id
+        if seen_before and _came_after(seen_before, newest):
+            return seen_before.id
+        return 0
+
+
+def _came_after(record: Unloaded, newest: Entry | None) -> bool:
+    """Tell whether an unloaded delivery is later than its file's last one in the table, if any."""
+    newest_number = newest.id if newest else 0
+    return record.id > newest_number
+
+
+def _drop_earlier_attempts(ledger: Ledger, name: str, seen_before: Unloaded | None) -> None:
+    """Remove a file's records that the new one takes over from.
+
+    Those are any that a dead run left as held, and that of the same content if it never loaded.
+    """
+    for record in ledger.unloaded.get(name, ()):
+        if record.fate == "held" or (record == seen_before and not record.load):
+            ledger.strike(name, record.id)

@@ -1,22 +1,24 @@
-"""Rebuilds a ledger that was lost or outrun from the rows that the table has, so that no file is loaded twice."""
+"""Rebuilds a Bronze table's ledger from its rows, so that no file is loaded twice.
+
+A full refresh needs this when the ledger was lost, or when the ledger or the table was restored
+from a backup without the other. Rows tell a delivery's number and path, but not its digest (the
+hash of its content). A rebuilt `Entry` therefore has the digest None, and the time of its load in
+place of the file's modified time, until the file is seen to match.
+"""
 
 import shlex
+from collections.abc import Collection
 
-from dkops_assets.bronze.batches import MAX_FILES, split_into_batches
+from dkops_assets.bronze.batches import split_into_batches
 from dkops_assets.bronze.landing.digests import digest_in_landing
 from dkops_assets.bronze.landing.globs import matching
-from dkops_assets.bronze.landing.listing import Listing, list_landing
-from dkops_assets.bronze.ledger.stored_deliveries import _Reader, _Stored
+from dkops_assets.bronze.landing.listing import Listing, list_landing, root_of
+from dkops_assets.bronze.ledger.stored_deliveries import StoredDelivery, StoredDeliveryReader
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.graph.technical_columns import (
-    BATCH,
-    FILE_ID,
-    INGESTED_AT,
-    SOURCE_FILE,
-)
+from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_AT, SOURCE_FILE
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad
 from dkops_assets.state.ledger.retractions import stored_retractions
 from dkops_assets.state.view import TableView
@@ -25,197 +27,294 @@ from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
-_NAMED = 1000  # files in a message
+_MAX_NAMED = 1000  # files in one message
 
 
-def adopted(view: TableView[Ledger], ingest: Ingest, old: Ledger) -> Remarking[tuple[Ledger, str]]:
-    """The ledger, and the quarantine rows that belong to nothing in it. `old` has no pages."""
-    engine, table = view.engine, view.table
+def rebuild_ledger(
+    view: TableView[Ledger], ingest: Ingest, old_ledger: Ledger
+) -> Remarking[tuple[Ledger, str]]:
+    """Return a ledger that describes the table's rows, and yield warnings of what is unsure.
+
+    Args:
+        view: A table that exists.
+        old_ledger: What is left of the ledger, with its archive read in. It may be empty.
+
+    Returns:
+        The ledger, and SQL that is true for the quarantine rows that belong to nothing in it.
+
+    Raises:
+        StateError: If the rows do not tell what was loaded, or a file contradicts its rows.
+    """
+    engine = view.engine
+    table = view.table
     assert table
     has_files = not ingest.is_read_by_spark(engine.settings)
     if ingest.is_spark_stream(engine.settings) or (has_files and not table.column(SOURCE_FILE)):
         raise StateError(
             f"{view.entity.name}: its rows do not tell what was loaded.\n"
-            "Put back the table and checkpoint that belong together, or delete the table to load its source again."
+            "Put back the table and checkpoint that belong together, "
+            "or delete the table to load its source again."
         )
-    listing = (
-        list_landing(engine.storage, str(ingest.path), ingest.contract.source)
-        if has_files
-        else None
-    )
-    reader = _Reader(view, ingest, old, {file.name for file in listing.files} if listing else set())
-    stored = reader.deliveries(table, INGESTED_AT, has_files)
-    batch = max((delivery.batch for delivery in stored), default=0)
-    kept, dropped = _set_aside(view, reader, stored) if has_files else ([], [])
-    ledger = _rebuilt(old, [*stored, *kept], batch, ingest.contract.is_snapshot, has_files)
-    copy = stored_retractions(engine, table.id)
-    whole = set(
-        copy.whole if copy else (snapshot.load for snapshot in old.snapshots if snapshot.whole)
-    )
-    ledger.snapshots = [
-        snapshot._replace(whole=snapshot.load in whole) for snapshot in ledger.snapshots
-    ]
-    ledger.next_id = max([ledger.next_id, *(id + 1 for id in dropped)])
+    listing = None
+    names_in_landing = set()
+    if has_files:
+        listing = list_landing(engine.storage, str(ingest.path), ingest.contract.source)
+        names_in_landing = {file.name for file in listing.files}
+
+    reader = StoredDeliveryReader(root_of(str(ingest.path)), old_ledger, names_in_landing, view.now)
+    in_table = reader.read_deliveries(table, INGESTED_AT, has_files)
+    table_batch = max((delivery.batch for delivery in in_table), default=0)
+    only_quarantined = []
+    if has_files:
+        only_quarantined = _read_only_quarantined(view, reader, in_table)
+    numbers_to_reread = _choose_numbers_to_reread(in_table, only_quarantined, names_in_landing)
+    kept = [delivery for delivery in only_quarantined if delivery.id not in numbers_to_reread]
+    stored = in_table + kept
+
+    ledger = _start_ledger(old_ledger, stored)
+    ledger.next_id = max([ledger.next_id, *(number + 1 for number in numbers_to_reread)])
+    if has_files:
+        _enter_deliveries(ledger, old_ledger, stored, table_batch)
+    whole_loads = _find_whole_snapshots(view, old_ledger)
+    if ingest.contract.is_snapshot:
+        _enter_snapshots(ledger, stored, whole_loads)
     if listing:
         yield from _learn_digests(view, ingest, listing, ledger)
-        yield from _name_lost_deliveries(view, listing, old, ledger)
-    kept_ids = ", ".join(str(id) for id in (-1, *(delivery.id for delivery in kept)))
-    orphans = f"({BATCH} > {batch} AND {FILE_ID} NOT IN ({kept_ids}))"
-    return (
-        ledger,
-        f"{orphans} OR {FILE_ID} IN ({', '.join(map(str, dropped))})" if dropped else orphans,
+        yield _remark_on_lost_deliveries(view, listing, old_ledger, ledger)
+    return ledger, _orphaned_rejects_sql(table_batch, kept, numbers_to_reread)
+
+
+def _read_only_quarantined(
+    view: TableView[Ledger], reader: StoredDeliveryReader, in_table: list[StoredDelivery]
+) -> list[StoredDelivery]:
+    """Return the deliveries that have rows in the quarantine, and none in the table."""
+    quarantine = open_table(view.engine, view.entity.quarantine)
+    if not quarantine:
+        return []
+    numbers_in_table = {delivery.id for delivery in in_table}
+    return [
+        delivery
+        for delivery in reader.read_deliveries(quarantine, "_quarantined_at")
+        if delivery.id and delivery.id not in numbers_in_table
+    ]
+
+
+def _choose_numbers_to_reread(
+    in_table: list[StoredDelivery],
+    only_quarantined: list[StoredDelivery],
+    names_in_landing: Collection[str],
+) -> set[int]:
+    """Return the deliveries known only from the quarantine whose files are to be loaded again.
+
+    A restored table may have lost their good rows. So each is read again if Landing can still have
+    its content: the file is there, and has had no later delivery.
+    """
+    newest_by_name: dict[str, int] = {}
+    for delivery in in_table + only_quarantined:
+        newest_by_name[delivery.name] = max(delivery.id, newest_by_name.get(delivery.name, 0))
+    return {
+        delivery.id
+        for delivery in only_quarantined
+        if delivery.name in names_in_landing and newest_by_name[delivery.name] == delivery.id
+    }
+
+
+def _orphaned_rejects_sql(
+    table_batch: int, kept: list[StoredDelivery], numbers_to_reread: set[int]
+) -> str:
+    """Return SQL for the quarantine rows that have to go once the ledger is rebuilt.
+
+    They are those of batches that the table never got, except the `kept` deliveries', and those
+    of the deliveries that are read again.
+    """
+    kept_numbers = ["-1"]  # so that the list is never empty
+    kept_numbers += [str(delivery.id) for delivery in kept]
+    orphans = f"({BATCH} > {table_batch} AND {FILE_ID} NOT IN ({', '.join(kept_numbers)}))"
+    if not numbers_to_reread:
+        return orphans
+    return f"{orphans} OR {FILE_ID} IN ({', '.join(map(str, sorted(numbers_to_reread)))})"
+
+
+def _start_ledger(old_ledger: Ledger, stored: list[StoredDelivery]) -> Ledger:
+    """Return a ledger with no loaded delivery yet, whose counters are past every number in use."""
+    ledger = old_ledger.without_table()
+    ledger.unloaded = dict(old_ledger.unloaded)
+    ledger.batch = max([old_ledger.batch, *(delivery.batch for delivery in stored)])
+    ledger.written = ledger.batch
+    ledger.withdrawals_since = ledger.batch  # so a Silver that is behind compares all rows
+    ledger.next_id = max([old_ledger.next_id, *(delivery.id + 1 for delivery in stored)])
+    ledger.date = max((delivery.date for delivery in stored), default="")
+    return ledger
+
+
+def _enter_deliveries(
+    ledger: Ledger, old_ledger: Ledger, stored: list[StoredDelivery], table_batch: int
+) -> None:
+    """Give the ledger an entry for each stored delivery: the old one, where that can be trusted.
+
+    A reload puts other content under the same number. So an old entry is not trusted if the table
+    has had a batch that the old ledger missed, or the reverse, which may have been such a reload.
+    """
+    old_entries = {entry.id: entry for _, entry in old_ledger.loaded() if entry.id}
+    missed_by_table = [gone for gone in old_ledger.withdrawals if gone.batch > table_batch]
+    first_unsure_load = min(
+        (gone.oldest_load for gone in missed_by_table), default=ledger.batch + 1
     )
+    for delivery in sorted(stored, key=lambda delivery: (delivery.date, delivery.id)):
+        name = delivery.name
+        entry = old_entries.get(delivery.id)
+        if not entry or delivery.batch > old_ledger.batch or entry.load >= first_unsure_load:
+            entry = _make_entry_from_rows(old_ledger, delivery)
+        if name in ledger.files:
+            ledger.supersede(name)
+        ledger.files[name] = entry
+
+        # A retraction stays on record, so that the rows which a restore brought back go again.
+        old_records = old_ledger.unloaded.get(name, ())
+        retracted_numbers = [record.id for record in old_records if record.fate == "retracted"]
+        if entry.id not in retracted_numbers:
+            ledger.strike(name, entry.id)
+
+
+def _make_entry_from_rows(old_ledger: Ledger, delivery: StoredDelivery) -> Entry:
+    """Return an entry for a delivery that is known by its rows, and not by its file."""
+    digest = _recall_digest(old_ledger, delivery)
+    return Entry(
+        UNKNOWN_SIZE, delivery.loaded_at, digest, delivery.id, delivery.load, delivery.date
+    )
+
+
+def _recall_digest(old_ledger: Ledger, delivery: StoredDelivery) -> str | None:
+    """Return what the old ledger knows of a stored delivery's digest, or None if nothing.
+
+    If it knows a later delivery of the file, which a restored table has lost, Landing cannot have
+    this one any more. The digest is then "", which no file matches.
+    """
+    for record in old_ledger.unloaded.get(delivery.name, ()):
+        if record.id == delivery.id and record.load:
+            return record.digest
+    newest = old_ledger.newest(delivery.name)
+    if newest and newest.id > delivery.id > 0:
+        return ""
+    return None
+
+
+def _find_whole_snapshots(view: TableView[Ledger], old_ledger: Ledger) -> set[int]:
+    """Return the loads of the snapshots that are known to have lacked no file.
+
+    Rows cannot tell that. The backup of the retractions has it too, and outlives a lost ledger.
+    """
+    assert view.table
+    backup = stored_retractions(view.engine, view.table.id)
+    if backup:
+        return set(backup.whole)
+    return {snapshot.load for snapshot in old_ledger.snapshots if snapshot.whole}
+
+
+def _enter_snapshots(ledger: Ledger, stored: list[StoredDelivery], whole_loads: set[int]) -> None:
+    """Record each stored load as a snapshot, and leave only the last one's files as current."""
+    date_by_load = {delivery.load: delivery.date for delivery in stored if delivery.load}
+    ledger.snapshots = [
+        SnapshotLoad(load, date_by_load[load], load in whole_loads) for load in sorted(date_by_load)
+    ]
+    last_load = max(date_by_load, default=0)
+    for name, entry in list(ledger.files.items()):
+        if entry.load < last_load:
+            ledger.supersede(name)
 
 
 def _learn_digests(
     view: TableView[Ledger], ingest: Ingest, listing: Listing, ledger: Ledger
 ) -> Remarking[None]:
-    """Give the rebuilt entries the digests of their files, where those still give the stored rows.
+    """Give rebuilt entries the digests of their files, where those still give the stored rows.
 
-    Only a file that was written, copied or touched since its load is compared. The run itself hashes the others.
-    A file that gives other rows has changed if it is younger than its load, and the run treats it so. For an older one,
-    nothing tells a change from an edit of the contract, so this raises StateError unless `--reload` names it.
+    Only a file that was written, copied or touched since its load is compared with its rows. The
+    run itself hashes the others. Another tool's rows cannot be compared, which gets a warning.
     """
-    from dkops_assets.bronze.ledger.verification import (
-        verified_entries,
-    )  # an idle run needs none of this
+    # Imported here, because an idle run needs none of it.
+    from dkops_assets.bronze.ledger.verification import verify_files
 
-    unknown = [
-        file
-        for file in listing.files
-        if file.name in ledger.files and ledger.files[file.name].digest is None
-    ]
-    unknown = [file for file in unknown if _last_written(file) > ledger.files[file.name].modified]
-    foreign = [file.name for file in unknown if not ledger.files[file.name].id]
-    ours = [file for file in unknown if ledger.files[file.name].id]
-    for batch in split_into_batches(ours, MAX_FILES):
-        ledger.files.update(verified_entries(view, ingest.contract, listing, ledger, batch))
-    differing = [file for file in ours if ledger.files[file.name].digest is None]
-    older = {file.name for file in differing if file.modified <= ledger.files[file.name].modified}
+    files_to_compare = []
+    foreign_names = []
+    for file in listing.files:
+        entry = ledger.files.get(file.name)
+        if not entry or entry.digest is not None or _last_write_time(file) <= entry.modified:
+            continue
+        if entry.id:
+            files_to_compare.append(file)
+        else:
+            foreign_names.append(file.name)
+
+    for batch in split_into_batches(files_to_compare):
+        ledger.files.update(verify_files(view, ingest.contract, listing, ledger, batch))
+    differing = [file for file in files_to_compare if ledger.files[file.name].digest is None]
+    _refuse_unexplained_differences(view, listing, ledger, differing)
+    if foreign_names:
+        warning = (
+            f"The rebuilt ledger cannot vouch for {listed(foreign_names, _MAX_NAMED)}: another "
+            "tool loaded their rows, which cannot be compared. "
+            "Each counts as loaded unless its time is later than its load."
+        )
+        yield Remarks(warnings=[warning])
+
+
+def _refuse_unexplained_differences(
+    view: TableView[Ledger], listing: Listing, ledger: Ledger, differing: list[FileInfo]
+) -> None:
+    """Raise StateError for files that differ from their rows, yet are older than their load.
+
+    A younger file has simply changed, and the run treats it so. For an older one, nothing tells a
+    change of the file from an edit of the contract, unless the user names it with `--reload`.
+    """
+    names = {file.name for file in differing if file.modified <= ledger.files[file.name].modified}
     if view.options.reload:
-        older -= set(
-            matching(listing.root, {file.name for file in listing.files}, view.options.reload)
-        )
-    if older:
-        glob = next(iter(older)) if len(older) == 1 else "*"
-        command = f"{full_refresh_command(view.engine.project, view.entity)[:-1]} --reload {shlex.quote(glob)}`"
-        raise StateError(
-            f"{view.entity.name}: nothing was written. {listed(sorted(older), _NAMED)}: not changed since the load, "
-            "by its time, and yet not what the table has of it. The file, its contract or its rows were edited.\n"
-            f"To replace those rows with what Landing has, run {command}. To keep them, move the file out of "
-            "Landing, or give it today's modified time if it is a new delivery. Then repeat the full refresh."
-        )
-    if foreign:
-        yield Remarks(
-            warnings=[
-                f"The rebuilt ledger cannot vouch for {listed(foreign, _NAMED)}: another tool loaded their rows, which "
-                "cannot be compared. Each counts as loaded unless its time is later than its load."
-            ]
-        )
+        names_in_landing = {file.name for file in listing.files}
+        names -= set(matching(listing.root, names_in_landing, view.options.reload))
+    if not names:
+        return
+
+    glob = min(names) if len(names) == 1 else "*"
+    full_refresh = full_refresh_command(view.engine.project, view.entity)
+    command = f"{full_refresh.removesuffix('`')} --reload {shlex.quote(glob)}`"
+    raise StateError(
+        f"{view.entity.name}: nothing was written. {listed(sorted(names), _MAX_NAMED)}: "
+        "not changed since the load, by its time, and yet not what the table has of it. "
+        "The file, its contract or its rows were edited.\n"
+        f"To replace those rows with what Landing has, run {command}. To keep them, move the file "
+        "out of Landing, or give it today's modified time if it is a new delivery. "
+        "Then repeat the full refresh."
+    )
 
 
-def _last_written(file: FileInfo) -> float:
-    """Return a time that no writer can choose: a disk's ctime, or the time at which a store received the object."""
+def _last_write_time(file: FileInfo) -> float:
+    """Return when a file was last written, by a clock that its writer cannot set.
+
+    On a disk that is its ctime, which `mark` has in nanoseconds. In a bucket, the modified time is
+    already the time at which the store received the object.
+    """
     if is_url(file.path):
         return file.modified
     return max(file.modified, int(file.mark) / 1e9)
 
 
-def _name_lost_deliveries(
-    view: TableView[Ledger], listing: Listing, old: Ledger, ledger: Ledger
-) -> Remarking[None]:
-    """Warn of the deliveries that the old ledger had, and that neither the table nor Landing has."""
-    kept = {entry.id for _, entry in ledger.loaded()} | {
-        record.id for _, record in ledger.with_fate("retracted")
-    }
-    present = {file.name: file for file in listing.files}
+def _remark_on_lost_deliveries(
+    view: TableView[Ledger], listing: Listing, old_ledger: Ledger, ledger: Ledger
+) -> Remarks:
+    """Return a warning of the old ledger's deliveries that neither the table nor Landing has."""
+    accounted_for = {entry.id for _, entry in ledger.loaded()}
+    accounted_for |= {record.id for _, record in ledger.with_fate("retracted")}
+    files_by_name = {file.name: file for file in listing.files}
     lost = []
-    for name, entry in old.loaded():
-        if entry.id in kept or (ledger.newest(name) or entry).id > entry.id:
+    for name, entry in old_ledger.loaded():
+        if entry.id in accounted_for:
+            continue
+        newest = ledger.newest(name)
+        if newest and newest.id > entry.id:
             continue  # a later delivery may have replaced it, after the old ledger was saved
-        if (
-            name not in present
-            or digest_in_landing(view.engine.storage, present[name], ledger) != entry.digest
-        ):
+        file = files_by_name.get(name)
+        if not file or digest_in_landing(view.engine.storage, file, ledger) != entry.digest:
             lost.append(f"{listing.label(name)} (delivery {entry.id} of {entry.date})")
-    if lost:
-        yield Remarks(
-            warnings=[
-                f"The table has no row of {listed(lost, _NAMED)}, which Landing cannot give back."
-            ]
-        )
-
-
-def _set_aside(
-    view: TableView[Ledger], reader: _Reader, stored: list[_Stored]
-) -> tuple[list[_Stored], list[int]]:
-    """Deliveries that only the quarantine has: those that stay, and the numbers of those that are read again.
-
-    A restored table may have lost their good rows, so one is read again wherever Landing still can have it.
-    """
-    quarantine, in_table = (
-        open_table(view.engine, view.entity.quarantine),
-        {delivery.id for delivery in stored},
-    )
-    found = reader.deliveries(quarantine, "_quarantined_at") if quarantine else []
-    only = [delivery for delivery in found if delivery.id and delivery.id not in in_table]
-    newest = {
-        delivery.name: delivery.id
-        for delivery in sorted([*stored, *only], key=lambda delivery: delivery.id)
-    }
-    again = {d.id for d in only if d.name in reader.present and newest[d.name] == d.id}
-    return [delivery for delivery in only if delivery.id not in again], sorted(again)
-
-
-def _rebuilt(
-    old: Ledger, stored: list[_Stored], table_batch: int, is_snapshot: bool, has_files: bool
-) -> Ledger:
-    ledger = old.without_table()
-    ledger.unloaded = dict(old.unloaded)
-    ledger.batch = ledger.written = max([old.batch, *(delivery.batch for delivery in stored)])
-    ledger.withdrawals_since = ledger.batch
-    ledger.next_id = max([old.next_id, *(delivery.id + 1 for delivery in stored)])
-    recorded = {entry.id: entry for _, entry in old.loaded() if entry.id}
-    # A reload that only one of the two knows of may have put other content under the same number.
-    reloaded_from = min(
-        (w.oldest_load for w in old.withdrawals if w.batch > table_batch), default=ledger.batch + 1
-    )
-    for delivery in (
-        sorted(stored, key=lambda delivery: (delivery.date, delivery.id)) if has_files else ()
-    ):
-        name, entry = delivery.name, recorded.get(delivery.id)
-        if not entry or delivery.batch > old.batch or entry.load >= reloaded_from:
-            entry = _unvouched(old, delivery)
-        if name in ledger.files:
-            ledger.supersede(name)
-        ledger.files[name] = entry
-        if not any(
-            record.id == entry.id and record.fate == "retracted"
-            for record in old.unloaded.get(name, ())
-        ):
-            ledger.strike(name, entry.id)
-    ledger.date = max((delivery.date for delivery in stored), default="")
-    if is_snapshot:
-        days = {delivery.load: delivery.date for delivery in stored if delivery.load}
-        ledger.snapshots = [SnapshotLoad(load, days[load], True) for load in sorted(days)]
-        for name in [
-            name for name, entry in ledger.files.items() if entry.load < max(days, default=0)
-        ]:
-            ledger.supersede(name)
-    return ledger
-
-
-def _unvouched(old: Ledger, delivery: _Stored) -> Entry:
-    """If the old ledger knows a later delivery, which a restored table has lost, Landing cannot have this one."""
-    gone = (
-        record
-        for record in old.unloaded.get(delivery.name, ())
-        if record.id == delivery.id and record.load
-    )
-    newest = old.newest(delivery.name)
-    digest = next(
-        (record.digest for record in gone), "" if newest and newest.id > delivery.id > 0 else None
-    )
-    return Entry(
-        UNKNOWN_SIZE, delivery.loaded_at, digest, delivery.id, delivery.load, delivery.date
-    )
+    if not lost:
+        return Remarks()
+    warning = f"The table has no row of {listed(lost, _MAX_NAMED)}, which Landing cannot give back."
+    return Remarks(warnings=[warning])

@@ -1,9 +1,15 @@
-"""Brings a ledger up to date with what happened around it: a changed path, a restored backup, a restored table."""
+"""Brings a Bronze table's ledger up to date with what has happened around it.
 
-from dkops_assets.bronze.ledger.rebuild import adopted
-from dkops_assets.bronze.ledger.source_path import is_nested, relocated, seen_from
+The source's path may have changed, or the ledger or the table may have been restored from a backup.
+Every plan that writes begins with `recover_ledger`. Commands that only look call
+`read_current_ledger`. Retractions have a backup outside the ledger, so that retracted content stays
+out even if the ledger is lost or set back.
+"""
+
+from dkops_assets.bronze.ledger.rebuild import rebuild_ledger
+from dkops_assets.bronze.ledger.source_path import are_nested, follow_source_path, rebase_name
 from dkops_assets.bronze.ledger.untraced_moves import trace_moves
-from dkops_assets.bronze.repairs.retraction import take_out, withdrawal
+from dkops_assets.bronze.repairs.retraction import plan_withdrawal, unload_as_retracted
 from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
@@ -13,57 +19,80 @@ from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 
-def current_ledger(view: TableView[Ledger], ingest: Ingest) -> Remarking[Ledger]:
-    """As the next run will see it."""
+def read_current_ledger(view: TableView[Ledger], ingest: Ingest) -> Remarking[Ledger]:
+    """Return the ledger, updated for a moved feed and for retractions that a restore lost.
+
+    This is the ledger that the next run starts from. Nothing is saved.
+    """
     ledger = ledger_of(view)
     if ingest.is_read_by_spark(view.engine.settings):
         return ledger
-    ledger = yield from relocated(view, ingest, ledger)
-    copy = stored_retractions(view.engine, view.table.id) if view.table else None
-    return (
-        _with_retractions(view.archive.whole(ledger), copy)
-        if copy and copy.count > ledger.retractions
-        else ledger
-    )
+    ledger = yield from follow_source_path(view, ingest, ledger)
+    if not view.table:
+        return ledger
+    backup = stored_retractions(view.engine, view.table.id)
+    if backup and backup.count > ledger.retractions:
+        ledger = view.archive.whole(ledger)
+        _restore_retractions(ledger, backup)
+    return ledger
 
 
-def catch_up(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
-    ledger, cleanup = (yield from current_ledger(view, ingest)), None
+def recover_ledger(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
+    """Plan to save an up-to-date ledger, and to delete retracted rows that a restore brought back.
+
+    If the stored ledger does not describe the table, a full refresh rebuilds it from the rows.
+
+    Raises:
+        StateError: If the ledger has to be rebuilt, and the rows do not allow that.
+    """
+    ledger = yield from read_current_ledger(view, ingest)
+    orphaned_rejects = None
     if view.adopting:
-        ledger, cleanup = yield from adopted(view, ingest, view.archive.whole(ledger))
+        old_ledger = view.archive.whole(ledger)
+        ledger, orphaned_rejects = yield from rebuild_ledger(view, ingest, old_ledger)
         trace_moves(view, ingest, ledger)
-    view = yield PlannedWrite(None, ledger, cleanup=cleanup)
-    # By number, as the file may have been moved between the backup and its retraction.
-    retracted = {record.id: (name, record) for name, record in ledger.with_fate("retracted")}
-    revived = [(name, entry) for name, entry in ledger.loaded() if entry.id in retracted]
+    view = yield PlannedWrite(None, ledger, cleanup=orphaned_rejects)
+    return (yield from _retract_revived_deliveries(view, ingest, ledger))
+
+
+def _retract_revived_deliveries(
+    view: TableView[Ledger], ingest: Ingest, ledger: Ledger
+) -> Plan[Ledger]:
+    """Plan to take out again the deliveries that are retracted, and yet back in the table."""
+    # They are matched by number, as a file may have moved between the backup and its retraction.
+    retractions = {record.id: (name, record) for name, record in ledger.with_fate("retracted")}
+    revived = [(name, entry) for name, entry in ledger.loaded() if entry.id in retractions]
     if not revived:
         return view
+
     ledger = view.archive.whole(ledger)
     for name, entry in revived:
-        take_out(ledger, name, entry, ingest.contract.is_snapshot)
+        unload_as_retracted(ledger, name, entry, ingest.contract.is_snapshot)
+        # The first retraction's record is kept: it knows the content, and a rebuilt entry may not.
         ledger.strike(name, entry.id)
-        ledger.note(
-            *retracted[entry.id]
-        )  # that record knows the content, which a rebuilt entry may not
-    yield Remarks(
-        warnings=[
-            f"{listed([name for name, _ in revived])}: a restore brought back retracted rows, which go again."
-        ]
-    )
-    return (yield withdrawal(view, ledger, [entry for _, entry in revived]))
+        retracted_name, record = retractions[entry.id]
+        ledger.note(retracted_name, record)
+    names = listed([name for name, _ in revived])
+    yield Remarks(warnings=[f"{names}: a restore brought back retracted rows, which go again."])
+    return (yield plan_withdrawal(view, ledger, [entry for _, entry in revived]))
 
 
-def _with_retractions(ledger: Ledger, copy: Retractions) -> Ledger:
-    old, new = copy.folder or "", ledger.folder or ""
-    renamed = seen_from(old, new) if old != new and is_nested(old, new) else str
+def _restore_retractions(ledger: Ledger, backup: Retractions) -> None:
+    """Replace the ledger's retractions, lifted ones too, with those of a backup that is newer."""
     for name, record in ledger.with_fate("retracted", "lifted"):
         ledger.strike(name, record.id)
-    ledger.retractions, ledger.retracted_ids = copy.count, {}
-    for name, record in ((renamed(name), record) for name, record in copy.records):
+    ledger.retractions = backup.count
+    ledger.retracted_ids = {}
+
+    old_folder = backup.folder or ""
+    new_folder = ledger.folder or ""
+    was_widened_or_narrowed = old_folder != new_folder and are_nested(old_folder, new_folder)
+    for name, record in backup.records:
+        if was_widened_or_narrowed:
+            name = rebase_name(name, old_folder, new_folder)
         ledger.next_id = max(ledger.next_id, record.id + 1)
-        is_loaded = any(entry.id == record.id for entry in ledger.versions(name))
         if record.fate == "retracted":
             ledger.retracted_ids[name] = max(record.id, ledger.retracted_ids.get(name, 0))
+        is_loaded = any(entry.id == record.id for entry in ledger.versions(name))
         if record.fate == "retracted" or not is_loaded:
             ledger.note(name, record)
-    return ledger

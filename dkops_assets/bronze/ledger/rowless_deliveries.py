@@ -1,12 +1,14 @@
 """Notes in the ledger what the paths of deliveries without rows say.
 
-A dated snapshot may be empty. No row then tells Silver its date, but its path can, once Bronze's rules have typed it.
+Silver may read a Bronze table as dated snapshots, with `snapshot_col`. Such a snapshot may be
+empty. No row then tells Silver its date, but its path can, as in `day=2026-03-01/stock.csv`, once
+Bronze's rules have typed it. Each load of files ends with this.
 """
 
 from dkops_assets.bronze.landing.listing import root_of
-from dkops_assets.bronze.ledger.stored_deliveries import row_counts
+from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.promotions import promotions_of
-from dkops_assets.bronze.replacement import Replacement, ledger_of
+from dkops_assets.bronze.replacement import BatchChange, ledger_of
 from dkops_assets.bronze.staging.columns import known_columns
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
@@ -20,71 +22,97 @@ from dkops_assets.tables.write import Write
 
 
 def note_rowless_deliveries(
-    view: TableView[Ledger], ingest: Ingest, first_new: int
+    view: TableView[Ledger], ingest: Ingest, first_new_number: int
 ) -> Plan[Ledger]:
-    """Bring `Ledger.rowless` up to date, if a Silver reads the table with `snapshot_col`.
+    """Plan to bring `Ledger.rowless` up to date, if a Silver reads the table with `snapshot_col`.
 
-    `first_new` is the number of the first delivery that this run has seen.
+    Args:
+        view: The table after this run's batches.
+        first_new_number: The number of the first delivery that this run has seen.
     """
     ledger = ledger_of(view)
-    before = ledger.rowless
-    if before.batch == ledger.batch or not any(
-        promotion.snapshot_col for promotion in promotions_of(view)
-    ):
+    noted = ledger.rowless
+    if noted.batch == ledger.batch:
         return view
-    values = _path_values(view, ingest, _rowless(view, ledger, first_new))
-    # A table that has never been noted may have files that were sent again, which Silver has to weigh too.
-    is_news = values != before.values or (not before.batch and bool(ledger.superseded))
-    if not is_news:
+    if not any(promotion.snapshot_col for promotion in promotions_of(view)):
+        return view
+
+    rowless = _find_rowless_deliveries(view, ledger, first_new_number)
+    values = _read_path_values(view, ingest, rowless)
+    # A table that has never been noted may have files that were sent again, which Silver has to
+    # weigh too.
+    has_unweighed_resends = not noted.batch and bool(ledger.superseded)
+    if values == noted.values and not has_unweighed_resends:
         ledger.rowless = RowlessDeliveries(ledger.batch, ledger.next_id, values)
         return (yield PlannedWrite(None, ledger))
-    change = Replacement(view)  # a batch of its own, which makes Silver look again
+
+    change = BatchChange(view)  # a batch of its own, which makes Silver look again
     change.ledger.rowless = RowlessDeliveries(change.ledger.batch, ledger.next_id, values)
-    return (yield change.planned(Write()))
+    return (yield change.plan_write(Write()))
 
 
-def _rowless(view: TableView[Ledger], ledger: Ledger, first_new: int) -> list[tuple[str, Entry]]:
-    """Return the loaded deliveries that have no rows, except those that may have lost them to a change by hand."""
-    counts, noted = row_counts(view.table), ledger.rowless
+def _find_rowless_deliveries(
+    view: TableView[Ledger], ledger: Ledger, first_new_number: int
+) -> list[tuple[str, Entry]]:
+    """Return the loaded deliveries that gave no rows, each with its file's name.
+
+    If the table was ever changed by hand, a delivery may have lost its rows that way. Then only
+    those count that were noted as empty before, or have not been looked at yet.
+    """
+    row_counts = count_rows_by_delivery(view.table)
     loaded = view.archive.whole(ledger).loaded()
-    rowless = [(name, entry) for name, entry in loaded if entry.id and entry.id not in counts]
-    if view.edited < 0:
+    rowless = [(name, entry) for name, entry in loaded if entry.id and entry.id not in row_counts]
+    was_changed_by_hand = view.edited >= 0
+    if not was_changed_by_hand:
         return rowless
-    first_unseen = noted.next_id or first_new
+    noted = ledger.rowless
+    first_unseen_number = noted.next_id or first_new_number
     return [
         (name, entry)
         for name, entry in rowless
-        if entry.id in noted.values or entry.id >= first_unseen
+        if entry.id in noted.values or entry.id >= first_unseen_number
     ]
 
 
-def _path_values(
+def _read_path_values(
     view: TableView[Ledger], ingest: Ingest, deliveries: list[tuple[str, Entry]]
 ) -> dict[int, dict[str, str]]:
-    """Return, by delivery, the values that a row of it would have, as text that Spark casts to the column's type."""
-    source, root = ingest.contract.source, root_of(str(ingest.path))
+    """Return the column values that a row of each delivery would have from its path and load.
+
+    The result is by delivery number and column. Each value is text that Spark casts to its type.
+    """
+    source = ingest.contract.source
+    root = root_of(str(ingest.path))
     columns = known_columns(view.entity.table, ingest.contract, view.table)
     values: dict[int, dict[str, str]] = {}
-    texts: dict[str, dict[int, str | None]] = {column.name: {} for column in columns}
+    texts_by_column: dict[str, dict[int, str | None]] = {column.name: {} for column in columns}
     for name, entry in deliveries:
-        path = root if root.endswith(f"/{name}") else f"{root}/{name}"
+        path = f"{root}/{name}"
+        if root.endswith(f"/{name}"):  # the source is this one file
+            path = root
         values[entry.id] = {SOURCE_FILE: path, INGESTED_DATE: entry.date}
-        given = folder_values(name) | (captured_values(name, source) or {})
-        for column_name, keys in match_names(given, columns).items():
-            texts[column_name][entry.id] = given[keys[0]]
+        texts_in_path = folder_values(name) | (captured_values(name, source) or {})
+        for column_name, keys in match_names(texts_in_path, columns).items():
+            texts_by_column[column_name][entry.id] = texts_in_path[keys[0]]
+
     for column in columns:
-        for number, value in _read_values(view, source, column, texts[column.name]).items():
-            values[number][column.name] = value
+        normalized = _normalize_texts(view, source, column, texts_by_column[column.name])
+        for number, text in normalized.items():
+            values[number][column.name] = text
     return values
 
 
-def _read_values(
+def _normalize_texts(
     view: TableView[Ledger], source: Source, column: Column, texts: dict[int, str | None]
 ) -> dict[int, str]:
-    """Read texts as a load would, and leave out those that are no value of the column."""
+    """Read texts as a load would read a column's values, and return them as Spark writes them.
+
+    For example, "01/03/2026" may become "2026-03-01". A text that does not fit is left out.
+    """
     if not texts or column.data_type.is_nested:  # Spark casts no text to a nested type
         return {}
-    import pyarrow as pa  # an idle run needs no Arrow
+    # Imported here, because an idle run needs no Arrow.
+    import pyarrow as pa
 
     from dkops_assets.formats.records import Field, python_values
     from dkops_assets.formats.values.columns import read_column
@@ -95,14 +123,14 @@ def _read_values(
     convention = Convention(source.decimal or LIKELY_DOT, source.date_order or UNKNOWN)
     reader = ValueReader(source, view.engine.settings.project.timezone, convention, column.format)
     typed = read_column(Field(pa.array(texts.values(), pa.string())), column.data_type, reader)
-    values = {}
+    normalized = {}
     for number, value in zip(texts, python_values(typed.values), strict=True):
         if value is None:
             continue
-        if (
-            column.data_type.kind == "TIMESTAMP"
-        ):  # with its offset, as a clock may show one time twice
-            values[number] = json_text(value, reader.project_zone).strip('"').replace("T", " ")
+        if column.data_type.kind == "TIMESTAMP":
+            # With its offset from UTC, because a clock that goes back shows one time twice.
+            quoted_iso_text = json_text(value, reader.project_zone)
+            normalized[number] = quoted_iso_text.strip('"').replace("T", " ")
         else:
-            values[number] = reader.text_of(value)
-    return values
+            normalized[number] = reader.text_of(value)
+    return normalized

@@ -1,10 +1,16 @@
-"""Carries a ledger's names over to a `source.path` that is wider, narrower or somewhere else."""
+"""Carries a ledger's file names over to a `source.path` that is wider, narrower or elsewhere.
+
+A ledger names each file by its path inside the feed's folder, and remembers that folder. If the
+folder changes, the names have to follow, or every file would look new. Either the files *stayed*
+and only the contract's path changed, or they were moved too. Their content tells which.
+"""
 
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice
+from typing import NamedTuple
 
 from dkops_assets.bronze.landing.digests import digest_in_landing
 from dkops_assets.bronze.landing.listing import gives_same_values, root_of, walk_landing
@@ -16,138 +22,213 @@ from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.validation.outcome import Remarking, Remarks
 
-_SAMPLE = 200  # files whose content shows how the names have changed
-_Shift = tuple[str, str]  # the folders that a name loses at its start, and those that it gains
+_SAMPLE_SIZE = 200  # files whose content shows how the names have changed
+_RECENT_FILES = 5  # files that are looked for, when a ledger does not know its folder
+
+# Gives a file's new name for the one that the ledger has.
+_Renaming = Callable[[str], str]
 
 
-def relocated(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> Remarking[Ledger]:
-    """The ledger with its names relative to today's folder. A file that now lies outside it starts with `../`."""
-    settings, storage, root = view.engine.settings, view.engine.storage, root_of(str(ingest.path))
+class _Shift(NamedTuple):
+    """How the start of a name has changed: from "2026/a.csv" to "old/a.csv" is ("2026/", "old/").
+
+    Attributes:
+        lost: The folders that the name no longer starts with.
+        gained: The folders that it starts with in their place.
+    """
+
+    lost: str
+    gained: str
+
+
+def follow_source_path(
+    view: TableView[Ledger], ingest: Ingest, ledger: Ledger
+) -> Remarking[Ledger]:
+    """Return the ledger with its file names relative to the folder that the contract names today.
+
+    A file that now lies outside that folder gets a name that starts with `../`. A warning is
+    yielded if the loaded files were found under other names.
+
+    Args:
+        ledger: A copy, which may be changed.
+    """
+    settings = view.engine.settings
+    root = root_of(str(ingest.path))
     if ledger.folder is not None and ledger.folder == portable(settings, root):
         return ledger
-    if storage.stat(root):  # the source is one file
+    if view.engine.storage.stat(root):  # the source is one file
         root = root.rpartition("/")[0]
-    if ledger.folder == (folder := portable(settings, root)):
+    folder = portable(settings, root)
+    if ledger.folder == folder:
         return ledger
-    is_unchanged = ledger.folder is None and _is_found(view, root, ledger)
-    if not is_unchanged and (ledger.files or ledger.pages or ledger.superseded or ledger.unloaded):
-        if not any(_files(view, ingest)):
+
+    names_still_fit = ledger.folder is None and _has_recent_file_in(view, root, ledger)
+    has_names = bool(ledger.files or ledger.pages or ledger.superseded or ledger.unloaded)
+    if has_names and not names_still_fit:
+        if not any(_walk_feed(view, ingest)):
             return ledger  # the path may be mistyped, and nothing shows yet where the files went
         ledger = view.archive.whole(ledger)
-        old = None if ledger.folder is None else resolve_path(ledger.folder, settings.root)
-        ledger.rename((yield from _new_names(view, ingest, ledger, old, root)))
+        old_root = None
+        if ledger.folder is not None:
+            old_root = resolve_path(ledger.folder, settings.root)
+        renaming = yield from _choose_renaming(view, ingest, ledger, old_root, root)
+        ledger.rename(renaming)
     ledger.folder = folder
     return ledger
 
 
-def seen_from(old: str, new: str) -> Callable[[str], str]:
-    """The names of files that stayed where they were."""
-    return lambda name: posixpath.relpath(f"/{old}/{name}", f"/{new}")
+def rebase_name(name: str, old_folder: str, new_folder: str) -> str:
+    """Return the name that a file in one folder has when it is named from another folder.
+
+    For example, "a.csv" in "landing/orders" is "orders/a.csv" from "landing".
+    """
+    return posixpath.relpath(f"/{old_folder}/{name}", f"/{new_folder}")
 
 
-def is_nested(one: str, other: str) -> bool:
-    return f"{one}/".startswith(f"{other}/") or other.startswith(f"{one}/")
+def are_nested(folder: str, other_folder: str) -> bool:
+    """Tell whether two folders are the same, or one lies inside the other."""
+    return f"{folder}/".startswith(f"{other_folder}/") or other_folder.startswith(f"{folder}/")
 
 
-def _is_found(view: TableView[Ledger], root: str, ledger: Ledger) -> bool:
-    """For a ledger that does not know its folder: whether a recent file is where its name says."""
-    recent = islice(reversed(ledger.files.items()), 5)
-    found = ((view.engine.storage.stat(f"{root}/{name}"), entry) for name, entry in recent)
-    return any(
-        file and (file.size, file.modified) == (entry.size, entry.modified) for file, entry in found
-    )
+def _has_recent_file_in(view: TableView[Ledger], root: str, ledger: Ledger) -> bool:
+    """Tell whether one of the last files loaded is in this folder, with its size and time.
+
+    That is the cheap test for an older ledger, which does not say what its folder was.
+    """
+    for name, entry in islice(reversed(ledger.files.items()), _RECENT_FILES):
+        file = view.engine.storage.stat(f"{root}/{name}")
+        if file and file.size == entry.size and file.modified == entry.modified:
+            return True
+    return False
 
 
-def _files(view: TableView[Ledger], ingest: Ingest) -> Iterator[FileInfo]:
-    return walk_landing(view.engine.storage, str(ingest.path), ingest.contract.source)[1]
+def _walk_feed(view: TableView[Ledger], ingest: Ingest) -> Iterator[FileInfo]:
+    """Return the files that today's path reaches, one by one and in no order."""
+    _, files = walk_landing(view.engine.storage, str(ingest.path), ingest.contract.source)
+    return files
 
 
-def _new_names(
-    view: TableView[Ledger], ingest: Ingest, ledger: Ledger, old: str | None, new: str
-) -> Remarking[Callable[[str], str]]:
-    """Either the files stayed and the path changed, or they were moved too. Their content tells which."""
-    stayed = seen_from(old, new) if old else str
-    pairs = list(islice(_same_files(view, ingest, ledger, stayed), _SAMPLE))
-    if any(stayed(name) == file.name for name, file in pairs):
-        return stayed
-    shifts = Counter(_shift(name, file.name) for name, file in pairs)
-    if old and is_nested(
-        old, new
-    ):  # the files stayed, unless they were moved along under the same names
-        return str if ("", "") in shifts else stayed
-    for (lost, gained), _ in shifts.most_common():
-        if old is None and lost and gained:
-            continue  # nothing says that the path has changed, and a feed may well repeat a file in a new subfolder
-        if lost or gained:
-            yield Remarks(
-                warnings=[
-                    f'Loaded files were found at a new place: "{lost}" is now "{gained}" in their names.'
-                ]
+def _choose_renaming(
+    view: TableView[Ledger], ingest: Ingest, ledger: Ledger, old_root: str | None, new_root: str
+) -> Remarking[_Renaming]:
+    """Return the function that gives each name in the ledger its name in the new folder.
+
+    A sample of the new folder's files is matched with the ledger by content, to see whether the
+    files stayed or were moved. `old_root` is None if the ledger does not know its folder.
+    """
+    name_if_stayed: _Renaming = _keep_name
+    if old_root:
+        name_if_stayed = partial(rebase_name, old_folder=old_root, new_folder=new_root)
+    matches = list(islice(_match_by_content(view, ingest, ledger, name_if_stayed), _SAMPLE_SIZE))
+    if any(name_if_stayed(name) == file.name for name, file in matches):
+        return name_if_stayed
+
+    shifts = Counter(_find_shift(name, file.name) for name, file in matches)
+    if old_root and are_nested(old_root, new_root):
+        # The path was widened or narrowed. The files stayed, unless they were moved along with it.
+        if _Shift("", "") in shifts:
+            return _keep_name
+        return name_if_stayed
+
+    for shift, _ in shifts.most_common():
+        if old_root is None and shift.lost and shift.gained:
+            # Nothing says that the path has changed, and a feed may well repeat a file in a new
+            # subfolder.
+            continue
+        if shift.lost or shift.gained:
+            warning = (
+                f'Loaded files were found at a new place: "{shift.lost}" is now "{shift.gained}" '
+                "in their names."
             )
-        return partial(_shifted, lost=lost, gained=gained)
-    if not old or not any(view.engine.storage.list(old)):
-        return str
-    return stayed  # this is another folder, and a loaded file that follows later is recognized as moved
+            yield Remarks(warnings=[warning])
+        return partial(_shift_name, shift=shift)
+
+    if not old_root or not any(view.engine.storage.list(old_root)):
+        return _keep_name
+    # This is another folder. A loaded file that follows it later is recognized as moved.
+    return name_if_stayed
 
 
-def _shifted(name: str, lost: str, gained: str) -> str:
-    return (
-        name if name.startswith("../") else posixpath.normpath(gained + seen_from("", lost)(name))
-    )
+def _keep_name(name: str) -> str:
+    """Return the name unchanged: the renaming for files that moved along with their folder."""
+    return name
 
 
-def _same_files(
-    view: TableView[Ledger], ingest: Ingest, ledger: Ledger, stayed: Callable[[str], str]
+def _shift_name(name: str, shift: _Shift) -> str:
+    """Return a name with its first folders exchanged. One outside the feed stays as it is."""
+    if name.startswith("../"):
+        return name
+    rest = rebase_name(name, "", shift.lost)
+    return posixpath.normpath(shift.gained + rest)
+
+
+def _match_by_content(
+    view: TableView[Ledger], ingest: Ingest, ledger: Ledger, name_if_stayed: _Renaming
 ) -> Iterator[tuple[str, FileInfo]]:
-    """Names in the ledger, each with the file in Landing that has its content."""
-    known: dict[str, list[tuple[str, Entry | Unloaded]]] = {}
-    everything: list[tuple[str, Entry | Unloaded]] = [
+    """Yield names in the ledger, each with a file in the new folder that has its content.
+
+    A file is hashed only if a delivery has its base name and its size.
+    """
+    deliveries: list[tuple[str, Entry | Unloaded]] = [
         *ledger.loaded(),
         *ledger.with_fate("retracted", "refused", "lifted"),
     ]
-    for name, delivery in everything:
-        known.setdefault(posixpath.basename(name), []).append((name, delivery))
-    hashes = Ledger()  # the real one's names do not fit these files yet
-    for file in _files(view, ingest):
-        alike = [
+    by_base_name: dict[str, list[tuple[str, Entry | Unloaded]]] = {}
+    for name, delivery in deliveries:
+        by_base_name.setdefault(posixpath.basename(name), []).append((name, delivery))
+
+    # Digests are cached by name, and the real ledger's names do not fit these files yet.
+    digest_cache = Ledger()
+    for file in _walk_feed(view, ingest):
+        candidates = [
             (name, delivery)
-            for name, delivery in known.get(posixpath.basename(file.name), ())
-            if delivery.size in (file.size, UNKNOWN_SIZE)
-            and _may_be_moved(name, delivery, file, stayed, ingest)
+            for name, delivery in by_base_name.get(posixpath.basename(file.name), ())
+            if _may_be_same_file(ingest, name, delivery, file, name_if_stayed)
         ]
-        digest = digest_in_landing(view.engine.storage, file, hashes) if alike else None
-        if names := [name for name, delivery in alike if delivery.digest in (digest, None)]:
-            yield (
-                min(
-                    names,
-                    key=lambda name: (stayed(name) != file.name, len(_shift(name, file.name)[0])),
-                ),
-                file,
-            )
+        if not candidates:
+            continue
+        digest = digest_in_landing(view.engine.storage, file, digest_cache)
+        names = [name for name, delivery in candidates if delivery.digest in (digest, None)]
+        if names:
+            yield _choose_likeliest_name(names, file, name_if_stayed), file
 
 
-def _may_be_moved(
+def _may_be_same_file(
+    ingest: Ingest,
     name: str,
     delivery: Entry | Unloaded,
     file: FileInfo,
-    stayed: Callable[[str], str],
-    ingest: Ingest,
+    name_if_stayed: _Renaming,
 ) -> bool:
-    """The same bytes under a path that gives other column values are other rows, unless it is the very same file."""
-    is_same_file = stayed(name) == file.name or (
-        isinstance(delivery, Entry) and delivery.modified == file.modified
-    )
-    return is_same_file or gives_same_values(name, file.name, ingest.contract.source)
+    """Tell, without opening a file, whether it may be a known delivery under a new name.
+
+    The same bytes under a path that gives other column values are other rows, unless the file's
+    place or modified time shows it to be the very same file.
+    """
+    if delivery.size not in (file.size, UNKNOWN_SIZE):
+        return False
+    if name_if_stayed(name) == file.name:
+        return True
+    if isinstance(delivery, Entry) and delivery.modified == file.modified:
+        return True
+    return gives_same_values(name, file.name, ingest.contract.source)
 
 
-def _shift(old: str, new: str) -> _Shift:
-    before, after = old.split("/"), new.split("/")
-    shared = len(
-        list(
-            takewhile(lambda pair: pair[0] == pair[1], zip(before[::-1], after[::-1], strict=False))
-        )
-    )
-    lost, gained = (
-        "".join(f"{segment}/" for segment in name[:-shared]) for name in (before, after)
-    )
-    return lost, gained
+def _choose_likeliest_name(names: list[str], file: FileInfo, name_if_stayed: _Renaming) -> str:
+    """Return the old name that needs no move to explain the file, else the one that loses least."""
+    for name in names:
+        if name_if_stayed(name) == file.name:
+            return name
+    return min(names, key=lambda name: len(_find_shift(name, file.name).lost))
+
+
+def _find_shift(old_name: str, new_name: str) -> _Shift:
+    """Return the folders in which two names differ, before the ending that they share."""
+    old_segments = old_name.split("/")
+    new_segments = new_name.split("/")
+    while old_segments and new_segments and old_segments[-1] == new_segments[-1]:
+        old_segments.pop()
+        new_segments.pop()
+    lost = "".join(f"{segment}/" for segment in old_segments)
+    gained = "".join(f"{segment}/" for segment in new_segments)
+    return _Shift(lost, gained)

@@ -1,28 +1,56 @@
-"""Finds the deliveries that a Bronze table has rows of."""
+"""Finds out from a Bronze table's own rows which deliveries it has.
+
+Each row carries the number of its delivery in `_file_id`, and the path of its file in
+`_source_file`. Repairs count rows by that number, and a lost ledger is rebuilt from both. Rows that
+another tool loaded have a path and no number. A ledger names a file by its path inside the feed's
+folder.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from urllib.parse import unquote
 
-from dkops_assets.bronze.landing.listing import root_of
-from dkops_assets.bronze.ledger.source_path import seen_from
-from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.graph.technical_columns import (
-    BATCH,
-    FILE_ID,
-    INGESTED_DATE,
-    LOAD,
-    SOURCE_FILE,
-)
+from dkops_assets.bronze.ledger.source_path import rebase_name
+from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_DATE, LOAD, SOURCE_FILE
 from dkops_assets.state.ledger.model import Entry, Ledger, rows_of
-from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import Snapshot
 
 
+def count_rows_by_delivery(
+    table: Snapshot | None, entries: Sequence[Entry] | None = None
+) -> dict[int, int]:
+    """Return how many rows a table has of each delivery, by number. One with none is left out.
+
+    Args:
+        table: A Bronze table or its quarantine, or None if it does not exist.
+        entries: The deliveries to count, or None for all.
+
+    Raises:
+        StateError: If one of `entries` was loaded by another tool, and so has no number.
+    """
+    if not table or entries == [] or not table.column(FILE_ID):
+        return {}
+    condition = "true" if entries is None else rows_of(entries)
+    counts = table.query(
+        f"SELECT {FILE_ID} AS id, count(*) AS n FROM t WHERE {condition} GROUP BY {FILE_ID}"
+    )
+    return {row["id"]: row["n"] for row in counts}
+
+
 @dataclass(frozen=True)
-class _Stored:
-    """A delivery, as its rows describe it."""
+class StoredDelivery:
+    """A delivery, as its rows describe it. A number that the rows lack is 0.
+
+    Attributes:
+        name: Its file's name, as a ledger has it.
+        id: Its number.
+        load: The number of the load that it came in, which orders arrivals.
+        date: The day of that load, as ISO text, or "" if the rows do not tell.
+        batch: The last batch that wrote any of its rows.
+        loaded_at: When that was, in seconds since 1970.
+    """
 
     name: str
     id: int
@@ -32,62 +60,116 @@ class _Stored:
     loaded_at: float
 
 
-class _Reader:
+class StoredDeliveryReader:
+    """Reads the deliveries of a table and of its quarantine, and finds each one's file name."""
+
     def __init__(
-        self, view: TableView[Ledger], ingest: Ingest, old: Ledger, present: Collection[str]
+        self, root: str, old_ledger: Ledger, names_in_landing: Collection[str], now: datetime
     ) -> None:
-        self.present, self._root, self._now = present, root_of(str(ingest.path)), view.now
-        self._claimed: dict[str, str] = {}  # the stored path behind each name
-        self._names = {
-            record.id: name for name, records in old.unloaded.items() for record in records
-        }
-        self._names |= {entry.id: name for name, entry in old.loaded() if entry.id}
+        """Prepare to name files.
 
-    def deliveries(self, table: Snapshot, stamp: str, has_files: bool = True) -> list[_Stored]:
-        moment = stamp if table.column(stamp) else "CAST(NULL AS TIMESTAMP)"
-        day = f"CAST({INGESTED_DATE} AS STRING)" if table.column(INGESTED_DATE) else "''"
-        source, id = (SOURCE_FILE, FILE_ID) if has_files else ("''", "0")
-        each = f"{source} AS path, {id} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, {moment} AS moment"
-        found = table.query(
-            f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment "
-            f"FROM (SELECT {each} FROM t) files GROUP BY path, id, loaded, day"
+        Args:
+            root: The feed's folder today.
+            old_ledger: What is left of the ledger. The name that it has for a number is kept.
+            names_in_landing: The files that the feed has today.
+            now: Stands in for the time of a load where the rows have none.
+        """
+        self._root = root
+        self._names_in_landing = names_in_landing
+        self._now = now
+        self._path_by_name: dict[str, str] = {}  # so that two stored paths never share a name
+        self._name_by_number: dict[int, str] = {}
+        for name, records in old_ledger.unloaded.items():
+            for record in records:
+                self._name_by_number[record.id] = name
+        for name, entry in old_ledger.loaded():
+            if entry.id:
+                self._name_by_number[entry.id] = name
+
+    def read_deliveries(
+        self, table: Snapshot, time_column: str, has_files: bool = True
+    ) -> list[StoredDelivery]:
+        """Return the deliveries that a table has rows of.
+
+        Args:
+            table: The Bronze table or its quarantine.
+            time_column: The column that says when a row was written.
+            has_files: False for a source that Spark reads. Each load is then one delivery.
+        """
+        groups = table.query(_group_by_delivery_sql(table, time_column, has_files))
+        paths = [_plain_path(group) for group in groups]
+        for path in paths:
+            name = self._name_inside_feed(path)
+            if name:
+                self._path_by_name[name] = path
+        return [self._describe(group, path) for group, path in zip(groups, paths, strict=True)]
+
+    def _describe(self, group: dict[str, Any], path: str) -> StoredDelivery:
+        """Return the delivery for one result row of the query that groups a table's rows."""
+        name = self._name_by_number.get(group["id"])
+        if not name:
+            name = self._name_inside_feed(path) or self._name_outside_feed(path)
+        written_at = group["moment"] or self._now
+        return StoredDelivery(
+            name=name,
+            id=group["id"] or 0,
+            load=group["loaded"] or 0,
+            date=group["day"] or "",
+            batch=group["batch"] or 0,
+            loaded_at=written_at.timestamp(),
         )
-        # Rows from before this product have a URL for a path, and no id; no later delivery replaces them.
-        paths = [(row["path"] or "") if row["id"] else unquote(row["path"] or "") for row in found]
-        self._claimed |= {name: path for path in paths if (name := self._inside(path))}
-        return [self._stored(row, path) for row, path in zip(found, paths, strict=True)]
 
-    def _stored(self, row: dict[str, Any], path: str) -> _Stored:
-        name = self._names.get(row["id"]) or self._inside(path) or self._outside(path)
-        loaded_at = (row["moment"] or self._now).timestamp()
-        return _Stored(
-            name, row["id"] or 0, row["loaded"] or 0, row["day"] or "", row["batch"] or 0, loaded_at
-        )
+    def _name_inside_feed(self, path: str) -> str:
+        """Return the part of a stored path below the feed's folder, or "" if it lies elsewhere.
 
-    def _inside(self, path: str) -> str:
-        """Its name if it lies in the feed's folder, also where the project or its Landing has moved since."""
+        The project or its Landing may have moved since, so a folder of the same name counts too.
+        """
         if path.startswith(f"{self._root}/"):
             return path.removeprefix(f"{self._root}/")
-        return path.rpartition(f"/{self._root.rpartition('/')[2]}/")[2].removeprefix(path)
+        folder_name = self._root.rpartition("/")[2]
+        _, separator, name = path.rpartition(f"/{folder_name}/")
+        return name if separator else ""
 
-    def _outside(self, path: str) -> str:
-        """The file was either moved into the feed, or left behind by it. Two stored files never share a name."""
+    def _name_outside_feed(self, path: str) -> str:
+        """Return a name for a stored path that does not lie in the feed's folder.
+
+        If Landing has a file whose name ends this path, and no other path has claimed it, the file
+        was moved into the feed. Otherwise it was left behind, and its name starts with `../`.
+        """
         segments = path.split("/")
-        endings = ("/".join(segments[start:]) for start in range(len(segments)))
-        moved = (
-            end
-            for end in endings
-            if end in self.present and self._claimed.setdefault(end, path) == path
-        )
-        return next(moved, None) or seen_from("", self._root)(path)
+        for start in range(len(segments)):
+            ending = "/".join(segments[start:])
+            if ending not in self._names_in_landing:
+                continue
+            claimed_by = self._path_by_name.setdefault(ending, path)
+            if claimed_by == path:
+                return ending
+        return rebase_name(path, "", self._root)
 
 
-def row_counts(table: Snapshot | None, entries: Sequence[Entry] | None = None) -> dict[int, int]:
-    """The rows that the table has of these deliveries, or of all."""
-    if not table or entries == [] or not table.column(FILE_ID):
-        return {}
-    where = "true" if entries is None else rows_of(entries)
-    found = table.query(
-        f"SELECT {FILE_ID} AS id, count(*) AS n FROM t WHERE {where} GROUP BY {FILE_ID}"
+def _group_by_delivery_sql(table: Snapshot, time_column: str, has_files: bool) -> str:
+    """Return the query that gives one row for each delivery in a table, which it calls `t`."""
+    moment = "CAST(NULL AS TIMESTAMP)"
+    if table.column(time_column):
+        moment = time_column
+    day = "''"
+    if table.column(INGESTED_DATE):
+        day = f"CAST({INGESTED_DATE} AS STRING)"
+    path = SOURCE_FILE if has_files else "''"
+    number = FILE_ID if has_files else "0"
+    columns = (
+        f"{path} AS path, {number} AS id, {LOAD} AS loaded, {day} AS day, {BATCH}, "
+        f"{moment} AS moment"
     )
-    return {row["id"]: row["n"] for row in found}
+    return (
+        f"SELECT path, id, loaded, day, max({BATCH}) AS batch, max(moment) AS moment "
+        f"FROM (SELECT {columns} FROM t) files GROUP BY path, id, loaded, day"
+    )
+
+
+def _plain_path(group: dict[str, Any]) -> str:
+    """Return a delivery's stored path. Another tool's rows have it as a URL, which is decoded."""
+    path: str = group["path"] or ""
+    if group["id"]:
+        return path
+    return unquote(path)

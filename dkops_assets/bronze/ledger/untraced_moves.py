@@ -1,18 +1,18 @@
-"""Finds the files that were moved before a ledger was lost.
+"""Finds the files that were moved in Landing before a ledger was lost.
 
-A rebuilt ledger has each delivery under the name that its rows carry, and no digest if that name is gone. A file that
-the ledger does not know is then recognized by its rows.
+A rebuilt ledger has each delivery under the name that its rows carry. If no file has that name any
+more, the delivery has no digest (hash of the content) by which its moved file could be recognized.
+So the files that the ledger does not know are read, and matched with deliveries by their rows.
 """
 
 from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.batches import MAX_FILES
+from dkops_assets.bronze.batches import MAX_BATCH_FILES
 from dkops_assets.bronze.landing.digests import digest_in_landing
 from dkops_assets.bronze.landing.listing import Listing, gives_same_values, list_landing
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -21,120 +21,151 @@ from dkops_assets.engine.sql import row_json
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, rows_of
-from dkops_assets.state.view import TableView, first_write
+from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.files.arrow_rows import frame_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_Content = tuple[object, ...]  # a number of rows, and the sum of their hashes
+# A number of rows and the sum of their hashes, which their order does not change.
+_Fingerprint = tuple[object, ...]
+# A file's name in the ledger, and one of its deliveries.
+_NamedEntry = tuple[str, Entry]
 
 
 def trace_moves(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> None:
-    """Give each delivery that has no digest the name of the unknown file that has its rows. The ledger has no pages."""
-    contract, storage = ingest.contract, view.engine.storage
-    loaded = ledger.files.items() if contract.is_snapshot else ledger.loaded()
-    lost = [(name, entry) for name, entry in loaded if entry.id and entry.digest is None]
-    if not lost or not view.table:
+    """Match each delivery that has no digest with the unknown file in Landing that has its rows.
+
+    Args:
+        ledger: A ledger that was just rebuilt, with its archive read in. It is changed in place.
+    """
+    contract = ingest.contract
+    storage = view.engine.storage
+    deliveries: Iterable[_NamedEntry] = ledger.loaded()
+    if contract.is_snapshot:
+        deliveries = ledger.files.items()  # only the last snapshot's files can still be in Landing
+    untraced = [(name, entry) for name, entry in deliveries if entry.id and entry.digest is None]
+    if not untraced or not view.table:
         return
     listing = list_landing(storage, str(ingest.path), contract.source)
-    last_load = max(entry.modified for _, entry in lost)
-    base_names = {posixpath.basename(name) for name, _ in lost} if is_url(listing.root) else set()
-    unknown = [
-        file
-        for file in listing.files
-        if not ledger.versions(file.name)
-        and (file.modified <= last_load or posixpath.basename(file.name) in base_names)
-    ]
-    if not unknown:
+    candidates = _find_candidate_files(listing, ledger, untraced)
+    if not candidates:
         return
-    stored = _contents(
-        view, contract, view.table.frame().where(rows_of(entry for _, entry in lost))
-    )
-    by_content: dict[_Content | None, list[tuple[str, Entry]]] = defaultdict(list)
-    for name, entry in lost:
-        by_content[stored.get(entry.id)].append((name, entry))
-    for file, content in _contents_of_files(view, contract, listing, ledger, unknown).items():
-        alike = (
-            pair
-            for pair in by_content[content]
-            if gives_same_values(pair[0], file.name, contract.source)
-        )
-        found = next(alike, None)
-        if found:
-            by_content[content].remove(found)
-            _assign(
-                ledger, *found, file, digest_in_landing(storage, file, ledger), contract.is_snapshot
-            )
+
+    stored_rows = view.table.frame().where(rows_of(entry for _, entry in untraced))
+    stored_fingerprints = _fingerprint_deliveries(view, contract, stored_rows)
+    unmatched: dict[_Fingerprint | None, list[_NamedEntry]] = defaultdict(list)
+    for name, entry in untraced:
+        unmatched[stored_fingerprints.get(entry.id)].append((name, entry))
+
+    file_fingerprints = _fingerprint_files(view, contract, listing, ledger, candidates)
+    for file, fingerprint in file_fingerprints.items():
+        for name, entry in unmatched[fingerprint]:
+            if gives_same_values(name, file.name, contract.source):
+                unmatched[fingerprint].remove((name, entry))
+                digest = digest_in_landing(storage, file, ledger)
+                _record_match(ledger, name, entry, file, digest, contract.is_snapshot)
+                break
 
 
-def _assign(
+def _find_candidate_files(
+    listing: Listing, ledger: Ledger, untraced: list[_NamedEntry]
+) -> list[FileInfo]:
+    """Return the files that the ledger does not know, and that may be moved deliveries.
+
+    On a disk a move keeps the modified time, so such a file is older than the last load. A bucket
+    gives it a new time, so there a file with a delivery's base name counts too.
+    """
+    last_load_time = max(entry.modified for _, entry in untraced)
+    base_names = set()
+    if is_url(listing.root):
+        base_names = {posixpath.basename(name) for name, _ in untraced}
+    candidates = []
+    for file in listing.files:
+        if ledger.versions(file.name):
+            continue
+        if file.modified <= last_load_time or posixpath.basename(file.name) in base_names:
+            candidates.append(file)
+    return candidates
+
+
+def _record_match(
     ledger: Ledger, name: str, entry: Entry, file: FileInfo, digest: str, is_snapshot: bool
 ) -> None:
-    known = entry._replace(size=file.size, digest=digest)
-    if file.modified <= entry.modified:
-        ledger.unload(name, entry, "replaced")
-        ledger.strike(name, entry.id)
-        if not is_snapshot:
-            ledger.reinstate(name)
-        ledger.files[file.name] = known._replace(modified=file.modified, mark=file.mark)
-    elif ledger.files.get(name) == entry:
-        ledger.files[name] = (
-            known  # the file is younger than the load, so at most a move is suspected
-        )
+    """Note in the ledger that a file has the rows of the delivery known under `name`.
+
+    A file that is older than the load was moved, and the delivery takes its name. A younger one
+    may be a new copy. The delivery then only learns its digest, and the run suspects a move.
+    """
+    entry_with_digest = entry._replace(size=file.size, digest=digest)
+    if file.modified > entry.modified:
+        if ledger.files.get(name) == entry:
+            ledger.files[name] = entry_with_digest
+        return
+
+    # Together, these two calls remove the delivery from its old name without a trace.
+    ledger.unload(name, entry, "replaced")
+    ledger.strike(name, entry.id)
+    if not is_snapshot:
+        ledger.reinstate(name)
+    ledger.files[file.name] = entry_with_digest._replace(modified=file.modified, mark=file.mark)
 
 
-def _contents_of_files(
+def _fingerprint_files(
     view: TableView[Ledger],
     contract: IngestionContract,
     listing: Listing,
     ledger: Ledger,
     files: list[FileInfo],
-) -> dict[FileInfo, _Content]:
-    """Read files as a reload would, and write nothing. One that is invalid, or gives no rows, is left out."""
-    from dkops_assets.bronze.batch_load import reload_batch  # an idle run needs none of this
+) -> dict[FileInfo, _Fingerprint]:
+    """Return a fingerprint of the rows that each file would give. Nothing is written.
 
-    numbered = dict(enumerate(files, ledger.next_id))
-    planned = None
-    if len(files) <= MAX_FILES:
+    A file that is invalid, or gives no rows, is left out. If the files cannot be read as one
+    batch, each half is tried by itself.
+    """
+    # Imported here, because an idle run needs none of it.
+    from dkops_assets.bronze.batch_load import rehearse_reload
+
+    if len(files) <= MAX_BATCH_FILES:
+        # Only a loaded file can be reloaded, so each gets a made-up delivery in a copy.
+        files_by_number = dict(enumerate(files, ledger.next_id))
         trial_ledger = ledger.copy()
-        for number, file in numbered.items():
-            trial_ledger.files[file.name] = Entry(
-                UNKNOWN_SIZE, 0, None, number, 0, view.options.date.isoformat()
-            )
-        trial = replace(view, _cursor=trial_ledger, unfinished=None)
-        with closing(reload_batch(trial, contract, listing, files)) as plan:
-            planned = first_write(plan)
-    if planned and planned.write and planned.write.rows is not None:
-        contents = _contents(view, contract, frame_of(planned.write.rows))
-        return {numbered[number]: content for number, content in contents.items()}
+        today = view.options.date.isoformat()
+        for number, file in files_by_number.items():
+            trial_ledger.files[file.name] = Entry(UNKNOWN_SIZE, 0, None, number, 0, today)
+        planned = rehearse_reload(view, contract, listing, trial_ledger, files)
+        if planned and planned.write and planned.write.rows is not None:
+            by_number = _fingerprint_deliveries(view, contract, frame_of(planned.write.rows))
+            return {files_by_number[number]: by_number[number] for number in by_number}
+
     if len(files) == 1:
         return {}
-    halves = files[: len(files) // 2], files[len(files) // 2 :]
-    first, second = (_contents_of_files(view, contract, listing, ledger, half) for half in halves)
-    return first | second
+    middle = len(files) // 2
+    first_half = _fingerprint_files(view, contract, listing, ledger, files[:middle])
+    second_half = _fingerprint_files(view, contract, listing, ledger, files[middle:])
+    return first_half | second_half
 
 
-def _contents(
+def _fingerprint_deliveries(
     view: TableView[Ledger], contract: IngestionContract, rows: DataFrame
-) -> dict[int, _Content]:
-    """Return, by delivery, a fingerprint of the values that come from its file."""
+) -> dict[int, _Fingerprint]:
+    """Return a fingerprint of each delivery's rows, by its number.
+
+    Technical columns and those with a default are left out, as they may differ with each load.
+    """
     from pyspark.sql.functions import expr
 
     assert view.table
     table = view.entity.table
-    ignored = {
-        *technical_columns(table, contract),
-        *(column.name for column in table.columns if column.default),
-    }
+    ignored = set(technical_columns(table, contract))
+    ignored |= {column.name for column in table.columns if column.default}
     columns = sorted(
         name for name in view.table.types if name in rows.columns and name not in ignored
     )
     if not columns:
         return {}
-    hashed = rows.selectExpr(
-        FILE_ID, f"CAST(xxhash64({row_json(columns)}) AS DECIMAL(20, 0)) AS hash"
-    )
+    row_hash = f"CAST(xxhash64({row_json(columns)}) AS DECIMAL(20, 0)) AS hash"
+    hashed = rows.selectExpr(FILE_ID, row_hash)
     summed = hashed.groupBy(FILE_ID).agg(expr("count(*)"), expr("sum(hash)"))
-    return {row[0]: tuple(row[1:]) for row in summed.collect()}
+    return {number: (count, hash_sum) for number, count, hash_sum in summed.collect()}

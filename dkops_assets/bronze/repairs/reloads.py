@@ -1,4 +1,9 @@
-"""Decides which files `--reload` reads again in the place of their newest deliveries."""
+"""Decides which files `dkops run --reload` reads again in place of their newest deliveries.
+
+A load of files asks this before it looks for new ones. A file that matches the glob and is not
+chosen here is left to that load, which makes a new delivery of it or skips it. A digest is the hash
+of a file's content.
+"""
 
 from functools import lru_cache
 
@@ -21,46 +26,54 @@ from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
 
-def files_to_reload(
+def choose_files_to_reload(
     view: TableView[Ledger],
     contract: IngestionContract,
     listing: Listing,
     ledger: Ledger,
     glob: str,
 ) -> Remarking[list[FileInfo]]:
-    """Return the files that match the glob and correct a delivery. The ledger has no pages, and learns of moves.
+    """Return the files that match the glob and correct a delivery, and warn of the other matches.
 
-    Raises ContractError if the glob matches no file of any feed: the run would take a correction for a new delivery.
+    Args:
+        listing: The feed's files in Landing.
+        ledger: With its archive read in. It learns of moved files and of digests.
+        glob: The value of `--reload`.
+
+    Raises:
+        ContractError: If the glob matches no file of any feed. If the run went on after such a
+            typing mistake, it would take the correction for a new delivery.
     """
     follow_moves(view, listing, ledger, contract)
-    present = {file.name for file in listing.files}
-    names = set(matching(listing.root, {*present, *ledger.files}, glob))
-    gone = sorted(names - present)
-    if gone:
-        yield Remarks(
-            warnings=[
-                f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
-            ]
-        )
-    if not names and not _matches_in_any_feed(view.engine, view.options.run_id, glob):
-        raise ContractError(
-            f'{view.entity.name}: nothing was written. --reload "{glob}" matches no file in {listing.root}, or in '
-            f"any other feed.\n{files_command(view.engine.project, view.entity)} lists the files."
-        )
+    names_in_landing = {file.name for file in listing.files}
+    names = set(matching(listing.root, {*names_in_landing, *ledger.files}, glob))
     if not names:
-        yield Remarks(
-            warnings=[f'--reload "{glob}" matches no file in {listing.root}, only in another feed.']
+        if not _matches_in_any_feed(view.engine, view.options.run_id, glob):
+            raise ContractError(
+                f'{view.entity.name}: nothing was written. --reload "{glob}" matches no file in '
+                f"{listing.root}, or in any other feed.\n"
+                f"{files_command(view.engine.project, view.entity)} lists the files."
+            )
+        warning = f'--reload "{glob}" matches no file in {listing.root}, only in another feed.'
+        yield Remarks(warnings=[warning])
+
+    gone = sorted(names - names_in_landing)
+    if gone:
+        warning = (
+            f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
         )
-    return (
-        yield from _corrections(
-            view, contract, listing, ledger, [file for file in listing.files if file.name in names]
-        )
-    )
+        yield Remarks(warnings=[warning])
+    matched_files = [file for file in listing.files if file.name in names]
+    return (yield from _choose_corrections(view, contract, listing, ledger, matched_files))
 
 
 @lru_cache(maxsize=1)
 def _matches_in_any_feed(engine: Engine, run_id: str, glob: str) -> bool:
-    """Every Bronze flow of a run is given the glob, so the answer is cached for that run."""
+    """Tell whether the glob matches a file of any Bronze table, in Landing or in its ledger.
+
+    Every Bronze flow of a run is given the glob and may ask. `run_id` is only there so that the
+    cached answer holds for that one run.
+    """
     for entity in engine.project.graph.entities.values():
         ingest = entity.kind.ingest
         if entity.external or not ingest or ingest.is_read_by_spark(engine.settings):
@@ -69,64 +82,75 @@ def _matches_in_any_feed(engine: Engine, run_id: str, glob: str) -> bool:
         names = {file.name for file in listing.files}
         state = load_state(engine, entity.key)
         if state and isinstance(state.cursor, Ledger):
-            names.update(
-                Archive(engine.storage, private_folder(engine, entity.key))
-                .whole(state.cursor)
-                .files
-            )
+            archive = Archive(engine.storage, private_folder(engine, entity.key))
+            names.update(archive.whole(state.cursor).files)
         if matching(listing.root, names, glob):
             return True
     return False
 
 
-def _corrections(
+def _choose_corrections(
     view: TableView[Ledger],
     contract: IngestionContract,
     listing: Listing,
     ledger: Ledger,
-    matched: list[FileInfo],
+    matched_files: list[FileInfo],
 ) -> Remarking[list[FileInfo]]:
-    """Content that came after a refused or retracted delivery is a delivery of its own, and replaces no other day's."""
-    files, retracted, following = [], [], {}
-    comparison, today = Comparison(view, ledger, contract), view.options.date.isoformat()
+    """Return the matched files whose content is to replace that of their newest delivery.
+
+    Left out are files that were never loaded, and retracted content. So is content that came after
+    a refused or retracted delivery: it is a delivery of its own, and replaces no other day's.
+    """
+    comparison = Comparison(view, ledger, contract)
+    today = view.options.date.isoformat()
+    # If no delivery was ever refused or taken out, the content cannot matter, and is not hashed.
     if ledger.unloaded:
-        take_digests_ahead(view.engine, matched, ledger)
-    for file in matched:
+        take_digests_ahead(view.engine, matched_files, ledger)
+
+    corrections = []
+    retracted_labels = []
+    staying_by_label: dict[str, Entry] = {}  # the deliveries that a new one follows
+    for file in matched_files:
         entry = ledger.newest(file.name)
-        digest = digest_in_landing(view.engine.storage, file, ledger) if ledger.unloaded else None
+        digest = None
+        if ledger.unloaded:
+            digest = digest_in_landing(view.engine.storage, file, ledger)
         if entry and digest in (None, entry.digest):
-            files.append(file)
+            corrections.append(file)
         elif comparison.is_retracted(file):
-            retracted.append(listing.label(file.name))
+            retracted_labels.append(listing.label(file.name))
         elif not entry:
             continue
-        elif _is_overwrite(contract, ledger, file.name, entry, digest, today):
-            files.append(file)
+        elif _is_same_day_overwrite(contract, ledger, file.name, entry, digest, today):
+            corrections.append(file)
         elif ledger.has_later_delivery(file.name, entry, digest):
-            following[listing.label(file.name)] = entry
+            if entry.id:  # another tool's rows have no number that a warning could name
+                staying_by_label[listing.label(file.name)] = entry
         else:
-            files.append(file)
-    if retracted:
-        yield Remarks(
-            warnings=[
-                f"{listed(retracted)}: retracted, so not reloaded. `dkops retract --undo` lifts a retraction."
-            ]
+            corrections.append(file)
+
+    if retracted_labels:
+        warning = (
+            f"{listed(retracted_labels)}: retracted, so not reloaded. "
+            "`dkops retract --undo` lifts a retraction."
         )
-    staying = {label: entry for label, entry in following.items() if entry.id}
-    if staying and contract.source.on_change != "replace" and not contract.is_snapshot:
-        command = retract_command(
-            view.engine.project, view.entity, (entry.id for entry in staying.values())
-        )
-        yield Remarks(
-            warnings=[
-                f"{listed(list(staying))}: loaded as a new delivery, as the one before it was refused or retracted. "
-                f"The earlier rows stay; {command} takes them out."
-            ]
-        )
-    return files
+        yield Remarks(warnings=[warning])
+    if staying_by_label and contract.source.on_change != "replace" and not contract.is_snapshot:
+        yield Remarks(warnings=[_describe_staying_rows(view, staying_by_label)])
+    return corrections
 
 
-def _is_overwrite(
+def _describe_staying_rows(view: TableView[Ledger], staying_by_label: dict[str, Entry]) -> str:
+    """Return the warning that files are loaded beside their earlier rows, not in their place."""
+    numbers = [entry.id for entry in staying_by_label.values()]
+    command = retract_command(view.engine.project, view.entity, numbers)
+    return (
+        f"{listed(list(staying_by_label))}: loaded as a new delivery, as the one before it was "
+        f"refused or retracted. The earlier rows stay; {command} takes them out."
+    )
+
+
+def _is_same_day_overwrite(
     contract: IngestionContract,
     ledger: Ledger,
     name: str,
@@ -134,8 +158,14 @@ def _is_overwrite(
     digest: str | None,
     today: str,
 ) -> bool:
-    """Tell whether this content came on the day of the entry's load, with no `on_change` to say what that means."""
+    """Tell whether a file's new content came on the day of its last load, with no rule for that.
+
+    Without `on_change`, a run refuses such content if it lacks earlier records. `--reload` is how
+    the user then says that it is a correction, on that day or a later one.
+    """
     if contract.source.on_change or contract.is_snapshot or contract.is_streaming:
         return False
-    refused = ledger.find(name, digest, "held", "refused", "lifted")
-    return entry.date == today or bool(refused and refused.overwrites == entry.id)
+    if entry.date == today:
+        return True
+    earlier_attempt = ledger.find(name, digest, "held", "refused", "lifted")
+    return earlier_attempt is not None and earlier_attempt.overwrites == entry.id

@@ -1,14 +1,22 @@
-"""Gives a damaged or deleted Bronze table back what Landing still has, and names the deliveries that it has not."""
+"""Gives a damaged or deleted Bronze table back what Landing still has, and names what it has not.
 
-from dataclasses import replace
+The runner calls this. For a damaged table, a full refresh has first *salvaged* it: made it readable
+again, without its broken files and commits. A `Loss` says what went. The ledger, the list of
+deliveries, is still right, so the table is made to agree with it.
+"""
 
-from dkops_assets.bronze.batches import MAX_FILES, split_into_batches
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from dkops_assets.bronze.batches import split_into_batches
 from dkops_assets.bronze.landing.digests import digest_in_landing, has_content_of
 from dkops_assets.bronze.landing.listing import Listing, list_landing
 from dkops_assets.bronze.landing.moved_files import follow_moves
-from dkops_assets.bronze.ledger.recovery import catch_up
-from dkops_assets.bronze.ledger.source_path import relocated
-from dkops_assets.bronze.ledger.stored_deliveries import row_counts
+from dkops_assets.bronze.ledger.recovery import recover_ledger
+from dkops_assets.bronze.ledger.source_path import follow_source_path
+from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.errors import DataError, StateError
@@ -24,211 +32,312 @@ from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.outcome import Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
-_NAMED = 1000  # deliveries in a message
-_UNNUMBERED = Transaction(
-    "dkops", 0, lasting=False
-)  # of a write that moves no cursor, and is safe to repeat
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
-_Deliveries = list[tuple[str, Entry]]  # each with the name of its file
+_MAX_NAMED = 1000  # deliveries in one message
+# Marks a write that leaves the ledger as it is, and is safe to repeat.
+_UNNUMBERED = Transaction("dkops", 0, lasting=False)
+
+# Deliveries, each with the name of its file.
+_Deliveries = list[tuple[str, Entry]]
+
+
+@dataclass
+class _Damage:
+    """The deliveries that a loss may have touched, by what can be done for them.
+
+    Attributes:
+        files_to_reload: The files in Landing that still have such a delivery's content.
+        lost_rows: The other deliveries that may lack rows in the table.
+        lost_rejects: The other deliveries that may lack records only in the quarantine.
+    """
+
+    files_to_reload: list[FileInfo] = field(default_factory=list)
+    lost_rows: _Deliveries = field(default_factory=list)
+    lost_rejects: _Deliveries = field(default_factory=list)
 
 
 def plan_restoration(view: TableView[Ledger], loss: Loss, quarantine_loss: Loss) -> Plan[Ledger]:
-    """Make a salvaged table and its quarantine agree with the ledger again, as far as Landing allows."""
+    """Plan to make a salvaged table and its quarantine agree with the ledger, as Landing allows.
+
+    Args:
+        view: The salvaged table and its ledger.
+        loss: What the table has lost.
+        quarantine_loss: What its quarantine has lost.
+
+    Raises:
+        DataError: If today's contract refuses a file that has to be loaded again.
+        StateError: If such a file changes while it is read.
+    """
     ingest = view.entity.kind.ingest
     assert ingest
-    view = yield from catch_up(view, ingest)
+    view = yield from recover_ledger(view, ingest)
     has_files = not ingest.is_read_by_spark(view.engine.settings)
     if loss.lost_commits or quarantine_loss.lost_commits:
         view = yield from _remove_revived_rows(view, has_files, loss)
     if has_files:
-        return (yield from _reload_deliveries(view, ingest, loss, quarantine_loss))
+        return (yield from _reload_damaged_deliveries(view, ingest, loss, quarantine_loss))
     if loss.affects_rows or quarantine_loss.affects_rows:
         view = yield from _note_loss_of_source_rows(view, ingest)
     return view
 
 
 def judge_deleted_table(view: TableView[Ledger], ledger: Ledger) -> Remarking[None]:
-    """Raise StateError unless Landing has every delivery of a Bronze table that is gone. A full refresh only warns."""
-    engine, ingest = view.engine, view.entity.kind.ingest
-    assert ingest
-    if ingest.is_read_by_spark(engine.settings):
-        is_delta_stream = (
-            ingest.contract.source.format == "delta" and not ingest.contract.is_snapshot
-        )
-        if is_delta_stream or not ledger.written:
-            return
-        problem = "its source may no longer have all that it held"
-    else:
-        ledger = view.archive.whole((yield from relocated(view, ingest, ledger.copy())))
-        listing = _landing(view, ingest, ledger)
-        present = {file.name: file for file in listing.files}
+    """Refuse to load a deleted Bronze table anew if its source cannot give all of it back.
 
-        def comes_back(name: str, entry: Entry) -> bool:
-            if name not in ledger.files or name not in present:
-                return (
-                    False  # an earlier snapshot is not loaded again, even if Landing has its file
-                )
-            return ingest.contract.source.on_change == "replace" or _holds(
-                view, ledger, present[name], entry
-            )
+    A full refresh accepts the loss, and gets a warning. This is a generator, so the caller has to
+    iterate over it.
 
-        gone = [(name, entry) for name, entry in ledger.loaded() if not comes_back(name, entry)]
-        if not gone:
-            return
-        problem = f"Landing cannot give back {_labels(listing, gone)}"
+    Args:
+        view: The entity, whose table is gone.
+        ledger: The ledger of that table. It is not changed.
+
+    Raises:
+        StateError: If rows would be lost, and the run is no full refresh.
+    """
+    problem = yield from _describe_unrecoverable_rows(view, ledger)
+    if not problem:
+        return
     if not view.options.full_refresh:
+        command = full_refresh_command(view.engine.project, view.entity)
         raise StateError(
-            f"{view.entity.name}: its table is gone from {view.entity.place}, and {problem}.\nPut the table back, or "
-            f"run {full_refresh_command(engine.project, view.entity)} to go on with what its source still has."
+            f"{view.entity.name}: its table is gone from {view.entity.place}, and {problem}.\n"
+            f"Put the table back, or run {command} to go on with what its source still has."
         )
     yield Remarks(warnings=[f"The table was deleted, and {problem}."])
 
 
+def _describe_unrecoverable_rows(view: TableView[Ledger], ledger: Ledger) -> Remarking[str | None]:
+    """Return a clause that says what a new load could not give a deleted table back, or None."""
+    ingest = view.entity.kind.ingest
+    assert ingest
+    contract = ingest.contract
+    if ingest.is_read_by_spark(view.engine.settings):
+        is_delta_stream = contract.source.format == "delta" and not contract.is_snapshot
+        if is_delta_stream or not ledger.written:
+            return None
+        return "its source may no longer have all that it held"
+
+    ledger = yield from follow_source_path(view, ingest, ledger.copy())
+    ledger = view.archive.whole(ledger)
+    listing = _list_landing_and_follow_moves(view, ingest, ledger)
+    files_by_name = {file.name: file for file in listing.files}
+    lost = []
+    for name, entry in ledger.loaded():
+        file = files_by_name.get(name)
+        # A file that only an earlier snapshot had is not loaded again, even if Landing has it.
+        if not file or name not in ledger.files:
+            lost.append((name, entry))
+        elif contract.source.on_change == "replace":
+            continue  # the file's newer content would have replaced these rows anyway
+        elif not _has_delivery(view, ledger, file, entry):
+            lost.append((name, entry))
+    if not lost:
+        return None
+    return f"Landing cannot give back {_format_deliveries(listing, lost)}"
+
+
 def _remove_revived_rows(view: TableView[Ledger], has_files: bool, loss: Loss) -> Plan[Ledger]:
-    """Take out again what a lost commit had withdrawn, and the second copy of any row that it had only moved."""
-    ledger = view.archive.whole(ledger_of(view))
-    conditions = [f"{BATCH} < {gone.batch} AND ({gone.condition})" for gone in ledger.withdrawals]
-    conditions.append(f"{BATCH} > {ledger.batch}")
-    if has_files:
-        stored = {
-            *row_counts(view.table),
-            *row_counts(open_table(view.engine, view.entity.quarantine)),
-        }
-        unknown = stored - {entry.id for _, entry in ledger.loaded()} - {0, None}
-        conditions += [f"{FILE_ID} IN ({', '.join(map(str, sorted(unknown)))})"] if unknown else []
-    revived = any_of(conditions)
-    view = yield PlannedWrite(None, view.cursor, cleanup=revived)
-    if not (view.table and view.table.column(BATCH) and loss.lost_commits):
+    """Plan to delete the rows that are back because the commit that removed them was lost.
+
+    Those are rows that it had withdrawn, and second copies of rows that it had only rewritten.
+    """
+    is_revived = _revived_rows_sql(view, has_files)
+    view = yield PlannedWrite(None, view.cursor, cleanup=is_revived)  # cleans the quarantine
+    if not view.table or not view.table.column(BATCH) or not loss.lost_commits:
         return view
-    rows = view.table.frame().where(f"NOT coalesce({revived}, false)")
+
+    rows = view.table.frame().where(f"NOT coalesce({is_revived}, false)")
     if loss.is_unbounded:
-        identity = ", ".join(ARRIVAL) if has_files else f"sha2({row_json(rows.columns)}, 256)"
-        copy = f"row_number() OVER (PARTITION BY {identity} ORDER BY {BATCH} DESC) AS __copy"
-        rows = (
-            rows.selectExpr("*", copy)
-            .where(f"__copy = 1 OR coalesce({BATCH}, 0) = 0")
-            .drop("__copy")
-        )
+        rows = _drop_second_copies(rows, has_files)
     count = rows.count()
     if count == view.table.row_count:
         return view
     return (yield PlannedWrite(Write(rows, Replace(), count, size=count), transaction=_UNNUMBERED))
 
 
-def _reload_deliveries(
+def _revived_rows_sql(view: TableView[Ledger], has_files: bool) -> str | None:
+    """Return SQL that is true for the stored rows that should not be there, by the ledger.
+
+    Such a row was withdrawn by a later batch, or is of a batch or delivery that the ledger lacks.
+    """
+    ledger = view.archive.whole(ledger_of(view))
+    conditions = [
+        f"{BATCH} < {withdrawal.batch} AND ({withdrawal.condition})"
+        for withdrawal in ledger.withdrawals
+    ]
+    conditions.append(f"{BATCH} > {ledger.batch}")
+    if has_files:
+        stored_numbers = set(count_rows_by_delivery(view.table))
+        quarantine = open_table(view.engine, view.entity.quarantine)
+        stored_numbers.update(count_rows_by_delivery(quarantine))
+        loaded_numbers = {entry.id for _, entry in ledger.loaded()}
+        unknown_numbers = stored_numbers - loaded_numbers - {0, None}  # another tool's rows stay
+        if unknown_numbers:
+            conditions.append(f"{FILE_ID} IN ({', '.join(map(str, sorted(unknown_numbers)))})")
+    return any_of(conditions)
+
+
+def _drop_second_copies(rows: DataFrame, has_files: bool) -> DataFrame:
+    """Return the rows with only the newest copy of each. Another tool's rows all stay.
+
+    A row from a file is known by its place in the order of arrival, any other by all its values.
+    """
+    identity = ", ".join(ARRIVAL)
+    if not has_files:
+        identity = f"sha2({row_json(rows.columns)}, 256)"
+    copy_number = f"row_number() OVER (PARTITION BY {identity} ORDER BY {BATCH} DESC) AS __copy"
+    numbered = rows.selectExpr("*", copy_number)
+    return numbered.where(f"__copy = 1 OR coalesce({BATCH}, 0) = 0").drop("__copy")
+
+
+def _reload_damaged_deliveries(
     view: TableView[Ledger], ingest: Ingest, loss: Loss, quarantine_loss: Loss
 ) -> Plan[Ledger]:
-    from dkops_assets.bronze.batch_load import reload_staged_batch  # an idle run needs none of this
-    from dkops_assets.bronze.staging.files import stage_files
-
+    """Plan to read again each delivery that may lack rows, and warn of those that Landing lacks."""
     ledger = view.archive.whole(ledger_of(view))
-    listing = _landing(view, ingest, ledger)
-    present = {file.name: file for file in listing.files}
-    in_table = row_counts(view.table) if loss.lost_commits else None
+    listing = _list_landing_and_follow_moves(view, ingest, ledger)
+    damage = _assess_damage(view, ledger, listing, loss, quarantine_loss)
 
-    def may_lack_rows(entry: Entry) -> bool:
-        return loss.may_include(entry.id) or (in_table is not None and entry.id not in in_table)
-
-    def may_lack_rejects(entry: Entry) -> bool:
-        return quarantine_loss.lost_commits or quarantine_loss.may_include(entry.id)
-
-    files: list[FileInfo] = []
-    gone: _Deliveries = []
-    gone_rejects: _Deliveries = []
-    for name, entry in ledger.loaded():
-        if not (may_lack_rows(entry) or may_lack_rejects(entry)):
-            continue
-        if (
-            entry.id
-            and entry == ledger.newest(name)
-            and _holds(view, ledger, present.get(name), entry)
-        ):
-            files.append(present[name])
-        else:
-            (gone if may_lack_rows(entry) else gone_rejects).append((name, entry))
     # A snapshot that lacks rows must not delete their keys from Silver.
-    incomplete = {entry.load for _, entry in (*gone, *gone_rejects)}
+    incomplete_loads = {entry.load for _, entry in damage.lost_rows + damage.lost_rejects}
     ledger.snapshots = [
-        load._replace(whole=load.whole and load.load not in incomplete) for load in ledger.snapshots
+        snapshot._replace(whole=snapshot.whole and snapshot.load not in incomplete_loads)
+        for snapshot in ledger.snapshots
     ]
     view = yield PlannedWrite(None, ledger)
-    for batch in split_into_batches(files, MAX_FILES):
-        try:
-            staged = yield from stage_files(view, ingest.contract, listing, batch)
-            view = yield from reload_staged_batch(view, ingest.contract, listing, staged)
-        except DataError as error:
-            cause = str(error).rpartition("\n")[
-                0
-            ]  # its last line names a retraction, which needs a whole table
-            raise DataError(f"{cause}\n{_how_to_finish(view)}", error.checks) from error
-        if len(staged.files) < len(batch):  # a reload passes over such a file
-            raise StateError(
-                f"{view.entity.name}: a file changed while it was loaded again.\n{_how_to_finish(view)}"
-            )
-    if gone:
-        example = reload_command(view.engine.project, view.entity, gone[0][0])
-        yield Remarks(
-            warnings=[
-                f"Landing cannot give back {_labels(listing, gone)}, whose rows may be lost in whole or in part. If you "
-                f"have a file's last delivery, put it back and read it again, as in {example}."
-            ]
-        )
-    if gone_rejects:
-        yield Remarks(
-            warnings=[
-                f"Landing cannot give back {_labels(listing, gone_rejects)}, whose invalid records may be lost."
-            ]
+    for files in split_into_batches(damage.files_to_reload):
+        view = yield from _reload_every_file(view, ingest, listing, files)
+    yield Remarks(warnings=_describe_lost_deliveries(view, listing, damage))
+    return view
+
+
+def _assess_damage(
+    view: TableView[Ledger], ledger: Ledger, listing: Listing, loss: Loss, quarantine_loss: Loss
+) -> _Damage:
+    """Return the deliveries that may have lost records, by whether Landing can give them back."""
+    files_by_name = {file.name: file for file in listing.files}
+    row_counts = {}
+    if loss.lost_commits:
+        row_counts = count_rows_by_delivery(view.table)
+
+    damage = _Damage()
+    for name, entry in ledger.loaded():
+        went_with_commit = loss.lost_commits and entry.id not in row_counts
+        may_lack_rows = loss.may_include(entry.id) or went_with_commit
+        may_lack_rejects = quarantine_loss.lost_commits or quarantine_loss.may_include(entry.id)
+        if not may_lack_rows and not may_lack_rejects:
+            continue
+        # A reload can replace only a file's newest delivery, and only one that has a number.
+        is_reloadable = bool(entry.id) and entry == ledger.newest(name)
+        file = files_by_name.get(name)
+        if is_reloadable and file and _has_delivery(view, ledger, file, entry):
+            damage.files_to_reload.append(file)
+        elif may_lack_rows:
+            damage.lost_rows.append((name, entry))
+        else:
+            damage.lost_rejects.append((name, entry))
+    return damage
+
+
+def _reload_every_file(
+    view: TableView[Ledger], ingest: Ingest, listing: Listing, files: list[FileInfo]
+) -> Plan[Ledger]:
+    """Plan the reload of one batch, and raise if a file is refused or changes meanwhile.
+
+    An ordinary reload passes over a changing file, but here its rows would then stay lost.
+    """
+    # Imported here, because an idle run needs none of it.
+    from dkops_assets.bronze.batch_load import reload_staged_batch
+    from dkops_assets.bronze.staging.files import stage_files
+
+    try:
+        batch = yield from stage_files(view, ingest.contract, listing, files)
+        view = yield from reload_staged_batch(view, ingest.contract, listing, batch)
+    except DataError as error:
+        # The last line advises a retraction, which cannot run while the table is damaged.
+        without_advice = str(error).rpartition("\n")[0]
+        raise DataError(f"{without_advice}\n{_advise_how_to_finish(view)}", error.checks) from error
+    if len(batch.files) < len(files):
+        raise StateError(
+            f"{view.entity.name}: a file changed while it was loaded again.\n"
+            f"{_advise_how_to_finish(view)}"
         )
     return view
 
 
-def _how_to_finish(view: TableView[Ledger]) -> str:
+def _advise_how_to_finish(view: TableView[Ledger]) -> str:
+    """Return the last line of an error that interrupts a restoration: what the user can do."""
     command = full_refresh_command(view.engine.project, view.entity)
     return (
-        "The damaged table needs these files again. Put back the contract that loaded them, or take them out of "
-        f"Landing to go on without their lost rows. Then run {command}."
+        "The damaged table needs these files again. Put back the contract that loaded them, or "
+        f"take them out of Landing to go on without their lost rows. Then run {command}."
     )
+
+
+def _describe_lost_deliveries(
+    view: TableView[Ledger], listing: Listing, damage: _Damage
+) -> list[str]:
+    """Return warnings that name the damaged deliveries which could not be loaded again."""
+    warnings = []
+    if damage.lost_rows:
+        first_name, _ = damage.lost_rows[0]
+        example = reload_command(view.engine.project, view.entity, first_name)
+        warnings.append(
+            f"Landing cannot give back {_format_deliveries(listing, damage.lost_rows)}, whose rows "
+            "may be lost in whole or in part. If you have a file's last delivery, put it back and "
+            f"read it again, as in {example}."
+        )
+    if damage.lost_rejects:
+        warnings.append(
+            f"Landing cannot give back {_format_deliveries(listing, damage.lost_rejects)}, "
+            "whose invalid records may be lost."
+        )
+    return warnings
 
 
 def _note_loss_of_source_rows(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
-    """A source that Spark reads has no deliveries to load again, but a Delta table can give a new snapshot."""
-    ledger = ledger_of(view)
+    """Warn that rows of a source that Spark reads may be lost, as it has no files to load again.
+
+    A Delta table that is read as snapshots can give a new one. The ledger forgets how far it was
+    read, and no earlier snapshot counts as whole any more.
+    """
     if not ingest.contract.is_snapshot:
         command = full_refresh_command(view.engine.project, view.entity)
-        yield Remarks(
-            warnings=[
-                f"Rows may be lost. To read all that the stream's source still has, delete the table and run {command}."
-            ]
+        warning = (
+            "Rows may be lost. To read all that the stream's source still has, "
+            f"delete the table and run {command}."
         )
+        yield Remarks(warnings=[warning])
         return view
-    yield Remarks(
-        warnings=[
-            "Rows of earlier snapshots may be lost. The source is read again as today's snapshot."
-        ]
-    )
+
+    warning = "Rows of earlier snapshots may be lost. The source is read again as today's snapshot."
+    yield Remarks(warnings=[warning])
+    ledger = ledger_of(view)
     ledger.snapshots = [snapshot._replace(whole=False) for snapshot in ledger.snapshots]
     ledger.stream = replace(ledger.stream, at=None)
     return (yield PlannedWrite(None, ledger))
 
 
-def _landing(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> Listing:
-    """List Landing, and note in the ledger which files were moved."""
+def _list_landing_and_follow_moves(
+    view: TableView[Ledger], ingest: Ingest, ledger: Ledger
+) -> Listing:
+    """Return the feed's files, after giving moved deliveries their new names in the ledger."""
     listing = list_landing(view.engine.storage, str(ingest.path), ingest.contract.source)
     follow_moves(view, listing, ledger, ingest.contract)
     return listing
 
 
-def _holds(view: TableView[Ledger], ledger: Ledger, file: FileInfo | None, entry: Entry) -> bool:
-    return file is not None and has_content_of(
-        entry, file, digest_in_landing(view.engine.storage, file, ledger)
-    )
+def _has_delivery(view: TableView[Ledger], ledger: Ledger, file: FileInfo, entry: Entry) -> bool:
+    """Tell whether a file in Landing still has the content that a delivery was loaded from."""
+    digest = digest_in_landing(view.engine.storage, file, ledger)
+    return has_content_of(entry, file, digest)
 
 
-def _labels(listing: Listing, deliveries: _Deliveries) -> str:
-    return listed(
-        [
-            f"{listing.label(name)} (delivery {entry.id} of {entry.date})"
-            for name, entry in deliveries
-        ],
-        _NAMED,
-    )
+def _format_deliveries(listing: Listing, deliveries: _Deliveries) -> str:
+    """Return deliveries as a list for a message, each with its file, number and day."""
+    labels = [
+        f"{listing.label(name)} (delivery {entry.id} of {entry.date})" for name, entry in deliveries
+    ]
+    return listed(labels, _MAX_NAMED)

@@ -1,13 +1,15 @@
-"""Stages a batch of Landing files: `formats` turns them into typed Parquet in the table's staging folder.
+"""Stages a batch of Landing files: has them turned into typed Parquet in the staging folder.
 
-`placement` decides where that runs: on this machine's threads (`file_groups`), or as Spark tasks (`executors`).
+Loads and reloads call `stage_files`. Streams and `dkops diff` call `stage_in_folder` for files of
+their own. A `Placement` says where the work runs: on this machine's threads, or as Spark tasks on
+executors. A file is *unsteady* if it changes or vanishes while it is read.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from dkops_assets.bronze.delivery import Refusal, needs_spark, way_out
+from dkops_assets.bronze.delivery import Refusal, advise_on_invalid_records, needs_spark
 from dkops_assets.bronze.landing.listing import Listing
 from dkops_assets.bronze.staging.executors import UnfitExecutors, stage_on_executors
 from dkops_assets.bronze.staging.file_groups import count_threads, stage_on_threads
@@ -24,57 +26,64 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
-from dkops_assets.tables.stores.eligibility import can_create, is_writable
+from dkops_assets.tables.stores.store import commits_without_spark
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
 from dkops_assets.validation.verdict import listed
 
-_MOST_SHOWN = 20
+_MAX_LINES = 20  # of the unreadable files in an error, and of the readers' notes on a batch
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Files that go into one commit."""
+class StagedBatch:
+    """The staged files that go into one commit.
+
+    Attributes:
+        files: The files, without any that was unsteady.
+        results: For each file, what reading it gave: its digest, its counts, or an error.
+        staged: The records of all the files.
+    """
 
     files: list[FileInfo]
-    results: list[StagedFile]  # for each of them
+    results: list[StagedFile]
     staged: StagedDelivery
 
 
 def stage_files(
     view: TableView[Ledger], contract: IngestionContract, listing: Listing, files: list[FileInfo]
-) -> Remarking[Batch]:
-    """Stage the files. One that changes or vanishes while it is read is left out, and waits for the next run."""
+) -> Remarking[StagedBatch]:
+    """Stage the files of one batch, yield what there is to say of them, and return the batch.
+
+    An unsteady file waits for the next run: it gets a warning, and the others are staged again
+    without it. The batch may so end up with no file at all.
+
+    Args:
+        listing: The listing of Landing that the files come from, which names them in messages.
+    """
     engine = view.engine
-    commits_without_spark = (
-        is_writable(view.table) if view.table else can_create(engine, view.layout)
-    )
-    will_need_spark = needs_spark(view, contract) or not commits_without_spark
+    can_commit_without_spark = commits_without_spark(engine, view.layout, view.table)
+    will_need_spark = needs_spark(view, contract) or not can_commit_without_spark
     while True:
         view.staging.clear()
-        in_folders = frozenset(loose(key) for file in files for key in folder_values(file.name))
-        plan = plan_reading(view, contract, in_folders=in_folders)
+        plan = plan_reading(view, contract, in_folders=_find_folder_keys(files))
         placement = choose_placement(engine, files)
         stage = partial(stage_in_folder, view.staging, plan, files, placement)
         if will_need_spark and not engine.started and not placement.on_executors:
-            results, staged = engine.start_during(stage)
+            results, staged = engine.start_during(stage)  # Spark starts while the files are read
         else:
             results, staged = stage()
-        unsteady = [
-            listing.label(file.name)
-            for file, result in zip(files, results, strict=True)
-            if not result
-        ]
-        if not unsteady:
-            batch = Batch(files, [result for result in results if result], staged)
-            yield remark_on_placement(staged)
-            yield from _report_notes(listing, batch)
-            return batch
-        yield Remarks(
-            warnings=[
-                f"{listed(unsteady)} changed while being read, and will be loaded by a later run."
-            ]
-        )
-        files = [file for file, result in zip(files, results, strict=True) if result]
+        if all(results):
+            break
+
+        pairs = list(zip(files, results, strict=True))
+        unsteady = [listing.label(file.name) for file, result in pairs if not result]
+        warning = f"{listed(unsteady)} changed while being read, and will be loaded by a later run."
+        yield Remarks(warnings=[warning])
+        files = [file for file, result in pairs if result]
+
+    batch = StagedBatch(files, [result for result in results if result], staged)
+    yield remark_on_placement(staged)
+    yield Remarks(warnings=_collect_reader_notes(listing, batch))
+    return batch
 
 
 def stage_in_folder(
@@ -83,10 +92,17 @@ def stage_in_folder(
     files: Sequence[FileInfo],
     placement: Placement | None = None,
 ) -> tuple[list[StagedFile | None], StagedDelivery]:
-    """Stage files in a new folder. Returns a result for each, or None if it was not steady, and all their records.
+    """Stage files in a new folder.
 
-    Without a `placement`, their size decides whether that is done by executors. The records are of no use unless
-    every file was steady.
+    Args:
+        staging: The scratch space in which the folder is made.
+        plan: How the files are read and typed.
+        placement: Where the work runs. Without one, the files' size decides. If the executors
+            turn out to be unfit, this machine does the work.
+
+    Returns:
+        A result for each file, which is None if the file was unsteady, and the records of all of
+        them. The records are of no use if any file was unsteady.
     """
     engine = staging.engine
     placement = placement or choose_placement(engine, files)
@@ -97,34 +113,29 @@ def stage_in_folder(
             results, parts = stage_on_executors(engine, plan, files, folder)
         except UnfitExecutors as obstacle:
             engine.storage.remove_tree(folder)
-            here = Placement(False, f"the executors cannot do it: {obstacle}", is_fallback=True)
-            return stage_in_folder(staging, plan, files, here)
+            reason = f"the executors cannot do it: {obstacle}"
+            return stage_in_folder(staging, plan, files, Placement(False, reason, is_fallback=True))
     else:
-        with staging.local(folder) as local:
-            results = stage_on_threads(
-                engine.storage, plan, files, local, count_threads(plan, files)
-            )
+        with staging.local(folder) as local_folder:
+            thread_count = count_threads(plan, files)
+            results = stage_on_threads(engine.storage, plan, files, local_folder, thread_count)
 
-    def restage(other: ReadingPlan) -> StagedDelivery:
+    def restage(other_plan: ReadingPlan) -> StagedDelivery:
+        """Stage the same files under another plan, in place of the first result."""
         engine.storage.remove_tree(folder)
-        again, staged = stage_in_folder(staging, other, files, placement)
-        for file, before, now in zip(files, results, again, strict=True):
-            if not before or not now or before.digest != now.digest:
-                raise StateError(
-                    f"{file.path} changed while it was being read, so nothing was written. Run it again."
-                )
-        return staged
+        new_results, restaged = stage_in_folder(staging, other_plan, files, placement)
+        _require_same_content(files, results, new_results)
+        return restaged
 
-    members = [
-        Member(index, member)
-        for index, result in enumerate(results)
-        if result
-        for member in result.members
-    ]
-    is_at_hand = staging.is_on_disk and not placement.on_executors
-    return results, StagedDelivery(
-        plan, folder, members, restage, is_at_hand, parts=parts, placement=placement
+    members = []
+    for index, result in enumerate(results):
+        if result:
+            members += [Member(index, member) for member in result.members]
+    is_on_this_disk = staging.is_on_disk and not placement.on_executors
+    staged = StagedDelivery(
+        plan, folder, members, restage, is_on_this_disk, parts=parts, placement=placement
     )
+    return results, staged
 
 
 def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
@@ -132,7 +143,10 @@ def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
 
 
 def remark_on_placement(staged: StagedDelivery) -> Remarks:
-    """Say in the run's details where a delivery was staged, and why. A run's batches may differ."""
+    """Return the run's detail "staged", which says where records were staged and why.
+
+    The detail is a list, as a run's batches may differ. Falling back from executors also warns.
+    """
     if not staged.placement:
         return Remarks(lists={"staged": []})
     warnings = []
@@ -141,27 +155,50 @@ def remark_on_placement(staged: StagedDelivery) -> Remarks:
     return Remarks(warnings=warnings, lists={"staged": [str(staged.placement)]})
 
 
-def refuse_unreadable(
-    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: Batch
+def refuse_unreadable_files(
+    view: TableView[Ledger], contract: IngestionContract, listing: Listing, batch: StagedBatch
 ) -> None:
-    """Raise Refusal if a file cannot be read at all, and the contract says that this stops the load."""
-    pairs = zip(batch.files, batch.results, strict=True)
-    errors = {listing.label(file.name): result.error for file, result in pairs if result.error}
-    if errors and contract.invalid_action == "fail":
-        lines = [f"{label}: {error}." for label, error in errors.items()][:_MOST_SHOWN]
-        message = (
-            "\n  ".join([f"{view.entity.name}: nothing was written.", *lines])
-            + f"\n{way_out(view)}"
-        )
-        raise Refusal(
-            message, [CheckResult(SCHEMA, False, "error", "\n".join(lines), len(errors))], errors
-        )
+    """Raise Refusal if a file cannot be read at all, and invalid records stop this table's load."""
+    errors_by_label = {}
+    for file, result in zip(batch.files, batch.results, strict=True):
+        if result.error:
+            errors_by_label[listing.label(file.name)] = result.error
+    if not errors_by_label or contract.invalid_action != "fail":
+        return
+
+    lines = [f"{label}: {error}." for label, error in errors_by_label.items()][:_MAX_LINES]
+    problems = "\n  ".join([f"{view.entity.name}: nothing was written.", *lines])
+    check = CheckResult(SCHEMA, False, "error", "\n".join(lines), len(errors_by_label))
+    raise Refusal(f"{problems}\n{advise_on_invalid_records(view)}", [check], errors_by_label)
 
 
-def _report_notes(listing: Listing, batch: Batch) -> Remarking[None]:
+def _find_folder_keys(files: list[FileInfo]) -> frozenset[str]:
+    """Return the keys of the `key=value` folders in the files' paths, normalized for matching."""
+    keys: set[str] = set()
+    for file in files:
+        keys.update(loose(key) for key in folder_values(file.name))
+    return frozenset(keys)
+
+
+def _require_same_content(
+    files: Sequence[FileInfo],
+    first_results: Sequence[StagedFile | None],
+    second_results: Sequence[StagedFile | None],
+) -> None:
+    """Raise StateError unless each file had the same content both times that it was staged."""
+    for file, first, second in zip(files, first_results, second_results, strict=True):
+        if not first or not second or first.digest != second.digest:
+            raise StateError(
+                f"{file.path} changed while it was being read, so nothing was written. "
+                "Run it again."
+            )
+
+
+def _collect_reader_notes(listing: Listing, batch: StagedBatch) -> list[str]:
+    """Return one warning for each distinct note that reading made, with the files it is about."""
     labels_by_note: dict[str, list[str]] = {}
     for file, result in zip(batch.files, batch.results, strict=True):
         for note in result.notes:
             labels_by_note.setdefault(note, []).append(listing.label(file.name))
-    for note, labels in list(labels_by_note.items())[:_MOST_SHOWN]:
-        yield Remarks(warnings=[f"{listed(labels, 3)}: {note}"])
+    warnings = [f"{listed(labels, 3)}: {note}" for note, labels in labels_by_note.items()]
+    return warnings[:_MAX_LINES]

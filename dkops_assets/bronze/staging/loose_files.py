@@ -1,4 +1,9 @@
-"""Reads files that have no contract, with the care that a Bronze load takes. `dkops diff` calls it."""
+"""Reads files that have no contract, with the care that a Bronze load takes.
+
+`dkops diff` calls this to compare such files with a table. The files are staged twice or more:
+once to find their columns, and then to type them. A column whose values do not all fit its type is
+read again as text, so no value is lost.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +22,11 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
 from dkops_assets.formats.columns.name_matches import match_names, undeclared_names
 from dkops_assets.formats.plan import ReadingPlan
+from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
-from dkops_assets.validation.rules import BROKEN, tally
+from dkops_assets.validation.rules import BROKEN, Breach, tally
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -29,94 +35,131 @@ if TYPE_CHECKING:
 def read_loose_files(
     staging: Staging, files: list[FileInfo], format: str, like: dict[str, Type]
 ) -> DataFrame:
-    """Return the records of some files. Raises DataError for a record or a value that cannot be read even as text.
+    """Return the records of some files as a frame.
 
     Args:
         staging: Holds the rows for as long as the frame is used.
-        files: The files.
-        format: Their format.
-        like: The other side's columns. Except in Parquet, a column takes its type from here if all its values fit
-            it, and is text if they do not.
+        files: At least one file.
+        format: The files' format, such as "csv".
+        like: The columns of the other side of the comparison. Except in Parquet, a column takes
+            its type from here if all its values fit that type, and is text if they do not.
+
+    Raises:
+        DataError: If a file, a record or a value cannot be read even as text.
     """
     engine = staging.engine
     source = Source.model_validate({"format": format, "options": {"inferSchema": "true"}})
-    if format != "parquet":  # only there do folders stand for columns, as Spark writes them
+    base64_columns = []
+    if not FORMATS[format].has_schema:
+        # Only in Parquet do folders stand for columns, as Spark writes them.
         files = [file._replace(name=file.name.rpartition("/")[2]) for file in files]
+        base64_columns = [name for name, data_type in like.items() if data_type.kind == "BINARY"]
+
     plan = ReadingPlan(
         source, (), (), engine.settings.project.timezone, hides_records=True, finds_shapes=True
     )
-    results, staged = stage_in_folder(staging, plan, files)
-    for file, result in zip(files, results, strict=True):
-        if not result or result.error:
-            raise DataError(
-                f"{file.path}: {result.error if result else 'the file changed while it was read'}."
-            )
+    staged = _stage_or_raise(staging, plan, files)
     if not staged.records and like:
         return empty_frame(engine.spark, like)
     if not staged.records:
         raise DataError(f"{files[0].path} has no rows to compare.")
 
-    encoded = [name for name, kind in like.items() if kind.kind == "BINARY" and format != "parquet"]
-    columns = _choose_columns(staged, like | dict.fromkeys(encoded, STRING))
+    columns = _choose_columns(staged, like | dict.fromkeys(base64_columns, STRING))
     contract = IngestionContract(name="files", destination_contract="none", source=source)
     while True:
         names = frozenset(column.name for column in columns)
-        staged = staged.restage(
-            replace(plan, columns=tuple(columns), hidden=names, finds_shapes=False)
-        )
+        typed_plan = replace(plan, columns=tuple(columns), hidden=names, finds_shapes=False)
+        staged = staged.restage(typed_plan)
         frame = staged.read_frame(engine).withColumnRenamed(FAULTS, BROKEN)
         if not staged.faulty:
-            return frame.selectExpr(
-                *(_decoded(c.name) if c.name in encoded else quote_name(c.name) for c in columns)
-            )
+            return frame.selectExpr(*(_select(column.name, base64_columns) for column in columns))
         breaches = tally(frame, typing_rules(contract, columns), FILE_INDEX).breaches
-        text_columns = {column.name for column in columns if column.data_type == STRING}
-        for breach in breaches:
-            is_unreadable = not breach.rule.complaint
-            if (
-                is_unreadable or breach.rule.subject in text_columns
-            ):  # reading it as text would not help
-                raise DataError(f"{files[int(breach.files[0])].path}: {breach}")
-        misfits = {breach.rule.subject for breach in breaches}
-        columns = [
-            c.model_copy(update={"type": "STRING"}) if c.name in misfits else c for c in columns
-        ]
+        columns = _retype_misfits_as_text(columns, breaches, files)
+
+
+def _stage_or_raise(staging: Staging, plan: ReadingPlan, files: list[FileInfo]) -> StagedDelivery:
+    """Return the files' staged records. Raise DataError if a file is unreadable, or changes."""
+    results, staged = stage_in_folder(staging, plan, files)
+    for file, result in zip(files, results, strict=True):
+        if not result:
+            raise DataError(f"{file.path}: the file changed while it was read.")
+        if result.error:
+            raise DataError(f"{file.path}: {result.error}.")
+    return staged
+
+
+def _retype_misfits_as_text(
+    columns: list[Column], breaches: list[Breach], files: list[FileInfo]
+) -> list[Column]:
+    """Return the columns, with STRING as the type of each that had a value which did not fit.
+
+    Raises DataError where text would not help: for a record that cannot be parsed, and for a
+    column that is text already.
+    """
+    text_columns = {column.name for column in columns if column.data_type == STRING}
+    for breach in breaches:
+        is_unparsable_record = not breach.rule.complaint
+        if is_unparsable_record or breach.rule.subject in text_columns:
+            first_file = files[int(breach.files[0])]
+            raise DataError(f"{first_file.path}: {breach}")
+
+    misfits = {breach.rule.subject for breach in breaches}
+    retyped = []
+    for column in columns:
+        if column.name in misfits:
+            retyped.append(column.model_copy(update={"type": "STRING"}))
+        else:
+            retyped.append(column)
+    return retyped
 
 
 def _choose_columns(staged: StagedDelivery, like: dict[str, Type]) -> list[Column]:
-    """Return a column for each field of the files: with its type in `like` if it may have that, else with its own."""
-    source, merging = staged.plan.source, TableKeys(merge_schema=True)
-    fields = [member.staged.fields for member in staged.members]
-    found = list(dict.fromkeys(name for of_file in fields for name in of_file))
-    expected = [Column(name=name, type=kind.sql) for name, kind in like.items()]
-    typed = [
-        c for c in expected if source.format != "parquet" and c.name in match_names(found, expected)
-    ]
-    if source.format == "json" and typed:
-        own = {
-            column.name_in_files: column.data_type
-            for column in delivered_columns([], fields, merging, source)
-        }
-        typed = [column for column in typed if _json_can_be(own.get(column.name), column.data_type)]
-    typed += [
-        Column(name=name, type="STRING")
-        for name in undeclared_names(found, typed)
-        if name.startswith("_")
-    ]
-    columns = delivered_columns(typed, fields, merging, source)
-    return columns + [
-        Column(name=name, type="STRING") for name in undeclared_names(found, columns)
-    ]  # all null
+    """Return a column for each field of the files, with its type in `like` or else its own."""
+    source = staged.plan.source
+    file_format = FORMATS[source.format]
+    takes_every_field = TableKeys(merge_schema=True)
+    fields_by_member = [member.staged.fields for member in staged.members]
+    field_names: dict[str, None] = {}  # a set that keeps its order
+    for fields in fields_by_member:
+        field_names.update(dict.fromkeys(fields))
+
+    expected = [Column(name=name, type=data_type.sql) for name, data_type in like.items()]
+    declared = []
+    if not file_format.has_schema:
+        matched = match_names(list(field_names), expected)
+        declared = [column for column in expected if column.name in matched]
+    if file_format.has_json_types and declared:
+        inferred = delivered_columns([], fields_by_member, takes_every_field, source)
+        json_types = {column.name_in_files: column.data_type for column in inferred}
+        declared = [
+            column
+            for column in declared
+            if _can_json_value_be(json_types.get(column.name), column.data_type)
+        ]
+
+    # `merge_schema` adds no name that starts with "_", as technical columns do.
+    for name in undeclared_names(list(field_names), declared):
+        if name.startswith("_"):
+            declared.append(Column(name=name, type="STRING"))
+    columns = delivered_columns(declared, fields_by_member, takes_every_field, source)
+    always_null = undeclared_names(list(field_names), columns)
+    return columns + [Column(name=name, type="STRING") for name in always_null]
 
 
-def _json_can_be(own: Type | None, wanted: Type) -> bool:
-    """JSON tells numbers and booleans from text. It has only text for a time, and for a float that is no number."""
-    if own == STRING:
-        return wanted.kind not in (*INTEGER_BITS, "DECIMAL", "BOOLEAN")
-    return own is None or wanted != STRING
+def _can_json_value_be(json_type: Type | None, wanted_type: Type) -> bool:
+    """Tell whether a JSON field of one type may be read as another without hiding a difference.
+
+    JSON tells numbers and booleans from text, so neither may pass for the other. But it has only
+    text for a time, and for a float such as NaN. `json_type` is None for a field of unknown type.
+    """
+    if json_type == STRING:
+        return wanted_type.kind not in (*INTEGER_BITS, "DECIMAL", "BOOLEAN")
+    return json_type is None or wanted_type != STRING
 
 
-def _decoded(column: str) -> str:
-    """Text holds binary data as Base64."""
-    name = quote_name(column)
+def _select(column_name: str, base64_columns: list[str]) -> str:
+    """Return SQL that selects a column, and decodes it if it holds binary data as Base64 text."""
+    name = quote_name(column_name)
+    if column_name not in base64_columns:
+        return name
     return f"coalesce(try_to_binary({name}, 'base64'), CAST({name} AS BINARY)) AS {name}"
