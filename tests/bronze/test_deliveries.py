@@ -1,4 +1,4 @@
-"""Repairs name deliveries: what `files` lists, what `retract` and `--reload` take, and what stays."""
+"""Repairs name deliveries: what `files` lists, what `retract` and `--reload` take, what stays."""
 
 import json
 import os

@@ -1,3 +1,5 @@
+"""Every record is written, quarantined, filtered or named in an error."""
+
 import json
 
 from tests.support import columns, jsonl, read_table

@@ -1,3 +1,5 @@
+"""Loading a Kafka topic into Bronze."""
+
 import json
 import subprocess
 

@@ -1,4 +1,4 @@
-"""A ledger of very many files, with the sizes turned down: pages of two files, and backlogs taken three at a time."""
+"""A ledger of very many files, scaled down: pages of two files, and backlogs of three at a time."""
 
 import json
 import os

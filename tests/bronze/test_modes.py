@@ -1,3 +1,5 @@
+"""What a changed file does to an incremental load, a snapshot and a stream."""
+
 import os
 
 from dkops_assets.engine.session import Engine

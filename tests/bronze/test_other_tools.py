@@ -34,11 +34,15 @@ def test_parquet_types_that_spark_refuses(shop):
         code=[12345678.0, 0.5],
         unread=pa.array([1, 2], pa.time32("s")),
     )
-    spec = "at TIMESTAMP; deep STRUCT<ats: ARRAY<TIMESTAMP>>; opens MAP<STRING, STRING>; uid STRING; half DOUBLE"
+    spec = (
+        "at TIMESTAMP; deep STRUCT<ats: ARRAY<TIMESTAMP>>; opens MAP<STRING, STRING>; "
+        "uid STRING; half DOUBLE"
+    )
     shop.bronze("a", f"{spec}; wide DECIMAL(9,3); code STRING; wait STRING", "parquet")
     shop.land("a/1.parquet", content)
     duckdb.sql(
-        f"COPY (SELECT INTERVAL '1 month 2 days 3.5 seconds' AS wait, '3' AS code) TO '{shop.root}/landing/a/2.parquet'"
+        "COPY (SELECT INTERVAL '1 month 2 days 3.5 seconds' AS wait, '3' AS code) "
+        f"TO '{shop.root}/landing/a/2.parquet'"
     )
     assert (
         'nanoseconds of "at"' in (warnings := said(shop.run()["bronze_a"]))
@@ -288,6 +292,7 @@ def test_a_bare_null_in_yaml_is_explained(shop):
     for written in ("[NULL, NA]", "NULL"):
         shop.write(
             "ingestion/a.yaml",
-            f"name: a\ndestination_contract: {target[3:]}\nsource:\n  path: x\n  null_values: {written}\n",
+            f"name: a\ndestination_contract: {target[3:]}\n"
+            f"source:\n  path: x\n  null_values: {written}\n",
         )
         assert "Quote it" in shop.cli("check", status=1).output

@@ -1,3 +1,5 @@
+"""Reloads, retractions and the repair of a lost ledger, and how Silver follows them."""
+
 import shutil
 
 from tests.support import jsonl

@@ -1,3 +1,5 @@
+"""Loading Bronze from files of several formats, and from Delta tables."""
+
 from decimal import Decimal
 
 import fastavro

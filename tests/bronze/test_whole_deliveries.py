@@ -1,4 +1,4 @@
-"""What is judged on a delivery as a whole: its columns beside the last one's, its aggregates, and edits since."""
+"""What is judged on a whole delivery: its columns beside the last one's, aggregates, and edits."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A Bronze table whose contracts have no SQL is judged in Arrow, with the verdicts that Spark would give."""
+"""A Bronze table whose contracts have no SQL is judged in Arrow, just as Spark would judge it."""
 
 import json
 import math
@@ -18,7 +18,7 @@ KEYED = {"primary_key": ["id"]}
 
 @pytest.fixture
 def plain(tmp_path, monkeypatch):
-    """A project on a machine that has no Java. Asking for Spark fails, also where another test has started it."""
+    """A project on a machine without Java. Asking for Spark fails, even if it is running."""
     monkeypatch.delenv("SPARK_REMOTE", raising=False)
     monkeypatch.setenv("JAVA_HOME", str(tmp_path / "no-java"))
     monkeypatch.setattr(
