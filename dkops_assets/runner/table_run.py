@@ -81,13 +81,7 @@ class TableRun(Run):
         """Return what a planner may know of the table at this moment."""
         folder = private_folder(self.engine, self.entity.key)
         return TableView(
-            self.engine,
-            self.entity,
-            self.options,
-            folder,
-            self.outcome,
-            table=self.table,
-            now=self._now,
+            self.engine, self.entity, self.options, folder, table=self.table, now=self._now
         )
 
     @contextmanager

@@ -25,7 +25,7 @@ from dkops_assets.tables.schema.layout import Layout, layout_of
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write
-from dkops_assets.validation.outcome import Outcome, Remarks
+from dkops_assets.validation.outcome import Remarks
 
 # The kind of cursor that a planner works with.
 C = TypeVar("C", Ledger, SilverCursor, GoldCursor)
@@ -53,7 +53,6 @@ class TableView(Generic[C]):
     entity: Entity
     options: RunOptions
     folder: str
-    outcome: Outcome = field(default_factory=Outcome)
     table: Snapshot | None = None
     _cursor: C | None = None
     unfinished: C | None = None
