@@ -68,8 +68,8 @@ class Byproducts:
     """What a derivation gives besides rows.
 
     Attributes:
-        rejected: The events that it set aside, with the rules that they break in BROKEN. ORPHAN is
-            null for those that lack no parent.
+        rejected: The events that were set aside, with the rules that they break in BROKEN. ORPHAN
+            is null for an event that was set aside for another reason than a missing parent.
         warnings: About snapshots whose deletes are withheld.
     """
 
@@ -132,8 +132,9 @@ class Derivation:
         stream = self._stream
         has_truncates = self._contract.truncates
         assert self._strategy.summarize
-        # An event cannot stand in for an older one if it may be removed without it: by the loss of
-        # another parent, or by another source's truncate. Such events are summarized apart.
+        # A key's newest event may be taken away later, if its parent row goes or its source is
+        # truncated. An older event with another parent or source then counts again, so each such
+        # group of a key's events is summarized apart, and so are its deletes.
         apart = [parents_column(number) for number in range(len(stream.references))]
         if has_truncates and SOURCE in self._shape.arrival:
             apart.append(SOURCE)

@@ -212,7 +212,7 @@ def _reads_other_columns(
     """Tell whether the source columns that the promotion reads have changed since the last run.
 
     The same events give other rows once Bronze widens such a column, or gains one for which Silver
-    has used a default.
+    has used a default. A cursor that has no fingerprint of the columns tells of no change.
     """
     return cursor.columns_read not in ("", _fingerprint_columns_read(view, sources))
 

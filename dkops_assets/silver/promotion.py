@@ -272,7 +272,7 @@ class Promotion:
     def _derive(
         self, history: DataFrame, touched: DataFrame | None, survivors: Survivors | None
     ) -> tuple[DataFrame, Byproducts]:
-        """Derive the touched keys that survive, and store the rows if checks will read them too."""
+        """Derive the rows of the touched keys that survive. If checks read them too, stage them."""
         scopes = []
         if touched is not None:
             scopes.append(touched)

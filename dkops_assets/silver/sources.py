@@ -137,7 +137,10 @@ class Changes:
         return frames
 
     def _read_erased(self, version: int) -> DataFrame:
-        """Return the rows that a version has and the next lacks. An erasure keeps no condition."""
+        """Return the rows that an erasure removed: those that a version has and the next lacks.
+
+        Unlike other withdrawals, an erasure leaves no SQL condition in the ledger to find them by.
+        """
         before = self.source.table.frame(version)
         after = self.source.table.frame(version + 1)
         content = f"sha2({row_json(before.columns)}, 256) AS __content"

@@ -1,7 +1,7 @@
 """Runs the checks that only a promotion's derived rows can answer, before they are written.
 
 Those are the primary key, checks on the whole table, `references` that quarantine nothing, and row
-checks that read what the strategy adds, such as `_valid_to`. All others have judged the events.
+checks that read what the strategy adds, such as `_valid_to`. The other checks judge events.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class TableChecks:
 
     @property
     def reads_rows(self) -> bool:
-        """Whether a check on the whole table reads the derived rows, as well as the write does."""
+        """Whether a whole-table check reads the derived rows, which are then worth staging."""
         table = self.entity.table
         checks_line_keys = self.contract.explode and table.primary_key
         return bool(table.aggregates or self._references or checks_line_keys)

@@ -182,7 +182,7 @@ class Caster:
         return Cast(f"transform({array}, {item} -> {element.value})", misfit, undeclared)
 
     def _cast_map(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
-        """Cast a MAP's keys and values. It does not fit if two keys become equal, or one null."""
+        """Cast a MAP's keys and values. A map does not fit if its keys collide or become null."""
         values = self._cast_elements(
             f"map_values({expression})", source.element, target.element, depth
         )
@@ -191,6 +191,7 @@ class Caster:
         keys = self._cast_elements(f"map_keys({expression})", source_key, target_key, depth)
         rebuilt = f"map_from_arrays({keys.value}, {values.value})"
         misfit = any_of([values.misfit, keys.misfit])
+        # A trial cast of a placeholder shows whether the keys pass through unchanged.
         keeps_keys = self.cast("key", source_key, target_key).value == "key"
         if keeps_keys:
             return Cast(rebuilt, misfit, values.undeclared)

@@ -29,9 +29,8 @@ from dkops_assets.validation.verdict import enforce, repeated_keys, results_of, 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-StoredTypes = (
-    dict[str, Type] | None
-)  # of the columns that the table has. None if it does not exist.
+# The types of the columns that the table has, or None if the table does not exist.
+StoredTypes = dict[str, Type] | None
 REQUIRED = "is null, but is required"
 MEND = "Mend the data, or change the contract."
 # How similar two names must be, from 0 to 1, for one to count as a misspelling of the other.
@@ -89,7 +88,7 @@ class Fit:
             return as_partition_value(value, kind)
         return value
 
-    def _add_column(
+    def add_column(
         self, name: str, source_name: str, target: Type, cast: Cast, action: Action, is_hidden: bool
     ) -> str:
         """Fill a column by a cast of the frame's column `source_name`, with a rule for misfits.
@@ -119,11 +118,12 @@ def target_types(table: TableKeys, stored: StoredTypes) -> dict[str, Type]:
     """Return the type of each declared column. A bare type is completed from the stored table."""
     types = {}
     for column in table.columns:
-        types[column.name] = column.data_type
-        if column.data_type.is_bare:
+        kind = column.data_type
+        if kind.is_bare:
             stored_column = _find_stored_column(stored, column.name)
             if stored_column:
-                _, types[column.name] = stored_column
+                _, kind = stored_column
+        types[column.name] = kind
     return types
 
 
@@ -174,7 +174,7 @@ def fit_columns(
                 continue
             fit.problems += _find_misspelt_fields(name, source, target)
             is_hidden = name.lower() in hidden or source_name.lower() in hidden
-            is_misfit = fit._add_column(name, source_name, target, cast, action, is_hidden)
+            is_misfit = fit.add_column(name, source_name, target, cast, action, is_hidden)
 
         if not column.nullable:
             is_missing = f"{quote_name(name)} IS NULL AND NOT {is_misfit}"
@@ -282,7 +282,7 @@ def _fit_undeclared_columns(
         except Incompatible:
             fit.problems.append(f"{name}: is {kind}, but the table holds {target}. Cast it.")
             continue
-        fit._add_column(stored_name, name, target, cast, "fail", name.lower() in hidden)
+        fit.add_column(stored_name, name, target, cast, "fail", name.lower() in hidden)
 
 
 def _find_stored_column(stored: StoredTypes, name: str) -> tuple[str, Type] | None:
@@ -304,7 +304,13 @@ def _describe_missing_column(table: TableKeys, name: str, offered: Iterable[str]
 def _find_misspellings(
     prefix: str, unfilled: Iterable[str], dropped: Iterable[str]
 ) -> Iterator[str]:
-    """Describe each declared name that would get no value while a similar name's are dropped."""
+    """Describe each declared name that the frame seems to have under a misspelt name.
+
+    Args:
+        prefix: The path of the enclosing column, such as "address.", or "" for a top-level name.
+        unfilled: The declared names that the frame lacks.
+        dropped: The frame's names that the contract lacks, whose values would not be written.
+    """
     by_loose_name = {loose(name): name for name in dropped}
     for name in unfilled:
         similar = get_close_matches(loose(name), by_loose_name, n=1, cutoff=_MISSPELLING_SIMILARITY)

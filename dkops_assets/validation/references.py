@@ -158,6 +158,7 @@ def settled(
         label: The table's name, for the error.
         derive: Given the parent keys that exist, by check, returns the rows that are no orphans and
             any second result. It skips a check that has no entry.
+        keep: Computes a frame once, so that a pass does not repeat the passes before it.
 
     Returns:
         The last result of `derive`.

@@ -267,7 +267,7 @@ def tally(
         kept: SQL that is false for a filtered or erased row, whose verdicts are ignored.
         flagged: SQL for any other condition by which to count the accepted rows.
         context: SQL for a text that tells a person which row it is.
-        place: Tells that instead, where the row's values are hidden.
+        place: Where a row is in its file, to point to a row whose values are hidden.
     """
     is_erased = ERASED if ERASED in judged.columns else "false"
     total, filtered, rejected, flagged_count, erased, breaking = judged.selectExpr(
@@ -299,8 +299,9 @@ def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, s
     """Return the rejected rows of a judged frame, with the columns of a quarantine table.
 
     Args:
-        known: SQL for `_record`, and for those columns that say where a row came from. The others
-            are null. A name that not every quarantine has adds a column of type LONG.
+        known: SQL by column, for `_record` and for the columns that say where a row came from.
+            A standard column of a quarantine that is not given is null. Any other name that is
+            given becomes an extra column of type LONG.
     """
     values = known | {"_reason": _reason_sql(rules), "_quarantined_at": "current_timestamp()"}
     extra_types = {name: LONG for name in known if name not in QUARANTINE_COLUMNS}

@@ -42,7 +42,7 @@ _NextAppearances = dict[int, Counter[int | None]]
 
 
 class _Origin(NamedTuple):
-    """Says that some events of a snapshot came in a delivery, and whether they are invalid."""
+    """A group of events that share their snapshot, their delivery and their validity."""
 
     snapshot: int | None  # None if they have no date
     date: str
@@ -147,6 +147,7 @@ def _number_dates(origin_rows: DataFrame) -> DataFrame:
 
 
 def _collect_origins(origin_rows: DataFrame, numbered_dates: DataFrame) -> list[_Origin]:
+    """Fetch the origins from Spark, each with the number of its snapshot."""
     numbered = origin_rows.join(numbered_dates, "__mark0", "left")
     rows = numbered.selectExpr("__number", "CAST(__mark0 AS STRING)", *_ORIGIN_COLUMNS, "__spoils")
     return [_Origin(*row) for row in rows.collect()]

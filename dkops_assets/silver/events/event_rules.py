@@ -59,9 +59,10 @@ class EventRules:
         return names_read(check.condition) <= final_columns
 
     def has_values_condition(self, columns: Iterable[str]) -> str:
-        """Return SQL that is false for a row that has no values in some columns by its nature.
+        """Return SQL that is true for the rows that a check on these columns applies to.
 
-        That is a delete, or a document without lines if one of the columns belongs to a line.
+        A delete need not carry values, so it is exempt. If one of the columns belongs to an
+        exploded line, so is a document without lines.
         """
         reads_line = any(self._is_line_column(name) for name in columns)
         has_line = IS_LINE if reads_line else "true"

@@ -248,6 +248,7 @@ class EventReader:
         return None
 
     def _build_shape(self, contract: IngestionContract) -> EventShape:
+        """Return which of an event's columns are its key, its watermarks and its tie-breakers."""
         table = self._entity.table
         key_columns = [table.column(key) for key in contract.merge_keys]
         keys = tuple(column.name for column in key_columns if column)
@@ -278,10 +279,9 @@ class EventReader:
         marked = typed.selectExpr("*", f"{INCLUDED} AND {is_erased} AS {ERASED}")
         return marked.withColumn(INCLUDED, expr(f"{INCLUDED} AND NOT {ERASED}"))
 
-    # Each `_define_...` method returns SQL for helper columns.
-
     @property
     def _parent_columns(self) -> list[str]:
+        """The helper columns with the parent keys that an event needs, one for each reference."""
         return [parents_column(number) for number in range(len(self.references))]
 
     def _define_parent_columns(self) -> list[str]:
@@ -312,6 +312,7 @@ class EventReader:
         return flags
 
     def _define_watermarks(self) -> list[str]:
+        """Return SQL that copies each watermark to a helper column: `__mark0`, `__mark1`, ..."""
         return [
             f"{self._require_column(name)} AS __mark{index}"
             for index, name in enumerate(self._contract.watermarks)

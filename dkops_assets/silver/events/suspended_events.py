@@ -31,9 +31,10 @@ class Remainder:
     """The suspended events that a run leaves alone, since it does not derive their keys again.
 
     Attributes:
-        needs_rewrite: Others do go. So all suspended events are deleted from the quarantine, and
-            `rows` are written again.
-        rows: Their quarantine rows. None if there are none.
+        count: How many stay.
+        needs_rewrite: The run removes some other suspended events. It does so by deleting all of
+            them from the quarantine, and writing `rows` again.
+        rows: The quarantine rows of the events that stay. None if there are none.
     """
 
     count: int = 0

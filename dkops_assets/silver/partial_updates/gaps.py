@@ -197,7 +197,7 @@ class FilledRules:
     def _build_check_rule(
         self, check: Check, columns: Sequence[str], hidden: Container[str]
     ) -> Rule:
-        """Return the rule that evaluates a check's own text, with `columns` bound to `__f`'s."""
+        """Return the rule for a check, in which each of `columns` stands for its filled value."""
         rule = check_rule(check, self._shape.keys, hidden)
         condition = rule.broken
         for name in columns:

@@ -1,6 +1,6 @@
 """`track_history`: lets only some columns open a new version in an `scd2` table.
 
-The events are rewritten before the strategy sees them, so that it finds no change in the others.
+derivation.py rewrites the events first, so that `scd2` finds no change in an untracked column.
 """
 
 from __future__ import annotations
