@@ -11,7 +11,7 @@ import yaml
 
 from dkops_assets.authoring.json_schema import schema_file, schema_files
 from dkops_assets.authoring.starter import create_file
-from dkops_assets.cli.check import finding_line
+from dkops_assets.cli.governance import finding_line
 from dkops_assets.cli.invocation import Invocation
 from dkops_assets.contracts.finding import CONTRACT
 from dkops_assets.errors import ContractError, did_you_mean

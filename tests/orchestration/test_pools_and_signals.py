@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from dkops_assets.cli import maintain
+from dkops_assets.cli import upkeep as maintain
 from dkops_assets.runner import parallel_flows
 from dkops_assets.validation.outcome import Outcome
 from tests.orchestration.support import execute

@@ -1,6 +1,8 @@
-"""`dkops check`: contracts, governance and breaking changes, without Spark."""
+"""The commands of check, map, ls."""
 
+import json
 import os
+import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -10,6 +12,9 @@ import click
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.evaluation import domain_named, evaluate, of_domain
+from dkops_assets.governance.map.description import describe
+from dkops_assets.governance.map.mermaid import as_mermaid
+from dkops_assets.governance.map.page import as_page
 from dkops_assets.graph.project import Project
 
 
@@ -97,3 +102,73 @@ def _summary(project: Project, findings: list[Finding], domain: str | None) -> s
         f"{count:,} {severity}{'s' * (count != 1)}" for severity, count in counts.items()
     )
     return f"Checked {entities:,} {'entity' if entities == 1 else 'entities'}: {tally or 'no findings'}."
+
+
+_BY_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
+
+
+@command("map")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["html", "mermaid", "json"]),
+    help="Default: by the output's suffix, else html; on a terminal, mermaid.",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: standard output.",
+)
+def map_command(invocation: Invocation, style: str | None, output: Path | None) -> int:
+    """Draw the domains, their entities, readers and findings."""
+    if invocation.as_json and not output and style not in (None, "json"):
+        raise click.UsageError(
+            f"--json prints JSON. Add --output FILE to also write the map as {style}."
+        )
+    project = invocation.load(tolerant=True)
+    data = describe(project)
+    style = style or (
+        _BY_SUFFIX.get(output.suffix) if output else "mermaid" if sys.stdout.isatty() else None
+    )
+    text = {"json": lambda d: json.dumps(d, indent=2), "mermaid": as_mermaid, "html": as_page}[
+        style or "html"
+    ](data)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(f"{text}\n", encoding="utf-8", errors="replace")
+        invocation.note(f"Wrote {output}.")
+    elif not invocation.as_json:
+        click.echo(text.encode(errors="replace"))
+    invocation.emit(data)
+    if unloaded := project.loading_errors:
+        invocation.note("\n".join(["The map is incomplete:", *map(str, unloaded)]))
+    return int(bool(unloaded))
+
+
+@command("ls")
+def ls_command(call: Invocation) -> None:
+    """List the entities, and where they are stored."""
+    project = call.load()
+    classes, entities = evaluate(project).classification, project.graph.listed
+    call.emit(
+        [
+            {
+                "domain": key.domain,
+                "entity": key.entity,
+                "tier": entity.tier,
+                "classification": classes.get(key),
+                "location": call.redact(str(entity.place)),
+                "quarantine_location": call.redact(str(entity.quarantine)),
+            }
+            for key, entity in entities.items()
+        ]
+    )
+    root = f"{project.settings.root}/"
+    call.table(
+        ("domain", "entity", "tier", "classification", "location"),
+        (
+            (*key, e.tier, classes.get(key), str(e.place).removeprefix(root))
+            for key, e in entities.items()
+        ),
+    )
