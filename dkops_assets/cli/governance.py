@@ -1,4 +1,7 @@
-"""The commands of check, map, ls."""
+"""The commands that read only contracts, and so need no Spark: `check`, `map` and `ls`.
+
+A finding is an error or a warning about the contracts.
+"""
 
 import json
 import os
@@ -6,16 +9,17 @@ import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
+from dkops_assets.cli.formatting import format_count, format_finding
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.evaluation import domain_named, evaluate, of_domain
-from dkops_assets.governance.map.description import describe
-from dkops_assets.governance.map.mermaid import as_mermaid
-from dkops_assets.governance.map.page import as_page
 from dkops_assets.graph.project import Project
+
+_MAP_STYLE_OF_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
 
 @command("check", on_error={"findings": []})
@@ -35,76 +39,89 @@ def check_command(
     invocation: Invocation, domain: str | None, against: str | None, style: str | None
 ) -> int:
     """Report every mistake in the contracts and every breach of the policy."""
-    project = invocation.load(tolerant=True)
-    domain = None if domain is None else domain_named(project, domain)
-    found = list(evaluate(project).findings)
+    project = invocation.load_with_mistakes()
+    if domain is not None:
+        domain = domain_named(project, domain)
+    all_findings = list(evaluate(project).findings)
     if against is not None:
-        found += _changes(invocation, project, against, domain)
+        all_findings += _find_breaking_changes(invocation, project, against, domain)
     findings = sorted(
-        of_domain(project, found, domain), key=lambda f: (f.severity, f.file, f.line or 0)
+        of_domain(project, all_findings, domain),
+        key=lambda finding: (finding.severity, finding.file, finding.line or 0),
     )
-    annotate = style == "github" or (style is None and os.environ.get("GITHUB_ACTIONS") == "true")
+
+    if style is None and os.environ.get("GITHUB_ACTIONS") == "true":
+        style = "github"
     if not invocation.as_json:
         for finding in findings:
-            invocation.say(_annotation(project, finding) if annotate else finding_line(finding))
-        invocation.say(_summary(project, findings, domain))
-    invocation.emit({"findings": [asdict(finding) for finding in findings]})
-    return int(any(finding.severity == "error" for finding in findings))
+            if style == "github":
+                invocation.print_text(_format_github_annotation(project, finding))
+            else:
+                invocation.print_text(format_finding(finding))
+        invocation.print_text(_summarize_findings(project, findings, domain))
+    invocation.print_json({"findings": [asdict(finding) for finding in findings]})
+    has_errors = any(finding.severity == "error" for finding in findings)
+    return 1 if has_errors else 0
 
 
-def _changes(
-    invocation: Invocation, project: Project, ref: str, domain: str | None
+def _find_breaking_changes(
+    invocation: Invocation, project: Project, ref: str, domain_name: str | None
 ) -> list[Finding]:
+    """Return the breaking changes since a git ref, and print a note on what cannot be compared.
+
+    The ref is looked up in the repository of the named domain, or else in that of the project.
+    """
     from dkops_assets.governance.breaking_changes import breaking_changes
     from dkops_assets.governance.git_history import project_at
 
-    chosen = project.graph.domains.get(domain or "")
-    with project_at(project, ref, chosen.folder if chosen else project.settings.root) as past:
+    domain = project.graph.domains.get(domain_name or "")
+    folder = domain.folder if domain else project.settings.root
+    with project_at(project, ref, folder) as past:
         if not past.project:
-            invocation.note(f"The project did not exist at {ref}, so there is nothing to compare.")
-            return []
-        for name in () if chosen else past.elsewhere:
-            invocation.note(
-                f"{name} is in another repository and is not compared. To compare it, add --domain {name}."
+            invocation.print_note(
+                f"The project did not exist at {ref}, so there is nothing to compare."
             )
-        unloaded = {error.file for error in past.project.loading_errors if error.domain}
-        for file in sorted(unloaded):
-            invocation.note(f"{file} cannot be loaded as it was at {ref}, so it is not compared.")
+            return []
+        if not domain:
+            for name in past.elsewhere:
+                invocation.print_note(
+                    f"{name} is in another repository and is not compared. "
+                    f"To compare it, add --domain {name}."
+                )
+        broken_files = {error.file for error in past.project.loading_errors if error.domain}
+        for file in sorted(broken_files):
+            invocation.print_note(
+                f"{file} cannot be loaded as it was at {ref}, so it is not compared."
+            )
         return list(breaking_changes(past.project, project))
 
 
-def finding_line(finding: Finding) -> str:
-    return f"{finding.severity}: {finding} [{finding.rule}]"
-
-
-def _annotation(project: Project, finding: Finding) -> str:
-    """A GitHub workflow command. Its file is relative to the repository."""
-
-    def escaped(text: str, special: str) -> str:
-        return "".join(f"%{ord(c):02X}" if c in special else c for c in text)
-
-    file = os.path.relpath(
-        project.settings.root / finding.file, os.environ.get("GITHUB_WORKSPACE") or Path.cwd()
-    )
+def _format_github_annotation(project: Project, finding: Finding) -> str:
+    """Return the workflow command by which GitHub Actions shows a finding beside its line."""
+    repository = os.environ.get("GITHUB_WORKSPACE") or Path.cwd()
+    file = os.path.relpath(project.settings.root / finding.file, repository)
     properties = {
         "file": Path(file).as_posix(),
         "line": str(finding.line or 1),
         "title": finding.rule,
     }
-    listed = ",".join(key + "=" + escaped(value, "%\r\n:,") for key, value in properties.items())
-    return f"::{finding.severity} {listed}::" + escaped(str(finding), "%\r\n")
+    pairs = [key + "=" + _percent_encode(value, "%\r\n:,") for key, value in properties.items()]
+    message = _percent_encode(str(finding), "%\r\n")
+    return f"::{finding.severity} {','.join(pairs)}::{message}"
 
 
-def _summary(project: Project, findings: list[Finding], domain: str | None) -> str:
-    entities = sum(domain in (None, key.domain) for key in project.graph.listed)
+def _percent_encode(text: str, special_characters: str) -> str:
+    """Return the text with each of the special characters written as a code, such as %0A."""
+    codes = {ord(character): f"%{ord(character):02X}" for character in special_characters}
+    return text.translate(codes)
+
+
+def _summarize_findings(project: Project, findings: list[Finding], domain: str | None) -> str:
+    """Return the last line of `check`, such as "Checked 9 entities: 1 error, 2 warnings."."""
+    checked = [key for key in project.graph.listed if domain in (None, key.domain)]
     counts = Counter(finding.severity for finding in findings)
-    tally = ", ".join(
-        f"{count:,} {severity}{'s' * (count != 1)}" for severity, count in counts.items()
-    )
-    return f"Checked {entities:,} {'entity' if entities == 1 else 'entities'}: {tally or 'no findings'}."
-
-
-_BY_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
+    totals = ", ".join(format_count(count, severity) for severity, count in counts.items())
+    return f"Checked {format_count(len(checked), 'entity', 'entities')}: {totals or 'no findings'}."
 
 
 @command("map")
@@ -122,53 +139,68 @@ _BY_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
 )
 def map_command(invocation: Invocation, style: str | None, output: Path | None) -> int:
     """Draw the domains, their entities, readers and findings."""
+    from dkops_assets.governance.map.description import describe
+
     if invocation.as_json and not output and style not in (None, "json"):
         raise click.UsageError(
             f"--json prints JSON. Add --output FILE to also write the map as {style}."
         )
-    project = invocation.load(tolerant=True)
-    data = describe(project)
-    style = style or (
-        _BY_SUFFIX.get(output.suffix) if output else "mermaid" if sys.stdout.isatty() else None
-    )
-    text = {"json": lambda d: json.dumps(d, indent=2), "mermaid": as_mermaid, "html": as_page}[
-        style or "html"
-    ](data)
+    project = invocation.load_with_mistakes()
+    data_map = describe(project)
+    text = _render_map(data_map, style or _default_map_style(output))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(f"{text}\n", encoding="utf-8", errors="replace")
-        invocation.note(f"Wrote {output}.")
+        invocation.print_note(f"Wrote {output}.")
     elif not invocation.as_json:
         click.echo(text.encode(errors="replace"))
-    invocation.emit(data)
-    if unloaded := project.loading_errors:
-        invocation.note("\n".join(["The map is incomplete:", *map(str, unloaded)]))
-    return int(bool(unloaded))
+    invocation.print_json(data_map)
+    if project.loading_errors:
+        lines = ["The map is incomplete:", *map(str, project.loading_errors)]
+        invocation.print_note("\n".join(lines))
+        return 1
+    return 0
+
+
+def _default_map_style(output: Path | None) -> str:
+    if output:
+        return _MAP_STYLE_OF_SUFFIX.get(output.suffix, "html")
+    if sys.stdout.isatty():
+        return "mermaid"
+    return "html"
+
+
+def _render_map(data_map: dict[str, Any], style: str) -> str:
+    from dkops_assets.governance.map.mermaid import as_mermaid
+    from dkops_assets.governance.map.page import as_page
+
+    if style == "json":
+        return json.dumps(data_map, indent=2)
+    if style == "mermaid":
+        return as_mermaid(data_map)
+    return as_page(data_map)
 
 
 @command("ls")
-def ls_command(call: Invocation) -> None:
+def ls_command(invocation: Invocation) -> None:
     """List the entities, and where they are stored."""
-    project = call.load()
-    classes, entities = evaluate(project).classification, project.graph.listed
-    call.emit(
-        [
+    project = invocation.load()
+    classifications = evaluate(project).classification
+    entries = []
+    rows = []
+    for key, entity in project.graph.listed.items():
+        classification = classifications.get(key)
+        entries.append(
             {
                 "domain": key.domain,
                 "entity": key.entity,
                 "tier": entity.tier,
-                "classification": classes.get(key),
-                "location": call.redact(str(entity.place)),
-                "quarantine_location": call.redact(str(entity.quarantine)),
+                "classification": classification,
+                "location": invocation.redact(str(entity.place)),
+                "quarantine_location": invocation.redact(str(entity.quarantine)),
             }
-            for key, entity in entities.items()
-        ]
-    )
-    root = f"{project.settings.root}/"
-    call.table(
-        ("domain", "entity", "tier", "classification", "location"),
-        (
-            (*key, e.tier, classes.get(key), str(e.place).removeprefix(root))
-            for key, e in entities.items()
-        ),
-    )
+        )
+        short_location = str(entity.place).removeprefix(f"{project.settings.root}/")
+        rows.append((key.domain, key.entity, entity.tier, classification, short_location))
+    invocation.print_json(entries)
+    invocation.print_table(("domain", "entity", "tier", "classification", "location"), rows)

@@ -1,4 +1,8 @@
-"""What every command shares: its options, its output and its errors."""
+"""What every command shares: its common options, its output and its handling of errors.
+
+A command is a function under the `command` decorator. It gets an `Invocation`, through which it
+loads the project and prints.
+"""
 
 import json
 import sys
@@ -9,6 +13,7 @@ from typing import Any
 
 import click
 
+from dkops_assets.cli.formatting import escape_control_characters, format_table
 from dkops_assets.cli.terminal import is_persons_terminal
 from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
@@ -18,121 +23,143 @@ INTERRUPTED = (
     "Interrupted. Each table is as it was before or after its write, and it is safe to run again."
 )
 
+# Takes an Invocation and the command's own options. Returns the exit status, or None for 0.
+CommandFunction = Callable[..., int | None]
+
 
 @dataclass
 class Invocation:
+    """One call of a command.
+
+    Attributes:
+        folder: The value of --project.
+        env: The value of --env.
+        as_json: With --json, standard output gets one JSON document and nothing else.
+        verbose: The value of --verbose.
+        redact: Removes the project's secrets from a text, once a project has been loaded.
+    """
+
     folder: str | None
     env: str | None
     as_json: bool
     verbose: bool
     redact: Callable[[str], str] = str
 
-    def load(self, tolerant: bool = False) -> Project:
-        """With `tolerant`, mistakes in the files are left in the project instead of raised."""
-        project = (inspect_project if tolerant else load_project)(self.folder, self.env)
-        return self._adopt(project)
+    def load(self) -> Project:
+        """Load the project. Raise ContractError if any of its files cannot be loaded."""
+        return self._attach_project(load_project(self.folder, self.env))
 
     def load_for_running(self) -> Project:
-        return self._adopt(load_for_running(self.folder, self.env))
+        """Load the project, so that a domain with a broken file stops only itself and readers."""
+        return self._attach_project(load_for_running(self.folder, self.env))
 
-    def _adopt(self, project: Project) -> Project:
-        """Hide the project's secrets in this command's output, and tell the project who is calling."""
+    def load_with_mistakes(self) -> Project:
+        """Load as much of the project as possible, and leave its errors in `project.mistakes`."""
+        return self._attach_project(inspect_project(self.folder, self.env))
+
+    def _attach_project(self, project: Project) -> Project:
+        """Hide the project's secrets from now on, and return a copy that knows who is calling.
+
+        The caller matters because only a person on a terminal gets a warm Spark left running.
+        """
         self.redact = project.settings.redact
-        settings = replace(
-            project.settings, caller="terminal" if is_persons_terminal() else "script"
-        )
+        if is_persons_terminal():
+            settings = replace(project.settings, caller="terminal")
+        else:
+            settings = replace(project.settings, caller="script")
         return replace(project, settings=settings)
 
-    def say(self, text: str = "") -> None:
-        """The result for a person. With --json it goes to standard error."""
-        click.echo(_printable(self.redact(text)), err=self.as_json)
+    def print_text(self, text: str = "") -> None:
+        """Print a part of the result for a person. With --json it goes to standard error."""
+        click.echo(escape_control_characters(self.redact(text)), err=self.as_json)
 
-    def note(self, text: str) -> None:
-        """Progress and errors."""
-        click.echo(_printable(self.redact(text)), err=True)
+    def print_note(self, text: str) -> None:
+        """Print progress, a warning or an error on standard error."""
+        click.echo(escape_control_characters(self.redact(text)), err=True)
 
-    def emit(self, result: Any) -> None:
-        """The result for a program. The caller redacts the fields that may hold a secret."""
+    def print_json(self, result: Any) -> None:
+        """Print the result for a program, if --json was given.
+
+        Args:
+            result: The whole document. The caller must redact the fields that may hold a secret.
+        """
         if self.as_json:
             click.echo(json.dumps(result, indent=2, default=str))
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        if self.as_json:
-            return
-        from rich.cells import cell_len
-
-        rows = list(rows)
-        lines = [list(header), *([self._cell(value) for value in row] for row in rows)]
-        widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-        numeric = [any(type(row[index]) is int for row in rows) for index in range(len(header))]
-        lines.insert(1, ["-" * width for width in widths])
-        for line in lines:
-            padding = [
-                " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
-            ]
-            cells = zip(line, padding, numeric, strict=True)
-            click.echo(
-                "  ".join(
-                    pad + cell if right else cell + pad for cell, pad, right in cells
-                ).rstrip()
-            )
-
-    def _cell(self, value: object) -> str:
-        text = "" if value is None else f"{value:,}" if type(value) is int else str(value)
-        return _printable(self.redact(text)).replace("\n", "\\n").replace("\t", "\\t")
-
-
-def _printable(text: str) -> str:
-    """Data must not be able to send commands to the terminal."""
-    return "".join(
-        c if (c >= " " and not "\x7f" <= c <= "\x9f") or c in "\n\t" else repr(c)[1:-1]
-        for c in text
-    )
+    def print_table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Print a table for a person, unless --json was given."""
+        if not self.as_json:
+            click.echo(format_table(header, list(rows), self.redact))
 
 
 def command(
     name: str, on_error: dict[str, Any] | None = None
-) -> Callable[[Callable[..., int | None]], click.Command]:
-    """Makes a command of a function that takes an Invocation and its own options, and returns the exit status.
+) -> Callable[[CommandFunction], click.Command]:
+    """Return a decorator that makes a click command of a function, with the shared options.
 
-    `on_error` is the JSON to print, beside "error", when the command cannot start.
+    Example:
+        @command("ls")
+        def ls_command(invocation: Invocation) -> None: ...
+
+    Args:
+        name: What the user types.
+        on_error: The keys that --json prints beside "error" when the command fails as a whole.
     """
 
-    def decorate(function: Callable[..., int | None]) -> click.Command:
+    def decorate(function: CommandFunction) -> click.Command:
         @wraps(function)
-        def call(
+        def callback(
             folder: str | None, env: str | None, as_json: bool, verbose: bool, **options: Any
         ) -> None:
             invocation = Invocation(folder, env, as_json, verbose)
-            try:
-                with interruptible():
-                    status = function(invocation, **options)
-            except KeyboardInterrupt:
-                invocation.note(f"\n{INTERRUPTED}")
-                invocation.emit({**(on_error or {}), "error": "interrupted."})
-                status = 1
-            except BrokenPipeError:
-                raise  # click ends quietly when the reader of a pipe leaves
-            except (DkopsError, OSError) as error:
-                invocation.note(str(error))
-                invocation.emit({**(on_error or {}), "error": invocation.redact(str(error))})
-                status = 1
-            sys.exit(status or 0)
+            sys.exit(_run_command(function, invocation, options, on_error or {}))
 
-        shared = [
-            click.Option(
-                ["--project", "folder"],
-                metavar="DIR",
-                help="The project. Default: . or ./contracts.",
-            ),
-            click.Option(["--env"], metavar="NAME", help="The environment in dkops.yaml."),
-            click.Option(
-                ["--json", "as_json"], is_flag=True, help="Print only JSON on standard output."
-            ),
-            click.Option(["--verbose"], is_flag=True, help="Show Spark's and Dagster's logs."),
-        ]
-        made = click.command(name)(call)
-        made.params += shared
-        return made
+        click_command = click.command(name)(callback)
+        click_command.params += _shared_options()
+        return click_command
 
     return decorate
+
+
+def _run_command(
+    function: CommandFunction,
+    invocation: Invocation,
+    options: dict[str, Any],
+    on_error: dict[str, Any],
+) -> int:
+    """Call a command and return its exit status. An expected error becomes a message and 1."""
+    try:
+        with interruptible():
+            status = function(invocation, **options)
+    except KeyboardInterrupt:
+        invocation.print_note(f"\n{INTERRUPTED}")
+        invocation.print_json({**on_error, "error": "interrupted."})
+        return 1
+    except BrokenPipeError:
+        raise  # click ends quietly when the reader of a pipe leaves.
+    except (DkopsError, OSError) as error:
+        invocation.print_note(str(error))
+        invocation.print_json({**on_error, "error": invocation.redact(str(error))})
+        return 1
+    return status or 0
+
+
+def _shared_options() -> list[click.Option]:
+    return [
+        click.Option(
+            ["--project", "folder"], metavar="DIR", help="The project. Default: . or ./contracts."
+        ),
+        click.Option(["--env"], metavar="NAME", help="The environment in dkops.yaml."),
+        click.Option(
+            ["--json", "as_json"], is_flag=True, help="Print only JSON on standard output."
+        ),
+        click.Option(["--verbose"], is_flag=True, help="Show Spark's and Dagster's logs."),
+    ]
+
+
+def split_column_names(values: Iterable[str]) -> list[str]:
+    """Return the columns of a repeatable option, each value of which may list several by commas."""
+    names: list[str] = []
+    for value in values:
+        names.extend(name.strip() for name in value.split(","))
+    return names

@@ -1,4 +1,4 @@
-"""The commands of show, sql, status, diff."""
+"""The commands that read tables and change nothing: `show`, `sql`, `status` and `diff`."""
 
 from __future__ import annotations
 
@@ -7,31 +7,29 @@ import sys
 from contextlib import closing
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 import click
 
-from dkops_assets.cli.invocation import Invocation, command
+from dkops_assets.cli.formatting import format_count
+from dkops_assets.cli.invocation import Invocation, command, split_column_names
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import types_of
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import ContractError
-from dkops_assets.exports.comparison import FileDifference
-from dkops_assets.exports.lines import csv_header, csv_line, value_text
 from dkops_assets.governance.evaluation import evaluate
 from dkops_assets.graph.technical_columns import ARRIVAL, BATCH, hidden_columns
-from dkops_assets.operations.diff import diff
-from dkops_assets.operations.file_diff import diff_files
-from dkops_assets.operations.plan import unclaimed_tables
-from dkops_assets.operations.query import answer
-from dkops_assets.operations.status import Status, statuses_of
-from dkops_assets.state.masks import may_show_masked
-from dkops_assets.tables.reader import existing_table
-from dkops_assets.tables.snapshot import open_table
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from dkops_assets.exports.comparison import FileDifference
+    from dkops_assets.operations.status import Status
+    from dkops_assets.tables.comparison import Difference
 
 _WIDEST_CELL = 100
+_WAITING_FILES_SHOWN = 5
 
 
 @command("show")
@@ -44,51 +42,86 @@ _WIDEST_CELL = 100
     show_default=True,
     help="The most rows to show.",
 )
-def show_command(call: Invocation, name: str, quarantine: bool, limit: int) -> None:
+def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int) -> None:
     """Show a table's rows. Masked columns are hidden."""
-    project = call.load_for_running()
-    if project.unloadable and (errors := evaluate(project).unloadable(project.entity(name).key)):
-        raise ContractError("\n".join(map(str, errors)))  # a mask may be in such a file
+    from dkops_assets.state.masks import may_show_masked
+    from dkops_assets.tables.reader import existing_table
+    from dkops_assets.tables.snapshot import open_table
+
+    project = invocation.load_for_running()
     entity = project.entity(name)
-    with closing(Engine(project, verbose=call.verbose)) as engine, engine.errors():
-        table = (
-            open_table(engine, entity.quarantine) if quarantine else existing_table(engine, entity)
-        )
+    if project.unloadable:
+        # A file that cannot be loaded may declare a mask for this table.
+        errors = evaluate(project).unloadable(entity.key)
+        if errors:
+            raise ContractError("\n".join(map(str, errors)))
+
+    with closing(Engine(project, verbose=invocation.verbose)) as engine, engine.errors():
+        if quarantine:
+            table = open_table(engine, entity.quarantine)
+        else:
+            table = existing_table(engine, entity)
         if not table:
-            call.emit([])
-            call.say(f"{entity.name} has nothing in quarantine.")
+            invocation.print_json([])
+            invocation.print_text(f"{entity.name} has nothing in quarantine.")
             return
-        hidden = hidden_columns(project.graph, entity)
+        masked = hidden_columns(project.graph, entity)
         columns = [column for column in table.types if column not in (BATCH, *ARRIVAL)]
-        selected = (
-            f"'***' AS {quote_name(column)}" if column.lower() in hidden else quote_name(column)
-            for column in columns
-        )
-        rows, count = table.first_rows(selected, limit), table.row_count
-        until = may_show_masked(engine, entity) if quarantine else None
-    for row in rows:
-        if (
-            until and row["_quarantined_at"].astimezone(UTC) < until
-        ):  # its reason may quote what is masked now
-            row["_reason"] = f"{(row['_reason'] or '').partition(':')[0]}: ***"
-    call.emit(
-        [
-            {key: call.redact(v) if isinstance(v, str) else v for key, v in row.items()}
-            for row in rows
-        ]
-    )
+        expressions = [_select_column(column, column.lower() in masked) for column in columns]
+        rows = table.first_rows(expressions, limit)
+        row_count = table.row_count
+        if quarantine:
+            _hide_old_reasons(rows, masked_since=may_show_masked(engine, entity))
+
+    invocation.print_json([_redact_row(invocation, row) for row in rows])
     widest = None if quarantine else _WIDEST_CELL
-    call.table(columns, ([_cut(call, row[column], widest) for column in columns] for row in rows))
-    call.say(f"{len(rows):,} of {count:,} rows.")
+    cells = []
+    for row in rows:
+        cells.append([_shorten_value(invocation, row[column], widest) for column in columns])
+    invocation.print_table(columns, cells)
+    invocation.print_text(f"{len(rows):,} of {row_count:,} rows.")
 
 
-def _cut(call: Invocation, value: object, widest: int | None) -> str:
-    text = "" if value is None else call.redact(str(value))
-    return f"{text[: widest - 3]}..." if widest and len(text) > widest else text
+def _select_column(column: str, is_masked: bool) -> str:
+    """Return the SQL that selects a column, or that gives '***' in the place of a masked one."""
+    if is_masked:
+        return f"'***' AS {quote_name(column)}"
+    return quote_name(column)
 
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+def _hide_old_reasons(rows: list[dict[str, Any]], masked_since: datetime | None) -> None:
+    """Blank out the details of each quarantine reason that is older than today's masks.
+
+    Such a reason may quote a value that is masked now. `masked_since` is None if nothing is masked.
+    """
+    if not masked_since:
+        return
+    for row in rows:
+        if row["_quarantined_at"].astimezone(UTC) < masked_since:
+            subject = (row["_reason"] or "").partition(":")[0]
+            row["_reason"] = f"{subject}: ***"
+
+
+def _redact_row(invocation: Invocation, row: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of a row without the project's secrets in its text values."""
+    redacted = dict(row)
+    for column, value in row.items():
+        if isinstance(value, str):
+            redacted[column] = invocation.redact(value)
+    return redacted
+
+
+def _shorten_value(invocation: Invocation, value: object, widest: int | None) -> str:
+    """Return a value as text of at most `widest` characters, or whole if that is None.
+
+    Secrets are removed first, because half of one would no longer be recognised.
+    """
+    if value is None:
+        return ""
+    text = invocation.redact(str(value))
+    if widest and len(text) > widest:
+        return f"{text[: widest - 3]}..."
+    return text
 
 
 @command("sql")
@@ -103,103 +136,138 @@ if TYPE_CHECKING:
     show_default=True,
     help="The rows of a table.",
 )
-def sql_command(call: Invocation, query: str, style: str | None, limit: int) -> None:
+def sql_command(invocation: Invocation, query: str, style: str | None, limit: int) -> None:
     """Run one read-only query over entities. Masked values are hidden."""
-    if call.as_json and style not in (None, "json"):
+    from dkops_assets.engine.sql import row_json
+    from dkops_assets.exports.lines import csv_header, csv_line
+    from dkops_assets.operations.query import answer
+
+    if invocation.as_json and style not in (None, "json"):
         raise click.UsageError(f"--json and --format {style} contradict each other.")
     with (
-        closing(Engine(call.load(), verbose=call.verbose)) as engine,
-        answer(engine, query, call.note) as frame,
+        closing(Engine(invocation.load(), verbose=invocation.verbose)) as engine,
+        answer(engine, query, invocation.print_note) as frame,
     ):
-        if call.as_json or style == "json":
-            _stream(call, frame, row_json(frame.columns), "[", ",", "\n]\n")
+        if invocation.as_json or style == "json":
+            line_sql = row_json(frame.columns)
+            _stream_rows(invocation, frame, line_sql, opening="[", separator=",", ending="\n]\n")
         elif style == "csv":
-            _stream(
-                call,
-                frame,
-                csv_line(types_of(frame), True),
-                csv_header(frame.columns, True),
-                "",
-                "\n",
-            )
+            line_sql = csv_line(types_of(frame), True)
+            header = csv_header(frame.columns, True)
+            _stream_rows(invocation, frame, line_sql, opening=header, separator="", ending="\n")
         else:
-            rows = frame.selectExpr(
-                *(value_text(*column) for column in types_of(frame).items())
-            ).take(limit + 1)
-            call.table(frame.columns, rows[:limit])
-            more = (
-                " There are more: raise --limit, or use --format csv." if len(rows) > limit else ""
-            )
-            call.say(f"{len(rows[:limit]):,} row{'' if len(rows[:limit]) == 1 else 's'}.{more}")
+            _print_first_rows(invocation, frame, limit)
 
 
-def _stream(
-    call: Invocation, frame: DataFrame, line: str, start: str, between: str, end: str
+def _stream_rows(
+    invocation: Invocation,
+    frame: DataFrame,
+    line_sql: str,
+    *,
+    opening: str,
+    separator: str,
+    ending: str,
 ) -> None:
-    """Nothing is printed before the first row is there, so a query that fails at once prints only its error."""
+    """Print every row of a frame, as the text that `line_sql` makes of it, in bounded memory.
+
+    The opening waits for the first row, so a query that fails at once prints only its error.
+    """
     has_rows = False
-    for (text,) in frame.selectExpr(line).toLocalIterator():
-        sys.stdout.write(f"{between if has_rows else start}\n{call.redact(text)}")
+    for (line,) in frame.selectExpr(line_sql).toLocalIterator():
+        prefix = separator if has_rows else opening
+        sys.stdout.write(f"{prefix}\n{invocation.redact(line)}")
         has_rows = True
-    sys.stdout.write(end if has_rows else start + end)
+    if not has_rows:
+        sys.stdout.write(opening)
+    sys.stdout.write(ending)
+
+
+def _print_first_rows(invocation: Invocation, frame: DataFrame, limit: int) -> None:
+    """Print up to `limit` rows of a frame as a table, and say whether there are more."""
+    from dkops_assets.exports.lines import value_text
+
+    as_text = [value_text(name, column_type) for name, column_type in types_of(frame).items()]
+    rows = frame.selectExpr(*as_text).take(limit + 1)
+    shown_rows = rows[:limit]
+    invocation.print_table(frame.columns, shown_rows)
+    summary = f"{format_count(len(shown_rows), 'row')}."
+    if len(rows) > limit:
+        summary += " There are more: raise --limit, or use --format csv."
+    invocation.print_text(summary)
 
 
 @command("status", on_error={"tables": []})
-def status_command(call: Invocation) -> None:
+def status_command(invocation: Invocation) -> None:
     """Show each table's size and last run, and what is late, behind, stale or failed."""
-    project = call.load()
-    with closing(Engine(project, verbose=call.verbose)) as engine, engine.errors():
+    from dkops_assets.operations.plan import unclaimed_tables
+    from dkops_assets.operations.status import statuses_of
+
+    project = invocation.load()
+    with closing(Engine(project, verbose=invocation.verbose)) as engine, engine.errors():
         entities = [entity for entity in project.graph.listed.values() if entity.format == "delta"]
         statuses = statuses_of(engine, entities)
-        warnings = list(map(call.redact, unclaimed_tables(engine)))
+        warnings = [invocation.redact(warning) for warning in unclaimed_tables(engine)]
 
-    def when(moment: datetime | None) -> str:
-        return (
-            f"{moment.astimezone(ZoneInfo(project.settings.project.timezone)):%Y-%m-%d %H:%M}"
-            if moment
-            else "never"
-        )
-
-    call.emit({"tables": list(map(asdict, statuses)), "warnings": warnings})
-    call.table(
-        ("asset", "rows", "quarantined", "data changed", "last run", "condition"),
-        (
-            (
-                f"{s.domain}.{s.entity}",
-                s.rows,
-                s.quarantined,
-                when(s.changed_at),
-                when(s.last_run_at),
-                _condition(s),
-            )
-            for s in statuses
-        ),
-    )
+    invocation.print_json({"tables": [asdict(status) for status in statuses], "warnings": warnings})
+    zone = ZoneInfo(project.settings.project.timezone)
+    header = ("asset", "rows", "quarantined", "data changed", "last run", "condition")
+    invocation.print_table(header, [_status_row(status, zone) for status in statuses])
     for status in statuses:
-        if status.error:
-            call.say(f"\n{status.domain}.{status.entity} failed:\n{status.error}")
-        if status.stale:
-            call.say(f"\n{status.domain}.{status.entity} is stale. {status.stale_reason}")
-        if status.waiting_files:
-            more = " and more" if status.waiting_files > 5 else ""
-            call.say(
-                f"\nWaiting for {status.domain}.{status.entity}: {', '.join(status.waiting[:5])}{more}"
-            )
+        _print_status_details(invocation, status)
     for warning in warnings:
-        call.say(f"\nWarning: {warning}")
+        invocation.print_text(f"\nWarning: {warning}")
 
 
-def _condition(status: Status) -> str:
-    files = f"{status.waiting_files:,} file{'' if status.waiting_files == 1 else 's'} waiting"
-    signs = (
-        (status.error, "failed"),
-        (status.late, "late"),
-        (status.stale, "stale"),
-        (status.waiting, files if status.waiting_files else f"behind {', '.join(status.waiting)}"),
-    )
-    return ", ".join(text for shows, text in signs if shows) or (
-        "no table" if status.rows is None else "ok"
-    )
+def _status_row(status: Status, zone: ZoneInfo) -> list[object]:
+    """Return a table's cells in the output of `dkops status`."""
+    return [
+        f"{status.domain}.{status.entity}",
+        status.rows,
+        status.quarantined,
+        _format_time(status.changed_at, zone),
+        _format_time(status.last_run_at, zone),
+        _describe_condition(status),
+    ]
+
+
+def _format_time(moment: datetime | None, zone: ZoneInfo) -> str:
+    if not moment:
+        return "never"
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M}"
+
+
+def _describe_condition(status: Status) -> str:
+    """Return what is amiss with a table, such as "late, 2 files waiting", or else "ok"."""
+    problems = []
+    if status.error:
+        problems.append("failed")
+    if status.late:
+        problems.append("late")
+    if status.stale:
+        problems.append("stale")
+    # `waiting` names files for a table that loads files, and for any other the inputs that moved.
+    if status.waiting and status.waiting_files:
+        problems.append(f"{format_count(status.waiting_files, 'file')} waiting")
+    elif status.waiting:
+        problems.append(f"behind {', '.join(status.waiting)}")
+
+    if problems:
+        return ", ".join(problems)
+    return "no table" if status.rows is None else "ok"
+
+
+def _print_status_details(invocation: Invocation, status: Status) -> None:
+    """Print a table's last error, the reason why it is stale, and the files that wait for it."""
+    name = f"{status.domain}.{status.entity}"
+    if status.error:
+        invocation.print_text(f"\n{name} failed:\n{status.error}")
+    if status.stale:
+        invocation.print_text(f"\n{name} is stale. {status.stale_reason}")
+    if status.waiting_files:
+        files = ", ".join(status.waiting[:_WAITING_FILES_SHOWN])
+        if status.waiting_files > _WAITING_FILES_SHOWN:
+            files += " and more"
+        invocation.print_text(f"\nWaiting for {name}: {files}")
 
 
 @command("diff")
@@ -224,68 +292,76 @@ def _condition(status: Status) -> str:
     help="For @new, first rebuild what changed above it, in scratch space.",
 )
 def diff_command(
-    call: Invocation, a: str, b: str, keys: tuple[str, ...], tolerance: float, upstream: bool
+    invocation: Invocation, a: str, b: str, keys: tuple[str, ...], tolerance: float, upstream: bool
 ) -> int:
     """Compare the columns and rows of A and B.
 
-    Each is ENTITY, ENTITY@VERSION, ENTITY@new (what a rebuild would give), or a Delta, Parquet, CSV or JSON path.
-    CONSUMER and CONSUMER@new compare its files.
+    Each is ENTITY, ENTITY@VERSION, ENTITY@new (what a rebuild would give), or a Delta, Parquet, CSV
+    or JSON path. CONSUMER and CONSUMER@new compare its files.
     """
-    if upstream and not (a.endswith("@new") or b.endswith("@new")):
+    from dkops_assets.operations.diff import diff
+    from dkops_assets.operations.file_diff import diff_files
+
+    a_is_new = a.endswith("@new")
+    b_is_new = b.endswith("@new")
+    if upstream and not (a_is_new or b_is_new):
         raise click.UsageError("--upstream needs a side that ends in @new.")
-    with closing(Engine(call.load(), verbose=call.verbose)) as engine:
-        first, second = (engine.project.consumer(side.removesuffix("@new")) for side in (a, b))
-        if consumer := first or second:
-            if first != second or a.endswith("@new") == b.endswith("@new") or keys or tolerance:
-                name = consumer.name
+    with closing(Engine(invocation.load(), verbose=invocation.verbose)) as engine:
+        consumer_a = engine.project.consumer(a.removesuffix("@new"))
+        consumer_b = engine.project.consumer(b.removesuffix("@new"))
+        consumer = consumer_a or consumer_b
+        if consumer:
+            if consumer_a != consumer_b or a_is_new == b_is_new or keys or tolerance:
                 raise click.UsageError(
-                    f"A consumer's files are compared byte by byte: dkops diff {name} {name}@new"
+                    "A consumer's files are compared byte by byte: "
+                    f"dkops diff {consumer.name} {consumer.name}@new"
                 )
-            return _report_files(
-                call, diff_files(engine, consumer, upstream, new_first=a.endswith("@new"))
-            )
-        found = diff(
-            engine,
-            a,
-            b,
-            [name.strip() for key in keys for name in key.split(",")],
-            tolerance,
-            upstream,
-        )
-    call.emit(asdict(found))
-    if not found:
-        call.say("No difference.")
-        return 0
-    for change in found.schema_changes:
-        types = " to ".join(filter(None, (change["before"], change["after"])))
-        call.say(f"Column {change['column']}: {change['change']} ({types})")
-    call.say(f"Rows: {found.added:,} added, {found.removed:,} removed, {found.changed:,} changed.")
-    if found.changed_by_column:
-        call.say()
-        call.table(("column", "rows changed"), found.changed_by_column.items())
-    for sample in found.samples:
-        call.say()
+            files = diff_files(engine, consumer, upstream, new_first=a_is_new)
+            _print_file_differences(invocation, files)
+            return 1 if any(file.status != "identical" for file in files) else 0
+        difference = diff(engine, a, b, split_column_names(keys), tolerance, upstream)
+    _print_table_difference(invocation, difference)
+    return 1 if difference else 0
+
+
+def _print_table_difference(invocation: Invocation, difference: Difference) -> None:
+    invocation.print_json(asdict(difference))
+    if not difference:
+        invocation.print_text("No difference.")
+        return
+    for change in difference.schema_changes:
+        types = " to ".join(change[side] for side in ("before", "after") if change[side])
+        invocation.print_text(f"Column {change['column']}: {change['change']} ({types})")
+    invocation.print_text(
+        f"Rows: {difference.added:,} added, {difference.removed:,} removed, "
+        f"{difference.changed:,} changed."
+    )
+    if difference.changed_by_column:
+        invocation.print_text()
+        invocation.print_table(("column", "rows changed"), difference.changed_by_column.items())
+    for sample in difference.samples:
+        invocation.print_text()
         for sign, row in (("-", sample["before"]), ("+", sample["after"])):
             if row is not None:
-                call.say(f"{sign} {json.dumps(row, ensure_ascii=False)}")
-    return 1
+                invocation.print_text(f"{sign} {json.dumps(row, ensure_ascii=False)}")
 
 
-def _report_files(call: Invocation, files: list[FileDifference]) -> int:
-    counts = {
-        word: sum(file.status == word for file in files)
-        for word in ("identical", "changed", "added", "removed")
-    }
-    call.emit({**counts, "files": list(map(asdict, files))})
-    for file in (file for file in files if file.status != "identical"):
-        call.say(f"{file.status}: {file.path}")
+def _print_file_differences(invocation: Invocation, files: list[FileDifference]) -> None:
+    """Print each of a consumer's files that differs, with sample lines, and then the totals."""
+    counts = {"identical": 0, "changed": 0, "added": 0, "removed": 0}
+    for file in files:
+        counts[file.status] += 1
+    invocation.print_json({**counts, "files": [asdict(file) for file in files]})
+    for file in files:
+        if file.status == "identical":
+            continue
+        invocation.print_text(f"{file.status}: {file.path}")
         for sample in file.samples:
-            for sign, row in (("-", sample["before"]), ("+", sample["after"])):
-                if row is not None:
-                    call.say(f"  {sign} {row}")
-    call.say(
-        ", ".join(
-            f"{count:,} {word}" for word, count in counts.items() if count or word == "identical"
-        )
-    )
-    return int(counts["identical"] < len(files))
+            for sign, line in (("-", sample["before"]), ("+", sample["after"])):
+                if line is not None:
+                    invocation.print_text(f"  {sign} {line}")
+    totals = []
+    for status, count in counts.items():
+        if count or status == "identical":
+            totals.append(f"{count:,} {status}")
+    invocation.print_text(", ".join(totals))

@@ -1,46 +1,55 @@
-"""The commands of deliveries, erase."""
+"""The commands that take data out of the lake, and help to choose it: `files`, `retract`, `erase`.
+
+A delivery is one arrival of a file's content. Retracting one removes its rows from Bronze. Erasing
+removes one person's rows from every table.
+"""
 
 import sys
 from contextlib import closing
-from dataclasses import asdict, astuple
-from typing import BinaryIO
+from dataclasses import asdict
+from typing import Any, BinaryIO
 
 import click
 
-from dkops_assets.bronze.repairs.retraction import Request
+from dkops_assets.cli.formatting import format_count
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.documents import MAX_BYTES, Unreadable, decoded
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DataError, DkopsError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.operations.deliveries import list_deliveries, retract
-from dkops_assets.operations.erasure.procedure import erase
-from dkops_assets.operations.erasure.request import ErasureRequest
-from dkops_assets.validation.rules import rows
-from dkops_assets.validation.verdict import listed
 
-_entity = click.argument("name", metavar="ENTITY")
+_MOST_NAMES_SHOWN = 50
+_entity_argument = click.argument("name", metavar="ENTITY")
 
 
 @command("files")
-@_entity
-def files_command(call: Invocation, name: str) -> None:
+@_entity_argument
+def files_command(invocation: Invocation, name: str) -> None:
     """List a Bronze table's deliveries, oldest first, and the files that wait or are skipped."""
-    project, entity = _load(call, name)
-    with closing(Engine(project, verbose=call.verbose)) as engine:
+    from dkops_assets.operations.deliveries import list_deliveries
+
+    project, entity = _load_for_repair(invocation, name)
+    with closing(Engine(project, verbose=invocation.verbose)) as engine:
         deliveries = list_deliveries(engine, entity)
-    call.emit([asdict(delivery) | {"file": call.redact(delivery.file)} for delivery in deliveries])
+    invocation.print_json(
+        [asdict(delivery) | {"file": invocation.redact(delivery.file)} for delivery in deliveries]
+    )
     if not deliveries:
-        call.say(f"{entity.name} has no deliveries yet, and Landing has no file for it.")
+        invocation.print_text(
+            f"{entity.name} has no deliveries yet, and Landing has no file for it."
+        )
         return
-    # A number has no thousands mark here, so that it can be copied into a command.
-    lines = ((str(delivery.delivery or ""), *astuple(delivery)[1:]) for delivery in deliveries)
-    call.table(("delivery", "file", "date", "state", "rows"), lines)
+    table_rows = []
+    for delivery in deliveries:
+        # As text, the number gets no thousands mark, and so can be copied into a command.
+        number = str(delivery.delivery or "")
+        table_rows.append((number, delivery.file, delivery.date, delivery.state, delivery.rows))
+    invocation.print_table(("delivery", "file", "date", "state", "rows"), table_rows)
 
 
 @command("retract")
-@_entity
+@_entity_argument
 @click.option(
     "--file",
     "glob",
@@ -62,72 +71,87 @@ def files_command(call: Invocation, name: str) -> None:
     help="Lift the retraction, so that the next run loads the content from Landing.",
 )
 def retract_command(
-    call: Invocation,
+    invocation: Invocation,
     name: str,
     glob: str | None,
     numbers: tuple[int, ...],
     dry_run: bool,
     undo: bool,
 ) -> None:
-    """Withdraw bad deliveries from Bronze and its quarantine, and skip their content from now on."""
-    if (glob is None) != bool(numbers):
+    """Withdraw bad deliveries from Bronze and its quarantine, and skip their content from now
+    on.
+    """
+    from dkops_assets.bronze.repairs.retraction import Request
+    from dkops_assets.operations.deliveries import retract
+
+    has_glob = glob is not None
+    if has_glob == bool(numbers):
         raise click.UsageError(
             f"Give either --file or --delivery. `dkops files {name}` lists the deliveries."
         )
-    project, entity = _load(call, name)
-    with closing(Engine(project, verbose=call.verbose)) as engine:
+    project, entity = _load_for_repair(invocation, name)
+    with closing(Engine(project, verbose=invocation.verbose)) as engine:
         outcome = retract(engine, entity, Request(glob, numbers, undo), dry_run)
     if outcome.error:
         raise DkopsError(outcome.error)
-    files, deliveries, count = (
-        outcome.details[key] for key in ("files", "deliveries", "rows_withdrawn")
-    )
-    call.emit(
+
+    details = outcome.details
+    invocation.print_json(
         {
             **entity.key._asdict(),
-            "files": list(map(call.redact, files)),
-            "deliveries": deliveries,
-            "rows_withdrawn": count,
-            "warnings": list(map(call.redact, outcome.warnings)),
+            "files": [invocation.redact(file) for file in details["files"]],
+            "deliveries": details["deliveries"],
+            "rows_withdrawn": details["rows_withdrawn"],
+            "warnings": [invocation.redact(warning) for warning in outcome.warnings],
         }
     )
-    numbered = f"{'delivery' if len(deliveries) == 1 else 'deliveries'} {listed(list(map(str, deliveries)), 50)}"
-    which = f"{listed(files, 50)} ({numbered})"
-    if not deliveries:
-        nothing = (
-            "has no retraction to lift"
-            if undo
-            else f"has nothing more to retract: 0 rows left {entity.name}"
-        )
-        call.say(f"{listed(files, 50)} {nothing}.")
-    elif undo:
-        call.say(
-            f"{'Would lift' if dry_run else 'Lifted'} the retraction of {which}. `dkops run` loads it again."
-        )
-    elif dry_run:
-        call.say(
-            f"Would retract {which}: {rows(count)} would leave {entity.name}. Nothing was changed."
-        )
-    else:
-        call.say(
-            f"Retracted {which}: {rows(count)} left {entity.name}. `dkops run` corrects what is downstream."
-        )
+    invocation.print_text(_describe_retraction(entity.name, details, dry_run, undo))
     for warning in outcome.warnings:
-        call.note(f"Warning: {warning}")
+        invocation.print_note(f"Warning: {warning}")
 
 
-def _load(call: Invocation, name: str) -> tuple[Project, Entity]:
-    """A mistake in another contract must not stop a repair. One in the project file could misplace it."""
-    project = call.load(tolerant=True)
-    unloaded = project.loading_errors
-    if any(mistake.file == project.label(project.settings.file) for mistake in unloaded):
-        raise ContractError("\n".join(map(str, unloaded)))
+def _describe_retraction(table: str, details: dict[str, Any], dry_run: bool, undo: bool) -> str:
+    """Return the sentence that says what `retract` did, or would do, from its outcome's details."""
+    from dkops_assets.validation.verdict import listed
+
+    files = listed(details["files"], _MOST_NAMES_SHOWN)
+    numbers = [str(number) for number in details["deliveries"]]
+    if not numbers and undo:
+        return f"{files} has no retraction to lift."
+    if not numbers:
+        return f"{files} has nothing more to retract: 0 rows left {table}."
+
+    noun = "delivery" if len(numbers) == 1 else "deliveries"
+    subject = f"{files} ({noun} {listed(numbers, _MOST_NAMES_SHOWN)})"
+    if undo:
+        verb = "Would lift" if dry_run else "Lifted"
+        return f"{verb} the retraction of {subject}. `dkops run` loads it again."
+    withdrawn = format_count(details["rows_withdrawn"], "row")
+    if dry_run:
+        return f"Would retract {subject}: {withdrawn} would leave {table}. Nothing was changed."
+    return (
+        f"Retracted {subject}: {withdrawn} left {table}. `dkops run` corrects what is downstream."
+    )
+
+
+def _load_for_repair(invocation: Invocation, name: str) -> tuple[Project, Entity]:
+    """Return the project and the named entity, even if other contracts have mistakes.
+
+    A mistake elsewhere must not stop a repair. One in the project file does stop it, because the
+    table could then be looked for in the wrong place.
+    """
+    project = invocation.load_with_mistakes()
+    loading_errors = project.loading_errors
+    project_file = project.label(project.settings.file)
+    if any(error.file == project_file for error in loading_errors):
+        raise ContractError("\n".join(map(str, loading_errors)))
     try:
         entity = project.entity(name)
-        if unloaded and not entity.producer:
+        if loading_errors and not entity.producer:
             raise ContractError(f"{entity.name} has no flow that can be loaded.")
     except ContractError as error:
-        raise ContractError("\n".join([*map(str, unloaded), str(error)])) from None
+        # The entity may be missing because its file is among those that did not load.
+        raise ContractError("\n".join([*map(str, loading_errors), str(error)])) from None
     return project, entity
 
 
@@ -146,53 +170,78 @@ def _load(call: Invocation, name: str) -> tuple[Project, Entity]:
     help="Finish an erasure, or apply the list to columns that were marked since.",
 )
 def erase_command(
-    call: Invocation,
+    invocation: Invocation,
     subject: str | None,
     values: tuple[str, ...],
     file: BinaryIO | None,
     dry_run: bool,
     resume: bool,
 ) -> int:
-    """Delete a person from every table, quarantine, export and old file, and keep them out. It cannot be undone."""
+    """Delete a person from every table, quarantine, export and old file, and keep them out. It
+    cannot be undone.
+    """
+    from dkops_assets.operations.erasure.procedure import erase
+    from dkops_assets.operations.erasure.request import ErasureRequest
+
     if resume == bool(subject) or (resume and file):
         raise click.UsageError("Give a SUBJECT and its values, or --resume alone.")
-    if values == ("-",) and not file:
-        values, file = (), sys.stdin.buffer
-    given = [(f"Value {number}", value) for number, value in enumerate(values, 1)]
-    request = (
-        ErasureRequest(subject, [*given, *(_lines(file) if file else ())]) if subject else None
-    )
-    with closing(Engine(call.load_for_running(), verbose=call.verbose)) as engine:
-        receipt = erase(engine, request, dry_run, call.note)
-    rows = [(key, found.rows, found.quarantined) for key, found in receipt.tables.items()]
-    call.table(("table", "rows to erase" if dry_run else "rows erased", "in quarantine"), rows)
-    for heading, texts in (
-        ("Beyond this command", receipt.limits),
-        ("NOT FINISHED", receipt.failures),
-    ):
-        if texts:
-            call.say("\n".join([f"\n{heading}:", *(f"- {text}" for text in texts)]))
+    request = None
+    if subject:
+        request = ErasureRequest(subject, _collect_values(values, file))
+    with closing(Engine(invocation.load_for_running(), verbose=invocation.verbose)) as engine:
+        receipt = erase(engine, request, dry_run, invocation.print_note)
+
+    counts = [(key, table.rows, table.quarantined) for key, table in receipt.tables.items()]
+    count_heading = "rows to erase" if dry_run else "rows erased"
+    invocation.print_table(("table", count_heading, "in quarantine"), counts)
+    _print_list(invocation, "Beyond this command", receipt.limits)
+    _print_list(invocation, "NOT FINISHED", receipt.failures)
     if dry_run:
-        call.say("\nThis was a dry run, and nothing was changed.")
+        invocation.print_text("\nThis was a dry run, and nothing was changed.")
     tables = [
-        key._asdict() | {"rows_erased": count, "quarantine_rows_erased": aside}
-        for key, count, aside in rows
+        key._asdict() | {"rows_erased": erased, "quarantine_rows_erased": quarantined}
+        for key, erased, quarantined in counts
     ]
-    not_erased = [call.redact(text) for text in (*receipt.failures, *receipt.limits)]
-    call.emit({"tables": tables, "not_erased": not_erased})
-    return int(bool(receipt.failures))
+    not_erased = [invocation.redact(text) for text in (*receipt.failures, *receipt.limits)]
+    invocation.print_json({"tables": tables, "not_erased": not_erased})
+    return 1 if receipt.failures else 0
 
 
-def _lines(file: BinaryIO) -> list[tuple[str, str]]:
+def _collect_values(arguments: tuple[str, ...], file: BinaryIO | None) -> list[tuple[str, str]]:
+    """Return the values to erase, from arguments and a file, as pairs of a label and a value.
+
+    A label such as "Value 2" lets an error point to a value without quoting personal data. The
+    single argument "-" stands for standard input.
+    """
+    if arguments == ("-",) and not file:
+        return _read_values(sys.stdin.buffer)
+    values = [(f"Value {number}", value) for number, value in enumerate(arguments, 1)]
+    if file:
+        values += _read_values(file)
+    return values
+
+
+def _read_values(file: BinaryIO) -> list[tuple[str, str]]:
+    """Return each line of a file that is not blank, as a pair such as ("Line 3 of ids", "42")."""
     name = getattr(file, "name", "<stdin>")
     try:
-        if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MB. Split it.")
         lines = decoded(data).split("\n")
     except Unreadable as error:
         raise DataError(f"Nothing was erased. {name} {error}") from error
-    return [
-        (f"Line {number} of {name}", line.strip())
-        for number, line in enumerate(lines, 1)
-        if line.strip()
-    ]
+    values = []
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            values.append((f"Line {number} of {name}", line.strip()))
+    return values
+
+
+def _print_list(invocation: Invocation, heading: str, items: list[str]) -> None:
+    """Print items as bullets under a heading, or nothing if there are none."""
+    if not items:
+        return
+    invocation.print_text(f"\n{heading}:")
+    for item in items:
+        invocation.print_text(f"- {item}")

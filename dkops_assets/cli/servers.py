@@ -1,24 +1,26 @@
-"""The commands of dev, engine."""
+"""The commands for processes that keep running: `dkops dev` and `dkops engine`.
 
-import os
+The warm engine is a local Spark that stays up between commands, so that the next starts faster.
+"""
+
 import signal
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import click
 
-from dkops_assets.cli.governance import finding_line
+from dkops_assets.cli.formatting import format_finding
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.engine.warm.record import engine_status, format_seconds, stopping_engine
 from dkops_assets.errors import DkopsError
-from dkops_assets.governance.evaluation import evaluate
-from dkops_assets.graph.discovery import contract_files, flow_files
 from dkops_assets.graph.project import Project
 
 if TYPE_CHECKING:
+    from dkops_assets.orchestration.local.contract_watcher import ContractWatcher
     from dkops_assets.orchestration.local.dev_server import DevServer
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @command("dev")
@@ -29,96 +31,94 @@ def dev_command(invocation: Invocation, port: int) -> None:
     """Starts Dagster's UI and daemon: deliveries are loaded as they land."""
     project = invocation.load_for_running()
     _print_findings(invocation, project)
-    with suppress(KeyboardInterrupt), _interrupted_once(), ExitStack() as started:
+    with suppress(KeyboardInterrupt), _interrupt_only_once(), ExitStack() as stack:
         from dkops_assets.engine.warm.client import warm_engine
-        from dkops_assets.orchestration.local.dev_server import dev_server, reserved
+        from dkops_assets.orchestration.local.contract_watcher import ContractWatcher
+        from dkops_assets.orchestration.local.dev_server import reserve_project, start_dev_server
 
-        started.enter_context(reserved(project.settings, port))
-        invocation.note("Starting Spark and Dagster...")
-        started.enter_context(warm_engine(project, invocation.verbose))
-        server = started.enter_context(dev_server(project.settings, port, invocation.verbose))
-        started.callback(invocation.note, "Stopping...")
-        _serve(invocation, project, server)
+        stack.enter_context(reserve_project(project.settings, port))
+        invocation.print_note("Starting Spark and Dagster...")
+        stack.enter_context(warm_engine(project, invocation.verbose))
+        server = stack.enter_context(start_dev_server(project.settings, port, invocation.verbose))
+        stack.callback(invocation.print_note, "Stopping...")
+        _serve_until_stopped(invocation, server, ContractWatcher(project))
 
 
-def _serve(invocation: Invocation, project: Project, server: "DevServer") -> None:
-    loaded = _contracts(project)
-    while not server.is_ready():
+def _serve_until_stopped(
+    invocation: Invocation, server: "DevServer", watcher: "ContractWatcher"
+) -> None:
+    """Print Dagster's address once it answers, and then have it reload after each contract edit.
+
+    Only an exception ends this: KeyboardInterrupt, or EngineError if Dagster stops by itself.
+    """
+    is_ready = False
+    needs_reload = False
+    for has_changed in watcher.watch():
         server.require_running()
-        time.sleep(0.5)
-    invocation.say(f"Dagster is at {server.url}. Press Ctrl-C to stop.")
-    invocation.emit({"url": server.url})
-    while True:
-        time.sleep(2)
-        server.require_running()
-        if (found := _contracts(project)) == loaded:
-            continue
-        loaded = found
-        try:
-            project = invocation.load_for_running()
-            loaded = _contracts(project) | {
-                file: found[file] for file in found.keys() & project.files
-            }
-            server.reload()
-            invocation.note("Contracts changed, and Dagster has loaded them.")
-            _print_findings(invocation, project)
-        except DkopsError as error:
-            invocation.note(str(error))
+        if has_changed:
+            needs_reload = True
+        if not is_ready and server.is_ready():
+            is_ready = True
+            invocation.print_text(f"Dagster is at {server.url}. Press Ctrl-C to stop.")
+            invocation.print_json({"url": server.url})
+        if is_ready and needs_reload:
+            needs_reload = False
+            _reload_contracts(invocation, server, watcher)
+
+
+def _reload_contracts(
+    invocation: Invocation, server: "DevServer", watcher: "ContractWatcher"
+) -> None:
+    """Have Dagster load the edited project. If that fails, print why and leave Dagster running."""
+    try:
+        project = invocation.load_for_running()
+        watcher.project = project
+        server.reload()
+        invocation.print_note("Contracts changed, and Dagster has loaded them.")
+        _print_findings(invocation, project)
+    except DkopsError as error:
+        invocation.print_note(str(error))
 
 
 def _print_findings(invocation: Invocation, project: Project) -> None:
+    """Print what `dkops check` would report, errors first."""
+    from dkops_assets.governance.evaluation import evaluate
+
     for finding in sorted(evaluate(project).findings, key=lambda finding: finding.severity):
-        invocation.note(finding_line(finding))
-
-
-def _contracts(project: Project) -> dict[os.PathLike[str], int]:
-    """When each contract last changed, new ones included."""
-    files = {*project.files}
-    for domain in project.graph.domains.values():
-        files.update(flow_files(domain.folder))
-        files.update(
-            *(contract_files(domain.folder / name) for name in ("tables", "ingestion", "consumers"))
-        )
-    times: dict[os.PathLike[str], int] = {}
-    for file in files:
-        with suppress(FileNotFoundError):
-            times[file] = file.stat().st_mtime_ns
-    return times
+        invocation.print_note(format_finding(finding))
 
 
 @contextmanager
-def _interrupted_once() -> Iterator[None]:
-    """Any request to stop is a KeyboardInterrupt. A second one must not cut short the stopping of the children."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+def _interrupt_only_once() -> Iterator[None]:
+    """Turn the first signal to stop into a KeyboardInterrupt, and ignore any later one.
+
+    A second Ctrl-C must not cut short the stopping of the child processes.
+    """
 
     def interrupt(*_: object) -> None:
-        for number in numbers:
+        for number in _STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         raise KeyboardInterrupt
 
-    previous = {number: signal.getsignal(number) for number in numbers}
-    for number in numbers:
-        if (number, previous[number]) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+    previous_handlers = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    for number, handler in previous_handlers.items():
+        is_under_nohup = number == signal.SIGHUP and handler == signal.SIG_IGN
+        if not is_under_nohup:
             signal.signal(number, interrupt)
     try:
         yield
     finally:
-        for number, handler in previous.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
-@click.group("engine")
-def engine_command() -> None:
-    """Show or end the JVM that is kept warm between commands."""
-
-
 @command("status")
-def _status(call: Invocation) -> None:
+def engine_status_command(invocation: Invocation) -> None:
     """Say whether an engine is warm, and until when."""
-    status = engine_status(call.load(tolerant=True).settings)
+    status = engine_status(invocation.load_with_mistakes().settings)
     if status is None:
-        call.say("No engine is warm.")
-        call.emit({"running": False})
+        invocation.print_text("No engine is warm.")
+        invocation.print_json({"running": False})
         return
     if status.busy:
         state = "A command is using it."
@@ -126,21 +126,23 @@ def _status(call: Invocation) -> None:
         state = "It stops with `dkops dev`."
     else:
         state = f"It stops in {format_seconds(status.stops_in_seconds)}, unless a command uses it."
-    call.say(f"An engine is warm, as process {status.pid}. {state}\nIts log is {status.log}.")
-    call.emit({"running": True, **status._asdict()})
+    invocation.print_text(f"An engine is warm, as process {status.pid}. {state}")
+    invocation.print_text(f"Its log is {status.log}.")
+    invocation.print_json({"running": True, **status._asdict()})
 
 
 @command("stop")
-def _stop(call: Invocation) -> None:
+def engine_stop_command(invocation: Invocation) -> None:
     """End the warm engine. A command that is using it finishes first."""
-    settings = call.load(tolerant=True).settings
+    settings = invocation.load_with_mistakes().settings
     status = engine_status(settings)
-    with stopping_engine(settings):
+    with stopping_engine(settings):  # Leaving the block waits for the engine to end.
         if status and status.busy:
-            call.note("Waiting for the command that is using the engine...")
-    call.say("The engine has stopped." if status else "No engine is warm.")
-    call.emit({"running": False, "stopped": status is not None})
+            invocation.print_note("Waiting for the command that is using the engine...")
+    invocation.print_text("The engine has stopped." if status else "No engine is warm.")
+    invocation.print_json({"running": False, "stopped": status is not None})
 
 
-engine_command.add_command(_status)
-engine_command.add_command(_stop)
+@click.group("engine", commands=[engine_status_command, engine_stop_command])
+def engine_command() -> None:
+    """Show or end the JVM that is kept warm between commands."""

@@ -1,9 +1,15 @@
-"""The commands of plan, maintain."""
+"""The commands that look after stored tables: `plan`, `apply` and `maintain`.
 
-from collections.abc import Iterator, Sequence
+A step is one change, such as adding a column, that brings a stored table in line with its contract.
+`plan` prints the steps and `apply` performs them. A step that would lose data is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,51 +18,78 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.project import Project
 from dkops_assets.graph.subjects import upstream_first
-from dkops_assets.operations.erasure.purge import has_data, purge_all
-from dkops_assets.operations.maintenance import maintain
-from dkops_assets.operations.plan import (
-    TablePlan,
-    apply,
-    auto_loader_options,
-    drop_warnings,
-    plan,
-    unclaimed_tables,
-)
 
-_entities = click.argument("names", nargs=-1, metavar="[ENTITY]...")
+if TYPE_CHECKING:
+    from dkops_assets.operations.plan import TablePlan
+
+_entities_argument = click.argument("names", nargs=-1, metavar="[ENTITY]...")
+
+
+@dataclass
+class _TableReport:
+    """One table's plan, and the error that kept it from being made or applied, if any."""
+
+    entity: Entity
+    plan: TablePlan
+    error: str | None = None
+
+    @property
+    def rebuild_reason(self) -> str | None:
+        """Why the next run will rebuild the table, or None if it will not."""
+        if not self.plan.rebuild:
+            return None
+        return self.plan.rebuild.reason
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.plan.steps or self.rebuild_reason or self.error)
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.error) or any(step.refusal for step in self.plan.steps)
+
+
+@dataclass(frozen=True)
+class _MaintenanceResult:
+    key: Key
+    message: str
+    failed: bool
 
 
 @command("plan", on_error={"tables": []})
-@_entities
+@_entities_argument
 @click.option(
     "--sql", "with_sql", is_flag=True, help="Also print each statement. Always so for Databricks."
 )
-def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> int:
-    """Show the steps between the contracts and the stored tables, and each rebuild. Exits 1 if data would be lost."""
-    with closing(Engine(call.load(), verbose=call.verbose)) as engine:
-        as_new = not _reaches_workspace(call, engine)
-        tables, warnings = [], []
-        for entity in _chosen(engine, names):
-            planned, error = _planned(engine, entity, as_new)
-            tables.append(
-                _report(
-                    call,
-                    entity,
-                    planned,
-                    error,
-                    with_sql or engine.settings.platform.enforces_access,
-                )
-            )
-            warnings += planned.warnings
+def plan_command(invocation: Invocation, names: tuple[str, ...], with_sql: bool) -> int:
+    """Show the steps between the contracts and the stored tables, and each rebuild. Exits 1 if data
+    would be lost.
+    """
+    from dkops_assets.operations.plan import auto_loader_options, unclaimed_tables
+
+    with closing(Engine(invocation.load(), verbose=invocation.verbose)) as engine:
+        project = engine.project
+        sees_tables = _can_see_stored_tables(invocation, engine)
+        prints_sql = with_sql or engine.settings.platform.enforces_access
+        reports = []
+        warnings = []
+        for entity in _choose_entities(project, names, project.graph.listed.values()):
+            report = _plan_table(engine, entity, as_new=not sees_tables)
+            _print_table_report(invocation, report, prints_sql)
+            reports.append(report)
+            warnings += report.plan.warnings
             for key, value in auto_loader_options(engine, entity).items():
-                call.say(f"  cloudFiles stream option {key} = {value}")
-        warnings += [] if as_new else unclaimed_tables(engine)
-        return _close(call, tables, warnings, "`dkops apply` performs them.")
+                invocation.print_text(f"  cloudFiles stream option {key} = {value}")
+        if sees_tables:
+            warnings += unclaimed_tables(engine)
+        _print_summary(invocation, reports, warnings, "`dkops apply` performs them.")
+        return 1 if any(report.is_blocked for report in reports) else 0
 
 
 @command("apply", on_error={"tables": []})
-@_entities
+@_entities_argument
 @click.option(
     "--drop",
     "drops",
@@ -64,106 +97,154 @@ def plan_command(call: Invocation, names: tuple[str, ...], with_sql: bool) -> in
     metavar="COLUMN",
     help="Lose a column that the contract no longer has.",
 )
-def apply_command(call: Invocation, names: tuple[str, ...], drops: tuple[str, ...]) -> int:
-    """Perform the steps that `plan` shows. A table with a step that would lose data is left as it is."""
+def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[str, ...]) -> int:
+    """Perform the steps that `plan` shows. A table with a step that would lose data is left as it
+    is.
+    """
+    from dkops_assets.operations.plan import apply, drop_warnings, unclaimed_tables
+
     if drops and len(names) != 1:
         raise click.UsageError("--drop needs exactly one ENTITY.")
-    with closing(Engine(call.load(), verbose=call.verbose)) as engine:
-        report, tables, warnings = current_report(engine.project), [], []
-        for entity in _chosen(engine, names):
-            remains = drop_warnings(engine, entity, drops) if drops else []
-            planned, error = _planned(engine, entity, False, drops)
-            breaches = report.gate(entity.key)
-            if not error and (breaches or planned.can_be_applied):
-                error = apply(engine, entity, drops).error
-                warnings += [] if error else remains
-            tables.append(_report(call, entity, planned, error, with_sql=False))
-        return _close(call, tables, [*warnings, *unclaimed_tables(engine)], "Done.")
+    with closing(Engine(invocation.load(), verbose=invocation.verbose)) as engine:
+        project = engine.project
+        governance = current_report(project)
+        reports = []
+        warnings = []
+        for entity in _choose_entities(project, names, project.graph.listed.values()):
+            warnings_if_dropped = drop_warnings(engine, entity, drops) if drops else []
+            report = _plan_table(engine, entity, as_new=False, drops=drops)
+            # With a breach of the policy, `apply` changes nothing and returns the error to show.
+            breaches = governance.gate(entity.key)
+            if not report.error and (breaches or report.plan.can_be_applied):
+                report.error = apply(engine, entity, drops).error
+                if not report.error:
+                    warnings += warnings_if_dropped
+            _print_table_report(invocation, report, with_sql=False)
+            reports.append(report)
+        warnings += unclaimed_tables(engine)
+        _print_summary(invocation, reports, warnings, "Done.")
+        return 1 if any(report.is_blocked for report in reports) else 0
 
 
-def _chosen(engine: Engine, names: Sequence[str]) -> list[Entity]:
-    entities = list(map(engine.project.entity, names)) or engine.project.graph.listed.values()
-    return [entity for entity in entities if engine.project.graph.is_managed_here(entity)]
+def _choose_entities(
+    project: Project, names: Sequence[str], default: Iterable[Entity]
+) -> list[Entity]:
+    """Return the named entities, or else the default ones, less those that others look after."""
+    entities = default
+    if names:
+        entities = [project.entity(name) for name in names]
+    return [entity for entity in entities if project.graph.is_managed_here(entity)]
 
 
-def _reaches_workspace(call: Invocation, engine: Engine) -> bool:
+def _can_see_stored_tables(invocation: Invocation, engine: Engine) -> bool:
+    """Tell whether the tables can be read. If their workspace cannot be reached, print why."""
+    if not engine.settings.platform.provides_spark:
+        return True
     try:
-        return not engine.settings.platform.provides_spark or bool(engine.spark)
+        return bool(engine.spark)  # Asking for the session connects to the workspace.
     except EngineError as error:
-        call.note(
-            f"{error}\nThe stored tables cannot be seen, so these are the statements for tables that are new.\n"
+        invocation.print_note(
+            f"{error}\nThe stored tables cannot be seen, "
+            "so these are the statements for tables that are new.\n"
         )
         return False
 
 
-def _planned(
+def _plan_table(
     engine: Engine, entity: Entity, as_new: bool, drops: Sequence[str] = ()
-) -> tuple[TablePlan, str | None]:
-    if mistakes := engine.project.errors_of(entity):
-        return TablePlan(), mistakes
+) -> _TableReport:
+    """Plan one table. An error goes into the report, so that the other tables are still planned.
+
+    Args:
+        engine: Reads the stored table.
+        entity: The table's entity.
+        as_new: Plan as though the table did not exist.
+        drops: The columns that the user has agreed to lose.
+    """
+    from dkops_assets.operations.plan import TablePlan, plan
+
+    mistakes = engine.project.errors_of(entity)
+    if mistakes:
+        return _TableReport(entity, TablePlan(), mistakes)
     try:
-        return plan(engine, entity, as_new, drops), None
+        return _TableReport(entity, plan(engine, entity, as_new, drops))
     except DkopsError as error:
-        return TablePlan(), str(error)
+        return _TableReport(entity, TablePlan(), str(error))
 
 
-def _report(
-    call: Invocation, entity: Entity, planned: TablePlan, error: str | None, with_sql: bool
-) -> dict[str, Any]:
-    steps, rebuild = planned.steps, planned.rebuild and planned.rebuild.reason
-    if steps or rebuild or error:
-        call.say(str(entity.key))
-    for step in steps:
-        rebuilds = (
-            ""
-            if entity.tier == "bronze" or entity.external
-            else " Or rebuild it with `dkops run --full-refresh`."
-        )
-        call.say(
-            f"  REFUSED: {step.description}. {step.refusal}{rebuilds}"
-            if step.refusal
-            else f"  {step.description}"
-        )
+def _print_table_report(invocation: Invocation, report: _TableReport, with_sql: bool) -> None:
+    """Print a table's steps, its coming rebuild and its error. Print nothing if it has none."""
+    if not report.has_changes:
+        return
+    entity = report.entity
+    invocation.print_text(str(entity.key))
+    for step in report.plan.steps:
+        if step.refusal:
+            line = f"  REFUSED: {step.description}. {step.refusal}"
+            if entity.tier != "bronze" and not entity.external:
+                line += " Or rebuild it with `dkops run --full-refresh`."
+            invocation.print_text(line)
+        else:
+            invocation.print_text(f"  {step.description}")
         if step.shuts_out:
-            call.say(f"    This shuts out {step.shuts_out}.")
+            invocation.print_text(f"    This shuts out {step.shuts_out}.")
         if with_sql and step.sql:
-            call.say(f"    {step.sql}")
-    if rebuild:
-        call.say(f"  the next run rebuilds it, as {rebuild}")
-    if error:
-        call.say(f"  FAILED: {error}")
-    described = [
-        {k: v and call.redact(v) for k, v in asdict(step).items() if k != "rewrite"}
-        for step in steps
-    ]
-    return {
-        "domain": entity.key.domain,
-        "entity": entity.name,
-        "steps": described,
-        "rebuild": rebuild,
-        "error": error and call.redact(error),
-    }
+            invocation.print_text(f"    {step.sql}")
+    if report.rebuild_reason:
+        invocation.print_text(f"  the next run rebuilds it, as {report.rebuild_reason}")
+    if report.error:
+        invocation.print_text(f"  FAILED: {report.error}")
 
 
-def _close(
-    call: Invocation, tables: list[dict[str, Any]], warnings: list[str], last_word: str
-) -> int:
-    tables = [table for table in tables if table["steps"] or table["rebuild"] or table["error"]]
-    blocked = sum(
-        bool(table["error"]) or any(step["refusal"] for step in table["steps"]) for table in tables
-    )
+def _print_summary(
+    invocation: Invocation, reports: list[_TableReport], warnings: list[str], success_line: str
+) -> None:
+    """Print the warnings, the last line and the JSON of `plan` or `apply`.
+
+    `success_line` is the last line if there are steps, and no table is blocked or will be rebuilt.
+    """
+    changed = [report for report in reports if report.has_changes]
+    blocked = [report for report in changed if report.is_blocked]
     for warning in warnings:
-        call.say(f"Warning: {warning}")
+        invocation.print_text(f"Warning: {warning}")
     if blocked:
-        call.say(
-            f"\n{blocked} of {len(tables)} tables with changes cannot follow their contract, and stay as they are."
+        invocation.print_text(
+            f"\n{len(blocked)} of {len(changed)} tables with changes cannot follow their contract, "
+            "and stay as they are."
         )
-    elif any(table["rebuild"] for table in tables):
-        call.say("\n`dkops run` rebuilds the edited tables, and what is below them follows.")
+    elif any(report.rebuild_reason for report in changed):
+        invocation.print_text(
+            "\n`dkops run` rebuilds the edited tables, and what is below them follows."
+        )
+    elif changed:
+        invocation.print_text(f"\n{success_line}")
     else:
-        call.say(f"\n{last_word}" if tables else "Every table matches its contract.")
-    call.emit({"tables": tables, "warnings": list(map(call.redact, warnings))})
-    return 1 if blocked else 0
+        invocation.print_text("Every table matches its contract.")
+    invocation.print_json(
+        {
+            "tables": [_table_json(invocation, report) for report in changed],
+            "warnings": [invocation.redact(warning) for warning in warnings],
+        }
+    )
+
+
+def _table_json(invocation: Invocation, report: _TableReport) -> dict[str, Any]:
+    """Return a table's entry in the output of --json, without the project's secrets."""
+    steps = []
+    for step in report.plan.steps:
+        fields = asdict(step)
+        del fields["rewrite"]
+        for name, value in fields.items():
+            if isinstance(value, str):
+                fields[name] = invocation.redact(value)
+        steps.append(fields)
+    return {
+        "domain": report.entity.key.domain,
+        "entity": report.entity.name,
+        "steps": steps,
+        "rebuild": report.rebuild_reason,
+        "error": invocation.redact(report.error) if report.error else None,
+    }
 
 
 @command("maintain", on_error={"tables": []})
@@ -173,45 +254,53 @@ def _close(
     is_flag=True,
     help="Instead, remove all that is left of deleted rows. It ends time travel.",
 )
-def maintain_command(call: Invocation, names: tuple[str, ...], purge: bool) -> int:
+def maintain_command(invocation: Invocation, names: tuple[str, ...], purge: bool) -> int:
     """Compact small files (OPTIMIZE), and remove those past their retention (VACUUM)."""
-    project, tables = call.load(), []
-    with closing(Engine(project, verbose=call.verbose)) as engine:
-        every = upstream_first(project.graph) if purge else project.graph.listed.values()
-        entities = [
-            entity
-            for entity in list(map(project.entity, names)) or every
-            if engine.project.graph.is_managed_here(entity)
-        ]
-        for key, message, failed in (
-            _purged(call, engine, entities) if purge else _maintained(engine, entities)
-        ):
-            call.say(f"{key.entity}: {message.removeprefix(f'{key.entity}: ')}")
-            tables.append({**key._asdict(), "failed": failed, "message": call.redact(message)})
-    call.emit({"tables": tables})
-    return int(any(table["failed"] for table in tables))
+    project = invocation.load()
+    tables = []
+    with closing(Engine(project, verbose=invocation.verbose)) as engine:
+        if purge:
+            entities = _choose_entities(project, names, upstream_first(project.graph))
+            results = _purge_tables(invocation, engine, entities)
+        else:
+            entities = _choose_entities(project, names, project.graph.listed.values())
+            results = _maintain_tables(engine, entities)
+        for result in results:
+            name_prefix = f"{result.key.entity}: "
+            invocation.print_text(name_prefix + result.message.removeprefix(name_prefix))
+            message = invocation.redact(result.message)
+            tables.append({**result.key._asdict(), "failed": result.failed, "message": message})
+    invocation.print_json({"tables": tables})
+    return 1 if any(table["failed"] for table in tables) else 0
 
 
-def _maintained(engine: Engine, entities: list[Entity]) -> Iterator[tuple[Key, str, bool]]:
+def _maintain_tables(engine: Engine, entities: list[Entity]) -> Iterator[_MaintenanceResult]:
+    """Compact and vacuum each table, and yield its result at once. A failure stops no other."""
+    from dkops_assets.operations.maintenance import maintain
+
     for entity in entities:
         try:
-            yield entity.key, maintain(engine, entity), False
+            yield _MaintenanceResult(entity.key, maintain(engine, entity), failed=False)
         except DkopsError as error:
-            yield entity.key, f"{entity.name}: {error}", True
+            yield _MaintenanceResult(entity.key, f"{entity.name}: {error}", failed=True)
 
 
-def _purged(
-    call: Invocation, engine: Engine, entities: list[Entity]
-) -> Iterator[tuple[Key, str, bool]]:
+def _purge_tables(
+    invocation: Invocation, engine: Engine, entities: list[Entity]
+) -> Iterator[_MaintenanceResult]:
+    """Delete the old files and log entries of the tables that have data, and yield the results."""
+    from dkops_assets.operations.erasure.purge import has_data, purge_all
+
     entities = [entity for entity in entities if has_data(engine, entity)]
-    call.note(
-        f"This ends time travel on {', '.join(str(entity.key) for entity in entities) or 'no table'}."
-    )
-    purged = purge_all(engine, entities, call.note)
-    for key in dict.fromkeys([*(entity.key for entity in entities), *purged.errors]):
-        done = (
-            "its old files are gone, but its log cannot be rewritten."
-            if key in purged.kept_logs
-            else "purged."
-        )
-        yield key, purged.errors.get(key, f"{key.entity}: {done}"), key in purged.errors
+    keys = [entity.key for entity in entities]
+    names = ", ".join(map(str, keys))
+    invocation.print_note(f"This ends time travel on {names or 'no table'}.")
+    purged = purge_all(engine, entities, invocation.print_note)
+    for key in dict.fromkeys([*keys, *purged.errors]):
+        if key in purged.errors:
+            message = purged.errors[key]
+        elif key in purged.kept_logs:
+            message = f"{key.entity}: its old files are gone, but its log cannot be rewritten."
+        else:
+            message = f"{key.entity}: purged."
+        yield _MaintenanceResult(key, message, failed=key in purged.errors)

@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 
 from dkops_assets import build_definitions
-from dkops_assets.cli import upkeep as maintain
+from dkops_assets.operations import maintenance
 from dkops_assets.runner import parallel_flows
 from dkops_assets.validation.outcome import Outcome
 from tests.orchestration.support import execute
@@ -70,7 +70,7 @@ def test_any_command_says_that_it_was_interrupted(shop, monkeypatch):
     shop.bronze("a", "id LONG")
     before = signal.getsignal(signal.SIGTERM)
     monkeypatch.setattr(
-        maintain, "maintain", lambda *_: os.kill(os.getpid(), signal.SIGTERM) or "Done."
+        maintenance, "maintain", lambda *_: os.kill(os.getpid(), signal.SIGTERM) or "Done."
     )
     done = shop.cli("maintain", "--json", status=1)
     assert json.loads(done.stdout) == {"tables": [], "error": "interrupted."}

@@ -71,7 +71,7 @@ class DevServer:
 
 
 @contextmanager
-def reserved(settings: Settings, port: int) -> Iterator[None]:
+def reserve_project(settings: Settings, port: int) -> Iterator[None]:
     """Refuses, before anything is started, a second daemon for the project or a port that is taken."""
     settings.home.mkdir(parents=True, exist_ok=True)
     lock = FileLock(settings.home / "dev.lock")
@@ -95,7 +95,7 @@ def reserved(settings: Settings, port: int) -> Iterator[None]:
 
 
 @contextmanager
-def dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[DevServer]:
+def start_dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[DevServer]:
     _fail_abandoned_runs(settings)
     location = {
         "module_name": "dkops_assets.orchestration.location",
