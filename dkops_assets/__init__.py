@@ -1,4 +1,13 @@
-"""Data contracts in, Dagster assets and correct Delta tables out."""
+"""Data contracts in, Dagster assets and correct Delta tables out.
+
+This module is the public API, with `dkops_assets.testing`. For a Dagster code location:
+
+    from dkops_assets import build_definitions
+
+    defs = build_definitions("contracts")
+
+To read and write a project's tables from your own Spark code, see `TableReader` and `TableWriter`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -37,7 +46,7 @@ __all__ = [
 ]
 
 # Imported on first use: Dagster and PySpark take seconds, and most commands need neither.
-_HOMES = {
+_MODULE_OF_NAME = {
     "load_project": "graph.project",
     "DkopsProjectComponent": "orchestration.component",
     "build_definitions": "orchestration.definitions",
@@ -49,9 +58,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a public name when it is first asked for."""
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module = import_module(f"{__name__}.{_MODULE_OF_NAME[name]}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

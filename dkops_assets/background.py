@@ -1,4 +1,7 @@
-"""Runs work on a thread that nothing waits for at exit, so that an interrupted command ends at once."""
+"""Runs work on daemon threads, so that an interrupted command ends at once.
+
+Python waits at exit for the threads of a `ThreadPoolExecutor`, but not for these.
+"""
 
 import os
 import threading
@@ -9,12 +12,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_THREADS = min(
-    os.cpu_count() or 1, 4
-)  # the one thread that hands out the work cannot keep more of them busy
+# The one thread that hands out the work cannot keep more than four others busy.
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def in_background(work: Callable[[], T], name: str | None = None) -> Future[T]:
+    """Start a function on a new daemon thread, and return a future of its result or error.
+
+    Args:
+        work: The function to call.
+        name: The thread's name.
+    """
     future = Future[T]()
 
     def run() -> None:
@@ -28,14 +36,17 @@ def in_background(work: Callable[[], T], name: str | None = None) -> Future[T]:
 
 
 def results_in_order(works: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """Yield the result of each piece of work, with a few of them under way at once, so that memory stays bounded.
+    """Call functions on a few threads at once, and yield their results in the order given.
 
-    It pays for work that runs without Python's lock, as Arrow's does.
+    This pays for work that releases Python's global lock, as Arrow's does.
+
+    Args:
+        works: The functions. Only a few are taken ahead of the results, to bound the memory used.
     """
-    under_way: deque[Future[T]] = deque()
+    running: deque[Future[T]] = deque()
     for work in works:
-        under_way.append(in_background(work))
-        if len(under_way) > _THREADS:
-            yield under_way.popleft().result()
-    while under_way:
-        yield under_way.popleft().result()
+        running.append(in_background(work))
+        if len(running) > _THREADS:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()

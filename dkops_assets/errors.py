@@ -1,16 +1,25 @@
-"""The errors that a user can cause or mend. Each message names the place, the cause and the way out."""
+"""The errors that a user can cause or mend.
+
+Each message names the place, the cause and the way out.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+_MOST_CHOICES_LISTED = 20
+
 
 class DkopsError(Exception):
-    """Base of every error that is shown without a traceback."""
+    """Base of every error that is shown without a traceback.
+
+    Attributes:
+        checks: The results of the checks behind a refused write. Empty for other errors.
+    """
 
     def __init__(self, message: str, checks: Iterable[Any] = ()) -> None:
         super().__init__(message)
-        self.checks = list(checks)  # the results behind a refused write
+        self.checks = list(checks)
 
 
 class ContractError(DkopsError):
@@ -38,8 +47,19 @@ class EngineError(DkopsError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence with a leading space that names the nearest choice, or all of them if they are few."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if nearest := get_close_matches(word.lower(), by_lower, n=1):
-        return f' Did you mean "{by_lower[nearest[0]]}"?'
-    return f" Choose from: {', '.join(by_lower.values())}." if 0 < len(by_lower) <= 20 else ""
+    """Return a hint to append to a message about an unknown name. It starts with a space.
+
+    The hint names the nearest choice, as in ' Did you mean "format"?'. If none is near, it lists
+    the choices when they are few, and is otherwise empty.
+
+    Args:
+        word: What the user wrote. Its case does not matter.
+        choices: The valid names.
+    """
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest:
+        return f' Did you mean "{by_lower_case[nearest[0]]}"?'
+    if 0 < len(by_lower_case) <= _MOST_CHOICES_LISTED:
+        return f" Choose from: {', '.join(by_lower_case.values())}."
+    return ""

@@ -1,4 +1,7 @@
-"""For a domain's own test suite: assert its governance, and run a flow on given rows."""
+"""Helpers for a domain's own test suite: assert its governance, and run a flow on given rows.
+
+A flow is the SQL or Python that fills a table. A promotion fills a Silver table by a strategy.
+"""
 
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, tzinfo
@@ -16,14 +19,17 @@ from dkops_assets.graph.project import inspect_project, load_project
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, ROW, technical_columns
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
 
     from dkops_assets.engine.session import Engine
 
 __all__ = ["assert_governed", "run_flow"]
 
-Rows = Iterable[Mapping[str, Any]]
-_FROM_TEXT = {
+Row = Mapping[str, Any]
+Rows = Iterable[Row]
+
+_ISO_PARSERS = {
     "DATE": date.fromisoformat,
     "TIMESTAMP": datetime.fromisoformat,
     "TIMESTAMP_NTZ": datetime.fromisoformat,
@@ -33,13 +39,24 @@ _FROM_TEXT = {
 def assert_governed(
     project_dir: str | Path, domain: str | None = None, *, env: str | None = None
 ) -> None:
-    """Fails, listing the errors, where `dkops check` would exit with 1. Needs no Spark."""
-    __tracebackhide__ = True  # pytest then points at the caller
+    """Fail the test wherever `dkops check` would exit with 1. This needs no Spark.
+
+    Example:
+        assert_governed("contracts", "sales")
+
+    Args:
+        project_dir: The folder that holds dkops.yaml.
+        domain: Judge only this domain.
+        env: The environment in dkops.yaml.
+
+    Raises:
+        AssertionError: The contracts have errors, which the message lists.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller.
     project = inspect_project(project_dir, env)
     findings = of_domain(project, evaluate(project).findings, domain)
-    if errors := [
-        f"{finding} [{finding.rule}]" for finding in findings if finding.severity == "error"
-    ]:
+    errors = [f"{finding} [{finding.rule}]" for finding in findings if finding.severity == "error"]
+    if errors:
         raise AssertionError("\n".join(errors))
 
 
@@ -51,10 +68,25 @@ def run_flow(
     env: str | None = None,
     spark: "SparkSession | None" = None,
 ) -> list[dict[str, Any]]:
-    """The rows that a flow or a promotion makes of these rows, validated by its contract. No table is touched.
+    """Return the rows that a flow or a promotion makes of given rows. No table is touched.
 
-    Inputs are named as in SQL, and typed by their contracts. A column that a row leaves out is null. A promotion's
-    rows arrive in the order given, as one delivery.
+    The result is validated by the entity's contract.
+
+    Example:
+        rows = run_flow("contracts", "gold_totals", {"silver_orders": [{"id": 1, "amount": 5}]})
+
+    Args:
+        project_dir: The folder that holds dkops.yaml.
+        entity: The entity that the flow fills.
+        inputs: The rows of each input, by its name in SQL. They are typed by the input's contract,
+            and a column that a row leaves out is null. A promotion's rows arrive in the order
+            given, as one delivery.
+        env: The environment in dkops.yaml.
+        spark: The session to use. By default one is started, and kept for the next call.
+
+    Raises:
+        ContractError: The entity has no such flow or has mistakes, or an input is wrong or missing.
+        DataError: A given row does not fit its contract.
     """
     from dkops_assets.engine.session import Engine
     from dkops_assets.gold.frames import flow_frame
@@ -64,22 +96,23 @@ def run_flow(
     flow = project.entity(entity)
     if not flow.kind.derives_rows:
         raise ContractError(
-            f"{flow.name} is not a SQL or Python flow, nor a promotion, so it cannot run on given rows."
+            f"{flow.name} is not a SQL or Python flow, nor a promotion, "
+            "so it cannot run on given rows."
         )
-    if mistakes := [
-        m for m in project.mistakes if m.severity == "error" and (m.domain, m.entity) == flow.key
-    ]:
-        raise ContractError("\n".join(map(str, mistakes)))
-    given, zone = _by_input(flow, inputs), ZoneInfo(project.settings.project.timezone)
-    engine = Engine(project, spark)  # left open: the next test reuses its session
+    mistakes = project.errors_of(flow)
+    if mistakes:
+        raise ContractError(mistakes)
+    rows_by_input = _match_inputs(flow, inputs)
+    zone = ZoneInfo(project.settings.project.timezone)
+
+    engine = Engine(project, spark)  # It is left open, so that the next test reuses its session.
     with engine.errors():
-        sources = project.graph.entities
-        frames = {
-            key: _frame(engine.spark, key, sources.get(key), rows, zone)
-            for key, rows in given.items()
-        }
+        frames = {}
+        for key, input_rows in rows_by_input.items():
+            source = project.graph.entities.get(key)
+            frames[key] = _build_frame(engine.spark, key, source, input_rows, zone)
         if flow.kind.promotion:
-            table = _promoted(engine, flow, frames)
+            table = _run_promotion(engine, flow, frames)
         else:
             with flow_frame(engine.spark, flow, frames) as result:
                 table = conform(result, flow.table, flow.name).toArrow()
@@ -87,112 +120,145 @@ def run_flow(
     return rows
 
 
-def _promoted(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFrame"]) -> Any:
-    """Silver reads tables, so the given rows become tables in scratch space."""
+def _run_promotion(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFrame"]) -> "pa.Table":
+    """Return the Silver rows that a promotion builds from these frames.
+
+    A promotion can only read tables, so the frames are first written to scratch space.
+    """
     from dkops_assets.operations.scratch_build import rebuilt, with_rows
     from dkops_assets.tables.staging import scratch
 
     with scratch(engine) as staging:
         for key, frame in frames.items():
             staging = with_rows(staging, engine.project.graph.entities[key], frame)
-        rows = rebuilt(flow, staging)
-        return rows.drop(*(name for name in rows.columns if name.startswith("__"))).toArrow()
+        result = rebuilt(flow, staging)
+        working_columns = [name for name in result.columns if name.startswith("__")]
+        return result.drop(*working_columns).toArrow()
 
 
-def _by_input(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Mapping[str, Any]]]:
-    given, wanted = {}, flow.dependencies if flow.kind.promotion else flow.inputs
-    wanted = tuple({source.key: source for source in wanted}.values())
+def _match_inputs(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Row]]:
+    """Return the given rows by the key of the flow's input that each name stands for.
+
+    Raises:
+        ContractError: A name is no input of the flow, or an input was given no rows.
+    """
+    # A promotion also reads the tables that its checks refer to.
+    declared = flow.dependencies if flow.kind.promotion else flow.inputs
+    sources = {source.key: source for source in declared}
+    rows_by_input = {}
     for name, rows in inputs.items():
-        if not (source := input_named(wanted, flow.key.domain, tuple(name.split(".")))):
-            known = [str(source.key) for source in wanted]
-            raise ContractError(f'{flow.name} has no input "{name}".{did_you_mean(name, known)}')
-        given[source.key] = list(rows)
-    if missing := [str(source.key) for source in wanted if source.key not in given]:
+        source = input_named(sources.values(), flow.key.domain, tuple(name.split(".")))
+        if not source:
+            hint = did_you_mean(name, [str(key) for key in sources])
+            raise ContractError(f'{flow.name} has no input "{name}".{hint}')
+        rows_by_input[source.key] = list(rows)
+    missing = [str(key) for key in sources if key not in rows_by_input]
+    if missing:
         raise ContractError(
-            f"{flow.name} also reads {', '.join(missing)}. Give rows for each input, or [] for none."
+            f"{flow.name} also reads {', '.join(missing)}. "
+            "Give rows for each input, or [] for none."
         )
-    return given
+    return rows_by_input
 
 
-def _frame(
-    spark: "SparkSession",
-    key: Key,
-    source: Entity | None,
-    rows: list[Mapping[str, Any]],
-    zone: tzinfo,
+def _build_frame(
+    spark: "SparkSession", key: Key, source: Entity | None, rows: list[Row], zone: tzinfo
 ) -> "DataFrame":
-    """A column whose type no contract gives takes that of its values."""
+    """Return one input's given rows as a frame with the columns and types of its contract.
+
+    `source` is None for an input that the project has no contract for. A column whose type no
+    contract gives takes that of its values.
+    """
+    import pyarrow as pa
+
+    types = _declared_types(source) if source else {}
+    if ROW in types:  # Bronze records the order of arrival. The rows count as one file's.
+        rows = [
+            {BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row} for number, row in enumerate(rows)
+        ]
+    undeclared = _find_undeclared_columns(rows, types)
+    if undeclared and source and source.table.columns and not source.table.flag("merge_schema"):
+        hint = did_you_mean(undeclared[0], types)
+        raise DataError(f'{key} has no column "{undeclared[0]}".{hint}')
+    if not types and not undeclared:
+        raise DataError(f"No contract gives the columns of {key}. Give it at least one row.")
+
+    if not rows:  # Spark Connect cannot send an Arrow table without rows.
+        # A bare type is an ARRAY, MAP or STRUCT whose contents the contract leaves open.
+        known_types = {name: VOID if kind.is_bare else kind for name, kind in types.items()}
+        return empty_frame(spark, known_types)
+    arrays = {}
+    for name in [*types, *undeclared]:
+        column_type = types.get(name)
+        try:
+            arrays[name] = _build_array([row.get(name) for row in rows], column_type, zone)
+        except (ValueError, TypeError, ArithmeticError) as error:
+            expected = column_type or "like the others"
+            raise DataError(f"{key}.{name}: a given value is not {expected}: {error}") from error
+    return spark.createDataFrame(pa.table(arrays))
+
+
+def _declared_types(entity: Entity) -> dict[str, Type]:
+    """Return the types of a table's declared columns, and then of those that dkops-assets adds."""
+    types = {column.name: column.data_type for column in entity.table.columns}
+    for name, column_type in technical_columns(entity.table, entity.ingestion).items():
+        types.setdefault(name, column_type)
+    return types
+
+
+def _find_undeclared_columns(rows: list[Row], types: Mapping[str, Type]) -> list[str]:
+    """Return the names in the rows that have no declared type, in the order of their first use."""
+    undeclared = []
+    for row in rows:
+        for name in row:
+            if name not in types and name not in undeclared:
+                undeclared.append(name)
+    return undeclared
+
+
+def _build_array(values: list[Any], column_type: Type | None, zone: tzinfo) -> "pa.Array":
+    """Return a column's values as an Arrow array. Arrow infers a type that is not fully given."""
     import pyarrow as pa
     from pyspark.sql.pandas.types import to_arrow_type
     from pyspark.sql.types import DataType
 
-    types: dict[str, Type] = {}
-    if source:
-        types = {column.name: column.data_type for column in source.table.columns}
-        types |= {
-            n: kind
-            for n, kind in technical_columns(source.table, source.ingestion).items()
-            if n not in types
-        }
-        if ROW in types:
-            rows = [
-                {BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row}
-                for number, row in enumerate(rows)
-            ]
-    names = list(dict.fromkeys([*types, *(name for row in rows for name in row)]))
-    if (
-        source
-        and source.table.columns
-        and not source.table.flag("merge_schema")
-        and names[len(types) :]
-    ):
-        raise DataError(
-            f'{key} has no column "{names[len(types)]}".{did_you_mean(names[len(types)], types)}'
-        )
-    if not names:
-        raise DataError(f"No contract gives the columns of {key}. Give it at least one row.")
-    if not rows:  # Spark Connect cannot send a table without rows
-        return empty_frame(
-            spark, {name: VOID if kind.is_bare else kind for name, kind in types.items()}
-        )
-    arrays = {}
-    for name in names:
-        kind = types.get(name)
-        try:
-            values = [_typed(row.get(name), kind, zone) if kind else row.get(name) for row in rows]
-            declared = (
-                DataType.fromDDL(kind.sql)
-                if kind and not kind.is_bare and kind.kind != "VOID"
-                else None
-            )
-            arrays[name] = pa.array(
-                values, None if declared is None else to_arrow_type(declared, timezone="UTC")
-            )
-        except (ValueError, TypeError, ArithmeticError) as error:
-            raise DataError(
-                f"{key}.{name}: a given value is not {kind or 'like the others'}: {error}"
-            ) from error
-    return spark.createDataFrame(pa.table(arrays))
+    if not column_type:
+        return pa.array(values)
+    converted = [_convert_value(value, column_type, zone) for value in values]
+    if column_type.is_bare or column_type.kind == "VOID":
+        return pa.array(converted)
+    spark_type = DataType.fromDDL(column_type.sql)
+    return pa.array(converted, to_arrow_type(spark_type, timezone="UTC"))
 
 
-def _typed(value: Any, kind: Type, zone: tzinfo) -> Any:
-    """Dates and times may be given as ISO text, and decimals as numbers or text."""
-    if value is None or kind.is_bare:
+def _convert_value(value: Any, value_type: Type, zone: tzinfo) -> Any:
+    """Return a test's value in the form that Arrow takes for this type.
+
+    Dates and times may be given as ISO text, and decimals as numbers or text. A timestamp with no
+    time zone is in `zone`.
+    """
+    if value is None or value_type.is_bare:
         return value
-    if isinstance(value, str) and kind.kind in _FROM_TEXT:
-        value = _FROM_TEXT[kind.kind](value)
-    if kind.kind == "TIMESTAMP" and isinstance(value, datetime) and not value.tzinfo:
+    kind = value_type.kind
+    if isinstance(value, str) and kind in _ISO_PARSERS:
+        value = _ISO_PARSERS[kind](value)
+    if kind == "TIMESTAMP" and isinstance(value, datetime) and not value.tzinfo:
         return value.replace(tzinfo=zone)
-    if kind.kind == "DECIMAL":
+    if kind == "DECIMAL":
         return Decimal(str(value))
-    if kind.kind in INTEGER_BITS and isinstance(value, float | Decimal) and value != int(value):
-        raise ValueError(f"{value} has a fraction")  # Arrow would drop it
-    if kind.kind == "ARRAY" and isinstance(value, list | tuple):
-        return [_typed(item, kind.element, zone) for item in value]
-    if kind.kind == "MAP" and isinstance(value, Mapping):
-        return [(name, _typed(item, kind.element, zone)) for name, item in value.items()]
-    if kind.kind == "STRUCT" and isinstance(value, Mapping):
-        if unknown := set(value) - {name for name, _ in kind.fields}:
+    if kind in INTEGER_BITS and isinstance(value, float | Decimal) and value != int(value):
+        raise ValueError(f"{value} has a fraction")  # Arrow would drop it silently.
+    if kind == "ARRAY" and isinstance(value, list | tuple):
+        return [_convert_value(item, value_type.element, zone) for item in value]
+    if kind == "MAP" and isinstance(value, Mapping):
+        item_type = value_type.element
+        return [(name, _convert_value(item, item_type, zone)) for name, item in value.items()]
+    if kind == "STRUCT" and isinstance(value, Mapping):
+        unknown = set(value) - {name for name, _ in value_type.fields}
+        if unknown:
             raise ValueError(f'it has no field "{min(unknown)}"')
-        return {name: _typed(value.get(name), inner, zone) for name, inner in kind.fields}
+        return {
+            name: _convert_value(value.get(name), field_type, zone)
+            for name, field_type in value_type.fields
+        }
     return value

@@ -330,7 +330,7 @@ def _print_table_difference(invocation: Invocation, difference: Difference) -> N
         invocation.print_text("No difference.")
         return
     for change in difference.schema_changes:
-        types = " to ".join(change[side] for side in ("before", "after") if change[side])
+        types = " to ".join(name for name in (change["before"], change["after"]) if name)
         invocation.print_text(f"Column {change['column']}: {change['change']} ({types})")
     invocation.print_text(
         f"Rows: {difference.added:,} added, {difference.removed:,} removed, "

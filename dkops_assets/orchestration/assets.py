@@ -1,4 +1,10 @@
-"""The bodies of compiled assets, and of checks on tables that are produced elsewhere."""
+"""What the steps of a project's assets do: run a flow, export files, or check a stored table.
+
+`definitions.py` builds the assets with these functions. The work is done by `dkops_assets.runner`,
+which returns an outcome: what happened to the table, with the results of its checks.
+
+The decorated functions have no docstrings, because Dagster would show them as descriptions.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,195 +13,256 @@ from typing import Any, Protocol
 import dagster as dg
 
 from dkops_assets.engine.interrupts import interruptible
+from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.operations.table_sample import glance
-from dkops_assets.orchestration.names import checks_of
-from dkops_assets.orchestration.resources import IO_MANAGER, RUN, DeltaIOManager, RunResource
+from dkops_assets.orchestration.names import dagster_check_names
+from dkops_assets.orchestration.resources import (
+    IO_MANAGER,
+    RUN_RESOURCE,
+    DeltaIOManager,
+    RunResource,
+)
 from dkops_assets.orchestration.results import (
-    check_evaluation,
-    check_result,
-    glance_metadata,
-    outcome_metadata,
+    build_advice_metadata,
+    build_check_evaluation,
+    build_check_result,
+    build_outcome_metadata,
+    build_preview_metadata,
     report_not_evaluated,
-    way_out,
 )
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.specs import check_specs
+from dkops_assets.orchestration.specs import build_check_specs
 from dkops_assets.runner.checks import check_stored, refusing_checks
 from dkops_assets.runner.export_run import publish
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
-
-class Driver(Protocol):
-    """A command that executes the assets in its own process, and follows their outcomes."""
-
-    def follow(self, key: Key, materialize: Callable[[], Outcome]) -> Outcome: ...
+StepContext = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
+CheckEvent = dg.AssetCheckResult | dg.AssetCheckEvaluation
 
 
-def flow_asset(
-    scope: Scope, entity: Entity, spec: dg.AssetSpec, driver: Driver | None
+class StepObserver(Protocol):
+    """A command that executes the assets in its own process, and wants each step's outcome."""
+
+    def observe_step(self, key: Key, work: Callable[[], Outcome]) -> Outcome:
+        """Call `work`, which writes the table or export with this key, and return its outcome."""
+
+
+def build_flow_asset(
+    scope: Scope, entity: Entity, spec: dg.AssetSpec, observer: StepObserver | None
 ) -> dg.AssetsDefinition:
+    """Return the asset that runs a table's flow and reports its checks.
+
+    If a run selects only the checks, they are evaluated on the stored table and nothing is written.
+
+    Args:
+        scope: The code location.
+        entity: The table.
+        spec: The asset's description.
+        observer: The command that follows the steps, if one does.
+    """
+    op_name = scope.names.op_name(entity.key)
+
     @dg.multi_asset(
-        name=scope.names.op(entity.key),
+        name=op_name,
         specs=[spec],
-        check_specs=check_specs(scope.project, scope.names, entity),
+        check_specs=build_check_specs(scope.project, scope.names, entity),
         can_subset=True,
-        pool=scope.names.op(entity.key),
-        required_resource_keys={IO_MANAGER, RUN},
+        pool=op_name,
+        required_resource_keys={IO_MANAGER, RUN_RESOURCE},
     )
-    def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
+    def flow_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
         if not context.selected_asset_keys:
-            yield from _stored_checks(context, scope, entity)
+            yield from _check_stored_table(context, scope, entity)
             return
-        outcome = _materialize(context, scope, entity, driver)
-        for warning in outcome.warnings:
-            context.log.warning(warning)
-        # An unchanged table is materialized too: Dagster skips an asset if any one of its parents is skipped.
-        if outcome.status != "failed":
-            metadata = outcome_metadata(outcome) | _glance(context, scope, entity)
-            version = dg.DataVersion(str(outcome.version))
-            yield dg.MaterializeResult(
-                asset_key=spec.key, value=outcome, metadata=metadata, data_version=version
-            )
-        # Checks come second, or Dagster would attach them to the materialization before this one.
-        selected = _selected_checks(context, entity)
-        reached = {check.name: check for check in outcome.checks if check.name in selected}
-        for name, check in reached.items():
-            yield _reported(scope, entity, selected[name], check, outcome.error)
-        if outcome.status == "failed":
-            own = [
-                dg.AssetCheckKey(spec.key, selected[name])
-                for name in selected
-                if name not in reached
-            ]
-            report_not_evaluated(
-                context.instance, [*own, *_checks_held_back(context, scope, entity)]
-            )
-            raise dg.Failure(outcome.error)
+        outcome = _run_flow(context, scope, entity, observer)
+        yield from _report_outcome(context, scope, entity, outcome)
 
-    return body
+    return flow_asset
 
 
-def export_asset(
-    scope: Scope, consumer: Consumer, spec: dg.AssetSpec, driver: Driver | None
+def build_export_asset(
+    scope: Scope, consumer: Consumer, spec: dg.AssetSpec, observer: StepObserver | None
 ) -> dg.AssetsDefinition:
-    name = scope.names.op(consumer.node)
+    """Return the asset that writes a consumer's files.
 
-    @dg.multi_asset(name=name, specs=[spec], pool=name, required_resource_keys={IO_MANAGER, RUN})
-    def body(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        engine, run = (
-            getattr(context.resources, IO_MANAGER).spark.engine,
-            getattr(context.resources, RUN),
-        )
-        work = partial(publish, engine, consumer, run.options(context, scope.project)(None))
-        outcome = _follow(driver, consumer.node, work)
+    Args:
+        scope: The code location.
+        consumer: A reader outside the lake that has exports.
+        spec: The asset's description.
+        observer: The command that follows the steps, if one does.
+    """
+    op_name = scope.names.op_name(consumer.node)
+
+    @dg.multi_asset(
+        name=op_name, specs=[spec], pool=op_name, required_resource_keys={IO_MANAGER, RUN_RESOURCE}
+    )
+    def export_asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        engine = _get_engine(context)
+        run: RunResource = getattr(context.resources, RUN_RESOURCE)
+        options_for = run.resolve_options(context, scope.project)
+        export = partial(publish, engine, consumer, options_for(None))
+        outcome = _run_step(observer, consumer.node, export)
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.status == "failed":
             raise dg.Failure(outcome.error)
-        yield dg.MaterializeResult(
-            asset_key=spec.key, value=outcome, metadata=outcome_metadata(outcome)
-        )
+        metadata = build_outcome_metadata(outcome)
+        yield dg.MaterializeResult(asset_key=spec.key, value=outcome, metadata=metadata)
 
-    return body
+    return export_asset
 
 
-def external_checks(scope: Scope, entity: Entity) -> dg.AssetsDefinition:
+def build_external_checks(scope: Scope, entity: Entity) -> dg.AssetsDefinition:
+    """Return the checks of a table that is written elsewhere. They read it as it is stored."""
+
     @dg.multi_asset_check(
-        name=scope.names.op(entity.key),
-        specs=check_specs(scope.project, scope.names, entity),
+        name=scope.names.op_name(entity.key),
+        specs=build_check_specs(scope.project, scope.names, entity),
         can_subset=True,
         required_resource_keys={IO_MANAGER},
     )
-    def body(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
-        yield from _stored_checks(context, scope, entity)
+    def external_checks(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        yield from _check_stored_table(context, scope, entity)
 
-    return body
+    return external_checks
 
 
-def _materialize(
-    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, driver: Driver | None
-) -> Outcome:
+def _get_engine(context: StepContext) -> Engine:
     manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
-    run: RunResource = getattr(context.resources, RUN)
+    return manager.spark.engine
+
+
+def _run_flow(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, observer: StepObserver | None
+) -> Outcome:
+    """Bring a table up to date, and return the outcome. An expected error is a failed outcome.
+
+    Where the run's flows may overlap, this one may have started already, and is only waited for.
+    """
+    manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
+    run: RunResource = getattr(context.resources, RUN_RESOURCE)
     try:
-        options = run.options(context, scope.project)
+        options_for = run.resolve_options(context, scope.project)
     except DkopsError as error:
         return Outcome("failed", error=str(error))
-    if flows := run.parallel_flows(context, scope, manager.spark.engine):
-        materialize = partial(flows.outcome, entity, options)
+    parallel_flows = run.get_parallel_flows(context, scope, manager.spark.engine)
+    if parallel_flows:
+        work = partial(parallel_flows.outcome, entity, options_for)
     else:
-        materialize = partial(manager.materialize, entity, options(entity))
-    return _follow(driver, entity.key, materialize)
+        work = partial(manager.materialize, entity, options_for(entity))
+    return _run_step(observer, entity.key, work)
 
 
-def _follow(driver: Driver | None, key: Key, work: Callable[[], Outcome]) -> Outcome:
-    """Do a step's work. If it is interrupted, the driver sees no outcome, whatever error the interrupt became."""
+def _run_step(observer: StepObserver | None, key: Key, work: Callable[[], Outcome]) -> Outcome:
+    """Do a step's work, through the observer if there is one, and return its outcome.
+
+    An interrupt ends the work with KeyboardInterrupt, even if a library has turned it into another
+    error. The observer thus never takes that error for the step's outcome.
+    """
 
     def interruptible_work() -> Outcome:
         with interruptible():
             return work()
 
-    return driver.follow(key, interruptible_work) if driver else interruptible_work()
+    if observer:
+        return observer.observe_step(key, interruptible_work)
+    return interruptible_work()
 
 
-def _stored_checks(context: Any, scope: Scope, entity: Entity) -> Iterator[Any]:
-    engine = getattr(context.resources, IO_MANAGER).spark.engine
-    selected = _selected_checks(context, entity)
-    findings = (
-        scope.report.of(entity.key) if entity.external else scope.report.for_write(entity.key)
-    )
+def _report_outcome(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity, outcome: Outcome
+) -> Iterator[Any]:
+    """Yield a flow's materialization and check results, and then raise Failure if it failed."""
+    asset = scope.asset_key(entity.key)
+    for warning in outcome.warnings:
+        context.log.warning(warning)
+    # An unchanged table is materialized too: Dagster skips an asset if any parent is skipped.
+    if outcome.status != "failed":
+        metadata = build_outcome_metadata(outcome) | _preview_table(context, scope, entity)
+        version = dg.DataVersion(str(outcome.version))
+        yield dg.MaterializeResult(
+            asset_key=asset, value=outcome, metadata=metadata, data_version=version
+        )
+
+    # Checks come second, or Dagster would attach them to the materialization before this one.
+    selected = _find_selected_checks(context, entity)
+    evaluated = {check.name: check for check in outcome.checks if check.name in selected}
+    for name, check in evaluated.items():
+        yield _build_check_event(scope, entity, selected[name], check, outcome.error)
+
+    if outcome.status == "failed":
+        not_evaluated = [
+            dg.AssetCheckKey(asset, selected[name]) for name in selected if name not in evaluated
+        ]
+        not_evaluated += _find_downstream_checks(context, scope, entity)
+        report_not_evaluated(context.instance, not_evaluated)
+        raise dg.Failure(outcome.error)
+
+
+def _check_stored_table(context: StepContext, scope: Scope, entity: Entity) -> Iterator[CheckEvent]:
+    """Evaluate the run's selected checks on a table as it is stored, and yield their results."""
+    engine = _get_engine(context)
+    selected = _find_selected_checks(context, entity)
+    findings = scope.governance_findings(entity)
     try:
         with interruptible():
             checks = check_stored(engine, entity, list(selected), findings)
     except DkopsError as error:
         raise dg.Failure(engine.settings.redact(str(error))) from None
-    yield from (
-        _reported(scope, entity, selected[check.name], check, None)
-        for check in checks
-        if check.name in selected
-    )
+    for check in checks:
+        if check.name in selected:
+            yield _build_check_event(scope, entity, selected[check.name], check, error=None)
 
 
-def _reported(
-    scope: Scope, entity: Entity, name: str, check: CheckResult, error: str | None
-) -> Any:
-    """A blocking check that fails on stored rows has refused nothing, so it must not fail the step."""
-    would_block = (
-        not check.passed and check.severity == "error" and check.name in refusing_checks(entity)
-    )
-    report = check_evaluation if would_block and not error else check_result
-    return report(
-        scope.asset(entity.key), name, check, **way_out(scope.project, entity, check, error)
-    )
+def _build_check_event(
+    scope: Scope, entity: Entity, dagster_name: str, check: CheckResult, error: str | None
+) -> CheckEvent:
+    """Return the event that reports one check. `error` says why the write failed, if it did.
+
+    A blocking check that fails on rows which are already stored has refused nothing, and so must
+    not fail the step. It is reported as an evaluation, which Dagster only records.
+    """
+    asset = scope.asset_key(entity.key)
+    advice = build_advice_metadata(scope.project, entity, check, error)
+    has_failed = not check.passed and check.severity == "error"
+    if has_failed and check.name in refusing_checks(entity) and not error:
+        return build_check_evaluation(asset, dagster_name, check, advice)
+    return build_check_result(asset, dagster_name, check, advice)
 
 
-def _glance(context: dg.AssetExecutionContext, scope: Scope, entity: Entity) -> dict[str, Any]:
-    engine = getattr(context.resources, IO_MANAGER).spark.engine
+def _preview_table(
+    context: dg.AssetExecutionContext, scope: Scope, entity: Entity
+) -> dict[str, Any]:
+    """Return metadata with a table's first rows. A failure only warns, since the write stands."""
+    engine = _get_engine(context)
     try:
         with interruptible():
-            seen = glance(engine, entity)
-    except DkopsError as error:  # the write stands
+            sample = glance(engine, entity)
+    except DkopsError as error:
         context.log.warning(f"{entity.name} cannot be previewed: {error}")
         return {}
-    return glance_metadata(scope.project, entity, seen)
+    return build_preview_metadata(scope.project, entity, sample)
 
 
-def _checks_held_back(
+def _find_downstream_checks(
     context: dg.AssetExecutionContext, scope: Scope, entity: Entity
 ) -> list[dg.AssetCheckKey]:
-    """Those of the run's steps that will not start, now that this one has failed."""
+    """Return the checks of this run's steps that will not start, since this entity has failed."""
     steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
-    running = {key for key in scope.flows if scope.names.op(key) in steps}
-    assets = set(map(scope.asset, scope.downstream([entity.key], running) - {entity.key}))
-    return [
-        key
-        for key in context.job_def.asset_layer.asset_graph.asset_check_keys
-        if key.asset_key in assets
-    ]
+    flows_in_run = {key for key in scope.flows if scope.names.op_name(key) in steps}
+    skipped_flows = scope.find_downstream([entity.key], among=flows_in_run) - {entity.key}
+    skipped_assets = {scope.asset_key(key) for key in skipped_flows}
+    all_checks = context.job_def.asset_layer.asset_graph.asset_check_keys
+    return [check for check in all_checks if check.asset_key in skipped_assets]
 
 
-def _selected_checks(context: Any, entity: Entity) -> dict[str, str]:
+def _find_selected_checks(context: StepContext, entity: Entity) -> dict[str, str]:
+    """Return Dagster's name for each check that this step must report, by its contract's name."""
     selected = {key.name for key in context.selected_asset_check_keys}
-    return {written: name for written, name in checks_of(entity).items() if name in selected}
+    return {
+        name: dagster_name
+        for name, dagster_name in dagster_check_names(entity).items()
+        if dagster_name in selected
+    }

@@ -1,4 +1,7 @@
-"""A project as a Dagster Component."""
+"""Offers a project as a Dagster Component, for `dg scaffold defs` and `defs.yaml`.
+
+This module's path is written in users' YAML, so it must not move.
+"""
 
 import os
 
@@ -25,6 +28,7 @@ class DkopsProjectScaffolder(dg.Scaffolder[_ScaffoldOptions]):
         return _ScaffoldOptions
 
     def scaffold(self, request: dg.ScaffoldRequest[_ScaffoldOptions]) -> None:
+        """Write the Component's `defs.yaml`, and a starter project if the folder has none."""
         root = (request.project_root or request.target_path) / request.params.project
         if not is_project(root):
             start_project(root)

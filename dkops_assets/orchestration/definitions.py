@@ -1,4 +1,8 @@
-"""A project's contracts as Dagster definitions."""
+"""Assembles a project's assets, checks, jobs, schedules, sensors and resources for Dagster.
+
+Users call `build_definitions`. `dkops run` calls `definitions_of`, to follow each
+step. A scope is the part of a project that one code location defines.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,21 +13,41 @@ import dagster as dg
 
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.project import Project, load_for_running
-from dkops_assets.orchestration.assets import Driver, export_asset, external_checks, flow_asset
-from dkops_assets.orchestration.jobs import asset_jobs, maintain_job, schedules
+from dkops_assets.orchestration.assets import (
+    StepObserver,
+    build_export_asset,
+    build_external_checks,
+    build_flow_asset,
+)
+from dkops_assets.orchestration.jobs import (
+    build_caller_jobs,
+    build_domain_jobs,
+    build_maintain_job,
+    build_schedules,
+)
 from dkops_assets.orchestration.resources import (
     IO_MANAGER,
-    RUN,
-    SPARK,
+    RUN_RESOURCE,
+    SPARK_RESOURCE,
     DeltaIOManager,
     RunResource,
     SparkResource,
 )
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.orchestration.sensors.alerts import alert_sensor
-from dkops_assets.orchestration.sensors.check_sensors import freshness_sensor, governance_sensor
-from dkops_assets.orchestration.sensors.delivery_sensors import delivery_sensor, landing_sensor
-from dkops_assets.orchestration.specs import consumer_spec, source_spec, table_spec
+from dkops_assets.orchestration.sensors.alerts import build_alert_sensor
+from dkops_assets.orchestration.sensors.check_sensors import (
+    build_freshness_sensor,
+    build_governance_sensor,
+)
+from dkops_assets.orchestration.sensors.delivery_sensors import (
+    build_delivery_sensor,
+    build_landing_sensor,
+)
+from dkops_assets.orchestration.specs import (
+    build_consumer_spec,
+    build_landing_spec,
+    build_table_spec,
+)
 
 
 def build_definitions(
@@ -33,66 +57,96 @@ def build_definitions(
     domain: str | None = None,
     assets: Sequence[dg.AssetsDefinition] = (),
 ) -> dg.Definitions:
-    """Assets, checks, jobs, sensors, schedules and resources. Starts no Spark.
+    """Return a project's assets, checks, jobs, sensors, schedules and resources.
 
-    `domain` keeps one domain, for a code location of its own. `assets` are hand-written ones: they get the resources,
-    and take the place of the external assets whose keys they have.
+    This starts no Spark.
+
+    Example:
+        defs = build_definitions("contracts", env="prod", domain="sales")
+
+    Args:
+        project: The folder that holds dkops.yaml, or a project that is already loaded.
+        env: The environment in dkops.yaml.
+        domain: Define only this domain, for a code location of its own.
+        assets: Hand-written assets. They get the resources, and take the place of the external
+            assets whose keys they have.
+
+    Raises:
+        ContractError: The project cannot be loaded, or has no such domain.
     """
     if not isinstance(project, Project):
         project = load_for_running(project, env, domain)
     elif env not in (None, project.settings.env):
         project = load_for_running(project.settings.root, env, domain)
     if domain is not None and domain not in project.graph.domains:
-        raise ContractError(
-            f'There is no domain "{domain}".{did_you_mean(domain, project.graph.domains)}'
-        )
-    scope = Scope(project, domain, frozenset(key for asset in assets for key in asset.keys))
+        hint = did_you_mean(domain, project.graph.domains)
+        raise ContractError(f'There is no domain "{domain}".{hint}')
+
+    hand_written: set[dg.AssetKey] = set()
+    for asset in assets:
+        hand_written.update(asset.keys)
+    scope = Scope(project, domain, frozenset(hand_written))
     return dg.Definitions.merge(definitions_of(scope), dg.Definitions(assets=assets))
 
 
 def definitions_of(
-    scope: Scope, driver: Driver | None = None, verbose: bool = False
+    scope: Scope, observer: StepObserver | None = None, verbose: bool = False
 ) -> dg.Definitions:
+    """Return all that the contracts define for one code location.
+
+    Args:
+        scope: The project, and the part of it to define.
+        observer: Is told of each step, when a command runs the assets in its own process.
+        verbose: Show Spark's log.
+    """
     spark = SparkResource(project=scope.project, verbose=verbose)
-    with warnings.catch_warnings(
-        action="ignore", category=dg.BetaWarning
-    ):  # links to files are in beta
-        assets = list(_assets(scope, driver))
+    # The assets link to their files, which Dagster has in beta.
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        assets = list(_build_assets(scope, observer))
     return dg.Definitions(
         assets=assets,
-        jobs=[*asset_jobs(scope), maintain_job(scope)],
-        schedules=list(schedules(scope)),
-        sensors=list(_sensors(scope)),
-        resources={SPARK: spark, IO_MANAGER: DeltaIOManager(spark=spark), RUN: RunResource()},
-        executor=dg.in_process_executor,  # a process for each step would start a JVM for each
+        jobs=[*build_domain_jobs(scope), *build_caller_jobs(scope), build_maintain_job(scope)],
+        schedules=list(build_schedules(scope)),
+        sensors=list(_build_sensors(scope)),
+        resources={
+            SPARK_RESOURCE: spark,
+            IO_MANAGER: DeltaIOManager(spark=spark),
+            RUN_RESOURCE: RunResource(),
+        },
+        executor=dg.in_process_executor,  # A process for each step would start a JVM for each.
     )
 
 
-def _assets(scope: Scope, driver: Driver | None) -> Iterator[Any]:
+def _build_assets(scope: Scope, observer: StepObserver | None) -> Iterator[Any]:
+    """Yield an asset for each table, feed and consumer. What is not run here is only a spec."""
     report = scope.report
     for key, entity in scope.entities.items():
-        spec = table_spec(scope.project, scope.names, report, entity)
+        spec = build_table_spec(scope.project, scope.names, report, entity)
         if entity.external:
             yield spec
-            if key in scope.checked:
-                yield external_checks(scope, entity)
+            if key in scope.entities_with_checks:
+                yield build_external_checks(scope, entity)
             continue
         if entity.kind.ingest:
-            yield source_spec(scope.project, scope.names, entity)
-        yield flow_asset(scope, entity, spec, driver)
+            yield build_landing_spec(scope.project, scope.names, entity)
+        yield build_flow_asset(scope, entity, spec, observer)
     for key, consumer in scope.consumers.items():
-        spec = consumer_spec(scope.project, scope.names, consumer)
-        yield export_asset(scope, consumer, spec, driver) if key in scope.runnable else spec
+        spec = build_consumer_spec(scope.project, scope.names, consumer)
+        if key in scope.runnable:
+            yield build_export_asset(scope, consumer, spec, observer)
+        else:
+            yield spec
 
 
-def _sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
+def _build_sensors(scope: Scope) -> Iterator[dg.SensorDefinition]:
+    """Yield each sensor that has something to watch in this location."""
     if any(source.defined_here for source in scope.sources):
-        yield landing_sensor(scope)
+        yield build_landing_sensor(scope)
     if any(source.downstream for source in scope.sources):
-        yield delivery_sensor(scope)
+        yield build_delivery_sensor(scope)
     if any(entity.table.freshness for entity in scope.entities.values()):
-        yield freshness_sensor(scope)
-    if scope.checked:
-        yield governance_sensor(scope)
+        yield build_freshness_sensor(scope)
+    if scope.entities_with_checks:
+        yield build_governance_sensor(scope)
     if scope.project.settings.environment.alerts.webhook:
-        yield alert_sensor(scope)
+        yield build_alert_sensor(scope)

@@ -1,4 +1,8 @@
-"""A job for each domain and each caller, maintenance, and the contracts' schedules."""
+"""The jobs and schedules of a code location, which `definitions.py` collects.
+
+There is a job for each domain, one for each caller that flows name in `called_by`, one for
+maintenance, and one for each schedule.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,77 +14,75 @@ from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.operations.maintenance import maintain
-from dkops_assets.orchestration.names import distinct
-from dkops_assets.orchestration.resources import SCHEDULE_TAG, SPARK
+from dkops_assets.orchestration.names import simplify_distinctly
+from dkops_assets.orchestration.resources import SCHEDULE_TAG, SPARK_RESOURCE
 from dkops_assets.orchestration.scope import Scope
 
 
-def asset_jobs(scope: Scope) -> Iterator[Any]:
-    domains: dict[str, list[Key]] = defaultdict(list)
+def build_domain_jobs(scope: Scope) -> Iterator[Any]:
+    """Yield a job `run_DOMAIN` for each domain that has anything to run."""
+    keys_by_domain: dict[str, list[Key]] = defaultdict(list)
     for key in scope.runnable:
-        domains[key.domain].append(key)
-    for domain, keys in domains.items():
-        yield _job(
-            scope,
-            f"run_{scope.names.domain(domain)}",
-            keys,
-            f"Brings every table of {domain} up to date.",
-        )
+        keys_by_domain[key.domain].append(key)
+    for domain, keys in keys_by_domain.items():
+        name = f"run_{scope.names.group_name(domain)}"
+        yield _build_asset_job(scope, name, keys, f"Brings every table of {domain} up to date.")
 
-    callers: dict[str, list[Key]] = defaultdict(list)
+
+def build_caller_jobs(scope: Scope) -> Iterator[Any]:
+    """Yield a job `call_DOMAIN_CALLER` for each name under `called_by`, which runs those flows."""
+    keys_by_caller: dict[str, list[Key]] = defaultdict(list)
     for flow in scope.project.graph.flows:
+        outputs = [key for key in flow.outputs if key in scope.flows]
         for caller in flow.called_by:
-            callers[f"{flow.domain}/{caller}"] += [
-                key for key in flow.outputs if key in scope.flows
-            ]
-    for caller, name in distinct(callers).items():
-        if callers[caller]:
-            yield _job(
-                scope,
-                f"call_{name}",
-                callers[caller],
-                f"The flows that {caller} calls, inputs first.",
-            )
+            keys_by_caller[f"{flow.domain}/{caller}"] += outputs
+    for caller, name in simplify_distinctly(keys_by_caller).items():
+        keys = keys_by_caller[caller]
+        if keys:
+            description = f"The flows that {caller} calls, inputs first."
+            yield _build_asset_job(scope, f"call_{name}", keys, description)
 
 
-def maintain_job(scope: Scope) -> dg.JobDefinition:
-    """A step for each table, in that table's pool, so that the pool's limit holds for it as for the table's flow."""
-    steps = [_maintain_step(scope, entity) for entity in scope.flows.values()]
-    description = "Compacts tables, and removes files that no flow needs."
-    return dg.GraphDefinition(scope.named("maintain"), node_defs=steps).to_job(
-        description=description
-    )
+def build_maintain_job(scope: Scope) -> dg.JobDefinition:
+    """Return the job that compacts and vacuums each of the location's tables, in a step each."""
+    ops = [_build_maintain_op(scope, entity) for entity in scope.flows.values()]
+    graph = dg.GraphDefinition(scope.qualify_name("maintain"), node_defs=ops)
+    return graph.to_job(description="Compacts tables, and removes files that no flow needs.")
 
 
-def _maintain_step(scope: Scope, entity: Entity) -> dg.OpDefinition:
-    def step(context: dg.OpExecutionContext, _inputs: object) -> Iterator[Any]:
-        engine = getattr(context.resources, SPARK).engine
+def _build_maintain_op(scope: Scope, entity: Entity) -> dg.OpDefinition:
+    """Return the op that maintains one table. It shares the pool, and so the limit, of its flow."""
+    pool = scope.names.op_name(entity.key)
+
+    @dg.op(name=f"maintain_{pool}", out={}, pool=pool, required_resource_keys={SPARK_RESOURCE})
+    def maintain_table(context: dg.OpExecutionContext) -> Iterator[Any]:
+        engine = getattr(context.resources, SPARK_RESOURCE).engine
         try:
             with interruptible():
-                context.log.info(engine.settings.redact(maintain(engine, entity)))
+                summary = maintain(engine, entity)
+                context.log.info(engine.settings.redact(summary))
         except DkopsError as error:
             raise dg.Failure(engine.settings.redact(f"{entity.key}: {error}")) from None
-        yield from ()  # Dagster reports a Failure as such only from a generator
+        yield from ()  # The op has no output to store.
 
-    pool = scope.names.op(entity.key)
-    # Not `dg.op`, which inspects its function a dozen times, and gives it an output to store.
-    return dg.OpDefinition(
-        step, f"maintain_{pool}", outs={}, pool=pool, required_resource_keys={SPARK}
-    )
+    return maintain_table
 
 
-def schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:
-    """Flows of a domain that share a cron string share a run, and so a JVM."""
-    due: dict[tuple[str, str], list[Key]] = defaultdict(list)
+def build_schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:
+    """Yield the schedules that the contracts ask for. Each also runs all that is downstream.
+
+    The flows of a domain that have the same cron string share a schedule, and so a run and a JVM.
+    """
+    keys_by_domain_and_cron: dict[tuple[str, str], list[Key]] = defaultdict(list)
     for key, entity in scope.flows.items():
         if entity.schedule:
-            due[key.domain, entity.schedule].append(key)
-    for (_, cron), keys in due.items():
-        name = f"scheduled_{scope.names.op(min(keys))}"
+            keys_by_domain_and_cron[key.domain, entity.schedule].append(key)
+    for (_, cron), keys in keys_by_domain_and_cron.items():
+        name = f"scheduled_{scope.names.op_name(min(keys))}"
         description = f"{', '.join(key.entity for key in keys)}, and all that is downstream."
         yield dg.ScheduleDefinition(
             name=name,
-            job=_job(scope, name, scope.downstream(keys), description),
+            job=_build_asset_job(scope, name, scope.find_downstream(keys), description),
             cron_schedule=cron,
             execution_timezone=scope.project.settings.project.timezone,
             tags={SCHEDULE_TAG: cron},
@@ -89,6 +91,7 @@ def schedules(scope: Scope) -> Iterator[dg.ScheduleDefinition]:
         )
 
 
-def _job(scope: Scope, name: str, keys: Iterable[Key], description: str) -> Any:
-    selection = dg.AssetSelection.assets(*map(scope.asset, sorted(keys)))
-    return dg.define_asset_job(name, selection, description=description)
+def _build_asset_job(scope: Scope, name: str, keys: Iterable[Key], description: str) -> Any:
+    """Return a job that materializes these entities. Dagster does not export the job's class."""
+    assets = [scope.asset_key(key) for key in sorted(keys)]
+    return dg.define_asset_job(name, dg.AssetSelection.assets(*assets), description=description)

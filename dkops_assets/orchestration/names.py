@@ -1,4 +1,8 @@
-"""Contracts' names, made into names that Dagster accepts."""
+"""Turns the names in contracts into names that Dagster accepts, for the rest of this package.
+
+A contract may name things in any script, while Dagster takes little more than ASCII letters, digits
+and underscores. Dagster's history is stored under these names, so they must never change.
+"""
 
 import keyword
 import re
@@ -12,85 +16,127 @@ from dkops_assets.contracts.names import unaccented
 from dkops_assets.graph.model import CONSUMERS, Entity, Graph, Key
 from dkops_assets.runner.checks import check_names
 
+LONGEST_TAG = 63  # Dagster's limit for a tag's key, a tag's value and a kind.
+
 _EMAIL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._%+-]*@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}")
-_RESERVED = ("context", "conf", "config", "meta", "arg_dict", "dict", "input_arg_dict", "output_arg_dict", "int", "str",
-             "float", "bool", "input", "output", "type", *keyword.kwlist)  # fmt: skip
+_RESERVED_BY_DAGSTER = (
+    "context", "conf", "config", "meta", "arg_dict", "input_arg_dict", "output_arg_dict",
+    "dict", "int", "str", "float", "bool", "input", "output", "type", *keyword.kwlist,
+)  # fmt: skip
 
 
-def digest(text: str) -> str:
+def short_hash(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-def simple(name: str, also: str = "") -> str:
-    """ASCII letters, digits, underscores and the characters in `also`. Letters of other scripts leave a digest."""
-    plain = unaccented(name)
-    kept = re.sub(rf"[^A-Za-z0-9_{also}]", "_", plain)
-    return kept if plain.isascii() else f"{kept.rstrip('_')}_{digest(name)}"
+def simplify_name(name: str, also_allowed: str = "") -> str:
+    """Return a name in ASCII letters, digits and underscores: "año 2" becomes "ano_2".
+
+    Args:
+        name: Any text. If it has letters of another script, a hash of it is added, so that two
+            such names do not both become a row of underscores.
+        also_allowed: Further characters to keep.
+    """
+    without_accents = unaccented(name)
+    simplified = re.sub(rf"[^A-Za-z0-9_{also_allowed}]", "_", without_accents)
+    if without_accents.isascii():
+        return simplified
+    return f"{simplified.rstrip('_')}_{short_hash(name)}"
 
 
-def distinct(names: Iterable[str], also: str = "") -> dict[str, str]:
-    """A simple name for each. Of those that would collide, all that had to be changed get a digest."""
-    simpler = {name: simple(name, also) for name in names}
-    uses = Counter(simpler.values())
-    return {
-        name: new if uses[new] == 1 or new == name else f"{new}_{digest(name)}"
-        for name, new in simpler.items()
-    }
+def simplify_distinctly(names: Iterable[str], also_allowed: str = "") -> dict[str, str]:
+    """Return a simplified name for each name, such that no two are the same.
+
+    Args:
+        names: Where several would become the same, each that had to be changed gets a hash.
+        also_allowed: Characters to keep besides ASCII letters, digits and underscores.
+    """
+    simplified = {name: simplify_name(name, also_allowed) for name in names}
+    uses = Counter(simplified.values())
+    distinct = {}
+    for name, simple_name in simplified.items():
+        if uses[simple_name] == 1 or simple_name == name:
+            distinct[name] = simple_name
+        else:
+            distinct[name] = f"{simple_name}_{short_hash(name)}"
+    return distinct
 
 
-class Names:
-    """Depends on the whole graph and not on the domain being loaded, so that code locations agree."""
+class DagsterNames:
+    """The asset keys, op names and group names of a project.
+
+    They depend on the whole graph, and not on the domain being loaded, so that all code locations
+    agree on them.
+    """
 
     def __init__(self, graph: Graph) -> None:
         keys = {*graph.entities, *graph.readers}
-        self._domains = distinct({*graph.domains, *(key.domain for key in keys)}, "-")
-        self._identifiers = distinct(self._domains)
-        self._entities = distinct((key.entity for key in keys), "-")
-        self._consumers = distinct((consumer.name for consumer in graph.consumers), "-")
-        nodes = (*keys, *(consumer.node for consumer in graph.consumers))
-        self._ops = distinct(f"{key.domain}__{key.entity}" for key in nodes)
+        domains = {key.domain for key in keys} | set(graph.domains)
+        consumer_names = [consumer.name for consumer in graph.consumers]
+        nodes = [*keys, *(consumer.node for consumer in graph.consumers)]
+        # The parts of an asset key may have hyphens. The names of groups and ops may not.
+        self._domain_parts = simplify_distinctly(domains, "-")
+        self._entity_parts = simplify_distinctly([key.entity for key in keys], "-")
+        self._consumer_parts = simplify_distinctly(consumer_names, "-")
+        self._groups = simplify_distinctly(domains)
+        self._ops = simplify_distinctly(f"{key.domain}__{key.entity}" for key in nodes)
 
-    def asset(self, key: Key) -> AssetKey:
+    def asset_key(self, key: Key) -> AssetKey:
+        """Return `domain/entity` for a table, and `domain/consumers/name` for a consumer."""
+        domain = self._domain_parts[key.domain]
         if key.entity.startswith(CONSUMERS):
-            name = self._consumers[key.entity.removeprefix(CONSUMERS)]
-            return AssetKey([self._domains[key.domain], CONSUMERS.rstrip("/"), name])
-        return AssetKey([self._domains[key.domain], self._entities[key.entity]])
+            name = self._consumer_parts[key.entity.removeprefix(CONSUMERS)]
+            return AssetKey([domain, CONSUMERS.rstrip("/"), name])
+        return AssetKey([domain, self._entity_parts[key.entity]])
 
-    def domain_of(self, asset: AssetKey) -> str | None:
-        return next(
-            (domain for domain, part in self._domains.items() if [part] == list(asset.path[-2:-1])),
-            None,
-        )
+    def find_domain(self, asset: AssetKey) -> str | None:
+        """Return the domain that the last but one part of an asset key names, if it names one."""
+        if len(asset.path) < 2:
+            return None
+        for domain, part in self._domain_parts.items():
+            if part == asset.path[-2]:
+                return domain
+        return None
 
-    def source(self, entity: Entity) -> AssetKey:
-        """The external asset that stands for what a Bronze flow reads."""
+    def landing_key(self, entity: Entity) -> AssetKey:
+        """Return the key of the external asset that stands for what a Bronze flow reads."""
         assert entity.kind.ingest
-        domain, name = self.asset(entity.key).path
+        domain, name = self.asset_key(entity.key).path
         return AssetKey([domain, "landing", f"landing_{name.removeprefix('bronze_')}"])
 
-    def op(self, key: Key) -> str:
+    def op_name(self, key: Key) -> str:
+        """Return the name of an entity's op, which is also that of its step and of its pool."""
         return self._ops[f"{key.domain}__{key.entity}"]
 
-    def domain(self, name: str) -> str:
-        return self._identifiers[name]
+    def group_name(self, domain: str) -> str:
+        """Return the name of a domain's asset group, which its jobs and sensors use too."""
+        return self._groups[domain]
 
 
-def checks_of(entity: Entity) -> dict[str, str]:
-    """Dagster's name for each of an entity's checks."""
-    return {
-        name: f"{new}_" if new in _RESERVED else new
-        for name, new in distinct(check_names(entity)).items()
-    }
+def dagster_check_names(entity: Entity) -> dict[str, str]:
+    """Return Dagster's name for each of an entity's checks, by the name that its contract uses."""
+    names = simplify_distinctly(check_names(entity))
+    for written_name, dagster_name in names.items():
+        if dagster_name in _RESERVED_BY_DAGSTER:
+            names[written_name] = f"{dagster_name}_"
+    return names
 
 
-def owners(owner: str) -> list[str]:
-    if _EMAIL.fullmatch(owner := owner.strip()):
+def dagster_owners(owner: str) -> list[str]:
+    """Return a contract's owner as Dagster wants it: an email address, "team:name", or no one."""
+    owner = owner.strip()
+    if _EMAIL.fullmatch(owner):
         return [owner]
     team = owner.removeprefix("team:").strip()
-    return [f"team:{simple(team, '-')}"] if team else []
+    if not team:
+        return []
+    return [f"team:{simplify_name(team, '-')}"]
 
 
-def tags(written: dict[str, str]) -> dict[str, str]:
+def dagster_tags(tags: dict[str, str]) -> dict[str, str]:
+    """Return a contract's tags with only the characters, and the length, that Dagster allows."""
     return {
-        simple(key, ".-")[:63]: simple(value, ".-")[:63] for key, value in written.items() if key
+        simplify_name(key, ".-")[:LONGEST_TAG]: simplify_name(value, ".-")[:LONGEST_TAG]
+        for key, value in tags.items()
+        if key
     }

@@ -1,4 +1,8 @@
-"""What a run holds: its Spark session, its options, and the IO manager that writes its tables."""
+"""The Dagster resources of a run: its Spark session, its options, and the IO manager for tables.
+
+The assets in `assets.py` use all three. Users' hand-written assets use `SparkResource` and
+`DeltaIOManager`. Dagster shows each class's docstring as the resource's description.
+"""
 
 from dataclasses import replace
 from datetime import date as Date
@@ -8,7 +12,6 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import dagster as dg
-from dagster._core.instance.config import PoolGranularity
 from dagster_pyspark import LazyPySparkResource
 from dagster_spark.utils import flatten_dict
 from pydantic import Field, PrivateAttr
@@ -19,28 +22,34 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.orchestration.names import Names
-from dkops_assets.orchestration.results import check_evaluation, outcome_metadata
+from dkops_assets.orchestration.names import DagsterNames
+from dkops_assets.orchestration.results import build_check_evaluation, build_outcome_metadata
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.runner.gate import execute, refuse
-from dkops_assets.runner.handwritten_writes import plan_frame, plan_stream
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.parallel_flows import Options, ParallelFlows
 from dkops_assets.runner.table_run import PlanFunction, TableRun
-from dkops_assets.runner.table_writer import require_writable, upsert_by
+from dkops_assets.runner.table_writer import plan_frame, plan_stream, require_writable, upsert_by
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import TableReader
 from dkops_assets.tables.write import Append, Replace
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Outcome
 
-IO_MANAGER, SPARK, RUN = "dkops_io", "dkops_spark", "dkops_run"
+# The keys of the resources, which users write in run configuration and in their own assets.
+IO_MANAGER = "dkops_io"
+SPARK_RESOURCE = "dkops_spark"
+RUN_RESOURCE = "dkops_run"
+# The tag of a run that a schedule started. Its value is the cron string.
 SCHEDULE_TAG = "dkops/schedule"
-_IN_PROCESS = ("in_process", "execute_in_process_executor")  # of Dagster's executors
-_MODES = ("overwrite", "append", "upsert")
+
+_IN_PROCESS_EXECUTORS = ("in_process", "execute_in_process_executor")
+_WRITE_MODES = ("overwrite", "append", "upsert")
 
 
 class SparkResource(LazyPySparkResource):
-    """The session that the project's environment describes. It starts on first use and ends with the run."""
+    """The session that the project's environment describes. It starts on first use and ends with
+    the run.
+    """
 
     project: dg.ResourceDependency[Project]
     spark_config: dict[str, Any] = Field(
@@ -51,12 +60,15 @@ class SparkResource(LazyPySparkResource):
 
     @classmethod
     def _is_dagster_maintained(cls) -> bool:
+        """Say no, as the base class says yes: Dagster would take this for a resource of its own."""
         return False
 
     @property
     def engine(self) -> Engine:
+        """The run's access to storage and Spark. Asking for it does not start Spark."""
         if self._engine is None:
-            self._engine = Engine(_with_conf(self.project, self.spark_config), verbose=self.verbose)
+            project = _add_spark_conf(self.project, self.spark_config)
+            self._engine = Engine(project, verbose=self.verbose)
         return self._engine
 
     @property
@@ -87,72 +99,103 @@ class RunResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     settle_seconds: float = Field(
         default=0, description="Leave files that changed this recently for a later run."
     )
-    _flows: ParallelFlows | None = PrivateAttr(default=None)
+    _parallel_flows: ParallelFlows | None = PrivateAttr(default=None)
 
-    def parallel_flows(
+    def get_parallel_flows(
         self, context: dg.AssetExecutionContext, scope: Scope, engine: Engine
     ) -> ParallelFlows | None:
-        """None if the run's flows have to go one at a time."""
-        if self._flows is None and (keys := _only_flows(context, scope)):
-            self._flows = ParallelFlows(
-                engine, keys, _waiting_for_a_slot(context.instance, scope, keys)
-            )
-        return self._flows
+        """Return the run's one scheduler that starts independent flows ahead of their steps.
 
-    def options(self, context: dg.AssetExecutionContext, project: Project) -> Options:
-        """Gives those of each flow of the run."""
-        day, schedule = self._day(context, project), context.run.tags.get(SCHEDULE_TAG)
+        Dagster's in-process executor runs one step at a time, so flows overlap only through this.
+
+        Returns:
+            None if the run's flows have to go one at a time.
+        """
+        if self._parallel_flows is None:
+            keys = _find_flows_that_may_overlap(context, scope)
+            if keys:
+                limited = _find_flows_with_pool_limits(context.instance, scope, keys)
+                self._parallel_flows = ParallelFlows(engine, keys, limited)
+        return self._parallel_flows
+
+    def resolve_options(self, context: dg.AssetExecutionContext, project: Project) -> Options:
+        """Return a function that gives this run's options for an entity, or for an export (None).
+
+        The options differ only in `scheduled`: whether the entity's own schedule started the run.
+
+        Raises:
+            ContractError: The configured `date` is not a date.
+        """
         shared = RunOptions(
-            context.run.run_id,
-            day,
-            self.full_refresh,
-            self.reload or None,
-            False,
-            self.settle_seconds,
+            run_id=context.run.run_id,
+            date=self._resolve_date(context, project),
+            full_refresh=self.full_refresh,
+            reload=self.reload or None,
+            settle_seconds=self.settle_seconds,
         )
-        return lambda entity: replace(
-            shared, scheduled=bool(entity and schedule and schedule == entity.schedule)
-        )
+        schedule = context.run.tags.get(SCHEDULE_TAG)
 
-    def _day(self, context: dg.AssetExecutionContext, project: Project) -> Date:
+        def options_for(entity: Entity | None) -> RunOptions:
+            is_scheduled = bool(entity and schedule and schedule == entity.schedule)
+            return replace(shared, scheduled=is_scheduled)
+
+        return options_for
+
+    def _resolve_date(self, context: dg.AssetExecutionContext, project: Project) -> Date:
+        """Return the day that stands for today: the configured one, or that of the run's start.
+
+        With the start, steps on both sides of midnight, or in several processes, agree on the day.
+        """
         if self.date:
             try:
                 return Date.fromisoformat(self.date)
             except ValueError:
                 raise ContractError(
-                    f'{RUN}.date: "{self.date}" is not a date. Write it like 2026-03-01.'
+                    f'{RUN_RESOURCE}.date: "{self.date}" is not a date. Write it like 2026-03-01.'
                 ) from None
-        # The run's own start, so that steps on both sides of midnight, or in several processes, agree.
         run = context.instance.get_run_record_by_id(context.run.run_id)
         zone = ZoneInfo(project.settings.project.timezone)
-        return (
-            datetime.fromtimestamp(run.start_time, zone)
-            if run and run.start_time
-            else datetime.now(zone)
-        ).date()
+        if run and run.start_time:
+            return datetime.fromtimestamp(run.start_time, zone).date()
+        return datetime.now(zone).date()
 
 
 class DeltaIOManager(dg.ConfigurableIOManager):
     """Writes and reads the tables of a project's contracts.
 
-    A hand-written asset names its contract in the metadata `contract`, or has the contract's asset key. The metadata
-    `mode` is overwrite (the default), append, or upsert with `merge_keys`. A streaming frame is appended exactly once.
+    A hand-written asset names its contract in the metadata `contract`, or has the contract's asset
+    key. The metadata `mode` is overwrite (the default), append, or upsert with `merge_keys`. A
+    streaming frame is appended exactly once.
     """
 
     spark: dg.ResourceDependency[SparkResource]
 
     def materialize(self, entity: Entity, options: RunOptions) -> Outcome:
-        """Writes a compiled asset. Its body calls this, as a body cannot see what `handle_output` raises."""
+        """Run the flow of an asset that was built from contracts, and return the outcome.
+
+        Such an asset's body calls this, and does not leave the write to `handle_output`, because a
+        body cannot see what that raises and so could not report its checks.
+        """
         return materialize(self.spark.engine, entity, options)
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """Write the frame that a hand-written asset returned to its table, under its contract.
+
+        Args:
+            context: Has the asset's key and metadata.
+            obj: The frame. An asset that was built from contracts has written its table already,
+                and gives an Outcome.
+
+        Raises:
+            dagster.Failure: The asset has no contract, or the write was refused.
+        """
         if isinstance(obj, Outcome):
             return
         metadata = context.definition_metadata or {}
-        entity = self._entity(context.asset_key, _plain(metadata.get("contract")))
+        entity = self._find_entity(context.asset_key, _unwrap(metadata.get("contract")))
         run = TableRun(self.spark.engine, entity, RunOptions.of_today(context.run_id))
         try:
-            planner = self._planner(entity, obj, metadata)
+            planner = self._choose_planner(entity, obj, metadata)
         except ContractError as error:
             outcome = refuse(run, error)
         else:
@@ -161,51 +204,61 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.error:
-            _report_refusal(context, outcome)
+            _report_failed_checks(context, outcome)
             raise dg.Failure(outcome.error)
-        context.add_output_metadata(outcome_metadata(outcome))
+        context.add_output_metadata(build_outcome_metadata(outcome))
 
     def load_input(self, context: dg.InputContext) -> DataFrame:
-        upstream = (context.upstream_output and context.upstream_output.definition_metadata) or {}
-        entity = self._entity(context.asset_key, _plain(upstream.get("contract")))
+        """Return the table of an upstream asset, for a hand-written asset to read."""
+        contract = None
+        upstream = context.upstream_output
+        if upstream and upstream.definition_metadata:
+            contract = _unwrap(upstream.definition_metadata.get("contract"))
+        entity = self._find_entity(context.asset_key, contract)
         return TableReader(self.spark.spark_session, self.spark.project, str(entity.key)).read()
 
-    def _entity(self, asset: dg.AssetKey, contract: Any) -> Entity:
+    def _find_entity(self, asset: dg.AssetKey, contract: Any) -> Entity:
+        """Return an asset's entity: by its key, else by its metadata `contract`, else by name."""
         project = self.spark.project
-        names = Names(project.graph)
-        keyed = next(
-            (entity for key, entity in project.graph.entities.items() if names.asset(key) == asset),
-            None,
-        )
-        domain = names.domain_of(
-            asset
-        )  # a key that names one domain never stands for another's table
+        names = DagsterNames(project.graph)
+        for key, entity in project.graph.entities.items():
+            if names.asset_key(key) == asset:
+                return entity
+
+        domain = names.find_domain(asset)
+        if contract:
+            name = str(contract)
+        elif domain:  # A key that names one domain never stands for another's table.
+            name = f"{domain}/{asset.path[-1]}"
+        else:
+            name = asset.path[-1]
         try:
-            return keyed or project.entity(
-                str(contract or "/".join(filter(None, (domain, asset.path[-1]))))
-            )
+            return project.entity(name)
         except ContractError as error:
             advice = 'Name its table contract in the asset\'s metadata, as "contract".'
             raise dg.Failure(f"{asset.to_user_string()}: {error} {advice}") from None
 
-    def _planner(self, entity: Entity, frame: Any, metadata: Any) -> PlanFunction:
+    def _choose_planner(self, entity: Entity, frame: Any, metadata: Any) -> PlanFunction:
+        """Return the function that plans a hand-written asset's write, in its metadata's mode.
+
+        Raises:
+            ContractError: The asset's result or metadata is wrong, or it may not write the table.
+        """
         project = self.spark.project
-        mode, keys = (
-            _plain(metadata.get("mode")),
-            _plain(metadata.get("merge_keys")) or entity.table.primary_key,
-        )
+        mode = _unwrap(metadata.get("mode"))
+        keys = _unwrap(metadata.get("merge_keys")) or entity.table.primary_key
         if not isinstance(frame, DataFrame):
             raise ContractError(
-                f"{entity.name}: the asset must return a Spark DataFrame, not {type(frame).__name__}."
+                f"{entity.name}: the asset must return a Spark DataFrame, "
+                f"not {type(frame).__name__}."
             )
         if entity.producer and not entity.paused:
             raise ContractError(
                 f"{entity.name} is written by {project.label(entity.file)}. A table has one writer."
             )
-        if mode not in (None, *_MODES):
-            raise ContractError(
-                f'{entity.name}: mode "{mode}" is not allowed.{did_you_mean(str(mode), _MODES)}'
-            )
+        if mode is not None and mode not in _WRITE_MODES:
+            hint = did_you_mean(str(mode), _WRITE_MODES)
+            raise ContractError(f'{entity.name}: mode "{mode}" is not allowed.{hint}')
         if frame.isStreaming and mode not in (None, "append"):
             raise ContractError(
                 f'{entity.name}: a streaming frame is appended. Remove the mode "{mode}".'
@@ -215,78 +268,88 @@ class DeltaIOManager(dg.ConfigurableIOManager):
                 f'{entity.name}: an upsert needs the metadata "merge_keys", or a primary key.'
             )
         require_writable(project, entity)
+
         if frame.isStreaming:
             return partial(plan_stream, stream=frame)
-        how = (
-            upsert_by(entity, keys)
-            if mode == "upsert"
-            else Append()
-            if mode == "append"
-            else Replace()
-        )
-        return partial(plan_frame, frame=frame, mode=how)
+        if mode == "upsert":
+            return partial(plan_frame, frame=frame, mode=upsert_by(entity, keys))
+        if mode == "append":
+            return partial(plan_frame, frame=frame, mode=Append())
+        return partial(plan_frame, frame=frame, mode=Replace())
 
 
-def _only_flows(context: dg.AssetExecutionContext, scope: Scope) -> list[Key]:
-    """The flows that this process is to run, inputs first. Empty if it has other work, for which one might wait."""
-    step = context.get_step_execution_context()
-    if context.job_def.executor_def.name not in _IN_PROCESS:
+def _find_flows_that_may_overlap(context: dg.AssetExecutionContext, scope: Scope) -> list[Key]:
+    """Return the flows of this run, inputs first, or none if it is unsafe to start any early.
+
+    It is unsafe if the steps run in several processes, or if the run has steps that are not ours,
+    for which a flow might have to wait.
+    """
+    if context.job_def.executor_def.name not in _IN_PROCESS_EXECUTORS:
         return []
-    steps, selected = (
-        set(step.execution_plan.step_keys_to_execute),
-        context.job_def.asset_layer.selected_asset_keys,
-    )
-    keys = [
-        key for key in scope.flows if scope.names.op(key) in steps and scope.asset(key) in selected
+    steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
+    our_steps = {scope.names.op_name(key) for key in (*scope.entities, *scope.consumers)}
+    if not steps <= our_steps:
+        return []
+    selected_assets = context.job_def.asset_layer.selected_asset_keys
+    return [
+        key
+        for key in scope.flows
+        if scope.names.op_name(key) in steps and scope.asset_key(key) in selected_assets
     ]
-    return keys if steps <= set(map(scope.names.op, (*scope.entities, *scope.consumers))) else []
 
 
-def _waiting_for_a_slot(instance: dg.DagsterInstance, scope: Scope, keys: list[Key]) -> set[Key]:
-    """Return the flows whose pool has a limit. Dagster claims the slot of such a flow only when its step starts."""
+def _find_flows_with_pool_limits(
+    instance: dg.DagsterInstance, scope: Scope, keys: list[Key]
+) -> set[Key]:
+    """Return the flows whose Dagster pool has a limit, and which therefore must not start early.
+
+    Dagster claims the slot of such a flow only when its step starts.
+    """
     storage = instance.event_log_storage
     if not storage.supports_global_concurrency_limits:
         return set()
     pools = storage.get_pool_config()
-    if (
-        pools.pool_granularity == PoolGranularity.RUN
-    ):  # the run was given all its pools before it started
-        return set()
+    if pools.pool_granularity and pools.pool_granularity.value == "run":
+        return set()  # The run was given all its slots before it started.
     if pools.default_pool_limit is not None:
         return set(keys)
-    limited = {pool.name for pool in storage.get_pool_limits()}
-    return {key for key in keys if scope.names.op(key) in limited}
+    limited_pools = {pool.name for pool in storage.get_pool_limits()}
+    return {key for key in keys if scope.names.op_name(key) in limited_pools}
 
 
-def _report_refusal(context: dg.OutputContext, outcome: Outcome) -> None:
-    """The asset's body has yielded and will not resume, so the checks that it declares are failed from here."""
+def _report_failed_checks(context: dg.OutputContext, outcome: Outcome) -> None:
+    """Record, of the checks that a hand-written asset declares, those that refused its write.
+
+    The asset's body has yielded its frame and will not resume, so it cannot report them itself.
+    """
     failed = {SCHEMA: CheckResult(SCHEMA, False, message=outcome.error or "")}
     failed |= {check.name: check for check in outcome.checks if not check.passed}
     step = context.step_context
+    declared_checks = step.job_def.asset_layer.asset_graph.asset_check_keys
     for name, check in failed.items():
-        if (
-            dg.AssetCheckKey(context.asset_key, name)
-            in step.job_def.asset_layer.asset_graph.asset_check_keys
-        ):
-            dg.DagsterEvent.asset_check_evaluation(
-                step, check_evaluation(context.asset_key, name, check)
-            )
+        if dg.AssetCheckKey(context.asset_key, name) in declared_checks:
+            evaluation = build_check_evaluation(context.asset_key, name, check)
+            dg.DagsterEvent.asset_check_evaluation(step, evaluation)  # Creating it logs it.
 
 
-def _plain(value: Any) -> Any:
-    return value.value if isinstance(value, dg.MetadataValue) else value
+def _unwrap(value: Any) -> Any:
+    """Return an asset's metadata entry as a plain value, whether or not Dagster has wrapped it."""
+    if isinstance(value, dg.MetadataValue):
+        return value.value
+    return value
 
 
-def _with_conf(project: Project, conf: dict[str, Any]) -> Project:
+def _add_spark_conf(project: Project, conf: dict[str, Any]) -> Project:
+    """Return a copy of the project with these Spark settings, which may be nested, on top."""
     if not conf:
         return project
-    flat = flatten_dict(conf)  # type: ignore[no-untyped-call]
-    added = {
-        key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in flat
-    }
     environment = project.settings.environment
-    spark = environment.spark.model_copy(update={"conf": environment.spark.conf | added})
-    settings = replace(
-        project.settings, environment=environment.model_copy(update={"spark": spark})
-    )
-    return replace(project, settings=settings)
+    merged = dict(environment.spark.conf)
+    for key, value in flatten_dict(conf):  # type: ignore[no-untyped-call]
+        if isinstance(value, bool):
+            merged[key] = str(value).lower()
+        else:
+            merged[key] = str(value)
+    spark = environment.spark.model_copy(update={"conf": merged})
+    environment = environment.model_copy(update={"spark": spark})
+    return replace(project, settings=replace(project.settings, environment=environment))

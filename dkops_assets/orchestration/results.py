@@ -1,9 +1,15 @@
-"""Outcomes and check results, as Dagster's events."""
+"""Turns what a step did into Dagster's metadata and check events.
 
-from collections.abc import Iterable
+`assets.py`, `resources.py` and the sensors call this module. An outcome says what a run did to one
+table, and holds the results of its checks.
+"""
+
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dagster as dg
+
+# Dagster has no public call that marks a check as not evaluated: see `report_not_evaluated`.
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationPlanned,
 )
@@ -18,12 +24,9 @@ from dkops_assets.operations.table_sample import Glance
 from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome
 
 
-def outcome_metadata(outcome: Outcome) -> dict[str, Any]:
-    details = {
-        name: dg.MetadataValue.json(value) if isinstance(value, list | tuple | dict) else value
-        for name, value in outcome.details.items()
-    }
-    metadata = {
+def build_outcome_metadata(outcome: Outcome) -> dict[str, Any]:
+    """Return the counts, warnings and details of a materialization. Unknown ones are left out."""
+    metadata: dict[str, Any] = {
         "status": outcome.status,
         "dagster/row_count": outcome.row_count,
         "rows_read": outcome.rows_read,
@@ -34,88 +37,131 @@ def outcome_metadata(outcome: Outcome) -> dict[str, Any]:
         "delta_version": outcome.version,
         "warnings": "\n".join(outcome.warnings) or None,
     }
-    return {name: value for name, value in (metadata | details).items() if value is not None}
+    for name, value in outcome.details.items():
+        if isinstance(value, list | tuple | dict):
+            metadata[name] = dg.MetadataValue.json(value)
+        else:
+            metadata[name] = value
+    return {name: value for name, value in metadata.items() if value is not None}
 
 
-def glance_metadata(project: Project, entity: Entity, seen: Glance) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"rows_in_quarantine": seen.quarantined}
-    if seen.quarantined:
+def build_preview_metadata(project: Project, entity: Entity, sample: Glance) -> dict[str, Any]:
+    """Return the metadata that shows a table's first rows, and the size of its quarantine."""
+    metadata: dict[str, Any] = {"rows_in_quarantine": sample.quarantined}
+    if sample.quarantined:
         metadata["show_quarantine"] = quarantine_command(project, entity).strip("`")
-    if seen.rows:
-        schema = dg.TableSchema([dg.TableColumn(name) for name in seen.rows[0]])
-        metadata["preview"] = dg.MetadataValue.table(
-            [dg.TableRecord(dict(row)) for row in seen.rows], schema
-        )
+    if sample.rows:
+        schema = dg.TableSchema([dg.TableColumn(name) for name in sample.rows[0]])
+        records = [dg.TableRecord(dict(row)) for row in sample.rows]
+        metadata["preview"] = dg.MetadataValue.table(records, schema)
     return metadata
 
 
-def way_out(
-    project: Project, entity: Entity, check: CheckResult, error: str | None = None
+def build_advice_metadata(
+    project: Project, entity: Entity, check: CheckResult, error: str | None
 ) -> dict[str, str]:
-    """For a check on rows that failed: where its contract says so, and what to do. The others say it themselves."""
-    own = next((other for other in entity.table.checks if other.name == check.name), None)
-    if check.passed or not (own or check.name in (SCHEMA, PRIMARY_KEY)):
+    """Return, for a failed check on rows, the line of its contract and what to do about it.
+
+    The result is empty for a check that passed, and for those such as freshness and governance
+    whose own message has the advice.
+
+    Args:
+        project: The whole project.
+        entity: The table that was checked.
+        check: The check's result.
+        error: The message with which the write was refused, if it was.
+    """
+    if check.passed:
         return {}
-    field = ("checks", own.name) if own else ("columns" if check.name == SCHEMA else PRIMARY_KEY,)
-    line = line_of(
-        entity.table_file,
-        output_field(entity, *field) if entity.table_file == entity.file else field,
-    )
-    if (
-        error and check.severity == "error"
-    ):  # its first line and the indented ones repeat the reason
-        advice = "\n".join(text for text in error.splitlines()[1:] if not text.startswith("  "))
-    elif ", quarantined" in check.message:
-        advice = (
-            f"{quarantine_command(project, entity)} shows the rows. Deliver them again, mended."
-        )
+    field: tuple[str | int, ...]
+    if any(declared.name == check.name for declared in entity.table.checks):
+        field = ("checks", check.name)
+    elif check.name == SCHEMA:
+        field = ("columns",)
+    elif check.name == PRIMARY_KEY:
+        field = (PRIMARY_KEY,)
     else:
-        advice = ""
+        return {}
+    if entity.table_file == entity.file:  # A flow's contract has the table under its outputs.
+        field = output_field(entity, *field)
+    line = line_of(entity.table_file, field)
     return {
         "contract": f"{project.label(entity.table_file)}:{line or 1}",
-        "way_out": advice
-        or "The rows are in the table. Mend them at their source, or change the contract.",
+        "way_out": _choose_advice(project, entity, check, error),
     }
 
 
-def check_result(
-    asset: dg.AssetKey, name: str, check: CheckResult, **more: str
+def _choose_advice(project: Project, entity: Entity, check: CheckResult, error: str | None) -> str:
+    """Return what to do about rows that failed a check, and were refused, quarantined or kept."""
+    advice = ""
+    if error and check.severity == "error":
+        # The error's first line and its indented lines repeat the reason. The rest is advice.
+        lines = [line for line in error.splitlines()[1:] if not line.startswith("  ")]
+        advice = "\n".join(lines)
+    elif ", quarantined" in check.message:
+        command = quarantine_command(project, entity)
+        advice = f"{command} shows the rows. Deliver them again, mended."
+    return advice or "The rows are in the table. Mend them at their source, or change the contract."
+
+
+def build_check_result(
+    asset: dg.AssetKey, name: str, check: CheckResult, advice: Mapping[str, str]
 ) -> dg.AssetCheckResult:
-    return dg.AssetCheckResult(asset_key=asset, check_name=name, **_verdict(check, more))
+    """Return a check's result for an asset's body to yield. A blocking failure fails the step.
+
+    Args:
+        asset: The asset that was checked.
+        name: The check's name in Dagster.
+        check: The result.
+        advice: Further texts for the metadata.
+    """
+    return dg.AssetCheckResult(asset_key=asset, check_name=name, **_check_fields(check, advice))
 
 
-def check_evaluation(
-    asset: dg.AssetKey, name: str, check: CheckResult, **more: str
+def build_check_evaluation(
+    asset: dg.AssetKey, name: str, check: CheckResult, advice: Mapping[str, str] | None = None
 ) -> dg.AssetCheckEvaluation:
-    """Unlike a result, it can be reported outside an asset's body, and never fails a step."""
-    return dg.AssetCheckEvaluation(asset_key=asset, check_name=name, **_verdict(check, more))
+    """Return a check's result as an event that fails no step, and that a sensor can report too.
+
+    Args:
+        asset: The asset that was checked.
+        name: The check's name in Dagster.
+        check: The result.
+        advice: Further texts for the metadata.
+    """
+    fields = _check_fields(check, advice or {})
+    return dg.AssetCheckEvaluation(asset_key=asset, check_name=name, **fields)
 
 
 def report_not_evaluated(instance: dg.DagsterInstance, keys: Iterable[dg.AssetCheckKey]) -> None:
-    """Dagster shows a check that a failed run never reached as failed, and one that is planned in no run as skipped."""
+    """Make Dagster show these checks as not evaluated.
+
+    Dagster shows a check that a failed run never reached as failed, which would be wrong. It shows
+    one that is planned outside any run as skipped, so such a plan is recorded for each.
+    """
+    event_type = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
     for key in keys:
         planned = AssetCheckEvaluationPlanned(asset_key=key.asset_key, check_name=key.name)
-        kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION_PLANNED
-        event = dg.DagsterEvent(kind.value, RUNLESS_JOB_NAME, event_specific_data=planned)
+        event = dg.DagsterEvent(event_type.value, RUNLESS_JOB_NAME, event_specific_data=planned)
         instance.report_dagster_event(event, RUNLESS_RUN_ID)
 
 
-def _verdict(check: CheckResult, more: dict[str, str]) -> dict[str, Any]:
+def _check_fields(check: CheckResult, advice: Mapping[str, str]) -> dict[str, Any]:
+    """Return the arguments that Dagster's results and evaluations of checks have in common."""
     texts = {
         "reason": check.message,
         "samples": ", ".join(check.samples),
         "example": "\n".join(check.examples),
-    } | more
+        **advice,
+    }
     if check.is_earlier:
         texts["evaluated"] = "At the last write. This run wrote nothing, and found nothing new."
     metadata: dict[str, Any] = {
         name: dg.MetadataValue.text(text) for name, text in texts.items() if text
     }
-    return {
-        "passed": check.passed,
-        "severity": dg.AssetCheckSeverity.ERROR
-        if check.severity == "error"
-        else dg.AssetCheckSeverity.WARN,
-        "metadata": metadata
-        | ({"count": dg.MetadataValue.int(check.count)} if check.count else {}),
-    }
+    if check.count:
+        metadata["count"] = dg.MetadataValue.int(check.count)
+    severity = dg.AssetCheckSeverity.WARN
+    if check.severity == "error":
+        severity = dg.AssetCheckSeverity.ERROR
+    return {"passed": check.passed, "severity": severity, "metadata": metadata}

@@ -1,226 +1,279 @@
-"""Describes entities and their sources to Dagster. Nothing here runs anything."""
+"""Describes tables, feeds, consumers and checks to Dagster. Nothing here runs anything.
+
+`definitions.py` and `assets.py` attach steps to these specs. Dagster shows a spec's texts to
+everyone, so those that come from a contract pass through `redact`, which removes secrets.
+"""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.base import duration
-from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.report import Report
 from dkops_assets.graph.exports import path_of
-from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow
 from dkops_assets.graph.flows.recipe import recipe_of
-from dkops_assets.graph.model import Consumer, Entity, Key
+from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import column_lineage
 from dkops_assets.graph.technical_columns import technical_columns
-from dkops_assets.orchestration.names import Names, checks_of, owners, simple, tags
+from dkops_assets.orchestration.names import (
+    LONGEST_TAG,
+    DagsterNames,
+    dagster_check_names,
+    dagster_owners,
+    dagster_tags,
+    simplify_name,
+)
 from dkops_assets.orchestration.resources import IO_MANAGER
 from dkops_assets.runner.checks import refusing_checks, up_to_date_name
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 
-_SHORTEST_WINDOW = timedelta(minutes=1)  # that Dagster takes
+# For each column of a table, the upstream columns that it is made from: (entity, column).
+ColumnOrigins = dict[str, tuple[tuple[Key, str], ...]]
+
+# Limits of Dagster's.
+_SHORTEST_FRESHNESS_WINDOW = timedelta(minutes=1)
+_MOST_KINDS = 3
 
 
-def table_spec(project: Project, names: Names, report: Report, entity: Entity) -> dg.AssetSpec:
-    table, redact = entity.table, project.settings.redact
-    upstream = _upstream(project, entity)
-    assets = {key: names.asset(key) for key in upstream}
-    deps = list(assets.values())
+def build_table_spec(
+    project: Project, names: DagsterNames, report: Report, entity: Entity
+) -> dg.AssetSpec:
+    """Return the spec of a table's asset.
+
+    Args:
+        project: The whole project.
+        names: Gives the asset keys.
+        report: The governance report, which has the table's classification.
+        entity: The table.
+    """
+    table = entity.table
+    redact = project.settings.redact
+    upstream = {key: names.asset_key(key) for key in _find_upstream(project.graph, entity)}
+    deps = list(upstream.values())
     if entity.kind.ingest and not entity.external:
-        deps.append(names.source(entity))
-    classified = (
-        {"classification": found} if (found := report.classification.get(entity.key)) else {}
+        deps.append(names.landing_key(entity))
+
+    classification = report.classification.get(entity.key)
+    tags = {key: redact(value) for key, value in table.tags.items()}
+    tags["tier"] = entity.tier
+    if classification:
+        tags["classification"] = classification
+
+    code_version = None
+    if not entity.external:
+        code_version = fingerprint(recipe_of(project, entity))
+    spec = dg.AssetSpec(
+        names.asset_key(entity.key),
+        deps=deps,
+        description=redact(_describe_table(entity)) or None,
+        owners=dagster_owners(redact(table.owner)),
+        group_name=names.group_name(entity.key.domain),
+        kinds=_table_kinds(entity),
+        tags=dagster_tags(tags),
+        metadata=_table_metadata(project, entity, upstream, classification),
+        code_version=code_version,
+        freshness_policy=_freshness_policy(table.freshness),
     )
+    return spec.with_io_manager_key(IO_MANAGER)
+
+
+def build_consumer_spec(project: Project, names: DagsterNames, consumer: Consumer) -> dg.AssetSpec:
+    """Return the spec of a consumer: a reader outside the lake, which may have files exported."""
+    redact = project.settings.redact
+    metadata: dict[str, Any] = {
+        "dagster/code_references": _link_files(project, [consumer.file]),
+        "contract": project.label(consumer.file),
+    }
+    if consumer.exports:
+        paths = [redact(path_of(consumer, export)) for export in consumer.exports]
+        metadata["exports"] = dg.MetadataValue.json(paths)
+    upstream = [key for key in dict.fromkeys(consumer.upstream) if _is_drawn(project.graph, key)]
+    formats = sorted({export.format for export in consumer.exports})
+    spec = dg.AssetSpec(
+        names.asset_key(consumer.node),
+        deps=[names.asset_key(key) for key in upstream],
+        description=redact(consumer.description) or None,
+        owners=dagster_owners(redact(consumer.owner)),
+        group_name=names.group_name(consumer.key.domain),
+        kinds=set(formats[:_MOST_KINDS]),
+        metadata=metadata,
+    )
+    return spec.with_io_manager_key(IO_MANAGER)
+
+
+def build_landing_spec(project: Project, names: DagsterNames, entity: Entity) -> dg.AssetSpec:
+    """Return the spec of the external asset for the files or topic that a Bronze entity loads."""
+    ingest = entity.kind.ingest
+    assert ingest
+    source = ingest.contract.source
+    if source.format == "kafka" and source.kafka:
+        location = f"topic {source.kafka.topic}"
+    else:
+        location = str(ingest.path)
+    return dg.AssetSpec(
+        names.landing_key(entity),
+        deps=[dg.AssetKey(key.split("/")) for key in source.upstream],
+        description=f"What {entity.name} reads.",
+        owners=dagster_owners(project.settings.redact(entity.table.owner)),
+        group_name=names.group_name(entity.key.domain),
+        kinds={_kind_of_format(source.format)},
+        metadata={"location": dg.MetadataValue.path(project.settings.redact(location))},
+    )
+
+
+def build_check_specs(
+    project: Project, names: DagsterNames, entity: Entity
+) -> list[dg.AssetCheckSpec]:
+    """Return a spec for each of a table's checks. One that can refuse a write is blocking."""
+    asset = names.asset_key(entity.key)
+    descriptions = _describe_checks(project, entity)
+    blocking = refusing_checks(entity)
+    return [
+        dg.AssetCheckSpec(
+            dagster_name, asset=asset, description=descriptions.get(name), blocking=name in blocking
+        )
+        for name, dagster_name in dagster_check_names(entity).items()
+    ]
+
+
+def _describe_checks(project: Project, entity: Entity) -> dict[str, str]:
+    """Return a sentence for each built-in check and each of the contract's, by the check's name."""
+    table = entity.table
+    and_upstream = "" if entity.external else ", and nothing upstream has an error"
+    descriptions = {
+        SCHEMA: "Columns, types and rows fit the contract.",
+        GOVERNANCE: f"The contract keeps the policy's rules{and_upstream}.",
+        PRIMARY_KEY: f"No two rows share {', '.join(table.primary_key)}.",
+        up_to_date_name(entity): "The table is what a rebuild under today's contracts would give.",
+        FRESHNESS: f"The data changed in the last {table.freshness}.",
+    }
+    for check in table.checks:
+        description = f"{check.description} On failure: {check.on_failure}."
+        descriptions[check.name] = project.settings.redact(description)
+    return descriptions
+
+
+def _describe_table(entity: Entity) -> str:
+    """Return the table's comment and its flow's description as paragraphs, once if they agree."""
+    paragraphs = [text for text in (entity.table.comment, entity.description) if text]
+    return "\n\n".join(dict.fromkeys(paragraphs))
+
+
+def _table_metadata(
+    project: Project, entity: Entity, upstream: dict[Key, dg.AssetKey], classification: str | None
+) -> dict[str, Any]:
+    """Return what Dagster shows on a table's page: its name, place, columns, files and lineage."""
+    redact = project.settings.redact
     origins = column_lineage(project.graph, entity)
+    files = [entity.file, entity.table_file]
+    if entity.kind.code_file:
+        files.append(entity.kind.code_file)
     metadata: dict[str, Any] = {
         "dagster/table_name": redact(".".join(entity.place.name or entity.key)),
-        "dagster/column_schema": _schema(project, entity, origins),
-        "dagster/code_references": _files(project, entity),
+        "dagster/column_schema": _column_schema(project, entity, origins),
+        "dagster/code_references": _link_files(project, files),
         "contract": project.label(entity.file),
         "location": dg.MetadataValue.path(redact(str(entity.place))),
-        **classified,
     }
-    lineage = {
-        column: [dg.TableColumnDep(assets[key], name) for key, name in sources if key in assets]
-        for column, sources in origins.items()
-    }
+    if classification:
+        metadata["classification"] = classification
+    lineage = {}
+    for column, sources in origins.items():
+        lineage[column] = [
+            dg.TableColumnDep(upstream[key], name) for key, name in sources if key in upstream
+        ]
     if any(lineage.values()):
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(lineage)
     if entity.kind.promotion:
         metadata["strategy"] = entity.kind.promotion.strategy
-    return dg.AssetSpec(
-        names.asset(entity.key),
-        deps=deps,
-        description=redact(
-            "\n\n".join(dict.fromkeys(filter(None, (table.comment, entity.description))))
+    return metadata
+
+
+def _freshness_policy(freshness: str | None) -> dg.FreshnessPolicy | None:
+    """Return Dagster's policy for a contract's `freshness`, such as "24h", if it has one."""
+    if not freshness:
+        return None
+    window = max(duration(freshness), _SHORTEST_FRESHNESS_WINDOW)
+    return dg.FreshnessPolicy.time_window(fail_window=window)
+
+
+def _find_upstream(graph: Graph, entity: Entity) -> list[Key]:
+    """Return the tables that an entity's asset depends on.
+
+    The edges of a cycle are left out, because Dagster would refuse the whole code location.
+    """
+    upstream = []
+    for key in dict.fromkeys(source.origin for source in entity.dependencies):
+        closes_cycle = key in graph.cyclic and key in graph.downstream([entity.key])
+        if _is_drawn(graph, key) and not closes_cycle:
+            upstream.append(key)
+    return upstream
+
+
+def _is_drawn(graph: Graph, key: Key) -> bool:
+    """Tell whether an input belongs in Dagster's graph: it is listed, or is another project's.
+
+    Dagster draws every dependency as an asset, and so would draw a mistyped name too.
+    """
+    return key in graph.listed or key.domain not in graph.domains
+
+
+def _table_kinds(entity: Entity) -> set[str]:
+    """Return the badges on a table's asset: its tier, its format, and what computes it."""
+    kinds = [entity.tier, _kind_of_format(entity.format)]
+    if entity.kind.ingest or entity.kind.promotion:
+        kinds.append("spark")
+    elif entity.kind.python_flow:
+        kinds.append("python")
+    elif entity.kind.derives_rows:
+        kinds.append("sql")
+    return {simplify_name(kind)[:LONGEST_TAG] for kind in kinds if kind}
+
+
+def _kind_of_format(file_format: str) -> str:
+    """Return the name under which Dagster has an icon for a format."""
+    return "deltalake" if file_format == "delta" else file_format
+
+
+def _column_schema(project: Project, entity: Entity, origins: ColumnOrigins) -> dg.TableSchema:
+    """Return a table's declared columns, and then the technical ones that dkops-assets adds."""
+    columns = []
+    for column in entity.table.columns:
+        comment = project.settings.redact(column.comment)
+        description = _describe_column(comment, origins.get(column.name, ()))
+        constraints = dg.TableColumnConstraints(
+            nullable=column.nullable, other=["masked"] if column.mask else None
         )
-        or None,
-        owners=owners(redact(table.owner)),
-        group_name=names.domain(entity.key.domain),
-        kinds=_kinds(entity),
-        tags=tags(
-            {key: redact(value) for key, value in table.tags.items()}
-            | {"tier": entity.tier}
-            | classified
-        ),
-        metadata=metadata,
-        code_version=None if entity.external else fingerprint(recipe_of(project, entity)),
-        freshness_policy=_freshness_policy(table.freshness) if table.freshness else None,
-    ).with_io_manager_key(IO_MANAGER)
+        columns.append(dg.TableColumn(column.name, column.type, description, constraints))
+    for name, column_type in technical_columns(entity.table, entity.ingestion).items():
+        if not entity.table.column(name):
+            columns.append(dg.TableColumn(name, str(column_type)))
+    return dg.TableSchema(columns)
 
 
-def _freshness_policy(freshness: str) -> dg.FreshnessPolicy:
-    return dg.FreshnessPolicy.time_window(fail_window=max(duration(freshness), _SHORTEST_WINDOW))
+def _describe_column(comment: str, sources: tuple[tuple[Key, str], ...]) -> str | None:
+    """Return a column's comment, followed by the upstream columns that it is made from.
+
+    The lineage is put in words because Dagster's open-source UI does not draw it.
+    """
+    sentences = []
+    if comment:
+        sentences.append(comment)
+    if sources:
+        source_names = ", ".join(f"{key.entity}.{name}" for key, name in sources)
+        sentences.append(f"From {source_names}.")
+    return " ".join(sentences) or None
 
 
-def consumer_spec(project: Project, names: Names, consumer: Consumer) -> dg.AssetSpec:
-    graph, redact = project.graph, project.settings.redact
-    link = dg.LocalFileCodeReference(
-        file_path=str(consumer.file), line_number=1, label=project.label(consumer.file)
-    )
-    metadata: dict[str, Any] = {
-        "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
-        "contract": project.label(consumer.file),
-    }
-    if consumer.exports:
-        metadata["exports"] = dg.MetadataValue.json(
-            [redact(path_of(consumer, export)) for export in consumer.exports]
-        )
-    upstream = [
-        key
-        for key in dict.fromkeys(consumer.upstream)
-        if key in graph.listed or key.domain not in graph.domains
-    ]
-    return dg.AssetSpec(
-        names.asset(consumer.node),
-        deps=list(map(names.asset, upstream)),
-        description=redact(consumer.description) or None,
-        owners=owners(redact(consumer.owner)),
-        group_name=names.domain(consumer.key.domain),
-        kinds=set(sorted({export.format for export in consumer.exports})[:3]),
-        metadata=metadata,
-    ).with_io_manager_key(IO_MANAGER)
-
-
-def source_spec(project: Project, names: Names, entity: Entity) -> dg.AssetSpec:
-    ingest = entity.kind.ingest
-    assert ingest
-    source = ingest.contract.source
-    where = (
-        f"topic {source.kafka.topic}"
-        if source.format == "kafka" and source.kafka
-        else str(ingest.path)
-    )
-    return dg.AssetSpec(
-        names.source(entity),
-        deps=[dg.AssetKey(key.split("/")) for key in source.upstream],
-        description=f"What {entity.name} reads.",
-        owners=owners(project.settings.redact(entity.table.owner)),
-        group_name=names.domain(entity.key.domain),
-        kinds={"deltalake" if source.format == "delta" else source.format},
-        metadata={"location": dg.MetadataValue.path(project.settings.redact(where))},
-    )
-
-
-def check_specs(project: Project, names: Names, entity: Entity) -> list[dg.AssetCheckSpec]:
-    asset, described = names.asset(entity.key), _descriptions(project, entity)
-    blocking = refusing_checks(entity)
-    return [
-        dg.AssetCheckSpec(
-            name, asset=asset, description=described.get(written), blocking=written in blocking
-        )
-        for written, name in checks_of(entity).items()
-    ]
-
-
-def _descriptions(project: Project, entity: Entity) -> dict[str, str]:
-    table = entity.table
-    upstream = "" if entity.external else ", and nothing upstream has an error"
-    return {
-        SCHEMA: "Columns, types and rows fit the contract.",
-        GOVERNANCE: f"The contract keeps the policy's rules{upstream}.",
-        PRIMARY_KEY: f"No two rows share {', '.join(table.primary_key)}.",
-        up_to_date_name(entity): "The table is what a rebuild under today's contracts would give.",
-        FRESHNESS: f"The data changed in the last {table.freshness}.",
-    } | {
-        check.name: project.settings.redact(f"{check.description} On failure: {check.on_failure}.")
-        for check in table.checks
-    }
-
-
-def _upstream(project: Project, entity: Entity) -> list[Key]:
-    """Without a cycle's edges, which Dagster refuses, and mistyped inputs, which it would draw as assets."""
-    graph = project.graph
-    return [
-        key
-        for key in dict.fromkeys(source.origin for source in entity.dependencies)
-        if (key in graph.listed or key.domain not in graph.domains)
-        and not (key in graph.cyclic and key in graph.downstream([entity.key]))
-    ]
-
-
-def _kinds(entity: Entity) -> set[str]:
-    languages: dict[type, str] = {
-        SqlFlow: "sql",
-        PythonFlow: "python",
-        Ingest: "spark",
-        Promote: "spark",
-    }
-    storage = "deltalake" if entity.format == "delta" else entity.format
-    return {
-        simple(kind)[:63]
-        for kind in (entity.tier, storage, languages.get(type(entity.producer)))
-        if kind
-    }
-
-
-def _schema(
-    project: Project, entity: Entity, origins: dict[str, tuple[tuple[Key, str], ...]]
-) -> dg.TableSchema:
-    def description(column: Column) -> str | None:
-        """The open-source UI draws no column lineage, so it is put in words."""
-        sources = ", ".join(f"{key.entity}.{name}" for key, name in origins.get(column.name, ()))
-        return (
-            " ".join(
-                filter(
-                    None, (project.settings.redact(column.comment), sources and f"From {sources}.")
-                )
-            )
-            or None
-        )
-
-    declared = [
-        dg.TableColumn(
-            column.name,
-            column.type,
-            description(column),
-            _constraints(column.nullable, bool(column.mask)),
-        )
-        for column in entity.table.columns
-    ]
-    added = technical_columns(entity.table, entity.ingestion)
-    return dg.TableSchema(
-        declared
-        + [
-            dg.TableColumn(name, str(kind))
-            for name, kind in added.items()
-            if not entity.table.column(name)
-        ]
-    )
-
-
-def _constraints(nullable: bool, masked: bool) -> dg.TableColumnConstraints:
-    return dg.TableColumnConstraints(nullable=nullable, other=["masked"] if masked else None)
-
-
-def _files(project: Project, entity: Entity) -> dg.CodeReferencesMetadataValue:
-    code = [entity.kind.code_file] if entity.kind.code_file else []
+def _link_files(project: Project, files: list[Path]) -> dg.CodeReferencesMetadataValue:
+    """Return the metadata by which Dagster's UI opens these files in an editor, each once."""
     return dg.CodeReferencesMetadataValue(
         code_references=[
             dg.LocalFileCodeReference(file_path=str(file), line_number=1, label=project.label(file))
-            for file in dict.fromkeys((entity.file, entity.table_file, *code))
+            for file in dict.fromkeys(files)
         ]
     )

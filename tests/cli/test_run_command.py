@@ -1,3 +1,5 @@
+"""What `dkops run` prints, and its exit status."""
+
 import json
 import socket
 

@@ -1,4 +1,4 @@
-"""What only a whole `dkops run` shows: signals, file descriptors, and commands that start together."""
+"""What only a whole `dkops run` shows: signals, file descriptors, and simultaneous starts."""
 
 import json
 import os

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the Dagster layer."""
+
 import dagster as dg
 import pytest
 

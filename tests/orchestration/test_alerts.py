@@ -1,3 +1,5 @@
+"""What reaches the webhook, and when it is tried again."""
+
 import json
 import os
 import threading
@@ -7,9 +9,8 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from dkops_assets.orchestration.sensors import alerts
-from dkops_assets.orchestration.sensors import check_sensors as monitoring
-from dkops_assets.orchestration.sensors.webhook import post
+from dkops_assets.orchestration.sensors import alerts, check_sensors
+from dkops_assets.orchestration.sensors.webhook import post_alert
 from tests.orchestration.support import Daemon, execute, webhook, write_elsewhere
 
 
@@ -119,7 +120,9 @@ def test_a_post_that_is_always_rejected_holds_up_no_other_and_ends_after_a_day(
     daemon.tick("alert_sensor")
     daemon.tick("alert_sensor")
     assert posted(hook) == [good]
-    monkeypatch.setattr(alerts, "_DAY", time.time() - instance.get_run_record_by_id(good).end_time)
+    monkeypatch.setattr(
+        alerts, "_GIVE_UP_SECONDS", time.time() - instance.get_run_record_by_id(good).end_time
+    )
     instance.add_run_tags(rejected[0], {"touched": "now"})
     assert daemon.tick("alert_sensor").skip_message == "Failed runs posted: 0."
 
@@ -159,7 +162,7 @@ def test_a_table_that_does_not_answer_is_left_for_the_next_tick(shop, instance, 
     daemon, release, check_stored = (
         Daemon(shop, instance),
         threading.Event(),
-        monitoring.check_stored,
+        check_sensors.check_stored,
     )
 
     def slowly(engine, entity, *rest):
@@ -169,8 +172,8 @@ def test_a_table_that_does_not_answer_is_left_for_the_next_tick(shop, instance, 
             else check_stored(engine, entity, *rest)
         )
 
-    monkeypatch.setattr(monitoring, "check_stored", slowly)
-    monkeypatch.setattr(monitoring, "TICK_SECONDS", 5)
+    monkeypatch.setattr(check_sensors, "check_stored", slowly)
+    monkeypatch.setattr(check_sensors, "TICK_SECONDS", 5)
     ticks = [daemon.tick("freshness_sensor") for _ in range(2)]
     release.set()
     assert "did not answer in time" in ticks[0].skip_message
@@ -181,7 +184,7 @@ def test_a_table_that_does_not_answer_is_left_for_the_next_tick(shop, instance, 
 
 def test_the_body_is_capped_and_suits_slack_and_teams(shop, instance, hook):
     failures = {f"step_{number}": "é\U0001f600" * 5000 for number in range(500)}
-    post(
+    post_alert(
         shop.project().settings,
         instance,
         "run_failed",

@@ -1,3 +1,5 @@
+"""What the steps of a project's assets report to Dagster."""
+
 from datetime import date, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo

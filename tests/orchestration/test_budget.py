@@ -1,3 +1,5 @@
+"""Work that outlasts a sensor's tick."""
+
 import logging
 import queue
 import threading
@@ -5,19 +7,21 @@ from logging.handlers import QueueHandler
 
 import pytest
 
-from dkops_assets.orchestration.sensors import tick_budget as budget
+from dkops_assets.orchestration.sensors import tick_budget
 
 
 def test_a_failure_after_the_time_is_up_is_logged_without_its_text(monkeypatch):
     records, late = queue.Queue(), threading.Event()
-    monkeypatch.setattr(logging.getLogger(budget.__name__), "handlers", [QueueHandler(records)])
+    monkeypatch.setattr(
+        logging.getLogger(tick_budget.__name__), "handlers", [QueueHandler(records)]
+    )
 
     def work():
         late.wait()
         raise ConnectionResetError("http://127.0.0.1/secret")
 
     with pytest.raises(TimeoutError):
-        budget.Budget(0.5).spend(work)
+        tick_budget.TimeBudget(0.5).run(work)
     late.set()
     assert (
         records.get(timeout=60).getMessage()

@@ -1,3 +1,5 @@
+"""A project as a Dagster Component."""
+
 import os
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""The assets, jobs and schedules that contracts become."""
+
 import subprocess
 import sys
 
@@ -92,7 +94,8 @@ def test_a_domain_is_a_code_location_that_depends_on_the_others():
 
 def test_the_workspace_file_loads_without_a_jvm():
     script = (
-        "import runpy, psutil, yaml; file = yaml.safe_load(open('workspace.yaml'))['load_from'][0]['python_file'];"
+        "import runpy, psutil, yaml;"
+        "file = yaml.safe_load(open('workspace.yaml'))['load_from'][0]['python_file'];"
         "jobs = runpy.run_path(file['relative_path'])['defs'].resolve_all_job_defs();"
         "print(sorted(job.name for job in jobs), psutil.Process().children())"
     )

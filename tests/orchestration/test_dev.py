@@ -1,4 +1,7 @@
-"""The real `dkops dev`, and Dagster's UI in a browser. DKOPS_SCREENSHOTS names a folder to keep pictures in."""
+"""The real `dkops dev`, and Dagster's UI in a browser.
+
+DKOPS_SCREENSHOTS names a folder to keep pictures in.
+"""
 
 import os
 import shutil
@@ -111,8 +114,8 @@ def test_deliveries_reach_gold_and_show_in_the_ui(tmp_path):
         assert sum(amount for origin, amount in revenue if origin == "by_hand") == Decimal("185.00")
 
         with browser_page(process.url) as page:
-            sees(page, "/asset-groups?expanded=global@global:sales,global@global:marketing", "graph",
-                 "landing_orders_raw", "silver_orders", "gold_best_sellers")  # fmt: skip
+            graph = "/asset-groups?expanded=global@global:sales,global@global:marketing"
+            sees(page, graph, "graph", "landing_orders_raw", "silver_orders", "gold_best_sellers")
             sees(
                 page,
                 "/assets/sales/silver_orders?view=events",
@@ -230,7 +233,10 @@ def test_new_gold_in_one_code_location_triggers_its_reader_in_another(tmp_path):
         "select 2 * n n from sales.gold_count",
     )
     for domain in ("sales", "ads"):
-        code = f"from dkops_assets import build_definitions\ndefs = build_definitions('.', domain='{domain}')\n"
+        code = (
+            "from dkops_assets import build_definitions\n"
+            f"defs = build_definitions('.', domain='{domain}')\n"
+        )
         shop.write(f"{domain}_location.py", code)
     shop.write(
         "workspace.yaml",

@@ -18,11 +18,8 @@ SPEC = "id LONG; name STRING; updated_at LONG"
 def test_dlt_copies_a_table_to_landing_in_one_graph_with_ours(shop, spark, monkeypatch):
     monkeypatch.setenv("RUNTIME__DLTHUB_TELEMETRY", "false")
     monkeypatch.setenv("DLT_DATA_DIR", str(shop.root / ".dlt"))
-    blocks = dict(
-        re.findall(
-            r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/guides/load-a-database.md").read_text("utf-8"), re.S
-        )
-    )
+    guide = (REPOSITORY / "docs/guides/load-a-database.md").read_text("utf-8")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", guide, re.S))
     shop.table("bronze", "customers", SPEC)
     shop.write("ingestion/batch/customers.yaml", blocks["yaml"])
     shop.silver("customers", "bronze_customers", SPEC, watermark_col="updated_at")

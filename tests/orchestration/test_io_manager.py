@@ -1,3 +1,5 @@
+"""Hand-written assets that read and write a project's tables."""
+
 import dagster as dg
 import pytest
 from pyspark.sql import DataFrame

@@ -1,3 +1,5 @@
+"""What `--select` selects."""
+
 import pytest
 
 from dkops_assets import load_project

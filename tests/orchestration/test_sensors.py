@@ -1,3 +1,5 @@
+"""The sensors that notice deliveries and start runs."""
+
 import os
 import shutil
 

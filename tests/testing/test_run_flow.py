@@ -8,7 +8,10 @@ import pytest
 from dkops_assets import ContractError, DataError
 from dkops_assets.testing import run_flow
 
-SALES = "day DATE; at TIMESTAMP; price DECIMAL(8,2); units INTEGER; place STRUCT<city: STRING>; tags MAP<STRING, DATE>"
+SALES = (
+    "day DATE; at TIMESTAMP; price DECIMAL(8,2); units INTEGER; "
+    "place STRUCT<city: STRING>; tags MAP<STRING, DATE>"
+)
 BUILD = "def build(silver_sales):\n    return silver_sales.select('units')"
 
 

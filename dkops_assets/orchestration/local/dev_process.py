@@ -1,4 +1,8 @@
-"""`dagster dev`, which stops when its standard input closes: when `dkops dev` asks, or is killed."""
+"""Runs `dagster dev` until standard input closes. `dev_server.py` starts this as a child process.
+
+Standard input closes when `dkops dev` asks Dagster to stop, and also when `dkops dev` is killed, so
+Dagster never outlives it.
+"""
 
 import os
 import runpy
@@ -7,6 +11,7 @@ import threading
 
 
 def _stop_with_parent() -> None:
+    """Wait until the parent closes standard input, and then interrupt this process."""
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGINT)
 

@@ -1,4 +1,4 @@
-"""Dagster's webserver and daemon for one project, as `dkops dev` runs them."""
+"""Starts, reloads and stops Dagster's webserver and daemon for one project, for `dkops dev`."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
@@ -19,52 +19,62 @@ from filelock import FileLock, Timeout
 
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import EngineError
-from dkops_assets.orchestration.local.execution import PROCESS_TAG, process_identity
-from dkops_assets.orchestration.local.instance import dagster_home, open_instance
-from dkops_assets.orchestration.names import simple
+from dkops_assets.orchestration.local.execution import PROCESS_TAG, identify_process
+from dkops_assets.orchestration.local.instance import find_dagster_home, open_instance
+from dkops_assets.orchestration.names import simplify_name
 
 HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
 class DevServer:
+    """A running `dagster dev`.
+
+    Attributes:
+        process: The child process.
+        port: The port of Dagster's UI.
+        log: The file that gets its output, or None if it writes to the terminal.
+    """
+
     process: subprocess.Popen[bytes]
     port: int
-    log: Path | None  # None: it writes to the terminal
+    log: Path | None
 
     @property
     def url(self) -> str:
         return f"http://{HOST}:{self.port}"
 
     def require_running(self) -> None:
-        if self.process.poll() is not None:
-            where = f" Its log is {self.log}." if self.log else ""
-            raise EngineError(f"Dagster stopped, with status {self.process.returncode}.{where}")
+        """Raise EngineError if Dagster has stopped."""
+        if self.process.poll() is None:
+            return
+        message = f"Dagster stopped, with status {self.process.returncode}."
+        if self.log:
+            message += f" Its log is {self.log}."
+        raise EngineError(message)
 
     def is_ready(self) -> bool:
+        """Tell whether the webserver answers yet."""
         try:
-            return "data" in self._ask("{ version }")
+            return "data" in self._post_graphql("{ version }")
         except (OSError, HTTPException):
             return False
 
     def reload(self) -> None:
-        mutation = """mutation { reloadWorkspace { __typename } }"""
+        """Have Dagster load the project again. Raise EngineError if it cannot be asked."""
         try:
-            self._ask(mutation)
+            self._post_graphql("mutation { reloadWorkspace { __typename } }")
         except (OSError, HTTPException) as error:
             raise EngineError(
                 f"Dagster did not reload: {error}. Use Reload definitions in its UI."
             ) from error
 
-    def _ask(self, query: str) -> Any:
+    def _post_graphql(self, query: str) -> Any:
+        """Send a query to the webserver, and return its answer as parsed JSON."""
+        body = json.dumps({"query": query})
         connection = HTTPConnection(HOST, self.port, timeout=180)
         try:
-            connection.request(
-                "POST",
-                "/graphql",
-                json.dumps({"query": query}),
-                {"Content-Type": "application/json"},
-            )
+            connection.request("POST", "/graphql", body, {"Content-Type": "application/json"})
             return json.load(connection.getresponse())
         finally:
             connection.close()
@@ -72,7 +82,15 @@ class DevServer:
 
 @contextmanager
 def reserve_project(settings: Settings, port: int) -> Iterator[None]:
-    """Refuses, before anything is started, a second daemon for the project or a port that is taken."""
+    """Hold the lock that allows one `dkops dev` a project. Enter this before starting anything.
+
+    Args:
+        settings: The project's settings.
+        port: The port that the UI will need. It is only tested here, and not held.
+
+    Raises:
+        EngineError: Another `dkops dev` has the project, or the port is taken.
+    """
     settings.home.mkdir(parents=True, exist_ok=True)
     lock = FileLock(settings.home / "dev.lock")
     try:
@@ -82,80 +100,103 @@ def reserve_project(settings: Settings, port: int) -> Iterator[None]:
             f"`dkops dev` is already running for {settings.root}. Use that one, or stop it."
         ) from None
     try:
-        try:
-            socket.create_server((HOST, port)).close()
-        except OSError as error:
-            cause = os.strerror(error.errno or 0)
-            raise EngineError(
-                f"Port {port} cannot be used: {cause}. Choose another with --port."
-            ) from None
+        _require_free_port(port)
         yield
     finally:
         lock.release()
 
 
+def _require_free_port(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise EngineError(
+            f"Port {port} cannot be used: {cause}. Choose another with --port."
+        ) from None
+
+
 @contextmanager
 def start_dev_server(settings: Settings, port: int, verbose: bool) -> Iterator[DevServer]:
+    """Start Dagster, and after the block stop it with every process that it started.
+
+    The block begins at once: ask the server's `is_ready` before using it.
+
+    Args:
+        settings: The project's settings.
+        port: The port of Dagster's UI.
+        verbose: Send Dagster's log, in more detail, to the terminal instead of a file.
+    """
     _fail_abandoned_runs(settings)
-    location = {
-        "module_name": "dkops_assets.orchestration.location",
-        "location_name": simple(settings.root.name),
-        "working_directory": str(settings.home),
-    }
-    workspace, log = settings.home / "workspace.yaml", settings.home / "dev.log"
-    workspace.write_text(
-        json.dumps({"load_from": [{"python_module": location}]}, ensure_ascii=False), "utf-8"
-    )
+    log = settings.home / "dev.log"
+    command = [sys.executable, "-P", "-m", "dkops_assets.orchestration.local.dev_process", "dev"]
+    command += ["--workspace", str(_write_workspace(settings))]
+    command += ["--host", HOST, "--port", str(port)]
+    command += ["--log-level", "info" if verbose else "warning"]
     variables = {
-        "DAGSTER_HOME": str(dagster_home(settings)),
+        "DAGSTER_HOME": str(find_dagster_home(settings)),
         "DAGSTER_DISABLE_TELEMETRY": "1",
         "DKOPS_PROJECT": str(settings.root),
         "DKOPS_ENV": settings.env if settings.project.environments else "",
     }
-    options = ["--workspace", str(workspace), "--host", HOST, "--port", str(port)]
-    level = "info" if verbose else "warning"
-    with log.open("wb") as file:
+    with log.open("wb") as log_file:
         process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "dkops_assets.orchestration.local.dev_process",
-                "dev",
-                *options,
-                "--log-level",
-                level,
-            ],
+            command,
             env=os.environ | variables,
             stdin=subprocess.PIPE,
-            stdout=sys.stderr if verbose else file,
+            stdout=sys.stderr if verbose else log_file,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # its session then holds all that it starts, even once it is gone itself
+            # All that Dagster starts can be found by this session, even once Dagster is gone.
+            start_new_session=True,
         )
     try:
         yield DevServer(process, port, None if verbose else log)
     finally:
-        _stop(process)
+        _stop_dagster(process)
         _fail_abandoned_runs(settings)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    family = _family(process)
+def _write_workspace(settings: Settings) -> Path:
+    """Write the file that tells Dagster which code location to load, and return its path."""
+    location = {
+        "module_name": "dkops_assets.orchestration.location",
+        "location_name": simplify_name(settings.root.name),
+        "working_directory": str(settings.home),
+    }
+    workspace = {"load_from": [{"python_module": location}]}
+    file = settings.home / "workspace.yaml"
+    file.write_text(json.dumps(workspace, ensure_ascii=False), "utf-8")  # JSON is YAML too.
+    return file
+
+
+def _stop_dagster(process: subprocess.Popen[bytes]) -> None:
+    """Ask Dagster to stop, and then end whatever is left of the processes that it started."""
+    # Listed first too, since a child in another session cannot be traced once its parent is gone.
+    processes = _find_session_processes(process.pid)
     with suppress(subprocess.TimeoutExpired):
-        process.communicate(timeout=15)
-    # Dagster leaves runs to finish. Cutting one short is safe, and the delivery sensor will repeat it.
-    end_processes(family | _family(process))
+        process.communicate(timeout=15)  # This closes its standard input, which tells it to stop.
+    # Dagster leaves runs to finish. Cutting one short is safe, and the delivery sensor repeats it.
+    processes |= _find_session_processes(process.pid)
+    _end_processes(processes, psutil.Process.terminate, wait_seconds=10)
+    _end_processes(processes, psutil.Process.kill, wait_seconds=5)
 
 
-def end_processes(processes: Iterable[psutil.Process]) -> None:
-    """Returns when they are gone. Not `wait_procs`: in a container, nobody may ever reap an orphan."""
-    for end, patience in ((psutil.Process.terminate, 10), (psutil.Process.kill, 5)):
-        for process in (processes := list(filter(_is_running, processes))):
-            with suppress(psutil.NoSuchProcess):
-                end(process)
-        deadline = time.monotonic() + patience
-        while any(map(_is_running, processes)) and time.monotonic() < deadline:
-            time.sleep(0.1)
+def _end_processes(
+    processes: Iterable[psutil.Process],
+    send_signal: Callable[[psutil.Process], None],
+    wait_seconds: float,
+) -> None:
+    """Signal each process that still runs, and wait until all have ended or the time is up.
+
+    `psutil.wait_procs` would not do: in a container, an orphan may stay a zombie for ever.
+    """
+    running = [process for process in processes if _is_running(process)]
+    for process in running:
+        with suppress(psutil.NoSuchProcess):
+            send_signal(process)
+    deadline = time.monotonic() + wait_seconds
+    while any(_is_running(process) for process in running) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def _is_running(process: psutil.Process) -> bool:
@@ -165,33 +206,39 @@ def _is_running(process: psutil.Process) -> bool:
         return False
 
 
-def _family(process: subprocess.Popen[bytes]) -> set[psutil.Process]:
-    family = set()
-    for other in psutil.process_iter():
+def _find_session_processes(session_id: int) -> set[psutil.Process]:
+    """Return the processes of a Unix session, and all their descendants."""
+    processes = set()
+    for process in psutil.process_iter():
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
-            if os.getsid(other.pid) == process.pid:
-                family |= {other, *other.children(recursive=True)}
-    return family
+            if os.getsid(process.pid) == session_id:
+                processes |= {process, *process.children(recursive=True)}
+    return processes
 
 
 def _fail_abandoned_runs(settings: Settings) -> None:
-    """A run whose process was killed stays "started", and the delivery sensor would wait for it."""
+    """Mark as failed each unfinished run that no live `dkops run` is executing.
+
+    A run whose process was killed stays "started", and the delivery sensor would wait for it.
+    """
     status = dg.DagsterRunStatus
     unfinished = dg.RunsFilter(
         statuses=[status.NOT_STARTED, status.STARTING, status.STARTED, status.CANCELING]
     )
     with open_instance(settings) as instance:
         if os.environ.get("DAGSTER_HOME"):
-            return  # others may be running there
+            return  # The user's own instance may have other people's runs.
         for run in instance.get_runs(unfinished):
-            if not _is_alive(run.tags.get(PROCESS_TAG)):
+            if not _is_process_alive(run.tags.get(PROCESS_TAG)):
                 instance.report_run_failed(run, "The process of this run ended before the run did.")
 
 
-def _is_alive(identity: str | None) -> bool:
+def _is_process_alive(identity: str | None) -> bool:
+    """Tell whether the process that a run's tag names, as "PID-START_TIME", still exists."""
+    if identity is None:
+        return False
+    pid = int(identity.partition("-")[0])
     try:
-        return (
-            identity is not None and process_identity(int(identity.partition("-")[0])) == identity
-        )
+        return identify_process(pid) == identity
     except psutil.NoSuchProcess:
         return False

@@ -1,4 +1,9 @@
-"""Tells the environment's webhook of failed runs and stale tables, once each."""
+"""Tells the environment's webhook of failed runs and of late tables, once each.
+
+`dkops run` announces its own run, the alert sensor announces the other failed runs, and the
+freshness sensor announces tables. What has been sent is kept in Dagster's instance: in a run's
+tags, and for a table in the daemon's key-value storage.
+"""
 
 import json
 import time
@@ -9,155 +14,190 @@ import dagster as dg
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.orchestration.names import digest
+from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS
-from dkops_assets.orchestration.sensors.webhook import POST_SECONDS, post
+from dkops_assets.orchestration.sensors.webhook import POST_SECONDS, post_alert
 from dkops_assets.validation.outcome import CheckResult
 
-_ALERT_TAG, _RUN_TAG = "dkops/alert", "dkops/alert_run"
-_SENT, _UNSENT, BY_COMMAND = "sent", "unsent", "by_command"
-_DAY, _FAILURES_A_TICK = 24 * 3600, 3
+# A run's tags: the state of its alert, and the id of the run that this state is about.
+_ALERT_TAG = "dkops/alert"
+_RUN_TAG = "dkops/alert_run"
+# The states. The sensor posts only for a run that has no state, or is unsent.
+_SENT = "sent"
+_UNSENT = "unsent"
+BY_COMMAND = "by_command"  # `dkops run` posts this run's alert itself.
+
+_GIVE_UP_SECONDS = 24 * 3600
+_MOST_REJECTIONS_A_TICK = 3
 
 
-def alert_tags(run_id: str, state: str) -> dict[str, str]:
+def build_alert_tags(run_id: str, state: str) -> dict[str, str]:
+    """Return the tags that record the state of a run's alert."""
     return {_ALERT_TAG: state, _RUN_TAG: run_id}
 
 
 def announce_failure(project: Project, instance: dg.DagsterInstance, run_id: str) -> None:
-    """Raises EngineError if the webhook does not take it. The run is then marked, for the alert sensor to retry."""
-    if not project.settings.environment.alerts.webhook:
+    """Post a failed run's errors to the webhook, if there is one, and tag the run as announced.
+
+    Raises:
+        EngineError: The webhook did not take the alert. The run is then tagged as unsent, so that
+            the alert sensor tries again.
+    """
+    settings = project.settings
+    if not settings.environment.alerts.webhook:
         return
-    failures = {
-        step: project.settings.redact(error)
-        for step, error in step_errors(instance, run_id).items()
-    }
-    lines = (
-        "\n".join(dict.fromkeys(failures.values()))
-        or "It ended outside any step: see its log in Dagster."
-    )
+    step_errors = read_step_errors(instance, run_id)
+    failures = {step: settings.redact(error) for step, error in step_errors.items()}
+    reasons = "\n".join(dict.fromkeys(failures.values()))
+    if not reasons:
+        reasons = "It ended outside any step: see its log in Dagster."
+    text = f"Run {run_id[:8]} failed.\n{reasons}"
     try:
-        text = f"Run {run_id[:8]} failed.\n{lines}"
-        post(project.settings, instance, "run_failed", text, run_id=run_id, failures=failures)
+        post_alert(settings, instance, "run_failed", text, run_id=run_id, failures=failures)
     except EngineError:
-        instance.add_run_tags(run_id, alert_tags(run_id, _UNSENT))
+        instance.add_run_tags(run_id, build_alert_tags(run_id, _UNSENT))
         raise
-    instance.add_run_tags(run_id, alert_tags(run_id, _SENT))
+    instance.add_run_tags(run_id, build_alert_tags(run_id, _SENT))
 
 
 def announce_freshness(
     project: Project, instance: dg.DagsterInstance, entity: Entity, check: CheckResult
 ) -> None:
-    """Posts when a table turns stale, and not again until it has been fresh."""
+    """Post when a table fails its freshness check, and not again until it has passed.
+
+    Args:
+        project: Has the webhook. Without one, nothing happens.
+        instance: Stores each table's state: "fresh", "stale" once that has been announced, or the
+            time of the first attempt while the alert is undelivered.
+        entity: The table.
+        check: The latest result of its freshness check.
+
+    Raises:
+        EngineError: The webhook did not take the alert. Later calls try again for a day.
+    """
     if not project.settings.environment.alerts.webhook:
         return
-    store, key = (
-        instance.daemon_cursor_storage,
-        f"dkops/stale/{entity.key}/{digest(str(entity.place))}",
-    )
+    storage = instance.daemon_cursor_storage
+    key = f"dkops/stale/{entity.key}/{short_hash(str(entity.place))}"
     state = "fresh" if check.passed else "stale"
-    if (known := store.get_cursor_values({key}).get(key, "fresh")) == state:
+    stored_state = storage.get_cursor_values({key}).get(key, "fresh")
+    if stored_state == state:
         return
-    first_tried = float(known) if known[0].isdigit() else time.time()
-    if not check.passed and time.time() < first_tried + _DAY:
-        store.set_cursor_values({key: str(first_tried)})
+
+    first_attempt = time.time()
+    if stored_state[0].isdigit():
+        first_attempt = float(stored_state)
+    if not check.passed and time.time() < first_attempt + _GIVE_UP_SECONDS:
+        storage.set_cursor_values({key: str(first_attempt)})
         text = f"{entity.key} is stale. {check.message}"
-        post(
-            project.settings,
-            instance,
-            "table_stale",
-            text,
-            domain=entity.key.domain,
-            entity=entity.name,
-        )
-    store.set_cursor_values({key: state})
+        fields = {"domain": entity.key.domain, "entity": entity.name}
+        post_alert(project.settings, instance, "table_stale", text, **fields)
+    storage.set_cursor_values({key: state})
 
 
-def step_errors(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
+def read_step_errors(instance: dg.DagsterInstance, run_id: str) -> dict[str, str]:
+    """Return the message of each failed step in a run's log, by the step's name."""
     errors = {}
     for entry in instance.all_logs(run_id, of_type=dg.DagsterEventType.STEP_FAILURE):
-        data = entry.get_dagster_event().step_failure_data
-        said = data.user_failure_data and data.user_failure_data.description
-        error = data.error and (data.error.cause or data.error)
-        errors[str(entry.step_key)] = said or (
-            error.message.strip() if error else "The step failed."
-        )
+        failure = entry.get_dagster_event().step_failure_data
+        if failure.user_failure_data and failure.user_failure_data.description:
+            message = failure.user_failure_data.description  # The text of a `dg.Failure`.
+        elif failure.error:
+            # Dagster wraps a step's exception in one of its own.
+            message = (failure.error.cause or failure.error).message.strip()
+        else:
+            message = "The step failed."
+        errors[str(entry.step_key)] = message
     return errors
 
 
-def alert_sensor(scope: Scope) -> dg.SensorDefinition:
-    """Unlike Dagster's run failure sensor, it tries again when the webhook is down."""
+def build_alert_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Return the sensor that posts each failed run of a code location to the webhook.
+
+    Dagster's own run failure sensor would not try again when the webhook is down.
+    """
 
     @dg.sensor(
-        name=scope.named("alert_sensor"),
+        name=scope.qualify_name("alert_sensor"),
         description="Posts each failed run to alerts.webhook.",
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        deadline, last_tried = (
-            time.monotonic() + TICK_SECONDS - POST_SECONDS,
-            json.loads(context.cursor or "{}"),
-        )
-        tried = {run_id: last_tried.get(run_id, 0) for run_id in _unposted(context, scope)}
-        posted, problems = 0, list[str]()
-        for run_id in sorted(
-            tried, key=tried.__getitem__
-        ):  # so that one which is always rejected holds up no other
-            if time.monotonic() > deadline or len(problems) == _FAILURES_A_TICK:
-                break
-            try:
-                announce_failure(scope.project, context.instance, run_id)
-                posted += 1
-            except EngineError as error:
-                tried[run_id] = time.time()
-                problems.append(str(error))
-                context.log.warning(problems[-1])
-        reason = "\n".join(dict.fromkeys(problems)) or f"Failed runs posted: {posted}."
-        return dg.SensorResult(skip_reason=reason, cursor=json.dumps(tried))
+    def alert_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        return _announce_failed_runs(context, scope)
 
-    return sensor
+    return alert_sensor
 
 
-def _unposted(context: dg.SensorEvaluationContext, scope: Scope) -> list[str]:
-    """This location's runs that failed in the last day, oldest first."""
-    assets, since = (
-        {*map(scope.asset, (*scope.entities, *scope.consumers)), *scope.hand_written},
-        time.time() - _DAY,
-    )
-    recent = dg.RunsFilter(
+def _announce_failed_runs(context: dg.SensorEvaluationContext, scope: Scope) -> dg.SensorResult:
+    """Post as many unannounced failures as one tick has time for.
+
+    The cursor has the time at which each run's alert was last rejected. The longest-waiting go
+    first, so that an alert which is always rejected holds up no other.
+    """
+    deadline = time.monotonic() + TICK_SECONDS - POST_SECONDS
+    stored = json.loads(context.cursor or "{}")
+    run_ids = _find_unannounced_runs(context.instance, scope)
+    rejected_at = {run_id: stored.get(run_id, 0) for run_id in run_ids}
+    posted = 0
+    problems: list[str] = []
+    for run_id in sorted(rejected_at, key=lambda run_id: rejected_at[run_id]):
+        if time.monotonic() > deadline or len(problems) == _MOST_REJECTIONS_A_TICK:
+            break
+        try:
+            announce_failure(scope.project, context.instance, run_id)
+            posted += 1
+        except EngineError as error:
+            rejected_at[run_id] = time.time()
+            problems.append(str(error))
+            context.log.warning(str(error))
+    reason = "\n".join(dict.fromkeys(problems)) or f"Failed runs posted: {posted}."
+    return dg.SensorResult(skip_reason=reason, cursor=json.dumps(rejected_at))
+
+
+def _find_unannounced_runs(instance: dg.DagsterInstance, scope: Scope) -> list[str]:
+    """Return the ids of this location's runs that failed in the last day and still need an alert.
+
+    The oldest comes first.
+    """
+    our_assets = {scope.asset_key(key) for key in (*scope.entities, *scope.consumers)}
+    our_assets |= scope.hand_written
+    since = time.time() - _GIVE_UP_SECONDS
+    recently_updated = dg.RunsFilter(
         statuses=[dg.DagsterRunStatus.FAILURE], updated_after=datetime.fromtimestamp(since, UTC)
     )
-    records = context.instance.get_run_records(recent, ascending=True)
-    runs = [
-        record.dagster_run
-        for record in records
-        if (record.end_time or record.create_timestamp.timestamp()) > since
-    ]
-    return [
-        run.run_id
-        for run in runs
-        if not _is_dealt_with(run)
-        and (run.job_name == scope.named("maintain") or assets & _assets(context, run))
-    ]
+    run_ids = []
+    for record in instance.get_run_records(recently_updated, ascending=True):
+        run = record.dagster_run
+        # A new tag updates a run too, so the filter alone would let old failures through.
+        ended_at = record.end_time or record.create_timestamp.timestamp()
+        if ended_at <= since or _is_alert_handled(run):
+            continue
+        is_our_maintenance = run.job_name == scope.qualify_name("maintain")
+        if is_our_maintenance or our_assets & _find_assets_of_run(instance, run):
+            run_ids.append(run.run_id)
+    return run_ids
 
 
-def _is_dealt_with(run: dg.DagsterRun) -> bool:
-    """A re-executed run inherits its parent's tags, so they name the run that they are about."""
-    is_about_it = (
-        run.tags[_RUN_TAG] == run.run_id if _RUN_TAG in run.tags else not run.parent_run_id
-    )
-    return is_about_it and run.tags.get(_ALERT_TAG, _UNSENT) != _UNSENT
+def _is_alert_handled(run: dg.DagsterRun) -> bool:
+    """Tell whether a run's tags say that its alert was sent, or is left to `dkops run`.
+
+    A re-executed run inherits its parent's tags, which then say nothing about the new run.
+    """
+    if _RUN_TAG in run.tags:
+        has_own_tags = run.tags[_RUN_TAG] == run.run_id
+    else:
+        has_own_tags = not run.parent_run_id
+    return has_own_tags and run.tags.get(_ALERT_TAG, _UNSENT) != _UNSENT
 
 
-def _assets(context: dg.SensorEvaluationContext, run: dg.DagsterRun) -> set[dg.AssetKey]:
-    """A run of a whole job names its assets only in its plan."""
-    named = {
-        *(run.asset_selection or ()),
-        *(check.asset_key for check in run.asset_check_selection or ()),
-    }
-    if named or not run.execution_plan_snapshot_id:
-        return named
-    return set(
-        context.instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection
-    )
+def _find_assets_of_run(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey]:
+    """Return the assets that a run was to materialize or check."""
+    assets = set(run.asset_selection or ())
+    assets |= {check.asset_key for check in run.asset_check_selection or ()}
+    if assets or not run.execution_plan_snapshot_id:
+        return assets
+    # A run of a whole job names its assets only in its plan.
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    return set(plan.asset_selection)

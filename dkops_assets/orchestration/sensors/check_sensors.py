@@ -1,4 +1,7 @@
-"""The sensors that evaluate checks when nothing runs: freshness and governance."""
+"""The sensors that evaluate two checks while nothing runs: freshness and governance.
+
+Both can change without a run: a table grows old, a contract is edited, or a waiver expires.
+"""
 
 import json
 import time
@@ -12,131 +15,179 @@ from dkops_assets.contracts.models.base import duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.orchestration.results import check_evaluation
+from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import announce_freshness
-from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, Budget
+from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
 from dkops_assets.runner.checks import check_stored, governance
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE
 
 _REPEAT_SECONDS = 3600
-_EVALUATIONS_A_TICK = 300
-_NEXT = ""  # in the freshness sensor's cursor: the table that the last tick had no time for
+_MOST_EVALUATIONS_A_TICK = 300
+# The key, in the freshness sensor's cursor, of the position at which the next tick starts.
+_START_POSITION = ""
 
 
-def freshness_sensor(scope: Scope) -> dg.SensorDefinition:
+def build_freshness_sensor(scope: Scope) -> dg.SensorDefinition:
     @dg.sensor(
-        name=scope.named("freshness_sensor"),
+        name=scope.qualify_name("freshness_sensor"),
         description="Evaluates freshness checks, whether or not anything runs.",
         minimum_interval_seconds=scope.project.settings.environment.sensor_seconds("freshness"),
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        engine, budget, now = Engine(scope.project), Budget(TICK_SECONDS), time.time()
-        reported, evaluations, problems = json.loads(context.cursor or "{}"), [], []
-        keys = [key for key, entity in scope.entities.items() if entity.table.freshness]
-        shown, start = _shown(context, scope, keys, FRESHNESS), reported.pop(_NEXT, 0)
-        for turn in range(start, start + len(keys)):
-            key = keys[turn % len(keys)]
-            entity, (passed, at, since) = (
-                scope.entities[key],
-                reported.get(str(key), (None, 0, now)),
-            )
+    def freshness_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        return _FreshnessTick(context, scope).evaluate()
+
+    return freshness_sensor
+
+
+class _FreshnessTick:
+    """One evaluation of the freshness sensor.
+
+    The cursor has three values for each table: whether it passed when it was last reported, when
+    that was, and since when the sensor has watched it.
+    """
+
+    def __init__(self, context: dg.SensorEvaluationContext, scope: Scope) -> None:
+        self._context = context
+        self._scope = scope
+        self._engine = Engine(scope.project)
+        self._budget = TimeBudget(TICK_SECONDS)
+        self._now = time.time()
+        self._cursor = json.loads(context.cursor or "{}")
+        self._evaluations: list[dg.AssetCheckEvaluation] = []
+
+    def evaluate(self) -> dg.SensorResult:
+        """Check the tables in turn until the time is up, and return the results worth recording."""
+        entities = self._scope.entities
+        keys = [key for key, entity in entities.items() if entity.table.freshness]
+        last_records = _read_last_records(self._context.instance, self._scope, keys, FRESHNESS)
+        start = self._cursor.pop(_START_POSITION, 0)
+        problems = []
+        for position in range(start, start + len(keys)):
+            key = keys[position % len(keys)]
             try:
-                for check in budget.spend(partial(check_stored, engine, entity, [FRESHNESS], [])):
-                    if (
-                        passed != check.passed
-                        or now > at + _REPEAT_SECONDS
-                        or _is_skipped(context.instance, shown.get(key))
-                    ):
-                        evaluations.append(check_evaluation(scope.asset(key), FRESHNESS, check))
-                        reported[str(key)] = (check.passed, now, since)
-                    if check.passed or not budget.spend(
-                        partial(_is_awaited, engine, entity, now - since)
-                    ):
-                        budget.spend(
-                            partial(
-                                announce_freshness, scope.project, context.instance, entity, check
-                            )
-                        )
+                self._check_table(entities[key], last_records.get(key))
             except DkopsError as error:
-                problems.append(engine.settings.redact(f"{key}: {error}"))
-                context.log.warning(problems[-1])
+                problem = self._engine.settings.redact(f"{key}: {error}")
+                problems.append(problem)
+                self._context.log.warning(problem)
             except TimeoutError:
                 problems.append(
                     f"{key} did not answer in time. The next tick starts with the table after it."
                 )
-                reported[_NEXT] = (turn + 1) % len(keys)
+                self._cursor[_START_POSITION] = (position + 1) % len(keys)
                 break
-        engine.close()
-        reason = "\n".join(problems) or (
-            None if evaluations else "No table's freshness has changed."
-        )
+        self._engine.close()
+
+        reason = None
+        if problems:
+            reason = "\n".join(problems)
+        elif not self._evaluations:
+            reason = "No table's freshness has changed."
         return dg.SensorResult(
-            asset_events=list(evaluations), skip_reason=reason, cursor=json.dumps(reported)
+            asset_events=list(self._evaluations),
+            skip_reason=reason,
+            cursor=json.dumps(self._cursor),
         )
 
-    return sensor
+    def _check_table(self, entity: Entity, last_record: Any) -> None:
+        """Evaluate one table's freshness, keep the result if it is news, and alert if need be.
+
+        A result is news if it differs from the last one, if that is an hour old, or if Dagster's
+        `last_record` of the check shows it as skipped.
+        """
+        instance = self._context.instance
+        cursor_key = str(entity.key)
+        last_passed, reported_at, watched_since = self._cursor.get(cursor_key, (None, 0, self._now))
+        checks = self._budget.run(partial(check_stored, self._engine, entity, [FRESHNESS], []))
+        for check in checks:
+            is_old = self._now > reported_at + _REPEAT_SECONDS
+            if last_passed != check.passed or is_old or _is_skipped(instance, last_record):
+                asset = self._scope.asset_key(entity.key)
+                self._evaluations.append(build_check_evaluation(asset, FRESHNESS, check))
+                self._cursor[cursor_key] = (check.passed, self._now, watched_since)
+            if not check.passed:
+                watched_seconds = self._now - watched_since
+                is_awaited = partial(_is_awaiting_first_load, self._engine, entity, watched_seconds)
+                if self._budget.run(is_awaited):
+                    continue
+            announce = partial(announce_freshness, self._scope.project, instance, entity, check)
+            self._budget.run(announce)
 
 
-def governance_sensor(scope: Scope) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=scope.named("governance_sensor"),
-        description="Keeps the governance checks true to the contracts, without a run. It reads no table.",
-        minimum_interval_seconds=30,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        engine, shown, evaluations = (
-            Engine(scope.project),
-            _shown(context, scope, scope.checked, GOVERNANCE),
-            [],
-        )
-        for key, entity in scope.checked.items():
-            findings = scope.report.of(key) if entity.external else scope.report.for_write(key)
-            new = check_evaluation(
-                scope.asset(key), GOVERNANCE, governance(engine, entity, findings)
-            )
-            last = shown.get(key)
-            is_current = last and (_is_planned(last) or last.evaluation.metadata == new.metadata)
-            if not is_current or _is_skipped(context.instance, last):
-                evaluations.append(new)
-        reason = None if evaluations else "No finding has changed."
-        return dg.SensorResult(
-            asset_events=list(evaluations[:_EVALUATIONS_A_TICK]), skip_reason=reason
-        )
+def _is_awaiting_first_load(engine: Engine, entity: Entity, watched_seconds: float) -> bool:
+    """Tell whether a table does not exist yet, and is too new for anyone to be alerted.
 
-    return sensor
-
-
-def _shown(
-    context: dg.SensorEvaluationContext, scope: Scope, keys: Iterable[Key], name: str
-) -> dict[Key, Any]:
-    """Dagster's last record of that check, for each table that has one."""
-    checks = {dg.AssetCheckKey(scope.asset(key), name): key for key in keys}
-    records = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(
-        list(checks)
-    )
-    return {checks[check]: record for check, record in records.items()}
-
-
-def _is_planned(record: Any) -> bool:
-    return bool(record and record.status.value == "PLANNED")
-
-
-def _is_skipped(instance: dg.DagsterInstance, record: Any) -> bool:
-    """Planned, and in no run that may still evaluate it."""
-    if not _is_planned(record):
-        return False
-    return (
-        not record.run_id or not (run := instance.get_run_by_id(record.run_id)) or run.is_finished
-    )
-
-
-def _is_awaited(engine: Engine, entity: Entity, watched_seconds: float) -> bool:
-    """A new table has as long as its freshness to appear before anyone is alerted."""
+    A new table has as long as its `freshness` to appear.
+    """
     if watched_seconds > duration(str(entity.table.freshness)).total_seconds():
         return False
     with engine.errors():
         return not open_table(engine, entity.place)
+
+
+def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=scope.qualify_name("governance_sensor"),
+        description=(
+            "Keeps the governance checks true to the contracts, without a run. It reads no table."
+        ),
+        minimum_interval_seconds=30,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def governance_sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        evaluations = _find_governance_changes(context.instance, scope)
+        return dg.SensorResult(
+            asset_events=list(evaluations[:_MOST_EVALUATIONS_A_TICK]),
+            skip_reason=None if evaluations else "No finding has changed.",
+        )
+
+    return governance_sensor
+
+
+def _find_governance_changes(
+    instance: dg.DagsterInstance, scope: Scope
+) -> list[dg.AssetCheckEvaluation]:
+    """Return today's governance result of each table for which Dagster shows another, or none."""
+    engine = Engine(scope.project)
+    last_records = _read_last_records(instance, scope, scope.entities_with_checks, GOVERNANCE)
+    evaluations = []
+    for key, entity in scope.entities_with_checks.items():
+        check = governance(engine, entity, scope.governance_findings(entity))
+        evaluation = build_check_evaluation(scope.asset_key(key), GOVERNANCE, check)
+        record = last_records.get(key)
+        if not record:
+            needs_report = True
+        elif _is_planned(record):
+            needs_report = _is_skipped(instance, record)  # Else a run is about to report it.
+        else:
+            needs_report = record.evaluation.metadata != evaluation.metadata
+        if needs_report:
+            evaluations.append(evaluation)
+    return evaluations
+
+
+def _read_last_records(
+    instance: dg.DagsterInstance, scope: Scope, keys: Iterable[Key], check_name: str
+) -> dict[Key, Any]:
+    """Return Dagster's last record of the named check, for each of these tables that has one."""
+    key_of_check = {dg.AssetCheckKey(scope.asset_key(key), check_name): key for key in keys}
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(key_of_check))
+    return {key_of_check[check]: record for check, record in records.items()}
+
+
+def _is_planned(record: Any) -> bool:
+    """Tell whether Dagster's record of a check, which may be None, has no result yet."""
+    return bool(record and record.status.value == "PLANNED")
+
+
+def _is_skipped(instance: dg.DagsterInstance, record: Any) -> bool:
+    """Tell whether Dagster's record of a check has no result, and no run that may yet give one."""
+    if not _is_planned(record):
+        return False
+    if not record.run_id:
+        return True
+    run = instance.get_run_by_id(record.run_id)
+    return not run or run.is_finished

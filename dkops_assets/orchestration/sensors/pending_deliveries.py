@@ -1,70 +1,125 @@
-"""Decides which sources to run next. Plain data: the sensors keep it in their cursors."""
+"""Decides when a source has a new delivery, and which sources to run next.
+
+This is plain data, which the sensors in `delivery_sensors.py` keep in their cursors by field name.
+A source is a feed or a table that changes outside our runs. Its token is a text that changes with
+its content. Its level is a text that changes with each recorded delivery.
+"""
 
 from dataclasses import dataclass, field
 
+# A file that changed more recently than this may still be growing, and is left for later.
 SETTLE_SECONDS = 5
+# A source that never holds still, such as a busy topic, counts as delivered after this long.
 RESTLESS_SECONDS = 60
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 30, 3600
+
+_FIRST_RETRY_SECONDS = 30
+_LONGEST_RETRY_SECONDS = 3600
+_MOST_DOUBLINGS = 16
 
 
 @dataclass
-class Watch:
-    """What the landing sensor knows of one source."""
+class SourceWatch:
+    """What the landing sensor knows of one source.
+
+    Attributes:
+        seen: The source's token at the last look. None if it was empty.
+        changed_at: The time of the first change that is not recorded as a delivery yet.
+    """
 
     seen: str | None = None
-    changed_at: float | None = None  # of the first change that is not recorded yet
+    changed_at: float | None = None
 
     def observe(self, token: str | None, now: float, patience: float = RESTLESS_SECONDS) -> bool:
-        """Whether to record a delivery: when the source holds still, or has not for a minute, as a busy topic.
+        """Take note of a source's token, and return whether to record a delivery now.
 
-        A source that changes and changes back counts too, as a run may have seen it in between.
+        A delivery is recorded when a source has changed and then holds still. A source that
+        changes and changes back counts too, because a run may have seen it in between.
+
+        Args:
+            token: The source's token now. None if it is empty.
+            now: The time, in seconds.
+            patience: The seconds after which a source that keeps changing is recorded anyway.
         """
-        still, self.seen = token == self.seen, token
-        if not still and self.changed_at is None:
+        holds_still = token == self.seen
+        self.seen = token
+        if not holds_still and self.changed_at is None:
             self.changed_at = now
-        if (
-            token is None
-            or self.changed_at is None
-            or not (still or now - self.changed_at >= patience)
-        ):
+        if token is None or self.changed_at is None:
+            return False
+        if not holds_still and now - self.changed_at < patience:
             return False
         self.changed_at = None
         return True
 
 
 @dataclass
-class Feed:
-    """What the delivery sensor knows of one source. A level is a text that changes with each delivery."""
+class SourceProgress:
+    """What the delivery sensor knows of one source.
 
-    handled: str | None = None  # the level that last reached everything downstream
-    tried: str | None = None  # the level and contracts of the last run that failed
+    Attributes:
+        handled: The level that last reached everything downstream.
+        tried: The level, and the version of the contracts, of the last run that failed.
+        failures: How many runs have failed in a row.
+        retry_at: When to try again if neither the level nor the contracts change.
+        held_up: Its last run stopped short because another source's flow failed.
+    """
+
+    handled: str | None = None
+    tried: str | None = None
     failures: int = 0
     retry_at: float = 0
-    held_up: bool = False  # its last run stopped short for another feed's fault
+    held_up: bool = False
 
 
 @dataclass
-class Deliveries:
-    feeds: dict[str, Feed] = field(default_factory=dict)
+class PendingDeliveries:
+    """The progress of each source, by its name."""
 
-    def due(self, levels: dict[str, str], contracts: str, now: float) -> dict[str, str]:
+    sources: dict[str, SourceProgress] = field(default_factory=dict)
+
+    def find_due(self, levels: dict[str, str], contracts: str, now: float) -> dict[str, str]:
+        """Return the level of each source that the next run should handle.
+
+        A source that failed waits for its retry, unless its level or the contracts have changed.
+
+        Args:
+            levels: The current level of each source.
+            contracts: A text that changes whenever a contract does.
+            now: The time, in seconds.
+        """
         due = {}
         for name, level in levels.items():
-            feed = self.feeds.setdefault(name, Feed())
-            changed = feed.tried != f"{level} {contracts}"
-            if level != feed.handled and (changed or now >= feed.retry_at):
+            source = self.sources.setdefault(name, SourceProgress())
+            is_new_attempt = source.tried != f"{level} {contracts}"
+            if level != source.handled and (is_new_attempt or now >= source.retry_at):
                 due[name] = level
-        if any(self.feeds[name].held_up for name in due):
-            return {name: level for name, level in due.items() if not self.feeds[name].failures}
+        # A source that was held up gets a run without the failing ones, or they could starve it.
+        if any(self.sources[name].held_up for name in due):
+            return {name: level for name, level in due.items() if not self.sources[name].failures}
         return due
 
-    def succeeded(self, name: str, level: str) -> None:
-        self.feeds[name] = Feed(handled=level)
+    def record_success(self, name: str, level: str) -> None:
+        self.sources[name] = SourceProgress(handled=level)
 
-    def held_up(self, name: str) -> None:
-        self.feeds[name] = Feed(handled=self.feeds[name].handled, held_up=True)
+    def record_held_up(self, name: str) -> None:
+        """Note that a source's run stopped short through no fault of its own. It stays due."""
+        self.sources[name] = SourceProgress(handled=self.sources[name].handled, held_up=True)
 
-    def failed(self, name: str, level: str, contracts: str, now: float) -> None:
-        feed = self.feeds[name]
-        wait = min(_FIRST_RETRY_SECONDS * 2 ** min(feed.failures, 16), _LONGEST_RETRY_SECONDS)
-        self.feeds[name] = Feed(feed.handled, f"{level} {contracts}", feed.failures + 1, now + wait)
+    def record_failure(self, name: str, level: str, contracts: str, now: float) -> None:
+        """Note that a source's run failed, and double the wait before the next, up to an hour.
+
+        Args:
+            name: The source.
+            level: The level that the run was to handle.
+            contracts: The version of the contracts under which it ran.
+            now: The time, in seconds.
+        """
+        source = self.sources[name]
+        doublings = min(source.failures, _MOST_DOUBLINGS)
+        wait = min(_FIRST_RETRY_SECONDS * 2**doublings, _LONGEST_RETRY_SECONDS)
+        self.sources[name] = SourceProgress(
+            handled=source.handled,
+            tried=f"{level} {contracts}",
+            failures=source.failures + 1,
+            retry_at=now + wait,
+        )

@@ -1,4 +1,8 @@
-"""Posts one event to the environment's webhook, in a form that Slack, a Teams workflow and a program all take."""
+"""Posts one alert to the environment's webhook, for `alerts.py`.
+
+One JSON body serves three kinds of receiver: Slack reads `text`, a Teams workflow reads the card in
+`attachments`, and a program reads the other fields. The webhook's URL is a secret.
+"""
 
 import json
 import re
@@ -8,117 +12,160 @@ from functools import partial
 from typing import Any
 
 import dagster as dg
+import requests
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import EngineError
-from dkops_assets.orchestration.names import digest
-from dkops_assets.orchestration.sensors.tick_budget import Budget
+from dkops_assets.orchestration.names import short_hash
+from dkops_assets.orchestration.sensors.tick_budget import TimeBudget
 
-POST_SECONDS, _MOST_UNANSWERED = 10, 3
-_MOST_BYTES = 24_000  # Teams refuses 28 KB
-_SLACK_CODE = re.compile(
-    r"<(?=[!@#]|[a-z]+:)"
-)  # a mention or a link, which data must not be able to make
+POST_SECONDS = 10
+
+_MOST_UNANSWERED_POSTS = 3
+_MOST_BYTES = 24_000  # Teams refuses 28 KB.
+_MOST_CHARACTERS = 6000
+_FEWEST_CHARACTERS = 50
+_CHARACTERS_PER_FAILURE = 200
+# The "<" that opens a mention or a link in Slack, which data must not be able to make.
+_SLACK_MARKUP = re.compile(r"<(?=[!@#]|[a-z]+:)")
 
 
-def post(
+def post_alert(
     settings: Settings, instance: dg.DagsterInstance, event: str, text: str, **fields: Any
 ) -> None:
-    """Raises EngineError unless the webhook takes it."""
-    # Every run loads this module, and few post anything.
-    import requests
-    from urllib3.exceptions import InvalidHeader
-    from urllib3.util import Retry
+    """Post one alert. An alert that timed out three times counts as delivered.
 
-    url, advice = (
-        str(settings.environment.alerts.webhook),
-        f"Check alerts.webhook in {settings.file.name}.",
-    )
+    Args:
+        settings: Has the webhook's URL.
+        instance: Remembers, across processes, timeouts and the webhook's requests to wait.
+        event: The kind of alert, such as "run_failed".
+        text: The message for people.
+        **fields: Further JSON fields, for programs.
+
+    Raises:
+        EngineError: The webhook did not take the alert, or has asked not to be called yet.
+    """
+    url = str(settings.environment.alerts.webhook)
     if not url.lower().startswith(("http://", "https://")):
         raise EngineError(
             f"{settings.file.name}: alerts.webhook must start with https:// or http://."
         )
-    store, key = instance.daemon_cursor_storage, f"dkops/retry_after/{digest(url)}"
-    if (wait := float(store.get_cursor_values({key}).get(key, 0)) - time.time()) > 0:
-        raise EngineError(
-            f"The alert was not delivered: the webhook asked for {wait:.0f} more seconds of quiet."
-        )
-    body = _body(
-        {"event": event, "project": settings.root.name, "env": settings.env} | fields,
-        settings.redact(text),
-    )
-    headers = {"Content-Type": "application/json"}
+    _require_wait_is_over(instance, url)
+    all_fields = {"event": event, "project": settings.root.name, "env": settings.env} | fields
     send = partial(
         requests.post,
         url,
-        body,
-        headers=headers,
+        _encode_within_limit(all_fields, settings.redact(text)),
+        headers={"Content-Type": "application/json"},
         timeout=POST_SECONDS,
         allow_redirects=False,
-        stream=True,
+        stream=True,  # The answer's body is never read.
     )
+    advice = f"Check alerts.webhook in {settings.file.name}."
     try:
-        response = Budget(POST_SECONDS).spend(send)
+        response = TimeBudget(POST_SECONDS).run(send)
     except (OSError, ValueError) as error:
-        if isinstance(error, TimeoutError | requests.ReadTimeout) and _is_last_unanswered(
-            instance, event, fields
-        ):
-            return
-        # Not the error's own text: that may quote a part of the URL, which is a secret.
-        raise EngineError(
-            f"The alert was not delivered: {type(error).__name__}. {advice}"
-        ) from None
+        if isinstance(error, TimeoutError | requests.ReadTimeout):
+            # A post that got no answer may have arrived, so it is not repeated without end.
+            timeouts = _count_timeout(instance, event, fields)
+            if timeouts == _MOST_UNANSWERED_POSTS:
+                return
+        # The error's own text is left out, because it may quote a part of the URL.
+        cause = type(error).__name__
+        raise EngineError(f"The alert was not delivered: {cause}. {advice}") from None
     response.close()
     if response.status_code < 300:
         return
-    with suppress(InvalidHeader):  # the refusal is reported below, with or without a time to wait
-        wait = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-        store.set_cursor_values({key: str(time.time() + wait)})
-    redirect = ", a redirect, which is not followed" if response.status_code < 400 else ""
-    raise EngineError(
-        f"The alert was not delivered: HTTP {response.status_code}{redirect}. {advice}"
-    )
+
+    _remember_retry_after(instance, url, response)
+    cause = f"HTTP {response.status_code}"
+    if response.status_code < 400:
+        cause += ", a redirect, which is not followed"
+    raise EngineError(f"The alert was not delivered: {cause}. {advice}")
 
 
-def _is_last_unanswered(instance: dg.DagsterInstance, event: str, fields: dict[str, Any]) -> bool:
-    """A post that got no answer may have arrived, so it is not repeated without end."""
-    store, key = instance.daemon_cursor_storage, f"dkops/unanswered/{digest(repr((event, fields)))}"
-    count = int(store.get_cursor_values({key}).get(key, 0)) + 1
-    store.set_cursor_values({key: str(count % _MOST_UNANSWERED)})
-    return count == _MOST_UNANSWERED
+def _retry_after_key(url: str) -> str:
+    """Return the key under which Dagster's storage has the time until which a webhook must rest."""
+    return f"dkops/retry_after/{short_hash(url)}"
 
 
-def _body(fields: dict[str, Any], text: str, room: int = 6000) -> bytes:
-    """`room` is the characters for the text, and for all the failures together."""
-    kept = dict(fields)
+def _require_wait_is_over(instance: dg.DagsterInstance, url: str) -> None:
+    """Raise EngineError if the time that the webhook gave in a Retry-After has not passed yet."""
+    key = _retry_after_key(url)
+    retry_at = float(instance.daemon_cursor_storage.get_cursor_values({key}).get(key, 0))
+    seconds_left = retry_at - time.time()
+    if seconds_left > 0:
+        raise EngineError(
+            "The alert was not delivered: "
+            f"the webhook asked for {seconds_left:.0f} more seconds of quiet."
+        )
+
+
+def _remember_retry_after(
+    instance: dg.DagsterInstance, url: str, response: requests.Response
+) -> None:
+    """Store when the webhook may be called again. A header that cannot be read is ignored."""
+    with suppress(InvalidHeader):
+        seconds = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+        retry_at = time.time() + seconds
+        instance.daemon_cursor_storage.set_cursor_values({_retry_after_key(url): str(retry_at)})
+
+
+def _count_timeout(instance: dg.DagsterInstance, event: str, fields: dict[str, Any]) -> int:
+    """Record that an alert got no answer, and return how often it has not.
+
+    The stored count starts again at the limit, for the next alert with the same fields.
+    """
+    storage = instance.daemon_cursor_storage
+    key = f"dkops/unanswered/{short_hash(repr((event, fields)))}"
+    count = int(storage.get_cursor_values({key}).get(key, 0)) + 1
+    storage.set_cursor_values({key: str(count % _MOST_UNANSWERED_POSTS)})
+    return count
+
+
+def _encode_within_limit(fields: dict[str, Any], text: str) -> bytes:
+    """Return the alert as JSON, with its texts cut shorter until every receiver takes its size."""
+    characters = _MOST_CHARACTERS
+    while True:
+        body = json.dumps(_build_payload(fields, text, characters)).encode()
+        if len(body) <= _MOST_BYTES or characters < _FEWEST_CHARACTERS:
+            return body
+        characters //= 2
+
+
+def _build_payload(fields: dict[str, Any], text: str, characters: int) -> dict[str, Any]:
+    """Return the alert's JSON object. The text gets `characters`, and so do all failures in sum."""
+    payload = dict(fields)
     if "failures" in fields:
-        failures = list(fields["failures"].items())[: max(1, room // 200)]
-        kept["failures"] = {
-            step[:200]: _cut(error, room // len(failures)) for step, error in failures
+        most_failures = max(1, characters // _CHARACTERS_PER_FAILURE)
+        failures = list(fields["failures"].items())[:most_failures]
+        payload["failures"] = {
+            step[:_CHARACTERS_PER_FAILURE]: _truncate(error, characters // len(failures))
+            for step, error in failures
         }
-    shown = _cut(text, room)
-    runs = [
+    short_text = _truncate(text, characters)
+    payload["text"] = _SLACK_MARKUP.sub("&lt;", short_text)
+    payload["type"] = "message"
+    payload["attachments"] = [_build_teams_card(short_text, fallback=fields["event"])]
+    return payload
+
+
+def _build_teams_card(text: str, fallback: str) -> dict[str, Any]:
+    """Return the text as an Adaptive Card of TextRuns, which Teams never reads as Markdown."""
+    lines = [
         {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]}
-        for line in shown.splitlines()
+        for line in text.splitlines()
     ]
-    card = {
-        "type": "AdaptiveCard",
-        "version": "1.2",
-        "body": runs,
-    }  # a TextRun is never read as Markdown
-    attachment = {
+    return {
         "contentType": "application/vnd.microsoft.card.adaptive",
-        "content": card,
-        "fallback": fields["event"],
+        "content": {"type": "AdaptiveCard", "version": "1.2", "body": lines},
+        "fallback": fallback,
     }
-    body = json.dumps(
-        kept
-        | {"text": _SLACK_CODE.sub("&lt;", shown), "type": "message", "attachments": [attachment]}
-    )
-    return (
-        body.encode() if len(body) <= _MOST_BYTES or room < 50 else _body(fields, text, room // 2)
-    )
 
 
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}... (cut: the rest is in Dagster)"
+def _truncate(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    return f"{text[:characters]}... (cut: the rest is in Dagster)"
