@@ -122,6 +122,7 @@ def _resolve_keys(keys: Sequence[str], columns: list[str]) -> list[str]:
 def _require_unique_keys(
     frame: DataFrame, keys: Sequence[str], hidden: Collection[str], side: str
 ) -> None:
+    """Raise DataError if several rows have one key. `side` names the frame in the message."""
     result = repeated_keys(frame, keys, hidden)
     if not result.passed:
         raise DataError(f"In the {side} side, {result.message}.\nAdd another --key, or give none.")

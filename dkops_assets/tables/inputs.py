@@ -31,7 +31,7 @@ class Pinned:
     Attributes:
         token: A fingerprint that changes when the input's rows or columns do.
         version: The table's version, or None for a folder of files.
-        frame: Returns the rows. Only calling it starts Spark.
+        frame: A function that returns the rows, so that pinning alone need not start Spark.
         written_at: When the table's rows last changed. It tells apart two commits that have one
             number, from before and after a backup was restored.
         table: The table, or None for a folder of files.

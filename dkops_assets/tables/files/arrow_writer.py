@@ -243,6 +243,7 @@ class _FileWriter:
         self._open_file.write_table(rows)
 
     def _start_file(self, partition: Partition) -> pq.ParquetWriter:
+        """Open a new Parquet file for a partition's rows, and add it to the list of files."""
         path = self._folder / f"part-{len(self._files):05}-{uuid.uuid4().hex}.snappy.parquet"
         self._files.append((path, partition))
         file = pq.ParquetWriter(

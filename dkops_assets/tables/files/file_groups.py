@@ -73,7 +73,7 @@ def limit_to_budget(groups: list[Group]) -> list[Group]:
 def _split_into_balanced_groups(run: Group) -> Iterator[Group]:
     """Yield the parts of a run in which no file is larger than all the others together.
 
-    A file that is larger splits the run, and stays as it is. So do parts with too few files.
+    A larger file is left out, and splits the run in two. A part with too few files is left out too.
     """
     if len(run) < _FEWEST_JOINED:
         return

@@ -69,7 +69,10 @@ def with_permit(engine: Engine, rows: DataFrame) -> DataFrame:
 
 
 def shut_out_earlier_writers(engine: Engine) -> None:
-    """Make any commit fail that an earlier holder of the present lease may be about to make."""
+    """Stop the commits that an earlier holder of the present lease may still be about to make.
+
+    This takes the two steps that the module's docstring lists. Without a lease, it does nothing.
+    """
     # Imported here because the stores import this module.
     from dkops_assets.tables.stores.store import store_to_shut_out_writers
 

@@ -18,6 +18,9 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.storage.files import FileInfo, Storage
 
 LAST_CHECKPOINT = "_last_checkpoint"
+# Spark's checksum of that file. Whoever else replaces the file must remove this one, or Spark would
+# find the checksum wrong.
+LAST_CHECKPOINT_CHECKSUM = f".{LAST_CHECKPOINT}.crc"
 SIZES = "_dkops_sizes"  # JSON: the size in bytes of each entry that was synced, by version.
 LOSS = "_dkops_loss"  # Exists from the start of a repair until the table has its rows again.
 

@@ -47,7 +47,7 @@ class Step:
     Attributes:
         description: What the step does, worded to follow "The contract would".
         sql: The statement that performs the step.
-        rewrite: Instead of `sql`, the SQL expressions as which all rows are written again.
+        rewrite: Instead of `sql`, a SQL expression for each column of the rewritten table.
         refusal: If the step must not be performed, what the user can do instead.
         shuts_out: The tools that cannot open the table afterwards, and why.
         appended: The new columns, if `sql` does nothing but add some after the table's last.

@@ -77,6 +77,7 @@ class DeltaSparkStore(Store):
         self.run_step(table.engine, step)
 
     def set_property(self, table: Snapshot, key: str, value: str) -> None:
+        """Set one table property, in a commit that does nothing else."""
         setting = f"'{key}' = {literal(value)}"
         _commit_sql(table, f"ALTER TABLE {address(table.place)} SET TBLPROPERTIES ({setting})")
 
@@ -160,6 +161,7 @@ class DeltaSparkStore(Store):
         return int(result[0]["metrics"]["numFilesRemoved"])
 
     def vacuum(self, table: Snapshot) -> None:
+        """Delete the files that the table stopped using longer ago than its retention."""
         _commit_sql(table, f"VACUUM {address(table.place)}")
 
     def rewrite_hidden_values(self, table: Snapshot) -> None:
@@ -176,6 +178,7 @@ class DeltaSparkStore(Store):
         engine.spark.sql(f"DROP TABLE IF EXISTS {place.sql}").collect()
 
     def rename(self, engine: Engine, old: Place, new: Place) -> None:
+        """Give a table that the catalog manages another name."""
         engine.spark.sql(f"ALTER TABLE {old.sql} RENAME TO {new.sql}").collect()
 
     def create_inbox(self, place: Place, no_rows: DataFrame, partition: str) -> None:
@@ -197,6 +200,7 @@ class DeltaSparkStore(Store):
                 query.stop()
 
     def delete(self, engine: Engine, place: Place, condition: str) -> None:
+        """Delete the rows that match a SQL condition. Unlike `write`, this reads no permit."""
         with committing(engine, place):
             engine.spark.sql(f"DELETE FROM {address(place)} WHERE {condition}").collect()
 

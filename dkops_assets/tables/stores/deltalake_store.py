@@ -30,7 +30,7 @@ from dkops_assets.tables.files.data_files import DataFile
 from dkops_assets.tables.files.file_groups import Group
 from dkops_assets.tables.log.commit_guard import committing
 from dkops_assets.tables.log.durability import sync_files
-from dkops_assets.tables.log.folder import Action, LogFolder
+from dkops_assets.tables.log.folder import LAST_CHECKPOINT_CHECKSUM, Action, LogFolder
 from dkops_assets.tables.schema.definitions import creation_properties
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import Step
@@ -92,6 +92,7 @@ class DeltalakeStore(Store):
             native.alter.add_columns(fields)
 
     def set_property(self, table: Snapshot, key: str, value: str) -> None:
+        """Set one table property, in a commit that does nothing else."""
         assert table.native
         with committing(table.engine, table.place):
             log_rewrites.remove_pointer_checksum(table)
@@ -177,8 +178,8 @@ def _commit_change(
 ) -> None:
     """Move a write's staged files into the table, and commit them with the removal of the old ones.
 
-    An append is retried if another commit has followed the snapshot. Any other write then fails,
-    because it depends on the rows that it read.
+    If another writer has committed since the snapshot, an append is retried. Any other write
+    fails, because it depends on the rows that it read.
     """
     row_count = sum(file.rows for file in change.added)
     commit_info: dict[str, Any] = {
@@ -232,7 +233,7 @@ def _open_for_commit(table: Snapshot) -> Iterator[DeltaTable]:
     location = str(table.place.location)
     # The library may replace `_last_checkpoint`, and Spark would then find its own checksum of
     # that file wrong.
-    Path(location, "_delta_log/._last_checkpoint.crc").unlink(missing_ok=True)
+    Path(location, "_delta_log", LAST_CHECKPOINT_CHECKSUM).unlink(missing_ok=True)
     native = DeltaTable(native_address(location), version=table.version)
     try:
         with committing(table.engine, table.place):

@@ -1,7 +1,10 @@
 """Lists every operation that changes a Delta table.
 
 A store is the library that commits the change: delta-spark or `deltalake`. Callers get one from
-`store.py`, which never returns a store for an operation that it lacks.
+`store.py`, which has a function for each operation, and knows which store can perform it.
+
+A *log-like* table, such as the control table, grows by one row at a time. A commit's *note* is
+Delta's `userMetadata`. A *lease* is a lock in object storage, which expires.
 """
 
 from __future__ import annotations

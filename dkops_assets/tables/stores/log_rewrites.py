@@ -2,7 +2,8 @@
 
 This is part of the `deltalake` store. In both cases the log gets a *checkpoint*, a Parquet file of
 the actions that make up one version, and older entries are deleted. No entry is ever overwritten,
-and each step is safe to repeat. The *pointer* is the file `_last_checkpoint`.
+and each step is safe to repeat. The *pointer* is the file `_last_checkpoint`, which names the
+newest checkpoint. SIZES and LOSS are files of our own in the log, which outlive both operations.
 """
 
 import io
@@ -23,6 +24,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.log.folder import (
     LAST_CHECKPOINT,
+    LAST_CHECKPOINT_CHECKSUM,
     LOSS,
     SIZES,
     Action,
@@ -76,7 +78,7 @@ def reopen_for_purge(table: Snapshot, expected_version: int) -> Snapshot:
 
 def remove_pointer_checksum(table: Snapshot) -> None:
     """Remove Spark's checksum of `_last_checkpoint`, which is wrong once that file is replaced."""
-    table.engine.storage.remove(f"{_log_path(table)}/._last_checkpoint.crc")
+    table.engine.storage.remove(f"{_log_path(table)}/{LAST_CHECKPOINT_CHECKSUM}")
 
 
 def restart_log(log: LogFolder, actions: list[Action], loss: bytes) -> None:
@@ -98,7 +100,7 @@ def restart_log(log: LogFolder, actions: list[Action], loss: bytes) -> None:
     }
     storage.write(f"{log.path}/{version:020}.checkpoint.parquet", checkpoint)
     storage.write(log.entry_path(version), json.dumps({"commitInfo": commit_info}).encode())
-    storage.remove(f"{log.path}/.{LAST_CHECKPOINT}.crc")  # Hadoop's checksum of the old pointer.
+    storage.remove(f"{log.path}/{LAST_CHECKPOINT_CHECKSUM}")
     pointer = {"version": version, "size": len(actions)}
     storage.write(f"{log.path}/{LAST_CHECKPOINT}", json.dumps(pointer).encode())
     for name, file in sorted(log.files.items()):
@@ -139,7 +141,14 @@ def _build_checkpoint(actions: list[Action]) -> bytes:
 
 
 def _write_clean_checkpoint(table: Snapshot) -> set[str]:
-    """Give the newest version a checkpoint that names no removed file. Return the live files."""
+    """Give the newest version a checkpoint that names no removed file, and point the log at it.
+
+    Returns:
+        The paths of the data files that the table still uses, relative to its folder.
+
+    Raises:
+        StateError: The checkpoint has deletion vectors or sidecars, which may keep deleted values.
+    """
     import pyarrow.parquet as pq
 
     assert table.native
@@ -190,7 +199,13 @@ def _remove_old_entries(table: Snapshot) -> None:
 
 
 def _remove_unused_files(table: Snapshot, live_paths: Collection[str]) -> None:
-    """Delete what a VACUUM with no retention would. A table inside this one's folder stays."""
+    """Delete the files in a table's folder that are not in `live_paths`, as a full VACUUM would.
+
+    The log, hidden files and any other table inside the folder stay.
+
+    Raises:
+        StateError: Another writer has committed, or a live file is missing. Nothing is deleted.
+    """
     storage = table.engine.storage
     location = str(table.place.location)
     files = {
@@ -218,7 +233,7 @@ def _remove_unused_files(table: Snapshot, live_paths: Collection[str]) -> None:
 
 
 def _remove_empty_folders(location: str) -> None:
-    """Delete the empty folders in a table's folder, as a partition's name is a row's value too."""
+    """Delete the empty folders in a table's folder, whose names may show erased values."""
     for folder, _, _ in os.walk(location, topdown=False):
         if folder != location and not os.listdir(folder):
             os.rmdir(folder)

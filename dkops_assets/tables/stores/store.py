@@ -59,7 +59,7 @@ def store_to_append_columns(table: Snapshot, columns: tuple[StoredColumn, ...]) 
 
 def store_to_set_property(table: Snapshot) -> Store:
     """Return the store that sets one of our own properties on the table."""
-    if table.native and eligibility.can_write(table, Write()):
+    if eligibility.is_writable(table):
         return DeltalakeStore()
     return DeltaSparkStore()
 
@@ -116,7 +116,7 @@ def store_for_inbox() -> Store:
 def store_to_shut_out_writers() -> Store:
     """Return the store for `shut_out_writers`: always delta-spark.
 
-    Leases are only taken in object storage, where delta-spark commits the tables' rows.
+    A lease's new holder uses it to stop the writes that an earlier holder has begun in Spark.
     """
     return DeltaSparkStore()
 

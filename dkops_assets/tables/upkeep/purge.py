@@ -50,12 +50,12 @@ def _may_hide_values(table: Snapshot) -> bool:
 
     A file keeps the rows that a deletion vector hides, and the columns that column mapping dropped.
     """
-    return _may_have_deletion_vectors(table) or (
-        table.properties.get("delta.columnMapping.mode", "none") != "none"
-    )
+    has_column_mapping = table.properties.get("delta.columnMapping.mode", "none") != "none"
+    return _may_have_deletion_vectors(table) or has_column_mapping
 
 
 def _may_have_deletion_vectors(table: Snapshot) -> bool:
+    """Tell whether a data file may hide deleted rows. Only a small table's files are looked at."""
     if not table.native:
         return table.properties.get("delta.enableDeletionVectors") == "true"
     if "deletionVectors" not in (table.native.protocol().reader_features or ()):
