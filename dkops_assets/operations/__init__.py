@@ -1,0 +1,16 @@
+"""The work behind each command other than `dkops run`. The CLI and Dagster call it, and show it.
+
+These files only read:
+    status            `dkops status`: each table's size, and whether it is behind or stale.
+    query             `dkops sql`: a read-only query over the entities.
+    diff, file_diff   `dkops diff`, of rows and of a consumer's files.
+    scratch_build     what today's contracts would give, built outside the lake.
+    table_sample      the rows that Dagster shows of a table.
+    source_tokens     the signs of change that Dagster's sensors compare.
+
+These also write, under the same gate and locks as a run:
+    plan              `dkops plan` and `dkops apply`.
+    deliveries        `dkops deliveries` and `dkops retract`.
+    maintenance       `dkops maintain`.
+    erasure/          `dkops erase` and `dkops maintain --purge`.
+"""

@@ -1,4 +1,7 @@
-"""Lists and retracts a feed's deliveries. No finding stops either: a breach is when they are needed."""
+"""Lists and retracts the deliveries of a Bronze table, for `dkops deliveries` and `dkops retract`.
+
+No governance finding stops either, since they are needed most when a rule has been broken.
+"""
 
 from functools import partial
 
@@ -17,27 +20,43 @@ from dkops_assets.validation.outcome import Outcome
 
 
 def list_deliveries(engine: Engine, entity: Entity) -> list[Delivery]:
-    ingest = _feed(engine, entity)
+    """Return each arrival of a file that a Bronze table's ledger records.
+
+    Raises:
+        ContractError: The entity keeps no ledger of files.
+    """
+    ingest = _require_file_feed(engine, entity)
     with engine.errors():
-        return deliveries(read_only_view(engine, entity)[0], ingest)
+        view, _ = read_only_view(engine, entity)
+        return deliveries(view, ingest)
 
 
 def retract(engine: Engine, entity: Entity, request: Request, dry_run: bool = False) -> Outcome:
-    _feed(engine, entity)
+    """Withdraw deliveries from a Bronze table, which deletes their rows.
+
+    Args:
+        request: Which deliveries to withdraw.
+        dry_run: Only report what would be withdrawn.
+
+    Raises:
+        ContractError: The entity keeps no ledger of files.
+    """
+    _require_file_feed(engine, entity)
     if dry_run:
         with engine.errors():
             view, _ = read_only_view(engine, entity)
             return preview_retraction(view, request)
     entity = current_report(engine.project).without_forbidden_grants(entity)
     run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
-    return execute(
-        run, lambda: run.follow(partial(plan_retraction, request=request)), only_removes=True
-    )
+    planner = partial(plan_retraction, request=request)
+    return execute(run, lambda: run.follow(planner), only_removes=True)
 
 
-def _feed(engine: Engine, entity: Entity) -> Ingest:
+def _require_file_feed(engine: Engine, entity: Entity) -> Ingest:
+    """Return an entity's Bronze load, or raise ContractError unless that keeps a file ledger."""
     ingest = entity.kind.ingest
-    if (entity.external and not entity.paused) or not ingest:
+    is_loaded_elsewhere = entity.external and not entity.paused
+    if is_loaded_elsewhere or not ingest:
         raise ContractError(
             f"{entity.name} loads no files here. Name the Bronze entity that loaded them."
         )

@@ -1,10 +1,14 @@
-"""The two sides of a comparison: a table, one of its versions, what a rebuild would give, or files."""
+"""Finds and reads the two sides of `dkops diff`, and hands their rows to the comparison.
+
+A *side* is what one argument names: a table, one of its versions (`orders@3`), what a rebuild
+would give (`orders@new`), or files.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +26,7 @@ from dkops_assets.exports.lines import FORMULA
 from dkops_assets.formats.binary.parquet import ParquetFile
 from dkops_assets.formats.content.archives import unpacked
 from dkops_assets.formats.limits import UnreadableFile
+from dkops_assets.formats.registry import FORMATS, find_format_to_diff
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.graph.technical_columns import HISTORY, RESCUED, hidden_columns, technical_columns
 from dkops_assets.operations.scratch_build import rebuilt, with_rebuilt
@@ -34,29 +39,43 @@ from dkops_assets.tables.staging import Staging, literal_path, scratch
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_FORMATS = {
-    "csv": "csv",
-    "tsv": "csv",
-    "txt": "csv",
-    "json": "json",
-    "jsonl": "json",
-    "ndjson": "json",
-    "parquet": "parquet",
-    **dict.fromkeys(("xlsx", "xlsm", "xls", "ods"), "xlsx"),
-    "zip": "zip",
-}
-_READING_ORDER = {"json": 1, "csv": 2, "xlsx": 2}  # a side with fewer types takes the other's
+_COMPRESSION_SUFFIX = re.compile(r"\.(gz|bz2|xz|zstd?)$")
 
 
 @dataclass(frozen=True)
 class Side:
-    """An entity with no table is `entity@new`."""
+    """One of the two things that are compared.
+
+    Attributes:
+        entity: The entity, if one was named. With no `table`, the side is `entity@new`.
+        table: The stored Delta table, if the side is one.
+        version: The version of `table` to read. None means the latest.
+        files: The files, if the side is neither an entity nor a table.
+        format: The name of the files' format.
+    """
 
     entity: Entity | None = None
     table: Snapshot | None = None
     version: int | None = None
     files: tuple[FileInfo, ...] = ()
     format: str = "delta"
+
+    @property
+    def has_json_types(self) -> bool:
+        return self.format in FORMATS and FORMATS[self.format].has_json_types
+
+    @property
+    def has_only_text(self) -> bool:
+        return self.format in FORMATS and FORMATS[self.format].has_only_text
+
+    @property
+    def reading_order(self) -> int:
+        """A rank that is lower the more the side knows of its own column types."""
+        if self.format not in FORMATS or FORMATS[self.format].has_schema:
+            return 0
+        if self.has_json_types:
+            return 1
+        return 2
 
 
 def diff(
@@ -67,124 +86,181 @@ def diff(
     tolerance: float,
     upstream: bool = False,
 ) -> Difference:
-    with engine.errors():
-        sides = [
-            _resolve(engine, text) for text in (first, second)
-        ]  # wrong names are found before Spark starts
+    """Compare the rows of two tables, versions or sets of files.
+
+        difference = diff(engine, "gold_sales", "gold_sales@new", keys=["day"], tolerance=0)
+
+    Args:
+        first, second: Each is an entity's name or a path, perhaps with `@version` or `@new`.
+        keys: The columns by which the rows of the two sides are paired.
+        tolerance: How far two numbers may differ and still count as equal.
+        upstream: For a side with `@new`, first rebuild its outdated inputs in scratch space.
+
+    Raises:
+        ContractError, DataError: A side does not exist, or cannot be read.
+    """
+    graph = engine.project.graph
+    with engine.errors():  # this needs no Spark, so a wrong name is reported at once
+        sides = [_resolve_side(engine, first), _resolve_side(engine, second)]
     entities = [side.entity for side in sides if side.entity]
-    hidden = {name for entity in entities for name in hidden_columns(engine.project.graph, entity)}
-    with (
-        engine.errors(any(engine.project.graph.touches_masks(e) for e in entities)),
-        ExitStack() as stack,
-    ):
-        staging = stack.enter_context(scratch(engine))
+    masked_names: set[str] = set()
+    for entity in entities:
+        masked_names.update(hidden_columns(graph, entity))
+    has_masks = any(graph.touches_masks(entity) for entity in entities)
+
+    with engine.errors(has_masks), scratch(engine) as staging:
         if upstream:
-            new = [side.entity for side in sides if side.entity and not side.table]
-            staging = with_rebuilt(staging, new)
-        frames: dict[int, DataFrame] = {}
-        for index in sorted((0, 1), key=lambda index: _READING_ORDER.get(sides[index].format, 0)):
-            other = sides[1 - index]
-            like = (
-                types_of(frames[1 - index])
-                if frames and not sides[index].format == other.format == "json"
-                else {}
-            )
-            frames[index] = _without_stamps(
-                _frame(sides[index], staging, like), sides[index], other
-            )
-        if entities and any(side.format == "csv" for side in sides):
-            frames = {index: _as_csv_can_tell(frame) for index, frame in frames.items()}
-        return compare(frames[0], frames[1], keys, tolerance, hidden, staging)
+            new_entities = [side.entity for side in sides if side.entity and not side.table]
+            staging = with_rebuilt(staging, new_entities)
+        if sides[0].reading_order <= sides[1].reading_order:
+            first_rows, second_rows = _read_sides(sides[0], sides[1], staging)
+        else:
+            second_rows, first_rows = _read_sides(sides[1], sides[0], staging)
+        if entities and any(side.has_only_text for side in sides):
+            first_rows = _drop_what_csv_loses(first_rows)
+            second_rows = _drop_what_csv_loses(second_rows)
+        return compare(first_rows, second_rows, keys, tolerance, masked_names, staging)
 
 
-def _resolve(engine: Engine, text: str) -> Side:
-    name, at, version = text.rpartition("@")
-    if not at or not (version.isdigit() or version.isalpha()):
-        name, version = text, ""
-    if version and version != "new" and not version.isdigit():
-        raise ContractError(f'"{text}": after the @ comes a version number, or "new".')
+def _resolve_side(engine: Engine, argument: str) -> Side:
+    """Return the entity, table or files that a command-line argument names."""
+    name, version = _split_version(argument)
     path = resolve_path(name, Path.cwd())
-    is_entity = any(
-        name in (key.entity, str(key), "/".join(key)) for key in engine.project.graph.entities
-    )
-    if is_entity or not (is_url(path) or Path(path).exists() or "/" in name or _format_of(name)):
+    if _is_entity_name(engine, name, path):
         entity = engine.project.entity(name)
         if version == "new":
             return Side(entity)
         table = existing_table(engine, entity)
-        return Side(
-            entity, table, checked_version(table, entity.name, int(version)) if version else None
-        )
-    if not engine.storage.stat(path) and (stored := open_table(engine, Place(path))):
-        return Side(
-            None, stored, checked_version(stored, path, int(version)) if version.isdigit() else None
-        )
-    if not (files := list_landing(engine.storage, path, Source()).files):
+        if not version:
+            return Side(entity, table)
+        return Side(entity, table, checked_version(table, entity.name, int(version)))
+
+    is_file = engine.storage.stat(path)
+    stored = None if is_file else open_table(engine, Place(path))
+    if stored:
+        if not version.isdigit():
+            return Side(table=stored)
+        return Side(table=stored, version=checked_version(stored, path, int(version)))
+
+    files = list_landing(engine.storage, path, Source()).files
+    if not files:
         nearby = [str(Path(name).with_name(other.name)) for other in Path(path).parent.glob("*")]
         raise DataError(f"{name} does not exist, or holds no file.{did_you_mean(name, nearby)}")
-    formats = {_format_inside(engine, file) for file in files}
-    if version or len(formats) > 1 or not (format := formats.pop()):
+    formats = {_detect_format(engine, file) for file in files}
+    format_name = formats.pop()
+    is_mixed = bool(formats)
+    if version or is_mixed or not format_name:
         raise DataError(
-            f"{text} must be a Delta table, or files that are all .parquet, all .csv, all .json or all workbooks."
+            f"{argument} must be a Delta table, or files that are all .parquet, all .csv, "
+            "all .json or all workbooks."
         )
-    return Side(files=tuple(files), format=format)
+    return Side(files=tuple(files), format=format_name)
 
 
-def _format_of(name: str) -> str | None:
-    return _FORMATS.get(re.sub(r"\.(gz|bz2|xz|zstd?)$", "", name.lower()).rpartition(".")[2])
+def _split_version(argument: str) -> tuple[str, str]:
+    """Split `name@version` into the name, and a number, "new" or empty text."""
+    name, at_sign, version = argument.rpartition("@")
+    if not at_sign or not (version.isdigit() or version.isalpha()):
+        return argument, ""  # any @ is part of a path, as in abfss://container@account/...
+    if version != "new" and not version.isdigit():
+        raise ContractError(f'"{argument}": after the @ comes a version number, or "new".')
+    return name, version
 
 
-def _format_inside(engine: Engine, file: FileInfo) -> str | None:
-    """That of a zip archive is its first member's."""
-    if (format := _format_of(file.name)) != "zip":
-        return format
+def _is_entity_name(engine: Engine, name: str, path: str) -> bool:
+    """Tell whether a name, which would resolve to `path`, is meant as an entity's.
+
+    A name that looks like no path counts too, so that a misspelt entity gets a suggestion.
+    """
+    for key in engine.project.graph.entities:
+        if name in (key.entity, str(key), "/".join(key)):
+            return True
+    looks_like_path = is_url(path) or Path(path).exists() or "/" in name or _guess_format(name)
+    return not looks_like_path
+
+
+def _guess_format(file_name: str) -> str | None:
+    """Return the name of the format that a file's suffix stands for, "zip", or None."""
+    suffix = _COMPRESSION_SUFFIX.sub("", file_name.lower()).rpartition(".")[2]
+    if suffix == "zip":
+        return "zip"
+    file_format = find_format_to_diff(suffix)
+    return file_format.name if file_format else None
+
+
+def _detect_format(engine: Engine, file: FileInfo) -> str | None:
+    """Return the name of a file's format. A zip archive has the format of its first member."""
+    format_name = _guess_format(file.name)
+    if format_name != "zip":
+        return format_name
     try:
-        with engine.storage.open(file.path) as stream, unpacked(stream, None) as contents:
-            return _format_of(next(iter(contents))[0])
+        with engine.storage.open(file.path) as stream, unpacked(stream, None) as members:
+            first_member_name = next(iter(members))[0]
+            return _guess_format(first_member_name)
     except UnreadableFile as error:
         raise DataError(f"{file.path}: {error}.") from error
 
 
-def _is_read_as_it_is(engine: Engine, file: FileInfo) -> bool:
-    with (
-        suppress(UnreadableFile),
-        engine.storage.open(file.path) as stream,
-    ):  # any fault is reported when it is read
-        return not ParquetFile(stream).needs_conversion
-    return False
+def _read_sides(leader: Side, follower: Side, staging: Staging) -> tuple[DataFrame, DataFrame]:
+    """Return the rows of both sides. If the follower is files, it takes the leader's types."""
+    leader_rows = _drop_load_columns(_read_side(leader, staging, {}), leader, follower)
+    if leader.has_json_types and follower.has_json_types:
+        column_types = {}  # neither knows better than the other
+    else:
+        column_types = types_of(leader_rows)
+    follower_rows = _read_side(follower, staging, column_types)
+    return leader_rows, _drop_load_columns(follower_rows, follower, leader)
 
 
-def _frame(side: Side, staging: Staging, like: dict[str, Type]) -> DataFrame:
+def _read_side(side: Side, staging: Staging, column_types: dict[str, Type]) -> DataFrame:
+    """Return a side's rows. Files that lack types of their own are read with `column_types`."""
     if side.table:
         return side.table.frame(side.version)
     if side.entity:
         return rebuilt(side.entity, staging)
-    if side.format != "parquet" or not all(
-        _is_read_as_it_is(staging.engine, file) for file in side.files
-    ):
-        return read_loose_files(staging, list(side.files), side.format, like)
-    root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
-    reader = staging.engine.spark.read.options(mergeSchema=True, basePath=root)
-    return reader.parquet(*(literal_path(file.path) for file in side.files))
+    engine = staging.engine
+    if side.format == "parquet" and all(_can_spark_read(engine, file) for file in side.files):
+        root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
+        reader = engine.spark.read.options(mergeSchema=True, basePath=root)
+        return reader.parquet(*(literal_path(file.path) for file in side.files))
+    return read_loose_files(staging, list(side.files), side.format, column_types)
 
 
-def _as_csv_can_tell(frame: DataFrame) -> DataFrame:
-    """Empty text counts as null, a row of nulls as no row, and the mark before a formula as nothing."""
-    mark = literal(f"^'{FORMULA}")
-    values = {
-        quote_name(name): f"nullif(regexp_replace({quote_name(name)}, {mark}, ''), '')"
-        if kind == STRING
-        else None
-        for name, kind in types_of(frame).items()
-    }
-    plain = frame.selectExpr(*(f"{sql or name} AS {name}" for name, sql in values.items()))
-    return plain.where(str(any_of(f"{name} IS NOT NULL" for name in values)))
+def _can_spark_read(engine: Engine, file: FileInfo) -> bool:
+    """Tell whether Spark can read a Parquet file without our converting it first."""
+    with suppress(UnreadableFile), engine.storage.open(file.path) as stream:
+        return not ParquetFile(stream).needs_conversion
+    return False  # the conversion meets the fault again, and reports it
 
 
-def _without_stamps(frame: DataFrame, side: Side, other: Side) -> DataFrame:
-    """When and from where a row was loaded counts only between stored tables."""
+def _drop_what_csv_loses(frame: DataFrame) -> DataFrame:
+    """Remove the differences that a CSV export cannot keep, so that it equals its table.
+
+    Empty text becomes null, a row of nulls is dropped, and so is the apostrophe that an export
+    puts before text which a spreadsheet would take for a formula.
+    """
+    formula_mark = literal(f"^'{FORMULA}")
+    values = {}
+    for name, column_type in types_of(frame).items():
+        column = quote_name(name)
+        if column_type == STRING:
+            values[column] = f"nullif(regexp_replace({column}, {formula_mark}, ''), '')"
+        else:
+            values[column] = column
+    normalized = frame.selectExpr(*(f"{value} AS {column}" for column, value in values.items()))
+    has_a_value = any_of(f"{column} IS NOT NULL" for column in values)
+    return normalized.where(str(has_a_value))
+
+
+def _drop_load_columns(frame: DataFrame, side: Side, other: Side) -> DataFrame:
+    """Drop the technical columns that say when and from where the rows of `side` were loaded.
+
+    They are compared only if both sides are stored tables. The columns of a row's history always
+    stay, and rescued data stays if the other side is an entity too.
+    """
     if not side.entity or (side.table and other.table):
         return frame
-    stamps = set(technical_columns(side.entity.table, side.entity.ingestion)) - set(HISTORY)
-    stamps -= {RESCUED} if other.entity else set()
-    return frame.selectExpr(*(quote_name(name) for name in frame.columns if name not in stamps))
+    dropped = set(technical_columns(side.entity.table, side.entity.ingestion)) - set(HISTORY)
+    if other.entity:
+        dropped.discard(RESCUED)
+    return frame.selectExpr(*(quote_name(name) for name in frame.columns if name not in dropped))

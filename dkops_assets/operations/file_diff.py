@@ -1,4 +1,7 @@
-"""Compares a consumer's published files with those that its exports would write now."""
+"""Compares a consumer's published files with those that its exports would write now.
+
+`dkops diff` calls this when it is given a consumer. The new files are written to scratch space.
+"""
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
@@ -12,24 +15,35 @@ from dkops_assets.state.environments import portable
 from dkops_assets.state.published_files import as_it_is, load_published
 from dkops_assets.tables.staging import scratch
 
-_SAMPLED_FILES = 20
+_MAX_SAMPLED_FILES = 20
 
 
 def diff_files(
     engine: Engine, consumer: Consumer, upstream: bool, new_first: bool = False
 ) -> list[FileDifference]:
-    project, storage = engine.project, engine.storage
-    if mistakes := project.errors_of(consumer):
+    """Return, for each file of a consumer, whether exporting now would add, change or remove it.
+
+    Args:
+        upstream: First rebuild the outdated tables upstream of the consumer, in scratch space.
+        new_first: Report the way from the new files to the published ones, not the reverse.
+
+    Raises:
+        ContractError: The consumer's contract has mistakes, or no exports.
+        StateError: A table that it exports has not been written.
+    """
+    project = engine.project
+    mistakes = project.errors_of(consumer)
+    if mistakes:
         raise ContractError(mistakes)
     if not consumer.exports:
-        raise ContractError(
-            f'{consumer.name} has no files to compare. Add "exports" to {project.label(consumer.file)}.'
-        )
-    has_masks = project.graph.touches_masks(
-        consumer
-    )  # an old file may hold a column that is masked now
+        file = project.label(consumer.file)
+        raise ContractError(f'{consumer.name} has no files to compare. Add "exports" to {file}.')
+    has_masks = project.graph.touches_masks(consumer)
+    # A published file may hold a column that has been masked since, so none of its rows is shown.
+    sample_limit = 0 if has_masks else _MAX_SAMPLED_FILES
     with engine.errors(has_masks), scratch(engine) as staging, staging.on_this_disk() as local:
-        staging = with_rebuilt(staging, [consumer]) if upstream else staging
+        if upstream:
+            staging = with_rebuilt(staging, [consumer])
         rendered: list[RenderedFile] = []
         for export, pinned in pinned_exports(staging.engine, consumer).items():
             if not pinned:
@@ -38,27 +52,46 @@ def diff_files(
                 )
             rendered += render(consumer, export, pinned.frame(), staging, local)
         require_distinct(file.path for file in rendered)
-        new, recorded = (
-            {file.path: file for file in rendered},
-            load_published(engine, consumer).files,
-        )
-        differences, room = [], 0 if has_masks else _SAMPLED_FILES
-        for path in sorted({*new, *recorded}):
-            old, file, samples = as_it_is(storage, path, recorded.get(path)), new.get(path), []
-            if old and file:
-                status: Status = "identical" if old.digest == file.digest else "changed"
-            elif old or file:
-                status = "added" if bool(old) == new_first else "removed"
-            else:
-                continue
-            if file and status == "changed" and (room := room - 1) >= 0:
-                with storage.open(path) as before, file.local.open("rb") as after:
-                    samples = (
-                        sample_rows(after, before) if new_first else sample_rows(before, after)
-                    )
-            differences.append(
-                FileDifference(
-                    engine.settings.redact(portable(engine.settings, path)), status, samples
-                )
-            )
-        return differences
+        return _compare_with_published(engine, consumer, rendered, sample_limit, new_first)
+
+
+def _compare_with_published(
+    engine: Engine,
+    consumer: Consumer,
+    rendered: list[RenderedFile],
+    sample_limit: int,
+    new_first: bool,
+) -> list[FileDifference]:
+    """Compare newly rendered files with the consumer's published ones, in order of path.
+
+    Args:
+        sample_limit: For how many of the changed files to include some differing rows.
+        new_first: Report the way from the new files to the published ones, not the reverse.
+    """
+    new_files = {file.path: file for file in rendered}
+    recorded_files = load_published(engine, consumer).files
+    differences = []
+    sampled_count = 0
+    for path in sorted({*new_files, *recorded_files}):
+        old = as_it_is(engine.storage, path, recorded_files.get(path))
+        new = new_files.get(path)
+        status: Status
+        if old and new:
+            status = "identical" if old.digest == new.digest else "changed"
+        elif old:
+            status = "added" if new_first else "removed"
+        elif new:
+            status = "removed" if new_first else "added"
+        else:
+            continue
+        samples = []
+        if new and status == "changed" and sampled_count < sample_limit:
+            sampled_count += 1
+            with engine.storage.open(path) as old_stream, new.local.open("rb") as new_stream:
+                if new_first:
+                    samples = sample_rows(new_stream, old_stream)
+                else:
+                    samples = sample_rows(old_stream, new_stream)
+        shown_path = engine.settings.redact(portable(engine.settings, path))
+        differences.append(FileDifference(shown_path, status, samples))
+    return differences

@@ -1,4 +1,7 @@
-"""OPTIMIZE and VACUUM."""
+"""Compacts a table's files (OPTIMIZE) and deletes its expired ones (VACUUM).
+
+`dkops maintain` and Dagster's maintenance job call `maintain`. A purge shares the other functions.
+"""
 
 from dkops_assets.bronze.streams.planner import inboxes
 from dkops_assets.engine.session import Engine
@@ -12,50 +15,62 @@ from dkops_assets.tables.upkeep.maintenance import optimize, vacuum
 
 
 def maintain(engine: Engine, entity: Entity) -> str:
-    """Silver and Gold need no old file to catch up. A stream does, so VACUUM waits for those that lag."""
+    """Compact and vacuum an entity's table, quarantine and inboxes, under the table's lock.
+
+    Silver and Gold flows need no old file to catch up. A stream does, so the table is not
+    vacuumed while a stream has yet to read all of it.
+
+    Returns:
+        A line for the user that says what was done.
+    """
     with (
         engine.errors_of(entity),
         door(engine, entity, only_removes=True),
         locked(engine.settings, str(entity.key)),
     ):
         shut_out_earlier_writers(engine)
-        if not (table := open_table(engine, entity.place)):
+        table = open_table(engine, entity.place)
+        if not table:
             return f"{entity.name}: no table yet."
-        compacted = optimize(table)
-        lagging = [reader.name for reader in lagging_streams(table)]
-        lagging += [
-            f"the streams of {domain}, whose contracts cannot be loaded"
-            for domain in engine.project.unloadable
-        ]
+        compacted_count = optimize(table)
+        lagging = [reader.name for reader in find_lagging_streams(table)]
+        for domain in engine.project.unloadable:
+            lagging.append(f"the streams of {domain}, whose contracts cannot be loaded")
         if not lagging:
             vacuum(table)
-        for private in private_tables(engine, entity):
-            optimize(private)
-            vacuum(private)
-    vacuumed = (
-        f"VACUUM waits for {', '.join(lagging)}, which has not read it all"
-        if lagging
-        else "vacuumed"
-    )
-    return f"{entity.name}: {compacted:,} files compacted; {vacuumed}."
+        for side_table in open_side_tables(engine, entity):
+            optimize(side_table)
+            vacuum(side_table)
+    compaction = f"{entity.name}: {compacted_count:,} files compacted"
+    if lagging:
+        return f"{compaction}; VACUUM waits for {', '.join(lagging)}, which has not read it all."
+    return f"{compaction}; vacuumed."
 
 
-def private_tables(engine: Engine, entity: Entity) -> list[Snapshot]:
-    """Its quarantine and inboxes."""
+def open_side_tables(engine: Engine, entity: Entity) -> list[Snapshot]:
+    """Return the Delta tables kept beside an entity's own: its quarantine and streams' inboxes."""
+    tables = []
     quarantine = open_table(engine, entity.quarantine)
-    return [*filter(None, [quarantine]), *inboxes(engine, entity, stored_ledger(engine, entity))]
+    if quarantine:
+        tables.append(quarantine)
+    tables.extend(inboxes(engine, entity, stored_ledger(engine, entity)))
+    return tables
 
 
-def lagging_streams(table: Snapshot) -> list[Entity]:
-    def streams_it(reader: Entity) -> bool:
-        ingest, location = reader.kind.ingest, table.place.location
-        return (
-            ingest is not None
-            and ingest.contract.is_streaming
-            and ingest.path == location is not None
-        )
+def find_lagging_streams(table: Snapshot) -> list[Entity]:
+    """Return the Bronze entities that have begun to stream a table, and are not at its end."""
+    lagging = []
+    for reader in table.engine.project.graph.known.values():
+        if not _is_streaming_from(reader, table):
+            continue
+        read_position = stored_ledger(table.engine, reader).stream.at
+        if read_position not in (None, table.position):
+            lagging.append(reader)
+    return lagging
 
-    readers = filter(streams_it, table.engine.project.graph.known.values())
-    return [
-        r for r in readers if stored_ledger(table.engine, r).stream.at not in (None, table.position)
-    ]
+
+def _is_streaming_from(reader: Entity, table: Snapshot) -> bool:
+    ingest = reader.kind.ingest
+    if ingest is None or not ingest.contract.is_streaming:
+        return False
+    return table.place.location is not None and ingest.path == table.place.location

@@ -1,4 +1,8 @@
-"""What stands between an entity's contract and its stored table."""
+"""Shows and performs the steps that make a stored table follow its contract.
+
+`dkops plan` prints the steps, such as adding a column. `dkops apply` performs them without loading
+any rows. A run performs the same steps before it writes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +11,7 @@ from dkops_assets.bronze.planner import forecast_edits
 from dkops_assets.bronze.streams.planner import cloud_files_options
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.model import Entity
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import RESCUED, column_names
 from dkops_assets.runner.flow_run import FlowRun, read_only_view
 from dkops_assets.runner.gate import execute
@@ -20,160 +24,203 @@ from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.quarantine import quarantine_steps
 from dkops_assets.tables.reader import existing_table
-from dkops_assets.tables.schema.layout import layout_of
+from dkops_assets.tables.schema.layout import Layout, layout_of
 from dkops_assets.tables.schema.migration import pending_steps
 from dkops_assets.tables.schema.steps import Step
-from dkops_assets.tables.snapshot import open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.staging import private_folder
 from dkops_assets.validation.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class TablePlan:
+    """What the next run does to a table for its contract's sake.
+
+    Attributes:
+        steps: The changes to the table's place, columns and properties.
+        rebuild: The rebuild of a Silver or Gold table that is due, if one is.
+        warnings: What an edit of the contract means for the rows that Bronze already has.
+        needs_rebuild: The steps would lose stored values, so only the rebuild performs them.
+    """
+
     steps: list[Step] = field(default_factory=list)
     rebuild: Rebuild | None = None
-    warnings: list[str] = field(
-        default_factory=list
-    )  # what an edit means for the rows that Bronze already has
-    needs_rebuild: bool = (
-        False  # the steps would lose stored values, so only the rebuild performs them
-    )
+    warnings: list[str] = field(default_factory=list)
+    needs_rebuild: bool = False
 
     @property
     def can_be_applied(self) -> bool:
-        """False if there is no step, if one is refused, or if only a rebuild can perform them."""
-        return (
-            bool(self.steps)
-            and not self.needs_rebuild
-            and not any(step.refusal for step in self.steps)
-        )
+        """Whether there are steps, and `dkops apply` can perform all of them."""
+        if not self.steps or self.needs_rebuild:
+            return False
+        return not any(step.refusal for step in self.steps)
 
 
 def plan(
     engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[str] = ()
 ) -> TablePlan:
-    """Return what the next run does to the table for its contract's sake. With `as_new`, no stored table is read."""
+    """Return what the next run does to an entity's table for its contract's sake.
+
+    Args:
+        as_new: Plan the table's creation, without reading what is stored.
+        drops: The stored columns that the user allows to be dropped.
+
+    Raises:
+        OwnershipError: The table belongs to another environment.
+    """
     layout = layout_of(engine.project.graph, entity).dropping(drops)
     with engine.errors():
         if as_new:
             return TablePlan(pending_steps(engine, layout, None))
         require_ownership(engine, entity)
         table = open_table(engine, entity.place)
+        if entity.external and not table:
+            return TablePlan()
+        steps = _list_steps(engine, entity, layout, table)
         if entity.external:
-            return TablePlan(
-                [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
-                if table
-                else []
-            )
-        if move := find_move(engine, entity, load_state(engine, entity.key), table):
-            steps = [
-                Step(str(move)),
-                *pending_steps(engine, layout, open_table(engine, move.place)),
-            ]
-        else:
-            steps = [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
+            return TablePlan(steps)
         if entity.kind.ingest:
-            return TablePlan(steps, warnings=_bronze_warnings(engine, entity))
-        rebuild = pending_rebuild(read_only_view(engine, entity)[0], steps)
+            return TablePlan(steps, warnings=_list_bronze_warnings(engine, entity))
+        view, _ = read_only_view(engine, entity)
+        rebuild = pending_rebuild(view, steps)
         if rebuild and any(step.refusal for step in steps):
             return TablePlan(steps_of_rebuild(steps), rebuild, needs_rebuild=True)
         return TablePlan(steps, rebuild)
 
 
-def _bronze_warnings(engine: Engine, entity: Entity) -> list[str]:
+def _list_steps(
+    engine: Engine, entity: Entity, layout: Layout, table: Snapshot | None
+) -> list[Step]:
+    """Return the steps that give a table its layout. If its data lies elsewhere, a move is first.
+
+    Args:
+        table: The table at the place that the contract names, if there is one.
+    """
+    if not entity.external:
+        move = find_move(engine, entity, load_state(engine, entity.key), table)
+        if move:
+            old_table = open_table(engine, move.place)
+            return [Step(str(move)), *pending_steps(engine, layout, old_table)]
+    return [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
+
+
+def _list_bronze_warnings(engine: Engine, entity: Entity) -> list[str]:
+    """Return what the edits of a Bronze contract mean for the rows that are already loaded."""
     try:
         view, _ = read_only_view(engine, entity)
-    except (
-        Disagreement
-    ) as error:  # the steps can still be shown, and the full refresh that mends this performs them
+    except Disagreement as error:
+        # The table and its state disagree. The steps are still worth showing, because the full
+        # refresh that mends this performs them.
         return [str(error)]
     return [f"{entity.name}: {note}" for note in forecast_edits(view)]
 
 
 def apply(engine: Engine, entity: Entity, drops: Sequence[str] = ()) -> Outcome:
-    """A run starts by moving and migrating its table, so this is one that writes no rows."""
+    """Perform the steps of an entity's plan.
+
+    Every run starts by moving and migrating its table, so this is a run that writes no rows.
+
+    Args:
+        drops: The stored columns that the user allows to be dropped.
+    """
     options = RunOptions.of_today()
-    run = (
-        TableRun(engine, entity, options)
-        if entity.external
-        else FlowRun(engine, entity, options, rebuilds=False)
-    )
+    if entity.external:
+        run = TableRun(engine, entity, options)
+    else:
+        run = FlowRun(engine, entity, options, rebuilds=False)
     run.allow_dropping(drops)
     return execute(run, run.ensure_table)
 
 
 def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> list[str]:
-    """What dropping these stored columns leaves to be done. Raises if one cannot be dropped."""
+    """Check that stored columns can be dropped, and return warnings of where their values remain.
+
+    Raises:
+        ContractError: The contract still has one of the columns, or the table does not.
+    """
     with engine.errors():
-        stored = (
-            existing_table(engine, entity)
-            if entity.external
-            else read_only_view(engine, entity)[0].table
-        )
+        stored: Snapshot | None
+        if entity.external:
+            stored = existing_table(engine, entity)
+        else:
+            view, _ = read_only_view(engine, entity)
+            stored = view.table
     for name in columns:
-        kept = (
-            *column_names(entity),
-            *(column.renamed_from or "" for column in entity.table.columns),
-        )
-        if name.lower() in map(str.lower, kept):
-            file = engine.project.label(entity.table_file)
-            raise ContractError(
-                f'{entity.name} still has "{name}" by its contract. Remove it from {file} first.'
-            )
-        if not stored or not stored.column(name):
-            hint = did_you_mean(name, stored.types if stored else ())
-            raise ContractError(
-                f'{entity.name} stores no column "{name}", so nothing was dropped.{hint}'
-            )
+        _require_droppable(engine, entity, stored, name)
     warnings = [
-        "Old files keep the values until `dkops maintain --purge`. Quarantined and rescued records keep theirs."
+        "Old files keep the values until `dkops maintain --purge`. "
+        "Quarantined and rescued records keep theirs."
     ]
     if entity.kind.ingest:
-        fate = (
-            "added to the table again"
-            if entity.table.flag("merge_schema")
-            else f"rescued, and kept in {RESCUED}"
-        )
+        if entity.table.flag("merge_schema"):
+            fate = "added to the table again"
+        else:
+            fate = f"rescued, and kept in {RESCUED}"
         warnings.append(
-            f"Later deliveries of {', '.join(columns)} would be {fate}. Have the sender leave it out."
+            f"Later deliveries of {', '.join(columns)} would be {fate}. "
+            "Have the sender leave it out."
         )
     return warnings
 
 
+def _require_droppable(engine: Engine, entity: Entity, stored: Snapshot | None, name: str) -> None:
+    """Raise ContractError unless a column is stored, and its contract no longer mentions it."""
+    former_names = [column.renamed_from or "" for column in entity.table.columns]
+    mentioned_names = [*column_names(entity), *former_names]
+    if name.lower() in map(str.lower, mentioned_names):
+        file = engine.project.label(entity.table_file)
+        raise ContractError(
+            f'{entity.name} still has "{name}" by its contract. Remove it from {file} first.'
+        )
+    if not stored or not stored.column(name):
+        hint = did_you_mean(name, stored.types if stored else ())
+        raise ContractError(
+            f'{entity.name} stores no column "{name}", so nothing was dropped.{hint}'
+        )
+
+
 def auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
+    """Return the options that Databricks' Auto Loader would get, to show. Empty if it is unused."""
     ingest = entity.kind.ingest
     if not ingest or not ingest.uses_cloud_files(engine.settings):
         return {}
-    return cloud_files_options(
-        ingest.contract.source, f"{private_folder(engine, entity.key)}/stream/..."
-    )
+    stream_folder = f"{private_folder(engine, entity.key)}/stream/..."
+    return cloud_files_options(ingest.contract.source, stream_folder)
 
 
 def unclaimed_tables(engine: Engine) -> list[str]:
-    """Warnings about data that this project wrote, and that no flow of it writes or would take over."""
-    graph = engine.project.graph
+    """Return a warning for each table of this project that no flow writes or would take over."""
+    domains = engine.project.graph.domains
     with engine.errors():
-        if not (
-            states := {
-                k: s
-                for k, s in left_behind(engine).items()
-                if s.project == project_address(engine) or k.domain in graph.domains
-            }
-        ):
+        states = {}
+        for key, state in left_behind(engine).items():
+            if state.project == project_address(engine) or key.domain in domains:
+                states[key] = state
+        if not states:
             return []
-        new = [
-            e for e in graph.entities.values() if not e.external and not load_state(engine, e.key)
-        ]
-        moves = (
-            find_move(engine, entity, None, open_table(engine, entity.place)) for entity in new
-        )
-        claimed = {move.key for move in moves if move}
-        places = {
-            key: stored_place(engine, state) for key, state in states.items() if key not in claimed
-        }
-        return [
-            f"{key} has data at {place}, but no enabled flow writes it. If it was renamed, change the flow's name and "
-            "the table's one at a time, and its data follows. If it is not wanted, delete it."
-            for key, place in places.items()
-            if not place.location or open_table(engine, place)
-        ]
+        renamed_keys = _find_former_keys(engine)
+        warnings = []
+        for key, state in states.items():
+            if key in renamed_keys:
+                continue
+            place = stored_place(engine, state)
+            # A table that only a catalog knows is taken to exist, since asking would need Spark.
+            if not place.location or open_table(engine, place):
+                warnings.append(
+                    f"{key} has data at {place}, but no enabled flow writes it. If it was "
+                    "renamed, change the flow's name and the table's one at a time, and its data "
+                    "follows. If it is not wanted, delete it."
+                )
+        return warnings
+
+
+def _find_former_keys(engine: Engine) -> set[Key]:
+    """Return the old keys of renamed entities, whose data the next run takes over."""
+    former_keys = set()
+    for entity in engine.project.graph.entities.values():
+        if entity.external or load_state(engine, entity.key):
+            continue
+        move = find_move(engine, entity, None, open_table(engine, entity.place))
+        if move:
+            former_keys.add(move.key)
+    return former_keys

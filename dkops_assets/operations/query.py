@@ -1,4 +1,4 @@
-"""Answers one read-only query over entities."""
+"""Answers one read-only SQL query over the project's entities, for `dkops sql`."""
 
 from __future__ import annotations
 
@@ -23,40 +23,62 @@ if TYPE_CHECKING:
 
 @contextmanager
 def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[DataFrame]:
-    """The query never sees a masked value, so it can neither show one nor filter by one."""
-    query, tables = parse_question(engine.project.graph, text)
-    hidden = {
-        name for entity in tables.values() for name in hidden_columns(engine.project.graph, entity)
-    }
-    if named := sorted(hidden & {name.name.lower() for name in query.all_of(exp.Identifier)}):
+    """Give the result of a query as a frame, which can be read until the block ends.
+
+    Masked columns are replaced before the query sees them, so it can neither show a masked value
+    nor filter by one.
+
+    Args:
+        text: The SQL, which names entities as its tables.
+        note: Is called with a warning if the query names a masked column.
+
+    Raises:
+        StateError: An entity that the query reads has no table yet.
+    """
+    graph = engine.project.graph
+    query, tables = parse_question(graph, text)
+    masked_names: set[str] = set()
+    for entity in tables.values():
+        masked_names.update(hidden_columns(graph, entity))
+    used_names = {identifier.name.lower() for identifier in query.all_of(exp.Identifier)}
+    used_masked_names = sorted(masked_names & used_names)
+    if used_masked_names:
         note(
-            f"Warning: the query sees {', '.join(named)} as '***', also where it counts, joins or filters."
+            f"Warning: the query sees {', '.join(used_masked_names)} as '***', "
+            "also where it counts, joins or filters."
         )
     with engine.errors():
         entities = {entity.key: entity for entity in tables.values()}
-        frames = {key: _visible(engine, entity) for key, entity in entities.items()}
-        with query_frame(
-            engine.spark, query, {read: entity.key for read, entity in tables.items()}, frames
-        ) as frame:
-            yield frame.toDF(*_distinct(frame.columns))
+        frames = {key: _read_with_masks(engine, entity) for key, entity in entities.items()}
+        keys = {table_name: entity.key for table_name, entity in tables.items()}
+        with query_frame(engine.spark, query, keys, frames) as frame:
+            yield frame.toDF(*_number_repeated_names(frame.columns))
 
 
-def _visible(engine: Engine, entity: Entity) -> DataFrame:
-    if not (pinned := pin(engine, engine.project.reference_to(entity))):
+def _read_with_masks(engine: Engine, entity: Entity) -> DataFrame:
+    """Return an entity's rows, with '***' in every masked column."""
+    pinned = pin(engine, engine.project.reference_to(entity))
+    if not pinned:
         raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
-    frame, hidden = pinned.frame(), hidden_columns(engine.project.graph, entity)
-    shown = {
-        quote_name(name): "'***'" if name.lower() in hidden else quote_name(name)
-        for name in frame.columns
-    }
-    return frame.selectExpr(*(f"{value} AS {name}" for name, value in shown.items()))
+    frame = pinned.frame()
+    masked_names = hidden_columns(engine.project.graph, entity)
+    values = {}
+    for name in frame.columns:
+        column = quote_name(name)
+        values[column] = "'***'" if name.lower() in masked_names else column
+    return frame.selectExpr(*(f"{value} AS {column}" for column, value in values.items()))
 
 
-def _distinct(names: list[str]) -> list[str]:
-    """`a.id, b.id` gives `id` and `id_2`."""
-    taken: dict[str, str] = {}
+def _number_repeated_names(names: list[str]) -> list[str]:
+    """Make column names unique, ignoring case: `id, id` becomes `id, id_2`."""
+    unique_names = []
+    taken = set()
     for name in names:
-        candidates = (name, *(f"{name}_{number}" for number in range(2, len(names) + 2)))
-        free = next(candidate for candidate in candidates if candidate.lower() not in taken)
-        taken[free.lower()] = free
-    return list(taken.values())
+        candidate = name
+        number = 2
+        while candidate.lower() in taken:
+            candidate = f"{name}_{number}"
+            number += 1
+        taken.add(candidate.lower())
+        unique_names.append(candidate)
+    return unique_names

@@ -1,4 +1,9 @@
-"""What today's contracts would give, built in scratch space. No table and no state is touched."""
+"""Computes the rows that today's contracts would give, without changing any table or state.
+
+`dkops diff` uses this for a side named `entity@new`, an erasure to learn which keys a flow gives,
+and `dkops_assets.testing` to run a flow on sample rows. Results are kept in a `Staging`: a scratch
+folder, together with the engine through which tables are found.
+"""
 
 from __future__ import annotations
 
@@ -38,126 +43,173 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Staging:
-    """Its engine finds the Silver and Gold above these readers as a rebuild would leave them."""
-    engine, graph = staging.engine, staging.engine.project.graph
-    above, changed = (
-        graph.ancestry(key for reader in readers for key in reader.upstream),
-        set[Key](),
-    )
-    for reader in (*readers, *map(graph.entities.__getitem__, above)):
-        if misnamed := next((source for source in reader.inputs if source.lies_in), None):
-            raise ContractError(
-                f"{reader.name} reads {misnamed.origin} by its path, which --upstream cannot follow. Name it."
-            )
-    for key, entity in graph.entities.items():
-        if key not in above or entity.external or entity.kind.ingest:
-            continue
-        if changed.intersection(entity.upstream) or _is_outdated(engine, entity):
-            changed.add(key)
-            rows = _with_kept(engine, entity, rebuilt(entity, staging))
-            stamps = (
-                name
-                for name in technical_columns(entity.table, entity.ingestion)
-                if name not in rows.columns
-            )
-            staging = with_rows(
-                staging, entity, rows.selectExpr("*", *(f"now() AS {name}" for name in stamps))
-            )
-    return staging
-
-
-def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
-    """Its engine finds these rows as the entity's table, with no state beside it."""
-    engine, place, write = (
-        staging.engine,
-        Place(staging.new_folder()),
-        Write(rows, size=rows.count()),
-    )
-    table, _ = apply_contract_metadata(
-        engine, Layout(place, TableKeys(), (), (), {}, {}).holding(write), None, entity.name
-    )
-    assert table
-    store_to_write(table, write).write(table, write, None)
-    copy = replace(
-        engine.project.reference_to(entity),
-        place=place,
-        state_folder=None,
-        is_read_only=True,
-    )
-    return Staging(Engine(engine.project.redirect(copy), engine.spark), staging.folder)
-
-
-def _with_kept(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
-    """A run leaves an upsert the keys that its flow no longer gives."""
-    keys = (
-        entity.output.merge_keys if entity.output and entity.output.delete_missing is False else ()
-    )
-    if not (keys and (stored := open_table(engine, entity.place))):
-        return rows
-    return rows.union(
-        with_all_columns(join_on(stored.frame(), rows, keys, "left_anti"), types_of(rows))
-    )
-
-
-def _is_outdated(engine: Engine, entity: Entity) -> bool:
-    view, kind = read_only_view(engine, entity)[0], planner_of(entity)
-    if not view.table or not view.cursor:
-        return True
-    return bool(kind.waiting(view).names or (kind.staleness and kind.staleness(view)))
-
-
 def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
-    """What the current contract and code give from the inputs as they are stored. Touches no table and no state."""
-    engine, ingest, contract = staging.engine, entity.kind.ingest, entity.kind.promotion
-    if mistakes := engine.project.errors_of(entity):
+    """Return the rows that an entity's present contract and code give from its stored inputs.
+
+        with scratch(engine) as staging:
+            count = rebuilt(entity, staging).count()
+
+    Args:
+        staging: The scratch space that holds the rows. They can be read until it is closed.
+
+    Raises:
+        ContractError: The contract has mistakes, or the entity has no flow that can be run here.
+        StateError: An input has no table yet.
+    """
+    engine = staging.engine
+    mistakes = engine.project.errors_of(entity)
+    if mistakes:
         raise ContractError(mistakes)
-    if (
-        entity.producer is None
-        or entity.paused
-        or (ingest and ingest.is_read_by_spark(engine.settings))
-    ):
+    ingest = entity.kind.ingest
+    has_no_flow = entity.producer is None or entity.paused
+    if has_no_flow or (ingest and ingest.is_read_by_spark(engine.settings)):
         raise ContractError(
             f"{entity.name}@new cannot be computed: it is produced elsewhere, or from a stream."
         )
+    # A view with no table and no cursor makes every flow start from nothing.
     view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), staging.new_folder())
     if ingest:
-        return _rehearsed(view, ingest, staging)
-    if contract:
-        read = open_inputs(view)
-        if isinstance(read, Inputs):
-            promotion = Promotion(
-                view, contract, [Changes(source) for source in read.sources], read.parents
-            )
-            with promotion.naming_failures():
-                return staging.keep(promotion.preview())
-    elif not isinstance(inputs := view.pin_inputs(entity.dependencies), Remarks):
-        with flow_frame(
-            engine.spark,
-            entity,
-            {source.key: inputs[source.key].frame() for source in entity.inputs},
-        ) as frame:
-            rows = screen_frame(entity, frame, Replace(), None, staging, pinned=inputs).write.rows
-        assert rows is not None
-        return frame_of(rows)
-    raise StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
+        return _compute_first_load(view, ingest, staging)
+    if entity.kind.promotion:
+        return _compute_promotion(view, staging)
+    return _compute_flow_result(view, staging)
 
 
-def _rehearsed(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> DataFrame:
-    """The rows of every batch that a first load would write."""
-    batches = [
-        empty_frame(view.engine.spark, {column.name: column.type for column in view.layout.shaped})
-    ]
-    plan = load_files(view, ingest)
+def _compute_first_load(view: TableView[Ledger], ingest: Ingest, staging: Staging) -> DataFrame:
+    """Return the rows of all the batches that a Bronze table's first load would write."""
+    column_types = {column.name: column.type for column in view.layout.shaped}
+    batches = [empty_frame(view.engine.spark, column_types)]
+    # The planner yields each write, and expects to be sent the view as it is after that write.
+    planner = load_files(view, ingest)
     with suppress(StopIteration):
-        planned = next(plan)
+        planned = next(planner)
         while True:
-            if isinstance(planned, Remarks):
-                planned = plan.send(view)
-                continue
-            if planned.write and planned.write.rows is not None:
-                batches.append(staging.keep(frame_of(planned.write.rows)))
-            assert isinstance(planned.cursor, Ledger)
-            view = replace(view, _cursor=planned.cursor)
-            planned = plan.send(view)
+            if not isinstance(planned, Remarks):
+                if planned.write and planned.write.rows is not None:
+                    batches.append(staging.keep(frame_of(planned.write.rows)))
+                assert isinstance(planned.cursor, Ledger)
+                view = replace(view, _cursor=planned.cursor)
+            planned = planner.send(view)
     return union_of(batches, fills_missing=True)
+
+
+def _compute_promotion(view: TableView[Any], staging: Staging) -> DataFrame:
+    """Return the rows that a Silver promotion gives from the whole of its sources."""
+    contract = view.entity.kind.promotion
+    assert contract
+    inputs = open_inputs(view)
+    if not isinstance(inputs, Inputs):
+        raise _build_missing_input_error(view.entity)
+    changes = [Changes(source) for source in inputs.sources]
+    promotion = Promotion(view, contract, changes, inputs.parents)
+    with promotion.naming_failures():
+        return staging.keep(promotion.preview())
+
+
+def _compute_flow_result(view: TableView[Any], staging: Staging) -> DataFrame:
+    """Return the rows of a SQL or Python flow that pass its table's checks."""
+    entity = view.entity
+    inputs = view.pin_inputs(entity.dependencies)
+    if isinstance(inputs, Remarks):
+        raise _build_missing_input_error(entity)
+    spark = view.engine.spark
+    input_frames = {source.key: inputs[source.key].frame() for source in entity.inputs}
+    with flow_frame(spark, entity, input_frames) as frame:
+        screened = screen_frame(entity, frame, Replace(), None, staging, pinned=inputs)
+    assert screened.write.rows is not None
+    return frame_of(screened.write.rows)
+
+
+def _build_missing_input_error(entity: Entity) -> StateError:
+    return StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
+
+
+def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Staging:
+    """Rebuild the outdated Silver and Gold tables upstream of some readers, in scratch space.
+
+    This is what `dkops diff --upstream` adds. Bronze and external tables are read as stored.
+
+    Returns:
+        A staging whose engine finds the rebuilt copies in place of the stored tables.
+
+    Raises:
+        ContractError: A flow reads one of the project's tables by path, so would miss its copy.
+    """
+    engine = staging.engine
+    graph = engine.project.graph
+    direct_inputs: list[Key] = []
+    for reader in readers:
+        direct_inputs.extend(reader.upstream)
+    upstream = graph.ancestry(direct_inputs)
+    for reader in [*readers, *(graph.entities[key] for key in upstream)]:
+        _require_inputs_by_name(reader)
+
+    replaced: set[Key] = set()
+    for key, entity in graph.entities.items():  # these come upstream first
+        if key not in upstream or entity.external or entity.kind.ingest:
+            continue
+        if replaced.intersection(entity.upstream) or _is_outdated(engine, entity):
+            replaced.add(key)
+            rows = _add_kept_rows(engine, entity, rebuilt(entity, staging))
+            staging = with_rows(staging, entity, _add_load_times(entity, rows))
+    return staging
+
+
+def _require_inputs_by_name(reader: Entity | Consumer) -> None:
+    """Raise ContractError if a reader names an input by a path inside one of our own tables."""
+    for source in reader.inputs:
+        if source.lies_in:
+            raise ContractError(
+                f"{reader.name} reads {source.origin} by its path, which --upstream cannot "
+                "follow. Name it."
+            )
+
+
+def _is_outdated(engine: Engine, entity: Entity) -> bool:
+    """Tell whether an entity's table is missing, behind its inputs, or keeps stale rows."""
+    view, _ = read_only_view(engine, entity)
+    planner = planner_of(entity)
+    if not view.table or not view.cursor:
+        return True
+    if planner.waiting(view).names:
+        return True
+    return bool(planner.staleness and planner.staleness(view))
+
+
+def _add_kept_rows(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame:
+    """Add the stored rows that an upsert keeps although its flow no longer gives their keys."""
+    output = entity.output
+    if not output or not output.keeps_missing_rows or not output.keys_of_kept_rows:
+        return rows
+    stored = open_table(engine, entity.place)
+    if not stored:
+        return rows
+    kept_rows = join_on(stored.frame(), rows, output.keys_of_kept_rows, "left_anti")
+    return rows.union(with_all_columns(kept_rows, types_of(rows)))
+
+
+def _add_load_times(entity: Entity, rows: DataFrame) -> DataFrame:
+    """Add the technical columns that only a real write fills, with the present time."""
+    names = technical_columns(entity.table, entity.ingestion)
+    missing = [f"now() AS {name}" for name in names if name not in rows.columns]
+    return rows.selectExpr("*", *missing)
+
+
+def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
+    """Write rows to a table in scratch space, to stand in for an entity's table.
+
+    Returns:
+        A staging whose engine finds that copy, with no state, whenever a flow reads the entity.
+    """
+    engine = staging.engine
+    place = Place(staging.new_folder())
+    write = Write(rows, size=rows.count())
+    layout = Layout(place, TableKeys(), (), (), {}, {}).holding(write)
+    table, _ = apply_contract_metadata(engine, layout, None, entity.name)
+    assert table
+    store_to_write(table, write).write(table, write, None)
+
+    reference = engine.project.reference_to(entity)
+    copy = replace(reference, place=place, state_folder=None, is_read_only=True)
+    redirected_engine = Engine(engine.project.redirect(copy), engine.spark)
+    return Staging(redirected_engine, staging.folder)

@@ -1,4 +1,4 @@
-"""Cheap signs that something changed, for sensors."""
+"""Computes *tokens*: short texts that change when data does. Dagster's sensors compare them."""
 
 from xxhash import xxh3_128_intdigest
 
@@ -6,12 +6,20 @@ from dkops_assets.bronze.landing.listing import walk_landing
 from dkops_assets.bronze.streams.planner import position_of
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
+from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity
 from dkops_assets.tables.inputs import pin
 
 
 def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
-    """Changes when what a Bronze flow of ours reads does; for any other entity, when its own data does."""
+    """Return a token of the feed of a Bronze table of ours, or of any other entity's own table.
+
+    Args:
+        settle_seconds: Files changed more recently than this are left out, as still arriving.
+
+    Returns:
+        The token, or None if there is no data yet.
+    """
     ingest = entity.kind.ingest
     with engine.errors():
         if entity.external or not ingest:
@@ -20,10 +28,16 @@ def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str |
         if ingest.contract.source.format in ("kafka", "delta"):
             position = position_of(engine, ingest)
             return fingerprint(position) if position else None
-        _, files = walk_landing(
-            engine.storage, str(ingest.path), ingest.contract.source, settle_seconds
-        )
-        # A sum needs neither an order nor the whole listing.
-        stamps = (ascii((file.name, file.size, file.modified, file.mark)) for file in files)
-        total = sum(xxh3_128_intdigest(stamp.encode()) for stamp in stamps)
-        return fingerprint(total) if total else None
+        return _fingerprint_files(engine, ingest, settle_seconds)
+
+
+def _fingerprint_files(engine: Engine, ingest: Ingest, settle_seconds: float) -> str | None:
+    """Return a digest of the names, sizes and times of a feed's files, or None if it has none."""
+    source = ingest.contract.source
+    _, files = walk_landing(engine.storage, str(ingest.path), source, settle_seconds)
+    # A sum of hashes needs neither an order nor the whole listing in memory.
+    total = 0
+    for file in files:
+        stamp = ascii((file.name, file.size, file.modified, file.mark))
+        total += xxh3_128_intdigest(stamp.encode())
+    return fingerprint(total) if total else None

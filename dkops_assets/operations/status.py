@@ -1,4 +1,4 @@
-"""An entity's condition, from its table's log, its ledger and the control table."""
+"""Finds each entity's condition for `dkops status`, from its table, state and last execution."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,15 +13,34 @@ from dkops_assets.runner.flow_run import read_only_view
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.control import last_executions
 from dkops_assets.state.masks import may_show_hidden
+from dkops_assets.state.view import TableView
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import renames, table_steps
 from dkops_assets.tables.snapshot import Snapshot, open_table
 
-_HIDDEN = "Its message is hidden, as it may quote values that were masked or restricted since. Run it again to see the cause."
+_HIDDEN_ERROR = (
+    "Its message is hidden, as it may quote values that were masked or restricted since. "
+    "Run it again to see the cause."
+)
+_MAX_WAITING_NAMES = 20
 
 
 @dataclass
 class Status:
+    """One entity's condition. The fields are the keys of the command's JSON.
+
+    Attributes:
+        rows, version, changed_at: Of the table. None if there is no table yet.
+        quarantined: The number of records in its quarantine.
+        late: Its data last changed longer ago than its `freshness` allows.
+        behind: The next run would change it, because of itself or of a table upstream.
+        stale: It keeps rows that a rebuild would drop, for the `stale_reason`.
+        last_run_at, last_status: Of its last execution in the control table.
+        error: The error of that execution, or the one met while finding this status.
+        waiting_files: The number of files that a Bronze table has yet to load.
+        waiting: The first of those files, or the inputs that are ahead of the table.
+    """
+
     domain: str
     entity: str
     rows: int | None = None
@@ -29,77 +48,105 @@ class Status:
     version: int | None = None
     changed_at: datetime | None = None
     late: bool = False
-    behind: bool = False  # the next run would change it, because of itself or of a table above it
-    stale: bool = False  # it keeps rows that a rebuild would drop
+    behind: bool = False
+    stale: bool = False
     stale_reason: str | None = None
     last_run_at: datetime | None = None
     last_status: str | None = None
-    error: str | None = None  # of the last run, or of finding all this out
+    error: str | None = None
     waiting_files: int = 0
-    waiting: list[str] = field(
-        default_factory=list
-    )  # the first files, or the inputs that are ahead
+    waiting: list[str] = field(default_factory=list)
 
 
 def statuses_of(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
-    """Return the status of each of these entities, which come upstream first."""
-    executions, found = last_executions(engine), dict[Key, Status]()
+    """Return the status of each entity. One that cannot be inspected has the cause as its `error`.
+
+    Args:
+        entities: Upstream first, so that a table which is behind makes its readers behind too.
+    """
+    executions = last_executions(engine)
+    statuses: dict[Key, Status] = {}
     for entity in entities:
-        status = found[entity.key] = _status_of(engine, entity, executions.get(entity.key))
-        behind_above = [key.entity for key in entity.upstream if key in found and found[key].behind]
-        if behind_above and not entity.external:
-            status.behind, status.waiting = (
-                True,
-                status.waiting or list(dict.fromkeys(behind_above)),
-            )
-    return list(found.values())
+        status = _find_status(engine, entity, executions.get(entity.key))
+        statuses[entity.key] = status
+        inputs_behind = [
+            key.entity for key in entity.upstream if key in statuses and statuses[key].behind
+        ]
+        if inputs_behind and not entity.external:
+            status.behind = True
+            if not status.waiting:
+                status.waiting = list(dict.fromkeys(inputs_behind))
+    return list(statuses.values())
 
 
-def _status_of(engine: Engine, entity: Entity, execution: dict[str, Any] | None) -> Status:
+def _find_status(engine: Engine, entity: Entity, execution: dict[str, Any] | None) -> Status:
+    """Return an entity's status by itself, given its last row in the control table."""
     status = Status(*entity.key)
     if execution:
-        status.last_run_at, status.last_status = execution["finished_at"], execution["status"]
-        status.error = execution["notes"] if execution["status"] == "FAILED" else None
+        status.last_run_at = execution["finished_at"]
+        status.last_status = execution["status"]
+        if execution["status"] == "FAILED":
+            status.error = execution["notes"]
     try:
         with engine.errors():
-            until = may_show_hidden(engine, entity) if status.error else None
-            if until and status.last_run_at and status.last_run_at.astimezone(UTC) < until:
-                status.error = _HIDDEN
-            _inspect(engine, entity, status)
+            if status.error and _may_quote_hidden_values(engine, entity, status.last_run_at):
+                status.error = _HIDDEN_ERROR
+            _inspect_table(engine, entity, status)
     except DkopsError as error:
         status.error = str(error)
     redact = engine.settings.redact
-    status.error, status.waiting = (
-        status.error and redact(status.error),
-        list(map(redact, status.waiting[:20])),
-    )
+    if status.error:
+        status.error = redact(status.error)
+    status.waiting = [redact(name) for name in status.waiting[:_MAX_WAITING_NAMES]]
     return status
 
 
-def _inspect(engine: Engine, entity: Entity, status: Status) -> None:
-    view, state = (None, None) if entity.external else read_only_view(engine, entity)
-    table = view.table if view else open_table(engine, entity.place)
-    status.late = bool((fresh := freshness(entity, table, state)) and not fresh.passed)
+def _may_quote_hidden_values(engine: Engine, entity: Entity, failed_at: datetime | None) -> bool:
+    """Tell whether an error was logged before some of the entity's values became hidden."""
+    unsafe_until = may_show_hidden(engine, entity)
+    if not unsafe_until or not failed_at:
+        return False
+    return failed_at.astimezone(UTC) < unsafe_until
+
+
+def _inspect_table(engine: Engine, entity: Entity, status: Status) -> None:
+    """Fill in `status` from the entity's table and state. What is filled before an error stays."""
+    if entity.external:
+        view = None
+        state = None
+        table = open_table(engine, entity.place)
+    else:
+        view, state = read_only_view(engine, entity)
+        table = view.table
+    freshness_result = freshness(entity, table, state)
+    status.late = freshness_result is not None and not freshness_result.passed
     if table:
-        status.rows, status.version = table.row_count, table.version
+        status.rows = table.row_count
+        status.version = table.version
         status.changed_at = datetime.fromtimestamp(changed_at(table, state), UTC)
-    if quarantine := open_table(engine, entity.quarantine):
+    quarantine = open_table(engine, entity.quarantine)
+    if quarantine:
         status.quarantined = quarantine.row_count
-    if not view:
-        return
-    kind = planner_of(entity)
-    if kind.staleness and (reason := kind.staleness(view)):
-        status.stale, status.stale_reason = True, engine.settings.redact(reason)
-    waiting = kind.waiting(view)
-    status.waiting, status.waiting_files = (
-        waiting.names,
-        len(waiting.names) if waiting.are_files else 0,
-    )
-    if table and not status.waiting and _changes_columns(view.layout, table):
+    if view:
+        _inspect_pending_work(view, status)
+
+
+def _inspect_pending_work(view: TableView[Any], status: Status) -> None:
+    """Fill in whether the table is stale or behind, and what waits for its next run."""
+    planner = planner_of(view.entity)
+    stale_reason = planner.staleness(view) if planner.staleness else None
+    if stale_reason:
+        status.stale = True
+        status.stale_reason = view.engine.settings.redact(stale_reason)
+    waiting = planner.waiting(view)
+    status.waiting = waiting.names
+    if waiting.are_files:
+        status.waiting_files = len(waiting.names)
+    if view.table and not status.waiting and _will_change_columns(view.layout, view.table):
         status.waiting = ["its contract"]
-    status.behind = bool(status.waiting) or not table
+    status.behind = bool(status.waiting) or not view.table
 
 
-def _changes_columns(layout: Layout, table: Snapshot) -> bool:
+def _will_change_columns(layout: Layout, table: Snapshot) -> bool:
     """Tell whether the next run renames a stored column, or writes the table again."""
     return bool(renames(layout, table)) or any(step.rewrite for step in table_steps(layout, table))

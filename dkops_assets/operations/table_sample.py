@@ -1,4 +1,4 @@
-"""What a materialization shows of its table: a few rows, and what waits in quarantine."""
+"""Takes the sample of a table that Dagster shows with each materialization."""
 
 from dataclasses import dataclass, replace
 
@@ -9,47 +9,65 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import HISTORY, technical_columns
 from dkops_assets.tables.snapshot import Snapshot, open_table
 
-_ROWS, _COLUMNS, _WIDEST = 5, 30, 100
+_MAX_ROWS = 5
+_MAX_COLUMNS = 30
+_MAX_VALUE_LENGTH = 100
 _LARGE_FILE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
 class Glance:
+    """A sample of a table.
+
+    Attributes:
+        rows: A few rows, with their values as short text. Empty for a private table.
+        quarantined: The number of records in the table's quarantine.
+    """
+
     rows: list[dict[str, str | None]]
     quarantined: int
 
 
 def glance(engine: Engine, entity: Entity) -> Glance:
+    """Return a few rows of an entity's table that are safe to show, and its quarantine's size."""
     with engine.errors(masked=True):
         quarantine = open_table(engine, entity.quarantine)
-        return Glance(_first_rows(engine, entity), quarantine.row_count if quarantine else 0)
+        rows = _read_first_rows(engine, entity)
+        return Glance(rows, quarantine.row_count if quarantine else 0)
 
 
-def _first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
-    table = None if engine.privacy.hidden(entity).everything else open_table(engine, entity.place)
+def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
+    """Return a table's first rows as text, without its hidden and technical columns."""
+    if engine.privacy.hidden(entity).everything:
+        return []
+    table = open_table(engine, entity.place)
     if not table:
         return []
     technical = set(technical_columns(entity.table, entity.ingestion)) - set(HISTORY)
-    names = [
-        name
-        for name in engine.privacy.previewed(entity, table.types)
-        if name.lower() not in technical
-    ][:_COLUMNS]
-    if not names:
+    showable = engine.privacy.previewed(entity, table.types)
+    columns = [quote_name(name) for name in showable if name.lower() not in technical]
+    if not columns:
         return []
     if _is_better_read_by_executors(engine, table):
-        table = replace(table, native=None)
-    return [
-        {
-            name: None if value is None else engine.settings.redact(str(value))[:_WIDEST]
-            for name, value in row.items()
-        }
-        for row in table.first_rows(map(quote_name, names), _ROWS)
-    ]
+        table = replace(table, native=None)  # without its `deltalake` handle, Spark reads it
+    rows = []
+    for row in table.first_rows(columns[:_MAX_COLUMNS], _MAX_ROWS):
+        rows.append({name: _format_value(engine, value) for name, value in row.items()})
+    return rows
+
+
+def _format_value(engine: Engine, value: object) -> str | None:
+    """Return a value as short text with no secret in it. A null stays None."""
+    if value is None:
+        return None
+    return engine.settings.redact(str(value))[:_MAX_VALUE_LENGTH]
 
 
 def _is_better_read_by_executors(engine: Engine, table: Snapshot) -> bool:
-    """Tell whether a cluster is at hand to spare this machine a whole row group, which `deltalake` would fetch."""
+    """Tell whether a table has large files, and a cluster is already at hand to read them.
+
+    For a few rows, `deltalake` would fetch a whole row group to this machine.
+    """
     if not (table.native and engine.started and may_use_executors(engine)):
         return False
     return any(file.size > _LARGE_FILE_BYTES for file in table.files)

@@ -1,6 +1,12 @@
-"""Brings exported files up to date after an erasure, and names those that may still hold the subject."""
+"""Brings exported files up to date after an erasure, and names those that may hold the subject.
+
+`procedure.py` calls this once the tables are done. Each consumer has a *record* (`Published`) for
+each environment. It lists the files, and the versions of the tables that they were made from. The
+*affected* tables are those that hold the subject, and all that are downstream of them.
+"""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.engine.session import Engine
@@ -20,128 +26,172 @@ from dkops_assets.tables.inputs import pin
 from dkops_assets.validation.verdict import listed
 
 
+@dataclass(frozen=True)
+class _RecordFile:
+    """Where one record of exported files is stored.
+
+    Attributes:
+        engine: An engine of the environment whose checkpoint folder holds the record.
+        consumer_key: The consumer that the files were exported for.
+        environment: The name of the environment that exported them.
+        path: The record's own path.
+    """
+
+    engine: Engine
+    consumer_key: Key
+    environment: str
+    path: str
+
+
 def erase_from_exports(
     engine: Engine, affected: Collection[Key], failed: Collection[Key], note: Callable[[str], None]
 ) -> dict[Key, str]:
-    """Export again what was made from the affected tables, all of which but the `failed` are already erased from.
+    """Export again all that was made from the affected tables.
 
-    Returns an error for each consumer that has files which may hold rows from before the erasure.
+    Args:
+        failed: The affected tables from which the subject could not be erased.
+        note: Is called with a line of progress for each consumer that is exported.
+
+    Returns:
+        An error for each consumer with files that may hold rows from before the erasure.
     """
+    graph = engine.project.graph
     errors: dict[Key, str] = {}
-    current: set[str] = set()
-    exporting = {
-        consumer.node: consumer for consumer in engine.project.graph.consumers if consumer.exports
-    }
-    for node, consumer in exporting.items():
+    current_paths: set[str] = set()
+    consumers = {consumer.node: consumer for consumer in graph.consumers if consumer.exports}
+    for key, consumer in consumers.items():
         try:
             with engine.errors(masked=True):
-                files = _export_again(engine, consumer, affected, note)
-            current |= files
-            waiting_for = engine.project.graph.ancestry(consumer.upstream).intersection(failed)
-            if files and waiting_for:
-                raise StateError(f"They may hold the subject until {min(waiting_for)} is mended.")
+                paths = _export_again(engine, consumer, affected, note)
+            current_paths |= paths
+            failed_inputs = graph.ancestry(consumer.upstream).intersection(failed)
+            if paths and failed_inputs:
+                raise StateError(f"They may hold the subject until {min(failed_inputs)} is mended.")
         except DkopsError as error:
-            errors[node] = f"its files were not brought up to date. {error}"
+            errors[key] = f"its files were not brought up to date. {error}"
 
-    for keeper, node, env, path in _records(engine):
-        is_rewritten = env == engine.settings.env and node in exporting
+    for record in _find_records(engine):
+        key = record.consumer_key
+        is_exported_above = record.environment == engine.settings.env and key in consumers
         try:
             with engine.errors(masked=True):
-                published = read_published(keeper, path)
-                if not is_rewritten:
-                    _require_no_old_files(engine, published, affected, current, env, path)
-                if node not in exporting or _reads_any(exporting[node], published, affected):
-                    _require_no_edited_files(engine, published, path)
+                published = read_published(record.engine, record.path)
+                if not is_exported_above:
+                    _require_no_old_files(engine, published, affected, current_paths, record)
+                if key not in consumers or _may_have_read(consumers[key], published, affected):
+                    _require_no_edited_files(engine, published, record)
         except DkopsError as error:
-            errors.setdefault(node, str(error))
+            errors.setdefault(key, str(error))
     return errors
 
 
 def _export_again(
     engine: Engine, consumer: Consumer, affected: Collection[Key], note: Callable[[str], None]
 ) -> set[str]:
-    """Return the paths of the consumer's files, once none is older than the erasure. Raises if one may be."""
+    """Write a consumer's files again if they may be older than the erasure, and return their paths.
+
+    Raises:
+        StateError: The export failed.
+    """
     published = load_published(engine, consumer)
     has_files = bool(published.intended) or any(map(engine.storage.stat, published.files))
     if (
         has_files
-        and _reads_any(consumer, published, affected)
+        and _may_have_read(consumer, published, affected)
         and _is_outdated(engine, published, affected)
     ):
         note(f"Exporting {consumer.key}.")
-        if error := publish(engine, consumer, RunOptions.of_today()).error:
+        error = publish(engine, consumer, RunOptions.of_today()).error
+        if error:
             raise StateError(error)
         published = load_published(engine, consumer)
     return set(published.files)
 
 
-def _reads_any(consumer: Consumer, published: Published, affected: Collection[Key]) -> bool:
-    """Whether the consumer reads an affected table today, or may have read one before its contract was edited."""
+def _may_have_read(consumer: Consumer, published: Published, affected: Collection[Key]) -> bool:
+    """Tell whether a consumer reads an affected table, or may have under an earlier contract."""
     if published.inputs is None:
         return True
     return any(key in consumer.upstream or str(key) in published.inputs for key in affected)
 
 
 def _is_outdated(engine: Engine, published: Published, affected: Collection[Key]) -> bool:
-    """Whether the files may hold rows that an affected table no longer has."""
+    """Tell whether published files may hold rows that an affected table no longer has."""
     if published.inputs is None:
         return True
-    tables = {str(key): entity for key, entity in engine.project.graph.known.items()}
-    for name, token in published.inputs.items():
-        entity = tables.get(name)
+    entities = {str(key): entity for key, entity in engine.project.graph.known.items()}
+    for name, exported_token in published.inputs.items():
+        entity = entities.get(name)
         if entity is None:
-            if name.partition(".")[0] in engine.project.graph.domains:
+            domain = name.partition(".")[0]
+            if domain in engine.project.graph.domains:
                 return True  # the table was renamed or removed, so nothing says what it held
         elif entity.key in affected:
             pinned = pin(engine, engine.project.reference_to(entity))
-            if pinned is None or pinned.token != token:
+            if pinned is None or pinned.token != exported_token:
                 return True
     return False
 
 
-def _records(engine: Engine) -> Iterator[tuple[Engine, Key, str, str]]:
-    """Yield each record of files that were exported from this lake, with an engine that can read it."""
+def _find_records(engine: Engine) -> Iterator[_RecordFile]:
+    """Yield the record of every export from this lake, by any environment that shares it."""
     others = other_environments(engine.project)
-    sharing = {
+    lake_sharers = {
         name
         for name, other in others.items()
         if other.settings.path("lake") == engine.settings.path("lake")
     }
-    keepers = {engine.settings.path("checkpoint"): engine}
-    for name in sorted(sharing):
-        keepers.setdefault(others[name].settings.path("checkpoint"), Engine(others[name]))
-    for keeper in keepers.values():
-        for node in stored_consumers(keeper):
-            for env, path in published_paths(keeper, node).items():
-                if env in sharing or env not in others:
-                    yield keeper, node, env, path
+    engines_by_checkpoint = {engine.settings.path("checkpoint"): engine}
+    for name in sorted(lake_sharers):
+        other = others[name]
+        engines_by_checkpoint.setdefault(other.settings.path("checkpoint"), Engine(other))
+    for keeper in engines_by_checkpoint.values():
+        for consumer_key in stored_consumers(keeper):
+            for environment, path in published_paths(keeper, consumer_key).items():
+                has_another_lake = environment in others and environment not in lake_sharers
+                if not has_another_lake:
+                    yield _RecordFile(keeper, consumer_key, environment, path)
 
 
 def _require_no_old_files(
     engine: Engine,
     published: Published,
     affected: Collection[Key],
-    current: set[str],
-    env: str,
-    record: str,
+    current_paths: set[str],
+    record: _RecordFile,
 ) -> None:
-    """Raise for the files of an export that we cannot run: it was removed, or is another environment's."""
-    left = [path for path in published.files if path not in current and engine.storage.stat(path)]
-    if not left or not _is_outdated(engine, published, affected):
+    """Raise StateError if outdated files remain of an export that cannot be run from here.
+
+    Such an export has been removed from its contract, or is another environment's.
+
+    Args:
+        current_paths: The files that this erasure has brought up to date.
+    """
+    remaining = [
+        path for path in published.files if path not in current_paths and engine.storage.stat(path)
+    ]
+    if not remaining or not _is_outdated(engine, published, affected):
         return
-    if env in other_environments(engine.project):
-        way_out = f'The environment "{env}" exported them. Run the consumer with --env {env}, or delete them.'
+    if record.environment in other_environments(engine.project):
+        way_out = (
+            f'The environment "{record.environment}" exported them. '
+            f"Run the consumer with --env {record.environment}, or delete them."
+        )
     else:
         way_out = "Their export was removed. Delete them, or put the export back."
     raise StateError(
-        f"{listed(left)} may hold the subject. {record} lists all these files.\n{way_out}"
+        f"{listed(remaining)} may hold the subject. {record.path} lists all these files.\n{way_out}"
     )
 
 
-def _require_no_edited_files(engine: Engine, published: Published, record: str) -> None:
+def _require_no_edited_files(engine: Engine, published: Published, record: _RecordFile) -> None:
+    """Raise StateError if files remain that an export left behind because they had been edited."""
     paths = [resolve_path(path, engine.settings.root) for path in published.abandoned]
-    if left := [path for path in paths if engine.storage.stat(path)]:
+    remaining = [path for path in paths if engine.storage.stat(path)]
+    if remaining:
         raise StateError(
-            f'{listed(left)} may hold the subject. {record} lists all these files, as "abandoned".\n'
-            "They are no longer exported, and were left because someone had edited them. Delete them."
+            f"{listed(remaining)} may hold the subject. "
+            f'{record.path} lists all these files, as "abandoned".\n'
+            "They are no longer exported, and were left because someone had edited them. "
+            "Delete them."
         )

@@ -1,4 +1,10 @@
-"""An upsert keeps the keys that its flow stops giving. Those that it stops giving because of an erasure must go."""
+"""Deletes the rows that an upsert would keep after the rows they came from are erased.
+
+An upsert keeps the keys that its flow stops giving. So the erasure saves the keys that the flow
+gives beforehand, runs the flow again afterwards, and deletes the keys that were lost in between.
+That is only sound if nothing but the erasure has changed, so the saved keys lie in a folder that
+is named after everything else that decides them. `procedure.py` calls these steps.
+"""
 
 from dataclasses import replace
 from datetime import datetime
@@ -20,79 +26,97 @@ from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import literal_path, private_folder
 
 
-def kept_keys(entity: Entity) -> tuple[str, ...]:
-    """The merge keys of a flow that keeps missing ones."""
-    output = entity.output
-    return (
-        output.merge_keys
-        if output and entity.producer and not (output.delete_missing or entity.external)
-        else ()
-    )
+def get_upsert_keys(entity: Entity) -> tuple[str, ...]:
+    """Return the merge keys of an upsert of ours that keeps missing rows. Empty for all others."""
+    if not entity.output or not entity.producer or entity.external:
+        return ()
+    return entity.output.keys_of_kept_rows
 
 
 def remember_keys(run: TableRun) -> None:
-    """Before the erasure. A flow that loses keys by itself is not compared, as those are other people's."""
-    engine, entity, keys = run.engine, run.entity, kept_keys(run.entity)
+    """Save the keys that a flow gives before the erasure.
+
+    Nothing is saved for a flow that can lose keys by itself, since those are other people's.
+    """
+    engine = run.engine
+    entity = run.entity
+    keys = get_upsert_keys(entity)
     forget_keys(engine, entity)
     if repeatability_of(engine.project, entity) == "never":
         return
-    folder = _folder(
-        engine, entity
-    )  # named first, so that keys of one day never pass for the next's
-    given, again = (
-        rebuilt(entity, run.view().staging).selectExpr(*map(quote_name, keys)) for _ in range(2)
-    )
-    if join_on(given, again, keys, "left_anti").isEmpty():  # the only way to see chance in Python
-        given.write.parquet(spark_path(folder), mode="overwrite")
+    # The folder is named first, so that the keys of one day never pass for the next day's.
+    folder = _name_keys_folder(engine, entity)
+    # Running the flow twice is the only way to notice Python code that depends on chance.
+    key_columns = [quote_name(key) for key in keys]
+    first_keys = rebuilt(entity, run.view().staging).selectExpr(*key_columns)
+    second_keys = rebuilt(entity, run.view().staging).selectExpr(*key_columns)
+    if join_on(first_keys, second_keys, keys, "left_anti").isEmpty():
+        first_keys.write.parquet(spark_path(folder), mode="overwrite")
 
 
 def has_remembered_keys(engine: Engine, entity: Entity) -> bool:
-    return _is_written(engine, _folder(engine, entity))
+    """Tell whether keys were saved for an entity, and only an erasure has happened since."""
+    return _is_completely_written(engine, _name_keys_folder(engine, entity))
 
 
 def delete_lost_keys(run: TableRun) -> int:
-    """After the erasure upstream. Returns the number of rows."""
-    engine, entity, keys = run.engine, run.entity, kept_keys(run.entity)
-    folder = _folder(engine, entity)
-    if not (run.table and _is_written(engine, folder)):
+    """Delete the rows whose keys the flow gave before the erasure upstream, and gives no longer.
+
+    Returns:
+        The number of rows deleted. It is 0 if no saved keys apply.
+    """
+    engine = run.engine
+    entity = run.entity
+    keys = get_upsert_keys(entity)
+    folder = _name_keys_folder(engine, entity)
+    if not run.table or not _is_completely_written(engine, folder):
         return 0
-    before = engine.spark.read.parquet(literal_path(folder))
-    lost = join_on(before, rebuilt(entity, run.view().staging), keys, "left_anti")
-    stored = join_on(run.table.frame(), lost, keys, "left_semi")
-    hashes = [str(row[0]) for row in stored.selectExpr(hash_of(keys)).collect()]
-    if not hashes or folder != _folder(
-        engine, entity
-    ):  # midnight or a load may have come meanwhile
+    keys_before = engine.spark.read.parquet(literal_path(folder))
+    lost_keys = join_on(keys_before, rebuilt(entity, run.view().staging), keys, "left_anti")
+    lost_rows = join_on(run.table.frame(), lost_keys, keys, "left_semi")
+    hashes = [str(row[0]) for row in lost_rows.selectExpr(hash_of(keys)).collect()]
+    if not hashes:
+        return 0
+    if folder != _name_keys_folder(engine, entity):  # midnight or a load has come meanwhile
         return 0
     delete_rows(run, f"{hash_of(keys)} IN ({', '.join(hashes)})")
     return len(hashes)
 
 
 def forget_keys(engine: Engine, entity: Entity) -> None:
-    engine.storage.remove_tree(_parent(engine, entity))
+    """Delete all the keys that were ever saved for an entity."""
+    engine.storage.remove_tree(_name_parent_folder(engine, entity))
 
 
-def _is_written(engine: Engine, folder: str) -> bool:
+def _is_completely_written(engine: Engine, folder: str) -> bool:
     return bool(engine.storage.stat(f"{folder}/_SUCCESS"))
 
 
-def _parent(engine: Engine, entity: Entity) -> str:
+def _name_parent_folder(engine: Engine, entity: Entity) -> str:
     return f"{private_folder(engine, entity.key)}/keys-before-erasure"
 
 
-def _folder(engine: Engine, entity: Entity) -> str:
-    """It is named after all else that decides the keys. Once that changes, a key may be missing for another reason."""
-    project, causes = engine.project, list[object]()
+def _name_keys_folder(engine: Engine, entity: Entity) -> str:
+    """Return the folder for an entity's saved keys, named after all but erasures that decide them.
+
+    Once any of that changes, a key may be missing for another reason. The name then changes too,
+    so the saved keys are no longer found.
+    """
+    project = engine.project
+    causes: list[object] = []
     if repeatability_of(project, entity) == "day":
-        causes.append(datetime.now(ZoneInfo(project.settings.project.timezone)).date().isoformat())
-    derived = {above.key for above in derived_again(project, entity)}
-    for above in (
-        project.graph.entities[key] for key in sorted(project.graph.ancestry([entity.key]))
-    ):
-        if above.key in derived:
-            causes.append(recipe_of(project, above))
-        elif table := open_table(engine, above.place):
+        today = datetime.now(ZoneInfo(project.settings.project.timezone)).date()
+        causes.append(today.isoformat())
+    # A flow that the erasure runs again counts by its recipe, and any other table by its version.
+    rerun_keys = {flow.key for flow in derived_again(project, entity)}
+    for key in sorted(project.graph.ancestry([entity.key])):
+        ancestor = project.graph.entities[key]
+        if ancestor.key in rerun_keys:
+            causes.append(recipe_of(project, ancestor))
+            continue
+        table = open_table(engine, ancestor.place)
+        if table:
             while table.last_change.is_erasure:
                 table = replace(table, version=table.last_change.version - 1)
             causes.append(table.position)
-    return f"{_parent(engine, entity)}/{fingerprint(causes)}"
+    return f"{_name_parent_folder(engine, entity)}/{fingerprint(causes)}"

@@ -1,6 +1,9 @@
-"""Erases subjects from the whole lake: lists them, deletes their rows, updates what follows, and purges.
+"""Erases subjects from the whole lake, for `dkops erase`.
 
-Once the list is saved, no step needs a value, and each is safe to repeat.
+The steps are: add the subjects' hashes to the *erasure list*, which every later run obeys; delete
+their rows and update each table downstream; export again; purge; and look for what may remain.
+Once the list is saved, no step needs a value, and each is safe to repeat. That is how
+`dkops erase --resume` finishes an erasure that has failed.
 """
 
 from collections.abc import Callable, Collection
@@ -16,13 +19,13 @@ from dkops_assets.operations.erasure.exports import erase_from_exports
 from dkops_assets.operations.erasure.kept_keys import (
     delete_lost_keys,
     forget_keys,
+    get_upsert_keys,
     has_remembered_keys,
-    kept_keys,
     remember_keys,
 )
-from dkops_assets.operations.erasure.limits import beyond_reach
-from dkops_assets.operations.erasure.purge import has_data, purge_all, under_lock
-from dkops_assets.operations.erasure.remaining_data import remaining_data
+from dkops_assets.operations.erasure.limits import describe_limits
+from dkops_assets.operations.erasure.purge import has_data, purge_all, run_removal
+from dkops_assets.operations.erasure.remaining_data import find_marked_tables, find_remaining_data
 from dkops_assets.operations.erasure.request import ErasureRequest
 from dkops_assets.runner.erased_rows import SubjectRows, delete_erased
 from dkops_assets.runner.flow_run import read_only_view
@@ -41,66 +44,116 @@ from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list, save_erasure_list
 
-_LOCK = "_erasure"
+_LOCK_NAME = "_erasure"
 
 
 @dataclass
 class Receipt:
+    """What an erasure did, or in a dry run would do.
+
+    Attributes:
+        tables: How many rows and quarantined records of the subjects each table held.
+        failures: What `--resume` has yet to do, each with its way out.
+        limits: The places beyond the project's reach that may still hold the subjects.
+    """
+
     tables: dict[Key, Found] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)  # what `--resume` has yet to do
-    limits: list[str] = field(default_factory=list)  # what lies beyond the project
+    failures: list[str] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
 
 
 def erase(
     engine: Engine, request: ErasureRequest | None, dry_run: bool, note: Callable[[str], None]
 ) -> Receipt:
-    """With no request, goes through every subject on the list again."""
+    """Erase subjects from every table and export. A table that fails is named in the receipt.
+
+        request = ErasureRequest("customer", [("The first value", "1042")])
+        receipt = erase(engine, request, dry_run=False, note=print)
+
+    Args:
+        request: Whom to erase. None resumes: it goes through everyone on the list again.
+        dry_run: Only count the rows that would be deleted.
+        note: Is called with each line of progress.
+
+    Raises:
+        ContractError, DataError: The request is invalid, or there is nothing to resume.
+        StateError: The erasure to be resumed had not saved its values.
+        OwnershipError: A table belongs to another environment.
+    """
     with engine.errors(masked=True), ExitStack() as stack:
-        values = request.spelt(engine) if request else []
+        values = request.spell_values(engine) if request else []
         if not dry_run:
-            stack.enter_context(locked(engine.settings, _LOCK))
-        stored, unfinished = load_erasure_list(engine), load_unfinished(engine)
-        if not request and unfinished and unfinished.list_size > (stored.size if stored else 0):
-            raise StateError(
-                "The last erasure stopped before it had saved its values.\nRepeat it, with the values."
-            )
-        if not (request or stored):
-            raise ContractError(
-                "Nobody has been erased from this lake, so there is nothing to resume."
-            )
-        stored = stored or ErasureList()
-        asked = stored.only(request.subject, values) if request else stored
-        subjects = {*asked.hashes, *(unfinished.subjects if unfinished else ())}
+            stack.enter_context(locked(engine.settings, _LOCK_NAME))
+        stored = load_erasure_list(engine)
+        unfinished = load_unfinished(engine)
+        if not request:
+            _require_resumable(stored, unfinished)
+        if not stored:
+            stored = ErasureList()
+        requested = stored.only(request.subject, values) if request else stored
+        subjects = set(requested.hashes)
+        if unfinished:
+            subjects.update(unfinished.subjects)
+
         erasure = _Erasure(engine, subjects, note)
         erasure.require_own_lake()
-        return erasure.preview(asked) if dry_run else erasure.perform(stored, asked, unfinished)
+        if dry_run:
+            return erasure.preview(requested)
+        return erasure.perform(stored, requested, unfinished)
+
+
+def _require_resumable(stored: ErasureList | None, unfinished: UnfinishedErasure | None) -> None:
+    """Raise unless there is a saved erasure list, and it has the last erasure's values."""
+    saved_size = stored.size if stored else 0
+    if unfinished and unfinished.list_size > saved_size:
+        raise StateError(
+            "The last erasure stopped before it had saved its values.\nRepeat it, with the values."
+        )
+    if not stored:
+        raise ContractError("Nobody has been erased from this lake, so there is nothing to resume.")
 
 
 class _Erasure:
+    """The steps of one erasure, for some kinds of subject such as "customer".
+
+    In its methods, `stored` is the erasure list as it was saved before, `requested` is a list of
+    only the people to erase now, and `counts` says what each table held, by `domain.entity`.
+    """
+
     def __init__(
         self, engine: Engine, subjects: Collection[str], note: Callable[[str], None]
     ) -> None:
-        self._engine, self._subjects, self._note = engine, subjects, note
+        self._engine = engine
+        self._subjects = subjects
+        self._note = note
         self._errors: dict[Key, str] = {}
-        project, affected = engine.project, dict[Key, Entity]()
-        self._holding = {
-            key for key, own in project.subjects.items() if any(c.subject in subjects for c in own)
-        }
-        for entity in upstream_first(project.graph):
-            if entity.key in self._holding or not affected.keys().isdisjoint(entity.upstream):
+        graph = engine.project.graph
+
+        # The tables that have a column which identifies one of the subjects.
+        self._marked_keys: set[Key] = set()
+        for subject in subjects:
+            self._marked_keys.update(find_marked_tables(engine.project, subject))
+        # Those tables and all that are downstream of them, upstream first.
+        affected: dict[Key, Entity] = {}
+        for entity in upstream_first(graph):
+            if entity.key in self._marked_keys or any(key in affected for key in entity.upstream):
                 affected[entity.key] = entity
         self._affected = list(affected.values())
-        self._ours = [
+        # The affected tables that this project manages, and that have been written.
+        self._tables = [
             entity
             for entity in self._affected
-            if engine.project.graph.is_managed_here(entity) and has_data(engine, entity)
+            if graph.is_managed_here(entity) and has_data(engine, entity)
         ]
 
     def require_own_lake(self) -> None:
-        """Raise before anything is changed if a table is another environment's, whose runs would obey our list too."""
+        """Raise OwnershipError if a table is another environment's. Call this before any change.
+
+        That environment's runs would obey our erasure list too.
+        """
         engine = self._engine
         # While no table of these subjects is written, the other tables say whose lake this is.
-        entities = self._ours or engine.project.graph.known.values()
+        entities = self._tables or engine.project.graph.known.values()
         for entity in entities:
             try:
                 with engine.errors(masked=True):
@@ -108,84 +161,98 @@ class _Erasure:
                         admit(engine, entity, only_removes=True)
             except OwnershipError as error:
                 raise OwnershipError(f"Nothing was erased. {error}") from error
-            except (
-                DkopsError
-            ) as error:  # a damaged table must not keep the subject in all the others
+            except DkopsError as error:
+                # One damaged table must not keep the subject in all the others.
                 self._errors[entity.key] = str(error)
 
-    def preview(self, asked: ErasureList) -> Receipt:
-        self._note(f"This would end time travel on {self._names}.")
-        found = self._find(asked)
-        return self._receipt(found, [f"{key}: {error}" for key, error in self._errors.items()])
+    def preview(self, requested: ErasureList) -> Receipt:
+        """Return the receipt of a dry run, which changes nothing."""
+        self._note(f"This would end time travel on {self._format_table_names()}.")
+        counts = self._count_rows(requested)
+        failures = [f"{key}: {error}" for key, error in self._errors.items()]
+        return self._build_receipt(counts, failures)
 
     def perform(
-        self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None
+        self, stored: ErasureList, requested: ErasureList, unfinished: UnfinishedErasure | None
     ) -> Receipt:
+        """Run all the steps, and mark the erasure as finished if none of them failed."""
         engine = self._engine
-        self._note(f"This ends time travel on {self._names}.")
+        self._note(f"This ends time travel on {self._format_table_names()}.")
         self._remember_kept_keys(is_resumed=bool(unfinished))
-        found = self._list(stored, asked, unfinished)
-        erased = load_erasure_list(engine)
-        assert erased
-        self._errors.clear()
-        undeleted = {
-            entity.key for entity in self._ours if not self._erase_from(entity, erased, found)
-        }
-        affected = {entity.key for entity in self._affected}
-        self._errors |= erase_from_exports(engine, affected, set(self._errors), self._note)
-        purged = purge_all(engine, self._ours, self._note)
-        failures = [
-            f"{key}: {error.removeprefix(f'{key.entity}: ')}"
-            for key, error in (purged.errors | self._errors).items()
-        ]
-        failures += remaining_data(engine, self._subjects, self._ours, failed=self._errors)
-        receipt = self._receipt(
-            {key: own for key, own in found.items() if key not in map(str, undeleted)}, failures
-        )
-        remains = "keeps statistics of its rows, and the erasure's hashes, until it expires"
-        receipt.limits += [
-            f"The log of {key} cannot be cleaned, and {remains}." for key in purged.kept_logs
-        ]
+        counts = self._save_list(stored, requested, unfinished)
+        erasure_list = load_erasure_list(engine)
+        assert erasure_list
+
+        self._errors.clear()  # a fault that lasts is met again below
+        for entity in self._tables:
+            is_deleted = self._erase_from(entity, erasure_list, counts)
+            if not is_deleted:
+                counts.pop(str(entity.key), None)  # the receipt counts only rows that are gone
+        affected_keys = {entity.key for entity in self._affected}
+        self._errors |= erase_from_exports(engine, affected_keys, set(self._errors), self._note)
+        purge_result = purge_all(engine, self._tables, self._note)
+
+        failures = []
+        for key, error in (purge_result.errors | self._errors).items():
+            cause = error.removeprefix(f"{key.entity}: ")
+            failures.append(f"{key}: {cause}")
+        failures += find_remaining_data(engine, self._subjects, self._tables, failed=self._errors)
+        receipt = self._build_receipt(counts, failures)
+        for key in purge_result.kept_logs:
+            receipt.limits.append(
+                f"The log of {key} cannot be cleaned, and keeps statistics of its rows, "
+                "and the erasure's hashes, until it expires."
+            )
         if not receipt.failures:
             mark_finished(engine)
         return receipt
 
-    @property
-    def _names(self) -> str:
-        return (
-            ", ".join(str(entity.key) for entity in self._ours)
-            or "no table, as none is written yet"
-        )
+    def _format_table_names(self) -> str:
+        if not self._tables:
+            return "no table, as none is written yet"
+        return ", ".join(str(entity.key) for entity in self._tables)
 
-    def _find(self, erased: ErasureList) -> dict[str, Found]:
-        engine, found = self._engine, {}
-        for entity in self._ours:
+    def _count_rows(self, requested: ErasureList) -> dict[str, Found]:
+        """Return what each table holds of the requested people. Record the tables that fail."""
+        engine = self._engine
+        counts = {}
+        for entity in self._tables:
             try:
                 with engine.errors(masked=True):
                     table = open_table(engine, entity.place)
-                    table = table or (
-                        read_only_view(engine, entity)[0].table if entity.producer else None
-                    )
-                    found[str(entity.key)] = SubjectRows(engine, entity, table, erased).find()
+                    if not table and entity.producer:  # it may still lie at an old place
+                        view, _ = read_only_view(engine, entity)
+                        table = view.table
+                    counts[str(entity.key)] = SubjectRows(engine, entity, table, requested).find()
             except DkopsError as error:
                 self._errors[entity.key] = str(error)
-        return found
+        return counts
 
-    def _list(
-        self, stored: ErasureList, asked: ErasureList, unfinished: UnfinishedErasure | None
+    def _save_list(
+        self, stored: ErasureList, requested: ErasureList, unfinished: UnfinishedErasure | None
     ) -> dict[str, Found]:
-        """Saves the list, and what it is going to take. A repeated request counts no row twice."""
-        engine, found = self._engine, self._find(asked)
-        columns = engine.project.subjects.items()
-        tables = {
-            s: [str(key) for key, own in columns if any(c.subject == s for c in own)]
-            for s in self._subjects
-        }
-        extended = stored.extended(replace(asked, tables=tables))
+        """Add the requested people to the erasure list, and save and return their row counts.
+
+        The counts include those of an unfinished erasure. A repeated request counts no row twice.
+        """
+        engine = self._engine
+        counts = self._count_rows(requested)
+        tables_by_subject = {}
+        for subject in self._subjects:
+            marked_keys = find_marked_tables(engine.project, subject)
+            tables_by_subject[subject] = [str(key) for key in marked_keys]
+        extended = stored.extended(replace(requested, tables=tables_by_subject))
+
         is_repeat = extended.size == stored.size
-        for key, earlier in unfinished.found.items() if unfinished else ():
-            found[key] = earlier if is_repeat else earlier + found.get(key, Found())
-        # Marked before the list is saved, so that runs warn of any crash; counted after, as only then will rows go.
+        earlier_counts = unfinished.found if unfinished else {}
+        for name, earlier in earlier_counts.items():
+            if is_repeat:
+                counts[name] = earlier
+            else:
+                counts[name] = earlier + counts.get(name, Found())
+
+        # The erasure is marked as begun before the list is saved, so that runs warn after any
+        # crash. The counts are saved after the list, since only then are the rows sure to go.
         begun = replace(
             unfinished or UnfinishedErasure(),
             subjects=sorted(self._subjects),
@@ -193,56 +260,74 @@ class _Erasure:
         )
         save_unfinished(engine, begun)
         save_erasure_list(engine, extended)
-        save_unfinished(engine, replace(begun, found=found))
-        return found
+        save_unfinished(engine, replace(begun, found=counts))
+        return counts
 
     def _remember_kept_keys(self, is_resumed: bool) -> None:
-        """What is upstream is brought up to date first, so that only the erasure tells the two sets of keys apart."""
-        engine = self._engine
-        keeping = [
-            e
-            for e in self._ours
-            if kept_keys(e) and not (is_resumed and has_remembered_keys(engine, e))
-        ]
-        above = engine.project.graph.ancestry(entity.key for entity in keeping)
-        for entity in (entity for entity in self._ours if entity.key in above):
-            if not self._update(entity) and entity in keeping:
-                under_lock(
-                    engine, entity, remember_keys
-                )  # a flow that cannot run is reported when it is updated
+        """Save the keys that each upsert gives now, to find later those that the erasure took.
 
-    def _erase_from(self, entity: Entity, erased: ErasureList, found: dict[str, Found]) -> bool:
-        """Returns whether its own rows were deleted."""
-        engine, key = self._engine, entity.key
+        The upserts and all upstream of them are first brought up to date, so that nothing but the
+        erasure tells the two sets of keys apart.
+        """
+        engine = self._engine
+        upsert_keys = []
+        for entity in self._tables:
+            if get_upsert_keys(entity) and not (is_resumed and has_remembered_keys(engine, entity)):
+                upsert_keys.append(entity.key)
+        keys_to_update = engine.project.graph.ancestry(upsert_keys)
+        for entity in self._tables:
+            if entity.key not in keys_to_update:
+                continue
+            # Errors are ignored here. A flow that cannot run is reported by `_erase_from`.
+            error = self._run_flow(entity)
+            if not error and entity.key in upsert_keys:
+                run_removal(engine, entity, remember_keys)
+
+    def _erase_from(
+        self, entity: Entity, erasure_list: ErasureList, counts: dict[str, Found]
+    ) -> bool:
+        """Delete the listed people's rows from one table, and then run its flow. Record any error.
+
+        The rows that an upsert loses with them are added to `counts`.
+
+        Returns:
+            Whether the people's own rows were deleted, even if the flow then failed.
+        """
+        engine = self._engine
+        key = entity.key
         self._note(f"Erasing from {key}.")
 
-        def delete(run: TableRun) -> None:
-            delete_erased(run, erased)
+        def delete_listed_rows(run: TableRun) -> None:
+            delete_erased(run, erasure_list)
 
-        def delete_kept(run: TableRun) -> None:
-            found.setdefault(str(key), Found()).rows += delete_lost_keys(run)
+        def delete_kept_rows(run: TableRun) -> None:
+            counts.setdefault(str(key), Found()).rows += delete_lost_keys(run)
 
-        if error := under_lock(engine, entity, delete):
+        error = run_removal(engine, entity, delete_listed_rows)
+        if error:
             self._errors[key] = error
             return False
-        if kept_keys(entity) and not self._obstacle(entity):
-            error = under_lock(engine, entity, delete_kept)
-        if error := error or self._update(entity):
+        if get_upsert_keys(entity) and not self._find_obstacle(entity):
+            error = run_removal(engine, entity, delete_kept_rows)
+        if not error:
+            error = self._run_flow(entity)
+        if error:
             self._errors[key] = f"it was not brought up to date. {error}"
         elif self._errors.keys().isdisjoint(engine.project.graph.ancestry([key])):
-            forget_keys(engine, entity)
+            forget_keys(engine, entity)  # after a failure upstream, `--resume` needs them
         return True
 
-    def _update(self, entity: Entity) -> str | None:
-        """Runs a Silver or Gold flow. Returns the error, if any."""
+    def _run_flow(self, entity: Entity) -> str | None:
+        """Bring a Silver or Gold table up to date, and return the error, if any. Skip others."""
         if not entity.kind.derives_rows:
             return None
-        if obstacle := self._obstacle(entity):
+        obstacle = self._find_obstacle(entity)
+        if obstacle:
             return obstacle
         return materialize(self._engine, entity, RunOptions.of_today()).error
 
-    def _obstacle(self, entity: Entity) -> str | None:
-        """Say why the entity's flow cannot be run, if it cannot. An erasure loads nothing that a run would refuse."""
+    def _find_obstacle(self, entity: Entity) -> str | None:
+        """Return why a run would refuse an entity's flow, or None. An erasure refuses it too."""
         if entity.paused:
             return "Its flow is disabled. Enable it."
         try:
@@ -251,19 +336,19 @@ class _Erasure:
             return str(error)
         return None
 
-    def _receipt(self, found: dict[str, Found], failures: list[str]) -> Receipt:
+    def _build_receipt(self, counts: dict[str, Found], failures: list[str]) -> Receipt:
+        """Return the receipt. Each domain that could not be loaded is one more failure."""
         project = self._engine.project
-        counts = {entity.key: found.get(str(entity.key), Found()) for entity in self._ours}
-        failures += [
+        receipt = Receipt()
+        for entity in self._tables:
+            count = counts.get(str(entity.key), Found())
+            if entity.key in self._marked_keys or count.rows or count.quarantined:
+                receipt.tables[entity.key] = count
+        unloadable = [
             f"The contracts of {domain} cannot all be loaded: {errors[0]}"
             for domain, errors in project.unloadable.items()
         ]
-        return Receipt(
-            {
-                key: own
-                for key, own in counts.items()
-                if key in self._holding or own.rows or own.quarantined
-            },
-            [f"{failure}\nThen run {resume_erasure_command(project)}." for failure in failures],
-            list(beyond_reach(self._engine, self._subjects, self._affected, found)),
-        )
+        for failure in [*failures, *unloadable]:
+            receipt.failures.append(f"{failure}\nThen run {resume_erasure_command(project)}.")
+        receipt.limits.extend(describe_limits(self._engine, self._subjects, self._affected, counts))
+        return receipt

@@ -1,6 +1,8 @@
-"""Finds where the lake may still hold something of a subject after an erasure. Each such place makes `erase` fail.
+"""Finds where the lake may still hold something of a subject after an erasure.
 
-Most are rows that were derived from the subject's, and cannot be derived again without losing other people's.
+Each such place makes `dkops erase` fail. Most are rows that were derived from the subject's, and
+cannot be derived again without losing other people's. A *marked* column is one that identifies a
+subject, by its contract or because it is a copy of such a column.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -13,9 +15,10 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.project import Project
 from dkops_assets.graph.subjects import SubjectColumn, undecided_sources
-from dkops_assets.operations.erasure.kept_keys import kept_keys
-from dkops_assets.operations.erasure.purge import under_lock
+from dkops_assets.operations.erasure.kept_keys import get_upsert_keys
+from dkops_assets.operations.erasure.purge import run_removal
 from dkops_assets.operations.scratch_build import rebuilt
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.cursors import SilverCursor
@@ -26,153 +29,180 @@ from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.validation.rules import rows
 
 
-def remaining_data(
+def find_remaining_data(
     engine: Engine, subjects: Collection[str], tables: Sequence[Entity], failed: Collection[Key]
 ) -> list[str]:
-    """Return a message, with its way out, for each place that may still hold something of the subjects.
+    """Return a message, with its way out, for each place that may still hold the subjects.
 
-    `tables` are those that the erasure has gone through. Those in `failed` have been reported already.
+    Args:
+        subjects: The kinds of subject that were erased, such as "customer".
+        tables: The tables that the erasure has gone through.
+        failed: Those of them whose failure has been reported already.
     """
     failures = []
     for entity in tables:
-        marked = {column.subject for column in engine.project.subjects.get(entity.key, ())}
-        is_erased_by_its_marks = marked.issuperset(subjects) and not kept_keys(entity)
-        if (
-            not entity.producer
-            or not entity.upstream
-            or is_erased_by_its_marks
-            or entity.key in failed
-        ):
+        if not entity.producer or not entity.upstream or entity.key in failed:
             continue
-        error = under_lock(
-            engine, entity, partial(_require_derived, subjects=subjects, failed=failed)
-        )
+        marked_subjects = {column.subject for column in engine.project.subjects.get(entity.key, ())}
+        if marked_subjects.issuperset(subjects) and not get_upsert_keys(entity):
+            continue  # the subjects' rows were found by their marked columns
+        check = partial(_require_no_leftover_rows, subjects=subjects, failed=failed)
+        error = run_removal(engine, entity, check)
         if error:
-            failures.append(f"{entity.key}: {error.removeprefix(f'{entity.name}: ')}")
+            cause = error.removeprefix(f"{entity.name}: ")
+            failures.append(f"{entity.key}: {cause}")
     try:
         with engine.errors(masked=True):
-            failures += _undecided_sources(engine, subjects)
-            failures += _tables_without_contract(engine, subjects)
-    except DkopsError as error:
-        failures.append(str(error))
+            failures += _describe_undecided_sources(engine, subjects)
+            failures += _describe_tables_without_contract(engine, subjects)
+    except DkopsError as failure:
+        failures.append(str(failure))
     return failures
 
 
-def _require_derived(run: TableRun, subjects: Collection[str], failed: Collection[Key]) -> None:
-    """Raise StateError if a table has rows that its inputs no longer give, and that do not say whose they are."""
-    entity, table, project = run.entity, run.table, run.engine.project
+def find_marked_tables(project: Project, subject: str) -> list[Key]:
+    """Return the tables with a column that identifies a kind of subject, such as "customer"."""
+    marked_keys = []
+    for key, columns in project.subjects.items():
+        if any(column.subject == subject for column in columns):
+            marked_keys.append(key)
+    return marked_keys
+
+
+def _require_no_leftover_rows(
+    run: TableRun, subjects: Collection[str], failed: Collection[Key]
+) -> None:
+    """Raise StateError if a table has rows that its inputs no longer give, of unknown people."""
+    entity = run.entity
+    table = run.table
+    project = run.engine.project
     if not table or not table.row_count:
         return
     for subject in sorted(subjects):
-        holding = {
-            key
-            for key, columns in project.subjects.items()
-            if any(c.subject == subject for c in columns)
-        }
-        if holding.isdisjoint(project.graph.ancestry(entity.upstream)):
+        upstream = project.graph.ancestry(entity.upstream)
+        if upstream.isdisjoint(find_marked_tables(project, subject)):
             continue
-        columns = [
+        marked_columns = [
             column for column in project.subjects.get(entity.key, ()) if column.subject == subject
         ]
-        if kept_keys(entity) and not _names_each_rows_subject(entity, columns):
-            return _require_no_kept_keys(run, table)
-        if not columns and entity.kind.ingest:
+        if get_upsert_keys(entity) and not _is_each_row_about_one_person(entity, marked_columns):
+            _require_no_kept_keys(run, table)
+            return
+        if marked_columns:
+            continue
+        if entity.kind.ingest:
             _require_loaded_anew(run, table, subject, failed)
-        elif not columns:
-            _require_nothing_held(run, subject)
-    return None
+        else:
+            _require_no_withheld_deletes(run, subject)
 
 
 def _require_loaded_anew(
     run: TableRun, table: Snapshot, subject: str, failed: Collection[Key]
 ) -> None:
-    """For a Bronze with no column for the subject. Only a table that was made after the erasure above it is clean."""
-    engine, entity = run.engine, run.entity
+    """Raise StateError if a Bronze table with no marked column has copied a table with the subject.
+
+    Such a table is clean only if it was created after its sources were erased from. So its id is
+    recorded at that point, and a resumed erasure accepts a table with another id.
+    """
+    engine = run.engine
+    entity = run.entity
     erasure = load_unfinished(engine)
     assert erasure
     list_size, old_id = erasure.old_copies.get(str(entity.key), (None, None))
-    if not entity.source_tables or (list_size == erasure.list_size and old_id != table.id):
+    is_created_anew = list_size == erasure.list_size and old_id != table.id
+    if not entity.source_tables or is_created_anew:
         return
     if engine.project.graph.ancestry(entity.upstream).isdisjoint(failed):
         erasure.old_copies[str(entity.key)] = (erasure.list_size, table.id)
         save_unfinished(engine, erasure)
     raise StateError(
-        f"it keeps what it has loaded from a table with the subject, and no column of it identifies a {subject}.\n"
-        f'Mark that column with "subject". If there is none, delete {entity.place} and its quarantine, and load what '
-        f"its source has now with {full_refresh_command(engine.project, entity)}."
+        "it keeps what it has loaded from a table with the subject, and no column of it "
+        f"identifies a {subject}.\n"
+        f'Mark that column with "subject". If there is none, delete {entity.place} and its '
+        "quarantine, and load what its source has now with "
+        f"{full_refresh_command(engine.project, entity)}."
     )
 
 
-def _require_nothing_held(run: TableRun, subject: str) -> None:
-    """For a derived table with no column for the subject."""
-    entity, cursor = run.entity, run.view().cursor
+def _require_no_withheld_deletes(run: TableRun, subject: str) -> None:
+    """Raise StateError if a Silver table with no marked column keeps rows that its source lost."""
+    cursor = run.view().cursor
     if isinstance(cursor, SilverCursor) and cursor.held:
         raise StateError(
-            f"it keeps rows that its source no longer has, and no column of it identifies a {subject}.\n"
-            f"{full_refresh_command(run.engine.project, entity)} drops them."
+            "it keeps rows that its source no longer has, and no column of it identifies a "
+            f"{subject}.\n{full_refresh_command(run.engine.project, run.entity)} drops them."
         )
 
 
 def _require_no_kept_keys(run: TableRun, table: Snapshot) -> None:
+    """Raise StateError if an upsert's table has keys that its flow no longer gives."""
     entity = run.entity
-    given = rebuilt(entity, run.view().staging)
-    count = join_on(table.frame(), given, kept_keys(entity), "left_anti").count()
-    if count:
+    flow_rows = rebuilt(entity, run.view().staging)
+    kept_count = join_on(table.frame(), flow_rows, get_upsert_keys(entity), "left_anti").count()
+    if kept_count:
         raise StateError(
-            f"it keeps {rows(count)} whose keys its flow no longer gives. They may have been computed from the "
-            f"subject's, and do not say whose they are.\n{full_refresh_command(run.engine.project, entity)} drops "
-            'them, and so does "delete_missing": true.'
+            f"it keeps {rows(kept_count)} whose keys its flow no longer gives. They may have been "
+            "computed from the subject's, and do not say whose they are.\n"
+            f"{full_refresh_command(run.engine.project, entity)} drops them, and so does "
+            '"delete_missing": true.'
         )
 
 
-def _names_each_rows_subject(entity: Entity, columns: Sequence[SubjectColumn]) -> bool:
-    """Whether a row of an upsert is about the one person in its subject column, and about nobody else."""
-    keys = set(map(str.lower, kept_keys(entity)))
+def _is_each_row_about_one_person(entity: Entity, marked_columns: Sequence[SubjectColumn]) -> bool:
+    """Tell whether each row of an upsert is about the person in its marked column, and no other."""
+    keys = {key.lower() for key in get_upsert_keys(entity)}
     query = entity.kind.parsed_query
-    if not query:  # Python cannot be followed, so its contract is believed
-        return any(column.column.lower() in keys for column in columns)
-    copies = {column.column.lower() for column in columns if column.is_inherited}
+    if not query:  # Python cannot be analysed, so its contract is believed
+        return any(column.column.lower() in keys for column in marked_columns)
+    copied_names = {column.column.lower() for column in marked_columns if column.is_inherited}
+    if copied_names & keys:
+        return True
     combines_rows = query.tree.find(exp.Group, exp.AggFunc, exp.Window)
-    return bool(copies & keys) or bool(copies and not combines_rows)
+    return bool(copied_names) and not combines_rows
 
 
-def _undecided_sources(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
+def _describe_undecided_sources(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
+    """Yield a failure for each unmarked column of which only some rows fill a marked column."""
     project = engine.project
-    for key, own in undecided_sources(project.graph, project.subjects):
+    for key, column in undecided_sources(project.graph, project.subjects):
         entity = project.graph.known[key]
-        if (
-            own.subject in subjects
-            and engine.project.graph.is_managed_here(entity)
-            and open_table(engine, entity.place)
-        ):
-            name = ".".join((own.column, *own.path))
-            yield (
-                f"{key} keeps the subject in {name}. Only some of its rows fill a column for a {own.subject}, so the "
-                f'others may be other people\'s.\nIn {project.label(entity.table_file)}, mark it with "subject": as '
-                f"{own.subject} if a value always means the same person, and else under a name of its own."
-            )
-
-
-def _tables_without_contract(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
-    """Nothing says any more what a Silver or Gold table was made from. A Bronze table is judged by its columns."""
-    project = engine.project
-    names = {
-        c.column.lower()
-        for columns in project.subjects.values()
-        for c in columns
-        if c.subject in subjects
-    }
-    for key, state in left_behind(engine).items():
-        is_ours = (
-            key.domain in project.graph.domains and not project.graph.domains[key.domain].external
+        if column.subject not in subjects or not project.graph.is_managed_here(entity):
+            continue
+        if not open_table(engine, entity.place):
+            continue
+        name = ".".join((column.column, *column.path))
+        yield (
+            f"{key} keeps the subject in {name}. Only some of its rows fill a column for a "
+            f"{column.subject}, so the others may be other people's.\n"
+            f'In {project.label(entity.table_file)}, mark it with "subject": as {column.subject} '
+            "if a value always means the same person, and else under a name of its own."
         )
-        if not is_ours or key in project.graph.known or key.domain in project.unloadable:
+
+
+def _describe_tables_without_contract(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
+    """Yield a failure for each table of ours that has lost its contract and may hold a subject.
+
+    Any Silver or Gold table may, since nothing says any more what it was made from. A Bronze table
+    may if one of its columns has the name of a marked column.
+    """
+    project = engine.project
+    marked_names: set[str] = set()
+    for columns in project.subjects.values():
+        marked_names.update(
+            column.column.lower() for column in columns if column.subject in subjects
+        )
+    for key, state in left_behind(engine).items():
+        domain = project.graph.domains.get(key.domain)
+        if domain is None or domain.external:
+            continue
+        if key in project.graph.known or key.domain in project.unloadable:
             continue
         table = open_table(engine, stored_place(engine, state))
         if not table or not table.row_count:
             continue
-        if state.kind != BRONZE or any(table.column(name) for name in names):
+        if state.kind != BRONZE or any(table.column(name) for name in marked_names):
             yield (
-                f"{key} may hold the subject, and has no contract any more by which to search it or derive it again.\n"
+                f"{key} may hold the subject, and has no contract any more by which to search it "
+                "or derive it again.\n"
                 f"Put its contract back, or delete {table.place} with its quarantine."
             )
