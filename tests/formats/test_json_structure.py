@@ -76,3 +76,9 @@ def test_an_oversized_record_costs_only_itself(tmp_path):
 def test_spark_judges_the_syntax_when_an_option_relaxes_it(tmp_path):
     options = {"allowUnquotedFieldNames": True, "allowComments": True}
     assert read(tmp_path, "// exported\n{id: 1}\n", SPEC, "json", options=options) == ["{id: 1}"]
+
+
+def test_a_long_unquoted_word_costs_only_its_record_under_relaxed_syntax(tmp_path):
+    content = f"{{id: {'x' * 1_000_000}}}\n{{id: 2}}\n"
+    options = {"allowUnquotedFieldNames": True}
+    assert read(tmp_path, content, SPEC, "json", options=options) == [BROKEN, "{id: 2}"]

@@ -8,10 +8,12 @@ import re
 
 from dkops_assets.contracts.models.source import Source
 
+# A key is looked for only at the start of a word. Trying again from each later character would
+# take quadratic time on a long word that no colon follows.
 _TOKEN = re.compile(
     r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<comment>//[^\r\n]*|/\*.*?\*/)
-    |(?P<key>[\w$@#*+-]+(?=\s*:))
+    |(?P<key>(?<![\w$@#*+-])[\w$@#*+-]++(?=\s*+:))
     |(?P<infinity>[+-]INF|\+Infinity)
     |(?P<number>[0-9][0-9.eE+-]*)""",
     re.VERBOSE | re.DOTALL,
