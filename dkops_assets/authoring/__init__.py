@@ -1,7 +1,9 @@
 """Writes contracts and project files for a person to review. No run depends on this package.
 
 - `starter` writes the files of a new project, for `dkops init`, with the schemas of `json_schema`.
-- `domains` and `derived_contracts` add a domain, a Silver table or a Gold flow, for `dkops new`.
-- `inference` proposes a Bronze contract from sample files, for `dkops infer`.
+- `scaffolding` adds a domain, a Silver table or a Gold flow, for `dkops new`, and imported tables.
+  `domains` and `derived_contracts` work out what the new files say.
+- `bronze_contracts` writes the Bronze contracts that `inference` proposes, for `dkops infer`.
+- `new_contracts` puts new contract files in place, and never overwrites one.
 - `odcs` converts contracts to and from the Open Data Contract Standard, for `dkops odcs`.
 """

@@ -82,12 +82,12 @@ class StagedOutput:
         self.folder = folder
         self._prefix = uuid.uuid4().hex[:12]
         self._file_count = 0
-        self._shared_file = self._create_file()  # for the rows of all small inputs
+        self._shared_file = self._new_row_file()  # for the rows of all small inputs
 
     @contextmanager
     def attempt(self) -> Iterator[RowFile]:
         """Give a place for one input file's rows, which are dropped if the `with` block raises."""
-        rows = self._create_file()
+        rows = self._new_row_file()
         try:
             yield rows
         except BaseException:
@@ -103,7 +103,7 @@ class StagedOutput:
         """Finish the file that the small inputs share."""
         self._shared_file.close()
 
-    def _create_file(self) -> RowFile:
+    def _new_row_file(self) -> RowFile:
         """Return an empty `RowFile` with the next unused name in the folder."""
         self._file_count += 1
         return RowFile(self.folder / f"{self._prefix}-{self._file_count:06}.parquet")

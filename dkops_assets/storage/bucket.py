@@ -191,8 +191,8 @@ class Bucket:
 
     def remove_tree(self, path: str) -> None:
         """Remove every object under a folder."""
-        # A Spark task that outlived its run may add a file for as long as its permit exists. The
-        # permit is a file in this folder, so a second pass finds whatever such a task added.
+        # A Spark task that outlived its run may add files for as long as its permit, a file in
+        # this folder, exists. The first pass removes the permit, and the second any late files.
         for _ in range(2):
             keys = [_key_of(file.path) for file in self.walk(path)]
             if not keys:

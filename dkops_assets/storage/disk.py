@@ -144,9 +144,9 @@ class Disk:
                     raise
 
     def try_rename(self, source: str, target: str) -> bool:
-        """Move a folder in one step, and return whether that was possible.
+        """Move a folder in one step, and return whether it was moved.
 
-        It is not if the target is on another disk, or holds files already.
+        The move fails if the target is on another disk, or holds files already.
         """
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -67,7 +67,7 @@ class Calendar:
     def correct_instants(self, instants: pa.Array, is_int96: bool) -> pa.Array:
         """Return the timestamps that the writer meant. Only those before 1900 can change.
 
-        Such a one keeps the date and time that the writer's clocks showed for it.
+        A corrected timestamp keeps the date and time that the writer's clocks showed for it.
 
         Args:
             instants: Timestamps in microseconds.

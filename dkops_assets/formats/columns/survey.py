@@ -188,7 +188,7 @@ class Survey:
         self._names_by_column = match_names(all_names, self._plan.columns)
 
     def _choose_path_values(self) -> PathValues:
-        """Return the path's values, but for a folder's value whose name another field has."""
+        """Return the path's values. A folder's value is left out if another field has its name."""
         if not self._in_folders:
             return self._captured
         taken = {loose(name) for name in (*self._file_fields, *self._captured)}

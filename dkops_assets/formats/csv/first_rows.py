@@ -137,7 +137,7 @@ def measure_used_width(row: list[str]) -> int:
 
 
 def _build_dialect(source: Source) -> Dialect:
-    """Return the dialect that a source's options describe, but for its separator."""
+    """Return the dialect that a source's options describe. The caller sets the separator."""
     line_end = _read_character_option(source, "lineSep")
     if not line_end.strip("\r\n"):
         line_end = ""  # CR, LF and CRLF all end a line anyway.

@@ -12,11 +12,11 @@ from dkops_assets.contracts.types.spark_types import MAX_NESTING
 from dkops_assets.formats.values.model import JsonNumber
 
 STRING_TOKEN = r'"(?:[^"\\\n]++|\\.)*+"'
+DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
 
 _LONGEST_INT = 38  # characters, as many as a DECIMAL has digits
 _ALL_BUT_BRACKETS = re.compile(rf'{STRING_TOKEN}|[^\[\]{{}}"]+|"')
-_DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -55,7 +55,7 @@ def is_too_deep(text: str) -> bool:
     if text.count("{") + text.count("[") <= MAX_NESTING:
         return False
     brackets = _ALL_BUT_BRACKETS.sub("", text)
-    depths = accumulate(_DEPTH_CHANGES[bracket] for bracket in brackets)
+    depths = accumulate(DEPTH_CHANGES[bracket] for bracket in brackets)
     return any(depth > MAX_NESTING + 1 for depth in depths)  # The record itself is one level.
 
 

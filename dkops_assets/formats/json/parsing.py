@@ -105,7 +105,7 @@ class JsonField(Field):
         return has_value
 
     def is_present(self) -> np.ndarray:
-        """Tell for each record whether it has the key, be it with null."""
+        """Tell for each record whether it has the key, even if its value is null."""
         return self._has_key
 
     def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -133,7 +133,7 @@ class JsonField(Field):
 
     @cached_property
     def _has_key(self) -> np.ndarray:
-        """For each record, whether it has the key, be it with null."""
+        """For each record, whether it has the key, even if its value is null."""
         if self.array is None:
             has_key = np.zeros(len(self), bool)
             has_key[self._objects.rows_by_key.get(self._key, [])] = True

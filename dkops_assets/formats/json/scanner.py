@@ -15,6 +15,7 @@ from dkops_assets.contracts.models.table import MAX_COLUMNS
 from dkops_assets.formats.content.encoding import NOT_UTF8, Text, escape_bad_bytes, has_bad_bytes
 from dkops_assets.formats.json.buffer import MARGIN, TextBuffer
 from dkops_assets.formats.json.decoding import (
+    DEPTH_CHANGES,
     STRING_TOKEN,
     TOO_DEEP,
     describe_syntax_error,
@@ -29,7 +30,6 @@ JsonRecord = tuple[str, str | None]
 
 _ARRAY_NOT_CLOSED = "the file ends before its array is closed, so it seems cut short"
 _TOKEN = re.compile(rf'{STRING_TOKEN}|[\[\]{{}},"]')  # A lone quote starts an unclosed string.
-_DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[{\]]")
 _ANY_ARRAY = re.compile(r'\[\s*(?:[{\]\["]|(?:null|true|false|-?[\d.]+)\s*[,\]])')
 _AFTER_DOCUMENT = re.compile(r"[ \t,]*(?:[\r\n{\x1e\ufeff]|\Z)")
@@ -220,7 +220,7 @@ class _Scanner:
             elif not depth and token[0] in ",}]":
                 return
             else:
-                depth += _DEPTH_CHANGES.get(token[0], 0)
+                depth += DEPTH_CHANGES.get(token[0], 0)
                 buffer.position = token.end()
 
     def _take_record(self) -> JsonRecord:
@@ -322,7 +322,7 @@ class _Scanner:
                 break  # After an unclosed string, the brackets cannot be trusted.
             if not depth and token[0] in ",]":
                 return token.start()
-            depth += _DEPTH_CHANGES.get(token[0], 0)
+            depth += DEPTH_CHANGES.get(token[0], 0)
         return limit
 
     def _find_next_element_on_line(self) -> int | None:

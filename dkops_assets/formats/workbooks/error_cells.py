@@ -177,7 +177,7 @@ def _parse_xlsx_errors(stream: IO[bytes], computes_on_load: bool) -> Iterator[tu
 
 
 def _parse_xlsx_cells(stream: IO[bytes]) -> Iterator[tuple[int, int, ElementTree.Element]]:
-    """Yield each cell in a sheet's XML, after its row and its column, both from 0.
+    """Yield (row, column, element) for each cell in a sheet's XML. Both count from 0.
 
     A row or a cell that does not state its place follows the one before it.
     """
@@ -231,7 +231,7 @@ def _find_in_ods(archive: zipfile.ZipFile) -> dict[str, ErrorCells]:
 
 
 def _parse_ods_cells(row: ElementTree.Element) -> Iterator[tuple[range, ElementTree.Element]]:
-    """Yield each cell element of an ods row, after the run of columns that it stands for."""
+    """Yield (columns, element) for each cell of an ods row. One may fill a run of columns."""
     start = 0
     for cell in row:
         end = start + int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1))

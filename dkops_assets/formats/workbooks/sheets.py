@@ -171,7 +171,7 @@ class Workbook:
         return best
 
     def _score_visible_sheets(self) -> list[tuple[int, Sheet]]:
-        """Return each visible sheet that has cells, after how many declared columns it names."""
+        """Return (count of declared columns named, sheet) for each visible sheet with cells."""
         scored = []
         for entry in self._book.sheets_metadata:
             if entry.typ != SheetTypeEnum.WorkSheet or entry.visible != SheetVisibleEnum.Visible:
