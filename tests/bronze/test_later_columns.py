@@ -159,7 +159,10 @@ def test_merge_schema_that_is_turned_on_later_adds_the_rescued_columns(shop):
 @pytest.mark.long
 def test_fields_inside_maps_and_other_structs_and_a_bare_type(shop):
     def declare(geo, stock, more=""):
-        spec = f"id LONG; shop STRUCT<id: LONG, geo: STRUCT<{geo}>>; stock MAP<STRING, STRUCT<{stock}>>{more}"
+        spec = (
+            f"id LONG; shop STRUCT<id: LONG, geo: STRUCT<{geo}>>; stock MAP<STRING, "
+            f"STRUCT<{stock}>>{more}"
+        )
         shop.bronze("f", spec, on_invalid="rescue", table={"partitions": []})
 
     declare("lat: LONG", "n: LONG")
@@ -186,7 +189,10 @@ def test_fields_inside_maps_and_other_structs_and_a_bare_type(shop):
 @pytest.mark.long
 def test_a_struct_that_gains_a_field_keeps_its_other_values_exactly(shop):
     def declare(more=""):
-        fields = "at: TIMESTAMP, local: TIMESTAMP_NTZ, days: MAP<DATE, FLOAT>, sum: DECIMAL(9,2), raw: BINARY"
+        fields = (
+            "at: TIMESTAMP, local: TIMESTAMP_NTZ, days: MAP<DATE, FLOAT>, sum: DECIMAL(9,2), "
+            "raw: BINARY"
+        )
         shop.bronze("f", f"id LONG; s STRUCT<{fields}{more}>", on_invalid="quarantine")
 
     moment = "1500-03-25T10:00:00.123456"

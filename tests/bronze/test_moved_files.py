@@ -1,4 +1,4 @@
-"""A loaded file that is moved or renamed stays one delivery, and a link that leads nowhere is no file."""
+"""A loaded file that is moved or renamed stays one delivery, and a broken link is no file."""
 
 import os
 import shutil

@@ -57,7 +57,8 @@ def test_a_delta_source_keeps_old_times_and_variants_and_sets_aside_what_is_no_t
     source = str(shop.root / "landing/f")
     spark.sql(
         """SELECT * FROM VALUES
-        ('1', 'a', map(DATE'0001-01-01', array(TIMESTAMP'1500-01-01 10:00:00.123456Z')), parse_json('{"b":[1.5]}')),
+        ('1', 'a', map(DATE'0001-01-01', array(TIMESTAMP'1500-01-01 10:00:00.123456Z')),
+         parse_json('{"b":[1.5]}')),
         ('2', CAST(X'FF' AS STRING), NULL, NULL) t(id, note, times, extra)"""
     ).coalesce(1).write.format("delta").save(source)
     spec = "id LONG; note STRING; times MAP<DATE, ARRAY<TIMESTAMP>>"

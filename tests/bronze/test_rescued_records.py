@@ -1,4 +1,4 @@
-"""What `_rescued_data` kept is read by the rules of a load, also where an earlier release wrote it."""
+"""`_rescued_data` is read by the rules of a load, also where an earlier release wrote it."""
 
 import json
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""A standalone cluster stages a delivery from moto's S3, also when an executor or the driver is killed."""
+"""A standalone cluster stages a delivery from moto's S3, even if an executor or the driver dies."""
 
 import json
 import subprocess
@@ -16,7 +16,8 @@ from tests.support import DKOPS, read_table
 
 pytestmark = [pytest.mark.integration, pytest.mark.long]
 
-# The driver reads up to 512 KiB at the end of each table file, which has to be little beside the delivery.
+# The driver reads up to 512 KiB at the end of each table file, which has to be little beside the
+# delivery.
 FILES, ROWS = 4, 150_000  # in each
 SMALL_CLUSTER = {
     "spark.sql.shuffle.partitions": "2",

@@ -1,4 +1,4 @@
-"""Spark tasks stage a delivery as this machine does, and leave it to this machine if they cannot."""
+"""Spark tasks stage a delivery as this machine does, and leave it here if they cannot."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""A stream's position belongs to one source, and means nothing in another that has taken its name."""
+"""A stream's position belongs to one source, and means nothing in another of the same name."""
 
 import shutil
 

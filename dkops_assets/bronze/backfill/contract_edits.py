@@ -1,7 +1,8 @@
 """Compares a Bronze contract with the one that the table's rows were read under.
 
-An edit that declares more is made good from `_rescued_data`, by `backfill`. Any other edit of how files are read holds
-for later deliveries only, and the user is told how to read the earlier ones again.
+An edit that declares more is made good from `_rescued_data`, by `planner`. Any other edit of how
+files are read holds for later deliveries only, and the user is told how to read the earlier ones
+again.
 """
 
 from collections.abc import Iterator
@@ -48,7 +49,8 @@ _LOSSY_KINDS = ("DATE", "FLOAT")  # a wider type would have kept more of the fil
 
 def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, ColumnReading]:
     """Return what the contract says today of each business column."""
-    source, described = ingest.contract.source, {}
+    source = ingest.contract.source
+    described = {}
     for column in known_columns(view.entity.table, ingest.contract, None):
         convention: str | None = None
         if column.data_type.is_number:
@@ -67,15 +69,18 @@ def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, Colum
 
 
 def earlier_type(readings: Readings, column: Column) -> Type | None:
-    """Return the type that a column had when it was last filled: VOID if it is new, and None if that is not known."""
+    """Return the type that a column had at the last backfill.
+
+    That is VOID if the column is new, and None if the ledger does not know.
+    """
     if readings.filled is None:
         return None
-    earlier = _find(readings.filled, column.name, column.renamed_from)
+    earlier = _find_reading(readings.filled, column.name, column.renamed_from)
     return parse_type(earlier.type) if earlier else VOID
 
 
 def with_columns_filled(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
-    """Return the readings of a table in which `_rescued_data` has nothing more for today's columns."""
+    """Return the ledger's readings, noting that today's columns need no more backfill."""
     return replace(
         readings,
         filled=declared_columns(view, ingest),
@@ -84,17 +89,21 @@ def with_columns_filled(view: TableView[Ledger], ingest: Ingest, readings: Readi
 
 
 def with_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
+    """Return the ledger's readings, noting that the user has been told of today's edits."""
     return replace(
-        readings, columns=declared_columns(view, ingest), settings=_settings(view, ingest)
+        readings,
+        columns=declared_columns(view, ingest),
+        settings=_fingerprint_settings(view, ingest),
     )
 
 
 def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> str | None:
-    """Return a warning if the contract now reads differently from how the table's deliveries were read."""
+    """Return a warning if an edit of the contracts would have read earlier deliveries otherwise."""
     before = ledger.readings.columns
     if before is None or not ledger.batch:
         return None
-    settings, earlier_settings = _settings(view, ingest), ledger.readings.settings
+    settings = _fingerprint_settings(view, ingest)
+    earlier_settings = ledger.readings.settings
     columns = declared_columns(view, ingest)
     if (columns, settings) == (before, earlier_settings):
         return None
@@ -110,44 +119,61 @@ def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> st
         for key in keys
         if settings.get(key) != earlier_settings.get(key) and matters.get(key, True)
     ]
-    for name, column in columns.items():
-        if earlier := _find(before, name, *column.aliases):
-            edits += [f"the {key} of {name}" for key in _edited_keys(earlier, column)]
-    filtering = names_read(ingest.contract.filter) if ingest.contract.filter else set()
-    for name, column in columns.items():
-        if name.lower() in filtering and column != _find(before, name):
-            edits.append(f"{name}, by which records were filtered")
+    edits += _describe_column_edits(before, columns, ingest.contract.filter)
     if has_rejects and columns != before:
         edits.append("the columns, by which records were quarantined")
     if not edits:
         return None
 
     if ingest.is_read_by_spark(view.engine.settings):
-        way = "This source has no files to --reload: delete the table to read again all that the source still has."
+        advice = (
+            "This source has no files to --reload: "
+            "delete the table to read again all that the source still has."
+        )
     else:
-        way = f"{reload_command(view.engine.project, view.entity, '*')} reads again those that Landing still has."
-    return f"An edit holds only for later deliveries: {listed(edits, 10)}. Earlier ones stay as they were read. {way}"
-
-
-def has_rows_up_to(view: TableView[Ledger], batch: int) -> bool:
-    """Return whether the table or its quarantine still has a row that this batch, or an earlier one, wrote."""
-    tables = filter(None, [view.table, open_table(view.engine, view.entity.quarantine)])
-    return any(
-        table.query(f"SELECT 1 AS found FROM t WHERE {BATCH} <= {batch} LIMIT 1")
-        for table in tables
+        command = reload_command(view.engine.project, view.entity, "*")
+        advice = f"{command} reads again those that Landing still has."
+    return (
+        f"An edit holds only for later deliveries: {listed(edits, 10)}. "
+        f"Earlier ones stay as they were read. {advice}"
     )
 
 
-def _find(columns: dict[str, ColumnReading], *names: str | None) -> ColumnReading | None:
+def _describe_column_edits(
+    before: dict[str, ColumnReading], columns: dict[str, ColumnReading], record_filter: str | None
+) -> list[str]:
+    """Return a phrase for each edit of a column that a backfill cannot make good."""
+    edits = []
+    for name, column in columns.items():
+        earlier = _find_reading(before, name, *column.aliases)
+        if earlier:
+            edits += [f"the {key} of {name}" for key in _yield_edited_keys(earlier, column)]
+    filtering = names_read(record_filter) if record_filter else set()
+    for name, column in columns.items():
+        if name.lower() in filtering and column != _find_reading(before, name):
+            edits.append(f"{name}, by which records were filtered")
+    return edits
+
+
+def has_rows_up_to(view: TableView[Ledger], batch: int) -> bool:
+    """Tell whether the table or its quarantine still has a row of this batch or an earlier one."""
+    tables = [view.table, open_table(view.engine, view.entity.quarantine)]
+    query = f"SELECT 1 AS found FROM t WHERE {BATCH} <= {batch} LIMIT 1"
+    return any(table.query(query) for table in tables if table)
+
+
+def _find_reading(columns: dict[str, ColumnReading], *names: str | None) -> ColumnReading | None:
+    """Return the column with the first of these names that there is, in any case, or None."""
     by_lower = {name.lower(): column for name, column in columns.items()}
     return next(
         (by_lower[name.lower()] for name in names if name and name.lower() in by_lower), None
     )
 
 
-def _edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]:
+def _yield_edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]:
     """Yield the keys whose edit could change a value that the table already has."""
-    old_type, new_type = parse_type(earlier.type), parse_type(column.type)
+    old_type = parse_type(earlier.type)
+    new_type = parse_type(column.type)
     if any(old_type.contains(kind) and not new_type.contains(kind) for kind in _LOSSY_KINDS):
         yield "type"
     if set(earlier.aliases) - set(column.aliases):
@@ -158,9 +184,10 @@ def _edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]
         yield "default"
 
 
-def _settings(view: TableView[Ledger], ingest: Ingest) -> dict[str, str]:
-    """Return a fingerprint of each setting that says how a record is read, under the name that a message gives it."""
-    contract, source = ingest.contract, ingest.contract.source
+def _fingerprint_settings(view: TableView[Ledger], ingest: Ingest) -> dict[str, str]:
+    """Return a fingerprint of each setting that says how records are read, by its name."""
+    contract = ingest.contract
+    source = ingest.contract.source
     written = source.model_dump(include=_SOURCE_KEYS, by_alias=True, exclude_defaults=True)
     settings = {f"source.{key}": value for key, value in written.items()}
     for key, value in source.options.items():

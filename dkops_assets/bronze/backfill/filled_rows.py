@@ -1,7 +1,8 @@
-"""Takes stored rows from Spark to Python and back, so that `backfill` fills them by the same rules as a load.
+"""Takes stored rows from Spark to Python and back, to fill them by the same rules as a load.
 
-Spark writes what the rows have rescued to staging. `rescued_records` types it here, a batch at a time, and the values
-are staged and joined to their rows. So the server needs no Python, and this process holds no more than a batch.
+Spark writes what the rows have rescued to staging. `rescued_records` types it here, a batch at a
+time, and the values (the gains) are staged and joined to their rows. So the server needs no Python,
+and this process holds no more than a batch. `planner` calls this.
 """
 
 from __future__ import annotations
@@ -62,7 +63,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 CHANGED = "__changed"  # the row has gained a value
-_GAINED_RESCUED, _HAS_GAINED = "__gained_rescued", "__has_gained"
+_GAINED_RESCUED = "__gained_rescued"
+_HAS_GAINED = "__has_gained"
 _BATCH_ROWS = 4096
 _READ_BUFFER = 2**20
 
@@ -74,7 +76,15 @@ def find_rescued_fields(
     known: Sequence[Column],
     plan: ReadingPlan,
 ) -> list[dict[str, FieldSummary]]:
-    """Return each file's rescued fields with their shapes. The rows have FILE_INDEX, a position in `files`."""
+    """Return the rescued fields, with their shapes, of each file that has any.
+
+    Args:
+        staging: Where the rows pass through.
+        rows: The stored rows, with FILE_INDEX for their file's position in `files`.
+        files: The rows' files.
+        known: The table's columns.
+        plan: How the contracts say that values are read.
+    """
     shapes = {
         index: RescuedShapes(file, known, plan) for index, file in enumerate(files) if file.keys
     }
@@ -104,25 +114,24 @@ class FilledRows:
         types: dict[str, Type],
         files: Sequence[RescuedFile],
     ) -> None:
-        self._staging, self._contract, self._plan, self._types, self._files = (
-            staging,
-            contract,
-            plan,
-            types,
-            files,
-        )
+        self._staging = staging
+        self._contract = contract
+        self._plan = plan
+        self._types = types
+        self._files = files
         self._stored_names = {name.lower() for name in types}
 
     def fill(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
         """Return the rows with their new values, and the rules that BROKEN numbers.
 
-        The rows have the table's columns, and FILE_INDEX for their file. They also gain CHANGED and RECORD.
+        The rows have the table's columns, and FILE_INDEX for their file. They also gain CHANGED and
+        RECORD.
         """
         numbered = self._staging.keep(
             rows.selectExpr("*", f"monotonically_increasing_id() AS {POSITION}")
         )
         held = [
-            f"{self._held(column)} AS __held{number}"
+            f"{self._build_held_sql(column)} AS __held{number}"
             for number, column in enumerate(self._plan.columns)
         ]
         are_own = [
@@ -137,21 +146,26 @@ class FilledRows:
                 if file.needs_signs:
                     file.add_signs(batch)
         gains = self._stage_gains(folder, self._plan).read_frame(self._staging.engine)
-        return self._with_rules(self._with_defaults(self._with_gains(numbered, gains)))
+        return self._judge_rows(self._fill_defaults(self._join_gains(numbered, gains)))
 
     def _is_stored(self, column: Column) -> bool:
         return column.name.lower() in self._stored_names
 
-    def _stored(self, column: Column) -> str:
+    def _build_stored_sql(self, column: Column) -> str:
+        """Return SQL for a column's stored value, which is null if the table lacks the column."""
         return quote_name(column.name) if self._is_stored(column) else null_of(column.data_type)
 
-    def _held(self, column: Column) -> str:
-        """Return SQL for a stored value if it can gain fields. Of any other, it only matters that it is there."""
+    def _build_held_sql(self, column: Column) -> str:
+        """Return SQL for what Python has to know of a column's stored value.
+
+        That is the value if it can gain fields, and else only whether there is one.
+        """
         if self._is_stored(column) and column.data_type.contains("STRUCT"):
-            return _as_plain_value(quote_name(column.name), column.data_type)
-        return f"CASE WHEN {self._stored(column)} IS NOT NULL THEN true END"
+            return _build_plain_sql(quote_name(column.name), column.data_type)
+        return f"CASE WHEN {self._build_stored_sql(column)} IS NOT NULL THEN true END"
 
     def _read_rows(self, folder: str) -> Iterator[tuple[RescuedFile, list[StoredRow]]]:
+        """Yield the rows that `fill` had Spark write, in batches, each with its file."""
         for index, batch in _read_by_file(self._staging, folder):
             rows = [
                 StoredRow(number, rescued, values, are_own)
@@ -161,13 +175,14 @@ class FilledRows:
 
     def _stage_gains(self, rescued_folder: str, plan: ReadingPlan) -> StagedDelivery:
         """Stage a row for each stored one that has a rescued value for the columns."""
-        folder, staged = self._staging.new_folder(), StagedMember()
+        folder = self._staging.new_folder()
+        staged = StagedMember()
         with self._staging.local(folder) as local:
             output = RowFile(local / "gains.parquet")
             for file, batch in self._read_rows(rescued_folder):
                 gains = [filled for filled in map(file.fill, batch) if filled]
                 if gains:
-                    output.add(_as_batch(gains, plan))
+                    output.add(_build_gains_batch(gains, plan))
                     staged.records += len(gains)
             output.close()
         taken = {f"__taken{number}": BOOLEAN for number in range(len(plan.columns))}
@@ -176,8 +191,8 @@ class FilledRows:
             plan, folder, [Member(0, staged)], restage, self._staging.is_on_disk, carried=taken
         )
 
-    def _with_gains(self, rows: DataFrame, gains: DataFrame) -> DataFrame:
-        """Put the gained values in place of the stored ones, which are kept as `__before0` and so on."""
+    def _join_gains(self, rows: DataFrame, gains: DataFrame) -> DataFrame:
+        """Put the gained values in place of the stored ones, which stay as `__before0` etc."""
         filled = {column.name.lower() for column in self._plan.columns}
         gained = [
             POSITION,
@@ -191,7 +206,8 @@ class FilledRows:
             if name.lower() not in filled and name != RESCUED
         ]
         for number, column in enumerate(self._plan.columns):
-            name, stored = quote_name(column.name), self._stored(column)
+            name = quote_name(column.name)
+            stored = self._build_stored_sql(column)
             gained += [f"{name} AS __gained{number}", f"__taken{number}"]
             result += [
                 f"CASE WHEN __taken{number} THEN __gained{number} ELSE {stored} END AS {name}",
@@ -201,11 +217,14 @@ class FilledRows:
         rescued = f"CASE WHEN {_HAS_GAINED} THEN {_GAINED_RESCUED} ELSE {RESCUED} END AS {RESCUED}"
         joined = rows.join(gains.selectExpr(*gained), POSITION, "left")
         return joined.selectExpr(
-            *result, rescued, f"{self._record()} AS {RECORD}", BROKEN, FILE_INDEX
+            *result, rescued, f"{self._build_record_sql()} AS {RECORD}", BROKEN, FILE_INDEX
         )
 
-    def _with_defaults(self, rows: DataFrame) -> DataFrame:
-        """Give a new column's default to the rows whose records lacked it. A default may read the other columns."""
+    def _fill_defaults(self, rows: DataFrame) -> DataFrame:
+        """Give a new column's default to the rows whose records lacked it.
+
+        A default may read the other columns.
+        """
         from pyspark.sql.functions import expr
 
         values = {}
@@ -213,7 +232,8 @@ class FilledRows:
             value = name = quote_name(column.name)
             due = [index for index, file in enumerate(self._files) if file.takes_default(number)]
             if due and column.default is not None:
-                lacks_it = f"{FILE_INDEX} IN ({', '.join(map(str, due))}) AND NOT __taken{number} AND {name} IS NULL"
+                is_due = f"{FILE_INDEX} IN ({', '.join(map(str, due))})"
+                lacks_it = f"{is_due} AND NOT __taken{number} AND {name} IS NULL"
                 default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
                 value = f"CASE WHEN {lacks_it} THEN {default} ELSE {name} END"
             if column.name in self._plan.partitions:
@@ -221,20 +241,23 @@ class FilledRows:
             values[column.name] = expr(value)
         return rows.withColumns(values)
 
-    def _with_rules(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
+    def _judge_rows(self, rows: DataFrame) -> tuple[DataFrame, list[Rule]]:
         """Mark the rows that have changed, and those that still lack a required value."""
         rules = typing_rules(self._contract, self._plan.columns)
-        differences, required = [], []
+        differences = []
+        required = []
         for number, column in enumerate(self._plan.columns):
-            name, kind = quote_name(column.name), column.data_type
+            name = quote_name(column.name)
+            kind = column.data_type
             differences.append(
                 f"NOT {comparable(name, kind)} <=> {comparable(f'__before{number}', kind)}"
             )
-            # A forgotten file may well have shown how to read a value, so its row must not go to quarantine.
+            # A forgotten file may well have shown how to read a value, so its row must not go to
+            # quarantine.
             ambiguous = rules[Fault.AMBIGUOUS.rule(number)]
-            rules.append(
-                replace(ambiguous, action="fail") if ambiguous.action == "quarantine" else ambiguous
-            )
+            if ambiguous.action == "quarantine":
+                ambiguous = replace(ambiguous, action="fail")
+            rules.append(ambiguous)
             if not column.nullable:
                 misfits = [
                     *(fault.rule(number) for fault in Fault),
@@ -246,35 +269,37 @@ class FilledRows:
         rows = rows.drop(*(f"__before{number}" for number in range(len(self._plan.columns))))
         return judge_further(rows, required, len(rules)), [*rules, *required]
 
-    def _record(self) -> str:
-        """Return SQL for a stored row's record as JSON, for quarantine: its own values, and then the rescued ones."""
+    def _build_record_sql(self) -> str:
+        """Return SQL for a stored row's record as JSON, with its rescued values, for quarantine."""
         business = {name: kind for name, kind in self._types.items() if not name.startswith("_")}
-        own = (
-            json_object(
-                [(name, json_value(quote_name(name), kind)) for name, kind in business.items()]
-            )
-            or "NULL"
-        )
+        values = [(name, json_value(quote_name(name), kind)) for name, kind in business.items()]
+        stored = json_object(values) or "NULL"
         # A STRUCT has its undeclared fields under its own name, and no key may stand twice.
-        key = f"if(array_contains(json_object_keys({own}), __field.key), __field.key || ' (rescued)', __field.key)"
+        key = (
+            f"if(array_contains(json_object_keys({stored}), __field.key), "
+            "__field.key || ' (rescued)', __field.key)"
+        )
         fields = f"map_entries(try_cast(try_parse_json({RESCUED}) AS MAP<STRING, VARIANT>))"
         member = f"concat({json_value(key, STRING)}, ':', {json_of('__field.value')})"
-        own_members = f"regexp_replace({own}, '^.|.$', '')"
-        return f"concat('{{', concat_ws(',', {own_members}, transform({fields}, __field -> {member})), '}}')"
+        stored_members = f"regexp_replace({stored}, '^.|.$', '')"
+        rescued_members = f"transform({fields}, __field -> {member})"
+        return f"concat('{{', concat_ws(',', {stored_members}, {rescued_members}), '}}')"
 
 
 def _write_rescued(staging: Staging, rows: DataFrame, columns: Sequence[str]) -> str:
-    """Have Spark write FILE_INDEX and some SQL columns of the rows that have rescued values. Returns the folder."""
+    """Have Spark write the rows that have rescued values to staging, and return the folder.
+
+    The files have FILE_INDEX, and then `columns`, which are SQL.
+    """
     folder = staging.new_folder()
     chosen = rows.where(f"{RESCUED} IS NOT NULL").selectExpr(FILE_INDEX, *columns)
-    chosen.toDF(*(f"column{number}" for number in range(len(columns) + 1))).write.parquet(
-        spark_path(folder)
-    )
+    names = [f"column{number}" for number in range(len(columns) + 1)]
+    chosen.toDF(*names).write.parquet(spark_path(folder))
     return folder
 
 
 def _read_by_file(staging: Staging, folder: str) -> Iterator[tuple[int, list[tuple[Any, ...]]]]:
-    """Yield the rows that `_write_rescued` wrote, a few thousand at a time, each batch with the index of its file."""
+    """Yield the rows that `_write_rescued` wrote, in batches, each with its file's index."""
     storage = staging.engine.storage
     for file in storage.list(folder):
         if not file.name.endswith(".parquet") or file.name.startswith(("_", ".")):
@@ -289,8 +314,11 @@ def _read_by_file(staging: Staging, folder: str) -> Iterator[tuple[int, list[tup
                     yield index, list(of_file)
 
 
-def _as_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.RecordBatch:
-    """Return what rows gain, in the shape of staged rows. `__taken0` and so on say which columns took a value."""
+def _build_gains_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.RecordBatch:
+    """Return what rows gain, in the shape of staged rows.
+
+    `__taken0` and so on say which columns took a value.
+    """
     columns = {
         POSITION: pa.array([row.number for row in rows], pa.int64()),
         RESCUED: pa.array([row.rescued for row in rows], pa.string()),
@@ -304,25 +332,30 @@ def _as_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.RecordBatch:
     return pa.record_batch(columns)
 
 
-def _as_plain_value(value: str, kind: Type, depth: int = 0) -> str:
-    """Return SQL for a value as `ValueReader` would give it: with times as numbers, and a VARIANT as JSON text."""
-    item, key = f"__item{depth}", f"__key{depth}"
+def _build_plain_sql(value: str, kind: Type, depth: int = 0) -> str:
+    """Return SQL for a value as `ValueReader` gives it: times as numbers, a VARIANT as JSON."""
+    item = f"__item{depth}"
+    key = f"__key{depth}"
     if kind.kind == "STRUCT":
-        fields = [
-            f"{literal(name)}, {_as_plain_value(f'{value}.{quote_name(name)}', inner, depth)}"
-            for name, inner in kind.fields
-        ]
+        fields = []
+        for name, inner in kind.fields:
+            plain_field = _build_plain_sql(f"{value}.{quote_name(name)}", inner, depth)
+            fields.append(f"{literal(name)}, {plain_field}")
         return f"CASE WHEN {value} IS NOT NULL THEN named_struct({', '.join(fields)}) END"
     if kind.kind == "ARRAY":
-        return f"transform({value}, {item} -> {_as_plain_value(item, kind.element, depth + 1)})"
+        return f"transform({value}, {item} -> {_build_plain_sql(item, kind.element, depth + 1)})"
     if kind.kind == "MAP":
-        keys = f"transform(map_keys({value}), {key} -> {_as_plain_value(key, kind.fields[0][1], depth + 1)})"
-        items = f"transform(map_values({value}), {item} -> {_as_plain_value(item, kind.element, depth + 1)})"
+        plain_key = _build_plain_sql(key, kind.fields[0][1], depth + 1)
+        plain_item = _build_plain_sql(item, kind.element, depth + 1)
+        keys = f"transform(map_keys({value}), {key} -> {plain_key})"
+        items = f"transform(map_values({value}), {item} -> {plain_item})"
         return f"map_from_arrays({keys}, {items})"
     plain_forms = {
         "DATE": f"unix_date({value})",
         "TIMESTAMP": f"unix_micros({value})",
-        "TIMESTAMP_NTZ": f"CAST(CAST({value} - TIMESTAMP_NTZ '1970-01-01' AS DECIMAL(20,6)) * 1000000 AS LONG)",
+        "TIMESTAMP_NTZ": (
+            f"CAST(CAST({value} - TIMESTAMP_NTZ '1970-01-01' AS DECIMAL(20,6)) * 1000000 AS LONG)"
+        ),
         "VARIANT": json_of(value),
     }
     return plain_forms.get(kind.kind, value)

@@ -1,7 +1,8 @@
-"""Reads the `_rescued_data` of one file's stored rows, as loading that file would read it today. It needs no Spark.
+"""Reads the `_rescued_data` of one file's stored rows, as loading that file would today.
 
-`filled_rows` brings the rows here, for `backfill`. They pass twice: first a file's values show their decimal mark and
-date order, and then they are typed by the rules of `formats`.
+`filled_rows` brings the rows here, so this module needs no Spark. They pass twice. First a file's
+values give signs of their decimal mark and date order, which together are its convention. Then they
+are typed by the rules of `formats`. A `position` is a column's index in the plan.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -53,18 +54,17 @@ class FilledRow:
 
     number: int
     rescued: str | None = None  # what stays in `_rescued_data`
-    values: dict[int, Any] = field(
-        default_factory=dict
-    )  # by column's position, where a rescued value was taken
-    faults: list[tuple[int, str | None]] = field(
-        default_factory=list
-    )  # the rules that it breaks, and the values
+    # By column's position, where a rescued value was taken.
+    values: dict[int, Any] = field(default_factory=dict)
+    # The rules that it breaks, and the values.
+    faults: list[tuple[int, str | None]] = field(default_factory=list)
 
 
 def unknown_convention_rule(plan: ReadingPlan, position: int) -> int:
-    """Return the number of the rule for a value with two readings, in a file that the ledger does not remember.
+    """Return the number of a column's rule for an ambiguous value in a forgotten file.
 
-    There is one for each column, after those of `typing_rules`.
+    Such a value has two readings, and the ledger no longer knows which its file showed. There is
+    one rule for each column, after those of `typing_rules`.
     """
     return 1 + len(plan.columns) * len(Fault) + position
 
@@ -77,7 +77,8 @@ class RescuedFile:
         keys: By column, the keys of `_rescued_data` that can fill it, best first.
         plan: The columns to fill, and how the contracts say that values are read.
         readings: The ledger's memory of the columns when they were last filled.
-        is_a_file: False for a stream's batch. Its records prove nothing for each other, so only settings count.
+        is_a_file: False for a stream's batch. Its records prove nothing for each other, so only
+            settings count.
     """
 
     def __init__(
@@ -88,25 +89,30 @@ class RescuedFile:
         readings: Readings,
         is_a_file: bool,
     ) -> None:
-        self._file, self._plan, self._readings, self._is_a_file = file, plan, readings, is_a_file
+        self._file = file
+        self._plan = plan
+        self._readings = readings
+        self._is_a_file = is_a_file
         self._keys = [keys.get(column.name, ()) for column in plan.columns]
-        self._types = {key: file.type_of(key, plan.source) for own in self._keys for key in own}
+        self._types = {
+            key: file.type_of(key, plan.source) for column_keys in self._keys for key in column_keys
+        }
         self._earlier_types = [earlier_type(readings, column) for column in plan.columns]
         # Today's settings count only where the file left a doubt.
-        self._decimal, self._date_order = file.reading.decimal, file.reading.date_order
+        self._decimal = file.reading.decimal
+        self._date_order = file.reading.date_order
         if not self._decimal and file.reading.marks not in MARK_BITS.values():
             self._decimal = plan.source.decimal
         if not self._date_order and file.reading.orders not in ORDER_BITS.values():
             self._date_order = plan.source.date_order
-        self._signs: list[set[str]] = [
-            set() for _ in plan.columns
-        ]  # the marks, or the orders, that values prove
+        # The marks, or the orders, that values prove.
+        self._signs: list[set[str]] = [set() for _ in plan.columns]
         self._readers: dict[int, ValueReader] = {}
 
     @property
     def reading(self) -> FileReading:
         """What the file showed at its load, and what its rescued values have shown since."""
-        marks, orders = self._all_signs()
+        marks, orders = self._collect_signs()
         return self._file.reading._replace(
             marks=sum(MARK_BITS[mark] for mark in marks),
             orders=sum(ORDER_BITS[order] for order in orders),
@@ -114,12 +120,14 @@ class RescuedFile:
 
     @property
     def needs_signs(self) -> bool:
+        """Whether the rows must pass `add_signs` before any is filled."""
         return any(map(self._may_show_signs, range(len(self._keys))))
 
     def takes_default(self, position: int) -> bool:
-        """Tell whether a row that has no value for the column at this position is due its default."""
-        column, source = self._plan.columns[position], self._plan.source
-        is_in_table = bool(self._keys[position]) and source.format not in ("json", "kafka")
+        """Tell whether a row that has no value for the column at `position` gets its default."""
+        column = self._plan.columns[position]
+        source = self._plan.source
+        is_in_table = bool(self._keys[position]) and source.has_fixed_fields
         is_in_every_record = is_in_table or column.name in match_names(
             self._file.reading.names, self._plan.columns
         )
@@ -135,32 +143,35 @@ class RescuedFile:
         for position in filter(self._may_show_signs, range(len(self._keys))):
             texts = []
             for row, members in rows_and_members:
-                key = self._choose_key(position, members, self._held_value(position, row, members))
-                if (
-                    key is not None
-                    and self._types[key] in (STRING, VARIANT)
-                    and members[key].startswith('"')
-                ):
+                key = self._choose_key(
+                    position, members, self._get_held_value(position, row, members)
+                )
+                if key is None or self._types[key] not in (STRING, VARIANT):
+                    continue
+                if members[key].startswith('"'):
                     texts.append(_parse_or_none(members[key]))
-            find_signs = (
-                find_marks if self._plan.columns[position].data_type.is_number else find_orders
-            )
+            is_number = self._plan.columns[position].data_type.is_number
+            find_signs = find_marks if is_number else find_orders
             self._signs[position] |= find_signs(pa.array(texts, pa.string()))
 
     def fill(self, row: StoredRow) -> FilledRow | None:
-        """Return what a row gains, or None if it has no rescued value for the columns. All signs must be known."""
+        """Return what a row gains, or None if it has no rescued value for the columns.
+
+        All signs must be known.
+        """
         members = split_members(row.rescued)
         filled = FilledRow(row.number)
         for position, column in enumerate(self._plan.columns):
-            held = self._held_value(position, row, members)
+            held = self._get_held_value(position, row, members)
             key = self._choose_key(position, members, held)
             if key is None:
                 continue
             text = members.pop(key)
             try:
-                filled.values[position], left = self._read(position, key, text, held)
+                filled.values[position], left = self._read_value(position, key, text, held)
             except (Misfit, InvalidJson):
-                filled.values[position], left = held, text
+                filled.values[position] = held
+                left = text
                 filled.faults.append(self._describe_misfit(position, text))
             if left:
                 members[key if column.name in members else column.name] = left
@@ -175,8 +186,8 @@ class RescuedFile:
         has_better_name = bool(keys) and keys[0] in self._file.reading.names
         return self._plan.columns[position].name in self._file.filled and not has_better_name
 
-    def _held_value(self, position: int, row: StoredRow, members: Collection[str]) -> Any:
-        """Return the stored value, or None where it is only a default that stood in for a new alias."""
+    def _get_held_value(self, position: int, row: StoredRow, members: Collection[str]) -> Any:
+        """Return a row's stored value, or None if it is a default that stood in for a new alias."""
         column = self._plan.columns[position]
         if column.default is None or (row.are_own[position] and self._has_own_values(position)):
             return row.values[position]
@@ -184,7 +195,10 @@ class RescuedFile:
         return None if has_alias else row.values[position]
 
     def _choose_key(self, position: int, members: Collection[str], held: Any) -> str | None:
-        """Return the key from which a row's column is filled. A value that is there can only gain fields."""
+        """Return the key from which a row's column is filled.
+
+        A value that is there can only gain fields.
+        """
         column = self._plan.columns[position]
         for key in self._keys[position]:
             if key not in members:
@@ -195,9 +209,12 @@ class RescuedFile:
                 return key
         return None
 
-    def _read(self, position: int, key: str, text: str, held: Any) -> Typed:
-        reader, target = self._reader(position), self._plan.columns[position].data_type
-        value, type_in_file = decode_json(text), self._types[key]
+    def _read_value(self, position: int, key: str, text: str, held: Any) -> Typed:
+        """Type a rescued JSON text for a column, or fill the gaps of the `held` value with it."""
+        reader = self._get_reader(position)
+        target = self._plan.columns[position].data_type
+        value = decode_json(text)
+        type_in_file = self._types[key]
         if held is not None:
             return fill_gaps(reader, held, value, target, self._earlier_types[position])
         if type_in_file.contains("VARIANT"):
@@ -206,7 +223,8 @@ class RescuedFile:
 
     def _describe_misfit(self, position: int, text: str) -> tuple[int, str | None]:
         """Return the rule that a rescued value breaks, and the value as a message may show it."""
-        reader, column = self._reader(position), self._plan.columns[position]
+        reader = self._get_reader(position)
+        column = self._plan.columns[position]
         value = _parse_or_none(text)
         if not reader.is_ambiguous(value, column.data_type):
             rule = Fault.MISFIT.rule(position)
@@ -231,9 +249,10 @@ class RescuedFile:
             )
         return kind.is_number and not self._decimal
 
-    def _all_signs(self) -> tuple[set[str], set[str]]:
+    def _collect_signs(self) -> tuple[set[str], set[str]]:
         """Return the decimal marks and the date orders that any of the file's columns proves."""
-        reading, shown = self._file.reading, set[str]().union(*self._signs)
+        reading = self._file.reading
+        shown = set[str]().union(*self._signs)
         marks = {
             mark for mark, bit in MARK_BITS.items() if mark in shown or (reading.marks or 0) & bit
         }
@@ -242,11 +261,15 @@ class RescuedFile:
         }
         return marks, orders
 
-    def _reader(self, position: int) -> ValueReader:
-        """Return a column's reader. Its own values decide its convention, and where they are silent the file's do."""
+    def _get_reader(self, position: int) -> ValueReader:
+        """Return a column's reader.
+
+        Its own values decide its convention, and where they are silent the file's do.
+        """
         if position not in self._readers:
-            column, signs = self._plan.columns[position], self._signs[position]
-            marks, orders = self._all_signs()
+            column = self._plan.columns[position]
+            signs = self._signs[position]
+            marks, orders = self._collect_signs()
             mark = self._decimal or settle_signs(
                 marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN
             )
@@ -262,9 +285,11 @@ class RescuedFile:
 
 
 class RescuedShapes:
-    """Finds the types that one file's rescued values show, for bare columns and for those that `merge_schema` adds.
+    """Finds the types that one file's rescued values show.
 
-    `fields` then holds what staging the file would have found, as `delivered_columns` takes it.
+    They are needed for bare columns, whose contract leaves the inner types open, and for those that
+    `merge_schema` adds. `fields` then holds what staging the file would have found, as
+    `delivered_columns` takes it.
     """
 
     def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
@@ -285,17 +310,17 @@ class RescuedShapes:
         ]
 
     def add(self, rescued: Sequence[str]) -> None:
-        """Take note of some rows' `_rescued_data`."""
+        """Widen the shapes in `fields` by some rows' `_rescued_data`."""
         parsed = [
             record if isinstance(record, dict) else {} for record in map(_parse_or_none, rescued)
         ]
         objects = JsonObjects(pa.array(rescued, pa.string()), parsed)
         for key in self._open_keys:
             summary = self.fields[key]
-            given: Field = JsonField(key, objects)
+            values: Field = JsonField(key, objects)
             if summary.kind == STRING:
-                given = Field(given.texts())
-            shape = find_shape(given, self._infers_numbers, holds_json=key in self._bare_keys)
+                values = Field(values.texts())
+            shape = find_shape(values, self._infers_numbers, holds_json=key in self._bare_keys)
             summary.shape = join_shapes([summary.shape or VOID, shape])
 
 

@@ -1,8 +1,10 @@
-"""Reads one value of `_rescued_data` for a column that was declared later. `rescued_records` calls it for each row.
+"""Reads one value of `_rescued_data` for a column that was declared later.
 
-A column that was not declared was rescued whole. Of a STRUCT, only the undeclared fields were: as an object for each
-STRUCT, and as an array, position by position, for each ARRAY or MAP that holds one. Such fields fill the gaps of the
-value that the row already has.
+`rescued_records` calls it for each row.
+
+A column that was not declared was rescued whole. Of a STRUCT, only the undeclared fields were: as
+an object for each STRUCT, and as an array, position by position, for each ARRAY or MAP that holds
+one. Such fields fill the gaps of the value that the row already has.
 """
 
 import json
@@ -21,15 +23,20 @@ from dkops_assets.formats.values.texts import json_object, json_text
 _SPARK_JSON = ValueReader(Source(), "UTC")  # for typed values, which were rescued in one spelling
 _MEMBER_START = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _SKIP_VALUE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
-_DOUBLE, _LOCAL_TIME = Type("DOUBLE"), Type("TIMESTAMP_NTZ")
+_DOUBLE = Type("DOUBLE")
+_LOCAL_TIME = Type("TIMESTAMP_NTZ")
 
-# Earlier releases rescued a logical type of Avro that Spark lacks as a struct of one field, with this prefix.
+# Earlier releases rescued a logical type of Avro that Spark lacks as a struct of one field, with
+# this prefix.
 _AVRO_WRAPPER = "__avro_"
 _WRAPPED_TYPES = {"timestamp_nanos": TIMESTAMP, "local_timestamp_nanos": _LOCAL_TIME}
 
 
 def split_members(text: str) -> dict[str, str]:
-    """Return the keys of a JSON object, each with its value's text as it stands. Empty for any other text."""
+    """Return the keys of a JSON object, each with the unparsed text of its value.
+
+    The result is empty for any other text, and for an object that repeats a key.
+    """
     members: dict[str, str] = {}
     position = 0
     try:
@@ -45,9 +52,14 @@ def split_members(text: str) -> dict[str, str]:
 
 
 def restore_value(rescued: Any, kind: Type) -> Any:
-    """Return a parsed JSON value as the typed file had it, in the form that `formats.values.model` describes.
+    """Return a rescued value as its typed file had it, in the form of `formats.values.model`.
 
-    `kind` is its type in that file, and holds no VARIANT. Raises Misfit if the value is not of that type.
+    Args:
+        rescued: The value as parsed JSON.
+        kind: Its type in that file, which holds no VARIANT.
+
+    Raises:
+        Misfit: If the value is not of that type.
     """
     if rescued is None:
         return None
@@ -59,7 +71,7 @@ def restore_value(rescued: Any, kind: Type) -> Any:
         fields = Struct(
             (name, restore_value(rescued.get(name), inner)) for name, inner in kind.fields
         )
-        logical_type = _wrapped_avro_type(kind)
+        logical_type = _find_wrapped_avro_type(kind)
         return _unwrap_avro(logical_type, *fields.values()) if logical_type else fields
     if kind.is_nested:
         raise Misfit
@@ -69,7 +81,7 @@ def restore_value(rescued: Any, kind: Type) -> Any:
 
 def restored_type(kind: Type) -> Type:
     """Return the type of what `restore_value` gives."""
-    logical_type = _wrapped_avro_type(kind)
+    logical_type = _find_wrapped_avro_type(kind)
     if logical_type:
         return _WRAPPED_TYPES.get(logical_type, STRING)
     return Type(
@@ -107,15 +119,19 @@ def _fill_struct(
     kind: Type,
     earlier: Type | None,
 ) -> Typed:
+    """Do as `fill_gaps` for a STRUCT: fill its null fields, and recurse into nested ones."""
     key_of = pair_fields(tuple(sorted(rescued)), tuple(name for name, _ in kind.fields))
-    values, left, inner_left = dict(stored), dict(rescued), []
+    values = dict(stored)
+    left = dict(rescued)
+    inner_left = []
     for name, field_type in kind.fields:
         earlier_field = dict(earlier.fields).get(name, VOID) if earlier else None
         key = key_of.get(name)
         if key is None:
             continue
         if stored[name] is None:
-            # A field that was always declared may have been null beside `_id`, which must not pass for `id` now.
+            # A field that was always declared may have been null beside `_id`, which must not pass
+            # for `id` now.
             may_fill = earlier_field == VOID or signs(key) == signs(name)
         else:
             may_fill = key == name and field_type.contains("STRUCT")
@@ -125,9 +141,8 @@ def _fill_struct(
             )
             if undeclared:
                 inner_left.append((name, undeclared))
-    members = [
-        (key, json_text(value, reader.project_zone)) for key, value in left.items()
-    ] + inner_left
+    members = [(key, json_text(value, reader.project_zone)) for key, value in left.items()]
+    members += inner_left
     return Typed(values, json_object(members) if members else None)
 
 
@@ -149,7 +164,7 @@ def _fill_items(
     return Typed(values, f"[{','.join(item.undeclared or 'null' for item in filled)}]")
 
 
-def _wrapped_avro_type(kind: Type) -> str | None:
+def _find_wrapped_avro_type(kind: Type) -> str | None:
     """Return the logical type that a wrapper stands for, or None if the type is no wrapper."""
     if (
         kind.kind == "STRUCT"
@@ -161,6 +176,7 @@ def _wrapped_avro_type(kind: Type) -> str | None:
 
 
 def _unwrap_avro(logical_type: str, value: Any) -> Any:
+    """Return a wrapped Avro value as it is read today: a UUID's or a time's text, or a Moment."""
     if value is None:
         return None
     if logical_type == "uuid":

@@ -1,4 +1,7 @@
-"""The files that Bronze's rows came from, as far as the rows and the ledger still describe them, for `backfill`."""
+"""Describes the files that Bronze's rows came from, as far as the rows and the ledger tell.
+
+A backfill reads each rescued value as its own file would have been read, and so needs these.
+"""
 
 from __future__ import annotations
 
@@ -32,9 +35,8 @@ _FILE_KEY = "__file_key"
 class StoredFile:
     """One file, one member of an archive, or one batch of a source that has no files."""
 
-    number: (
-        int  # of its delivery, or of its load if the source has no files; 0 for another tool's rows
-    )
+    # Of its delivery, or of its load if the source has no files; 0 for another tool's rows.
+    number: int
     member: int
     load: int
     label: str  # for messages
@@ -45,32 +47,35 @@ class StoredFile:
 
     def type_of(self, key: str, source: Source) -> Type:
         """Return the type that a rescued key had in the file."""
-        if written := dict(self.reading.types).get(key):
+        written = dict(self.reading.types).get(key)
+        if written:
             return parse_type(written, observed=True)
-        return STRING if source.format == "csv" else VARIANT
+        if source.file_format and source.file_format.has_only_text:
+            return STRING
+        return VARIANT
 
     def keys_by_column(
         self, columns: Sequence[Column], source: Source
     ) -> dict[str, tuple[str, ...]]:
-        """Return the rescued keys that loading the file today would take for each column, best first."""
+        """Return, by column, the rescued keys that a load would take for it today, best first."""
         matched = match_names(self.reading.names, columns)
-        # The ledger remembers only the keys that every record has. A value shows that its column had one more.
+        # The ledger remembers only the keys that every record has. A value shows that its column
+        # had one more.
         unnamed = [
             column.name_in_files
             for column in columns
             if column.name in set(self.filled) - set(matched)
         ]
-        is_table = source.format not in ("json", "kafka")
+        all_names = dict.fromkeys([*self.reading.names, *unnamed, *self.keys])
         chosen = {}
-        for column, names in match_names(
-            dict.fromkeys([*self.reading.names, *unnamed, *self.keys]), columns
-        ).items():
-            # Keys under a column's own name also hold what did not fit it, and the undeclared fields of a STRUCT.
+        for column, names in match_names(all_names, columns).items():
+            # Keys under a column's own name also hold what did not fit it, and the undeclared
+            # fields of a STRUCT.
             keys = []
             for name in names:
                 if name in self.keys:
                     keys.append(name)
-                if is_table or name in self.reading.names:
+                if source.has_fixed_fields or name in self.reading.names:
                     break  # every record has this name, so no lesser one was ever taken
             if keys:
                 chosen[column] = tuple(keys)
@@ -78,11 +83,13 @@ class StoredFile:
 
 
 class StoredFiles:
-    """Lists the files behind a Bronze table's rows in one pass, and gives each row its file's index."""
+    """Lists the files behind a Bronze table's rows, and gives each row its file's index."""
 
     def __init__(self, view: TableView[Ledger], ingest: Ingest, columns: Sequence[Column]) -> None:
         assert view.table
-        self._view, self._ingest, self._rows = view, ingest, view.table.frame()
+        self._view = view
+        self._ingest = ingest
+        self._rows = view.table.frame()
         self._columns = [column for column in columns if view.table.column(column.name)]
         self._ledger = view.archive.whole(ledger_of(view))
         self._names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
@@ -96,10 +103,13 @@ class StoredFiles:
         )
 
     def all(self) -> list[StoredFile]:
+        """Return every file that has rows in the table, in the order of delivery, in one scan."""
         from pyspark.sql.functions import expr
 
         fractions = [
-            f"{quote_name(c.name)} % 1 != 0" for c in self._columns if c.data_type.is_number
+            f"{quote_name(number_column.name)} % 1 != 0"
+            for number_column in self._columns
+            if number_column.data_type.is_number
         ]
         questions = [
             f"coalesce(min({LOAD}), 0)",
@@ -107,30 +117,28 @@ class StoredFiles:
             f"coalesce(bool_or({any_of(fractions) or 'false'}), false)",
             *(f"bool_or({holds_own_value(column)})" for column in self._columns),
         ]
-        found = (
-            self._rows.groupBy(expr(self._number), expr(self._member))
-            .agg(*map(expr, questions))
-            .collect()
-        )
+        by_file = self._rows.groupBy(expr(self._number), expr(self._member))
+        answers = by_file.agg(*map(expr, questions)).collect()
+        answers.sort(key=lambda row: row[:2])
         files = []
-        for number, member, load, keys, has_fraction, *have_values in sorted(
-            found, key=lambda row: row[:2]
-        ):
+        for number, member, load, keys, has_fraction, *have_values in answers:
             filled = tuple(
-                column.name for column, has in zip(self._columns, have_values, strict=True) if has
+                column.name
+                for column, has_value in zip(self._columns, have_values, strict=True)
+                if has_value
             )
-            reading = self._remembered(number, member)
+            reading = self._recall_reading(number, member)
             if reading and reading.marks is None:  # a plain file writes every fraction with a point
                 reading = reading._replace(marks=MARK_BITS[DOT] if has_fraction else 0)
             is_remembered = reading is not None or not self.has_files
-            label = self._label(number)
+            label = self._build_label(number)
             files.append(
                 StoredFile(
                     number,
                     member,
                     load,
                     label,
-                    reading or self._assumed(),
+                    reading or self._assume_reading(),
                     is_remembered,
                     tuple(keys),
                     filled,
@@ -139,7 +147,10 @@ class StoredFiles:
         return files
 
     def rows_of(self, files: Sequence[StoredFile], condition: str) -> DataFrame:
-        """Return these files' rows, each with its file's position in the list. `condition` is true for all of them."""
+        """Return the rows of some files, with FILE_INDEX for their file's position in the list.
+
+        `condition` is SQL that narrows the scan, and must be true for all of those rows.
+        """
         keys = constants([f"{file.number}/{file.member}" for file in files], "string")
         positions = self._view.engine.spark.range(1).selectExpr(
             f"posexplode({keys}) AS ({FILE_INDEX}, {_FILE_KEY})"
@@ -150,24 +161,27 @@ class StoredFiles:
         return keyed.join(positions.hint("broadcast"), _FILE_KEY).drop(_FILE_KEY)
 
     def _may_have_members(self, number: int) -> bool:
+        """Tell whether a delivery may be an archive of several files."""
         if members := self._ledger.readings.of_delivery(number):
             return len(members) > 1
         return self._names[number].lower().endswith(".zip")
 
-    def _remembered(self, number: int, member: int) -> FileReading | None:
+    def _recall_reading(self, number: int, member: int) -> FileReading | None:
+        """Return how the ledger says that a file was read, or None if it does not remember."""
         members = self._ledger.readings.of_delivery(number) if self.has_files else ()
         return members[member] if member < len(members) else None
 
-    def _assumed(self) -> FileReading:
-        """A CSV file may have had semicolons, beside which `1.234` is no fraction unless something shows it."""
-        source = self._ingest.contract.source
-        may_have_semicolons = source.format == "csv" and source.option("sep", "delimiter") in (
-            None,
-            ";",
-        )
-        return FileReading((), likely_dot=not (self.has_files and may_have_semicolons))
+    def _assume_reading(self) -> FileReading:
+        """Return what the contract alone tells of a file that the ledger does not remember.
 
-    def _label(self, number: int) -> str:
+        A CSV file may have had semicolons, beside which `1.234` is no fraction unless something
+        shows it.
+        """
+        source = self._ingest.contract.source
+        may_have_commas = source.file_format and source.file_format.may_have_decimal_commas(source)
+        return FileReading((), likely_dot=not (self.has_files and may_have_commas))
+
+    def _build_label(self, number: int) -> str:
         if number in self._names:
             return Listing(root_of(str(self._ingest.path))).label(self._names[number])
         return f"batch {number}" if number else "the rows of another tool"

@@ -1,4 +1,8 @@
-"""Finds the columns that a backfill may have values for, without a JVM, so that `status` and an idle run can ask."""
+"""Finds the columns that a backfill may have values for.
+
+It needs no JVM, so that `dkops status` and an idle run can ask. `Readings` is the ledger's memory
+of how the table's files were read, and of the columns at the last backfill.
+"""
 
 import json
 import re
@@ -23,7 +27,7 @@ _Path = tuple[str, ...]  # the keys that lead to one rescued value
 
 
 def edited_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[Column]:
-    """Return the columns that are new or edited since the last backfill, or all if the ledger does not know."""
+    """Return the columns that are new or edited since the last backfill, or all if in doubt."""
     known = known_columns(view.entity.table, ingest.contract, view.table)
     if readings.filled is None or is_newly_merging(view, readings):
         return known
@@ -34,22 +38,27 @@ def edited_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) 
 
 
 def is_newly_merging(view: TableView[Ledger], readings: Readings) -> bool:
+    """Tell whether `merge_schema` was turned on since the last backfill."""
     return view.entity.table.flag("merge_schema") and not readings.merges_schema
 
 
 def takes_default(readings: Readings, column: Column) -> bool:
-    """Return whether a column is new and has a default, which every earlier row is to get unless it has a value."""
+    """Tell whether a column is new and has a default, which earlier rows without a value get."""
     return column.default is not None and earlier_type(readings, column) == VOID
 
 
 def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[str]:
-    """Return the names of the columns that earlier rows may gain values in. Only the backfill itself can be sure."""
-    edited, is_merging = edited_columns(view, ingest, readings), is_newly_merging(view, readings)
+    """Return the names of the columns that earlier rows may gain values in.
+
+    Only the backfill itself can be sure.
+    """
+    edited = edited_columns(view, ingest, readings)
+    is_merging = is_newly_merging(view, readings)
     table = view.table
     if not (edited or is_merging) or not table or not table.column(RESCUED) or not table.row_count:
         return []
-    found = [column.name for column in edited if takes_default(readings, column)]
-    paths = _rescued_paths(table)
+    names = [column.name for column in edited if takes_default(readings, column)]
+    paths = _list_rescued_paths(table)
     if paths is None:
         return [column.name for column in edited] or ["the undeclared columns"]
 
@@ -58,34 +67,34 @@ def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings
     for key, *inner in sorted(paths):
         owner = next(iter(match_names([key], known)), None)
         if owner is None and is_merging and not key.startswith("_"):
-            found.append(key)
+            names.append(key)
         elif owner in edited_by_name:
             column = edited_by_name[owner]
             is_whole = key != owner or earlier_type(readings, column) == VOID
             if is_whole or _is_declared(inner, column.data_type):
-                found.append(owner)
-    return list(dict.fromkeys(found))
+                names.append(owner)
+    return list(dict.fromkeys(names))
 
 
-def _rescued_paths(table: Snapshot) -> set[_Path] | None:
-    """Return the paths of all rescued values, or None if there are some that only Spark can list."""
+def _list_rescued_paths(table: Snapshot) -> set[_Path] | None:
+    """Return the paths of all rescued values, or None if only Spark can list them."""
     if not table.query(f"SELECT 1 AS found FROM t WHERE {RESCUED} IS NOT NULL LIMIT 1"):
         return set()
     if not table.is_queried_natively:
         return None
-    outline = (
-        f"regexp_replace({RESCUED}, '{_KEY_OR_VALUE}', '${{1}}', 'g')"  # only its keys and braces
+    # An outline keeps only the keys and the braces of a JSON text.
+    outline = f"regexp_replace({RESCUED}, '{_KEY_OR_VALUE}', '${{1}}', 'g')"
+    rows = table.query(
+        f"SELECT DISTINCT {outline} AS outline FROM t WHERE {RESCUED} IS NOT NULL LIMIT "
+        f"{_MOST_OUTLINES}"
     )
-    found = table.query(
-        f"SELECT DISTINCT {outline} AS outline FROM t WHERE {RESCUED} IS NOT NULL LIMIT {_MOST_OUTLINES}"
-    )
-    if len(found) == _MOST_OUTLINES:
+    if len(rows) == _MOST_OUTLINES:
         return None
-    return {path for row in found for path in _paths_in(row["outline"])}
+    return {path for row in rows for path in _parse_outline(row["outline"])}
 
 
-def _paths_in(outline: str) -> Iterator[_Path]:
-    """Yield the longest paths in an outline such as `{"a":"b":{"c":}}`, which are (a,) and (b, c)."""
+def _parse_outline(outline: str) -> Iterator[_Path]:
+    """Yield the longest paths in an outline: (a,) and (b, c) for `{"a":"b":{"c":}}`."""
     keys: list[str] = []  # the newest key of each object that is open
     pending: _Path = ()
     for token in re.findall(rf"{_JSON_TEXT}|[{{}}]", outline):

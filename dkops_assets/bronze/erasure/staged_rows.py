@@ -1,7 +1,7 @@
-"""Finds the rows of erased subjects in a staged delivery with no JVM, for `arrow_verdicts`.
+"""Finds the rows of erased subjects in a staged delivery with no JVM, for `verdicts.in_arrow`.
 
-It finds the rows that `spark_verdicts` finds with `ErasedRecords`: by a marked column, by `_rescued_data`, and by the
-text of a record that has no values.
+It finds the rows that `verdicts.in_spark` finds with `ErasedRecords`: by a marked column (one that
+identifies a subject), by `_rescued_data`, and by the text of a record that has no values.
 """
 
 from collections import Counter
@@ -35,17 +35,20 @@ from dkops_assets.validation.erased_values import ErasedValues
 
 
 class ErasedStagedRows:
-    """The rows of erased subjects in one delivery, which must be at hand. They are found once, when this is made."""
+    """The rows of erased subjects in one delivery, which must be on this machine's disk.
+
+    They are found once, when the object is made.
+    """
 
     def __init__(self, view: TableView[Ledger], staged: StagedDelivery) -> None:
         self._places: set[tuple[int, int]] = set()  # each row's file, and its position there
-        self.rescued: Counter[int] = (
-            Counter()
-        )  # by member: those that have no fault, and something rescued
+        # By member's key: how many erased rows have no fault, and something rescued.
+        self.rescued: Counter[int] = Counter()
         subjects = erased_rows(view.engine, view.entity)
         if subjects:
-            self._find(
-                [_ColumnSearch(view, staged, subjects, own) for own in subjects.columns], staged
+            self._search_delivery(
+                [_ColumnSearch(view, staged, subjects, marked) for marked in subjects.columns],
+                staged,
             )
         self._positions = np.array([position for _, position in self._places], np.int64)
 
@@ -53,34 +56,37 @@ class ErasedStagedRows:
         return len(self._places)
 
     def has(self, file: int, position: int) -> bool:
+        """Tell whether the record at a position in a file is an erased subject's."""
         return (file, position) in self._places
 
     def rows_in(self, batch: pa.RecordBatch) -> list[int]:
         """Return the numbers of the erased rows in a batch that has FILE_INDEX and POSITION."""
         if not self._places:
             return []
-        files, positions = batch[FILE_INDEX].to_numpy(), batch[POSITION].to_numpy()
+        files = batch[FILE_INDEX].to_numpy()
+        positions = batch[POSITION].to_numpy()
         candidates = np.flatnonzero(np.isin(positions, self._positions)).tolist()
         return [row for row in candidates if self.has(int(files[row]), int(positions[row]))]
 
-    def _find(self, searches: Sequence["_ColumnSearch"], staged: StagedDelivery) -> None:
+    def _search_delivery(self, searches: Sequence["_ColumnSearch"], staged: StagedDelivery) -> None:
+        """Read the staged rows, and note the place of each that one of the searches finds."""
         marked = dict.fromkeys(search.column.name for search in searches if search.column)
         for batch in staged.read_batches([*marked, RESCUED, FAULTS, RECORD, FILE_INDEX, POSITION]):
             is_erased = np.logical_or.reduce([search.find(batch) for search in searches])
-            for number, text in _unreadable_records(batch):
+            for number, text in _yield_unreadable_records(batch):
                 is_erased[number] |= any(search.texts.is_in_record(text) for search in searches)
-            for row in (
-                batch.select([RESCUED, FAULTS, FILE_INDEX, POSITION]).filter(is_erased).to_pylist()
-            ):
+            erased = batch.select([RESCUED, FAULTS, FILE_INDEX, POSITION]).filter(is_erased)
+            for row in erased.to_pylist():
                 self._places.add((row[FILE_INDEX], row[POSITION]))
                 if row[RESCUED] is not None and row[FAULTS] is None:
                     self.rescued[member_key(row[FILE_INDEX], row[POSITION] >> MEMBER_SHIFT)] += 1
 
 
-def _unreadable_records(batch: pa.RecordBatch) -> Iterator[tuple[int, str]]:
-    """Yield the row and the text of each record that gave no values, such as JSON that repeats a key."""
+def _yield_unreadable_records(batch: pa.RecordBatch) -> Iterator[tuple[int, str]]:
+    """Yield the row and text of each record that gave no values, as JSON with a repeated key."""
     rows = np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
-    faults, texts = batch[FAULTS].take(rows).to_pylist(), batch[RECORD].take(rows).to_pylist()
+    faults = batch[FAULTS].take(rows).to_pylist()
+    texts = batch[RECORD].take(rows).to_pylist()
     for row, own_faults, text in zip(rows.tolist(), faults, texts, strict=True):
         if text is not None and any(fault["rule"] == UNREADABLE for fault in own_faults):
             yield row, text
@@ -94,16 +100,17 @@ class _ColumnSearch:
         view: TableView[Ledger],
         staged: StagedDelivery,
         subjects: ErasedRows,
-        own: SubjectColumn,
+        marked: SubjectColumn,
     ) -> None:
         columns = staged.plan.columns
         self.column = next(
-            (column for column in columns if column.name.lower() == own.column.lower()), None
+            (column for column in columns if column.name.lower() == marked.column.lower()), None
         )
-        self._path, self._erased = own.path, ErasedValues(subjects.erased, own)
+        self._path = marked.path
+        self._erased = ErasedValues(subjects.erased, marked)
         types = {column.name: column.data_type for column in columns}
         self.texts = SubjectSearch(
-            subjects.erased, own, view.entity.table, types, staged.plan.source
+            subjects.erased, marked, view.entity.table, types, staged.plan.source
         )
         names = {*types, *(name for member in staged.members for name in member.staged.fields)}
         self._keys = [
@@ -112,10 +119,11 @@ class _ColumnSearch:
 
     def find(self, batch: pa.RecordBatch) -> np.ndarray:
         """Tell for each row whether it is an erased subject's."""
-        is_erased, may_be_rescued = np.zeros(len(batch), bool), as_mask(batch[RESCUED].is_valid())
+        is_erased = np.zeros(len(batch), bool)
+        may_be_rescued = as_mask(batch[RESCUED].is_valid())
         if self.column:
             values = batch[self.column.name]
-            is_erased |= self._within(values, self.column.data_type, self._path)
+            is_erased |= self._find_at_path(values, self.column.data_type, self._path)
             if not self._path:
                 may_be_rescued = may_be_rescued & as_mask(values.is_null())
         rows = np.flatnonzero(may_be_rescued)
@@ -125,18 +133,18 @@ class _ColumnSearch:
                 is_erased[rows[position]] |= self.texts.is_in_rescued(texts[position].as_py())
         return is_erased
 
-    def _within(self, values: pa.Array, kind: Type, path: Sequence[str]) -> np.ndarray:
-        """Tell for each value whether it has an erased identifier at this path, through any arrays."""
-        found = np.zeros(len(values), bool)
+    def _find_at_path(self, values: pa.Array, kind: Type, path: Sequence[str]) -> np.ndarray:
+        """Tell for each value whether it has an erased identifier at a path, through any arrays."""
+        is_erased = np.zeros(len(values), bool)
         if kind.kind == "ARRAY":
             owners = np.repeat(
                 np.arange(len(values)), values.value_lengths().fill_null(0).to_numpy()
             )
-            found[owners[self._within(values.flatten(), kind.element, path)]] = True
+            is_erased[owners[self._find_at_path(values.flatten(), kind.element, path)]] = True
         elif path and kind.kind == "STRUCT":
             for (name, field_type), field in zip(kind.fields, values.flatten(), strict=True):
                 if name.lower() == path[0]:
-                    found |= self._within(field, field_type, path[1:])
+                    is_erased |= self._find_at_path(field, field_type, path[1:])
         elif not path and spelling_of(kind):
-            found |= self._erased.find_in(values, kind)
-        return found
+            is_erased |= self._erased.find_in(values, kind)
+        return is_erased

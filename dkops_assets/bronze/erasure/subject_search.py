@@ -1,7 +1,10 @@
-"""Tells whether one record, kept as JSON text, is an erased subject's. `erased_records` asks, and needs no SQL for it.
+"""Tells whether one record, kept as JSON text, is an erased subject's.
 
-The identifier is found and read as loading would. A record does not say which decimal mark or date order its file had.
-Unless the contract does, every reading counts, so that no spelling of the subject stays behind.
+`text_records` and `staged_rows` ask.
+
+The identifier is found and read as loading would. A record does not say which decimal mark or date
+order its file had. Unless the contract does, every reading counts, so that no spelling of the
+subject stays behind.
 """
 
 import json
@@ -35,7 +38,8 @@ from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.validation.erased_values import ErasedValues
 from dkops_assets.validation.erasure_list import ErasureList
 
-# It takes more than loading does: a record may be in quarantine for a repeated key, or for its depth.
+# It takes more than loading does: a record may be in quarantine for a repeated key, or for its
+# depth.
 _DECODER = json.JSONDecoder(
     parse_float=JsonNumber, parse_int=JsonNumber, parse_constant=str, strict=False
 )
@@ -46,7 +50,7 @@ class SubjectSearch:
 
     Args:
         erased: The list of erased subjects.
-        own: The column, and the path to the identifier inside it.
+        marked: The column, and the path to the identifier inside it.
         table: The contract whose columns the records were to fill.
         types: The columns' types as they are stored.
         source: How the records are read.
@@ -55,19 +59,20 @@ class SubjectSearch:
     def __init__(
         self,
         erased: ErasureList,
-        own: SubjectColumn,
+        marked: SubjectColumn,
         table: TableKeys,
         types: Mapping[str, Type],
         source: Source,
     ) -> None:
-        self._own, self._erased = own, ErasedValues(erased, own)
-        self._column = table.column(own.column) or Column(name=own.column, type="STRING")
+        self._marked = marked
+        self._erased = ErasedValues(erased, marked)
+        self._column = table.column(marked.column) or Column(name=marked.column, type="STRING")
         self._columns = [
             self._column,
             *(other for other in table.columns if other is not self._column),
         ]
         stored_types = {name.lower(): kind for name, kind in types.items()}
-        self._kind = stored_types.get(own.column.lower(), self._column.data_type)
+        self._kind = stored_types.get(marked.column.lower(), self._column.data_type)
         self._names = [self._column.name, *self._column.other_names]
         self.loose_names = set(map(loose, self._names))
         self._leniency = Leniency(source) if is_lenient(source) else None
@@ -86,69 +91,77 @@ class SubjectSearch:
         return self.is_in_fields(self._parse_object(text))
 
     def is_in_rescued(self, text: str) -> bool:
-        """Tell whether a value of `_rescued_data`, which is only a part of a record, names an erased subject."""
+        """Tell whether `_rescued_data`, which is a part of a record, names an erased subject."""
         return self.is_in_fields(self._parse_object(text), is_whole=False)
 
     def is_in_row(self, text: str) -> bool:
-        """Tell whether a stored row names an erased subject, in its column or in its rescued values."""
+        """Tell whether a stored row names an erased subject, in its column or `_rescued_data`."""
         fields = self._parse_object(text)
         if self.is_in_fields(fields):
             return True
         rescued = fields.get(RESCUED)
-        may_be_rescued = bool(self._own.path) or fields.get(self._own.column) is None
+        may_be_rescued = bool(self._marked.path) or fields.get(self._marked.column) is None
         return may_be_rescued and isinstance(rescued, str) and self.is_in_rescued(rescued)
 
     def is_in_fields(self, fields: Mapping[str, Any], is_whole: bool = True) -> bool:
-        """Tell whether a record's fields name an erased subject. `is_whole` is false if it had others too."""
+        """Tell whether a record's fields name an erased subject.
+
+        `is_whole` is false if it had others too.
+        """
         key = self._find_key(tuple(sorted(fields)), is_whole)
-        return key is not None and self._holds(fields[key], self._kind, self._own.path)
+        return key is not None and self._holds_erased(fields[key], self._kind, self._marked.path)
 
     def _match_key(self, keys: tuple[str, ...], is_whole: bool) -> str | None:
-        """Return the key that fills the column."""
+        """Return which of a record's keys would fill the marked column, if any."""
         matched = match_names(keys, self._columns).get(self._column.name, [])
-        if (
-            not is_whole
-        ):  # `_id` fills `id` only in a record that has no `id`, which a part cannot show
+        if not is_whole:
+            # `_id` fills `id` only in a record that has no `id`, which a part cannot show.
             matched = [key for key in matched if signs(key) in map(signs, self._names)]
         return matched[0] if matched else None
 
-    def _holds(self, value: Any, kind: Type, path: Sequence[str]) -> bool:
-        """Tell whether a value has an erased identifier at this path. A misfit beside it does not hide it."""
+    def _holds_erased(self, value: Any, kind: Type, path: Sequence[str]) -> bool:
+        """Tell whether a value has an erased identifier at this path.
+
+        A misfit beside it does not hide it.
+        """
         if value is None:
             return False
-        if isinstance(value, str) and (
-            path or kind.kind == "ARRAY"
-        ):  # a cell holds what is nested as text
-            value = _parse(value)
+        if isinstance(value, str) and (path or kind.kind == "ARRAY"):
+            # A cell of a CSV file or a sheet holds what is nested as JSON text.
+            value = _parse_json(value)
         if kind.kind == "ARRAY":
             element = kind.element if kind.fields else STRING
             return isinstance(value, list) and any(
-                self._holds(item, element, path) for item in value
+                self._holds_erased(item, element, path) for item in value
             )
         if path:
-            return isinstance(value, dict) and self._has_field(value, kind, path)
+            return isinstance(value, dict) and self._has_erased_field(value, kind, path)
         spelling = spelling_of(kind)
         if spelling == "text":
             return any(map(self._erased.has_text, self._read_texts(value)))
         if spelling == "number":
-            numbers = self._read(value, kind)
+            numbers = self._read_all_ways(value, kind)
             return any(
-                self._erased.has_number(_as_decimal(number, kind), kind) for number in numbers
+                self._erased.has_number(_convert_to_decimal(number, kind), kind)
+                for number in numbers
             )
         if spelling == "date":
             return any(
                 self._erased.has_date(str(np.datetime64(days, "D")))
-                for days in self._read(value, kind)
+                for days in self._read_all_ways(value, kind)
             )
         return False
 
-    def _has_field(self, members: dict[str, Any], kind: Type, path: Sequence[str]) -> bool:
+    def _has_erased_field(self, members: dict[str, Any], kind: Type, path: Sequence[str]) -> bool:
+        """Tell whether a JSON object has an erased identifier in the field where `path` starts."""
         types = dict(kind.fields)
         name = next((name for name in types if name.lower() == path[0]), path[0])
         key = pair_fields(tuple(sorted(members)), tuple(types | {name: STRING})).get(name)
-        return key is not None and self._holds(members[key], types.get(name, STRING), path[1:])
+        return key is not None and self._holds_erased(
+            members[key], types.get(name, STRING), path[1:]
+        )
 
-    def _read(self, value: Any, kind: Type) -> set[Any]:
+    def _read_all_ways(self, value: Any, kind: Type) -> set[Any]:
         """Return each value of this type that loading could make of a record's value."""
         readings = set()
         for reader in self._readers:
@@ -159,19 +172,23 @@ class SubjectSearch:
         return readings - {None}
 
     def _read_texts(self, value: Any) -> Iterator[str]:
-        """Yield what a value gives in a STRING. A number may stand for a typed file's float, or have lost its zeros."""
-        texts = self._read(value, STRING)
+        """Yield each text that a record's value may stand for in a STRING column.
+
+        A number may stand for a typed file's float, or have lost its zeros.
+        """
+        texts = self._read_all_ways(value, STRING)
         yield from texts
         if texts and isinstance(value, JsonNumber) and not value.text.lstrip("-").isdigit():
             yield self._readers[0].text_of(value)
             yield float_as_code(float(value.text))
 
     def _parse_object(self, text: str) -> dict[str, Any]:
-        parsed = _parse(self._leniency.make_strict(text) if self._leniency else text)
+        """Return the fields of a JSON object, read as leniently as the source is, or else none."""
+        parsed = _parse_json(self._leniency.make_strict(text) if self._leniency else text)
         return parsed if isinstance(parsed, dict) else {}
 
 
-def _parse(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     """Return the value of a JSON text, or None if it is none."""
     try:
         return _DECODER.decode(text)
@@ -179,6 +196,6 @@ def _parse(text: str) -> Any:
         return None
 
 
-def _as_decimal(number: int | float | Decimal, kind: Type) -> Decimal:
-    """A float counts by its shortest text, as it does in a column."""
+def _convert_to_decimal(number: int | float | Decimal, kind: Type) -> Decimal:
+    """Return a number as a Decimal. A float counts by its shortest text, as in a column."""
     return Decimal(str(np.float32(number) if kind.kind == "FLOAT" else number))

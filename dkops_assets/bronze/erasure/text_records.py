@@ -1,8 +1,9 @@
-"""Finds erased subjects in records that are kept as JSON text: rescued, quarantined, or waiting in an inbox.
+"""Finds erased subjects in records that are kept as JSON: rescued, quarantined, or in an inbox.
 
-Only `formats` knows how loading reads a value, so the texts that have a key like the subject's column are brought here,
-where `subject_search` judges them. Spark gets a condition over salted hashes of the texts that were found. Such a
-condition may end up in a Delta log, and so never holds a value. Bronze's loads and `runner.erased_tables` call this.
+Only `formats` knows how loading reads a value, so the texts that have a key like the subject's
+column are brought to this process, where `subject_search` judges them. Spark gets a condition over
+salted hashes of the texts that were found. Such a condition may end up in a Delta log, and so never
+holds a value. Bronze's loads and `dkops erase` call this.
 """
 
 from __future__ import annotations
@@ -32,7 +33,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ErasedRecords:
-    """Gives conditions that tell the records of erased subjects. Each holds only for the rows that it was made from."""
+    """Builds SQL conditions that are true for the records of erased subjects.
+
+    Each condition holds only for the rows that it was made from.
+    """
 
     rows: ErasedRows
     table: TableKeys  # whose columns the records were to fill
@@ -45,9 +49,10 @@ class ErasedRecords:
         return ErasedRecords(rows, entity.table, types, source)
 
     def in_rows(self, frame: DataFrame | None) -> str | None:
-        """Return a condition for the table's own rows, or None if no row of such a table can be an erased subject's.
+        """Return a condition for the table's rows of erased subjects, or None if it can have none.
 
-        Bronze rescues a column that was not declared, or that had a bad field, so `_rescued_data` is searched too.
+        Bronze rescues a column that was not declared, or that had a bad field, so `_rescued_data`
+        is searched too.
 
         Args:
             frame: The rows. None if it is known that they have nothing in `_rescued_data`.
@@ -59,57 +64,66 @@ class ErasedRecords:
         conditions = [in_columns or "false"]
         if frame is None:
             return conditions[0]
-        for own in self.rows.columns:
+        for marked in self.rows.columns:
             may_be_rescued = "true"
-            if own.column.lower() in stored and not own.path:
-                may_be_rescued = f"{quote_name(own.column)} IS NULL"
-            search = self._search(own)
-            found = self._find_texts(
+            if marked.column.lower() in stored and not marked.path:
+                may_be_rescued = f"{quote_name(marked.column)} IS NULL"
+            search = self._make_search(marked)
+            in_rescued = self._find_texts(
                 frame.where(may_be_rescued), RESCUED, search.loose_names, search.is_in_rescued
             )
-            if found:
-                conditions.append(f"{may_be_rescued} AND {found}")
+            if in_rescued:
+                conditions.append(f"{may_be_rescued} AND {in_rescued}")
         return any_of(conditions)
 
     def in_text(self, frame: DataFrame, record: str) -> str | None:
-        """Return a condition for the rows whose record is an erased subject's, or None if there are none.
+        """Return a condition for the rows whose record is an erased subject's, or None if none is.
 
-        `record` is SQL that gives each row's record as JSON.
+        Args:
+            frame: The rows to search.
+            record: SQL that gives each row's record as JSON.
         """
-        searches = [self._search(own) for own in self.rows.columns]
+        searches = [self._make_search(marked) for marked in self.rows.columns]
         names = {name for search in searches for name in search.loose_names}
         return self._find_texts(
-            frame, record, names, lambda text: any(one.is_in_record(text) for one in searches)
+            frame, record, names, lambda text: any(search.is_in_record(text) for search in searches)
         )
 
     def in_row_text(self, frame: DataFrame, record: str) -> str | None:
-        """Do as `in_text`, where the record is a stored row as JSON, which may have rescued values of its own."""
-        searches = [self._search(own) for own in self.rows.columns]
+        """Return a condition as `in_text` does, where each record is a stored row as JSON.
+
+        Such a row may have a `_rescued_data` of its own, which is searched too.
+        """
+        searches = [self._make_search(marked) for marked in self.rows.columns]
         names = {loose(RESCUED), *(name for search in searches for name in search.loose_names)}
         return self._find_texts(
-            frame, record, names, lambda text: any(one.is_in_row(text) for one in searches)
+            frame, record, names, lambda text: any(search.is_in_row(text) for search in searches)
         )
 
     def in_paths(self, ingest: Ingest, paths: Iterable[str]) -> str | None:
-        """Return a condition for the rows of the files whose path names an erased subject. No record shows that."""
-        searches = [self._search(own) for own in self.rows.columns]
+        """Return a condition for the rows of the files whose path names an erased subject.
+
+        The records do not show such a value. Return None if none of the `paths` has one.
+        """
+        searches = [self._make_search(marked) for marked in self.rows.columns]
         hashes = []
         for path in paths:
-            values = _values_in_path(ingest, path)
+            values = _read_path_values(ingest, path)
             if any(search.is_in_fields(values) for search in searches):
                 hashes.append(salted_hash(self._salt, path.encode()))
-        return self._has_hash(SOURCE_FILE, hashes)
+        return self._build_hash_condition(SOURCE_FILE, hashes)
 
     @property
     def _salt(self) -> str:
         return self.rows.erased.salt("", "text")  # no subject has an empty name
 
-    def _search(self, own: SubjectColumn) -> SubjectSearch:
+    def _make_search(self, marked: SubjectColumn) -> SubjectSearch:
+        # An idle run needs no Arrow.
         from dkops_assets.bronze.erasure.subject_search import (
             SubjectSearch,
-        )  # an idle run needs no Arrow
+        )
 
-        return SubjectSearch(self.rows.erased, own, self.table, self.types, self.source)
+        return SubjectSearch(self.rows.erased, marked, self.table, self.types, self.source)
 
     def _find_texts(
         self,
@@ -118,9 +132,13 @@ class ErasedRecords:
         loose_names: Collection[str],
         is_erased: Callable[[str], bool],
     ) -> str | None:
-        """Return a condition for the rows whose text `is_erased`. A text with none of the names as a key is spared."""
+        """Return a condition for the rows whose `record` text `is_erased`, or None if none is.
+
+        Only a text that has one of `loose_names` as a key, or that Spark cannot parse, is fetched.
+        """
         texts = frame.selectExpr(f"{record} AS text").where("text IS NOT NULL")
-        # A text that Spark cannot parse gives a null key. Loading may still read it, as it does NaN.
+        # A text that Spark cannot parse gives a null key. Loading may still read it, as it does
+        # NaN.
         keys = texts.selectExpr(
             "explode(coalesce(json_object_keys(text), array(NULL))) AS key"
         ).distinct()
@@ -135,21 +153,25 @@ class ErasedRecords:
         for (text,) in candidates.selectExpr("CAST(text AS BINARY)").toLocalIterator():
             if is_erased(text.decode(errors="replace")):
                 hashes.add(salted_hash(self._salt, bytes(text)))
-        return self._has_hash(record, hashes)
+        return self._build_hash_condition(record, hashes)
 
-    def _has_hash(self, text: str, hashes: Collection[str]) -> str | None:
+    def _build_hash_condition(self, text: str, hashes: Collection[str]) -> str | None:
+        """Return SQL that tells whether a text has one of the hashes, or None if there are none."""
         if not hashes:
             return None
         return f"coalesce({has_listed_hash(self._salt, text, sorted(hashes))}, false)"
 
 
 def _read_texts(frame: DataFrame, column: str) -> Iterable[str | None]:
-    """Yield a column's texts, one partition at a time. A message from Kafka need not be valid UTF-8."""
+    """Yield a column's texts, one partition at a time.
+
+    A message from Kafka need not be valid UTF-8.
+    """
     for (text,) in frame.selectExpr(f"CAST({column} AS BINARY)").toLocalIterator():
         yield None if text is None else text.decode(errors="replace")
 
 
-def _values_in_path(ingest: Ingest, path: str) -> dict[str, str | None]:
+def _read_path_values(ingest: Ingest, path: str) -> dict[str, str | None]:
     """Return the values that a file's path gives its rows."""
     root = root_of(ingest.path or "")
     name = path.removeprefix(f"{root}/")

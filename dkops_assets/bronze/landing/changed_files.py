@@ -1,4 +1,9 @@
-"""Compares Landing with the ledger. A file is opened only if its size, time or mark is not the one on record."""
+"""Compares the files in Landing with the ledger, to tell Bronze's planner which ones to load.
+
+The ledger is the table's list of deliveries. A file is opened and hashed only if its size, modified
+time or mark (the storage's own sign of a write) differs from the ledger's. Under `snapshot:
+latest_file`, only the newest file counts.
+"""
 
 from dataclasses import dataclass, field
 
@@ -19,64 +24,75 @@ from dkops_assets.storage.files import FileInfo
 
 @dataclass
 class ChangedFiles:
-    current: list[FileInfo] = field(default_factory=list)  # what counts as being in the source
-    due: list[FileInfo] = field(default_factory=list)  # new or changed
-    ignored_changes: list[FileInfo] = field(
-        default_factory=list
-    )  # of files that a stream has loaded
+    """The files of a listing, sorted by what a run has to do with them.
+
+    Attributes:
+        current: The files that count as being in the source, oldest first.
+        due: The current files that are new or changed, and so have to be loaded.
+        ignored_changes: Changed files that a stream has loaded before, and does not load twice.
+        retracted: Files whose content was retracted.
+        renamed: The files that were retracted under another name, with that delivery's number.
+        passed_over: Files that were never loaded, as `latest_file` takes a newer one.
+        touched: Older snapshots of which only the modified time is new.
+        suspected_moves: Due files that may be loaded ones under a new name.
+        lost: The names of the last snapshot's files that the next snapshot will lack.
+    """
+
+    current: list[FileInfo] = field(default_factory=list)
+    due: list[FileInfo] = field(default_factory=list)
+    ignored_changes: list[FileInfo] = field(default_factory=list)
     retracted: list[FileInfo] = field(default_factory=list)
-    renamed: dict[FileInfo, int] = field(
-        default_factory=dict
-    )  # those of them that were retracted under another name
-    passed_over: list[FileInfo] = field(default_factory=list)  # by `latest_file`, and never loaded
-    touched: list[FileInfo] = field(default_factory=list)  # older snapshots whose time alone is new
-    suspected_moves: list[Move] = field(
-        default_factory=list
-    )  # of due files that may be loaded ones
-    lost: list[str] = field(
-        default_factory=list
-    )  # the last snapshot's files that the next one will lack
+    renamed: dict[FileInfo, int] = field(default_factory=dict)
+    passed_over: list[FileInfo] = field(default_factory=list)
+    touched: list[FileInfo] = field(default_factory=list)
+    suspected_moves: list[Move] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
 
 
 def find_changed_files(
     view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
 ) -> ChangedFiles:
-    """Notes in the given ledger what it learns: the files that were moved, and each digest."""
+    """Sort the listed files into those that are due, loaded already, retracted, and so on.
+
+    Args:
+        view: The Bronze table.
+        listing: The source's files, oldest first.
+        ledger: Is changed in place: it learns of moved files, and of each digest that is taken.
+        contract: The table's ingestion contract.
+    """
     suspected_moves = follow_moves(view, listing, ledger, contract)
     comparison = Comparison(view, ledger, contract)
-    found, is_latest_only = (
-        comparison.found,
-        contract.is_snapshot and contract.source.snapshot == "latest_file",
-    )
-    newest_loaded = _newest_arrival(ledger) if is_latest_only else None
+    changes = comparison.changes
+    is_latest_only = contract.is_snapshot and contract.source.snapshot == "latest_file"
+    newest_loaded = _find_newest_arrival(ledger) if is_latest_only else None
     for file in reversed(listing.files):
         is_older = newest_loaded and arrival(file) < newest_loaded and file.name not in ledger.files
         try:
-            if is_latest_only and (found.current or is_older):
+            if is_latest_only and (changes.current or is_older):
                 comparison.pass_over(file)
             elif is_latest_only and comparison.is_earlier_snapshot(file):
-                found.touched.append(file)
+                changes.touched.append(file)
             else:
                 comparison.compare(file)
         except FileNotFoundError:
             continue  # it left Landing after the listing
-    found.current.reverse()
-    found.due.reverse()
-    due = set(found.due)
-    found.suspected_moves = [move for move in suspected_moves if move.file in due]
-    if contract.is_snapshot and found.current:
-        found.lost = sorted(
-            ledger.files.keys() - {file.name for file in (*found.current, *found.retracted)}
-        )
-    return found
+    changes.current.reverse()
+    changes.due.reverse()
+    due = set(changes.due)
+    changes.suspected_moves = [move for move in suspected_moves if move.file in due]
+    if contract.is_snapshot and changes.current:
+        present = {file.name for file in (*changes.current, *changes.retracted)}
+        changes.lost = sorted(ledger.files.keys() - present)
+    return changes
 
 
 def prepare_comparison(
     view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
 ) -> None:
-    """Have executors hash the files that `find_changed_files` will compare by content, if those are large.
+    """Have executors hash the files that `find_changed_files` will compare, if they are large.
 
-    Only a run does this, as it starts Spark. A file that resembles no delivery is hashed as it is staged.
+    The digests are noted in `ledger`. Only a run calls this, as it starts Spark. A file that
+    resembles no delivery is left out, because staging hashes it anyway.
     """
     unsettled = [file for file in listing.files if not _is_loaded_as_it_is(file, ledger)]
     if not choose_placement(view.engine, unsettled).on_executors:
@@ -96,11 +112,13 @@ def prepare_comparison(
 
 
 def _is_loaded_as_it_is(file: FileInfo, ledger: Ledger) -> bool:
+    """Tell, without opening a file, whether it is unchanged since its last load."""
     entry = ledger.newest(file.name)
     return entry is not None and is_on_record(entry, file)
 
 
-def _newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
+def _find_newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
+    """Return the modified second and the name of the newest loaded file, if any is known."""
     known = (
         (int(entry.modified), name) for name, entry in ledger.loaded() if entry.size != UNKNOWN_SIZE
     )
@@ -108,13 +126,16 @@ def _newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
 
 
 class Comparison:
-    """Of files with a ledger, one by one."""
+    """Compares files with a ledger one by one, and gathers the results in `changes`."""
 
     def __init__(
         self, view: TableView[Ledger], ledger: Ledger, contract: IngestionContract
     ) -> None:
-        self.found, self._view, self._ledger = ChangedFiles(), view, ledger
-        source, self._is_snapshot = contract.source, contract.is_snapshot
+        self.changes = ChangedFiles()
+        self._view = view
+        self._ledger = ledger
+        source = contract.source
+        self._is_snapshot = contract.is_snapshot
         self._source = source
         takes_changes = (
             source.enabled("cloudFiles.allowOverwrites") or source.on_change == "replace"
@@ -128,39 +149,59 @@ class Comparison:
         }
 
     def compare(self, file: FileInfo) -> None:
-        ledger, found = self._ledger, self.found
-        entry = ledger.files.get(file.name)
-        again = entry and self._is_snapshot and ledger.find(file.name, entry.digest, "retracted")
-        if entry and again and again.id > entry.id:
-            entry = (
-                None  # an unchanged file was refused in a later snapshot, and retracted from that
-            )
+        """Add a file to the lists of `changes` in which it belongs.
+
+        If only its time or mark is new, its entry in the ledger is brought up to date.
+        """
+        ledger = self._ledger
+        changes = self.changes
+        entry = self._find_standing_entry(file)
         if entry and is_on_record(entry, file):
-            found.current.append(file)
-        elif entry and has_content_of(entry, file, digest := self._digest(file)):
-            ledger.files[file.name] = entry._replace(
-                size=file.size, modified=file.modified, digest=digest, mark=file.mark
-            )
-            ledger.hashed.pop(file.name, None)
-            found.current.append(file)
-        elif self.is_retracted(file):
-            found.retracted.append(file)
+            changes.current.append(file)
+            return
+        if entry:
+            digest = self._take_digest(file)
+            if has_content_of(entry, file, digest):
+                ledger.files[file.name] = entry._replace(
+                    size=file.size, modified=file.modified, digest=digest, mark=file.mark
+                )
+                ledger.hashed.pop(file.name, None)
+                changes.current.append(file)
+                return
+        if self.is_retracted(file):
+            changes.retracted.append(file)
+            return
+
+        is_ignored = (
+            entry
+            and self._loads_once
+            and not ledger.has_later_delivery(file.name, entry, self._take_digest(file))
+        )
+        if is_ignored:
+            changes.ignored_changes.append(file)
         else:
-            is_ignored = (
-                entry
-                and self._loads_once
-                and not ledger.has_later_delivery(file.name, entry, self._digest(file))
-            )
-            (found.ignored_changes if is_ignored else found.due).append(file)
-            found.current.append(file)
+            changes.due.append(file)
+        changes.current.append(file)
+
+    def _find_standing_entry(self, file: FileInfo) -> Entry | None:
+        """Return the delivery that was loaded under a file's name, if it still counts."""
+        entry = self._ledger.files.get(file.name)
+        if not entry or not self._is_snapshot:
+            return entry
+        retraction = self._ledger.find(file.name, entry.digest, "retracted")
+        if retraction and retraction.id > entry.id:
+            # The unchanged file was refused in a later snapshot, and retracted from that one.
+            return None
+        return entry
 
     def pass_over(self, file: FileInfo) -> None:
+        """Note that `latest_file` skips an older file, unless it was once loaded or retracted."""
         fates = {record.fate for record in self._ledger.unloaded.get(file.name, ())}
         if not self._ledger.versions(file.name) and not fates & {"replaced", "retracted"}:
-            self.found.passed_over.append(file)
+            self.changes.passed_over.append(file)
 
     def is_earlier_snapshot(self, file: FileInfo) -> bool:
-        """Whether this very content was loaded before a snapshot that the table still has."""
+        """Tell whether a file's content was loaded before a snapshot that the table still has."""
         ledger = self._ledger
         replaced = (
             record for record in ledger.unloaded.get(file.name, ()) if record.fate == "replaced"
@@ -171,24 +212,31 @@ class Comparison:
         newest = max(earlier, key=lambda delivery: delivery.id)
         is_outdated = any(entry.id > newest.id for _, entry in ledger.loaded())
         if is_outdated and isinstance(newest, Entry):
-            return has_content_of(newest, file, self._digest(file))
-        return is_outdated and newest.digest == self._digest(file)
+            return has_content_of(newest, file, self._take_digest(file))
+        return is_outdated and newest.digest == self._take_digest(file)
 
     def is_retracted(self, file: FileInfo) -> bool:
+        """Tell whether a file's content was retracted, under this name or another.
+
+        A file that was retracted under another name is also noted in `changes.renamed`.
+        """
         if not self._retracted_sizes & {file.size, UNKNOWN_SIZE}:
             return False
-        digest = self._digest(file)
-        same = self._retracted.get(digest, [])
-        if any(name == file.name for name, _ in same):
+        digest = self._take_digest(file)
+        retractions = self._retracted.get(digest, [])
+        if any(name == file.name for name, _ in retractions):
             return True
-        # Empty files are all alike. And if the table has this content, what was retracted was a duplicate.
+        # Empty files are all alike. And if the table has this content, what was retracted was a
+        # duplicate.
         ids = [
-            record.id for name, record in same if gives_same_values(name, file.name, self._source)
+            record.id
+            for name, record in retractions
+            if gives_same_values(name, file.name, self._source)
         ]
         if not ids or not file.size or self._view.archive.holds_content(self._ledger, digest):
             return False
-        self.found.renamed[file] = max(ids)
+        self.changes.renamed[file] = max(ids)
         return True
 
-    def _digest(self, file: FileInfo) -> str:
+    def _take_digest(self, file: FileInfo) -> str:
         return digest_in_landing(self._view.engine.storage, file, self._ledger)

@@ -1,4 +1,7 @@
-"""The digests of Landing files, which the ledger remembers so that an unchanged file is read only once."""
+"""Hashes the content of Landing's files, for `changed_files` and `moved_files`.
+
+The ledger remembers each digest, so that an unchanged file is read only once.
+"""
 
 from collections.abc import Iterable
 
@@ -9,8 +12,11 @@ from dkops_assets.storage.files import FileInfo, Storage
 
 
 def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
-    """Return the digest of a file's content. If the file has to be read, the digest is noted in the ledger."""
-    known = _known_digest(file, ledger)
+    """Return the digest of a file's content.
+
+    If the file has to be read, the digest is noted in the ledger.
+    """
+    known = _find_known_digest(file, ledger)
     if known:
         return known
 
@@ -23,15 +29,17 @@ def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
 
 
 def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger) -> None:
-    """Have executors take the digests that are about to be asked for, if the files are large enough for that.
+    """Have executors hash the files whose digests will soon be needed, if the files are large.
 
-    The digests are noted in the ledger. `digest_in_landing` takes any that are still missing on this machine.
+    The digests are noted in `ledger`. `digest_in_landing` takes any that are still missing on this
+    machine.
     """
-    unknown = [file for file in dict.fromkeys(files) if not _known_digest(file, ledger)]
+    unknown = [file for file in dict.fromkeys(files) if not _find_known_digest(file, ledger)]
     if not choose_placement(engine, unknown).on_executors:
         return
 
-    from dkops_assets.bronze.staging.executors import (  # an idle run needs none of this
+    # An idle run needs none of this.
+    from dkops_assets.bronze.staging.executors import (
         UnfitExecutors,
         hash_on_executors,
     )
@@ -45,7 +53,8 @@ def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger
             ledger.hashed[file.name] = Hashed(file.size, file.modified, digest, file.mark)
 
 
-def _known_digest(file: FileInfo, ledger: Ledger) -> str | None:
+def _find_known_digest(file: FileInfo, ledger: Ledger) -> str | None:
+    """Return a file's digest from the ledger, or None if the file has changed or is new."""
     for record in (ledger.files.get(file.name), ledger.hashed.get(file.name)):
         if record and record.digest and is_on_record(record, file):
             return record.digest
@@ -53,10 +62,14 @@ def _known_digest(file: FileInfo, ledger: Ledger) -> str | None:
 
 
 def is_on_record(record: Entry | Hashed, file: FileInfo) -> bool:
-    """Tell, without opening the file, that it has not been written since the record was made."""
+    """Tell, without opening a file, whether it is unchanged since the ledger's record of it."""
     return file.is_unchanged_since(record.size, record.modified, record.mark)
 
 
 def has_content_of(entry: Entry, file: FileInfo, digest: str) -> bool:
-    """Tell whether a file holds a delivery. One with no digest is held by a file that is not younger than its load."""
+    """Tell whether a file, whose content has `digest`, holds the delivery `entry`.
+
+    A rebuilt ledger has no digests. There, a file that is not younger than the load counts as the
+    same.
+    """
     return entry.digest == digest or (entry.digest is None and file.modified <= entry.modified)

@@ -1,32 +1,42 @@
-"""Which of a feed's files a glob on the command line means."""
+"""Resolves the globs of `--reload` and `dkops retract --file` to the names of a feed's files."""
 
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 
 def matching(root: str, names: Collection[str], glob: str) -> list[str]:
-    """The glob is matched inside the feed, at any depth. It may start with the feed's folder, written literally.
+    """Return, sorted, the names of a feed's files that a glob means.
 
-    A glob that is exactly a file's name means that file alone.
+    Args:
+        root: The feed's folder, or its path if the source is a single file.
+        names: The names to choose from, relative to the feed's folder.
+        glob: Is matched inside the feed, at any depth. It may start with the feed's folder,
+            written literally. A glob that is exactly a file's name means that file alone.
     """
     glob = glob.removeprefix("./")
-    folder, _, last = root.rpartition("/")
-    segments = (folder if set(names) == {last} else root).split(
-        "/"
-    )  # the source may be a single file
-    prefixes = ("/".join(segments[start:]) + "/" for start in range(len(segments)))
+    parent, _, last_segment = root.rpartition("/")
+    is_single_file = set(names) == {last_segment}
+    folder = parent if is_single_file else root
+    prefixes = [f"{ending}/" for ending in _list_endings(folder)]
     anchored = [glob.removeprefix(prefix) for prefix in prefixes if glob.startswith(prefix)]
-    if exact := next((text for text in (glob, *anchored) if text in names), None):
-        return [exact]
+    exact_name = next((text for text in (glob, *anchored) if text in names), None)
+    if exact_name:
+        return [exact_name]
+    return sorted(name for name in names if _is_match(name, glob, anchored))
 
-    def fits(name: str) -> bool:
-        is_outside = name.startswith(
-            "../"
-        )  # since `source.path` changed; its folders are not the feed's
-        parts = name.split("/")[-1 if is_outside else 0 :]
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        return any(ending == glob or fnmatchcase(ending, glob) for ending in endings) or (
-            not is_outside and any(fnmatchcase(name, pattern) for pattern in anchored)
-        )
 
-    return sorted(filter(fits, names))
+def _is_match(name: str, glob: str, anchored: list[str]) -> bool:
+    """Tell whether a name ends in `glob`, or fits one of the `anchored` globs as a whole."""
+    if name.startswith("../"):
+        # The file is from before `source.path` changed, so its folders are not the feed's.
+        base_name = name.rpartition("/")[2]
+        return base_name == glob or fnmatchcase(base_name, glob)
+    if any(ending == glob or fnmatchcase(ending, glob) for ending in _list_endings(name)):
+        return True
+    return any(fnmatchcase(name, pattern) for pattern in anchored)
+
+
+def _list_endings(path: str) -> list[str]:
+    """Return a path from each of its segments on: `a/b/c`, `b/c` and `c`."""
+    segments = path.split("/")
+    return ["/".join(segments[start:]) for start in range(len(segments))]

@@ -1,4 +1,8 @@
-"""Lists a source's files, in the order of their arrival."""
+"""Lists a source's files in the order of their arrival, for whatever looks at Landing.
+
+The root is the part of `source.path` before its first glob. A file's name is its path below the
+root.
+"""
 
 import os
 import posixpath
@@ -7,7 +11,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.formats.columns.path_values import captured_values, folder_values
@@ -19,34 +22,55 @@ _DELTA_LOG = "_delta_log"
 
 @dataclass
 class Listing:
+    """A source's readable files, and what else was seen while listing them.
+
+    Attributes:
+        root: The folder, or single file, that was listed.
+        files: The files to read, oldest first.
+        skipped: The names of hidden and unfinished files.
+        unfinished: One of the skipped files is still being uploaded.
+        growing: Files that are too young to be read yet.
+        overlooked: The skipped files that look like data.
+        unreachable: The paths of objects whose keys cannot be opened.
+        broken_links: Symbolic links that loop, or lead nowhere.
+        delta_table: The folder of a Delta table that the source reaches, if there is one.
+    """
+
     root: str
     files: list[FileInfo] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    unfinished: bool = False  # one of the skipped is still being uploaded
-    growing: list[FileInfo] = field(default_factory=list)  # too young to be read yet
-    overlooked: list[FileInfo] = field(
-        default_factory=list
-    )  # those of the skipped that look like data
-    unreachable: list[str] = field(default_factory=list)  # keys of objects that cannot be opened
-    broken_links: list[str] = field(
-        default_factory=list
-    )  # symbolic links that loop, or lead nowhere
-    delta_table: str | None = None  # a folder that the source reaches, and that holds one
+    unfinished: bool = False
+    growing: list[FileInfo] = field(default_factory=list)
+    overlooked: list[FileInfo] = field(default_factory=list)
+    unreachable: list[str] = field(default_factory=list)
+    broken_links: list[str] = field(default_factory=list)
+    delta_table: str | None = None
 
     def label(self, name: str) -> str:
+        """Return how messages call a file: its name, behind that of the feed's folder."""
         folder = self.root.rpartition("/")[2]
         return name if folder == name or name.startswith("../") else f"{folder}/{name}"
 
 
 def arrival(file: FileInfo) -> tuple[int, str]:
+    """Return the key that sorts files by arrival: the modified second, then the name."""
     return int(file.modified), file.name
 
 
 def root_of(path: str) -> str:
+    """Return the part of a source's path before the first segment that has a `*`."""
     return _split_glob(path)[0]
 
 
 def list_landing(storage: Storage, path: str, source: Source, settle_seconds: float = 0) -> Listing:
+    """Return a source's files, oldest first.
+
+    Args:
+        storage: Where Landing is.
+        path: The source's path, which may have globs.
+        source: Its options `pathGlobFilter` and `recursiveFileLookup` narrow the listing.
+        settle_seconds: A younger file may still be growing, and is left for a later run.
+    """
     listing, files = walk_landing(storage, path, source, settle_seconds)
     listing.files = sorted(files, key=arrival)
     return listing
@@ -55,42 +79,56 @@ def list_landing(storage: Storage, path: str, source: Source, settle_seconds: fl
 def walk_landing(
     storage: Storage, path: str, source: Source, settle_seconds: float = 0
 ) -> tuple[Listing, Iterator[FileInfo]]:
-    """The files one by one, in no order, for a caller that keeps few. The listing notes the others on the way."""
+    """Return an empty listing, and an iterator over a source's files in no order.
+
+    This is `list_landing` for a caller that keeps few of the files. The listing notes the skipped
+    ones as the iterator is consumed.
+    """
     listing = Listing(root_of(path))
-    listing.delta_table = _table_above(listing.root)
-    return listing, _readable(listing, _matching(listing, storage, path, source), settle_seconds)
+    listing.delta_table = _find_delta_table_above(listing.root)
+    files = _yield_matching_files(listing, storage, path, source)
+    return listing, _yield_readable_files(listing, files, settle_seconds)
 
 
-def _matching(listing: Listing, storage: Storage, path: str, source: Source) -> Iterator[FileInfo]:
+def _yield_matching_files(
+    listing: Listing, storage: Storage, path: str, source: Source
+) -> Iterator[FileInfo]:
+    """Yield the files that the path's globs and the source's options select.
+
+    Delta tables and broken links that are met on the way are noted in `listing`.
+    """
     root, pattern, ending = _split_glob(path)
-    only, is_flat = (
-        source.option("pathGlobFilter"),
-        (source.option("recursiveFileLookup") or "").lower() == "false",
-    )
+    name_filter = source.option("pathGlobFilter")
+    is_flat = (source.option("recursiveFileLookup") or "").lower() == "false"
     broken_links: list[str] = []
     for file in storage.list(root, broken_links):
         segments = file.name.split("/")
         if _DELTA_LOG in segments[:-1]:
             table = segments[: segments.index(_DELTA_LOG)]
-            if all(map(_fits, table, pattern)) and not is_hidden("/".join([*table, "part"])):
+            if all(map(_matches_glob, table, pattern)) and not is_hidden(
+                "/".join([*table, "part"])
+            ):
                 listing.delta_table = "/".join([root, *table])
-        if len(segments) < len(pattern) + len(ending) or not all(map(_fits, segments, pattern)):
+        if len(segments) < len(pattern) + len(ending) or not all(
+            map(_matches_glob, segments, pattern)
+        ):
             continue
-        if not all(map(_fits, reversed(segments), reversed(ending))):
+        if not all(map(_matches_glob, reversed(segments), reversed(ending))):
             continue
-        if (only and not _fits(segments[-1], only)) or (
-            is_flat and any("=" not in s for s in segments[len(pattern) : -1])
+        if (name_filter and not _matches_glob(segments[-1], name_filter)) or (
+            is_flat and any("=" not in folder for folder in segments[len(pattern) : -1])
         ):
             continue
         yield file
     listing.broken_links = [
-        name for name in broken_links if all(map(_fits, name.split("/"), pattern))
+        name for name in broken_links if all(map(_matches_glob, name.split("/"), pattern))
     ]
 
 
-def _readable(
+def _yield_readable_files(
     listing: Listing, files: Iterator[FileInfo], settle_seconds: float
 ) -> Iterator[FileInfo]:
+    """Yield the files that can be read now, and note each other one in `listing`."""
     now = time.time()
     for file in files:
         if not file.is_reachable:
@@ -104,15 +142,16 @@ def _readable(
             listing.unfinished = True
         elif is_hidden(file.name):
             listing.skipped.append(file.name)
-            listing.overlooked += [file] * looks_like_data(file.name)
+            if looks_like_data(file.name):
+                listing.overlooked.append(file)
         elif 0 <= now - file.modified < settle_seconds:
             listing.growing.append(file)
         else:
             yield file
 
 
-def _table_above(root: str) -> str | None:
-    """A source may name one partition of a Delta table on this disk."""
+def _find_delta_table_above(root: str) -> str | None:
+    """Return the Delta table on this disk of which `root` is a partition's folder, if any."""
     while root.startswith("/") and "=" in os.path.basename(root):
         root = os.path.dirname(root)
         if os.path.isdir(f"{root}/{_DELTA_LOG}"):
@@ -121,24 +160,27 @@ def _table_above(root: str) -> str | None:
 
 
 def gives_same_values(name: str, other: str, source: Source) -> bool:
-    """Whether the same bytes give the same rows under both names."""
-    return all(
-        values(name) == values(other)
-        for values in (folder_values, partial(captured_values, source=source))
-    )
+    """Tell whether two file names give the same values to the columns that come from paths."""
+    if folder_values(name) != folder_values(other):
+        return False
+    return captured_values(name, source=source) == captured_values(other, source=source)
 
 
 def _split_glob(path: str) -> tuple[str, list[str], list[str]]:
-    """The root, and the segments before and after `**`. Only `*` makes a glob: real names often have brackets."""
+    """Return a path's root, its segments from there up to `**`, and those after `**`.
+
+    Only `*` makes a segment a glob, because real names often have brackets.
+    """
     segments = path.split("/")
     first = next((index for index, segment in enumerate(segments) if "*" in segment), len(segments))
     any_depth = segments.index("**") if "**" in segments else len(segments)
     return "/".join(segments[:first]), segments[first:any_depth], segments[any_depth + 1 :]
 
 
-def _fits(name: str, glob: str) -> bool:
-    if choice := re.search(r"\{([^{}]*)\}", glob):
-        return any(
-            _fits(name, glob.replace(choice[0], option, 1)) for option in choice[1].split(",")
-        )
-    return fnmatchcase(name, glob)
+def _matches_glob(name: str, glob: str) -> bool:
+    """Tell whether one segment of a path fits a glob, which may have choices such as `{a,b}`."""
+    choice = re.search(r"\{([^{}]*)\}", glob)
+    if not choice:
+        return fnmatchcase(name, glob)
+    globs = (glob.replace(choice[0], option, 1) for option in choice[1].split(","))
+    return any(_matches_glob(name, plainer_glob) for plainer_glob in globs)

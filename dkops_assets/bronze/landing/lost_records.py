@@ -1,6 +1,9 @@
-"""Counts the stored records of overwritten files that their new versions lack. `overwrites` decides what follows.
+"""Counts the stored records of overwritten files that their new versions lack.
 
-Rows that are in Arrow are compared there, so that a Bronze without SQL needs no JVM. Others are compared in Spark.
+`overwrites` decides what follows.
+
+Rows that are in Arrow are compared there, so that a Bronze without SQL needs no JVM. Others are
+compared in Spark.
 """
 
 from __future__ import annotations
@@ -47,7 +50,16 @@ class RecordComparison:
 def count_lost_records(
     table: Snapshot, rows: DataFrame | ArrowRows, comparison: RecordComparison
 ) -> dict[int, int]:
-    """Return how many stored records are not among `rows`, by position in `comparison.old`. Zeros are left out."""
+    """Count, for each overwritten delivery, its stored records that the new rows lack.
+
+    Args:
+        table: The Bronze table before the write.
+        rows: The rows that are about to be written.
+        comparison: The deliveries and the columns to compare.
+
+    Returns:
+        The counts by position in `comparison.old`. Zeros are left out.
+    """
     if not isinstance(rows, ArrowRows):
         return _count_in_spark(table, rows, comparison)
     offered = {name.lower(): name for name in rows.types}
@@ -63,13 +75,14 @@ def count_lost_records(
 def _count_in_spark(
     table: Snapshot, rows: DataFrame, comparison: RecordComparison
 ) -> dict[int, int]:
-    identity = (
-        row_json(comparison.columns) if comparison.columns else "''"
-    )  # any type can be compared as text
+    """Do the work of `count_lost_records` with a Spark job."""
+    # Values of any type can be compared as JSON text.
+    identity = row_json(comparison.columns) if comparison.columns else "''"
     if comparison.with_rescued:
         identity = f"concat({identity}, coalesce({_RESCUED_FIELDS}, ''))"
 
     def identify(frame: DataFrame, ids: Sequence[int]) -> DataFrame:
+        """Return each row's `place`, which is its delivery's position in `ids`, and `identity`."""
         place = f"array_position({constants(list(ids), 'long')}, {FILE_ID}) - 1 AS place"
         return frame.selectExpr(place, f"{identity} AS identity").where("place >= 0")
 
@@ -87,10 +100,16 @@ def _count_in_spark(
 def _count_in_arrow(
     table: Snapshot, rows: ArrowRows, names: list[str], comparison: RecordComparison
 ) -> dict[int, int]:
+    """Do the work of `count_lost_records` without a JVM.
+
+    `names` are the columns to read: `_file_id`, the compared ones, and last any `_rescued_data`.
+    """
     stored = scan_columns(table, names, rows_of(comparison.old))
     offered = ([batch[name] for name in names] for batch in rows.batches())
-    before = _identify(stored, [entry.id for entry in comparison.old], comparison.with_rescued)
-    after = _identify(offered, comparison.new_ids, comparison.with_rescued)
+    before = _yield_record_keys(
+        stored, [entry.id for entry in comparison.old], comparison.with_rescued
+    )
+    after = _yield_record_keys(offered, comparison.new_ids, comparison.with_rescued)
     lost: Counter[int] = Counter()
     for counts in count_keys(before, after, rows.staging):
         if comparison.one_stands_for_all:
@@ -102,21 +121,27 @@ def _count_in_arrow(
     return lost
 
 
-def _identify(
+def _yield_record_keys(
     batches: Iterable[list[pa.Array]], ids: Sequence[int], ends_with_rescued: bool
 ) -> Iterator[Keys]:
-    """Yield each record's place among the deliveries, and its values. A batch starts with its `_file_id`."""
+    """Yield, batch by batch, each record's position in `ids` and its comparable values.
+
+    A batch's first column is `_file_id`. Records of other deliveries are left out.
+    """
     for file_ids, *values in batches:
         places = pc.index_in(file_ids.cast(pa.int64()), pa.array(ids, pa.int64()))
         if ends_with_rescued:
             values[-1] = _sort_rescued_fields(values[-1])
         yield [
-            column.filter(places.is_valid()) for column in (places, *map(_as_comparable, values))
+            column.filter(places.is_valid()) for column in (places, *map(_make_comparable, values))
         ]
 
 
-def _as_comparable(values: pa.Array) -> pa.Array:
-    """Arrow cannot group by nested values, and as a key -0.0 would equal 0.0."""
+def _make_comparable(values: pa.Array) -> pa.Array:
+    """Return nested values and floats as text, and any others as they are.
+
+    Arrow cannot group by nested values, and as a key -0.0 would equal 0.0.
+    """
     if values.type.num_fields:
         return write_json(Field(values), UTC)
     if pa.types.is_floating(values.type):
@@ -125,13 +150,17 @@ def _as_comparable(values: pa.Array) -> pa.Array:
 
 
 def _sort_rescued_fields(rescued: pa.Array) -> pa.Array:
+    """Return `_rescued_data` in one spelling, whatever the order of its keys."""
     distinct = rescued.dictionary_encode()
     texts = [_sort_fields(text) for text in distinct.dictionary.to_pylist()]
     return pa.array(texts, pa.string()).take(distinct.indices)
 
 
 def _sort_fields(text: str) -> str:
-    """Return a JSON object with its keys in order and its values as text. Anything else is compared as it is."""
+    """Return a JSON object with its keys in order and its values as text.
+
+    Anything else is compared as it is.
+    """
     try:
         fields = decode_json(text)
     except InvalidJson:

@@ -1,8 +1,8 @@
 """Recognizes a loaded file under a new name, so that moving or renaming it loads nothing twice.
 
-A file is the same delivery as a loaded one that has left its name, if both have the same content, the same columns
-from their paths, and the same modified time. Object storage gives a moved file a new time, so there a move can only be
-suspected, and a person has to decide.
+A file is the same delivery as a loaded one that has left its name, if both have the same content,
+the same columns from their paths, and the same modified time. Object storage gives a moved file a
+new time, so there a move can only be suspected, and a person has to decide.
 """
 
 import posixpath
@@ -23,15 +23,16 @@ from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
 
 _Loaded = tuple[str, Entry]  # a name in the ledger, and its newest delivery
-_Clue = (
-    tuple[int, float] | tuple[int, str] | str
-)  # a size and a time; a size and a base name; or a base name
+# What a file may share with a delivery: size and time, size and base name, or the base name alone.
+_Clue = tuple[int, float] | tuple[int, str] | str
 _NO_TIME = -1.0
-_NAMED = 50  # files in a refusal
+_MOST_FILES_NAMED = 50  # files in a refusal
 
 
 @dataclass(frozen=True)
 class Move:
+    """A loaded file under a new name. Unless `is_proven`, the move is only suspected."""
+
     old_name: str
     file: FileInfo
     is_proven: bool
@@ -40,11 +41,12 @@ class Move:
 def follow_moves(
     view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
 ) -> list[Move]:
-    """Give moved deliveries their new names in the ledger, and return the suspected moves that are still undecided.
+    """Rename moved deliveries in the ledger, and return the suspected moves that stay undecided.
 
     A person confirms a suspected move by retracting the file under its new name.
     """
-    decided, undecided = [], []
+    decided = []
+    undecided = []
     for move in MoveSearch(view, listing, ledger, contract).moves():
         if move.is_proven or _take_confirmation(view, ledger, contract, move):
             decided.append(move)
@@ -57,7 +59,7 @@ def follow_moves(
 def follow_proven_moves(
     view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
 ) -> None:
-    """Give moved deliveries their new names in the ledger, and leave every suspected move as it is."""
+    """Rename the deliveries in the ledger whose move is proven, and leave the suspected ones."""
     moves = MoveSearch(view, listing, ledger, contract).moves()
     ledger.move({move.old_name: move.file.name for move in moves if move.is_proven})
 
@@ -65,16 +67,22 @@ def follow_proven_moves(
 def refuse_suspected_moves(
     view: TableView[Ledger], listing: Listing, ledger: Ledger, moves: list[Move]
 ) -> Plan[Ledger]:
-    """Record each file as a refused delivery, and raise DataError. `--reload` lets in one that was refused before."""
-    glob, today = view.options.reload, view.options.date.isoformat()
-    reloaded = (
-        set(matching(listing.root, {file.name for file in listing.files}, glob))
-        if glob and moves
-        else set()
-    )
+    """Record each file that may have been moved as a refused delivery, and stop the run.
+
+    `--reload` lets in a file that was refused before. If no file is refused, the view is returned.
+
+    Raises:
+        DataError: If a file is refused, after the write that saves the ledger has been yielded.
+    """
+    glob = view.options.reload
+    today = view.options.date.isoformat()
+    reloaded: set[str] = set()
+    if glob and moves:
+        reloaded = set(matching(listing.root, {file.name for file in listing.files}, glob))
     refused: dict[int, Move] = {}
     for move in moves:
-        name, digest = move.file.name, digest_in_landing(view.engine.storage, move.file, ledger)
+        name = move.file.name
+        digest = digest_in_landing(view.engine.storage, move.file, ledger)
         record = ledger.find(name, digest, "held", "refused")
         if record and name in reloaded:
             continue
@@ -84,26 +92,33 @@ def refuse_suspected_moves(
     if not refused:
         return view
     yield PlannedWrite(None, ledger)
-    raise DataError(_refusal(view, listing, refused))
+    raise DataError(_describe_refusal(view, listing, refused))
 
 
-def _refusal(view: TableView[Ledger], listing: Listing, refused: dict[int, Move]) -> str:
-    project, entity, numbers = view.engine.project, view.entity, sorted(refused)[:_NAMED]
+def _describe_refusal(view: TableView[Ledger], listing: Listing, refused: dict[int, Move]) -> str:
+    """Return the message that asks a person to decide on suspected moves, given by delivery."""
+    project = view.engine.project
+    entity = view.entity
+    numbers = sorted(refused)[:_MOST_FILES_NAMED]
     lines = [
-        f"{entity.name}: nothing was written, as it is not known whether these files were moved or are new."
+        f"{entity.name}: nothing was written, "
+        "as it is not known whether these files were moved or are new."
     ]
     for number in numbers:
         move = refused[number]
         lines.append(
-            f"  {listing.label(move.file.name)} may be {listing.label(move.old_name)}, which was loaded."
+            f"  {listing.label(move.file.name)} may be {listing.label(move.old_name)}, "
+            "which was loaded."
         )
-    if len(refused) > _NAMED:
+    if len(refused) > _MOST_FILES_NAMED:
         lines.append(
-            f"  And {len(refused) - _NAMED:,} more. `dkops retract --file` and --reload both take a glob."
+            f"  And {len(refused) - _MOST_FILES_NAMED:,} more. "
+            "`dkops retract --file` and --reload both take a glob."
         )
     example = reload_command(project, entity, refused[numbers[0]].file.name)
     lines.append(
-        f"If they were moved, run {retract_command(project, entity, numbers)}. The loaded rows stay."
+        f"If they were moved, run {retract_command(project, entity, numbers)}. "
+        "The loaded rows stay."
     )
     lines.append(f"If one is new, load it as in {example}.")
     return "\n".join(lines)
@@ -112,10 +127,14 @@ def _refusal(view: TableView[Ledger], listing: Listing, refused: dict[int, Move]
 def _take_confirmation(
     view: TableView[Ledger], ledger: Ledger, contract: IngestionContract, move: Move
 ) -> bool:
-    """Tell whether the file was retracted before it was ever loaded. If so, the move takes that retraction's place."""
+    """Tell whether a person has confirmed a move, by retracting the file before any load of it.
+
+    If so, the retraction is struck from the ledger, as the move takes its place.
+    """
     if contract.source.snapshot == "latest_file":
         return False  # it has to stay retracted, or its new time would make it the latest
-    name, digest = move.file.name, digest_in_landing(view.engine.storage, move.file, ledger)
+    name = move.file.name
+    digest = digest_in_landing(view.engine.storage, move.file, ledger)
     retraction = ledger.find(name, digest, "retracted")
     if not retraction or retraction.load:
         return False
@@ -125,37 +144,39 @@ def _take_confirmation(
 
 
 class MoveSearch:
-    """Pairs the files that a ledger does not know with its deliveries. Only a file that resembles one is read."""
+    """Pairs the files that a ledger does not know with its deliveries.
+
+    Only a file that resembles one is read.
+    """
 
     def __init__(
         self, view: TableView[Ledger], listing: Listing, ledger: Ledger, contract: IngestionContract
     ) -> None:
-        self._view, self._listing, self._ledger, self._source = (
-            view,
-            listing,
-            ledger,
-            contract.source,
-        )
+        self._view = view
+        self._listing = listing
+        self._ledger = ledger
+        self._source = contract.source
         self._keeps_times = not is_url(listing.root)
         self._has_left: dict[str, bool] = {}
 
     def moves(self) -> list[Move]:
-        """Return the moves, each loaded file in at most one. The pages that hold them are reopened in the ledger."""
+        """Return the proven and the suspected moves, each loaded file in at most one.
+
+        Old deliveries are kept in an archive. Those that have moved are brought back into the
+        ledger.
+        """
         unknown = [file for file in self._listing.files if self._is_unknown(file)]
         if not unknown:
             return []
-        resembling = self._resembling(
-            {clue for file in unknown for clue in self._clues_of_file(file)}
-        )
+        resembling = self._find_resembling_deliveries(unknown)
         moves: dict[str, Move] = {}
         for file in unknown:
             candidates = chain.from_iterable(
-                resembling.get(clue, ()) for clue in self._clues_of_file(file)
+                resembling.get(clue, ()) for clue in self._list_clues(file)
             )
             try:
-                move = self._best_move(
-                    file, (loaded for loaded in candidates if loaded[0] not in moves)
-                )
+                unclaimed = ((name, entry) for name, entry in candidates if name not in moves)
+                move = self._find_best_move(file, unclaimed)
             except FileNotFoundError:
                 continue  # a file left Landing after the listing
             if move:
@@ -164,40 +185,42 @@ class MoveSearch:
         return list(moves.values())
 
     def files_to_hash(self) -> list[FileInfo]:
-        """Return the files that `moves` would read because they resemble a delivery. This reads none."""
-        unknown = [file for file in self._listing.files if not self._has_own_size_and_time(file)]
+        """Return the files that `moves` would read because they resemble a delivery.
+
+        This reads none.
+        """
+        unknown = [
+            file for file in self._listing.files if not self._has_recorded_size_and_time(file)
+        ]
         if not unknown:
             return []
-        resembling = self._resembling(
-            {clue for file in unknown for clue in self._clues_of_file(file)}
-        )
+        resembling = self._find_resembling_deliveries(unknown)
         return [
-            file
-            for file in unknown
-            if any(clue in resembling for clue in self._clues_of_file(file))
+            file for file in unknown if any(clue in resembling for clue in self._list_clues(file))
         ]
 
-    def _has_own_size_and_time(self, file: FileInfo) -> bool:
-        own = self._ledger.newest(file.name)
-        return own is not None and (own.size, own.modified) == (file.size, file.modified)
+    def _has_recorded_size_and_time(self, file: FileInfo) -> bool:
+        entry = self._ledger.newest(file.name)
+        return entry is not None and (entry.size, entry.modified) == (file.size, file.modified)
 
     def _is_unknown(self, file: FileInfo) -> bool:
-        own = self._ledger.newest(file.name)
-        if not own or not self._has_own_size_and_time(file):
+        """Tell whether a file is not the delivery that the ledger has under its name."""
+        entry = self._ledger.newest(file.name)
+        if not entry or not self._has_recorded_size_and_time(file):
             return True
-        if (
-            is_on_record(own, file) or self._source.snapshot == "latest_file"
-        ):  # which leaves older files unread
+        # `latest_file` leaves older files unread, so they are not hashed here either.
+        if is_on_record(entry, file) or self._source.snapshot == "latest_file":
             return False
         try:
-            return not has_content_of(
-                own, file, digest_in_landing(self._view.engine.storage, file, self._ledger)
-            )
+            return not has_content_of(entry, file, self._take_digest(file))
         except FileNotFoundError:
             return False  # it left Landing after the listing
 
-    def _clues_of_file(self, file: FileInfo) -> list[_Clue]:
-        """Return what the file would share with the delivery that it was, the strongest clue first."""
+    def _take_digest(self, file: FileInfo) -> str:
+        return digest_in_landing(self._view.engine.storage, file, self._ledger)
+
+    def _list_clues(self, file: FileInfo) -> list[_Clue]:
+        """Return what a moved file would share with its delivery, the strongest clue first."""
         base_name = posixpath.basename(file.name)
         if not file.size:  # empty files are all alike, so only their time tells
             return [(file.size, file.modified)]
@@ -205,18 +228,21 @@ class MoveSearch:
             return [(file.size, file.modified), base_name]
         return [(file.size, file.modified), (file.size, base_name), base_name]
 
-    def _resembling(self, clues: set[_Clue]) -> dict[_Clue, list[_Loaded]]:
-        found: dict[_Clue, list[_Loaded]] = defaultdict(list)
-        for name, entry in self._newest_deliveries():
+    def _find_resembling_deliveries(self, files: list[FileInfo]) -> dict[_Clue, list[_Loaded]]:
+        """Return the deliveries that share a clue with one of the files, by that clue."""
+        clues = set(chain.from_iterable(map(self._list_clues, files)))
+        by_clue: dict[_Clue, list[_Loaded]] = defaultdict(list)
+        for name, entry in self._yield_newest_deliveries():
             base_name = posixpath.basename(name)
-            own: list[_Clue] = [(entry.size, entry.modified), (entry.size, base_name)]
+            entry_clues: list[_Clue] = [(entry.size, entry.modified), (entry.size, base_name)]
             if entry.digest is None:  # a rebuilt ledger knows neither its size nor its time
-                own = [base_name]
-            for clue in clues.intersection(own):
-                found[clue].append((name, entry))
-        return found
+                entry_clues = [base_name]
+            for clue in clues.intersection(entry_clues):
+                by_clue[clue].append((name, entry))
+        return by_clue
 
-    def _newest_deliveries(self) -> Iterator[_Loaded]:
+    def _yield_newest_deliveries(self) -> Iterator[_Loaded]:
+        """Yield each name that a file may have been moved from, with its newest delivery."""
         ledger = self._ledger
         yield from ledger.files.items()
         yield from self._view.archive.entries(ledger)
@@ -227,58 +253,65 @@ class MoveSearch:
             yield name, ledger.superseded[name][-1]
         for name, record in ledger.with_fate("replaced"):
             if record.digest and not ledger.versions(name):
-                yield (
-                    name,
-                    Entry(
-                        record.size, _NO_TIME, record.digest, record.id, record.load, record.date
-                    ),
+                entry = Entry(
+                    record.size, _NO_TIME, record.digest, record.id, record.load, record.date
                 )
+                yield name, entry
 
-    def _best_move(self, file: FileInfo, candidates: Iterator[_Loaded]) -> Move | None:
+    def _find_best_move(self, file: FileInfo, candidates: Iterator[_Loaded]) -> Move | None:
+        """Return the move from the first candidate that has a file's content and left its name.
+
+        Return None if there is no such candidate, or if the ledger has settled what the file is.
+        """
         ledger = self._ledger
         for name, entry in candidates:
             if name == file.name or self._has_left.get(name) is False:
                 continue
-            digest = digest_in_landing(self._view.engine.storage, file, ledger)
-            if not has_content_of(entry, file, digest) or not gives_same_values(
-                name, file.name, self._source
-            ):
+            digest = self._take_digest(file)
+            if not has_content_of(entry, file, digest):
+                continue
+            if not gives_same_values(name, file.name, self._source):
                 continue
             if not self._has_left_its_name(name, entry, file):
                 continue
             if entry.digest and entry.modified == file.modified:
-                return (
-                    None
-                    if ledger.find(file.name, digest, "retracted")
-                    else Move(name, file, is_proven=True)
-                )
-            own = ledger.newest(file.name)
-            is_settled = (own and has_content_of(own, file, digest)) or ledger.find(
-                file.name, digest, "lifted"
-            )
-            return None if is_settled else Move(name, file, is_proven=False)
+                if ledger.find(file.name, digest, "retracted"):
+                    return None
+                return Move(name, file, is_proven=True)
+            under_new_name = ledger.newest(file.name)
+            is_loaded = under_new_name and has_content_of(under_new_name, file, digest)
+            if is_loaded or ledger.find(file.name, digest, "lifted"):
+                return None
+            return Move(name, file, is_proven=False)
         return None
 
     def _has_left_its_name(self, name: str, entry: Entry, neighbour: FileInfo) -> bool:
-        """Tell whether a delivery's name is gone, or now belongs to another file, as when files are rotated."""
+        """Tell whether a delivery's name is gone, or belongs to another file, as after rotation.
+
+        `neighbour` is any listed file, whose path shows where the feed's folder is.
+        """
         if name not in self._has_left:
-            path = _path_in_feed(name, neighbour)
+            path = _resolve_ledger_name(name, neighbour)
             file = self._view.engine.storage.stat(path) if path else None
-            self._has_left[name] = not file or not self._holds(file._replace(name=name), entry)
+            self._has_left[name] = not file or not self._holds_delivery(
+                file._replace(name=name), entry
+            )
         return self._has_left[name]
 
-    def _holds(self, file: FileInfo, entry: Entry) -> bool:
+    def _holds_delivery(self, file: FileInfo, entry: Entry) -> bool:
+        """Tell whether a file is still the delivery `entry`. It is hashed only in doubt."""
         if is_on_record(entry, file):
             return True
         if self._keeps_times and entry.digest and file.modified != entry.modified:
             return False
-        return has_content_of(
-            entry, file, digest_in_landing(self._view.engine.storage, file, self._ledger)
-        )
+        return has_content_of(entry, file, self._take_digest(file))
 
 
-def _path_in_feed(name: str, neighbour: FileInfo) -> str | None:
-    """Return the path of a ledger's name, which may start with `../`. None if it leads out of the bucket."""
+def _resolve_ledger_name(name: str, neighbour: FileInfo) -> str | None:
+    """Return the full path of a name in the ledger, or None if it leads out of the bucket.
+
+    The name may start with `../`. `neighbour` is any listed file of the same feed.
+    """
     folder = neighbour.path.removesuffix(neighbour.name)
     if not is_url(folder):
         return posixpath.normpath(folder + name)

@@ -1,7 +1,8 @@
 """Guards the rows of a file that is overwritten on the day of its load.
 
-Such a file is either a correction, which should replace its rows, or the next export under the same name, which should
-add to them. If it still has all its earlier records, replacing them loses nothing. Otherwise only a person can tell.
+Such a file is either a correction, which should replace its rows, or the next export under the same
+name, which should add to them. If it still has all its earlier records, replacing them loses
+nothing. Otherwise only a person can tell.
 """
 
 from __future__ import annotations
@@ -41,15 +42,25 @@ def is_read_as_dated_snapshots(view: TableView[Ledger]) -> bool:
 def refuse_lost_records(
     view: TableView[Ledger], listing: Listing, overwrites: list[Overwrite], write: Write
 ) -> None:
-    """Raise Refusal unless the write has every record that the overwritten deliveries have in the table."""
+    """Refuse a write that would take records of overwritten files out of the table.
+
+    Args:
+        view: The Bronze table.
+        listing: Gives the files their labels in the message.
+        overwrites: The deliveries that the write replaces.
+        write: The planned write, with the new rows.
+
+    Raises:
+        Refusal: If the write lacks a record that one of those deliveries has in the table.
+    """
     if not overwrites or not view.table:
         return
     new_rows = ArrowRows.empty(view.table.types, view.staging) if write.rows is None else write.rows
-    columns = _compared_columns(view, view.table.types, column_types(new_rows))
+    columns = _find_comparable_columns(view, view.table.types, column_types(new_rows))
 
     # A dated snapshot that is sent again may lack keys, but not a whole date.
     is_by_date = is_read_as_dated_snapshots(view) and write.rejected is None
-    key = _snapshot_columns(view, columns) if is_by_date else _key_columns(view, columns)
+    key = _find_snapshot_columns(view, columns) if is_by_date else _find_key_columns(view, columns)
     comparison = RecordComparison(
         old=[overwrite.old for overwrite in overwrites],
         new_ids=[overwrite.new_id for overwrite in overwrites],
@@ -61,69 +72,86 @@ def refuse_lost_records(
     counts = {overwrites[place]: lost[place] for place in sorted(lost)}
     if counts:
         labels = [listing.label(overwrite.name) for overwrite in counts]
-        raise Refusal(_refusal(view, listing, counts, key), (), labels)
+        raise Refusal(_describe_refusal(view, listing, counts, key), (), labels)
 
 
-def _compared_columns(
+def _find_comparable_columns(
     view: TableView[Ledger], stored: Iterable[str], offered: Iterable[str]
 ) -> dict[str, str]:
-    """Return the columns that the table and the write both have, by lower-case name, but none that a load fills."""
+    """Return the columns that both the table and the write have, by lower-case name.
+
+    Left out are those that differ from load to load: technical columns, and those with a default
+    such as `current_date()`.
+    """
     table = view.entity.table
-    of_the_load = set(technical_columns(table, view.entity.ingestion))
+    load_columns = set(technical_columns(table, view.entity.ingestion))
     for column in table.columns:
         if column.default and any(map(changing_function, parse_expression(column.default).walk())):
-            of_the_load.add(column.name.lower())
-    shared = {name.lower() for name in offered} - of_the_load
+            load_columns.add(column.name.lower())
+    shared = {name.lower() for name in offered} - load_columns
     return {name.lower(): name for name in stored if name.lower() in shared}
 
 
-def _key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
-    """Return the columns that identify a record. None if it takes all its values."""
+def _find_key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
+    """Return the columns that identify a record, or None if that takes all its values.
+
+    They are the primary key, or else the keys and watermarks by which Silver reads the table.
+    """
     names = [name.lower() for name in view.entity.table.primary_key]
-    for promotion in () if names else promotions_of(view):
-        own = [name.lower() for name in (*promotion.merge_keys, *promotion.watermarks)]
-        computed = {name.lower() for name in promotion.select}
-        if not promotion.merge_keys or computed.intersection(own):
-            return None
-        names += own
-    return _among(view, names, columns) or None
+    if not names:
+        for promotion in promotions_of(view):
+            keys = [name.lower() for name in (*promotion.merge_keys, *promotion.watermarks)]
+            computed = {name.lower() for name in promotion.select}
+            if not promotion.merge_keys or computed.intersection(keys):
+                return None
+            names += keys
+    return _pick_columns(view, names, columns) or None
 
 
-def _snapshot_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
+def _find_snapshot_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
     """Return the columns that tell which snapshot a record is in."""
     names: list[str] = []
     for promotion in promotions_of(view):
         name = str(promotion.snapshot_col).lower()
         select = {selected.lower(): sql for selected, sql in promotion.select.items()}
-        names += sorted(names_read(select[name])) if name in select else [name]
-    return _among(view, names, columns)
+        if name in select:
+            names += sorted(names_read(select[name]))
+        else:
+            names.append(name)
+    return _pick_columns(view, names, columns)
 
 
-def _among(
+def _pick_columns(
     view: TableView[Ledger], names: list[str], columns: Mapping[str, str]
 ) -> list[str] | None:
-    """Return the named columns, without those that describe the load. None if another one cannot be compared."""
-    of_the_load = technical_columns(view.entity.table, view.entity.ingestion).keys() - {RESCUED}
-    wanted = [name for name in dict.fromkeys(names) if name not in of_the_load]
+    """Return the stored spellings of lower-case names, without the technical columns.
+
+    Return None if one of the names is not among the comparable `columns`.
+    """
+    load_columns = technical_columns(view.entity.table, view.entity.ingestion).keys() - {RESCUED}
+    wanted = [name for name in dict.fromkeys(names) if name not in load_columns]
     if any(name not in columns for name in wanted):
         return None
     return [columns[name] for name in wanted]
 
 
-def _refusal(
+def _describe_refusal(
     view: TableView[Ledger],
     listing: Listing,
     counts: Mapping[Overwrite, int],
     key: list[str] | None,
 ) -> str:
+    """Return the message that says how many records each file lacks, and what a person can do."""
     compared = ", ".join(key) if key else "all their values"
     overwrites = list(counts)[:LISTED]
     lines = [
-        f"{view.entity.name}: nothing was written. A file changed on the day of its load, and lacks records."
+        f"{view.entity.name}: nothing was written. A file changed on the day of its load, "
+        "and lacks records."
     ]
     for overwrite in overwrites:
         lines.append(
-            f"  {listing.label(overwrite.name)}: {counts[overwrite]:,} of the records of delivery {overwrite.old.id} "
+            f"  {listing.label(overwrite.name)}: "
+            f"{counts[overwrite]:,} of the records of delivery {overwrite.old.id} "
             f"would leave the table (compared by {compared})."
         )
     reload = reload_command(view.engine.project, view.entity, overwrites[0].name)
@@ -131,7 +159,10 @@ def _refusal(
         [
             *lines,
             f"If this is a correction, run {reload}.",
-            f'If a change is always a correction, set "source.on_change": "replace" in {view.contract_file}.',
+            (
+                'If a change is always a correction, set "source.on_change": '
+                f'"replace" in {view.contract_file}.'
+            ),
             'If it always brings new records, set "source.on_change": "append" there.',
         ]
     )

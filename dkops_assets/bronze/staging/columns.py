@@ -1,9 +1,13 @@
-"""Decides which columns a delivery fills: the declared ones, and under `merge_schema` those it brings."""
+"""Decides which columns a delivery fills: the declared ones, and those that `merge_schema` adds.
+
+Loads and backfills both ask. A column is bare if its contract says ARRAY, MAP or STRUCT and not
+what is inside. Its shape, which is the whole type, is then taken from the files.
+"""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.source import Source
@@ -21,7 +25,10 @@ _ADDED_FROM = re.compile(r'Added from ("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01
 
 
 class AddedColumn(Column):
-    """One that `merge_schema` added. Its comment, which is committed with it, remembers what the files call it."""
+    """A column that `merge_schema` added.
+
+    Its comment, which is committed with it, remembers what the files call it.
+    """
 
     @property
     def name_in_files(self) -> str:
@@ -30,28 +37,36 @@ class AddedColumn(Column):
 
     @staticmethod
     def of(source_name: str, name: str, type: str) -> "AddedColumn":
-        comment = (
-            ""
-            if source_name == name
-            else f"Added from {json.dumps(source_name, ensure_ascii=False)}."
-        )
+        """Return a new column called `name`, for the field that the files call `source_name`."""
+        comment = ""
+        if source_name != name:
+            comment = f"Added from {json.dumps(source_name, ensure_ascii=False)}."
         return AddedColumn(name=name, type=type, comment=comment)
 
 
 def known_columns(
     table: TableKeys, contract: IngestionContract, stored: Snapshot | None
 ) -> list[Column]:
-    """The business columns before this delivery."""
+    """Return the table's columns before a delivery, without the technical ones.
+
+    Args:
+        table: The table contract.
+        contract: The ingestion contract, which decides the technical columns.
+        stored: The table, if it exists. It has the shapes of bare columns, and the columns that
+            `merge_schema` has added.
+    """
     technical = technical_columns(table, contract)
     types = target_types(table, stored.types if stored else None)
     columns = [
-        column.model_copy(update={"type": _written(types[column.name])})
+        column.model_copy(update={"type": _spell_type(types[column.name])})
         for column in table.columns
         if column.name.lower() not in technical
     ]
     if table.flag("merge_schema") and stored:
         gained = (
-            c for c in stored.columns if not table.column(c.name) and not c.name.startswith("_")
+            column
+            for column in stored.columns
+            if not table.column(column.name) and not column.name.startswith("_")
         )
         columns += [
             AddedColumn(name=column.name, type=column.type.sql, comment=column.comment)
@@ -61,12 +76,9 @@ def known_columns(
 
 
 def described_columns(known: Sequence[Column], source: Source) -> list[Column]:
-    """Those that only `source.schema` names."""
-    taken = {
-        name
-        for names in match_names([f.name for f in source.fields], known).values()
-        for name in names
-    }
+    """Return a column for each field of `source.schema` that fills none of the known columns."""
+    matched = match_names([field.name for field in source.fields], known)
+    taken = set(chain.from_iterable(matched.values()))
     return [
         Column(name=field.name, type=field.type)
         for field in source.fields
@@ -80,9 +92,18 @@ def delivered_columns(
     table: TableKeys,
     source: Source,
 ) -> list[Column]:
-    """Return the known columns with bare types shaped, then the new ones. One with no shape yet is left out.
+    """Return the columns that a delivery fills: the known ones, and then any new ones.
 
-    `files` are the fields that each file has, with the shapes that staging found for the undeclared ones.
+    A bare column gets its shape from the files, and is left out if they show none.
+
+    Args:
+        known: The table's columns before the delivery.
+        files: The fields of each file, with the shapes that staging found for undeclared ones.
+        table: New columns are added only if this contract sets `merge_schema`.
+        source: Its `schema` may give a new column's type.
+
+    Raises:
+        DataError: If the table would have too many columns.
     """
     columns = list(known)
     described = described_columns(known, source)
@@ -95,70 +116,76 @@ def delivered_columns(
         typed = match_names(new, described)
         columns += [column for column in described if column.name in typed]
         for name in undeclared_names(new, described):
-            kind = _new_type(name, fields[name], files)
-            column_name = _new_name(name, columns)
+            kind = _infer_new_type(name, fields[name], files)
+            column_name = _choose_new_name(name, columns)
             if kind != VOID and column_name:
-                columns.append(AddedColumn.of(name, column_name, _written(kind)))
+                columns.append(AddedColumn.of(name, column_name, _spell_type(kind)))
     if len(columns) > MAX_COLUMNS:
         raise DataError(
             f'the files would give the table over {MAX_COLUMNS:,} columns. Turn off "merge_schema".'
         )
-    shaped = (_shaped(column, files) for column in columns)
+    shaped = (_shape_column(column, files) for column in columns)
     return [column for column in shaped if column]
 
 
-def _new_type(name: str, first: FieldSummary, files: Sequence[Mapping[str, FieldSummary]]) -> Type:
-    """Return the type of a new column, by its values in all the files that hold it in the same way."""
+def _infer_new_type(
+    name: str, first: FieldSummary, files: Sequence[Mapping[str, FieldSummary]]
+) -> Type:
+    """Return a new column's type, from all the files that hold the field as the first one does."""
+    # An idle run needs no Arrow.
     from dkops_assets.formats.columns.shapes import (
         join_shapes,
         storable_type,
-    )  # an idle run needs no Arrow
+    )
 
     if first.kind.is_nested and first.kind.contains("VARIANT"):
-        return (
-            first.kind
-        )  # a Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
+        # A Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
+        return first.kind
     alike = [fields[name] for fields in files if name in fields and fields[name].kind == first.kind]
     kind = storable_type(join_shapes(summary.shape or VOID for summary in alike))
     return STRING if kind == VOID and first.kind == STRING else kind
 
 
-def _new_name(name: str, columns: Sequence[Column]) -> str | None:
-    """None for another spelling of a column's name. One that differs only in its signs gets a number."""
-    if any(
-        (loose(name), signs(name)) == (loose(c.name_in_files), signs(c.name_in_files))
-        for c in columns
-    ):
+def _choose_new_name(name: str, columns: Sequence[Column]) -> str | None:
+    """Return the column name for a new field, or None if the field is to get no column.
+
+    Another spelling of an existing column's name gets none. A name that differs from one only in
+    its signs, as `_id` does from `id`, gets a number.
+    """
+    spelling = (loose(name), signs(name))
+    for column in columns:
+        if spelling == (loose(column.name_in_files), signs(column.name_in_files)):
+            return None
+    stem = name if re.fullmatch(r"\w+", name) else snake_case(name)
+    if not stem:
         return None
-    stem, taken = (
-        name if re.fullmatch(r"\w+", name) else snake_case(name),
-        {loose(c.name) for c in columns},
-    )
-    numbered = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
-    return next(free for free in numbered if loose(free) not in taken) if stem else None
+    taken = {loose(column.name) for column in columns}
+    numbered = (f"{stem}_{number}" for number in count(2))
+    return next(free for free in chain([stem], numbered) if loose(free) not in taken)
 
 
-def _written(kind: Type) -> str:
+def _spell_type(kind: Type) -> str:
+    """Return a type as a contract would write it. Unlike its SQL, that keeps a text's length."""
     return str(kind) if kind.kind == "STRING" else kind.sql
 
 
-def _shaped(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -> Column | None:
-    """Return the column with the shape that the files show, if it is bare. None if they show none."""
+def _shape_column(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -> Column | None:
+    """Return a bare column with the shape that the files show, or None if they show none.
+
+    Any other column is returned as it is.
+    """
     wanted = column.data_type
     if not wanted.is_bare:
         return column
     from dkops_assets.formats.columns.shapes import join_shapes, storable_type
 
-    summaries = [
-        fields[name]
-        for fields in files
-        for name in match_names(fields, [column]).get(column.name, ())
-    ]
-    shapes = [summary.shape for summary in summaries if summary.shape]
-    for shape in (
-        join_shapes(shapes),
-        *shapes,
-    ):  # if the files disagree, the first that has the right kind decides
+    shapes = []
+    for fields in files:
+        names = match_names(fields, [column]).get(column.name, ())
+        summaries = [fields[name] for name in names]
+        shapes += [summary.shape for summary in summaries if summary.shape]
+    # If the files disagree, the first that has the right kind decides.
+    for shape in (join_shapes(shapes), *shapes):
         kind = storable_type(shape)
         if wanted.kind == "MAP" and kind.kind == "STRUCT":
             inner = {inner for _, inner in kind.fields}

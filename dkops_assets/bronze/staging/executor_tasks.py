@@ -1,7 +1,8 @@
-"""What a Spark task does on a worker: it stages or hashes one group of files. `executors` sends the tasks.
+"""Stages or hashes one group of files in a Spark task on a worker. `executors` sends the tasks.
 
-A task may run twice at once, be killed at any point, or outlive its run. So each attempt writes files of its own,
-which count only if Spark takes its report, and it takes them back if the run no longer wants them.
+A task may run twice at once, be killed at any point, or outlive its run. So each attempt writes
+files of its own, which count only if Spark takes its report, and it takes them back if the run no
+longer wants them. A file is steady if it is still as it was listed once it has been read.
 """
 
 import os
@@ -28,14 +29,18 @@ from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.storage.files import Storage
 from dkops_assets.storage.scratch_folder import scratch_folder
 
-PERMIT = "_permit"  # a file in the staging folder, which is there for as long as the run wants the tasks' output
+# A file in the staging folder, which is there for as long as the run wants the tasks' output.
+PERMIT = "_permit"
 # Another release of one of these may read a file otherwise, or misread the plan.
 _LIBRARIES = ("charset-normalizer", "fastavro", "pyarrow", "pydantic", "python-calamine", "xlrd")
 _NO_PERMIT = "they do not see the staging folder"
 
 
 class TaskError(Exception):
-    """A task has failed. The text is URL-encoded, so that the driver finds all of it in Spark's own message."""
+    """A task has failed.
+
+    The text is URL-encoded, so that the driver finds all of it in Spark's own message.
+    """
 
 
 @dataclass(frozen=True)
@@ -53,16 +58,15 @@ class Job:
 class Report:
     """What one attempt of a task tells the driver."""
 
-    results: list[Any] = field(
-        default_factory=list
-    )  # for each file of its group; None for one that was not steady
+    # For each file of its group; None for one that was not steady.
+    results: list[Any] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)  # the Parquet files that it wrote
-    obstacle: str | None = (
-        None  # why the workers cannot do this work, although the driver's machine may
-    )
+    # Why the workers cannot do this work, although the driver's machine may.
+    obstacle: str | None = None
 
 
 def pack(value: Job | Report) -> bytes:
+    """Serialise a job or a report, for its way between the driver and a worker."""
     return zlib.compress(pickle.dumps(value), 1)
 
 
@@ -72,7 +76,10 @@ def unpack(packed: bytes) -> Any:
 
 @cache
 def describe_code() -> dict[str, str]:
-    """Return the versions of all that decides how a file is read. The driver and its workers must agree on them."""
+    """Return the versions of this package's code and of the libraries that read files.
+
+    The driver and its workers must agree on them.
+    """
     versions = {name: ".".join(metadata.version(name).split(".")[:2]) for name in _LIBRARIES}
     digest = xxh3_64()
     for source in _read_sources(resources.files("dkops_assets")):
@@ -81,6 +88,7 @@ def describe_code() -> dict[str, str]:
 
 
 def _read_sources(folder: Traversable) -> Iterator[bytes]:
+    """Yield the content of each Python file in a package, in the order of their names."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.read_bytes()
@@ -91,8 +99,9 @@ def _read_sources(folder: Traversable) -> Iterator[bytes]:
 def run_task(packed_job: bytes, number: int) -> bytes:
     """Do one task of a job, and return its packed `Report`.
 
-    Raises TaskError, for Spark to try again. Spark logs that error and shows it in its UI, so it has no cause attached:
-    a store's answer may repeat keys, and a library's message may quote records.
+    Raises TaskError, for Spark to try again. Spark logs that error and shows it in its UI, so it
+    has no cause attached: a store's answer may repeat keys, and a library's message may quote
+    records.
     """
     job: Job = unpack(packed_job)
     try:
@@ -103,6 +112,7 @@ def run_task(packed_job: bytes, number: int) -> bytes:
 
 
 def _work_on(job: Job, group: Group) -> Report:
+    """Probe, hash or stage one group of files, as the job's kind says."""
     storage = Storage(job.storage_options)
     if job.kind == "probe":
         return _probe(storage, job, group)
@@ -112,7 +122,10 @@ def _work_on(job: Job, group: Group) -> Report:
 
 
 def _probe(storage: Storage, job: Job, group: Group) -> Report:
-    """Try out each thing that a task needs: to read Landing, and to write on its own disk and in the staging folder."""
+    """Try out all that a task needs, and report the first obstacle.
+
+    A task has to read Landing, and to write on its own disk and in the staging folder.
+    """
     try:
         results = [
             read_if_steady(storage, file, lambda stream: len(stream.read(1))) for _, file in group
@@ -120,7 +133,7 @@ def _probe(storage: Storage, job: Job, group: Group) -> Report:
         if job.folder:
             with scratch_folder() as scratch:
                 (scratch / "probe").touch()
-                if not _is_wanted(storage, job) or _hand_in(storage, job, scratch) is None:
+                if not _is_wanted(storage, job) or _upload_attempt(storage, job, scratch) is None:
                     return Report(obstacle=_NO_PERMIT)
     except ImportError as error:
         return Report(obstacle=f"they lack a library: {error}")
@@ -132,22 +145,25 @@ def _probe(storage: Storage, job: Job, group: Group) -> Report:
 
 
 def _stage(storage: Storage, job: Job, group: Group) -> Report:
+    """Stage a group on the worker's disk, and copy the result to the staging folder."""
     assert job.plan
     if not _is_wanted(storage, job):
         return Report(obstacle=_NO_PERMIT)
     with scratch_folder() as scratch:
         results = stage_group(storage, job.plan, group, scratch)
-        parts = _hand_in(storage, job, scratch)
+        parts = _upload_attempt(storage, job, scratch)
     if parts is None:
         return Report(obstacle=_NO_PERMIT)
     return Report(results, parts)
 
 
-def _hand_in(storage: Storage, job: Job, scratch: Path) -> list[str] | None:
-    """Copy an attempt's files to the staging folder, and return their paths. None if they are no longer wanted.
+def _upload_attempt(storage: Storage, job: Job, scratch: Path) -> list[str] | None:
+    """Copy an attempt's files to the staging folder, and return their paths.
 
-    The permit is read after the copy. Either it is gone and the attempt removes its own files, or whoever removes the
-    staging folder, and with it the permit, finds them there.
+    None if they are no longer wanted.
+
+    The permit is read after the copy. Either it is gone and the attempt removes its own files, or
+    whoever removes the staging folder, and with it the permit, finds them there.
     """
     own_folder = f"{job.folder}/{uuid.uuid4().hex}"
     is_wanted = False
@@ -163,6 +179,7 @@ def _hand_in(storage: Storage, job: Job, scratch: Path) -> list[str] | None:
 
 
 def _is_wanted(storage: Storage, job: Job) -> bool:
+    """Tell whether the run still waits for the job's output, which its permit file shows."""
     return storage.read(f"{job.folder}/{PERMIT}") is not None
 
 
@@ -180,6 +197,7 @@ def _describe_failure(error: Exception) -> str:
 
 
 def _redact(job: Job, text: str) -> str:
+    """Return a text without the job's storage credentials."""
     secrets = Secrets()
     secrets.add_options(job.storage_options)
     return secrets.redact(text)

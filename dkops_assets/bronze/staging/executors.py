@@ -1,7 +1,7 @@
 """Has a cluster's executors read a large delivery, so that its bytes do not pass the driver.
 
-`reading` stages files through it, and `digests` hashes them. This is the driver's side; `executor_tasks` is the
-workers'. It uses only DataFrames, so it works over Spark Connect too.
+`files` stages files through it, and `digests` hashes them. This is the driver's side;
+`executor_tasks` is the workers'. It uses only DataFrames, so it works over Spark Connect too.
 """
 
 from __future__ import annotations
@@ -35,9 +35,12 @@ if TYPE_CHECKING:
 
 _REPORT_SCHEMA = "number long, obstacle string, report binary"
 _TASK_ERROR = re.compile(r"executor_tasks\.TaskError: (\S+)")
-# Only variables give these, and Spark's own file systems are not given them either.
-_OF_THIS_MACHINE = ("token", "service_account_key")
-_WAY_OUT = "Run it again, or raise spark.stage_on_executors_above in dkops.yaml to read the files on this machine."
+# Only this machine's environment variables give these. Spark's file systems do not get them either.
+_OPTIONS_NOT_SENT = ("token", "service_account_key")
+_ADVICE = (
+    "Run it again, "
+    "or raise spark.stage_on_executors_above in dkops.yaml to read the files on this machine."
+)
 
 
 class UnfitExecutors(Exception):
@@ -49,12 +52,15 @@ def stage_on_executors(
 ) -> tuple[list[StagedFile | None], list[str]]:
     """Stage files by Spark tasks, in a folder that does not exist yet.
 
-    Returns a result for each file, or None if it was not steady, and the Parquet files that hold their records. The
-    folder may hold others too, from attempts that failed or lost.
+    Returns:
+        A result for each file, or None if it changed while it was read, and the Parquet files that
+            hold the records. The folder may hold others too, from attempts that failed or lost.
 
-    Raises UnfitExecutors if the files have to be staged on this machine.
+    Raises:
+        UnfitExecutors: If the files have to be staged on this machine.
+        EngineError: If a task fails, or the staged rows are not as many as were reported.
     """
-    options = _options_for_workers(engine, [files[0].path, folder])
+    options = _build_worker_options(engine, [files[0].path, folder])
     permit = f"{folder}/{PERMIT}"
     engine.storage.write(permit, b"")
     try:
@@ -63,43 +69,57 @@ def stage_on_executors(
         )
     finally:
         engine.storage.remove(permit)
-    results: list[StagedFile | None] = [result for report in reports for result in report.results]
-    parts = [part for report in reports for part in report.parts]
-    if all(
-        results
-    ):  # otherwise the parts may also hold rows of a file that changed, and are not used
+    results: list[StagedFile | None] = []
+    parts: list[str] = []
+    for report in reports:
+        results += report.results
+        parts += report.parts
+    # If a file changed, the parts may also hold rows of it. They are then not used.
+    if all(results):
         _check_count(engine, parts, sum(result.records for result in results if result))
     return results, parts
 
 
 def hash_on_executors(engine: Engine, files: Sequence[FileInfo]) -> list[str | None]:
-    """Return each file's digest, or None if it was not steady. Raises UnfitExecutors if they cannot take them."""
-    job = Job("hash", split_for_tasks(files), _options_for_workers(engine, [files[0].path]))
+    """Return each file's digest, or None if the file changed while it was read.
+
+    Raises:
+        UnfitExecutors: If the files have to be hashed on this machine.
+    """
+    job = Job("hash", split_for_tasks(files), _build_worker_options(engine, [files[0].path]))
     return [digest for report in _run_after_probe(engine, job) for digest in report.results]
 
 
-def _options_for_workers(engine: Engine, paths: list[str]) -> dict[str, str]:
-    """Return storage options that give a worker this machine's identity, also one that its variables hold."""
+def _build_worker_options(engine: Engine, paths: list[str]) -> dict[str, str]:
+    """Return the storage options that give a worker this machine's identity for these paths.
+
+    That includes credentials which this machine has in environment variables.
+    """
     written = engine.settings.environment.storage_options
     options = {}
-    for cloud in filter(None, map(cloud_of, paths)):
+    for path in paths:
+        cloud = cloud_of(path)
+        if not cloud:
+            continue
         for key, value in cloud_options(written, cloud).items():
-            if key not in _OF_THIS_MACHINE:
+            if key not in _OPTIONS_NOT_SENT:
                 options[f"{cloud}_{key}"] = value
     return options
 
 
 def _run_after_probe(engine: Engine, job: Job) -> list[Report]:
-    """Try one small task, and then run the job. Only the trial may fail and still leave the work to this machine."""
+    """Try one small task, and then run the job.
+
+    Only the trial may fail and still leave the work to this machine.
+    """
     spark = engine.spark
     try:
         _run(engine, replace(job, kind="probe", groups=[job.groups[0][:1]], plan=None))
     except Exception as error:
         if not is_engine_failure(error):
             raise
-        spark.range(
-            0, 1, 1, 1
-        ).collect()  # if a task without Python fails too, that is the run's failure
+        # If a task without Python fails too, that is the run's failure.
+        spark.range(0, 1, 1, 1).collect()
         raise UnfitExecutors(
             f"they cannot run Python: {engine.settings.redact(explain(error))}"
         ) from error
@@ -107,7 +127,14 @@ def _run_after_probe(engine: Engine, job: Job) -> list[Report]:
 
 
 def _run(engine: Engine, job: Job) -> list[Report]:
-    """Run a task for each group, and return the reports in their order. Spark keeps one attempt's for each."""
+    """Run a Spark task for each group of a job, and return the reports in the groups' order.
+
+    Spark keeps the report of one attempt for each task.
+
+    Raises:
+        UnfitExecutors: If a worker reports an obstacle, or does not see a file.
+        EngineError: If a task fails, or a report is missing.
+    """
     count = len(job.groups)
     numbers = engine.spark.range(0, count, 1, count)
     try:
@@ -117,12 +144,12 @@ def _run(engine: Engine, job: Job) -> list[Report]:
         if not failure:
             raise
         raise EngineError(
-            f"An executor failed to read the files: {unquote(failure[1])}\n{_WAY_OUT}"
+            f"An executor failed to read the files: {unquote(failure[1])}\n{_ADVICE}"
         ) from error
     rows.sort(key=lambda row: row.number)
     if [row.number for row in rows] != list(range(count)):
         raise EngineError(
-            f"{count} tasks gave {len(rows)} reports, so nothing was written.\n{_WAY_OUT}"
+            f"{count} tasks gave {len(rows)} reports, so nothing was written.\n{_ADVICE}"
         )
 
     reports = []
@@ -131,7 +158,8 @@ def _run(engine: Engine, job: Job) -> list[Report]:
         if report.obstacle:
             raise UnfitExecutors(report.obstacle)
         for (_, file), result in zip(group, report.results, strict=True):
-            # A worker that lacks a mount would otherwise report, run after run, that its files have vanished.
+            # A worker that lacks a mount would otherwise report, run after run, that its files have
+            # vanished.
             if result is None and is_steady(engine.storage, file):
                 raise UnfitExecutors("they do not see the files that this machine sees")
         reports.append(report)
@@ -143,12 +171,14 @@ def _make_task(
 ) -> Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
     """Return the function that Spark sends to the workers.
 
-    It is sent as code, so it starts on a worker that lacks this package, and must use no name of this module. Every
-    task checks its own worker, as they need not be alike. The job's credentials travel inside the function, because
-    Spark shows a job's rows and settings in its plans and logs, but not that.
+    It is sent as code, so it starts on a worker that lacks this package, and must use no name of
+    this module. Every task checks its own worker, as they need not be alike. The job's credentials
+    travel inside the function, because Spark shows a job's rows and settings in its plans and logs,
+    but not that.
     """
 
     def do_group(number: int) -> tuple[str | None, bytes | None]:
+        """Return an obstacle if this worker's code differs, or else the task's packed report."""
         try:
             from dkops_assets.bronze.staging import executor_tasks
 
@@ -177,12 +207,13 @@ def _make_task(
 
 def _check_count(engine: Engine, parts: list[str], reported: int) -> None:
     """Raise EngineError unless the Parquet files have as many rows as the tasks have reported."""
-    found = 0
+    staged_count = 0
     if parts:
         reader = engine.spark.read.schema(f"{POSITION} long")
         strict = reader.options(ignoreMissingFiles="false", ignoreCorruptFiles="false")
-        found = strict.parquet(*map(literal_path, parts)).count()
-    if found != reported:
+        staged_count = strict.parquet(*map(literal_path, parts)).count()
+    if staged_count != reported:
         raise EngineError(
-            f"The executors read {reported:,} records but staged {found:,}, so nothing was written.\n{_WAY_OUT}"
+            f"The executors read {reported:,} records but staged {staged_count:,}, "
+            f"so nothing was written.\n{_ADVICE}"
         )

@@ -1,6 +1,7 @@
-"""Splits a delivery into groups of files, and stages a group. A group is the work of one thread, or of one Spark task.
+"""Splits a delivery into groups of files, and stages a group.
 
-`reading` calls it on this machine, and `executor_tasks` on a worker.
+A group is the work of one thread, or of one Spark task. `files` calls this module on this machine,
+and `executor_tasks` on a worker.
 """
 
 import os
@@ -22,35 +23,42 @@ T = TypeVar("T")
 Group = list[tuple[int, FileInfo]]  # each file with its position in the delivery
 
 _COST_OF_A_FILE = 64 * 2**10  # opening a file takes about as long as staging this many bytes
-_BYTES_OF_A_TASK, _FEWEST_TASKS = 32 * 2**20, 8
+_BYTES_OF_A_TASK = 32 * 2**20
+_FEWEST_TASKS = 8
 _MOST_THREADS = 4  # each holds over 100 MB
 _BYTES_WORTH_A_THREAD = 4 * 2**20
-# A smaller file's time goes to Python, which runs one thread at a time. A larger file keeps the cores busy by itself.
-_SMALLEST_FOR_THREADS, _LARGEST_FOR_THREADS = 128 * 2**10, 16 * 2**20
-_WORKBOOKS = ("xlsx", "xls", "ods")  # a sheet is held whole, at many times the size of its file
+# A smaller file's time goes to Python, which runs one thread at a time. A larger file keeps the
+# cores busy by itself.
+_SMALLEST_FOR_THREADS = 128 * 2**10
+_LARGEST_FOR_THREADS = 16 * 2**20
 
 
 def split_for_tasks(files: Sequence[FileInfo]) -> list[Group]:
     """Return groups that are small enough to spread over a cluster, and to be cheap to repeat."""
-    return split_evenly(files, max(_FEWEST_TASKS, sum(map(_cost_of, files)) // _BYTES_OF_A_TASK))
+    return split_evenly(
+        files, max(_FEWEST_TASKS, sum(map(_estimate_cost, files)) // _BYTES_OF_A_TASK)
+    )
 
 
 def split_evenly(files: Sequence[FileInfo], count: int) -> list[Group]:
-    """Return at most `count` groups of neighbouring files, which take about equally long. None is empty."""
-    total = sum(map(_cost_of, files))
+    """Split files into at most `count` groups of neighbours, which take about equally long."""
+    total = sum(map(_estimate_cost, files))
     groups: dict[int, Group] = {}
-    before = 0
+    cost_so_far = 0
     for position, file in enumerate(files):
-        middle = before + _cost_of(file) // 2
+        middle = cost_so_far + _estimate_cost(file) // 2
         groups.setdefault(middle * count // total, []).append((position, file))
-        before += _cost_of(file)
+        cost_so_far += _estimate_cost(file)
     return list(groups.values())
 
 
 def count_threads(plan: ReadingPlan, files: Sequence[FileInfo]) -> int:
     """Return how many of these files are worth staging at once on this machine."""
     size = sum(file.size for file in files)
-    if plan.source.format in _WORKBOOKS or size < _SMALLEST_FOR_THREADS * len(files):
+    file_format = plan.source.file_format
+    if file_format and file_format.is_held_whole:
+        return 1  # such as a workbook, which takes many times the size of its file in memory
+    if size < _SMALLEST_FOR_THREADS * len(files):
         return 1
     if any(file.size > _LARGEST_FOR_THREADS for file in files):
         return 1
@@ -60,7 +68,10 @@ def count_threads(plan: ReadingPlan, files: Sequence[FileInfo]) -> int:
 def stage_on_threads(
     storage: Storage, plan: ReadingPlan, files: Sequence[FileInfo], folder: Path, threads: int
 ) -> list[StagedFile | None]:
-    """Stage files in a folder on this disk, as `stage_group` does. After a failure, no thread goes on writing."""
+    """Stage files in a folder on this disk, as `stage_group` does.
+
+    After a failure, no thread goes on writing.
+    """
     if threads == 1:
         return stage_group(storage, plan, enumerate(files), folder)
     stopped = threading.Event()
@@ -74,19 +85,23 @@ def stage_on_threads(
             stopped.set()
             raise
 
-    under_way = [in_background(partial(stage, group)) for group in split_evenly(files, threads)]
+    futures = [in_background(partial(stage, group)) for group in split_evenly(files, threads)]
     try:
-        wait(under_way)
+        wait(futures)
     finally:
         stopped.set()
-        wait(under_way)  # after an interrupt, each thread ends with the file that it is at
-    return [result for future in under_way for result in future.result()]
+        wait(futures)  # after an interrupt, each thread ends with the file that it is at
+    return [result for future in futures for result in future.result()]
 
 
 def stage_group(
     storage: Storage, plan: ReadingPlan, group: Iterable[tuple[int, FileInfo]], folder: Path
 ) -> list[StagedFile | None]:
-    """Stage files in a folder on this disk. Returns a result for each, or None if it changed or vanished meanwhile."""
+    """Stage a group of files as Parquet, in a folder on this disk.
+
+    Returns:
+        A result for each file, or None if it changed or vanished meanwhile.
+    """
     stager = Stager(plan, folder)
     results = [
         read_if_steady(storage, file, partial(stager.stage_file, position, file.name))
@@ -97,7 +112,7 @@ def stage_group(
 
 
 def read_if_steady(storage: Storage, file: FileInfo, read: Callable[[IO[bytes]], T]) -> T | None:
-    """Return what `read` makes of a file's bytes, or None if the file is then no longer as it was listed."""
+    """Return what `read` makes of a file's bytes, or None if the file changed or vanished."""
     try:
         with storage.open(file.path) as stream:
             result = read(stream)
@@ -114,5 +129,6 @@ def is_steady(storage: Storage, file: FileInfo) -> bool:
     return now is not None and file.is_unchanged_since(now.size, now.modified, now.mark)
 
 
-def _cost_of(file: FileInfo) -> int:
+def _estimate_cost(file: FileInfo) -> int:
+    """Return how long a file takes to stage, as a number of bytes."""
     return file.size + _COST_OF_A_FILE

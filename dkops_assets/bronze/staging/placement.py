@@ -1,4 +1,4 @@
-"""Decides whether files are read on this machine or by executors. `reading` and `digests` ask it."""
+"""Decides whether files are read on this machine or by executors, for staging and for hashing."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _SETTING = "spark.stage_on_executors_above"
 
 
 class Placement(NamedTuple):
+    """Where files are read, and the reason, in words that go into a run's details."""
+
     on_executors: bool
     reason: str
     is_fallback: bool = False  # the executors were chosen, and could not do it
@@ -28,7 +30,10 @@ class Placement(NamedTuple):
 
 
 def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
-    """Return where to read these files, if the executors turn out to be able to. No JVM is started to find out."""
+    """Return where to read files, judging by their size and without starting a JVM.
+
+    The executors may still turn out to be unable to, and the caller then reads the files here.
+    """
     limit = engine.settings.environment.spark.stage_on_executors_above
     size = sum(file.size for file in files)
     if limit is not None and size > limit:
@@ -44,9 +49,8 @@ def choose_placement(engine: Engine, files: Iterable[FileInfo]) -> Placement:
 
 def may_use_executors(engine: Engine) -> bool:
     """Tell whether a delivery that is large enough would be read by executors."""
-    return engine.settings.environment.spark.stage_on_executors_above is not None or _has_cluster(
-        engine
-    )
+    limit = engine.settings.environment.spark.stage_on_executors_above
+    return limit is not None or _has_cluster(engine)
 
 
 def _has_cluster(engine: Engine) -> bool:
@@ -54,14 +58,14 @@ def _has_cluster(engine: Engine) -> bool:
     if engine.settings.platform.provides_spark:
         return True
     if engine.has_running_spark or _has_active_session():
-        return _is_server_elsewhere(engine.spark) or not is_local(
-            engine.spark.conf.get("spark.master", None) or ""
-        )
+        if _is_server_elsewhere(engine.spark):
+            return True
+        return not is_local(engine.spark.conf.get("spark.master", None) or "")
     return not is_local(master_of(engine.project))
 
 
 def _has_active_session() -> bool:
-    """Tell whether this process has a session of its own, as a notebook does, which the engine would use."""
+    """Tell whether this process has a session that the engine would use, as a notebook has."""
     if "pyspark.sql" not in sys.modules:
         return False
     from pyspark.errors import PySparkException
@@ -75,5 +79,6 @@ def _has_active_session() -> bool:
 
 
 def _is_server_elsewhere(spark: SparkSession) -> bool:
+    """Tell whether a session is a Spark Connect client of a server on another machine."""
     is_connect = type(spark).__module__.startswith("pyspark.sql.connect.")
     return is_connect and spark.client.host not in ("localhost", LOOPBACK, "::1", "[::1]")

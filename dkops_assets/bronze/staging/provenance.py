@@ -1,4 +1,7 @@
-"""Where a delivery's records come from, and the technical columns that say so in each row."""
+"""Says where a delivery's records come from, and gives the technical columns that record it.
+
+The values of those columns are called stamps. `verdicts` puts them on the staged rows.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +25,17 @@ from dkops_assets.graph.technical_columns import (
 from dkops_assets.state.ledger.model import Entry, Ledger
 
 LABEL = "__label"  # how messages call a row's file
-# What each record of a pull carries: where it comes from, and its `_file_id` and `_row`. An inbox stores these names.
-PULLED_SOURCE, PULLED_FILE, PULLED_ROW = "dkops_source", "dkops_file", "dkops_row"
+# What each record of a pull carries: where it comes from, and its `_file_id` and `_row`. An inbox
+# stores these names.
+PULLED_SOURCE = "dkops_source"
+PULLED_FILE = "dkops_file"
+PULLED_ROW = "dkops_row"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class DeliveredFile(NamedTuple):
+    """One file of a batch, with what its rows' technical columns say of it."""
+
     entry: Entry  # its delivery, as the ledger will have it
     path: str
     label: str  # for messages
@@ -35,27 +43,27 @@ class DeliveredFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Provenance:
-    """Of records from files, which carry their file's position in `files`."""
+    """The origin of a batch of records from files. Each carries its file's position in `files`."""
 
     batch: int
     now: datetime
     files: Sequence[DeliveredFile] = ()
-    ledger: Ledger | None = (
-        None  # as it will be after the write; it is told how the files were read
-    )
+    # As it will be after the write; it is told how the files were read.
+    ledger: Ledger | None = None
 
     def stamps_in_sql(self) -> dict[str, str]:
         """Return SQL over the staged rows for each technical column, and for LABEL."""
         entries = [file.entry for file in self.files]
+        day = _build_lookup_by_file([entry.date for entry in entries], "string")
         return {
             INGESTED_AT: f"TIMESTAMP {literal(self.now.isoformat())}",
-            INGESTED_DATE: f"CAST({_by_file([entry.date for entry in entries], 'string')} AS DATE)",
-            SOURCE_FILE: _by_file([file.path for file in self.files], "string"),
+            INGESTED_DATE: f"CAST({day} AS DATE)",
+            SOURCE_FILE: _build_lookup_by_file([file.path for file in self.files], "string"),
             BATCH: f"{self.batch}L",
-            LOAD: _by_file([entry.load for entry in entries], "long"),
-            FILE_ID: _by_file([entry.id for entry in entries], "long"),
+            LOAD: _build_lookup_by_file([entry.load for entry in entries], "long"),
+            FILE_ID: _build_lookup_by_file([entry.id for entry in entries], "long"),
             ROW: POSITION,
-            LABEL: _by_file([file.label for file in self.files], "string"),
+            LABEL: _build_lookup_by_file([file.label for file in self.files], "string"),
         }
 
     def stamps_of(self, file: DeliveredFile) -> dict[str, Moment | str | int]:
@@ -73,7 +81,7 @@ class Provenance:
 
 @dataclass(frozen=True, kw_only=True)
 class PullProvenance(Provenance):
-    """Of the records of a stream or a Delta source. They have no `files`, and each carries its own origin."""
+    """The origin of a stream's or a Delta source's records, each of which carries its own."""
 
     day: date
 
@@ -90,7 +98,8 @@ class PullProvenance(Provenance):
         }
 
 
-def _by_file(values: Sequence[object], kind: str) -> str:
+def _build_lookup_by_file(values: Sequence[object], kind: str) -> str:
+    """Return SQL that picks the value of a staged row's file, out of one value for each file."""
     if len(set(values)) == 1:
         return lookup(values[:1], kind, "0")
     return lookup(values, kind, FILE_INDEX)

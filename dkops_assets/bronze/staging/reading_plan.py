@@ -21,7 +21,8 @@ def plan_reading(
     Args:
         view: The table.
         contract: Its ingestion contract.
-        columns: The columns to fill, once the delivery has shown them. Without them, the plan fills those whose type
+        columns: The columns to fill, once the delivery has shown them. Without them, the plan fills
+            those whose type
             is known, and asks for the shapes of the other fields if any could become a column.
         in_folders: The loose names that `key=value` folders give to the delivery's files.
     """
@@ -30,14 +31,18 @@ def plan_reading(
     may_gain_columns = table.flag("merge_schema") or any(
         column.data_type.is_bare for column in known
     )
-    filled = (
-        [column for column in known if not column.data_type.is_bare] if columns is None else columns
-    )
+    filled = columns
+    if filled is None:
+        filled = [column for column in known if not column.data_type.is_bare]
     hidden = view.engine.privacy.hidden(view.entity)
     partitions = {name.lower() for name in table.partitions}
     has_quarantining_check = any(check.on_failure == "quarantine" for check in table.row_checks)
     has_required_default = any(
         column.default is not None and not column.nullable for column in filled
+    )
+    # SQL may reject such a record later, and quarantine then needs its text.
+    may_reject_later = has_quarantining_check or (
+        has_required_default and contract.invalid_action != "fail"
     )
     return ReadingPlan(
         source=contract.source,
@@ -48,7 +53,6 @@ def plan_reading(
         hidden=frozenset(column.name for column in filled if column.name.lower() in hidden),
         hides_records=bool(hidden),
         in_folders=in_folders,
-        keeps_records=has_quarantining_check
-        or (has_required_default and contract.invalid_action != "fail"),
+        keeps_records=may_reject_later,
         finds_shapes=may_gain_columns and columns is None,
     )

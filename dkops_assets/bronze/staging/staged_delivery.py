@@ -1,4 +1,8 @@
-"""A delivery's records once `formats` has typed them: Parquet files in staging, and what each file has shown."""
+"""Describes a delivery that `formats` has typed, and reads its rows back in Arrow or in Spark.
+
+The rows are Parquet files in staging. `verdicts` judges them, and a backfill stages its values in
+the same form.
+"""
 
 from __future__ import annotations
 
@@ -60,24 +64,36 @@ class Member(NamedTuple):
 
 
 def member_key(file: int, position: int) -> int:
-    """Return a number that tells a member from all others in its delivery, and rises in their order."""
+    """Return a number that is unique to a member in its delivery, and rises in their order."""
     return file * _MEMBERS_OF_A_FILE + position
 
 
 @dataclass(frozen=True)
 class StagedDelivery:
+    """A delivery's typed records in staging, and what each of its files has shown.
+
+    Attributes:
+        plan: The plan by which the records were read.
+        folder: Where the Parquet files are.
+        members: The counts and the fields of each file, or of each member of an archive.
+        restage: Stages the same records under another plan, such as one with the columns that they
+            turned out to bring.
+        is_at_hand: The folder is on this machine's disk, and reading it here costs no more than
+            staging did.
+        carried: Further columns, which a stream's records bring along.
+        parts: The Parquet files that count, if executors staged them. The folder may also hold
+            those of attempts that lost.
+        placement: Where the records were staged, and why.
+    """
+
     plan: ReadingPlan
     folder: str
     members: Sequence[Member]
-    # Stages the same records under another plan, such as one with the columns that they turned out to bring.
     restage: Callable[[ReadingPlan], StagedDelivery]
-    is_at_hand: bool  # the folder is on this machine's disk, and reading it here costs no more than staging did
-    carried: dict[str, Type] = field(
-        default_factory=dict
-    )  # further columns, which a stream's records bring along
-    # The Parquet files that count, if executors staged them: the folder may also hold those of attempts that lost.
+    is_at_hand: bool
+    carried: dict[str, Type] = field(default_factory=dict)
     parts: Sequence[str] | None = None
-    placement: Placement | None = None  # where it was staged, and why
+    placement: Placement | None = None
 
     @property
     def records(self) -> int:
@@ -85,10 +101,14 @@ class StagedDelivery:
 
     @property
     def faulty(self) -> int:
+        """The number of records in which staging found a fault."""
         return sum(member.staged.faulty for member in self.members)
 
     def read_batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        """Yield some columns of the staged rows, a few megabytes at a time. The delivery must be at hand."""
+        """Yield some columns of the staged rows, a few megabytes at a time.
+
+        The delivery must be at hand.
+        """
         from pyarrow.parquet import ParquetFile
 
         for path in sorted(Path(self.folder).glob("*.parquet")):
@@ -97,7 +117,10 @@ class StagedDelivery:
                     yield from file.read_row_group(group, columns).to_batches()
 
     def read_frame(self, engine: Engine) -> DataFrame:
-        """Return the staged rows in Spark. A VARIANT, which was staged as JSON text, is one again."""
+        """Return the staged rows in Spark.
+
+        A VARIANT, which was staged as JSON text, is one again.
+        """
         declared = {column.name: column.data_type for column in self.plan.columns}
         types = declared | {RESCUED: STRING, FAULTS: parse_type(BROKEN_TYPE), RECORD: STRING}
         types |= {FILE_INDEX: INTEGER, POSITION: LONG, LINE: LONG} | self.carried
@@ -107,7 +130,8 @@ class StagedDelivery:
         if not self.records:
             return empty_frame(engine.spark, types)
         schema = ", ".join(
-            f"{quote_name(name)} {_as_staged(kind).sql}" for name, kind in types.items()
+            f"{quote_name(name)} {_replace_variants_with_text(kind).sql}"
+            for name, kind in types.items()
         )
         options = {
             "ignoreMissingFiles": "false",
@@ -122,29 +146,32 @@ class StagedDelivery:
             return frame
         return frame.selectExpr(
             *(
-                f"{_with_variants(quote_name(name), kind)} AS {quote_name(name)}"
+                f"{_build_variant_parsing(quote_name(name), kind)} AS {quote_name(name)}"
                 for name, kind in types.items()
             )
         )
 
 
-def _as_staged(kind: Type) -> Type:
+def _replace_variants_with_text(kind: Type) -> Type:
+    """Return a type as it is staged, with a STRING wherever it has a VARIANT."""
     if kind == VARIANT:
         return STRING
     return Type(
-        kind.kind, kind.size, tuple((name, _as_staged(inner)) for name, inner in kind.fields)
+        kind.kind,
+        kind.size,
+        tuple((name, _replace_variants_with_text(inner)) for name, inner in kind.fields),
     )
 
 
-def _with_variants(value: str, kind: Type, depth: int = 0) -> str:
+def _build_variant_parsing(value: str, kind: Type, depth: int = 0) -> str:
     """Return SQL that parses the JSON text wherever the type has a VARIANT."""
     if not kind.contains("VARIANT"):
         return value
     if kind == VARIANT:
         return f"parse_json({value})"
     if kind.kind == "STRUCT":
-        return rebuilt_struct(value, kind, partial(_with_variants, depth=depth))
-    item = _with_variants(f"__item{depth}", kind.element, depth + 1)
+        return rebuilt_struct(value, kind, partial(_build_variant_parsing, depth=depth))
+    item = _build_variant_parsing(f"__item{depth}", kind.element, depth + 1)
     if kind.kind == "ARRAY":
         return f"transform({value}, __item{depth} -> {item})"
     return f"transform_values({value}, (__key{depth}, __item{depth}) -> {item})"

@@ -1,8 +1,11 @@
-"""Takes a stream of a Delta table past its source's erasures and purges. `streams.py` asks before each pull.
+"""Takes a stream of a Delta table past its source's erasures and purges.
 
-Spark's stream stops at a commit that deletes rows, so it is told to skip those when all of them are erasures. Each time
-it starts, it also reads the log entries of its last batch again. If those are purged, or hold an erasure, it goes on
-with a new checkpoint, from the first version that it has not read.
+`planner` asks before each pull.
+
+Spark's stream stops at a commit that deletes rows, so it is told to skip those when all of them are
+erasures. Each time it starts, it also reads the log entries of its last batch again. If those are
+purged, or hold an erasure, it goes on with a new checkpoint, from the first version that it has not
+read.
 """
 
 import json
@@ -22,6 +25,8 @@ _SKIP = "skipChangeCommits"
 
 @dataclass(frozen=True)
 class _Offset:
+    """Where one of a stream's batches ends in the source table."""
+
     table_id: str
     version: int
     is_between_versions: bool  # all before that version is read, and nothing of it
@@ -34,78 +39,101 @@ class _Progress:
     checkpoint: str
     table_id: str
     last_batch_from: int  # the first version that Spark reads when it starts again
-    next_version: (
-        int | None
-    )  # the first that it has not read; None in the middle of a batch or of a version
+    # The first that it has not read; None in the middle of a batch or of a version.
+    next_version: int | None
 
 
 @dataclass(frozen=True)
 class StreamStart:
+    """The checkpoint folder and the options with which Spark takes the next pull."""
+
     checkpoint: str
     options: dict[str, str]  # of Spark's reader
-    skips_from: int | None = (
-        None  # the version from which erasures are skipped, if the contract does not ask for it
-    )
+    # The version from which erasures are skipped, if the contract does not ask for it.
+    skips_from: int | None = None
 
 
 def plan_start(engine: Engine, ingest: Ingest, inbox: Inbox) -> StreamStart | None:
-    """Choose the checkpoint and the options of the next pull. Return None if there is nothing to read.
+    """Choose the checkpoint and the options of the next pull, or None if there is nothing to read.
 
-    Raises StateError if going on would miss rows.
+    Args:
+        engine: Reads the source's log and the checkpoints.
+        ingest: The flow that streams from a Delta table.
+        inbox: Its folder holds Spark's checkpoints.
+
+    Raises:
+        StateError: If going on would miss rows.
     """
     options = dict(ingest.contract.source.options)
     source = open_table(engine, Place(ingest.path))
     progress = _read_progress(engine, inbox)
     if not source or not progress:
         return StreamStart(CHECKPOINT, options)
-    checkpoint, first = progress.checkpoint, progress.last_batch_from
+    checkpoint = progress.checkpoint
+    first = progress.last_batch_from
     if source.id != progress.table_id:
         return StreamStart(checkpoint, options)  # Spark says that this is another table
-    if progress.next_version is not None and _is_disturbed(source, first):
+    if progress.next_version is not None and _has_erasure_or_purge_from(source, first):
         if progress.next_version > source.version:
             return None
-        first = _first_to_read(source, ingest, progress.next_version)
+        first = _find_first_version_to_read(source, ingest, progress.next_version)
         checkpoint = f"{_LATER_CHECKPOINT}{first}"
     if checkpoint != CHECKPOINT:
-        options = _without(options, "startingVersion", "startingTimestamp")
+        options = _drop_options(options, "startingVersion", "startingTimestamp")
         options["startingVersion"] = checkpoint.removeprefix(_LATER_CHECKPOINT)
     commits = source.commits_after(first - 1)
     has_erasure = any(commit.is_erasure for commit in commits)
-    if not has_erasure or _is_set(ingest, _SKIP) or _is_set(ingest, "readChangeFeed"):
+    if (
+        not has_erasure
+        or _is_option_true(ingest, _SKIP)
+        or _is_option_true(ingest, "readChangeFeed")
+    ):
         return StreamStart(checkpoint, options)
-    if _is_set(ingest, "ignoreChanges") and _other_deletions(source, commits):
-        return StreamStart(
-            checkpoint, options
-        )  # it asks for rewritten rows again, and would lose them to a skip
-    start = StreamStart(checkpoint, _without(options, _SKIP) | {_SKIP: "true"}, skips_from=first)
+    if _is_option_true(ingest, "ignoreChanges") and _find_other_deletions(source, commits):
+        # `ignoreChanges` asks for rewritten rows again, and skipping would lose them.
+        return StreamStart(checkpoint, options)
+    start = StreamStart(
+        checkpoint, _drop_options(options, _SKIP) | {_SKIP: "true"}, skips_from=first
+    )
     require_only_erasures(engine, ingest, start)
     return start
 
 
 def require_only_erasures(engine: Engine, ingest: Ingest, start: StreamStart) -> None:
-    """Raise StateError if the stream skips a commit that is no erasure. One may also come during the pull."""
+    """Raise StateError if the stream skips a commit that is no erasure.
+
+    One may also come during the pull.
+    """
     if start.skips_from is None:
         return
     source = open_table(engine, Place(ingest.path))
-    others = _other_deletions(source, source.commits_after(start.skips_from - 1)) if source else []
+    others = (
+        _find_other_deletions(source, source.commits_after(start.skips_from - 1)) if source else []
+    )
     if others:
         raise StateError(
-            f"Version {min(others)} of {ingest.path} changed or deleted rows, and a stream can only follow appends.\n"
-            f'Set "{_SKIP}": "true" in source.options to go on without such commits, or delete the table to load '
+            f"Version {min(others)} of {ingest.path} changed or deleted rows, "
+            "and a stream can only follow appends.\n"
+            f'Set "{_SKIP}": "true" in source.options to go on without such commits, '
+            "or delete the table to load "
             "its source again."
         )
 
 
-def _is_disturbed(source: Snapshot, first: int) -> bool:
-    """Whether an erasure or a purge came at this version or later."""
+def _has_erasure_or_purge_from(source: Snapshot, first: int) -> bool:
+    """Tell whether the source had an erasure or a purge at the version `first` or later."""
     record = source.purge_record
     if record and first < record.version:
         return True
     return any(commit.is_erasure for commit in source.commits_after(first - 1))
 
 
-def _first_to_read(source: Snapshot, ingest: Ingest, next_version: int) -> int:
-    """Step over the purged commits, provided that none of them had anything for this stream."""
+def _find_first_version_to_read(source: Snapshot, ingest: Ingest, next_version: int) -> int:
+    """Return the version at which a new checkpoint starts, past any purged commits.
+
+    Raises:
+        StateError: If a purged commit may have had rows for this stream.
+    """
     record = source.purge_record
     if not record or next_version >= record.version:
         return next_version
@@ -115,17 +143,18 @@ def _first_to_read(source: Snapshot, ingest: Ingest, next_version: int) -> int:
         if commit.version <= record.version
     ]
     needed = [commit for commit in purged if commit.changes_rows]
-    if not _is_set(ingest, "readChangeFeed"):
+    if not _is_option_true(ingest, "readChangeFeed"):
         needed = [commit for commit in needed if not commit.is_erasure]
     if needed or len(purged) <= record.version - next_version:
         raise StateError(
-            f"{ingest.path} was purged before this stream had read its version {next_version}, so rows may be missing."
+            f"{ingest.path} was purged before this stream had read its version {next_version}, "
+            "so rows may be missing."
             "\nDelete the table to load its source again."
         )
     return record.version
 
 
-def _other_deletions(source: Snapshot, commits: list[Commit]) -> list[int]:
+def _find_other_deletions(source: Snapshot, commits: list[Commit]) -> list[int]:
     """Return the versions of the commits that took rows out, and are no erasures."""
     writes = [commit for commit in commits if commit.changes_rows and not commit.is_erasure]
     if source.native:
@@ -134,15 +163,15 @@ def _other_deletions(source: Snapshot, commits: list[Commit]) -> list[int]:
 
 
 def _removes_rows(source: Snapshot, version: int) -> bool:
-    entry = (
-        source.engine.storage.read(f"{source.place.location}/_delta_log/{version:020}.json") or b""
-    )
+    """Tell from a commit's log entry whether it removed data files, other than to compact them."""
+    path = f"{source.place.location}/_delta_log/{version:020}.json"
+    entry = source.engine.storage.read(path) or b""
     actions = (json.loads(line) for line in entry.splitlines() if line.strip())
     return any((action.get("remove") or {}).get("dataChange") for action in actions)
 
 
 def _is_append(commit: Commit) -> bool:
-    """For Spark's history, which does not show a commit's actions."""
+    """Tell by its mode whether a commit only added rows, as Spark's history shows no actions."""
     return "Append" in (commit.parameters.get("mode"), commit.parameters.get("outputMode"))
 
 
@@ -177,7 +206,10 @@ def _read_progress(engine: Engine, inbox: Inbox) -> _Progress | None:
 
 
 def _read_offset(engine: Engine, checkpoint_folder: str, batch: int) -> _Offset:
-    """Read where a batch ends. Spark's file has a line for its format, one of settings, and one for each source."""
+    """Read where a batch ends.
+
+    Spark's file has a line for its format, one of settings, and one for each source.
+    """
     path = f"{checkpoint_folder}/offsets/{batch}"
     try:
         offset = json.loads((engine.storage.read(path) or b"").splitlines()[2])
@@ -190,11 +222,11 @@ def _read_offset(engine: Engine, checkpoint_folder: str, batch: int) -> _Offset:
         ) from error
 
 
-def _is_set(ingest: Ingest, option: str) -> bool:
+def _is_option_true(ingest: Ingest, option: str) -> bool:
     return str(ingest.contract.source.option(option)).lower() == "true"
 
 
-def _without(options: dict[str, str], *names: str) -> dict[str, str]:
-    """Spark's options have no case."""
+def _drop_options(options: dict[str, str], *names: str) -> dict[str, str]:
+    """Return the options without the named ones, in any case, as Spark ignores case."""
     unwanted = {name.lower() for name in names}
     return {name: value for name, value in options.items() if name.lower() not in unwanted}

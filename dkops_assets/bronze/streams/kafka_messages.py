@@ -1,4 +1,4 @@
-"""Finds the JSON text, the faults and the metadata of Kafka's messages. `streams` calls it for each pull."""
+"""Finds the JSON text, the faults and the metadata of Kafka's messages, for `planner`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _NO_VALUE = 'has no value. If it is a tombstone, set source.kafka.tombstones to "skip" or "delete"'
 _NO_KEY = "is a tombstone whose key is not a JSON object, so it does not say which row to delete"
-_REGISTRY = (
+_REGISTRY_PREFIX = (
     "starts with a Schema Registry prefix (a zero byte and a schema's id). Produce it as plain JSON"
 )
 
@@ -24,38 +24,52 @@ _REGISTRY = (
 def describe_messages(
     messages: DataFrame, origin: Mapping[str, str], contract: IngestionContract, table: TableKeys
 ) -> Pull:
-    """Return the pull of these messages. Each carries the columns in `origin`, and the metadata that the table has."""
+    """Return Kafka's messages as a pull, with SQL for each one's JSON, fault and metadata.
+
+    Args:
+        messages: The rows of Spark's Kafka reader.
+        origin: By column name, SQL that says where a message comes from.
+        contract: Says what becomes of tombstones, which are messages without a value.
+        table: Decides which of Kafka's metadata columns are kept.
+    """
     source = contract.source
-    key = (
-        "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"
-    )  # an inbox of the first release has none
+    # The inbox, in which messages wait, has no keys if the first release wrote it.
+    key = "key" if "key" in messages.columns else "CAST(NULL AS BINARY)"
     deletes = source.tombstones == "delete"
     body = f"coalesce(value, {key})" if deletes else "value"
+    is_object = f"coalesce(CAST({body} AS STRING) RLIKE '^[ ]*[{{]', false)"
     faults = {
-        _has_prefix(body): _REGISTRY,
-        f"value IS NULL AND NOT coalesce(CAST({body} AS STRING) RLIKE '^[ ]*[{{]', false)": _NO_KEY
-        if deletes
-        else _NO_VALUE,
+        _build_prefix_condition(body): _REGISTRY_PREFIX,
+        f"value IS NULL AND NOT {is_object}": _NO_KEY if deletes else _NO_VALUE,
         f"NOT is_valid_utf8(CAST({body} AS STRING))": "is not UTF-8 text",
     }
     error = " ".join(
         f"WHEN {condition} THEN {literal(cause)}" for condition, cause in faults.items()
     )
-    values = ("topic", "partition", "offset", "timestamp", _text("value"), _text(key))
+    values = (
+        "topic",
+        "partition",
+        "offset",
+        "timestamp",
+        _build_text_sql("value"),
+        _build_text_sql(key),
+    )
     stored = technical_columns(table, contract)
     metadata = {
         name: sql for name, sql in zip(KAFKA_COLUMNS, values, strict=True) if name in stored
     }
     if source.tombstones != "invalid":
         metadata[TOMBSTONE] = "value IS NULL"
-    return Pull(messages, None, _text(body), f"CASE {error} END", {**origin, **metadata})
+    return Pull(messages, None, _build_text_sql(body), f"CASE {error} END", {**origin, **metadata})
 
 
-def _has_prefix(data: str) -> str:
+def _build_prefix_condition(data: str) -> str:
+    """Return SQL that tells whether bytes start with a Schema Registry prefix."""
     return f"(length({data}) >= 5 AND startswith({data}, X'00'))"
 
 
-def _text(data: str) -> str:
-    """Base64 for what is not text."""
+def _build_text_sql(data: str) -> str:
+    """Return SQL that gives bytes as text, or as Base64 if they are not text."""
     text = f"CAST({data} AS STRING)"
-    return f"CASE WHEN is_valid_utf8({text}) AND NOT {_has_prefix(data)} THEN {text} ELSE base64({data}) END"
+    is_text = f"is_valid_utf8({text}) AND NOT {_build_prefix_condition(data)}"
+    return f"CASE WHEN {is_text} THEN {text} ELSE base64({data}) END"

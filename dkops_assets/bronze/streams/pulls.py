@@ -1,7 +1,9 @@
-"""Stages a pull: the rows that Spark has read from Kafka, a Delta table or Auto Loader. `streams` calls it.
+"""Stages a pull: the rows that Spark has read from Kafka, a Delta table or Auto Loader.
 
-Spark writes the pull as Parquet in staging, which every server can do. Those files are then staged like Landing's, so a
-value is read by the same rules wherever it comes from.
+`planner` calls it.
+
+Spark writes the pull as Parquet in staging, which every server can do. Those files are then staged
+like Landing's, so a value is read by the same rules wherever it comes from.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.staging.files import report_placement, stage_in_folder
+from dkops_assets.bronze.staging.files import stage_in_folder
 from dkops_assets.bronze.staging.reading_plan import plan_reading
 from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -45,18 +47,21 @@ class Pull:
     """Rows as Spark has read them, and SQL over them for each part of a record."""
 
     rows: DataFrame
-    fields: (
-        Mapping[str, Type] | None
-    )  # the source's own columns; None for messages, whose JSON has the fields
+    # The source's own columns; None for messages, whose JSON has the fields.
+    fields: Mapping[str, Type] | None
     text: str = NO_TEXT  # a message's JSON, or the text of a record that Spark could not split
     error: str = NO_TEXT  # why a record cannot be read
-    carried: Mapping[str, str] = field(
-        default_factory=dict
-    )  # by name: columns that are staged as they are
+    # By name: columns that are staged as they are.
+    carried: Mapping[str, str] = field(default_factory=dict)
 
 
 def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull) -> StagedDelivery:
-    """Return the pull's records, typed. Raises DataError if they have too many different keys."""
+    """Return a pull's records, typed and staged as a delivery of one member.
+
+    Raises:
+        DataError: If the records cannot be read, or have too many different keys.
+        StateError: If a staged file changes while it is read.
+    """
     folder = view.staging.new_folder()
     layout = _write_pull(pull, folder)
     listed = view.engine.storage.list(folder)
@@ -65,11 +70,14 @@ def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull)
     )
 
     def stage(plan: ReadingPlan) -> StagedDelivery:
+        """Type the pull's Parquet files by a plan. Restaging calls this again with another."""
         results, staged = stage_in_folder(view.staging, replace(plan, pull=layout), files)
+        # Unlike a load, a pull cannot go on without one of its files.
         for file, result in zip(files, results, strict=True):
             if not result:
                 raise StateError(
-                    f"{file.path} changed while it was being read, so nothing was written. Run it again."
+                    f"{file.path} changed while it was being read, so nothing was written. "
+                    "Run it again."
                 )
             if result.error:
                 raise DataError(f"{result.error}.")
@@ -78,20 +86,19 @@ def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull)
             staged, members=[Member(0, whole)], restage=stage, carried=dict(layout.carried)
         )
 
-    first = stage(plan_reading(view, contract))
-    report_placement(view, first)
-    return first
+    return stage(plan_reading(view, contract))
 
 
 def _write_pull(pull: Pull, folder: str) -> PullLayout:
+    """Have Spark write a pull as Parquet in a folder, and return what those columns hold."""
     carried = types_of(
         pull.rows.selectExpr(*(f"{sql} AS {name}" for name, sql in pull.carried.items()))
     )
     columns = {TEXT: pull.text, ERROR: pull.error}
     for name, sql in pull.carried.items():
-        columns[name] = _with_times_as_numbers(sql, carried[name])
+        columns[name] = _cast_times_to_numbers(sql, carried[name])
     for position, (name, kind) in enumerate((pull.fields or {}).items()):
-        columns[field_column(position)] = _as_handed_over(quote_name(name), kind)
+        columns[field_column(position)] = _build_handover_sql(quote_name(name), kind)
     plain = pull.rows.selectExpr(*(f"{sql} AS {name}" for name, sql in columns.items()))
     # Without dictionaries, the size that a file states is what its rows take in memory.
     plain.write.option("parquet.enable.dictionary", "false").parquet(spark_path(folder))
@@ -99,9 +106,14 @@ def _write_pull(pull: Pull, folder: str) -> PullLayout:
     return PullLayout(fields, tuple(carried.items()))
 
 
-def _as_handed_over(value: str, kind: Type) -> str:
+def _build_handover_sql(value: str, kind: Type) -> str:
+    """Return SQL for a source's column in the form that `formats` reads from a pull's files.
+
+    That is JSON text for a type that Parquet cannot hand over, and else the value with its times as
+    numbers.
+    """
     if not is_handed_as_json(kind):
-        return _with_times_as_numbers(value, kind)
+        return _cast_times_to_numbers(value, kind)
     if kind == VOID:
         return NO_TEXT
     if kind == VARIANT or kind.is_nested:
@@ -109,7 +121,7 @@ def _as_handed_over(value: str, kind: Type) -> str:
     return json_of(f"CAST(CAST({value} AS STRING) AS VARIANT)")
 
 
-def _with_times_as_numbers(value: str, kind: Type, depth: int = 0) -> str:
+def _cast_times_to_numbers(value: str, kind: Type, depth: int = 0) -> str:
     """Return SQL that gives days for each DATE in a value, and microseconds for each TIMESTAMP."""
     if not (kind.contains("DATE") or kind.contains("TIMESTAMP")):
         return value
@@ -118,22 +130,25 @@ def _with_times_as_numbers(value: str, kind: Type, depth: int = 0) -> str:
     if kind.kind == "TIMESTAMP":
         return f"unix_micros({value})"
     if kind.kind == "STRUCT":
-        return rebuilt_struct(value, kind, partial(_with_times_as_numbers, depth=depth))
-    key, item = f"__key{depth}", f"__item{depth}"
-    plain_item = _with_times_as_numbers(item, kind.element, depth + 1)
+        return rebuilt_struct(value, kind, partial(_cast_times_to_numbers, depth=depth))
+    key = f"__key{depth}"
+    item = f"__item{depth}"
+    plain_item = _cast_times_to_numbers(item, kind.element, depth + 1)
     if kind.kind == "ARRAY":
         return f"transform({value}, {item} -> {plain_item})"
-    plain_key = _with_times_as_numbers(key, kind.fields[0][1], depth + 1)
+    plain_key = _cast_times_to_numbers(key, kind.fields[0][1], depth + 1)
     with_items = f"transform_values({value}, ({key}, {item}) -> {plain_item})"
     return f"transform_keys({with_items}, ({key}, {item}) -> {plain_key})"
 
 
 def _join_members(parts: list[StagedMember], layout: PullLayout) -> StagedMember:
-    """Return what the pull has shown as a whole, so that nothing depends on how Spark has cut it into files."""
+    """Return the counts and fields of the whole pull, however Spark has cut it into files."""
     fields = _join_fields(part.fields for part in parts)
+    # Staging limits the keys of each file, but the files together may have more.
     if len(fields) > MAX_COLUMNS:
         raise DataError(
-            f"the records have over {MAX_COLUMNS:,} different keys. Put keys that are data under one key."
+            f"the records have over {MAX_COLUMNS:,} different keys. "
+            "Put keys that are data under one key."
         )
     if layout.fields is None:
         fields = dict(sorted(fields.items()))
@@ -149,6 +164,7 @@ def _join_members(parts: list[StagedMember], layout: PullLayout) -> StagedMember
 
 
 def _join_fields(parts: Iterable[Mapping[str, FieldSummary]]) -> dict[str, FieldSummary]:
+    """Merge the summaries of several files' fields: add their counts, and join their shapes."""
     joined: dict[str, FieldSummary] = {}
     for fields in parts:
         for name, summary in fields.items():
@@ -160,7 +176,10 @@ def _join_fields(parts: Iterable[Mapping[str, FieldSummary]]) -> dict[str, Field
 
 
 def _summarise_column(kind: Type, seen: FieldSummary | None) -> FieldSummary:
-    """Return what a source's column holds. Its type says so even without rows, unless only its values have a shape."""
+    """Return what a source's column holds.
+
+    Its type says so even without rows, unless only its values have a shape.
+    """
     if seen and not kind.is_nested:
         return seen
     if is_handed_as_json(kind) and not kind.is_nested:

@@ -1,6 +1,7 @@
-"""Which topics or which Delta table a stream reads, and how far they have come, all without a JVM.
+"""Finds which topics or Delta table a stream reads, and how far they reach, without a JVM.
 
-A checkpoint holds offsets or a version, and Spark would apply them to whatever has the source's name today.
+A checkpoint holds offsets or a version, and Spark would apply them to whatever has the source's
+name today. So `planner` asks here whether the source was replaced.
 """
 
 from dataclasses import dataclass, field, replace
@@ -15,21 +16,24 @@ from dkops_assets.state.ledger.model import Ledger, StreamPosition
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import open_table
 
-_CLUSTER, _TABLE = "the Kafka cluster", "the source table"
+_CLUSTER = "the Kafka cluster"
+_TABLE = "the source table"
 _OFFSET = "_kafka_offset"
 
 
 @dataclass(frozen=True)
 class SourceState:
-    # The end offset of each "topic/partition", or a table's id and version. None if the table does not exist.
+    """How far a stream's source reaches today, and the ids that tell it from a namesake."""
+
+    # The end offset of each "topic/partition", or a table's id and version. None if the table does
+    # not exist.
     position: Any
-    identity: dict[str, str] = field(
-        default_factory=dict
-    )  # ids, under the names that a message gives them
+    # Ids, under the names that a message gives them.
+    identity: dict[str, str] = field(default_factory=dict)
 
     def replacement_since(self, stream: StreamPosition) -> str | None:
-        """Say why this is not the source that the stream has read so far, or return None if it is."""
-        for name, earlier_id in (stream.identity or _identity_at(stream.at)).items():
+        """Return why this is not the source that a stream has read so far, or None if it is."""
+        for name, earlier_id in (stream.identity or _infer_identity(stream.at)).items():
             if name not in self.identity:
                 return f"{name} is no longer its source"
             if earlier_id and self.identity[name] not in (earlier_id, ""):
@@ -44,18 +48,22 @@ class SourceState:
 
 
 def source_state(engine: Engine, ingest: Ingest) -> SourceState:
+    """Ask Kafka, or the source table's log, for the source's end position and its ids."""
     if ingest.contract.source.format == "kafka":
         from dkops_assets.engine.kafka import describe_topics
 
         topics = describe_topics(ingest.contract.source, engine.settings)
-        ids = {_topic(name): topic_id for name, topic_id in topics.topic_ids.items()}
+        ids = {_label_topic(name): topic_id for name, topic_id in topics.topic_ids.items()}
         return SourceState(topics.end_offsets, {_CLUSTER: topics.cluster_id} | ids)
     table = open_table(engine, Place(ingest.path))
     return SourceState(table.position, {_TABLE: table.id}) if table else SourceState(None)
 
 
 def is_source_ahead(engine: Engine, ingest: Ingest, stream: StreamPosition) -> bool:
-    """Return whether the next run would read the source, or refuse it. Only Auto Loader knows what it has read."""
+    """Return whether the next run would read the source, or refuse it.
+
+    Only Auto Loader knows what it has read.
+    """
     if ingest.uses_cloud_files(engine.settings):
         return False
     source = source_state(engine, ingest)
@@ -65,12 +73,24 @@ def is_source_ahead(engine: Engine, ingest: Ingest, stream: StreamPosition) -> b
 
 
 def require_restart(view: TableView[Ledger], replacement: str) -> None:
-    """Raise StateError unless the run may read a replaced source from its start, beside the rows that the table has."""
-    head = f"{view.entity.name}: {replacement}, so its position there means nothing. Nothing was written.\n"
-    ways = f"Put the source back in {view.contract_file}, or delete the table to have only the new source's rows."
-    if reader := _reader_by_offset(view):
+    """Raise StateError unless the run may read a replaced source from its start.
+
+    That takes `--full-refresh`, and no Silver table that orders events by Kafka's offsets.
+    `replacement` says, for the message, how the source differs.
+    """
+    head = (
+        f"{view.entity.name}: {replacement}, so its position there means nothing. "
+        "Nothing was written.\n"
+    )
+    ways = (
+        f"Put the source back in {view.contract_file}, "
+        "or delete the table to have only the new source's rows."
+    )
+    reader = _find_reader_by_offset(view)
+    if reader:
         raise StateError(
-            f"{head}{ways} To keep the old rows too, first give {reader} another watermark than {_OFFSET}, as offsets "
+            f"{head}{ways} To keep the old rows too, "
+            f"first give {reader} another watermark than {_OFFSET}, as offsets "
             "start again."
         )
     if not view.options.full_refresh:
@@ -81,7 +101,7 @@ def require_restart(view: TableView[Ledger], replacement: str) -> None:
 
 
 def from_its_start(ingest: Ingest) -> Ingest:
-    """Return the flow without the starting point that its contract gives, which was meant for the first source."""
+    """Return the flow without its contract's starting point, which was for an older source."""
     source = ingest.contract.source
     options = {
         key: value
@@ -93,24 +113,26 @@ def from_its_start(ingest: Ingest) -> Ingest:
     return replace(ingest, contract=ingest.contract.model_copy(update={"source": source}))
 
 
-def _topic(name: str) -> str:
+def _label_topic(name: str) -> str:
     return f'the topic "{name}"'
 
 
-def _identity_at(position: Any) -> dict[str, str]:
-    """Return what a position alone tells of its source, for a stream that has not recorded its ids."""
+def _infer_identity(position: Any) -> dict[str, str]:
+    """Return what a position tells of its source, for a stream that has not recorded its ids."""
     if isinstance(position, list):
         return {_TABLE: position[0]}
-    return {_topic(partition.rpartition("/")[0]): "" for partition in position or ()}
+    return {_label_topic(partition.rpartition("/")[0]): "" for partition in position or ()}
 
 
-def _reader_by_offset(view: TableView[Ledger]) -> str | None:
-    """Return the name of a Silver table in which a new source's events would lose to the old one's."""
+def _find_reader_by_offset(view: TableView[Ledger]) -> str | None:
+    """Return the name of a Silver table whose first watermark is Kafka's offset, if any.
+
+    Offsets start again in a new source, so there its events would lose to the old source's.
+    """
     for reader in view.engine.project.graph.readers.get(view.entity.key, ()):
-        contracts = (
-            reader.ingestion.by_source if isinstance(reader, Entity) and reader.ingestion else []
-        )
-        for contract in contracts:
+        if not isinstance(reader, Entity) or not reader.ingestion:
+            continue
+        for contract in reader.ingestion.by_source:
             leading = [contract.select.get(name, name) for name in contract.watermarks[:1]]
             if any(_OFFSET in sql.lower() for sql in leading):
                 return reader.name

@@ -1,7 +1,7 @@
 """Parts a staged delivery into rows for the table and rows for quarantine, with no JVM.
 
-That is possible where the contracts have no SQL for Bronze: staging has then found all that is wrong with a record.
-`spark_verdicts` gives the same rows and the same words for the others.
+That is possible where the contracts have no SQL for Bronze: staging has then found all that is
+wrong with a record. `in_spark` gives the same rows and the same words for the others.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +23,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.arrow_types import arrow_type
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.arrays import as_mask
+from dkops_assets.formats.columns.conversion import LONGEST_SAMPLE
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX, LINE, MEMBER_SHIFT, POSITION, RECORD
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import find_zone
@@ -35,10 +36,9 @@ from dkops_assets.validation.rules import MOST_SAMPLES, Breach, Rule, Tally
 from dkops_assets.validation.verdict import results_of
 
 _VERDICT_COLUMNS = [FILE_INDEX, POSITION, LINE, FAULTS]
-_LONGEST_KEY_SHOWN = 300
 
 
-class _Faulty(NamedTuple):
+class _FaultyRecord(NamedTuple):
     """A record that breaks a rule."""
 
     row: int  # in its batch
@@ -63,13 +63,14 @@ class _Faulty(NamedTuple):
 class _FileBreach:
     """The records of one file that break one rule."""
 
-    first: _Faulty
+    first: _FaultyRecord
     first_value: str | None
     count: int = 0
     extremes: tuple[str, ...] = ()  # the least and the greatest of the values that break it
 
     @property
     def samples(self) -> list[str]:
+        """The least, the first and the greatest offending value, for a message to choose from."""
         if not self.extremes or self.first_value is None:
             return list(self.extremes)
         return [self.extremes[0], self.first_value, self.extremes[1]]
@@ -83,25 +84,36 @@ def judge_in_arrow(
     renames: Renames,
     mode: Mode,
 ) -> Verdicts:
-    """Return the verdicts on a delivery that is at hand, and whose contracts have no SQL, to be written in a mode."""
+    """Return the verdicts on a delivery that is on this disk, and whose contracts have no SQL.
+
+    Args:
+        view: The Bronze table.
+        contract: Its ingestion contract.
+        staged: The typed records.
+        origin: Gives the technical columns.
+        renames: Finds the files in which a column was renamed.
+        mode: How the rows are to be written, which decides the stored keys that they may repeat.
+    """
     judge = _Judge(view, contract, staged, origin)
     if renames.are_suspected:
         for rule, members in renames.find(judge.members_with_rows()):
             judge.refuse_members(rule, members)
     counted = judge.count()
     rows = ArrowRows(judge.stored_types, judge.valid_batches, view.staging)
-    rejected = (
-        ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging)
-        if counted.rejected
-        else None
-    )
-    results = results_of(view.entity.table, counted) + check_key(
-        view, contract, judge.valid_batches, mode
-    )
-    return Verdicts(rows, rejected, counted, results)
+    rejected = None
+    if counted.rejected:
+        rejected = ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging)
+    results = results_of(view.entity.table, counted)
+    key_results = check_key(view, contract, judge.valid_batches, mode)
+    return Verdicts(rows, rejected, counted, results + key_results)
 
 
 class _Judge:
+    """Counts a staged delivery's faults, and streams its valid and its rejected rows.
+
+    A member is a file, or one file in an archive. Stamps are the values of technical columns.
+    """
+
     def __init__(
         self,
         view: TableView[Ledger],
@@ -109,7 +121,9 @@ class _Judge:
         staged: StagedDelivery,
         origin: Provenance,
     ) -> None:
-        self._staged, self._origin, self._contract = staged, origin, contract
+        self._staged = staged
+        self._origin = origin
+        self._contract = contract
         self._rules = typing_rules(contract, staged.plan.columns)
         self._refused: dict[int, int] = {}  # by member: a rule that all its records break
         self._erased = ErasedStagedRows(view, staged)
@@ -126,38 +140,42 @@ class _Judge:
             for name in table.primary_key
             if name.lower() not in hidden
         ]
-        self._stamps = self._stamps_by_file(self.stored_types)
+        self._stamps = self._build_stamps_by_file(self.stored_types)
 
     def refuse_members(self, rule: Rule, members: Sequence[int]) -> None:
+        """Add a rule that every record of these members breaks."""
         self._refused |= dict.fromkeys(members, len(self._rules))
         self._rules.append(rule)
 
     def members_with_rows(self) -> set[int]:
         """Return the keys of the members that have a record for the table."""
         left = {member.key: member.staged.records for member in self._staged.members}
-        for record in self._all_faulty():
+        for record in self._yield_all_faulty():
             if self._is_rejected(record):
                 left[record.member] -= 1
         return {key for key, count in left.items() if count}
 
     def count(self) -> Tally:
+        """Count the rejected, rescued and erased records, and describe each rule's breaches."""
         members = [member for member in self._staged.members if member.key not in self._refused]
         rescued = sum(
             member.staged.rescued - self._erased.rescued[member.key] for member in members
         )
         counted = Tally(self._staged.records, flagged=rescued, erased=len(self._erased))
         by_rule: dict[int, dict[int, _FileBreach]] = {}
-        for record in self._all_faulty():
+        for record in self._yield_all_faulty():
             if self._erased.has(record.file, record.position):
                 continue
             counted.rejected += self._is_rejected(record)
             for rule, value in record.faults:
                 _add_to_breach(by_rule.setdefault(rule, {}), record, value)
-        keys = self._find_keys(
-            [breach.first for by_file in by_rule.values() for breach in by_file.values()]
-        )
+        first_records = []
+        for by_file in by_rule.values():
+            first_records += [breach.first for breach in by_file.values()]
+        keys = self._find_keys(first_records)
         counted.breaches = [
-            self._describe(self._rules[rule], by_rule[rule], keys) for rule in sorted(by_rule)
+            self._describe_breach(self._rules[rule], by_rule[rule], keys)
+            for rule in sorted(by_rule)
         ]
         return counted
 
@@ -166,19 +184,24 @@ class _Judge:
         names = [self._spellings[name.lower()] for name in columns or self.stored_types]
         for batch in self._read_staged(names):
             is_valid = np.ones(len(batch), bool)
-            is_valid[
-                [record.row for record in self._faulty_in(batch) if self._is_rejected(record)]
-            ] = False
+            faulty = self._yield_faulty_in(batch)
+            rejected_rows = [record.row for record in faulty if self._is_rejected(record)]
+            is_valid[rejected_rows] = False
             is_valid[self._erased.rows_in(batch)] = False
             valid = batch if is_valid.all() else batch.filter(is_valid)
-            yield pa.record_batch([self._stored_column(valid, name) for name in names], names=names)
+            yield pa.record_batch(
+                [self._build_stored_column(valid, name) for name in names], names=names
+            )
 
     def rejected_batches(self) -> Iterator[pa.RecordBatch]:
-        stamps = self._stamps_by_file(
+        """Yield the rows for quarantine, without the records of erased subjects."""
+        stamps = self._build_stamps_by_file(
             {name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED}
         )
         for batch in self._staged.read_batches([RECORD, *_VERDICT_COLUMNS]):
-            records = [record for record in self._faulty_in(batch) if self._is_rejected(record)]
+            records = [
+                record for record in self._yield_faulty_in(batch) if self._is_rejected(record)
+            ]
             records = [
                 record for record in records if not self._erased.has(record.file, record.position)
             ]
@@ -187,82 +210,86 @@ class _Judge:
             rejected = batch.take([record.row for record in records])
             columns = {name: by_file.take(rejected[FILE_INDEX]) for name, by_file in stamps.items()}
             columns["_record"] = rejected[RECORD]
-            columns["_reason"] = pa.array([self._reason(record) for record in records], pa.string())
+            columns["_explain_rejection"] = pa.array(
+                [self._explain_rejection(record) for record in records], pa.string()
+            )
             columns["_quarantined_at"] = pa.repeat(
                 pa.scalar(self._judged_at, pa.timestamp("us", "UTC")), len(records)
             )
             yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
 
     def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Yield staged rows with what it takes to judge them, and to give them these columns of the table."""
-        own = [name for name in dict.fromkeys(names) if name != ROW and name not in self._stamps]
-        return self._staged.read_batches([*own, *_VERDICT_COLUMNS])
+        """Yield staged rows with the columns that judge them, and those that give `names`."""
+        staged_names = [
+            name for name in dict.fromkeys(names) if name != ROW and name not in self._stamps
+        ]
+        return self._staged.read_batches([*staged_names, *_VERDICT_COLUMNS])
 
-    def _stored_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+    def _build_stored_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        """Return one of the table's columns, staged or technical, for a batch of staged rows."""
         if name == ROW:
             return batch[POSITION].cast(arrow_type(self.stored_types[ROW]))
         if name in self._stamps:
             return self._stamps[name].take(batch[FILE_INDEX])
         return batch[name]
 
-    def _find_keys(self, records: Sequence[_Faulty]) -> dict[tuple[int, int], str]:
-        """Return the primary key of these records as JSON, by file and position, if a message may show any of it."""
+    def _find_keys(self, records: Sequence[_FaultyRecord]) -> dict[tuple[int, int], str]:
+        """Return each record's primary key as JSON, by file and position, for messages.
+
+        Hidden columns are left out, and the result is empty if that leaves none.
+        """
         if not records or not self._shown_key:
             return {}
         wanted = {(record.file, record.position) for record in records}
         keys = {}
         for batch in self._read_staged(self._shown_key):
-            found = [
+            in_batch = [
                 record
-                for record in self._faulty_in(batch)
+                for record in self._yield_faulty_in(batch)
                 if (record.file, record.position) in wanted
             ]
-            if not found:
+            if not in_batch:
                 continue
-            rows = batch.take([record.row for record in found])
-            columns = {name: self._stored_column(rows, name) for name in self._shown_key}
+            rows = batch.take([record.row for record in in_batch])
+            columns = {name: self._build_stored_column(rows, name) for name in self._shown_key}
             texts = write_rows_as_json(columns, find_zone(self._staged.plan.time_zone)).to_pylist()
-            for record, text in zip(found, texts, strict=True):
-                keys[record.file, record.position] = text[:_LONGEST_KEY_SHOWN]
+            for record, text in zip(in_batch, texts, strict=True):
+                keys[record.file, record.position] = text[:LONGEST_SAMPLE]
         return keys
 
-    def _all_faulty(self) -> Iterator[_Faulty]:
+    def _yield_all_faulty(self) -> Iterator[_FaultyRecord]:
         if self._staged.faulty or self._refused:
             for batch in self._staged.read_batches(_VERDICT_COLUMNS):
-                yield from self._faulty_in(batch)
+                yield from self._yield_faulty_in(batch)
 
-    def _faulty_in(self, batch: pa.RecordBatch) -> Iterator[_Faulty]:
-        rows = (
-            np.arange(len(batch))
-            if self._refused
-            else np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
-        )
+    def _yield_faulty_in(self, batch: pa.RecordBatch) -> Iterator[_FaultyRecord]:
+        """Yield a batch's records that staging found faulty, or whose member is refused."""
+        if self._refused:
+            rows = np.arange(len(batch))
+        else:
+            rows = np.flatnonzero(as_mask(batch[FAULTS].is_valid()))
         columns = (batch[name].take(rows).to_pylist() for name in _VERDICT_COLUMNS)
         for row, file, position, line, faults in zip(rows.tolist(), *columns, strict=True):
-            record = _Faulty(
-                row,
-                file,
-                position,
-                line,
-                [(fault["rule"], fault["value"]) for fault in faults or ()],
-            )
+            broken_rules = [(fault["rule"], fault["value"]) for fault in faults or ()]
+            record = _FaultyRecord(row, file, position, line, broken_rules)
             if record.member in self._refused:
                 record.faults.append((self._refused[record.member], None))
             if record.faults:
                 yield record
 
-    def _is_rejected(self, record: _Faulty) -> bool:
+    def _is_rejected(self, record: _FaultyRecord) -> bool:
         return any(self._rules[rule].rejects for rule, _ in record.faults)
 
-    def _reason(self, record: _Faulty) -> str:
+    def _explain_rejection(self, record: _FaultyRecord) -> str:
         return "; ".join(self._rules[rule].explain(value) for rule, value in record.faults)
 
-    def _describe(
+    def _describe_breach(
         self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]
     ) -> Breach:
+        """Sum up one rule's breaches in all files: their count, samples, files and an example."""
         labelled = sorted(
             ((self._origin.files[file].label, breach) for file, breach in by_file.items()),
-            key=_label,
+            key=_get_label,
         )
         samples = dict.fromkeys(sample for _, breach in labelled for sample in breach.samples)
         shown = labelled[: MOST_SAMPLES + 1]
@@ -282,8 +309,8 @@ class _Judge:
             places=tuple(places) if self._staged.plan.hides_records else (),
         )
 
-    def _stamps_by_file(self, types: Mapping[str, Type]) -> dict[str, pa.Array]:
-        """Return, for each technical column among these, an array with one value for each file."""
+    def _build_stamps_by_file(self, types: Mapping[str, Type]) -> dict[str, pa.Array]:
+        """Return an array with one value for each file, for each technical column in `types`."""
         reader = ValueReader(self._contract.source, self._staged.plan.time_zone)
         stamps = [self._origin.stamps_of(file) for file in self._origin.files]
         arrays = {}
@@ -295,17 +322,21 @@ class _Judge:
         return arrays
 
 
-def _add_to_breach(by_file: dict[int, _FileBreach], record: _Faulty, value: str | None) -> None:
+def _add_to_breach(
+    by_file: dict[int, _FileBreach], record: _FaultyRecord, value: str | None
+) -> None:
+    """Count a record in its file's breach, which keeps the first record and the extreme values."""
     if record.file not in by_file:
         by_file[record.file] = _FileBreach(record, value)
     breach = by_file[record.file]
     breach.count += 1
     if record.position < breach.first.position:
-        breach.first, breach.first_value = record, value
+        breach.first = record
+        breach.first_value = value
     if value is not None:
         values = (*breach.extremes, value)
         breach.extremes = (min(values), max(values))
 
 
-def _label(labelled: tuple[str, _FileBreach]) -> str:
+def _get_label(labelled: tuple[str, _FileBreach]) -> str:
     return labelled[0]

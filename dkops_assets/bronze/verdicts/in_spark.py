@@ -1,4 +1,7 @@
-"""Judges a staged delivery in Spark, which alone evaluates the contracts' SQL: defaults, the filter and the checks."""
+"""Judges a staged delivery in Spark, which alone evaluates defaults, the filter and the checks.
+
+`in_arrow` gives the same verdicts without a JVM, where the contracts have no such SQL.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +70,8 @@ from dkops_assets.validation.verdict import repeated_keys, results_of
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_KEPT, _PLACE = "__kept", "__place"
+_KEPT = "__kept"
+_PLACE = "__place"
 _PLACE_IN_FILE = f"coalesce('line ' || {LINE}, 'record ' || ({POSITION} % {2**MEMBER_SHIFT} + 1))"
 
 
@@ -86,7 +90,16 @@ def judge_in_spark(
     renames: Renames,
     mode: Mode,
 ) -> Verdicts:
-    """Return the verdicts on a delivery that is to be written in this mode."""
+    """Return the verdicts on a staged delivery, with its rows as DataFrames.
+
+    Args:
+        view: The Bronze table.
+        contract: Its ingestion contract.
+        staged: The typed records.
+        origin: Gives the technical columns.
+        renames: Finds the files in which a column was renamed.
+        mode: How the rows are to be written, which decides the stored keys that they may repeat.
+    """
     return _Judge(view, contract, staged, origin).judge(renames, mode)
 
 
@@ -96,9 +109,15 @@ def snapshot_breaches(
     entries: Sequence[Entry],
     labels: Mapping[int, Sequence[str]],
 ) -> list[Breach]:
-    """Judge each snapshot whole: a reload reads only some of its files, and the table has the others' rows.
+    """Return the breaches of the table's aggregate checks, with each snapshot judged whole.
 
-    `labels` are those of the files that are being read, by the load of their snapshot.
+    A reload reads only some of a snapshot's files, so the others' rows are taken from the table.
+
+    Args:
+        view: The Bronze table.
+        rows: The rows that are to be written.
+        entries: The deliveries that they come from.
+        labels: The labels of the files that are being read, by the `_load` of their snapshot.
     """
     if view.table and view.options.reload:
         loads = ", ".join(map(str, labels))
@@ -108,6 +127,12 @@ def snapshot_breaches(
 
 
 class _Judge:
+    """Applies the contracts' rules to a staged delivery, step by step.
+
+    The column BROKEN lists the rules that a record breaks, by their index in `_rules`, to which the
+    steps add. The column _KEPT says whether the filter keeps the record.
+    """
+
     def __init__(
         self,
         view: TableView[Ledger],
@@ -115,8 +140,12 @@ class _Judge:
         staged: StagedDelivery,
         origin: Provenance,
     ) -> None:
-        self._view, self._contract, self._staged, self._origin = view, contract, staged, origin
-        self._table, self._columns = view.entity.table, staged.plan.columns
+        self._view = view
+        self._contract = contract
+        self._staged = staged
+        self._origin = origin
+        self._table = view.entity.table
+        self._columns = staged.plan.columns
         self._hidden = view.engine.privacy.hidden(view.entity)
         self._rules = typing_rules(contract, self._columns)
         self._stored = [
@@ -125,46 +154,53 @@ class _Judge:
         ]
 
     def judge(self, renames: Renames, mode: Mode) -> Verdicts:
-        records = self._with_stamps(self._with_defaults(self._staged.read_frame(self._view.engine)))
-        erased = self._erased_condition(records)
+        """Return the verdicts. Where nothing can be wrong with a record, no rule is evaluated."""
+        records = self._staged.read_frame(self._view.engine)
+        records = self._fill_defaults(records)
+        records = self._add_technical_columns(records)
+        erased = self._build_erased_condition(records)
         has_rules = has_sql(self._view, self._contract) or self._table.primary_key
         is_settled = not (has_rules or self._staged.faulty or renames.are_suspected)
-        # Only the commit counts the rows that are left of a large append, which spares it a second scan.
+        # Only the commit counts the rows that are left of a large append, which spares it a second
+        # scan.
         may_stay_uncounted = mode == Append() and self._staged.records > SMALL_ROWS
         if is_settled and (not erased or may_stay_uncounted):
             counted = Tally(
-                self._staged.records, flagged=sum(m.staged.rescued for m in self._staged.members)
+                self._staged.records,
+                flagged=sum(member.staged.rescued for member in self._staged.members),
             )
             rows = records.selectExpr(*map(quote_name, self._stored))
             return Verdicts(rows, None, counted, results_of(self._table, counted), erased)
 
-        judged = self._keep(
-            self._with_renames(self._with_checks(self._with_filter(records)), renames), erased
-        )
+        records = self._apply_filter(records)
+        records = self._apply_checks(records)
+        records = self._reject_renames(records, renames)
+        judged = self._freeze_verdicts(records, erased)
         counted = self._count(judged)
         kept = judged.where(_KEPT)
         if self._table.aggregates:
-            counted.breaches += self._aggregate_breaches(
+            counted.breaches += self._find_aggregate_breaches(
                 passing(kept, self._rules, [*self._stored, LABEL])
             )
         rows = passing(kept, self._rules, self._stored)
         rejected = quarantine_rows(kept, self._rules, QUARANTINED) if counted.rejected else None
-        return Verdicts(
-            rows,
-            rejected,
-            counted,
-            results_of(self._table, counted) + self._key_results(rows, mode),
-        )
+        results = results_of(self._table, counted) + self._check_key(rows, mode)
+        return Verdicts(rows, rejected, counted, results)
 
-    def _with_defaults(self, records: DataFrame) -> DataFrame:
-        """Give each record the default of the columns that it lacks. A default may read the other columns."""
+    def _fill_defaults(self, records: DataFrame) -> DataFrame:
+        """Give each record the default of the columns that it lacks.
+
+        A default may read the other columns.
+        """
         from pyspark.sql.functions import expr
 
-        values, lacking = {}, []
+        values = {}
+        lacking = []
         for position, column in enumerate(self._columns):
             if column.default is None:
                 continue
-            name, is_absent = quote_name(column.name), absence_column(position)
+            name = quote_name(column.name)
+            is_absent = absence_column(position)
             default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
             if column.name in self._staged.plan.partitions:
                 default = as_partition_value(default, column.data_type)
@@ -173,20 +209,20 @@ class _Judge:
                 is_missing = f"{is_absent} AND {name} IS NULL AND NOT {broke([UNREADABLE])}"
                 lacking.append(replace(missing_rule(self._contract, column), broken=is_missing))
         records = records.withColumnRenamed(FAULTS, BROKEN)
-        return self._with_rules(records.withColumns(values) if values else records, lacking)
+        return self._apply_rules(records.withColumns(values) if values else records, lacking)
 
-    def _with_stamps(self, records: DataFrame) -> DataFrame:
+    def _add_technical_columns(self, records: DataFrame) -> DataFrame:
         stamps = []
         for name, sql in self._origin.stamps_in_sql().items():
             declared = self._table.column(name)
-            stamps.append(
-                f"CAST({sql} AS {declared.data_type.sql}) AS {name}"
-                if declared
-                else f"{sql} AS {name}"
-            )
+            if declared:
+                stamps.append(f"CAST({sql} AS {declared.data_type.sql}) AS {name}")
+            else:
+                stamps.append(f"{sql} AS {name}")
         return records.selectExpr("*", *stamps)
 
-    def _erased_condition(self, records: DataFrame) -> str | None:
+    def _build_erased_condition(self, records: DataFrame) -> str | None:
+        """Return SQL that is true for the records of erased subjects, or None if none can be."""
         subjects = erased_rows(self._view.engine, self._view.entity)
         if not subjects:
             return None
@@ -197,33 +233,37 @@ class _Judge:
         erased = ErasedRecords.of(subjects, self._view.entity, types)
         conditions = [erased.in_rows(records if has_rescued else None)]
         if self._staged.faulty:
-            # A record that gave no values, such as JSON that repeats a key, may still name a subject in its text.
+            # A record that gave no values, such as JSON that repeats a key, may still name a
+            # subject in its text.
             conditions.append(erased.in_text(records.where(broke([UNREADABLE])), RECORD))
         return any_of(conditions)
 
-    def _with_filter(self, records: DataFrame) -> DataFrame:
-        """Mark the records that the filter keeps. One is never dropped for a value that could not be read."""
+    def _apply_filter(self, records: DataFrame) -> DataFrame:
+        """Add the column _KEPT, which is true for the records that the contract's filter keeps.
+
+        A record is never dropped for a value that could not be read.
+        """
         contract = self._contract
         wanted = f"NOT {TOMBSTONE}" if contract.source.tombstones == "skip" else "true"
         if not contract.filter:
             return records.selectExpr("*", f"{wanted} AS {_KEPT}")
         read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
-        records = self._with_rescued(
+        records = self._add_rescued_fields(
             records, sorted(read - {name.lower() for name in records.columns})
         )
-        kept = f"coalesce({enclosed(contract.filter)}, false) OR {broke(rules_that_spoil(self._rules, read))}"
+        is_spoiled = broke(rules_that_spoil(self._rules, read))
+        kept = f"coalesce({enclosed(contract.filter)}, false) OR {is_spoiled}"
         if contract.source.tombstones == "delete" and TOMBSTONE not in read:
             kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
         return records.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
 
-    def _with_rescued(self, records: DataFrame, names: list[str]) -> DataFrame:
+    def _add_rescued_fields(self, records: DataFrame, names: list[str]) -> DataFrame:
         """Add the undeclared fields that the filter reads, by these lower-case names, as text."""
-        members = self._staged.members if names else ()
-        undeclared = [
-            name
-            for member in members
-            for name in undeclared_names(member.staged.fields, self._columns)
-        ]
+        if not names:
+            return records
+        undeclared: list[str] = []
+        for member in self._staged.members:
+            undeclared += undeclared_names(member.staged.fields, self._columns)
         for name in names:
             spellings = dict.fromkeys(
                 spelling for spelling in undeclared if spelling.lower() == name
@@ -243,14 +283,16 @@ class _Judge:
             )
         return records
 
-    def _with_checks(self, records: DataFrame) -> DataFrame:
+    def _apply_checks(self, records: DataFrame) -> DataFrame:
+        """Judge the records by the table's row checks, except those that have no values."""
         is_tombstone = TOMBSTONE if self._contract.source.tombstones == "delete" else "false"
         has_values = f"NOT {broke([UNREADABLE])} AND NOT {is_tombstone}"
-        return self._with_rules(
+        return self._apply_rules(
             records, check_rules(self._table, self._table.primary_key, self._hidden, has_values)
         )
 
-    def _with_renames(self, records: DataFrame, renames: Renames) -> DataFrame:
+    def _reject_renames(self, records: DataFrame, renames: Renames) -> DataFrame:
+        """Mark every record of a file in which the sender seems to have renamed a column."""
         from pyspark.sql.functions import expr
 
         if not renames.are_suspected:
@@ -265,9 +307,9 @@ class _Judge:
         records = records.withColumn(
             _KEPT, expr(str(any_of([_KEPT, *(rule.broken for rule in rules)])))
         )
-        return self._with_rules(records, rules)
+        return self._apply_rules(records, rules)
 
-    def _with_rules(self, records: DataFrame, rules: Sequence[Rule]) -> DataFrame:
+    def _apply_rules(self, records: DataFrame, rules: Sequence[Rule]) -> DataFrame:
         """Add the verdicts of more rules to the records' own."""
         if not rules:
             return records
@@ -275,7 +317,7 @@ class _Judge:
         self._rules += rules
         return judge_further(records, rules, first)
 
-    def _keep(self, judged: DataFrame, erased: str | None) -> DataFrame:
+    def _freeze_verdicts(self, judged: DataFrame, erased: str | None) -> DataFrame:
         """Compute the verdicts once, so that what is counted is what is written."""
         judged = judged.selectExpr("*", f"{erased or 'false'} AS {ERASED}")
         place = _PLACE_IN_FILE if self._origin.files else "CAST(NULL AS STRING)"
@@ -293,43 +335,48 @@ class _Judge:
         return self._view.staging.keep(needed)
 
     def _count(self, judged: DataFrame) -> Tally:
+        """Count the kept, rejected and rescued records, and describe each rule's breaches."""
         shown = row_context(self._table, self._table.primary_key, judged, self._hidden)
         context = f"nullif(concat_ws(', ', {_PLACE}, {shown}), '')"
         is_rescued = f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL"
         return tally(
-            judged, self._rules, LABEL, _KEPT, is_rescued, context, self._place_in_source()
+            judged, self._rules, LABEL, _KEPT, is_rescued, context, self._locate_in_source()
         )
 
-    def _place_in_source(self) -> RowPlace:
-        """Return the order of the records. If messages may not quote one, also where it is in its file or its topic."""
+    def _locate_in_source(self) -> RowPlace:
+        """Return SQL for a record's order and, if messages may not quote it, for its place.
+
+        The place is its line in a file, or its offset in a topic.
+        """
         if self._hidden and self._contract.source.format == "kafka":
             return RowPlace(f"'offset ' || {ROW}", ROW)
         if self._hidden and self._origin.files:  # a stream's pull may hold only a part of a file
             return RowPlace(_PLACE, ROW)
         return RowPlace("CAST(NULL AS STRING)", ROW)
 
-    def _aggregate_breaches(self, rows: DataFrame) -> list[Breach]:
+    def _find_aggregate_breaches(self, rows: DataFrame) -> list[Breach]:
         """Judge each delivery, or each snapshot, apart from the others that share its commit."""
-        contract, files = self._contract, self._origin.files
+        contract = self._contract
+        files = self._origin.files
         if contract.is_snapshot and files:
             by_load: dict[int, list[str]] = {}
             for file in files:
                 by_load.setdefault(file.entry.load, []).append(file.label)
             return snapshot_breaches(self._view, rows, [file.entry for file in files], by_load)
-        if contract.is_snapshot or contract.source.format in (
-            "kafka",
-            "delta",
-        ):  # all of a run is one delivery
+        if contract.is_snapshot or contract.source.format in ("kafka", "delta"):
+            # All that a run reads is one delivery.
             return aggregate_breaches(self._table, rows)
-        labels = [file.label for file in files] or [
-            row[0] for row in rows.select(LABEL).distinct().collect()
-        ]
+        labels = [file.label for file in files]
+        if not labels:
+            labels = [row[0] for row in rows.select(LABEL).distinct().collect()]
         return breaches_by_group(
             self._table.aggregates, rows, LABEL, {label: [label] for label in labels}
         )
 
-    def _key_results(self, rows: DataFrame, mode: Mode) -> list[CheckResult]:
-        view, keys = self._view, self._table.primary_key
+    def _check_key(self, rows: DataFrame, mode: Mode) -> list[CheckResult]:
+        """Check the primary key, within each snapshot or else over the table after the write."""
+        view = self._view
+        keys = self._table.primary_key
         if keys and self._contract.is_snapshot:  # every snapshot has the keys again
             return [
                 repeated_keys(rows, (*keys, LOAD) if view.options.reload else keys, self._hidden)

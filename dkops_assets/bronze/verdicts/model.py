@@ -22,10 +22,11 @@ QUARANTINED = {name: name for name in (SOURCE_FILE, INGESTED_DATE, BATCH, LOAD, 
 
 @dataclass(frozen=True)
 class Verdicts:
+    """A delivery's records, parted into valid and rejected, with counts and results of checks."""
+
     rows: DataFrame | ArrowRows  # for the table
     rejected: DataFrame | ArrowRows | None  # for quarantine
     counted: Tally
     results: list[CheckResult]
-    erased: str | None = (
-        None  # SQL for the rows of erased subjects, if they are still among `rows`, and uncounted
-    )
+    # SQL for the rows of erased subjects, if they are still among `rows`, and uncounted.
+    erased: str | None = None

@@ -1,4 +1,7 @@
-"""Checks a Bronze table's primary key without a JVM. `arrow_verdicts` calls it, and `screening` has Spark's way."""
+"""Checks a Bronze table's primary key without a JVM, for `in_arrow`.
+
+`tables.screening` makes the same check in Spark.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
@@ -8,8 +11,8 @@ import pyarrow.compute as pc
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.formats.columns.conversion import write_fields_as_json
 from dkops_assets.formats.records import Field
-from dkops_assets.formats.values.columns import join_members, write_json
 from dkops_assets.formats.values.zones import find_zone
 from dkops_assets.graph.technical_columns import LOAD
 from dkops_assets.state.ledger.model import Ledger
@@ -21,9 +24,14 @@ from dkops_assets.validation.verdict import describe_repeated_keys
 
 
 def can_check_key(view: TableView[Ledger]) -> bool:
-    """Tell whether the table's primary key, if it has one, can be checked here. Only Spark compares nested values."""
+    """Tell whether the table's primary key, if it has one, can be checked here.
+
+    Only Spark compares nested values.
+    """
     keys = {name.lower() for name in view.entity.table.primary_key}
-    types: dict[str, Type] = {c.name: c.type for c in view.layout.columns if c.name.lower() in keys}
+    types: dict[str, Type] = {
+        column.name: column.type for column in view.layout.columns if column.name.lower() in keys
+    }
     if len(types) < len(keys) or any(kind.is_nested for kind in types.values()):
         return False
     return not keys or not view.table or can_scan(view.table, types)
@@ -35,11 +43,14 @@ def check_key(
     read_rows: Callable[[Sequence[str]], Iterable[pa.RecordBatch]],
     mode: Mode,
 ) -> list[CheckResult]:
-    """Return the result for the primary key, over the table as it would be after the write. None if there is no key.
+    """Check the primary key over the table as it would be after the write.
+
+    Return a list with the one result, or an empty list if the table has no key.
 
     Args:
         view: The table.
-        contract: Its ingestion contract. Every snapshot has the keys again, so each is judged alone.
+        contract: Its ingestion contract. Every snapshot has the keys again, so each is judged
+            alone.
         read_rows: Gives the named columns of the rows that are to be written, in that order.
         mode: How they are to be written.
     """
@@ -48,11 +59,9 @@ def check_key(
         return []
     if contract.is_snapshot and view.options.reload:
         keys = (*keys, LOAD)
-    staying = () if contract.is_snapshot else _staying_keys(view, keys, mode)
-    hidden, zone = (
-        view.engine.privacy.hidden(view.entity),
-        find_zone(view.engine.settings.project.timezone),
-    )
+    staying = () if contract.is_snapshot else _scan_staying_keys(view, keys, mode)
+    hidden = view.engine.privacy.hidden(view.entity)
+    zone = find_zone(view.engine.settings.project.timezone)
     count = 0
     samples: list[str] = []
     for counts in count_keys((batch.columns for batch in read_rows(keys)), staying, view.staging):
@@ -69,15 +78,11 @@ def check_key(
 
 
 def write_rows_as_json(columns: Mapping[str, pa.Array], zone: tzinfo) -> pa.Array:
-    """Return a JSON object for each row of some columns, as `engine.sql.row_json` does in Spark."""
-    members = [
-        (name, write_json(Field(values), zone).fill_null("null"))
-        for name, values in columns.items()
-    ]
-    return join_members(members, len(members[0][1]))
+    """Return a JSON object for each row of some columns, in the spelling that Spark writes."""
+    return write_fields_as_json({name: Field(values) for name, values in columns.items()}, zone)
 
 
-def _staying_keys(view: TableView[Ledger], keys: Sequence[str], mode: Mode) -> Iterator[Keys]:
+def _scan_staying_keys(view: TableView[Ledger], keys: Sequence[str], mode: Mode) -> Iterator[Keys]:
     """Yield the keys of the stored rows that the write leaves as they are."""
     if not view.table or mode == Replace():
         return

@@ -1,7 +1,7 @@
 """Notices that a sender has renamed a column, which would otherwise be loaded as null.
 
-Such a file lacks a declared column that the last delivery which gave rows had, and brings an undeclared one that that
-delivery did not have.
+Such a file lacks a declared column that the last delivery which gave rows had, and brings an
+undeclared one that that delivery did not have.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from dkops_assets.validation.verdict import listed
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_Header = tuple[str, ...]
+_Header = tuple[str, ...]  # the names of the fields that all records of a file have
 _Arrival = tuple[int, int]  # a delivery's load and number
 
 
@@ -46,20 +46,26 @@ class _Difference:
 
 
 def note_last_with_rows(table: Snapshot | None, ledger: Ledger) -> None:
-    """Note the table's newest deliveries in the ledger, as a write that gives no rows may replace them."""
+    """Note the table's newest deliveries in the ledger, before a write that may replace them.
+
+    If that write gives no rows, the next file is still compared with these.
+    """
     if not table or not table.column(LOAD):
         return
-    found = table.query(
+    rows = table.query(
         f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} = (SELECT max({LOAD}) FROM t)"
     )
-    newest = tuple(sorted((row[LOAD], row[FILE_ID]) for row in found))
+    newest = tuple(sorted((row[LOAD], row[FILE_ID]) for row in rows))
     ledger.readings = replace(
         ledger.readings, last_with_rows=max(newest, ledger.readings.last_with_rows)
     )
 
 
 class Renames:
-    """Compares each file of a batch with the delivery before it, which may be in the table or in the same batch."""
+    """Compares each file of a batch with the delivery before it, in the table or in the batch.
+
+    Here each member of an archive counts as a file, and is known by its key. A stream has no files.
+    """
 
     def __init__(
         self,
@@ -68,61 +74,68 @@ class Renames:
         staged: StagedDelivery,
         origin: Provenance,
     ) -> None:
-        """Here each member of an archive counts as a file, and is known by its key. A stream has no files."""
-        self._view, self._contract, self._columns = view, contract, staged.plan.columns
+        self._view = view
+        self._contract = contract
+        self._columns = staged.plan.columns
         takes_any_column = (
             view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
         )
         members = staged.members if origin.files and not takes_any_column else ()
         self._entries = {member.key: origin.files[member.file].entry for member in members}
         self._readings = {
-            m.key: reading_of(m.staged, staged.plan) for m in members if m.staged.records
+            member.key: reading_of(member.staged, staged.plan)
+            for member in members
+            if member.staged.records
         }
-        self._odd: dict[
-            int, _Difference
-        ] = {}  # the files that both lack and bring a column, by the contract
+        # The files that both lack and bring a column, by the contract.
+        self._differences: dict[int, _Difference] = {}
         for member in members:
             self._compare_with_contract(member)
 
     @cached_property
     def are_suspected(self) -> bool:
-        """False if no file can be at fault, whichever of the batch's files give rows."""
-        if not self._odd:
+        """Whether any file may have a renamed column, whichever of the batch's files give rows."""
+        if not self._differences:
             return False
         headers = {reading.names for reading in self._readings.values()}
         headers.update(header for of_delivery in self._stored.values() for header in of_delivery)
         return any(
-            self._since(header, odd).is_rename
-            for odd in set(self._odd.values())
+            self._narrow_to_new(header, from_contract).is_rename
+            for from_contract in set(self._differences.values())
             for header in headers
         )
 
     def find(self, giving_rows: Collection[int]) -> list[tuple[Rule, list[int]]]:
-        """Return a rule for each kind of rename, with the files at fault. All their records break it.
+        """Return a rule for each kind of rename, with the files at fault.
 
-        `giving_rows` are the files of which the batch would write a row if no column had been renamed.
+        All their records break it.
+
+        `giving_rows` are the files of which the batch would write a row if no column had been
+        renamed.
         """
         at_fault: dict[_Difference, list[int]] = {}
         last_arrival: _Arrival = (0, 0)
         last_headers: list[_Header] = []
-        for file in sorted(self._readings, key=lambda file: (self._arrival(file), file)):
+        for file in sorted(self._readings, key=lambda file: (self._get_arrival(file), file)):
             rename = None
-            if file in self._odd:
-                in_table = max(
-                    (found for found in self._stored if found <= self._arrival(file)),
-                    default=(0, 0),
-                )
-                headers = (
-                    self._stored_headers(in_table) if in_table > last_arrival else last_headers
-                )
-                rename = self._rename(self._odd[file], headers)
+            if file in self._differences:
+                earlier = [
+                    arrival for arrival in self._stored if arrival <= self._get_arrival(file)
+                ]
+                in_table = max(earlier, default=(0, 0))
+                headers = last_headers
+                if in_table > last_arrival:
+                    headers = self._list_stored_headers(in_table)
+                rename = self._find_rename(self._differences[file], headers)
             if rename:
                 at_fault.setdefault(rename, []).append(file)
             elif file in giving_rows:
-                last_arrival, last_headers = self._arrival(file), [self._readings[file].names]
-        return [(self._rule(rename), files) for rename, files in at_fault.items()]
+                last_arrival = self._get_arrival(file)
+                last_headers = [self._readings[file].names]
+        return [(self._build_rule(rename), files) for rename, files in at_fault.items()]
 
     def _compare_with_contract(self, member: Member) -> None:
+        """Note a file that both lacks a declared column and brings an undeclared one."""
         if member.key not in self._readings:
             return
         matched = match_names(member.staged.fields, self._columns)
@@ -130,40 +143,51 @@ class Renames:
         brought = tuple(name for name in self._readings[member.key].names if name not in declared)
         lacking = tuple(column.name for column in self._columns if column.name not in matched)
         if brought and lacking:
-            self._odd[member.key] = _Difference(lacking, brought)
+            self._differences[member.key] = _Difference(lacking, brought)
 
-    def _arrival(self, file: int) -> _Arrival:
+    def _get_arrival(self, file: int) -> _Arrival:
         return self._entries[file].load, self._entries[file].id
 
-    def _since(self, header: _Header, odd: _Difference) -> _Difference:
-        """Return the part of a file's difference from the contract that is new since a file with this header."""
+    def _narrow_to_new(self, header: _Header, from_contract: _Difference) -> _Difference:
+        """Return the part of a file's difference from the contract that is new since `header`."""
         had = match_names(header, self._columns)
         spellings = {(loose(name), signs(name)) for name in header}
         return _Difference(
-            tuple(name for name in odd.lacking if name in had),
-            tuple(name for name in odd.brought if (loose(name), signs(name)) not in spellings),
+            tuple(name for name in from_contract.lacking if name in had),
+            tuple(
+                name
+                for name in from_contract.brought
+                if (loose(name), signs(name)) not in spellings
+            ),
         )
 
-    def _rename(self, odd: _Difference, headers: Sequence[_Header]) -> _Difference | None:
-        """An archive or a snapshot has several files. A file that follows any one of them has renamed nothing."""
-        differences = [self._since(header, odd) for header in headers]
+    def _find_rename(
+        self, from_contract: _Difference, headers: Sequence[_Header]
+    ) -> _Difference | None:
+        """Return what a file has renamed since the delivery with these headers, or None.
+
+        An archive or a snapshot has several files. A file that follows any one of them has renamed
+        nothing.
+        """
+        differences = [self._narrow_to_new(header, from_contract) for header in headers]
         if differences and all(difference.is_rename for difference in differences):
             return differences[-1]
         return None
 
-    def _stored_headers(self, arrival: _Arrival) -> list[_Header]:
+    def _list_stored_headers(self, arrival: _Arrival) -> list[_Header]:
+        """Return the headers of a delivery in the table, or of all the files of its snapshot."""
         if not self._contract.is_snapshot:
             return self._stored[arrival]
-        return [
-            header
-            for (load, _), headers in self._stored.items()
-            if load == arrival[0]
-            for header in headers
-        ]
+        snapshot_load, _ = arrival
+        of_snapshot = []
+        for (load, _), headers in self._stored.items():
+            if load == snapshot_load:
+                of_snapshot += headers
+        return of_snapshot
 
     @cached_property
     def _stored(self) -> dict[_Arrival, list[_Header]]:
-        """The headers of the deliveries that gave rows, and can come just before one of the batch's files."""
+        """The headers of the stored deliveries that may come just before a file of the batch."""
         table = self._view.table
         if not table or not table.column(LOAD):
             return {}
@@ -171,15 +195,14 @@ class Renames:
         before = (
             table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")[0]["n"] or 0
         )
-        found = table.query(
-            f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}"
+        rows = table.query(
+            f"SELECT DISTINCT {LOAD}, "
+            f"{FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}"
         )
         ledger = ledger_of(self._view)
-        remembered, replaced = (
-            ledger.readings,
-            {record.id for _, record in ledger.with_fate("replaced")},
-        )
-        arrivals = [(row[LOAD], row[FILE_ID]) for row in found]
+        remembered = ledger.readings
+        replaced = {record.id for _, record in ledger.with_fate("replaced")}
+        arrivals = [(row[LOAD], row[FILE_ID]) for row in rows]
         arrivals += [
             (load, number) for load, number in remembered.last_with_rows if number in replaced
         ]
@@ -188,17 +211,22 @@ class Renames:
             number: [member.names for member in remembered.of_delivery(number)]
             for _, number in arrivals
         }
-        if unknown := [number for number, of_delivery in headers.items() if not of_delivery]:
-            headers |= self._headers_from_rows(table.frame(), unknown)
+        unknown = [number for number, of_delivery in headers.items() if not of_delivery]
+        if unknown:
+            headers |= self._infer_headers_from_rows(table.frame(), unknown)
         return {
             (load, number): [header for header in headers[number] if header]
             for load, number in arrivals
         }
 
-    def _headers_from_rows(
+    def _infer_headers_from_rows(
         self, rows: DataFrame, numbers: Collection[int]
     ) -> dict[int, list[_Header]]:
-        """For deliveries that the ledger does not remember: a file had the columns in which its rows have a value."""
+        """Return the headers of deliveries that the ledger does not remember, by their numbers.
+
+        A file is taken to have had the columns in which its rows have a value, and its rescued
+        keys.
+        """
         from pyspark.sql.functions import expr
 
         columns = [column for column in self._columns if column.name in rows.columns]
@@ -214,11 +242,13 @@ class Renames:
             headers[number] = [(*filled, *keys)]
         return headers
 
-    def _rule(self, rename: _Difference) -> Rule:
+    def _build_rule(self, rename: _Difference) -> Rule:
+        """Return the rule that the records of a file with this rename break, with its advice."""
         contract_file = self._view.engine.project.label(self._view.entity.table_file)
         new = listed([f'"{name}"' for name in rename.brought])
         complaint = (
-            f"was in the last delivery and is absent now, while {new} came in. If the sender renamed it, add the new "
+            f"was in the last delivery and is absent now, while {new} came in. "
+            "If the sender renamed it, add the new "
             f'name to its "aliases" in {contract_file}. If not, declare what came in'
         )
         return Rule(SCHEMA, listed(rename.lacking), complaint, self._contract.invalid_action)

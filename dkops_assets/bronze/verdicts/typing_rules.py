@@ -1,4 +1,7 @@
-"""Words for the faults that `formats` marks in staged records, and what the contract says is to become of them."""
+"""Words the faults that `formats` marks in staged records, and says what becomes of each.
+
+A staged record names the rules that it breaks by number. Loads and backfills look them up here.
+"""
 
 from collections.abc import Sequence
 
@@ -10,16 +13,20 @@ from dkops_assets.validation.rules import Action, Rule
 
 
 def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list[Rule]:
-    """Return the rules in the order of the numbers that staged records name them by."""
-    rules = [Rule(SCHEMA, "record", "", _action(contract, can_be_rescued=False))]
+    """Return the rules of typing, each at the index by which staged records name it.
+
+    The first is for a record that cannot be read. Then each column has one for each kind of
+    `Fault`.
+    """
+    rules = [Rule(SCHEMA, "record", "", _choose_action(contract, can_be_rescued=False))]
     for column in columns:
-        target, action = column.data_type, _action(contract, can_be_rescued=column.nullable)
+        target = column.data_type
+        action = _choose_action(contract, can_be_rescued=column.nullable)
         article = "an" if target.kind[0] in "AI" else "a"
-        setting = (
-            'source.decimal to "." or ","'
-            if target.is_number
-            else 'source.date_order to "dmy" or "mdy"'
-        )
+        if target.is_number:
+            setting = 'source.decimal to "." or ","'
+        else:
+            setting = 'source.date_order to "dmy" or "mdy"'
         by_fault = {
             Fault.MISFIT: Rule(SCHEMA, column.name, f"is not {article} {target}", action),
             Fault.AMBIGUOUS: Rule(
@@ -32,22 +39,27 @@ def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list
 
 
 def missing_rule(contract: IngestionContract, column: Column) -> Rule:
+    """Return the rule that a required column must have a value."""
     return Rule(
         SCHEMA,
         column.name,
         "is null or absent, but is required",
-        _action(contract, can_be_rescued=False),
+        _choose_action(contract, can_be_rescued=False),
     )
 
 
 def rules_that_spoil(rules: Sequence[Rule], names: set[str]) -> list[int]:
-    """Return the numbers of the rules that leave one of these lower-case columns without its true value."""
+    """Return the numbers of the rules whose breach leaves a column without its true value.
+
+    `names` are the columns in question, in lower case.
+    """
     return [
         UNREADABLE,
         *(number for number, rule in enumerate(rules) if rule.subject.lower() in names),
     ]
 
 
-def _action(contract: IngestionContract, can_be_rescued: bool) -> Action:
+def _choose_action(contract: IngestionContract, can_be_rescued: bool) -> Action:
+    """Return the contract's `on_invalid`, or "quarantine" where a value cannot be rescued."""
     action = contract.invalid_action
     return "quarantine" if action == "rescue" and not can_be_rescued else action
