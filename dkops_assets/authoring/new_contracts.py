@@ -126,9 +126,7 @@ def write_contracts(
 
 def _reload_project(project: Project) -> Project:
     """Load the project again from its files, in the same environment, with any mistakes."""
-    settings = project.settings
-    env = settings.env if settings.project.environments else None
-    return inspect_project(settings.root, env)
+    return inspect_project(project.settings.root, project.settings.env)
 
 
 def _remove_files(files: list[Path]) -> None:
