@@ -1,4 +1,8 @@
-"""Spark's settings, as plain data."""
+"""Builds Spark's settings as plain dictionaries, without loading PySpark.
+
+`project_conf` gives all of them for a Spark that we start. A Spark that someone else has started
+gets only `build_semantics_conf` and `build_storage_conf`.
+"""
 
 import os
 import re
@@ -6,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dkops_assets.engine import connectors as needs
+from dkops_assets.engine.connectors import find_clouds
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.files import spark_path
 from dkops_assets.storage.options import hadoop_options
@@ -21,17 +25,20 @@ _QUIET = {
     "spark.ui.showConsoleProgress": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
-_JVM_OPTIONS = (
+_JAVA_OPTIONS_KEY = "spark.driver.extraJavaOptions"
+_JVM_OPTIONS = [
     "-XX:+UseParallelGC",
-    # The optimizing compiler would spend much of a short run on Spark's planner. Code that runs for each row
-    # passes these thresholds early in a large load.
+    # The optimizing compiler would spend much of a short run on Spark's planner. Code that runs for
+    # each row passes these thresholds early in a large load.
     "-XX:Tier4InvocationThreshold=100000",
     "-XX:Tier4MinInvocationThreshold=12000",
     "-XX:Tier4CompileThreshold=300000",
     "-XX:Tier4BackEdgeThreshold=400000",
-    # Hadoop starts a `chmod` for each file and folder that it makes, and Java's default way starts a helper first.
-    *(["-Djdk.lang.Process.launchMechanism=VFORK"] if sys.platform == "linux" else []),
-)
+]
+if sys.platform == "linux":
+    # Hadoop starts a `chmod` for each file and folder that it makes. Java's default way to start a
+    # process starts a helper process first.
+    _JVM_OPTIONS.append("-Djdk.lang.Process.launchMechanism=VFORK")
 # Without tiers, Java reserves too little room for Spark's compiled code.
 _QUICK_COMPILER_ONLY = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 # Each of these spares planning or compiling, which a few rows never repay.
@@ -42,16 +49,26 @@ _SMALL_QUERIES = {
     "spark.sql.codegen.wholeStage": "false",
 }
 # Settings that are lists, with their separators.
-_LISTS = {
+_LIST_SEPARATORS = {
     "spark.sql.extensions": ",",
     "spark.jars": ",",
     "spark.driver.extraClassPath": os.pathsep,
-    "spark.driver.extraJavaOptions": " ",
+    _JAVA_OPTIONS_KEY: " ",
 }
+# How the names of Hadoop's settings end whose values must never be shown.
+_SECRET_SUFFIXES = (
+    "access.key",
+    "secret.key",
+    "session.token",
+    "account.key",
+    "fixed.token",
+    "client.secret",
+    "refresh.token",
+)
 
 
 def local_conf(jars: Sequence[Path]) -> dict[str, str]:
-    """Spark with Delta on this machine's cores, reachable from this machine only."""
+    """Return the settings of a Spark with Delta that uses, and listens on, only this machine."""
     cores = os.cpu_count() or 2
     return {
         **_DELTA,
@@ -61,24 +78,25 @@ def local_conf(jars: Sequence[Path]) -> dict[str, str]:
         "spark.driver.bindAddress": LOOPBACK,
         "spark.driver.memory": "4g",
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
-        "spark.driver.extraJavaOptions": " ".join(_JVM_OPTIONS),
+        _JAVA_OPTIONS_KEY: " ".join(_JVM_OPTIONS),
         "spark.pyspark.python": sys.executable,
         "spark.sql.shuffle.partitions": str(cores),
         "spark.databricks.delta.snapshotPartitions": "1",
-        "spark.databricks.delta.allFilesInCrc.enabled": "false",  # a copy of the file list that open Delta never reads
-        # As safe as the default under a table's lock, which starts `readlink` processes for each commit.
+        # The checksum file would get a copy of the file list that open-source Delta never reads.
+        "spark.databricks.delta.allFilesInCrc.enabled": "false",
+        # Under a table's lock this is as safe as the default, which runs `readlink` in each commit.
         "spark.delta.logStore.file.impl": "io.delta.storage.LocalLogStore",
         "spark.sql.ui.explainMode": "simple",  # there is no UI to show plans in
-        "spark.sql.codegen.cache.maxEntries": "2000",  # Delta's own queries overflow the default 100
+        # Delta's own queries overflow the default of 100.
+        "spark.sql.codegen.cache.maxEntries": "2000",
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
-        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(
-            2 * cores
-        ),  # or VACUUM makes 10,000 tasks
+        # With the default, VACUUM makes 10,000 tasks.
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),
     }
 
 
-def cluster_conf(jars: Sequence[Path], master: str) -> dict[str, str]:
-    """The driver here, and executors elsewhere that get the jars from it."""
+def _build_cluster_conf(jars: Sequence[Path], master: str) -> dict[str, str]:
+    """Return the settings of a driver on this machine, which sends its jars to a cluster."""
     conf = {
         **_DELTA,
         **_QUIET,
@@ -87,25 +105,26 @@ def cluster_conf(jars: Sequence[Path], master: str) -> dict[str, str]:
         "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
         "spark.jars": ",".join(jar.as_uri() for jar in jars),
     }
-    on_this_machine = {"spark.driver.host": LOOPBACK, "spark.driver.bindAddress": LOOPBACK}
-    return conf | (on_this_machine if is_on_this_machine(master) else {})
+    is_on_this_machine = master.startswith(("local", f"spark://{LOOPBACK}:", "spark://localhost:"))
+    if is_on_this_machine:
+        conf["spark.driver.host"] = LOOPBACK
+        conf["spark.driver.bindAddress"] = LOOPBACK
+    return conf
 
 
 def master_of(project: Project) -> str:
-    chosen = project.settings.environment.spark
-    return chosen.conf.get("spark.master") or chosen.master or "local[*]"
+    """Return the master URL that the environment names, or by default all local cores."""
+    spark_settings = project.settings.environment.spark
+    return spark_settings.conf.get("spark.master") or spark_settings.master or "local[*]"
 
 
 def is_local(master: str) -> bool:
+    """Tell whether a master URL runs the tasks in the driver's own JVM."""
     return master == "local" or master.startswith("local[")
 
 
-def is_on_this_machine(master: str) -> bool:
-    return master.startswith(("local", f"spark://{LOOPBACK}:", "spark://localhost:"))
-
-
-def meaning_conf(project: Project) -> dict[str, str]:
-    """The settings that change what values mean. Every session gets them, whoever started it."""
+def build_semantics_conf(project: Project) -> dict[str, str]:
+    """Return the settings that change what values mean, which every session must have."""
     conf = {
         "spark.sql.session.timeZone": project.settings.project.timezone,
         "spark.sql.ansi.enabled": "true",
@@ -117,78 +136,72 @@ def meaning_conf(project: Project) -> dict[str, str]:
     return conf
 
 
-def storage_conf(project: Project) -> dict[str, str]:
-    """Hadoop's settings for the clouds that the project uses."""
-    options = project.settings.environment.storage_options
-    conf = {
-        key: value
-        for cloud in needs.clouds(project)
-        for key, value in hadoop_options(options, cloud).items()
-    }
-    secret = (
-        "access.key",
-        "secret.key",
-        "session.token",
-        "account.key",
-        "fixed.token",
-        "client.secret",
-        "refresh.token",
-    )
-    project.settings.placeholders.secrets.add_options(
-        {key: conf[key] for key in conf if key.endswith(secret)}
-    )
-    if "aws" in needs.clouds(project):
+def build_storage_conf(project: Project) -> dict[str, str]:
+    """Return Hadoop's settings for the project's clouds, and register the secrets among them."""
+    storage_options = project.settings.environment.storage_options
+    clouds = find_clouds(project)
+    conf: dict[str, str] = {}
+    for cloud in clouds:
+        conf.update(hadoop_options(storage_options, cloud))
+    secret_options = {key: value for key, value in conf.items() if key.endswith(_SECRET_SUFFIXES)}
+    project.settings.placeholders.secrets.add_options(secret_options)
+    if "aws" in clouds:
         conf["fs.s3.impl"] = "org.apache.hadoop.fs.s3a.S3AFileSystem"
     return conf
 
 
 def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
-    """All the settings of a Spark that is started for this project."""
-    settings, chosen = project.settings, project.settings.environment.spark
+    """Return all the settings of a Spark that we start for a project. The user's own come last."""
+    settings = project.settings
     master = master_of(project)
-    conf = (
-        local_conf(jars) | {"spark.master": master}
-        if is_local(master)
-        else cluster_conf(jars, master)
-    )
-    conf |= meaning_conf(project) | {
-        f"spark.hadoop.{key}": value for key, value in storage_conf(project).items()
-    }
+    if is_local(master):
+        conf = local_conf(jars)
+        conf["spark.master"] = master
+    else:
+        conf = _build_cluster_conf(jars, master)
+    conf |= build_semantics_conf(project)
+    for key, value in build_storage_conf(project).items():
+        conf[f"spark.hadoop.{key}"] = value
     conf["spark.app.name"] = f"dkops {settings.root.name}"
     conf["spark.sql.warehouse.dir"] = spark_path(f"{settings.path('lake')}/_warehouse")
-    derby = java_option(f"-Dderby.system.home={settings.home}")
-    return merged(merged(conf, {"spark.driver.extraJavaOptions": derby}), chosen.conf)
+    derby_home = quote_java_option(f"-Dderby.system.home={settings.home}")
+    conf = merged(conf, {_JAVA_OPTIONS_KEY: derby_home})
+    return merged(conf, settings.environment.spark.conf)
 
 
-def for_short_run(conf: dict[str, str]) -> dict[str, str]:
-    """The user's own options come later, and so win."""
-    return merged({"spark.driver.extraJavaOptions": _QUICK_COMPILER_ONLY}, conf)
+def limit_to_quick_compiler(conf: dict[str, str]) -> dict[str, str]:
+    """Return the settings with Java's optimizing compiler off, which a short run never repays.
+
+    The option is put first, so that the user's own Java options override it.
+    """
+    return merged({_JAVA_OPTIONS_KEY: _QUICK_COMPILER_ONLY}, conf)
 
 
 def small_query_conf(project: Project) -> dict[str, str]:
-    """Without those that the user has set."""
-    written = project.settings.environment.spark.conf
-    return {key: value for key, value in _SMALL_QUERIES.items() if key not in written}
+    """Return the settings that speed up queries of few rows, except those the user has set."""
+    users_conf = project.settings.environment.spark.conf
+    return {key: value for key, value in _SMALL_QUERIES.items() if key not in users_conf}
 
 
 def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
-    """`added` wins, except that it extends a list."""
+    """Merge two sets of settings. `added` replaces a plain value, and extends a list."""
     result = conf | added
-    for key, separator in _LISTS.items():
-        if conf.get(key) and added.get(key):
-            ours = conf[key]
-            if re.search(r"\+Use\w+GC", added[key]):  # Java refuses two collectors
-                ours = ours.replace("-XX:+UseParallelGC", "").strip()
-            if separator == " ":
-                result[key] = f"{ours} {added[key]}"
-            else:
-                result[key] = separator.join(
-                    dict.fromkeys([*ours.split(separator), *added[key].split(separator)])
-                )
+    for key, separator in _LIST_SEPARATORS.items():
+        earlier = conf.get(key)
+        later = added.get(key)
+        if not earlier or not later:
+            continue
+        if re.search(r"\+Use\w+GC", later):  # Java refuses two garbage collectors
+            earlier = earlier.replace("-XX:+UseParallelGC", "").strip()
+        if key == _JAVA_OPTIONS_KEY:  # an option may hold a quoted space, so they are not split
+            result[key] = f"{earlier} {later}"
+        else:
+            items = [*earlier.split(separator), *later.split(separator)]
+            result[key] = separator.join(dict.fromkeys(items))
     return result
 
 
-def java_option(option: str) -> str:
-    """Quoted as Spark's launcher reads it."""
+def quote_java_option(option: str) -> str:
+    """Quote one option of the JVM so that Spark's launcher does not split it at a space."""
     escaped = option.replace("\\", "\\\\").replace('"', '\\"')
     return f'"{escaped}"'

@@ -1,4 +1,7 @@
-"""Chooses where a project's Spark is: in this process already, on Databricks, on a server, or in a local JVM."""
+"""Chooses where a project's Spark runs, and opens a session there.
+
+`Engine.spark` calls `open_session` on first use. Importing this module loads PySpark.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,85 +12,93 @@ from pyspark.sql import SparkSession
 
 from dkops_assets.engine import remote
 from dkops_assets.engine.conf import (
-    for_short_run,
+    build_semantics_conf,
+    build_storage_conf,
+    limit_to_quick_compiler,
     master_of,
-    meaning_conf,
     project_conf,
     small_query_conf,
-    storage_conf,
 )
 from dkops_assets.engine.failures import gateway_errors
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.jvm.jars import project_jars
 from dkops_assets.engine.jvm.java import Java, find_java
-from dkops_assets.engine.jvm.process import jvm_session, session_in
-from dkops_assets.engine.warm.client import borrowed_jvm
+from dkops_assets.engine.jvm.process import jvm_session, start_spark
+from dkops_assets.engine.session import find_active_session
+from dkops_assets.engine.warm.client import borrow_jvm
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
 
 def open_session(
-    project: Project, given: SparkSession | None, verbose: bool, forecast: Callable[[], Forecast]
+    project: Project,
+    callers_session: SparkSession | None,
+    verbose: bool,
+    forecast: Callable[[], Forecast],
 ) -> AbstractContextManager[SparkSession]:
-    settings, chosen = project.settings, project.settings.environment.spark
-    if existing := given or _active_session():
-        return _borrowed(project, existing)
-    if settings.platform.provides_spark:
-        return _configured(project, remote.databricks(chosen.remote))
-    if url := chosen.remote or os.environ.get("SPARK_REMOTE"):
-        return _configured(project, remote.connect(url))
+    """Return a context manager that gives a session with the project's settings.
+
+    The first that applies is used: a session that this process has already, Databricks, a Spark
+    Connect server, or a driver on this machine.
+
+    Args:
+        callers_session: A session to use, and to leave running afterwards.
+        verbose: Send a new JVM's output to standard error instead of a log file.
+        forecast: Estimates the coming work. It is called only if Spark is ours to tune.
+
+    Raises:
+        EngineError: Java or a jar is missing, or the cluster's master does not answer.
+    """
+    spark_settings = project.settings.environment.spark
+    existing = callers_session or find_active_session()
+    if existing:
+        return _borrow_session(project, existing)
+    if project.settings.platform.provides_spark:
+        return _configure_remote_session(project, remote.connect_databricks(spark_settings.remote))
+    url = spark_settings.remote or os.environ.get("SPARK_REMOTE")
+    if url:
+        return _configure_remote_session(project, remote.connect_server(url))
     java = find_java()
     conf = project_conf(project, project_jars(project))
     remote.require_master(master_of(project))
-    return _with_driver_here(project, java, conf, verbose, forecast())
+    return _start_driver_here(project, java, conf, verbose, forecast())
 
 
 @contextmanager
-def _with_driver_here(
-    project: Project, java: Java, conf: dict[str, str], verbose: bool, ahead: Forecast
+def _start_driver_here(
+    project: Project, java: Java, conf: dict[str, str], verbose: bool, forecast: Forecast
 ) -> Iterator[SparkSession]:
-    """Give a new Spark: in the warm engine's JVM if this process can have that, and else in a new one."""
-    tuning = small_query_conf(project) if ahead.is_small else {}
-    if not verbose:  # only a JVM of its own writes to this process's standard error
-        with borrowed_jvm(project, java, conf) as warm:
-            if warm:
-                with session_in(
-                    warm.gateway, warm.conf | conf | tuning, ahead.changes_case
-                ) as spark:
+    """Give a new Spark, in the warm engine's JVM if that is to be had, and else in a new JVM."""
+    tuning = small_query_conf(project) if forecast.is_small else {}
+    if not verbose:  # the warm engine's JVM cannot write to this process's standard error
+        with borrow_jvm(project, java, conf) as warm_jvm:
+            if warm_jvm:
+                warm_conf = warm_jvm.conf | conf | tuning
+                with start_spark(warm_jvm.gateway, warm_conf, forecast.changes_case) as spark:
                     yield spark
                 return
-    if ahead.is_small:
-        conf = for_short_run(conf)
-    with jvm_session(
-        conf | tuning, project.settings.home / "logs", verbose, ahead.changes_case
-    ) as spark:
+    if forecast.is_small:
+        conf = limit_to_quick_compiler(conf)
+    log_folder = project.settings.home / "logs"
+    with jvm_session(conf | tuning, log_folder, verbose, forecast.changes_case) as spark:
         yield spark
 
 
-def _active_session() -> SparkSession | None:
-    try:
-        return SparkSession.active()
-    except PySparkException:
-        return None
-
-
-def _session_conf(project: Project) -> dict[str, str]:
-    """On Databricks, Unity Catalog gives access to storage."""
-    return meaning_conf(project) | (
-        {} if project.settings.platform.provides_spark else storage_conf(project)
-    )
-
-
 @contextmanager
-def _configured(
+def _configure_remote_session(
     project: Project, session: AbstractContextManager[SparkSession]
 ) -> Iterator[SparkSession]:
-    written = project.settings.environment.spark.conf
+    """Open a session on a Spark that runs elsewhere, and set the project's settings on it.
+
+    Raises:
+        EngineError: The user's `spark.conf` has a setting that is fixed when Spark starts.
+    """
+    users_conf = project.settings.environment.spark.conf
     with session as spark:
-        # On a running Spark, Hadoop's settings count only without their prefix.
-        conf = _session_conf(project) | {
-            key.removeprefix("spark.hadoop."): text for key, text in written.items()
-        }
+        conf = _build_session_conf(project)
+        for key, value in users_conf.items():
+            # On a running Spark, Hadoop's settings count only without their prefix.
+            conf[key.removeprefix("spark.hadoop.")] = value
         for key, value in conf.items():
             try:
                 spark.conf.set(key, value)
@@ -100,20 +111,31 @@ def _configured(
 
 
 @contextmanager
-def _borrowed(project: Project, spark: SparkSession) -> Iterator[SparkSession]:
-    written, before = project.settings.environment.spark.conf, {}
-    for key, default in _session_conf(project).items():
-        if (current := spark.conf.get(key, None)) != (value := written.get(key, default)):
-            before[key] = current
-            spark.conf.set(key, value)
+def _borrow_session(project: Project, spark: SparkSession) -> Iterator[SparkSession]:
+    """Set what the project needs on someone else's session, and restore it after the block."""
+    users_conf = project.settings.environment.spark.conf
+    previous_conf = {}
+    for key, default in _build_session_conf(project).items():
+        current = spark.conf.get(key, None)
+        wanted = users_conf.get(key, default)
+        if current != wanted:
+            previous_conf[key] = current
+            spark.conf.set(key, wanted)
     # Made now, as the block may end only when Python exits and has already emptied this module.
     unless_stopped_by_its_owner = suppress(*gateway_errors(), PySparkException, ConnectionError)
     try:
         yield spark
     finally:
         with unless_stopped_by_its_owner:
-            for key, previous in before.items():
+            for key, previous in previous_conf.items():
                 if previous is None:
                     spark.conf.unset(key)
                 else:
                     spark.conf.set(key, previous)
+
+
+def _build_session_conf(project: Project) -> dict[str, str]:
+    """Return the settings that the project needs on a Spark which someone else has started."""
+    if project.settings.platform.provides_spark:
+        return build_semantics_conf(project)  # Unity Catalog gives access to storage
+    return build_semantics_conf(project) | build_storage_conf(project)

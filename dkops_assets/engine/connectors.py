@@ -1,27 +1,33 @@
-"""Which connectors a project uses."""
+"""Finds the formats and clouds that a project uses, which decide Spark's jars and settings."""
 
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.options import Cloud, cloud_of
 
 
-def formats(project: Project) -> set[str]:
-    """Return the formats that Spark itself reads or writes. Landing's Avro files are read without it."""
-    entities = project.graph.entities.values()
-    sources = (e.kind.ingest.contract.source for e in entities if e.kind.ingest and not e.paused)
-    return {source.format for source in sources if source.format != "avro"} | {
-        entity.format for entity in entities
-    }
+def find_spark_formats(project: Project) -> set[str]:
+    """Return the formats that Spark itself reads or writes. Landing's files are read without it."""
+    formats: set[str] = set()
+    for entity in project.graph.entities.values():
+        formats.add(entity.format)
+        ingest = entity.kind.ingest
+        if ingest and not entity.paused and not ingest.contract.source.file_format:
+            formats.add(ingest.contract.source.format)
+    return formats
 
 
-def _paths(project: Project) -> list[str]:
+def find_clouds(project: Project) -> list[Cloud]:
+    """Return the clouds on whose object storage the project reads or writes, in order of name."""
+    clouds = {cloud_of(path) for path in _list_paths(project)}
+    return sorted(cloud for cloud in clouds if cloud)
+
+
+def _list_paths(project: Project) -> list[str]:
+    """Return the paths of the project's folders, tables, inputs and enabled feeds."""
     paths = [project.settings.path(name) for name in ("lake", "checkpoint", "ops")]
     for entity in project.graph.entities.values():
         places = [entity.place, *(source.place for source in entity.inputs)]
         paths += [place.location for place in places if place and place.location]
-        if entity.kind.ingest and entity.kind.ingest.path and not entity.paused:
-            paths.append(entity.kind.ingest.path)
+        ingest = entity.kind.ingest
+        if ingest and ingest.path and not entity.paused:
+            paths.append(ingest.path)
     return paths
-
-
-def clouds(project: Project) -> list[Cloud]:
-    return sorted({cloud for path in _paths(project) if (cloud := cloud_of(path))})

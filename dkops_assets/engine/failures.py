@@ -1,21 +1,28 @@
-"""Says in a line or two what an exception of Spark or deltalake means."""
+"""Turns an exception of Spark or deltalake into a message of a line or two.
+
+`Engine.errors` calls this. Exceptions are recognised by name and text, so that no library has to
+be imported. Spark's text has a *head*, then stack traces and query plans, and among those a chain
+of Java *causes*. A *condition* is Spark's name for a kind of error, such as `[DIVIDE_BY_ZERO]`.
+"""
 
 import logging
 import re
 import sys
 
 _LIBRARIES = ("pyspark", "py4j", "grpc", "delta", "deltalake", "_internal", "obstore")
+# Captures the class name and the message of each Java cause.
 _CAUSE = re.compile(r"^(?:Caused by: |: )(?:[\w$]+\.)+([\w$]+)(?:: (.*))?$", re.MULTILINE)
-_NOISE = re.compile(
-    r"\n\s*(?:at [\w.$/<>]+\(|JVM stacktrace|== (?:SQL|DataFrame)|Driver stacktrace|=== Streaming Query)"
+# The start of a stack trace or of a query plan.
+_END_OF_HEAD = re.compile(
+    r"\n\s*(?:at [\w.$/<>]+\(|JVM stacktrace|== (?:SQL|DataFrame)|Driver stacktrace"
+    r"|=== Streaming Query)"
     r"|\n'?[A-Z]\w+ [\[(`]|;\n|\n[+:]- "
 )
 _CONDITION = re.compile(r"\[([A-Z][A-Z_]+(?:\.[A-Z_]+)?)\]")
-_RAISED_CONDITION = re.compile(
-    rf"(?:\A|(?:Exception|Error)\)?:? ){_CONDITION.pattern}"
-)  # not one inside a quoted value
-_PADDING = re.compile(r"An error occurred while calling \S+\s+: (?:[\w.$]+: )?| ?SQLSTATE: \w+")
-_BEFORE_ANY_ROW = ("AnalysisException", "ParseException", "TableNotFoundError", "OSError")
+# A condition that opens a message, and so is not part of a quoted value.
+_RAISED_CONDITION = re.compile(rf"(?:\A|(?:Exception|Error)\)?:? ){_CONDITION.pattern}")
+_BOILERPLATE = re.compile(r"An error occurred while calling \S+\s+: (?:[\w.$]+: )?| ?SQLSTATE: \w+")
+_TERMINAL_COLOR = re.compile(r"\x1b\[[0-9;]*m")
 _UNREADABLE_FILE = re.compile(
     r"\[(?:FAILED_READ_FILE[.A-Z_]*|PATH_NOT_FOUND|DELTA_FILE_NOT_FOUND[A-Z_]*)\] [A-Za-z :]+ "
     r"([a-z0-9]+:/.*?/part-[^\s/]+\.parquet)"
@@ -26,105 +33,156 @@ _CORRUPTION = re.compile(
 _REFUSED_BY_POLICY = re.compile(
     r"(?:COLUMN_MASKS?|ROW_LEVEL_SECURITY)_FEATURE_NOT_SUPPORTED\.(DESCRIBE_HISTORY|TIME_TRAVEL)"
 )
-_LONGEST = 600
-_GONE = "Spark stopped or cannot be reached. Run again; if it stops again, raise spark.driver.memory in spark.conf."
+# These are raised before any row is read, so their messages quote no values.
+_ERRORS_BEFORE_ANY_ROW = ("AnalysisException", "ParseException", "TableNotFoundError", "OSError")
+_CONNECTION_ERRORS = ("Py4JNetworkError", "Py4JError", "RetriesExceeded")
+_MAX_MESSAGE_LENGTH = 600
+_SPARK_IS_GONE = (
+    "Spark stopped or cannot be reached. "
+    "Run again; if it stops again, raise spark.driver.memory in spark.conf."
+)
 
 
 def is_engine_failure(error: BaseException) -> bool:
-    if any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in type(error).__mro__):
-        return True
+    """Tell whether an exception comes from Spark, deltalake or a library beneath them."""
+    for error_class in type(error).__mro__:
+        if error_class.__module__.partition(".")[0] in _LIBRARIES:
+            return True
     # deltalake reports storage faults, and py4j a dead JVM, as built-in errors.
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    raiser = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
-    return isinstance(error, OSError) and raiser.partition(".")[0] in ("py4j", "deltalake")
+    return isinstance(error, OSError) and _find_raising_package(error) in ("py4j", "deltalake")
+
+
+def _find_raising_package(error: BaseException) -> str:
+    """Return the top-level package of the code that raised an error, or empty text."""
+    traceback = error.__traceback__
+    if not traceback:
+        return ""
+    while traceback.tb_next:
+        traceback = traceback.tb_next
+    module: str = traceback.tb_frame.f_globals.get("__name__", "")
+    return module.partition(".")[0]
 
 
 def gateway_errors() -> tuple[type[Exception], ...]:
-    """Those of py4j, which a client of Spark Connect does not have."""
+    """Return py4j's exception class to catch, or none where py4j is not loaded, as with Connect."""
     protocol = sys.modules.get("py4j.protocol")
     return (protocol.Py4JError,) if protocol else ()
 
 
 def explain(error: BaseException, masked: bool = False) -> str:
-    """With `masked`, an error that was raised over rows is only named, since its text may quote them."""
-    kind = type(error).__name__
-    if isinstance(error, ConnectionError) or kind in (
-        "Py4JNetworkError",
-        "Py4JError",
-        "RetriesExceeded",
-    ):
-        return _GONE
-    text = _text(error)
+    """Return a short message for an exception of Spark or deltalake, with a way out where known.
+
+    Args:
+        masked: Only name an error that was raised over rows, since its text may quote them.
+    """
+    class_name = type(error).__name__
+    if isinstance(error, ConnectionError) or class_name in _CONNECTION_ERRORS:
+        return _SPARK_IS_GONE
+    text = _read_full_text(error)
+    advice = _explain_known_failure(text, masked)
+    if advice:
+        return advice
+    causes = _CAUSE.findall(text)
+    if masked and (causes or class_name not in _ERRORS_BEFORE_ANY_ROW):
+        return (
+            f"Spark failed with {_name_failure(text, causes, class_name)}. "
+            "Its message is withheld, because it may quote masked or private values."
+        )
+    message = _summarize(text, causes, class_name)
+    if len(message) > _MAX_MESSAGE_LENGTH:
+        return f"{message[:_MAX_MESSAGE_LENGTH]}..."
+    return message
+
+
+def _explain_known_failure(text: str, masked: bool) -> str | None:
+    """Return our own message if an error's text shows a failure with a known way out."""
     if "java.lang.OutOfMemoryError" in text:
-        return "Spark ran out of memory. Raise spark.driver.memory (on a cluster, the executors') in spark.conf."
+        return (
+            "Spark ran out of memory. "
+            "Raise spark.driver.memory (on a cluster, the executors') in spark.conf."
+        )
     if "StatusCode.UNAVAILABLE" in text or "[RETRIES_EXCEEDED]" in text:
-        return _GONE
-    head, causes = _first_part(text), _CAUSE.findall(text)
+        return _SPARK_IS_GONE
+    head = _extract_head(text)
     if _REFUSED_BY_POLICY.search(head):
         return (
-            f"{head}\nA run needs a table's history, to know which of its writes have landed, and reads it at a fixed "
-            "version. Exempt the identity that runs the flows from the table's policies, or take the masks and row "
-            "filters off the table and give its readers a view that hides the same."
+            f"{head}\nA run needs a table's history, to know which of its writes have landed, and "
+            "reads it at a fixed version. Exempt the identity that runs the flows from the table's "
+            "policies, or take the masks and row filters off the table and give its readers a view "
+            "that hides the same."
         )
     unreadable = _UNREADABLE_FILE.search(text)
     if unreadable and _CORRUPTION.search(text):
-        file = without_partition_values(unreadable[1]) if masked else unreadable[1]
+        file = unreadable[1]
+        if masked:
+            file = without_partition_values(file)
         return (
-            f"{file} is missing or damaged.\nIf a VACUUM or a purge has just removed it, run again. Otherwise restore "
-            "it from a backup, or delete what is left of it and run its table with --full-refresh."
+            f"{file} is missing or damaged.\n"
+            "If a VACUUM or a purge has just removed it, run again. Otherwise restore it from a "
+            "backup, or delete what is left of it and run its table with --full-refresh."
         )
-    if masked and (causes or kind not in _BEFORE_ANY_ROW):
-        conditions = _RAISED_CONDITION.findall(text)
-        name = conditions[-1] if conditions else causes[-1][0] if causes else kind
-        return f"Spark failed with {name}. Its message is withheld, because it may quote masked or private values."
+    return None
+
+
+def _name_failure(text: str, causes: list[tuple[str, str]], class_name: str) -> str:
+    """Return the most exact name of a failure that can quote no value: a condition or a class."""
+    conditions: list[str] = _RAISED_CONDITION.findall(text)
+    if conditions:
+        return conditions[-1]
     if causes:
-        root_kind, root = causes[-1]
-        root = (
-            _first_part(root)
-            if _CONDITION.match(root)
-            else f"{root_kind}: {_first_part(root)}".rstrip(": ")
-        )
-        head = (
-            head
-            if root in head
-            else f"{head} {root}"
-            if kind == "AnalysisException" or "_FILE" in head
-            else root
-        )
-    return head if len(head) <= _LONGEST else f"{head[:_LONGEST]}..."
+        root_class, _ = causes[-1]
+        return root_class
+    return class_name
+
+
+def _summarize(text: str, causes: list[tuple[str, str]], class_name: str) -> str:
+    """Return the head of an error's text, its root cause, or both if each adds something."""
+    head = _extract_head(text)
+    if not causes:
+        return head
+    root_class, root_text = causes[-1]
+    root = _extract_head(root_text)
+    if not _CONDITION.match(root_text):
+        root = f"{root_class}: {root}".rstrip(": ")
+    if root in head:
+        return head
+    if class_name == "AnalysisException" or "_FILE" in head:  # the head says where it happened
+        return f"{head} {root}"
+    return root
 
 
 def without_partition_values(path: str) -> str:
-    """Return a data file's path with `*` for the values in its folders' names, for a table whose rows are private."""
+    """Return a data file's path with `*` for each partition value, which may be private."""
     return re.sub(r"=[^/]*(?=/)", "=*", path)
 
 
-def _text(error: BaseException) -> str:
-    """The message with its chain of causes, which PySpark keeps apart."""
-    gone: tuple[type[Exception], ...] = (*gateway_errors(), OSError)
-    try:
-        stack = (
-            error.getStackTrace()
-            if hasattr(error, "getStackTrace")
-            else getattr(error, "_stackTrace", None)
-        )
+def _read_full_text(error: BaseException) -> str:
+    """Return an error's message with its chain of Java causes, which PySpark keeps apart."""
+    dead_jvm_errors: tuple[type[Exception], ...] = (*gateway_errors(), OSError)
+    try:  # reading either part may call the JVM
+        if hasattr(error, "getStackTrace"):
+            stack = error.getStackTrace()
+        else:  # classic PySpark has no public way to the trace
+            stack = getattr(error, "_stackTrace", None)
         text = str(error)
-    except gone:
-        return _GONE
-    if type(error).__name__ == "PythonException":
+    except dead_jvm_errors:
+        return _SPARK_IS_GONE
+    if type(error).__name__ == "PythonException":  # a worker's traceback, with the error last
         return text.strip().splitlines()[-1]
-    return f"{text}\nJVM stacktrace\n{stack}" if stack else text
+    if stack:
+        return f"{text}\nJVM stacktrace\n{stack}"
+    return text
 
 
-def _first_part(text: str) -> str:
-    text = _NOISE.split(re.sub(r"\x1b\[[0-9;]*m", "", text), maxsplit=1)[0]
-    return " ".join(_PADDING.sub("", text).split())
+def _extract_head(text: str) -> str:
+    """Return what precedes the first stack trace or query plan, as one plain line."""
+    plain_text = _TERMINAL_COLOR.sub("", text)
+    head = _END_OF_HEAD.split(plain_text, maxsplit=1)[0]
+    return " ".join(_BOILERPLATE.sub("", head).split())
 
 
 def silence_libraries() -> None:
-    """PySpark logs each failed query to standard error, with its stack, before raising it."""
+    """Stop PySpark and py4j from logging each failure, with its stack, before they raise it."""
     from pyspark.logger import PySparkLogger
 
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):

@@ -1,4 +1,4 @@
-"""Small operations on DataFrames that every tier needs."""
+"""Small operations on DataFrames that every tier needs. Importing them loads no PySpark."""
 
 from __future__ import annotations
 
@@ -17,38 +17,51 @@ if TYPE_CHECKING:
 
 
 def types_of(frame: DataFrame) -> dict[str, Type]:
+    """Return the type of each of a frame's columns, by name.
+
+    Raises:
+        SchemaError: Two columns have the same name, ignoring case.
+    """
     fields = from_schema_json(frame.schema.jsonValue()).fields
-    lowered = [name.lower() for name, _ in fields]
-    if len(set(lowered)) < len(lowered):
-        twice = next(name for name in lowered if lowered.count(name) > 1)
-        raise SchemaError(f'the column "{twice}" appears twice. Give each column its own name.')
+    lower_names = [name.lower() for name, _ in fields]
+    if len(set(lower_names)) < len(lower_names):
+        repeated = next(name for name in lower_names if lower_names.count(name) > 1)
+        raise SchemaError(f'the column "{repeated}" appears twice. Give each column its own name.')
     return dict(fields)
 
 
 def empty_frame(spark: SparkSession, types: dict[str, Type]) -> DataFrame:
-    return spark.range(0).selectExpr(
-        *(f"{null_of(kind)} AS {quote_name(name)}" for name, kind in types.items())
-    )
+    """Return a frame with no rows, and with columns of these names and types."""
+    columns = [f"{null_of(kind)} AS {quote_name(name)}" for name, kind in types.items()]
+    return spark.range(0).selectExpr(*columns)
 
 
 def union_of(frames: Iterable[DataFrame], fills_missing: bool = False) -> DataFrame:
-    """By name. With `fills_missing`, a frame gets null for a column that only others have."""
+    """Return the rows of one or more frames together, matching their columns by name.
+
+    Args:
+        fills_missing: Give a frame null for a column that only others have, instead of failing.
+    """
     return reduce(
-        lambda one, other: one.unionByName(other, allowMissingColumns=fills_missing), frames
+        lambda union, frame: union.unionByName(frame, allowMissingColumns=fills_missing), frames
     )
 
 
 def join_on(left: DataFrame, right: DataFrame, keys: Sequence[str], how: str) -> DataFrame:
-    """A null-safe join, whose sides are called `l` and `r`."""
+    """Join two frames on key columns, where null equals null. The sides are aliased `l` and `r`.
+
+    Args:
+        how: Spark's name of the join, such as "left_anti".
+    """
     from pyspark.sql.functions import expr
 
-    same = all_of(f"l.{quote_name(key)} <=> r.{quote_name(key)}" for key in keys)
-    return left.alias("l").join(right.alias("r"), expr(str(same)), how)
+    has_same_key = all_of(f"l.{quote_name(key)} <=> r.{quote_name(key)}" for key in keys)
+    return left.alias("l").join(right.alias("r"), expr(str(has_same_key)), how)
 
 
 @contextmanager
 def view_of(frame: DataFrame) -> Iterator[str]:
-    """A temporary view whose name nothing else in the session has."""
+    """Make a frame a temporary view for the block, and give the view's unique name."""
     name = f"dkops_{uuid.uuid4().hex}"
     frame.createTempView(name)
     try:

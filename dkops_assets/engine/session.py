@@ -1,8 +1,13 @@
-"""A project's Spark session and storage. Spark is started or reached only when it is first needed."""
+"""The `Engine`, which carries a project, its storage and its Spark through all the layers.
+
+Spark is started or reached only when it is first needed, so a run with nothing to do never pays
+for it. For the same reason, this module imports PySpark only inside functions.
+"""
 
 import atexit
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -23,94 +28,128 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 T = TypeVar("T")
-# After one of these, a JVM may fail in the same way for as long as it lives, so it is not kept warm.
+# After one of these, a JVM may fail in the same way for as long as it lives, so it is not reused.
 _LASTING_FAILURE = re.compile("ran out of memory|NoClassDefFoundError|ExceptionInInitializerError")
 
 
 class Engine:
+    """A project's access to its storage and to Spark.
+
+        engine = Engine(project)
+        with engine.errors():
+            engine.spark.sql("SELECT 1").collect()
+        engine.close()
+
+    Args:
+        spark: A session to use instead of starting one. It is never stopped.
+        verbose: Show the output of the JVM and the libraries on standard error.
+
+    Attributes:
+        forecast: Estimates the coming work. It is called only if we start Spark, to tune it.
+        has_purged: Set by a purge, so that `close` also removes what Spark's memory, spill and
+            logs hold of the old rows.
+    """
+
     def __init__(
         self, project: Project, spark: "SparkSession | None" = None, verbose: bool = False
     ) -> None:
         self.project = project
         self.settings = project.settings
         self.storage = Storage(project.settings.environment.storage_options)
-        self.forecast: Callable[[], Forecast] = (
-            Forecast  # asked only if the session is ours to tune
-        )
-        self.has_purged = False  # if so, `close` also removes what Spark's memory, spill and logs hold of old rows
-        self._given, self._verbose = spark, verbose
+        self.forecast: Callable[[], Forecast] = Forecast
+        self.has_purged = False
+        self._callers_session = spark
+        self._verbose = verbose
         self._spark: SparkSession | None = None
-        self._failure: EngineError | None = None
-        self._closing = ExitStack()
-        self._starting = threading.Lock()
+        self._start_error: EngineError | None = None
+        self._cleanup = ExitStack()
+        self._start_lock = threading.Lock()
 
     @cached_property
     def privacy(self) -> Privacy:
+        """The judge of which values may appear in messages and previews."""
         return Privacy(start_review(self.project))
 
     @property
     def started(self) -> bool:
+        """Whether this engine has opened its Spark session, and not closed it."""
         return self._spark is not None
 
     @property
     def has_running_spark(self) -> bool:
-        """Whether this engine has a session or a Connect server already, so that using Spark starts no JVM."""
+        """Whether there is a session or a Connect server already, so that no JVM need start."""
         has_server = self.settings.environment.spark.remote or os.environ.get("SPARK_REMOTE")
-        return self._spark is not None or self._given is not None or bool(has_server)
+        return self._spark is not None or self._callers_session is not None or bool(has_server)
 
     @property
     def spark(self) -> "SparkSession":
-        """A failed start is raised again at once, so that every asset of a run does not wait for it."""
-        with self._starting:
-            if self._failure:
-                raise self._failure
-            if self._spark is None:
-                from dkops_assets.engine.connection import open_session
+        """The Spark session, which is opened on first use.
 
+        Raises:
+            EngineError: Spark cannot be started or reached. Later uses raise the same error at
+                once, so that each asset of a run does not wait for another failure.
+        """
+        with self._start_lock:
+            if self._start_error:
+                raise self._start_error
+            if self._spark is None:
                 try:
-                    with self.errors():
-                        if not self._verbose:
-                            silence_libraries()
-                        session = open_session(
-                            self.project, self._given, self._verbose, self.forecast
-                        )
-                        self._spark = self._closing.enter_context(session)
-                    if (
-                        self._given is None
-                    ):  # frames outlive the reader that made them, so the session must too
-                        atexit.register(self.close)
+                    self._spark = self._open_session()
                 except EngineError as error:
-                    self._failure = EngineError(self.settings.redact(str(error)))
-                    raise self._failure from error
+                    self._start_error = EngineError(self.settings.redact(str(error)))
+                    raise self._start_error from error
             return self._spark
 
+    def _open_session(self) -> "SparkSession":
+        """Open a session that lasts until `close` is called, or Python exits."""
+        from dkops_assets.engine.connection import open_session
+
+        with self.errors():
+            if not self._verbose:
+                silence_libraries()
+            opening = open_session(
+                self.project, self._callers_session, self._verbose, self.forecast
+            )
+            session = self._cleanup.enter_context(opening)
+        if self._callers_session is None:
+            # Frames outlive the reader that made them, so the session must too.
+            atexit.register(self.close)
+        return session
+
     def start_during(self, work: Callable[[], T]) -> T:
-        """For work that needs no Spark. The session starts on this thread, as only there is it the active one."""
-        done = in_background(work)
+        """Start Spark while `work`, which must not need Spark, runs. Return the work's result.
+
+        The work gets the other thread, since a session is active only on the thread that starts it.
+        """
+        future = in_background(work)
         with suppress(EngineError):  # it is raised again when the session is first used
             _ = self.spark
-        return done.result()
+        return future.result()
 
     def close(self) -> None:
-        """Stops a session that was started here. One that was given or found is left as it was."""
+        """Stop a session that this engine started. Leave one that it borrowed as it was before."""
         self._spark = None
         atexit.unregister(self.close)
         if not self.has_purged:
-            self._closing.close()
+            self._cleanup.close()
             return
         from dkops_assets.engine.warm.record import erasing_traces
 
         self.has_purged = False
         with erasing_traces(self.settings):
-            self._closing.close()
+            self._cleanup.close()
 
     def errors_of(self, reader: Entity | Consumer) -> AbstractContextManager[None]:
-        """Like `errors`, for work on the rows of a table or a consumer. No error quotes a value that is hidden."""
+        """Return `errors()` for work on a table or consumer, masked if it has hidden values."""
         return self.errors(masked=self.privacy.touches_hidden(reader))
 
     @contextmanager
     def errors(self, masked: bool = False) -> Iterator[None]:
-        """Turns the exceptions of Spark and deltalake into a short EngineError. With `masked` it quotes no data."""
+        """Turn the exceptions that Spark and deltalake raise in the block into a short EngineError.
+
+        Args:
+            masked: Withhold every message that may quote rows, also that of a user's flow.
+        """
         try:
             yield
         except FlowCodeError as error:
@@ -129,3 +168,19 @@ class Engine:
 
                 retire_engine(self.settings)
             raise EngineError(self.settings.redact(message)) from error
+
+
+def find_active_session() -> "SparkSession | None":
+    """Return the session that this process has already, as a notebook does, or None.
+
+    This never loads PySpark: a process that has not imported it has no session.
+    """
+    if "pyspark.sql" not in sys.modules:
+        return None
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    try:
+        return SparkSession.active()
+    except PySparkException:
+        return None

@@ -1,4 +1,8 @@
-"""Builds SQL in which users' text stays text."""
+"""Builds pieces of Spark SQL as text, so that users' names and values can never pass for code.
+
+An argument named `column` or `columns` is a plain name, which is quoted here. An `expression` or a
+`condition` is SQL already.
+"""
 
 import json
 import re
@@ -14,99 +18,157 @@ _EXACT_JSON = (
 
 
 def literal(text: str) -> str:
+    """Return text as a SQL string literal."""
+    escaped = re.sub(r"['\\]", r"\\\g<0>", text)
     # Spark substitutes ${...} even inside quotes, so that is escaped too.
-    return "'" + re.sub(r"['\\]", r"\\\g<0>", text).replace("${", "$\\u007B") + "'"
+    escaped = escaped.replace("${", "$\\u007B")
+    return f"'{escaped}'"
 
 
 def names(columns: Iterable[str]) -> str:
+    """Return column names quoted and separated by commas."""
     return ", ".join(map(quote_name, columns))
 
 
 def enclosed(expression: str) -> str:
-    """A user's expression, safe beside others even if it ends in a comment or a semicolon."""
+    """Put a user's expression in parentheses, safely even if it ends in a comment or semicolon."""
     return f"({expression.rstrip().rstrip(';')}\n)"
 
 
 def any_of(conditions: Iterable[str | None]) -> str | None:
-    return _balanced([condition for condition in conditions if condition], "OR")
+    """Join conditions with OR, leaving out None and empty ones. Return None if none is left."""
+    return _join_as_tree([condition for condition in conditions if condition], "OR")
 
 
 def all_of(conditions: Iterable[str | None]) -> str | None:
-    return _balanced([condition for condition in conditions if condition], "AND")
+    """Join conditions with AND, leaving out None and empty ones. Return None if none is left."""
+    return _join_as_tree([condition for condition in conditions if condition], "AND")
+
+
+def _join_as_tree(conditions: list[str], operator: str) -> str | None:
+    """Join conditions in nested halves, since a chain of hundreds overflows the parser's stack."""
+    if not conditions:
+        return None
+    if len(conditions) == 1:
+        return f"({conditions[0]})"
+    half = len(conditions) // 2
+    left = _join_as_tree(conditions[:half], operator)
+    right = _join_as_tree(conditions[half:], operator)
+    return f"({left} {operator} {right})"
 
 
 def is_one_of(text: str, words: Iterable[str]) -> str:
-    """In any case. The first upper() or lower() in a JVM costs seconds, so this is a pattern."""
-    escaped = (re.sub(r"\W", lambda found: f"\\x{{{ord(found[0]):x}}}", word) for word in words)
-    return f"{text} RLIKE " + literal(rf"(?iu)^(?:{'|'.join(escaped) or '(?!)'})\z")
+    """Return a condition that the SQL expression `text` equals one of the words, ignoring case.
+
+    It is a regular expression, because the first upper() or lower() in a JVM takes seconds.
+    """
+    alternatives = "|".join(_escape_for_java_regex(word) for word in words)
+    if not alternatives:
+        alternatives = "(?!)"  # never matches
+    pattern = rf"(?iu)^(?:{alternatives})\z"
+    return f"{text} RLIKE {literal(pattern)}"
+
+
+def _escape_for_java_regex(word: str) -> str:
+    """Replace each character other than a letter, digit or underscore by its hexadecimal escape."""
+    return re.sub(r"\W", lambda match: f"\\x{{{ord(match[0]):x}}}", word)
 
 
 def let(name: str, value: str, body: str) -> str:
-    """Computes a value once, however often the body uses it."""
+    """Return SQL for `body`, in which `name` stands for `value`, which is computed only once."""
     return f"transform(array({value}), {name} -> {body})[0]"
 
 
 def rebuilt_struct(value: str, kind: Type, convert: Callable[[str, Type], str]) -> str:
-    """Return SQL for a STRUCT with each field converted. `convert` gets a field's SQL and type. A null stays null."""
-    fields = (
-        f"{convert(f'{value}.{quote_name(name)}', inner)} AS {quote_name(name)}"
-        for name, inner in kind.fields
-    )
+    """Return SQL for a STRUCT with each of its fields converted. A null stays null.
+
+    Args:
+        value: The SQL of the struct.
+        kind: Its type.
+        convert: Takes a field's SQL and type, and returns the SQL of its new value.
+    """
+    fields = []
+    for name, field_type in kind.fields:
+        converted = convert(f"{value}.{quote_name(name)}", field_type)
+        fields.append(f"{converted} AS {quote_name(name)}")
     return f"CASE WHEN {value} IS NOT NULL THEN struct({', '.join(fields)}) END"
 
 
 def null_of(kind: Type) -> str:
+    """Return SQL for a null of a type."""
     return f"CAST(NULL AS {kind.sql})"
 
 
 def without_idle_zeros(number: str) -> str:
-    """Of a number's text: `1.50` gives `1.5`, and `2.0` gives `2`."""
+    """Return SQL that strips trailing zeros from a number's text: 1.50 gives 1.5, 2.0 gives 2."""
     zeros = literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
     return f"regexp_replace({number}, {zeros}, '$1')"
 
 
 def json_of(expression: str) -> str:
+    """Return SQL for a struct, array or map as JSON text that keeps nulls and microseconds."""
     return f"to_json({expression}, {_EXACT_JSON})"
 
 
 def row_json(columns: Iterable[str], prefix: str = "") -> str:
+    """Return SQL for some columns of a row as a JSON object.
+
+    Args:
+        prefix: What precedes each column's name in the SQL, such as a table's alias and a dot.
+    """
     pairs = ", ".join(f"{literal(name)}, {prefix}{quote_name(name)}" for name in columns)
     return json_of(f"named_struct({pairs})")
 
 
 def json_object(entries: Sequence[tuple[str, str]]) -> str | None:
-    """A JSON object of the entries whose value, a JSON text, is not null; null if none is."""
+    """Return SQL for a JSON object of the entries that are not null. It is null if all are.
+
+    Args:
+        entries: Pairs of a key, and SQL that gives its value as JSON text.
+
+    Returns:
+        The SQL, or None if there are no entries.
+    """
     if not entries:
         return None
-    members = ", ".join(
-        f"concat({literal(json.dumps(key, ensure_ascii=False) + ':')}, {v})" for key, v in entries
-    )
-    return f"nullif(concat('{{', concat_ws(',', {members}), '}}'), '{{}}')"
+    members = []
+    for key, value in entries:
+        label = json.dumps(key, ensure_ascii=False) + ":"
+        # With a null value the whole member is null, and concat_ws skips it.
+        members.append(f"concat({literal(label)}, {value})")
+    return f"nullif(concat('{{', concat_ws(',', {', '.join(members)}), '}}'), '{{}}')"
 
 
 def hash_of(columns: Iterable[str]) -> str:
-    """Spark's hash skips nulls, so (1, null) and (null, 1) would have the same."""
-    return f"xxhash64({', '.join(f'{name}, {name} IS NULL' for name in map(quote_name, columns))})"
+    """Return SQL for a 64-bit hash of some columns.
+
+    Whether each is null is hashed too. Spark skips nulls, so (1, null) and (null, 1) would collide.
+    """
+    arguments = [f"{name}, {name} IS NULL" for name in map(quote_name, columns)]
+    return f"xxhash64({', '.join(arguments)})"
 
 
 def comparable(expression: str, kind: Type) -> str:
-    """Spark cannot compare maps or variants, so those are compared as JSON."""
-    return json_of(expression) if kind.contains("MAP") or kind.contains("VARIANT") else expression
+    """Return an expression in a form that Spark can compare: maps and variants become JSON."""
+    if kind.contains("MAP") or kind.contains("VARIANT"):
+        return json_of(expression)
+    return expression
 
 
 def constants(values: Sequence[object], kind: str) -> str:
-    """An array that Spark folds into one constant, however long."""
+    """Return SQL for an array of values, which Spark folds into one constant however long it is.
+
+    Args:
+        kind: The SQL type of the elements.
+    """
     return f"from_json({literal(json.dumps(values))}, 'array<{kind}>')"
 
 
 def lookup(values: Sequence[object], kind: str, index: str) -> str:
-    """`values[index]`, at no join's cost."""
+    """Return SQL for `values[index]`, which spares a join with a table of the values.
+
+    Args:
+        kind: The SQL type of the values.
+        index: SQL for a position, counted from 0.
+    """
     return f"{constants(values, kind)}[{index}]"
-
-
-def _balanced(conditions: list[str], operator: str) -> str | None:
-    """A chain of hundreds of conditions would overflow the parser's stack."""
-    if len(conditions) < 2:
-        return f"({conditions[0]})" if conditions else None
-    half = len(conditions) // 2
-    return f"({_balanced(conditions[:half], operator)} {operator} {_balanced(conditions[half:], operator)})"

@@ -1,4 +1,12 @@
-"""Starts and stops a JVM, and a Spark inside one. A cold command does both; the warm engine splits them in two."""
+"""Starts and stops a JVM, and a Spark inside a JVM.
+
+A command with a JVM of its own does both, through `jvm_session`. With the warm engine, the server
+process calls `start_jvm`, and each command calls `attach_gateway` and `start_spark`. A *gateway* is
+py4j's connection from Python to a JVM.
+
+PySpark assumes one JVM for the life of a process, and has no public way to hand it another or make
+it forget one. So this module sets a few of its private class attributes.
+"""
 
 import logging
 import os
@@ -14,20 +22,21 @@ from typing import TYPE_CHECKING, Any
 
 from dkops_assets.engine.conf import LOOPBACK, merged
 from dkops_assets.engine.interrupts import keeping_signal_handlers
-from dkops_assets.engine.jvm.class_archive import archive_for
+from dkops_assets.engine.jvm.class_archive import choose_archive
 from dkops_assets.engine.jvm.jars import spark_home
 from dkops_assets.errors import EngineError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-# Only these go on the command line, where other users can see them; credentials follow over the gateway.
-_AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
+# Only these go on the command line, which other users can see. Credentials follow over the gateway.
+_LAUNCH_SETTING = re.compile(r"spark\.(master|driver\.|jars|files|archives|submit\.|kerberos\.)")
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
 _LOGS_KEPT = 10
 _CANCEL_SECONDS = 2
 _STANDARD_ERROR = 2
-# The first lower() or upper() in a JVM waits for seconds while this class fills a table of all Unicode characters.
+# The first lower() or upper() in a JVM waits for seconds, while this class fills a table of all
+# Unicode characters.
 _CASE_TABLES = "org.apache.spark.sql.catalyst.util.CollationAwareUTF8String"
 
 
@@ -35,90 +44,124 @@ _CASE_TABLES = "org.apache.spark.sql.catalyst.util.CollationAwareUTF8String"
 def jvm_session(
     conf: dict[str, str], logs: Path, verbose: bool = False, changes_case: bool = False
 ) -> Iterator["SparkSession"]:
-    """Give a session in a JVM of its own, whose log is a new file in the folder `logs`."""
+    """Give a Spark session in a new JVM, and end both after the block.
+
+    Args:
+        conf: Spark's settings.
+        logs: The folder in which the JVM gets a new log file.
+        verbose: Send the JVM's output to standard error instead.
+        changes_case: Some query will call lower() or the like, so the JVM prepares for that.
+
+    Raises:
+        EngineError: The JVM does not start.
+    """
     with (
-        running_jvm(conf, new_log(logs), verbose) as gateway,
-        session_in(gateway, conf, changes_case) as spark,
+        start_jvm(conf, create_log(logs), verbose) as gateway,
+        start_spark(gateway, conf, changes_case) as spark,
     ):
         yield spark
 
 
 @contextmanager
-def running_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Iterator[Any]:
-    """Start a JVM with no Spark session yet, and give its py4j gateway.
+def start_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Iterator[Any]:
+    """Start a JVM with no Spark in it yet, give its gateway, and end it after the block.
 
-    The JVM ends when its standard input closes, and so never outlives this process. It writes to `log`, or with
-    `verbose` to standard error. Raises EngineError if it does not start.
+    The JVM also ends when its standard input closes, and so never outlives this process.
+
+    Args:
+        log: The file for the JVM's output.
+        verbose: Send that output to standard error instead.
+
+    Raises:
+        EngineError: The JVM does not start.
     """
-    archive = archive_for(conf)
-    loaded = log.with_suffix(".classes")
+    archive = choose_archive(conf)
+    class_list = log.with_suffix(".classes")
     if archive:
-        conf = merged(conf, {_JAVA_OPTIONS: archive.options(loaded)})
-    gateway = _launch(conf, log, verbose)
+        conf = merged(conf, {_JAVA_OPTIONS: archive.format_options(class_list)})
+    gateway = _launch_jvm(conf, log, verbose)
     try:
         system = gateway.jvm.System
-        class_path, was_shared = (
-            system.getProperty("java.class.path"),
-            "sharing" in system.getProperty("java.vm.info"),
-        )
+        class_path = system.getProperty("java.class.path")
+        was_shared = "sharing" in system.getProperty("java.vm.info")
         yield gateway
     finally:
         _end_jvm(gateway)
-    if archive and loaded.exists():
+    if archive and class_list.exists():
         try:
-            archive.refresh(loaded, class_path, was_shared)
+            archive.refresh(class_list, class_path, was_shared)
         except OSError as error:  # a full cache must not fail a run that has done its work
             logging.getLogger(__name__).warning(
                 "Spark will start more slowly, as its cache is not written: %s", error
             )
-        loaded.unlink(missing_ok=True)
+        class_list.unlink(missing_ok=True)
 
 
 @contextmanager
-def session_in(
+def start_spark(
     gateway: Any, conf: dict[str, str], changes_case: bool = False
 ) -> Iterator["SparkSession"]:
-    """Start a new Spark, with the settings `conf`, in the JVM behind `gateway`. Stop it after the block.
+    """Start a new Spark in the JVM behind a gateway, give its session, and stop it after the block.
 
-    `changes_case` says that some query will call lower() or the like, for which the JVM then prepares.
+    Args:
+        changes_case: Some query will call lower() or the like, so the JVM prepares for that.
     """
     from py4j.protocol import Py4JError
     from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
     try:
+        # The session builder takes no gateway, and without this it would launch a second JVM.
         SparkContext._ensure_initialized(gateway=gateway)
         if changes_case:
             threading.Thread(target=_load_case_tables, args=(gateway,), daemon=True).start()
-        # PySpark's handler of Ctrl-C calls the JVM in the middle of another call, which breaks their connection.
-        with _environment(_spark_variables(conf)), keeping_signal_handlers():
+        # PySpark installs a handler of Ctrl-C that calls the JVM in the middle of another call,
+        # which breaks their connection.
+        with _set_variables(_build_spark_variables(conf)), keeping_signal_handlers():
             spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
         try:
             yield spark
         finally:
-            with suppress(Py4JError, ConnectionError):  # it has died already
+            with suppress(Py4JError, ConnectionError):  # the JVM has died already
                 cancel_jobs(gateway)
             with suppress(Py4JError, ConnectionError):
                 spark.stop()
     finally:
-        # PySpark would keep the JVM, and give its class path to the next project.
-        SparkContext._gateway = SparkContext._jvm = None
-        SparkContext._active_spark_context = SparkSession._instantiatedSession = (
-            SparkSession._activeSession
-        ) = None
+        _make_pyspark_forget_jvm()
 
 
-def active_context(gateway: Any) -> Any:
+def _make_pyspark_forget_jvm() -> None:
+    """Clear PySpark's references to the JVM and its session, so that the next start is a new one.
+
+    `spark.stop()` keeps the JVM, whose class path the next project would then get. If the JVM has
+    died, it may keep the session too.
+    """
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    SparkContext._gateway = None
+    SparkContext._jvm = None
+    SparkContext._active_spark_context = None
+    SparkSession._instantiatedSession = None
+    SparkSession._activeSession = None
+
+
+def find_active_context(gateway: Any) -> Any:
     """Return the JVM's own SparkContext object, or None if no Spark is running in it."""
-    context = getattr(getattr(gateway.jvm.org.apache.spark, "SparkContext$"), "MODULE$").getActive()
-    if not context.isDefined():
+    # This is how Java code reaches a Scala companion object.
+    companion = getattr(getattr(gateway.jvm.org.apache.spark, "SparkContext$"), "MODULE$")
+    optional_context = companion.getActive()
+    if not optional_context.isDefined():
         return None
-    return context.get()
+    return optional_context.get()
 
 
 def cancel_jobs(gateway: Any) -> None:
-    """Tell all running tasks to end. Stopping a local Spark does not: they would run on for as long as the JVM."""
-    context = active_context(gateway)
+    """Tell all of Spark's running tasks to end, and wait briefly until they have.
+
+    Stopping a local Spark does not end them: they would run on for as long as the JVM does.
+    """
+    context = find_active_context(gateway)
     if context is None:
         return
     context.cancelAllJobs()  # only queues the request, which a stop would drop
@@ -128,105 +171,115 @@ def cancel_jobs(gateway: Any) -> None:
 
 
 @contextmanager
-def attached_gateway(port: int, secret: str, frees_objects: bool = True) -> Iterator[Any]:
-    """Give a py4j gateway to a JVM that another process has started on loopback, and leave that JVM running.
+def attach_gateway(port: int, secret: str, frees_objects: bool = True) -> Iterator[Any]:
+    """Give a gateway to a JVM that is already listening on loopback, and leave that JVM running.
 
-    Without `frees_objects`, no second connection is opened to tell the JVM which objects Python has dropped.
+    Args:
+        secret: The token that the JVM requires of a connection.
+        frees_objects: Open a second connection, to tell the JVM which objects Python has dropped.
     """
     from py4j.clientserver import ClientServer, JavaParameters, PythonParameters
 
-    java = JavaParameters(
+    parameters = JavaParameters(
         port=port, auth_token=secret, auto_convert=True, enable_memory_management=frees_objects
     )
-    gateway = ClientServer(java, PythonParameters(port=0, eager_load=False))
+    gateway = ClientServer(parameters, PythonParameters(port=0, eager_load=False))
     try:
         yield gateway
     finally:
-        java.port = 0  # py4j connects again on any call, and a thread that is left must not reach the JVM's next user
+        # py4j connects again on any call, and a leftover thread must not reach the JVM's next user.
+        parameters.port = 0
         gateway.close()
 
 
-def launch_conf(conf: dict[str, str]) -> dict[str, str]:
-    """Return the settings that a JVM needs when it starts."""
-    return {key: value for key, value in conf.items() if _AT_LAUNCH.match(key)}
+def select_launch_conf(conf: dict[str, str]) -> dict[str, str]:
+    """Return those of Spark's settings that a JVM needs when it starts."""
+    return {key: value for key, value in conf.items() if _LAUNCH_SETTING.match(key)}
 
 
-def _launch(conf: dict[str, str], log: Path, verbose: bool) -> Any:
+def _launch_jvm(conf: dict[str, str], log: Path, verbose: bool) -> Any:
+    """Return the gateway of a new JVM, or of the one that PySpark has in this process already."""
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
 
-    launch = SparkConf(loadDefaults=False).setAll(list(launch_conf(conf).items()))
-    with _environment(_spark_variables(conf)), log.open("ab") as file:
+    launch_conf = SparkConf(loadDefaults=False).setAll(list(select_launch_conf(conf).items()))
+    with _set_variables(_build_spark_variables(conf)), log.open("ab") as file:
+        if SparkContext._gateway:  # PySpark would ignore a second one
+            return SparkContext._gateway
         output = _STANDARD_ERROR if verbose else file
         try:
-            return SparkContext._gateway or launch_gateway(
-                launch, {"stdout": output, "stderr": output}
-            )
+            return launch_gateway(launch_conf, {"stdout": output, "stderr": output})
         except PySparkRuntimeError as error:
             raise EngineError(
-                f"Spark's JVM did not start: {_last_words(log)}\nCheck spark.conf in dkops.yaml. The log is {log}."
+                f"Spark's JVM did not start: {_read_log_end(log)}\n"
+                f"Check spark.conf in dkops.yaml. The log is {log}."
             ) from error
 
 
-def _spark_variables(conf: dict[str, str]) -> dict[str, str]:
+def _build_spark_variables(conf: dict[str, str]) -> dict[str, str]:
+    """Return the environment variables that PySpark reads when it starts a JVM or a Spark."""
     variables = {"SPARK_HOME": str(spark_home())}
     if conf.get("spark.driver.bindAddress") == LOOPBACK:
-        variables |= {
-            "SPARK_LOCAL_IP": LOOPBACK,
-            "PYSPARK_PYTHON": conf.get("spark.pyspark.python", sys.executable),
-        }
+        variables["SPARK_LOCAL_IP"] = LOOPBACK
+        variables["PYSPARK_PYTHON"] = conf.get("spark.pyspark.python", sys.executable)
     return variables
 
 
 def _load_case_tables(gateway: Any) -> None:
+    """Make the JVM load the slow class behind lower() and upper(), before a query waits for it."""
     from py4j.protocol import Py4JError
 
-    with suppress(
-        Py4JError, ConnectionError
-    ):  # the JVM has ended first, and no query needs them any more
+    with suppress(Py4JError, ConnectionError):  # the JVM has ended first, so no query needs it
         gateway.jvm.Class.forName(_CASE_TABLES)
 
 
 def _end_jvm(gateway: Any) -> None:
+    """Close a gateway. If PySpark launched its JVM, end that too, by force after 20 seconds."""
     gateway.shutdown()
-    if process := getattr(gateway, "proc", None):
-        process.stdin.close()
-        try:
-            process.wait(timeout=20)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+    process = getattr(gateway, "proc", None)
+    if not process:
+        return
+    process.stdin.close()
+    try:
+        process.wait(timeout=20)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
-def new_log(folder: Path) -> Path:
-    """Make the private file for one JVM's output, and delete the oldest ones."""
+def create_log(folder: Path) -> Path:
+    """Create a private file for one JVM's output, delete the oldest such files, and return it."""
     folder.mkdir(parents=True, exist_ok=True)
-    for old in sorted(folder.glob("spark-*.log"))[: 1 - _LOGS_KEPT]:
-        old.unlink(missing_ok=True)
-        old.with_suffix(".classes").unlink(missing_ok=True)
+    oldest_first = sorted(folder.glob("spark-*.log"))
+    for old_log in oldest_first[: -(_LOGS_KEPT - 1)]:
+        old_log.unlink(missing_ok=True)
+        old_log.with_suffix(".classes").unlink(missing_ok=True)
     log = folder / f"spark-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.log"
     log.touch(mode=0o600)  # Spark's own messages may quote data
     return log
 
 
-def _last_words(log: Path) -> str:
-    lines = [line for line in log.read_text(errors="replace").splitlines() if line[:1].strip()]
-    return (
-        " ".join(line for line in lines if not line.startswith("WARNING"))[-300:]
-        or "see its output above."
-    )
+def _read_log_end(log: Path) -> str:
+    """Return the end of a JVM's log as one line, without warnings and indented stack frames."""
+    lines = []
+    for line in log.read_text(errors="replace").splitlines():
+        if line and not line[0].isspace() and not line.startswith("WARNING"):
+            lines.append(line)
+    if not lines:
+        return "see its output above."
+    return " ".join(lines)[-300:]
 
 
 @contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """PySpark takes the JVM's environment from this process's, and from nowhere else."""
-    before = {name: os.environ.get(name) for name in variables}
+def _set_variables(variables: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for the block. PySpark has no other way to take them."""
+    previous_values = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
         yield
     finally:
-        for name, value in before.items():
+        for name, value in previous_values.items():
             if value is None:
                 del os.environ[name]
             else:

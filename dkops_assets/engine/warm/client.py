@@ -1,9 +1,11 @@
-"""The warm engine: a JVM that outlives a command, so that the next one finds Spark's classes loaded and compiled.
+"""Starts the warm engine, and borrows its JVM, in which Spark's classes are loaded and compiled.
 
-Only the JVM is kept. Each command borrows it whole, starts a new Spark in it and stops that again, exactly as in a JVM
-of its own. So no session, cache or Python worker passes from one command to the next, and flows have all of PySpark.
+Only the JVM is kept. Each command borrows it whole, starts a new Spark in it and stops that again,
+exactly as in a JVM of its own. So no session, cache or Python worker passes from one command to the
+next, and flows have all of PySpark.
 
-`connecting.py` calls `borrowed_jvm`, and `dkops dev` calls `warm_engine`. The engine's process is `warm_server.py`.
+`connection.py` calls `borrow_jvm`, and `dkops dev` calls `warm_engine`. The engine's process is
+`server.py`. A *record* is the file in the project that says where its engine listens.
 """
 
 import json
@@ -22,68 +24,98 @@ from dkops_assets.contracts.settings import Settings
 from dkops_assets.engine.conf import is_local, master_of, project_conf
 from dkops_assets.engine.jvm.jars import project_jars
 from dkops_assets.engine.jvm.java import Java, find_java
-from dkops_assets.engine.jvm.process import attached_gateway, launch_conf, new_log
-from dkops_assets.engine.warm import record as warm_record
+from dkops_assets.engine.jvm.process import attach_gateway, create_log, select_launch_conf
 from dkops_assets.engine.warm.identity import (
     identity_of,
-    lasting_variables,
     may_name_relative_paths,
-    passing_variables,
+    select_lasting_variables,
+    select_passing_variables,
 )
-from dkops_assets.engine.warm.record import Record
+from dkops_assets.engine.warm.record import (
+    FOLDER_PREFIX,
+    SOCKET,
+    Record,
+    connect,
+    format_seconds,
+    identify_process,
+    is_running,
+    read_record,
+    receive,
+    record_lock,
+    remove_record,
+    send,
+    stopping_engine,
+    write_record,
+)
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.project import Project
 
-_TERMINAL_SECONDS = 600
+_TERMINAL_IDLE_SECONDS = 600
 _STARTUP_SECONDS = 180
-_DEV_VARIABLE = (
-    "DKOPS_DEV_PROCESS"  # tells the runs of `dkops dev` whose engine to start, if there is none
-)
+# Tells the runs of `dkops dev` on whose behalf to start an engine, if there is none.
+_DEV_VARIABLE = "DKOPS_DEV_PROCESS"
 _LONGEST_TEMPORARY_PATH = 70  # a socket's whole path has room for about 100 bytes
 
 
 class WarmJvm(NamedTuple):
-    gateway: Any  # py4j's
+    """The engine's JVM, while this process has borrowed it."""
+
+    gateway: Any  # py4j's connection to the JVM
     conf: dict[str, str]  # settings for the Spark that is started in it
 
 
-class _Stay(NamedTuple):
+class _Lifetime(NamedTuple):
     """For how long this process wants an engine to stay. With neither field set, it starts none."""
 
-    idle_seconds: float = 0
+    idle_seconds: float = 0  # until it has been idle for this long
     dev: str = ""  # until this process of `dkops dev` ends
 
 
-@contextmanager
-def borrowed_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator[WarmJvm | None]:
-    """Give the warm engine's JVM for the block, after starting the engine if this process may leave one behind.
+class _Contact(NamedTuple):
+    """An engine that this process has connected to."""
 
-    Gives None if the caller needs a JVM of its own: no engine has the settings `conf`, or another command is using it.
-    Raises EngineError if the engine's JVM does not start.
+    record: Record
+    connection: socket.socket
+    is_new: bool  # this process has just started it
+
+
+@contextmanager
+def borrow_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator[WarmJvm | None]:
+    """Give the warm engine's JVM for the block. Start the engine, if this process may leave one.
+
+    Args:
+        java, conf: The Java and the settings that the JVM must have been started with.
+
+    Yields:
+        None if the caller needs a JVM of its own: no engine fits, or another command is using it.
+
+    Raises:
+        EngineError: The engine's JVM does not start.
     """
-    stay = _stay_of(project.settings)
+    lifetime = _choose_lifetime(project.settings)
+    if not _can_be_warm(project):
+        yield None
+        return
     for _ in range(2):  # the first engine may be ending just now
-        found = _find_or_start(project, java, conf, stay) if _can_be_warm(project) else None
-        if found is None:
+        contact = _find_or_start(project, java, conf, lifetime)
+        if contact is None:
             break
-        record, connection, is_new = found
         try:
-            with (
-                connection
-            ):  # the engine takes its JVM back when this closes, also if this process is killed
-                answer = _ask_for_jvm(connection, stay)
+            # The engine takes its JVM back when the connection closes, even if we are killed.
+            with contact.connection:
+                answer = _ask_for_jvm(contact.connection, lifetime)
                 if "port" in answer:
-                    with attached_gateway(answer["port"], answer["secret"]) as gateway:
-                        yield WarmJvm(gateway, _borrowers_conf(record))
+                    with attach_gateway(answer["port"], answer["secret"]) as gateway:
+                        yield WarmJvm(gateway, _build_borrowers_conf(contact.record))
                     return
             if answer.get("busy"):
                 break
-            warm_record.remove_record(record)
+            remove_record(contact.record)
             if "error" in answer:
                 raise EngineError(answer["error"])
         finally:
-            if is_new:
-                _announce(record, stay)
+            if contact.is_new:
+                _announce_engine(contact.record, lifetime)
     yield None
 
 
@@ -91,124 +123,140 @@ def borrowed_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator
 def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
     """Keep an engine for the block, as `dkops dev` does, without waiting for it to start.
 
-    Processes that are started in the block replace the engine if it has died, or if their settings differ from its.
-    With `verbose`, the first engine's log goes to standard error. Does nothing where Spark is not local.
+    Processes that are started in the block replace the engine if it has died, or if their settings
+    differ from its. This does nothing where Spark is not local.
+
+    Args:
+        verbose: Send the first engine's log to standard error.
     """
     if not _can_be_warm(project):
         yield
         return
     java = find_java()
     conf = project_conf(project, project_jars(project))
-    stay = _Stay(dev=warm_record.process_name(os.getpid()))
-    with warm_record.record_lock(project.settings.home):
-        _start(project, conf, identity_of(project, java, conf), stay, verbose)
-    os.environ[_DEV_VARIABLE] = stay.dev
+    lifetime = _Lifetime(dev=identify_process(os.getpid()))
+    with record_lock(project.settings.home):
+        _start_engine(project, conf, identity_of(project, java, conf), lifetime, verbose)
+    os.environ[_DEV_VARIABLE] = lifetime.dev
     try:
         yield
     finally:
         del os.environ[_DEV_VARIABLE]
-        with warm_record.stopping_engine(project.settings, waits_for_commands=False):
+        with stopping_engine(project.settings, waits_for_commands=False):
             pass
 
 
-def _ask_for_jvm(connection: socket.socket, stay: _Stay) -> dict[str, Any]:
+def _ask_for_jvm(connection: socket.socket, lifetime: _Lifetime) -> dict[str, Any]:
     """Return the engine's answer, which is empty if the engine has died or hangs."""
     connection.settimeout(_STARTUP_SECONDS)
-    warm_record.send(connection, {"request": "borrow", "idle_seconds": stay.idle_seconds})
+    send(connection, {"request": "borrow", "idle_seconds": lifetime.idle_seconds})
     try:
-        return warm_record.receive(connection)
+        return receive(connection)
     except TimeoutError:
         return {}
 
 
 def _can_be_warm(project: Project) -> bool:
-    settings, chosen = project.settings, project.settings.environment.spark
-    if settings.platform.provides_spark or chosen.remote or not is_local(master_of(project)):
+    """Tell whether the project's Spark is a local one, whose JVM can serve several commands."""
+    spark_settings = project.settings.environment.spark
+    if project.settings.platform.provides_spark or spark_settings.remote:
+        return False
+    if not is_local(master_of(project)):
         return False
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started a JVM for this process
         return False
-    # Hive's embedded database can be opened once in a JVM's life, and stays locked until that ends.
-    return chosen.conf.get("spark.sql.catalogImplementation") != "hive"
+    # Hive's embedded database opens once in a JVM's life, and stays locked until that ends.
+    return spark_settings.conf.get("spark.sql.catalogImplementation") != "hive"
 
 
-def _stay_of(settings: Settings) -> _Stay:
+def _choose_lifetime(settings: Settings) -> _Lifetime:
+    """Return how long an engine should stay, by who runs this process and `spark.keep_warm`."""
     dev = os.environ.get(_DEV_VARIABLE, "")
-    if warm_record.is_running(dev):
-        return _Stay(dev=dev)
+    if is_running(dev):
+        return _Lifetime(dev=dev)
     if settings.caller == "program":
-        return _Stay()
+        return _Lifetime()
     keep_warm = settings.environment.spark.keep_warm
     if keep_warm is not None:
-        return _Stay(duration(keep_warm).total_seconds())
+        return _Lifetime(duration(keep_warm).total_seconds())
     if settings.caller == "terminal":
-        return _Stay(_TERMINAL_SECONDS)
-    return _Stay()
+        return _Lifetime(_TERMINAL_IDLE_SECONDS)
+    return _Lifetime()
 
 
 def _find_or_start(
-    project: Project, java: Java, conf: dict[str, str], stay: _Stay
-) -> tuple[Record, socket.socket, bool] | None:
-    """Return the engine that this process may use, a connection to it, and whether it was started just now."""
+    project: Project, java: Java, conf: dict[str, str], lifetime: _Lifetime
+) -> _Contact | None:
+    """Connect to an engine with these settings, starting one if `lifetime` allows. Else None."""
     home = project.settings.home
-    may_start = bool(stay.idle_seconds or stay.dev)
-    if not may_start and not _may_use(project.settings, warm_record.read_record(home)):
+    may_start = bool(lifetime.idle_seconds or lifetime.dev)
+    if not may_start and not _may_use(project.settings, read_record(home)):
         return None
     identity = identity_of(project, java, conf)
-    with warm_record.record_lock(home):
-        record = warm_record.read_record(home)
-        connection = warm_record.connect(record) if record else None
+    with record_lock(home):
+        record = read_record(home)
+        connection = connect(record) if record else None
         if record and connection:
-            is_elsewhere = (
-                may_name_relative_paths(project) and record.working_directory != os.getcwd()
-            )
-            if record.identity == identity and not is_elsewhere and stay.dev in ("", record.dev):
-                return record, connection, False
+            if _is_suitable(project, record, identity, lifetime):
+                return _Contact(record, connection, is_new=False)
             connection.close()
-            if warm_record.is_running(record.dev) and not stay.dev:
+            if is_running(record.dev) and not lifetime.dev:
                 return None  # the engine of `dkops dev` keeps the settings of its runs
         if not may_start:
             return None
-        record = _start(
-            project, conf, identity, stay
-        )  # an outdated engine sees the new record, and ends
-        connection = warm_record.connect(record)
-    return (record, connection, True) if connection else None
+        # An outdated engine sees the new record, and ends.
+        record = _start_engine(project, conf, identity, lifetime)
+        connection = connect(record)
+    if not connection:
+        return None
+    return _Contact(record, connection, is_new=True)
+
+
+def _is_suitable(project: Project, record: Record, identity: str, lifetime: _Lifetime) -> bool:
+    """Tell whether a running engine is like the one that this process would start."""
+    if may_name_relative_paths(project) and record.working_directory != os.getcwd():
+        return False
+    return record.identity == identity and lifetime.dev in ("", record.dev)
 
 
 def _may_use(settings: Settings, record: Record | None) -> bool:
-    """Return whether a process that would start no engine may use this one."""
+    """Tell whether a process that would start no engine may use the one that is recorded."""
     if record is None:
         return False
     if record.dev:
         return True
-    # A program such as a notebook would hold a terminal's engine for hours. A key that is set here says "never".
+    # A program such as a notebook would hold a terminal's engine for hours. And since this process
+    # would start no engine, a `keep_warm` that is set must be zero, which means "never".
     return settings.caller == "script" and settings.environment.spark.keep_warm is None
 
 
-def _start(
-    project: Project, conf: dict[str, str], identity: str, stay: _Stay, verbose: bool = False
+def _start_engine(
+    project: Project,
+    conf: dict[str, str],
+    identity: str,
+    lifetime: _Lifetime,
+    verbose: bool = False,
 ) -> Record:
-    """Start an engine and record it. Its socket is made here, so it can be connected to at once."""
+    """Start an engine and record it. Its socket is made here, so it takes connections at once."""
     home = project.settings.home
-    is_too_deep = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMPORARY_PATH
-    folder = Path(
-        tempfile.mkdtemp(prefix=warm_record.FOLDER_PREFIX, dir="/tmp" if is_too_deep else None)
-    )
-    record = Record(str(home), str(folder), identity, os.getcwd(), stay.dev)
-    log = new_log(home / "logs")
+    is_too_long = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TEMPORARY_PATH
+    parent = "/tmp" if is_too_long else None
+    folder = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=parent))
+    record = Record(str(home), str(folder), identity, os.getcwd(), lifetime.dev)
+    log = create_log(home / "logs")
     with socket.socket(socket.AF_UNIX) as listener, log.open("ab") as output:
-        listener.bind(str(folder / warm_record.SOCKET))
+        listener.bind(str(folder / SOCKET))
         listener.listen()
         order = {
             "record": record,
             "listener": listener.fileno(),
-            "conf": launch_conf(conf),
-            "idle_seconds": stay.idle_seconds,
+            "conf": select_launch_conf(conf),
+            "idle_seconds": lifetime.idle_seconds,
             "log": str(log),
             "verbose": verbose,
         }
         (folder / "order.json").write_text(json.dumps(order))
-        warm_record.write_record(record)
+        write_record(record)
         server = [
             sys.executable,
             "-P",
@@ -222,7 +270,7 @@ def _start(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=None if verbose else output,
-            env=lasting_variables(),
+            env=select_lasting_variables(),
             pass_fds=[listener.fileno()],
             start_new_session=True,
             check=True,
@@ -230,16 +278,20 @@ def _start(
     return record
 
 
-def _borrowers_conf(record: Record) -> dict[str, str]:
-    """Return the settings that put spill in the engine's folder, and give Python workers this command's variables."""
-    variables = {f"spark.executorEnv.{name}": value for name, value in passing_variables().items()}
+def _build_borrowers_conf(record: Record) -> dict[str, str]:
+    """Return settings that put spill in the engine's folder, and give workers our variables."""
+    variables = {
+        f"spark.executorEnv.{name}": value for name, value in select_passing_variables().items()
+    }
     return variables | {"spark.local.dir": f"{record.folder}/spill"}
 
 
-def _announce(record: Record, stay: _Stay) -> None:
-    if stay.idle_seconds and warm_record.read_record(Path(record.home)) == record:
-        time = warm_record.format_seconds(stay.idle_seconds)
+def _announce_engine(record: Record, lifetime: _Lifetime) -> None:
+    """Tell the user that this command leaves an engine running, if it does."""
+    if lifetime.idle_seconds and read_record(Path(record.home)) == record:
+        idle_time = format_seconds(lifetime.idle_seconds)
         print(
-            f"Spark stays warm until it has been idle for {time}. `dkops engine stop` ends it.",
+            f"Spark stays warm until it has been idle for {idle_time}. "
+            "`dkops engine stop` ends it.",
             file=sys.stderr,
         )

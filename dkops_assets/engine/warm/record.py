@@ -1,8 +1,9 @@
 """Finds a project's warm engine, talks to it and ends it, without importing Spark.
 
-A private file in the project's `.dkops/` names the engine's folder, in which only its user can reach its socket. That
-record is also the engine's leave to stay: once it is deleted or names another engine, the engine ends when it is idle.
-`warm.py`, `warm_server.py` and `dkops engine` call this module.
+The *record* is a private file in the project's `.dkops/` folder, called `home` here. It names the
+engine's folder, in which only its user can reach the engine's socket. The record is also the
+engine's permission to stay: once it is deleted or names another engine, the engine ends when idle.
+`client.py`, `server.py` and `dkops engine` call this module.
 """
 
 import json
@@ -27,14 +28,26 @@ _STOP_SECONDS = 30
 
 
 class Record(NamedTuple):
-    home: str  # the project's .dkops, so that a copy of the project does not take the engine for its own
-    folder: str  # holds the socket, and what Spark spills
-    identity: str  # a digest of all that the JVM was started with
+    """The content of the record file.
+
+    Attributes:
+        home: The project's `.dkops/`, so that a copy of the project does not use this engine.
+        folder: The temporary folder that holds the socket, and what Spark spills.
+        identity: A digest of all that the JVM was started with.
+        working_directory: Where the engine was started.
+        dev: The process of the `dkops dev` that keeps the engine, or empty text.
+    """
+
+    home: str
+    folder: str
+    identity: str
     working_directory: str
-    dev: str  # the process of the `dkops dev` that keeps the engine, or nothing
+    dev: str
 
 
 class Status(NamedTuple):
+    """What an engine says of itself. It is `busy` while a command has its JVM."""
+
     pid: int
     busy: bool
     stops_in_seconds: int | None  # None while it is busy, or if `dkops dev` keeps it
@@ -58,12 +71,13 @@ def read_record(home: Path) -> Record | None:
         record = Record(**json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError):
         return None
-    if record.home != str(home) or not _is_mine(file):
+    if record.home != str(home) or not _is_owned_by_user(file):
         return None
     return record
 
 
 def write_record(record: Record) -> None:
+    """Replace the record file in one step, with a file that only this user can read."""
     file = record_file(Path(record.home))
     partial = file.with_suffix(".tmp")
     partial.unlink(missing_ok=True)
@@ -75,9 +89,8 @@ def write_record(record: Record) -> None:
 def remove_record(record: Record) -> None:
     """Delete this record, unless that of a newer engine has taken its place."""
     home = Path(record.home)
-    if (
-        read_record(home) != record
-    ):  # taking the lock would bring back the folder of a deleted project
+    # Checked before locking too, as the lock would bring back the folder of a deleted project.
+    if read_record(home) != record:
         return
     with record_lock(home):
         if read_record(home) == record:
@@ -85,9 +98,9 @@ def remove_record(record: Record) -> None:
 
 
 def connect(record: Record) -> socket.socket | None:
-    """Return a connection to the engine. If it was killed, remove what it had spilled, and return None."""
+    """Return a connection to the engine. If it was killed, remove its folder and return None."""
     folder = Path(record.folder)
-    if not folder.name.startswith(FOLDER_PREFIX) or not _is_mine(folder):
+    if not folder.name.startswith(FOLDER_PREFIX) or not _is_owned_by_user(folder):
         return None
     connection = socket.socket(socket.AF_UNIX)
     try:
@@ -100,12 +113,13 @@ def connect(record: Record) -> socket.socket | None:
 
 
 def send(connection: socket.socket, message: dict[str, Any]) -> None:
+    """Send a message as one line of JSON."""
     with suppress(ConnectionError):  # the other side has gone, which the next `receive` shows
         connection.sendall(json.dumps(message).encode() + b"\n")
 
 
 def receive(connection: socket.socket) -> dict[str, Any]:
-    """Wait for the other side's one message. Return an empty one if the connection ends instead."""
+    """Wait for the other side's one message. Return an empty one if the connection ends."""
     try:
         with connection.makefile("rb") as stream:
             line = stream.readline()
@@ -115,7 +129,11 @@ def receive(connection: socket.socket) -> dict[str, Any]:
 
 
 def engine_status(settings: Settings) -> Status | None:
-    """Return what the project's engine says of itself, or None if none is running."""
+    """Return what the project's engine says of itself, or None if none is running.
+
+    Raises:
+        EngineError: The engine is running, but does not answer.
+    """
     record = read_record(settings.home)
     connection = connect(record) if record else None
     if connection is None:
@@ -127,7 +145,8 @@ def engine_status(settings: Settings) -> Status | None:
             answer = receive(connection)
         except TimeoutError:
             raise EngineError(
-                "The warm engine does not answer.\nEnd the process that runs warm_server."
+                "The warm engine does not answer.\n"
+                "End the process that runs dkops_assets.engine.warm.server."
             ) from None
     return Status(**answer) if answer else None
 
@@ -143,7 +162,9 @@ def retire_engine(settings: Settings) -> None:
 def stopping_engine(settings: Settings, waits_for_commands: bool = True) -> Iterator[None]:
     """Tell the project's engine to end once it is idle, and after the block wait until it has.
 
-    Without `waits_for_commands`, an engine that stays busy for half a minute is left to end by itself.
+    Args:
+        waits_for_commands: If False, wait half a minute at most, and leave a busy engine to end
+            by itself.
     """
     record = read_record(settings.home)
     connection = connect(record) if record else None
@@ -162,15 +183,19 @@ def stopping_engine(settings: Settings, waits_for_commands: bool = True) -> Iter
 
 @contextmanager
 def erasing_traces(settings: Settings) -> Iterator[None]:
-    """After the block, remove what Spark may still hold of purged rows: the engine, its spill, and the JVMs' logs."""
+    """After the block, remove what may hold purged rows: the engine, its spill and JVMs' logs."""
     with stopping_engine(settings, waits_for_commands=False):
         yield
-    for log in filter(_is_mine, settings.home.glob("logs/spark-*.log")):
-        log.unlink(missing_ok=True)
+    for log in settings.home.glob("logs/spark-*.log"):
+        if _is_owned_by_user(log):
+            log.unlink(missing_ok=True)
 
 
-def process_name(pid: int) -> str:
-    """Return a name for a running process, with its start time, as ids are used again. An ended one has none."""
+def identify_process(pid: int) -> str:
+    """Return a name for a running process, or empty text if it has ended.
+
+    The name includes the start time, because process ids are used again.
+    """
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
@@ -182,20 +207,25 @@ def process_name(pid: int) -> str:
 
 
 def is_running(name: str) -> bool:
-    """Return whether the process that `process_name` gave this name is still running."""
+    """Tell whether the process that `identify_process` gave this name is still running."""
     pid = name.partition("-")[0]
-    return pid.isdecimal() and process_name(int(pid)) == name
+    return pid.isdecimal() and identify_process(int(pid)) == name
 
 
 def format_seconds(seconds: float) -> str:
     """Return a time for a sentence, such as "10 minutes"."""
-    count, unit = round(seconds), "second"
+    count = round(seconds)
+    unit = "second"
     if count >= 120 or count == 60:
-        count, unit = round(seconds / 60), "minute"
-    return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
+        count = round(seconds / 60)
+        unit = "minute"
+    if count == 1:
+        return f"1 {unit}"
+    return f"{count} {unit}s"
 
 
-def _is_mine(path: Path) -> bool:
+def _is_owned_by_user(path: Path) -> bool:
+    """Tell whether a path exists and belongs to this user. A link is not followed."""
     try:
         return path.lstat().st_uid == os.getuid()
     except FileNotFoundError:

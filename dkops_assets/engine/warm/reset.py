@@ -1,32 +1,47 @@
-"""Makes the warm engine's JVM as good as new after a command, however that ended. `warm_server.py` calls it."""
+"""Makes the warm engine's JVM as good as new after a command, however that command ended.
+
+`server.py` calls this. Each function takes a *gateway*, which is py4j's connection to the JVM.
+"""
 
 import re
 import time
 from typing import Any
 
-from dkops_assets.engine.jvm.process import active_context, cancel_jobs
+from dkops_assets.engine.jvm.process import cancel_jobs, find_active_context
 
-_PATIENCE_SECONDS = 10
+_STOP_SECONDS = 10
 _COMMANDS_OBJECT = re.compile(r"o\d+")  # py4j's name for an object that it holds for Python
 _WORKING_THREADS = ("stream execution thread", "Executor task launch")  # how their names start
 _SERVES_PYTHON = re.compile(r"py4j\.(ClientServer|Gateway)Connection\.run")
 
 
 def describe_defaults(gateway: Any) -> str:
-    """Return what each new Spark inherits from the JVM. Only a flow that reaches into the JVM can change it."""
+    """Return, as text to compare, the settings, time zone and locale that a new Spark inherits.
+
+    Only a flow that reaches into the JVM can change them.
+    """
     jvm = gateway.jvm
     conf = jvm.org.apache.spark.SparkConf(True).toDebugString()
-    return f"{conf} {jvm.java.util.TimeZone.getDefault().getID()} {jvm.java.util.Locale.getDefault().toString()}"
+    time_zone = jvm.java.util.TimeZone.getDefault().getID()
+    locale = jvm.java.util.Locale.getDefault().toString()
+    return f"{conf} {time_zone} {locale}"
 
 
 def reset_jvm(gateway: Any) -> bool:
-    """Stop all that a command left running, and forget what it cached. Return False if some work would not stop."""
+    """Stop all that a command left running, and forget what it cached.
+
+    Returns:
+        False if some work would not stop, in which case the JVM must not be used again.
+    """
     if not _stop_work(gateway):
         return False
     spark = gateway.jvm.org.apache.spark
     spark.sql.classic.SparkSession.clearDefaultSession()
-    spark.sql.delta.DeltaLog.clearCache()  # tables are deleted, replaced and written without this JVM
-    gateway.jvm.org.apache.hadoop.fs.FileSystem.closeAll()  # each keeps the credentials that it was opened with
+    # Tables may be deleted, replaced and written without this JVM's knowledge.
+    spark.sql.delta.DeltaLog.clearCache()
+    # Each cached file system keeps the credentials that it was opened with.
+    gateway.jvm.org.apache.hadoop.fs.FileSystem.closeAll()
+    # Release the Java objects that py4j still holds for the command's Python.
     objects = gateway.java_gateway_server.getGateway().getBindings().keySet()
     names = objects.toString().strip("[]").split(", ")
     objects.retainAll([name for name in names if not _COMMANDS_OBJECT.fullmatch(name)])
@@ -34,13 +49,16 @@ def reset_jvm(gateway: Any) -> bool:
 
 
 def _stop_work(gateway: Any) -> bool:
-    """A killed command has lost its table locks, so its queries, streams and commits must not go on."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    """Stop Spark and the command's threads, and return whether all of them ended in time.
+
+    A killed command has lost its table locks, so its queries, streams and commits must not go on.
+    """
+    deadline = time.monotonic() + _STOP_SECONDS
     while time.monotonic() < deadline:
-        threads = _threads_of_command(gateway)
+        threads = _find_commands_threads(gateway)
         for thread in threads:
             thread.interrupt()
-        context = active_context(gateway)
+        context = find_active_context(gateway)
         if context is not None:
             cancel_jobs(gateway)
             context.stop()
@@ -50,17 +68,17 @@ def _stop_work(gateway: Any) -> bool:
     return False
 
 
-def _threads_of_command(gateway: Any) -> list[Any]:
+def _find_commands_threads(gateway: Any) -> list[Any]:
     """Return the threads that run streams, tasks, or calls from any Python but this one."""
     jvm = gateway.jvm
     own_id = jvm.Thread.currentThread().getId()
-    found = []
+    threads = []
     for thread in jvm.Thread.getAllStackTraces().keySet().toArray():
         name = thread.getName()
         if name.startswith(_WORKING_THREADS):
-            found.append(thread)
+            threads.append(thread)
         elif name.startswith("Thread-") and thread.getId() != own_id:
             stack = jvm.org.apache.commons.lang3.ArrayUtils.toString(thread.getStackTrace())
             if _SERVES_PYTHON.search(stack):
-                found.append(thread)
-    return found
+                threads.append(thread)
+    return threads
