@@ -1,4 +1,4 @@
-"""The JVM's class-data archive is built behind a run, used by the next, and costs only time when it is damaged."""
+"""The class archive is built after a run, used by the next, and costs only time if damaged."""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""The jars come from the repositories and through the proxy that the user names. Both are servers on loopback."""
+"""Jars come from the repository and through the proxy that the user names, both on loopback."""
 
 import threading
 from contextlib import contextmanager

@@ -1,3 +1,5 @@
+"""Java and the jars are found or fetched, and what is missing gets a short message."""
+
 import pytest
 
 from dkops_assets.engine.conf import merged, project_conf
@@ -40,7 +42,10 @@ def test_jars_come_from_a_mirror_once_and_a_missing_one_is_two_lines(shop, monke
     )
     original = shop.write("mirror/shop/tool/1/tool-1.jar", b"content")
     resolver = f'<ibiblio name="m" m2compatible="true" root="{(shop.root / "mirror").as_uri()}"/>'
-    text = f'<ivysettings><settings defaultResolver="m"/><resolvers>{resolver}</resolvers></ivysettings>'
+    text = (
+        '<ivysettings><settings defaultResolver="m"/>'
+        f"<resolvers>{resolver}</resolvers></ivysettings>"
+    )
     settings = str(shop.write("ivy.xml", text))
 
     [kept] = fetch([Jar("shop", "tool", "1")], settings)

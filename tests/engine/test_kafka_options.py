@@ -1,3 +1,5 @@
+"""Kafka's options are built from the contract and the variables, and hide the password."""
+
 import pytest
 
 from dkops_assets.contracts.models.source import Source

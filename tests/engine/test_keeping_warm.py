@@ -23,8 +23,11 @@ from dkops_assets.engine.warm.record import (
     write_record,
 )
 
-ASK = "from dkops_assets.cli.terminal import is_persons_terminal; raise SystemExit(10 + is_persons_terminal())"
-# Stands for pytest on a person's terminal: it sets the variable for a child that inherits that terminal.
+ASK = (
+    "from dkops_assets.cli.terminal import is_persons_terminal; "
+    "raise SystemExit(10 + is_persons_terminal())"
+)
+# Stands for pytest on a person's terminal: it sets the variable for a child on that terminal.
 AS_PYTEST = f"""
 import os, subprocess, sys
 os.login_tty(1)

@@ -1,3 +1,5 @@
+"""The engine borrows a running session, and turns Spark's failures into one line."""
+
 import threading
 
 import pytest

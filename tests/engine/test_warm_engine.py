@@ -1,4 +1,4 @@
-"""The engine that commands leave warm, driven as a person does: whole commands on a pseudo-terminal."""
+"""The warm engine, driven as a person does: whole commands on a pseudo-terminal."""
 
 import json
 import os
@@ -51,7 +51,9 @@ import pathlib, threading, time
 def build(spark, bronze_o):
     def tell():
         tracker = spark.sparkContext.statusTracker()
-        while not any(tracker.getStageInfo(stage).numActiveTasks for stage in tracker.getActiveStageIds()):
+        while not any(
+            tracker.getStageInfo(stage).numActiveTasks for stage in tracker.getActiveStageIds()
+        ):
             time.sleep(0.1)
         time.sleep(1)
         (pathlib.Path(__file__).parents[3] / "waiting").touch()
@@ -85,7 +87,7 @@ def set_spark(shop, **spark):
 
 @contextmanager
 def typed(shop, *arguments, **variables):
-    """Start a command as the foreground job of a new terminal. Give its process and the terminal's other end."""
+    """Start a command in a new terminal's foreground. Give its process and the other end."""
     screen, terminal = os.openpty()
     login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     line = [sys.executable, "-c", login, DKOPS, *arguments, "--project", shop.root]

@@ -1,3 +1,5 @@
+"""`dkops diff` compares files, versions of a table, and what a rebuild would give."""
+
 import json
 
 import pytest

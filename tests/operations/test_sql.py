@@ -22,7 +22,10 @@ def test_answers_come_in_three_forms_and_hide_masked_values(people):
         jsonl(*({"id": n, "name": "=x", "pin": 4711, "more": 4711} for n in range(120))),
     )
     people.run()
-    query = "SELECT a.id, b.id, a.name, a.pin FROM bronze_people a JOIN bronze_people b USING (id) ORDER BY 1; -- all"
+    query = (
+        "SELECT a.id, b.id, a.name, a.pin FROM bronze_people a JOIN bronze_people b USING (id) "
+        "ORDER BY 1; -- all"
+    )
     rows = json.loads(people.cli("sql", query, "--json").stdout)
     assert len(rows) == 120 and rows[1] == {"id": 1, "id_2": 1, "name": "=x", "pin": "***"}
     assert people.cli("sql", query, "--format", "csv").stdout.splitlines()[:2] == [

@@ -1,3 +1,5 @@
+"""`dkops status` says what is waiting, behind and late."""
+
 import json
 import time
 

@@ -8,7 +8,7 @@ ANA, SECRET = "aa-ana-77", "aa-her-secret"  # both sort first, so statistics hol
 
 
 def traces(shop, *words):
-    """The files and folders that hold one of the words in their name, their bytes or their decoded rows."""
+    """Return the files and folders with one of the words in their name, bytes or decoded rows."""
 
     def content(path):
         data = path.read_bytes() if path.is_file() else b""
@@ -33,7 +33,7 @@ def marked(name, kind="STRING", subject="customer", **keys):
 
 
 def erase(shop, *arguments, status=0):
-    """The receipt, with its tables as {entity: (rows, quarantined rows)} and its limits as one text."""
+    """Return the receipt, with tables as {entity: (rows, quarantined)} and limits as one text."""
     receipt = json.loads(shop.cli("erase", *arguments, "--json", status=status).stdout)
     tables = {
         t["entity"]: (t["rows_erased"], t["quarantine_rows_erased"]) for t in receipt["tables"]

@@ -1,3 +1,5 @@
+"""An erased person leaves every file of the lake and stays out, also after a crash."""
+
 import json
 import shutil
 from pathlib import Path

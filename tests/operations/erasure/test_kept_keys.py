@@ -1,3 +1,5 @@
+"""An erasure deletes the keys that an upsert loses with the subject, and no others."""
+
 from datetime import datetime, timedelta
 from hashlib import md5
 
@@ -39,7 +41,8 @@ def repeatability(shop):
         ("SELECT id FROM bronze_orders", {}, "always"),
         ("SELECT id, 'now()' AS note, unix_timestamp(at) AS s FROM bronze_orders", {}, "always"),
         (
-            "SELECT id, current_timestamp() AS built, date_format(now(), 'HH') AS h FROM bronze_orders",
+            "SELECT id, current_timestamp() AS built, date_format(now(), 'HH') AS h "
+            "FROM bronze_orders",
             {},
             "always",
         ),

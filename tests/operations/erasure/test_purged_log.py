@@ -1,4 +1,4 @@
-"""A purge deletes log entries and overwrites none. The past then fails to load, and every reader goes on."""
+"""A purge deletes log entries and overwrites none. Time travel then fails, and readers go on."""
 
 import shutil
 import time
@@ -38,7 +38,7 @@ def moment():
 
 @pytest.fixture
 def written(shop):
-    """A table of another writer, whose newest entry names the subject, and a time at which it had other rows."""
+    """Another writer's table whose newest entry names the subject, and a time before that."""
     shop.table("gold", "unused", "id LONG")
     location = str(shop.root / ".lake/people")
     write_deltalake(location, pa.table({"who": [ANA, "bo"], "n": [1, 2]}), partition_by=["who"])

@@ -1,4 +1,4 @@
-"""An erasure follows a column up and down through trimming, changes of case and lossless casts, and nothing else."""
+"""An erasure follows a column through trimming, changes of case and lossless casts only."""
 
 import json
 
