@@ -7,6 +7,7 @@ import pytest
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
+from dkops_assets.graph.table_references import TableReference
 from dkops_assets.operations.source_tokens import source_token
 from dkops_assets.operations.status import statuses_of
 from dkops_assets.state.ledger import archive
@@ -155,7 +156,9 @@ def test_a_sensor_and_a_file_input_see_a_change_under_the_same_size_and_time(sho
     engine, path = Engine(shop.project()), shop.land("feed/a.json", jsonl({"id": 1}))
 
     def tokens():
-        of_input = pin(engine, Place(str(path.parent)), "json").token
+        key = engine.project.entity("bronze_feed").key
+        reference = TableReference(key, Place(str(path.parent)), "json")
+        of_input = pin(engine, reference).token
         return {source_token(engine, engine.project.entity("bronze_feed"), 0), of_input}
 
     before, status = tokens(), path.stat()
