@@ -80,7 +80,7 @@ def render(
     entity = staging.engine.project.graph.entities.get(source.origin)
     table_types = types_of(frame)
     columns = _look_up_types(exported_columns(source, entity, table_types), table_types, export)
-    # Every exported column is a sort key at last, so that no order of rows is left to chance.
+    # The exported columns break any remaining tie, so that the order is never left to chance.
     primary_key = entity.table.primary_key if entity else ()
     sort_columns = _look_up_types([*export.order_by, *primary_key, *columns], table_types, export)
     path_columns = _look_up_types(export.path_columns, table_types, export)
@@ -102,7 +102,7 @@ def render(
 def _look_up_types(
     names: Sequence[str], table_types: dict[str, Type], export: Export
 ) -> dict[str, Type]:
-    """Return the type of each named column, in any case. Raise SchemaError if one is missing."""
+    """Return the type of each named column, ignoring case. Raise SchemaError if one is missing."""
     by_lower_name = {name.lower(): kind for name, kind in table_types.items()}
     for name in names:
         if name.lower() not in by_lower_name:
@@ -227,7 +227,7 @@ def _join_pieces(
 
 
 def _join_json_array(storage: Storage, pieces: list[str], file: BinaryIO) -> None:
-    """Write pieces that have a JSON object on each line as one array, still with one a line."""
+    """Write pieces that have a JSON object on each line as one array, an object per line."""
     opening = b"[\n"
     file.write(opening)
     file.writelines(chunk.replace(b"\n", b",\n") for chunk in _read_chunks(storage, pieces))

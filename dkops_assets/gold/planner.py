@@ -40,7 +40,7 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
 
     assert entity.output
     recipe = recipe_of(view.engine.project, entity)
-    mode = MODES[entity.output.mode](view, inputs, _find_edits_of(view, recipe))
+    mode = MODES[entity.output.mode](view, inputs, _compare_recipe(view, recipe))
     cursor = GoldCursor(
         inputs={str(key): pinned.token for key, pinned in inputs.items()},
         written_at={str(key): pinned.written_at for key, pinned in inputs.items()},
@@ -105,10 +105,10 @@ def _run_flow(mode: OutputMode, cursor: GoldCursor) -> Plan[GoldCursor]:
 
 def _find_edits(view: TableView[GoldCursor]) -> set[str]:
     """Return the parts of the flow's recipe, such as "sql", that changed since its last write."""
-    return _find_edits_of(view, recipe_of(view.engine.project, view.entity))
+    return _compare_recipe(view, recipe_of(view.engine.project, view.entity))
 
 
-def _find_edits_of(view: TableView[GoldCursor], recipe: Recipe) -> set[str]:
+def _compare_recipe(view: TableView[GoldCursor], recipe: Recipe) -> set[str]:
     """Return the parts of today's `recipe` that changed since the table's last write.
 
     Python can import a module by a computed name, which the recipe cannot see. So "python" also
@@ -164,7 +164,7 @@ def _find_waiting(view: TableView[GoldCursor]) -> Waiting:
         # If the flow has inputs, then none has a table yet, and a run would only wait for them.
         return Waiting([] if inputs else ["its first run"])
     recipe = recipe_of(view.engine.project, view.entity)
-    if cursor.recipe != recipe or _find_edits_of(view, recipe):
+    if cursor.recipe != recipe or _compare_recipe(view, recipe):
         return Waiting(["its contract"])
     if view.unfinished or cursor.inputs is None:
         return Waiting(["an unfinished write"])

@@ -1,4 +1,4 @@
-"""Makes an entity's checks on its stored table, as against the rows of a write. It writes nothing.
+"""Makes an entity's checks on its whole stored table, not on the rows of one write.
 
 Dagster's asset checks and sensors call `check_stored`, and a run uses the single checks. Besides
 its contract's own checks, an entity has some that are built in: `schema`, `governance`, and where
@@ -68,7 +68,7 @@ def refusing_checks(entity: Entity) -> set[str]:
 
 
 def up_to_date_name(entity: Entity) -> str:
-    """Return the name of the built-in check `up_to_date`, which gives way to a contract's own."""
+    """Return the name of the built-in check `up_to_date`, prefixed if the contract has taken it."""
     if any(check.name == UP_TO_DATE for check in entity.table.checks):
         return f"dkops_{UP_TO_DATE}"
     return UP_TO_DATE
@@ -92,7 +92,10 @@ def checks_fingerprint(engine: Engine, entity: Entity) -> str:
 
 
 def _dump_set_keys(check: Check) -> dict[str, Any]:
-    """Return the keys of a check that have a value. A new, unused key changes no fingerprint."""
+    """Return the settings of a check that have a value, for its fingerprint.
+
+    The others are left out, so that a release which adds a setting changes no fingerprint.
+    """
     return {key: value for key, value in check.model_dump().items() if value}
 
 
@@ -293,7 +296,10 @@ def _count_breaches(
 
 
 def _check_primary_key(entity: Entity, stored: Snapshot, hidden: Container[str]) -> CheckResult:
-    """Check that no key repeats. Where a table keeps versions or snapshots, that is within one."""
+    """Check that no primary key repeats in a table.
+
+    A table that keeps versions or snapshots may have a key once in each of them.
+    """
     if not stored.row_count:
         return CheckResult(PRIMARY_KEY, True)
     contract = entity.ingestion

@@ -86,6 +86,7 @@ class PublishRun(Run):
         self._staging = _staging_of(engine, consumer.node)
 
     def opened(self) -> AbstractContextManager[None]:
+        """Return a context that holds the consumer's lock, and empties its scratch space."""
         return _lock_consumer(self.engine, self._consumer.node)
 
     def publish(self) -> None:

@@ -98,7 +98,7 @@ class FlowRun(TableRun):
         return replace(view, adopting=self._adopting, outdated=self._outdated)
 
     def ensure_table(self) -> None:
-        """Create the table, empty, if it does not exist. One that awaits a rebuild does exist."""
+        """Create the table, empty, unless it exists or is only set aside for a rebuild."""
         if not self._outdated:
             super().ensure_table()
 
@@ -119,7 +119,10 @@ class FlowRun(TableRun):
         self.state = replace(self.state, erased=erased)
 
     def forget_samples(self) -> None:
-        """Drop the kept results if a check failed, as they may quote rows. Checks run anew."""
+        """Drop the checks' results from the state if one failed, because it may quote rows.
+
+        The next run then makes the checks again.
+        """
         if not all(check.passed for check in self.state.checks):
             self.state = replace(self.state, checked="", checks=())
 
@@ -350,7 +353,10 @@ class FlowRun(TableRun):
         self._save()
 
     def _write_quarantine(self, write: Write) -> bool:
-        """Put a write's rejected rows in the quarantine. For a flow, a change there is a write."""
+        """Put a write's rejected rows in the quarantine, and tell whether that changed it.
+
+        A change there makes a flow's status "written", even if the table gets no rows.
+        """
         has_changed = super()._write_quarantine(write)
         if has_changed:
             self.outcome.status = "written"
@@ -418,7 +424,7 @@ class FlowRun(TableRun):
         self._save()
 
     def _clean_up_quarantine(self) -> None:
-        """Delete the quarantine rows that the state marks for it, as those of a retracted file."""
+        """Delete the quarantine rows that `state.cleanup` selects, such as a retracted file's."""
         if self.state.cleanup:
             set_aside(self.engine, self.entity, None, self.state.cleanup)
             self.state = replace(self.state, cleanup=None)

@@ -46,7 +46,7 @@ def pending_rebuild(view: TableView[Any], steps: list[Step]) -> Rebuild | None:
     if not view.cursor:
         return None  # It is not known what the stored rows were made from.
     if loses_values and would_lift_masks(view.engine, entity):
-        return None
+        return None  # The migration is then refused, and its error names `--full-refresh`.
 
     edits = find_edits(view)
     if edits:

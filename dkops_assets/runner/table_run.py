@@ -208,6 +208,7 @@ class TableRun(Run):
             )
 
     def _compact_quarantine(self) -> None:
+        """Join the small files of the table's quarantine, if it exists and that is due."""
         quarantine = open_table(self.engine, self.entity.quarantine)
         if quarantine:
             self._compact_table(quarantine, "quarantine_files_compacted")
@@ -364,7 +365,11 @@ class TableRun(Run):
             self.outcome.rows_erased += write.offered - logged_count
 
     def _counts_as_written(self, has_commit: bool, changed_count: int | None) -> bool:
-        """Tell whether a write makes the status "written". All do but a merge that changed none."""
+        """Tell whether a write makes the status "written".
+
+        Every write does, except a merge or a delete that changed no row. `FlowRun` goes by
+        `has_commit` instead.
+        """
         return changed_count != 0
 
     def _report_step(self, description: str) -> None:

@@ -70,7 +70,7 @@ def left_behind(engine: Engine) -> dict[Key, State]:
     checkpoint = engine.settings.path("checkpoint")
     states = {}
     for domain in engine.storage.folders(checkpoint):
-        if domain.startswith("_"):  # Such a folder is ours, for locks and the like.
+        if domain.startswith("_"):  # This is no domain, but a folder for locks and the like.
             continue
         for name in engine.storage.folders(f"{checkpoint}/{domain}"):
             key = Key(domain, name)

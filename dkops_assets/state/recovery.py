@@ -193,7 +193,7 @@ def _is_restored(commits: list[Commit], state: State) -> bool:
     Args:
         commits: The commits since the state was saved, from the newest to the oldest.
     """
-    version = commits[0].version if commits else state.version  # Whose rows the table now has.
+    version = commits[0].version if commits else state.version  # The table has this version's rows.
     for commit in commits:
         if commit.version <= version and commit.operation == "RESTORE":
             target = str(commit.parameters.get("version"))

@@ -31,7 +31,7 @@ class Intent:
     """A write that was begun, and may or may not have landed.
 
     Attributes:
-        cursor: The table's cursor if it has.
+        cursor: The cursor that the table has once the write has landed.
         cleanup: The SQL condition of the quarantine rows that must then be removed.
     """
 

@@ -27,7 +27,10 @@ class InputColumn(Model):
 
 
 def _expand_input_columns(value: Any) -> Any:
-    """Return an input's `columns` as a list of entries. Users may write a bare name for either."""
+    """Return an input's `columns` as a list of entries, before they are validated.
+
+    Users may write one column without a list, and a bare name instead of `{"name": ...}`.
+    """
     if not isinstance(value, list | tuple):
         value = [value]
     entries: list[Any] = []

@@ -18,14 +18,16 @@ class Overwrite(OutputMode):
         return Remarks()
 
     def write_mode(self) -> Mode:
+        """Return the kind of write that replaces all rows."""
         return Replace()
 
     def binding_table(self) -> Snapshot | None:
-        """Return the table whose types the result must fit. A rebuild is free of them: None."""
+        """Return the table whose types the result must fit, or None in a rebuild."""
         is_rebuild = self.view.options.full_refresh or self.view.outdated or self.edits
         if is_rebuild:
             return None
         return self.view.table
 
     def plan_write(self, write: Write, cursor: GoldCursor) -> PlannedWrite:
+        """Plan the validated write unchanged, as it already replaces all rows and rejects."""
         return PlannedWrite(write, cursor)

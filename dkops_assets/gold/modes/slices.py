@@ -63,7 +63,7 @@ class Slices(Overwrite):
             self._require_same_flow(previous, cursor)
             self._changed = self._collect_changed_slices(previous, cursor)
         except AllSlicesDueError as reason:
-            return Remarks([f"All slices were rebuilt, because {reason}."])
+            return Remarks(warnings=[f"All slices were rebuilt, because {reason}."])
         return remarks
 
     def is_flow_needed(self) -> bool:
@@ -80,6 +80,7 @@ class Slices(Overwrite):
         return narrowed
 
     def write_mode(self) -> Mode:
+        """Return the kind of write that replaces the rows of the changed slices, or all rows."""
         if self._changed is None:
             return Replace()
         return Replace(self._changed.table_condition())

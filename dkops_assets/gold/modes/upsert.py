@@ -72,10 +72,11 @@ class Upsert(OutputMode):
             if view.outdated or is_edited_by_hand:
                 return replacement
         elif delete_missing is None:
+            # The contract has not chosen. Only rows that an edit alone took away may go unasked.
             if self._is_only_edited(cursor):
                 return replacement
             raise self._build_choice_error(missing_count)
-        elif view.outdated:
+        elif view.outdated:  # The rows are to be kept, and replacing the columns would drop them.
             loss = f"the {rows(missing_count)} that it keeps from earlier runs"
             raise view.loss_error(loss, self._suggest_lossless_way(stored))
         return self._plan_merge(write, cursor, stored, missing_count)
@@ -97,7 +98,7 @@ class Upsert(OutputMode):
         # A merge does not undo hand edits of kept rows, so `edited` stays where it was.
         cursor = replace(cursor, kept=kept_count, edited=self._last_overruled_edit())
         return PlannedWrite(
-            replace(write, rows=merged_rows, mode=merge), cursor, remarks=Remarks(warnings)
+            replace(write, rows=merged_rows, mode=merge), cursor, remarks=Remarks(warnings=warnings)
         )
 
     def _find_table_to_match(self) -> Snapshot | None:

@@ -161,7 +161,7 @@ class Ledger:
         batch: The last batch.
         written: The last batch that made a commit.
         next_id: The number that the next delivery gets.
-        date: A day than which no delivery in the table is newer.
+        date: A day, as ISO text. No delivery in the table has a later one.
         folder: The folder that the names start from, relative to the project if it lies in it.
         files: Each file's newest delivery, if that is in the table and not on a page.
         pages: The files of the archive, which hold the older entries of a long ledger's `files`.
