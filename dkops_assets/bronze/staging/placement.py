@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.engine.conf import LOOPBACK, is_local, master_of
-from dkops_assets.engine.session import Engine
+from dkops_assets.engine.session import Engine, find_active_session
 from dkops_assets.storage.files import FileInfo
 
 if TYPE_CHECKING:
@@ -57,25 +56,11 @@ def _has_cluster(engine: Engine) -> bool:
     """Tell whether Spark's tasks run anywhere but on this machine's cores."""
     if engine.settings.platform.provides_spark:
         return True
-    if engine.has_running_spark or _has_active_session():
+    if engine.has_running_spark or find_active_session() is not None:
         if _is_server_elsewhere(engine.spark):
             return True
         return not is_local(engine.spark.conf.get("spark.master", None) or "")
     return not is_local(master_of(engine.project))
-
-
-def _has_active_session() -> bool:
-    """Tell whether this process has a session that the engine would use, as a notebook has."""
-    if "pyspark.sql" not in sys.modules:
-        return False
-    from pyspark.errors import PySparkException
-    from pyspark.sql import SparkSession
-
-    try:
-        SparkSession.active()
-    except PySparkException:
-        return False
-    return True
 
 
 def _is_server_elsewhere(spark: SparkSession) -> bool:
