@@ -5,7 +5,7 @@
     resolved.find_input_columns(total)  # {(Key("shop", "silver_orders"), "amount")}
 
 sqlglot does most of the work: `qualify` expands stars and USING and assigns columns to tables, its
-scopes say what each SELECT reads, and `sqlglot.lineage` follows a column down to the inputs. The
+scopes say what each SELECT reads, and `sqlglot.lineage` what each column is computed from. The
 package `names` holds the steps around those calls. A source whose columns are not all known has a
 *wildcard*: a made-up column that stands for the others.
 

@@ -6,14 +6,12 @@ an enclosing query, and a column that no contract declares. The last kind is loo
 *wildcard*: a made-up column that stands for any number of columns whose names we do not know.
 """
 
-import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from sqlglot import exp
-from sqlglot.lineage import Node, to_node
+from sqlglot.lineage import Node, lineage
 from sqlglot.optimizer.scope import Scope
 from sqlglot.schema import MappingSchema
 
@@ -33,6 +31,8 @@ from dkops_assets.graph.sql.names.rewrites import (
 )
 from dkops_assets.graph.sql.names.sources import Binding, InputTable, Source, UnresolvableQuery
 from dkops_assets.graph.sql.parser import DIALECT
+
+_BINDING = "binding"  # the key in the `meta` of a stand-in table; see `Binder._make_column`
 
 
 class Binder:
@@ -62,14 +62,16 @@ class Binder:
         self._schema = schema
         self._scopes = {id(scope.expression): scope for scope in scopes}
         self._bindings: dict[int, tuple[exp.Column, Binding]] = {}  # by the column's id
-        self._lineage_lock = threading.Lock()  # flows that run at once may share a resolved query
-        self._lineage_cache: dict[tuple[Any, ...], Node] = {}
-        self._projection_cache: dict[int, tuple[bool, dict[str, exp.Expr]]] = {}
+        self._lineages: dict[int, dict[str, Node]] = {}  # by the scope's id, then by column
+        self._table_columns: dict[tuple[int, str], list[Binding]] = {}  # by scope's id and column
         for scope in scopes:
             self._add_sources(scope)
             _flatten_set_operation(scope)
         for scope in scopes:
             self._bind_columns(scope)
+        # What was followed so far may have reached a query whose columns were not yet bound.
+        self._lineages.clear()
+        self._table_columns.clear()
 
     def get_binding(self, node: exp.Expr) -> Binding | None:
         entry = self._bindings.get(id(node))
@@ -81,23 +83,38 @@ class Binder:
         return self._make_reference(bindings, scope=None) if bindings else None
 
     def follow_to_inputs(self, binding: Binding) -> list[Binding]:
-        """Return the columns of tables that `sqlglot.lineage` finds below a column."""
-        if not binding.source.scope:
+        """Return the columns of tables that a column is computed from, through all subqueries."""
+        scope = binding.source.scope
+        if not scope:
             return [binding]
-        # `to_node` is the step that `lineage()` takes for each column of the result. Called
-        # directly, it starts in any scope, and all calls share their work.
-        with self._lineage_lock:
-            node = to_node(
-                binding.name,
-                binding.source.scope,
-                DIALECT,
+        key = (id(scope), binding.name)
+        if key not in self._table_columns:
+            distinct = {}
+            for read in self._list_columns_read(scope, binding.name):
+                for column in self.follow_to_inputs(read):
+                    distinct[id(column.source.node), column.name] = column
+            self._table_columns[key] = list(distinct.values())
+        return self._table_columns[key]
+
+    def _list_columns_read(self, scope: Scope, name: str) -> list[Binding]:
+        """Return the columns of a query's sources from which it computes one of its own.
+
+        `sqlglot.lineage` shares no work between calls. So each call covers one query and stops at
+        its sources; otherwise a chain of CTEs would be followed anew from each of its links.
+        """
+        if id(scope) not in self._lineages:
+            self._lineages[id(scope)] = lineage(
+                None,  # every column
+                scope.expression,
                 self._schema,
+                dialect=DIALECT,
+                scope=scope,
                 trim_selects=False,
-                on_node=_collect_leaves,
-                _cache=self._lineage_cache,
-                _scope_meta=self._projection_cache,
+                copy=False,
             )
-        return list(node.payload["leaves"].values())
+        nodes = self._lineages[id(scope)][name].walk()
+        expressions = [node.expression for node in nodes]
+        return [item.meta[_BINDING] for item in expressions if _BINDING in item.meta]
 
     def _add_sources(self, scope: Scope) -> None:
         """Record the output of a query, and each table and subquery that it reads."""
@@ -327,21 +344,19 @@ class Binder:
     ) -> exp.Expr:
         """Return a column that stands for the binding, both for us and for `sqlglot.lineage`.
 
-        sqlglot looks a column's table up among the sources of its scope alone. So the table gets a
-        unique name, and is registered there under that name, even if it is an outer query's.
+        The column's table becomes a stand-in that holds the binding, and that is added to the
+        sources of the scope. sqlglot's lineage of the column ends there.
 
         Args:
             binding: What the column stands for.
             scope: The SELECT that holds the column, if any does.
             column: The node to reuse, which keeps its line number.
         """
-        target: Scope | exp.Table | None = binding.source.scope
-        if not target:
-            target = exp.Table()  # a leaf for sqlglot, in which `_collect_leaves` finds the binding
-            target.meta["binding"] = binding
-        table_name = f"s{id(target)}"
+        stand_in = exp.Table()
+        stand_in.meta[_BINDING] = binding
+        table_name = f"s{id(stand_in)}"
         if scope:
-            scope.sources[table_name] = target
+            scope.sources[table_name] = stand_in
         name = exp.to_identifier(binding.name)
         if column:
             name.update_positions(column.this)
@@ -389,17 +404,6 @@ def _may_be_called(column: str, name: str) -> bool:
     if column == "col":
         return name in ("key", "value")  # `explode` of a MAP
     return column.startswith(WILDCARD)
-
-
-def _collect_leaves(node: Node) -> None:
-    """Note in a node of sqlglot's lineage which columns of tables lie below it."""
-    leaves = {}
-    binding = node.expression.meta.get("binding")
-    if binding:
-        leaves[id(binding.source.node), binding.name] = binding
-    for child in node.downstream:
-        leaves.update(child.payload["leaves"])
-    node.payload["leaves"] = leaves
 
 
 def _flatten_set_operation(scope: Scope) -> None:

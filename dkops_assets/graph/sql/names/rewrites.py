@@ -63,6 +63,7 @@ def rewrite_query(query: exp.Expr) -> RewrittenQuery:
     nodes = list(tree.walk())
     for node in nodes:
         _record_written_name(node)
+        node.pop_comments()  # sqlglot takes some comments, such as "source: x", for instructions
     tables = _give_tables_unique_names(nodes)
     for node in reversed(nodes):  # inner queries first
         if isinstance(node, exp.Select):
