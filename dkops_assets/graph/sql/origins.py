@@ -206,6 +206,9 @@ def _list_shown_arguments(node: exp.Expr) -> Iterator[exp.Expr]:
         return
     if isinstance(node, exp.Anonymous) and node.name.lower() in _HIDING_FUNCTIONS:
         return
+    if isinstance(node, exp.WithinGroup) and not isinstance(node.this, exp.GroupConcat):
+        # `mode() WITHIN GROUP (ORDER BY x)` and the percentiles give a value of their ordering.
+        yield from node.find_all(exp.Ordered)
     for argument in node.iter_expressions():
         is_first = argument.arg_key == "this"
         if is_choice and is_first:  # the condition
