@@ -112,7 +112,8 @@ def _wrap_in_select(query: exp.Expr) -> exp.Select:
 def _record_written_name(node: exp.Expr) -> None:
     """Put an identifier in lower case, and mark a node that sqlglot also generates by itself."""
     if isinstance(node, exp.Identifier):
-        node.set("this", node.name.lower())
+        # A name may be empty, as after `PIVOT (... IN (''))`, and sqlglot's lineage refuses that.
+        node.set("this", node.name.lower() or UNNAMED)
     elif isinstance(node, exp.Column):
         node.meta[WRITTEN] = node.parts[0].name
     elif isinstance(node, exp.Coalesce):
