@@ -210,7 +210,7 @@ class _Judge:
             rejected = batch.take([record.row for record in records])
             columns = {name: by_file.take(rejected[FILE_INDEX]) for name, by_file in stamps.items()}
             columns["_record"] = rejected[RECORD]
-            columns["_explain_rejection"] = pa.array(
+            columns["_reason"] = pa.array(
                 [self._explain_rejection(record) for record in records], pa.string()
             )
             columns["_quarantined_at"] = pa.repeat(
