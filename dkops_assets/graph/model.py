@@ -22,7 +22,7 @@ from dkops_assets.graph.sql.parser import Query
 
 if TYPE_CHECKING:
     from dkops_assets.contracts.loader import Loader
-    from dkops_assets.graph.flows.kinds import Ingest, Promote, PythonFlow, SqlFlow  # noqa: F401
+    from dkops_assets.graph.flows.kinds import Ingest, PythonFlow
 
 # What a consumer's name starts with where it stands among tables' names.
 CONSUMERS = "consumers/"
@@ -455,13 +455,3 @@ def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]
     if not has_domain and len(candidates) == 1:
         return candidates[0]
     return None
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):  # until the last importers take these from graph/flows/kinds.py
-        if name not in ("Ingest", "Promote", "PythonFlow", "SqlFlow"):
-            raise AttributeError(name)
-        from dkops_assets.graph.flows import kinds
-
-        return getattr(kinds, name)
