@@ -1,95 +1,161 @@
-// Tiers are columns and domains are bands. Within a band, dagre orders the nodes and routes the edges.
+// Places the data map's nodes and edges, in pixels. `page.js` calls `layOut` and draws the result.
+//
+// A lane is a vertical strip for one tier, and is one or more columns of nodes wide. A band is a
+// horizontal strip for one domain. We choose each node's column. Within a band, the library dagre
+// orders the nodes from top to bottom and routes the edges around them.
 const NODE = { width: 204, height: 40 };
 const GAP = { column: 40, row: 12, band: 12, margin: 24, title: 34, header: 36 };
 const LANES = ["callers", "bronze", "silver", "gold", "other", "consumers"];
 
-function laneOf(node) {
-  if (node.kind === "caller") return "callers";
-  if (node.kind === "consumer" || node.kind === "flow") return "consumers";
-  return ["bronze", "silver", "gold"].includes(node.tier) ? node.tier : "other";
-}
-
-// A lane is as wide as its longest chain in one domain. `nodes` come with inputs before their readers.
-function columnsOf(nodes, edges) {
-  const byId = new Map(nodes.map((node) => [node.id, node]));
-  const inputs = new Map(nodes.map((node) => [node.id, []]));
-  for (const edge of edges) inputs.get(edge.to).push(edge);
-  const depth = new Map();
-  for (const node of nodes) {
-    const inLane = inputs.get(node.id).filter((edge) => laneOf(byId.get(edge.from)) === laneOf(node));
-    depth.set(node.id, Math.max(0, ...inLane.map((e) => (e.crosses_domains ? 1 : (depth.get(e.from) ?? -1) + 1))));
-  }
-  const lanes = [];
-  const column = new Map();
-  let count = 0;
-  for (const name of LANES) {
-    const members = nodes.filter((node) => laneOf(node) === name);
-    if (!members.length) continue;
-    for (const node of members) column.set(node.id, count + depth.get(node.id));
-    const span = 1 + Math.max(...members.map((node) => depth.get(node.id)));
-    const title = name[0].toUpperCase() + name.slice(1);
-    lanes.push({ name, title, x: leftOf(count), width: leftOf(count + span) - leftOf(count) - GAP.column });
-    count += span;
-  }
-  return { column, lanes, count };
-}
-
-function leftOf(column) {
-  return GAP.margin + column * (NODE.width + GAP.column);
-}
-
-// dagre cannot be told a node's rank, so an unseen anchor holds each source at its column.
-function arrange(nodes, edges, column) {
-  const graph = new dagre.graphlib.Graph().setGraph({ rankdir: "LR", nodesep: GAP.row, edgesep: 4 });
-  const first = Math.min(...nodes.map((node) => column.get(node.id)));
-  graph.setNode("anchor", { width: 0, height: 0 });
-  for (const node of nodes) graph.setNode(node.id, { ...NODE });
-  for (const edge of edges) graph.setEdge(edge.from, edge.to, { minlen: column.get(edge.to) - column.get(edge.from) });
-  for (const node of [...nodes].reverse()) { // dagre stacks them from the bottom
-    if (!graph.inEdges(node.id).length) graph.setEdge("anchor", node.id, { minlen: column.get(node.id) - first + 1 });
-  }
-  dagre.layout(graph);
-  return graph;
-}
-
+// Return the lanes and bands, each node's box by id, each edge's SVG path, and the map's size.
 function layOut(domains, nodes, edges) {
-  const { column, lanes, count } = columnsOf(nodes, edges);
+  const { columnById, lanes, columnCount } = assignColumns(nodes, edges);
+  const bandWidth = findColumnX(columnCount) - GAP.column;
   const boxes = new Map();
-  const detours = new Map();
+  const waypointsByEdge = new Map();
   const bands = [];
   let top = GAP.header;
   for (const domain of domains) {
     const members = nodes.filter((node) => node.domain === domain.name);
     if (!members.length) continue;
-    const ids = new Set(members.map((node) => node.id));
-    const forward = edges.filter((e) => ids.has(e.from) && ids.has(e.to) && column.get(e.from) < column.get(e.to));
-    const graph = arrange(members, forward, column);
-    // An edge has a point at each rank and one between ranks: keep those at the columns that it passes.
-    const passes = forward.map((edge) =>
-      graph.edge(edge.from, edge.to).points.slice(1, -1).filter((_, index) => index % 2).map((point) => point.y));
-    const middles = members.map((node) => graph.node(node.id).y);
-    const extent = [...middles.flatMap((y) => [y - NODE.height / 2, y + NODE.height / 2]), ...passes.flat()];
-    const shift = top + GAP.title - Math.min(...extent);
-    members.forEach((node, index) =>
-      boxes.set(node.id, { x: leftOf(column.get(node.id)), y: middles[index] + shift - NODE.height / 2, ...NODE }));
-    forward.forEach((edge, index) =>
-      detours.set(edge, passes[index].map((y, step) => ({ x: leftOf(column.get(edge.from) + step + 1), y: y + shift }))));
-    const height = Math.max(...extent) + shift + GAP.band - top;
-    bands.push({ domain, x: GAP.band, y: top, width: leftOf(count) - GAP.column, height });
-    top += height + GAP.band;
+    const band = layOutBand(members, edges, columnById, top);
+    for (const [id, box] of band.boxes) boxes.set(id, box);
+    for (const [edge, waypoints] of band.waypointsByEdge) waypointsByEdge.set(edge, waypoints);
+    bands.push({ domain, x: GAP.band, y: top, width: bandWidth, height: band.height });
+    top += band.height + GAP.band;
   }
-  const paths = new Map(edges.map((e) => [e, pathOf(boxes.get(e.from), boxes.get(e.to), detours.get(e) ?? [])]));
-  return { lanes, bands, boxes, paths, width: leftOf(count) - GAP.column + GAP.margin, height: top };
+  const paths = new Map();
+  for (const edge of edges) {
+    const waypoints = waypointsByEdge.get(edge) ?? [];
+    paths.set(edge, makeEdgePath(boxes.get(edge.from), boxes.get(edge.to), waypoints));
+  }
+  return { lanes, bands, boxes, paths, width: bandWidth + GAP.margin, height: top };
 }
 
-function pathOf(from, to, detour) {
-  let [x, y] = [from.x + NODE.width, from.y + NODE.height / 2];
+// Return the name of the lane that a node belongs in.
+function chooseLane(node) {
+  if (node.kind === "caller") return "callers";
+  if (node.kind === "consumer" || node.kind === "flow") return "consumers";
+  return ["bronze", "silver", "gold"].includes(node.tier) ? node.tier : "other";
+}
+
+// Return the x of a column's left side. Columns are counted from 0, across all lanes.
+function findColumnX(column) {
+  return GAP.margin + column * (NODE.width + GAP.column);
+}
+
+// Give each node a column, and each lane that has nodes as many columns as it needs.
+function assignColumns(nodes, edges) {
+  const depthById = measureDepthsInLanes(nodes, edges);
+  const lanes = [];
+  const columnById = new Map();
+  let columnCount = 0;
+  for (const name of LANES) {
+    const members = nodes.filter((node) => chooseLane(node) === name);
+    if (!members.length) continue;
+    for (const node of members) columnById.set(node.id, columnCount + depthById.get(node.id));
+    const x = findColumnX(columnCount);
+    columnCount += 1 + Math.max(...members.map((node) => depthById.get(node.id)));
+    const title = name[0].toUpperCase() + name.slice(1);
+    lanes.push({ name, title, x, width: findColumnX(columnCount) - x - GAP.column });
+  }
+  return { columnById, lanes, columnCount };
+}
+
+// Return, by id, how long a chain of inputs leads to each node within its own lane.
+// An input from another domain counts as one step, so that chains do not add up across domains.
+// The nodes must come with inputs before their readers.
+function measureDepthsInLanes(nodes, edges) {
+  const laneById = new Map(nodes.map((node) => [node.id, chooseLane(node)]));
+  const edgesInto = new Map(nodes.map((node) => [node.id, []]));
+  for (const edge of edges) edgesInto.get(edge.to).push(edge);
+  const depthById = new Map();
+  for (const node of nodes) {
+    let depth = 0;
+    for (const edge of edgesInto.get(node.id)) {
+      if (laneById.get(edge.from) !== laneById.get(node.id)) continue;
+      const inputDepth = depthById.get(edge.from) ?? -1; // on a cycle it has none yet
+      depth = Math.max(depth, edge.crosses_domains ? 1 : inputDepth + 1);
+    }
+    depthById.set(node.id, depth);
+  }
+  return depthById;
+}
+
+// Place one domain's nodes in a band that starts at the y `top`.
+// Return their boxes, the waypoints of the edges that pass a column, and the band's height.
+function layOutBand(members, allEdges, columnById, top) {
+  const ids = new Set(members.map((node) => node.id));
+  const forwardEdges = allEdges
+    .filter((edge) => ids.has(edge.from) && ids.has(edge.to))
+    .filter((edge) => columnById.get(edge.from) < columnById.get(edge.to));
+  const graph = runDagre(members, forwardEdges, columnById);
+  const passingYs = new Map(forwardEdges.map((edge) => [edge, findPassingYs(graph, edge)]));
+
+  const usedYs = [...passingYs.values()].flat();
+  for (const node of members) {
+    const middle = graph.node(node.id).y;
+    usedYs.push(middle - NODE.height / 2, middle + NODE.height / 2);
+  }
+  const shift = top + GAP.title - Math.min(...usedYs); // from dagre's y to the map's
+
+  const boxes = new Map();
+  for (const node of members) {
+    const x = findColumnX(columnById.get(node.id));
+    const y = graph.node(node.id).y + shift - NODE.height / 2;
+    boxes.set(node.id, { x, y, ...NODE });
+  }
+  const waypointsByEdge = new Map();
+  for (const [edge, ys] of passingYs) {
+    const firstColumn = columnById.get(edge.from) + 1;
+    const waypoints = ys.map((y, step) => ({ x: findColumnX(firstColumn + step), y: y + shift }));
+    waypointsByEdge.set(edge, waypoints);
+  }
+  return { boxes, waypointsByEdge, height: Math.max(...usedYs) + shift + GAP.band - top };
+}
+
+// Return the y at which dagre leads an edge through each column between the edge's two ends.
+function findPassingYs(graph, edge) {
+  // Dagre gives a point at each end, at each column, and between each two columns.
+  const innerPoints = graph.edge(edge.from, edge.to).points.slice(1, -1);
+  return innerPoints.filter((_, index) => index % 2 === 1).map((point) => point.y);
+}
+
+// Return a dagre graph in which these nodes are laid out, each in its given column.
+// Dagre cannot be told a node's column. It can be told an edge's least length, so an unseen
+// anchor holds each node without inputs at the right distance.
+function runDagre(nodes, edges, columnById) {
+  const graph = new dagre.graphlib.Graph();
+  graph.setGraph({ rankdir: "LR", nodesep: GAP.row, edgesep: 4 });
+  graph.setNode("anchor", { width: 0, height: 0 });
+  for (const node of nodes) graph.setNode(node.id, { ...NODE });
+  for (const edge of edges) {
+    const length = columnById.get(edge.to) - columnById.get(edge.from);
+    graph.setEdge(edge.from, edge.to, { minlen: length });
+  }
+  const anchorColumn = Math.min(...nodes.map((node) => columnById.get(node.id))) - 1;
+  // In reverse, because dagre stacks the nodes from the bottom.
+  for (const node of [...nodes].reverse()) {
+    if (graph.inEdges(node.id).length) continue;
+    graph.setEdge("anchor", node.id, { minlen: columnById.get(node.id) - anchorColumn });
+  }
+  dagre.layout(graph);
+  return graph;
+}
+
+// Return the SVG path from one box's right side to another's left side.
+// It curves between columns, and runs straight through the column at each waypoint.
+function makeEdgePath(fromBox, toBox, waypoints) {
+  let x = fromBox.x + NODE.width;
+  let y = fromBox.y + NODE.height / 2;
   let path = `M${x},${y}`;
-  const end = { x: to.x, y: to.y + NODE.height / 2 };
-  for (const point of [...detour, end]) {
-    const bend = point.x > x ? (point.x - x) / 2 : NODE.width / 2;
+  const end = { x: toBox.x, y: toBox.y + NODE.height / 2 };
+  for (const point of [...waypoints, end]) {
+    const leadsRight = point.x > x;
+    const bend = leadsRight ? (point.x - x) / 2 : NODE.width / 2;
     path += ` C${x + bend},${y} ${point.x - bend},${point.y} ${point.x},${point.y}`;
-    [x, y] = [point.x + NODE.width, point.y];
+    x = point.x + NODE.width;
+    y = point.y;
     if (point !== end) path += ` H${x}`;
   }
   return path;
