@@ -1,4 +1,8 @@
-"""Applies the policy's severities and waivers to the rules' breaches."""
+"""Runs the governance rules over a project, and turns their breaches into a report of findings.
+
+A rule only says what is breached. Here the policy decides whether that is an error or a warning,
+and whether a waiver excuses it. `dkops check` calls `evaluate`, and a run `current_report`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,149 +13,199 @@ from zoneinfo import ZoneInfo
 
 from dkops_assets.contracts.documents import line_of
 from dkops_assets.contracts.finding import Finding, Severity
-from dkops_assets.contracts.names import underscored
+from dkops_assets.contracts.names import find_domain_name
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.report import Report
-from dkops_assets.governance.review import Review, Violation, key_of, table_breach
+from dkops_assets.governance.review import Breach, Review, key_of, make_table_breach
 from dkops_assets.governance.rules import RULES
 from dkops_assets.governance.unreadable_contracts import UnreadableContracts
-from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.model import Consumer, Entity, Input, Key
 from dkops_assets.graph.project import Project
 
 
 def current_report(project: Project) -> Report:
-    """Return today's report. It is made once for a project, and again on a new day, when a waiver may have ended."""
-    return _report_of_day(project, _today(project))
+    """Return today's report, which is cached. On a new day a waiver may end, so it is made anew."""
+    return _evaluate_cached(project, _get_today(project))
 
 
 @lru_cache(maxsize=4)
-def _report_of_day(project: Project, day: date) -> Report:
+def _evaluate_cached(project: Project, day: date) -> Report:
     return evaluate(project, day)
 
 
-def _today(project: Project) -> date:
+def _get_today(project: Project) -> date:
+    """Return the date in the project's time zone."""
     return datetime.now(ZoneInfo(project.settings.project.timezone)).date()
 
 
 def evaluate(project: Project, today: date | None = None) -> Report:
+    """Return all findings about a project: the mistakes in its files, and the rules' breaches.
+
+    Example:
+        report = evaluate(inspect_project("contracts"))
+        errors = report.gate(Key("sales", "gold_totals"))  # empty if it may be written
+
+    Args:
+        project: The loaded project.
+        today: The day on which waivers are judged. The default is today.
+    """
     review = start_review(project, today)
-    judged = [(mistake, True) for mistake in project.mistakes]
-    judged += [
-        (to_finding(project, breach, rule, severity), isinstance(breach.subject, Entity))
-        for breach, rule, severity in _verdicts(review)
-    ]
-    judged += [(finding, False) for finding in _waiver_mistakes(review)]
-    by_entity, listed = defaultdict(list), []
-    for finding, is_of_entity in dict.fromkeys(judged):
-        key = (
-            Key(finding.domain, finding.entity)
-            if is_of_entity and finding.domain and finding.entity
-            else None
-        )
+    # Each finding, with the entity that it is about, if any. A consumer or a flow's folder may
+    # have an entity's name, and its findings must not stop that entity.
+    findings: list[tuple[Finding, Key | None]] = []
+    for mistake in project.mistakes:
+        key = None
+        if mistake.domain and mistake.entity:
+            key = Key(mistake.domain, mistake.entity)
+        findings.append((mistake, key))
+    for breach, rule, severity in _judge_breaches(review):
+        key = breach.subject.key if isinstance(breach.subject, Entity) else None
+        findings.append((make_finding(project, breach, rule, severity), key))
+    findings += [(warning, None) for warning in _find_unmatched_waivers(review)]
+
+    by_entity = defaultdict(list)
+    listed = []
+    for finding, key in dict.fromkeys(findings):
         if key:
             by_entity[key].append(finding)
-        if (
-            key not in project.graph.dormant
-        ):  # a dormant table's findings concern only one who writes it
+        # The findings of a disabled flow's unused table concern only someone who writes it.
+        if key not in project.graph.dormant:
             listed.append(finding)
     return Report(tuple(dict.fromkeys(listed)), review.classification, dict(by_entity), review)
 
 
 def of_domain(project: Project, findings: Iterable[Finding], domain: str | None) -> list[Finding]:
-    """A domain's findings, the project's own, and the files that cannot be loaded in the domains that it reads."""
-    graph = project.graph
+    """Return the findings that concern one domain.
+
+    These are the domain's own, those of the project file and the policy, and those of files that
+    cannot be loaded in the domains that it reads.
+
+    Args:
+        project: The loaded project.
+        findings: The findings to choose from.
+        domain: The domain's name. None keeps all findings.
+
+    Raises:
+        ContractError: The project has no such domain.
+    """
     if domain is None:
         return list(findings)
-    own = domain_named(project, domain)
-    readers = [r for rs in graph.readers.values() for r in rs if r.key.domain == own]
-    inputs = [
-        *(r.dependencies for r in readers),
-        *(flow.inputs for flow in graph.flows if flow.domain == own),
-    ]
-    read = {source.origin.domain for sources in inputs for source in sources}
+    domain = domain_named(project, domain)
+    domains_read = _find_domains_read(project, domain)
     return [
-        f for f in findings if f.domain in (None, own) or (f.entity is None and f.domain in read)
+        finding
+        for finding in findings
+        if finding.domain in (None, domain)
+        or (finding.entity is None and finding.domain in domains_read)
     ]
+
+
+def _find_domains_read(project: Project, domain: str) -> set[str]:
+    """Return the domains of all tables that one domain's entities, flows and consumers read."""
+    graph = project.graph
+    inputs: list[Input] = []
+    readers: list[Entity | Consumer] = [*graph.entities.values(), *graph.consumers]
+    for reader in readers:
+        if reader.key.domain == domain:
+            inputs += reader.dependencies
+    for flow in graph.flows:
+        if flow.domain == domain:
+            inputs += flow.inputs
+    return {source.origin.domain for source in inputs}
 
 
 def domain_named(project: Project, name: str) -> str:
+    """Return a domain's name as the project spells it, where "-" and "_" are equal.
+
+    Raises:
+        ContractError: There is no such domain. If the list of domains has a mistake, which is
+            reported elsewhere, the name is returned as it is instead.
+    """
     domains = project.graph.domains
-    found = (
-        name
-        if name in domains
-        else next((d for d in domains if underscored(d) == underscored(name)), None)
-    )
-    if found is None and not UnreadableContracts(project).domains:
+    listed_name = find_domain_name(name, domains)
+    if listed_name is None and not UnreadableContracts(project).may_lack_domains:
         raise ContractError(f'There is no domain "{name}".{did_you_mean(name, domains)}')
-    return found or name
+    return listed_name or name
 
 
 def start_review(project: Project, today: date | None = None) -> Review:
-    return Review(project, today or _today(project))
+    """Return the facts that the rules ask about a project. Waivers are judged on `today`."""
+    return Review(project, today or _get_today(project))
 
 
-def to_finding(project: Project, breach: Violation, rule: str, severity: Severity) -> Finding:
+def make_finding(project: Project, breach: Breach, rule: str, severity: Severity) -> Finding:
+    """Return a rule's breach as a finding, with its file and line, and with secrets hidden."""
     file = breach.file or breach.subject.file
-    line = breach.line or line_of(file, breach.field)
+    key = key_of(breach.subject)
     return Finding(
-        project.label(file),
-        project.settings.redact(breach.message),
-        rule,
-        severity,
-        *key_of(breach.subject),
-        line,
+        file=project.label(file),
+        message=project.settings.redact(breach.message),
+        rule=rule,
+        severity=severity,
+        domain=key.domain,
+        entity=key.entity,
+        line=breach.line or line_of(file, breach.field),
     )
 
 
-def _verdicts(review: Review) -> Iterator[tuple[Violation, str, Severity]]:
-    if not review.unloaded.policy:
-        yield from (
-            (breach, "classification", "error") for breach in _unknown_classifications(review)
-        )
-    for rule, (breaches, default) in RULES.items():
+def _judge_breaches(review: Review) -> Iterator[tuple[Breach, str, Severity]]:
+    """Run each rule, and yield every breach that is to be reported, with its rule and severity."""
+    is_policy_broken = review.unreadable.is_policy_broken
+    if not is_policy_broken:
+        for breach in _find_unknown_classifications(review):
+            yield breach, "classification", "error"
+    for rule, (find_breaches, default_severity) in RULES.items():
         level = review.policy.rules.get(rule)
-        if level == "off" or (review.unloaded.policy and rule in ("classification", "access")):
+        if level == "off":
             continue
-        for breach in breaches(review):
-            severity: Severity = level or ("warning" if breach.mild else default)
-            if breach.grave:
+        if is_policy_broken and rule in ("classification", "access"):
+            continue  # they would be judged by the default classes, which may be the wrong ones
+        for breach in find_breaches(review):
+            severity: Severity = level or default_severity
+            if breach.always_error:
                 severity = "error"
-            key = key_of(breach.subject)
-            if not (waiver := review.waivers.latest(rule, key)):
-                yield breach, rule, severity
-            elif not review.waivers.active(rule, key):
-                yield (
-                    replace(
-                        breach, message=f"{breach.message} Its waiver ended on {waiver.until}."
-                    ),
-                    rule,
-                    severity,
-                )
-            elif review.waivers.ends_soon(waiver):
-                yield (
-                    replace(breach, message=f"{breach.message} Its waiver ends on {waiver.until}."),
-                    rule,
-                    "warning",
-                )
+            elif breach.warning_by_default and not level:
+                severity = "warning"
+            yield from _apply_waiver(review, breach, rule, severity)
 
 
-def _unknown_classifications(review: Review) -> Iterator[Violation]:
-    """No policy can excuse these: a misspelt class would escape `access`."""
+def _apply_waiver(
+    review: Review, breach: Breach, rule: str, severity: Severity
+) -> Iterator[tuple[Breach, str, Severity]]:
+    """Yield a breach unless a waiver excuses it. Shortly before the waiver ends, it warns."""
+    key = key_of(breach.subject)
+    waiver = review.waivers.get_latest(rule, key)
+    if not waiver:
+        yield breach, rule, severity
+    elif not review.waivers.is_active(rule, key):
+        message = f"{breach.message} Its waiver ended on {waiver.until}."
+        yield replace(breach, message=message), rule, severity
+    elif review.waivers.ends_soon(waiver):
+        message = f"{breach.message} Its waiver ends on {waiver.until}."
+        yield replace(breach, message=message), rule, "warning"
+
+
+def _find_unknown_classifications(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each table whose class the policy lacks.
+
+    No policy can excuse these, since a misspelt class would escape the rule `access`.
+    """
     for entity in review.entities:
-        if (written := entity.table.classification) and not review.policy.known(written):
-            hint = did_you_mean(written, review.policy.classifications)
-            yield table_breach(
-                entity, f'"{written}" is not one of the policy\'s classes.{hint}', "classification"
-            )
+        declared = entity.table.classification
+        if declared and not review.policy.known(declared):
+            hint = did_you_mean(declared, review.policy.classifications)
+            message = f'"{declared}" is not one of the policy\'s classes.{hint}'
+            yield make_table_breach(entity, message, "classification")
 
 
-def _waiver_mistakes(review: Review) -> Iterator[Finding]:
+def _find_unmatched_waivers(review: Review) -> Iterator[Finding]:
+    """Yield a warning for each waiver in the policy that names no entity, or more than one."""
     project = review.project
-    for index, named, message in review.waivers.unmatched():
-        if project.policy_file and not review.unloaded.may_define(named):
+    for waiver in review.waivers.find_unmatched():
+        if project.policy_file and not review.unreadable.may_define(waiver.key):
             yield Finding(
                 project.label(project.policy_file),
-                project.settings.redact(f"waivers[{index}].entity: {message}"),
+                project.settings.redact(f"waivers[{waiver.position}].entity: {waiver.problem}"),
                 severity="warning",
-                line=line_of(project.policy_file, ("waivers", index, "entity")),
+                line=line_of(project.policy_file, ("waivers", waiver.position, "entity")),
             )

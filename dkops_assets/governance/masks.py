@@ -1,20 +1,18 @@
 """Follows masked columns down the graph, to find every column that shows their values.
 
-The rule `mask_inherited` reports what is found here.
+The rule `mask_inherited` reports what is found here. A raw column is a technical column of Bronze
+that keeps whole records as they were delivered, with any masked values in them.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.names import loose
 from dkops_assets.governance.review import Review
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.graph.sql.lineage import Lineage
 from dkops_assets.graph.technical_columns import RAW_VALUE, RESCUED, technical_columns
-
-if TYPE_CHECKING:
-    from dkops_assets.graph.sql.lineage import Lineage
 
 RULE: Final = "mask_inherited"
 _RAW_COLUMNS = (RESCUED, RAW_VALUE, "_kafka_key")
@@ -22,77 +20,94 @@ _RAW_COLUMNS = (RESCUED, RAW_VALUE, "_kafka_key")
 
 @dataclass(frozen=True)
 class MaskedValues:
-    """The masked values that a column holds."""
+    """The masked values that a column holds.
 
-    origin: str  # the masked column, as entity.column
+    Attributes:
+        origin: The masked column that they come from, as `entity.column`.
+        mask: That column's masking function.
+        is_in_record: They lie among the other values of a raw record.
+        is_presumed: The column that holds them is not declared, and may not exist.
+    """
+
+    origin: str
     mask: str
-    is_in_record: bool = False  # among the other values of a raw record
-    is_presumed: bool = False  # the column is undeclared, and may not exist
+    is_in_record: bool = False
+    is_presumed: bool = False
 
 
-ByColumn = dict[str, MaskedValues]  # in lower case
+# The masked values in a table, by the lower-case name of the column that holds them.
+MaskedByColumn = dict[str, MaskedValues]
 
 
 class MaskFlow:
     """Knows where the values of each masked column of a project go."""
 
     def __init__(self, review: Review) -> None:
-        self._review, self._tables = review, review.graph.known
-        self._held: dict[Key, ByColumn] = {}
+        self._review = review
+        self._masked_by_table: dict[Key, MaskedByColumn] = {}
 
-    def held_by(self, key: Key) -> ByColumn:
-        """Return a table's masked columns, and those that show masked values. A waiver ends the latter."""
-        if key in self._tables and key not in self._held:
-            self._held[key] = own = _own_masks(self._tables[key])  # the answer within a cycle
-            if not self._review.waivers.active(RULE, key):
-                self._held[key] = self.unmasked_copies(self._tables[key]) | own
-        return self._held.get(key, {})
+    def held_by(self, key: Key) -> MaskedByColumn:
+        """Return a table's masked columns, and its other columns that show masked values.
 
-    def unmasked_copies(self, entity: Entity) -> ByColumn:
-        """Return the columns of a table that have no mask, but show masked values of its inputs."""
-        sources = [*(source.origin for source in entity.inputs), *entity.source_tables]
-        offered = {name: values for key in sources for name, values in self.held_by(key).items()}
-        if not offered:
+        If the table has a waiver, the other columns are left out, and so are not followed further.
+        """
+        entity = self._review.graph.known.get(key)
+        if not entity:
             return {}
-        lineage = self._review.lineage(entity)
-        copies = dict(
-            self._traced(entity, lineage, offered) if lineage else _by_name(entity, offered)
-        )
+        if key not in self._masked_by_table:
+            own_masks = _find_own_masks(entity)
+            self._masked_by_table[key] = own_masks  # the answer if a cycle leads back here
+            if not self._review.waivers.is_active(RULE, key):
+                self._masked_by_table[key] = self.find_unmasked_copies(entity) | own_masks
+        return self._masked_by_table[key]
+
+    def find_unmasked_copies(self, entity: Entity) -> MaskedByColumn:
+        """Return the columns of a table that have no mask, but show masked values of its inputs."""
+        masked_inputs: MaskedByColumn = {}
+        for key in entity.row_sources:
+            masked_inputs |= self.held_by(key)
+        if not masked_inputs:
+            return {}
+        lineage = self._review.trace_lineage(entity)
+        if lineage:
+            copies = self._find_copies_by_lineage(entity, lineage, masked_inputs)
+        else:
+            copies = _find_copies_by_name(entity, masked_inputs)
         return {name: values for name, values in copies.items() if name not in entity.table.masked}
 
     def must_be_masked(self, entity: Entity) -> bool:
-        """Whether an unmasked copy in this table is an error, which the policy may have decided otherwise."""
-        is_error = self._review.policy.rules.get(RULE, "error") == "error"
-        return is_error and not self._review.waivers.active(RULE, entity.key)
+        """Tell whether an unmasked copy in a table is an error, or the policy tolerates it."""
+        return self._review.is_enforced(RULE, entity.key)
 
-    def _traced(
-        self, entity: Entity, lineage: "Lineage", offered: ByColumn
-    ) -> Iterator[tuple[str, MaskedValues]]:
-        traced = {name.lower(): origin for name, origin in lineage.columns.items()}
-        for name, origin in traced.items():
+    def _find_copies_by_lineage(
+        self, entity: Entity, lineage: Lineage, masked_inputs: MaskedByColumn
+    ) -> MaskedByColumn:
+        """Return the columns in which a flow's SQL shows the masked values of its inputs."""
+        copies = {}
+        origins = {name.lower(): origin for name, origin in lineage.columns.items()}
+        for name, origin in origins.items():
             for key, column in sorted(origin.shown):
                 values = self.held_by(key).get(column.lower())
-                # A field that is taken out of a raw record is most likely another one.
+                # A field that is taken out of a raw record is most likely not the masked one.
                 if values and (origin.plain or not values.is_in_record):
-                    yield name, replace(values, is_presumed=False)
-        if entity.kind.promotion:
-            return
-        for (
-            name,
-            values,
-        ) in offered.items():  # what a `*` may pass on from an input with undeclared columns
-            if values.is_presumed and name not in traced and _takes_undeclared(entity):
-                yield name, values
+                    copies[name] = replace(values, is_presumed=False)
+        if entity.kind.promotion or not _takes_undeclared_columns(entity):
+            return copies
+        # A `*` may also pass on the columns that an input has without declaring them.
+        for name, values in masked_inputs.items():
+            if values.is_presumed and name not in origins:
+                copies[name] = values
+        return copies
 
 
-def raw_columns(entity: Entity) -> list[str]:
-    """Return the technical columns of a Bronze table that keep what was delivered, whichever column it was for."""
-    return [
-        name for name in technical_columns(entity.table, entity.ingestion) if name in _RAW_COLUMNS
-    ]
+def list_raw_columns(entity: Entity) -> list[str]:
+    """Return a Bronze table's technical columns that keep delivered values of any column."""
+    names = technical_columns(entity.table, entity.ingestion)
+    return [name for name in names if name in _RAW_COLUMNS]
 
 
-def _own_masks(entity: Entity) -> ByColumn:
+def _find_own_masks(entity: Entity) -> MaskedByColumn:
+    """Return the columns that a table's contract masks, and its raw columns if there are any."""
     masked = {
         column.name.lower(): MaskedValues(f"{entity.name}.{column.name}", column.mask)
         for column in entity.table.columns
@@ -100,29 +115,36 @@ def _own_masks(entity: Entity) -> ByColumn:
     }
     if not masked:
         return {}
-    in_record = replace(next(iter(masked.values())), is_in_record=True)
-    return dict.fromkeys(raw_columns(entity), in_record) | masked
+    first_masked = next(iter(masked.values()))
+    in_record = replace(first_masked, is_in_record=True)
+    return dict.fromkeys(list_raw_columns(entity), in_record) | masked
 
 
-def _by_name(entity: Entity, offered: ByColumn) -> Iterator[tuple[str, MaskedValues]]:
-    """Where no SQL tells, a shared name is taken for a copy. An ingestion keeps the undeclared columns too."""
-    is_ingestion = bool(entity.kind.ingest)
-    for name, values in offered.items():
-        column = _column_filled_by(entity, name) if is_ingestion else entity.table.column(name)
+def _find_copies_by_name(entity: Entity, masked_inputs: MaskedByColumn) -> MaskedByColumn:
+    """Return the columns that have a masked input's name, for a flow with no SQL to follow."""
+    copies = {}
+    is_bronze_load = bool(entity.kind.ingest)
+    for name, values in masked_inputs.items():
+        if is_bronze_load:
+            column = _find_column_filled_by(entity, name)
+        else:
+            column = entity.table.column(name)
         if column:
-            yield column.name.lower(), replace(values, is_presumed=False)
-        elif is_ingestion and not values.is_in_record:
-            yield name, values
-        elif _takes_undeclared(entity):
-            yield name, replace(values, is_presumed=True)
+            copies[column.name.lower()] = replace(values, is_presumed=False)
+        elif is_bronze_load and not values.is_in_record:
+            copies[name] = values  # a load keeps the columns that are not declared, too
+        elif _takes_undeclared_columns(entity):
+            copies[name] = replace(values, is_presumed=True)
+    return copies
 
 
-def _column_filled_by(entity: Entity, name: str) -> Column | None:
+def _find_column_filled_by(entity: Entity, source_name: str) -> Column | None:
+    """Return the Bronze column that a source's column fills, matched loosely and by aliases."""
     for column in entity.table.columns:
-        if loose(name) in map(loose, (column.name, *column.other_names)):
+        if loose(source_name) in map(loose, (column.name, *column.other_names)):
             return column
     return None
 
 
-def _takes_undeclared(entity: Entity) -> bool:
+def _takes_undeclared_columns(entity: Entity) -> bool:
     return entity.table.flag("merge_schema") or not entity.table.columns

@@ -1,8 +1,12 @@
 """Decides which values may be quoted where nobody asked to see them.
 
-Messages, check results and previews end up in logs, webhooks, the control table and Dagster's history, which have
-other readers than the table has. Whatever builds one asks `engine.privacy`. The commands that show rows on request
-(`show`, `sql` and `diff`) do not: they hide masked columns only.
+Messages, check results and previews end up in logs, webhooks, the control table and Dagster's
+history, which have other readers than the table has. Whatever builds one asks `engine.privacy`.
+The commands that show rows on request (`show`, `sql` and `diff`) do not: they hide masked columns
+only.
+
+A table is private if none of its values may be quoted. A column is hidden if its table is private,
+or if it may hold a masked value or one that is computed from a masked value.
 """
 
 import re
@@ -12,7 +16,7 @@ from functools import cached_property
 
 from dkops_assets.contracts.models.flow import PATH_COLUMN
 from dkops_assets.errors import ContractError
-from dkops_assets.governance.masks import raw_columns
+from dkops_assets.governance.masks import list_raw_columns
 from dkops_assets.governance.review import Review
 from dkops_assets.graph.exports import path_of
 from dkops_assets.graph.model import Consumer, Entity, Key
@@ -27,7 +31,7 @@ _VALUE_IN_PATH = r"[\w.~%-]+"  # an export percent-encodes every other character
 class Hidden:
     """The columns whose values must not be quoted. Ask with a lower-case name: `"pin" in hidden`.
 
-    It cannot be listed, because `everything` also covers columns that no contract declares.
+    The columns cannot be listed, because `everything` also covers those that no contract declares.
     """
 
     names: frozenset[str] = frozenset()
@@ -43,17 +47,23 @@ class Hidden:
         return Hidden(self.names | other.names, self.everything or other.everything)
 
     def computed_by(self, expressions: Mapping[str, str]) -> "Hidden":
-        """Return the names among these SQL expressions whose expression reads a hidden column."""
-        reading = (
-            name
-            for name, sql in expressions.items()
-            if any(read in self for read in names_read(sql))
-        )
-        return Hidden(frozenset(map(str.lower, reading)))
+        """Return, as hidden too, the columns that are computed from these hidden ones.
+
+        Args:
+            expressions: The SQL of each computed column, by the column's name.
+        """
+        names = set()
+        for name, sql in expressions.items():
+            if any(column in self for column in names_read(sql)):
+                names.add(name.lower())
+        return Hidden(frozenset(names))
 
 
 class FlowCodeError(ContractError):
-    """An exception of a flow's own Python. Its text may quote the rows that the code had collected."""
+    """An exception in a flow's own Python, whose text may quote the rows that it had collected.
+
+    `without_text` names only the place and the exception's class, and so is always safe to show.
+    """
 
     def __init__(self, where: str, error: BaseException) -> None:
         self.without_text = f"{where}: {type(error).__name__}"
@@ -64,42 +74,56 @@ class Privacy:
     """Answers, for the tables of one project, what may be quoted."""
 
     def __init__(self, review: Review) -> None:
-        self.review, self._graph = review, review.graph
-        self._hidden: dict[Key, Hidden] = {}
+        self.review = review
+        self._graph = review.graph
+        self._hidden_by_table: dict[Key, Hidden] = {}
 
     def is_private(self, key: Key) -> bool:
-        """Whether no value of a table may be quoted, because of its class or because it is about people.
+        """Tell whether no value of a table may be quoted.
 
-        A subject's erasure could not reach a message that was sent.
+        That is so if its class is sensitive, or if it holds data of people who can be erased, since
+        an erasure could not reach a message that was sent.
         """
         rank = self.review.policy.rank(self.review.classification.get(key))
         return rank >= self._lowest_private_rank or key in self.review.project.subjects
 
     def hidden(self, entity: Entity) -> Hidden:
         """Return the columns of a table whose values stay out of its messages and its preview."""
-        if entity.key not in self._hidden:
-            self._hidden[entity.key] = Hidden(everything=True)  # the answer within a cycle
-            self._hidden[entity.key] = self._find_hidden(entity)
-        return self._hidden[entity.key]
+        if entity.key not in self._hidden_by_table:
+            # This is the answer if a cycle leads back here.
+            self._hidden_by_table[entity.key] = Hidden(everything=True)
+            self._hidden_by_table[entity.key] = self._find_hidden(entity)
+        return self._hidden_by_table[entity.key]
 
     def previewed(self, entity: Entity, stored: Iterable[str]) -> list[str]:
-        """Return the stored columns that a preview may show. Below a mask, an undeclared one may be an old copy."""
+        """Return the columns of a table that a preview may show.
+
+        Downstream of a mask, only declared columns are shown. Another may be an old, unmasked copy.
+
+        Args:
+            entity: The table.
+            stored: The names of the columns that the stored table has.
+        """
         hidden = self.hidden(entity)
         names = [name for name in stored if name.lower() not in hidden]
-        if not self._masked_above(entity):
+        if not self._find_masked_upstream(entity):
             return names
         return [name for name in names if entity.table.column(name)]
 
     def touches_hidden(self, reader: Entity | Consumer) -> bool:
-        """Whether a run of this table or consumer handles any value that must not be quoted."""
-        return any(self.hidden(table) for table in self._tables_around(reader))
+        """Tell whether a run of a table or consumer handles any value that must not be quoted."""
+        return any(self.hidden(table) for table in self._graph.list_tables_touched(reader))
 
     def touches_private(self, reader: Entity | Consumer) -> bool:
-        """Whether this table, or one that it or this consumer reads, is private."""
-        return any(self.is_private(table.key) for table in self._tables_around(reader))
+        """Tell whether a run of a table or consumer reads or writes a private table."""
+        return any(self.is_private(table.key) for table in self._graph.list_tables_touched(reader))
 
     def without_file_names(self, reader: Entity | Consumer, text: str) -> str:
-        """Return the text with each file that an export names after a hidden value given as the export's `path`."""
+        """Return a message without the names of exported files that would reveal hidden values.
+
+        An export with the path `out/{column.email}.csv` names its files after its values. Each such
+        name in the text is replaced by the path as the contract writes it.
+        """
         if not isinstance(reader, Consumer):
             return text
         fixed_paths = {
@@ -107,76 +131,85 @@ class Privacy:
         }
         for export in reader.exports:
             source = reader.input_of(export)
-            table = self._graph.known.get(source.origin) if source else None
-            if table and any(name.lower() in self.hidden(table) for name in export.path_columns):
+            if not source or source.origin not in self._graph.known:
+                continue
+            table = self._graph.known[source.origin]
+            if any(name.lower() in self.hidden(table) for name in export.path_columns):
                 text = _replace_paths(text, path_of(reader, export), fixed_paths)
         return text
 
-    def _tables_around(self, reader: Entity | Consumer) -> list[Entity]:
-        inputs = [self._graph.known[key] for key in reader.upstream if key in self._graph.known]
-        return [reader, *inputs] if isinstance(reader, Entity) else inputs
-
     @cached_property
     def _lowest_private_rank(self) -> int:
-        """A policy's own class is private too if it ranks above one that is."""
+        """The rank from which a class is private.
+
+        That is the lowest of `confidential`, `restricted` and the classes that `access` limits.
+        """
         policy = self.review.policy
-        ranks = [
-            policy.rank(name) for name in (*_PRIVATE_CLASSES, *policy.access) if policy.known(name)
-        ]
+        private_classes = (*_PRIVATE_CLASSES, *policy.access)
+        ranks = [policy.rank(name) for name in private_classes if policy.known(name)]
         return min(ranks, default=len(policy.classifications))
 
     def _find_hidden(self, entity: Entity) -> Hidden:
+        """Work out a table's hidden columns from its class, its masks and those upstream."""
         if self.is_private(entity.key):
             return Hidden(everything=True)
         names = hidden_columns(self._graph, entity)
         if entity.table.masked:
-            names.update(raw_columns(entity))
-        masked_above = self._masked_above(entity)
-        if not masked_above:
+            names.update(list_raw_columns(entity))
+        masked_upstream = self._find_masked_upstream(entity)
+        if not masked_upstream:
             return Hidden(frozenset(names))
-        lineage = self.review.lineage(entity)
+        lineage = self.review.trace_lineage(entity)
         if lineage is None:  # any column may be computed from a masked one
             return Hidden(everything=True)
-        free, derived = set(), set()
+        proven_safe = set()
         for name, origin in lineage.columns.items():
             if any(self._is_hidden(key, column) for key, column in origin.sources):
-                derived.add(name.lower())
+                names.add(name.lower())
             else:
-                free.add(name.lower())
-        untraced = (masked_above | {name.lower() for name in column_names(entity)}) - free
-        return Hidden(frozenset(names | derived | untraced))
+                proven_safe.add(name.lower())
+        # A column that the lineage does not explain is hidden too.
+        possible_names = masked_upstream | {name.lower() for name in column_names(entity)}
+        return Hidden(frozenset(names | (possible_names - proven_safe)))
 
-    def _masked_above(self, entity: Entity) -> set[str]:
-        """Return the names of the masked columns of all the tables that an entity's rows come from."""
-        if entity.key not in self._below_masks:
-            return set()
-        read = [*(source.origin for source in entity.inputs), *entity.source_tables]
-        return {
-            name
-            for key in self._graph.ancestry(read)
-            for name in self._graph.entities[key].table.masked
-        }
+    def _find_masked_upstream(self, entity: Entity) -> set[str]:
+        """Return the names of the masked columns in all tables that an entity's rows come from."""
+        names: set[str] = set()
+        if entity.key in self._reached_by_masks:
+            for key in self._graph.ancestry(entity.row_sources):
+                names |= self._graph.entities[key].table.masked
+        return names
 
     @cached_property
-    def _below_masks(self) -> set[Key]:
-        return self.review.reached_from(
-            key for key, entity in self._graph.known.items() if entity.table.masked
-        )
+    def _reached_by_masks(self) -> set[Key]:
+        """The tables with a mask, and all tables that their data reaches."""
+        masked_tables = [key for key, entity in self._graph.known.items() if entity.table.masked]
+        return self.review.find_reached_from(masked_tables)
 
     def _is_hidden(self, key: Key, column: str) -> bool:
+        """Tell whether a column of a table is hidden. An unknown table hides none."""
         source = self._graph.known.get(key)
         return source is not None and column.lower() in self.hidden(source)
 
 
 def _replace_paths(text: str, template: str, fixed_paths: set[str]) -> str:
-    """Replace by the template each path that it can give, and each folder on the way to one."""
-    start, *rest = PATH_COLUMN.split(template)[::2]
+    """Replace, in a text, each path that an export's template can give by the template itself.
+
+    Args:
+        text: The message.
+        template: An export's path with `{column.NAME}` in it. A folder on the way to one of its
+            files is replaced too.
+        fixed_paths: The paths of other exports, which stay even if they fit the template.
+    """
+    prefix, *texts_after_values = PATH_COLUMN.split(template)[::2]
+    # All that follows the first value is optional, so that a folder also matches.
     pattern = ""
-    for between in reversed(rest):
-        pattern = f"{_VALUE_IN_PATH}(?:{re.escape(between)}(?:{pattern})?)?"
+    for literal in reversed(texts_after_values):
+        pattern = f"{_VALUE_IN_PATH}(?:{re.escape(literal)}(?:{pattern})?)?"
 
-    def replacement(found: re.Match[str]) -> str:
-        is_fixed = any(text.startswith(path, found.start()) for path in (*fixed_paths, template))
-        return found[0] if is_fixed else template
+    def choose_replacement(match: re.Match[str]) -> str:
+        """Return the template, unless the match starts a path that has no value in it."""
+        is_fixed = any(text.startswith(path, match.start()) for path in (*fixed_paths, template))
+        return match[0] if is_fixed else template
 
-    return re.sub(re.escape(start) + pattern, replacement, text)
+    return re.sub(re.escape(prefix) + pattern, choose_replacement, text)

@@ -1,4 +1,8 @@
-"""The result of a review: the findings, and what they mean for a write."""
+"""The result of evaluating a project: its findings, and which writes they stop.
+
+`evaluation.py` makes the report. `dkops check` prints its findings, and every write of a table or
+an export first asks it for the errors that apply. That test is called the gate.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -13,123 +17,140 @@ from dkops_assets.graph.places import in_lake
 
 @dataclass(frozen=True)
 class Report:
+    """All findings about a project on one day.
+
+    Attributes:
+        findings: What `dkops check` lists.
+        classification: Each table's class, declared or inherited. None if it has none.
+    """
+
     findings: tuple[Finding, ...]
     classification: dict[Key, str | None]
     _by_entity: dict[Key, list[Finding]] = field(repr=False)
     _review: Review = field(repr=False, compare=False)
 
     def of(self, key: Key) -> list[Finding]:
-        """An entity's findings. Those of a consumer or a flow folder with the same name are not among them."""
+        """Return an entity's own findings, but none of a consumer or flow with the same name."""
         return list(self._by_entity.get(key, ()))
 
     def gate(self, key: Key) -> list[Finding]:
-        """The errors that stop an entity: its own, then those of all that is upstream of it.
+        """Return the errors that stop an entity from being written.
 
-        An upstream error keeps the `domain` and `entity` of the table that has it.
+        First come its own, then those of all tables upstream, then those of files that cannot be
+        loaded. An upstream error keeps the `domain` and `entity` of the table that has it.
         """
-        inherited = [
-            replace(
-                error, message=f"{source}, upstream of {key.entity}, has an error: {error.message}"
-            )
-            for source in self._failing_upstream.get(key, ())
-            for error in self._by_entity[source]
-            if error.severity == "error"
-        ]
-        return (
-            [finding for finding in self.of(key) if finding.severity == "error"]
-            + inherited
-            + self.unloadable(key)
-        )
+        errors = self._list_errors(key)
+        for source in self._failing_upstream.get(key, ()):
+            for error in self._list_errors(source):
+                message = f"{source}, upstream of {key.entity}, has an error: {error.message}"
+                errors.append(replace(error, message=message))
+        return errors + self.unloadable(key)
 
     def unloadable(self, key: Key) -> list[Finding]:
-        """A file that cannot be loaded may hold any table, mask or class, so it stops its domain and all readers."""
-        errors = self._review.project.unloadable
-        return [
-            error
-            for domain, stopped in self._stopped.items()
-            if key in stopped
-            for error in errors[domain]
-        ]
+        """Return the errors of the files that cannot be loaded, and so stop this entity.
 
-    @cached_property
-    def _stopped(self) -> dict[str, set[Key]]:
-        review = self._review
-        keys = {*review.graph.known, *review.graph.readers} if review.project.unloadable else set()
-        domains = filter(None, review.project.unloadable)
-        return {
-            domain: review.reached_from(
-                key for key in keys if key.domain == domain or self._reads_from(key, domain)
-            )
-            for domain in domains
-        }
-
-    def _reads_from(self, key: Key, domain: str) -> bool:
-        """By a path in that domain's part of the lake, which may be a table whose contract cannot be loaded."""
-        if not (entity := self._review.graph.known.get(key)):
-            return False
-        paths = [source.place.location for source in entity.inputs if source.place]
-        paths += [entity.kind.ingest.path] if entity.kind.ingest else []
-        return any(
-            f"{path}/".startswith(f"{in_lake(self._review.project.settings, domain)}/")
-            for path in paths
-        )
+        Such a file may hold any table, mask or class. So it stops its whole domain, and all that
+        reads from that domain.
+        """
+        errors = []
+        for domain, stopped_keys in self._stopped_by_domain.items():
+            if key in stopped_keys:
+                errors += self._review.project.unloadable[domain]
+        return errors
 
     def for_write(self, key: Key) -> list[Finding]:
-        """What the `governance` check of a write reports: the errors that stop it, and the entity's warnings."""
+        """Return what a write's `governance` check reports: all that stops it, and its warnings."""
         return self.gate(key) + [finding for finding in self.of(key) if finding.severity != "error"]
 
     def for_export(self, consumer: Consumer) -> list[Finding]:
-        """The consumer's own findings, and the errors that stop its inputs."""
-        file = self._review.project.label(consumer.file)
-        own = [
+        """Return a consumer's own findings, and the errors that stop its domain or its inputs."""
+        project = self._review.project
+        file = project.label(consumer.file)
+        findings = [
             finding
             for finding in self.findings
-            if (finding.entity, finding.file) == (consumer.name, file)
+            if finding.entity == consumer.name and finding.file == file
         ]
-        own += self._review.project.unloadable.get(consumer.key.domain, ())
-        return list(
-            dict.fromkeys([*own, *(error for key in consumer.upstream for error in self.gate(key))])
-        )
+        findings += project.unloadable.get(consumer.key.domain, ())
+        for key in consumer.upstream:
+            findings += self.gate(key)
+        return list(dict.fromkeys(findings))
 
     def without_forbidden_grants(self, entity: Entity) -> Entity:
-        """The entity without the grants that are errors under `access`. A waived grant stays, as in a run."""
-        review, policy = self._review, self._review.policy
-        if policy.rules.get("access", "error") != "error" or review.waivers.active(
-            "access", entity.key
-        ):
+        """Return the entity without the grants that are errors under the rule `access`.
+
+        A grant that the policy waives, or only warns of, stays, as it does in a run.
+        """
+        if not self._review.is_enforced("access", entity.key):
             return entity
-        declared = policy.known(entity.table.classification) or policy.default_classification
-        # A misspelt class may stand for any class.
-        levels = (
-            policy.classifications
-            if entity.key in self._misspelt
-            else [self.classification.get(entity.key, declared)]
-        )
-        permissions = entity.table.permissions
-        kept = tuple(
-            entry
-            for entry in permissions
-            if not any(is_forbidden(policy, entry, level) for level in levels)
-        )
-        if kept == permissions:
+        policy = self._review.policy
+        possible_classes = self._list_possible_classes(entity)
+        allowed = []
+        for permission in entity.table.permissions:
+            if not any(is_forbidden(policy, permission, name) for name in possible_classes):
+                allowed.append(permission)
+        if len(allowed) == len(entity.table.permissions):
             return entity
-        return replace(entity, table=entity.table.model_copy(update={"permissions": kept}))
+        table = entity.table.model_copy(update={"permissions": tuple(allowed)})
+        return replace(entity, table=table)
+
+    def _list_errors(self, key: Key) -> list[Finding]:
+        """Return an entity's own findings that are errors."""
+        return [finding for finding in self.of(key) if finding.severity == "error"]
+
+    def _list_possible_classes(self, entity: Entity) -> list[str | None]:
+        """Return a table's class, or all classes if its own or an inherited one is misspelt."""
+        policy = self._review.policy
+        if entity.key in self._with_unknown_class:
+            return list(policy.classifications)
+        if entity.key in self.classification:
+            return [self.classification[entity.key]]
+        return [policy.known(entity.table.classification) or policy.default_classification]
+
+    @cached_property
+    def _with_unknown_class(self) -> set[Key]:
+        """The entities whose class, declared or inherited, is not one of the policy's."""
+        misspelt = []
+        for key, entity in self._review.graph.known.items():
+            declared = entity.table.classification
+            if declared and not self._review.policy.known(declared):
+                misspelt.append(key)
+        return self._review.find_reached_from(misspelt)
 
     @cached_property
     def _failing_upstream(self) -> dict[Key, list[Key]]:
-        """Walks down from each error, so that a project without errors costs nothing."""
+        """For each entity, the entities upstream of it, at any distance, that have an error."""
         failing = defaultdict(list)
-        for source, findings in self._by_entity.items():
-            if any(finding.severity == "error" for finding in findings):
-                for key in self._review.reached_from([source]) - {source}:
+        for source in self._by_entity:
+            if self._list_errors(source):
+                for key in self._review.find_reached_from([source]) - {source}:
                     failing[key].append(source)
         return failing
 
     @cached_property
-    def _misspelt(self) -> set[Key]:
-        """The entities whose class, declared or inherited, is not one of the policy's."""
+    def _stopped_by_domain(self) -> dict[str, set[Key]]:
+        """For each domain with a file that cannot be loaded, the entities that must not run."""
         review = self._review
-        declared = {key: entity.table.classification for key, entity in review.graph.known.items()}
-        return review.reached_from(
-            key for key, name in declared.items() if name and not review.policy.known(name)
-        )
+        stopped = {}
+        for domain in review.project.unloadable:
+            if not domain:
+                continue
+            # `readers` also has the keys that are read and undefined, as the file may define them.
+            all_keys = {*review.graph.known, *review.graph.readers}
+            keys = [key for key in all_keys if key.domain == domain or self._reads_in(key, domain)]
+            stopped[domain] = review.find_reached_from(keys)
+        return stopped
+
+    def _reads_in(self, key: Key, domain: str) -> bool:
+        """Tell whether an entity reads a path in a domain's part of the lake.
+
+        Such a path may be a table whose contract cannot be loaded, and that so has no edge.
+        """
+        entity = self._review.graph.known.get(key)
+        if not entity:
+            return False
+        paths = [source.place.location for source in entity.inputs if source.place]
+        if entity.kind.ingest:
+            paths.append(entity.kind.ingest.path)
+        domain_folder = in_lake(self._review.project.settings, domain)
+        return any(f"{path}/".startswith(f"{domain_folder}/") for path in paths)

@@ -1,204 +1,304 @@
-"""What the rules look at, worked out once for a project."""
+"""What the governance rules work with: the facts that they ask for, and the breaches they yield.
 
-from __future__ import annotations
+A `Review` works those facts out once for a project: who reads what, each flow's lineage, and each
+table's class. A field is the path to a value in a contract, by which a finding gets its line.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.loader import Field
+from dkops_assets.contracts.models.policy import RuleName
 from dkops_assets.contracts.names import TIERS
 from dkops_assets.governance.unreadable_contracts import UnreadableContracts
 from dkops_assets.governance.waivers import Waivers
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
+from dkops_assets.graph.sql.lineage import Lineage, trace
 
-if TYPE_CHECKING:
-    from dkops_assets.graph.sql.lineage import Lineage
-
+# Anything that a finding can be about. It has nothing to do with the subject of an erasure.
 Subject = Entity | Consumer | Flow
 
 
 @dataclass(frozen=True)
-class Violation:
+class Breach:
+    """One place where a rule is broken, before the policy's severities and waivers are applied.
+
+    Attributes:
+        subject: The entity, consumer or flow that breaks the rule.
+        message: The cause and the remedy.
+        field: Where the breach is in the file.
+        file: The file to edit. The default is the subject's own.
+        line: The line in that file, if there is no field to find it by.
+        warning_by_default: It is a warning, unless the policy sets the rule's severity.
+        always_error: It is an error, even if the policy makes the rule a warning.
+    """
+
     subject: Subject
     message: str
-    field: Field = ()  # where it is in the file
-    file: Path | None = None  # default: the subject's
+    field: Field = ()
+    file: Path | None = None
     line: int | None = None
-    mild: bool = False  # a warning, unless the policy sets the rule's severity
-    grave: bool = False  # an error, even if the policy makes the rule a warning
+    warning_by_default: bool = False
+    always_error: bool = False
 
 
 def key_of(subject: Subject) -> Key:
-    return Key(subject.domain, subject.name) if isinstance(subject, Flow) else subject.key
+    """Return the domain and name of an entity, a consumer or a flow."""
+    if isinstance(subject, Flow):
+        return Key(subject.domain, subject.name)
+    return subject.key
 
 
 def output_field(entity: Entity, *steps: str | int) -> Field:
-    """Where a key of an entity is in its flow's file."""
-    return ("data_contract", "outputs", entity.name, *steps) if entity.output else steps
+    """Return the field of an entity's key in its flow's file, which may list several outputs."""
+    if entity.output:
+        return ("data_contract", "outputs", entity.name, *steps)
+    return steps
 
 
-def table_breach(
-    entity: Entity, message: str, key: str, *steps: str | int, mild: bool = False
-) -> Violation:
-    """A breach at a table's key, which stands in the flow's output or in a table contract."""
-    if entity.output and (
-        entity.table_file == entity.file or key in entity.output.model_fields_set
-    ):
-        return Violation(entity, message, output_field(entity, key, *steps), mild=mild)
-    return Violation(entity, message, (key, *steps), entity.table_file, mild=mild)
+def make_table_breach(
+    entity: Entity, message: str, key: str, *steps: str | int, warning_by_default: bool = False
+) -> Breach:
+    """Return a breach at a table's key, in the flow's output or the table contract that has it.
+
+    Args:
+        entity: The table that breaks a rule.
+        message: The cause and the remedy.
+        key: The table's top-level key, such as `columns`.
+        steps: The way from that key to the exact value, such as a column's name.
+        warning_by_default: Make it a warning, unless the policy sets the rule's severity.
+    """
+    breach = Breach(entity, message, warning_by_default=warning_by_default)
+    output = entity.output
+    if output and (entity.table_file == entity.file or key in output.model_fields_set):
+        return replace(breach, field=output_field(entity, key, *steps))
+    return replace(breach, field=(key, *steps), file=entity.table_file)
 
 
 @dataclass(frozen=True)
 class Reading:
+    """One edge of the graph: a reader, and one table that it reads.
+
+    Attributes:
+        reader: The entity, consumer or flow that reads.
+        input: How the reader names the table.
+        source: The table's entity. None if the project has no such entity.
+    """
+
     reader: Subject
     input: Input
     source: Entity | None
 
-    def breach(self, message: str, *steps: str, mild: bool = False) -> Violation:
-        if self.input.check and isinstance(self.reader, Entity):
-            return table_breach(self.reader, message, "checks", self.input.check.name, mild=mild)
-        field: Field = ("source_contract",)
-        if (
-            isinstance(self.reader, Entity)
-            and self.reader.ingestion
-            and self.reader.ingestion.sources
-        ):
-            field = ("sources",)
-        if self.input.declared:
-            field = ("data_contract", "inputs", self.input.key.entity)
-        elif isinstance(self.reader, Entity) and self.reader.source_tables:
-            field = ("source", "path") if self.reader.producer else ("location",)
-        return Violation(self.reader, message, (*field, *steps), mild=mild)
+    @property
+    def reader_name(self) -> str:
+        """The reader's name without its domain."""
+        return key_of(self.reader).entity
 
     @property
     def crosses_domains(self) -> bool:
+        """Whether the reader and the table are in different domains."""
         return key_of(self.reader).domain != self.input.origin.domain
 
-    def columns(self, lineage: Lineage | None) -> set[str] | None:
-        """The columns that are read, in lower case, given the reader's lineage. None if they are not known."""
+    def make_breach(self, message: str, *steps: str, warning_by_default: bool = False) -> Breach:
+        """Return a breach of the reader, at the place where its contract names the table.
+
+        Args:
+            message: The cause and the remedy.
+            steps: The way from that place to the exact value, such as `path`.
+            warning_by_default: Make it a warning, unless the policy sets the rule's severity.
+        """
+        check = self.input.check
+        if check and isinstance(self.reader, Entity):
+            return make_table_breach(
+                self.reader, message, "checks", check.name, warning_by_default=warning_by_default
+            )
+        field = (*self._find_input_field(), *steps)
+        return Breach(self.reader, message, field, warning_by_default=warning_by_default)
+
+    def _find_input_field(self) -> Field:
+        """Return the field in the reader's contract that names the table, or a path into it."""
+        if self.input.declared:
+            return ("data_contract", "inputs", self.input.key.entity)
+        reader = self.reader
+        if isinstance(reader, Entity):
+            if reader.source_tables and reader.producer:
+                return ("source", "path")
+            if reader.source_tables:
+                return ("location",)
+            if reader.ingestion and reader.ingestion.sources:
+                return ("sources",)
+        return ("source_contract",)
+
+    def find_columns_read(self, lineage: Lineage | None) -> set[str] | None:
+        """Return the lower-case names of the table's columns that are read, or None if not known.
+
+        Args:
+            lineage: The reader's lineage, if it has SQL that can be followed.
+        """
         if self.input.check:
             return set(map(str.lower, self.input.check.parent.columns))
-        declared = self.input.declared.columns if self.input.declared else None
-        if declared is None and lineage is None:
+        declared_columns = self.input.declared.columns if self.input.declared else None
+        if declared_columns is None and lineage is None:
             return None
-        names = [column.name for column in declared or ()]
-        if isinstance(reader := self.reader, Consumer):
-            exports = (export for export in reader.exports if reader.input_of(export) == self.input)
-            names += [
-                name for export in exports for name in (*export.path_columns, *export.order_by)
-            ]
-        traced = (
-            [name for key, name in lineage.reads if key == self.input.origin] if lineage else []
-        )
-        return {name.lower() for name in (*names, *traced)}
+        names = [column.name for column in declared_columns or ()]
+        if isinstance(self.reader, Consumer):
+            for export in self.reader.exports:
+                if self.reader.input_of(export) == self.input:
+                    names += [*export.path_columns, *export.order_by]
+        if lineage:
+            names += [name for key, name in lineage.reads if key == self.input.origin]
+        return set(map(str.lower, names))
 
 
 class Review:
+    """The facts about one project that the rules ask for. Each is worked out when first needed.
+
+    Attributes:
+        entities: The entities in use, each after its inputs.
+        unreadable: Tells whether a finding would only echo a file that cannot be loaded.
+        waivers: The policy's waivers, as they stand on the day of the review.
+    """
+
     def __init__(self, project: Project, today: date) -> None:
-        self.project, self.graph, self.policy = project, project.graph, project.policy
+        self.project = project
+        self.graph = project.graph
+        self.policy = project.policy
         self.entities = list(project.graph.entities.values())
-        self.unloaded = UnreadableContracts(project)
+        self.unreadable = UnreadableContracts(project)
         self.waivers = Waivers(project, today)
         self._lineages: dict[Key, Lineage | None] = {}
 
-    def lineage(self, subject: Subject) -> Lineage | None:
+    def is_enforced(self, rule: RuleName, key: Key) -> bool:
+        """Tell whether a rule that is an error by default still is one for this entity."""
+        is_error = self.policy.rules.get(rule, "error") == "error"
+        return is_error and not self.waivers.is_active(rule, key)
+
+    def trace_lineage(self, subject: Subject) -> Lineage | None:
+        """Return where an entity's columns come from, or None if it has no SQL to follow."""
         if not isinstance(subject, Entity):
             return None
         if subject.key not in self._lineages:
-            from dkops_assets.graph.sql.lineage import trace
-
             self._lineages[subject.key] = trace(self.graph.entities, subject)
         return self._lineages[subject.key]
 
     @cached_property
     def readings(self) -> list[Reading]:
-        """A flow is itself the reader of the inputs that none of its outputs takes."""
+        """Every edge that names its table: inputs, promotions' sources and checks' parents.
+
+        A flow is itself the reader of an input that none of its outputs takes.
+        """
         entities = self.graph.entities
+        readings = []
         readers: list[Entity | Consumer] = [*self.entities, *self.graph.consumers]
-        pairs: list[tuple[Subject, Input]] = [
-            (reader, source) for reader in readers for source in reader.dependencies
-        ]
+        for reader in readers:
+            for source in reader.dependencies:
+                readings.append(Reading(reader, source, entities.get(source.origin)))
         for flow in self.graph.flows:
-            taken = {source.key for key in flow.outputs for source in entities[key].inputs}
-            pairs += [(flow, source) for source in flow.inputs if source.key not in taken]
-        return [Reading(reader, source, entities.get(source.origin)) for reader, source in pairs]
+            taken_keys: set[Key] = set()
+            for key in flow.outputs:
+                taken_keys.update(source.key for source in entities[key].inputs)
+            for source in flow.inputs:
+                if source.key not in taken_keys:
+                    readings.append(Reading(flow, source, entities.get(source.origin)))
+        return readings
 
     @cached_property
     def path_readings(self) -> list[Reading]:
-        """Entities whose `source.path` or location lies in a table. Only the rules that protect data look at these."""
-        entities = self.graph.entities
-        return [
-            Reading(reader, Input(key), entities[key])
-            for reader in self.entities
-            for key in reader.source_tables
-        ]
+        """The edges of entities whose `source.path` or location lies in another table.
+
+        Only the rules that protect data look at these.
+        """
+        readings = []
+        for reader in self.entities:
+            for key in reader.source_tables:
+                readings.append(Reading(reader, Input(key), self.graph.entities[key]))
+        return readings
 
     @cached_property
-    def readings_of(self) -> dict[Key, list[Reading]]:
+    def readings_by_source(self) -> dict[Key, list[Reading]]:
+        """The `readings`, grouped by the table that is read."""
         grouped = defaultdict(list)
         for reading in self.readings:
             grouped[reading.input.origin].append(reading)
         return dict(grouped)
 
-    def tier_read(self, reading: Reading) -> str | None:
-        """Of a domain that is not listed, only what the reader says is known."""
-        key, declared = reading.input.key, reading.input.declared
-        if reading.source or key.domain in self.graph.domains:
-            hints = [reading.source.tier] if reading.source else []
-        else:
-            hints = [key.entity.partition("_")[0], ((declared and declared.tier) or "").lower()]
+    def find_tier_read(self, reading: Reading) -> str | None:
+        """Return the tier of the table that is read, or None if it is unknown or invalid.
+
+        For a domain that the project does not list, the reader's own words must do: the prefix of
+        the entity's name, or else the input's `tier`.
+        """
+        key = reading.input.key
+        hints = []
+        if reading.source:
+            hints.append(reading.source.tier)
+        elif key.domain not in self.graph.domains:
+            hints.append(key.entity.partition("_")[0])
+            if reading.input.declared and reading.input.declared.tier:
+                hints.append(reading.input.declared.tier.lower())
         return next((hint for hint in hints if hint in TIERS), None)
 
-    def reached_from(self, keys: Iterable[Key]) -> set[Key]:
-        """These keys, and every entity that their data reaches, by name or by path."""
-        found, waiting = set(), list(keys)
-        while waiting:
-            if (key := waiting.pop()) not in found:
-                found.add(key)
-                waiting += self._followers.get(key, ())
-        return found
+    def find_reached_from(self, keys: Iterable[Key]) -> set[Key]:
+        """Return these keys, and every entity that their data reaches, by name or by path."""
+        reached = set()
+        unvisited = list(keys)
+        while unvisited:
+            key = unvisited.pop()
+            if key not in reached:
+                reached.add(key)
+                unvisited += self._direct_readers.get(key, ())
+        return reached
 
     @cached_property
-    def _followers(self) -> dict[Key, list[Key]]:
-        followers = defaultdict(list)
+    def _direct_readers(self) -> dict[Key, list[Key]]:
+        """For each table, the entities that read it directly, also those of disabled flows."""
+        readers = defaultdict(list)
         for key, entity in self.graph.known.items():
             for source in entity.upstream:
-                followers[source].append(key)
-        return followers
+                readers[source].append(key)
+        return readers
 
     @cached_property
     def classification(self) -> dict[Key, str | None]:
-        """A `source.path` may lead back to an earlier entity, so a class is passed on until none rises."""
-        known = self.graph.known
-        found: dict[Key, str | None] = dict.fromkeys(known)
-        waiting, queued = deque(known), set(known)
-        while waiting:
-            queued.remove(key := waiting.popleft())
-            if (level := self._class_of(known[key], found)) != found[key]:
-                found[key] = level
-                affected = set(self._followers.get(key, ())) - queued
-                waiting += affected
-                queued |= affected
-        return found
+        """Each table's class: the strictest of its own and those of the tables that it reads.
 
-    def _class_of(self, entity: Entity, found: dict[Key, str | None]) -> str | None:
-        """A declared class that is too low counts only where that breach is waived, or the rule is off."""
+        One pass in order is not enough, since a `source.path` may lead back to an earlier entity.
+        So whenever a table's class changes, its readers are looked at again.
+        """
+        entities = self.graph.known
+        classes: dict[Key, str | None] = dict.fromkeys(entities)
+        queue = deque(entities)
+        queued = set(entities)
+        while queue:
+            key = queue.popleft()
+            queued.remove(key)
+            new_class = self._derive_class(entities[key], classes)
+            if new_class != classes[key]:
+                classes[key] = new_class
+                readers = set(self._direct_readers.get(key, ())) - queued
+                queue += readers
+                queued |= readers
+        return classes
+
+    def _derive_class(self, entity: Entity, classes: dict[Key, str | None]) -> str | None:
+        """Return a table's class, given the classes that its inputs have so far.
+
+        A declared class below that of an input counts only if the rule `classification` is off, or
+        is waived for the table.
+        """
         policy = self.policy
-        declared, default = (
-            policy.known(entity.table.classification),
-            policy.known(policy.default_classification),
-        )
-        if declared and (
-            policy.rules.get("classification") == "off"
-            or self.waivers.active("classification", entity.key)
-        ):
-            return declared
-        is_source = not entity.inputs or entity.key in self.graph.cyclic
-        own = declared or (default if is_source else None)
-        return max([own, *(found.get(key, default) for key in entity.upstream)], key=policy.rank)
+        own_class = policy.known(entity.table.classification)
+        default_class = policy.known(policy.default_classification)
+        is_rule_off = policy.rules.get("classification") == "off"
+        if own_class and (is_rule_off or self.waivers.is_active("classification", entity.key)):
+            return own_class
+        starts_a_chain = not entity.inputs or entity.key in self.graph.cyclic
+        if not own_class and starts_a_chain:
+            own_class = default_class
+        inherited = [classes.get(key, default_class) for key in entity.upstream]
+        return max([own_class, *inherited], key=policy.rank)

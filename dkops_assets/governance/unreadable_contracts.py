@@ -1,4 +1,8 @@
-"""Tells a finding from the echo of a file that could not be loaded, which is an error already."""
+"""Tells a real finding from the echo of a file that could not be loaded.
+
+Such a file is already reported as an error. Without it, its tables seem not to exist and its
+inputs seem unread, and the rules ask here before they report that as well.
+"""
 
 from contextlib import suppress
 from functools import cached_property
@@ -10,46 +14,56 @@ from dkops_assets.graph.project import Project
 
 
 class UnreadableContracts:
+    """Guesses what the files of a project that cannot be loaded might have said."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._errors = project.loading_errors
 
     @cached_property
-    def policy(self) -> bool:
-        """The policy, or the key that names it, has a mistake."""
-        label = self._project.policy_file and self._project.label(self._project.policy_file)
+    def is_policy_broken(self) -> bool:
+        """Whether the policy, or the project file's key that names it, has a mistake."""
+        policy_label = None
+        if self._project.policy_file:
+            policy_label = self._project.label(self._project.policy_file)
         return any(
-            error.file == label or error.message.startswith("policy:") for error in self._errors
+            error.file == policy_label or error.message.startswith("policy:")
+            for error in self._errors
         )
 
     @cached_property
-    def domains(self) -> bool:
-        """A listed domain was not found, or the list itself could not be read."""
+    def may_lack_domains(self) -> bool:
+        """Whether a listed domain was not found, or the list of domains may have been lost."""
         settings = self._project.settings
-        errors = [
-            error for error in self._errors if error.file == self._project.label(settings.file)
-        ]
-        return any(
-            error.message.startswith("domains") or not settings.project.domains for error in errors
-        )
+        project_file = self._project.label(settings.file)
+        errors = [error for error in self._errors if error.file == project_file]
+        if not settings.project.domains:
+            return bool(errors)
+        return any(error.message.startswith("domains") for error in errors)
 
     def may_define(self, key: Key) -> bool:
+        """Tell whether an entity may be missing only because a file cannot be loaded.
+
+        It may if such a file in its domain mentions its name, with or without the tier.
+        """
         if key.domain not in self._project.graph.domains:
-            return self.domains
+            return self.may_lack_domains
         tier, _, dataset = key.entity.partition("_")
         name = dataset if tier in TIERS else key.entity
         return any(domain == key.domain and name in text for domain, text in self._texts)
 
     def may_read(self, key: Key) -> bool:
-        return self.domains or any(key.entity in text for _, text in self._texts)
+        """Tell whether an entity may have a reader in a file or domain that cannot be loaded."""
+        return self.may_lack_domains or any(key.entity in text for _, text in self._texts)
 
     @cached_property
     def _texts(self) -> list[tuple[str, str]]:
+        """The path and the raw content of each domain's file that failed, each with its domain."""
         texts = []
-        for domain, label in {(error.domain, error.file) for error in self._errors if error.domain}:
+        failed_files = {(error.domain, error.file) for error in self._errors if error.domain}
+        for domain, label in failed_files:
             texts.append((domain, label))
-            with suppress(
-                Unreadable
-            ):  # that is the error being reported; the file's name is then all there is
+            # If even the text cannot be read, the file's path is all that there is to go by.
+            with suppress(Unreadable):
                 texts.append((domain, read_text(self._project.settings.root / label)))
         return texts

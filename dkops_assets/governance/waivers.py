@@ -1,72 +1,106 @@
-"""Which breaches the policy accepts, and until when."""
+"""Matches the policy's waivers with the entities that they excuse from a rule until a date."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import date
 
 from dkops_assets.contracts.models.policy import Waiver
 from dkops_assets.contracts.names import underscored
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.model import Key
+from dkops_assets.graph.model import Graph, Key
 from dkops_assets.graph.project import Project
 
+# For this many days before a waiver ends, its breach is shown as a warning.
 WARNING_DAYS = 14
 
 
-class Waivers:
-    def __init__(self, project: Project, today: date) -> None:
-        self._project, self._today = project, today
-        self._named: dict[str, set[Key]] = defaultdict(set)
-        self._latest: dict[tuple[str, Key], Waiver] = {}
-        graph = project.graph
-        if not project.policy.waivers:
-            return
-        flows = [Key(flow.domain, flow.name) for flow in graph.flows]
-        for key in (*graph.entities, *(consumer.key for consumer in graph.consumers), *flows):
-            for name in (key.entity, f"{underscored(key.domain)}.{key.entity}"):
-                self._named[name].add(key)
-        for key in graph.dormant:  # it never makes a name ambiguous
-            for name in (key.entity, f"{underscored(key.domain)}.{key.entity}"):
-                self._named.setdefault(name, {key})
-        for waiver in sorted(project.policy.waivers, key=lambda waiver: waiver.until):
-            if len(keys := self._keys(waiver)) == 1:
-                self._latest[waiver.rule, min(keys)] = waiver
+@dataclass(frozen=True)
+class UnmatchedWaiver:
+    """A waiver that does not count, because it names no entity or more than one.
 
-    def latest(self, rule: str, key: Key) -> Waiver | None:
+    Attributes:
+        position: Its index in the policy's `waivers`.
+        key: What it names. The domain is empty if it gives none.
+        problem: The message for the user.
+    """
+
+    position: int
+    key: Key
+    problem: str
+
+
+class Waivers:
+    """The waivers of one project, as they stand on one day."""
+
+    def __init__(self, project: Project, today: date) -> None:
+        self._project = project
+        self._today = today
+        self._keys_by_name = _index_by_name(project.graph)
+        self._latest: dict[tuple[str, Key], Waiver] = {}
+        for waiver in sorted(project.policy.waivers, key=lambda waiver: waiver.until):
+            keys = self._find_keys(waiver)
+            if len(keys) == 1:
+                (key,) = keys
+                self._latest[waiver.rule, key] = waiver
+
+    def get_latest(self, rule: str, key: Key) -> Waiver | None:
+        """Return the waiver of a rule for an entity that ends last, even if it has ended."""
         return self._latest.get((rule, key))
 
-    def active(self, rule: str, key: Key) -> bool:
-        return (waiver := self.latest(rule, key)) is not None and self._today <= waiver.until
+    def is_active(self, rule: str, key: Key) -> bool:
+        """Tell whether an entity is excused from a rule today."""
+        waiver = self.get_latest(rule, key)
+        return waiver is not None and self._today <= waiver.until
 
     def ends_soon(self, waiver: Waiver) -> bool:
+        """Tell whether a waiver is so near its end that its breach is to be shown again."""
         return (waiver.until - self._today).days < WARNING_DAYS
 
-    def unmatched(self) -> Iterator[tuple[int, Key, str]]:
-        """Each waiver that names no single entity: its position, what it names, and why it does not count."""
+    def find_unmatched(self) -> Iterator[UnmatchedWaiver]:
+        """Yield each waiver that names no entity, or more than one."""
         project = self._project
-        listed = {underscored(name): name for name in project.graph.domains}
-        is_shared = not (
+        domains = project.graph.domains
+        listed_names = {underscored(name): name for name in domains}
+        # A policy outside the project also serves other projects, with domains of their own.
+        is_shared_policy = not (
             project.policy_file and project.policy_file.is_relative_to(project.settings.root)
         )
-        for index, waiver in enumerate(project.policy.waivers):
+        for position, waiver in enumerate(project.policy.waivers):
             domain, _, entity = waiver.entity.rpartition(".")
-            named = Key(listed.get(underscored(domain), domain), entity)
-            if len(keys := self._keys(waiver)) > 1:
-                yield (
-                    index,
-                    named,
-                    f'"{entity}" is ambiguous. Write {" or ".join(sorted(map(str, keys)))}.',
-                )
-            elif not keys and not (
-                is_shared and domain and named.domain not in project.graph.domains
-            ):
-                known = sorted({str(key) for keys in self._named.values() for key in keys})
-                yield (
-                    index,
-                    named,
-                    f'there is no entity "{waiver.entity}".{did_you_mean(waiver.entity, known)}',
-                )
+            key = Key(listed_names.get(underscored(domain), domain), entity)
+            matches = self._find_keys(waiver)
+            is_for_other_project = is_shared_policy and domain and key.domain not in domains
+            if len(matches) > 1:
+                choices = " or ".join(sorted(map(str, matches)))
+                yield UnmatchedWaiver(position, key, f'"{entity}" is ambiguous. Write {choices}.')
+            elif not matches and not is_for_other_project:
+                all_keys = set().union(*self._keys_by_name.values())
+                hint = did_you_mean(waiver.entity, sorted(map(str, all_keys)))
+                yield UnmatchedWaiver(position, key, f'there is no entity "{waiver.entity}".{hint}')
 
-    def _keys(self, waiver: Waiver) -> set[Key]:
+    def _find_keys(self, waiver: Waiver) -> set[Key]:
+        """Return the entities, consumers and flows that a waiver's `entity` may mean."""
         domain, dot, entity = waiver.entity.rpartition(".")
-        return self._named.get(f"{underscored(domain)}{dot}{entity}", set())
+        return self._keys_by_name.get(f"{underscored(domain)}{dot}{entity}", set())
+
+
+def _index_by_name(graph: Graph) -> dict[str, set[Key]]:
+    """Return the keys of all that a waiver can name, under both `name` and `domain.name`."""
+    keys = list(graph.entities)
+    keys += [consumer.key for consumer in graph.consumers]
+    keys += [Key(flow.domain, flow.name) for flow in graph.flows]
+    keys_by_name = defaultdict(set)
+    for key in keys:
+        for name in _list_names(key):
+            keys_by_name[name].add(key)
+    # A disabled flow's unused table gets a name only if it is free, and so makes none ambiguous.
+    for key in graph.dormant:
+        for name in _list_names(key):
+            keys_by_name.setdefault(name, {key})
+    return dict(keys_by_name)
+
+
+def _list_names(key: Key) -> tuple[str, str]:
+    """Return the two names by which a waiver can refer to a key: without and with its domain."""
+    return key.entity, f"{underscored(key.domain)}.{key.entity}"

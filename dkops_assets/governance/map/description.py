@@ -1,4 +1,9 @@
-"""The map as plain data, which is also its JSON form."""
+"""Describes the data map as plain data, which is also its JSON form.
+
+The map has nodes and edges. A node's `kind` is `entity`, `consumer`, `flow` (a flow that is itself
+a reader, or has no outputs), `caller` (a file that calls a flow) or `missing` (a table that is
+read, and that the project lacks). An edge's `kind` is `reads`, `references` or `calls`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +13,7 @@ from typing import Any
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.evaluation import evaluate, start_review
 from dkops_assets.governance.report import Report
-from dkops_assets.governance.review import Subject, key_of
+from dkops_assets.governance.review import Review, Subject, key_of
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.lineage import column_lineage
@@ -17,82 +22,131 @@ Json = dict[str, Any]
 
 
 def describe(project: Project) -> Json:
-    graph, report, review = project.graph, evaluate(project), start_review(project)
-    others: list[Consumer | Flow] = [
-        *graph.consumers,
-        *(flow for flow in graph.flows if not flow.outputs),
-    ]
-    others += [reading.reader for reading in review.readings if isinstance(reading.reader, Flow)]
-    nodes = [
-        *(_entity(project, report, entity) for entity in review.entities),
-        *_others(project, report, others),
-    ]
-    edges = []
-    for reading in (*review.readings, *review.path_readings):
-        key = reading.input.origin
-        if not reading.source:
-            nodes.append(
-                _node(
-                    "missing", key, tier=review.tier_read(reading) or key.entity.partition("_")[0]
-                )
-            )
-        kind = "references" if reading.input.check else "reads"
-        edges.append(_edge(str(key), _id(reading.reader), kind, reading.crosses_domains))
-    for flow in graph.flows:
+    """Return a project's map: its domains, nodes, edges and findings, with secrets hidden."""
+    report = evaluate(project)
+    review = start_review(project)
+    nodes = [_describe_entity(project, report, entity) for entity in review.entities]
+    nodes += _describe_other_readers(review, report)
+    nodes += _describe_missing_tables(review)
+    edges = list(_describe_readings(review))
+    for flow in project.graph.flows:
+        called_ids = [str(key) for key in flow.outputs] or [_make_id(flow)]
         for caller in flow.called_by:
-            nodes.append(node := _node("caller", Key(flow.domain, project.settings.redact(caller))))
-            edges += [
-                _edge(node["id"], called, "calls")
-                for called in [*map(str, flow.outputs)] or [_id(flow)]
-            ]
-    domains = [
-        {"name": d.name, "external": d.external, "listed": True} for d in graph.domains.values()
-    ]
-    unlisted = sorted({node["domain"] for node in nodes} - set(graph.domains))
+            node = _make_node("caller", Key(flow.domain, project.settings.redact(caller)))
+            nodes.append(node)
+            edges += [_make_edge(node["id"], called_id, "calls") for called_id in called_ids]
+    node_by_id = {node["id"]: node for node in nodes}
     return {
         "project": project.settings.root.name,
         "classifications": list(project.policy.classifications),
-        "domains": domains
-        + [{"name": name, "external": True, "listed": False} for name in unlisted],
-        "nodes": list({node["id"]: node for node in nodes}.values()),
-        "edges": list(_distinct(edges)),
+        "domains": _describe_domains(project, nodes),
+        "nodes": list(node_by_id.values()),
+        "edges": _drop_repeated_edges(edges),
         "findings": [asdict(finding) for finding in report.findings],
     }
 
 
-def _id(subject: Subject) -> str:
-    prefix = (
-        "" if isinstance(subject, Entity) else "flow:" if isinstance(subject, Flow) else "consumer:"
+def _describe_domains(project: Project, nodes: list[Json]) -> list[Json]:
+    """Return the project's domains, followed by those that only a missing table belongs to."""
+    domains = [
+        {"name": domain.name, "external": domain.external, "listed": True}
+        for domain in project.graph.domains.values()
+    ]
+    unlisted_names = {node["domain"] for node in nodes} - set(project.graph.domains)
+    domains += [
+        {"name": name, "external": True, "listed": False} for name in sorted(unlisted_names)
+    ]
+    return domains
+
+
+def _describe_entity(project: Project, report: Report, entity: Entity) -> Json:
+    """Return an entity's node, with its columns, their lineage and its findings."""
+    lineage = column_lineage(project.graph, entity)
+    columns = [
+        _describe_column(project, column, lineage.get(column.name, ()))
+        for column in entity.table.columns
+    ]
+    descriptions = [text for text in (entity.description, entity.table.comment) if text]
+    return _make_node(
+        "entity",
+        entity.key,
+        tier=entity.tier,
+        classification=report.classification[entity.key],
+        external=entity.external,
+        flow=entity.flow,
+        file=project.label(entity.file),
+        owner=project.settings.redact(entity.table.owner),
+        description=project.settings.redact("\n".join(dict.fromkeys(descriptions))),
+        columns=columns,
+        findings=[asdict(finding) for finding in report.of(entity.key)],
     )
-    return f"{prefix}{key_of(subject)}"
 
 
-def _node(kind: str, key: Key, **details: Any) -> Json:
-    identity = {"id": str(key) if kind in ("entity", "missing") else f"{kind}:{key}", "kind": kind}
-    blank: Json = {
-        "tier": None,
-        "classification": None,
-        "external": False,
-        "columns": [],
-        "findings": [],
-    }
-    return identity | {"domain": key.domain, "name": key.entity} | blank | details
+def _describe_other_readers(review: Review, report: Report) -> Iterator[Json]:
+    """Yield a node for each consumer, and for each flow that its outputs do not fully stand for."""
+    project = review.project
+    readers: list[Consumer | Flow] = list(project.graph.consumers)
+    readers += [flow for flow in project.graph.flows if not flow.outputs]
+    readers += [reading.reader for reading in review.readings if isinstance(reading.reader, Flow)]
+    findings = defaultdict(list)
+    for finding in report.findings:
+        findings[finding.file, finding.entity].append(asdict(finding))
+    for reader in readers:
+        key = key_of(reader)
+        file = project.label(reader.file)
+        details = {"file": file, "findings": findings[file, key.entity]}
+        if isinstance(reader, Flow):
+            yield _make_node("flow", key, **details)
+            continue
+        columns: list[Json] = []
+        for source in reader.inputs:
+            columns += _describe_columns_read(project, source)
+        yield _make_node(
+            "consumer",
+            key,
+            **details,
+            owner=project.settings.redact(reader.owner),
+            description=project.settings.redact(reader.description),
+            columns=columns,
+        )
 
 
-def _edge(source: str, target: str, kind: str, crosses: bool = False) -> Json:
-    return {"from": source, "to": target, "kind": kind, "crosses_domains": crosses}
+def _describe_missing_tables(review: Review) -> Iterator[Json]:
+    """Yield a node for each table that is read, and that the project does not have."""
+    for reading in review.readings:
+        if not reading.source:
+            key = reading.input.origin
+            tier = review.find_tier_read(reading) or key.entity.partition("_")[0]
+            yield _make_node("missing", key, tier=tier)
 
 
-def _distinct(edges: list[Json]) -> Iterator[Json]:
-    """One a pair. An input comes before a reference to the same table, and says more."""
-    seen = set()
-    for edge in edges:
-        if (pair := (edge["from"], edge["to"])) not in seen:
-            seen.add(pair)
-            yield edge
+def _describe_readings(review: Review) -> Iterator[Json]:
+    """Yield an edge from each table to each of its readers."""
+    for reading in (*review.readings, *review.path_readings):
+        kind = "references" if reading.input.check else "reads"
+        source_id = str(reading.input.origin)
+        yield _make_edge(source_id, _make_id(reading.reader), kind, reading.crosses_domains)
 
 
-def _column(project: Project, column: Column, origins: Iterable[tuple[Key, str]]) -> Json:
+def _describe_columns_read(project: Project, source: Input) -> Iterator[Json]:
+    """Yield the columns that a consumer reads of one input: those that it lists, or else all."""
+    entity = project.graph.entities.get(source.origin)
+    if source.declared and source.declared.columns:
+        for listed in source.declared.columns:
+            origins = [(source.origin, listed.name)]
+            column = entity.table.column(listed.name) if entity else None
+            if column:
+                yield _describe_column(project, column, origins)
+            else:  # no contract declares it, so only the consumer can tell its type
+                stand_in = Column(name=listed.name, type="STRING")
+                yield _describe_column(project, stand_in, origins) | {"type": listed.type or ""}
+    elif entity:
+        for column in entity.table.columns:
+            yield _describe_column(project, column, [(source.origin, column.name)])
+
+
+def _describe_column(project: Project, column: Column, origins: Iterable[tuple[Key, str]]) -> Json:
+    """Return a column as the map shows it, with the tables and columns that it comes from."""
     return {
         "name": column.name,
         "type": str(column.data_type),
@@ -103,55 +157,42 @@ def _column(project: Project, column: Column, origins: Iterable[tuple[Key, str]]
     }
 
 
-def _columns_read(project: Project, source: Input) -> Iterator[Json]:
-    """A consumer that lists no columns reads them all."""
-    entity, listed = (
-        project.graph.entities.get(source.origin),
-        source.declared and source.declared.columns,
-    )
-    for wanted in listed or (entity.table.columns if entity else ()):
-        column = entity.table.column(wanted.name) if entity else None
-        described = _column(
-            project,
-            column or Column(name=wanted.name, type="STRING"),
-            [(source.origin, wanted.name)],
-        )
-        yield described if column else described | {"type": wanted.type or ""}
+def _make_id(subject: Subject) -> str:
+    """Return a reader's node id. A flow or consumer gets a prefix, as a table may have its name."""
+    if isinstance(subject, Entity):
+        return str(subject.key)
+    if isinstance(subject, Flow):
+        return f"flow:{key_of(subject)}"
+    return f"consumer:{subject.key}"
 
 
-def _entity(project: Project, report: Report, entity: Entity) -> Json:
-    redact, lineage = project.settings.redact, column_lineage(project.graph, entity)
-    columns = [
-        _column(project, column, lineage.get(column.name, ())) for column in entity.table.columns
-    ]
-    return _node(
-        "entity",
-        entity.key,
-        tier=entity.tier,
-        classification=report.classification[entity.key],
-        external=entity.external,
-        flow=entity.flow,
-        file=project.label(entity.file),
-        owner=redact(entity.table.owner),
-        description=redact(
-            "\n".join(dict.fromkeys(filter(None, (entity.description, entity.table.comment))))
-        ),
-        columns=columns,
-        findings=[asdict(finding) for finding in report.of(entity.key)],
-    )
+def _make_node(kind: str, key: Key, **details: Any) -> Json:
+    """Return a node with every key that the drawings need, and the given details on top."""
+    is_table = kind in ("entity", "missing")
+    return {
+        "id": str(key) if is_table else f"{kind}:{key}",
+        "kind": kind,
+        "domain": key.domain,
+        "name": key.entity,
+        "tier": None,
+        "classification": None,
+        "external": False,
+        "columns": [],
+        "findings": [],
+        **details,
+    }
 
 
-def _others(project: Project, report: Report, subjects: list[Consumer | Flow]) -> Iterator[Json]:
-    findings = defaultdict(list)
-    for finding in report.findings:
-        findings[finding.file, finding.entity].append(asdict(finding))
-    for subject in subjects:
-        key, file = key_of(subject), project.label(subject.file)
-        node = _node("flow" if isinstance(subject, Flow) else "consumer", key, file=file)
-        if isinstance(subject, Consumer):
-            redact = project.settings.redact
-            node |= {"owner": redact(subject.owner), "description": redact(subject.description)}
-            node["columns"] = [
-                column for source in subject.inputs for column in _columns_read(project, source)
-            ]
-        yield node | {"findings": findings[file, key.entity]}
+def _make_edge(source_id: str, target_id: str, kind: str, crosses_domains: bool = False) -> Json:
+    return {"from": source_id, "to": target_id, "kind": kind, "crosses_domains": crosses_domains}
+
+
+def _drop_repeated_edges(edges: list[Json]) -> list[Json]:
+    """Return only the first edge between each two nodes.
+
+    An input's edge comes before that of a reference to the same table, and says more.
+    """
+    edge_by_ends: dict[tuple[str, str], Json] = {}
+    for edge in edges:
+        edge_by_ends.setdefault((edge["from"], edge["to"]), edge)
+    return list(edge_by_ends.values())

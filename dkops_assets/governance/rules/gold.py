@@ -1,85 +1,100 @@
-"""Rules that keep Gold to what its readers need."""
+"""The governance rules that keep Gold to what its readers need."""
 
 from collections.abc import Iterator
 
-from dkops_assets.governance.review import Review, Violation, output_field, table_breach
-from dkops_assets.graph.model import Entity
+from dkops_assets.governance.review import Breach, Review, make_table_breach, output_field
+from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import IS_DELETED
 
 
-def gold_is_thin(review: Review) -> Iterator[Violation]:
-    for entity in _gold(review):
+def check_gold_is_thin(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each Gold table whose query only copies a whole Silver table."""
+    for entity in _list_gold_tables(review):
         if not entity.kind.parsed_query:
             continue
-        for source in filter(
-            None, (review.graph.entities.get(read.origin) for read in entity.inputs)
-        ):
-            if source.tier == "silver" and _is_copy(review, entity, source):
+        for edge in entity.inputs:
+            source = review.graph.entities.get(edge.origin)
+            if source and source.tier == "silver" and _is_copy(review, entity, source):
                 message = (
-                    f"{entity.name} is {source.name} under another name: all its columns, at most renamed or "
-                    "filtered. Keep only the columns that its readers need, or aggregate or join."
+                    f"{entity.name} is {source.name} under another name: all its columns, at most "
+                    "renamed or filtered. Keep only the columns that its readers need, or "
+                    "aggregate or join."
                 )
-                yield Violation(entity, message, output_field(entity, "sql"))
+                yield Breach(entity, message, output_field(entity, "sql"))
 
 
-def gold_is_read(review: Review) -> Iterator[Violation]:
-    for entity in _gold(review):
-        if entity.key not in review.readings_of and not review.unloaded.may_read(entity.key):
-            message = f"No flow or consumer reads {entity.name}. Declare its reader under consumers/, or remove it."
-            yield Violation(entity, message, output_field(entity, "entity"))
-
-
-def gold_columns_read(review: Review) -> Iterator[Violation]:
-    for entity in _gold(review):
-        readings = review.readings_of.get(entity.key, [])
-        unread = (
-            _business_columns(entity)
-            if readings and not review.unloaded.may_read(entity.key)
-            else []
+def check_gold_is_read(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each Gold table that no flow or consumer reads."""
+    for entity in _list_gold_tables(review):
+        if entity.key in review.readings_by_source or review.unreadable.may_read(entity.key):
+            continue
+        message = (
+            f"No flow or consumer reads {entity.name}. "
+            "Declare its reader under consumers/, or remove it."
         )
-        keys = (
-            *entity.table.primary_key,
-            *entity.slice_by,
-            *(entity.output.merge_keys if entity.output else ()),
-        )
-        unread = [name for name in unread if name.lower() not in map(str.lower, keys)]
-        for reading in readings:
-            if unread:
-                read = reading.columns(review.lineage(reading.reader))
-                unread = (
-                    [] if read is None else [name for name in unread if name.lower() not in read]
-                )
+        yield Breach(entity, message, output_field(entity, "entity"))
+
+
+def check_gold_columns_read(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each Gold table that has readers, and columns that none of them reads."""
+    for entity in _list_gold_tables(review):
+        if entity.key not in review.readings_by_source or review.unreadable.may_read(entity.key):
+            continue
+        unread = _find_unread_columns(review, entity)
         if unread:
             message = (
                 f"No reader of {entity.name} reads {', '.join(unread)}. Publish only what is read."
             )
-            yield table_breach(entity, message, "columns", unread[0])
+            yield make_table_breach(entity, message, "columns", unread[0])
 
 
-def _gold(review: Review) -> Iterator[Entity]:
-    return (entity for entity in review.entities if entity.tier == "gold")
+def _find_unread_columns(review: Review, entity: Entity) -> list[str]:
+    """Return a table's columns, other than its keys, that are certain to have no reader."""
+    keys = list(entity.table.primary_key)
+    if entity.output:
+        keys += entity.output.mode_columns
+    columns = _list_business_columns(entity)
+    unread = [name for name in columns if name.lower() not in map(str.lower, keys)]
+    for reading in review.readings_by_source[entity.key]:
+        if not unread:
+            break
+        columns_read = reading.find_columns_read(review.trace_lineage(reading.reader))
+        if columns_read is None:
+            return []  # this reader may read any column
+        unread = [name for name in unread if name.lower() not in columns_read]
+    return unread
 
 
-def _business_columns(entity: Entity) -> list[str]:
+def _list_gold_tables(review: Review) -> list[Entity]:
+    return [entity for entity in review.entities if entity.tier == "gold"]
+
+
+def _list_business_columns(entity: Entity) -> list[str]:
+    """Return a table's declared columns, without technical ones and Silver's `is_deleted`."""
     names = [column.name for column in entity.table.columns if not column.name.startswith("_")]
-    return [name for name in names if entity.tier == "gold" or name.lower() != IS_DELETED]
+    if entity.tier == "gold":
+        return names
+    return [name for name in names if name.lower() != IS_DELETED]
 
 
 def _is_copy(review: Review, gold: Entity, silver: Entity) -> bool:
-    wanted = {(silver.key, name) for name in _business_columns(silver)}
-    if not wanted or (
-        len(gold.table.columns) < len(wanted) and not gold.table.flag("merge_schema")
-    ):
-        return False  # decided without tracing the query
-    if (
-        not (lineage := review.lineage(gold))
-        or lineage.reshapes
-        or {key for key, _ in lineage.reads} != {silver.key}
-    ):
+    """Tell whether a Gold query only passes on all of one Silver table's columns, unchanged."""
+    silver_columns = {(silver.key, name) for name in _list_business_columns(silver)}
+    if not silver_columns:
+        return False
+    if len(gold.table.columns) < len(silver_columns) and not gold.table.flag("merge_schema"):
+        return False
+    lineage = review.trace_lineage(gold)
+    if not lineage or lineage.reshapes:
+        return False
+    tables_read = {key for key, _ in lineage.reads}
+    if tables_read != {silver.key}:
         return False
     if any(column.name not in lineage.columns for column in gold.table.columns):
         return False
-    origins = lineage.columns.values()
-    return all(origin.plain for origin in origins) and wanted <= {
-        ref for origin in origins for ref in origin.sources
-    }
+    copied_columns: set[tuple[Key, str]] = set()
+    for origin in lineage.columns.values():
+        if not origin.plain:  # the column is computed
+            return False
+        copied_columns |= origin.sources
+    return silver_columns <= copied_columns

@@ -1,121 +1,151 @@
-"""Rules that keep restricted data restricted."""
+"""The governance rules that keep sensitive data restricted: classes, access and masks.
+
+The last two also look at the unused tables of disabled flows, as `TableWriter` can write those.
+"""
 
 from collections.abc import Iterator
 
 from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.models.table import Permission
 from dkops_assets.contracts.names import underscored
-from dkops_assets.governance.masks import MaskFlow, raw_columns
-from dkops_assets.governance.review import Review, Violation, key_of, table_breach
+from dkops_assets.governance.masks import MaskFlow, list_raw_columns
+from dkops_assets.governance.review import Breach, Review, key_of, make_table_breach
 from dkops_assets.graph.exports import exported_columns
 from dkops_assets.graph.model import Consumer, Entity
 
 
-def classification(review: Review) -> Iterator[Violation]:
+def check_classification(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each table that declares a lower class than a table that it reads."""
     policy = review.policy
     for entity in review.entities:
-        if not entity.upstream or not (declared := policy.known(entity.table.classification)):
+        declared = policy.known(entity.table.classification)
+        if not entity.upstream or not declared:
             continue
-        classes = {
+        class_by_source = {
             key: review.classification.get(key, policy.default_classification)
             for key in entity.upstream
         }
-        source, inherited = max(classes.items(), key=lambda item: policy.rank(item[1]))
+        strictest_source = max(class_by_source, key=lambda key: policy.rank(class_by_source[key]))
+        inherited = class_by_source[strictest_source]
         if policy.rank(declared) < policy.rank(inherited):
             message = (
-                f"{entity.name} is declared {declared}, but it derives from {source}, which is {inherited}. "
-                f'Declare "{inherited}", remove the key to inherit it, or add a waiver to the policy.'
+                f"{entity.name} is declared {declared}, but it derives from {strictest_source}, "
+                f'which is {inherited}. Declare "{inherited}", remove the key to inherit it, '
+                "or add a waiver to the policy."
             )
-            yield table_breach(entity, message, "classification")
+            yield make_table_breach(entity, message, "classification")
 
 
-def is_forbidden(policy: Policy, permission: Permission, level: str | None) -> bool:
-    """Whether it grants something on a table of this class to a principal outside `access`."""
-    allowed = policy.allowed(level)
+def check_access(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each grant, and each read from another domain, that `access` forbids."""
+    yield from _find_forbidden_grants(review)
+    yield from _find_forbidden_reads(review)
+
+
+def is_forbidden(policy: Policy, permission: Permission, classification: str | None) -> bool:
+    """Tell whether a permission is a grant to a principal who may not read a table's class."""
+    allowed = policy.allowed(classification)
     if allowed is None or permission.operation != "GRANT":
         return False
     return permission.principal.lower() not in map(str.lower, allowed)
 
 
-def access(review: Review) -> Iterator[Violation]:
-    policy = review.policy
-
-    def limit(level: str | None) -> str:
-        return f'which is {level}: the policy\'s "access" allows {", ".join(policy.allowed(level) or ()) or "nobody"}.'
-
-    for entity in review.graph.known.values():  # TableWriter can write a dormant table
-        level = review.classification[entity.key]
+def _find_forbidden_grants(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each grant to a principal who may not read the table's class."""
+    for entity in review.graph.known.values():
+        classification = review.classification[entity.key]
         for index, grant in enumerate(entity.table.permissions):
-            if is_forbidden(policy, grant, level):
+            if is_forbidden(review.policy, grant, classification):
                 message = (
-                    f"{grant.principal} is granted {grant.action} on {entity.name}, {limit(level)}"
+                    f"{grant.principal} is granted {grant.action} on {entity.name}, "
+                    f"{_describe_access(review.policy, classification)} "
+                    "Remove the grant, or add the principal."
                 )
-                yield table_breach(
-                    entity,
-                    f"{message} Remove the grant, or add the principal.",
-                    "permissions",
-                    index,
-                )
+                yield make_table_breach(entity, message, "permissions", index)
+
+
+def _find_forbidden_reads(review: Review) -> Iterator[Breach]:
+    """Yield a breach where a domain reads another's table, and may not read that table's class."""
     for reading in (*review.readings, *review.path_readings):
-        if not (reading.source and reading.crosses_domains):
+        if not reading.source or not reading.crosses_domains:
             continue
-        reader, level = key_of(reading.reader), review.classification[reading.source.key]
-        allowed = policy.allowed(level)
+        reader = key_of(reading.reader)
+        classification = review.classification[reading.source.key]
+        allowed = review.policy.allowed(classification)
         if allowed is not None and underscored(reader.domain) not in map(underscored, allowed):
-            message = f"{reader.entity} reads {reading.source.key}, {limit(level)}"
-            yield reading.breach(f"{message} Read a less restricted table, or add {reader.domain}.")
+            yield reading.make_breach(
+                f"{reader.entity} reads {reading.source.key}, "
+                f"{_describe_access(review.policy, classification)} "
+                f"Read a less restricted table, or add {reader.domain}."
+            )
 
 
-def mask_inherited(review: Review) -> Iterator[Violation]:
+def _describe_access(policy: Policy, classification: str | None) -> str:
+    """Return the part of a message that names a table's class, and who may read that class."""
+    readers = ", ".join(policy.allowed(classification) or ()) or "nobody"
+    return f'which is {classification}: the policy\'s "access" allows {readers}.'
+
+
+def check_mask_inherited(review: Review) -> Iterator[Breach]:
+    """Yield a breach for each column or export that would show masked values without a mask."""
     if not any(entity.table.masked for entity in review.graph.known.values()):
         return
     masks = MaskFlow(review)
-    for entity in review.graph.known.values():  # TableWriter can write a dormant table
-        yield from _unmasked_copies(masks, entity)
+    for entity in review.graph.known.values():
+        yield from _find_unmasked_copies(masks, entity)
         if review.project.settings.platform.enforces_access:
-            yield from _unmasked_records(entity)
+            yield from _find_unmasked_raw_columns(entity)
     for consumer in review.graph.consumers:
-        yield from _exported_copies(review, masks, consumer)
+        yield from _find_exported_copies(review, masks, consumer)
 
 
-def _unmasked_copies(masks: MaskFlow, entity: Entity) -> Iterator[Violation]:
-    for name, values in masks.unmasked_copies(entity).items():
-        if values.is_presumed:
+def _find_unmasked_copies(masks: MaskFlow, entity: Entity) -> Iterator[Breach]:
+    """Yield a breach for each column of a table that copies a masked one, and has no mask."""
+    for name, values in masks.find_unmasked_copies(entity).items():
+        if values.is_presumed:  # the column may not exist at all
             continue
+        remedy = "Declare it with"
         column = entity.table.column(name)
-        name = column.name if column else name
-        mend = "Give it" if column else "Declare it with"
+        if column:
+            name = column.name
+            remedy = "Give it"
         message = (
             f"{entity.name}.{name} is copied from {values.origin}, which is masked. "
-            f'{mend} "mask": "{values.mask}", leave it out, or add a waiver to the policy.'
+            f'{remedy} "mask": "{values.mask}", leave it out, or add a waiver to the policy.'
         )
-        yield table_breach(entity, message, "columns", name)
+        yield make_table_breach(entity, message, "columns", name)
 
 
-def _unmasked_records(entity: Entity) -> Iterator[Violation]:
-    """Where masks are enforced, Bronze's raw columns would show what they hide."""
-    unmasked = [name for name in raw_columns(entity) if name not in entity.table.masked]
+def _find_unmasked_raw_columns(entity: Entity) -> Iterator[Breach]:
+    """Yield a breach if a masked Bronze table also keeps delivered records without a mask."""
+    unmasked = [name for name in list_raw_columns(entity) if name not in entity.table.masked]
     if entity.table.masked and unmasked:
         message = (
             f"{entity.name} can hold its masked values in {', '.join(unmasked)} too. "
             'Declare each as a STRING column with a "mask", or add a waiver to the policy.'
         )
-        yield table_breach(entity, message, "columns")
+        yield make_table_breach(entity, message, "columns")
 
 
-def _exported_copies(review: Review, masks: MaskFlow, consumer: Consumer) -> Iterator[Violation]:
-    """An export of a column that is itself masked is a mistake of the contract, and is reported as one."""
+def _find_exported_copies(review: Review, masks: MaskFlow, consumer: Consumer) -> Iterator[Breach]:
+    """Yield a breach for each unmasked copy of a masked column that a consumer would export.
+
+    An export of a column that is itself masked is already reported as a mistake in the contract.
+    """
     for index, export in enumerate(consumer.exports):
         source = consumer.input_of(export)
-        entity = review.graph.entities.get(source.origin) if source else None
-        if not source or not entity:
+        if not source or source.origin not in review.graph.entities:
             continue
-        held = masks.held_by(entity.key)
-        used = (*exported_columns(source, entity, held), *export.path_columns, *export.order_by)
-        for name in dict.fromkeys(map(str.lower, used)):
-            if name in held and name not in entity.table.masked:
+        entity = review.graph.entities[source.origin]
+        masked_values = masks.held_by(entity.key)
+        exported = exported_columns(source, entity, masked_values)
+        used_columns = (*exported, *export.path_columns, *export.order_by)
+        for name in dict.fromkeys(map(str.lower, used_columns)):
+            if name in masked_values and name not in entity.table.masked:
                 message = (
-                    f"{consumer.name} would export {entity.name}.{name}, which can hold the masked values of "
-                    f'{held[name].origin}, and a file has no masks. List the others in the input\'s "columns".'
+                    f"{consumer.name} would export {entity.name}.{name}, which can hold the masked "
+                    f"values of {masked_values[name].origin}, and a file has no masks. "
+                    'List the others in the input\'s "columns".'
                 )
-                yield Violation(consumer, message, ("data_contract", "exports", index), grave=True)
+                field = ("data_contract", "exports", index)
+                yield Breach(consumer, message, field, always_error=True)

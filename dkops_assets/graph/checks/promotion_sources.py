@@ -46,7 +46,7 @@ class SourceCheck:
         """
         contract = self._contract
         source = self._source
-        if contract.line_name in map(str.lower, self._source_columns):
+        if contract.line_name and contract.line_name in map(str.lower, self._source_columns):
             yield (
                 f'explode: {source.name} already has a column "{contract.line_name}". '
                 "Give the element another name."
