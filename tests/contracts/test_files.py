@@ -9,7 +9,10 @@ from dkops_assets import ContractError
 from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.graph.project import inspect_project
 
-YAML = "name: años\ncomment: no\nproperties: {version: 1.10, code: 010}\ncolumns:\n  - {name: on, type: long}\n"
+YAML = (
+    "name: años\ncomment: no\nproperties: {version: 1.10, code: 010}\n"
+    "columns:\n  - {name: on, type: long}\n"
+)
 JSON = '{"name": "años", "comment": "no", "properties": {"version": 1.10, "code": "010"},\n\t"$schema": "x", "columns": [{"_doc": "", "name": "on", "type": "long"}]}'  # noqa: E501
 
 
@@ -70,7 +73,8 @@ def test_all_mistakes_come_at_once_with_field_and_suggestion(shop):
         'tables/bronze/b.json:6: columns[0].type: "INTEGR" is not a type. Did you mean "INTEGER"?',
         'ingestion/batch/a.json:9: load_type: "ful" is not allowed. Did you mean "full"?',
         'ingestion/batch/a.json:6: source.fromat: unknown key. Did you mean "format"?',
-        "flows/gold/d/query.sql:1: must hold exactly one query (SELECT or WITH), and nothing that changes a table.",
+        "flows/gold/d/query.sql:1: must hold exactly one query (SELECT or WITH), "
+        "and nothing that changes a table.",
         'tables/bronze/c.json:10: partitions: "idd" is not a column. Did you mean "id"?',
     ]
 

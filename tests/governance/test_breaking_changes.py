@@ -74,7 +74,8 @@ def test_only_readers_of_the_column_are_hit(mesh):
         ),
         (
             "warning",
-            'sales.silver_orders: the column "order_id" became nullable. It hits no declared reader.',
+            'sales.silver_orders: the column "order_id" became nullable. '
+            "It hits no declared reader.",
         ),
     ]
 
@@ -90,7 +91,10 @@ def test_a_removed_entity_is_named_and_the_work_tree_is_left_alone(mesh):
 
 def test_harmless_changes_pass(mesh):
     commit(mesh.root)
-    sql = "SELECT count(*) AS orders, region, sum(amount) AS amount FROM silver_orders GROUP BY region"
+    sql = (
+        "SELECT count(*) AS orders, region, sum(amount) AS amount "
+        "FROM silver_orders GROUP BY region"
+    )
     mesh.totals(sql, spec=f"orders LONG; {TOTALS.replace('STRING', 'string!')}", comment="New")
     assert changes(mesh, status=0) == []
 

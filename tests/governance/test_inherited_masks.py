@@ -164,7 +164,10 @@ def test_on_databricks_bronzes_raw_columns_need_a_mask(shop):
 
 def test_a_python_flow_may_hash_a_masked_column_but_not_rename_it(shop):
     def flow(name, value, **mask):
-        code = f"def build(silver_staff):\n    return silver_staff.selectExpr('id', '{value} AS code').distinct()\n"
+        code = (
+            "def build(silver_staff):\n"
+            f"    return silver_staff.selectExpr('id', '{value} AS code').distinct()\n"
+        )
         shop.gold(
             name,
             ["silver_staff"],

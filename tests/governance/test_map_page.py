@@ -11,7 +11,10 @@ from tests.mesh import Mesh, large_mesh
 pytestmark = pytest.mark.integration
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b>bold</b> $title'
-BOXES = "nodes => nodes.map(n => [n.dataset.id, n.offsetLeft, n.offsetTop, n.offsetWidth, n.offsetHeight])"
+BOXES = (
+    "nodes => nodes.map("
+    "n => [n.dataset.id, n.offsetLeft, n.offsetTop, n.offsetWidth, n.offsetHeight])"
+)
 
 
 @pytest.fixture(scope="module")
