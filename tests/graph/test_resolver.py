@@ -42,6 +42,7 @@ SHOWN = {
     "SELECT name x FROM @a SEMI JOIN @c USING (id)": "a.name",
     "SELECT c.name x FROM @a a LEFT JOIN (@b b JOIN @c c ON c.id = b.id) ON a.id = b.id": "c.name",
     "SELECT price x FROM @a JOIN (@b JOIN @c USING (id)) USING (id)": "b.price",
+    "SELECT c.name x FROM @a a JOIN (@b b JOIN @c c USING (id)) ON a.id = b.id": "c.name",
     "SELECT t.name x FROM @b t, @c t": "c.name",
     # Aliases and enclosing queries
     "SELECT id name, name x FROM @a": "a.name",
@@ -102,6 +103,10 @@ def test_spark_shows_no_other_values_than_those(spark):
     [
         ("SELECT id x FROM @a JOIN @b USING (id) LEFT JOIN @c USING (id)", ["a.id b.id"]),
         ("SELECT id x FROM @a LEFT JOIN @b USING (id) RIGHT JOIN @c USING (id)", ["c.id"]),
+        (
+            "SELECT id x FROM @a JOIN (@b FULL JOIN @c USING (id)) USING (id)",
+            ["a.id b.id", "a.id c.id"],
+        ),
         ("SELECT id x FROM @a NATURAL FULL JOIN @b", ["a.id", "b.id"]),
         ("SELECT coalesce(a.id, b.id) x FROM @a a JOIN @b b ON name = price", ["a.id", "b.id"]),
         ("SELECT name x FROM @open LEFT JOIN @a USING (name)", ["open.name"]),
@@ -120,7 +125,7 @@ def test_a_column_equals_only_what_it_is_sure_to(shop, sql, ways):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT c.name x FROM @a JOIN (@b JOIN @c c USING (id)) USING (id)",
+        "SELECT t.name x FROM @a a, @c, LATERAL (SELECT a.*) t",
         "SELECT name x FROM (SELECT * FROM @c t(name, name, code)) JOIN @a USING (id)",
     ],
 )
