@@ -59,6 +59,10 @@ SHOWN = {
     "SELECT c0 x FROM @a LATERAL VIEW json_tuple(to_json(place), 'city') t": "a.place",
     "SELECT col0 x FROM (SELECT stack(1, name) FROM @a)": "a.name",
     "SELECT k x FROM @c JOIN @b USING (id) PIVOT (max(name) FOR code IN ('k'))": "c.name",
+    "SELECT k x FROM (SELECT * FROM @c PIVOT (max(name) FOR code IN ('', 'k')))": "c.name",
+    # Aggregates with an ordering
+    "SELECT mode() WITHIN GROUP (ORDER BY name) x FROM @c": "c.name",
+    "SELECT listagg(name) WITHIN GROUP (ORDER BY code) x FROM @c": "c.name",
     # Columns that no contract declares
     "SELECT upper(extra) x FROM (SELECT * FROM (SELECT * FROM @open))": "open.extra",
     "SELECT extra x FROM (SELECT * FROM @open UNION ALL SELECT * FROM @open)": "open.extra",
