@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def ledger_of(view: TableView[Ledger]) -> Ledger:
-    """Return a copy of the table's ledger that may be changed freely, or an empty one if new."""
+    """Return a copy of the table's ledger, to be changed freely. A new table's is empty."""
     return view.cursor or Ledger()
 
 

@@ -85,7 +85,7 @@ def plan_backfill(view: TableView[Ledger], ingest: Ingest) -> Remarking[PlannedW
 
     Raises:
         DataError: If a value does not fit, and the contract says that this stops a load.
-        StateError: If the table has masks, which rewriting its rows could store as values.
+        StateError: If the platform masks the table, so that a rewrite could store masked values.
     """
     view.staging.clear()
     return (yield from _Backfill(view, ingest).plan())

@@ -156,10 +156,13 @@ def _enter_deliveries(
     has had a batch that the old ledger missed, or the reverse, which may have been such a reload.
     """
     old_entries = {entry.id: entry for _, entry in old_ledger.loaded() if entry.id}
-    missed_by_table = [gone for gone in old_ledger.withdrawals if gone.batch > table_batch]
-    first_unsure_load = min(
-        (gone.oldest_load for gone in missed_by_table), default=ledger.batch + 1
-    )
+    # A withdrawal after the table's last batch may have been a reload of any load from its oldest.
+    unsure_loads = [
+        withdrawal.oldest_load
+        for withdrawal in old_ledger.withdrawals
+        if withdrawal.batch > table_batch
+    ]
+    first_unsure_load = min(unsure_loads, default=ledger.batch + 1)
     for delivery in sorted(stored, key=lambda delivery: (delivery.date, delivery.id)):
         name = delivery.name
         entry = old_entries.get(delivery.id)

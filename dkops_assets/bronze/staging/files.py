@@ -138,10 +138,6 @@ def stage_in_folder(
     return results, staged
 
 
-def report_placement(view: TableView[Ledger], staged: StagedDelivery) -> None:
-    """Do nothing: the planner of a stream reports where its pull was staged."""
-
-
 def remark_on_placement(staged: StagedDelivery) -> Remarks:
     """Return the run's detail "staged", which says where records were staged and why.
 
