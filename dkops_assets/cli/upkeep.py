@@ -234,6 +234,8 @@ def _table_json(invocation: Invocation, report: _TableReport) -> dict[str, Any]:
     for step in report.plan.steps:
         fields = asdict(step)
         del fields["rewrite"]
+        # Only the names: a column's comment may hold a secret, and its type is our own structure.
+        fields["appended"] = [column.name for column in step.appended]
         for name, value in fields.items():
             if isinstance(value, str):
                 fields[name] = invocation.redact(value)
