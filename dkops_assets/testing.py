@@ -140,7 +140,7 @@ def _match_inputs(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Ro
     """Return the given rows by the key of the flow's input that each name stands for.
 
     Raises:
-        ContractError: A name is no input of the flow, or an input was given no rows.
+        ContractError: A name is no input of the flow, or an input is left out.
     """
     # A promotion also reads the tables that its checks refer to.
     declared = flow.dependencies if flow.kind.promotion else flow.inputs

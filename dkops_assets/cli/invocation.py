@@ -50,7 +50,7 @@ class Invocation:
         return self._attach_project(load_project(self.folder, self.env))
 
     def load_for_running(self) -> Project:
-        """Load the project, so that a domain with a broken file stops only itself and readers."""
+        """Load the project. A broken file stops only its own domain and that domain's readers."""
         return self._attach_project(load_for_running(self.folder, self.env))
 
     def load_with_mistakes(self) -> Project:

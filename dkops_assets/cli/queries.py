@@ -219,7 +219,7 @@ def status_command(invocation: Invocation) -> None:
 
 
 def _status_row(status: Status, zone: ZoneInfo) -> list[object]:
-    """Return a table's cells in the output of `dkops status`."""
+    """Return one table's row in the output of `dkops status`."""
     return [
         f"{status.domain}.{status.entity}",
         status.rows,

@@ -60,7 +60,7 @@ class SparkResource(LazyPySparkResource):
 
     @classmethod
     def _is_dagster_maintained(cls) -> bool:
-        """Say no, as the base class says yes: Dagster would take this for a resource of its own."""
+        """Override the base class, or Dagster would label this as a resource that it maintains."""
         return False
 
     @property

@@ -150,7 +150,7 @@ def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
 def _find_governance_changes(
     instance: dg.DagsterInstance, scope: Scope
 ) -> list[dg.AssetCheckEvaluation]:
-    """Return today's governance result of each table for which Dagster shows another, or none."""
+    """Return today's governance results, where Dagster's last one is outdated or missing."""
     engine = Engine(scope.project)
     last_records = _read_last_records(instance, scope, scope.entities_with_checks, GOVERNANCE)
     evaluations = []

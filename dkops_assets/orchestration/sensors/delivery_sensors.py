@@ -35,8 +35,9 @@ from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS
 DELIVERY_TAG = "dkops/delivery"
 
 _LONGEST_DELIVERY_INTERVAL = 300
-# A run is given up on if it does not appear in the first time, or logs nothing for the second.
+# A requested run that has not appeared after this long is given up on.
 _LAUNCH_SECONDS = 120
+# So is a run that has logged nothing for this long.
 _SILENT_SECONDS = 6 * 3600
 
 

@@ -114,7 +114,7 @@ def _remember_retry_after(
 
 
 def _count_timeout(instance: dg.DagsterInstance, event: str, fields: dict[str, Any]) -> int:
-    """Record that an alert got no answer, and return how often it has not.
+    """Record that an alert got no answer, and return how many times that has happened.
 
     The stored count starts again at the limit, for the next alert with the same fields.
     """
