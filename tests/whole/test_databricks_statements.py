@@ -7,7 +7,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
-from dkops_assets.bronze.streams.planner import _describe_pull, cloud_files_options
+from dkops_assets.bronze.streams.planner import _describe_pull
+from dkops_assets.bronze.streams.readers import cloud_files_options
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.platforms import DATABRICKS
 from dkops_assets.engine.session import Engine
