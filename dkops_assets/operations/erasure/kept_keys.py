@@ -97,10 +97,10 @@ def _name_parent_folder(engine: Engine, entity: Entity) -> str:
 
 
 def _name_keys_folder(engine: Engine, entity: Entity) -> str:
-    """Return the folder for an entity's saved keys, named after all but erasures that decide them.
+    """Return the folder for an entity's saved keys.
 
-    Once any of that changes, a key may be missing for another reason. The name then changes too,
-    so the saved keys are no longer found.
+    Its name is a fingerprint of all that decides the keys, apart from erasures. Once any of that
+    changes, a key may be missing for another reason, and the saved keys are no longer found.
     """
     project = engine.project
     causes: list[object] = []

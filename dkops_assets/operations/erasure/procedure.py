@@ -270,17 +270,20 @@ class _Erasure:
         erasure tells the two sets of keys apart.
         """
         engine = self._engine
-        upsert_keys = []
+        upserts: list[Key] = []
         for entity in self._tables:
-            if get_upsert_keys(entity) and not (is_resumed and has_remembered_keys(engine, entity)):
-                upsert_keys.append(entity.key)
-        keys_to_update = engine.project.graph.ancestry(upsert_keys)
+            if not get_upsert_keys(entity):
+                continue
+            if is_resumed and has_remembered_keys(engine, entity):
+                continue  # those keys are from before any deletion, and cannot be computed again
+            upserts.append(entity.key)
+        upserts_and_ancestors = engine.project.graph.ancestry(upserts)
         for entity in self._tables:
-            if entity.key not in keys_to_update:
+            if entity.key not in upserts_and_ancestors:
                 continue
             # Errors are ignored here. A flow that cannot run is reported by `_erase_from`.
             error = self._run_flow(entity)
-            if not error and entity.key in upsert_keys:
+            if not error and entity.key in upserts:
                 run_removal(engine, entity, remember_keys)
 
     def _erase_from(
