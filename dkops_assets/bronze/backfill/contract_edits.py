@@ -163,11 +163,12 @@ def has_rows_up_to(view: TableView[Ledger], batch: int) -> bool:
 
 
 def _find_reading(columns: dict[str, ColumnReading], *names: str | None) -> ColumnReading | None:
-    """Return the column with the first of these names that there is, in any case, or None."""
+    """Return the reading of the first of the names that `columns` has, ignoring case, or None."""
     by_lower = {name.lower(): column for name, column in columns.items()}
-    return next(
-        (by_lower[name.lower()] for name in names if name and name.lower() in by_lower), None
-    )
+    for name in names:
+        if name and name.lower() in by_lower:
+            return by_lower[name.lower()]
+    return None
 
 
 def _yield_edited_keys(earlier: ColumnReading, column: ColumnReading) -> Iterator[str]:

@@ -130,30 +130,30 @@ class FilledRows:
         numbered = self._staging.keep(
             rows.selectExpr("*", f"monotonically_increasing_id() AS {POSITION}")
         )
-        held = [
-            f"{self._build_held_sql(column)} AS __held{number}"
-            for number, column in enumerate(self._plan.columns)
-        ]
-        are_own = [
-            holds_own_value(column) if self._is_stored(column) else "false"
-            for column in self._plan.columns
-        ]
-        folder = _write_rescued(
-            self._staging, numbered, [POSITION, RESCUED, f"array({', '.join(are_own)})", *held]
-        )
+        held = []
+        are_own = []  # whether each stored value is neither null nor the column's default
+        for number, column in enumerate(self._plan.columns):
+            held.append(f"{self._build_held_sql(column)} AS __held{number}")
+            are_own.append(holds_own_value(column) if self._is_stored(column) else "false")
+        for_python = [POSITION, RESCUED, f"array({', '.join(are_own)})", *held]
+        folder = _write_rescued(self._staging, numbered, for_python)
         if any(file.needs_signs for file in self._files):
             for file, batch in self._read_rows(folder):
                 if file.needs_signs:
                     file.add_signs(batch)
         gains = self._stage_gains(folder, self._plan).read_frame(self._staging.engine)
-        return self._judge_rows(self._fill_defaults(self._join_gains(numbered, gains)))
+        filled = self._join_gains(numbered, gains)
+        filled = self._fill_defaults(filled)
+        return self._judge_rows(filled)
 
     def _is_stored(self, column: Column) -> bool:
         return column.name.lower() in self._stored_names
 
     def _build_stored_sql(self, column: Column) -> str:
         """Return SQL for a column's stored value, which is null if the table lacks the column."""
-        return quote_name(column.name) if self._is_stored(column) else null_of(column.data_type)
+        if self._is_stored(column):
+            return quote_name(column.name)
+        return null_of(column.data_type)
 
     def _build_held_sql(self, column: Column) -> str:
         """Return SQL for what Python has to know of a column's stored value.
@@ -229,7 +229,8 @@ class FilledRows:
 
         values = {}
         for number, column in enumerate(self._plan.columns):
-            value = name = quote_name(column.name)
+            name = quote_name(column.name)
+            value = name
             due = [index for index, file in enumerate(self._files) if file.takes_default(number)]
             if due and column.default is not None:
                 is_due = f"{FILE_INDEX} IN ({', '.join(map(str, due))})"

@@ -7,6 +7,7 @@ are typed by the rules of `formats`. A `position` is a column's index in the pla
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -94,9 +95,7 @@ class RescuedFile:
         self._readings = readings
         self._is_a_file = is_a_file
         self._keys = [keys.get(column.name, ()) for column in plan.columns]
-        self._types = {
-            key: file.type_of(key, plan.source) for column_keys in self._keys for key in column_keys
-        }
+        self._types = {key: file.type_of(key, plan.source) for key in chain(*self._keys)}
         self._earlier_types = [earlier_type(readings, column) for column in plan.columns]
         # Today's settings count only where the file left a doubt.
         self._decimal = file.reading.decimal
@@ -126,16 +125,13 @@ class RescuedFile:
     def takes_default(self, position: int) -> bool:
         """Tell whether a row that has no value for the column at `position` gets its default."""
         column = self._plan.columns[position]
-        source = self._plan.source
-        is_in_table = bool(self._keys[position]) and source.has_fixed_fields
-        is_in_every_record = is_in_table or column.name in match_names(
-            self._file.reading.names, self._plan.columns
-        )
-        return (
-            takes_default(self._readings, column)
-            and not is_in_every_record
-            and not self._has_own_values(position)
-        )
+        if not takes_default(self._readings, column):
+            return False
+        # A record that has the field keeps its value, even if that is null.
+        if self._keys[position] and self._plan.source.has_fixed_fields:
+            return False
+        in_every_record = match_names(self._file.reading.names, self._plan.columns)
+        return column.name not in in_every_record and not self._has_own_values(position)
 
     def add_signs(self, rows: Sequence[StoredRow]) -> None:
         """Take note of the decimal marks and date orders that some of the file's rows prove."""
@@ -143,9 +139,8 @@ class RescuedFile:
         for position in filter(self._may_show_signs, range(len(self._keys))):
             texts = []
             for row, members in rows_and_members:
-                key = self._choose_key(
-                    position, members, self._get_held_value(position, row, members)
-                )
+                held = self._get_held_value(position, row, members)
+                key = self._choose_key(position, members, held)
                 if key is None or self._types[key] not in (STRING, VARIANT):
                     continue
                 if members[key].startswith('"'):
@@ -174,7 +169,9 @@ class RescuedFile:
                 left = text
                 filled.faults.append(self._describe_misfit(position, text))
             if left:
-                members[key if column.name in members else column.name] = left
+                # What stays rescued goes under the column's name, if that key is free.
+                left_key = key if column.name in members else column.name
+                members[left_key] = left
         if not filled.values:
             return None
         filled.rescued = json_object(members.items()) if members else None
@@ -197,15 +194,15 @@ class RescuedFile:
     def _choose_key(self, position: int, members: Collection[str], held: Any) -> str | None:
         """Return the key from which a row's column is filled.
 
-        A value that is there can only gain fields.
+        A row that already has a value, `held`, can only gain fields of a STRUCT.
         """
         column = self._plan.columns[position]
         for key in self._keys[position]:
             if key not in members:
                 continue
-            if held is None or (
-                key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT")
-            ):
+            if held is None:
+                return key
+            if key in (column.name, column.renamed_from) and column.data_type.contains("STRUCT"):
                 return key
         return None
 
@@ -244,9 +241,9 @@ class RescuedFile:
         if not self._is_a_file or not self._keys[position]:
             return False
         if kind.kind in TIMES:
-            return not self._date_order and not patterns_for(
-                kind.kind, column.format, self._plan.source
-            )
+            if self._date_order:
+                return False
+            return not patterns_for(kind.kind, column.format, self._plan.source)
         return kind.is_number and not self._decimal
 
     def _collect_signs(self) -> tuple[set[str], set[str]]:
@@ -270,9 +267,8 @@ class RescuedFile:
             column = self._plan.columns[position]
             signs = self._signs[position]
             marks, orders = self._collect_signs()
-            mark = self._decimal or settle_signs(
-                marks, LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN
-            )
+            likely_mark = LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN
+            mark = self._decimal or settle_signs(marks, likely_mark)
             order = self._date_order or settle_signs(orders, UNKNOWN)
             if column.data_type.is_number:
                 convention = Convention(mark=settle_signs(signs, mark))
@@ -294,14 +290,12 @@ class RescuedShapes:
 
     def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
         self._infers_numbers = plan.source.enabled("inferSchema")
-        declared = [
-            name for names in match_names(file.reading.names, known).values() for name in names
-        ]
+        declared = chain(*match_names(file.reading.names, known).values())
         self.fields = {
             name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)
         }
         bare = match_names(self.fields, [column for column in known if column.data_type.is_bare])
-        self._bare_keys = {key for keys in bare.values() for key in keys}
+        self._bare_keys = set(chain(*bare.values()))
         for summary in self.fields.values():
             summary.kind = restored_type(summary.kind)
             summary.shape = VOID if summary.kind in (STRING, VARIANT) else summary.kind

@@ -72,11 +72,16 @@ def restore_value(rescued: Any, kind: Type) -> Any:
             (name, restore_value(rescued.get(name), inner)) for name, inner in kind.fields
         )
         logical_type = _find_wrapped_avro_type(kind)
-        return _unwrap_avro(logical_type, *fields.values()) if logical_type else fields
+        if logical_type:
+            return _unwrap_avro(logical_type, *fields.values())
+        return fields
     if kind.is_nested:
         raise Misfit
-    value = _SPARK_JSON.read(rescued, _DOUBLE if kind.kind in FLOATS else kind, is_json=True).value
-    return Moment(kind.kind, value) if kind.kind in TIMES else value
+    read_as = _DOUBLE if kind.kind in FLOATS else kind
+    value = _SPARK_JSON.read(rescued, read_as, is_json=True).value
+    if kind.kind in TIMES:
+        return Moment(kind.kind, value)
+    return value
 
 
 def restored_type(kind: Type) -> Type:
@@ -150,8 +155,12 @@ def _fill_items(
     reader: ValueReader, stored: list[Any], rescued: list[Any], kind: Type, earlier: Type | None
 ) -> Typed:
     """Fill the items of an ARRAY, or the values of a MAP."""
-    earlier_item = earlier.element if earlier and earlier.fields else earlier
-    items = stored if kind.kind == "ARRAY" else [item for _, item in stored]
+    earlier_item = earlier
+    if earlier and earlier.fields:
+        earlier_item = earlier.element
+    items = stored
+    if kind.kind == "MAP":  # its entries are pairs of a key and a value
+        items = [item for _, item in stored]
     pairs = zip(items, rescued, strict=True)
     filled = [
         fill_gaps(reader, item, addition, kind.element, earlier_item) for item, addition in pairs
@@ -166,13 +175,12 @@ def _fill_items(
 
 def _find_wrapped_avro_type(kind: Type) -> str | None:
     """Return the logical type that a wrapper stands for, or None if the type is no wrapper."""
-    if (
-        kind.kind == "STRUCT"
-        and len(kind.fields) == 1
-        and kind.fields[0][0].startswith(_AVRO_WRAPPER)
-    ):
-        return kind.fields[0][0].removeprefix(_AVRO_WRAPPER)
-    return None
+    if kind.kind != "STRUCT" or len(kind.fields) != 1:
+        return None
+    field_name, _ = kind.fields[0]
+    if not field_name.startswith(_AVRO_WRAPPER):
+        return None
+    return field_name.removeprefix(_AVRO_WRAPPER)
 
 
 def _unwrap_avro(logical_type: str, value: Any) -> Any:
@@ -183,5 +191,11 @@ def _unwrap_avro(logical_type: str, value: Any) -> Any:
         return str(UUID(bytes=value))
     if logical_type in _WRAPPED_TYPES:
         return Moment(_WRAPPED_TYPES[logical_type].kind, value // 1000)
-    micros = {"time_millis": value * 1000, "time_micros": value}.get(logical_type, value // 1000)
-    return _SPARK_JSON.text_of(Moment(_LOCAL_TIME.kind, micros)).partition(" ")[2]
+    if logical_type == "time_millis":
+        micros = value * 1000
+    elif logical_type == "time_micros":
+        micros = value
+    else:  # a time in nanoseconds
+        micros = value // 1000
+    date_and_time = _SPARK_JSON.text_of(Moment(_LOCAL_TIME.kind, micros))
+    return date_and_time.partition(" ")[2]

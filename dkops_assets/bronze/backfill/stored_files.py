@@ -162,13 +162,16 @@ class StoredFiles:
 
     def _may_have_members(self, number: int) -> bool:
         """Tell whether a delivery may be an archive of several files."""
-        if members := self._ledger.readings.of_delivery(number):
+        members = self._ledger.readings.of_delivery(number)
+        if members:
             return len(members) > 1
         return self._names[number].lower().endswith(".zip")
 
     def _recall_reading(self, number: int, member: int) -> FileReading | None:
         """Return how the ledger says that a file was read, or None if it does not remember."""
-        members = self._ledger.readings.of_delivery(number) if self.has_files else ()
+        if not self.has_files:
+            return None
+        members = self._ledger.readings.of_delivery(number)
         return members[member] if member < len(members) else None
 
     def _assume_reading(self) -> FileReading:
@@ -184,4 +187,6 @@ class StoredFiles:
     def _build_label(self, number: int) -> str:
         if number in self._names:
             return Listing(root_of(str(self._ingest.path))).label(self._names[number])
-        return f"batch {number}" if number else "the rows of another tool"
+        if number:
+            return f"batch {number}"
+        return "the rows of another tool"

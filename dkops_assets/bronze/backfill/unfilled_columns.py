@@ -55,7 +55,9 @@ def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings
     edited = edited_columns(view, ingest, readings)
     is_merging = is_newly_merging(view, readings)
     table = view.table
-    if not (edited or is_merging) or not table or not table.column(RESCUED) or not table.row_count:
+    if not edited and not is_merging:
+        return []
+    if not table or not table.column(RESCUED) or not table.row_count:
         return []
     names = [column.name for column in edited if takes_default(readings, column)]
     paths = _list_rescued_paths(table)
@@ -90,7 +92,10 @@ def _list_rescued_paths(table: Snapshot) -> set[_Path] | None:
     )
     if len(rows) == _MOST_OUTLINES:
         return None
-    return {path for row in rows for path in _parse_outline(row["outline"])}
+    paths: set[_Path] = set()
+    for row in rows:
+        paths.update(_parse_outline(row["outline"]))
+    return paths
 
 
 def _parse_outline(outline: str) -> Iterator[_Path]:
@@ -118,7 +123,6 @@ def _is_declared(path: Sequence[str], kind: Type) -> bool:
     if not path or kind.kind != "STRUCT" or kind.is_bare:
         return True
     fields = dict(kind.fields)
-    matched = match_names(
-        path[:1], [Column.model_construct(name=name, type="STRING") for name in fields]
-    )
+    fields_as_columns = [Column.model_construct(name=name, type="STRING") for name in fields]
+    matched = match_names(path[:1], fields_as_columns)
     return any(_is_declared(path[1:], fields[name]) for name in matched)

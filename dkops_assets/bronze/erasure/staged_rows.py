@@ -46,10 +46,10 @@ class ErasedStagedRows:
         self.rescued: Counter[int] = Counter()
         subjects = erased_rows(view.engine, view.entity)
         if subjects:
-            self._search_delivery(
-                [_ColumnSearch(view, staged, subjects, marked) for marked in subjects.columns],
-                staged,
-            )
+            searches = [
+                _ColumnSearch(view, staged, subjects, marked) for marked in subjects.columns
+            ]
+            self._search_delivery(searches, staged)
         self._positions = np.array([position for _, position in self._places], np.int64)
 
     def __len__(self) -> int:
@@ -112,7 +112,10 @@ class _ColumnSearch:
         self.texts = SubjectSearch(
             subjects.erased, marked, view.entity.table, types, staged.plan.source
         )
-        names = {*types, *(name for member in staged.members for name in member.staged.fields)}
+        names = set(types)
+        for member in staged.members:
+            names.update(member.staged.fields)
+        # Only a `_rescued_data` that contains one of these keys is worth parsing.
         self._keys = [
             f"{quote_json(name)}:" for name in names if loose(name) in self.texts.loose_names
         ]
@@ -137,10 +140,10 @@ class _ColumnSearch:
         """Tell for each value whether it has an erased identifier at a path, through any arrays."""
         is_erased = np.zeros(len(values), bool)
         if kind.kind == "ARRAY":
-            owners = np.repeat(
-                np.arange(len(values)), values.value_lengths().fill_null(0).to_numpy()
-            )
-            is_erased[owners[self._find_at_path(values.flatten(), kind.element, path)]] = True
+            lengths = values.value_lengths().fill_null(0).to_numpy()
+            row_of_item = np.repeat(np.arange(len(values)), lengths)
+            is_item_erased = self._find_at_path(values.flatten(), kind.element, path)
+            is_erased[row_of_item[is_item_erased]] = True
         elif path and kind.kind == "STRUCT":
             for (name, field_type), field in zip(kind.fields, values.flatten(), strict=True):
                 if name.lower() == path[0]:

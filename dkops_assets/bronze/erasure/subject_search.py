@@ -38,8 +38,8 @@ from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.validation.erased_values import ErasedValues
 from dkops_assets.validation.erasure_list import ErasureList
 
-# It takes more than loading does: a record may be in quarantine for a repeated key, or for its
-# depth.
+# This accepts more than loading does, as a record may be in quarantine for a repeated key or for
+# its depth.
 _DECODER = json.JSONDecoder(
     parse_float=JsonNumber, parse_int=JsonNumber, parse_constant=str, strict=False
 )
@@ -67,10 +67,8 @@ class SubjectSearch:
         self._marked = marked
         self._erased = ErasedValues(erased, marked)
         self._column = table.column(marked.column) or Column(name=marked.column, type="STRING")
-        self._columns = [
-            self._column,
-            *(other for other in table.columns if other is not self._column),
-        ]
+        other_columns = [column for column in table.columns if column is not self._column]
+        self._columns = [self._column, *other_columns]
         stored_types = {name.lower(): kind for name, kind in types.items()}
         self._kind = stored_types.get(marked.column.lower(), self._column.data_type)
         self._names = [self._column.name, *self._column.other_names]
@@ -106,7 +104,8 @@ class SubjectSearch:
     def is_in_fields(self, fields: Mapping[str, Any], is_whole: bool = True) -> bool:
         """Tell whether a record's fields name an erased subject.
 
-        `is_whole` is false if it had others too.
+        Args:
+            is_whole: False if these are only some of the record's fields.
         """
         key = self._find_key(tuple(sorted(fields)), is_whole)
         return key is not None and self._holds_erased(fields[key], self._kind, self._marked.path)
@@ -122,7 +121,7 @@ class SubjectSearch:
     def _holds_erased(self, value: Any, kind: Type, path: Sequence[str]) -> bool:
         """Tell whether a value has an erased identifier at this path.
 
-        A misfit beside it does not hide it.
+        The identifier is found even if other parts of the value do not fit the type `kind`.
         """
         if value is None:
             return False
@@ -131,9 +130,9 @@ class SubjectSearch:
             value = _parse_json(value)
         if kind.kind == "ARRAY":
             element = kind.element if kind.fields else STRING
-            return isinstance(value, list) and any(
-                self._holds_erased(item, element, path) for item in value
-            )
+            if not isinstance(value, list):
+                return False
+            return any(self._holds_erased(item, element, path) for item in value)
         if path:
             return isinstance(value, dict) and self._has_erased_field(value, kind, path)
         spelling = spelling_of(kind)
@@ -157,9 +156,9 @@ class SubjectSearch:
         types = dict(kind.fields)
         name = next((name for name in types if name.lower() == path[0]), path[0])
         key = pair_fields(tuple(sorted(members)), tuple(types | {name: STRING})).get(name)
-        return key is not None and self._holds_erased(
-            members[key], types.get(name, STRING), path[1:]
-        )
+        if key is None:
+            return False
+        return self._holds_erased(members[key], types.get(name, STRING), path[1:])
 
     def _read_all_ways(self, value: Any, kind: Type) -> set[Any]:
         """Return each value of this type that loading could make of a record's value."""
@@ -184,12 +183,14 @@ class SubjectSearch:
 
     def _parse_object(self, text: str) -> dict[str, Any]:
         """Return the fields of a JSON object, read as leniently as the source is, or else none."""
-        parsed = _parse_json(self._leniency.make_strict(text) if self._leniency else text)
+        if self._leniency:
+            text = self._leniency.make_strict(text)
+        parsed = _parse_json(text)
         return parsed if isinstance(parsed, dict) else {}
 
 
 def _parse_json(text: str) -> Any:
-    """Return the value of a JSON text, or None if it is none."""
+    """Return the value of a JSON text, or None if the text is not valid JSON."""
     try:
         return _DECODER.decode(text)
     except (json.JSONDecodeError, RecursionError):
@@ -198,4 +199,6 @@ def _parse_json(text: str) -> Any:
 
 def _convert_to_decimal(number: int | float | Decimal, kind: Type) -> Decimal:
     """Return a number as a Decimal. A float counts by its shortest text, as in a column."""
-    return Decimal(str(np.float32(number) if kind.kind == "FLOAT" else number))
+    if kind.kind == "FLOAT":
+        return Decimal(str(np.float32(number)))
+    return Decimal(str(number))

@@ -83,8 +83,8 @@ class ErasedRecords:
             frame: The rows to search.
             record: SQL that gives each row's record as JSON.
         """
-        searches = [self._make_search(marked) for marked in self.rows.columns]
-        names = {name for search in searches for name in search.loose_names}
+        searches = self._make_searches()
+        names = _collect_loose_names(searches)
         return self._find_texts(
             frame, record, names, lambda text: any(search.is_in_record(text) for search in searches)
         )
@@ -94,8 +94,8 @@ class ErasedRecords:
 
         Such a row may have a `_rescued_data` of its own, which is searched too.
         """
-        searches = [self._make_search(marked) for marked in self.rows.columns]
-        names = {loose(RESCUED), *(name for search in searches for name in search.loose_names)}
+        searches = self._make_searches()
+        names = _collect_loose_names(searches) | {loose(RESCUED)}
         return self._find_texts(
             frame, record, names, lambda text: any(search.is_in_row(text) for search in searches)
         )
@@ -105,7 +105,7 @@ class ErasedRecords:
 
         The records do not show such a value. Return None if none of the `paths` has one.
         """
-        searches = [self._make_search(marked) for marked in self.rows.columns]
+        searches = self._make_searches()
         hashes = []
         for path in paths:
             values = _read_path_values(ingest, path)
@@ -117,11 +117,13 @@ class ErasedRecords:
     def _salt(self) -> str:
         return self.rows.erased.salt("", "text")  # no subject has an empty name
 
+    def _make_searches(self) -> list[SubjectSearch]:
+        """Return a search for each column that identifies an erased kind of subject."""
+        return [self._make_search(marked) for marked in self.rows.columns]
+
     def _make_search(self, marked: SubjectColumn) -> SubjectSearch:
-        # An idle run needs no Arrow.
-        from dkops_assets.bronze.erasure.subject_search import (
-            SubjectSearch,
-        )
+        # Imported here, since an idle run must not load Arrow.
+        from dkops_assets.bronze.erasure.subject_search import SubjectSearch
 
         return SubjectSearch(self.rows.erased, marked, self.table, self.types, self.source)
 
@@ -162,6 +164,14 @@ class ErasedRecords:
         return f"coalesce({has_listed_hash(self._salt, text, sorted(hashes))}, false)"
 
 
+def _collect_loose_names(searches: Iterable[SubjectSearch]) -> set[str]:
+    """Return the keys that any of the searches reads, without case or punctuation."""
+    names: set[str] = set()
+    for search in searches:
+        names.update(search.loose_names)
+    return names
+
+
 def _read_texts(frame: DataFrame, column: str) -> Iterable[str | None]:
     """Yield a column's texts, one partition at a time.
 
@@ -176,5 +186,6 @@ def _read_path_values(ingest: Ingest, path: str) -> dict[str, str | None]:
     root = root_of(ingest.path or "")
     name = path.removeprefix(f"{root}/")
     if name == path:  # Landing has moved since
-        name = path.rpartition(f"/{root.rpartition('/')[2]}/")[2]
+        feed_folder = root.rpartition("/")[2]
+        name = path.rpartition(f"/{feed_folder}/")[2]
     return folder_values(name) | (captured_values(name, ingest.contract.source) or {})

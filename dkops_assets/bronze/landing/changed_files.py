@@ -101,13 +101,11 @@ def prepare_comparison(
     retracted_sizes = {record.size for _, record in ledger.with_fate("retracted") if record.digest}
     if contract.is_snapshot and contract.source.snapshot == "latest_file":
         unsettled = [file for file in unsettled if file in resembling or file == listing.files[-1]]
-    compared = [
-        file
-        for file in unsettled
-        if file in resembling
-        or ledger.newest(file.name)
-        or retracted_sizes & {file.size, UNKNOWN_SIZE}
-    ]
+    compared = []
+    for file in unsettled:
+        may_be_retracted = retracted_sizes & {file.size, UNKNOWN_SIZE}
+        if file in resembling or ledger.newest(file.name) or may_be_retracted:
+            compared.append(file)
     take_digests_ahead(view.engine, compared, ledger)
 
 
@@ -211,9 +209,12 @@ class Comparison:
             return False
         newest = max(earlier, key=lambda delivery: delivery.id)
         is_outdated = any(entry.id > newest.id for _, entry in ledger.loaded())
-        if is_outdated and isinstance(newest, Entry):
-            return has_content_of(newest, file, self._take_digest(file))
-        return is_outdated and newest.digest == self._take_digest(file)
+        if not is_outdated:
+            return False
+        digest = self._take_digest(file)
+        if isinstance(newest, Entry):
+            return has_content_of(newest, file, digest)
+        return newest.digest == digest
 
     def is_retracted(self, file: FileInfo) -> bool:
         """Tell whether a file's content was retracted, under this name or another.
@@ -226,15 +227,15 @@ class Comparison:
         retractions = self._retracted.get(digest, [])
         if any(name == file.name for name, _ in retractions):
             return True
-        # Empty files are all alike. And if the table has this content, what was retracted was a
-        # duplicate.
         ids = [
             record.id
             for name, record in retractions
             if gives_same_values(name, file.name, self._source)
         ]
-        if not ids or not file.size or self._view.archive.holds_content(self._ledger, digest):
+        if not ids or not file.size:  # empty files are all alike, so their content proves nothing
             return False
+        if self._view.archive.holds_content(self._ledger, digest):
+            return False  # what was retracted was a duplicate of a delivery that the table keeps
         self.changes.renamed[file] = max(ids)
         return True
 

@@ -38,11 +38,8 @@ def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger
     if not choose_placement(engine, unknown).on_executors:
         return
 
-    # An idle run needs none of this.
-    from dkops_assets.bronze.staging.executors import (
-        UnfitExecutors,
-        hash_on_executors,
-    )
+    # Imported here, since an idle run must not load Arrow.
+    from dkops_assets.bronze.staging.executors import UnfitExecutors, hash_on_executors
 
     try:
         digests = hash_on_executors(engine, unknown)
@@ -72,4 +69,6 @@ def has_content_of(entry: Entry, file: FileInfo, digest: str) -> bool:
     A rebuilt ledger has no digests. There, a file that is not younger than the load counts as the
     same.
     """
-    return entry.digest == digest or (entry.digest is None and file.modified <= entry.modified)
+    if entry.digest is None:
+        return file.modified <= entry.modified
+    return entry.digest == digest

@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -49,7 +49,9 @@ class Listing:
     def label(self, name: str) -> str:
         """Return how messages call a file: its name, behind that of the feed's folder."""
         folder = self.root.rpartition("/")[2]
-        return name if folder == name or name.startswith("../") else f"{folder}/{name}"
+        if folder == name or name.startswith("../"):  # a single file, or one outside the feed
+            return name
+        return f"{folder}/{name}"
 
 
 def arrival(file: FileInfo) -> tuple[int, str]:
@@ -105,23 +107,23 @@ def _yield_matching_files(
         segments = file.name.split("/")
         if _DELTA_LOG in segments[:-1]:
             table = segments[: segments.index(_DELTA_LOG)]
-            if all(map(_matches_glob, table, pattern)) and not is_hidden(
-                "/".join([*table, "part"])
-            ):
+            are_data_files_hidden = is_hidden("/".join([*table, "part"]))
+            if _match_pairwise(table, pattern) and not are_data_files_hidden:
                 listing.delta_table = "/".join([root, *table])
-        if len(segments) < len(pattern) + len(ending) or not all(
-            map(_matches_glob, segments, pattern)
-        ):
+        if len(segments) < len(pattern) + len(ending):
             continue
-        if not all(map(_matches_glob, reversed(segments), reversed(ending))):
+        if not _match_pairwise(segments, pattern):
             continue
-        if (name_filter and not _matches_glob(segments[-1], name_filter)) or (
-            is_flat and any("=" not in folder for folder in segments[len(pattern) : -1])
-        ):
+        if not _match_pairwise(reversed(segments), reversed(ending)):
+            continue
+        if name_filter and not _matches_glob(segments[-1], name_filter):
+            continue
+        # Even a flat listing goes into partitions' `key=value` folders.
+        if is_flat and any("=" not in folder for folder in segments[len(pattern) : -1]):
             continue
         yield file
     listing.broken_links = [
-        name for name in broken_links if all(map(_matches_glob, name.split("/"), pattern))
+        name for name in broken_links if _match_pairwise(name.split("/"), pattern)
     ]
 
 
@@ -175,6 +177,11 @@ def _split_glob(path: str) -> tuple[str, list[str], list[str]]:
     first = next((index for index, segment in enumerate(segments) if "*" in segment), len(segments))
     any_depth = segments.index("**") if "**" in segments else len(segments)
     return "/".join(segments[:first]), segments[first:any_depth], segments[any_depth + 1 :]
+
+
+def _match_pairwise(segments: Iterable[str], globs: Iterable[str]) -> bool:
+    """Tell whether each segment of a path fits the glob at its position, until either runs out."""
+    return all(map(_matches_glob, segments, globs))
 
 
 def _matches_glob(name: str, glob: str) -> bool:

@@ -46,6 +46,10 @@ class RecordComparison:
     with_rescued: bool  # so must the rescued fields
     one_stands_for_all: bool  # a single new record makes up for any number of equal old ones
 
+    @property
+    def old_ids(self) -> list[int]:
+        return [entry.id for entry in self.old]
+
 
 def count_lost_records(
     table: Snapshot, rows: DataFrame | ArrowRows, comparison: RecordComparison
@@ -86,9 +90,8 @@ def _count_in_spark(
         place = f"array_position({constants(list(ids), 'long')}, {FILE_ID}) - 1 AS place"
         return frame.selectExpr(place, f"{identity} AS identity").where("place >= 0")
 
-    before = identify(
-        table.frame().where(rows_of(comparison.old)), [entry.id for entry in comparison.old]
-    )
+    old_rows = table.frame().where(rows_of(comparison.old))
+    before = identify(old_rows, comparison.old_ids)
     after = identify(rows, comparison.new_ids)
     if comparison.one_stands_for_all:
         missing = before.join(after, ["place", "identity"], "left_anti")
@@ -106,9 +109,7 @@ def _count_in_arrow(
     """
     stored = scan_columns(table, names, rows_of(comparison.old))
     offered = ([batch[name] for name in names] for batch in rows.batches())
-    before = _yield_record_keys(
-        stored, [entry.id for entry in comparison.old], comparison.with_rescued
-    )
+    before = _yield_record_keys(stored, comparison.old_ids, comparison.with_rescued)
     after = _yield_record_keys(offered, comparison.new_ids, comparison.with_rescued)
     lost: Counter[int] = Counter()
     for counts in count_keys(before, after, rows.staging):
@@ -132,9 +133,8 @@ def _yield_record_keys(
         places = pc.index_in(file_ids.cast(pa.int64()), pa.array(ids, pa.int64()))
         if ends_with_rescued:
             values[-1] = _sort_rescued_fields(values[-1])
-        yield [
-            column.filter(places.is_valid()) for column in (places, *map(_make_comparable, values))
-        ]
+        columns = [places, *map(_make_comparable, values)]
+        yield [column.filter(places.is_valid()) for column in columns]
 
 
 def _make_comparable(values: pa.Array) -> pa.Array:
@@ -167,8 +167,10 @@ def _sort_fields(text: str) -> str:
         return text
     if not isinstance(fields, dict):
         return text
-    as_text = {
-        key: value if isinstance(value, str) else json_text(value, UTC)
-        for key, value in fields.items()
-    }
+    as_text = {}
+    for key, value in fields.items():
+        if isinstance(value, str):
+            as_text[key] = value
+        else:
+            as_text[key] = json_text(value, UTC)
     return json_text(as_text, UTC)

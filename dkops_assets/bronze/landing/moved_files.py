@@ -86,7 +86,8 @@ def refuse_suspected_moves(
         record = ledger.find(name, digest, "held", "refused")
         if record and name in reloaded:
             continue
-        record = record or Unloaded(ledger.new_id(), "refused", digest, move.file.size, today)
+        if not record:
+            record = Unloaded(ledger.new_id(), "refused", digest, move.file.size, today)
         ledger.note(name, record._replace(fate="refused"))
         refused[record.id] = move
     if not refused:
@@ -293,9 +294,10 @@ class MoveSearch:
         if name not in self._has_left:
             path = _resolve_ledger_name(name, neighbour)
             file = self._view.engine.storage.stat(path) if path else None
-            self._has_left[name] = not file or not self._holds_delivery(
-                file._replace(name=name), entry
-            )
+            if file:
+                self._has_left[name] = not self._holds_delivery(file._replace(name=name), entry)
+            else:
+                self._has_left[name] = True
         return self._has_left[name]
 
     def _holds_delivery(self, file: FileInfo, entry: Entry) -> bool:
@@ -318,4 +320,6 @@ def _resolve_ledger_name(name: str, neighbour: FileInfo) -> str | None:
     scheme, _, location = folder.partition("://")
     path = posixpath.normpath(location + name)
     bucket = location.partition("/")[0]
-    return f"{scheme}://{path}" if path.startswith(f"{bucket}/") else None
+    if not path.startswith(f"{bucket}/"):
+        return None
+    return f"{scheme}://{path}"

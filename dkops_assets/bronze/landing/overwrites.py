@@ -55,12 +55,15 @@ def refuse_lost_records(
     """
     if not overwrites or not view.table:
         return
-    new_rows = ArrowRows.empty(view.table.types, view.staging) if write.rows is None else write.rows
+    new_rows = write.rows
+    if new_rows is None:
+        new_rows = ArrowRows.empty(view.table.types, view.staging)
     columns = _find_comparable_columns(view, view.table.types, column_types(new_rows))
 
     # A dated snapshot that is sent again may lack keys, but not a whole date.
     is_by_date = is_read_as_dated_snapshots(view) and write.rejected is None
-    key = _find_snapshot_columns(view, columns) if is_by_date else _find_key_columns(view, columns)
+    find_key = _find_snapshot_columns if is_by_date else _find_key_columns
+    key = find_key(view, columns)  # None compares records by all their values
     comparison = RecordComparison(
         old=[overwrite.old for overwrite in overwrites],
         new_ids=[overwrite.new_id for overwrite in overwrites],
@@ -155,14 +158,10 @@ def _describe_refusal(
             f"would leave the table (compared by {compared})."
         )
     reload = reload_command(view.engine.project, view.entity, overwrites[0].name)
-    return "\n".join(
-        [
-            *lines,
-            f"If this is a correction, run {reload}.",
-            (
-                'If a change is always a correction, set "source.on_change": '
-                f'"replace" in {view.contract_file}.'
-            ),
-            'If it always brings new records, set "source.on_change": "append" there.',
-        ]
+    lines.append(f"If this is a correction, run {reload}.")
+    lines.append(
+        'If a change is always a correction, set "source.on_change": '
+        f'"replace" in {view.contract_file}.'
     )
+    lines.append('If it always brings new records, set "source.on_change": "append" there.')
+    return "\n".join(lines)

@@ -33,7 +33,9 @@ class AddedColumn(Column):
     @property
     def name_in_files(self) -> str:
         noted = _ADDED_FROM.fullmatch(self.comment)
-        return str(json.loads(noted[1])) if noted else self.name
+        if not noted:
+            return self.name
+        return str(json.loads(noted[1]))
 
     @staticmethod
     def of(source_name: str, name: str, type: str) -> "AddedColumn":
@@ -63,15 +65,12 @@ def known_columns(
         if column.name.lower() not in technical
     ]
     if table.flag("merge_schema") and stored:
-        gained = (
-            column
-            for column in stored.columns
-            if not table.column(column.name) and not column.name.startswith("_")
-        )
-        columns += [
-            AddedColumn(name=column.name, type=column.type.sql, comment=column.comment)
-            for column in gained
-        ]
+        for gained in stored.columns:
+            if table.column(gained.name) or gained.name.startswith("_"):
+                continue
+            columns.append(
+                AddedColumn(name=gained.name, type=gained.type.sql, comment=gained.comment)
+            )
     return columns
 
 
@@ -107,19 +106,8 @@ def delivered_columns(
     """
     columns = list(known)
     described = described_columns(known, source)
-    seen = set()
-    for fields in files if table.flag("merge_schema") else ():
-        if tuple(fields) in seen:
-            continue
-        seen.add(tuple(fields))
-        new = [name for name in undeclared_names(fields, columns) if not name.startswith("_")]
-        typed = match_names(new, described)
-        columns += [column for column in described if column.name in typed]
-        for name in undeclared_names(new, described):
-            kind = _infer_new_type(name, fields[name], files)
-            column_name = _choose_new_name(name, columns)
-            if kind != VOID and column_name:
-                columns.append(AddedColumn.of(name, column_name, _spell_type(kind)))
+    if table.flag("merge_schema"):
+        _append_new_columns(columns, described, files)
     if len(columns) > MAX_COLUMNS:
         raise DataError(
             f'the files would give the table over {MAX_COLUMNS:,} columns. Turn off "merge_schema".'
@@ -128,22 +116,44 @@ def delivered_columns(
     return [column for column in shaped if column]
 
 
+def _append_new_columns(
+    columns: list[Column], described: Sequence[Column], files: Sequence[Mapping[str, FieldSummary]]
+) -> None:
+    """Append to `columns` one for each of the files' fields that fills none of them.
+
+    A field takes its column from `described`, the columns of `source.schema`, if it is there.
+    """
+    seen_headers = set()
+    for fields in files:
+        header = tuple(fields)
+        if header in seen_headers:
+            continue
+        seen_headers.add(header)
+        new = [name for name in undeclared_names(fields, columns) if not name.startswith("_")]
+        typed = match_names(new, described)
+        columns.extend(column for column in described if column.name in typed)
+        for name in undeclared_names(new, described):
+            kind = _infer_new_type(name, fields[name], files)
+            column_name = _choose_new_name(name, columns)
+            if kind != VOID and column_name:
+                columns.append(AddedColumn.of(name, column_name, _spell_type(kind)))
+
+
 def _infer_new_type(
     name: str, first: FieldSummary, files: Sequence[Mapping[str, FieldSummary]]
 ) -> Type:
     """Return a new column's type, from all the files that hold the field as the first one does."""
-    # An idle run needs no Arrow.
-    from dkops_assets.formats.columns.shapes import (
-        join_shapes,
-        storable_type,
-    )
+    # Imported here, since an idle run must not load Arrow.
+    from dkops_assets.formats.columns.shapes import join_shapes, storable_type
 
     if first.kind.is_nested and first.kind.contains("VARIANT"):
         # A Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
         return first.kind
     alike = [fields[name] for fields in files if name in fields and fields[name].kind == first.kind]
     kind = storable_type(join_shapes(summary.shape or VOID for summary in alike))
-    return STRING if kind == VOID and first.kind == STRING else kind
+    if kind == VOID and first.kind == STRING:  # a field of text that has no values yet
+        return STRING
+    return kind
 
 
 def _choose_new_name(name: str, columns: Sequence[Column]) -> str | None:
@@ -188,8 +198,9 @@ def _shape_column(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -
     for shape in (join_shapes(shapes), *shapes):
         kind = storable_type(shape)
         if wanted.kind == "MAP" and kind.kind == "STRUCT":
-            inner = {inner for _, inner in kind.fields}
-            kind = map_of(STRING, inner.pop() if len(inner) == 1 else STRING)
+            field_types = {field_type for _, field_type in kind.fields}
+            value_type = field_types.pop() if len(field_types) == 1 else STRING
+            kind = map_of(STRING, value_type)
         if kind.kind == wanted.kind:
             return column.model_copy(update={"type": kind.sql})
     return None

@@ -138,9 +138,8 @@ def _probe(storage: Storage, job: Job, group: Group) -> Report:
     except ImportError as error:
         return Report(obstacle=f"they lack a library: {error}")
     except (EngineError, OSError) as error:
-        return Report(
-            obstacle=_redact(job, f"for them, {_describe_failure(error).splitlines()[0]}")
-        )
+        cause = _describe_failure(error).splitlines()[0]
+        return Report(obstacle=_redact(job, f"for them, {cause}"))
     return Report(results)
 
 
@@ -160,7 +159,7 @@ def _stage(storage: Storage, job: Job, group: Group) -> Report:
 def _upload_attempt(storage: Storage, job: Job, scratch: Path) -> list[str] | None:
     """Copy an attempt's files to the staging folder, and return their paths.
 
-    None if they are no longer wanted.
+    Return None, and leave no copy, if the run no longer wants the files.
 
     The permit is read after the copy. Either it is gone and the attempt removes its own files, or
     whoever removes the staging folder, and with it the permit, finds them there.

@@ -87,7 +87,10 @@ def hash_on_executors(engine: Engine, files: Sequence[FileInfo]) -> list[str | N
         UnfitExecutors: If the files have to be hashed on this machine.
     """
     job = Job("hash", split_for_tasks(files), _build_worker_options(engine, [files[0].path]))
-    return [digest for report in _run_after_probe(engine, job) for digest in report.results]
+    digests: list[str | None] = []
+    for report in _run_after_probe(engine, job):
+        digests += report.results
+    return digests
 
 
 def _build_worker_options(engine: Engine, paths: list[str]) -> dict[str, str]:
@@ -154,7 +157,9 @@ def _run(engine: Engine, job: Job) -> list[Report]:
 
     reports = []
     for row, group in zip(rows, job.groups, strict=True):
-        report = Report(obstacle=row.obstacle) if row.obstacle else unpack(row.report)
+        if row.obstacle:  # the worker could not run our code at all
+            raise UnfitExecutors(row.obstacle)
+        report = unpack(row.report)
         if report.obstacle:
             raise UnfitExecutors(report.obstacle)
         for (_, file), result in zip(group, report.results, strict=True):

@@ -35,9 +35,9 @@ _LARGEST_FOR_THREADS = 16 * 2**20
 
 def split_for_tasks(files: Sequence[FileInfo]) -> list[Group]:
     """Return groups that are small enough to spread over a cluster, and to be cheap to repeat."""
-    return split_evenly(
-        files, max(_FEWEST_TASKS, sum(map(_estimate_cost, files)) // _BYTES_OF_A_TASK)
-    )
+    total_cost = sum(map(_estimate_cost, files))
+    task_count = max(_FEWEST_TASKS, total_cost // _BYTES_OF_A_TASK)
+    return split_evenly(files, task_count)
 
 
 def split_evenly(files: Sequence[FileInfo], count: int) -> list[Group]:
@@ -78,9 +78,8 @@ def stage_on_threads(
 
     def stage(group: Group) -> list[StagedFile | None]:
         try:
-            return stage_group(
-                storage, plan, takewhile(lambda _: not stopped.is_set(), group), folder
-            )
+            until_stopped = takewhile(lambda _: not stopped.is_set(), group)
+            return stage_group(storage, plan, until_stopped, folder)
         except BaseException:
             stopped.set()
             raise
@@ -91,7 +90,10 @@ def stage_on_threads(
     finally:
         stopped.set()
         wait(futures)  # after an interrupt, each thread ends with the file that it is at
-    return [result for future in futures for result in future.result()]
+    results: list[StagedFile | None] = []
+    for future in futures:
+        results += future.result()
+    return results
 
 
 def stage_group(

@@ -22,15 +22,14 @@ def plan_reading(
         view: The table.
         contract: Its ingestion contract.
         columns: The columns to fill, once the delivery has shown them. Without them, the plan fills
-            those whose type
-            is known, and asks for the shapes of the other fields if any could become a column.
+            those whose type is known, and asks for the shapes of the other fields if any could
+            become a column.
         in_folders: The loose names that `key=value` folders give to the delivery's files.
     """
     table = view.entity.table
     known = known_columns(table, contract, view.table)
-    may_gain_columns = table.flag("merge_schema") or any(
-        column.data_type.is_bare for column in known
-    )
+    has_bare_column = any(column.data_type.is_bare for column in known)
+    may_gain_columns = table.flag("merge_schema") or has_bare_column
     filled = columns
     if filled is None:
         filled = [column for column in known if not column.data_type.is_bare]

@@ -139,28 +139,23 @@ class StagedDelivery:
             "datetimeRebaseMode": "CORRECTED",
         }
         paths = [self.folder] if self.parts is None else self.parts
-        frame = (
-            engine.spark.read.schema(schema).options(**options).parquet(*map(literal_path, paths))
-        )
+        reader = engine.spark.read.schema(schema).options(**options)
+        frame = reader.parquet(*map(literal_path, paths))
         if not any(kind.contains("VARIANT") for kind in declared.values()):
             return frame
-        return frame.selectExpr(
-            *(
-                f"{_build_variant_parsing(quote_name(name), kind)} AS {quote_name(name)}"
-                for name, kind in types.items()
-            )
-        )
+        columns = []
+        for name, kind in types.items():
+            quoted = quote_name(name)
+            columns.append(f"{_build_variant_parsing(quoted, kind)} AS {quoted}")
+        return frame.selectExpr(*columns)
 
 
 def _replace_variants_with_text(kind: Type) -> Type:
     """Return a type as it is staged, with a STRING wherever it has a VARIANT."""
     if kind == VARIANT:
         return STRING
-    return Type(
-        kind.kind,
-        kind.size,
-        tuple((name, _replace_variants_with_text(inner)) for name, inner in kind.fields),
-    )
+    fields = tuple((name, _replace_variants_with_text(inner)) for name, inner in kind.fields)
+    return Type(kind.kind, kind.size, fields)
 
 
 def _build_variant_parsing(value: str, kind: Type, depth: int = 0) -> str:

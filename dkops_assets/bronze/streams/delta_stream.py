@@ -83,11 +83,9 @@ def plan_start(engine: Engine, ingest: Ingest, inbox: Inbox) -> StreamStart | No
         options["startingVersion"] = checkpoint.removeprefix(_LATER_CHECKPOINT)
     commits = source.commits_after(first - 1)
     has_erasure = any(commit.is_erasure for commit in commits)
-    if (
-        not has_erasure
-        or _is_option_true(ingest, _SKIP)
-        or _is_option_true(ingest, "readChangeFeed")
-    ):
+    if not has_erasure:
+        return StreamStart(checkpoint, options)
+    if _is_option_true(ingest, _SKIP) or _is_option_true(ingest, "readChangeFeed"):
         return StreamStart(checkpoint, options)
     if _is_option_true(ingest, "ignoreChanges") and _find_other_deletions(source, commits):
         # `ignoreChanges` asks for rewritten rows again, and skipping would lose them.
@@ -102,14 +100,14 @@ def plan_start(engine: Engine, ingest: Ingest, inbox: Inbox) -> StreamStart | No
 def require_only_erasures(engine: Engine, ingest: Ingest, start: StreamStart) -> None:
     """Raise StateError if the stream skips a commit that is no erasure.
 
-    One may also come during the pull.
+    Call this after the pull too, since such a commit may be made while the pull runs.
     """
     if start.skips_from is None:
         return
     source = open_table(engine, Place(ingest.path))
-    others = (
-        _find_other_deletions(source, source.commits_after(start.skips_from - 1)) if source else []
-    )
+    if not source:
+        return
+    others = _find_other_deletions(source, source.commits_after(start.skips_from - 1))
     if others:
         raise StateError(
             f"Version {min(others)} of {ingest.path} changed or deleted rows, "
@@ -145,7 +143,8 @@ def _find_first_version_to_read(source: Snapshot, ingest: Ingest, next_version: 
     needed = [commit for commit in purged if commit.changes_rows]
     if not _is_option_true(ingest, "readChangeFeed"):
         needed = [commit for commit in needed if not commit.is_erasure]
-    if needed or len(purged) <= record.version - next_version:
+    are_commits_missing = len(purged) <= record.version - next_version
+    if needed or are_commits_missing:
         raise StateError(
             f"{ingest.path} was purged before this stream had read its version {next_version}, "
             "so rows may be missing."
@@ -199,9 +198,8 @@ def _read_progress(engine: Engine, inbox: Inbox) -> _Progress | None:
         else:
             last_batch_from = end.version - 1  # the snapshot with which the stream began
         is_whole = end.is_between_versions and engine.storage.stat(f"{folder}/commits/{batch}")
-        return _Progress(
-            checkpoint, end.table_id, last_batch_from, end.version if is_whole else None
-        )
+        next_version = end.version if is_whole else None
+        return _Progress(checkpoint, end.table_id, last_batch_from, next_version)
     return None
 
 

@@ -178,7 +178,8 @@ def _join_fields(parts: Iterable[Mapping[str, FieldSummary]]) -> dict[str, Field
 def _summarise_column(kind: Type, seen: FieldSummary | None) -> FieldSummary:
     """Return what a source's column holds.
 
-    Its type says so even without rows, unless only its values have a shape.
+    `seen` is what staging found in the pull's rows, and None if there were none. The column's type
+    `kind` stands in for it then, and always gives the shape of a nested column.
     """
     if seen and not kind.is_nested:
         return seen

@@ -33,14 +33,16 @@ class SourceState:
 
     def replacement_since(self, stream: StreamPosition) -> str | None:
         """Return why this is not the source that a stream has read so far, or None if it is."""
-        for name, earlier_id in (stream.identity or _infer_identity(stream.at)).items():
+        earlier_identity = stream.identity or _infer_identity(stream.at)
+        for name, earlier_id in earlier_identity.items():
             if name not in self.identity:
                 return f"{name} is no longer its source"
             if earlier_id and self.identity[name] not in (earlier_id, ""):
                 return f"{name} is not the one that it has read so far, though it has the same name"
-        if isinstance(stream.at, list):
-            is_rewound = self.position[1] < stream.at[1]
-            return f"{_TABLE} is older than what was read from it" if is_rewound else None
+        if isinstance(stream.at, list):  # a Delta table's id and version
+            if self.position[1] < stream.at[1]:
+                return f"{_TABLE} is older than what was read from it"
+            return None
         for partition, end in (stream.at or {}).items():
             if self.position.get(partition, -1) < end:
                 return f"the partition {partition} ends before what was read from it"
@@ -56,13 +58,15 @@ def source_state(engine: Engine, ingest: Ingest) -> SourceState:
         ids = {_label_topic(name): topic_id for name, topic_id in topics.topic_ids.items()}
         return SourceState(topics.end_offsets, {_CLUSTER: topics.cluster_id} | ids)
     table = open_table(engine, Place(ingest.path))
-    return SourceState(table.position, {_TABLE: table.id}) if table else SourceState(None)
+    if not table:
+        return SourceState(None)
+    return SourceState(table.position, {_TABLE: table.id})
 
 
 def is_source_ahead(engine: Engine, ingest: Ingest, stream: StreamPosition) -> bool:
-    """Return whether the next run would read the source, or refuse it.
+    """Tell whether a stream's source has new records, or was replaced since the last run.
 
-    Only Auto Loader knows what it has read.
+    The answer is always False for Auto Loader, which alone knows what it has read.
     """
     if ingest.uses_cloud_files(engine.settings):
         return False
@@ -108,7 +112,9 @@ def from_its_start(ingest: Ingest) -> Ingest:
         for key, value in source.options.items()
         if not key.lower().startswith("starting")
     }
-    kafka = source.kafka and source.kafka.model_copy(update={"starting_offsets": "earliest"})
+    kafka = source.kafka
+    if kafka:
+        kafka = kafka.model_copy(update={"starting_offsets": "earliest"})
     source = source.model_copy(update={"options": options, "kafka": kafka})
     return replace(ingest, contract=ingest.contract.model_copy(update={"source": source}))
 

@@ -7,6 +7,7 @@ wrong with a record. `in_spark` gives the same rows and the same words for the o
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -199,23 +200,19 @@ class _Judge:
             {name: kind for name, kind in QUARANTINE_COLUMNS.items() if name in QUARANTINED}
         )
         for batch in self._staged.read_batches([RECORD, *_VERDICT_COLUMNS]):
-            records = [
-                record for record in self._yield_faulty_in(batch) if self._is_rejected(record)
-            ]
-            records = [
-                record for record in records if not self._erased.has(record.file, record.position)
-            ]
+            records = []
+            for record in self._yield_faulty_in(batch):
+                if self._is_rejected(record) and not self._erased.has(record.file, record.position):
+                    records.append(record)
             if not records:
                 continue
             rejected = batch.take([record.row for record in records])
             columns = {name: by_file.take(rejected[FILE_INDEX]) for name, by_file in stamps.items()}
             columns["_record"] = rejected[RECORD]
-            columns["_reason"] = pa.array(
-                [self._explain_rejection(record) for record in records], pa.string()
-            )
-            columns["_quarantined_at"] = pa.repeat(
-                pa.scalar(self._judged_at, pa.timestamp("us", "UTC")), len(records)
-            )
+            reasons = [self._explain_rejection(record) for record in records]
+            columns["_reason"] = pa.array(reasons, pa.string())
+            judged_at = pa.scalar(self._judged_at, pa.timestamp("us", "UTC"))
+            columns["_quarantined_at"] = pa.repeat(judged_at, len(records))
             yield pa.record_batch({name: columns[name] for name in QUARANTINE_COLUMNS})
 
     def _read_staged(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -287,11 +284,12 @@ class _Judge:
         self, rule: Rule, by_file: Mapping[int, _FileBreach], keys: Mapping[tuple[int, int], str]
     ) -> Breach:
         """Sum up one rule's breaches in all files: their count, samples, files and an example."""
-        labelled = sorted(
-            ((self._origin.files[file].label, breach) for file, breach in by_file.items()),
-            key=_get_label,
-        )
-        samples = dict.fromkeys(sample for _, breach in labelled for sample in breach.samples)
+        labelled = [(self._origin.files[file].label, breach) for file, breach in by_file.items()]
+        labelled.sort(key=itemgetter(0))
+        samples = []
+        for _, breach in labelled:
+            samples += breach.samples
+        distinct_samples = tuple(dict.fromkeys(samples))
         shown = labelled[: MOST_SAMPLES + 1]
         label, first = labelled[0]
         example = f"{label}, {first.first.place}"
@@ -303,7 +301,7 @@ class _Judge:
         return Breach(
             rule,
             count=sum(breach.count for _, breach in labelled),
-            samples=tuple(samples)[:MOST_SAMPLES],
+            samples=distinct_samples[:MOST_SAMPLES],
             files=tuple(label for label, _ in shown),
             example=example,
             places=tuple(places) if self._staged.plan.hides_records else (),
@@ -336,7 +334,3 @@ def _add_to_breach(
     if value is not None:
         values = (*breach.extremes, value)
         breach.extremes = (min(values), max(values))
-
-
-def _get_label(labelled: tuple[str, _FileBreach]) -> str:
-    return labelled[0]

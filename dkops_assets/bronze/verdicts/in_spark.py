@@ -183,7 +183,9 @@ class _Judge:
                 passing(kept, self._rules, [*self._stored, LABEL])
             )
         rows = passing(kept, self._rules, self._stored)
-        rejected = quarantine_rows(kept, self._rules, QUARANTINED) if counted.rejected else None
+        rejected = None
+        if counted.rejected:
+            rejected = quarantine_rows(kept, self._rules, QUARANTINED)
         results = results_of(self._table, counted) + self._check_key(rows, mode)
         return Verdicts(rows, rejected, counted, results)
 
@@ -209,7 +211,9 @@ class _Judge:
                 is_missing = f"{is_absent} AND {name} IS NULL AND NOT {broke([UNREADABLE])}"
                 lacking.append(replace(missing_rule(self._contract, column), broken=is_missing))
         records = records.withColumnRenamed(FAULTS, BROKEN)
-        return self._apply_rules(records.withColumns(values) if values else records, lacking)
+        if values:
+            records = records.withColumns(values)
+        return self._apply_rules(records, lacking)
 
     def _add_technical_columns(self, records: DataFrame) -> DataFrame:
         stamps = []
@@ -248,9 +252,8 @@ class _Judge:
         if not contract.filter:
             return records.selectExpr("*", f"{wanted} AS {_KEPT}")
         read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
-        records = self._add_rescued_fields(
-            records, sorted(read - {name.lower() for name in records.columns})
-        )
+        present = {name.lower() for name in records.columns}
+        records = self._add_rescued_fields(records, sorted(read - present))
         is_spoiled = broke(rules_that_spoil(self._rules, read))
         kept = f"coalesce({enclosed(contract.filter)}, false) OR {is_spoiled}"
         if contract.source.tombstones == "delete" and TOMBSTONE not in read:
@@ -304,9 +307,8 @@ class _Judge:
             for rule, members in renames.find(with_rows)
         ]
         # The filter may read the very column that is missing, so it cannot judge these records.
-        records = records.withColumn(
-            _KEPT, expr(str(any_of([_KEPT, *(rule.broken for rule in rules)])))
-        )
+        is_kept = any_of([_KEPT, *(rule.broken for rule in rules)])
+        records = records.withColumn(_KEPT, expr(str(is_kept)))
         return self._apply_rules(records, rules)
 
     def _apply_rules(self, records: DataFrame, rules: Sequence[Rule]) -> DataFrame:
@@ -321,11 +323,9 @@ class _Judge:
         """Compute the verdicts once, so that what is counted is what is written."""
         judged = judged.selectExpr("*", f"{erased or 'false'} AS {ERASED}")
         place = _PLACE_IN_FILE if self._origin.files else "CAST(NULL AS STRING)"
+        names = dict.fromkeys([*self._stored, SOURCE_FILE, INGESTED_DATE, LABEL, ERASED, BROKEN])
         needed = judged.selectExpr(
-            *map(
-                quote_name,
-                dict.fromkeys([*self._stored, SOURCE_FILE, INGESTED_DATE, LABEL, ERASED, BROKEN]),
-            ),
+            *map(quote_name, names),
             f"{_KEPT} AND NOT {ERASED} AS {_KEPT}",
             f"CASE WHEN {BROKEN} IS NOT NULL THEN {place} END AS {_PLACE}",
             f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END AS {RECORD}",
@@ -378,7 +378,7 @@ class _Judge:
         view = self._view
         keys = self._table.primary_key
         if keys and self._contract.is_snapshot:  # every snapshot has the keys again
-            return [
-                repeated_keys(rows, (*keys, LOAD) if view.options.reload else keys, self._hidden)
-            ]
+            if view.options.reload:  # one write may then hold several snapshots
+                keys = (*keys, LOAD)
+            return [repeated_keys(rows, keys, self._hidden)]
         return key_results(view.entity, rows, mode, view.table, self._hidden)

@@ -34,7 +34,9 @@ def can_check_key(view: TableView[Ledger]) -> bool:
     }
     if len(types) < len(keys) or any(kind.is_nested for kind in types.values()):
         return False
-    return not keys or not view.table or can_scan(view.table, types)
+    if not keys or not view.table:
+        return True
+    return can_scan(view.table, types)
 
 
 def check_key(
@@ -86,5 +88,7 @@ def _scan_staying_keys(view: TableView[Ledger], keys: Sequence[str], mode: Mode)
     """Yield the keys of the stored rows that the write leaves as they are."""
     if not view.table or mode == Replace():
         return
-    where = f"NOT coalesce({mode.where}, false)" if isinstance(mode, Replace) else "true"
+    where = "true"
+    if isinstance(mode, Replace):
+        where = f"NOT coalesce({mode.where}, false)"
     yield from scan_columns(view.table, keys, where)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from dkops_assets.bronze.ledger.file_readings import holds_own_value, reading_of, rescued_keys
@@ -80,7 +81,9 @@ class Renames:
         takes_any_column = (
             view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
         )
-        members = staged.members if origin.files and not takes_any_column else ()
+        members: Sequence[Member] = ()
+        if origin.files and not takes_any_column:
+            members = staged.members
         self._entries = {member.key: origin.files[member.file].entry for member in members}
         self._readings = {
             member.key: reading_of(member.staged, staged.plan)
@@ -98,20 +101,20 @@ class Renames:
         if not self._differences:
             return False
         headers = {reading.names for reading in self._readings.values()}
-        headers.update(header for of_delivery in self._stored.values() for header in of_delivery)
-        return any(
-            self._narrow_to_new(header, from_contract).is_rename
-            for from_contract in set(self._differences.values())
-            for header in headers
-        )
+        for stored_headers in self._stored.values():
+            headers.update(stored_headers)
+        for from_contract in set(self._differences.values()):
+            if any(self._narrow_to_new(header, from_contract).is_rename for header in headers):
+                return True
+        return False
 
     def find(self, giving_rows: Collection[int]) -> list[tuple[Rule, list[int]]]:
         """Return a rule for each kind of rename, with the files at fault.
 
-        All their records break it.
+        Every record of those files breaks the rule.
 
-        `giving_rows` are the files of which the batch would write a row if no column had been
-        renamed.
+        Args:
+            giving_rows: The files that would give the table a row if no column had been renamed.
         """
         at_fault: dict[_Difference, list[int]] = {}
         last_arrival: _Arrival = (0, 0)
@@ -139,7 +142,7 @@ class Renames:
         if member.key not in self._readings:
             return
         matched = match_names(member.staged.fields, self._columns)
-        declared = {name for names in matched.values() for name in names}
+        declared = set(chain.from_iterable(matched.values()))
         brought = tuple(name for name in self._readings[member.key].names if name not in declared)
         lacking = tuple(column.name for column in self._columns if column.name not in matched)
         if brought and lacking:
@@ -152,14 +155,11 @@ class Renames:
         """Return the part of a file's difference from the contract that is new since `header`."""
         had = match_names(header, self._columns)
         spellings = {(loose(name), signs(name)) for name in header}
-        return _Difference(
-            tuple(name for name in from_contract.lacking if name in had),
-            tuple(
-                name
-                for name in from_contract.brought
-                if (loose(name), signs(name)) not in spellings
-            ),
-        )
+        newly_lacking = [name for name in from_contract.lacking if name in had]
+        newly_brought = [
+            name for name in from_contract.brought if (loose(name), signs(name)) not in spellings
+        ]
+        return _Difference(tuple(newly_lacking), tuple(newly_brought))
 
     def _find_rename(
         self, from_contract: _Difference, headers: Sequence[_Header]
@@ -192,12 +192,11 @@ class Renames:
         if not table or not table.column(LOAD):
             return {}
         loads = [entry.load for entry in self._entries.values()]
-        before = (
-            table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")[0]["n"] or 0
-        )
+        earlier = table.query(f"SELECT max({LOAD}) AS n FROM t WHERE {LOAD} < {min(loads)}")
+        previous_load = earlier[0]["n"] or 0
         rows = table.query(
-            f"SELECT DISTINCT {LOAD}, "
-            f"{FILE_ID} FROM t WHERE {LOAD} BETWEEN {before} AND {max(loads)}"
+            f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t "
+            f"WHERE {LOAD} BETWEEN {previous_load} AND {max(loads)}"
         )
         ledger = ledger_of(self._view)
         remembered = ledger.readings
@@ -207,17 +206,16 @@ class Renames:
             (load, number) for load, number in remembered.last_with_rows if number in replaced
         ]
 
-        headers = {
-            number: [member.names for member in remembered.of_delivery(number)]
-            for _, number in arrivals
-        }
+        headers = {}
+        for _, number in arrivals:
+            headers[number] = [member.names for member in remembered.of_delivery(number)]
         unknown = [number for number, of_delivery in headers.items() if not of_delivery]
         if unknown:
             headers |= self._infer_headers_from_rows(table.frame(), unknown)
-        return {
-            (load, number): [header for header in headers[number] if header]
-            for load, number in arrivals
-        }
+        by_arrival = {}
+        for load, number in arrivals:
+            by_arrival[load, number] = [header for header in headers[number] if header]
+        return by_arrival
 
     def _infer_headers_from_rows(
         self, rows: DataFrame, numbers: Collection[int]

@@ -53,13 +53,13 @@ def rules_that_spoil(rules: Sequence[Rule], names: set[str]) -> list[int]:
 
     `names` are the columns in question, in lower case.
     """
-    return [
-        UNREADABLE,
-        *(number for number, rule in enumerate(rules) if rule.subject.lower() in names),
-    ]
+    of_columns = [number for number, rule in enumerate(rules) if rule.subject.lower() in names]
+    return [UNREADABLE, *of_columns]
 
 
 def _choose_action(contract: IngestionContract, can_be_rescued: bool) -> Action:
     """Return the contract's `on_invalid`, or "quarantine" where a value cannot be rescued."""
     action = contract.invalid_action
-    return "quarantine" if action == "rescue" and not can_be_rescued else action
+    if action == "rescue" and not can_be_rescued:
+        return "quarantine"
+    return action
