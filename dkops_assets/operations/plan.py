@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dkops_assets.bronze.planner import forecast_edits
-from dkops_assets.bronze.streams.planner import cloud_files_options
+from dkops_assets.bronze.streams.readers import cloud_files_options
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Key

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from dkops_assets.bronze.streams.planner import is_finished_upload
+from dkops_assets.bronze.streams.readers import is_finished_upload
 from dkops_assets.bronze.streams.sources import SourceState
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.sql import constants
