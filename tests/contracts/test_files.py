@@ -159,6 +159,14 @@ def test_a_schedule_that_dagster_takes_is_accepted(shop, schedule):
     assert mistakes(shop) == []
 
 
+@pytest.mark.parametrize("schedule", ["0 0 R 2 *", "r(0-5) * * * *"])
+def test_a_random_schedule_is_a_mistake(shop, schedule):
+    shop.bronze("a", "id LONG")
+    shop.silver("a", "bronze_a", "id LONG", schedule=schedule)
+    [mistake] = mistakes(shop)
+    assert "not a cron schedule" in mistake
+
+
 @pytest.mark.parametrize(
     "schedule",
     ["0 0 30 2 *", "0 0 * * FOO", "L * * * *", "0 0 15W * *", "0 0 * * 1-3#2", "* * * * * *"],

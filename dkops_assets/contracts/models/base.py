@@ -94,12 +94,15 @@ def _validate_cron(text: str) -> str:
 
 
 def _is_dagster_cron(text: str) -> bool:
-    """Tell whether Dagster accepts a cron schedule. One that it refuses stops its code location.
+    """Tell whether Dagster always accepts a cron schedule. A refused one stops its code location.
 
     Dagster asks its own, older copy of croniter, and then refuses a little more.
     """
     from croniter import croniter  # most projects have no schedule
 
+    # croniter draws a new random value for an R at each reading, so Dagster may refuse it any day.
+    if re.search(r"\bR\b", text, re.IGNORECASE):
+        return False
     if not croniter.is_valid(text):
         return False
     fields = croniter.expand(text)[0]
