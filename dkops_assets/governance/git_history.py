@@ -123,8 +123,10 @@ def _export_contracts(repository: Path, commit: str, target: Path) -> None:
             "--format=tar",
             commit,
         )
-        no_index = os.path.join(empty_folder, "index")
-        with _start_git(Path(empty_folder), *arguments, GIT_INDEX_FILE=no_index) as git:
+        # Git would also find attributes in the index, and in the machine's own file.
+        missing_index = os.path.join(empty_folder, "index")
+        variables = {"GIT_INDEX_FILE": missing_index, "GIT_ATTR_NOSYSTEM": "1"}
+        with _start_git(Path(empty_folder), *arguments, **variables) as git:
             assert git.stdout
             # tarfile cannot read the archive of an empty commit. If git failed, its status tells.
             with suppress(tarfile.ReadError):
