@@ -22,10 +22,8 @@ from dkops_assets.bronze.staging.provenance import (
 )
 from dkops_assets.bronze.streams.readers import (
     CORRUPT_RECORD,
-    cloud_files_options,  # noqa: F401
     drain_delta_table,
     drain_stream,
-    is_finished_upload,  # noqa: F401
     read_delta_snapshot,
     with_arrival_order,
 )
