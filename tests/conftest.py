@@ -56,6 +56,9 @@ def shop(tmp_path, request):
     """An empty project, which starts the shared session when it first runs."""
 
     def start_spark():
+        markers = {marker.name for marker in request.node.iter_markers()}
+        if markers.isdisjoint({"spark", "integration", "long"}):
+            pytest.fail("This test starts Spark. Mark it with @pytest.mark.spark.")
         return request.getfixturevalue("spark")
 
     return Shop(tmp_path / "shop", start_spark)

@@ -6,6 +6,7 @@ import yaml
 from tests.support import columns, jsonl
 
 
+@pytest.mark.spark
 def test_from_bronze_to_gold_with_masks_and_types_worked_out(shop):
     spec = [
         *columns("id LONG!; price DECIMAL(6,2)"),

@@ -113,6 +113,7 @@ def test_between_leaves_out_both_ends_also_after_an_export(shop):
     )
 
 
+@pytest.mark.spark
 def test_the_extreme_values_of_imported_types_load(shop):
     values = {
         "tinyint": "255",

@@ -30,6 +30,7 @@ def ids(shop):
     return [id for (id,) in shop.rows("bronze_feed", "id")]
 
 
+@pytest.mark.spark
 def test_a_refused_delivery_has_a_number_and_costs_no_earlier_day(shop):
     shop.bronze("feed", "id INTEGER")
     shop.land("feed/export.json", jsonl({"id": 1}))
@@ -57,6 +58,8 @@ def test_a_refused_delivery_has_a_number_and_costs_no_earlier_day(shop):
     assert shop.rows("bronze_feed", "id _file_id") == [(1, 1), (2, 3), (4, 4), (3_000_000_000, 2)]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_an_undone_retraction_returns_to_its_place(shop):
     shop.bronze("feed", "id LONG")
     for day in (1, 2):
@@ -78,6 +81,7 @@ def test_an_undone_retraction_returns_to_its_place(shop):
     assert shop.rows("bronze_feed", "id _load _file_id _ingested_date") == before
 
 
+@pytest.mark.spark
 def test_retracted_content_is_loaded_where_its_folder_gives_other_values(shop):
     shop.bronze("feed", "id LONG; site STRING")
     shop.land("feed/site=lima/a.json", jsonl({"id": 1}))
@@ -87,6 +91,7 @@ def test_retracted_content_is_loaded_where_its_folder_gives_other_values(shop):
     assert shop.rows("bronze_feed", "id site") == [(1, "quito")]
 
 
+@pytest.mark.spark
 def test_a_reload_of_other_content_says_what_went(shop):
     shop.bronze("feed", "id LONG")
     shop.land("feed/a.json", jsonl({"id": 1}, {"id": 2}))
@@ -96,6 +101,7 @@ def test_a_reload_of_other_content_says_what_went(shop):
     assert listed(shop) == [(1, "a.json", "2026-05-01", "loaded", 1)]
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("keys", [{}, pytest.param({"ingest_type": "streaming"}, marks=long)])
 def test_a_changed_file_replaces_its_earlier_deliveries_if_asked(shop, keys):
     shop.bronze("feed", "id LONG", source={"on_change": "replace"}, **keys)
@@ -110,6 +116,7 @@ def test_a_snapshot_takes_no_on_change(shop):
     assert "source.on_change" in shop.cli("check", status=1).stdout
 
 
+@pytest.mark.spark
 def test_the_ledger_follows_its_folder(shop):
     def read(path):
         shop.bronze("feed", "id LONG", source={"path": f"{{path.landing}}/{path}"})
@@ -137,6 +144,7 @@ def test_the_ledger_follows_its_folder(shop):
     assert (read("new"), ids(shop)) == (0, [1, 2])
 
 
+@pytest.mark.spark
 def test_latest_file_goes_back_only_for_a_retraction(shop):
     shop.bronze("feed", "id LONG", load_type="full", source={"snapshot": "latest_file"})
     shop.land("feed/0.json", jsonl({"id": 0}))
@@ -155,6 +163,7 @@ def test_latest_file_goes_back_only_for_a_retraction(shop):
     assert ids(shop) == [1]
 
 
+@pytest.mark.spark
 def test_a_mistyped_date_warns_and_names_its_repair(shop, monkeypatch):
     shop.bronze("feed", "id LONG")
     shop.land("feed/a.json", jsonl({"id": 1}))
@@ -186,6 +195,7 @@ def test_a_retraction_that_names_nothing(shop, arguments, status, message):
     assert message in shop.cli("retract", "bronze_feed", *arguments, status=status).output
 
 
+@pytest.mark.spark
 def test_nothing_else_in_the_project_stops_a_retraction(shop):
     shop.bronze("feed", "id LONG; n LONG")
     shop.land("feed/a.json", jsonl({"id": 1}))
@@ -200,6 +210,8 @@ def test_nothing_else_in_the_project_stops_a_retraction(shop):
     assert retract(shop, "--file", "a.json")["rows_withdrawn"] == 1
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_a_refused_reload_is_a_delivery_of_its_own_until_it_is_mended(shop):
     shop.bronze("feed", "id LONG")
     shop.land("feed/a.json", jsonl({"id": 1}))
@@ -221,6 +233,7 @@ def test_a_refused_reload_is_a_delivery_of_its_own_until_it_is_mended(shop):
     assert ids(shop) == [2]
 
 
+@pytest.mark.spark
 def test_an_unchanged_file_can_be_retracted_from_the_snapshot_that_it_stops(shop):
     shop.bronze("feed", "id LONG", load_type="full")
     shop.land("feed/a.json", jsonl({"id": -1}))
@@ -237,6 +250,7 @@ def test_an_unchanged_file_can_be_retracted_from_the_snapshot_that_it_stops(shop
     ]
 
 
+@pytest.mark.spark
 def test_neither_a_coincidence_nor_a_lost_ledger_mixes_two_folders(shop):
     def read(path, **options):
         shop.bronze(

@@ -2,7 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support import columns, jsonl, read_table
+
+pytestmark = pytest.mark.spark
+
 
 MIXED = (
     jsonl(
@@ -21,6 +26,7 @@ SPEC = [
 CHECKED = {"checks": [{"name": "positive", "expr": "n > 0", "on_failure": "quarantine"}]}
 
 
+@pytest.mark.quick
 def test_every_record_is_written_quarantined_filtered_or_named(shop):
     for action in ("fail", "quarantine", "rescue"):
         shop.bronze(action, SPEC, on_invalid=action, filter="kind != 'test'", table=CHECKED)
@@ -70,6 +76,7 @@ def test_every_record_is_written_quarantined_filtered_or_named(shop):
     assert "many" in shop.cli("status").stdout
 
 
+@pytest.mark.quick
 def test_a_masked_value_is_in_no_message(shop):
     spec = columns("id LONG; card INTEGER")
     spec[1]["mask"] = "security.hide"

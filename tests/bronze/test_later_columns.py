@@ -34,6 +34,8 @@ def rescued(shop):
     return [text and json.loads(text) for _, text in shop.rows("bronze_f", "id _rescued_data")]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_each_file_is_read_by_its_own_conventions_without_landing(shop):
     spec = "id LONG; price DOUBLE; day DATE"
     shop.bronze("f", spec, "csv")
@@ -61,6 +63,7 @@ def test_each_file_is_read_by_its_own_conventions_without_landing(shop):
     assert shop.run(day=2)["bronze_f"].status == "unchanged"
 
 
+@pytest.mark.spark
 def test_fields_aliases_and_defaults_reach_silver(shop):
     def declare(address, line, aliases, *more):
         spec = columns(f"id LONG; address STRUCT<{address}>; lines ARRAY<STRUCT<{line}>>")
@@ -351,6 +354,7 @@ def test_the_ledger_keeps_deliveries_that_were_read_alike_as_one_span():
     assert len(varied.files) == 200 and varied.of_delivery(1999) and not varied.of_delivery(6)
 
 
+@pytest.mark.spark
 def test_a_table_gains_its_first_timestamp_without_a_zone(shop):
     shop.bronze("f", "id LONG")
     shop.land("f/1.json", jsonl({"id": 1, "at": "2026-01-02 03:04:05"}))

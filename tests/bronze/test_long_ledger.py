@@ -9,6 +9,9 @@ from dkops_assets.bronze import batches
 from dkops_assets.state.ledger import archive
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
+
 LOADED = [(number, number) for number in range(7)]
 
 

@@ -9,6 +9,7 @@ from dkops_assets.errors import DataError
 from dkops_assets.tables.staging import Staging
 
 
+@pytest.mark.spark
 def test_bytes_that_no_text_column_can_hold_are_refused_with_their_file(shop, tmp_path):
     folder = tmp_path / "files"
     folder.mkdir()

@@ -2,10 +2,14 @@
 
 import os
 
+import pytest
+
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
 from tests.support import jsonl
+
+pytestmark = pytest.mark.spark
 
 
 def ids(*numbers):
@@ -16,6 +20,7 @@ def by_day(shop, name):
     return [(day.day, number) for day, number in shop.rows(name, "_ingested_date id")]
 
 
+@pytest.mark.quick
 def test_an_increment_replaces_todays_rows_of_a_changed_file_only(shop):
     shop.bronze("feed", "id LONG!")
     archived = shop.land("feed/archived.json", ids(1))
@@ -39,6 +44,7 @@ def test_an_increment_replaces_todays_rows_of_a_changed_file_only(shop):
     assert (outcome.status, engine.started) == ("unchanged", False)
 
 
+@pytest.mark.quick
 def test_a_snapshot_replaces_today_and_an_empty_folder_nothing(shop):
     shop.bronze("feed", "id LONG", load_type="full", source={"snapshot": "latest_file"})
     files = [shop.land("feed/z.json", ids(1)), shop.land("feed/b.json", ids(2))]
@@ -52,6 +58,7 @@ def test_a_snapshot_replaces_today_and_an_empty_folder_nothing(shop):
     assert by_day(shop, "bronze_feed") == [(1, 3)]
 
 
+@pytest.mark.quick
 def test_a_stream_loads_each_file_once_in_bounded_steps(shop):
     options = {"options": {"cloudFiles.maxFilesPerTrigger": 2}}
     shop.bronze(

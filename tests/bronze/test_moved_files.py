@@ -26,6 +26,8 @@ def names(shop):
     return [name for _, name, *_ in listed(shop)]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "keys",
     [
@@ -130,6 +132,7 @@ def test_a_rebuilt_ledger_asks_about_a_moved_file_that_now_gives_other_rows(shop
     assert listed(shop) == [(1, "done/a.json", "2026-05-01", "loaded", 1)]
 
 
+@pytest.mark.spark
 def test_links_that_loop_or_dangle_are_skipped_and_named(shop):
     shop.bronze("feed", "id LONG")
     shop.land("other/a.json", jsonl({"id": 1}))

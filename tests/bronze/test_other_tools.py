@@ -10,6 +10,7 @@ import duckdb
 import fastavro
 import numpy as np
 import pyarrow as pa
+import pytest
 from deltalake import write_deltalake
 
 from tests.formats.samples import avro_of, parquet, xlsx, zipped
@@ -20,6 +21,7 @@ NANOS = int(NOON.timestamp()) * 10**9
 UID = uuid.UUID("3f2c8a10-5b7e-4d21-9c44-0a1b2c3d4e5f")
 
 
+@pytest.mark.spark
 def test_parquet_types_that_spark_refuses(shop):
     moment = pa.timestamp("ns", "UTC")
     content = parquet(
@@ -64,6 +66,7 @@ def test_parquet_types_that_spark_refuses(shop):
     ]
 
 
+@pytest.mark.spark
 def test_avro_unions_and_logical_types(shop):
     def logical(kind, meaning, **more):
         return {"type": kind, "logicalType": meaning} | more
@@ -96,6 +99,7 @@ def test_avro_unions_and_logical_types(shop):
     assert len(reasons) == 2 and "is not a LONG" in reasons[0] and 'the column "next"' in reasons[1]
 
 
+@pytest.mark.spark
 def test_a_zip_is_one_delivery_whose_members_keep_their_order(shop):
     shop.bronze("a", "id LONG; price DOUBLE", "csv")
     shop.silver("a", "bronze_a", "id LONG; price DOUBLE")
@@ -120,6 +124,8 @@ def test_a_zip_is_one_delivery_whose_members_keep_their_order(shop):
     assert shop.rows("bronze_a", "id") == [(3,)]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_a_workbook_is_inferred_loaded_and_compared(shop):
     rows = [
         ["Stock"],
@@ -145,6 +151,7 @@ def test_a_workbook_is_inferred_loaded_and_compared(shop):
     )
 
 
+@pytest.mark.spark
 def test_null_markers_and_wrappers_are_inferred(shop):
     shop.land("marked/1.csv", 'iso,n,m,k\nNA,NULL,NA,\\N\n"NULL",5,1,2\n')
     shop.land(
@@ -163,6 +170,7 @@ def test_null_markers_and_wrappers_are_inferred(shop):
     assert shop.rows("bronze_pages", "n o") == [(1, {"v": None}), (None, None)]
 
 
+@pytest.mark.spark
 def test_signs_tell_names_apart_in_each_file_and_in_structs(shop):
     shop.bronze("a", "id LONG; margin LONG; o STRUCT<id: LONG, `+1`: LONG>")
     shop.land("a/1.json", jsonl({"id": 1, "Margin %": 5, "o": {"_id": 1, "-1": 3}}))
@@ -179,6 +187,7 @@ def test_signs_tell_names_apart_in_each_file_and_in_structs(shop):
     ]
 
 
+@pytest.mark.spark
 def test_an_added_column_remembers_its_name_in_the_files(shop):
     shop.bronze("a", "item STRING", "csv", table={"merge_schema": True})
     for day, content in enumerate(
@@ -193,6 +202,7 @@ def test_an_added_column_remembers_its_name_in_the_files(shop):
     ]
 
 
+@pytest.mark.spark
 def test_a_year_with_a_digit_too_few_or_too_many_is_invalid(shop):
     shop.bronze("a", "day DATE", "csv", on_invalid="quarantine")
     shop.land("a/1.csv", "day\n1 Mar 202\n2-Mar-20261\nMar 1 20261\n1 ene 26\n")
@@ -203,6 +213,7 @@ def test_a_year_with_a_digit_too_few_or_too_many_is_invalid(shop):
     )
 
 
+@pytest.mark.spark
 def test_an_avro_record_that_is_used_twice_is_converted_for_each_use(shop):
     slot = {
         "type": "record",
@@ -221,6 +232,7 @@ def test_an_avro_record_that_is_used_twice_is_converted_for_each_use(shop):
     assert shop.rows("bronze_a", "b") == [({"t": "09:30:00"},)]
 
 
+@pytest.mark.spark
 def test_columns_from_the_path(shop):
     source = {"columns_from_path": r"(?<shop>\w+)/sales_(?P<day>\d{8})"}
     shop.bronze("a", "day DATE!; id LONG; shop STRING", "csv", source, on_invalid="quarantine")
@@ -237,6 +249,7 @@ def test_columns_from_the_path(shop):
     assert shop.rows("bronze_a", "day") == [(date(2026, 3, 2),)]
 
 
+@pytest.mark.spark
 def test_unfinished_files_wait_and_hidden_data_is_named_once(shop):
     shop.bronze("a", "id LONG", "csv", load_type="full")
     for name in (
@@ -254,6 +267,7 @@ def test_unfinished_files_wait_and_hidden_data_is_named_once(shop):
     assert "_south" not in said(shop.run(day=2)["bronze_a"])
 
 
+@pytest.mark.spark
 def test_a_delta_table_is_refused_as_parquet_also_through_a_glob_or_a_partition(shop):
     write_deltalake(shop.root / "landing/t", pa.table({"v": [1], "p": [1]}), partition_by="p")
     paths = {"a": "t", "b": "**/*.parquet", "c": "t/p=1"}

@@ -26,6 +26,8 @@ def overwrite(shop, first, second):
     shop.land("feed/export.json", jsonl(*second))
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("source", "reload", "expected"),
     [
@@ -54,6 +56,7 @@ def test_lost_records_are_refused_also_the_next_day_until_a_way_out_is_taken(
     assert shop.run(day=2)["bronze_feed"].status == "unchanged"
 
 
+@pytest.mark.spark
 def test_a_correction_is_recognized_by_the_key_of_its_silver(shop):
     shop.bronze("feed", SPEC)
     shop.silver("feed", "bronze_feed", SPEC, watermark_col="at")
@@ -112,6 +115,7 @@ def test_a_record_that_another_file_has_does_not_count(shop):
     assert "export.json" in refusal(shop)
 
 
+@pytest.mark.spark
 def test_a_change_under_the_same_size_and_time_is_loaded_and_a_chmod_is_not(shop):
     shop.bronze("feed", SPEC, source={"on_change": "replace"})
     path = shop.land("feed/a.json", jsonl(LIMA))
@@ -149,6 +153,7 @@ def test_rows_of_another_tool_are_never_left_beside_what_should_replace_them(sho
     assert shop.rows("bronze_feed", "id") == [(2,)]
 
 
+@pytest.mark.spark
 def test_a_reload_fails_if_no_feed_has_such_a_file(shop):
     shop.bronze("feed", SPEC)
     shop.land("feed/a.json", jsonl(LIMA))

@@ -4,6 +4,9 @@ import pytest
 
 from tests.support import columns, jsonl
 
+pytestmark = pytest.mark.spark
+
+
 REGION = {"name": "region", "type": "STRING", "nullable": False}
 
 

@@ -2,7 +2,11 @@
 
 import shutil
 
+import pytest
+
 from tests.support import jsonl
+
+pytestmark = pytest.mark.spark
 
 
 def test_reload_and_retract_reach_earlier_days_and_silver_follows(shop):

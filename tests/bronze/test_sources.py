@@ -5,11 +5,15 @@ from decimal import Decimal
 import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from deltalake import write_deltalake
 
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
 
+
+@pytest.mark.quick
 def test_parquet_and_avro_are_matched_by_name_and_lose_no_digit(shop):
     for format in ("parquet", "avro"):
         shop.bronze(format, "id INTEGER!; price DECIMAL(6,2)", format, on_invalid="quarantine")

@@ -11,6 +11,9 @@ from dkops_assets.formats.content import streams
 from dkops_assets.formats.staging import Stager
 from tests.support import REPOSITORY, jsonl, said
 
+pytestmark = pytest.mark.spark
+
+
 ON_EXECUTORS = ["on executors, as the files are over spark.stage_on_executors_above"]
 
 

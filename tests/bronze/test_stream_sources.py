@@ -56,6 +56,7 @@ def test_a_stream_that_replaces_changed_files_is_not_left_to_auto_loader():
     assert not Source(on_change="replace").suits_auto_loader
 
 
+@pytest.mark.spark
 def test_auto_loader_leaves_out_the_uploads_that_a_listing_skips(shop):
     names = [
         "a.csv",

@@ -6,6 +6,9 @@ from dkops_assets.bronze.planner import forecast_edits
 from tests.bronze.test_later_columns import forget_readings, view_of
 from tests.support import columns, jsonl, said
 
+pytestmark = pytest.mark.spark
+
+
 PEOPLE = "id LONG; email STRING"
 ENOUGH = {"checks": [{"name": "enough", "aggregate": "count(*) > 1", "on_failure": "fail"}]}
 
@@ -14,6 +17,7 @@ def refusal(shop, **options):
     return shop.run(failing=["bronze_f"], **options)["bronze_f"].error
 
 
+@pytest.mark.quick
 def test_a_renamed_column_is_refused_until_it_has_an_alias(shop):
     shop.bronze("f", PEOPLE, "csv")
     shop.land("f/1.csv", "id,email\n1,\n")

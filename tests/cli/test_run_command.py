@@ -20,6 +20,8 @@ def statuses(result):
     return {asset["entity"]: asset["status"] for asset in json.loads(result.stdout)["assets"]}
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 @pytest.mark.usefixtures("spark")
 def test_a_run_reports_each_asset_and_keeps_its_history(shop):
     shop.bronze("x", "id LONG", table={"checks": [{"name": "is_small", "expr": "id < 10"}]})

@@ -7,6 +7,9 @@ import pytest
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
 
+pytestmark = pytest.mark.spark
+
+
 BAD_CAST = "SELECT CAST(concat('card-', id) AS INT) FROM range(1)"
 
 

@@ -39,6 +39,7 @@ def files(shop):
     }
 
 
+@pytest.mark.spark
 def test_every_type_is_spelled_exactly_and_a_table_equals_its_export(shop):
     spec = (
         "id LONG; t STRING; d DECIMAL(38,2); at TIMESTAMP; day DATE; x DOUBLE; ok BOOLEAN; "
@@ -78,6 +79,7 @@ def test_every_type_is_spelled_exactly_and_a_table_equals_its_export(shop):
         assert "No difference" in shop.cli("diff", "gold_all", out / f"a.{format}").output
 
 
+@pytest.mark.spark
 def test_values_name_files_that_stay_in_their_folder(shop):
     rows = [(1, "../up", "a"), (2, None, "b"), (3, "", "c"), (4, "é 1", "z"), (5, "é 1", "y")]
     site(shop, *rows, path="{column.topic}.jsonl", format="jsonl", order_by=["note"])
@@ -102,6 +104,7 @@ def test_values_name_files_that_stay_in_their_folder(shop):
         assert files(shop) == before
 
 
+@pytest.mark.spark
 def test_too_many_files_are_refused_before_any_is_written(shop):
     shop.gold("many", [], "id LONG", "SELECT id FROM range(10001)")
     shop.consumer(
@@ -113,6 +116,8 @@ def test_too_many_files_are_refused_before_any_is_written(shop):
     assert not (shop.root / "site").exists()
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_only_our_files_are_replaced_or_deleted(shop):
     site(shop, (1, "a", "x"), (2, "b", "x"))
     shop.write("site/b.json", "theirs")
@@ -134,6 +139,7 @@ def test_only_our_files_are_replaced_or_deleted(shop):
     assert set(files(shop)) == {"a.json", "c.json"}
 
 
+@pytest.mark.spark
 def test_an_interrupted_export_is_finished_even_if_the_data_has_moved_on(shop, monkeypatch):
     site(shop, (1, "a", "x"), (2, "b", "x"))
     publish = Storage.publish
@@ -151,6 +157,7 @@ def test_an_interrupted_export_is_finished_even_if_the_data_has_moved_on(shop, m
     assert [len(json.loads(text)) for text in files(shop).values()] == [2]
 
 
+@pytest.mark.spark
 def test_with_nothing_new_an_export_needs_no_java(shop):
     site(shop, (1, "a", "x"))
     shop.run()
@@ -160,6 +167,7 @@ def test_with_nothing_new_an_export_needs_no_java(shop):
     ]
 
 
+@pytest.mark.spark
 def test_a_change_above_is_compared_before_it_is_published(shop):
     site(shop, (1, "a", "x"), (2, "b", "x"), (3, "c", "x"))
     shop.run()
@@ -201,6 +209,7 @@ def test_mistakes_in_an_export_are_named(shop, keys, said):
     assert any(said in mistake.message for mistake in inspect_project(shop.root).mistakes)
 
 
+@pytest.mark.spark
 def test_a_file_is_not_lost_to_a_moved_export_a_hand_edit_or_another_environment(shop):
     def export(name):
         return {"from": "gold_one", "format": "csv", "path": f"../site/{name}"}

@@ -13,6 +13,9 @@ from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.staging import scratch
 from tests.support import Shop, jsonl
 
+pytestmark = pytest.mark.spark
+
+
 PEOPLE = [{"name": "customer", "type": "STRING", "subject": "customer"}]
 
 

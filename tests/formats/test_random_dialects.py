@@ -10,6 +10,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -106,6 +107,8 @@ def test_any_cells_survive_staging(tmp_path_factory, cells, chance):
     assert found == [{"id": id, "x": x or None, "y": y or None} for id, x, y in rows]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_random_tables_in_random_dialects_load_with_the_same_values(shop):
     chance = random.Random(2026)
     tables = {f"{index}.dat": random_table(chance) for index in range(40)}

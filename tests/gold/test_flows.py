@@ -4,6 +4,9 @@ import pytest
 
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
+
 DOUBLED = """
 from factor import FACTOR
 
@@ -13,6 +16,7 @@ def build(silver_feed):
 """
 
 
+@pytest.mark.quick
 def test_a_flow_runs_when_its_input_code_or_schedule_says_so(shop):
     shop.bronze("feed", "id LONG; n LONG")
     shop.silver("feed", "bronze_feed", "id LONG; n LONG")

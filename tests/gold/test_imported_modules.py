@@ -32,6 +32,7 @@ def test_an_edit_of_the_last_file(shop, monkeypatch, statement, files, counts):
     assert (recipe_of(shop.project(), shop.project().entity("gold_n")) != before) == counts
 
 
+@pytest.mark.spark
 def test_a_flow_that_finds_its_module_by_itself_follows_an_edit_in_the_same_process(shop):
     imports = f"import sys\nsys.path.append({str(shop.root / 'common')!r})\nfrom team import rules"
     shop.gold("n", [], "n LONG", python=imports + BUILD)

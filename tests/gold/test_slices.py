@@ -8,6 +8,9 @@ import pytest
 
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
+
 SPEC = "id LONG; day DATE; shop STRING; n LONG"
 BY_DAY = "SELECT day, sum(n) AS n FROM silver_o GROUP BY day"
 SLICED = [{"entity": "silver_o", "slice": {"day": "day"}}]

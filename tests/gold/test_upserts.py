@@ -23,6 +23,7 @@ def run(shop):
     return run_flow
 
 
+@pytest.mark.spark
 def test_a_missing_key_stops_the_run_until_the_contract_says_what_becomes_of_it(shop, run):
     assert run(**UPSERT) == ([1, 2], "")
     shop.cli("retract", "bronze_feed", "--file", "2.json")

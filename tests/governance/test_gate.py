@@ -111,6 +111,7 @@ def test_another_environment_changes_nothing_by_any_way(prod, spark, checkpoint,
     assert lake(prod) == before
 
 
+@pytest.mark.spark
 def test_another_environment_of_the_lake_exports_only_to_a_place_of_its_own(prod):
     environments(prod, "dev", dev={"landing": "dev_landing"})
     prod.consumer(
@@ -128,6 +129,7 @@ def test_another_environment_of_the_lake_exports_only_to_a_place_of_its_own(prod
     assert (published(prod), (prod.root / "dev/n.csv").read_text()) == ([{"n": 2}], "n\n2\n")
 
 
+@pytest.mark.spark
 def test_an_environment_with_the_same_paths_shares_the_table_and_does_not_take_it(prod):
     environments(prod, "twin", twin={})
     assert prod.run("gold_count")["gold_count"].status == "unchanged"
@@ -135,12 +137,14 @@ def test_an_environment_with_the_same_paths_shares_the_table_and_does_not_take_i
     prod.run("gold_count", failing=["gold_count"])
 
 
+@pytest.mark.spark
 def test_sources_that_differ_by_the_environments_name_are_not_the_same_paths(prod):
     environments(prod, "dev", dev={})
     prod.bronze("people", PEOPLE, source={"path": "{path.landing}/{env}"})
     prod.run("gold_count", failing=["gold_count"])
 
 
+@pytest.mark.spark
 def test_a_renamed_environment_keeps_its_tables_by_their_paths(prod):
     def only(name, **paths):
         prod.write("dkops.yaml", {"environments": {name: {"paths": paths}}})
@@ -188,6 +192,7 @@ def test_our_own_file_is_rewritten_without_reading_another_environments_lake(pro
     assert (prod.root / "site/n.json").read_text() == "n\n2\n"
 
 
+@pytest.mark.spark
 def test_a_table_is_handed_over_as_the_message_says(prod):
     environments(prod, "dev", dev={"landing": "dev_landing"})
     error = prod.run("gold_count", failing=["gold_count"])["gold_count"].error
@@ -198,6 +203,7 @@ def test_a_table_is_handed_over_as_the_message_says(prod):
     assert '"dev"' in prod.run("gold_count", failing=["gold_count"])["gold_count"].error
 
 
+@pytest.mark.spark
 def test_a_renamed_table_is_not_moved_by_another_environment(prod):
     environments(prod, "dev", dev={"landing": "dev_landing"})
     settings = prod.root / "flows/gold/count/settings.yaml"
@@ -225,6 +231,7 @@ def test_the_writer_raises_on_a_governance_error(shop, spark):
     assert [row["status"] for row in read_table(shop.root / ".lake/_ops/control")] == ["FAILED"]
 
 
+@pytest.mark.spark
 def test_a_breach_stops_runs_and_exports_but_not_a_retraction(prod):
     people(prod, **BREACH)
     prod.run(failing=["bronze_people", "gold_count", "site"])

@@ -162,6 +162,7 @@ def test_on_databricks_bronzes_raw_columns_need_a_mask(shop):
     assert breaches(shop) == set() and not shop.project().mistakes
 
 
+@pytest.mark.spark
 def test_a_python_flow_may_hash_a_masked_column_but_not_rename_it(shop):
     def flow(name, value, **mask):
         code = (

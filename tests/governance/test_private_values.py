@@ -9,6 +9,9 @@ from dkops_assets.errors import DkopsError
 from dkops_assets.state.control import control_place
 from tests.support import columns, jsonl, read_table, said
 
+pytestmark = pytest.mark.spark
+
+
 RESTRICTED = {"classification": "restricted"}
 CAP = {"name": "cap", "expr": "salary < 1000", "on_failure": "fail"}
 

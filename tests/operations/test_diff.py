@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
 
 @pytest.fixture
 def diff(shop, spark):

@@ -16,6 +16,7 @@ def people(shop):
     return shop
 
 
+@pytest.mark.spark
 def test_answers_come_in_three_forms_and_hide_masked_values(people):
     people.land(
         "people/1.json",

@@ -3,9 +3,12 @@
 import json
 import time
 
+import pytest
+
 from tests.support import jsonl
 
 
+@pytest.mark.spark
 def test_what_is_waiting_behind_and_late(shop):
     shop.bronze("feed", "id LONG", table={"freshness": "1s"})
     shop.silver("feed", "bronze_feed", "id LONG")

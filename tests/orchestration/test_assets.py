@@ -23,6 +23,8 @@ def only_checks(definitions, instance, entity, *names):
     return resolved.execute_in_process(instance=instance)
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 @pytest.mark.usefixtures("spark")
 def test_a_write_an_idle_run_checks_alone_and_a_refusal(shop, instance):
     shop.bronze("x", "id LONG", table=SMALL)
@@ -66,6 +68,7 @@ def test_a_write_an_idle_run_checks_alone_and_a_refusal(shop, instance):
     assert shop.delta("bronze_x").version() == version
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 def test_the_day_is_the_runs_start_in_the_projects_timezone(shop, instance):
     # At any hour, one of these zones is on another day than UTC.
@@ -81,6 +84,7 @@ def test_the_day_is_the_runs_start_in_the_projects_timezone(shop, instance):
     ]
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 def test_a_schedule_rebuilds_a_flow_whose_inputs_have_not_changed_and_maintain_runs(shop, instance):
     shop.gold("now", [], "at TIMESTAMP", "select current_timestamp() at", schedule="@daily")
@@ -105,6 +109,7 @@ def test_a_schedule_rebuilds_a_flow_whose_inputs_have_not_changed_and_maintain_r
     assert failure.description.startswith("shop.gold_now: ")
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 def test_a_table_produced_elsewhere_can_be_checked(shop, instance):
     shop.table("gold", "theirs", "id LONG", **SMALL)

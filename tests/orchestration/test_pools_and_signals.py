@@ -26,6 +26,7 @@ def build():
 """
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize(("default_limit", "early"), [(1, set()), (None, {"bronze_c"})])
 def test_a_flow_whose_pool_has_a_limit_waits_for_its_step(
     shop, tmp_path, monkeypatch, default_limit, early

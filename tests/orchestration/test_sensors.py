@@ -4,6 +4,7 @@ import os
 import shutil
 
 import dagster as dg
+import pytest
 from dagster._core.test_utils import create_run_for_test
 
 from tests.orchestration.support import Daemon, key, selected, write_elsewhere
@@ -61,6 +62,7 @@ def test_one_run_at_a_time_and_a_run_that_died_is_repeated(shop, instance):
     assert selected(daemon.request()) == {"bronze_a"}
 
 
+@pytest.mark.spark
 def test_a_broken_feed_holds_up_no_other_and_loses_nothing(shop, instance):
     shop.write("governance.yaml", {"rules": {"layer_order": "off"}})
     shop.bronze("good", "id LONG")

@@ -31,6 +31,7 @@ def shown(instance, entity, name):
     return asyncio.run(record.resolve_status(LoadingContextForTest(instance))).value
 
 
+@pytest.mark.spark
 def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):
     own = [
         {"name": action, "expr": "id > 0", "on_failure": action}
@@ -58,6 +59,7 @@ def test_checks_say_whether_they_block_and_whether_they_ran(shop, instance):
     assert shown(instance, "silver_o", "governance") == "SUCCEEDED"
 
 
+@pytest.mark.spark
 def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_warning(
     shop, instance
 ):
@@ -90,6 +92,7 @@ def test_a_run_shows_rows_quarantine_and_the_way_out_and_an_idle_one_repeats_no_
     )
 
 
+@pytest.mark.spark
 def test_a_new_blocking_check_that_stored_rows_fail_refuses_nothing(shop, instance):
     shop.bronze("o", "id LONG")
     shop.silver("o", "bronze_o", "id LONG")
@@ -116,6 +119,7 @@ def test_findings_reach_the_governance_check_without_a_run(shop, instance):
     assert shown(instance, "gold_one", "governance") == "FAILED"
 
 
+@pytest.mark.spark
 def test_a_delivery_is_due_again_after_a_mended_typo(shop, instance):
     shop.table("silver", "theirs", "id LONG")
     write_elsewhere(shop, "silver_theirs", 1)
@@ -130,6 +134,7 @@ def test_a_delivery_is_due_again_after_a_mended_typo(shop, instance):
     assert "gold_second" in selected(daemon.request())
 
 
+@pytest.mark.spark
 def test_one_domains_broken_file_stops_only_it_and_its_readers(shop):
     shop.write("dkops.yaml", {"domains": ["sales", "ads", "board"]})
     for name in ("sales", "ads"):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from dkops_assets import TableWriter
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
@@ -36,6 +38,7 @@ def test_the_writer_returns_warnings_and_leaves_a_control_row(shop, spark):
     ]
 
 
+@pytest.mark.spark
 def test_a_new_mask_hides_what_was_said_before_it(shop):
     def contract(on_invalid, **mask):
         id, pin = columns("id LONG; pin LONG")

@@ -89,6 +89,7 @@ def test_every_problem_is_reported_at_once_and_nothing_is_created(shop, spark, o
     assert shop.records("silver_stock") == []
 
 
+@pytest.mark.quick
 def test_checks_keys_and_masks(shop, spark, open_table):
     spec = columns("id INTEGER; card STRING; n INTEGER")
     spec[1]["mask"] = "security.hide"

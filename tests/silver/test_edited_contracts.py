@@ -6,6 +6,9 @@ import pytest
 
 from tests.support import columns, jsonl
 
+pytestmark = pytest.mark.spark
+
+
 MEND = "`dkops run --select silver_feed --full-refresh`"
 
 
@@ -31,6 +34,7 @@ def tables_of(shop, command):
     }
 
 
+@pytest.mark.quick
 def test_an_edit_is_planned_then_rebuilt_and_all_below_it_follows(shop):
     shop.bronze("feed", "id LONG; n LONG")
     shop.silver("feed", "bronze_feed", "id LONG; n LONG")

@@ -2,12 +2,15 @@
 
 from datetime import date
 
+import pytest
+
 from tests.recipes import write_recipe
 from tests.support import jsonl
 
 QUARANTINE = {"on_failure": "quarantine"}
 
 
+@pytest.mark.spark
 def test_dms_files_without_headers_in_any_order(shop):
     write_recipe(shop, "dms")
     shop.land("hr/staff/20260302-101500123.csv", "U,1,Later\nD,2,Two\nU,1,Latest\n")
@@ -18,6 +21,7 @@ def test_dms_files_without_headers_in_any_order(shop):
     assert shop.rows("silver_staff", "id name") == [(1, "Latest"), (3, "Three"), (4, "Four")]
 
 
+@pytest.mark.spark
 def test_each_source_keeps_its_own_quarantine_filter_and_watermark_type(shop):
     shop.bronze("a", "id LONG; at INTEGER; n STRING")
     shop.bronze("b", "id LONG; at LONG; n STRING")
@@ -54,6 +58,7 @@ def test_each_source_keeps_its_own_quarantine_filter_and_watermark_type(shop):
     assert "at: is STRING in bronze_a, and LONG in silver_b" in error
 
 
+@pytest.mark.spark
 def test_lines_of_a_deleted_order_are_marked_and_a_repeated_line_is_refused(shop):
     shop.bronze(
         "o", "id LONG; at LONG; op_type STRING; lines ARRAY<STRUCT<sku: STRING, n: STRING>>"
@@ -98,6 +103,7 @@ def test_lines_of_a_deleted_order_are_marked_and_a_repeated_line_is_refused(shop
     assert "more than one row" in shop.run(day=3, failing=["silver_lines"])["silver_lines"].error
 
 
+@pytest.mark.spark
 def test_an_update_waits_for_the_insert_that_it_needs_and_a_bad_one_gives_nothing(shop):
     shop.bronze("e", "id LONG; at LONG; name STRING; price LONG; doc STRING")
     shop.silver(
@@ -122,6 +128,7 @@ def test_an_update_waits_for_the_insert_that_it_needs_and_a_bad_one_gives_nothin
     assert [row["_reason"].partition(":")[0] for row in shop.quarantine("silver_e")] == ["positive"]
 
 
+@pytest.mark.spark
 def test_a_truncate_marks_rows_and_needs_a_watermark(shop):
     shop.bronze("e", "id LONG; at LONG; op_type STRING; n LONG")
     spec, keys = (
@@ -140,6 +147,7 @@ def test_a_truncate_marks_rows_and_needs_a_watermark(shop):
     )
 
 
+@pytest.mark.spark
 def test_a_snapshot_with_a_quarantined_record_or_too_few_keys_deletes_nothing(shop):
     shop.bronze(
         "s",
@@ -163,6 +171,7 @@ def test_a_snapshot_with_a_quarantined_record_or_too_few_keys_deletes_nothing(sh
     ]
 
 
+@pytest.mark.spark
 def test_a_marker_for_the_exploded_array_keeps_the_lines(shop):
     marker = "__debezium_unavailable_value"
     shop.bronze("o", "id LONG; at LONG; text STRING; tags ARRAY<STRING>")
@@ -184,6 +193,7 @@ def test_a_marker_for_the_exploded_array_keeps_the_lines(shop):
     assert shop.rows("silver_a", "id tag") == shop.rows("silver_b", "id tag") == [(1, "x")]
 
 
+@pytest.mark.spark
 def test_references_may_change_places_in_the_contract(shop, monkeypatch):
     monkeypatch.setattr("dkops_assets.silver.summaries.MIN_TAIL_ROWS", 0)
     shop.bronze("p", "c LONG; s LONG")
@@ -202,6 +212,7 @@ def test_references_may_change_places_in_the_contract(shop, monkeypatch):
         assert shop.rows("silver_o", "id c s") == [(1, 1, 100)]
 
 
+@pytest.mark.spark
 def test_a_snapshot_counts_even_if_the_filter_drops_all_its_rows(shop):
     shop.bronze("o", "id LONG; d STRING; state STRING")
     keys = {"select": {"as_of": "to_date(d)"}, "filter": "state = 'open'", "max_delete_fraction": 1}

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+import pytest
+
 from dkops_assets.runner.checks import check_stored
 from tests.support import jsonl
+
+pytestmark = pytest.mark.spark
 
 
 def test_a_mapped_feed_with_invalid_events_and_a_silver_that_reads_it(shop):

@@ -1,6 +1,10 @@
 """A promotion's `filter` lets a delete pass unless the filter is false for it."""
 
+import pytest
+
 from tests.support import jsonl
+
+pytestmark = pytest.mark.spark
 
 
 def test_a_filter_drops_a_delete_only_if_it_is_false(shop):

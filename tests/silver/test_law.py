@@ -60,6 +60,8 @@ MODELS = {
 }
 
 
+@pytest.mark.spark
+@pytest.mark.user_settings
 @pytest.mark.parametrize(
     ("seed", "stores"),
     [

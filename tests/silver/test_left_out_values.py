@@ -8,6 +8,7 @@ from tests.support import jsonl
 MARKER = "__debezium_unavailable_value"
 
 
+@pytest.mark.spark
 def test_debeziums_marker_in_each_of_its_forms(shop):
     spec = (
         "id LONG; numbers ARRAY<INTEGER>; texts ARRAY<STRING>; ids ARRAY<STRING>; "
@@ -35,6 +36,8 @@ def test_debeziums_marker_in_each_of_its_forms(shop):
     ]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 @pytest.mark.parametrize("gap", [None, pytest.param(MARKER, marks=pytest.mark.long)])
 def test_a_filter_drops_no_partial_update(shop, gap):
     def promote(condition):

@@ -23,6 +23,8 @@ def keys(shop):
     return [id for (id,) in shop.rows("silver_open", "id")]
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 @pytest.mark.parametrize("day", [2, pytest.param(1, marks=long)])
 def test_a_file_that_is_sent_again_replaces_only_its_own_part(shop, day):
     declare(shop)

@@ -10,6 +10,9 @@ from dkops_assets.silver.events.source_events import EventReader
 from dkops_assets.tables.snapshot import open_table
 from tests.support import Shop, jsonl
 
+pytestmark = pytest.mark.spark
+
+
 # Row 1 suits every expression, row 2 is hostile, and row 3 is null.
 ROWS = """
 SELECT id, s, d, n, big, price, xs, named_struct('end', xs) AS box, n AS `end` FROM VALUES
@@ -162,6 +165,7 @@ def orders(spark, tmp_path_factory):
     return shop
 
 
+@pytest.mark.quick
 def test_a_promotion_quarantines_those_rows_with_the_values_read(orders):
     select = {"day": "to_date(d, 'yyyy-MM-dd')", "unit": "total / n", "tag": "tags[0]"}
     spec = "id LONG; day DATE; unit DOUBLE; tag STRING"

@@ -14,6 +14,8 @@ from tests.support import Shop, jsonl
 from tests.tables.stores.choosing import use_stores
 from tests.whole.faults.harness import event
 
+pytestmark = pytest.mark.spark
+
 
 @pytest.fixture
 def unpack(shop, tmp_path):
@@ -94,6 +96,7 @@ def test_an_edit_that_was_made_before_the_upgrade_is_applied(unpack):
     assert stored.rows("silver_orders", "id") == [(2,), (3,), (4,), (5,)]
 
 
+@pytest.mark.quick
 def test_a_lake_of_format_2_keeps_its_erased_out_and_its_slices_and_exports_going(unpack):
     stored = unpack("lake-format-2")
     stored.land("visits/2.json", jsonl({"who": ANA, "day": 2}, {"who": "cy", "day": 2}))

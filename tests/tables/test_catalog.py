@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
 
 @pytest.fixture
 def name(shop, spark):

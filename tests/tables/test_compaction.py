@@ -300,6 +300,7 @@ def load_three_of_four(shop):
         shop.land(f"feed/{number}.json", jsonl({"id": number}))
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("step", ["_commit_actions", "join_files"])
 def test_a_kill_before_or_after_the_commit_of_a_compaction_is_no_change(
     shop, eager, monkeypatch, step

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.support import columns, jsonl
+
+pytestmark = pytest.mark.spark
 
 
 def test_safe_changes_keep_every_row_and_lossy_ones_are_refused(shop, spark):

@@ -6,6 +6,9 @@ from dkops_assets import TableWriter
 from dkops_assets.errors import DataError
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
+
 STOCK, BY_SITE = "sku STRING; site STRING; n LONG", {"partitions": ["site"]}
 
 

@@ -9,6 +9,8 @@ from deltalake import write_deltalake
 from dkops_assets.graph.model import Place
 from dkops_assets.tables.snapshot import open_table
 
+pytestmark = pytest.mark.spark
+
 
 @pytest.fixture
 def table(shop):

@@ -10,6 +10,9 @@ from deltalake import QueryBuilder
 
 from tests.support import columns
 
+pytestmark = pytest.mark.spark
+
+
 SPEC = "id LONG; until TIMESTAMP"
 FOREVER = datetime(9999, 12, 31, tzinfo=UTC)
 

@@ -3,9 +3,12 @@
 import json
 from datetime import datetime
 
+import pytest
+
 from tests.support import jsonl
 
 
+@pytest.mark.spark
 def test_clustering_rarer_types_and_features_that_only_spark_reads(shop):
     spec = "id LONG; doc VARIANT; at TIMESTAMP_NTZ; tags MAP<STRING, INT>; code VARCHAR(2)"
     shop.bronze("feed", spec, table={"clustering": {"columns": ["id"]}}, on_invalid="quarantine")

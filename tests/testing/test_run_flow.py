@@ -45,6 +45,7 @@ def test_rows_are_typed_by_the_contract_and_nothing_is_written(project, spark):
     assert set(project.rglob("*")) == files
 
 
+@pytest.mark.quick
 def test_a_python_flow_is_held_to_its_contract(project, spark):
     assert run_flow(project, "gold_units", {"shop.silver_sales": []}, spark=spark) == []
     with pytest.raises(DataError, match="units"):
@@ -79,6 +80,8 @@ def test_a_wrong_call_is_refused(project, entity, inputs, said):
         run_flow(project, entity, inputs)
 
 
+@pytest.mark.spark
+@pytest.mark.quick
 def test_a_promotion_runs_on_given_rows_in_their_order(shop):
     shop.bronze("o", "id LONG; n LONG; op_type STRING")
     shop.silver("o", "bronze_o", "id LONG; n LONG", "cdc_merge", select={"n": "n * 2"})

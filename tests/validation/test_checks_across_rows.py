@@ -8,6 +8,8 @@ from dkops_assets import DataError, TableWriter
 from dkops_assets.runner.checks import check_stored
 from tests.support import jsonl
 
+pytestmark = pytest.mark.spark
+
 
 def refers(column, parent, on_failure):
     return {

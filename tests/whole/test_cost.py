@@ -2,6 +2,8 @@
 
 import uuid
 
+import pytest
+
 from tests.support import columns, jsonl
 
 NAMES = ("bronze_feed", "silver_feed", "gold_total")
@@ -17,6 +19,7 @@ def cost(shop, spark, name, day):
     return version, len(context.statusTracker().getJobIdsForGroup(group))
 
 
+@pytest.mark.quick
 def test_commits_and_jobs_for_each_asset(shop, spark):
     spec = [
         column | {"comment": "Commented"} for column in columns("id LONG!; n LONG; op_type STRING")

@@ -130,6 +130,7 @@ def pass_midnight_at(monkeypatch, module, name):
     monkeypatch.setattr(module, name, late)
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 def test_midnight_during_an_erasure_leaves_no_key_of_the_subject(shop, monkeypatch):
     upsert(shop, "SELECT id FROM bronze_orders")
@@ -139,6 +140,7 @@ def test_midnight_during_an_erasure_leaves_no_key_of_the_subject(shop, monkeypat
     assert shop.rows("gold_kept", "id") == [(1,)]
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 @pytest.mark.parametrize(("step", "left"), [(None, [(1,)]), ("join_on", [(0,), (1,)])])
 def test_a_flow_that_reads_the_date_is_compared_within_one_day(shop, monkeypatch, step, left):
@@ -151,6 +153,7 @@ def test_a_flow_that_reads_the_date_is_compared_within_one_day(shop, monkeypatch
     assert shop.rows("gold_kept", "id") == left
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 @pytest.mark.parametrize("sql", ["SELECT id FROM bronze_orders WHERE rand() < 0.5", None])
 def test_a_flow_that_gives_other_keys_each_time_loses_none_of_other_people(shop, sql):
@@ -162,6 +165,7 @@ def test_a_flow_that_gives_other_keys_each_time_loses_none_of_other_people(shop,
     assert before and before <= set(shop.rows("gold_kept", "id"))
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 def test_an_upsert_whose_marked_key_is_no_copy_loses_the_subjects_key(shop):
     upsert(shop, "SELECT id FROM bronze_orders")

@@ -145,6 +145,7 @@ def land(shop, name, *mails, feed="a"):
     shop.land(f"{feed}/{name}.json", jsonl(*records))
 
 
+@pytest.mark.spark
 @pytest.mark.usefixtures("spark")
 @pytest.mark.parametrize("typed", [" Äna@X.org", pytest.param("äna@x.org", marks=long)])
 def test_every_joined_spelling_goes_and_stays_out(shop, typed):

@@ -11,6 +11,8 @@ from dkops_assets.tables.stores import eligibility
 from dkops_assets.tables.stores.deltalake_store import DeltalakeStore
 from dkops_assets.tables.write import Merge, Replace, Transaction, Write
 
+pytestmark = pytest.mark.spark
+
 
 class Stock:
     def __init__(self, shop, spark):
@@ -82,6 +84,7 @@ def test_size_decides(stock, monkeypatch):
     assert stock.writer.upsert(stock.frame("(3, 4)"), ["id"]).details["store"] == "delta-spark"
 
 
+@pytest.mark.quick
 def test_the_guards_of_a_commit(stock):
     stock.writer.append(stock.frame("(1, 1)"))
     with pytest.raises(EngineError, match="id requires a value"):

@@ -11,6 +11,9 @@ from dkops_assets import TableReader, TableWriter
 from dkops_assets.tables.snapshot import open_table
 from tests.support import Shop, columns
 
+pytestmark = pytest.mark.spark
+
+
 SPEC = (
     "k DOUBLE; id LONG!; wide DECIMAL(38,10); at TIMESTAMP; day DATE; text STRING; blob BINARY;"
     "nest STRUCT<tags: ARRAY<STRING>, by: MAP<STRING, DOUBLE>>; part STRING"

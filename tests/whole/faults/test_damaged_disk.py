@@ -163,6 +163,7 @@ def test_sparks_refusals_of_a_masked_table_name_the_way_out():
     )
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("store", ["auto", pytest.param("spark", marks=long)])
 def test_data_and_log_are_synced_before_the_cursor(shop, monkeypatch, store):
     shop.write("dkops.yaml", {"environments": {"local": {"spark": {"commits": store}}}})
@@ -207,6 +208,7 @@ def refusal(shop, name="bronze_feed"):
     return error
 
 
+@pytest.mark.spark
 def test_bronze_loads_again_what_landing_has_and_names_the_rest(shop):
     shop.bronze("feed", "id LONG")
     deliver(shop, 1, 2, 3)
@@ -325,6 +327,7 @@ def test_a_lost_deletion_vector_is_mended(shop):
     assert shop.rows("silver_feed", "id n") == [(id, 2 if id == 1 else 1) for id in range(9)]
 
 
+@pytest.mark.spark
 def test_a_deleted_bronze_stops_if_landing_lacks_a_delivery(shop):
     shop.bronze("feed", "id LONG")
     archived = shop.land("feed/1.json", jsonl({"id": 1}))
@@ -352,6 +355,7 @@ def test_a_rebuilt_ledger_compares_each_file_with_its_rows(shop):
     assert shop.rows("bronze_feed", "id") == [(1,), (20,)]
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("version", [0, None])
 def test_a_full_refresh_mends_the_control_table(shop, version):
     shop.bronze("feed", "id LONG")
@@ -364,6 +368,7 @@ def test_a_full_refresh_mends_the_control_table(shop, version):
     assert [run["status"] for run in last_executions(shop.engine()).values()] == ["SUCCESS"]
 
 
+@pytest.mark.spark
 def test_only_its_own_environment_mends_a_table(shop):
     paths = {name: {"paths": {"landing": f"landing/{name}"}} for name in ("prod", "dev")}
     shop.write("dkops.yaml", {"environments": paths, "default_env": "prod"})

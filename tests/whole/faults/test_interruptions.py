@@ -18,6 +18,7 @@ long = pytest.mark.long
 QUICK = {("_write_quarantine", "auto"), ("_write_table", "auto"), ("_write_table", "spark")}
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize(
     ("step", "stores"),
     [pytest.param(*case, marks=() if case in QUICK else long) for case in product(STEPS, STORES)],
@@ -39,10 +40,12 @@ def crash_then_archive_then_midnight(shop):
     return contents(shop)["bronze_orders"]
 
 
+@pytest.mark.spark
 def test_a_commit_counts_though_its_file_is_archived_and_midnight_passes(victim, undisturbed):
     assert crash_then_archive_then_midnight(victim) == undisturbed["bronze_orders"]
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("log", ["whole", "cleaned"])
 def test_a_first_load_that_crashed_is_never_lost(shop, log):
     shop.bronze("feed", "id LONG")
@@ -60,6 +63,7 @@ def test_a_first_load_that_crashed_is_never_lost(shop, log):
     assert shop.rows("bronze_feed", "id") == [(1,)]
 
 
+@pytest.mark.spark
 def test_the_harness_fails_without_the_ledgers_guard(victim, undisturbed, monkeypatch):
     monkeypatch.setattr(Snapshot, "transaction", lambda *_: None)
     assert crash_then_archive_then_midnight(victim) != undisturbed["bronze_orders"]
@@ -72,6 +76,7 @@ def three_writers(shop, *names):
     return contents(shop)
 
 
+@pytest.mark.spark
 def test_three_writers_at_once(victim, undisturbed):
     assert three_writers(victim) == undisturbed
 
@@ -87,6 +92,7 @@ def test_the_harness_fails_without_the_lock(victim, undisturbed, monkeypatch):
         assert three_writers(victim) == undisturbed
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("fate", ["changed", pytest.param("removed", marks=long)])
 def test_a_file_that_does_not_hold_still_waits_for_the_next_run(victim, fate, monkeypatch):
     add, file = Stager.stage_file, victim.root / "landing/orders/c.json"
@@ -107,6 +113,7 @@ def test_a_file_that_does_not_hold_still_waits_for_the_next_run(victim, fate, mo
     )
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("name", [pytest.param("bronze_orders", marks=long), "silver_orders"])
 def test_a_deleted_table_is_rebuilt(victim, undisturbed, name):
     shutil.rmtree(victim.location(name))

@@ -22,6 +22,7 @@ def restorer(shop):
     return restore
 
 
+@pytest.mark.spark
 def test_a_restored_checkpoint_loses_doubles_and_revives_nothing(shop):
     shop.bronze("feed", "id LONG")
     shop.silver("feed", "bronze_feed", "id LONG")
@@ -41,6 +42,7 @@ def test_a_restored_checkpoint_loses_doubles_and_revives_nothing(shop):
     assert shop.rows("bronze_feed", "id") == shop.rows("silver_feed", "id") == [(2,), (3,)]
 
 
+@pytest.mark.spark
 def test_a_batch_that_only_the_quarantine_shows_counts_too(shop):
     shop.bronze("feed", "id LONG", on_invalid="quarantine")
     shop.run()
@@ -58,6 +60,7 @@ def test_a_batch_that_only_the_quarantine_shows_counts_too(shop):
     ]
 
 
+@pytest.mark.spark
 def test_a_commit_that_delta_skips_does_not_count(shop, monkeypatch):
     shop.bronze("feed", "id LONG")
     for id in (1, 2):
@@ -80,6 +83,7 @@ def run_in(shop, monkeypatch, env, **options):
         return shop.run(**options)["bronze_feed"]
 
 
+@pytest.mark.spark
 def test_another_environment_neither_writes_nor_moves_the_table(shop, monkeypatch):
     def environments(**dev):
         listed = {
@@ -141,6 +145,7 @@ def test_state_keeps_a_name_that_is_not_valid_text(shop):
     assert (delivery["file"], delivery["state"]) == ("caf\udce9.json", "retracted")
 
 
+@pytest.mark.spark
 def test_readers_notice_a_table_that_was_restored_with_its_state(shop):
     shop.bronze("feed", "id LONG")
     shop.silver("feed", "bronze_feed", "id LONG")
@@ -162,6 +167,7 @@ def test_readers_notice_a_table_that_was_restored_with_its_state(shop):
     )
 
 
+@pytest.mark.spark
 def test_a_lost_checkpoint_revives_no_deleted_key(shop):
     shop.bronze("feed", "id LONG", load_type="full")
     shop.silver("feed", "bronze_feed", "id LONG", delete_missing=True)

@@ -240,6 +240,8 @@ class Feeder:
         self.shop.cli("diff", "silver_t", "silver_t@new")
 
 
+@pytest.mark.spark
+@pytest.mark.user_settings
 @pytest.mark.parametrize(
     "keys", [*QUICK, *(pytest.param(keys, marks=pytest.mark.long) for keys in SLOW)]
 )

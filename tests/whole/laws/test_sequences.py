@@ -31,6 +31,8 @@ def play(shop, seed):
         raise
 
 
+@pytest.mark.spark
+@pytest.mark.user_settings
 @pytest.mark.parametrize(
     "seed",
     [
