@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import psutil
 
-from dkops_assets.engine.jvm.class_archive import no_build
+from dkops_assets.engine.jvm.class_archive import block_archive_builds
 
 _SAMPLE_SECONDS = 0.2
 # The caller's variables that would choose another engine or environment, or keep an engine from staying warm.
@@ -62,7 +62,9 @@ def execute(
     environment = _inherit_environment() | _COMMON_VARIABLES | (variables or {})
     log = folder / "last.log"
     finished = Finished()
-    with no_build():  # the class archive of an earlier command would be built beside this one
+    with (
+        block_archive_builds()
+    ):  # the class archive of an earlier command would be built beside this one
         os.sync()  # so that no side pays for the writes of the one before
     # Output goes to a file, since a JVM that lingers would hold a pipe open.
     with log.open("wb") as errors, tempfile.TemporaryFile() as output, ExitStack() as stack:

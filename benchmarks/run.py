@@ -18,7 +18,7 @@ from benchmarks.commands import BenchmarkError
 from benchmarks.results import format_table, read_results, store_result
 from benchmarks.sides import Dkops, DltWithDbt, Floor, Limit
 from dkops_assets import DkopsError
-from dkops_assets.engine.jvm.jars import fetch, jars_for
+from dkops_assets.engine.jvm.jars import fetch_jars, list_required_jars
 
 WORKLOADS = {
     "csv": workloads.measure_csv,
@@ -57,7 +57,7 @@ def main() -> int:
     results = {}
     try:
         with FileLock(bench.work / "lock", blocking=False):
-            fetch(jars_for([]))  # no timed run should download them
+            fetch_jars(list_required_jars([]))  # no timed run should download them
             for name in arguments.only:
                 results[name] = _measure(name, bench)
                 if not is_trial:

@@ -19,8 +19,8 @@ from benchmarks.contracts import Feed, write_files, write_project
 from benchmarks.data import format_day
 from benchmarks.folders import build_once, copy_lake, digest_files, discard, read_stamp
 from dkops_assets import load_project
-from dkops_assets.engine.conf import LOOPBACK, project_conf
-from dkops_assets.engine.jvm.jars import project_jars
+from dkops_assets.engine.conf import LOOPBACK, build_project_conf
+from dkops_assets.engine.jvm.jars import fetch_project_jars
 from dkops_assets.storage.files import Storage
 
 _HERE = Path(__file__).resolve().parent
@@ -230,7 +230,7 @@ class Floor(Side):
         project = load_project(self.root)
         [feed] = self.feeds
         order = {
-            "conf": project_conf(project, project_jars(project)),
+            "conf": build_project_conf(project, fetch_project_jars(project)),
             "name": feed.name,
             "format": feed.format,
             "schema": ", ".join(f"{name} {kind}" for name, kind in feed.columns.items()),

@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 from dkops_assets.contracts.types.spark_types import INTEGER_BITS, VOID, Type
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import ContractError, DataError, did_you_mean
-from dkops_assets.governance.evaluation import evaluate, of_domain
-from dkops_assets.graph.model import Entity, Key, input_named
+from dkops_assets.governance.evaluation import evaluate, select_domain_findings
+from dkops_assets.graph.model import Entity, Key, find_named_input
 from dkops_assets.graph.project import inspect_project, load_project
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, ROW, technical_columns
 
@@ -54,7 +54,7 @@ def assert_governed(
     """
     __tracebackhide__ = True  # pytest then points at the caller.
     project = inspect_project(project_dir, env)
-    findings = of_domain(project, evaluate(project).findings, domain)
+    findings = select_domain_findings(project, evaluate(project).findings, domain)
     errors = [f"{finding} [{finding.rule}]" for finding in findings if finding.severity == "error"]
     if errors:
         raise AssertionError("\n".join(errors))
@@ -89,8 +89,8 @@ def run_flow(
         DataError: A given row does not fit its contract.
     """
     from dkops_assets.engine.session import Engine
-    from dkops_assets.gold.frames import flow_frame
-    from dkops_assets.validation.frame_fit import conform
+    from dkops_assets.gold.frames import evaluate_flow
+    from dkops_assets.validation.frame_fit import validate_frame
 
     project = load_project(project_dir, env)
     flow = project.entity(entity)
@@ -99,7 +99,7 @@ def run_flow(
             f"{flow.name} is not a SQL or Python flow, nor a promotion, "
             "so it cannot run on given rows."
         )
-    mistakes = project.errors_of(flow)
+    mistakes = project.format_errors(flow)
     if mistakes:
         raise ContractError(mistakes)
     rows_by_input = _match_inputs(flow, inputs)
@@ -114,8 +114,8 @@ def run_flow(
         if flow.kind.promotion:
             table = _run_promotion(engine, flow, frames)
         else:
-            with flow_frame(engine.spark, flow, frames) as result:
-                table = conform(result, flow.table, flow.name).toArrow()
+            with evaluate_flow(engine.spark, flow, frames) as result:
+                table = validate_frame(result, flow.table, flow.name).toArrow()
     rows: list[dict[str, Any]] = table.to_pylist(maps_as_pydicts="strict")
     return rows
 
@@ -125,13 +125,13 @@ def _run_promotion(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFra
 
     A promotion can only read tables, so the frames are first written to scratch space.
     """
-    from dkops_assets.operations.scratch_build import rebuilt, with_rows
-    from dkops_assets.tables.staging import scratch
+    from dkops_assets.operations.scratch_build import compute_rebuilt_rows, substitute_table
+    from dkops_assets.tables.staging import scratch_staging
 
-    with scratch(engine) as staging:
+    with scratch_staging(engine) as staging:
         for key, frame in frames.items():
-            staging = with_rows(staging, engine.project.graph.entities[key], frame)
-        result = rebuilt(flow, staging)
+            staging = substitute_table(staging, engine.project.graph.entities[key], frame)
+        result = compute_rebuilt_rows(flow, staging)
         working_columns = [name for name in result.columns if name.startswith("__")]
         return result.drop(*working_columns).toArrow()
 
@@ -147,7 +147,7 @@ def _match_inputs(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Ro
     sources = {source.key: source for source in declared}
     rows_by_input = {}
     for name, rows in inputs.items():
-        source = input_named(sources.values(), flow.key.domain, tuple(name.split(".")))
+        source = find_named_input(sources.values(), flow.key.domain, tuple(name.split(".")))
         if not source:
             hint = did_you_mean(name, [str(key) for key in sources])
             raise ContractError(f'{flow.name} has no input "{name}".{hint}')
@@ -177,7 +177,12 @@ def _build_frame(
             {BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row} for number, row in enumerate(rows)
         ]
     undeclared = _find_undeclared_columns(rows, types)
-    if undeclared and source and source.table.columns and not source.table.flag("merge_schema"):
+    if (
+        undeclared
+        and source
+        and source.table.columns
+        and not source.table.is_flag_set("merge_schema")
+    ):
         hint = did_you_mean(undeclared[0], types)
         raise DataError(f'{key} has no column "{undeclared[0]}".{hint}')
     if not types and not undeclared:

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from dkops_assets.engine.conf import small_query_conf
+from dkops_assets.engine.conf import build_small_query_conf
 from tests.mesh import Mesh
 from tests.support import Shop
 
@@ -41,7 +41,7 @@ def spark(tmp_path_factory, pytestconfig):
     shop = Shop(tmp_path_factory.mktemp("engine"))
     shop.bronze("makes_it_a_project", "id LONG")
     if not pytestconfig.getoption("--user-settings"):
-        conf = small_query_conf(shop.project())
+        conf = build_small_query_conf(shop.project())
         if "SPARK_REMOTE" not in os.environ:
             quick_compiler = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
             conf["spark.driver.extraJavaOptions"] = quick_compiler

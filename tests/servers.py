@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import boto3
 import psutil
 
-from dkops_assets.engine.conf import LOOPBACK, local_conf
-from dkops_assets.engine.jvm.jars import Jar, fetch, jars_for, spark_home
+from dkops_assets.engine.conf import LOOPBACK, build_local_conf
+from dkops_assets.engine.jvm.jars import Jar, fetch_jars, list_required_jars, spark_home
 from dkops_assets.engine.jvm.java import find_java
 from dkops_assets.engine.remote import is_listening
 
@@ -104,7 +104,7 @@ def kafka_broker(folder):
     }
     file = folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-    jars = fetch([Jar(*coordinate.split(":")) for coordinate in _KAFKA_JARS])
+    jars = fetch_jars([Jar(*coordinate.split(":")) for coordinate in _KAFKA_JARS])
     classes = os.pathsep.join(
         map(str, [*jars, spark_home() / "jars/*"])
     )  # Spark has Scala, Jackson and log4j
@@ -126,7 +126,7 @@ def kafka_broker(folder):
 def connect_server(folder, token):
     """A Spark Connect server as a cluster's owner would start it. Yields its port."""
     port = free_port()
-    conf = local_conf(fetch(jars_for([]))) | {
+    conf = build_local_conf(fetch_jars(list_required_jars([]))) | {
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.connect.grpc.binding.port": port,
     }

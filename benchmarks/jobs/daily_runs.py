@@ -11,17 +11,17 @@ import time
 from pathlib import Path
 
 from dkops_assets import load_project
-from dkops_assets.engine.conf import project_conf, small_query_conf
-from dkops_assets.engine.jvm.jars import project_jars
-from dkops_assets.engine.jvm.process import jvm_session
+from dkops_assets.engine.conf import build_project_conf, build_small_query_conf
+from dkops_assets.engine.jvm.jars import fetch_project_jars
+from dkops_assets.engine.jvm.process import start_jvm_session
 from dkops_assets.orchestration.local.execution import Execution
 
 order = json.loads(sys.argv[1])
 project = load_project(".")
-conf = project_conf(project, project_jars(project)) | small_query_conf(project)
+conf = build_project_conf(project, fetch_project_jars(project)) | build_small_query_conf(project)
 
 # A run uses the session that its process has.
-with jvm_session(conf, Path("logs")), Path("daily_runs.log").open("w") as log:
+with start_jvm_session(conf, Path("logs")), Path("daily_runs.log").open("w") as log:
     for date, file in order["files"].items():
         shutil.copy2(file, Path("landing", order["feed"]))
         began = time.perf_counter()

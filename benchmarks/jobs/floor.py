@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from dkops_assets.engine.jvm.process import jvm_session
+from dkops_assets.engine.jvm.process import start_jvm_session
 
 order = json.loads(sys.argv[1])
 name = order["name"]
@@ -12,7 +12,7 @@ bronze, silver, gold = (
     str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold")
 )
 
-with jvm_session(order["conf"], Path("logs")) as spark:
+with start_jvm_session(order["conf"], Path("logs")) as spark:
     new = spark.read.load(
         f"landing/{name}/{order['files']}", order["format"], order["schema"], header=True
     )

@@ -11,22 +11,22 @@ from typing import Any
 
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import VOID, Type, parse_type
-from dkops_assets.engine.frames import empty_frame, types_of
+from dkops_assets.engine.frames import empty_frame, read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.gold.frames import query_frame
+from dkops_assets.gold.frames import evaluate_query
 from dkops_assets.graph.flows.kinds import SqlFlow
 from dkops_assets.graph.model import Entity, Input, Key, Place
-from dkops_assets.graph.sql.lineage import trace
-from dkops_assets.graph.sql.parser import Query, Read
+from dkops_assets.graph.sql.lineage import trace_lineage
+from dkops_assets.graph.sql.parser import Query, TableMention
 from dkops_assets.graph.technical_columns import technical_columns
-from dkops_assets.tables.schema.layout import layout_of
+from dkops_assets.tables.schema.layout import build_layout
 from dkops_assets.tables.snapshot import open_table
 
 Document = dict[str, Any]
 
 
-def silver_table(
+def draft_silver_table(
     engine: Engine, bronze: Entity, name: str, keys: Sequence[str], keeps_versions: bool
 ) -> Document:
     """Return the contract of a Silver table with a Bronze table's columns, comments and masks.
@@ -53,7 +53,9 @@ def silver_table(
     return document
 
 
-def promotion(bronze: Entity, name: str, file: Path, table_file: Path, **settings: Any) -> Document:
+def draft_promotion(
+    bronze: Entity, name: str, file: Path, table_file: Path, **settings: Any
+) -> Document:
     """Return the ingestion contract that fills a Silver table from a Bronze table.
 
     Args:
@@ -69,8 +71,8 @@ def promotion(bronze: Entity, name: str, file: Path, table_file: Path, **setting
     return document | {key: value for key, value in settings.items() if value}
 
 
-def gold_flow(
-    engine: Engine, key: Key, query: Query, tables: dict[Read, Key], code: Path
+def draft_gold_flow(
+    engine: Engine, key: Key, query: Query, tables: dict[TableMention, Key], code: Path
 ) -> Document:
     """Return the flow contract of a Gold query, with its inputs and its result's columns.
 
@@ -124,7 +126,9 @@ def _copy_data_columns(engine: Engine, bronze: Entity) -> list[Document]:
     return columns
 
 
-def _find_result_types(engine: Engine, query: Query, tables: dict[Read, Key]) -> dict[str, Type]:
+def _find_result_types(
+    engine: Engine, query: Query, tables: dict[TableMention, Key]
+) -> dict[str, Type]:
     """Return the types of a query's result. Spark plans it over empty inputs, so no row is read."""
     entities = engine.project.graph.known
     with engine.errors():
@@ -132,8 +136,8 @@ def _find_result_types(engine: Engine, query: Query, tables: dict[Read, Key]) ->
         for source in dict.fromkeys(tables.values()):
             input_types = _replace_bare_types(_find_column_types(engine, entities[source]))
             frames[source] = empty_frame(engine.spark, input_types)
-        with query_frame(engine.spark, query, tables, frames) as frame:
-            return types_of(frame)
+        with evaluate_query(engine.spark, query, tables, frames) as frame:
+            return read_column_types(frame)
 
 
 def _refuse_unusable_columns(result_types: dict[str, Type]) -> None:
@@ -154,7 +158,7 @@ def _inherit_masks_and_comments(
 
     A column that is a plain copy of an input column also gets that column's comment.
     """
-    lineage = trace(entities, draft)
+    lineage = trace_lineage(entities, draft)
     if not lineage:
         return
     for column in columns:
@@ -177,9 +181,9 @@ def _describe_input(source: Key, flow_domain: str) -> Document:
 
 def _find_column_types(engine: Engine, entity: Entity) -> dict[str, Type]:
     """Return a table's column types: as declared, and as stored where the contract is silent."""
-    layout = layout_of(engine.project.graph, entity)
+    layout = build_layout(engine.project.graph, entity)
     types = {column.name: column.type for column in layout.columns}
-    may_have_more_columns = entity.table.flag("merge_schema") or not types
+    may_have_more_columns = entity.table.is_flag_set("merge_schema") or not types
     if not may_have_more_columns and not any(map(_is_incomplete, types.values())):
         return types
     stored_table = open_table(engine, entity.place)

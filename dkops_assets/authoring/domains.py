@@ -8,11 +8,11 @@ from ruamel.yaml import YAML
 
 from dkops_assets.contracts.documents import read_text
 from dkops_assets.errors import ContractError
-from dkops_assets.graph.discovery import holds_contracts
+from dkops_assets.graph.building.discovery import holds_contracts
 from dkops_assets.graph.project import Project
 
 
-def with_domain(project: Project, name: str) -> str:
+def render_project_file_with_domain(project: Project, name: str) -> str:
     """Return the text of the project file with one more entry in `domains`. Nothing is written.
 
     A project that lists no domains is itself one domain. If it has contracts, that domain is

@@ -31,20 +31,23 @@ MODELS: dict[str, type[BaseModel]] = {
 }
 
 
-def schema_of(kind: str) -> dict[str, Any]:
+def generate_json_schema(kind: str) -> dict[str, Any]:
     """Return the JSON Schema of one kind of contract file, which is a key of `MODELS`."""
     schema = MODELS[kind].model_json_schema(schema_generator=_ContractSchemaGenerator)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def schema_file(kind: str) -> str:
+def schema_file_path(kind: str) -> str:
     """Return where a project keeps the schema of one kind of contract, relative to its root."""
     return f".schemas/{kind}.json"
 
 
-def schema_files() -> dict[str, str]:
+def render_schema_files() -> dict[str, str]:
     """Return the text of every schema, by its path relative to the project's root."""
-    return {schema_file(kind): json.dumps(schema_of(kind), indent=2) + "\n" for kind in MODELS}
+    return {
+        schema_file_path(kind): json.dumps(generate_json_schema(kind), indent=2) + "\n"
+        for kind in MODELS
+    }
 
 
 class _ContractSchemaGenerator(GenerateJsonSchema):

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from dkops_assets.authoring.json_schema import schema_file, schema_files
+from dkops_assets.authoring.json_schema import render_schema_files, schema_file_path
 from dkops_assets.authoring.starter import create_file
 from dkops_assets.contracts.finding import CONTRACT, Finding
 from dkops_assets.errors import ContractError
@@ -64,7 +64,7 @@ def relative_schema_path(project: Project, file: Path, kind: str) -> str:
         file: Where the contract will be.
         kind: "table", "ingestion" or "flow".
     """
-    return os.path.relpath(project.settings.root / schema_file(kind), file.parent)
+    return os.path.relpath(project.settings.root / schema_file_path(kind), file.parent)
 
 
 def format_yaml_contract(project: Project, file: Path, kind: str, document: dict[str, Any]) -> str:
@@ -84,7 +84,7 @@ def format_yaml_contract(project: Project, file: Path, kind: str, document: dict
 
 
 def create_missing_schemas(project: Project) -> None:
-    for relative_path, text in schema_files().items():
+    for relative_path, text in render_schema_files().items():
         create_file(project.settings.root / relative_path, text)
 
 

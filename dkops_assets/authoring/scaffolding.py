@@ -8,28 +8,32 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from dkops_assets.authoring.derived_contracts import gold_flow, promotion, silver_table
-from dkops_assets.authoring.domains import with_domain
+from dkops_assets.authoring.derived_contracts import (
+    draft_gold_flow,
+    draft_promotion,
+    draft_silver_table,
+)
+from dkops_assets.authoring.domains import render_project_file_with_domain
 from dkops_assets.authoring.new_contracts import (
     WrittenContracts,
     format_yaml_contract,
     require_unused,
     write_contracts,
 )
-from dkops_assets.authoring.odcs.documents import read_contract
+from dkops_assets.authoring.odcs.documents import read_odcs_document
 from dkops_assets.authoring.odcs.importer import Importer
 from dkops_assets.authoring.starter import create_file
-from dkops_assets.contracts.documents import Unreadable, read_text
+from dkops_assets.contracts.documents import UnreadableDocument, read_text
 from dkops_assets.contracts.models.strategies import TRAITS, StrategyName
-from dkops_assets.contracts.names import entity_name, underscored
+from dkops_assets.contracts.names import entity_name, replace_hyphens
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
-from dkops_assets.graph.discovery import holds_contracts
+from dkops_assets.graph.building.discovery import holds_contracts
 from dkops_assets.graph.model import Domain, Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.parser import BadSql, Query, parse_query
-from dkops_assets.graph.sql.read_only_queries import entities_read
+from dkops_assets.graph.sql.read_only_queries import find_entities_read
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def create_domain(project: Project, name: str) -> Path:
     settings = project.settings
     folder = settings.root / name
     _require_unused_domain(project, name, folder)
-    new_project_file = with_domain(project, name)
+    new_project_file = render_project_file_with_domain(project, name)
     if not holds_contracts(folder):
         create_file(folder / "tables" / ".gitkeep", "")  # Git keeps no empty folder.
     Engine(project).storage.write(str(settings.file.resolve()), new_project_file.encode())
@@ -102,8 +106,8 @@ def _require_unused_domain(project: Project, name: str, folder: Path) -> None:
     domains: dict[str, Domain] = {}
     if settings.project.domains or holds_contracts(settings.root):
         domains = project.graph.domains
-    taken_names = {underscored(other).lower() for other in domains}
-    if underscored(name).lower() in taken_names:
+    taken_names = {replace_hyphens(other).lower() for other in domains}
+    if replace_hyphens(name).lower() in taken_names:
         raise ContractError(f'There is a domain "{name}" already. Choose another name.')
 
     used_folders = list(settings.placeholders.paths.values())
@@ -136,8 +140,8 @@ def write_silver_contracts(
     strategy = choices.strategy or _default_strategy(bronze)
     keeps_versions = TRAITS[strategy].keeps_versions
     with engine.errors():
-        table = silver_table(engine, bronze, name, choices.merge_keys, keeps_versions)
-    ingestion = promotion(
+        table = draft_silver_table(engine, bronze, name, choices.merge_keys, keeps_versions)
+    ingestion = draft_promotion(
         bronze,
         name,
         ingestion_file,
@@ -173,7 +177,7 @@ def read_gold_query(query_or_file: str) -> Query:
         if is_file:
             return parse_query(read_text(Path(query_or_file)))
         return parse_query(f"{query_or_file.rstrip()}\n")
-    except (BadSql, Unreadable) as error:
+    except (BadSql, UnreadableDocument) as error:
         subject = query_or_file if is_file else "The query"
         raise ContractError(f"{subject} {error}") from error
 
@@ -190,7 +194,7 @@ def find_domain_of_query(project: Project, query: Query, chosen_domain: str | No
     Raises:
         ContractError: The query reads a table that is no entity.
     """
-    inputs = entities_read(project.graph, query, chosen_domain or "")
+    inputs = find_entities_read(project.graph, query, chosen_domain or "")
     if chosen_domain:
         return chosen_domain
     domains = project.graph.domains
@@ -217,14 +221,14 @@ def write_gold_flow(
         ContractError: The name is taken, or the contract would have an error.
     """
     project = engine.project
-    inputs = entities_read(project.graph, query, chosen_domain or "")
+    inputs = find_entities_read(project.graph, query, chosen_domain or "")
     key = Key(domain.name, f"gold_{name}")
     folder = domain.folder / "flows" / "gold" / name
     require_unused(project, key, [folder])
 
     sql_file = folder / f"{name}.sql"
     contract_file = folder / "settings.yaml"
-    contract = gold_flow(engine, key, query, inputs, sql_file)
+    contract = draft_gold_flow(engine, key, query, inputs, sql_file)
     texts = {
         sql_file: query.text,
         contract_file: format_yaml_contract(project, contract_file, "flow", contract),
@@ -246,7 +250,7 @@ def import_odcs_tables(project: Project, domain: Domain, file: Path, tier: str) 
     Raises:
         ContractError: The document cannot be converted, or a table's name is taken.
     """
-    importer = Importer(read_contract(file), tier, project.policy)
+    importer = Importer(read_odcs_document(file), tier, project.policy)
     try:
         tables = importer.tables()
     except ContractError as error:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from dkops_assets.authoring.json_schema import schema_file, schema_files
+from dkops_assets.authoring.json_schema import render_schema_files, schema_file_path
 from dkops_assets.contracts.settings import SETTINGS_FILES
 
 _PROJECT_FILE = f"""\
-# yaml-language-server: $schema={schema_file("project")}
+# yaml-language-server: $schema={schema_file_path("project")}
 # Without "domains", this folder is one domain, named after it. Every key is optional.
 timezone: UTC
 environments:
@@ -16,7 +16,7 @@ environments:
       lake: .lake # the Delta tables
 """
 # The lines of a new .gitignore.
-IGNORED = ("/landing/", "/.lake/", "/.dkops/", "__pycache__/")
+GITIGNORE_LINES = ("/landing/", "/.lake/", "/.dkops/", "__pycache__/")
 
 
 def create_file(path: Path, text: str) -> bool:
@@ -41,8 +41,8 @@ def start_project(root: Path) -> dict[str, bool]:
     project_file = _choose_project_file(root)
     texts = {
         project_file: _PROJECT_FILE,
-        ".gitignore": "".join(f"{line}\n" for line in IGNORED),
-        **schema_files(),
+        ".gitignore": "".join(f"{line}\n" for line in GITIGNORE_LINES),
+        **render_schema_files(),
     }
     was_created = {}
     for name, text in texts.items():

@@ -9,10 +9,10 @@ A load of files passes through these modules, in this order:
 - `planner` is what the runner calls. It chooses between files and a source that Spark reads.
 - `ledger/` brings the ledger, the list of a table's deliveries, up to date.
 - `backfill/` gives earlier rows the values of columns that were declared later.
-- `batches` has `landing/` find the new files, and divides them into batches.
+- `feed_load` has `landing/` find the new files, and divides them into batches.
 - `batch_load` plans the one commit of a batch, and has `staging/` turn its files into Parquet.
 - `delivery` has `verdicts/` judge the staged records, and describes their write.
-- `replacement` numbers the batch, and adds to the write the rows that it takes out.
+- `batch_change` numbers the batch, and adds to the write the rows that it takes out.
 
 `streams/` loads Kafka, Delta tables and Auto Loader, and joins that path at `delivery`. `repairs/`
 reloads, retracts and restores deliveries. `erasure/` finds the records of erased subjects.

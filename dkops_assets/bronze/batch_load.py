@@ -12,6 +12,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
+from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
 from dkops_assets.bronze.delivery import Refusal, judge_empty_delivery, plan_delivery
 from dkops_assets.bronze.landing.listing import Listing
 from dkops_assets.bronze.landing.overwrites import (
@@ -19,24 +20,23 @@ from dkops_assets.bronze.landing.overwrites import (
     is_read_as_dated_snapshots,
     refuse_lost_records,
 )
-from dkops_assets.bronze.landing.skipped_files import LISTED
+from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.bronze.ledger.foreign_rows import refuse_foreign_rows
 from dkops_assets.bronze.ledger.numbering import DeliveryNumbering
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
-from dkops_assets.bronze.replacement import BatchChange, ledger_of
 from dkops_assets.bronze.staging.files import StagedBatch, refuse_unreadable_files, stage_files
 from dkops_assets.bronze.staging.provenance import DeliveredFile, Provenance
 from dkops_assets.bronze.verdicts.renamed_columns import note_last_with_rows
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.errors import DataError
 from dkops_assets.graph.commands import retraction_advice
-from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
+from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, select_delivery_rows
 from dkops_assets.state.view import Plan, PlannedWrite, TableView, first_write
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.write import Append, Write
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.rules import rows
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.rules import format_row_count
+from dkops_assets.validation.verdict import format_list
 
 
 def load_batch(
@@ -66,7 +66,7 @@ def load_batch(
     if not batch.files or (contract.is_snapshot and lacks_files):
         return view
 
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     held = []
     for file, result in zip(batch.files, batch.results, strict=True):
         held.append(numbering.hold_delivery(ledger, file, result.digest))
@@ -94,7 +94,7 @@ def load_batch(
             overwrites = _pair_overwrites(replaced_by_name, entries)
             refuse_lost_records(view, listing, overwrites, planned.write or Write())
     except DataError as error:
-        ledger = ledger_of(view)
+        ledger = copy_ledger(view)
         numbers = []
         for index in _find_files_at_fault(error, listing, batch):
             _mark_as_refused(ledger, batch.files[index].name, held[index])
@@ -146,12 +146,12 @@ def reload_staged_batch(
         old_entries.append(old_entry)
         new_entries.append(_amend_delivery(change.ledger, file, old_entry, result.digest))
     oldest_load = min(entry.load for entry in old_entries)
-    change.withdraw(rows_of(old_entries), oldest_load, replaced=True)
+    change.withdraw(select_delivery_rows(old_entries), oldest_load, replaced=True)
 
     try:
         planned = yield from _judge_batch(view, contract, listing, batch, new_entries, change)
     except DataError as error:
-        ledger = ledger_of(view)
+        ledger = copy_ledger(view)
         numbers = []
         for index in _find_files_at_fault(error, listing, batch):
             name = batch.files[index].name
@@ -249,7 +249,7 @@ def _enter_deliveries(
         entries.append(entry)
     if withdrawn:
         oldest_load = min(entry.load for entry in withdrawn)
-        change.withdraw(rows_of(withdrawn), oldest_load, replaced=True)
+        change.withdraw(select_delivery_rows(withdrawn), oldest_load, replaced=True)
     return entries
 
 
@@ -259,7 +259,7 @@ def _make_newest(ledger: Ledger, name: str, entry: Entry) -> None:
         ledger.supersede(name)
     ledger.files[name] = entry
     ledger.date = max(ledger.date, entry.date)
-    ledger.strike(name, entry.id)
+    ledger.drop_unloaded(name, entry.id)
     ledger.hashed.pop(name, None)
     ledger.noticed.pop(name, None)
     ledger.retracted_ids.pop(name, None)
@@ -273,11 +273,11 @@ def _amend_delivery(ledger: Ledger, file: FileInfo, old_entry: Entry, digest: st
     entry = old_entry._replace(
         size=file.size, modified=file.modified, digest=digest, mark=file.mark
     )
-    ledger.amend(file.name, entry)
+    ledger.amend_newest(file.name, entry)
     ledger.hashed.pop(file.name, None)
     earlier_attempt = ledger.find(file.name, digest, "held", "refused")
     if earlier_attempt:
-        ledger.strike(file.name, earlier_attempt.id)
+        ledger.drop_unloaded(file.name, earlier_attempt.id)
     return entry
 
 
@@ -314,7 +314,7 @@ def _judge_batch(
     """
     refuse_unreadable_files(view, contract, listing, batch)
     labels = [listing.label(file.name) for file in batch.files]
-    yield Remarks(details={"files": labels[:LISTED]}, totals={"file_count": len(labels)})
+    yield Remarks(details={"files": labels[:MAX_LISTED_NAMES]}, totals={"file_count": len(labels)})
     if not batch.staged.records:
         yield judge_empty_delivery(view, entries)
         return change.plan_write(Write())
@@ -348,10 +348,10 @@ def _remark_on_other_content(
     rows_by_day = Counter[str]()
     for entry in outdated_entries:
         rows_by_day[entry.date] += row_counts.get(entry.id, 0)
-    losses = [f"{rows(count)} of {day}" for day, count in sorted(rows_by_day.items())]
+    losses = [f"{format_row_count(count)} of {day}" for day, count in sorted(rows_by_day.items())]
     warning = (
-        f"{listed(labels)}: reloaded with content that is not known to be the same, "
-        f"in place of {listed(losses, LISTED)}."
+        f"{format_list(labels)}: reloaded with content that is not known to be the same, "
+        f"in place of {format_list(losses, MAX_LISTED_NAMES)}."
     )
     return Remarks(warnings=[warning])
 
@@ -393,5 +393,7 @@ def _add_retraction_advice(
 ) -> DataError:
     """Return the error with one more line: the command that retracts these deliveries."""
     are_at_fault = isinstance(error, Refusal) and bool(error.files)
-    advice = retraction_advice(view.engine.project, view.entity, numbers[-LISTED:], are_at_fault)
+    advice = retraction_advice(
+        view.engine.project, view.entity, numbers[-MAX_LISTED_NAMES:], are_at_fault
+    )
     return DataError(f"{error}\n{advice}", error.checks)

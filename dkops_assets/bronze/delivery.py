@@ -8,33 +8,38 @@ out as an erased subject's, or named in an error. A *member* is a file, or one f
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from dkops_assets.bronze.ledger.file_readings import reading_of
-from dkops_assets.bronze.staging.columns import delivered_columns, known_columns
+from dkops_assets.bronze.ledger.file_readings import summarize_file_reading
+from dkops_assets.bronze.staging.columns import list_delivered_columns, list_known_columns
 from dkops_assets.bronze.staging.provenance import Provenance
 from dkops_assets.bronze.staging.reading_plan import plan_reading
 from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
 from dkops_assets.bronze.verdicts.in_arrow import judge_in_arrow
-from dkops_assets.bronze.verdicts.in_spark import has_sql, judge_in_spark, snapshot_breaches
+from dkops_assets.bronze.verdicts.in_spark import find_snapshot_breaches, has_sql, judge_in_spark
 from dkops_assets.bronze.verdicts.model import Verdicts
 from dkops_assets.bronze.verdicts.primary_keys import can_check_key
 from dkops_assets.bronze.verdicts.renamed_columns import Renames
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.types.spark_types import STRING, TIMES
+from dkops_assets.contracts.types.spark_types import STRING, TIME_KINDS
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
-from dkops_assets.formats.columns.name_matches import match_names, undeclared_names
+from dkops_assets.formats.columns.name_matches import list_undeclared_names, match_names
 from dkops_assets.graph.technical_columns import RESCUED, technical_columns
 from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.ledger.readings import FileReading
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.screening import key_results
+from dkops_assets.tables.screening import check_key_after_write
 from dkops_assets.tables.write import Mode, Replace, Write
-from dkops_assets.validation.aggregates import aggregate_breaches
-from dkops_assets.validation.erased_rows import erased_rows
+from dkops_assets.validation.aggregates import find_aggregate_breaches
+from dkops_assets.validation.erased_rows import load_erased_rows
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
-from dkops_assets.validation.rules import Tally, rows
-from dkops_assets.validation.verdict import enforce, listed, remark_on_rows, results_of
+from dkops_assets.validation.rules import Tally, format_row_count
+from dkops_assets.validation.verdict import (
+    build_check_results,
+    enforce_checks,
+    format_list,
+    remark_on_rows,
+)
 
 
 class Refusal(DataError):
@@ -88,9 +93,7 @@ def plan_delivery(
     tally = verdicts.counted
     yield remark_on_rows(tally, verdicts.results)
     if tally.flagged and not undeclared_warnings:
-        warning = (
-            f"{rows(tally.flagged)} with fields that the contract does not declare: see {RESCUED}."
-        )
+        warning = f"{format_row_count(tally.flagged)} with fields that the contract does not declare: see {RESCUED}."
         yield Remarks(warnings=[warning])
 
     row_count = tally.total - tally.filtered - tally.erased - tally.rejected
@@ -99,7 +102,7 @@ def plan_delivery(
         verdicts.rows, mode, row_count, verdicts.rejected, size=tally.total, comments=comments
     )
     if verdicts.erased:
-        return write.leaving_out(verdicts.erased)
+        return write.without_erased_rows(verdicts.erased)
     return write
 
 
@@ -122,13 +125,15 @@ def judge_empty_delivery(view: TableView[Ledger], entries: Sequence[Entry]) -> R
     tally = Tally(0)
     assert view.entity.ingestion
     if view.entity.ingestion.is_snapshot and entries:
-        tally.breaches += snapshot_breaches(
+        tally.breaches += find_snapshot_breaches(
             view, no_rows, entries, {entry.load: [] for entry in entries}
         )
     else:
-        tally.breaches += aggregate_breaches(table, no_rows)
-    results = results_of(table, tally) + key_results(view.entity, no_rows, Replace(), None, ())
-    enforce(view.entity.name, tally, results, _advise_on_failed_check(view))
+        tally.breaches += find_aggregate_breaches(table, no_rows)
+    results = build_check_results(table, tally) + check_key_after_write(
+        view.entity, no_rows, Replace(), None, ()
+    )
+    enforce_checks(view.entity.name, tally, results, _advise_on_failed_check(view))
     return remark_on_rows(tally, results)
 
 
@@ -136,7 +141,7 @@ def needs_spark(view: TableView[Ledger], contract: IngestionContract) -> bool:
     """Tell whether it takes Spark to judge this table's records, or to give them their types."""
     if _has_retyped_technical_column(view, contract):
         return True
-    columns = known_columns(view.entity.table, contract, view.table)
+    columns = list_known_columns(view.entity.table, contract, view.table)
     has_variant = any(column.data_type.contains("VARIANT") for column in columns)
     has_technical_subject = _has_subject_in_technical_column(view, contract)
     return (
@@ -165,7 +170,7 @@ def _has_retyped_technical_column(view: TableView[Ledger], contract: IngestionCo
         declared = table.column(name)
         if not declared or declared.data_type in (usual_type, STRING):
             continue
-        are_both_times = declared.data_type.kind in TIMES and usual_type.kind in TIMES
+        are_both_times = declared.data_type.kind in TIME_KINDS and usual_type.kind in TIME_KINDS
         if not are_both_times:
             return True
     return False
@@ -176,7 +181,7 @@ def _has_subject_in_technical_column(view: TableView[Ledger], contract: Ingestio
 
     Technical columns are not in the staged files, so Arrow cannot look there.
     """
-    erased = erased_rows(view.engine, view.entity)
+    erased = load_erased_rows(view.engine, view.entity)
     if not erased:
         return False
     subject_columns = {subject.column.lower() for subject in erased.columns}
@@ -195,8 +200,8 @@ def _restage_for_new_columns(
         return staged
     table = view.entity.table
     fields_by_member = [member.staged.fields for member in staged.members]
-    known = known_columns(table, contract, view.table)
-    columns = tuple(delivered_columns(known, fields_by_member, table, contract.source))
+    known = list_known_columns(table, contract, view.table)
+    columns = tuple(list_delivered_columns(known, fields_by_member, table, contract.source))
     if columns == staged.plan.columns:
         return staged
     return staged.restage(plan_reading(view, contract, columns, staged.plan.in_folders))
@@ -210,7 +215,7 @@ def _refuse_on_errors(view: TableView[Ledger], verdicts: Verdicts) -> None:
     else:
         advice = _advise_on_failed_check(view)
     try:
-        enforce(view.entity.name, verdicts.counted, verdicts.results, advice)
+        enforce_checks(view.entity.name, verdicts.counted, verdicts.results, advice)
     except DataError as error:
         files_at_fault: list[str] = []
         for breach in breaches:
@@ -230,7 +235,7 @@ def _remember_readings(staged: StagedDelivery, provenance: Provenance) -> None:
     readings_by_delivery: dict[int, list[FileReading]] = {}
     for member in staged.members:
         number = provenance.files[member.file].entry.id
-        reading = reading_of(member.staged, staged.plan)
+        reading = summarize_file_reading(member.staged, staged.plan)
         readings_by_delivery.setdefault(number, []).append(reading)
     ledger.readings = ledger.readings.with_deliveries(readings_by_delivery)
 
@@ -240,13 +245,13 @@ def _describe_undeclared_columns(staged: StagedDelivery, provenance: Provenance)
     names: list[str] = []
     file_indexes = set()
     for member in staged.members:
-        for name in undeclared_names(member.staged.fields, staged.plan.columns):
+        for name in list_undeclared_names(member.staged.fields, staged.plan.columns):
             names.append(name)
             file_indexes.add(member.file)
     if not names:
         return []
     return [
-        f"{listed(names, 10)}{_name_files(provenance, file_indexes)}: not in the contract, "
+        f"{format_list(names, 10)}{_name_files(provenance, file_indexes)}: not in the contract, "
         f'so kept in {RESCUED}. Declare what you need, or set "merge_schema".'
     ]
 
@@ -285,7 +290,7 @@ def _name_files(provenance: Provenance, file_indexes: Iterable[int]) -> str:
     if not provenance.files:
         return ""
     labels = [provenance.files[index].label for index in sorted(file_indexes)]
-    return f" in {listed(labels, 3)}"
+    return f" in {format_list(labels, 3)}"
 
 
 def _find_absent_columns(member: Member, columns: Sequence[Column]) -> list[Column]:

@@ -2,7 +2,7 @@
 
 The runner reaches these through `BRONZE`, and `dkops retract` and `dkops plan` call theirs by name.
 A plan is a generator: the runner performs each write that it yields, and sends back a new view of
-the table. The ledger is the table's list of deliveries, and `ledger_of` returns a copy of it.
+the table. The ledger is the table's list of deliveries, and `copy_ledger` returns a copy of it.
 """
 
 import time
@@ -11,19 +11,19 @@ from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from dkops_assets.bronze.backfill.contract_edits import (
+    build_reload_advice,
     has_rows_up_to,
-    reload_advice,
-    with_columns_filled,
-    with_edits_reported,
+    mark_columns_filled,
+    mark_edits_reported,
 )
 from dkops_assets.bronze.backfill.unfilled_columns import unfilled_columns
-from dkops_assets.bronze.batches import load_files
+from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
+from dkops_assets.bronze.feed_load import load_files
 from dkops_assets.bronze.landing.changed_files import find_changed_files
-from dkops_assets.bronze.landing.listing import arrival, walk_landing
-from dkops_assets.bronze.landing.skipped_files import LISTED
+from dkops_assets.bronze.landing.listing import get_arrival_order, walk_landing
+from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
 from dkops_assets.bronze.ledger.recovery import read_current_ledger, recover_ledger
-from dkops_assets.bronze.repairs.retraction import Request, Retraction, plan_withdrawal
-from dkops_assets.bronze.replacement import BatchChange, ledger_of
+from dkops_assets.bronze.repairs.retraction import Retraction, RetractionRequest, plan_withdrawal
 from dkops_assets.bronze.streams.planner import current_inbox, load_delta_snapshot, load_stream
 from dkops_assets.bronze.streams.sources import is_source_ahead
 from dkops_assets.errors import StateError
@@ -35,7 +35,7 @@ from dkops_assets.state.ledger.retractions import back_up_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Outcome, Remarking, Remarks, ignore_remarks
-from dkops_assets.validation.verdict import add_remarks, listed
+from dkops_assets.validation.verdict import add_remarks, format_list
 
 # A continuous trigger stops loading after this long, so that the tables downstream get their turn.
 _CONTINUOUS_SECONDS = 60
@@ -60,7 +60,7 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
     view = yield from recover_ledger(view, ingest)
     view = yield from _check_run_date(view, ingest)
 
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     loader = _choose_loader(view, ingest)
     is_reload = bool(view.options.reload)
     if is_reload and loader is not load_files:
@@ -68,7 +68,7 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
         yield Remarks(warnings=[warning])
     _refuse_switched_loader(view, ledger, loader)
 
-    edit_warning = reload_advice(view, ingest, ledger)
+    edit_warning = build_reload_advice(view, ingest, ledger)
     last_batch_before_run = ledger.batch
     if ledger.readings.columns is None:
         view = yield _remember_contract(view, ingest)
@@ -92,21 +92,21 @@ def plan_bronze(view: TableView[Ledger]) -> Plan[Ledger]:
 def forecast_edits(view: TableView[Ledger]) -> list[str]:
     """Return sentences for `dkops plan` on what a contract's edits mean for the rows in Bronze."""
     ingest = _ingest_of(view)
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     notes = []
     column_names = unfilled_columns(view, ingest, ledger.readings)
     if column_names:
         notes.append(
-            f"The next run fills {listed(column_names, 10)} in earlier rows, "
+            f"The next run fills {format_list(column_names, 10)} in earlier rows, "
             f"from {RESCUED} or the default."
         )
-    edit_warning = reload_advice(view, ingest, ledger)
+    edit_warning = build_reload_advice(view, ingest, ledger)
     if edit_warning:
         notes.append(edit_warning)
     return notes
 
 
-def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
+def plan_retraction(view: TableView[Ledger], request: RetractionRequest) -> Plan[Ledger]:
     """Plan `dkops retract`: take deliveries out of the table, or lift their retraction.
 
     Args:
@@ -118,12 +118,12 @@ def plan_retraction(view: TableView[Ledger], request: Request) -> Plan[Ledger]:
     """
     ingest = _ingest_of(view)
     view = yield from recover_ledger(view, ingest)
-    ledger = view.archive.whole(ledger_of(view))
+    ledger = view.archive.whole(copy_ledger(view))
     withdrawn = yield from Retraction(view, ingest, ledger).apply(request)
     return (yield plan_withdrawal(view, ledger, withdrawn))
 
 
-def preview_retraction(view: TableView[Ledger], request: Request) -> Outcome:
+def preview_retraction(view: TableView[Ledger], request: RetractionRequest) -> Outcome:
     """Return the outcome that a retraction would have, for `--dry-run`. Nothing is changed.
 
     Args:
@@ -139,7 +139,7 @@ def preview_retraction(view: TableView[Ledger], request: Request) -> Outcome:
     return outcome
 
 
-def _rehearse_retraction(view: TableView[Ledger], request: Request) -> Remarking[None]:
+def _rehearse_retraction(view: TableView[Ledger], request: RetractionRequest) -> Remarking[None]:
     """Apply a retraction to a copy of the ledger, only to yield its warnings and details."""
     ingest = _ingest_of(view)
     ledger = yield from read_current_ledger(view, ingest)
@@ -191,19 +191,19 @@ def _load_while_due(view: TableView[Ledger], ingest: Ingest, loader: _Loader) ->
     is_continuous = ingest.contract.trigger == "continuous" and not view.options.reload
     deadline = time.monotonic() + _CONTINUOUS_SECONDS
     while True:
-        batch_before = ledger_of(view).batch
+        batch_before = copy_ledger(view).batch
         view = yield from loader(view, ingest)
         if not is_continuous or time.monotonic() >= deadline:
             return view
-        if ledger_of(view).batch == batch_before:
+        if copy_ledger(view).batch == batch_before:
             return view
 
 
 def _fill_new_columns(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     """Give earlier rows the values of the columns, fields and aliases declared since their load."""
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     if not unfilled_columns(view, ingest, ledger.readings):
-        readings = with_columns_filled(view, ingest, ledger.readings)
+        readings = mark_columns_filled(view, ingest, ledger.readings)
         return (yield PlannedWrite(None, replace(ledger, readings=readings)))
 
     # Imported here, because an idle run needs none of it.
@@ -218,8 +218,8 @@ def _remember_contract(view: TableView[Ledger], ingest: Ingest) -> PlannedWrite:
 
     The next run compares its contract with this, and so warns of each edit only once.
     """
-    ledger = ledger_of(view)
-    readings = with_edits_reported(view, ingest, ledger.readings)
+    ledger = copy_ledger(view)
+    readings = mark_edits_reported(view, ingest, ledger.readings)
     return PlannedWrite(None, replace(ledger, readings=readings))
 
 
@@ -230,7 +230,7 @@ def _check_run_date(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     ledger's date is set back and the run goes on. A date in the future gets a warning.
     """
     run_date = view.options.date.isoformat()
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     timezone = ZoneInfo(view.engine.settings.project.timezone)
     if view.options.date > view.now.astimezone(timezone).date():
         warning = (
@@ -278,7 +278,7 @@ def _early_date_error(
         "Use a later --date. To mend an earlier day, use --reload or `dkops retract`."
     )
     numbers = [entry.id for entry in later_entries if entry.id]
-    if 0 < len(numbers) <= LISTED:
+    if 0 < len(numbers) <= MAX_LISTED_NAMES:
         retract = retract_command(view.engine.project, view.entity, numbers)
         undo = retract_command(view.engine.project, view.entity, numbers, undo=True)
         message += (
@@ -308,7 +308,7 @@ def _find_waiting(view: TableView[Ledger]) -> Waiting:
     listing, files = walk_landing(engine.storage, str(ingest.path), ingest.contract.source)
     if ingest.contract.is_snapshot:
         ledger = view.archive.whole(ledger)
-    listing.files = sorted(view.archive.unsettled(ledger, files), key=arrival)
+    listing.files = sorted(view.archive.unsettled(ledger, files), key=get_arrival_order)
     changes = find_changed_files(view, listing, ledger, ingest.contract)
     if changes.due:
         return Waiting([listing.label(file.name) for file in changes.due], are_files=True)
@@ -322,7 +322,7 @@ def _tidy_up(view: TableView[Ledger]) -> None:
     That is to delete the archive pages that no saved ledger names, to back up the retractions, and
     to delete from a stream's inbox the records that the table now has.
     """
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     saved_ledgers = [ledger]
     if view.unfinished:
         saved_ledgers.append(view.unfinished)

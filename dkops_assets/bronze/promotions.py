@@ -8,7 +8,7 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 
 
-def promotions_of(view: TableView[Ledger]) -> list[IngestionContract]:
+def find_promotions_reading(view: TableView[Ledger]) -> list[IngestionContract]:
     """Return the contracts of the Silver tables that read this Bronze table, paused ones too.
 
     A promotion with several sources has a variant of its contract for each. The one for this table

@@ -33,7 +33,7 @@ _domain_option = click.option(
 @command("init")
 def init_command(invocation: Invocation) -> None:
     """Make a folder a project of one domain. No file is overwritten."""
-    from dkops_assets.authoring.starter import IGNORED, start_project
+    from dkops_assets.authoring.starter import GITIGNORE_LINES, start_project
 
     root = Path(invocation.folder or ".").expanduser()
     if root.exists() and not root.is_dir():
@@ -54,7 +54,7 @@ def init_command(invocation: Invocation) -> None:
 
     if ".gitignore" in kept and ".lake" not in (root / ".gitignore").read_text("utf-8", "replace"):
         invocation.print_text(
-            f"\nAdd these lines to .gitignore, so that no data is committed: {' '.join(IGNORED)}"
+            f"\nAdd these lines to .gitignore, so that no data is committed: {' '.join(GITIGNORE_LINES)}"
         )
     feed = root / "landing" / "orders"
     next_command = f"dkops infer {shlex.quote(str(feed))}"
@@ -223,13 +223,13 @@ def odcs_import_command(invocation: Invocation, file: Path, tier: str, domain: s
 @click.argument("name", metavar="ENTITY")
 def odcs_export_command(invocation: Invocation, name: str) -> None:
     """Print an entity's table contract in the standard."""
-    from dkops_assets.authoring.odcs.exporter import as_document
+    from dkops_assets.authoring.odcs.exporter import build_odcs_document
     from dkops_assets.governance.evaluation import evaluate
 
     project = invocation.load()
     entity = project.entity(name)
     classification = evaluate(project).classification.get(entity.key)
-    document = as_document(project, entity, classification)
+    document = build_odcs_document(project, entity, classification)
     invocation.print_json(document)
     if not invocation.as_json:
         click.echo(yaml.safe_dump(document, sort_keys=False, allow_unicode=True), nl=False)

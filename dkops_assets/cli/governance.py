@@ -16,7 +16,7 @@ import click
 from dkops_assets.cli.formatting import format_count, format_finding
 from dkops_assets.cli.invocation import Invocation, command
 from dkops_assets.contracts.finding import Finding
-from dkops_assets.governance.evaluation import domain_named, evaluate, of_domain
+from dkops_assets.governance.evaluation import evaluate, resolve_domain_name, select_domain_findings
 from dkops_assets.graph.project import Project
 
 _MAP_STYLE_OF_SUFFIX = {".json": "json", ".mmd": "mermaid", ".mermaid": "mermaid"}
@@ -41,12 +41,12 @@ def check_command(
     """Report every mistake in the contracts and every breach of the policy."""
     project = invocation.load_with_mistakes()
     if domain is not None:
-        domain = domain_named(project, domain)
+        domain = resolve_domain_name(project, domain)
     all_findings = list(evaluate(project).findings)
     if against is not None:
         all_findings += _find_breaking_changes(invocation, project, against, domain)
     findings = sorted(
-        of_domain(project, all_findings, domain),
+        select_domain_findings(project, all_findings, domain),
         key=lambda finding: (finding.severity, finding.file, finding.line or 0),
     )
 
@@ -71,12 +71,12 @@ def _find_breaking_changes(
 
     The ref is looked up in the repository of the named domain, or else in that of the project.
     """
-    from dkops_assets.governance.breaking_changes import breaking_changes
-    from dkops_assets.governance.git_history import project_at
+    from dkops_assets.governance.breaking_changes import find_breaking_changes
+    from dkops_assets.governance.git_history import load_project_at
 
     domain = project.graph.domains.get(domain_name or "")
     folder = domain.folder if domain else project.settings.root
-    with project_at(project, ref, folder) as past:
+    with load_project_at(project, ref, folder) as past:
         if not past.project:
             invocation.print_note(
                 f"The project did not exist at {ref}, so there is nothing to compare."
@@ -93,7 +93,7 @@ def _find_breaking_changes(
             invocation.print_note(
                 f"{file} cannot be loaded as it was at {ref}, so it is not compared."
             )
-        return list(breaking_changes(past.project, project))
+        return list(find_breaking_changes(past.project, project))
 
 
 def _format_github_annotation(project: Project, finding: Finding) -> str:
@@ -139,14 +139,14 @@ def _summarize_findings(project: Project, findings: list[Finding], domain: str |
 )
 def map_command(invocation: Invocation, style: str | None, output: Path | None) -> int:
     """Draw the domains, their entities, readers and findings."""
-    from dkops_assets.governance.map.description import describe
+    from dkops_assets.governance.map.description import describe_map
 
     if invocation.as_json and not output and style not in (None, "json"):
         raise click.UsageError(
             f"--json prints JSON. Add --output FILE to also write the map as {style}."
         )
     project = invocation.load_with_mistakes()
-    data_map = describe(project)
+    data_map = describe_map(project)
     text = _render_map(data_map, style or _default_map_style(output))
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -171,14 +171,14 @@ def _default_map_style(output: Path | None) -> str:
 
 
 def _render_map(data_map: dict[str, Any], style: str) -> str:
-    from dkops_assets.governance.map.mermaid import as_mermaid
-    from dkops_assets.governance.map.page import as_page
+    from dkops_assets.governance.map.mermaid import render_mermaid
+    from dkops_assets.governance.map.page import render_page
 
     if style == "json":
         return json.dumps(data_map, indent=2)
     if style == "mermaid":
-        return as_mermaid(data_map)
-    return as_page(data_map)
+        return render_mermaid(data_map)
+    return render_page(data_map)
 
 
 @command("ls")

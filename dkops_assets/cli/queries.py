@@ -15,7 +15,7 @@ import click
 from dkops_assets.cli.formatting import format_count
 from dkops_assets.cli.invocation import Invocation, command, split_column_names
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.frames import read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import evaluate
@@ -44,8 +44,8 @@ _WAITING_FILES_SHOWN = 5
 )
 def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int) -> None:
     """Show a table's rows. Masked columns are hidden."""
-    from dkops_assets.state.masks import may_show_masked
-    from dkops_assets.tables.reader import existing_table
+    from dkops_assets.state.masks import masks_applied_since
+    from dkops_assets.tables.reader import open_existing_table
     from dkops_assets.tables.snapshot import open_table
 
     project = invocation.load_for_running()
@@ -60,7 +60,7 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
         if quarantine:
             table = open_table(engine, entity.quarantine)
         else:
-            table = existing_table(engine, entity)
+            table = open_existing_table(engine, entity)
         if not table:
             invocation.print_json([])
             invocation.print_text(f"{entity.name} has nothing in quarantine.")
@@ -71,7 +71,7 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
         rows = table.first_rows(expressions, limit)
         row_count = table.row_count
         if quarantine:
-            _hide_old_reasons(rows, masked_since=may_show_masked(engine, entity))
+            _hide_old_reasons(rows, masked_since=masks_applied_since(engine, entity))
 
     invocation.print_json([_redact_row(invocation, row) for row in rows])
     widest = None if quarantine else _WIDEST_CELL
@@ -139,20 +139,20 @@ def _shorten_value(invocation: Invocation, value: object, widest: int | None) ->
 def sql_command(invocation: Invocation, query: str, style: str | None, limit: int) -> None:
     """Run one read-only query over entities. Masked values are hidden."""
     from dkops_assets.engine.sql import row_json
-    from dkops_assets.exports.lines import csv_header, csv_line
-    from dkops_assets.operations.query import answer
+    from dkops_assets.exports.lines import csv_header, csv_line_sql
+    from dkops_assets.operations.query import run_read_only_query
 
     if invocation.as_json and style not in (None, "json"):
         raise click.UsageError(f"--json and --format {style} contradict each other.")
     with (
         closing(Engine(invocation.load(), verbose=invocation.verbose)) as engine,
-        answer(engine, query, invocation.print_note) as frame,
+        run_read_only_query(engine, query, invocation.print_note) as frame,
     ):
         if invocation.as_json or style == "json":
             line_sql = row_json(frame.columns)
             _stream_rows(invocation, frame, line_sql, opening="[", separator=",", ending="\n]\n")
         elif style == "csv":
-            line_sql = csv_line(types_of(frame), True)
+            line_sql = csv_line_sql(read_column_types(frame), True)
             header = csv_header(frame.columns, True)
             _stream_rows(invocation, frame, line_sql, opening=header, separator="", ending="\n")
         else:
@@ -184,9 +184,11 @@ def _stream_rows(
 
 def _print_first_rows(invocation: Invocation, frame: DataFrame, limit: int) -> None:
     """Print up to `limit` rows of a frame as a table, and say whether there are more."""
-    from dkops_assets.exports.lines import value_text
+    from dkops_assets.exports.lines import value_text_sql
 
-    as_text = [value_text(name, column_type) for name, column_type in types_of(frame).items()]
+    as_text = [
+        value_text_sql(name, column_type) for name, column_type in read_column_types(frame).items()
+    ]
     rows = frame.selectExpr(*as_text).take(limit + 1)
     shown_rows = rows[:limit]
     invocation.print_table(frame.columns, shown_rows)
@@ -199,14 +201,14 @@ def _print_first_rows(invocation: Invocation, frame: DataFrame, limit: int) -> N
 @command("status", on_error={"tables": []})
 def status_command(invocation: Invocation) -> None:
     """Show each table's size and last run, and what is late, behind, stale or failed."""
-    from dkops_assets.operations.plan import unclaimed_tables
-    from dkops_assets.operations.status import statuses_of
+    from dkops_assets.operations.plan import describe_unclaimed_tables
+    from dkops_assets.operations.status import find_statuses
 
     project = invocation.load()
     with closing(Engine(project, verbose=invocation.verbose)) as engine, engine.errors():
         entities = [entity for entity in project.graph.listed.values() if entity.format == "delta"]
-        statuses = statuses_of(engine, entities)
-        warnings = [invocation.redact(warning) for warning in unclaimed_tables(engine)]
+        statuses = find_statuses(engine, entities)
+        warnings = [invocation.redact(warning) for warning in describe_unclaimed_tables(engine)]
 
     invocation.print_json({"tables": [asdict(status) for status in statuses], "warnings": warnings})
     zone = ZoneInfo(project.settings.project.timezone)

@@ -13,7 +13,7 @@ import click
 
 from dkops_assets.cli.formatting import format_count
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.contracts.documents import MAX_BYTES, Unreadable, decoded
+from dkops_assets.contracts.documents import MAX_BYTES, UnreadableDocument, decode_text
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DataError, DkopsError
 from dkops_assets.graph.model import Entity
@@ -81,7 +81,7 @@ def retract_command(
     """Withdraw bad deliveries from Bronze and its quarantine, and skip their content from now
     on.
     """
-    from dkops_assets.bronze.repairs.retraction import Request
+    from dkops_assets.bronze.repairs.retraction import RetractionRequest
     from dkops_assets.operations.deliveries import retract
 
     has_glob = glob is not None
@@ -91,7 +91,7 @@ def retract_command(
         )
     project, entity = _load_for_repair(invocation, name)
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
-        outcome = retract(engine, entity, Request(glob, numbers, undo), dry_run)
+        outcome = retract(engine, entity, RetractionRequest(glob, numbers, undo), dry_run)
     if outcome.error:
         raise DkopsError(outcome.error)
 
@@ -112,9 +112,9 @@ def retract_command(
 
 def _describe_retraction(table: str, details: dict[str, Any], dry_run: bool, undo: bool) -> str:
     """Return the sentence that says what `retract` did, or would do, from its outcome's details."""
-    from dkops_assets.validation.verdict import listed
+    from dkops_assets.validation.verdict import format_list
 
-    files = listed(details["files"], _MOST_NAMES_SHOWN)
+    files = format_list(details["files"], _MOST_NAMES_SHOWN)
     numbers = [str(number) for number in details["deliveries"]]
     if not numbers and undo:
         return f"{files} has no retraction to lift."
@@ -122,7 +122,7 @@ def _describe_retraction(table: str, details: dict[str, Any], dry_run: bool, und
         return f"{files} has nothing more to retract: 0 rows left {table}."
 
     noun = "delivery" if len(numbers) == 1 else "deliveries"
-    subject = f"{files} ({noun} {listed(numbers, _MOST_NAMES_SHOWN)})"
+    subject = f"{files} ({noun} {format_list(numbers, _MOST_NAMES_SHOWN)})"
     if undo:
         verb = "Would lift" if dry_run else "Lifted"
         return f"{verb} the retraction of {subject}. `dkops run` loads it again."
@@ -227,9 +227,9 @@ def _read_values(file: BinaryIO) -> list[tuple[str, str]]:
     try:
         data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise Unreadable(f"is larger than {MAX_BYTES // 2**20} MB. Split it.")
-        lines = decoded(data).split("\n")
-    except Unreadable as error:
+            raise UnreadableDocument(f"is larger than {MAX_BYTES // 2**20} MB. Split it.")
+        lines = decode_text(data).split("\n")
+    except UnreadableDocument as error:
         raise DataError(f"Nothing was erased. {name} {error}") from error
     values = []
     for number, line in enumerate(lines, 1):

@@ -12,7 +12,7 @@ import click
 
 from dkops_assets.cli.formatting import format_finding
 from dkops_assets.cli.invocation import Invocation, command
-from dkops_assets.engine.warm.record import engine_status, format_seconds, stopping_engine
+from dkops_assets.engine.warm.record import ask_engine_status, format_seconds, stop_engine_after
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.project import Project
 
@@ -32,13 +32,13 @@ def dev_command(invocation: Invocation, port: int) -> None:
     project = invocation.load_for_running()
     _print_findings(invocation, project)
     with suppress(KeyboardInterrupt), _interrupt_only_once(), ExitStack() as stack:
-        from dkops_assets.engine.warm.client import warm_engine
+        from dkops_assets.engine.warm.client import keep_engine_warm
         from dkops_assets.orchestration.local.contract_watcher import ContractWatcher
         from dkops_assets.orchestration.local.dev_server import reserve_project, start_dev_server
 
         stack.enter_context(reserve_project(project.settings, port))
         invocation.print_note("Starting Spark and Dagster...")
-        stack.enter_context(warm_engine(project, invocation.verbose))
+        stack.enter_context(keep_engine_warm(project, invocation.verbose))
         server = stack.enter_context(start_dev_server(project.settings, port, invocation.verbose))
         stack.callback(invocation.print_note, "Stopping...")
         _serve_until_stopped(invocation, server, ContractWatcher(project))
@@ -115,7 +115,7 @@ def _interrupt_only_once() -> Iterator[None]:
 @command("status")
 def engine_status_command(invocation: Invocation) -> None:
     """Say whether an engine is warm, and until when."""
-    status = engine_status(invocation.load_with_mistakes().settings)
+    status = ask_engine_status(invocation.load_with_mistakes().settings)
     if status is None:
         invocation.print_text("No engine is warm.")
         invocation.print_json({"running": False})
@@ -135,8 +135,8 @@ def engine_status_command(invocation: Invocation) -> None:
 def engine_stop_command(invocation: Invocation) -> None:
     """End the warm engine. A command that is using it finishes first."""
     settings = invocation.load_with_mistakes().settings
-    status = engine_status(settings)
-    with stopping_engine(settings):  # Leaving the block waits for the engine to end.
+    status = ask_engine_status(settings)
+    with stop_engine_after(settings):  # Leaving the block waits for the engine to end.
         if status and status.busy:
             invocation.print_note("Waiting for the command that is using the engine...")
     invocation.print_text("The engine has stopped." if status else "No engine is warm.")

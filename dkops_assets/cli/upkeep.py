@@ -19,7 +19,7 @@ from dkops_assets.errors import DkopsError, EngineError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.subjects import upstream_first
+from dkops_assets.graph.subjects import sort_upstream_first
 
 if TYPE_CHECKING:
     from dkops_assets.operations.plan import TablePlan
@@ -67,7 +67,7 @@ def plan_command(invocation: Invocation, names: tuple[str, ...], with_sql: bool)
     """Show the steps between the contracts and the stored tables, and each rebuild. Exits 1 if data
     would be lost.
     """
-    from dkops_assets.operations.plan import auto_loader_options, unclaimed_tables
+    from dkops_assets.operations.plan import build_auto_loader_options, describe_unclaimed_tables
 
     with closing(Engine(invocation.load(), verbose=invocation.verbose)) as engine:
         project = engine.project
@@ -80,10 +80,10 @@ def plan_command(invocation: Invocation, names: tuple[str, ...], with_sql: bool)
             _print_table_report(invocation, report, prints_sql)
             reports.append(report)
             warnings += report.plan.warnings
-            for key, value in auto_loader_options(engine, entity).items():
+            for key, value in build_auto_loader_options(engine, entity).items():
                 invocation.print_text(f"  cloudFiles stream option {key} = {value}")
         if sees_tables:
-            warnings += unclaimed_tables(engine)
+            warnings += describe_unclaimed_tables(engine)
         _print_summary(invocation, reports, warnings, "`dkops apply` performs them.")
         return 1 if any(report.is_blocked for report in reports) else 0
 
@@ -101,7 +101,11 @@ def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[s
     """Perform the steps that `plan` shows. A table with a step that would lose data is left as it
     is.
     """
-    from dkops_assets.operations.plan import apply, drop_warnings, unclaimed_tables
+    from dkops_assets.operations.plan import (
+        apply_table_plan,
+        check_column_drops,
+        describe_unclaimed_tables,
+    )
 
     if drops and len(names) != 1:
         raise click.UsageError("--drop needs exactly one ENTITY.")
@@ -111,17 +115,17 @@ def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[s
         reports = []
         warnings = []
         for entity in _choose_entities(project, names, project.graph.listed.values()):
-            warnings_if_dropped = drop_warnings(engine, entity, drops) if drops else []
+            warnings_if_dropped = check_column_drops(engine, entity, drops) if drops else []
             report = _plan_table(engine, entity, as_new=False, drops=drops)
-            # With a breach of the policy, `apply` changes nothing and returns the error to show.
+            # With a breach of the policy, this changes nothing and returns the error to show.
             breaches = governance.gate(entity.key)
             if not report.error and (breaches or report.plan.can_be_applied):
-                report.error = apply(engine, entity, drops).error
+                report.error = apply_table_plan(engine, entity, drops).error
                 if not report.error:
                     warnings += warnings_if_dropped
             _print_table_report(invocation, report, with_sql=False)
             reports.append(report)
-        warnings += unclaimed_tables(engine)
+        warnings += describe_unclaimed_tables(engine)
         _print_summary(invocation, reports, warnings, "Done.")
         return 1 if any(report.is_blocked for report in reports) else 0
 
@@ -161,13 +165,13 @@ def _plan_table(
         as_new: Plan as though the table did not exist.
         drops: The columns that the user has agreed to lose.
     """
-    from dkops_assets.operations.plan import TablePlan, plan
+    from dkops_assets.operations.plan import TablePlan, plan_table
 
-    mistakes = engine.project.errors_of(entity)
+    mistakes = engine.project.format_errors(entity)
     if mistakes:
         return _TableReport(entity, TablePlan(), mistakes)
     try:
-        return _TableReport(entity, plan(engine, entity, as_new, drops))
+        return _TableReport(entity, plan_table(engine, entity, as_new, drops))
     except DkopsError as error:
         return _TableReport(entity, TablePlan(), str(error))
 
@@ -262,7 +266,7 @@ def maintain_command(invocation: Invocation, names: tuple[str, ...], purge: bool
     tables = []
     with closing(Engine(project, verbose=invocation.verbose)) as engine:
         if purge:
-            entities = _choose_entities(project, names, upstream_first(project.graph))
+            entities = _choose_entities(project, names, sort_upstream_first(project.graph))
             results = _purge_tables(invocation, engine, entities)
         else:
             entities = _choose_entities(project, names, project.graph.listed.values())

@@ -1,7 +1,7 @@
 """Reads a JSON or YAML file as people save it, in any common encoding.
 
 A document is the file's content as plain dicts and lists. `contracts/loader.py` turns documents
-into models, and asks `line_of` where a mistake stands.
+into models, and asks `find_field_line` where a mistake stands.
 """
 
 import codecs
@@ -40,7 +40,7 @@ _SYNTAX_HINTS = {
 _BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class Unreadable(Exception):
+class UnreadableDocument(Exception):
     """A file cannot be read or parsed. The message is worded to follow the file's name."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
@@ -60,12 +60,14 @@ class _TextLoader(_BaseLoader):  # type: ignore[misc]
         for key, _ in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
-                raise Unreadable("a key must be plain text.", line)
+                raise UnreadableDocument("a key must be plain text.", line)
             # Such a key looks indented, and would land on the level above.
             if key.value.startswith(_NON_BREAKING_SPACE):
-                raise Unreadable("is indented with non-breaking spaces. Use plain ones.", line)
+                raise UnreadableDocument(
+                    "is indented with non-breaking spaces. Use plain ones.", line
+                )
             if key.value in seen_keys:
-                raise Unreadable(f'the key "{key.value}" appears twice. Keep one.', line)
+                raise UnreadableDocument(f'the key "{key.value}" appears twice. Keep one.', line)
             seen_keys.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -110,18 +112,18 @@ def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
             document = yaml.load(text, _NumberLoader if with_numbers else _TextLoader)
     except json.JSONDecodeError as error:
         hint = _find_syntax_hint(text, error.lineno)
-        raise Unreadable(f"is not valid JSON: {error.msg}.{hint}", error.lineno) from error
+        raise UnreadableDocument(f"is not valid JSON: {error.msg}.{hint}", error.lineno) from error
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else None
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         hint = _find_syntax_hint(text, line or 1)
-        raise Unreadable(f"is not valid YAML: {cause}.{hint}", line) from error
+        raise UnreadableDocument(f"is not valid YAML: {cause}.{hint}", line) from error
     except (RecursionError, ValueError, KeyError, AttributeError) as error:
         # The last two come from YAML tags, as in `!!bool x`.
-        raise Unreadable(f"cannot be parsed: {error}.") from error
+        raise UnreadableDocument(f"cannot be parsed: {error}.") from error
     if not isinstance(document, dict | None):
-        raise Unreadable("must hold keys and values, not a list or a single value.", 1)
+        raise UnreadableDocument("must hold keys and values, not a list or a single value.", 1)
     return document or {}
 
 
@@ -130,16 +132,16 @@ def read_text(path: Path) -> str:
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise Unreadable(
+                raise UnreadableDocument(
                     f"is larger than {MAX_BYTES // 2**20} MB. Is it data? Move it to Landing."
                 )
             data = file.read()
     except OSError as error:
-        raise Unreadable(f"cannot be read: {error.strerror}.") from error
-    return decoded(data)
+        raise UnreadableDocument(f"cannot be read: {error.strerror}.") from error
+    return decode_text(data)
 
 
-def decoded(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """Return a file's bytes as text with Unix line ends, in whichever encoding they have.
 
     Raises:
@@ -156,7 +158,7 @@ def decoded(data: bytes) -> str:
             continue
         text = text.lstrip("\ufeff").rstrip("\x1a")  # a byte-order mark, and DOS's end of file
         return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise Unreadable("is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    raise UnreadableDocument("is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
 
 
 def _detect_encoding(data: bytes) -> str | None:
@@ -174,7 +176,7 @@ def _detect_encoding(data: bytes) -> str | None:
     return None
 
 
-def line_of(path: Path, field: Sequence[str | int]) -> int | None:
+def find_field_line(path: Path, field: Sequence[str | int]) -> int | None:
     """Return the line of a field in a file, or of the nearest entry around a field that is missing.
 
     Args:
@@ -187,7 +189,7 @@ def line_of(path: Path, field: Sequence[str | int]) -> int | None:
     """
     try:
         node = yaml.compose(read_text(path).replace("\t", " "), _TextLoader)
-    except (yaml.YAMLError, Unreadable):
+    except (yaml.YAMLError, UnreadableDocument):
         return None
     line = 0
     for step in field:
@@ -235,7 +237,7 @@ def _refuse_deep_nesting(text: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             depth -= 1
         if depth > _SAFE_DEPTH:
-            raise Unreadable("is nested too deeply.", 1)
+            raise UnreadableDocument("is nested too deeply.", 1)
 
 
 def _parse_json(text: str, with_numbers: bool) -> Any:
@@ -254,7 +256,7 @@ def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(mapping) < len(pairs):
         keys = [key for key, _ in pairs]
         repeated = next(key for key in keys if keys.count(key) > 1)
-        raise Unreadable(f'the key "{repeated}" appears twice. Keep one.')
+        raise UnreadableDocument(f'the key "{repeated}" appears twice. Keep one.')
     return mapping
 
 

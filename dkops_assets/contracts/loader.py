@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dkops_assets.contracts.documents import Unreadable, line_of, read_document
+from dkops_assets.contracts.documents import UnreadableDocument, find_field_line, read_document
 from dkops_assets.contracts.finding import CONTRACT, Finding, Severity
 from dkops_assets.contracts.models.base import IGNORED_KEYS
 from dkops_assets.contracts.placeholders import Placeholders
@@ -111,7 +111,7 @@ class Loader:
         """
         for mistake in mistakes:
             steps = mistake.partition(":")[0].split(".")
-            line = line_of(path, (*within, *steps))
+            line = find_field_line(path, (*within, *steps))
             if within:
                 mistake = f"{_format_field(within)}.{mistake}"
             self.report(path, mistake, line, entity, severity)
@@ -121,7 +121,7 @@ class Loader:
         self.files.add(path)
         try:
             return read_document(path)
-        except Unreadable as error:
+        except UnreadableDocument as error:
             self.report(path, str(error), error.line)
             return None
 
@@ -152,7 +152,7 @@ class Loader:
         parsed = None
         try:
             parsed = model.model_validate(cleaner.clean(document, ()))
-        except Unreadable as error:
+        except UnreadableDocument as error:
             problems.append(((), str(error)))
         except ValidationError as error:
             problems.extend(_list_problems(model, error))
@@ -160,7 +160,7 @@ class Loader:
             location = (*within, *steps)
             if location:
                 message = f"{_format_field(location)}: {message}"
-            self.report(path, message, line_of(path, location))
+            self.report(path, message, find_field_line(path, location))
         if problems:
             return None
         return parsed
@@ -198,7 +198,7 @@ class _DocumentCleaner:
         if isinstance(value, dict | list):
             self.value_count += len(value)
         if len(location) > self.max_depth or self.value_count > _MAX_VALUES:
-            raise Unreadable(
+            raise UnreadableDocument(
                 f"is nested over {self.max_depth} levels deep, "
                 f"or holds over {_MAX_VALUES:,} values."
             )

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Collection
 
 TIERS = ("bronze", "silver", "gold")
-# What `signs` returns for a name without any.
+# What `extract_signs` returns for a name without any.
 UNSIGNED = ("", "")
 
 
-def unaccented(text: str) -> str:
+def remove_accents(text: str) -> str:
     """Return the text without its accents, so that `año` becomes `ano`."""
     if text.isascii():
         return text
@@ -17,16 +17,16 @@ def unaccented(text: str) -> str:
     return "".join(character for character in decomposed if not unicodedata.combining(character))
 
 
-def loose(name: str) -> str:
+def simplify_name(name: str) -> str:
     """Return a name without case, accents, spaces and punctuation, as files' columns are matched.
 
     A name that is all punctuation is only trimmed.
     """
-    letters_and_digits = "".join(filter(str.isalnum, unaccented(name).lower()))
+    letters_and_digits = "".join(filter(str.isalnum, remove_accents(name).lower()))
     return letters_and_digits or name.strip()
 
 
-def signs(name: str) -> tuple[str, str]:
+def extract_signs(name: str) -> tuple[str, str]:
     """Return the meaningful punctuation before a name, and after it.
 
     That tells `+1` from `-1` and `Margin %` from `Margin`, which otherwise match as one column.
@@ -37,7 +37,7 @@ def signs(name: str) -> tuple[str, str]:
     return re.sub("[^-+%#_]", "", leading[0]), re.sub("[^-+%#]", "", trailing_reversed[0][::-1])
 
 
-def underscored(name: str) -> str:
+def replace_hyphens(name: str) -> str:
     """Return a domain or a path with "_" for each "-", since the two are compared as equal."""
     return name.replace("-", "_")
 
@@ -46,12 +46,14 @@ def find_domain_name(name: str, domains: Collection[str]) -> str | None:
     """Return the domain that a name means, where "-" and "_" are equal, or None if none does."""
     if name in domains:
         return name
-    return next((domain for domain in domains if underscored(domain) == underscored(name)), None)
+    return next(
+        (domain for domain in domains if replace_hyphens(domain) == replace_hyphens(name)), None
+    )
 
 
 def snake_case(name: str) -> str:
     """Return a name in lower-case words joined by underscores: `OrderDate` becomes `order_date`."""
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", unaccented(name))
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", remove_accents(name))
     return re.sub(r"[\W_]+", "_", spaced).strip("_").lower()
 
 

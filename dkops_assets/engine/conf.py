@@ -1,6 +1,6 @@
 """Builds Spark's settings as plain dictionaries, without loading PySpark.
 
-`project_conf` gives all of them for a Spark that we start. A Spark that someone else has started
+`build_project_conf` gives all of them for a Spark that we start. A Spark that someone else has started
 gets only `build_semantics_conf` and `build_storage_conf`.
 """
 
@@ -67,7 +67,7 @@ _SECRET_SUFFIXES = (
 )
 
 
-def local_conf(jars: Sequence[Path]) -> dict[str, str]:
+def build_local_conf(jars: Sequence[Path]) -> dict[str, str]:
     """Return the settings of a Spark with Delta that uses, and listens on, only this machine."""
     cores = os.cpu_count() or 2
     return {
@@ -112,7 +112,7 @@ def _build_cluster_conf(jars: Sequence[Path], master: str) -> dict[str, str]:
     return conf
 
 
-def master_of(project: Project) -> str:
+def get_master_url(project: Project) -> str:
     """Return the master URL that the environment names, or by default all local cores."""
     spark_settings = project.settings.environment.spark
     return spark_settings.conf.get("spark.master") or spark_settings.master or "local[*]"
@@ -150,12 +150,12 @@ def build_storage_conf(project: Project) -> dict[str, str]:
     return conf
 
 
-def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
+def build_project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
     """Return all the settings of a Spark that we start for a project. The user's own come last."""
     settings = project.settings
-    master = master_of(project)
+    master = get_master_url(project)
     if is_local(master):
-        conf = local_conf(jars)
+        conf = build_local_conf(jars)
         conf["spark.master"] = master
     else:
         conf = _build_cluster_conf(jars, master)
@@ -165,8 +165,8 @@ def project_conf(project: Project, jars: Sequence[Path]) -> dict[str, str]:
     conf["spark.app.name"] = f"dkops {settings.root.name}"
     conf["spark.sql.warehouse.dir"] = spark_path(f"{settings.path('lake')}/_warehouse")
     derby_home = quote_java_option(f"-Dderby.system.home={settings.home}")
-    conf = merged(conf, {_JAVA_OPTIONS_KEY: derby_home})
-    return merged(conf, settings.environment.spark.conf)
+    conf = merge_conf(conf, {_JAVA_OPTIONS_KEY: derby_home})
+    return merge_conf(conf, settings.environment.spark.conf)
 
 
 def limit_to_quick_compiler(conf: dict[str, str]) -> dict[str, str]:
@@ -174,16 +174,16 @@ def limit_to_quick_compiler(conf: dict[str, str]) -> dict[str, str]:
 
     The option is put first, so that the user's own Java options override it.
     """
-    return merged({_JAVA_OPTIONS_KEY: _QUICK_COMPILER_ONLY}, conf)
+    return merge_conf({_JAVA_OPTIONS_KEY: _QUICK_COMPILER_ONLY}, conf)
 
 
-def small_query_conf(project: Project) -> dict[str, str]:
+def build_small_query_conf(project: Project) -> dict[str, str]:
     """Return the settings that speed up queries of few rows, except those the user has set."""
     users_conf = project.settings.environment.spark.conf
     return {key: value for key, value in _SMALL_QUERIES.items() if key not in users_conf}
 
 
-def merged(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
+def merge_conf(conf: dict[str, str], added: dict[str, str]) -> dict[str, str]:
     """Merge two sets of settings. `added` replaces a plain value, and extends a list."""
     result = conf | added
     for key, separator in _LIST_SEPARATORS.items():

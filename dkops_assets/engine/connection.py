@@ -12,18 +12,18 @@ from pyspark.sql import SparkSession
 
 from dkops_assets.engine import remote
 from dkops_assets.engine.conf import (
+    build_project_conf,
     build_semantics_conf,
+    build_small_query_conf,
     build_storage_conf,
+    get_master_url,
     limit_to_quick_compiler,
-    master_of,
-    project_conf,
-    small_query_conf,
 )
 from dkops_assets.engine.failures import gateway_errors
 from dkops_assets.engine.forecast import Forecast
-from dkops_assets.engine.jvm.jars import project_jars
+from dkops_assets.engine.jvm.jars import fetch_project_jars
 from dkops_assets.engine.jvm.java import Java, find_java
-from dkops_assets.engine.jvm.process import jvm_session, start_spark
+from dkops_assets.engine.jvm.process import start_jvm_session, start_spark
 from dkops_assets.engine.session import find_active_session
 from dkops_assets.engine.warm.client import borrow_jvm
 from dkops_assets.errors import EngineError
@@ -59,8 +59,8 @@ def open_session(
     if url:
         return _configure_remote_session(project, remote.connect_server(url))
     java = find_java()
-    conf = project_conf(project, project_jars(project))
-    remote.require_master(master_of(project))
+    conf = build_project_conf(project, fetch_project_jars(project))
+    remote.require_master(get_master_url(project))
     return _start_driver_here(project, java, conf, verbose, forecast())
 
 
@@ -69,7 +69,7 @@ def _start_driver_here(
     project: Project, java: Java, conf: dict[str, str], verbose: bool, forecast: Forecast
 ) -> Iterator[SparkSession]:
     """Give a new Spark, in the warm engine's JVM if that is to be had, and else in a new JVM."""
-    tuning = small_query_conf(project) if forecast.is_small else {}
+    tuning = build_small_query_conf(project) if forecast.is_small else {}
     if not verbose:  # the warm engine's JVM cannot write to this process's standard error
         with borrow_jvm(project, java, conf) as warm_jvm:
             if warm_jvm:
@@ -80,7 +80,7 @@ def _start_driver_here(
     if forecast.is_small:
         conf = limit_to_quick_compiler(conf)
     log_folder = project.settings.home / "logs"
-    with jvm_session(conf | tuning, log_folder, verbose, forecast.changes_case) as spark:
+    with start_jvm_session(conf | tuning, log_folder, verbose, forecast.changes_case) as spark:
         yield spark
 
 

@@ -69,7 +69,7 @@ def gateway_errors() -> tuple[type[Exception], ...]:
     return (protocol.Py4JError,) if protocol else ()
 
 
-def explain(error: BaseException, masked: bool = False) -> str:
+def explain_failure(error: BaseException, masked: bool = False) -> str:
     """Return a short message for an exception of Spark or deltalake, with a way out where known.
 
     Args:
@@ -115,7 +115,7 @@ def _explain_known_failure(text: str, masked: bool) -> str | None:
     if unreadable and _CORRUPTION.search(text):
         file = unreadable[1]
         if masked:
-            file = without_partition_values(file)
+            file = mask_partition_values(file)
         return (
             f"{file} is missing or damaged.\n"
             "If a VACUUM or a purge has just removed it, run again. Otherwise restore it from a "
@@ -151,7 +151,7 @@ def _summarize(text: str, causes: list[tuple[str, str]], class_name: str) -> str
     return root
 
 
-def without_partition_values(path: str) -> str:
+def mask_partition_values(path: str) -> str:
     """Return a data file's path with `*` for each partition value, which may be private."""
     return re.sub(r"=[^/]*(?=/)", "=*", path)
 

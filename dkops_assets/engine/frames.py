@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
-def types_of(frame: DataFrame) -> dict[str, Type]:
+def read_column_types(frame: DataFrame) -> dict[str, Type]:
     """Return the type of each of a frame's columns, by name.
 
     Raises:
@@ -60,7 +60,7 @@ def join_on(left: DataFrame, right: DataFrame, keys: Sequence[str], how: str) ->
 
 
 @contextmanager
-def view_of(frame: DataFrame) -> Iterator[str]:
+def create_temporary_view(frame: DataFrame) -> Iterator[str]:
     """Make a frame a temporary view for the block, and give the view's unique name."""
     name = f"dkops_{uuid.uuid4().hex}"
     frame.createTempView(name)

@@ -1,6 +1,6 @@
 """Reaches a Kafka source in two ways, for Bronze's streams.
 
-Spark reads the messages with Kafka's Java client, whose options `kafka_options` builds.
+Spark reads the messages with Kafka's Java client, whose options `build_kafka_options` builds.
 `describe_topics` tells whether there is anything new without starting a JVM. It uses librdkafka,
 to which the same options are translated.
 """
@@ -12,7 +12,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from dkops_assets.contracts.models.reader_options import option_value
+from dkops_assets.contracts.models.reader_options import get_option_value
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.settings import Settings
 from dkops_assets.errors import ContractError, EngineError, did_you_mean
@@ -39,7 +39,7 @@ _LIBRDKAFKA_NAMES = {
 }
 
 
-def kafka_options(source: Source, settings: Settings) -> dict[str, str]:
+def build_kafka_options(source: Source, settings: Settings) -> dict[str, str]:
     """Return all the options for Spark's Kafka reader, and register the secrets among them.
 
     They come from `source.kafka` and the KAFKA_* variables. `source.options` overrides both.
@@ -174,7 +174,7 @@ def describe_topics(source: Source, settings: Settings) -> Topics:
     from confluent_kafka import KafkaException
     from confluent_kafka.admin import AdminClient
 
-    options = kafka_options(source, settings)
+    options = build_kafka_options(source, settings)
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     # The client's faults are collected through its callback and raised below, so it logs nothing.
     faults: list[Any] = []
@@ -197,7 +197,7 @@ def _query_broker(admin: Any, options: dict[str, str], deadline: float) -> Topic
     from confluent_kafka.admin import OffsetSpec
 
     cluster = admin.list_topics(timeout=_TIMEOUT_SECONDS - 5)
-    topics = _split_topics(option_value(options, "subscribe") or "")
+    topics = _split_topics(get_option_value(options, "subscribe") or "")
     offset_requests = {}
     for topic in topics:
         _require_topic(topic, cluster.topics)

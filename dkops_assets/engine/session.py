@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from dkops_assets.background import in_background
-from dkops_assets.engine.failures import explain, is_engine_failure, silence_libraries
+from dkops_assets.engine.failures import explain_failure, is_engine_failure, silence_libraries
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.errors import ContractError, DkopsError, EngineError
 from dkops_assets.governance.evaluation import start_review
@@ -133,10 +133,10 @@ class Engine:
         if not self.has_purged:
             self._cleanup.close()
             return
-        from dkops_assets.engine.warm.record import erasing_traces
+        from dkops_assets.engine.warm.record import erase_traces_after
 
         self.has_purged = False
-        with erasing_traces(self.settings):
+        with erase_traces_after(self.settings):
             self._cleanup.close()
 
     def errors_of(self, reader: Entity | Consumer) -> AbstractContextManager[None]:
@@ -162,7 +162,7 @@ class Engine:
         except Exception as error:
             if not is_engine_failure(error):
                 raise
-            message = explain(error, masked)
+            message = explain_failure(error, masked)
             if self.started and _LASTING_FAILURE.search(message):
                 from dkops_assets.engine.warm.record import retire_engine
 

@@ -17,7 +17,7 @@ _EXACT_JSON = (
 )
 
 
-def literal(text: str) -> str:
+def quote_literal(text: str) -> str:
     """Return text as a SQL string literal."""
     escaped = re.sub(r"['\\]", r"\\\g<0>", text)
     # Spark substitutes ${...} even inside quotes, so that is escaped too.
@@ -25,12 +25,12 @@ def literal(text: str) -> str:
     return f"'{escaped}'"
 
 
-def names(columns: Iterable[str]) -> str:
+def quote_names(columns: Iterable[str]) -> str:
     """Return column names quoted and separated by commas."""
     return ", ".join(map(quote_name, columns))
 
 
-def enclosed(expression: str) -> str:
+def parenthesize(expression: str) -> str:
     """Put a user's expression in parentheses, safely even if it ends in a comment or semicolon."""
     return f"({expression.rstrip().rstrip(';')}\n)"
 
@@ -57,7 +57,7 @@ def _join_as_tree(conditions: list[str], operator: str) -> str | None:
     return f"({left} {operator} {right})"
 
 
-def is_one_of(text: str, words: Iterable[str]) -> str:
+def build_word_match(text: str, words: Iterable[str]) -> str:
     """Return a condition that the SQL expression `text` equals one of the words, ignoring case.
 
     It is a regular expression, because the first upper() or lower() in a JVM takes seconds.
@@ -66,7 +66,7 @@ def is_one_of(text: str, words: Iterable[str]) -> str:
     if not alternatives:
         alternatives = "(?!)"  # never matches
     pattern = rf"(?iu)^(?:{alternatives})\z"
-    return f"{text} RLIKE {literal(pattern)}"
+    return f"{text} RLIKE {quote_literal(pattern)}"
 
 
 def _escape_for_java_regex(word: str) -> str:
@@ -74,12 +74,12 @@ def _escape_for_java_regex(word: str) -> str:
     return re.sub(r"\W", lambda match: f"\\x{{{ord(match[0]):x}}}", word)
 
 
-def let(name: str, value: str, body: str) -> str:
+def bind_value(name: str, value: str, body: str) -> str:
     """Return SQL for `body`, in which `name` stands for `value`, which is computed only once."""
     return f"transform(array({value}), {name} -> {body})[0]"
 
 
-def rebuilt_struct(value: str, kind: Type, convert: Callable[[str, Type], str]) -> str:
+def convert_struct_fields(value: str, kind: Type, convert: Callable[[str, Type], str]) -> str:
     """Return SQL for a STRUCT with each of its fields converted. A null stays null.
 
     Args:
@@ -99,9 +99,9 @@ def null_of(kind: Type) -> str:
     return f"CAST(NULL AS {kind.sql})"
 
 
-def without_idle_zeros(number: str) -> str:
+def strip_trailing_zeros(number: str) -> str:
     """Return SQL that strips trailing zeros from a number's text: 1.50 gives 1.5, 2.0 gives 2."""
-    zeros = literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
+    zeros = quote_literal(r"(?:\.0+|(\.[0-9]*[1-9])0+)\z")
     return f"regexp_replace({number}, {zeros}, '$1')"
 
 
@@ -116,7 +116,7 @@ def row_json(columns: Iterable[str], prefix: str = "") -> str:
     Args:
         prefix: What precedes each column's name in the SQL, such as a table's alias and a dot.
     """
-    pairs = ", ".join(f"{literal(name)}, {prefix}{quote_name(name)}" for name in columns)
+    pairs = ", ".join(f"{quote_literal(name)}, {prefix}{quote_name(name)}" for name in columns)
     return json_of(f"named_struct({pairs})")
 
 
@@ -135,7 +135,7 @@ def json_object(entries: Sequence[tuple[str, str]]) -> str | None:
     for key, value in entries:
         label = json.dumps(key, ensure_ascii=False) + ":"
         # With a null value the whole member is null, and concat_ws skips it.
-        members.append(f"concat({literal(label)}, {value})")
+        members.append(f"concat({quote_literal(label)}, {value})")
     return f"nullif(concat('{{', concat_ws(',', {', '.join(members)}), '}}'), '{{}}')"
 
 
@@ -148,27 +148,27 @@ def hash_of(columns: Iterable[str]) -> str:
     return f"xxhash64({', '.join(arguments)})"
 
 
-def comparable(expression: str, kind: Type) -> str:
+def make_comparable(expression: str, kind: Type) -> str:
     """Return an expression in a form that Spark can compare: maps and variants become JSON."""
     if kind.contains("MAP") or kind.contains("VARIANT"):
         return json_of(expression)
     return expression
 
 
-def constants(values: Sequence[object], kind: str) -> str:
+def build_constant_array(values: Sequence[object], kind: str) -> str:
     """Return SQL for an array of values, which Spark folds into one constant however long it is.
 
     Args:
         kind: The SQL type of the elements.
     """
-    return f"from_json({literal(json.dumps(values))}, 'array<{kind}>')"
+    return f"from_json({quote_literal(json.dumps(values))}, 'array<{kind}>')"
 
 
-def lookup(values: Sequence[object], kind: str, index: str) -> str:
+def build_array_lookup(values: Sequence[object], kind: str, index: str) -> str:
     """Return SQL for `values[index]`, which spares a join with a table of the values.
 
     Args:
         kind: The SQL type of the values.
         index: SQL for a position, counted from 0.
     """
-    return f"{constants(values, kind)}[{index}]"
+    return f"{build_constant_array(values, kind)}[{index}]"

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from dkops_assets.contracts.models.flow import Export
-from dkops_assets.contracts.types.spark_types import FLOATS, Type, quote_name
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import comparable, hash_of, row_json
+from dkops_assets.contracts.types.spark_types import FLOAT_KINDS, Type, quote_name
+from dkops_assets.engine.frames import read_column_types
+from dkops_assets.engine.sql import hash_of, make_comparable, row_json
 from dkops_assets.errors import DataError, SchemaError, did_you_mean
-from dkops_assets.exports.lines import csv_header, csv_line, value_text
+from dkops_assets.exports.lines import csv_header, csv_line_sql, value_text_sql
 from dkops_assets.exports.paths import MOST_FILES, file_path
-from dkops_assets.graph.exports import exported_columns, path_of
+from dkops_assets.graph.exports import list_exported_columns, resolve_export_path
 from dkops_assets.graph.model import Consumer
 from dkops_assets.state.published_files import digest_of
 from dkops_assets.storage.files import Storage, spark_path
@@ -61,7 +61,7 @@ class _WantedFile:
     rows: int
 
 
-def render(
+def render_export(
     consumer: Consumer, export: Export, frame: DataFrame, staging: Staging, local: Path
 ) -> list[RenderedFile]:
     """Make all the files of one export, and publish none.
@@ -75,18 +75,22 @@ def render(
         SchemaError: The table lacks a column that the export names.
         DataError: The path columns give too many files, or too long a name.
     """
-    source = consumer.input_of(export)
+    source = consumer.find_exported_input(export)
     assert source
     entity = staging.engine.project.graph.entities.get(source.origin)
-    table_types = types_of(frame)
-    columns = _look_up_types(exported_columns(source, entity, table_types), table_types, export)
+    table_types = read_column_types(frame)
+    columns = _look_up_types(
+        list_exported_columns(source, entity, table_types), table_types, export
+    )
     # The exported columns break any remaining tie, so that the order is never left to chance.
     primary_key = entity.table.primary_key if entity else ()
     sort_columns = _look_up_types([*export.order_by, *primary_key, *columns], table_types, export)
     path_columns = _look_up_types(export.path_columns, table_types, export)
 
     frame, text_columns = _add_file_numbers(frame, path_columns)
-    wanted_files = _list_wanted_files(frame, export, path_of(consumer, export), text_columns)
+    wanted_files = _list_wanted_files(
+        frame, export, resolve_export_path(consumer, export), text_columns
+    )
     sorted_rows = _sort_within_files(frame, export, columns, sort_columns)
     pieces = _write_pieces(sorted_rows, export, columns, staging)
     files = []
@@ -120,7 +124,7 @@ def _add_file_numbers(
         The rows, and the names of the added columns of text.
     """
     texts = {
-        f"__name{index}": value_text(name, kind)
+        f"__name{index}": value_text_sql(name, kind)
         for index, (name, kind) in enumerate(path_columns.items())
     }
     text_columns = [f"{sql} AS {name}" for name, sql in texts.items()]
@@ -165,11 +169,11 @@ def _sort_within_files(
     """
     from pyspark.sql.functions import expr
 
-    keys = [comparable(quote_name(name), kind) for name, kind in sort_columns.items()]
+    keys = [make_comparable(quote_name(name), kind) for name, kind in sort_columns.items()]
     # Spark sorts -0.0 and 0.0 as one value. They are spelled differently, so their text decides.
     for name, kind in columns.items():
-        if any(kind.contains(float_kind) for float_kind in FLOATS):
-            keys.append(value_text(name, kind))
+        if any(kind.contains(float_kind) for float_kind in FLOAT_KINDS):
+            keys.append(value_text_sql(name, kind))
     if export.path_columns:
         return frame.repartition(_FILE_NUMBER).sortWithinPartitions(_FILE_NUMBER, *map(expr, keys))
     return frame.repartition(1).sortWithinPartitions(*map(expr, keys))
@@ -192,7 +196,7 @@ def _write_pieces(
         rows.write.partitionBy(*partition_columns).parquet(spark_path(folder))
     else:
         if export.format == "csv":
-            line = csv_line(columns, export.escape_formulas)
+            line = csv_line_sql(columns, export.escape_formulas)
         else:
             line = row_json(columns)
         lines = sorted_rows.selectExpr(f"{line} AS line", *partition_columns)

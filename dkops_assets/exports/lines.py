@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.sql import json_of, literal
+from dkops_assets.engine.sql import json_of, quote_literal
 
 # Matches at the start of a text that a spreadsheet would run as a formula.
 FORMULA = r"(?=[\t\r]|\s*[=+\-@])"
@@ -19,7 +19,7 @@ _ISO_PATTERNS = {
 }
 
 
-def value_text(name: str, kind: Type) -> str:
+def value_text_sql(name: str, kind: Type) -> str:
     """Return SQL that gives a column's value as text, or null for null.
 
     Times are spelled in ISO 8601, bytes in Base64, and nested values as JSON.
@@ -30,7 +30,7 @@ def value_text(name: str, kind: Type) -> str:
     """
     column = quote_name(name)
     if kind.kind in _ISO_PATTERNS:
-        return f"date_format({column}, {literal(_ISO_PATTERNS[kind.kind])})"
+        return f"date_format({column}, {quote_literal(_ISO_PATTERNS[kind.kind])})"
     if kind.kind == "BINARY":  # Spark breaks Base64 into lines.
         return f"translate(base64({column}), '\\r\\n', '')"
     if _is_spelled_as_json(kind):
@@ -38,7 +38,7 @@ def value_text(name: str, kind: Type) -> str:
     return f"CAST({column} AS STRING)"
 
 
-def csv_line(types: Mapping[str, Type], escape_formulas: bool) -> str:
+def csv_line_sql(types: Mapping[str, Type], escape_formulas: bool) -> str:
     """Return SQL that gives a row as one line of CSV, without its line break.
 
     Null is an empty cell, and empty text a quoted one. In a file of one column null is quoted too,
@@ -48,7 +48,7 @@ def csv_line(types: Mapping[str, Type], escape_formulas: bool) -> str:
         types: The type of each column, in the order of the cells.
         escape_formulas: Put `'` before text that a spreadsheet would run.
     """
-    null_cell = literal("" if len(types) > 1 else '""')
+    null_cell = quote_literal("" if len(types) > 1 else '""')
     cells = [
         f"coalesce({_build_cell(name, kind, escape_formulas)}, {null_cell})"
         for name, kind in types.items()
@@ -58,15 +58,15 @@ def csv_line(types: Mapping[str, Type], escape_formulas: bool) -> str:
 
 def _build_cell(name: str, kind: Type, escape_formulas: bool) -> str:
     """Return SQL that gives a column's value as a cell of CSV, in quotes if it needs them."""
-    text = value_text(name, kind)
+    text = value_text_sql(name, kind)
     is_text = kind.kind == "STRING"
     if is_text and escape_formulas:
-        is_formula = f"{text} RLIKE {literal('^' + FORMULA)}"
-        apostrophe = literal("'")
+        is_formula = f"{text} RLIKE {quote_literal('^' + FORMULA)}"
+        apostrophe = quote_literal("'")
         text = f"if({is_formula}, concat({apostrophe}, {text}), {text})"
     if is_text or _is_spelled_as_json(kind):
         quoted = f"""concat('"', replace({text}, '"', '""'), '"')"""
-        text = f"if({text} RLIKE {literal(_NEEDS_QUOTES)}, {quoted}, {text})"
+        text = f"if({text} RLIKE {quote_literal(_NEEDS_QUOTES)}, {quoted}, {text})"
     return text
 
 

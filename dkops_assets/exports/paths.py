@@ -32,7 +32,7 @@ def file_path(template: str, values: Mapping[str, str | None]) -> str:
     return path
 
 
-def require_distinct(paths: Iterable[str]) -> None:
+def require_distinct_paths(paths: Iterable[str]) -> None:
     """Check that a consumer's files all have different paths, even on a disk that ignores case.
 
     Raises:

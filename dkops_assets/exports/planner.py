@@ -13,18 +13,23 @@ from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.flow import Export
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import OwnershipError, StateError
-from dkops_assets.exports.files import RenderedFile, render
-from dkops_assets.exports.paths import require_distinct
+from dkops_assets.exports.files import RenderedFile, render_export
+from dkops_assets.exports.paths import require_distinct_paths
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.exports import path_of
+from dkops_assets.graph.exports import resolve_export_path
 from dkops_assets.graph.model import Consumer
 from dkops_assets.graph.project import Project
-from dkops_assets.state.environments import other_environments, portable
+from dkops_assets.state.environments import other_environments, to_portable_path
 from dkops_assets.state.owners import has_own_inputs
-from dkops_assets.state.published_files import Published, PublishedFile, as_it_is, load_published
-from dkops_assets.tables.inputs import Pinned, pin_input
+from dkops_assets.state.published_files import (
+    Published,
+    PublishedFile,
+    inspect_published_file,
+    load_published,
+)
+from dkops_assets.tables.inputs import PinnedInput, pin_input
 from dkops_assets.tables.staging import Staging
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 # Each file on record as it is now, by its path. None if it is gone.
 _PresentFiles = dict[str, PublishedFile | None]
@@ -51,14 +56,14 @@ class PublishPlan:
     rows_read: int = 0
 
 
-def pinned_exports(engine: Engine, consumer: Consumer) -> dict[Export, Pinned | None]:
+def pin_export_inputs(engine: Engine, consumer: Consumer) -> dict[Export, PinnedInput | None]:
     """Return the input of each of a consumer's exports as it is now, or None if it has no table.
 
     Exports of one input get the same version of it.
     """
     sources = {}
     for export in consumer.exports:
-        source = consumer.input_of(export)
+        source = consumer.find_exported_input(export)
         if source:
             sources[export] = source
     pinned = {source.key: pin_input(engine, source) for source in sources.values()}
@@ -67,7 +72,7 @@ def pinned_exports(engine: Engine, consumer: Consumer) -> dict[Export, Pinned | 
 
 def plan_exports(
     consumer: Consumer,
-    inputs: Mapping[Export, Pinned],
+    inputs: Mapping[Export, PinnedInput],
     before: Published,
     staging: Staging,
     local: Path,
@@ -89,7 +94,10 @@ def plan_exports(
         OwnershipError: Another environment has published one of the files.
     """
     engine = staging.engine
-    present = {path: as_it_is(engine.storage, path, file) for path, file in before.files.items()}
+    present = {
+        path: inspect_published_file(engine.storage, path, file)
+        for path, file in before.files.items()
+    }
     damaged = [path for path, file in present.items() if _is_damaged(file, before.files[path])]
     tokens = {
         export: _compute_token(engine, consumer, export, pinned)
@@ -104,10 +112,10 @@ def plan_exports(
     rendered: list[tuple[str, RenderedFile]] = []
     for export, token in tokens.items():
         if token not in current_tokens:
-            new_files = render(consumer, export, inputs[export].frame(), staging, local)
+            new_files = render_export(consumer, export, inputs[export].frame(), staging, local)
             rendered += [(token, file) for file in new_files]
     new_paths = [file.path for _, file in rendered]
-    require_distinct([*files, *new_paths])
+    require_distinct_paths([*files, *new_paths])
     for token, file in rendered:
         files[file.path] = PublishedFile(token, file.digest)
 
@@ -121,7 +129,7 @@ def plan_exports(
     if foreign_paths and not takes_over:
         command = full_refresh_command(engine.project, consumer)
         raise StateError(
-            f"nothing was written. The export did not write {listed(foreign_paths)}, and would "
+            f"nothing was written. The export did not write {format_list(foreign_paths)}, and would "
             "replace what is there.\n"
             f"Move it away, or let {command} take it over."
         )
@@ -133,13 +141,14 @@ def _is_damaged(present: PublishedFile | None, recorded: PublishedFile) -> bool:
     return present is None or present.digest != recorded.digest
 
 
-def _compute_token(engine: Engine, consumer: Consumer, export: Export, pinned: Pinned) -> str:
+def _compute_token(engine: Engine, consumer: Consumer, export: Export, pinned: PinnedInput) -> str:
     """Return a fingerprint of all that decides an export's files: contracts, time zone and data."""
-    source = consumer.input_of(export)
+    source = consumer.find_exported_input(export)
     assert source and source.declared
     entity = engine.project.graph.entities.get(source.origin)
     return fingerprint(
-        export.model_dump() | {"path": portable(engine.settings, path_of(consumer, export))},
+        export.model_dump()
+        | {"path": to_portable_path(engine.settings, resolve_export_path(consumer, export))},
         [column.name for column in source.declared.columns or ()],
         entity.table.primary_key if entity else None,
         engine.settings.project.timezone,
@@ -147,11 +156,13 @@ def _compute_token(engine: Engine, consumer: Consumer, export: Export, pinned: P
     )
 
 
-def _collect_input_tokens(consumer: Consumer, inputs: Mapping[Export, Pinned]) -> dict[str, str]:
+def _collect_input_tokens(
+    consumer: Consumer, inputs: Mapping[Export, PinnedInput]
+) -> dict[str, str]:
     """Return, by table, the token of the data that the exports read from it."""
     tokens = {}
     for export, pinned in inputs.items():
-        source = consumer.input_of(export)
+        source = consumer.find_exported_input(export)
         if source:
             tokens[str(source.origin)] = pinned.token
     return tokens
@@ -209,7 +220,11 @@ def _plan_writes(
     for file in rendered:
         plan.rows_read += file.rows
         is_on_record = file.path in present
-        existing = present[file.path] if is_on_record else as_it_is(engine.storage, file.path)
+        existing = (
+            present[file.path]
+            if is_on_record
+            else inspect_published_file(engine.storage, file.path)
+        )
         if not existing or leaving_digests.get(file.path.casefold()) == existing.digest:
             plan.writes.append(file)
         elif existing.digest == file.digest:
@@ -247,7 +262,7 @@ def _require_not_published_elsewhere(
         theirs = doubtful.intersection(load_published(Engine(project), twin).files)
         if theirs:
             raise OwnershipError(
-                f"nothing was written. {listed(sorted(theirs))} belongs to the environment "
+                f"nothing was written. {format_list(sorted(theirs))} belongs to the environment "
                 f'"{env}", and this run would replace it.\n'
                 "Start the export's path with a {path.NAME} that differs between the two."
             )
@@ -258,8 +273,8 @@ def _find_rival_consumer(engine: Engine, consumer: Consumer, other: Project) -> 
     twin = next((twin for twin in other.graph.consumers if twin.key == consumer.key), None)
     if not twin:
         return None
-    our_templates = {path_of(consumer, export) for export in consumer.exports}
-    if our_templates.isdisjoint(path_of(twin, export) for export in twin.exports):
+    our_templates = {resolve_export_path(consumer, export) for export in consumer.exports}
+    if our_templates.isdisjoint(resolve_export_path(twin, export) for export in twin.exports):
         return None
     if other.settings.placeholders.paths == engine.settings.placeholders.paths:
         return None

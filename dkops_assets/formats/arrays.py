@@ -64,7 +64,7 @@ def spread_over_rows(by_row: Mapping[int, object], size: int, data_type: pa.Data
     return values.take(pa.array(choices, mask=choices < 0))
 
 
-def joined_bytes(texts: pa.Array) -> pa.Buffer:
+def join_bytes(texts: pa.Array) -> pa.Buffer:
     """Return the bytes of an array's texts one after another, without copying them."""
     _, offsets, data = texts.buffers()
     if not len(texts) or data is None:
@@ -75,15 +75,15 @@ def joined_bytes(texts: pa.Array) -> pa.Buffer:
     return data.slice(start, end - start)
 
 
-def has_only(texts: pa.Array, characters: bytes) -> bool:
+def has_only_characters(texts: pa.Array, characters: bytes) -> bool:
     """Tell whether all texts consist of these characters. This is far quicker than a pattern."""
-    other_characters = joined_bytes(texts).to_pybytes().translate(None, characters)
+    other_characters = join_bytes(texts).to_pybytes().translate(None, characters)
     return not other_characters
 
 
-def has_any(texts: pa.Array, character: str) -> bool:
+def may_have_character(texts: pa.Array, character: str) -> bool:
     """Tell quickly whether any of the texts may have this character.
 
     A false answer is sure. A true one may come from bytes that Arrow still holds behind a null.
     """
-    return character.encode() in joined_bytes(texts).to_pybytes()
+    return character.encode() in join_bytes(texts).to_pybytes()

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, ClassVar
 
-from dkops_assets.contracts.models.reader_options import option_mistakes
+from dkops_assets.contracts.models.reader_options import find_option_mistakes
 
 if TYPE_CHECKING:
     from dkops_assets.contracts.models.source import Source
@@ -72,7 +72,7 @@ class FileFormat(ABC):
         Each message starts with its key, as in "source.options.sep: ...". `dkops check` reports
         the messages as errors.
         """
-        return option_mistakes(source.options, extra_options=self.options)
+        return find_option_mistakes(source.options, extra_options=self.options)
 
     def takes_option(self, option: str) -> bool:
         """Tell whether this format honours a reader option that only some formats do."""
@@ -135,9 +135,9 @@ class TextFormat(FileFormat):
         """Decode a file and yield its records. Raise UnreadableFile if it is of another kind."""
         from dkops_assets.formats.content.encoding import open_as_text
         from dkops_assets.formats.content.file_kinds import detect_binary_kind, wrong_kind_error
-        from dkops_assets.formats.content.streams import head_of
+        from dkops_assets.formats.content.streams import read_head
 
-        other_kind = detect_binary_kind(head_of(content))
+        other_kind = detect_binary_kind(read_head(content))
         if other_kind:
             raise wrong_kind_error(other_kind, self.title)
         with open_as_text(content, plan.source.option("encoding", "charset"), scratch) as text:

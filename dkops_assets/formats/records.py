@@ -72,9 +72,9 @@ class Field:
         if len(rows) != len(self):
             array = array.take(rows)
         if len(rows) < BULK_ROWS or pa.types.is_nested(array.type) or pa.types.is_null(array.type):
-            return python_values(array), np.arange(len(rows))
+            return to_python_values(array), np.arange(len(rows))
         encoded = array.dictionary_encode(null_encoding="encode")
-        return python_values(encoded.dictionary), encoded.indices.to_numpy()
+        return to_python_values(encoded.dictionary), encoded.indices.to_numpy()
 
     def texts(self) -> pa.Array | None:
         """Return the values if they are text, which may show a decimal mark or a date order."""
@@ -126,7 +126,7 @@ def build_unreadable_records(first_number: int, texts: list[str], error: str) ->
     )
 
 
-def python_values(array: pa.Array) -> list[Any]:
+def to_python_values(array: pa.Array) -> list[Any]:
     """Return an Arrow array's values as the Python objects that the rules for typing take.
 
     Dates and times give `Moment`, since Python's own classes cannot hold every year. Structs and
@@ -160,14 +160,14 @@ def _convert_moments(kind: str, numbers: pa.Array) -> list[Moment | None]:
 
 def _convert_structs(array: pa.Array) -> list[Any]:
     """Return a `Struct` for each row of a struct array, also for a row that is null."""
-    columns = [python_values(child) for child in array.flatten()]
+    columns = [to_python_values(child) for child in array.flatten()]
     return [Struct(zip(array.type.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _convert_lists_or_maps(array: pa.Array) -> list[Any]:
     """Return a list or a `Map` for each row of such an array, also for a row that is null."""
     offsets = array.offsets.to_numpy()
-    items = python_values(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
+    items = to_python_values(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
     bounds = (offsets - offsets[0]).tolist()
     lists = [items[start:end] for start, end in pairwise(bounds)]
     if not pa.types.is_map(array.type):

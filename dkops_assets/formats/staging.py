@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 
 from dkops_assets.background import results_in_order
 from dkops_assets.formats.columns.conversion import Converter
-from dkops_assets.formats.columns.path_values import captured_values, folder_values
+from dkops_assets.formats.columns.path_values import capture_path_values, parse_folder_values
 from dkops_assets.formats.columns.survey import Decisions, Survey
-from dkops_assets.formats.content.archives import Contents, unpacked
-from dkops_assets.formats.content.streams import private_copy, size_of
+from dkops_assets.formats.content.archives import Contents, open_unpacked
+from dkops_assets.formats.content.streams import measure_size, private_copy
 from dkops_assets.formats.limits import UnreadableFile, list_names
 from dkops_assets.formats.output import RowFile, StagedOutput
 from dkops_assets.formats.plan import ReadingPlan
@@ -97,9 +97,9 @@ class Stager:
             if self._plan.pull:
                 return self._stage_pull(origin, self._plan.pull, copy, digest)
             try:
-                if captured_values(name, self._plan.source) is None:
+                if capture_path_values(name, self._plan.source) is None:
                     raise UnreadableFile(_PATH_MISMATCH)
-                with unpacked(copy, self._output.folder) as contents:
+                with open_unpacked(copy, self._output.folder) as contents:
                     return self._stage_members(origin, contents, digest)
             except UnreadableFile as error:
                 stand_in = self._stage_unreadable(origin, str(error))
@@ -149,7 +149,7 @@ class Stager:
     def _stage_member(self, origin: _Origin, content: IO[bytes], notes: list[str]) -> StagedMember:
         """Read one member in the source's format and stage its records, adding to `notes`."""
         file_format = FORMATS[self._plan.source.format]
-        if not size_of(content) and file_format.may_be_empty:
+        if not measure_size(content) and file_format.may_be_empty:
             return StagedMember(origin.member_position)
         read_batches = partial(file_format.read, content, self._plan, self._output.folder, notes)
         return self._stage_records(origin, read_batches, self._start_survey(origin))
@@ -162,8 +162,8 @@ class Stager:
 
     def _start_survey(self, origin: _Origin) -> Survey:
         """Return an empty survey for one member, which knows the values that its path gives."""
-        captured = captured_values(origin.file_name, self._plan.source) or {}
-        return Survey(self._plan, captured, folder_values(origin.file_name))
+        captured = capture_path_values(origin.file_name, self._plan.source) or {}
+        return Survey(self._plan, captured, parse_folder_values(origin.file_name))
 
     def _stage_records(
         self, origin: _Origin, read_batches: Callable[[], Iterable[Records]], survey: Survey

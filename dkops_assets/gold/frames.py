@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.frames import view_of
+from dkops_assets.engine.frames import create_temporary_view
 from dkops_assets.errors import ContractError
 from dkops_assets.gold.python_flows import call_flow
-from dkops_assets.graph.model import Entity, Key, input_named
-from dkops_assets.graph.sql.parser import Query, Read
+from dkops_assets.graph.model import Entity, Key, find_named_input
+from dkops_assets.graph.sql.parser import Query, TableMention
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -31,7 +31,7 @@ class _Edit(NamedTuple):
 
 
 @contextmanager
-def flow_frame(
+def evaluate_flow(
     spark: SparkSession,
     entity: Entity,
     frames: dict[Key, DataFrame],
@@ -39,7 +39,7 @@ def flow_frame(
 ) -> Iterator[DataFrame]:
     """Give the result of an entity's SQL or Python, which can be used until the context ends.
 
-        with flow_frame(spark, entity, {orders_key: orders}) as result:
+        with evaluate_flow(spark, entity, {orders_key: orders}) as result:
             rows = result.collect()
 
     Args:
@@ -65,20 +65,23 @@ def flow_frame(
         )
     tables = {}
     for read in query.reads:
-        source = input_named(entity.inputs, entity.key.domain, read.parts)
+        source = find_named_input(entity.inputs, entity.key.domain, read.parts)
         # A policy can switch off the rule about undeclared inputs, but they are still not read.
         if not source or source.key not in frames:
             raise ContractError(
                 f"{file.name}:{read.line}: reads {read}, which is not a declared input. Declare it."
             )
         tables[read] = source.key
-    with query_frame(spark, query, tables, frames) as frame:
+    with evaluate_query(spark, query, tables, frames) as frame:
         yield frame
 
 
 @contextmanager
-def query_frame(
-    spark: SparkSession, query: Query, tables: Mapping[Read, Key], frames: Mapping[Key, DataFrame]
+def evaluate_query(
+    spark: SparkSession,
+    query: Query,
+    tables: Mapping[TableMention, Key],
+    frames: Mapping[Key, DataFrame],
 ) -> Iterator[DataFrame]:
     """Give the result of a query over DataFrames, which can be used until the context ends.
 
@@ -87,12 +90,14 @@ def query_frame(
         frames: The rows of each of those entities.
     """
     with ExitStack() as stack:
-        views = {key: stack.enter_context(view_of(frame)) for key, frame in frames.items()}
+        views = {
+            key: stack.enter_context(create_temporary_view(frame)) for key, frame in frames.items()
+        }
         views_by_read = {read: views[key] for read, key in tables.items()}
         yield spark.sql(_replace_tables_with_views(query, views_by_read))
 
 
-def _replace_tables_with_views(query: Query, views: Mapping[Read, str]) -> str:
+def _replace_tables_with_views(query: Query, views: Mapping[TableMention, str]) -> str:
     """Return the query's text with the name of each table replaced by that of a temporary view.
 
     The text is edited, and not generated from the parsed query, so Spark runs what the user wrote.
@@ -120,7 +125,7 @@ def _drop_domains_from_columns(query: Query) -> list[_Edit]:
         if len(read.parts) == 2
     }
     edits = []
-    for column in query.all_of(exp.Column):
+    for column in query.find_nodes(exp.Column):
         if len(column.parts) <= 2:
             continue
         domain, table = column.parts[:2]

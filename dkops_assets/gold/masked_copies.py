@@ -37,7 +37,7 @@ def mark_masked_columns(
         return frames
     marked = dict(frames)
     for source in entity.inputs:
-        masked_columns = masks.held_by(source.origin)
+        masked_columns = masks.find_masked_values(source.origin)
         if not masked_columns:
             continue
         for name in frames[source.key].columns:
@@ -84,4 +84,4 @@ def _is_written_unmasked(entity: Entity, name: str) -> bool:
     column = table.column(name) or by_earlier_name.get(name.lower())
     if column:
         return not column.mask
-    return table.flag("merge_schema")
+    return table.is_flag_set("merge_schema")

@@ -8,16 +8,23 @@ Whatever depends on the output's `mode` is left to that mode's class in `modes/`
 from dataclasses import replace
 from pathlib import Path
 
-from dkops_assets.gold.frames import flow_frame
+from dkops_assets.gold.frames import evaluate_flow
 from dkops_assets.gold.masked_copies import mark_masked_columns, refuse_unmasked_copies
 from dkops_assets.gold.modes.base import OutputMode
 from dkops_assets.gold.modes.kept_rows import has_undecided_rows
 from dkops_assets.gold.modes.registry import MODES
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.flows.recipe import Recipe, recipe_of
+from dkops_assets.graph.flows.recipe import Recipe, build_recipe
 from dkops_assets.graph.flows.user_modules import module_digests
 from dkops_assets.state.cursors import GoldCursor
-from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
+from dkops_assets.state.view import (
+    Plan,
+    PlannedWrite,
+    Planner,
+    TableView,
+    Waiting,
+    plan_erased_deletion,
+)
 from dkops_assets.tables.inputs import pin_input
 from dkops_assets.tables.screening import screen_frame
 from dkops_assets.tables.write import Append
@@ -39,7 +46,7 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
         return (yield inputs)
 
     assert entity.output
-    recipe = recipe_of(view.engine.project, entity)
+    recipe = build_recipe(view.engine.project, entity)
     mode = MODES[entity.output.mode](view, inputs, _compare_recipe(view, recipe))
     cursor = GoldCursor(
         inputs={str(key): pinned.token for key, pinned in inputs.items()},
@@ -82,7 +89,7 @@ def _run_flow(mode: OutputMode, cursor: GoldCursor) -> Plan[GoldCursor]:
     frames = mode.narrow_inputs(whole_frames)
     marked_frames = mark_masked_columns(engine, entity, frames)
     loaded_modules: set[Path] = set()
-    with flow_frame(engine.spark, entity, marked_frames, loaded_modules) as result:
+    with evaluate_flow(engine.spark, entity, marked_frames, loaded_modules) as result:
         screened = screen_frame(
             entity,
             refuse_unmasked_copies(entity, result),
@@ -105,7 +112,7 @@ def _run_flow(mode: OutputMode, cursor: GoldCursor) -> Plan[GoldCursor]:
 
 def _find_edits(view: TableView[GoldCursor]) -> set[str]:
     """Return the parts of the flow's recipe, such as "sql", that changed since its last write."""
-    return _compare_recipe(view, recipe_of(view.engine.project, view.entity))
+    return _compare_recipe(view, build_recipe(view.engine.project, view.entity))
 
 
 def _compare_recipe(view: TableView[GoldCursor], recipe: Recipe) -> set[str]:
@@ -133,7 +140,7 @@ def _plan_erasure(
     if view.cursor and view.cursor.kept:
         # Rows that an upsert has kept may be among them. Make the next run count those again.
         view = yield PlannedWrite(None, view.cursor.rewound())
-    return (yield deletion_of(view, condition))
+    return (yield plan_erased_deletion(view, condition))
 
 
 def _explain_staleness(view: TableView[GoldCursor]) -> str | None:
@@ -163,7 +170,7 @@ def _find_waiting(view: TableView[GoldCursor]) -> Waiting:
     if not cursor:
         # If the flow has inputs, then none has a table yet, and a run would only wait for them.
         return Waiting([] if inputs else ["its first run"])
-    recipe = recipe_of(view.engine.project, view.entity)
+    recipe = build_recipe(view.engine.project, view.entity)
     if cursor.recipe != recipe or _compare_recipe(view, recipe):
         return Waiting(["its contract"])
     if view.unfinished or cursor.inputs is None:

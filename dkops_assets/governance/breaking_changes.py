@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dkops_assets.contracts.finding import Finding, Severity
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.evaluation import make_finding, start_review
-from dkops_assets.governance.review import Reading, Review, key_of, make_table_breach
+from dkops_assets.governance.review import Reading, Review, get_subject_key, make_table_breach
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.sql.lineage import trace
+from dkops_assets.graph.sql.lineage import trace_lineage
 
 RULE = "breaking_change"
 
 
-def breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
+def find_breaking_changes(then: Project, now: Project) -> Iterator[Finding]:
     """Yield a finding for each removed table, incompatible column and stricter classification.
 
     A change is an error if it hits one of today's readers, and otherwise a warning.
@@ -76,7 +76,7 @@ def _describe_tightening(key: Key, old_review: Review, review: Review) -> str | 
         return None
     old_class = old_review.classification[key]
     new_class = review.classification[key]
-    if old_class is not None and not review.policy.known(old_class):
+    if old_class is not None and not review.policy.find_classification(old_class):
         return None  # today's policy cannot rank it
     if review.policy.rank(new_class) <= review.policy.rank(old_class):
         return None
@@ -88,7 +88,7 @@ def _may_read(reading: Reading, column: Column, old: Entity, review: Review) -> 
     lineage = None
     if isinstance(reading.reader, Entity):
         # The reader is traced over the old table, in which a dropped column still resolves.
-        lineage = trace(review.graph.entities | {old.key: old}, reading.reader)
+        lineage = trace_lineage(review.graph.entities | {old.key: old}, reading.reader)
     columns_read = reading.find_columns_read(lineage)
     return columns_read is None or column.name.lower() in columns_read
 
@@ -116,5 +116,5 @@ def _describe_readers_hit(readings: list[Reading]) -> str:
         if isinstance(reading.reader, Consumer):
             names.add(f"consumer {reading.reader.key}")
         else:
-            names.add(str(key_of(reading.reader)))
+            names.add(str(get_subject_key(reading.reader)))
     return f"It hits {', '.join(sorted(names))}. Agree the change with their owners first."

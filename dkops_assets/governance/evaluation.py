@@ -11,12 +11,12 @@ from datetime import date, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from dkops_assets.contracts.documents import line_of
+from dkops_assets.contracts.documents import find_field_line
 from dkops_assets.contracts.finding import Finding, Severity
 from dkops_assets.contracts.names import find_domain_name
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.governance.report import Report
-from dkops_assets.governance.review import Breach, Review, key_of, make_table_breach
+from dkops_assets.governance.review import Breach, Review, get_subject_key, make_table_breach
 from dkops_assets.governance.rules import RULES
 from dkops_assets.governance.unreadable_contracts import UnreadableContracts
 from dkops_assets.graph.model import Consumer, Entity, Input, Key
@@ -74,7 +74,9 @@ def evaluate(project: Project, today: date | None = None) -> Report:
     return Report(tuple(dict.fromkeys(listed)), review.classification, dict(by_entity), review)
 
 
-def of_domain(project: Project, findings: Iterable[Finding], domain: str | None) -> list[Finding]:
+def select_domain_findings(
+    project: Project, findings: Iterable[Finding], domain: str | None
+) -> list[Finding]:
     """Return the findings that concern one domain.
 
     These are the domain's own, those of the project file and the policy, and those of files that
@@ -90,7 +92,7 @@ def of_domain(project: Project, findings: Iterable[Finding], domain: str | None)
     """
     if domain is None:
         return list(findings)
-    domain = domain_named(project, domain)
+    domain = resolve_domain_name(project, domain)
     domains_read = _find_domains_read(project, domain)
     return [
         finding
@@ -114,7 +116,7 @@ def _find_domains_read(project: Project, domain: str) -> set[str]:
     return {source.origin.domain for source in inputs}
 
 
-def domain_named(project: Project, name: str) -> str:
+def resolve_domain_name(project: Project, name: str) -> str:
     """Return a domain's name as the project spells it, where "-" and "_" are equal.
 
     Raises:
@@ -136,7 +138,7 @@ def start_review(project: Project, today: date | None = None) -> Review:
 def make_finding(project: Project, breach: Breach, rule: str, severity: Severity) -> Finding:
     """Return a rule's breach as a finding, with its file and line, and with secrets hidden."""
     file = breach.file or breach.subject.file
-    key = key_of(breach.subject)
+    key = get_subject_key(breach.subject)
     return Finding(
         file=project.label(file),
         message=project.settings.redact(breach.message),
@@ -144,7 +146,7 @@ def make_finding(project: Project, breach: Breach, rule: str, severity: Severity
         severity=severity,
         domain=key.domain,
         entity=key.entity,
-        line=breach.line or line_of(file, breach.field),
+        line=breach.line or find_field_line(file, breach.field),
     )
 
 
@@ -173,7 +175,7 @@ def _apply_waiver(
     review: Review, breach: Breach, rule: str, severity: Severity
 ) -> Iterator[tuple[Breach, str, Severity]]:
     """Yield a breach unless a waiver excuses it. Shortly before the waiver ends, it warns."""
-    key = key_of(breach.subject)
+    key = get_subject_key(breach.subject)
     waiver = review.waivers.get_latest(rule, key)
     if not waiver:
         yield breach, rule, severity
@@ -192,7 +194,7 @@ def _find_unknown_classifications(review: Review) -> Iterator[Breach]:
     """
     for entity in review.entities:
         declared = entity.table.classification
-        if declared and not review.policy.known(declared):
+        if declared and not review.policy.find_classification(declared):
             hint = did_you_mean(declared, review.policy.classifications)
             message = f'"{declared}" is not one of the policy\'s classes.{hint}'
             yield make_table_breach(entity, message, "classification")
@@ -207,5 +209,5 @@ def _find_unmatched_waivers(review: Review) -> Iterator[Finding]:
                 project.label(project.policy_file),
                 project.settings.redact(f"waivers[{waiver.position}].entity: {waiver.problem}"),
                 severity="warning",
-                line=line_of(project.policy_file, ("waivers", waiver.position, "entity")),
+                line=find_field_line(project.policy_file, ("waivers", waiver.position, "entity")),
             )

@@ -42,7 +42,7 @@ class Past:
 
 
 @contextmanager
-def project_at(project: Project, ref: str, folder: Path) -> Iterator[Past]:
+def load_project_at(project: Project, ref: str, folder: Path) -> Iterator[Past]:
     """Load a project as it was at a git ref. Its files exist until the `with` block ends.
 
     Args:

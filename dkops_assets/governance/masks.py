@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.governance.review import Review
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.sql.lineage import Lineage
@@ -46,7 +46,7 @@ class MaskFlow:
         self._review = review
         self._masked_by_table: dict[Key, MaskedByColumn] = {}
 
-    def held_by(self, key: Key) -> MaskedByColumn:
+    def find_masked_values(self, key: Key) -> MaskedByColumn:
         """Return a table's masked columns, and its other columns that show masked values.
 
         If the table has a waiver, the other columns are left out, and so are not followed further.
@@ -65,7 +65,7 @@ class MaskFlow:
         """Return the columns of a table that have no mask, but show masked values of its inputs."""
         masked_inputs: MaskedByColumn = {}
         for key in entity.row_sources:
-            masked_inputs |= self.held_by(key)
+            masked_inputs |= self.find_masked_values(key)
         if not masked_inputs:
             return {}
         lineage = self._review.trace_lineage(entity)
@@ -87,7 +87,7 @@ class MaskFlow:
         origins = {name.lower(): origin for name, origin in lineage.columns.items()}
         for name, origin in origins.items():
             for key, column in sorted(origin.shown):
-                values = self.held_by(key).get(column.lower())
+                values = self.find_masked_values(key).get(column.lower())
                 # A field that is taken out of a raw record is most likely not the masked one.
                 if values and (origin.plain or not values.is_in_record):
                     copies[name] = replace(values, is_presumed=False)
@@ -141,10 +141,10 @@ def _find_copies_by_name(entity: Entity, masked_inputs: MaskedByColumn) -> Maske
 def _find_column_filled_by(entity: Entity, source_name: str) -> Column | None:
     """Return the Bronze column that a source's column fills, matched loosely and by aliases."""
     for column in entity.table.columns:
-        if loose(source_name) in map(loose, (column.name, *column.other_names)):
+        if simplify_name(source_name) in map(simplify_name, (column.name, *column.other_names)):
             return column
     return None
 
 
 def _takes_undeclared_columns(entity: Entity) -> bool:
-    return entity.table.flag("merge_schema") or not entity.table.columns
+    return entity.table.is_flag_set("merge_schema") or not entity.table.columns

@@ -18,9 +18,9 @@ from dkops_assets.contracts.models.flow import PATH_COLUMN
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.masks import list_raw_columns
 from dkops_assets.governance.review import Review
-from dkops_assets.graph.exports import path_of
+from dkops_assets.graph.exports import resolve_export_path
 from dkops_assets.graph.model import Consumer, Entity, Key
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.graph.technical_columns import column_names, hidden_columns
 
 _PRIVATE_CLASSES = ("confidential", "restricted")
@@ -28,7 +28,7 @@ _VALUE_IN_PATH = r"[\w.~%-]+"  # an export percent-encodes every other character
 
 
 @dataclass(frozen=True)
-class Hidden:
+class HiddenColumns:
     """The columns whose values must not be quoted. Ask with a lower-case name: `"pin" in hidden`.
 
     The columns cannot be listed, because `everything` also covers those that no contract declares.
@@ -43,10 +43,10 @@ class Hidden:
     def __bool__(self) -> bool:
         return self.everything or bool(self.names)
 
-    def __or__(self, other: "Hidden") -> "Hidden":
-        return Hidden(self.names | other.names, self.everything or other.everything)
+    def __or__(self, other: "HiddenColumns") -> "HiddenColumns":
+        return HiddenColumns(self.names | other.names, self.everything or other.everything)
 
-    def computed_by(self, expressions: Mapping[str, str]) -> "Hidden":
+    def computed_by(self, expressions: Mapping[str, str]) -> "HiddenColumns":
         """Return, as hidden too, the columns that are computed from these hidden ones.
 
         Args:
@@ -54,9 +54,9 @@ class Hidden:
         """
         names = set()
         for name, sql in expressions.items():
-            if any(column in self for column in names_read(sql)):
+            if any(column in self for column in find_column_names(sql)):
                 names.add(name.lower())
-        return Hidden(frozenset(names))
+        return HiddenColumns(frozenset(names))
 
 
 class FlowCodeError(ContractError):
@@ -76,7 +76,7 @@ class Privacy:
     def __init__(self, review: Review) -> None:
         self.review = review
         self._graph = review.graph
-        self._hidden_by_table: dict[Key, Hidden] = {}
+        self._hidden_by_table: dict[Key, HiddenColumns] = {}
 
     def is_private(self, key: Key) -> bool:
         """Tell whether no value of a table may be quoted.
@@ -87,15 +87,15 @@ class Privacy:
         rank = self.review.policy.rank(self.review.classification.get(key))
         return rank >= self._lowest_private_rank or key in self.review.project.subjects
 
-    def hidden(self, entity: Entity) -> Hidden:
+    def hidden(self, entity: Entity) -> HiddenColumns:
         """Return the columns of a table whose values stay out of its messages and its preview."""
         if entity.key not in self._hidden_by_table:
             # This is the answer if a cycle leads back here.
-            self._hidden_by_table[entity.key] = Hidden(everything=True)
+            self._hidden_by_table[entity.key] = HiddenColumns(everything=True)
             self._hidden_by_table[entity.key] = self._find_hidden(entity)
         return self._hidden_by_table[entity.key]
 
-    def previewed(self, entity: Entity, stored: Iterable[str]) -> list[str]:
+    def select_preview_columns(self, entity: Entity, stored: Iterable[str]) -> list[str]:
         """Return the columns of a table that a preview may show.
 
         Downstream of a mask, only declared columns are shown. Another may be an old, unmasked copy.
@@ -118,7 +118,7 @@ class Privacy:
         """Tell whether a run of a table or consumer reads or writes a private table."""
         return any(self.is_private(table.key) for table in self._graph.list_tables_touched(reader))
 
-    def without_file_names(self, reader: Entity | Consumer, text: str) -> str:
+    def redact_export_paths(self, reader: Entity | Consumer, text: str) -> str:
         """Return a message without the names of exported files that would reveal hidden values.
 
         An export with the path `out/{column.email}.csv` names its files after its values. Each such
@@ -127,15 +127,17 @@ class Privacy:
         if not isinstance(reader, Consumer):
             return text
         fixed_paths = {
-            path_of(reader, export) for export in reader.exports if not export.path_columns
+            resolve_export_path(reader, export)
+            for export in reader.exports
+            if not export.path_columns
         }
         for export in reader.exports:
-            source = reader.input_of(export)
+            source = reader.find_exported_input(export)
             if not source or source.origin not in self._graph.known:
                 continue
             table = self._graph.known[source.origin]
             if any(name.lower() in self.hidden(table) for name in export.path_columns):
-                text = _replace_paths(text, path_of(reader, export), fixed_paths)
+                text = _replace_paths(text, resolve_export_path(reader, export), fixed_paths)
         return text
 
     @cached_property
@@ -146,22 +148,22 @@ class Privacy:
         """
         policy = self.review.policy
         private_classes = (*_PRIVATE_CLASSES, *policy.access)
-        ranks = [policy.rank(name) for name in private_classes if policy.known(name)]
+        ranks = [policy.rank(name) for name in private_classes if policy.find_classification(name)]
         return min(ranks, default=len(policy.classifications))
 
-    def _find_hidden(self, entity: Entity) -> Hidden:
+    def _find_hidden(self, entity: Entity) -> HiddenColumns:
         """Work out a table's hidden columns from its class, its masks and those upstream."""
         if self.is_private(entity.key):
-            return Hidden(everything=True)
+            return HiddenColumns(everything=True)
         names = hidden_columns(self._graph, entity)
         if entity.table.masked:
             names.update(list_raw_columns(entity))
         masked_upstream = self._find_masked_upstream(entity)
         if not masked_upstream:
-            return Hidden(frozenset(names))
+            return HiddenColumns(frozenset(names))
         lineage = self.review.trace_lineage(entity)
         if lineage is None:  # any column may be computed from a masked one
-            return Hidden(everything=True)
+            return HiddenColumns(everything=True)
         proven_safe = set()
         for name, origin in lineage.columns.items():
             if any(self._is_hidden(key, column) for key, column in origin.sources):
@@ -170,7 +172,7 @@ class Privacy:
                 proven_safe.add(name.lower())
         # A column that the lineage does not explain is hidden too.
         possible_names = masked_upstream | {name.lower() for name in column_names(entity)}
-        return Hidden(frozenset(names | (possible_names - proven_safe)))
+        return HiddenColumns(frozenset(names | (possible_names - proven_safe)))
 
     def _find_masked_upstream(self, entity: Entity) -> set[str]:
         """Return the names of the masked columns in all tables that an entity's rows come from."""

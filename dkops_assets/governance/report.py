@@ -12,7 +12,7 @@ from dkops_assets.contracts.finding import Finding
 from dkops_assets.governance.review import Review
 from dkops_assets.governance.rules.protection import is_forbidden
 from dkops_assets.graph.model import Consumer, Entity, Key
-from dkops_assets.graph.places import in_lake
+from dkops_assets.graph.places import resolve_lake_path
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Report:
     _by_entity: dict[Key, list[Finding]] = field(repr=False)
     _review: Review = field(repr=False, compare=False)
 
-    def of(self, key: Key) -> list[Finding]:
+    def get_own_findings(self, key: Key) -> list[Finding]:
         """Return an entity's own findings, but none of a consumer or flow with the same name."""
         return list(self._by_entity.get(key, ()))
 
@@ -58,11 +58,13 @@ class Report:
                 errors += self._review.project.unloadable[domain]
         return errors
 
-    def for_write(self, key: Key) -> list[Finding]:
+    def list_write_findings(self, key: Key) -> list[Finding]:
         """Return what a write's `governance` check reports: all that stops it, and its warnings."""
-        return self.gate(key) + [finding for finding in self.of(key) if finding.severity != "error"]
+        return self.gate(key) + [
+            finding for finding in self.get_own_findings(key) if finding.severity != "error"
+        ]
 
-    def for_export(self, consumer: Consumer) -> list[Finding]:
+    def list_export_findings(self, consumer: Consumer) -> list[Finding]:
         """Return a consumer's own findings, and the errors that stop its domain or its inputs."""
         project = self._review.project
         file = project.label(consumer.file)
@@ -76,7 +78,7 @@ class Report:
             findings += self.gate(key)
         return list(dict.fromkeys(findings))
 
-    def without_forbidden_grants(self, entity: Entity) -> Entity:
+    def remove_forbidden_grants(self, entity: Entity) -> Entity:
         """Return the entity without the grants that are errors under the rule `access`.
 
         A grant that the policy waives, or only warns of, stays, as it does in a run.
@@ -96,7 +98,7 @@ class Report:
 
     def _list_errors(self, key: Key) -> list[Finding]:
         """Return an entity's own findings that are errors."""
-        return [finding for finding in self.of(key) if finding.severity == "error"]
+        return [finding for finding in self.get_own_findings(key) if finding.severity == "error"]
 
     def _list_possible_classes(self, entity: Entity) -> list[str | None]:
         """Return a table's class, or all classes if its own or an inherited one is misspelt."""
@@ -105,7 +107,9 @@ class Report:
             return list(policy.classifications)
         if entity.key in self.classification:
             return [self.classification[entity.key]]
-        return [policy.known(entity.table.classification) or policy.default_classification]
+        return [
+            policy.find_classification(entity.table.classification) or policy.default_classification
+        ]
 
     @cached_property
     def _with_unknown_class(self) -> set[Key]:
@@ -113,7 +117,7 @@ class Report:
         misspelt = []
         for key, entity in self._review.graph.known.items():
             declared = entity.table.classification
-            if declared and not self._review.policy.known(declared):
+            if declared and not self._review.policy.find_classification(declared):
                 misspelt.append(key)
         return self._review.find_reached_from(misspelt)
 
@@ -152,5 +156,5 @@ class Report:
         paths = [source.place.location for source in entity.inputs if source.place]
         if entity.kind.ingest:
             paths.append(entity.kind.ingest.path)
-        domain_folder = in_lake(self._review.project.settings, domain)
+        domain_folder = resolve_lake_path(self._review.project.settings, domain)
         return any(f"{path}/".startswith(f"{domain_folder}/") for path in paths)

@@ -18,7 +18,7 @@ from dkops_assets.governance.unreadable_contracts import UnreadableContracts
 from dkops_assets.governance.waivers import Waivers
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.sql.lineage import Lineage, trace
+from dkops_assets.graph.sql.lineage import Lineage, trace_lineage
 
 # Anything that a finding can be about. It has nothing to do with the subject of an erasure.
 Subject = Entity | Consumer | Flow
@@ -47,7 +47,7 @@ class Breach:
     always_error: bool = False
 
 
-def key_of(subject: Subject) -> Key:
+def get_subject_key(subject: Subject) -> Key:
     """Return the domain and name of an entity, a consumer or a flow."""
     if isinstance(subject, Flow):
         return Key(subject.domain, subject.name)
@@ -97,12 +97,12 @@ class Reading:
     @property
     def reader_name(self) -> str:
         """The reader's name without its domain."""
-        return key_of(self.reader).entity
+        return get_subject_key(self.reader).entity
 
     @property
     def crosses_domains(self) -> bool:
         """Whether the reader and the table are in different domains."""
-        return key_of(self.reader).domain != self.input.origin.domain
+        return get_subject_key(self.reader).domain != self.input.origin.domain
 
     def make_breach(self, message: str, *steps: str, warning_by_default: bool = False) -> Breach:
         """Return a breach of the reader, at the place where its contract names the table.
@@ -148,7 +148,7 @@ class Reading:
         names = [column.name for column in declared_columns or ()]
         if isinstance(self.reader, Consumer):
             for export in self.reader.exports:
-                if self.reader.input_of(export) == self.input:
+                if self.reader.find_exported_input(export) == self.input:
                     names += [*export.path_columns, *export.order_by]
         if lineage:
             names += [name for key, name in lineage.reads if key == self.input.origin]
@@ -183,7 +183,7 @@ class Review:
         if not isinstance(subject, Entity):
             return None
         if subject.key not in self._lineages:
-            self._lineages[subject.key] = trace(self.graph.entities, subject)
+            self._lineages[subject.key] = trace_lineage(self.graph.entities, subject)
         return self._lineages[subject.key]
 
     @cached_property
@@ -292,8 +292,8 @@ class Review:
         is waived for the table.
         """
         policy = self.policy
-        own_class = policy.known(entity.table.classification)
-        default_class = policy.known(policy.default_classification)
+        own_class = policy.find_classification(entity.table.classification)
+        default_class = policy.find_classification(policy.default_classification)
         is_rule_off = policy.rules.get("classification") == "off"
         if own_class and (is_rule_off or self.waivers.is_active("classification", entity.key)):
             return own_class

@@ -7,7 +7,7 @@ inputs seem unread, and the rules ask here before they report that as well.
 from contextlib import suppress
 from functools import cached_property
 
-from dkops_assets.contracts.documents import Unreadable, read_text
+from dkops_assets.contracts.documents import UnreadableDocument, read_text
 from dkops_assets.contracts.names import TIERS
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
@@ -64,6 +64,6 @@ class UnreadableContracts:
         for domain, label in failed_files:
             texts.append((domain, label))
             # If even the text cannot be read, the file's path is all that there is to go by.
-            with suppress(Unreadable):
+            with suppress(UnreadableDocument):
                 texts.append((domain, read_text(self._project.settings.root / label)))
         return texts

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from dkops_assets.contracts.models.policy import Waiver
-from dkops_assets.contracts.names import underscored
+from dkops_assets.contracts.names import replace_hyphens
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Graph, Key
 from dkops_assets.graph.project import Project
@@ -61,14 +61,14 @@ class Waivers:
         """Yield each waiver that names no entity, or more than one."""
         project = self._project
         domains = project.graph.domains
-        listed_names = {underscored(name): name for name in domains}
+        listed_names = {replace_hyphens(name): name for name in domains}
         # A policy outside the project also serves other projects, with domains of their own.
         is_shared_policy = not (
             project.policy_file and project.policy_file.is_relative_to(project.settings.root)
         )
         for position, waiver in enumerate(project.policy.waivers):
             domain, _, entity = waiver.entity.rpartition(".")
-            key = Key(listed_names.get(underscored(domain), domain), entity)
+            key = Key(listed_names.get(replace_hyphens(domain), domain), entity)
             matches = self._find_keys(waiver)
             is_for_other_project = is_shared_policy and domain and key.domain not in domains
             if len(matches) > 1:
@@ -82,7 +82,7 @@ class Waivers:
     def _find_keys(self, waiver: Waiver) -> set[Key]:
         """Return the entities, consumers and flows that a waiver's `entity` may mean."""
         domain, dot, entity = waiver.entity.rpartition(".")
-        return self._keys_by_name.get(f"{underscored(domain)}{dot}{entity}", set())
+        return self._keys_by_name.get(f"{replace_hyphens(domain)}{dot}{entity}", set())
 
 
 def _index_by_name(graph: Graph) -> dict[str, set[Key]]:
@@ -103,4 +103,4 @@ def _index_by_name(graph: Graph) -> dict[str, set[Key]]:
 
 def _list_names(key: Key) -> tuple[str, str]:
     """Return the two names by which a waiver can refer to a key: without and with its domain."""
-    return key.entity, f"{underscored(key.domain)}.{key.entity}"
+    return key.entity, f"{replace_hyphens(key.domain)}.{key.entity}"

@@ -13,12 +13,14 @@ from dkops_assets.graph.model import Consumer, Entity, Input, Key
 from dkops_assets.graph.technical_columns import HISTORY, column_names, technical_columns
 
 
-def path_of(consumer: Consumer, export: Export) -> str:
+def resolve_export_path(consumer: Consumer, export: Export) -> str:
     """Return an export's absolute path, with any `{column.NAME}` still in it."""
     return resolve_path(export.path, consumer.file.parent)
 
 
-def exported_columns(source: Input, entity: Entity | None, offered: Iterable[str]) -> list[str]:
+def list_exported_columns(
+    source: Input, entity: Entity | None, offered: Iterable[str]
+) -> list[str]:
     """Return the columns that an export of a consumer's input holds.
 
     These are the columns that the input lists. If it lists none, they are all of the table's,
@@ -46,7 +48,7 @@ def check_exports(
         loader.domain = consumer.key.domain
         for index, export in enumerate(consumer.exports):
             mistakes = list(_find_export_mistakes(consumer, export, entities))
-            path = path_of(consumer, export)
+            path = resolve_export_path(consumer, export)
             rival = writer_by_path.get(path.casefold())
             if rival:
                 mistakes.append(f"path: an export of {rival.key} has it too. Give each its own.")
@@ -76,7 +78,7 @@ def _find_export_mistakes(
     if export.path.endswith(("/", "\\")):
         example = f"{export.path}all.{export.format}"
         yield f'path: names a folder. Name a file in it, such as "{example}".'
-    source = consumer.input_of(export)
+    source = consumer.find_exported_input(export)
     if not source:
         hint = did_you_mean(export.source, [other.key.entity for other in consumer.inputs])
         yield f'from: "{export.source}" is not one of the inputs.{hint}'
@@ -87,9 +89,11 @@ def _find_export_mistakes(
 def _find_column_mistakes(export: Export, source: Input, entity: Entity) -> Iterator[str]:
     """Yield a mistake for each column that an export uses, and that is masked or does not exist."""
     offered = column_names(entity)
-    declares_all_columns = bool(entity.table.columns) and not entity.table.flag("merge_schema")
+    declares_all_columns = bool(entity.table.columns) and not entity.table.is_flag_set(
+        "merge_schema"
+    )
     columns_by_field = {
-        "from": exported_columns(source, entity, offered),
+        "from": list_exported_columns(source, entity, offered),
         "path": export.path_columns,
         "order_by": export.order_by,
     }

@@ -8,11 +8,11 @@ column out, and the gap is filled from the key's earlier events.
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.graph.sql.parser import has_window, names_read
+from dkops_assets.graph.sql.parser import find_column_names, has_window
 from dkops_assets.graph.technical_columns import IS_DELETED, technical_columns
 
 
-def filled_by_strategy(table: TableKeys, contract: IngestionContract) -> set[str]:
+def find_strategy_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
     """Return the columns that the strategy fills itself, and that no event supplies."""
     names = set(technical_columns(table, contract))
     if contract.traits.marks_deletes:
@@ -20,14 +20,14 @@ def filled_by_strategy(table: TableKeys, contract: IngestionContract) -> set[str
     return names
 
 
-def live_rows(table: TableKeys, contract: IngestionContract | None) -> str:
+def build_live_rows_condition(table: TableKeys, contract: IngestionContract | None) -> str:
     """Return a SQL condition that is true for the rows which are not marked as deleted."""
     if contract and contract.traits.marks_deletes and table.column(IS_DELETED):
         return f"NOT {IS_DELETED}"
     return "true"
 
 
-def line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
+def find_line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
     """Return the lower-case names of the columns whose values come from an exploded line.
 
     The other columns belong to the document, and are the same in all of its rows.
@@ -40,17 +40,17 @@ def line_columns(table: TableKeys, contract: IngestionContract) -> set[str]:
     for source in contract.by_source:
         for name, sql in source.select.items():
             selected_names.add(name.lower())
-            if line_name in names_read(sql):
+            if line_name in find_column_names(sql):
                 names.add(name.lower())
     if line_name not in selected_names:
         names.add(line_name)  # a column of that name holds the element itself
     for column in table.columns:
-        if column.default is not None and names & names_read(column.default):
+        if column.default is not None and names & find_column_names(column.default):
             names.add(column.name.lower())
     return names
 
 
-def kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
+def find_kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
     """Return the columns that `keep_previous` applies to, spelt as the table declares them.
 
     Keys, watermarks, the strategy's own columns and those of a line are never among them.
@@ -60,8 +60,8 @@ def kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
     declared_names = [column.name for column in table.columns]
     kept = set(map(str.lower, contract.keep_previous.columns or declared_names))
     kept -= set(map(str.lower, (*contract.merge_keys, *contract.watermarks)))
-    kept -= filled_by_strategy(table, contract)
-    kept -= line_columns(table, contract)
+    kept -= find_strategy_columns(table, contract)
+    kept -= find_line_columns(table, contract)
     return [name for name in declared_names if name.lower() in kept]
 
 
@@ -79,21 +79,21 @@ def checks_after_filling(table: TableKeys, contract: IngestionContract) -> list[
     A check that also reads a line, a strategy's column or a window needs the finished rows, and so
     is not among them.
     """
-    kept = set(map(str.lower, kept_columns(table, contract)))
+    kept = set(map(str.lower, find_kept_columns(table, contract)))
     if not kept:
         return []
-    not_in_event = line_columns(table, contract) | filled_by_strategy(table, contract)
+    not_in_event = find_line_columns(table, contract) | find_strategy_columns(table, contract)
     checks = []
     for check in table.row_checks:
         if check.on_failure == "warn":
             continue
-        columns = names_read(check.condition)
+        columns = find_column_names(check.condition)
         if columns & kept and not columns & not_in_event and not has_window(check.condition):
             checks.append(check)
     return checks
 
 
-def required_after_filling(table: TableKeys, contract: IngestionContract) -> list[str]:
+def find_required_kept_columns(table: TableKeys, contract: IngestionContract) -> list[str]:
     """Return the kept columns that are not nullable, which can be judged only once filled."""
-    kept = kept_columns(table, contract)
+    kept = find_kept_columns(table, contract)
     return [column.name for column in table.columns if not column.nullable and column.name in kept]

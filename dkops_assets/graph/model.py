@@ -16,7 +16,7 @@ from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.flow import Export, FlowInput, FlowOutput
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.contracts.names import underscored
+from dkops_assets.contracts.names import replace_hyphens
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.graph.sql.parser import Query
 
@@ -207,7 +207,7 @@ class Entity:
         """The columns whose values name a slice, if the flow has `mode: slices`."""
         return self.output.slice_by if self.output else ()
 
-    def slice_of(self, source: Input) -> list[str] | None:
+    def find_slice_sql(self, source: Input) -> list[str] | None:
         """Return, for each column in `slice_by`, the SQL that computes it from a row of an input.
 
         Returns:
@@ -314,9 +314,9 @@ class Consumer:
         """The name that stands where a table's run has its flow's name."""
         return self.name
 
-    def input_of(self, export: Export) -> Input | None:
+    def find_exported_input(self, export: Export) -> Input | None:
         """Return the input that an export's `from` names, or None if it names none."""
-        return input_named(self.inputs, self.key.domain, tuple(export.source.split(".")))
+        return find_named_input(self.inputs, self.key.domain, tuple(export.source.split(".")))
 
 
 @dataclass(frozen=True)
@@ -389,7 +389,7 @@ class Graph:
             return [reader, *inputs]
         return inputs
 
-    def masked_around(self, reader: Entity | Consumer) -> list[str]:
+    def list_masked_columns_touched(self, reader: Entity | Consumer) -> list[str]:
         """Return the lower-case names of the masked columns in a reader's table and its inputs."""
         names: set[str] = set()
         for entity in self.list_tables_touched(reader):
@@ -398,7 +398,7 @@ class Graph:
 
     def touches_masks(self, reader: Entity | Consumer) -> bool:
         """Tell whether a reader's own table, or one that it reads, has a masked column."""
-        return bool(self.masked_around(reader))
+        return bool(self.list_masked_columns_touched(reader))
 
     def is_managed_here(self, entity: Entity) -> bool:
         """Tell whether this project looks after an entity's table.
@@ -435,7 +435,9 @@ class Graph:
         return descendants
 
 
-def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]) -> Input | None:
+def find_named_input(
+    inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]
+) -> Input | None:
     """Return the declared input that a table's name in SQL stands for, or None.
 
     Args:
@@ -450,7 +452,7 @@ def input_named(inputs: Iterable[Input], own_domain: str, parts: tuple[str, ...]
     domain = parts[0] if has_domain else own_domain
     candidates = [source for source in inputs if source.key.entity.lower() == parts[-1].lower()]
     for source in candidates:
-        if underscored(source.key.domain.lower()) == underscored(domain.lower()):
+        if replace_hyphens(source.key.domain.lower()) == replace_hyphens(domain.lower()):
             return source
     if not has_domain and len(candidates) == 1:
         return candidates[0]

@@ -7,7 +7,7 @@ from dkops_assets.contracts.settings import Settings, is_url, resolve_path
 from dkops_assets.graph.model import Key, Place
 
 
-def in_lake(settings: Settings, path: str) -> str:
+def resolve_lake_path(settings: Settings, path: str) -> str:
     """Return a path as an absolute path or URL. A relative path starts at the lake."""
     if not is_url(path) and not path.startswith("/"):
         path = f"{settings.path('lake')}/{path}"
@@ -30,8 +30,8 @@ def locate_table_and_quarantine(
     external_location = None
     if table.type == "EXTERNAL" and table.location:
         external_location = resolve_path(table.location, file.parent)
-    location = external_location or in_lake(settings, path)
-    quarantine_location = in_lake(settings, f"{key.domain}/_quarantine/{key.entity}")
+    location = external_location or resolve_lake_path(settings, path)
+    quarantine_location = resolve_lake_path(settings, f"{key.domain}/_quarantine/{key.entity}")
     if not settings.uses_catalog:
         return Place(location), Place(quarantine_location)
     catalog = table.catalog or settings.placeholders.catalog(tier)

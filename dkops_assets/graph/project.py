@@ -92,7 +92,7 @@ class Project:
         """Return a copy of the project whose flows read one entity where the reference says."""
         return replace(self, redirects={**self.redirects, reference.key: reference})
 
-    def errors_of(self, entity: Entity | Consumer) -> str:
+    def format_errors(self, entity: Entity | Consumer) -> str:
         """Return the errors in an entity's own contracts, one on each line, or "" for none."""
         return "\n".join(
             str(mistake)
@@ -120,9 +120,9 @@ class Project:
     @cached_property
     def subjects(self) -> "SubjectColumns":
         """The columns of each table that identify a person whom `dkops erase` can remove."""
-        from dkops_assets.graph.subjects import subject_columns
+        from dkops_assets.graph.subjects import find_subject_columns
 
-        return subject_columns(self.graph)
+        return find_subject_columns(self.graph)
 
     def entity(self, name: str) -> Entity:
         """Return the entity that a user names.

@@ -16,12 +16,12 @@ from itertools import chain
 
 from sqlglot import exp
 
-from dkops_assets.contracts.models.subjects import type_at
-from dkops_assets.contracts.names import loose, signs
+from dkops_assets.contracts.models.subjects import find_field_type
+from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.graph.model import Entity, Graph, Key
 from dkops_assets.graph.sql.copies import Copy, Tidying, find_tidyings
-from dkops_assets.graph.sql.lineage import Lineage, trace
+from dkops_assets.graph.sql.lineage import Lineage, trace_lineage
 from dkops_assets.graph.technical_columns import column_names
 
 
@@ -136,7 +136,7 @@ class _CopyGraph:
     def _trace(self, entity: Entity) -> Lineage:
         """Return the lineage of an entity's flow, which is empty if that cannot be followed."""
         if entity.key not in self._lineages:
-            lineage = trace(self._graph.known, entity)
+            lineage = trace_lineage(self._graph.known, entity)
             self._lineages[entity.key] = lineage or Lineage({}, frozenset())
         return self._lineages[entity.key]
 
@@ -174,16 +174,16 @@ class _CopyGraph:
         if not column:
             return None
         try:
-            data_type = type_at(column.data_type, mark.path)
+            data_type = find_field_type(column.data_type, mark.path)
         except ValueError:  # the key of a MAP, or a mistake that the flow reports when it runs
             return None
         return None if data_type.is_bare else data_type
 
 
-def subject_columns(graph: Graph) -> SubjectColumns:
+def find_subject_columns(graph: Graph) -> SubjectColumns:
     """Return the subject columns of each table that has any, with upstream tables first."""
     copy_graph = _CopyGraph(graph)
-    entities = upstream_first(graph)
+    entities = sort_upstream_first(graph)
     # The roots are the marks that hold by themselves: the declared ones, and then their sources.
     roots = set(chain.from_iterable(map(_list_declared_marks, entities)))
     while True:
@@ -205,7 +205,7 @@ def subject_columns(graph: Graph) -> SubjectColumns:
     return {key: tuple(sorted(by_table[key])) for key in keys}
 
 
-def upstream_first(graph: Graph) -> list[Entity]:
+def sort_upstream_first(graph: Graph) -> list[Entity]:
     """Return every known table after the tables that it reads, whether by name or by path."""
     ordered: list[Entity] = []
     visited: set[Key] = set()
@@ -223,7 +223,9 @@ def upstream_first(graph: Graph) -> list[Entity]:
     return ordered
 
 
-def in_source_records(graph: Graph, entity: Entity, known: SubjectColumns) -> set[SubjectColumn]:
+def find_quarantine_subjects(
+    graph: Graph, entity: Entity, known: SubjectColumns
+) -> set[SubjectColumn]:
     """Return the subject columns of a promotion's quarantine.
 
     That table holds rejected rows as the sources gave them, under the sources' column names.
@@ -243,7 +245,7 @@ def in_source_records(graph: Graph, entity: Entity, known: SubjectColumns) -> se
     return columns
 
 
-def undecided_sources(graph: Graph, known: SubjectColumns) -> list[tuple[Key, SubjectColumn]]:
+def find_undecided_sources(graph: Graph, known: SubjectColumns) -> list[tuple[Key, SubjectColumn]]:
     """Return the unmarked columns from which a subject column takes only rows that pass a filter.
 
     Their other rows may be the same people's, or those of others with the same identifiers, such
@@ -393,6 +395,8 @@ def _find_receiving_column(entity: Entity, name: str) -> str:
         return exact.name
     for column in entity.table.columns:
         for spelling in (column.name, *column.other_names):
-            if loose(spelling) == loose(name) and signs(spelling) == signs(name):
+            if simplify_name(spelling) == simplify_name(name) and extract_signs(
+                spelling
+            ) == extract_signs(name):
                 return column.name
     return name

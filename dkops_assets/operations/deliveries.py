@@ -5,16 +5,16 @@ No governance finding stops either, since they are needed most when a rule has b
 
 from functools import partial
 
-from dkops_assets.bronze.ledger.inventory import Delivery, deliveries
+from dkops_assets.bronze.ledger.inventory import Delivery, list_feed_deliveries
 from dkops_assets.bronze.planner import plan_retraction, preview_retraction
-from dkops_assets.bronze.repairs.retraction import Request
+from dkops_assets.bronze.repairs.retraction import RetractionRequest
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.flow_run import FlowRun, read_only_view
-from dkops_assets.runner.gate import execute
+from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
+from dkops_assets.runner.gate import execute_run
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
@@ -27,11 +27,13 @@ def list_deliveries(engine: Engine, entity: Entity) -> list[Delivery]:
     """
     ingest = _require_file_feed(engine, entity)
     with engine.errors():
-        view, _ = read_only_view(engine, entity)
-        return deliveries(view, ingest)
+        view, _ = load_read_only_view(engine, entity)
+        return list_feed_deliveries(view, ingest)
 
 
-def retract(engine: Engine, entity: Entity, request: Request, dry_run: bool = False) -> Outcome:
+def retract(
+    engine: Engine, entity: Entity, request: RetractionRequest, dry_run: bool = False
+) -> Outcome:
     """Withdraw deliveries from a Bronze table, which deletes their rows.
 
     Args:
@@ -44,12 +46,12 @@ def retract(engine: Engine, entity: Entity, request: Request, dry_run: bool = Fa
     _require_file_feed(engine, entity)
     if dry_run:
         with engine.errors():
-            view, _ = read_only_view(engine, entity)
+            view, _ = load_read_only_view(engine, entity)
             return preview_retraction(view, request)
-    entity = current_report(engine.project).without_forbidden_grants(entity)
+    entity = current_report(engine.project).remove_forbidden_grants(entity)
     run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
     planner = partial(plan_retraction, request=request)
-    return execute(run, lambda: run.follow(planner), only_removes=True)
+    return execute_run(run, lambda: run.follow(planner), only_removes=True)
 
 
 def _require_file_feed(engine: Engine, entity: Entity) -> Ingest:

@@ -18,23 +18,23 @@ from dkops_assets.bronze.staging.loose_files import read_loose_files
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.contracts.types.spark_types import STRING, Type, quote_name
-from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.frames import read_column_types
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import any_of, literal
+from dkops_assets.engine.sql import any_of, quote_literal
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.exports.lines import FORMULA
 from dkops_assets.formats.binary.parquet import ParquetFile
-from dkops_assets.formats.content.archives import unpacked
+from dkops_assets.formats.content.archives import open_unpacked
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.registry import FORMATS, find_format_to_diff
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.graph.technical_columns import HISTORY, RESCUED, hidden_columns, technical_columns
-from dkops_assets.operations.scratch_build import rebuilt, with_rebuilt
+from dkops_assets.operations.scratch_build import compute_rebuilt_rows, rebuild_upstream_in_scratch
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.comparison import Difference, compare
-from dkops_assets.tables.reader import checked_version, existing_table
+from dkops_assets.tables.reader import open_existing_table, require_version
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import Staging, literal_path, scratch
+from dkops_assets.tables.staging import Staging, escape_spark_glob, scratch_staging
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -108,10 +108,10 @@ def diff(
         masked_names.update(hidden_columns(graph, entity))
     has_masks = any(graph.touches_masks(entity) for entity in entities)
 
-    with engine.errors(has_masks), scratch(engine) as staging:
+    with engine.errors(has_masks), scratch_staging(engine) as staging:
         if upstream:
             new_entities = [side.entity for side in sides if side.entity and not side.table]
-            staging = with_rebuilt(staging, new_entities)
+            staging = rebuild_upstream_in_scratch(staging, new_entities)
         if sides[0].reading_order <= sides[1].reading_order:
             first_rows, second_rows = _read_sides(sides[0], sides[1], staging)
         else:
@@ -130,17 +130,17 @@ def _resolve_side(engine: Engine, argument: str) -> Side:
         entity = engine.project.entity(name)
         if version == "new":
             return Side(entity)
-        table = existing_table(engine, entity)
+        table = open_existing_table(engine, entity)
         if not version:
             return Side(entity, table)
-        return Side(entity, table, checked_version(table, entity.name, int(version)))
+        return Side(entity, table, require_version(table, entity.name, int(version)))
 
     is_file = engine.storage.stat(path)
     stored = None if is_file else open_table(engine, Place(path))
     if stored:
         if not version.isdigit():
             return Side(table=stored)
-        return Side(table=stored, version=checked_version(stored, path, int(version)))
+        return Side(table=stored, version=require_version(stored, path, int(version)))
 
     files = list_landing(engine.storage, path, Source()).files
     if not files:
@@ -194,7 +194,7 @@ def _detect_format(engine: Engine, file: FileInfo) -> str | None:
     if format_name != "zip":
         return format_name
     try:
-        with engine.storage.open(file.path) as stream, unpacked(stream, None) as members:
+        with engine.storage.open(file.path) as stream, open_unpacked(stream, None) as members:
             first_member_name = next(iter(members))[0]
             return _guess_format(first_member_name)
     except UnreadableFile as error:
@@ -207,7 +207,7 @@ def _read_sides(leader: Side, follower: Side, staging: Staging) -> tuple[DataFra
     if leader.has_json_types and follower.has_json_types:
         column_types = {}  # neither knows better than the other
     else:
-        column_types = types_of(leader_rows)
+        column_types = read_column_types(leader_rows)
     follower_rows = _read_side(follower, staging, column_types)
     return leader_rows, _drop_load_columns(follower_rows, follower, leader)
 
@@ -217,12 +217,12 @@ def _read_side(side: Side, staging: Staging, column_types: dict[str, Type]) -> D
     if side.table:
         return side.table.frame(side.version)
     if side.entity:
-        return rebuilt(side.entity, staging)
+        return compute_rebuilt_rows(side.entity, staging)
     engine = staging.engine
     if side.format == "parquet" and all(_can_spark_read(engine, file) for file in side.files):
         root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
         reader = engine.spark.read.options(mergeSchema=True, basePath=root)
-        return reader.parquet(*(literal_path(file.path) for file in side.files))
+        return reader.parquet(*(escape_spark_glob(file.path) for file in side.files))
     return read_loose_files(staging, list(side.files), side.format, column_types)
 
 
@@ -239,9 +239,9 @@ def _drop_what_csv_loses(frame: DataFrame) -> DataFrame:
     Empty text becomes null, a row of nulls is dropped, and so is the apostrophe that an export
     puts before text which a spreadsheet would take for a formula.
     """
-    formula_mark = literal(f"^'{FORMULA}")
+    formula_mark = quote_literal(f"^'{FORMULA}")
     values = {}
-    for name, column_type in types_of(frame).items():
+    for name, column_type in read_column_types(frame).items():
         column = quote_name(name)
         if column_type == STRING:
             values[column] = f"nullif(regexp_replace({column}, {formula_mark}, ''), '')"

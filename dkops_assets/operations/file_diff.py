@@ -6,14 +6,14 @@
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
 from dkops_assets.exports.comparison import FileDifference, Status, sample_rows
-from dkops_assets.exports.files import RenderedFile, render
-from dkops_assets.exports.paths import require_distinct
-from dkops_assets.exports.planner import pinned_exports
+from dkops_assets.exports.files import RenderedFile, render_export
+from dkops_assets.exports.paths import require_distinct_paths
+from dkops_assets.exports.planner import pin_export_inputs
 from dkops_assets.graph.model import Consumer
-from dkops_assets.operations.scratch_build import with_rebuilt
-from dkops_assets.state.environments import portable
-from dkops_assets.state.published_files import as_it_is, load_published
-from dkops_assets.tables.staging import scratch
+from dkops_assets.operations.scratch_build import rebuild_upstream_in_scratch
+from dkops_assets.state.environments import to_portable_path
+from dkops_assets.state.published_files import inspect_published_file, load_published
+from dkops_assets.tables.staging import scratch_staging
 
 _MAX_SAMPLED_FILES = 20
 
@@ -32,7 +32,7 @@ def diff_files(
         StateError: A table that it exports has not been written.
     """
     project = engine.project
-    mistakes = project.errors_of(consumer)
+    mistakes = project.format_errors(consumer)
     if mistakes:
         raise ContractError(mistakes)
     if not consumer.exports:
@@ -41,17 +41,21 @@ def diff_files(
     has_masks = project.graph.touches_masks(consumer)
     # A published file may hold a column that has been masked since, so none of its rows is shown.
     sample_limit = 0 if has_masks else _MAX_SAMPLED_FILES
-    with engine.errors(has_masks), scratch(engine) as staging, staging.on_this_disk() as local:
+    with (
+        engine.errors(has_masks),
+        scratch_staging(engine) as staging,
+        staging.temporary_local_folder() as local,
+    ):
         if upstream:
-            staging = with_rebuilt(staging, [consumer])
+            staging = rebuild_upstream_in_scratch(staging, [consumer])
         rendered: list[RenderedFile] = []
-        for export, pinned in pinned_exports(staging.engine, consumer).items():
+        for export, pinned in pin_export_inputs(staging.engine, consumer).items():
             if not pinned:
                 raise StateError(
                     f"{consumer.name}@new needs {export.source}. Run it, or add --upstream."
                 )
-            rendered += render(consumer, export, pinned.frame(), staging, local)
-        require_distinct(file.path for file in rendered)
+            rendered += render_export(consumer, export, pinned.frame(), staging, local)
+        require_distinct_paths(file.path for file in rendered)
         return _compare_with_published(engine, consumer, rendered, sample_limit, new_first)
 
 
@@ -73,7 +77,7 @@ def _compare_with_published(
     differences = []
     sampled_count = 0
     for path in sorted({*new_files, *recorded_files}):
-        old = as_it_is(engine.storage, path, recorded_files.get(path))
+        old = inspect_published_file(engine.storage, path, recorded_files.get(path))
         new = new_files.get(path)
         status: Status
         if old and new:
@@ -92,6 +96,6 @@ def _compare_with_published(
                     samples = sample_rows(new_stream, old_stream)
                 else:
                     samples = sample_rows(old_stream, new_stream)
-        shown_path = engine.settings.redact(portable(engine.settings, path))
+        shown_path = engine.settings.redact(to_portable_path(engine.settings, path))
         differences.append(FileDifference(shown_path, status, samples))
     return differences

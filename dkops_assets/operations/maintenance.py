@@ -3,10 +3,10 @@
 `dkops maintain` and Dagster's maintenance job call `maintain`. A purge shares the other functions.
 """
 
-from dkops_assets.bronze.streams.planner import inboxes
+from dkops_assets.bronze.streams.planner import open_inbox_tables
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
-from dkops_assets.runner.gate import door
+from dkops_assets.runner.gate import pass_gate
 from dkops_assets.state.store import stored_ledger
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
@@ -25,7 +25,7 @@ def maintain(engine: Engine, entity: Entity) -> str:
     """
     with (
         engine.errors_of(entity),
-        door(engine, entity, only_removes=True),
+        pass_gate(engine, entity, only_removes=True),
         locked(engine.settings, str(entity.key)),
     ):
         shut_out_earlier_writers(engine)
@@ -53,7 +53,7 @@ def open_side_tables(engine: Engine, entity: Entity) -> list[Snapshot]:
     quarantine = open_table(engine, entity.quarantine)
     if quarantine:
         tables.append(quarantine)
-    tables.extend(inboxes(engine, entity, stored_ledger(engine, entity)))
+    tables.extend(open_inbox_tables(engine, entity, stored_ledger(engine, entity)))
     return tables
 
 

@@ -13,22 +13,27 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import RESCUED, column_names
-from dkops_assets.runner.flow_run import FlowRun, read_only_view
-from dkops_assets.runner.gate import execute
-from dkops_assets.runner.rebuild import Rebuild, pending_rebuild, steps_of_rebuild
+from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
+from dkops_assets.runner.gate import execute_run
+from dkops_assets.runner.rebuild import Rebuild, find_pending_rebuild, steps_of_rebuild
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.moved_tables import find_move, left_behind, project_address, stored_place
+from dkops_assets.state.moved_tables import (
+    find_move,
+    find_unclaimed_states,
+    project_address,
+    stored_place,
+)
 from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import Disagreement
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import load_state
-from dkops_assets.tables.quarantine import quarantine_steps
-from dkops_assets.tables.reader import existing_table
-from dkops_assets.tables.schema.layout import Layout, layout_of
-from dkops_assets.tables.schema.migration import pending_steps
+from dkops_assets.tables.quarantine import plan_quarantine_steps
+from dkops_assets.tables.reader import open_existing_table
+from dkops_assets.tables.schema.layout import Layout, build_layout
+from dkops_assets.tables.schema.migration import plan_pending_steps
 from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.validation.outcome import Outcome
 
 
@@ -56,7 +61,7 @@ class TablePlan:
         return not any(step.refusal for step in self.steps)
 
 
-def plan(
+def plan_table(
     engine: Engine, entity: Entity, as_new: bool = False, drops: Sequence[str] = ()
 ) -> TablePlan:
     """Return what the next run does to an entity's table for its contract's sake.
@@ -68,10 +73,10 @@ def plan(
     Raises:
         OwnershipError: The table belongs to another environment.
     """
-    layout = layout_of(engine.project.graph, entity).dropping(drops)
+    layout = build_layout(engine.project.graph, entity).with_dropped_columns(drops)
     with engine.errors():
         if as_new:
-            return TablePlan(pending_steps(engine, layout, None))
+            return TablePlan(plan_pending_steps(engine, layout, None))
         require_ownership(engine, entity)
         table = open_table(engine, entity.place)
         if entity.external and not table:
@@ -81,8 +86,8 @@ def plan(
             return TablePlan(steps)
         if entity.kind.ingest:
             return TablePlan(steps, warnings=_list_bronze_warnings(engine, entity))
-        view, _ = read_only_view(engine, entity)
-        rebuild = pending_rebuild(view, steps)
+        view, _ = load_read_only_view(engine, entity)
+        rebuild = find_pending_rebuild(view, steps)
         if rebuild and any(step.refusal for step in steps):
             return TablePlan(steps_of_rebuild(steps), rebuild, needs_rebuild=True)
         return TablePlan(steps, rebuild)
@@ -100,14 +105,14 @@ def _list_steps(
         move = find_move(engine, entity, load_state(engine, entity.key), table)
         if move:
             old_table = open_table(engine, move.place)
-            return [Step(str(move)), *pending_steps(engine, layout, old_table)]
-    return [*pending_steps(engine, layout, table), *quarantine_steps(engine, entity)]
+            return [Step(str(move)), *plan_pending_steps(engine, layout, old_table)]
+    return [*plan_pending_steps(engine, layout, table), *plan_quarantine_steps(engine, entity)]
 
 
 def _list_bronze_warnings(engine: Engine, entity: Entity) -> list[str]:
     """Return what the edits of a Bronze contract mean for the rows that are already loaded."""
     try:
-        view, _ = read_only_view(engine, entity)
+        view, _ = load_read_only_view(engine, entity)
     except Disagreement as error:
         # The table and its state disagree. The steps are still worth showing, because the full
         # refresh that mends this performs them.
@@ -115,7 +120,7 @@ def _list_bronze_warnings(engine: Engine, entity: Entity) -> list[str]:
     return [f"{entity.name}: {note}" for note in forecast_edits(view)]
 
 
-def apply(engine: Engine, entity: Entity, drops: Sequence[str] = ()) -> Outcome:
+def apply_table_plan(engine: Engine, entity: Entity, drops: Sequence[str] = ()) -> Outcome:
     """Perform the steps of an entity's plan.
 
     Every run starts by moving and migrating its table, so this is a run that writes no rows.
@@ -129,10 +134,10 @@ def apply(engine: Engine, entity: Entity, drops: Sequence[str] = ()) -> Outcome:
     else:
         run = FlowRun(engine, entity, options, rebuilds=False)
     run.allow_dropping(drops)
-    return execute(run, run.ensure_table)
+    return execute_run(run, run.ensure_table)
 
 
-def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> list[str]:
+def check_column_drops(engine: Engine, entity: Entity, columns: Sequence[str]) -> list[str]:
     """Check that stored columns can be dropped, and return warnings of where their values remain.
 
     Raises:
@@ -141,9 +146,9 @@ def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> lis
     with engine.errors():
         stored: Snapshot | None
         if entity.external:
-            stored = existing_table(engine, entity)
+            stored = open_existing_table(engine, entity)
         else:
-            view, _ = read_only_view(engine, entity)
+            view, _ = load_read_only_view(engine, entity)
             stored = view.table
     for name in columns:
         _require_droppable(engine, entity, stored, name)
@@ -152,7 +157,7 @@ def drop_warnings(engine: Engine, entity: Entity, columns: Sequence[str]) -> lis
         "Quarantined and rescued records keep theirs."
     ]
     if entity.kind.ingest:
-        if entity.table.flag("merge_schema"):
+        if entity.table.is_flag_set("merge_schema"):
             fate = "added to the table again"
         else:
             fate = f"rescued, and kept in {RESCUED}"
@@ -179,21 +184,21 @@ def _require_droppable(engine: Engine, entity: Entity, stored: Snapshot | None, 
         )
 
 
-def auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
+def build_auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
     """Return the options that Databricks' Auto Loader would get, to show. Empty if it is unused."""
     ingest = entity.kind.ingest
     if not ingest or not ingest.uses_cloud_files(engine.settings):
         return {}
-    stream_folder = f"{private_folder(engine, entity.key)}/stream/..."
+    stream_folder = f"{own_state_folder(engine, entity.key)}/stream/..."
     return cloud_files_options(ingest.contract.source, stream_folder)
 
 
-def unclaimed_tables(engine: Engine) -> list[str]:
+def describe_unclaimed_tables(engine: Engine) -> list[str]:
     """Return a warning for each table of this project that no flow writes or would take over."""
     domains = engine.project.graph.domains
     with engine.errors():
         states = {}
-        for key, state in left_behind(engine).items():
+        for key, state in find_unclaimed_states(engine).items():
             if state.project == project_address(engine) or key.domain in domains:
                 states[key] = state
         if not states:

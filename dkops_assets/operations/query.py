@@ -11,18 +11,20 @@ from sqlglot import exp
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.gold.frames import query_frame
+from dkops_assets.gold.frames import evaluate_query
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.sql.read_only_queries import parse_question
+from dkops_assets.graph.sql.read_only_queries import parse_read_only_query
 from dkops_assets.graph.technical_columns import hidden_columns
-from dkops_assets.tables.inputs import pin
+from dkops_assets.tables.inputs import pin_table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
 @contextmanager
-def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[DataFrame]:
+def run_read_only_query(
+    engine: Engine, text: str, note: Callable[[str], None]
+) -> Iterator[DataFrame]:
     """Give the result of a query as a frame, which can be read until the block ends.
 
     Masked columns are replaced before the query sees them, so it can neither show a masked value
@@ -36,11 +38,11 @@ def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[D
         StateError: An entity that the query reads has no table yet.
     """
     graph = engine.project.graph
-    query, tables = parse_question(graph, text)
+    query, tables = parse_read_only_query(graph, text)
     masked_names: set[str] = set()
     for entity in tables.values():
         masked_names.update(hidden_columns(graph, entity))
-    used_names = {identifier.name.lower() for identifier in query.all_of(exp.Identifier)}
+    used_names = {identifier.name.lower() for identifier in query.find_nodes(exp.Identifier)}
     used_masked_names = sorted(masked_names & used_names)
     if used_masked_names:
         note(
@@ -51,13 +53,13 @@ def answer(engine: Engine, text: str, note: Callable[[str], None]) -> Iterator[D
         entities = {entity.key: entity for entity in tables.values()}
         frames = {key: _read_with_masks(engine, entity) for key, entity in entities.items()}
         keys = {table_name: entity.key for table_name, entity in tables.items()}
-        with query_frame(engine.spark, query, keys, frames) as frame:
+        with evaluate_query(engine.spark, query, keys, frames) as frame:
             yield frame.toDF(*_number_repeated_names(frame.columns))
 
 
 def _read_with_masks(engine: Engine, entity: Entity) -> DataFrame:
     """Return an entity's rows, with '***' in every masked column."""
-    pinned = pin(engine, engine.project.reference_to(entity))
+    pinned = pin_table(engine, engine.project.reference_to(entity))
     if not pinned:
         raise StateError(f"{entity.name} has no table yet. Write it with `dkops run`.")
     frame = pinned.frame()

@@ -12,23 +12,23 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.bronze.batches import load_files
+from dkops_assets.bronze.feed_load import load_files
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.engine.frames import empty_frame, join_on, types_of, union_of
+from dkops_assets.engine.frames import empty_frame, join_on, read_column_types, union_of
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, StateError
-from dkops_assets.gold.frames import flow_frame
+from dkops_assets.gold.frames import evaluate_flow
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Consumer, Entity, Key, Place
 from dkops_assets.graph.technical_columns import technical_columns
-from dkops_assets.runner.flow_run import read_only_view
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.sources import Changes, Inputs, open_inputs
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.migration import apply_contract_metadata
 from dkops_assets.tables.screening import screen_frame
@@ -36,14 +36,14 @@ from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.store import store_to_write
 from dkops_assets.tables.write import Replace, Write
-from dkops_assets.validation.frame_fit import with_all_columns
+from dkops_assets.validation.frame_fit import align_to_table
 from dkops_assets.validation.outcome import Remarks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
+def compute_rebuilt_rows(entity: Entity, staging: Staging) -> DataFrame:
     """Return the rows that an entity's present contract and code give from its stored inputs.
 
         with scratch(engine) as staging:
@@ -57,7 +57,7 @@ def rebuilt(entity: Entity, staging: Staging) -> DataFrame:
         StateError: An input has no table yet.
     """
     engine = staging.engine
-    mistakes = engine.project.errors_of(entity)
+    mistakes = engine.project.format_errors(entity)
     if mistakes:
         raise ContractError(mistakes)
     ingest = entity.kind.ingest
@@ -86,7 +86,7 @@ def _compute_first_load(view: TableView[Ledger], ingest: Ingest, staging: Stagin
         while True:
             if not isinstance(planned, Remarks):
                 if planned.write and planned.write.rows is not None:
-                    batches.append(staging.keep(frame_of(planned.write.rows)))
+                    batches.append(staging.keep(to_spark_frame(planned.write.rows)))
                 assert isinstance(planned.cursor, Ledger)
                 view = replace(view, _cursor=planned.cursor)
             planned = planner.send(view)
@@ -114,17 +114,17 @@ def _compute_flow_result(view: TableView[Any], staging: Staging) -> DataFrame:
         raise _build_missing_input_error(entity)
     spark = view.engine.spark
     input_frames = {source.key: inputs[source.key].frame() for source in entity.inputs}
-    with flow_frame(spark, entity, input_frames) as frame:
+    with evaluate_flow(spark, entity, input_frames) as frame:
         screened = screen_frame(entity, frame, Replace(), None, staging, pinned=inputs)
     assert screened.write.rows is not None
-    return frame_of(screened.write.rows)
+    return to_spark_frame(screened.write.rows)
 
 
 def _build_missing_input_error(entity: Entity) -> StateError:
     return StateError(f"{entity.name}@new needs its inputs' tables. Write them with `dkops run`.")
 
 
-def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Staging:
+def rebuild_upstream_in_scratch(staging: Staging, readers: Sequence[Entity | Consumer]) -> Staging:
     """Rebuild the outdated Silver and Gold tables upstream of some readers, in scratch space.
 
     This is what `dkops diff --upstream` adds. Bronze and external tables are read as stored.
@@ -150,8 +150,8 @@ def with_rebuilt(staging: Staging, readers: Sequence[Entity | Consumer]) -> Stag
             continue
         if replaced.intersection(entity.upstream) or _is_outdated(engine, entity):
             replaced.add(key)
-            rows = _add_kept_rows(engine, entity, rebuilt(entity, staging))
-            staging = with_rows(staging, entity, _add_load_times(entity, rows))
+            rows = _add_kept_rows(engine, entity, compute_rebuilt_rows(entity, staging))
+            staging = substitute_table(staging, entity, _add_load_times(entity, rows))
     return staging
 
 
@@ -167,7 +167,7 @@ def _require_inputs_by_name(reader: Entity | Consumer) -> None:
 
 def _is_outdated(engine: Engine, entity: Entity) -> bool:
     """Tell whether an entity's table is missing, behind its inputs, or keeps stale rows."""
-    view, _ = read_only_view(engine, entity)
+    view, _ = load_read_only_view(engine, entity)
     planner = planner_of(entity)
     if not view.table or not view.cursor:
         return True
@@ -185,7 +185,7 @@ def _add_kept_rows(engine: Engine, entity: Entity, rows: DataFrame) -> DataFrame
     if not stored:
         return rows
     kept_rows = join_on(stored.frame(), rows, output.keys_of_kept_rows, "left_anti")
-    return rows.union(with_all_columns(kept_rows, types_of(rows)))
+    return rows.union(align_to_table(kept_rows, read_column_types(rows)))
 
 
 def _add_load_times(entity: Entity, rows: DataFrame) -> DataFrame:
@@ -195,7 +195,7 @@ def _add_load_times(entity: Entity, rows: DataFrame) -> DataFrame:
     return rows.selectExpr("*", *missing)
 
 
-def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
+def substitute_table(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     """Write rows to a table in scratch space, to stand in for an entity's table.
 
     Returns:
@@ -204,7 +204,7 @@ def with_rows(staging: Staging, entity: Entity, rows: DataFrame) -> Staging:
     engine = staging.engine
     place = Place(staging.new_folder())
     write = Write(rows, size=rows.count())
-    layout = Layout(place, TableKeys(), (), (), {}, {}).holding(write)
+    layout = Layout(place, TableKeys(), (), (), {}, {}).with_columns_of(write)
     table, _ = apply_contract_metadata(engine, layout, None, entity.name)
     assert table
     store_to_write(table, write).write(table, write, None)

@@ -3,15 +3,15 @@
 from xxhash import xxh3_128_intdigest
 
 from dkops_assets.bronze.landing.listing import walk_landing
-from dkops_assets.bronze.streams.planner import position_of
+from dkops_assets.bronze.streams.planner import read_source_position
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity
-from dkops_assets.tables.inputs import pin
+from dkops_assets.tables.inputs import pin_table
 
 
-def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
+def compute_source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str | None:
     """Return a token of the feed of a Bronze table of ours, or of any other entity's own table.
 
     Args:
@@ -23,10 +23,10 @@ def source_token(engine: Engine, entity: Entity, settle_seconds: float) -> str |
     ingest = entity.kind.ingest
     with engine.errors():
         if entity.external or not ingest:
-            pinned = pin(engine, engine.project.reference_to(entity))
+            pinned = pin_table(engine, engine.project.reference_to(entity))
             return pinned.token if pinned else None
         if ingest.contract.source.format in ("kafka", "delta"):
-            position = position_of(engine, ingest)
+            position = read_source_position(engine, ingest)
             return fingerprint(position) if position else None
         return _fingerprint_files(engine, ingest, settle_seconds)
 

@@ -8,14 +8,14 @@ from typing import Any
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.runner.checks import changed_at, freshness
-from dkops_assets.runner.flow_run import read_only_view
+from dkops_assets.runner.checks import check_freshness, find_last_change_time
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
-from dkops_assets.state.control import last_executions
-from dkops_assets.state.masks import may_show_hidden
+from dkops_assets.state.control import read_last_runs
+from dkops_assets.state.masks import values_hidden_since
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.schema.layout import Layout
-from dkops_assets.tables.schema.steps import renames, table_steps
+from dkops_assets.tables.schema.steps import find_renamed_columns, plan_table_steps
 from dkops_assets.tables.snapshot import Snapshot, open_table
 
 _HIDDEN_ERROR = (
@@ -58,13 +58,13 @@ class Status:
     waiting: list[str] = field(default_factory=list)
 
 
-def statuses_of(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
+def find_statuses(engine: Engine, entities: Sequence[Entity]) -> list[Status]:
     """Return the status of each entity. One that cannot be inspected has the cause as its `error`.
 
     Args:
         entities: Upstream first, so that a table which is behind makes its readers behind too.
     """
-    executions = last_executions(engine)
+    executions = read_last_runs(engine)
     statuses: dict[Key, Status] = {}
     for entity in entities:
         status = _find_status(engine, entity, executions.get(entity.key))
@@ -103,7 +103,7 @@ def _find_status(engine: Engine, entity: Entity, execution: dict[str, Any] | Non
 
 def _may_quote_hidden_values(engine: Engine, entity: Entity, failed_at: datetime | None) -> bool:
     """Tell whether an error was logged before some of the entity's values became hidden."""
-    unsafe_until = may_show_hidden(engine, entity)
+    unsafe_until = values_hidden_since(engine, entity)
     if not unsafe_until or not failed_at:
         return False
     return failed_at.astimezone(UTC) < unsafe_until
@@ -116,14 +116,14 @@ def _inspect_table(engine: Engine, entity: Entity, status: Status) -> None:
         state = None
         table = open_table(engine, entity.place)
     else:
-        view, state = read_only_view(engine, entity)
+        view, state = load_read_only_view(engine, entity)
         table = view.table
-    freshness_result = freshness(entity, table, state)
+    freshness_result = check_freshness(entity, table, state)
     status.late = freshness_result is not None and not freshness_result.passed
     if table:
         status.rows = table.row_count
         status.version = table.version
-        status.changed_at = datetime.fromtimestamp(changed_at(table, state), UTC)
+        status.changed_at = datetime.fromtimestamp(find_last_change_time(table, state), UTC)
     quarantine = open_table(engine, entity.quarantine)
     if quarantine:
         status.quarantined = quarantine.row_count
@@ -149,4 +149,6 @@ def _inspect_pending_work(view: TableView[Any], status: Status) -> None:
 
 def _will_change_columns(layout: Layout, table: Snapshot) -> bool:
     """Tell whether the next run renames a stored column, or writes the table again."""
-    return bool(renames(layout, table)) or any(step.rewrite for step in table_steps(layout, table))
+    return bool(find_renamed_columns(layout, table)) or any(
+        step.rewrite for step in plan_table_steps(layout, table)
+    )

@@ -16,7 +16,7 @@ _LARGE_FILE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
-class Glance:
+class TableSample:
     """A sample of a table.
 
     Attributes:
@@ -28,12 +28,12 @@ class Glance:
     quarantined: int
 
 
-def glance(engine: Engine, entity: Entity) -> Glance:
+def sample_table(engine: Engine, entity: Entity) -> TableSample:
     """Return a few rows of an entity's table that are safe to show, and its quarantine's size."""
     with engine.errors(masked=True):
         quarantine = open_table(engine, entity.quarantine)
         rows = _read_first_rows(engine, entity)
-        return Glance(rows, quarantine.row_count if quarantine else 0)
+        return TableSample(rows, quarantine.row_count if quarantine else 0)
 
 
 def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | None]]:
@@ -44,7 +44,7 @@ def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | Non
     if not table:
         return []
     technical = set(technical_columns(entity.table, entity.ingestion)) - set(HISTORY)
-    showable = engine.privacy.previewed(entity, table.types)
+    showable = engine.privacy.select_preview_columns(entity, table.types)
     columns = [quote_name(name) for name in showable if name.lower() not in technical]
     if not columns:
         return []

@@ -16,7 +16,7 @@ from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Consumer, Entity, Key
-from dkops_assets.operations.table_sample import glance
+from dkops_assets.operations.table_sample import sample_table
 from dkops_assets.orchestration.names import dagster_check_names
 from dkops_assets.orchestration.resources import (
     IO_MANAGER,
@@ -34,7 +34,7 @@ from dkops_assets.orchestration.results import (
 )
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.specs import build_check_specs
-from dkops_assets.runner.checks import check_stored, refusing_checks
+from dkops_assets.runner.checks import check_stored, refusing_check_names
 from dkops_assets.runner.export_run import publish
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
@@ -227,7 +227,7 @@ def _build_check_event(
     asset = scope.asset_key(entity.key)
     advice = build_advice_metadata(scope.project, entity, check, error)
     has_failed = not check.passed and check.severity == "error"
-    if has_failed and check.name in refusing_checks(entity) and not error:
+    if has_failed and check.name in refusing_check_names(entity) and not error:
         return build_check_evaluation(asset, dagster_name, check, advice)
     return build_check_result(asset, dagster_name, check, advice)
 
@@ -239,7 +239,7 @@ def _preview_table(
     engine = _get_engine(context)
     try:
         with interruptible():
-            sample = glance(engine, entity)
+            sample = sample_table(engine, entity)
     except DkopsError as error:
         context.log.warning(f"{entity.name} cannot be previewed: {error}")
         return {}

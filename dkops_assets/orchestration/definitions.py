@@ -1,6 +1,6 @@
 """Assembles a project's assets, checks, jobs, schedules, sensors and resources for Dagster.
 
-Users call `build_definitions`. `dkops run` calls `definitions_of`, to follow each
+Users call `build_definitions`. `dkops run` calls `build_scope_definitions`, to follow each
 step. A scope is the part of a project that one code location defines.
 """
 
@@ -86,10 +86,10 @@ def build_definitions(
     for asset in assets:
         hand_written.update(asset.keys)
     scope = Scope(project, domain, frozenset(hand_written))
-    return dg.Definitions.merge(definitions_of(scope), dg.Definitions(assets=assets))
+    return dg.Definitions.merge(build_scope_definitions(scope), dg.Definitions(assets=assets))
 
 
-def definitions_of(
+def build_scope_definitions(
     scope: Scope, observer: StepObserver | None = None, verbose: bool = False
 ) -> dg.Definitions:
     """Return all that the contracts define for one code location.

@@ -12,7 +12,7 @@ from hashlib import sha256
 
 from dagster import AssetKey
 
-from dkops_assets.contracts.names import unaccented
+from dkops_assets.contracts.names import remove_accents
 from dkops_assets.graph.model import CONSUMERS, Entity, Graph, Key
 from dkops_assets.runner.checks import check_names
 
@@ -37,7 +37,7 @@ def simplify_name(name: str, also_allowed: str = "") -> str:
             such names do not both become a row of underscores.
         also_allowed: Further characters to keep.
     """
-    without_accents = unaccented(name)
+    without_accents = remove_accents(name)
     simplified = re.sub(rf"[^A-Za-z0-9_{also_allowed}]", "_", without_accents)
     if without_accents.isascii():
         return simplified

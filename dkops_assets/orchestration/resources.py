@@ -22,14 +22,19 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
+from dkops_assets.orchestration.local.parallel_flows import Options, ParallelFlows
 from dkops_assets.orchestration.names import DagsterNames
 from dkops_assets.orchestration.results import build_check_evaluation, build_outcome_metadata
 from dkops_assets.orchestration.scope import Scope
-from dkops_assets.runner.gate import execute, refuse
+from dkops_assets.runner.gate import execute_run, fail_run
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.runner.parallel_flows import Options, ParallelFlows
 from dkops_assets.runner.table_run import PlanFunction, TableRun
-from dkops_assets.runner.table_writer import plan_frame, plan_stream, require_writable, upsert_by
+from dkops_assets.runner.table_writer import (
+    build_upsert_mode,
+    plan_frame,
+    plan_stream,
+    require_writable,
+)
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.reader import TableReader
 from dkops_assets.tables.write import Append, Replace
@@ -197,10 +202,10 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         try:
             planner = self._choose_planner(entity, obj, metadata)
         except ContractError as error:
-            outcome = refuse(run, error)
+            outcome = fail_run(run, error)
         else:
             with interruptible():
-                outcome = execute(run, lambda: run.follow(planner), needs_record=False)
+                outcome = execute_run(run, lambda: run.follow(planner), needs_record=False)
         for warning in outcome.warnings:
             context.log.warning(warning)
         if outcome.error:
@@ -272,7 +277,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         if frame.isStreaming:
             return partial(plan_stream, stream=frame)
         if mode == "upsert":
-            return partial(plan_frame, frame=frame, mode=upsert_by(entity, keys))
+            return partial(plan_frame, frame=frame, mode=build_upsert_mode(entity, keys))
         if mode == "append":
             return partial(plan_frame, frame=frame, mode=Append())
         return partial(plan_frame, frame=frame, mode=Replace())

@@ -15,12 +15,12 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 
-from dkops_assets.contracts.documents import line_of
+from dkops_assets.contracts.documents import find_field_line
 from dkops_assets.governance.review import output_field
 from dkops_assets.graph.commands import quarantine_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.operations.table_sample import Glance
+from dkops_assets.operations.table_sample import TableSample
 from dkops_assets.validation.outcome import PRIMARY_KEY, SCHEMA, CheckResult, Outcome
 
 
@@ -45,7 +45,7 @@ def build_outcome_metadata(outcome: Outcome) -> dict[str, Any]:
     return {name: value for name, value in metadata.items() if value is not None}
 
 
-def build_preview_metadata(project: Project, entity: Entity, sample: Glance) -> dict[str, Any]:
+def build_preview_metadata(project: Project, entity: Entity, sample: TableSample) -> dict[str, Any]:
     """Return the metadata that shows a table's first rows, and the size of its quarantine."""
     metadata: dict[str, Any] = {"rows_in_quarantine": sample.quarantined}
     if sample.quarantined:
@@ -84,7 +84,7 @@ def build_advice_metadata(
         return {}
     if entity.table_file == entity.file:  # A flow's contract has the table under its outputs.
         field = output_field(entity, *field)
-    line = line_of(entity.table_file, field)
+    line = find_field_line(entity.table_file, field)
     return {
         "contract": f"{project.label(entity.table_file)}:{line or 1}",
         "way_out": _choose_advice(project, entity, check, error),

@@ -152,8 +152,8 @@ class Scope:
         For a flow that includes the errors upstream, because they stop its write.
         """
         if entity.external:
-            return self.report.of(entity.key)
-        return self.report.for_write(entity.key)
+            return self.report.get_own_findings(entity.key)
+        return self.report.list_write_findings(entity.key)
 
     def find_downstream(
         self, keys: list[Key], among: Container[Key] | None = None

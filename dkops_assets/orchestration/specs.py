@@ -11,13 +11,13 @@ from typing import Any
 import dagster as dg
 
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.models.base import duration
+from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.governance.report import Report
-from dkops_assets.graph.exports import path_of
-from dkops_assets.graph.flows.recipe import recipe_of
+from dkops_assets.graph.exports import resolve_export_path
+from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.model import Consumer, Entity, Graph, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.sql.lineage import column_lineage
+from dkops_assets.graph.sql.lineage import find_column_sources
 from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.orchestration.names import (
     LONGEST_TAG,
@@ -28,7 +28,7 @@ from dkops_assets.orchestration.names import (
     simplify_name,
 )
 from dkops_assets.orchestration.resources import IO_MANAGER
-from dkops_assets.runner.checks import refusing_checks, up_to_date_name
+from dkops_assets.runner.checks import refusing_check_names, up_to_date_name
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE, PRIMARY_KEY, SCHEMA
 
 # For each column of a table, the upstream columns that it is made from: (entity, column).
@@ -65,7 +65,7 @@ def build_table_spec(
 
     code_version = None
     if not entity.external:
-        code_version = fingerprint(recipe_of(project, entity))
+        code_version = fingerprint(build_recipe(project, entity))
     spec = dg.AssetSpec(
         names.asset_key(entity.key),
         deps=deps,
@@ -89,7 +89,7 @@ def build_consumer_spec(project: Project, names: DagsterNames, consumer: Consume
         "contract": project.label(consumer.file),
     }
     if consumer.exports:
-        paths = [redact(path_of(consumer, export)) for export in consumer.exports]
+        paths = [redact(resolve_export_path(consumer, export)) for export in consumer.exports]
         metadata["exports"] = dg.MetadataValue.json(paths)
     upstream = [key for key in dict.fromkeys(consumer.upstream) if _is_drawn(project.graph, key)]
     formats = sorted({export.format for export in consumer.exports})
@@ -131,7 +131,7 @@ def build_check_specs(
     """Return a spec for each of a table's checks. One that can refuse a write is blocking."""
     asset = names.asset_key(entity.key)
     descriptions = _describe_checks(project, entity)
-    blocking = refusing_checks(entity)
+    blocking = refusing_check_names(entity)
     return [
         dg.AssetCheckSpec(
             dagster_name, asset=asset, description=descriptions.get(name), blocking=name in blocking
@@ -168,7 +168,7 @@ def _table_metadata(
 ) -> dict[str, Any]:
     """Return what Dagster shows on a table's page: its name, place, columns, files and lineage."""
     redact = project.settings.redact
-    origins = column_lineage(project.graph, entity)
+    origins = find_column_sources(project.graph, entity)
     files = [entity.file, entity.table_file]
     if entity.kind.code_file:
         files.append(entity.kind.code_file)
@@ -197,7 +197,7 @@ def _freshness_policy(freshness: str | None) -> dg.FreshnessPolicy | None:
     """Return Dagster's policy for a contract's `freshness`, such as "24h", if it has one."""
     if not freshness:
         return None
-    window = max(duration(freshness), _SHORTEST_FRESHNESS_WINDOW)
+    window = max(parse_duration(freshness), _SHORTEST_FRESHNESS_WINDOW)
     return dg.FreshnessPolicy.time_window(fail_window=window)
 
 

@@ -13,23 +13,23 @@ from typing import Any
 
 from dkops_assets.contracts.finding import Finding
 from dkops_assets.contracts.fingerprints import fingerprint
-from dkops_assets.contracts.models.base import duration
+from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
-from dkops_assets.graph.feed_columns import live_rows
+from dkops_assets.graph.feed_columns import build_live_rows_condition
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD, VALID_FROM
-from dkops_assets.runner.flow_run import read_only_view
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.store import State, load_state
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.inputs import parent_frames
-from dkops_assets.tables.schema.layout import layout_of
+from dkops_assets.tables.inputs import read_parent_tables
+from dkops_assets.tables.schema.layout import build_layout
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.validation.aggregates import aggregate_breaches
-from dkops_assets.validation.casts import same_shape
+from dkops_assets.validation.aggregates import find_aggregate_breaches
+from dkops_assets.validation.casts import is_stored_alike
 from dkops_assets.validation.outcome import (
     FRESHNESS,
     GOVERNANCE,
@@ -38,9 +38,16 @@ from dkops_assets.validation.outcome import (
     UP_TO_DATE,
     CheckResult,
 )
-from dkops_assets.validation.references import reference_breaches
-from dkops_assets.validation.rules import Breach, Rule, Tally, check_rules, judge, tally
-from dkops_assets.validation.verdict import repeated_keys, results_of
+from dkops_assets.validation.references import find_reference_breaches
+from dkops_assets.validation.rules import (
+    Breach,
+    Rule,
+    Tally,
+    build_check_rules,
+    count_verdicts,
+    judge_by_rules,
+)
+from dkops_assets.validation.verdict import build_check_results, check_unique_keys
 
 _NOT_WRITTEN = "The table has not been written yet."
 
@@ -59,7 +66,7 @@ def check_names(entity: Entity) -> list[str]:
     return names
 
 
-def refusing_checks(entity: Entity) -> set[str]:
+def refusing_check_names(entity: Entity) -> set[str]:
     """Return the names of the checks whose failure can refuse a write of the entity's flow."""
     if entity.external:
         return set()
@@ -84,7 +91,7 @@ def checks_fingerprint(engine: Engine, entity: Entity) -> str:
 
     That is when the checks change, and also when more values are hidden: a result may quote one.
     """
-    hidden = engine.project.graph.masked_around(entity)
+    hidden = engine.project.graph.list_masked_columns_touched(entity)
     if engine.privacy.touches_private(entity):
         hidden.append("*")
     checks = [_dump_set_keys(check) for check in entity.table.checks]
@@ -110,22 +117,22 @@ def check_stored(
         names: The checks to make, from those of `check_names`.
         findings: The governance findings that apply to the entity.
     """
-    results = [governance(engine, entity, findings)]
+    results = [check_governance(engine, entity, findings)]
     try:
         with engine.errors_of(entity):
             table = None
             if set(names) - {GOVERNANCE}:
                 table = open_table(engine, entity.place)
-            lateness = freshness(entity, table, load_state(engine, entity.key))
+            lateness = check_freshness(entity, table, load_state(engine, entity.key))
             if lateness:
                 results.append(lateness)
             if _has_recipe(entity) and up_to_date_name(entity) in names:
-                view, _ = read_only_view(engine, entity)
-                staleness = up_to_date(view)
+                view, _ = load_read_only_view(engine, entity)
+                staleness = check_up_to_date(view)
                 if staleness:
                     results.append(staleness)
             if set(names) - _names_of_rowless_checks(entity):
-                results += table_checks(engine, entity, table)
+                results += check_columns_and_rows(engine, entity, table)
     except (DkopsError, OSError) as error:
         made = {result.name for result in results}
         unmade = [name for name in names if name not in made]
@@ -139,7 +146,7 @@ def _names_of_rowless_checks(entity: Entity) -> set[str]:
     return {GOVERNANCE, FRESHNESS, up_to_date_name(entity)}
 
 
-def up_to_date(view: TableView[Any]) -> CheckResult | None:
+def check_up_to_date(view: TableView[Any]) -> CheckResult | None:
     """Check that a Silver or Gold table is what a rebuild would give. A failure is a warning.
 
     Returns:
@@ -161,7 +168,7 @@ def up_to_date(view: TableView[Any]) -> CheckResult | None:
     return CheckResult(name, True, "warning")
 
 
-def governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> CheckResult:
+def check_governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> CheckResult:
     """Return the `governance` check, which fails on any finding, and on masks that do nothing.
 
     Args:
@@ -181,7 +188,7 @@ def governance(engine: Engine, entity: Entity, findings: Sequence[Finding]) -> C
     return CheckResult(GOVERNANCE, False, "error" if has_error else "warning", message, len(lines))
 
 
-def changed_at(table: Snapshot, state: State | None) -> float:
+def find_last_change_time(table: Snapshot, state: State | None) -> float:
     """Return when the table's rows last changed, in seconds since 1970.
 
     Args:
@@ -195,7 +202,9 @@ def changed_at(table: Snapshot, state: State | None) -> float:
     return table.last_change.at.timestamp()
 
 
-def freshness(entity: Entity, table: Snapshot | None, state: State | None) -> CheckResult | None:
+def check_freshness(
+    entity: Entity, table: Snapshot | None, state: State | None
+) -> CheckResult | None:
     """Check that the table's rows last changed within its contract's `freshness`.
 
     Returns:
@@ -206,12 +215,14 @@ def freshness(entity: Entity, table: Snapshot | None, state: State | None) -> Ch
         return None
     if not table:
         return CheckResult(FRESHNESS, False, "warning", _NOT_WRITTEN)
-    age = timedelta(seconds=round(time.time() - changed_at(table, state)))
+    age = timedelta(seconds=round(time.time() - find_last_change_time(table, state)))
     message = f"Data last changed {age} ago; the limit is {limit}."
-    return CheckResult(FRESHNESS, age <= duration(limit), "warning", message)
+    return CheckResult(FRESHNESS, age <= parse_duration(limit), "warning", message)
 
 
-def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> list[CheckResult]:
+def check_columns_and_rows(
+    engine: Engine, entity: Entity, stored: Snapshot | None
+) -> list[CheckResult]:
     """Make the checks that look at a table's columns and rows: schema, declared checks and key.
 
     Args:
@@ -224,7 +235,7 @@ def table_checks(engine: Engine, entity: Entity, stored: Snapshot | None) -> lis
     problems, null_rules = _compare_columns(engine, entity, stored)
     hidden = engine.privacy.hidden(entity)
     counts = _count_breaches(engine, entity, stored, null_rules, hidden)
-    results = results_of(entity.table, counts)
+    results = build_check_results(entity.table, counts)
     if problems:  # The first result is that of the schema check.
         message = "\n".join([*problems, results[0].message]).strip()
         results[0] = CheckResult(SCHEMA, False, "error", message, len(problems))
@@ -244,11 +255,11 @@ def _compare_columns(
     """
     problems = []
     null_rules = []
-    for column in layout_of(engine.project.graph, entity).shaped:
+    for column in build_layout(engine.project.graph, entity).shaped:
         actual = stored.column(column.name)
         if not actual:
             problems.append(f"{column.name}: the table does not have it.")
-        elif not same_shape(actual.type, column.type):
+        elif not is_stored_alike(actual.type, column.type):
             problems.append(
                 f"{column.name}: is {actual.type} in the table, and {column.type} in the contract."
             )
@@ -271,12 +282,12 @@ def _count_breaches(
     table = entity.table
     contract = entity.ingestion
     # A SQL condition, by which the declared checks pass over deleted rows and closed versions.
-    is_live = live_rows(table, contract)
+    is_live = build_live_rows_condition(table, contract)
     row_keys = table.primary_key
     if not row_keys and contract and contract.strategy:
         row_keys = contract.merge_keys
     rules = list(null_rules)
-    for rule in check_rules(table, row_keys, hidden, is_live):
+    for rule in build_check_rules(table, row_keys, hidden, is_live):
         if rule.action == "quarantine":  # A row that is stored can no longer be set aside.
             rules.append(replace(rule, action="warn"))
         else:
@@ -284,10 +295,10 @@ def _count_breaches(
 
     counts = Tally(0)
     if rules and stored.row_count > 0:
-        counts = tally(judge(stored.frame(), rules), rules)
+        counts = count_verdicts(judge_by_rules(stored.frame(), rules), rules)
     if table.references and stored.row_count:
-        parents = parent_frames(engine, entity)
-        counts.breaches += reference_breaches(
+        parents = read_parent_tables(engine, entity)
+        counts.breaches += find_reference_breaches(
             table.references, stored.frame(), parents, hidden, is_live
         )
     if table.aggregates:
@@ -308,7 +319,7 @@ def _check_primary_key(entity: Entity, stored: Snapshot, hidden: Container[str])
         columns.append(VALID_FROM)
     elif contract and contract.is_snapshot:
         columns.append(LOAD)
-    return repeated_keys(stored.frame(), tuple(dict.fromkeys(columns)), hidden)
+    return check_unique_keys(stored.frame(), tuple(dict.fromkeys(columns)), hidden)
 
 
 def _find_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
@@ -318,7 +329,7 @@ def _find_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
     """
     ingest = entity.kind.ingest
     if not ingest:
-        return aggregate_breaches(entity.table, stored.frame())
+        return find_aggregate_breaches(entity.table, stored.frame())
     last_load = stored.query(f"SELECT max({LOAD}) AS n FROM t")[0]["n"]
     if last_load is None:
         return []
@@ -327,4 +338,4 @@ def _find_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
     if not contract.is_snapshot and contract.source.format not in ("kafka", "delta"):
         last_delivery = stored.query(f"SELECT max({FILE_ID}) AS n FROM t WHERE {is_last}")[0]["n"]
         is_last += f" AND {FILE_ID} = {last_delivery}"
-    return aggregate_breaches(entity.table, stored.frame().where(is_last))
+    return find_aggregate_breaches(entity.table, stored.frame().where(is_last))

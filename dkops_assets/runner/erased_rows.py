@@ -12,27 +12,27 @@ from functools import cached_property
 from typing import Any
 
 from dkops_assets.bronze.erasure.text_records import ErasedRecords
-from dkops_assets.bronze.streams.planner import inboxes
+from dkops_assets.bronze.streams.planner import open_inbox_tables
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.subjects import SubjectColumn, in_source_records
+from dkops_assets.graph.subjects import SubjectColumn, find_quarantine_subjects
 from dkops_assets.graph.technical_columns import RESCUED, SOURCE_FILE
 from dkops_assets.runner.flow_run import FlowRun
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.runner.table_run import TableRun
-from dkops_assets.state.erasures import Found, is_unfinished
+from dkops_assets.state.erasures import ErasureFindings, is_unfinished
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.view import Plan, TableView, deletion_of
+from dkops_assets.state.view import Plan, TableView, plan_erased_deletion
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.stores.store import store_to_write
 from dkops_assets.tables.write import Replace, Write
-from dkops_assets.validation.erased_rows import listed_in, require_marks
+from dkops_assets.validation.erased_rows import match_erased_rows, require_subject_marks
 from dkops_assets.validation.erasure_list import ErasureList, load_erasure_list
-from dkops_assets.validation.rules import rows
+from dkops_assets.validation.rules import format_row_count
 
 
 class SubjectRows:
@@ -61,7 +61,7 @@ class SubjectRows:
 
         marked_columns = engine.project.subjects.get(entity.key, ())
         # Those of the marked columns whose kind of subject is on the list. None if there is none.
-        listed = listed_in(erased, _add_earlier_names(marked_columns, entity, table))
+        listed = match_erased_rows(erased, _add_earlier_names(marked_columns, entity, table))
         self._records: ErasedRecords | None = None
         if listed:
             self._records = ErasedRecords.of(listed, entity, table.types if table else {})
@@ -72,7 +72,9 @@ class SubjectRows:
         if self._records and table:
             # `_rescued_data` can hold an identifier too, and is searched only if the table has it.
             has_rescued_data = table.row_count and table.column(RESCUED)
-            self.in_table = self._records.in_rows(table.frame() if has_rescued_data else None)
+            self.in_table = self._records.build_row_condition(
+                table.frame() if has_rescued_data else None
+            )
 
     @cached_property
     def in_quarantine(self) -> str | None:
@@ -84,7 +86,7 @@ class SubjectRows:
             return self._match_source_rows(quarantine)
         if not self._records:
             return None
-        by_text = self._records.in_text(quarantine.frame(), "_record")
+        by_text = self._records.build_record_condition(quarantine.frame(), "_record")
         return any_of([by_text, self._match_file_paths(self._records, quarantine)])
 
     def in_inbox(self, inbox: Snapshot) -> str | None:
@@ -93,12 +95,14 @@ class SubjectRows:
         if not records or not inbox.row_count:
             return None
         if records.source.format != "kafka":
-            return records.in_text(inbox.frame(), row_json(inbox.types))
+            return records.build_record_condition(inbox.frame(), row_json(inbox.types))
         # A Kafka tombstone has no value, and names its subject in its key.
         key = "key" if inbox.column("key") else "NULL"
-        return records.in_text(inbox.frame(), f"CAST(coalesce(value, {key}) AS STRING)")
+        return records.build_record_condition(
+            inbox.frame(), f"CAST(coalesce(value, {key}) AS STRING)"
+        )
 
-    def find(self) -> Found:
+    def find(self) -> ErasureFindings:
         """Count the subjects' rows in the table and the quarantine. Bronze also names the files."""
         table_condition = self.in_table
         quarantine_condition = self.in_quarantine
@@ -107,7 +111,7 @@ class SubjectRows:
         sources = []
         if self._entity.kind.ingest:
             sources = sorted(source for source in {*table_counts, *quarantine_counts} if source)
-        return Found(sum(table_counts.values()), sum(quarantine_counts.values()), sources)
+        return ErasureFindings(sum(table_counts.values()), sum(quarantine_counts.values()), sources)
 
     def _match_source_rows(self, quarantine: Snapshot) -> str | None:
         """Return the condition for a Silver quarantine, whose records are rows of the sources.
@@ -115,8 +119,8 @@ class SubjectRows:
         The identifiers are therefore looked for under the sources' column names and types.
         """
         project = self._engine.project
-        source_columns = in_source_records(project.graph, self._entity, project.subjects)
-        listed = listed_in(self._erased, sorted(source_columns))
+        source_columns = find_quarantine_subjects(project.graph, self._entity, project.subjects)
+        listed = match_erased_rows(self._erased, sorted(source_columns))
         if not listed:
             return None
         conditions = []
@@ -126,7 +130,7 @@ class SubjectRows:
                 continue
             table = open_table(self._engine, source.place)
             records = ErasedRecords.of(listed, source, table.types if table else {})
-            conditions.append(records.in_row_text(quarantine.frame(), "_record"))
+            conditions.append(records.build_row_text_condition(quarantine.frame(), "_record"))
         return any_of(dict.fromkeys(conditions))
 
     def _match_file_paths(self, records: ErasedRecords, quarantine: Snapshot) -> str | None:
@@ -137,10 +141,10 @@ class SubjectRows:
         files = quarantine.query(
             f"SELECT DISTINCT {SOURCE_FILE} FROM t WHERE {SOURCE_FILE} IS NOT NULL"
         )
-        return records.in_paths(ingest, (file[SOURCE_FILE] for file in files))
+        return records.build_path_condition(ingest, (file[SOURCE_FILE] for file in files))
 
 
-def delete_erased(run: TableRun, erased: ErasureList) -> Found:
+def delete_erased(run: TableRun, erased: ErasureList) -> ErasureFindings:
     """Delete erased subjects' rows from a table, its quarantine and its inboxes.
 
     Args:
@@ -163,7 +167,7 @@ def delete_erased(run: TableRun, erased: ErasureList) -> Found:
     if found.quarantined and subjects.quarantine:
         _delete_directly(subjects.quarantine, str(subjects.in_quarantine))
     ledger = cursor if isinstance(cursor, Ledger) else Ledger()
-    for inbox in inboxes(engine, entity, ledger):
+    for inbox in open_inbox_tables(engine, entity, ledger):
         condition = subjects.in_inbox(inbox)
         if condition and _count_by_source(inbox, condition):
             _delete_directly(inbox, condition)
@@ -196,8 +200,8 @@ def keep_erased_out(run: FlowRun) -> None:
     erased = load_erasure_list(engine)
     if not erased:
         return
-    require_marks(engine, run.entity, erased)
-    if not listed_in(erased, engine.project.subjects.get(run.entity.key, ())):
+    require_subject_marks(engine, run.entity, erased)
+    if not match_erased_rows(erased, engine.project.subjects.get(run.entity.key, ())):
         return
     command = resume_erasure_command(engine.project)
     if is_unfinished(engine):
@@ -208,7 +212,7 @@ def keep_erased_out(run: FlowRun) -> None:
     count = found.rows + found.quarantined
     if count:
         run.outcome.warn(
-            f"It held {rows(count)} of erased subjects, now deleted. {command} purges what is left."
+            f"It held {format_row_count(count)} of erased subjects, now deleted. {command} purges what is left."
         )
 
 
@@ -243,7 +247,7 @@ def _fingerprint_erasure(run: FlowRun, erased: ErasureList) -> str:
 
 def _plan_plain_deletion(view: TableView[Any], condition: str, are_inherited: bool) -> Plan[Any]:
     """Yield the deletion of rows from a table that has no flow, and so no planner of its own."""
-    return (yield deletion_of(view, condition))
+    return (yield plan_erased_deletion(view, condition))
 
 
 def _count_by_source(table: Snapshot | None, condition: str | None) -> dict[str | None, int]:

@@ -15,11 +15,11 @@ from dkops_assets.contracts.models.flow import Export
 from dkops_assets.contracts.settings import is_url, resolve_path
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.exports.planner import PublishPlan, pinned_exports, plan_exports
-from dkops_assets.graph.exports import path_of
+from dkops_assets.exports.planner import PublishPlan, pin_export_inputs, plan_exports
+from dkops_assets.graph.exports import resolve_export_path
 from dkops_assets.graph.model import Consumer, Key
-from dkops_assets.runner.gate import Run, execute
-from dkops_assets.state.environments import portable
+from dkops_assets.runner.gate import Run, execute_run
+from dkops_assets.state.environments import to_portable_path
 from dkops_assets.state.published_files import (
     Published,
     follow_renamed_environment,
@@ -28,9 +28,9 @@ from dkops_assets.state.published_files import (
 )
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.tables.lock import locked
-from dkops_assets.tables.staging import Staging, private_folder
+from dkops_assets.tables.staging import Staging, own_state_folder
 from dkops_assets.validation.outcome import Outcome
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 _MOST_FILES_IN_DETAILS = 20
 
@@ -47,7 +47,7 @@ def publish(engine: Engine, consumer: Consumer, options: RunOptions) -> Outcome:
         The run's counts and warnings. A failure that a user can mend is in it, not raised.
     """
     run = PublishRun(engine, consumer, options)
-    return execute(run, run.publish)
+    return execute_run(run, run.publish)
 
 
 def clear_staging(engine: Engine, node: Key) -> None:
@@ -74,11 +74,11 @@ def _lock_consumer(engine: Engine, node: Key) -> Iterator[None]:
 
 def _staging_of(engine: Engine, node: Key) -> Staging:
     """Return the scratch space in which a consumer's files are made before they are published."""
-    return Staging(engine, f"{private_folder(engine, node)}/staging")
+    return Staging(engine, f"{own_state_folder(engine, node)}/staging")
 
 
 class PublishRun(Run):
-    """One run of all the exports of a consumer. Pass it to the gate's `execute`, which opens it."""
+    """One run of all the exports of a consumer. Pass it to the gate's `execute_run`, which opens it."""
 
     def __init__(self, engine: Engine, consumer: Consumer, options: RunOptions) -> None:
         super().__init__(engine, consumer, options)
@@ -95,15 +95,15 @@ class PublishRun(Run):
         consumer = self._consumer
         follow_renamed_environment(engine, consumer)
         before = load_published(engine, consumer)
-        inputs = pinned_exports(engine, consumer)
+        inputs = pin_export_inputs(engine, consumer)
         for path in before.intended:  # A killed run may have left half a file beside each of these.
-            engine.storage.abandon(path)
+            engine.storage.remove_partial_file(path)
         present = {export: pinned for export, pinned in inputs.items() if pinned}
         missing = [export for export in inputs if export not in present]
         if missing:
             self._wait_for_inputs(missing, before, has_other_exports=bool(present))
             return
-        with self._staging.on_this_disk() as local_folder:
+        with self._staging.temporary_local_folder() as local_folder:
             plan = plan_exports(
                 consumer, present, before, self._staging, local_folder, self.options.full_refresh
             )
@@ -128,7 +128,7 @@ class PublishRun(Run):
             StateError: Files exist or could be made, so a run that succeeded would be misleading.
         """
         consumer = self._consumer
-        names = listed([export.source for export in missing])
+        names = format_list([export.source for export in missing])
         if before.files:
             raise StateError(
                 f"{consumer.name}: its input {names} is gone. Rebuild or restore it first."
@@ -147,7 +147,7 @@ class PublishRun(Run):
 
     def _is_input_built_here(self, export: Export) -> bool:
         """Tell whether a flow of this project writes the table that an export reads."""
-        source = self._consumer.input_of(export)
+        source = self._consumer.find_exported_input(export)
         if not source:
             return False
         entity = self.engine.project.graph.entities.get(source.key)
@@ -178,7 +178,9 @@ class PublishRun(Run):
 
     def _remove_emptied_folders(self, path: str) -> None:
         """Remove the empty folders above a deleted file that were named after a column's value."""
-        templates = [path_of(self._consumer, export) for export in self._consumer.exports]
+        templates = [
+            resolve_export_path(self._consumer, export) for export in self._consumer.exports
+        ]
         roots = [_find_fixed_folder(template) for template in templates if not is_url(template)]
         for folder in Path(path).parents:
             is_below_a_root = any(root in folder.parents for root in roots)
@@ -196,7 +198,9 @@ class PublishRun(Run):
         paths = {resolve_path(path, settings.root) for path in (*before.abandoned, *plan.abandoned)}
         unexported = paths - set(plan.after.files)
         remaining = {
-            portable(settings, path) for path in unexported if self.engine.storage.stat(path)
+            to_portable_path(settings, path)
+            for path in unexported
+            if self.engine.storage.stat(path)
         }
         return tuple(sorted(remaining))
 
@@ -205,10 +209,10 @@ class PublishRun(Run):
         outcome = self.outcome
         if plan.mended:
             outcome.warn(
-                f"Something else deleted or changed {listed(plan.mended)}, which was written again."
+                f"Something else deleted or changed {format_list(plan.mended)}, which was written again."
             )
         if plan.abandoned:
-            names = listed(plan.abandoned)
+            names = format_list(plan.abandoned)
             if self.engine.privacy.touches_hidden(self._consumer):
                 # The file may follow an earlier `path`, so today's cannot tell which part of its
                 # name is a hidden value.

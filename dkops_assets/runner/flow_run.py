@@ -25,7 +25,7 @@ from dkops_assets.errors import ContractError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.planners import planner_of
-from dkops_assets.runner.rebuild import pending_rebuild, would_lift_masks
+from dkops_assets.runner.rebuild import find_pending_rebuild, would_lift_masks
 from dkops_assets.runner.table_run import TableRun, has_changed_rows
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.moved_tables import (
@@ -40,19 +40,23 @@ from dkops_assets.state.owners import require_ownership
 from dkops_assets.state.recovery import (
     Disagreement,
     check_quarantine,
-    committed_view,
+    load_table_and_state,
     recover_state,
 )
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import Intent, State, load_state, save_state
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.files.arrow_rows import frame_of
-from dkops_assets.tables.quarantine import set_aside
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
+from dkops_assets.tables.quarantine import write_quarantine
 from dkops_assets.tables.schema.layout import Layout
-from dkops_assets.tables.schema.migration import pending_steps, register, replace_table
-from dkops_assets.tables.schema.steps import leftover_columns, renames
+from dkops_assets.tables.schema.migration import (
+    plan_pending_steps,
+    register_in_catalog,
+    replace_table,
+)
+from dkops_assets.tables.schema.steps import find_leftover_columns, find_renamed_columns
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.stores.store import Store
 from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.outcome import CheckResult
@@ -147,7 +151,7 @@ class FlowRun(TableRun):
         place = self.entity.place
         may_be_unregistered = self.state.name != place.name or move or not self.table
         if place.name and place.location and may_be_unregistered:
-            register(self.engine, self._layout, self.table)
+            register_in_catalog(self.engine, self._layout, self.table)
         if self._may_rebuild and self.table and not self._is_bronze:
             self._prepare_rebuild()
         if self._follows_contract and not self._is_migration_due:
@@ -223,8 +227,8 @@ class FlowRun(TableRun):
 
     def _prepare_rebuild(self) -> None:
         """If a rebuild is due, arrange that the table stays as it is until the new rows exist."""
-        steps = pending_steps(self.engine, self._layout, self.table)
-        rebuild = pending_rebuild(self.view(), steps)
+        steps = plan_pending_steps(self.engine, self._layout, self.table)
+        rebuild = find_pending_rebuild(self.view(), steps)
         if not rebuild:
             return
         self.outcome.details["rebuild"] = rebuild.reason
@@ -244,7 +248,9 @@ class FlowRun(TableRun):
         The migration then cannot wait, as the planner finds stored columns by today's names.
         """
         assert self.table
-        new_names = {name.lower() for name in renames(self._layout, self.table).values()}
+        new_names = {
+            name.lower() for name in find_renamed_columns(self._layout, self.table).values()
+        }
         contract = self.entity.ingestion
         if contract:
             table = self.entity.table
@@ -260,16 +266,16 @@ class FlowRun(TableRun):
         """
         if not self._is_migration_due or write.rows is None or not self.table:
             return write
-        if not renames(self._layout, self.table):
+        if not find_renamed_columns(self._layout, self.table):
             return write
-        return replace(write, rows=self.view().staging.keep(frame_of(write.rows)))
+        return replace(write, rows=self.view().staging.keep(to_spark_frame(write.rows)))
 
     def _migrate_for(self, write: Write) -> None:
         """Give the table the columns that a write needs, or leave it to the write to replace them.
 
         This is also where a migration that waited for the rows of a rebuild is made.
         """
-        layout = self._layout.holding(write)
+        layout = self._layout.with_columns_of(write)
         if self._is_migration_due:
             if write.mode == Replace() and self._needs_other_columns(layout):
                 self._mark_table_outdated()
@@ -288,9 +294,9 @@ class FlowRun(TableRun):
             layout: The contract's columns, together with those of the rebuild's rows.
         """
         assert self.table
-        if any(step.refusal for step in pending_steps(self.engine, layout, self.table)):
+        if any(step.refusal for step in plan_pending_steps(self.engine, layout, self.table)):
             return True
-        has_leftovers = bool(leftover_columns(layout, self.table))
+        has_leftovers = bool(find_leftover_columns(layout, self.table))
         return has_leftovers and not would_lift_masks(self.engine, self.entity)
 
     def _note_migration(self) -> None:
@@ -339,7 +345,7 @@ class FlowRun(TableRun):
         """Save the cursor of a step that makes no commit. An unfinished write stays unfinished."""
         cursor = planned.cursor.copy() if planned.cursor else None
         if planned.compact and isinstance(cursor, Ledger):
-            self.view().archive.seal(cursor)
+            self.view().archive.seal_pages(cursor)
         self.state = replace(self.state, cursor=cursor, cleanup=planned.cleanup)
         self._adopting = False
         saved_cursor = self._saved.cursor if self._saved else None
@@ -400,14 +406,14 @@ class FlowRun(TableRun):
             )
         if self._outdated:
             self._outdated = None
-            self._migrate(self._layout.holding(write))
+            self._migrate(self._layout.with_columns_of(write))
 
     def _replace_outdated_table(
         self, outdated: Snapshot, write: Write, transaction: Transaction | None
     ) -> None:
         """Replace the table's columns and all its rows in one commit, with those of a rebuild."""
         assert write.rows is not None and write.mode == Replace() and transaction
-        rows = frame_of(write.rows)
+        rows = to_spark_frame(write.rows)
         store_name = replace_table(self.engine, self._layout, outdated, rows, transaction.note)
         self.outcome.details["store"] = store_name
         self._confirm_write(outdated, write, None, transaction)
@@ -426,7 +432,7 @@ class FlowRun(TableRun):
     def _clean_up_quarantine(self) -> None:
         """Delete the quarantine rows that `state.cleanup` selects, such as a retracted file's."""
         if self.state.cleanup:
-            set_aside(self.engine, self.entity, None, self.state.cleanup)
+            write_quarantine(self.engine, self.entity, None, self.state.cleanup)
             self.state = replace(self.state, cleanup=None)
 
     def _save(self) -> None:
@@ -454,7 +460,7 @@ class FlowRun(TableRun):
             self._saved = self.state
 
 
-def read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
+def load_read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], State | None]:
     """Return the view that a run of a flow would start from, and its state. Take no lock.
 
     After a rename, data that the next run would move is seen where it still is.
@@ -473,8 +479,8 @@ def read_only_view(engine: Engine, entity: Entity) -> tuple[TableView[Any], Stat
     holder = entity  # The entity under whose key and place the data now lies.
     if move:
         holder = replace(entity, key=move.key, place=move.place)
-    table, state = committed_view(engine, holder)
-    folder = private_folder(engine, holder.key)
+    table, state = load_table_and_state(engine, holder)
+    folder = own_state_folder(engine, holder.key)
     view: TableView[Any] = TableView(engine, entity, RunOptions.of_today(), folder, table=table)
     if state:
         view = _add_state_to_view(view, state)

@@ -2,7 +2,7 @@
 
 The *gate* refuses a change if a governance error applies, or if the table is read-only or
 another environment's. A run's *subject* is the table's entity, or the consumer whose files it
-writes. Most callers make a `Run` and pass it to `execute`.
+writes. Most callers make a `Run` and pass it to `execute_run`.
 """
 
 from abc import ABC, abstractmethod
@@ -16,9 +16,9 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, EngineError, OwnershipError
 from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity
-from dkops_assets.state.control import record
+from dkops_assets.state.control import record_run
 from dkops_assets.state.masks import note_masks
-from dkops_assets.state.owners import first_writers_turn, recording_owner, require_ownership
+from dkops_assets.state.owners import lock_unclaimed_table, record_owner, require_ownership
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
 
@@ -49,7 +49,7 @@ class Run(ABC):
         """Return a context that holds the subject's lock, within which the run does its work."""
 
 
-def execute(
+def execute_run(
     run: Run, work: Callable[[], None], *, only_removes: bool = False, needs_record: bool = True
 ) -> Outcome:
     """Do a run's work behind the gate and under its lock, and record it in the control table.
@@ -73,17 +73,17 @@ def execute(
             if run.dry_run:
                 admit(engine, subject, only_removes)
             else:
-                stack.enter_context(door(engine, subject, only_removes))
+                stack.enter_context(pass_gate(engine, subject, only_removes))
             stack.enter_context(run.opened())
             if not run.dry_run:
                 note_masks(engine, subject, run.started_at)
             work()
     except (DkopsError, OSError) as error:
-        return refuse(run, error, needs_record)
+        return fail_run(run, error, needs_record)
     return _finish_run(run, needs_record)
 
 
-def refuse(run: Run, error: Exception, needs_record: bool = True) -> Outcome:
+def fail_run(run: Run, error: Exception, needs_record: bool = True) -> Outcome:
     """End a run as failed, record that in the control table, and return its outcome.
 
     Args:
@@ -127,7 +127,9 @@ def admit(engine: Engine, subject: Entity | Consumer, only_removes: bool = False
 
 
 @contextmanager
-def door(engine: Engine, subject: Entity | Consumer, only_removes: bool = False) -> Iterator[None]:
+def pass_gate(
+    engine: Engine, subject: Entity | Consumer, only_removes: bool = False
+) -> Iterator[None]:
     """Let a block change a table or a consumer's files, if the gate admits that.
 
     For a table, this also records which environment owns it. The arguments and errors are those
@@ -138,9 +140,9 @@ def door(engine: Engine, subject: Entity | Consumer, only_removes: bool = False)
         yield
         return
     _refuse_read_only_table(engine, subject)  # Not even the lock below may be written for one.
-    with first_writers_turn(engine, subject):
+    with lock_unclaimed_table(engine, subject):
         admit(engine, subject, only_removes)
-        with recording_owner(engine, subject):
+        with record_owner(engine, subject):
             yield
 
 
@@ -157,8 +159,8 @@ def findings_of(engine: Engine, subject: Entity | Consumer) -> list[Finding]:
     """Return a table's or a consumer's own errors and warnings, and the errors upstream of it."""
     report = current_report(engine.project)
     if isinstance(subject, Consumer):
-        return report.for_export(subject)
-    return report.for_write(subject.key)
+        return report.list_export_findings(subject)
+    return report.list_write_findings(subject.key)
 
 
 def _finish_run(run: Run, needs_record: bool) -> Outcome:
@@ -188,7 +190,7 @@ def _write_control_row(run: Run) -> None:
         # The row may quote values, so it must be known which columns were masked when it was
         # written. A run that failed may have stopped before it noted that.
         note_masks(run.engine, run.subject, run.started_at)
-    record(run.engine, run.subject, run.options.run_id, run.started_at, run.outcome)
+    record_run(run.engine, run.subject, run.options.run_id, run.started_at, run.outcome)
 
 
 def _redact_outcome(run: Run) -> Outcome:
@@ -197,7 +199,7 @@ def _redact_outcome(run: Run) -> Outcome:
     outcome = run.outcome
 
     def redact(text: str) -> str:
-        return engine.settings.redact(engine.privacy.without_file_names(run.subject, text))
+        return engine.settings.redact(engine.privacy.redact_export_paths(run.subject, text))
 
     error = outcome.error
     if error:

@@ -5,15 +5,15 @@ from dataclasses import replace
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.runner.checks import (
+    check_columns_and_rows,
+    check_freshness,
+    check_governance,
+    check_up_to_date,
     checks_fingerprint,
-    freshness,
-    governance,
-    table_checks,
-    up_to_date,
 )
 from dkops_assets.runner.erased_rows import keep_erased_out
 from dkops_assets.runner.flow_run import FlowRun
-from dkops_assets.runner.gate import execute, findings_of
+from dkops_assets.runner.gate import execute_run, findings_of
 from dkops_assets.runner.planners import planner_of
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import CheckResult, Outcome
@@ -43,9 +43,9 @@ def materialize(engine: Engine, entity: Entity, options: RunOptions) -> Outcome:
             standing_checks.extend(_make_standing_checks(run))
         _complete_checks(run)
 
-    outcome = execute(run, work)
+    outcome = execute_run(run, work)
     outcome.checks += standing_checks
-    outcome.checks.append(governance(engine, entity, findings_of(engine, entity)))
+    outcome.checks.append(check_governance(engine, entity, findings_of(engine, entity)))
     return outcome
 
 
@@ -54,10 +54,10 @@ def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
 
     A stale table also adds a warning to the run's outcome.
     """
-    staleness = up_to_date(run.view())
+    staleness = check_up_to_date(run.view())
     if staleness and not staleness.passed:
         run.outcome.warnings.append(staleness.message)
-    lateness = freshness(run.entity, run.table, run.state)
+    lateness = check_freshness(run.entity, run.table, run.state)
     return [result for result in (lateness, staleness) if result]
 
 
@@ -73,5 +73,5 @@ def _complete_checks(run: FlowRun) -> None:
         outcome.checks = [replace(check, is_earlier=True) for check in run.state.checks]
         return
     if not outcome.checks:
-        outcome.checks = table_checks(run.engine, run.entity, run.table)
+        outcome.checks = check_columns_and_rows(run.engine, run.entity, run.table)
     run.remember_checks(fingerprint, outcome.checks)

@@ -29,7 +29,7 @@ class Rebuild:
     replaces_columns: bool
 
 
-def pending_rebuild(view: TableView[Any], steps: list[Step]) -> Rebuild | None:
+def find_pending_rebuild(view: TableView[Any], steps: list[Step]) -> Rebuild | None:
     """Return the rebuild that the table's next run would make, or None if it would make none.
 
     Args:

@@ -8,20 +8,20 @@ lost rows again: it rebuilds Silver and Gold in any case, and loads again what B
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dkops_assets.bronze.streams.planner import inboxes
+from dkops_assets.bronze.streams.planner import open_inbox_tables
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Place
 from dkops_assets.state.control import CONTROL_LOCK, control_place
 from dkops_assets.state.store import load_state, stored_ledger
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.durability import sync_table
-from dkops_assets.tables.schema.layout import layout_of, quarantine_layout
+from dkops_assets.tables.schema.layout import build_layout, build_quarantine_layout
 from dkops_assets.tables.snapshot import Snapshot, open_table, reaches_natively
 from dkops_assets.tables.upkeep.damage import (
     DamagedTable,
+    allow_unfinished_repairs,
     check_data_files,
     describe_faults,
-    opening_unfinished,
 )
 from dkops_assets.tables.upkeep.salvage import Loss, finish_repair, salvage
 from dkops_assets.validation.outcome import Outcome
@@ -63,12 +63,12 @@ class Repair:
         state = load_state(engine, entity.key)
         table_id = state.table_id if state else None
         self._mend_control_table()
-        with opening_unfinished([entity.place, entity.quarantine]):
+        with allow_unfinished_repairs([entity.place, entity.quarantine]):
             self.table_loss = salvage(
-                engine, entity.place, layout_of(graph, entity), table_id, is_bronze
+                engine, entity.place, build_layout(graph, entity), table_id, is_bronze
             )
             self.quarantine_loss = salvage(
-                engine, entity.quarantine, quarantine_layout(graph, entity)
+                engine, entity.quarantine, build_quarantine_layout(graph, entity)
             )
             if is_bronze:
                 self._mend_inboxes()
@@ -99,7 +99,9 @@ class Repair:
         """
         while True:
             try:
-                inboxes(self._engine, self._entity, stored_ledger(self._engine, self._entity))
+                open_inbox_tables(
+                    self._engine, self._entity, stored_ledger(self._engine, self._entity)
+                )
                 return
             except DamagedTable as error:
                 loss = salvage(self._engine, error.place)

@@ -26,16 +26,16 @@ from dkops_assets.tables.lock import locked
 from dkops_assets.tables.log.commit_guard import shut_out_earlier_writers
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.log.history import Commit
-from dkops_assets.tables.quarantine import quarantine_steps, set_aside
-from dkops_assets.tables.schema.layout import Layout, layout_of
+from dkops_assets.tables.quarantine import plan_quarantine_steps, write_quarantine
+from dkops_assets.tables.schema.layout import Layout, build_layout
 from dkops_assets.tables.schema.migration import (
     apply_contract_metadata,
-    pending_steps,
-    refuse_lossy,
-    register,
+    plan_pending_steps,
+    refuse_lossy_steps,
+    register_in_catalog,
 )
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.stores.store import Store, store_to_alter, store_to_write
 from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
 from dkops_assets.tables.upkeep.compaction import compact, shorten_log_replay
@@ -70,7 +70,7 @@ class TableRun(Run):
         super().__init__(engine, entity, options, dry_run)
         self.entity = entity
         self.table: Snapshot | None = None
-        self._layout = layout_of(engine.project.graph, entity)
+        self._layout = build_layout(engine.project.graph, entity)
         self._now = self.started_at
         self._follows_contract = follows_contract
         # Whether the run has added files, which it may then have to compact.
@@ -79,7 +79,7 @@ class TableRun(Run):
 
     def view(self) -> TableView[Any]:
         """Return what a planner may know of the table at this moment."""
-        folder = private_folder(self.engine, self.entity.key)
+        folder = own_state_folder(self.engine, self.entity.key)
         return TableView(
             self.engine, self.entity, self.options, folder, table=self.table, now=self._now
         )
@@ -138,7 +138,7 @@ class TableRun(Run):
 
     def allow_dropping(self, columns: Iterable[str]) -> None:
         """Let the migration drop these stored columns, which it would otherwise refuse to do."""
-        self._layout = self._layout.dropping(columns)
+        self._layout = self._layout.with_dropped_columns(columns)
 
     def ensure_table(self) -> None:
         """Create the table, empty, if it does not exist."""
@@ -152,7 +152,7 @@ class TableRun(Run):
         if not self._follows_contract:
             return
         if place.name and place.location and not self.dry_run:
-            register(self.engine, self._layout, self.table)
+            register_in_catalog(self.engine, self._layout, self.table)
         self._follow_contract()
 
     def _restore_rows(self, repair: Repair) -> None:
@@ -235,7 +235,7 @@ class TableRun(Run):
         """Migrate the table and its quarantine to the contract, where they exist."""
         if self.table:
             self._migrate(self._layout)
-        for step in quarantine_steps(self.engine, self.entity):
+        for step in plan_quarantine_steps(self.engine, self.entity):
             if step.sql and not self.dry_run:
                 store_to_alter().run_step(self.engine, step)
             self._report_step(step.description)
@@ -246,7 +246,7 @@ class TableRun(Run):
         assert write, "only a flow has a cursor to move"
         self._require_storable(write)
         if self._follows_contract:
-            self._migrate(self._layout.holding(write))
+            self._migrate(self._layout.with_columns_of(write))
         if self.dry_run:
             self.outcome.rows_written += write.count or 0
             return
@@ -273,8 +273,8 @@ class TableRun(Run):
     def _migrate(self, layout: Layout) -> None:
         """Create the table with this layout, or alter it to have it. A dry run only lists steps."""
         if self.dry_run:
-            steps = pending_steps(self.engine, layout, self.table)
-            refuse_lossy(self.entity.name, steps, self._advise_on_refused_migration())
+            steps = plan_pending_steps(self.engine, layout, self.table)
+            refuse_lossy_steps(self.entity.name, steps, self._advise_on_refused_migration())
         else:
             self.table, steps = apply_contract_metadata(
                 self.engine,
@@ -301,7 +301,9 @@ class TableRun(Run):
         """Put a write's rejected rows in the quarantine, and tell whether that changed it."""
         if write.rejected is not None:
             self._has_written_quarantine = True
-        return set_aside(self.engine, self.entity, write.rejected, write.stale_rejects, write.size)
+        return write_quarantine(
+            self.engine, self.entity, write.rejected, write.stale_rejects, write.size
+        )
 
     def _write_table(
         self, write: Write, transaction: Transaction | None, store: Store | None

@@ -12,19 +12,19 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import enclosed
+from dkops_assets.engine.sql import parenthesize
 from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_mean
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 from dkops_assets.graph.sql.parser import BadSql, parse_expression
 from dkops_assets.graph.technical_columns import BATCH
-from dkops_assets.runner.gate import execute, findings_of
+from dkops_assets.runner.gate import execute_run, findings_of
 from dkops_assets.runner.table_run import PlanFunction, TableRun
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from dkops_assets.tables.inbox import POSITION, Inbox
-from dkops_assets.tables.reader import existing_table, partition_condition
+from dkops_assets.tables.reader import build_partition_condition, open_existing_table
 from dkops_assets.tables.screening import screen_frame
 from dkops_assets.tables.write import Append, Delete, Merge, Mode, Replace, Transaction, Write
 from dkops_assets.validation.outcome import Outcome
@@ -73,7 +73,7 @@ class TableWriter:
             keys: The columns by which rows match, where null matches null. The default is the
                 contract's primary key.
         """
-        return self._write(df, upsert_by(self._entity, keys))
+        return self._write(df, build_upsert_mode(self._entity, keys))
 
     def overwrite_partition(self, df: DataFrame, partition: Mapping[str, object]) -> Outcome:
         """Replace the rows of one partition.
@@ -81,7 +81,7 @@ class TableWriter:
         Args:
             partition: Values of partition columns, by name. Every row of `df` must have them.
         """
-        return self._write(df, Replace(partition_condition(self._entity, partition)))
+        return self._write(df, Replace(build_partition_condition(self._entity, partition)))
 
     def delete(self, condition: str) -> Outcome:
         """Delete rows. The outcome's `rows_written` counts them.
@@ -93,7 +93,7 @@ class TableWriter:
             parse_expression(condition)
         except BadSql as error:
             raise ContractError(f"{self._entity.name}: the condition {error}") from error
-        planner = partial(_plan_deletion, condition=enclosed(condition))
+        planner = partial(_plan_deletion, condition=parenthesize(condition))
         # These rows may be the very ones that keep the table from following its contract.
         return self._run_planner(planner, follows_contract=False)
 
@@ -129,7 +129,7 @@ class TableWriter:
         for finding in findings_of(self._engine, self._entity):
             if finding.severity != "error":  # The gate raises the errors.
                 run.outcome.warn(f"{finding} [{finding.rule}]")
-        outcome = execute(run, lambda: run.follow(planner), needs_record=False)
+        outcome = execute_run(run, lambda: run.follow(planner), needs_record=False)
         if run.failure:
             raise run.failure
         return outcome
@@ -145,12 +145,12 @@ def require_writable(project: Project, entity: Entity) -> None:
         raise ContractError(
             f"{entity.key} belongs to an external domain, whose own team writes it."
         )
-    mistakes = project.errors_of(entity)
+    mistakes = project.format_errors(entity)
     if mistakes:
         raise ContractError(mistakes)
 
 
-def upsert_by(entity: Entity, keys: Sequence[str] | None) -> Merge:
+def build_upsert_mode(entity: Entity, keys: Sequence[str] | None) -> Merge:
     """Return the mode of an upsert into an entity's table.
 
     Args:
@@ -205,7 +205,7 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
     inbox = Inbox(view.engine, f"{view.folder}/stream/{table.id}")
     pull = (table.transaction(table.id) or 0) + 1
     inbox.drain(stream, pull)
-    rows = inbox.waiting(pull)
+    rows = inbox.read_pull(pull)
     if rows is None:
         return view
 
@@ -230,13 +230,13 @@ def _number_rejects(write: Write, pull: int) -> Write:
 
     rejected = write.rejected
     if rejected:
-        rejected = frame_of(rejected).withColumn(BATCH, lit(pull).cast("long"))
+        rejected = to_spark_frame(rejected).withColumn(BATCH, lit(pull).cast("long"))
     return replace(write, rejected=rejected, stale_rejects=f"{BATCH} = {pull}")
 
 
 def _plan_deletion(view: TableView[Any], condition: str) -> Plan[Any]:
     """Yield the deletion of the rows that meet a SQL condition, if there are any."""
-    count = existing_table(view.engine, view.entity).frame().where(condition).count()
+    count = open_existing_table(view.engine, view.entity).frame().where(condition).count()
     if count:
         view = yield PlannedWrite(Write(mode=Delete(condition), count=count))
     return view

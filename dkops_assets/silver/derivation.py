@@ -23,7 +23,7 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on, union_of
 from dkops_assets.engine.sql import hash_of
-from dkops_assets.graph.feed_columns import line_columns
+from dkops_assets.graph.feed_columns import find_line_columns
 from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.silver.deletes.dated_snapshots import find_snapshot_cuts
 from dkops_assets.silver.deletes.delete_markers import (
@@ -48,8 +48,8 @@ from dkops_assets.silver.strategies.model import DELETE, SLICE, SOURCE, TRUNCATE
 from dkops_assets.silver.strategies.tracked_columns import level_untracked_columns
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.references import Parents, select_parent_keys, settled
-from dkops_assets.validation.rules import BROKEN, judge
+from dkops_assets.validation.references import Parents, derive_without_orphans, select_parent_keys
+from dkops_assets.validation.rules import BROKEN, judge_by_rules
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -203,7 +203,9 @@ class Derivation:
 
         # With a reference to the table itself, this repeats until no more orphans turn up.
         derive_once = partial(self._derive_once, events, truncates)
-        return settled(self._entity.name, references, self._parents, derive_once, self._materialize)
+        return derive_without_orphans(
+            self._entity.name, references, self._parents, derive_once, self._materialize
+        )
 
     def _derive_once(
         self, events: DataFrame, truncates: DataFrame | None, parent_keys: Mapping[str, DataFrame]
@@ -251,7 +253,7 @@ class Derivation:
         if self._stream.kept_columns:
             events = fill_gaps(self._shape, events, self._stream.kept_columns)
         if contract.track_history:
-            in_line = [name for name in line_columns(table, contract) if table.column(name)]
+            in_line = [name for name in find_line_columns(table, contract) if table.column(name)]
             events = level_untracked_columns(self._shape, events, contract.track_history, in_line)
         rows = self._strategy.derive_rows(self._shape, events)
         if contract.explode:
@@ -276,7 +278,7 @@ class Derivation:
         """
 
         def judge_orphans(candidates: DataFrame) -> DataFrame:
-            judged = judge(missing.select_orphans(candidates), self.orphan_rules)
+            judged = judge_by_rules(missing.select_orphans(candidates), self.orphan_rules)
             return judged.selectExpr(*self._rejected_columns, self._define_orphan_hash(missing))
 
         scope = self.scope_columns

@@ -12,16 +12,23 @@ from functools import partial
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.flows.recipe import Recipe, recipe_of
+from dkops_assets.graph.flows.recipe import Recipe, build_recipe
 from dkops_assets.graph.model import Key
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.silver.promotion import Promotion
 from dkops_assets.silver.sources import Inputs, SourceTable, find_changes, open_inputs, open_source
 from dkops_assets.silver.summaries import drop_old_summaries
 from dkops_assets.silver.target import identity_fingerprint
 from dkops_assets.state.cursors import SilverCursor, SourceCursor
-from dkops_assets.state.view import Plan, PlannedWrite, Planner, TableView, Waiting, deletion_of
-from dkops_assets.tables.inputs import Pinned, pin_input
+from dkops_assets.state.view import (
+    Plan,
+    PlannedWrite,
+    Planner,
+    TableView,
+    Waiting,
+    plan_erased_deletion,
+)
+from dkops_assets.tables.inputs import PinnedInput, pin_input
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import Remarks
 
@@ -39,7 +46,7 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
         yield inputs
         return view
     cursor = view.cursor or SilverCursor()
-    recipe = recipe_of(view.engine.project, view.entity)
+    recipe = build_recipe(view.engine.project, view.entity)
     edits = _find_edits(view)
     is_rebuild = bool(edits or view.outdated)
     was_edited_by_hand = view.cursor and view.edited > cursor.edited
@@ -56,7 +63,7 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
     if not has_work or _can_wait_for_rows(view, inputs.sources):
         return view
 
-    source_cursors = cursor.of_sources(len(inputs.sources))
+    source_cursors = cursor.source_cursors(len(inputs.sources))
     changes = [
         find_changes(source, None if starts_over else source_cursor)
         for source, source_cursor in zip(inputs.sources, source_cursors, strict=True)
@@ -82,7 +89,7 @@ def _plan_erasure(
     """
     if view.cursor and not are_inherited:
         view = yield PlannedWrite(None, view.cursor.rewound())
-    return (yield deletion_of(view, condition))
+    return (yield plan_erased_deletion(view, condition))
 
 
 def _find_waiting(view: TableView[SilverCursor]) -> Waiting:
@@ -109,7 +116,7 @@ def _list_unread_sources(
 ) -> list[str]:
     """Return the names of the sources that have something new. Before a first run, that is rows."""
     cursor = view.cursor
-    source_cursors = (cursor or SilverCursor()).of_sources(len(sources))
+    source_cursors = (cursor or SilverCursor()).source_cursors(len(sources))
     names = []
     for source, source_cursor in zip(sources, source_cursors, strict=True):
         if not source or source.is_fully_read(source_cursor):
@@ -152,7 +159,7 @@ def _explain_staleness(view: TableView[SilverCursor]) -> str | None:
 
 def _find_edits(view: TableView[SilverCursor]) -> set[str]:
     """Return the parts of the recipe, such as "filter", that the stored rows do not follow."""
-    edits = view.edits_since_written(recipe_of(view.engine.project, view.entity))
+    edits = view.edits_since_written(build_recipe(view.engine.project, view.entity))
     if _has_other_sources(view):
         return edits | {"sources"}
     return edits
@@ -181,7 +188,7 @@ def _has_unread_inputs(inputs: Inputs, cursor: SilverCursor) -> bool:
     """Tell whether a source or a parent table has changed since the cursor was saved."""
     if _fingerprint_parents(inputs.parents) != cursor.parents:
         return True
-    pairs = zip(inputs.sources, cursor.of_sources(len(inputs.sources)), strict=True)
+    pairs = zip(inputs.sources, cursor.source_cursors(len(inputs.sources)), strict=True)
     return not all(source.is_fully_read(source_cursor) for source, source_cursor in pairs)
 
 
@@ -225,7 +232,7 @@ def _fingerprint_columns_read(view: TableView[SilverCursor], sources: list[Sourc
         names = {name.lower() for name in contract.watermarks}
         for sql in (contract.filter, *contract.select.values(), *contract.explode.values()):
             if sql:
-                names |= names_read(sql)
+                names |= find_column_names(sql)
         for column in view.entity.table.columns:
             if column.name.lower() in types:
                 names.add(column.name.lower())
@@ -235,11 +242,11 @@ def _fingerprint_columns_read(view: TableView[SilverCursor], sources: list[Sourc
     return fingerprint(columns_by_source)
 
 
-def _fingerprint_parents(parents: Mapping[Key, Pinned]) -> dict[str, str]:
+def _fingerprint_parents(parents: Mapping[Key, PinnedInput]) -> dict[str, str]:
     return {str(key): _fingerprint_parent(pinned) for key, pinned in parents.items()}
 
 
-def _fingerprint_parent(parent: Pinned) -> str:
+def _fingerprint_parent(parent: PinnedInput) -> str:
     """Return a text that changes whenever the rows of a parent table do."""
     return fingerprint(parent.token, parent.written_at)
 
@@ -256,7 +263,7 @@ def _make_next_cursor(
     source_cursors = []
     for source in inputs.sources:
         version = source.table.version
-        committed_at = source.table.time_of(version)
+        committed_at = source.table.commit_time_of(version)
         source_cursors.append(
             SourceCursor(source.position, version, committed_at, str(source.entity.key))
         )

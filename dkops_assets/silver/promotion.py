@@ -36,7 +36,7 @@ from dkops_assets.silver.table_checks import TableChecks
 from dkops_assets.silver.target import Replacement, Target
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.inputs import Pinned, parent_frames
+from dkops_assets.tables.inputs import PinnedInput, read_parent_tables
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Remarks
 from dkops_assets.validation.rules import Tally
@@ -74,7 +74,7 @@ class Promotion:
         view: TableView[SilverCursor],
         contract: IngestionContract,
         changes: Sequence[Changes],
-        parents: Mapping[Key, Pinned],
+        parents: Mapping[Key, PinnedInput],
         edits: Collection[str] = (),
     ) -> None:
         self._view = view
@@ -83,7 +83,7 @@ class Promotion:
         # Another limit for the snapshot guard changes which keys stay, but no stored value.
         self._is_rebuild = bool(view.outdated or set(edits) - {"max_delete_fraction"})
         self._stream = EventStream(view, contract, changes)
-        parent_rows = parent_frames(view.engine, view.entity, parents)
+        parent_rows = read_parent_tables(view.engine, view.entity, parents)
         self._derivation = Derivation(view, contract, self._stream, parent_rows)
         self._target = Target(view, contract, self._stream.shape.keys)
         self._checks = TableChecks(view.entity, contract, self._stream, self._target, parent_rows)

@@ -20,7 +20,7 @@ from dkops_assets.silver.events.suspended_events import IS_SUSPENDED, Remainder,
 from dkops_assets.silver.events.verdicts import Arrivals
 from dkops_assets.silver.strategies.model import SOURCE
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.validation.rules import quarantine_rows
+from dkops_assets.validation.rules import select_quarantine_rows
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -46,10 +46,10 @@ def build_rejected_rows(
     for arrived in arrivals:
         if arrived.counted.rejected:
             events = arrived.judged.where(INCLUDED)
-            frames.append(quarantine_rows(events, arrived.source.reader.rules, columns))
+            frames.append(select_quarantine_rows(events, arrived.source.reader.rules, columns))
     if newly_suspended is not None:
         hashes = {KEY_HASH: hash_of(derivation.scope_columns), ORPHAN_HASH: ORPHAN}
-        frames.append(quarantine_rows(newly_suspended, derivation.rules, columns | hashes))
+        frames.append(select_quarantine_rows(newly_suspended, derivation.rules, columns | hashes))
     if remainder.needs_rewrite and remainder.rows is not None:
         frames.append(remainder.rows)
     if not frames:

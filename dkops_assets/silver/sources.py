@@ -19,10 +19,10 @@ from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.cursors import SilverCursor, SourceCursor, SourcePosition
 from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Ledger, Withdrawal
-from dkops_assets.state.recovery import committed_view, require_ledger
+from dkops_assets.state.recovery import load_table_and_state, require_ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.inputs import Pinned
-from dkops_assets.tables.snapshot import ARRIVED, Snapshot, open_table
+from dkops_assets.tables.inputs import PinnedInput
+from dkops_assets.tables.snapshot import IS_NEW_ROW, Snapshot, open_table
 from dkops_assets.validation.outcome import Remarks
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class SourceTable:
             return False
         if cursor.seen_at is None:
             return True
-        committed_at = self.table.time_of(cursor.seen_version)
+        committed_at = self.table.commit_time_of(cursor.seen_version)
         return committed_at is None or committed_at == cursor.seen_at
 
 
@@ -116,7 +116,7 @@ class Changes:
         table = self.source.table
         if self.last_version >= table.version:
             return table.frame().limit(0)
-        side = ARRIVED if arrived else f"NOT {ARRIVED}"
+        side = IS_NEW_ROW if arrived else f"NOT {IS_NEW_ROW}"
         return table.change_feed(self.last_version + 1).where(side).drop(*_CHANGE_FEED_COLUMNS)
 
     def read_perishable(self) -> list[DataFrame]:
@@ -153,7 +153,7 @@ class Inputs:
     """All that a promotion reads: its sources, and the tables that its checks refer to."""
 
     sources: list[SourceTable]
-    parents: dict[Key, Pinned]
+    parents: dict[Key, PinnedInput]
 
 
 def open_inputs(view: TableView[SilverCursor]) -> Inputs | Remarks:
@@ -182,7 +182,7 @@ def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
     # A scratch copy of a Bronze table has no ledger, and is read like any other table.
     is_bronze = bool(entity.kind.ingest and reference.state_folder)
     if is_bronze:
-        table, state = committed_view(engine, entity)
+        table, state = load_table_and_state(engine, entity)
     else:
         table = open_table(engine, reference.place)
         state = None

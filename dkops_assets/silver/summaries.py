@@ -11,7 +11,7 @@ import uuid
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.engine.sql import names
+from dkops_assets.engine.sql import quote_names
 from dkops_assets.silver.derivation import Derivation
 from dkops_assets.silver.events.event_stream import EventStream
 from dkops_assets.silver.strategies.model import EventShape
@@ -19,7 +19,7 @@ from dkops_assets.state.cursors import SilverCursor, Summary
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.log.durability import sync_folder
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.tables.staging import escape_spark_glob
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -76,7 +76,7 @@ def drop_old_summaries(view: TableView[SilverCursor]) -> None:
     storage = view.engine.storage
     cursor = view.cursor
     current = cursor.summary.folder if cursor and cursor.summary else None
-    for folder in storage.folders(_summaries_path(view)):
+    for folder in storage.list_folders(_summaries_path(view)):
         if folder != current:
             storage.remove_tree(f"{_summaries_path(view)}/{folder}")
 
@@ -101,14 +101,14 @@ def _is_summary_due(
     if tail_rows <= 2 * stored_rows:
         return False
     # A small table proves nothing, since this load may be the one that fills it.
-    estimate = events.selectExpr(f"approx_count_distinct(xxhash64({names(shape.keys)}))")
+    estimate = events.selectExpr(f"approx_count_distinct(xxhash64({quote_names(shape.keys)}))")
     key_count = int(estimate.collect()[0][0])
     return tail_rows > 2 * key_count
 
 
 def _read_summary(view: TableView[SilverCursor], folder: str, like: DataFrame) -> DataFrame:
     """Return the events of a summary, with the schema of the frame `like`."""
-    path = literal_path(f"{_summaries_path(view)}/{folder}")
+    path = escape_spark_glob(f"{_summaries_path(view)}/{folder}")
     return view.engine.spark.read.schema(like.schema).parquet(path)
 
 

@@ -12,17 +12,23 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.graph.feed_columns import live_rows
+from dkops_assets.graph.feed_columns import build_live_rows_condition
 from dkops_assets.graph.model import Entity
 from dkops_assets.silver.events.event_stream import EventStream
 from dkops_assets.silver.events.selection import INCLUDED
 from dkops_assets.silver.events.verdicts import Arrivals, advise_retraction
 from dkops_assets.silver.target import Replacement, Target
-from dkops_assets.validation.aggregates import aggregate_breaches
+from dkops_assets.validation.aggregates import find_aggregate_breaches
 from dkops_assets.validation.outcome import CheckResult
-from dkops_assets.validation.references import Parents, reference_breaches
-from dkops_assets.validation.rules import Breach, Tally, check_rule, judge, tally
-from dkops_assets.validation.verdict import enforce, results_of
+from dkops_assets.validation.references import Parents, find_reference_breaches
+from dkops_assets.validation.rules import (
+    Breach,
+    Tally,
+    build_check_rule,
+    count_verdicts,
+    judge_by_rules,
+)
+from dkops_assets.validation.verdict import build_check_results, enforce_checks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -67,21 +73,21 @@ class TableChecks:
         key_results = []
         if table.primary_key or table.aggregates or self._references:
             all_rows = self.target.predict_table(replacement)
-            is_live = live_rows(table, self.contract)
-            breaches += reference_breaches(
+            is_live = build_live_rows_condition(table, self.contract)
+            breaches += find_reference_breaches(
                 self._references, all_rows, self.parents, hidden, is_live
             )
-            breaches += aggregate_breaches(table, all_rows)
+            breaches += find_aggregate_breaches(table, all_rows)
             key_results = self.target.check_primary_key(all_rows, hidden)
 
         counted = replace(counted, breaches=breaches)
-        results = [*results_of(table, counted), *key_results]
+        results = [*build_check_results(table, counted), *key_results]
         if any(not result.passed and result.severity == "error" for result in results):
             advice = "Mend or retract the delivery, or change the contract."
             for arrived in arrivals:
                 events = arrived.judged.where(INCLUDED)
                 advice += advise_retraction(arrived.source.upstream, events, are_at_fault=False)
-            enforce(self.entity.name, counted, results, advice)
+            enforce_checks(self.entity.name, counted, results, advice)
         return results
 
     @property
@@ -98,10 +104,12 @@ class TableChecks:
         for check in self.entity.table.row_checks:
             if reader.can_judge_alone(check) or check in reader.checks_after_filling:
                 continue
-            rule = check_rule(check, reader.shape.keys, self.stream.hidden)
+            rule = build_check_rule(check, reader.shape.keys, self.stream.hidden)
             if rule.action != "warn":
                 rule = replace(rule, action="fail")  # a derived row has no record to quarantine
             rules.append(rule)
         if not rules:
             return []
-        return tally(judge(self.target.add_timestamps(rows), rules), rules).breaches
+        return count_verdicts(
+            judge_by_rules(self.target.add_timestamps(rows), rules), rules
+        ).breaches

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import VOID, quote_name
-from dkops_assets.engine.frames import join_on, types_of
-from dkops_assets.engine.sql import literal, names
-from dkops_assets.graph.checks.promotions import replaced_column
+from dkops_assets.engine.frames import join_on, read_column_types
+from dkops_assets.engine.sql import quote_literal, quote_names
+from dkops_assets.graph.checks.promotions import choose_replaced_column
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import (
     CREATED_AT,
@@ -27,12 +27,12 @@ from dkops_assets.graph.technical_columns import (
 from dkops_assets.silver.merges import merge_by_content, merge_by_identity
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.schema.steps import leftover_columns
+from dkops_assets.tables.schema.steps import find_leftover_columns
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import Append, Mode, Replace
-from dkops_assets.validation.casts import same_shape, widens
+from dkops_assets.validation.casts import is_stored_alike, is_widening
 from dkops_assets.validation.outcome import PRIMARY_KEY, CheckResult
-from dkops_assets.validation.verdict import repeated_keys
+from dkops_assets.validation.verdict import check_unique_keys
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -74,7 +74,7 @@ class Target:
         self._version_columns = (VALID_FROM,) if contract.traits.keeps_versions else ()
         self.scope_columns = keys
         if contract.traits.replaces_partitions:
-            slice_column = view.entity.table.column(replaced_column(view.entity, contract))
+            slice_column = view.entity.table.column(choose_replaced_column(view.entity, contract))
             self.scope_columns = (slice_column.name,) if slice_column else ()
         self._identity = self._choose_identity(keys)
 
@@ -116,12 +116,14 @@ class Target:
         table = self._view.table
         if not table:
             return False
-        return bool(leftover_columns(self._view.layout, table, self.add_timestamps(rows).columns))
+        return bool(
+            find_leftover_columns(self._view.layout, table, self.add_timestamps(rows).columns)
+        )
 
     def add_timestamps(self, rows: DataFrame) -> DataFrame:
         """Add `_silver_created_at` and `_silver_modified_at`, if wanted, with the run's time."""
         wanted = technical_columns(self._view.entity.table, self._contract)
-        now = f"TIMESTAMP {literal(self._view.now.isoformat())}"
+        now = f"TIMESTAMP {quote_literal(self._view.now.isoformat())}"
         timestamps = [f"{now} AS {name}" for name in (CREATED_AT, MODIFIED_AT) if name in wanted]
         return rows.selectExpr("*", *timestamps)
 
@@ -152,7 +154,7 @@ class Target:
         contains_identity = bool(identity) and identity <= {name.lower() for name in columns}
         if contains_identity and not self._contract.explode:
             return [CheckResult(PRIMARY_KEY, True)]  # a strategy gives each identity only one row
-        return [repeated_keys(all_rows.selectExpr(*map(quote_name, columns)), columns, hidden)]
+        return [check_unique_keys(all_rows.selectExpr(*map(quote_name, columns)), columns, hidden)]
 
     def plan_write(
         self, replacement: Replacement, next_cursor: SilverCursor, overwrites: bool
@@ -208,9 +210,9 @@ class Target:
 
     def _has_unmergeable_column(self, table: Snapshot, rows: DataFrame) -> bool:
         """Tell whether `rows` have a column of a new type, or a new one that a merge would miss."""
-        for name, kind in types_of(rows).items():
+        for name, kind in read_column_types(rows).items():
             stored = table.column(name)
-            if stored and kind != VOID and not same_shape(stored.type, kind):
+            if stored and kind != VOID and not is_stored_alike(stored.type, kind):
                 return True
             if not stored and not self._identity and table.row_count:
                 return True  # rows without an identity are compared by the stored columns alone
@@ -219,7 +221,7 @@ class Target:
     def _has_duplicates(self, table: Snapshot) -> bool:
         """Tell whether two stored rows have the same identity."""
         columns = [table.column(name) for name in self._identity]
-        identity = names(column.name for column in columns if column)
+        identity = quote_names(column.name for column in columns if column)
         query = f"SELECT 1 AS found FROM t GROUP BY {identity} HAVING count(*) > 1 LIMIT 1"
         return bool(table.query(query))
 
@@ -232,10 +234,10 @@ class Target:
             return rows
         if not self._identity:
             return rows
-        derived_types = types_of(rows)
+        derived_types = read_column_types(rows)
         for name in self._identity:
             stored = table.column(name)
-            if not stored or not widens(stored.type, derived_types[name]):
+            if not stored or not is_widening(stored.type, derived_types[name]):
                 return rows
 
         by_identity = table.frame().groupBy(*map(quote_name, self._identity))

@@ -39,7 +39,7 @@ def control_place(engine: Engine) -> Place:
     return Place(f"{engine.settings.path('ops')}/control")
 
 
-def record(
+def record_run(
     engine: Engine, entity: Entity | Consumer, run_id: str, started_at: datetime, outcome: Outcome
 ) -> None:
     """Add a row for one finished run to the control table, and compact the table if that is due.
@@ -49,7 +49,7 @@ def record(
         outcome: How the run ended. It gets a warning if the compaction fails.
     """
     notes = outcome.error or "\n".join([outcome.status, *outcome.warnings])
-    notes = engine.privacy.without_file_names(entity, notes)
+    notes = engine.privacy.redact_export_paths(entity, notes)
     row = {
         "run_id": run_id,
         "pipeline": entity.key.domain,
@@ -114,7 +114,7 @@ def _select_notes_to_purge(table: Snapshot, keys: Collection[Key]) -> str:
     )
 
 
-def last_executions(engine: Engine) -> dict[Key, dict[str, Any]]:
+def read_last_runs(engine: Engine) -> dict[Key, dict[str, Any]]:
     """Return the control table's newest row for each entity and consumer that has ever run."""
     table = _open_control_table(engine)
     if not table:

@@ -12,7 +12,7 @@ from typing import Literal, Self
 from dkops_assets.graph.flows.recipe import Recipe
 from dkops_assets.graph.model import Key
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.tables.inputs import Pinned
+from dkops_assets.tables.inputs import PinnedInput
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class SilverCursor:
     def copy(self) -> Self:
         return deepcopy(self)
 
-    def of_sources(self, count: int) -> list[SourceCursor | None]:
+    def source_cursors(self, count: int) -> list[SourceCursor | None]:
         """Return how far each source has been read, or None for each if that is not known.
 
         Args:
@@ -169,7 +169,7 @@ class GoldCursor:
         """Return a copy with which the flow is due, whatever its inputs are."""
         return replace(self, inputs=None)
 
-    def has_read(self, key: Key, pinned: Pinned) -> bool:
+    def has_read(self, key: Key, pinned: PinnedInput) -> bool:
         """Tell whether the table was built from an input's present data.
 
         Args:

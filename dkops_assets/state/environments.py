@@ -13,7 +13,7 @@ from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project, inspect_project
 
 
-def portable(settings: Settings, path: str) -> str:
+def to_portable_path(settings: Settings, path: str) -> str:
     """Return a path in a form that stays the same when the project's folder is moved.
 
     Args:
@@ -79,7 +79,7 @@ def fingerprint_paths(project: Project) -> dict[str, str]:
     """Return a fingerprint of each of an environment's `paths`, which survives a moved project."""
     settings = project.settings
     return {
-        name: fingerprint(portable(settings, path))
+        name: fingerprint(to_portable_path(settings, path))
         for name, path in settings.placeholders.paths.items()
     }
 
@@ -92,9 +92,11 @@ def fingerprint_sources(project: Project, entity: Entity) -> str:
     settings = project.settings
     ingest = entity.kind.ingest
     if not ingest:
-        return fingerprint([portable(settings, str(source.place)) for source in entity.inputs])
+        return fingerprint(
+            [to_portable_path(settings, str(source.place)) for source in entity.inputs]
+        )
     kafka = ingest.contract.source.kafka
     topic = None
     if kafka:
         topic = (kafka.topic, kafka.bootstrap_servers)
-    return fingerprint([portable(settings, ingest.path or ""), topic])
+    return fingerprint([to_portable_path(settings, ingest.path or ""), topic])

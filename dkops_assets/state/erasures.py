@@ -16,7 +16,7 @@ from dkops_assets.validation.erasure_list import erasure_folder
 
 
 @dataclass
-class Found:
+class ErasureFindings:
     """What one table held of the erased subjects.
 
     Attributes:
@@ -29,9 +29,11 @@ class Found:
     quarantined: int = 0
     sources: list[str] = field(default_factory=list)
 
-    def __add__(self, other: "Found") -> "Found":
+    def __add__(self, other: "ErasureFindings") -> "ErasureFindings":
         sources = sorted({*self.sources, *other.sources})
-        return Found(self.rows + other.rows, self.quarantined + other.quarantined, sources)
+        return ErasureFindings(
+            self.rows + other.rows, self.quarantined + other.quarantined, sources
+        )
 
 
 @dataclass
@@ -48,7 +50,7 @@ class UnfinishedErasure:
 
     format: int = FORMAT
     subjects: list[str] = field(default_factory=list)
-    found: dict[str, Found] = field(default_factory=dict)
+    found: dict[str, ErasureFindings] = field(default_factory=dict)
     list_size: int = 0
     old_copies: dict[str, tuple[int, str]] = field(default_factory=dict)
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Consumer, Entity
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 
 # Later than every text: none is safe yet.
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
@@ -39,7 +39,7 @@ def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None
         now: When the run started.
     """
     before = _load_record(engine, entity)
-    after = _MaskRecord(engine.project.graph.masked_around(entity), before.since)
+    after = _MaskRecord(engine.project.graph.list_masked_columns_touched(entity), before.since)
     has_new_mask = not set(after.columns) <= set(before.columns)
     if has_new_mask:
         after.since = now.timestamp()
@@ -49,13 +49,13 @@ def note_masks(engine: Engine, entity: Entity | Consumer, now: datetime) -> None
         engine.storage.write(_record_path(engine, entity), json.dumps(asdict(after)).encode())
 
 
-def may_show_masked(engine: Engine, entity: Entity | Consumer) -> datetime | None:
+def masks_applied_since(engine: Engine, entity: Entity | Consumer) -> datetime | None:
     """Return the moment before which the entity's texts may quote a value that is masked today.
 
     Returns:
         None if nothing is masked. The end of time if no run has hidden all of today's masks yet.
     """
-    columns = engine.project.graph.masked_around(entity)
+    columns = engine.project.graph.list_masked_columns_touched(entity)
     if not columns:
         return None
     record = _load_record(engine, entity)
@@ -64,13 +64,13 @@ def may_show_masked(engine: Engine, entity: Entity | Consumer) -> datetime | Non
     return _END_OF_TIME
 
 
-def may_show_hidden(engine: Engine, entity: Entity | Consumer) -> datetime | None:
+def values_hidden_since(engine: Engine, entity: Entity | Consumer) -> datetime | None:
     """Return the moment before which the entity's texts may quote a masked or a private value.
 
     Returns:
         None if nothing is hidden. The end of time if no run has hidden all of that yet.
     """
-    masked_since = may_show_masked(engine, entity)
+    masked_since = masks_applied_since(engine, entity)
     if not engine.privacy.touches_private(entity):
         return masked_since
     seconds = _load_record(engine, entity).private_since
@@ -87,4 +87,4 @@ def _load_record(engine: Engine, entity: Entity | Consumer) -> _MaskRecord:
 
 
 def _record_path(engine: Engine, entity: Entity | Consumer) -> str:
-    return f"{private_folder(engine, entity.node)}/masks.json"
+    return f"{own_state_folder(engine, entity.node)}/masks.json"

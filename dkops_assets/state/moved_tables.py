@@ -12,11 +12,11 @@ from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Key, Place
-from dkops_assets.graph.places import in_lake
+from dkops_assets.graph.places import resolve_lake_path
 from dkops_assets.state.ledger import archive
 from dkops_assets.state.store import State, load_state, state_path
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.stores.store import store_for_catalog
 
 
@@ -47,7 +47,7 @@ def stored_place(engine: Engine, state: State) -> Place:
     """Return the place where a state says that its table is."""
     location = state.location
     if location and not is_url(location):
-        location = in_lake(engine.settings, location)
+        location = resolve_lake_path(engine.settings, location)
     return Place(location, state.name)
 
 
@@ -62,17 +62,17 @@ def project_address(engine: Engine) -> str:
     return os.path.relpath(engine.settings.root, lake)
 
 
-def left_behind(engine: Engine) -> dict[Key, State]:
+def find_unclaimed_states(engine: Engine) -> dict[Key, State]:
     """Return the states that describe a table, and that no entity of this project claims.
 
     Those of a domain that the project does not list may be another project's, in the same lake.
     """
     checkpoint = engine.settings.path("checkpoint")
     states = {}
-    for domain in engine.storage.folders(checkpoint):
+    for domain in engine.storage.list_folders(checkpoint):
         if domain.startswith("_"):  # This is no domain, but a folder for locks and the like.
             continue
-        for name in engine.storage.folders(f"{checkpoint}/{domain}"):
+        for name in engine.storage.list_folders(f"{checkpoint}/{domain}"):
             key = Key(domain, name)
             if key in engine.project.graph.entities:
                 continue
@@ -120,7 +120,7 @@ def _find_renamed_table(engine: Engine, entity: Entity, table: Snapshot | None) 
         StateError: It could continue several.
     """
     candidates = []
-    for key, state in left_behind(engine).items():
+    for key, state in find_unclaimed_states(engine).items():
         place = stored_place(engine, state)
         if table and table.id == state.table_id:
             return Move(key, place)
@@ -163,7 +163,7 @@ def find_possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, Stat
     """
     declared = {column.name.lower() for column in entity.table.columns}
     predecessors = {}
-    for key, state in left_behind(engine).items():
+    for key, state in find_unclaimed_states(engine).items():
         if key.domain != entity.key.domain or not key.entity.startswith(entity.tier):
             continue
         table = open_table(engine, stored_place(engine, state))
@@ -192,7 +192,9 @@ def perform_move(engine: Engine, entity: Entity, move: Move) -> None:
 
 def _find_old_quarantine(engine: Engine, move: Move) -> Place:
     """Return the place that a table's quarantine had before the move."""
-    location = in_lake(engine.settings, f"{move.key.domain}/_quarantine/{move.key.entity}")
+    location = resolve_lake_path(
+        engine.settings, f"{move.key.domain}/_quarantine/{move.key.entity}"
+    )
     if not move.place.name:
         return Place(location)
     catalog, schema, name = move.place.name
@@ -210,8 +212,8 @@ def _move_table(engine: Engine, old: Place, new: Place) -> None:
 
 def _move_state(engine: Engine, old_key: Key, new_key: Key) -> None:
     """Move an entity's state, stream checkpoints and ledger archive. The rest is deleted."""
-    old_folder = private_folder(engine, old_key)
-    new_folder = private_folder(engine, new_key)
+    old_folder = own_state_folder(engine, old_key)
+    new_folder = own_state_folder(engine, new_key)
     for subfolder in ("stream", archive.FOLDER):
         engine.storage.move_tree(f"{old_folder}/{subfolder}", f"{new_folder}/{subfolder}")
     # The bytes are copied as they are. An old format can be converted only under the new key,

@@ -25,13 +25,13 @@ from dkops_assets.state.environments import (
     fingerprint_sources,
     has_other_environments,
     other_environments,
-    portable,
+    to_portable_path,
 )
 from dkops_assets.state.moved_tables import find_move, stored_place
 from dkops_assets.state.store import load_state
 from dkops_assets.tables.lock import locked
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.upkeep.damage import DamagedTable
 
 
@@ -102,7 +102,7 @@ def has_own_inputs(engine: Engine, consumer: Consumer) -> bool:
 
 
 @contextmanager
-def first_writers_turn(engine: Engine, entity: Entity) -> Iterator[None]:
+def lock_unclaimed_table(engine: Engine, entity: Entity) -> Iterator[None]:
     """Hold a lock on the ownership of a table, unless it is already recorded as ours.
 
     Otherwise two environments could both find a new table unowned, and both write it.
@@ -115,7 +115,7 @@ def first_writers_turn(engine: Engine, entity: Entity) -> Iterator[None]:
 
 
 @contextmanager
-def recording_owner(engine: Engine, entity: Entity) -> Iterator[None]:
+def record_owner(engine: Engine, entity: Entity) -> Iterator[None]:
     """Record the owner of a table, around a change that `require_ownership` has allowed.
 
     The claim is saved first, so that a crash leaves no table without an owner. It counts only once
@@ -360,7 +360,7 @@ def _source_folder(project: Project, entity: Entity) -> str:
     ingest = entity.kind.ingest
     path = ingest.path if ingest else None
     fixed_start = (path or "").partition("*")[0]
-    return portable(project.settings, fixed_start).strip("/")
+    return to_portable_path(project.settings, fixed_start).strip("/")
 
 
 def _build_claim(project: Project, entity: Entity) -> Claim:
@@ -404,4 +404,4 @@ def _save_claim(engine: Engine, key: Key, claim: Claim) -> None:
 
 
 def _claim_path(engine: Engine, key: Key) -> str:
-    return f"{private_folder(engine, key)}/owner.json"
+    return f"{own_state_folder(engine, key)}/owner.json"

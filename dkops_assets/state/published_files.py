@@ -21,13 +21,13 @@ from dkops_assets.contracts.models.flow import PATH_COLUMN
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
-from dkops_assets.graph.exports import path_of
+from dkops_assets.graph.exports import resolve_export_path
 from dkops_assets.graph.model import CONSUMERS, Consumer, Key
-from dkops_assets.state.environments import portable
+from dkops_assets.state.environments import to_portable_path
 from dkops_assets.state.owners import has_own_inputs
 from dkops_assets.state.store import FORMAT
 from dkops_assets.storage.files import Storage
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 
 _RECORD_NAME = re.compile(r"published\.([^/]*)\.json")
 
@@ -76,7 +76,7 @@ def digest_of(stream: BinaryIO) -> str:
     return str(hashlib.file_digest(stream, xxh3_128).hexdigest())  # type: ignore[call-overload]
 
 
-def as_it_is(
+def inspect_published_file(
     storage: Storage, path: str, recorded: PublishedFile | None = None
 ) -> PublishedFile | None:
     """Return the digest and stamp that a file has now, or None if there is no such file.
@@ -129,7 +129,7 @@ def read_published(engine: Engine, path: str) -> Published:
     files = {resolve_path(name, root): file for name, file in stored.files.items()}
     intended = {resolve_path(name, root): digest for name, digest in stored.intended.items()}
     for file_path, digest in intended.items():
-        file = as_it_is(engine.storage, file_path)
+        file = inspect_published_file(engine.storage, file_path)
         if file and file.digest == digest:
             files[file_path] = file
     return replace(stored, files=files, intended=intended)
@@ -138,8 +138,10 @@ def read_published(engine: Engine, path: str) -> Published:
 def save_published(engine: Engine, consumer: Consumer, record: Published) -> None:
     """Write a consumer's record for the engine's environment."""
     settings = engine.settings
-    files = {portable(settings, path): file for path, file in record.files.items()}
-    intended = {portable(settings, path): digest for path, digest in record.intended.items()}
+    files = {to_portable_path(settings, path): file for path, file in record.files.items()}
+    intended = {
+        to_portable_path(settings, path): digest for path, digest in record.intended.items()
+    }
     text = json.dumps(replace(record, files=files, intended=intended), default=vars)
     engine.storage.write(_record_path(engine, consumer), text.encode())
 
@@ -148,20 +150,20 @@ def stored_consumers(engine: Engine) -> list[Key]:
     """Return the node of each consumer in our domains that ever exported, even a removed one."""
     nodes = []
     for domain in engine.project.graph.domains:
-        folder = private_folder(engine, Key(domain, CONSUMERS.rstrip("/")))
-        for name in engine.storage.folders(folder):
+        folder = own_state_folder(engine, Key(domain, CONSUMERS.rstrip("/")))
+        for name in engine.storage.list_folders(folder):
             nodes.append(Key(domain, f"{CONSUMERS}{name}"))
     return nodes
 
 
-def published_paths(engine: Engine, node: Key) -> dict[str, str]:
+def find_published_records(engine: Engine, node: Key) -> dict[str, str]:
     """Return the path of each of a consumer's records, by the environment that wrote it.
 
     Args:
         node: The consumer's `node`, which is the key of its folder among the states.
     """
     paths = {}
-    for file in engine.storage.list(private_folder(engine, node)):
+    for file in engine.storage.list(own_state_folder(engine, node)):
         match = _RECORD_NAME.fullmatch(file.name)
         if match:
             paths[unquote(match[1])] = file.path
@@ -177,7 +179,7 @@ def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
     if engine.storage.stat(_record_path(engine, consumer)):
         return
     exported_path = _compile_export_paths(consumer)
-    for env, path in published_paths(engine, consumer.node).items():
+    for env, path in find_published_records(engine, consumer.node).items():
         if env in engine.settings.project.environments:
             continue
         record = read_published(engine, path)
@@ -193,14 +195,14 @@ def _compile_export_paths(consumer: Consumer) -> re.Pattern[str]:
     patterns = []
     for export in consumer.exports:
         # Splitting gives the fixed text and the names of the columns in turn.
-        fixed_parts = PATH_COLUMN.split(path_of(consumer, export))[::2]
+        fixed_parts = PATH_COLUMN.split(resolve_export_path(consumer, export))[::2]
         patterns.append("[^/]+".join(map(re.escape, fixed_parts)))
     return re.compile("|".join(patterns))
 
 
 def _record_path(engine: Engine, consumer: Consumer) -> str:
     env = quote(engine.settings.env, safe="")
-    return f"{private_folder(engine, consumer.node)}/published.{env}.json"
+    return f"{own_state_folder(engine, consumer.node)}/published.{env}.json"
 
 
 @cache

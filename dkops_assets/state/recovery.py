@@ -22,7 +22,7 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.store import State, load_referenced_state
 from dkops_assets.tables.log.history import SALVAGE, Commit
 from dkops_assets.tables.schema.layout import FORMAT
-from dkops_assets.tables.snapshot import Snapshot, address, open_table
+from dkops_assets.tables.snapshot import Snapshot, open_table, sql_address
 from dkops_assets.tables.write import ERASURE_NOTE, GONE, RESHAPE_NOTE
 
 BRONZE = "ingestion"  # The `kind` in the state of a Bronze table.
@@ -65,7 +65,7 @@ def recover_state(entity: Entity, state: State | None, table: Snapshot | None) -
     return State(cursor=state.cursor.without_table(), cleanup="true")
 
 
-def committed_view(engine: Engine, entity: Entity) -> tuple[Snapshot | None, State | None]:
+def load_table_and_state(engine: Engine, entity: Entity) -> tuple[Snapshot | None, State | None]:
     """Return an entity's table and the state that describes it, for a reader without its lock.
 
     A writer may be at work. So the state is read before and after the table, until no write began
@@ -267,7 +267,7 @@ def _build_restored_error(
     """
     way_back = "Put the newer table back"
     if can_undo:
-        restore = f"RESTORE TABLE {address(table.place)} TO VERSION AS OF {state.version}"
+        restore = f"RESTORE TABLE {sql_address(table.place)} TO VERSION AS OF {state.version}"
         way_back = f"Undo that with `{restore}`"
     return Disagreement(
         f"{entity.name}: the table was restored to an older version, so it lacks rows that count "

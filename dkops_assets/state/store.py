@@ -18,7 +18,7 @@ from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.state.cursors import Cursor
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.validation.outcome import CheckResult
 
 FORMAT = 3  # The version of all that this release stores. `migrations/` converts older states.
@@ -106,7 +106,7 @@ class State:
 
 
 def state_path(engine: Engine, key: Key) -> str:
-    return f"{private_folder(engine, key)}/{_STATE_FILE}"
+    return f"{own_state_folder(engine, key)}/{_STATE_FILE}"
 
 
 def load_state(engine: Engine, key: Key) -> State | None:

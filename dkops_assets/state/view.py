@@ -14,14 +14,14 @@ from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
-from dkops_assets.graph.flows.recipe import Recipe, changed_keys
+from dkops_assets.graph.flows.recipe import Recipe, find_changed_keys
 from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.state.cursors import Cursor, GoldCursor, SilverCursor
 from dkops_assets.state.ledger.archive import Archive
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.inputs import Pinned, pin, pin_input
-from dkops_assets.tables.schema.layout import Layout, layout_of
+from dkops_assets.tables.inputs import PinnedInput, pin_input, pin_table
+from dkops_assets.tables.schema.layout import Layout, build_layout
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import UNNUMBERED_ERASURE, Replace, Transaction, Write
@@ -73,7 +73,7 @@ class TableView(Generic[C]):
     @property
     def layout(self) -> Layout:
         """The columns, partitions and properties that the table should have by its contract."""
-        return layout_of(self.engine.project.graph, self.entity)
+        return build_layout(self.engine.project.graph, self.entity)
 
     @property
     def staging(self) -> Staging:
@@ -108,7 +108,7 @@ class TableView(Generic[C]):
         edits: set[str] = set()
         for cursor in (self._cursor, self.unfinished):
             if isinstance(cursor, SilverCursor | GoldCursor):
-                edits |= changed_keys(cursor.recipe, recipe)
+                edits |= find_changed_keys(cursor.recipe, recipe)
         return edits
 
     def loss_error(self, loss: str, alternative: str = "Undo the edit") -> StateError:
@@ -125,7 +125,7 @@ class TableView(Generic[C]):
             f"{alternative}, or accept the loss with {command}."
         )
 
-    def pin_inputs(self, sources: Iterable[Input]) -> dict[Key, Pinned] | Remarks:
+    def pin_inputs(self, sources: Iterable[Input]) -> dict[Key, PinnedInput] | Remarks:
         """Fix each input at its present version, so that the whole run reads the same rows.
 
         Returns:
@@ -135,10 +135,10 @@ class TableView(Generic[C]):
         Raises:
             StateError: An input has no table, and waiting for it would be wrong.
         """
-        inputs: dict[Key, Pinned] = {}
+        inputs: dict[Key, PinnedInput] = {}
         for source in sources:
             reference = self.engine.project.reference_to_input(source)
-            pinned = inputs.get(source.key) or pin(self.engine, reference)
+            pinned = inputs.get(source.key) or pin_table(self.engine, reference)
             if not pinned:
                 return self.wait_for_input(str(source.key), reference.place)
             inputs[source.key] = pinned
@@ -206,7 +206,7 @@ def first_write(plan: Plan[Any]) -> PlannedWrite | None:
     return None
 
 
-def deletion_of(view: TableView[Any], condition: str) -> PlannedWrite:
+def plan_erased_deletion(view: TableView[Any], condition: str) -> PlannedWrite:
     """Plan the deletion of erased subjects' rows, from a table whose cursor need not know of it.
 
     Args:

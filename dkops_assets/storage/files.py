@@ -66,7 +66,7 @@ class Storage:
             else:
                 yield from backend.walk(root)
 
-    def folders(self, root: str) -> builtins.list[str]:
+    def list_folders(self, root: str) -> builtins.list[str]:
         """Return the sorted names of the folders directly inside a folder."""
         with self._backend_for(root, "listed") as backend:
             return backend.list_folders(root)
@@ -142,7 +142,7 @@ class Storage:
         with self._backend_for(path, "written") as backend:
             backend.publish(path, content)
 
-    def abandon(self, path: str) -> None:
+    def remove_partial_file(self, path: str) -> None:
         """Remove the temporary file that an interrupted `publish` of this path left behind.
 
         In a bucket there is nothing to do, as an interrupted upload leaves no object.
@@ -199,7 +199,7 @@ class Storage:
         return deltalake_options(self._options, parse_address(path).cloud)
 
     @contextmanager
-    def for_deltalake(self, path: str) -> Iterator[dict[str, str]]:
+    def deltalake_access(self, path: str) -> Iterator[dict[str, str]]:
         """Give deltalake's `storage_options` to a block that opens or creates a table.
 
         The cloud's environment variables are hidden during the block. Otherwise deltalake would

@@ -140,13 +140,13 @@ def hide_cloud_variables(cloud: Cloud) -> Iterator[None]:
             os.environ.update(hidden)
 
 
-def all_variables() -> dict[str, str]:
+def copy_environment() -> dict[str, str]:
     """Return a copy of the environment, taken while no other thread is hiding variables."""
     with _ENVIRONMENT_LOCK:
         return dict(os.environ)
 
 
-def cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
+def resolve_cloud_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     """Return one cloud's options under their canonical names.
 
     Environment variables, and then defaults, fill in what the project does not write.
@@ -177,7 +177,7 @@ def store_and_client_options(
     options: dict[str, str], cloud: Cloud
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Return a project's options as obstore takes them: the store's, and the HTTP client's."""
-    store_options = cloud_options(options, cloud)
+    store_options = resolve_cloud_options(options, cloud)
     client_options = {}
     for key in _CLIENT_KEYS:
         if key in store_options:
@@ -194,7 +194,7 @@ def deltalake_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
 
 def hadoop_options(options: dict[str, str], cloud: Cloud) -> dict[str, str]:
     """Return the Hadoop settings that give Spark the same credentials and endpoint as Python."""
-    resolved = cloud_options(options, cloud)
+    resolved = resolve_cloud_options(options, cloud)
     if cloud == "aws":
         return s3_settings(resolved)
     if cloud == "azure":

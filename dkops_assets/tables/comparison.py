@@ -12,13 +12,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.contracts.types.spark_types import STRING, TIMES, TIMESTAMP, Type, quote_name
-from dkops_assets.engine.frames import join_on, types_of
-from dkops_assets.engine.sql import any_of, comparable, names, row_json
+from dkops_assets.contracts.types.spark_types import STRING, TIME_KINDS, TIMESTAMP, Type, quote_name
+from dkops_assets.engine.frames import join_on, read_column_types
+from dkops_assets.engine.sql import any_of, make_comparable, quote_names, row_json
 from dkops_assets.errors import DataError, SchemaError, did_you_mean
 from dkops_assets.tables.staging import Staging
-from dkops_assets.validation.casts import same_shape, widens
-from dkops_assets.validation.verdict import repeated_keys
+from dkops_assets.validation.casts import is_stored_alike, is_widening
+from dkops_assets.validation.verdict import check_unique_keys
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -71,8 +71,8 @@ def compare(
         SchemaError: A key is not a column of both frames.
         DataError: A frame has several rows with one key.
     """
-    old_types = types_of(before)
-    new_columns = {name.lower(): (name, kind) for name, kind in types_of(after).items()}
+    old_types = read_column_types(before)
+    new_columns = {name.lower(): (name, kind) for name, kind in read_column_types(after).items()}
     difference = Difference(schema_changes=_list_schema_changes(old_types, new_columns))
     shared = [name for name in old_types if name.lower() in new_columns]
     keys = _resolve_keys(keys, shared)
@@ -123,7 +123,7 @@ def _require_unique_keys(
     frame: DataFrame, keys: Sequence[str], hidden: Collection[str], side: str
 ) -> None:
     """Raise DataError if several rows have one key. `side` names the frame in the message."""
-    result = repeated_keys(frame, keys, hidden)
+    result = check_unique_keys(frame, keys, hidden)
     if not result.passed:
         raise DataError(f"In the {side} side, {result.message}.\nAdd another --key, or give none.")
 
@@ -135,13 +135,17 @@ def _cast_columns(
     values = []
     for name, common_type in common_types.items():
         column = quote_name(name)
-        values.append(f"CAST({comparable(column, types[name])} AS {common_type.sql}) AS {column}")
+        values.append(
+            f"CAST({make_comparable(column, types[name])} AS {common_type.sql}) AS {column}"
+        )
     return frame.selectExpr(*values)
 
 
 def _number_rows(frame: DataFrame, exact: list[str], inexact: list[str]) -> DataFrame:
     """Add `__nth`: a row's rank by the `inexact` columns, among rows equal in the `exact` ones."""
-    window = f"PARTITION BY {names(exact) or 'true'} ORDER BY {names(inexact) or 'true'}"
+    window = (
+        f"PARTITION BY {quote_names(exact) or 'true'} ORDER BY {quote_names(inexact) or 'true'}"
+    )
     return frame.selectExpr("*", f"row_number() OVER ({window}) AS __nth")
 
 
@@ -229,7 +233,7 @@ def _list_schema_changes(
             changes.append(_describe_change(name, "removed", str(old_type), None))
             continue
         _, new_type = unmatched.pop(name.lower())
-        if not same_shape(old_type, new_type):
+        if not is_stored_alike(old_type, new_type):
             changes.append(_describe_change(name, "retyped", str(old_type), str(new_type)))
     for name, new_type in unmatched.values():
         changes.append(_describe_change(name, "added", None, str(new_type)))
@@ -245,16 +249,16 @@ def _describe_change(
 def _find_common_type(one: Type, other: Type) -> Type:
     """Return the type in which values of two types are compared. Text is the last resort."""
     if one.is_nested or other.is_nested or "VARIANT" in (one.kind, other.kind):
-        # `comparable` wraps an expression only if Spark cannot compare its type as it is.
-        is_compared_directly = comparable("", one) == ""
-        return one if same_shape(one, other) and is_compared_directly else STRING
-    if widens(one, other):
+        # `make_comparable` wraps an expression only if Spark cannot compare its type as it is.
+        is_compared_directly = make_comparable("", one) == ""
+        return one if is_stored_alike(one, other) and is_compared_directly else STRING
+    if is_widening(one, other):
         return other
-    if widens(other, one):
+    if is_widening(other, one):
         return one
     if one.is_number and other.is_number:
         return Type("DOUBLE")
-    if one.kind in TIMES and other.kind in TIMES:
+    if one.kind in TIME_KINDS and other.kind in TIME_KINDS:
         return TIMESTAMP
     return STRING
 

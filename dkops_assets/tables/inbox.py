@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dkops_assets.engine.frames import empty_frame, types_of
+from dkops_assets.engine.frames import empty_frame, read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.tables.log.durability import sync_folder
@@ -53,13 +53,13 @@ class Inbox:
         store = store_for_inbox()
         stamped = stream.selectExpr("*", f"{pull}L AS {_PULL}")
         if not open_table(self.engine, self.place):
-            no_rows = empty_frame(self.engine.spark, types_of(stamped))
+            no_rows = empty_frame(self.engine.spark, read_column_types(stamped))
             store.create_inbox(self.place, no_rows, _PULL)
         checkpoint_folder = f"{self.folder}/{checkpoint}"
         store.append_stream(self.engine, self.place, stamped, _PULL, checkpoint_folder)
         sync_folder(self.engine, checkpoint_folder)
 
-    def waiting(self, pull: int) -> DataFrame | None:
+    def read_pull(self, pull: int) -> DataFrame | None:
         """Return the rows of one pull with a POSITION column, or None if there are none."""
         table = open_table(self.engine, self.place)
         if not table or not table.query(f"SELECT 1 AS found FROM t WHERE {_PULL} = {pull} LIMIT 1"):
@@ -68,9 +68,9 @@ class Inbox:
         return rows.where(f"{_PULL} = {pull}").drop(_PULL)
 
     @staticmethod
-    def all_in(engine: Engine, parent: str) -> list[Inbox]:
+    def list_inboxes(engine: Engine, parent: str) -> list[Inbox]:
         """Return every inbox in a folder. A rebuilt table gets a new inbox, and leaves the old."""
-        return [Inbox(engine, f"{parent}/{name}") for name in engine.storage.folders(parent)]
+        return [Inbox(engine, f"{parent}/{name}") for name in engine.storage.list_folders(parent)]
 
     def discard_before(self, pull: int) -> None:
         """Delete the rows of all earlier pulls, which the Bronze table has by now."""

@@ -16,7 +16,7 @@ from dkops_assets.errors import StateError
 from dkops_assets.graph.model import Entity, Input, Key, Place
 from dkops_assets.graph.table_references import TableReference
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.tables.staging import escape_spark_glob
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -25,7 +25,7 @@ _CSV_OPTIONS = {"header": "true", "escape": '"', "multiLine": "true", "enforceSc
 
 
 @dataclass(frozen=True)
-class Pinned:
+class PinnedInput:
     """An input as it was at one moment.
 
     Attributes:
@@ -44,12 +44,12 @@ class Pinned:
     table: Snapshot | None = None
 
 
-def pin_input(engine: Engine, source: Input) -> Pinned | None:
+def pin_input(engine: Engine, source: Input) -> PinnedInput | None:
     """Return a flow's or a consumer's input as it is now, or None if it has no table yet."""
-    return pin(engine, engine.project.reference_to_input(source))
+    return pin_table(engine, engine.project.reference_to_input(source))
 
 
-def pin(engine: Engine, reference: TableReference) -> Pinned | None:
+def pin_table(engine: Engine, reference: TableReference) -> PinnedInput | None:
     """Return a table or a folder of files as it is now, or None if there is nothing there yet."""
     if reference.format == "delta":
         return _pin_delta_table(engine, reference.place)
@@ -64,8 +64,8 @@ def open_quarantine(engine: Engine, entity: Entity) -> Snapshot | None:
     return open_table(engine, place)
 
 
-def parent_frames(
-    engine: Engine, entity: Entity, pinned: Mapping[Key, Pinned] | None = None
+def read_parent_tables(
+    engine: Engine, entity: Entity, pinned: Mapping[Key, PinnedInput] | None = None
 ) -> dict[str, DataFrame]:
     """Return the rows of the table that each `references` check refers to, by the check's name.
 
@@ -91,14 +91,14 @@ def parent_frames(
     return frames
 
 
-def _pin_delta_table(engine: Engine, place: Place) -> Pinned | None:
+def _pin_delta_table(engine: Engine, place: Place) -> PinnedInput | None:
     """Pin a table, or return None if there is none. A compaction leaves its token as it is."""
     table = open_table(engine, place)
     if not table:
         return None
     columns = [(name, kind.sql) for name, kind in table.types.items()]
     last_change = table.last_change
-    return Pinned(
+    return PinnedInput(
         token=fingerprint(table.id, last_change.version, columns),
         version=table.version,
         frame=table.frame,
@@ -107,7 +107,7 @@ def _pin_delta_table(engine: Engine, place: Place) -> Pinned | None:
     )
 
 
-def _pin_files(engine: Engine, place: Place, format: str) -> Pinned | None:
+def _pin_files(engine: Engine, place: Place, format: str) -> PinnedInput | None:
     """Pin a folder by the names, sizes and times of its files, or return None if it has none."""
     location = str(place.location)
     files = sorted(
@@ -119,6 +119,6 @@ def _pin_files(engine: Engine, place: Place, format: str) -> Pinned | None:
 
     def read_files() -> DataFrame:
         reader = engine.spark.read.format(format).options(**options, mode="FAILFAST")
-        return reader.load(literal_path(location))
+        return reader.load(escape_spark_glob(location))
 
-    return Pinned(fingerprint(files), None, read_files)
+    return PinnedInput(fingerprint(files), None, read_files)

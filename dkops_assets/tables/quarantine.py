@@ -11,8 +11,12 @@ from typing import TYPE_CHECKING
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity
 from dkops_assets.tables.files.arrow_rows import ArrowRows
-from dkops_assets.tables.schema.layout import quarantine_layout
-from dkops_assets.tables.schema.migration import apply_contract_metadata, pending_steps, register
+from dkops_assets.tables.schema.layout import build_quarantine_layout
+from dkops_assets.tables.schema.migration import (
+    apply_contract_metadata,
+    plan_pending_steps,
+    register_in_catalog,
+)
 from dkops_assets.tables.schema.steps import Step
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.stores.store import store_to_write
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def set_aside(
+def write_quarantine(
     engine: Engine,
     entity: Entity,
     rejected: DataFrame | ArrowRows | None,
@@ -47,9 +51,9 @@ def set_aside(
         has_stale_rows = bool(stored.query(f"SELECT 1 AS found FROM t WHERE {stale} LIMIT 1"))
     if rejected is None and not has_stale_rows:
         return False
-    layout = quarantine_layout(engine.project.graph, entity).holding(Write(rejected))
+    layout = build_quarantine_layout(engine.project.graph, entity).with_columns_of(Write(rejected))
     if layout.place.name and layout.place.location:
-        register(engine, layout, stored)
+        register_in_catalog(engine, layout, stored)
     stored, _ = apply_contract_metadata(engine, layout, stored, f"{entity.name}'s quarantine")
     if has_stale_rows:
         _commit(stored, Write(mode=Delete(str(stale))))
@@ -60,7 +64,7 @@ def set_aside(
     return True
 
 
-def quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
+def plan_quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
     """Return the steps that make an existing quarantine as restricted as its table is now.
 
     Only Databricks enforces access rights, so elsewhere there are none.
@@ -70,7 +74,9 @@ def quarantine_steps(engine: Engine, entity: Entity) -> list[Step]:
     stored = open_table(engine, entity.quarantine)
     if not stored:
         return []
-    steps = pending_steps(engine, quarantine_layout(engine.project.graph, entity), stored)
+    steps = plan_pending_steps(
+        engine, build_quarantine_layout(engine.project.graph, entity), stored
+    )
     return [replace(step, description=f"quarantine: {step.description}") for step in steps]
 
 

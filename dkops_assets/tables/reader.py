@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import all_of, literal
+from dkops_assets.engine.sql import all_of, quote_literal
 from dkops_assets.errors import ContractError, SchemaError, StateError, did_you_mean
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
@@ -58,7 +58,7 @@ class TableReader:
         with self._engine.errors(masked=bool(self._entity.table.masked)):
             table = self._open_table()
             if version is not None:
-                checked_version(table, self._entity.name, version)
+                require_version(table, self._entity.name, version)
             frame = table.delta_frame(version)
             for name in columns or ():
                 if name.lower() not in map(str.lower, frame.columns):
@@ -79,7 +79,7 @@ class TableReader:
         Raises:
             ContractError: A name is not that of a partition column, or there is no name.
         """
-        return self.read(partition_condition(self._entity, partition))
+        return self.read(build_partition_condition(self._entity, partition))
 
     def read_stream(self, starting_version: int | None = None) -> DataFrame:
         """Return a streaming frame of the rows that are appended to the table.
@@ -92,7 +92,7 @@ class TableReader:
             table = self._open_table()
             reader = self._engine.spark.readStream
             if starting_version is not None:
-                checked_version(table, self._entity.name, starting_version)
+                require_version(table, self._entity.name, starting_version)
                 reader = reader.option("startingVersion", starting_version)
             return table.load(reader)
 
@@ -116,18 +116,18 @@ class TableReader:
                 )
             if ending_version is None:
                 ending_version = table.version
-            checked_version(table, name, ending_version)
-            checked_version(table, name, starting_version)
+            require_version(table, name, ending_version)
+            require_version(table, name, starting_version)
             reader = self._engine.spark.read.options(
                 readChangeFeed=True, startingVersion=starting_version, endingVersion=ending_version
             )
             return table.load(reader)
 
     def _open_table(self) -> Snapshot:
-        return existing_table(self._engine, self._entity)
+        return open_existing_table(self._engine, self._entity)
 
 
-def existing_table(engine: Engine, entity: Entity) -> Snapshot:
+def open_existing_table(engine: Engine, entity: Entity) -> Snapshot:
     """Open an entity's table. Raise StateError, saying what would write it, if there is none."""
     table = open_table(engine, entity.place)
     if table:
@@ -138,7 +138,7 @@ def existing_table(engine: Engine, entity: Entity) -> Snapshot:
     raise StateError(f"{entity.name} has no table yet at {entity.place}. {remedy}")
 
 
-def checked_version(table: Snapshot, label: str, version: int) -> int:
+def require_version(table: Snapshot, label: str, version: int) -> int:
     """Check that a table has a version which a user asked for, and return that version.
 
     Args:
@@ -157,7 +157,7 @@ def checked_version(table: Snapshot, label: str, version: int) -> int:
     return version
 
 
-def partition_condition(entity: Entity, partition: Mapping[str, object]) -> str:
+def build_partition_condition(entity: Entity, partition: Mapping[str, object]) -> str:
     """Return a SQL condition for the rows of one partition of an entity's table.
 
     Args:
@@ -184,5 +184,5 @@ def partition_condition(entity: Entity, partition: Mapping[str, object]) -> str:
         if value is None or is_stored_as_null:
             conditions.append(f"{quote_name(name)} IS NULL")
         else:
-            conditions.append(f"{quote_name(name)} = {literal(text)}")
+            conditions.append(f"{quote_name(name)} = {quote_literal(text)}")
     return str(all_of(conditions))

@@ -15,42 +15,42 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.frames import join_on, types_of
+from dkops_assets.engine.frames import join_on, read_column_types
 from dkops_assets.engine.sql import hash_of, row_json
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import KEY_HASH
-from dkops_assets.tables.inputs import Pinned, parent_frames
+from dkops_assets.tables.inputs import PinnedInput, read_parent_tables
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.write import Append, Merge, Mode, Replace, Write
-from dkops_assets.validation.aggregates import aggregate_breaches
-from dkops_assets.validation.erased_rows import erased_rows
-from dkops_assets.validation.frame_fit import MEND, fit_frame, passing
+from dkops_assets.validation.aggregates import find_aggregate_breaches
+from dkops_assets.validation.erased_rows import load_erased_rows
+from dkops_assets.validation.frame_fit import MEND_ADVICE, fit_frame, select_accepted_rows
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarks
 from dkops_assets.validation.references import (
-    orphan_rule,
-    reference_breaches,
-    settled,
-    with_missing,
+    build_orphan_rule,
+    derive_without_orphans,
+    find_reference_breaches,
+    mark_missing_parent,
 )
 from dkops_assets.validation.rules import (
     ERASED,
     Breach,
     Rule,
     Tally,
-    check_rules,
-    judge,
-    judge_further,
-    quarantine_rows,
-    row_context,
-    tally,
+    build_check_rules,
+    count_verdicts,
+    judge_by_more_rules,
+    judge_by_rules,
+    row_context_sql,
+    select_quarantine_rows,
 )
 from dkops_assets.validation.verdict import (
-    enforce,
-    merged,
+    build_check_results,
+    check_unique_keys,
+    enforce_checks,
+    merge_check_results,
     remark_on_rows,
-    repeated_keys,
-    results_of,
 )
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def screen_frame(
     mode: Mode,
     stored: Snapshot | None,
     staging: Staging,
-    pinned: Mapping[Key, Pinned] | None = None,
+    pinned: Mapping[Key, PinnedInput] | None = None,
 ) -> ScreenedFrame:
     """Validate a frame against an entity's contract, and describe its write. Change no table.
 
@@ -123,22 +123,22 @@ class _Screening:
         # The columns by which a message names a row.
         self._row_keys = entity.table.primary_key or self._merge_keys
 
-    def screen(self, pinned: Mapping[Key, Pinned] | None) -> ScreenedFrame:
+    def screen(self, pinned: Mapping[Key, PinnedInput] | None) -> ScreenedFrame:
         """Judge every row, raise if a check stops the write, and otherwise describe the write."""
         entity = self._entity
         rules = self._build_row_rules()
         judged, erased_count = self._stage_without_erased(
-            judge(self._fit.apply(self._frame), rules)
+            judge_by_rules(self._fit.apply(self._frame), rules)
         )
-        parents = parent_frames(self._staging.engine, entity, pinned)
+        parents = read_parent_tables(self._staging.engine, entity, pinned)
         judged, rules = self._judge_orphans(judged, rules, parents)
 
-        context = row_context(entity.table, self._row_keys, judged, self._hidden)
-        counts = tally(judged, rules, context=context)
-        valid_rows = passing(judged, rules, self._fit.types)
+        context = row_context_sql(entity.table, self._row_keys, judged, self._hidden)
+        counts = count_verdicts(judged, rules, context=context)
+        valid_rows = select_accepted_rows(judged, rules, self._fit.types)
         counts.breaches += self._find_breaches_across_rows(valid_rows, parents)
         results = self._collect_results(counts, valid_rows)
-        enforce(entity.name, counts, results, MEND)
+        enforce_checks(entity.name, counts, results, MEND_ADVICE)
 
         rejected = self._format_rejected_rows(judged, rules) if counts.rejected else None
         valid_count = counts.total - counts.rejected
@@ -149,7 +149,9 @@ class _Screening:
 
     def _build_row_rules(self) -> list[Rule]:
         """Return the rules that each row can be judged by alone: types, nulls and row checks."""
-        rules = self._fit.all_rules + check_rules(self._entity.table, self._row_keys, self._hidden)
+        rules = self._fit.all_rules + build_check_rules(
+            self._entity.table, self._row_keys, self._hidden
+        )
         if isinstance(self._mode, Replace) and self._mode.where:
             rules.append(self._build_bounds_rule(self._mode.where))
         return rules
@@ -172,8 +174,8 @@ class _Screening:
 
     def _stage_without_erased(self, judged: DataFrame) -> tuple[DataFrame, int]:
         """Stage the judged rows. Return those of no erased subject, and the number of the rest."""
-        subjects = erased_rows(self._staging.engine, self._entity)
-        is_erased = subjects.condition(types_of(judged)) if subjects else None
+        subjects = load_erased_rows(self._staging.engine, self._entity)
+        is_erased = subjects.condition(read_column_types(judged)) if subjects else None
         if not is_erased:
             return self._staging.keep(judged), 0
         marked = self._staging.keep(judged.selectExpr("*", f"{is_erased} AS {ERASED}"))
@@ -197,20 +199,22 @@ class _Screening:
             return judged, rules
         # For each check, a column that is true where the row's parent is missing.
         flags = [(check, f"__missing{number}") for number, check in enumerate(checks)]
-        orphan_rules = [orphan_rule(check, flag, self._hidden) for check, flag in flags]
+        orphan_rules = [build_orphan_rule(check, flag, self._hidden) for check, flag in flags]
         all_rules = [*rules, *orphan_rules]
 
         def judge_against(parent_keys: Mapping[str, DataFrame]) -> tuple[DataFrame, DataFrame]:
             """Return the table as it would be given these parents, and the judged rows."""
             marked = judged
             for check, flag in flags:
-                marked = with_missing(marked, check, parent_keys.get(check.name), flag)
-            marked = self._staging.keep(judge_further(marked, orphan_rules, len(rules)))
-            valid_rows = passing(marked, all_rules, self._fit.types)
+                marked = mark_missing_parent(marked, check, parent_keys.get(check.name), flag)
+            marked = self._staging.keep(judge_by_more_rules(marked, orphan_rules, len(rules)))
+            valid_rows = select_accepted_rows(marked, all_rules, self._fit.types)
             return self._add_staying_rows(valid_rows), marked
 
         # In a table that refers to itself, removing an orphan can make another. So this repeats.
-        _, final = settled(self._entity.name, checks, parents, judge_against, self._staging.keep)
+        _, final = derive_without_orphans(
+            self._entity.name, checks, parents, judge_against, self._staging.keep
+        )
         return final, all_rules
 
     def _find_breaches_across_rows(
@@ -223,18 +227,20 @@ class _Screening:
             return []
         table_afterwards = self._add_staying_rows(valid_rows)
         return [
-            *reference_breaches(references, table_afterwards, parents, self._hidden),
-            *aggregate_breaches(table, table_afterwards),
+            *find_reference_breaches(references, table_afterwards, parents, self._hidden),
+            *find_aggregate_breaches(table, table_afterwards),
         ]
 
     def _collect_results(self, counts: Tally, valid_rows: DataFrame) -> list[CheckResult]:
         """Return the result of every check. The first is the schema's, and the last the key's."""
-        results = results_of(self._entity.table, counts)
+        results = build_check_results(self._entity.table, counts)
         if self._merge_keys:
             # A merge cannot take two rows for one key. That counts against the schema check.
-            repeats = repeated_keys(valid_rows, self._merge_keys, self._hidden, SCHEMA)
-            results[0] = merged(results[0], repeats)
-        results += key_results(self._entity, valid_rows, self._mode, self._stored, self._hidden)
+            repeats = check_unique_keys(valid_rows, self._merge_keys, self._hidden, SCHEMA)
+            results[0] = merge_check_results(results[0], repeats)
+        results += check_key_after_write(
+            self._entity, valid_rows, self._mode, self._stored, self._hidden
+        )
         return results
 
     def _add_staying_rows(self, rows: DataFrame) -> DataFrame:
@@ -250,10 +256,10 @@ class _Screening:
         if self._entity.slice_by:
             # By this hash, a later write of the same slice finds the rejects that it replaces.
             columns[KEY_HASH] = hash_of(self._entity.slice_by)
-        return quarantine_rows(judged, rules, columns)
+        return select_quarantine_rows(judged, rules, columns)
 
 
-def key_results(
+def check_key_after_write(
     entity: Entity, rows: DataFrame, mode: Mode, stored: Snapshot | None, hidden: Container[str]
 ) -> list[CheckResult]:
     """Check that a write would leave no key of its rows in the table twice.
@@ -276,7 +282,7 @@ def key_results(
     if staying is not None:
         clashing = join_on(staying, all_keys, keys, "left_semi")
         all_keys = all_keys.union(clashing.selectExpr(*key_columns))
-    return [repeated_keys(all_keys, keys, hidden)]
+    return [check_unique_keys(all_keys, keys, hidden)]
 
 
 def _find_staying_rows(rows: DataFrame, mode: Mode, stored: Snapshot | None) -> DataFrame | None:

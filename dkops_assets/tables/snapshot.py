@@ -38,7 +38,7 @@ from dkops_assets.tables.files.data_files import (
 from dkops_assets.tables.files.python_rows import to_python_rows
 from dkops_assets.tables.log.folder import LogFolder
 from dkops_assets.tables.log.history import Commit, parse_history_row, read_commit
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.tables.staging import escape_spark_glob
 from dkops_assets.tables.upkeep.damage import check_data_files, check_log, refuse_faults
 from dkops_assets.tables.upkeep.purge_record import PurgeRecord, read_purge_record
 
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 
 CHANGE_FEED = "delta.enableChangeDataFeed"
-ARRIVED = "_change_type IN ('insert', 'update_postimage')"  # Picks a change feed's new rows.
+IS_NEW_ROW = "_change_type IN ('insert', 'update_postimage')"  # Picks a change feed's new rows.
 # The table features that `deltalake`'s query engine reads. A table with any other, such as type
 # widening, is queried through Spark.
 _QUERYABLE_FEATURES = {
@@ -225,7 +225,7 @@ class Snapshot:
         location = str(self.place.location)
         schema = StructType.fromJson(json.loads(self.native.schema().to_json()))
         reader = self.engine.spark.read.schema(schema).option("ignoreMissingFiles", False)
-        paths = [literal_path(f"{location}/{file.path}") for file in files]
+        paths = [escape_spark_glob(f"{location}/{file.path}") for file in files]
         if not self.partitions:
             return reader.parquet(*paths)
         rows = reader.option("basePath", spark_path(location)).parquet(*paths)
@@ -305,7 +305,7 @@ class Snapshot:
         """
         if self.is_queried_natively:
             return self._query_natively(sql, native_settings)
-        source = address(self.place)
+        source = sql_address(self.place)
         if self.can_time_travel:
             source += f" VERSION AS OF {self.version}"
         rows = self.engine.spark.sql(f"WITH t AS (SELECT * FROM {source}) {sql}").collect()
@@ -346,7 +346,7 @@ class Snapshot:
         if not self.native:
             return replace(self, version=version)
         location = str(self.place.location)
-        with self.engine.storage.for_deltalake(location) as options:
+        with self.engine.storage.deltalake_access(location) as options:
             native = DeltaTable(native_address(location), version, options)
         properties = native.metadata().configuration
         return replace(self, version=version, native=native, properties=properties)
@@ -367,7 +367,7 @@ class Snapshot:
                 break
         return commit
 
-    def time_of(self, version: int) -> float | None:
+    def commit_time_of(self, version: int) -> float | None:
         """Return when a version was committed, in seconds since 1970, or None if the log lacks it.
 
         The time tells a commit from one that took the same number after a backup was restored.
@@ -434,7 +434,7 @@ class Snapshot:
 
     def _read_history_with_spark(self, after: int) -> Iterator[Commit]:
         """Yield commits, newest first, in growing pages, as most callers need only the last few."""
-        history = self.engine.spark.sql(f"DESCRIBE HISTORY {address(self.place)}")
+        history = self.engine.spark.sql(f"DESCRIBE HISTORY {sql_address(self.place)}")
         history = history.orderBy("version", ascending=False)
         newest = self.version
         page_size = 4
@@ -483,7 +483,7 @@ def reaches_natively(engine: Engine, place: Place) -> bool:
     return has_known_storage and not engine.settings.platform.manages_tables
 
 
-def address(place: Place) -> str:
+def sql_address(place: Place) -> str:
     """Return how Spark SQL names a table: by its catalog name if it has one, else by its path."""
     if not place.location:
         return place.sql
@@ -496,8 +496,8 @@ def address_without_catalog(engine: Engine, place: Place) -> str:
     Only a platform that manages its tables, as Databricks does, still gets the catalog name.
     """
     if engine.settings.platform.manages_tables:
-        return address(place)
-    return address(Place(place.location))
+        return sql_address(place)
+    return sql_address(Place(place.location))
 
 
 def native_address(location: str) -> str:
@@ -515,7 +515,7 @@ def _open_natively(engine: Engine, place: Place) -> DeltaTable | None:
         return None
     check_log(engine, place, log)
     try:
-        with engine.storage.for_deltalake(location) as options:
+        with engine.storage.deltalake_access(location) as options:
             native = DeltaTable(native_address(location), storage_options=options)
     except (DeltaError, OSError) as error:
         log = LogFolder.read(engine.storage, location)

@@ -1,7 +1,7 @@
 """Gives a run scratch space that Spark's executors can reach too.
 
 Rows are *staged* there as Parquet, so that the rows which were validated are the ones written. A
-table's run stages under that table's lock. Other work gets a folder and a lock from `scratch`.
+table's run stages under that table's lock. Other work gets a folder and a lock from `scratch_staging`.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ _SCRATCH = "_scratch"
 _ESCAPED_GLOB_CHARACTERS = str.maketrans({character: f"\\{character}" for character in "\\{}[]*?"})
 
 
-def private_folder(engine: Engine, key: Key) -> str:
+def own_state_folder(engine: Engine, key: Key) -> str:
     """Return the folder where an entity's own runs keep state. Readers use a `TableReference`."""
     return state_folder_of(engine.settings, key)
 
 
-def literal_path(path: str) -> str:
+def escape_spark_glob(path: str) -> str:
     """Return a path escaped for Spark's file readers, which would take it for a glob pattern."""
     return spark_path(path).translate(_ESCAPED_GLOB_CHARACTERS)
 
@@ -74,7 +74,7 @@ class Staging:
             self.engine.storage.upload_tree(temporary, folder)
 
     @contextmanager
-    def on_this_disk(self) -> Iterator[Path]:
+    def temporary_local_folder(self) -> Iterator[Path]:
         """Yield a folder on this machine for files that Spark never sees, and delete it after."""
         if not self.is_on_disk:
             with scratch_folder() as temporary:
@@ -91,7 +91,7 @@ class Staging:
         """
         folder = self.new_folder()
         frame.write.parquet(spark_path(folder))
-        return self.engine.spark.read.schema(frame.schema).parquet(literal_path(folder))
+        return self.engine.spark.read.schema(frame.schema).parquet(escape_spark_glob(folder))
 
     def clear(self) -> None:
         """Delete the folder with all that was staged in it."""
@@ -99,7 +99,7 @@ class Staging:
 
 
 @contextmanager
-def scratch(engine: Engine) -> Iterator[Staging]:
+def scratch_staging(engine: Engine) -> Iterator[Staging]:
     """Yield a staging folder for work that locks no table, such as a diff, and delete it after.
 
     The folder has a lock of its own, for which a purge waits.
@@ -110,7 +110,7 @@ def scratch(engine: Engine) -> Iterator[Staging]:
 
 def clear_scratch(engine: Engine) -> None:
     """Remove what killed commands left in scratch space, waiting for those that still use it."""
-    for name in engine.storage.folders(f"{engine.settings.path('checkpoint')}/{_SCRATCH}"):
+    for name in engine.storage.list_folders(f"{engine.settings.path('checkpoint')}/{_SCRATCH}"):
         with _hold_scratch_folder(engine, name):
             pass
 

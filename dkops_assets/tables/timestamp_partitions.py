@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.types.spark_types import TIMESTAMP, quote_name
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DataError
-from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types, frame_of
+from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types, to_spark_frame
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -37,7 +37,7 @@ def refuse_repeated_times(
             continue
         column = quote_name(name)
         is_changed_by_round_trip = f"CAST(CAST({column} AS STRING) AS TIMESTAMP) <> {column}"
-        if not frame_of(rows).where(is_changed_by_round_trip).isEmpty():
+        if not to_spark_frame(rows).where(is_changed_by_round_trip).isEmpty():
             raise DataError(
                 f"nothing was written. A value of {name} lies in the hour that the clocks of "
                 f"{zone} repeat, and a TIMESTAMP partition would store it an hour early.\n"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import Type
-from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types, frame_of
+from dkops_assets.tables.files.arrow_rows import ArrowRows, column_types, to_spark_frame
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -89,14 +89,14 @@ class Write:
     offered: int = 0
     erases: bool = False
 
-    def leaving_out(self, erased: str) -> Write:
+    def without_erased_rows(self, erased: str) -> Write:
         """Return this append of counted rows without those that match the SQL condition `erased`.
 
         The rows are not counted again here. The old count moves to `offered`, so that the commit's
         own count tells how many were left out.
         """
         assert self.rows is not None and self.count
-        kept_rows = frame_of(self.rows).where(f"NOT {erased}")
+        kept_rows = to_spark_frame(self.rows).where(f"NOT {erased}")
         return replace(self, rows=kept_rows, count=None, offered=self.count)
 
     @property

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.engine.sql import enclosed
+from dkops_assets.engine.sql import parenthesize
 from dkops_assets.validation.rules import Breach, Rule
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def aggregate_breaches(table: TableKeys, rows: DataFrame) -> list[Breach]:
+def find_aggregate_breaches(table: TableKeys, rows: DataFrame) -> list[Breach]:
     """Return a breach for each aggregate check of a contract that the rows fail as a whole."""
     checks = table.aggregates
     if not checks:
@@ -30,7 +30,7 @@ def aggregate_breaches(table: TableKeys, rows: DataFrame) -> list[Breach]:
     ]
 
 
-def breaches_by_group(
+def find_breaches_by_group(
     checks: Sequence[Check], rows: DataFrame, group: str, files: Mapping[Any, Sequence[str]]
 ) -> list[Breach]:
     """Judge each group of rows as if it were alone, and return a breach for each check that fails.
@@ -69,7 +69,7 @@ def breaches_by_group(
 
 def _list_aggregates(checks: Sequence[Check]) -> list[str]:
     """Return SQL for the number of rows, and then for whether each check fails."""
-    failures = [f"NOT {enclosed(check.condition)}" for check in checks]
+    failures = [f"NOT {parenthesize(check.condition)}" for check in checks]
     return ["count(*)", *failures]
 
 

@@ -6,14 +6,14 @@ frame_fit.py casts a frame's columns with it. Schema changes ask it which types 
 from dataclasses import dataclass
 
 from dkops_assets.contracts.types.spark_types import (
-    FLOATS,
+    FLOAT_KINDS,
     INTEGER_BITS,
-    TIMES,
+    TIME_KINDS,
     VOID,
     Type,
     quote_name,
 )
-from dkops_assets.engine.sql import any_of, json_object, json_of, literal, null_of
+from dkops_assets.engine.sql import any_of, json_object, json_of, null_of, quote_literal
 
 
 class Incompatible(Exception):
@@ -35,19 +35,19 @@ class Cast:
     undeclared: str | None = None
 
 
-def same_shape(one: Type, other: Type) -> bool:
+def is_stored_alike(one: Type, other: Type) -> bool:
     """Tell whether Delta stores two types alike, as it does VARCHAR(10) and STRING."""
     return one.sql.lower() == other.sql.lower()
 
 
-def widens(old: Type, new: Type) -> bool:
+def is_widening(old: Type, new: Type) -> bool:
     """Tell whether the new type can hold every value of the old type exactly."""
-    if same_shape(old, new):
+    if is_stored_alike(old, new):
         return True
     if old.is_nested:
         new_fields = {name.lower(): kind for name, kind in new.fields}
         return old.kind == new.kind and all(
-            name.lower() in new_fields and widens(kind, new_fields[name.lower()])
+            name.lower() in new_fields and is_widening(kind, new_fields[name.lower()])
             for name, kind in old.fields
         )
     if old.kind in INTEGER_BITS:
@@ -60,7 +60,7 @@ def widens(old: Type, new: Type) -> bool:
     if old.kind == new.kind == "DECIMAL":
         keeps_fraction = new.size[1] >= old.size[1]
         return keeps_fraction and _count_whole_digits(new) >= _count_whole_digits(old)
-    return (old.kind, new.kind) in (FLOATS, ("DATE", "TIMESTAMP"), ("DATE", "TIMESTAMP_NTZ"))
+    return (old.kind, new.kind) in (FLOAT_KINDS, ("DATE", "TIMESTAMP"), ("DATE", "TIMESTAMP_NTZ"))
 
 
 def as_partition_value(expression: str, kind: Type) -> str:
@@ -77,7 +77,7 @@ def can_be_empty(kind: Type) -> bool:
     return kind.kind in ("STRING", "BINARY")
 
 
-def json_value(expression: str, kind: Type) -> str:
+def json_value_sql(expression: str, kind: Type) -> str:
     """Return SQL for a value of any type as JSON text. A null stays null."""
     if kind.is_nested or kind.kind == "VARIANT":
         return json_of(expression)
@@ -117,7 +117,7 @@ class Caster:
             if not target.size:
                 return Cast(expression)
             return Cast(expression, misfit=f"length({expression}) > {target.size[0]}")
-        if source.kind in TIMES and target.kind in TIMES:
+        if source.kind in TIME_KINDS and target.kind in TIME_KINDS:
             return Cast(f"CAST({expression} AS {target.sql})")
         if source.is_number and target.is_number:
             return self._cast_number(expression, source, target)
@@ -126,7 +126,7 @@ class Caster:
     def _cast_number(self, expression: str, source: Type, target: Type) -> Cast:
         """Cast a number. It does not fit if it overflows, or if an integer loses its fraction."""
         value = f"try_cast({expression} AS {target.sql})"
-        if widens(source, target) or target.kind == "DOUBLE":
+        if is_widening(source, target) or target.kind == "DOUBLE":
             return Cast(value)
         if target.kind == "FLOAT":  # here an overflow gives infinity, and not null
             infinity = "CAST('Infinity' AS DOUBLE)"
@@ -155,12 +155,12 @@ class Caster:
             raise Incompatible
 
         undeclared = [
-            (name, json_value(f"({expression}).{quote_name(name)}", kind))
+            (name, json_value_sql(f"({expression}).{quote_name(name)}", kind))
             for name, kind in source_types.items()
             if name not in used_names
         ]
         undeclared += [(name, cast.undeclared) for name, cast in casts.items() if cast.undeclared]
-        fields = ", ".join(f"{literal(name)}, {cast.value}" for name, cast in casts.items())
+        fields = ", ".join(f"{quote_literal(name)}, {cast.value}" for name, cast in casts.items())
         return Cast(
             f"CASE WHEN {expression} IS NOT NULL THEN named_struct({fields}) END",
             misfit=any_of(cast.misfit for cast in casts.values()),

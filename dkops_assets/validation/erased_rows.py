@@ -13,10 +13,16 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal, InvalidOperation
 
-from dkops_assets.contracts.models.subjects import Spelling, spelling_of
-from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, LONG, Type, quote_name
+from dkops_assets.contracts.models.subjects import Spelling, find_spelling
+from dkops_assets.contracts.types.spark_types import (
+    FLOAT_KINDS,
+    INTEGER_BITS,
+    LONG,
+    Type,
+    quote_name,
+)
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import any_of, lookup, without_idle_zeros
+from dkops_assets.engine.sql import any_of, build_array_lookup, strip_trailing_zeros
 from dkops_assets.errors import ContractError
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity
@@ -91,7 +97,7 @@ class ErasedRows:
     def _value_condition(self, column: SubjectColumn, value: str, kind: Type) -> str | None:
         """Return SQL that is true where a plain value is erased, as it is or after its tidyings."""
         subject = column.subject
-        spelling = spelling_of(kind)
+        spelling = find_spelling(kind)
         if not spelling:
             return None
         as_it_is = self._hash_condition(subject, spelling, _as_hashed_text(value, kind))
@@ -115,13 +121,13 @@ class ErasedRows:
         self, subject: str, spelling: Spelling, text: str, tidyings: Sequence[str] = ()
     ) -> str | None:
         """Return SQL that is true where a text's hash is listed. None if no hash of its kind is."""
-        hashes = self.erased.listed(subject, spelling, tidyings)
+        hashes = self.erased.list_hashes(subject, spelling, tidyings)
         if not hashes:
             return None
-        return has_listed_hash(self.erased.salt(subject, spelling), text, hashes)
+        return listed_hash_condition(self.erased.salt(subject, spelling), text, hashes)
 
 
-def has_listed_hash(salt: str, text: str, hashes: Sequence[str]) -> str:
+def listed_hash_condition(salt: str, text: str, hashes: Sequence[str]) -> str:
     """Return SQL that is true where the `salted_hash` of a text is among some hashes.
 
     The hashes are one constant, in buckets by their first digits, so that a long list slows down
@@ -137,7 +143,9 @@ def has_listed_hash(salt: str, text: str, hashes: Sequence[str]) -> str:
     # Computing the hash twice costs less than naming it in a lambda, which Spark does not compile.
     row_hash = f"sha2(concat('{salt}', {text}), 256)"
     bucket_number = f"CAST(conv(substring({row_hash}, 1, {digits}), 16, 10) AS INT)"
-    row_bucket = lookup([",".join(bucket) for bucket in buckets], "string", bucket_number)
+    row_bucket = build_array_lookup(
+        [",".join(bucket) for bucket in buckets], "string", bucket_number
+    )
     return f"contains({row_bucket}, substring({row_hash}, 1, {HASH_LENGTH}))"
 
 
@@ -146,7 +154,7 @@ def salted_hash(salt: str, text: bytes) -> str:
     return hashlib.sha256(salt.encode() + text).hexdigest()[:HASH_LENGTH]
 
 
-def erased_rows(engine: Engine, entity: Entity) -> ErasedRows | None:
+def load_erased_rows(engine: Engine, entity: Entity) -> ErasedRows | None:
     """Load the erasure list, and return what recognises a table's rows of erased subjects.
 
     Returns:
@@ -158,11 +166,11 @@ def erased_rows(engine: Engine, entity: Entity) -> ErasedRows | None:
     """
     erased = load_erasure_list(engine)
     if erased:
-        require_marks(engine, entity, erased)
-    return listed_in(erased, engine.project.subjects.get(entity.key, ()))
+        require_subject_marks(engine, entity, erased)
+    return match_erased_rows(erased, engine.project.subjects.get(entity.key, ()))
 
 
-def require_marks(engine: Engine, entity: Entity, erased: ErasureList) -> None:
+def require_subject_marks(engine: Engine, entity: Entity, erased: ErasureList) -> None:
     """Make sure that a table which had a column for an erased subject is still protected.
 
     Raises:
@@ -187,7 +195,9 @@ def require_marks(engine: Engine, entity: Entity, erased: ErasureList) -> None:
             )
 
 
-def listed_in(erased: ErasureList | None, columns: Iterable[SubjectColumn]) -> ErasedRows | None:
+def match_erased_rows(
+    erased: ErasureList | None, columns: Iterable[SubjectColumn]
+) -> ErasedRows | None:
     """Return what recognises erased rows by some columns. None if none is for a listed subject."""
     if not erased:
         return None
@@ -197,7 +207,7 @@ def listed_in(erased: ErasureList | None, columns: Iterable[SubjectColumn]) -> E
     return ErasedRows(erased, listed_columns)
 
 
-def spellings(value: str) -> dict[Spelling, str]:
+def list_spellings(value: str) -> dict[Spelling, str]:
     """Return the text that is hashed for a value, in each kind of column that can hold the value.
 
     For example, "007.50" gives {"text": "007.50", "number": "7.5"}.
@@ -212,12 +222,12 @@ def spellings(value: str) -> dict[Spelling, str]:
     return texts
 
 
-def fits(value: str, kind: Type) -> bool:
+def fits_type(value: str, kind: Type) -> bool:
     """Tell whether a column of some type can hold a value, which is given as text, exactly."""
-    spelling = spelling_of(kind)
+    spelling = find_spelling(kind)
     if not spelling:
         return False
-    text = spellings(value).get(spelling)
+    text = list_spellings(value).get(spelling)
     if text is None:
         return False
     whole, _, fraction = text.removeprefix("-").partition(".")
@@ -227,7 +237,7 @@ def fits(value: str, kind: Type) -> bool:
     if kind.kind == "DECIMAL":
         precision, scale = kind.size
         return len(fraction) <= scale and len(whole.lstrip("0")) <= precision - scale
-    if kind.kind in FLOATS:
+    if kind.kind in FLOAT_KINDS:
         is_comparable = len(fraction) <= 12 and len(whole) <= 26  # as a DECIMAL(38,12)
         return is_comparable and Decimal(repr(float(text))) == Decimal(text)
     return not kind.size or len(text) <= kind.size[0]
@@ -252,10 +262,10 @@ def _spell_as_number(value: str) -> str | None:
 
 
 def _as_hashed_text(value: str, kind: Type) -> str:
-    """Return SQL for the text of a value that is hashed. It equals what `spellings` gives."""
+    """Return SQL for the text of a value that is hashed. It equals what `list_spellings` gives."""
     text = f"CAST({value} AS STRING)"
-    if kind.kind in FLOATS:
+    if kind.kind in FLOAT_KINDS:
         text = f"CAST(try_cast({text} AS DECIMAL(38,12)) AS STRING)"  # to get rid of an exponent
-    if kind.kind in (*FLOATS, "DECIMAL"):
-        return without_idle_zeros(text)
+    if kind.kind in (*FLOAT_KINDS, "DECIMAL"):
+        return strip_trailing_zeros(text)
     return text

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.models.subjects import Spelling, spelling_of
-from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, Type
+from dkops_assets.contracts.models.subjects import Spelling, find_spelling
+from dkops_assets.contracts.types.spark_types import FLOAT_KINDS, INTEGER_BITS, Type
 from dkops_assets.graph.subjects import SubjectColumn
-from dkops_assets.validation.erased_rows import salted_hash, spellings
+from dkops_assets.validation.erased_rows import list_spellings, salted_hash
 from dkops_assets.validation.erasure_list import HASH_LENGTH, TEXT_TIDYINGS, ErasureList
 
 # For each tidying that is a cast, the texts that Spark can cast in that way.
@@ -39,9 +39,11 @@ class ErasedValues:
     def __init__(self, erased: ErasureList, column: SubjectColumn) -> None:
         subject = column.subject
         self._salts = {spelling: erased.salt(subject, spelling) for spelling in _SPELLINGS}
-        self._hashes = {spelling: set(erased.listed(subject, spelling)) for spelling in _SPELLINGS}
+        self._hashes = {
+            spelling: set(erased.list_hashes(subject, spelling)) for spelling in _SPELLINGS
+        }
         self._tidyings = [name for name in TEXT_TIDYINGS if name in column.tidyings]
-        self._tidied_hashes = set(erased.listed(subject, "text", self._tidyings))
+        self._tidied_hashes = set(erased.list_hashes(subject, "text", self._tidyings))
         self._cast_patterns = [
             pattern for name, pattern in _CASTABLE.items() if name in column.tidyings
         ]
@@ -52,7 +54,7 @@ class ErasedValues:
         Args:
             kind: The column's type, which must be one of text, number or date.
         """
-        spelling = spelling_of(kind)
+        spelling = find_spelling(kind)
         assert spelling
         encoded = values.dictionary_encode()  # so that each distinct value is hashed only once
         texts = encoded.dictionary.cast(pa.string())
@@ -85,10 +87,10 @@ class ErasedValues:
             number: The value. For a float, it must be made from the float's shortest text.
             kind: Its column's type. A float is compared to 12 decimal places.
         """
-        if kind.kind in FLOATS:
+        if kind.kind in FLOAT_KINDS:
             # A number that is too large becomes NaN, which is nobody's.
             number = _COMPARED_DIGITS.quantize(number, _COMPARED_STEP)
-        text = spellings(str(number)).get("number")
+        text = list_spellings(str(number)).get("number")
         return text is not None and self._is_listed("number", text)
 
     def has_date(self, iso_text: str) -> bool:

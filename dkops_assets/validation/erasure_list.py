@@ -66,7 +66,9 @@ class ErasureList:
         seed = json.dumps([self.key, subject, spelling])
         return hashlib.sha256(seed.encode()).hexdigest()[:HASH_LENGTH]
 
-    def listed(self, subject: str, spelling: Spelling, tidyings: Collection[str] = ()) -> list[str]:
+    def list_hashes(
+        self, subject: str, spelling: Spelling, tidyings: Collection[str] = ()
+    ) -> list[str]:
         """Return the hashes with which to compare a subject's value, sorted.
 
         Args:
@@ -79,7 +81,7 @@ class ErasureList:
                 matching.update(hashes)
         return sorted(matching)
 
-    def only(self, subject: str, values: Iterable[tuple[Spelling, str]]) -> "ErasureList":
+    def make_list_of(self, subject: str, values: Iterable[tuple[Spelling, str]]) -> "ErasureList":
         """Return a new list with the same key, which has just these values of one subject.
 
         Args:
@@ -95,7 +97,7 @@ class ErasureList:
                 hashes.setdefault(form, []).append(digest[:HASH_LENGTH])
         return ErasureList(self.key, {subject: hashes})
 
-    def extended(self, other: "ErasureList") -> "ErasureList":
+    def combine_with(self, other: "ErasureList") -> "ErasureList":
         """Return a list with the hashes of both. A subject's `tables` in `other` replace ours."""
         hashes = {subject: dict(by_form) for subject, by_form in self.hashes.items()}
         for subject, other_by_form in other.hashes.items():

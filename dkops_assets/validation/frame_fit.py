@@ -15,16 +15,28 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.contracts.types.spark_types import VOID, Type, quote_name
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import enclosed, null_of
+from dkops_assets.engine.frames import read_column_types
+from dkops_assets.engine.sql import null_of, parenthesize
 from dkops_assets.errors import SchemaError, did_you_mean
-from dkops_assets.validation.aggregates import aggregate_breaches
+from dkops_assets.validation.aggregates import find_aggregate_breaches
 from dkops_assets.validation.casts import Cast, Caster, Incompatible, as_partition_value
 from dkops_assets.validation.outcome import SCHEMA
-from dkops_assets.validation.rules import Action, Rule, check_rules, is_rejected, judge, tally
-from dkops_assets.validation.verdict import enforce, repeated_keys, results_of, wrong_shape
+from dkops_assets.validation.rules import (
+    Action,
+    Rule,
+    build_check_rules,
+    count_verdicts,
+    judge_by_rules,
+    rejected_condition,
+)
+from dkops_assets.validation.verdict import (
+    build_check_results,
+    check_unique_keys,
+    enforce_checks,
+    wrong_shape_error,
+)
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -32,7 +44,7 @@ if TYPE_CHECKING:
 # The types of the columns that the table has, or None if the table does not exist.
 StoredTypes = dict[str, Type] | None
 REQUIRED = "is null, but is required"
-MEND = "Mend the data, or change the contract."
+MEND_ADVICE = "Mend the data, or change the contract."
 # How similar two names must be, from 0 to 1, for one to count as a misspelling of the other.
 _MISSPELLING_SIMILARITY = 0.8
 
@@ -78,7 +90,7 @@ class Fit:
         # One by one, since a default may read the columns before it.
         for name, sql in self.defaults.items():
             kind = self.types[name]
-            value = self.as_stored(name, f"CAST({enclosed(sql)} AS {kind.sql})", kind)
+            value = self.as_stored(name, f"CAST({parenthesize(sql)} AS {kind.sql})", kind)
             fitted = fitted.selectExpr("*", f"{value} AS {quote_name(name)}")
         return fitted
 
@@ -114,7 +126,7 @@ class Fit:
         return misfit_column
 
 
-def target_types(table: TableKeys, stored: StoredTypes) -> dict[str, Type]:
+def resolve_declared_types(table: TableKeys, stored: StoredTypes) -> dict[str, Type]:
     """Return the type of each declared column. A bare type is completed from the stored table."""
     types = {}
     for column in table.columns:
@@ -144,7 +156,7 @@ def fit_columns(
     """
     fit = Fit(partitions=frozenset(name.lower() for name in table.partitions))
     offered_names = {name.lower(): name for name in offered}
-    declared_types = target_types(table, stored)
+    declared_types = resolve_declared_types(table, stored)
     for column in table.columns:
         name = column.name
         if name.lower() in skip:
@@ -198,9 +210,9 @@ def fit_frame(
         SchemaError: If a column is missing, misspelt, repeated, or of a type that cannot be cast.
     """
     try:
-        offered = types_of(frame)
+        offered = read_column_types(frame)
     except SchemaError as error:
-        raise wrong_shape(label, [str(error)], MEND) from error
+        raise wrong_shape_error(label, [str(error)], MEND_ADVICE) from error
     fit = fit_columns(table, offered, stored, hidden=hidden)
 
     old_names = {(column.renamed_from or "").lower() for column in table.columns}
@@ -209,7 +221,7 @@ def fit_frame(
         for name, kind in offered.items()
         if not table.column(name) and name.lower() not in old_names
     }
-    if undeclared and table.flag("merge_schema"):
+    if undeclared and table.is_flag_set("merge_schema"):
         _fit_undeclared_columns(fit, undeclared, stored, hidden)
     elif undeclared:
         fit.problems += _find_misspellings("", fit.defaults, undeclared)
@@ -218,11 +230,13 @@ def fit_frame(
             'Declare, or set "merge_schema".'
         )
     if fit.problems:
-        raise wrong_shape(label, fit.problems + _describe_invalid_values(frame, fit), MEND)
+        raise wrong_shape_error(
+            label, fit.problems + _describe_invalid_values(frame, fit), MEND_ADVICE
+        )
     return fit
 
 
-def conform(frame: DataFrame, table: TableKeys, label: str) -> DataFrame:
+def validate_frame(frame: DataFrame, table: TableKeys, label: str) -> DataFrame:
     """Validate a frame against a contract without writing it, and return it with the table's types.
 
     Args:
@@ -236,24 +250,26 @@ def conform(frame: DataFrame, table: TableKeys, label: str) -> DataFrame:
         DataError: If a value does not fit, a primary key repeats, or a check fails.
     """
     fit = fit_frame(frame, table, label, hidden=table.masked)
-    rules = fit.all_rules + check_rules(table, table.primary_key, table.masked)
-    judged = judge(fit.apply(frame), rules)
-    counted = tally(judged, rules)
-    accepted = passing(judged, rules, fit.types)
-    counted.breaches += aggregate_breaches(table, accepted)
-    results = results_of(table, counted)
+    rules = fit.all_rules + build_check_rules(table, table.primary_key, table.masked)
+    judged = judge_by_rules(fit.apply(frame), rules)
+    counted = count_verdicts(judged, rules)
+    accepted = select_accepted_rows(judged, rules, fit.types)
+    counted.breaches += find_aggregate_breaches(table, accepted)
+    results = build_check_results(table, counted)
     if table.primary_key:
-        results.append(repeated_keys(accepted, table.primary_key, table.masked))
-    enforce(label, counted, results, MEND)
+        results.append(check_unique_keys(accepted, table.primary_key, table.masked))
+    enforce_checks(label, counted, results, MEND_ADVICE)
     return accepted
 
 
-def passing(judged: DataFrame, rules: Sequence[Rule], columns: Collection[str]) -> DataFrame:
+def select_accepted_rows(
+    judged: DataFrame, rules: Sequence[Rule], columns: Collection[str]
+) -> DataFrame:
     """Return some columns of the rows that no rule rejects, from a frame judged by those rules."""
-    return judged.where(f"NOT {is_rejected(rules)}").selectExpr(*map(quote_name, columns))
+    return judged.where(f"NOT {rejected_condition(rules)}").selectExpr(*map(quote_name, columns))
 
 
-def with_all_columns(frame: DataFrame, types: dict[str, Type]) -> DataFrame:
+def align_to_table(frame: DataFrame, types: dict[str, Type]) -> DataFrame:
     """Return a frame with exactly a table's columns, in the table's order.
 
     Args:
@@ -311,9 +327,11 @@ def _find_misspellings(
         unfilled: The declared names that the frame lacks.
         dropped: The frame's names that the contract lacks, whose values would not be written.
     """
-    by_loose_name = {loose(name): name for name in dropped}
+    by_loose_name = {simplify_name(name): name for name in dropped}
     for name in unfilled:
-        similar = get_close_matches(loose(name), by_loose_name, n=1, cutoff=_MISSPELLING_SIMILARITY)
+        similar = get_close_matches(
+            simplify_name(name), by_loose_name, n=1, cutoff=_MISSPELLING_SIMILARITY
+        )
         if similar:
             yield (
                 f'{prefix}{name}: is missing, and "{by_loose_name[similar[0]]}" would be dropped. '
@@ -341,5 +359,5 @@ def _describe_invalid_values(frame: DataFrame, fit: Fit) -> list[str]:
     if not rules or frame.isStreaming:
         return []
     fit.defaults.clear()  # a default may read one of the columns that do not fit
-    counted = tally(judge(fit.apply(frame), rules), rules)
+    counted = count_verdicts(judge_by_rules(fit.apply(frame), rules), rules)
     return [str(breach) for breach in counted.breaches]

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.types.spark_types import BOOLEAN, quote_name
-from dkops_assets.engine.frames import join_on, types_of
-from dkops_assets.engine.sql import all_of, json_of, literal
+from dkops_assets.engine.frames import join_on, read_column_types
+from dkops_assets.engine.sql import all_of, json_of, quote_literal
 from dkops_assets.errors import DataError
 from dkops_assets.graph.technical_columns import IS_CURRENT, IS_DELETED
-from dkops_assets.validation.rules import Breach, Rule, judge, tally
+from dkops_assets.validation.rules import Breach, Rule, count_verdicts, judge_by_rules
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -42,13 +42,13 @@ def parent_key_sql(check: Check, only_if: str = "true") -> str:
     fields = []
     for index, name in enumerate(check.columns):
         conditions.append(f"{quote_name(name)} IS NOT NULL")
-        fields.append(f"{literal(f'k{index}')}, {quote_name(name)}")
+        fields.append(f"{quote_literal(f'k{index}')}, {quote_name(name)}")
     return f"CASE WHEN {all_of(conditions)} THEN named_struct({', '.join(fields)}) END"
 
 
 def select_parent_keys(check: Check, parent: DataFrame) -> DataFrame:
     """Return the keys that a parent table has. Deleted rows and closed versions do not count."""
-    flags = {name.lower() for name, kind in types_of(parent).items() if kind == BOOLEAN}
+    flags = {name.lower() for name, kind in read_column_types(parent).items() if kind == BOOLEAN}
     conditions = []
     if IS_DELETED in flags:
         conditions.append(f"{IS_DELETED} IS NOT TRUE")
@@ -73,14 +73,14 @@ def find_orphans(rows: DataFrame, key_column: str, parent_keys: DataFrame) -> Da
     return children.alias("l").join(parent_keys.alias("r"), expr(str(is_parent)), "left_anti")
 
 
-def orphan_rule(check: Check, missing: str, hidden: Container[str]) -> Rule:
+def build_orphan_rule(check: Check, missing: str, hidden: Container[str]) -> Rule:
     """Return the rule that the orphans of a `references` check break.
 
     Args:
         missing: The column with the parent key that a row lacks, which is null for other rows.
     """
     shown_fields = [
-        f"{literal(name)}, {missing}.k{index}"
+        f"{quote_literal(name)}, {missing}.k{index}"
         for index, name in enumerate(check.columns)
         if name.lower() not in hidden
     ]
@@ -99,8 +99,10 @@ def orphan_rule(check: Check, missing: str, hidden: Container[str]) -> Rule:
     )
 
 
-def with_missing(rows: DataFrame, check: Check, keys: DataFrame | None, name: str) -> DataFrame:
-    """Add a column with the parent key that each row lacks, or null, for `orphan_rule` to read.
+def mark_missing_parent(
+    rows: DataFrame, check: Check, keys: DataFrame | None, name: str
+) -> DataFrame:
+    """Add a column with the parent key that each row lacks, or null, for `build_orphan_rule` to read.
 
     Args:
         keys: The parent keys that exist. If None, no row lacks one.
@@ -115,7 +117,7 @@ def with_missing(rows: DataFrame, check: Check, keys: DataFrame | None, name: st
     return joined.selectExpr(*columns, f"r.__parent AS {name}")
 
 
-def reference_breaches(
+def find_reference_breaches(
     checks: Sequence[Check],
     rows: DataFrame,
     parents: Parents,
@@ -134,14 +136,14 @@ def reference_breaches(
         needed_keys = rows.selectExpr(f"{parent_key_sql(check, only_if)} AS __parent")
         parent_keys = select_parent_keys(check, parents.get(check.name, rows))
         orphans = find_orphans(needed_keys, "__parent", parent_keys)
-        rule = orphan_rule(check, "__parent", hidden)
+        rule = build_orphan_rule(check, "__parent", hidden)
         if rule.action == "quarantine":
             rule = replace(rule, action="warn")
-        breaches += tally(judge(orphans, [rule]), [rule]).breaches
+        breaches += count_verdicts(judge_by_rules(orphans, [rule]), [rule]).breaches
     return breaches
 
 
-def settled(
+def derive_without_orphans(
     label: str,
     checks: Sequence[Check],
     parents: Parents,

@@ -2,9 +2,9 @@
 
 Every tier validates in the same steps:
 
-    judged = judge(frame, rules)        # adds the column BROKEN
-    counted = tally(judged, rules)      # counts the failures, and takes samples
-    rejected = quarantine_rows(judged, rules, {"_record": "to_json(struct(id, name))"})
+    judged = judge_by_rules(frame, rules)      # adds the column BROKEN
+    counted = count_verdicts(judged, rules)    # counts the failures, and takes samples
+    rejected = select_quarantine_rows(judged, rules, {"_record": "to_json(struct(id, name))"})
 
 A *judged* frame is one with the column BROKEN. That refers to a rule by its position in the list,
 so each step must get the same list. `hidden` always holds the lower-case names of the columns whose
@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Literal
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import LONG, quote_name
-from dkops_assets.engine.sql import any_of, enclosed, lookup, null_of, row_json
-from dkops_assets.graph.sql.parser import columns_in, names_read, parse_expression
+from dkops_assets.engine.sql import any_of, build_array_lookup, null_of, parenthesize, row_json
+from dkops_assets.graph.sql.parser import find_column_names, find_columns, parse_expression
 from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS
 
 if TYPE_CHECKING:
@@ -112,11 +112,11 @@ class Breach:
         rule = self.rule
         samples = self.samples[:3]
         if not rule.complaint:  # each sample says what is wrong
-            return f"{rule.subject}: {'; '.join(samples)} ({rows(self.count)})"
+            return f"{rule.subject}: {'; '.join(samples)} ({format_row_count(self.count)})"
         shown = ", ".join(_quote_unless_json(sample) for sample in samples) or rule.about
         if not shown:
-            return f"{rule.subject}: {rule.complaint} ({rows(self.count)})"
-        return f"{rule.subject}: {shown} {rule.complaint} ({rows(self.count)})"
+            return f"{rule.subject}: {rule.complaint} ({format_row_count(self.count)})"
+        return f"{rule.subject}: {shown} {rule.complaint} ({format_row_count(self.count)})"
 
 
 @dataclass
@@ -150,20 +150,20 @@ class Tally:
         )
 
 
-def rows(count: int) -> str:
+def format_row_count(count: int) -> str:
     """Return a number of rows for a message: "1 row", or "1,204 rows"."""
     noun = "row" if count == 1 else "rows"
     return f"{count:,} {noun}"
 
 
-def check_rules(
+def build_check_rules(
     table: TableKeys, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
 ) -> list[Rule]:
-    """Return a rule for each of a contract's checks on single rows, as `check_rule` builds it."""
-    return [check_rule(check, keys, hidden, only_if) for check in table.row_checks]
+    """Return a rule for each of a contract's checks on single rows, as `build_check_rule` builds it."""
+    return [build_check_rule(check, keys, hidden, only_if) for check in table.row_checks]
 
 
-def check_rule(
+def build_check_rule(
     check: Check, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
 ) -> Rule:
     """Return the rule for one of a contract's checks on single rows. A null result passes.
@@ -174,19 +174,19 @@ def check_rule(
         only_if: SQL that is true for the rows to which the check applies.
     """
     condition = check.condition
-    columns = keys or sorted(columns_in(parse_expression(condition)))
+    columns = keys or sorted(find_columns(parse_expression(condition)))
     shown = [name for name in columns if name.lower() not in hidden]
     return Rule(
         check=check.name,
         subject=check.name,
         complaint=f"fails {condition.strip()}",
         action=check.on_failure,
-        broken=f"{only_if} AND NOT {enclosed(condition)}",
+        broken=f"{only_if} AND NOT {parenthesize(condition)}",
         sample=row_json(shown) if shown else None,
     )
 
 
-def row_context(
+def row_context_sql(
     table: TableKeys, keys: Sequence[str], judged: DataFrame, hidden: Container[str]
 ) -> str:
     """Return SQL for JSON that tells a person which row failed: its key, and what checks read.
@@ -196,7 +196,7 @@ def row_context(
     """
     wanted = [key.lower() for key in keys]
     for check in table.row_checks:
-        wanted += sorted(names_read(check.condition))
+        wanted += sorted(find_column_names(check.condition))
     showable = {name.lower(): name for name in judged.columns if name.lower() not in hidden}
     shown = dict.fromkeys(showable[name] for name in wanted if name in showable)
     if not shown:
@@ -221,12 +221,12 @@ def broken_rules_sql(rules: Sequence[Rule], first_number: int = 0) -> str:
     return f"CASE WHEN {breaks_any} THEN array_compact(array({', '.join(entries)})) END"
 
 
-def judge(frame: DataFrame, rules: Sequence[Rule]) -> DataFrame:
+def judge_by_rules(frame: DataFrame, rules: Sequence[Rule]) -> DataFrame:
     """Add the column BROKEN to a frame, with the rules that each row breaks."""
     return frame.selectExpr("*", f"{broken_rules_sql(rules)} AS {BROKEN}")
 
 
-def judge_further(judged: DataFrame, rules: Sequence[Rule], first: int) -> DataFrame:
+def judge_by_more_rules(judged: DataFrame, rules: Sequence[Rule], first: int) -> DataFrame:
     """Judge a judged frame by more rules, and add those that a row breaks to its column BROKEN.
 
     Args:
@@ -238,7 +238,7 @@ def judge_further(judged: DataFrame, rules: Sequence[Rule], first: int) -> DataF
     return judged.selectExpr("*", f"{more} AS __more").selectExpr(*others, both)
 
 
-def broke(numbers: Sequence[int]) -> str:
+def broke_any_condition(numbers: Sequence[int]) -> str:
     """Return SQL that is true for a judged row that breaks a rule with one of these numbers."""
     if not numbers:
         return "false"
@@ -246,12 +246,12 @@ def broke(numbers: Sequence[int]) -> str:
     return f"coalesce(exists({BROKEN}, __b -> __b.rule IN ({number_list})), false)"
 
 
-def is_rejected(rules: Sequence[Rule]) -> str:
+def rejected_condition(rules: Sequence[Rule]) -> str:
     """Return SQL that is true for a judged row that breaks a rule which fails or quarantines."""
-    return broke([number for number, rule in enumerate(rules) if rule.rejects])
+    return broke_any_condition([number for number, rule in enumerate(rules) if rule.rejects])
 
 
-def tally(
+def count_verdicts(
     judged: DataFrame,
     rules: Sequence[Rule],
     file: str = "NULL",
@@ -273,8 +273,8 @@ def tally(
     total, filtered, rejected, flagged_count, erased, breaking = judged.selectExpr(
         "count(*)",
         f"count_if(NOT {kept} AND NOT {is_erased})",
-        f"count_if({kept} AND {is_rejected(rules)})",
-        f"count_if({kept} AND NOT {is_rejected(rules)} AND {flagged})",
+        f"count_if({kept} AND {rejected_condition(rules)})",
+        f"count_if({kept} AND NOT {rejected_condition(rules)} AND {flagged})",
         f"count_if({is_erased})",
         f"count_if({kept} AND {BROKEN} IS NOT NULL)",
     ).collect()[0]
@@ -295,7 +295,9 @@ def tally(
     return counted
 
 
-def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, str]) -> DataFrame:
+def select_quarantine_rows(
+    judged: DataFrame, rules: Sequence[Rule], known: dict[str, str]
+) -> DataFrame:
     """Return the rejected rows of a judged frame, with the columns of a quarantine table.
 
     Args:
@@ -309,7 +311,7 @@ def quarantine_rows(judged: DataFrame, rules: Sequence[Rule], known: dict[str, s
         f"CAST({values.get(name, null_of(kind))} AS {kind.sql}) AS {quote_name(name)}"
         for name, kind in (QUARANTINE_COLUMNS | extra_types).items()
     ]
-    return judged.where(is_rejected(rules)).selectExpr(*columns)
+    return judged.where(rejected_condition(rules)).selectExpr(*columns)
 
 
 def _collect_breaches(failures: DataFrame, rules: Sequence[Rule]) -> list[Breach]:
@@ -343,9 +345,9 @@ def _collect_breaches(failures: DataFrame, rules: Sequence[Rule]) -> list[Breach
 
 def _reason_sql(rules: Sequence[Rule]) -> str:
     """Return SQL for why a row is quarantined: `Rule.explain` of each broken rule but warnings."""
-    subject = lookup([rule.subject for rule in rules], "string", "__b.rule")
-    complaint = lookup([rule.complaint for rule in rules], "string", "__b.rule")
-    is_reason = lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
+    subject = build_array_lookup([rule.subject for rule in rules], "string", "__b.rule")
+    complaint = build_array_lookup([rule.complaint for rule in rules], "string", "__b.rule")
+    is_reason = build_array_lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")
     value_and_complaint = f"""concat(coalesce(concat('"', __b.value, '" '), ''), {complaint})"""
     explanation = f"CASE WHEN {complaint} = '' THEN __b.value ELSE {value_and_complaint} END"
     reason = f"concat({subject}, ': ', {explanation})"

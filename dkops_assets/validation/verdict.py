@@ -32,7 +32,7 @@ _FATES = {
 }
 
 
-def results_of(table: TableKeys, counted: Tally) -> list[CheckResult]:
+def build_check_results(table: TableKeys, counted: Tally) -> list[CheckResult]:
     """Return the result of the schema check, and then of each check that the contract declares.
 
     Args:
@@ -46,7 +46,7 @@ def results_of(table: TableKeys, counted: Tally) -> list[CheckResult]:
     return results
 
 
-def repeated_keys(
+def check_unique_keys(
     frame: DataFrame, keys: Sequence[str], hidden: Container[str], name: str = PRIMARY_KEY
 ) -> CheckResult:
     """Check with one Spark job that no key is in more than one row, and return the result.
@@ -91,7 +91,9 @@ def describe_repeated_keys(
     return CheckResult(name, False, "error", message, count, samples)
 
 
-def enforce(label: str, counted: Tally, results: Sequence[CheckResult], way_out: str) -> None:
+def enforce_checks(
+    label: str, counted: Tally, results: Sequence[CheckResult], way_out: str
+) -> None:
     """Refuse a write if any check has failed with the severity "error".
 
     Args:
@@ -112,7 +114,7 @@ def enforce(label: str, counted: Tally, results: Sequence[CheckResult], way_out:
     raise DataError("\n  ".join(lines) + f"\n{way_out}", results)
 
 
-def wrong_shape(label: str, problems: Sequence[str], way_out: str) -> SchemaError:
+def wrong_shape_error(label: str, problems: Sequence[str], way_out: str) -> SchemaError:
     """Return the error for rows whose columns or types do not fit the table, whatever their values.
 
     Args:
@@ -125,7 +127,7 @@ def wrong_shape(label: str, problems: Sequence[str], way_out: str) -> SchemaErro
     return SchemaError(message, [result])
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
+def format_list(names: Sequence[str], most: int = 5) -> str:
     """Return names as a list for a message, such as "a, b and more". Repeats are left out.
 
     Args:
@@ -177,7 +179,7 @@ def add_remarks(outcome: Outcome, remarks: Remarks) -> None:
         outcome.checks = _merge_with_earlier(outcome.checks, remarks.checks)
 
 
-def merged(earlier: CheckResult, later: CheckResult) -> CheckResult:
+def merge_check_results(earlier: CheckResult, later: CheckResult) -> CheckResult:
     """Return one result for two runs of the same check, as when a run writes several batches.
 
     It fails if either does. If both fail, their counts add up and their messages are joined.
@@ -199,7 +201,7 @@ def _merge_with_earlier(
     joined = []
     for result in results:
         if result.name in earlier_by_name:
-            joined.append(merged(earlier_by_name[result.name], result))
+            joined.append(merge_check_results(earlier_by_name[result.name], result))
         else:
             joined.append(result)
     return joined
@@ -216,7 +218,7 @@ def _describe_invalid_rows(counted: Tally) -> str:
     files: list[str] = []
     for breach in failing:
         files += breach.files
-    file_list = listed(files)
+    file_list = format_list(files)
     where = f" in {file_list}" if file_list else ""
     return f" {counted.rejected:,} of {counted.total:,} rows{where} are invalid."
 
@@ -230,7 +232,7 @@ def _summarize_breaches(name: str, breaches: list[Breach]) -> CheckResult:
     for breach in breaches:
         line = f"{breach}{_FATES[breach.rule.action]}"
         if breach.files:
-            line += f" in {listed(breach.places or breach.files)}"
+            line += f" in {format_list(breach.places or breach.files)}"
         lines.append(line)
         samples += breach.samples
     examples = [breach.example for breach in breaches if breach.example]

@@ -2,7 +2,7 @@
 
 import yaml
 
-from dkops_assets.authoring.odcs.documents import read_contract
+from dkops_assets.authoring.odcs.documents import read_odcs_document
 from tests.support import Shop
 
 HEAD = {
@@ -118,7 +118,7 @@ def test_a_contract_comes_back_whole_and_holds_no_secret(shop, tmp_path, monkeyp
         "bronze", "orders", spec, primary_key=["day", "id"], classification="internal", **keys
     )
     file = shop.write("out.yaml", shop.cli("odcs", "export", "bronze_orders").stdout)
-    assert read_contract(file) and "s3cr3t" not in file.read_text()
+    assert read_odcs_document(file) and "s3cr3t" not in file.read_text()
     other = Shop(tmp_path / "other")
     other.cli("init")
     assert other.cli("odcs", "import", file, "--tier", "bronze").stderr == ""

@@ -1,6 +1,6 @@
 import pytest
 
-from dkops_assets.bronze.landing.globs import matching
+from dkops_assets.bronze.landing.globs import match_feed_files
 
 ROOT = "/home/gold_shop/landing/orders"
 NAMES = [
@@ -30,9 +30,9 @@ NAMES = [
     ],
 )
 def test_a_glob_is_matched_inside_the_feed(glob, expected):
-    assert matching(ROOT, NAMES, glob) == expected
+    assert match_feed_files(ROOT, NAMES, glob) == expected
 
 
 @pytest.mark.parametrize("glob", ["all.csv", "*.csv", "landing/all.csv", "/home/landing/all.csv"])
 def test_a_source_that_is_one_file(glob):
-    assert matching("/home/landing/all.csv", ["all.csv"], glob) == ["all.csv"]
+    assert match_feed_files("/home/landing/all.csv", ["all.csv"], glob) == ["all.csv"]

@@ -12,7 +12,7 @@ import pytest
 from deltalake import write_deltalake
 
 from dkops_assets.bronze.planner import BRONZE, forecast_edits
-from dkops_assets.runner.flow_run import FlowRun, read_only_view
+from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
 from dkops_assets.state.ledger.readings import FileReading, Readings
 from dkops_assets.state.store import load_state, save_state
 from tests.formats.samples import zipped
@@ -20,7 +20,7 @@ from tests.support import columns, jsonl, said
 
 
 def view_of(shop, name="bronze_f"):
-    return read_only_view(shop.engine(), shop.project().entity(name))[0]
+    return load_read_only_view(shop.engine(), shop.project().entity(name))[0]
 
 
 def forget_readings(shop, name="bronze_f"):

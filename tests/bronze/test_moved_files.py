@@ -8,10 +8,10 @@ import pytest
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.graph.table_references import TableReference
-from dkops_assets.operations.source_tokens import source_token
-from dkops_assets.operations.status import statuses_of
+from dkops_assets.operations.source_tokens import compute_source_token
+from dkops_assets.operations.status import find_statuses
 from dkops_assets.state.ledger import archive
-from dkops_assets.tables.inputs import pin
+from dkops_assets.tables.inputs import pin_table
 from tests.bronze.test_deliveries import ids, listed, retract, warnings
 from tests.support import jsonl
 
@@ -161,8 +161,8 @@ def test_a_sensor_and_a_file_input_see_a_change_under_the_same_size_and_time(sho
     def tokens():
         key = engine.project.entity("bronze_feed").key
         reference = TableReference(key, Place(str(path.parent)), "json")
-        of_input = pin(engine, reference).token
-        return {source_token(engine, engine.project.entity("bronze_feed"), 0), of_input}
+        of_input = pin_table(engine, reference).token
+        return {compute_source_token(engine, engine.project.entity("bronze_feed"), 0), of_input}
 
     before, status = tokens(), path.stat()
     assert tokens() == before
@@ -188,7 +188,7 @@ def test_a_move_onto_a_name_that_had_the_same_size_and_time(shop):
 @long
 def test_a_snapshot_is_behind_when_it_lost_a_file_and_not_when_one_moved(shop):
     def waiting():
-        [status] = statuses_of(shop.engine(), [shop.project().entity("bronze_feed")])
+        [status] = find_statuses(shop.engine(), [shop.project().entity("bronze_feed")])
         assert status.behind == bool(status.waiting)
         return status.waiting
 

@@ -43,7 +43,7 @@ def driver_reads_nothing(monkeypatch):
         raise AssertionError("the driver read a file")
 
     monkeypatch.setattr(Stager, "stage_file", refuse)
-    monkeypatch.setattr(streams, "digest_of", refuse)
+    monkeypatch.setattr(streams, "compute_digest", refuse)
 
 
 def land_two_files(shop):

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from dkops_assets.bronze.streams.readers import is_finished_upload
+from dkops_assets.bronze.streams.readers import is_finished_upload_sql
 from dkops_assets.bronze.streams.sources import SourceState
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.engine.sql import constants
+from dkops_assets.engine.sql import build_constant_array
 from dkops_assets.formats.content.skipped_names import is_unfinished
 from dkops_assets.state.ledger.model import StreamPosition
 
@@ -32,7 +32,7 @@ UPGRADED = StreamPosition({"orders/0": 5}, 2)
     ],
 )
 def test_which_topics_continue_a_position(stream, offsets, identity, cause):
-    found = SourceState(offsets, identity).replacement_since(stream)
+    found = SourceState(offsets, identity).describe_replacement(stream)
     assert found.startswith(cause) if cause else found is None
 
 
@@ -67,8 +67,12 @@ def test_auto_loader_leaves_out_the_uploads_that_a_listing_skips(shop):
         "part/a.partly",
     ]
     paths = [f"s3://bucket/feed/{name}" for name in names]
-    rows = shop.spark().range(1).selectExpr(f"explode({constants(paths, 'string')}) AS path")
-    found = [row.path for row in rows.where(is_finished_upload("path")).collect()]
+    rows = (
+        shop.spark()
+        .range(1)
+        .selectExpr(f"explode({build_constant_array(paths, 'string')}) AS path")
+    )
+    found = [row.path for row in rows.where(is_finished_upload_sql("path")).collect()]
     assert found == [path for path in paths if not is_unfinished(path)] == [paths[0], paths[-1]]
 
 

@@ -9,16 +9,16 @@ import pytest
 from dkops_assets.bronze.erasure.subject_search import SubjectSearch
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column, TableKeys
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.graph.subjects import SubjectColumn
-from dkops_assets.validation.erased_rows import ErasedRows, spellings
+from dkops_assets.validation.erased_rows import ErasedRows, list_spellings
 from dkops_assets.validation.erased_values import ErasedValues
 from dkops_assets.validation.erasure_list import ErasureList
 
 
 def search_for(value, kind, path=(), tidyings=(), **source):
-    erased = ErasureList().only("person", spellings(value).items())
+    erased = ErasureList().make_list_of("person", list_spellings(value).items())
     table = TableKeys.model_construct(
         columns=(Column(name="id", type=kind, aliases=("Client No",)),)
     )
@@ -88,19 +88,23 @@ def test_the_spellings_that_a_flow_joins_are_one_person():
 )
 def test_python_and_spark_find_the_same_values(spark, kind, tidyings, values, count):
     asked = [
-        pair for value in ("7", "0.1", "0", "Ñu", "2026-03-25") for pair in spellings(value).items()
+        pair
+        for value in ("7", "0.1", "0", "Ñu", "2026-03-25")
+        for pair in list_spellings(value).items()
     ]
     erased, own = (
-        ErasureList().only("person", asked),
+        ErasureList().make_list_of("person", asked),
         SubjectColumn("person", "id", tidyings=tidyings),
     )
     data_type = parse_type(kind)
     in_python = (
         ErasedValues(erased, own)
-        .find_in(pa.array(values, arrow_type(data_type)), data_type)
+        .find_in(pa.array(values, convert_to_arrow_type(data_type)), data_type)
         .tolist()
     )
-    frame = spark.createDataFrame(pa.table({"id": pa.array(values, arrow_type(data_type))}))
+    frame = spark.createDataFrame(
+        pa.table({"id": pa.array(values, convert_to_arrow_type(data_type))})
+    )
     in_spark = [
         row[0]
         for row in frame.selectExpr(

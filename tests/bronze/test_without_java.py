@@ -10,7 +10,7 @@ from dkops_assets.bronze import delivery
 from dkops_assets.bronze.verdicts.in_arrow import judge_in_arrow
 from dkops_assets.bronze.verdicts.in_spark import judge_in_spark
 from dkops_assets.tables.files import key_counts
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from tests.support import Shop, columns, jsonl, said
 
 KEYED = {"primary_key": ["id"]}
@@ -100,7 +100,7 @@ def test_keys_that_do_not_fit_in_memory_are_counted_on_disk(plain, monkeypatch):
 def rows_in(rows):
     if rows is None:
         return None
-    frame = frame_of(rows).drop("_quarantined_at")
+    frame = to_spark_frame(rows).drop("_quarantined_at")
     texts = frame.selectExpr(f"to_json(struct({', '.join(sorted(frame.columns))}))").collect()
     return sorted(frame.dtypes), sorted(row[0] for row in texts)
 

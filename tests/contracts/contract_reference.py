@@ -6,7 +6,7 @@ Run it as `python -m tests.contracts.contract_reference`.
 import json
 import re
 
-from dkops_assets.authoring.json_schema import MODELS, schema_of
+from dkops_assets.authoring.json_schema import MODELS, generate_json_schema
 from tests.support import REPOSITORY
 
 PAGES = [REPOSITORY / "docs/reference" / name for name in ("contracts.md", "project-file.md")]
@@ -24,7 +24,7 @@ def objects():
     """Every model's JSON Schema, by the model's name."""
     found = {}
     for kind in MODELS:
-        schema = schema_of(kind)
+        schema = generate_json_schema(kind)
         found |= {schema["title"]: schema} | schema.get("$defs", {})
     return found
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 import yaml
 
-from dkops_assets.authoring.json_schema import MODELS, schema_of
+from dkops_assets.authoring.json_schema import MODELS, generate_json_schema
 from tests.contracts.contract_reference import PAGES, TABLE, objects, refreshed
 
 REFERENCE = "".join(page.read_text("utf-8") for page in PAGES)
@@ -25,7 +25,7 @@ def test_the_examples_follow_the_model_and_its_json_schema(kind):
     ).groups()
     document = json.loads(text) if language == "json" else yaml.load(text, yaml.BaseLoader)
     MODELS[kind].model_validate(document)
-    jsonschema.validate(document, schema_of(kind))
+    jsonschema.validate(document, generate_json_schema(kind))
 
 
 def test_an_editor_is_told_of_an_unknown_key():
@@ -35,4 +35,4 @@ def test_an_editor_is_told_of_an_unknown_key():
         "columns": [{"name": "id", "type": "LONG", "nulable": False}],
     }
     with pytest.raises(jsonschema.ValidationError, match="nulable"):
-        jsonschema.validate(table, schema_of("table"))
+        jsonschema.validate(table, generate_json_schema("table"))

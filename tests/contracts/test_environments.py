@@ -113,7 +113,7 @@ def test_a_dkops_project_loads_unchanged(shop, monkeypatch, target):
     entity = shop.project().entity("bronze_ventas_raw")
     assert (entity.table.catalog, entity.producer.path) == ("raw_d", "/in/d")
     assert entity.place.location == "/wh/shop/bronze/ventas/ventas_raw"
-    assert (entity.table.flag("merge_schema"), entity.table.table_properties) == (
+    assert (entity.table.is_flag_set("merge_schema"), entity.table.table_properties) == (
         True,
         {"delta.appendOnly": "false"},
     )

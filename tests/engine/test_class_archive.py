@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dkops_assets.engine.jvm.class_archive import no_build
+from dkops_assets.engine.jvm.class_archive import block_archive_builds
 from dkops_assets.engine.jvm.jars import cache_folder
 from tests.support import jsonl
 
@@ -36,7 +36,7 @@ def test_an_archive_is_built_used_and_survived(shop, spark, tmp_path, monkeypatc
         )
 
     load(1)
-    with no_build():
+    with block_archive_builds():
         [archive] = tmp_path.glob("cache/classes/*/classes.jsa")
     assert is_shared()
     archive.chmod(0o644)

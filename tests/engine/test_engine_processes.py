@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from dkops_assets.engine.warm.client import warm_engine
-from dkops_assets.engine.warm.record import engine_status
+from dkops_assets.engine.warm.client import keep_engine_warm
+from dkops_assets.engine.warm.record import ask_engine_status
 from tests.servers import free_port, has_ended, wait_until
 
 pytestmark = pytest.mark.integration
@@ -18,7 +18,7 @@ import sys
 import psutil
 from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.warm.client import warm_engine
+from dkops_assets.engine.warm.client import keep_engine_warm
 from dkops_assets.errors import EngineError
 project = load_project(sys.argv[1])
 engine = Engine(project)
@@ -83,14 +83,14 @@ def test_a_local_spark_is_private_tidy_and_dies_with_its_python(shop, tmp_path_f
 
 
 def warm_jvm(shop):
-    [jvm] = jvms(psutil.Process(engine_status(shop.project().settings).pid))
+    [jvm] = jvms(psutil.Process(ask_engine_status(shop.project().settings).pid))
     return jvm
 
 
 @pytest.mark.long
 def test_the_runs_of_dev_share_its_engine_and_replace_it_when_it_is_dead_or_outdated(shop):
     shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})
-    with warm_engine(shop.project()):
+    with keep_engine_warm(shop.project()):
         assert python(shop, WHICH_SPARK) == "warm Asia/Tokyo\n"
         first = warm_jvm(shop)
         first.kill()
@@ -106,7 +106,7 @@ def test_the_runs_of_dev_share_its_engine_and_replace_it_when_it_is_dead_or_outd
 
 def test_the_engine_of_dev_is_private_and_ends_with_a_killed_dev(shop):
     shop.write("dkops.yaml", {"timezone": "Asia/Tokyo"})
-    with holding(shop, "with warm_engine(project): print('up'); input()"):
+    with holding(shop, "with keep_engine_warm(project): print('up'); input()"):
         assert python(shop, WHICH_SPARK) == "warm Asia/Tokyo\n"
         jvm = warm_jvm(shop)
         assert_only_on_loopback(jvm)
@@ -123,12 +123,12 @@ endless.write.parquet(sys.argv[1] + "/out")
 def test_the_warm_engine_stops_the_write_of_a_killed_run(shop):
     shop.write("dkops.yaml", {})
     unfinished = shop.root / "out/_temporary"
-    with warm_engine(shop.project()):
+    with keep_engine_warm(shop.project()):
         with holding(shop, ENDLESS_WRITE):
             wait_until(unfinished.exists, "the write to start")
             jvm = warm_jvm(shop)
         wait_until(
-            lambda: not engine_status(shop.project().settings).busy,
+            lambda: not ask_engine_status(shop.project().settings).busy,
             "the write to be abandoned",
             seconds=60,
         )

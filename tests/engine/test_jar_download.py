@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from dkops_assets.engine.jvm.jars import Jar, fetch
+from dkops_assets.engine.jvm.jars import Jar, fetch_jars
 from dkops_assets.errors import EngineError
 
 JAR = Jar("org.example", "tiny", "1")
@@ -45,10 +45,10 @@ def test_a_named_repository_serves_and_the_proxy_is_used(tmp_path, monkeypatch):
         for name in ("http_proxy", "HTTP_PROXY", "https_proxy", "no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("HTTPS_PROXY", f"http://{proxy}")
-        assert [path.read_bytes() for path in fetch([JAR], None, [f"http://{mirror}/maven"])] == [
-            b"jar"
-        ]
+        assert [
+            path.read_bytes() for path in fetch_jars([JAR], None, [f"http://{mirror}/maven"])
+        ] == [b"jar"]
         through_proxy.clear()
         with pytest.raises(EngineError, match="cannot be downloaded"):
-            fetch([JAR._replace(version="2")])
+            fetch_jars([JAR._replace(version="2")])
         assert through_proxy[0].startswith("CONNECT ")

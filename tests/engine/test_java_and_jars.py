@@ -2,8 +2,8 @@
 
 import pytest
 
-from dkops_assets.engine.conf import merged, project_conf
-from dkops_assets.engine.jvm.jars import Jar, fetch, jars_for, project_jars
+from dkops_assets.engine.conf import build_project_conf, merge_conf
+from dkops_assets.engine.jvm.jars import Jar, fetch_jars, fetch_project_jars, list_required_jars
 from dkops_assets.engine.jvm.java import find_java
 from dkops_assets.errors import EngineError
 
@@ -48,12 +48,12 @@ def test_jars_come_from_a_mirror_once_and_a_missing_one_is_two_lines(shop, monke
     )
     settings = str(shop.write("ivy.xml", text))
 
-    [kept] = fetch([Jar("shop", "tool", "1")], settings)
+    [kept] = fetch_jars([Jar("shop", "tool", "1")], settings)
     original.unlink()
-    assert fetch([Jar("shop", "tool", "1")], settings) == [kept]
+    assert fetch_jars([Jar("shop", "tool", "1")], settings) == [kept]
     assert kept.read_bytes() == b"content"
     with pytest.raises(EngineError) as refusal:
-        fetch([Jar("shop", "absent", "1")], settings)
+        fetch_jars([Jar("shop", "absent", "1")], settings)
     said, remedy = str(refusal.value).splitlines()
     assert "shop:absent:1" in said
     assert "spark.jars_dir" in remedy
@@ -61,10 +61,10 @@ def test_jars_come_from_a_mirror_once_and_a_missing_one_is_two_lines(shop, monke
 
 def test_an_offline_folder_needs_only_the_connectors_in_use(shop):
     shop.bronze("orders", "id LONG")
-    offline = [shop.write(f"jars/{jar.group}_{jar.file}", b"") for jar in jars_for([])]
-    assert project_jars(with_spark(shop, jars_dir="jars")) == sorted(offline)
+    offline = [shop.write(f"jars/{jar.group}_{jar.file}", b"") for jar in list_required_jars([])]
+    assert fetch_project_jars(with_spark(shop, jars_dir="jars")) == sorted(offline)
     shop.bronze("clicks", "id LONG", "avro")
-    assert project_jars(shop.project()) == sorted(offline)
+    assert fetch_project_jars(shop.project()) == sorted(offline)
     shop.bronze(
         "views",
         "id LONG",
@@ -73,15 +73,15 @@ def test_an_offline_folder_needs_only_the_connectors_in_use(shop):
         ingest_type="streaming",
     )
     with pytest.raises(EngineError, match=r"jars lacks org.apache.spark:spark-sql-kafka.+\nPut"):
-        project_jars(shop.project())
+        fetch_project_jars(shop.project())
 
 
 def test_the_users_settings_win_and_extend_lists(shop):
     written = {"spark.driver.memory": "9g", "spark.sql.extensions": "my.Rules"}
-    conf = project_conf(with_spark(shop, conf=written), [])
+    conf = build_project_conf(with_spark(shop, conf=written), [])
     assert conf["spark.driver.memory"] == "9g"
     assert conf["spark.sql.extensions"] == "io.delta.sql.DeltaSparkSessionExtension,my.Rules"
-    options = merged(conf, {"spark.driver.extraJavaOptions": "-XX:+UseG1GC"})[
+    options = merge_conf(conf, {"spark.driver.extraJavaOptions": "-XX:+UseG1GC"})[
         "spark.driver.extraJavaOptions"
     ]
     assert [option for option in options.split() if option.endswith("GC")] == ["-XX:+UseG1GC"]

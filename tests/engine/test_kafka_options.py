@@ -3,7 +3,7 @@
 import pytest
 
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.engine.kafka import kafka_options
+from dkops_assets.engine.kafka import build_kafka_options
 from dkops_assets.errors import EngineError
 
 LOGIN = {
@@ -24,7 +24,7 @@ def options_with(shop, monkeypatch):
             {"format": "kafka", "kafka": {"topic": "a, b"}, "options": options}
         )
         settings = shop.project().settings
-        return kafka_options(source, settings), settings.redact
+        return build_kafka_options(source, settings), settings.redact
 
     return build
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from dkops_assets.cli.terminal import CI_VARIABLES
-from dkops_assets.contracts.models.base import duration
-from dkops_assets.engine.conf import project_conf
+from dkops_assets.contracts.models.base import parse_duration
+from dkops_assets.engine.conf import build_project_conf
 from dkops_assets.engine.jvm.java import Java
-from dkops_assets.engine.warm.identity import identity_of, may_name_relative_paths
+from dkops_assets.engine.warm.identity import compute_jvm_identity, may_name_relative_paths
 from dkops_assets.engine.warm.record import (
     FOLDER_PREFIX,
     Record,
@@ -56,7 +56,10 @@ def set_environment(shop, **keys):
 )
 def test_keep_warm_takes_a_duration_or_minutes(shop, written, seconds):
     set_environment(shop, spark={"keep_warm": written})
-    assert duration(shop.project().settings.environment.spark.keep_warm).total_seconds() == seconds
+    assert (
+        parse_duration(shop.project().settings.environment.spark.keep_warm).total_seconds()
+        == seconds
+    )
 
 
 @pytest.mark.parametrize("written", [True, -1, "long", [1]])
@@ -98,7 +101,9 @@ def test_an_engines_identity_follows_all_that_its_jvm_started_with(shop, monkeyp
 
     def is_new(build="17"):
         project = shop.project()
-        identity = identity_of(project, Java("/bin/java", build), project_conf(project, [jar]))
+        identity = compute_jvm_identity(
+            project, Java("/bin/java", build), build_project_conf(project, [jar])
+        )
         seen.append(identity)
         return seen.count(identity) == 1
 
@@ -133,7 +138,8 @@ def test_a_named_consumer_group_gets_a_new_engine_when_its_options_change(shop, 
         for password in ("old", "new")
     ]
     assert (
-        len({identity_of(project, Java("/bin/java", "17"), {}) for project in projects}) == engines
+        len({compute_jvm_identity(project, Java("/bin/java", "17"), {}) for project in projects})
+        == engines
     )
 
 

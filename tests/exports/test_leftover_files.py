@@ -10,7 +10,7 @@ from dkops_assets.background import in_background
 from dkops_assets.operations.erasure import purge
 from dkops_assets.runner.export_run import PublishRun
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.staging import scratch
+from dkops_assets.tables.staging import scratch_staging
 from tests.support import Shop, jsonl
 
 pytestmark = pytest.mark.spark
@@ -90,8 +90,8 @@ def test_a_purge_waits_for_the_space_that_it_cleans(shop, site, monkeypatch, use
         purge, "clear_scratch", lambda engine: is_cleaning.set() or clear_scratch(engine)
     )
     run = PublishRun(engine, engine.project.consumer("site"), RunOptions.of_today())
-    holding = run.opened() if user == "export" else scratch(engine)
-    with holding as staging, (staging or run._staging).on_this_disk() as folder:
+    holding = run.opened() if user == "export" else scratch_staging(engine)
+    with holding as staging, (staging or run._staging).temporary_local_folder() as folder:
         purging = in_background(
             lambda: purge.purge_all(shop.engine(), [engine.project.entity("gold_people")], str)
         )

@@ -8,7 +8,7 @@ import pytest
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.formats.content.streams import digest_of
+from dkops_assets.formats.content.streams import compute_digest
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.registry import FORMATS
 from tests.formats.reading import Bad, as_split, stage
@@ -42,7 +42,7 @@ def test_a_file_that_cannot_be_read_is_one_invalid_record(tmp_path, format, cont
     (result,), rows = stage(tmp_path, [content], "id LONG", format)
     assert cause in result.error
     assert as_split(rows) == [Bad(cause)]
-    assert result.digest == digest_of(io.BytesIO(content))
+    assert result.digest == compute_digest(io.BytesIO(content))
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,12 @@
 
 import pytest
 
-from dkops_assets.contracts.models.reader_options import option_mistakes
+from dkops_assets.contracts.models.reader_options import find_option_mistakes
 from dkops_assets.contracts.models.source import Source
 
 
 def mistakes(options):
-    return list(option_mistakes(Source(options=options).options))
+    return list(find_option_mistakes(Source(options=options).options))
 
 
 def test_what_people_write_for_spark_is_accepted():

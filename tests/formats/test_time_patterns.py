@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import DATE, TIMESTAMP, Type
-from dkops_assets.contracts.types.time_zones import zone_with_id
+from dkops_assets.contracts.types.time_zones import find_zone_by_id
 from dkops_assets.formats.values.bulk_patterns import read_by_patterns
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.patterns import read_by_pattern
@@ -259,7 +259,7 @@ def assert_bulk_equals_one_by_one(values, formats, target, zone):
     in_bulk = read_by_patterns(values, target, reader)
     if in_bulk is None:
         return 0
-    assert in_bulk.type == arrow_type(target)
+    assert in_bulk.type == convert_to_arrow_type(target)
     numbers = in_bulk.view(pa.int32() if target == DATE else pa.int64()).to_pylist()
     for value, number in set(zip(values.to_pylist(), numbers, strict=True)):
         if number is not None:
@@ -336,14 +336,14 @@ def test_the_shortcut_leaves_no_ordinary_value(pattern, values):
     ],
 )
 def test_a_zone_has_the_ids_that_spark_takes(zone_id, seconds):
-    assert to_instant(0, zone_with_id(zone_id)) == -seconds * SECOND
+    assert to_instant(0, find_zone_by_id(zone_id)) == -seconds * SECOND
 
 
 @pytest.mark.parametrize(
     "zone_id", ["Madrid", "Europe", "+19:00", "+01:60", "localtime", "../UTC", "a\0"]
 )
 def test_other_text_is_no_zone(zone_id):
-    assert zone_with_id(zone_id) is None
+    assert find_zone_by_id(zone_id) is None
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.graph.flows.recipe import recipe_of
+from dkops_assets.graph.flows.recipe import build_recipe
 
 BUILD = "\ndef build(spark):\n    return spark.sql(f'SELECT {rules.LIMIT}L AS n')\n"
 
@@ -27,9 +27,9 @@ def test_an_edit_of_the_last_file(shop, monkeypatch, statement, files, counts):
     shop.gold("n", [], "n LONG", python=statement + BUILD)
     for name, text in files.items():
         last = shop.write(f"common/{name}", text)
-    before = recipe_of(shop.project(), shop.project().entity("gold_n"))
+    before = build_recipe(shop.project(), shop.project().entity("gold_n"))
     last.write_text("LIMIT = 2")
-    assert (recipe_of(shop.project(), shop.project().entity("gold_n")) != before) == counts
+    assert (build_recipe(shop.project(), shop.project().entity("gold_n")) != before) == counts
 
 
 @pytest.mark.spark

@@ -8,9 +8,9 @@ import pytest
 from dkops_assets import build_definitions
 from dkops_assets.graph.flows.kinds import Ingest, Promote
 from dkops_assets.graph.model import Key
-from dkops_assets.graph.sql.lineage import column_lineage
-from dkops_assets.orchestration.definitions import definitions_of
-from dkops_assets.orchestration.local.selection import BadSelection, select
+from dkops_assets.graph.sql.lineage import find_column_sources
+from dkops_assets.orchestration.definitions import build_scope_definitions
+from dkops_assets.orchestration.local.selection import BadSelection, resolve_selection
 from dkops_assets.orchestration.scope import Scope
 from tests.mesh import ORDERS
 
@@ -29,7 +29,7 @@ def disable(mesh, *folders, **keys):
 
 def selected(mesh, text):
     scope = Scope(mesh.project())
-    return [key.entity for key in select(scope, definitions_of(scope), (text,))]
+    return [key.entity for key in resolve_selection(scope, build_scope_definitions(scope), (text,))]
 
 
 @pytest.mark.parametrize("folders", [["silver"], ["batch"], ["batch", "silver"]])
@@ -56,7 +56,7 @@ def test_it_keeps_its_producer_inputs_and_lineage(mesh):
         Promote,
         (BRONZE,),
     )
-    assert column_lineage(project.graph, silver)["amount"] == ((BRONZE, "amount"),)
+    assert find_column_sources(project.graph, silver)["amount"] == ((BRONZE, "amount"),)
     assert not project.entity("bronze_orders").paused
 
 

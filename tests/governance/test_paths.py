@@ -79,7 +79,7 @@ def test_a_source_path_answers_to_classification_and_access_but_not_to_layers(me
     assert mesh.findings() == []
     mesh.policy(access={"confidential": ["sales"]})
     copy(mesh, "{path.lake}/sales/gold/totals/totals", classification="public")
-    assert sorted(finding.rule for finding in mesh.report().of(COPY)) == [
+    assert sorted(finding.rule for finding in mesh.report().get_own_findings(COPY)) == [
         "access",
         "classification",
     ]

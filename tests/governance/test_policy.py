@@ -23,7 +23,7 @@ BEST, BEFORE = Key("web-shop", "gold_best"), date(2030, 1, 1)
 def test_the_policy_sets_a_rules_severity(mesh, level, found):
     mesh.site()
     mesh.write("governance.yaml", f"rules: {{gold_is_read: {level}}}")
-    assert [finding.severity for finding in mesh.report().of(BEST)] == found
+    assert [finding.severity for finding in mesh.report().get_own_findings(BEST)] == found
 
 
 @pytest.mark.parametrize(

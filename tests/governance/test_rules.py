@@ -306,7 +306,7 @@ def test_a_finding_names_the_line(mesh):
 def test_a_consumers_breach_does_not_stop_the_entity_of_the_same_name(mesh):
     mesh.write("sales/consumers/gold_totals.yaml", READS_SILVER)
     assert mesh.findings() == [("domain_boundary", E, "gold_totals")]
-    assert mesh.report().of(Key("sales", "gold_totals")) == []
+    assert mesh.report().get_own_findings(Key("sales", "gold_totals")) == []
 
 
 def test_code_that_cannot_be_followed_is_taken_to_copy_a_masked_column_of_the_same_name(mesh):

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from dkops_assets.graph.model import Key
-from dkops_assets.tables.schema.layout import quarantine_layout
+from dkops_assets.tables.schema.layout import build_quarantine_layout
 from tests.mesh import ORDERS
 from tests.support import columns
 
@@ -46,8 +46,8 @@ def test_a_warning_stops_nothing_and_stays_with_its_entity(mesh):
     mesh.orders(classification="public")
     mesh.policy(rules={"classification": "warning"})
     report = mesh.report()
-    assert report.gate(SILVER) == report.gate(TOTALS) == report.for_write(TOTALS) == []
-    assert [finding.severity for finding in report.for_write(SILVER)] == ["warning"]
+    assert report.gate(SILVER) == report.gate(TOTALS) == report.list_write_findings(TOTALS) == []
+    assert [finding.severity for finding in report.list_write_findings(SILVER)] == ["warning"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_forbidden_grants_are_taken_out(mesh, table, policy, kept):
         **table,
     )
     mesh.policy(**{"access": {"confidential": ["sales"]}} | policy)
-    entity = mesh.report(date(2030, 1, 1)).without_forbidden_grants(
+    entity = mesh.report(date(2030, 1, 1)).remove_forbidden_grants(
         mesh.project().entity("silver_orders")
     )
     assert [permission.principal for permission in entity.table.permissions] == kept
@@ -80,7 +80,7 @@ def test_the_table_of_a_disabled_flow_that_nothing_reads_is_governed_when_writte
     mesh.sales.bronze("old", ORDERS, table=table, enabled=False)
     report, old = mesh.report(), mesh.project().entity("bronze_old")
     assert (report.findings, [error.rule for error in report.gate(old.key)]) == ((), ["access"])
-    assert report.without_forbidden_grants(old).table.permissions == ()
+    assert report.remove_forbidden_grants(old).table.permissions == ()
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_quarantine_is_granted_only_to_readers_of_the_source(mesh, source, ope
     mesh.orders("order_id LONG!; region STRING", permissions=[grant("analysts")])
     mesh.sales.bronze("orders", ORDERS, table=source)
     project = mesh.project()
-    [permission] = quarantine_layout(
+    [permission] = build_quarantine_layout(
         project.graph, project.entity("silver_orders")
     ).table.permissions
     assert (permission.principal, permission.operation) == ("analysts", operation)
@@ -120,4 +120,6 @@ def test_a_quarantine_is_given_only_to_an_owner_who_may_read_the_source(mesh, so
     mesh.orders(owner="team:analysts")
     mesh.sales.bronze("orders", ORDERS, table=source)
     project = mesh.project()
-    assert quarantine_layout(project.graph, project.entity("silver_orders")).table.owner == owner
+    assert (
+        build_quarantine_layout(project.graph, project.entity("silver_orders")).table.owner == owner
+    )

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dkops_assets.graph.project import inspect_project
-from dkops_assets.graph.sql.lineage import column_lineage
+from dkops_assets.graph.sql.lineage import find_column_sources
 from tests.support import Shop
 
 SPEC = "id LONG; at LONG; op_type STRING; n LONG; s STRUCT<f: LONG>; xs ARRAY<STRUCT<f: LONG>>"
@@ -172,7 +172,7 @@ def test_lineage_follows_every_source_and_the_lines(shop):
         **LINES,
     )
     project = shop.project()
-    origins = column_lineage(project.graph, project.entity("silver_t"))["n"]
+    origins = find_column_sources(project.graph, project.entity("silver_t"))["n"]
     assert [(key.entity, column) for key, column in origins] == [
         ("bronze_o", "xs"),
         ("bronze_p", "at"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dkops_assets.graph.sql.lineage import column_lineage, trace
+from dkops_assets.graph.sql.lineage import find_column_sources, trace_lineage
 
 INPUTS = ["silver_a", "silver_b", "silver_open"]
 
@@ -65,7 +65,7 @@ def short(refs):
     ids=lambda text: text[:60],
 )
 def test_a_column_is_followed_to_its_sources(shop, sql, sources):
-    assert short(column_lineage(*flow(shop, sql)).get("x", ())) == sources
+    assert short(find_column_sources(*flow(shop, sql)).get("x", ())) == sources
 
 
 @pytest.mark.parametrize(
@@ -80,14 +80,14 @@ def test_a_column_is_followed_to_its_sources(shop, sql, sources):
 )
 def test_columns_that_only_steer_are_read(shop, sql, read):
     graph, entity = flow(shop, sql)
-    assert short(trace(graph.entities, entity).reads) == read
+    assert short(trace_lineage(graph.entities, entity).reads) == read
 
 
 def test_a_promotion_passes_columns_by_name_or_by_select(shop):
     shop.bronze("raw", "id LONG; first STRING; last STRING")
     shop.silver("people", "bronze_raw", "id LONG; name STRING", select={"name": "first || last"})
     project = shop.project()
-    lineage = column_lineage(project.graph, project.entity("silver_people"))
+    lineage = find_column_sources(project.graph, project.entity("silver_people"))
     assert {name: [column for _, column in refs] for name, refs in lineage.items()} == {
         "id": ["id"],
         "name": ["first", "last"],

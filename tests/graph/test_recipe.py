@@ -2,14 +2,14 @@
 
 import pytest
 
-from dkops_assets.graph.flows.recipe import changed_keys, recipe_of
+from dkops_assets.graph.flows.recipe import build_recipe, find_changed_keys
 from tests.support import columns
 
 SPEC = "id LONG; n LONG"
 
 
 def recipe(shop, name):
-    return recipe_of(project := shop.project(), project.entity(name))
+    return build_recipe(project := shop.project(), project.entity(name))
 
 
 def check(on_failure):
@@ -56,7 +56,7 @@ def test_an_edit_of_a_promotion(shop, before, after, changed):
     for keys in (before, after):
         shop.silver("feed", "bronze_feed", **{"spec": SPEC} | keys)
         recipes.append(recipe(shop, "silver_feed"))
-    assert changed_keys(*recipes) == changed
+    assert find_changed_keys(*recipes) == changed
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_file_beside_a_python_flow(shop, file, text, changed):
     shop.gold("total", [], "n LONG", python="def build(spark): ...")
     before = recipe(shop, "gold_total")
     shop.write(file, text)
-    assert changed_keys(before, recipe(shop, "gold_total")) == changed
+    assert find_changed_keys(before, recipe(shop, "gold_total")) == changed
 
 
 def test_a_python_flow_may_read_its_own_settings(shop):
@@ -81,4 +81,4 @@ def test_a_python_flow_may_read_its_own_settings(shop):
     settings.write_text(f"{settings.read_text()}# a comment\n")
     assert recipe(shop, "gold_total") == before
     settings.write_text(f"{settings.read_text()}threshold: 5\n")
-    assert changed_keys(before, recipe(shop, "gold_total")) == {"settings"}
+    assert find_changed_keys(before, recipe(shop, "gold_total")) == {"settings"}

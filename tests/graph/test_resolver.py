@@ -5,7 +5,7 @@ import re
 import pytest
 
 from dkops_assets.graph.project import inspect_project
-from dkops_assets.graph.sql.lineage import trace
+from dkops_assets.graph.sql.lineage import trace_lineage
 
 # `@a` stands for silver_a. `open` also holds a column `extra`, which its contract does not declare.
 TABLES = {
@@ -79,7 +79,7 @@ def trace_query(shop, sql):
     inputs = [f"silver_{name}" for name in TABLES]
     shop.gold("out", inputs, "x STRING", sql.replace("@", "silver_"))
     project = inspect_project(shop.root)
-    return trace(project.graph.known, project.entity("gold_out"))
+    return trace_lineage(project.graph.known, project.entity("gold_out"))
 
 
 def format_column(key, column):

@@ -3,9 +3,9 @@
 import pytest
 
 from dkops_assets.contracts.types.spark_types import parse_type
-from dkops_assets.graph.flows.recipe import recipe_of
+from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.project import inspect_project
-from dkops_assets.validation.erased_rows import fits
+from dkops_assets.validation.erased_rows import fits_type
 from tests.operations.erasure.searching import erase, marked
 from tests.support import columns
 
@@ -71,7 +71,7 @@ def test_marking_a_column_rebuilds_nothing(people):
     recipes = []
     for spec in ("id LONG", [marked("id", "LONG")]):
         people.silver("b", "bronze_b", spec)
-        recipes.append(recipe_of(project := people.project(), project.entity("silver_b")))
+        recipes.append(build_recipe(project := people.project(), project.entity("silver_b")))
     assert recipes[0] == recipes[1]
 
 
@@ -116,4 +116,4 @@ def test_a_bad_request_erases_nobody(people, arguments, said):
     ],
 )
 def test_a_value_fits_only_what_holds_it_exactly(kind, good, bad):
-    assert [value for value in (*good, *bad) if fits(value, parse_type(kind))] == good
+    assert [value for value in (*good, *bad) if fits_type(value, parse_type(kind))] == good

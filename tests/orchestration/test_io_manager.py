@@ -29,6 +29,7 @@ def write(shop, make, **metadata):
     return dg.materialize([mine], resources=resources, raise_on_error=False)
 
 
+@pytest.mark.quick
 def test_the_modes_of_a_hand_written_asset(shop):
     shop.table("silver", "mine", "id LONG!; v LONG", comment="By hand.")
     steps = [

@@ -10,7 +10,7 @@ import pytest
 
 from dkops_assets import build_definitions
 from dkops_assets.operations import maintenance
-from dkops_assets.runner import parallel_flows
+from dkops_assets.orchestration.local import parallel_flows
 from dkops_assets.validation.outcome import Outcome
 from tests.orchestration.support import execute
 

@@ -3,8 +3,8 @@
 import pytest
 
 from dkops_assets import load_project
-from dkops_assets.orchestration.definitions import definitions_of
-from dkops_assets.orchestration.local.selection import BadSelection, select
+from dkops_assets.orchestration.definitions import build_scope_definitions
+from dkops_assets.orchestration.local.selection import BadSelection, resolve_selection
 from dkops_assets.orchestration.scope import Scope
 from tests.support import REPOSITORY
 
@@ -16,8 +16,8 @@ MARKETING = f"bronze_page_views_raw silver_page_views gold_best_sellers {SITE}"
 @pytest.fixture(scope="module")
 def names():
     scope = Scope(load_project(REPOSITORY / "contracts"))
-    definitions = definitions_of(scope)
-    return lambda *texts: {key.entity for key in select(scope, definitions, texts)}
+    definitions = build_scope_definitions(scope)
+    return lambda *texts: {key.entity for key in resolve_selection(scope, definitions, texts)}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 
 from dkops_assets import ContractError, build_definitions
 from dkops_assets.engine.session import Engine
-from dkops_assets.operations.table_sample import glance
+from dkops_assets.operations.table_sample import sample_table
 from tests.orchestration.support import (
     Daemon,
     checks,
@@ -207,4 +207,4 @@ def test_a_preview_leaves_out_what_is_copied_from_a_masked_column(shop):
         shop.location("gold_o"), pa.table({"id": [1], "code": ["4711"], "old": ["4711"]})
     )
     engine = Engine(shop.project())
-    assert glance(engine, engine.project.entity("gold_o")).rows == [{"id": "1"}]
+    assert sample_table(engine, engine.project.entity("gold_o")).rows == [{"id": "1"}]

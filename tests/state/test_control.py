@@ -20,7 +20,7 @@ def test_an_arrow_error_in_the_compaction_is_a_warning(shop, monkeypatch):
     engine = shop.engine()
     outcome = Outcome()
     for run_id in ("first", "second"):
-        control.record(
+        control.record_run(
             engine, engine.project.entity("bronze_feed"), run_id, datetime.now(UTC), outcome
         )
     assert outcome.warnings == [

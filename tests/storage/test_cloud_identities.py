@@ -6,7 +6,7 @@ import os
 import pytest
 
 from dkops_assets.errors import EngineError
-from dkops_assets.storage.options import cloud_options, hadoop_options, hide_cloud_variables
+from dkops_assets.storage.options import hadoop_options, hide_cloud_variables, resolve_cloud_options
 
 APP = {"client_id": "app", "tenant_id": "t"}
 
@@ -54,7 +54,7 @@ def test_the_environment_completes_a_written_identity_and_never_replaces_it(
 ):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert cloud_options(written, cloud) == {"connect_timeout": "5s"} | written | inherited
+    assert resolve_cloud_options(written, cloud) == {"connect_timeout": "5s"} | written | inherited
     with hide_cloud_variables(cloud):
         assert not set(variables) & set(os.environ)
 

@@ -26,13 +26,13 @@ def test_a_listing_follows_links_without_looping(tmp_path):
     os.symlink(landing, f"{landing}/day=1/back")
     os.symlink(tmp_path / "nothing", f"{landing}/dangling")
     assert names(landing) == ["a [1].csv", "day=1/b.csv", "linked/c.csv"]
-    assert storage.folders(landing) == ["day=1", "linked"]
+    assert storage.list_folders(landing) == ["day=1", "linked"]
     assert names(f"{landing}/day=1/b.csv") == ["b.csv"]
 
 
 def test_what_is_missing_is_empty(tmp_path):
     missing = f"{tmp_path}/missing"
-    assert (names(missing), storage.folders(missing)) == ([], [])
+    assert (names(missing), storage.list_folders(missing)) == ([], [])
     assert (storage.stat(missing), storage.read(missing)) == (None, None)
     storage.remove_tree(missing)
     with pytest.raises(FileNotFoundError):

@@ -40,7 +40,7 @@ def test_names_are_literal_and_folder_markers_are_not_files(s3):
     assert [file.name for file in listed] == names
     assert [storage.read(file.path).decode() for file in listed] == [*names[:-1], ""]
     assert [file.name for file in storage.list("s3://lake/in/a [1].csv")] == ["a [1].csv"]
-    assert "año=2026" in storage.folders("s3://lake/in")
+    assert "año=2026" in storage.list_folders("s3://lake/in")
     assert (storage.read("s3://lake/none"), list(storage.list("s3://lake/none"))) == (None, [])
     storage.remove_tree("s3://lake/in")
     assert (list(storage.list("s3://lake/in")), storage.read("s3://lake/inner/other.csv")) == (
@@ -121,7 +121,10 @@ def test_written_options_win_over_the_environment_in_every_client(s3, shop, tmp_
         )
         with pytest.raises(EngineError):
             storage.read("s3://lake/x")
-        with storage.for_deltalake("s3://lake/x") as options, pytest.raises((OSError, DeltaError)):
+        with (
+            storage.deltalake_access("s3://lake/x") as options,
+            pytest.raises((OSError, DeltaError)),
+        ):
             DeltaTable("s3://lake/x", storage_options=options)
         server.shutdown()
     assert len(seen) > 1 and all(

@@ -9,8 +9,8 @@ import pytest
 
 from dkops_assets import StateError, TableReader, TableWriter
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner import work_estimate as forecasting
-from dkops_assets.state.control import control_place, record
+from dkops_assets.orchestration.local import work_estimate as forecasting
+from dkops_assets.state.control import control_place, record_run
 from dkops_assets.tables import record_tables as records
 from dkops_assets.tables.files import file_groups
 from dkops_assets.tables.files.data_files import DataFile
@@ -163,7 +163,7 @@ def test_the_control_table_keeps_few_files(shop, monkeypatch):
     monkeypatch.setattr(records, "_COMPACT_EVERY", 5)
     feed = Feed(shop)
     for number in range(6):
-        record(feed.engine, feed.entity, str(number), datetime.now(UTC), Outcome())
+        record_run(feed.engine, feed.entity, str(number), datetime.now(UTC), Outcome())
     place = control_place(feed.engine)
     assert (len(open_table(feed.engine, place).files), len(read_table(place.location))) == (2, 6)
 

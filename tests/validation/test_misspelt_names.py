@@ -9,7 +9,7 @@ from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import parse_type
 from dkops_assets.errors import SchemaError
 from dkops_assets.validation.frame_fit import fit_columns, fit_frame
-from dkops_assets.validation.references import orphan_rule
+from dkops_assets.validation.references import build_orphan_rule
 from dkops_assets.validation.rules import Breach
 
 
@@ -40,6 +40,6 @@ def test_an_orphan_that_waits_is_named_by_its_column():
     check = Check.model_validate(
         {"name": "known", "columns": ["buyer"], "references": "silver_people.id"}
     )
-    rule = orphan_rule(check, "missing", ())
+    rule = build_orphan_rule(check, "missing", ())
     waiting = Breach(replace(rule, complaint=f"still {rule.complaint}"), 2, (), ())
     assert str(waiting) == "known: buyer still is not in silver_people.id (2 rows)"

@@ -15,14 +15,14 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.graph.project import inspect_project
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.schema.layout import layout_of, quarantine_layout
-from dkops_assets.tables.schema.migration import pending_steps
-from dkops_assets.tables.schema.steps import table_steps
+from dkops_assets.tables.schema.layout import build_layout, build_quarantine_layout
+from dkops_assets.tables.schema.migration import plan_pending_steps
+from dkops_assets.tables.schema.steps import plan_table_steps
 from dkops_assets.tables.schema.unity_catalog import (
     Access,
-    access_steps,
     direct_grants,
-    mask_of,
+    parse_mask_function,
+    plan_access_steps,
     rows_in_schema,
 )
 from dkops_assets.tables.snapshot import Snapshot
@@ -68,7 +68,7 @@ def orders(shop):
 def layout(orders):
     def build(*columns, **table):
         project, entity = orders(*columns, **table)
-        return layout_of(project.graph, entity)
+        return build_layout(project.graph, entity)
 
     return build
 
@@ -78,7 +78,9 @@ def statements(steps):
 
 
 def creation(project, entity):
-    return statements(pending_steps(Engine(project), layout_of(project.graph, entity), None))
+    return statements(
+        plan_pending_steps(Engine(project), build_layout(project.graph, entity), None)
+    )
 
 
 def stored_as(layout):
@@ -131,7 +133,7 @@ def test_a_new_table_is_masked_before_it_is_granted_and_given_away_last(orders):
 def test_the_creation_parses_back_to_its_contract(layout):
     location = "abfss://lake@shop.dfs.core.windows.net/orders"
     wanted = layout(type="EXTERNAL", location=location, comment="All orders", change_data_feed=True)
-    tree = sqlglot.parse_one(table_steps(wanted, None)[-1].sql, dialect="databricks")
+    tree = sqlglot.parse_one(plan_table_steps(wanted, None)[-1].sql, dialect="databricks")
     assert [part.name for part in tree.this.this.parts] == ["ct_bronze", "shop", "orders"]
     assert [column.name for column in tree.this.expressions] == [
         column.name for column in wanted.columns
@@ -170,7 +172,7 @@ def test_the_creation_parses_back_to_its_contract(layout):
 )
 def test_a_stored_table_gets_only_what_differs(layout, columns, keys, expected):
     stored = stored_as(layout())
-    assert statements(table_steps(layout(columns, **keys), stored, DATABRICKS)) == expected
+    assert statements(plan_table_steps(layout(columns, **keys), stored, DATABRICKS)) == expected
 
 
 @pytest.mark.parametrize(
@@ -211,7 +213,7 @@ def test_a_stored_table_gets_only_what_differs(layout, columns, keys, expected):
 )
 def test_access_gets_only_what_differs(layout, drift, expected):
     assert (
-        statements(access_steps(layout([ID, MASKED], **GOVERNED), replace(IN_PLACE, **drift)))
+        statements(plan_access_steps(layout([ID, MASKED], **GOVERNED), replace(IN_PLACE, **drift)))
         == expected
     )
 
@@ -225,12 +227,12 @@ def test_access_gets_only_what_differs(layout, drift, expected):
     ],
 )
 def test_a_mask_is_looked_for_beside_its_table(layout, mask, function):
-    steps = access_steps(layout([ID, EMAIL | {"mask": mask}]), Access())
+    steps = plan_access_steps(layout([ID, EMAIL | {"mask": mask}]), Access())
     assert statements(steps)[:1] == [f"{ALTER} ALTER COLUMN `email` SET MASK {function}"]
 
 
 def test_someone_elses_mask_is_not_replaced(layout):
-    (step,) = access_steps(layout([ID, MASKED]), Access(masks={"email": "main.admin.strict"}))
+    (step,) = plan_access_steps(layout([ID, MASKED]), Access(masks={"email": "main.admin.strict"}))
     assert step.sql is None and "main.admin.strict, which dkops did not set" in step.refusal
 
 
@@ -238,7 +240,9 @@ def test_our_mask_stays_ours_when_its_column_is_renamed(layout):
     held = Access(
         masks={"mail": "ct_bronze.security.hide"}, our_masks={"mail": "ct_bronze.security.hide"}
     )
-    assert statements(access_steps(layout([ID, MASKED | {"renamed_from": "mail"}]), held)) == [NOTE]
+    assert statements(plan_access_steps(layout([ID, MASKED | {"renamed_from": "mail"}]), held)) == [
+        NOTE
+    ]
 
 
 @pytest.mark.parametrize(
@@ -261,7 +265,7 @@ def test_our_mask_stays_ours_when_its_column_is_renamed(layout):
 )
 def test_privileges_end_as_the_contract_says(layout, contract, held, expected):
     access = Access(grants=frozenset((action, "bi") for action in held))
-    found = statements(access_steps(layout(permissions=permissions(*contract)), access))
+    found = statements(plan_access_steps(layout(permissions=permissions(*contract)), access))
     assert found == [
         f"{head} ON TABLE {TABLE} {'TO' if 'GRANT' in head else 'FROM'} `bi`" for head in expected
     ]
@@ -273,7 +277,7 @@ def test_privileges_end_as_the_contract_says(layout, contract, held, expected):
 
 def test_a_revocation_that_all_privileges_would_defeat_is_refused(layout):
     held = Access(grants=frozenset({("ALL PRIVILEGES", "bi")}))
-    (step,) = access_steps(layout(permissions=permissions("REVOKE SELECT")), held)
+    (step,) = plan_access_steps(layout(permissions=permissions("REVOKE SELECT")), held)
     assert (step.sql, step.description) == (None, "revoke SELECT from bi")
     assert "ALL PRIVILEGES would still give it" in step.refusal
 
@@ -284,7 +288,9 @@ def test_a_revocation_that_all_privileges_would_defeat_is_refused(layout):
 def test_quarantine_has_the_grants_of_its_table_unless_that_has_masks(orders, column, held, verb):
     project, entity = orders([ID, column], permissions=permissions("GRANT SELECT"))
     (statement,) = statements(
-        access_steps(quarantine_layout(project.graph, entity), Access(grants=frozenset(held)))
+        plan_access_steps(
+            build_quarantine_layout(project.graph, entity), Access(grants=frozenset(held))
+        )
     )
     assert statement.startswith(f"{verb} SELECT ON TABLE `ct_bronze`.`shop`.`orders_quarantine`")
 
@@ -338,7 +344,7 @@ def test_hostile_text_stays_one_name_or_string(orders, text):
 )
 def test_both_shapes_of_the_masks_view_are_read(row):
     elsewhere = {"table_schema": "other", "mask_name": "a.b.c"}
-    assert [mask_of(found) for found in rows_in_schema([elsewhere, row], "shop")] == [
+    assert [parse_mask_function(found) for found in rows_in_schema([elsewhere, row], "shop")] == [
         "main.security.hide"
     ]
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
-from dkops_assets.contracts.names import loose, signs, snake_case
+from dkops_assets.contracts.names import extract_signs, simplify_name, snake_case
 from dkops_assets.formats.columns.name_matches import find_names_differing_in_signs
 
 
@@ -26,16 +26,16 @@ def choose_column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]
     clashing = _find_clashing_forms(distinct_headers, all_spellings)
     groups: dict[tuple[str, str], list[str]] = {}
     for spelling in all_spellings:
-        distinction = spelling if loose(spelling) in clashing else ""
-        groups.setdefault((loose(spelling), distinction), []).append(spelling)
+        distinction = spelling if simplify_name(spelling) in clashing else ""
+        groups.setdefault((simplify_name(spelling), distinction), []).append(spelling)
 
-    taken = set(map(loose, all_spellings))
+    taken = set(map(simplify_name, all_spellings))
     columns = {}
     for spellings in groups.values():
         name = snake_case(spellings[0])
-        if not name or (loose(spellings[0]) in clashing and loose(name) in taken):
+        if not name or (simplify_name(spellings[0]) in clashing and simplify_name(name) in taken):
             name = _append_number(name or "column", taken)
-        taken.add(loose(name))
+        taken.add(simplify_name(name))
         columns[name] = spellings
     return columns
 
@@ -45,7 +45,9 @@ def list_aliases(name: str, spellings: Iterable[str]) -> list[str]:
     return [
         spelling
         for spelling in spellings
-        if spelling.strip() and (loose(spelling), signs(spelling)) != (loose(name), signs(name))
+        if spelling.strip()
+        and (simplify_name(spelling), extract_signs(spelling))
+        != (simplify_name(name), extract_signs(name))
     ]
 
 
@@ -54,9 +56,9 @@ def _find_clashing_forms(headers: Iterable[Sequence[str]], spellings: Iterable[s
 
     Such a form occurs twice in one header, or in spellings that have different signs.
     """
-    clashing = set(map(loose, find_names_differing_in_signs(spellings)))
+    clashing = set(map(simplify_name, find_names_differing_in_signs(spellings)))
     for header in headers:
-        counts = Counter(map(loose, header))
+        counts = Counter(map(simplify_name, header))
         clashing.update(form for form, count in counts.items() if count > 1)
     return clashing
 
@@ -64,6 +66,6 @@ def _find_clashing_forms(headers: Iterable[Sequence[str]], spellings: Iterable[s
 def _append_number(stem: str, taken: Collection[str]) -> str:
     """Return the first of `stem_1`, `stem_2` and so on whose loose form is not taken."""
     number = 1
-    while loose(f"{stem}_{number}") in taken:
+    while simplify_name(f"{stem}_{number}") in taken:
         number += 1
     return f"{stem}_{number}"

@@ -23,10 +23,10 @@ from dkops_assets.authoring.inference.type_choice import (
 from dkops_assets.bronze.landing.listing import list_landing
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.contracts.types.spark_types import STRING, VOID, Type, from_schema_json
 from dkops_assets.errors import DataError
-from dkops_assets.formats.columns.path_values import folder_values
+from dkops_assets.formats.columns.path_values import parse_folder_values
 from dkops_assets.formats.csv.splitting import Quoted
 from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.registry import FORMATS, list_titles
@@ -80,7 +80,7 @@ def propose(storage: Storage, path: str) -> Proposal:
     Raises:
         DataError: No file there can be read, or the files have too many columns.
     """
-    if "_delta_log" in storage.folders(path):
+    if "_delta_log" in storage.list_folders(path):
         return _propose_for_delta_table(storage, path)
     listing = list_landing(storage, path, Source())
     if listing.delta_table:
@@ -148,8 +148,8 @@ def _survey_stored_file(
     with storage.open(file.path) as stream:
         surveys = survey_file(file.name, stream, location)
     for survey in surveys:
-        for key, value in folder_values(file.name).items():
-            if survey.columns and loose(key) not in map(loose, survey.columns):
+        for key, value in parse_folder_values(file.name).items():
+            if survey.columns and simplify_name(key) not in map(simplify_name, survey.columns):
                 evidence = Evidence()
                 # Like a quoted cell, a folder's value is never one of `null_values`.
                 evidence.add_texts([Quoted(value or "")])
@@ -278,7 +278,7 @@ def _propose_for_delta_table(storage: Storage, path: str) -> Proposal:
     from deltalake.exceptions import DeltaError
 
     try:
-        with storage.for_deltalake(path) as options:
+        with storage.deltalake_access(path) as options:
             schema = json.loads(DeltaTable(path, storage_options=options).schema().to_json())
     except DeltaError as error:
         raise DataError(

@@ -13,10 +13,10 @@ from typing import IO, Any, TypeVar
 from dkops_assets.authoring.inference.evidence import Evidence, NumberText, group_by_key
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.types.spark_types import Type
-from dkops_assets.formats.content.archives import unpacked
+from dkops_assets.formats.content.archives import open_unpacked
 from dkops_assets.formats.content.encoding import open_as_text
 from dkops_assets.formats.content.file_kinds import detect_binary_kind, detect_text_kind
-from dkops_assets.formats.content.streams import head_of, private_copy, size_of
+from dkops_assets.formats.content.streams import measure_size, private_copy, read_head
 from dkops_assets.formats.file_format import FileFormat
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.registry import find_binary_format, find_text_format, list_titles
@@ -69,7 +69,7 @@ def survey_file(name: str, stream: IO[bytes], location: Source | None = None) ->
             the file's format looks for them.
     """
     try:
-        with private_copy(stream, None) as (copy, _), unpacked(copy, None) as contents:
+        with private_copy(stream, None) as (copy, _), open_unpacked(copy, None) as contents:
             return [_survey_member(name, content, location) for _, content in contents]
     except UnreadableFile as error:
         return [Survey(name, fault=str(error))]
@@ -77,7 +77,7 @@ def survey_file(name: str, stream: IO[bytes], location: Source | None = None) ->
 
 def _survey_member(name: str, content: IO[bytes], location: Source | None) -> Survey:
     """Return the survey of one unpacked file, which has only a fault if it cannot be read."""
-    if not size_of(content):
+    if not measure_size(content):
         return Survey(name)
     try:
         return _detect_and_survey(name, content, location)
@@ -91,7 +91,7 @@ def _detect_and_survey(name: str, content: IO[bytes], location: Source | None) -
     Raises:
         UnreadableFile: The file is of no known format, or is damaged.
     """
-    head = head_of(content)
+    head = read_head(content)
     binary_format = find_binary_format(head)
     if binary_format:
         return _survey_sample(name, binary_format, binary_format.sample(content, location))

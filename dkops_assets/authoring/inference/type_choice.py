@@ -12,11 +12,11 @@ from functools import reduce
 
 from dkops_assets.authoring.inference.evidence import MOST_FIELDS, Evidence
 from dkops_assets.authoring.inference.survey import Survey
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.contracts.types.spark_types import (
     BOOLEAN,
     DATE,
-    FLOATS,
+    FLOAT_KINDS,
     INTEGER_BITS,
     LONG,
     STRING,
@@ -210,7 +210,7 @@ def _can_be_struct(keys: list[str]) -> bool:
     """Tell whether objects with these keys can be stored as a STRUCT, and read back by name."""
     if len(keys) > MOST_FIELDS or any(map(_UNSTORABLE_NAME.search, keys)):
         return False
-    return len(set(map(loose, keys))) == len(keys)
+    return len(set(map(simplify_name, keys))) == len(keys)
 
 
 def _choose_fraction(whole_digits: int, places: int) -> Type:
@@ -259,7 +259,7 @@ def _widen_numbers(one: Type, other: Type) -> Type:
     """Return a type that holds the values of two different numeric types."""
     if one.kind in INTEGER_BITS and other.kind in INTEGER_BITS:
         return LONG
-    if one.kind in FLOATS or other.kind in FLOATS:
+    if one.kind in FLOAT_KINDS or other.kind in FLOAT_KINDS:
         return _DOUBLE
     # An integer type counts as a DECIMAL that holds every LONG.
     sizes = [number.size or (_LONG_DIGITS + 1, 0) for number in (one, other)]

@@ -9,7 +9,7 @@ from typing import Any
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 
-from dkops_assets.contracts.documents import Unreadable, line_of, read_document
+from dkops_assets.contracts.documents import UnreadableDocument, find_field_line, read_document
 from dkops_assets.contracts.loader import require_bounded
 from dkops_assets.errors import ContractError
 
@@ -20,7 +20,7 @@ _MAX_ERRORS_SHOWN = 50
 _METRICS = ("rowCount", "nullValues", "invalidValues", "duplicateValues", "missingValues")
 
 
-def read_contract(path: Path) -> Document:
+def read_odcs_document(path: Path) -> Document:
     """Return the content of an ODCS file. Version 3.0 is converted to the later spelling.
 
     Raises:
@@ -29,7 +29,7 @@ def read_contract(path: Path) -> Document:
     try:
         document = read_document(path, with_numbers=True)
         require_bounded(document)  # refuses a document that is too large or too deeply nested
-    except Unreadable as error:
+    except UnreadableDocument as error:
         location = f"{path}:{error.line}" if error.line else path
         raise ContractError(f"{location}: {error}") from error
 
@@ -66,7 +66,7 @@ def _describe_errors(path: Path, document: Document, version: str) -> Iterator[s
             continue
         place = cause.json_path.removeprefix("$").lstrip(".") or "the document"
         if index < _MAX_ERRORS_SHOWN:  # finding a line reads the file again
-            line = line_of(path, list(cause.absolute_path))
+            line = find_field_line(path, list(cause.absolute_path))
             if line:
                 place += f" (line {line})"
         yield f"{place}: {cause.message[-300:]}"

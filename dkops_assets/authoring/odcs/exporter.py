@@ -18,7 +18,7 @@ from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
 
 
-def as_document(project: Project, entity: Entity, classification: str | None) -> Element:
+def build_odcs_document(project: Project, entity: Entity, classification: str | None) -> Element:
     """Return the ODCS document that describes an entity's table.
 
     Args:

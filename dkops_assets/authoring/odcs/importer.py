@@ -153,7 +153,9 @@ class Importer:
 
         # A custom property may make the table stricter than its columns, but never laxer.
         if table.get("classification") and strictest_class:
-            stated_class = self._policy.known(str(table["classification"])) or strictest_class
+            stated_class = (
+                self._policy.find_classification(str(table["classification"])) or strictest_class
+            )
             table["classification"] = max(stated_class, strictest_class, key=self._policy.rank)
         _replace_tier_mentions(table, self._tier)
         table["name"] = name
@@ -196,7 +198,7 @@ class Importer:
         A class that the policy lacks could mean anything, so it counts as the highest.
         """
         classes = set(_collect_classes(properties))
-        unknown = sorted(name for name in classes if not self._policy.known(name))
+        unknown = sorted(name for name in classes if not self._policy.find_classification(name))
         if unknown:
             highest = self._policy.classifications[-1]
             self.warnings.append(
@@ -205,7 +207,7 @@ class Importer:
             )
             return highest
         strictest = max(classes, key=self._policy.rank, default=None)
-        return self._policy.known(strictest)  # as the policy spells it
+        return self._policy.find_classification(strictest)  # as the policy spells it
 
     def _find_freshness(self, schema_object: Element) -> str | None:
         """Return the freshness, such as "6h", from the first service level that gives one."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import literal
+from dkops_assets.engine.sql import quote_literal
 
 Element = dict[str, Any]  # a mapping in an ODCS document or in a contract
 
@@ -211,4 +211,4 @@ def _to_sql(value: object) -> str:
     """Return a number or a boolean as SQL, and anything else as a quoted string."""
     if isinstance(value, int | float):
         return str(value).lower()
-    return literal(str(value))
+    return quote_literal(str(value))

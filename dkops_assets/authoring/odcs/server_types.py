@@ -25,7 +25,7 @@ from dkops_assets.contracts.types.spark_types import (
     map_of,
     parse_type,
 )
-from dkops_assets.validation.casts import widens
+from dkops_assets.validation.casts import is_widening
 
 _MAX_PRECISION = 38
 _MICROSECOND_DIGITS = 6
@@ -86,7 +86,7 @@ def read_physical_type(text: str, servers: list[str]) -> TypeChoice | None:
     if not choices:
         return None
     for candidate in choices:
-        if all(widens(other.type, candidate.type) for other in choices):
+        if all(is_widening(other.type, candidate.type) for other in choices):
             return candidate
     are_numbers = all(choice.type.is_number or choice.is_number_as_text for choice in choices)
     return TypeChoice(STRING, is_number_as_text=are_numbers)

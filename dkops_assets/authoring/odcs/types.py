@@ -10,10 +10,10 @@ from typing import Any
 
 from dkops_assets.authoring.odcs.server_types import TypeChoice, read_physical_type
 from dkops_assets.contracts.types.spark_types import (
-    FLOATS,
+    FLOAT_KINDS,
     INTEGER_BITS,
     STRING,
-    TIMES,
+    TIME_KINDS,
     Type,
     array_of,
     parse_type,
@@ -50,7 +50,7 @@ _LOGICAL_TYPE_BY_KIND = {
     "TIMESTAMP_NTZ": "timestamp",
     "DECIMAL": "number",
     **dict.fromkeys(INTEGER_BITS, "integer"),
-    **dict.fromkeys(FLOATS, "number"),
+    **dict.fromkeys(FLOAT_KINDS, "number"),
 }
 _LARGEST_INTEGER = Type("DECIMAL", (38, 0))
 
@@ -192,5 +192,5 @@ def _is_physical_type_credible(
     if stated in ("number", "integer"):
         return data_type.is_number
     if stated == "date":
-        return data_type.kind in TIMES
+        return data_type.kind in TIME_KINDS
     return bool(stated == "map" and implied == "object")

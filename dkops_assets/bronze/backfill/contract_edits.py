@@ -8,19 +8,19 @@ again.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dkops_assets.bronze.staging.columns import known_columns
+from dkops_assets.bronze.staging.columns import list_known_columns
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.types.spark_types import TIMES, VOID, Type, parse_type
+from dkops_assets.contracts.types.spark_types import TIME_KINDS, VOID, Type, parse_type
 from dkops_assets.graph.commands import reload_command
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.graph.technical_columns import BATCH
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.readings import ColumnReading, Readings
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 _SOURCE_KEYS = {
     "format",
@@ -51,11 +51,11 @@ def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, Colum
     """Return what the contract says today of each business column."""
     source = ingest.contract.source
     described = {}
-    for column in known_columns(view.entity.table, ingest.contract, None):
+    for column in list_known_columns(view.entity.table, ingest.contract, None):
         convention: str | None = None
         if column.data_type.is_number:
             convention = source.decimal
-        elif column.data_type.kind in TIMES:
+        elif column.data_type.kind in TIME_KINDS:
             convention = source.date_order
         described[column.name] = ColumnReading(
             column.type,
@@ -68,7 +68,7 @@ def declared_columns(view: TableView[Ledger], ingest: Ingest) -> dict[str, Colum
     return described
 
 
-def earlier_type(readings: Readings, column: Column) -> Type | None:
+def find_earlier_type(readings: Readings, column: Column) -> Type | None:
     """Return the type that a column had at the last backfill.
 
     That is VOID if the column is new, and None if the ledger does not know.
@@ -79,16 +79,16 @@ def earlier_type(readings: Readings, column: Column) -> Type | None:
     return parse_type(earlier.type) if earlier else VOID
 
 
-def with_columns_filled(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
+def mark_columns_filled(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
     """Return the ledger's readings, noting that today's columns need no more backfill."""
     return replace(
         readings,
         filled=declared_columns(view, ingest),
-        merges_schema=view.entity.table.flag("merge_schema"),
+        merges_schema=view.entity.table.is_flag_set("merge_schema"),
     )
 
 
-def with_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
+def mark_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> Readings:
     """Return the ledger's readings, noting that the user has been told of today's edits."""
     return replace(
         readings,
@@ -97,7 +97,7 @@ def with_edits_reported(view: TableView[Ledger], ingest: Ingest, readings: Readi
     )
 
 
-def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> str | None:
+def build_reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> str | None:
     """Return a warning if an edit of the contracts would have read earlier deliveries otherwise."""
     before = ledger.readings.columns
     if before is None or not ledger.batch:
@@ -134,7 +134,7 @@ def reload_advice(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> st
         command = reload_command(view.engine.project, view.entity, "*")
         advice = f"{command} reads again those that Landing still has."
     return (
-        f"An edit holds only for later deliveries: {listed(edits, 10)}. "
+        f"An edit holds only for later deliveries: {format_list(edits, 10)}. "
         f"Earlier ones stay as they were read. {advice}"
     )
 
@@ -148,7 +148,7 @@ def _describe_column_edits(
         earlier = _find_reading(before, name, *column.aliases)
         if earlier:
             edits += [f"the {key} of {name}" for key in _yield_edited_keys(earlier, column)]
-    filtering = names_read(record_filter) if record_filter else set()
+    filtering = find_column_names(record_filter) if record_filter else set()
     for name, column in columns.items():
         if name.lower() in filtering and column != _find_reading(before, name):
             edits.append(f"{name}, by which records were filtered")

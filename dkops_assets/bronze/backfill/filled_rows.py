@@ -25,21 +25,21 @@ from dkops_assets.bronze.backfill.rescued_records import (
     unknown_convention_rule,
 )
 from dkops_assets.bronze.backfill.stored_files import StoredFile
-from dkops_assets.bronze.ledger.file_readings import holds_own_value
+from dkops_assets.bronze.ledger.file_readings import has_value_from_file_sql
 from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
-from dkops_assets.bronze.verdicts.typing_rules import missing_rule, typing_rules
+from dkops_assets.bronze.verdicts.typing_rules import build_required_rule, typing_rules
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import BOOLEAN, STRING, Type, quote_name
 from dkops_assets.engine.sql import (
     any_of,
-    comparable,
-    enclosed,
     json_object,
     json_of,
-    literal,
+    make_comparable,
     null_of,
+    parenthesize,
+    quote_literal,
 )
 from dkops_assets.formats.columns.conversion import FAULTS_TYPE
 from dkops_assets.formats.output import RowFile
@@ -56,8 +56,8 @@ from dkops_assets.formats.staged import (
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.staging import Staging
-from dkops_assets.validation.casts import as_partition_value, json_value
-from dkops_assets.validation.rules import BROKEN, Rule, broke, judge_further
+from dkops_assets.validation.casts import as_partition_value, json_value_sql
+from dkops_assets.validation.rules import BROKEN, Rule, broke_any_condition, judge_by_more_rules
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -134,7 +134,7 @@ class FilledRows:
         are_own = []  # whether each stored value is neither null nor the column's default
         for number, column in enumerate(self._plan.columns):
             held.append(f"{self._build_held_sql(column)} AS __held{number}")
-            are_own.append(holds_own_value(column) if self._is_stored(column) else "false")
+            are_own.append(has_value_from_file_sql(column) if self._is_stored(column) else "false")
         for_python = [POSITION, RESCUED, f"array({', '.join(are_own)})", *held]
         folder = _write_rescued(self._staging, numbered, for_python)
         if any(file.needs_signs for file in self._files):
@@ -235,7 +235,7 @@ class FilledRows:
             if due and column.default is not None:
                 is_due = f"{FILE_INDEX} IN ({', '.join(map(str, due))})"
                 lacks_it = f"{is_due} AND NOT __taken{number} AND {name} IS NULL"
-                default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
+                default = f"CAST({parenthesize(column.default)} AS {column.data_type.sql})"
                 value = f"CASE WHEN {lacks_it} THEN {default} ELSE {name} END"
             if column.name in self._plan.partitions:
                 value = as_partition_value(value, column.data_type)
@@ -251,7 +251,7 @@ class FilledRows:
             name = quote_name(column.name)
             kind = column.data_type
             differences.append(
-                f"NOT {comparable(name, kind)} <=> {comparable(f'__before{number}', kind)}"
+                f"NOT {make_comparable(name, kind)} <=> {make_comparable(f'__before{number}', kind)}"
             )
             # A forgotten file may well have shown how to read a value, so its row must not go to
             # quarantine.
@@ -264,16 +264,18 @@ class FilledRows:
                     *(fault.rule(number) for fault in Fault),
                     unknown_convention_rule(self._plan, number),
                 ]
-                is_missing = f"{name} IS NULL AND NOT {broke(misfits)}"
-                required.append(replace(missing_rule(self._contract, column), broken=is_missing))
+                is_missing = f"{name} IS NULL AND NOT {broke_any_condition(misfits)}"
+                required.append(
+                    replace(build_required_rule(self._contract, column), broken=is_missing)
+                )
         rows = rows.selectExpr("*", f"{any_of(differences)} AS {CHANGED}")
         rows = rows.drop(*(f"__before{number}" for number in range(len(self._plan.columns))))
-        return judge_further(rows, required, len(rules)), [*rules, *required]
+        return judge_by_more_rules(rows, required, len(rules)), [*rules, *required]
 
     def _build_record_sql(self) -> str:
         """Return SQL for a stored row's record as JSON, with its rescued values, for quarantine."""
         business = {name: kind for name, kind in self._types.items() if not name.startswith("_")}
-        values = [(name, json_value(quote_name(name), kind)) for name, kind in business.items()]
+        values = [(name, json_value_sql(quote_name(name), kind)) for name, kind in business.items()]
         stored = json_object(values) or "NULL"
         # A STRUCT has its undeclared fields under its own name, and no key may stand twice.
         key = (
@@ -281,7 +283,7 @@ class FilledRows:
             "__field.key || ' (rescued)', __field.key)"
         )
         fields = f"map_entries(try_cast(try_parse_json({RESCUED}) AS MAP<STRING, VARIANT>))"
-        member = f"concat({json_value(key, STRING)}, ':', {json_of('__field.value')})"
+        member = f"concat({json_value_sql(key, STRING)}, ':', {json_of('__field.value')})"
         stored_members = f"regexp_replace({stored}, '^.|.$', '')"
         rescued_members = f"transform({fields}, __field -> {member})"
         return f"concat('{{', concat_ws(',', {stored_members}, {rescued_members}), '}}')"
@@ -327,7 +329,7 @@ def _build_gains_batch(rows: Sequence[FilledRow], plan: ReadingPlan) -> pa.Recor
     }
     for number, column in enumerate(plan.columns):
         columns[column.name] = pa.array(
-            [row.values.get(number) for row in rows], arrow_type(column.data_type)
+            [row.values.get(number) for row in rows], convert_to_arrow_type(column.data_type)
         )
         columns[f"__taken{number}"] = pa.array([number in row.values for row in rows], pa.bool_())
     return pa.record_batch(columns)
@@ -341,7 +343,7 @@ def _build_plain_sql(value: str, kind: Type, depth: int = 0) -> str:
         fields = []
         for name, inner in kind.fields:
             plain_field = _build_plain_sql(f"{value}.{quote_name(name)}", inner, depth)
-            fields.append(f"{literal(name)}, {plain_field}")
+            fields.append(f"{quote_literal(name)}, {plain_field}")
         return f"CASE WHEN {value} IS NOT NULL THEN named_struct({', '.join(fields)}) END"
     if kind.kind == "ARRAY":
         return f"transform({value}, {item} -> {_build_plain_sql(item, kind.element, depth + 1)})"

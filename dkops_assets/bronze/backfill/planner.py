@@ -16,59 +16,59 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.backfill.contract_edits import with_columns_filled
+from dkops_assets.bronze.backfill.contract_edits import mark_columns_filled
 from dkops_assets.bronze.backfill.filled_rows import CHANGED, FilledRows, find_rescued_fields
 from dkops_assets.bronze.backfill.rescued_records import RescuedFile
 from dkops_assets.bronze.backfill.stored_files import StoredFile, StoredFiles
 from dkops_assets.bronze.backfill.unfilled_columns import (
-    edited_columns,
     is_newly_merging,
+    list_edited_columns,
     takes_default,
 )
+from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
 from dkops_assets.bronze.erasure.text_records import ErasedRecords
-from dkops_assets.bronze.landing.skipped_files import LISTED
-from dkops_assets.bronze.replacement import BatchChange, ledger_of
-from dkops_assets.bronze.staging.columns import delivered_columns, known_columns
+from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
+from dkops_assets.bronze.staging.columns import list_delivered_columns, list_known_columns
 from dkops_assets.bronze.staging.reading_plan import plan_reading
 from dkops_assets.bronze.verdicts.model import QUARANTINED
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.frames import types_of, union_of
-from dkops_assets.engine.sql import lookup
+from dkops_assets.engine.frames import read_column_types, union_of
+from dkops_assets.engine.sql import build_array_lookup
 from dkops_assets.errors import StateError
 from dkops_assets.formats.staged import FILE_INDEX, RECORD
 from dkops_assets.graph.commands import reload_command, retract_command
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD, RESCUED, TOMBSTONE
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.ledger.readings import FileReading, Readings
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.screening import key_results
+from dkops_assets.tables.screening import check_key_after_write
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Replace, Write
-from dkops_assets.validation.aggregates import breaches_by_group
-from dkops_assets.validation.erased_rows import erased_rows
-from dkops_assets.validation.frame_fit import passing
+from dkops_assets.validation.aggregates import find_breaches_by_group
+from dkops_assets.validation.erased_rows import load_erased_rows
+from dkops_assets.validation.frame_fit import select_accepted_rows
 from dkops_assets.validation.outcome import CheckResult, Remarking, Remarks
 from dkops_assets.validation.rules import (
     BROKEN,
     ERASED,
     Rule,
     Tally,
-    check_rule,
-    is_rejected,
-    judge_further,
-    quarantine_rows,
-    tally,
+    build_check_rule,
+    count_verdicts,
+    judge_by_more_rules,
+    rejected_condition,
+    select_quarantine_rows,
 )
 from dkops_assets.validation.verdict import (
-    enforce,
-    listed,
+    build_check_results,
+    check_unique_keys,
+    enforce_checks,
+    format_list,
     remark_on_rows,
-    repeated_keys,
-    results_of,
 )
 
 if TYPE_CHECKING:
@@ -117,8 +117,8 @@ class _Backfill:
         self._ingest = ingest
         self._contract = ingest.contract
         self._hidden_columns = view.engine.privacy.hidden(view.entity)
-        self._readings = ledger_of(view).readings
-        known = known_columns(view.entity.table, ingest.contract, view.table)
+        self._readings = copy_ledger(view).readings
+        known = list_known_columns(view.entity.table, ingest.contract, view.table)
         self._stored_files = StoredFiles(view, ingest, known)
         is_by_delivery = self._stored_files.has_files and not ingest.contract.is_snapshot
         self._unit_column = FILE_ID if is_by_delivery else LOAD
@@ -126,7 +126,9 @@ class _Backfill:
         all_files = self._stored_files.all()
         columns = self._find_todays_columns(known, all_files)
         unedited_names = {column.name for column in known}
-        unedited_names -= {column.name for column in edited_columns(view, ingest, self._readings)}
+        unedited_names -= {
+            column.name for column in list_edited_columns(view, ingest, self._readings)
+        }
         edited = [column for column in columns if column.name not in unedited_names]
 
         keys_by_file = {}
@@ -153,9 +155,9 @@ class _Backfill:
         rewritten_rows = judged.rows.where(self._units_sql(units))
         unerased_rows = rewritten_rows.where(f"NOT {ERASED}")
 
-        file_labels = lookup([file.label for file in self._files], "string", FILE_INDEX)
-        counted = tally(judged.rows, judged.rules, file_labels, f"NOT {ERASED}")
-        good_rows = passing(unerased_rows, judged.rules, judged.table_columns)
+        file_labels = build_array_lookup([file.label for file in self._files], "string", FILE_INDEX)
+        counted = count_verdicts(judged.rows, judged.rules, file_labels, f"NOT {ERASED}")
+        good_rows = select_accepted_rows(unerased_rows, judged.rules, judged.table_columns)
         results = self._enforce_checks(counted, good_rows, units)
         counted.total = rewritten_rows.count()
         yield remark_on_rows(counted, results)
@@ -169,7 +171,7 @@ class _Backfill:
             carried = {
                 name: sql for name, sql in QUARANTINED.items() if sql in unerased_rows.columns
             }
-            rejected.append(quarantine_rows(unerased_rows, judged.rules, carried))
+            rejected.append(select_quarantine_rows(unerased_rows, judged.rules, carried))
 
         row_count = counted.total - counted.erased - counted.rejected
         comments = {column.name: column.comment for column in self._columns}
@@ -199,7 +201,7 @@ class _Backfill:
         rows = self._stored_files.rows_of(files, f"{RESCUED} IS NOT NULL")
         reading_plan = plan_reading(view, self._contract)
         fields = find_rescued_fields(view.staging, rows, files, known, reading_plan)
-        return delivered_columns(known, fields, view.entity.table, self._contract.source)
+        return list_delivered_columns(known, fields, view.entity.table, self._contract.source)
 
     def _is_due_default(self, file: StoredFile, column: Column) -> bool:
         """Tell whether a file's rows are to get a new column's default, having no value for it."""
@@ -235,11 +237,11 @@ class _Backfill:
             view.staging, self._contract, reading_plan, view.table.types, rescued_files
         )
         rows, typing_rules = filler.fill(stored_rows)
-        rows = rows.withColumn(BATCH, expr(f"{ledger_of(view).batch + 1}L"))
+        rows = rows.withColumn(BATCH, expr(f"{copy_ledger(view).batch + 1}L"))
         table_columns = list(dict.fromkeys([*view.table.types, *self._column_names]))
 
         check_rules = self._build_check_rules()
-        rows = judge_further(rows, check_rules, len(typing_rules))
+        rows = judge_by_more_rules(rows, check_rules, len(typing_rules))
         rows = rows.withColumn(ERASED, expr(self._is_erased_sql(rows, table_columns)))
         # Only the quarantine needs a record's text, so it is kept for invalid rows alone.
         rows = rows.withColumn(RECORD, expr(f"CASE WHEN {BROKEN} IS NOT NULL THEN {RECORD} END"))
@@ -257,7 +259,7 @@ class _Backfill:
         if self._contract.source.tombstones == "delete":
             only_if = f"{CHANGED} AND NOT {TOMBSTONE}"  # a Kafka tombstone has no values to check
         return [
-            check_rule(check, table.primary_key, self._hidden_columns, only_if)
+            build_check_rule(check, table.primary_key, self._hidden_columns, only_if)
             for check in self._select_affected_checks(table.row_checks)
         ]
 
@@ -265,10 +267,10 @@ class _Backfill:
         """Return SQL that is true for an erased subject's row, which a new value may reveal."""
         view = self._view
         condition = None
-        subjects = erased_rows(view.engine, view.entity)
+        subjects = load_erased_rows(view.engine, view.entity)
         if subjects:
-            types = types_of(rows.selectExpr(*map(quote_name, table_columns)))
-            condition = ErasedRecords.of(subjects, view.entity, types).in_rows(rows)
+            types = read_column_types(rows.selectExpr(*map(quote_name, table_columns)))
+            condition = ErasedRecords.of(subjects, view.entity, types).build_row_condition(rows)
         return f"coalesce({condition or 'false'}, false)"
 
     def _amend_readings(self, rescued_files: Sequence[RescuedFile]) -> Readings:
@@ -288,11 +290,11 @@ class _Backfill:
     def _select_affected_checks(self, checks: Iterable[Check]) -> list[Check]:
         """Return the checks that read a column being filled. The others judged the rows before."""
         names = {name.lower() for name in self._column_names}
-        return [check for check in checks if names.intersection(names_read(check.condition))]
+        return [check for check in checks if names.intersection(find_column_names(check.condition))]
 
     def _find_changed_units(self, judged: _JudgedRows) -> set[int]:
         """Return the units in which some row gains a value, or has to leave the table."""
-        is_touched = f"{CHANGED} OR {ERASED} OR {is_rejected(judged.rules)}"
+        is_touched = f"{CHANGED} OR {ERASED} OR {rejected_condition(judged.rules)}"
         touched_files = judged.rows.where(is_touched).select(FILE_INDEX).distinct().collect()
         return {self._unit_of(self._files[row[0]]) for row in touched_files}
 
@@ -311,16 +313,18 @@ class _Backfill:
                 labels_by_unit[self._unit_of(file)].append(file.label)
         aggregates = self._select_affected_checks(table.aggregates)
         unit_sql = f"coalesce({self._unit_column}, 0)"
-        counted.breaches += breaches_by_group(aggregates, good_rows, unit_sql, labels_by_unit)
+        counted.breaches += find_breaches_by_group(aggregates, good_rows, unit_sql, labels_by_unit)
 
-        results = results_of(table, counted)
+        results = build_check_results(table, counted)
         if table.primary_key and self._contract.is_snapshot:
             key_in_snapshot = (*table.primary_key, LOAD)  # every snapshot has the keys again
-            results.append(repeated_keys(good_rows, key_in_snapshot, self._hidden_columns))
+            results.append(check_unique_keys(good_rows, key_in_snapshot, self._hidden_columns))
         else:
             mode = Replace(self._units_sql(units))
-            results += key_results(view.entity, good_rows, mode, view.table, self._hidden_columns)
-        enforce(view.entity.name, counted, results, self._advise_on_refusal(counted))
+            results += check_key_after_write(
+                view.entity, good_rows, mode, view.table, self._hidden_columns
+            )
+        enforce_checks(view.entity.name, counted, results, self._advise_on_refusal(counted))
         return results
 
     def _advise_on_refusal(self, counted: Tally) -> str:
@@ -328,7 +332,7 @@ class _Backfill:
         view = self._view
         project = view.engine.project
         advice = (
-            f"These are earlier rows, which were to get {listed(self._column_names)} from "
+            f"These are earlier rows, which were to get {format_list(self._column_names)} from "
             f"{RESCUED}. Correct the column or the check in "
             f'{project.label(view.entity.table_file)}, or set "on_invalid" to "rescue" in '
             f"{view.contract_file}."
@@ -343,7 +347,7 @@ class _Backfill:
         if not self._stored_files.has_files or not numbers:
             return advice
         reload = reload_command(project, view.entity, min(labels_at_fault))
-        retract = retract_command(project, view.entity, numbers[-LISTED:])
+        retract = retract_command(project, view.entity, numbers[-MAX_LISTED_NAMES:])
         return (
             f"{advice}\nOr mend a file and read it again, as in {reload}, "
             f"or go on without with {retract}."
@@ -357,7 +361,7 @@ class _Backfill:
         project = view.engine.project
         reload = reload_command(project, view.entity, "*")
         raise StateError(
-            f"{view.entity.name}: earlier rows are due values in {listed(self._column_names)}, "
+            f"{view.entity.name}: earlier rows are due values in {format_list(self._column_names)}, "
             "but writing them again could store masked values.\n"
             f"Read their files again with {reload}. If Landing no longer has them, undo the edit "
             f"in {project.label(view.entity.table_file)}."
@@ -368,7 +372,7 @@ class _Backfill:
         change = BatchChange(self._view)
         oldest_load = min(file.load for file in self._files if self._unit_of(file) in units)
         change.withdraw(self._units_sql(units), oldest_load, replaced=True)
-        change.ledger.readings = with_columns_filled(self._view, self._ingest, readings)
+        change.ledger.readings = mark_columns_filled(self._view, self._ingest, readings)
         return change
 
     def _read_quarantined_rows(self, units: Collection[int], batch: int) -> list[DataFrame]:
@@ -390,5 +394,5 @@ class _Backfill:
 
     def _plan_ledger_only(self, readings: Readings) -> PlannedWrite:
         """Return the write that changes no row, and notes in the ledger that all is filled."""
-        readings = with_columns_filled(self._view, self._ingest, readings)
-        return PlannedWrite(None, replace(ledger_of(self._view), readings=readings))
+        readings = mark_columns_filled(self._view, self._ingest, readings)
+        return PlannedWrite(None, replace(copy_ledger(self._view), readings=readings))

@@ -12,31 +12,31 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from dkops_assets.bronze.backfill.contract_edits import earlier_type
+from dkops_assets.bronze.backfill.contract_edits import find_earlier_type
 from dkops_assets.bronze.backfill.rescued_values import (
     fill_gaps,
+    find_restored_type,
     restore_value,
-    restored_type,
     split_members,
 )
 from dkops_assets.bronze.backfill.stored_files import StoredFile
 from dkops_assets.bronze.backfill.unfilled_columns import takes_default
 from dkops_assets.bronze.ledger.file_readings import MARK_BITS, ORDER_BITS
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.types.spark_types import STRING, TIMES, VARIANT, VOID
+from dkops_assets.contracts.types.spark_types import STRING, TIME_KINDS, VARIANT, VOID
 from dkops_assets.formats.columns.conventions import find_marks, find_orders
 from dkops_assets.formats.columns.conversion import LONGEST_SAMPLE
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.columns.shapes import find_shape, join_shapes
-from dkops_assets.formats.columns.survey import settle_signs
+from dkops_assets.formats.columns.survey import settle_proofs
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.json.parsing import JsonField, JsonObjects
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field
 from dkops_assets.formats.staged import Fault, FieldSummary
 from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention, Misfit
-from dkops_assets.formats.values.reader import Typed, ValueReader, patterns_for
-from dkops_assets.formats.values.texts import json_object
+from dkops_assets.formats.values.reader import TypedValue, ValueReader, choose_date_patterns
+from dkops_assets.formats.values.texts import build_json_object
 from dkops_assets.state.ledger.readings import FileReading, Readings
 
 
@@ -96,7 +96,7 @@ class RescuedFile:
         self._is_a_file = is_a_file
         self._keys = [keys.get(column.name, ()) for column in plan.columns]
         self._types = {key: file.type_of(key, plan.source) for key in chain(*self._keys)}
-        self._earlier_types = [earlier_type(readings, column) for column in plan.columns]
+        self._earlier_types = [find_earlier_type(readings, column) for column in plan.columns]
         # Today's settings count only where the file left a doubt.
         self._decimal = file.reading.decimal
         self._date_order = file.reading.date_order
@@ -174,7 +174,7 @@ class RescuedFile:
                 members[left_key] = left
         if not filled.values:
             return None
-        filled.rescued = json_object(members.items()) if members else None
+        filled.rescued = build_json_object(members.items()) if members else None
         return filled
 
     def _has_own_values(self, position: int) -> bool:
@@ -206,7 +206,7 @@ class RescuedFile:
                 return key
         return None
 
-    def _read_value(self, position: int, key: str, text: str, held: Any) -> Typed:
+    def _read_value(self, position: int, key: str, text: str, held: Any) -> TypedValue:
         """Type a rescued JSON text for a column, or fill the gaps of the `held` value with it."""
         reader = self._get_reader(position)
         target = self._plan.columns[position].data_type
@@ -240,10 +240,10 @@ class RescuedFile:
         kind = column.data_type
         if not self._is_a_file or not self._keys[position]:
             return False
-        if kind.kind in TIMES:
+        if kind.kind in TIME_KINDS:
             if self._date_order:
                 return False
-            return not patterns_for(kind.kind, column.format, self._plan.source)
+            return not choose_date_patterns(kind.kind, column.format, self._plan.source)
         return kind.is_number and not self._decimal
 
     def _collect_signs(self) -> tuple[set[str], set[str]]:
@@ -268,12 +268,12 @@ class RescuedFile:
             signs = self._signs[position]
             marks, orders = self._collect_signs()
             likely_mark = LIKELY_DOT if self._file.reading.likely_dot else UNKNOWN
-            mark = self._decimal or settle_signs(marks, likely_mark)
-            order = self._date_order or settle_signs(orders, UNKNOWN)
+            mark = self._decimal or settle_proofs(marks, likely_mark)
+            order = self._date_order or settle_proofs(orders, UNKNOWN)
             if column.data_type.is_number:
-                convention = Convention(mark=settle_signs(signs, mark))
+                convention = Convention(mark=settle_proofs(signs, mark))
             else:
-                convention = Convention(mark, settle_signs(signs, order))
+                convention = Convention(mark, settle_proofs(signs, order))
             self._readers[position] = ValueReader(
                 self._plan.source, self._plan.time_zone, convention, column.format
             )
@@ -285,11 +285,11 @@ class RescuedShapes:
 
     They are needed for bare columns, whose contract leaves the inner types open, and for those that
     `merge_schema` adds. `fields` then holds what staging the file would have found, as
-    `delivered_columns` takes it.
+    `list_delivered_columns` takes it.
     """
 
     def __init__(self, file: StoredFile, known: Sequence[Column], plan: ReadingPlan) -> None:
-        self._infers_numbers = plan.source.enabled("inferSchema")
+        self._infers_numbers = plan.source.is_option_on("inferSchema")
         declared = chain(*match_names(file.reading.names, known).values())
         self.fields = {
             name: FieldSummary(file.type_of(name, plan.source)) for name in (*declared, *file.keys)
@@ -297,7 +297,7 @@ class RescuedShapes:
         bare = match_names(self.fields, [column for column in known if column.data_type.is_bare])
         self._bare_keys = set(chain(*bare.values()))
         for summary in self.fields.values():
-            summary.kind = restored_type(summary.kind)
+            summary.kind = find_restored_type(summary.kind)
             summary.shape = VOID if summary.kind in (STRING, VARIANT) else summary.kind
         self._open_keys = [
             key for key in file.keys if file.type_of(key, plan.source) in (STRING, VARIANT)

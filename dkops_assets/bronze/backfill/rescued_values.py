@@ -13,12 +13,19 @@ from typing import Any
 from uuid import UUID
 
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.contracts.names import signs
-from dkops_assets.contracts.types.spark_types import FLOATS, STRING, TIMES, TIMESTAMP, VOID, Type
+from dkops_assets.contracts.names import extract_signs
+from dkops_assets.contracts.types.spark_types import (
+    FLOAT_KINDS,
+    STRING,
+    TIME_KINDS,
+    TIMESTAMP,
+    VOID,
+    Type,
+)
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.values.model import Map, Misfit, Moment, Struct
-from dkops_assets.formats.values.reader import Typed, ValueReader
-from dkops_assets.formats.values.texts import json_object, json_text
+from dkops_assets.formats.values.reader import TypedValue, ValueReader
+from dkops_assets.formats.values.texts import build_json_object, to_json_text
 
 _SPARK_JSON = ValueReader(Source(), "UTC")  # for typed values, which were rescued in one spelling
 _MEMBER_START = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
@@ -77,26 +84,28 @@ def restore_value(rescued: Any, kind: Type) -> Any:
         return fields
     if kind.is_nested:
         raise Misfit
-    read_as = _DOUBLE if kind.kind in FLOATS else kind
+    read_as = _DOUBLE if kind.kind in FLOAT_KINDS else kind
     value = _SPARK_JSON.read(rescued, read_as, is_json=True).value
-    if kind.kind in TIMES:
+    if kind.kind in TIME_KINDS:
         return Moment(kind.kind, value)
     return value
 
 
-def restored_type(kind: Type) -> Type:
+def find_restored_type(kind: Type) -> Type:
     """Return the type of what `restore_value` gives."""
     logical_type = _find_wrapped_avro_type(kind)
     if logical_type:
         return _WRAPPED_TYPES.get(logical_type, STRING)
     return Type(
-        kind.kind, kind.size, tuple((name, restored_type(inner)) for name, inner in kind.fields)
+        kind.kind,
+        kind.size,
+        tuple((name, find_restored_type(inner)) for name, inner in kind.fields),
     )
 
 
 def fill_gaps(
     reader: ValueReader, stored: Any, rescued: Any, kind: Type, earlier: Type | None
-) -> Typed:
+) -> TypedValue:
     """Return a stored value with the fields that it gains, and what stays rescued. Raises Misfit.
 
     Args:
@@ -109,12 +118,12 @@ def fill_gaps(
     if stored is None:
         return reader.read(rescued, kind, is_json=True)
     if rescued is None:
-        return Typed(stored)
+        return TypedValue(stored)
     if kind.kind == "STRUCT" and isinstance(rescued, dict):
         return _fill_struct(reader, stored, rescued, kind, earlier)
     if kind.kind in ("ARRAY", "MAP") and isinstance(rescued, list) and len(rescued) == len(stored):
         return _fill_items(reader, stored, rescued, kind, earlier)
-    return Typed(stored, json_text(rescued, reader.project_zone))
+    return TypedValue(stored, to_json_text(rescued, reader.project_zone))
 
 
 def _fill_struct(
@@ -123,7 +132,7 @@ def _fill_struct(
     rescued: dict[str, Any],
     kind: Type,
     earlier: Type | None,
-) -> Typed:
+) -> TypedValue:
     """Do as `fill_gaps` for a STRUCT: fill its null fields, and recurse into nested ones."""
     key_of = pair_fields(tuple(sorted(rescued)), tuple(name for name, _ in kind.fields))
     values = dict(stored)
@@ -137,7 +146,7 @@ def _fill_struct(
         if stored[name] is None:
             # A field that was always declared may have been null beside `_id`, which must not pass
             # for `id` now.
-            may_fill = earlier_field == VOID or signs(key) == signs(name)
+            may_fill = earlier_field == VOID or extract_signs(key) == extract_signs(name)
         else:
             may_fill = key == name and field_type.contains("STRUCT")
         if may_fill:
@@ -146,14 +155,14 @@ def _fill_struct(
             )
             if undeclared:
                 inner_left.append((name, undeclared))
-    members = [(key, json_text(value, reader.project_zone)) for key, value in left.items()]
+    members = [(key, to_json_text(value, reader.project_zone)) for key, value in left.items()]
     members += inner_left
-    return Typed(values, json_object(members) if members else None)
+    return TypedValue(values, build_json_object(members) if members else None)
 
 
 def _fill_items(
     reader: ValueReader, stored: list[Any], rescued: list[Any], kind: Type, earlier: Type | None
-) -> Typed:
+) -> TypedValue:
     """Fill the items of an ARRAY, or the values of a MAP."""
     earlier_item = earlier
     if earlier and earlier.fields:
@@ -169,8 +178,8 @@ def _fill_items(
     if kind.kind == "MAP":
         values = [(key, value) for (key, _), value in zip(stored, values, strict=True)]
     if not any(item.undeclared for item in filled):
-        return Typed(values)
-    return Typed(values, f"[{','.join(item.undeclared or 'null' for item in filled)}]")
+        return TypedValue(values)
+    return TypedValue(values, f"[{','.join(item.undeclared or 'null' for item in filled)}]")
 
 
 def _find_wrapped_avro_type(kind: Type) -> str | None:

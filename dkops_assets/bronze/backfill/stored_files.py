@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.landing.listing import Listing, root_of
-from dkops_assets.bronze.ledger.file_readings import MARK_BITS, holds_own_value, rescued_keys
-from dkops_assets.bronze.replacement import ledger_of
+from dkops_assets.bronze.batch_change import copy_ledger
+from dkops_assets.bronze.landing.listing import Listing, find_source_root
+from dkops_assets.bronze.ledger.file_readings import (
+    MARK_BITS,
+    has_value_from_file_sql,
+    rescued_keys_sql,
+)
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import STRING, VARIANT, Type, parse_type, quote_name
-from dkops_assets.engine.sql import any_of, constants
+from dkops_assets.engine.sql import any_of, build_constant_array
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.staged import FILE_INDEX, MEMBER_SHIFT
 from dkops_assets.formats.values.model import DOT
@@ -91,11 +95,11 @@ class StoredFiles:
         self._ingest = ingest
         self._rows = view.table.frame()
         self._columns = [column for column in columns if view.table.column(column.name)]
-        self._ledger = view.archive.whole(ledger_of(view))
+        self._ledger = view.archive.whole(copy_ledger(view))
         self._names = {entry.id: name for name, entry in self._ledger.loaded() if entry.id}
         self.has_files = not ingest.is_read_by_spark(view.engine.settings)
         self._number = f"coalesce({FILE_ID if self.has_files else LOAD}, 0)"
-        archives = constants(
+        archives = build_constant_array(
             [number for number in self._names if self._may_have_members(number)], "long"
         )
         self._member = (
@@ -113,9 +117,9 @@ class StoredFiles:
         ]
         questions = [
             f"coalesce(min({LOAD}), 0)",
-            rescued_keys(),
+            rescued_keys_sql(),
             f"coalesce(bool_or({any_of(fractions) or 'false'}), false)",
-            *(f"bool_or({holds_own_value(column)})" for column in self._columns),
+            *(f"bool_or({has_value_from_file_sql(column)})" for column in self._columns),
         ]
         by_file = self._rows.groupBy(expr(self._number), expr(self._member))
         answers = by_file.agg(*map(expr, questions)).collect()
@@ -151,7 +155,7 @@ class StoredFiles:
 
         `condition` is SQL that narrows the scan, and must be true for all of those rows.
         """
-        keys = constants([f"{file.number}/{file.member}" for file in files], "string")
+        keys = build_constant_array([f"{file.number}/{file.member}" for file in files], "string")
         positions = self._view.engine.spark.range(1).selectExpr(
             f"posexplode({keys}) AS ({FILE_INDEX}, {_FILE_KEY})"
         )
@@ -186,7 +190,7 @@ class StoredFiles:
 
     def _build_label(self, number: int) -> str:
         if number in self._names:
-            return Listing(root_of(str(self._ingest.path))).label(self._names[number])
+            return Listing(find_source_root(str(self._ingest.path))).label(self._names[number])
         if number:
             return f"batch {number}"
         return "the rows of another tool"

@@ -8,8 +8,8 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from dkops_assets.bronze.backfill.contract_edits import declared_columns, earlier_type
-from dkops_assets.bronze.staging.columns import known_columns
+from dkops_assets.bronze.backfill.contract_edits import declared_columns, find_earlier_type
+from dkops_assets.bronze.staging.columns import list_known_columns
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import VOID, Type
 from dkops_assets.formats.columns.name_matches import match_names
@@ -26,9 +26,11 @@ _MOST_OUTLINES = 10_000
 _Path = tuple[str, ...]  # the keys that lead to one rescued value
 
 
-def edited_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[Column]:
+def list_edited_columns(
+    view: TableView[Ledger], ingest: Ingest, readings: Readings
+) -> list[Column]:
     """Return the columns that are new or edited since the last backfill, or all if in doubt."""
-    known = known_columns(view.entity.table, ingest.contract, view.table)
+    known = list_known_columns(view.entity.table, ingest.contract, view.table)
     if readings.filled is None or is_newly_merging(view, readings):
         return known
     today = declared_columns(view, ingest)
@@ -39,12 +41,12 @@ def edited_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) 
 
 def is_newly_merging(view: TableView[Ledger], readings: Readings) -> bool:
     """Tell whether `merge_schema` was turned on since the last backfill."""
-    return view.entity.table.flag("merge_schema") and not readings.merges_schema
+    return view.entity.table.is_flag_set("merge_schema") and not readings.merges_schema
 
 
 def takes_default(readings: Readings, column: Column) -> bool:
     """Tell whether a column is new and has a default, which earlier rows without a value get."""
-    return column.default is not None and earlier_type(readings, column) == VOID
+    return column.default is not None and find_earlier_type(readings, column) == VOID
 
 
 def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings) -> list[str]:
@@ -52,7 +54,7 @@ def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings
 
     Only the backfill itself can be sure.
     """
-    edited = edited_columns(view, ingest, readings)
+    edited = list_edited_columns(view, ingest, readings)
     is_merging = is_newly_merging(view, readings)
     table = view.table
     if not edited and not is_merging:
@@ -64,7 +66,7 @@ def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings
     if paths is None:
         return [column.name for column in edited] or ["the undeclared columns"]
 
-    known = known_columns(view.entity.table, ingest.contract, table)
+    known = list_known_columns(view.entity.table, ingest.contract, table)
     edited_by_name = {column.name: column for column in edited}
     for key, *inner in sorted(paths):
         owner = next(iter(match_names([key], known)), None)
@@ -72,7 +74,7 @@ def unfilled_columns(view: TableView[Ledger], ingest: Ingest, readings: Readings
             names.append(key)
         elif owner in edited_by_name:
             column = edited_by_name[owner]
-            is_whole = key != owner or earlier_type(readings, column) == VOID
+            is_whole = key != owner or find_earlier_type(readings, column) == VOID
             if is_whole or _is_declared(inner, column.data_type):
                 names.append(owner)
     return list(dict.fromkeys(names))

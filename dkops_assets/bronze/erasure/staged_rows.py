@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from dkops_assets.bronze.erasure.subject_search import SubjectSearch
 from dkops_assets.bronze.staging.staged_delivery import StagedDelivery, member_key
-from dkops_assets.contracts.models.subjects import spelling_of
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.models.subjects import find_spelling
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.staged import (
@@ -30,7 +30,7 @@ from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.erased_rows import ErasedRows, erased_rows
+from dkops_assets.validation.erased_rows import ErasedRows, load_erased_rows
 from dkops_assets.validation.erased_values import ErasedValues
 
 
@@ -44,7 +44,7 @@ class ErasedStagedRows:
         self._places: set[tuple[int, int]] = set()  # each row's file, and its position there
         # By member's key: how many erased rows have no fault, and something rescued.
         self.rescued: Counter[int] = Counter()
-        subjects = erased_rows(view.engine, view.entity)
+        subjects = load_erased_rows(view.engine, view.entity)
         if subjects:
             searches = [
                 _ColumnSearch(view, staged, subjects, marked) for marked in subjects.columns
@@ -117,7 +117,9 @@ class _ColumnSearch:
             names.update(member.staged.fields)
         # Only a `_rescued_data` that contains one of these keys is worth parsing.
         self._keys = [
-            f"{quote_json(name)}:" for name in names if loose(name) in self.texts.loose_names
+            f"{quote_json(name)}:"
+            for name in names
+            if simplify_name(name) in self.texts.loose_names
         ]
 
     def find(self, batch: pa.RecordBatch) -> np.ndarray:
@@ -148,6 +150,6 @@ class _ColumnSearch:
             for (name, field_type), field in zip(kind.fields, values.flatten(), strict=True):
                 if name.lower() == path[0]:
                     is_erased |= self._find_at_path(field, field_type, path[1:])
-        elif not path and spelling_of(kind):
+        elif not path and find_spelling(kind):
             is_erased |= self._erased.find_in(values, kind)
         return is_erased

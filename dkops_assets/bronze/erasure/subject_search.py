@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.contracts.models.subjects import spelling_of
+from dkops_assets.contracts.models.subjects import find_spelling
 from dkops_assets.contracts.models.table import Column, TableKeys
-from dkops_assets.contracts.names import loose, signs
+from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.columns.name_matches import match_names, pair_fields
 from dkops_assets.formats.json.leniency import Leniency, is_lenient
@@ -32,7 +32,7 @@ from dkops_assets.formats.values.model import (
     Misfit,
 )
 from dkops_assets.formats.values.reader import ValueReader
-from dkops_assets.formats.values.texts import float_as_code
+from dkops_assets.formats.values.texts import format_float_as_id
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical_columns import RESCUED
 from dkops_assets.validation.erased_values import ErasedValues
@@ -72,7 +72,7 @@ class SubjectSearch:
         stored_types = {name.lower(): kind for name, kind in types.items()}
         self._kind = stored_types.get(marked.column.lower(), self._column.data_type)
         self._names = [self._column.name, *self._column.other_names]
-        self.loose_names = set(map(loose, self._names))
+        self.loose_names = set(map(simplify_name, self._names))
         self._leniency = Leniency(source) if is_lenient(source) else None
         self._find_key = lru_cache(maxsize=1024)(self._match_key)
         conventions = [
@@ -115,7 +115,9 @@ class SubjectSearch:
         matched = match_names(keys, self._columns).get(self._column.name, [])
         if not is_whole:
             # `_id` fills `id` only in a record that has no `id`, which a part cannot show.
-            matched = [key for key in matched if signs(key) in map(signs, self._names)]
+            matched = [
+                key for key in matched if extract_signs(key) in map(extract_signs, self._names)
+            ]
         return matched[0] if matched else None
 
     def _holds_erased(self, value: Any, kind: Type, path: Sequence[str]) -> bool:
@@ -135,7 +137,7 @@ class SubjectSearch:
             return any(self._holds_erased(item, element, path) for item in value)
         if path:
             return isinstance(value, dict) and self._has_erased_field(value, kind, path)
-        spelling = spelling_of(kind)
+        spelling = find_spelling(kind)
         if spelling == "text":
             return any(map(self._erased.has_text, self._read_texts(value)))
         if spelling == "number":
@@ -179,7 +181,7 @@ class SubjectSearch:
         yield from texts
         if texts and isinstance(value, JsonNumber) and not value.text.lstrip("-").isdigit():
             yield self._readers[0].text_of(value)
-            yield float_as_code(float(value.text))
+            yield format_float_as_id(float(value.text))
 
     def _parse_object(self, text: str) -> dict[str, Any]:
         """Return the fields of a JSON object, read as leniently as the source is, or else none."""

@@ -12,18 +12,18 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.landing.listing import root_of
+from dkops_assets.bronze.landing.listing import find_source_root
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.sql import any_of, constants
-from dkops_assets.formats.columns.path_values import captured_values, folder_values
+from dkops_assets.engine.sql import any_of, build_constant_array
+from dkops_assets.formats.columns.path_values import capture_path_values, parse_folder_values
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.subjects import SubjectColumn
 from dkops_assets.graph.technical_columns import RESCUED, SOURCE_FILE
-from dkops_assets.validation.erased_rows import ErasedRows, has_listed_hash, salted_hash
+from dkops_assets.validation.erased_rows import ErasedRows, listed_hash_condition, salted_hash
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -48,7 +48,7 @@ class ErasedRecords:
         source = entity.ingestion.source if entity.ingestion else Source()
         return ErasedRecords(rows, entity.table, types, source)
 
-    def in_rows(self, frame: DataFrame | None) -> str | None:
+    def build_row_condition(self, frame: DataFrame | None) -> str | None:
         """Return a condition for the table's rows of erased subjects, or None if it can have none.
 
         Bronze rescues a column that was not declared, or that had a bad field, so `_rescued_data`
@@ -76,7 +76,7 @@ class ErasedRecords:
                 conditions.append(f"{may_be_rescued} AND {in_rescued}")
         return any_of(conditions)
 
-    def in_text(self, frame: DataFrame, record: str) -> str | None:
+    def build_record_condition(self, frame: DataFrame, record: str) -> str | None:
         """Return a condition for the rows whose record is an erased subject's, or None if none is.
 
         Args:
@@ -89,18 +89,18 @@ class ErasedRecords:
             frame, record, names, lambda text: any(search.is_in_record(text) for search in searches)
         )
 
-    def in_row_text(self, frame: DataFrame, record: str) -> str | None:
-        """Return a condition as `in_text` does, where each record is a stored row as JSON.
+    def build_row_text_condition(self, frame: DataFrame, record: str) -> str | None:
+        """Return a condition as `build_record_condition` does, where each record is a stored row as JSON.
 
         Such a row may have a `_rescued_data` of its own, which is searched too.
         """
         searches = self._make_searches()
-        names = _collect_loose_names(searches) | {loose(RESCUED)}
+        names = _collect_loose_names(searches) | {simplify_name(RESCUED)}
         return self._find_texts(
             frame, record, names, lambda text: any(search.is_in_row(text) for search in searches)
         )
 
-    def in_paths(self, ingest: Ingest, paths: Iterable[str]) -> str | None:
+    def build_path_condition(self, ingest: Ingest, paths: Iterable[str]) -> str | None:
         """Return a condition for the rows of the files whose path names an erased subject.
 
         The records do not show such a value. Return None if none of the `paths` has one.
@@ -145,11 +145,13 @@ class ErasedRecords:
             "explode(coalesce(json_object_keys(text), array(NULL))) AS key"
         ).distinct()
         wanted = [
-            key for key in _read_texts(keys, "key") if key is None or loose(key) in loose_names
+            key
+            for key in _read_texts(keys, "key")
+            if key is None or simplify_name(key) in loose_names
         ]
         if not wanted:
             return None
-        named = constants([key for key in wanted if key is not None], "string")
+        named = build_constant_array([key for key in wanted if key is not None], "string")
         candidates = texts.where(f"coalesce(arrays_overlap(json_object_keys(text), {named}), true)")
         hashes = set()
         for (text,) in candidates.selectExpr("CAST(text AS BINARY)").toLocalIterator():
@@ -161,7 +163,7 @@ class ErasedRecords:
         """Return SQL that tells whether a text has one of the hashes, or None if there are none."""
         if not hashes:
             return None
-        return f"coalesce({has_listed_hash(self._salt, text, sorted(hashes))}, false)"
+        return f"coalesce({listed_hash_condition(self._salt, text, sorted(hashes))}, false)"
 
 
 def _collect_loose_names(searches: Iterable[SubjectSearch]) -> set[str]:
@@ -183,9 +185,9 @@ def _read_texts(frame: DataFrame, column: str) -> Iterable[str | None]:
 
 def _read_path_values(ingest: Ingest, path: str) -> dict[str, str | None]:
     """Return the values that a file's path gives its rows."""
-    root = root_of(ingest.path or "")
+    root = find_source_root(ingest.path or "")
     name = path.removeprefix(f"{root}/")
     if name == path:  # Landing has moved since
         feed_folder = root.rpartition("/")[2]
         name = path.rpartition(f"/{feed_folder}/")[2]
-    return folder_values(name) | (captured_values(name, ingest.contract.source) or {})
+    return parse_folder_values(name) | (capture_path_values(name, ingest.contract.source) or {})

@@ -8,12 +8,12 @@ latest_file`, only the newest file counts.
 from dataclasses import dataclass, field
 
 from dkops_assets.bronze.landing.digests import (
-    digest_in_landing,
     has_content_of,
     is_on_record,
     take_digests_ahead,
+    take_landing_digest,
 )
-from dkops_assets.bronze.landing.listing import Listing, arrival, gives_same_values
+from dkops_assets.bronze.landing.listing import Listing, get_arrival_order, gives_same_values
 from dkops_assets.bronze.landing.moved_files import Move, MoveSearch, follow_moves
 from dkops_assets.bronze.staging.placement import choose_placement
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -61,12 +61,16 @@ def find_changed_files(
         contract: The table's ingestion contract.
     """
     suspected_moves = follow_moves(view, listing, ledger, contract)
-    comparison = Comparison(view, ledger, contract)
+    comparison = LedgerComparison(view, ledger, contract)
     changes = comparison.changes
     is_latest_only = contract.is_snapshot and contract.source.snapshot == "latest_file"
     newest_loaded = _find_newest_arrival(ledger) if is_latest_only else None
     for file in reversed(listing.files):
-        is_older = newest_loaded and arrival(file) < newest_loaded and file.name not in ledger.files
+        is_older = (
+            newest_loaded
+            and get_arrival_order(file) < newest_loaded
+            and file.name not in ledger.files
+        )
         try:
             if is_latest_only and (changes.current or is_older):
                 comparison.pass_over(file)
@@ -123,7 +127,7 @@ def _find_newest_arrival(ledger: Ledger) -> tuple[int, str] | None:
     return max(known, default=None)
 
 
-class Comparison:
+class LedgerComparison:
     """Compares files with a ledger one by one, and gathers the results in `changes`."""
 
     def __init__(
@@ -136,7 +140,7 @@ class Comparison:
         self._is_snapshot = contract.is_snapshot
         self._source = source
         takes_changes = (
-            source.enabled("cloudFiles.allowOverwrites") or source.on_change == "replace"
+            source.is_option_on("cloudFiles.allowOverwrites") or source.on_change == "replace"
         )
         self._loads_once = contract.is_streaming and not takes_changes
         self._retracted: dict[str | None, list[tuple[str, Unloaded]]] = {}
@@ -240,4 +244,4 @@ class Comparison:
         return True
 
     def _take_digest(self, file: FileInfo) -> str:
-        return digest_in_landing(self._view.engine.storage, file, self._ledger)
+        return take_landing_digest(self._view.engine.storage, file, self._ledger)

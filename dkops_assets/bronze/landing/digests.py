@@ -11,7 +11,7 @@ from dkops_assets.state.ledger.model import Entry, Hashed, Ledger
 from dkops_assets.storage.files import FileInfo, Storage
 
 
-def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
+def take_landing_digest(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
     """Return the digest of a file's content.
 
     If the file has to be read, the digest is noted in the ledger.
@@ -20,10 +20,10 @@ def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
     if known:
         return known
 
-    from dkops_assets.formats.content.streams import digest_of
+    from dkops_assets.formats.content.streams import compute_digest
 
     with storage.open(file.path) as stream:
-        digest = digest_of(stream)
+        digest = compute_digest(stream)
     ledger.hashed[file.name] = Hashed(file.size, file.modified, digest, file.mark)
     return digest
 
@@ -31,7 +31,7 @@ def digest_in_landing(storage: Storage, file: FileInfo, ledger: Ledger) -> str:
 def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger) -> None:
     """Have executors hash the files whose digests will soon be needed, if the files are large.
 
-    The digests are noted in `ledger`. `digest_in_landing` takes any that are still missing on this
+    The digests are noted in `ledger`. `take_landing_digest` takes any that are still missing on this
     machine.
     """
     unknown = [file for file in dict.fromkeys(files) if not _find_known_digest(file, ledger)]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 
-def matching(root: str, names: Collection[str], glob: str) -> list[str]:
+def match_feed_files(root: str, names: Collection[str], glob: str) -> list[str]:
     """Return, sorted, the names of a feed's files that a glob means.
 
     Args:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.formats.columns.path_values import captured_values, folder_values
+from dkops_assets.formats.columns.path_values import capture_path_values, parse_folder_values
 from dkops_assets.formats.content.skipped_names import is_hidden, is_unfinished, looks_like_data
 from dkops_assets.storage.files import FileInfo, Storage
 
@@ -54,12 +54,12 @@ class Listing:
         return f"{folder}/{name}"
 
 
-def arrival(file: FileInfo) -> tuple[int, str]:
+def get_arrival_order(file: FileInfo) -> tuple[int, str]:
     """Return the key that sorts files by arrival: the modified second, then the name."""
     return int(file.modified), file.name
 
 
-def root_of(path: str) -> str:
+def find_source_root(path: str) -> str:
     """Return the part of a source's path before the first segment that has a `*`."""
     return _split_glob(path)[0]
 
@@ -74,7 +74,7 @@ def list_landing(storage: Storage, path: str, source: Source, settle_seconds: fl
         settle_seconds: A younger file may still be growing, and is left for a later run.
     """
     listing, files = walk_landing(storage, path, source, settle_seconds)
-    listing.files = sorted(files, key=arrival)
+    listing.files = sorted(files, key=get_arrival_order)
     return listing
 
 
@@ -86,7 +86,7 @@ def walk_landing(
     This is `list_landing` for a caller that keeps few of the files. The listing notes the skipped
     ones as the iterator is consumed.
     """
-    listing = Listing(root_of(path))
+    listing = Listing(find_source_root(path))
     listing.delta_table = _find_delta_table_above(listing.root)
     files = _yield_matching_files(listing, storage, path, source)
     return listing, _yield_readable_files(listing, files, settle_seconds)
@@ -163,9 +163,9 @@ def _find_delta_table_above(root: str) -> str | None:
 
 def gives_same_values(name: str, other: str, source: Source) -> bool:
     """Tell whether two file names give the same values to the columns that come from paths."""
-    if folder_values(name) != folder_values(other):
+    if parse_folder_values(name) != parse_folder_values(other):
         return False
-    return captured_values(name, source=source) == captured_values(other, source=source)
+    return capture_path_values(name, source=source) == capture_path_values(other, source=source)
 
 
 def _split_glob(path: str) -> tuple[str, list[str], list[str]]:

@@ -18,14 +18,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.engine.sql import constants, json_of, row_json
+from dkops_assets.engine.sql import build_constant_array, json_of, row_json
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.records import Field
 from dkops_assets.formats.values.columns import write_json
-from dkops_assets.formats.values.texts import json_text
+from dkops_assets.formats.values.texts import to_json_text
 from dkops_assets.graph.technical_columns import FILE_ID, RESCUED
-from dkops_assets.state.ledger.model import Entry, rows_of
-from dkops_assets.tables.files.arrow_rows import ArrowRows, frame_of
+from dkops_assets.state.ledger.model import Entry, select_delivery_rows
+from dkops_assets.tables.files.arrow_rows import ArrowRows, to_spark_frame
 from dkops_assets.tables.files.key_counts import Keys, can_scan, count_keys, scan_columns
 from dkops_assets.tables.snapshot import Snapshot
 
@@ -72,7 +72,7 @@ def count_lost_records(
         wanted.append(RESCUED)
     names = [offered[name.lower()] for name in wanted]
     if not can_scan(table, {name: rows.types[name] for name in names}):
-        return _count_in_spark(table, frame_of(rows), comparison)
+        return _count_in_spark(table, to_spark_frame(rows), comparison)
     return _count_in_arrow(table, rows, names, comparison)
 
 
@@ -87,10 +87,10 @@ def _count_in_spark(
 
     def identify(frame: DataFrame, ids: Sequence[int]) -> DataFrame:
         """Return each row's `place`, which is its delivery's position in `ids`, and `identity`."""
-        place = f"array_position({constants(list(ids), 'long')}, {FILE_ID}) - 1 AS place"
+        place = f"array_position({build_constant_array(list(ids), 'long')}, {FILE_ID}) - 1 AS place"
         return frame.selectExpr(place, f"{identity} AS identity").where("place >= 0")
 
-    old_rows = table.frame().where(rows_of(comparison.old))
+    old_rows = table.frame().where(select_delivery_rows(comparison.old))
     before = identify(old_rows, comparison.old_ids)
     after = identify(rows, comparison.new_ids)
     if comparison.one_stands_for_all:
@@ -107,7 +107,7 @@ def _count_in_arrow(
 
     `names` are the columns to read: `_file_id`, the compared ones, and last any `_rescued_data`.
     """
-    stored = scan_columns(table, names, rows_of(comparison.old))
+    stored = scan_columns(table, names, select_delivery_rows(comparison.old))
     offered = ([batch[name] for name in names] for batch in rows.batches())
     before = _yield_record_keys(stored, comparison.old_ids, comparison.with_rescued)
     after = _yield_record_keys(offered, comparison.new_ids, comparison.with_rescued)
@@ -172,5 +172,5 @@ def _sort_fields(text: str) -> str:
         if isinstance(value, str):
             as_text[key] = value
         else:
-            as_text[key] = json_text(value, UTC)
-    return json_text(as_text, UTC)
+            as_text[key] = to_json_text(value, UTC)
+    return to_json_text(as_text, UTC)

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from dkops_assets.bronze.landing.digests import digest_in_landing, has_content_of, is_on_record
-from dkops_assets.bronze.landing.globs import matching
+from dkops_assets.bronze.landing.digests import has_content_of, is_on_record, take_landing_digest
+from dkops_assets.bronze.landing.globs import match_feed_files
 from dkops_assets.bronze.landing.listing import Listing, gives_same_values
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import is_url
@@ -78,11 +78,11 @@ def refuse_suspected_moves(
     today = view.options.date.isoformat()
     reloaded: set[str] = set()
     if glob and moves:
-        reloaded = set(matching(listing.root, {file.name for file in listing.files}, glob))
+        reloaded = set(match_feed_files(listing.root, {file.name for file in listing.files}, glob))
     refused: dict[int, Move] = {}
     for move in moves:
         name = move.file.name
-        digest = digest_in_landing(view.engine.storage, move.file, ledger)
+        digest = take_landing_digest(view.engine.storage, move.file, ledger)
         record = ledger.find(name, digest, "held", "refused")
         if record and name in reloaded:
             continue
@@ -135,11 +135,11 @@ def _take_confirmation(
     if contract.source.snapshot == "latest_file":
         return False  # it has to stay retracted, or its new time would make it the latest
     name = move.file.name
-    digest = digest_in_landing(view.engine.storage, move.file, ledger)
+    digest = take_landing_digest(view.engine.storage, move.file, ledger)
     retraction = ledger.find(name, digest, "retracted")
     if not retraction or retraction.load:
         return False
-    ledger.strike(name, retraction.id)
+    ledger.drop_unloaded(name, retraction.id)
     ledger.retractions += 1
     return True
 
@@ -218,7 +218,7 @@ class MoveSearch:
             return False  # it left Landing after the listing
 
     def _take_digest(self, file: FileInfo) -> str:
-        return digest_in_landing(self._view.engine.storage, file, self._ledger)
+        return take_landing_digest(self._view.engine.storage, file, self._ledger)
 
     def _list_clues(self, file: FileInfo) -> list[_Clue]:
         """Return what a moved file would share with its delivery, the strongest clue first."""

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from dkops_assets.bronze.delivery import Refusal
 from dkops_assets.bronze.landing.listing import Listing
 from dkops_assets.bronze.landing.lost_records import RecordComparison, count_lost_records
-from dkops_assets.bronze.landing.skipped_files import LISTED
-from dkops_assets.bronze.promotions import promotions_of
+from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES
+from dkops_assets.bronze.promotions import find_promotions_reading
 from dkops_assets.graph.commands import reload_command
-from dkops_assets.graph.sql.parser import changing_function, names_read, parse_expression
+from dkops_assets.graph.sql.parser import find_column_names, get_changing_function, parse_expression
 from dkops_assets.graph.technical_columns import RESCUED, technical_columns
 from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.view import TableView
@@ -35,7 +35,7 @@ class Overwrite:
 
 def is_read_as_dated_snapshots(view: TableView[Ledger]) -> bool:
     """Tell whether Silver reads this Bronze table, and only ever with `snapshot_col`."""
-    promotions = promotions_of(view)
+    promotions = find_promotions_reading(view)
     return bool(promotions) and all(promotion.snapshot_col for promotion in promotions)
 
 
@@ -89,7 +89,9 @@ def _find_comparable_columns(
     table = view.entity.table
     load_columns = set(technical_columns(table, view.entity.ingestion))
     for column in table.columns:
-        if column.default and any(map(changing_function, parse_expression(column.default).walk())):
+        if column.default and any(
+            map(get_changing_function, parse_expression(column.default).walk())
+        ):
             load_columns.add(column.name.lower())
     shared = {name.lower() for name in offered} - load_columns
     return {name.lower(): name for name in stored if name.lower() in shared}
@@ -102,7 +104,7 @@ def _find_key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> li
     """
     names = [name.lower() for name in view.entity.table.primary_key]
     if not names:
-        for promotion in promotions_of(view):
+        for promotion in find_promotions_reading(view):
             keys = [name.lower() for name in (*promotion.merge_keys, *promotion.watermarks)]
             computed = {name.lower() for name in promotion.select}
             if not promotion.merge_keys or computed.intersection(keys):
@@ -114,11 +116,11 @@ def _find_key_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> li
 def _find_snapshot_columns(view: TableView[Ledger], columns: Mapping[str, str]) -> list[str] | None:
     """Return the columns that tell which snapshot a record is in."""
     names: list[str] = []
-    for promotion in promotions_of(view):
+    for promotion in find_promotions_reading(view):
         name = str(promotion.snapshot_col).lower()
         select = {selected.lower(): sql for selected, sql in promotion.select.items()}
         if name in select:
-            names += sorted(names_read(select[name]))
+            names += sorted(find_column_names(select[name]))
         else:
             names.append(name)
     return _pick_columns(view, names, columns)
@@ -146,7 +148,7 @@ def _describe_refusal(
 ) -> str:
     """Return the message that says how many records each file lacks, and what a person can do."""
     compared = ", ".join(key) if key else "all their values"
-    overwrites = list(counts)[:LISTED]
+    overwrites = list(counts)[:MAX_LISTED_NAMES]
     lines = [
         f"{view.entity.name}: nothing was written. A file changed on the day of its load, "
         "and lacks records."

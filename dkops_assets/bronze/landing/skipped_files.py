@@ -13,9 +13,9 @@ from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
-LISTED = 50  # the most files or deliveries that a run's details, or one message, name
+MAX_LISTED_NAMES = 50  # the most files or deliveries that a run's details, or one message, name
 
 
 def report_skipped_files(
@@ -31,7 +31,7 @@ def report_skipped_files(
     retracted_names = [file.name for file in changes.retracted]
     skipped_names = [*listing.skipped, *listing.broken_links, *retracted_names]
     if skipped_names:
-        yield Remarks(details={"skipped_files": skipped_names[:LISTED]})
+        yield Remarks(details={"skipped_files": skipped_names[:MAX_LISTED_NAMES]})
     yield Remarks(warnings=_warnings_for_every_run(listing, changes))
     yield Remarks(warnings=_warnings_given_once(view, listing, changes, ledger))
 
@@ -40,7 +40,9 @@ def _warnings_for_every_run(listing: Listing, changes: ChangedFiles) -> list[str
     """Return warnings of broken links and of ignored changes, which repeat until mended."""
     warnings = []
     if listing.broken_links:
-        links = listed([listing.label(name) for name in listing.broken_links], LISTED)
+        links = format_list(
+            [listing.label(name) for name in listing.broken_links], MAX_LISTED_NAMES
+        )
         warnings.append(
             f"{links}: skipped, as a symbolic link that loops or leads nowhere. "
             "Mend it, or delete it."
@@ -64,23 +66,23 @@ def _warnings_given_once(
     hidden = _notice_new_files(ledger, listing.overlooked)
     if hidden:
         warnings.append(
-            f"{_format_files(listing, hidden, LISTED)}: not loaded, as a file or folder whose name "
+            f"{_format_files(listing, hidden, MAX_LISTED_NAMES)}: not loaded, as a file or folder whose name "
             'starts with "_" or "." is skipped. If it is data, rename it.'
         )
 
     renamed = _notice_new_files(ledger, changes.renamed)
     if renamed:
-        numbers = [changes.renamed[file] for file in renamed[:LISTED]]
+        numbers = [changes.renamed[file] for file in renamed[:MAX_LISTED_NAMES]]
         undo = retract_command(project, view.entity, numbers, undo=True)
         warnings.append(
-            f"{_format_files(listing, renamed, LISTED)}: skipped, as this content was retracted "
+            f"{_format_files(listing, renamed, MAX_LISTED_NAMES)}: skipped, as this content was retracted "
             f"under another name. {undo} loads it."
         )
 
     passed_over = _notice_new_files(ledger, changes.passed_over)
     if passed_over:
         warnings.append(
-            f"{_format_files(listing, passed_over, LISTED)}: never loaded, "
+            f"{_format_files(listing, passed_over, MAX_LISTED_NAMES)}: never loaded, "
             'as "latest_file" takes only the newest file. '
             f"{files_command(project, view.entity)} lists all that were passed over."
         )
@@ -104,4 +106,4 @@ def _notice_new_files(ledger: Ledger, files: Iterable[FileInfo]) -> list[FileInf
 
 def _format_files(listing: Listing, files: Iterable[FileInfo], most: int = 5) -> str:
     """Return the labels of the first few files as a list for a message."""
-    return listed([listing.label(file.name) for file in files], most)
+    return format_list([listing.label(file.name) for file in files], most)

@@ -7,8 +7,8 @@ the sender renames is noticed. The SQL here asks stored rows the same, where no 
 
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import VARIANT, quote_name
-from dkops_assets.engine.sql import comparable, enclosed
-from dkops_assets.formats.columns.name_matches import undeclared_names
+from dkops_assets.engine.sql import make_comparable, parenthesize
+from dkops_assets.formats.columns.name_matches import list_undeclared_names
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import StagedMember
 from dkops_assets.formats.values.model import COMMA, DAY_FIRST, DOT, MONTH_FIRST
@@ -20,7 +20,7 @@ MARK_BITS = {DOT: 1, COMMA: 2}
 ORDER_BITS = {DAY_FIRST: 1, MONTH_FIRST: 2}
 
 
-def reading_of(member: StagedMember, plan: ReadingPlan) -> FileReading:
+def summarize_file_reading(member: StagedMember, plan: ReadingPlan) -> FileReading:
     """Return what the ledger remembers of how one file was read.
 
     Args:
@@ -32,7 +32,7 @@ def reading_of(member: StagedMember, plan: ReadingPlan) -> FileReading:
     fields = {name: summary for name, summary in member.fields.items() if not summary.from_path}
     in_every_record = [name for name, summary in fields.items() if summary.count == member.readable]
     undeclared_types = []
-    for name in undeclared_names(member.fields, plan.columns):
+    for name in list_undeclared_names(member.fields, plan.columns):
         if name in fields and fields[name].kind != VARIANT:
             undeclared_types.append((name, fields[name].kind.sql))
     return FileReading(
@@ -46,16 +46,16 @@ def reading_of(member: StagedMember, plan: ReadingPlan) -> FileReading:
     )
 
 
-def holds_own_value(column: Column) -> str:
+def has_value_from_file_sql(column: Column) -> str:
     """Return SQL that is true where a stored row has this column from its file, not by default."""
     name = quote_name(column.name)
     if column.default is None:
         return f"{name} IS NOT NULL"
-    default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
-    is_default = f"{comparable(name, column.data_type)} <=> {comparable(default, column.data_type)}"
+    default = f"CAST({parenthesize(column.default)} AS {column.data_type.sql})"
+    is_default = f"{make_comparable(name, column.data_type)} <=> {make_comparable(default, column.data_type)}"
     return f"({name} IS NOT NULL AND NOT {is_default})"
 
 
-def rescued_keys() -> str:
+def rescued_keys_sql() -> str:
     """Return a SQL aggregate that gives all the keys that some rows have in `_rescued_data`."""
     return f"array_distinct(flatten(sort_array(collect_set(json_object_keys({RESCUED})))))"

@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 from dkops_assets.bronze.delivery import Refusal
 from dkops_assets.bronze.landing.listing import Listing
-from dkops_assets.engine.sql import literal
+from dkops_assets.engine.sql import quote_literal
 from dkops_assets.graph.technical_columns import FILE_ID, SOURCE_FILE
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.snapshot import address
+from dkops_assets.tables.snapshot import sql_address
 
 
 def refuse_foreign_rows(view: TableView[Ledger], listing: Listing, names: list[str]) -> None:
@@ -37,9 +37,9 @@ def refuse_foreign_rows(view: TableView[Ledger], listing: Listing, names: list[s
     if not labels:
         return
 
-    url_list = ", ".join(literal(url) for url in urls)
+    url_list = ", ".join(quote_literal(url) for url in urls)
     statement = (
-        f"DELETE FROM {address(view.table.place)} "
+        f"DELETE FROM {sql_address(view.table.place)} "
         f"WHERE {is_foreign} AND {SOURCE_FILE} IN ({url_list})"
     )
     message = (

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dkops_assets.bronze.landing.changed_files import ChangedFiles, find_changed_files
-from dkops_assets.bronze.landing.digests import digest_in_landing
-from dkops_assets.bronze.landing.listing import Listing, arrival, list_landing
+from dkops_assets.bronze.landing.digests import take_landing_digest
+from dkops_assets.bronze.landing.listing import Listing, get_arrival_order, list_landing
 from dkops_assets.bronze.ledger.recovery import read_current_ledger
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
 from dkops_assets.graph.flows.kinds import Ingest
@@ -39,7 +39,7 @@ class Delivery:
     rows: int | None = 0
 
 
-def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
+def list_feed_deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
     """Return a feed's deliveries, oldest first, and then the files that no run has read.
 
     Args:
@@ -56,7 +56,7 @@ def deliveries(view: TableView[Ledger], ingest: Ingest) -> list[Delivery]:
     if ingest.contract.is_snapshot and changes.due:
         files_to_be_read = changes.current  # a snapshot is read whole if any of its files is due
     waiting_digests = {
-        file.name: digest_in_landing(storage, file, ledger)
+        file.name: take_landing_digest(storage, file, ledger)
         for file in files_to_be_read
         if file.name in ledger.unloaded
     }
@@ -111,7 +111,7 @@ def _list_unread(
     unread = {*waiting, *changes.ignored_changes, *changes.renamed, *passed_over}
 
     lines = []
-    for file in sorted(unread, key=arrival):
+    for file in sorted(unread, key=get_arrival_order):
         state: _State = "waiting" if file in waiting else "skipped"
         lines.append(Delivery(None, file.name, None, state))
     for name in listing.skipped + listing.broken_links:

@@ -95,4 +95,4 @@ def _drop_earlier_attempts(ledger: Ledger, name: str, seen_before: Unloaded | No
     """
     for record in ledger.unloaded.get(name, ()):
         if record.fate == "held" or (record == seen_before and not record.load):
-            ledger.strike(name, record.id)
+            ledger.drop_unloaded(name, record.id)

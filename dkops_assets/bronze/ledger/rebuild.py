@@ -9,10 +9,10 @@ place of the file's modified time, until the file is seen to match.
 import shlex
 from collections.abc import Collection
 
-from dkops_assets.bronze.batches import split_into_batches
-from dkops_assets.bronze.landing.digests import digest_in_landing
-from dkops_assets.bronze.landing.globs import matching
-from dkops_assets.bronze.landing.listing import Listing, list_landing, root_of
+from dkops_assets.bronze.feed_load import split_into_batches
+from dkops_assets.bronze.landing.digests import take_landing_digest
+from dkops_assets.bronze.landing.globs import match_feed_files
+from dkops_assets.bronze.landing.listing import Listing, find_source_root, list_landing
 from dkops_assets.bronze.ledger.stored_deliveries import StoredDelivery, StoredDeliveryReader
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.errors import StateError
@@ -20,12 +20,12 @@ from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_AT, SOURCE_FILE
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, SnapshotLoad
-from dkops_assets.state.ledger.retractions import stored_retractions
+from dkops_assets.state.ledger.retractions import load_retractions
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 _MAX_NAMED = 1000  # files in one message
 
@@ -61,7 +61,9 @@ def rebuild_ledger(
         listing = list_landing(engine.storage, str(ingest.path), ingest.contract.source)
         names_in_landing = {file.name for file in listing.files}
 
-    reader = StoredDeliveryReader(root_of(str(ingest.path)), old_ledger, names_in_landing, view.now)
+    reader = StoredDeliveryReader(
+        find_source_root(str(ingest.path)), old_ledger, names_in_landing, view.now
+    )
     in_table = reader.read_deliveries(table, INGESTED_AT, has_files)
     table_batch = max((delivery.batch for delivery in in_table), default=0)
     only_quarantined = []
@@ -176,7 +178,7 @@ def _enter_deliveries(
         old_records = old_ledger.unloaded.get(name, ())
         retracted_numbers = [record.id for record in old_records if record.fate == "retracted"]
         if entry.id not in retracted_numbers:
-            ledger.strike(name, entry.id)
+            ledger.drop_unloaded(name, entry.id)
 
 
 def _make_entry_from_rows(old_ledger: Ledger, delivery: StoredDelivery) -> Entry:
@@ -208,7 +210,7 @@ def _find_whole_snapshots(view: TableView[Ledger], old_ledger: Ledger) -> set[in
     Rows cannot tell that. The backup of the retractions has it too, and outlives a lost ledger.
     """
     assert view.table
-    backup = stored_retractions(view.engine, view.table.id)
+    backup = load_retractions(view.engine, view.table.id)
     if backup:
         return set(backup.whole)
     return {snapshot.load for snapshot in old_ledger.snapshots if snapshot.whole}
@@ -254,7 +256,7 @@ def _learn_digests(
     _refuse_unexplained_differences(view, listing, ledger, differing)
     if foreign_names:
         warning = (
-            f"The rebuilt ledger cannot vouch for {listed(foreign_names, _MAX_NAMED)}: another "
+            f"The rebuilt ledger cannot vouch for {format_list(foreign_names, _MAX_NAMED)}: another "
             "tool loaded their rows, which cannot be compared. "
             "Each counts as loaded unless its time is later than its load."
         )
@@ -272,7 +274,7 @@ def _refuse_unexplained_differences(
     names = {file.name for file in differing if file.modified <= ledger.files[file.name].modified}
     if view.options.reload:
         names_in_landing = {file.name for file in listing.files}
-        names -= set(matching(listing.root, names_in_landing, view.options.reload))
+        names -= set(match_feed_files(listing.root, names_in_landing, view.options.reload))
     if not names:
         return
 
@@ -280,7 +282,7 @@ def _refuse_unexplained_differences(
     full_refresh = full_refresh_command(view.engine.project, view.entity)
     command = f"{full_refresh.removesuffix('`')} --reload {shlex.quote(glob)}`"
     raise StateError(
-        f"{view.entity.name}: nothing was written. {listed(sorted(names), _MAX_NAMED)}: "
+        f"{view.entity.name}: nothing was written. {format_list(sorted(names), _MAX_NAMED)}: "
         "not changed since the load, by its time, and yet not what the table has of it. "
         "The file, its contract or its rows were edited.\n"
         f"To replace those rows with what Landing has, run {command}. To keep them, move the file "
@@ -315,9 +317,11 @@ def _remark_on_lost_deliveries(
         if newest and newest.id > entry.id:
             continue  # a later delivery may have replaced it, after the old ledger was saved
         file = files_by_name.get(name)
-        if not file or digest_in_landing(view.engine.storage, file, ledger) != entry.digest:
+        if not file or take_landing_digest(view.engine.storage, file, ledger) != entry.digest:
             lost.append(f"{listing.label(name)} (delivery {entry.id} of {entry.date})")
     if not lost:
         return Remarks()
-    warning = f"The table has no row of {listed(lost, _MAX_NAMED)}, which Landing cannot give back."
+    warning = (
+        f"The table has no row of {format_list(lost, _MAX_NAMED)}, which Landing cannot give back."
+    )
     return Remarks(warnings=[warning])

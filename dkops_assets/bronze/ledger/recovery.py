@@ -6,17 +6,17 @@ Every plan that writes begins with `recover_ledger`. Commands that only look cal
 out even if the ledger is lost or set back.
 """
 
+from dkops_assets.bronze.batch_change import copy_ledger
 from dkops_assets.bronze.ledger.rebuild import rebuild_ledger
 from dkops_assets.bronze.ledger.source_path import are_nested, follow_source_path, rebase_name
 from dkops_assets.bronze.ledger.untraced_moves import trace_moves
 from dkops_assets.bronze.repairs.retraction import plan_withdrawal, unload_as_retracted
-from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
-from dkops_assets.state.ledger.retractions import Retractions, stored_retractions
+from dkops_assets.state.ledger.retractions import Retractions, load_retractions
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 
 def read_current_ledger(view: TableView[Ledger], ingest: Ingest) -> Remarking[Ledger]:
@@ -24,13 +24,13 @@ def read_current_ledger(view: TableView[Ledger], ingest: Ingest) -> Remarking[Le
 
     This is the ledger that the next run starts from. Nothing is saved.
     """
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     if ingest.is_read_by_spark(view.engine.settings):
         return ledger
     ledger = yield from follow_source_path(view, ingest, ledger)
     if not view.table:
         return ledger
-    backup = stored_retractions(view.engine, view.table.id)
+    backup = load_retractions(view.engine, view.table.id)
     if backup and backup.count > ledger.retractions:
         ledger = view.archive.whole(ledger)
         _restore_retractions(ledger, backup)
@@ -69,10 +69,10 @@ def _retract_revived_deliveries(
     for name, entry in revived:
         unload_as_retracted(ledger, name, entry, ingest.contract.is_snapshot)
         # The first retraction's record is kept: it knows the content, and a rebuilt entry may not.
-        ledger.strike(name, entry.id)
+        ledger.drop_unloaded(name, entry.id)
         retracted_name, record = retractions[entry.id]
         ledger.note(retracted_name, record)
-    names = listed([name for name, _ in revived])
+    names = format_list([name for name, _ in revived])
     yield Remarks(warnings=[f"{names}: a restore brought back retracted rows, which go again."])
     return (yield plan_withdrawal(view, ledger, [entry for _, entry in revived]))
 
@@ -80,7 +80,7 @@ def _retract_revived_deliveries(
 def _restore_retractions(ledger: Ledger, backup: Retractions) -> None:
     """Replace the ledger's retractions, lifted ones too, with those of a backup that is newer."""
     for name, record in ledger.with_fate("retracted", "lifted"):
-        ledger.strike(name, record.id)
+        ledger.drop_unloaded(name, record.id)
     ledger.retractions = backup.count
     ledger.retracted_ids = {}
 

@@ -5,15 +5,15 @@ empty. No row then tells Silver its date, but its path can, as in `day=2026-03-0
 Bronze's rules have typed it. Each load of files ends with this.
 """
 
-from dkops_assets.bronze.landing.listing import root_of
+from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
+from dkops_assets.bronze.landing.listing import find_source_root
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
-from dkops_assets.bronze.promotions import promotions_of
-from dkops_assets.bronze.replacement import BatchChange, ledger_of
-from dkops_assets.bronze.staging.columns import known_columns
+from dkops_assets.bronze.promotions import find_promotions_reading
+from dkops_assets.bronze.staging.columns import list_known_columns
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.columns.name_matches import match_names
-from dkops_assets.formats.columns.path_values import captured_values, folder_values
+from dkops_assets.formats.columns.path_values import capture_path_values, parse_folder_values
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import INGESTED_DATE, SOURCE_FILE
 from dkops_assets.state.ledger.model import Entry, Ledger, RowlessDeliveries
@@ -30,11 +30,11 @@ def note_rowless_deliveries(
         view: The table after this run's batches.
         first_new_number: The number of the first delivery that this run has seen.
     """
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     noted = ledger.rowless
     if noted.batch == ledger.batch:
         return view
-    if not any(promotion.snapshot_col for promotion in promotions_of(view)):
+    if not any(promotion.snapshot_col for promotion in find_promotions_reading(view)):
         return view
 
     rowless = _find_rowless_deliveries(view, ledger, first_new_number)
@@ -82,8 +82,8 @@ def _read_path_values(
     The result is by delivery number and column. Each value is text that Spark casts to its type.
     """
     source = ingest.contract.source
-    root = root_of(str(ingest.path))
-    columns = known_columns(view.entity.table, ingest.contract, view.table)
+    root = find_source_root(str(ingest.path))
+    columns = list_known_columns(view.entity.table, ingest.contract, view.table)
     values: dict[int, dict[str, str]] = {}
     texts_by_column: dict[str, dict[int, str | None]] = {column.name: {} for column in columns}
     for name, entry in deliveries:
@@ -91,7 +91,7 @@ def _read_path_values(
         if root.endswith(f"/{name}"):  # the source is this one file
             path = root
         values[entry.id] = {SOURCE_FILE: path, INGESTED_DATE: entry.date}
-        texts_in_path = folder_values(name) | (captured_values(name, source) or {})
+        texts_in_path = parse_folder_values(name) | (capture_path_values(name, source) or {})
         for column_name, keys in match_names(texts_in_path, columns).items():
             texts_by_column[column_name][entry.id] = texts_in_path[keys[0]]
 
@@ -114,22 +114,22 @@ def _normalize_texts(
     # Imported here, because an idle run needs no Arrow.
     import pyarrow as pa
 
-    from dkops_assets.formats.records import Field, python_values
+    from dkops_assets.formats.records import Field, to_python_values
     from dkops_assets.formats.values.columns import read_column
     from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention
     from dkops_assets.formats.values.reader import ValueReader
-    from dkops_assets.formats.values.texts import json_text
+    from dkops_assets.formats.values.texts import to_json_text
 
     convention = Convention(source.decimal or LIKELY_DOT, source.date_order or UNKNOWN)
     reader = ValueReader(source, view.engine.settings.project.timezone, convention, column.format)
     typed = read_column(Field(pa.array(texts.values(), pa.string())), column.data_type, reader)
     normalized = {}
-    for number, value in zip(texts, python_values(typed.values), strict=True):
+    for number, value in zip(texts, to_python_values(typed.values), strict=True):
         if value is None:
             continue
         if column.data_type.kind == "TIMESTAMP":
             # With its offset from UTC, because a clock that goes back shows one time twice.
-            quoted_iso_text = json_text(value, reader.project_zone)
+            quoted_iso_text = to_json_text(value, reader.project_zone)
             normalized[number] = quoted_iso_text.strip('"').replace("T", " ")
         else:
             normalized[number] = reader.text_of(value)

@@ -12,11 +12,11 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from dkops_assets.bronze.landing.digests import digest_in_landing
-from dkops_assets.bronze.landing.listing import gives_same_values, root_of, walk_landing
+from dkops_assets.bronze.landing.digests import take_landing_digest
+from dkops_assets.bronze.landing.listing import find_source_root, gives_same_values, walk_landing
 from dkops_assets.contracts.settings import resolve_path
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.state.environments import portable
+from dkops_assets.state.environments import to_portable_path
 from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, Unloaded
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
@@ -53,12 +53,12 @@ def follow_source_path(
         ledger: A copy, which may be changed.
     """
     settings = view.engine.settings
-    root = root_of(str(ingest.path))
-    if ledger.folder is not None and ledger.folder == portable(settings, root):
+    root = find_source_root(str(ingest.path))
+    if ledger.folder is not None and ledger.folder == to_portable_path(settings, root):
         return ledger
     if view.engine.storage.stat(root):  # the source is one file
         root = root.rpartition("/")[0]
-    folder = portable(settings, root)
+    folder = to_portable_path(settings, root)
     if ledger.folder == folder:
         return ledger
 
@@ -187,7 +187,7 @@ def _match_by_content(
         ]
         if not candidates:
             continue
-        digest = digest_in_landing(view.engine.storage, file, digest_cache)
+        digest = take_landing_digest(view.engine.storage, file, digest_cache)
         names = [name for name, delivery in candidates if delivery.digest in (digest, None)]
         if names:
             yield _choose_likeliest_name(names, file, name_if_stayed), file

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from dkops_assets.bronze.ledger.source_path import rebase_name
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, INGESTED_DATE, LOAD, SOURCE_FILE
-from dkops_assets.state.ledger.model import Entry, Ledger, rows_of
+from dkops_assets.state.ledger.model import Entry, Ledger, select_delivery_rows
 from dkops_assets.tables.snapshot import Snapshot
 
 
@@ -32,7 +32,7 @@ def count_rows_by_delivery(
     """
     if not table or entries == [] or not table.column(FILE_ID):
         return {}
-    condition = "true" if entries is None else rows_of(entries)
+    condition = "true" if entries is None else select_delivery_rows(entries)
     counts = table.query(
         f"SELECT {FILE_ID} AS id, count(*) AS n FROM t WHERE {condition} GROUP BY {FILE_ID}"
     )

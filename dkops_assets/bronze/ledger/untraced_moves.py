@@ -12,18 +12,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.batches import MAX_BATCH_FILES
-from dkops_assets.bronze.landing.digests import digest_in_landing
+from dkops_assets.bronze.feed_load import MAX_BATCH_FILES
+from dkops_assets.bronze.landing.digests import take_landing_digest
 from dkops_assets.bronze.landing.listing import Listing, gives_same_values, list_landing
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import is_url
 from dkops_assets.engine.sql import row_json
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
-from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, rows_of
+from dkops_assets.state.ledger.model import UNKNOWN_SIZE, Entry, Ledger, select_delivery_rows
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -53,7 +53,7 @@ def trace_moves(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> None
     if not candidates:
         return
 
-    stored_rows = view.table.frame().where(rows_of(entry for _, entry in untraced))
+    stored_rows = view.table.frame().where(select_delivery_rows(entry for _, entry in untraced))
     stored_fingerprints = _fingerprint_deliveries(view, contract, stored_rows)
     unmatched: dict[_Fingerprint | None, list[_NamedEntry]] = defaultdict(list)
     for name, entry in untraced:
@@ -64,7 +64,7 @@ def trace_moves(view: TableView[Ledger], ingest: Ingest, ledger: Ledger) -> None
         for name, entry in unmatched[fingerprint]:
             if gives_same_values(name, file.name, contract.source):
                 unmatched[fingerprint].remove((name, entry))
-                digest = digest_in_landing(storage, file, ledger)
+                digest = take_landing_digest(storage, file, ledger)
                 _record_match(ledger, name, entry, file, digest, contract.is_snapshot)
                 break
 
@@ -106,7 +106,7 @@ def _record_match(
 
     # Together, these two calls remove the delivery from its old name without a trace.
     ledger.unload(name, entry, "replaced")
-    ledger.strike(name, entry.id)
+    ledger.drop_unloaded(name, entry.id)
     if not is_snapshot:
         ledger.reinstate(name)
     ledger.files[file.name] = entry_with_digest._replace(modified=file.modified, mark=file.mark)
@@ -136,7 +136,7 @@ def _fingerprint_files(
             trial_ledger.files[file.name] = Entry(UNKNOWN_SIZE, 0, None, number, 0, today)
         planned = rehearse_reload(view, contract, listing, trial_ledger, files)
         if planned and planned.write and planned.write.rows is not None:
-            by_number = _fingerprint_deliveries(view, contract, frame_of(planned.write.rows))
+            by_number = _fingerprint_deliveries(view, contract, to_spark_frame(planned.write.rows))
             return {files_by_number[number]: by_number[number] for number in by_number}
 
     if len(files) == 1:

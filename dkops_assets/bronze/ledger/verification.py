@@ -13,10 +13,10 @@ from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import row_json
 from dkops_assets.errors import StateError
 from dkops_assets.graph.technical_columns import FILE_ID, technical_columns
-from dkops_assets.state.ledger.model import Entry, Ledger, rows_of
+from dkops_assets.state.ledger.model import Entry, Ledger, select_delivery_rows
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.write import Write
 
@@ -77,7 +77,7 @@ def _find_deliveries_with_other_rows(
     Each row is hashed, and counts +1 in the write and -1 in the table. Equal rows so cancel out.
     """
     assert view.table and write.rows is not None
-    new_rows = frame_of(write.rows)
+    new_rows = to_spark_frame(write.rows)
     types = _choose_compared_columns(view, contract, new_rows.columns)
     as_stored = [
         f"CAST({quote_name(name)} AS {data_type.sql}) AS {quote_name(name)}"
@@ -85,7 +85,7 @@ def _find_deliveries_with_other_rows(
     ]
     row_hash = f"sha2({row_json([FILE_ID, *types])}, 256) AS content"
     in_files = new_rows.selectExpr(FILE_ID, *as_stored).selectExpr(FILE_ID, row_hash, "1 AS side")
-    stored_rows = view.table.frame().where(rows_of(entries))
+    stored_rows = view.table.frame().where(select_delivery_rows(entries))
     in_table = stored_rows.selectExpr(FILE_ID, row_hash, "-1 AS side")
 
     balance = in_files.union(in_table).groupBy(FILE_ID, "content").sum("side")
@@ -118,5 +118,11 @@ def _find_deliveries_with_more_rejects(
         return set()
     quarantine = open_table(view.engine, view.entity.quarantine)
     stored_counts = count_rows_by_delivery(quarantine, entries)
-    new_counts = frame_of(write.rejected).where(rows_of(entries)).groupBy(FILE_ID).count().collect()
+    new_counts = (
+        to_spark_frame(write.rejected)
+        .where(select_delivery_rows(entries))
+        .groupBy(FILE_ID)
+        .count()
+        .collect()
+    )
     return {number for number, count in new_counts if count > stored_counts.get(number, 0)}

@@ -7,9 +7,9 @@ of a file's content.
 
 from functools import lru_cache
 
-from dkops_assets.bronze.landing.changed_files import Comparison
-from dkops_assets.bronze.landing.digests import digest_in_landing, take_digests_ahead
-from dkops_assets.bronze.landing.globs import matching
+from dkops_assets.bronze.landing.changed_files import LedgerComparison
+from dkops_assets.bronze.landing.digests import take_digests_ahead, take_landing_digest
+from dkops_assets.bronze.landing.globs import match_feed_files
 from dkops_assets.bronze.landing.listing import Listing, list_landing
 from dkops_assets.bronze.landing.moved_files import follow_moves
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -21,9 +21,9 @@ from dkops_assets.state.ledger.model import Entry, Ledger
 from dkops_assets.state.store import load_state
 from dkops_assets.state.view import TableView
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 
 def choose_files_to_reload(
@@ -46,7 +46,7 @@ def choose_files_to_reload(
     """
     follow_moves(view, listing, ledger, contract)
     names_in_landing = {file.name for file in listing.files}
-    names = set(matching(listing.root, {*names_in_landing, *ledger.files}, glob))
+    names = set(match_feed_files(listing.root, {*names_in_landing, *ledger.files}, glob))
     if not names:
         if not _matches_in_any_feed(view.engine, view.options.run_id, glob):
             raise ContractError(
@@ -59,9 +59,7 @@ def choose_files_to_reload(
 
     gone = sorted(names - names_in_landing)
     if gone:
-        warning = (
-            f"{listed(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
-        )
+        warning = f"{format_list(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
         yield Remarks(warnings=[warning])
     matched_files = [file for file in listing.files if file.name in names]
     return (yield from _choose_corrections(view, contract, listing, ledger, matched_files))
@@ -82,9 +80,9 @@ def _matches_in_any_feed(engine: Engine, run_id: str, glob: str) -> bool:
         names = {file.name for file in listing.files}
         state = load_state(engine, entity.key)
         if state and isinstance(state.cursor, Ledger):
-            archive = Archive(engine.storage, private_folder(engine, entity.key))
+            archive = Archive(engine.storage, own_state_folder(engine, entity.key))
             names.update(archive.whole(state.cursor).files)
-        if matching(listing.root, names, glob):
+        if match_feed_files(listing.root, names, glob):
             return True
     return False
 
@@ -101,7 +99,7 @@ def _choose_corrections(
     Left out are files that were never loaded, and retracted content. So is content that came after
     a refused or retracted delivery: it is a delivery of its own, and replaces no other day's.
     """
-    comparison = Comparison(view, ledger, contract)
+    comparison = LedgerComparison(view, ledger, contract)
     today = view.options.date.isoformat()
     # If no delivery was ever refused or taken out, the content cannot matter, and is not hashed.
     if ledger.unloaded:
@@ -114,7 +112,7 @@ def _choose_corrections(
         entry = ledger.newest(file.name)
         digest = None
         if ledger.unloaded:
-            digest = digest_in_landing(view.engine.storage, file, ledger)
+            digest = take_landing_digest(view.engine.storage, file, ledger)
         if entry and digest in (None, entry.digest):
             corrections.append(file)
         elif comparison.is_retracted(file):
@@ -131,7 +129,7 @@ def _choose_corrections(
 
     if retracted_labels:
         warning = (
-            f"{listed(retracted_labels)}: retracted, so not reloaded. "
+            f"{format_list(retracted_labels)}: retracted, so not reloaded. "
             "`dkops retract --undo` lifts a retraction."
         )
         yield Remarks(warnings=[warning])
@@ -145,7 +143,7 @@ def _describe_staying_rows(view: TableView[Ledger], staying_by_label: dict[str, 
     numbers = [entry.id for entry in staying_by_label.values()]
     command = retract_command(view.engine.project, view.entity, numbers)
     return (
-        f"{listed(list(staying_by_label))}: loaded as a new delivery, as the one before it was "
+        f"{format_list(list(staying_by_label))}: loaded as a new delivery, as the one before it was "
         f"refused or retracted. The earlier rows stay; {command} takes them out."
     )
 

@@ -10,14 +10,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.batches import split_into_batches
-from dkops_assets.bronze.landing.digests import digest_in_landing, has_content_of
+from dkops_assets.bronze.batch_change import copy_ledger
+from dkops_assets.bronze.feed_load import split_into_batches
+from dkops_assets.bronze.landing.digests import has_content_of, take_landing_digest
 from dkops_assets.bronze.landing.listing import Listing, list_landing
 from dkops_assets.bronze.landing.moved_files import follow_moves
 from dkops_assets.bronze.ledger.recovery import recover_ledger
 from dkops_assets.bronze.ledger.source_path import follow_source_path
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
-from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.engine.sql import any_of, row_json
 from dkops_assets.errors import DataError, StateError
 from dkops_assets.graph.commands import full_refresh_command, reload_command
@@ -30,7 +30,7 @@ from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.upkeep.salvage import Loss
 from dkops_assets.tables.write import Replace, Transaction, Write
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -162,7 +162,7 @@ def _revived_rows_sql(view: TableView[Ledger], has_files: bool) -> str | None:
 
     Such a row was withdrawn by a later batch, or is of a batch or delivery that the ledger lacks.
     """
-    ledger = view.archive.whole(ledger_of(view))
+    ledger = view.archive.whole(copy_ledger(view))
     conditions = [
         f"{BATCH} < {withdrawal.batch} AND ({withdrawal.condition})"
         for withdrawal in ledger.withdrawals
@@ -196,7 +196,7 @@ def _reload_damaged_deliveries(
     view: TableView[Ledger], ingest: Ingest, loss: Loss, quarantine_loss: Loss
 ) -> Plan[Ledger]:
     """Plan to read again each delivery that may lack rows, and warn of those that Landing lacks."""
-    ledger = view.archive.whole(ledger_of(view))
+    ledger = view.archive.whole(copy_ledger(view))
     listing = _list_landing_and_follow_moves(view, ingest, ledger)
     damage = _assess_damage(view, ledger, listing, loss, quarantine_loss)
 
@@ -314,7 +314,7 @@ def _note_loss_of_source_rows(view: TableView[Ledger], ingest: Ingest) -> Plan[L
 
     warning = "Rows of earlier snapshots may be lost. The source is read again as today's snapshot."
     yield Remarks(warnings=[warning])
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     ledger.snapshots = [snapshot._replace(whole=False) for snapshot in ledger.snapshots]
     ledger.stream = replace(ledger.stream, at=None)
     return (yield PlannedWrite(None, ledger))
@@ -331,7 +331,7 @@ def _list_landing_and_follow_moves(
 
 def _has_delivery(view: TableView[Ledger], ledger: Ledger, file: FileInfo, entry: Entry) -> bool:
     """Tell whether a file in Landing still has the content that a delivery was loaded from."""
-    digest = digest_in_landing(view.engine.storage, file, ledger)
+    digest = take_landing_digest(view.engine.storage, file, ledger)
     return has_content_of(entry, file, digest)
 
 
@@ -340,4 +340,4 @@ def _format_deliveries(listing: Listing, deliveries: _Deliveries) -> str:
     labels = [
         f"{listing.label(name)} (delivery {entry.id} of {entry.date})" for name, entry in deliveries
     ]
-    return listed(labels, _MAX_NAMED)
+    return format_list(labels, _MAX_NAMED)

@@ -10,16 +10,16 @@ known by its digest, a hash.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dkops_assets.bronze.landing.digests import digest_in_landing, has_content_of
-from dkops_assets.bronze.landing.globs import matching
+from dkops_assets.bronze.batch_change import BatchChange
+from dkops_assets.bronze.landing.digests import has_content_of, take_landing_digest
+from dkops_assets.bronze.landing.globs import match_feed_files
 from dkops_assets.bronze.landing.listing import list_landing
 from dkops_assets.bronze.landing.moved_files import follow_proven_moves
 from dkops_assets.bronze.ledger.stored_deliveries import count_rows_by_delivery
-from dkops_assets.bronze.replacement import BatchChange
 from dkops_assets.errors import ContractError, did_you_mean
 from dkops_assets.graph.commands import files_command, retract_command
 from dkops_assets.graph.flows.kinds import Ingest
-from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, rows_of
+from dkops_assets.state.ledger.model import Entry, Ledger, Unloaded, select_delivery_rows
 from dkops_assets.state.view import PlannedWrite, TableView
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Remarking, Remarks
@@ -29,7 +29,7 @@ _Deliveries = list[tuple[str, Entry | Unloaded]]
 
 
 @dataclass(frozen=True)
-class Request:
+class RetractionRequest:
     """What `dkops retract` was asked for. It names files or deliveries, never both.
 
     Attributes:
@@ -61,7 +61,7 @@ class Retraction:
         self._warnings: list[str] = []
         follow_proven_moves(view, self._listing, ledger, ingest.contract)
 
-    def apply(self, request: Request) -> Remarking[list[Entry]]:
+    def apply(self, request: RetractionRequest) -> Remarking[list[Entry]]:
         """Mark the named deliveries as retracted or lifted, and return those whose rows must go.
 
         Warnings, and the details that the command prints, are yielded on the way.
@@ -121,7 +121,7 @@ class Retraction:
         """Return the files in Landing or the ledger that match. Raise ContractError if none do."""
         ledger = self._ledger
         known_names = {*self._files_in_landing, *ledger.files, *ledger.superseded, *ledger.unloaded}
-        names = matching(self._listing.root, known_names, glob)
+        names = match_feed_files(self._listing.root, known_names, glob)
         if not names:
             raise ContractError(
                 f'{self._view.entity.name} has no file that matches "{glob}".'
@@ -136,10 +136,10 @@ class Retraction:
             if undo:
                 deliveries += [(name, record) for record in self._find_newest_retraction(name)]
             else:
-                deliveries += [(name, delivery) for delivery in self._newest_of(name)]
+                deliveries += [(name, delivery) for delivery in self._find_newest_deliveries(name)]
         return deliveries
 
-    def _newest_of(self, name: str) -> Sequence[Entry | Unloaded]:
+    def _find_newest_deliveries(self, name: str) -> Sequence[Entry | Unloaded]:
         """Return the deliveries that a retraction of this file takes, which is usually one.
 
         Content in Landing that is not loaded comes first, then the newest delivery in the table.
@@ -255,7 +255,7 @@ class Retraction:
         file = self._files_in_landing.get(name)
         if not file:
             return None
-        return digest_in_landing(self._view.engine.storage, file, self._ledger)
+        return take_landing_digest(self._view.engine.storage, file, self._ledger)
 
 
 def unload_as_retracted(ledger: Ledger, name: str, entry: Entry, is_snapshot: bool) -> None:
@@ -294,7 +294,7 @@ def plan_withdrawal(
         if snapshot.load not in emptied_loads
     ]
     if withdrawn:
-        change.withdraw(rows_of(withdrawn), min(touched_loads), replaced=False)
+        change.withdraw(select_delivery_rows(withdrawn), min(touched_loads), replaced=False)
     return change.plan_write(Write())
 
 

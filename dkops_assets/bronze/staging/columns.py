@@ -12,14 +12,14 @@ from itertools import chain, count
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS, Column, TableKeys
-from dkops_assets.contracts.names import loose, signs, snake_case
+from dkops_assets.contracts.names import extract_signs, simplify_name, snake_case
 from dkops_assets.contracts.types.spark_types import STRING, VOID, Type, map_of
 from dkops_assets.errors import DataError
-from dkops_assets.formats.columns.name_matches import match_names, undeclared_names
+from dkops_assets.formats.columns.name_matches import list_undeclared_names, match_names
 from dkops_assets.formats.staged import FieldSummary
 from dkops_assets.graph.technical_columns import technical_columns
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.validation.frame_fit import target_types
+from dkops_assets.validation.frame_fit import resolve_declared_types
 
 _ADDED_FROM = re.compile(r'Added from ("(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00[01][0-9a-f])*")\.')
 
@@ -46,7 +46,7 @@ class AddedColumn(Column):
         return AddedColumn(name=name, type=type, comment=comment)
 
 
-def known_columns(
+def list_known_columns(
     table: TableKeys, contract: IngestionContract, stored: Snapshot | None
 ) -> list[Column]:
     """Return the table's columns before a delivery, without the technical ones.
@@ -58,13 +58,13 @@ def known_columns(
             `merge_schema` has added.
     """
     technical = technical_columns(table, contract)
-    types = target_types(table, stored.types if stored else None)
+    types = resolve_declared_types(table, stored.types if stored else None)
     columns = [
         column.model_copy(update={"type": _spell_type(types[column.name])})
         for column in table.columns
         if column.name.lower() not in technical
     ]
-    if table.flag("merge_schema") and stored:
+    if table.is_flag_set("merge_schema") and stored:
         for gained in stored.columns:
             if table.column(gained.name) or gained.name.startswith("_"):
                 continue
@@ -74,7 +74,7 @@ def known_columns(
     return columns
 
 
-def described_columns(known: Sequence[Column], source: Source) -> list[Column]:
+def list_source_schema_columns(known: Sequence[Column], source: Source) -> list[Column]:
     """Return a column for each field of `source.schema` that fills none of the known columns."""
     matched = match_names([field.name for field in source.fields], known)
     taken = set(chain.from_iterable(matched.values()))
@@ -85,7 +85,7 @@ def described_columns(known: Sequence[Column], source: Source) -> list[Column]:
     ]
 
 
-def delivered_columns(
+def list_delivered_columns(
     known: Sequence[Column],
     files: Sequence[Mapping[str, FieldSummary]],
     table: TableKeys,
@@ -105,8 +105,8 @@ def delivered_columns(
         DataError: If the table would have too many columns.
     """
     columns = list(known)
-    described = described_columns(known, source)
-    if table.flag("merge_schema"):
+    described = list_source_schema_columns(known, source)
+    if table.is_flag_set("merge_schema"):
         _append_new_columns(columns, described, files)
     if len(columns) > MAX_COLUMNS:
         raise DataError(
@@ -129,10 +129,10 @@ def _append_new_columns(
         if header in seen_headers:
             continue
         seen_headers.add(header)
-        new = [name for name in undeclared_names(fields, columns) if not name.startswith("_")]
+        new = [name for name in list_undeclared_names(fields, columns) if not name.startswith("_")]
         typed = match_names(new, described)
         columns.extend(column for column in described if column.name in typed)
-        for name in undeclared_names(new, described):
+        for name in list_undeclared_names(new, described):
             kind = _infer_new_type(name, fields[name], files)
             column_name = _choose_new_name(name, columns)
             if kind != VOID and column_name:
@@ -144,13 +144,13 @@ def _infer_new_type(
 ) -> Type:
     """Return a new column's type, from all the files that hold the field as the first one does."""
     # Imported here, since an idle run must not load Arrow.
-    from dkops_assets.formats.columns.shapes import join_shapes, storable_type
+    from dkops_assets.formats.columns.shapes import join_shapes, to_storable_type
 
     if first.kind.is_nested and first.kind.contains("VARIANT"):
         # A Delta source has declared it so. In a shape, VARIANT only stands for mixed values.
         return first.kind
     alike = [fields[name] for fields in files if name in fields and fields[name].kind == first.kind]
-    kind = storable_type(join_shapes(summary.shape or VOID for summary in alike))
+    kind = to_storable_type(join_shapes(summary.shape or VOID for summary in alike))
     if kind == VOID and first.kind == STRING:  # a field of text that has no values yet
         return STRING
     return kind
@@ -162,16 +162,16 @@ def _choose_new_name(name: str, columns: Sequence[Column]) -> str | None:
     Another spelling of an existing column's name gets none. A name that differs from one only in
     its signs, as `_id` does from `id`, gets a number.
     """
-    spelling = (loose(name), signs(name))
+    spelling = (simplify_name(name), extract_signs(name))
     for column in columns:
-        if spelling == (loose(column.name_in_files), signs(column.name_in_files)):
+        if spelling == (simplify_name(column.name_in_files), extract_signs(column.name_in_files)):
             return None
     stem = name if re.fullmatch(r"\w+", name) else snake_case(name)
     if not stem:
         return None
-    taken = {loose(column.name) for column in columns}
+    taken = {simplify_name(column.name) for column in columns}
     numbered = (f"{stem}_{number}" for number in count(2))
-    return next(free for free in chain([stem], numbered) if loose(free) not in taken)
+    return next(free for free in chain([stem], numbered) if simplify_name(free) not in taken)
 
 
 def _spell_type(kind: Type) -> str:
@@ -187,7 +187,7 @@ def _shape_column(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -
     wanted = column.data_type
     if not wanted.is_bare:
         return column
-    from dkops_assets.formats.columns.shapes import join_shapes, storable_type
+    from dkops_assets.formats.columns.shapes import join_shapes, to_storable_type
 
     shapes = []
     for fields in files:
@@ -196,7 +196,7 @@ def _shape_column(column: Column, files: Sequence[Mapping[str, FieldSummary]]) -
         shapes += [summary.shape for summary in summaries if summary.shape]
     # If the files disagree, the first that has the right kind decides.
     for shape in (join_shapes(shapes), *shapes):
-        kind = storable_type(shape)
+        kind = to_storable_type(shape)
         if wanted.kind == "MAP" and kind.kind == "STRUCT":
             field_types = {field_type for _, field_type in kind.fields}
             value_type = field_types.pop() if len(field_types) == 1 else STRING

@@ -24,7 +24,7 @@ from xxhash import xxh3_64
 from dkops_assets.bronze.staging.file_groups import Group, read_if_steady, stage_group
 from dkops_assets.contracts.placeholders import Secrets
 from dkops_assets.errors import DkopsError, EngineError
-from dkops_assets.formats.content.streams import digest_of
+from dkops_assets.formats.content.streams import compute_digest
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.storage.files import Storage
 from dkops_assets.storage.scratch_folder import scratch_folder
@@ -117,7 +117,7 @@ def _work_on(job: Job, group: Group) -> Report:
     if job.kind == "probe":
         return _probe(storage, job, group)
     if job.kind == "hash":
-        return Report([read_if_steady(storage, file, digest_of) for _, file in group])
+        return Report([read_if_steady(storage, file, compute_digest) for _, file in group])
     return _stage(storage, job, group)
 
 

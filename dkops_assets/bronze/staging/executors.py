@@ -21,14 +21,14 @@ from dkops_assets.bronze.staging.executor_tasks import (
     unpack,
 )
 from dkops_assets.bronze.staging.file_groups import is_steady, split_for_tasks
-from dkops_assets.engine.failures import explain, is_engine_failure
+from dkops_assets.engine.failures import explain_failure, is_engine_failure
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import EngineError
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import POSITION, StagedFile
 from dkops_assets.storage.files import FileInfo
-from dkops_assets.storage.options import cloud_of, cloud_options
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.storage.options import cloud_of, resolve_cloud_options
+from dkops_assets.tables.staging import escape_spark_glob
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -104,7 +104,7 @@ def _build_worker_options(engine: Engine, paths: list[str]) -> dict[str, str]:
         cloud = cloud_of(path)
         if not cloud:
             continue
-        for key, value in cloud_options(written, cloud).items():
+        for key, value in resolve_cloud_options(written, cloud).items():
             if key not in _OPTIONS_NOT_SENT:
                 options[f"{cloud}_{key}"] = value
     return options
@@ -124,7 +124,7 @@ def _run_after_probe(engine: Engine, job: Job) -> list[Report]:
         # If a task without Python fails too, that is the run's failure.
         spark.range(0, 1, 1, 1).collect()
         raise UnfitExecutors(
-            f"they cannot run Python: {engine.settings.redact(explain(error))}"
+            f"they cannot run Python: {engine.settings.redact(explain_failure(error))}"
         ) from error
     return _run(engine, job)
 
@@ -216,7 +216,7 @@ def _check_count(engine: Engine, parts: list[str], reported: int) -> None:
     if parts:
         reader = engine.spark.read.schema(f"{POSITION} long")
         strict = reader.options(ignoreMissingFiles="false", ignoreCorruptFiles="false")
-        staged_count = strict.parquet(*map(literal_path, parts)).count()
+        staged_count = strict.parquet(*map(escape_spark_glob, parts)).count()
     if staged_count != reported:
         raise EngineError(
             f"The executors read {reported:,} records but staged {staged_count:,}, "

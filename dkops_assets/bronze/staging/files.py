@@ -17,9 +17,9 @@ from dkops_assets.bronze.staging.placement import Placement, choose_placement
 from dkops_assets.bronze.staging.reading_plan import plan_reading
 from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.errors import StateError
-from dkops_assets.formats.columns.path_values import folder_values
+from dkops_assets.formats.columns.path_values import parse_folder_values
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import StagedFile
 from dkops_assets.state.ledger.model import Ledger
@@ -28,7 +28,7 @@ from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
 from dkops_assets.tables.stores.store import commits_without_spark
 from dkops_assets.validation.outcome import SCHEMA, CheckResult, Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 _MAX_LINES = 20  # of the unreadable files in an error, and of the readers' notes on a batch
 
@@ -76,7 +76,9 @@ def stage_files(
 
         pairs = list(zip(files, results, strict=True))
         unsteady = [listing.label(file.name) for file, result in pairs if not result]
-        warning = f"{listed(unsteady)} changed while being read, and will be loaded by a later run."
+        warning = (
+            f"{format_list(unsteady)} changed while being read, and will be loaded by a later run."
+        )
         yield Remarks(warnings=[warning])
         files = [file for file, result in pairs if result]
 
@@ -172,7 +174,7 @@ def _find_folder_keys(files: list[FileInfo]) -> frozenset[str]:
     """Return the keys of the `key=value` folders in the files' paths, normalized for matching."""
     keys: set[str] = set()
     for file in files:
-        keys.update(loose(key) for key in folder_values(file.name))
+        keys.update(simplify_name(key) for key in parse_folder_values(file.name))
     return frozenset(keys)
 
 
@@ -196,5 +198,5 @@ def _collect_reader_notes(listing: Listing, batch: StagedBatch) -> list[str]:
     for file, result in zip(batch.files, batch.results, strict=True):
         for note in result.notes:
             labels_by_note.setdefault(note, []).append(listing.label(file.name))
-    warnings = [f"{listed(labels, 3)}: {note}" for note, labels in labels_by_note.items()]
+    warnings = [f"{format_list(labels, 3)}: {note}" for note, labels in labels_by_note.items()]
     return warnings[:_MAX_LINES]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.staging.columns import delivered_columns
+from dkops_assets.bronze.staging.columns import list_delivered_columns
 from dkops_assets.bronze.staging.files import stage_in_folder
 from dkops_assets.bronze.staging.staged_delivery import StagedDelivery
 from dkops_assets.bronze.verdicts.typing_rules import typing_rules
@@ -20,13 +20,13 @@ from dkops_assets.contracts.models.table import Column, TableKeys
 from dkops_assets.contracts.types.spark_types import INTEGER_BITS, STRING, Type, quote_name
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.errors import DataError
-from dkops_assets.formats.columns.name_matches import match_names, undeclared_names
+from dkops_assets.formats.columns.name_matches import list_undeclared_names, match_names
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.registry import FORMATS
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.tables.staging import Staging
-from dkops_assets.validation.rules import BROKEN, Breach, tally
+from dkops_assets.validation.rules import BROKEN, Breach, count_verdicts
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -73,7 +73,7 @@ def read_loose_files(
         frame = staged.read_frame(engine).withColumnRenamed(FAULTS, BROKEN)
         if not staged.faulty:
             return frame.selectExpr(*(_select(column.name, base64_columns) for column in columns))
-        breaches = tally(frame, typing_rules(contract, columns), FILE_INDEX).breaches
+        breaches = count_verdicts(frame, typing_rules(contract, columns), FILE_INDEX).breaches
         columns = _retype_misfits_as_text(columns, breaches, files)
 
 
@@ -129,7 +129,7 @@ def _choose_columns(staged: StagedDelivery, like: dict[str, Type]) -> list[Colum
         matched = match_names(list(field_names), expected)
         declared = [column for column in expected if column.name in matched]
     if file_format.has_json_types and declared:
-        inferred = delivered_columns([], fields_by_member, takes_every_field, source)
+        inferred = list_delivered_columns([], fields_by_member, takes_every_field, source)
         json_types = {column.name_in_files: column.data_type for column in inferred}
         declared = [
             column
@@ -138,11 +138,11 @@ def _choose_columns(staged: StagedDelivery, like: dict[str, Type]) -> list[Colum
         ]
 
     # `merge_schema` adds no name that starts with "_", as technical columns do.
-    for name in undeclared_names(list(field_names), declared):
+    for name in list_undeclared_names(list(field_names), declared):
         if name.startswith("_"):
             declared.append(Column(name=name, type="STRING"))
-    columns = delivered_columns(declared, fields_by_member, takes_every_field, source)
-    always_null = undeclared_names(list(field_names), columns)
+    columns = list_delivered_columns(declared, fields_by_member, takes_every_field, source)
+    always_null = list_undeclared_names(list(field_names), columns)
     return columns + [Column(name=name, type="STRING") for name in always_null]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from dkops_assets.engine.conf import LOOPBACK, is_local, master_of
+from dkops_assets.engine.conf import LOOPBACK, get_master_url, is_local
 from dkops_assets.engine.session import Engine, find_active_session
 from dkops_assets.storage.files import FileInfo
 
@@ -60,7 +60,7 @@ def _has_cluster(engine: Engine) -> bool:
         if _is_server_elsewhere(engine.spark):
             return True
         return not is_local(engine.spark.conf.get("spark.master", None) or "")
-    return not is_local(master_of(engine.project))
+    return not is_local(get_master_url(engine.project))
 
 
 def _is_server_elsewhere(spark: SparkSession) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
 
-from dkops_assets.engine.sql import literal, lookup
+from dkops_assets.engine.sql import build_array_lookup, quote_literal
 from dkops_assets.formats.staged import FILE_INDEX, POSITION
 from dkops_assets.formats.values.model import Moment
 from dkops_assets.graph.technical_columns import (
@@ -56,7 +56,7 @@ class Provenance:
         entries = [file.entry for file in self.files]
         day = _build_lookup_by_file([entry.date for entry in entries], "string")
         return {
-            INGESTED_AT: f"TIMESTAMP {literal(self.now.isoformat())}",
+            INGESTED_AT: f"TIMESTAMP {quote_literal(self.now.isoformat())}",
             INGESTED_DATE: f"CAST({day} AS DATE)",
             SOURCE_FILE: _build_lookup_by_file([file.path for file in self.files], "string"),
             BATCH: f"{self.batch}L",
@@ -87,8 +87,8 @@ class PullProvenance(Provenance):
 
     def stamps_in_sql(self) -> dict[str, str]:
         return {
-            INGESTED_AT: f"TIMESTAMP {literal(self.now.isoformat())}",
-            INGESTED_DATE: f"DATE {literal(self.day.isoformat())}",
+            INGESTED_AT: f"TIMESTAMP {quote_literal(self.now.isoformat())}",
+            INGESTED_DATE: f"DATE {quote_literal(self.day.isoformat())}",
             SOURCE_FILE: PULLED_SOURCE,
             BATCH: f"{self.batch}L",
             LOAD: f"{self.batch}L",
@@ -101,5 +101,5 @@ class PullProvenance(Provenance):
 def _build_lookup_by_file(values: Sequence[object], kind: str) -> str:
     """Return SQL that picks the value of a staged row's file, out of one value for each file."""
     if len(set(values)) == 1:
-        return lookup(values[:1], kind, "0")
-    return lookup(values, kind, FILE_INDEX)
+        return build_array_lookup(values[:1], kind, "0")
+    return build_array_lookup(values, kind, FILE_INDEX)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dkops_assets.bronze.staging.columns import described_columns, known_columns
+from dkops_assets.bronze.staging.columns import list_known_columns, list_source_schema_columns
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.formats.plan import ReadingPlan
@@ -27,9 +27,9 @@ def plan_reading(
         in_folders: The loose names that `key=value` folders give to the delivery's files.
     """
     table = view.entity.table
-    known = known_columns(table, contract, view.table)
+    known = list_known_columns(table, contract, view.table)
     has_bare_column = any(column.data_type.is_bare for column in known)
-    may_gain_columns = table.flag("merge_schema") or has_bare_column
+    may_gain_columns = table.is_flag_set("merge_schema") or has_bare_column
     filled = columns
     if filled is None:
         filled = [column for column in known if not column.data_type.is_bare]
@@ -46,7 +46,7 @@ def plan_reading(
     return ReadingPlan(
         source=contract.source,
         columns=tuple(filled),
-        expected=(*known, *described_columns(known, contract.source)),
+        expected=(*known, *list_source_schema_columns(known, contract.source)),
         time_zone=view.engine.settings.project.timezone,
         partitions=frozenset(column.name for column in filled if column.name.lower() in partitions),
         hidden=frozenset(column.name for column in filled if column.name.lower() in hidden),

@@ -25,7 +25,7 @@ from dkops_assets.contracts.types.spark_types import (
 )
 from dkops_assets.engine.frames import empty_frame
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import rebuilt_struct
+from dkops_assets.engine.sql import convert_struct_fields
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.staged import (
     FAULTS,
@@ -38,7 +38,7 @@ from dkops_assets.formats.staged import (
     absence_column,
 )
 from dkops_assets.graph.technical_columns import RESCUED
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.tables.staging import escape_spark_glob
 from dkops_assets.validation.rules import BROKEN_TYPE
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class StagedDelivery:
         }
         paths = [self.folder] if self.parts is None else self.parts
         reader = engine.spark.read.schema(schema).options(**options)
-        frame = reader.parquet(*map(literal_path, paths))
+        frame = reader.parquet(*map(escape_spark_glob, paths))
         if not any(kind.contains("VARIANT") for kind in declared.values()):
             return frame
         columns = []
@@ -165,7 +165,7 @@ def _build_variant_parsing(value: str, kind: Type, depth: int = 0) -> str:
     if kind == VARIANT:
         return f"parse_json({value})"
     if kind.kind == "STRUCT":
-        return rebuilt_struct(value, kind, partial(_build_variant_parsing, depth=depth))
+        return convert_struct_fields(value, kind, partial(_build_variant_parsing, depth=depth))
     item = _build_variant_parsing(f"__item{depth}", kind.element, depth + 1)
     if kind.kind == "ARRAY":
         return f"transform({value}, __item{depth} -> {item})"

@@ -177,7 +177,9 @@ def _is_append(commit: Commit) -> bool:
 def _read_progress(engine: Engine, inbox: Inbox) -> _Progress | None:
     """Read the newest checkpoint that has begun a batch. Return None if there is none."""
     later = [
-        name for name in engine.storage.folders(inbox.folder) if name.startswith(_LATER_CHECKPOINT)
+        name
+        for name in engine.storage.list_folders(inbox.folder)
+        if name.startswith(_LATER_CHECKPOINT)
     ]
     later.sort(key=lambda name: int(name.removeprefix(_LATER_CHECKPOINT)), reverse=True)
     for checkpoint in (*later, CHECKPOINT):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.bronze.streams.pulls import Pull
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.engine.sql import literal
+from dkops_assets.engine.sql import quote_literal
 from dkops_assets.graph.technical_columns import KAFKA_COLUMNS, TOMBSTONE, technical_columns
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def describe_messages(
         f"NOT is_valid_utf8(CAST({body} AS STRING))": "is not UTF-8 text",
     }
     error = " ".join(
-        f"WHEN {condition} THEN {literal(cause)}" for condition, cause in faults.items()
+        f"WHEN {condition} THEN {quote_literal(cause)}" for condition, cause in faults.items()
     )
     values = (
         "topic",

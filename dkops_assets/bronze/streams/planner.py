@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.bronze.replacement import BatchChange, ledger_of
+from dkops_assets.bronze.batch_change import BatchChange, copy_ledger
 from dkops_assets.bronze.staging.provenance import (
     PULLED_FILE,
     PULLED_ROW,
@@ -29,11 +29,11 @@ from dkops_assets.bronze.streams.readers import (
 )
 from dkops_assets.bronze.streams.sources import (
     SourceState,
-    from_its_start,
+    drop_starting_point,
+    read_source_state,
     require_restart,
-    source_state,
 )
-from dkops_assets.engine.frames import types_of
+from dkops_assets.engine.frames import read_column_types
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.graph.model import Entity, Place
@@ -42,7 +42,7 @@ from dkops_assets.state.ledger.model import Ledger, StreamPosition
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.tables.inbox import Inbox
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.tables.staging import private_folder
+from dkops_assets.tables.staging import own_state_folder
 from dkops_assets.tables.write import Write
 from dkops_assets.validation.outcome import Remarks
 
@@ -59,7 +59,7 @@ def load_delta_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]
         DataError: If the records are refused.
     """
     source_table = open_table(view.engine, Place(ingest.path))
-    if not source_table or source_table.position == ledger_of(view).stream.at:
+    if not source_table or source_table.position == copy_ledger(view).stream.at:
         return view
     change = BatchChange(view)
     change.ledger.stream = StreamPosition(source_table.position)
@@ -81,21 +81,21 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     engine = view.engine
     source = SourceState(None)  # only Spark can tell whether Auto Loader has new files
     if not ingest.uses_cloud_files(engine.settings):
-        source = source_state(engine, ingest)
+        source = read_source_state(engine, ingest)
         if source.position is None and not view.unfinished:
             return view
         view = yield from _follow_replaced_source(view, ingest, source)
-        if source.position == ledger_of(view).stream.at and not view.unfinished:
+        if source.position == copy_ledger(view).stream.at and not view.unfinished:
             return view
 
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     if not ledger.stream.pull:
         suffix = (ingest.contract.checkpoint_suffix or "").strip("/")
         ledger.stream = StreamPosition(at=None, pull=1, suffix=suffix, identity=source.identity)
         # An empty write creates the table, to which the checkpoint is tied from now on.
         view = yield PlannedWrite(Write(), ledger)
     if ledger.stream.restarts:
-        ingest = from_its_start(ingest)
+        ingest = drop_starting_point(ingest)
 
     inbox = current_inbox(view, ledger)
     if ingest.contract.source.format == "delta":
@@ -105,13 +105,13 @@ def load_stream(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     return (yield from _write_inbox(view, ingest, source.position))
 
 
-def position_of(engine: Engine, ingest: Ingest) -> Any:
+def read_source_position(engine: Engine, ingest: Ingest) -> Any:
     """Return how far a Kafka topic or a Delta source has come, without starting Spark.
 
     The value is only good for comparing with an earlier one. It is None for a Delta table that does
     not exist yet.
     """
-    return source_state(engine, ingest).position
+    return read_source_state(engine, ingest).position
 
 
 def current_inbox(view: TableView[Ledger], ledger: Ledger) -> Inbox:
@@ -126,7 +126,7 @@ def current_inbox(view: TableView[Ledger], ledger: Ledger) -> Inbox:
     return Inbox(view.engine, f"{parent}/{folder}")
 
 
-def inboxes(engine: Engine, entity: Entity, ledger: Ledger) -> list[Snapshot]:
+def open_inbox_tables(engine: Engine, entity: Entity, ledger: Ledger) -> list[Snapshot]:
     """Return the Delta table of every inbox that an entity has, for erasure, repair and upkeep.
 
     That includes earlier inboxes, and those of hand-written streams.
@@ -138,7 +138,7 @@ def inboxes(engine: Engine, entity: Entity, ledger: Ledger) -> list[Snapshot]:
     chosen_parent = _inbox_parent_folder(engine, entity, ledger.stream.suffix)
     tables = []
     for parent in {default_parent, chosen_parent}:
-        for inbox in Inbox.all_in(engine, parent):
+        for inbox in Inbox.list_inboxes(engine, parent):
             table = open_table(engine, inbox.place)
             if table:
                 tables.append(table)
@@ -149,7 +149,7 @@ def _inbox_parent_folder(engine: Engine, entity: Entity, suffix: str) -> str:
     """Return the folder of an entity's inboxes: its `checkpoint_suffix`, else beside its state."""
     if suffix:
         return f"{engine.settings.path('checkpoint')}/{suffix}"
-    return f"{private_folder(engine, entity.key)}/stream"
+    return f"{own_state_folder(engine, entity.key)}/stream"
 
 
 def _follow_replaced_source(
@@ -160,25 +160,25 @@ def _follow_replaced_source(
     If the topic or table was replaced, a full refresh starts a new checkpoint, and any other run
     raises StateError.
     """
-    stream = ledger_of(view).stream
+    stream = copy_ledger(view).stream
     if not stream.pull or source.position is None:
         return view
-    replacement = source.replacement_since(stream)
+    replacement = source.describe_replacement(stream)
     if replacement:
         require_restart(view, replacement)
         # What was drained from the old source is written first, so that it is not lost.
         view = yield from _write_inbox(view, ingest, stream.at)
-        stream = ledger_of(view).stream
+        stream = copy_ledger(view).stream
         stream = replace(stream, at=None, restarts=stream.restarts + 1)
     stream = replace(stream, identity=source.identity)
-    return (yield PlannedWrite(None, replace(ledger_of(view), stream=stream)))
+    return (yield PlannedWrite(None, replace(copy_ledger(view), stream=stream)))
 
 
 def _write_inbox(view: TableView[Ledger], ingest: Ingest, position: Any) -> Plan[Ledger]:
     """Plan the write of the inbox's waiting rows, and note the source as read up to `position`."""
-    ledger = ledger_of(view)
+    ledger = copy_ledger(view)
     stream = ledger.stream
-    rows = current_inbox(view, ledger).waiting(stream.pull)
+    rows = current_inbox(view, ledger).read_pull(stream.pull)
     if rows is None:
         ledger.stream = replace(stream, at=position)
         return (yield PlannedWrite(None, ledger))
@@ -217,7 +217,11 @@ def _describe_pull(view: TableView[Ledger], ingest: Ingest, rows: DataFrame) -> 
     carried = {name: name for name in (PULLED_SOURCE, PULLED_FILE, PULLED_ROW)}
     if ingest.contract.source.format == "kafka":
         return describe_messages(rows, carried, ingest.contract, view.entity.table)
-    fields = {name: data_type for name, data_type in types_of(rows).items() if name not in carried}
+    fields = {
+        name: data_type
+        for name, data_type in read_column_types(rows).items()
+        if name not in carried
+    }
     if RESCUED in fields and rows.where(f"{RESCUED} IS NOT NULL").isEmpty():
         del fields[RESCUED]  # Auto Loader always adds this column
     if CORRUPT_RECORD not in fields or not ingest.uses_cloud_files(view.engine.settings):

@@ -19,8 +19,8 @@ from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import MAX_COLUMNS
 from dkops_assets.contracts.types.spark_types import VARIANT, VOID, Type, quote_name
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import json_of, rebuilt_struct
+from dkops_assets.engine.frames import read_column_types
+from dkops_assets.engine.sql import convert_struct_fields, json_of
 from dkops_assets.errors import DataError, StateError
 from dkops_assets.formats.columns.shapes import join_shapes
 from dkops_assets.formats.plan import ReadingPlan
@@ -91,7 +91,7 @@ def stage_pull(view: TableView[Ledger], contract: IngestionContract, pull: Pull)
 
 def _write_pull(pull: Pull, folder: str) -> PullLayout:
     """Have Spark write a pull as Parquet in a folder, and return what those columns hold."""
-    carried = types_of(
+    carried = read_column_types(
         pull.rows.selectExpr(*(f"{sql} AS {name}" for name, sql in pull.carried.items()))
     )
     columns = {TEXT: pull.text, ERROR: pull.error}
@@ -130,7 +130,7 @@ def _cast_times_to_numbers(value: str, kind: Type, depth: int = 0) -> str:
     if kind.kind == "TIMESTAMP":
         return f"unix_micros({value})"
     if kind.kind == "STRUCT":
-        return rebuilt_struct(value, kind, partial(_cast_times_to_numbers, depth=depth))
+        return convert_struct_fields(value, kind, partial(_cast_times_to_numbers, depth=depth))
     key = f"__key{depth}"
     item = f"__item{depth}"
     plain_item = _cast_times_to_numbers(item, kind.element, depth + 1)

@@ -16,7 +16,7 @@ from dkops_assets.bronze.staging.provenance import (
 )
 from dkops_assets.bronze.streams.delta_stream import plan_start, require_only_erasures
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.engine.sql import constants, literal
+from dkops_assets.engine.sql import build_constant_array, quote_literal
 from dkops_assets.errors import EngineError
 from dkops_assets.formats.content.skipped_names import UNFINISHED_PATH
 from dkops_assets.formats.registry import FORMATS
@@ -46,7 +46,7 @@ def read_delta_snapshot(source_table: Snapshot, ingest: Ingest) -> DataFrame:
     """Return all rows of a Delta source, each with its place in the order of arrival."""
     return source_table.delta_frame().selectExpr(
         "*",
-        f"{literal(str(ingest.path))} AS {PULLED_SOURCE}",
+        f"{quote_literal(str(ingest.path))} AS {PULLED_SOURCE}",
         _FILE_ORDER,
         f"{_ORDER_IN_FILE} AS {PULLED_ROW}",
     )
@@ -91,7 +91,7 @@ def drain_delta_table(view: TableView[Ledger], ingest: Ingest, inbox: Inbox, pul
         reader = engine.spark.readStream.format("delta").options(**start.options)
         rows = reader.load(spark_path(str(ingest.path))).selectExpr(
             "*",
-            f"{literal(str(ingest.path))} AS {PULLED_SOURCE}",
+            f"{quote_literal(str(ingest.path))} AS {PULLED_SOURCE}",
             f"{file} AS {PULLED_FILE}",
             f"{block} AS {PULLED_ROW}",
         )
@@ -156,7 +156,7 @@ def cloud_files_options(source: Source, folder: str) -> dict[str, str]:
     return unset | allowed | forced
 
 
-def is_finished_upload(path: str) -> str:
+def is_finished_upload_sql(path: str) -> str:
     """Return SQL that is false for the path of an unfinished upload.
 
     Auto Loader takes every file that it lists, and would load such a file a second time under its
@@ -165,15 +165,15 @@ def is_finished_upload(path: str) -> str:
     Args:
         path: SQL that gives a file's path.
     """
-    return f"NOT {path} RLIKE {literal(UNFINISHED_PATH)}"
+    return f"NOT {path} RLIKE {quote_literal(UNFINISHED_PATH)}"
 
 
 def _open_kafka(view: TableView[Ledger], source: Source) -> DataFrame:
     """Return a streaming frame of messages. A partition counts as a file, an offset as a row."""
-    from dkops_assets.engine.kafka import kafka_options
+    from dkops_assets.engine.kafka import build_kafka_options
 
     reader = view.engine.spark.readStream.format("kafka")
-    messages = reader.options(**kafka_options(source, view.engine.settings)).load()
+    messages = reader.options(**build_kafka_options(source, view.engine.settings)).load()
     message_columns = ["value", "key", "topic", "partition", "offset", "timestamp"]
     return messages.selectExpr(
         *message_columns,
@@ -196,7 +196,7 @@ def _open_auto_loader(view: TableView[Ledger], ingest: Ingest, folder: str) -> D
         _FILE_ORDER,
         f"_metadata.file_block_start AS {PULLED_ROW}",
     )
-    return rows.where(is_finished_upload(PULLED_SOURCE))
+    return rows.where(is_finished_upload_sql(PULLED_SOURCE))
 
 
 def _with_times_for_file_names(
@@ -214,5 +214,5 @@ def _with_times_for_file_names(
     }
     paths = [row[0] for row in rows.select(PULLED_FILE).distinct().collect()]
     times = [int(1000 * modified_by_base_name.get(path.rpartition("/")[2], 0)) for path in paths]
-    time_by_path = f"map_from_arrays({constants(paths, 'string')}, {constants(times, 'long')})"
+    time_by_path = f"map_from_arrays({build_constant_array(paths, 'string')}, {build_constant_array(times, 'long')})"
     return rows.withColumn(PULLED_FILE, expr(f"{time_by_path}[{PULLED_FILE}]"))

@@ -31,7 +31,7 @@ class SourceState:
     # Ids, under the names that a message gives them.
     identity: dict[str, str] = field(default_factory=dict)
 
-    def replacement_since(self, stream: StreamPosition) -> str | None:
+    def describe_replacement(self, stream: StreamPosition) -> str | None:
         """Return why this is not the source that a stream has read so far, or None if it is."""
         earlier_identity = stream.identity or _infer_identity(stream.at)
         for name, earlier_id in earlier_identity.items():
@@ -49,7 +49,7 @@ class SourceState:
         return None
 
 
-def source_state(engine: Engine, ingest: Ingest) -> SourceState:
+def read_source_state(engine: Engine, ingest: Ingest) -> SourceState:
     """Ask Kafka, or the source table's log, for the source's end position and its ids."""
     if ingest.contract.source.format == "kafka":
         from dkops_assets.engine.kafka import describe_topics
@@ -70,10 +70,10 @@ def is_source_ahead(engine: Engine, ingest: Ingest, stream: StreamPosition) -> b
     """
     if ingest.uses_cloud_files(engine.settings):
         return False
-    source = source_state(engine, ingest)
+    source = read_source_state(engine, ingest)
     if source.position is None:
         return False
-    return source.position != stream.at or source.replacement_since(stream) is not None
+    return source.position != stream.at or source.describe_replacement(stream) is not None
 
 
 def require_restart(view: TableView[Ledger], replacement: str) -> None:
@@ -104,7 +104,7 @@ def require_restart(view: TableView[Ledger], replacement: str) -> None:
         )
 
 
-def from_its_start(ingest: Ingest) -> Ingest:
+def drop_starting_point(ingest: Ingest) -> Ingest:
     """Return the flow without its contract's starting point, which was for an older source."""
     source = ingest.contract.source
     options = {

@@ -21,7 +21,7 @@ from dkops_assets.bronze.verdicts.primary_keys import check_key, write_rows_as_j
 from dkops_assets.bronze.verdicts.renamed_columns import Renames
 from dkops_assets.bronze.verdicts.typing_rules import typing_rules
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.columns.conversion import LONGEST_SAMPLE
@@ -34,7 +34,7 @@ from dkops_assets.state.view import TableView
 from dkops_assets.tables.files.arrow_rows import ArrowRows
 from dkops_assets.tables.write import Mode
 from dkops_assets.validation.rules import MOST_SAMPLES, Breach, Rule, Tally
-from dkops_assets.validation.verdict import results_of
+from dkops_assets.validation.verdict import build_check_results
 
 _VERDICT_COLUMNS = [FILE_INDEX, POSITION, LINE, FAULTS]
 
@@ -104,7 +104,7 @@ def judge_in_arrow(
     rejected = None
     if counted.rejected:
         rejected = ArrowRows(dict(QUARANTINE_COLUMNS), judge.rejected_batches, view.staging)
-    results = results_of(view.entity.table, counted)
+    results = build_check_results(view.entity.table, counted)
     key_results = check_key(view, contract, judge.valid_batches, mode)
     return Verdicts(rows, rejected, counted, results + key_results)
 
@@ -225,7 +225,7 @@ class _Judge:
     def _build_stored_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         """Return one of the table's columns, staged or technical, for a batch of staged rows."""
         if name == ROW:
-            return batch[POSITION].cast(arrow_type(self.stored_types[ROW]))
+            return batch[POSITION].cast(convert_to_arrow_type(self.stored_types[ROW]))
         if name in self._stamps:
             return self._stamps[name].take(batch[FILE_INDEX])
         return batch[name]
@@ -316,7 +316,7 @@ class _Judge:
             values = [
                 reader.read(of_file[name], types[name], is_json=False).value for of_file in stamps
             ]
-            arrays[name] = pa.array(values, arrow_type(types[name]))
+            arrays[name] = pa.array(values, convert_to_arrow_type(types[name]))
         return arrays
 
 

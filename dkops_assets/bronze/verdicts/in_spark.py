@@ -14,13 +14,17 @@ from dkops_assets.bronze.staging.provenance import LABEL, Provenance
 from dkops_assets.bronze.staging.staged_delivery import MEMBER_KEY, StagedDelivery
 from dkops_assets.bronze.verdicts.model import QUARANTINED, Verdicts
 from dkops_assets.bronze.verdicts.renamed_columns import Renames
-from dkops_assets.bronze.verdicts.typing_rules import missing_rule, rules_that_spoil, typing_rules
+from dkops_assets.bronze.verdicts.typing_rules import (
+    build_required_rule,
+    find_spoiling_rules,
+    typing_rules,
+)
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.frames import types_of, union_of
-from dkops_assets.engine.sql import any_of, enclosed, literal
+from dkops_assets.engine.frames import read_column_types, union_of
+from dkops_assets.engine.sql import any_of, parenthesize, quote_literal
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.formats.columns.name_matches import undeclared_names
+from dkops_assets.formats.columns.name_matches import list_undeclared_names
 from dkops_assets.formats.staged import (
     FAULTS,
     LINE,
@@ -30,7 +34,7 @@ from dkops_assets.formats.staged import (
     UNREADABLE,
     absence_column,
 )
-from dkops_assets.graph.sql.parser import columns_in, parse_expression
+from dkops_assets.graph.sql.parser import find_columns, parse_expression
 from dkops_assets.graph.technical_columns import (
     INGESTED_DATE,
     LOAD,
@@ -40,15 +44,15 @@ from dkops_assets.graph.technical_columns import (
     TOMBSTONE,
     technical_columns,
 )
-from dkops_assets.state.ledger.model import Entry, Ledger, rows_of
+from dkops_assets.state.ledger.model import Entry, Ledger, select_delivery_rows
 from dkops_assets.state.view import TableView
 from dkops_assets.tables.files.data_files import SMALL_ROWS
-from dkops_assets.tables.screening import key_results
+from dkops_assets.tables.screening import check_key_after_write
 from dkops_assets.tables.write import Append, Mode
-from dkops_assets.validation.aggregates import aggregate_breaches, breaches_by_group
+from dkops_assets.validation.aggregates import find_aggregate_breaches, find_breaches_by_group
 from dkops_assets.validation.casts import as_partition_value
-from dkops_assets.validation.erased_rows import erased_rows
-from dkops_assets.validation.frame_fit import passing
+from dkops_assets.validation.erased_rows import load_erased_rows
+from dkops_assets.validation.frame_fit import select_accepted_rows
 from dkops_assets.validation.outcome import CheckResult
 from dkops_assets.validation.rules import (
     BROKEN,
@@ -57,15 +61,15 @@ from dkops_assets.validation.rules import (
     RowPlace,
     Rule,
     Tally,
-    broke,
-    check_rules,
-    is_rejected,
-    judge_further,
-    quarantine_rows,
-    row_context,
-    tally,
+    broke_any_condition,
+    build_check_rules,
+    count_verdicts,
+    judge_by_more_rules,
+    rejected_condition,
+    row_context_sql,
+    select_quarantine_rows,
 )
-from dkops_assets.validation.verdict import repeated_keys, results_of
+from dkops_assets.validation.verdict import build_check_results, check_unique_keys
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -103,7 +107,7 @@ def judge_in_spark(
     return _Judge(view, contract, staged, origin).judge(renames, mode)
 
 
-def snapshot_breaches(
+def find_snapshot_breaches(
     view: TableView[Ledger],
     rows: DataFrame,
     entries: Sequence[Entry],
@@ -121,9 +125,11 @@ def snapshot_breaches(
     """
     if view.table and view.options.reload:
         loads = ", ".join(map(str, labels))
-        staying = view.table.frame().where(f"{LOAD} IN ({loads}) AND NOT {rows_of(entries)}")
+        staying = view.table.frame().where(
+            f"{LOAD} IN ({loads}) AND NOT {select_delivery_rows(entries)}"
+        )
         rows = union_of([rows, staying], fills_missing=True)
-    return breaches_by_group(view.entity.table.aggregates, rows, LOAD, labels)
+    return find_breaches_by_group(view.entity.table.aggregates, rows, LOAD, labels)
 
 
 class _Judge:
@@ -170,7 +176,7 @@ class _Judge:
                 flagged=sum(member.staged.rescued for member in self._staged.members),
             )
             rows = records.selectExpr(*map(quote_name, self._stored))
-            return Verdicts(rows, None, counted, results_of(self._table, counted), erased)
+            return Verdicts(rows, None, counted, build_check_results(self._table, counted), erased)
 
         records = self._apply_filter(records)
         records = self._apply_checks(records)
@@ -180,13 +186,13 @@ class _Judge:
         kept = judged.where(_KEPT)
         if self._table.aggregates:
             counted.breaches += self._find_aggregate_breaches(
-                passing(kept, self._rules, [*self._stored, LABEL])
+                select_accepted_rows(kept, self._rules, [*self._stored, LABEL])
             )
-        rows = passing(kept, self._rules, self._stored)
+        rows = select_accepted_rows(kept, self._rules, self._stored)
         rejected = None
         if counted.rejected:
-            rejected = quarantine_rows(kept, self._rules, QUARANTINED)
-        results = results_of(self._table, counted) + self._check_key(rows, mode)
+            rejected = select_quarantine_rows(kept, self._rules, QUARANTINED)
+        results = build_check_results(self._table, counted) + self._check_key(rows, mode)
         return Verdicts(rows, rejected, counted, results)
 
     def _fill_defaults(self, records: DataFrame) -> DataFrame:
@@ -203,13 +209,17 @@ class _Judge:
                 continue
             name = quote_name(column.name)
             is_absent = absence_column(position)
-            default = f"CAST({enclosed(column.default)} AS {column.data_type.sql})"
+            default = f"CAST({parenthesize(column.default)} AS {column.data_type.sql})"
             if column.name in self._staged.plan.partitions:
                 default = as_partition_value(default, column.data_type)
             values[column.name] = expr(f"CASE WHEN {is_absent} THEN {default} ELSE {name} END")
             if not column.nullable:
-                is_missing = f"{is_absent} AND {name} IS NULL AND NOT {broke([UNREADABLE])}"
-                lacking.append(replace(missing_rule(self._contract, column), broken=is_missing))
+                is_missing = (
+                    f"{is_absent} AND {name} IS NULL AND NOT {broke_any_condition([UNREADABLE])}"
+                )
+                lacking.append(
+                    replace(build_required_rule(self._contract, column), broken=is_missing)
+                )
         records = records.withColumnRenamed(FAULTS, BROKEN)
         if values:
             records = records.withColumns(values)
@@ -227,19 +237,23 @@ class _Judge:
 
     def _build_erased_condition(self, records: DataFrame) -> str | None:
         """Return SQL that is true for the records of erased subjects, or None if none can be."""
-        subjects = erased_rows(self._view.engine, self._view.entity)
+        subjects = load_erased_rows(self._view.engine, self._view.entity)
         if not subjects:
             return None
-        types = types_of(records.selectExpr(*map(quote_name, self._stored)))
+        types = read_column_types(records.selectExpr(*map(quote_name, self._stored)))
         has_rescued = any(
             member.staged.rescued or member.staged.faulty for member in self._staged.members
         )
         erased = ErasedRecords.of(subjects, self._view.entity, types)
-        conditions = [erased.in_rows(records if has_rescued else None)]
+        conditions = [erased.build_row_condition(records if has_rescued else None)]
         if self._staged.faulty:
             # A record that gave no values, such as JSON that repeats a key, may still name a
             # subject in its text.
-            conditions.append(erased.in_text(records.where(broke([UNREADABLE])), RECORD))
+            conditions.append(
+                erased.build_record_condition(
+                    records.where(broke_any_condition([UNREADABLE])), RECORD
+                )
+            )
         return any_of(conditions)
 
     def _apply_filter(self, records: DataFrame) -> DataFrame:
@@ -251,11 +265,11 @@ class _Judge:
         wanted = f"NOT {TOMBSTONE}" if contract.source.tombstones == "skip" else "true"
         if not contract.filter:
             return records.selectExpr("*", f"{wanted} AS {_KEPT}")
-        read = {name.lower() for name in columns_in(parse_expression(contract.filter))}
+        read = {name.lower() for name in find_columns(parse_expression(contract.filter))}
         present = {name.lower() for name in records.columns}
         records = self._add_rescued_fields(records, sorted(read - present))
-        is_spoiled = broke(rules_that_spoil(self._rules, read))
-        kept = f"coalesce({enclosed(contract.filter)}, false) OR {is_spoiled}"
+        is_spoiled = broke_any_condition(find_spoiling_rules(self._rules, read))
+        kept = f"coalesce({parenthesize(contract.filter)}, false) OR {is_spoiled}"
         if contract.source.tombstones == "delete" and TOMBSTONE not in read:
             kept += f" OR {TOMBSTONE}"  # it has only its key, so a filter on values cannot judge it
         return records.selectExpr("*", f"{wanted} AND ({kept}) AS {_KEPT}")
@@ -266,7 +280,7 @@ class _Judge:
             return records
         undeclared: list[str] = []
         for member in self._staged.members:
-            undeclared += undeclared_names(member.staged.fields, self._columns)
+            undeclared += list_undeclared_names(member.staged.fields, self._columns)
         for name in names:
             spellings = dict.fromkeys(
                 spelling for spelling in undeclared if spelling.lower() == name
@@ -278,7 +292,7 @@ class _Judge:
                     f'{where}: filter: "{name}" is neither declared nor in the files.{hint}'
                 )
             values = (
-                f"from_json({RESCUED}, 'map<string,string>')[{literal(spelling)}]"
+                f"from_json({RESCUED}, 'map<string,string>')[{quote_literal(spelling)}]"
                 for spelling in spellings
             )
             records = records.selectExpr(
@@ -289,9 +303,10 @@ class _Judge:
     def _apply_checks(self, records: DataFrame) -> DataFrame:
         """Judge the records by the table's row checks, except those that have no values."""
         is_tombstone = TOMBSTONE if self._contract.source.tombstones == "delete" else "false"
-        has_values = f"NOT {broke([UNREADABLE])} AND NOT {is_tombstone}"
+        has_values = f"NOT {broke_any_condition([UNREADABLE])} AND NOT {is_tombstone}"
         return self._apply_rules(
-            records, check_rules(self._table, self._table.primary_key, self._hidden, has_values)
+            records,
+            build_check_rules(self._table, self._table.primary_key, self._hidden, has_values),
         )
 
     def _reject_renames(self, records: DataFrame, renames: Renames) -> DataFrame:
@@ -300,7 +315,7 @@ class _Judge:
 
         if not renames.are_suspected:
             return records
-        valid = records.where(f"{_KEPT} AND NOT {is_rejected(self._rules)}")
+        valid = records.where(f"{_KEPT} AND NOT {rejected_condition(self._rules)}")
         with_rows = {row[0] for row in valid.selectExpr(MEMBER_KEY).distinct().collect()}
         rules = [
             replace(rule, broken=f"{MEMBER_KEY} IN ({', '.join(map(str, members))})")
@@ -317,7 +332,7 @@ class _Judge:
             return records
         first = len(self._rules)
         self._rules += rules
-        return judge_further(records, rules, first)
+        return judge_by_more_rules(records, rules, first)
 
     def _freeze_verdicts(self, judged: DataFrame, erased: str | None) -> DataFrame:
         """Compute the verdicts once, so that what is counted is what is written."""
@@ -336,10 +351,10 @@ class _Judge:
 
     def _count(self, judged: DataFrame) -> Tally:
         """Count the kept, rejected and rescued records, and describe each rule's breaches."""
-        shown = row_context(self._table, self._table.primary_key, judged, self._hidden)
+        shown = row_context_sql(self._table, self._table.primary_key, judged, self._hidden)
         context = f"nullif(concat_ws(', ', {_PLACE}, {shown}), '')"
         is_rescued = f"{RESCUED} IS NOT NULL AND {BROKEN} IS NULL"
-        return tally(
+        return count_verdicts(
             judged, self._rules, LABEL, _KEPT, is_rescued, context, self._locate_in_source()
         )
 
@@ -362,14 +377,14 @@ class _Judge:
             by_load: dict[int, list[str]] = {}
             for file in files:
                 by_load.setdefault(file.entry.load, []).append(file.label)
-            return snapshot_breaches(self._view, rows, [file.entry for file in files], by_load)
+            return find_snapshot_breaches(self._view, rows, [file.entry for file in files], by_load)
         if contract.is_snapshot or contract.source.format in ("kafka", "delta"):
             # All that a run reads is one delivery.
-            return aggregate_breaches(self._table, rows)
+            return find_aggregate_breaches(self._table, rows)
         labels = [file.label for file in files]
         if not labels:
             labels = [row[0] for row in rows.select(LABEL).distinct().collect()]
-        return breaches_by_group(
+        return find_breaches_by_group(
             self._table.aggregates, rows, LABEL, {label: [label] for label in labels}
         )
 
@@ -380,5 +395,5 @@ class _Judge:
         if keys and self._contract.is_snapshot:  # every snapshot has the keys again
             if view.options.reload:  # one write may then hold several snapshots
                 keys = (*keys, LOAD)
-            return [repeated_keys(rows, keys, self._hidden)]
-        return key_results(view.entity, rows, mode, view.table, self._hidden)
+            return [check_unique_keys(rows, keys, self._hidden)]
+        return check_key_after_write(view.entity, rows, mode, view.table, self._hidden)

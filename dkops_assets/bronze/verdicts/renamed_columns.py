@@ -12,12 +12,16 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from dkops_assets.bronze.ledger.file_readings import holds_own_value, reading_of, rescued_keys
-from dkops_assets.bronze.replacement import ledger_of
+from dkops_assets.bronze.batch_change import copy_ledger
+from dkops_assets.bronze.ledger.file_readings import (
+    has_value_from_file_sql,
+    rescued_keys_sql,
+    summarize_file_reading,
+)
 from dkops_assets.bronze.staging.provenance import Provenance
 from dkops_assets.bronze.staging.staged_delivery import Member, StagedDelivery
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.contracts.names import loose, signs
+from dkops_assets.contracts.names import extract_signs, simplify_name
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.graph.technical_columns import FILE_ID, LOAD
 from dkops_assets.state.ledger.model import Ledger
@@ -25,7 +29,7 @@ from dkops_assets.state.view import TableView
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.validation.outcome import SCHEMA
 from dkops_assets.validation.rules import Rule
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -79,14 +83,14 @@ class Renames:
         self._contract = contract
         self._columns = staged.plan.columns
         takes_any_column = (
-            view.entity.table.flag("merge_schema") or contract.invalid_action == "rescue"
+            view.entity.table.is_flag_set("merge_schema") or contract.invalid_action == "rescue"
         )
         members: Sequence[Member] = ()
         if origin.files and not takes_any_column:
             members = staged.members
         self._entries = {member.key: origin.files[member.file].entry for member in members}
         self._readings = {
-            member.key: reading_of(member.staged, staged.plan)
+            member.key: summarize_file_reading(member.staged, staged.plan)
             for member in members
             if member.staged.records
         }
@@ -154,10 +158,12 @@ class Renames:
     def _narrow_to_new(self, header: _Header, from_contract: _Difference) -> _Difference:
         """Return the part of a file's difference from the contract that is new since `header`."""
         had = match_names(header, self._columns)
-        spellings = {(loose(name), signs(name)) for name in header}
+        spellings = {(simplify_name(name), extract_signs(name)) for name in header}
         newly_lacking = [name for name in from_contract.lacking if name in had]
         newly_brought = [
-            name for name in from_contract.brought if (loose(name), signs(name)) not in spellings
+            name
+            for name in from_contract.brought
+            if (simplify_name(name), extract_signs(name)) not in spellings
         ]
         return _Difference(tuple(newly_lacking), tuple(newly_brought))
 
@@ -198,7 +204,7 @@ class Renames:
             f"SELECT DISTINCT {LOAD}, {FILE_ID} FROM t "
             f"WHERE {LOAD} BETWEEN {previous_load} AND {max(loads)}"
         )
-        ledger = ledger_of(self._view)
+        ledger = copy_ledger(self._view)
         remembered = ledger.readings
         replaced = {record.id for _, record in ledger.with_fate("replaced")}
         arrivals = [(row[LOAD], row[FILE_ID]) for row in rows]
@@ -228,7 +234,10 @@ class Renames:
         from pyspark.sql.functions import expr
 
         columns = [column for column in self._columns if column.name in rows.columns]
-        questions = [rescued_keys(), *(f"bool_or({holds_own_value(column)})" for column in columns)]
+        questions = [
+            rescued_keys_sql(),
+            *(f"bool_or({has_value_from_file_sql(column)})" for column in columns),
+        ]
         deliveries = rows.where(f"{FILE_ID} IN ({', '.join(map(str, numbers))})").groupBy(FILE_ID)
         headers = {}
         for number, keys, *have_values in deliveries.agg(*map(expr, questions)).collect():
@@ -243,10 +252,10 @@ class Renames:
     def _build_rule(self, rename: _Difference) -> Rule:
         """Return the rule that the records of a file with this rename break, with its advice."""
         contract_file = self._view.engine.project.label(self._view.entity.table_file)
-        new = listed([f'"{name}"' for name in rename.brought])
+        new = format_list([f'"{name}"' for name in rename.brought])
         complaint = (
             f"was in the last delivery and is absent now, while {new} came in. "
             "If the sender renamed it, add the new "
             f'name to its "aliases" in {contract_file}. If not, declare what came in'
         )
-        return Rule(SCHEMA, listed(rename.lacking), complaint, self._contract.invalid_action)
+        return Rule(SCHEMA, format_list(rename.lacking), complaint, self._contract.invalid_action)

@@ -32,13 +32,13 @@ def typing_rules(contract: IngestionContract, columns: Sequence[Column]) -> list
             Fault.AMBIGUOUS: Rule(
                 SCHEMA, column.name, f"can be read in two ways: set {setting}", action
             ),
-            Fault.MISSING: missing_rule(contract, column),
+            Fault.MISSING: build_required_rule(contract, column),
         }
         rules += [by_fault[fault] for fault in Fault]
     return rules
 
 
-def missing_rule(contract: IngestionContract, column: Column) -> Rule:
+def build_required_rule(contract: IngestionContract, column: Column) -> Rule:
     """Return the rule that a required column must have a value."""
     return Rule(
         SCHEMA,
@@ -48,7 +48,7 @@ def missing_rule(contract: IngestionContract, column: Column) -> Rule:
     )
 
 
-def rules_that_spoil(rules: Sequence[Rule], names: set[str]) -> list[int]:
+def find_spoiling_rules(rules: Sequence[Rule], names: set[str]) -> list[int]:
     """Return the numbers of the rules whose breach leaves a column without its true value.
 
     `names` are the columns in question, in lower case.

@@ -21,7 +21,7 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
 
-def duration(text: str) -> timedelta:
+def parse_duration(text: str) -> timedelta:
     """Parse a duration such as `30m` or `7d`, or raise ValueError."""
     match = re.fullmatch(r"\s*(\d{1,6})\s*([smhdw])\s*", text.lower())
     if not match:
@@ -32,7 +32,7 @@ def duration(text: str) -> timedelta:
 
 def _validate_duration(text: str) -> str:
     """Return a duration as it is written, or raise ValueError if it cannot be parsed."""
-    duration(text)
+    parse_duration(text)
     return text
 
 

@@ -13,10 +13,15 @@ from pydantic import Field
 from dkops_assets.contracts.models.base import Cron, Lower, Model, Name, Names, Segment, Text
 from dkops_assets.contracts.models.feeds import Cdc, KeepPreviousOrFlag, SilverSource, TrackHistory
 from dkops_assets.contracts.models.reader_options import (
-    time_option_mistakes,
+    find_time_option_mistakes,
 )
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.contracts.models.strategies import TRAITS, StrategyName, Traits, strategies_with
+from dkops_assets.contracts.models.strategies import (
+    TRAITS,
+    StrategyName,
+    Traits,
+    format_strategies_with,
+)
 
 OnInvalid = Literal["fail", "quarantine", "rescue"]
 # The keys that say how a promotion's events are put together. A migration of state reads this.
@@ -237,7 +242,7 @@ class IngestionContract(Model):
             )
         if source.file_format:
             yield from source.file_format.find_mistakes(source)
-        yield from time_option_mistakes(source.options)
+        yield from find_time_option_mistakes(source.options)
 
     def _find_missing_promotion_keys(self) -> Iterator[str]:
         """Yield a mistake for each key that the strategy needs and the contract lacks."""
@@ -252,7 +257,7 @@ class IngestionContract(Model):
         """Yield a mistake for each key that the strategy, or another key, rules out."""
         for key, trait in _TRAIT_NEEDED.items():
             if getattr(self, key) and not getattr(self.traits, trait):
-                yield f"{key}: only {strategies_with(trait)} it."
+                yield f"{key}: only {format_strategies_with(trait)} it."
         for (key, other_key), reason in _CONFLICTING_KEYS.items():
             if getattr(self, key) and getattr(self, other_key):
                 yield f'{key}: does not go with "{other_key}", as {reason}. Remove one.'
@@ -284,7 +289,7 @@ class IngestionContract(Model):
         snapshot_keys = [key for key in ("delete_missing", "snapshot_col") if getattr(self, key)]
         if not self.traits.takes_latest:
             yield (
-                f"sources: only {strategies_with('takes_latest')} several, "
+                f"sources: only {format_strategies_with('takes_latest')} several, "
                 "as the loads of two tables have no order."
             )
         elif snapshot_keys:

@@ -73,7 +73,7 @@ class Policy(Model):
     waivers: tuple[Waiver, ...] = ()
     """The breaches that are accepted for a limited time."""
 
-    def known(self, classification: str | None) -> str | None:
+    def find_classification(self, classification: str | None) -> str | None:
         """Return a classification as this policy spells it, or None if the policy lacks it."""
         wanted = (classification or "").lower()
         for name in self.classifications:
@@ -83,12 +83,12 @@ class Policy(Model):
 
     def rank(self, classification: str | None) -> int:
         """Return how restricted a classification is: higher is stricter, and unknown is -1."""
-        name = self.known(classification)
+        name = self.find_classification(classification)
         if not name:
             return -1
         return self.classifications.index(name)
 
-    def allowed(self, classification: str | None) -> tuple[str, ...] | None:
+    def find_allowed_readers(self, classification: str | None) -> tuple[str, ...] | None:
         """Return the domains and principals that may read a class, or None if anyone may."""
         wanted = (classification or "").lower()
         for name, readers in self.access.items():
@@ -108,7 +108,7 @@ class Policy(Model):
         class_by_field = {"default_classification": self.default_classification}
         class_by_field |= {f"access.{name}": name for name in self.access}
         for field, name in class_by_field.items():
-            if name is not None and not self.known(name):
+            if name is not None and not self.find_classification(name):
                 hint = did_you_mean(name, self.classifications)
                 yield f'{field}: "{name}" is not a classification.{hint}'
 

@@ -9,7 +9,15 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from dkops_assets.contracts.models.base import Duration, Lower, Model, Name, Segment, Text, duration
+from dkops_assets.contracts.models.base import (
+    Duration,
+    Lower,
+    Model,
+    Name,
+    Segment,
+    Text,
+    parse_duration,
+)
 from dkops_assets.contracts.platforms import PLATFORMS, Platform
 from dkops_assets.errors import did_you_mean
 
@@ -35,7 +43,7 @@ def _parse_keep_warm(value: Any) -> str:
     if re.fullmatch(r"\d{1,4}(\.\d+)?", text):
         return f"{round(float(text) * 60)}s"
     try:
-        duration(text)
+        parse_duration(text)
     except ValueError:
         raise ValueError(
             f'"{text}" is not a time. Write it like 30s, 10m or 1h, or 0 for never.'
@@ -161,7 +169,7 @@ class Environment(Model):
             interval = self.sensors.landing or self.platform.landing_interval
         else:
             interval = self.sensors.freshness or self.platform.freshness_interval
-        return max(1, int(duration(interval).total_seconds()))
+        return max(1, int(parse_duration(interval).total_seconds()))
 
 
 class ProjectFile(Model):

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from dkops_assets.contracts.models.table import EPOCH_MICROS
-from dkops_assets.contracts.types.time_patterns import pattern_mistakes
-from dkops_assets.contracts.types.time_zones import zone_with_id
+from dkops_assets.contracts.types.time_patterns import find_pattern_mistakes
+from dkops_assets.contracts.types.time_zones import find_zone_by_id
 from dkops_assets.errors import did_you_mean
 
 _FLAGS = (
@@ -102,7 +102,7 @@ _ESCAPED_CHARACTERS = {"t": "\t", "r": "\r", "n": "\n", "f": "\f", "b": "\b", "0
 _CHARSET_ALIASES = {"ansi": "cp1252", "utf-8-bom": "utf-8"}
 
 
-def option_value(options: dict[str, str], *names: str) -> str | None:
+def get_option_value(options: dict[str, str], *names: str) -> str | None:
     """Return the value of the first of the named options that is set, ignoring the names' case."""
     by_lower_name = {key.lower(): value for key, value in options.items()}
     for name in names:
@@ -141,7 +141,9 @@ def is_overruled(option: str) -> bool:
     return _is_among(option, _OVERRULED)
 
 
-def option_mistakes(options: dict[str, str], extra_options: Iterable[str] = ()) -> Iterator[str]:
+def find_option_mistakes(
+    options: dict[str, str], extra_options: Iterable[str] = ()
+) -> Iterator[str]:
     """Yield a message for each wrong option of a source of text files or workbooks.
 
     Args:
@@ -156,27 +158,27 @@ def option_mistakes(options: dict[str, str], extra_options: Iterable[str] = ()) 
         if mistake:
             yield f"source.options.{key}: {mistake}"
 
-    separator = unescape_option(option_value(options, "sep", "delimiter") or "")
-    quote = unescape_option(option_value(options, "quote") or '"')
+    separator = unescape_option(get_option_value(options, "sep", "delimiter") or "")
+    quote = unescape_option(get_option_value(options, "quote") or '"')
     if separator and separator == quote:
         yield "source.options: the separator and the quote are the same character. Change one."
 
 
-def time_option_mistakes(options: dict[str, str]) -> Iterator[str]:
+def find_time_option_mistakes(options: dict[str, str]) -> Iterator[str]:
     """Yield a message for each wrong date pattern or time zone, in a source of any format."""
     for key, value in options.items():
         name = key.lower()
         if name in _TIME_PATTERN_OPTIONS and value not in EPOCH_MICROS:
-            for mistake in pattern_mistakes(value):
+            for mistake in find_pattern_mistakes(value):
                 yield f"source.options.{key}: {mistake}"
-        if name == "timezone" and value and "${" not in value and not zone_with_id(value):
+        if name == "timezone" and value and "${" not in value and not find_zone_by_id(value):
             yield (
                 f'source.options.{key}: "{value}" is not a time zone. '
                 "Write it like Europe/Madrid, UTC or +01:00."
             )
 
 
-def typed_file_option_mistakes(options: dict[str, str]) -> Iterator[str]:
+def find_typed_file_option_mistakes(options: dict[str, str]) -> Iterator[str]:
     """Yield a message for each wrong option of a source of Parquet or Avro files."""
     for key, value in options.items():
         name = key.lower()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from dkops_assets.contracts.models.base import Lower, Model, Name, Names, Text, Texts
-from dkops_assets.contracts.models.reader_options import is_overruled, option_value
+from dkops_assets.contracts.models.reader_options import get_option_value, is_overruled
 from dkops_assets.contracts.models.table import TypeText
 from dkops_assets.formats.registry import FORMATS
 
@@ -109,9 +109,9 @@ class Source(Model):
 
     def option(self, *names: str) -> str | None:
         """Return the value of the first of these reader options that is set, in any case."""
-        return option_value(self.options, *names)
+        return get_option_value(self.options, *names)
 
-    def enabled(self, name: str) -> bool:
+    def is_option_on(self, name: str) -> bool:
         """Tell whether a reader option is set to true."""
         return (self.option(name) or "").lower() == "true"
 

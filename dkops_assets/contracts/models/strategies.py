@@ -47,7 +47,7 @@ TRAITS: dict[StrategyName, Traits] = {
 }
 
 
-def strategies_with(trait: str) -> str:
+def format_strategies_with(trait: str) -> str:
     """Return the strategies with a trait as a message's words, like "cdc_merge and scd2 take"."""
     names = [name for name, traits in TRAITS.items() if getattr(traits, trait)]
     if len(names) == 1:

@@ -15,7 +15,7 @@ from dkops_assets.errors import did_you_mean
 Spelling = Literal["text", "number", "date"]
 
 
-def spelling_of(kind: Type) -> Spelling | None:
+def find_spelling(kind: Type) -> Spelling | None:
     """Return how an identifier of this type is written, or None if the type cannot hold one."""
     if kind.is_number:
         return "number"
@@ -26,7 +26,7 @@ def spelling_of(kind: Type) -> Spelling | None:
     return None
 
 
-def type_at(kind: Type, path: Sequence[str]) -> Type:
+def find_field_type(kind: Type, path: Sequence[str]) -> Type:
     """Return the type of a nested field, looking through any arrays on the way.
 
     Args:
@@ -39,7 +39,7 @@ def type_at(kind: Type, path: Sequence[str]) -> Type:
     if kind.is_bare:
         return kind
     if kind.kind == "ARRAY":
-        return type_at(kind.element, path)
+        return find_field_type(kind.element, path)
     if not path:
         return kind
     field_types = {}
@@ -48,10 +48,10 @@ def type_at(kind: Type, path: Sequence[str]) -> Type:
     name = path[0]
     if name.lower() not in field_types:
         raise ValueError(f'{kind} has no field "{name}".{did_you_mean(name, field_types)}')
-    return type_at(field_types[name.lower()], path[1:])
+    return find_field_type(field_types[name.lower()], path[1:])
 
 
-def subject_mistake(kind: Type, subject: str, path: Sequence[str]) -> str | None:
+def find_subject_mistake(kind: Type, subject: str, path: Sequence[str]) -> str | None:
     """Return why a column cannot hold a subject's identifier, or None if it can.
 
     Args:
@@ -60,13 +60,13 @@ def subject_mistake(kind: Type, subject: str, path: Sequence[str]) -> str | None
         path: The fields that lead to the identifier. Empty if it is the column itself.
     """
     try:
-        identifier_type = type_at(kind, path)
+        identifier_type = find_field_type(kind, path)
     except ValueError as error:
         return str(error)
     is_field_of_bare_type = bool(path) and identifier_type.is_bare
     if identifier_type.kind == "STRUCT" and not is_field_of_bare_type:
         return f'name the field that holds the identifier, as in {{"{subject}": "id"}}.'
     may_hold_anything = identifier_type.is_bare and identifier_type.kind != "MAP"
-    if not spelling_of(identifier_type) and not may_hold_anything:
+    if not find_spelling(identifier_type) and not may_hold_anything:
         return f"{identifier_type} cannot identify someone. Put it on a text, a number or a date."
     return None

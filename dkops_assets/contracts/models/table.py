@@ -8,9 +8,9 @@ from pydantic import AfterValidator, Field
 
 from dkops_assets.contracts.models.base import Duration, Model, Name, Names, Segment, Text, Upper
 from dkops_assets.contracts.models.checks import Check
-from dkops_assets.contracts.models.subjects import subject_mistake
-from dkops_assets.contracts.types.spark_types import TIMES, Type, parse_type
-from dkops_assets.contracts.types.time_patterns import pattern_mistakes
+from dkops_assets.contracts.models.subjects import find_subject_mistake
+from dkops_assets.contracts.types.spark_types import TIME_KINDS, Type, parse_type
+from dkops_assets.contracts.types.time_patterns import find_pattern_mistakes
 from dkops_assets.errors import did_you_mean
 
 MAX_COLUMNS = 2000
@@ -34,7 +34,7 @@ def _validate_type(text: str) -> str:
 
 def _may_hold_times(data_type: Type) -> bool:
     """Tell whether a type has a date or timestamp at any depth, or leaves its fields undeclared."""
-    if data_type.kind in TIMES or data_type.is_bare:
+    if data_type.kind in TIME_KINDS or data_type.is_bare:
         return True
     return any(_may_hold_times(field_type) for _, field_type in data_type.fields)
 
@@ -164,7 +164,7 @@ class TableKeys(Model):
     checks: tuple[Check, ...] = ()
     """The conditions that each row, or the whole table, must meet."""
 
-    def flag(self, name: Literal["merge_schema", "change_data_feed"]) -> bool:
+    def is_flag_set(self, name: Literal["merge_schema", "change_data_feed"]) -> bool:
         """Tell whether a switch is on. An entry in `properties` overrides the key of that name."""
         if name in self.properties:
             return self.properties[name].lower() == "true"
@@ -260,10 +260,10 @@ class TableKeys(Model):
                 hint = did_you_mean(pattern, EPOCH_MICROS)
                 yield f'{field}.format: "{pattern}" is unknown.{hint}'
             elif _may_hold_times(column.data_type):
-                for pattern_mistake in pattern_mistakes(pattern):
+                for pattern_mistake in find_pattern_mistakes(pattern):
                     yield f"{field}.format: {pattern_mistake}"
         for subject, path in column.subject_paths.items():
-            mistake = subject_mistake(column.data_type, subject, path)
+            mistake = find_subject_mistake(column.data_type, subject, path)
             if mistake:
                 yield f"{field}.subject: {mistake}"
         if column.renamed_from and self.column(column.renamed_from) not in (None, column):

@@ -35,7 +35,7 @@ _KIND_BY_ARROW_NAME = {
 }
 
 
-def arrow_type(data_type: Type) -> pa.DataType:
+def convert_to_arrow_type(data_type: Type) -> pa.DataType:
     """Return the Arrow type that holds a contract's type.
 
     Arrow has no VARIANT, so one is held as its JSON text.
@@ -43,7 +43,7 @@ def arrow_type(data_type: Type) -> pa.DataType:
     if data_type.kind == "DECIMAL":
         precision, scale = data_type.size
         return pa.decimal128(precision, scale)
-    inner_types = {name: arrow_type(field_type) for name, field_type in data_type.fields}
+    inner_types = {name: convert_to_arrow_type(field_type) for name, field_type in data_type.fields}
     if data_type.kind == "ARRAY":
         return pa.list_(pa.field("element", inner_types["element"]))
     if data_type.kind == "MAP":
@@ -53,7 +53,7 @@ def arrow_type(data_type: Type) -> pa.DataType:
     return _ARROW_TYPE_BY_KIND[data_type.kind]
 
 
-def contract_type(data_type: pa.DataType) -> Type:
+def convert_from_arrow_type(data_type: pa.DataType) -> Type:
     """Return the smallest contract type that holds every value of an Arrow type.
 
     An Arrow type with no counterpart, such as a time of day, gives STRING.
@@ -65,11 +65,14 @@ def contract_type(data_type: pa.DataType) -> Type:
     if data_type == pa.uint64():
         return Type("DECIMAL", (20, 0))
     if pa.types.is_map(data_type):
-        return map_of(contract_type(data_type.key_type), contract_type(data_type.item_type))
+        return map_of(
+            convert_from_arrow_type(data_type.key_type),
+            convert_from_arrow_type(data_type.item_type),
+        )
     if pa.types.is_struct(data_type):
-        fields = tuple((field.name, contract_type(field.type)) for field in data_type)
+        fields = tuple((field.name, convert_from_arrow_type(field.type)) for field in data_type)
         return Type("STRUCT", fields=fields)
     if data_type.num_fields:  # one of Arrow's kinds of list
-        return array_of(contract_type(data_type.value_type))
+        return array_of(convert_from_arrow_type(data_type.value_type))
     name_without_unit = str(data_type).partition("[")[0]  # "date32[day]" gives "date32"
     return Type(_KIND_BY_ARROW_NAME.get(name_without_unit, "STRING"))

@@ -13,8 +13,8 @@ from dkops_assets.errors import did_you_mean
 
 MAX_NESTING = 32
 INTEGER_BITS = {"BYTE": 8, "SHORT": 16, "INTEGER": 32, "LONG": 64}
-FLOATS = ("FLOAT", "DOUBLE")
-TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP_NTZ")
+FLOAT_KINDS = ("FLOAT", "DOUBLE")
+TIME_KINDS = ("DATE", "TIMESTAMP", "TIMESTAMP_NTZ")
 _NESTED_KINDS = ("ARRAY", "MAP", "STRUCT")
 _KINDS = (
     "STRING",
@@ -23,8 +23,8 @@ _KINDS = (
     "DECIMAL",
     "VARIANT",
     *INTEGER_BITS,
-    *FLOATS,
-    *TIMES,
+    *FLOAT_KINDS,
+    *TIME_KINDS,
     *_NESTED_KINDS,
 )
 _SYNONYMS = {
@@ -62,7 +62,7 @@ class Type:
 
     @property
     def is_number(self) -> bool:
-        return self.kind in INTEGER_BITS or self.kind in FLOATS or self.kind == "DECIMAL"
+        return self.kind in INTEGER_BITS or self.kind in FLOAT_KINDS or self.kind == "DECIMAL"
 
     @property
     def is_nested(self) -> bool:
@@ -154,7 +154,7 @@ def parse_type(text: str, observed: bool = False) -> Type:
     return data_type
 
 
-def is_as_needed(actual: Type, needed: Type) -> bool:
+def matches_needed_type(actual: Type, needed: Type) -> bool:
     """Tell whether a column's type is the one that a reader of the table says it needs.
 
     What is not known yet cannot disagree: VOID matches any type, and an ARRAY, MAP or STRUCT

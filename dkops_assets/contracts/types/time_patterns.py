@@ -76,7 +76,7 @@ def split_pattern(pattern: str) -> list[Token]:
     return tokens + [Token(SECTION_END, "]")] * open_sections
 
 
-def pattern_mistakes(pattern: str) -> Iterator[str]:
+def find_pattern_mistakes(pattern: str) -> Iterator[str]:
     """Yield a message for `dkops check` if no value can be read by a pattern, else nothing."""
     if "${" in pattern:
         return  # the pattern is checked once its variable is filled in

@@ -42,7 +42,7 @@ _JAVA_SHORT_IDS = {
 }
 
 
-def zone_with_id(zone_id: str) -> tzinfo | None:
+def find_zone_by_id(zone_id: str) -> tzinfo | None:
     """Return the time zone that an id names, or None if it names none.
 
     Args:

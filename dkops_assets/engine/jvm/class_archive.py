@@ -153,7 +153,7 @@ def _remove_least_used_archives() -> None:
 
 
 @contextmanager
-def no_build() -> Iterator[None]:
+def block_archive_builds() -> Iterator[None]:
     """Wait until no archive is being built, and let no build start during the block."""
     _archives_folder().mkdir(parents=True, exist_ok=True)
     with (_archives_folder() / "lock").open("w") as lock:

@@ -1,7 +1,7 @@
 """Provides the jars that PySpark lacks: Delta, and the connectors that a project needs.
 
 They are downloaded once into the user's cache with Ivy, the Maven client that Spark ships, or are
-taken from the folder that `spark.jars_dir` names. Whoever starts a JVM calls `project_jars`.
+taken from the folder that `spark.jars_dir` names. Whoever starts a JVM calls `fetch_project_jars`.
 """
 
 import os
@@ -59,7 +59,7 @@ class Jar(NamedTuple):
         )
 
 
-def project_jars(project: Project) -> list[Path]:
+def fetch_project_jars(project: Project) -> list[Path]:
     """Return the jars for a project's Spark, after downloading those that the cache lacks.
 
     Raises:
@@ -67,14 +67,14 @@ def project_jars(project: Project) -> list[Path]:
     """
     root = project.settings.root
     spark_settings = project.settings.environment.spark
-    jars = jars_for([*find_spark_formats(project), *find_clouds(project)])
+    jars = list_required_jars([*find_spark_formats(project), *find_clouds(project)])
     if spark_settings.jars_dir:
         return _list_offline_jars(Path(resolve_path(spark_settings.jars_dir, root)), jars)
     repositories = spark_settings.conf.get("spark.jars.repositories", "").replace(",", " ").split()
     ivy_settings = spark_settings.conf.get("spark.jars.ivySettings")
     if ivy_settings:
-        return fetch(jars, resolve_path(ivy_settings, root), repositories)
-    return fetch(jars, None, repositories)
+        return fetch_jars(jars, resolve_path(ivy_settings, root), repositories)
+    return fetch_jars(jars, None, repositories)
 
 
 def spark_home() -> Path:
@@ -105,7 +105,7 @@ def cache_folder() -> Path:
     return Path(users_cache).absolute() / "dkops-assets"
 
 
-def jars_for(features: Iterable[str]) -> list[Jar]:
+def list_required_jars(features: Iterable[str]) -> list[Jar]:
     """Return Delta's jars, and those of some formats and clouds, each jar once.
 
     Args:
@@ -186,7 +186,7 @@ def _is_version_of(jar: Jar, file_name: str) -> bool:
     return re.match(pattern, file_name) is not None
 
 
-def fetch(
+def fetch_jars(
     jars: list[Jar], ivy_settings: str | None = None, repositories: Sequence[str] = ()
 ) -> list[Path]:
     """Return the paths of jars in the cache, after downloading those that it lacks.

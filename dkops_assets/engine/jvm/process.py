@@ -1,6 +1,6 @@
 """Starts and stops a JVM, and a Spark inside a JVM.
 
-A command with a JVM of its own does both, through `jvm_session`. With the warm engine, the server
+A command with a JVM of its own does both, through `start_jvm_session`. With the warm engine, the server
 process calls `start_jvm`, and each command calls `attach_gateway` and `start_spark`. A *gateway* is
 py4j's connection from Python to a JVM.
 
@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dkops_assets.engine.conf import LOOPBACK, merged
+from dkops_assets.engine.conf import LOOPBACK, merge_conf
 from dkops_assets.engine.interrupts import keeping_signal_handlers
 from dkops_assets.engine.jvm.class_archive import choose_archive
 from dkops_assets.engine.jvm.jars import spark_home
@@ -41,7 +41,7 @@ _CASE_TABLES = "org.apache.spark.sql.catalyst.util.CollationAwareUTF8String"
 
 
 @contextmanager
-def jvm_session(
+def start_jvm_session(
     conf: dict[str, str], logs: Path, verbose: bool = False, changes_case: bool = False
 ) -> Iterator["SparkSession"]:
     """Give a Spark session in a new JVM, and end both after the block.
@@ -78,7 +78,7 @@ def start_jvm(conf: dict[str, str], log: Path, verbose: bool = False) -> Iterato
     archive = choose_archive(conf)
     class_list = log.with_suffix(".classes")
     if archive:
-        conf = merged(conf, {_JAVA_OPTIONS: archive.format_options(class_list)})
+        conf = merge_conf(conf, {_JAVA_OPTIONS: archive.format_options(class_list)})
     gateway = _launch_jvm(conf, log, verbose)
     try:
         system = gateway.jvm.System

@@ -4,7 +4,7 @@ Only the JVM is kept. Each command borrows it whole, starts a new Spark in it an
 exactly as in a JVM of its own. So no session, cache or Python worker passes from one command to the
 next, and flows have all of PySpark.
 
-`connection.py` calls `borrow_jvm`, and `dkops dev` calls `warm_engine`. The engine's process is
+`connection.py` calls `borrow_jvm`, and `dkops dev` calls `keep_engine_warm`. The engine's process is
 `server.py`. A *record* is the file in the project that says where its engine listens.
 """
 
@@ -19,14 +19,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dkops_assets.contracts.models.base import duration
+from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.contracts.settings import Settings
-from dkops_assets.engine.conf import is_local, master_of, project_conf
-from dkops_assets.engine.jvm.jars import project_jars
+from dkops_assets.engine.conf import build_project_conf, get_master_url, is_local
+from dkops_assets.engine.jvm.jars import fetch_project_jars
 from dkops_assets.engine.jvm.java import Java, find_java
 from dkops_assets.engine.jvm.process import attach_gateway, create_log, select_launch_conf
 from dkops_assets.engine.warm.identity import (
-    identity_of,
+    compute_jvm_identity,
     may_name_relative_paths,
     select_lasting_variables,
     select_passing_variables,
@@ -44,7 +44,7 @@ from dkops_assets.engine.warm.record import (
     record_lock,
     remove_record,
     send,
-    stopping_engine,
+    stop_engine_after,
     write_record,
 )
 from dkops_assets.errors import EngineError
@@ -120,7 +120,7 @@ def borrow_jvm(project: Project, java: Java, conf: dict[str, str]) -> Iterator[W
 
 
 @contextmanager
-def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
+def keep_engine_warm(project: Project, verbose: bool = False) -> Iterator[None]:
     """Keep an engine for the block, as `dkops dev` does, without waiting for it to start.
 
     Processes that are started in the block replace the engine if it has died, or if their settings
@@ -133,16 +133,16 @@ def warm_engine(project: Project, verbose: bool = False) -> Iterator[None]:
         yield
         return
     java = find_java()
-    conf = project_conf(project, project_jars(project))
+    conf = build_project_conf(project, fetch_project_jars(project))
     lifetime = _Lifetime(dev=identify_process(os.getpid()))
     with record_lock(project.settings.home):
-        _start_engine(project, conf, identity_of(project, java, conf), lifetime, verbose)
+        _start_engine(project, conf, compute_jvm_identity(project, java, conf), lifetime, verbose)
     os.environ[_DEV_VARIABLE] = lifetime.dev
     try:
         yield
     finally:
         del os.environ[_DEV_VARIABLE]
-        with stopping_engine(project.settings, waits_for_commands=False):
+        with stop_engine_after(project.settings, waits_for_commands=False):
             pass
 
 
@@ -161,7 +161,7 @@ def _can_be_warm(project: Project) -> bool:
     spark_settings = project.settings.environment.spark
     if project.settings.platform.provides_spark or spark_settings.remote:
         return False
-    if not is_local(master_of(project)):
+    if not is_local(get_master_url(project)):
         return False
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started a JVM for this process
         return False
@@ -178,7 +178,7 @@ def _choose_lifetime(settings: Settings) -> _Lifetime:
         return _Lifetime()
     keep_warm = settings.environment.spark.keep_warm
     if keep_warm is not None:
-        return _Lifetime(duration(keep_warm).total_seconds())
+        return _Lifetime(parse_duration(keep_warm).total_seconds())
     if settings.caller == "terminal":
         return _Lifetime(_TERMINAL_IDLE_SECONDS)
     return _Lifetime()
@@ -192,7 +192,7 @@ def _find_or_start(
     may_start = bool(lifetime.idle_seconds or lifetime.dev)
     if not may_start and not _may_use(project.settings, read_record(home)):
         return None
-    identity = identity_of(project, java, conf)
+    identity = compute_jvm_identity(project, java, conf)
     with record_lock(home):
         record = read_record(home)
         connection = connect(record) if record else None

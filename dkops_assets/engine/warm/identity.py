@@ -15,7 +15,7 @@ from dkops_assets.contracts.models.source import Source
 from dkops_assets.engine.jvm.jars import spark_home
 from dkops_assets.engine.jvm.java import Java
 from dkops_assets.graph.project import Project
-from dkops_assets.storage.options import all_variables
+from dkops_assets.storage.options import copy_environment
 
 # *Passing* variables differ between two commands of one person, and mean nothing to a JVM. Any
 # other variable may be a credential. Dagster sets SF_PARTNER in the runs that it launches.
@@ -41,7 +41,7 @@ def select_lasting_variables() -> dict[str, str]:
     """Return the environment variables that the engine's JVM is started with."""
     return {
         name: value
-        for name, value in all_variables().items()
+        for name, value in copy_environment().items()
         if not _PASSING_VARIABLE.fullmatch(name)
     }
 
@@ -49,11 +49,13 @@ def select_lasting_variables() -> dict[str, str]:
 def select_passing_variables() -> dict[str, str]:
     """Return the variables that the JVM lacks, which each command hands to its Python workers."""
     return {
-        name: value for name, value in all_variables().items() if _PASSING_VARIABLE.fullmatch(name)
+        name: value
+        for name, value in copy_environment().items()
+        if _PASSING_VARIABLE.fullmatch(name)
     }
 
 
-def identity_of(project: Project, java: Java, conf: dict[str, str]) -> str:
+def compute_jvm_identity(project: Project, java: Java, conf: dict[str, str]) -> str:
     """Return a digest that changes whenever a JVM started now could differ from an earlier one.
 
     Args:

@@ -128,7 +128,7 @@ def receive(connection: socket.socket) -> dict[str, Any]:
     return dict(json.loads(line or "{}"))
 
 
-def engine_status(settings: Settings) -> Status | None:
+def ask_engine_status(settings: Settings) -> Status | None:
     """Return what the project's engine says of itself, or None if none is running.
 
     Raises:
@@ -159,7 +159,7 @@ def retire_engine(settings: Settings) -> None:
 
 
 @contextmanager
-def stopping_engine(settings: Settings, waits_for_commands: bool = True) -> Iterator[None]:
+def stop_engine_after(settings: Settings, waits_for_commands: bool = True) -> Iterator[None]:
     """Tell the project's engine to end once it is idle, and after the block wait until it has.
 
     Args:
@@ -182,9 +182,9 @@ def stopping_engine(settings: Settings, waits_for_commands: bool = True) -> Iter
 
 
 @contextmanager
-def erasing_traces(settings: Settings) -> Iterator[None]:
+def erase_traces_after(settings: Settings) -> Iterator[None]:
     """After the block, remove what may hold purged rows: the engine, its spill and JVMs' logs."""
-    with stopping_engine(settings, waits_for_commands=False):
+    with stop_engine_after(settings, waits_for_commands=False):
         yield
     for log in settings.home.glob("logs/spark-*.log"):
         if _is_owned_by_user(log):

@@ -15,7 +15,7 @@ from typing import IO, Any
 import fastavro
 import pyarrow as pa
 
-from dkops_assets.formats.content.streams import CHUNK_SIZE, size_of
+from dkops_assets.formats.content.streams import CHUNK_SIZE, measure_size
 from dkops_assets.formats.limits import UnreadableFile
 
 _MAX_BLOCK_BYTES = 2**28  # decompressed. Writers usually end a block after some 64 kB.
@@ -59,7 +59,7 @@ class AvroBlocks:
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """Yield for each block its number of records, and their decompressed bytes."""
         content = self._content
-        file_size = size_of(content)
+        file_size = measure_size(content)
         content.seek(self._first_block_position)
         while content.tell() < file_size:
             record_count: Any = fastavro.schemaless_reader(content, "long", None)

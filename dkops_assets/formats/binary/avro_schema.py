@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from dkops_assets.contracts.types.spark_types import MAX_NESTING, Type
-from dkops_assets.formats.binary.native import too_deep, unreadable_column
-from dkops_assets.formats.binary.plain_columns import Storage
+from dkops_assets.formats.binary.native import too_deep_error, unreadable_column_error
+from dkops_assets.formats.binary.plain_columns import LeafEncoding
 from dkops_assets.formats.binary.unions import member_name
 from dkops_assets.formats.limits import UnreadableFile
 
@@ -63,7 +63,7 @@ class Decoding(NamedTuple):
 
     schema: Any
     arrow: pa.DataType
-    leaves: tuple[Storage, ...] = (Storage.PLAIN,)
+    leaves: tuple[LeafEncoding, ...] = (LeafEncoding.PLAIN,)
 
 
 class _Position(NamedTuple):
@@ -143,7 +143,7 @@ class _Planner:
     def _plan_type(self, schema: Any, position: _Position) -> Decoding:
         """Plan any Avro type: a list is a union, a text is a name, and a dict is a definition."""
         if position.depth > MAX_NESTING:
-            raise too_deep()
+            raise too_deep_error()
         if next(self._type_counter) > _MAX_TYPES:
             raise UnreadableFile(
                 f"the file's columns have more than {_MAX_TYPES:,} fields. Leave some out"
@@ -163,7 +163,7 @@ class _Planner:
         if kind == "map":
             values = self._plan_type(schema["values"], position.step_inside())
             plain_schema = {"type": "map", "values": values.schema}
-            leaves = (Storage.PLAIN, *values.leaves)  # the first is for the keys
+            leaves = (LeafEncoding.PLAIN, *values.leaves)  # the first is for the keys
             return Decoding(plain_schema, pa.map_(pa.string(), values.arrow), leaves)
         if kind == "enum":
             self._register_name(schema, position.namespace)
@@ -178,13 +178,13 @@ class _Planner:
     def _plan_name(self, name: str, position: _Position) -> Decoding:
         """Plan a primitive type, or a use of a type that the schema has defined earlier."""
         if name == "string":  # read as bytes, so that one garbled text does not spoil its block
-            return Decoding("bytes", pa.binary(), (Storage.TEXT,))
+            return Decoding("bytes", pa.binary(), (LeafEncoding.TEXT,))
         if name in _PRIMITIVE_TYPES:
             return Decoding(name, _PRIMITIVE_TYPES[name])
         if f"{position.namespace}.{name}" in self._named_types:
             name = f"{position.namespace}.{name}"
         if name in position.enclosing_records:
-            raise unreadable_column(
+            raise unreadable_column_error(
                 position.column, "holds a record of its own type, which a table cannot"
             )
         schema, namespace = self._named_types[name]
@@ -200,7 +200,7 @@ class _Planner:
             field["name"]: self._plan_type(field["type"], inside) for field in schema["fields"]
         }
         if len(fields) < len(schema["fields"]):
-            raise unreadable_column(position.column, "has two fields of the same name")
+            raise unreadable_column_error(position.column, "has two fields of the same name")
         return self._combine_into_record(fields)
 
     def _plan_union(self, schemas: list[Any], position: _Position) -> Decoding:
@@ -237,7 +237,7 @@ class _Planner:
             plain_schema = self._new_named_type("fixed", size=schema["size"])
         is_uuid = schema.get("logicalType") == "uuid" and plain_schema.get("size") == 16
         if is_uuid and position.wants_logical_type:
-            return Decoding(plain_schema, pa.binary(16), (Storage.UUID,))
+            return Decoding(plain_schema, pa.binary(16), (LeafEncoding.UUID,))
         if not _is_valid_decimal(schema):
             return Decoding(plain_schema, pa.binary())
 
@@ -247,7 +247,7 @@ class _Planner:
             decimal = {"logicalType": "decimal", "precision": precision, "scale": scale}
             return Decoding(plain_schema | decimal, pa.decimal128(precision, scale))
         if position.declared and position.declared.kind != "BINARY":
-            raise unreadable_column(
+            raise unreadable_column_error(
                 position.column, "is a decimal of over 38 digits, which Spark cannot hold"
             )
         return Decoding(plain_schema, pa.binary())
@@ -256,7 +256,7 @@ class _Planner:
         """Return the Decoding of a record whose fields are planned already."""
         field_schemas = [{"name": name, "type": field.schema} for name, field in fields.items()]
         arrow = pa.struct({name: field.arrow for name, field in fields.items()})
-        leaves: list[Storage] = []
+        leaves: list[LeafEncoding] = []
         for field in fields.values():
             leaves += field.leaves
         return Decoding(self._new_named_type("record", fields=field_schemas), arrow, tuple(leaves))

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.types.time_zones import zone_with_id
+from dkops_assets.contracts.types.time_zones import find_zone_by_id
 from dkops_assets.formats.arrays import as_mask, replace_rows
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.plan import ReadingPlan
@@ -111,7 +111,7 @@ def find_calendar(metadata: Mapping[str, bytes], plan: ReadingPlan) -> Calendar:
         if "spark" in key
     }
     zone_id = spark_metadata.get("timeZone", plan.time_zone.encode()).decode(errors="replace")
-    zone = zone_with_id(zone_id)
+    zone = find_zone_by_id(zone_id)
     if zone is None:
         raise UnreadableFile(
             f"the file was written in the unknown time zone {zone_id[:40]!r}. Write it in another"

@@ -16,10 +16,10 @@ import pyarrow as pa
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
-from dkops_assets.contracts.types.arrow_types import contract_type
+from dkops_assets.contracts.types.arrow_types import convert_from_arrow_type
 from dkops_assets.contracts.types.spark_types import MAX_NESTING, Type
 from dkops_assets.formats.binary.julian import find_calendar
-from dkops_assets.formats.binary.plain_columns import ColumnSimplifier, Storage
+from dkops_assets.formats.binary.plain_columns import ColumnSimplifier, LeafEncoding
 from dkops_assets.formats.binary.variants import VariantField, has_variant_layout
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.content.file_kinds import (
@@ -27,7 +27,7 @@ from dkops_assets.formats.content.file_kinds import (
     detect_text_kind,
     wrong_kind_error,
 )
-from dkops_assets.formats.content.streams import head_of
+from dkops_assets.formats.content.streams import read_head
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.plan import ReadingPlan
@@ -72,14 +72,14 @@ class NativeFile(ABC):
     magic: ClassVar[bytes]
 
     stored_schema: pa.Schema
-    leaves: Sequence[Storage]
+    leaves: Sequence[LeafEncoding]
     metadata: Mapping[str, bytes]
     has_variants = False
 
     def __init__(self, content: IO[bytes], plan: ReadingPlan = _NO_CONTRACT) -> None:
         self._content = content
         self._plan = plan
-        head = head_of(content)
+        head = read_head(content)
         if not head.startswith(self.magic):
             kind = detect_binary_kind(head) or detect_text_kind(head) or "text or unknown data"
             raise wrong_kind_error(kind, self.title)
@@ -159,7 +159,7 @@ class NativeFile(ABC):
                 records.fields[name] = self._build_field(name, values, stored.type)
             except (*_DAMAGE_ERRORS, InvalidJson) as error:
                 cause = "has a type or a value that cannot be read"
-                raise unreadable_column(name, cause) from error
+                raise unreadable_column_error(name, cause) from error
 
             for row in simplifier.garbled_rows:
                 reason = f'the column "{name}" has text that is not valid UTF-8'
@@ -183,10 +183,10 @@ class NativeFile(ABC):
         if self.has_variants and has_variant_layout(stored_type) and not stays_text:
             texts = values.to_pylist()
             return VariantField([decode_json(text) if text else text for text in texts])
-        return Field(values, contract_type(values.type))
+        return Field(values, convert_from_arrow_type(values.type))
 
 
-def unreadable_column(column: str, cause: str) -> UnreadableFile:
+def unreadable_column_error(column: str, cause: str) -> UnreadableFile:
     """Return the error for a file with a column that cannot be read.
 
     Args:
@@ -198,7 +198,7 @@ def unreadable_column(column: str, cause: str) -> UnreadableFile:
     )
 
 
-def too_deep() -> UnreadableFile:
+def too_deep_error() -> UnreadableFile:
     """Return the error for a file whose columns are nested beyond the limit."""
     return UnreadableFile(f"the file's columns are nested more than {MAX_NESTING} levels deep")
 
@@ -220,11 +220,11 @@ def _check_schema(schema: pa.Schema) -> None:
 def _check_nested_type(column: str, data_type: pa.DataType, depth: int) -> None:
     """Raise UnreadableFile if a type within a column nests too deep, or repeats a field's name."""
     if depth > MAX_NESTING:
-        raise too_deep()
+        raise too_deep_error()
     if isinstance(data_type, pa.BaseExtensionType):
         data_type = data_type.storage_type
     fields = [data_type.field(position) for position in range(data_type.num_fields)]
     if len({field.name for field in fields}) < len(fields):
-        raise unreadable_column(column, "has two fields of the same name")
+        raise unreadable_column_error(column, "has two fields of the same name")
     for field in fields:
         _check_nested_type(column, field.type, depth + 1)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.binary.native import NativeFile
-from dkops_assets.formats.binary.plain_columns import Storage
+from dkops_assets.formats.binary.plain_columns import LeafEncoding
 from dkops_assets.formats.content.file_kinds import PARQUET_MAGIC
 from dkops_assets.formats.samples import SchemaSample
 
@@ -22,11 +22,11 @@ _MOST_BATCH_ROWS = 2**16
 _MOST_GROWTH = 16  # A batch has at most this many times the rows of the one before.
 _BUFFER_BYTES = 2**16  # for each column
 _STORAGE_OF_LOGICAL_TYPES = {
-    "String": Storage.TEXT,
-    "Enum": Storage.TEXT,
-    "JSON": Storage.TEXT,
-    "UUID": Storage.UUID,
-    "Interval": Storage.INTERVAL,
+    "String": LeafEncoding.TEXT,
+    "Enum": LeafEncoding.TEXT,
+    "JSON": LeafEncoding.TEXT,
+    "UUID": LeafEncoding.UUID,
+    "Interval": LeafEncoding.INTERVAL,
 }
 _READ_ALIKE_BY_SPARK = ("None", "String", "Enum", "JSON", "BSON", "Int", "Date", "Null")
 # A proposed contract leaves small numbers room to grow. A time without a zone would raise the
@@ -103,11 +103,11 @@ def _propose_type(stored: Type) -> Type:
     return Type(_PROPOSED_INSTEAD.get(stored.kind, stored.kind), stored.size, fields)
 
 
-def _find_storage(leaf: Any) -> Storage:
+def _find_storage(leaf: Any) -> LeafEncoding:
     """Return how a leaf is stored, where Arrow's type alone does not say how to convert it."""
     if leaf.physical_type == "INT96":
-        return Storage.INT96
-    return _STORAGE_OF_LOGICAL_TYPES.get(_get_logical_type(leaf), Storage.PLAIN)
+        return LeafEncoding.INT96
+    return _STORAGE_OF_LOGICAL_TYPES.get(_get_logical_type(leaf), LeafEncoding.PLAIN)
 
 
 def _is_known_to_spark(leaf: Any) -> bool:

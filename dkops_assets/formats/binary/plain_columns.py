@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.types.arrow_types import arrow_type, contract_type
+from dkops_assets.contracts.types.arrow_types import convert_from_arrow_type, convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.binary.julian import Calendar
@@ -24,7 +24,7 @@ from dkops_assets.formats.binary.variants import has_variant_layout, variants_as
 _UUID_BYTES = 16
 
 
-class Storage(Enum):
+class LeafEncoding(Enum):
     """What a file says about a leaf's values, where their Arrow type does not show it."""
 
     PLAIN = auto()  # nothing more
@@ -52,7 +52,7 @@ class ColumnSimplifier:
 
     def __init__(
         self,
-        leaves: Iterator[Storage],
+        leaves: Iterator[LeafEncoding],
         calendar: Calendar,
         declared: Type | None,
         has_variants: bool,
@@ -108,15 +108,15 @@ class ColumnSimplifier:
             return pa.MapArray.from_arrays(offsets, map_keys, map_values, mask=values.is_null())
         return pa.ListArray.from_arrays(offsets, items, mask=values.is_null())
 
-    def _simplify_leaf(self, values: Any, storage: Storage, rows: np.ndarray) -> pa.Array:
+    def _simplify_leaf(self, values: Any, storage: LeafEncoding, rows: np.ndarray) -> pa.Array:
         """Simplify an array whose type has no parts. What no column type holds becomes text."""
-        if storage == Storage.TEXT:
+        if storage == LeafEncoding.TEXT:
             return self._decode_texts(values.cast(pa.binary()), rows)
-        if storage == Storage.UUID:
+        if storage == LeafEncoding.UUID:
             return _format_uuids(values)
-        if storage == Storage.INTERVAL:
+        if storage == LeafEncoding.INTERVAL:
             return pa.array([_format_interval(value) for value in values.to_pylist()], pa.string())
-        if storage == Storage.INT96:
+        if storage == LeafEncoding.INT96:
             instants = values.cast(pa.timestamp("us", "UTC"))
             return self._calendar.correct_instants(instants, is_int96=True)
 
@@ -130,7 +130,7 @@ class ColumnSimplifier:
         if pa.types.is_decimal(data_type) and data_type.precision > 38:
             texts = [None if value is None else f"{value:f}" for value in values.to_pylist()]
             return pa.array(texts, pa.string())
-        return values.cast(arrow_type(contract_type(data_type)))
+        return values.cast(convert_to_arrow_type(convert_from_arrow_type(data_type)))
 
     def _decode_texts(self, values: pa.Array, rows: np.ndarray) -> pa.Array:
         """Return bytes as text, and add the rows that are not valid UTF-8 to `garbled_rows`.

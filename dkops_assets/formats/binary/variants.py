@@ -19,9 +19,9 @@ import pyarrow as pa
 
 from dkops_assets.contracts.types.spark_types import VARIANT
 from dkops_assets.formats.binary.times_of_day import format_time_of_day
-from dkops_assets.formats.records import Field, python_values
+from dkops_assets.formats.records import Field, to_python_values
 from dkops_assets.formats.values.model import Moment, Struct
-from dkops_assets.formats.values.texts import json_text
+from dkops_assets.formats.values.texts import to_json_text
 
 # The basic types, in the lowest two bits of a value's first byte. The fourth is an array.
 _PRIMITIVE = 0
@@ -79,7 +79,7 @@ def variants_as_json(variants: pa.Array) -> pa.Array:
     """
     texts: list[str | None] = []
     keys_by_metadata: dict[bytes, list[str]] = {}
-    for variant in python_values(variants):
+    for variant in to_python_values(variants):
         if variant is None:
             texts.append(None)
             continue
@@ -87,7 +87,7 @@ def variants_as_json(variants: pa.Array) -> pa.Array:
         if metadata not in keys_by_metadata:
             keys_by_metadata[metadata] = _decode_keys(metadata)
         value = _assemble_value(variant, keys_by_metadata[metadata])
-        texts.append(json_text(value, UTC))
+        texts.append(to_json_text(value, UTC))
     return pa.array(texts, pa.string())
 
 

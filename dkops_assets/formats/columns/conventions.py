@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkops_assets.formats import records
-from dkops_assets.formats.arrays import has_any, matches_whole
+from dkops_assets.formats.arrays import matches_whole, may_have_character
 from dkops_assets.formats.values.model import COMMA, DOT, PADDING
-from dkops_assets.formats.values.numbers import COMMA_FORM, DOT_FORM, shown_mark
-from dkops_assets.formats.values.times import shown_order
+from dkops_assets.formats.values.numbers import COMMA_FORM, DOT_FORM, detect_decimal_mark
+from dkops_assets.formats.values.times import detect_date_order
 
 _FIRST_FEW = 20  # So many texts nearly always prove what all of them would.
 _LONGEST_DATE_START = len("25/03/2026 ")
@@ -27,9 +27,9 @@ def find_marks(texts: pa.Array) -> set[str]:
         # A text can only prove a mark by having it, or by having the other mark twice, which then
         # stands between thousands.
         candidates = []
-        if has_any(texts, mark):
+        if may_have_character(texts, mark):
             candidates.append(texts.filter(pc.match_substring(texts, mark)))
-        if has_any(texts, other_mark):
+        if may_have_character(texts, other_mark):
             candidates.append(texts.filter(pc.greater(pc.count_substring(texts, other_mark), 1)))
         if any(_is_mark_proved(group, mark) for group in candidates):
             marks.add(mark)
@@ -42,7 +42,7 @@ def find_orders(texts: pa.Array) -> set[str]:
         # Without their times of day, few of the texts differ.
         dates = pc.utf8_slice_codeunits(pc.utf8_trim(texts, PADDING), 0, _LONGEST_DATE_START)
         texts = dates.unique()
-    orders = (shown_order(text.strip(PADDING)) for text in texts.to_pylist() if text)
+    orders = (detect_date_order(text.strip(PADDING)) for text in texts.to_pylist() if text)
     return {order for order in orders if order}
 
 
@@ -59,5 +59,5 @@ def _is_mark_proved(texts: pa.Array, mark: str) -> bool:
 
 def _find_marks_one_by_one(texts: pa.Array) -> set[str]:
     """Return the decimal marks that the texts prove, judging each text in Python."""
-    marks = (shown_mark(text.strip(PADDING)) for text in texts.to_pylist() if text)
+    marks = (detect_decimal_mark(text.strip(PADDING)) for text in texts.to_pylist() if text)
     return {mark for mark in marks if mark}

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows, spread_over_rows
 from dkops_assets.formats.columns.name_matches import collect_matched_names
 from dkops_assets.formats.columns.survey import Decisions, build_path_fields
@@ -33,10 +33,15 @@ from dkops_assets.formats.staged import (
     Fault,
     absence_column,
 )
-from dkops_assets.formats.values.columns import TypedColumn, join_members, read_column, write_json
+from dkops_assets.formats.values.columns import (
+    TypedColumn,
+    join_json_members,
+    read_column,
+    write_json,
+)
 from dkops_assets.formats.values.model import Convention, JsonNumber
 from dkops_assets.formats.values.reader import ValueReader
-from dkops_assets.formats.values.texts import json_text
+from dkops_assets.formats.values.texts import to_json_text
 from dkops_assets.formats.values.zones import find_zone
 from dkops_assets.graph.technical_columns import RESCUED
 
@@ -98,7 +103,7 @@ def write_fields_as_json(fields: Mapping[str, Field], zone: tzinfo) -> pa.Array:
     """
     members = [(name, write_json(field, zone).fill_null("null")) for name, field in fields.items()]
     _, first_texts = members[0]
-    return join_members(members, len(first_texts))
+    return join_json_members(members, len(first_texts))
 
 
 class _BatchConversion:
@@ -134,7 +139,7 @@ class _BatchConversion:
                 absences[absence_column(position)] = pa.array(~is_present)
         record_texts = self._collect_record_texts()
         self._add_errors_to_faults(record_texts)
-        columns[RESCUED] = join_members(self._rescued, self._size)
+        columns[RESCUED] = join_json_members(self._rescued, self._size)
         columns[FAULTS] = spread_over_rows(self._faults, self._size, FAULTS_TYPE)
         columns[RECORD] = record_texts
         return columns | absences
@@ -211,7 +216,7 @@ class _BatchConversion:
             # For a text column a number's spelling matters, since the code 1.50 is not 1.5.
             if column.data_type.kind == "STRING" and isinstance(value, JsonNumber):
                 value = value.text
-            rescued[row] = json_text(value, self._zone)
+            rescued[row] = to_json_text(value, self._zone)
         if rescued:
             self._rescued.append((column.name, spread_over_rows(rescued, self._size, pa.string())))
 
@@ -227,7 +232,7 @@ class _BatchConversion:
         """
         names = self._decisions.names.get(column.name)
         if not names:
-            nulls = pa.nulls(self._size, arrow_type(column.data_type))
+            nulls = pa.nulls(self._size, convert_to_arrow_type(column.data_type))
             return TypedColumn(nulls), np.zeros(self._size, bool)
 
         best_field = self._fields[names[0]]

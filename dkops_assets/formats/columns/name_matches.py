@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from dkops_assets.contracts.models.table import Column
-from dkops_assets.contracts.names import UNSIGNED, loose, signs
+from dkops_assets.contracts.names import UNSIGNED, extract_signs, simplify_name
 
 
 def match_names(names: Iterable[str], columns: Sequence[Column]) -> dict[str, list[str]]:
@@ -38,7 +38,7 @@ def match_names(names: Iterable[str], columns: Sequence[Column]) -> dict[str, li
     return _match_despite_signs(unmatched, all_names, columns) | matches
 
 
-def undeclared_names(names: Collection[str], columns: Sequence[Column]) -> list[str]:
+def list_undeclared_names(names: Collection[str], columns: Sequence[Column]) -> list[str]:
     """Return those of a file's names that fill none of the columns."""
     matched = collect_matched_names(match_names(names, columns))
     return [name for name in names if name not in matched]
@@ -53,10 +53,10 @@ def find_names_differing_in_signs(names: Iterable[str]) -> set[str]:
     """Return the names that have the same loose form as another of the names, but other signs."""
     by_loose_form: dict[str, list[str]] = {}
     for name in names:
-        by_loose_form.setdefault(loose(name), []).append(name)
+        by_loose_form.setdefault(simplify_name(name), []).append(name)
     differing = set()
     for group in by_loose_form.values():
-        if len(set(map(signs, group))) > 1:
+        if len(set(map(extract_signs, group))) > 1:
             differing.update(group)
     return differing
 
@@ -75,8 +75,8 @@ def pair_fields(keys: tuple[str, ...], declared: tuple[str, ...]) -> dict[str, s
 
 def _simplify_keeping_signs(name: str) -> str:
     """Return a name's loose form between its signs: `margin%` for `Margin %`."""
-    before, after = signs(name)
-    return f"{before}{loose(name)}{after}"
+    before, after = extract_signs(name)
+    return f"{before}{simplify_name(name)}{after}"
 
 
 def _match_spellings(
@@ -105,7 +105,7 @@ def _match_spellings(
             continue
         # A name that is no exact match does not join a better one that has other signs.
         best_name = matches.get(column, [name])[0]
-        if simplify is str or signs(name) == signs(best_name):
+        if simplify is str or extract_signs(name) == extract_signs(best_name):
             matches.setdefault(column, []).append(name)
             taken.add(name)
     return [name for name in names if name not in taken]
@@ -119,21 +119,21 @@ def _match_despite_signs(
     So `Margin %` fills `margin`, and `Margin` fills a column with the alias `Margin %`. That holds
     only if the file and the contract each have just one name with that loose form.
     """
-    counts_in_file = Counter(map(loose, all_names))
+    counts_in_file = Counter(map(simplify_name, all_names))
     candidates_by_loose_form: dict[str, set[tuple[str, tuple[str, str]]]] = {}
     for column in columns:
         for spelling in (column.name_in_files, *column.other_names):
-            candidate = (column.name, signs(spelling))
-            candidates_by_loose_form.setdefault(loose(spelling), set()).add(candidate)
+            candidate = (column.name, extract_signs(spelling))
+            candidates_by_loose_form.setdefault(simplify_name(spelling), set()).add(candidate)
     # A column that remembers the name in the file that it was added from takes no other name.
     remembering = {column.name for column in columns if column.name_in_files != column.name}
 
     matches = {}
     for name in unmatched:
-        candidates = candidates_by_loose_form.get(loose(name), set())
-        if counts_in_file[loose(name)] != 1 or len(candidates) != 1:
+        candidates = candidates_by_loose_form.get(simplify_name(name), set())
+        if counts_in_file[simplify_name(name)] != 1 or len(candidates) != 1:
             continue
         column_name, column_signs = next(iter(candidates))
-        if UNSIGNED in (column_signs, signs(name)) and column_name not in remembering:
+        if UNSIGNED in (column_signs, extract_signs(name)) and column_name not in remembering:
             matches[column_name] = [name]
     return matches

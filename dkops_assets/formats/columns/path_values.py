@@ -12,7 +12,7 @@ from dkops_assets.contracts.models.source import Source
 _NULL_FOLDER_VALUES = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
-def captured_values(name: str, source: Source) -> dict[str, str | None] | None:
+def capture_path_values(name: str, source: Source) -> dict[str, str | None] | None:
     """Return the values that `source.columns_from_path` captures from a file's path, by column.
 
     Args:
@@ -30,7 +30,7 @@ def captured_values(name: str, source: Source) -> dict[str, str | None] | None:
     return {column: value or None for column, value in match.groupdict().items()}
 
 
-def folder_values(name: str) -> dict[str, str | None]:
+def parse_folder_values(name: str) -> dict[str, str | None]:
     """Return the values of the `key=value` folders in a file's path, by key."""
     values = {}
     for folder in name.split("/")[:-1]:

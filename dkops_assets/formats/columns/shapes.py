@@ -90,7 +90,7 @@ def join_shapes(shapes: Iterable[Type]) -> Type:
     return reduce(_join_scalars, different)
 
 
-def storable_type(shape: Type) -> Type:
+def to_storable_type(shape: Type) -> Type:
     """Return the column type for a shape, or VOID if the values have shown nothing yet."""
     if is_union(shape):
         return STRING
@@ -101,7 +101,7 @@ def storable_type(shape: Type) -> Type:
     # Delta cannot hold two fields whose names differ only in case, so the later one stays.
     fields = {}
     for name, inner_shape in shape.fields:
-        inner_type = storable_type(inner_shape)
+        inner_type = to_storable_type(inner_shape)
         if inner_type == VOID:
             inner_type = STRING
         fields[name.lower()] = (name, inner_type)

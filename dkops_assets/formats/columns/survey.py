@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from dkops_assets.contracts.models.table import MAX_COLUMNS, Column
-from dkops_assets.contracts.names import loose, signs
-from dkops_assets.contracts.types.spark_types import STRING, TIMES, VARIANT
+from dkops_assets.contracts.names import extract_signs, simplify_name
+from dkops_assets.contracts.types.spark_types import STRING, TIME_KINDS, VARIANT
 from dkops_assets.formats.columns.conventions import find_marks, find_orders
 from dkops_assets.formats.columns.name_matches import collect_matched_names, match_names
 from dkops_assets.formats.columns.shapes import find_shape, join_shapes
@@ -22,7 +22,7 @@ from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field, Records
 from dkops_assets.formats.staged import FieldSummary, StagedMember
 from dkops_assets.formats.values.model import LIKELY_DOT, UNKNOWN, Convention
-from dkops_assets.formats.values.reader import patterns_for
+from dkops_assets.formats.values.reader import choose_date_patterns
 
 PathValues = Mapping[str, str | None]
 
@@ -140,9 +140,9 @@ class Survey:
         marks, orders = self._collect_file_proofs()
         member.marks = frozenset(marks)
         member.orders = frozenset(orders)
-        file_order = settle_signs(orders, UNKNOWN)
+        file_order = settle_proofs(orders, UNKNOWN)
         orders_used = {
-            settle_signs(self._collect_proofs(column), file_order)
+            settle_proofs(self._collect_proofs(column), file_order)
             for column in self._plan.columns
             if self._needs_date_order(column)
         }
@@ -153,17 +153,19 @@ class Survey:
         """Return the mark and order for a column without proofs: the contract's, or the file's."""
         marks, orders = self._collect_file_proofs()
         assumed_mark = LIKELY_DOT if self._member.likely_dot else UNKNOWN
-        mark = self._plan.source.decimal or settle_signs(marks, assumed_mark)
-        order = self._plan.source.date_order or settle_signs(orders, UNKNOWN)
+        mark = self._plan.source.decimal or settle_proofs(marks, assumed_mark)
+        order = self._plan.source.date_order or settle_proofs(orders, UNKNOWN)
         return Convention(mark, order)
 
     def _decide_convention(self, column: Column, file_convention: Convention) -> Convention | None:
         """Return how a column's numbers or dates are written, or None if it can hold neither."""
         kind = column.data_type
         if kind.is_number:
-            return Convention(mark=settle_signs(self._collect_proofs(column), file_convention.mark))
-        if kind.kind in TIMES:
-            order = settle_signs(self._collect_proofs(column), file_convention.order)
+            return Convention(
+                mark=settle_proofs(self._collect_proofs(column), file_convention.mark)
+            )
+        if kind.kind in TIME_KINDS:
+            order = settle_proofs(self._collect_proofs(column), file_convention.order)
             return Convention(order=order)
         if kind.is_nested:
             return file_convention
@@ -191,9 +193,9 @@ class Survey:
         """Return the path's values. A folder's value is left out if another field has its name."""
         if not self._in_folders:
             return self._captured
-        taken = {loose(name) for name in (*self._file_fields, *self._captured)}
+        taken = {simplify_name(name) for name in (*self._file_fields, *self._captured)}
         from_folders = {
-            key: value for key, value in self._in_folders.items() if loose(key) not in taken
+            key: value for key, value in self._in_folders.items() if simplify_name(key) not in taken
         }
         return {**self._captured, **from_folders}
 
@@ -235,9 +237,9 @@ class Survey:
         """Tell whether a column holds dates whose order or pattern the contract does not give."""
         kind = column.data_type.kind
         source = self._plan.source
-        if kind not in TIMES or source.date_order:
+        if kind not in TIME_KINDS or source.date_order:
             return False
-        return not patterns_for(kind, column.format, source)
+        return not choose_date_patterns(kind, column.format, source)
 
     def _collect_proofs(self, column: Column) -> set[str]:
         """Return the decimal marks, or the date orders, that one column's values prove."""
@@ -263,11 +265,13 @@ class Survey:
         # from then on, and needs the shape of all its values. So it does not count as declared.
         declared: set[str] = set()
         for column_name, names in self._names_by_column.items():
-            declared.update(name for name in names if signs(name) == signs(column_name))
+            declared.update(
+                name for name in names if extract_signs(name) == extract_signs(column_name)
+            )
         # A bare column is an ARRAY, MAP or STRUCT without inner types. Its text cells hold JSON.
         bare_columns = [column for column in self._plan.expected if column.data_type.is_bare]
         holding_json = collect_matched_names(match_names(fields, bare_columns))
-        infers_numbers = self._plan.source.enabled("inferSchema")
+        infers_numbers = self._plan.source.is_option_on("inferSchema")
 
         for name, summary in (self._file_fields | self._path_fields).items():
             if name not in fields or name in declared:
@@ -286,7 +290,7 @@ def build_path_fields(values: PathValues, size: int) -> dict[str, Field]:
     }
 
 
-def settle_signs(proofs: Collection[str], if_silent: str) -> str:
+def settle_proofs(proofs: Collection[str], if_silent: str) -> str:
     """Return the one decimal mark or date order that was proved, or UNKNOWN if both kinds were.
 
     Args:

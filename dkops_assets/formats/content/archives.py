@@ -1,6 +1,6 @@
 """Unpacks gzip, bz2, xz, zstd and zip, also nested, within the limits on size and depth.
 
-Staging, `dkops infer` and `dkops diff` call `unpacked` on every file. An archive is told by its
+Staging, `dkops infer` and `dkops diff` call `open_unpacked` on every file. An archive is told by its
 content, never by its name. A member's name is only ever text: on disk, members have numbers, so
 no name can lead out of the temporary folder.
 """
@@ -27,7 +27,7 @@ from dkops_assets.formats.content.skipped_names import (
     is_unfinished,
     looks_like_data,
 )
-from dkops_assets.formats.content.streams import CHUNK_SIZE, head_of, size_of
+from dkops_assets.formats.content.streams import CHUNK_SIZE, measure_size, read_head
 from dkops_assets.formats.limits import UnreadableFile
 
 # What the decompressors raise for damaged bytes.
@@ -69,7 +69,7 @@ class Contents:
 
 
 @contextmanager
-def unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Contents]:
+def open_unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Contents]:
     """Give the data files in an archive, or the file itself if it is no archive.
 
     Everything is unpacked before anything is read, so a damaged archive gives no record.
@@ -89,7 +89,7 @@ def unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Contents]:
         yield Contents(stream)
         return
     with TemporaryDirectory(dir=directory) as folder:
-        unpacker = _Unpacker(Path(folder), size_of(stream))
+        unpacker = _Unpacker(Path(folder), measure_size(stream))
         unpacker.unpack(stream, name="", depth=1)
         if not unpacker.contents.members:
             raise UnreadableFile(
@@ -203,7 +203,7 @@ class _Unpacker:
 
 def _find_archive_kind(stream: IO[bytes]) -> str | None:
     """Return "zip", "gzip", "bz2", "xz" or "zstd" for an archive, and None for any other file."""
-    head = head_of(stream, 16)
+    head = read_head(stream, 16)
     if head.startswith(_ZIP_MAGIC):
         with _report_damage("zip archive or workbook"), zipfile.ZipFile(stream) as archive:
             is_document = any(name in archive.NameToInfo for name in _DOCUMENT_MEMBERS)

@@ -21,10 +21,10 @@ from dkops_assets.formats.content.encoding_guess import (
 )
 from dkops_assets.formats.content.streams import (
     CHUNK_SIZE,
-    head_of,
+    measure_size,
     open_temporary,
     read_chunks,
-    size_of,
+    read_head,
 )
 from dkops_assets.formats.limits import UnreadableFile
 
@@ -96,7 +96,7 @@ def open_as_text(content: IO[bytes], charset: str | None, directory: Path | None
     Raises:
         UnreadableFile: The encoding cannot be told, or the file does not fit it.
     """
-    head = head_of(content)
+    head = read_head(content)
     start, encoding = _find_declared_encoding(head, charset)
     is_wide = bool(sample_wide_characters(head))
     if encoding is not None:
@@ -120,13 +120,13 @@ def open_as_text(content: IO[bytes], charset: str | None, directory: Path | None
 
     with ExitStack() as stack:
         if encoding != "utf-8":
-            converted = stack.enter_context(open_temporary(directory, size_of(content)))
+            converted = stack.enter_context(open_temporary(directory, measure_size(content)))
             _convert_to_utf8(content, start, encoding, converted)
             _cut_padding(converted)
             content = converted
             start = 0
         # A file that was converted twice may have more byte order marks.
-        while head_of(content, start + 3)[start:] == codecs.BOM_UTF8:
+        while read_head(content, start + 3)[start:] == codecs.BOM_UTF8:
             start += 3
         yield Text(content, start, encoding, is_ascii, damaged=encoding == "utf-8" and not is_utf8)
 
@@ -151,14 +151,14 @@ def _find_declared_encoding(head: bytes, charset: str | None) -> tuple[int, str 
 
 def _cut_padding(content: IO[bytes]) -> None:
     """Cut off the Ctrl-Z with which old exporters end a file, and any zeros that pad its end."""
-    size = size_of(content)
+    size = measure_size(content)
     end = size
     while end:
         start = content.seek(max(0, end - 4096))
         end = start + len(content.read(end - start).rstrip(b"\0\x1a"))
         if end > start:
             break
-    if size and not end and head_of(content, 1) == b"\0":
+    if size and not end and read_head(content, 1) == b"\0":
         raise UnreadableFile(
             "the file holds only zero bytes, as after a failed copy. Deliver it again"
         )

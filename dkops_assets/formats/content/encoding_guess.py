@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO
 
-from dkops_assets.formats.content.streams import head_of, read_chunks, size_of
+from dkops_assets.formats.content.streams import measure_size, read_chunks, read_head
 from dkops_assets.formats.limits import UnreadableFile
 
 NAME_THE_ENCODING = 'Name its encoding in source.options, as in "encoding": "windows-1250"'
@@ -68,7 +68,7 @@ def guess_encoding(content: IO[bytes], is_wide: bool) -> str:
 
     if is_wide:
         candidates = ["utf_16_le", "utf_16_be"]
-        sample = sample_wide_characters(head_of(content))
+        sample = sample_wide_characters(read_head(content))
     else:
         candidates = ["cp1252"]
         words = _sample_non_ascii_words(content)
@@ -161,6 +161,6 @@ def _refuse_damaged_utf8(content: IO[bytes]) -> None:
         if not well_formed.isascii() and _WRITTEN_AS_UTF8.search(well_formed):
             raise UnreadableFile(_UNKNOWN_ENCODING)
     unfinished, _ = decoder.getstate()
-    is_ascii_until_then = character_count + len(unfinished) == size_of(content)
+    is_ascii_until_then = character_count + len(unfinished) == measure_size(content)
     if is_ascii_until_then and _CUT_UTF8_CHARACTER.match(unfinished):
         raise UnreadableFile(_UNKNOWN_ENCODING)

@@ -23,18 +23,18 @@ def read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def head_of(stream: IO[bytes], size: int = 4096) -> bytes:
+def read_head(stream: IO[bytes], size: int = 4096) -> bytes:
     """Return the first `size` bytes of a stream, wherever its position was."""
     stream.seek(0)
     return stream.read(size)
 
 
-def size_of(stream: IO[bytes]) -> int:
+def measure_size(stream: IO[bytes]) -> int:
     """Return a stream's length in bytes, and leave its position at the end."""
     return stream.seek(0, os.SEEK_END)
 
 
-def digest_of(stream: IO[bytes]) -> str:
+def compute_digest(stream: IO[bytes]) -> str:
     """Return the hash of a stream's bytes, by which Bronze tells whether a file has changed."""
     digest = xxh3_128()
     for chunk in read_chunks(stream):
@@ -65,7 +65,7 @@ def private_copy(stream: IO[bytes], directory: Path | None) -> Iterator[tuple[IO
         directory: Where a large copy is kept. None means the system's temporary folder.
     """
     digest = xxh3_128()
-    with open_temporary(directory, size_of(stream)) as copy:
+    with open_temporary(directory, measure_size(stream)) as copy:
         for chunk in read_chunks(stream):
             digest.update(chunk)
             copy.write(chunk)

@@ -143,7 +143,7 @@ def _build_dialect(source: Source) -> Dialect:
         line_end = ""  # CR, LF and CRLF all end a line anyway.
     multi_line = None
     if source.option("multiLine") is not None:
-        multi_line = source.enabled("multiLine")
+        multi_line = source.is_option_on("multiLine")
     return Dialect(
         quote=_read_character_option(source, "quote", default='"'),
         escape=_read_character_option(source, "escape"),

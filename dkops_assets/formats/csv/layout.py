@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS, Column
-from dkops_assets.contracts.names import loose
+from dkops_assets.contracts.names import simplify_name
 from dkops_assets.formats.content.encoding import Text, escape_bad_bytes, has_bad_bytes
 from dkops_assets.formats.csv.first_rows import (
     MOST_ROWS,
@@ -136,10 +136,10 @@ class LayoutFinder:
         self._column_by_loose_name = {}
         for column in columns:
             for name in (column.name_in_files, *column.other_names):
-                self._column_by_loose_name[loose(name)] = column.name
+                self._column_by_loose_name[simplify_name(name)] = column.name
         self._has_header: bool | None = None  # None if the contract does not say
         if source.option("header"):
-            self._has_header = source.enabled("header")
+            self._has_header = source.is_option_on("header")
 
     def find_in_text(self, text: Text) -> CsvLayout | None:
         """Return a CSV file's layout, or None if the file has no rows.
@@ -165,7 +165,9 @@ class LayoutFinder:
 
     def count_declared(self, row: Sequence[str]) -> int:
         """Return how many different declared columns a row's cells name."""
-        names = (loose(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME)
+        names = (
+            simplify_name(cell) for cell in row[: MAX_COLUMNS + 1] if len(cell) < _LONGEST_NAME
+        )
         known = self._column_by_loose_name
         return len({known[name] for name in names if name in known})
 
@@ -266,7 +268,9 @@ class LayoutFinder:
             in_file = [column for column in self._columns if column.name.lower() not in from_path]
             names = tuple(column.name_in_files for column in in_file)
         width = max(map(len, first_rows.rows))
-        unfilled = tuple(name for name in names[width:] if loose(name) not in self._in_folders)
+        unfilled = tuple(
+            name for name in names[width:] if simplify_name(name) not in self._in_folders
+        )
         start = first_rows.spans[0].start
         return CsvLayout(first_rows.dialect, names[:width], start, unfilled=unfilled)
 

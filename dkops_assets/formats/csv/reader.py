@@ -246,9 +246,9 @@ class _BlockReader:
 
     def _apply_cell_options(self, cells: pa.Array) -> pa.Array:
         """Trim a column's cells if the options ask, and make empty cells and `nullValue` null."""
-        if self._source.enabled("ignoreLeadingWhiteSpace"):
+        if self._source.is_option_on("ignoreLeadingWhiteSpace"):
             cells = pc.utf8_ltrim_whitespace(cells)
-        if self._source.enabled("ignoreTrailingWhiteSpace"):
+        if self._source.is_option_on("ignoreTrailingWhiteSpace"):
             cells = pc.utf8_rtrim_whitespace(cells)
         for null_text in {"", self._source.option("nullValue") or ""}:
             cells = keep_where(cells, pc.not_equal(cells, null_text))

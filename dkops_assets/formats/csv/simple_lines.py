@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dkops_assets.formats.arrays import as_mask, has_any, joined_bytes, matches_whole
+from dkops_assets.formats.arrays import as_mask, join_bytes, matches_whole, may_have_character
 from dkops_assets.formats.content.lines import is_utf8
 from dkops_assets.formats.csv.records import HEADER_PADDING
 from dkops_assets.formats.csv.splitting import Dialect
@@ -73,7 +73,7 @@ def _mark_candidates(lines: pa.Array, dialect: Dialect) -> np.ndarray:
     for start in ("\r", "\n", "\ufeff", dialect.comment):
         if start:
             is_candidate &= ~as_mask(pc.starts_with(lines, start))
-    if dialect.quote and has_any(lines, dialect.quote):
+    if dialect.quote and may_have_character(lines, dialect.quote):
         is_candidate &= as_mask(matches_whole(lines, _build_line_pattern(dialect)))
     return is_candidate
 
@@ -132,7 +132,7 @@ def _split_with_arrow(
         return "skip"
 
     names = [str(position) for position in range(width)]
-    data = joined_bytes(lines)
+    data = join_bytes(lines)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),

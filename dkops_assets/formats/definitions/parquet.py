@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, ClassVar
 
-from dkops_assets.contracts.models.reader_options import typed_file_option_mistakes
+from dkops_assets.contracts.models.reader_options import find_typed_file_option_mistakes
 from dkops_assets.formats.content.file_kinds import PARQUET_MAGIC, detect_binary_kind
 from dkops_assets.formats.file_format import BinaryFormat
 
@@ -27,7 +27,7 @@ class ParquetFormat(BinaryFormat):
 
     def find_mistakes(self, source: Source) -> Iterator[str]:
         """Yield a message for each reader option that Parquet files cannot honour."""
-        return typed_file_option_mistakes(source.options)
+        return find_typed_file_option_mistakes(source.options)
 
     def recognises(self, head: bytes) -> bool:
         """Tell whether a file is Parquet, and not a text that happens to start with "PAR1"."""

@@ -25,14 +25,16 @@ _ON_UNLESS_TURNED_OFF = ("allowSingleQuotes", "allowNonNumericNumbers")  # as in
 
 def is_lenient(source: Source) -> bool:
     """Tell whether a source turns on any of the `allow...` options that relax JSON's syntax."""
-    return any(key.lower().startswith("allow") and source.enabled(key) for key in source.options)
+    return any(
+        key.lower().startswith("allow") and source.is_option_on(key) for key in source.options
+    )
 
 
 class Leniency:
     """Rewrites the records of one lenient source, as far as its options allow."""
 
     def __init__(self, source: Source) -> None:
-        turned_on = {key.lower() for key in source.options if source.enabled(key)}
+        turned_on = {key.lower() for key in source.options if source.is_option_on(key)}
         by_default = {name.lower() for name in _ON_UNLESS_TURNED_OFF if source.option(name) is None}
         self._options = turned_on | by_default
 

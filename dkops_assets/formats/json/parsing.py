@@ -18,7 +18,7 @@ from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import MAX_COLUMNS
 from dkops_assets.contracts.types.spark_types import VARIANT
 from dkops_assets.formats import records
-from dkops_assets.formats.arrays import as_mask, joined_bytes, matches_whole
+from dkops_assets.formats.arrays import as_mask, join_bytes, matches_whole
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
 from dkops_assets.formats.json.leniency import Leniency, is_lenient
 from dkops_assets.formats.json.shape import (
@@ -269,7 +269,7 @@ def _read_table(texts: pa.Array, shape: pa.DataType) -> pa.Table | None:
 
     It refuses a missing comma or a repeated key, which Python then finds and names.
     """
-    data = joined_bytes(texts)
+    data = join_bytes(texts)
     try:
         return pyarrow.json.read_json(
             pa.BufferReader(data),

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from dkops_assets.background import results_in_order
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.formats.arrays import joined_bytes
+from dkops_assets.formats.arrays import join_bytes
 from dkops_assets.formats.content.encoding import Text
 from dkops_assets.formats.content.lines import BLOCK_SIZE, is_utf8, read_line_blocks
 from dkops_assets.formats.json.leniency import is_lenient
@@ -114,7 +114,7 @@ def _read_block(block: pa.Array, text: Text, plan: ReadingPlan) -> tuple[int, li
 
     The records are None if some line does not look like a whole record.
     """
-    data = joined_bytes(block)
+    data = join_bytes(block)
     lines = _take_record_lines(block)
     if lines is None:
         return len(data), None

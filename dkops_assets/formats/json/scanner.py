@@ -51,7 +51,7 @@ def scan_records(text: Text, source: Source) -> Iterator[JsonRecord]:
             end, and options that relax the syntax.
     """
     lenient = is_lenient(source)
-    skips_comments = lenient and source.enabled("allowComments")
+    skips_comments = lenient and source.is_option_on("allowComments")
     pieces = text.pieces()
     line_end = source.option("lineSep") or ""
     if len(line_end) == 1 and not line_end.isspace():

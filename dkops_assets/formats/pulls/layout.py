@@ -6,7 +6,7 @@ writes such files, and `reader` reads them.
 
 from dataclasses import dataclass
 
-from dkops_assets.contracts.types.spark_types import TIMES, Type
+from dkops_assets.contracts.types.spark_types import TIME_KINDS, Type
 
 # A message's JSON. For other sources, the text of a record that Spark could not split, or null.
 TEXT = "__text"
@@ -45,5 +45,5 @@ def is_handed_as_json(kind: Type) -> bool:
     """
     if kind.is_nested:
         return not kind.fields or any(is_handed_as_json(inner) for _, inner in kind.fields)
-    is_plain = kind.is_number or kind.kind in ("STRING", "BOOLEAN", "BINARY", *TIMES)
+    is_plain = kind.is_number or kind.kind in ("STRING", "BOOLEAN", "BINARY", *TIME_KINDS)
     return not is_plain

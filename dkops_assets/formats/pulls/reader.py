@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dkops_assets.contracts.models.source import Source
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import STRING, Type
 from dkops_assets.formats.arrays import as_mask
 from dkops_assets.formats.binary.variants import VariantField
@@ -59,7 +59,9 @@ def read_pull(content: IO[bytes], layout: PullLayout, source: Source) -> Iterato
     """
     first_number = 0
     for batch in _read_batches(content):
-        carried = {name: batch[name].cast(arrow_type(kind)) for name, kind in layout.carried}
+        carried = {
+            name: batch[name].cast(convert_to_arrow_type(kind)) for name, kind in layout.carried
+        }
         parts: Iterable[Records]
         if layout.fields is None:
             parts = _parse_messages(batch, source)
@@ -138,7 +140,7 @@ def _build_typed_field(values: pa.Array, kind: Type) -> Field:
             values.validate(full=True)
         except pa.ArrowInvalid:
             stored_kind = _replace_text_with_bytes(kind)
-    return Field(values.cast(arrow_type(stored_kind)), kind)
+    return Field(values.cast(convert_to_arrow_type(stored_kind)), kind)
 
 
 def _replace_text_with_bytes(kind: Type) -> Type:

@@ -19,9 +19,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.types.arrow_types import arrow_type
-from dkops_assets.contracts.types.spark_types import DATE, INTEGER_BITS, TIMES, Type
-from dkops_assets.formats.arrays import as_mask, has_any, has_only, keep_where, matches_whole
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
+from dkops_assets.contracts.types.spark_types import DATE, INTEGER_BITS, TIME_KINDS, Type
+from dkops_assets.formats.arrays import (
+    as_mask,
+    has_only_characters,
+    keep_where,
+    matches_whole,
+    may_have_character,
+)
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.values import numbers
 from dkops_assets.formats.values.bulk_patterns import read_by_patterns
@@ -54,7 +60,7 @@ def read_in_bulk(
         The converted values, with null for each that is left to `reader`. None if all of them are.
     """
     if values.null_count == len(values):
-        return pa.nulls(len(values), arrow_type(target))
+        return pa.nulls(len(values), convert_to_arrow_type(target))
     if is_json and reader.null_values:
         if pa.types.is_string(values.type):
             means_null = pc.is_in(values, pa.array(reader.null_values))
@@ -67,11 +73,11 @@ def read_in_bulk(
         return _read_nested(values, target, reader, is_json)
     if target.kind == "STRING":
         return _read_strings(values, target)
-    if values.type == arrow_type(target):
+    if values.type == convert_to_arrow_type(target):
         return values
     if target.is_number:
         return _read_numbers(values, target, reader.convention.mark)
-    if target.kind not in TIMES:
+    if target.kind not in TIME_KINDS:
         return None
     if reader.patterns[target.kind] and not pa.types.is_timestamp(values.type):
         return read_by_patterns(values, target, reader)
@@ -104,23 +110,23 @@ def _read_numbers(values: pa.Array, target: Type, mark: str) -> pa.Array | None:
     if _is_cast_trustworthy(texts, target):
         # The cast fails if a text is like "1-2", or is too large. The regex below then finds which.
         with suppress(pa.ArrowInvalid):
-            return texts.cast(arrow_type(target))
+            return texts.cast(convert_to_arrow_type(target))
     fits = matches_whole(texts, _lossless_number_regex(target))
     if target.kind == "DECIMAL":
         fits = pc.and_(fits, pc.less_equal(pc.binary_length(texts), _MAX_DECIMAL_LENGTH))
-    return keep_where(texts, fits).cast(arrow_type(target))
+    return keep_where(texts, fits).cast(convert_to_arrow_type(target))
 
 
 def _strip_padding(texts: pa.Array) -> pa.Array:
     """Return numbers' texts without spaces around them. A quick scan mostly spares that copy."""
-    if has_only(texts, _NUMBER_CHARACTERS + b","):
+    if has_only_characters(texts, _NUMBER_CHARACTERS + b","):
         return texts
     return pc.utf8_trim(texts, PADDING)
 
 
 def _is_cast_trustworthy(texts: pa.Array, target: Type) -> bool:
     """Tell whether Arrow's own cast will either refuse these texts, or read them all rightly."""
-    if target.kind == "DECIMAL" or not has_only(texts, _NUMBER_CHARACTERS):
+    if target.kind == "DECIMAL" or not has_only_characters(texts, _NUMBER_CHARACTERS):
         return False
     if target.kind in INTEGER_BITS:
         return True
@@ -140,12 +146,12 @@ def _to_plain_numbers(texts: pa.Array, target: Type, mark: str) -> pa.Array:
         return keep_where(texts, pc.invert(is_ambiguous))
 
     separator = "." if mark == COMMA else ","
-    if has_any(texts, separator):
+    if may_have_character(texts, separator):
         grouped_number = rf"-?[1-9][0-9]{{0,2}}(?:[{separator}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
         lacks_separator = pc.invert(pc.match_substring(texts, separator))
         texts = keep_where(texts, pc.or_(lacks_separator, matches_whole(texts, grouped_number)))
         texts = pc.replace_substring(texts, separator, "")
-    if mark == COMMA and has_any(texts, ","):
+    if mark == COMMA and may_have_character(texts, ","):
         return pc.replace_substring(texts, ",", ".")
     return texts
 
@@ -178,13 +184,13 @@ def _read_timestamps(values: pa.Array, target: Type, reader: ValueReader) -> pa.
     """
     if values.type == pa.timestamp("us"):
         instants = _apply_zone(values.cast(pa.int64()), reader.project_zone)
-        return instants.cast(arrow_type(target))
+        return instants.cast(convert_to_arrow_type(target))
     # A pattern for DATE would change how `reader` reads the dates below.
     if not pa.types.is_string(values.type) or reader.patterns["DATE"]:
         return None
 
     texts = keep_where(values, matches_whole(values, _DATE_AND_TIME))
-    if has_any(texts, "T"):
+    if may_have_character(texts, "T"):
         texts = pc.replace_substring(texts, "T", " ")
     halves = pc.split_pattern(texts, " ", max_splits=1)
     midnights = _map_distinct(
@@ -195,11 +201,11 @@ def _read_timestamps(values: pa.Array, target: Type, reader: ValueReader) -> pa.
     local_clocks, utc_clocks = _read_times_of_day(pc.list_element(halves, 1))
     local_times = pc.add(midnights, local_clocks)
     if target.kind == "TIMESTAMP_NTZ":  # a text with an offset is left unread
-        return local_times.cast(arrow_type(target))
+        return local_times.cast(convert_to_arrow_type(target))
     instants = pc.coalesce(
         pc.add(midnights, utc_clocks), _apply_zone(local_times, reader.text_zone)
     )
-    return instants.cast(arrow_type(target))
+    return instants.cast(convert_to_arrow_type(target))
 
 
 def _read_times_of_day(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -213,7 +219,7 @@ def _read_times_of_day(clocks: pa.Array) -> tuple[pa.Array, pa.Array]:
     has_one_digit_hour = pc.equal(pc.find_substring(clocks, ":"), 1)
     prefixes = pc.if_else(has_one_digit_hour, "1970-01-01 0", "1970-01-01 ")
     timestamps = pc.binary_join_element_wise(prefixes, clocks, "")
-    if has_only(clocks, _CLOCK_CHARACTERS.encode()):
+    if has_only_characters(clocks, _CLOCK_CHARACTERS.encode()):
         local = timestamps.cast(pa.timestamp("us"))
         return local.cast(pa.int64()), pa.nulls(len(clocks), pa.int64())
     has_offset = pc.invert(pc.equal(pc.ascii_ltrim(clocks, _CLOCK_CHARACTERS), ""))
@@ -249,7 +255,7 @@ def _read_nested(
     values: pa.Array, target: Type, reader: ValueReader, is_json: bool
 ) -> pa.Array | None:
     """Convert to an ARRAY, MAP or STRUCT. A map is taken only if it has the right type already."""
-    if not is_json and values.type == arrow_type(target) and not _restricts_text(target):
+    if not is_json and values.type == convert_to_arrow_type(target) and not _restricts_text(target):
         return values
     if target.kind == "STRUCT" and pa.types.is_struct(values.type):
         return _read_structs(values, target, reader, is_json)
@@ -284,7 +290,9 @@ def _read_structs(
         converted_children.append(converted)
         is_null_or_unread |= is_unread
     return pa.StructArray.from_arrays(
-        converted_children, fields=list(arrow_type(target)), mask=pa.array(is_null_or_unread)
+        converted_children,
+        fields=list(convert_to_arrow_type(target)),
+        mask=pa.array(is_null_or_unread),
     )
 
 
@@ -296,7 +304,7 @@ def _read_lists(values: pa.Array, target: Type, reader: ValueReader, is_json: bo
     is_null_or_unread = as_mask(values.is_null())
     is_null_or_unread[row_of_item[is_item_unread]] = True
     offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-    lists = pa.ListArray.from_arrays(offsets, items, arrow_type(target))
+    lists = pa.ListArray.from_arrays(offsets, items, convert_to_arrow_type(target))
     return lists.take(pa.array(np.arange(len(values)), mask=is_null_or_unread))
 
 
@@ -311,8 +319,10 @@ def _read_child(
     converted = read_in_bulk(values, target, reader, is_json)
     if converted is None and pa.types.is_string(values.type) and not target.is_nested:
         converted = _map_distinct(
-            values, lambda text: reader.read(text, target, is_json).value, arrow_type(target)
+            values,
+            lambda text: reader.read(text, target, is_json).value,
+            convert_to_arrow_type(target),
         )
     if converted is None:
-        converted = pa.nulls(len(values), arrow_type(target))
+        converted = pa.nulls(len(values), convert_to_arrow_type(target))
     return converted, as_mask(pc.and_(values.is_valid(), converted.is_null()))

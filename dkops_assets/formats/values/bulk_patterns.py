@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from dkops_assets.contracts.models.table import EPOCH_MICROS
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.contracts.types.time_patterns import Token
 from dkops_assets.formats.values import times
@@ -94,8 +94,8 @@ def read_by_patterns(values: pa.Array, target: Type, reader: ValueReader) -> pa.
             continue
         is_read[rows] = shape.is_read
     if target.kind == "DATE":
-        return pa.array(results.astype(np.int32), mask=~is_read).view(arrow_type(target))
-    return pa.array(results, mask=~is_read).view(arrow_type(target))
+        return pa.array(results.astype(np.int32), mask=~is_read).view(convert_to_arrow_type(target))
+    return pa.array(results, mask=~is_read).view(convert_to_arrow_type(target))
 
 
 def _group_by_shape(texts: pa.Array) -> Iterator[tuple[np.ndarray, _Shape]]:

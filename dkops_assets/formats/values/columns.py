@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.formats import records
 from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows
@@ -21,7 +21,7 @@ from dkops_assets.formats.records import Field
 from dkops_assets.formats.values.bulk import read_in_bulk
 from dkops_assets.formats.values.model import Misfit
 from dkops_assets.formats.values.reader import ValueReader
-from dkops_assets.formats.values.texts import json_text, quote_json
+from dkops_assets.formats.values.texts import quote_json, to_json_text
 
 _NEEDS_JSON_ESCAPE = r'["\\\x00-\x1f]'
 
@@ -88,7 +88,7 @@ def _read_rows(field: Field, rows: np.ndarray, target: Type, reader: ValueReader
         if result.undeclared:
             undeclared[index] = result.undeclared
     return TypedColumn(
-        values=pa.array(converted, arrow_type(target)).take(value_indexes),
+        values=pa.array(converted, convert_to_arrow_type(target)).take(value_indexes),
         misfits=_expand_to_rows(misfits, rows, value_indexes),
         undeclared=_expand_to_rows(undeclared, rows, value_indexes),
     )
@@ -130,11 +130,11 @@ def write_json(field: Field, zone: tzinfo) -> pa.Array:
 def _write_rows_as_json(field: Field, rows: np.ndarray, zone: tzinfo) -> pa.Array:
     """Return the JSON text of the values in some rows, writing a repeated value only once."""
     distinct_values, value_indexes = field.distinct(rows)
-    texts = [None if value is None else json_text(value, zone) for value in distinct_values]
+    texts = [None if value is None else to_json_text(value, zone) for value in distinct_values]
     return pa.array(texts, pa.string()).take(value_indexes)
 
 
-def join_members(members: Sequence[tuple[str, pa.Array]], size: int) -> pa.Array:
+def join_json_members(members: Sequence[tuple[str, pa.Array]], size: int) -> pa.Array:
     """Join columns of JSON text into one JSON object for each row.
 
     Args:

@@ -11,7 +11,7 @@ from decimal import Context, Decimal
 
 import numpy as np
 
-from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, Type
+from dkops_assets.contracts.types.spark_types import FLOAT_KINDS, INTEGER_BITS, Type
 from dkops_assets.formats.values.model import COMMA, DOT, LIKELY_DOT, UNKNOWN, Misfit
 
 _GROUP_SPACES = " '\u00a0\u202f\u2019"  # may stand between thousands, whichever the decimal mark is
@@ -52,7 +52,9 @@ def read_number(text: str, target: Type, mark: str) -> int | float | Decimal:
         Misfit: The text is no number, has two meanings, or does not fit the target type.
     """
     plain = _to_plain_number(_normalise_minus(text), target, mark)
-    holds_fractions = target.kind in FLOATS or (target.kind == "DECIMAL" and target.size[1] > 0)
+    holds_fractions = target.kind in FLOAT_KINDS or (
+        target.kind == "DECIMAL" and target.size[1] > 0
+    )
     if not holds_fractions and "e" in plain.lower():
         raise Misfit  # a spreadsheet writes a long code as 1.23457E+11, dropping its last digits
     return fit_number(plain, target)
@@ -64,7 +66,7 @@ def fit_number(plain: str, target: Type) -> int | float | Decimal:
     Raises:
         Misfit: The number is too large for the type, or would lose a digit.
     """
-    if target.kind in FLOATS:
+    if target.kind in FLOAT_KINDS:
         return _fit_float(plain, target)
     precision, scale = target.size or (_MAX_PRECISION, 0)  # an integer type has no size
     try:
@@ -85,7 +87,7 @@ def fit_number(plain: str, target: Type) -> int | float | Decimal:
     return int(rounded)
 
 
-def shown_mark(text: str) -> str | None:
+def detect_decimal_mark(text: str) -> str | None:
     """Return the decimal mark that a text proves, as "1,5" proves COMMA.
 
     Returns None if the text is a number with either mark, or with neither.

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from dkops_assets.contracts.models.source import Source
 from dkops_assets.contracts.models.table import EPOCH_MICROS
-from dkops_assets.contracts.types.spark_types import FLOATS, TIMES, Type
+from dkops_assets.contracts.types.spark_types import FLOAT_KINDS, TIME_KINDS, Type
 from dkops_assets.formats.binary.unions import unwrap_union
 from dkops_assets.formats.columns.name_matches import pair_fields
 from dkops_assets.formats.json.decoding import InvalidJson, decode_json
@@ -33,7 +33,12 @@ from dkops_assets.formats.values.model import (
     Struct,
 )
 from dkops_assets.formats.values.patterns import read_by_pattern
-from dkops_assets.formats.values.texts import float_as_code, json_object, json_text, plain_text
+from dkops_assets.formats.values.texts import (
+    build_json_object,
+    format_float_as_id,
+    to_json_text,
+    to_plain_text,
+)
 from dkops_assets.formats.values.zones import find_zone
 
 _TRUE_WORDS = ("true", "t", "yes", "y", "sí", "si", "1", "verdadero")
@@ -46,7 +51,7 @@ _PATTERN_OPTIONS = {
 }
 
 
-class Typed(NamedTuple):
+class TypedValue(NamedTuple):
     """The result of reading one value.
 
     Attributes:
@@ -59,10 +64,10 @@ class Typed(NamedTuple):
     undeclared: str | None = None
 
 
-_NULL = Typed(None)
+_NULL = TypedValue(None)
 
 
-def patterns_for(kind: str, formats: Sequence[str], source: Source) -> tuple[str, ...]:
+def choose_date_patterns(kind: str, formats: Sequence[str], source: Source) -> tuple[str, ...]:
     """Return the date patterns by which a column is read, which may be none.
 
     Args:
@@ -96,7 +101,7 @@ class ValueReader:
     ) -> None:
         self.convention = convention or Convention()
         self.null_values = frozenset(source.null_values)
-        self.patterns = {kind: patterns_for(kind, formats, source) for kind in TIMES}
+        self.patterns = {kind: choose_date_patterns(kind, formats, source) for kind in TIME_KINDS}
         self.project_zone = find_zone(time_zone)
         self._has_unions = bool(source.file_format and source.file_format.has_unions)
         self._text_zone_name = source.option("timeZone") or time_zone
@@ -114,7 +119,7 @@ class ValueReader:
         """Return the zone of a time that is written as text and names no zone itself."""
         return find_zone(self._text_zone_name)
 
-    def read(self, value: Any, target: Type, is_json: bool) -> Typed:
+    def read(self, value: Any, target: Type, is_json: bool) -> TypedValue:
         """Convert a file's value to the target type.
 
         Args:
@@ -126,14 +131,14 @@ class ValueReader:
         if self._has_unions:
             value = unwrap_union(value, target)
         if target.kind == "VARIANT" and is_json:  # JSON's null is one of a VARIANT's values
-            return Typed(json_text(value, self.project_zone, keeps_spelling=True))
+            return TypedValue(to_json_text(value, self.project_zone, keeps_spelling=True))
         if value is None:
             return _NULL
         if is_json and self.null_values and self.text_of(value) in self.null_values:
             return _NULL
         if target.kind == "VARIANT" or target.is_nested:
             return self._read_structured(value, target, is_json)
-        return Typed(self._read_scalar(value, target, is_json))
+        return TypedValue(self._read_scalar(value, target, is_json))
 
     def is_ambiguous(self, value: Any, target: Type) -> bool:
         """Tell whether a value that did not fit has two meanings, as 1,234 and 01/02/2026 have.
@@ -145,22 +150,22 @@ class ValueReader:
         text = value.strip(PADDING)
         if target.is_number:
             return numbers.needs_decimal_mark(text, self.convention.mark)
-        if target.kind in TIMES and not self.patterns[target.kind]:
+        if target.kind in TIME_KINDS and not self.patterns[target.kind]:
             return times.needs_date_order(text, self.convention.order)
         return False
 
     def text_of(self, value: Any) -> str:
         """Return a file's value as plain text, with times in the project's zone."""
-        return plain_text(value, self.project_zone)
+        return to_plain_text(value, self.project_zone)
 
     def _to_json(self, value: Any) -> str:
-        return json_text(value, self.project_zone)
+        return to_json_text(value, self.project_zone)
 
     def _read_scalar(self, value: Any, target: Type, is_json: bool) -> Any:
         """Convert a value to a type that has no parts. Blank text is null, except in a STRING."""
         if target.kind == "STRING":
             return self._read_string(value, target)
-        if isinstance(value, Moment) and target.kind in TIMES:
+        if isinstance(value, Moment) and target.kind in TIME_KINDS:
             return times.convert_moment(value, target, self.project_zone)
         if target.kind == "BINARY" and not is_json:
             if isinstance(value, bytes):
@@ -175,7 +180,7 @@ class ValueReader:
             return None
         if target.is_number:
             return self._read_number(text, target, was_number=type(value) in (int, float, Decimal))
-        if target.kind in TIMES:
+        if target.kind in TIME_KINDS:
             return self._read_time(text, target)
         if target.kind == "BINARY":
             return _read_base64(text)
@@ -184,7 +189,7 @@ class ValueReader:
     def _read_string(self, value: Any, target: Type) -> str:
         """Return a value as text. Raises Misfit if that is too long, or for bytes not in UTF-8."""
         if isinstance(value, float):
-            text = float_as_code(value)
+            text = format_float_as_id(value)
         elif isinstance(value, JsonNumber):
             text = value.text
         elif isinstance(value, bytes):
@@ -202,7 +207,7 @@ class ValueReader:
             was_number: Whether the file held a number, of which we made the text. The file's
                 decimal mark then does not apply.
         """
-        if text in self._special_floats and target.kind in FLOATS:
+        if text in self._special_floats and target.kind in FLOAT_KINDS:
             return self._special_floats[text]
         if was_number and text[-1].isdigit():  # and so is not NaN or Infinity
             return numbers.fit_number(text, target)
@@ -223,7 +228,7 @@ class ValueReader:
         order = None if patterns else self.convention.order
         return times.read_time(text, target, order, self.text_zone)
 
-    def _read_structured(self, value: Any, target: Type, is_json: bool) -> Typed:
+    def _read_structured(self, value: Any, target: Type, is_json: bool) -> TypedValue:
         """Convert a value to an ARRAY, a MAP, a STRUCT or a VARIANT. Raises Misfit."""
         if isinstance(value, str):
             if not value.strip(PADDING):
@@ -232,7 +237,7 @@ class ValueReader:
                 raise Misfit
             return self._read_json_text(value, target)
         if target.kind == "VARIANT":
-            return Typed(self._to_json(value))
+            return TypedValue(self._to_json(value))
         # `type(...) is` keeps out Map and Struct, which are subclasses of list and dict.
         if target.kind == "ARRAY" and type(value) is list:
             return self._read_items(value, target.element, is_json)
@@ -248,7 +253,7 @@ class ValueReader:
             return self._read_json_text(self._to_json(value), target)
         raise Misfit
 
-    def _read_json_text(self, text: str, target: Type) -> Typed:
+    def _read_json_text(self, text: str, target: Type) -> TypedValue:
         """Parse text as JSON, and convert the result to the target type. Raises Misfit."""
         try:
             parsed = decode_json(text)
@@ -256,7 +261,7 @@ class ValueReader:
             raise Misfit from error
         return self.read(parsed, target, is_json=True)
 
-    def _read_items(self, items: list[Any], element_type: Type, is_json: bool) -> Typed:
+    def _read_items(self, items: list[Any], element_type: Type, is_json: bool) -> TypedValue:
         """Convert each item of a list. Raises Misfit if any does not fit.
 
         Undeclared fields of the items are returned as a JSON array, with one entry for each item.
@@ -264,11 +269,11 @@ class ValueReader:
         typed_items = [self.read(item, element_type, is_json) for item in items]
         values = [item.value for item in typed_items]
         if not any(item.undeclared for item in typed_items):
-            return Typed(values)
+            return TypedValue(values)
         undeclared = ",".join(item.undeclared or "null" for item in typed_items)
-        return Typed(values, f"[{undeclared}]")
+        return TypedValue(values, f"[{undeclared}]")
 
-    def _read_map(self, entries: list[tuple[Any, Any]], target: Type, is_json: bool) -> Typed:
+    def _read_map(self, entries: list[tuple[Any, Any]], target: Type, is_json: bool) -> TypedValue:
         """Convert pairs of key and value to a MAP.
 
         Raises:
@@ -280,9 +285,9 @@ class ValueReader:
         if None in keys or len(distinct_keys) < len(keys):
             raise Misfit
         items = self._read_items([item for _, item in entries], target.element, is_json)
-        return Typed(list(zip(keys, items.value, strict=True)), items.undeclared)
+        return TypedValue(list(zip(keys, items.value, strict=True)), items.undeclared)
 
-    def _read_struct(self, members: dict[str, Any], target: Type, is_json: bool) -> Typed:
+    def _read_struct(self, members: dict[str, Any], target: Type, is_json: bool) -> TypedValue:
         """Convert a JSON object or a typed file's struct to a STRUCT, matching fields by name.
 
         A declared field that is missing is null. Members that match no field are returned as
@@ -313,8 +318,8 @@ class ValueReader:
             if field.undeclared:
                 undeclared.append((name, field.undeclared))
         if not undeclared:
-            return Typed(values)
-        return Typed(values, json_object(undeclared))
+            return TypedValue(values)
+        return TypedValue(values, build_json_object(undeclared))
 
 
 def _read_boolean(text: str) -> bool:

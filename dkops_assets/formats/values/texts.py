@@ -24,7 +24,7 @@ quote_json: Callable[[str], str] = json.encoder.encode_basestring
 _NON_FINITE_SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
-def plain_text(value: Any, zone: tzinfo) -> str:
+def to_plain_text(value: Any, zone: tzinfo) -> str:
     """Return a value that is not None as text without quotes. A nested value gives its JSON.
 
     Args:
@@ -38,10 +38,10 @@ def plain_text(value: Any, zone: tzinfo) -> str:
         return _format_float(value)
     if isinstance(value, Moment):
         return strip_fraction_zeros(_format_local_time(value, zone).replace("T", " "))
-    return json_text(value, zone)
+    return to_json_text(value, zone)
 
 
-def float_as_code(number: float) -> str:
+def format_float_as_id(number: float) -> str:
     """Return a float as the text for a STRING column: "12345678", and not "1.2345678E7".
 
     Such a float is often an id. pandas turns a column of ids into floats if one of them is missing.
@@ -51,7 +51,7 @@ def float_as_code(number: float) -> str:
     return strip_fraction_zeros(_format_float(number))
 
 
-def json_text(value: Any, zone: tzinfo, keeps_spelling: bool = False) -> str:
+def to_json_text(value: Any, zone: tzinfo, keeps_spelling: bool = False) -> str:
     """Return a value as JSON. A JSON object's keys are sorted, so equal objects give equal text.
 
     Args:
@@ -73,16 +73,20 @@ def json_text(value: Any, zone: tzinfo, keeps_spelling: bool = False) -> str:
         return _normalise_json_number(value.text)
     if isinstance(value, dict):
         keys = value if isinstance(value, Struct) else sorted(value)
-        return json_object((key, json_text(value[key], zone, keeps_spelling)) for key in keys)
+        return build_json_object(
+            (key, to_json_text(value[key], zone, keeps_spelling)) for key in keys
+        )
     if isinstance(value, Map):
-        return json_object((plain_text(key, zone), json_text(item, zone)) for key, item in value)
+        return build_json_object(
+            (to_plain_text(key, zone), to_json_text(item, zone)) for key, item in value
+        )
     if isinstance(value, list):
-        items = ",".join(json_text(item, zone, keeps_spelling) for item in value)
+        items = ",".join(to_json_text(item, zone, keeps_spelling) for item in value)
         return f"[{items}]"
     return _format_typed_value_as_json(value, zone)
 
 
-def json_object(members: Iterable[tuple[str, str]]) -> str:
+def build_json_object(members: Iterable[tuple[str, str]]) -> str:
     """Return the text of a JSON object, from pairs of a key and a value that is JSON already."""
     return "{" + ",".join(f"{quote_json(key)}:{text}" for key, text in members) + "}"
 

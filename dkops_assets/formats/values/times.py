@@ -163,7 +163,7 @@ def convert_moment(moment: Moment, target: Type, zone: tzinfo) -> int:
     return local
 
 
-def shown_order(text: str) -> str | None:
+def detect_date_order(text: str) -> str | None:
     """Return the order that a text proves, as 25/03/2026 proves DAY_FIRST, or else None."""
     match = _ORDER_DEPENDENT_DATE.match(text)
     if not match:

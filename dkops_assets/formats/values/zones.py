@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dkops_assets.contracts.types.time_zones import zone_with_id
+from dkops_assets.contracts.types.time_zones import find_zone_by_id
 from dkops_assets.formats.values.model import Misfit
 
 SECOND = 10**6
@@ -29,7 +29,7 @@ def find_zone(name: str) -> tzinfo:
     Raises:
         Misfit: There is no such zone, so a value that names it is invalid.
     """
-    zone = zone_with_id(name)
+    zone = find_zone_by_id(name)
     if zone is None:
         raise Misfit
     return zone

@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 from dkops_assets.formats import limits
 from dkops_assets.formats.content.archives import check_unpacked_size
-from dkops_assets.formats.content.streams import CHUNK_SIZE, head_of, size_of
+from dkops_assets.formats.content.streams import CHUNK_SIZE, measure_size, read_head
 from dkops_assets.formats.limits import UnreadableFile
 
 ErrorCells = dict[int, dict[int, str]]
@@ -52,11 +52,11 @@ class ErrorCellFinder:
         self._content = content
         self._archive: zipfile.ZipFile | None = None  # stays None for xls
         self._ods_cells_by_sheet: dict[str, ErrorCells] | None = None
-        if head_of(content, 2) != b"PK":
+        if read_head(content, 2) != b"PK":
             return
         self._archive = zipfile.ZipFile(content)
         unpacked_size = sum(member.file_size for member in self._archive.infolist())
-        check_unpacked_size(unpacked_size, size_of(content))
+        check_unpacked_size(unpacked_size, measure_size(content))
         if "xl/workbook.bin" in self._archive.NameToInfo:
             raise UnreadableFile("the workbook is binary (xlsb). Save it as xlsx")
         # The library loads all sheets of an ods file as it opens it, so all are checked now.

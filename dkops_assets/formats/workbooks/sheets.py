@@ -24,7 +24,7 @@ from dkops_assets.formats.content.file_kinds import (
     detect_text_kind,
     wrong_kind_error,
 )
-from dkops_assets.formats.content.streams import head_of
+from dkops_assets.formats.content.streams import read_head
 from dkops_assets.formats.csv.layout import CsvLayout, LayoutFinder
 from dkops_assets.formats.limits import NAMES_SHOWN, UnreadableFile
 from dkops_assets.formats.registry import FORMATS
@@ -96,7 +96,7 @@ class Workbook:
     def __init__(
         self, content: IO[bytes], source: Source, columns: Sequence[Column], finder: LayoutFinder
     ) -> None:
-        head = head_of(content)
+        head = read_head(content)
         if not head.startswith(WORKBOOK_MAGIC):
             kind = detect_binary_kind(head) or detect_text_kind(head) or "CSV or other text"
             raise wrong_kind_error(kind, FORMATS[source.format].title)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.graph.model import Key
 from dkops_assets.state.cursors import GoldCursor, ReadVersion
 from dkops_assets.state.view import PlannedWrite, TableView
-from dkops_assets.tables.inputs import Pinned
+from dkops_assets.tables.inputs import PinnedInput
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import Mode, Write
 from dkops_assets.validation.outcome import Remarks
@@ -29,7 +29,7 @@ class OutputMode(ABC):
     """
 
     def __init__(
-        self, view: TableView[GoldCursor], inputs: Mapping[Key, Pinned], edits: set[str]
+        self, view: TableView[GoldCursor], inputs: Mapping[Key, PinnedInput], edits: set[str]
     ) -> None:
         assert view.entity.output
         self.view = view

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import TIMESTAMP, Type, quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import all_of, any_of, enclosed, hash_of, literal, row_json
+from dkops_assets.engine.sql import all_of, any_of, hash_of, parenthesize, quote_literal, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import KEY_HASH
 from dkops_assets.state.cursors import GoldCursor, ReadVersion
 from dkops_assets.state.view import TableView
-from dkops_assets.tables.snapshot import ARRIVED, Snapshot, open_table
+from dkops_assets.tables.snapshot import IS_NEW_ROW, Snapshot, open_table
 from dkops_assets.validation.casts import as_partition_value
 
 if TYPE_CHECKING:
@@ -115,7 +115,9 @@ def find_changed_slices(
         f"the changes of {input_name} since its version {last_read.version} can no longer be read"
     )
     # After a restored backup, the version that was read may be another commit of the same number.
-    is_same_commit = last_read.at is not None and table.time_of(last_read.version) == last_read.at
+    is_same_commit = (
+        last_read.at is not None and table.commit_time_of(last_read.version) == last_read.at
+    )
     if not is_same_commit or not table.can_time_travel:
         raise AllSlicesDueError(lost)
     commits = table.commits_after(last_read.version)
@@ -144,7 +146,7 @@ def _read_signed_rows(
         first_write: The first version after that which changed rows.
     """
     if table.has_change_feed and table.as_of(first_write).has_change_feed:
-        return [(table.change_feed(first_write), f"if({ARRIVED}, 1, -1)")]
+        return [(table.change_feed(first_write), f"if({IS_NEW_ROW}, 1, -1)")]
     return [(table.as_of(last_read).frame(), "-1"), (table.frame(), "1")]
 
 
@@ -193,7 +195,7 @@ def _cast_as_stored(entity: Entity, expressions: Sequence[str]) -> list[str]:
     types = _slice_types(entity)
     stored_values = []
     for name, data_type, sql in zip(entity.slice_by, types, expressions, strict=True):
-        value = f"try_cast({enclosed(sql)} AS {data_type.sql})"
+        value = f"try_cast({parenthesize(sql)} AS {data_type.sql})"
         if name.lower() in partitions:
             value = as_partition_value(value, data_type)
         stored_values.append(value)
@@ -211,7 +213,7 @@ def _cast_from_text(text: str, data_type: Type) -> str:
     """Return the SQL constant for a text in a `SliceValue`."""
     if data_type == TIMESTAMP:
         return f"timestamp_micros({text}L)"
-    return f"CAST({literal(text)} AS {data_type.sql})"
+    return f"CAST({quote_literal(text)} AS {data_type.sql})"
 
 
 def _build_in_test(column: str, data_type: Type, texts: list[str | None]) -> str | None:

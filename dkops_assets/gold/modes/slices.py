@@ -47,7 +47,7 @@ class Slices(Overwrite):
             versions[str(key)] = ReadVersion(
                 shape=fingerprint(table.id, columns),
                 version=table.version,
-                at=table.time_of(table.version),
+                at=table.commit_time_of(table.version),
             )
         return versions
 
@@ -105,7 +105,7 @@ class Slices(Overwrite):
         entity = self.view.entity
         by_input = {}
         for source in entity.inputs:
-            expressions = entity.slice_of(source)
+            expressions = entity.find_slice_sql(source)
             if expressions:
                 by_input[source.key] = expressions
         return by_input
@@ -151,7 +151,7 @@ class Slices(Overwrite):
         """Return the slices, with their hashes, in which one input changed between two cursors."""
         name = source.key.entity
         table = self.inputs[source.key].table
-        expressions = self.view.entity.slice_of(source)
+        expressions = self.view.entity.find_slice_sql(source)
         if not table or not expressions:
             raise AllSlicesDueError(f"{name} changed, and is not read in slices")
         last_read = previous.versions.get(str(source.key))

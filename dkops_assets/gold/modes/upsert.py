@@ -21,11 +21,11 @@ from dkops_assets.gold.modes.kept_rows import refuse_losing_kept_rows
 from dkops_assets.graph.commands import drop_command, full_refresh_command
 from dkops_assets.state.cursors import GoldCursor
 from dkops_assets.state.view import PlannedWrite
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.write import GONE, Merge, Mode, Replace, Write
 from dkops_assets.validation.outcome import Remarks
-from dkops_assets.validation.rules import rows
+from dkops_assets.validation.rules import format_row_count
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -77,7 +77,7 @@ class Upsert(OutputMode):
                 return replacement
             raise self._build_choice_error(missing_count)
         elif view.outdated:  # The rows are to be kept, and replacing the columns would drop them.
-            loss = f"the {rows(missing_count)} that it keeps from earlier runs"
+            loss = f"the {format_row_count(missing_count)} that it keeps from earlier runs"
             raise view.loss_error(loss, self._suggest_lossless_way(stored))
         return self._plan_merge(write, cursor, stored, missing_count)
 
@@ -90,11 +90,11 @@ class Upsert(OutputMode):
         if kept_count and self._edits_of_rows():
             command = full_refresh_command(self.view.engine.project, self.view.entity)
             warnings.append(
-                f'By "delete_missing": false, it keeps {rows(kept_count)} from before its edit. '
+                f'By "delete_missing": false, it keeps {format_row_count(kept_count)} from before its edit. '
                 f"{command} drops them."
             )
         merge = Merge(self.output.merge_keys, deletes_missing=bool(self.output.delete_missing))
-        merged_rows = _add_merge_columns(frame_of(write.rows), stored)
+        merged_rows = _add_merge_columns(to_spark_frame(write.rows), stored)
         # A merge does not undo hand edits of kept rows, so `edited` stays where it was.
         cursor = replace(cursor, kept=kept_count, edited=self._last_overruled_edit())
         return PlannedWrite(
@@ -133,7 +133,7 @@ class Upsert(OutputMode):
         """Count the stored rows whose keys are not among the rows of the write."""
         assert write.rows is not None
         keys = self.output.merge_keys
-        result = frame_of(write.rows)
+        result = to_spark_frame(write.rows)
         stored_keys = stored.frame().selectExpr(*map(quote_name, keys))
         return join_on(stored_keys, result, keys, "left_anti").count()
 
@@ -165,7 +165,7 @@ class Upsert(OutputMode):
         view = self.view
         command = full_refresh_command(view.engine.project, view.entity)
         return DataError(
-            f"{view.entity.name}: nothing was written. The table has {rows(missing_count)} whose "
+            f"{view.entity.name}: nothing was written. The table has {format_row_count(missing_count)} whose "
             "keys the flow no longer gives.\n"
             f'Set "delete_missing" in {view.contract_file}: true deletes such rows, and false '
             f"keeps them. {command} drops them once."

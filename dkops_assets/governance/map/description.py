@@ -13,15 +13,15 @@ from typing import Any
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.governance.evaluation import evaluate, start_review
 from dkops_assets.governance.report import Report
-from dkops_assets.governance.review import Review, Subject, key_of
+from dkops_assets.governance.review import Review, Subject, get_subject_key
 from dkops_assets.graph.model import Consumer, Entity, Flow, Input, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.sql.lineage import column_lineage
+from dkops_assets.graph.sql.lineage import find_column_sources
 
 Json = dict[str, Any]
 
 
-def describe(project: Project) -> Json:
+def describe_map(project: Project) -> Json:
     """Return a project's map: its domains, nodes, edges and findings, with secrets hidden."""
     report = evaluate(project)
     review = start_review(project)
@@ -61,7 +61,7 @@ def _describe_domains(project: Project, nodes: list[Json]) -> list[Json]:
 
 def _describe_entity(project: Project, report: Report, entity: Entity) -> Json:
     """Return an entity's node, with its columns, their lineage and its findings."""
-    lineage = column_lineage(project.graph, entity)
+    lineage = find_column_sources(project.graph, entity)
     columns = [
         _describe_column(project, column, lineage.get(column.name, ()))
         for column in entity.table.columns
@@ -78,7 +78,7 @@ def _describe_entity(project: Project, report: Report, entity: Entity) -> Json:
         owner=project.settings.redact(entity.table.owner),
         description=project.settings.redact("\n".join(dict.fromkeys(descriptions))),
         columns=columns,
-        findings=[asdict(finding) for finding in report.of(entity.key)],
+        findings=[asdict(finding) for finding in report.get_own_findings(entity.key)],
     )
 
 
@@ -92,7 +92,7 @@ def _describe_other_readers(review: Review, report: Report) -> Iterator[Json]:
     for finding in report.findings:
         findings[finding.file, finding.entity].append(asdict(finding))
     for reader in readers:
-        key = key_of(reader)
+        key = get_subject_key(reader)
         file = project.label(reader.file)
         details = {"file": file, "findings": findings[file, key.entity]}
         if isinstance(reader, Flow):
@@ -162,7 +162,7 @@ def _make_id(subject: Subject) -> str:
     if isinstance(subject, Entity):
         return str(subject.key)
     if isinstance(subject, Flow):
-        return f"flow:{key_of(subject)}"
+        return f"flow:{get_subject_key(subject)}"
     return f"consumer:{subject.key}"
 
 

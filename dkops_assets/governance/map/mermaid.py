@@ -18,7 +18,7 @@ _STYLES = {
 }
 
 
-def as_mermaid(data: Json) -> str:
+def render_mermaid(data: Json) -> str:
     """Return the map's description as the text of a flowchart, with a subgraph for each domain."""
     # A node's own id may hold characters that Mermaid does not allow in one.
     short_ids = {node["id"]: f"n{index}" for index, node in enumerate(data["nodes"])}

@@ -10,7 +10,7 @@ from string import Template
 from dkops_assets.governance.map.description import Json
 
 
-def as_page(data: Json) -> str:
+def render_page(data: Json) -> str:
     """Return the HTML of the interactive page, given the map's description."""
     license_notice = f"/* dagre and graphlib\n{_read_asset('vendor/LICENSE')}*/"
     sources = [_read_asset(name) for name in ("vendor/dagre-3.1.5.min.js", "layout.js", "page.js")]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dkops_assets.contracts.names import TIERS, underscored
+from dkops_assets.contracts.names import TIERS, replace_hyphens
 from dkops_assets.errors import did_you_mean
 from dkops_assets.governance.review import Breach, Review, Subject, make_table_breach, output_field
 from dkops_assets.graph.model import Entity
@@ -44,7 +44,7 @@ def check_path_pattern(review: Review) -> Iterator[Breach]:
             continue
         standard_path = _build_standard_path(entity, entity.flow)
         declares_path = entity.output and entity.output.path
-        if declares_path and underscored(entity.path) != underscored(standard_path):
+        if declares_path and replace_hyphens(entity.path) != replace_hyphens(standard_path):
             message = (
                 f'The path "{entity.path}" is not <domain>/<tier>/<flow>/<dataset>. '
                 f'Write "{standard_path}".'
@@ -64,7 +64,7 @@ def _check_external_location(entity: Entity) -> Iterator[Breach]:
         # No flow is known, so whatever stands in the flow's place will do.
         flow = f"/{location}".split("/")[-2] or entity.flow
     standard_path = _build_standard_path(entity, flow)
-    if not underscored(f"/{location}").endswith(underscored(f"/{standard_path}")):
+    if not replace_hyphens(f"/{location}").endswith(replace_hyphens(f"/{standard_path}")):
         message = (
             f"The location of {entity.name} does not end in <domain>/<tier>/<flow>/<dataset>: "
             f'"{standard_path}". Move the table, or waive the rule.'

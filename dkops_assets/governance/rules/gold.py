@@ -82,7 +82,7 @@ def _is_copy(review: Review, gold: Entity, silver: Entity) -> bool:
     silver_columns = {(silver.key, name) for name in _list_business_columns(silver)}
     if not silver_columns:
         return False
-    if len(gold.table.columns) < len(silver_columns) and not gold.table.flag("merge_schema"):
+    if len(gold.table.columns) < len(silver_columns) and not gold.table.is_flag_set("merge_schema"):
         return False
     lineage = review.trace_lineage(gold)
     if not lineage or lineage.reshapes:

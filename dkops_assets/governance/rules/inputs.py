@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from dkops_assets.contracts.models.flow import FlowInput
 from dkops_assets.contracts.names import TIERS
-from dkops_assets.contracts.types.spark_types import Type, is_as_needed, parse_type
+from dkops_assets.contracts.types.spark_types import Type, matches_needed_type, parse_type
 from dkops_assets.errors import did_you_mean
 from dkops_assets.governance.review import Breach, Reading, Review, Subject
-from dkops_assets.graph.model import Consumer, Entity, Flow, input_named
+from dkops_assets.graph.model import Consumer, Entity, Flow, find_named_input
 from dkops_assets.graph.technical_columns import column_names, technical_columns
 
 
@@ -36,7 +36,7 @@ def check_inputs_declared(review: Review) -> Iterator[Breach]:
         used_keys = set()
         line_by_undeclared_name = {}
         for table in reversed(query.reads):  # so that a name's first line is the one kept
-            source = input_named(entity.inputs, entity.key.domain, table.parts)
+            source = find_named_input(entity.inputs, entity.key.domain, table.parts)
             if source:
                 used_keys.add(source.key)
             else:
@@ -166,7 +166,7 @@ def _compare_columns(reading: Reading, declared: FlowInput, source: Entity) -> I
             continue
         actual_type = _find_column_type(source, name)
         needed_type = parse_type(wanted.type)
-        if not is_as_needed(actual_type, needed_type):
+        if not matches_needed_type(actual_type, needed_type):
             message = (
                 f'"{name}" is {actual_type} in {source.key}, and {reading.reader_name} needs '
                 f"{needed_type}. Agree the type with that table's owner."

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from dkops_assets.contracts.models.policy import Policy
 from dkops_assets.contracts.models.table import Permission
-from dkops_assets.contracts.names import underscored
+from dkops_assets.contracts.names import replace_hyphens
 from dkops_assets.governance.masks import MaskFlow, list_raw_columns
-from dkops_assets.governance.review import Breach, Review, key_of, make_table_breach
-from dkops_assets.graph.exports import exported_columns
+from dkops_assets.governance.review import Breach, Review, get_subject_key, make_table_breach
+from dkops_assets.graph.exports import list_exported_columns
 from dkops_assets.graph.model import Consumer, Entity
 
 
@@ -18,7 +18,7 @@ def check_classification(review: Review) -> Iterator[Breach]:
     """Yield a breach for each table that declares a lower class than a table that it reads."""
     policy = review.policy
     for entity in review.entities:
-        declared = policy.known(entity.table.classification)
+        declared = policy.find_classification(entity.table.classification)
         if not entity.upstream or not declared:
             continue
         class_by_source = {
@@ -44,7 +44,7 @@ def check_access(review: Review) -> Iterator[Breach]:
 
 def is_forbidden(policy: Policy, permission: Permission, classification: str | None) -> bool:
     """Tell whether a permission is a grant to a principal who may not read a table's class."""
-    allowed = policy.allowed(classification)
+    allowed = policy.find_allowed_readers(classification)
     if allowed is None or permission.operation != "GRANT":
         return False
     return permission.principal.lower() not in map(str.lower, allowed)
@@ -69,10 +69,12 @@ def _find_forbidden_reads(review: Review) -> Iterator[Breach]:
     for reading in (*review.readings, *review.path_readings):
         if not reading.source or not reading.crosses_domains:
             continue
-        reader = key_of(reading.reader)
+        reader = get_subject_key(reading.reader)
         classification = review.classification[reading.source.key]
-        allowed = review.policy.allowed(classification)
-        if allowed is not None and underscored(reader.domain) not in map(underscored, allowed):
+        allowed = review.policy.find_allowed_readers(classification)
+        if allowed is not None and replace_hyphens(reader.domain) not in map(
+            replace_hyphens, allowed
+        ):
             yield reading.make_breach(
                 f"{reader.entity} reads {reading.source.key}, "
                 f"{_describe_access(review.policy, classification)} "
@@ -82,7 +84,7 @@ def _find_forbidden_reads(review: Review) -> Iterator[Breach]:
 
 def _describe_access(policy: Policy, classification: str | None) -> str:
     """Return the part of a message that names a table's class, and who may read that class."""
-    readers = ", ".join(policy.allowed(classification) or ()) or "nobody"
+    readers = ", ".join(policy.find_allowed_readers(classification) or ()) or "nobody"
     return f'which is {classification}: the policy\'s "access" allows {readers}.'
 
 
@@ -133,12 +135,12 @@ def _find_exported_copies(review: Review, masks: MaskFlow, consumer: Consumer) -
     An export of a column that is itself masked is already reported as a mistake in the contract.
     """
     for index, export in enumerate(consumer.exports):
-        source = consumer.input_of(export)
+        source = consumer.find_exported_input(export)
         if not source or source.origin not in review.graph.entities:
             continue
         entity = review.graph.entities[source.origin]
-        masked_values = masks.held_by(entity.key)
-        exported = exported_columns(source, entity, masked_values)
+        masked_values = masks.find_masked_values(entity.key)
+        exported = list_exported_columns(source, entity, masked_values)
         used_columns = (*exported, *export.path_columns, *export.order_by)
         for name in dict.fromkeys(map(str.lower, used_columns)):
             if name in masked_values and name not in entity.table.masked:

@@ -15,7 +15,7 @@ from dkops_assets.contracts.models.flow import DataContract, FlowContract, FlowI
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.names import find_domain_name
 from dkops_assets.contracts.settings import Settings, is_url
-from dkops_assets.graph import discovery
+from dkops_assets.graph.building import discovery
 from dkops_assets.graph.building.disabled_flows import (
     find_unread,
     find_unused,
@@ -37,7 +37,7 @@ from dkops_assets.graph.model import (
     Key,
     Place,
 )
-from dkops_assets.graph.places import in_lake
+from dkops_assets.graph.places import resolve_lake_path
 
 
 @dataclass(frozen=True)
@@ -85,15 +85,15 @@ class _GraphBuilder:
         """Read all table contracts, then all flows and consumers, and return the checked graph."""
         for domain in self.domains.values():
             self.loader.domain = domain.name
-            for file in discovery.contract_files(domain.folder / "tables"):
+            for file in discovery.find_contract_files(domain.folder / "tables"):
                 self.tables.load(domain, file)
         for domain in self.domains.values():
             self.loader.domain = domain.name
-            for file in discovery.contract_files(domain.folder / "ingestion"):
+            for file in discovery.find_contract_files(domain.folder / "ingestion"):
                 self._read_ingestion(domain, file)
             for file in domain.flow_files:
                 self._read_flow(domain, file)
-            for file in discovery.contract_files(domain.folder / "consumers"):
+            for file in discovery.find_contract_files(domain.folder / "consumers"):
                 self._read_consumer(domain, file)
         self._add_tables_without_runs()
         self._link_promotions()
@@ -193,7 +193,7 @@ class _GraphBuilder:
         place = None
         domain_in_path = ""
         if declared.path:
-            place = Place(in_lake(self.settings, declared.path))
+            place = Place(resolve_lake_path(self.settings, declared.path))
             if not is_url(declared.path):
                 domain_in_path = declared.path.split("/")[0]
         domain = declared.domain or domain_in_path or reader_domain.name

@@ -7,7 +7,7 @@ from an ingestion contract, or from one output of a flow contract.
 from dataclasses import replace
 from pathlib import Path
 
-from dkops_assets.contracts.documents import Unreadable, read_text
+from dkops_assets.contracts.documents import UnreadableDocument, read_text
 from dkops_assets.contracts.loader import Field, Loader
 from dkops_assets.contracts.models.flow import DataContract, FlowOutput
 from dkops_assets.contracts.models.ingestion import IngestionContract
@@ -23,7 +23,7 @@ from dkops_assets.graph.model import (
     FlowKind,
     Input,
     Key,
-    input_named,
+    find_named_input,
 )
 from dkops_assets.graph.places import locate_table_and_quarantine
 from dkops_assets.graph.sql.parser import BadSql, Query, parse_query
@@ -191,7 +191,7 @@ class EntityMaker:
             return SqlFlow(code_file, None)
         try:
             return SqlFlow(code_file, parse_query(read_text(code_file)))
-        except (BadSql, Unreadable) as error:
+        except (BadSql, UnreadableDocument) as error:
             self._loader.report(code_file, str(error), error.line, output.entity)
             return SqlFlow(code_file, None)
 
@@ -212,5 +212,5 @@ class EntityMaker:
 
 def _select_inputs_read(query: Query, inputs: tuple[Input, ...], domain: str) -> tuple[Input, ...]:
     """Return those of a flow's inputs that one of its queries names."""
-    named_inputs = [input_named(inputs, domain, table.parts) for table in query.reads]
+    named_inputs = [find_named_input(inputs, domain, table.parts) for table in query.reads]
     return tuple(source for source in inputs if source in named_inputs)

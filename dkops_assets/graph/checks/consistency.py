@@ -15,7 +15,7 @@ from dkops_assets.graph.checks.expressions import find_expression_mistakes
 from dkops_assets.graph.checks.references import find_reference_mistakes
 from dkops_assets.graph.checks.slices import check_slices
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.graph.sql.certain_errors import aggregate_mistake, row_mistake
+from dkops_assets.graph.sql.certain_errors import find_aggregate_mistake, find_row_mistake
 from dkops_assets.graph.technical_columns import ARRIVAL, BATCH, column_names, technical_columns
 
 # What Unity Catalog demands of a tag's key.
@@ -132,10 +132,12 @@ def _find_table_mistakes(entity: Entity) -> Iterator[str]:
     for check in table.checks:
         field = f"checks.{check.name}"
         if check.expr:
-            judge = None if entity.external else row_mistake
+            judge = None if entity.external else find_row_mistake
             yield from find_expression_mistakes(field, check.expr, entity, judge)
         elif check.aggregate:
-            yield from find_expression_mistakes(field, check.aggregate, entity, aggregate_mistake)
+            yield from find_expression_mistakes(
+                field, check.aggregate, entity, find_aggregate_mistake
+            )
     for column in table.columns:
         if column.default is not None:
             field = f"columns.{column.name}.default"

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.sql.parser import BadSql, columns_in, parse_expression
+from dkops_assets.graph.sql.parser import BadSql, find_columns, parse_expression
 from dkops_assets.graph.technical_columns import column_names
 
 
@@ -26,7 +26,7 @@ def find_expression_mistakes(
     """
     try:
         expression = parse_expression(text)
-        columns_read = columns_in(expression)
+        columns_read = find_columns(expression)
     except BadSql as error:
         yield f"{field}: {error}"
         return
@@ -34,7 +34,7 @@ def find_expression_mistakes(
         mistake = judge(expression)
         if mistake:
             yield f"{field}: {mistake}"
-    if not over or not over.table.columns or over.table.flag("merge_schema"):
+    if not over or not over.table.columns or over.table.is_flag_set("merge_schema"):
         return  # the table may have any column
     existing_names = column_names(over)
     for name in sorted(columns_read):

@@ -10,11 +10,11 @@ from dkops_assets.contracts.models.feeds import Cdc
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.feed_columns import (
-    filled_by_strategy,
+    find_strategy_columns,
 )
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.sql.certain_errors import row_mistake
-from dkops_assets.graph.sql.parser import BadSql, columns_in, parse_expression
+from dkops_assets.graph.sql.certain_errors import find_row_mistake
+from dkops_assets.graph.sql.parser import BadSql, find_columns, parse_expression
 from dkops_assets.graph.technical_columns import (
     KAFKA_ORDER,
     TOMBSTONE,
@@ -146,10 +146,10 @@ class SourceCheck:
             yield f"{field}: {error}"
             return
         if not self._entity.external:
-            mistake = row_mistake(expression)
+            mistake = find_row_mistake(expression)
             if mistake:
                 yield f"{field}: {mistake}"
-        for name in sorted(columns_in(expression)):
+        for name in sorted(find_columns(expression)):
             is_line = name.lower() == self._contract.line_name
             if is_line and not sees_line:
                 yield (
@@ -161,7 +161,7 @@ class SourceCheck:
 
     def _find_unfilled_columns(self) -> Iterator[str]:
         """Yield a mistake for each column of the Silver table that nothing would fill."""
-        strategy_columns = filled_by_strategy(self._entity.table, self._contract)
+        strategy_columns = find_strategy_columns(self._entity.table, self._contract)
         for column in self._entity.table.columns:
             if column.name.lower() in strategy_columns or column.default is not None:
                 continue
@@ -175,7 +175,7 @@ class SourceCheck:
     def _may_be_in_source(self, name: str) -> bool:
         """Tell whether the source has a column, or may hold more columns than it declares."""
         table = self._source.table
-        if table.flag("merge_schema") or not table.columns:
+        if table.is_flag_set("merge_schema") or not table.columns:
             return True
         return name.lower() in map(str.lower, self._source_columns)
 

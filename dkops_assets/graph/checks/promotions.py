@@ -14,13 +14,13 @@ from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.checks.promotion_sources import SourceCheck
 from dkops_assets.graph.feed_columns import (
     checks_after_filling,
-    kept_columns,
-    line_columns,
-    required_after_filling,
+    find_kept_columns,
+    find_line_columns,
+    find_required_kept_columns,
 )
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.sql.null_inputs import gives_value_for_nulls
-from dkops_assets.graph.sql.parser import names_read, parse_expression
+from dkops_assets.graph.sql.parser import find_column_names, parse_expression
 from dkops_assets.graph.technical_columns import (
     INGESTED_DATE,
 )
@@ -29,7 +29,7 @@ from dkops_assets.graph.technical_columns import (
 _HANDLES_NULL = re.compile(r"\bnull\b|coalesce|nvl|<=>", re.IGNORECASE)
 
 
-def replaced_column(entity: Entity, contract: IngestionContract) -> str:
+def choose_replaced_column(entity: Entity, contract: IngestionContract) -> str:
     """Return the column by whose values `incremental_replace` replaces rows.
 
     That is the first watermark, else the table's first partition column, else the day of the load.
@@ -60,14 +60,14 @@ def find_promotion_warnings(entity: Entity, contract: IngestionContract) -> Iter
 
     A filter sees an event as it came, before the gaps in it are filled from earlier events.
     """
-    kept = set(map(str.lower, kept_columns(entity.table, contract)))
+    kept = set(map(str.lower, find_kept_columns(entity.table, contract)))
     if not kept:
         return
     for source_contract in contract.by_source:
         condition = source_contract.filter
         if not condition or _HANDLES_NULL.search(condition):
             continue
-        kept_and_read = names_read(condition) & kept
+        kept_and_read = find_column_names(condition) & kept
         if kept_and_read:
             name = min(kept_and_read)
             yield (
@@ -106,7 +106,7 @@ def _find_source_mistakes(
         if contract.sources:
             own_fields = tuple(f"select.{name}:" for name in contract.sources[index].select)
         check = SourceCheck(entity, source_contract, source)
-        for mistake in check.find_mistakes(replaced_column(entity, source_contract)):
+        for mistake in check.find_mistakes(choose_replaced_column(entity, source_contract)):
             if mistake.startswith(own_fields):
                 mistake = f"sources.{index}.{mistake}"
             mistakes.append(mistake)
@@ -115,14 +115,14 @@ def _find_source_mistakes(
 
 def _find_line_mistakes(entity: Entity, contract: IngestionContract) -> Iterator[str]:
     """Yield a mistake wherever a key that describes a whole document names a column of a line."""
-    lines = line_columns(entity.table, contract)
+    lines = find_line_columns(entity.table, contract)
     if not lines:
         return
     names_by_field = {"merge_keys": contract.merge_keys, "watermark_col": contract.watermarks}
     if contract.traits.takes_operations:
         names_by_field["cdc.op_col"] = ((contract.cdc or Cdc()).op_col,)
     if contract.traits.replaces_partitions:
-        names_by_field["watermark_col"] = (replaced_column(entity, contract),)
+        names_by_field["watermark_col"] = (choose_replaced_column(entity, contract),)
     for field, names in names_by_field.items():
         for name in names:
             if name.lower() in lines:
@@ -174,7 +174,7 @@ def _may_quarantine_for_kept_value(entity: Entity, contract: IngestionContract) 
         return True
     if contract.invalid_action == "fail":
         return False
-    return bool(required_after_filling(entity.table, contract))
+    return bool(find_required_kept_columns(entity.table, contract))
 
 
 def _find_gap_filling_selects(entity: Entity, contract: IngestionContract) -> Iterator[str]:
@@ -184,7 +184,7 @@ def _find_gap_filling_selects(entity: Entity, contract: IngestionContract) -> It
     """
     if not contract.keep_previous or None not in contract.keep_previous.when:
         return
-    kept = set(map(str.lower, kept_columns(entity.table, contract)))
+    kept = set(map(str.lower, find_kept_columns(entity.table, contract)))
     op_col = (contract.cdc or Cdc()).op_col
     always_sent = set(map(str.lower, (*contract.merge_keys, *contract.watermarks, op_col)))
     names = set()
@@ -202,7 +202,7 @@ def _find_gap_filling_selects(entity: Entity, contract: IngestionContract) -> It
 
 def _may_fill_gap(sql: str, always_sent: set[str]) -> bool:
     """Tell whether an expression reads a column that an event may leave out, yet gives a value."""
-    other_columns = names_read(sql) - always_sent
+    other_columns = find_column_names(sql) - always_sent
     # A technical column starts with an underscore, and is never left out.
     if all(name.startswith("_") for name in other_columns):
         return False

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.contracts.types.spark_types import TIMES, Type
+from dkops_assets.contracts.types.spark_types import TIME_KINDS, Type
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.feed_columns import filled_by_strategy, kept_columns
+from dkops_assets.graph.feed_columns import find_kept_columns, find_strategy_columns
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.technical_columns import column_names
 
@@ -54,7 +54,7 @@ def _find_column_mistakes(entity: Entity, check: Check, parent: Entity | None) -
         parent_names = column_names(parent)
         parent_column = parent.table.column(parent_name)
         is_in_parent = parent_name.lower() in map(str.lower, parent_names)
-        if not is_in_parent and not parent.table.flag("merge_schema"):
+        if not is_in_parent and not parent.table.is_flag_set("merge_schema"):
             hint = did_you_mean(parent_name, parent_names)
             yield f'{parent.name} has no column "{parent_name}".{hint}'
         if not column or not parent_column:
@@ -71,7 +71,7 @@ def _are_comparable(one: Type, other: Type) -> bool:
     return (
         one.kind == other.kind
         or (one.is_number and other.is_number)
-        or {one.kind, other.kind} <= set(TIMES)
+        or {one.kind, other.kind} <= set(TIME_KINDS)
     )
 
 
@@ -86,12 +86,12 @@ def _find_quarantine_mistakes(entity: Entity, check: Check, is_own_parent: bool)
     if not contract:
         return
     columns = set(map(str.lower, check.columns))
-    if columns & filled_by_strategy(entity.table, contract):
+    if columns & find_strategy_columns(entity.table, contract):
         yield (
             "it reads a column that no event has, so there is no event to set aside. "
             f"{_WARN_OR_FAIL}."
         )
-    kept = set(map(str.lower, kept_columns(entity.table, contract)))
+    kept = set(map(str.lower, find_kept_columns(entity.table, contract)))
     if len(columns) > 1 and columns & kept:
         yield (
             "with keep_previous, its columns could come from different events, and none of those "

@@ -10,23 +10,23 @@ from collections.abc import Iterator, Mapping
 from sqlglot import exp
 
 from dkops_assets.contracts.loader import Loader
-from dkops_assets.contracts.types.spark_types import INTEGER_BITS, TIMES
+from dkops_assets.contracts.types.spark_types import INTEGER_BITS, TIME_KINDS
 from dkops_assets.errors import did_you_mean
 from dkops_assets.graph.model import Entity, Input, Key
-from dkops_assets.graph.sql.certain_errors import row_mistake
+from dkops_assets.graph.sql.certain_errors import find_row_mistake
 from dkops_assets.graph.sql.parser import (
     DIALECT,
     BadSql,
     Query,
-    changing_function,
-    columns_in,
+    find_columns,
+    get_changing_function,
     has_window,
     parse_expression,
 )
 from dkops_assets.graph.technical_columns import column_names
 
 # The types whose values compare exactly, and so can tell slices apart.
-_SLICE_KINDS = {"STRING", "BOOLEAN", "DECIMAL", *INTEGER_BITS, *TIMES}
+_SLICE_KINDS = {"STRING", "BOOLEAN", "DECIMAL", *INTEGER_BITS, *TIME_KINDS}
 
 
 def check_slices(loader: Loader, entity: Entity, entities: Mapping[Key, Entity]) -> None:
@@ -59,7 +59,7 @@ def _find_changing_calls(entity: Entity, query: Query) -> Iterator[str]:
     and any call in a flow that has a schedule.
     """
     for node in query.nodes:
-        if not changing_function(node):
+        if not get_changing_function(node):
             continue
         is_stamp = isinstance(node.parent, exp.Alias) and node.parent.parent is query.tree
         # Row numbers start again in each run, so those of two slices would collide.
@@ -107,7 +107,7 @@ def _find_output_mistakes(entity: Entity) -> Iterator[str]:
                 f'slice_by: "{name}" is {column.data_type}. '
                 "Slice by text, a time, or an exact number."
             )
-    if not any(map(entity.slice_of, entity.inputs)):
+    if not any(map(entity.find_slice_sql, entity.inputs)):
         names = " and ".join(entity.slice_by)
         yield f'slice_by: no input has a "slice" that gives {names}. Add one.'
 
@@ -135,7 +135,7 @@ def _find_input_mistakes(
         source_entity: The table that the input names, or None if the project has no such table.
     """
     field = f"data_contract.inputs.{source.key.entity}.slice"
-    expressions = entity.slice_of(source)
+    expressions = entity.find_slice_sql(source)
     if not expressions and source.declared:
         declared = {name.lower() for name in source.declared.slice}
         if declared and declared < {name.lower() for name in entity.slice_by}:
@@ -155,15 +155,15 @@ def _find_expression_mistakes(sql: str, source_entity: Entity | None) -> Iterato
     except BadSql as error:
         yield str(error)
         return
-    reads_other_rows = row_mistake(expression) or expression.find(exp.Window)
-    if reads_other_rows or any(map(changing_function, expression.walk())):
+    reads_other_rows = find_row_mistake(expression) or expression.find(exp.Window)
+    if reads_other_rows or any(map(get_changing_function, expression.walk())):
         yield f"{sql} must follow from one row alone, and never change. Use the row's own columns."
 
     if not source_entity:
         return
-    if not source_entity.table.columns or source_entity.table.flag("merge_schema"):
+    if not source_entity.table.columns or source_entity.table.is_flag_set("merge_schema"):
         return  # the table may have columns that its contract does not declare
     offered = column_names(source_entity)
-    for name in sorted(columns_in(expression)):
+    for name in sorted(find_columns(expression)):
         if name.lower() not in map(str.lower, offered):
             yield f'"{name}" is not a column of {source_entity.name}.{did_you_mean(name, offered)}'

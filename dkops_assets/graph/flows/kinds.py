@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dkops_assets.contracts.documents import line_of
+from dkops_assets.contracts.documents import find_field_line
 from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.settings import Settings
@@ -18,7 +18,7 @@ from dkops_assets.graph.checks.expressions import find_expression_mistakes
 from dkops_assets.graph.checks.promotions import find_promotion_mistakes, find_promotion_warnings
 from dkops_assets.graph.flows.python_recipe import python_recipe_parts
 from dkops_assets.graph.model import Entity, FlowKind, Key
-from dkops_assets.graph.sql.certain_errors import query_mistakes, row_mistake
+from dkops_assets.graph.sql.certain_errors import find_query_mistakes, find_row_mistake
 from dkops_assets.graph.sql.parser import Query
 
 
@@ -67,7 +67,7 @@ class Ingest(FlowKind):
         """Yield a mistake if the `filter` cannot be parsed, or Spark is certain to refuse it."""
         if not self.contract.filter:
             return
-        judge = None if entity.external else row_mistake
+        judge = None if entity.external else find_row_mistake
         yield from find_expression_mistakes("filter", self.contract.filter, None, judge)
 
     def _find_path_column_mistakes(self, entity: Entity) -> Iterator[str]:
@@ -100,7 +100,7 @@ class Promote(FlowKind):
             sources = [entities[source.key] for source in entity.inputs]
             mistakes = find_promotion_mistakes(entity, self.contract, sources)
             loader.report_all(entity.file, mistakes, entity.name)
-        if entity.table.flag("merge_schema"):
+        if entity.table.is_flag_set("merge_schema"):
             self._warn_of_merge_schema(loader, entity)
 
     def find_warnings(self, entity: Entity) -> Iterator[str]:
@@ -115,7 +115,7 @@ class Promote(FlowKind):
             f"{'.'.join(field)}: adds no columns to {entity.name}, as a promotion writes only "
             "those that are declared. Declare the ones that you want, and remove the key."
         )
-        line = line_of(entity.table_file, tuple(field))
+        line = find_field_line(entity.table_file, tuple(field))
         loader.report(entity.table_file, message, line, entity.name, "warning")
 
 
@@ -145,7 +145,7 @@ class SqlFlow(FlowKind):
         """Report, at their lines in the query, the mistakes that Spark is certain to refuse."""
         if not self.query or entity.external:
             return
-        for message, line in query_mistakes(entity, self.query, entities):
+        for message, line in find_query_mistakes(entity, self.query, entities):
             loader.report(self.file, message, line, entity.name)
 
     def recipe_parts(self, entity: Entity, root: Path) -> dict[str, object]:

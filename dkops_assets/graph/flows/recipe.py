@@ -35,7 +35,7 @@ _CHECK = "checks:"
 _QUARANTINE = "quarantine:"
 
 
-def recipe_of(project: Project, entity: Entity) -> Recipe:
+def build_recipe(project: Project, entity: Entity) -> Recipe:
     """Return a fingerprint of each part of the contracts and code that decides a table's rows."""
     table = entity.table
     parts: dict[str, Any] = {}
@@ -47,14 +47,14 @@ def recipe_of(project: Project, entity: Entity) -> Recipe:
     parts |= table.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)
     parts["columns"] = _describe_columns(table)
     parts["nullable"] = sorted(column.name for column in table.columns if not column.nullable)
-    parts["merge_schema"] = table.flag("merge_schema")
+    parts["merge_schema"] = table.is_flag_set("merge_schema")
     parts["timezone"] = project.settings.project.timezone
     parts |= dict.fromkeys(_name_check_parts(table), True)
     if entity.ingestion:
         parts |= _describe_ingestion(entity.ingestion)
     if entity.slice_by:
         parts["slice"] = sorted(
-            (str(source.key), entity.slice_of(source) or []) for source in entity.inputs
+            (str(source.key), entity.find_slice_sql(source) or []) for source in entity.inputs
         )
     parts |= entity.kind.recipe_parts(entity, project.settings.root)
     return {key: fingerprint(value) for key, value in parts.items()}
@@ -101,7 +101,7 @@ def _describe_ingestion(contract: IngestionContract) -> dict[str, Any]:
     return parts
 
 
-def changed_keys(before: Recipe, now: Recipe) -> set[str]:
+def find_changed_keys(before: Recipe, now: Recipe) -> set[str]:
     """Return the contract keys whose change between two recipes can give other rows.
 
     A change from `fail` to `quarantine` cannot, as all rows that a table took under `fail` were

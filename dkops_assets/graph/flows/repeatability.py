@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.sql.parser import BadSql, changing_function, parse_expression
+from dkops_assets.graph.sql.parser import BadSql, get_changing_function, parse_expression
 
 # For how long a flow gives the same keys: for ever, until the date changes, or not even twice.
 Repeatability = Literal["always", "day", "never"]
@@ -31,7 +31,7 @@ class _SqlNode:
     node: exp.Expr
 
 
-def derived_again(project: Project, entity: Entity) -> list[Entity]:
+def list_flows_rerun_by_erasure(project: Project, entity: Entity) -> list[Entity]:
     """Return the entity, followed by the upstream entities whose flows an erasure may run again.
 
     Those are this project's flows that read, at any distance, a table with a subject's data.
@@ -46,13 +46,13 @@ def derived_again(project: Project, entity: Entity) -> list[Entity]:
     return entities
 
 
-def repeatability_of(project: Project, entity: Entity) -> Repeatability:
+def judge_repeatability(project: Project, entity: Entity) -> Repeatability:
     """Return for how long an entity's flow, and those run again above it, give the same keys.
 
     Only the entity itself may read the date and still be repeatable for a day. A table above it
     may hold what an earlier day gave.
     """
-    entities = derived_again(project, entity)
+    entities = list_flows_rerun_by_erasure(project, entity)
     if any(ancestor.kind.python_flow for ancestor in entities[1:]):
         return "never"
     is_python = bool(entity.kind.python_flow)
@@ -132,7 +132,7 @@ def _name_cause_of_change(node: exp.Expr) -> str | None:
         text = node.name.strip().lower()
         if text in _CLOCK_TEXTS:
             return text
-    return changing_function(node)
+    return get_changing_function(node)
 
 
 def _only_stamps_rows(sql: _SqlNode, used_columns: set[str]) -> bool:

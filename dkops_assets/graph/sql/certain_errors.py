@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from dkops_assets.errors import did_you_mean
-from dkops_assets.graph.model import Entity, Key, input_named
+from dkops_assets.graph.model import Entity, Key, find_named_input
 from dkops_assets.graph.sql.parser import DIALECT, Query, is_generator
 from dkops_assets.graph.technical_columns import column_names
 
@@ -36,7 +36,7 @@ _BUILT_IN_NAME = re.compile(
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 
 
-def row_mistake(expression: exp.Expr) -> str | None:
+def find_row_mistake(expression: exp.Expr) -> str | None:
     """Return a message if an expression cannot give one value for one row, or else None."""
     for node in expression.walk(prune=lambda node: isinstance(node, exp.Query | exp.Window)):
         if is_generator(node):
@@ -52,7 +52,7 @@ def row_mistake(expression: exp.Expr) -> str | None:
     return None
 
 
-def aggregate_mistake(expression: exp.Expr) -> str | None:
+def find_aggregate_mistake(expression: exp.Expr) -> str | None:
     """Return a message if a check on a whole table reads a column outside any aggregate."""
     # A function that sqlglot does not know (`Anonymous`) may be an aggregate.
     may_aggregate = (exp.AggFunc, exp.Anonymous, exp.Filter, exp.Lambda, exp.WithinGroup)
@@ -65,7 +65,7 @@ def aggregate_mistake(expression: exp.Expr) -> str | None:
     return None
 
 
-def query_mistakes(
+def find_query_mistakes(
     entity: Entity, query: Query, entities: Mapping[Key, Entity]
 ) -> Iterator[tuple[str, int]]:
     """Yield a message and a line for each column that a SQL flow reads or must give, but cannot.
@@ -107,11 +107,11 @@ def _makes_unforeseeable_names(query: Query) -> bool:
 
     Such parts are PIVOT, IDENTIFIER(), a function in FROM, and generators other than `explode`.
     """
-    if query.all_of(exp.Pivot, exp.Inline, exp.Stack):
+    if query.find_nodes(exp.Pivot, exp.Inline, exp.Stack):
         return True
-    if any(isinstance(table.this, exp.Func) for table in query.all_of(exp.Table)):
+    if any(isinstance(table.this, exp.Func) for table in query.find_nodes(exp.Table)):
         return True
-    calls = query.all_of(exp.Anonymous)
+    calls = query.find_nodes(exp.Anonymous)
     return any(is_generator(call) or call.name.lower() == "identifier" for call in calls)
 
 
@@ -124,11 +124,11 @@ def _list_input_columns(
     """
     names = []
     for read in query.reads:
-        flow_input = input_named(entity.inputs, entity.key.domain, read.parts)
+        flow_input = find_named_input(entity.inputs, entity.key.domain, read.parts)
         source = entities.get(flow_input.key) if flow_input else None
         if not source or not source.producer:
             return None
-        if not source.table.columns or source.table.flag("merge_schema"):
+        if not source.table.columns or source.table.is_flag_set("merge_schema"):
             return None
         names += column_names(source)
     return names
@@ -175,7 +175,7 @@ def _list_suspect_names(query: Query, input_columns: set[str]) -> list[exp.Expr]
     """
     definitions = _group_definitions(query)
     suspects = []
-    for column in query.all_of(exp.Column):
+    for column in query.find_nodes(exp.Column):
         if isinstance(column.parent, exp.Kwarg | exp.PropertyEQ):  # may name an argument or a field
             continue
         # The alias in `sum(total) AS total` does not define the column inside it.
@@ -194,7 +194,7 @@ def _list_suspect_names(query: Query, input_columns: set[str]) -> list[exp.Expr]
 def _group_definitions(query: Query) -> dict[str, list[exp.Expr]]:
     """Return the nodes that may give something a name, by that name in lower case."""
     definitions: dict[str, list[exp.Expr]] = {}
-    for node in query.all_of(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey):
+    for node in query.find_nodes(exp.Identifier, exp.Var, exp.Literal, exp.JSONPathKey):
         # A literal names a column only if it is a whole projection.
         is_plain_value = isinstance(node, exp.Literal) and not isinstance(node.parent, exp.Select)
         if not is_plain_value and not isinstance(node.parent, exp.Column):
@@ -230,7 +230,7 @@ def _list_result_names(
     for projection in select.expressions:
         if projection.is_star:
             resolved = _resolve(entity, query, entities)
-            if not resolved or resolved.result.has_wildcard or query.all_of(exp.Explode):
+            if not resolved or resolved.result.has_wildcard or query.find_nodes(exp.Explode):
                 return None
             names |= {*resolved.result.columns, *re.findall(r"\w+", query.text)}
         elif isinstance(projection, exp.Alias | exp.Column):

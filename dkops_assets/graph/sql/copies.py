@@ -8,7 +8,7 @@ makes one identifier of several spellings, as `lower` does of "Ann" and "ANN".
 from dataclasses import dataclass
 from typing import Literal
 
-from dkops_assets.contracts.types.spark_types import DATE, FLOATS, INTEGER_BITS, STRING, Type
+from dkops_assets.contracts.types.spark_types import DATE, FLOAT_KINDS, INTEGER_BITS, STRING, Type
 from dkops_assets.graph.model import Key
 
 # "integer" and "decimal" are casts between text and such a number, which join "007" and "7".
@@ -84,7 +84,7 @@ def _is_lossless(old: Type, new: Type) -> bool:
         return old.kind == "STRING" or scale == 0  # text with a fraction is refused, not cut
     if new.kind == "DECIMAL":
         return scale is not None and scale <= new.size[1]
-    if new.kind in FLOATS and old != new:
+    if new.kind in FLOAT_KINDS and old != new:
         return scale is not None and _count_digits(old) <= _EXACT_DIGITS[new.kind]
     return old == new
 

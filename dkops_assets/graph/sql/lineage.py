@@ -12,7 +12,7 @@ from sqlglot.optimizer.scope import walk_in_scope
 
 from dkops_assets.contracts.models.feeds import Cdc
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.graph.model import Entity, Graph, Key, input_named
+from dkops_assets.graph.model import Entity, Graph, Key, find_named_input
 from dkops_assets.graph.sql.names.qualification import list_branches
 from dkops_assets.graph.sql.names.rewrites import (
     INPUT_WILDCARD,
@@ -52,19 +52,19 @@ class Lineage:
     filters: frozenset[ColumnRef] = frozenset()
 
 
-def column_lineage(graph: Graph, entity: Entity) -> dict[str, tuple[tuple[Key, str], ...]]:
+def find_column_sources(graph: Graph, entity: Entity) -> dict[str, tuple[tuple[Key, str], ...]]:
     """Return the input columns that each of an entity's columns comes from, sorted.
 
     A column that comes from none is left out. The result is empty if the flow cannot be followed.
     """
-    lineage = trace(graph.known, entity)
+    lineage = trace_lineage(graph.known, entity)
     if not lineage:
         return {}
     origins = lineage.columns.items()
     return {name: tuple(sorted(origin.sources)) for name, origin in origins if origin.sources}
 
 
-def trace(entities: Mapping[Key, Entity], entity: Entity) -> Lineage | None:
+def trace_lineage(entities: Mapping[Key, Entity], entity: Entity) -> Lineage | None:
     """Return the lineage of the flow that fills an entity.
 
         lineage = trace(graph.known, entity)
@@ -115,7 +115,7 @@ def _trace_result(resolved: ResolvedQuery, entity: Entity) -> dict[str, Origin]:
         if name not in resolved.result.columns and earlier_name in resolved.result.columns:
             name = earlier_name
         result_names[column.name] = name
-    if entity.table.flag("merge_schema"):
+    if entity.table.is_flag_set("merge_schema"):
         for name in resolved.result.columns:
             if not entity.table.column(name) and not name.startswith(INPUT_WILDCARD):
                 result_names[name] = name
@@ -189,9 +189,9 @@ def _only_pairs_rows(condition: exp.Expr) -> bool:
 
 def _reshapes_rows(query: Query) -> bool:
     """Tell whether a query joins, groups, explodes or unites rows."""
-    if query.all_of(exp.Join, exp.Group, exp.SetOperation, exp.Lateral, exp.Values, exp.Pivot):
+    if query.find_nodes(exp.Join, exp.Group, exp.SetOperation, exp.Lateral, exp.Values, exp.Pivot):
         return True
-    return any(isinstance(table.this, exp.Func) for table in query.all_of(exp.Table))
+    return any(isinstance(table.this, exp.Func) for table in query.find_nodes(exp.Table))
 
 
 def _assume_worst_lineage(entities: Mapping[Key, Entity], entity: Entity, query: Query) -> Lineage:
@@ -202,12 +202,12 @@ def _assume_worst_lineage(entities: Mapping[Key, Entity], entity: Entity, query:
     """
     readable: set[ColumnRef] = set()
     for read in query.reads:
-        source = input_named(entity.inputs, entity.key.domain, read.parts)
+        source = find_named_input(entity.inputs, entity.key.domain, read.parts)
         if source:
             readable |= _list_readable_columns(query.tree, describe_entity(entities, source.origin))
     sources = frozenset(readable)
     names = [column.name for column in entity.table.columns]
-    if entity.table.flag("merge_schema") or not names:
+    if entity.table.is_flag_set("merge_schema") or not names:
         names.append("*")
     columns = dict.fromkeys(names, Origin(sources, shown=sources))
     return Lineage(columns, sources, reshapes=True, filters=sources)

@@ -46,7 +46,7 @@ class BadSql(ValueError):
 
 
 @dataclass(frozen=True)
-class Read:
+class TableMention:
     """One mention of a table in a query.
 
     Attributes:
@@ -81,10 +81,10 @@ class Query:
 
     text: str
     tree: exp.Expr = field(compare=False, repr=False)
-    reads: tuple[Read, ...]
+    reads: tuple[TableMention, ...]
     nodes: tuple[exp.Expr, ...] = field(compare=False, repr=False)
 
-    def all_of(self, *kinds: type[NodeType]) -> list[NodeType]:
+    def find_nodes(self, *kinds: type[NodeType]) -> list[NodeType]:
         """Return the nodes of the tree that are instances of these classes."""
         return [node for node in self.nodes if isinstance(node, kinds)]
 
@@ -129,7 +129,7 @@ def parse_expression(text: str) -> exp.Expr:
     return statements[0]
 
 
-def columns_in(expression: exp.Expr) -> set[str]:
+def find_columns(expression: exp.Expr) -> set[str]:
     """Return the top-level columns that an expression reads, as written: `after` for `after.id`."""
     lambda_variables: set[str] = set()
     for function in expression.find_all(exp.Lambda):
@@ -138,7 +138,7 @@ def columns_in(expression: exp.Expr) -> set[str]:
     return {name for name in names if name.lower() not in lambda_variables}
 
 
-def names_read(text: str) -> set[str]:
+def find_column_names(text: str) -> set[str]:
     """Return the top-level columns that the text of an expression reads, in lower case.
 
     The set is empty if the text is invalid, which `dkops check` reports elsewhere.
@@ -147,7 +147,7 @@ def names_read(text: str) -> set[str]:
         expression = parse_expression(text)
     except BadSql:
         return set()
-    return {name.lower() for name in columns_in(expression)}
+    return {name.lower() for name in find_columns(expression)}
 
 
 def has_window(text: str) -> bool:
@@ -168,7 +168,7 @@ def is_generator(node: exp.Expr) -> bool:
     return isinstance(node, exp.Explode | exp.Inline | exp.Stack)
 
 
-def changing_function(node: exp.Expr) -> str | None:
+def get_changing_function(node: exp.Expr) -> str | None:
     """Return the name of the function that a node calls, if it gives each run another value."""
     if not isinstance(node, exp.Func):
         return None
@@ -243,17 +243,19 @@ def _is_table_statement(node: exp.Alias) -> bool:
     return isinstance(node.this, exp.Column) and node.this.sql().lower() == "table"
 
 
-def _describe_read(table: exp.Table) -> Read | None:
+def _describe_read(table: exp.Table) -> TableMention | None:
     """Return what an item of FROM reads, or None for a CTE or a function that reads nothing."""
     if isinstance(table.this, exp.Func):
         call = table.this
         if _get_function_name(call) in _HARMLESS_TABLE_FUNCTIONS or isinstance(call, exp.UDTF):
             return None
-        return Read((call.sql(DIALECT),), call.meta.get("line", 1), start=0, end=0, aliased=False)
+        return TableMention(
+            (call.sql(DIALECT),), call.meta.get("line", 1), start=0, end=0, aliased=False
+        )
     if find_cte(table):
         return None
     parts = table.parts
-    return Read(
+    return TableMention(
         parts=tuple(part.name for part in parts),
         line=parts[0].meta.get("line", 1),
         start=parts[0].meta.get("start", 0),

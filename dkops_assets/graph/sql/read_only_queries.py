@@ -10,8 +10,8 @@ import sqlglot
 from sqlglot.tokens import Token, TokenType
 
 from dkops_assets.errors import ContractError, did_you_mean
-from dkops_assets.graph.model import Entity, Graph, Input, Key, input_named
-from dkops_assets.graph.sql.parser import DIALECT, BadSql, Query, Read, parse_query
+from dkops_assets.graph.model import Entity, Graph, Input, Key, find_named_input
+from dkops_assets.graph.sql.parser import DIALECT, BadSql, Query, TableMention, parse_query
 
 # Functions that call Java, read a file or a service, or name a table or function at run time.
 _FORBIDDEN_FUNCTION = re.compile(
@@ -21,7 +21,7 @@ _FORBIDDEN_FUNCTION = re.compile(
 )
 
 
-def parse_question(graph: Graph, text: str) -> tuple[Query, dict[Read, Entity]]:
+def parse_read_only_query(graph: Graph, text: str) -> tuple[Query, dict[TableMention, Entity]]:
     """Parse and check the query of `dkops sql`.
 
     Returns:
@@ -38,11 +38,11 @@ def parse_question(graph: Graph, text: str) -> tuple[Query, dict[Read, Entity]]:
         query = parse_query(_blank_comments(text, tokens))
     except BadSql as error:
         raise ContractError(f"The query {error}") from error
-    keys = entities_read(graph, query)
+    keys = find_entities_read(graph, query)
     return query, {read: graph.known[key] for read, key in keys.items()}
 
 
-def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read, Key]:
+def find_entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[TableMention, Key]:
     """Return the entity that each of a query's mentions of a table names.
 
     Args:
@@ -56,7 +56,7 @@ def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read
     candidates = [Input(key) for key in graph.known]
     keys = {}
     for read in query.reads:
-        source = input_named(candidates, own_domain, read.parts)
+        source = find_named_input(candidates, own_domain, read.parts)
         if not source:
             raise ContractError(
                 f"The query reads {read}, which names no single entity."
@@ -66,7 +66,7 @@ def entities_read(graph: Graph, query: Query, own_domain: str = "") -> dict[Read
     return keys
 
 
-def _suggest_entity(graph: Graph, read: Read) -> str:
+def _suggest_entity(graph: Graph, read: TableMention) -> str:
     """Return a hint for an unclear name: its full forms with a domain, or else a similar name."""
     full_names = [str(key) for key in graph.known if key.entity == read.parts[-1].lower()]
     if full_names:

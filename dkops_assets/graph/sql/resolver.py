@@ -22,7 +22,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import traverse_scope, walk_in_scope
 from sqlglot.schema import MappingSchema
 
-from dkops_assets.graph.model import Entity, Key, input_named
+from dkops_assets.graph.model import Entity, Key, find_named_input
 from dkops_assets.graph.sql.names.binding import Binder
 from dkops_assets.graph.sql.names.qualification import qualify_query
 from dkops_assets.graph.sql.names.rewrites import INPUT_WILDCARD, WRITTEN, rewrite_query
@@ -33,7 +33,7 @@ from dkops_assets.graph.sql.names.sources import (
     Source,
     UnresolvableQuery,
 )
-from dkops_assets.graph.sql.parser import DIALECT, Query, names_read
+from dkops_assets.graph.sql.parser import DIALECT, Query, find_column_names
 from dkops_assets.graph.technical_columns import column_names
 
 
@@ -42,7 +42,7 @@ def describe_entity(entities: Mapping[Key, Entity], key: Key) -> InputTable:
     entity = entities.get(key)
     if not entity:
         return InputTable(key)
-    is_open = entity.table.flag("merge_schema") or not entity.table.columns
+    is_open = entity.table.is_flag_set("merge_schema") or not entity.table.columns
     return InputTable(key, tuple(column_names(entity)), is_open)
 
 
@@ -61,11 +61,11 @@ def resolve_flow_query(
     """
     tables = []
     for read in query.reads:
-        source = input_named(entity.inputs, entity.key.domain, read.parts)
+        source = find_named_input(entity.inputs, entity.key.domain, read.parts)
         table = InputTable(key=None)
         if source:
             table = describe_entity(entities, source.origin)
-            table = _add_slice_columns(table, entity.slice_of(source) or [])
+            table = _add_slice_columns(table, entity.find_slice_sql(source) or [])
         tables.append(replace(table, name=tuple(part.lower() for part in read.parts)))
     return _resolve_once(query, tuple(tables))
 
@@ -112,7 +112,7 @@ def _add_slice_columns(table: InputTable, slice_expressions: list[str]) -> Input
     """Return an input with the columns that its `slice` reads, even if no contract has them."""
     names: set[str] = set()
     for expression in slice_expressions:
-        names |= names_read(expression)
+        names |= find_column_names(expression)
     undeclared = names - {name.lower() for name in table.columns}
     return replace(table, columns=(*table.columns, *sorted(undeclared)))
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from dkops_assets.graph.model import Entity, Key, input_named
+from dkops_assets.graph.model import Entity, Key, find_named_input
 from dkops_assets.graph.sql.names.rewrites import IS_LATERAL, PIVOT_KIND, WRITTEN, list_sources
 from dkops_assets.graph.sql.names.sources import InputTable, Source, UnresolvableQuery
 from dkops_assets.graph.sql.parser import DIALECT, Query, parse_expression
@@ -93,7 +93,7 @@ def find_unproven_columns(
     Raises:
         AcrossSlices: If a part of the query may combine rows of several slices.
     """
-    for join in query.all_of(exp.Join):
+    for join in query.find_nodes(exp.Join):
         if not isinstance(join.parent, exp.Select):
             raise AcrossSlices("A join in brackets cannot be followed", join)
     try:
@@ -176,8 +176,8 @@ class _Proof:
         """Return an input's columns, and the terms that its `slice` in the flow contract gives."""
         entity = self._entity
         columns = [make_variable() for _ in source.columns]
-        flow_input = input_named(entity.inputs, entity.key.domain, table.name)
-        expressions = entity.slice_of(flow_input) if flow_input else None
+        flow_input = find_named_input(entity.inputs, entity.key.domain, table.name)
+        expressions = entity.find_slice_sql(flow_input) if flow_input else None
         if not expressions:
             return _Relation(columns)
         slices = []

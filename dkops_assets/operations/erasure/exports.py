@@ -16,14 +16,14 @@ from dkops_assets.runner.export_run import publish
 from dkops_assets.state.environments import other_environments
 from dkops_assets.state.published_files import (
     Published,
+    find_published_records,
     load_published,
-    published_paths,
     read_published,
     stored_consumers,
 )
 from dkops_assets.state.run_options import RunOptions
-from dkops_assets.tables.inputs import pin
-from dkops_assets.validation.verdict import listed
+from dkops_assets.tables.inputs import pin_table
+from dkops_assets.validation.verdict import format_list
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _is_outdated(engine: Engine, published: Published, affected: Collection[Key]
             if domain in engine.project.graph.domains:
                 return True  # the table was renamed or removed, so nothing says what it held
         elif entity.key in affected:
-            pinned = pin(engine, engine.project.reference_to(entity))
+            pinned = pin_table(engine, engine.project.reference_to(entity))
             if pinned is None or pinned.token != exported_token:
                 return True
     return False
@@ -147,7 +147,7 @@ def _find_records(engine: Engine) -> Iterator[_RecordFile]:
         engines_by_checkpoint.setdefault(other.settings.path("checkpoint"), Engine(other))
     for keeper in engines_by_checkpoint.values():
         for consumer_key in stored_consumers(keeper):
-            for environment, path in published_paths(keeper, consumer_key).items():
+            for environment, path in find_published_records(keeper, consumer_key).items():
                 has_another_lake = environment in others and environment not in lake_sharers
                 if not has_another_lake:
                     yield _RecordFile(keeper, consumer_key, environment, path)
@@ -180,7 +180,7 @@ def _require_no_old_files(
     else:
         way_out = "Their export was removed. Delete them, or put the export back."
     raise StateError(
-        f"{listed(remaining)} may hold the subject. {record.path} lists all these files.\n{way_out}"
+        f"{format_list(remaining)} may hold the subject. {record.path} lists all these files.\n{way_out}"
     )
 
 
@@ -190,7 +190,7 @@ def _require_no_edited_files(engine: Engine, published: Published, record: _Reco
     remaining = [path for path in paths if engine.storage.stat(path)]
     if remaining:
         raise StateError(
-            f"{listed(remaining)} may hold the subject. "
+            f"{format_list(remaining)} may hold the subject. "
             f'{record.path} lists all these files, as "abandoned".\n'
             "They are no longer exported, and were left because someone had edited them. "
             "Delete them."

@@ -15,15 +15,15 @@ from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
 from dkops_assets.engine.session import Engine
 from dkops_assets.engine.sql import hash_of
-from dkops_assets.graph.flows.recipe import recipe_of
-from dkops_assets.graph.flows.repeatability import derived_again, repeatability_of
+from dkops_assets.graph.flows.recipe import build_recipe
+from dkops_assets.graph.flows.repeatability import judge_repeatability, list_flows_rerun_by_erasure
 from dkops_assets.graph.model import Entity
-from dkops_assets.operations.scratch_build import rebuilt
+from dkops_assets.operations.scratch_build import compute_rebuilt_rows
 from dkops_assets.runner.erased_rows import delete_rows
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.staging import literal_path, private_folder
+from dkops_assets.tables.staging import escape_spark_glob, own_state_folder
 
 
 def get_upsert_keys(entity: Entity) -> tuple[str, ...]:
@@ -42,14 +42,14 @@ def remember_keys(run: TableRun) -> None:
     entity = run.entity
     keys = get_upsert_keys(entity)
     forget_keys(engine, entity)
-    if repeatability_of(engine.project, entity) == "never":
+    if judge_repeatability(engine.project, entity) == "never":
         return
     # The folder is named first, so that the keys of one day never pass for the next day's.
     folder = _name_keys_folder(engine, entity)
     # Running the flow twice is the only way to notice Python code that depends on chance.
     key_columns = [quote_name(key) for key in keys]
-    first_keys = rebuilt(entity, run.view().staging).selectExpr(*key_columns)
-    second_keys = rebuilt(entity, run.view().staging).selectExpr(*key_columns)
+    first_keys = compute_rebuilt_rows(entity, run.view().staging).selectExpr(*key_columns)
+    second_keys = compute_rebuilt_rows(entity, run.view().staging).selectExpr(*key_columns)
     if join_on(first_keys, second_keys, keys, "left_anti").isEmpty():
         first_keys.write.parquet(spark_path(folder), mode="overwrite")
 
@@ -71,8 +71,10 @@ def delete_lost_keys(run: TableRun) -> int:
     folder = _name_keys_folder(engine, entity)
     if not run.table or not _is_completely_written(engine, folder):
         return 0
-    keys_before = engine.spark.read.parquet(literal_path(folder))
-    lost_keys = join_on(keys_before, rebuilt(entity, run.view().staging), keys, "left_anti")
+    keys_before = engine.spark.read.parquet(escape_spark_glob(folder))
+    lost_keys = join_on(
+        keys_before, compute_rebuilt_rows(entity, run.view().staging), keys, "left_anti"
+    )
     lost_rows = join_on(run.table.frame(), lost_keys, keys, "left_semi")
     hashes = [str(row[0]) for row in lost_rows.selectExpr(hash_of(keys)).collect()]
     if not hashes:
@@ -93,7 +95,7 @@ def _is_completely_written(engine: Engine, folder: str) -> bool:
 
 
 def _name_parent_folder(engine: Engine, entity: Entity) -> str:
-    return f"{private_folder(engine, entity.key)}/keys-before-erasure"
+    return f"{own_state_folder(engine, entity.key)}/keys-before-erasure"
 
 
 def _name_keys_folder(engine: Engine, entity: Entity) -> str:
@@ -104,15 +106,15 @@ def _name_keys_folder(engine: Engine, entity: Entity) -> str:
     """
     project = engine.project
     causes: list[object] = []
-    if repeatability_of(project, entity) == "day":
+    if judge_repeatability(project, entity) == "day":
         today = datetime.now(ZoneInfo(project.settings.project.timezone)).date()
         causes.append(today.isoformat())
     # A flow that the erasure runs again counts by its recipe, and any other table by its version.
-    rerun_keys = {flow.key for flow in derived_again(project, entity)}
+    rerun_keys = {flow.key for flow in list_flows_rerun_by_erasure(project, entity)}
     for key in sorted(project.graph.ancestry([entity.key])):
         ancestor = project.graph.entities[key]
         if ancestor.key in rerun_keys:
-            causes.append(recipe_of(project, ancestor))
+            causes.append(build_recipe(project, ancestor))
             continue
         table = open_table(engine, ancestor.place)
         if table:

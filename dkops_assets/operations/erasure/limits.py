@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.graph.sql.lineage import Lineage, trace
+from dkops_assets.graph.sql.lineage import Lineage, trace_lineage
 from dkops_assets.graph.subjects import SubjectColumn
-from dkops_assets.state.erasures import Found
-from dkops_assets.state.moved_tables import left_behind, stored_place
+from dkops_assets.state.erasures import ErasureFindings
+from dkops_assets.state.moved_tables import find_unclaimed_states, stored_place
 from dkops_assets.tables.snapshot import open_table
 
 _MARK_ADVICE = 'Mark its column with "subject", and run `dkops erase --resume`.'
@@ -22,7 +22,7 @@ def describe_limits(
     engine: Engine,
     subjects: Collection[str],
     affected: Sequence[Entity],
-    counts: Mapping[str, Found],
+    counts: Mapping[str, ErasureFindings],
 ) -> Iterator[str]:
     """Yield a sentence for each place that may hold the subjects, and that no erasure changes.
 
@@ -36,7 +36,7 @@ def describe_limits(
     marked = _find_marked_columns(engine, subjects)
     for entity in affected:
         if graph.is_managed_here(entity):
-            count = counts.get(str(entity.key), Found())
+            count = counts.get(str(entity.key), ErasureFindings())
             yield from _describe_table_limits(engine, entity, marked, count)
         else:
             yield (
@@ -76,7 +76,7 @@ def _find_marked_columns(engine: Engine, subjects: Collection[str]) -> _MarkedCo
 
 
 def _describe_table_limits(
-    engine: Engine, entity: Entity, marked: _MarkedColumns, count: Found
+    engine: Engine, entity: Entity, marked: _MarkedColumns, count: ErasureFindings
 ) -> Iterator[str]:
     """Yield what may remain around one table of ours: in its feed, quarantine or Python code."""
     key = entity.key
@@ -114,11 +114,11 @@ def _count_unparsed_records(engine: Engine, entity: Entity) -> int:
 
 
 def _describe_upstream_limits(
-    engine: Engine, entity: Entity, marked: _MarkedColumns, counts: Mapping[str, Found]
+    engine: Engine, entity: Entity, marked: _MarkedColumns, counts: Mapping[str, ErasureFindings]
 ) -> Iterator[str]:
     """Yield what may remain of the subject upstream of a table that has a marked column."""
     graph = engine.project.graph
-    lineage = trace(graph.known, entity)
+    lineage = trace_lineage(graph.known, entity)
     unmarked = _find_unmarked_origins(lineage, entity, marked) if lineage else set()
     for key, name in sorted(unmarked):
         yield (
@@ -137,8 +137,10 @@ def _describe_upstream_limits(
     contract = entity.ingestion
     if not contract or not contract.strategy:
         return  # the rest is about Silver promotions
-    held_subject = counts.get(str(entity.key), Found()).rows
-    source_held_subject = any(counts.get(str(key), Found()).rows for key in entity.upstream)
+    held_subject = counts.get(str(entity.key), ErasureFindings()).rows
+    source_held_subject = any(
+        counts.get(str(key), ErasureFindings()).rows for key in entity.upstream
+    )
     if held_subject and not source_held_subject and not unmarked:
         yield (
             f"{entity.key} held the subject, and its source did not. "
@@ -192,7 +194,7 @@ def _describe_unmarked_references(entity: Entity, marked: _MarkedColumns) -> Ite
 
 def _describe_tables_without_contract(engine: Engine) -> Iterator[str]:
     """Yield a sentence for each stored table that has a state, but no contract in this project."""
-    for key, state in left_behind(engine).items():
+    for key, state in find_unclaimed_states(engine).items():
         if key in engine.project.graph.known:
             continue
         place = stored_place(engine, state)

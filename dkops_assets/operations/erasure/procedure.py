@@ -14,7 +14,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DkopsError, OwnershipError, StateError
 from dkops_assets.graph.commands import resume_erasure_command
 from dkops_assets.graph.model import Entity, Key
-from dkops_assets.graph.subjects import upstream_first
+from dkops_assets.graph.subjects import sort_upstream_first
 from dkops_assets.operations.erasure.exports import erase_from_exports
 from dkops_assets.operations.erasure.kept_keys import (
     delete_lost_keys,
@@ -28,12 +28,12 @@ from dkops_assets.operations.erasure.purge import has_data, purge_all, run_remov
 from dkops_assets.operations.erasure.remaining_data import find_marked_tables, find_remaining_data
 from dkops_assets.operations.erasure.request import ErasureRequest
 from dkops_assets.runner.erased_rows import SubjectRows, delete_erased
-from dkops_assets.runner.flow_run import read_only_view
+from dkops_assets.runner.flow_run import load_read_only_view
 from dkops_assets.runner.gate import admit
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.erasures import (
-    Found,
+    ErasureFindings,
     UnfinishedErasure,
     load_unfinished,
     mark_finished,
@@ -57,7 +57,7 @@ class Receipt:
         limits: The places beyond the project's reach that may still hold the subjects.
     """
 
-    tables: dict[Key, Found] = field(default_factory=dict)
+    tables: dict[Key, ErasureFindings] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     limits: list[str] = field(default_factory=list)
 
@@ -90,7 +90,7 @@ def erase(
             _require_resumable(stored, unfinished)
         if not stored:
             stored = ErasureList()
-        requested = stored.only(request.subject, values) if request else stored
+        requested = stored.make_list_of(request.subject, values) if request else stored
         subjects = set(requested.hashes)
         if unfinished:
             subjects.update(unfinished.subjects)
@@ -135,7 +135,7 @@ class _Erasure:
             self._marked_keys.update(find_marked_tables(engine.project, subject))
         # Those tables and all that are downstream of them, upstream first.
         affected: dict[Key, Entity] = {}
-        for entity in upstream_first(graph):
+        for entity in sort_upstream_first(graph):
             if entity.key in self._marked_keys or any(key in affected for key in entity.upstream):
                 affected[entity.key] = entity
         self._affected = list(affected.values())
@@ -212,7 +212,7 @@ class _Erasure:
             return "no table, as none is written yet"
         return ", ".join(str(entity.key) for entity in self._tables)
 
-    def _count_rows(self, requested: ErasureList) -> dict[str, Found]:
+    def _count_rows(self, requested: ErasureList) -> dict[str, ErasureFindings]:
         """Return what each table holds of the requested people. Record the tables that fail."""
         engine = self._engine
         counts = {}
@@ -221,7 +221,7 @@ class _Erasure:
                 with engine.errors(masked=True):
                     table = open_table(engine, entity.place)
                     if not table and entity.producer:  # it may still lie at an old place
-                        view, _ = read_only_view(engine, entity)
+                        view, _ = load_read_only_view(engine, entity)
                         table = view.table
                     counts[str(entity.key)] = SubjectRows(engine, entity, table, requested).find()
             except DkopsError as error:
@@ -230,7 +230,7 @@ class _Erasure:
 
     def _save_list(
         self, stored: ErasureList, requested: ErasureList, unfinished: UnfinishedErasure | None
-    ) -> dict[str, Found]:
+    ) -> dict[str, ErasureFindings]:
         """Add the requested people to the erasure list, and save and return their row counts.
 
         The counts include those of an unfinished erasure. A repeated request counts no row twice.
@@ -241,7 +241,7 @@ class _Erasure:
         for subject in self._subjects:
             marked_keys = find_marked_tables(engine.project, subject)
             tables_by_subject[subject] = [str(key) for key in marked_keys]
-        extended = stored.extended(replace(requested, tables=tables_by_subject))
+        extended = stored.combine_with(replace(requested, tables=tables_by_subject))
 
         is_repeat = extended.size == stored.size
         earlier_counts = unfinished.found if unfinished else {}
@@ -249,7 +249,7 @@ class _Erasure:
             if is_repeat:
                 counts[name] = earlier
             else:
-                counts[name] = earlier + counts.get(name, Found())
+                counts[name] = earlier + counts.get(name, ErasureFindings())
 
         # The erasure is marked as begun before the list is saved, so that runs warn after any
         # crash. The counts are saved after the list, since only then are the rows sure to go.
@@ -287,7 +287,7 @@ class _Erasure:
                 run_removal(engine, entity, remember_keys)
 
     def _erase_from(
-        self, entity: Entity, erasure_list: ErasureList, counts: dict[str, Found]
+        self, entity: Entity, erasure_list: ErasureList, counts: dict[str, ErasureFindings]
     ) -> bool:
         """Delete the listed people's rows from one table, and then run its flow. Record any error.
 
@@ -304,7 +304,7 @@ class _Erasure:
             delete_erased(run, erasure_list)
 
         def delete_kept_rows(run: TableRun) -> None:
-            counts.setdefault(str(key), Found()).rows += delete_lost_keys(run)
+            counts.setdefault(str(key), ErasureFindings()).rows += delete_lost_keys(run)
 
         error = run_removal(engine, entity, delete_listed_rows)
         if error:
@@ -339,12 +339,12 @@ class _Erasure:
             return str(error)
         return None
 
-    def _build_receipt(self, counts: dict[str, Found], failures: list[str]) -> Receipt:
+    def _build_receipt(self, counts: dict[str, ErasureFindings], failures: list[str]) -> Receipt:
         """Return the receipt. Each domain that could not be loaded is one more failure."""
         project = self._engine.project
         receipt = Receipt()
         for entity in self._tables:
-            count = counts.get(str(entity.key), Found())
+            count = counts.get(str(entity.key), ErasureFindings())
             if entity.key in self._marked_keys or count.rows or count.quarantined:
                 receipt.tables[entity.key] = count
         unloadable = [

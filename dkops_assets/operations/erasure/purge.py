@@ -15,8 +15,8 @@ from dkops_assets.governance.evaluation import current_report
 from dkops_assets.graph.model import Consumer, Entity, Key
 from dkops_assets.operations.maintenance import find_lagging_streams, open_side_tables
 from dkops_assets.runner.export_run import clear_staging
-from dkops_assets.runner.flow_run import FlowRun, read_only_view
-from dkops_assets.runner.gate import admit, execute
+from dkops_assets.runner.flow_run import FlowRun, load_read_only_view
+from dkops_assets.runner.gate import admit, execute_run
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.control import purge_notes
@@ -24,7 +24,7 @@ from dkops_assets.state.published_files import stored_consumers
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.store import load_state, stored_ledger
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.staging import clear_scratch, private_folder
+from dkops_assets.tables.staging import clear_scratch, own_state_folder
 from dkops_assets.tables.upkeep.purge import purge
 
 
@@ -81,7 +81,7 @@ def has_data(engine: Engine, entity: Entity) -> bool:
                 return False
             if load_state(engine, entity.key):
                 return True
-            view, _ = read_only_view(engine, entity)
+            view, _ = load_read_only_view(engine, entity)
             return bool(view.table)
     except DkopsError:
         return True  # the work on the table meets the fault again, and reports it
@@ -96,10 +96,10 @@ def run_removal(engine: Engine, entity: Entity, work: Callable[[TableRun], None]
     Returns:
         The message of the error, or None if the work succeeded.
     """
-    entity = current_report(engine.project).without_forbidden_grants(entity)
+    entity = current_report(engine.project).remove_forbidden_grants(entity)
     run_class = FlowRun if entity.producer else TableRun
     run = run_class(engine, entity, RunOptions.of_today(), follows_contract=False)
-    return execute(run, partial(work, run), only_removes=True).error
+    return execute_run(run, partial(work, run), only_removes=True).error
 
 
 def _catch_up_streams(run: TableRun) -> None:
@@ -140,7 +140,7 @@ def _purge_table(run: TableRun, result: PurgeResult, note: Callable[[str], None]
 
     if isinstance(run, FlowRun):
         run.forget_samples()
-    folder = private_folder(engine, entity.key)
+    folder = own_state_folder(engine, entity.key)
     engine.storage.remove_tree(f"{folder}/summary")
     for file in list(engine.storage.list(folder)):
         is_half_written_state = file.name.endswith(".tmp") and "/" not in file.name

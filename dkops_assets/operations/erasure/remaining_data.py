@@ -16,17 +16,17 @@ from dkops_assets.errors import DkopsError, StateError
 from dkops_assets.graph.commands import full_refresh_command
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
-from dkops_assets.graph.subjects import SubjectColumn, undecided_sources
+from dkops_assets.graph.subjects import SubjectColumn, find_undecided_sources
 from dkops_assets.operations.erasure.kept_keys import get_upsert_keys
 from dkops_assets.operations.erasure.purge import run_removal
-from dkops_assets.operations.scratch_build import rebuilt
+from dkops_assets.operations.scratch_build import compute_rebuilt_rows
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.erasures import load_unfinished, save_unfinished
-from dkops_assets.state.moved_tables import left_behind, stored_place
+from dkops_assets.state.moved_tables import find_unclaimed_states, stored_place
 from dkops_assets.state.recovery import BRONZE
 from dkops_assets.tables.snapshot import Snapshot, open_table
-from dkops_assets.validation.rules import rows
+from dkops_assets.validation.rules import format_row_count
 
 
 def find_remaining_data(
@@ -137,11 +137,11 @@ def _require_no_withheld_deletes(run: TableRun, subject: str) -> None:
 def _require_no_kept_keys(run: TableRun, table: Snapshot) -> None:
     """Raise StateError if an upsert's table has keys that its flow no longer gives."""
     entity = run.entity
-    flow_rows = rebuilt(entity, run.view().staging)
+    flow_rows = compute_rebuilt_rows(entity, run.view().staging)
     kept_count = join_on(table.frame(), flow_rows, get_upsert_keys(entity), "left_anti").count()
     if kept_count:
         raise StateError(
-            f"it keeps {rows(kept_count)} whose keys its flow no longer gives. They may have been "
+            f"it keeps {format_row_count(kept_count)} whose keys its flow no longer gives. They may have been "
             "computed from the subject's, and do not say whose they are.\n"
             f"{full_refresh_command(run.engine.project, entity)} drops them, and so does "
             '"delete_missing": true.'
@@ -164,7 +164,7 @@ def _is_each_row_about_one_person(entity: Entity, marked_columns: Sequence[Subje
 def _describe_undecided_sources(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
     """Yield a failure for each unmarked column of which only some rows fill a marked column."""
     project = engine.project
-    for key, column in undecided_sources(project.graph, project.subjects):
+    for key, column in find_undecided_sources(project.graph, project.subjects):
         entity = project.graph.known[key]
         if column.subject not in subjects or not project.graph.is_managed_here(entity):
             continue
@@ -191,7 +191,7 @@ def _describe_tables_without_contract(engine: Engine, subjects: Collection[str])
         marked_names.update(
             column.column.lower() for column in columns if column.subject in subjects
         )
-    for key, state in left_behind(engine).items():
+    for key, state in find_unclaimed_states(engine).items():
         domain = project.graph.domains.get(key.domain)
         if domain is None or domain.external:
             continue

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dkops_assets.contracts.models.subjects import Spelling, type_at
+from dkops_assets.contracts.models.subjects import Spelling, find_field_type
 from dkops_assets.contracts.types.spark_types import Type
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import ContractError, DataError, did_you_mean
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.validation.erased_rows import fits, spellings
+from dkops_assets.validation.erased_rows import fits_type, list_spellings
 
 MOST_VALUES = 100_000  # in one command
 
@@ -43,7 +43,7 @@ class ErasureRequest:
             _require_possible_value(place, value, column_types)
         spelt_values: list[tuple[Spelling, str]] = []
         for _, value in self.values:
-            spelt_values.extend(spellings(value).items())
+            spelt_values.extend(list_spellings(value).items())
         return spelt_values
 
     def _require_known_subject(self, engine: Engine) -> None:
@@ -72,7 +72,7 @@ class ErasureRequest:
                     if stored_column:
                         column_type = stored_column.type
                 try:
-                    subject_type = type_at(column_type, column.subject_paths[self.subject])
+                    subject_type = find_field_type(column_type, column.subject_paths[self.subject])
                 except ValueError as error:
                     raise ContractError(
                         f"Nothing was erased. {key}: {column.name}.subject: {error}"
@@ -95,7 +95,7 @@ def _require_possible_value(place: str, value: str, column_types: dict[Type, str
         raise DataError(
             f"Nothing was erased. {place} is not valid text. Check the terminal's encoding."
         )
-    if column_types and not any(fits(value, column_type) for column_type in column_types):
+    if column_types and not any(fits_type(value, column_type) for column_type in column_types):
         expected = " or ".join(
             f"{column_type}, the type of {column}" for column_type, column in column_types.items()
         )

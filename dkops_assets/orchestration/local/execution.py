@@ -16,9 +16,9 @@ from dkops_assets.engine.interrupts import interruptible
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.model import Key
 from dkops_assets.graph.project import Project
-from dkops_assets.orchestration.definitions import definitions_of
+from dkops_assets.orchestration.definitions import build_scope_definitions
 from dkops_assets.orchestration.local.instance import open_instance
-from dkops_assets.orchestration.local.selection import select
+from dkops_assets.orchestration.local.selection import resolve_selection
 from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import (
@@ -85,8 +85,8 @@ class Execution:
         self._scope = Scope(project)
         self._on_progress = on_progress
         self._verbose = verbose
-        self._definitions = definitions_of(self._scope, self, verbose)
-        self.keys = select(self._scope, self._definitions, selections)
+        self._definitions = build_scope_definitions(self._scope, self, verbose)
+        self.keys = resolve_selection(self._scope, self._definitions, selections)
         self._report = RunReport(dict.fromkeys(self.keys))
 
     def run(self, **config: Any) -> RunReport:

@@ -27,7 +27,9 @@ class BadSelection(DkopsError):
     """A value of --select is wrong. The command treats that as wrong usage, not as a failure."""
 
 
-def select(scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]) -> list[Key]:
+def resolve_selection(
+    scope: Scope, definitions: dg.Definitions, texts: tuple[str, ...]
+) -> list[Key]:
     """Return the flows and exports that any of the texts selects, inputs first.
 
     Args:

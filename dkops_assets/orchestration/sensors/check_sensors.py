@@ -11,7 +11,7 @@ from typing import Any
 
 import dagster as dg
 
-from dkops_assets.contracts.models.base import duration
+from dkops_assets.contracts.models.base import parse_duration
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Entity, Key
@@ -19,7 +19,7 @@ from dkops_assets.orchestration.results import build_check_evaluation
 from dkops_assets.orchestration.scope import Scope
 from dkops_assets.orchestration.sensors.alerts import announce_freshness
 from dkops_assets.orchestration.sensors.tick_budget import TICK_SECONDS, TimeBudget
-from dkops_assets.runner.checks import check_stored, governance
+from dkops_assets.runner.checks import check_governance, check_stored
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.validation.outcome import FRESHNESS, GOVERNANCE
 
@@ -122,7 +122,7 @@ def _is_awaiting_first_load(engine: Engine, entity: Entity, watched_seconds: flo
 
     A new table has as long as its `freshness` to appear.
     """
-    if watched_seconds > duration(str(entity.table.freshness)).total_seconds():
+    if watched_seconds > parse_duration(str(entity.table.freshness)).total_seconds():
         return False
     with engine.errors():
         return not open_table(engine, entity.place)
@@ -155,7 +155,7 @@ def _find_governance_changes(
     last_records = _read_last_records(instance, scope, scope.entities_with_checks, GOVERNANCE)
     evaluations = []
     for key, entity in scope.entities_with_checks.items():
-        check = governance(engine, entity, scope.governance_findings(entity))
+        check = check_governance(engine, entity, scope.governance_findings(entity))
         evaluation = build_check_evaluation(scope.asset_key(key), GOVERNANCE, check)
         record = last_records.get(key)
         if not record:

@@ -18,7 +18,7 @@ import dagster as dg
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
 from dkops_assets.graph.model import Key
-from dkops_assets.operations.source_tokens import source_token
+from dkops_assets.operations.source_tokens import compute_source_token
 from dkops_assets.orchestration.names import short_hash
 from dkops_assets.orchestration.resources import RUN_RESOURCE
 from dkops_assets.orchestration.scope import Scope, WatchedSource
@@ -197,7 +197,9 @@ def _read_tokens(
     redact = engine.settings.redact
     pool = ThreadPoolExecutor(max_workers=32)
     futures = {
-        _source_name(source): pool.submit(source_token, engine, source.entity, SETTLE_SECONDS)
+        _source_name(source): pool.submit(
+            compute_source_token, engine, source.entity, SETTLE_SECONDS
+        )
         for source in sources
     }
     answered = wait(futures.values(), TICK_SECONDS).done

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
-from dkops_assets.engine.sql import constants, names
+from dkops_assets.engine.sql import build_constant_array, quote_names
 from dkops_assets.errors import DataError
 from dkops_assets.graph.commands import quarantine_command, retract_command
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
@@ -29,7 +29,7 @@ from dkops_assets.silver.sources import SourceTable
 from dkops_assets.silver.strategies.model import EventShape
 from dkops_assets.tables.inputs import open_quarantine
 from dkops_assets.validation.references import Materialize
-from dkops_assets.validation.rules import is_rejected
+from dkops_assets.validation.rules import rejected_condition
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -114,7 +114,7 @@ def find_snapshot_cuts(
     if undated_delivery and snapshots:
         warnings.append(_report_undated(contract, source.upstream, deliveries, undated_delivery))
 
-    may_delete = f"array_contains({constants(decision.deleting, 'int')}, __number)"
+    may_delete = f"array_contains({build_constant_array(decision.deleting, 'int')}, __number)"
     moments = numbered_dates.where(may_delete).selectExpr(f"{shape.moment} AS {CUT}")
     return SnapshotCuts(moments, replaced_rows), warnings[-_MOST_WARNINGS:]
 
@@ -127,7 +127,7 @@ def _select_origins(
 ) -> DataFrame:
     """Return each date with the deliveries that it came in, and `__spoils` for invalid events."""
     reader = source.reader
-    is_invalid = f"{INCLUDED} AND {is_rejected(reader.rules)} AS __spoils"
+    is_invalid = f"{INCLUDED} AND {rejected_condition(reader.rules)} AS __spoils"
     judged = reader.read_judged(source.upstream.read_rows())
     origins = judged.selectExpr("__mark0", *_ORIGIN_COLUMNS, is_invalid)
     if orphans is not None:
@@ -214,7 +214,7 @@ def _list_snapshots(
 def _identify_rows_of(parts: list[Part], numbered_dates: DataFrame) -> DataFrame:
     """Return the date and delivery of each part, in the helper columns that events have them in."""
     part_ids = [{"__number": part.snapshot, "__file": part.delivery} for part in parts]
-    array = constants(part_ids, "struct<__number: int, __file: long>")
+    array = build_constant_array(part_ids, "struct<__number: int, __file: long>")
     frame = numbered_dates.sparkSession.range(1).selectExpr(f"inline({array})")
     return frame.join(numbered_dates, "__number").select("__mark0", "__file")
 
@@ -229,7 +229,7 @@ def _count_next_appearances(
     """
     numbered = valid.join(numbered_dates.hint("broadcast"), "__mark0")
     appearances = numbered.select(*map(quote_name, shape.keys), "__number").distinct()
-    key_columns = names(dict.fromkeys(shape.keys))
+    key_columns = quote_names(dict.fromkeys(shape.keys))
     next_number = f"lead(__number) OVER (PARTITION BY {key_columns} ORDER BY __number) AS __next"
     counted = appearances.selectExpr("__number", next_number).groupBy("__number", "__next").count()
     counts: _NextAppearances = defaultdict(Counter)

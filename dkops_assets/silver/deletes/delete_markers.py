@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Literal
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.frames import join_on
-from dkops_assets.engine.sql import names
+from dkops_assets.engine.sql import quote_names
 from dkops_assets.silver.strategies.model import DELETE, SOURCE, TRUNCATE, EventShape
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def apply_truncates(
     has_several_sources = SOURCE in shape.arrival
     if has_several_sources and not keeps_versions:
         is_uncut_upsert = f"NOT {DELETE} AND {CUT} IS NULL"
-        key_survives = f"max({is_uncut_upsert}) OVER (PARTITION BY {names(shape.keys)})"
+        key_survives = f"max({is_uncut_upsert}) OVER (PARTITION BY {quote_names(shape.keys)})"
         marked = events.selectExpr("*", f"{key_survives} AS __survives")
         events = marked.where(f"{DELETE} OR {CUT} IS NULL OR NOT __survives").drop("__survives")
     return _add_deletes(shape, events, ">=")

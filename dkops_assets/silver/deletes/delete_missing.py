@@ -19,7 +19,7 @@ from dkops_assets.silver.sources import SourceTable
 from dkops_assets.silver.strategies.model import LOAD
 from dkops_assets.state.ledger.model import SnapshotLoad
 from dkops_assets.tables.inputs import open_quarantine
-from dkops_assets.validation.rules import is_rejected
+from dkops_assets.validation.rules import rejected_condition
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -121,7 +121,7 @@ def _group_keys_by_loads(source: EventSource, first_load: int) -> list[_KeyGroup
 
     reader = source.reader
     judged = reader.read_judged(_read_rows_since(source.upstream, first_load)).where(INCLUDED)
-    rejected = is_rejected(reader.rules)
+    rejected = rejected_condition(reader.rules)
     valid_load = f"CASE WHEN NOT {rejected} THEN coalesce({LOAD}, 0) END"
     spoilt_load = f"CASE WHEN {rejected} THEN {LOAD} END"
     by_key = judged.groupBy(*map(quote_name, reader.shape.keys)).agg(

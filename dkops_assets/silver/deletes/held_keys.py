@@ -82,7 +82,7 @@ class HeldKeyFinder:
         ledger = self.source.upstream.ledger
         if not ledger:
             return False
-        source_cursor = cursor.of_sources(1)[0]
+        source_cursor = cursor.source_cursors(1)[0]
         last_batch = source_cursor.position.written if source_cursor else 0
         return any(
             withdrawal.replaced and withdrawal.batch > last_batch

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import lookup, null_of
+from dkops_assets.engine.sql import build_array_lookup, null_of
 from dkops_assets.errors import StateError
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.graph.technical_columns import BATCH, FILE_ID, LOAD
 from dkops_assets.silver.sources import SourceTable
 from dkops_assets.state.ledger.model import Entry
@@ -77,7 +77,7 @@ class Deliveries:
         select = {name.lower(): sql for name, sql in contract.by_source[0].select.items()}
         needed = {date_column}
         if date_column in select:
-            needed = set(names_read(select[date_column]))
+            needed = set(find_column_names(select[date_column]))
 
         rows = []
         for number, path_values in self.rowless.items():
@@ -144,7 +144,7 @@ class Deliveries:
             texts = [row.get(name.lower()) for row in rows]
             value = null_of(kind)
             if any(texts):
-                value = f"try_cast({lookup(texts, 'string', 'id')} AS {kind.sql})"
+                value = f"try_cast({build_array_lookup(texts, 'string', 'id')} AS {kind.sql})"
             columns.append(f"{value} AS {quote_name(name)}")
         row_numbers = table.engine.spark.range(len(rows)).selectExpr("CAST(id AS INT) AS id")
         return row_numbers.selectExpr(*columns)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.engine.sql import all_of
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.silver.events.exploded_lines import IS_LINE
 from dkops_assets.silver.events.selection import (
     Selection,
@@ -21,7 +21,7 @@ from dkops_assets.silver.partial_updates.filter_guard import UNDECIDED, UNDECIDE
 from dkops_assets.silver.strategies.model import DELETE, TRUNCATE, EventShape
 from dkops_assets.validation.frame_fit import REQUIRED, Fit
 from dkops_assets.validation.outcome import SCHEMA
-from dkops_assets.validation.rules import Action, Rule, check_rule
+from dkops_assets.validation.rules import Action, Rule, build_check_rule
 
 _NOT_COMPUTED = 'cannot be cast, parsed or computed as "select" says'
 
@@ -56,7 +56,7 @@ class EventRules:
     def can_judge_alone(self, check: Check) -> bool:
         """Tell whether a check reads nothing that comes later, like `_valid_to` or a kept value."""
         final_columns = {name.lower() for name in self.fit.types if name not in self.kept_columns}
-        return names_read(check.condition) <= final_columns
+        return find_column_names(check.condition) <= final_columns
 
     def has_values_condition(self, columns: Iterable[str]) -> str:
         """Return SQL that is true for the rows that a check on these columns applies to.
@@ -141,8 +141,8 @@ class EventRules:
         rules = []
         for check in table.row_checks:
             if self.can_judge_alone(check):
-                only_if = self.has_values_condition(names_read(check.condition))
-                rules.append(check_rule(check, keys, self.selection.hidden, only_if))
+                only_if = self.has_values_condition(find_column_names(check.condition))
+                rules.append(build_check_rule(check, keys, self.selection.hidden, only_if))
         return rules
 
     def _is_line_column(self, name: str) -> bool:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
-from dkops_assets.contracts.types.spark_types import TIMES, VOID, Type
-from dkops_assets.engine.frames import types_of, union_of
-from dkops_assets.graph.feed_columns import required_after_filling
+from dkops_assets.contracts.types.spark_types import TIME_KINDS, VOID, Type
+from dkops_assets.engine.frames import read_column_types, union_of
+from dkops_assets.graph.feed_columns import find_required_kept_columns
 from dkops_assets.silver.events.source_events import EventReader
 from dkops_assets.silver.partial_updates.gaps import FilledRules
 from dkops_assets.silver.sources import Changes, SourceTable
 from dkops_assets.state.cursors import SilverCursor
 from dkops_assets.state.view import TableView
-from dkops_assets.validation.casts import widens
-from dkops_assets.validation.verdict import wrong_shape
+from dkops_assets.validation.casts import is_widening
+from dkops_assets.validation.verdict import wrong_shape_error
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -76,7 +76,7 @@ class EventStream:
             types = types | source.reader.shape.types
         self.shape = replace(first.shape, types=types)
 
-        required = required_after_filling(entity.table, contract)
+        required = find_required_kept_columns(entity.table, contract)
         self.filled_rules = FilledRules(
             self.shape,
             self.kept_columns,
@@ -87,7 +87,7 @@ class EventStream:
         )
         problems = list(self._find_type_conflicts())
         if problems:
-            raise wrong_shape(entity.name, problems, 'Cast it in the "select" of a source.')
+            raise wrong_shape_error(entity.name, problems, 'Cast it in the "select" of a source.')
         if not self.are_changes_known:
             self.compare_everything()
 
@@ -130,7 +130,7 @@ class EventStream:
         if len(self.sources) == 1:
             return
         types_by_source = [
-            types_of(source.reader.read_valid(source.upstream.read_rows()))
+            read_column_types(source.reader.read_valid(source.upstream.read_rows()))
             for source in self.sources
         ]
         first_name = self.sources[0].upstream.entity.name
@@ -151,5 +151,5 @@ def _sort_alike(one: Type, other: Type) -> bool:
     """Tell whether watermarks of two types keep their order when Spark casts one to the other."""
     if VOID in (one, other):
         return True
-    are_times = one.kind in TIMES and other.kind in TIMES
-    return widens(one, other) or widens(other, one) or are_times
+    are_times = one.kind in TIME_KINDS and other.kind in TIME_KINDS
+    return is_widening(one, other) or is_widening(other, one) or are_times

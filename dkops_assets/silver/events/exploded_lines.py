@@ -15,11 +15,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import names
+from dkops_assets.engine.frames import read_column_types
+from dkops_assets.engine.sql import quote_names
 from dkops_assets.silver.strategies.model import DELETE
 from dkops_assets.validation.rules import BROKEN
-from dkops_assets.validation.verdict import wrong_shape
+from dkops_assets.validation.verdict import wrong_shape_error
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -55,10 +55,10 @@ def spread_lines(
     """
     document_number = f"monotonically_increasing_id() AS {_DOCUMENT}"
     documents = rows.selectExpr("*", f"{array} AS __array", document_number)
-    kind = types_of(documents)["__array"]
+    kind = read_column_types(documents)["__array"]
     if kind.kind != "ARRAY":
         problem = f"explode.{line_name}: is {kind}, not an ARRAY."
-        raise wrong_shape(entity_name, [problem], "Write SQL that gives one.")
+        raise wrong_shape_error(entity_name, [problem], "Write SQL that gives one.")
 
     documents = documents.selectExpr("*", f"{left_out_condition('__array', kind)} AS {_LEFT_OUT}")
     elements = f"posexplode_outer(CASE WHEN NOT {_LEFT_OUT} THEN __array END)"
@@ -112,7 +112,7 @@ def gather_lines(
     handled = (*keys, *line_columns, *united, _DOCUMENT, _POSITION)
     document_columns = [name for name in judged.columns if name not in handled]
 
-    numbered_line = f"struct({_POSITION}, struct({names(line_columns) or _POSITION}) AS line)"
+    numbered_line = f"struct({_POSITION}, struct({quote_names(line_columns) or _POSITION}) AS line)"
     all_lines = f"collect_list(CASE WHEN {IS_LINE} THEN {numbered_line} END)"
     by_position = f"(__a, __b) -> __a.{_POSITION} - __b.{_POSITION}"
     aggregates = [f"array_sort({all_lines}, {by_position}).line AS {LINES}"]

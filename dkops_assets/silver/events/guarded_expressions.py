@@ -11,8 +11,8 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import enclosed, json_of, literal
-from dkops_assets.graph.sql.parser import columns_in, parse_expression
+from dkops_assets.engine.sql import json_of, parenthesize, quote_literal
+from dkops_assets.graph.sql.parser import find_columns, parse_expression
 from dkops_assets.silver.events.fatal_expressions import find_fatal_parts
 
 
@@ -46,20 +46,20 @@ def guard_expression(text: str, available: Collection[str] | None = None) -> Gua
         available: The source's column names, in lower case. None stands for any name.
     """
     tree = parse_expression(text)
-    columns_read = sorted(name.lower() for name in columns_in(tree))
+    columns_read = sorted(name.lower() for name in find_columns(tree))
     if available is not None:
         columns_read = [name for name in columns_read if name in available]
     any_column = next(iter(columns_read or available or ()), None)
     cannot_fail = isinstance(tree, exp.Column | exp.Literal | exp.Null | exp.Boolean)
     if any_column is None or cannot_fail:
-        return GuardedExpression(enclosed(text))
+        return GuardedExpression(parenthesize(text))
 
     failed = raises_condition(text, any_column)
     tolerant_text = _suppress_fatal_failures(text, any_column)
     if tolerant_text != text:
         still_fails = raises_condition(tolerant_text, any_column)
         failed = f"CASE WHEN {failed} THEN {still_fails} ELSE false END"
-    value = f"CASE WHEN NOT {failed} THEN {enclosed(text)} END"
+    value = f"CASE WHEN NOT {failed} THEN {parenthesize(text)} END"
     return GuardedExpression(value, failed, _sample_sql(tree, columns_read))
 
 
@@ -73,7 +73,7 @@ def raises_condition(text: str, any_column: str) -> str:
             from computing a repeated part of the expression beforehand, where nothing catches it.
     """
     always = f"{force_evaluation(quote_name(any_column))} = 1"
-    attempt = f"CASE WHEN {always} THEN CAST({force_evaluation(enclosed(text))} AS STRING) END"
+    attempt = f"CASE WHEN {always} THEN CAST({force_evaluation(parenthesize(text))} AS STRING) END"
     return f"(try_to_binary({attempt}, 'utf-8') IS NULL)"
 
 
@@ -137,5 +137,5 @@ def _sample_sql(tree: exp.Expr, columns_read: list[str]) -> str | None:
     values = find_values_read(tree, columns_read)
     if len(values) < 2:
         return next(iter(values.values()), None)
-    fields = ", ".join(f"{literal(path)}, {sql}" for path, sql in values.items())
+    fields = ", ".join(f"{quote_literal(path)}, {sql}" for path, sql in values.items())
     return json_of(f"named_struct({fields})")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.engine.sql import any_of
 from dkops_assets.silver.events.source_events import parents_column
-from dkops_assets.validation.references import Materialize, find_orphans, orphan_rule
+from dkops_assets.validation.references import Materialize, build_orphan_rule, find_orphans
 from dkops_assets.validation.rules import Rule
 
 if TYPE_CHECKING:
@@ -88,7 +88,8 @@ def build_orphan_rules(checks: Sequence[Check], hidden: Container[str]) -> list[
         hidden: The columns whose values no message may show, in lower case.
     """
     return [
-        orphan_rule(check, _missing_column(number), hidden) for number, check in enumerate(checks)
+        build_orphan_rule(check, _missing_column(number), hidden)
+        for number, check in enumerate(checks)
     ]
 
 

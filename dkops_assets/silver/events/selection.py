@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from dkops_assets.contracts.models.feeds import Cdc
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.frames import types_of
-from dkops_assets.engine.sql import any_of, enclosed, is_one_of, row_json
+from dkops_assets.engine.frames import read_column_types
+from dkops_assets.engine.sql import any_of, build_word_match, parenthesize, row_json
 from dkops_assets.errors import EngineError
 from dkops_assets.graph.feed_columns import keeps_lines
 from dkops_assets.graph.model import Entity
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.graph.technical_columns import (
     ARRIVAL,
     BATCH,
@@ -43,7 +43,7 @@ from dkops_assets.silver.events.guarded_expressions import (
 from dkops_assets.silver.partial_updates.filter_guard import UNDECIDED, undecided_condition
 from dkops_assets.silver.partial_updates.markers import marker_condition
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.validation.verdict import wrong_shape
+from dkops_assets.validation.verdict import wrong_shape_error
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -96,7 +96,7 @@ class Selection:
         self.source_types = {name.lower(): kind for name, kind in source_table.types.items()}
         if contract.line_name and contract.line_name in self.source_types:
             problem = f'explode: {source.name} already has a column "{contract.line_name}".'
-            raise wrong_shape(entity.name, [problem], "Give the element another name.")
+            raise wrong_shape_error(entity.name, [problem], "Give the element another name.")
 
         line_names = [contract.line_name] if contract.line_name else []
         available = [*self.source_types, *line_names]
@@ -104,7 +104,9 @@ class Selection:
         self.expressions = {
             name: guard_expression(text, available) for name, text in self._select_texts.items()
         }
-        self._names_read = {name: names_read(text) for name, text in self._select_texts.items()}
+        self._names_read = {
+            name: find_column_names(text) for name, text in self._select_texts.items()
+        }
 
         privacy = self._engine.privacy
         hidden_in_source = privacy.hidden(source)
@@ -185,12 +187,12 @@ class Selection:
         guard stops the run.
         """
         with suppress(EngineError), self._engine.errors():
-            return types_of(self.apply(rows))
+            return read_column_types(self.apply(rows))
         for name, text in self._contract.select.items():
             value = self.expressions[name.lower()].value
             if self.try_computing(lambda: self._filter_and_explode(rows.limit(0)), value):
-                self.expressions[name.lower()] = GuardedExpression(enclosed(text))
-        return types_of(self.apply(rows))
+                self.expressions[name.lower()] = GuardedExpression(parenthesize(text))
+        return read_column_types(self.apply(rows))
 
     def find_failure(self, rows: DataFrame) -> SelectFailure | None:
         """Return the first `select` column that Spark cannot compute for an included source row."""
@@ -284,7 +286,7 @@ class Selection:
             *self._define_origin_columns(),
         )
         for line_name, array in self._contract.explode.items():
-            included_array = f"CASE WHEN {INCLUDED} THEN {enclosed(array)} END"
+            included_array = f"CASE WHEN {INCLUDED} THEN {parenthesize(array)} END"
             is_left_out = partial(self._left_out_condition, array)
             rows = spread_lines(
                 self._entity.name, rows, line_name, included_array, RECORD, is_left_out
@@ -336,7 +338,7 @@ class Selection:
             return [f"true AS {INCLUDED}"]
         is_marked_delete = self._source_delete_condition() if lets_deletes_pass else "false"
         is_delete = any_of([is_marked_delete, self.tombstone])
-        passes = f"coalesce({enclosed(self._contract.filter)}, {is_delete})"
+        passes = f"coalesce({parenthesize(self._contract.filter)}, {is_delete})"
         if not self.undecided:
             return [f"{passes} AS {INCLUDED}"]
         undecided = f"NOT {passes} AND NOT ({is_delete}) AND ({self.undecided})"
@@ -351,14 +353,14 @@ class Selection:
         if not text:
             return self.delete_condition(quote_name(name))
         any_column = next(iter(self.source_types))
-        value = f"CASE WHEN NOT {raises_condition(text, any_column)} THEN {enclosed(text)} END"
+        value = f"CASE WHEN NOT {raises_condition(text, any_column)} THEN {parenthesize(text)} END"
         return self.delete_condition(value)
 
 
 def operation_condition(operation: str, codes: Sequence[str]) -> str:
     """Return SQL that is true where an operation is one of the codes, in any case and padding."""
     text = f"trim(CAST({operation} AS STRING))"
-    return f"coalesce({is_one_of(text, codes)}, false)"
+    return f"coalesce({build_word_match(text, codes)}, false)"
 
 
 def failure_flag_column(index: int) -> str:

@@ -17,13 +17,13 @@ from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import any_of
 from dkops_assets.graph import technical_columns
-from dkops_assets.graph.checks.promotions import replaced_column
+from dkops_assets.graph.checks.promotions import choose_replaced_column
 from dkops_assets.graph.feed_columns import (
     checks_after_filling,
-    filled_by_strategy,
+    find_kept_columns,
+    find_line_columns,
+    find_strategy_columns,
     keeps_lines,
-    kept_columns,
-    line_columns,
 )
 from dkops_assets.graph.model import Entity
 from dkops_assets.graph.technical_columns import INGESTED_DATE, IS_DELETED
@@ -56,12 +56,12 @@ from dkops_assets.silver.strategies.model import (
     EventShape,
 )
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.validation.erased_rows import erased_rows
+from dkops_assets.validation.erased_rows import load_erased_rows
 from dkops_assets.validation.frame_fit import fit_columns
 from dkops_assets.validation.outcome import SCHEMA
 from dkops_assets.validation.references import parent_key_sql
-from dkops_assets.validation.rules import ERASED, Action, is_rejected, judge
-from dkops_assets.validation.verdict import wrong_shape
+from dkops_assets.validation.rules import ERASED, Action, judge_by_rules, rejected_condition
+from dkops_assets.validation.verdict import wrong_shape_error
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -107,13 +107,15 @@ class EventReader:
         offered = self._read_offered_types(source_table)
         self._offered_types = {name.lower(): kind for name, kind in offered.items()}
         stored_types = stored.types if stored else None
-        skipped = filled_by_strategy(table, contract)
+        skipped = find_strategy_columns(table, contract)
         self._fit = fit_columns(table, offered, stored_types, self.action, self.hidden, skipped)
         self.warnings = self._fit.warnings
 
-        line_names = line_columns(table, contract)
+        line_names = find_line_columns(table, contract)
         self._line_columns = [name for name in self._fit.types if name.lower() in line_names]
-        kept_in_table = [name for name in kept_columns(table, contract) if name in self._fit.types]
+        kept_in_table = [
+            name for name in find_kept_columns(table, contract) if name in self._fit.types
+        ]
         markers = self._define_marker_flags(kept_in_table)
         self._marker_flags = {name: helper.name for name, helper in markers.items()}
         self._helper_definitions = [
@@ -124,7 +126,7 @@ class EventReader:
         ]
         if self._fit.problems:
             advice = 'Compute such a column in "select", or change its type.'
-            raise wrong_shape(entity.name, self._fit.problems, advice)
+            raise wrong_shape_error(entity.name, self._fit.problems, advice)
 
         self.shape = self._build_shape(contract)
         self.kept_columns = list(kept_in_table)
@@ -134,7 +136,7 @@ class EventReader:
         # A summary stores their parent keys by position, so the contract's order must not matter.
         quarantining = [check for check in table.references if check.on_failure == "quarantine"]
         self.references = sorted(quarantining, key=lambda check: check.condition)
-        self._erased = erased_rows(source_table.engine, entity)
+        self._erased = load_erased_rows(source_table.engine, entity)
         self._event_rules = EventRules(
             contract=self._contract,
             shape=self.shape,
@@ -155,7 +157,7 @@ class EventReader:
         helpers.append(f"{self._number} AS {SOURCE}")
         typed = self._fit.apply(selected, *helpers)
         typed = self._exclude_erased(typed)
-        judged = judge(erase_markers(typed, self._marker_flags), self.rules)
+        judged = judge_by_rules(erase_markers(typed, self._marker_flags), self.rules)
         if self.references:
             judged = judged.selectExpr("*", *self._define_parent_columns())
         if not self._contract.explode:
@@ -178,7 +180,7 @@ class EventReader:
         for rule in self.rules:
             is_failing_check = rule.check != SCHEMA and rule.action == "fail"
             rules.append(replace(rule, action="warn") if is_failing_check else rule)
-        valid = self.read_judged(rows).where(f"{INCLUDED} AND NOT {is_rejected(rules)}")
+        valid = self.read_judged(rows).where(f"{INCLUDED} AND NOT {rejected_condition(rules)}")
 
         contract = self._contract
         helpers = [*self.shape.watermarks, *self.shape.arrival, DELETE, *self._parent_columns]
@@ -328,7 +330,7 @@ class EventReader:
         elif technical_columns.LOAD in self._selection.source_types:
             day = ORIGIN[technical_columns.LOAD]
 
-        slice_name = replaced_column(self._entity, self._contract)
+        slice_name = choose_replaced_column(self._entity, self._contract)
         typed_values = {name.lower(): sql for name, sql in self._fit.values.items()}
         slice_value = typed_values.get(slice_name.lower())
         if not slice_value:

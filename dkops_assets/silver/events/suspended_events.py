@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import hash_of, literal
+from dkops_assets.engine.sql import hash_of, quote_literal
 from dkops_assets.graph.technical_columns import KEY_HASH, ORPHAN_HASH
 from dkops_assets.silver.events.orphans import ORPHAN
 from dkops_assets.state.cursors import SilverCursor
@@ -120,7 +120,7 @@ def report_waiting_orphans(remainder: Remainder, orphan_rules: Sequence[Rule]) -
     # A quarantine row names the rules that it breaks only in its reason: "a: ...; b: ...".
     counters = []
     for rule in orphan_rules:
-        mention = literal(f"; {rule.subject}: ")
+        mention = quote_literal(f"; {rule.subject}: ")
         counters.append(f"count_if(contains(concat('; ', _reason), {mention}))")
     orphans = remainder.rows.where(f"{ORPHAN_HASH} IS NOT NULL")
     counts = orphans.selectExpr(*counters).collect()[0]

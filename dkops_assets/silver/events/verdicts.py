@@ -23,12 +23,12 @@ from dkops_assets.validation.rules import (
     RowPlace,
     Rule,
     Tally,
-    broke,
-    is_rejected,
-    row_context,
-    tally,
+    broke_any_condition,
+    count_verdicts,
+    rejected_condition,
+    row_context_sql,
 )
-from dkops_assets.validation.verdict import enforce, results_of
+from dkops_assets.validation.verdict import build_check_results, enforce_checks
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -66,13 +66,13 @@ def judge_arrivals(view: TableView[SilverCursor], source: EventSource) -> Arriva
     rows, stale_rejects = _choose_rows_to_judge(view, source)
     judged = reader.read_judged(rows)
     lacks_watermark = any_of(f"{column} IS NULL" for column in reader.shape.watermarks) or "false"
-    counted = tally(
+    counted = count_verdicts(
         judged,
         reader.rules,
         file=_FILE_NAME,
         kept=INCLUDED,
         flagged=f"{DELETE} AND {lacks_watermark}",
-        context=row_context(view.entity.table, reader.shape.keys, judged, reader.hidden),
+        context=row_context_sql(view.entity.table, reader.shape.keys, judged, reader.hidden),
         place=_ROW_PLACE if reader.hidden else None,
     )
 
@@ -122,7 +122,9 @@ def count_rejected_in_context(
             advice += advise_retraction(source.upstream, events_at_fault)
         return advice
 
-    counted = tally(rejected, rules, _FILE_NAME, place=_ROW_PLACE if stream.hidden else None)
+    counted = count_verdicts(
+        rejected, rules, _FILE_NAME, place=_ROW_PLACE if stream.hidden else None
+    )
     _raise_on_failure(view, rules, replace(counted, total=max(rows_read, counted.total)), advise)
     return replace(counted, total=0)
 
@@ -161,7 +163,7 @@ def _choose_rows_to_judge(
     rows = source.upstream.read_rows(changes.last_batch)
     if changes.uses_change_feed and not view.unfinished:
         departed = source.reader.read_judged(changes.read_change_feed(arrived=False))
-        if departed.where(f"{INCLUDED} AND {is_rejected(source.reader.rules)}").isEmpty():
+        if departed.where(f"{INCLUDED} AND {rejected_condition(source.reader.rules)}").isEmpty():
             return changes.read_change_feed(arrived=True), None
     return rows, changes.stale_rejects
 
@@ -179,9 +181,11 @@ def _raise_on_failure(
     """
     if not any(breach.rule.action == "fail" for breach in counted.breaches):
         return
-    is_at_fault = broke([number for number, rule in enumerate(rules) if rule.action == "fail"])
+    is_at_fault = broke_any_condition(
+        [number for number, rule in enumerate(rules) if rule.action == "fail"]
+    )
     advice = (
         f'Mend or retract the delivery, or set "on_invalid": "quarantine" in {view.contract_file}.'
     )
-    results = results_of(view.entity.table, counted)
-    enforce(view.entity.name, counted, results, advice + advise(is_at_fault))
+    results = build_check_results(view.entity.table, counted)
+    enforce_checks(view.entity.name, counted, results, advice + advise(is_at_fault))

@@ -10,8 +10,8 @@ from sqlglot import exp
 
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.models.table import TableKeys
-from dkops_assets.engine.sql import any_of, enclosed
-from dkops_assets.graph.feed_columns import kept_columns
+from dkops_assets.engine.sql import any_of, parenthesize
+from dkops_assets.graph.feed_columns import find_kept_columns
 from dkops_assets.graph.sql.parser import DIALECT, parse_expression
 from dkops_assets.silver.events.guarded_expressions import find_values_read
 from dkops_assets.silver.partial_updates.markers import text_marker_condition
@@ -50,7 +50,7 @@ def undecided_condition(
         return gaps[0]
     fails_without_gap = []
     for term, gap in zip(terms, gaps, strict=True):
-        holds = f"coalesce({enclosed(term.sql(DIALECT))}, false)"
+        holds = f"coalesce({parenthesize(term.sql(DIALECT))}, false)"
         fails_without_gap.append(f"NOT ({gap or 'false'}) AND NOT {holds}")
     return f"NOT ({any_of(fails_without_gap)})"
 
@@ -89,6 +89,6 @@ def _may_be_left_out(
         return any(f"{path}.".startswith(f"{name.lower()}.") for name in inputs)
 
     if contract.keep_previous and contract.keep_previous.columns:
-        return any(is_input_of(column.lower()) for column in kept_columns(table, contract))
+        return any(is_input_of(column.lower()) for column in find_kept_columns(table, contract))
     always_sent = (*contract.merge_keys, *contract.watermarks)
     return not any(is_input_of(column.lower()) for column in always_sent)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.feeds import KeepPrevious
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.sql import any_of, let, literal, names
-from dkops_assets.graph.sql.parser import names_read
+from dkops_assets.engine.sql import any_of, bind_value, quote_literal, quote_names
+from dkops_assets.graph.sql.parser import find_column_names
 from dkops_assets.silver.events.exploded_lines import LINES
 from dkops_assets.silver.strategies.model import DELETE, EventShape
 from dkops_assets.validation.frame_fit import REQUIRED
@@ -26,7 +26,7 @@ from dkops_assets.validation.rules import (
     Action,
     Rule,
     broken_rules_sql,
-    check_rule,
+    build_check_rule,
 )
 
 if TYPE_CHECKING:
@@ -155,7 +155,7 @@ class FilledRules:
         ]
         columns_read = set(required)
         for check in checks:
-            names_in_check = names_read(check.condition)
+            names_in_check = find_column_names(check.condition)
             columns = [name for name in shape.types if name.lower() in names_in_check]
             self.rules.append(self._build_check_rule(check, columns, hidden))
             columns_read.update(columns)
@@ -173,7 +173,7 @@ class FilledRules:
         turn = f"row_number() OVER ({shape.window_by_key(shape.oldest_first)}) AS __turn"
         fields = ["__turn", EVENT_ID, DELETE, *self._columns_read, *self._gap_columns.values()]
         by_key = events.selectExpr("*", turn).groupBy(*map(quote_name, shape.keys))
-        event_lists = by_key.agg(expr(f"collect_list(struct({names(fields)})) AS __events"))
+        event_lists = by_key.agg(expr(f"collect_list(struct({quote_names(fields)})) AS __events"))
 
         value_types = tuple((name, shape.types[name]) for name in self._columns_read)
         no_values = f"CAST(NULL AS {Type('STRUCT', fields=value_types).sql})"
@@ -198,10 +198,10 @@ class FilledRules:
         self, check: Check, columns: Sequence[str], hidden: Container[str]
     ) -> Rule:
         """Return the rule for a check, in which each of `columns` stands for its filled value."""
-        rule = check_rule(check, self._shape.keys, hidden)
+        rule = build_check_rule(check, self._shape.keys, hidden)
         condition = rule.broken
         for name in columns:
-            condition = let(quote_name(name), f"__f.{quote_name(name)}", condition)
+            condition = bind_value(quote_name(name), f"__f.{quote_name(name)}", condition)
         can_show_key = any(key.lower() not in hidden for key in self._shape.keys)
         return replace(rule, broken=condition, sample=rule.sample if can_show_key else None)
 
@@ -213,15 +213,15 @@ class FilledRules:
             value = f"__e.{quote_name(name)}"
             if name in gap_columns:
                 value = f"IF(__e.{gap_columns[name]}, __so.last.{quote_name(name)}, {value})"
-            fields.append(f"{literal(name)}, {value}")
+            fields.append(f"{quote_literal(name)}, {value}")
         filled_values = f"named_struct({', '.join(fields)})"
 
         entry = f"named_struct('{EVENT_ID}', __e.{EVENT_ID}, '{BROKEN}', __v)"
         if_valid = _state_sql("__f", "__so.invalid")
         if_invalid = _state_sql("__so.last", f"array_append(__so.invalid, {entry})")
         verdict = broken_rules_sql(self.rules, first_number)
-        next_state = let("__v", verdict, f"IF(__v IS NULL, {if_valid}, {if_invalid})")
-        return let("__f", filled_values, next_state)
+        next_state = bind_value("__v", verdict, f"IF(__v IS NULL, {if_valid}, {if_invalid})")
+        return bind_value("__f", filled_values, next_state)
 
 
 def _state_sql(last_values: str, invalid_events: str) -> str:

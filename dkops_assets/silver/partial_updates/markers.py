@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Sequence
 
 from dkops_assets.contracts.types.spark_types import STRING, Type
-from dkops_assets.engine.sql import any_of, literal
+from dkops_assets.engine.sql import any_of, quote_literal
 
 # The bytes of a shorter marker, such as "-1", could be a real array of numbers.
 _SHORTEST_AS_BYTES = 8
@@ -42,7 +42,7 @@ def text_marker_condition(text: str, markers: Sequence[str]) -> str:
     forms = []
     for marker in markers:
         forms += _list_printed_forms(marker)
-    return f"{text} IN ({', '.join(map(literal, forms))})"
+    return f"{text} IN ({', '.join(map(quote_literal, forms))})"
 
 
 def _typed_marker_condition(value: str, kind: Type, marker: str) -> str | None:
@@ -52,19 +52,21 @@ def _typed_marker_condition(value: str, kind: Type, marker: str) -> str | None:
         as_bytes = _bytes_condition(value, kind.element, marker)
         return any_of([as_element, as_bytes])
     if kind.kind == "MAP":
-        return f"CAST({value} AS STRING) = {literal(_format_as_map(marker))}"
+        return f"CAST({value} AS STRING) = {quote_literal(_format_as_map(marker))}"
     if kind.is_nested or kind.kind in ("VARIANT", "VOID"):
         return None
     if kind == STRING:
-        return f"{value} IN ({literal(marker)}, {literal(_format_as_json_object(marker))})"
-    return f"{value} = try_cast({literal(marker)} AS {kind.sql})"
+        return (
+            f"{value} IN ({quote_literal(marker)}, {quote_literal(_format_as_json_object(marker))})"
+        )
+    return f"{value} = try_cast({quote_literal(marker)} AS {kind.sql})"
 
 
 def _only_element_condition(array: str, element: Type, marker: str) -> str | None:
     """Return SQL that is true where an array of texts or UUIDs holds the marker alone."""
     if element.kind not in ("STRING", "BINARY"):
         return None
-    forms = f"{literal(marker)}, {literal(_format_as_uuid(marker))}"
+    forms = f"{quote_literal(marker)}, {quote_literal(_format_as_uuid(marker))}"
     return f"size({array}) = 1 AND CAST(get({array}, 0) AS STRING) IN ({forms})"
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.sql import names
+from dkops_assets.engine.sql import quote_names
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -58,16 +58,16 @@ class EventShape:
     @property
     def oldest_first(self) -> str:
         """The ORDER BY list that puts a key's earliest event first."""
-        return names((*self.watermarks, *self.arrival))
+        return quote_names((*self.watermarks, *self.arrival))
 
     @property
     def moment(self) -> str:
         """SQL for an event's watermarks as one value, which is never null and sorts as they do."""
-        return f"struct({names(self.watermarks)})"
+        return f"struct({quote_names(self.watermarks)})"
 
     def window_by_key(self, order: str) -> str:
         """Return the SQL window that has the events of one key, sorted by an ORDER BY list."""
-        return f"PARTITION BY {names(self.keys)} ORDER BY {order}"
+        return f"PARTITION BY {quote_names(self.keys)} ORDER BY {order}"
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def pick_first(events: DataFrame, group: Sequence[str], order: str) -> DataFrame
         group: The columns whose values form a group.
         order: The ORDER BY list that says which event is first.
     """
-    rank = f"row_number() OVER (PARTITION BY {names(group)} ORDER BY {order}) AS __rank"
+    rank = f"row_number() OVER (PARTITION BY {quote_names(group)} ORDER BY {order}) AS __rank"
     return events.selectExpr("*", rank).where("__rank = 1").drop("__rank")
 
 

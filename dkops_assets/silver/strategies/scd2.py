@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import all_of, comparable, literal, names
+from dkops_assets.engine.sql import all_of, make_comparable, quote_literal, quote_names
 from dkops_assets.graph.technical_columns import IS_CURRENT, VALID_FROM, VALID_TO
 from dkops_assets.silver.strategies.model import DELETE, EventShape, Strategy, pick_first
 
@@ -23,7 +23,7 @@ _LOAD_PREFIXES = ("_ingested_", "_source_file", "_kafka_", "_silver_")
 
 def timeline_window(shape: EventShape) -> str:
     """Return the SQL window that has the events of one key, in the order of their watermarks."""
-    return shape.window_by_key(names(shape.watermarks))
+    return shape.window_by_key(quote_names(shape.watermarks))
 
 
 def pick_one_per_moment(shape: EventShape, events: DataFrame) -> DataFrame:
@@ -54,7 +54,7 @@ def change_condition(shape: EventShape, columns: Sequence[str]) -> str:
     has_no_open_version = f"lag({DELETE}, 1, true) OVER ({timeline})"
     conditions = [f"NOT {has_no_open_version}"]
     for name in columns:
-        value = comparable(quote_name(name), shape.types[name])
+        value = make_comparable(quote_name(name), shape.types[name])
         conditions.append(f"{value} <=> lag({value}) OVER ({timeline})")
     is_repetition = all_of(conditions)
     return f"CASE WHEN {DELETE} THEN NOT {has_no_open_version} ELSE NOT {is_repetition} END"
@@ -86,7 +86,7 @@ def _version_start(shape: EventShape) -> str:
     if len(shape.watermarks) == 1:
         return shape.watermarks[0]
     pairs = zip(shape.watermark_names, shape.watermarks, strict=True)
-    fields = ", ".join(f"{literal(name)}, {column}" for name, column in pairs)
+    fields = ", ".join(f"{quote_literal(name)}, {column}" for name, column in pairs)
     return f"named_struct({fields})"
 
 

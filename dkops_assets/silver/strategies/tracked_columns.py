@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.models.feeds import TrackHistory
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import names
+from dkops_assets.engine.sql import quote_names
 from dkops_assets.silver.events.exploded_lines import LINES
 from dkops_assets.silver.strategies import scd2
 from dkops_assets.silver.strategies.model import EventShape
@@ -49,7 +49,7 @@ def level_untracked_columns(
     numbered = marked.selectExpr("*", version_number)
 
     whole_version = (
-        f"PARTITION BY {names(shape.keys)}, __version ORDER BY {names(shape.watermarks)} "
+        f"PARTITION BY {quote_names(shape.keys)}, __version ORDER BY {quote_names(shape.watermarks)} "
         "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
     )
     values = []

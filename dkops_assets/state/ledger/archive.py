@@ -34,7 +34,7 @@ class Archive:
     storage: Storage
     parent: str
 
-    def seal(self, ledger: Ledger) -> None:
+    def seal_pages(self, ledger: Ledger) -> None:
         """Move a ledger's oldest entries out of it, to as many whole pages as they fill."""
         names = sorted(ledger.files, key=lambda name: ledger.files[name].id)
         for end in range(PAGE_FILES, len(names) + 1, PAGE_FILES):

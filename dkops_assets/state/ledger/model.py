@@ -276,7 +276,7 @@ class Ledger:
         others = [other for other in self.unloaded.get(name, ()) if other.id != record.id]
         self.unloaded[name] = tuple(sorted([*others, record], key=lambda other: other.id))
 
-    def strike(self, name: str, id: int) -> None:
+    def drop_unloaded(self, name: str, id: int) -> None:
         """Drop the record of an unloaded delivery, which is now loaded or gets another number."""
         others = tuple(record for record in self.unloaded.get(name, ()) if record.id != id)
         _set_or_remove(self.unloaded, name, others)
@@ -285,7 +285,7 @@ class Ledger:
         """Make a file's newest delivery an earlier one, as another follows. Its rows stay."""
         self.superseded[name] = (*self.superseded.get(name, ()), self.files.pop(name))
 
-    def amend(self, name: str, entry: Entry) -> None:
+    def amend_newest(self, name: str, entry: Entry) -> None:
         """Replace the entry of a file's newest delivery in the table, wherever it is kept."""
         if name in self.files:
             self.files[name] = entry
@@ -340,7 +340,7 @@ class Ledger:
             arrived = self.versions(name)[-1]
             attempt = self.find(name, arrived.digest, "held", "refused")
             if attempt:
-                self.strike(name, attempt.id)
+                self.drop_unloaded(name, attempt.id)
 
     def rename(self, new_name: Callable[[str], str]) -> None:
         """Rename every file in a ledger that has no pages, as when the names start elsewhere.
@@ -356,7 +356,7 @@ class Ledger:
         self.noticed = _map_keys(self.noticed, new_name)
 
 
-def rows_of(entries: Iterable[Entry]) -> str:
+def select_delivery_rows(entries: Iterable[Entry]) -> str:
     """Return the SQL condition that selects the rows of these deliveries in the table.
 
     Raises:

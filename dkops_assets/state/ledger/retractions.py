@@ -34,7 +34,7 @@ class Retractions:
     whole: list[int]
 
 
-def stored_retractions(engine: Engine, table_id: str) -> Retractions | None:
+def load_retractions(engine: Engine, table_id: str) -> Retractions | None:
     """Return the copy of a Bronze table's retractions, or None if there is none.
 
     Args:
@@ -66,7 +66,7 @@ def back_up_retractions(engine: Engine, table_id: str, ledger: Ledger) -> None:
         return
     records = ledger.with_fate("retracted", "lifted")
     copy = Retractions(FORMAT, ledger.retractions, ledger.folder, records, whole_loads)
-    stored = stored_retractions(engine, table_id)
+    stored = load_retractions(engine, table_id)
     if stored and (stored.count > copy.count or stored == copy):
         return
     engine.storage.write(_copy_path(engine, table_id), json.dumps(vars(copy)).encode())

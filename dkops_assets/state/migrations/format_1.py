@@ -13,7 +13,7 @@ from typing import Any
 
 from dkops_assets.contracts.fingerprints import fingerprint
 from dkops_assets.contracts.models.ingestion import FEED_KEYS, IngestionContract
-from dkops_assets.graph.flows.recipe import recipe_of
+from dkops_assets.graph.flows.recipe import build_recipe
 from dkops_assets.graph.model import Entity, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.state.cursors import (
@@ -134,7 +134,7 @@ def _convert_silver_cursor(
     contract = entity.ingestion
     if not contract or not contract.strategy:
         return None
-    recipe = recipe_of(project, entity) | {"strategy": fingerprint(stored["strategy"])}
+    recipe = build_recipe(project, entity) | {"strategy": fingerprint(stored["strategy"])}
     # "derived_by" is the logic that gave the stored rows, and "logic" that of the last run.
     if not stored["derived_by"] == stored["logic"] == _fingerprint_logic(entity, contract):
         recipe["select"] = _EDITED
@@ -182,7 +182,7 @@ def _convert_gold_cursor(
     if not entity.kind.code_file:
         return None
     is_unedited = stored["code"] == _fingerprint_flow(entity)
-    recipe = recipe_of(project, entity)
+    recipe = build_recipe(project, entity)
     if not is_unedited:
         recipe["columns"] = _EDITED
     recipe.pop("delete_missing", None)  # Format 1 had no such key, so setting it is an edit.
@@ -207,5 +207,5 @@ def _fingerprint_flow(entity: Entity) -> str:
     checks = [(check.condition, check.on_failure) for check in table.checks]
     merge_keys = entity.output.merge_keys if entity.output else None
     return fingerprint(
-        code, columns, checks, table.primary_key, table.flag("merge_schema"), merge_keys
+        code, columns, checks, table.primary_key, table.is_flag_set("merge_schema"), merge_keys
     )

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.errors import EngineError
 from dkops_assets.tables.files.arrow_writer import GREGORIAN_SINCE, SPARK_VERSION_KEY
 from dkops_assets.tables.files.data_files import DataFile
@@ -42,7 +42,7 @@ def read_batches(
         yield from parquet.iter_batches(batch_size, columns=columns)
 
 
-def is_read_alike(table: Snapshot, file: DataFile) -> bool:
+def arrow_reads_like_spark(table: Snapshot, file: DataFile) -> bool:
     """Tell whether Arrow reads the same values from a data file as Spark does.
 
     Arrow does not if old dates are in the Julian calendar, or if the fields of a STRUCT are not
@@ -59,7 +59,7 @@ def is_read_alike(table: Snapshot, file: DataFile) -> bool:
     table_types = {name.lower(): kind for name, kind in table.types.items()}
     for field in schema:
         kind = table_types.get(field.name.lower())
-        if kind and _list_field_names(field.type) != _list_field_names(arrow_type(kind)):
+        if kind and _list_field_names(field.type) != _list_field_names(convert_to_arrow_type(kind)):
             return False
     return True
 

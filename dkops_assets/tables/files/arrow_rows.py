@@ -1,7 +1,7 @@
 """Rows that a write offers as Arrow batches, so that committing them needs no JVM.
 
 Bronze's planner makes them from staged files. The `deltalake` store writes them as they are, and
-whoever needs them in Spark calls `frame_of`.
+whoever needs them in Spark calls `to_spark_frame`.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import VOID, Type, quote_name
-from dkops_assets.engine.frames import empty_frame, types_of
+from dkops_assets.engine.frames import empty_frame, read_column_types
 from dkops_assets.engine.sql import null_of
-from dkops_assets.tables.staging import Staging, literal_path
+from dkops_assets.tables.staging import Staging, escape_spark_glob
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,7 +26,7 @@ class ArrowRows:
     """Rows that are read one batch at a time, since they may not fit in memory.
 
     Attributes:
-        types: The columns, in order. Each batch has these, in the types that `arrow_type` gives.
+        types: The columns, in order. Each batch has these, in the types that `convert_to_arrow_type` gives.
         batches: Starts a new pass over the rows. Each call must give the same rows.
         staging: Where the rows are written if Spark needs them.
     """
@@ -59,7 +59,7 @@ class ArrowRows:
             return empty_frame(spark, self.types)
         schema = ", ".join(f"{quote_name(name)} {kind.sql}" for name, kind in stored_types.items())
         reader = spark.read.schema(schema).option("ignoreMissingFiles", False)
-        frame = reader.parquet(literal_path(folder))
+        frame = reader.parquet(escape_spark_glob(folder))
         if stored_types == self.types:
             return frame
         columns = []
@@ -71,7 +71,7 @@ class ArrowRows:
         return frame.selectExpr(*columns)
 
 
-def frame_of(rows: DataFrame | ArrowRows) -> DataFrame:
+def to_spark_frame(rows: DataFrame | ArrowRows) -> DataFrame:
     """Return a write's rows in Spark, whichever form they have."""
     if isinstance(rows, ArrowRows):
         return rows.frame()
@@ -82,4 +82,4 @@ def column_types(rows: DataFrame | ArrowRows) -> dict[str, Type]:
     """Return the columns of a write's rows, without starting Spark for rows in Arrow."""
     if isinstance(rows, ArrowRows):
         return rows.types
-    return types_of(rows)
+    return read_column_types(rows)

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dkops_assets.contracts.types.arrow_types import arrow_type
-from dkops_assets.contracts.types.spark_types import FLOATS, Type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
+from dkops_assets.contracts.types.spark_types import FLOAT_KINDS, Type
 from dkops_assets.tables.files.data_files import spell_partition_values
 
 FILE_BYTES = 128 * 2**20  # A file ends with the row group that takes it past this size on disk.
@@ -60,7 +60,7 @@ def write_parquet_files(
 
 
 def _build_schema(types: dict[str, Type]) -> pa.Schema:
-    return pa.schema([(name, arrow_type(kind)) for name, kind in types.items()])
+    return pa.schema([(name, convert_to_arrow_type(kind)) for name, kind in types.items()])
 
 
 def _conform_to_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -184,7 +184,7 @@ class _FileWriter:
         # Floats get no statistics. Arrow leaves NaN out of a column's maximum, but to Spark it is
         # the greatest number, so Spark would skip such rows.
         self._columns_with_statistics = [
-            name for name, kind in types.items() if kind.kind not in FLOATS and not kind.fields
+            name for name, kind in types.items() if kind.kind not in FLOAT_KINDS and not kind.fields
         ]
         self._partition: Partition = ()
         self._buffer: list[pa.RecordBatch] = []

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import QueryBuilder
 
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.tables.snapshot import Snapshot
 from dkops_assets.tables.staging import Staging
@@ -66,7 +66,7 @@ def count_keys(own: Iterable[Keys], other: Iterable[Keys], staging: Staging) -> 
     other_chunks = _fill_chunks(_build_counted_table(keys, _OTHER) for keys in other)
     if len(head) == 1:  # All own keys fit in memory.
         other_chunks = _drop_unmatched_rows(other_chunks, head[0])
-    with staging.on_this_disk() as folder:
+    with staging.temporary_local_folder() as folder:
         for totals in _sum_by_key(chain(head, own_chunks, other_chunks), folder / "keys", splits=0):
             counted = totals.filter(pc.greater(totals[_OWN], 0))
             keys = [counted[name].combine_chunks() for name in _list_key_columns(counted)]
@@ -107,7 +107,7 @@ def scan_columns(table: Snapshot, names: Sequence[str], where: str) -> Iterator[
         result = query.execute(f"SELECT {selected} FROM t WHERE {where}")
         for batch in pa.RecordBatchReader.from_stream(result):
             yield [
-                values.cast(arrow_type(column.type))
+                values.cast(convert_to_arrow_type(column.type))
                 for values, column in zip(batch.columns, columns, strict=True)
             ]
     except Exception:  # `deltalake` raises a plain Exception for a file that it cannot read.

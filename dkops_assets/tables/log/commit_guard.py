@@ -22,7 +22,7 @@ from dkops_assets.graph.model import Place
 from dkops_assets.storage.lease import Lease, check_leases, innermost_lease
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.snapshot import open_table
-from dkops_assets.tables.staging import literal_path
+from dkops_assets.tables.staging import escape_spark_glob
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -60,7 +60,7 @@ def with_permit(engine: Engine, rows: DataFrame) -> DataFrame:
         return rows
     permit = f"{_permit_folder(lease)}/{lease.holder}"
     engine.storage.write(permit, b"write")
-    lines = engine.spark.read.option("ignoreMissingFiles", False).text(literal_path(permit))
+    lines = engine.spark.read.option("ignoreMissingFiles", False).text(escape_spark_glob(permit))
     no_rows = lines.where("value != 'write'").drop("value")
     if rows.isStreaming:
         # A stream takes no union with a batch. It reads a joined batch anew for each commit.

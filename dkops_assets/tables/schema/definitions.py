@@ -9,10 +9,10 @@ import json
 import re
 
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.sql import literal, names
+from dkops_assets.engine.sql import quote_literal, quote_names
 from dkops_assets.storage.files import spark_path
 from dkops_assets.tables.schema.layout import Layout
-from dkops_assets.tables.snapshot import Snapshot, StoredColumn, address
+from dkops_assets.tables.snapshot import Snapshot, StoredColumn, sql_address
 
 MAPPING = "delta.columnMapping.mode"
 # Two properties of our own. They list the clustering columns and the properties that the contract
@@ -30,15 +30,15 @@ def build_create_statement(layout: Layout) -> str:
     place = layout.place
     table = layout.table
     columns = ", ".join(define_column(column, column.nullable) for column in layout.shaped)
-    clauses = [f"CREATE TABLE {address(place)} ({columns}) USING DELTA"]
+    clauses = [f"CREATE TABLE {sql_address(place)} ({columns}) USING DELTA"]
     if layout.partitions:
-        clauses.append(f"PARTITIONED BY ({names(layout.partitions)})")
+        clauses.append(f"PARTITIONED BY ({quote_names(layout.partitions)})")
     if table.cluster_columns:
-        clauses.append(f"CLUSTER BY ({names(table.cluster_columns)})")
+        clauses.append(f"CLUSTER BY ({quote_names(table.cluster_columns)})")
     if place.name and place.location:
-        clauses.append(f"LOCATION {literal(spark_path(place.location))}")
+        clauses.append(f"LOCATION {quote_literal(spark_path(place.location))}")
     if table.comment:
-        clauses.append(f"COMMENT {literal(table.comment)}")
+        clauses.append(f"COMMENT {quote_literal(table.comment)}")
     clauses.append(f"TBLPROPERTIES ({format_assignments(creation_properties(layout))})")
     return " ".join(clauses)
 
@@ -80,13 +80,15 @@ def define_column(column: StoredColumn, nullable: bool) -> str:
     if not nullable:
         definition += " NOT NULL"
     if column.comment:
-        definition += f" COMMENT {literal(column.comment)}"
+        definition += f" COMMENT {quote_literal(column.comment)}"
     return definition
 
 
 def format_assignments(values: dict[str, str]) -> str:
     """Return properties or tags as SQL, in the form `'key' = 'value', ...`."""
-    return ", ".join(f"{literal(key)} = {literal(value)}" for key, value in values.items())
+    return ", ".join(
+        f"{quote_literal(key)} = {quote_literal(value)}" for key, value in values.items()
+    )
 
 
 def _has_odd_name(name: str, kind: Type) -> bool:

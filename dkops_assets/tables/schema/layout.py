@@ -17,7 +17,7 @@ from dkops_assets.graph.technical_columns import (
 )
 from dkops_assets.tables.snapshot import CHANGE_FEED, Snapshot, StoredColumn
 from dkops_assets.tables.write import Write
-from dkops_assets.validation.casts import widens
+from dkops_assets.validation.casts import is_widening
 
 FORMAT = "dkops.format"  # The property with which we mark the tables that we create.
 _INDEXED_BY_DEFAULT = 32  # Delta keeps statistics of only this many columns.
@@ -48,11 +48,11 @@ class Layout:
     feeds_slices: bool = False
     dropped: frozenset[str] = frozenset()
 
-    def dropping(self, columns: Iterable[str]) -> "Layout":
+    def with_dropped_columns(self, columns: Iterable[str]) -> "Layout":
         """Return this layout with permission to drop these stored columns and their values."""
         return replace(self, dropped=frozenset(map(str.lower, columns)))
 
-    def for_size_of(self, stored: Snapshot | None) -> "Layout":
+    def with_change_feed_if_large(self, stored: Snapshot | None) -> "Layout":
         """Return this layout, with a change feed if the table is large and a flow needs its slices.
 
         The changed slices of a small table are found by comparing versions instead, because a feed
@@ -77,11 +77,13 @@ class Layout:
             declared = self.table.column(key)
             if not stored_column or not declared:
                 return False
-            if not (declared.data_type.is_bare or widens(stored_column.type, declared.data_type)):
+            if not (
+                declared.data_type.is_bare or is_widening(stored_column.type, declared.data_type)
+            ):
                 return False
         return True
 
-    def holding(self, write: Write) -> "Layout":
+    def with_columns_of(self, write: Write) -> "Layout":
         """Return this layout with a write's types for unshaped columns, and its other columns."""
         offered = {
             name.lower(): StoredColumn(name, kind, comment=write.comments.get(name, ""))
@@ -97,7 +99,7 @@ class Layout:
         return replace(self, columns=(*columns, *offered.values()))
 
 
-def layout_of(graph: Graph, entity: Entity) -> Layout:
+def build_layout(graph: Graph, entity: Entity) -> Layout:
     """Return the layout of an entity's table.
 
     Args:
@@ -115,7 +117,7 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
 
     properties = dict(table.table_properties)
     feeds_silver = entity.tier != "bronze" and _is_read_by_promotion(graph, entity)
-    if table.flag("change_data_feed") or feeds_silver:
+    if table.is_flag_set("change_data_feed") or feeds_silver:
         properties[CHANGE_FEED] = "true"
     initial_properties = {FORMAT: "1"}
     if contract and contract.strategy:
@@ -136,7 +138,7 @@ def layout_of(graph: Graph, entity: Entity) -> Layout:
     )
 
 
-def quarantine_layout(graph: Graph, entity: Entity) -> Layout:
+def build_quarantine_layout(graph: Graph, entity: Entity) -> Layout:
     """Return the layout of an entity's quarantine, the table of its rejected records.
 
     The quarantine has its table's permissions and owner, except for principals who may not see raw
@@ -190,7 +192,9 @@ def _is_read_by_slice(graph: Graph, entity: Entity) -> bool:
     for reader in graph.readers.get(entity.key, ()):
         if not isinstance(reader, Entity):
             continue
-        if any(source.key == entity.key and reader.slice_of(source) for source in reader.inputs):
+        if any(
+            source.key == entity.key and reader.find_slice_sql(source) for source in reader.inputs
+        ):
             return True
     return False
 

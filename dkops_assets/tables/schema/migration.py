@@ -1,7 +1,7 @@
 """Brings a stored table in line with its contract, whatever created the table.
 
 A *layout* is what the contract asks of the table, and a *step* is one change towards it. The runner
-calls `apply_contract_metadata` before it writes, and `dkops plan` prints `pending_steps`.
+calls `apply_contract_metadata` before it writes, and `dkops plan` prints `plan_pending_steps`.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from dkops_assets.tables.schema.steps import (
     Step,
     plan_catalog_schema,
     plan_constraint_drops,
-    table_steps,
+    plan_table_steps,
 )
-from dkops_assets.tables.schema.unity_catalog import Access, access_steps, read_access
+from dkops_assets.tables.schema.unity_catalog import Access, plan_access_steps, read_access
 from dkops_assets.tables.snapshot import Snapshot, open_table
 from dkops_assets.tables.stores.store import (
     store_for_catalog,
@@ -30,13 +30,13 @@ from dkops_assets.tables.stores.store import (
 )
 from dkops_assets.tables.timestamp_partitions import refuse_repeated_times
 from dkops_assets.tables.write import RESHAPE_NOTE
-from dkops_assets.validation.verdict import wrong_shape
+from dkops_assets.validation.verdict import wrong_shape_error
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
+def plan_pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> list[Step]:
     """Return the steps that would make a table match its layout, without performing any.
 
     On Databricks they include masks, tags, grants and the owner.
@@ -44,7 +44,9 @@ def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> li
     Args:
         stored: The table, or None if it has yet to be created.
     """
-    steps = table_steps(layout.for_size_of(stored), stored, engine.settings.platform)
+    steps = plan_table_steps(
+        layout.with_change_feed_if_large(stored), stored, engine.settings.platform
+    )
     if not engine.settings.platform.enforces_access:
         return steps
     access = Access()
@@ -55,10 +57,10 @@ def pending_steps(engine: Engine, layout: Layout, stored: Snapshot | None) -> li
         for index, step in enumerate(steps):
             if step.rewrite:
                 steps[index] = replace(step, refusal=refusal)
-    return [*steps, *access_steps(layout, access)]
+    return [*steps, *plan_access_steps(layout, access)]
 
 
-def refuse_lossy(label: str, steps: list[Step], way_out: str) -> None:
+def refuse_lossy_steps(label: str, steps: list[Step], way_out: str) -> None:
     """Raise SchemaError if any of the steps is refused, as one that would lose data is.
 
     Args:
@@ -69,7 +71,7 @@ def refuse_lossy(label: str, steps: list[Step], way_out: str) -> None:
         f"The contract would {step.description}. {step.refusal}" for step in steps if step.refusal
     ]
     if problems:
-        raise wrong_shape(label, problems, way_out)
+        raise wrong_shape_error(label, problems, way_out)
 
 
 def apply_contract_metadata(
@@ -95,8 +97,8 @@ def apply_contract_metadata(
     Raises:
         SchemaError: A step would lose data.
     """
-    steps = pending_steps(engine, layout, stored)
-    refuse_lossy(label, steps, way_out)
+    steps = plan_pending_steps(engine, layout, stored)
+    refuse_lossy_steps(label, steps, way_out)
     if not steps:
         return stored, steps
     for count, step in enumerate(steps, 1):
@@ -129,7 +131,7 @@ def replace_table(
     return store.name
 
 
-def register(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:
+def register_in_catalog(engine: Engine, layout: Layout, stored: Snapshot | None) -> None:
     """Make a table's catalog name point at its location, or free the name if the table is gone.
 
     Raises:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from dkops_assets.contracts.platforms import OPEN_SPARK, Platform
 from dkops_assets.contracts.types.spark_types import VOID, quote_name
-from dkops_assets.engine.sql import literal, names, null_of
+from dkops_assets.engine.sql import null_of, quote_literal, quote_names
 from dkops_assets.graph.commands import drop_command
 from dkops_assets.tables.schema.definitions import (
     CLUSTERING,
@@ -31,8 +31,8 @@ from dkops_assets.tables.schema.definitions import (
 )
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.other_readers import describe_lost_readers
-from dkops_assets.tables.snapshot import Snapshot, StoredColumn, address
-from dkops_assets.validation.casts import Caster, same_shape, widens
+from dkops_assets.tables.snapshot import Snapshot, StoredColumn, sql_address
+from dkops_assets.validation.casts import Caster, is_stored_alike, is_widening
 
 CREATION = "create the table"  # The description of the step that does so.
 _TECHNICAL_PREFIXES = ("_ingested", "_source", "_kafka", "_silver", "_raw")
@@ -61,7 +61,7 @@ class Step:
     appended: tuple[StoredColumn, ...] = ()
 
 
-def table_steps(
+def plan_table_steps(
     layout: Layout, stored: Snapshot | None, platform: Platform = OPEN_SPARK
 ) -> list[Step]:
     """Return the steps that give a table its layout's columns, comments and properties, in order.
@@ -88,11 +88,13 @@ def plan_constraint_drops(
     """Yield a step to drop each of our constraints against nulls, but those with keys in `keep`."""
     for key, condition in stored.properties.items():
         if key.startswith(REQUIRED) and key not in keep:
-            drop = f"ALTER TABLE {address(layout.place)} DROP CONSTRAINT {key.rpartition('.')[2]}"
+            drop = (
+                f"ALTER TABLE {sql_address(layout.place)} DROP CONSTRAINT {key.rpartition('.')[2]}"
+            )
             yield Step(f"stop requiring {condition}", drop)
 
 
-def renames(layout: Layout, stored: Snapshot) -> dict[str, str]:
+def find_renamed_columns(layout: Layout, stored: Snapshot) -> dict[str, str]:
     """Return the new name of each stored column that the contract renames, by its stored name."""
     new_names = {}
     for column in layout.table.columns:
@@ -104,14 +106,16 @@ def renames(layout: Layout, stored: Snapshot) -> dict[str, str]:
     return new_names
 
 
-def leftover_columns(layout: Layout, stored: Snapshot, written: Iterable[str] = ()) -> list[str]:
+def find_leftover_columns(
+    layout: Layout, stored: Snapshot, written: Iterable[str] = ()
+) -> list[str]:
     """Return the stored columns that the contract neither declares nor renames.
 
     Args:
         written: The columns of a write, which do not count as left over either.
     """
     declared = [column.name for column in layout.columns]
-    wanted = {name.lower() for name in (*written, *renames(layout, stored), *declared)}
+    wanted = {name.lower() for name in (*written, *find_renamed_columns(layout, stored), *declared)}
     return [name for name in stored.types if name.lower() not in wanted]
 
 
@@ -131,8 +135,8 @@ class _MigrationPlanner:
         self.layout = layout
         self.stored = stored
         self.platform = platform
-        self.alter = f"ALTER TABLE {address(layout.place)}"
-        self.renames = renames(layout, stored)
+        self.alter = f"ALTER TABLE {sql_address(layout.place)}"
+        self.renames = find_renamed_columns(layout, stored)
         # Each stored column, by the lower-case name that it has after the renames.
         self.stored_columns = {
             self.renames.get(column.name, column.name).lower(): column for column in stored.columns
@@ -218,12 +222,12 @@ class _MigrationPlanner:
 
     def _plan_type_change(self, stored_column: StoredColumn, wanted: StoredColumn) -> Step | None:
         """Return the step that gives a stored column its declared type, or None if it has that."""
-        if wanted.type == VOID or same_shape(stored_column.type, wanted.type):
+        if wanted.type == VOID or is_stored_alike(stored_column.type, wanted.type):
             return None
         if wanted.type.is_bare and wanted.type.kind == stored_column.type.kind:
             return None
         description = f"change {wanted.name} from {stored_column.type} to {wanted.type}"
-        if widens(stored_column.type, wanted.type) or not self._has_values(stored_column):
+        if is_widening(stored_column.type, wanted.type) or not self._has_values(stored_column):
             return Step(description)
         way_forward = f"Keep {stored_column.type}, or declare a new column beside it."
         return self._build_lossy_step(description, way_forward)
@@ -258,7 +262,7 @@ class _MigrationPlanner:
         if stored_column.name.lower() in self.layout.dropped:
             return False
         is_technical = stored_column.name.startswith(_TECHNICAL_PREFIXES)
-        return self.layout.table.flag("merge_schema") or is_technical
+        return self.layout.table.is_flag_set("merge_schema") or is_technical
 
     def _build_rewritten_columns(self) -> Iterator[str]:
         """Yield SQL for each column of a rewrite: the layout's, then undeclared ones that stay."""
@@ -273,7 +277,7 @@ class _MigrationPlanner:
                 # The contract does not give the full type, so a stored type of its kind stays.
                 if stored_column and column.type.kind in (stored_column.type.kind, "VOID"):
                     yield f"{source} AS {name}"
-            elif stored_column and widens(stored_column.type, column.type):
+            elif stored_column and is_widening(stored_column.type, column.type):
                 yield f"{Caster().cast(source, stored_column.type, column.type).value} AS {name}"
             else:
                 yield f"{null_of(column.type)} AS {name}"
@@ -358,13 +362,16 @@ class _MigrationPlanner:
                 changed.append(column)
         if changed:
             clauses = ", ".join(
-                f"{quote_name(column.name)} COMMENT {literal(column.comment)}" for column in changed
+                f"{quote_name(column.name)} COMMENT {quote_literal(column.comment)}"
+                for column in changed
             )
             changed_names = ", ".join(column.name for column in changed)
             yield Step(f"comment {changed_names}", f"{self.alter} ALTER COLUMN {clauses}")
         comment = self.layout.table.comment
         if self.stored.comment != comment:
-            statement = f"COMMENT ON TABLE {address(self.layout.place)} IS {literal(comment)}"
+            statement = (
+                f"COMMENT ON TABLE {sql_address(self.layout.place)} IS {quote_literal(comment)}"
+            )
             yield Step("comment the table", statement)
 
     def _plan_properties(self) -> Iterator[Step]:
@@ -373,7 +380,7 @@ class _MigrationPlanner:
         wanted = contract_properties(self.layout)
         if stored.get(CLUSTERING) != wanted.get(CLUSTERING):
             columns = self.layout.table.cluster_columns
-            clause = f"({names(columns)})" if columns else "NONE"
+            clause = f"({quote_names(columns)})" if columns else "NONE"
             description = f"cluster by {', '.join(columns) or 'nothing'}"
             yield Step(description, f"{self.alter} CLUSTER BY {clause}")
         our_keys = [
@@ -385,7 +392,9 @@ class _MigrationPlanner:
             key for key in our_keys if key in stored and key not in wanted and key != MAPPING
         ]
         if dropped:
-            statement = f"{self.alter} UNSET TBLPROPERTIES ({', '.join(map(literal, dropped))})"
+            statement = (
+                f"{self.alter} UNSET TBLPROPERTIES ({', '.join(map(quote_literal, dropped))})"
+            )
             yield Step(f"unset {', '.join(dropped)}", statement)
         changed = _find_changed_properties(stored, wanted)
         if changed:

@@ -1,7 +1,7 @@
 """Plans the steps that give a table its contract's owner, tags, masks and grants in Unity Catalog.
 
 `migration.py` calls this on Databricks only, as open-source Spark has none of them. `read_access`
-asks the catalog what it holds, and `access_steps` compares that with the contract in a layout.
+asks the catalog what it holds, and `plan_access_steps` compares that with the contract in a layout.
 """
 
 import json
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from dkops_assets.contracts.types.spark_types import quote_name
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import literal
+from dkops_assets.engine.sql import quote_literal
 from dkops_assets.graph.model import Place
 from dkops_assets.tables.schema.definitions import format_assignments
 from dkops_assets.tables.schema.layout import Layout
@@ -52,7 +52,7 @@ def read_access(engine: Engine, place: Place, properties: Mapping[str, str]) -> 
     def read_view(view: str) -> list[dict[str, str]]:
         """Return the rows about this table in one view of the information schema."""
         source = f"{quote_name(catalog)}.information_schema.{view}"
-        query = f"SELECT * FROM {source} WHERE table_name = {literal(table)}"
+        query = f"SELECT * FROM {source} WHERE table_name = {quote_literal(table)}"
         return rows_in_schema((row.asDict() for row in engine.spark.sql(query).collect()), schema)
 
     # The information schema hides others' grants from one who manages a table without owning it.
@@ -60,7 +60,10 @@ def read_access(engine: Engine, place: Place, properties: Mapping[str, str]) -> 
     return Access(
         owner=next((row["table_owner"].lower() for row in read_view("tables")), ""),
         tags={row["tag_name"]: row["tag_value"] for row in read_view("table_tags")},
-        masks={row["column_name"].lower(): mask_of(row) for row in read_view("column_masks")},
+        masks={
+            row["column_name"].lower(): parse_mask_function(row)
+            for row in read_view("column_masks")
+        },
         grants=direct_grants(tuple(row) for row in grants),
         our_masks=json.loads(properties.get(_OUR_MASKS, "{}")),
     )
@@ -79,7 +82,7 @@ def rows_in_schema(rows: Iterable[Mapping[str, str]], schema: str) -> list[dict[
     return matching
 
 
-def mask_of(row: Mapping[str, str]) -> str:
+def parse_mask_function(row: Mapping[str, str]) -> str:
     """Return `catalog.schema.function` from a row of `column_masks`, in lower case.
 
     The row has that name either whole in `mask_name`, or spread over three columns.
@@ -101,7 +104,7 @@ def direct_grants(rows: Iterable[tuple[str, ...]]) -> frozenset[tuple[str, str]]
     )
 
 
-def access_steps(layout: Layout, held: Access) -> Iterator[Step]:
+def plan_access_steps(layout: Layout, held: Access) -> Iterator[Step]:
     """Yield the steps that give a table its contract's masks, tags, grants and owner.
 
     Masks come before grants, so that nobody reads an unmasked value. The owner comes last, because

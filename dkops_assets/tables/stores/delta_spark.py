@@ -14,23 +14,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.frames import empty_frame, view_of
+from dkops_assets.engine.frames import create_temporary_view, empty_frame
 from dkops_assets.engine.session import Engine
-from dkops_assets.engine.sql import literal, names
+from dkops_assets.engine.sql import quote_literal, quote_names
 from dkops_assets.graph.model import Place
 from dkops_assets.storage.files import spark_path
 from dkops_assets.storage.lease import innermost_lease
-from dkops_assets.tables.files.arrow_rows import frame_of
+from dkops_assets.tables.files.arrow_rows import to_spark_frame
 from dkops_assets.tables.files.file_groups import Group
 from dkops_assets.tables.log.commit_guard import committing, with_permit
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.schema.layout import Layout
 from dkops_assets.tables.schema.steps import Step
-from dkops_assets.tables.snapshot import Snapshot, address, address_without_catalog
+from dkops_assets.tables.snapshot import Snapshot, address_without_catalog, sql_address
 from dkops_assets.tables.stores.interface import Store
 from dkops_assets.tables.stores.merging import merge_terms
 from dkops_assets.tables.write import Append, Delete, Merge, Replace, Transaction, Write
-from dkops_assets.validation.frame_fit import with_all_columns
+from dkops_assets.validation.frame_fit import align_to_table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -66,7 +66,7 @@ class DeltaSparkStore(Store):
             rows = empty_frame(engine.spark, table.types)
             mode = Replace(mode.where)
         assert rows is not None
-        frame = with_permit(engine, frame_of(rows))
+        frame = with_permit(engine, to_spark_frame(rows))
         if isinstance(mode, Merge):
             return _merge(table, frame, mode)
         _append_or_replace(table, frame, mode, transaction)
@@ -78,8 +78,8 @@ class DeltaSparkStore(Store):
 
     def set_property(self, table: Snapshot, key: str, value: str) -> None:
         """Set one table property, in a commit that does nothing else."""
-        setting = f"'{key}' = {literal(value)}"
-        _commit_sql(table, f"ALTER TABLE {address(table.place)} SET TBLPROPERTIES ({setting})")
+        setting = f"'{key}' = {quote_literal(value)}"
+        _commit_sql(table, f"ALTER TABLE {sql_address(table.place)} SET TBLPROPERTIES ({setting})")
 
     def join_files(self, table: Snapshot, groups: Sequence[Group]) -> int:
         """Compact all files up to the size of the groups' largest. Return how many there were.
@@ -127,7 +127,7 @@ class DeltaSparkStore(Store):
                 self.set_property(table, _RETENTION_PROPERTY, retention)
             else:
                 unset = f"UNSET TBLPROPERTIES ('{_RETENTION_PROPERTY}')"
-                _commit_sql(table, f"ALTER TABLE {address(table.place)} {unset}")
+                _commit_sql(table, f"ALTER TABLE {sql_address(table.place)} {unset}")
 
     def append_record(self, engine: Engine, place: Place, row: pa.Table) -> int | None:
         """Append one row to a log-like table. Return None, as Spark does not tell the version."""
@@ -137,7 +137,7 @@ class DeltaSparkStore(Store):
 
     def update_records(self, table: Snapshot, column: str, value: str, condition: str) -> None:
         """Set a column to the SQL expression `value`, in the rows that match the condition."""
-        statement = f"UPDATE {address(table.place)} SET {column} = {value} WHERE {condition}"
+        statement = f"UPDATE {sql_address(table.place)} SET {column} = {value} WHERE {condition}"
         table.engine.spark.sql(statement).collect()
 
     def run_step(self, engine: Engine, step: Step) -> None:
@@ -157,20 +157,20 @@ class DeltaSparkStore(Store):
 
     def optimize(self, table: Snapshot) -> int:
         """Run OPTIMIZE on a table, and return the number of files that it replaced."""
-        result = _commit_sql(table, f"OPTIMIZE {address(table.place)}")
+        result = _commit_sql(table, f"OPTIMIZE {sql_address(table.place)}")
         return int(result[0]["metrics"]["numFilesRemoved"])
 
     def vacuum(self, table: Snapshot) -> None:
         """Delete the files that the table stopped using longer ago than its retention."""
-        _commit_sql(table, f"VACUUM {address(table.place)}")
+        _commit_sql(table, f"VACUUM {sql_address(table.place)}")
 
     def rewrite_hidden_values(self, table: Snapshot) -> None:
         """Rewrite the files that still hold deleted rows or the values of dropped columns."""
-        _commit_sql(table, f"REORG TABLE {address(table.place)} APPLY (PURGE)")
+        _commit_sql(table, f"REORG TABLE {sql_address(table.place)} APPLY (PURGE)")
 
     def register_name(self, engine: Engine, place: Place) -> None:
         """Make the place's catalog name point at the existing table at the place's location."""
-        location = literal(spark_path(str(place.location)))
+        location = quote_literal(spark_path(str(place.location)))
         engine.spark.sql(f"CREATE TABLE {place.sql} USING DELTA LOCATION {location}").collect()
 
     def drop_name(self, engine: Engine, place: Place) -> None:
@@ -202,14 +202,14 @@ class DeltaSparkStore(Store):
     def delete(self, engine: Engine, place: Place, condition: str) -> None:
         """Delete the rows that match a SQL condition. Unlike `write`, this reads no permit."""
         with committing(engine, place):
-            engine.spark.sql(f"DELETE FROM {address(place)} WHERE {condition}").collect()
+            engine.spark.sql(f"DELETE FROM {sql_address(place)} WHERE {condition}").collect()
 
     def shut_out_writers(self, engine: Engine, place: Place, holder: str) -> None:
         """Commit a property that names the lease's new holder, so that older transactions fail.
 
         Delta refuses any transaction that began before a change of the table's metadata.
         """
-        setting = f"{literal(_WRITER_PROPERTY)} = {literal(holder)}"
+        setting = f"{quote_literal(_WRITER_PROPERTY)} = {quote_literal(holder)}"
         target = address_without_catalog(engine, place)
         engine.spark.sql(f"ALTER TABLE {target} SET TBLPROPERTIES ({setting})").collect()
         sync_table(engine, place)
@@ -226,7 +226,7 @@ def _append_or_replace(
 ) -> None:
     """Commit rows with Spark's DataFrame writer, marking the commit with the transaction."""
     is_append = isinstance(mode, Append)
-    writer = with_all_columns(rows, table.types).write.format("delta")
+    writer = align_to_table(rows, table.types).write.format("delta")
     writer = writer.mode("append" if is_append else "overwrite")
     if isinstance(mode, Replace):
         writer = writer.option("partitionOverwriteMode", "static")
@@ -264,11 +264,11 @@ def _merge(table: Snapshot, rows: DataFrame, mode: Merge) -> int:
         assignments = ", ".join(f"t.{column} = s.{column}" for column in columns)
         clauses.append(f"WHEN MATCHED AND {terms.differs} THEN UPDATE SET {assignments}")
     values = ", ".join(f"s.{quote_name(name)}" for name in terms.inserted)
-    insert = f"INSERT ({names(terms.inserted)}) VALUES ({values})"
+    insert = f"INSERT ({quote_names(terms.inserted)}) VALUES ({values})"
     clauses.append(f"WHEN NOT MATCHED AND NOT {terms.gone or 'false'} THEN {insert}")
     if mode.deletes_missing:
         clauses.append("WHEN NOT MATCHED BY SOURCE THEN DELETE")
-    with view_of(rows) as view:
-        head = f"MERGE INTO {address(table.place)} t USING {view} s ON {terms.on}"
+    with create_temporary_view(rows) as view:
+        head = f"MERGE INTO {sql_address(table.place)} t USING {view} s ON {terms.on}"
         result = _commit_sql(table, f"{head} {' '.join(clauses)}")
         return int(result[0][0])

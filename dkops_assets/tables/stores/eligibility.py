@@ -9,7 +9,7 @@ import os
 import re
 from itertools import chain
 
-from dkops_assets.contracts.types.spark_types import FLOATS, INTEGER_BITS, VOID, Type
+from dkops_assets.contracts.types.spark_types import FLOAT_KINDS, INTEGER_BITS, VOID, Type
 from dkops_assets.engine.session import Engine
 from dkops_assets.tables.files.arrow_rows import ArrowRows
 from dkops_assets.tables.files.data_files import (
@@ -75,7 +75,7 @@ _SUPPORTED_KINDS = {
     "MAP",
     "STRUCT",
     *INTEGER_BITS,
-    *FLOATS,
+    *FLOAT_KINDS,
 }
 
 
@@ -153,7 +153,7 @@ def choose_copyable_groups(table: Snapshot, groups: list[Group]) -> list[Group]:
     No file outside the groups is opened. The result is empty if too few files would be saved.
     """
     # A run that compacts nothing needs no Arrow.
-    from dkops_assets.tables.files.arrow_reader import is_read_alike
+    from dkops_assets.tables.files.arrow_reader import arrow_reads_like_spark
 
     if not is_writable(table):
         return []
@@ -164,7 +164,7 @@ def choose_copyable_groups(table: Snapshot, groups: list[Group]) -> list[Group]:
     }
 
     def is_copyable(file: DataFile) -> bool:
-        return file.path in candidate_paths and is_read_alike(table, file)
+        return file.path in candidate_paths and arrow_reads_like_spark(table, file)
 
     return choose_groups(table.files, is_copyable)
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import quote_name
-from dkops_assets.engine.sql import enclosed, literal
+from dkops_assets.engine.sql import parenthesize, quote_literal
 from dkops_assets.errors import EngineError, StateError
-from dkops_assets.tables.files.arrow_rows import ArrowRows, frame_of
+from dkops_assets.tables.files.arrow_rows import ArrowRows, to_spark_frame
 from dkops_assets.tables.files.data_files import NULL_FOLDER, DataFile
 from dkops_assets.tables.schema.definitions import is_required
 from dkops_assets.tables.snapshot import Snapshot
@@ -76,7 +76,7 @@ def stage_write(table: Snapshot, write: Write, folder: Path) -> FileChange:
     mode = write.mode
     if isinstance(mode, Merge):
         assert write.rows is not None
-        return _stage_merge(table, frame_of(write.rows), mode, folder)
+        return _stage_merge(table, to_spark_frame(write.rows), mode, folder)
     if isinstance(mode, Append):
         return FileChange(_stage_new_rows(table, write, folder))
     if not mode.where:
@@ -149,9 +149,9 @@ def _stage_replacement_with_spark(
     touched_files = table.find_files_with(where)
     new_rows = None
     if rows is not None:
-        new_rows = _cast_to_table(table, frame_of(rows))
+        new_rows = _cast_to_table(table, to_spark_frame(rows))
     if touched_files:
-        staying = table.frame_of(touched_files).where(f"NOT coalesce({enclosed(where)}, false)")
+        staying = table.frame_of(touched_files).where(f"NOT coalesce({parenthesize(where)}, false)")
         new_rows = staying if new_rows is None else staying.union(new_rows)
     if new_rows is None:
         return FileChange([], touched_files)
@@ -167,7 +167,7 @@ def _stage_merge(table: Snapshot, rows: DataFrame, mode: Merge, folder: Path) ->
     """
     stored_files = table.small_files or ()
     is_read_by_file = bool(stored_files) and table.is_list_of_files
-    file_name = "_metadata.file_name" if is_read_by_file else literal(_WHOLE_TABLE)
+    file_name = "_metadata.file_name" if is_read_by_file else quote_literal(_WHOLE_TABLE)
     stored_rows = table.frame().selectExpr("*", f"{file_name} AS {FILE}")
     fated_rows = _cast_to_table(table, assign_fates(stored_rows, table.types, rows, mode), FATE)
     fated_rows = _clear_partitions_of_counted_rows(table, fated_rows)
@@ -207,7 +207,7 @@ def _clear_partitions_of_counted_rows(table: Snapshot, rows: DataFrame) -> DataF
     """
     if not table.partitions:
         return rows
-    is_stored = f"{FATE} IN ({', '.join(map(literal, _STORED_FATES))})"
+    is_stored = f"{FATE} IN ({', '.join(map(quote_literal, _STORED_FATES))})"
     values = []
     for name in table.types:
         column = quote_name(name)
@@ -230,7 +230,7 @@ def _cast_to_table(table: Snapshot, rows: DataFrame, *extra_columns: str) -> Dat
         source = name if column.name.lower() in offered_names else "NULL"
         value = f"CAST({source} AS {column.type.sql})"
         if is_required(table, column):
-            message = literal(f"The column {column.name} requires a value.")
+            message = quote_literal(f"The column {column.name} requires a value.")
             value = f"coalesce({value}, raise_error({message}))"
         values.append(f"{value} AS {name}")
     return rows.selectExpr(*values, *extra_columns)

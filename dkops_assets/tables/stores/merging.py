@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dkops_assets.contracts.types.spark_types import Type, quote_name
-from dkops_assets.engine.sql import all_of, any_of, comparable, null_of
+from dkops_assets.engine.sql import all_of, any_of, make_comparable, null_of
 from dkops_assets.graph.technical_columns import CREATED_AT, MODIFIED_AT
 from dkops_assets.tables.write import GONE, Merge
 
@@ -116,8 +116,8 @@ def assign_fates(
 
 def _build_equality(name: str, kind: Type) -> str:
     """Return SQL that is true if a column's stored and offered values are equal, or both null."""
-    stored = comparable(f"t.{quote_name(name)}", kind)
-    offered = comparable(f"s.{quote_name(name)}", kind)
+    stored = make_comparable(f"t.{quote_name(name)}", kind)
+    offered = make_comparable(f"s.{quote_name(name)}", kind)
     return f"{stored} <=> {offered}"
 
 

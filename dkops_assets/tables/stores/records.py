@@ -57,7 +57,7 @@ def compact_files(engine: Engine, place: Place) -> None:
 def _commit_row(engine: Engine, place: Place, row: pa.Table) -> int:
     """Open or create the table, commit the row, sync it to disk, and return the new version."""
     location = str(place.location)
-    with engine.storage.for_deltalake(location) as options:
+    with engine.storage.deltalake_access(location) as options:
         table = DeltaTable.create(
             native_address(location),
             row.schema,

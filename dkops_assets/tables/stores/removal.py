@@ -16,7 +16,7 @@ from sqlglot import exp
 
 from dkops_assets.contracts.types.spark_types import LONG
 from dkops_assets.graph.sql.parser import BadSql, parse_expression
-from dkops_assets.tables.files.arrow_reader import is_read_alike, read_batches
+from dkops_assets.tables.files.arrow_reader import arrow_reads_like_spark, read_batches
 from dkops_assets.tables.files.data_files import NUMBER_COLUMNS, DataFile
 from dkops_assets.tables.snapshot import Snapshot
 
@@ -82,7 +82,7 @@ def _scan_files(table: Snapshot, where: str) -> Removal | None:
         elif matching:
             # With a change feed, changing part of a file needs change data files, which
             # `deltalake` cannot add to our commit.
-            if table.has_change_feed or not is_read_alike(table, file):
+            if table.has_change_feed or not arrow_reads_like_spark(table, file):
                 return None
             removal.mixed_files.append(file)
     return removal

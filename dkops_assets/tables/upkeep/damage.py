@@ -13,7 +13,7 @@ from typing import Any
 from deltalake import DeltaTable
 
 from dkops_assets.contracts.settings import is_url
-from dkops_assets.engine.failures import without_partition_values
+from dkops_assets.engine.failures import mask_partition_values
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import StateError
 from dkops_assets.graph.commands import full_refresh_command
@@ -44,7 +44,7 @@ def describe_faults(engine: Engine, place: Place, faults: Faults) -> str:
     is_private = entity is not None and engine.privacy.touches_hidden(entity)
     descriptions = []
     for path, fault in sorted(faults.items())[:_MOST_NAMED_FILES]:
-        shown_path = without_partition_values(path) if is_private else path
+        shown_path = mask_partition_values(path) if is_private else path
         descriptions.append(f"{shown_path} {fault}")
     if len(faults) > _MOST_NAMED_FILES:
         descriptions.append(f"{len(faults) - _MOST_NAMED_FILES:,} more files are damaged")
@@ -66,7 +66,7 @@ def check_log(engine: Engine, place: Place, log: LogFolder) -> None:
 
 
 @contextmanager
-def opening_unfinished(places: Iterable[Place]) -> Iterator[None]:
+def allow_unfinished_repairs(places: Iterable[Place]) -> Iterator[None]:
     """Let this thread open the tables whose repair it is finishing. Others still get an error."""
     token = _locations_in_repair.set(frozenset(str(place.location) for place in places))
     try:

@@ -33,9 +33,9 @@ from dkops_assets.tables.stores.log_rewrites import build_creation_actions
 from dkops_assets.tables.stores.store import store_to_repair
 from dkops_assets.tables.upkeep.damage import (
     DamagedTable,
+    allow_unfinished_repairs,
     check_data_files,
     find_data_faults,
-    opening_unfinished,
     read_footer,
 )
 
@@ -147,7 +147,7 @@ def _read_stored_loss(log: LogFolder) -> Loss | None:
 def _is_whole(engine: Engine, place: Place, log: LogFolder) -> bool:
     """Tell whether a table opens and has all its files. On a disk, its whole log is read too."""
     try:
-        with opening_unfinished([place]):
+        with allow_unfinished_repairs([place]):
             table = open_table(engine, place)
         if table and table.native:
             check_data_files(engine, place, table.native, opens_files=True)

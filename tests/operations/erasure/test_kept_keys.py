@@ -5,7 +5,7 @@ from hashlib import md5
 
 import pytest
 
-from dkops_assets.graph.flows.repeatability import repeatability_of
+from dkops_assets.graph.flows.repeatability import judge_repeatability
 from dkops_assets.operations.erasure import kept_keys
 from dkops_assets.operations.erasure import procedure as erasure
 from tests.operations.erasure.searching import ANA, erase, marked
@@ -32,7 +32,7 @@ def upsert(shop, sql, source="bronze_orders", **keys):
 
 def repeatability(shop):
     project = shop.project()
-    return repeatability_of(project, project.entity("gold_kept"))
+    return judge_repeatability(project, project.entity("gold_kept"))
 
 
 @pytest.mark.parametrize(

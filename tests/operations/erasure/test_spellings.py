@@ -6,7 +6,7 @@ import pytest
 
 from dkops_assets import TableWriter
 from dkops_assets.errors import ContractError
-from dkops_assets.graph.subjects import undecided_sources
+from dkops_assets.graph.subjects import find_undecided_sources
 from dkops_assets.validation.erasure_list import ErasureList, save_erasure_list
 from tests.operations.erasure.searching import ANA, erase, is_at_rest, marked, traces
 from tests.support import columns, jsonl
@@ -116,7 +116,7 @@ def test_a_join_that_chooses_rows_is_a_filter(shop, join, is_filtered):
     shop.gold("a", ["bronze_a", "bronze_kinds"], [marked("id")], sql)
     project = shop.project()
     assert ("bronze_a.id" in marks(shop)) != is_filtered
-    assert bool(undecided_sources(project.graph, project.subjects)) == is_filtered
+    assert bool(find_undecided_sources(project.graph, project.subjects)) == is_filtered
 
 
 def test_a_column_that_fills_those_of_two_subjects_is_neithers(shop):
@@ -128,7 +128,7 @@ def test_a_column_that_fills_those_of_two_subjects_is_neithers(shop):
     project = shop.project()
     assert (
         "bronze_a.id" not in marks(shop)
-        and undecided_sources(project.graph, project.subjects) == []
+        and find_undecided_sources(project.graph, project.subjects) == []
     )
 
 
@@ -186,7 +186,7 @@ def test_a_list_of_format_1_keeps_its_subjects_out_and_gains_their_spellings(sho
     signups(shop)
     land(shop, 1, "bo", "Ana")
     shop.run()
-    listed = ErasureList().only("customer", [("text", "ana"), ("text", "Cy")])
+    listed = ErasureList().make_list_of("customer", [("text", "ana"), ("text", "Cy")])
     as_typed = ErasureList(listed.key, {"customer": {"text": listed.hashes["customer"]["text"]}})
     save_erasure_list(shop.engine(), as_typed)
     path = shop.root / ".lake/_ops/erasure/list.json"
@@ -204,7 +204,9 @@ def test_a_table_is_not_written_once_the_mark_that_kept_subjects_out_is_gone(sho
     project = shop.project()
     tables = {"customer": [str(project.entity(name).key) for name in ("bronze_a", "gold_leads")]}
     listed = ErasureList(tables=tables)
-    save_erasure_list(shop.engine(), listed.extended(listed.only("customer", [("text", ANA)])))
+    save_erasure_list(
+        shop.engine(), listed.combine_with(listed.make_list_of("customer", [("text", ANA)]))
+    )
     shop.land("a/1.json", jsonl({"mail": ANA}))
     assert "could come back" in shop.run("bronze_a", failing=["bronze_a"])["bronze_a"].error
     with pytest.raises(ContractError, match="could come back"):

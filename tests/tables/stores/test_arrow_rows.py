@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dkops_assets import EngineError, StateError, TableReader
-from dkops_assets.contracts.types.arrow_types import arrow_type
+from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import STRING
 from dkops_assets.engine.session import Engine
 from dkops_assets.runner.table_run import TableRun
@@ -19,8 +19,8 @@ from dkops_assets.state.view import PlannedWrite
 from dkops_assets.tables.files import arrow_writer as parquet_files
 from dkops_assets.tables.files.arrow_reader import read_batches
 from dkops_assets.tables.files.arrow_rows import ArrowRows
-from dkops_assets.tables.quarantine import set_aside
-from dkops_assets.tables.schema.layout import quarantine_layout
+from dkops_assets.tables.quarantine import write_quarantine
+from dkops_assets.tables.schema.layout import build_quarantine_layout
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.stores import removal
 from dkops_assets.tables.stores.removal import find_removal
@@ -71,7 +71,7 @@ class Feed:
 
     def rows(self, batches, types=None):
         types = types or {column.name: column.data_type for column in self.entity.table.columns}
-        schema = pa.schema({name: arrow_type(kind) for name, kind in types.items()})
+        schema = pa.schema({name: convert_to_arrow_type(kind) for name, kind in types.items()})
         staging = TableRun(self.engine, self.entity, RunOptions.of_today()).view().staging
         return ArrowRows(
             types, lambda: (pa.RecordBatch.from_pylist(batch, schema) for batch in batches), staging
@@ -259,7 +259,7 @@ def test_the_quarantine_is_created_and_cleared(shop):
     feed = Feed(shop)
     types = {
         column.name: column.type
-        for column in quarantine_layout(feed.engine.project.graph, feed.entity).columns
+        for column in build_quarantine_layout(feed.engine.project.graph, feed.entity).columns
     }
 
     def rejects(*numbers):
@@ -267,10 +267,10 @@ def test_the_quarantine_is_created_and_cleared(shop):
             [[{"_record": json.dumps(number), "_batch": number} for number in numbers]], types
         )
 
-    set_aside(feed.engine, feed.entity, rejects(1, 2), None)
-    set_aside(feed.engine, feed.entity, rejects(3), "_batch = 2")
+    write_quarantine(feed.engine, feed.entity, rejects(1, 2), None)
+    write_quarantine(feed.engine, feed.entity, rejects(3), "_batch = 2")
     assert sorted(row["_record"] for row in shop.quarantine("bronze_feed")) == ["1", "3"]
-    set_aside(feed.engine, feed.entity, None, "true")
+    write_quarantine(feed.engine, feed.entity, None, "true")
     assert shop.quarantine("bronze_feed") == []
 
 

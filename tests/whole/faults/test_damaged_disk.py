@@ -9,13 +9,13 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from dkops_assets.engine.failures import explain
+from dkops_assets.engine.failures import explain_failure
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
-from dkops_assets.state.control import control_place, last_executions
+from dkops_assets.state.control import control_place, read_last_runs
 from dkops_assets.tables.log import commit_guard as commits
 from dkops_assets.tables.log.durability import sync_table
-from dkops_assets.tables.schema.layout import layout_of
+from dkops_assets.tables.schema.layout import build_layout
 from dkops_assets.tables.snapshot import open_table
 from dkops_assets.tables.upkeep.damage import DamagedTable, check_data_files
 from dkops_assets.tables.upkeep.purge import purge
@@ -74,7 +74,7 @@ class Table:
         loss = salvage(
             self.engine,
             self.place,
-            layout_of(self.engine.project.graph, self.entity),
+            build_layout(self.engine.project.graph, self.entity),
             adopts_strays=True,
         )
         assert "repair has not finished" in self.error()
@@ -158,7 +158,7 @@ def test_sparks_refusals_of_a_masked_table_name_the_way_out():
     from pyspark.errors import AnalysisException
 
     refusal = "[COLUMN_MASKS_FEATURE_NOT_SUPPORTED.DESCRIBE_HISTORY] Column mask policies for `t` are not supported"
-    assert "`t` are not supported\nA run needs a table's history" in explain(
+    assert "`t` are not supported\nA run needs a table's history" in explain_failure(
         AnalysisException(refusal), masked=True
     )
 
@@ -365,7 +365,7 @@ def test_a_full_refresh_mends_the_control_table(shop, version):
     error = shop.run(failing=["bronze_feed"])["bronze_feed"].error
     assert f"{file} is empty" in error and "--full-refresh" in error
     shop.run(full_refresh=True)
-    assert [run["status"] for run in last_executions(shop.engine()).values()] == ["SUCCESS"]
+    assert [run["status"] for run in read_last_runs(shop.engine()).values()] == ["SUCCESS"]
 
 
 @pytest.mark.spark

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dkops_assets.engine.warm.client import warm_engine
+from dkops_assets.engine.warm.client import keep_engine_warm
 from tests.support import REPOSITORY
 from tests.whole.faults.harness import contents, copy_of
 
@@ -57,7 +57,7 @@ def survive(waiting, undisturbed, folder, kills, served=None):
 
 def test_a_hundred_kills_on_the_warm_engine(waiting, undisturbed, tmp_path):
     served = copy_of(waiting, tmp_path / "dev/shop")
-    with warm_engine(served.project(), False):
+    with keep_engine_warm(served.project(), False):
         work(served, served)  # so that the moments of the kills are spread over a warm run
         survive(waiting, undisturbed, tmp_path, 100, served)
 

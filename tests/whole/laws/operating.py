@@ -21,7 +21,7 @@ import pytest
 
 from dkops_assets import DkopsError, TableWriter, load_project
 from dkops_assets.engine.session import Engine
-from dkops_assets.operations.status import statuses_of
+from dkops_assets.operations.status import find_statuses
 from dkops_assets.runner.export_run import publish
 from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
@@ -494,7 +494,7 @@ class Operator:
 
     def is_behind(self, name):
         engine = self.shop.engine()
-        return statuses_of(engine, [engine.project.entity(name)])[0].behind
+        return find_statuses(engine, [engine.project.entity(name)])[0].behind
 
     def may_fail(self, name):
         """An upsert stops for a key that it would keep, and an export for a file that its restored state lacks."""

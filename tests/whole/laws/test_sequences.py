@@ -58,7 +58,9 @@ def without_the_gate(patch):
 
 
 def without_retracting_the_refused_delivery(patch):
-    patch.setattr(Retraction, "_newest_of", lambda self, name: self._ledger.versions(name)[-1:])
+    patch.setattr(
+        Retraction, "_find_newest_deliveries", lambda self, name: self._ledger.versions(name)[-1:]
+    )
 
 
 @pytest.mark.long

@@ -4,7 +4,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dkops_assets.contracts.documents import SUFFIXES, Unreadable, line_of, read_document
+from dkops_assets.contracts.documents import (
+    SUFFIXES,
+    UnreadableDocument,
+    find_field_line,
+    read_document,
+)
 from dkops_assets.contracts.loader import Loader
 from dkops_assets.contracts.models.project import DomainRef
 from dkops_assets.contracts.settings import CONTRACT_FOLDERS, Settings, resolve_path
@@ -22,7 +27,7 @@ def find_domains(loader: Loader, settings: Settings) -> dict[str, Domain]:
         try:
             domain = _make_listed_domain(loader, settings, entry, domains)
         except ValueError as error:
-            line = line_of(settings.file, ("domains", index))
+            line = find_field_line(settings.file, ("domains", index))
             loader.report(settings.file, f"domains[{index}]: {error}", line)
         else:
             domains[domain.name] = domain
@@ -73,7 +78,7 @@ def _make_listed_domain(
     return Domain(name, folder, flow_files(folder), entry.external)
 
 
-def contract_files(folder: Path) -> list[Path]:
+def find_contract_files(folder: Path) -> list[Path]:
     """Return the JSON and YAML files at any depth in a folder, sorted, without hidden ones."""
     contracts = []
     for parent, _, file_names in _walk_visible_folders(str(folder)):
@@ -151,7 +156,7 @@ def _find_domain_in_output_paths(settings_files: tuple[Path, ...]) -> str | None
             outputs = read_document(file)["data_contract"]["outputs"]
             paths = [output["path"] for output in outputs if output.get("path")]
             first_segments |= {path.split("/")[0] for path in paths}
-        except (Unreadable, KeyError, TypeError, AttributeError):
+        except (UnreadableDocument, KeyError, TypeError, AttributeError):
             continue  # it is reported when the flow is loaded
     if len(first_segments) != 1:
         return None

@@ -7,7 +7,7 @@ estimate costs time, and changes no result.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from dkops_assets.bronze.landing.listing import root_of
+from dkops_assets.bronze.landing.listing import find_source_root
 from dkops_assets.engine.forecast import Forecast
 from dkops_assets.engine.session import Engine
 from dkops_assets.errors import DkopsError
@@ -22,7 +22,7 @@ _FILES = 5000
 _CHANGES_CASE = re.compile(r"\b(lower|upper|lcase|ucase|initcap)\s*\(|\bilike\b", re.IGNORECASE)
 
 
-def forecast(engine: Engine, flows: Sequence[Entity]) -> Forecast:
+def forecast_run(engine: Engine, flows: Sequence[Entity]) -> Forecast:
     """Return whether a run is small, and whether any of its SQL changes the case of text.
 
     Args:
@@ -90,7 +90,7 @@ def _list_folders(engine: Engine, entity: Entity) -> Iterator[str | None]:
     else:
         yield None  # A flow with no input fetches its own rows.
     if ingest:
-        yield root_of(ingest.path) if ingest.path else None
+        yield find_source_root(ingest.path) if ingest.path else None
     for source in entity.dependencies:
         producer = engine.project.graph.entities.get(source.key)
         if source.place:

@@ -9,7 +9,7 @@ import pytest
 from dkops_assets import build_definitions
 from dkops_assets.engine import connection
 from dkops_assets.engine.session import Engine
-from dkops_assets.runner import parallel_flows, work_estimate
+from dkops_assets.orchestration.local import parallel_flows, work_estimate
 from tests.orchestration.support import execute, key
 from tests.support import jsonl
 
@@ -120,7 +120,7 @@ def test_only_flows_whose_size_is_known_make_a_small_run(shop, monkeypatch):
 def test_the_case_tables_are_loaded_ahead_only_for_sql_that_needs_them(shop):
     def changes_case():
         project = shop.project()
-        return work_estimate.forecast(
+        return work_estimate.forecast_run(
             Engine(project), list(project.graph.entities.values())
         ).changes_case
 

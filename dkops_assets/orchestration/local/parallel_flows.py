@@ -13,8 +13,8 @@ from threading import Event
 from dkops_assets.background import in_background
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Entity, Key
+from dkops_assets.orchestration.local.work_estimate import forecast_run
 from dkops_assets.runner.materialize import materialize
-from dkops_assets.runner.work_estimate import forecast
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.validation.outcome import Outcome
 
@@ -45,7 +45,7 @@ class ParallelFlows:
         self._started: dict[Key, Future[Outcome]] = {}
         # Rows were written that a later flow of this run will read, and that takes Spark.
         self._is_spark_due = False
-        engine.forecast = lambda: forecast(engine, flows)
+        engine.forecast = lambda: forecast_run(engine, flows)
 
     def outcome(self, entity: Entity, options: Options) -> Outcome:
         """Run an entity's flow, or wait for it if it started early, and return its outcome.

@@ -8,29 +8,34 @@ one commit. A snapshot is always one batch, while increments and reloads may tak
 from collections.abc import Iterator
 from heapq import nsmallest
 
+from dkops_assets.bronze.batch_change import copy_ledger
 from dkops_assets.bronze.landing.changed_files import (
     ChangedFiles,
     find_changed_files,
     prepare_comparison,
 )
-from dkops_assets.bronze.landing.listing import Listing, arrival, list_landing, walk_landing
+from dkops_assets.bronze.landing.listing import (
+    Listing,
+    get_arrival_order,
+    list_landing,
+    walk_landing,
+)
 from dkops_assets.bronze.landing.moved_files import refuse_suspected_moves
-from dkops_assets.bronze.landing.skipped_files import LISTED, report_skipped_files
+from dkops_assets.bronze.landing.skipped_files import MAX_LISTED_NAMES, report_skipped_files
 from dkops_assets.bronze.ledger.numbering import DeliveryNumbering
 from dkops_assets.bronze.ledger.rowless_deliveries import note_rowless_deliveries
 from dkops_assets.bronze.repairs.reloads import choose_files_to_reload
-from dkops_assets.bronze.replacement import ledger_of
 from dkops_assets.errors import ContractError, DataError
 from dkops_assets.graph.flows.kinds import Ingest
 from dkops_assets.state.ledger.model import Ledger
 from dkops_assets.state.view import Plan, PlannedWrite, TableView
 from dkops_assets.storage.files import FileInfo
 from dkops_assets.validation.outcome import Remarking, Remarks
-from dkops_assets.validation.verdict import listed
+from dkops_assets.validation.verdict import format_list
 
 MAX_BATCH_FILES = 10_000
 MAX_BATCH_BYTES = 4 * 2**30
-WINDOW = 100_000  # how many files of a backlog are held in memory at once
+BACKLOG_WINDOW = 100_000  # how many files of a backlog are held in memory at once
 
 
 def load_files(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
@@ -44,7 +49,7 @@ def load_files(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
         DataError: If a batch is refused. The batches before it stay written.
         ContractError: If the path is a Delta table, or `--reload` matches no file.
     """
-    first_new_number = ledger_of(view).next_id
+    first_new_number = copy_ledger(view).next_id
     if view.options.reload:
         view = yield from _reload_files(view, ingest, view.options.reload)
     if ingest.contract.is_snapshot:
@@ -88,7 +93,7 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     numbering = _start_numbering(view, ingest)
     last_arrival = None
     while True:
-        ledger = ledger_of(view)
+        ledger = copy_ledger(view)
         listing = _list_window(view, ingest, ledger, last_arrival)
         changes = yield from _compare_with_ledger(view, ingest, listing, ledger)
         view = yield from refuse_suspected_moves(view, listing, ledger, changes.suspected_moves)
@@ -103,9 +108,9 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
                 view = yield from load_batch(view, ingest.contract, listing, files, numbering)
             view = yield PlannedWrite(None, view.cursor, compact=True)
 
-        if len(listing.files) < WINDOW:
+        if len(listing.files) < BACKLOG_WINDOW:
             return view
-        last_arrival = arrival(listing.files[-1])
+        last_arrival = get_arrival_order(listing.files[-1])
 
 
 def _list_window(
@@ -118,8 +123,10 @@ def _list_window(
     listing, files = walk_landing(
         view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds
     )
-    later_files = (file for file in files if after is None or arrival(file) > after)
-    listing.files = nsmallest(WINDOW, view.archive.unsettled(ledger, later_files), key=arrival)
+    later_files = (file for file in files if after is None or get_arrival_order(file) > after)
+    listing.files = nsmallest(
+        BACKLOG_WINDOW, view.archive.unsettled(ledger, later_files), key=get_arrival_order
+    )
     return listing
 
 
@@ -129,7 +136,7 @@ def _load_snapshot(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     Nothing is loaded while a file is still growing, or if Landing has no file at all.
     """
     source = ingest.contract.source
-    ledger = view.archive.whole(ledger_of(view))
+    ledger = view.archive.whole(copy_ledger(view))
     listing = list_landing(
         view.engine.storage, str(ingest.path), source, view.options.settle_seconds
     )
@@ -175,7 +182,7 @@ def _has_broken_part(listing: Listing, ledger: Ledger) -> bool:
 def _start_numbering(view: TableView[Ledger], ingest: Ingest) -> DeliveryNumbering:
     """Return what numbers the deliveries of a load that begins with the table's next batch."""
     return DeliveryNumbering(
-        load=ledger_of(view).batch + 1,
+        load=copy_ledger(view).batch + 1,
         today=view.options.date.isoformat(),
         is_snapshot=ingest.contract.is_snapshot,
     )
@@ -211,7 +218,7 @@ def _refuse_unreachable_keys(view: TableView[Ledger], listing: Listing) -> None:
     if not listing.unreachable:
         return
     # repr() shows control characters as escapes. Its quotes are cut off.
-    keys = listed([repr(path)[1:-1] for path in listing.unreachable], LISTED)
+    keys = format_list([repr(path)[1:-1] for path in listing.unreachable], MAX_LISTED_NAMES)
     raise DataError(
         f'{view.entity.name}: {keys} cannot be opened, as a key has an empty or "." segment, '
         "or a control character.\nCopy each object to a plain key, and delete it."
@@ -227,7 +234,7 @@ def _reload_files(view: TableView[Ledger], ingest: Ingest, glob: str) -> Plan[Le
         view.engine.storage, str(ingest.path), ingest.contract.source, view.options.settle_seconds
     )
     _refuse_delta_table(view, ingest, listing)
-    ledger = view.archive.whole(ledger_of(view))
+    ledger = view.archive.whole(copy_ledger(view))
     prepare_comparison(view, listing, ledger, ingest.contract)
     files = yield from choose_files_to_reload(view, ingest.contract, listing, ledger, glob)
     view = yield PlannedWrite(None, ledger)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-def ledger_of(view: TableView[Ledger]) -> Ledger:
+def copy_ledger(view: TableView[Ledger]) -> Ledger:
     """Return a copy of the table's ledger, to be changed freely. A new table's is empty."""
     return view.cursor or Ledger()
 
@@ -41,7 +41,7 @@ class BatchChange:
     def __init__(self, view: TableView[Ledger], ledger: Ledger | None = None) -> None:
         """Take the next batch number, in `ledger` if one is given, else in a copy of the view's."""
         self._view = view
-        self.ledger = ledger or ledger_of(view)
+        self.ledger = ledger or copy_ledger(view)
         self.ledger.batch += 1
         self._withdrawn_rows: str | None = None  # a SQL condition
         # An attempt that died had the same batch number. It may have left rows in quarantine, or
