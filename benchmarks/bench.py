@@ -1,4 +1,4 @@
-"""What every workload is given: the options of this measurement, its files and sides, and the loop over rounds."""
+"""What every workload is given: its options, files and sides, and the loop over rounds."""
 
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -37,7 +37,8 @@ class Bench:
         """Return our side, then its peers, then the commit if one was asked for.
 
         Args:
-            project: Names the folder of these sides. Workloads of different sizes must not share one.
+            project: Names the folder of these sides. Workloads of different sizes must not share
+                one.
             feeds: What each side loads.
             peers: The kinds of side to compare ours with.
         """
@@ -52,11 +53,12 @@ class Bench:
     def take_turns(
         self, measures: dict[str, Callable[[], float]], check: Callable[[], None]
     ) -> Figures:
-        """Take each side's measure once in each round, so that a drift of the machine reaches all alike.
+        """Measure each side once a round, so that a drift of the machine reaches all alike.
 
         Args:
             measures: By side, a function that runs it and returns its figure.
-            check: Raises BenchmarkError if the sides did not do the same work. It is called after the first round.
+            check: Raises BenchmarkError if the sides did not do the same work. It is called after
+                the first round.
         """
         figures: Figures = {name: [] for name in measures}
         for number in range(1, self.rounds + 1):

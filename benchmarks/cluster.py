@@ -1,7 +1,8 @@
-"""The workload that counts what the driver reads of a large delivery, on a standalone cluster and moto's S3.
+"""The workload that counts what the driver reads of a large delivery.
 
-The driver and the executors get one endpoint from the project, so all of them reach S3 through a proxy, which tells
-their connections apart. What executors send to the driver is taken from Spark's event log.
+It runs on a standalone cluster and moto's S3. The driver and the executors get one endpoint from
+the project, so all of them reach S3 through a proxy, which tells their connections apart. What
+executors send to the driver is taken from Spark's event log.
 """
 
 import json
@@ -33,7 +34,7 @@ _EXECUTORS_STAGE_ABOVE_BYTES = 256 * 2**20  # by default
 
 
 def measure_driver_share(bench: Bench) -> Figures:
-    """Find how many MB the `dkops` process and its JVM receive while a large CSV file is loaded to Bronze."""
+    """Find how many MB `dkops` and its JVM receive while a large CSV file is loaded to Bronze."""
     rows = bench.scale_size(LARGE_FILE_ROWS)
     file = bench.data.plain_csv("orders", NARROW, rows)
     if not bench.rounds:
@@ -101,7 +102,7 @@ def sum_task_results(events: Path) -> int:
 
 
 def _is_port_of_executor(port: int) -> bool:
-    """Tell whether a local TCP port belongs to a descendant of the Spark worker that this process started."""
+    """Tell whether a local TCP port belongs to a descendant of this process's Spark worker."""
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
             if _WORKER_CLASS in child.cmdline():

@@ -1,4 +1,4 @@
-"""Runs a whole command for a side, and reports its time, its memory and whether it started Spark."""
+"""Runs a side's command, and reports its time, its memory and whether it started Spark."""
 
 import os
 import select
@@ -18,12 +18,14 @@ import psutil
 from dkops_assets.engine.jvm.class_archive import block_archive_builds
 
 _SAMPLE_SECONDS = 0.2
-# The caller's variables that would choose another engine or environment, or keep an engine from staying warm.
+# The caller's variables that would choose another engine or environment, or keep an engine from
+# staying warm.
 _HIDDEN_PREFIXES = ("SPARK_", "PYSPARK_", "DAGSTER_HOME", "DKOPS_ENV", "DATABRICKS_")
 _HIDDEN_NAMES = ("CI", "PYTHONPATH")
 _COMMON_VARIABLES = {
     "TZ": "UTC",
-    "PYTHONDONTWRITEBYTECODE": "",  # installed code has its bytecode, so a checkout may write its own
+    # Installed code has its bytecode, so a checkout may write its own.
+    "PYTHONDONTWRITEBYTECODE": "",
     "DAGSTER_DISABLE_TELEMETRY": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
@@ -96,7 +98,7 @@ def _inherit_environment() -> dict[str, str]:
 
 @contextmanager
 def _open_terminal(log: BinaryIO) -> Iterator[dict[str, Any]]:
-    """Yield the arguments of `Popen` that put a command on a new terminal, whose screen is copied to `log`."""
+    """Yield the `Popen` arguments for a new terminal, whose screen is copied to `log`."""
     screen, terminal = os.openpty()
     ended = threading.Event()
 
@@ -145,7 +147,8 @@ def _take_sample(root: psutil.Process, finished: Finished) -> None:
         with suppress(psutil.NoSuchProcess):  # it ended during the sample
             command = process.cmdline()
             if command in java_commands:
-                continue  # a child that the JVM is spawning shares the JVM's memory and command line
+                # A child that the JVM is spawning shares the JVM's memory and command line.
+                continue
             if command and Path(command[0]).name == "java":
                 java_commands.append(command)
             resident_bytes += process.memory_info().rss
@@ -155,7 +158,7 @@ def _take_sample(root: psutil.Process, finished: Finished) -> None:
 
 
 def _read_high_water_mb(process: psutil.Process) -> float:
-    """Return the peak that Linux keeps for one process, which samples can miss, or 0 where there is none."""
+    """Return the peak that Linux keeps for a process (samples can miss it), or 0 without one."""
     with suppress(FileNotFoundError, ProcessLookupError):
         for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
             if line.startswith("VmHWM:"):

@@ -1,4 +1,4 @@
-"""Writes the project that a side is given. It is in DKOps' layout, so that DKOps and this product read the same."""
+"""Writes a side's project. It is in DKOps' layout, so DKOps and this product read the same."""
 
 import json
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ def write_project(root: Path, feeds: Sequence[Feed]) -> None:
 
 
 def write_files(root: Path, files: dict[str, Any]) -> None:
-    """Write each content under its name below `root`, in the format that the name's suffix stands for."""
+    """Write each content under its name below `root`, in the format of the name's suffix."""
     serializers = {
         ".json": json.dumps,
         ".yaml": yaml.safe_dump,
@@ -151,7 +151,10 @@ def _describe_silver(feed: Feed) -> dict[str, Any]:
 
 
 def _describe_gold(feed: Feed) -> dict[str, Any]:
-    """Describe a Gold flow. DKOps has no flows, so its pipeline reads the query and the table from this folder."""
+    """Describe a Gold flow.
+
+    DKOps has no flows, so its pipeline reads the query and the table from this folder.
+    """
     folder = f"flows/gold/{feed.name}"
     output = {
         "entity": f"gold_{feed.name}",

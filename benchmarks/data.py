@@ -1,4 +1,7 @@
-"""The seeded Landing files that every side of a workload reads. Each is written once, in chunks, and then kept."""
+"""The seeded Landing files that every side of a workload reads.
+
+Each is written once, in chunks, and then kept.
+"""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -65,7 +68,7 @@ def count_invalid_records(rows: int) -> int:
 
 
 def count_changed_keys(keys: int) -> tuple[int, int]:
-    """Return how many existing keys change in a day, and how many are new. Together they are 1% of `keys`."""
+    """Return how many existing keys change in a day, and how many are new: 1% of `keys` in all."""
     new = max(1, keys // 2000)
     return max(1, keys // 100 - new), new
 
@@ -77,7 +80,10 @@ def count_delivered_keys(deliveries: int) -> int:
 
 @dataclass(frozen=True)
 class Data:
-    """The files under `root`. Each method returns the path of one, after writing it if it is missing."""
+    """The files under `root`.
+
+    Each method returns the path of one, after writing it if it is missing.
+    """
 
     root: Path
 
@@ -88,7 +94,7 @@ class Data:
         )
 
     def spanish_csv(self, name: str, rows: int) -> Path:
-        """Return the rows of `plain_csv` as a Spanish spreadsheet saves them, with 0.1% of invalid records added."""
+        """Return `plain_csv` as a Spanish spreadsheet saves it, plus 0.1% of invalid records."""
         chunks = _make_orders(name, NARROW, rows)
         return self._keep(f"{name}-{rows}-spanish", "orders.csv", _format_spanish_csv(chunks))
 
@@ -99,12 +105,12 @@ class Data:
         )
 
     def nested_json(self, name: str, rows: int) -> Path:
-        """Return JSON lines with the columns of `NESTED`, and the key `channel`, which is not among them."""
+        """Return JSON lines with the columns of `NESTED`, and the undeclared key `channel`."""
         chunks = _make_orders(name, WIDE, rows)
         return self._keep(f"{name}-{rows}-nested", "orders.json", map(_format_nested_json, chunks))
 
     def changes(self, keys: int, day: int) -> Path:
-        """Return a day of a CDC feed. Day 1 inserts every key, and each later day changes 1% of them."""
+        """Return a day of a CDC feed. Day 1 inserts every key, and each later day changes 1%."""
         chunks = _make_changes(keys, day)
         return self._keep(
             f"changes-{keys}/day{day}", f"{format_day(day)}.csv", _format_csv(CHANGES, chunks)
@@ -203,7 +209,7 @@ def _format_csv(columns: dict[str, str], chunks: Iterable[Cells]) -> Iterator[by
 
 
 def _format_spanish_csv(chunks: Iterable[Cells]) -> Iterator[bytes]:
-    """Yield the header and the rows. Every thousandth row is followed by a copy whose quantity is no number."""
+    """Yield the header and rows, and after every thousandth row a copy with an invalid quantity."""
     yield f"{';'.join(NARROW)}\r\n".encode()
     for cells in chunks:
         cells["updated_at"] = pc.replace_substring_regex(

@@ -1,4 +1,4 @@
-"""Checks, without a JVM, that the sides of a workload hold the same tables, and so did the same work."""
+"""Checks, without a JVM, that a workload's sides hold the same tables, and so did the same work."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -51,7 +51,10 @@ def require_equal(sides: Sequence[Side], rows: int) -> None:
 
 
 def _require_comments(side: Side, tier: str, feed: Feed) -> None:
-    """Refuse a table without its column comments. DKOps only warns when it cannot store one, and then does less."""
+    """Refuse a table without its column comments.
+
+    DKOps only warns when it cannot store one, and then does less.
+    """
     fields = side.open_table(tier, feed).schema().fields
     commented = {field.name for field in fields if field.metadata.get("comment")}
     bare = [name for name in feed.results[tier] if name not in commented]

@@ -1,4 +1,4 @@
-"""Keeps what is slow to build (data files, environments, lakes) until what it was built from changes."""
+"""Keeps what is slow to build (data files, environments, lakes) until its sources change."""
 
 import hashlib
 import os
@@ -16,7 +16,8 @@ def build_once(folder: Path, stamp: str, build: Callable[[Path], None]) -> Path:
 
     Args:
         folder: Is emptied before a build.
-        stamp: Text that changes when the folder is out of date. It is stored last, so an interrupted build restarts.
+        stamp: Text that changes when the folder is out of date. It is stored last, so an
+            interrupted build restarts.
         build: Fills the folder that it is given.
     """
     if read_stamp(folder) != stamp:

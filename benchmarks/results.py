@@ -1,4 +1,4 @@
-"""The published table: its rows and targets, the file that keeps the figures, and their form in Markdown."""
+"""The published table: its rows and targets, the file of its figures, and its Markdown."""
 
 import json
 from dataclasses import dataclass
@@ -94,7 +94,10 @@ def read_results(file: Path) -> dict[str, Figures]:
 
 
 def store_result(file: Path, workload: str, figures: Figures) -> None:
-    """Replace a workload's stored figures. Those of a commit are left out, and empty ones mean that it failed."""
+    """Replace a workload's stored figures.
+
+    Those of a commit are left out, and empty ones mean that it failed.
+    """
     results = read_results(file)
     results[workload] = {side: values for side, values in figures.items() if side != Commit.name}
     unfinished = file.with_suffix(".tmp")

@@ -1,4 +1,4 @@
-"""Measures the workloads, stores their figures in results.json, and prints them as a Markdown table."""
+"""Measures the workloads, stores their figures in results.json, and prints a Markdown table."""
 
 import argparse
 import os
@@ -64,7 +64,8 @@ def main() -> int:
                     store_result(_RESULTS, name, results[name] or {})
     except Timeout:
         sys.exit(
-            "Another benchmark is running here, and two would spoil each other's times. Wait for it."
+            "Another benchmark is running here, and two would spoil each other's times. "
+            "Wait for it."
         )
     except DkopsError as error:
         sys.exit(str(error))
@@ -137,7 +138,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _measure(name: str, bench: Bench) -> Figures | None:
-    """Return a workload's figures, or None after printing why it failed, so that the others still run."""
+    """Return a workload's figures, or None after printing why it failed, so that others run."""
     if name in _MEASURED_ONCE:
         bench = replace(bench, rounds=min(bench.rounds, 1))
     print(f"{name} (load average {os.getloadavg()[0]:.1f})", file=sys.stderr, flush=True)
@@ -155,7 +156,8 @@ def _measure(name: str, bench: Bench) -> Figures | None:
 
 def _describe_machine() -> str:
     memory = psutil.virtual_memory().total / 2**30
-    return f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.platform()}, Python {platform.python_version()}"
+    hardware = f"{os.cpu_count()} cores, {memory:.0f} GiB"
+    return f"{hardware}, {platform.platform()}, Python {platform.python_version()}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The programs that a workload compares. Each side has a project, a Landing and a lake of its own."""
+"""The programs that a workload compares. Each such *side* has its own project, Landing and lake."""
 
 import json
 import os
@@ -62,7 +62,8 @@ class Side(ABC):
 
         Args:
             day: The date of the run, for the sides that can be told one.
-            new_files: A glob of the files to read, for the sides that keep no record of what they have loaded.
+            new_files: A glob of the files to read, for the sides that keep no record of what they
+                have loaded.
         """
 
     @abstractmethod
@@ -80,7 +81,8 @@ class Side(ABC):
     def land(self, feed: Feed, files: Sequence[Path]) -> None:
         """Make these the only files in a feed's Landing.
 
-        A file that is there already is not touched, and none is linked: a new ctime would make a run read it again.
+        A file that is there already is not touched, and none is linked: a new ctime would make a
+        run read it again.
         """
         folder = self.root / "landing" / feed.name
         folder.mkdir(parents=True, exist_ok=True)
@@ -100,7 +102,9 @@ class Side(ABC):
     def save_state(
         self, build: Callable[[], object], files: Sequence[Path], accept_stale: bool
     ) -> None:
-        """Save the lake that `build` leaves, for `restore`, unless the same code has saved one from the same files.
+        """Save the lake that `build` leaves, for `restore`.
+
+        Nothing is built if the same code has already saved a lake from the same files.
 
         Args:
             build: Lands files and loads them into the empty lake.
@@ -147,7 +151,7 @@ class Ours(Side):
         return self._run_expecting("unchanged", 1, {"JAVA_HOME": str(self.root / "no-java")})
 
     def run_days(self, files: Sequence[Path]) -> None:
-        """Land and load one file a day from day 1, each in a run of its own, but all in one process."""
+        """Land and load one file a day from day 1, each in its own run, all in one process."""
         [feed] = self.feeds
         self.land(feed, [])
         order = {
@@ -191,7 +195,10 @@ class Ours(Side):
 
 
 class Commit(Ours):
-    """This product as it was at a commit, with the libraries that are installed now. Its figures are never stored."""
+    """This product as it was at a commit, with the libraries that are installed now.
+
+    Its figures are never stored.
+    """
 
     name = "the commit"
 
@@ -269,7 +276,10 @@ class Limit(Side):
 
 
 class Dkops(Side):
-    """DKOps in an environment of its own, on the same contract files. It takes its date from the clock."""
+    """DKOps in an environment of its own, on the same contract files.
+
+    It takes its date from the clock.
+    """
 
     name = "DKOps"
     stores_comments = True
@@ -284,13 +294,16 @@ class Dkops(Side):
         return self._call_python(_JOBS / "dkops_pipeline.py")
 
     def _download_jars(self, _: Path) -> None:
-        """Start DKOps once. Its first start downloads Delta's jars, which no timed run should pay for."""
+        """Start DKOps once.
+
+        Its first start downloads Delta's jars, which no timed run should pay for.
+        """
         self._call_python(
             "-c", "from DKOps.launcher import Launcher; Launcher('config/config.json').spark.stop()"
         )
 
     def _call_python(self, *arguments: object) -> Finished:
-        """Keep DKOps' own settings, but on loopback, without Spark's UI, and with our heap instead of 1 GB."""
+        """Run Python with DKOps' settings, but on loopback, with no UI, and our heap, not 1 GB."""
         conf = {
             "spark.driver.host": LOOPBACK,
             "spark.driver.bindAddress": LOOPBACK,
@@ -312,7 +325,7 @@ class Dkops(Side):
 
 
 class DltWithDbt(Side):
-    """dlt loads CSV feeds into a DuckDB file, and dbt-duckdb builds Silver and Gold there, if the feeds have them."""
+    """dlt loads CSV feeds into a DuckDB file, where dbt-duckdb builds any Silver and Gold."""
 
     name = "dlt with dbt"
 
@@ -376,7 +389,10 @@ class DltWithDbt(Side):
 def _run_job(
     python: object, script: str, order: dict[str, Any], root: Path, variables: dict[str, str]
 ) -> Finished:
-    """Run a script of `jobs/` in the project at `root`. The script gets `order` as JSON, in its only argument."""
+    """Run a script of `jobs/` in the project at `root`.
+
+    The script gets `order` as JSON, in its only argument.
+    """
     return execute([python, _JOBS / script, json.dumps(order)], root, variables)
 
 
@@ -392,7 +408,10 @@ def _install_environment(home: Path, packages: Sequence[str]) -> Path:
 
 
 def _type_for_duckdb(feed: Feed) -> dict[str, str]:
-    """Return a feed's columns with DuckDB's types. Spark's TIMESTAMP is an instant, which DuckDB calls TIMESTAMPTZ."""
+    """Return a feed's columns with DuckDB's types.
+
+    Spark's TIMESTAMP is an instant, which DuckDB calls TIMESTAMPTZ.
+    """
     return {name: kind.replace("TIMESTAMP", "TIMESTAMPTZ") for name, kind in feed.columns.items()}
 
 

@@ -1,5 +1,6 @@
-"""What each workload runs. Each function returns the figures of its sides, after checking that they did the same work.
+"""What each workload runs.
 
+Each function returns the figures of its sides, after checking that they did the same work.
 `results.ROWS` names the figures that are published.
 """
 
@@ -62,7 +63,7 @@ def measure_idle_run(bench: Bench) -> Figures:
 
 
 def measure_csv(bench: Bench) -> Figures:
-    """Time the load of a large plain CSV file to Bronze, and ours of the same rows in their Spanish form."""
+    """Time the load of a large CSV file to Bronze, and ours of the same rows in Spanish form."""
     rows = bench.scale_size(LARGE_FILE_ROWS)
     feed = Feed("orders", NARROW)
     sides = bench.make_sides(f"csv-{rows}", [feed], [Floor, Limit, DltWithDbt])
@@ -95,7 +96,10 @@ def measure_json(bench: Bench) -> Figures:
 
 
 def measure_nested_json(bench: Bench) -> Figures:
-    """Time the load of JSON with a struct, an array, a DECIMAL and an undeclared key, which only the floor drops."""
+    """Time the load of JSON with a struct, an array, a DECIMAL and an undeclared key.
+
+    Only the floor drops that key.
+    """
     rows = bench.scale_size(_NESTED_ROWS)
     feed = Feed("orders", NESTED, "json")
     sides = bench.make_sides(f"nested-{rows}", [feed], [Floor])
@@ -113,7 +117,10 @@ def measure_nested_json(bench: Bench) -> Figures:
 
 
 def measure_cdc_day(bench: Bench) -> Figures:
-    """Time day 31 of a CDC feed, to Gold. The first 30 days were loaded in one run, and are still in Landing."""
+    """Time day 31 of a CDC feed, to Gold.
+
+    The first 30 days were loaded in one run, and are still in Landing.
+    """
     keys = bench.scale_size(_CDC_KEYS)
     feed = Feed("orders", CHANGES, last_tier="gold", is_cdc=True)
     sides = bench.make_sides(f"cdc-{keys}", [feed], [Floor, Limit])
@@ -135,7 +142,10 @@ def measure_cdc_day(bench: Bench) -> Figures:
 
 
 def measure_edit(bench: Bench) -> Figures:
-    """Time `dkops run` after an edit of a Gold query: on a terminal, where the engine stays warm, and without one."""
+    """Time `dkops run` after an edit of a Gold query.
+
+    The command runs on a terminal, where the engine stays warm, and without a terminal.
+    """
     rows = bench.scale_size(_FEED_ROWS)
     feed = Feed("orders_0", WIDE, last_tier="gold")
     warm = bench.make_ours(f"edit-warm-{rows}", [feed])
@@ -181,7 +191,10 @@ def measure_edit(bench: Bench) -> Figures:
 
 
 def measure_late_delivery(bench: Bench) -> Figures:
-    """Time the 300th delivery of 100 rows to a Bronze and a Silver, and the 10th. Each earlier one had its own run."""
+    """Time the 300th delivery of 100 rows to a Bronze and a Silver, and the 10th.
+
+    Each earlier one had its own run.
+    """
     feed = Feed("orders", NARROW, last_tier="silver", is_partitioned=False)
     days = {"ours": bench.scale_size(_LATE_DELIVERY), "the 10th": bench.scale_size(_EARLY_DELIVERY)}
     measures = {}

@@ -13,7 +13,10 @@ FROM_SALES = {"entity": "gold_totals", "domain": "sales"}
 
 
 class Mesh(Shop):
-    """Has no findings: sales.bronze_orders > silver_orders > gold_totals > web-shop.gold_best > the consumer site."""
+    """A project of two domains that has no findings, until a test rewrites a part of it.
+
+    sales.bronze_orders > silver_orders > gold_totals > web-shop.gold_best > the consumer site
+    """
 
     def __init__(self, root):
         super().__init__(root)

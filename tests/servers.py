@@ -18,7 +18,8 @@ from dkops_assets.engine.remote import is_listening
 
 KAFKA_USER, KAFKA_PASSWORD = "loader", "kafka-hush"
 _KAFKA_PARTS = (
-    "_2.13 -clients -coordinator-common -group-coordinator -group-coordinator-api -metadata -raft -server"
+    "_2.13 -clients -coordinator-common -group-coordinator -group-coordinator-api -metadata"
+    " -raft -server"
     " -server-common -share-coordinator -storage -storage-api -tools-api -transaction-coordinator"
 )
 _KAFKA_JARS = [
@@ -83,7 +84,8 @@ def serving(command, port, folder, env=()):
 def kafka_broker(folder):
     """One KRaft node that asks for a SASL login. Yields its address."""
     port, controller = free_port(), free_port()
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{KAFKA_USER}="{KAFKA_PASSWORD}";'
+    login_module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    login = f'{login_module} required user_{KAFKA_USER}="{KAFKA_PASSWORD}";'
     properties = {
         "process.roles": "broker,controller",
         "node.id": 1,
@@ -92,7 +94,9 @@ def kafka_broker(folder):
         "inter.broker.listener.name": "INTERNAL",
         "listeners": f"CLIENT://{LOOPBACK}:{port},INTERNAL://{LOOPBACK}:{free_port()},"
         f"CONTROLLER://{LOOPBACK}:{controller}",
-        "listener.security.protocol.map": "CLIENT:SASL_PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "listener.security.protocol.map": (
+            "CLIENT:SASL_PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"
+        ),
         "listener.name.client.sasl.enabled.mechanisms": "PLAIN",
         "listener.name.client.plain.sasl.jaas.config": login,
         "log.dirs": folder / "data",

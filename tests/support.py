@@ -1,4 +1,4 @@
-"""Builds projects on disk, runs them on the shared session, and reads their tables back without Spark."""
+"""Builds projects on disk, runs them on the shared session, and reads tables without Spark."""
 
 import json
 import os
@@ -50,7 +50,10 @@ def in_order(rows):
 
 
 class Shop:
-    """A project, or one domain's folder. `spark` is a function, so that only tests that need a session start one."""
+    """A project, or one domain's folder.
+
+    `spark` is a function, so that only tests that need a session start one.
+    """
 
     def __init__(self, root, spark=None):
         self.root, self.spark = Path(root), spark
@@ -93,7 +96,10 @@ class Shop:
         self.write(f"ingestion/silver/{name}.json", contract | keys)
 
     def gold(self, name, inputs, spec, sql=None, python=None, **keys):
-        """`inputs` are entities or whole input entries; `python` is the text of a module with a function `build`."""
+        """Write a Gold flow from a query, or from the text of a module with a function `build`.
+
+        Each of `inputs` is an entity's name or a whole input entry.
+        """
         self.write(f"flows/gold/{name}/{'build.py' if python else 'query.sql'}", python or sql)
         code = {"python": "build.py:build"} if python else {"sql": "query.sql"}
         output = {"entity": f"gold_{name}", "tier": "gold", "columns": columns(spec)} | code | keys
@@ -126,12 +132,15 @@ class Shop:
         return Engine(self.project(), self.spark() if self.spark else None)
 
     def allow_gold_from_bronze(self):
-        """Let the Gold of a project with no policy read Bronze, or only copy its input, as many tests' Gold does."""
+        """Let the Gold of a project with no policy read Bronze, or only copy its input."""
         if (self.root / "flows/gold").exists() and not list(self.root.glob("governance.*")):
             self.write("governance.yaml", {"rules": {"layer_order": "off", "gold_is_thin": "off"}})
 
     def run(self, *names, day=1, failing=(), **options):
-        """Materializes the named entities, or all, without Dagster. Returns their outcomes by name."""
+        """Run the named entities and consumers, or all, without Dagster.
+
+        Exactly those in `failing` must fail. Returns the outcomes by name.
+        """
         from dkops_assets.runner.export_run import publish
         from dkops_assets.runner.materialize import materialize
         from dkops_assets.state.run_options import RunOptions

@@ -1,7 +1,8 @@
-"""Builds a long history: lands one file a day, and runs the project after each, as `dkops run` would.
+"""Builds a long history: lands one file a day, and does what `dkops run` would after each.
 
-Each day is a run of its own, with its own commits. Only the process and its JVM are shared, to save their start.
-Each run's seconds are written to daily_runs.log, which shows how far the job is and how a run's cost grows.
+Each day is a run of its own, with its own commits. Only the process and its JVM are shared, to save
+their start. Each run's seconds are written to daily_runs.log, which shows how far the job is and
+how a run's cost grows.
 """
 
 import json

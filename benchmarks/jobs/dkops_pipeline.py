@@ -1,4 +1,4 @@
-"""Landing to Gold with DKOps, by the calls that its README shows. Runs in DKOps' own environment."""
+"""Landing to Gold with DKOps, by the calls that its README shows. Runs in DKOps' environment."""
 
 import sys
 from pathlib import Path

@@ -1,6 +1,7 @@
-"""Landing to Bronze with dlt, by its quickest documented way: DuckDB reads the CSV, and Arrow batches become Parquet.
+"""Landing to Bronze with dlt, by its quickest documented way.
 
-It runs in dlt's own environment. Like this product, it loads only the files that are new.
+DuckDB reads the CSV, and Arrow batches become Parquet. The script runs in dlt's own environment.
+Like this product, it loads only the files that are new.
 """
 
 import json

@@ -1,4 +1,7 @@
-"""The floor: the shortest job that gives the same tables from clean input. It checks and records nothing."""
+"""The floor: the shortest job that gives the same tables from clean input.
+
+It checks and records nothing.
+"""
 
 import json
 import sys
@@ -33,7 +36,8 @@ with start_jvm_session(order["conf"], Path("logs")) as spark:
             latest.createTempView("latest")
             spark.sql(
                 f"MERGE INTO delta.`{silver}` old USING latest new ON old.id = new.id "
-                "WHEN MATCHED AND new.updated_at >= old.updated_at THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+                "WHEN MATCHED AND new.updated_at >= old.updated_at THEN UPDATE SET * "
+                "WHEN NOT MATCHED THEN INSERT *"
             )
         else:
             latest.write.option("delta.enableDeletionVectors", "true").save(

@@ -1,4 +1,7 @@
-"""The limit: the shortest DuckDB and deltalake script that gives the same tables. It checks and records nothing."""
+"""The limit: the shortest DuckDB and deltalake script that gives the same tables.
+
+It checks and records nothing.
+"""
 
 import json
 import sys

@@ -93,7 +93,8 @@ def plan_delivery(
     tally = verdicts.counted
     yield remark_on_rows(tally, verdicts.results)
     if tally.flagged and not undeclared_warnings:
-        warning = f"{format_row_count(tally.flagged)} with fields that the contract does not declare: see {RESCUED}."
+        flagged_rows = format_row_count(tally.flagged)
+        warning = f"{flagged_rows} with fields that the contract does not declare: see {RESCUED}."
         yield Remarks(warnings=[warning])
 
     row_count = tally.total - tally.filtered - tally.erased - tally.rejected

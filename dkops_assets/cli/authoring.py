@@ -53,8 +53,9 @@ def init_command(invocation: Invocation) -> None:
             invocation.print_text(f"kept    {root / name}")
 
     if ".gitignore" in kept and ".lake" not in (root / ".gitignore").read_text("utf-8", "replace"):
+        ignored = " ".join(GITIGNORE_LINES)
         invocation.print_text(
-            f"\nAdd these lines to .gitignore, so that no data is committed: {' '.join(GITIGNORE_LINES)}"
+            f"\nAdd these lines to .gitignore, so that no data is committed: {ignored}"
         )
     feed = root / "landing" / "orders"
     next_command = f"dkops infer {shlex.quote(str(feed))}"

@@ -1,7 +1,7 @@
 """Builds Spark's settings as plain dictionaries, without loading PySpark.
 
-`build_project_conf` gives all of them for a Spark that we start. A Spark that someone else has started
-gets only `build_semantics_conf` and `build_storage_conf`.
+`build_project_conf` gives all of them for a Spark that we start. A Spark that someone else has
+started gets only `build_semantics_conf` and `build_storage_conf`.
 """
 
 import os

@@ -129,8 +129,8 @@ def plan_exports(
     if foreign_paths and not takes_over:
         command = full_refresh_command(engine.project, consumer)
         raise StateError(
-            f"nothing was written. The export did not write {format_list(foreign_paths)}, and would "
-            "replace what is there.\n"
+            f"nothing was written. The export did not write {format_list(foreign_paths)}, and "
+            "would replace what is there.\n"
             f"Move it away, or let {command} take it over."
         )
     return plan

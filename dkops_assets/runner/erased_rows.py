@@ -212,7 +212,8 @@ def keep_erased_out(run: FlowRun) -> None:
     count = found.rows + found.quarantined
     if count:
         run.outcome.warn(
-            f"It held {format_row_count(count)} of erased subjects, now deleted. {command} purges what is left."
+            f"It held {format_row_count(count)} of erased subjects, now deleted. "
+            f"{command} purges what is left."
         )
 
 

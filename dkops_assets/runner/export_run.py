@@ -78,7 +78,7 @@ def _staging_of(engine: Engine, node: Key) -> Staging:
 
 
 class PublishRun(Run):
-    """One run of all the exports of a consumer. Pass it to the gate's `execute_run`, which opens it."""
+    """One run of all the exports of a consumer. The gate's `execute_run` opens the run."""
 
     def __init__(self, engine: Engine, consumer: Consumer, options: RunOptions) -> None:
         super().__init__(engine, consumer, options)
@@ -208,9 +208,8 @@ class PublishRun(Run):
         """Put the counts and warnings of a plan that has been performed in the outcome."""
         outcome = self.outcome
         if plan.mended:
-            outcome.warn(
-                f"Something else deleted or changed {format_list(plan.mended)}, which was written again."
-            )
+            mended = format_list(plan.mended)
+            outcome.warn(f"Something else deleted or changed {mended}, which was written again.")
         if plan.abandoned:
             names = format_list(plan.abandoned)
             if self.engine.privacy.touches_hidden(self._consumer):

@@ -1,7 +1,8 @@
 """Gives a run scratch space that Spark's executors can reach too.
 
 Rows are *staged* there as Parquet, so that the rows which were validated are the ones written. A
-table's run stages under that table's lock. Other work gets a folder and a lock from `scratch_staging`.
+table's run stages under that table's lock. Other work gets a folder and a lock from
+`scratch_staging`.
 """
 
 from __future__ import annotations

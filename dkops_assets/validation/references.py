@@ -102,7 +102,7 @@ def build_orphan_rule(check: Check, missing: str, hidden: Container[str]) -> Rul
 def mark_missing_parent(
     rows: DataFrame, check: Check, keys: DataFrame | None, name: str
 ) -> DataFrame:
-    """Add a column with the parent key that each row lacks, or null, for `build_orphan_rule` to read.
+    """Add a column with the parent key that each row lacks, or null, for `build_orphan_rule`.
 
     Args:
         keys: The parent keys that exist. If None, no row lacks one.

@@ -159,7 +159,7 @@ def format_row_count(count: int) -> str:
 def build_check_rules(
     table: TableKeys, keys: Sequence[str], hidden: Container[str], only_if: str = "true"
 ) -> list[Rule]:
-    """Return a rule for each of a contract's checks on single rows, as `build_check_rule` builds it."""
+    """Return the rule of `build_check_rule` for each of a contract's checks on single rows."""
     return [build_check_rule(check, keys, hidden, only_if) for check in table.row_checks]
 
 

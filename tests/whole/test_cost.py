@@ -1,4 +1,4 @@
-"""What a delivery costs, in Delta commits and Spark jobs. A change that raises a count should mean to."""
+"""What a delivery costs in Delta commits and Spark jobs. A count should only rise on purpose."""
 
 import uuid
 

@@ -98,7 +98,8 @@ def test_with_landing_and_lake_on_s3(shop, tmp_path, local_gold):
         landing = shop.root / "landing"
         for file in landing.glob("*/*"):
             s3.put(f"landing/{file.relative_to(landing)}", file.read_bytes())
-        # The same event again changes no Gold. These names put the real delivery past a listing's first page.
+        # The same event again changes no Gold. These names put the real delivery past a listing's
+        # first page.
         event = (landing / "orders/2026-03-01.json").read_bytes().splitlines()[0]
         for number in range(1100):
             s3.put(f"landing/orders/0-{number}.json", event)
@@ -126,7 +127,8 @@ from dkops_assets import load_project
 from dkops_assets.engine.session import Engine
 engine = Engine(load_project(sys.argv[1]))
 gold = [entity for entity in engine.project.graph.entities.values() if entity.tier == "gold"]
-print(json.dumps({entity.name: engine.spark.table(".".join(entity.place.name)).count() for entity in gold}))
+names = {entity.name: ".".join(entity.place.name) for entity in gold}
+print(json.dumps({entity: engine.spark.table(name).count() for entity, name in names.items()}))
 engine.close()
 """
 

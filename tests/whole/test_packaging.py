@@ -69,7 +69,7 @@ print(run_flow(".", "gold_n", {"silver_o": []}))
 
 @pytest.mark.long
 def test_the_install_without_pyspark_runs_against_a_connect_server(tmp_path):
-    """The steps of docs/guides/run-on-databricks.md, with Apache Spark's own client in the place of Databricks'."""
+    """Follows docs/guides/run-on-databricks.md, with Apache Spark's client for Databricks'."""
     call(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     pip = [
         tmp_path / "venv/bin/pip",

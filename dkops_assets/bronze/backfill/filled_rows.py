@@ -250,9 +250,9 @@ class FilledRows:
         for number, column in enumerate(self._plan.columns):
             name = quote_name(column.name)
             kind = column.data_type
-            differences.append(
-                f"NOT {make_comparable(name, kind)} <=> {make_comparable(f'__before{number}', kind)}"
-            )
+            after = make_comparable(name, kind)
+            before = make_comparable(f"__before{number}", kind)
+            differences.append(f"NOT {after} <=> {before}")
             # A forgotten file may well have shown how to read a value, so its row must not go to
             # quarantine.
             ambiguous = rules[Fault.AMBIGUOUS.rule(number)]

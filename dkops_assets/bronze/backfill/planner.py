@@ -361,8 +361,9 @@ class _Backfill:
         project = view.engine.project
         reload = reload_command(project, view.entity, "*")
         raise StateError(
-            f"{view.entity.name}: earlier rows are due values in {format_list(self._column_names)}, "
-            "but writing them again could store masked values.\n"
+            f"{view.entity.name}: earlier rows are due values in "
+            f"{format_list(self._column_names)}, but writing them again could store masked "
+            "values.\n"
             f"Read their files again with {reload}. If Landing no longer has them, undo the edit "
             f"in {project.label(view.entity.table_file)}."
         )

@@ -90,7 +90,7 @@ class ErasedRecords:
         )
 
     def build_row_text_condition(self, frame: DataFrame, record: str) -> str | None:
-        """Return a condition as `build_record_condition` does, where each record is a stored row as JSON.
+        """Return the condition of `build_record_condition`, for stored rows as JSON.
 
         Such a row may have a `_rescued_data` of its own, which is searched too.
         """

@@ -31,8 +31,8 @@ def take_landing_digest(storage: Storage, file: FileInfo, ledger: Ledger) -> str
 def take_digests_ahead(engine: Engine, files: Iterable[FileInfo], ledger: Ledger) -> None:
     """Have executors hash the files whose digests will soon be needed, if the files are large.
 
-    The digests are noted in `ledger`. `take_landing_digest` takes any that are still missing on this
-    machine.
+    The digests are noted in `ledger`. `take_landing_digest` takes any that are still missing on
+    this machine.
     """
     unknown = [file for file in dict.fromkeys(files) if not _find_known_digest(file, ledger)]
     if not choose_placement(engine, unknown).on_executors:

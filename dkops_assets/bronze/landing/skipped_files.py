@@ -66,8 +66,8 @@ def _warnings_given_once(
     hidden = _notice_new_files(ledger, listing.overlooked)
     if hidden:
         warnings.append(
-            f"{_format_files(listing, hidden, MAX_LISTED_NAMES)}: not loaded, as a file or folder whose name "
-            'starts with "_" or "." is skipped. If it is data, rename it.'
+            f"{_format_files(listing, hidden, MAX_LISTED_NAMES)}: not loaded, as a file or folder "
+            'whose name starts with "_" or "." is skipped. If it is data, rename it.'
         )
 
     renamed = _notice_new_files(ledger, changes.renamed)
@@ -75,8 +75,8 @@ def _warnings_given_once(
         numbers = [changes.renamed[file] for file in renamed[:MAX_LISTED_NAMES]]
         undo = retract_command(project, view.entity, numbers, undo=True)
         warnings.append(
-            f"{_format_files(listing, renamed, MAX_LISTED_NAMES)}: skipped, as this content was retracted "
-            f"under another name. {undo} loads it."
+            f"{_format_files(listing, renamed, MAX_LISTED_NAMES)}: skipped, as this content was "
+            f"retracted under another name. {undo} loads it."
         )
 
     passed_over = _notice_new_files(ledger, changes.passed_over)

@@ -52,7 +52,9 @@ def has_value_from_file_sql(column: Column) -> str:
     if column.default is None:
         return f"{name} IS NOT NULL"
     default = f"CAST({parenthesize(column.default)} AS {column.data_type.sql})"
-    is_default = f"{make_comparable(name, column.data_type)} <=> {make_comparable(default, column.data_type)}"
+    comparable_value = make_comparable(name, column.data_type)
+    comparable_default = make_comparable(default, column.data_type)
+    is_default = f"{comparable_value} <=> {comparable_default}"
     return f"({name} IS NOT NULL AND NOT {is_default})"
 
 

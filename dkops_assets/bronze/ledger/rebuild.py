@@ -256,8 +256,8 @@ def _learn_digests(
     _refuse_unexplained_differences(view, listing, ledger, differing)
     if foreign_names:
         warning = (
-            f"The rebuilt ledger cannot vouch for {format_list(foreign_names, _MAX_NAMED)}: another "
-            "tool loaded their rows, which cannot be compared. "
+            f"The rebuilt ledger cannot vouch for {format_list(foreign_names, _MAX_NAMED)}: "
+            "another tool loaded their rows, which cannot be compared. "
             "Each counts as loaded unless its time is later than its load."
         )
         yield Remarks(warnings=[warning])

@@ -59,7 +59,8 @@ def choose_files_to_reload(
 
     gone = sorted(names - names_in_landing)
     if gone:
-        warning = f"{format_list(gone)}: no longer in Landing, so not reloaded. The rows stay as they are."
+        gone_names = format_list(gone)
+        warning = f"{gone_names}: no longer in Landing, so not reloaded. The rows stay as they are."
         yield Remarks(warnings=[warning])
     matched_files = [file for file in listing.files if file.name in names]
     return (yield from _choose_corrections(view, contract, listing, ledger, matched_files))
@@ -143,8 +144,8 @@ def _describe_staying_rows(view: TableView[Ledger], staying_by_label: dict[str, 
     numbers = [entry.id for entry in staying_by_label.values()]
     command = retract_command(view.engine.project, view.entity, numbers)
     return (
-        f"{format_list(list(staying_by_label))}: loaded as a new delivery, as the one before it was "
-        f"refused or retracted. The earlier rows stay; {command} takes them out."
+        f"{format_list(list(staying_by_label))}: loaded as a new delivery, as the one before it "
+        f"was refused or retracted. The earlier rows stay; {command} takes them out."
     )
 
 

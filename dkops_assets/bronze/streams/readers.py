@@ -214,5 +214,7 @@ def _with_times_for_file_names(
     }
     paths = [row[0] for row in rows.select(PULLED_FILE).distinct().collect()]
     times = [int(1000 * modified_by_base_name.get(path.rpartition("/")[2], 0)) for path in paths]
-    time_by_path = f"map_from_arrays({build_constant_array(paths, 'string')}, {build_constant_array(times, 'long')})"
+    path_array = build_constant_array(paths, "string")
+    time_array = build_constant_array(times, "long")
+    time_by_path = f"map_from_arrays({path_array}, {time_array})"
     return rows.withColumn(PULLED_FILE, expr(f"{time_by_path}[{PULLED_FILE}]"))

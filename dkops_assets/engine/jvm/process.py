@@ -1,8 +1,8 @@
 """Starts and stops a JVM, and a Spark inside a JVM.
 
-A command with a JVM of its own does both, through `start_jvm_session`. With the warm engine, the server
-process calls `start_jvm`, and each command calls `attach_gateway` and `start_spark`. A *gateway* is
-py4j's connection from Python to a JVM.
+A command with a JVM of its own does both, through `start_jvm_session`. With the warm engine, the
+server process calls `start_jvm`, and each command calls `attach_gateway` and `start_spark`. A
+*gateway* is py4j's connection from Python to a JVM.
 
 PySpark assumes one JVM for the life of a process, and has no public way to hand it another or make
 it forget one. So this module sets a few of its private class attributes.

@@ -4,8 +4,8 @@ Only the JVM is kept. Each command borrows it whole, starts a new Spark in it an
 exactly as in a JVM of its own. So no session, cache or Python worker passes from one command to the
 next, and flows have all of PySpark.
 
-`connection.py` calls `borrow_jvm`, and `dkops dev` calls `keep_engine_warm`. The engine's process is
-`server.py`. A *record* is the file in the project that says where its engine listens.
+`connection.py` calls `borrow_jvm`, and `dkops dev` calls `keep_engine_warm`. The engine's process
+is `server.py`. A *record* is the file in the project that says where its engine listens.
 """
 
 import json

@@ -1,7 +1,7 @@
 """Unpacks gzip, bz2, xz, zstd and zip, also nested, within the limits on size and depth.
 
-Staging, `dkops infer` and `dkops diff` call `open_unpacked` on every file. An archive is told by its
-content, never by its name. A member's name is only ever text: on disk, members have numbers, so
+Staging, `dkops infer` and `dkops diff` call `open_unpacked` on every file. An archive is told by
+its content, never by its name. A member's name is only ever text: on disk, members have numbers, so
 no name can lead out of the temporary folder.
 """
 

@@ -90,8 +90,8 @@ class Upsert(OutputMode):
         if kept_count and self._edits_of_rows():
             command = full_refresh_command(self.view.engine.project, self.view.entity)
             warnings.append(
-                f'By "delete_missing": false, it keeps {format_row_count(kept_count)} from before its edit. '
-                f"{command} drops them."
+                f'By "delete_missing": false, it keeps {format_row_count(kept_count)} from before '
+                f"its edit. {command} drops them."
             )
         merge = Merge(self.output.merge_keys, deletes_missing=bool(self.output.delete_missing))
         merged_rows = _add_merge_columns(to_spark_frame(write.rows), stored)
@@ -165,8 +165,8 @@ class Upsert(OutputMode):
         view = self.view
         command = full_refresh_command(view.engine.project, view.entity)
         return DataError(
-            f"{view.entity.name}: nothing was written. The table has {format_row_count(missing_count)} whose "
-            "keys the flow no longer gives.\n"
+            f"{view.entity.name}: nothing was written. The table has "
+            f"{format_row_count(missing_count)} whose keys the flow no longer gives.\n"
             f'Set "delete_missing" in {view.contract_file}: true deletes such rows, and false '
             f"keeps them. {command} drops them once."
         )

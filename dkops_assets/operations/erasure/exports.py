@@ -180,7 +180,8 @@ def _require_no_old_files(
     else:
         way_out = "Their export was removed. Delete them, or put the export back."
     raise StateError(
-        f"{format_list(remaining)} may hold the subject. {record.path} lists all these files.\n{way_out}"
+        f"{format_list(remaining)} may hold the subject. {record.path} lists all these files.\n"
+        f"{way_out}"
     )
 
 

@@ -141,8 +141,8 @@ def _require_no_kept_keys(run: TableRun, table: Snapshot) -> None:
     kept_count = join_on(table.frame(), flow_rows, get_upsert_keys(entity), "left_anti").count()
     if kept_count:
         raise StateError(
-            f"it keeps {format_row_count(kept_count)} whose keys its flow no longer gives. They may have been "
-            "computed from the subject's, and do not say whose they are.\n"
+            f"it keeps {format_row_count(kept_count)} whose keys its flow no longer gives. They "
+            "may have been computed from the subject's, and do not say whose they are.\n"
             f"{full_refresh_command(run.engine.project, entity)} drops them, and so does "
             '"delete_missing": true.'
         )

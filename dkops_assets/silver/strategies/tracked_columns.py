@@ -49,7 +49,8 @@ def level_untracked_columns(
     numbered = marked.selectExpr("*", version_number)
 
     whole_version = (
-        f"PARTITION BY {quote_names(shape.keys)}, __version ORDER BY {quote_names(shape.watermarks)} "
+        f"PARTITION BY {quote_names(shape.keys)}, __version "
+        f"ORDER BY {quote_names(shape.watermarks)} "
         "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
     )
     values = []

@@ -26,7 +26,8 @@ class ArrowRows:
     """Rows that are read one batch at a time, since they may not fit in memory.
 
     Attributes:
-        types: The columns, in order. Each batch has these, in the types that `convert_to_arrow_type` gives.
+        types: The columns, in order. Each batch has these, in the types that
+            `convert_to_arrow_type` gives.
         batches: Starts a new pass over the rows. Each call must give the same rows.
         staging: Where the rows are written if Spark needs them.
     """

@@ -6,7 +6,10 @@ from tests.whole.faults.harness import contents, copy_of, first_delivery, second
 
 @pytest.fixture(scope="session")
 def waiting(tmp_path_factory, spark):
-    """A project that has loaded its first delivery, with the second in Landing. Tests work on copies."""
+    """A project that has loaded its first delivery, with the second in Landing.
+
+    Tests work on copies.
+    """
     shop = Shop(tmp_path_factory.mktemp("waiting") / "shop", lambda: spark)
     first_delivery(shop)
     shop.run()

@@ -1,4 +1,4 @@
-"""A delivery that takes every kind of step, and what the lake must hold after it, whatever happened on the way."""
+"""A delivery that takes every step of a write, and the tools to interrupt it and compare lakes."""
 
 import shutil
 from contextlib import contextmanager
@@ -51,7 +51,7 @@ def copy_of(shop, root):
 
 
 def contents(shop):
-    """Every table and quarantine, but for the times of writing and the folder that the project lies in."""
+    """Return the rows of every table and quarantine, without times of writing and folders."""
 
     def stable(records):
         named = ({**r, "_source_file": Path(r.get("_source_file") or "").name} for r in records)

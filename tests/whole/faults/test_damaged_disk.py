@@ -47,7 +47,10 @@ def added_file(location, version=None):
 
 
 class Table:
-    """Bronze's table as four commits of `deltalake` leave it, which takes no Spark. Commit N adds delivery N + 1."""
+    """Bronze's table as four commits of `deltalake` leave it, which takes no Spark.
+
+    Commit N adds delivery N + 1.
+    """
 
     def __init__(self, shop):
         shop.bronze("feed", "id LONG")
@@ -157,7 +160,10 @@ def test_a_whole_table_is_left_alone_whatever_its_partitions_are_called(table, t
 def test_sparks_refusals_of_a_masked_table_name_the_way_out():
     from pyspark.errors import AnalysisException
 
-    refusal = "[COLUMN_MASKS_FEATURE_NOT_SUPPORTED.DESCRIBE_HISTORY] Column mask policies for `t` are not supported"
+    refusal = (
+        "[COLUMN_MASKS_FEATURE_NOT_SUPPORTED.DESCRIBE_HISTORY] "
+        "Column mask policies for `t` are not supported"
+    )
     assert "`t` are not supported\nA run needs a table's history" in explain_failure(
         AnalysisException(refusal), masked=True
     )

@@ -35,7 +35,7 @@ def work(shop, served, kill_after=None):
 
 
 def survive(waiting, undisturbed, folder, kills, served=None):
-    """Up to three kills in a row, so that recoveries are killed too; then one whole run must set everything right."""
+    """After up to three kills in a row, which hit recoveries too, one whole run sets all right."""
     rng, done, span = random.Random(8), 0, None
     for attempt in range(10 * kills):
         shop = copy_of(waiting, folder / str(attempt) / "shop")

@@ -1,4 +1,7 @@
-"""What a Silver table must hold under the keys for feeds, in plain Python. It shares no code with the product."""
+"""What a Silver table must hold under the keys for feeds, in plain Python.
+
+It shares no code with the product.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -23,7 +26,10 @@ class Design:
     keys: frozenset
 
     def expected(self, events, owners):
-        """The rows as (id, note, n, owner[, quantity][, from, to]), and how many events are in quarantine."""
+        """Return the table's rows, and how many events are in quarantine.
+
+        A row is (id, note, n, owner[, quantity][, from, to]).
+        """
         events = [
             e
             if self.strategy != "full_merge" and "snapshot" not in self.keys

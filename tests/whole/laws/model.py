@@ -40,7 +40,7 @@ class Feed:
         return next(reversed(self.of(file, "loaded")), None)
 
     def waiting(self, file):
-        """The delivery of Landing's content that a run has tried, or whose retraction was lifted."""
+        """Return the delivery of a file's present content that was tried or lifted, or None."""
         return next(
             (
                 d
@@ -82,12 +82,18 @@ class Feed:
         return taken
 
     def overwritten_by(self, delivery):
-        """The loaded delivery that this one followed on the same day, if no `on_change` says what that means."""
+        """Return the loaded delivery that a delivery followed on the same day, or None.
+
+        It is always None where `on_change` says what such a change means.
+        """
         is_overwrite = not self.on_change and delivery.overwrites is self.newest(delivery.file)
         return delivery.overwrites if is_overwrite else None
 
     def loses_records(self, delivery):
-        """A record is known by the key and the watermark of the Silvers that read it: its id and n."""
+        """Tell whether a delivery lacks a record of the one that it overwrites.
+
+        A record is known by the key and the watermark of the Silvers that read it: its id and n.
+        """
         earlier = self.overwritten_by(delivery)
         return bool(
             earlier and {row[:2] for row in earlier.content} - {row[:2] for row in delivery.content}
@@ -116,7 +122,10 @@ class Feed:
             delivery.state = "loaded"
 
     def reloads_in_place(self, file, day):
-        """Other content takes the newest delivery's place, unless one that is not in the table came between."""
+        """Tell whether a reload puts a file's new content in its newest delivery's place.
+
+        It does, unless a delivery that is not in the table came between.
+        """
         newest = self.newest(file)
         if not newest or newest.content == self.landing[file]:
             return False
@@ -133,7 +142,10 @@ class Feed:
         return not between and not self.is_skipped(file)
 
     def correct(self, file):
-        """Reloads Landing's content in the newest delivery's place. A try to load it as a new one no longer counts."""
+        """Reloads Landing's content in the newest delivery's place.
+
+        A try to load it as a new one no longer counts.
+        """
         waiting = self.waiting(file)
         if waiting and waiting.state == "attempted":
             self.deliveries.remove(waiting)
@@ -158,7 +170,7 @@ class Contracts:
         return [(id, n, team) for id, n, team, _ in bronze if not self.only_even or n % 2 == 0]
 
     def silver(self, bronze):
-        """The rows (id, n, team), each with the n that it came from, and how many are in quarantine."""
+        """Return Silver's rows as (id, n, team, Bronze's n), and how many are in quarantine."""
         kept, as_stored = self.kept(bronze), str if self.n_as_text else int
         valid = [
             (id, as_stored(n * self.factor), team, n)

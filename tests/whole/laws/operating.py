@@ -1,7 +1,8 @@
 """Operates a lake at random, as people do, and after each run holds its tables to the model.
 
-The law: after a run that succeeds, each table and export equals a rebuild under today's contracts. A run that fails
-changes nothing, fails only where the model says that it may, and names a way out that works.
+The law: after a run that succeeds, each table and export equals a rebuild under today's contracts.
+A run that fails changes nothing, fails only where the model says that it may, and names a way out
+that works.
 
     bronze_orders -> silver_orders -> silver_copy -> gold_total -> site
                   -> silver_history (scd2)
@@ -38,7 +39,8 @@ TABLES = BRONZE, HISTORY, SILVER, COPY, GOLD = (
 )
 SITE = "site"
 BELOW_THE_BREACH = (SILVER, COPY, GOLD, SITE)
-# Things that people do one after the other. Several stories are under way at once, and their steps interleave.
+# Things that people do one after the other. Several stories are under way at once, and their steps
+# interleave.
 STORIES = (
     ("deliver", "run"),
     ("next_day", "resend", "run"),
@@ -120,7 +122,10 @@ class Operator:
         self.land(file, (*records, self.content()[0]))
 
     def move(self):
-        """Moves a file that is loaded as it lies. A ledger from before could not know it, so none is kept."""
+        """Move a file whose present content is loaded.
+
+        An earlier ledger could not know the new name, so nothing moves while a backup is kept.
+        """
         if self.backup or self.paused == BRONZE or not self.run_bronze(mends=True):
             return
         file, newest = self.some_file(), self.feed.newest
@@ -399,7 +404,11 @@ class Operator:
     # Runs
 
     def run(self, mends=False, **options):
-        """Unless it `mends`, the operator may put up with a failure, which holds back what is below it."""
+        """Run every table, and then the export.
+
+        Unless `mends` is set, the operator may put up with a failure, which holds back what is
+        below the failed table.
+        """
         if not self.run_entity(BRONZE, mends, **options):
             return
         for name in (*TABLES[1:], SITE):
@@ -460,7 +469,7 @@ class Operator:
         return self.run_bronze(mends)
 
     def refused(self, taken):
-        """The deliveries that have an invalid record, and those that would take records out of the table."""
+        """Return the deliveries with an invalid record, and those that would lose records."""
         return [d for d in taken if is_bad(d.content)], [
             d for d in taken if self.feed.loses_records(d)
         ]
@@ -497,7 +506,11 @@ class Operator:
         return find_statuses(engine, [engine.project.entity(name)])[0].behind
 
     def may_fail(self, name):
-        """An upsert stops for a key that it would keep, and an export for a file that its restored state lacks."""
+        """Tell whether the model allows the run of a table or export to fail now.
+
+        An upsert stops for a key that it would keep, and an export for a file that its restored
+        state lacks.
+        """
         if name == GOLD and self.contracts.gold_deletes is None:
             stored, expected = ({team for team, _ in rows} for rows in self.compared(GOLD))
             return bool(stored - expected)
@@ -550,7 +563,10 @@ class Operator:
             assert all(note == f"note {n}" for n, note in self.shop.rows(BRONZE, "n note"))
 
     def compared(self, name):
-        """The stored rows, and the right ones. A table below one that may be paused is held to what that one stores."""
+        """Return the stored rows of a table or export, and the right ones.
+
+        A table below one that may be paused is held to what the paused one stores.
+        """
         shop, contracts = self.shop, self.contracts
         if name == SITE:
             return self.exported(), shop.rows(GOLD, "team n")

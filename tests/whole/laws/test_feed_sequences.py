@@ -1,4 +1,4 @@
-"""Silver's keys for feeds, alone and together, through deliveries in any order, repairs, erasures and crashes."""
+"""Silver's keys for feeds, through deliveries in any order, repairs, erasures and crashes."""
 
 import random
 from contextlib import suppress

@@ -1,7 +1,7 @@
 """Seeded sequences of deliveries, repairs, edits and accidents.
 
-DKOPS_SEQUENCES sets how many there are, and DKOPS_SEED the first one's seed. The seed chooses the stores,
-unless DKOPS_STORES is auto, spark or alternating.
+DKOPS_SEQUENCES sets how many there are, and DKOPS_SEED the first one's seed. The seed chooses the
+stores, unless DKOPS_STORES is auto, spark or alternating.
 """
 
 import os
