@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from dkops_assets.bronze import feed_load as batches
+from dkops_assets.bronze import feed_load
 from dkops_assets.state.ledger import archive
 from tests.support import jsonl
 
@@ -18,7 +18,7 @@ LOADED = [(number, number) for number in range(7)]
 @pytest.fixture
 def long(shop, monkeypatch):
     monkeypatch.setattr(archive, "PAGE_FILES", 2)
-    monkeypatch.setattr(batches, "BACKLOG_WINDOW", 3)
+    monkeypatch.setattr(feed_load, "BACKLOG_WINDOW", 3)
     shop.bronze("feed", "id LONG; n LONG", source={"on_change": "replace"})
     for number, _ in LOADED:
         shop.land(f"feed/{9 - number}.json", jsonl({"id": number, "n": number}))

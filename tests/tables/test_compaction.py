@@ -9,9 +9,9 @@ import pytest
 
 from dkops_assets import StateError, TableReader, TableWriter
 from dkops_assets.engine.session import Engine
-from dkops_assets.orchestration.local import work_estimate as forecasting
+from dkops_assets.orchestration.local import work_estimate
 from dkops_assets.state.control import control_place, record_run
-from dkops_assets.tables import record_tables as records
+from dkops_assets.tables import record_tables
 from dkops_assets.tables.files import file_groups
 from dkops_assets.tables.files.data_files import DataFile
 from dkops_assets.tables.files.file_groups import FULL_BYTES, choose_groups
@@ -153,14 +153,14 @@ def test_replaced_files_do_not_make_a_run_look_large(shop, eager, monkeypatch):
     shop.silver("feed", "bronze_feed", "id LONG")
     engine = Engine(shop.project())
     flows, [file] = [engine.project.entity("silver_feed")], feed.table().files
-    monkeypatch.setattr(forecasting, "_BYTES", file.size)
-    assert forecasting.is_small_run(engine, flows)
-    monkeypatch.setattr(forecasting, "_BYTES", file.size - 1)
-    assert not forecasting.is_small_run(engine, flows)
+    monkeypatch.setattr(work_estimate, "_BYTES", file.size)
+    assert work_estimate.is_small_run(engine, flows)
+    monkeypatch.setattr(work_estimate, "_BYTES", file.size - 1)
+    assert not work_estimate.is_small_run(engine, flows)
 
 
 def test_the_control_table_keeps_few_files(shop, monkeypatch):
-    monkeypatch.setattr(records, "_COMPACT_EVERY", 5)
+    monkeypatch.setattr(record_tables, "_COMPACT_EVERY", 5)
     feed = Feed(shop)
     for number in range(6):
         record_run(feed.engine, feed.entity, str(number), datetime.now(UTC), Outcome())

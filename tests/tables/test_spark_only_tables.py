@@ -8,7 +8,7 @@ from dkops_assets.contracts.platforms import DATABRICKS
 from dkops_assets.graph.model import Place
 from dkops_assets.tables.record_tables import update_records
 from dkops_assets.tables.snapshot import Snapshot
-from dkops_assets.tables.upkeep import purge as purging
+from dkops_assets.tables.upkeep import purge
 
 TABLE = "`main`.`shop`.`orders`"
 RETENTION = "delta.deletedFileRetentionDuration"
@@ -39,7 +39,7 @@ def managed_table(monkeypatch):
         engine = SimpleNamespace(spark=RecordingSpark(), settings=settings)
         place = Place(None, ("main", "shop", "orders"))
         table = Snapshot(engine, place, "id", 3, (), (), properties, "")
-        monkeypatch.setattr(purging, "open_table", lambda *_: table)
+        monkeypatch.setattr(purge, "open_table", lambda *_: table)
         return table
 
     return build
@@ -55,7 +55,7 @@ def managed_table(monkeypatch):
 )
 def test_a_purge_vacuums_with_no_retention_and_restores_it(managed_table, properties, restoration):
     table = managed_table(properties)
-    assert purging.purge(table) is False
+    assert purge.purge(table) is False
     assert table.engine.spark.statements == [NO_RETENTION, VACUUM, restoration]
 
 
@@ -63,7 +63,7 @@ def test_the_retention_is_restored_when_the_vacuum_fails(managed_table):
     table = managed_table({RETENTION: "interval 30 days"})
     table.engine.spark.refused = VACUUM
     with pytest.raises(RuntimeError, match="refused"):
-        purging.purge(table)
+        purge.purge(table)
     assert table.engine.spark.statements == [NO_RETENTION, VACUUM, OWN_RETENTION]
 
 
@@ -72,7 +72,7 @@ def test_the_retention_is_restored_when_the_vacuum_fails(managed_table):
 )
 def test_a_purge_first_rewrites_files_that_may_hide_values(managed_table, properties):
     table = managed_table(properties)
-    purging.purge(table)
+    purge.purge(table)
     reorg = f"REORG TABLE {TABLE} APPLY (PURGE)"
     assert table.engine.spark.statements == [reorg, NO_RETENTION, VACUUM, DEFAULT_RETENTION]
 

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from dkops_assets import TableReader, TableWriter
-from dkops_assets.bronze.verdicts import in_spark as spark_verdicts
+from dkops_assets.bronze.verdicts import in_spark
 from dkops_assets.errors import DkopsError
-from dkops_assets.operations.erasure import procedure as erasure
-from dkops_assets.operations.erasure import purge as purging
-from dkops_assets.silver import summaries as history
+from dkops_assets.operations.erasure import procedure, purge
+from dkops_assets.silver import summaries
 from dkops_assets.tables.stores import log_rewrites
 from tests.operations.erasure.searching import ANA, SECRET, erase, is_at_rest, marked, traces
 from tests.support import columns, jsonl
@@ -77,7 +76,7 @@ def assert_erased(shop):
 )
 def test_a_person_leaves_every_file_and_stays_out(shop, stores, monkeypatch):
     use_stores(monkeypatch, stores)
-    monkeypatch.setattr(history, "MIN_TAIL_ROWS", 0)
+    monkeypatch.setattr(summaries, "MIN_TAIL_ROWS", 0)
     whole_shop(shop)
     before = traces(shop)
     assert erase(shop, "customer", ANA, "--dry-run")[0]["bronze_orders"] == (3, 1)
@@ -116,10 +115,10 @@ def failing_at(patch, module, name):
 
 
 PHASES = [
-    (erasure, "erase_from_exports"),
+    (procedure, "erase_from_exports"),
     (log_rewrites, "_remove_old_entries"),
     (log_rewrites, "_remove_unused_files"),
-    (purging, "purge_notes"),
+    (purge, "purge_notes"),
 ]
 
 
@@ -147,19 +146,19 @@ def test_a_crash_on_either_side_of_saving_the_list_is_never_taken_for_an_erasure
     feed(shop)
     orders(shop, (1, ANA, 1), (2, "bo", 2), name=1)
     shop.run()
-    save = erasure.save_erasure_list
+    save = procedure.save_erasure_list
 
     def save_and_crash(*arguments):
         save(*arguments)
         raise Crash
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        failing_at(patch, erasure, "save_erasure_list")
+        failing_at(patch, procedure, "save_erasure_list")
         erase(shop, "customer", ANA)
     assert "Repeat it, with the values" in shop.cli("erase", "--resume", status=1).output
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(erasure, "save_erasure_list", save_and_crash)
+        patch.setattr(procedure, "save_erasure_list", save_and_crash)
         erase(shop, "customer", ANA)
     assert erase(shop, "--resume", "--dry-run")[0] == {"bronze_orders": (1, 0)}
     assert "dkops erase --resume" in str(shop.run()["bronze_orders"].warnings)
@@ -336,7 +335,7 @@ def test_loading_stops_without_the_list_and_a_restored_lake_is_erased_again(shop
         shutil.copytree(folder, lake / folder.name)
     assert "1 row of erased subjects" in shop.run()["bronze_orders"].warnings[0]
 
-    monkeypatch.setattr(spark_verdicts, "SMALL_ROWS", 0)  # a large load is counted by its commit
+    monkeypatch.setattr(in_spark, "SMALL_ROWS", 0)  # a large load is counted by its commit
     shop.bronze(
         "plain", [marked("customer"), {"name": "more", "type": "VARIANT"}]
     )  # which only Spark can write

@@ -6,8 +6,7 @@ from hashlib import md5
 import pytest
 
 from dkops_assets.graph.flows.repeatability import judge_repeatability
-from dkops_assets.operations.erasure import kept_keys
-from dkops_assets.operations.erasure import procedure as erasure
+from dkops_assets.operations.erasure import kept_keys, procedure
 from tests.operations.erasure.searching import ANA, erase, marked
 from tests.support import columns, jsonl
 
@@ -135,7 +134,7 @@ def pass_midnight_at(monkeypatch, module, name):
 def test_midnight_during_an_erasure_leaves_no_key_of_the_subject(shop, monkeypatch):
     upsert(shop, "SELECT id FROM bronze_orders")
     load(shop, [1])
-    pass_midnight_at(monkeypatch, erasure, "save_erasure_list")
+    pass_midnight_at(monkeypatch, procedure, "save_erasure_list")
     assert erase(shop, "customer", ANA)[0] == {"bronze_orders": (1, 0), "gold_kept": (1, 0)}
     assert shop.rows("gold_kept", "id") == [(1,)]
 

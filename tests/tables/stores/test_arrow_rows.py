@@ -16,7 +16,7 @@ from dkops_assets.engine.session import Engine
 from dkops_assets.runner.table_run import TableRun
 from dkops_assets.state.run_options import RunOptions
 from dkops_assets.state.view import PlannedWrite
-from dkops_assets.tables.files import arrow_writer as parquet_files
+from dkops_assets.tables.files import arrow_writer
 from dkops_assets.tables.files.arrow_reader import read_batches
 from dkops_assets.tables.files.arrow_rows import ArrowRows
 from dkops_assets.tables.quarantine import write_quarantine
@@ -159,7 +159,7 @@ def test_the_table_equals_that_of_delta_spark(shop, spark, partitions, propertie
 
 
 def test_many_partitions_get_one_file_each_with_their_rows_in_order(shop, monkeypatch):
-    monkeypatch.setattr(parquet_files, "BUFFER_BYTES", 4000)
+    monkeypatch.setattr(arrow_writer, "BUFFER_BYTES", 4000)
     feed = Feed(shop, partitions=["part"])
     mixed = [
         [{"id": id, "part": f"p{id % 150}"} for id in range(start, start + 50)]
@@ -180,8 +180,8 @@ def test_many_partitions_get_one_file_each_with_their_rows_in_order(shop, monkey
 
 
 def test_a_large_write_is_cut_into_files_with_statistics_of_integers(shop, monkeypatch):
-    monkeypatch.setattr(parquet_files, "BUFFER_BYTES", 1)
-    monkeypatch.setattr(parquet_files, "FILE_BYTES", 1)
+    monkeypatch.setattr(arrow_writer, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(arrow_writer, "FILE_BYTES", 1)
     feed = Feed(shop)
     feed.write(delivery(1, 1, 2, part="secret"), delivery(2, 3))
     assert sorted(file.ranges["_file_id"] for file in feed.table().files) == [(1, 1), (2, 2)]

@@ -13,7 +13,7 @@ from dkops_assets.engine.failures import explain_failure
 from dkops_assets.engine.session import Engine
 from dkops_assets.graph.model import Place
 from dkops_assets.state.control import control_place, read_last_runs
-from dkops_assets.tables.log import commit_guard as commits
+from dkops_assets.tables.log import commit_guard
 from dkops_assets.tables.log.durability import sync_table
 from dkops_assets.tables.schema.layout import build_layout
 from dkops_assets.tables.snapshot import open_table
@@ -397,7 +397,7 @@ def test_a_power_cut_between_a_commit_and_its_sync(shop, monkeypatch):
         raise OSError("no power")
 
     with monkeypatch.context() as patch:
-        patch.setattr(commits, "sync_table", power_cut)
+        patch.setattr(commit_guard, "sync_table", power_cut)
         deliver(shop, 2, failing=["bronze_feed"])
     assert "is empty" in refusal(shop)
     assert "cannot give back" not in said(shop.run(full_refresh=True)["bronze_feed"])

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import pytest
 
-from dkops_assets.silver import summaries as history
+from dkops_assets.silver import summaries
 from tests.operations.erasure.searching import marked, traces
 from tests.support import columns, in_order, jsonl
 from tests.tables.stores.choosing import use_stores
@@ -247,7 +247,6 @@ class Feeder:
 )
 def test_run_by_run_equals_the_model(shop, keys, monkeypatch):
     use_stores(monkeypatch, "auto" if keys in QUICK else "alternating", len(keys))
-    monkeypatch.setattr(
-        history, "MIN_TAIL_ROWS", 0
-    )  # so that summaries are made, used and outdated
+    # With no minimum, summaries are made, used and outdated.
+    monkeypatch.setattr(summaries, "MIN_TAIL_ROWS", 0)
     Feeder(shop, keys, 1, is_thorough=keys not in QUICK[1:]).play(3)

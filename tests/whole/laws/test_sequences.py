@@ -9,7 +9,7 @@ import os
 import pytest
 
 from dkops_assets.bronze.repairs.retraction import Retraction
-from dkops_assets.runner import gate as execute
+from dkops_assets.runner import gate
 from dkops_assets.state import recovery
 from dkops_assets.state.view import TableView
 from tests.support import Shop
@@ -54,7 +54,7 @@ def without_rebuilding_after_an_edit(patch):
 
 
 def without_the_gate(patch):
-    patch.setattr(execute, "admit", lambda *_, **__: None)
+    patch.setattr(gate, "admit", lambda *_, **__: None)
 
 
 def without_retracting_the_refused_delivery(patch):
