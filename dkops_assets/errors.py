@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
+LONGEST_SAMPLE = 300  # The characters of a value or record that a message shows.
 _MOST_CHOICES_LISTED = 20
 
 

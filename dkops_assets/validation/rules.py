@@ -21,6 +21,7 @@ from dkops_assets.contracts.models.checks import Check
 from dkops_assets.contracts.models.table import TableKeys
 from dkops_assets.contracts.types.spark_types import LONG, quote_name
 from dkops_assets.engine.sql import any_of, build_array_lookup, null_of, parenthesize, row_json
+from dkops_assets.errors import LONGEST_SAMPLE
 from dkops_assets.graph.sql.parser import find_column_names, find_columns, parse_expression
 from dkops_assets.graph.technical_columns import QUARANTINE_COLUMNS
 
@@ -32,7 +33,6 @@ BROKEN = "__broken"  # the number and sample of each rule that a row breaks; nul
 BROKEN_TYPE = "ARRAY<STRUCT<rule: INT, value: STRING>>"
 ERASED = "__erased"  # true for the row of an erased subject, which is left out of the table
 MOST_SAMPLES = 5
-_SAMPLE_LENGTH = 300  # characters
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ def row_context_sql(
     shown = dict.fromkeys(showable[name] for name in wanted if name in showable)
     if not shown:
         return "NULL"
-    return f"substring({row_json(shown)}, 1, {_SAMPLE_LENGTH})"
+    return f"substring({row_json(shown)}, 1, {LONGEST_SAMPLE})"
 
 
 def broken_rules_sql(rules: Sequence[Rule], first_number: int = 0) -> str:
@@ -214,7 +214,7 @@ def broken_rules_sql(rules: Sequence[Rule], first_number: int = 0) -> str:
         return f"CAST(NULL AS {BROKEN_TYPE})"
     entries = []
     for number, rule in enumerate(rules, first_number):
-        sample = f"substring(CAST({rule.sample or 'NULL'} AS STRING), 1, {_SAMPLE_LENGTH})"
+        sample = f"substring(CAST({rule.sample or 'NULL'} AS STRING), 1, {LONGEST_SAMPLE})"
         entry = f"named_struct('rule', {number}, 'value', {sample})"
         entries.append(f"CASE WHEN {rule.broken} THEN {entry} END")
     breaks_any = any_of(rule.broken for rule in rules)

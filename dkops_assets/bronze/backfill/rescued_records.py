@@ -24,8 +24,8 @@ from dkops_assets.bronze.backfill.unfilled_columns import takes_default
 from dkops_assets.bronze.ledger.file_readings import MARK_BITS, ORDER_BITS
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.spark_types import STRING, TIME_KINDS, VARIANT, VOID
+from dkops_assets.errors import LONGEST_SAMPLE
 from dkops_assets.formats.columns.conventions import find_marks, find_orders
-from dkops_assets.formats.columns.conversion import LONGEST_SAMPLE
 from dkops_assets.formats.columns.name_matches import match_names
 from dkops_assets.formats.columns.shapes import find_shape, join_shapes
 from dkops_assets.formats.columns.survey import settle_proofs

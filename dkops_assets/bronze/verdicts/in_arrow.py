@@ -23,8 +23,8 @@ from dkops_assets.bronze.verdicts.typing_rules import typing_rules
 from dkops_assets.contracts.models.ingestion import IngestionContract
 from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
 from dkops_assets.contracts.types.spark_types import Type
+from dkops_assets.errors import LONGEST_SAMPLE
 from dkops_assets.formats.arrays import as_mask
-from dkops_assets.formats.columns.conversion import LONGEST_SAMPLE
 from dkops_assets.formats.staged import FAULTS, FILE_INDEX, LINE, MEMBER_SHIFT, POSITION, RECORD
 from dkops_assets.formats.values.reader import ValueReader
 from dkops_assets.formats.values.zones import find_zone

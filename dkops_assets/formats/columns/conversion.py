@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from dkops_assets.contracts.models.table import Column
 from dkops_assets.contracts.types.arrow_types import convert_to_arrow_type
+from dkops_assets.errors import LONGEST_SAMPLE
 from dkops_assets.formats.arrays import as_mask, keep_where, replace_rows, spread_over_rows
 from dkops_assets.formats.columns.name_matches import collect_matched_names
 from dkops_assets.formats.columns.survey import Decisions, build_path_fields
@@ -46,7 +47,6 @@ from dkops_assets.formats.values.zones import find_zone
 from dkops_assets.graph.technical_columns import RESCUED
 
 FAULTS_TYPE = pa.list_(pa.field("element", pa.struct({"rule": pa.int32(), "value": pa.string()})))
-LONGEST_SAMPLE = 300  # characters of a value that a message shows
 _SHOWN_OF_RECORD = 80  # characters of an unreadable record that a message shows
 
 
