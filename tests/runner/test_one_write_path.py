@@ -75,6 +75,7 @@ def test_rows_can_be_deleted_while_they_keep_the_table_from_its_contract(shop, s
     )
 
 
+@pytest.mark.spark
 def test_nothing_at_all_is_written_for_a_table_of_an_external_domain(shop):
     Shop(shop.root / "hr").bronze("people", "id LONG")
     shop.write("dkops.yaml", {"domains": [{"name": "hr", "external": True}]})

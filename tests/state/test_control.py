@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pytest
 
 from dkops_assets.state import control
 from dkops_assets.tables import record_tables
@@ -10,6 +11,7 @@ from dkops_assets.validation.outcome import Outcome
 from tests.support import read_table
 
 
+@pytest.mark.spark
 def test_an_arrow_error_in_the_compaction_is_a_warning(shop, monkeypatch):
     def fail(*_):
         raise pa.ArrowInvalid("a broken footer")
