@@ -55,57 +55,83 @@ def _check_asset_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
 
 class SourceField(Model):
     name: Name
-    """The field's name."""
+    """The field's name in the source."""
     type: TypeText = "STRING"
-    """Its type, unless the table declares one."""
+    """The field's type. A type that the table contract declares for the column comes first."""
     nullable: bool = True
-    """Accepted and unused: the table contract decides."""
+    """This key is accepted but has no effect. The table contract decides whether a column may be
+    null.
+    """
     comment: str = ""
-    """For the contract's readers."""
+    """A description for people who read the contract."""
 
 
 class Kafka(Model):
     topic: Name
-    """The topic, or several with commas between."""
+    """The name of the topic to read. Separate several names with commas."""
     bootstrap_servers: str = ""
-    """`host:port`. Default: the variable KAFKA_BOOTSTRAP_SERVERS."""
+    """The brokers' addresses, as `host:port`. By default they come from the environment variable
+    KAFKA_BOOTSTRAP_SERVERS.
+    """
     starting_offsets: Name = "earliest"
-    """Where the first run starts: `earliest`, `latest` or Spark's JSON of offsets."""
+    """Where the first run starts to read. Give `earliest`, `latest` or offsets in Spark's JSON
+    form.
+    """
     tombstones: Annotated[Literal["invalid", "skip", "delete"], Lower] = "invalid"
-    """What a message with no value is. With `delete`, it gives a row from its JSON key."""
+    """What to do with a message that has no value. With `delete`, the message gives a row from its
+    JSON key.
+    """
 
 
 class Source(Model):
     format: Annotated[Format, Lower] = "json"
-    """What the source holds."""
+    """The format of the source's files, or `delta` for a Delta table and `kafka` for a topic."""
     path: str | None = None
-    """A folder, a file or a glob. A relative path starts at this contract."""
+    """The folder, file or glob to read. A relative path starts at this contract's folder."""
     options: dict[str, Text] = Field(default_factory=dict)
-    """Spark reader options. They win over what a file shows."""
+    """Options for reading, under Spark's names. An option overrides what would be detected from a
+    file.
+    """
     fields: tuple[SourceField, ...] = Field(default=(), alias="schema")
-    """Types undeclared columns, and names those of a file with no header."""
+    """The source's fields. They give types to columns that the table does not declare, and names to
+    the columns of a file with no header.
+    """
     kafka: Kafka | None = None
-    """The topic to read."""
+    """The topic to read, when the format is `kafka`."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. Default: what each file shows."""
+    """The decimal mark of numbers. By default it is detected in each file."""
     date_order: Annotated[Literal["dmy", "mdy"] | None, Lower] = None
-    """How to read `01/02/2026`. Default: what each file shows."""
+    """Whether the day or the month comes first in a date such as `01/02/2026`. By default the order
+    is detected in each file.
+    """
     sheet: Text | None = None
-    """A workbook's sheet. Default: the only one with the declared columns."""
+    """The sheet to read from a workbook. By default it is the only sheet that has the declared
+    columns.
+    """
     records: Name | None = None
-    """The array that holds the records inside each JSON document, such as `result.data`."""
+    """The path to the array that holds the records inside each JSON document, such as
+    `result.data`.
+    """
     null_values: Texts = ()
-    """Texts that stand for null, such as `"NULL"`. A quoted CSV cell is never one."""
+    """Texts that are read as null, such as `"NULL"`. A quoted CSV cell never counts
+    as one of them.
+    """
     columns_from_path: Annotated[str, AfterValidator(_check_path_pattern)] | None = None
-    """A regular expression over a file's path in the feed. Its named groups fill declared columns."""  # noqa: E501
+    """A regular expression that is matched against a file's path in the feed. Each named group
+    fills the declared column of that name.
+    """
     upstream: Annotated[Names, AfterValidator(_check_asset_keys)] = ()
     """The keys of the Dagster assets that write the source."""
     snapshot: Annotated[Literal["folder", "latest_file"], Lower] = "folder"
-    """What a `full` load reads."""
+    """Whether a `full` load reads the whole folder or only its latest file."""
     on_change: Annotated[Literal["append", "replace"] | None, Lower] = None
-    """Whether a changed file adds to its earlier deliveries, or replaces them all. Default: see [Bronze](bronze.md)."""  # noqa: E501
+    """Whether a changed file adds to its earlier deliveries or replaces them all. For the default,
+    see [changed files](../guides/handle-changed-files.md).
+    """
     auto_loader: bool = True
-    """On Databricks, stream files with `cloudFiles`."""
+    """On Databricks, a stream reads its files with Auto Loader (`cloudFiles`) where it can. Set it
+    to false to turn that off.
+    """
 
     def option(self, *names: str) -> str | None:
         """Return the value of the first of these reader options that is set, in any case."""
