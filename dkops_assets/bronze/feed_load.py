@@ -85,7 +85,7 @@ def split_into_batches(
 def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
     """Plan the batches of an incremental or streaming feed, oldest files first.
 
-    A backlog may not fit in memory, so Landing is listed once for every WINDOW of files.
+    A backlog may not fit in memory, so Landing is listed once for every `BACKLOG_WINDOW` files.
     """
     source = ingest.contract.source
     limit = source.option("cloudFiles.maxFilesPerTrigger", "maxFilesPerTrigger")
@@ -116,7 +116,7 @@ def _load_increments(view: TableView[Ledger], ingest: Ingest) -> Plan[Ledger]:
 def _list_window(
     view: TableView[Ledger], ingest: Ingest, ledger: Ledger, after: tuple[int, str] | None
 ) -> Listing:
-    """List the oldest WINDOW files in Landing that come after a given time and name.
+    """List the oldest `BACKLOG_WINDOW` files in Landing that come after a given time and name.
 
     Files that the ledger's archive knows as loaded and unchanged are left out.
     """

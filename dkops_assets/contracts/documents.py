@@ -55,7 +55,7 @@ class _TextLoader(_BaseLoader):  # type: ignore[misc]
     """
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """Build a mapping, but raise Unreadable for a key that YAML would silently misplace."""
+        """Build a mapping, or raise UnreadableDocument for a key that YAML would misplace."""
         seen_keys = set()
         for key, _ in node.value:
             line = key.start_mark.line + 1
@@ -101,7 +101,7 @@ def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
         with_numbers: Read all numbers as numbers. Otherwise only JSON's integers are.
 
     Raises:
-        Unreadable: The file cannot be read or parsed, or holds a list or a single value.
+        UnreadableDocument: The file cannot be read or parsed, or holds a list or a single value.
     """
     text = read_text(path)
     try:
@@ -128,7 +128,7 @@ def read_document(path: Path, with_numbers: bool = False) -> dict[str, Any]:
 
 
 def read_text(path: Path) -> str:
-    """Return the text of a contract or a query, or raise Unreadable."""
+    """Return the text of a contract or a query, or raise UnreadableDocument."""
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
@@ -145,7 +145,7 @@ def decode_text(data: bytes) -> str:
     """Return a file's bytes as text with Unix line ends, in whichever encoding they have.
 
     Raises:
-        Unreadable: The bytes are not text in any encoding that is tried.
+        UnreadableDocument: The bytes are not text in any encoding that is tried.
     """
     encodings = ["utf-8", "cp1252"]
     wide_or_marked = _detect_encoding(data)
@@ -223,7 +223,7 @@ def _is_named(item: Any, name: str | int) -> bool:
 
 
 def _refuse_deep_nesting(text: str) -> None:
-    """Raise Unreadable for YAML that is nested deeply enough to crash the parser.
+    """Raise UnreadableDocument for YAML that is nested deeply enough to crash the parser.
 
     libyaml before 0.2.6 has no limit, and overflowing its stack would end the process.
     """
@@ -251,7 +251,7 @@ def _parse_json(text: str, with_numbers: bool) -> Any:
 
 
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Return a JSON object's pairs as a dict, or raise Unreadable if a key appears twice."""
+    """Return a JSON object's pairs as a dict, or raise UnreadableDocument for a repeated key."""
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         keys = [key for key, _ in pairs]

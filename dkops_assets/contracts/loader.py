@@ -167,7 +167,7 @@ class Loader:
 
 
 def require_bounded(document: dict[str, Any]) -> None:
-    """Raise Unreadable for a document that is too deep or too large to be walked."""
+    """Raise UnreadableDocument for a document that is too deep or too large to be walked."""
     _DocumentCleaner(None, max_depth=4 * _MAX_DEPTH).clean(document, ())
 
 
@@ -191,7 +191,7 @@ class _DocumentCleaner:
         """Return a copy of the value at a location, cleaned at every depth.
 
         Raises:
-            Unreadable: The document is too deep or too large.
+            UnreadableDocument: The document is too deep or too large.
         """
         if isinstance(value, str):
             return self._fill_placeholders(value, location)

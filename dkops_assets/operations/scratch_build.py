@@ -46,8 +46,8 @@ if TYPE_CHECKING:
 def compute_rebuilt_rows(entity: Entity, staging: Staging) -> DataFrame:
     """Return the rows that an entity's present contract and code give from its stored inputs.
 
-        with scratch(engine) as staging:
-            count = rebuilt(entity, staging).count()
+        with scratch_staging(engine) as staging:
+            count = compute_rebuilt_rows(entity, staging).count()
 
     Args:
         staging: The scratch space that holds the rows. They can be read until it is closed.

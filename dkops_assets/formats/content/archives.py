@@ -74,7 +74,7 @@ def open_unpacked(stream: IO[bytes], directory: Path | None) -> Iterator[Content
 
     Everything is unpacked before anything is read, so a damaged archive gives no record.
 
-        with unpacked(stream, None) as contents:
+        with open_unpacked(stream, None) as contents:
             for name, content in contents:
                 ...
 
