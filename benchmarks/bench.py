@@ -14,6 +14,8 @@ Figures = dict[str, list[float]]  # by side, one figure for each round
 
 @dataclass(frozen=True)
 class Bench:
+    """The options of one measurement, from the command line."""
+
     work: Path  # holds the files, environments and lakes
     rounds: int  # with 0, a workload only builds what it needs
     scale: float = 1
@@ -26,6 +28,7 @@ class Bench:
         return Data(self.work / "data")
 
     def scale_size(self, size: int) -> int:
+        """Return a number of rows, keys or feeds at the scale of this measurement."""
         return max(1, round(size * self.scale))
 
     def make_ours(self, project: str, feeds: Sequence[Feed]) -> Ours:
@@ -71,4 +74,5 @@ class Bench:
         return figures
 
     def _locate(self, project: str, kind: type[Side]) -> Path:
+        """Return the folder of one side of a project."""
         return self.work / "projects" / project / kind.__name__.lower()

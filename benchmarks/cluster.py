@@ -137,6 +137,7 @@ class CountingProxy(socketserver.ThreadingTCPServer):
         self._lock = threading.Lock()
 
     def finish_request(self, request: socket.socket, client_address: tuple[str, int]) -> None:
+        """Relay one connection in both directions until it ends. The server calls this."""
         is_counted = not self._is_exempt(client_address[1])
         with socket.create_connection((LOOPBACK, self._target_port)) as server:
             requests = threading.Thread(
@@ -147,9 +148,9 @@ class CountingProxy(socketserver.ThreadingTCPServer):
             requests.join()
 
     def _forward(self, source: socket.socket, target: socket.socket, is_counted: bool) -> None:
-        with suppress(
-            ConnectionError
-        ):  # a client hangs up once it has read the range that it wanted
+        """Copy bytes from one socket to another until the source has no more."""
+        # A client hangs up once it has read the range that it wanted.
+        with suppress(ConnectionError):
             for chunk in iter(partial(source.recv, 2**16), b""):
                 if is_counted:
                     with self._lock:
@@ -163,6 +164,7 @@ class CountingProxy(socketserver.ThreadingTCPServer):
 def open_counting_proxy(
     target_port: int, is_exempt: Callable[[int], bool]
 ) -> Iterator[CountingProxy]:
+    """Serve a `CountingProxy` from a thread for the block, and yield it."""
     with CountingProxy(target_port, is_exempt) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         try:

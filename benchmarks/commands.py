@@ -37,6 +37,8 @@ class BenchmarkError(Exception):
 
 @dataclass
 class Finished:
+    """What was measured of a command that has ended. `output` is its standard output."""
+
     seconds: float = 0
     peak_mb: float = 0  # the resident size of all its processes together, Java included
     started_spark: bool = False
@@ -64,9 +66,8 @@ def execute(
     environment = _inherit_environment() | _COMMON_VARIABLES | (variables or {})
     log = folder / "last.log"
     finished = Finished()
-    with (
-        block_archive_builds()
-    ):  # the class archive of an earlier command would be built beside this one
+    # The class archive of an earlier command would otherwise be built beside this one.
+    with block_archive_builds():
         os.sync()  # so that no side pays for the writes of the one before
     # Output goes to a file, since a JVM that lingers would hold a pipe open.
     with log.open("wb") as errors, tempfile.TemporaryFile() as output, ExitStack() as stack:
@@ -141,6 +142,7 @@ def _sample_processes(root: psutil.Process, finished: Finished) -> Iterator[None
 
 
 def _take_sample(root: psutil.Process, finished: Finished) -> None:
+    """Update the peak memory in `finished`, and note whether a Spark is running below `root`."""
     resident_bytes = 0
     java_commands = []
     for process in [root, *root.children(recursive=True)]:

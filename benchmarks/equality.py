@@ -12,6 +12,8 @@ from benchmarks.sides import Side
 
 
 class Content(NamedTuple):
+    """A summary of a table's rows, which is equal for equal tables."""
+
     types: tuple[str, ...]
     rows: int
     checksum: int  # the sum of the rows' hashes, so their order does not count

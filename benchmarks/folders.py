@@ -36,6 +36,7 @@ def read_stamp(folder: Path) -> str | None:
 
 
 def discard(folder: Path) -> None:
+    """Delete a folder and its stamp, if they exist."""
     _locate_stamp(folder).unlink(missing_ok=True)
     if folder.exists():
         shutil.rmtree(folder)

@@ -11,15 +11,20 @@ from benchmarks.sides import Commit
 
 @dataclass(frozen=True)
 class Target:
+    """The most that our figure may be.
+
+    `at_most` is a multiple of the figure of `of_side`. Without a side, it is in the row's unit.
+    """
+
     text: str
     at_most: float
-    of_side: str | None = (
-        None  # whose figure `at_most` is a multiple of; without one, it is in the row's unit
-    )
+    of_side: str | None = None
 
 
 @dataclass(frozen=True)
 class Row:
+    """A row of the table: our figure in a workload, beside those of the sides in `peers`."""
+
     title: str
     workload: str
     peers: tuple[str, ...]
@@ -94,9 +99,9 @@ def read_results(file: Path) -> dict[str, Figures]:
 
 
 def store_result(file: Path, workload: str, figures: Figures) -> None:
-    """Replace a workload's stored figures.
+    """Replace a workload's stored figures. Empty figures mean that the workload failed.
 
-    Those of a commit are left out, and empty ones mean that it failed.
+    The figures of an earlier commit are left out.
     """
     results = read_results(file)
     results[workload] = {side: values for side, values in figures.items() if side != Commit.name}
@@ -119,6 +124,7 @@ def format_table(results: dict[str, Figures], is_trial: bool = False) -> str:
 
 
 def _format_cells(row: Row, figures: Figures, is_trial: bool) -> list[str]:
+    """Return a row's cells after its title: our median, the peers', the target and the verdict."""
     target = row.target.text if row.target else ""
     if not figures:
         return ["not measured", "", target, ""]
@@ -137,6 +143,7 @@ def _format_cells(row: Row, figures: Figures, is_trial: bool) -> list[str]:
 
 
 def _judge(target: Target | None, ours: float, medians: dict[str, float]) -> str:
+    """Return "yes" or "no" for whether our figure meets a target, or "" without a target."""
     if target is None:
         return ""
     allowed = target.at_most

@@ -39,7 +39,10 @@ _RESULTS = _HERE / "results.json"
 
 
 def main() -> int:
-    """Return 1 if a workload could not be measured. A missed target is only a result."""
+    """Measure the chosen workloads, and return the exit status.
+
+    The status is 1 if a workload could not be measured. A missed target is only a result.
+    """
     arguments = _parse_arguments()
     if arguments.table:
         print(format_table({name: {} for name in WORKLOADS} | read_results(_RESULTS)))

@@ -182,6 +182,7 @@ class Ours(Side):
         return DeltaTable(load_project(self.root).entity(f"bronze_{feed.name}").quarantine.location)
 
     def _run_expecting(self, status: str, day: int, variables: dict[str, str]) -> Finished:
+        """Call `dkops run`, and raise BenchmarkError unless every asset ends with `status`."""
         finished = self.call("run", "--json", "--date", format_day(day), variables=variables)
         statuses = {asset["status"] for asset in json.loads(finished.output)["assets"]}
         if statuses != {status}:
@@ -204,25 +205,12 @@ class Commit(Ours):
 
     def __init__(self, root: Path, feeds: Sequence[Feed], work: Path, commit: str) -> None:
         super().__init__(root, feeds, work)
-        commit_id = execute(
-            ["git", "-C", _REPOSITORY, "rev-parse", "--verify", commit], root
-        ).output.strip()
+        git = ["git", "-C", _REPOSITORY]
+        commit_id = execute([*git, "rev-parse", "--verify", commit], root).output.strip()
 
         def unpack(home: Path) -> None:
             archive = home / "code.tar"
-            execute(
-                [
-                    "git",
-                    "-C",
-                    _REPOSITORY,
-                    "archive",
-                    "--output",
-                    archive,
-                    commit_id,
-                    "dkops_assets",
-                ],
-                home,
-            )
+            execute([*git, "archive", "--output", archive, commit_id, "dkops_assets"], home)
             execute(["tar", "xf", archive], home)
 
         self.code = build_once(work / "commit", commit_id, unpack)
@@ -312,7 +300,9 @@ class Dkops(Side):
             "spark.jars.ivy": self._ivy,
         }
         python = self._programs / "python"
-        options = [word for key, value in conf.items() for word in ("--conf", f"{key}={value}")]
+        options = []
+        for key, value in conf.items():
+            options += ["--conf", f"{key}={value}"]
         variables = {
             "SPARK_LOCAL_IP": LOOPBACK,
             "PYSPARK_PYTHON": str(python),
@@ -354,9 +344,8 @@ class DltWithDbt(Side):
             self._programs / "python", "dlt_pipeline.py", order, self.root, variables
         )
         if self._has_models:
-            finished.seconds += execute(
-                [self._programs / "dbt", "run"], self.root / "dbt", variables
-            ).seconds
+            dbt_run = execute([self._programs / "dbt", "run"], self.root / "dbt", variables)
+            finished.seconds += dbt_run.seconds
         return finished
 
     def read_rows(self, tier: str, feed: Feed) -> pa.RecordBatchReader:
@@ -365,6 +354,7 @@ class DltWithDbt(Side):
             return database.sql(f"FROM {table}").to_arrow_table().to_reader()
 
     def _describe_dbt_project(self) -> dict[str, Any]:
+        """Return the content of each file of the dbt project, by its path."""
         output = {"type": "duckdb", "path": str(self._database), "threads": os.cpu_count()}
         source = {"name": "bronze", "tables": [{"name": feed.name} for feed in self.feeds]}
         files: dict[str, Any] = {
@@ -416,11 +406,13 @@ def _type_for_duckdb(feed: Feed) -> dict[str, str]:
 
 
 def _identify_file(file: Path) -> tuple[str, int, int]:
+    """Return a file's name, size and modification time, which a landed copy shares."""
     status = file.stat()
     return file.name, status.st_size, status.st_mtime_ns
 
 
 def _copy_state(source: Path, target: Path) -> None:
+    """Copy a project's lake, and what it remembers of earlier runs, to another folder."""
     for name in _STATE_FOLDERS:
         if (source / name).exists():
             copy_lake(source / name, target / name)

@@ -178,10 +178,8 @@ def measure_edit(bench: Bench) -> Figures:
 
     warm.call("engine", "stop")  # an interrupted measurement may have left one
     try:
-        for side in (
-            cold,
-            warm,
-        ):  # the first load is not timed; on the terminal, it leaves the engine
+        # The first load is not timed. On the terminal, it leaves the engine running.
+        for side in (cold, warm):
             side.empty()
             run(side)
         measures = {"ours": partial(time_edit, warm), "a cold command": partial(time_edit, cold)}
@@ -256,5 +254,6 @@ def _time_first_load(side: Side) -> float:
 
 
 def _time_next_day(side: Side, day: int, new_file: Path) -> float:
+    """Return the seconds of one day's run on the side's saved lake."""
     side.restore()
     return side.run(day, new_file.name).seconds

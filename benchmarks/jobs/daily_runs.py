@@ -26,9 +26,8 @@ with start_jvm_session(conf, Path("logs")), Path("daily_runs.log").open("w") as 
     for date, file in order["files"].items():
         shutil.copy2(file, Path("landing", order["feed"]))
         began = time.perf_counter()
-        report = Execution(load_project("."), (), lambda key, outcome: None, verbose=False).run(
-            date=date
-        )
+        execution = Execution(load_project("."), (), lambda key, outcome: None, verbose=False)
+        report = execution.run(date=date)
         if not all(outcome and outcome.status == "written" for outcome in report.outcomes.values()):
             sys.exit(f"The run of {date} should have written every table: {report}")
         print(f"{date} {time.perf_counter() - began:.2f} s", file=log, flush=True)

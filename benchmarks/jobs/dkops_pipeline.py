@@ -14,14 +14,13 @@ engine = IngestionEngine.from_launcher(
     tables_base_dir=".",
     ops_path=str(Path(".lake/_ops/control").absolute()),
 )
-if failed := engine.ingest_bronze() + engine.promote_silver():
+failed = engine.ingest_bronze() + engine.promote_silver()
+if failed:
     sys.exit(f"Failed: {', '.join(failed)}")
 
 for flow in sorted(Path("flows/gold").iterdir()):
-    TableReader(load_contract(f"tables/silver/{flow.name}.json")).read().createTempView(
-        f"silver_{flow.name}"
-    )
-    TableWriter(load_contract(flow / "table.json")).overwrite(
-        spark.sql((flow / "query.sql").read_text())
-    )
+    silver = TableReader(load_contract(f"tables/silver/{flow.name}.json")).read()
+    silver.createTempView(f"silver_{flow.name}")
+    writer = TableWriter(load_contract(flow / "table.json"))
+    writer.overwrite(spark.sql((flow / "query.sql").read_text()))
 spark.stop()

@@ -16,9 +16,8 @@ resources = []
 for name, columns in order["feeds"].items():
     folder = Path("landing", name).absolute()
     new_only = dlt.sources.incremental("modification_date")
-    files = filesystem(folder.as_uri(), file_glob="*.csv", incremental=new_only).with_name(
-        f"{name}_files"
-    )
+    files = filesystem(folder.as_uri(), file_glob="*.csv", incremental=new_only)
+    files = files.with_name(f"{name}_files")
     rows = files | read_csv_duckdb(
         chunk_size=500_000, use_pyarrow=True, header=True, columns=columns
     )

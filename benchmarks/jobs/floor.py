@@ -40,10 +40,8 @@ with start_jvm_session(order["conf"], Path("logs")) as spark:
                 "WHEN NOT MATCHED THEN INSERT *"
             )
         else:
-            latest.write.option("delta.enableDeletionVectors", "true").save(
-                silver, "delta"
-            )  # as ours has
+            # Our Silver has deletion vectors too.
+            latest.write.option("delta.enableDeletionVectors", "true").save(silver, "delta")
         spark.read.load(silver, "delta").createTempView(f"silver_{name}")
-        spark.sql(Path(f"flows/gold/{name}/query.sql").read_text()).write.save(
-            gold, "delta", "overwrite"
-        )
+        totals = spark.sql(Path(f"flows/gold/{name}/query.sql").read_text())
+        totals.write.save(gold, "delta", "overwrite")

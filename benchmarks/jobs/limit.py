@@ -13,16 +13,16 @@ from deltalake import DeltaTable, write_deltalake
 order = json.loads(sys.argv[1])
 duckdb.sql("SET TimeZone = 'UTC'")
 for feed in order["feeds"]:
-    name, columns = feed["name"], feed["columns"]
+    name = feed["name"]
+    columns = feed["columns"]
     bronze, silver, gold = (
         str(Path(".lake", tier, name).absolute()) for tier in ("bronze", "silver", "gold")
     )
     new = duckdb.read_csv(
         f"landing/{name}/{order['files']}", header=True, columns=columns, filename="_source_file"
     )
-    new = new.select(
-        f"*, DATE '{order['date']}' AS _ingested_date, now() AS _ingested_at"
-    ).to_arrow_table()
+    stamps = f"DATE '{order['date']}' AS _ingested_date, now() AS _ingested_at"
+    new = new.select(f"*, {stamps}").to_arrow_table()
     write_deltalake(bronze, new, mode="append", partition_by=["_ingested_date"])
     if feed["last_tier"] == "bronze":
         continue
@@ -31,9 +31,8 @@ for feed in order["feeds"]:
     latest = duckdb.sql(f"SELECT {kept} FROM new QUALIFY {newest}").to_arrow_table()
     if Path(silver).exists():
         merge = DeltaTable(silver).merge(latest, "old.id = new.id", "new", "old")
-        merge.when_matched_update_all(
-            "new.updated_at >= old.updated_at"
-        ).when_not_matched_insert_all().execute()
+        merge = merge.when_matched_update_all("new.updated_at >= old.updated_at")
+        merge.when_not_matched_insert_all().execute()
     else:
         write_deltalake(silver, latest)
     duckdb.read_parquet(DeltaTable(silver).file_uris()).create_view(f"silver_{name}")
