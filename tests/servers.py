@@ -16,11 +16,13 @@ from dkops_assets.engine.jvm.jars import Jar, fetch_jars, list_required_jars, sp
 from dkops_assets.engine.jvm.java import find_java
 from dkops_assets.engine.remote import is_listening
 
-KAFKA_USER, KAFKA_PASSWORD = "loader", "kafka-hush"
+KAFKA_USER = "loader"
+KAFKA_PASSWORD = "kafka-hush"
+# What follows "kafka" in the name of each of the broker's own jars.
 _KAFKA_PARTS = (
-    "_2.13 -clients -coordinator-common -group-coordinator -group-coordinator-api -metadata"
-    " -raft -server"
-    " -server-common -share-coordinator -storage -storage-api -tools-api -transaction-coordinator"
+    "_2.13 -clients -coordinator-common -group-coordinator -group-coordinator-api -metadata -raft"
+    " -server -server-common -share-coordinator -storage -storage-api -tools-api"
+    " -transaction-coordinator"
 )
 _KAFKA_JARS = [
     *(f"org.apache.kafka:kafka{part}:4.1.0" for part in _KAFKA_PARTS.split()),
@@ -47,6 +49,7 @@ def free_port():
 
 
 def wait_until(condition, what, seconds=300):
+    """Return the first true result of `condition`, or fail with `what` after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -55,6 +58,7 @@ def wait_until(condition, what, seconds=300):
 
 
 def has_ended(process):
+    """Tell whether a psutil process is gone, or only waits for its parent to collect it."""
     try:
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -63,6 +67,10 @@ def has_ended(process):
 
 @contextmanager
 def serving(command, port, folder, env=()):
+    """Start a server, yield its process once it listens on `port`, and kill it afterwards.
+
+    The server works in `folder`, where its output goes to server.log.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "server.log"
     with log.open("ab") as output:
@@ -82,8 +90,9 @@ def serving(command, port, folder, env=()):
 
 @contextmanager
 def kafka_broker(folder):
-    """One KRaft node that asks for a SASL login. Yields its address."""
-    port, controller = free_port(), free_port()
+    """Run one Kafka node in KRaft mode that asks for a SASL login, and yield its address."""
+    port = free_port()
+    controller = free_port()
     login_module = "org.apache.kafka.common.security.plain.PlainLoginModule"
     login = f'{login_module} required user_{KAFKA_USER}="{KAFKA_PASSWORD}";'
     properties = {
@@ -109,26 +118,18 @@ def kafka_broker(folder):
     file = folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     jars = fetch_jars([Jar(*coordinate.split(":")) for coordinate in _KAFKA_JARS])
-    classes = os.pathsep.join(
-        map(str, [*jars, spark_home() / "jars/*"])
-    )  # Spark has Scala, Jackson and log4j
+    spark_jars = spark_home() / "jars/*"  # Spark has Scala, Jackson and log4j.
+    classes = os.pathsep.join(map(str, [*jars, spark_jars]))
     java = [find_java().program, "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", classes]
-    formatting = [
-        "kafka.tools.StorageTool",
-        "format",
-        "--cluster-id",
-        "ZGtvcHMtYXNzZXRzLXRlcw",
-        "--config",
-        file,
-    ]
-    subprocess.run([*java, *formatting], check=True, cwd=folder)
+    format_storage = ["kafka.tools.StorageTool", "format", "--cluster-id", "ZGtvcHMtYXNzZXRzLXRlcw"]
+    subprocess.run([*java, *format_storage, "--config", file], check=True, cwd=folder)
     with serving([*java, "kafka.Kafka", file], port, folder):
         yield f"{LOOPBACK}:{port}"
 
 
 @contextmanager
 def connect_server(folder, token):
-    """A Spark Connect server as a cluster's owner would start it. Yields its port."""
+    """Run a Spark Connect server as a cluster's owner would, and yield its port."""
     port = free_port()
     conf = build_local_conf(fetch_jars(list_required_jars([]))) | {
         "spark.connect.grpc.binding.address": LOOPBACK,
@@ -139,7 +140,8 @@ def connect_server(folder, token):
         "--class",
         "org.apache.spark.sql.connect.service.SparkConnectServer",
     ]
-    command += [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
+    for key, value in conf.items():
+        command += ["--conf", f"{key}={value}"]
     env = {
         "SPARK_HOME": str(spark_home()),
         "SPARK_LOCAL_IP": LOOPBACK,
@@ -151,18 +153,29 @@ def connect_server(folder, token):
 
 @contextmanager
 def standalone_cluster(folder):
-    """A master and one worker. Yields the master's URL; executors work in `folder`/work."""
-    port, worker_port = free_port(), free_port()
-    url, launcher = f"spark://{LOOPBACK}:{port}", spark_home() / "bin/spark-class"
+    """Run a Spark master and one worker, and yield the master's URL.
+
+    Executors work in `folder`/work.
+    """
+    port = free_port()
+    worker_port = free_port()
+    url = f"spark://{LOOPBACK}:{port}"
+    launcher = spark_home() / "bin/spark-class"
     env = {
         "SPARK_HOME": str(spark_home()),
         "SPARK_LOCAL_IP": LOOPBACK,
         "SPARK_SCALA_VERSION": "2.13",
         "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false",
     }
-    private = ["--host", LOOPBACK, "--webui-port", "0", "--port"]
-    master = [launcher, "org.apache.spark.deploy.master.Master", *private, str(port)]
-    worker = [launcher, "org.apache.spark.deploy.worker.Worker", *private, str(worker_port)]
+    on_loopback = ["--host", LOOPBACK, "--webui-port", "0"]
+    master = [launcher, "org.apache.spark.deploy.master.Master", *on_loopback, "--port", str(port)]
+    worker = [
+        launcher,
+        "org.apache.spark.deploy.worker.Worker",
+        *on_loopback,
+        "--port",
+        str(worker_port),
+    ]
     worker += ["--cores", "2", "--memory", "2g", "--work-dir", folder / "work", url]
     with serving(master, port, folder, env), serving(worker, worker_port, folder, env):
         yield url
@@ -185,7 +198,7 @@ class S3:
 
     @contextmanager
     def refusing_our_keys(self):
-        """The server checks keys only when told to, and knows none."""
+        """Refuse every request during the block. moto then checks keys, and knows none."""
         self._allow_unchecked(b"0")
         try:
             yield
@@ -193,17 +206,16 @@ class S3:
             self._allow_unchecked(b"inf")
 
     def _allow_unchecked(self, requests):
-        headers = {"Content-Type": "text/plain"}
-        with urllib.request.urlopen(
-            urllib.request.Request(f"{self.endpoint}/moto-api/reset-auth", requests, headers)
-        ):
-            pass
+        """Tell moto how many more requests to serve before it starts to check keys."""
+        url = f"{self.endpoint}/moto-api/reset-auth"
+        request = urllib.request.Request(url, requests, {"Content-Type": "text/plain"})
+        urllib.request.urlopen(request).close()
 
 
 @contextmanager
 def s3_server(folder):
+    """Run moto's S3 server for the block, and yield an `S3` with an empty bucket."""
     port = free_port()
-    with serving(
-        [sys.executable, "-m", "moto.server", "-H", LOOPBACK, "-p", str(port)], port, folder
-    ):
+    command = [sys.executable, "-m", "moto.server", "-H", LOOPBACK, "-p", str(port)]
+    with serving(command, port, folder):
         yield S3(port)

@@ -1,3 +1,5 @@
+"""A project that waits for its second run, and what that run leaves if nothing disturbs it."""
+
 import pytest
 
 from tests.support import Shop
@@ -19,6 +21,7 @@ def waiting(tmp_path_factory, spark):
 
 @pytest.fixture(scope="session")
 def undisturbed(tmp_path_factory, waiting):
+    """What the lake holds after a second run without any fault."""
     shop = copy_of(waiting, tmp_path_factory.mktemp("undisturbed") / "shop")
     shop.run()
     assert shop.rows("silver_orders", "id n") == [(1, 1), (4, 16), (7, 32)]
@@ -28,4 +31,5 @@ def undisturbed(tmp_path_factory, waiting):
 
 @pytest.fixture
 def victim(waiting, tmp_path):
+    """A copy of the waiting project, which the test may damage."""
     return copy_of(waiting, tmp_path / "shop")

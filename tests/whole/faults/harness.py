@@ -9,16 +9,19 @@ import pytest
 from dkops_assets.runner.flow_run import FlowRun
 from tests.support import Shop, in_order, jsonl
 
+# The methods of `FlowRun` that make up one write, in their order.
 STEPS = ("_record_intent", "_write_quarantine", "_write_table", "_record_cursor")
 ENTITIES = ("bronze_orders", "silver_orders", "gold_total")
 _UNSTABLE = {"_ingested_at", "_quarantined_at", "_silver_created_at", "_silver_modified_at", "_row"}
 
 
 def event(id, n, at, op="U"):
+    """Return a CDC record that sets `n` for the key `id` at the time `at`."""
     return {"id": id, "n": n, "at": at, "op_type": op}
 
 
 def first_delivery(shop):
+    """Write a CDC project from Bronze to Gold, and land two files, one with invalid records."""
     keys = {"source": {"on_change": "replace"}, "load_type": "cdc", "on_invalid": "quarantine"}
     shop.bronze("orders", "id LONG!; n LONG; at LONG; op_type STRING", **keys)
     shop.silver(
@@ -38,12 +41,13 @@ def first_delivery(shop):
 
 
 def second_delivery(shop):
-    """Replaces a file, adds one, and sends rows to both quarantines."""
+    """Replace one file and add another, with records for both quarantines."""
     shop.land("orders/b.json", jsonl(event(4, 16, 1), event(6, "worse", 1)))
     shop.land("orders/c.json", jsonl(event(2, None, 2, "D"), event(7, 32, 1), event(8, 1, 1, "!")))
 
 
 def copy_of(shop, root):
+    """Copy a project with its lake to `root`, and return the copy."""
     shutil.copytree(shop.root, root)
     copy = Shop(root, shop.spark)
     copy.clock = shop.clock
@@ -51,29 +55,34 @@ def copy_of(shop, root):
 
 
 def contents(shop):
-    """Return the rows of every table and quarantine, without times of writing and folders."""
+    """Return, by entity, the rows of its table and its quarantine in a form that copies share."""
+    rows_by_entity = {}
+    for name in ENTITIES:
+        table_rows = _describe_records(shop.records(name))
+        quarantined_rows = _describe_records(shop.quarantine(name))
+        rows_by_entity[name] = (table_rows, quarantined_rows)
+    return rows_by_entity
 
-    def stable(records):
-        named = ({**r, "_source_file": Path(r.get("_source_file") or "").name} for r in records)
-        kept = (
-            {key: value for key, value in record.items() if key not in _UNSTABLE}
-            for record in named
-        )
-        for record in (found := list(kept)):
-            if '"_ingested_at"' in record.get("_record", ""):
-                record["_record"] = record["_record"].partition(',"_ingested_at"')[0]
-        return in_order((repr(record),) for record in found)
 
-    return {name: (stable(shop.records(name)), stable(shop.quarantine(name))) for name in ENTITIES}
+def _describe_records(records):
+    """Return records as sorted texts, without the times of writing and the project's folder."""
+    rows = []
+    for record in records:
+        stable = {key: value for key, value in record.items() if key not in _UNSTABLE}
+        stable["_source_file"] = Path(record.get("_source_file") or "").name
+        if '"_ingested_at"' in stable.get("_record", ""):
+            stable["_record"] = stable["_record"].partition(',"_ingested_at"')[0]
+        rows.append((repr(stable),))
+    return in_order(rows)
 
 
 class Crash(BaseException):
-    pass
+    """Stands for a kill. It is no `Exception`, so a run does not handle it as a failure."""
 
 
 @contextmanager
 def crashing_after(step):
-    """Ends a run as a kill would, if it reaches this step of a write."""
+    """Make a run in the block raise `Crash`, if it gets through this step of a write."""
     original = getattr(FlowRun, step)
 
     def crashing(self, *arguments):
@@ -87,5 +96,6 @@ def crashing_after(step):
 
 @contextmanager
 def crash_after(step):
+    """Crash a run in the block after this step of a write, and fail if none gets that far."""
     with pytest.raises(Crash), crashing_after(step):
         yield

@@ -28,7 +28,7 @@ from dkops_assets.runner.materialize import materialize
 from dkops_assets.state.run_options import RunOptions
 from tests.support import in_order, jsonl, said
 from tests.whole.faults.harness import STEPS, Crash, crashing_after
-from tests.whole.laws.model import BAD, Contracts, Delivery, Feed, is_bad
+from tests.whole.laws.model import BAD, Contracts, Feed, is_bad
 
 TABLES = BRONZE, HISTORY, SILVER, COPY, GOLD = (
     "bronze_orders",
@@ -73,7 +73,8 @@ EDITS = {"factor": (1, 10), "aggregate": ("sum", "max")}
 EDITS |= dict.fromkeys(("needs_team", "only_even", "n_as_text"), (False, True))
 
 
-def draw(rng, stories):
+def draw_steps(rng, stories):
+    """Yield the steps of that many random stories, interleaved but each in its own order."""
     under_way = [list(story) for story in rng.sample(STORIES, stories)]
     while under_way:
         story = under_way[0] if rng.random() < 0.75 else rng.choice(under_way)
@@ -82,23 +83,37 @@ def draw(rng, stories):
 
 
 class Operator:
+    """A person who runs a project. Each step of `STORIES` is a method.
+
+    A step changes the real project and the model alike. The seed decides every choice, so a change
+    in the order of the draws from `rng` changes what each seed tests.
+    """
+
     def __init__(self, shop, seed):
-        self.shop, self.rng, self.done = shop, random.Random(seed), []
+        self.shop = shop
+        self.rng = random.Random(seed)
+        self.done = []  # What has happened, for the report of a failure.
         self.feed = Feed(on_change=self.rng.choice([None, None, "replace", "append"]))
-        self.contracts = self.original = Contracts(gold_deletes=self.rng.choice([None, True]))
-        self.day, self.serial, self.paused, self.backup, self.last_file = 1, 0, None, None, None
-        self.taken = set()  # files for which `retract --file` would be a repeat
-        self.is_breached = self.was_restored = False
-        self.note = "rescued"  # then "declared", and "filled" once Bronze has run
+        self.original = Contracts(gold_deletes=self.rng.choice([None, True]))
+        self.contracts = self.original
+        self.day = 1
+        self.serial = 0  # Rises, so that file names and values of n are new.
+        self.paused = None  # The table whose contract is disabled.
+        self.backup = None  # A copy of the state, and the feed's clock when it was made.
+        self.last_file = None
+        self.taken = set()  # The files for which `retract --file` would be a repeat.
+        self.is_breached = False  # Silver's classification breaks the governance policy.
+        self.was_restored = False
+        self.note = "rescued"  # The column is then "declared", and "filled" once Bronze has run.
         environments = {"prod": {}, "dev": {"paths": {"landing": "landing/dev"}}}
         shop.write("dkops.yaml", {"environments": environments, "default_env": "prod"})
-        shop.consumer(
-            SITE, GOLD, exports=[{"from": GOLD, "format": "json", "path": "../site/total.json"}]
-        )
+        export = {"from": GOLD, "format": "json", "path": "../site/total.json"}
+        shop.consumer(SITE, GOLD, exports=[export])
         self.write_contracts()
 
     def play(self, stories):
-        for step in ("deliver", "deliver", "run", *draw(self.rng, stories)):
+        """Load two files, play that many stories, and end with a run that mends every failure."""
+        for step in ("deliver", "deliver", "run", *draw_steps(self.rng, stories)):
             self.done.append(step)
             getattr(self, step)()
         self.resume()
@@ -108,18 +123,18 @@ class Operator:
     # Landing
 
     def deliver(self):
-        self.land(f"{self.serial}.json", self.content())
+        self.land(f"{self.serial}.json", self.draw_content())
 
     def resend(self):
-        self.land(self.some_file(), self.content())
+        self.land(self.draw_file(), self.draw_content())
 
     def correct(self):
-        """Sends a file's records again with other teams, and one more."""
-        file = self.some_file()
+        """Send a file's records again with other teams, and one more record."""
+        file = self.draw_file()
         records = [
             (id, n, self.rng.choice("abc")) for id, n, _ in self.feed.landing[file] if n != BAD
         ]
-        self.land(file, (*records, self.content()[0]))
+        self.land(file, (*records, self.draw_content()[0]))
 
     def move(self):
         """Move a file whose present content is loaded.
@@ -128,13 +143,12 @@ class Operator:
         """
         if self.backup or self.paused == BRONZE or not self.run_bronze(mends=True):
             return
-        file, newest = self.some_file(), self.feed.newest
-        if newest(file) and newest(file).content == self.feed.landing[file]:
+        file = self.draw_file()
+        newest = self.feed.find_newest(file)
+        if newest and newest.content == self.feed.landing[file]:
             self.serial += 1
-            self.last_file, folder = (
-                f"done/{self.serial}-moved.json",
-                self.shop.root / "landing/orders",
-            )
+            self.last_file = f"done/{self.serial}-moved.json"
+            folder = self.shop.root / "landing/orders"
             (folder / "done").mkdir(exist_ok=True)
             (folder / file).rename(folder / self.last_file)
             self.done.append(f"  {file} -> {self.last_file}")
@@ -145,22 +159,24 @@ class Operator:
             self.run_bronze(mends=True)
 
     def deliver_bad(self):
-        self.land(self.some_file(), (*self.content(), (0, BAD, "x")))
+        self.land(self.draw_file(), (*self.draw_content(), (0, BAD, "x")))
 
     def send_unchanged(self):
-        if (
-            not self.backup
-        ):  # a ledger that is rebuilt could not tell this from a change, and says so
-            self.land(file := self.some_file(), self.feed.landing[file])
+        # A ledger that is rebuilt could not tell this from a change, and says so.
+        if self.backup:
+            return
+        file = self.draw_file()
+        self.land(file, self.feed.landing[file])
 
     def copy(self):
         self.serial += 1
-        self.land(f"{self.serial}-copy.json", self.feed.landing[self.some_file()])
+        self.land(f"{self.serial}-copy.json", self.feed.landing[self.draw_file()])
 
     def next_day(self):
         self.day += 1
 
-    def content(self):
+    def draw_content(self):
+        """Return one to three records as (id, n, team), each with a new n."""
         ids = self.rng.sample(range(1, 6), self.rng.randint(1, 3))
         self.serial += len(ids)
         return tuple(
@@ -168,72 +184,81 @@ class Operator:
             for at, id in enumerate(ids)
         )
 
-    def some_file(self):
-        is_same = self.last_file and self.rng.random() < 0.7
-        return self.last_file if is_same else self.rng.choice(sorted(self.feed.landing))
+    def draw_file(self):
+        """Choose a file of Landing, most often the one that the last step dealt with."""
+        if self.last_file and self.rng.random() < 0.7:
+            return self.last_file
+        return self.rng.choice(sorted(self.feed.landing))
 
     def land(self, file, content):
+        """Write a file to Landing, and keep the model's files in their order of arrival."""
         records = ({"id": id, "n": n, "team": team, "note": f"note {n}"} for id, n, team in content)
         path = self.shop.write(f"landing/orders/{file}", jsonl(*records))
-        os.utime(path, (now := time.time(), now))
+        now = time.time()
+        os.utime(path, (now, now))
         landing = self.feed.landing | {file: content}
         arrival = {
             name: (int((self.shop.root / "landing/orders" / name).stat().st_mtime), name)
             for name in landing
         }
-        self.feed.landing, self.last_file = (
-            {name: landing[name] for name in sorted(landing, key=arrival.get)},
-            file,
-        )
+        self.feed.landing = {name: landing[name] for name in sorted(landing, key=arrival.get)}
+        self.last_file = file
         self.done.append(f"  {file} = {content}")
         self.taken.discard((file, "waiting"))
 
     # Repairs
 
     def retract_file(self):
-        feed, file = self.feed, self.some_file()
-        newest = feed.newest(file)
-        if (not newest or newest.content != feed.landing[file]) and feed.waiting(file):
-            delivery = feed.waiting(file)
-        elif newest:
-            delivery = (
-                None
-                if (file, "loaded") in self.taken and self.is_before_retraction(newest)
-                else newest
-            )
-        elif (file, "waiting") in self.taken or any(
-            d.content == feed.landing[file] for d in feed.of(file, "retracted")
-        ):
-            delivery = None
-        else:
-            feed.deliveries.append(
-                delivery := Delivery(file, feed.landing[file], next(feed.clock), "attempted")
-            )
-        self.retract(delivery, "--file", file)
+        """Retract a file by its name, and check that a repeat does nothing."""
+        file = self.draw_file()
+        self.retract(self.predict_retraction(file), "--file", file)
         assert self.command("retract", BRONZE, "--file", file)["deliveries"] == []
 
+    def predict_retraction(self, file):
+        """Return the delivery that `retract --file` takes, or None if the command is a repeat."""
+        content = self.feed.landing[file]
+        newest = self.feed.find_newest(file)
+        waiting = self.feed.find_waiting(file)
+        if waiting and (not newest or newest.content != content):
+            return waiting
+        if newest:
+            if (file, "loaded") in self.taken and self.is_before_retraction(newest):
+                return None
+            return newest
+        if (file, "waiting") in self.taken:
+            return None
+        retracted = self.feed.find_deliveries(file, "retracted")
+        if any(delivery.content == content for delivery in retracted):
+            return None
+        return self.feed.add_attempt(file)
+
     def is_before_retraction(self, delivery):
+        """Tell whether a later delivery of the same file is retracted."""
         return any(
-            other.arrival > delivery.arrival for other in self.feed.of(delivery.file, "retracted")
+            other.arrival > delivery.arrival
+            for other in self.feed.find_deliveries(delivery.file, "retracted")
         )
 
     def retract_delivery(self):
-        if loaded := self.feed.of(None, "loaded"):
-            delivery = self.rng.choice(loaded)
-            wanted = (delivery.file, str(self.shop.today(delivery.day)), "loaded")
-            of_that_day = [
-                d for d in self.feed.of(delivery.file, "loaded") if d.day == delivery.day
-            ]
-            found = [
-                d
-                for d in self.command("files", BRONZE)
-                if (d["file"], d["date"], d["state"]) == wanted
-            ]
-            listed = dict(zip(of_that_day, found, strict=True))[delivery]
-            assert listed["rows"] == len(delivery.content)
-            self.retract(delivery, "--delivery", listed["delivery"])
+        """Retract a loaded delivery by the number that `dkops files` gives it."""
+        loaded = self.feed.find_deliveries(None, "loaded")
+        if not loaded:
+            return
+        delivery = self.rng.choice(loaded)
+        wanted = (delivery.file, str(self.shop.today(delivery.day)), "loaded")
+        of_that_file = self.feed.find_deliveries(delivery.file, "loaded")
+        of_that_day = [other for other in of_that_file if other.day == delivery.day]
+        entries = [
+            entry
+            for entry in self.command("files", BRONZE)
+            if (entry["file"], entry["date"], entry["state"]) == wanted
+        ]
+        entry = dict(zip(of_that_day, entries, strict=True))[delivery]
+        assert entry["rows"] == len(delivery.content)
+        self.retract(delivery, "--delivery", entry["delivery"])
 
     def retract(self, delivery, *which):
+        """Run `dkops retract` with the options `which`, and check that it takes `delivery`."""
         rows = len(delivery.content) if delivery and delivery.state == "loaded" else 0
         assert self.command("retract", BRONZE, *which, "--dry-run")["rows_withdrawn"] == rows
         result = self.command("retract", BRONZE, *which)
@@ -243,52 +268,55 @@ class Operator:
         self.check_bronze()
 
     def note_retraction(self, delivery, number):
-        delivery.state, delivery.number, self.last_file = "retracted", number, delivery.file
+        delivery.state = "retracted"
+        delivery.number = number
+        self.last_file = delivery.file
         self.taken |= {(delivery.file, "loaded"), (delivery.file, "waiting")}
 
     def undo(self):
-        if retracted := self.feed.of(None, "retracted"):
-            delivery = self.rng.choice(retracted)
-            self.command("retract", BRONZE, "--delivery", delivery.number, "--undo")
-            for other in retracted:
-                if (other.file, other.content) == (delivery.file, delivery.content):
-                    other.state = "lifted"
+        """Lift a retraction, and with it those of the same file and content."""
+        retracted = self.feed.find_deliveries(None, "retracted")
+        if not retracted:
+            return
+        delivery = self.rng.choice(retracted)
+        self.command("retract", BRONZE, "--delivery", delivery.number, "--undo")
+        for other in retracted:
+            if (other.file, other.content) == (delivery.file, delivery.content):
+                other.state = "lifted"
 
     def reload(self):
-        self.run(reload=self.some_file())
+        self.run(reload=self.draw_file())
 
     def maintain(self):
         self.shop.cli("maintain")
 
     def purge(self):
         if not self.backup:  # state from before a purge cannot be held against the log any more
-            before = self.contents(*TABLES, SITE)
+            before = self.read_contents(*TABLES, SITE)
             self.shop.cli("maintain", "--purge")
-            assert self.contents(*TABLES, SITE) == before
+            assert self.read_contents(*TABLES, SITE) == before
 
     def intrude(self):
-        """Another environment, which shares the lake, tries to change a table."""
-        name, project = (
-            self.rng.choice([n for n in TABLES if n != self.paused]),
-            load_project(self.shop.root, "dev"),
-        )
-        before, options = (
-            self.contents(*TABLES),
-            RunOptions("intruder", self.shop.today(self.day), full_refresh=True),
-        )
+        """Check that another environment, which shares the lake, cannot change a table."""
+        name = self.rng.choice([name for name in TABLES if name != self.paused])
+        project = load_project(self.shop.root, "dev")
+        before = self.read_contents(*TABLES)
+        options = RunOptions("intruder", self.shop.today(self.day), full_refresh=True)
         outcome = materialize(Engine(project, self.shop.spark()), project.entity(name), options)
         assert '"prod"' in said(outcome), f"dev was let into {name}"
         with pytest.raises(DkopsError):
             TableWriter(self.shop.spark(), project, name).delete("true")
-        assert self.contents(*TABLES) == before
+        assert self.read_contents(*TABLES) == before
 
     def command(self, *arguments):
+        """Call a `dkops` command, and return its JSON."""
         self.done.append(f"  dkops {' '.join(map(str, arguments))}")
         return json.loads(self.shop.cli(*arguments, "--json").stdout)
 
     # Contracts
 
     def edit(self):
+        """Change one random setting of the contracts."""
         key = self.rng.choice(["factor", *EDITS])
         other = next(value for value in EDITS[key] if value != getattr(self.contracts, key))
         self.contracts = replace(self.contracts, **{key: other})
@@ -299,6 +327,7 @@ class Operator:
         self.write_contracts()
 
     def declare_note(self):
+        """Add the column note, whose values Bronze has only rescued so far."""
         if self.note == "rescued" and self.paused != BRONZE:
             self.note = "declared"
             self.write_contracts()
@@ -320,7 +349,9 @@ class Operator:
         self.write_contracts()
 
     def write_contracts(self):
-        shop, contracts = self.shop, self.contracts
+        """Write every contract as the edits, pauses and breaches so far have left it."""
+        shop = self.shop
+        contracts = self.contracts
         self.done.append(f"  {contracts}, paused: {self.paused}")
         source = {"on_change": self.feed.on_change} if self.feed.on_change else {}
         note = "" if self.note == "rescued" else "; note STRING"
@@ -333,13 +364,12 @@ class Operator:
             "history", BRONZE, "id LONG; team STRING", "scd2", watermark_col="n", **filtered
         )
         kind = "STRING" if contracts.n_as_text else "LONG"
+        # In a breach, Silver's classification is below the one that it inherits from Bronze.
         keys = {
             "select": {"n": f"CAST(n * {contracts.factor} AS {kind})"},
             "on_invalid": "quarantine",
             "enabled": self.paused != SILVER,
-            "table": {"classification": "public"}
-            if self.is_breached
-            else {},  # below what it inherits
+            "table": {"classification": "public"} if self.is_breached else {},
         }
         shop.silver(
             "orders",
@@ -367,38 +397,40 @@ class Operator:
         )
 
     def restore(self):
+        """Put back the state of the backup, if there is one, beside the newer tables, and run."""
         if not self.backup:
             return
-        (folder, moment), self.backup = self.backup, None
+        folder, moment = self.backup
+        self.backup = None
         shutil.rmtree(self.shop.root / ".lake/_checkpoints")
         shutil.copytree(folder, self.shop.root / ".lake/_checkpoints")
         self.feed.deliveries = [
-            d for d in self.feed.deliveries if d.state != "attempted" or d.arrival < moment
+            delivery
+            for delivery in self.feed.deliveries
+            if delivery.state != "attempted" or delivery.arrival < moment
         ]
         self.was_restored = True
         self.resume()
         self.run(is_restored=True)
 
     def crash(self):
-        name, step = (
-            self.rng.choice([name for name in TABLES if name != self.paused]),
-            self.rng.choice(STEPS),
-        )
+        """Run the tables up to a random one, whose run dies after a random step of its write."""
+        name = self.rng.choice([name for name in TABLES if name != self.paused])
+        step = self.rng.choice(STEPS)
         self.done.append(f"  {name} after {step}")
-        if not all(
-            self.run_entity(earlier, mends=False) for earlier in TABLES[: TABLES.index(name)]
-        ):
-            return
-        if (
-            name == BRONZE and self.note == "declared"
-        ):  # its first write fills the note, and loads nothing
+        for earlier in TABLES[: TABLES.index(name)]:
+            if not self.run_entity(earlier, mends=False):
+                return
+        if name == BRONZE and self.note == "declared":
+            # Bronze's first write fills the note, and loads nothing.
             with pytest.raises(Crash), crashing_after(step):
                 self.materialize(name)
             return
         taken = self.feed.attempt(self.day) if name == BRONZE else []
         with suppress(Crash), crashing_after(step):
             self.materialize(name)
-        if STEPS.index(step) >= STEPS.index("_write_table") and not any(self.refused(taken)):
+        is_committed = STEPS.index(step) >= STEPS.index("_write_table")
+        if is_committed and not any(self.find_refused(taken)):
             self.load(taken)
 
     # Runs
@@ -412,22 +444,28 @@ class Operator:
         if not self.run_entity(BRONZE, mends, **options):
             return
         for name in (*TABLES[1:], SITE):
-            if (
-                not self.run_entity(name, mends) and not self.is_breached
-            ):  # each has to stop by itself at a breach
+            may_go_on = self.run_entity(name, mends)
+            # At a breach all are run, since each has to stop by itself.
+            if not may_go_on and not self.is_breached:
                 return
 
     def run_entity(self, name, mends, **options):
-        """Returns whether what is below it may run."""
+        """Run one table or the export, and tell whether what is below it may run."""
         if name == self.paused:
             return True
-        mends = mends or self.rng.random() < 0.5
-        return (
-            self.run_bronze(mends, **options) if name == BRONZE else self.run_derived(name, mends)
-        )
+        if not mends:
+            mends = self.rng.random() < 0.5
+        if name == BRONZE:
+            return self.run_bronze(mends, **options)
+        return self.run_derived(name, mends)
 
     def run_bronze(self, mends, reload=None, is_restored=False):
-        feed, outcome = self.feed, self.materialize(BRONZE, reload=reload)
+        """Run Bronze, hold it to the model, and tell whether it succeeded in the end.
+
+        With `mends`, a failure is followed by the repair that its message names, and a new run.
+        """
+        feed = self.feed
+        outcome = self.materialize(BRONZE, reload=reload)
         if is_restored and "--full-refresh" in (outcome.error or ""):
             outcome = self.obey(outcome)
         if self.note == "declared":
@@ -435,16 +473,13 @@ class Operator:
         if reload and feed.reloads_in_place(reload, self.day):
             if is_bad(feed.landing[reload]):
                 assert reload in outcome.error
-                refused = Delivery(
-                    reload, feed.landing[reload], next(feed.clock), "attempted", is_correction=True
-                )
-                feed.deliveries.append(refused)
+                feed.add_attempt(reload).is_correction = True
                 self.check_bronze()
                 return False
-            assert str(self.shop.today(feed.newest(reload).day)) in said(outcome)
+            assert str(self.shop.today(feed.find_newest(reload).day)) in said(outcome)
             feed.correct(reload)
         taken = feed.attempt(self.day)
-        bad, lossy = self.refused(taken)
+        bad, lossy = self.find_refused(taken)
         assert bool(outcome.error) == bool(bad or lossy), outcome.error
         if not outcome.error:
             self.load(taken)
@@ -453,9 +488,9 @@ class Operator:
             return not outcome.error
         if bad:
             numbers = {
-                d["file"]: d["delivery"]
-                for d in self.command("files", BRONZE)
-                if d["state"] == "refused"
+                entry["file"]: entry["delivery"]
+                for entry in self.command("files", BRONZE)
+                if entry["state"] == "refused"
             }
             assert self.obey(outcome)["rows_withdrawn"] == 0
             for delivery in bad:
@@ -468,40 +503,43 @@ class Operator:
         self.write_contracts()
         return self.run_bronze(mends)
 
-    def refused(self, taken):
+    def find_refused(self, taken):
         """Return the deliveries with an invalid record, and those that would lose records."""
-        return [d for d in taken if is_bad(d.content)], [
-            d for d in taken if self.feed.loses_records(d)
-        ]
+        bad = [delivery for delivery in taken if is_bad(delivery.content)]
+        lossy = [delivery for delivery in taken if self.feed.loses_records(delivery)]
+        return bad, lossy
 
     def load(self, taken):
+        """Note in the model that a run has loaded these deliveries."""
         self.feed.load(taken, self.day)
-        self.taken -= {
-            (delivery.file, kind) for delivery in taken for kind in ("loaded", "waiting")
-        }
+        for delivery in taken:
+            self.taken -= {(delivery.file, "loaded"), (delivery.file, "waiting")}
 
     def run_derived(self, name, mends):
+        """Run a table or export below Bronze, hold it to the model, and tell if it succeeded."""
         is_announced = name == SITE or self.is_behind(name)
-        before, outcome = self.contents(name), self.materialize(name)
-        assert is_announced or self.contents(name) == before, (
+        before = self.read_contents(name)
+        outcome = self.materialize(name)
+        assert is_announced or self.read_contents(name) == before, (
             f"{name} changed, though `status` had it up to date"
         )
         if self.is_breached and name in BELOW_THE_BREACH:
             assert "classification" in (outcome.error or ""), f"{name} ran beside a breach"
-            assert self.contents(name) == before
+            assert self.read_contents(name) == before
             return False
         if outcome.error:
-            assert self.contents(name) == before
+            assert self.read_contents(name) == before
             assert self.may_fail(name), outcome.error
             if not mends:
                 return False
             outcome = self.obey(outcome)
             assert not outcome.error
-        stored, expected = self.compared(name)
+        stored, expected = self.read_stored_and_expected(name)
         assert stored == expected, f"{name} is wrong after a run that succeeded"
         return True
 
     def is_behind(self, name):
+        """Tell whether `dkops status` says that a table needs a run."""
         engine = self.shop.engine()
         return find_statuses(engine, [engine.project.entity(name)])[0].behind
 
@@ -512,23 +550,24 @@ class Operator:
         state lacks.
         """
         if name == GOLD and self.contracts.gold_deletes is None:
-            stored, expected = ({team for team, _ in rows} for rows in self.compared(GOLD))
-            return bool(stored - expected)
+            stored, expected = self.read_stored_and_expected(GOLD)
+            stored_teams = {team for team, _ in stored}
+            expected_teams = {team for team, _ in expected}
+            return bool(stored_teams - expected_teams)
         return name == SITE and self.was_restored
 
     def obey(self, outcome):
-        """Runs the last whole command that the outcome names."""
-        words = shlex.split(
-            re.findall(r"`dkops ((?:run --select|retract \w+ --delivery) [^`]+)`", said(outcome))[
-                -1
-            ]
-        )
+        """Run the last whole command that an outcome's messages name, and return its result."""
+        pattern = r"`dkops ((?:run --select|retract \w+ --delivery) [^`]+)`"
+        commands = re.findall(pattern, said(outcome))
+        words = shlex.split(commands[-1])
         if words[0] == "retract":
             return self.command(*words)
         assert words[3:] == ["--full-refresh", "--env", "prod"]
         return self.materialize(words[2], full_refresh=True)
 
     def materialize(self, name, **options):
+        """Run one table or the export with no checks of ours, and return the outcome."""
         engine = self.shop.engine()
         options = RunOptions("sequence", self.shop.today(self.day), **options)
         if name == SITE:
@@ -542,19 +581,19 @@ class Operator:
 
     # What is stored, and what should be
 
-    def contents(self, *names):
+    def read_contents(self, *names):
+        """Return what each named table or export holds, to compare before and after a step."""
         return [
-            self.exported() if name == SITE else sorted(map(repr, self.shop.records(name)))
+            self.read_export() if name == SITE else sorted(map(repr, self.shop.records(name)))
             for name in names
         ]
 
-    def exported(self):
+    def read_export(self):
+        """Return the exported rows as (team, n), or None if there is no file yet."""
         file = self.shop.root / "site/total.json"
-        return (
-            in_order((row["team"], row["n"]) for row in json.loads(file.read_text()))
-            if file.exists()
-            else None
-        )
+        if not file.exists():
+            return None
+        return in_order((row["team"], row["n"]) for row in json.loads(file.read_text()))
 
     def check_bronze(self):
         expected = [(id, n, team, self.shop.today(day)) for id, n, team, day in self.feed.rows()]
@@ -562,30 +601,28 @@ class Operator:
         if self.note == "filled":
             assert all(note == f"note {n}" for n, note in self.shop.rows(BRONZE, "n note"))
 
-    def compared(self, name):
+    def read_stored_and_expected(self, name):
         """Return the stored rows of a table or export, and the right ones.
 
         A table below one that may be paused is held to what the paused one stores.
         """
-        shop, contracts = self.shop, self.contracts
+        shop = self.shop
+        contracts = self.contracts
         if name == SITE:
-            return self.exported(), shop.rows(GOLD, "team n")
+            return self.read_export(), shop.rows(GOLD, "team n")
         if name == GOLD:
             return shop.rows(GOLD, "team n"), in_order(contracts.gold(shop.rows(COPY, "id n team")))
         if name == COPY:
-            return shop.rows(COPY, "id n team"), [
-                (id, int(n), team) for id, n, team in shop.rows(SILVER, "id n team")
-            ]
+            expected = [(id, int(n), team) for id, n, team in shop.rows(SILVER, "id n team")]
+            return shop.rows(COPY, "id n team"), expected
         if name == HISTORY:
-            return shop.rows(HISTORY, "id team _valid_from _valid_to"), in_order(
-                contracts.history(self.feed.rows())
-            )
+            expected = in_order(contracts.history(self.feed.rows()))
+            return shop.rows(HISTORY, "id team _valid_from _valid_to"), expected
         rows, quarantined = contracts.silver(self.feed.rows())
         if self.note == "rescued":
-            stored, expected = shop.rows(SILVER, "id n team"), [row[:3] for row in rows]
+            stored = shop.rows(SILVER, "id n team")
+            expected = [row[:3] for row in rows]
         else:
-            stored, expected = (
-                shop.rows(SILVER, "id n team note"),
-                [(*row[:3], f"note {row[3]}") for row in rows],
-            )
+            stored = shop.rows(SILVER, "id n team note")
+            expected = [(*row[:3], f"note {row[3]}") for row in rows]
         return (stored, len(shop.quarantine(SILVER))), (in_order(expected), quarantined)
