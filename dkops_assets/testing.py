@@ -124,6 +124,8 @@ def _run_promotion(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFra
     """Return the Silver rows that a promotion builds from these frames.
 
     A promotion can only read tables, so the frames are first written to scratch space.
+
+    Columns that start with "__" are the strategy's working columns, and are left out.
     """
     from dkops_assets.operations.scratch_build import compute_rebuilt_rows, substitute_table
     from dkops_assets.tables.staging import scratch_staging
@@ -138,6 +140,8 @@ def _run_promotion(engine: "Engine", flow: Entity, frames: Mapping[Key, "DataFra
 
 def _match_inputs(flow: Entity, inputs: Mapping[str, Rows]) -> dict[Key, list[Row]]:
     """Return the given rows by the key of the flow's input that each name stands for.
+
+    A name is spelled as in the flow's SQL, such as "silver_orders" or "sales.silver_orders".
 
     Raises:
         ContractError: A name is no input of the flow, or an input is left out.
@@ -172,6 +176,8 @@ def _build_frame(
     import pyarrow as pa
 
     types = _declared_types(source) if source else {}
+    # BATCH, LOAD, FILE_ID and ROW name the columns that number a Bronze row's commit, load, file
+    # and place in that file. A promotion orders its rows by them.
     if ROW in types:  # Bronze records the order of arrival. The rows count as one file's.
         rows = [
             {BATCH: 1, LOAD: 1, FILE_ID: 1, ROW: number, **row} for number, row in enumerate(rows)

@@ -25,6 +25,7 @@ from dkops_assets.graph.model import Domain, Key
 from dkops_assets.graph.project import Project
 from dkops_assets.storage.files import Storage
 
+# A format's suffix, a compression's, or both, at the end of a name: .csv, .zip or .csv.gz.
 _FILE_SUFFIXES = r"(\.\w+)?(\.(gz|bz2|xz|zstd?|zip))?$"
 
 
@@ -128,6 +129,11 @@ def _make_path_portable(project: Project, path: str, contract_file: Path) -> str
 
 
 def _build_ingestion_contract(name: str, path: str, proposal: Proposal) -> dict[str, Any]:
+    """Return the ingestion contract that loads the data at `path` into the Bronze table `name`.
+
+    A Delta source is loaded whole each time. Invalid records are quarantined if the proposal has
+    met any, so that the first run succeeds.
+    """
     is_delta = proposal.source["format"] == "delta"
     return {
         "name": name,

@@ -165,6 +165,8 @@ def _inherit_masks_and_comments(
         origin = lineage.columns.get(column["name"])
         if not origin:
             continue
+        # `plain` means a copy of one input column, at most renamed. `shown` has the input columns
+        # whose values can be read from the result, in whole or in part.
         inherited_keys = {"mask", "comment"} if origin.plain else {"mask"}
         for source, name in sorted(origin.shown):
             source_column = entities[source].table.column(name)

@@ -81,5 +81,6 @@ def _read_field_docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
         (definition,) = ast.parse(inspect.getsource(contract_class)).body
         for statement, next_statement in pairwise(ast.iter_child_nodes(definition)):
             match statement, next_statement:
+                # A field, `name: type`, followed by a string on a line of its own.
                 case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
                     yield name, inspect.cleandoc(text)

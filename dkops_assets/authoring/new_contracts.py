@@ -84,6 +84,7 @@ def format_yaml_contract(project: Project, file: Path, kind: str, document: dict
 
 
 def create_missing_schemas(project: Project) -> None:
+    """Write the JSON Schemas that contracts point editors to, where the project lacks them."""
     for relative_path, text in render_schema_files().items():
         create_file(project.settings.root / relative_path, text)
 
@@ -112,6 +113,7 @@ def write_contracts(
     findings = [finding for finding in all_findings if finding.file in labels]
     errors = []
     for finding in findings:
+        # The rule CONTRACT is that of a mistake in the file itself. All others are the policy's.
         if finding.severity == "error" and (must_run or finding.rule == CONTRACT):
             errors.append(f"{finding} [{finding.rule}]")
     for file in texts:

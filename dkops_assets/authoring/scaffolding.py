@@ -2,6 +2,8 @@
 
 `dkops new` and `dkops odcs import` call this module. It decides where the new files go and refuses
 names that are taken. `derived_contracts.py` and `odcs/` work out what the contracts say.
+
+A *promotion* is the ingestion contract that fills a Silver table from a Bronze table.
 """
 
 import re
@@ -64,6 +66,7 @@ class ImportedTables:
 
 def require_folder_name(name: str) -> None:
     """Raise ContractError unless a new domain's or table's name is safe as a folder's name."""
+    # A letter or a digit, and then up to 99 letters, digits, "_" and "-".
     if not re.fullmatch(r"[^\W_][\w-]{0,99}", name):
         raise ContractError(
             f'"{name}" becomes a folder\'s name: use up to 100 letters, digits, "_" and "-".'
@@ -82,6 +85,7 @@ def create_domain(project: Project, name: str) -> Path:
     """
     require_folder_name(name)
     errors = []
+    # The errors under None belong to no domain, but to the project as a whole.
     for error in project.unloadable.get(None, ()):
         is_mended_by_this = error.message.startswith("domains: none is listed")
         if not is_mended_by_this:

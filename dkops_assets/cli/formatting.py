@@ -62,10 +62,12 @@ def format_count(count: int, singular: str, plural: str | None = None) -> str:
 
 
 def format_finding(finding: Finding) -> str:
+    """Return a governance finding as one line: its severity, its text, and its rule's name."""
     return f"{finding.severity}: {finding} [{finding.rule}]"
 
 
 def _format_value(value: object) -> str:
+    """Return a cell's text: nothing for None, and an integer with commas between thousands."""
     if value is None:
         return ""
     if type(value) is int:  # Not isinstance, which is true of a bool too.

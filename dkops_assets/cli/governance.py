@@ -97,7 +97,10 @@ def _find_breaking_changes(
 
 
 def _format_github_annotation(project: Project, finding: Finding) -> str:
-    """Return the workflow command by which GitHub Actions shows a finding beside its line."""
+    """Return the workflow command by which GitHub Actions shows a finding beside its line.
+
+    For example: `::error file=tables/orders.yaml,line=3,title=contract::The message`.
+    """
     repository = os.environ.get("GITHUB_WORKSPACE") or Path.cwd()
     file = os.path.relpath(project.settings.root / finding.file, repository)
     properties = {
@@ -163,6 +166,10 @@ def map_command(invocation: Invocation, style: str | None, output: Path | None) 
 
 
 def _default_map_style(output: Path | None) -> str:
+    """Return the map's format when --format is not given: by the output file's suffix.
+
+    Without a file, a terminal gets Mermaid, which can be read there, and a pipe gets HTML.
+    """
     if output:
         return _MAP_STYLE_OF_SUFFIX.get(output.suffix, "html")
     if sys.stdout.isatty():

@@ -145,6 +145,7 @@ def _run_command(
 
 
 def _shared_options() -> list[click.Option]:
+    """Return the options that every command has. Their values make up its `Invocation`."""
     return [
         click.Option(
             ["--project", "folder"], metavar="DIR", help="The project. Default: . or ./contracts."
@@ -158,7 +159,10 @@ def _shared_options() -> list[click.Option]:
 
 
 def split_column_names(values: Iterable[str]) -> list[str]:
-    """Return the columns of a repeatable option, each value of which may list several by commas."""
+    """Return the columns of a repeatable option, each value of which may list several by commas.
+
+    For example, `--key a,b --key c` gives ["a", "b", "c"].
+    """
     names: list[str] = []
     for value in values:
         names.extend(name.strip() for name in value.split(","))

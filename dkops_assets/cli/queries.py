@@ -66,6 +66,7 @@ def show_command(invocation: Invocation, name: str, quarantine: bool, limit: int
             invocation.print_text(f"{entity.name} has nothing in quarantine.")
             return
         masked = hidden_columns(project.graph, entity)
+        # BATCH and ARRIVAL are the columns that only number a row's commit and order of arrival.
         columns = [column for column in table.types if column not in (BATCH, *ARRIVAL)]
         expressions = [_select_column(column, column.lower() in masked) for column in columns]
         rows = table.first_rows(expressions, limit)
@@ -93,6 +94,8 @@ def _hide_old_reasons(rows: list[dict[str, Any]], masked_since: datetime | None)
     """Blank out the details of each quarantine reason that is older than today's masks.
 
     Such a reason may quote a value that is masked now. `masked_since` is None if nothing is masked.
+
+    The rows are changed in place: `email: "a@b" is too long` becomes `email: ***`.
     """
     if not masked_since:
         return
@@ -171,6 +174,9 @@ def _stream_rows(
     """Print every row of a frame, as the text that `line_sql` makes of it, in bounded memory.
 
     The opening waits for the first row, so a query that fails at once prints only its error.
+
+    Each row starts a new line. `opening` comes before the first row, `separator` between rows and
+    `ending` after the last: for JSON these are "[", "," and "]".
     """
     has_rows = False
     for (line,) in frame.selectExpr(line_sql).toLocalIterator():
@@ -247,7 +253,7 @@ def _describe_condition(status: Status) -> str:
         problems.append("late")
     if status.stale:
         problems.append("stale")
-    # `waiting` names files for a table that loads files, and for any other the inputs that moved.
+    # For a table that loads files, `waiting` names files. For any other, it names changed inputs.
     if status.waiting and status.waiting_files:
         problems.append(f"{format_count(status.waiting_files, 'file')} waiting")
     elif status.waiting:
@@ -327,6 +333,7 @@ def diff_command(
 
 
 def _print_table_difference(invocation: Invocation, difference: Difference) -> None:
+    """Print how two tables differ: their columns, the counts of rows, and some sample rows."""
     invocation.print_json(asdict(difference))
     if not difference:
         invocation.print_text("No difference.")

@@ -44,10 +44,12 @@ class _TableReport:
 
     @property
     def has_changes(self) -> bool:
+        """Whether there is anything to print for the table: steps, a rebuild or an error."""
         return bool(self.plan.steps or self.rebuild_reason or self.error)
 
     @property
     def is_blocked(self) -> bool:
+        """Whether an error, or a step that would lose data, keeps the table from its contract."""
         return bool(self.error) or any(step.refusal for step in self.plan.steps)
 
 
@@ -117,7 +119,8 @@ def apply_command(invocation: Invocation, names: tuple[str, ...], drops: tuple[s
         for entity in _choose_entities(project, names, project.graph.listed.values()):
             warnings_if_dropped = check_column_drops(engine, entity, drops) if drops else []
             report = _plan_table(engine, entity, as_new=False, drops=drops)
-            # With a breach of the policy, this changes nothing and returns the error to show.
+            # `gate` gives the governance errors that stop a write. If there are any,
+            # `apply_table_plan` changes nothing, and is called only for its error message.
             breaches = governance.gate(entity.key)
             if not report.error and (breaches or report.plan.can_be_applied):
                 report.error = apply_table_plan(engine, entity, drops).error
@@ -233,7 +236,10 @@ def _print_summary(
 
 
 def _table_json(invocation: Invocation, report: _TableReport) -> dict[str, Any]:
-    """Return a table's entry in the output of --json, without the project's secrets."""
+    """Return a table's entry in the output of --json, without the project's secrets.
+
+    A step's `rewrite`, the SQL for each column of a rewritten table, is left out.
+    """
     steps = []
     for step in report.plan.steps:
         fields = asdict(step)

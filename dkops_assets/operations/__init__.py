@@ -10,7 +10,7 @@ These files only read:
 
 These also write, under the same gate and locks as a run:
     plan              `dkops plan` and `dkops apply`.
-    deliveries        `dkops deliveries` and `dkops retract`.
+    deliveries        `dkops files` and `dkops retract`.
     maintenance       `dkops maintain`.
     erasure/          `dkops erase` and `dkops maintain --purge`.
 """

@@ -1,6 +1,8 @@
-"""Lists and retracts the deliveries of a Bronze table, for `dkops deliveries` and `dkops retract`.
+"""Lists and retracts the deliveries of a Bronze table, for `dkops files` and `dkops retract`.
 
 No governance finding stops either, since they are needed most when a rule has been broken.
+
+A *delivery* is one arrival of a file's content. The table's *ledger* records each one.
 """
 
 from functools import partial
@@ -48,6 +50,7 @@ def retract(
         with engine.errors():
             view, _ = load_read_only_view(engine, entity)
             return preview_retraction(view, request)
+    # This run goes ahead despite governance errors, so it must not apply a forbidden grant.
     entity = current_report(engine.project).remove_forbidden_grants(entity)
     run = FlowRun(engine, entity, RunOptions.of_today(), follows_contract=False)
     planner = partial(plan_retraction, request=request)

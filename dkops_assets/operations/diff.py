@@ -62,15 +62,21 @@ class Side:
 
     @property
     def has_json_types(self) -> bool:
+        """Whether the side is files that, like JSON, tell only text, numbers and booleans apart."""
         return self.format in FORMATS and FORMATS[self.format].has_json_types
 
     @property
     def has_only_text(self) -> bool:
+        """Whether the side is files in which every value is text, as in CSV."""
         return self.format in FORMATS and FORMATS[self.format].has_only_text
 
     @property
     def reading_order(self) -> int:
-        """A rank that is lower the more the side knows of its own column types."""
+        """A rank that is lower the more the side knows of its own column types.
+
+        The side with the lower rank is read first, and lends its types to the other. Tables and
+        Parquet have 0, JSON has 1 and CSV has 2.
+        """
         if self.format not in FORMATS or FORMATS[self.format].has_schema:
             return 0
         if self.has_json_types:
@@ -220,6 +226,7 @@ def _read_side(side: Side, staging: Staging, column_types: dict[str, Type]) -> D
         return compute_rebuilt_rows(side.entity, staging)
     engine = staging.engine
     if side.format == "parquet" and all(_can_spark_read(engine, file) for file in side.files):
+        # Given the top folder, Spark makes columns of folders such as `day=2026-03-01` below it.
         root = side.files[0].path.removesuffix(side.files[0].name).rstrip("/")
         reader = engine.spark.read.options(mergeSchema=True, basePath=root)
         return reader.parquet(*(escape_spark_glob(file.path) for file in side.files))
@@ -239,6 +246,7 @@ def _drop_what_csv_loses(frame: DataFrame) -> DataFrame:
     Empty text becomes null, a row of nulls is dropped, and so is the apostrophe that an export
     puts before text which a spreadsheet would take for a formula.
     """
+    # This matches an apostrophe at the start, before a character such as "=": '=SUM(A1).
     formula_mark = quote_literal(f"^'{FORMULA}")
     values = {}
     for name, column_type in read_column_types(frame).items():
@@ -260,6 +268,7 @@ def _drop_load_columns(frame: DataFrame, side: Side, other: Side) -> DataFrame:
     """
     if not side.entity or (side.table and other.table):
         return frame
+    # HISTORY is `_valid_from`, `_valid_to` and `_is_current`. RESCUED is `_rescued_data`.
     dropped = set(technical_columns(side.entity.table, side.entity.ingestion)) - set(HISTORY)
     if other.entity:
         dropped.discard(RESCUED)

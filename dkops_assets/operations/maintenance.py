@@ -1,6 +1,9 @@
 """Compacts a table's files (OPTIMIZE) and deletes its expired ones (VACUUM).
 
 `dkops maintain` and Dagster's maintenance job call `maintain`. A purge shares the other functions.
+
+An *inbox* is a private table in which a stream's records wait to be loaded. A *purge* deletes at
+once all the old files from which deleted rows could be recovered.
 """
 
 from dkops_assets.bronze.streams.planner import open_inbox_tables
@@ -64,12 +67,14 @@ def find_lagging_streams(table: Snapshot) -> list[Entity]:
         if not _is_streaming_from(reader, table):
             continue
         read_position = stored_ledger(table.engine, reader).stream.at
+        # None means that the stream has not begun, and so needs no old files.
         if read_position not in (None, table.position):
             lagging.append(reader)
     return lagging
 
 
 def _is_streaming_from(reader: Entity, table: Snapshot) -> bool:
+    """Tell whether `reader` is a Bronze entity that streams from the folder of `table`."""
     ingest = reader.kind.ingest
     if ingest is None or not ingest.contract.is_streaming:
         return False

@@ -194,7 +194,10 @@ def build_auto_loader_options(engine: Engine, entity: Entity) -> dict[str, str]:
 
 
 def describe_unclaimed_tables(engine: Engine) -> list[str]:
-    """Return a warning for each table of this project that no flow writes or would take over."""
+    """Return a warning for each table of this project that no flow writes or would take over.
+
+    Such a table has a saved state, but its flow has since been removed, disabled or renamed.
+    """
     domains = engine.project.graph.domains
     with engine.errors():
         states = {}

@@ -38,6 +38,7 @@ def _fingerprint_files(engine: Engine, ingest: Ingest, settle_seconds: float) ->
     # A sum of hashes needs neither an order nor the whole listing in memory.
     total = 0
     for file in files:
+        # `mark` is the file's ctime or ETag, which changes even if a writer keeps the old time.
         stamp = ascii((file.name, file.size, file.modified, file.mark))
         total += xxh3_128_intdigest(stamp.encode())
     return fingerprint(total) if total else None

@@ -102,7 +102,10 @@ def _find_status(engine: Engine, entity: Entity, execution: dict[str, Any] | Non
 
 
 def _may_quote_hidden_values(engine: Engine, entity: Entity, failed_at: datetime | None) -> bool:
-    """Tell whether an error was logged before some of the entity's values became hidden."""
+    """Tell whether an error was logged before some of the entity's values became hidden.
+
+    The error may then quote a value that is masked today, so the caller withholds its text.
+    """
     unsafe_until = values_hidden_since(engine, entity)
     if not unsafe_until or not failed_at:
         return False
@@ -148,7 +151,10 @@ def _inspect_pending_work(view: TableView[Any], status: Status) -> None:
 
 
 def _will_change_columns(layout: Layout, table: Snapshot) -> bool:
-    """Tell whether the next run renames a stored column, or writes the table again."""
+    """Tell whether the next run renames a stored column, or writes the table again.
+
+    Either makes the table count as behind, even if its inputs have nothing new.
+    """
     return bool(find_renamed_columns(layout, table)) or any(
         step.rewrite for step in plan_table_steps(layout, table)
     )

@@ -43,6 +43,7 @@ def _read_first_rows(engine: Engine, entity: Entity) -> list[dict[str, str | Non
     table = open_table(engine, entity.place)
     if not table:
         return []
+    # The HISTORY columns, such as `_valid_from`, are part of the data, and so are shown.
     technical = set(technical_columns(entity.table, entity.ingestion)) - set(HISTORY)
     showable = engine.privacy.select_preview_columns(entity, table.types)
     columns = [quote_name(name) for name in showable if name.lower() not in technical]

@@ -130,6 +130,7 @@ def build_external_checks(scope: Scope, entity: Entity) -> dg.AssetsDefinition:
 
 
 def _get_engine(context: StepContext) -> Engine:
+    """Return the run's access to storage and Spark, which the IO manager's resource holds."""
     manager: DeltaIOManager = getattr(context.resources, IO_MANAGER)
     return manager.spark.engine
 
@@ -249,7 +250,10 @@ def _preview_table(
 def _find_downstream_checks(
     context: dg.AssetExecutionContext, scope: Scope, entity: Entity
 ) -> list[dg.AssetCheckKey]:
-    """Return the checks of this run's steps that will not start, since this entity has failed."""
+    """Return the checks of this run's steps that will not start, since this entity has failed.
+
+    The caller reports them as not evaluated, or Dagster would show them as failed.
+    """
     steps = set(context.get_step_execution_context().execution_plan.step_keys_to_execute)
     flows_in_run = {key for key in scope.flows if scope.names.op_name(key) in steps}
     skipped_flows = scope.find_downstream([entity.key], among=flows_in_run) - {entity.key}

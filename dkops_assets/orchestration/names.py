@@ -26,6 +26,7 @@ _RESERVED_BY_DAGSTER = (
 
 
 def short_hash(text: str) -> str:
+    """Return eight hexadecimal digits that stand for a text, the same in every process."""
     return sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 

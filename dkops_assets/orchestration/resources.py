@@ -326,6 +326,9 @@ def _report_failed_checks(context: dg.OutputContext, outcome: Outcome) -> None:
     """Record, of the checks that a hand-written asset declares, those that refused its write.
 
     The asset's body has yielded its frame and will not resume, so it cannot report them itself.
+
+    If no failed check is called `schema`, that check is reported as failed too, with the write's
+    error as its message.
     """
     failed = {SCHEMA: CheckResult(SCHEMA, False, message=outcome.error or "")}
     failed |= {check.name: check for check in outcome.checks if not check.passed}

@@ -98,6 +98,7 @@ def _choose_advice(project: Project, entity: Entity, check: CheckResult, error: 
         # The error's first line and its indented lines repeat the reason. The rest is advice.
         lines = [line for line in error.splitlines()[1:] if not line.startswith("  ")]
         advice = "\n".join(lines)
+    # A check's message has these words if the rows that broke it were set aside.
     elif ", quarantined" in check.message:
         command = quarantine_command(project, entity)
         advice = f"{command} shows the rows. Deliver them again, mended."

@@ -126,6 +126,9 @@ class Scope:
         """Return the tables that are defined or read here but not written here, each as external.
 
         Each loses its producer, so that a sensor looks at the table and not at its flow's feed.
+
+        A table's *producer* is the flow that fills it. An input's `origin` is the key of the table
+        that it reads.
         """
         graph = self.project.graph
         tables = {}

@@ -218,6 +218,9 @@ def _is_drawn(graph: Graph, key: Key) -> bool:
     """Tell whether an input belongs in Dagster's graph: it is listed, or is another project's.
 
     Dagster draws every dependency as an asset, and so would draw a mistyped name too.
+
+    A table is *listed* if it is in `graph.listed`, the entities that get an asset. A name in one of
+    our domains that is not listed is left out.
     """
     return key in graph.listed or key.domain not in graph.domains
 

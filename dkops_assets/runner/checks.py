@@ -3,6 +3,8 @@
 Dagster's asset checks and sensors call `check_stored`, and a run uses the single checks. Besides
 its contract's own checks, an entity has some that are built in: `schema`, `governance`, and where
 they apply `primary_key`, `freshness` and `up_to_date`.
+
+A *recipe* is the parts of a Silver or Gold table's contracts and code that decide its rows.
 """
 
 import time
@@ -67,7 +69,10 @@ def check_names(entity: Entity) -> list[str]:
 
 
 def refusing_check_names(entity: Entity) -> set[str]:
-    """Return the names of the checks whose failure can refuse a write of the entity's flow."""
+    """Return the names of the checks whose failure can refuse a write of the entity's flow.
+
+    Dagster shows these as blocking checks. An external table has none, as no flow here writes it.
+    """
     if entity.external:
         return set()
     declared = {check.name for check in entity.table.checks if check.on_failure == "fail"}
@@ -93,6 +98,7 @@ def checks_fingerprint(engine: Engine, entity: Entity) -> str:
     """
     hidden = engine.project.graph.list_masked_columns_touched(entity)
     if engine.privacy.touches_private(entity):
+        # All values of a private table are hidden, which "*" stands for.
         hidden.append("*")
     checks = [_dump_set_keys(check) for check in entity.table.checks]
     return fingerprint(checks, entity.table.primary_key, *hidden)
@@ -255,6 +261,7 @@ def _compare_columns(
     """
     problems = []
     null_rules = []
+    # `shaped` leaves out the columns whose full type is not known yet, such as a bare STRUCT.
     for column in build_layout(engine.project.graph, entity).shaped:
         actual = stored.column(column.name)
         if not actual:
@@ -315,6 +322,7 @@ def _check_primary_key(entity: Entity, stored: Snapshot, hidden: Container[str])
         return CheckResult(PRIMARY_KEY, True)
     contract = entity.ingestion
     columns = list(entity.table.primary_key)
+    # VALID_FROM tells a key's versions apart, and LOAD tells Bronze's snapshots apart.
     if contract and contract.traits.keeps_versions:
         columns.append(VALID_FROM)
     elif contract and contract.is_snapshot:
@@ -330,6 +338,7 @@ def _find_aggregate_breaches(entity: Entity, stored: Snapshot) -> list[Breach]:
     ingest = entity.kind.ingest
     if not ingest:
         return find_aggregate_breaches(entity.table, stored.frame())
+    # In `query`, `t` is the table. LOAD and FILE_ID number the load and the file of each row.
     last_load = stored.query(f"SELECT max({LOAD}) AS n FROM t")[0]["n"]
     if last_load is None:
         return []

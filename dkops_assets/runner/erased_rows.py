@@ -134,7 +134,10 @@ class SubjectRows:
         return any_of(dict.fromkeys(conditions))
 
     def _match_file_paths(self, records: ErasedRecords, quarantine: Snapshot) -> str | None:
-        """Return the condition of rejected Bronze records whose file's path names a subject."""
+        """Return the condition of rejected Bronze records whose file's path names a subject.
+
+        That happens where a marked column is filled from the path, as in `customer=42/orders.csv`.
+        """
         ingest = self._entity.kind.ingest
         if not ingest:
             return None
@@ -240,14 +243,21 @@ def _add_earlier_names(
 
 
 def _fingerprint_erasure(run: FlowRun, erased: ErasureList) -> str:
-    """Return a fingerprint that changes with the erasure list, or with the table's marks."""
+    """Return a fingerprint that changes with the erasure list, or with the table's marks.
+
+    A run saves it in the state once the table is cleared, and skips the search while it still
+    matches.
+    """
     columns = run.engine.project.subjects.get(run.entity.key, ())
     marks = [(marked.subject, marked.column, marked.path, *marked.tidyings) for marked in columns]
     return fingerprint(erased.identity, erased.size, marks)
 
 
 def _plan_plain_deletion(view: TableView[Any], condition: str, are_inherited: bool) -> Plan[Any]:
-    """Yield the deletion of rows from a table that has no flow, and so no planner of its own."""
+    """Yield the deletion of rows from a table that has no flow, and so no planner of its own.
+
+    `are_inherited` is unused. It is there to match the signature of a planner's `erase`.
+    """
     return (yield plan_erased_deletion(view, condition))
 
 
@@ -262,5 +272,6 @@ def _count_by_source(table: Snapshot | None, condition: str | None) -> dict[str 
 
 def _delete_directly(table: Snapshot, condition: str) -> None:
     """Delete rows from a quarantine or an inbox. Neither has a state that must know of it."""
+    # The rows that meet the condition are replaced by no rows.
     write = Write(empty_frame(table.engine.spark, table.types), Replace(condition), count=0)
     store_to_write(table, write).write(table, write, None)

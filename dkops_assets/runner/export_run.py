@@ -53,9 +53,12 @@ def publish(engine: Engine, consumer: Consumer, options: RunOptions) -> Outcome:
 def clear_staging(engine: Engine, node: Key) -> None:
     """Remove the scratch files that a killed export left, after waiting for one that is running.
 
+    A purge calls this, because those files may hold rows that have since been deleted.
+
     Args:
         node: The consumer's `node`, which is its key among the things that a run updates.
     """
+    # Taking the lock is what empties the scratch space.
     with _lock_consumer(engine, node):
         pass
 
@@ -146,7 +149,10 @@ class PublishRun(Run):
         self.outcome.warn(f"Waiting for {names}, which has no table yet.")
 
     def _is_input_built_here(self, export: Export) -> bool:
-        """Tell whether a flow of this project writes the table that an export reads."""
+        """Tell whether a flow of this project writes the table that an export reads.
+
+        If so, the user can have the missing table written by selecting it too.
+        """
         source = self._consumer.find_exported_input(export)
         if not source:
             return False
@@ -161,6 +167,8 @@ class PublishRun(Run):
         """
         storage = self.engine.storage
         intended = {file.path: file.digest for file in plan.writes}
+        # Until the run ends, the record names no exports and no input versions. After a crash, the
+        # next run therefore cannot take the files for up to date.
         unfinished = replace(before, exports=(), inputs=None, intended=intended)
         save_published(self.engine, self._consumer, unfinished)
         new_names = {path.casefold() for path in intended}
@@ -228,7 +236,11 @@ class PublishRun(Run):
 
 
 def _find_fixed_folder(template: str) -> Path:
-    """Return the deepest folder of an export's path that no `{column.NAME}` has a part in."""
+    """Return the deepest folder of an export's path that no `{column.NAME}` has a part in.
+
+    For `/out/by_day/{column.day}/sales.csv` that is `/out/by_day`. Empty folders are removed only
+    below it.
+    """
     fixed_start = template.partition("{")[0]
     # The added letter stands for the value, so that a start which ends in "/" keeps its folder.
     return Path(fixed_start + "x").parent

@@ -11,6 +11,8 @@ If a run dies in between, the next one learns from the table's log whether step 
 
 To *migrate* a table is to alter its columns and properties to those of its contract. A *rebuild*
 computes a Silver or Gold table anew. It delays the migration, so that a failed one changes nothing.
+
+A Bronze table's cursor is its *ledger*, which lists the files that have been loaded.
 """
 
 import os
@@ -64,7 +66,7 @@ from dkops_assets.validation.verdict import add_remarks
 
 
 class FlowRun(TableRun):
-    """One run that changes a flow's table. Pass it to the gate's `execute`, which opens it.
+    """One run that changes a flow's table. Pass it to the gate's `execute_run`, which opens it.
 
     Args:
         follows_contract: Whether the table is migrated. Work that only removes rows passes false.
@@ -165,7 +167,11 @@ class FlowRun(TableRun):
         return stored
 
     def _warn_of_predecessors(self) -> None:
-        """Name the unclaimed tables that this new, empty table may have been meant to continue."""
+        """Name the unclaimed tables that this new, empty table may have been meant to continue.
+
+        A table is *unclaimed* if it has a saved state but no flow writes it any more, as after a
+        rename that could not be followed.
+        """
         for key, state in find_possible_predecessors(self.engine, self.entity).items():
             place = stored_place(self.engine, state)
             self.outcome.warn(f"This table starts empty. {key} still has its data at {place}.")
@@ -198,6 +204,9 @@ class FlowRun(TableRun):
         """Return a new state for a full refresh of a table that its saved state does not describe.
 
         Bronze keeps the old ledger, which the planner corrects from the table's rows.
+
+        All rows up to the table's present version count as edited by hand (`edited`), since nothing
+        says what they were made from.
         """
         assert self.table
         self._adopting = self._is_bronze
@@ -245,7 +254,10 @@ class FlowRun(TableRun):
     def _must_rename_first(self) -> bool:
         """Tell whether a rebuild needs a renamed column of the stored rows under its new name.
 
-        The migration then cannot wait, as the planner finds stored columns by today's names.
+        The migration then cannot wait, because the planner finds stored columns by today's names.
+
+        That is so if the planner matches stored rows by that column, as it does by a merge key, a
+        watermark, the primary key or a partition.
         """
         assert self.table
         new_names = {
@@ -302,6 +314,7 @@ class FlowRun(TableRun):
     def _note_migration(self) -> None:
         """Count the creation of the table as a write. A change of its metadata is not one."""
         is_first_table = self.state.table_id is None and self.state.changed_at is None
+        # Version 0 is the commit that created the table.
         if is_first_table and self.table and self.table.version == 0:
             self.outcome.status = "written"
             self.state = replace(self.state, changed_at=time.time())
@@ -342,9 +355,13 @@ class FlowRun(TableRun):
         self._clean_up_quarantine()
 
     def _move_cursor(self, planned: PlannedWrite) -> None:
-        """Save the cursor of a step that makes no commit. An unfinished write stays unfinished."""
+        """Save the cursor of a step that makes no commit. An unfinished write stays unfinished.
+
+        The step's `cleanup`, a SQL condition for quarantine rows to delete, is also carried out.
+        """
         cursor = planned.cursor.copy() if planned.cursor else None
         if planned.compact and isinstance(cursor, Ledger):
+            # Move the ledger's oldest entries to archive files, so that the state stays small.
             self.view().archive.seal_pages(cursor)
         self.state = replace(self.state, cursor=cursor, cleanup=planned.cleanup)
         self._adopting = False
@@ -354,7 +371,11 @@ class FlowRun(TableRun):
         self._clean_up_quarantine()
 
     def _record_intent(self, intent: Intent) -> None:
-        """Save that a write is about to be made, and give that write the next number."""
+        """Save that a write is about to be made, and give that write the next number.
+
+        If the run dies, the next one looks for that number in the table's log to learn whether the
+        write landed.
+        """
         self.state = replace(self.state, transaction=self.state.transaction + 1, pending=intent)
         self._save()
 
@@ -369,11 +390,12 @@ class FlowRun(TableRun):
         return has_changed
 
     def _transaction(self) -> Transaction:
-        """Return the mark that the next commit carries, by which a later run sees that it landed.
+        """Return the number that the next commit carries, by which a later run sees it landed.
 
-        A lasting mark outlives the cleaning of the log, but costs time. Only Bronze needs one,
-        because Silver and Gold can repeat a write. Even there, a table's first write needs none,
-        as it is known by its place in the log.
+        The number is usually a note on the commit, and is lost when Delta cleans old commits out
+        of its log. A *lasting* one is Delta's own transaction record, which stays but costs time.
+        Only Bronze needs that, because Silver and Gold can safely repeat a write. Even in Bronze,
+        the first write (to a table at version 0) does not, as it is known by its place in the log.
         """
         lasting = self._is_bronze and bool(self.table and self.table.version > 0)
         return Transaction(self.state.generation, self.state.transaction, lasting)
@@ -499,7 +521,11 @@ def _add_state_to_view(view: TableView[Any], state: State) -> TableView[Any]:
 
 
 def _require_shared_paths(engine: Engine) -> None:
-    """Raise ContractError if Databricks would keep state on a disk that goes with its cluster."""
+    """Raise ContractError if Databricks would keep state on a disk that goes with its cluster.
+
+    The folders `checkpoint` (the tables' states) and `ops` (the control table) must outlive the
+    cluster, so each must be a URL or lie in a Volume.
+    """
     if engine.settings.platform.has_plain_disks:
         return
     for name in ("checkpoint", "ops"):

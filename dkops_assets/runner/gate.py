@@ -3,6 +3,8 @@
 The *gate* refuses a change if a governance error applies, or if the table is read-only or
 another environment's. A run's *subject* is the table's entity, or the consumer whose files it
 writes. Most callers make a `Run` and pass it to `execute_run`.
+
+The *control table* gets one row for each run, with its status, counts and error.
 """
 
 from abc import ABC, abstractmethod
@@ -55,7 +57,7 @@ def execute_run(
     """Do a run's work behind the gate and under its lock, and record it in the control table.
 
         run = FlowRun(engine, entity, options)
-        outcome = execute(run, lambda: run.follow(plan_gold))
+        outcome = execute_run(run, lambda: run.follow(plan_gold))
 
     Args:
         work: Called once the run is admitted and holds its lock.
@@ -76,6 +78,8 @@ def execute_run(
                 stack.enter_context(pass_gate(engine, subject, only_removes))
             stack.enter_context(run.opened())
             if not run.dry_run:
+                # Record which columns are masked now, so that `dkops status` can later tell whether
+                # a stored message may quote a value that has been masked since.
                 note_masks(engine, subject, run.started_at)
             work()
     except (DkopsError, OSError) as error:
@@ -188,7 +192,7 @@ def _write_control_row(run: Run) -> None:
     """Record in the control table how the run ended."""
     if run.failure:
         # The row may quote values, so it must be known which columns were masked when it was
-        # written. A run that failed may have stopped before it noted that.
+        # written. A run that failed may have stopped before noting the masks.
         note_masks(run.engine, run.subject, run.started_at)
     record_run(run.engine, run.subject, run.options.run_id, run.started_at, run.outcome)
 

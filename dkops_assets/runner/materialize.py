@@ -53,6 +53,9 @@ def _make_standing_checks(run: FlowRun) -> list[CheckResult]:
     """Check whether the table is late or stale, which is worth knowing even after a failed run.
 
     A stale table also adds a warning to the run's outcome.
+
+    *Late* means that the rows last changed longer ago than `freshness` allows. *Stale* means that
+    the table differs from what a rebuild would give.
     """
     staleness = check_up_to_date(run.view())
     if staleness and not staleness.passed:

@@ -1,4 +1,8 @@
-"""Finds the planner that runs an entity's flow. The runner and the operations ask for it."""
+"""Finds the planner that runs an entity's flow. The runner and the operations ask for it.
+
+A *planner* holds the functions that decide what a kind of flow must write, and whether its table is
+behind. There is one each for Bronze loads, Silver promotions, and SQL or Python flows.
+"""
 
 from dkops_assets.bronze.planner import BRONZE
 from dkops_assets.gold.planner import GOLD

@@ -3,6 +3,9 @@
 `dkops plan` shows the answer, and `flow_run.py` acts on it. A *rebuild* computes the whole table
 again from its inputs. A *step* is one change that brings the stored table's columns or properties
 in line with its contract. A step with a `refusal` would lose values, so only a rebuild can make it.
+
+A table's *recipe* is the parts of its contracts and code that decide its rows. Its *cursor* records
+how far its inputs have been read, and under which recipe.
 """
 
 from dataclasses import dataclass, replace

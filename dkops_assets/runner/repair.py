@@ -1,8 +1,8 @@
 """The repair that `--full-refresh` makes of a damaged table, its quarantine and the control table.
 
 To *salvage* a table is to make it readable with whatever files are left, which gives a `Loss`.
-Other readers stay shut out of it until the repair is *finished*. In between, the run writes the
-lost rows again: it rebuilds Silver and Gold in any case, and loads again what Bronze lost.
+Other readers stay shut out of the table until the repair is *finished*. In between, the run writes
+the lost rows again: it rebuilds Silver and Gold in any case, and loads again what Bronze lost.
 """
 
 from collections.abc import Iterator
@@ -55,6 +55,8 @@ class Repair:
         """Salvage whatever is damaged, for a block that writes the lost rows again.
 
         If the block fails, the repair is not finished, and other readers stay shut out.
+
+        Once the block has succeeded, the repair is finished and other readers are let in again.
         """
         engine = self._engine
         entity = self._entity
@@ -126,8 +128,8 @@ class Repair:
 def check_and_sync(engine: Engine, entity: Entity, table: Snapshot | None) -> None:
     """Check that a table and its quarantine have all their data files, and flush both to disk.
 
-    A killed run may have made a commit that was never flushed. It must be, before this run builds
-    on it. Tables that only Spark can open are left out.
+    A killed run may have made a commit that was never flushed. This run must not build on such
+    a commit, which a power cut could undo. Tables that only Spark can open are left out.
 
     Args:
         table: The entity's table, if it exists.

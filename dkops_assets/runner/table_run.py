@@ -48,7 +48,7 @@ PlanFunction = Callable[[TableView[Any]], Plan[Any]]
 
 
 class TableRun(Run):
-    """One run that changes a table. Pass it to the gate's `execute`, which opens it.
+    """One run that changes a table. Pass it to the gate's `execute_run`, which opens it.
 
     Args:
         dry_run: Writes are validated and counted, and not performed.
@@ -100,6 +100,7 @@ class TableRun(Run):
             try:
                 with repair.attempt() if may_repair else nullcontext():
                     if not self.dry_run:
+                        # A run that lost the lock may still be about to commit. Stop that commit.
                         shut_out_earlier_writers(self.engine)
                     self._open()
                     if not self.dry_run:
@@ -146,7 +147,10 @@ class TableRun(Run):
             self._migrate(self._layout)
 
     def _open(self) -> None:
-        """Find the table, register it in the catalog if it has a name there, and migrate it."""
+        """Find the table, register it in the catalog if it has a name there, and migrate it.
+
+        A run that does not follow the contract only finds the table.
+        """
         place = self.entity.place
         self.table = open_table(self.engine, place)
         if not self._follows_contract:
@@ -232,7 +236,10 @@ class TableRun(Run):
         return table
 
     def _follow_contract(self) -> None:
-        """Migrate the table and its quarantine to the contract, where they exist."""
+        """Migrate the table and its quarantine to the contract, where they exist.
+
+        A dry run only lists the steps.
+        """
         if self.table:
             self._migrate(self._layout)
         for step in plan_quarantine_steps(self.engine, self.entity):
@@ -259,6 +266,8 @@ class TableRun(Run):
 
         Delta stores such a value as local time, and would read it back as another moment.
         """
+        # A write that only deletes erased subjects' rows brings no new values, and must not be
+        # refused.
         if write.rows is not None and not write.erases:
             refuse_repeated_times(self.engine, write.rows, self._layout.partitions)
 
@@ -290,7 +299,7 @@ class TableRun(Run):
             self._note_migration()
 
     def _note_migration(self) -> None:
-        """Count a migration that changed anything as a write."""
+        """Set the run's status to "written" after a migration. `FlowRun` overrides this."""
         self.outcome.status = "written"
 
     def _advise_on_refused_migration(self) -> str:
@@ -387,7 +396,11 @@ def has_changed_rows(table: Snapshot, since: Snapshot) -> bool:
 
 
 def _must_commit(write: Write, changed_count: int | None, transaction: Transaction | None) -> bool:
-    """Tell whether a write must show in the log. One that has nothing to record may not.
+    """Tell whether a write must show in the log. One with nothing to record need not.
+
+    A merge or a delete must if it changed rows. Any other write must if it has rows, or if its
+    transaction is *lasting*: kept by Delta as its own record, which outlives the cleaning of the
+    log.
 
     Args:
         changed_count: The rows that a merge or a delete changed. None for any other write.

@@ -183,6 +183,7 @@ def plan_frame(view: TableView[Any], frame: DataFrame, mode: Mode) -> Plan[Any]:
     screened = screen_frame(view.entity, frame, mode, view.table, view.staging)
     write = screened.write
     if mode == Replace():
+        # `stale_rejects` is a SQL condition for the quarantine rows to delete: here, all of them.
         write = replace(write, stale_rejects="true")
     return (yield PlannedWrite(write, remarks=screened.remarks))
 
@@ -203,12 +204,15 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
     if not table:
         raise SchemaError(f"{view.entity.name}: a stream needs a column whose type is complete.")
     inbox = Inbox(view.engine, f"{view.folder}/stream/{table.id}")
+    # The stream's commits are numbered under the table's own id. A new table has none, so its first
+    # pull is number 1.
     pull = (table.transaction(table.id) or 0) + 1
     inbox.drain(stream, pull)
     rows = inbox.read_pull(pull)
     if rows is None:
         return view
 
+    # POSITION is the inbox's column that orders its rows, which the table does not have.
     screened = screen_frame(view.entity, rows.drop(POSITION), Append(), table, view.staging)
     yield screened.remarks
     write = _number_rejects(screened.write, pull)
@@ -222,7 +226,7 @@ def plan_stream(view: TableView[Any], stream: DataFrame) -> Plan[Any]:
 
 
 def _number_rejects(write: Write, pull: int) -> Write:
-    """Return the write with its rejected rows marked by the number of their pull of a stream.
+    """Return the write with the number of the stream's pull in its rejected rows' `_batch`.
 
     If the pull is repeated after a crash, its rejects then replace those of the first attempt.
     """

@@ -69,6 +69,7 @@ def _describe_errors(path: Path, document: Document, version: str) -> Iterator[s
             line = find_field_line(path, list(cause.absolute_path))
             if line:
                 place += f" (line {line})"
+        # The message starts by quoting the value, which may be huge, and ends with the reason.
         yield f"{place}: {cause.message[-300:]}"
 
 

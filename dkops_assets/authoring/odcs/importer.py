@@ -340,6 +340,7 @@ def _index_columns(objects: list[Element], tier: str) -> dict[str, tuple[str, st
 def _table_name(schema_object: Element) -> str:
     """Return an object's name if a table may have it, and otherwise that name in snake case."""
     name = physical_name(schema_object)
+    # A letter or a digit, and then any letters, digits, "_" and "-".
     if re.fullmatch(r"[^\W_][\w-]*", name):
         return name
     return snake_case(name) or "table"
@@ -385,6 +386,7 @@ def _collect_classes(properties: Iterable[Element]) -> Iterator[str]:
 
 
 def _primary_key(properties: list[Element]) -> list[str]:
+    """Return the names of the primary key's columns, in the key's order."""
     return _list_flagged_columns(properties, "primaryKey", "primaryKeyPosition")
 
 
@@ -418,6 +420,7 @@ def _read_freshness(service_level: Element, schema_object: Element) -> str | Non
     # `element` is like "orders.updated_at". Without it, the service level holds for every object.
     object_name = str(service_level.get("element", schema_object["name"])).partition(".")[0]
     is_about_object = object_name in (schema_object["name"], physical_name(schema_object))
+    # "ly" is the standard's abbreviation of "latency".
     is_latency = service_level["property"].lower() in ("latency", "ly", "freshness")
     if unit and is_about_object and is_latency and type(service_level["value"]) is int:
         return f"{service_level['value']}{unit}"

@@ -120,7 +120,8 @@ def convert_relationship(
 def _is_checkable_bound(option: str, value: Any) -> bool:
     """Tell whether an option is a bound that SQL can compare with.
 
-    A bound that is text must be an ISO date or time. Any other is in the property's own format.
+    A bound that is text must be an ISO date or time. Other text is in the property's own date
+    format, which SQL could misread. A `pattern` is always taken.
     """
     if option not in _BOUND_CONDITIONS or isinstance(value, bool):
         return False
@@ -131,6 +132,7 @@ def _is_checkable_bound(option: str, value: Any) -> bool:
 
 def _is_part_of_type(option: str, value: Any) -> bool:
     """Tell whether an option only helps to choose the type, as `timezone` and `format: i32` do."""
+    # A number's format is a letter and its bits, such as "i32", "u8" or "f64".
     is_number_format = option == "format" and isinstance(value, str) and value[1:].isdigit()
     return option == "timezone" or is_number_format
 
@@ -177,6 +179,8 @@ def _compare_measure(measure: str, rule: Element) -> str | None:
     """Return SQL that compares a measure with a rule's limit, or None if the rule has no number.
 
     The standard's "between" leaves out both ends.
+
+    For `count(*)` and the rule `mustBeGreaterThan: 10`, that is `count(*) > 10`.
     """
     if "mustBeBetween" in rule:
         ends = rule["mustBeBetween"]

@@ -159,6 +159,7 @@ def _split_arguments(text: str) -> Iterator[str]:
 def _read_scalar_type(text: str, server: str) -> TypeChoice | None:
     """Read a lower-case type such as "int(11) unsigned". Return None if its name is unknown."""
     sizes = _read_sizes(text)
+    # Leave out the sizes in brackets and "not null": "int(11) unsigned" gives int and unsigned.
     words = re.sub(r"\(.*?\)|\bnot null\b", " ", text).split()
     name = " ".join(word for word in words if word not in ("signed", "unsigned", "zerofill"))
     if name in _CLICKHOUSE_PRECISIONS and sizes:
@@ -186,7 +187,10 @@ def _read_scalar_type(text: str, server: str) -> TypeChoice | None:
 
 
 def _read_sizes(text: str) -> list[int]:
-    """Return the numbers in a type's first brackets. Oracle's `*` stands for 38."""
+    """Return the numbers in a type's first brackets: [10, 2] for "number(10,2)".
+
+    Oracle's `*` stands for its greatest precision, 38.
+    """
     brackets = re.search(r"\((.*?)\)", text)
     if not brackets:
         return []

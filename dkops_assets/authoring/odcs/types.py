@@ -3,6 +3,8 @@
 A property has a `logicalType` from the standard's short list, such as "number". It may also have
 a `physicalType` in its database's own words, such as "NUMBER(10,2)", which `server_types` reads.
 `servers` always lists the kinds of database that the document names, such as ["oracle"].
+
+A *bare* type is an ARRAY, MAP or STRUCT whose inner types are not stated.
 """
 
 from dataclasses import replace
@@ -137,7 +139,12 @@ def _read_stated_type(odcs_property: dict[str, Any], servers: list[str]) -> Type
 def _refine_physical_type(
     choice: TypeChoice, odcs_property: dict[str, Any], servers: list[str]
 ) -> TypeChoice:
-    """Correct the choice for a physical type where the logical type or its options say more."""
+    """Correct the choice for a physical type where the logical type or its options say more.
+
+    There are three cases. A NUMBER with no size that is logically an integer becomes DECIMAL(38,0).
+    A float with the format "f32" and no known server becomes FLOAT. A timestamp with the option
+    `timezone` gets a time zone.
+    """
     options = odcs_property.get("logicalTypeOptions", {})
     has_no_size = odcs_property.get("physicalType", "").lower() in ("number", "numeric", "decimal")
     if choice.is_number_as_text and has_no_size and odcs_property.get("logicalType") == "integer":

@@ -109,14 +109,22 @@ def _export_again(
 
 
 def _may_have_read(consumer: Consumer, published: Published, affected: Collection[Key]) -> bool:
-    """Tell whether a consumer reads an affected table, or may have under an earlier contract."""
+    """Tell whether a consumer reads an affected table, or may have under an earlier contract.
+
+    `published.inputs` is None if the record does not say what the files were made from, as after an
+    export that was killed. Any table may then have been read.
+    """
     if published.inputs is None:
         return True
     return any(key in consumer.upstream or str(key) in published.inputs for key in affected)
 
 
 def _is_outdated(engine: Engine, published: Published, affected: Collection[Key]) -> bool:
-    """Tell whether published files may hold rows that an affected table no longer has."""
+    """Tell whether published files may hold rows that an affected table no longer has.
+
+    The record has a *token* for each input: a text that changes with the table's data. The files
+    are outdated if an affected table's token differs now, or if the record has no tokens.
+    """
     if published.inputs is None:
         return True
     entities = {str(key): entity for key, entity in engine.project.graph.known.items()}

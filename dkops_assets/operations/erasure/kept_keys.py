@@ -42,6 +42,7 @@ def remember_keys(run: TableRun) -> None:
     entity = run.entity
     keys = get_upsert_keys(entity)
     forget_keys(engine, entity)
+    # "never" means that the same inputs may give other rows on each run, as with rand().
     if judge_repeatability(engine.project, entity) == "never":
         return
     # The folder is named first, so that the keys of one day never pass for the next day's.
@@ -91,10 +92,12 @@ def forget_keys(engine: Engine, entity: Entity) -> None:
 
 
 def _is_completely_written(engine: Engine, folder: str) -> bool:
+    """Tell whether Spark finished writing a folder. It adds the file `_SUCCESS` last."""
     return bool(engine.storage.stat(f"{folder}/_SUCCESS"))
 
 
 def _name_parent_folder(engine: Engine, entity: Entity) -> str:
+    """Return the folder that holds each of an entity's folders of saved keys."""
     return f"{own_state_folder(engine, entity.key)}/keys-before-erasure"
 
 
@@ -106,6 +109,7 @@ def _name_keys_folder(engine: Engine, entity: Entity) -> str:
     """
     project = engine.project
     causes: list[object] = []
+    # "day" means that the flow's rows also depend on the date, as with current_date().
     if judge_repeatability(project, entity) == "day":
         today = datetime.now(ZoneInfo(project.settings.project.timezone)).date()
         causes.append(today.isoformat())
@@ -118,6 +122,7 @@ def _name_keys_folder(engine: Engine, entity: Entity) -> str:
             continue
         table = open_table(engine, ancestor.place)
         if table:
+            # Step back to the version before the latest erasures, which must not change the name.
             while table.last_change.is_erasure:
                 table = replace(table, version=table.last_change.version - 1)
             causes.append(table.position)

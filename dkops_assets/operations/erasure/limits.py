@@ -67,6 +67,7 @@ def describe_limits(
 
 
 def _find_marked_columns(engine: Engine, subjects: Collection[str]) -> _MarkedColumns:
+    """Return the columns that identify one of these kinds of subject, for each table with any."""
     marked = {}
     for key, columns in engine.project.subjects.items():
         matching = [column for column in columns if column.subject in subjects]
@@ -106,9 +107,12 @@ def _describe_table_limits(
 
 
 def _count_unparsed_records(engine: Engine, entity: Entity) -> int:
+    """Count the quarantined records that could not be split into fields, and so not searched."""
     quarantine = open_table(engine, entity.quarantine)
     if not quarantine:
         return 0
+    # `t` is the quarantine. A reason starts with "record: " if the whole record is at fault, and
+    # not one of its columns.
     result = quarantine.query("SELECT count(*) AS n FROM t WHERE _reason LIKE 'record: %'")
     return int(result[0]["n"])
 
@@ -178,7 +182,11 @@ def _find_unmarked_origins(
 
 
 def _describe_unmarked_references(entity: Entity, marked: _MarkedColumns) -> Iterator[str]:
-    """Yield a sentence for each unmarked column that a `references` check ties to a marked one."""
+    """Yield a sentence for each unmarked column that a `references` check ties to a marked one.
+
+    For example, `orders.customer_id` may refer to the marked `customers.id`. The erasure does not
+    search `orders` by it, so the subject's identifier stays there.
+    """
     marked_names = {column.column.lower() for column in marked.get(entity.key, ())}
     for parent in entity.parents:
         assert parent.check

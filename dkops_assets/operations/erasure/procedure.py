@@ -4,6 +4,9 @@ The steps are: add the subjects' hashes to the *erasure list*, which every later
 their rows and update each table downstream; export again; purge; and look for what may remain.
 Once the list is saved, no step needs a value, and each is safe to repeat. That is how
 `dkops erase --resume` finishes an erasure that has failed.
+
+To *purge* a table is to delete the old files and log entries from which its deleted rows could
+still be recovered.
 """
 
 from collections.abc import Callable, Collection
@@ -149,7 +152,7 @@ class _Erasure:
     def require_own_lake(self) -> None:
         """Raise OwnershipError if a table is another environment's. Call this before any change.
 
-        That environment's runs would obey our erasure list too.
+        That environment's runs would read our erasure list, and delete the same people's rows.
         """
         engine = self._engine
         # While no table of these subjects is written, the other tables say whose lake this is.
@@ -292,6 +295,9 @@ class _Erasure:
         """Delete the listed people's rows from one table, and then run its flow. Record any error.
 
         The rows that an upsert loses with them are added to `counts`.
+
+        An upsert keeps the keys that its flow stops giving, so those are deleted in a step of their
+        own.
 
         Returns:
             Whether the people's own rows were deleted, even if the flow then failed.

@@ -51,6 +51,7 @@ def purge_all(
         note: Is called with a line of progress for each table.
     """
     result = PurgeResult()
+    # When it closes, the engine then also removes what Spark's memory and spill files hold.
     engine.has_purged = True
     # Catching a stream up fills its inbox, so all streams catch up before any table is purged.
     for step in (_catch_up_streams, partial(_purge_table, result=result, note=note)):
@@ -96,6 +97,7 @@ def run_removal(engine: Engine, entity: Entity, work: Callable[[TableRun], None]
     Returns:
         The message of the error, or None if the work succeeded.
     """
+    # This run goes ahead despite governance errors, so it must not apply a forbidden grant.
     entity = current_report(engine.project).remove_forbidden_grants(entity)
     run_class = FlowRun if entity.producer else TableRun
     run = run_class(engine, entity, RunOptions.of_today(), follows_contract=False)
@@ -103,7 +105,11 @@ def run_removal(engine: Engine, entity: Entity, work: Callable[[TableRun], None]
 
 
 def _catch_up_streams(run: TableRun) -> None:
-    """Run our streams that have yet to read all of the run's table, while its old files exist."""
+    """Run our streams that have yet to read all of the run's table, while its old files exist.
+
+    The purge deletes the old files that such a stream still needs. StateError is raised if one
+    cannot be run, and the table is then not purged.
+    """
     if not run.table:
         return
     for reader in find_lagging_streams(run.table):
@@ -141,6 +147,7 @@ def _purge_table(run: TableRun, result: PurgeResult, note: Callable[[str], None]
     if isinstance(run, FlowRun):
         run.forget_samples()
     folder = own_state_folder(engine, entity.key)
+    # Silver's summary is a cache made from the source's rows, which a later run can make again.
     engine.storage.remove_tree(f"{folder}/summary")
     for file in list(engine.storage.list(folder)):
         is_half_written_state = file.name.endswith(".tmp") and "/" not in file.name

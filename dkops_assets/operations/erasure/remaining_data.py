@@ -72,7 +72,12 @@ def find_marked_tables(project: Project, subject: str) -> list[Key]:
 def _require_no_leftover_rows(
     run: TableRun, subjects: Collection[str], failed: Collection[Key]
 ) -> None:
-    """Raise StateError if a table has rows that its inputs no longer give, of unknown people."""
+    """Raise StateError if a table keeps rows that its inputs no longer give.
+
+    Such rows may come from the subject's, and no marked column says whose they are. An upsert, a
+    Bronze copy of another table and a Silver table can each keep some. `failed` has the tables from
+    which the subjects could not be erased.
+    """
     entity = run.entity
     table = run.table
     project = run.engine.project
@@ -127,6 +132,7 @@ def _require_loaded_anew(
 def _require_no_withheld_deletes(run: TableRun, subject: str) -> None:
     """Raise StateError if a Silver table with no marked column keeps rows that its source lost."""
     cursor = run.view().cursor
+    # `held` says why the table keeps keys that its source no longer has. It is empty if none are.
     if isinstance(cursor, SilverCursor) and cursor.held:
         raise StateError(
             "it keeps rows that its source no longer has, and no column of it identifies a "
@@ -149,7 +155,11 @@ def _require_no_kept_keys(run: TableRun, table: Snapshot) -> None:
 
 
 def _is_each_row_about_one_person(entity: Entity, marked_columns: Sequence[SubjectColumn]) -> bool:
-    """Tell whether each row of an upsert is about the person in its marked column, and no other."""
+    """Tell whether each row of an upsert is about the person in its marked column, and no other.
+
+    If so, deleting by that column has removed all that came from the subject. It holds if the
+    column is a merge key, or if the query copies it and neither groups rows nor uses a window.
+    """
     keys = {key.lower() for key in get_upsert_keys(entity)}
     query = entity.kind.parsed_query
     if not query:  # Python cannot be analysed, so its contract is believed
@@ -162,7 +172,11 @@ def _is_each_row_about_one_person(entity: Entity, marked_columns: Sequence[Subje
 
 
 def _describe_undecided_sources(engine: Engine, subjects: Collection[str]) -> Iterator[str]:
-    """Yield a failure for each unmarked column of which only some rows fill a marked column."""
+    """Yield a failure for each unmarked column of which only some rows fill a marked column.
+
+    For example, Silver's `customer_id` may be Bronze's `party_id` in the rows that pass a filter.
+    Whether `party_id` means a customer in the other rows is for a person to decide.
+    """
     project = engine.project
     for key, column in find_undecided_sources(project.graph, project.subjects):
         entity = project.graph.known[key]

@@ -47,6 +47,7 @@ class ErasureRequest:
         return spelt_values
 
     def _require_known_subject(self, engine: Engine) -> None:
+        """Raise ContractError unless some column is marked as identifying this kind of subject."""
         known_subjects: set[str] = set()
         for columns in engine.project.subjects.values():
             known_subjects.update(column.subject for column in columns)
@@ -91,6 +92,7 @@ def _require_possible_value(place: str, value: str, column_types: dict[Type, str
     """
     if not value.strip():
         raise DataError(f"Nothing was erased. {place} is empty.")
+    # Bytes that the terminal's encoding could not decode arrive as surrogates, which become "?".
     if value != value.encode(errors="replace").decode():
         raise DataError(
             f"Nothing was erased. {place} is not valid text. Check the terminal's encoding."

@@ -107,6 +107,7 @@ def reserve_project(settings: Settings, port: int) -> Iterator[None]:
 
 
 def _require_free_port(port: int) -> None:
+    """Raise EngineError if a server could not listen on this port now."""
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -200,6 +201,7 @@ def _end_processes(
 
 
 def _is_running(process: psutil.Process) -> bool:
+    """Tell whether a process is still at work. A zombie, which has ended, is not."""
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

@@ -79,7 +79,11 @@ class ParallelFlows:
         return self._unfinished.isdisjoint(flow.upstream)
 
     def _load_while_spark_starts(self, options: Options) -> None:
-        """Start Spark. Meanwhile load Bronze tables one after another, as most need no Spark."""
+        """Start Spark. Meanwhile load Bronze tables one after another, as most need no Spark.
+
+        Starting the JVM takes seconds that would otherwise be idle. No further load begins once
+        Spark is up, and each load's outcome waits in `_started` until it is asked for.
+        """
         loads = {
             flow.key: partial(materialize, self._engine, flow, options(flow))
             for flow in self._waiting.values()

@@ -19,7 +19,9 @@ _TERM = re.compile(
     r"|[^\s()+*,]+"  # a bare word
 )
 _KEYWORDS = ("and", "or", "not", "sinks", "roots")
+# The star in `*orders` or `orders*`, which is Dagster's older spelling of `+`.
 _STAR_BESIDE_NAME = re.compile(r"^\*(?=\w)|(?<=\w)\*$")
+# The space in `key:"a"+ key:"b"`. Group 1 is the first term's end: its quote and any `+2`.
 _SPACE_BETWEEN_TERMS = re.compile(r'("\+?\d*)\s+(?=\d*\+?(key|group):)')
 
 
@@ -78,6 +80,7 @@ def _detach_paused_flows(scope: Scope, definitions: dg.Definitions) -> dg.Defini
 
 
 def _parse_selection(scope: Scope, text: str) -> dg.AssetSelection:
+    """Return Dagster's selection for one value of --select. It may include external assets."""
     translated = _translate_selection(scope, text)
     # Dagster has `include_sources` in beta.
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):

@@ -86,6 +86,7 @@ def announce_freshness(
         return
 
     first_attempt = time.time()
+    # A number, in place of "fresh" or "stale", is the time of the first undelivered attempt.
     if stored_state[0].isdigit():
         first_attempt = float(stored_state)
     if not check.passed and time.time() < first_attempt + _GIVE_UP_SECONDS:

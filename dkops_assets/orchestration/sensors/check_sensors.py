@@ -30,6 +30,8 @@ _START_POSITION = ""
 
 
 def build_freshness_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Return the sensor that evaluates each table's freshness check, and alerts if it fails."""
+
     @dg.sensor(
         name=scope.qualify_name("freshness_sensor"),
         description="Evaluates freshness checks, whether or not anything runs.",
@@ -95,8 +97,8 @@ class _FreshnessTick:
     def _check_table(self, entity: Entity, last_record: Any) -> None:
         """Evaluate one table's freshness, keep the result if it is news, and alert if need be.
 
-        A result is news if it differs from the last one, if that is an hour old, or if Dagster's
-        `last_record` of the check shows it as skipped.
+        A result is news if it differs from the last one reported, if that report is an hour old,
+        or if Dagster's `last_record` of the check shows the check as skipped.
         """
         instance = self._context.instance
         cursor_key = str(entity.key)
@@ -129,6 +131,8 @@ def _is_awaiting_first_load(engine: Engine, entity: Entity, watched_seconds: flo
 
 
 def build_governance_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Return the sensor that reports each table's governance check whenever its result changes."""
+
     @dg.sensor(
         name=scope.qualify_name("governance_sensor"),
         description=(

@@ -37,7 +37,7 @@ DELIVERY_TAG = "dkops/delivery"
 _LONGEST_DELIVERY_INTERVAL = 300
 # A requested run that has not appeared after this long is given up on.
 _LAUNCH_SECONDS = 120
-# So is a run that has logged nothing for this long.
+# A run that has logged nothing for this long is given up on too.
 _SILENT_SECONDS = 6 * 3600
 
 
@@ -59,6 +59,7 @@ class _RequestedRun:
 
 
 def build_landing_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Return the sensor that watches this location's sources, and records each new delivery."""
     interval = scope.project.settings.environment.sensor_seconds("landing")
     # With long intervals, a change is recorded at once: a second look would come too late.
     patience = RESTLESS_SECONDS if interval < RESTLESS_SECONDS else 0
@@ -107,6 +108,7 @@ def _record_deliveries(
 
 
 def build_delivery_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Return the sensor that requests a run of all that is downstream of a new delivery."""
     interval = scope.project.settings.environment.sensor_seconds("landing")
     # With no other location's table to look at, a tick reads only Dagster's records, and is cheap.
     if all(source.defined_here for source in scope.sources):

@@ -99,6 +99,7 @@ class PendingDeliveries:
         return due
 
     def record_success(self, name: str, level: str) -> None:
+        """Note that a run has handled this level of a source, and forget its failures."""
         self.sources[name] = SourceProgress(handled=level)
 
     def record_held_up(self, name: str) -> None:

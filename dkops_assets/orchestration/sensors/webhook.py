@@ -29,6 +29,7 @@ _MOST_CHARACTERS = 6000
 _FEWEST_CHARACTERS = 50
 _CHARACTERS_PER_FAILURE = 200
 # The "<" that opens a mention or a link in Slack, which data must not be able to make.
+# For example: <!channel>, <@U123> or <https://example.com|a link>.
 _SLACK_MARKUP = re.compile(r"<(?=[!@#]|[a-z]+:)")
 
 
@@ -136,7 +137,10 @@ def _encode_within_limit(fields: dict[str, Any], text: str) -> bytes:
 
 
 def _build_payload(fields: dict[str, Any], text: str, characters: int) -> dict[str, Any]:
-    """Return the alert's JSON object. The text gets `characters`, and so do all failures in sum."""
+    """Return the alert's JSON object. The text is cut to `characters`.
+
+    The steps' errors under "failures" share as many characters between them.
+    """
     payload = dict(fields)
     if "failures" in fields:
         most_failures = max(1, characters // _CHARACTERS_PER_FAILURE)
