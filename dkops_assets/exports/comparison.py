@@ -58,6 +58,7 @@ def _shorten(row: str | None) -> str | None:
 
 def _read_rows(stream: BinaryIO) -> Iterator[str]:
     """Yield each row of an exported file as text, whichever format the file has."""
+    # Every Parquet file starts with these four bytes.
     is_parquet = stream.read(4) == b"PAR1"
     stream.seek(0)
     if is_parquet:

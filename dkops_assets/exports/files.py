@@ -95,6 +95,7 @@ def render_export(
     pieces = _write_pieces(sorted_rows, export, columns, staging)
     files = []
     for wanted in wanted_files:
+        # Only a scratch name. The export's position keeps it apart from other exports' files.
         target = local / f"{consumer.exports.index(export)}.{wanted.number}"
         with target.open("w+b") as file:
             _join_pieces(staging.engine.storage, pieces[wanted.number], export, columns, file)
@@ -118,7 +119,9 @@ def _look_up_types(
 def _add_file_numbers(
     frame: DataFrame, path_columns: dict[str, Type]
 ) -> tuple[DataFrame, list[str]]:
-    """Add to each row the text of its path columns, and its file number, which is 0 without any.
+    """Add to each row the text of its path columns, and its file number.
+
+    Without path columns there is one file, whose number is 0.
 
     Returns:
         The rows, and the names of the added columns of text.
@@ -209,6 +212,7 @@ def _list_pieces(storage: Storage, folder: str) -> dict[int, list[str]]:
     """Return, by file number, the sorted paths of the data files that Spark wrote to a folder."""
     pieces = defaultdict(list)
     for file in sorted(storage.list(folder)):
+        # A name is like "__file=42/part-0000.txt", or "part-0000.txt" without path columns.
         partition, _, name = file.name.rpartition("/")
         if name.startswith("part-"):
             number = int(partition.removeprefix(f"{_FILE_NUMBER}=") or 0)
@@ -260,6 +264,7 @@ def _join_parquet(storage: Storage, pieces: list[str], file: BinaryIO) -> None:
     import pyarrow.parquet as pq
 
     with storage.open(pieces[0]) as stream:
+        # Spark may store timestamps as INT96, which Arrow would otherwise read as nanoseconds.
         spark_schema = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us").schema_arrow
     schema = pa.schema([field.with_nullable(True) for field in spark_schema])
     with pq.ParquetWriter(file, schema, store_schema=False) as writer:

@@ -9,9 +9,11 @@ from collections.abc import Iterable, Mapping
 from dkops_assets.contracts.types.spark_types import Type, quote_name
 from dkops_assets.engine.sql import json_of, quote_literal
 
-# Matches at the start of a text that a spreadsheet would run as a formula.
+# Matches at the start of a text that a spreadsheet would run as a formula: one that starts with a
+# tab or a carriage return, or with =, +, - or @ after any white space.
 FORMULA = r"(?=[\t\r]|\s*[=+\-@])"
 
+# Matches a cell that has a quote, a comma or a line break, has white space at an end, or is empty.
 _NEEDS_QUOTES = r"""[",\r\n]|^\s|\s$|^$"""
 _ISO_PATTERNS = {
     "TIMESTAMP": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXXXX",
@@ -65,6 +67,7 @@ def _build_cell(name: str, kind: Type, escape_formulas: bool) -> str:
         apostrophe = quote_literal("'")
         text = f"if({is_formula}, concat({apostrophe}, {text}), {text})"
     if is_text or _is_spelled_as_json(kind):
+        # For example, a"b becomes "a""b".
         quoted = f"""concat('"', replace({text}, '"', '""'), '"')"""
         text = f"if({text} RLIKE {quote_literal(_NEEDS_QUOTES)}, {quoted}, {text})"
     return text

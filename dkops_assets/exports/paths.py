@@ -23,6 +23,7 @@ def file_path(template: str, values: Mapping[str, str | None]) -> str:
     Raises:
         DataError: The name of the file, or of a folder, would be too long for a disk.
     """
+    # PATH_COLUMN matches `{column.NAME}`, and captures the name.
     path = PATH_COLUMN.sub(lambda match: _encode_value(values[match[1]]), template)
     if any(len(name.encode()) > _LONGEST_NAME for name in path.split("/")):
         raise DataError(
@@ -57,6 +58,8 @@ def _encode_value(value: str | None) -> str:
     """Return a value as part of a file's name, with unsafe characters in percent codes.
 
     It then has no slash and no leading dot, so it can neither leave its folder nor hide the file.
+
+    For example, "../a b" gives "%2E%2E%2Fa%20b". Null and empty text get names of their own.
     """
     if value is None:
         return "__null__"

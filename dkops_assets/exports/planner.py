@@ -159,7 +159,10 @@ def _compute_token(engine: Engine, consumer: Consumer, export: Export, pinned: P
 def _collect_input_tokens(
     consumer: Consumer, inputs: Mapping[Export, PinnedInput]
 ) -> dict[str, str]:
-    """Return, by table, the token of the data that the exports read from it."""
+    """Return, by table, the token of the data that the exports read from it.
+
+    This is an input's own token, which changes with its rows, and not the token of an export.
+    """
     tokens = {}
     for export, pinned in inputs.items():
         source = consumer.find_exported_input(export)
@@ -225,9 +228,11 @@ def _plan_writes(
             if is_on_record
             else inspect_published_file(engine.storage, file.path)
         )
+        # Nothing is at the path, or only a file that this plan deletes.
         if not existing or leaving_digests.get(file.path.casefold()) == existing.digest:
             plan.writes.append(file)
         elif existing.digest == file.digest:
+            # The file is already right, so it is only put on record, with its size and time.
             token = plan.after.files[file.path].export
             plan.after.files[file.path] = replace(existing, export=token)
         else:
@@ -243,7 +248,7 @@ def _require_not_published_elsewhere(
     """Raise OwnershipError if an environment with other paths has published one of these files.
 
     An earlier release let two environments publish one file if they shared a lake. Such a file,
-    which is in both records, goes with the tables that it is made from.
+    which is in both records, belongs to the environment that owns the tables it is made from.
 
     Args:
         paths: The files that this run would write or delete.
@@ -269,7 +274,11 @@ def _require_not_published_elsewhere(
 
 
 def _find_rival_consumer(engine: Engine, consumer: Consumer, other: Project) -> Consumer | None:
-    """Return the consumer as another environment has it, if that exports other data to our path."""
+    """Return the same consumer in the environment `other`, if it could overwrite our files.
+
+    It could if one of its exports has the same path as one of ours, while the two environments'
+    `paths` differ, so that it may export other data. Otherwise return None.
+    """
     twin = next((twin for twin in other.graph.consumers if twin.key == consumer.key), None)
     if not twin:
         return None

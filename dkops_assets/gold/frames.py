@@ -64,6 +64,7 @@ def evaluate_flow(
             f"{entity.name} has no SQL or Python that can be run. `dkops check` says why."
         )
     tables = {}
+    # Each `read` is one place where the query names a table, and `parts` are the name's parts.
     for read in query.reads:
         source = find_named_input(entity.inputs, entity.key.domain, read.parts)
         # A policy can switch off the rule about undeclared inputs, but they are still not read.
@@ -116,7 +117,11 @@ def _replace_tables_with_views(query: Query, views: Mapping[TableMention, str]) 
 
 
 def _drop_domains_from_columns(query: Query) -> list[_Edit]:
-    """Return the edits that turn `domain.table.column` into `table.column`, as views need it."""
+    """Return the edits that turn `domain.table.column` into `table.column`.
+
+    The view that replaces `sales.orders` is called just `orders`, so Spark would not find
+    `sales.orders.id`.
+    """
     from sqlglot import exp
 
     qualified_tables = {

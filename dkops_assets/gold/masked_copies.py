@@ -37,6 +37,7 @@ def mark_masked_columns(
         return frames
     marked = dict(frames)
     for source in entity.inputs:
+        # By lower-case name, each with its mask and the masked column that its values come from.
         masked_columns = masks.find_masked_values(source.origin)
         if not masked_columns:
             continue

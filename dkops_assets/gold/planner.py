@@ -48,6 +48,7 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
     assert entity.output
     recipe = build_recipe(view.engine.project, entity)
     mode = MODES[entity.output.mode](view, inputs, _compare_recipe(view, recipe))
+    # The cursor for after the write. An input's `token` is a text that changes with its data.
     cursor = GoldCursor(
         inputs={str(key): pinned.token for key, pinned in inputs.items()},
         written_at={str(key): pinned.written_at for key, pinned in inputs.items()},
@@ -68,7 +69,11 @@ def plan_gold(view: TableView[GoldCursor]) -> Plan[GoldCursor]:
 
 
 def _is_due(mode: OutputMode, cursor: GoldCursor) -> bool:
-    """Tell whether the table must be written, given the cursor that a write would leave."""
+    """Tell whether the table must be written, given the cursor that a write would leave.
+
+    Besides a request, an edit or new data, two things make it due: an interrupted write, and rows
+    that an upsert has kept while its contract does not say whether to keep or drop them.
+    """
     view = mode.view
     previous = view.cursor or GoldCursor()
     is_asked_for = view.options.full_refresh or (view.options.scheduled and view.entity.schedule)
@@ -144,7 +149,11 @@ def _plan_erasure(
 
 
 def _explain_staleness(view: TableView[GoldCursor]) -> str | None:
-    """Return a warning if the table's rows were changed by hand since it was built, else None."""
+    """Return a warning if the table's rows were changed by hand since it was built, else None.
+
+    `view.edited` is the table's version at its last such change, and `cursor.edited` the version up
+    to which runs have written over them.
+    """
     cursor = view.cursor
     if not cursor or view.edited <= cursor.edited:
         return None
@@ -173,6 +182,7 @@ def _find_waiting(view: TableView[GoldCursor]) -> Waiting:
     recipe = build_recipe(view.engine.project, view.entity)
     if cursor.recipe != recipe or _compare_recipe(view, recipe):
         return Waiting(["its contract"])
+    # A cursor without inputs was rewound, to make the flow run again.
     if view.unfinished or cursor.inputs is None:
         return Waiting(["an unfinished write"])
     if set(cursor.inputs) != {str(key) for key in inputs}:

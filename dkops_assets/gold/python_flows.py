@@ -89,6 +89,8 @@ def _name_inputs(entity: Entity, frames: dict[Key, DataFrame]) -> dict[str, Any]
 
     Every input has the name `domain_entity`, and most also have just `entity`. If several share
     that short name, only the one from the flow's own domain has it.
+
+    A hyphen in a name becomes an underscore.
     """
     own_domain = entity.key.domain
     by_name = {}
@@ -175,7 +177,8 @@ def _forget_user_modules(names: set[str], folder: Path) -> set[Path]:
 def _forget_namespace_packages(names: set[str]) -> None:
     """Take each named package out of `sys.modules` that has no `__init__.py` and no module left.
 
-    Such a package still has the forgotten modules as its attributes, and would hand those out.
+    Such a package has no file, so `_forget_user_modules` skips it. But it still has the forgotten
+    modules as its attributes, and the next import would get their old code.
     """
     for name in sorted(names, reverse=True):  # Inner packages come before those around them.
         spec = _read_module_attribute(name, "__spec__")

@@ -10,6 +10,12 @@ The strategy does the main work. Each other setting of a promotion is a stage be
     6. Apply the strategy, and give each exploded line its row.
 
 A *scope* is a frame of the keys to derive, or of the slices for `incremental_replace`.
+
+An *event* is one insert, update or delete of one key, and a *slice* is the rows with one value of
+the replaced column. The capitalised names are helper columns of the events: DELETE and TRUNCATE
+mark those kinds of event, SOURCE is the number of the event's source, RECORD is its source row as
+JSON, and BROKEN lists the rules that it breaks. An `EventStream`'s `filled_rules` are those that
+can judge an event only after `keep_previous` has filled its `kept_columns`.
 """
 
 from __future__ import annotations
@@ -115,11 +121,12 @@ class Derivation:
         """
         if self._contract.snapshot_col:
             return False
+        # `_parents` has no entry for a check that refers to the table itself.
         return all(check.name in self._parents for check in self._stream.references)
 
     @property
     def can_summarize(self) -> bool:
-        """Whether some events can be known never to matter again."""
+        """Whether `summarize` may be used, as the events that it drops can never matter again."""
         if self._stream.filled_rules.rules:
             return False  # a late event may change which of the later ones are valid once filled
         return bool(self._strategy.summarize) and self.are_keys_independent
@@ -127,7 +134,8 @@ class Derivation:
     def summarize(self, events: DataFrame) -> DataFrame:
         """Return the events that can still matter, whatever arrives and whichever parents change.
 
-        Their RECORD is null, to save space.
+        summaries.py caches them, so that later runs need not read all of Bronze. Their RECORD is
+        null, to save space.
         """
         stream = self._stream
         has_truncates = self._contract.truncates
@@ -136,6 +144,7 @@ class Derivation:
         # truncated. An older event with another parent or source then counts again, so each such
         # group of a key's events is summarized apart, and so are its deletes.
         apart = [parents_column(number) for number in range(len(stream.references))]
+        # SOURCE helps to order the events only if there are several sources.
         if has_truncates and SOURCE in self._shape.arrival:
             apart.append(SOURCE)
         if apart:
@@ -156,7 +165,7 @@ class Derivation:
         return summary.selectExpr(*values.values())
 
     def select_scope(self, judged_frames: Iterable[DataFrame]) -> DataFrame:
-        """Return the scope that some judged events touch.
+        """Return the distinct keys, or slices, of some events that have been judged by the rules.
 
         With `cdc.truncate` it also has the column TRUNCATE, since a truncate touches every key.
         """
@@ -168,7 +177,11 @@ class Derivation:
         return union_of(scopes).distinct()
 
     def find_orphans(self, events: DataFrame) -> DataFrame | None:
-        """Return the scope and ORPHAN hash of each event that lacks a parent in another table."""
+        """Return the scope and ORPHAN hash of each event that lacks a parent in another table.
+
+        Return None if every event has its parents. promotion.py compares the result with the
+        orphans in quarantine, to find the keys whose parent has come or gone.
+        """
         checks = self._stream.references
         keys = {
             check.name: select_parent_keys(check, self._parents[check.name]) for check in checks
@@ -242,6 +255,7 @@ class Derivation:
         return self._apply_strategy(self._apply_truncates(events, truncates)), byproducts
 
     def _apply_truncates(self, events: DataFrame, truncates: DataFrame | None) -> DataFrame:
+        """Return the events with the deletes that the truncates imply. None means no truncates."""
         if truncates is None:
             return events
         return apply_truncates(self._shape, events, truncates, self._contract.traits.keeps_versions)
@@ -253,6 +267,7 @@ class Derivation:
         if self._stream.kept_columns:
             events = fill_gaps(self._shape, events, self._stream.kept_columns)
         if contract.track_history:
+            # The columns that `explode` fills, which can differ between the lines of one event.
             in_line = [name for name in find_line_columns(table, contract) if table.column(name)]
             events = level_untracked_columns(self._shape, events, contract.track_history, in_line)
         rows = self._strategy.derive_rows(self._shape, events)

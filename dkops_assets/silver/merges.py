@@ -27,6 +27,7 @@ def merge_by_identity(
         candidates: The identities that may be stored in the part of the table that is derived.
         identity: The columns that tell rows apart.
     """
+    # `join_on` calls the derived rows `l` and the candidates `r`.
     joined = join_on(rows.selectExpr("*", "true AS __derived"), candidates, identity, "full")
     values = []
     for name in rows.columns:
@@ -61,5 +62,7 @@ def merge_by_content(
     derived = rows.selectExpr("*", content, f"false AS {GONE}")
     inserts = derived.join(changed, "__content", "left_semi")
     deletes = changed.selectExpr("*", f"true AS {GONE}")
+    # In a MERGE, `s` is the source row and `t` the stored one. A derived row matches nothing, and
+    # so is always inserted.
     only_deletes_match = f"s.{GONE} AND {row_json(compared, 't.')} = s.__content"
     return inserts.unionByName(deletes, allowMissingColumns=True), Merge(on=only_deletes_match)

@@ -49,6 +49,8 @@ def plan_silver(view: TableView[SilverCursor]) -> Plan[SilverCursor]:
     recipe = build_recipe(view.engine.project, view.entity)
     edits = _find_edits(view)
     is_rebuild = bool(edits or view.outdated)
+    # `view.edited` is the table's version at its last change by hand. `cursor.edited` is the
+    # version up to which runs have written over such changes.
     was_edited_by_hand = view.cursor and view.edited > cursor.edited
     if is_rebuild and was_edited_by_hand and not view.options.full_refresh:
         raise view.loss_error("the changes that were made to its rows by hand")
@@ -93,7 +95,7 @@ def _plan_erasure(
 
 
 def _find_waiting(view: TableView[SilverCursor]) -> Waiting:
-    """Return what the next run would take up: inputs, the contract, or an unfinished write."""
+    """Return what the next run would take up, for `dkops status`."""
     entities = view.engine.project.graph.entities
     sources = [open_source(view.engine, entities[declared.key]) for declared in view.entity.inputs]
     unread = _list_unread_sources(view, sources) + _list_changed_parents(view)
@@ -114,7 +116,11 @@ def _find_waiting(view: TableView[SilverCursor]) -> Waiting:
 def _list_unread_sources(
     view: TableView[SilverCursor], sources: list[SourceTable | None]
 ) -> list[str]:
-    """Return the names of the sources that have something new. Before a first run, that is rows."""
+    """Return the names of the sources that have changed since the last run.
+
+    Before the first run, a source counts only if it has rows. None in `sources` stands for a source
+    that has no table yet.
+    """
     cursor = view.cursor
     source_cursors = (cursor or SilverCursor()).source_cursors(len(sources))
     names = []
@@ -133,6 +139,7 @@ def _list_changed_parents(view: TableView[SilverCursor]) -> list[str]:
         return []
     names = []
     for parent in view.entity.dependencies:
+        # A dependency that no check refers to is a source, not a parent.
         if not parent.check:
             continue
         pinned = pin_input(view.engine, parent)
@@ -147,6 +154,7 @@ def _explain_staleness(view: TableView[SilverCursor]) -> str | None:
     if not cursor:
         return None
     command = full_refresh_command(view.engine.project, view.entity)
+    # `held` is a sentence on why keys stay in the table that the source no longer has.
     if cursor.held:
         return f"{cursor.held} The source no longer has their rows, so {command} drops them."
     if view.edited > cursor.edited:
@@ -176,6 +184,7 @@ def _has_other_sources(view: TableView[SilverCursor]) -> bool:
     if len(cursor.sources) != len(view.entity.inputs):
         return True
     for source_cursor, declared in zip(cursor.sources, view.entity.inputs, strict=True):
+        # An empty key means that the name of the source was not recorded.
         if source_cursor.key in ("", str(declared.key)):
             continue
         table = open_table(view.engine, view.engine.project.reference_to_input(declared).place)
@@ -193,7 +202,11 @@ def _has_unread_inputs(inputs: Inputs, cursor: SilverCursor) -> bool:
 
 
 def _has_lost_its_place(view: TableView[SilverCursor], cursor: SilverCursor) -> bool:
-    """Tell whether the cursor cannot say what is new, so that every key has to be compared."""
+    """Tell whether the cursor cannot say what is new, so that every key has to be compared.
+
+    That is so before the first run, after the cursor was rewound, and after a write that compared
+    every key (`whole`) was interrupted.
+    """
     if not cursor.sources or cursor.is_rewound:
         return True
     return bool(view.unfinished and view.unfinished.whole)
@@ -202,7 +215,8 @@ def _has_lost_its_place(view: TableView[SilverCursor], cursor: SilverCursor) -> 
 def _can_wait_for_rows(view: TableView[SilverCursor], sources: list[SourceTable]) -> bool:
     """Tell whether a table that was never written can stay so, because there are no rows yet.
 
-    A table of versions cannot: `_valid_from` gets its type from the source, in the first write.
+    A table that keeps versions, as `scd2` does, cannot wait: its `_valid_from` gets its type from
+    the source, in the first write.
     """
     if view.cursor or view.options.full_refresh:
         return False

@@ -4,6 +4,11 @@ planner.py starts it, and so do commands that only preview a table. A key is *to
 events has come or gone. A *scope* is a frame of keys, or of slices for `incremental_replace`, and
 None in its place means all of them. A *suspended* event is one in quarantine that may yet become
 valid, such as an *orphan*, which lacks a parent row.
+
+A *slice* is the rows with one value of the replaced column. *Survivors* are the keys that
+`delete_missing` leaves in the table, and *held* keys keep their stored rows although the source no
+longer has them. The *perishable* scope comes from rows that only a source's earlier versions have,
+which VACUUM can remove.
 """
 
 from __future__ import annotations
@@ -179,7 +184,10 @@ class Promotion:
         return rows
 
     def _is_quarantine_in_doubt(self, suspended: SuspendedEvents) -> bool:
-        """Tell whether the quarantine may lack suspended events, of which it is the only record."""
+        """Tell whether the quarantine may lack suspended events, of which it is the only record.
+
+        If so, the run compares every key, which finds those events again.
+        """
         expected_count = self._last_cursor.suspended
         if suspended.count != expected_count:
             return True
@@ -213,6 +221,7 @@ class Promotion:
         arrivals = []
         for source in self._stream.sources:
             arrived = judge_arrivals(self._view, source)
+            # Here the flagged events are the deletes without a watermark.
             if arrived.counted.flagged:
                 yield Remarks(warnings=[describe_undated_deletes(arrived)])
             arrivals.append(arrived)
@@ -221,7 +230,13 @@ class Promotion:
     def _find_touched_scope(
         self, arrivals: list[Arrivals], perishable_scope: DataFrame | None, new_rows: int
     ) -> DataFrame | None:
-        """Return the keys whose events have come or gone, or None if every key must be derived."""
+        """Return the keys whose events have come or gone, or None if every key must be derived.
+
+        Args:
+            arrivals: The new events of each source.
+            perishable_scope: The result of `_read_perishable_scope`.
+            new_rows: The number of new source rows. With few, the keys are broadcast in joins.
+        """
         if not (self._stream.are_changes_known and self._derivation.are_keys_independent):
             return None
         if not self._target.scope_columns or self._deletes_missing:
@@ -241,6 +256,7 @@ class Promotion:
             touched = touched.distinct()
 
         if self._contract.truncates:
+            # A truncate touches every key.
             if not touched.where(TRUNCATE).isEmpty():
                 return None
             touched = touched.drop(TRUNCATE)
@@ -251,7 +267,11 @@ class Promotion:
     def _find_keys_with_changed_parents(
         self, suspended: SuspendedEvents, history: DataFrame, next_cursor: SilverCursor
     ) -> DataFrame | None:
-        """Return the keys whose parent row has come or gone since the last run, if any has."""
+        """Return the keys whose parent row has come or gone since the last run, if any has.
+
+        Such keys must be derived again, even without a new event. Return None if no check on the
+        events refers to a parent table, or if no parent table has changed.
+        """
         if not self._stream.references or next_cursor.parents == self._last_cursor.parents:
             return None
         orphans = self._derivation.find_orphans(history)
@@ -264,7 +284,11 @@ class Promotion:
         return self._contract.delete_missing and is_bronze
 
     def _find_survivors(self, applied_loads: tuple[int, ...]) -> Survivors | None:
-        """Return the keys that `delete_missing` leaves in the table. None if it does not apply."""
+        """Return the keys that `delete_missing` leaves in the table. None if it does not apply.
+
+        Args:
+            applied_loads: The Bronze loads of the last snapshots whose deletes were applied.
+        """
         if not self._deletes_missing:
             return None
         return find_survivors(self._contract, self._stream.sources[0], applied_loads)
@@ -293,6 +317,7 @@ class Promotion:
 
     def _must_overwrite(self, next_cursor: SilverCursor, rows: DataFrame) -> bool:
         """Tell whether the derived rows must replace the table, because no merge would do."""
+        # `whole` means that every key was derived, so `rows` are the entire table.
         if next_cursor.whole and self._target.must_overwrite(next_cursor, rows):
             return True
         if self._is_rebuild or self._view.options.full_refresh:

@@ -3,6 +3,11 @@
 The quarantine has two kinds of rows. An event that is invalid by itself stays until its source row
 is withdrawn or judged again. A *suspended* event, such as one that lacks a parent row, may yet
 become valid, and is replaced whenever its key is derived again.
+
+A suspended row is known by its KEY_HASH column, a hash of its key, which is null in other rows.
+SOURCE_NUMBER says which source a row came from, if there are several. Of an event's helper columns,
+ORIGIN has those that name its file and batch, RECORD is its source row as JSON, and INCLUDED is
+false if the contract's `filter` drops it.
 """
 
 from __future__ import annotations
@@ -50,6 +55,7 @@ def build_rejected_rows(
     if newly_suspended is not None:
         hashes = {KEY_HASH: hash_of(derivation.scope_columns), ORPHAN_HASH: ORPHAN}
         frames.append(select_quarantine_rows(newly_suspended, derivation.rules, columns | hashes))
+    # To remove some suspended rows, a run deletes them all, so those that stay are added again.
     if remainder.needs_rewrite and remainder.rows is not None:
         frames.append(remainder.rows)
     if not frames:
@@ -67,6 +73,7 @@ def stale_rejects_condition(
         remainder: The suspended events of the keys that this run does not derive.
     """
     if not all(arrived.source.changes.are_known for arrived in arrivals):
+        # Every event was judged again, so every earlier row goes.
         return "true"
     is_judged_again = _judged_again_condition(arrivals, suspended.quarantine)
     if not suspended.count:
@@ -82,7 +89,11 @@ def stale_rejects_condition(
 def _judged_again_condition(
     arrivals: Sequence[Arrivals], quarantine: Snapshot | None
 ) -> str | None:
-    """Return SQL for the quarantine rows whose source rows were withdrawn or judged again."""
+    """Return SQL for the quarantine rows whose source rows were withdrawn or judged again.
+
+    Return None if there are no such rows. With several sources, each source's condition applies
+    only to the rows that have its number.
+    """
     if len(arrivals) == 1:
         return arrivals[0].stale_rejects
     if not (quarantine and quarantine.column(SOURCE_NUMBER)):

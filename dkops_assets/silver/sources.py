@@ -46,7 +46,7 @@ class SourceTable:
     position: SourcePosition
 
     def read_whole_ledger(self) -> Ledger:
-        """Return the source's ledger with its archived pages. It is empty unless that is Bronze."""
+        """Return a Bronze source's ledger with its archived pages, or else an empty ledger."""
         engine = self.table.engine
         folder = engine.project.reference_to(self.entity).state_folder
         if not (self.ledger and folder):
@@ -54,6 +54,7 @@ class SourceTable:
         return Archive(engine.storage, folder).whole(self.ledger)
 
     def read_rows(self, after_batch: int = 0) -> DataFrame:
+        """Return the source's rows of the batches after `after_batch`, or all its rows for 0."""
         if after_batch:
             return self.table.frame_above(BATCH, after_batch)
         return self.table.frame()
@@ -96,11 +97,16 @@ class Changes:
 
     @property
     def uses_change_feed(self) -> bool:
+        """Whether the changes are read from Delta's change feed, as the source is not Bronze."""
         return self.are_known and not self.source.ledger
 
     @property
     def stale_rejects(self) -> str:
-        """SQL for the quarantine rows that go when the rows after `last_batch` are judged."""
+        """SQL for the quarantine rows that go when the rows after `last_batch` are judged.
+
+        Those are the rows of later batches, which get a new verdict, and the withdrawn rows.
+        Without a last batch the whole source is judged again, so all rows go.
+        """
         if not self.last_batch:
             return "true"
         conditions = [f"{BATCH} > {self.last_batch}"]
@@ -126,7 +132,11 @@ class Changes:
         return self.read_withdrawn(self.withdrawals)
 
     def read_withdrawn(self, withdrawals: Iterable[Withdrawal]) -> list[DataFrame]:
-        """Return the rows of each withdrawal from an earlier version, which VACUUM can take."""
+        """Return a frame for each withdrawal, with the rows that it took out of Bronze.
+
+        They show which keys were touched. They are read from the table's version before the
+        withdrawal, so this fails once VACUUM has removed that version's files.
+        """
         frames = []
         for withdrawal in withdrawals:
             if withdrawal.erased:
@@ -190,6 +200,7 @@ def open_source(engine: Engine, entity: Entity) -> SourceTable | None:
         return None
 
     if state is None:
+        # We load this table ourselves, or did until it was paused, so it should have a ledger.
         if is_bronze and (entity.paused or not entity.external):
             require_ledger(entity, table)
         position = SourcePosition(table.id, version=table.last_change.version)
@@ -205,6 +216,7 @@ def find_changes(source: SourceTable, cursor: SourceCursor | None) -> Changes:
     """Return what a source has gained and lost since a cursor, as far as that can be known."""
     if not cursor or not _has_only_advanced(source, cursor):
         return Changes(source)
+    # In a position, `batch` is the last batch, and `written` the last one that made a commit.
     since = cursor.position
     if source.ledger:
         if since.batch < source.ledger.withdrawals_since:
@@ -226,6 +238,8 @@ def _has_only_advanced(source: SourceTable, cursor: SourceCursor) -> bool:
     """Tell whether a source is the table that was read, and was not edited by hand or restored."""
     since = cursor.position
     now = source.position
+    # Apart from these three counters, the positions must be equal: the same table id, the same id
+    # of its state, and the same last change by hand.
     if replace(since, batch=now.batch, written=now.written, version=now.version) != now:
         return False
     if since.written > now.written or since.version > now.version:

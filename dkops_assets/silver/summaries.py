@@ -86,15 +86,20 @@ def _is_still_valid(view: TableView[SilverCursor], stream: EventStream, summary:
     if len(summary.batches) != len(stream.sources):
         return False
     for source, last_batch in zip(stream.sources, summary.batches, strict=True):
+        # `oldest_load` is the earliest batch that the withdrawn rows can have come from.
         if any(withdrawal.oldest_load <= last_batch for withdrawal in source.changes.withdrawals):
             return False
+    # Spark writes the file `_SUCCESS` last, once the folder is complete.
     return bool(view.engine.storage.stat(f"{_summaries_path(view)}/{summary.folder}/_SUCCESS"))
 
 
 def _is_summary_due(
     view: TableView[SilverCursor], shape: EventShape, events: DataFrame, tail_rows: int
 ) -> bool:
-    """Tell whether the tail is long, and has over twice as many rows as there are keys."""
+    """Tell whether the tail is long, and has over twice as many rows as there are keys.
+
+    A summary keeps about one event for each key, so only then does it save enough reading.
+    """
     if tail_rows <= MIN_TAIL_ROWS:
         return False
     stored_rows = view.table.row_count if view.table else 0

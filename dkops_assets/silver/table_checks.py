@@ -73,6 +73,7 @@ class TableChecks:
         key_results = []
         if table.primary_key or table.aggregates or self._references:
             all_rows = self.target.predict_table(replacement)
+            # Rows that are marked as deleted, and closed versions, need no parent.
             is_live = build_live_rows_condition(table, self.contract)
             breaches += find_reference_breaches(
                 self._references, all_rows, self.parents, hidden, is_live
@@ -85,6 +86,7 @@ class TableChecks:
         if any(not result.passed and result.severity == "error" for result in results):
             advice = "Mend or retract the delivery, or change the contract."
             for arrived in arrivals:
+                # INCLUDED is false for the events that the contract's `filter` drops.
                 events = arrived.judged.where(INCLUDED)
                 advice += advise_retraction(arrived.source.upstream, events, are_at_fault=False)
             enforce_checks(self.entity.name, counted, results, advice)
@@ -92,7 +94,7 @@ class TableChecks:
 
     @property
     def _references(self) -> list[Check]:
-        """The `references` checks that judge the whole table, as they quarantine no event."""
+        """The `references` checks that judge the whole table here, and not single events."""
         return [
             check for check in self.entity.table.references if check not in self.stream.references
         ]

@@ -3,6 +3,11 @@
 Two sets of columns matter here. The *scope columns* say what an event touches: a key, or a slice
 for `incremental_replace`. The *identity* tells single rows apart, which takes more columns where a
 key has several versions or lines. Some tables have no identity.
+
+A *slice* is the rows with one value of the replaced column. A cursor's `keys` is the
+`identity_fingerprint` under which the stored rows were written, and is empty if that is not known.
+`view.outdated` is the stored table while a rebuild is to replace its columns, and `view.table` is
+then None.
 """
 
 from __future__ import annotations
@@ -53,7 +58,11 @@ class Replacement:
 
 
 def identity_fingerprint(entity: Entity, contract: IngestionContract) -> str:
-    """Return a fingerprint of the settings that decide what identifies a row of a Silver table."""
+    """Return a fingerprint of the settings that decide what identifies a row of a Silver table.
+
+    The cursor keeps it, so that a later run can tell whether a merge can still match the stored
+    rows.
+    """
     if contract.explode:
         return fingerprint(contract.strategy, contract.merge_keys, entity.table.primary_key)
     return fingerprint(contract.strategy, contract.merge_keys)
@@ -79,7 +88,10 @@ class Target:
         self._identity = self._choose_identity(keys)
 
     def has_current_keys(self) -> bool:
-        """Tell whether the stored rows can be found by the keys of today's contract."""
+        """Tell whether the stored rows can be found by the keys of today's contract.
+
+        Only then can the rows of keys that the source no longer has be held in the table.
+        """
         table = self._view.table or self._view.outdated
         if not table:
             return False
@@ -128,7 +140,10 @@ class Target:
         return rows.selectExpr("*", *timestamps)
 
     def predict_table(self, replacement: Replacement) -> DataFrame:
-        """Return all the rows that the table will have once a replacement is written."""
+        """Return all the rows that the table will have once a replacement is written.
+
+        The checks on the whole table read these rows, so that they can fail before the write.
+        """
         rows = self.add_timestamps(replacement.rows)
         if not self._view.table:
             return rows
@@ -141,7 +156,7 @@ class Target:
         return rows
 
     def check_primary_key(self, all_rows: DataFrame, hidden: Container[str]) -> list[CheckResult]:
-        """Return the result of the check that no two rows share a primary key, if there is one.
+        """Check that no two rows share a primary key. Return one result, or none without a key.
 
         Args:
             hidden: The columns whose values no message may show, in lower case.
@@ -212,6 +227,7 @@ class Target:
         """Tell whether `rows` have a column of a new type, or a new one that a merge would miss."""
         for name, kind in read_column_types(rows).items():
             stored = table.column(name)
+            # VOID is the type of a bare NULL, which fits any column.
             if stored and kind != VOID and not is_stored_alike(stored.type, kind):
                 return True
             if not stored and not self._identity and table.row_count:
@@ -226,7 +242,11 @@ class Target:
         return bool(table.query(query))
 
     def _restore_creation_times(self, rows: DataFrame) -> DataFrame:
-        """Give each row its stored `_silver_created_at`, which an overwrite would lose for good."""
+        """Give each row its stored `_silver_created_at`, which an overwrite would lose for good.
+
+        A new row keeps the run's time. So do all rows if they cannot be matched with the stored
+        ones, as when the table has no identity, or a column of it has an incompatible type.
+        """
         from pyspark.sql.functions import expr
 
         table = self._view.table or self._view.outdated
@@ -242,6 +262,7 @@ class Target:
 
         by_identity = table.frame().groupBy(*map(quote_name, self._identity))
         creation_times = by_identity.agg(expr(f"min({CREATED_AT}) AS __first"))
+        # `join_on` calls the derived rows `l` and the stored creation times `r`.
         values = {name: f"l.{quote_name(name)}" for name in rows.columns}
         values[CREATED_AT] = f"coalesce(r.__first, l.{CREATED_AT}) AS {CREATED_AT}"
         return join_on(rows, creation_times, self._identity, "left").selectExpr(*values.values())

@@ -2,6 +2,9 @@
 
 The gate adds the rows, `dkops status` reads the last of each entity, and a purge blanks their
 messages. In its columns, `pipeline` is the domain and `dataset` is the flow, as in DKOps.
+
+The *gate* is `runner/gate.py`, which every run passes through. A *purge* removes a table's old
+versions for good. A consumer's `node` is the key that stands for it among the tables' keys.
 """
 
 from collections.abc import Collection
@@ -99,7 +102,10 @@ def purge_notes(engine: Engine, keys: Collection[Key]) -> None:
 
 
 def _select_notes_to_purge(table: Snapshot, keys: Collection[Key]) -> str:
-    """Return the SQL condition of these entities' rows whose notes say more than their status."""
+    """Return SQL that is true for these entities' runs whose notes hold an error or a warning.
+
+    The notes of any other run are just its status, or were purged before.
+    """
     runs = table.query("SELECT DISTINCT pipeline, entity FROM t")
     names = {
         f"{run['pipeline']}/{run['entity']}"

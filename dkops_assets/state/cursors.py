@@ -3,6 +3,8 @@
 A *recipe* is all that decides a table's rows besides its inputs, as a fingerprint for each part.
 Bronze's cursor is its ledger, in `ledger/model.py`. Cursors are stored in the table's state under
 the names of their fields.
+
+A *promotion* is the flow that fills a Silver table, from source rows that it calls *events*.
 """
 
 from copy import deepcopy
@@ -82,9 +84,9 @@ class SilverCursor:
         columns_read: A fingerprint of the source columns that they were derived from, or empty.
         keys: A fingerprint of what identifies a row.
         edited: The table's version up to which changes by hand have been written over.
-        whole: The last write compared everything.
+        whole: The write derived every key, and not only those whose events had changed.
         summary: The cache of events, if there is one.
-        applied: The last snapshots that deleted the keys which they lack.
+        applied: The Bronze loads of the last few snapshots whose missing keys were deleted.
         held: Why keys stay that the source no longer has. Empty if none do.
         parents: For each other table that a check refers to, a token of its data.
         suspended: The number of events in quarantine that may yet become valid.

@@ -45,6 +45,7 @@ def find_sharing_environments(project: Project, entity: Entity) -> list[Project]
     """
     sharing = []
     for other in other_environments(project).values():
+        # The same entity, with the paths that it has in the other environment.
         twin = other.graph.known.get(entity.key)
         if twin:
             is_shared = str(twin.place) == str(entity.place)
@@ -87,7 +88,10 @@ def fingerprint_paths(project: Project) -> dict[str, str]:
 def fingerprint_sources(project: Project, entity: Entity) -> str:
     """Return a fingerprint of where an entity's flow reads its data.
 
-    For a Bronze table it must not change, as it is compared with those in states of format 2.
+    The way in which it is computed for a Bronze table must not change, because states of format 2
+    have stored such fingerprints, and `owners.py` compares them with today's.
+
+    That is the path or Kafka topic of a Bronze table, and the inputs' places for any other.
     """
     settings = project.settings
     ingest = entity.kind.ingest

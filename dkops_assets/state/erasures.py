@@ -2,6 +2,8 @@
 
 It holds what the erasure found before it deleted anything, so that `dkops erase --resume` can still
 print a true receipt. While it exists, runs warn that an erasure is unfinished.
+
+An *erasure* removes all data of some *subjects*, such as certain customers, from the lake.
 """
 
 import json
@@ -45,7 +47,8 @@ class UnfinishedErasure:
         found: What each table held of them.
         list_size: The size of the list of erased subjects, once it has this erasure's values.
         old_copies: The tables that were loaded from another of ours, and have to be made anew.
-            Each has `list_size` and its table id, as of when its sources had been erased from.
+            Each has the `list_size` and its table id from when the subjects were gone from its
+            sources. Another table id then shows that it has been made anew since.
     """
 
     format: int = FORMAT

@@ -24,7 +24,8 @@ class _MaskRecord:
     Attributes:
         columns: The masked columns, of the table and of its inputs.
         since: The start of the first run that hid all of them.
-        private_since: The same for all other columns. None while messages may quote those.
+        private_since: The start of the first run that hid every value, because it read or wrote a
+            private table. None while messages may quote the columns without a mask.
     """
 
     columns: list[str] = field(default_factory=list)

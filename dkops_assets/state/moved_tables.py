@@ -54,7 +54,8 @@ def stored_place(engine: Engine, state: State) -> Place:
 def project_address(engine: Engine) -> str:
     """Return the project's folder as a state keeps it: relative to the lake, if that is on disk.
 
-    By this, a domain that this project renamed is told from another project's in the same lake.
+    Several projects may share a lake. The address shows whether a state in an unknown domain is
+    this project's, from before the domain was renamed, or another project's.
     """
     lake = engine.settings.path("lake")
     if is_url(lake):
@@ -66,6 +67,8 @@ def find_unclaimed_states(engine: Engine) -> dict[Key, State]:
     """Return the states that describe a table, and that no entity of this project claims.
 
     Those of a domain that the project does not list may be another project's, in the same lake.
+
+    Renames are found among these states, and `dkops plan` and `dkops erase` look at their tables.
     """
     checkpoint = engine.settings.path("checkpoint")
     states = {}
@@ -146,6 +149,7 @@ def _is_earlier_name(engine: Engine, entity: Entity, key: Key, state: State) -> 
         has_siblings = any(
             len(flow.outputs) > 1 for flow in graph.flows if entity.key in flow.outputs
         )
+        # A table's name starts with its tier, as in `silver_orders`.
         is_of_tier = key.entity.startswith(entity.tier)
         return (has_same_flow or has_same_name) and is_of_tier and not has_siblings
     if key.domain in graph.domains:
@@ -160,6 +164,8 @@ def find_possible_predecessors(engine: Engine, entity: Entity) -> dict[Key, Stat
     """Return the states left behind whose tables a new entity may have been meant to continue.
 
     Those are the tables of its domain and tier that have just its columns, besides technical ones.
+
+    The runner uses them to tell the user of a rename that `find_move` did not recognise.
     """
     declared = {column.name.lower() for column in entity.table.columns}
     predecessors = {}
@@ -211,7 +217,10 @@ def _move_table(engine: Engine, old: Place, new: Place) -> None:
 
 
 def _move_state(engine: Engine, old_key: Key, new_key: Key) -> None:
-    """Move an entity's state, stream checkpoints and ledger archive. The rest is deleted."""
+    """Move an entity's state, stream checkpoints and ledger archive to the folder of its new key.
+
+    All else in the old folder, such as caches and scratch space, is deleted.
+    """
     old_folder = own_state_folder(engine, old_key)
     new_folder = own_state_folder(engine, new_key)
     for subfolder in ("stream", archive.FOLDER):

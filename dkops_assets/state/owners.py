@@ -3,6 +3,10 @@
 A table belongs to the environment that first wrote it, and to any other with the same paths. That
 environment's *claim* is kept in `owner.json`, beside the table's state. An earlier release wrote no
 claims, so for its tables the owner is worked out from what is stored.
+
+"Ours" means the environment of the running `engine`. An entity's *twin* is the same entity as
+another environment sees it. States of format 2 named their environment themselves, in
+`state.owner`.
 """
 
 import json
@@ -91,7 +95,10 @@ def require_ownership(engine: Engine, entity: Entity) -> None:
 
 
 def has_own_inputs(engine: Engine, consumer: Consumer) -> bool:
-    """Tell whether the engine's environment may change all the tables that a consumer reads."""
+    """Tell whether the engine's environment may change all the tables that a consumer reads.
+
+    The exports use this to decide whether a consumer's files are this environment's.
+    """
     for key, entity in engine.project.graph.entities.items():
         if key not in consumer.upstream:
             continue
@@ -170,6 +177,7 @@ def _has_same_paths(project: Project, entity: Entity, claim: Claim) -> bool:
     if owner is not None:
         return builds_same_table(project, owner, entity.key)
     our_paths = fingerprint_paths(project)
+    # A path that the claim records and that we lack does not count as a difference.
     return all(our_paths.get(name, path) == path for name, path in claim.paths.items())
 
 
@@ -189,6 +197,7 @@ def _find_owner(engine: Engine, entity: Entity) -> _Owner | None:
     except DamagedTable:  # Its owner must be let in to mend it, so the claims alone decide.
         return _find_recorded_owner(engine, entity, None)
     move = None
+    # A table that no known flow fills is never moved.
     if entity.producer:
         move = find_move(engine, entity, state, table)
     if move:  # A run would take the data from its old place, so its owner there counts.
@@ -234,7 +243,8 @@ def _find_recorded_owner(engine: Engine, entity: Entity, table: Snapshot | None)
 def _is_claim_on_table(engine: Engine, entity: Entity, claim: Claim) -> bool:
     """Tell whether a claim is on the table at the entity's place.
 
-    It is not if it only came along when a lake was copied, and is on the original.
+    When a lake is copied, its claims are copied too. Such a claim is on the original table, and not
+    on the copy.
     """
     is_handwritten = not claim.paths
     if is_handwritten or claim.place == fingerprint(str(entity.place)):
@@ -289,6 +299,7 @@ def _infer_owner(engine: Engine, entity: Entity) -> Project | None:
     candidates = {project.settings.env: project for project in (engine.project, *rivals)}
     graph = engine.project.graph
     upstream = graph.ancestry([entity.key])
+    # False sorts first: the entity itself, then the tables upstream, then all the others.
     witnesses = sorted(
         graph.known.values(), key=lambda other: (other.key != entity.key, other.key not in upstream)
     )
@@ -340,7 +351,7 @@ def _find_loading_environment(engine: Engine, entity: Entity, table: Snapshot) -
 
 
 def _match_newest_file(table: Snapshot, folders: dict[str, str]) -> str | None:
-    """Return the environment in whose source folder a Bronze table's newest file lay, if any.
+    """Return the environment whose source folder held a Bronze table's newest file, or None.
 
     Args:
         folders: Each environment's source folder. If several match, the longest wins.

@@ -29,6 +29,7 @@ from dkops_assets.state.store import FORMAT
 from dkops_assets.storage.files import Storage
 from dkops_assets.tables.staging import own_state_folder
 
+# Matches "published.prod.json", and captures the environment's percent-encoded name.
 _RECORD_NAME = re.compile(r"published\.([^/]*)\.json")
 
 # The coarsest tick of a file system's clock. A file edited within a tick may keep its time.
@@ -80,6 +81,8 @@ def inspect_published_file(
     storage: Storage, path: str, recorded: PublishedFile | None = None
 ) -> PublishedFile | None:
     """Return the digest and stamp that a file has now, or None if there is no such file.
+
+    The stamp is None for a file that was changed a moment ago.
 
     Args:
         recorded: What the record says of the file. If its stamp still fits, it is not read.
@@ -147,7 +150,11 @@ def save_published(engine: Engine, consumer: Consumer, record: Published) -> Non
 
 
 def stored_consumers(engine: Engine) -> list[Key]:
-    """Return the node of each consumer in our domains that ever exported, even a removed one."""
+    """Return the node of each consumer in our domains that ever exported, even a removed one.
+
+    A *node* is a key such as `Key("sales", "consumers/site")`, which names the consumer's folder
+    among the states. An erasure uses these to find the files of removed consumers too.
+    """
     nodes = []
     for domain in engine.project.graph.domains:
         folder = own_state_folder(engine, Key(domain, CONSUMERS.rstrip("/")))
@@ -191,7 +198,10 @@ def follow_renamed_environment(engine: Engine, consumer: Consumer) -> None:
 
 
 def _compile_export_paths(consumer: Consumer) -> re.Pattern[str]:
-    """Return a pattern for every path that a consumer's exports can write, whatever the values."""
+    """Return a pattern for every path that a consumer's exports can write, whatever the values.
+
+    For example, `/site/{column.region}.json` gives a pattern that matches `/site/north.json`.
+    """
     patterns = []
     for export in consumer.exports:
         # Splitting gives the fixed text and the names of the columns in turn.

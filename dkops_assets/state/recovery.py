@@ -6,6 +6,10 @@ The table's log is the witness. Each of our commits carries a *note* with the st
 Silver and Gold can nearly always recover, by comparing everything again. Bronze cannot, because
 only its ledger knows which files are loaded. It raises `Disagreement`, which names the ways out.
 Nothing here writes.
+
+A Bronze table's *ledger* is its cursor, and lists the files that it has loaded, in numbered
+*batches*. A state's `cleanup` is the SQL condition of the quarantine rows that are still to be
+removed.
 """
 
 import re
@@ -26,6 +30,8 @@ from dkops_assets.tables.snapshot import Snapshot, open_table, sql_address
 from dkops_assets.tables.write import ERASURE_NOTE, GONE, RESHAPE_NOTE
 
 BRONZE = "ingestion"  # The `kind` in the state of a Bronze table.
+# A generation of 32 hexadecimal digits and a write's number, such as "9f3c...e1:7". The note of a
+# write that only deletes erased subjects' rows ends in ":erasure".
 _OUR_NOTE = re.compile(rf"(?P<generation>[0-9a-f]{{32}}):(?P<number>\d+)(?:{ERASURE_NOTE})?")
 
 
@@ -94,6 +100,7 @@ def require_ledger(entity: Entity, table: Snapshot) -> None:
         Disagreement: We loaded its rows, so its ledger is lost. Without the ledger's snapshots and
             withdrawals, a reader would bring deleted keys back.
     """
+    # Only rows that we loaded have a batch. Given no state for them, `recover_state` raises.
     if _find_newest_batch(table):
         recover_state(entity, None, table)
 
@@ -107,6 +114,7 @@ def check_quarantine(engine: Engine, entity: Entity, state: State, table: Snapsh
         Disagreement: The quarantine has a later batch.
     """
     quarantine = open_table(engine, entity.quarantine)
+    # While a cleanup is due, the quarantine may rightly have rows that the ledger does not know.
     if not quarantine or state.cleanup:
         return
     if _find_newest_batch(quarantine) > _last_known_batch(state):
@@ -114,7 +122,12 @@ def check_quarantine(engine: Engine, entity: Entity, state: State, table: Snapsh
 
 
 def _catch_up(entity: Entity, state: State, table: Snapshot) -> State:
-    """Return the table's own state, updated for the commits that were made since it was saved."""
+    """Return the table's own state, updated for the commits that were made since it was saved.
+
+    Raises:
+        Disagreement: The table was restored to an older version, or is a Bronze table with loads
+            that the state cannot account for.
+    """
     commits = table.commits_after(state.version)
     if table.version < state.version or _is_restored(commits, state):
         raise _build_restored_error(entity, state, table, can_undo=bool(commits))
@@ -131,6 +144,7 @@ def _catch_up(entity: Entity, state: State, table: Snapshot) -> State:
         state = _settle_intent(entity, state, table, is_log_complete)
     if any(commit.operation == SALVAGE for commit in commits):
         # The table was damaged, and a commit that it lost may have deleted erased subjects' rows.
+        # Forgetting these makes the next run delete such rows again, and repeat its checks.
         state = replace(state, erased="", checked="")
 
     # The commits are in order from the newest to the oldest.
@@ -180,6 +194,7 @@ def _is_behind(state: State, table: Snapshot, ours: list[Commit], is_log_complet
         return len(ours) > intended_count
     if is_log_complete:
         return False
+    # The log has lost commits. Delta's own record of a writer's last number outlives them.
     if (table.lasting_transaction(state.generation) or 0) > state.transaction:
         return True
     return _find_newest_batch(table) > _last_known_batch(state)
@@ -218,12 +233,13 @@ def _settle_intent(entity: Entity, state: State, table: Snapshot, is_log_complet
 
     Raises:
         Disagreement: The log no longer tells whether a Bronze table's first load landed. That
-            load leaves no lasting mark.
+            load's number is not put in Delta's own record, which outlives the log's cleanup.
     """
     intent = state.pending
     assert intent
     if table.transaction(state.generation) == state.transaction:
         return replace(state, cursor=intent.cursor, cleanup=intent.cleanup, pending=None)
+    # Version 0 is the commit that created the table, so the pending write is its first load.
     if not is_log_complete and state.version == 0 and state.kind == BRONZE:
         raise Disagreement(
             f"{entity.name}: its first load was interrupted, and the table's log no longer tells "
@@ -245,6 +261,7 @@ def _find_newest_batch(table: Snapshot) -> int:
     """Return the highest `_batch` in a table's rows, or 0 if it has none."""
     if not table.column(BATCH):
         return 0
+    # `max` is null for a table without rows.
     return int(table.query(f"SELECT max({BATCH}) AS n FROM t")[0]["n"] or 0)
 
 

@@ -114,6 +114,8 @@ class TableView(Generic[C]):
     def loss_error(self, loss: str, alternative: str = "Undo the edit") -> StateError:
         """Return the error for a rebuild that would lose what the inputs cannot give back.
 
+        The planner raises it when an edit of the contract needs such a rebuild.
+
         Args:
             loss: What would be lost, in words that follow "would lose".
             alternative: What the user can do instead of accepting the loss.
@@ -199,7 +201,10 @@ Plan = Generator[PlannedWrite | Remarks, TableView[C], TableView[C]]
 
 
 def first_write(plan: Plan[Any]) -> PlannedWrite | None:
-    """Return the first write of a plan that is only tried out. Remarks before it are dropped."""
+    """Return a plan's first write without performing it, or None if the plan has no write.
+
+    This is for a plan that is only tried out. The remarks before the write are dropped.
+    """
     for step in plan:
         if isinstance(step, PlannedWrite):
             return step
@@ -215,6 +220,8 @@ def plan_erased_deletion(view: TableView[Any], condition: str) -> PlannedWrite:
     """
     assert view.table
     no_rows = empty_frame(view.engine.spark, view.table.types)
+    # Replacing the rows with none deletes them. The write needs no number, because it moves no
+    # cursor and is safe to repeat.
     write = Write(no_rows, Replace(condition), count=0, erases=True)
     return PlannedWrite(write, transaction=UNNUMBERED_ERASURE)
 

@@ -1,6 +1,8 @@
 """Checks on a whole table or delivery, such as `count(*) > 0`, all computed in one pass.
 
 A check whose result is null passes, as a check on a row does.
+
+A `Breach` is a failed check with the number of rows that it was computed over.
 """
 
 from __future__ import annotations
@@ -54,6 +56,7 @@ def find_breaches_by_group(
         results |= dict.fromkeys(empty_groups, result_of_no_rows)
 
     breaches = []
+    # Position 0 of a result is the number of rows, so the checks start at 1.
     for position, check in enumerate(checks, 1):
         failing_groups = [key for key in files if results[key][position]]
         if not failing_groups:

@@ -1,6 +1,10 @@
 """How a value of one type fills a column of another, as SQL that never raises an error.
 
 frame_fit.py casts a frame's columns with it. Schema changes ask it which types are compatible.
+
+A `Type`'s `size` is (precision, scale) for a DECIMAL, and (length,) for a text of limited length.
+Its `fields` are pairs of a name and a type, and its `element` is the type of an array's items or of
+a map's values. VOID is the type of a bare NULL.
 """
 
 from dataclasses import dataclass
@@ -53,13 +57,16 @@ def is_widening(old: Type, new: Type) -> bool:
     if old.kind in INTEGER_BITS:
         bits = INTEGER_BITS[old.kind]
         if new.kind == "DECIMAL":
+            # For example, a 32-bit integer has up to 10 digits, as 2147483648 does.
             return _count_whole_digits(new) >= len(str(2 ** (bits - 1)))
         if new.kind == "DOUBLE":
+            # A DOUBLE is exact up to 53 bits, which is too few for a LONG.
             return bits <= 32
         return INTEGER_BITS.get(new.kind, 0) > bits
     if old.kind == new.kind == "DECIMAL":
         keeps_fraction = new.size[1] >= old.size[1]
         return keeps_fraction and _count_whole_digits(new) >= _count_whole_digits(old)
+    # FLOAT_KINDS is the pair ("FLOAT", "DOUBLE").
     return (old.kind, new.kind) in (FLOAT_KINDS, ("DATE", "TIMESTAMP"), ("DATE", "TIMESTAMP_NTZ"))
 
 
@@ -74,6 +81,7 @@ def as_partition_value(expression: str, kind: Type) -> str:
 
 
 def can_be_empty(kind: Type) -> bool:
+    """Tell whether a type has a value of length 0, such as '', which is not null."""
     return kind.kind in ("STRING", "BINARY")
 
 
@@ -113,6 +121,7 @@ class Caster:
         return self._cast_map(expression, source, target, depth)
 
     def _cast_scalar(self, expression: str, source: Type, target: Type) -> Cast:
+        """Cast to a type that is not nested. A text does not fit if it is too long."""
         if source.kind == target.kind == "STRING":
             if not target.size:
                 return Cast(expression)
@@ -138,7 +147,11 @@ class Caster:
         return Cast(value, misfit=f"{expression} IS NOT NULL AND {any_of(losses)}")
 
     def _cast_struct(self, expression: str, source: Type, target: Type, depth: int) -> Cast:
-        """Cast a STRUCT's fields by name, in any case. One that the source lacks is null."""
+        """Cast a STRUCT's fields by name, in any case. One that the source lacks is null.
+
+        The source's other fields go to the cast's `undeclared`. Raise Incompatible if the two types
+        have no field in common.
+        """
         source_types = dict(source.fields)
         source_names = {name.lower(): name for name in source_types}
         casts = {}
@@ -177,6 +190,7 @@ class Caster:
         undeclared = None
         if element.undeclared:
             has_any = f"exists({array}, {item} -> {element.undeclared} IS NOT NULL)"
+            # A JSON array with an entry for each element, such as [{"extra":1},null].
             texts = f"array_join(transform({array}, {item} -> {element.undeclared}), ',', 'null')"
             undeclared = f"CASE WHEN {has_any} THEN concat('[', {texts}, ']') END"
         return Cast(f"transform({array}, {item} -> {element.value})", misfit, undeclared)
@@ -186,6 +200,7 @@ class Caster:
         values = self._cast_elements(
             f"map_values({expression})", source.element, target.element, depth
         )
+        # A MAP's first field is its key, as a pair of a name and a type.
         source_key = source.fields[0][1]
         target_key = target.fields[0][1]
         keys = self._cast_elements(f"map_keys({expression})", source_key, target_key, depth)

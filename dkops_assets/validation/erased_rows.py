@@ -77,6 +77,11 @@ class ErasedRows:
         """Return SQL that looks for an erased subject at a path of fields within a value.
 
         Every element of an array on the way is searched. Return None if there is no such path.
+
+        Args:
+            value: SQL for the value, whose type is `kind`.
+            path: The lower-case fields still to follow, such as ["buyer", "email"].
+            depth: How many arrays enclose the value, so that each lambda has its own name.
         """
         if kind.kind == "ARRAY" and kind.fields:
             item = f"__each{depth}"
@@ -95,7 +100,11 @@ class ErasedRows:
         return None
 
     def _value_condition(self, column: SubjectColumn, value: str, kind: Type) -> str | None:
-        """Return SQL that is true where a plain value is erased, as it is or after its tidyings."""
+        """Return SQL that is true where a plain value is erased, as it is or after its tidyings.
+
+        Return None if the value's type cannot identify a subject, or if the list has no hash to
+        compare it with.
+        """
         subject = column.subject
         spelling = find_spelling(kind)
         if not spelling:
@@ -120,7 +129,10 @@ class ErasedRows:
     def _hash_condition(
         self, subject: str, spelling: Spelling, text: str, tidyings: Sequence[str] = ()
     ) -> str | None:
-        """Return SQL that is true where a text's hash is listed. None if no hash of its kind is."""
+        """Return SQL that is true where the hash of `text`, which is SQL too, is on the list.
+
+        Return None if the list has no hash for this subject, spelling and tidyings.
+        """
         hashes = self.erased.list_hashes(subject, spelling, tidyings)
         if not hashes:
             return None
@@ -143,6 +155,7 @@ def listed_hash_condition(salt: str, text: str, hashes: Sequence[str]) -> str:
     # Computing the hash twice costs less than naming it in a lambda, which Spark does not compile.
     row_hash = f"sha2(concat('{salt}', {text}), 256)"
     bucket_number = f"CAST(conv(substring({row_hash}, 1, {digits}), 16, 10) AS INT)"
+    # A bucket is one text, such as "a01f...,a7c2...", in which the row's hash is searched for.
     row_bucket = build_array_lookup(
         [",".join(bucket) for bucket in buckets], "string", bucket_number
     )
@@ -198,7 +211,10 @@ def require_subject_marks(engine: Engine, entity: Entity, erased: ErasureList) -
 def match_erased_rows(
     erased: ErasureList | None, columns: Iterable[SubjectColumn]
 ) -> ErasedRows | None:
-    """Return what recognises erased rows by some columns. None if none is for a listed subject."""
+    """Return an `ErasedRows` for those of the columns whose subject is on the erasure list.
+
+    Return None if there is no list, or no such column.
+    """
     if not erased:
         return None
     listed_columns = tuple(column for column in columns if column.subject in erased.hashes)
@@ -223,7 +239,10 @@ def list_spellings(value: str) -> dict[Spelling, str]:
 
 
 def fits_type(value: str, kind: Type) -> bool:
-    """Tell whether a column of some type can hold a value, which is given as text, exactly."""
+    """Tell whether a column of some type can hold a value, which is given as text, exactly.
+
+    `dkops erase` uses this to notice a value that none of the subject's columns can hold.
+    """
     spelling = find_spelling(kind)
     if not spelling:
         return False
@@ -240,6 +259,7 @@ def fits_type(value: str, kind: Type) -> bool:
     if kind.kind in FLOAT_KINDS:
         is_comparable = len(fraction) <= 12 and len(whole) <= 26  # as a DECIMAL(38,12)
         return is_comparable and Decimal(repr(float(text))) == Decimal(text)
+    # A text or a date. Only a text of limited length, such as VARCHAR(10), has a size.
     return not kind.size or len(text) <= kind.size[0]
 
 
@@ -251,6 +271,7 @@ def _spell_as_number(value: str) -> str | None:
         number = Decimal(value)
     except InvalidOperation:
         return None
+    # `adjusted` is the exponent of the first digit: 2 for 123, and -3 for 0.001.
     if not number.is_finite() or abs(number.adjusted()) > _MOST_DIGITS:
         return None
     if not number:

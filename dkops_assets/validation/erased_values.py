@@ -22,7 +22,9 @@ from dkops_assets.validation.erasure_list import HASH_LENGTH, TEXT_TIDYINGS, Era
 
 # For each tidying that is a cast, the texts that Spark can cast in that way.
 _CASTABLE = {
+    # Such as "-007".
     "integer": re.compile(r"[+-]?[0-9]+"),
+    # Such as "7", "7.", "-.5" or "1.5e3".
     "decimal": re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?"),
 }
 _IGNORED_BY_A_CAST = "".join(map(chr, [*range(33), 127]))  # spaces and control characters
@@ -34,7 +36,7 @@ _SPELLINGS: tuple[Spelling, ...] = ("text", "number", "date")
 
 
 class ErasedValues:
-    """The values of one column that identify an erased subject, as they are or once tidied."""
+    """Tells which values of one column identify an erased subject, as they are or once tidied."""
 
     def __init__(self, erased: ErasureList, column: SubjectColumn) -> None:
         subject = column.subject
@@ -94,6 +96,7 @@ class ErasedValues:
         return text is not None and self._is_listed("number", text)
 
     def has_date(self, iso_text: str) -> bool:
+        """Tell whether a date, given like "2026-03-01", is erased."""
         return self._is_listed("date", iso_text)
 
     def _find_unchanged(self, texts: pa.Array, spelling: Spelling) -> list[bool]:

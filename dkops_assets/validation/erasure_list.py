@@ -58,7 +58,7 @@ class ErasureList:
 
     @property
     def identity(self) -> str:
-        """A hash of the key, by which the list and its marks show that they belong to it."""
+        """A hash of the key. The list and its marks store it, so that a wrong key is noticed."""
         return hashlib.sha256(self.key.encode()).hexdigest()[:16]
 
     def salt(self, subject: str, spelling: Spelling) -> str:
@@ -77,12 +77,17 @@ class ErasureList:
         matching: set[str] = set()
         for form, hashes in self.hashes.get(subject, {}).items():
             form_spelling, *form_tidyings = form.split()
+            # A form with fewer tidyings counts too: a value that a tidying leaves unchanged is
+            # listed only without that tidying.
             if form_spelling == spelling and set(form_tidyings) <= set(tidyings):
                 matching.update(hashes)
         return sorted(matching)
 
     def make_list_of(self, subject: str, values: Iterable[tuple[Spelling, str]]) -> "ErasureList":
         """Return a new list with the same key, which has just these values of one subject.
+
+        `dkops erase` makes one for the values that it is given, and adds it to the stored list with
+        `combine_with`.
 
         Args:
             values: Pairs of a spelling and a value's text in that spelling.
@@ -108,6 +113,7 @@ class ErasureList:
 
 
 def erasure_folder(engine: Engine) -> str:
+    """Return the folder of the list, its key, and the record of an unfinished erasure."""
     return f"{engine.settings.path('ops')}/erasure"
 
 
@@ -159,9 +165,10 @@ def save_erasure_list(engine: Engine, erased: ErasureList) -> None:
 
 
 def _list_tidied_texts(value: str) -> dict[tuple[str, ...], str]:
-    """Return a text after each combination of tidyings, unless fewer of them give the same text.
+    """Return what each combination of tidyings makes of a text, for the list to hash.
 
-    For example, "Ab" gives {(): "Ab", ("lower",): "ab", ("upper",): "AB"}.
+    A combination is left out if a part of it gives the same text. For example, "Ab" gives {():
+    "Ab", ("lower",): "ab", ("upper",): "AB"}, with no entry for "trim".
     """
     texts: dict[tuple[str, ...], str] = {(): value}
     for count in range(1, len(TEXT_TIDYINGS) + 1):

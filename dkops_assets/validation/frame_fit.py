@@ -5,6 +5,8 @@ whole column, such as a missing one, is a *problem*, and stops the write. What c
 single values becomes a rule, by which the rows are judged. A *bare* type is a STRUCT, ARRAY or MAP
 that is declared without its contents. `hidden` always holds the lower-case names of the columns
 whose values no message may show.
+
+VOID is the type of a column that is a bare NULL, and so does not show what it is meant to hold.
 """
 
 from __future__ import annotations
@@ -103,7 +105,10 @@ class Fit:
     def add_column(
         self, name: str, source_name: str, target: Type, cast: Cast, action: Action, is_hidden: bool
     ) -> str:
-        """Fill a column by a cast of the frame's column `source_name`, with a rule for misfits.
+        """Fill the column `name` by a cast of the frame's column `source_name`.
+
+        If some values may not fit the type `target`, this also adds a rule for them, with `action`.
+        With `is_hidden`, that rule's messages show no value.
 
         Returns:
             SQL that is true where the value does not fit.
@@ -189,6 +194,7 @@ def fit_columns(
             is_misfit = fit.add_column(name, source_name, target, cast, action, is_hidden)
 
         if not column.nullable:
+            # A value that does not fit may be cast to null, and is not to be reported twice.
             is_missing = f"{quote_name(name)} IS NULL AND NOT {is_misfit}"
             fit.rules[name].append(Rule(SCHEMA, name, REQUIRED, action, is_missing))
     return fit
@@ -352,7 +358,10 @@ def _find_misspelt_fields(path: str, source: Type, target: Type) -> Iterator[str
 
 
 def _describe_invalid_values(frame: DataFrame, fit: Fit) -> list[str]:
-    """Describe the bad values in the columns that do fit, so that one error says everything."""
+    """Describe the bad values in the columns that could be cast, for an error about the others.
+
+    One error then says everything. This empties `fit.defaults`, so the fit is of no use afterwards.
+    """
     rules: list[Rule] = []
     for name in fit.values:
         rules += fit.rules.get(name, [])

@@ -35,6 +35,8 @@ def parent_key_sql(check: Check, only_if: str = "true") -> str:
 
     The key is null, and no parent is needed, if any of its columns is null.
 
+    For a check on `customer_id`, the key is `named_struct('k0', customer_id)`.
+
     Args:
         only_if: SQL that is false for the other rows that need no parent.
     """
@@ -48,6 +50,7 @@ def parent_key_sql(check: Check, only_if: str = "true") -> str:
 
 def select_parent_keys(check: Check, parent: DataFrame) -> DataFrame:
     """Return the keys that a parent table has. Deleted rows and closed versions do not count."""
+    # Silver adds IS_DELETED to a table with soft deletes, and IS_CURRENT to one with versions.
     flags = {name.lower() for name, kind in read_column_types(parent).items() if kind == BOOLEAN}
     conditions = []
     if IS_DELETED in flags:
@@ -112,6 +115,7 @@ def mark_missing_parent(
         return rows.selectExpr("*", f"{parent_key_sql(check, 'false')} AS {name}")
     keyed = rows.selectExpr("*", f"{parent_key_sql(check)} AS __parent")
     missing_keys = find_orphans(keyed.select("__parent").distinct(), "__parent", keys)
+    # `join_on` calls the rows `l` and the missing keys `r`.
     joined = join_on(keyed, missing_keys, ["__parent"], "left")
     columns = [f"l.{quote_name(column)}" for column in rows.columns]
     return joined.selectExpr(*columns, f"r.__parent AS {name}")
@@ -134,6 +138,7 @@ def find_reference_breaches(
     breaches = []
     for check in checks:
         needed_keys = rows.selectExpr(f"{parent_key_sql(check, only_if)} AS __parent")
+        # A check that has no entry in `parents` refers to the table itself.
         parent_keys = select_parent_keys(check, parents.get(check.name, rows))
         orphans = find_orphans(needed_keys, "__parent", parent_keys)
         rule = build_orphan_rule(check, "__parent", hidden)
@@ -184,6 +189,7 @@ def derive_without_orphans(
         rows, second_result = derive(parent_keys)
         for check in self_references:
             remaining_keys = select_parent_keys(check, rows).distinct()
+            # After the first pass, keys may only go. Equal counts then mean equal keys.
             if previous_counts:
                 remaining_keys = remaining_keys.intersect(parent_keys[check.name])
             parent_keys[check.name] = keep(remaining_keys)

@@ -234,6 +234,7 @@ def judge_by_more_rules(judged: DataFrame, rules: Sequence[Rule], first: int) ->
     """
     more = broken_rules_sql(rules, first)
     others = [quote_name(name) for name in judged.columns if name != BROKEN]
+    # `concat` is null if either array is, and the other array is then taken alone.
     both = f"coalesce(concat({BROKEN}, __more), {BROKEN}, __more) AS {BROKEN}"
     return judged.selectExpr("*", f"{more} AS __more").selectExpr(*others, both)
 
@@ -289,6 +290,7 @@ def count_verdicts(
         f"{context} AS context",
         "__where",
         "__order",
+        # This gives a row for each broken rule, with the columns `rule` and `value`.
         f"inline({BROKEN})",
     )
     counted.breaches = _collect_breaches(failures, rules)
@@ -315,18 +317,26 @@ def select_quarantine_rows(
 
 
 def _collect_breaches(failures: DataFrame, rules: Sequence[Rule]) -> list[Breach]:
-    """Return a breach for each broken rule, from a frame with a row for each single failure."""
+    """Return a breach for each broken rule, from a frame with a row for each single failure.
+
+    Args:
+        failures: Has the columns `rule` (its number), `value` (the sample), `file`, `context`
+            (which row it is), and `__where` and `__order` (the parts of a `RowPlace`).
+    """
     from pyspark.sql.functions import expr
 
+    # The example reads like `a.csv, {"id":7}, value "n/a"`. A sample that is JSON is left out.
     quoted_value = """CASE WHEN NOT startswith(value, '{') THEN concat('value "', value, '"') END"""
     description = f"concat_ws(', ', file, context, {quoted_value})"
     by_file = failures.groupBy("rule", "file").agg(
         expr("count(*) AS n"),
         expr("array(min(value), first(value), max(value)) AS samples"),
+        # The description of the file's first failing row.
         expr(f"min(struct(__order, {description} AS text)).text AS example"),
         expr("min_by(__where, __order) AS first_place"),
     )
 
+    # The samples of all files in one array, in the order of the files' names.
     all_samples = "flatten(sort_array(collect_list(struct(file, samples))).samples)"
     file_and_place = "concat(file, ' (first at ', first_place, ')')"
     most_files = MOST_SAMPLES + 1  # one more than a message names, so that it can say "and more"
@@ -344,7 +354,12 @@ def _collect_breaches(failures: DataFrame, rules: Sequence[Rule]) -> list[Breach
 
 
 def _reason_sql(rules: Sequence[Rule]) -> str:
-    """Return SQL for why a row is quarantined: `Rule.explain` of each broken rule but warnings."""
+    """Return SQL for why a row is quarantined, such as `age: "n/a" is not an INTEGER`.
+
+    It gives the text of `Rule.explain` for each rule that the row breaks, joined by "; ". Rules
+    that only warn are left out.
+    """
+    # `__b` is one entry of BROKEN, and its `rule` picks that rule's item from each list.
     subject = build_array_lookup([rule.subject for rule in rules], "string", "__b.rule")
     complaint = build_array_lookup([rule.complaint for rule in rules], "string", "__b.rule")
     is_reason = build_array_lookup([rule.action != "warn" for rule in rules], "boolean", "__b.rule")

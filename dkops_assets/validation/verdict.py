@@ -196,7 +196,10 @@ def merge_check_results(earlier: CheckResult, later: CheckResult) -> CheckResult
 def _merge_with_earlier(
     earlier_results: Sequence[CheckResult], results: Sequence[CheckResult]
 ) -> list[CheckResult]:
-    """Return the latest write's results, each joined with the run's earlier one of its name."""
+    """Return the latest write's results, each joined with the run's earlier one of its name.
+
+    An earlier result of a check that the latest write does not report is dropped.
+    """
     earlier_by_name = {result.name: result for result in earlier_results}
     joined = []
     for result in results:
