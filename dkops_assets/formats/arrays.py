@@ -42,6 +42,7 @@ def replace_rows(values: pa.Array, rows: np.ndarray, replacements: pa.Array) -> 
     """
     if not len(rows):
         return values
+    # The replacements are appended to the values, and each replaced row picks from that tail.
     choices = np.arange(len(values))
     choices[rows] = np.arange(len(values), len(values) + len(rows))
     return pa.concat_arrays([values, replacements]).take(choices)

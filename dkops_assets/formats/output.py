@@ -86,7 +86,11 @@ class StagedOutput:
 
     @contextmanager
     def attempt(self) -> Iterator[RowFile]:
-        """Give a place for one input file's rows, which are dropped if the `with` block raises."""
+        """Give a place for one input file's rows, which are dropped if the `with` block raises.
+
+        If the block succeeds, rows that have outgrown memory keep their own Parquet file. Fewer
+        rows are moved to the file that small inputs share.
+        """
         rows = self._new_row_file()
         try:
             yield rows

@@ -59,7 +59,11 @@ class Field:
         return np.ones(len(self), bool)
 
     def has_json(self) -> np.ndarray:
-        """Tell for each record of a JSON field whether it has any JSON there, even just `null`."""
+        """Tell for each record of a JSON field whether it has any JSON there, even just `null`.
+
+        A VARIANT column stores JSON's `null` as a value, and gets SQL's NULL only where this is
+        false.
+        """
         return self.is_present()
 
     def distinct(self, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -141,6 +145,7 @@ def to_python_values(array: pa.Array) -> list[Any]:
     if pa.types.is_float32(data_type):
         # By way of its text, 0.1 stays 0.1, and does not become 0.10000000149.
         array = array.cast(pa.string()).cast(pa.float64())
+    # The type is no struct, list or map.
     if not data_type.num_fields:
         return list(array.to_pylist())
 

@@ -30,7 +30,10 @@ class Fault(IntEnum):
     MISSING = 3  # It is null in a column that may not be.
 
     def rule(self, column: int) -> int:
-        """Return the number of the rule for this fault in the plan's column at this position."""
+        """Return the number of the rule for this fault in the plan's column at this position.
+
+        The first column has the rules 1 to 3, the second 4 to 6, and so on. Rule 0 is UNREADABLE.
+        """
         return column * len(Fault) + self
 
 

@@ -94,9 +94,11 @@ class Stager:
         """
         origin = _Origin(index, name)
         with private_copy(stream, self._output.folder) as (copy, digest):
+            # A pull is no sender's file, but Parquet in which Spark hands over a stream's rows.
             if self._plan.pull:
                 return self._stage_pull(origin, self._plan.pull, copy, digest)
             try:
+                # None means that the path does not match the pattern in `source.columns_from_path`.
                 if capture_path_values(name, self._plan.source) is None:
                     raise UnreadableFile(_PATH_MISMATCH)
                 with open_unpacked(copy, self._output.folder) as contents:
@@ -125,7 +127,11 @@ class Stager:
         return StagedFile(digest, (member,))
 
     def _stage_members(self, file: _Origin, contents: Contents, digest: str) -> StagedFile:
-        """Stage each member of a file. One that cannot be read costs only itself."""
+        """Stage each member of a file. One that cannot be read costs only itself.
+
+        Such a member is staged as one invalid record, and the first such error becomes the file's
+        `error`. `digest` is the hash of the file's bytes, which is only passed on.
+        """
         members = []
         errors = []
         notes = []
@@ -161,7 +167,11 @@ class Stager:
         return self._stage_records(origin, lambda: [batch], self._start_survey(origin))
 
     def _start_survey(self, origin: _Origin) -> Survey:
-        """Return an empty survey for one member, which knows the values that its path gives."""
+        """Return an empty survey for one member, which knows the values that its path gives.
+
+        A survey gathers what only the whole member can decide: which field fills which column, the
+        decimal mark, and the order of day and month.
+        """
         captured = capture_path_values(origin.file_name, self._plan.source) or {}
         return Survey(self._plan, captured, parse_folder_values(origin.file_name))
 
@@ -193,7 +203,11 @@ class Stager:
     def _write_pass(
         self, batches: Iterable[Records], survey: Survey, origin: _Origin, rows: RowFile
     ) -> _PassResult:
-        """Type a member's batches on several threads, and add them to `rows` in their order."""
+        """Type a member's batches on several threads, and add them to `rows` in their order.
+
+        The result counts the faulty and the rescued records. It also lists the survey's decisions
+        that were used, so that the caller can tell whether a second pass is needed.
+        """
         result = _PassResult()
 
         def plan_conversions() -> Iterator[Callable[[], pa.RecordBatch]]:

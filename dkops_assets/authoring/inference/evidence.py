@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from dkops_assets.formats.arrays import matches_whole
 from dkops_assets.formats.samples import NULL_TEXTS
 
+# 9:30, 09:30:15 or 09:30:15.123456
 _CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"
 _YEAR = r"(?:19|2\d)\d\d"
 _LEAP_YEAR = r"(?:(?:19|2\d)(?:0[48]|[2468][048]|[13579][26])|2000)"
@@ -29,6 +30,7 @@ _REAL_DAYS = (
 )
 _DAY_FIRST = "|".join(f"{day}[/.-]{month}[/.-]{year}" for day, month, year in _REAL_DAYS)
 _MONTH_FIRST = "|".join(f"{month}[/.-]{day}[/.-]{year}" for day, month, year in _REAL_DAYS)
+# The 03-25 of 2026-03-25, for every day but February 29.
 _ISO_MONTH_AND_DAY = (
     r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])"
     r"|(?:0[13-9]|1[0-2])-(?:29|30)"
@@ -55,7 +57,10 @@ MOST_FIELDS = 200  # An object with more keys is a dictionary of values, not a s
 
 
 class NumberText(str):
-    """A JSON number, as it was written."""
+    """A JSON number, as it was written.
+
+    `survey` parses numbers into this class, so that 1.50 keeps its digits and differs from "1.50".
+    """
 
 
 @dataclass
@@ -79,7 +84,11 @@ class Evidence:
     fields: dict[str, "Evidence"] = field(default_factory=dict)
 
     def add_texts(self, texts: Sequence[str]) -> None:
-        """Narrow the forms down to those that these texts have too. Blank texts show nothing."""
+        """Narrow the forms down to those that these texts have too. Blank texts show nothing.
+
+        Texts such as NULL or NA do not narrow the forms either, and are collected in `nulls`. This
+        also updates `kinds`, `digits` and `has_time`.
+        """
         texts = self._set_nulls_aside(texts)
         if self.kinds and not self.forms:
             return  # The column can only be text, whatever else it holds.
@@ -119,6 +128,8 @@ class Evidence:
         if dict in by_type:
             self.kinds.add("object")
             for key, inner_values in group_by_key(by_type[dict]).items():
+                # One key over the limit is kept, so that `type_choice` sees that there are too
+                # many.
                 if key in self.fields or len(self.fields) <= MOST_FIELDS:
                     self.fields.setdefault(key, Evidence()).add_json(inner_values)
 
@@ -141,6 +152,7 @@ class Evidence:
     def _count_digits(self, numbers: pa.Array, mark: str) -> None:
         """Raise `digits` for a decimal mark to the most that these numbers have around it."""
         most_before, most_after = self.digits.get(mark, (0, 0))
+        # For "-1,234.50" and the mark ".", these two patterns leave "1234" and "50".
         before = _measure_longest(numbers, without=rf"[{mark}].*|\D")
         after = _measure_longest(numbers, without=rf"^[^{mark}]*[{mark}]?")
         self.digits[mark] = (max(most_before, before), max(most_after, after))

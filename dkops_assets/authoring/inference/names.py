@@ -18,6 +18,8 @@ def choose_column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]
     Spellings with the same loose form are one column, unless some file has two of them, or their
     signs differ. Each is then a column of its own, with a number after its name.
 
+    For example, `[["Order ID"], ["order_id"]]` gives `{"order_id": ["Order ID", "order_id"]}`.
+
     Args:
         headers: The names in each file.
     """
@@ -26,6 +28,7 @@ def choose_column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]
     clashing = _find_clashing_forms(distinct_headers, all_spellings)
     groups: dict[tuple[str, str], list[str]] = {}
     for spelling in all_spellings:
+        # Spellings share a group by their loose form, unless that form stands for several columns.
         distinction = spelling if simplify_name(spelling) in clashing else ""
         groups.setdefault((simplify_name(spelling), distinction), []).append(spelling)
 
@@ -33,6 +36,7 @@ def choose_column_names(headers: Iterable[Sequence[str]]) -> dict[str, list[str]
     columns = {}
     for spellings in groups.values():
         name = snake_case(spellings[0])
+        # `snake_case` gives no name for a spelling without letters or digits, such as "%".
         if not name or (simplify_name(spellings[0]) in clashing and simplify_name(name) in taken):
             name = _append_number(name or "column", taken)
         taken.add(simplify_name(name))

@@ -137,14 +137,22 @@ def _survey_files(storage: Storage, files: list[FileInfo]) -> tuple[list[Survey]
 
 
 def _was_read_elsewhere(survey: Survey, location: dict[str, str]) -> bool:
-    """Tell whether a file's format has a choice of locations, and took another than this one."""
+    """Tell whether a file's format has a choice of locations, and took another than this one.
+
+    A format's `locating_key` is the key of `source` that makes the choice: "sheet" for a workbook,
+    and "records" for JSON. The caller surveys such a file again.
+    """
     return bool(survey.format and survey.format.locating_key and survey.location != location)
 
 
 def _survey_stored_file(
     storage: Storage, file: FileInfo, location: Source | None = None
 ) -> list[Survey]:
-    """Return the surveys of a file's members, with a column for each `key=value` folder."""
+    """Return the surveys of a file's members, with a column for each `key=value` folder.
+
+    A member is one data file in an archive, or the file itself if it is no archive. A `location`
+    says which sheet or JSON array to read. With None, the format looks for the records.
+    """
     with storage.open(file.path) as stream:
         surveys = survey_file(file.name, stream, location)
     for survey in surveys:
@@ -169,12 +177,16 @@ def _find_commonest_format(surveys: list[Survey]) -> FileFormat | None:
 def _propose_for_files(
     surveys: list[Survey], file_format: FileFormat, location: dict[str, str]
 ) -> Proposal:
-    """Return the proposal for files of one format, whose records are at one location."""
+    """Return the proposal for files of one format, whose records are at one location.
+
+    `location` is empty, or is a key of `source` such as `{"sheet": "Sales"}`.
+    """
     source: dict[str, Any] = {"format": file_format.name, **location}
     notes = [
         f'The records were taken from "{value}". If they are elsewhere, change source.{key}.'
         for key, value in location.items()
     ]
+    # The decimal mark and date order that the files prove, such as {"date_order": "dmy"}.
     pinned = choose_pinned_settings(surveys)
     nulls = choose_null_values(surveys, pinned)
     if nulls:
@@ -198,6 +210,7 @@ def _propose_for_files(
         )
     for setting, value in pinned.items():
         # Where a file has real numbers, their dots say nothing about the numbers in its texts.
+        # So source.decimal is proposed only for a format such as CSV, in which every value is text.
         if setting != "decimal" or file_format.has_only_text:
             source[setting] = value
 
@@ -207,7 +220,10 @@ def _propose_for_files(
 
 
 def _find_common_options(surveys: list[Survey]) -> dict[str, str]:
-    """Return the reader options on whose value all files that show one agree."""
+    """Return the reader options on whose value all files that show one agree.
+
+    A file lists an option with None to keep it from being proposed.
+    """
     values_by_option: dict[str, set[str | None]] = {}
     for survey in surveys:
         for option, value in survey.options.items():
@@ -238,6 +254,7 @@ def _propose_columns(
         column_type = find_common_type(types)
         if doubts:
             notes.append(f"{name} stays text: {_DOUBTS[doubts[0]]}.")
+        # VOID is the type of a column without any value.
         elif set(types) == {VOID}:
             notes.append(f"{name} has no values yet, so it is text.")
         elif column_type == STRING and set(types) - {STRING, VOID}:
@@ -255,6 +272,8 @@ def _choose_types(
     surveys: list[Survey], spellings: list[str], pinned: dict[str, str], nulls: frozenset[str]
 ) -> tuple[list[Type], list[str]]:
     """Choose a type for one column in each file that has it under one of these spellings.
+
+    `pinned` and `nulls` are the settings and the `null_values` that the contract will state.
 
     Returns:
         The different types, and the settings for want of which some file's column stayed text.

@@ -24,6 +24,7 @@ from dkops_assets.formats.samples import CellSample, JsonSample, Sample, SchemaS
 
 T = TypeVar("T")
 _BATCH_SIZE = 2**21  # characters
+# The `\ud8` of a JSON escape such as `\ud83d`, which is half of a surrogate pair.
 _SURROGATE_ESCAPE_START = re.compile(r"\\u[dD][89a-fA-F](?=\w\w)")
 
 
@@ -107,7 +108,10 @@ def _detect_and_survey(name: str, content: IO[bytes], location: Source | None) -
 
 
 def _survey_sample(name: str, file_format: FileFormat, sample: Sample | None) -> Survey:
-    """Go through all records of a file's sample, and return what they show."""
+    """Go through all records of a file's sample, and return what they show.
+
+    The sample is None for a file without rows, whose survey then has no format and no columns.
+    """
     if not sample:
         return Survey(name)
     survey = Survey(
@@ -148,6 +152,7 @@ def _add_rows(survey: Survey, sample: CellSample) -> None:
 
 def _add_objects(survey: Survey, sample: JsonSample) -> None:
     """Add to a survey the evidence, the count and the first fault of JSON records."""
+    # Numbers stay as they were written, so that their digits can be counted.
     decoder = json.JSONDecoder(
         parse_int=NumberText, parse_float=NumberText, parse_constant=NumberText
     )

@@ -28,6 +28,7 @@ from dkops_assets.formats.samples import SURE_NULLS
 
 _DOUBLE = Type("DOUBLE")
 _VALUES_OF_SETTINGS = {"decimal": (".", ","), "date_order": ("dmy", "mdy")}
+# A LONG holds every whole number of up to this many digits.
 _LONG_DIGITS = 18
 _MOST_DIGITS = 38  # of a DECIMAL
 _LONGEST_FRACTION = 8  # More places come from floating point, not from counting.
@@ -58,7 +59,11 @@ class TypeChooser:
     doubt: str | None = None
 
     def choose(self, evidence: Evidence | Type) -> Type:
-        """Return the type that holds all values behind some evidence. A declared type stays."""
+        """Return the type that holds all values behind some evidence. A declared type stays.
+
+        The result is VOID if there were no values or only empty objects. It is STRING if scalars,
+        objects and arrays are mixed, or if the objects' keys cannot be a STRUCT's fields.
+        """
         if isinstance(evidence, Type):
             return evidence
         if not evidence.nulls <= self.nulls:
@@ -80,7 +85,12 @@ class TypeChooser:
         return Type("STRUCT", fields=fields)
 
     def _choose_scalar(self, evidence: Evidence) -> Type:
-        """Return the type for values that are neither objects nor arrays."""
+        """Return the type for values that are neither objects nor arrays.
+
+        `evidence.forms` names the ways of writing that all the values share: "boolean", "whole",
+        "iso" for ISO 8601 dates, "dmy", "mdy", "scientific", and "." or "," for numbers with that
+        decimal mark.
+        """
         forms = evidence.forms
         if "boolean" in forms:
             return BOOLEAN
@@ -111,6 +121,9 @@ class TypeChooser:
         """Return the value of a setting by which a run would read the column, or None.
 
         If the values would fit, but a run could not tell by which value, `doubt` is set.
+
+        For example, a column with 25/03/2026 gives "dmy" for "date_order". A column with only
+        01/02/2026 fits both orders, so it gives the pinned order, or else None.
         """
         fitting = _list_fitting_values(evidence, setting)
         if self.pinned.get(setting) in fitting:
@@ -175,7 +188,10 @@ def find_common_type(types: Iterable[Type]) -> Type:
 
 
 def _find_scalars(columns: Iterable[Evidence | Type]) -> Iterator[Evidence]:
-    """Yield the evidence of each column, or field at any depth, that holds only scalars."""
+    """Yield the evidence of each column, or field at any depth, that holds only scalars.
+
+    A column that is a `Type` was declared by its file, has no evidence, and is left out.
+    """
     for column in columns:
         if not isinstance(column, Evidence):
             continue
@@ -214,7 +230,11 @@ def _can_be_struct(keys: list[str]) -> bool:
 
 
 def _choose_fraction(whole_digits: int, places: int) -> Type:
-    """Return the type for numbers with up to so many digits before and after the decimal mark."""
+    """Return the type for numbers with up to so many digits before and after the decimal mark.
+
+    That is a DECIMAL with room to spare, so 123.45 gives DECIMAL(18,4). Numbers that look like
+    printed floats, such as 0.30000000000000004, give DOUBLE. Those too long for either give STRING.
+    """
     fits_double = whole_digits + places <= _DOUBLE_DIGITS and whole_digits <= _DOUBLE_WHOLE_DIGITS
     if places > _LONGEST_FRACTION and fits_double:
         return _DOUBLE

@@ -73,6 +73,7 @@ class AvroFile(NativeFile):
         decoding = plan_decoding(self.avro_schema, self._find_declared_types(names))
         self._record_schema = fastavro.parse_schema(decoding.schema)
         self.stored_schema = pa.schema([decoding.arrow.field(name) for name in names])
+        # For each innermost type, what Arrow's type does not show, such as that bytes are text.
         self.leaves = decoding.leaves
 
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
@@ -139,7 +140,10 @@ def _propose_type(schema: Any, named_types: dict[str, Type]) -> Type:
 
 
 def _propose_union_type(members: list[Type]) -> Type:
-    """Return the type for a union of these types: the wider of two numbers, or else text."""
+    """Return the type for a union of these types: the wider of two numbers, or else text.
+
+    `members` excludes "null". A single member keeps its type, and no member gives VOID.
+    """
     if not members:
         return VOID
     if len(members) == 1:
@@ -173,4 +177,5 @@ def _propose_object_type(schema: dict[str, Any], named_types: dict[str, Type]) -
 
 
 def _drop_namespace(name: str) -> str:
+    """Return an Avro name without its namespace: "Order" for "com.shop.Order"."""
     return name.rpartition(".")[2]

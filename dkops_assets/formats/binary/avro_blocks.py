@@ -69,6 +69,7 @@ class AvroBlocks:
                 raise ValueError("a block has an impossible size")
             _refuse_huge_block(block_size)
             compressed = content.read(block_size)
+            # The sync marker is 16 bytes from the header, which Avro repeats after every block.
             if content.read(len(self._sync_marker)) != self._sync_marker:
                 raise ValueError("a block does not end with the sync marker")
             yield record_count, self._decompress(compressed)

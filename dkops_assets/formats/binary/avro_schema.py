@@ -207,6 +207,9 @@ class _Planner:
         """Plan a union as Spark does: as one type if that holds all members, else as a struct.
 
         The struct has a field for each member, which is each branch but "null".
+
+        So `["null", "int", "long"]` becomes a long, and `["int", "string"]` becomes a struct with
+        the fields member0 and member1.
         """
         branches = [self._plan_type(schema, position) for schema in schemas]
         members = [branch for branch in branches if branch.schema != "null"]
@@ -230,7 +233,11 @@ class _Planner:
         return self._combine_into_record(fields)._replace(schema=plain_schemas)
 
     def _plan_bytes(self, schema: dict[str, Any], position: _Position) -> Decoding:
-        """Plan a `bytes` or `fixed` type, which may hold a UUID or a decimal."""
+        """Plan a `bytes` or `fixed` type, which may hold a UUID or a decimal.
+
+        A decimal of over 38 digits stays bytes. If the contract declares its column as anything but
+        BINARY, the file is refused.
+        """
         plain_schema: dict[str, Any] = {"type": "bytes"}
         if schema["type"] == "fixed":
             self._register_name(schema, position.namespace)
@@ -276,6 +283,7 @@ class _Planner:
 
 
 def _namespace_of(full_name: str) -> str:
+    """Return the namespace of an Avro name: "com.shop" for "com.shop.Order"."""
     return full_name.rpartition(".")[0]
 
 
@@ -299,6 +307,7 @@ def _is_valid_decimal(schema: dict[str, Any]) -> bool:
     if not isinstance(precision, int) or not isinstance(scale, int):
         return False
     if "size" in schema:
+        # A `fixed` type has `size` bytes, of which one bit is the sign.
         digits_that_fit = (8 * schema["size"] - 1) * math.log10(2)
         if precision > digits_that_fit:
             return False

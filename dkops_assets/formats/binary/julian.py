@@ -116,6 +116,7 @@ def find_calendar(metadata: Mapping[str, bytes], plan: ReadingPlan) -> Calendar:
         raise UnreadableFile(
             f"the file was written in the unknown time zone {zone_id[:40]!r}. Write it in another"
         )
+    # Only Spark leaves the key org.apache.spark.version in a file.
     if "version" not in spark_metadata:
         mode = plan.source.option(_MODE_OPTION) or _CORRECTED
         int96_mode = plan.source.option(_INT96_MODE_OPTION) or _CORRECTED
@@ -144,6 +145,9 @@ def _read_spark_mode(
 def _find_early_rows(counts: pa.Array, limit: int, mode: str, option: str) -> np.ndarray:
     """Return the numbers of the rows whose day or time is before a limit.
 
+    `counts` and `limit` are both days since 1970, or both microseconds. The caller corrects these
+    rows.
+
     Raises:
         UnreadableFile: There are some, and `mode` is EXCEPTION. The message names `option`.
     """
@@ -162,6 +166,8 @@ def _correct_day(day: int) -> int:
     """Return the Gregorian day that has the same year, month and day as a Julian one.
 
     A February 29 that only the Julian calendar has becomes March 1.
+
+    Both are counted in days since 1970. A day from 1582-10-15 on is returned as it is.
     """
     if day >= _FIRST_GREGORIAN_DAY:
         return day

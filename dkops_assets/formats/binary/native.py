@@ -33,6 +33,7 @@ from dkops_assets.formats.limits import UnreadableFile
 from dkops_assets.formats.plan import ReadingPlan
 from dkops_assets.formats.records import Field, Records
 
+# The plan for a file that is read without any declared columns, as by `dkops infer`.
 _NO_CONTRACT = ReadingPlan(Source(), columns=(), expected=())
 # What Arrow, fastavro and the decompressors raise for damaged bytes.
 _DAMAGE_ERRORS = (
@@ -132,7 +133,11 @@ class NativeFile(ABC):
             ) from error
 
     def _find_declared_types(self, names: Sequence[str]) -> dict[str, Type]:
-        """Return the contract's type for each of the file's column names that fills a column."""
+        """Return the contract's type for each of the file's column names that fills a column.
+
+        The keys are the file's names, as in `{"Order ID": LONG}`. A few conversions depend on the
+        declared type: bytes that are not UTF-8 are accepted for a BINARY column, for example.
+        """
         columns = {column.name: column for column in (*self._plan.expected, *self._plan.columns)}
         matches = match_names(names, list(columns.values()))
         return {
@@ -142,6 +147,9 @@ class NativeFile(ABC):
 
     def _convert_batch(self, batch: pa.RecordBatch, first_number: int, notes: list[str]) -> Records:
         """Return a batch in the file's own types as records, in types that a contract can name.
+
+        A row with text that is not valid UTF-8 is marked as unreadable in the records' `errors`. A
+        column that cannot be converted at all raises UnreadableFile.
 
         Args:
             batch: The rows as the file stores them.
@@ -177,6 +185,10 @@ class NativeFile(ABC):
 
         For a column that is declared to hold variants, the JSON stays text, because only the text
         tells JSON's null from no value.
+
+        `values` comes from `ColumnSimplifier`, which has turned each of Parquet's VARIANT structs
+        into JSON text. `stored_type` is the column's type before that, and shows whether it was
+        such a struct.
         """
         declared_type = self._declared_types.get(name)
         stays_text = declared_type is not None and declared_type.contains("VARIANT")

@@ -21,6 +21,7 @@ _FIRST_BATCH_ROWS = 2**8
 _MOST_BATCH_ROWS = 2**16
 _MOST_GROWTH = 16  # A batch has at most this many times the rows of the one before.
 _BUFFER_BYTES = 2**16  # for each column
+# Parquet's logical types whose values need a conversion that their Arrow type does not call for.
 _STORAGE_OF_LOGICAL_TYPES = {
     "String": LeafEncoding.TEXT,
     "Enum": LeafEncoding.TEXT,
@@ -28,6 +29,7 @@ _STORAGE_OF_LOGICAL_TYPES = {
     "UUID": LeafEncoding.UUID,
     "Interval": LeafEncoding.INTERVAL,
 }
+# The logical types that Spark reads as this module does. "None" is a leaf without one.
 _READ_ALIKE_BY_SPARK = ("None", "String", "Enum", "JSON", "BSON", "Int", "Date", "Null")
 # A proposed contract leaves small numbers room to grow. A time without a zone would raise the
 # table's Delta protocol.

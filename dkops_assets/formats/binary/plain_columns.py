@@ -83,6 +83,7 @@ class ColumnSimplifier:
             return variants_as_json(self._simplify_struct(values, rows))
         if pa.types.is_struct(data_type):
             return self._simplify_struct(values, rows)
+        # Of the types that are left, only lists and maps have parts.
         if data_type.num_fields:
             return self._simplify_collection(values, rows)
         return self._simplify_leaf(values, next(self._leaves), rows)
@@ -130,6 +131,7 @@ class ColumnSimplifier:
         if pa.types.is_decimal(data_type) and data_type.precision > 38:
             texts = [None if value is None else f"{value:f}" for value in values.to_pylist()]
             return pa.array(texts, pa.string())
+        # Going to a contract's type and back gives the one Arrow type that we use for it.
         return values.cast(convert_to_arrow_type(convert_from_arrow_type(data_type)))
 
     def _decode_texts(self, values: pa.Array, rows: np.ndarray) -> pa.Array:
@@ -155,7 +157,11 @@ class ColumnSimplifier:
         return pa.array(texts, pa.string())
 
     def _convert_to_microseconds(self, values: Any) -> pa.Array:
-        """Return timestamps of any unit in microseconds, and note if that cuts nanoseconds."""
+        """Return timestamps of any unit in microseconds, and note if that cuts nanoseconds.
+
+        Timestamps with a zone, unless in nanoseconds, are also corrected for a writer that used the
+        Julian calendar.
+        """
         target = pa.timestamp("us", "UTC" if values.type.tz else None)
         if values.type.unit == "ns":
             nanoseconds = values.cast(pa.int64()).fill_null(0).to_numpy()

@@ -9,6 +9,7 @@ from dkops_assets.formats.values.texts import strip_fraction_zeros
 
 _NANOSECONDS_BY_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _NANOSECONDS_IN_A_DAY = 86_400 * 10**9
+# Replacing a match with its group turns 09:30:00.500 into 09:30:00.5, and drops a fraction of .000.
 _ZEROS_AT_FRACTION_END = r"(?:\.0+|(\.\d*[1-9])0+)$"
 
 

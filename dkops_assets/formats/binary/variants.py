@@ -27,6 +27,7 @@ from dkops_assets.formats.values.texts import to_json_text
 _PRIMITIVE = 0
 _SHORT_STRING = 1
 _OBJECT = 2
+# The sets of fields that a variant's struct may have besides `metadata`.
 _VALUE_FIELDS = ({"value"}, {"typed_value"}, {"value", "typed_value"})
 
 
@@ -122,7 +123,11 @@ def _is_present(member: Struct | None) -> bool:
 
 
 def _decode_keys(metadata: bytes) -> list[str]:
-    """Return the object keys that a variant's `metadata` lists."""
+    """Return the object keys that a variant's `metadata` lists.
+
+    The first byte holds a version and the width of the numbers. Then come the count of keys, their
+    offsets, and their UTF-8 bytes.
+    """
     version = metadata[0] & 0b1111
     if version != 1:
         raise ValueError("the variant has an unknown version")
@@ -133,7 +138,10 @@ def _decode_keys(metadata: bytes) -> list[str]:
 
 
 def _decode_value(encoded: memoryview, keys: list[str]) -> Any:
-    """Return the variant value with which some bytes start."""
+    """Return the variant value with which some bytes start.
+
+    `keys` is the list from `_decode_keys`, to which objects refer by index.
+    """
     header, basic_type = divmod(encoded[0], 4)  # the upper six bits, and the lower two
     data = encoded[1:]
     if basic_type == _PRIMITIVE:

@@ -20,6 +20,7 @@ _LONGEST_DATE_START = len("25/03/2026 ")
 
 def find_marks(texts: pa.Array) -> set[str]:
     """Return the decimal marks, "." and ",", that at least one of the texts proves."""
+    # BULK_ROWS is the size from which calling Arrow is quicker than a loop in Python.
     if len(texts) < records.BULK_ROWS:
         return _find_marks_one_by_one(texts)
     marks = set()

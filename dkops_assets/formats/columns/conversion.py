@@ -77,15 +77,22 @@ class Converter:
         """
         columns = _BatchConversion(self, batch, fields, decisions).convert_values()
         columns[FILE_INDEX] = pa.array(np.full(len(batch), file_index, np.int32))
+        # One number orders an archive's records: the member in the high bits, the record in the
+        # low.
         columns[POSITION] = pa.array(batch.numbers + (member_position << MEMBER_SHIFT), pa.int64())
         if batch.lines is None:
             columns[LINE] = pa.nulls(len(batch), pa.int64())
         else:
             columns[LINE] = pa.array(batch.lines, pa.int64())
+        # `carried` has the further columns that a stream supplies, which are staged unchanged.
         return pa.record_batch(columns | batch.carried)
 
     def get_reader(self, column: Column, convention: Convention) -> ValueReader:
-        """Return the reader for a column's values. Columns that are written alike share one."""
+        """Return the reader for a column's values. Columns that are written alike share one.
+
+        `convention` is the decimal mark and the order of day and month in which the column is
+        written.
+        """
         key = (column.format, convention)
         if key not in self._readers:
             self._readers[key] = ValueReader(
@@ -130,7 +137,11 @@ class _BatchConversion:
         self._rescued = self._write_undeclared_fields()
 
     def convert_values(self) -> dict[str, pa.Array]:
-        """Return the typed columns, then those that say what was rescued, is wrong or is absent."""
+        """Return the typed columns, then those that say what was rescued, is wrong or is absent.
+
+        The latter are `_rescued_data`, each record's faults, its text for quarantine, and one flag
+        for each column with a `default`, which is true where the record lacks that column.
+        """
         columns = {}
         absences = {}
         for position, column in enumerate(self._plan.columns):
@@ -159,6 +170,8 @@ class _BatchConversion:
         A file is judged as a whole, so that is all rows or none. A stream's records are judged
         one by one.
         """
+        # `plan.pull` is set if Spark has read the rows from a stream, and is None for a sender's
+        # file.
         if not self._plan.pull or not self._plan.columns:
             return () if self._decisions.has_declared_column else range(self._size)
         has_column = np.zeros(self._size, bool)
@@ -199,13 +212,19 @@ class _BatchConversion:
                 is_missing &= is_present  # The default will fill the others.
             for row in np.flatnonzero(is_missing).tolist():
                 if row not in typed.misfits and row not in self._errors:
+                    # `rule` gives one number that stands for both the fault and the column.
                     self._faults[row].append((Fault.MISSING.rule(position), None))
         return values, is_present
 
     def _note_misfits(
         self, position: int, column: Column, typed: TypedColumn, reader: ValueReader
     ) -> None:
-        """Add a fault for each of a column's misfits, and rescue them and its undeclared fields."""
+        """Add a fault for each of a column's misfits, and rescue them and its undeclared fields.
+
+        The undeclared fields are those inside a STRUCT's values that its type does not list. A
+        misfit such as 01/02/2026, which could be read in two ways, gets the fault AMBIGUOUS.
+        `position` is the column's index in the plan.
+        """
         rescued = dict(typed.undeclared)
         for row, value in typed.misfits.items():
             is_ambiguous = reader.is_ambiguous(value, column.data_type)
@@ -239,6 +258,7 @@ class _BatchConversion:
         typed = read_column(best_field, column.data_type, reader)
         is_filled = best_field.is_present()
         for name in names[1:]:
+            # A value from the file's path is used only where it is the best match.
             if name in self._decisions.path_values:
                 continue
             lesser_field = self._fields[name]
@@ -262,6 +282,8 @@ class _BatchConversion:
         A record that has no text of its own is written as the JSON of its fields.
         """
         no_texts = pa.nulls(self._size, pa.string())
+        # With `keeps_records`, a later check may still reject a valid record, so all texts are
+        # kept.
         if self._plan.keeps_records:
             rows = np.arange(self._size)
         elif self._faults or self._errors:
@@ -269,6 +291,7 @@ class _BatchConversion:
         else:
             return no_texts
 
+        # `read_texts` takes row numbers, and returns those records as written. Parquet has none.
         read_texts = self._batch.read_texts or no_texts.take
         texts = read_texts(rows)
         if texts.null_count and self._batch.fields:

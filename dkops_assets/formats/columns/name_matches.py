@@ -26,6 +26,7 @@ def match_names(names: Iterable[str], columns: Sequence[Column]) -> dict[str, li
         columns: The declared columns.
     """
     all_names = list(names)
+    # `name_in_files` is the column's name, or the file's spelling from which it was added.
     own_names = {column.name: (column.name_in_files,) for column in columns}
     aliases = {column.name: column.other_names for column in columns}
     matches: dict[str, list[str]] = {}
@@ -134,6 +135,7 @@ def _match_despite_signs(
         if counts_in_file[simplify_name(name)] != 1 or len(candidates) != 1:
             continue
         column_name, column_signs = next(iter(candidates))
+        # UNSIGNED is what `extract_signs` returns for a name that has no sign at either end.
         if UNSIGNED in (column_signs, extract_signs(name)) and column_name not in remembering:
             matches[column_name] = [name]
     return matches

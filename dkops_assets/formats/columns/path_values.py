@@ -31,7 +31,11 @@ def capture_path_values(name: str, source: Source) -> dict[str, str | None] | No
 
 
 def parse_folder_values(name: str) -> dict[str, str | None]:
-    """Return the values of the `key=value` folders in a file's path, by key."""
+    """Return the values of the `key=value` folders in a file's path, by key.
+
+    For example, `day=1/shop=/a.csv` gives `{"day": "1", "shop": None}`. Escapes such as `%20` are
+    decoded, and Hive's name for a null value gives None too.
+    """
     values = {}
     for folder in name.split("/")[:-1]:
         key, equals, value = folder.partition("=")

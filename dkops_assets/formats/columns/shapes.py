@@ -30,6 +30,7 @@ from dkops_assets.formats.records import Field
 from dkops_assets.formats.values.model import JsonNumber
 
 _DOUBLE = Type("DOUBLE")
+# JSON's whole numbers that are too large for a LONG.
 _BEYOND_LONG = Type("DECIMAL", (38, 0))
 _BEYOND_DOUBLE = Type("LONG", (18,))  # whole numbers in text, with more digits than a DOUBLE keeps
 _MIXED = VARIANT  # values with no one shape
@@ -70,13 +71,18 @@ def find_shape(field: Field, infers_numbers: bool, holds_json: bool) -> Type:
     if field.null_count == len(field):
         return VOID
     for shape, pattern in _TEXT_PATTERNS.items():
+        # No text fails the pattern. Nulls are not counted.
         if not matches_whole(field.array, pattern).false_count:
             return shape
     return STRING
 
 
 def join_shapes(shapes: Iterable[Type]) -> Type:
-    """Return the one shape that holds the values of all these shapes."""
+    """Return the one shape that holds the values of all these shapes.
+
+    For example, LONG and DOUBLE give DOUBLE, and LONG and BOOLEAN give VARIANT. VOID is ignored
+    unless there is no other shape.
+    """
     different = [shape for shape in dict.fromkeys(shapes) if shape != VOID]
     if not different:
         return VOID
@@ -91,7 +97,11 @@ def join_shapes(shapes: Iterable[Type]) -> Type:
 
 
 def to_storable_type(shape: Type) -> Type:
-    """Return the column type for a shape, or VOID if the values have shown nothing yet."""
+    """Return the column type for a shape, or VOID if the values have shown nothing yet.
+
+    Values that disagree become STRING, and so does an Avro union of several types. A STRUCT's field
+    that has had only nulls becomes STRING too.
+    """
     if is_union(shape):
         return STRING
     if not shape.is_nested:

@@ -81,6 +81,7 @@ class Survey:
         readable_count = len(batch) - len(batch.errors)
         self._member.records += len(batch)
         self._member.readable += readable_count
+        # `likely_dot` is false for a kind of file that usually has decimal commas: CSV with ";".
         if not batch.likely_dot:
             self._member.likely_dot = False
 
@@ -89,6 +90,7 @@ class Survey:
         if is_first or not fields.keys() <= self._file_fields.keys():
             self._add_names(fields)
         for name, field in fields.items():
+            # A JSON record may lack a key. In other formats, every readable record has every field.
             count = int(field.is_present().sum()) if field.is_json else readable_count
             self._file_fields[name].count += count
 
@@ -96,6 +98,7 @@ class Survey:
         if self._is_a_file:
             for column in self._plan.columns:
                 self._add_proofs(column, all_fields)
+        # A shape is the type that an undeclared field's values show, in case it becomes a column.
         if self._plan.finds_shapes:
             self._add_shapes(all_fields)
 
@@ -114,7 +117,11 @@ class Survey:
         return fields
 
     def decide(self, field_names: Collection[str]) -> Decisions:
-        """Return how to read a batch with these fields, by what the file has shown so far."""
+        """Return how to read a batch with these fields, by what the file has shown so far.
+
+        `staging` asks before it types each batch, and again at the file's end. If an answer has
+        changed by then, it types the whole file once more.
+        """
         path_values = self._choose_path_values()
         file_convention = self._decide_file_convention()
         names = {}
@@ -150,7 +157,11 @@ class Survey:
         return member
 
     def _decide_file_convention(self) -> Convention:
-        """Return the mark and order for a column without proofs: the contract's, or the file's."""
+        """Return the mark and order for a column without proofs: the contract's, or the file's.
+
+        If neither gives a decimal mark, it is LIKELY_DOT for a kind of file that rarely has decimal
+        commas. Otherwise a missing or contradictory proof gives UNKNOWN.
+        """
         marks, orders = self._collect_file_proofs()
         assumed_mark = LIKELY_DOT if self._member.likely_dot else UNKNOWN
         mark = self._plan.source.decimal or settle_proofs(marks, assumed_mark)
@@ -158,7 +169,10 @@ class Survey:
         return Convention(mark, order)
 
     def _decide_convention(self, column: Column, file_convention: Convention) -> Convention | None:
-        """Return how a column's numbers or dates are written, or None if it can hold neither."""
+        """Return how a column's numbers or dates are written, or None if it can hold neither.
+
+        The column's own proofs win over `file_convention`. A nested column always takes the file's.
+        """
         kind = column.data_type
         if kind.is_number:
             return Convention(
@@ -181,6 +195,7 @@ class Survey:
                 "Put keys that are data under one key"
             )
         # JSON's keys have no order of their own, so they are sorted.
+        # A field from JSON has the kind VARIANT.
         if any(summary.kind == VARIANT for summary in self._file_fields.values()):
             self._file_fields = dict(sorted(self._file_fields.items()))
         self._path_fields = {
@@ -218,13 +233,18 @@ class Survey:
         """Return the names of the fields whose values end up in a column.
 
         That is only the best match, unless it is a JSON key, which each record may spell its way.
+
+        For example, if some JSON records have "orderId" and others "order_id", both keys are
+        returned. In a CSV file with both headers, only the better one is.
         """
         names = self._names_by_column.get(column.name, [])
+        # A field from JSON has the kind VARIANT.
         json_keys = [
             name
             for name in names
             if name in self._file_fields and self._file_fields[name].kind == VARIANT
         ]
+        # The best match is a JSON key, or there is no match at all.
         if names[:1] == json_keys[:1]:
             return json_keys
         return names[:1]
@@ -263,6 +283,7 @@ class Survey:
         """Widen the shape of each undeclared field, so that it also holds this batch's values."""
         # `Margin %` fills `margin` only until a later record has that very key. It is undeclared
         # from then on, and needs the shape of all its values. So it does not count as declared.
+        # A name's signs are the characters such as `%` at its ends.
         declared: set[str] = set()
         for column_name, names in self._names_by_column.items():
             declared.update(

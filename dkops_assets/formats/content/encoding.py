@@ -39,6 +39,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+# Python's "surrogateescape" decodes each byte that is not UTF-8 to a character in this range.
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -144,15 +145,20 @@ def _find_declared_encoding(head: bytes, charset: str | None) -> tuple[int, str 
     codec = find_codec(charset)
     if codec not in ("utf-16", "utf-32"):
         return 0, codec
+    # The option names no byte order. A plain first character starts with a zero only in big-endian.
     if head.startswith(b"\0"):
         return 0, f"{codec}-be"
     return 0, f"{codec}-le"
 
 
 def _cut_padding(content: IO[bytes]) -> None:
-    """Cut off the Ctrl-Z with which old exporters end a file, and any zeros that pad its end."""
+    """Cut off the Ctrl-Z with which old exporters end a file, and any zeros that pad its end.
+
+    The stream is truncated in place. A file of nothing but zeros raises UnreadableFile.
+    """
     size = measure_size(content)
     end = size
+    # Go backwards in steps of 4 kB, until a step holds something besides padding.
     while end:
         start = content.seek(max(0, end - 4096))
         end = start + len(content.read(end - start).rstrip(b"\0\x1a"))

@@ -34,6 +34,7 @@ _WORD_BREAKS = bytes(byte for byte in range(128) if not chr(byte).isalpha()) + "
 _BREAKS_TO_SPACES = bytes.maketrans(_WORD_BREAKS, b" " * len(_WORD_BREAKS))
 _CAPITALS = bytes([*range(0x41, 0x5B), *range(0xC0, 0xD7), *range(0xD8, 0xDF)])
 _TO_LOWER_CASE = bytes.maketrans(_CAPITALS, bytes(byte + 0x20 for byte in _CAPITALS))
+# A common ASCII character beside a zero byte, which is how UTF-16 writes it.
 _WIDE_CHARACTER = re.compile(rb'[\w\s,;:"{}|]\0|\0[\w\s,;:"{}|]')
 
 # Windows-1252 forms a UTF-8 character by chance now and then, as in «CAFÉ», but none of these.
@@ -42,6 +43,7 @@ _WRITTEN_AS_UTF8 = re.compile(
     "|[\u0100-\u021b][a-z]|[a-z][\u0100-\u021b]"  # other Latin letters, in a word
     "|[^\x00-\x7f]{2}"  # other scripts
 )
+# The first bytes of a common UTF-8 character (an accent, a symbol or an emoji) at a file's end.
 _CUT_UTF8_CHARACTER = re.compile(rb"([\xc2\xc3]|\xe2[\x80-\x84]|\xf0\x9f.?)\Z")
 
 # The library passes two kinds of word that are not Western. One has three or more letters, all
@@ -99,6 +101,9 @@ def sample_wide_characters(head: bytes) -> bytes:
 
     Either byte order counts. Only a file with such a sample is offered to the library as UTF-16,
     because almost any bytes decode as that.
+
+    The result is empty if under a quarter of the pairs are such characters, or if many are two
+    zeros, as in binary data.
     """
     head = head.rstrip(b"\0")
     if b"\0" not in head:
@@ -160,6 +165,7 @@ def _refuse_damaged_utf8(content: IO[bytes]) -> None:
         character_count += len(well_formed)
         if not well_formed.isascii() and _WRITTEN_AS_UTF8.search(well_formed):
             raise UnreadableFile(_UNKNOWN_ENCODING)
+    # A file that is ASCII but for half a UTF-8 character at its end was cut short in transfer.
     unfinished, _ = decoder.getstate()
     is_ascii_until_then = character_count + len(unfinished) == measure_size(content)
     if is_ascii_until_then and _CUT_UTF8_CHARACTER.match(unfinished):

@@ -44,8 +44,10 @@ def detect_text_kind(head: bytes) -> str | None:
     """Return the kind of a UTF-8 text that starts as HTML, XML or JSON, and None for any other."""
     if re.match(rb"\s*<(!doctype|html|head|body|table|meta)\b", head, re.IGNORECASE):
         return "an HTML page"
+    # An XML declaration, or a tag directly followed by another, as in <rows><row>.
     if re.match(rb"\s*<(\?xml|\w+>\s*<)", head):
         return "an XML document"
+    # An object's first key, as in {"id": or [{"id":
     if re.match(rb'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:', head):
         return JSON_KIND
     return None

@@ -61,7 +61,10 @@ def decode_line(line: bytes) -> str:
 
 
 def is_utf8(lines: pa.Array) -> bool:
-    """Tell whether all lines of a block are well-formed UTF-8."""
+    """Tell whether all lines of a block are well-formed UTF-8.
+
+    The readers give a block to Arrow only if so. Otherwise Python finds the records with bad bytes.
+    """
     try:
         lines.cast(pa.string())
     except pa.ArrowInvalid:

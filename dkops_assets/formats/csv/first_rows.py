@@ -25,7 +25,7 @@ _SEPARATOR_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)  # Excel's
 
 
 class LineSpan(NamedTuple):
-    """Where a row is in its file, as the numbers of lines before its start and up to its end."""
+    """Where a row is in its file, as a slice of the lines: (0, 1) is the first line alone."""
 
     start: int
     end: int
@@ -60,6 +60,9 @@ class FirstRows:
         """Return a sort key that is highest for the separator that splits the rows most evenly.
 
         A decimal comma splits rows evenly too, so a tie goes to any separator but the comma.
+
+        The key's parts are, in order: whether the separator really splits the rows, the share of
+        rows with the usual width, whether it splits them and is no comma, and that width.
         """
         width = self.usual_width
         agreement = self.share_with_width(width)
@@ -73,6 +76,9 @@ class FirstRows:
 
 def split_first_rows(text: Text, source: Source) -> list[FirstRows]:
     """Return a CSV file's first rows once for each separator that the file may have.
+
+    Those are the comma, tab, semicolon and bar. A first line such as `sep=;`, which Excel writes,
+    narrows them to one, and the contract's `sep` wins over both.
 
     Args:
         text: The file.
@@ -171,7 +177,11 @@ def _read_lines(text: Text, line_end: str) -> Iterable[str]:
 
 
 def _take_first_lines(lines: Iterable[str]) -> tuple[list[str], int]:
-    """Return enough lines to find the layout by, and how many blank lines came before them."""
+    """Return enough lines to find the layout by, and how many blank lines came before them.
+
+    A leading line of nothing but separators, such as `;;;`, counts as blank. A first line over the
+    limit for a record raises UnreadableFile.
+    """
     taken: list[str] = []
     blank_count = 0
     size = 0

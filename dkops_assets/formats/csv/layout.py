@@ -96,8 +96,10 @@ class _HeaderRank(NamedTuple):
     """How likely a row is to be the header. Ranks compare field by field, and the highest wins."""
 
     declared_count: int  # how many declared columns the row names
+    # Whether the row has a cell above every value of the row below it.
     covers_next_row: bool
     earliness: int  # the row's index, negated
+    # Whether the row has more than one cell.
     is_split: bool
     agreement: float  # the share of the rows from here on that are equally wide
 
@@ -133,6 +135,7 @@ class LayoutFinder:
         self._source = source
         self._columns = columns
         self._in_folders = in_folders
+        # A loose, or simplified, name has no case, accents, spaces or punctuation.
         self._column_by_loose_name = {}
         for column in columns:
             for name in (column.name_in_files, *column.other_names):
@@ -219,17 +222,24 @@ class LayoutFinder:
         )
 
     def _is_rather_a_record(self, rows: list[list[str]], index: int) -> bool:
-        """Tell whether a row with one cell that equals a column's name is rather a record.
+        """Tell whether a row that names just one declared column is a record, and no header.
 
         It is if it has a figure and fits `source.schema`, or if a row above it is at least as full.
         """
         row = rows[index]
+        # `source.fields` holds the entries of the contract's `source.schema`.
         if len(row) == len(self._source.fields) and any(mark_figures(row)):
             return True
         return any(count_filled(above) >= count_filled(row) > 1 for above in rows[:index])
 
     def _find_by_shape(self, first_rows: FirstRows) -> CsvLayout:
-        """Return the layout of a file in which no header was found by the declared names."""
+        """Return the layout of a file in which no header was found by the declared names.
+
+        Without declared columns, as in `dkops infer`, the first row that is no title is the header
+        unless it looks like data. With declared columns, the file is read as having no header if
+        the contract says so, or if its rows fit `source.schema`. Any other file gets a layout with
+        `recognised=False`.
+        """
         dialect = first_rows.dialect
         rows = first_rows.rows
         start = first_rows.spans[0].start
@@ -268,6 +278,7 @@ class LayoutFinder:
             in_file = [column for column in self._columns if column.name.lower() not in from_path]
             names = tuple(column.name_in_files for column in in_file)
         width = max(map(len, first_rows.rows))
+        # The columns beyond the widest row, except those that a `key=value` folder fills.
         unfilled = tuple(
             name for name in names[width:] if simplify_name(name) not in self._in_folders
         )
@@ -324,6 +335,8 @@ def _count_titles(rows: list[list[str]], header_index: int) -> int:
 
     Usually all of them are. But a file that was sorted whole has records above its header. The
     titles then end at the first row that has its figures where the row under the header has.
+
+    The other rows above the header are read as records.
     """
     header = rows[header_index]
     record_figures = mark_figures(rows[min(header_index + 1, len(rows) - 1)])
@@ -333,6 +346,8 @@ def _count_titles(rows: list[list[str]], header_index: int) -> int:
         if mark_figures(row) == record_figures and count_filled(row) > 1
     ]
     if any(record_figures):
+        # With two columns, a title such as "Year,2026" looks like a record. So a file that narrow
+        # must have a figure in its first column.
         are_records = bool(like_records) and (len(header) > 2 or record_figures[0])
     else:
         # Text alone shows less, so it takes two rows that are as full as the header.

@@ -123,9 +123,15 @@ class _BlockReader:
         return next(self._unread_blocks, None)
 
     def _read_block(self, block: pa.Array) -> tuple[Records, int]:
-        """Return a block's records, and how many lines the last one has taken from later blocks."""
+        """Return a block's records, and how many lines the last one has taken from later blocks.
+
+        A record runs on into later blocks where a quoted cell has line breaks. The caller skips
+        those lines.
+        """
         builder = self._builder
         simple = None
+        # Arrow pays off only for a block of some size. `column_order` is set once the header has
+        # come again with its columns in another order, as in files that were joined.
         if len(block) >= records.BULK_ROWS and not builder.column_order:
             width = len(self._layout.names)
             simple = split_simple_lines(block, self._layout.dialect, width, builder.header_words)
@@ -197,6 +203,7 @@ class _BlockReader:
             errors=errors,
             read_texts=texts.take,
             lines=positions + self._first_line,
+            # A file that is separated by semicolons usually has decimal commas.
             likely_dot=self._layout.dialect.separator != ";",
         )
 

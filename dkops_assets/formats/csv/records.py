@@ -93,7 +93,11 @@ class RecordBuilder:
                 yield record
 
     def build_record(self, row: Row) -> CsvRecord | None:
-        """Return a row's record, or None if the row is blank, a comment, or the header again."""
+        """Return a row's record, or None if the row is blank, a comment, or the header again.
+
+        A row that cannot be split, is not UTF-8 or does not fit the header gives a record with an
+        `error` and no cells.
+        """
         cells = row.cells
         text = row.text
         error = row.error
@@ -130,6 +134,9 @@ class RecordBuilder:
 
     def _fit_to_header(self, cells: list[str], text: str, line: int) -> str | None:
         """Pad or trim a row's cells in place to the header's width, or return why it is invalid.
+
+        Extra cells are dropped only if they are blank. A short row is padded and counted for a
+        warning, unless it looks like a footer or like the end of a file that was cut short.
 
         Args:
             cells: The row's cells, which are more or fewer than the header's.

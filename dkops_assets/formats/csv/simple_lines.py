@@ -79,7 +79,10 @@ def _mark_candidates(lines: pa.Array, dialect: Dialect) -> np.ndarray:
 
 
 def _build_line_pattern(dialect: Dialect) -> str:
-    """Return a pattern for a line whose cells are each wholly quoted, or have no quote."""
+    """Return a pattern for a line whose cells are each wholly quoted, or have no quote.
+
+    With the usual dialect, it matches `1,"a, ""b"" c",x`, but not `1,"EL SOL" BAR,x`.
+    """
     separator = _escape_for_re2(dialect.separator)
     quote = _escape_for_re2(dialect.quote)
     escape = _escape_for_re2(dialect.escape)
@@ -103,6 +106,7 @@ def _mark_doubtful(
     first_words = pc.utf8_lower(pc.utf8_trim(first_cells, HEADER_PADDING))
     is_doubtful = _is_one_of(first_words, header_words)
 
+    # Only a line whose first cell is blank can be wholly blank, so only those are matched.
     starts_blank = np.flatnonzero(as_mask(pc.equal(pc.utf8_trim_whitespace(first_words), "")))
     maybe_blank = block.take(candidates.positions[starts_blank]).view(pa.string())
     is_doubtful[starts_blank] |= _is_blank(maybe_blank, dialect)
@@ -128,6 +132,7 @@ def _split_with_arrow(
     misshapen: list[int] = []
 
     def skip_misshapen(row: Any) -> str:
+        # Arrow counts rows from 1.
         misshapen.append(row.number - 1)
         return "skip"
 

@@ -21,6 +21,7 @@ _SWALLOWED_ROWS = (
 _PAIRED_STRAY_QUOTES = (
     "a quoted cell spans lines that each look like a row, and together they do not fit the header"
 )
+# Digits with the punctuation of numbers and dates, such as 12, (1.234,50 €) or 2026-03-25 09:30.
 _FIGURE = re.compile(r"""[\s"'(+$€£-]*\d[\d\s.,:/TZ+%$€£)"'-]*""")
 _FIGURE_LENGTH_LIMIT = 64
 
@@ -147,6 +148,10 @@ class Splitter:
         """Return why lines that quotes have joined are rather rows with stray quotes, or None.
 
         Lines that could be either are taken for one row, and counted as doubtful.
+
+        `cells` is what the `lines` give when read as one row, and `number` is the first line's
+        number. A reason makes that row invalid. With `multiLine` on, lines that together fit the
+        header are always one row.
         """
         if len(lines) == 1 or not self._could_be_rows(lines):
             return None
@@ -164,6 +169,9 @@ class Splitter:
         """Return the cells and the lines of the row that starts with a line that has a quote.
 
         The row has no cells if a quote is never closed.
+
+        Three readings are tried in turn: the line by itself, the line with the `following` ones
+        that close its open quote, and the line with a backslash as the escape for quotes.
         """
         cells, is_open, has_strays = self._parser.split(line)
         if is_open and self._dialect.multi_line is not False:
@@ -202,6 +210,7 @@ class Splitter:
                 if len(cells) != self._width and self._ends_in_inches(lines):
                     return None
                 return cells, lines
+            # A later cell is open, but the row already has more cells than the header, so give up.
             if self._width and any(cells[self._width :]):
                 return None
         return None
@@ -210,11 +219,15 @@ class Splitter:
         """Tell whether each line that is not blank has the header's number of cells by itself.
 
         The separators within a line's wholly quoted cells may count or not.
+
+        If so, a quote that joins these lines may be a stray one. In a file of one column every line
+        would pass, so the answer there is False.
         """
         if self._width == 1:
             return False
         separator = re.escape(self._dialect.separator)
         quote = re.escape(self._dialect.quote or '"')
+        # A quoted cell that starts and ends on the line, such as the "a,b" of 1,"a,b",2.
         quoted_cell = rf"(?:^|(?<={separator})){quote}[^{quote}]*{quote}(?={separator}|\s*$)"
         for line in lines:
             if not line.strip():
@@ -263,6 +276,8 @@ class _QuoteParser:
             self._escaped_character = re.compile(f"{escape}([{quote}{escape}])|{quote}({quote})")
         padding = "" if " " in dialect.separator else " *+"
         closing = rf"{quote}{padding}(?={separator}|\Z)"
+        # A cell that starts with a quote. `"a",` matches with the group `closing`, `"a" b` with the
+        # group `stray`, and `"a`, which is left open, with neither.
         self._quoted_cell = re.compile(
             f"{padding}{quote}(?P<body>{body})(?:(?P<closing>{closing})|(?P<stray>{quote}))?"
         )

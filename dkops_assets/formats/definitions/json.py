@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # \x1e is the record separator that JSON text sequences put before each record.
 _STARTS_WITH_RECORDS = rb"[\s\x1e]*(\{|\[\s*[{\]])"
+# Any line that starts with [ or {. A text that has one may be JSON with a broken first record.
 _LINE_STARTS_WITH_BRACKET = rb"(?m)^[\s\x1e]*[\[{]"
 
 

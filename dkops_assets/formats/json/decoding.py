@@ -11,12 +11,15 @@ from typing import Any
 from dkops_assets.contracts.types.spark_types import MAX_NESTING
 from dkops_assets.formats.values.model import JsonNumber
 
+# A JSON string with its quotes and escapes, on one line.
 STRING_TOKEN = r'"(?:[^"\\\n]++|\\.)*+"'
 DEPTH_CHANGES = {"[": 1, "{": 1, "]": -1, "}": -1}
 TOO_DEEP = f"the record is nested more than {MAX_NESTING} levels deep"
 
 _LONGEST_INT = 38  # characters, as many as a DECIMAL has digits
+# Removing the matches from {"a[": [1]} leaves {[]}, the brackets outside strings.
 _ALL_BUT_BRACKETS = re.compile(rf'{STRING_TOKEN}|[^\[\]{{}}"]+|"')
+# The start of an escape such as \ud83d, which is a character only together with a second one.
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -46,6 +49,7 @@ def decode_json(text: str) -> Any:
 
 def describe_syntax_error(error: json.JSONDecodeError) -> str:
     """Return why a record is invalid, from the parser's error but without its position."""
+    # "Unterminated string starting at" becomes "Unterminated string".
     cause = re.sub(r"( starting)? at$", "", error.msg)
     return f"the record is not valid JSON: {cause[0].lower()}{cause[1:]}"
 

@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     |(?P<number>[0-9][0-9.eE+-]*)""",
     re.VERBOSE | re.DOTALL,
 )
+# Either a backslash and the character that it escapes, or a bare double quote or control character.
 _SPECIAL_IN_STRING = re.compile(r'\\(.)|(["\x00-\x1f])', re.DOTALL)
 _STRICT_ESCAPES = '"\\/bfnrtu'
 _ON_UNLESS_TURNED_OFF = ("allowSingleQuotes", "allowNonNumericNumbers")  # as in Spark
@@ -39,7 +40,10 @@ class Leniency:
         self._options = turned_on | by_default
 
     def make_strict(self, record: str) -> str:
-        """Return a record as strict JSON. What no option allows stays, and fails to parse later."""
+        """Return a record as strict JSON. What no option allows stays, and fails to parse later.
+
+        For example, `{id: 007, 'a': 1}` becomes `{"id": 7, "a": 1}` if the options allow all three.
+        """
         return _TOKEN.sub(self._rewrite_token, record)
 
     def _allows(self, option: str) -> bool:
@@ -62,7 +66,11 @@ class Leniency:
         return text
 
     def _rewrite_character(self, special: re.Match[str]) -> str:
-        """Return the strict form of an escape, a quote or a control character in a string."""
+        """Return the strict form of an escape, a quote or a control character in a string.
+
+        `special` is a match of `_SPECIAL_IN_STRING`. A needless escape such as `\\'` loses its
+        backslash, and a bare tab becomes `\\u0009`. What no option allows is returned unchanged.
+        """
         escaped, bare = special.groups()
         if escaped is None:
             # A bare double quote can only stand in a string that was in single quotes.

@@ -87,6 +87,7 @@ class JsonField(Field):
         array: pa.Array | None = None,
         is_also_nested: bool = False,
     ) -> None:
+        # Every field from JSON has the kind VARIANT, since each record may give it another type.
         super().__init__(array, VARIANT)
         self._key = key
         self._objects = objects
@@ -169,6 +170,7 @@ def parse_records(
     """
     batches = []
     is_unparsed = np.ones(len(texts), bool)
+    # For fewer rows, calling Arrow costs more than it saves.
     if len(texts) >= records.BULK_ROWS:
         arrow_batch = _parse_with_arrow(texts, errors)
         if arrow_batch:
@@ -202,6 +204,9 @@ def _parse_with_python(
     """Parse the records in some rows of `texts` with Python, and yield them in batches.
 
     Every key takes room in every row of its batch, so many different keys make for short batches.
+
+    `known_errors` and the batches' numbers both count positions in `texts`. A record that cannot be
+    parsed stays in its batch, with an error and no keys.
     """
     if len(rows) < len(texts):
         texts = texts.take(rows)
@@ -237,6 +242,9 @@ def _parse_with_arrow(texts: pa.Array, errors: Mapping[int, str]) -> Records | N
     """Return the records that have the usual shape, numbered by their positions in `texts`.
 
     The result is None if no record has that shape, or if Arrow refuses one that does.
+
+    The usual shape is the Arrow type that most of a sample of the records have. The records listed
+    in `errors` are left out. The caller gives all that are not returned to Python.
     """
     shape = find_usual_shape(_sample_records(texts))
     pattern = build_record_pattern(shape)

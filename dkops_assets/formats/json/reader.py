@@ -33,6 +33,8 @@ _BYTES_SEARCHED_FOR_WRAPPER = 2**20
 def read_json(text: Text, plan: ReadingPlan) -> Iterator[Records]:
     """Yield the records of a decoded JSON file in batches."""
     source = plan.source
+    # `source.records` names an array around the records, and a lenient source allows relaxed syntax
+    # such as comments. Both need the scanner, as does a line end of the contract's own.
     may_be_lines = not (source.records or source.option("lineSep") or is_lenient(source))
     if may_be_lines and text.head(1) == b"{":
         yield from _read_lines(text, plan)
@@ -113,6 +115,8 @@ def _read_block(block: pa.Array, text: Text, plan: ReadingPlan) -> tuple[int, li
     """Return the size in bytes of a block of lines, and the block's records, numbered from 0.
 
     The records are None if some line does not look like a whole record.
+
+    The caller adds up the sizes, to know at which byte the scanner must take over.
     """
     data = join_bytes(block)
     lines = _take_record_lines(block)

@@ -30,15 +30,22 @@ JsonRecord = tuple[str, str | None]
 
 _ARRAY_NOT_CLOSED = "the file ends before its array is closed, so it seems cut short"
 _TOKEN = re.compile(rf'{STRING_TOKEN}|[\[\]{{}},"]')  # A lone quote starts an unclosed string.
+# The start of an array of objects, `[{`, or an empty array.
 _ARRAY_OF_RECORDS = re.compile(r"\[\s*[{\]]")
+# The start of an array of any JSON values, such as `[1,`, but not a log's prefix such as `[INFO]`.
 _ANY_ARRAY = re.compile(r'\[\s*(?:[{\]\["]|(?:null|true|false|-?[\d.]+)\s*[,\]])')
+# What may follow a value at the top level, and what may follow an element of an array.
 _AFTER_DOCUMENT = re.compile(r"[ \t,]*(?:[\r\n{\x1e\ufeff]|\Z)")
 _AFTER_ELEMENT = re.compile(r"\s*(?:[,\]{]|\Z)")
+# A record that spans lines: its `{` ends the line, or its second line is an indented key.
 _PRETTY_PRINTED = re.compile(r'\{[ \t]*[\r\n]|[^\r\n]*[,{\[][ \t]*\r?\n[ \t]+"')
 _COMMENT = re.compile(r"//.*|/\*(?:(?!\*/).)*\*/")
 _LINE_END = re.compile(r"(?=[\r\n])")
+# A line end that is followed by a `{` without indentation.
 _NEXT_DOCUMENT = re.compile(r"[\r\n](?=\{)")
+# A key with its colon, such as `"id": `.
 _KEY = re.compile(rf"({STRING_TOKEN})\s*:\s*")
+# An object's start up to the end of its first key, such as `{"id"`.
 _FIRST_KEY = re.compile(rf"\{{\s*{STRING_TOKEN}")
 
 
@@ -206,7 +213,10 @@ class _Scanner:
             raise _BrokenDocument from error
 
     def _skip_value(self) -> None:
-        """Advance to the comma or bracket after the value that starts here, without parsing it."""
+        """Advance to the comma or bracket after the value that starts here, without parsing it.
+
+        A value that is cut short, or has an unclosed string, raises `_BrokenDocument`.
+        """
         buffer = self._buffer
         depth = 0
         while True:
@@ -224,7 +234,12 @@ class _Scanner:
                 buffer.position = token.end()
 
     def _take_record(self) -> JsonRecord:
-        """Return the record that starts here, valid or not, and advance past it."""
+        """Return the record that starts here, valid or not, and advance past it.
+
+        The result is the record's text, and why it is invalid or else None. Of a record over the
+        size limit, only the start is returned. For a lenient source, a fault of syntax gives no
+        error yet.
+        """
         buffer = self._buffer
         # An end is only trusted if the buffer goes on well beyond it, or holds the file's end.
         while True:
@@ -239,6 +254,7 @@ class _Scanner:
 
         if end is None:
             end = len(buffer.text)
+        # Always advance, even if the broken record seems to be empty.
         end = max(end, buffer.position + 1)
         record = buffer.text[buffer.position : end]
         buffer.position = end
@@ -280,10 +296,12 @@ class _Scanner:
         return end, None, False
 
     def _choose_boundary(self) -> re.Pattern[str] | None:
-        """Return a pattern for what the layout puts before the record after the one starting here.
+        """Return a pattern for the line break between the record that starts here and the next.
 
         That is the line's end, or for a pretty-printed record the next `{` with the same
         indentation. The result is None for an array's element that does not start its line.
+
+        The callers use it to get past a record that is broken or too long to parse.
         """
         buffer = self._buffer
         if not self._in_array and not buffer.match(_PRETTY_PRINTED):
@@ -330,6 +348,9 @@ class _Scanner:
 
         The result is None if a `[` comes before it, since that object could then be an element of
         an inner array.
+
+        In `[{"id":1,oops},{"id":2}]`, that is the comma before `{"id":2}`. This finds the end of a
+        broken element where no line break shows it.
         """
         first_key = self._buffer.match(_FIRST_KEY)
         if not first_key:

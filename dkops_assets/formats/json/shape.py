@@ -15,9 +15,11 @@ import pyarrow as pa
 
 from dkops_assets.formats.values.model import JsonNumber
 
+# The shape of numbers with a fraction. It is a decimal, so that Arrow loses no digit.
 _FRACTION = pa.decimal128(38, 20)
 _MOST_KEYS = 200  # With more, an object's keys are data, and the pattern would grow too long.
 _HEX = "[0-9a-fA-F]"
+# An escape such as \n or \u00e9. Half of a surrogate pair is allowed only within _SURROGATE_PAIR.
 _ESCAPE = rf'\\(?:["\\/bfnrt]|u(?:[0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}))'
 _SURROGATE_PAIR = rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 _WHOLE_NUMBER = r"-?(?:0|[1-9][0-9]{0,17})"
@@ -71,7 +73,11 @@ def build_record_pattern(shape: pa.DataType) -> str:
 
 
 def build_null_pattern(key: str) -> str:
-    """Return a pattern that finds this key with the value null, at any depth of a record."""
+    """Return a pattern that finds this key with the value null, at any depth of a record.
+
+    Arrow gives null both for `"key": null` and for an absent key. `parsing` tells them apart by
+    this.
+    """
     return rf"[{{,]{_SPACE}{_build_key_pattern(key)}{_SPACE}:{_SPACE}null"
 
 
@@ -96,7 +102,11 @@ def _find_object_shape(objects: list[dict[str, Any]]) -> pa.DataType:
 
 
 def _build_value_pattern(shape: pa.DataType) -> str:
-    """Return a pattern for a JSON value of this shape. Only what is inside it may be null."""
+    """Return a pattern for a JSON value of this shape. Only what is inside it may be null.
+
+    For a struct with the integer "id", it matches `{"id": 1}`, `{"id": null}` and `{}`, but neither
+    `{"id": "1"}` nor `{"other": 1}`.
+    """
     if pa.types.is_list(shape):
         item = _build_nullable_pattern(shape.value_type)
         return rf"\[{_SPACE}(?:{item}{_SPACE}(?:,{_SPACE})?)*\]"

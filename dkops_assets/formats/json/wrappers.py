@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
+# A string, which is a key if a colon follows it, or a bracket.
 _TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*:)?|[\[\]{}]')
 _USUAL_NAMES = {
     "content",
@@ -56,6 +57,9 @@ class _Outline:
 def find_records_path(head: str) -> str | None:
     """Return the dotted path of the array that holds a file's records, such as `result.data`.
 
+    A file of one document gives its array with the most objects. In a file of several documents,
+    only an array with a usual name, such as "data" or "items", is considered.
+
     Args:
         head: The start of the file. It may end anywhere.
 
@@ -94,12 +98,14 @@ def _outline_documents(head: str) -> _Outline:
                 outline.has_id = True
         elif token[0] == "[":
             is_empty = head[token.end() : token.end() + 100].lstrip().startswith("]")
+            # An empty array that is inside no other array is listed too, with a count of 0.
             if keys and None not in stack and is_empty:
                 outline.object_counts.setdefault(".".join(keys), 0)
             stack.append(None)
         elif token[0] == "{":
             if not stack:
                 outline.document_count += 1
+            # The object is directly in an array, and that is the only array that is open.
             is_in_outermost_array = len(keys) == len(stack) - 1 and stack[-1] is None
             if keys and is_in_outermost_array:
                 outline.object_counts[".".join(keys)] += 1

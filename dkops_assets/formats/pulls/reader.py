@@ -59,10 +59,12 @@ def read_pull(content: IO[bytes], layout: PullLayout, source: Source) -> Iterato
     """
     first_number = 0
     for batch in _read_batches(content):
+        # The carried columns are not typed by the contract. They are staged beside each record.
         carried = {
             name: batch[name].cast(convert_to_arrow_type(kind)) for name, kind in layout.carried
         }
         parts: Iterable[Records]
+        # A pull of messages has no fixed fields, only each message's JSON.
         if layout.fields is None:
             parts = _parse_messages(batch, source)
         else:
@@ -103,12 +105,17 @@ def _parse_messages(batch: pa.RecordBatch, source: Source) -> Iterator[Records]:
 
 
 def _convert_rows(batch: pa.RecordBatch, columns: tuple[tuple[str, Type], ...]) -> Records:
-    """Return a batch of a table's rows as records, given the names and types of its columns."""
+    """Return a batch of a table's rows as records, given the names and types of its columns.
+
+    The column ERROR says why a row cannot be read, and TEXT then holds the row's text for
+    quarantine.
+    """
     error_rows = np.flatnonzero(as_mask(batch[ERROR].is_valid()))
     errors = dict(zip(error_rows.tolist(), batch[ERROR].take(error_rows).to_pylist(), strict=True))
     fields = {}
     for position, (name, kind) in enumerate(columns):
         values = batch[field_column(position)]
+        # Spark has written a type that Arrow cannot hold, such as VARIANT, as JSON text.
         if is_handed_as_json(kind):
             fields[name] = _parse_variants(values, errors)
         else:

@@ -41,6 +41,7 @@ _CLOCK_CHARACTERS = ":.0123456789"
 _MAX_DECIMAL_LENGTH = 39  # that Arrow parses: 38 digits and a point
 # Matches a text that could also be the spelling of a JSON number, array, object or boolean.
 _NON_STRING_JSON = re.compile(r"[-0-9\[{]|true\Z|false\Z")
+# Such as 25/03/2026 9:30 or 2026-03-25T09:30:00.5+01:00. The date is checked later.
 _DATE_AND_TIME = (
     r"[0-9./-]{6,10}[ T](?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{1,6})?)?"
     r"(?:Z|[+-](?:0[0-9]|1[0-7]):[0-5][0-9])?"
@@ -91,6 +92,7 @@ def _read_strings(values: pa.Array, target: Type) -> pa.Array | None:
     if not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
         return None
     texts = values.cast(pa.string())
+    # Only a STRING with a limit on its length, such as VARCHAR(10), has a size.
     if not target.size:
         return texts
     return keep_where(texts, pc.less_equal(pc.utf8_length(texts), target.size[0]))
@@ -147,6 +149,7 @@ def _to_plain_numbers(texts: pa.Array, target: Type, mark: str) -> pa.Array:
 
     separator = "." if mark == COMMA else ","
     if may_have_character(texts, separator):
+        # A number with its thousands rightly grouped, such as 1.234.567,89 for a decimal comma.
         grouped_number = rf"-?[1-9][0-9]{{0,2}}(?:[{separator}][0-9]{{3}})+(?:[{mark}][0-9]+)?"
         lacks_separator = pc.invert(pc.match_substring(texts, separator))
         texts = keep_where(texts, pc.or_(lacks_separator, matches_whole(texts, grouped_number)))
@@ -157,7 +160,10 @@ def _to_plain_numbers(texts: pa.Array, target: Type, mark: str) -> pa.Array:
 
 
 def _lossless_number_regex(target: Type) -> str:
-    """Return a regex for the plain numbers that a numeric type surely holds without loss."""
+    """Return a regex for the plain numbers that a numeric type surely holds without loss.
+
+    For DECIMAL(5,2), it matches 123.45 and 1.500, but not 1234 or 1.234.
+    """
     if target.kind in INTEGER_BITS:
         # Fewer digits than the limit has, or as many with a smaller first digit.
         limit = str(2 ** (INTEGER_BITS[target.kind] - 1))
@@ -274,7 +280,10 @@ def _restricts_text(data_type: Type) -> bool:
 def _read_structs(
     values: pa.Array, target: Type, reader: ValueReader, is_json: bool
 ) -> pa.Array | None:
-    """Convert structs field by field. A struct with any unread field is left unread as a whole."""
+    """Convert structs field by field. A struct with any unread field is left unread as a whole.
+
+    The result is None if the structs have a field that the target type does not declare.
+    """
     children_by_key = dict(zip(values.type.names, values.flatten(), strict=True))
     key_by_field = pair_fields(tuple(children_by_key), tuple(name for name, _ in target.fields))
     if len(key_by_field) < len(children_by_key):

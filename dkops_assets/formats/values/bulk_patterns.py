@@ -36,6 +36,7 @@ _FieldValues = np.ndarray | int  # one value for each row, or one for all rows
 
 _MIN_ROWS_PER_SHAPE = 16  # fewer are read sooner one by one
 _DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+# The shape of a count since 1970, such as 0000000000.000 for 1774431000.123.
 _EPOCH_SHAPE = re.compile(r"(?P<sign>-?)(?P<whole>0{1,18})(?:\.(?P<fraction>0+))?")
 _YEAR_BY_TWO_DIGITS = np.array([times.read_year(f"{digits:02}") for digits in range(100)])
 
@@ -146,6 +147,7 @@ def _read_shape(shape: _Shape, target: Type, reader: ValueReader) -> np.ndarray:
         for group, token in enumerate(compiled.fields, 1):
             if match[group]:
                 spans.append((token, match.span(group)))
+        # `says_utc` means that the pattern ends in a literal Z, UTC or GMT.
         default_zone = UTC if compiled.says_utc else reader.text_zone
         return _read_dates_and_times(shape, spans, target, default_zone)
     raise Misfit
@@ -191,6 +193,7 @@ def _read_dates_and_times(
         raise Misfit
 
     days = _count_days(shape, fields)
+    # There is either "hour", or "half" (1 for PM) with "hour_of_half". The others count as 0.
     hours = fields.get("hour", 0) + fields.get("half", 0) * 12 + fields.get("hour_of_half", 0)
     seconds = (hours * 60 + fields.get("minute", 0)) * 60 + fields.get("second", 0)
     microseconds = days * DAY + seconds * SECOND + fields.get("microsecond", 0)
@@ -223,7 +226,12 @@ def _read_fields(shape: _Shape, spans: list[tuple[Token, _Span]]) -> dict[str, _
 
 
 def _read_field(shape: _Shape, token: Token, span: _Span) -> tuple[str, _FieldValues]:
-    """Return one field's name and values. Rows in which it is out of range are marked unread."""
+    """Return one field's name and values. Rows in which it is out of range are marked unread.
+
+    `token.kind` is the letter in Spark's date pattern: "a" is AM or PM, "M" and "L" the month, "S"
+    a fraction of a second, "G" the era, "g" a count of days, and "k" and "h" hours that count from
+    1.
+    """
     start, end = span
     text = shape.text[start:end]
     if token.kind == "a":

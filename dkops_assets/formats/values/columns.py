@@ -59,6 +59,7 @@ def read_column(field: Field, target: Type, reader: ValueReader) -> TypedColumn:
         bulk_values = read_in_bulk(field.array, target, reader, field.is_json)
     if bulk_values is None:
         return _read_rows(field, np.arange(len(field)), target, reader)
+    # The bulk conversion gives null for a value that it leaves to `reader`. Here it left none.
     if bulk_values.null_count == field.null_count:
         return TypedColumn(bulk_values)
 

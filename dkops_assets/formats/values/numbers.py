@@ -18,7 +18,10 @@ _GROUP_SPACES = " '\u00a0\u202f\u2019"  # may stand between thousands, whichever
 
 
 def _build_number_regex(mark: str, separator: str) -> str:
-    """Return the regex of a number with this decimal mark, and this separator of thousands."""
+    """Return the regex of a number with this decimal mark, and this separator of thousands.
+
+    With the mark "," and the separator ".", it matches 1.234,5 and 1 234,5 and -,5 and 1,5e3.
+    """
     thousands = rf"(?:(?:[{separator}][0-9]{{3}})+|(?:[{_GROUP_SPACES}][0-9]{{3}})+)"
     grouped = rf"[1-9][0-9]{{0,2}}{thousands}(?:[{mark}][0-9]*)?"
     ungrouped = rf"(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,4}})?"
@@ -31,6 +34,7 @@ COMMA_FORM = re.compile(_build_number_regex(mark=",", separator="."))
 # Such as 1,234, which is a thousand times more with one decimal mark than with the other.
 AMBIGUOUS_FORM = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
+# (5), 5-, or a 5 after a Unicode minus sign or an en dash.
 _UNUSUAL_NEGATIVE = re.compile(r"\(([0-9][^()]*)\)|([0-9].*)-|[\u2212\u2013]([0-9].*)")
 _DOT_FORM_TO_PLAIN = str.maketrans("", "", f",{_GROUP_SPACES}")
 _COMMA_FORM_TO_PLAIN = str.maketrans(",", ".", f".{_GROUP_SPACES}")
@@ -52,6 +56,7 @@ def read_number(text: str, target: Type, mark: str) -> int | float | Decimal:
         Misfit: The text is no number, has two meanings, or does not fit the target type.
     """
     plain = _to_plain_number(_normalise_minus(text), target, mark)
+    # A DECIMAL's `size` is its precision and its scale.
     holds_fractions = target.kind in FLOAT_KINDS or (
         target.kind == "DECIMAL" and target.size[1] > 0
     )
@@ -159,6 +164,7 @@ def _fit_float(plain: str, target: Type) -> float:
     unsigned = plain.lstrip("+-")
     may_be_id = unsigned.isdigit() and len(unsigned.lstrip("0")) <= _MAX_PRECISION
     if may_be_id:
+        # A large float prints with fewer digits than it exactly has. Either may equal the text.
         as_printed = Decimal(str(stored))
         exact_value = Decimal(float(stored))
         if Decimal(plain) not in (as_printed, exact_value):

@@ -46,6 +46,7 @@ FIELDS_BY_LETTER = {
     "m": ("minute", 0, 59),
     "s": ("second", 0, 59),
 }
+# By how often the letter X is written: +01, +0100, +01:00, and the last two with optional seconds.
 _OFFSET_BY_WIDTH = {
     1: "[+-][0-9]{2}(?:[0-9]{2})?",
     2: "[+-][0-9]{4}",
@@ -53,6 +54,7 @@ _OFFSET_BY_WIDTH = {
     4: "[+-][0-9]{4}(?:[0-9]{2})?",
     5: "[+-][0-9]{2}:[0-9]{2}(?::[0-9]{2})?",
 }
+# An offset such as GMT+01:00, or an id such as Europe/Madrid.
 _ZONE_ID = rf"(?:UTC|GMT|UT)?{_OFFSET_BY_WIDTH[5]}|[a-z][a-z0-9_/+-]*?"
 _ZONE_NAME = rf"{_ZONE_ID}|[a-z][a-z -]+ Time"
 _MODIFIED_JULIAN_DAY_0 = days_since_1970(1858, 11, 17)
@@ -172,6 +174,7 @@ def _read_day(parts: list[_Part]) -> int:
             continue
         if year < 1:
             raise Misfit
+        # "BC" or "Before Christ"
         if text[0] in "Bb" and "year" in fields:
             year = 1 - year  # 1 BC is the year 0
     if "day_of_year" in fields:
@@ -216,6 +219,9 @@ def _read_time_of_day(parts: list[_Part]) -> int:
 
 def _read_numeric_fields(parts: list[_Part], letters: str) -> dict[str, int]:
     """Return the values of the parts that have one of these letters, by their field's name.
+
+    For "25.03.2026" by `dd.MM.yyyy`, that is `{"day": 25, "month": 3, "year": 2026}`. A month's
+    name gives its number. FIELDS_BY_LETTER says what each letter means.
 
     Raises:
         Misfit: A value is out of its range, or a field is given twice with different values.
@@ -278,7 +284,11 @@ def _field_regex(token: Token) -> str:
 
 
 def _number_regex(letter: str, width: int) -> str:
-    """Return a regex for the digits that Spark accepts for a letter written `width` times."""
+    """Return a regex for the digits that Spark accepts for a letter written `width` times.
+
+    "S" is a fraction of a second, and FIELDS_BY_LETTER has the other letters. For example, `dd`
+    takes exactly two digits, `d` one or more, and `SSS` one to three.
+    """
     if letter == "S":
         return f"[0-9]{{1,{width}}}"
     if letter == "y" and width >= 4:  # a year with more digits than letters needs a sign
@@ -293,7 +303,11 @@ def _number_regex(letter: str, width: int) -> str:
 
 
 def _zone_regex(letter: str, width: int) -> str:
-    """Return a regex for the zones that Spark accepts for a letter written `width` times."""
+    """Return a regex for the zones that Spark accepts for a letter written `width` times.
+
+    For example: `VV` is Europe/Madrid, `z` is CET, `O` is GMT+1, `ZZZZ` is GMT+01:00, `Z` is +0100,
+    and `xxx` is +01:00. `X` is like `x`, but also accepts Z for UTC.
+    """
     if letter == "V":
         return _ZONE_ID
     if letter in "zv":

@@ -128,6 +128,7 @@ class ValueReader:
         Raises:
             Misfit: The value, or any part of it, does not fit.
         """
+        # An Avro union comes as a struct with a field for each member type, of which one is set.
         if self._has_unions:
             value = unwrap_union(value, target)
         if target.kind == "VARIANT" and is_json:  # JSON's null is one of a VARIANT's values
@@ -162,7 +163,10 @@ class ValueReader:
         return to_json_text(value, self.project_zone)
 
     def _read_scalar(self, value: Any, target: Type, is_json: bool) -> Any:
-        """Convert a value to a type that has no parts. Blank text is null, except in a STRING."""
+        """Convert a value to a type that has no parts. Blank text is null, except in a STRING.
+
+        A BINARY is read as Base64 from JSON, and as the value's own bytes from any other file.
+        """
         if target.kind == "STRING":
             return self._read_string(value, target)
         if isinstance(value, Moment) and target.kind in TIME_KINDS:
@@ -196,6 +200,7 @@ class ValueReader:
             text = _read_utf8(value)
         else:
             text = self.text_of(value)
+        # Only a STRING with a limit on its length, such as VARCHAR(10), has a size.
         if target.size and len(text) > target.size[0]:
             raise Misfit
         return text
@@ -229,7 +234,11 @@ class ValueReader:
         return times.read_time(text, target, order, self.text_zone)
 
     def _read_structured(self, value: Any, target: Type, is_json: bool) -> TypedValue:
-        """Convert a value to an ARRAY, a MAP, a STRUCT or a VARIANT. Raises Misfit."""
+        """Convert a value to an ARRAY, a MAP, a STRUCT or a VARIANT. Raises Misfit.
+
+        Blank text is null. Other text is parsed as JSON, unless it already is a string within a
+        JSON document, which does not fit.
+        """
         if isinstance(value, str):
             if not value.strip(PADDING):
                 return _NULL
@@ -279,6 +288,7 @@ class ValueReader:
         Raises:
             Misfit: A key or value does not fit, or once converted a key is null or repeated.
         """
+        # A MAP type has two fields, its key's type and its value's. `element` is the latter.
         _, key_type = target.fields[0]
         keys = [self.read(key, key_type, is_json=False).value for key, _ in entries]
         distinct_keys = {repr(key) for key in keys}  # a key may be a list, which has no hash

@@ -46,6 +46,7 @@ MONTHS = _index_month_names()
 _ORDER_DEPENDENT_DATE = re.compile(
     r"(?P<first>[0-9]{1,2})([-/.])(?P<second>[0-9]{1,2})\2(?P<year>[0-9]{4}|[0-9]{2})(?=\Z|[ T,])"
 )
+# What stands around a month's name: a dash, a slash, a space, or the Spanish " de " or " del ".
 _SEPARATOR = r"(?: (?i:del?) |[-/ ])"
 _MONTH_NAME = r"(?P<month>[A-Za-z]{3,10})\.?"
 _UNMISTAKABLE_DATES = (
@@ -70,6 +71,7 @@ _CLOCK = re.compile(
     rf"{_SPACE}*(?P<zone>Z|UTC|GMT|[+-][0-9]{{2}}(?::?[0-9]{{2}})?)?",
     re.IGNORECASE,
 )
+# A count since 1970, such as 1774431000, 1774431000.5 or 1.774431e9.
 EPOCH_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?")
 START_OF_YEAR_1 = -62_135_596_800 * SECOND
 END_OF_YEAR_9999 = 253_402_300_800 * SECOND
@@ -178,7 +180,11 @@ def detect_date_order(text: str) -> str | None:
 
 
 def needs_date_order(text: str, order: str) -> bool:
-    """Tell whether either number of a date such as 01/02/2026 may be the month, for all we know."""
+    """Tell whether a text is a date such as 01/02/2026, and its file's order is UNKNOWN.
+
+    Either of the first two numbers may then be the month. The caller reports such a value as
+    ambiguous.
+    """
     match = _ORDER_DEPENDENT_DATE.match(text)
     if order != UNKNOWN or not match:
         return False

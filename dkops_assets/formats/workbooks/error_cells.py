@@ -27,12 +27,14 @@ _UNNAMED_ERROR = "an error"
 # The start tag of an xlsx cell that has content, such as <c r="B7">. %b is the row's pattern.
 _FILLED_CELL = rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)%b"[^>]*+(?<!/)>'
 _COLUMN_OF_CELL = re.compile(_FILLED_CELL % rb"\d+")
+# The greedy start makes this find the last filled cell. Its groups are the column and the row.
 _LAST_CELL = re.compile(rb"(?s).*" + _FILLED_CELL % rb"(\d+)")
 # A cell of the type "e", or a formula <f> that no value <v> follows.
 _ERROR_OR_BARE_FORMULA = re.compile(
     rb"""t=["']e["']|(?:</(?:\w+:)?f>|<(?:\w+:)?f\b[^>]*/>)(?!<(?:\w+:)?v>[^<])"""
 )
 _ERROR_OR_FORMULA_MARKS = (b'"e"', b"'e'", b"f>", b"<f ")
+# The workbook's request that Excel compute all formulas on opening. Saved results may then be fake.
 _COMPUTE_ON_LOAD = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
 _CHUNK_OVERLAP = 1000  # bytes, so that a tag on the border of two chunks is seen whole
 
@@ -52,6 +54,7 @@ class ErrorCellFinder:
         self._content = content
         self._archive: zipfile.ZipFile | None = None  # stays None for xls
         self._ods_cells_by_sheet: dict[str, ErrorCells] | None = None
+        # "PK" starts a zip archive, which xlsx and ods are and xls is not.
         if read_head(content, 2) != b"PK":
             return
         self._archive = zipfile.ZipFile(content)
@@ -159,6 +162,7 @@ def _parse_xlsx_errors(stream: IO[bytes], computes_on_load: bool) -> Iterator[tu
     results_are_placeholders = computes_on_load
     placeholders = []
     for row, column, cell in _parse_xlsx_cells(stream):
+        # A cell's attribute t is its type, "e" for an error. <v> holds its value, <f> its formula.
         if cell.get("t") == "e":
             yield row, column, cell.findtext("{*}v") or _UNNAMED_ERROR
             continue
@@ -166,6 +170,7 @@ def _parse_xlsx_errors(stream: IO[bytes], computes_on_load: bool) -> Iterator[tu
         if not has_formula:
             continue
         result = cell.findtext("{*}v")
+        # An empty result is a real one only for a formula that gives text, whose type is "str".
         if result is None or (not result and cell.get("t") != "str"):
             yield row, column, NOT_COMPUTED
         elif results_are_placeholders and result == "0":
@@ -197,6 +202,7 @@ def _parse_xlsx_cells(stream: IO[bytes]) -> Iterator[tuple[int, int, ElementTree
 
 
 def _drop_namespace(xml_name: str) -> str:
+    """Return an XML name without its namespace: "row" for "{http://...}row"."""
     return xml_name.rpartition("}")[2]
 
 

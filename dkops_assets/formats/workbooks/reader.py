@@ -39,9 +39,11 @@ def read_workbook(content: IO[bytes], plan: ReadingPlan, notes: list[str]) -> It
     finder = LayoutFinder(plan.source, plan.expected, plan.in_folders)
     book = Workbook(content, plan.source, plan.expected, finder)
     layout = book.sheet.layout
+    # An empty sheet has no layout.
     if not layout:
         notes += book.notes
         return
+    # The header names none of the declared columns.
     if not layout.recognised:
         raise UnreadableFile(layout.describe_unrecognised(plan))
     layout.require_all_cells()
@@ -101,12 +103,17 @@ class _RowWriter:
         self.repeated_headers = 0
 
     def write_records(self) -> Iterator[JsonRecord]:
-        """Yield each row below the header as JSON text, with why it is invalid or else None."""
+        """Yield each row below the header as JSON text, with why it is invalid or else None.
+
+        Blank rows and repeated headers are skipped. A row is invalid if it has cells beyond the
+        header, or an error such as #N/A in a column that is needed.
+        """
         names = self._layout.names
         width = len(names)
         writers = [
             build_cell_writer(self._declared_kinds.get(name), self._null_values) for name in names
         ]
+        # The template is such as {"id":%s,"name":%s}, so a % in a name must be doubled.
         keys = [quote_as_json(name).replace("%", "%%") for name in names]
         template = "{" + ",".join(f"{key}:%s" for key in keys) + "}"
 
@@ -139,6 +146,9 @@ class _RowWriter:
 
         An error does no harm in an undeclared column, or if it is among `null_values`. The result
         is None if all of the row's errors are like that.
+
+        python-calamine gives those cells as empty, so `row` is changed in place. `index` is the
+        row's number in the sheet, from 0.
         """
         names = self._layout.names
         _, first_column = self._sheet.cells.start
@@ -148,6 +158,7 @@ class _RowWriter:
             if not 0 <= position < len(names):
                 continue
             row[position] = error
+            # Without any declared column, as in `dkops infer`, every column counts.
             is_needed = names[position] in self._declared_kinds or not self._declared_kinds
             if is_needed and error not in self._null_values and not reason:
                 way_out = "Open and save the workbook" if error == NOT_COMPUTED else "Mend the cell"

@@ -61,6 +61,7 @@ class Sheet:
     def read_rows(self) -> Iterator[list[Any]]:
         """Yield the rows from the sheet's first on, each from the first column that is in use."""
         with _report_damage():
+            # `start` is the first cell in use, and None for an empty sheet.
             if self.cells.start:
                 yield from self.cells.iter_rows()
 
@@ -139,6 +140,8 @@ class Workbook:
     def _choose_sheet(self) -> Sheet:
         """Return the visible sheet whose header names the most declared columns.
 
+        If a sheet that is not read looks similar, a warning is added to `notes`.
+
         Raises:
             UnreadableFile: No sheet has cells, or another sheet may hold records too.
         """
@@ -184,6 +187,10 @@ class Workbook:
 
 def _may_continue(best: Sheet, other: Sheet, share: float) -> bool:
     """Tell whether another sheet seems to hold more of the best sheet's records.
+
+    It does if it names over half as many declared columns. A sheet that names none does if it is
+    equally wide and its first row is not all text, like rows that go on without a header. The
+    caller then refuses the workbook, so as not to lose those rows.
 
     Args:
         best: The sheet that names the most declared columns.
